@@ -1,0 +1,1 @@
+"""The roles around the learner: collector, evaluator and command."""

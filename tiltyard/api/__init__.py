@@ -1,0 +1,1 @@
+"""What `import tiltyard` and the command line both call."""

@@ -1,0 +1,1 @@
+"""What every layer shares: payloads, config, spaces, errors and the run folder. No torch."""

@@ -1,0 +1,1 @@
+"""The learner role, its replay, and the checks on its health."""

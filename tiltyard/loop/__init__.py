@@ -1,0 +1,1 @@
+"""The driver, what it keeps between roles, and the back ends' interface."""

@@ -1,0 +1,1 @@
+"""The algorithms, their networks and their objectives."""

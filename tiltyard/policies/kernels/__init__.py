@@ -1,0 +1,1 @@
+"""Compiled parts that the policies' fast paths share."""

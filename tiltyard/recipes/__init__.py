@@ -1,0 +1,1 @@
+"""The shipped recipes, and the reader of any recipe."""

@@ -1,0 +1,1 @@
+"""Pages and curves made from run folders."""
