@@ -1,0 +1,137 @@
+"""The page in a real browser, opened as a file."""
+
+import shutil
+
+import pytest
+
+from tiltyard.report.page import render_report
+
+sync_api = pytest.importorskip("playwright.sync_api")
+
+QUIET = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-first-run",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND",  # so that the browser can look up no host
+]
+HOSTILE = "\"'></title></pre></svg></script><script>window.ran=1</script><img src=x>{{7*7}}&lt;"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = shutil.which("chromium")
+    if chromium is None:
+        pytest.skip("chromium is not on PATH")
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def visit(browser, tmp_path):
+    """Opens a report, and fails the test if it logs anything or asks for anything."""
+    path = tmp_path / "report.html"
+    page = browser.new_page()
+    requests, complaints = [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: complaints.append(message.text))
+    page.on("pageerror", lambda error: complaints.append(error.message))
+
+    def open_report(html):
+        path.write_text(html, encoding="utf-8")
+        page.goto(path.as_uri())
+        return page
+
+    yield open_report
+    page.close()
+    assert complaints == []
+    assert requests == [path.as_uri()]
+
+
+def row(update, text):
+    scored = update % 10 == 0
+    return {
+        "update": update,
+        "steps": 1000 * update,
+        "seconds": update / 2,
+        "train/mean_return": 4.0 * update,
+        f"train/{text}": 1 / update,
+        f"settings/{text}": text,
+        "eval/mean_return": 5.0 * update if scored else None,
+        "eval/std_return": 12.0 if scored else None,
+        "time/collect": 0.3,
+        "time/learn": 0.2,
+        "time/environment": 0.2,
+        "time/inference": 0.1,
+    }
+
+
+def report(text="plain"):
+    status = {
+        "state": "failed",
+        "reason": f"Traceback\n{text}",
+        "policy": text,
+        "env": text,
+        "goal": 475,
+        "best": {"update": 100, "steps": 100_000, "mean_return": 500.0},
+        "actors": [{"role": "collector", "pid": 1, "node": text}],
+    }
+    return render_report(
+        name=text,
+        config_text=text,
+        status=status,
+        rows=(row(update, text) for update in range(1, 101)),
+        events=[{"update": 3, "kind": "warning", "message": text}],
+    )
+
+
+def test_charts_are_drawn(visit):
+    page = visit(report())
+    boxes = [line.bounding_box() for line in page.locator("polyline").all()]
+    assert len(boxes) == 4  # training, evaluation, steps per second, one metric
+    assert all(box["width"] > 150 for box in boxes)
+    assert page.locator("#return polygon").bounding_box()["height"] > 200
+    collect, learn = (page.locator(f".bar .{part}").bounding_box() for part in ("collect", "learn"))
+    assert collect["width"] / learn["width"] == pytest.approx(1.5, rel=0.02)
+
+
+def test_hovering_reads_out_the_nearest_points(visit):
+    page = visit(report())
+    page.locator("#return .eval circle").nth(4).hover(force=True)
+    assert page.locator("#return .readout").inner_text().splitlines() == [
+        "Training 200 at 50k steps",
+        "Evaluation 250 ± 12 at 50k steps",
+    ]
+
+
+def test_hostile_text_stays_text(visit):
+    page = visit(report(HOSTILE))
+    assert page.evaluate("window.ran") is None
+    assert page.locator("img").count() == 0
+    assert page.title().startswith(HOSTILE)
+    places = ["h1", ".outcome", ".traceback", ".message", "#training b", "#settings th"]
+    for place in [*places, "#settings td", "#config pre", "#config table"]:
+        assert HOSTILE in page.locator(place).text_content(), place
+    assert HOSTILE in page.locator("#training [role=img]").get_attribute("aria-label")
+
+
+def test_the_page_fits_a_phone(visit):
+    page = visit(report("unbroken" * 30))
+    page.set_viewport_size({"width": 320, "height": 640})
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_the_page_follows_the_colour_scheme(visit):
+    page = visit(report())
+    background = "getComputedStyle(document.body).backgroundColor"
+    light = page.evaluate(background)
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate(background) != light
+
+
+def test_a_run_with_no_rows_opens(visit):
+    page = visit(render_report(name="new", config_text="", status={}, rows=[], events=[]))
+    assert "No return has been recorded" in page.locator("#return").inner_text()
