@@ -1,0 +1,5 @@
+"""PPO in other libraries, one module each. These run in the peers' own environment.
+
+A module's `trainer(job)` is a context manager. It gives a function that collects one rollout,
+trains on it for every epoch, and returns an `Outcome`.
+"""
