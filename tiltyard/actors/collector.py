@@ -1,0 +1,130 @@
+"""The collector: plays its share of the environments, and returns one whole rollout for each call."""
+
+import time
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from tiltyard.core import seeds
+from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput, Cancelled
+from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings
+from tiltyard.envs.batch import Outcome
+from tiltyard.envs.probe import Environment
+from tiltyard.policies.blueprint import Blueprint, write_weights
+
+
+class CollectConfig(Section):
+    actors: int = Field(2, ge=1, le=4096)
+    steps: int = Field(256, ge=1, le=2**20)
+    max_lag: int = Field(0, ge=0, le=1024)
+    buffer_mb: float = Field(1024, gt=0)  # for rollouts collected ahead of the learner
+
+
+class _Step(NamedTuple):
+    observations: Array
+    masks: Array | None
+    actions: Array
+    columns: Mapping[str, Array]
+    outcome: Outcome
+
+
+class Collector:
+    def __init__(
+        self,
+        environment: Environment,
+        blueprint: Blueprint,
+        envs: range,
+        steps: int,
+        seed: int,
+        first_update: int,
+        cancelled: Callable[[], bool],
+    ) -> None:
+        self._mode = blueprint.collect_mode(seeds.generator(seed, "collect", envs[0], first_update))
+        self._steps = steps
+        self._cancelled = cancelled
+        self._version = -1
+        self._first_seed: int | None = seeds.first_training_seed(seed, first_update) + envs[0]
+        self._episodes = _EpisodeTally(len(envs))
+        self._envs = environment.open(len(envs), envs[0])
+
+    @torch.no_grad()
+    def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
+        if broadcast.version != self._version:
+            write_weights(self._mode.network, broadcast.weights)
+            self._version = broadcast.version
+        if self._first_seed is not None:  # only once: episodes run on across rollouts
+            self._envs.reset(self._first_seed)
+            self._first_seed = None
+        steps, seconds = self._play(settings)
+        segment = self._stack(steps)
+        returns, lengths = self._episodes.add(segment)
+        count = int(segment.valid.sum())
+        envelope = Envelope(
+            self._version, count, segment.size_bytes, settings, returns, lengths, seconds
+        )
+        return envelope, segment
+
+    def _play(self, settings: Settings) -> tuple[list[_Step], dict[str, float]]:
+        steps, stepping, began = [], 0.0, time.perf_counter()
+        for _ in range(self._steps):
+            if self._cancelled():
+                raise Cancelled
+            observations, masks = self._envs.observations, self._envs.masks
+            actions, columns = self._mode.act(observations, masks, settings)
+            if actions.shape != (wanted := (len(observations), self._mode.spaces.action.width)):
+                raise BadInput(
+                    f"The collect mode gave actions shaped {actions.shape}, not {wanted}."
+                )
+            acted = time.perf_counter()
+            outcome = self._envs.step(actions)
+            stepping += time.perf_counter() - acted
+            steps.append(_Step(observations, masks, actions, columns, outcome))
+            if len(outcome.restarted):
+                self._mode.reset(outcome.restarted)
+        return steps, {"environment": stepping, "inference": time.perf_counter() - began - stepping}
+
+    def _stack(self, steps: list[_Step]) -> Segment:
+        observations, masks, actions, columns, outcomes = zip(*steps, strict=True)
+        outcome = Outcome(*zip(*outcomes, strict=True))  # each field, step by step
+        terminated, truncated = np.array(outcome.terminated), np.array(outcome.truncated)
+        masked = self._envs.masks is not None
+        return Segment(
+            observations=np.array([*observations, self._envs.observations]),
+            masks=np.array([*masks, self._envs.masks]) if masked else None,
+            actions=np.array(actions, np.float32),
+            rewards=np.array(outcome.rewards, np.float32),
+            terminated=terminated,
+            truncated=truncated,
+            valid=np.array(outcome.valid),
+            ending_places=np.argwhere(terminated | truncated),
+            ending_observations=np.concatenate(outcome.ending_observations),
+            ending_masks=np.concatenate(outcome.ending_masks) if masked else None,
+            columns={name: np.array([step[name] for step in columns]) for name in columns[0]},
+        )
+
+    def close(self) -> None:
+        self._envs.close()
+
+
+class _EpisodeTally:
+    """Returns and lengths, carried from one segment to the next."""
+
+    def __init__(self, count: int) -> None:
+        self._open = np.zeros((2, count))  # each environment's return and length so far
+
+    def add(self, segment: Segment) -> tuple[list[float], list[int]]:
+        gains = np.array([segment.rewards * segment.valid, segment.valid], float)
+        totals = self._open[:, None] + gains.cumsum(axis=1)
+        envs, steps = np.nonzero(segment.ended.T)
+        at_endings = totals[:, steps, envs]
+        # An environment's later episodes start from where its previous one ended.
+        episodes = at_endings.copy()
+        episodes[:, 1:] -= at_endings[:, :-1] * (envs[1:] == envs[:-1])
+        self._open = totals[:, -1].copy()
+        np.subtract.at(self._open, (slice(None), envs), episodes)
+        in_time = steps.argsort(kind="stable")
+        return episodes[0, in_time].tolist(), episodes[1, in_time].astype(int).tolist()

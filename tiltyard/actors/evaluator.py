@@ -1,0 +1,89 @@
+"""The evaluator: plays eval mode on fixed seeds, so that scores can be compared."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from pydantic import Field
+
+from tiltyard.core import seeds
+from tiltyard.core.config import Section
+from tiltyard.core.errors import Cancelled
+from tiltyard.core.payloads import Array, Broadcast
+from tiltyard.envs.probe import Environment
+from tiltyard.policies.blueprint import Blueprint, write_weights
+
+STEP_LIMIT = 10_000  # for an environment with no time limit of its own
+
+
+class EvalConfig(Section):
+    every: int | None = Field(10, ge=1)
+    episodes: int = Field(10, ge=1, le=1_000_000)
+    max_steps: int | None = Field(None, ge=1)
+
+    def step_limit(self, environment: Environment) -> int:
+        return self.max_steps or environment.source.step_limit or STEP_LIMIT
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    mean_return: float
+    std_return: float
+    mean_length: float
+    episodes: int
+    capped_episodes: int  # those cut off at the step limit
+
+
+class Evaluator:
+    """Plays in waves of one episode for each environment: short ones get no more say than long."""
+
+    def __init__(
+        self,
+        environment: Environment,
+        blueprint: Blueprint,
+        envs: range,
+        config: EvalConfig,
+        seed: int,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._mode = blueprint.eval_mode()
+        self._episodes = config.episodes
+        self._step_limit = config.step_limit(environment)
+        self._first_seed = seeds.first_evaluation_seed(seed)
+        self._cancelled = cancelled
+        self._envs = environment.open(len(envs), envs[0])
+
+    @torch.no_grad()
+    def evaluate(self, broadcast: Broadcast) -> Evaluation:
+        write_weights(self._mode.network, broadcast.weights)
+        seeds.seed_globals(self._first_seed)
+        waves = [self._play_wave(first) for first in range(0, self._episodes, self._envs.count)]
+        returns, lengths, capped = np.concatenate(waves, axis=1)[:, : self._episodes]
+        return Evaluation(
+            mean_return=float(returns.mean()),
+            std_return=float(returns.std()),
+            mean_length=float(lengths.mean()),
+            episodes=self._episodes,
+            capped_episodes=int(capped.sum()),
+        )
+
+    def _play_wave(self, first_episode: int) -> Array:
+        envs = self._envs
+        envs.reset(self._first_seed + first_episode)
+        self._mode.reset()
+        playing = first_episode + np.arange(envs.count) < self._episodes
+        returns, lengths = np.zeros((2, envs.count))
+        for _ in range(self._step_limit):
+            if self._cancelled():
+                raise Cancelled
+            outcome = envs.step(self._mode.act(envs.observations, envs.masks), playing)
+            returns += outcome.rewards * playing
+            lengths += playing
+            playing[outcome.ended] = False
+            if not playing.any():
+                break
+        return np.array([returns, lengths, playing])
+
+    def close(self) -> None:
+        self._envs.close()

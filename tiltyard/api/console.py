@@ -1,0 +1,112 @@
+"""What a run prints: one live line on a terminal, and plain lines anywhere else."""
+
+import shlex
+import shutil
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tiltyard.core.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from tiltyard.loop.config import RunConfig
+
+LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
+_ERASE_LINE = "\r\x1b[K"
+
+
+class Console:
+    def __init__(self, quiet: bool) -> None:
+        self._quiet = quiet
+        self._live = sys.stdout.isatty()
+        self._line_is_open = False
+        self._shown_at = -float("inf")
+        self._shown: Mapping[str, Any] | None = None
+        self._evaluated: float | None = None
+
+    def opening(self, folder: RunFolder, config: "RunConfig", local: bool) -> None:
+        where = "in this process" if local else "on Ray"
+        self._say(
+            f"Training {config.policy.name} on {config.env.id}, {where}, into {_short(folder.path)}"
+        )
+
+    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+        if row["eval/mean_return"] is not None:
+            self._evaluated = row["eval/mean_return"]
+        now = time.monotonic()
+        if self._quiet or now - self._shown_at < (LIVE_SECONDS if self._live else PLAIN_SECONDS):
+            return
+        line = self._progress_line(row, seconds_left)
+        self._shown, self._shown_at = row, now
+        if self._live:
+            print(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], end="", flush=True)
+            self._line_is_open = True
+        else:
+            self._say(line)
+
+    def _progress_line(self, row: Mapping[str, Any], seconds_left: float | None) -> str:
+        before = self._shown or {"steps": 0, "seconds": 0}
+        rate = (row["steps"] - before["steps"]) / max(row["seconds"] - before["seconds"], 1e-6)
+        parts = [
+            f"{row['steps']:,} steps",
+            f"{rate:,.0f} steps/s",
+            f"return {_figure(row['train/mean_return'])}",
+            f"eval {_figure(self._evaluated)}",
+            f"{duration(seconds_left)} left" if seconds_left is not None else "no limit",
+            f"update {row['update']:,}",
+        ]
+        return " | ".join(parts)
+
+    def tell(self, kind: str, message: str) -> None:
+        if kind == "warning":
+            self.clear()
+            print(f"Warning: {message}", file=sys.stderr, flush=True)
+        else:
+            self._say(f"Set: {message}" if kind == "set" else message)
+
+    def closing(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
+        self._say(
+            f"{status['reason'][0].upper()}{status['reason'][1:]} after {status['update']:,} updates, "
+            f"{status['steps']:,} steps and {duration(status['seconds'])}."
+        )
+        if status["state"] == "stopped":
+            out = shlex.quote(_short(folder.path))
+            self._say(f"Checkpoint saved. To go on, train again with --out {out} --resume")
+        if best := status["best"]:
+            self._say(
+                f"Best evaluation return: {_figure(best['mean_return'])}, at update {best['update']:,}"
+            )
+        self._say(f"Report: {_short(folder.report_path)}")
+
+    def clear(self) -> None:
+        if self._line_is_open:
+            print(_ERASE_LINE, end="", flush=True)
+            self._line_is_open = False
+
+    def _say(self, line: str) -> None:
+        if self._quiet:
+            return
+        try:
+            self.clear()
+            print(line, flush=True)
+        except BrokenPipeError:  # as after `| head`, or Ctrl-C on `| tee`: the run matters more
+            self._quiet = True
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _short(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -1,0 +1,31 @@
+"""`tiltyard set`: checks a change of settings, and leaves it for the run to find."""
+
+import os
+import reprlib
+
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.schedules import Range, as_written
+from tiltyard.recipes.reading import Overrides, read_overrides
+
+
+def change_settings(run: str | os.PathLike[str], overrides: Overrides) -> dict[str, object]:
+    """Imports neither the policy nor torch: the run has stored each setting's range."""
+    folder = RunFolder.existing(run)
+    ranges = {f"policy.{name}": ends for name, ends in folder.read_origin()["settings"].items()}
+    changes: dict[str, object] = {}
+    for key, value in read_overrides(overrides).items():
+        if key not in ranges:
+            raise BadInput(
+                f"{key} is not a setting of this run.{suggest(key, ranges)} "
+                f"Valid: {', '.join(ranges) or 'none'}. Other keys change on --resume."
+            )
+        try:
+            number = None if value is None else as_written(Range(*ranges[key]).read(value))
+        except ValueError as error:
+            raise BadInput(f"{key}={reprlib.repr(value)}: {error}.") from None
+        changes[key.removeprefix("policy.")] = number
+    if not changes:
+        raise BadInput(f"Give key=value, for one of: {', '.join(ranges)}.")
+    folder.requests.add(changes)
+    return changes

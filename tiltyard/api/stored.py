@@ -1,0 +1,108 @@
+"""A finished or live run, opened for use: `tiltyard.load` and `tiltyard.evaluate`. No Ray."""
+
+import os
+import warnings
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from tiltyard.actors.evaluator import Evaluation
+from tiltyard.api.configuring import stored_keys
+from tiltyard.api.video import record_episode
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array, Broadcast
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.spaces import Spaces
+from tiltyard.envs.masks import find_mask
+from tiltyard.envs.probe import probe
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.local import Globals, LocalBackend
+from tiltyard.loop.plan import check_fit, evaluation_envs, evaluator_role
+from tiltyard.policies.base import EvalMode
+from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
+from tiltyard.recipes.reading import Overrides, nest, read_overrides
+
+
+class Agent:
+    """A trained policy. It takes raw observations, and gives the environment's own actions."""
+
+    def __init__(self, mode: EvalMode[Any, Any]) -> None:
+        self._mode = mode
+
+    @torch.no_grad()
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """Give `action_mask` if the environment keeps it outside the observation."""
+        spaces = self._mode.spaces
+        features = np.empty((1, spaces.observation.size), np.float32)
+        spaces.observation.encode(observation, features[0])
+        if not np.isfinite(features).all():
+            feature = int(np.isfinite(features[0]).argmin())
+            raise BadInput(
+                f"The {spaces.observation.field_at(feature)} holds {features[0, feature]}."
+            )
+        masks = self._masks(find_mask(observation, None) if action_mask is None else action_mask)
+        return spaces.action.decode(self._mode.act(features, masks))[0]
+
+    def _masks(self, mask: Any) -> Array | None:
+        spaces = self._mode.spaces
+        if mask is None or not spaces.action.choices:
+            if spaces.masked:
+                warnings.warn(
+                    "This policy learned with masks: give act an action_mask.", stacklevel=4
+                )
+            return None
+        masks = spaces.action.encode_masks(mask, 1)
+        if spaces.action.dead_ends(masks).any():
+            raise BadInput("The action mask allows no action.")
+        return masks
+
+    def reset(self) -> None:
+        """Before each episode, for a policy that remembers."""
+        self._mode.reset()
+
+
+def load(
+    run: str | os.PathLike[str], overrides: Overrides = None, *, checkpoint: str = "best"
+) -> Agent:
+    """The best checkpoint's policy, or the last one's where there is no best. It makes no environment."""
+    config, saved = _open(run, overrides, checkpoint)
+    with Globals().in_use():
+        mode = Blueprint.of(config.policy, Spaces.from_json(saved.spaces)).eval_mode()
+    check_weights(mode.network, saved.weights, run)
+    write_weights(mode.network, saved.weights)
+    return Agent(mode)
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    overrides: Overrides = None,
+    *,
+    episodes: int | None = None,
+    checkpoint: str = "best",
+    video: str | os.PathLike[str] | None = None,
+) -> Evaluation:
+    """Plays the run's own evaluation episodes, or those of another `seed` or `env.kwargs`."""
+    changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
+    config, saved = _open(run, changes, checkpoint)
+    with Globals().in_use():
+        environment = probe(config.env, index=evaluation_envs(config).stop)
+        blueprint = Blueprint.of(config.policy, environment.spaces)
+        check_fit(saved, environment.spaces, blueprint.network(), os.fspath(run))
+        if video is not None:
+            record_episode(config, environment, blueprint, saved.weights, Path(video))
+    with closing(LocalBackend()) as backend:
+        evaluator = backend.start(evaluator_role(config, environment, blueprint))
+        answer = evaluator.call("evaluate", Broadcast(saved.update, saved.weights))
+        evaluation: Evaluation = backend.get(answer)
+    return evaluation
+
+
+def _open(
+    run: str | os.PathLike[str], overrides: Overrides, kind: str
+) -> tuple[RunConfig, Checkpoint]:
+    saved = RunFolder.existing(run).checkpoints.choose(kind)
+    return RunConfig.build(nest([stored_keys(saved.config), read_overrides(overrides)])), saved

@@ -1,0 +1,71 @@
+"""`tiltyard.train`: reads the recipe and claims the folder, before anything slow is imported."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tiltyard.api.console import Console
+from tiltyard.core.errors import BadInput
+from tiltyard.core.references import extend_import_path
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.recipes.reading import (
+    Keys,
+    Overrides,
+    find_recipe,
+    read_overrides,
+    read_recipe,
+    with_bases,
+)
+from tiltyard.recipes.shipped import shipped_recipes
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run. It stands for its folder wherever a path is taken."""
+
+    path: Path
+    updates: int
+    steps: int
+    seconds: float
+    best_return: float | None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def train(
+    recipe: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Overrides = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    local: bool = False,
+    resume: bool = False,
+    quiet: bool = False,
+) -> Result:
+    """Trains from a shipped recipe's name, a YAML file or a mapping, into the folder `out`.
+
+    Raises `BadInput` for what cannot be used and `RunFailed` when training cannot go on. Ctrl-C
+    and SIGTERM save a checkpoint, and then raise a `KeyboardInterrupt`.
+    """
+    name, layers = _read(recipe)
+    changes = read_overrides(overrides)
+    if resume and out is None:
+        raise BadInput("--resume needs --out RUN, the folder of the run to go on with.")
+    folder = RunFolder.unused(name) if out is None else RunFolder(out)
+    with folder.claim(resume=resume):
+        from tiltyard.api.launch import launch  # brings in torch
+
+        status = launch(layers, changes, folder, Console(quiet), local=local)
+    best = status["best"] and status["best"]["mean_return"]
+    return Result(folder.path, status["update"], status["steps"], status["seconds"], best)
+
+
+def _read(recipe: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, list[Keys]]:
+    if isinstance(recipe, Mapping):
+        return "run", with_bases(read_overrides(recipe), Path.cwd())
+    path = find_recipe(recipe)
+    if path not in shipped_recipes().values():
+        extend_import_path([str(path.parent)])
+    return path.stem, read_recipe(path)

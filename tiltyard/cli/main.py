@@ -1,0 +1,144 @@
+"""The commands, and the exit codes that Tiltyard's errors become."""
+
+import ctypes
+import dataclasses
+import json
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tiltyard.core.errors import BadInput, RunFailed, Stopped, unknown
+
+app = typer.Typer(
+    help="Train agents on a Ray actor-learner loop.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy.lr=1e-3.")
+]
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped name or a YAML file.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="The run's folder.  [default: runs/RECIPE]")
+    ] = None,
+    local: Annotated[
+        bool, typer.Option("--local", help="Run in one process, without Ray.")
+    ] = False,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint.")
+    ] = False,
+) -> None:
+    """Train from a recipe."""
+    with _exit_codes():
+        from tiltyard.api import training
+
+        training.train(recipe, overrides, out=out, local=local, resume=resume)
+
+
+@app.command("eval")
+def evaluate(
+    run: Run,
+    overrides: Overrides = None,
+    episodes: Annotated[int | None, typer.Option(metavar="N", help="How many to play.")] = None,
+    checkpoint: Annotated[str, typer.Option(metavar="best|last", help="Whose weights.")] = "best",
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    video: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Record an episode as .gif or .webp.")
+    ] = None,
+) -> None:
+    """Score a run's policy."""
+    with _exit_codes(), _stdout_to_stderr() if as_json else nullcontext():
+        from tiltyard.api import stored
+
+        score = stored.evaluate(
+            run, overrides, episodes=episodes, checkpoint=checkpoint, video=video
+        )
+    if as_json:
+        print(json.dumps(dataclasses.asdict(score)))
+        return
+    print(
+        f"Return {score.mean_return:.6g} ± {score.std_return:.3g} over {score.episodes:,} episodes "
+        f"of {score.mean_length:,.1f} steps on average."
+    )
+    if score.capped_episodes:
+        print(f"{score.capped_episodes:,} of them were cut off at the limit, eval.max_steps.")
+
+
+@app.command("set")
+def set_settings(run: Run, overrides: Overrides = None) -> None:
+    """Change a setting of a live run."""
+    with _exit_codes():
+        from tiltyard.api.steering import change_settings
+        from tiltyard.core.runs.folder import RunFolder
+        from tiltyard.core.runs.requests import describe
+
+        changes = change_settings(run, overrides)
+    live = RunFolder(run).is_live()
+    when = "within two updates" if live else "when the run is resumed, as it is not live now"
+    print(f"{describe(changes)}, {when}.")
+
+
+@app.command()
+def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
+    """List the shipped recipes, or print one to start from."""
+    from tiltyard.recipes.shipped import shipped_recipes, summary
+
+    shipped = shipped_recipes()
+    if name is None:
+        for one, path in shipped.items():
+            print(f"{one:<14}{summary(path)}")
+        return
+    with _exit_codes():
+        if name.lower() not in shipped:
+            raise unknown("recipe", name, shipped)
+    print(shipped[name.lower()].read_text("utf-8"), end="")
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, RunFailed, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+    except KeyboardInterrupt as error:
+        raise typer.Exit(
+            error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
+        ) from None
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """At the descriptor, since a simulator may print from C."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+def main() -> None:
+    # As under `python -m`, the user's own modules are found in the folder that they are in.
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    app(prog_name="tiltyard")

@@ -1,0 +1,117 @@
+"""A Ray for one run, which listens on loopback alone, contacts nothing, and leaves nothing.
+
+Left to its defaults, a new head listens on the LAN, asks the cloud metadata addresses where it is,
+and writes a token into the user's home.
+"""
+
+import logging
+import os
+import secrets
+import site
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+_VARIABLES = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on 127.0.0.1, on Linux too
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for this process, since Ray keeps the first
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # an environment may render on the GPU
+}
+
+
+def names_a_cluster() -> bool:
+    """Whether the user has a Ray of their own: by RAY_ADDRESS, as in a job, or by `ray.init`."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return True
+    return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+@contextmanager
+def connected() -> Iterator[None]:
+    """Joins the user's cluster, changing nothing about it, or else starts a private one."""
+    with ExitStack() as stack:
+        private = not names_a_cluster()
+        if private:
+            stack.enter_context(_variables(_VARIABLES))
+        import ray  # only now: it reads those variables as it is imported
+
+        if private:
+            _start(stack)
+        elif not ray.is_initialized():
+            stack.callback(ray.shutdown)
+            _init()
+        yield
+
+
+def _start(stack: ExitStack) -> None:
+    import ray
+    from ray._private import ray_constants, services
+
+    # Short, since Ray's sockets lie below it and a socket's path may have 107 bytes.
+    home = Path(tempfile.mkdtemp(prefix="ty-", dir="/tmp"))
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    sweeper = stack.enter_context(_sweeper(home))
+    stack.callback(ray.shutdown)
+    # The user's program may have imported Ray before the variables were set.
+    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+    with (
+        # That file in the home folder is the only thing that stops the metadata look-up.
+        _variables({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}),
+        mock.patch.object(
+            services, "ConsolePopen", _in_own_session(services.ConsolePopen, sweeper)
+        ),
+    ):
+        _init(address="local", include_dashboard=False, _temp_dir=str(home))
+
+
+def _init(**options: Any) -> None:
+    """`ray.init`, without the SIGTERM handler that would exit before a checkpoint is saved."""
+    import ray
+    from ray._private import utils
+
+    with mock.patch.object(utils, "set_sigterm_handler"):
+        ray.init(logging_level=logging.ERROR, **options)
+
+
+def _in_own_session(popen: Any, sweeper: Any) -> Any:
+    """A signal to the driver's process group must not take the learner before it has saved."""
+
+    def start(*arguments: Any, **options: Any) -> Any:
+        process = popen(*arguments, **options, start_new_session=True)
+        print(process.pid, psutil.Process(process.pid).create_time(), file=sweeper, flush=True)
+        return process
+
+    return start
+
+
+@contextmanager
+def _sweeper(home: Path) -> Iterator[Any]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), str(home)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, text=True, start_new_session=True
+    ) as sweeper:
+        yield sweeper.stdin
+
+
+@contextmanager
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value

@@ -1,0 +1,129 @@
+"""Roles as Ray actors, with rollouts and weights in the object store."""
+
+import os
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.exceptions import RayError, RayTaskError
+
+from tiltyard.core.errors import BadInput, RunFailed, raising_failures
+from tiltyard.core.references import extend_import_path
+from tiltyard.loop.backend import Future, Role, RoleHost
+
+CLOSE_SECONDS = 10  # for a role to finish its step and close its environments
+
+
+class _Worker:
+    """Lives in the actor's process. It is built by a call, so that an error reaches the driver."""
+
+    _host: RoleHost | None = None
+
+    def build(self, role: bytes, path: list[str], home: str | None) -> dict[str, Any]:
+        if home is not None:
+            os.environ["HOME"] = home
+        extend_import_path(path)  # before the role is unpickled, which imports the user's modules
+        with raising_failures("worker"):
+            self._host = RoleHost(cloudpickle.loads(role), ray.get_runtime_context().is_canceled)
+        return {"pid": os.getpid(), "node": socket.gethostname()}
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        assert self._host is not None
+        return self._host.call(method, *arguments)
+
+    @ray.method(num_returns=2)
+    def call_for_pair(self, method: str, *arguments: Any) -> Any:
+        return self.call(method, *arguments)
+
+    def close(self) -> None:
+        if self._host is not None:
+            self._host.close()
+
+
+# No CPUs are reserved, so that more collectors than cores still start. Task events would pile up
+# in the head's memory for as long as the run lasts.
+_RemoteWorker: Any = ray.remote(num_cpus=0, enable_task_events=False)(_Worker)  # type: ignore[call-overload]
+
+
+class RayActor:
+    def __init__(self, role: Role, home: str | None) -> None:
+        self.role = role.name
+        self._cancellable = role.cancellable
+        self._latest: Any = None
+        pickled = _pickle(role)
+        self.handle = _RemoteWorker.options(num_gpus=role.gpus).remote()
+        path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100 - "" is a folder here
+        self.started: Future = self.handle.build.remote(pickled, path, home)
+
+    def call(self, method: str, *arguments: Any) -> Future:
+        self._latest = self.handle.call.remote(method, *arguments)
+        return Future(self._latest)
+
+    def call_for_pair(self, method: str, *arguments: Any) -> tuple[Future, Future]:
+        self._latest, second = self.handle.call_for_pair.remote(method, *arguments)
+        return self._latest, second
+
+    def begin_closing(self) -> Any:
+        if self._cancellable and self._latest is not None:
+            ray.cancel(self._latest)
+        return self.handle.close.remote()
+
+
+def _pickle(role: Role) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(role))
+    except Exception as error:
+        raise BadInput(
+            f"The environment, model or policy holds something that cannot be sent to a worker: "
+            f"{error}. Create that inside its constructor, or train locally (--local)."
+        ) from None
+
+
+class RayBackend:
+    """Needs a connected Ray. `home` is the user's real one, where a private Ray has hidden it."""
+
+    def __init__(self, home: str | None = None) -> None:
+        self._home = home
+        self._actors: list[RayActor] = []
+
+    def start(self, role: Role) -> RayActor:
+        if role.gpus > ray.cluster_resources().get("GPU", 0):
+            raise BadInput(
+                "The learner needs a GPU, and this Ray has none. Use learner.device=cpu."
+            )
+        self._actors.append(RayActor(role, self._home))
+        return self._actors[-1]
+
+    def wait(self, futures: Sequence[Any], seconds: float) -> Future | None:
+        ready, _ = ray.wait(list(futures), timeout=seconds, fetch_local=False)
+        return Future(ready[0]) if ready else None
+
+    def get(self, future: Any) -> Any:
+        try:
+            return ray.get(future)
+        except RayTaskError as error:
+            cause = error.cause
+            raise self._lost(cause) if isinstance(cause, RayError) else cause from None
+        except RayError as error:
+            raise self._lost(error) from None
+
+    def _lost(self, error: RayError) -> RunFailed:
+        lost_id = getattr(error, "actor_id", None)
+        roles = [one.role for one in self._actors if one.handle._actor_id.hex() == lost_id]
+        if not roles:
+            return RunFailed(f"Ray failed: {error}")
+        return RunFailed(
+            f"The {roles[0]}'s process died: it crashed, was killed, or ran out of memory. "
+            "--resume goes on from the last checkpoint."
+        )
+
+    def close(self) -> None:
+        with suppress(RayError):
+            closing = [actor.begin_closing() for actor in self._actors]
+            ray.wait(closing, num_returns=len(closing), timeout=CLOSE_SECONDS)
+        while self._actors:
+            ray.kill(self._actors.pop().handle)

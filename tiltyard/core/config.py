@@ -1,0 +1,70 @@
+"""The base of every config section, and pydantic's findings turned into one clear message."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
+
+from tiltyard.core.errors import BadInput, suggest
+
+
+class Section(BaseModel):
+    """A typed group of keys, such as `collect.*`. Each lives beside the part that it sets up."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, bool):
+            annotation = cls.model_fields[str(info.field_name)].annotation
+            kinds = {annotation, *get_args(annotation)}
+            if not kinds & {bool, Any}:
+                raise ValueError("should not be true or false")
+        return value
+
+    @classmethod
+    def keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
+
+    @classmethod
+    def read(cls, values: object, section: str) -> Self:
+        """Validates `values`. Messages name each key as the user types it: `section.key`."""
+        prefix = f"{section}." if section else ""
+        if not isinstance(values, Mapping):
+            raise BadInput(
+                f"{section} is a group of keys, not {reprlib.repr(values)}. "
+                f"Give one of: {', '.join(prefix + key for key in cls.keys())}."
+            )
+        for key in values:
+            if key not in cls.keys():
+                raise cls._unknown_key(str(key), prefix)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            raise BadInput(describe_problem(error, prefix)) from None
+
+    @classmethod
+    def _unknown_key(cls, key: str, prefix: str) -> BadInput:
+        hint = suggest(key, cls.keys()).replace("mean ", f"mean {prefix}")
+        return BadInput(f"Unknown key {prefix}{key}.{hint} Valid: {', '.join(cls.keys())}.")
+
+
+def describe_problem(error: ValidationError, prefix: str) -> str:
+    problem = error.errors()[0]
+    key = (prefix + ".".join(map(str, problem["loc"]))).rstrip(".")
+    if problem["type"] == "missing":
+        return f"{key} is missing: give {key}=..."
+    if problem["type"] == "extra_forbidden":
+        return f"Unknown key {key}."
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not problem["loc"]:
+        return f"{key}: {reason}."
+    return f"{key}={reprlib.repr(problem['input'])}: {reason}."
+
+
+def lower_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value

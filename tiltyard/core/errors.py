@@ -1,0 +1,65 @@
+"""The ways in which a run ends early, and the wording that their messages share."""
+
+import difflib
+import signal
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import dropwhile
+from pathlib import Path
+
+_PLUMBING = (
+    f"{Path(__file__).parents[1]}/",
+    "<frozen",
+    f"{sys.prefix}/lib",
+    f"{sys.base_prefix}/lib",
+)
+
+
+class BadInput(ValueError):
+    """Something that the user gave cannot be used. The message names it; the exit code is 2."""
+
+
+class RunFailed(RuntimeError):
+    """Training could not go on. The message has the cause; the exit code is 1."""
+
+
+class Stopped(KeyboardInterrupt):
+    """A signal stopped the run, which saved a checkpoint first."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(f"stopped by {signal.Signals(number).name}")
+        self.exit_code = 128 + number
+
+
+class Cancelled(Exception):
+    """A role gave up a long call, because the run is ending."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing where none is near."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def unknown(kind: str, word: str, known: Iterable[str]) -> BadInput:
+    choices = sorted(known)
+    listed = ", ".join(choices) or "none"
+    return BadInput(f"Unknown {kind} {word}.{suggest(word, choices)} Valid: {listed}.")
+
+
+@contextmanager
+def raising_failures(where: str) -> Iterator[None]:
+    """Turns an exception in a user's code into `RunFailed`, with the traceback from their frame on."""
+    try:
+        yield
+    except (BadInput, RunFailed, Cancelled):
+        raise
+    except (Exception, SystemExit) as error:
+        report = traceback.TracebackException.from_exception(error)
+        theirs = list(dropwhile(lambda frame: frame.filename.startswith(_PLUMBING), report.stack))
+        report.stack = traceback.StackSummary.from_list(theirs or report.stack)
+        text = "".join(report.format()).rstrip()
+        raise RunFailed(f"The {where} raised an exception:\n\n{text}") from error

@@ -1,0 +1,124 @@
+"""What passes between the roles. The loop reads the envelope and never the payload."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Weights = Mapping[str, Array]
+Settings = Mapping[str, float]
+Metrics = dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The weights after `version` updates."""
+
+    version: int
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class UpdateReport:
+    metrics: Metrics
+    settings: Settings  # as the learner used them
+
+
+@dataclass(frozen=True)
+class Envelope:
+    """All that the loop knows of a rollout."""
+
+    version: int  # of the weights that acted
+    steps: int
+    size_bytes: int
+    settings: Settings  # as the collector used them
+    returns: list[float]  # of the episodes that ended
+    lengths: list[int]
+    seconds: Mapping[str, float]  # where the collector's time went
+
+
+@dataclass(frozen=True)
+class Segment:
+    """T steps of N environments. Episodes run on from one segment into the next.
+
+    A step is not `valid` when a vector environment spent it on a reset. Where an episode ends at
+    step t, `observations[t + 1]` may open the next one: `next_observations()` has the true one.
+    """
+
+    observations: Array  # [T + 1, N, features] float32
+    masks: Array | None  # [T + 1, N, options] bool, True where allowed
+    actions: Array  # [T, N, action width] float32
+    rewards: Array  # [T, N] float32
+    terminated: Array  # [T, N] bool
+    truncated: Array  # [T, N] bool
+    valid: Array  # [T, N] bool
+    ending_places: Array  # [endings, 2]: the step and environment of each episode that ended
+    ending_observations: Array  # [endings, features]
+    ending_masks: Array | None  # [endings, options]
+    columns: Mapping[str, Array] = field(default_factory=dict)  # the policy's own, [T, N, ...]
+
+    @property
+    def ended(self) -> Array:
+        return np.logical_or(self.terminated, self.truncated)
+
+    @property
+    def size_bytes(self) -> int:
+        parts = [*(getattr(self, part.name) for part in fields(self)), *self.columns.values()]
+        return sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
+
+    def next_observations(self) -> Array:
+        return self.after_each_step(self.observations, self.ending_observations)
+
+    def next_masks(self) -> Array | None:
+        if self.masks is None or self.ending_masks is None:
+            return None
+        return self.after_each_step(self.masks, self.ending_masks)
+
+    def after_each_step(self, at_steps: Array, at_endings: Array) -> Array:
+        """[T, N, ...] from something known at all T + 1 observations and at the endings."""
+        following = at_steps[1:].copy()
+        following[self.ending_places[:, 0], self.ending_places[:, 1]] = at_endings
+        return following
+
+    @classmethod
+    def join(cls, segments: Sequence[Self]) -> Self:
+        """The segments side by side, in fresh arrays: those in the object store are read-only."""
+
+        def joined(name: str, axis: int) -> Any:
+            parts = [getattr(segment, name) for segment in segments]
+            return None if parts[0] is None else np.concatenate(parts, axis)
+
+        firsts = np.cumsum([0] + [segment.rewards.shape[1] for segment in segments[:-1]])
+        stepwise = "observations", "masks", "actions", "rewards", "terminated", "truncated", "valid"
+        return cls(
+            **{name: joined(name, 1) for name in stepwise},
+            ending_places=np.concatenate(
+                [
+                    segment.ending_places + np.array([0, first])
+                    for segment, first in zip(segments, firsts, strict=True)
+                ]
+            ),
+            ending_observations=joined("ending_observations", 0),
+            ending_masks=joined("ending_masks", 0),
+            columns={
+                name: np.concatenate([segment.columns[name] for segment in segments], 1)
+                for name in segments[0].columns
+            },
+        )
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """A minibatch from the replay. The target is `rewards + discounts * value(next)`."""
+
+    observations: Array  # [B, features]
+    actions: Array  # [B, action width]
+    rewards: Array  # [B], discounted and summed over up to n steps
+    discounts: Array  # [B], gamma ** steps, or 0 after a terminal state
+    next_observations: Array  # [B, features]
+    weights: Array  # [B] importance weights, at most 1
+    places: Array  # [B] where each lies in the replay
+    next_masks: Array | None = None  # [B, options]

@@ -1,0 +1,80 @@
+"""Users' classes and functions as the `module:name` text that a config can hold."""
+
+import importlib
+import itertools
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput, raising_failures, suggest
+
+# Objects handed over in Python that no import would find: instances, lambdas, local classes.
+_handed_over: dict[str, object] = {}
+
+
+def name_of(thing: object) -> str:
+    """A name that `resolve` turns back into `thing`: anywhere if it can be imported, else here."""
+    named = thing if hasattr(thing, "__qualname__") else type(thing)
+    module, name = named.__module__, getattr(named, "__qualname__", "")
+    if getattr(sys.modules.get(module), name, None) is thing:
+        return f"{module}:{name}"
+    references = (f"{module}:{name} (object {number})" for number in itertools.count(1))
+    return next(one for one in references if _handed_over.setdefault(one, thing) is thing)
+
+
+def is_handed_over(reference: object) -> bool:
+    return isinstance(reference, str) and " (object " in reference
+
+
+def resolve(reference: str, key: str) -> Any:
+    """The object that `key=reference` names."""
+    if reference in _handed_over:
+        return _handed_over[reference]
+    module_name, _, name = reference.partition(":")
+    if not module_name or not name:
+        raise BadInput(f"{key}={reference} should have the form module:name.")
+    module = None if is_handed_over(reference) else import_module(module_name, key)
+    if module is None or (module_name == "__main__" and not hasattr(module, name)):
+        raise BadInput(
+            f"{key}={reference} was defined inside the program that trained this run. "
+            f"Give it again, as {key}=module:name or, in Python, as an override."
+        )
+    if not hasattr(module, name):
+        raise BadInput(f"{key}: {module_name} has no {name}.{suggest(name, vars(module))}")
+    return getattr(module, name)
+
+
+def import_module(name: str, key: str) -> Any:
+    if "/" in name or name.endswith(".py") or name.startswith("."):
+        dotted = name.removesuffix(".py").strip("./").replace("/", ".")
+        raise BadInput(f"{key} names a module, not a file: write {dotted}, not {name}.")
+    with raising_failures(f"module {name}"):
+        try:
+            return importlib.import_module(name)
+        except ModuleNotFoundError as error:
+            if not f"{name}.".startswith(f"{error.name}."):
+                raise  # it is there, and one of its own imports is not
+            raise BadInput(
+                f"{key}: there is no module {name} in this folder, beside the recipe, "
+                "on python_path or installed."
+            ) from None
+
+
+def extend_import_path(folders: Iterable[str]) -> None:
+    sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
+    importlib.invalidate_caches()
+
+
+def import_folder(reference: str) -> str | None:
+    """The folder from which a user's own module was imported; None for an installed one."""
+    top = reference.partition(":")[0].partition(".")[0]
+    module = sys.modules.get(top) if ":" in reference and top != "tiltyard" else None
+    place = next(iter(getattr(module, "__path__", [])), None) or getattr(module, "__file__", None)
+    if place is None:
+        return None
+    folder = Path(place).resolve().parent
+    installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
+    return None if folder in [Path(path).resolve() for path in installed] else str(folder)

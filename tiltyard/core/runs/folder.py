@@ -1,0 +1,130 @@
+"""A run folder: what lies where, and who may write to it."""
+
+import fcntl
+import itertools
+import os
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.checkpoints import CheckpointStore
+from tiltyard.core.runs.files import JsonLines, read_versioned, replace_text, to_json
+from tiltyard.core.runs.requests import Requests
+from tiltyard.core.yaml_text import read_yaml, to_yaml
+
+FORMAT = 1
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(path):
+            raise BadInput(f"{path} is an address. A run is a folder on this machine.")
+        self.path = Path(path).expanduser().absolute()
+        self.config_path = self.path / "config.yaml"
+        self.report_path = self.path / "report.html"
+        self.tensorboard_path = self.path / "tensorboard"
+        self.metrics = JsonLines(self.path / "metrics.jsonl")
+        self.events = JsonLines(self.path / "events.jsonl")
+        self.checkpoints = CheckpointStore(self.path / "checkpoints")
+        self.requests = Requests(self.path / "requests")
+        self._origin_path = self.path / "run.json"
+        self._lock_path = self.path / ".lock"
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> Self:
+        folder = cls(path)
+        if not folder.has_begun():
+            raise BadInput(f"{path} is not a run folder: it has no config.yaml.")
+        folder.read_origin()
+        return folder
+
+    @classmethod
+    def unused(cls, name: str) -> Self:
+        """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        return cls(next(path for one in names if not (path := Path("runs", one)).exists()))
+
+    def has_begun(self) -> bool:
+        return self.config_path.is_file()
+
+    def read_config(self) -> dict[str, Any]:
+        config = read_yaml(self.config_path)
+        if not isinstance(config, dict):
+            raise BadInput(f"{self.config_path} is damaged: it holds no keys.")
+        return config
+
+    def read_origin(self) -> dict[str, Any]:
+        """The recipe and the overrides that the config came from."""
+        return read_versioned(self._origin_path, FORMAT)
+
+    def write_config(self, config: Mapping[str, Any], origin: Mapping[str, Any]) -> None:
+        replace_text(self._origin_path, to_json({**origin, "format": FORMAT}, indent=1))
+        replace_text(self.config_path, to_yaml(config))
+
+    def write_status(self, status: Mapping[str, Any]) -> None:
+        replace_text(self.path / "status.json", to_json(status, indent=1), durable=False)
+
+    @contextmanager
+    def claim(self, *, resume: bool) -> Iterator[None]:
+        """Holds the folder for one live run. The lock goes when the process does, however."""
+        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        self._check_claim(resume)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock_path.open("a")
+        except OSError as error:
+            raise BadInput(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with lock:
+            if not _take(lock.fileno(), attempts=5):
+                raise self._in_use()
+            try:
+                yield
+            finally:
+                if not self.has_begun():  # bad input leaves nothing behind
+                    self._lock_path.unlink(missing_ok=True)
+                    with suppress(OSError):
+                        for path in created:
+                            path.rmdir()
+
+    def _check_claim(self, resume: bool) -> None:
+        if self.is_live():
+            raise self._in_use()
+        if not self.path.is_dir():
+            if resume:
+                raise BadInput(f"There is no run to resume in {self.path}.")
+        elif self.has_begun() and self._origin_path.exists():
+            if not resume:
+                raise BadInput(
+                    f"{self.path} already holds a run. "
+                    "Add --resume to go on with it, or give another --out."
+                )
+        elif {entry.name for entry in self.path.iterdir()} - _LEFT_BY_A_KILLED_START:
+            raise BadInput(f"{self.path} holds other files. Give a new or empty folder as --out.")
+
+    def is_live(self) -> bool:
+        try:
+            with self._lock_path.open() as lock:
+                return not _take(lock.fileno(), attempts=2)
+        except OSError:
+            return False
+
+    def _in_use(self) -> BadInput:
+        return BadInput(
+            f"{self.path} is in use by a live run. Stop that run, or give another --out."
+        )
+
+
+_LEFT_BY_A_KILLED_START = {".lock", "run.json", ".run.json.partial", ".config.yaml.partial"}
+
+
+def _take(descriptor: int, attempts: int) -> bool:
+    """Tries more than once, since `is_live` in another process holds the lock for an instant."""
+    for _ in range(attempts):
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        time.sleep(0.02)
+    return False

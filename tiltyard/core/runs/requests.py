@@ -1,0 +1,48 @@
+"""Changes to live settings, left as files for the driver to find."""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.runs.files import read_versioned, replace_text, to_json
+
+FORMAT = 1
+
+
+class Requests:
+    """Numbered from 1 and kept for good, so that a resume finds those it has not yet seen."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{number:06d}.json"
+
+    def add(self, changes: Mapping[str, Any]) -> None:
+        """A value is a number, a schedule, or None to hand the setting back to the config."""
+        self._folder.mkdir(exist_ok=True)
+        draft = self._folder / f".draft-{os.getpid()}"
+        replace_text(draft, to_json({"format": FORMAT, "settings": changes}))
+        number = 1
+        while True:
+            try:
+                self._path(number).hardlink_to(draft)  # fails, unlike a rename, if it is taken
+                break
+            except FileExistsError:
+                number += 1
+        draft.unlink()
+
+    def after(self, seen: int) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        while (path := self._path(seen + len(found) + 1)).exists():
+            found.append(read_versioned(path, FORMAT)["settings"])
+        return found
+
+
+def describe(changes: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"policy.{name}" + (" follows the config" if value is None else f"={json.dumps(value)}")
+        for name, value in changes.items()
+    )

@@ -1,0 +1,97 @@
+"""Numbers that change over a run. Each is a function of the counters, so it survives a resume."""
+
+import math
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationError, model_validator
+from pydantic_core import CoreSchema, core_schema
+
+from tiltyard.core.config import Section, describe_problem, lower_case
+
+
+@dataclass(frozen=True)
+class Counters:
+    """How far a run has come."""
+
+    updates: int = 0
+    steps: int = 0
+
+
+class Schedule(Section):
+    """From `start` to `end` over so many `steps` or `updates`, and `end` from then on."""
+
+    start: float
+    end: float
+    steps: int | None = Field(None, gt=0)
+    updates: int | None = Field(None, gt=0)
+    shape: Annotated[Literal["linear", "cosine", "exponential"], BeforeValidator(lower_case)] = (
+        "linear"
+    )
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.steps is None) == (self.updates is None):
+            raise ValueError("give its length as either steps or updates")
+        if self.shape == "exponential" and min(self.start, self.end) <= 0:
+            raise ValueError("an exponential one needs a start and an end above 0")
+        return self
+
+    def at(self, counters: Counters) -> float:
+        done = counters.steps / self.steps if self.steps else counters.updates / (self.updates or 1)
+        if done >= 1:
+            return self.end
+        if self.shape == "exponential":
+            return self.start * math.pow(self.end / self.start, done)
+        if self.shape == "cosine":
+            done = (1 - math.cos(math.pi * done)) / 2
+        return self.start + (self.end - self.start) * done
+
+
+Number = float | Schedule
+
+
+def value_at(number: Number, counters: Counters) -> float:
+    return number.at(counters) if isinstance(number, Schedule) else number
+
+
+def read_number(value: Any) -> Number:
+    if isinstance(value, dict | Schedule):
+        try:
+            return Schedule.model_validate(value)
+        except ValidationError as error:
+            raise ValueError(describe_problem(error, "schedule.").rstrip(".")) from None
+    if not isinstance(value, bool):
+        with suppress(TypeError, ValueError, OverflowError):
+            return float(value)
+    raise ValueError("should be a number, or {start: ..., end: ..., steps: ...}")
+
+
+@dataclass(frozen=True)
+class Range:
+    """Marks a config field that takes a number or a schedule. A run stores it, for `set` to check."""
+
+    low: float
+    high: float | None
+
+    def read(self, value: Any) -> Number:
+        number = read_number(value)
+        ends = (number.start, number.end) if isinstance(number, Schedule) else (number,)
+        if self.high is None and not all(self.low <= end < math.inf for end in ends):
+            raise ValueError(f"should be {self.low:g} or more, and finite")
+        if self.high is not None and not all(self.low <= end <= self.high for end in ends):
+            raise ValueError(f"should be from {self.low:g} to {self.high:g}")
+        return number
+
+    def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
+        written = core_schema.plain_serializer_function_ser_schema(as_written)
+        return core_schema.no_info_plain_validator_function(self.read, serialization=written)
+
+
+def as_written(number: Number) -> float | dict[str, Any]:
+    return number.model_dump(exclude_none=True) if isinstance(number, Schedule) else number
+
+
+NonNegative = Annotated[Number, Range(0, None)]
+Probability = Annotated[Number, Range(0, 1)]

@@ -1,0 +1,40 @@
+"""Gymnasium's spaces as the flat arrays that policies see."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tiltyard.core.spaces.actions import ActionLayout
+from tiltyard.core.spaces.observations import ObservationLayout
+from tiltyard.core.spaces.trees import describe, rebuild
+
+
+@dataclass(frozen=True)
+class Spaces:
+    """All that a policy knows of its environment."""
+
+    observation: ObservationLayout
+    action: ActionLayout
+    masked: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "observation": describe(self.observation.space),
+            "action": describe(self.action.space),
+            "masked": self.masked,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Self:
+        observation, action = rebuild(stored["observation"]), rebuild(stored["action"])
+        return cls(ObservationLayout(observation), ActionLayout(action), stored["masked"])
+
+    def fits(self, other: Self) -> bool:
+        """Whether weights made for one serve the other."""
+        return (
+            self.observation.size == other.observation.size
+            and self.action.choices == other.action.choices
+            and self.action.continuous == other.action.continuous
+        )
+
+    def __str__(self) -> str:
+        return f"{self.observation.size} features and actions in {self.action.space}"

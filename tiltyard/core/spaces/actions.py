@@ -1,0 +1,119 @@
+"""Any action as one row of float32: an index for each choice, then the continuous values."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+from tiltyard.core.spaces.trees import Leaf, Space, assemble, categories, leaves, pick
+
+MAX_OUTPUTS = 2**20
+
+
+class _Choice:
+    def __init__(self, leaf: Leaf, start: int) -> None:
+        self.leaf = leaf
+        self.counts, self._firsts = categories(leaf)
+        self.columns = slice(start, start + len(self.counts))
+
+    def decode(self, actions: Array) -> Array:
+        return actions[:, self.columns].astype(np.int64) + self._firsts
+
+
+class _Range:
+    """Policies act in [-1, 1], which is stretched over the box wherever both bounds are finite."""
+
+    def __init__(self, leaf: spaces.Box, start: int) -> None:
+        self.leaf = leaf
+        self._low, self._high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
+        # Some environments write "unbounded" as the largest number of their type.
+        bounded = (np.abs(self._low) < 1e9) & (np.abs(self._high) < 1e9)
+        low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
+        self._middle, self._reach = (high + low) / 2, (high - low) / 2
+        self._whole = np.dtype(leaf.dtype).kind != "f"
+        self.columns = slice(start, start + len(low))
+
+    def decode(self, actions: Array) -> Array:
+        stretched = actions[:, self.columns] * self._reach + self._middle
+        values: Array = np.minimum(np.maximum(stretched, self._low), self._high)
+        return np.rint(values) if self._whole else values
+
+
+class ActionLayout:
+    """`choices` has the number of options of each discrete part; `continuous` counts the rest."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        found = [leaf for _, leaf in leaves(space)]
+        self.choices = tuple(
+            int(count)
+            for leaf in found
+            if not isinstance(leaf, spaces.Box)
+            for count in categories(leaf)[0]
+        )
+        self._parts: list[_Choice | _Range] = []
+        next_choice, next_range = 0, len(self.choices)
+        for leaf in found:
+            if isinstance(leaf, spaces.Box):
+                self._parts.append(_Range(leaf, next_range))
+                next_range = self._parts[-1].columns.stop
+            else:
+                self._parts.append(_Choice(leaf, next_choice))
+                next_choice = self._parts[-1].columns.stop
+        self.width = next_range  # of one action
+        self.continuous = self.width - len(self.choices)
+        self.options = sum(self.choices)  # the width of a mask
+        self.size = self.options + self.continuous  # a network's outputs: logits, then means
+        if not 0 < self.size <= MAX_OUTPUTS:
+            raise BadInput(f"An action needs {self.size:,} outputs; the limit is {MAX_OUTPUTS:,}.")
+        self._first_options = np.cumsum((0, *self.choices))[:-1]
+
+    def decode_batch(self, actions: Array) -> Any:
+        """In a vector environment's form, and in fresh arrays that it may change."""
+        return assemble(self.space, iter(self._decode_leaves(actions)))
+
+    def decode(self, actions: Array) -> list[Any]:
+        """One action of the environment's own kind for each row."""
+        columns = [
+            values.tolist() if isinstance(part.leaf, spaces.Discrete) else list(values)
+            for part, values in zip(self._parts, self._decode_leaves(actions), strict=True)
+        ]
+        if isinstance(self.space, Leaf):
+            return columns[0]
+        return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
+
+    def _decode_leaves(self, actions: Array) -> list[Array]:
+        return [
+            part.decode(actions).astype(part.leaf.dtype).reshape(-1, *(part.leaf.shape or ()))
+            for part in self._parts
+        ]
+
+    def encode_masks(self, masks: Any, count: int) -> Array:
+        """[count, options] bool, from one flat mask or from one for each choice."""
+        try:
+            flat = np.concatenate(self._mask_parts(masks, count), axis=1)
+            return flat.reshape(count, self.options).astype(bool)
+        except (LookupError, TypeError, ValueError):
+            raise BadInput(
+                f"An action mask for {self.space} needs {self.options} flags, one for each "
+                f"option, but it is {reprlib.repr(masks)}."
+            ) from None
+
+    def _mask_parts(self, masks: Any, count: int) -> list[Array]:
+        if isinstance(masks, Mapping):
+            discrete = [route for route, leaf in leaves(self.space) if type(leaf) is not spaces.Box]
+            masks = tuple(pick(masks, route) for route in discrete)
+        # A batch is a tuple of arrays, as Gymnasium makes it; one mask may be any list of lists.
+        nested = isinstance(masks, tuple) or (isinstance(masks, list) and count == 1)
+        if nested and not np.isscalar(masks[0]):
+            return [part for mask in masks for part in self._mask_parts(mask, count)]
+        return [np.asarray(masks, float).reshape(count, -1)]
+
+    def dead_ends(self, masks: Array) -> Array:
+        """[B] bool: the rows in which some choice has no option left."""
+        open_choices = np.logical_or.reduceat(masks, self._first_options, axis=1)
+        return np.asarray(~open_choices.all(axis=1))

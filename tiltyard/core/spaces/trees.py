@@ -1,0 +1,101 @@
+"""Nested Dict and Tuple spaces: their leaves, values of their shape, and their form in JSON."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+
+Space = spaces.Space[Any]
+Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+Route = tuple[Any, ...]  # the keys and positions that lead to a leaf
+
+
+def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from leaves(part, (*route, key))
+    elif isinstance(space, spaces.Tuple):
+        for position, part in enumerate(space.spaces):
+            yield from leaves(part, (*route, position))
+    elif isinstance(space, Leaf):
+        yield route, space
+    else:
+        raise BadInput(
+            f"The environment has a {type(space).__module__}.{type(space).__name__} space. "
+            "Tiltyard takes Gymnasium's Box, Discrete, MultiDiscrete, MultiBinary, Dict and Tuple."
+        )
+
+
+def pick(value: Any, route: Route) -> Any:
+    for key in route:
+        value = value[key]
+    return value
+
+
+def assemble(space: Space, parts: Iterator[Any]) -> Any:
+    """A value nested as `space` is, from one part for each leaf."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(part, parts) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(part, parts) for part in space.spaces)
+    return next(parts)
+
+
+def categories(leaf: Leaf) -> tuple[Array, Array]:
+    """For each element of a discrete leaf: how many values it takes, and the first of them."""
+    if isinstance(leaf, spaces.Discrete):
+        return np.array([leaf.n], np.int64), np.array([leaf.start], np.int64)
+    if isinstance(leaf, spaces.MultiDiscrete):
+        return leaf.nvec.ravel().astype(np.int64), leaf.start.ravel().astype(np.int64)
+    count = int(np.prod(leaf.shape))
+    return np.full(count, 2), np.zeros(count, np.int64)
+
+
+def describe(space: Space) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
+    array = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
+    if isinstance(space, spaces.MultiDiscrete):
+        counts = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
+        return {"type": "MultiDiscrete", **array, **counts}
+    if isinstance(space, spaces.Box):
+        return {"type": "Box", **array, "low": _as_text(space.low), "high": _as_text(space.high)}
+    return {"type": "MultiBinary", **array}
+
+
+def rebuild(stored: dict[str, Any]) -> Space:
+    match stored["type"]:
+        case "Dict":
+            return spaces.Dict([(key, rebuild(part)) for key, part in stored["parts"]])
+        case "Tuple":
+            return spaces.Tuple([rebuild(part) for part in stored["parts"]])
+        case "Discrete":
+            return spaces.Discrete(stored["n"], start=stored["start"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(stored["nvec"], stored["dtype"], start=stored["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(stored["shape"])
+    low, high = (
+        np.resize(_from_text(stored[bound], stored["dtype"]), stored["shape"])
+        for bound in ("low", "high")
+    )
+    return spaces.Box(low, high, dtype=stored["dtype"])
+
+
+def _as_text(bounds: Array) -> list[str]:
+    """Text, since strict JSON has no infinity; one entry where all are equal."""
+    flat = bounds.ravel().astype(np.uint8) if bounds.dtype == bool else bounds.ravel()
+    return [repr(bound) for bound in (flat[:1] if (flat == flat[:1]).all() else flat).tolist()]
+
+
+def _from_text(bounds: list[str], dtype: str) -> Array:
+    read = float if np.dtype(dtype).kind == "f" else int
+    return np.array([read(bound) for bound in bounds], dtype)

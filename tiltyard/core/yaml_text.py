@@ -1,0 +1,113 @@
+"""The one reader of YAML, for recipes and for the values of key=value."""
+
+import codecs
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tiltyard.core.errors import BadInput
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 200_000
+MAX_DEPTH = 32
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads plain values as people mean them: 1e-4 is a number, 010 is ten, 12:30 is text."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML fills it in
+    _depth = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"it is nested more than {MAX_DEPTH} deep")
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        _refuse_oversize(node)
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes whatever text `_Loader`, or any other reader, would take for something else."""
+
+
+_PLAIN_VALUES = {
+    "null": r"~|null|Null|NULL|None|",
+    "bool": r"(?i:true|false|yes|no|on|off)",
+    "int": r"[-+]?\d+(_\d+)*",
+    "float": r"[-+]?((\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:\.inf))|(?i:\.nan)",
+    "merge": r"<<",
+}
+for _kind, _pattern in _PLAIN_VALUES.items():
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(  # type: ignore[no-untyped-call]
+            f"tag:yaml.org,2002:{_kind}", re.compile(f"(?a:{_pattern})\\Z"), None
+        )
+_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+
+
+def _refuse_oversize(root: yaml.Node) -> None:
+    """Counts an alias each time it is used, since a few lines of them can stand for gigabytes."""
+    waiting, count = [(root, 0)], 0
+    while waiting:
+        node, depth = waiting.pop()
+        count += 1
+        if count > MAX_VALUES or depth > MAX_DEPTH:
+            raise yaml.YAMLError(f"it holds more than {MAX_VALUES:,} values or {MAX_DEPTH} levels")
+        if isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            waiting += [(item, depth + 1) for pair in node.value for item in pair]
+
+
+def parse_yaml(text: str, source: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
+        raise BadInput(f"Broken YAML in {source}{line}: {problem}.") from None
+    except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
+        # The last four come from explicit tags, such as `!!int abc`.
+        raise BadInput(f"Broken YAML in {source}: {str(error).splitlines()[0]}.") from None
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"{path} is over {MAX_BYTES:,} bytes, the limit for a recipe.")
+    return parse_yaml(_decode(content, path).replace("\N{NO-BREAK SPACE}", " "), str(path))
+
+
+def _decode(content: bytes, path: Path) -> str:
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def to_yaml(values: object) -> str:
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,37 @@
+"""The three places in which an environment may say which actions are allowed."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+KEY = "action_mask"
+METHOD = "action_masks"
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """`action_masks` of the environment, or of the outermost wrapper that has it."""
+    while env is not None:
+        if callable(getattr(env, METHOD, None)):
+            method: Callable[[], Any] = getattr(env, METHOD)
+            return method
+        env = getattr(env, "__dict__", {}).get("env")
+    return None
+
+
+def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:
+    """The mask as the environment gave it, or None where it gave none."""
+    for place in (observation, info):
+        if isinstance(place, Mapping) and place.get(KEY) is not None:
+            return place[KEY]
+    return method() if method else None
+
+
+def vector_mask_method(env: Any) -> Callable[[], Any] | None:
+    """Also asks the environments inside one of Gymnasium's SyncVectorEnv or AsyncVectorEnv."""
+    inner = env.unwrapped
+    if (own := mask_method(env)) or not hasattr(inner, "call"):
+        return own
+    if not all(inner.call("has_wrapper_attr", METHOD)):
+        return None
+    return lambda: np.fromiter(inner.call(METHOD), object)

@@ -1,0 +1,104 @@
+"""Tries one environment before a run starts: its spaces, its masks, and whether it is usable."""
+
+import inspect
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.payloads import Array
+from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.envs.batch import EnvBatch
+from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
+from tiltyard.envs.serial import SerialBatch
+from tiltyard.envs.source import EnvConfig, EnvSource, find_source
+from tiltyard.envs.vector import VectorBatch
+
+_OLD_GYM = (
+    "It follows the old Gym interface. Subclass gymnasium.Env, let reset(*, seed=None, "
+    "options=None) return (observation, info), and let step return "
+    "(observation, reward, terminated, truncated, info)."
+)
+# How an old Gym class fails in `gymnasium.make`, and inside the wrappers that it adds.
+_SIGNS_OF_OLD_GYM = ("inherit from the gymnasium.Env", "(expected 5, got 4)")
+
+
+@dataclass(frozen=True)
+class Environment:
+    """An environment that has been tried, and that any process can open a batch of."""
+
+    source: EnvSource
+    spaces: Spaces
+
+    def open(self, count: int, first_index: int) -> EnvBatch:
+        kind = VectorBatch if self.source.is_vector else SerialBatch
+        return kind(self.source, self.spaces, count, first_index)
+
+
+def probe(config: EnvConfig, index: int) -> Environment:
+    with raising_failures("environment"), ExitStack() as opened:
+        try:
+            source = find_source(config)
+            env = source.make_vector(1, index) if source.is_vector else source.make_one(index)
+            opened.callback(getattr(env, "close", lambda: None))
+            return Environment(source, _try_out(env, source))
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
+        except (TypeError, ValueError) as error:
+            if any(sign in str(error) for sign in _SIGNS_OF_OLD_GYM):
+                raise BadInput(f"{config.id} cannot be used. {_OLD_GYM}") from None
+            raise
+
+
+def _try_out(env: Any, source: EnvSource) -> Spaces:
+    if isinstance(env, gymnasium.vector.VectorEnv) and not source.is_vector:
+        raise BadInput(f"{source.name} makes a vector environment, so it must take num_envs.")
+    _refuse_old_gym(env, source.name)
+    spaces = _read_spaces(env, source)
+    method = vector_mask_method(env) if source.is_vector else mask_method(env)
+
+    observation, info = _unpack(env.reset(seed=0), 2, f"{source.name}'s reset")
+    first_mask = find_mask(observation, info, method) if spaces.action.choices else None
+    action = _first_allowed(spaces.action, first_mask)
+    decoded = (
+        spaces.action.decode_batch(action) if source.is_vector else spaces.action.decode(action)[0]
+    )
+    observation, *_, info = _unpack(env.step(decoded), 5, f"{source.name}'s step")
+    masked = first_mask is not None or find_mask(observation, info) is not None
+    return replace(spaces, masked=masked and bool(spaces.action.choices))
+
+
+def _read_spaces(env: Any, source: EnvSource) -> Spaces:
+    prefix = "single_" if source.is_vector else ""
+    names = [f"{prefix}observation_space", f"{prefix}action_space"]
+    for name in names:
+        if getattr(env, name, None) is None:
+            raise BadInput(f"{source.name} made a {type(env).__name__}, which has no {name}.")
+    return Spaces(ObservationLayout(getattr(env, names[0])), ActionLayout(getattr(env, names[1])))
+
+
+def _refuse_old_gym(env: Any, name: str) -> None:
+    reset = getattr(getattr(env, "unwrapped", env), "reset", None)
+    if reset is None:
+        raise BadInput(f"{name} made a {type(env).__name__}, not an environment.")
+    parameters = inspect.signature(reset).parameters.values()
+    if not any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters):
+        raise BadInput(f"{name}'s reset takes no seed. {_OLD_GYM}")
+
+
+def _unpack(answer: Any, length: int, call: str) -> tuple[Any, ...]:
+    if not isinstance(answer, tuple) or len(answer) != length:
+        raise BadInput(f"{call} does not return {length} values. {_OLD_GYM}")
+    return answer
+
+
+def _first_allowed(layout: ActionLayout, mask: Any) -> Array:
+    action = np.zeros((1, layout.width), np.float32)
+    if mask is not None:
+        one = mask[0] if isinstance(mask, np.ndarray) and mask.dtype == object else mask
+        allowed = np.split(layout.encode_masks(one, 1)[0], np.cumsum(layout.choices)[:-1])
+        action[0, : len(allowed)] = [options.argmax() for options in allowed]
+    return action

@@ -1,0 +1,139 @@
+"""From `env.id` to something that makes environments in any process."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator
+from gymnasium.vector import VectorEnv
+from pydantic import Field, JsonValue
+
+from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.references import import_module, is_handed_over, resolve
+
+Env = gymnasium.Env[Any, Any]
+
+
+class EnvConfig(Section):
+    id: str = Field(min_length=1)
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    count: int = Field(8, ge=1, le=2**20)
+
+
+@dataclass(frozen=True)
+class EnvSource:
+    """Holds the spec or factory itself, so that one from the user's script reaches the workers."""
+
+    name: str
+    maker: EnvSpec | Callable[..., Any]
+    kwargs: dict[str, Any]
+
+    @property
+    def goal(self) -> float | None:
+        return self.maker.reward_threshold if isinstance(self.maker, EnvSpec) else None
+
+    @property
+    def step_limit(self) -> int | None:
+        if not isinstance(self.maker, EnvSpec):
+            return None
+        limit: int | None = self.kwargs.get("max_episode_steps", self.maker.max_episode_steps)
+        return limit
+
+    @property
+    def is_vector(self) -> bool:
+        if not isinstance(self.maker, EnvSpec):
+            return "num_envs" in _parameters(self.maker)
+        return self.maker.vector_entry_point is not None and not self.maker.additional_wrappers
+
+    def make_one(self, index: int, **extra: Any) -> Env:
+        kwargs = self._arguments(index) | extra
+        if not isinstance(self.maker, EnvSpec):
+            env: Env = self.maker(**kwargs)
+            return env
+        # Tiltyard checks what it relies on, and has clearer words for it than the checker.
+        return gymnasium.make(self.maker, **{"disable_env_checker": True} | kwargs)
+
+    def make_vector(self, count: int, first_index: int) -> VectorEnv[Any, Any, Any]:
+        kwargs = self._arguments(first_index)
+        if not isinstance(self.maker, EnvSpec):
+            env: VectorEnv[Any, Any, Any] = self.maker(num_envs=count, **kwargs)
+            return env
+        return gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
+
+    @property
+    def _creator(self) -> Any:
+        if not isinstance(self.maker, EnvSpec):
+            return self.maker
+        return self.maker.vector_entry_point if self.is_vector else self.maker.entry_point
+
+    def _arguments(self, index: int) -> dict[str, Any]:
+        asked = {"index": index} if "index" in _parameters(self._creator) else {}
+        return asked | copy.deepcopy(self.kwargs)
+
+    def check_arguments(self) -> None:
+        parameters = _parameters(self._creator)
+        named = [name for name, one in parameters.items() if one.kind is not one.VAR_KEYWORD]
+        given = {"index", "num_envs", *self.kwargs}
+        if isinstance(self.maker, EnvSpec):
+            named += ["max_episode_steps", "disable_env_checker"]
+            given |= set(self.maker.kwargs)
+        if all(one.kind is not one.VAR_KEYWORD for one in parameters.values()):
+            for key in self.kwargs.keys() - named:
+                raise BadInput(f"{self.name} takes no env.kwargs.{key}.{suggest(key, named)}")
+        for name, one in parameters.items():
+            variable = one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
+            if one.default is one.empty and not variable and name not in given:
+                raise BadInput(f"{self.name} needs env.kwargs.{name}.")
+
+
+def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    # For a class, `signature` may answer for the `__new__` of Generic, which takes anything.
+    if isinstance(creator, type):
+        if creator.__init__ is object.__init__:  # type: ignore[misc]
+            return {}
+        return dict(list(inspect.signature(creator.__init__).parameters.items())[1:])  # type: ignore[misc]
+    return dict(inspect.signature(creator).parameters)
+
+
+def find_source(config: EnvConfig) -> EnvSource:
+    source = EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
+    source.check_arguments()
+    return source
+
+
+def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
+    module_name, _, name = reference.rpartition(":")
+    if not module_name:
+        return _find_spec(name)
+    if not is_handed_over(reference):
+        # As in Gymnasium, `module:Name-v0` imports a module for the ids that it registers.
+        module = import_module(module_name, "env.id")
+        if not name.isidentifier() or (name in gymnasium.registry and not hasattr(module, name)):
+            return _find_spec(name)
+    factory: Callable[..., Any] = resolve(reference, "env.id")
+    if not callable(factory):
+        raise BadInput("env.id should be an id, or a class or function that makes an environment.")
+    return factory
+
+
+def _find_spec(name: str) -> EnvSpec:
+    namespace, _, bare = name.rpartition("/")
+    newest = find_highest_version(namespace or None, bare)
+    found = gymnasium.registry.get(name) or gymnasium.registry.get(f"{name}-v{newest}")
+    if found is None:
+        hint = suggest(name, gymnasium.registry) or (
+            " Give a Gymnasium id, module:Id-v0 if a module registers it, or module:factory."
+        )
+        raise BadInput(f"Unknown environment {name}.{hint}")
+    spec = copy.copy(found)
+    try:
+        for entry in ("entry_point", "vector_entry_point"):
+            if isinstance(getattr(spec, entry), str):
+                setattr(spec, entry, load_env_creator(getattr(spec, entry)))
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        raise BadInput(f"{name} needs a package that is missing: {error}") from None
+    return spec

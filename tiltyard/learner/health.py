@@ -1,0 +1,140 @@
+"""Signs in the metrics that training is going wrong, each with what to try."""
+
+from collections import deque
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any
+
+Row = Mapping[str, Any]
+
+FEWEST_UPDATES, MOST_UPDATES = 10, 300  # in the window, which is otherwise a third of the run
+LASTING = 0.8  # the share of the window in which a sign must show
+RISE = 0.02  # of the return's size, from the window's first half to its second
+FALL = 0.2  # of explained variance, likewise
+
+
+@dataclass(frozen=True)
+class Sign:
+    metric: str
+    side: str
+    limit: float
+    advice: str
+
+    def shows(self, value: float) -> bool:
+        return value < self.limit if self.side == "under" else value > self.limit
+
+
+SIGNS = {
+    "Entropy": Sign(
+        "train/entropy",
+        "under",
+        0.1,
+        "The policy has stopped exploring: raise policy.entropy_coef or lower policy.lr.",
+    ),
+    "The actions' spread": Sign(
+        "train/action_std",
+        "under",
+        0.05,
+        "With so little entropy the policy has stopped exploring: raise policy.entropy_coef "
+        "or policy.initial_std.",
+    ),
+    "KL": Sign(
+        "train/kl",
+        "over",
+        0.1,
+        "Each update moves the policy too far: lower policy.lr or set policy.target_kl.",
+    ),
+    "Explained variance": Sign(
+        "train/explained_variance",
+        "under",
+        0,
+        "The critic is worse than a constant: try policy.normalise_rewards=true, "
+        "or a larger collect.steps.",
+    ),
+    "The gradient norm": Sign(
+        "train/grad_norm",
+        "over",
+        10,
+        "Scale the rewards down (for PPO, policy.normalise_rewards=true), or lower policy.lr.",
+    ),
+    "The clip fraction": Sign(
+        "train/clip_fraction",
+        "over",
+        0.3,
+        "Many samples give no gradient: lower policy.lr, policy.epochs or collect.max_lag.",
+    ),
+}
+_DIVERGING = "diverging"
+
+
+class Health:
+    """Gives each warning once."""
+
+    def __init__(self, goal: float | None) -> None:
+        self._goal = goal
+        self._rows: deque[Row] = deque(maxlen=MOST_UPDATES)
+        self._evaluated: float | None = None
+        self._given: set[str] = set()
+
+    def observe(self, row: Row) -> list[str]:
+        self._rows.append(row)
+        if row.get("eval/mean_return") is not None:
+            self._evaluated = row["eval/mean_return"]
+        length = min(max(FEWEST_UPDATES, row["update"] // 3), MOST_UPDATES)
+        # A long window changes slowly, and need not be judged at every update.
+        if len(self._rows) < length or row["update"] % (length // FEWEST_UPDATES):
+            return []
+        found = self._judge(list(self._rows)[-length:])
+        fresh = [message for name, message in found.items() if name not in self._given]
+        self._given |= found.keys()
+        return fresh
+
+    def _judge(self, window: Sequence[Row]) -> dict[str, str]:
+        returns = _halves(window, "train/mean_return")
+        if returns is None or window[0].get("train/episodes", -1) == window[-1].get(
+            "train/episodes"
+        ):
+            return {}  # no episode has ended in the window, so nothing says how the return moves
+        if returns[1] - returns[0] > RISE * abs(returns[0]):
+            return _diverging(window, returns)
+        best = max(returns[1], returns[1] if self._evaluated is None else self._evaluated)
+        if self._goal is not None and best >= self._goal:
+            return {}
+        return _lasting_signs(window)
+
+
+def _lasting_signs(window: Sequence[Row]) -> dict[str, str]:
+    found = {}
+    for name, sign in SIGNS.items():
+        # A density's entropy depends on the units, and may be below 0 in a sound policy.
+        if sign.metric == "train/entropy" and "train/action_std" in window[-1]:
+            continue
+        values = _known(window, sign.metric)
+        if sum(map(sign.shows, values)) >= LASTING * len(window):
+            found[name] = (
+                f"{name} has stayed {sign.side} {sign.limit:g} (about {median(values):.3g}) for "
+                f"{len(window)} updates, and the return is not rising. {sign.advice}"
+            )
+    return found
+
+
+def _diverging(window: Sequence[Row], returns: tuple[float, float]) -> dict[str, str]:
+    explained = _halves(window, "train/explained_variance")
+    if explained is None or explained[0] - explained[1] < FALL:
+        return {}
+    return {
+        _DIVERGING: f"The return is rising ({returns[0]:.4g} to {returns[1]:.4g}) while explained "
+        f"variance falls ({explained[0]:.2f} to {explained[1]:.2f}). The policy may have found a "
+        "loophole in the reward: watch a few episodes. If they look right, raise policy.value_coef."
+    }
+
+
+def _known(rows: Sequence[Row], metric: str) -> list[float]:
+    return [row[metric] for row in rows if row.get(metric) is not None]
+
+
+def _halves(window: Sequence[Row], metric: str) -> tuple[float, float] | None:
+    middle = len(window) // 2
+    earlier, later = _known(window[:middle], metric), _known(window[middle:], metric)
+    return (fmean(earlier), fmean(later)) if earlier and later else None

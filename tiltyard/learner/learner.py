@@ -1,0 +1,111 @@
+"""The learner: owns the device, the replay and the weight version, and knows no algorithm."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import BeforeValidator, Field
+
+from tiltyard.core import seeds
+from tiltyard.core.config import Section, lower_case
+from tiltyard.core.errors import RunFailed
+from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, Weights
+from tiltyard.learner.replay import ReplayBuffer
+from tiltyard.policies.base import ReplayConfig
+from tiltyard.policies.blueprint import Blueprint, read_weights, write_weights
+
+
+class LearnerConfig(Section):
+    device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower_case)] = "auto"
+    threads: int | None = Field(None, ge=1, le=1024)
+
+
+class Learner:
+    def __init__(
+        self,
+        blueprint: Blueprint,
+        device: str,
+        seed: int,
+        weights: Weights | None,
+        state: Mapping[str, Any],
+    ) -> None:
+        config, spaces = blueprint.policy.config, blueprint.policy.spaces
+        self._version = 0
+        self._rng = seeds.generator(seed, "learn")
+        self._network = blueprint.network()
+        if weights is not None:
+            write_weights(self._network, weights)
+        self._network.to(device)
+        self._parameter_names = [name for name, _ in self._network.named_parameters()]
+        self._mode = blueprint.policy.learn_mode(config, spaces, self._network, self._rng, device)
+        off_policy = isinstance(config, ReplayConfig)
+        self._replay = ReplayBuffer(config, spaces, self._rng) if off_policy else None
+        if state:
+            self._restore(state)
+
+    def broadcast(self) -> Broadcast:
+        return Broadcast(self._version, read_weights(self._network))
+
+    def update(self, settings: Settings, *payloads: Any) -> tuple[UpdateReport, Broadcast]:
+        if self._replay:
+            self._replay.add(payloads)
+        found = self._mode.update(self._replay or list(payloads), settings)
+        metrics: Metrics = dict.fromkeys(self._mode.monitored)
+        metrics |= {name: _plain_number(value) for name, value in found.items()}
+        self._version += 1
+        broadcast = self.broadcast()
+        self._refuse_non_finite(metrics, broadcast.weights)
+        return UpdateReport(metrics, settings), broadcast
+
+    def _refuse_non_finite(self, metrics: Metrics, weights: Weights) -> None:
+        bad_weights = [
+            name for name in self._parameter_names if not np.isfinite(weights[name]).all()
+        ]
+        causes = [
+            f"the {words} was {metrics[name]}"
+            for name, words in {"loss": "loss", "grad_norm": "gradient's norm"}.items()
+            if not math.isfinite(metrics.get(name) or 0)
+        ]
+        if bad_weights or causes:
+            causes += [f"the gradient left {name} not finite" for name in bad_weights[:1]]
+            raise RunFailed(
+                f"Update {self._version} diverged: {', and '.join(causes)}. Its weights were neither "
+                "sent nor saved. Lower policy.lr, or scale down the observations and rewards."
+            )
+
+    def state(self, replay_bytes: float) -> dict[str, Any]:
+        """All that a resume needs beside the weights."""
+        saved = {name: part.state_dict() for name, part in self._mode.saved().items()}
+        return {
+            "version": self._version,
+            "mode": _convert(saved, torch.Tensor, lambda tensor: tensor.detach().cpu().numpy()),
+            "replay": self._replay.state(replay_bytes) if self._replay else None,
+            "rng": self._rng.bit_generator.state,
+            "torch_rng": torch.get_rng_state().numpy(),
+        }
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._version = state["version"]
+        for name, part in self._mode.saved().items():
+            part.load_state_dict(_convert(state["mode"][name], np.ndarray, torch.tensor))
+        if self._replay:
+            self._replay.restore(state["replay"])
+        self._rng.bit_generator.state = state["rng"]
+        torch.set_rng_state(torch.tensor(state["torch_rng"]))
+
+
+def _plain_number(value: Any) -> float | None:
+    if value is None or isinstance(value, int):
+        return value
+    return float(value.detach() if isinstance(value, torch.Tensor) else value)
+
+
+def _convert(value: Any, kind: type, convert: Any) -> Any:
+    """A copy of nested dicts and lists, with each `kind` in them converted."""
+    if isinstance(value, Mapping):
+        return {key: _convert(item, kind, convert) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_convert(item, kind, convert) for item in value]
+    return convert(value) if isinstance(value, kind) else value

@@ -1,0 +1,92 @@
+"""Every role in this process, for `--local`. A call runs at once, so breakpoints work."""
+
+import os
+import random
+import socket
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from tiltyard.core.errors import Cancelled
+from tiltyard.loop.backend import Future, Role, RoleHost
+
+
+@dataclass(frozen=True, eq=False)
+class _Answer:
+    value: Any = None
+    cancelled: bool = False
+
+
+class Globals:
+    """The generators and thread count that a role would have to itself in a process of its own."""
+
+    def __init__(self) -> None:
+        self._capture()
+
+    def _capture(self) -> None:
+        self._python, self._numpy = random.getstate(), np.random.get_state()
+        self._torch, self._threads = torch.get_rng_state(), torch.get_num_threads()
+
+    def _install(self) -> None:
+        random.setstate(self._python)
+        np.random.set_state(self._numpy)
+        torch.set_rng_state(self._torch)
+        torch.set_num_threads(self._threads)
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        callers = Globals()
+        self._install()
+        try:
+            yield
+        finally:
+            self._capture()
+            callers._install()
+
+
+class LocalActor:
+    def __init__(self, role: Role, cancelled: Callable[[], bool]) -> None:
+        self.role = role.name
+        self._globals = Globals()
+        with self._globals.in_use():
+            self.host = RoleHost(role, cancelled)
+        self.started = Future(_Answer({"pid": os.getpid(), "node": socket.gethostname()}))
+
+    def call(self, method: str, *arguments: Any) -> Future:
+        values = [one.value if isinstance(one, _Answer) else one for one in arguments]
+        try:
+            with self._globals.in_use():
+                return Future(_Answer(self.host.call(method, *values)))
+        except Cancelled:
+            return Future(_Answer((None, None), cancelled=True))
+
+    def call_for_pair(self, method: str, *arguments: Any) -> tuple[Future, Future]:
+        answer: Any = self.call(method, *arguments)
+        first, second = (Future(_Answer(half, answer.cancelled)) for half in answer.value)
+        return first, second
+
+
+class LocalBackend:
+    def __init__(self, cancelled: Callable[[], bool] = lambda: False) -> None:
+        self._cancelled = cancelled
+        self._started = ExitStack()
+
+    def start(self, role: Role) -> LocalActor:
+        actor = LocalActor(role, self._cancelled)
+        self._started.callback(actor.host.close)
+        return actor
+
+    def wait(self, futures: Sequence[Future], seconds: float) -> Future | None:
+        return futures[0]
+
+    def get(self, future: Any) -> Any:
+        if future.cancelled:
+            raise Cancelled
+        return future.value
+
+    def close(self) -> None:
+        self._started.close()

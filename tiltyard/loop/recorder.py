@@ -1,0 +1,131 @@
+"""Everything that the driver writes into the run folder, and shows to the user."""
+
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from tiltyard.core.payloads import Weights
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.runs.files import replace_text
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.schedules import Counters
+from tiltyard.learner.health import Health
+from tiltyard.loop.plan import Plan
+from tiltyard.report.page import render_report
+from tiltyard.report.tensorboard import TensorBoardLog
+
+REFRESH_SECONDS = 1.0  # of status.json and TensorBoard
+
+
+class Display(Protocol):
+    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None: ...
+
+    def tell(self, kind: str, message: str) -> None: ...
+
+
+class Recorder:
+    def __init__(self, folder: RunFolder, plan: Plan, display: Display) -> None:
+        """Cuts the logs back to the checkpoint that the run starts from."""
+        self._folder = folder
+        self._plan = plan
+        self._display = display
+        self._health = Health(plan.goal)
+        self._created = self._refreshed = time.monotonic()
+        self._undigested: list[Mapping[str, Any]] = []
+        best = folder.checkpoints.newest("best")
+        self.status: dict[str, Any] = {
+            "state": "starting",
+            "reason": None,
+            "pid": os.getpid(),
+            "actors": [],
+            "policy": plan.config.policy.name,
+            "env": plan.config.env.id,
+            "goal": plan.goal,
+            "startup_seconds": None,
+            "update": 0,
+            "steps": 0,
+            "seconds": 0.0,
+            "best": best and _summary(best),
+        }
+        folder.metrics.cut_after(plan.first_update)
+        folder.events.cut_after(math.inf)  # what was told stays told; only a torn line goes
+        for row in folder.metrics:
+            self._note_position(row)
+        self._tensorboard = TensorBoardLog(folder.tensorboard_path, folder.metrics)
+        self._refresh()
+
+    def begin(self, actors: Sequence[Mapping[str, Any]]) -> None:
+        startup = round(time.monotonic() - self._created, 2)
+        self.status |= {"state": "running", "actors": actors, "startup_seconds": startup}
+        self._refresh()
+
+    def append(self, row: Mapping[str, Any]) -> None:
+        self._folder.metrics.append(row)
+        self._note_position(row)
+        self._undigested.append(row)
+
+    def _note_position(self, row: Mapping[str, Any]) -> None:
+        self.status |= {name: row[name] for name in ("update", "steps", "seconds")}
+
+    def digest(self) -> None:
+        """The slower work on new rows, for when the collectors are busy again."""
+        while self._undigested:
+            row = self._undigested.pop(0)
+            self._tensorboard.add(row)
+            counters = Counters(row["update"], row["steps"])
+            self._display.progress(
+                row, self._plan.config.stop.seconds_left(counters, row["seconds"])
+            )
+            for warning in self._health.observe(row):
+                self.tell("warning", warning)
+        if time.monotonic() - self._refreshed > REFRESH_SECONDS:
+            self._refresh()
+
+    def tell(self, kind: str, message: str) -> None:
+        self._folder.events.append(
+            {"update": self.status["update"], "kind": kind, "message": message}
+        )
+        self._display.tell(kind, message)
+
+    def is_best(self, mean_return: float) -> bool:
+        """A tie goes to the later weights, which have had more training."""
+        return self.status["best"] is None or mean_return >= self.status["best"]["mean_return"]
+
+    def save_best(self, counters: Counters, weights: Weights, mean_return: float) -> None:
+        checkpoint = self._checkpoint(counters, weights, mean_return=mean_return)
+        self._folder.checkpoints.save("best", checkpoint, keep=1)
+        self.status["best"] = _summary(checkpoint)
+
+    def save_last(self, counters: Counters, weights: Weights, state: Mapping[str, Any]) -> None:
+        self._folder.metrics.sync()  # no checkpoint may be ahead of the rows on the disk
+        checkpoint = self._checkpoint(counters, weights, state=state)
+        self._folder.checkpoints.save("last", checkpoint, self._plan.config.checkpoint.keep)
+
+    def _checkpoint(self, counters: Counters, weights: Weights, **rest: Any) -> Checkpoint:
+        config, spaces = self._plan.config.to_values(), self._plan.environment.spaces.to_json()
+        return Checkpoint(counters.updates, counters.steps, config, spaces, weights, **rest)
+
+    def end(self, state: str, reason: str) -> None:
+        self.digest()
+        self.status |= {"state": state, "reason": reason}
+        self._refresh()
+        self._tensorboard.close()
+        page = render_report(
+            name=self._folder.path.name,
+            config_text=self._folder.config_path.read_text("utf-8"),
+            status=self.status,
+            rows=self._folder.metrics,
+            events=self._folder.events,
+        )
+        replace_text(self._folder.report_path, page)
+
+    def _refresh(self) -> None:
+        self._refreshed = time.monotonic()
+        self._tensorboard.flush()
+        self._folder.write_status(self.status)
+
+
+def _summary(best: Checkpoint) -> dict[str, Any]:
+    return {"update": best.update, "steps": best.steps, "mean_return": best.mean_return}

@@ -1,0 +1,82 @@
+"""A policy with its model chosen: what travels to each role, so that it can build its own mode."""
+
+import copy
+import inspect
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array, Weights
+from tiltyard.core.references import resolve
+from tiltyard.core.spaces import Spaces
+from tiltyard.policies.base import CollectMode, EvalMode, Policy, PolicyConfig
+from tiltyard.policies.registry import find_policy
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    policy: Policy[Any]
+    model: Any  # a user's class, factory or instance; None for the policy's own
+
+    @classmethod
+    def of(cls, config: PolicyConfig, spaces: Spaces) -> Self:
+        model = resolve(config.model, "policy.model") if config.model else None
+        if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
+            raise BadInput("policy.model_kwargs needs a class as policy.model.")
+        return cls(find_policy(config.name)(config, spaces), model)
+
+    def network(self) -> nn.Module:
+        # Always in eval mode: dropout would make the policy that learns differ from one that acted.
+        return self.policy.network(self._model()).eval()
+
+    def _model(self) -> nn.Module:
+        if self.model is None:
+            return self.policy.default_model()
+        if isinstance(self.model, nn.Module):
+            return copy.deepcopy(self.model).cpu()
+        config, spaces = self.policy.config, self.policy.spaces
+        try:
+            inspect.signature(self.model).bind(spaces, **config.model_kwargs)
+        except TypeError as error:
+            raise BadInput(
+                f"policy.model={config.model} is called with (spaces, **policy.model_kwargs): {error}."
+            ) from None
+        model = self.model(spaces, **config.model_kwargs)
+        if not isinstance(model, nn.Module):
+            raise BadInput(f"policy.model={config.model} should make a torch.nn.Module.")
+        return model
+
+    def collect_mode(self, rng: np.random.Generator) -> CollectMode[Any, Any]:
+        return self.policy.collect_mode(self.policy.config, self.policy.spaces, self.network(), rng)
+
+    def eval_mode(self) -> EvalMode[Any, Any]:
+        rng = np.random.default_rng(0)
+        return self.policy.eval_mode(self.policy.config, self.policy.spaces, self.network(), rng)
+
+
+def read_weights(network: nn.Module) -> dict[str, Array]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
+def write_weights(network: nn.Module, weights: Weights) -> None:
+    """In place, since a compiled kernel may share the parameters' memory."""
+    for name, tensor in network.state_dict().items():
+        if tensor.is_cpu:
+            tensor.numpy()[...] = weights[name]
+        else:
+            tensor.copy_(torch.tensor(weights[name]))
+
+
+def check_weights(network: nn.Module, weights: Weights, source: object) -> None:
+    wanted = {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    found = {name: array.shape for name, array in weights.items()}
+    for name in sorted(wanted | found):
+        if wanted.get(name) != found.get(name):
+            raise BadInput(
+                f"The weights of {source} do not fit this model: {name} is "
+                f"{found.get(name, 'absent')} there and {wanted.get(name, 'absent')} here."
+            )

@@ -1,0 +1,91 @@
+"""A matrix product for small matrices, for which BLAS spends as long packing as multiplying.
+
+A tile of the result stays in vector registers while the inner dimension streams past. numba
+cannot express that, so the tile is written in LLVM's portable vectors, which fit any processor.
+"""
+
+from typing import Any
+
+from llvmlite import binding, ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from tiltyard.core.payloads import Array
+from tiltyard.policies.kernels.compiling import compiled
+
+LANES = 16  # every row of a result is a whole number of these
+# Four rows of this width fill half of the registers with AVX-512, and likewise with AVX2 or NEON.
+_WIDE = 64 if binding.get_host_cpu_features().get("avx512f") else LANES
+
+
+def _tile(height: int, width: int) -> Any:
+    """An intrinsic for `height` x `width` of out = start + left @ right, at (row, column)."""
+    vector = ir.VectorType(ir.FloatType(), width)
+    first_lane = ir.Constant(ir.VectorType(ir.IntType(32), width), [0] * width)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        out, start, left, right = (
+            context.make_array(kind)(context, builder, array)
+            for kind, array in zip(signature.args[:4], arguments, strict=False)
+        )
+        start_step, left_step, inner_step, row, column = arguments[4:]
+        inner, out_step = cgutils.unpack_tuple(builder, right.shape)
+        rows = [builder.add(row, row.type(below)) for below in range(height)]
+
+        def vector_at(array: Any, line: Any, step: Any) -> Any:
+            place = builder.gep(array.data, [builder.add(builder.mul(line, step), column)])
+            return builder.bitcast(place, vector.as_pointer())
+
+        def spread_left(line: Any, k: Any) -> Any:
+            place = builder.add(builder.mul(line, left_step), builder.mul(k, inner_step))
+            scalar = builder.load(builder.gep(left.data, [place]))
+            one = builder.insert_element(vector(ir.Undefined), scalar, ir.IntType(32)(0))
+            return builder.shuffle_vector(one, one, first_lane)
+
+        sums = [
+            cgutils.alloca_once_value(
+                builder, builder.load(vector_at(start, line, start_step), align=4)
+            )
+            for line in rows
+        ]
+        with cgutils.for_range(builder, inner) as loop:
+            strip = builder.load(vector_at(right, loop.index, out_step), align=4)
+            for line, total in zip(rows, sums, strict=True):
+                product = builder.fmul(spread_left(line, loop.index), strip, flags=["contract"])
+                builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
+        for line, total in zip(rows, sums, strict=True):
+            builder.store(builder.load(total), vector_at(out, line, out_step), align=4)
+
+    def typed(  # type: ignore[no-untyped-def]
+        context, out, start, left, right, start_step, left_step, inner_step, row, column
+    ):
+        return types.void(out, start, left, right, *[types.intp] * 5), emit
+
+    return intrinsic(typed)
+
+
+_wide_tile, _wide_row = _tile(4, _WIDE), _tile(1, _WIDE)
+_narrow_tile, _narrow_row = _tile(8, LANES), _tile(1, LANES)
+
+
+@compiled
+def multiply(out: Array, start: Array, left: Array, right: Array, transposed: bool) -> None:
+    """out = start + left @ right, with `left` read transposed if asked. All contiguous float32.
+
+    `start` has one row, or as many as `out`. `left` may have columns to spare.
+    """
+    rows, width = out.shape
+    start_step = width if len(start) > 1 else 0
+    left_step, inner_step = (1, left.shape[1]) if transposed else (left.shape[1], 1)
+    wide = width - width % _WIDE
+    for column in range(0, wide, _WIDE):
+        for row in range(0, rows - 3, 4):
+            _wide_tile(out, start, left, right, start_step, left_step, inner_step, row, column)
+        for row in range(rows - rows % 4, rows):
+            _wide_row(out, start, left, right, start_step, left_step, inner_step, row, column)
+    for column in range(wide, width, LANES):
+        for row in range(0, rows - 7, 8):
+            _narrow_tile(out, start, left, right, start_step, left_step, inner_step, row, column)
+        for row in range(rows - rows % 8, rows):
+            _narrow_row(out, start, left, right, start_step, left_step, inner_step, row, column)

@@ -1,0 +1,86 @@
+"""The action distribution, one row at a time. `distributions.py` defines its result."""
+
+import math
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.core.spaces import ActionLayout
+from tiltyard.policies.distributions import LOG_SQRT_2PI, MASKED_LOGIT
+from tiltyard.policies.kernels.compiling import compiled
+
+NO_MASKS = np.zeros((0, 0), bool)  # in place of None, for which numba would compile again
+
+
+@compiled
+def softmax(
+    outputs: Array, masks: Array, row: int, mask_row: int, start: int, stop: int, out: Array
+) -> None:
+    """For the options of one choice: out[0] gets their probabilities, and out[1] their logs."""
+    highest = np.float32(MASKED_LOGIT)
+    for option in range(start, stop):
+        allowed = len(masks) == 0 or masks[mask_row, option]
+        out[1, option] = outputs[row, option] if allowed else np.float32(MASKED_LOGIT)
+        highest = max(highest, out[1, option])
+    total = np.float32(0)
+    for option in range(start, stop):
+        out[1, option] -= highest
+        out[0, option] = math.exp(out[1, option])
+        total += out[0, option]
+    log_total = math.log(total)
+    for option in range(start, stop):
+        out[0, option] /= total
+        out[1, option] -= log_total
+
+
+@compiled
+def _draw(
+    choices: Array, outputs: Array, log_std: Array, masks: Array, noise: Array, log_probs: Array
+) -> None:
+    """Turns `noise`, uniform for each choice and then normal, into the actions."""
+    scratch = np.empty((2, outputs.shape[1]), np.float32)
+    for row in range(len(outputs)):
+        log_prob, start = 0.0, np.int64(0)
+        for column in range(len(choices)):
+            softmax(outputs, masks, row, row, start, start + choices[column], scratch)
+            left, chosen = noise[row, column], start
+            for option in range(start, start + choices[column]):
+                if left >= 0 and scratch[0, option] > 0:  # rounding never reaches a masked one
+                    chosen = option
+                left -= scratch[0, option]
+            noise[row, column] = chosen - start
+            log_prob += scratch[1, chosen]
+            start += choices[column]
+        for axis in range(len(log_std)):
+            score = noise[row, len(choices) + axis]
+            noise[row, len(choices) + axis] = outputs[row, start + axis] + score * math.exp(
+                log_std[axis]
+            )
+            log_prob -= score * score / 2 + log_std[axis] + LOG_SQRT_2PI
+        log_probs[row] = log_prob
+
+
+class Sampler:
+    def __init__(self, layout: ActionLayout, rng: np.random.Generator) -> None:
+        self._layout = layout
+        self._choices = np.array(layout.choices, np.int64)
+        self._rng = rng
+
+    def sample(self, outputs: Array, log_std: Array, masks: Array | None) -> tuple[Array, Array]:
+        """Actions [N, action width] and their log-probabilities [N]."""
+        rows, discrete = len(outputs), len(self._choices)
+        actions = np.empty((rows, self._layout.width), np.float32)
+        if discrete:
+            actions[:, :discrete] = self._rng.random((rows, discrete), np.float32)
+        if len(log_std):
+            actions[:, discrete:] = self._rng.standard_normal((rows, len(log_std)), np.float32)
+        log_probs = np.empty(rows, np.float32)
+        _draw(
+            self._choices,
+            outputs,
+            log_std,
+            NO_MASKS if masks is None else masks,
+            actions,
+            log_probs,
+        )
+        return actions, log_probs

@@ -1,0 +1,83 @@
+"""Running scales for observations and rewards. Only the learner updates them, once for each step."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tiltyard.core.payloads import Array, Segment
+from tiltyard.core.spaces import ObservationLayout
+
+CLIP = 10.0
+
+
+class RunningMoments(nn.Module):
+    """The exact mean and variance of every row so far (Chan et al.'s merge), with no prior."""
+
+    count: Tensor
+    mean: Tensor
+    variance: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+        self.register_buffer("mean", torch.zeros(size, dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
+
+    def add(self, rows: Array) -> None:
+        if not len(rows):
+            return
+        self.count += len(rows)
+        share = len(rows) / self.count
+        mean, variance = (
+            torch.as_tensor(moment, device=self.mean.device)
+            for moment in (rows.mean(0, dtype=np.float64), rows.var(0, dtype=np.float64))
+        )
+        shift = mean - self.mean
+        self.mean += share * shift
+        self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
+
+    def mean_and_deviation(self) -> tuple[Array, Array]:
+        return self.mean.cpu().numpy(), np.sqrt(self.variance.cpu().numpy() + 1e-8)
+
+
+class ObservationNormaliser(nn.Module):
+    """Part of the network, so its statistics are broadcast, saved, and frozen in evaluation."""
+
+    def __init__(self, layout: ObservationLayout, enabled: bool) -> None:
+        super().__init__()
+        self._measured = layout.measured()
+        self.moments = RunningMoments(layout.size) if enabled else None
+
+    def add(self, segment: Segment) -> None:
+        if self.moments is not None:
+            self.moments.add(segment.observations[:-1][segment.valid])
+
+    def normalise(self, observations: Array) -> Array:
+        if self.moments is None:
+            return observations
+        mean, deviation = self.moments.mean_and_deviation()
+        shift = np.where(self._measured, mean, 0).astype(np.float32)
+        scale = np.where(self._measured, deviation, 1).astype(np.float32)
+        features: Array = (observations - shift) / scale
+        return features.clip(-CLIP, CLIP, out=features)
+
+
+class RewardNormaliser(RunningMoments):
+    """Divides rewards by the running deviation of the discounted return, and keeps their sign."""
+
+    def __init__(self, gamma: float) -> None:
+        super().__init__(1)
+        self._gamma = gamma
+        self._returns: Any = 0.0  # one for each environment, carried between segments
+
+    def normalise(self, segment: Segment) -> Array:
+        returns = np.empty(segment.rewards.shape)
+        going_on = ~segment.ended
+        for step, rewards in enumerate(segment.rewards):
+            returns[step] = self._gamma * self._returns + rewards
+            self._returns = returns[step] * going_on[step]
+        self.add(returns[segment.valid][:, None])
+        deviation = self.mean_and_deviation()[1].astype(np.float32)
+        return np.asarray(segment.rewards / deviation).clip(-CLIP, CLIP)

@@ -1,0 +1,95 @@
+"""Objectives as pure functions. Losses come back per sample, for the caller to weigh and mask."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tiltyard.core.payloads import Array
+
+MAX_LOG_RATIO = 20.0  # keeps exp() far from float32's limit
+
+
+def _check_same_shape(**arrays: Any) -> None:
+    shapes = {name: tuple(array.shape) for name, array in arrays.items()}
+    if len(set(shapes.values())) > 1:
+        raise ValueError(f"These should have one shape: {shapes}")
+
+
+def generalised_advantages(
+    rewards: Array,
+    values: Array,
+    next_values: Array,
+    terminated: Array,
+    ended: Array,
+    gamma: float,
+    gae_lambda: float,
+) -> Array:
+    """GAE (Schulman et al. 2015, arXiv:1506.02438) over [T, N].
+
+    A[t] = r[t] + gamma V'[t] - V[t] + gamma lambda A[t + 1]. Only a terminal state has V' = 0,
+    but the trace is cut at a time limit too.
+    """
+    _check_same_shape(
+        rewards=rewards, values=values, next_values=next_values, terminated=terminated, ended=ended
+    )
+    advantages: Array = rewards + gamma * next_values * ~terminated - values
+    carried = (gamma * gae_lambda * ~ended).astype(advantages.dtype)
+    for step in reversed(range(len(advantages) - 1)):
+        advantages[step] += carried[step] * advantages[step + 1]
+    return advantages
+
+
+def standardise(advantages: Array) -> Array:
+    """Mean 0 and deviation 1. One sample, or equal ones, give zeros."""
+    centred = advantages - advantages.mean(dtype=np.float64)
+    return np.asarray(centred / (centred.std() + 1e-8), np.float32)
+
+
+def explained_variance(values: Array, returns: Array) -> float | None:
+    """1 - Var[returns - values] / Var[returns]; None where the returns do not vary."""
+    _check_same_shape(values=values, returns=returns)
+    variance = float(returns.var())
+    return 1 - float((returns - values).var()) / variance if variance > 1e-12 else None
+
+
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's loss (Schulman et al. 2017, arXiv:1707.06347): -min(r A, clip(r) A)."""
+    _check_same_shape(ratios=ratios, advantages=advantages)
+    return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def value_loss(values: Tensor, returns: Tensor, old_values: Tensor, clip: float | None) -> Tensor:
+    """Squared error; with `clip`, the larger of that and the error of the clipped value."""
+    _check_same_shape(values=values, returns=returns, old_values=old_values)
+    loss = (values - returns).square()
+    if clip is None:
+        return loss
+    clipped = old_values + (values - old_values).clamp(-clip, clip)
+    return torch.maximum(loss, (clipped - returns).square())
+
+
+def kl_estimate(log_ratios: Tensor) -> Tensor:
+    """r - 1 - log r: unbiased for KL(acting policy, new policy), and never negative."""
+    return torch.expm1(log_ratios) - log_ratios
+
+
+def q_targets(
+    rewards: Tensor, discounts: Tensor, chooser: Tensor, judge: Tensor, allowed: Tensor | None
+) -> Tensor:
+    """r + discount * judge[argmax chooser], among the actions allowed in the next state.
+
+    Double DQN (van Hasselt et al. 2015, arXiv:1509.06461) chooses with the online network's
+    values [B, A] and judges with the target's; plain DQN passes the target's as both.
+    """
+    _check_same_shape(rewards=rewards, discounts=discounts)
+    _check_same_shape(chooser=chooser, judge=judge)
+    if allowed is not None:
+        chooser = chooser.masked_fill(~allowed, -torch.inf)
+    return rewards + discounts * judge.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
+
+
+def huber(errors: Tensor) -> Tensor:
+    """e^2 / 2 up to |e| = 1, and linear from there."""
+    return torch.where(errors.abs() < 1, errors.square() / 2, errors.abs() - 0.5)

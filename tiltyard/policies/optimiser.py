@@ -1,0 +1,33 @@
+"""Adam with a clipped gradient, as the general path runs it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-5
+
+
+class ClippedAdam:
+    def __init__(self, network: nn.Module, max_norm: float | None) -> None:
+        self._parameters = list(network.parameters())
+        self._max_norm = max_norm or torch.inf
+        self._adam = torch.optim.Adam(self._parameters, betas=BETAS, eps=EPSILON, fused=True)
+
+    def step(self, loss: Tensor, lr: float) -> Tensor:
+        """Returns the gradient's norm before clipping."""
+        self._adam.zero_grad()
+        loss.backward()
+        norm = nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
+        self._adam.param_groups[0]["lr"] = lr
+        self._adam.step()
+        return norm
+
+    def state_dict(self) -> dict[str, Any]:
+        """The moments alone: the learning rate is a setting, which a resume must not bring back."""
+        return {"moments": self._adam.state_dict()["state"]}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": state["moments"]})

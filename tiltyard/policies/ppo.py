@@ -1,0 +1,259 @@
+"""Proximal Policy Optimisation (Schulman et al. 2017, arXiv:1707.06347)."""
+
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor, nn
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array, Metrics, Segment, Settings
+from tiltyard.core.schedules import Counters, NonNegative, Probability
+from tiltyard.core.spaces import Spaces
+from tiltyard.policies import objectives
+from tiltyard.policies.base import (
+    CollectMode,
+    CommandMode,
+    EvalMode,
+    LearnMode,
+    Policy,
+    PolicyConfig,
+    Stateful,
+)
+from tiltyard.policies.distributions import log_probs_and_entropies, most_likely
+from tiltyard.policies.kernels.flat import FlatNetwork, is_small
+from tiltyard.policies.kernels.sampling import Sampler
+from tiltyard.policies.kl_controller import adapt_kl_coef
+from tiltyard.policies.networks import Activation, ActorCritic, Widths, shape_of
+from tiltyard.policies.normalisers import ObservationNormaliser, RewardNormaliser
+from tiltyard.policies.optimiser import ClippedAdam
+from tiltyard.policies.ppo_kernel import MEASURES, Batch, CompiledEpochs
+
+
+class PPOConfig(PolicyConfig):
+    gamma: float = Field(0.99, ge=0, le=1)
+    gae_lambda: float = Field(0.95, ge=0, le=1)
+    lr: NonNegative = 3e-4
+    clip: Probability = 0.2
+    entropy_coef: NonNegative = 0.01
+    value_coef: float = Field(0.5, ge=0)
+    max_grad_norm: float | None = Field(0.5, gt=0)
+    epochs: int = Field(10, ge=1)
+    minibatch: int = Field(64, ge=1)
+    target_kl: float | None = Field(0.01, gt=0)
+    value_clip: float | None = Field(None, gt=0)
+    kl_coef: NonNegative = 0.0
+    kl_penalty_target: float = Field(0.01, gt=0)
+    normalise_observations: bool = False
+    normalise_rewards: bool = False
+    hidden: Widths = (64, 64)
+    activation: Activation = "tanh"
+    initial_std: float = Field(1.0, gt=0)
+    compiled: bool = True
+
+    fixed = ("hidden", "activation", "initial_std", "normalise_observations", "normalise_rewards")
+
+
+class PPONetwork(nn.Module):
+    def __init__(self, model: nn.Module, config: PPOConfig, spaces: Spaces) -> None:
+        super().__init__()
+        self.model = model
+        self.normaliser = ObservationNormaliser(spaces.observation, config.normalise_observations)
+        self.log_std = nn.Parameter(
+            torch.full([spaces.action.continuous], config.initial_std).log()
+        )
+        self.compiled = config.compiled and type(model) is ActorCritic and is_small(model)
+        self._outputs = spaces.action.size
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        answer, rows = self.model(features), len(features)
+        outputs = (rows, self._outputs)
+        if shape_of(answer) not in ((outputs, (rows,)), (outputs, (rows, 1))):
+            raise BadInput(
+                f"A model for PPO returns (outputs, values), shaped {outputs} and {(rows,)} "
+                f"for {rows} observations. This one gave {shape_of(answer)}."
+            )
+        return answer[0], answer[1].reshape(rows)
+
+
+class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
+    settings = ("lr", "clip", "entropy_coef", "kl_coef")
+    monitored = (*MEASURES, "explained_variance", "epochs")
+
+    def setup(self) -> None:
+        compiled = self.network.compiled and self.device == "cpu"
+        self.epochs = CompiledEpochs(self) if compiled else AutogradEpochs(self)
+        self.reward_normaliser = RewardNormaliser(self.config.gamma)
+
+    def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
+        segment = Segment.join(data)
+        if not segment.valid.any():
+            return {}
+        batch = self._prepare(segment)
+        metrics = self._optimise(batch, settings)
+        # Only now, so that the ratio began at 1: acting and learning saw the same features.
+        self.network.normaliser.add(segment)
+        metrics["explained_variance"] = objectives.explained_variance(batch.values, batch.returns)
+        if self.spaces.action.continuous:
+            metrics["action_std"] = self.network.log_std.exp().mean().item()
+        return metrics
+
+    def _prepare(self, segment: Segment) -> Batch:
+        config, normalise = self.config, self.network.normaliser.normalise
+        features = normalise(segment.observations.reshape(-1, self.spaces.observation.size))
+        values = self.epochs.values(features).reshape(segment.observations.shape[:2])
+        ending_values = self.epochs.values(normalise(segment.ending_observations))
+        advantages = objectives.generalised_advantages(
+            self.reward_normaliser.normalise(segment)
+            if config.normalise_rewards
+            else segment.rewards,
+            values[:-1],
+            segment.after_each_step(values, ending_values),
+            segment.terminated,
+            segment.ended,
+            config.gamma,
+            config.gae_lambda,
+        )
+        rows = np.flatnonzero(segment.valid)
+
+        def kept(column: Array) -> Array:
+            return column.reshape(-1, *column.shape[2:]).take(rows, axis=0)
+
+        return Batch(
+            features=features.take(rows, axis=0),
+            masks=None if segment.masks is None else kept(segment.masks),
+            actions=kept(segment.actions),
+            log_probs=kept(segment.columns["log_prob"]),
+            advantages=objectives.standardise(kept(advantages)),
+            values=kept(values),
+            returns=kept(advantages + values[:-1]),
+        )
+
+    def _optimise(self, batch: Batch, settings: Settings) -> Metrics:
+        rows = len(batch.features)
+        # Minibatches of near-equal size, so that no step rests on a few rows left over.
+        bounds = (
+            np.linspace(0, rows, -(-rows // self.config.minibatch) + 1).round().astype(np.int64)
+        )
+        history = []
+        for _ in range(self.config.epochs):
+            history.append(self.epochs.run(batch, self.rng.permutation(rows), bounds, settings))
+            kl = float(history[-1][MEASURES.index("kl")])
+            if self.config.target_kl is not None and kl > self.config.target_kl:
+                break
+        means = dict(zip(MEASURES, np.mean(history, axis=0).tolist(), strict=True))
+        return means | {"kl": kl, "epochs": len(history)}
+
+    def saved(self) -> Mapping[str, Stateful]:
+        return {"optimiser": self.epochs.optimiser, "reward_normaliser": self.reward_normaliser}
+
+
+class AutogradEpochs:
+    """The general path, for any model and device. It defines what `ppo_kernel` must compute."""
+
+    def __init__(self, mode: PPOLearn) -> None:
+        self._mode = mode
+        self.optimiser = ClippedAdam(mode.network, mode.config.max_grad_norm)
+
+    @torch.no_grad()
+    def values(self, features: Array) -> Array:
+        mode, size = self._mode, max(self._mode.config.minibatch, 256)
+        values = np.empty(len(features), np.float32)
+        for first in range(0, len(features), size):
+            span = slice(first, first + size)
+            values[span] = mode.network(mode.tensor(features[span]))[1].cpu().numpy()
+        return values
+
+    def run(self, batch: Batch, order: Array, bounds: Array, settings: Settings) -> Array:
+        """One epoch. Returns the mean of each of `MEASURES`."""
+        mode = self._mode
+        shuffled = [
+            None if column is None else torch.as_tensor(column[order], device=mode.device)
+            for column in batch
+        ]
+        measures = []
+        for first, last in pairwise(bounds.tolist()):
+            columns: list[Any] = [
+                None if one is None else one[first:last].clone() for one in shuffled
+            ]
+            losses = self._losses(Batch(*columns), settings)
+            norm = self.optimiser.step(losses[0], settings["lr"])
+            measures.append(torch.stack([*losses, norm]).detach())
+        return torch.stack(measures).mean(0).cpu().numpy()
+
+    def _losses(self, batch: Any, settings: Settings) -> list[Tensor]:
+        network, config = self._mode.network, self._mode.config
+        outputs, values = network(batch.features)
+        log_probs, entropies = log_probs_and_entropies(
+            self._mode.spaces.action, outputs, network.log_std, batch.actions, batch.masks
+        )
+        limit = objectives.MAX_LOG_RATIO
+        log_ratios = (log_probs - batch.log_probs).clamp(-limit, limit)
+        ratios = log_ratios.exp()
+        policy = objectives.clipped_surrogate(ratios, batch.advantages, settings["clip"]).mean()
+        value = objectives.value_loss(values, batch.returns, batch.values, config.value_clip).mean()
+        entropy, kl = entropies.mean(), objectives.kl_estimate(log_ratios).mean()
+        loss = policy + config.value_coef * value - settings["entropy_coef"] * entropy
+        clipped = ((ratios - 1).abs() > settings["clip"]).float().mean()
+        return [loss + settings["kl_coef"] * kl, policy, value, entropy, kl, clipped]
+
+
+class PPOCollect(CollectMode[PPOConfig, PPONetwork]):
+    def setup(self) -> None:
+        self._flat = FlatNetwork(self.network) if self.network.compiled else None
+        self._sampler = Sampler(self.spaces.action, self.rng)
+        self._log_std = self.network.log_std.detach().numpy()  # new weights are written in place
+
+    def act(
+        self, observations: Array, masks: Array | None, settings: Settings
+    ) -> tuple[Array, Mapping[str, Array]]:
+        features = self.network.normaliser.normalise(observations)
+        if self._flat:
+            outputs = self._flat.outputs(self._flat.mlps[0], features)
+        else:
+            outputs = self.network(self.tensor(features))[0].contiguous().numpy()
+        actions, log_probs = self._sampler.sample(outputs, self._log_std, masks)
+        return actions, {"log_prob": log_probs}
+
+
+class PPOEval(EvalMode[PPOConfig, PPONetwork]):
+    def act(self, observations: Array, masks: Array | None) -> Array:
+        outputs, _ = self.network(self.tensor(self.network.normaliser.normalise(observations)))
+        return most_likely(self.spaces.action, outputs.numpy(), masks)
+
+
+class PPOCommand(CommandMode[PPOConfig]):
+    """Adapts a `kl_coef` that is a number above 0. A schedule is followed as it is."""
+
+    def observe(self, metrics: Metrics, settings: Settings) -> None:
+        start, kl = self.config.kl_coef, metrics["kl"]
+        if isinstance(start, float) and start > 0 and kl is not None:
+            coef = adapt_kl_coef(settings["kl_coef"] or start, kl, self.config.kl_penalty_target)
+            self.memory = {"start": start, "kl_coef": coef}
+
+    def decide(self, counters: Counters) -> dict[str, float]:
+        settings = super().decide(counters)
+        if self.memory.get("start") == self.config.kl_coef:  # or a resume has given a new start
+            settings["kl_coef"] = self.memory["kl_coef"]
+        return settings
+
+
+class PPO(Policy[PPOConfig]):
+    config_type = PPOConfig
+    learn_mode = PPOLearn
+    collect_mode = PPOCollect
+    eval_mode = PPOEval
+    command_mode = PPOCommand
+
+    def default_model(self) -> nn.Module:
+        inputs, outputs = self.spaces.observation.size, self.spaces.action.size
+        return ActorCritic(inputs, self.config.hidden, outputs, self.config.activation)
+
+    def network(self, model: nn.Module) -> nn.Module:
+        return PPONetwork(model, self.config, self.spaces)
+
+    def prefers_cpu(self, network: nn.Module) -> bool:
+        return bool(network.compiled)
