@@ -36,7 +36,9 @@ _HOMES = {
     "core.payloads": "Segment Transitions",
     "core.schedules": "NonNegative Probability",
     "core.spaces": "Spaces",
-    "policies.base": "CollectMode CommandMode EvalMode LearnMode Policy PolicyConfig Replay ReplayConfig",
+    "policies.base": (
+        "CollectMode CommandMode EvalMode LearnMode Policy PolicyConfig Replay ReplayConfig"
+    ),
     "policies.registry": "register_policy",
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}

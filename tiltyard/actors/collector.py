@@ -1,7 +1,7 @@
-"""The collector: plays its share of the environments, and returns one whole rollout for each call."""
+"""The collector: plays its share of the environments, one whole rollout for each call."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +61,7 @@ class Collector:
             self._first_seed = None
         steps, seconds = self._play(settings)
         segment = self._stack(steps)
-        returns, lengths = self._episodes.add(segment)
+        returns, lengths = self._episodes.add(step.outcome for step in steps)
         count = int(segment.valid.sum())
         envelope = Envelope(
             self._version, count, segment.size_bytes, settings, returns, lengths, seconds
@@ -82,27 +82,29 @@ class Collector:
             acted = time.perf_counter()
             outcome = self._envs.step(actions)
             stepping += time.perf_counter() - acted
-            steps.append(_Step(observations, masks, actions, columns, outcome))
+            # Copies, in case the mode reuses its arrays.
+            copied = {name: np.array(column) for name, column in columns.items()}
+            steps.append(_Step(observations, masks, actions.copy(), copied, outcome))
             if len(outcome.restarted):
                 self._mode.reset(outcome.restarted)
         return steps, {"environment": stepping, "inference": time.perf_counter() - began - stepping}
 
     def _stack(self, steps: list[_Step]) -> Segment:
         observations, masks, actions, columns, outcomes = zip(*steps, strict=True)
-        outcome = Outcome(*zip(*outcomes, strict=True))  # each field, step by step
-        terminated, truncated = np.array(outcome.terminated), np.array(outcome.truncated)
+        found = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
+        terminated, truncated = np.array(found["terminated"]), np.array(found["truncated"])
         masked = self._envs.masks is not None
         return Segment(
             observations=np.array([*observations, self._envs.observations]),
             masks=np.array([*masks, self._envs.masks]) if masked else None,
             actions=np.array(actions, np.float32),
-            rewards=np.array(outcome.rewards, np.float32),
+            rewards=np.array(found["rewards"], np.float32),
             terminated=terminated,
             truncated=truncated,
-            valid=np.array(outcome.valid),
+            valid=np.array(found["valid"]),
             ending_places=np.argwhere(terminated | truncated),
-            ending_observations=np.concatenate(outcome.ending_observations),
-            ending_masks=np.concatenate(outcome.ending_masks) if masked else None,
+            ending_observations=np.concatenate(found["ending_observations"]),
+            ending_masks=np.concatenate(found["ending_masks"]) if masked else None,
             columns={name: np.array([step[name] for step in columns]) for name in columns[0]},
         )
 
@@ -111,20 +113,19 @@ class Collector:
 
 
 class _EpisodeTally:
-    """Returns and lengths, carried from one segment to the next."""
+    """Returns and lengths, carried from one rollout to the next."""
 
     def __init__(self, count: int) -> None:
-        self._open = np.zeros((2, count))  # each environment's return and length so far
+        self._returns = np.zeros(count)
+        self._lengths = np.zeros(count, int)
 
-    def add(self, segment: Segment) -> tuple[list[float], list[int]]:
-        gains = np.array([segment.rewards * segment.valid, segment.valid], float)
-        totals = self._open[:, None] + gains.cumsum(axis=1)
-        envs, steps = np.nonzero(segment.ended.T)
-        at_endings = totals[:, steps, envs]
-        # An environment's later episodes start from where its previous one ended.
-        episodes = at_endings.copy()
-        episodes[:, 1:] -= at_endings[:, :-1] * (envs[1:] == envs[:-1])
-        self._open = totals[:, -1].copy()
-        np.subtract.at(self._open, (slice(None), envs), episodes)
-        in_time = steps.argsort(kind="stable")
-        return episodes[0, in_time].tolist(), episodes[1, in_time].astype(int).tolist()
+    def add(self, outcomes: Iterable[Outcome]) -> tuple[list[float], list[int]]:
+        returns, lengths = [], []
+        for outcome in outcomes:
+            self._returns += outcome.rewards
+            self._lengths += outcome.valid
+            if len(outcome.ended):
+                returns += self._returns[outcome.ended].tolist()
+                lengths += self._lengths[outcome.ended].tolist()
+                self._returns[outcome.ended] = self._lengths[outcome.ended] = 0
+        return returns, lengths

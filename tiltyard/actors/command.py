@@ -48,7 +48,7 @@ class Command:
         self._episodes += len(returns)
         self._returns = (self._returns + returns)[-kept:]
         self._lengths = (self._lengths + lengths)[-kept:]
-        self._mode.observe(report.metrics, report.settings)
+        self._mode.observe(report.metrics)
         return self._orders()
 
     def request(self, requests: Sequence[Mapping[str, Any]]) -> Orders:

@@ -67,17 +67,17 @@ class Console:
             self._say(f"Set: {message}" if kind == "set" else message)
 
     def closing(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
+        reason = status["reason"]
         self._say(
-            f"{status['reason'][0].upper()}{status['reason'][1:]} after {status['update']:,} updates, "
+            f"{reason[0].upper()}{reason[1:]} after {status['update']:,} updates, "
             f"{status['steps']:,} steps and {duration(status['seconds'])}."
         )
         if status["state"] == "stopped":
             out = shlex.quote(_short(folder.path))
             self._say(f"Checkpoint saved. To go on, train again with --out {out} --resume")
         if best := status["best"]:
-            self._say(
-                f"Best evaluation return: {_figure(best['mean_return'])}, at update {best['update']:,}"
-            )
+            score = _figure(best["mean_return"])
+            self._say(f"Best evaluation return: {score}, at update {best['update']:,}")
         self._say(f"Report: {_short(folder.report_path)}")
 
     def clear(self) -> None:

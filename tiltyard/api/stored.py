@@ -68,7 +68,7 @@ class Agent:
 def load(
     run: str | os.PathLike[str], overrides: Overrides = None, *, checkpoint: str = "best"
 ) -> Agent:
-    """The best checkpoint's policy, or the last one's where there is no best. It makes no environment."""
+    """The best checkpoint's policy, or the last one's where there is no best."""
     config, saved = _open(run, overrides, checkpoint)
     with Globals().in_use():
         mode = Blueprint.of(config.policy, Spaces.from_json(saved.spaces)).eval_mode()

@@ -1,7 +1,6 @@
 """Roles as Ray actors, with rollouts and weights in the object store."""
 
 import os
-import socket
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,42 +10,16 @@ import ray
 from ray import cloudpickle
 from ray.exceptions import RayError, RayTaskError
 
-from tiltyard.core.errors import BadInput, RunFailed, raising_failures
-from tiltyard.core.references import extend_import_path
-from tiltyard.loop.backend import Future, Role, RoleHost
+from tiltyard.cluster.worker import Worker
+from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.loop.backend import Future, Role
 
 CLOSE_SECONDS = 10  # for a role to finish its step and close its environments
 
 
-class _Worker:
-    """Lives in the actor's process. It is built by a call, so that an error reaches the driver."""
-
-    _host: RoleHost | None = None
-
-    def build(self, role: bytes, path: list[str], home: str | None) -> dict[str, Any]:
-        if home is not None:
-            os.environ["HOME"] = home
-        extend_import_path(path)  # before the role is unpickled, which imports the user's modules
-        with raising_failures("worker"):
-            self._host = RoleHost(cloudpickle.loads(role), ray.get_runtime_context().is_canceled)
-        return {"pid": os.getpid(), "node": socket.gethostname()}
-
-    def call(self, method: str, *arguments: Any) -> Any:
-        assert self._host is not None
-        return self._host.call(method, *arguments)
-
-    @ray.method(num_returns=2)
-    def call_for_pair(self, method: str, *arguments: Any) -> Any:
-        return self.call(method, *arguments)
-
-    def close(self) -> None:
-        if self._host is not None:
-            self._host.close()
-
-
 # No CPUs are reserved, so that more collectors than cores still start. Task events would pile up
 # in the head's memory for as long as the run lasts.
-_RemoteWorker: Any = ray.remote(num_cpus=0, enable_task_events=False)(_Worker)  # type: ignore[call-overload]
+_RemoteWorker: Any = ray.remote(num_cpus=0, enable_task_events=False)(Worker)  # type: ignore[call-overload]
 
 
 class RayActor:
@@ -55,7 +28,7 @@ class RayActor:
         self._cancellable = role.cancellable
         self._latest: Any = None
         pickled = _pickle(role)
-        self.handle = _RemoteWorker.options(num_gpus=role.gpus).remote()
+        self.handle = _RemoteWorker.options(num_gpus=role.gpus).remote(role.name)
         path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100 - "" is a folder here
         self.started: Future = self.handle.build.remote(pickled, path, home)
 

@@ -27,7 +27,7 @@ class Section(BaseModel):
         return value
 
     @classmethod
-    def keys(cls) -> list[str]:
+    def key_names(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
@@ -37,10 +37,10 @@ class Section(BaseModel):
         if not isinstance(values, Mapping):
             raise BadInput(
                 f"{section} is a group of keys, not {reprlib.repr(values)}. "
-                f"Give one of: {', '.join(prefix + key for key in cls.keys())}."
+                f"Give one of: {', '.join(prefix + key for key in cls.key_names())}."
             )
         for key in values:
-            if key not in cls.keys():
+            if key not in cls.key_names():
                 raise cls._unknown_key(str(key), prefix)
         try:
             return cls.model_validate(values)
@@ -49,8 +49,8 @@ class Section(BaseModel):
 
     @classmethod
     def _unknown_key(cls, key: str, prefix: str) -> BadInput:
-        hint = suggest(key, cls.keys()).replace("mean ", f"mean {prefix}")
-        return BadInput(f"Unknown key {prefix}{key}.{hint} Valid: {', '.join(cls.keys())}.")
+        hint = suggest(key, cls.key_names()).replace("mean ", f"mean {prefix}")
+        return BadInput(f"Unknown key {prefix}{key}.{hint} Valid: {', '.join(cls.key_names())}.")
 
 
 def describe_problem(error: ValidationError, prefix: str) -> str:

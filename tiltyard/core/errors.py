@@ -52,7 +52,7 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> BadInput:
 
 @contextmanager
 def raising_failures(where: str) -> Iterator[None]:
-    """Turns an exception in a user's code into `RunFailed`, with the traceback from their frame on."""
+    """Turns an exception in a user's code into `RunFailed`, with their part of the traceback."""
     try:
         yield
     except (BadInput, RunFailed, Cancelled):

@@ -70,7 +70,7 @@ def read_number(value: Any) -> Number:
 
 @dataclass(frozen=True)
 class Range:
-    """Marks a config field that takes a number or a schedule. A run stores it, for `set` to check."""
+    """Marks a field that takes a number or a schedule. A run stores it, for `set` to check."""
 
     low: float
     high: float | None

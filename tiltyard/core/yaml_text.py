@@ -21,7 +21,7 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML fills it in
     _depth = 0
 
-    def compose_node(self, parent: yaml.Node | None, index: int) -> yaml.Node | None:
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise yaml.YAMLError(f"it is nested more than {MAX_DEPTH} deep")
@@ -31,7 +31,7 @@ class _Loader(yaml.SafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         _refuse_oversize(node)
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -57,7 +57,7 @@ _PLAIN_VALUES = {
 }
 for _kind, _pattern in _PLAIN_VALUES.items():
     for _side in (_Loader, _Dumper):
-        _side.add_implicit_resolver(  # type: ignore[no-untyped-call]
+        _side.add_implicit_resolver(
             f"tag:yaml.org,2002:{_kind}", re.compile(f"(?a:{_pattern})\\Z"), None
         )
 _Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))

@@ -48,7 +48,7 @@ class EnvBatch(ABC):
     def _check_view(self) -> None:
         self._check_observations(self.observations, np.arange(self.count))
         if self.masks is not None:
-            for env in np.flatnonzero(self.spaces.action.dead_ends(self.masks)):
+            for env in np.flatnonzero(self.spaces.action.dead_ends(self.masks)).tolist():
                 raise self._fault(env, "an action mask that allows no action")
 
     def _checked(self, outcome: Outcome) -> Outcome:

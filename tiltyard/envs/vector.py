@@ -45,10 +45,9 @@ class VectorBatch(EnvBatch):
             self._read_endings(info, ended, *endings)
         elif len(ended):
             self._reset_ended(done)
+        rewards = np.where(valid, np.asarray(rewards, float), 0)
         return self._checked(
-            Outcome(
-                np.array(rewards, float), terminated, truncated, valid, ended, restarted, *endings
-            )
+            Outcome(rewards, terminated, truncated, valid, ended, restarted, *endings)
         )
 
     def _see(self, observations: Any, info: Any) -> None:

@@ -1,5 +1,6 @@
 """Signs in the metrics that training is going wrong, each with what to try."""
 
+import math
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -69,37 +70,44 @@ _DIVERGING = "diverging"
 
 
 class Health:
-    """Gives each warning once."""
+    """Gives each warning once. It counts only the updates that bring news of the return."""
 
     def __init__(self, goal: float | None) -> None:
         self._goal = goal
         self._rows: deque[Row] = deque(maxlen=MOST_UPDATES)
-        self._evaluated: float | None = None
+        self._counted = 0
+        self._episodes = 0
+        self._evaluated = -math.inf
         self._given: set[str] = set()
 
     def observe(self, row: Row) -> list[str]:
-        self._rows.append(row)
-        if row.get("eval/mean_return") is not None:
+        if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
-        length = min(max(FEWEST_UPDATES, row["update"] // 3), MOST_UPDATES)
+        if (latest := self._news(row)) is None:
+            return []
+        self._rows.append({**row, "return": latest})
+        self._counted += 1
+        length = min(max(FEWEST_UPDATES, self._counted // 3), MOST_UPDATES)
         # A long window changes slowly, and need not be judged at every update.
-        if len(self._rows) < length or row["update"] % (length // FEWEST_UPDATES):
+        if len(self._rows) < length or self._counted % (length // FEWEST_UPDATES):
             return []
         found = self._judge(list(self._rows)[-length:])
         fresh = [message for name, message in found.items() if name not in self._given]
         self._given |= found.keys()
         return fresh
 
+    def _news(self, row: Row) -> float | None:
+        """Where episodes never end, the evaluations are all that there is."""
+        before, self._episodes = self._episodes, row["train/episodes"]
+        source = "train/mean_return" if self._episodes else "eval/mean_return"
+        return None if 0 < self._episodes == before else row[source]
+
     def _judge(self, window: Sequence[Row]) -> dict[str, str]:
-        returns = _halves(window, "train/mean_return")
-        if returns is None or window[0].get("train/episodes", -1) == window[-1].get(
-            "train/episodes"
-        ):
-            return {}  # no episode has ended in the window, so nothing says how the return moves
+        returns = _halves(window, "return")
+        assert returns is not None
         if returns[1] - returns[0] > RISE * abs(returns[0]):
             return _diverging(window, returns)
-        best = max(returns[1], returns[1] if self._evaluated is None else self._evaluated)
-        if self._goal is not None and best >= self._goal:
+        if self._goal is not None and max(returns[1], self._evaluated) >= self._goal:
             return {}
         return _lasting_signs(window)
 

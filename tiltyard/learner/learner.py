@@ -71,8 +71,9 @@ class Learner:
         if bad_weights or causes:
             causes += [f"the gradient left {name} not finite" for name in bad_weights[:1]]
             raise RunFailed(
-                f"Update {self._version} diverged: {', and '.join(causes)}. Its weights were neither "
-                "sent nor saved. Lower policy.lr, or scale down the observations and rewards."
+                f"Update {self._version} diverged: {', and '.join(causes)}. "
+                "Its weights were neither sent nor saved. "
+                "Lower policy.lr, or scale down the observations and rewards."
             )
 
     def state(self, replay_bytes: float) -> dict[str, Any]:

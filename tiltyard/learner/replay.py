@@ -1,4 +1,4 @@
-"""The replay of an off-policy learner: uniform, or by priority (Schaul et al., arXiv:1511.05952)."""
+"""An off-policy learner's replay: uniform, or by priority (Schaul et al., arXiv:1511.05952)."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any

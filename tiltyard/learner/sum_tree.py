@@ -18,7 +18,9 @@ class SumTree:
 
     def find(self, shares: Array) -> Array:
         """For each share in [0, 1), the place at which the running sum passes it."""
-        return _find(self._nodes, shares)
+        places = np.empty(len(shares), np.int64)
+        _find(self._nodes, shares, places)
+        return places
 
 
 @compiled
@@ -32,8 +34,7 @@ def _set(nodes: Array, places: Array, priorities: Array) -> None:
 
 
 @compiled
-def _find(nodes: Array, shares: Array) -> Array:
-    places = np.empty(len(shares), np.int64)
+def _find(nodes: Array, shares: Array, places: Array) -> None:
     for row in range(len(shares)):
         node, left = 1, shares[row] * nodes[1]
         while node < len(nodes) // 2:
@@ -42,4 +43,3 @@ def _find(nodes: Array, shares: Array) -> Array:
                 left -= nodes[node]
                 node += 1
         places[row] = node - len(nodes) // 2
-    return places

@@ -36,8 +36,8 @@ class RolloutBuffer:
     def running(self) -> list[Future]:
         return list(self._running)
 
-    def issue(self, weights: Future, settings: Settings, *, learning: bool, wanted: float) -> None:
-        """`learning` says that a batch is with the learner; `wanted` counts it with those to come."""
+    def issue(self, weights: Future, settings: Settings, *, learning: int, wanted: float) -> None:
+        """`learning` counts the batches that the learner has; `wanted`, those and all to come."""
         batches = min(self._config.max_lag + 1, wanted, self._batches_that_fit())
         for lane in self._lanes:
             if not lane.busy and len(lane.arrived) + learning < batches:

@@ -62,7 +62,7 @@ class RunConfig(Section):
     def _refuse_misplaced(cls, values: Mapping[str, Any]) -> None:
         """Points `lr=0.1` to `policy.lr`."""
         for key in values:
-            if key in cls.keys():  # noqa: SIM118 - a class, not a dict
+            if key in cls.key_names():
                 continue
             sections = _SECTIONS | {"policy": type(read_policy_config(values.get("policy", {})))}
             homes = [f"{name}.{key}" for name, kind in sections.items() if key in kind.model_fields]

@@ -2,16 +2,18 @@
 
 What waits for what:
 - A collector waits for weights that are new enough. The buffer releases it.
-- The learner waits for one rollout from each collector.
+- The learner waits for one rollout from each collector, and for a checkpoint that is due.
 - The command actor waits for the learner's report, and answers with the next settings.
 - The evaluator holds up the loop only if it is late for the update at which it is due.
 """
 
-from tiltyard.actors.command import Orders
+from contextlib import suppress
+
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed
-from tiltyard.core.payloads import Envelope, Metrics, UpdateReport
+from tiltyard.core.payloads import Metrics
 from tiltyard.core.runs.requests import Requests, describe
-from tiltyard.loop.backend import Backend, Future
+from tiltyard.core.schedules import Counters
+from tiltyard.loop.backend import Backend
 from tiltyard.loop.buffer import RolloutBuffer
 from tiltyard.loop.evaluations import NO_EVALUATION, Evaluations, Trial
 from tiltyard.loop.plan import Plan
@@ -19,6 +21,7 @@ from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.rows import make_row
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.stopwatch import Stopwatch
+from tiltyard.loop.updates import MOST_IN_FLIGHT, Updates
 
 POLL_SECONDS = 0.1  # how soon a wait notices a signal
 
@@ -38,105 +41,97 @@ class Driver:
         self._requests = requests
         self._signals = signals
 
-        self._learner, self._command = backend.start(plan.learner()), backend.start(plan.command())
+        learner, command = backend.start(plan.learner()), backend.start(plan.command())
         collectors = [backend.start(role) for role in plan.collectors()]
         evaluator = backend.start(plan.evaluator())
-        self._buffer = RolloutBuffer(backend, collectors, self._config.collect)
-        self._evaluations = Evaluations(evaluator, self._config.eval.every)
-        actors = [self._learner, self._command, *collectors, evaluator]
+        actors = [learner, command, *collectors, evaluator]
         recorder.begin([{"role": one.role, **backend.get(one.started)} for one in actors])
 
-        self._weights = self._learner.call("broadcast")
-        self._orders: Orders = backend.get(self._command.call("request", []))
+        self._buffer = RolloutBuffer(backend, collectors, self._config.collect)
+        self._updates = Updates(backend, learner, command)
+        self._evaluations = Evaluations(evaluator, self._config.eval.every)
         self._score: float | None = plan.state.get("score")  # of the latest evaluation
-        self._stopwatch = Stopwatch(recorder.status["seconds"])
         self._saved_at = plan.first_update if plan.state else None
-        self._learning = False  # whether the learner is ahead of the metrics
+        self._stopwatch = Stopwatch(recorder.status["seconds"])
+        self._limit = self._limit_reached()
+
+    @property
+    def _counters(self) -> Counters:
+        return self._updates.orders.counters
 
     def run(self) -> str:
         """Returns the limit that was reached. Raises `Cancelled` on a signal."""
         try:
-            limit = self._limit_reached()
-            while limit is None:
-                limit = self._update(*self._gather())
+            while self._limit is None or self._updates:
+                self._check_signals()
+                if self._limit is None:
+                    self._give_work()
+                self._recorder.digest()
+                self._hear_one()
         except (Cancelled, BadInput, RunFailed):
-            if not self._learning:
-                self._save()
+            self._save_what_is_sound()
             raise
         self._save()
-        return limit
+        return self._limit
 
-    def _gather(self) -> tuple[list[Envelope], list[Future]]:
-        self._read_requests()
-        self._issue()
-        self._recorder.digest()
-        every = self._config.checkpoint.every
-        if every and self._orders.counters.updates % every == 0:
-            self._save()
-        with self._stopwatch.phase("collect"):
-            while not self._signals.requested() and not self._buffer.has_batch():
-                self._serve_collectors()
-        if self._signals.requested():
-            raise Cancelled
-        return self._buffer.take()
-
-    def _update(self, envelopes: list[Envelope], payloads: list[Future]) -> str | None:
-        report = self._learn(envelopes, payloads)
-        evaluation = NO_EVALUATION
-        try:
-            evaluation, limit = self._evaluate()
-        finally:  # the update stands, whatever became of the evaluation
-            self._recorder.append(
-                make_row(self._orders, envelopes, report, evaluation, self._stopwatch)
-            )
-        return limit
-
-    def _learn(self, envelopes: list[Envelope], payloads: list[Future]) -> UpdateReport:
-        self._read_requests()
-        self._learning = True
-        with self._stopwatch.phase("learn"):
-            report, weights = self._learner.call_for_pair("update", self._orders.learn, *payloads)
-            orders = self._command.call("observe", envelopes, report)
-            self._issue()
-            while not self._serve_collectors(orders):
-                pass
-        finished: UpdateReport = self._backend.get(report)
-        self._orders, self._weights, self._learning = self._backend.get(orders), weights, False
-        return finished
-
-    def _serve_collectors(self, *awaited: Future) -> bool:
-        """Waits a moment, and keeps collectors busy. True once an awaited future is ready."""
-        ready = self._backend.wait([*awaited, *self._buffer.running], POLL_SECONDS)
-        if ready is not None and ready not in awaited:
-            self._buffer.receive(ready)
-            self._issue()
-        return ready in awaited
-
-    def _issue(self) -> None:
-        wanted = self._config.stop.sure_updates(
-            self._orders.counters, self._plan.most_steps_per_update
-        )
+    def _give_work(self) -> None:
+        if requests := self._requests.after(self._updates.newest.requests_seen):
+            self._updates.request(requests)
+            self._recorder.tell("set", ", ".join(map(describe, requests)))
+        if (
+            self._buffer.has_batch()
+            and len(self._updates) < MOST_IN_FLIGHT
+            and not self._owes_checkpoint()
+        ):
+            self._updates.submit(*self._buffer.take())
         self._buffer.issue(
-            self._weights, self._orders.collect, learning=self._learning, wanted=wanted
+            self._updates.weights,
+            self._updates.newest.collect,
+            learning=len(self._updates),
+            wanted=self._config.stop.sure_updates(self._counters, self._plan.most_steps_per_update),
         )
+        if self._owes_checkpoint() and not self._updates:
+            self._save()
+            self._give_work()
 
-    def _evaluate(self) -> tuple[Metrics, str | None]:
-        counters, limit = self._orders.counters, self._limit_reached()
-        trial = self._evaluations.take_if_due(counters, ending=limit is not None)
-        evaluation = self._hear(trial) if trial else NO_EVALUATION
-        if limit is not None:  # a finished run ends with its last weights scored
-            evaluation = self._hear(self._evaluations.ask(counters, self._weights))
-        elif not self._config.stop.is_met_by(self._score):
-            self._evaluations.ask_if_due(counters, self._weights)
-        return evaluation, "stop.return" if self._config.stop.is_met_by(self._score) else limit
+    def _hear_one(self) -> None:
+        awaited = self._updates.awaited
+        with self._stopwatch.phase("learn" if awaited else "collect"):
+            ready = self._backend.wait([*self._buffer.running, *awaited], POLL_SECONDS)
+        if ready in awaited:
+            self._finish_update()
+        elif ready is not None:
+            self._buffer.receive(ready)
 
-    def _hear(self, trial: Trial) -> Metrics:
+    def _finish_update(self, *, evaluate: bool = True) -> None:
+        envelopes, report = self._updates.finish()
+        seconds, evaluation = self._stopwatch.seconds, NO_EVALUATION
+        try:
+            if evaluate:
+                evaluation = self._evaluate()
+        finally:  # the update stands, whatever became of the evaluation
+            orders, lap = self._updates.orders, self._stopwatch.lap()
+            self._recorder.append(make_row(orders, envelopes, report, evaluation, seconds, lap))
+
+    def _evaluate(self) -> Metrics:
+        self._limit = self._limit or self._limit_reached()
+        ending = self._limit is not None and not self._updates
+        trial = self._evaluations.take_if_due(self._counters, ending=ending)
+        evaluation = self._hear_trial(trial) if trial else NO_EVALUATION
+        if ending:  # a finished run ends with its last weights scored
+            return self._hear_trial(self._evaluations.ask(self._counters, self._updates.weights))
+        if self._limit is None:
+            self._evaluations.ask_if_due(self._counters, self._updates.weights)
+        return evaluation
+
+    def _hear_trial(self, trial: Trial) -> Metrics:
         with self._stopwatch.phase("evaluate"):
-            while not self._serve_collectors(trial.answer):
-                if self._signals.requested():
-                    raise Cancelled
+            while self._backend.wait([trial.answer], POLL_SECONDS) is None:
+                self._check_signals()
         evaluation = self._backend.get(trial.answer)
         self._score = evaluation.mean_return
+        if self._config.stop.is_met_by(self._score):
+            self._limit = "stop.return"
         if self._recorder.is_best(evaluation.mean_return):
             with self._stopwatch.phase("checkpoint"):
                 weights = self._backend.get(trial.weights).weights
@@ -144,26 +139,30 @@ class Driver:
         return trial.metrics(evaluation)
 
     def _limit_reached(self) -> str | None:
-        return self._config.stop.reached(
-            self._orders.counters, self._stopwatch.seconds, self._score
-        )
+        return self._config.stop.reached(self._counters, self._stopwatch.seconds, self._score)
 
-    def _read_requests(self) -> None:
-        if requests := self._requests.after(self._orders.requests_seen):
-            self._orders = self._backend.get(self._command.call("request", requests))
-            for changes in requests:
-                self._recorder.tell("set", describe(changes))
+    def _check_signals(self) -> None:
+        if self._signals.requested():
+            raise Cancelled
+
+    def _owes_checkpoint(self) -> bool:
+        every, submitted = (
+            self._config.checkpoint.every,
+            self._counters.updates + len(self._updates),
+        )
+        return every is not None and submitted % every == 0 and submitted != self._saved_at
+
+    def _save_what_is_sound(self) -> None:
+        with suppress(BadInput, RunFailed):  # if it was the learner that failed, nothing is
+            while self._updates:
+                self._finish_update(evaluate=False)
+            self._save()
 
     def _save(self) -> None:
-        counters = self._orders.counters
-        if counters.updates == self._saved_at:
+        if self._counters.updates == self._saved_at:
             return
         with self._stopwatch.phase("checkpoint"):
-            learner = self._learner.call("state", self._config.checkpoint.replay_mb * 2**20)
-            state = {
-                "learner": self._backend.get(learner),
-                "command": self._orders.state,
-                "score": self._score,
-            }
-            self._recorder.save_last(counters, self._backend.get(self._weights).weights, state)
-        self._saved_at = counters.updates
+            state = self._updates.state(self._config.checkpoint.replay_mb * 2**20)
+            weights = self._backend.get(self._updates.weights).weights
+            self._recorder.save_last(self._counters, weights, state | {"score": self._score})
+        self._saved_at = self._counters.updates

@@ -11,14 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from tiltyard.core.errors import Cancelled
 from tiltyard.loop.backend import Future, Role, RoleHost
 
 
 @dataclass(frozen=True, eq=False)
 class _Answer:
     value: Any = None
-    cancelled: bool = False
+    error: Exception | None = None
+
+    def get(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
 
 
 class Globals:
@@ -57,17 +61,18 @@ class LocalActor:
         self.started = Future(_Answer({"pid": os.getpid(), "node": socket.gethostname()}))
 
     def call(self, method: str, *arguments: Any) -> Future:
-        values = [one.value if isinstance(one, _Answer) else one for one in arguments]
+        """As on Ray, an error waits until the answer is asked for."""
         try:
+            values = [one.get() if isinstance(one, _Answer) else one for one in arguments]
             with self._globals.in_use():
                 return Future(_Answer(self.host.call(method, *values)))
-        except Cancelled:
-            return Future(_Answer((None, None), cancelled=True))
+        except Exception as error:
+            return Future(_Answer(error=error))
 
     def call_for_pair(self, method: str, *arguments: Any) -> tuple[Future, Future]:
         answer: Any = self.call(method, *arguments)
-        first, second = (Future(_Answer(half, answer.cancelled)) for half in answer.value)
-        return first, second
+        first, second = answer.value or (None, None)
+        return Future(_Answer(first, answer.error)), Future(_Answer(second, answer.error))
 
 
 class LocalBackend:
@@ -84,9 +89,7 @@ class LocalBackend:
         return futures[0]
 
     def get(self, future: Any) -> Any:
-        if future.cancelled:
-            raise Cancelled
-        return future.value
+        return future.get()
 
     def close(self) -> None:
         self._started.close()

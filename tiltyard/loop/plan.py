@@ -1,4 +1,4 @@
-"""From a config to the roles of a run. Whatever can be refused is refused here, before any start."""
+"""From a config to the roles of a run. What can be refused is refused here, before any start."""
 
 import os
 from collections.abc import Mapping

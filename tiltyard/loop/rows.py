@@ -7,7 +7,6 @@ from typing import Any
 
 from tiltyard.actors.command import Orders
 from tiltyard.core.payloads import Envelope, Metrics, UpdateReport
-from tiltyard.loop.stopwatch import Stopwatch
 
 
 def make_row(
@@ -15,21 +14,21 @@ def make_row(
     envelopes: Sequence[Envelope],
     report: UpdateReport,
     evaluation: Metrics,
-    stopwatch: Stopwatch,
+    seconds: float,
+    lap: dict[str, float],
 ) -> dict[str, Any]:
     # When collectors run ahead, they may have acted under different settings: the oldest counts.
     oldest = min(envelopes, key=lambda envelope: envelope.version)
     busy = {name: fmean(one.seconds[name] for one in envelopes) for name in oldest.seconds}
-    seconds = {name: round(spent, 6) for name, spent in (stopwatch.lap() | busy).items()}
     return {
         "update": orders.counters.updates,
         "steps": orders.counters.steps,
-        "seconds": round(stopwatch.seconds, 6),
+        "seconds": round(seconds, 6),
         "policy_lag": orders.counters.updates - 1 - oldest.version,
         **_named("train", orders.metrics | report.metrics),
         **_named("settings", {**oldest.settings, **report.settings}),
         **_named("eval", evaluation),
-        **_named("time", seconds),
+        **_named("time", {name: round(spent, 6) for name, spent in (lap | busy).items()}),
     }
 
 

@@ -42,7 +42,8 @@ class ReplayConfig(PolicyConfig):
     priority_alpha: float = Field(0, ge=0, le=1)  # 0 draws uniformly
     ignore_done: bool = False  # bootstrap through terminal states too
 
-    fixed = ("gamma", "n_step", "ignore_done")  # the stored transitions were made with them
+    # The stored transitions were made with these.
+    fixed: ClassVar[tuple[str, ...]] = ("gamma", "n_step", "ignore_done")
 
 
 class Replay(Protocol):
@@ -133,8 +134,8 @@ class CommandMode(Generic[Config]):
         self._numbers = {name: number for name, number in config if name in names}
         self.memory: dict[str, Any] = {}  # plain values; kept in checkpoints
 
-    def observe(self, metrics: Metrics, settings: Settings) -> None:
-        """Once after each update, with what the learn mode monitored and the settings it used."""
+    def observe(self, metrics: Metrics) -> None:
+        """Once after each update, with what the learn mode monitored."""
 
     def decide(self, counters: Counters) -> dict[str, float]:
         return {name: value_at(number, counters) for name, number in self._numbers.items()}

@@ -43,7 +43,8 @@ class Blueprint:
             inspect.signature(self.model).bind(spaces, **config.model_kwargs)
         except TypeError as error:
             raise BadInput(
-                f"policy.model={config.model} is called with (spaces, **policy.model_kwargs): {error}."
+                f"policy.model={config.model} is called with (spaces, **policy.model_kwargs), "
+                f"which it does not take: {error}."
             ) from None
         model = self.model(spaces, **config.model_kwargs)
         if not isinstance(model, nn.Module):

@@ -7,10 +7,16 @@ import numpy as np
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels import mlp
 from tiltyard.policies.kernels.adam import Adam, adam_step
-from tiltyard.policies.kernels.compiling import compiled
+from tiltyard.policies.kernels.compiling import (
+    NO_INDICES,
+    NO_MASKS,
+    NO_NUMBERS,
+    NO_ROWS,
+    compiled,
+    inner,
+)
 from tiltyard.policies.kernels.flat import FlatAdam, FlatNetwork
 from tiltyard.policies.kernels.mlp import BLOCK, Stack
-from tiltyard.policies.kernels.sampling import NO_MASKS
 
 if TYPE_CHECKING:
     from tiltyard.policies.dqn import DQNLearn
@@ -37,6 +43,7 @@ class CompiledSteps:
         self._actions = mode.network.actions.count
         self._double = mode.config.double
         self.optimiser = FlatAdam(flat, mode.config.max_grad_norm)
+        self.run(QBatch(NO_ROWS, NO_INDICES, NO_NUMBERS, NO_NUMBERS, NO_ROWS, None, NO_NUMBERS), 0)
 
     def run(self, batch: QBatch, lr: float) -> tuple[Array, Array]:
         if batch.next_allowed is None:
@@ -59,20 +66,25 @@ def _step(
     errors: Array,
     measures: Array,
 ) -> None:
+    if len(errors) == 0:
+        return
     share, duelling = 1 / len(errors), online.layers[-1, 2] > actions
+    outputs, deltas, judge = online.outputs, online.output_deltas, target.outputs
+    chooser = outputs if double else judge
     mlp.transpose_weights(online)
     for first in range(0, len(errors), BLOCK):
         features = batch.features[first : first + BLOCK]
         next_features = batch.next_features[first : first + BLOCK]
-        judge = mlp.forward(target, next_features)
-        chooser = mlp.forward(online, next_features) if double else judge
+        mlp.forward(target, next_features)
+        if double:
+            mlp.forward(online, next_features)
         for row in range(len(features)):
             source = first + row
             best = _best_allowed(chooser, row, batch.next_allowed, source, actions)
             future = _value(judge, row, best, actions, duelling)
             errors[source] = -(batch.rewards[source] + batch.discounts[source] * future)
 
-        outputs, deltas = mlp.forward(online, features), mlp.output_deltas(online, len(features))
+        mlp.forward(online, features)
         for row in range(len(features)):
             source = first + row
             value = _value(outputs, row, batch.actions[source], actions, duelling)
@@ -91,7 +103,7 @@ def _step(
     measures[_NORM] = adam_step(adam, lr)
 
 
-@compiled
+@inner
 def _best_allowed(outputs: Array, row: int, allowed: Array, source: int, actions: int) -> int:
     best = -1
     for action in range(actions):
@@ -102,7 +114,7 @@ def _best_allowed(outputs: Array, row: int, allowed: Array, source: int, actions
     return best
 
 
-@compiled
+@inner
 def _value(outputs: Array, row: int, action: int, actions: int, duelling: bool) -> float:
     value: float = outputs[row, action]
     if duelling:

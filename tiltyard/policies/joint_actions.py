@@ -1,4 +1,4 @@
-"""Several discrete choices as one list of their combinations, for a policy with a value for each."""
+"""Several discrete choices as one list of their combinations, each with a value of its own."""
 
 import math
 

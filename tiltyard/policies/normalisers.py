@@ -1,4 +1,4 @@
-"""Running scales for observations and rewards. Only the learner updates them, once for each step."""
+"""Running scales for observations and rewards. Only the learner adds to them, each step once."""
 
 from typing import Any
 

@@ -228,17 +228,19 @@ class PPOEval(EvalMode[PPOConfig, PPONetwork]):
 class PPOCommand(CommandMode[PPOConfig]):
     """Adapts a `kl_coef` that is a number above 0. A schedule is followed as it is."""
 
-    def observe(self, metrics: Metrics, settings: Settings) -> None:
+    def observe(self, metrics: Metrics) -> None:
         start, kl = self.config.kl_coef, metrics["kl"]
         if isinstance(start, float) and start > 0 and kl is not None:
-            coef = adapt_kl_coef(settings["kl_coef"] or start, kl, self.config.kl_penalty_target)
+            coef = adapt_kl_coef(self._adapted() or start, kl, self.config.kl_penalty_target)
             self.memory = {"start": start, "kl_coef": coef}
 
     def decide(self, counters: Counters) -> dict[str, float]:
         settings = super().decide(counters)
-        if self.memory.get("start") == self.config.kl_coef:  # or a resume has given a new start
-            settings["kl_coef"] = self.memory["kl_coef"]
-        return settings
+        return settings | {"kl_coef": self._adapted() or settings["kl_coef"]}
+
+    def _adapted(self) -> float | None:
+        """None before the first update, and when a resume has given another start."""
+        return self.memory["kl_coef"] if self.memory.get("start") == self.config.kl_coef else None
 
 
 class PPO(Policy[PPOConfig]):

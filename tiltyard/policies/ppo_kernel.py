@@ -9,10 +9,17 @@ from tiltyard.core.payloads import Array, Settings
 from tiltyard.policies.distributions import LOG_SQRT_2PI
 from tiltyard.policies.kernels import mlp
 from tiltyard.policies.kernels.adam import Adam, adam_step
-from tiltyard.policies.kernels.compiling import compiled
+from tiltyard.policies.kernels.compiling import (
+    NO_INDICES,
+    NO_MASKS,
+    NO_NUMBERS,
+    NO_ROWS,
+    compiled,
+    inner,
+)
 from tiltyard.policies.kernels.flat import FlatAdam, FlatNetwork
 from tiltyard.policies.kernels.mlp import BLOCK, Stack
-from tiltyard.policies.kernels.sampling import NO_MASKS, softmax
+from tiltyard.policies.kernels.sampling import softmax
 from tiltyard.policies.objectives import MAX_LOG_RATIO
 
 if TYPE_CHECKING:
@@ -43,10 +50,12 @@ class _Terms(NamedTuple):
     value_clip: float
 
 
-class _Head(NamedTuple):
+class _Workspace(NamedTuple):
     choices: Array
     log_std: Array
     log_std_gradient: Array
+    features: Array  # [BLOCK, features], to gather rows into
+    scratch: Array  # [3, outputs]
 
 
 class CompiledEpochs:
@@ -54,12 +63,16 @@ class CompiledEpochs:
         self._config = mode.config
         self._flat = flat = FlatNetwork(mode.network)
         self._actor, self._critic = flat.mlps
-        self._head = _Head(
+        self._workspace = _Workspace(
             np.array(mode.spaces.action.choices, np.int64),
             flat.view(mode.network.log_std, flat.parameters),
             flat.view(mode.network.log_std, flat.gradients),
+            np.empty((BLOCK, mode.spaces.observation.size), np.float32),
+            np.empty((3, mode.spaces.action.size), np.float32),
         )
         self.optimiser = FlatAdam(flat, mode.config.max_grad_norm)
+        nothing = Batch(NO_ROWS, None, NO_ROWS, *[NO_NUMBERS] * 4)
+        self.run(nothing, NO_INDICES, NO_INDICES, dict.fromkeys(mode.settings, 0))
 
     def values(self, features: Array) -> Array:
         return self._flat.outputs(self._critic, features)[:, 0]
@@ -75,7 +88,15 @@ class CompiledEpochs:
         actor, critic = self._flat.stacks[self._actor], self._flat.stacks[self._critic]
         measures = np.zeros(len(MEASURES))
         _epoch(
-            actor, critic, self._head, self.optimiser.adam, batch, order, bounds, terms, measures
+            actor,
+            critic,
+            self._workspace,
+            self.optimiser.adam,
+            batch,
+            order,
+            bounds,
+            terms,
+            measures,
         )
         measures /= len(bounds) - 1
         measures[_LOSS] = (
@@ -91,7 +112,7 @@ class CompiledEpochs:
 def _epoch(
     actor: Stack,
     critic: Stack,
-    head: _Head,
+    workspace: _Workspace,
     adam: Adam,
     batch: Batch,
     order: Array,
@@ -99,7 +120,6 @@ def _epoch(
     terms: _Terms,
     measures: Array,
 ) -> None:
-    features = np.empty((BLOCK, batch.features.shape[1]), np.float32)
     for minibatch in range(len(bounds) - 1):
         start, stop = bounds[minibatch], bounds[minibatch + 1]
         share = 1 / (stop - start)  # of one row in the mean
@@ -107,37 +127,36 @@ def _epoch(
         mlp.transpose_weights(critic)
         for first in range(start, stop, BLOCK):
             rows = order[first : min(first + BLOCK, stop)]
-            block = features[: len(rows)]
+            block = workspace.features[: len(rows)]
             for row in range(len(rows)):
                 for feature in range(block.shape[1]):
                     block[row, feature] = batch.features[rows[row], feature]
 
-            outputs, deltas = mlp.forward(actor, block), mlp.output_deltas(actor, len(rows))
-            _policy_deltas(outputs, deltas, head, batch, rows, terms, share, measures)
+            mlp.forward(actor, block)
+            _policy_deltas(actor, workspace, batch, rows, terms, share, measures)
             mlp.backward(actor, block)
-            outputs, deltas = mlp.forward(critic, block), mlp.output_deltas(critic, len(rows))
-            _value_deltas(outputs, deltas, batch, rows, terms, share, measures)
+            mlp.forward(critic, block)
+            _value_deltas(critic, batch, rows, terms, share, measures)
             mlp.backward(critic, block)
         measures[_NORM] += adam_step(adam, terms.lr)
 
 
-@compiled
+@inner
 def _policy_deltas(
-    outputs: Array,
-    deltas: Array,
-    head: _Head,
+    actor: Stack,
+    workspace: _Workspace,
     batch: Any,
     rows: Array,
     terms: _Terms,
     share: float,
     measures: Array,
 ) -> None:
-    choices, log_std, log_std_gradient = head
+    choices, log_std, log_std_gradient, _, scratch = workspace
+    outputs, deltas = actor.outputs, actor.output_deltas
     actions, masks = batch.actions, batch.masks
-    scratch = np.empty((3, outputs.shape[1]), np.float32)  # probabilities, logs, what else is kept
     bonus = terms.entropy_coef * share
     for row in range(len(rows)):
-        source, log_prob, entropy, options = rows[row], 0.0, 0.0, np.int64(0)
+        source, log_prob, entropy, options = rows[row], 0.0, 0.0, 0
         for column in range(len(choices)):
             start, options = options, options + choices[column]
             softmax(outputs, masks, row, source, start, options, scratch)
@@ -171,7 +190,7 @@ def _policy_deltas(
             log_std_gradient[axis] += slope * (scratch[1, options + axis] ** 2 - 1) - bonus
 
 
-@compiled
+@inner
 def _surrogate_slope(
     log_ratio: float, advantage: float, terms: _Terms, share: float, measures: Array
 ) -> float:
@@ -188,16 +207,16 @@ def _surrogate_slope(
     return terms.kl_coef * (ratio - 1) - (0.0 if gain > clipped_gain else gain)
 
 
-@compiled
+@inner
 def _value_deltas(
-    values: Array,
-    deltas: Array,
+    critic: Stack,
     batch: Batch,
     rows: Array,
     terms: _Terms,
     share: float,
     measures: Array,
 ) -> None:
+    values, deltas = critic.outputs, critic.output_deltas
     for row in range(len(rows)):
         source = rows[row]
         moved = values[row, 0] - batch.values[source]

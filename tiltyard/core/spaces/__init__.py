@@ -7,6 +7,8 @@ from tiltyard.core.spaces.actions import ActionLayout
 from tiltyard.core.spaces.observations import ObservationLayout
 from tiltyard.core.spaces.trees import describe, rebuild
 
+__all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
+
 
 @dataclass(frozen=True)
 class Spaces:

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.trees import Leaf, Space, assemble, categories, leaves, pick
+from tiltyard.core.spaces.trees import LEAF_TYPES, Leaf, Space, assemble, categories, leaves, pick
 
 MAX_OUTPUTS = 2**20
 
@@ -82,7 +82,7 @@ class ActionLayout:
             values.tolist() if isinstance(part.leaf, spaces.Discrete) else list(values)
             for part, values in zip(self._parts, self._decode_leaves(actions), strict=True)
         ]
-        if isinstance(self.space, Leaf):
+        if isinstance(self.space, LEAF_TYPES):
             return columns[0]
         return [assemble(self.space, iter(row)) for row in zip(*columns, strict=True)]
 

@@ -66,7 +66,7 @@ class ObservationLayout:
             self.size = self._fields[-1].columns.stop
         if not 0 < self.size <= MAX_FEATURES:
             raise BadInput(
-                f"An observation makes {self.size:,} features; Tiltyard takes 1 to {MAX_FEATURES:,}."
+                f"An observation makes {self.size:,} features; it may have 1 to {MAX_FEATURES:,}."
             )
 
     def unflatten(self, features: Any) -> Any:

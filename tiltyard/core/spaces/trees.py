@@ -1,7 +1,7 @@
 """Nested Dict and Tuple spaces: their leaves, values of their shape, and their form in JSON."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -10,7 +10,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 
 Space = spaces.Space[Any]
-Leaf = spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary
+LEAF_TYPES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+Leaf: TypeAlias = "spaces.Box | spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary"
 Route = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
 
@@ -21,7 +22,7 @@ def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
     elif isinstance(space, spaces.Tuple):
         for position, part in enumerate(space.spaces):
             yield from leaves(part, (*route, position))
-    elif isinstance(space, Leaf):
+    elif isinstance(space, LEAF_TYPES):
         yield route, space
     else:
         raise BadInput(

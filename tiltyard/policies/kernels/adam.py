@@ -6,7 +6,7 @@ from typing import NamedTuple
 from numpy import float32
 
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.compiling import compiled
+from tiltyard.policies.kernels.compiling import inner
 from tiltyard.policies.optimiser import BETAS, EPSILON
 
 _NEGLIGIBLE = float32(1e-30)  # a dead unit's moments would decay into denormals, which are slow
@@ -21,7 +21,7 @@ class Adam(NamedTuple):
     max_norm: float
 
 
-@compiled
+@inner
 def adam_step(adam: Adam, lr: float) -> float:
     """Spends and clears the gradient. Returns its norm before clipping."""
     parameters, gradients, firsts, seconds, steps, max_norm = adam

@@ -9,7 +9,7 @@ from torch import nn
 
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels.adam import Adam
-from tiltyard.policies.kernels.compiling import aligned_zeros
+from tiltyard.policies.kernels.compiling import NO_ROWS, aligned_zeros
 from tiltyard.policies.kernels.matmul import LANES
 from tiltyard.policies.kernels.mlp import BLOCK, Stack, predict
 from tiltyard.policies.networks import Mlp
@@ -43,10 +43,12 @@ class FlatNetwork:
                 self._place_vector(parameter)
 
         self.parameters, self.gradients = aligned_zeros(self._size), aligned_zeros(self._size)
-        for parameter, view in self._views.items():
+        for parameter in self._order:
+            view = self._views[parameter]
             view(self.parameters)[...] = parameter.detach().numpy()
             parameter.data = torch.from_numpy(view(self.parameters))
         self.stacks = {mlp: self._stack(mlp, table) for mlp, table in tables.items()}
+        self.outputs(self.mlps[0], NO_ROWS)
 
     def _place_layer(self, layer: nn.Linear) -> tuple[int, int, int, int]:
         outputs, inputs = layer.weight.shape
@@ -66,14 +68,17 @@ class FlatNetwork:
         widths = layers[:, 3]
         constants = aligned_zeros(2, max(BLOCK, widths.max()))
         constants[1] = 1
+        activations, deltas = aligned_zeros(2, len(layers), BLOCK * widths.max())
         return Stack(
             layers=layers,
             relu=mlp.activation == "relu",
             parameters=self.parameters,
             gradients=self.gradients,
             transposed=aligned_zeros(len(layers), (widths[1:] * widths[:-1]).max(initial=LANES)),
-            activations=aligned_zeros(len(layers), BLOCK * widths.max()),
-            deltas=aligned_zeros(len(layers), BLOCK * widths.max()),
+            activations=activations,
+            deltas=deltas,
+            outputs=activations[-1, : BLOCK * widths[-1]].reshape(BLOCK, -1),
+            output_deltas=deltas[-1, : BLOCK * widths[-1]].reshape(BLOCK, -1),
             constants=constants,
         )
 

@@ -10,9 +10,10 @@ from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+from numpy import uint64
 
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.compiling import compiled
+from tiltyard.policies.kernels.compiling import inner
 
 LANES = 16  # every row of a result is a whole number of these
 # Four rows of this width fill half of the registers with AVX-512, and likewise with AVX2 or NEON.
@@ -30,7 +31,7 @@ def _tile(height: int, width: int) -> Any:
             for kind, array in zip(signature.args[:4], arguments, strict=False)
         )
         start_step, left_step, inner_step, row, column = arguments[4:]
-        inner, out_step = cgutils.unpack_tuple(builder, right.shape)
+        depth, out_step = cgutils.unpack_tuple(builder, right.shape)
         rows = [builder.add(row, row.type(below)) for below in range(height)]
 
         def vector_at(array: Any, line: Any, step: Any) -> Any:
@@ -49,7 +50,7 @@ def _tile(height: int, width: int) -> Any:
             )
             for line in rows
         ]
-        with cgutils.for_range(builder, inner) as loop:
+        with cgutils.for_range(builder, depth) as loop:
             strip = builder.load(vector_at(right, loop.index, out_step), align=4)
             for line, total in zip(rows, sums, strict=True):
                 product = builder.fmul(spread_left(line, loop.index), strip, flags=["contract"])
@@ -69,7 +70,7 @@ _wide_tile, _wide_row = _tile(4, _WIDE), _tile(1, _WIDE)
 _narrow_tile, _narrow_row = _tile(8, LANES), _tile(1, LANES)
 
 
-@compiled
+@inner
 def multiply(out: Array, start: Array, left: Array, right: Array, transposed: bool) -> None:
     """out = start + left @ right, with `left` read transposed if asked. All contiguous float32.
 
@@ -89,3 +90,15 @@ def multiply(out: Array, start: Array, left: Array, right: Array, transposed: bo
             _narrow_tile(out, start, left, right, start_step, left_step, inner_step, row, column)
         for row in range(rows - rows % 8, rows):
             _narrow_row(out, start, left, right, start_step, left_step, inner_step, row, column)
+
+
+@inner
+def transpose(out: Array, source: Array) -> None:
+    """out[column, row] = source[row, column]. Either may have columns to spare."""
+    for first in range(
+        0, len(source), LANES
+    ):  # in strips, to use up a cache line while it is there
+        rows = min(LANES, len(source) - first)
+        for column in range(len(out)):
+            for row in range(rows):
+                out[column, uint64(first + row)] = source[uint64(first + row), column]

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-import numpy as np
 from numpy import float32
 
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.compiling import compiled
-from tiltyard.policies.kernels.matmul import multiply
+from tiltyard.policies.kernels.compiling import compiled, inner, matrix
+from tiltyard.policies.kernels.matmul import multiply, transpose
 
 BLOCK = 64  # rows
+_WIDTH = 3  # its column in `Stack.layers`
 
 
 class Stack(NamedTuple):
@@ -25,15 +25,18 @@ class Stack(NamedTuple):
     transposed: Array  # [layers, ...] the weights as the backward pass reads them
     activations: Array  # [layers, BLOCK * widest]
     deltas: Array  # likewise: the loss's gradient at each layer's sums
+    outputs: Array  # [BLOCK, width]: the last of the activations
+    output_deltas: Array  # the last of the deltas, for a loss to fill in
     constants: Array  # a row of zeros and a row of ones
 
 
-@compiled
-def _matrix(flat: Array, offset: int, rows: int, width: int) -> Array:
-    return flat[offset : offset + rows * width].reshape(rows, width)
+@inner
+def _layer(stack: Stack, index: int) -> tuple[int, int, int, int]:
+    entry = stack.layers[index]
+    return entry[0], entry[1], entry[2], entry[_WIDTH]
 
 
-@compiled
+@inner
 def _tanh(values: Array) -> None:
     """Lambert's continued fraction cut at 21, within 1e-6 of tanh. Unlike libm's, it vectorises."""
     limit = float32(7.45)
@@ -53,7 +56,7 @@ def _tanh(values: Array) -> None:
         values[place] = x * (above * y + float32(1)) / (below * y + float32(1))
 
 
-@compiled
+@inner
 def _activate(values: Array, relu: bool) -> None:
     if relu:
         for place in range(len(values)):
@@ -62,7 +65,7 @@ def _activate(values: Array, relu: bool) -> None:
         _tanh(values)
 
 
-@compiled
+@inner
 def _through_activation(deltas: Array, activations: Array, relu: bool) -> None:
     if relu:
         for place in range(len(deltas)):
@@ -72,85 +75,55 @@ def _through_activation(deltas: Array, activations: Array, relu: bool) -> None:
             deltas[place] *= float32(1) - activations[place] * activations[place]
 
 
-@compiled
-def forward(stack: Stack, features: Array) -> Array:
-    """[rows, width] outputs for at most BLOCK rows, good until the next call."""
+@inner
+def forward(stack: Stack, features: Array) -> None:
+    """For at most BLOCK rows. Row r's outputs are then in `stack.outputs[r]`."""
     rows = len(features)
     for index in range(len(stack.layers)):
-        offset, inputs, width = (
-            stack.layers[index, 0],
-            stack.layers[index, 1],
-            stack.layers[index, 3],
-        )
-        layer = _matrix(stack.parameters, offset, inputs + 1, width)
-        sums = _matrix(stack.activations[index], np.int64(0), rows, width)
-        multiply(sums, layer[inputs:], features, layer[:inputs], np.bool_(False))
+        offset, inputs, _, width = _layer(stack, index)
+        layer = matrix(stack.parameters, offset, inputs + 1, width)
+        sums = matrix(stack.activations[index], 0, rows, width)
+        multiply(sums, layer[inputs:], features, layer[:inputs], False)
         if index < len(stack.layers) - 1:
             _activate(stack.activations[index, : rows * width], stack.relu)
         features = sums
-    return features
 
 
-@compiled
-def output_deltas(stack: Stack, rows: int) -> Array:
-    """[rows, width] for the loss to fill in before `backward`."""
-    return _matrix(stack.deltas[-1], np.int64(0), rows, stack.layers[-1, 3])
-
-
-@compiled
+@inner
 def transpose_weights(stack: Stack) -> None:
     """Once after the weights change, before any `backward`."""
     for index in range(1, len(stack.layers)):
-        offset, inputs, outputs = (
-            stack.layers[index, 0],
-            stack.layers[index, 1],
-            stack.layers[index, 2],
-        )
-        weights = _matrix(stack.parameters, offset, inputs, stack.layers[index, 3])
-        flipped = _matrix(stack.transposed[index], np.int64(0), outputs, stack.layers[index - 1, 3])
-        for first in range(
-            0, inputs, 16
-        ):  # in strips, whose cache lines are used up before they go
-            for output in range(outputs):
-                for feature in range(first, min(first + 16, inputs)):
-                    flipped[output, feature] = weights[feature, output]
+        offset, inputs, outputs, width = _layer(stack, index)
+        weights = matrix(stack.parameters, offset, inputs, width)
+        flipped = matrix(stack.transposed[index], 0, outputs, stack.layers[index - 1, _WIDTH])
+        transpose(flipped, weights)
 
 
-@compiled
+@inner
 def backward(stack: Stack, features: Array) -> None:
-    """Adds the gradient of the rows last given to `forward`."""
-    rows, origin = len(features), np.int64(0)
-    zeros, ones = stack.constants[:1], stack.constants[1:]
+    """Adds the gradient of the rows last given to `forward`, from `stack.output_deltas`."""
+    rows, zeros, ones = len(features), stack.constants[:1], stack.constants[1:]
     for index in range(len(stack.layers) - 1, -1, -1):
-        offset, inputs, outputs = (
-            stack.layers[index, 0],
-            stack.layers[index, 1],
-            stack.layers[index, 2],
-        )
-        width, width_below = stack.layers[index, 3], stack.layers[index - 1, 3]
-        deltas = _matrix(stack.deltas[index], origin, rows, width)
-        below = (
-            _matrix(stack.activations[index - 1], origin, rows, width_below) if index else features
-        )
-        gradient = _matrix(stack.gradients, offset, inputs + 1, width)
-        multiply(gradient[:inputs], gradient[:inputs], below, deltas, np.bool_(True))
-        multiply(gradient[inputs:], gradient[inputs:], ones, deltas, np.bool_(False))
+        offset, inputs, outputs, width = _layer(stack, index)
+        width_below = stack.layers[index - 1, _WIDTH]
+        deltas = matrix(stack.deltas[index], 0, rows, width)
+        below = matrix(stack.activations[index - 1], 0, rows, width_below) if index else features
+        gradient = matrix(stack.gradients, offset, inputs + 1, width)
+        multiply(gradient[:inputs], gradient[:inputs], below, deltas, True)
+        multiply(gradient[inputs:], gradient[inputs:], ones, deltas, False)
         if index:
-            flipped = _matrix(stack.transposed[index], origin, outputs, width_below)
-            deltas_below = _matrix(stack.deltas[index - 1], origin, rows, width_below)
-            multiply(deltas_below, zeros, deltas, flipped, np.bool_(False))
-            _through_activation(
-                stack.deltas[index - 1, : rows * width_below],
-                stack.activations[index - 1],
-                stack.relu,
-            )
+            flipped = matrix(stack.transposed[index], 0, outputs, width_below)
+            deltas_below = stack.deltas[index - 1, : rows * width_below]
+            multiply(matrix(deltas_below, 0, rows, width_below), zeros, deltas, flipped, False)
+            _through_activation(deltas_below, stack.activations[index - 1], stack.relu)
 
 
 @compiled
 def predict(stack: Stack, features: Array, outputs: Array) -> None:
     """Fills `outputs` for any number of rows."""
     for first in range(0, len(features), BLOCK):
-        block = forward(stack, features[first : first + BLOCK])
+        block = features[first : first + BLOCK]
+        forward(stack, block)
         for row in range(len(block)):
             for column in range(outputs.shape[1]):
-                outputs[first + row, column] = block[row, column]
+                outputs[first + row, column] = stack.outputs[row, column]

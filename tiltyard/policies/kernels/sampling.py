@@ -7,12 +7,10 @@ import numpy as np
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout
 from tiltyard.policies.distributions import LOG_SQRT_2PI, MASKED_LOGIT
-from tiltyard.policies.kernels.compiling import compiled
-
-NO_MASKS = np.zeros((0, 0), bool)  # in place of None, for which numba would compile again
+from tiltyard.policies.kernels.compiling import NO_MASKS, NO_NUMBERS, NO_ROWS, compiled, inner
 
 
-@compiled
+@inner
 def softmax(
     outputs: Array, masks: Array, row: int, mask_row: int, start: int, stop: int, out: Array
 ) -> None:
@@ -35,12 +33,17 @@ def softmax(
 
 @compiled
 def _draw(
-    choices: Array, outputs: Array, log_std: Array, masks: Array, noise: Array, log_probs: Array
+    choices: Array,
+    outputs: Array,
+    log_std: Array,
+    masks: Array,
+    noise: Array,
+    log_probs: Array,
+    scratch: Array,
 ) -> None:
     """Turns `noise`, uniform for each choice and then normal, into the actions."""
-    scratch = np.empty((2, outputs.shape[1]), np.float32)
     for row in range(len(outputs)):
-        log_prob, start = 0.0, np.int64(0)
+        log_prob, start = 0.0, 0
         for column in range(len(choices)):
             softmax(outputs, masks, row, row, start, start + choices[column], scratch)
             left, chosen = noise[row, column], start
@@ -65,6 +68,8 @@ class Sampler:
         self._layout = layout
         self._choices = np.array(layout.choices, np.int64)
         self._rng = rng
+        self._scratch = np.empty((2, layout.size), np.float32)
+        self.sample(NO_ROWS, NO_NUMBERS, None)
 
     def sample(self, outputs: Array, log_std: Array, masks: Array | None) -> tuple[Array, Array]:
         """Actions [N, action width] and their log-probabilities [N]."""
@@ -75,12 +80,6 @@ class Sampler:
         if len(log_std):
             actions[:, discrete:] = self._rng.standard_normal((rows, len(log_std)), np.float32)
         log_probs = np.empty(rows, np.float32)
-        _draw(
-            self._choices,
-            outputs,
-            log_std,
-            NO_MASKS if masks is None else masks,
-            actions,
-            log_probs,
-        )
+        masks = NO_MASKS if masks is None else masks
+        _draw(self._choices, outputs, log_std, masks, actions, log_probs, self._scratch)
         return actions, log_probs

@@ -1,0 +1,50 @@
+"""What runs in an actor's process. It is built by a call, so that an error reaches the driver."""
+
+import gc
+import os
+import socket
+from typing import TYPE_CHECKING, Any
+
+import ray
+from ray import cloudpickle
+
+from tiltyard.core.errors import raising_failures
+from tiltyard.core.references import extend_import_path
+
+if TYPE_CHECKING:
+    from tiltyard.loop.backend import RoleHost
+
+
+class Worker:
+    _host: "RoleHost"
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return self._name  # Ray puts this before each line that the role prints
+
+    def build(self, role: bytes, path: list[str], home: str | None) -> dict[str, Any]:
+        if home is not None:
+            os.environ["HOME"] = home
+        extend_import_path(path)  # before the role is unpickled, which imports the user's modules
+        # Importing torch makes a great many lasting objects, which no collection need ever scan.
+        gc.disable()
+        from tiltyard.loop.backend import RoleHost
+
+        with raising_failures(self._name):
+            self._host = RoleHost(cloudpickle.loads(role), ray.get_runtime_context().is_canceled)
+        gc.freeze()
+        gc.enable()
+        return {"pid": os.getpid(), "node": socket.gethostname()}
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        return self._host.call(method, *arguments)
+
+    @ray.method(num_returns=2)
+    def call_for_pair(self, method: str, *arguments: Any) -> Any:
+        return self._host.call(method, *arguments)
+
+    def close(self) -> None:
+        if hasattr(self, "_host"):
+            self._host.close()
