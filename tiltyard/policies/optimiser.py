@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 BETAS = (0.9, 0.999)
-EPSILON = 1e-5
+# Not the 1e-5 of other PPOs. When the critic's gradient is large, clipping shrinks the actor's to
+# about that size, and Adam would no longer scale it back up.
+EPSILON = 1e-8
 
 
 class ClippedAdam:

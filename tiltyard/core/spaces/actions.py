@@ -43,6 +43,10 @@ class _Range:
         return np.rint(values) if self._whole else values
 
 
+def _rows(values: Array) -> list[Array]:
+    return [values[row, ...] for row in range(len(values))]  # arrays, even of a scalar box
+
+
 class ActionLayout:
     """`choices` has the number of options of each discrete part; `continuous` counts the rest."""
 
@@ -79,7 +83,7 @@ class ActionLayout:
     def decode(self, actions: Array) -> list[Any]:
         """One action of the environment's own kind for each row."""
         columns = [
-            values.tolist() if isinstance(part.leaf, spaces.Discrete) else list(values)
+            values.tolist() if isinstance(part.leaf, spaces.Discrete) else _rows(values)
             for part, values in zip(self._parts, self._decode_leaves(actions), strict=True)
         ]
         if isinstance(self.space, LEAF_TYPES):

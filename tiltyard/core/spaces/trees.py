@@ -83,7 +83,8 @@ def rebuild(stored: dict[str, Any]) -> Space:
         case "MultiDiscrete":
             return spaces.MultiDiscrete(stored["nvec"], stored["dtype"], start=stored["start"])
         case "MultiBinary":
-            return spaces.MultiBinary(stored["shape"])
+            shape = stored["shape"]
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
     low, high = (
         np.resize(_from_text(stored[bound], stored["dtype"]), stored["shape"])
         for bound in ("low", "high")

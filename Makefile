@@ -1,0 +1,49 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+BENCH := .venv-peers/bin/python -m benchmarks
+
+.PHONY: demo setup test lint scores bench clean
+
+demo: .venv/.core  ## Train CartPole on Ray
+	$(BIN)/tiltyard train cartpole
+
+setup: .venv/.extras  ## Install all that the tests need
+
+test: setup
+	$(BIN)/python -m pytest
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+scores: setup  ## The shipped recipes on three seeds each
+	$(BIN)/python -m benchmarks.scores
+
+bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers
+	$(BENCH) speed
+	$(BENCH) learning
+	$(BENCH) memory
+
+clean:  ## Forget compiled kernels and build products
+	find tiltyard -name '*.nb[ic]' -delete
+	rm -rf build dist
+
+# torch goes first, so that nothing else chooses its build.
+.venv/.core: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) torch
+	$(PIP) --editable .
+	touch $@
+
+.venv/.extras: .venv/.core
+	$(PIP) --editable '.[dev,mujoco,video]'
+	touch $@
+
+.venv-peers/.installed: benchmarks/peers.txt
+	test -x .venv-peers/bin/python || $(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --constraint constraints.txt torch
+	.venv-peers/bin/python -m pip install --quiet --requirement benchmarks/peers.txt
+	touch $@

@@ -1,0 +1,39 @@
+import sys
+
+from tiltyard.api import console
+from tiltyard.api.console import Console
+from tiltyard.core.schedules import Counters
+from tiltyard.loop.stopping import StopConfig
+
+ROW = {
+    "update": 3,
+    "steps": 12_000,
+    "seconds": 2.0,
+    "train/mean_return": 21.5,
+    "eval/mean_return": None,
+}
+LINE = "12,000 steps | 6,000 steps/s | return 21.5 | eval - | 1 min 5 s left | update 3"
+
+
+def test_a_pipe_gets_plain_lines_and_not_too_many(capsys):
+    display = Console(quiet=False)
+    display.progress(ROW, 65)
+    display.progress(ROW, 64)
+    assert capsys.readouterr().out == LINE + "\n"
+
+
+def test_a_terminal_gets_one_line_that_makes_way_for_messages(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "31")
+    display = Console(quiet=False)
+    display.progress(ROW, 65)
+    display.tell("note", "Hello.")
+    erase = console._ERASE_LINE
+    assert capsys.readouterr().out == f"{erase}{LINE[:30]}{erase}Hello.\n"
+
+
+def test_time_left_is_to_the_nearest_limit():
+    counters = Counters(updates=10, steps=250)
+    assert StopConfig(steps=1000, updates=100).seconds_left(counters, 5) == 15
+    assert StopConfig(steps=1000, seconds=10).seconds_left(counters, 5) == 5
+    assert StopConfig().seconds_left(counters, 5) is None

@@ -1,0 +1,42 @@
+import re
+
+import pytest
+
+import tiltyard
+from tests.running import ROOT
+from tiltyard.loop.config import RunConfig
+from tiltyard.policies.ppo import PPO
+
+MANUAL = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+
+
+@pytest.mark.parametrize("name", tiltyard.__all__)
+def test_every_public_name_exists_and_is_in_the_manual(name):
+    assert getattr(tiltyard, name) is not None
+    assert re.search(rf"`(tiltyard\.)?{name}\b", MANUAL)
+
+
+@pytest.mark.parametrize("policy", ["ppo", "dqn"])
+def test_every_key_is_in_the_manual(policy):
+    values = RunConfig.build({"env": {"id": "any"}, "policy": {"name": policy}}).to_values()
+    keys = [
+        f"{name}.{key}" for name, part in values.items() if isinstance(part, dict) for key in part
+    ]
+    assert [key for key in keys if f"`{key}`" not in MANUAL] == []
+
+
+def test_a_policy_is_checked_as_it_is_registered():
+    class Unfinished(tiltyard.Policy):
+        config_type = tiltyard.PolicyConfig
+
+    class Undeclared(PPO):
+        config_type = tiltyard.PolicyConfig
+
+    for name, policy, cause in [
+        ("mine", Unfinished, "has no learn_mode"),
+        ("mine", Undeclared, "declares the setting lr"),
+        ("mine", dict, "subclass of tiltyard.Policy"),
+        ("ppo", PPO, "choose another name"),
+    ]:
+        with pytest.raises(tiltyard.BadInput, match=cause):
+            tiltyard.register_policy(name, policy)

@@ -1,0 +1,123 @@
+import json
+import shutil
+
+import pytest
+
+import tiltyard
+from tests.running import ROOT, column, rows, toy, train
+from tiltyard import BadInput
+from tiltyard.api.steering import change_settings
+
+
+def resume(run, keys, recipe="ppo"):
+    return tiltyard.train(recipe, keys, out=run, resume=True, local=True, quiet=True)
+
+
+def contents(run):
+    return {path: path.read_bytes() for path in run.rglob("*") if path.is_file()}
+
+
+def test_counters_and_schedules_go_on_with_any_count_of_collectors(run):
+    train(
+        run,
+        toy("Counting")
+        | {"policy.epsilon.steps": 1280, "policy.warmup_steps": 0, "policy.n_step": 1},
+        "dqn",
+    )
+    resume(run, {"stop.updates": 6, "collect.actors": 3}, "dqn")
+    assert column(run, "steps") == [128 * update for update in range(1, 7)]
+    assert column(run, "settings/epsilon") == pytest.approx(
+        [1 - 0.095 * update for update in range(6)]
+    )
+    assert column(run, "train/gradient_steps") == [32 * update for update in range(1, 7)]
+    assert column(run, "seconds") == sorted(column(run, "seconds"))
+
+
+def test_rows_past_the_checkpoint_are_cut(run):
+    train(run, {"stop.updates": 5, "checkpoint.every": 3})
+    before = rows(run)
+    shutil.rmtree(run / "checkpoints/last-00000005")
+    with (run / "metrics.jsonl").open("a") as metrics:
+        metrics.write('{"update": 6, "ste')
+    resume(run, {"stop.updates": 7})
+    assert column(run, "update") == list(range(1, 8))
+    assert rows(run)[:3] == before[:3]
+
+
+@pytest.mark.parametrize("left", ["no checkpoint", "only the lock"])
+def test_a_run_killed_as_it_started_starts_again(run, left):
+    train(run)
+    shutil.rmtree(run / "checkpoints")
+    if left == "only the lock":
+        shutil.rmtree(run)
+        run.mkdir()
+        (run / ".lock").touch()
+    train(run, resume=True)
+    assert column(run, "update") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("keys", [{}, {"stop.updates": None, "stop.return": 5}])
+def test_a_finished_run_stays_finished(run, keys):
+    first = train(run, keys)
+    assert resume(run, {}) == first
+    assert len(rows(run)) == first.updates
+
+
+def test_a_changed_override_beats_a_set_which_beats_the_recipe(run, tmp_path):
+    recipe = tmp_path / "mine.yaml"
+
+    def next_update(keys, in_recipe):
+        recipe.write_text(f"extend: ppo\npolicy: {in_recipe}")
+        train(run, keys | {"stop.updates": len(rows(run)) + 1}, recipe, resume=run.exists())
+        return rows(run)[-1]["settings/lr"], rows(run)[-1]["settings/clip"]
+
+    assert next_update({"policy.lr": 0.001}, "{clip: 0.1}") == (0.001, 0.1)
+    assert next_update({}, "{clip: 0.3, lr: 0.009}") == (0.001, 0.3)
+    change_settings(run, ["policy.lr=0.002", "policy.clip=0.4"])
+    assert next_update({"policy.lr": 0.001}, "{clip: 0.5}") == (0.002, 0.4)
+    assert next_update({"policy.lr": 0.003}, "{clip: 0.5}") == (0.003, 0.4)
+    assert next_update({}, "{clip: 0.5}") == (0.003, 0.4)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"policy.hidden": [8]},
+        {"env.id": "Acrobot-v1"},
+        {"seed": 1},
+        {"policy.normalise_observations": False},
+    ],
+)
+def test_a_change_that_cannot_apply_is_refused_and_loses_nothing(run, change):
+    train(run)
+    before = contents(run)
+    with pytest.raises(BadInput, match=f"A resume cannot change {next(iter(change))}"):
+        resume(run, change)
+    assert contents(run) == before
+
+
+def test_a_run_is_never_overwritten(run):
+    train(run)
+    before = contents(run)
+    with pytest.raises(BadInput, match="already holds a run"):
+        train(run)
+    assert contents(run) == before
+
+
+def test_a_replay_too_large_to_save_warms_up_again(run):
+    train(run, {"checkpoint.replay_mb": 0, "policy.warmup_steps": 200}, "dqn")
+    resume(run, {"stop.updates": 6}, "dqn")
+    assert [loss is not None for loss in column(run, "train/loss")[3:]] == [True, False, True]
+    assert "warms up again" in (run / "events.jsonl").read_text()
+
+
+@pytest.mark.parametrize("recipe", ["ppo", "dqn"])
+def test_a_run_of_format_1_opens_whole(run, recipe):
+    shutil.copytree(ROOT / "tests/fixtures/format-1" / recipe, run)
+    stored = rows(run)
+    best = json.loads((run / "status.json").read_text())["best"]
+    assert tiltyard.evaluate(run).mean_return == pytest.approx(best["mean_return"], rel=0.05)
+    resume(run, {"stop.updates": len(stored) + 1}, recipe)
+    assert rows(run)[:-1] == stored
+    assert rows(run)[-1]["settings/lr"] == 0.002  # from its requests
+    assert rows(run)[-1]["train/loss"] is not None

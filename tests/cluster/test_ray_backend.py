@@ -1,0 +1,71 @@
+import os
+import signal
+
+import gymnasium
+import pytest
+
+from tests.running import SMALL, as_arguments, cli, column, status, toy, train, untimed
+from tests.toy_envs import GlobalDice
+
+
+@pytest.mark.parametrize("case", ["ppo", "dqn", "general"])
+def test_ray_and_one_process_give_the_same_metrics(tmp_path, case, monkeypatch):
+    class Local(GlobalDice):  # no worker could import this class, or find its id
+        pass
+
+    monkeypatch.setitem(
+        gymnasium.registry, "Local-v0", gymnasium.envs.registration.EnvSpec("Local-v0", Local)
+    )
+    recipe, keys = {
+        "ppo": ("ppo", {"env.id": "Pendulum-v1", "policy.kl_coef": 0.2}),
+        "dqn": ("dqn", {"policy.warmup_steps": 100, "collect.actors": 2}),
+        "general": ("ppo", {"env.id": "Local-v0", "policy.compiled": False}),
+    }[case]
+    keys |= {"stop.updates": 8, "eval.every": 3}
+    variables = dict(os.environ)
+    on_ray = train(tmp_path / "ray", keys, recipe, local=False)
+    assert untimed(on_ray) == untimed(train(tmp_path / "local", keys, recipe))
+    assert dict(os.environ) == variables
+
+    actors = status(on_ray)["actors"]
+    assert sorted(one["role"] for one in actors) == [
+        "collector",
+        "collector",
+        "command",
+        "evaluator",
+        "learner",
+    ]
+    assert len({os.getpid(), *(one["pid"] for one in actors)}) == 6
+
+
+def test_more_collectors_than_cores_run_within_the_lag_bound(run, monkeypatch):
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
+    train(
+        run,
+        {"collect.actors": 3, "collect.max_lag": 2, "stop.updates": 60, "checkpoint.every": 7},
+        local=False,
+    )
+    assert column(run, "update") == list(range(1, 61))
+    assert 0 < max(column(run, "policy_lag")) <= 2
+
+
+def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):
+    result = cli(
+        "train", "ppo", *as_arguments(SMALL | toy("Faulty", fault="raise", after=40)), "--out", run
+    )
+    assert result.returncode == 1
+    assert result.stderr.startswith("Error: The collector raised an exception:")
+    assert result.stderr.endswith("ZeroDivisionError: the toy broke\n")
+    assert result.stderr.count('File "') == 1
+
+
+def test_a_lost_collector_ends_the_run_with_a_checkpoint(launch, run):
+    process = launch("ppo", *as_arguments(SMALL), until_rows=2)
+    os.kill(
+        next(one["pid"] for one in status(run)["actors"] if one["role"] == "collector"),
+        signal.SIGKILL,
+    )
+    output, _ = process.communicate(timeout=90)
+    assert process.returncode == 1
+    assert "The collector's process died" in output
+    assert (run / f"checkpoints/last-{status(run)['update']:08d}").is_dir()

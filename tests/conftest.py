@@ -1,0 +1,48 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import settings
+
+from tests.running import COMMAND, ROOT, rows, wait_until
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _apart_from_the_machine(monkeypatch):
+    """No test joins a cluster of the developer's, or sees folders that another test imported."""
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture
+def run(tmp_path):
+    return tmp_path / "run"
+
+
+@pytest.fixture
+def launch(run):
+    """Starts `tiltyard train` in a process group of its own, and waits for so many rows."""
+    started = []
+
+    def start(*arguments, until_rows, **options):
+        process = subprocess.Popen(
+            [*COMMAND, "train", *map(str, arguments), "--out", str(run)],
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+            **options,
+        )
+        started.append(process)
+        wait_until(lambda: process.poll() is not None or len(rows(run)) >= until_rows)
+        assert process.poll() is None, process.communicate()[0]
+        return process
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()

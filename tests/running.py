@@ -1,0 +1,97 @@
+"""Ways for tests to build roles, run the command line, and read a run folder."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+import tiltyard
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.plan import Plan
+from tiltyard.recipes.reading import nest, read_overrides
+
+ROOT = Path(__file__).parents[1]
+COMMAND = [sys.executable, "-m", "tiltyard"]
+SMALL = {"env.id": "CartPole-v1", "env.count": 4, "collect.steps": 32, "eval.episodes": 2}
+
+
+def toy(name, **kwargs):
+    return {"env.id": f"tests.toy_envs:{name}", "env.kwargs": kwargs}
+
+
+def make_plan(keys):
+    values = nest([read_overrides(SMALL | {"collect.actors": 1, "learner.device": "cpu"} | keys)])
+    return Plan.make(RunConfig.build(values), None)
+
+
+class Roles:
+    """A learner, a collector and a command actor, to drive by hand."""
+
+    def __init__(self, keys):
+        torch.manual_seed(0)
+        self.plan = make_plan(keys)
+        self.learner = self.plan.learner().build()
+        self.collector = self.plan.collectors()[0].build(cancelled=lambda: False)
+        self.command = self.plan.command().build()
+        self.orders = self.command.request([])
+
+    def collect(self):
+        return self.collector.collect(self.learner.broadcast(), self.orders.collect)
+
+    def update(self):
+        envelope, segment = self.collect()
+        report, _ = self.learner.update(self.orders.learn, segment)
+        self.orders = self.command.observe([envelope], report)
+        return report.metrics
+
+
+def train(out, keys=(), recipe="ppo", **options):
+    overrides = SMALL | {"stop.updates": 4} | dict(keys)
+    return tiltyard.train(recipe, overrides, out=out, **{"local": True, "quiet": True} | options)
+
+
+def rows(run):
+    path = Path(run) / "metrics.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []
+    return [json.loads(line, parse_constant=pytest.fail) for line in lines]
+
+
+def column(run, name):
+    return [row[name] for row in rows(run)]
+
+
+def untimed(run):
+    timed = ("seconds", "time/")
+    return [{key: row[key] for key in row if not key.startswith(timed)} for row in rows(run)]
+
+
+def status(run):
+    return json.loads((Path(run) / "status.json").read_text())
+
+
+def as_arguments(keys):
+    return [f"{key}={json.dumps(value)}" for key, value in keys.items()]
+
+
+def cli(*arguments, cwd=ROOT, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def is_running(process):
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
