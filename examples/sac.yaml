@@ -4,9 +4,8 @@ env:
   count: 8
 policy:
   name: sac:SAC
-  lr: 2e-3
+  lr: 3e-3
   gamma: 0.98
-  n_step: 3
   tau: 0.02
   width: 64
   minibatch: 128
@@ -18,5 +17,5 @@ eval:
   every: 4
   episodes: 48
 stop:
-  return: -190
+  return: -180
   steps: 40_000

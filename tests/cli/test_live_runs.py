@@ -48,6 +48,7 @@ def test_a_signal_to_the_whole_group_saves_and_leaves_nothing(launch, run, tmp_p
     assert process.returncode == 128 + number, output
     assert "--resume" in output
     assert "Traceback" not in output
+    assert "received at time" not in output  # Ray's own handler, which goes on to abort
     assert (run / f"checkpoints/last-{len(rows(run)):08d}").is_dir()
     assert status(run)["state"] == "stopped"
     assert (run / "report.html").exists()
@@ -99,7 +100,7 @@ def test_kill_9_at_any_moment_repeats_and_misses_no_row(launch, run):
         process.kill()
         process.wait()
     last = len(rows(run)) + 3
-    train(run, {"stop.updates": last}, resume=True)
+    train(run, keys | {"stop.updates": last}, resume=True)
     assert column(run, "update") == list(range(1, last + 1))
     assert column(run, "steps") == [128 * update for update in range(1, last + 1)]
     assert (run / "events.jsonl").read_text().count('"resume"') == 4

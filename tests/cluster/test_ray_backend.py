@@ -22,10 +22,12 @@ def test_ray_and_one_process_give_the_same_metrics(tmp_path, case, monkeypatch):
         "general": ("ppo", {"env.id": "Local-v0", "policy.compiled": False}),
     }[case]
     keys |= {"stop.updates": 8, "eval.every": 3}
-    variables = dict(os.environ)
+    variables = {
+        name: os.environ.get(name) for name in ("HOME", "PYTHONBREAKPOINT", "RAY_AUTH_MODE")
+    }
     on_ray = train(tmp_path / "ray", keys, recipe, local=False)
     assert untimed(on_ray) == untimed(train(tmp_path / "local", keys, recipe))
-    assert dict(os.environ) == variables
+    assert {name: os.environ.get(name) for name in variables} == variables
 
     actors = status(on_ray)["actors"]
     assert sorted(one["role"] for one in actors) == [

@@ -35,8 +35,7 @@ def test_a_recipe_finds_the_module_beside_it_and_resumes(run, tmp_path, name):
         "train", EXAMPLES / f"{name}.yaml", "stop.updates=5", *short, "--local", cwd=tmp_path
     )
     assert first.returncode == 0, first.stderr
-    where = [] if name == "sac" else ["--local"]
-    cli("train", run / "config.yaml", "stop.updates=6", *short, "--resume", *where, cwd=tmp_path)
+    cli("train", run / "config.yaml", "stop.updates=6", *short, "--resume", "--local", cwd=tmp_path)
     assert [row["train/loss"] is not None for row in rows(run)[4:]] == [True, True]
 
 

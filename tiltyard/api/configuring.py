@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import import_folder, is_handed_over
+from tiltyard.core.references import import_folder, is_unimportable
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.config import RunConfig
@@ -72,7 +72,7 @@ def refuse_changes_that_cannot_apply(config: RunConfig, checkpoint: Checkpoint) 
         section, _, name = key.rpartition(".")
         old, new = (values.get(section, values).get(name) for values in (checkpoint.config, now))
         # An object from the first program can only be given again; the weights' shapes check it.
-        if old != new and not is_handed_over(old) and not str(old).startswith("__main__:"):
+        if old != new and not is_unimportable(old):
             raise BadInput(
                 f"A resume cannot change {key}, from {reprlib.repr(old)} to {reprlib.repr(new)}. "
                 "Start another run; init=RUN starts it from this one's weights."

@@ -25,6 +25,7 @@ _VARIABLES = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for this process, since Ray keeps the first
+    "PYTHONBREAKPOINT": "",  # Ray will change it; listed here so that it is put back
     "RAY_COLOR_PREFIX": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # an environment may render on the GPU
 }
@@ -76,11 +77,14 @@ def _start(stack: ExitStack) -> None:
 
 
 def _init(**options: Any) -> None:
-    """`ray.init`, without the SIGTERM handler that would exit before a checkpoint is saved."""
+    """`ray.init`, without the SIGTERM handlers that would exit before a checkpoint is saved."""
     import ray
-    from ray._private import utils
+    from ray._private import ray_constants, utils
 
-    with mock.patch.object(utils, "set_sigterm_handler"):
+    with (
+        mock.patch.object(utils, "set_sigterm_handler"),
+        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
+    ):
         ray.init(logging_level=logging.ERROR, **options)
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, raising_failures, suggest
 
-# Objects handed over in Python that no import would find: instances, lambdas, local classes.
+# Objects given in Python. No import would find some: instances, lambdas, local classes.
 _handed_over: dict[str, object] = {}
 
 
@@ -20,13 +20,32 @@ def name_of(thing: object) -> str:
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     module, name = named.__module__, getattr(named, "__qualname__", "")
     if getattr(sys.modules.get(module), name, None) is thing:
-        return f"{module}:{name}"
+        reference = f"{_script_name() if module == '__main__' else module}:{name}"
+        _handed_over[reference] = thing
+        return reference
     references = (f"{module}:{name} (object {number})" for number in itertools.count(1))
     return next(one for one in references if _handed_over.setdefault(one, thing) is thing)
 
 
-def is_handed_over(reference: object) -> bool:
-    return isinstance(reference, str) and " (object " in reference
+def _script_name() -> str:
+    """The running script as a module, if importing it would not run it again."""
+    script = sys.modules["__main__"]
+    path = Path(getattr(script, "__file__", ""))
+    if not (path.suffix == ".py" and path.is_file() and b"__main__" in path.read_bytes()):
+        return "__main__"
+    return script.__spec__.name if script.__spec__ else path.stem
+
+
+def is_known(reference: str) -> bool:
+    """Whether this program has handed over the object itself."""
+    return reference in _handed_over
+
+
+def is_unimportable(reference: object) -> bool:
+    """Whether it names an object that lived only in the program that gave it."""
+    return isinstance(reference, str) and (
+        " (object " in reference or reference.startswith("__main__:")
+    )
 
 
 def resolve(reference: str, key: str) -> Any:
@@ -36,12 +55,12 @@ def resolve(reference: str, key: str) -> Any:
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise BadInput(f"{key}={reference} should have the form module:name.")
-    module = None if is_handed_over(reference) else import_module(module_name, key)
-    if module is None or (module_name == "__main__" and not hasattr(module, name)):
+    if is_unimportable(reference) and not hasattr(sys.modules.get(module_name), name):
         raise BadInput(
             f"{key}={reference} was defined inside the program that trained this run. "
             f"Give it again, as {key}=module:name or, in Python, as an override."
         )
+    module = import_module(module_name, key)
     if not hasattr(module, name):
         raise BadInput(f"{key}: {module_name} has no {name}.{suggest(name, vars(module))}")
     return getattr(module, name)
@@ -70,11 +89,12 @@ def extend_import_path(folders: Iterable[str]) -> None:
 
 def import_folder(reference: str) -> str | None:
     """The folder from which a user's own module was imported; None for an installed one."""
-    top = reference.partition(":")[0].partition(".")[0]
-    module = sys.modules.get(top) if ":" in reference and top != "tiltyard" else None
-    place = next(iter(getattr(module, "__path__", [])), None) or getattr(module, "__file__", None)
-    if place is None:
+    name = reference.rpartition(":")[0]
+    from_script = getattr(_handed_over.get(reference), "__module__", "") == "__main__"
+    place = getattr(sys.modules.get("__main__" if from_script else name), "__file__", None)
+    if place is None or is_unimportable(reference) or name.partition(".")[0] == "tiltyard":
         return None
-    folder = Path(place).resolve().parent
+    path = Path(place).resolve()
+    folder = path.parents[name.count(".") + (path.stem == "__init__")]
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return None if folder in [Path(path).resolve() for path in installed] else str(folder)

@@ -13,7 +13,7 @@ from pydantic import Field, JsonValue
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.references import import_module, is_handed_over, resolve
+from tiltyard.core.references import import_module, is_known, is_unimportable, resolve
 
 Env = gymnasium.Env[Any, Any]
 
@@ -109,7 +109,7 @@ def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
     module_name, _, name = reference.rpartition(":")
     if not module_name:
         return _find_spec(name)
-    if not is_handed_over(reference):
+    if not is_known(reference) and not is_unimportable(reference):
         # As in Gymnasium, `module:Name-v0` imports a module for the ids that it registers.
         module = import_module(module_name, "env.id")
         if not name.isidentifier() or (name in gymnasium.registry and not hasattr(module, name)):
