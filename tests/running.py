@@ -25,7 +25,7 @@ def toy(name, **kwargs):
 
 
 def make_plan(keys):
-    values = nest([read_overrides(SMALL | {"collect.actors": 1, "learner.device": "cpu"} | keys)])
+    values = nest(read_overrides(SMALL | {"collect.actors": 1, "learner.device": "cpu"} | keys))
     return Plan.make(RunConfig.build(values), None)
 
 

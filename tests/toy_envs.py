@@ -173,9 +173,10 @@ class Faulty(Counting):
 class Simulator(Counting):
     """Marks its opening and closing in a folder, and may start a process that it never ends."""
 
-    def __init__(self, folder, index, pause=0.0, child=False, fail_after=None):
+    def __init__(self, folder, index, pause=0.0, child=False, fail_after=None, hang_after=None):
         super().__init__()
         self.mark, self.pause, self.left = Path(folder) / f"env-{index}", pause, fail_after
+        self.steps, self.hang_after = 0, hang_after
         with self.mark.open("x") as mark:  # so an index that is given twice is an error
             mark.write(os.environ["HOME"])
         if child and index == 0:
@@ -184,6 +185,10 @@ class Simulator(Counting):
 
     def step(self, action):
         time.sleep(self.pause)
+        self.steps += 1
+        if self.steps == self.hang_after:
+            self.mark.with_name("hanging").touch()
+            time.sleep(600)
         if self.left is not None:
             self.left -= 1
             if self.left < 0:

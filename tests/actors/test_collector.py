@@ -56,7 +56,8 @@ def test_an_all_false_mask_names_the_environment():
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("observation", "nan in its observation"), ("reward", "a reward of inf")]
+    ("fault", "cause"),
+    [("observation", "nan in its observation"), ("reward", "a reward that is no finite number")],
 )
 @pytest.mark.parametrize("batch", ["serial", "NextStep"])
 def test_a_nan_names_the_environment_and_the_field(batch, fault, cause):

@@ -12,7 +12,7 @@ ROW = {
     "train/mean_return": 21.5,
     "eval/mean_return": None,
 }
-LINE = "12,000 steps | 6,000 steps/s | return 21.5 | eval - | 1 min 5 s left | update 3"
+LINE = "12,000 steps | 6,000 steps/s | return 21.5 | eval - | 1 min 5 s left"
 
 
 def test_a_pipe_gets_plain_lines_and_not_too_many(capsys):

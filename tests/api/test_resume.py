@@ -5,8 +5,10 @@ import pytest
 
 import tiltyard
 from tests.running import ROOT, column, rows, toy, train
-from tiltyard import BadInput
+from tests.toy_envs import Faulty
+from tiltyard import BadInput, RunFailed
 from tiltyard.api.steering import change_settings
+from tiltyard.recipes import reading
 
 
 def resume(run, keys, recipe="ppo"):
@@ -44,23 +46,71 @@ def test_rows_past_the_checkpoint_are_cut(run):
     assert rows(run)[:3] == before[:3]
 
 
-@pytest.mark.parametrize("left", ["no checkpoint", "only the lock"])
-def test_a_run_killed_as_it_started_starts_again(run, left):
-    train(run)
-    shutil.rmtree(run / "checkpoints")
-    if left == "only the lock":
-        shutil.rmtree(run)
-        run.mkdir()
-        (run / ".lock").touch()
+def test_a_run_killed_as_it_started_starts_again(run):
+    run.mkdir()
+    (run / ".lock").touch()
     train(run, resume=True)
     assert column(run, "update") == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("lost", ["last", "best"])
+def test_a_resume_without_its_checkpoints_is_refused_and_loses_nothing(run, lost):
+    train(run)
+    for path in run.glob(f"checkpoints/{lost}-*"):
+        shutil.rmtree(path) if lost == "last" else (path / "checkpoint.json").unlink()
+    before = contents(run)
+    with pytest.raises(BadInput, match="no checkpoints/last-N" if lost == "last" else "damaged"):
+        resume(run, {"policy.lr": 0.5})
+    assert contents(run) == before
+
+
+@pytest.mark.parametrize("max_lag", [0, 2])
 @pytest.mark.parametrize("keys", [{}, {"stop.updates": None, "stop.return": 5}])
-def test_a_finished_run_stays_finished(run, keys):
-    first = train(run, keys)
+def test_a_finished_run_stays_finished(run, keys, max_lag):
+    first = train(run, keys | {"collect.max_lag": max_lag})
+    before = rows(run)
     assert resume(run, {}) == first
-    assert len(rows(run)) == first.updates
+    assert rows(run) == before
+    assert before[-1]["eval/update"] == (10 if keys else 4)
+
+
+def test_an_evaluation_under_way_at_the_checkpoint_is_asked_again(run):
+    train(run, {"stop.updates": 5, "checkpoint.every": 4, "eval.every": 4})
+    shutil.rmtree(run / "checkpoints/last-00000005")
+    resume(run, {"stop.updates": 7})
+    assert column(run, "eval/update") == [None] * 5 + [4, 7]
+
+
+def test_a_last_evaluation_that_failed_is_made_up(run):
+    def breaking(index):
+        return Faulty("raise", after=0 if index in broken else 10**6)
+
+    broken = {4}  # the evaluator's first
+    with pytest.raises(RunFailed, match="evaluator"):
+        train(run, {"env.id": breaking})
+    broken.clear()
+    assert resume(run, {}).best_return == 6
+    assert column(run, "eval/mean_return") == [None, None, None, 6]
+
+
+def test_scores_on_another_task_do_not_stand(run):
+    train(run, toy("Counting", length=10) | {"stop.updates": 2, "stop.return": 50})
+    result = resume(run, {"env.kwargs.length": 2, "stop.updates": 4})
+    assert (result.updates, result.best_return, tiltyard.evaluate(run).mean_return) == (4, 3, 3)
+
+
+def test_a_key_taken_out_of_the_recipe_goes_back_to_its_default(run):
+    train(run, {"stop.updates": 1}, {"extend": "ppo", "policy.lr": 0.01})
+    resume(run, {"stop.updates": 2}, {"extend": "ppo"})
+    assert column(run, "settings/lr") == [0.01, 3e-4]
+
+
+def test_a_release_that_changes_a_shipped_recipe_leaves_a_run_as_it_was(run, tmp_path, monkeypatch):
+    train(run, {"stop.updates": 1})
+    (tmp_path / "ppo.yaml").write_text("policy: {lr: 0.5, hidden: [3]}")
+    monkeypatch.setattr(reading, "shipped_recipes", lambda: {"ppo": tmp_path / "ppo.yaml"})
+    resume(run, {"stop.updates": 2})
+    assert column(run, "settings/lr") == [3e-4, 3e-4]
 
 
 def test_a_changed_override_beats_a_set_which_beats_the_recipe(run, tmp_path):

@@ -1,3 +1,5 @@
+import copy
+import os
 import subprocess
 import sys
 
@@ -8,7 +10,7 @@ import torch
 from PIL import Image
 
 import tiltyard
-from tests.running import ROOT, rows, toy, train
+from tests.running import ROOT, cli, rows, toy, train
 from tiltyard import BadInput
 from tiltyard.core import references
 from tiltyard.core.seeds import first_evaluation_seed
@@ -114,3 +116,23 @@ def test_other_episodes_and_a_video(run, tmp_path, monkeypatch):
     tiltyard.evaluate(run, {"eval.max_steps": 6}, video=tmp_path / "play.gif")
     with Image.open(tmp_path / "play.gif") as video:
         assert (video.size, video.n_frames > 1) == ((600, 400), True)
+
+
+def test_an_id_that_a_script_registers_opens_from_the_command_line(run, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import gymnasium, tiltyard\n"
+        "from tests.toy_envs import Counting\n"
+        "gymnasium.register('Scripted-v0', lambda: Counting(length=4))\n"
+        "if __name__ == '__main__':\n"
+        "    tiltyard.train('ppo', ['env.id=Scripted-v0', 'stop.updates=1'], out='run', local=True)"
+    )
+    variables = os.environ | {"PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=variables, check=True)
+    assert cli("eval", run).stdout.startswith("Return 10 ")
+
+
+def test_a_lazy_model_gets_its_shapes(run):
+    model = torch.nn.LazyLinear(2)
+    assert tiltyard.load(
+        train(run, {"policy.model": lambda spaces: copy.deepcopy(model)}, "dqn")
+    ).act([0] * 4) in (0, 1)

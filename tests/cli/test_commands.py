@@ -128,3 +128,20 @@ def test_a_breakpoint_works_locally(run, tmp_path):
     )
     assert "(Pdb) 333" in result.stdout
     assert len(rows(run)) == 1
+
+
+def test_a_resume_needs_no_recipe_and_says_what_changed(run):
+    train(run)
+    resume = ["--out", run, "--resume", "--local"]
+    assert "It is at stop.updates already" in invoke("train", *resume).stdout
+    assert (
+        "from update 4, with stop.updates=5." in invoke("train", "stop.updates=5", *resume).stdout
+    )
+    assert_refused(invoke("train", "cartpole-dqn", *resume), "cannot change policy.name")
+    assert len(rows(run)) == 5
+
+
+def test_a_shipped_recipe_serves_another_policy(run):
+    train(run, {"policy.name": "dqn"}, "cartpole")
+    train(run, {"stop.updates": 5}, "cartpole", resume=True)
+    assert rows(run)[-1]["settings/epsilon"] < 1

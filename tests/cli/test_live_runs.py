@@ -61,7 +61,9 @@ def test_a_stop_does_not_wait_for_a_slow_rollout(launch, run, tmp_path):
     keys = ENDLESS | toy("Simulator", folder=str(tmp_path), pause=0.05) | {"collect.steps": 100_000}
     process = launch("ppo", *as_arguments(keys), until_rows=0)
     wait_until(lambda: (run / "checkpoints/last-00000000").exists())
-    process.terminate()
+    wait_until(lambda: status(run)["actors"])
+    for pid in [process.pid, *(actor["pid"] for actor in status(run)["actors"])]:
+        os.kill(pid, signal.SIGTERM)
     assert process.wait(timeout=60) == 143
     assert [path.suffix for path in tmp_path.glob("env-*")] == [".closed"] * 7
 
@@ -70,7 +72,7 @@ def test_set_reaches_a_live_run_and_survives_kill_9(launch, run):
     keys = ENDLESS | {"policy.replay_ratio": 2, "policy.warmup_steps": 0, "checkpoint.every": 1000}
     process = launch("dqn", *as_arguments(keys), until_rows=3)
     assert "in use by a live run" in cli("train", "dqn", "--out", run, "--resume").stderr
-    assert "within two updates" in cli("set", run, "policy.lr=1e-4").stdout
+    assert "sent to the live run" in cli("set", run, "policy.lr=1e-4").stdout
     change_settings(run, ["policy.epsilon=0.3"])
     seen = len(rows(run))
     wait_until(lambda: len(rows(run)) >= seen + 3)
@@ -104,3 +106,22 @@ def test_kill_9_at_any_moment_repeats_and_misses_no_row(launch, run):
     assert column(run, "update") == list(range(1, last + 1))
     assert column(run, "steps") == [128 * update for update in range(1, last + 1)]
     assert (run / "events.jsonl").read_text().count('"resume"') == 4
+
+
+def test_a_reader_that_goes_away_does_not_end_the_run(launch, run):
+    sick = {"policy.lr": 0.5, "policy.target_kl": None, "stop.updates": 300}
+    process = launch("ppo", *as_arguments(SMALL | sick), "--local", until_rows=0)
+    process.stdout.close()
+    process.stdout = None
+    assert process.wait(timeout=120) == 0
+    assert '"warning"' in (run / "events.jsonl").read_text()
+
+
+def test_a_signal_cuts_through_an_environment_that_hangs(launch, run, tmp_path):
+    keys = ENDLESS | toy("Simulator", folder=str(tmp_path), pause=0.0, hang_after=70)
+    process = launch("ppo", *as_arguments(keys), "--local", until_rows=2)
+    wait_until(lambda: (tmp_path / "hanging").exists())
+    process.send_signal(signal.SIGHUP)
+    assert process.wait(timeout=60) == 129
+    assert status(run)["checkpoint"] == 2
+    assert [path.suffix for path in tmp_path.glob("env-*")] == [".closed"] * 7

@@ -67,3 +67,10 @@ def test_a_rising_return_with_a_failing_critic_is_told_even_past_the_goal():
         lambda update: {"explained_variance": 1 - update / 15}, lambda update: update, goal=0
     )
     assert "rising (3 to 8) while explained variance falls (0.80 to 0.47)" in message
+
+
+def test_a_critic_that_falls_but_is_still_good_is_no_cause():
+    falling = warnings(
+        lambda update: {"explained_variance": max(0.6, 1 - update / 20)}, lambda update: update
+    )
+    assert falling == []

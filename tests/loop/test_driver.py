@@ -91,6 +91,14 @@ def test_every_row_has_the_same_names(run, recipe):
     assert rows(run)[-1]["train/mean_return"] == 5050
 
 
+def test_in_one_process_too_the_time_goes_to_the_role_that_took_it(run):
+    train(run, {"collect.steps": 256})
+    spent = {
+        name: sum(column(run, f"time/{name}")) for name in ("collect", "environment", "inference")
+    }
+    assert spent["collect"] >= spent["environment"] + spent["inference"] > 0
+
+
 def test_settings_are_those_that_were_used(run):
     falling = {"start": 1, "end": 0, "updates": 4}
     train(run, {"policy.epsilon": falling, "policy.lr": falling | {"start": 0.004}}, "dqn")
@@ -144,3 +152,9 @@ def test_a_sick_run_is_warned_once(run, capsys):
     assert any(line.startswith("Warning: Entropy has stayed under 0.1") for line in warnings)
     assert len({line[:20] for line in warnings}) == len(warnings)
     assert "Entropy has stayed" in (run / "report.html").read_text()
+
+
+def test_a_stall_is_told_once(run, monkeypatch):
+    monkeypatch.setattr("tiltyard.loop.recorder.STALL_SECONDS", 0)
+    train(run)
+    assert (run / "events.jsonl").read_text().count("No update for") == 1

@@ -9,7 +9,7 @@ from tiltyard.recipes.shipped import shipped_recipes
 
 
 def build(recipe, *overrides):
-    return RunConfig.build(nest([*read_recipe(find_recipe(recipe)), read_overrides(overrides)]))
+    return RunConfig.build(nest(read_recipe(find_recipe(recipe)).keys, read_overrides(overrides)))
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -33,6 +33,10 @@ def test_later_layers_win_key_by_key(tmp_path):
         True,
     )
     assert (config.stop.goal, config.stop.steps) == (None, 10_000)
+
+
+def test_a_dot_in_the_name_of_a_user_s_argument_is_kept():
+    assert build("cartpole", "env.kwargs={a.b: 1}").env.kwargs == {"a.b": 1}
 
 
 def test_a_schedule_is_replaced_whole_or_edited_in_part():
@@ -66,6 +70,8 @@ def test_relative_paths_are_resolved_where_they_were_typed(tmp_path, monkeypatch
     ("override", "cause"),
     [
         ("policy.learning_rte=1", "Unknown key policy.learning_rte"),
+        ("policy.n_steps=5", "Here that is collect.steps"),
+        ("policy.hidden=64,64", "a list in brackets"),
         ("policy.gama=0.9", "Did you mean policy.gamma"),
         ("polcy.lr=0.1", "Did you mean policy"),
         ("lr=0.1", "Did you mean policy.lr"),

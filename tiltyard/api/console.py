@@ -1,12 +1,14 @@
 """What a run prints: one live line on a terminal, and plain lines anywhere else."""
 
+import os
 import shlex
 import shutil
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tiltyard.core.runs.folder import RunFolder
 
@@ -41,7 +43,7 @@ class Console:
         line = self._progress_line(row, seconds_left)
         self._shown, self._shown_at = row, now
         if self._live:
-            print(_ERASE_LINE + line[: shutil.get_terminal_size().columns - 1], end="", flush=True)
+            _write(sys.stdout, _ERASE_LINE + line[: shutil.get_terminal_size().columns - 1])
             self._line_is_open = True
         else:
             self._say(line)
@@ -55,16 +57,22 @@ class Console:
             f"return {_figure(row['train/mean_return'])}",
             f"eval {_figure(self._evaluated)}",
             f"{duration(seconds_left)} left" if seconds_left is not None else "no limit",
-            f"update {row['update']:,}",
         ]
         return " | ".join(parts)
 
     def tell(self, kind: str, message: str) -> None:
         if kind == "warning":
             self.clear()
-            print(f"Warning: {message}", file=sys.stderr, flush=True)
+            _write(sys.stderr, f"Warning: {message}\n")
         else:
             self._say(f"Set: {message}" if kind == "set" else message)
+
+    def stopping(self) -> None:
+        """Called in a signal handler, where a buffered stream may be in the middle of a write."""
+        if not self._quiet:
+            with suppress(OSError):
+                start = "\n" if self._line_is_open else ""
+                os.write(2, f"{start}Stopping. Signal again to quit without saving.\n".encode())
 
     def closing(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
         reason = status["reason"]
@@ -74,7 +82,8 @@ class Console:
         )
         if status["state"] == "stopped":
             out = shlex.quote(_short(folder.path))
-            self._say(f"Checkpoint saved. To go on, train again with --out {out} --resume")
+            saved = "" if status["checkpoint"] is None else "Checkpoint saved. "
+            self._say(f"{saved}To go on, train again with --out {out} --resume")
         if best := status["best"]:
             score = _figure(best["mean_return"])
             self._say(f"Best evaluation return: {score}, at update {best['update']:,}")
@@ -82,17 +91,22 @@ class Console:
 
     def clear(self) -> None:
         if self._line_is_open:
-            print(_ERASE_LINE, end="", flush=True)
+            _write(sys.stdout, _ERASE_LINE)
             self._line_is_open = False
 
     def _say(self, line: str) -> None:
-        if self._quiet:
-            return
-        try:
+        if not self._quiet:
             self.clear()
-            print(line, flush=True)
-        except BrokenPipeError:  # as after `| head`, or Ctrl-C on `| tee`: the run matters more
-            self._quiet = True
+            _write(sys.stdout, f"{line}\n")
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+        stream.flush()
+    except OSError:  # the reader has gone, as after `| head`; the run matters more
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def duration(seconds: float) -> str:

@@ -12,12 +12,14 @@ from tiltyard.recipes.reading import Overrides, read_overrides
 def change_settings(run: str | os.PathLike[str], overrides: Overrides) -> dict[str, object]:
     """Imports neither the policy nor torch: the run has stored each setting's range."""
     folder = RunFolder.existing(run)
-    ranges = {f"policy.{name}": ends for name, ends in folder.read_origin()["settings"].items()}
+    settings = folder.read_origin()["settings"]
+    ranges = {f"policy.{name}": ends for name, ends in settings.items()}
     changes: dict[str, object] = {}
     for key, value in read_overrides(overrides).items():
         if key not in ranges:
+            hint = suggest(key.removeprefix("policy."), settings).replace("mean ", "mean policy.")
             raise BadInput(
-                f"{key} is not a setting of this run.{suggest(key, ranges)} "
+                f"{key} is not a setting of this run.{hint} "
                 f"Valid: {', '.join(ranges) or 'none'}. Other keys change on --resume."
             )
         try:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.api.configuring import stored_keys
 from tiltyard.api.video import record_episode
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Broadcast
@@ -105,4 +104,4 @@ def _open(
     run: str | os.PathLike[str], overrides: Overrides, kind: str
 ) -> tuple[RunConfig, Checkpoint]:
     saved = RunFolder.existing(run).checkpoints.choose(kind)
-    return RunConfig.build(nest([stored_keys(saved.config), read_overrides(overrides)])), saved
+    return RunConfig.build(nest(saved.config, read_overrides(overrides))), saved

@@ -11,12 +11,12 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.recipes.reading import (
-    Keys,
     Overrides,
+    Recipe,
     find_recipe,
     read_overrides,
     read_recipe,
-    with_bases,
+    with_base,
 )
 from tiltyard.recipes.shipped import shipped_recipes
 
@@ -36,7 +36,7 @@ class Result:
 
 
 def train(
-    recipe: str | os.PathLike[str] | Mapping[str, Any],
+    recipe: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     overrides: Overrides = None,
     *,
     out: str | os.PathLike[str] | None = None,
@@ -46,25 +46,29 @@ def train(
 ) -> Result:
     """Trains from a shipped recipe's name, a YAML file or a mapping, into the folder `out`.
 
+    A resume needs no recipe.
+
     Raises `BadInput` for what cannot be used and `RunFailed` when training cannot go on. Ctrl-C
     and SIGTERM save a checkpoint, and then raise a `KeyboardInterrupt`.
     """
-    name, layers = _read(recipe)
+    name, parsed = ("run", None) if recipe is None else _read(recipe)
     changes = read_overrides(overrides)
+    if recipe is None and not resume:
+        raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
     if resume and out is None:
         raise BadInput("--resume needs --out RUN, the folder of the run to go on with.")
     folder = RunFolder.unused(name) if out is None else RunFolder(out)
     with folder.claim(resume=resume):
         from tiltyard.api.launch import launch  # brings in torch
 
-        status = launch(layers, changes, folder, Console(quiet), local=local)
+        status = launch(parsed, changes, folder, Console(quiet), local=local)
     best = status["best"] and status["best"]["mean_return"]
     return Result(folder.path, status["update"], status["steps"], status["seconds"], best)
 
 
-def _read(recipe: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, list[Keys]]:
+def _read(recipe: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, Recipe]:
     if isinstance(recipe, Mapping):
-        return "run", with_bases(read_overrides(recipe), Path.cwd())
+        return "run", with_base(read_overrides(recipe), Path.cwd())
     path = find_recipe(recipe)
     if path not in shipped_recipes().values():
         extend_import_path([str(path.parent)])

@@ -32,7 +32,12 @@ Overrides = Annotated[
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped name or a YAML file.")],
+    recipe: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="RECIPE", help="A shipped name or a YAML file. Optional with --resume."
+        ),
+    ] = None,
     overrides: Overrides = None,
     out: Annotated[
         str | None, typer.Option(metavar="RUN", help="The run's folder.  [default: runs/RECIPE]")
@@ -48,6 +53,9 @@ def train(
     with _exit_codes():
         from tiltyard.api import training
 
+        if recipe and "=" in recipe and not Path(recipe).exists():
+            overrides = [recipe, *(overrides or [])]
+            recipe = None
         training.train(recipe, overrides, out=out, local=local, resume=resume)
 
 
@@ -90,7 +98,7 @@ def set_settings(run: Run, overrides: Overrides = None) -> None:
 
         changes = change_settings(run, overrides)
     live = RunFolder(run).is_live()
-    when = "within two updates" if live else "when the run is resumed, as it is not live now"
+    when = "sent to the live run" if live else "when the run is resumed, as it is not live now"
     print(f"{describe(changes)}, {when}.")
 
 

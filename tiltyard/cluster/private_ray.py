@@ -26,7 +26,8 @@ _VARIABLES = {
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for this process, since Ray keeps the first
     "PYTHONBREAKPOINT": "",  # Ray will change it; listed here so that it is put back
-    "RAY_COLOR_PREFIX": "0",
+    "RAY_COLOR_PREFIX": "0",  # with the next, what a role prints stays plain text
+    "RAY_DEDUP_LOGS": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # an environment may render on the GPU
 }
 

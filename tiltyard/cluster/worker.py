@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import socket
 from typing import TYPE_CHECKING, Any
 
@@ -25,8 +26,10 @@ class Worker:
         return self._name  # Ray puts this before each line that the role prints
 
     def build(self, role: bytes, path: list[str], home: str | None) -> dict[str, Any]:
-        if home is not None:
+        if home is not None:  # on a private Ray
             os.environ["HOME"] = home
+            # Slurm and systemd signal every process. The driver ends this one, once it has saved.
+            signal.signal(signal.SIGTERM, lambda *_: None)
         extend_import_path(path)  # before the role is unpickled, which imports the user's modules
         # Importing torch makes a great many lasting objects, which no collection need ever scan.
         gc.disable()

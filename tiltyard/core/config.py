@@ -8,6 +8,20 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from tiltyard.core.errors import BadInput, suggest
 
+# Stable-Baselines3's names, which no likeness of spelling would find.
+_ELSEWHERE_CALLED = {
+    "batch_size": "policy.minibatch",
+    "buffer_size": "policy.replay_size",
+    "clip_range": "policy.clip",
+    "learning_rate": "policy.lr",
+    "learning_starts": "policy.warmup_steps",
+    "n_envs": "env.count",
+    "n_steps": "collect.steps",
+    "net_arch": "policy.hidden",
+    "total_timesteps": "stop.steps",
+    "vf_coef": "policy.value_coef",
+}
+
 
 class Section(BaseModel):
     """A typed group of keys, such as `collect.*`. Each lives beside the part that it sets up."""
@@ -49,6 +63,8 @@ class Section(BaseModel):
 
     @classmethod
     def _unknown_key(cls, key: str, prefix: str) -> BadInput:
+        if key in _ELSEWHERE_CALLED:
+            return BadInput(f"Unknown key {prefix}{key}. Here that is {_ELSEWHERE_CALLED[key]}.")
         hint = suggest(key, cls.key_names()).replace("mean ", f"mean {prefix}")
         return BadInput(f"Unknown key {prefix}{key}.{hint} Valid: {', '.join(cls.key_names())}.")
 
@@ -61,6 +77,8 @@ def describe_problem(error: ValidationError, prefix: str) -> str:
     if problem["type"] == "extra_forbidden":
         return f"Unknown key {key}."
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if problem["type"] == "tuple_type":
+        reason = "should be a list in brackets, as in [1, 2]"
     if not problem["loc"]:
         return f"{key}: {reason}."
     return f"{key}={reprlib.repr(problem['input'])}: {reason}."

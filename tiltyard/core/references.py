@@ -20,20 +20,25 @@ def name_of(thing: object) -> str:
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     module, name = named.__module__, getattr(named, "__qualname__", "")
     if getattr(sys.modules.get(module), name, None) is thing:
-        reference = f"{_script_name() if module == '__main__' else module}:{name}"
+        reference = f"{script_name() if module == '__main__' else module}:{name}"
         _handed_over[reference] = thing
         return reference
     references = (f"{module}:{name} (object {number})" for number in itertools.count(1))
     return next(one for one in references if _handed_over.setdefault(one, thing) is thing)
 
 
-def _script_name() -> str:
+def script_name() -> str:
     """The running script as a module, if importing it would not run it again."""
     script = sys.modules["__main__"]
     path = Path(getattr(script, "__file__", ""))
     if not (path.suffix == ".py" and path.is_file() and b"__main__" in path.read_bytes()):
         return "__main__"
     return script.__spec__.name if script.__spec__ else path.stem
+
+
+def script_mentions(text: str) -> bool:
+    importable = script_name() != "__main__"
+    return importable and text.encode() in Path(str(sys.modules["__main__"].__file__)).read_bytes()
 
 
 def is_known(reference: str) -> bool:
@@ -90,8 +95,9 @@ def extend_import_path(folders: Iterable[str]) -> None:
 def import_folder(reference: str) -> str | None:
     """The folder from which a user's own module was imported; None for an installed one."""
     name = reference.rpartition(":")[0]
-    from_script = getattr(_handed_over.get(reference), "__module__", "") == "__main__"
-    place = getattr(sys.modules.get("__main__" if from_script else name), "__file__", None)
+    place = getattr(
+        sys.modules.get("__main__" if name == script_name() else name), "__file__", None
+    )
     if place is None or is_unimportable(reference) or name.partition(".")[0] == "tiltyard":
         return None
     path = Path(place).resolve()

@@ -55,7 +55,7 @@ class EnvBatch(ABC):
         self._check_view()
         if not np.isfinite(outcome.rewards).all():
             env = np.flatnonzero(~np.isfinite(outcome.rewards))[0]
-            raise self._fault(env, f"a reward of {outcome.rewards[env]}")
+            raise self._fault(env, f"a reward that is no finite number ({outcome.rewards[env]})")
         if len(outcome.ended):
             self._check_observations(outcome.ending_observations, outcome.ended)
             if outcome.ending_masks is not None:

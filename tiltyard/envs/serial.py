@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.batch import EnvBatch, Outcome
@@ -55,7 +56,12 @@ class SerialBatch(EnvBatch):
         return self._checked(Outcome(rewards, terminated, truncated, valid, ended, ended, *endings))
 
     def _see(self, slot: int, observation: Any, info: Any) -> None:
-        self.spaces.observation.encode(observation, self.observations[slot])
+        try:
+            self.spaces.observation.encode(observation, self.observations[slot])
+        except BadInput as error:
+            raise BadInput(
+                f"Environment {self.first_index + slot} of {self.name}: {error}"
+            ) from None
         if self.masks is not None:
             mask = find_mask(observation, info, self._mask_methods[slot])
             self.masks[slot] = True if mask is None else self.spaces.action.encode_masks(mask, 1)[0]

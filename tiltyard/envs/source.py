@@ -13,7 +13,14 @@ from pydantic import Field, JsonValue
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.references import import_module, is_known, is_unimportable, resolve
+from tiltyard.core.references import (
+    import_module,
+    is_known,
+    is_unimportable,
+    resolve,
+    script_mentions,
+    script_name,
+)
 
 Env = gymnasium.Env[Any, Any]
 
@@ -21,6 +28,7 @@ Env = gymnasium.Env[Any, Any]
 class EnvConfig(Section):
     id: str = Field(min_length=1)
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    module: str | None = None  # imported if the id is not registered yet
     count: int = Field(8, ge=1, le=2**20)
 
 
@@ -35,6 +43,18 @@ class EnvSource:
     @property
     def goal(self) -> float | None:
         return self.maker.reward_threshold if isinstance(self.maker, EnvSpec) else None
+
+    @property
+    def registered_by(self) -> str | None:
+        """For an id that the user's program registered: the module that most likely did."""
+        if not isinstance(self.maker, EnvSpec) or ":" in self.name:
+            return None
+        module: str = getattr(self._creator, "__module__", "__main__")
+        if module.partition(".")[0] == "gymnasium":
+            return None
+        if script_mentions(self.name):
+            return script_name()
+        return None if module == "__main__" else module
 
     @property
     def step_limit(self) -> int | None:
@@ -71,7 +91,9 @@ class EnvSource:
         return self.maker.vector_entry_point if self.is_vector else self.maker.entry_point
 
     def _arguments(self, index: int) -> dict[str, Any]:
-        asked = {"index": index} if "index" in _parameters(self._creator) else {}
+        parameter = _parameters(self._creator).get("index")
+        # A default of text, such as a market's name, shows that the word means something else.
+        asked = {"index": index} if parameter and not isinstance(parameter.default, str) else {}
         return asked | copy.deepcopy(self.kwargs)
 
     def check_arguments(self) -> None:
@@ -100,6 +122,8 @@ def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
 
 
 def find_source(config: EnvConfig) -> EnvSource:
+    if config.module and config.id not in gymnasium.registry:
+        import_module(config.module, "env.module")
     source = EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
     source.check_arguments()
     return source

@@ -12,7 +12,7 @@ Row = Mapping[str, Any]
 FEWEST_UPDATES, MOST_UPDATES = 10, 300  # in the window, which is otherwise a third of the run
 LASTING = 0.8  # the share of the window in which a sign must show
 RISE = 0.02  # of the return's size, from the window's first half to its second
-FALL = 0.2  # of explained variance, likewise
+FALL, POOR = 0.2, 0.5  # how far explained variance must fall, likewise, and to below what
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,8 @@ SIGNS = {
         "train/explained_variance",
         "under",
         0,
-        "The critic is worse than a constant: try policy.normalise_rewards=true, "
-        "or a larger collect.steps.",
+        "The critic is worse than a constant: try a larger collect.steps, and "
+        "policy.normalise_rewards=true if it is off.",
     ),
     "The gradient norm": Sign(
         "train/grad_norm",
@@ -129,12 +129,12 @@ def _lasting_signs(window: Sequence[Row]) -> dict[str, str]:
 
 def _diverging(window: Sequence[Row], returns: tuple[float, float]) -> dict[str, str]:
     explained = _halves(window, "train/explained_variance")
-    if explained is None or explained[0] - explained[1] < FALL:
+    if explained is None or explained[1] > min(explained[0] - FALL, POOR):
         return {}
     return {
         _DIVERGING: f"The return is rising ({returns[0]:.4g} to {returns[1]:.4g}) while explained "
-        f"variance falls ({explained[0]:.2f} to {explained[1]:.2f}). The policy may have found a "
-        "loophole in the reward: watch a few episodes. If they look right, raise policy.value_coef."
+        f"variance falls ({explained[0]:.2f} to {explained[1]:.2f}). The critic is not keeping "
+        "up: raise policy.value_coef, and watch a few episodes for a loophole in the reward."
     }
 
 

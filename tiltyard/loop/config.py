@@ -31,6 +31,10 @@ class _ImportPath(Section):
     python_path: tuple[str, ...] = ()
 
 
+def import_path_of(values: Mapping[str, Any]) -> tuple[str, ...]:
+    return _ImportPath.read({"python_path": values.get("python_path", ())}, "").python_path
+
+
 class RunConfig(Section):
     seed: int = Field(0, ge=0, lt=2**63)
     init: str | None = None
@@ -47,8 +51,7 @@ class RunConfig(Section):
     def build(cls, values: Mapping[str, Any]) -> Self:
         """Imports the policy that `values` names, since that says which `policy.*` keys exist."""
         cls._refuse_misplaced(values)
-        folders = _ImportPath.read({"python_path": values.get("python_path", ())}, "")
-        extend_import_path(folders.python_path)
+        extend_import_path(import_path_of(values))
         policy = read_policy_config(values.get("policy", {}))
         sections = {name: kind.read(values.get(name, {}), name) for name, kind in _SECTIONS.items()}
         config = cls.read({**values, **sections, "policy": policy}, "")
@@ -72,3 +75,8 @@ class RunConfig(Section):
 
     def to_values(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
+
+
+def scoring_of(values: Mapping[str, Any]) -> list[Any]:
+    """What two runs' stored configs must share for their evaluations to be compared."""
+    return [values["env"]["kwargs"], values["eval"]["episodes"], values["eval"]["max_steps"]]

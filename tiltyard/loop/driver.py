@@ -8,17 +8,18 @@ What waits for what:
 """
 
 from contextlib import suppress
+from typing import Any
 
-from tiltyard.core.errors import BadInput, Cancelled, RunFailed
+from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Metrics
 from tiltyard.core.runs.requests import Requests, describe
 from tiltyard.core.schedules import Counters
-from tiltyard.loop.backend import Backend
+from tiltyard.loop.backend import Backend, Future
 from tiltyard.loop.buffer import RolloutBuffer
 from tiltyard.loop.evaluations import NO_EVALUATION, Evaluations, Trial
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
-from tiltyard.loop.rows import make_row
+from tiltyard.loop.rows import make_row, named
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.stopwatch import Stopwatch
 from tiltyard.loop.updates import MOST_IN_FLIGHT, Updates
@@ -45,124 +46,147 @@ class Driver:
         collectors = [backend.start(role) for role in plan.collectors()]
         evaluator = backend.start(plan.evaluator())
         actors = [learner, command, *collectors, evaluator]
-        recorder.begin([{"role": one.role, **backend.get(one.started)} for one in actors])
+        recorder.begin([{"role": one.role, **self._await(one.started)} for one in actors])
 
         self._buffer = RolloutBuffer(backend, collectors, self._config.collect)
         self._updates = Updates(backend, learner, command)
-        self._evaluations = Evaluations(evaluator, self._config.eval.every)
-        self._score: float | None = plan.state.get("score")  # of the latest evaluation
-        self._saved_at = plan.first_update if plan.state else None
+        self._evaluations = Evaluations(evaluator, self._config, plan.state.get("evaluations", {}))
         self._stopwatch = Stopwatch(recorder.status["seconds"])
-        self._limit = self._limit_reached()
 
     @property
     def _counters(self) -> Counters:
         return self._updates.orders.counters
 
+    @property
+    def _submitted(self) -> int:
+        return self._counters.updates + len(self._updates)
+
     def run(self) -> str:
         """Returns the limit that was reached. Raises `Cancelled` on a signal."""
         try:
-            while self._limit is None or self._updates:
+            limit = self._take_up()
+            while limit is None or self._updates:
                 self._check_signals()
-                if self._limit is None:
+                if limit is None:
                     self._give_work()
                 self._recorder.digest()
-                self._hear_one()
-        except (Cancelled, BadInput, RunFailed):
-            self._save_what_is_sound()
+                if self._hear_next():
+                    limit = self._finish_update()
+        except Cancelled:
+            self._drain_and_save()
+            raise
+        except Exception:
+            with suppress(Exception):  # if it was the learner that failed, nothing is sound
+                self._drain_and_save()
             raise
         self._save()
-        return self._limit
+        return limit
+
+    def _take_up(self) -> str | None:
+        """Makes up for an evaluation that was under way at the checkpoint."""
+        limit = self._limit_reached(self._stopwatch.seconds) if self._counters.updates else None
+        if limit is None:
+            self._evaluations.ask_if_due(self._counters, self._updates.weights)
+        elif limit != "stop.return" and self._evaluations.scored_update < self._counters.updates:
+            self._recorder.amend_last(named("eval", self._score_last_weights()))
+        else:
+            self._recorder.tell(
+                "note", f"It is at {limit} already. To go on, raise that or give {limit}=null."
+            )
+        return limit
 
     def _give_work(self) -> None:
         if requests := self._requests.after(self._updates.newest.requests_seen):
             self._updates.request(requests)
             self._recorder.tell("set", ", ".join(map(describe, requests)))
-        if (
-            self._buffer.has_batch()
-            and len(self._updates) < MOST_IN_FLIGHT
-            and not self._owes_checkpoint()
-        ):
-            self._updates.submit(*self._buffer.take())
-        self._buffer.issue(
-            self._updates.weights,
-            self._updates.newest.collect,
-            learning=len(self._updates),
-            wanted=self._config.stop.sure_updates(self._counters, self._plan.most_steps_per_update),
-        )
+        self._feed_learner()
+        wanted = self._config.stop.sure_updates(self._counters, self._plan.most_steps_per_update)
+        weights, settings = self._updates.weights, self._updates.newest.collect
+        with self._stopwatch.phase("collect"):
+            self._buffer.issue(weights, settings, learning=len(self._updates), wanted=wanted)
         if self._owes_checkpoint() and not self._updates:
-            self._save()
-            self._give_work()
+            self._save()  # while the collectors work
+            self._feed_learner()
 
-    def _hear_one(self) -> None:
+    def _feed_learner(self) -> None:
+        # No update is queued past a point at which the run may save or end.
+        room = 1 if self._evaluations.is_read_at(self._submitted) else MOST_IN_FLIGHT
+        if self._buffer.has_batch() and len(self._updates) < room and not self._owes_checkpoint():
+            with self._stopwatch.phase("learn"):
+                self._updates.submit(*self._buffer.take())
+
+    def _hear_next(self) -> bool:
+        """Waits a moment for a rollout or an update. True if it was an update."""
         awaited = self._updates.awaited
         with self._stopwatch.phase("learn" if awaited else "collect"):
             ready = self._backend.wait([*self._buffer.running, *awaited], POLL_SECONDS)
-        if ready in awaited:
-            self._finish_update()
-        elif ready is not None:
+        if ready is not None and ready not in awaited:
             self._buffer.receive(ready)
+        return ready in awaited
 
-    def _finish_update(self, *, evaluate: bool = True) -> None:
+    def _finish_update(self, *, evaluate: bool = True) -> str | None:
         envelopes, report = self._updates.finish()
         seconds, evaluation = self._stopwatch.seconds, NO_EVALUATION
         try:
             if evaluate:
-                evaluation = self._evaluate()
+                evaluation = self._evaluate(seconds)
         finally:  # the update stands, whatever became of the evaluation
             orders, lap = self._updates.orders, self._stopwatch.lap()
             self._recorder.append(make_row(orders, envelopes, report, evaluation, seconds, lap))
+        return self._limit_reached(seconds)
 
-    def _evaluate(self) -> Metrics:
-        self._limit = self._limit or self._limit_reached()
-        ending = self._limit is not None and not self._updates
-        trial = self._evaluations.take_if_due(self._counters, ending=ending)
+    def _evaluate(self, seconds: float) -> Metrics:
+        if self._limit_reached(seconds):
+            return NO_EVALUATION if self._updates else self._score_last_weights()
+        trial = self._evaluations.take_if_due(self._counters)
         evaluation = self._hear_trial(trial) if trial else NO_EVALUATION
-        if ending:  # a finished run ends with its last weights scored
-            return self._hear_trial(self._evaluations.ask(self._counters, self._updates.weights))
-        if self._limit is None:
-            self._evaluations.ask_if_due(self._counters, self._updates.weights)
+        if not self._limit_reached(seconds):
+            with self._stopwatch.phase("evaluate"):
+                self._evaluations.ask_if_due(self._counters, self._updates.weights)
         return evaluation
+
+    def _score_last_weights(self) -> Metrics:
+        with self._stopwatch.phase("evaluate"):
+            trial = self._evaluations.ask(self._counters, self._updates.weights)
+        return self._hear_trial(trial)
 
     def _hear_trial(self, trial: Trial) -> Metrics:
         with self._stopwatch.phase("evaluate"):
-            while self._backend.wait([trial.answer], POLL_SECONDS) is None:
-                self._check_signals()
-        evaluation = self._backend.get(trial.answer)
-        self._score = evaluation.mean_return
-        if self._config.stop.is_met_by(self._score):
-            self._limit = "stop.return"
+            evaluation = self._await(trial.answer)
         if self._recorder.is_best(evaluation.mean_return):
             with self._stopwatch.phase("checkpoint"):
                 weights = self._backend.get(trial.weights).weights
                 self._recorder.save_best(trial.counters, weights, evaluation.mean_return)
-        return trial.metrics(evaluation)
+        return self._evaluations.record(trial, evaluation)
 
-    def _limit_reached(self) -> str | None:
-        return self._config.stop.reached(self._counters, self._stopwatch.seconds, self._score)
+    def _limit_reached(self, seconds: float) -> str | None:
+        return self._config.stop.reached(self._counters, seconds, self._evaluations.top_score)
+
+    def _await(self, future: Future) -> Any:
+        while self._backend.wait([future], POLL_SECONDS) is None:
+            self._check_signals()
+        return self._backend.get(future)
 
     def _check_signals(self) -> None:
         if self._signals.requested():
             raise Cancelled
 
     def _owes_checkpoint(self) -> bool:
-        every, submitted = (
-            self._config.checkpoint.every,
-            self._counters.updates + len(self._updates),
-        )
-        return every is not None and submitted % every == 0 and submitted != self._saved_at
+        """Always before the first update, so that no row is ever without one behind it."""
+        every, saved = self._config.checkpoint.every, self._recorder.status["checkpoint"]
+        due = every is not None and self._submitted % every == 0
+        return saved is None or (due and self._submitted != saved)
 
-    def _save_what_is_sound(self) -> None:
-        with suppress(BadInput, RunFailed):  # if it was the learner that failed, nothing is
-            while self._updates:
-                self._finish_update(evaluate=False)
-            self._save()
+    def _drain_and_save(self) -> None:
+        while self._updates:
+            self._finish_update(evaluate=False)
+        self._save()
 
     def _save(self) -> None:
-        if self._counters.updates == self._saved_at:
+        if self._counters.updates == self._recorder.status["checkpoint"]:
             return
         with self._stopwatch.phase("checkpoint"):
             state = self._updates.state(self._config.checkpoint.replay_mb * 2**20)
+            state["evaluations"] = self._evaluations.state()
             weights = self._backend.get(self._updates.weights).weights
-            self._recorder.save_last(self._counters, weights, state | {"score": self._score})
-        self._saved_at = self._counters.updates
+            self._recorder.save_last(self._counters, weights, state)

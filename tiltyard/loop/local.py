@@ -3,8 +3,8 @@
 import os
 import random
 import socket
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from tiltyard.loop.backend import Future, Role, RoleHost
+from tiltyard.loop.stopping import StopSignals
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,18 +54,19 @@ class Globals:
 
 
 class LocalActor:
-    def __init__(self, role: Role, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, role: Role, signals: StopSignals) -> None:
         self.role = role.name
         self._globals = Globals()
-        with self._globals.in_use():
-            self.host = RoleHost(role, cancelled)
+        self._exposure = signals.interruptible if role.cancellable else nullcontext
+        with self._globals.in_use(), self._exposure():
+            self.host = RoleHost(role, signals.requested)
         self.started = Future(_Answer({"pid": os.getpid(), "node": socket.gethostname()}))
 
     def call(self, method: str, *arguments: Any) -> Future:
         """As on Ray, an error waits until the answer is asked for."""
         try:
             values = [one.get() if isinstance(one, _Answer) else one for one in arguments]
-            with self._globals.in_use():
+            with self._globals.in_use(), self._exposure():
                 return Future(_Answer(self.host.call(method, *values)))
         except Exception as error:
             return Future(_Answer(error=error))
@@ -76,12 +78,12 @@ class LocalActor:
 
 
 class LocalBackend:
-    def __init__(self, cancelled: Callable[[], bool] = lambda: False) -> None:
-        self._cancelled = cancelled
+    def __init__(self, signals: StopSignals | None = None) -> None:
+        self._signals = signals or StopSignals()
         self._started = ExitStack()
 
     def start(self, role: Role) -> LocalActor:
-        actor = LocalActor(role, self._cancelled)
+        actor = LocalActor(role, self._signals)
         self._started.callback(actor.host.close)
         return actor
 

@@ -10,7 +10,8 @@ from tiltyard.loop.plan import Plan
 from tiltyard.policies.base import ReplayConfig
 
 PROCESS_BYTES = 300 * 2**20  # an actor that has imported torch
-_ROLLOUT_COPIES = 4  # as played, in the object store, joined, and prepared
+# A step is held as played, stored, joined and prepared: four observations to a transition's two.
+_TRANSITIONS_PER_STEP = 2
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -22,7 +23,7 @@ def available_bytes() -> int:
 def check_memory(plan: Plan, *, collectors_here: bool) -> None:
     config, row_bytes = plan.config, transition_bytes(plan.environment.spaces)
     rollouts = f"env.count={config.env.count} with collect.steps={config.collect.steps}"
-    needs = {rollouts: plan.most_steps_per_update * row_bytes * _ROLLOUT_COPIES // 2}
+    needs = {rollouts: plan.most_steps_per_update * row_bytes * _TRANSITIONS_PER_STEP}
     if isinstance(config.policy, ReplayConfig):
         size = config.policy.replay_size
         needs[f"The replay, at policy.replay_size={size},"] = size * row_bytes

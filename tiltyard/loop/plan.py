@@ -47,6 +47,8 @@ class Plan:
         start = resumed or _initial_checkpoint(config)
         if start is not None:
             source = "the checkpoint" if resumed else f"init={config.init}"
+            trained_by = start.config["policy"]["name"]
+            source += "" if trained_by == config.policy.name else f", a {trained_by} run,"
             check_fit(start, environment.spaces, network, source)
         return cls(
             config,

@@ -12,11 +12,13 @@ from tiltyard.core.runs.files import replace_text
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Health
+from tiltyard.loop.config import scoring_of
 from tiltyard.loop.plan import Plan
 from tiltyard.report.page import render_report
 from tiltyard.report.tensorboard import TensorBoardLog
 
 REFRESH_SECONDS = 1.0  # of status.json and TensorBoard
+STALL_SECONDS = 120.0  # without an update, before the user is told
 
 
 class Display(Protocol):
@@ -26,15 +28,19 @@ class Display(Protocol):
 
 
 class Recorder:
-    def __init__(self, folder: RunFolder, plan: Plan, display: Display) -> None:
+    def __init__(
+        self, folder: RunFolder, plan: Plan, best: Checkpoint | None, display: Display
+    ) -> None:
         """Cuts the logs back to the checkpoint that the run starts from."""
         self._folder = folder
         self._plan = plan
         self._display = display
         self._health = Health(plan.goal)
         self._created = self._refreshed = time.monotonic()
+        self._stalled_at, self._has_stalled = self._created + STALL_SECONDS, False
         self._undigested: list[Mapping[str, Any]] = []
-        best = folder.checkpoints.newest("best")
+        if best and scoring_of(best.config) != scoring_of(plan.config.to_values()):
+            best = None  # its score was for another task, so the next evaluation replaces it
         self.status: dict[str, Any] = {
             "state": "starting",
             "reason": None,
@@ -47,12 +53,14 @@ class Recorder:
             "update": 0,
             "steps": 0,
             "seconds": 0.0,
+            "checkpoint": plan.first_update if plan.state else None,
             "best": best and _summary(best),
         }
         folder.metrics.cut_after(plan.first_update)
-        folder.events.cut_after(math.inf)  # what was told stays told; only a torn line goes
+        folder.events.cut_after(plan.first_update)
         for row in folder.metrics:
             self._note_position(row)
+            self._health.observe(row)  # so that no warning is given again
         self._tensorboard = TensorBoardLog(folder.tensorboard_path, folder.metrics)
         self._refresh()
 
@@ -65,6 +73,10 @@ class Recorder:
         self._folder.metrics.append(row)
         self._note_position(row)
         self._undigested.append(row)
+        self._stalled_at = math.inf if self._has_stalled else time.monotonic() + STALL_SECONDS
+
+    def amend_last(self, values: Mapping[str, Any]) -> None:
+        self._folder.metrics.amend(self.status["update"], values)
 
     def _note_position(self, row: Mapping[str, Any]) -> None:
         self.status |= {name: row[name] for name in ("update", "steps", "seconds")}
@@ -80,6 +92,13 @@ class Recorder:
             )
             for warning in self._health.observe(row):
                 self.tell("warning", warning)
+        if time.monotonic() > self._stalled_at:
+            self._stalled_at, self._has_stalled = math.inf, True
+            self.tell(
+                "note",
+                f"No update for {STALL_SECONDS:.0f} s. If an environment hangs, Ctrl-C saves the "
+                "run; if it is only slow, a smaller collect.steps gives updates sooner.",
+            )
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
             self._refresh()
 
@@ -102,6 +121,7 @@ class Recorder:
         self._folder.metrics.sync()  # no checkpoint may be ahead of the rows on the disk
         checkpoint = self._checkpoint(counters, weights, state=state)
         self._folder.checkpoints.save("last", checkpoint, self._plan.config.checkpoint.keep)
+        self.status["checkpoint"] = counters.updates
 
     def _checkpoint(self, counters: Counters, weights: Weights, **rest: Any) -> Checkpoint:
         config, spaces = self._plan.config.to_values(), self._plan.environment.spaces.to_json()

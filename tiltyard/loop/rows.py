@@ -25,14 +25,14 @@ def make_row(
         "steps": orders.counters.steps,
         "seconds": round(seconds, 6),
         "policy_lag": orders.counters.updates - 1 - oldest.version,
-        **_named("train", orders.metrics | report.metrics),
-        **_named("settings", {**oldest.settings, **report.settings}),
-        **_named("eval", evaluation),
-        **_named("time", {name: round(spent, 6) for name, spent in (lap | busy).items()}),
+        **named("train", orders.metrics | report.metrics),
+        **named("settings", {**oldest.settings, **report.settings}),
+        **named("eval", evaluation),
+        **named("time", {name: round(spent, 6) for name, spent in (lap | busy).items()}),
     }
 
 
-def _named(group: str, values: Mapping[str, float | None]) -> Metrics:
+def named(group: str, values: Mapping[str, float | None]) -> Metrics:
     return {
         f"{group}/{name}": value if value is not None and math.isfinite(value) else None
         for name, value in values.items()

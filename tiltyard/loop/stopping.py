@@ -4,12 +4,15 @@ import math
 import signal
 import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
 from pydantic import Field
 
 from tiltyard.core.config import Section
+from tiltyard.core.errors import Cancelled
 from tiltyard.core.schedules import Counters
 
 
@@ -19,12 +22,9 @@ class StopConfig(Section):
     seconds: float | None = Field(None, gt=0)
     goal: float | None = Field(None, alias="return")
 
-    def is_met_by(self, score: float | None) -> bool:
-        return score is not None and self.goal is not None and score >= self.goal
-
     def reached(self, counters: Counters, seconds: float, score: float | None) -> str | None:
         """The key of the limit that ends the run."""
-        if self.is_met_by(score):
+        if score is not None and self.goal is not None and score >= self.goal:
             return "stop.return"
         standing = {
             "stop.steps": (counters.steps, self.steps),
@@ -59,14 +59,17 @@ class StopSignals:
 
     _ECHO_SECONDS = 1.0  # `timeout` and some supervisors send one request twice
 
-    def __init__(self) -> None:
+    def __init__(self, acknowledge: Callable[[], None] = lambda: None) -> None:
+        self._acknowledge = acknowledge
+        self._interruptible = False
         self.received: int | None = None
         self._received_at = 0.0
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):  # `nohup` keeps its effect
                 self._previous[number] = signal.signal(number, self._note)
         return self
 
@@ -77,8 +80,20 @@ class StopSignals:
     def _note(self, number: int, _: FrameType | None) -> None:
         if self.received is None:
             self.received, self._received_at = number, time.monotonic()
+            self._acknowledge()
+            if self._interruptible:
+                raise Cancelled
         elif time.monotonic() - self._received_at > self._ECHO_SECONDS:
             raise KeyboardInterrupt
 
     def requested(self) -> bool:
         return self.received is not None
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Work that no checkpoint needs is cut short at once, even in an environment that hangs."""
+        self._interruptible = True
+        try:
+            yield
+        finally:
+            self._interruptible = False

@@ -31,7 +31,10 @@ class Blueprint:
 
     def network(self) -> nn.Module:
         # Always in eval mode: dropout would make the policy that learns differ from one that acted.
-        return self.policy.network(self._model()).eval()
+        model = self._model().eval()
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            model(torch.zeros(1, self.policy.spaces.observation.size))  # gives them their shapes
+        return self.policy.network(model).eval()
 
     def _model(self) -> nn.Module:
         if self.model is None:

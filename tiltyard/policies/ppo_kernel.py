@@ -55,7 +55,9 @@ class _Workspace(NamedTuple):
     log_std: Array
     log_std_gradient: Array
     features: Array  # [BLOCK, features], to gather rows into
-    scratch: Array  # [3, outputs]
+    scratch: (
+        Array  # [3, outputs]: probabilities; their logs, or standard scores; d log_prob / d output
+    )
 
 
 class CompiledEpochs:
@@ -171,11 +173,8 @@ def _policy_deltas(
         for axis in range(len(log_std)):
             output, precision = options + axis, math.exp(-log_std[axis])
             score = (actions[source, len(choices) + axis] - outputs[row, output]) * precision
-            scratch[1, output], scratch[2, output], deltas[row, output] = (
-                score,
-                score * precision,
-                0,
-            )
+            scratch[1, output], scratch[2, output] = score, score * precision
+            deltas[row, output] = 0
             log_prob -= score * score / 2 + log_std[axis] + LOG_SQRT_2PI
             entropy += log_std[axis] + LOG_SQRT_2PI + 0.5
 

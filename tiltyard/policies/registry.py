@@ -26,14 +26,17 @@ def find_policy(name: str) -> type[Policy[Any]]:
     return _checked(resolve(known.get(name.lower(), name), "policy.name"), name)
 
 
+def stored_name(name: str) -> str:
+    """A run stores a registered policy as module:Class, which other programs can find too."""
+    return name if ":" in name else _registered.get(name.lower(), name.lower())
+
+
 def read_policy_config(values: object) -> PolicyConfig:
     """Validates `policy.*` against the config of the policy that it names."""
     if not isinstance(values, Mapping):
         return PolicyConfig.read(values, "policy")
     name = str(values.get("name", "ppo"))
-    # A run stores a registered policy as module:Class, which other programs can find too.
-    stored = name if ":" in name else _registered.get(name.lower(), name.lower())
-    return find_policy(name).config_type.read({**values, "name": stored}, "policy")
+    return find_policy(name).config_type.read({**values, "name": stored_name(name)}, "policy")
 
 
 def _checked(policy: object, name: str) -> type[Policy[Any]]:

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,23 +39,36 @@ def find_recipe(recipe: str | os.PathLike[str], folder: Path | None = None) -> P
     )
 
 
-def read_recipe(path: Path, extended_by: tuple[Path, ...] = ()) -> list[Keys]:
+@dataclass(frozen=True)
+class Recipe:
+    """The user's keys apart from the shipped recipe's below them, which a release may change."""
+
+    own: Keys = field(default_factory=dict)
+    shipped_name: str | None = None
+    shipped: Keys = field(default_factory=dict)
+
+    @property
+    def keys(self) -> Keys:
+        return merge(self.shipped, self.own)
+
+
+def read_recipe(path: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:
     if path.resolve() in extended_by or len(extended_by) > MAX_EXTENDS:
         raise BadInput(f"{path} extends itself, or through more than {MAX_EXTENDS} recipes.")
     values = read_yaml(path)
     if not isinstance(values, dict):
         raise BadInput(f"{path} is not a recipe: it should hold lines of `key: value`.")
-    return with_bases(flatten(values, path.parent), path.parent, (*extended_by, path.resolve()))
+    recipe = with_base(flatten(values, path.parent), path.parent, (*extended_by, path.resolve()))
+    return Recipe({}, path.stem, recipe.keys) if path in shipped_recipes().values() else recipe
 
 
-def with_bases(keys: Keys, folder: Path, extended_by: tuple[Path, ...] = ()) -> list[Keys]:
-    """The recipes that `keys` extends, from the bottom up, and then its own."""
-    base = keys.pop("extend", None)
-    if base is None:
-        return [keys]
-    if not isinstance(base, str):
+def with_base(keys: Keys, folder: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:
+    """`keys` on top of the recipe that their `extend` names."""
+    name = keys.pop("extend", None)
+    if not isinstance(name, str | None):
         raise BadInput("extend should name one recipe.")
-    return [*read_recipe(find_recipe(base, folder), extended_by), keys]
+    base = Recipe() if name is None else read_recipe(find_recipe(name, folder), extended_by)
+    return replace(base, own=merge(base.own, keys))
 
 
 def read_overrides(overrides: Overrides) -> Keys:
@@ -75,7 +89,7 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
     keys: Keys = {}
     for written, value in values.items():
         key = _canonical(prefix + str(written).strip())
-        if key in _SECTIONS + _USERS_OWN and (value is None or isinstance(value, Mapping)):
+        if _is_group(key, value):
             found = flatten(value or {}, folder, f"{key}.")
         else:
             found = {key: _plain(key, value, folder)}
@@ -83,6 +97,13 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
             raise BadInput(f"The key {twice} is given twice.")
         keys |= found
     return keys
+
+
+def _is_group(key: str, value: Any) -> bool:
+    """Whether its entries merge one by one with those of a recipe below."""
+    if key not in _SECTIONS + _USERS_OWN or not isinstance(value, Mapping | None):
+        return False
+    return key in _SECTIONS or not any("." in str(name) for name in value or {})
 
 
 def _canonical(key: str) -> str:
@@ -95,6 +116,8 @@ def _canonical(key: str) -> str:
 def _plain(key: str, value: Any, folder: Path) -> Any:
     if key in _OBJECTS and callable(value):
         return name_of(value)
+    if key == "env.id" and hasattr(value, "step"):
+        raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if key == "python_path":
@@ -125,7 +148,12 @@ def _absolute(text: str, folder: Path) -> str:
     return text if Path(text).is_absolute() else str((folder / Path(text).expanduser()).resolve())
 
 
-def nest(layers: Iterable[Keys]) -> dict[str, Any]:
+def merge(*layers: Keys) -> Keys:
+    """Also makes keys of a stored config. Its paths are resolved already, and stay as they are."""
+    return flatten(nest(*layers), Path(os.devnull))
+
+
+def nest(*layers: Keys) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for keys in layers:
         for key, value in keys.items():

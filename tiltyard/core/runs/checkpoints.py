@@ -110,7 +110,7 @@ def _read(folder: Path, with_state: bool) -> Checkpoint:
     def damaged(name: str) -> BadInput:
         return BadInput(
             f"The checkpoint {folder} is damaged: {name} is missing or has changed. "
-            "Restore it, or move that folder away to fall back on another checkpoint."
+            "Restore it, or move that folder away to fall back on another, if there is one."
         )
 
     def arrays(name: str) -> dict[str, Array]:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +71,14 @@ class JsonLines:
             length = end
         with self.path.open("ab") as file:
             file.truncate(length)
+
+    def amend(self, update: int, values: Mapping[str, Any]) -> None:
+        amended = JsonLines(self.path.with_name(f".{self.path.name}.partial"))
+        with amended.path.open("w") as file:
+            for row in self:
+                file.write(to_json({**row, **values} if row["update"] == update else row))
+        amended.sync()
+        amended.path.replace(self.path)
 
     def _rows_and_ends(self) -> Iterator[tuple[dict[str, Any], int]]:
         if not self.path.exists():

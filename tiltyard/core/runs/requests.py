@@ -1,7 +1,8 @@
 """Changes to live settings, left as files for the driver to find."""
 
+import fcntl
+import itertools
 import json
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,16 +24,10 @@ class Requests:
     def add(self, changes: Mapping[str, Any]) -> None:
         """A value is a number, a schedule, or None to hand the setting back to the config."""
         self._folder.mkdir(exist_ok=True)
-        draft = self._folder / f".draft-{os.getpid()}"
-        replace_text(draft, to_json({"format": FORMAT, "settings": changes}))
-        number = 1
-        while True:
-            try:
-                self._path(number).hardlink_to(draft)  # fails, unlike a rename, if it is taken
-                break
-            except FileExistsError:
-                number += 1
-        draft.unlink()
+        with (self._folder / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # or two requests could take the same number
+            number = next(one for one in itertools.count(1) if not self._path(one).exists())
+            replace_text(self._path(number), to_json({"format": FORMAT, "settings": changes}))
 
     def after(self, seen: int) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []

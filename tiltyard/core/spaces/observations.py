@@ -28,7 +28,10 @@ class _Field:
         return "observation" + "".join(f"[{key!r}]" for key in self.route)
 
     def write(self, values: Any, features: Array) -> None:
-        raw = np.asarray(values).reshape(len(features), self.elements)
+        raw = np.asarray(values)
+        if raw.size != len(features) * self.elements:
+            raise ValueError(f"its shape is {raw.shape}")
+        raw = raw.reshape(len(features), self.elements)
         if self.one_hot is None:
             features[:, self.columns] = raw / np.float32(255) if self.pixels else raw
             return

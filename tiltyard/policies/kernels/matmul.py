@@ -6,9 +6,10 @@ cannot express that, so the tile is written in LLVM's portable vectors, which fi
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from numpy import uint64
 
@@ -17,7 +18,7 @@ from tiltyard.policies.kernels.compiling import inner
 
 LANES = 16  # every row of a result is a whole number of these
 # Four rows of this width fill half of the registers with AVX-512, and likewise with AVX2 or NEON.
-_WIDE = 64 if binding.get_host_cpu_features().get("avx512f") else LANES
+_WIDE = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else LANES
 
 
 def _tile(height: int, width: int) -> Any:
@@ -95,9 +96,8 @@ def multiply(out: Array, start: Array, left: Array, right: Array, transposed: bo
 @inner
 def transpose(out: Array, source: Array) -> None:
     """out[column, row] = source[row, column]. Either may have columns to spare."""
-    for first in range(
-        0, len(source), LANES
-    ):  # in strips, to use up a cache line while it is there
+    # In strips, to use up a cache line while it is there. Unsigned indices need no wrapping.
+    for first in range(0, len(source), LANES):
         rows = min(LANES, len(source) - first)
         for column in range(len(out)):
             for row in range(rows):
