@@ -2,10 +2,12 @@ import os
 import signal
 
 import gymnasium
+import psutil
 import pytest
 
-from tests.running import SMALL, as_arguments, cli, column, status, toy, train, untimed
+from tests.running import SMALL, as_arguments, cli, column, status, toy, train, untimed, wait_until
 from tests.toy_envs import GlobalDice
+from tiltyard.cluster.private_ray import connected
 
 
 @pytest.mark.parametrize("case", ["ppo", "dqn", "general"])
@@ -38,6 +40,17 @@ def test_ray_and_one_process_give_the_same_metrics(tmp_path, case, monkeypatch):
         "learner",
     ]
     assert len({os.getpid(), *(one["pid"] for one in actors)}) == 6
+
+
+def test_a_ray_that_is_running_is_joined_and_left_running(run):
+    with connected():
+        import ray
+
+        train(run, {"collect.actors": 1}, local=False)
+        assert ray.is_initialized()
+        pids = [actor["pid"] for actor in status(run)["actors"]]
+        wait_until(lambda: not any(map(psutil.pid_exists, pids)), seconds=30)
+    assert column(run, "update") == [1, 2, 3, 4]
 
 
 def test_more_collectors_than_cores_run_within_the_lag_bound(run, monkeypatch):

@@ -6,15 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tiltyard.api.configuring import (
-    changes_since,
-    configure,
-    refuse_changes_that_cannot_apply,
-    with_origins_of_code,
-)
+from tiltyard.api.configuring import configure, with_origins_of_code
 from tiltyard.api.console import Console
+from tiltyard.api.resuming import changes_since, checkpoint_to_resume
 from tiltyard.cluster.private_ray import connected, names_a_cluster
-from tiltyard.core.errors import BadInput, Cancelled, Stopped
+from tiltyard.core.errors import Cancelled, Stopped
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.driver import Driver
@@ -59,21 +55,14 @@ def _prepare(
 ) -> tuple[Plan, list[str]]:
     """Writes to the folder only once nothing is left to refuse."""
     configured = configure(recipe, overrides, folder)
-    resumed = folder.checkpoints.newest("last", with_state=True)
-    if resumed:
-        refuse_changes_that_cannot_apply(configured.config, resumed)
-    elif any(folder.metrics):
-        raise BadInput(
-            f"{folder.path} has metrics but no checkpoints/last-N to resume from. "
-            "Start another run; init=RUN starts it from this one's best weights."
-        )
+    resumed = checkpoint_to_resume(folder, configured.config)
     with Globals().in_use():  # the caller's generators stay as they were
         plan = Plan.make(configured.config, resumed)
     plan = replace(plan, config=with_origins_of_code(plan.config, plan.environment.source))
     check_memory(plan, collectors_here=not local and not names_a_cluster())
     if configured.reclaimed and folder.requests.after(0):
         folder.requests.add(dict.fromkeys(configured.reclaimed))
-    folder.write_config(plan.config.to_values(), configured.origin)
+    folder.write_config(plan.config.to_values(), configured.origin())
     return plan, changes_since(resumed, plan.config) if resumed else []
 
 

@@ -1,0 +1,85 @@
+"""What a resume takes from the stored run, and what it may change."""
+
+import json
+import reprlib
+from dataclasses import replace
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.references import is_unimportable
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.loop.config import RunConfig
+from tiltyard.policies.registry import stored_name
+from tiltyard.recipes.reading import Keys, Recipe, merge
+
+_FIXED = ("seed", "init", "env.id", "policy.model")
+
+
+class Resume:
+    """The stored config stands, but for what has since changed in the recipe or the overrides."""
+
+    def __init__(self, folder: RunFolder, recipe: Recipe | None, overrides: Keys) -> None:
+        origin, stored = folder.read_origin(), merge(folder.read_config())
+        earlier, earlier_overrides = Recipe(**origin["recipe"]), origin["overrides"]
+        self.recipe = recipe or earlier
+        if self.recipe.shipped_name == earlier.shipped_name:  # an upgrade is no edit of the user's
+            self.recipe = replace(self.recipe, shipped=earlier.shipped)
+        self.all_overrides: Keys = earlier_overrides | overrides
+        self.newly_overridden = set(map(_head, _changed(overrides, earlier_overrides)))
+        spared = {"python_path", *map(_head, earlier_overrides)}
+        self.keys = merge(_edited(stored, earlier.keys, self.recipe.keys, spared), overrides)
+
+        # Before validation, which would blame the keys of one policy that the other lacks.
+        old, new = stored.get("policy.name"), self.keys.get("policy.name", "ppo")
+        if not is_unimportable(old) and old != stored_name(str(new)):
+            raise _cannot_change("policy.name", old, new)
+
+
+def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | None:
+    """None for a run with no update yet. Refuses a config that the checkpoint cannot serve."""
+    checkpoint = folder.checkpoints.newest("last", with_state=True)
+    if checkpoint is not None:
+        _refuse_fixed_changes(merge(checkpoint.config), config)
+    elif any(folder.metrics):
+        raise BadInput(
+            f"{folder.path} has metrics but no checkpoints/last-N to resume from. "
+            "Start another run; init=RUN starts it from this one's best weights."
+        )
+    return checkpoint
+
+
+def changes_since(checkpoint: Checkpoint, config: RunConfig) -> list[str]:
+    changed = _changed(merge(config.to_values()), merge(checkpoint.config))
+    return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
+
+
+def _refuse_fixed_changes(before: Keys, config: RunConfig) -> None:
+    fixed = (*_FIXED, *(f"policy.{name}" for name in config.policy.fixed))
+    now = merge(config.to_values())
+    for key, old in before.items():
+        is_fixed = key in fixed or key.startswith("policy.model_kwargs")
+        # An object from the first program can only be given again; the weights' shapes check it.
+        if is_fixed and old != now.get(key) and not is_unimportable(old):
+            raise _cannot_change(key, old, now.get(key))
+
+
+def _cannot_change(key: str, old: object, new: object) -> BadInput:
+    return BadInput(
+        f"A resume cannot change {key}, from {reprlib.repr(old)} to {reprlib.repr(new)}. "
+        "Start another run; init=RUN starts it from this one's weights."
+    )
+
+
+def _edited(stored: Keys, before: Keys, now: Keys, spared: set[str]) -> Keys:
+    removed = before.keys() - now.keys() - spared
+    kept = {key: value for key, value in stored.items() if key not in removed}
+    return kept | {key: value for key, value in _changed(now, before).items() if key not in spared}
+
+
+def _changed(now: Keys, before: Keys) -> Keys:
+    return {key: value for key, value in now.items() if key not in before or before[key] != value}
+
+
+def _head(key: str) -> str:
+    """`policy.lr` for `policy.lr.end`."""
+    return ".".join(key.split(".")[: 3 if "kwargs." in key else 2])
