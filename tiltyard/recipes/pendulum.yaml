@@ -4,11 +4,11 @@ env:
   id: Pendulum-v1
   count: 16
 policy:
-  gamma: 0.95
-  lr: {start: 1e-3, end: 1e-4, steps: 200_000}
-  entropy_coef: 0
-  target_kl: null
+  gamma: 0.98
+  lr: {start: 1e-3, end: 1e-4, steps: 400_000}
+  target_kl: 0.02
 eval:
+  every: 4
   episodes: 48
 stop:
-  steps: 200_000
+  steps: 400_000
