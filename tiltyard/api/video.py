@@ -10,6 +10,7 @@ from gymnasium.error import DependencyNotInstalled
 
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.extras import install_line
 from tiltyard.core.payloads import Weights
 from tiltyard.envs.probe import Environment
 from tiltyard.envs.serial import SerialBatch
@@ -20,7 +21,6 @@ from tiltyard.policies.blueprint import Blueprint, write_weights
 
 SUFFIXES = (".gif", ".webp")
 MAX_FRAMES = 1000  # all are held in memory until they are written
-_INSTALL = 'Install the video extra: in a clone of Tiltyard, pip install ".[video]"'
 
 
 def record_episode(
@@ -43,7 +43,7 @@ def record_episode(
                 first, *rest = map(Image.fromarray, _frames(batch, mode, limit))
         except (ImportError, DependencyNotInstalled) as error:
             raise BadInput(
-                f"--video needs a package that is missing ({error}). {_INSTALL}"
+                f"--video needs a package that is missing ({error}). {install_line('video')}"
             ) from None
         except TypeError as error:
             if "render_mode" not in str(error):

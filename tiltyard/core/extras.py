@@ -7,7 +7,8 @@ from tiltyard.core.errors import BadInput
 
 def require(extra: str, *modules: str) -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
-        raise BadInput(
-            f"This needs {' and '.join(missing)}. Install the {extra} extra: "
-            f'in a clone of Tiltyard, pip install ".[{extra}]"'
-        )
+        raise BadInput(f"This needs {' and '.join(missing)}. {install_line(extra)}")
+
+
+def install_line(extra: str) -> str:
+    return f'Install the {extra} extra: in a clone of Tiltyard, pip install ".[{extra}]"'
