@@ -38,7 +38,7 @@ class Roles:
         torch.manual_seed(0)
         torch.set_num_threads(1)  # as a run would, for so small a model
         self.plan = make_plan(keys)
-        self.learner = self.plan.learner().build()
+        self.learner = self.plan.learners()[0].build()
         self.collector = self.plan.collectors()[0].build(cancelled=lambda: False)
         self.command = self.plan.command().build()
         self.orders = self.command.request([])
@@ -84,6 +84,11 @@ def untimed(run):
 
 def status(run):
     return json.loads((Path(run) / "status.json").read_text())
+
+
+def told(run, kind):
+    lines = (Path(run) / "events.jsonl").read_text().split("\n")[:-1]
+    return [event["message"] for event in map(json.loads, lines) if event["kind"] == kind]
 
 
 def as_arguments(keys):

@@ -1,5 +1,6 @@
 """Tiny environments whose every step can be worked out by hand."""
 
+import ctypes
 import os
 import random
 import subprocess
@@ -214,3 +215,33 @@ class OldReset(Counting):
 class OldStep(Counting):
     def step(self, action):
         return self.observe(), 0.0, False, {}
+
+
+class Sticky(Counting):
+    """Environment `at` hangs in call number `after` of `where`, in each of its first `lives`."""
+
+    def __init__(self, folder, index, at=0, where="step", after=40, lives=1, how="sleep"):
+        super().__init__()
+        life = len(list(Path(folder).glob(f"life-{index}-*")))
+        self.mark, is_doomed = Path(folder) / f"life-{index}-{life}", index == at and life < lives
+        self.mark.with_suffix(".open").touch()
+        self.where, self.left, self.how = where, after if is_doomed else -1, how
+
+    def hang_if_due(self, where):
+        self.left -= where == self.where
+        if self.left == 0 and self.how == "sleep":
+            time.sleep(600)
+        elif self.left == 0:
+            ctypes.PyDLL(None).pthread_mutex_lock(mutex := ctypes.create_string_buffer(64))
+            ctypes.PyDLL(None).pthread_mutex_lock(mutex)  # for ever, in C, holding the GIL
+
+    def reset(self, **options):
+        self.hang_if_due("reset")
+        return super().reset(**options)
+
+    def step(self, action):
+        self.hang_if_due("step")
+        return super().step(action)
+
+    def close(self):
+        self.mark.with_suffix(".open").rename(self.mark.with_suffix(".closed"))

@@ -83,7 +83,7 @@ def test_joined_segments_keep_their_endings():
 @pytest.mark.parametrize("name", ["CartPole-v1", "Pendulum-v1"])
 def test_every_environment_has_its_own_seed(name):
     plan = make_plan({"env.id": name, "env.count": 6, "collect.actors": 2})
-    broadcast = plan.learner().build().broadcast()
+    broadcast = plan.learners()[0].build().broadcast()
     collectors = [role.build(cancelled=lambda: False) for role in plan.collectors()]
     starts = np.concatenate([one.collect(broadcast, {})[1].observations[0] for one in collectors])
     assert len(np.unique(starts, axis=0)) == 6

@@ -7,7 +7,7 @@ from tiltyard import Evaluation
 
 def evaluate(keys, times=1):
     plan = make_plan(keys)
-    evaluator, broadcast = plan.evaluator().build(), plan.learner().build().broadcast()
+    evaluator, broadcast = plan.evaluator().build(), plan.learners()[0].build().broadcast()
     return [evaluator.evaluate(broadcast) for _ in range(times)]
 
 

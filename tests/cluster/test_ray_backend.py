@@ -1,5 +1,4 @@
 import os
-import signal
 
 import gymnasium
 import psutil
@@ -72,15 +71,3 @@ def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):
     assert result.stderr.startswith("Error: The collector raised an exception:")
     assert result.stderr.endswith("ZeroDivisionError: the toy broke\n")
     assert result.stderr.count('File "') == 1
-
-
-def test_a_lost_collector_ends_the_run_with_a_checkpoint(launch, run):
-    process = launch("ppo", *as_arguments(SMALL), until_rows=2)
-    os.kill(
-        next(one["pid"] for one in status(run)["actors"] if one["role"] == "collector"),
-        signal.SIGKILL,
-    )
-    output, _ = process.communicate(timeout=90)
-    assert process.returncode == 1
-    assert "The collector's process died" in output
-    assert (run / f"checkpoints/last-{status(run)['update']:08d}").is_dir()

@@ -49,3 +49,39 @@ def test_a_gpu_run_resumes_and_loads_on_the_cpu(run, recipe):
     train(run, {"learner.device": "cpu", "stop.updates": 14}, recipe, resume=True)
     assert rows(run)[-1]["train/loss"] is not None
     assert load(run).act(np.zeros(4)) in (0, 1)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("keys", [{"policy.minibatch": 25}, DQN])
+def test_a_cuda_graph_gives_the_cpu_s_update_and_obeys_a_new_setting(keys):
+    keys = (
+        keys
+        | {"policy.compiled": False}
+        | ({"policy.priority_alpha": 0} if "policy.name" in keys else {})
+    )
+    cpu, gpu = Roles(keys), Roles(keys | {"learner.device": "cuda"})
+    for lr in (1e-3, 1e-3, 0):
+        before, segment = gpu.learner.broadcast().weights, cpu.collect()[1]
+        wanted, found = (
+            one.learner.update(cpu.orders.learn | {"lr": lr}, segment)[1].weights
+            for one in (cpu, gpu)
+        )
+        for name in wanted:
+            np.testing.assert_allclose(found[name], wanted[name], atol=5e-4, err_msg=name)
+    np.testing.assert_equal(found, before)
+    mode = gpu.learner._mode
+    assert (getattr(mode, "epochs", None) or mode.steps).step.graph is not None
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_no_step_on_a_gpu_waits_for_the_device():
+    roles = Roles({"learner.device": "cuda", "policy.minibatch": 8, "policy.epochs": 1})
+    roles.update()
+    torch.cuda.set_sync_debug_mode("warn")
+    try:
+        with pytest.warns(UserWarning, match="synchroniz") as waits:
+            roles.update()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    tensors = len(roles.learner.broadcast().weights)
+    assert len(waits) < 2 * tensors + 8  # to read the weights, values and measures; 16 steps ran

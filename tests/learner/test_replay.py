@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.running import Roles, toy
-from tiltyard import ReplayConfig
+from tiltyard import ReplayConfig, Segment
 from tiltyard.learner.n_step import NStep
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.learner.sum_tree import SumTree
@@ -82,3 +82,14 @@ def test_the_oldest_are_overwritten_and_a_smaller_replay_keeps_the_newest(steps)
     smaller.restore(state)
     assert smaller.state(2**20)["rows"]["rewards"].tolist() == [2 * steps - 1, 2 * steps]
     assert replay.state(most_bytes=10) == {}
+
+
+def test_no_return_runs_from_a_lost_collector_s_steps_into_another_s():
+    roles = Roles(toy("Counting", length=100) | {"policy.name": "dqn", "collect.steps": 4})
+    first, second = roles.collect()[1], roles.collect()[1]
+    successor = Roles(toy("Counting", length=100) | {"policy.name": "dqn", "collect.steps": 4})
+    n_step = NStep(3, 1.0, ignore_done=False)
+    n_step.transitions(first)
+    rows = n_step.transitions(Segment.join([successor.collect()[1], second]))
+    # Step k pays k, so three in a row pay 3k + 3. The four old columns bring their steps 3 and 4.
+    assert sorted(rows["rewards"]) == sorted([6, 9] * 4 + [12, 15, 18, 21] * 4)

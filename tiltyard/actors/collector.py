@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
@@ -22,6 +22,26 @@ class CollectConfig(Section):
     steps: int = Field(256, ge=1, le=2**20)
     max_lag: int = Field(0, ge=0, le=1024)
     buffer_mb: float = Field(1024, gt=0)  # for rollouts collected ahead of the learner
+    timeout: float | None = Field(300, gt=0, le=86_400)  # for one environment's step or reset
+    cpus: float = Field(0, ge=0, le=1024)  # these three are reserved by each collector
+    gpus: float = Field(0, ge=0, le=64)
+    resources: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_reserved(self) -> Self:
+        for name in sorted({"CPU", "GPU"} & {name.upper() for name in self.resources}):
+            raise ValueError(f"give {name}s as collect.{name.lower()}s, not among its resources")
+        for name, amount in self.reserved.items():
+            if amount < 1e-4 or (name != "CPU" and amount > 1 and amount % 1):
+                raise ValueError(
+                    f"Ray cannot reserve {amount:g} {name}: give a share of one, or whole ones"
+                )
+        return self
+
+    @property
+    def reserved(self) -> dict[str, float]:
+        asked = {"CPU": self.cpus, "GPU": self.gpus, **self.resources}
+        return {name: amount for name, amount in asked.items() if amount}
 
 
 class _Step(NamedTuple):
@@ -47,18 +67,22 @@ class Collector:
         self._steps = steps
         self._cancelled = cancelled
         self._version = -1
-        self._first_seed: int | None = seeds.first_training_seed(seed, first_update) + envs[0]
+        # Random, so that no column of a successor seems to run on from one of its own.
+        self._serials = np.random.default_rng().integers(2**62, size=len(envs))
         self._episodes = _EpisodeTally(len(envs))
         self._envs = environment.open(len(envs), envs[0])
+        try:  # only once: episodes run on across rollouts
+            self._envs.reset(seeds.first_training_seed(seed, first_update) + envs[0])
+        except BaseException:
+            self.close()
+            raise
 
     @torch.no_grad()
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
         if broadcast.version != self._version:
             write_weights(self._mode.network, broadcast.weights)
             self._version = broadcast.version
-        if self._first_seed is not None:  # only once: episodes run on across rollouts
-            self._envs.reset(self._first_seed)
-            self._first_seed = None
+        self._serials = self._serials + 1
         steps, seconds = self._play(settings)
         segment = self._stack(steps)
         returns, lengths = self._episodes.add(step.outcome for step in steps)
@@ -106,6 +130,7 @@ class Collector:
             ending_observations=np.concatenate(found["ending_observations"]),
             ending_masks=np.concatenate(found["ending_masks"]) if masked else None,
             columns={name: np.array([step[name] for step in columns]) for name in columns[0]},
+            serials=self._serials,
         )
 
     def close(self) -> None:

@@ -12,11 +12,11 @@ from tiltyard.cluster.private_ray import connected, names_a_cluster
 from tiltyard.core.errors import Cancelled, Stopped
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Backend
-from tiltyard.loop.driver import Driver
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.planning import make_plan
 from tiltyard.loop.recorder import Recorder
+from tiltyard.loop.recovery import run_to_the_end
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.recipes.keys import Keys
 from tiltyard.recipes.reading import Recipe
@@ -58,7 +58,7 @@ def launch(
         _tell_of_resume(recorder, plan, changes)
         try:
             with site.backend(signals) as backend:
-                limit = Driver(plan, backend, recorder, folder.requests, signals).run()
+                limit = run_to_the_end(plan, backend, recorder, folder.requests, signals)
         except Cancelled:
             stopped = Stopped(signals.received or 0)
             recorder.end("stopped", str(stopped))

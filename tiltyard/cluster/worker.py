@@ -11,6 +11,7 @@ from ray import cloudpickle
 
 from tiltyard.core.errors import raising_failures
 from tiltyard.core.references import extend_import_path
+from tiltyard.core.watchdog import watchdog
 
 if TYPE_CHECKING:
     from tiltyard.loop.backend import RoleHost
@@ -29,6 +30,7 @@ class Worker:
             os.environ["HOME"] = home
             # Slurm and systemd signal every process. The driver ends this one, once it has saved.
             signal.signal(signal.SIGTERM, lambda *_: None)
+        watchdog.may_end_process = True
         extend_import_path(path)  # before the role is unpickled, which imports the user's modules
         # Importing torch makes a great many lasting objects, which no collection need ever scan.
         gc.disable()
@@ -39,7 +41,8 @@ class Worker:
             self._hosts[seat] = RoleHost(cloudpickle.loads(role), cancelled)
         gc.freeze()
         gc.enable()
-        return {"pid": os.getpid(), "node": socket.gethostname()}
+        address = ray.util.get_node_ip_address()
+        return {"pid": os.getpid(), "node": socket.gethostname(), "address": address}
 
     def call(self, seat: int, method: str, *arguments: Any) -> Any:
         return self._hosts[seat].call(method, *arguments)

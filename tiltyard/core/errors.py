@@ -25,6 +25,14 @@ class RunFailed(RuntimeError):
     """Training could not go on. The message has the cause; the exit code is 1."""
 
 
+class Lost(RunFailed):
+    """A role died or hung. Unlike a user's exception, that may well not happen again."""
+
+
+class ResultLost(Lost):
+    """What a call returned has gone with the node that held it."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, which saved a checkpoint first."""
 
@@ -50,6 +58,10 @@ def unknown(kind: str, word: str, known: Iterable[str]) -> BadInput:
     return BadInput(f"Unknown {kind} {word}.{suggest(word, choices)} Valid: {listed}.")
 
 
+def is_users(frame: traceback.FrameSummary) -> bool:
+    return not frame.filename.startswith(_PLUMBING)
+
+
 @contextmanager
 def raising_failures(where: str) -> Iterator[None]:
     """Turns an exception in a user's code into `RunFailed`, with their part of the traceback."""
@@ -59,7 +71,7 @@ def raising_failures(where: str) -> Iterator[None]:
         raise
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        theirs = list(dropwhile(lambda frame: frame.filename.startswith(_PLUMBING), report.stack))
+        theirs = list(dropwhile(lambda frame: not is_users(frame), report.stack))
         report.stack = traceback.StackSummary.from_list(theirs or report.stack)
         text = "".join(report.format()).rstrip()
         raise RunFailed(f"The {where} raised an exception:\n\n{text}") from error

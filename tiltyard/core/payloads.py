@@ -27,6 +27,7 @@ class Broadcast:
 class UpdateReport:
     metrics: Metrics
     settings: Settings  # as the learner used them
+    idle_share: float | None = field(default=None, compare=False)  # of its time since the last
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,7 @@ class Segment:
     ending_observations: Array  # [endings, features]
     ending_masks: Array | None  # [endings, options]
     columns: Mapping[str, Array] = field(default_factory=dict)  # the policy's own, [T, N, ...]
+    serials: Array | None = None  # [N]: one more than that of the column that each runs on from
 
     @property
     def ended(self) -> Array:
@@ -79,6 +81,14 @@ class Segment:
     def size_bytes(self) -> int:
         parts = [*(getattr(self, part.name) for part in fields(self)), *self.columns.values()]
         return sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
+
+    def runs_on_from(self, serials: Array | None) -> Array:
+        """[N]: each column's place in the segment that had these serials, or -1 for a new one."""
+        if self.serials is None or serials is None:
+            return np.arange(self.rewards.shape[1])
+        order = serials.argsort()
+        places = order[serials.searchsorted(self.serials - 1, sorter=order) % len(order)]
+        return np.where(serials[places] == self.serials - 1, places, -1)
 
     def next_observations(self) -> Array:
         return self.after_each_step(self.observations, self.ending_observations)
@@ -114,6 +124,7 @@ class Segment:
             ),
             ending_observations=joined("ending_observations", 0),
             ending_masks=joined("ending_masks", 0),
+            serials=joined("serials", 0),
             columns={
                 name: np.concatenate([segment.columns[name] for segment in segments], 1)
                 for name in segments[0].columns

@@ -8,6 +8,7 @@ import numpy as np
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.watchdog import watchdog
 
 
 class Outcome(NamedTuple):
@@ -28,6 +29,7 @@ class EnvBatch(ABC):
 
     observations: Array
     masks: Array | None = None
+    timeout: float | None = None  # seconds without progress
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
         self.name = name
@@ -35,15 +37,29 @@ class EnvBatch(ABC):
         self.count = count
         self.first_index = first_index
 
-    @abstractmethod
-    def reset(self, first_seed: int) -> None: ...
+    def reset(self, first_seed: int) -> None:
+        with watchdog.limit(self.timeout):
+            self._reset(first_seed)
+        self._check_view()
 
-    @abstractmethod
     def step(self, actions: Array, playing: Array | None = None) -> Outcome:
         """Ended episodes start again. Environments that are not `playing` may be skipped."""
+        with watchdog.limit(self.timeout):
+            outcome = self._step(actions, playing)
+        return self._checked(outcome)
+
+    def close(self) -> None:
+        with watchdog.limit(self.timeout):
+            self._close()
 
     @abstractmethod
-    def close(self) -> None: ...
+    def _reset(self, first_seed: int) -> None: ...
+
+    @abstractmethod
+    def _step(self, actions: Array, playing: Array | None) -> Outcome: ...
+
+    @abstractmethod
+    def _close(self) -> None: ...
 
     def _check_view(self) -> None:
         self._check_observations(self.observations, np.arange(self.count))

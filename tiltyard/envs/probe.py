@@ -11,12 +11,14 @@ import numpy as np
 from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource, find_source
 from tiltyard.envs.vector import VectorBatch
 
+OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
 _OLD_GYM = (
     "It follows the old Gym interface. Subclass gymnasium.Env, let reset(*, seed=None, "
     "options=None) return (observation, info), and let step return "
@@ -32,19 +34,24 @@ class Environment:
 
     source: EnvSource
     spaces: Spaces
+    timeout: float | None = None
 
     def open(self, count: int, first_index: int) -> EnvBatch:
         kind = VectorBatch if self.source.is_vector else SerialBatch
-        return kind(self.source, self.spaces, count, first_index)
+        with watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)):
+            batch = kind(self.source, self.spaces, count, first_index)
+        batch.timeout = self.timeout
+        return batch
 
 
-def probe(config: EnvConfig, index: int) -> Environment:
+def probe(config: EnvConfig, index: int, timeout: float | None = None) -> Environment:
     with raising_failures("environment"), ExitStack() as opened:
         try:
             source = find_source(config)
             env = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(env, "close", lambda: None))
-            return Environment(source, _try_out(env, source))
+            with watchdog.limit(timeout):
+                return Environment(source, _try_out(env, source), timeout)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
@@ -61,6 +68,7 @@ def _try_out(env: Any, source: EnvSource) -> Spaces:
     method = vector_mask_method(env) if source.is_vector else mask_method(env)
 
     observation, info = _unpack(env.reset(seed=0), 2, f"{source.name}'s reset")
+    watchdog.pat()
     first_mask = find_mask(observation, info, method) if spaces.action.choices else None
     action = _first_allowed(spaces.action, first_mask)
     decoded = (

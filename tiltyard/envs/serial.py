@@ -8,6 +8,7 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch, Outcome
 from tiltyard.envs.masks import find_mask, mask_method
 from tiltyard.envs.source import Env, EnvSource
@@ -25,18 +26,18 @@ class SerialBatch(EnvBatch):
             for index in range(first_index, first_index + count):
                 self.envs.append(source.make_one(index, **extra))
                 opened.callback(getattr(self.envs[-1], "close", lambda: None))
+                watchdog.pat()
             self._opened = opened.pop_all()
         self._mask_methods = [mask_method(env) for env in self.envs]
 
-    def reset(self, first_seed: int) -> None:
+    def _reset(self, first_seed: int) -> None:
         self.observations = np.empty((self.count, self.spaces.observation.size), np.float32)
         if self.spaces.masked:
             self.masks = np.empty((self.count, self.spaces.action.options), bool)
         for slot, env in enumerate(self.envs):
             self._see(slot, *env.reset(seed=first_seed + slot))
-        self._check_view()
 
-    def step(self, actions: Array, playing: Array | None = None) -> Outcome:
+    def _step(self, actions: Array, playing: Array | None) -> Outcome:
         self.observations = self.observations.copy()
         self.masks = None if self.masks is None else self.masks.copy()
         rewards = np.zeros(self.count)
@@ -53,9 +54,10 @@ class SerialBatch(EnvBatch):
         endings = self.observations[ended], None if self.masks is None else self.masks[ended]
         for slot in ended.tolist():
             self._see(slot, *self.envs[slot].reset())
-        return self._checked(Outcome(rewards, terminated, truncated, valid, ended, ended, *endings))
+        return Outcome(rewards, terminated, truncated, valid, ended, ended, *endings)
 
     def _see(self, slot: int, observation: Any, info: Any) -> None:
+        watchdog.pat()
         try:
             self.spaces.observation.encode(observation, self.observations[slot])
         except BadInput as error:
@@ -66,5 +68,5 @@ class SerialBatch(EnvBatch):
             mask = find_mask(observation, info, self._mask_methods[slot])
             self.masks[slot] = True if mask is None else self.spaces.action.encode_masks(mask, 1)[0]
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._opened.close()

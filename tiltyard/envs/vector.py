@@ -22,12 +22,11 @@ class VectorBatch(EnvBatch):
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", declared))
         self._valid = np.ones(count, bool)
 
-    def reset(self, first_seed: int) -> None:
+    def _reset(self, first_seed: int) -> None:
         self._valid = np.ones(self.count, bool)
         self._see(*self._env.reset(seed=first_seed))
-        self._check_view()
 
-    def step(self, actions: Array, playing: Array | None = None) -> Outcome:
+    def _step(self, actions: Array, playing: Array | None) -> Outcome:
         observations, rewards, *flags, info = self._env.step(
             self.spaces.action.decode_batch(actions)
         )
@@ -46,9 +45,7 @@ class VectorBatch(EnvBatch):
         elif len(ended):
             self._reset_ended(done)
         rewards = np.where(valid, np.asarray(rewards, float), 0)
-        return self._checked(
-            Outcome(rewards, terminated, truncated, valid, ended, restarted, *endings)
-        )
+        return Outcome(rewards, terminated, truncated, valid, ended, restarted, *endings)
 
     def _see(self, observations: Any, info: Any) -> None:
         self.observations = self.spaces.observation.encode_batch(observations, self.count)
@@ -87,5 +84,5 @@ class VectorBatch(EnvBatch):
         if masks is not None and self.masks is not None:
             self.masks[~done] = masks[~done]  # a partial reset tells nothing of the others
 
-    def close(self) -> None:
+    def _close(self) -> None:
         self._env.close()

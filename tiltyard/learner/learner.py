@@ -1,6 +1,7 @@
 """The learner: owns the device, the replay and the weight version, and knows no algorithm."""
 
 import math
+import time
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -12,15 +13,18 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section, lower_case
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, Weights
+from tiltyard.learner.meeting import Meeting, Place
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.policies.base import ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, read_weights, write_weights
+from tiltyard.policies.team import ALONE, Team
 from tiltyard.policies.text.blueprint import TextBlueprint
 
 
 class LearnerConfig(Section):
     device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower_case)] = "auto"
     threads: int | None = Field(None, ge=1, le=1024)
+    count: int = Field(1, ge=1, le=256)
 
 
 class Learner:
@@ -31,7 +35,10 @@ class Learner:
         seed: int,
         weights: Weights | None,
         state: Mapping[str, Any],
+        team: Team = ALONE,
     ) -> None:
+        self._meeting = Meeting(team, device)
+        self._done_at: float | None = None
         self._version = 0
         self._rng = seeds.generator(seed, "learn")
         self._network = blueprint.network()
@@ -39,27 +46,41 @@ class Learner:
             write_weights(self._network, weights)
         self._network.to(device)
         self._parameter_names = [name for name, _ in self._network.named_parameters()]
-        self._mode = blueprint.learn_mode(self._network, self._rng, device)
+        self._mode = blueprint.learn_mode(self._network, self._rng, device, team)
         self._replay = None
         if isinstance(blueprint, Blueprint) and isinstance(blueprint.config, ReplayConfig):
             self._replay = ReplayBuffer(blueprint.config, blueprint.policy.spaces, self._rng)
         if state:
             self._restore(state)
 
+    def host_meeting(self, *whereabouts: Mapping[str, Any]) -> Place:
+        machines = {(one["node"], one["address"]) for one in whereabouts}
+        return self._meeting.host(whereabouts[0]["address"], one_machine=len(machines) == 1)
+
+    def meet(self, place: Place, own: Mapping[str, Any]) -> None:
+        self._meeting.join(place, own["address"])
+        self._meeting.check_alike(self._network)
+
     def broadcast(self) -> Broadcast:
         return Broadcast(self._version, read_weights(self._network))
 
-    def update(self, settings: Settings, *payloads: Any) -> tuple[UpdateReport, Broadcast]:
+    def learn(self, settings: Settings, *payloads: Any) -> Metrics:
         if self._replay:
             self._replay.add(payloads)
         data: Any = self._replay or list(payloads)
         found = self._mode.update(data, settings)
-        metrics: Metrics = dict.fromkeys(self._mode.monitored)
-        metrics |= {name: _plain_number(value) for name, value in found.items()}
         self._version += 1
-        broadcast = self.broadcast()
+        metrics: Metrics = dict.fromkeys(self._mode.monitored)
+        return metrics | {name: _plain_number(value) for name, value in found.items()}
+
+    def update(self, settings: Settings, *payloads: Any) -> tuple[UpdateReport, Broadcast]:
+        """What the first learner does; the others only `learn`."""
+        began = time.perf_counter()
+        metrics, broadcast = self.learn(settings, *payloads), self.broadcast()
         self._refuse_non_finite(metrics, broadcast.weights)
-        return UpdateReport(metrics, settings), broadcast
+        before, self._done_at = self._done_at, time.perf_counter()
+        idle_share = before and round((began - before) / (self._done_at - before), 4)
+        return UpdateReport(metrics, settings, idle_share), broadcast
 
     def _refuse_non_finite(self, metrics: Metrics, weights: Weights) -> None:
         bad_weights = [

@@ -13,6 +13,7 @@ class NStep:
         self._gamma = gamma
         self._ignore_done = ignore_done
         self._held: dict[str, Array] = {}
+        self._serials: Array | None = None
 
     def transitions(self, segment: Segment) -> dict[str, Array]:
         """A row for each valid step whose next n are known, in the columns of `Transitions`."""
@@ -28,7 +29,11 @@ class NStep:
         if (next_masks := segment.next_masks()) is not None:
             steps["next_masks"] = next_masks
         if self._held:
-            steps = {name: np.concatenate([self._held[name], steps[name]]) for name in steps}
+            before = segment.runs_on_from(self._serials)
+            held = {name: column[:, before] for name, column in self._held.items()}
+            held["valid"] &= before >= 0  # the last steps of a lost collector lead nowhere
+            steps = {name: np.concatenate([held[name], steps[name]]) for name in steps}
+        self._serials = segment.serials
         ready = max(0, len(steps["valid"]) - (self._n - 1))
         self._held = {name: column[ready:].copy() for name, column in steps.items()}
         return self._look_ahead(steps, *np.nonzero(steps["valid"][:ready]))

@@ -1,12 +1,12 @@
 """What the loop needs of a back end: to place roles, call them, and wait."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any, NewType, Protocol
 
-import torch
-
-from tiltyard.core.errors import raising_failures
+from tiltyard.core.errors import Lost, raising_failures
 from tiltyard.core.seeds import seed_globals
 
 # Stands for an answer. Passed as an argument of a call, it arrives as that answer.
@@ -19,29 +19,54 @@ class Role:
     build: Callable[..., Any]
     seed: int  # for the global generators, which users' code may draw from
     threads: int = 1
-    gpus: int = 0
     cancellable: bool = False  # `build` takes `cancelled`, a function to ask between steps
-    beside: str | None = None  # the role, started earlier, whose process this one shares
+    beside: str | None = None  # the title of an earlier role, whose process this one shares
+    resources: Mapping[str, float] = field(default_factory=dict)  # to reserve, by Ray's names
+    number: int | None = None  # from 1, where there are several
+
+    @property
+    def title(self) -> str:
+        name = "command actor" if self.name == "command" else self.name
+        return f"{name} {self.number}" if self.number else f"the {name}"
+
+    @property
+    def needs(self) -> str:
+        return describe_resources(self.resources)
+
+
+def describe_resources(resources: Mapping[str, float]) -> str:
+    return ", ".join(f"{amount:g} {name}" for name, amount in resources.items())
 
 
 class Actor(Protocol):
-    role: str
-    started: Future  # its pid and node, once it is built
+    role: Role
+    started: Future  # its pid, node and address, once it is built
 
     def call(self, method: str, *arguments: Any) -> Future: ...
 
     def call_for_pair(self, method: str, *arguments: Any) -> tuple[Future, Future]:
         """So that the driver can read the small half, and pass the large half on unread."""
 
+    def loss(self) -> Lost | None:
+        """If it is known to be dead. Costs no call."""
+
+    def awaits_room(self) -> bool: ...
+
 
 class Backend(Protocol):
+    def check_room(self, roles: Sequence[Role]) -> str | None:
+        """Refuses what can never be placed. Returns a note where that will take a while."""
+
     def start(self, role: Role) -> Actor: ...
 
-    def wait(self, futures: Sequence[Future], seconds: float) -> Future | None:
-        """One that is ready, or None after so many seconds."""
+    def dismiss(self, actor: Any) -> None:
+        """Frees what a lost actor still holds."""
+
+    def wait(self, futures: Sequence[Future], seconds: float) -> list[Future]:
+        """Some that are ready, or none after so many seconds."""
 
     def get(self, future: Future) -> Any:
-        """Raises what the call raised, as `BadInput`, `RunFailed` or `Cancelled`."""
+        """Raises what the call raised, as `BadInput`, `RunFailed`, `Lost` or `Cancelled`."""
 
     def interrupt(self) -> None:
         """Cuts short the calls that no checkpoint needs."""
@@ -55,16 +80,24 @@ class RoleHost:
 
     def __init__(self, role: Role, cancelled: Callable[[], bool]) -> None:
         self._name = role.name
-        torch.set_num_threads(role.threads)
-        torch.manual_seed(role.seed)
+        if torch := sys.modules.get("torch"):  # a role that needs none is spared its 300 MB
+            torch.set_num_threads(role.threads)
+            torch.manual_seed(role.seed)
         seed_globals(role.seed)
         with raising_failures(role.name):
             self._role = role.build(cancelled=cancelled) if role.cancellable else role.build()
 
     def call(self, method: str, *arguments: Any) -> Any:
-        with raising_failures(self._name):
-            return getattr(self._role, method)(*arguments)
+        try:
+            with raising_failures(self._name):
+                return getattr(self._role, method)(*arguments)
+        except Lost:
+            with suppress(Exception):  # its successor may need the same ports and files
+                self.close()
+            raise
 
     def close(self) -> None:
-        if hasattr(self._role, "close"):
-            self.call("close")
+        role, self._role = self._role, None
+        if hasattr(role, "close"):
+            with raising_failures(self._name):
+                role.close()

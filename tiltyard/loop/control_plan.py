@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -14,12 +13,13 @@ from tiltyard.actors.evaluator import MEASURES, Evaluator
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.schedules import Counters
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.probe import Environment, probe
 from tiltyard.learner.health import CONTROL_SIGNS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import ControlRun
-from tiltyard.loop.plan import Plan, choose_device, choose_threads, starting_point
+from tiltyard.loop.plan import Plan, check_learners, choose_device, choose_threads, starting_point
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
 
 
@@ -31,14 +31,15 @@ class ControlPlan(Plan):
 
     signs = CONTROL_SIGNS
     stall_advice = (
-        "If an environment hangs, Ctrl-C saves the run; if it is only slow, a smaller "
-        "collect.steps gives updates sooner."
+        "An environment that hangs is replaced after collect.timeout; if it is only slow, a "
+        "smaller collect.steps gives updates sooner."
     )
 
     @classmethod
     def make(cls, config: ControlRun, resumed: Checkpoint | None) -> Self:
-        environment = probe(config.env, index=evaluation_envs(config).stop)
+        environment = probe(config.env, evaluation_envs(config).stop, config.collect.timeout)
         blueprint = Blueprint.of(config.policy, environment.spaces)
+        check_learners(config, blueprint.policy.learn_mode)
         network = _tried_network(blueprint)
         start, source = starting_point(config, resumed)
         if start is not None:
@@ -64,17 +65,19 @@ class ControlPlan(Plan):
     def evaluator(self) -> Role:
         return evaluator_role(self.config, self.environment, self.blueprint)
 
-    def collectors(self) -> list[Role]:
-        count, actors = self.config.env.count, self.config.collect.actors
-        bounds = [count * place // actors for place in range(actors + 1)]
-        return [self._collector(range(*share)) for share in pairwise(bounds)]
-
-    def _collector(self, envs: range) -> Role:
-        steps, seed = self.config.collect.steps, self.config.seed
-        build = partial(
-            Collector, self.environment, self.blueprint, envs, steps, seed, self.first_update
+    def collector(self, place: int, counters: Counters) -> Role:
+        count, collect = self.config.env.count, self.config.collect
+        envs = range(count * place // collect.actors, count * (place + 1) // collect.actors)
+        given = self.environment, self.blueprint, envs, collect.steps, self.config.seed
+        return Role(
+            "collector",
+            partial(Collector, *given, counters.updates),
+            self._seed("collector", counters, envs[0]),
+            threads=max(1, int(collect.cpus)),
+            cancellable=True,
+            resources=collect.reserved,
+            number=place + 1,
         )
-        return Role("collector", build, self._seed("collector", envs[0]), cancellable=True)
 
 
 def evaluation_envs(config: ControlRun) -> range:

@@ -2,20 +2,21 @@
 
 What waits for what:
 - A collector waits for weights that are new enough. The buffer releases it.
-- The learner waits for one rollout from each collector, and for a checkpoint that is due.
+- The learner waits for one rollout from each collector at work, and for a checkpoint that is due.
 - The command actor waits for the learner's report, and answers with the next settings.
 - The evaluator holds up the loop only if it is late for the update at which it is due.
+- Nothing waits for a collector or an evaluator that is being replaced, but the last evaluation.
 """
 
 from contextlib import suppress
-from typing import Any
 
-from tiltyard.core.errors import Cancelled, RunFailed
+from tiltyard.core.errors import Cancelled, Lost, RunFailed
 from tiltyard.core.payloads import Metrics
 from tiltyard.core.runs.requests import Requests, describe
 from tiltyard.core.schedules import Counters
-from tiltyard.loop.backend import Backend, Future
+from tiltyard.loop.backend import Backend
 from tiltyard.loop.buffer import RolloutBuffer
+from tiltyard.loop.crew import Crew
 from tiltyard.loop.evaluations import Evaluations, Trial
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
@@ -32,26 +33,22 @@ class Driver:
         self,
         plan: Plan,
         backend: Backend,
+        crew: Crew,
         recorder: Recorder,
         requests: Requests,
         signals: StopSignals,
+        stopwatch: Stopwatch,
     ) -> None:
         self._plan, self._config = plan, plan.config
         self._backend = backend
+        self._crew = crew
         self._recorder = recorder
         self._requests = requests
         self._signals = signals
-
-        learner, command = backend.start(plan.learner()), backend.start(plan.command())
-        collectors = [backend.start(role) for role in plan.collectors()]
-        evaluator = backend.start(evaluating := plan.evaluator())
-        actors = [learner, command, *collectors, evaluator]
-        recorder.begin([{"role": one.role, **self._await(one.started)} for one in actors])
-
-        self._buffer = RolloutBuffer(backend, collectors, self._config.collect)
-        self._updates = Updates(backend, learner, command)
-        self._evaluations = Evaluations(evaluator, plan, at_once=evaluating.beside is not None)
-        self._stopwatch = Stopwatch(recorder.status["seconds"])
+        self._stopwatch = stopwatch
+        self._buffer = RolloutBuffer(backend, crew, self._config.collect)
+        self._updates = Updates(backend, crew)
+        self._evaluations = Evaluations(crew, plan)
 
     @property
     def _counters(self) -> Counters:
@@ -62,11 +59,11 @@ class Driver:
         return self._counters.updates + len(self._updates)
 
     def run(self) -> str:
-        """Returns the limit that was reached. Raises `Cancelled` on a signal."""
+        """Returns the limit that was reached. Raises `Cancelled` on a signal, or `Lost`."""
         try:
             limit = self._take_up()
             while limit is None or self._updates:
-                self._check_signals()
+                self._look_around()
                 if limit is None:
                     self._give_work()
                 self._recorder.digest()
@@ -75,6 +72,8 @@ class Driver:
         except Cancelled:
             self._drain_and_save()
             raise
+        except Lost:
+            raise  # the state has gone, and there is nothing to save
         except Exception:
             with suppress(Exception):  # if it was the learner that failed, nothing is sound
                 self._drain_and_save()
@@ -120,13 +119,12 @@ class Driver:
                 self._updates.submit(*self._buffer.take())
 
     def _hear_next(self) -> bool:
-        """Waits a moment for a rollout or an update. True if it was an update."""
+        """Waits a moment for a rollout or an update. True if an update is done."""
         awaited = self._updates.awaited
         with self._stopwatch.phase("learn" if awaited else "collect"):
-            ready = self._backend.wait([*self._buffer.running, *awaited], POLL_SECONDS)
-        if ready is not None and ready not in awaited:
-            self._buffer.receive(ready)
-        return ready in awaited
+            ready = set(self._backend.wait([*self._buffer.running, *awaited], POLL_SECONDS))
+        self._buffer.receive(ready)
+        return self._updates.hear(ready)
 
     def _finish_update(self, *, evaluate: bool = True) -> str | None:
         envelopes, report = self._updates.finish()
@@ -145,7 +143,7 @@ class Driver:
         if self._evaluations.at_once:
             self._ask_if_due()
         trial = self._evaluations.take_if_due(self._counters)
-        evaluation = self._hear_trial(trial) if trial else self._evaluations.none
+        evaluation = (trial and self._hear_trial(trial)) or self._evaluations.none
         if not self._limit_reached(seconds):
             self._ask_if_due()
         return evaluation
@@ -157,11 +155,15 @@ class Driver:
     def _score_last_weights(self) -> Metrics:
         with self._stopwatch.phase("evaluate"):
             trial = self._evaluations.ask(self._counters, self._updates.weights)
-        return self._hear_trial(trial)
+        return self._hear_trial(trial) or self._score_last_weights()
 
-    def _hear_trial(self, trial: Trial) -> Metrics:
+    def _hear_trial(self, trial: Trial) -> Metrics | None:
+        """None if its evaluator is lost."""
         with self._stopwatch.phase("evaluate"):
-            evaluation = self._await(trial.answer)
+            while not self._backend.wait([trial.answer], POLL_SECONDS):
+                self._look_around()
+        if (evaluation := self._evaluations.read(self._backend, trial)) is None:
+            return None
         self._recorder.keep_answers(trial.counters, evaluation)
         if self._recorder.is_best(evaluation.mean_return):
             with self._stopwatch.phase("checkpoint"):
@@ -174,14 +176,9 @@ class Driver:
             return "the end of what it could learn"
         return self._config.stop.reached(self._counters, seconds, self._evaluations.top_score)
 
-    def _await(self, future: Future) -> Any:
-        while self._backend.wait([future], POLL_SECONDS) is None:
-            self._check_signals()
-        return self._backend.get(future)
-
-    def _check_signals(self) -> None:
-        if self._signals.requested():
-            raise Cancelled
+    def _look_around(self) -> None:
+        self._signals.check()
+        self._crew.roll_call()
 
     def _owes_checkpoint(self) -> bool:
         """Always before the first update, so that no row is ever without one behind it."""
@@ -192,7 +189,8 @@ class Driver:
     def _drain_and_save(self) -> None:
         self._backend.interrupt()  # the learner may share its process with a long call
         while self._updates:
-            self._finish_update(evaluate=False)
+            if self._updates.hear(self._backend.wait(self._updates.awaited, POLL_SECONDS)):
+                self._finish_update(evaluate=False)
         self._save()
 
     def _save(self) -> None:

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.actors.evaluator import Evaluation
+from tiltyard.core.errors import Lost
 from tiltyard.core.payloads import Metrics
 from tiltyard.core.schedules import Counters
-from tiltyard.loop.backend import Actor, Future
+from tiltyard.loop.backend import Actor, Backend, Future
 from tiltyard.loop.config import scoring_of
+from tiltyard.loop.crew import Crew
 from tiltyard.loop.plan import Plan
 
 
@@ -17,6 +19,7 @@ class Trial:
 
     counters: Counters
     weights: Future
+    evaluator: Actor
     answer: Future
 
 
@@ -24,13 +27,14 @@ class Evaluations:
     """An answer is read a fixed number of updates after the question, so that a seed repeats.
 
     An evaluator in the learner's process holds up the loop in any case, and is read `at_once`.
+    What falls due while the evaluator is being replaced is skipped.
     """
 
-    def __init__(self, evaluator: Actor, plan: Plan, *, at_once: bool) -> None:
+    def __init__(self, crew: Crew, plan: Plan) -> None:
         config, state = plan.config, plan.state.get("evaluations", {})
         self.none: Metrics = dict.fromkeys([*plan.evaluation_names, "update", "steps"])
-        self.at_once = at_once
-        self._evaluator = evaluator
+        self.at_once = crew.evaluator.role.beside is not None
+        self._crew = crew
         self._every = config.eval.every
         self._scoring = scoring_of(config.to_values())
         self._pending: Trial | None = None
@@ -46,13 +50,15 @@ class Evaluations:
         }
 
     def ask(self, counters: Counters, weights: Future) -> Trial:
-        return Trial(counters, weights, self._evaluator.call("evaluate", weights))
+        evaluator = self._crew.evaluator
+        return Trial(counters, weights, evaluator, evaluator.call("evaluate", weights))
 
     def ask_if_due(self, counters: Counters, weights: Future) -> None:
         if (
             self._every
             and counters.updates % self._every == 0
             and counters.updates > self.scored_update
+            and self._crew.has_evaluator
         ):
             self._pending = self.ask(counters, weights)
 
@@ -66,6 +72,15 @@ class Evaluations:
             return None
         trial, self._pending = self._pending, None
         return trial
+
+    def read(self, backend: Backend, trial: Trial) -> Evaluation | None:
+        try:
+            evaluation: Evaluation = backend.get(trial.answer)
+        except Lost as lost:
+            self._crew.replace(trial.evaluator, lost)
+            return None
+        self._crew.note_work(trial.evaluator)
+        return evaluation
 
     def record(self, trial: Trial, evaluation: Evaluation) -> Metrics:
         self.scored_update = trial.counters.updates

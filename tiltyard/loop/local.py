@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from tiltyard.core.errors import Lost
 from tiltyard.loop.backend import Future, Role, RoleHost
 from tiltyard.loop.stopping import StopSignals
 
@@ -55,12 +56,16 @@ class Globals:
 
 class LocalActor:
     def __init__(self, role: Role, signals: StopSignals) -> None:
-        self.role = role.name
+        self.role = role
         self._globals = Globals()
         self._exposure = signals.interruptible if role.cancellable else nullcontext
-        with self._globals.in_use(), self._exposure():
-            self.host = RoleHost(role, signals.requested)
-        self.started = Future(_Answer({"pid": os.getpid(), "node": socket.gethostname()}))
+        whereabouts = {"pid": os.getpid(), "node": socket.gethostname(), "address": "127.0.0.1"}
+        self.started = Future(_Answer(whereabouts))
+        try:
+            with self._globals.in_use(), self._exposure():
+                self.host = RoleHost(role, signals.requested)
+        except Lost as lost:
+            self.started = Future(_Answer(error=lost))
 
     def call(self, method: str, *arguments: Any) -> Future:
         """As on Ray, an error waits until the answer is asked for."""
@@ -76,19 +81,35 @@ class LocalActor:
         first, second = answer.value or (None, None)
         return Future(_Answer(first, answer.error)), Future(_Answer(second, answer.error))
 
+    def loss(self) -> None:
+        return None
+
+    def awaits_room(self) -> bool:
+        return False
+
+    def close(self) -> None:
+        if hasattr(self, "host"):
+            self.host.close()
+
 
 class LocalBackend:
     def __init__(self, signals: StopSignals | None = None) -> None:
         self._signals = signals or StopSignals()
         self._started = ExitStack()
 
+    def check_room(self, roles: Sequence[Role]) -> None:
+        return None  # nothing is reserved
+
     def start(self, role: Role) -> LocalActor:
         actor = LocalActor(role, self._signals)
-        self._started.callback(actor.host.close)
+        self._started.callback(actor.close)
         return actor
 
-    def wait(self, futures: Sequence[Future], seconds: float) -> Future | None:
-        return futures[0]
+    def dismiss(self, actor: LocalActor) -> None:
+        actor.close()
+
+    def wait(self, futures: Sequence[Future], seconds: float) -> list[Future]:
+        return list(futures[:1])
 
     def get(self, future: Any) -> Any:
         return future.get()

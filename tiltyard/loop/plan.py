@@ -3,9 +3,9 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -15,12 +15,14 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.registry import find_policy
+from tiltyard.policies.team import Team
 from tiltyard.policies.text.blueprint import TextBlueprint
 
 _THREADED_FROM = 200_000  # parameters; below that, threads cost more in waking than they save
@@ -44,35 +46,65 @@ class Plan(ABC):
     most_steps_per_update: int
     evaluation_names: list[str]
     notes: tuple[str, ...] = ()  # for the user, as the run begins
+    is_local: bool = False
 
     signs: ClassVar[Signs]
     stall_advice: ClassVar[str]
 
     @abstractmethod
-    def collectors(self) -> list[Role]: ...
+    def collector(self, place: int, counters: Counters) -> Role:
+        """One that begins at `counters`, with episodes or problems that are new there."""
 
     @abstractmethod
     def evaluator(self) -> Role: ...
 
-    def learner(self) -> Role:
-        state = self.state.get("learner", {})
-        build = partial(Learner, self.blueprint, self.device, self.config.seed, self.weights, state)
-        gpus = int(self.device == "cuda")
-        return Role("learner", build, self._seed("learner"), self.learner_threads, gpus)
+    def collectors(self) -> list[Role]:
+        places = range(self.config.collect.actors)
+        return [self.collector(place, self.first_counters) for place in places]
+
+    def learners(self) -> list[Role]:
+        """They have one seed, since all draw the same minibatches."""
+        given = self.blueprint, self.device, self.config.seed, self.weights
+        build = partial(Learner, *given, self.state.get("learner", {}))
+        seed = self._seed("learner", self.first_counters)
+        return [
+            Role(
+                "learner",
+                partial(build, Team(rank, self.learner_count)),
+                seed,
+                self.learner_threads,
+                resources={"GPU": 1} if self.device == "cuda" else {},
+                number=rank + 1 if self.learner_count > 1 else None,
+            )
+            for rank in range(self.learner_count)
+        ]
+
+    @property
+    def learner_count(self) -> int:
+        """One process cannot wait for itself, and one learner makes the same updates."""
+        return 1 if self.is_local else self.config.learner.count
 
     def command(self) -> Role:
         config, state = self.config.policy, self.state.get("command", {})
         build = partial(Command, find_policy(config.name), config, state)
-        return Role("command", build, self._seed("command"))
+        return Role("command", build, self._seed("command", self.first_counters))
+
+    def roles(self) -> list[Role]:
+        return [*self.learners(), self.command(), *self.collectors(), self.evaluator()]
+
+    def resumed(self, checkpoint: Checkpoint) -> Self:
+        return replace(self, weights=checkpoint.weights, state=checkpoint.state)
+
+    @property
+    def first_counters(self) -> Counters:
+        return Counters(**self.state["command"]["counters"]) if self.state else Counters()
 
     @property
     def first_update(self) -> int:
-        return int(self.state["learner"]["version"]) if self.state else 0
+        return self.first_counters.updates
 
-    def _seed(self, role: str, place: int = 0) -> int:
-        return int(
-            seeds.generator(self.config.seed, role, place, self.first_update).integers(2**32)
-        )
+    def _seed(self, role: str, counters: Counters, place: int = 0) -> int:
+        return int(seeds.generator(self.config.seed, role, place, counters.updates).integers(2**32))
 
 
 def starting_point(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
@@ -87,6 +119,16 @@ def starting_point(config: RunConfig, resumed: Checkpoint | None) -> tuple[Check
         )
     other = "" if trained_by == config.policy.name else f", a {trained_by} run,"
     return start, f"init={config.init}{other}"
+
+
+def check_learners(config: RunConfig, learn_mode: Any) -> None:
+    if config.learner.count > getattr(config.policy, "minibatch", config.learner.count):
+        raise BadInput(f"learner.count={config.learner.count} is more than policy.minibatch.")
+    if config.learner.count > 1 and not learn_mode.shares_work:
+        raise BadInput(
+            f"learner.count={config.learner.count}, but the learn mode of {config.policy.name} "
+            "does not share its work among learners. Give 1."
+        )
 
 
 def choose_device(config: RunConfig, *, prefers_cpu: bool = False) -> str:
@@ -106,4 +148,4 @@ def choose_threads(config: RunConfig, network: torch.nn.Module, *, busy_cores: i
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    return max(1, min(8, cores - busy_cores))
+    return max(1, min(8, (cores - busy_cores) // config.learner.count))

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.actors.text_evaluator import TextEvaluation
+from tiltyard.core.errors import Lost
 from tiltyard.core.payloads import Weights
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.files import replace_text
@@ -33,11 +34,8 @@ class Recorder:
     def __init__(
         self, folder: RunFolder, plan: Plan, best: Checkpoint | None, display: Display
     ) -> None:
-        """Cuts the logs back to the checkpoint that the run starts from."""
         self._folder = folder
-        self._plan = plan
         self._display = display
-        self._health = Health(plan.goal, plan.signs)
         self._created = self._refreshed = time.monotonic()
         self._stalled_at, self._has_stalled = self._created + STALL_SECONDS, False
         self._undigested: list[Mapping[str, Any]] = []
@@ -58,17 +56,46 @@ class Recorder:
             "checkpoint": plan.first_update if plan.state else None,
             "best": best and _summary(best),
         }
-        folder.metrics.cut_after(plan.first_update)
-        folder.events.cut_after(plan.first_update)
+        self._start_from(plan)
+
+    def _start_from(self, plan: Plan) -> None:
+        """Cuts the logs back to its checkpoint. A recovery has happened all the same, and stays."""
+        self._plan, self._health = plan, Health(plan.goal, plan.signs)
+        folder, first = self._folder, plan.first_update
+        kept = [one for one in folder.events if one["update"] > first and one["kind"] == "recovery"]
+        folder.metrics.cut_after(first)
+        folder.events.cut_after(first)
+        for event in kept:
+            folder.events.append(event | {"update": first})
+        self.status |= {"update": 0, "steps": 0, "actors": []}
         for row in folder.metrics:
             self._note_position(row)
             self._health.observe(row)  # so that no warning is given again
         self._tensorboard = TensorBoardLog(folder.tensorboard_path, folder.metrics)
         self._refresh()
 
-    def begin(self, actors: Sequence[Mapping[str, Any]]) -> None:
-        startup = round(time.monotonic() - self._created, 2)
-        self.status |= {"state": "running", "actors": actors, "startup_seconds": startup}
+    def go_back(self, lost: Lost) -> Plan:
+        """Returns the plan from the last checkpoint."""
+        reached = self.status["update"]
+        self._undigested.clear()
+        self._tensorboard.close()
+        saved = self._folder.checkpoints.newest("last", with_state=True)
+        self._start_from(self._plan.resumed(saved) if saved else self._plan)
+        back = f"Going back from update {reached:,} to the checkpoint at {self.status['update']:,}."
+        self.tell("recovery", f"{lost} {back if saved else 'Starting again.'}")
+        return self._plan
+
+    @property
+    def counters(self) -> Counters:
+        return Counters(self.status["update"], self.status["steps"])
+
+    def list_actors(self, actors: Sequence[Mapping[str, Any]]) -> None:
+        self.status["actors"] = actors
+        self._refresh()
+
+    def begin(self) -> None:
+        startup = self.status["startup_seconds"] or round(time.monotonic() - self._created, 2)
+        self.status |= {"state": "running", "startup_seconds": startup}
         self._refresh()
 
     def append(self, row: Mapping[str, Any]) -> None:

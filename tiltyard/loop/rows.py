@@ -25,10 +25,12 @@ def make_row(
         "steps": orders.counters.steps,
         "seconds": round(seconds, 6),
         "policy_lag": orders.counters.updates - 1 - oldest.version,
+        "collectors": len(envelopes),
         **named("train", orders.metrics | report.metrics),
         **named("settings", {**oldest.settings, **report.settings}),
         **named("eval", evaluation),
         **named("time", {name: round(spent, 6) for name, spent in (lap | busy).items()}),
+        "time/learner_idle_share": report.idle_share,
     }
 
 

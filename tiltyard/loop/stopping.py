@@ -89,6 +89,10 @@ class StopSignals:
     def requested(self) -> bool:
         return self.received is not None
 
+    def check(self) -> None:
+        if self.requested():
+            raise Cancelled
+
     @contextmanager
     def interruptible(self) -> Iterator[None]:
         """Work that no checkpoint needs is cut short at once, even in an environment that hangs."""

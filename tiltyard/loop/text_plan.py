@@ -1,6 +1,6 @@
 """The plan of a run on a text task. It reads the data and the model's shapes, but no weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from tiltyard.actors.text_evaluator import TextEvaluator, measures
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.schedules import Counters
 from tiltyard.core.text import Example, Problem
 from tiltyard.envs.tasks.data import count_shared, split
 from tiltyard.envs.tasks.task import TextTask, with_default_rewards
@@ -36,7 +37,7 @@ class TextPlan(Plan):
     chat: Chat
     problems: list[Problem]
     held_out: list[Example]
-    shared: bool  # one process holds the learner, the collectors and the evaluator
+    shared: bool  # the learners' processes hold the collectors and the evaluator
 
     signs = TEXT_SIGNS
     stall_advice = "A smaller collect.steps or policy.max_new_tokens gives updates sooner."
@@ -55,8 +56,8 @@ class TextPlan(Plan):
             notes.append(f"{twice:,} of the held-out problems are in the training data too.")
 
         shared = _is_shared(config, outline, device)
-        others = config.collect.actors * outline.policy.collect_mode.samples + 1
-        blueprint = outline.blueprint(device, sized.longest, backbones=1 if shared else 1 + others)
+        backbones = _backbones(config, outline, device, shared)
+        blueprint = outline.blueprint(device, sized.longest, backbones=backbones)
         config = _with_batch(config, outline, blueprint.fit, sized.longest)
         start, source = starting_point(config, resumed)
         notes += _check_start(config.policy, start.config["policy"], source) if start else []
@@ -88,25 +89,32 @@ class TextPlan(Plan):
     def evaluator(self) -> Role:
         given = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
         build = partial(TextEvaluator, *given, self.config.seed)
-        return self._role("evaluator", build, seeds.first_evaluation_seed(self.config.seed), 1)
+        role = Role(
+            "evaluator", build, seeds.first_evaluation_seed(self.config.seed), cancellable=True
+        )
+        return self._beside_learner(role, 0) if self.shared or self.device == "cuda" else role
 
-    def collectors(self) -> list[Role]:
-        config, each = self.config, self.config.policy.steps_per_problem
-        actors, groups = config.collect.actors, config.collect.steps // each
-        begun = self.state["command"]["counters"]["steps"] // each if self.state else 0
-        given = self.task, self.problems, self.chat, self.blueprint
-        threads = 1 if config.collect.max_lag else max(1, self.learner_threads // actors)
-        roles = []
-        for place in range(actors):
-            share = Share(place, actors, len(range(place, groups, actors)), begun)
-            build = partial(TextCollector, *given, share, config.seed)
-            roles.append(self._role("collector", build, self._seed("collector", place), threads))
-        return roles
+    def collector(self, place: int, counters: Counters) -> Role:
+        collect, each = self.config.collect, self.config.policy.steps_per_problem
+        actors, first = collect.actors, self.first_counters.steps // each
+        begun = first + (counters.steps // each - first) // actors * actors  # keeps to its own
+        share = Share(place, actors, len(range(place, collect.steps // each, actors)), begun)
+        given = self.task, self.problems, self.chat, self.blueprint, share, self.config.seed
+        spare_threads = 1 if collect.max_lag else self.learner_threads // actors
+        role = Role(
+            "collector",
+            partial(TextCollector, *given),
+            self._seed("collector", counters, place),
+            threads=max(1, int(collect.cpus or spare_threads)),
+            cancellable=True,
+            resources=collect.reserved,
+            number=place + 1,
+        )
+        return self._beside_learner(role, place) if self.shared else role
 
-    def _role(self, name: str, build: Any, seed: int, threads: int) -> Role:
-        if self.shared:
-            return Role(name, build, seed, self.learner_threads, cancellable=True, beside="learner")
-        return Role(name, build, seed, threads, cancellable=True)
+    def _beside_learner(self, role: Role, place: int) -> Role:
+        host = self.learners()[place % self.learner_count]
+        return replace(role, threads=host.threads, beside=host.title, resources={})
 
 
 def _check_start(config: TextConfig, before: dict[str, Any], source: str) -> list[str]:
@@ -123,11 +131,27 @@ def _check_start(config: TextConfig, before: dict[str, Any], source: str) -> lis
 def _is_shared(config: TextRun, outline: Outline, device: str) -> bool:
     """Roles that take turns gain nothing from processes that would each load the model."""
     collect = config.collect
-    if collect.shared is False and device == "cuda":
-        raise BadInput("On a GPU the roles share the learner's model: leave collect.shared out.")
-    overlaps = collect.max_lag and outline.policy.collect_mode.samples
-    take_turns = collect.actors == 1 and not overlaps
-    return (take_turns or device == "cuda") if collect.shared is None else collect.shared
+    if collect.shared and collect.reserved:
+        raise BadInput(
+            "With collect.shared=true the collectors are in the learner's process, and can "
+            "reserve nothing: leave out collect.cpus, collect.gpus and collect.resources."
+        )
+    samples = outline.policy.collect_mode.samples
+    apart = collect.shared is False or bool(collect.reserved)
+    if apart and samples and device == "cuda" and not collect.gpus:
+        raise BadInput(
+            "Collectors that do not share the learner's GPU need one: give collect.gpus=1."
+        )
+    take_turns = collect.actors <= config.learner.count and not (collect.max_lag and samples)
+    return not apart and (collect.shared or take_turns or device == "cuda")
+
+
+def _backbones(config: TextRun, outline: Outline, device: str, shared: bool) -> int:
+    """On one device. Collectors that reserve something may well be on other machines."""
+    if device == "cuda":
+        return 1
+    sampling = outline.policy.collect_mode.samples and not config.collect.reserved
+    return config.learner.count + (0 if shared else 1 + config.collect.actors * sampling)
 
 
 def _with_batch(config: TextRun, outline: Outline, fit: Fit, longest: int) -> TextRun:

@@ -13,6 +13,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.payloads import Array, Ending, Metrics, Segment, Settings, Transitions
 from tiltyard.core.schedules import Counters, Range, value_at
 from tiltyard.core.spaces import Spaces
+from tiltyard.policies.team import ALONE, Team
 
 
 class PolicyConfig(Section):
@@ -96,6 +97,11 @@ class Mode(Generic[Config, Network]):
 
 class LearnMode(Mode[Config, Network], ABC):
     monitored: ClassVar[tuple[str, ...]] = ("loss",)  # null until `update` gives them
+    shares_work: ClassVar[bool] = False  # whether it uses `team`, as `learner.count` needs
+
+    def __init__(self, *given: Any, team: Team = ALONE) -> None:
+        self.team = team
+        super().__init__(*given)
 
     @abstractmethod
     def update(self, data: Any, settings: Settings) -> Mapping[str, float | None]:

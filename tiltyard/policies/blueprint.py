@@ -15,6 +15,7 @@ from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
 from tiltyard.policies.registry import find_policy
+from tiltyard.policies.team import Team
 
 
 @dataclass(frozen=True)
@@ -62,9 +63,10 @@ class Blueprint:
         return model
 
     def learn_mode(
-        self, network: Any, rng: np.random.Generator, device: str
+        self, network: Any, rng: np.random.Generator, device: str, team: Team
     ) -> LearnMode[Any, Any]:
-        return self.policy.learn_mode(self.config, self.policy.spaces, network, rng, device)
+        spaces = self.policy.spaces
+        return self.policy.learn_mode(self.config, spaces, network, rng, device, team=team)
 
     def collect_mode(self, rng: np.random.Generator) -> CollectMode[Any, Any]:
         return self.policy.collect_mode(self.policy.config, self.policy.spaces, self.network(), rng)

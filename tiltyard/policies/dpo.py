@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 
 import torch
 from pydantic import Field
-from torch import Tensor
 
 from tiltyard.core.groups import Attempt, Group, Passage
 from tiltyard.core.payloads import Metrics, Settings
@@ -43,20 +42,21 @@ class DPOLearn(TextLearn[DPOConfig]):
 
     def update(self, data: Sequence[Sequence[Group]], settings: Settings) -> Metrics:
         pairs = [[one.passages[0] for one in group] for rollout in data for group in rollout]
-        batches = micro_batches(self.network, pairs)
-        found: list[Tensor] = []
+        own = self.team.share(len(pairs))
+        batches = micro_batches(self.network, pairs[own])
+        found = [torch.zeros(0, device=self.network.fit.device)]
         for batch, reference in zip(batches, self.reference.log_probs(batches, 1), strict=True):
             log_ratios = sum_by_passage(self.network.read(batch, 1).log_probs - reference, batch)
             margins = self.config.beta * (log_ratios[0::2] - log_ratios[1::2])
             (objectives.preference_loss(margins).sum() / len(pairs)).backward()
             found.append(margins.detach())
-        margins = torch.cat(found)
+        margins = self.team.gather(torch.cat(found), own, len(pairs))
         return {
             "loss": objectives.preference_loss(margins).mean().item(),
             "margin": margins.mean().item(),
             "accuracy": (margins > 0).float().mean().item(),
             "grad_norm": self.optimiser.apply(settings["lr"]).item(),
-            "tokens": sum(trained_counts(batches)),
+            "tokens": sum(trained_counts(pairs)),
         }
 
 

@@ -24,6 +24,7 @@ from tiltyard.policies.base import (
     Stateful,
 )
 from tiltyard.policies.dqn_kernel import MEASURES, CompiledSteps, QBatch
+from tiltyard.policies.graphs import Graphed, upload
 from tiltyard.policies.joint_actions import JointActions
 from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.networks import Activation, QNetwork, Widths, shape_of
@@ -96,20 +97,28 @@ class TargetNetwork:
 class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
     settings = ("lr", "priority_beta")
     monitored = (*MEASURES, "gradient_steps")
+    shares_work = True
 
     def setup(self) -> None:
         self.target = TargetNetwork(self.network.model, self.config)
-        compiled = self.network.compiled and self.device == "cpu"
-        self.steps = CompiledSteps(self) if compiled else AutogradSteps(self)
+        compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
+        self.steps: Any = CompiledSteps(self) if compiled else AutogradSteps(self)
 
     def update(self, data: Replay, settings: Settings) -> Metrics:
         self.network.normaliser.add(data.newest)
-        history = []
+        history, unranked = [], []
         for transitions in data.minibatches(settings["priority_beta"]):
             errors, measures = self.steps.run(self._prepare(transitions), settings["lr"])
-            data.prioritise(transitions, errors)
+            if self.device == "cpu":
+                data.prioritise(transitions, np.asarray(errors))
+            else:  # to read them now would wait for the device
+                unranked.append((transitions, errors))
             self.target.follow()
             history.append(measures)
+        for transitions, errors in unranked:
+            data.prioritise(transitions, errors.cpu().numpy())
+        if history and isinstance(history[0], Tensor):
+            history = torch.stack(history).tolist()
         means = np.mean(history, axis=0).tolist() if history else [None] * len(MEASURES)
         return dict(zip(MEASURES, means, strict=True)) | {"gradient_steps": self.target.steps}
 
@@ -134,12 +143,19 @@ class AutogradSteps:
 
     def __init__(self, mode: DQNLearn) -> None:
         self._mode = mode
-        self.optimiser = ClippedAdam(mode.network, mode.config.max_grad_norm)
+        graphed = mode.device == "cuda" and mode.team.size == 1
+        self.optimiser = ClippedAdam(mode.network, mode.config.max_grad_norm, mode.team, graphed)
+        self.step = Graphed(self._step) if graphed else self._step
 
-    def run(self, arrays: QBatch, lr: float) -> tuple[Array, Array]:
+    def run(self, batch: QBatch, lr: float) -> tuple[Tensor, ...]:
         """One gradient step. Returns each row's error, and each of `MEASURES`."""
-        mode = self._mode
-        batch: Any = QBatch._make(None if one is None else mode.tensor(one) for one in arrays)
+        device, own = self._mode.device, self._mode.team.share(len(batch.features))
+        columns = (None if one is None else upload(one[own].copy(), device) for one in batch)
+        return self.step(upload(np.float32(lr), device), *columns)
+
+    def _step(self, lr: Tensor, *columns: Any) -> tuple[Tensor, Tensor]:
+        mode, count = self._mode, self._mode.config.minibatch
+        batch: Any = QBatch(*columns)
         values = mode.network(batch.features).gather(1, batch.actions[:, None]).squeeze(1)
         with torch.no_grad():
             judge = mode.target.model(batch.next_features.clone())
@@ -147,10 +163,11 @@ class AutogradSteps:
         errors = values - objectives.q_targets(
             batch.rewards, batch.discounts, chooser, judge, batch.next_allowed
         )
-        loss = (batch.weights * objectives.huber(errors)).mean()
-        norm = self.optimiser.step(loss, lr)
-        measures = torch.stack([loss, values.mean(), errors.abs().mean(), norm])
-        return errors.detach().cpu().numpy(), measures.detach().cpu().numpy()
+        losses = batch.weights * objectives.huber(errors)
+        norm = self.optimiser.step(losses.sum() / count, lr)
+        own = torch.stack([losses, values, errors.abs(), errors], 1).detach()
+        rows = mode.team.gather(own, mode.team.share(count), count)
+        return rows[:, -1], torch.cat([rows[:, :-1].mean(0), norm[None]])
 
 
 class DQNCollect(CollectMode[DQNConfig, DQNNetwork]):

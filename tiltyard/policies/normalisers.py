@@ -71,8 +71,13 @@ class RewardNormaliser(RunningMoments):
         super().__init__(1)
         self._gamma = gamma
         self._returns: Any = 0.0  # one for each environment, carried between segments
+        self._serials: Array | None = None
 
     def normalise(self, segment: Segment) -> Array:
+        if np.ndim(self._returns):
+            before = segment.runs_on_from(self._serials)
+            self._returns = self._returns[before] * (before >= 0)
+        self._serials = segment.serials
         returns = np.empty(segment.rewards.shape)
         going_on = ~segment.ended
         for step, rewards in enumerate(segment.rewards):

@@ -64,7 +64,7 @@ def explained_variance(values: Array, returns: Array) -> float | None:
     return 1 - float((returns - values).var()) / variance if variance > 1e-12 else None
 
 
-def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: Any) -> Tensor:
     """PPO's loss (Schulman et al. 2017, arXiv:1707.06347): -min(r A, clip(r) A)."""
     _check_same_shape(ratios=ratios, advantages=advantages)
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)

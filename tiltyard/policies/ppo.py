@@ -23,6 +23,7 @@ from tiltyard.policies.base import (
     Stateful,
 )
 from tiltyard.policies.distributions import log_probs_and_entropies, most_likely
+from tiltyard.policies.graphs import Graphed, upload
 from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.kernels.sampling import Sampler
 from tiltyard.policies.kl_controller import KLCommand
@@ -81,30 +82,33 @@ class PPONetwork(nn.Module):
 class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
     settings = ("lr", "clip", "entropy_coef", "kl_coef")
     monitored = (*MEASURES, "explained_variance", "epochs")
+    shares_work = True
 
     def setup(self) -> None:
-        compiled = self.network.compiled and self.device == "cpu"
-        self.epochs = CompiledEpochs(self) if compiled else AutogradEpochs(self)
+        compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
+        self.epochs: Any = CompiledEpochs(self) if compiled else AutogradEpochs(self)
         self.reward_normaliser = RewardNormaliser(self.config.gamma)
 
     def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
         segment = Segment.join(data)
         if not segment.valid.any():
             return {}
-        batch = self._prepare(segment)
-        metrics = self._optimise(batch, settings)
+        batch, explained = self._prepare(segment)
+        metrics = self._optimise(batch, np.flatnonzero(segment.valid), settings)
         # Only now, so that the ratio began at 1: acting and learning saw the same features.
         self.network.normaliser.add(segment)
-        metrics["explained_variance"] = objectives.explained_variance(batch.values, batch.returns)
+        metrics["explained_variance"] = explained
         if self.spaces.action.continuous:
             metrics["action_std"] = self.network.log_std.exp().mean().item()
         return metrics
 
-    def _prepare(self, segment: Segment) -> Batch:
+    def _prepare(self, segment: Segment) -> tuple[Batch, float | None]:
+        """And the share of the returns' variance that the values explain."""
         config, normalise = self.config, self.network.normaliser.normalise
-        features = normalise(segment.observations.reshape(-1, self.spaces.observation.size))
+        observations = segment.observations.reshape(-1, self.spaces.observation.size)
+        features = self.epochs.hold(normalise(observations))
         values = self.epochs.values(features).reshape(segment.observations.shape[:2])
-        ending_values = self.epochs.values(normalise(segment.ending_observations))
+        ending_values = self.epochs.values(self.epochs.hold(normalise(segment.ending_observations)))
         advantages = objectives.generalised_advantages(
             self.reward_normaliser.normalise(segment)
             if config.normalise_rewards
@@ -116,27 +120,22 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
             config.gamma,
             config.gae_lambda,
         )
-        rows = np.flatnonzero(segment.valid)
-
-        def kept(column: Array) -> Array:
-            return column.reshape(-1, *column.shape[2:]).take(rows, axis=0)
-
-        return Batch(
-            features=features.take(rows, axis=0),
-            masks=None if segment.masks is None else kept(segment.masks),
-            actions=kept(segment.actions),
-            log_probs=kept(segment.columns["log_prob"]),
-            advantages=objectives.standardise(kept(advantages)),
-            values=kept(values),
-            returns=kept(advantages + values[:-1]),
+        returns, standardised = advantages + values[:-1], np.zeros_like(advantages)
+        standardised[segment.valid] = objectives.standardise(advantages[segment.valid])
+        columns = segment.masks, segment.actions, segment.columns["log_prob"]
+        held: Any = (
+            None if column is None else self.epochs.hold(column.reshape(-1, *column.shape[2:]))
+            for column in (*columns, standardised, values, returns)
         )
+        explained = objectives.explained_variance(
+            values[:-1][segment.valid], returns[segment.valid]
+        )
+        return Batch(features, *held), explained
 
-    def _optimise(self, batch: Batch, settings: Settings) -> Metrics:
-        rows = len(batch.features)
+    def _optimise(self, batch: Batch, rows: Array, settings: Settings) -> Metrics:
         # Minibatches of near-equal size, so that no step rests on a few rows left over.
-        bounds = (
-            np.linspace(0, rows, -(-rows // self.config.minibatch) + 1).round().astype(np.int64)
-        )
+        minibatches = -(-len(rows) // self.config.minibatch)
+        bounds = np.linspace(0, len(rows), minibatches + 1).round().astype(np.int64)
         history = []
         for _ in range(self.config.epochs):
             history.append(self.epochs.run(batch, self.rng.permutation(rows), bounds, settings))
@@ -155,49 +154,66 @@ class AutogradEpochs:
 
     def __init__(self, mode: PPOLearn) -> None:
         self._mode = mode
-        self.optimiser = ClippedAdam(mode.network, mode.config.max_grad_norm)
+        self._graphed = mode.device == "cuda" and mode.team.size == 1
+        self.optimiser = ClippedAdam(
+            mode.network, mode.config.max_grad_norm, mode.team, self._graphed
+        )
+        self.step = Graphed(self._step) if self._graphed else self._step
+
+    def hold(self, column: Array) -> Tensor:
+        return upload(column, self._mode.device)
 
     @torch.no_grad()
-    def values(self, features: Array) -> Array:
-        mode, size = self._mode, max(self._mode.config.minibatch, 256)
-        values = np.empty(len(features), np.float32)
-        for first in range(0, len(features), size):
-            span = slice(first, first + size)
-            values[span] = mode.network(mode.tensor(features[span]))[1].cpu().numpy()
-        return values
+    def values(self, features: Tensor) -> Array:
+        mode, own = self._mode, self._mode.team.share(len(features))
+        pieces = features[own].split(max(mode.config.minibatch, 256))
+        found = [mode.network(piece.clone())[1] for piece in pieces if len(piece)]
+        values = mode.team.gather(torch.cat([features.new_zeros(0), *found]), own, len(features))
+        return values.cpu().numpy()
 
     def run(self, batch: Batch, order: Array, bounds: Array, settings: Settings) -> Array:
         """One epoch. Returns the mean of each of `MEASURES`."""
-        mode = self._mode
-        shuffled = [
-            None if column is None else torch.as_tensor(column[order], device=mode.device)
-            for column in batch
+        terms = self.hold(np.array([settings[name] for name in PPOLearn.settings], np.float32))
+        steps = [
+            self.step(terms, weights, *(None if one is None else one[rows] for one in batch))[0]
+            for rows, weights in zip(*map(self.hold, self._deal(order, bounds)), strict=True)
         ]
-        measures = []
-        for first, last in pairwise(bounds.tolist()):
-            columns: list[Any] = [
-                None if one is None else one[first:last].clone() for one in shuffled
-            ]
-            losses = self._losses(Batch(*columns), settings)
-            norm = self.optimiser.step(losses[0], settings["lr"])
-            measures.append(torch.stack([*losses, norm]).detach())
-        return torch.stack(measures).mean(0).cpu().numpy()
+        measures = torch.stack(steps).mean(0)
+        self._mode.team.sum(measures[:-1])  # the norm is that of the summed gradient already
+        return measures.cpu().numpy()
 
-    def _losses(self, batch: Any, settings: Settings) -> list[Tensor]:
+    def _deal(self, order: Array, bounds: Array) -> tuple[Array, Array]:
+        """This learner's rows of each minibatch, and their weights: 0 pads all to one shape."""
+        team, largest = self._mode.team, int(np.diff(bounds).max())
+        width = self._mode.config.minibatch if self._graphed else -(-largest // team.size)
+        rows = np.full((len(bounds) - 1, width), order[0])
+        weights = np.zeros(rows.shape, np.float32)
+        for place, (first, last) in enumerate(pairwise(bounds)):
+            own = order[first:last][team.share(last - first)]
+            rows[place, : len(own)], weights[place, : len(own)] = own, 1 / (last - first)
+        return rows, weights
+
+    def _step(self, terms: Tensor, weights: Tensor, *columns: Any) -> tuple[Tensor]:
+        settings = dict(zip(PPOLearn.settings, terms, strict=True))
+        measures = self._losses(Batch(*columns), settings) @ weights
+        norm = self.optimiser.step(measures[0], settings["lr"])
+        return (torch.cat([measures.detach(), norm[None]]),)
+
+    def _losses(self, batch: Any, settings: Mapping[str, Tensor]) -> Tensor:
+        """[measures, rows]"""
         network, config = self._mode.network, self._mode.config
         outputs, values = network(batch.features)
-        log_probs, entropies = log_probs_and_entropies(
+        log_probs, entropy = log_probs_and_entropies(
             self._mode.spaces.action, outputs, network.log_std, batch.actions, batch.masks
         )
         limit = objectives.MAX_LOG_RATIO
         log_ratios = (log_probs - batch.log_probs).clamp(-limit, limit)
-        ratios = log_ratios.exp()
-        policy = objectives.clipped_surrogate(ratios, batch.advantages, settings["clip"]).mean()
-        value = objectives.value_loss(values, batch.returns, batch.values, config.value_clip).mean()
-        entropy, kl = entropies.mean(), objectives.kl_estimate(log_ratios).mean()
+        ratios, kl = log_ratios.exp(), objectives.kl_estimate(log_ratios)
+        policy = objectives.clipped_surrogate(ratios, batch.advantages, settings["clip"])
+        value = objectives.value_loss(values, batch.returns, batch.values, config.value_clip)
         loss = policy + config.value_coef * value - settings["entropy_coef"] * entropy
-        clipped = ((ratios - 1).abs() > settings["clip"]).float().mean()
-        return [loss + settings["kl_coef"] * kl, policy, value, entropy, kl, clipped]
+        clipped = ((ratios - 1).abs() > settings["clip"]).float()
+        return torch.stack([loss + settings["kl_coef"] * kl, policy, value, entropy, kl, clipped])
 
 
 class PPOCollect(CollectMode[PPOConfig, PPONetwork]):

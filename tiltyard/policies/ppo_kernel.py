@@ -30,7 +30,7 @@ _LOSS, _POLICY, _VALUE, _ENTROPY, _KL, _CLIPPED, _NORM = range(len(MEASURES))
 
 
 class Batch(NamedTuple):
-    """The valid steps of one update, a row each."""
+    """The steps of one update, a row each. An epoch's order names the valid ones."""
 
     features: Array
     masks: Array | None
@@ -75,6 +75,9 @@ class CompiledEpochs:
         self.optimiser = FlatAdam(flat, mode.config.max_grad_norm)
         nothing = Batch(NO_ROWS, None, NO_ROWS, *[NO_NUMBERS] * 4)
         self.run(nothing, NO_INDICES, NO_INDICES, dict.fromkeys(mode.settings, 0))
+
+    def hold(self, column: Array) -> Array:
+        return column
 
     def values(self, features: Array) -> Array:
         return self._flat.outputs(self._critic, features)[:, 0]

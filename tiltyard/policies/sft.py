@@ -27,13 +27,14 @@ class SFTLearn(TextLearn[SFTConfig]):
 
     def update(self, data: Sequence[Sequence[Group]], settings: Settings) -> Metrics:
         passages = [[one] for rollout in data for (shown,) in rollout for one in shown.passages]
-        batches = micro_batches(self.network, passages)
-        tokens = sum(trained_counts(batches))
+        batches = micro_batches(self.network, passages[self.team.share(len(passages))])
+        tokens = sum(trained_counts(passages))
         sums = torch.zeros(2, device=self.network.fit.device)
         for batch in batches:
             reading = self.network.read(batch, temperature=1)
             (-reading.log_probs.sum() / tokens).backward()
             sums += torch.stack([-reading.log_probs.sum(), reading.entropies.sum()]).detach()
+        self.team.sum(sums)
         loss, entropy = (sums / tokens).tolist()
         grad_norm = self.optimiser.apply(settings["lr"]).item()
         return {"loss": loss, "entropy": entropy, "grad_norm": grad_norm, "tokens": tokens}

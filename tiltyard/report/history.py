@@ -68,7 +68,7 @@ def _absorb(history: History, chunk: Sequence[Row]) -> None:
             np.isfinite(columns["eval/mean_return"]), spread, np.nan
         )
     for key, values in columns.items():
-        if key.startswith("time/"):
+        if key.startswith("time/") and not key.endswith("_share"):
             spent = float(values[np.isfinite(values)].sum())
             history.seconds_spent[key] = history.seconds_spent.get(key, 0) + spent
         elif key.startswith("eval/"):

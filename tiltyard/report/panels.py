@@ -8,6 +8,7 @@ from tiltyard.report.formats import number
 from tiltyard.report.history import History
 
 _IN_THE_RETURN_CHART = ("eval/mean_return", "eval/std_return", "eval/update", "eval/steps")
+_OF_THE_LOOP = ("policy_lag", "collectors", "time/learner_idle_share")
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def metric_groups(history: History) -> list[Group]:
         key for key in keys if key.startswith("eval/") and key not in _IN_THE_RETURN_CHART
     ]
     groups = [
-        _group(history, "Training", "train", [*training, "policy_lag"]),
+        _group(history, "Training", "train", [*training, *_OF_THE_LOOP]),
         _group(history, "Evaluation", "eval", evaluation),
         _group(history, "Settings", "setting", [k for k in keys if k.startswith("settings/")]),
     ]

@@ -13,6 +13,7 @@ from tiltyard.core.tallies import Tally
 from tiltyard.core.text import Example, Exchange, Need, Problem, Task
 from tiltyard.policies.base import Algorithm, Stateful
 from tiltyard.policies.optimiser import ClippedAdam
+from tiltyard.policies.team import Team
 from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.config import TextConfig
 from tiltyard.policies.text.network import LanguageModel
@@ -25,10 +26,11 @@ class TextLearn(ABC, Generic[Config]):
     settings: ClassVar[tuple[str, ...]] = ("lr",)
     monitored: ClassVar[tuple[str, ...]] = ("loss", "grad_norm", "tokens")
 
-    def __init__(self, config: Config, network: LanguageModel) -> None:
+    def __init__(self, config: Config, network: LanguageModel, team: Team) -> None:
         self.config = config
         self.network = network
-        self.optimiser = ClippedAdam(network, config.max_grad_norm)
+        self.team = team
+        self.optimiser = ClippedAdam(network, config.max_grad_norm, team)
         self.setup()
 
     def setup(self) -> None:

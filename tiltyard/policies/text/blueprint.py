@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.errors import BadInput
+from tiltyard.policies.team import Team
 from tiltyard.policies.text.base import TextLearn, TextPolicy
 from tiltyard.policies.text.config import TextConfig
 from tiltyard.policies.text.footprint import Fit
@@ -24,8 +25,10 @@ class TextBlueprint:
     def network(self) -> LanguageModel:
         return LanguageModel(self.source, self.config, self.fit)
 
-    def learn_mode(self, network: Any, rng: np.random.Generator, device: str) -> TextLearn[Any]:
-        return self.policy.learn_mode(self.config, network)
+    def learn_mode(
+        self, network: Any, rng: np.random.Generator, device: str, team: Team
+    ) -> TextLearn[Any]:
+        return self.policy.learn_mode(self.config, network, team)
 
 
 def trained_shapes(outline: Model, config: TextConfig) -> dict[str, tuple[int, ...]]:

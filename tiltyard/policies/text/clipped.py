@@ -1,6 +1,5 @@
 """The update that SRL and RLVR share: PPO's clipped loss over sampled tokens, and a KL penalty."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
@@ -90,7 +89,7 @@ class ClippedLearn(TextLearn[ClippedConfig]):
         if not groups:
             return {"tokens": 0}
         pieces, metrics = self._prepare(groups, penalised=settings["kl_coef"] > 0)
-        tokens = sum(len(piece.advantages) for piece in pieces)
+        tokens = sum(attempt.length for group in groups for attempt in group)
         epochs = [self._step(pieces, tokens, settings) for _ in range(self.config.epochs)]
         # The first epoch saw the weights as the update began; only a later one can be clipped.
         return (
@@ -99,15 +98,17 @@ class ClippedLearn(TextLearn[ClippedConfig]):
 
     def _prepare(self, groups: list[Group], *, penalised: bool) -> tuple[list[_Piece], Metrics]:
         passages = [one for group in groups for attempt in group for one in attempt.passages]
-        batches = micro_batches(self.network, [[passage] for passage in passages])
+        units, share = [[passage] for passage in passages], self.team.share(len(passages))
+        batches, counts = micro_batches(self.network, units[share]), trained_counts(units)
+        own = slice(sum(counts[: share.start]), sum(counts[: share.stop]))  # this learner's tokens
         by_group = self.config.advantage == "group"
         advantages, returns, metrics = (
-            _by_group(groups) if by_group else self._by_value(groups, batches)
+            _by_group(groups) if by_group else self._by_value(groups, batches, own)
         )
         credited = np.concatenate([one.credited[one.trained] for one in passages])
         sampled = np.concatenate([one.log_probs[one.trained] for one in passages])
         columns = (
-            torch.tensor(column, dtype=torch.float32, device=self.network.fit.device).split(
+            torch.tensor(column[own], dtype=torch.float32, device=self.network.fit.device).split(
                 trained_counts(batches)
             )
             for column in (sampled, advantages * credited, returns)
@@ -119,16 +120,18 @@ class ClippedLearn(TextLearn[ClippedConfig]):
 
     @torch.no_grad()
     def _by_value(
-        self, groups: list[Group], batches: list[list[Passage]]
+        self, groups: list[Group], batches: list[list[Passage]], own: slice
     ) -> tuple[Array, Array, Metrics]:
         """GAE over each attempt's tokens, with its reward on the last."""
         config, attempts = self.config, [attempt for group in groups for attempt in group]
         readings = (self.network.read(batch, config.temperature).values for batch in batches)
-        values = torch.cat([one for one in readings if one is not None]).cpu().numpy()
+        nothing = torch.zeros(0, device=self.network.fit.device)
+        found = torch.cat([nothing, *(one for one in readings if one is not None)])
+        lasts = np.cumsum([attempt.length for attempt in attempts]) - 1
+        values = self.team.gather(found, own, lasts[-1] + 1).cpu().numpy()
         earned = np.array([[attempt.reward] for attempt in attempts])
         self.rewards.add(earned)
         mean, deviation = self.rewards.mean_and_deviation()
-        lasts = np.cumsum([attempt.length for attempt in attempts]) - 1
         rewards, ended = np.zeros_like(values), np.zeros(len(values), bool)
         rewards[lasts] = ((earned[:, 0] - mean) / deviation).clip(-REWARD_CLIP, REWARD_CLIP)
         ended[lasts] = True
@@ -141,12 +144,15 @@ class ClippedLearn(TextLearn[ClippedConfig]):
 
     def _step(self, pieces: list[_Piece], tokens: int, settings: Settings) -> Metrics:
         """Every sum is divided by the whole update's tokens, so the split changes nothing."""
-        sums: Counter[str] = Counter()
+        names = ["loss", "policy_loss", "entropy", "clip_fraction", "log_prob_gap"]
+        names += ["kl"] * (settings["kl_coef"] > 0) + ["value_loss"] * self.config.has_value_head
+        sums = torch.zeros(len(names), device=self.network.fit.device)
         for piece in pieces:
             terms = self._terms(piece, settings)
             (terms["loss"].sum() / tokens).backward()
-            sums.update({name: term.detach().sum() for name, term in terms.items()})
-        means: Metrics = {name: float(total) / tokens for name, total in sums.items()}
+            sums += torch.stack([terms[name].detach().sum() for name in names])
+        self.team.sum(sums)
+        means: Metrics = dict(zip(names, (sums / tokens).tolist(), strict=True))
         return means | {"grad_norm": self.optimiser.apply(settings["lr"]).item()}
 
     def _terms(self, piece: _Piece, settings: Settings) -> dict[str, Tensor]:

@@ -1,0 +1,119 @@
+"""One run on two real nodes, which loses each kind of role in turn to `kill -9`."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.running import SMALL, as_arguments, column, rows, status, told, toy, train, wait_until
+from tiltyard import BadInput
+from tiltyard.api.steering import change_settings
+from tiltyard.cluster.private_ray import connected
+
+
+class Nodes:
+    """The private head has room for one collector, and so has a second node."""
+
+    def __init__(self):
+        import ray
+        from ray.cluster_utils import Cluster
+
+        self.cluster = Cluster(shutdown_at_exit=False)
+        self.cluster.head_node = ray._private.worker._global_node
+        self.add()
+
+    def add(self):
+        self.second = self.cluster.add_node(resources={"rig": 1})
+
+    def kill(self):
+        self.cluster.remove_node(self.second, allow_graceful=False)
+
+
+@pytest.fixture
+def nodes(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("RAY_OVERRIDE_RESOURCES", '{"rig": 1}')
+        patch.setattr("tiltyard.loop.crew.PLACING_SECONDS", 2)
+        with connected():
+            nodes = Nodes()
+            yield nodes
+            if nodes.cluster.worker_nodes:
+                nodes.kill()
+
+
+class Saboteur:
+    def __init__(self, run, nodes):
+        self.run, self.nodes = run, nodes
+
+    def pids(self, role):
+        return [one["pid"] for one in status(self.run)["actors"] if one["role"] == role]
+
+    def await_rows(self, collectors, more=3):
+        seen = len(rows(self.run))
+        wanted = [collectors] * more
+        wait_until(lambda: column(self.run, "collectors")[seen:][-more:] == wanted)
+
+    def kill(self, role, *, collectors=2):
+        before = self.pids(role)
+        os.kill(before[-1], signal.SIGKILL)
+        wait_until(lambda: len(set(self.pids(role)) - {before[-1]}) == len(before))
+        self.await_rows(collectors)
+
+    def work(self):
+        try:
+            self.await_rows(2)
+            change_settings(self.run, {"policy.clip": 0.17})
+            self.kill("collector")
+            self.kill("evaluator")
+            self.nodes.kill()
+            self.await_rows(1)
+            self.kill("learner", collectors=1)  # so the run also starts again short of room
+            self.nodes.add()
+            self.await_rows(2)
+        except BaseException:
+            os.kill(os.getpid(), signal.SIGINT)
+            raise
+        change_settings(self.run, {"policy.lr": 2e-3})
+
+
+def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes):
+    keys = {"collect.resources": {"rig": 1}, "learner.count": 2, "checkpoint.every": 4}
+    with pytest.raises(BadInput, match=r"3 collectors with 1 rig each, .* 2 nodes with 1 rig\."):
+        train(run.with_name("refused"), keys | {"collect.actors": 3}, local=False)
+
+    # It learns only once the sabotage is over, so that it cannot finish sooner.
+    keys |= {"policy.lr": 0, "policy.epochs": 2, "policy.minibatch": 128, "collect.steps": 64}
+    keys |= {"stop.updates": None, "stop.steps": None, "stop.return": 150, "policy.target_kl": None}
+    with ThreadPoolExecutor() as pool:
+        sabotage = pool.submit(Saboteur(run, nodes).work)
+        try:
+            result = train(run, keys | {"eval.every": 8}, local=False)
+        except KeyboardInterrupt:
+            sabotage.result()
+            raise
+    assert result.best_return >= 150
+    assert column(run, "update") == list(range(1, result.updates + 1))
+    resets = np.array(column(run, "collectors")) * 128 - np.diff([0, *column(run, "steps")])
+    assert ((resets >= 0) & (resets < 40)).all()  # a vector environment spends steps on them
+    assert rows(run)[-1]["settings/clip"] == 0.17
+    assert set(column(run, "policy_lag")) == {0}
+
+    recoveries, page = "\n".join(told(run, "recovery")), (run / "report.html").read_text()
+    for words in ("Replacing collector 2", "Replacing the evaluator", "Going back from update"):
+        assert words in recoveries
+        assert words in page
+    assert "is waiting for a node with 1 rig free" in "".join(told(run, "note"))
+
+
+def test_a_hang_in_compiled_code_and_a_lost_command_actor_are_outlived(launch, run, tmp_path):
+    keys = SMALL | toy("Sticky", folder=str(tmp_path), how="lock") | {"collect.actors": 1}
+    keys |= {"collect.timeout": 1, "stop.steps": None, "checkpoint.every": 3}
+    process = launch("ppo", *as_arguments(keys), until_rows=8)
+    Saboteur(run, None).kill("command", collectors=1)
+    process.terminate()
+    output, _ = process.communicate(timeout=90)
+    assert "Replacing collector 1" in output
+    assert "The process of the command actor died" in output
+    assert column(run, "steps") == [128 * update for update in range(1, len(rows(run)) + 1)]

@@ -1,0 +1,81 @@
+"""Ends a call into an environment that has stopped making progress."""
+
+import faulthandler
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from tiltyard.core.errors import Lost, is_users
+
+GRACE_SECONDS = 5  # for the exception to get through, before the process is ended
+_TICK_SECONDS = 0.1
+_BARK = signal.SIGURG  # ignored by default, and hardly anyone's
+
+
+class _Hung(BaseException):
+    """No `except Exception` in an environment swallows it."""
+
+
+class _Watchdog:
+    """It counts ticks and reads no clock, so that a suspended process is not taken for hung."""
+
+    def __init__(self) -> None:
+        self.may_end_process = False  # in a worker: compiled code may never see an exception
+        self._seconds = 0.0
+        self._watching = self._started = False
+        self._quiet_ticks = 0
+
+    def pat(self) -> None:
+        """There has been progress."""
+        self._quiet_ticks = 0
+
+    @contextmanager
+    def limit(self, seconds: float | None) -> Iterator[None]:
+        """Raises `Lost` after so long without a `pat`. Only the main thread can be interrupted."""
+        if seconds is None or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        self._seconds, self._quiet_ticks = seconds, 0
+        if not self._started:
+            self._start()
+        try:
+            self._watching = True
+            yield
+        except _Hung as hung:
+            raise Lost(
+                f"An environment made no progress for {seconds:g} s (collect.timeout){hung}."
+            ) from None
+        finally:
+            self._watching = False
+
+    def _start(self) -> None:
+        self._started = True
+        signal.signal(_BARK, self._bite)
+        threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+
+    @property
+    def _seconds_left(self) -> float:
+        return self._seconds - self._watching * self._quiet_ticks * _TICK_SECONDS
+
+    def _watch(self) -> None:
+        while True:
+            if self.may_end_process:  # this timer needs no GIL, which a hung call may be holding
+                seconds = max(_TICK_SECONDS / 2, self._seconds_left + GRACE_SECONDS)
+                faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+            time.sleep(_TICK_SECONDS)
+            self._quiet_ticks += 1
+            if self._seconds_left < 0:
+                signal.pthread_kill(threading.main_thread().ident or 0, _BARK)
+
+    def _bite(self, _: int, frame: FrameType | None) -> None:
+        if self._seconds_left < 0 and sys.gettrace() is None:  # not at a breakpoint
+            theirs = list(filter(is_users, traceback.extract_stack(frame)))[-1:]
+            raise _Hung("".join(f", in {it.name} at {it.filename}:{it.lineno}" for it in theirs))
+
+
+watchdog = _Watchdog()

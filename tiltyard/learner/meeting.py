@@ -1,0 +1,73 @@
+"""How data-parallel learners find each other, listening on no address but their node's own."""
+
+import os
+import socket
+import tempfile
+import uuid
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+import torch.distributed as dist
+from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
+
+from tiltyard.core.errors import BadInput, Lost
+from tiltyard.policies.team import Team
+
+Place = str | tuple[str, int]  # a file, or an address and a port
+
+# The driver notices a lost learner. This is only for one that is alive and never answers.
+_PATIENCE = timedelta(hours=1)
+
+
+class Meeting:
+    def __init__(self, team: Team, device: str) -> None:
+        self._team = team
+        self._backend = "nccl" if device == "cuda" else "gloo"
+        self._store: Any = None
+
+    def host(self, address: str, *, one_machine: bool) -> Place:
+        if one_machine:
+            return str(Path(tempfile.gettempdir(), f"tiltyard-meeting-{uuid.uuid4()}"))
+        # Given no socket, torch's store would listen on every interface.
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        listener = socket.create_server((address, 0), family=family)
+        port = listener.getsockname()[1]
+        self._store = TCPStore(
+            address,
+            port,
+            is_master=True,
+            wait_for_workers=False,
+            master_listen_fd=listener.detach(),
+        )
+        return address, port
+
+    def join(self, place: Place, address: str) -> None:
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(one.address == address for one in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
+        team = self._team
+        try:
+            store = (
+                FileStore(place, team.size)
+                if isinstance(place, str)
+                else self._store or TCPStore(*place)
+            )
+            dist.init_process_group(
+                self._backend, store=store, rank=team.rank, world_size=team.size, timeout=_PATIENCE
+            )
+        except RuntimeError as error:
+            raise Lost(f"The learners could not meet at {place}: {error}") from None
+
+    def check_alike(self, network: torch.nn.Module) -> None:
+        """Learners that began apart would stay apart, and nothing would show it."""
+        own = torch.stack([one.detach().double().sum() for one in network.parameters()])
+        sums = self._team.gather(own[None], self._team.share(self._team.size), self._team.size)
+        if not torch.allclose(sums, sums[0]):
+            raise BadInput(
+                "Each learner built policy.model with other weights. Draw them from torch's or "
+                "NumPy's global generator, which the run seeds, or give an instance."
+            )
