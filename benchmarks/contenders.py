@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -12,6 +14,11 @@ RESULTS = ROOT / "runs" / "bench"
 CORES = len(os.sched_getaffinity(0))
 
 
+def _python(venv: str) -> str:
+    """A borrowed GPU host has its own torch, and no environments of ours."""
+    return str(path) if (path := ROOT / venv / "bin/python").exists() else sys.executable
+
+
 @dataclass(frozen=True)
 class Recipe:
     """Tiltyard, run as a user runs it."""
@@ -20,11 +27,11 @@ class Recipe:
     overrides: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return self.name
+        return " ".join([self.name, *(key for key in self.overrides if key.startswith("collect"))])
 
     def command(self, seed: int, stop: Stop, out: Path) -> list[str]:
         return [
-            str(ROOT / ".venv/bin/python"),
+            _python(".venv"),
             *("-m", "tiltyard", "train", self.name, *self.overrides),
             f"seed={seed}",
             *(f"stop.{name}={json.dumps(limit)}" for name, limit in asdict(stop).items()),
@@ -47,7 +54,7 @@ class Peer:
     def command(self, seed: int, stop: Stop, out: Path) -> list[str]:
         limits = [f"--{name}={limit}" for name, limit in asdict(stop).items() if limit]
         return [
-            str(ROOT / ".venv-peers/bin/python"),
+            _python(".venv-peers"),
             *("-m", "benchmarks.peers", self.library, self.row, self.mode),
             *(f"--threads={self.threads}", f"--seed={seed}", *limits, f"--out={out}"),
         ]
@@ -100,6 +107,7 @@ def missing_questions(path: Path) -> str | None:
 
 
 TILTYARD = "tiltyard"
+ON_A_GPU = [("learner.device=cuda", f"collect.actors={actors}") for actors in (2, 4, 8)]
 ROWS = {
     "wide": Row(
         (
@@ -109,6 +117,13 @@ ROWS = {
             Contender("rejax", setups("rejax", "wide", "gymnax"), target=1),
             Contender("rllib", rllib_setups("wide", "sync", "vector_entry_point"), target=10),
         )
+    ),
+    "wide-gpu": Row(
+        (
+            Contender(TILTYARD, tuple(Recipe("bench-wide", keys) for keys in ON_A_GPU)),
+            Contender("rllib", rllib_setups("wide", "gpu-sync", "gpu-vector_entry_point"), 25),
+        ),
+        missing=None if shutil.which("nvidia-smi") else "there is no GPU",
     ),
     "mujoco": Row(
         (

@@ -44,8 +44,9 @@ def _config(job: Job) -> PPOConfig:
             num_env_runners=RUNNERS,
             num_envs_per_env_runner=work.envs // RUNNERS,
             rollout_fragment_length=work.steps,
-            gym_env_vectorize_mode=job.mode,
+            gym_env_vectorize_mode=job.mode.removeprefix("gpu-"),
         )
+        .learners(num_gpus_per_learner=int(job.mode.startswith("gpu-")))
         .rl_module(model_config=model)
         .training(
             train_batch_size_per_learner=work.batch,
