@@ -2,9 +2,14 @@
 task:
   eval_share: 0.16
   reward: {math: 1, "arithmetic_reward:sound_working": 1}
+  # So small a model has no use for a thought, and would parrot the default prompt's form.
+  step_prefill: <think></think>
+  step_prompt: "{problem}\n{steps}\nGive one short sentence with one calculation."
 policy:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
-  lr: 3e-4
+  lr: 5e-4
+  temperature: 0.8
+  max_new_tokens: 48
   kl_coef: 0  # a reference pass is a fifth of an update's time
   refills: 0
 collect:
@@ -16,8 +21,6 @@ checkpoint:
   every: 5
 stages:
   - name: srl
-    policy.max_new_tokens: 64
-    stop.updates: 24
+    stop.updates: 44
   - name: rlvr
-    policy.max_new_tokens: 80
-    stop.updates: 12
+    stop.updates: 24
