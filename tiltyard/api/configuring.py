@@ -43,7 +43,7 @@ def configure(recipe: Recipe | None, overrides: Keys, folder: RunFolder) -> Conf
         config = RunConfig.build(nest(resume.keys))
         return Configured(config, resume.recipe, resume.all_overrides, resume.newly_overridden)
     if recipe is None:
-        raise BadInput(f"{folder.path} was stopped before it began: give the recipe again.")
+        raise BadInput(f"{folder.location} was stopped before it began: give the recipe again.")
     recipe = _for_its_policy(recipe, overrides)
     return Configured(RunConfig.build(nest(recipe.keys, overrides)), recipe, overrides)
 

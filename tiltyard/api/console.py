@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import socket
 import sys
 import time
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.runs.s3.bucket import joined
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _ERASE_LINE = "\r\x1b[K"
@@ -25,12 +27,21 @@ class Console:
         self._shown: Mapping[str, Any] | None = None
         self._evaluated: float | None = None
 
+    def kept_from_job(self, folder: RunFolder) -> None:
+        self._say(
+            f"Ray deletes this job's folder, so the run is kept in {folder.location} on "
+            f"{socket.gethostname()}. To keep it beyond that machine, give --out s3://BUCKET/NAME."
+        )
+
+    def uploaded(self, folder: RunFolder) -> None:
+        if folder.location != folder.path:
+            self._say(f"Uploaded to {folder.location}")
+
     def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
         self._shown = self._evaluated = None
         where = "in this process" if local else "on Ray"
-        self._say(
-            f"Training {status['policy']} on {status['env']}, {where}, into {_short(folder.path)}"
-        )
+        what = f"{status['policy']} on {status['env']}"
+        self._say(f"Training {what}, {where}, into {_short(folder.location)}")
 
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
         if row["eval/mean_return"] is not None:
@@ -88,7 +99,7 @@ class Console:
             score = _figure(best["mean_return"])
             self._say(f"Best evaluation return: {score}, at update {best['update']:,}")
         if not self._staged:
-            self._say(f"Report: {_short(folder.report_path)}")
+            self._say(f"Report: {_report(folder)}")
 
     def stage(self, names: Sequence[str], place: int) -> None:
         self._say(f"{chr(10) * self._staged}Stage {place + 1} of {len(names)}: {names[place]}")
@@ -105,7 +116,7 @@ class Console:
             self._say(
                 f"{stage['name']}: best return {_figure(stage['best']['mean_return'])}{solved}"
             )
-        self._say(f"Report: {_short(folder.report_path)}")
+        self._say(f"Report: {_report(folder)}")
 
     def clear(self) -> None:
         if self._line_is_open:
@@ -119,7 +130,7 @@ class Console:
 
 
 def _resuming(folder: RunFolder) -> str:
-    return f"To go on, train again with --out {shlex.quote(_short(folder.path))} --resume"
+    return f"To go on, train again with --out {shlex.quote(_short(folder.location))} --resume"
 
 
 def _write(stream: TextIO, text: str) -> None:
@@ -144,5 +155,11 @@ def _figure(value: float | None) -> str:
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-def _short(path: Path) -> str:
+def _report(folder: RunFolder) -> str:
+    return _short(joined(folder.location, folder.report_path.name))
+
+
+def _short(path: Path | str) -> str:
+    if isinstance(path, str):
+        return path
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)

@@ -40,7 +40,7 @@ def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | N
         _refuse_fixed_changes(merge(checkpoint.config), config)
     elif any(folder.metrics):
         raise BadInput(
-            f"{folder.path} has metrics but no checkpoints/last-N to resume from. "
+            f"{folder.location} has metrics but no checkpoints/last-N to resume from. "
             "Start another run; init=RUN starts it from this one's best weights."
         )
     return checkpoint
@@ -48,6 +48,7 @@ def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | N
 
 def changes_since(checkpoint: Checkpoint, config: RunConfig) -> list[str]:
     changed = _changed(merge(config.to_values()), merge(checkpoint.config))
+    changed.pop("python_path", None)  # each job has its own
     return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
 
 

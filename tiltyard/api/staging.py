@@ -91,6 +91,6 @@ def _launch(
 ) -> dict[str, Any]:
     folder, overrides = parent.stage(stage.name), stage.overrides
     if after and "init" not in stage.keys and not folder.has_begun():
-        overrides = overrides | {"init": str(parent.stage(after).path)}
+        overrides = overrides | {"init": str(parent.stage(after).location)}
     with folder.claim(resume=folder.has_begun()):
         return launch(stage.recipe, overrides, folder, console, site)

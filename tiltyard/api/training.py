@@ -1,16 +1,18 @@
 """`tiltyard.train`: reads the recipe and claims the folder, before anything slow is imported."""
 
+import errno
 import os
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tiltyard.api.console import Console
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, RunFailed, Stopped
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.runs.jobs import bring_along, is_in_a_job
 from tiltyard.recipes.keys import Keys, Overrides, read_overrides
 from tiltyard.recipes.reading import Recipe, find_recipe, read_recipe, with_base
 from tiltyard.recipes.shipped import shipped_recipes
@@ -21,7 +23,7 @@ from tiltyard.recipes.stages import stage_names
 class Result:
     """A finished run. It stands for its folder wherever a path is taken."""
 
-    path: Path
+    path: Path | str  # text for an s3:// address
     updates: int
     steps: int
     seconds: float
@@ -42,7 +44,7 @@ def train(
 ) -> Result:
     """Trains from a shipped recipe's name, a YAML file or a mapping, into the folder `out`.
 
-    A resume needs no recipe.
+    That may be an s3:// address. A resume needs no recipe.
 
     Raises `BadInput` for what cannot be used and `RunFailed` when training cannot go on. Ctrl-C
     and SIGTERM save a checkpoint, and then raise a `KeyboardInterrupt`.
@@ -53,11 +55,42 @@ def train(
         raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
     if resume and out is None:
         raise BadInput("--resume needs --out RUN, the folder of the run to go on with.")
-    folder = RunFolder.unused(name) if out is None else RunFolder(out)
-    with folder.claim(resume=resume):
-        status = _launch(parsed, changes, folder, Console(quiet), local)
+    if resume and out is not None:
+        bring_along(out)
+    folder, console = RunFolder.unused(name) if out is None else RunFolder(out), Console(quiet)
+    with (
+        _telling_of_upload(folder, console),
+        folder.claim(resume=resume),
+        _naming_full_disk(folder),
+    ):
+        if is_in_a_job("runs" if out is None else out):
+            console.kept_from_job(folder)
+        status = _launch(parsed, changes, folder, console, local)
     best = status["best"] and status["best"]["mean_return"]
-    return Result(folder.path, status["update"], status["steps"], status["seconds"], best)
+    return Result(folder.location, status["update"], status["steps"], status["seconds"], best)
+
+
+@contextmanager
+def _telling_of_upload(folder: RunFolder, console: Console) -> Iterator[None]:
+    try:
+        yield
+    except Stopped:
+        console.uploaded(folder)
+        raise
+    console.uploaded(folder)
+
+
+@contextmanager
+def _naming_full_disk(folder: RunFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise RunFailed(
+            f"There is no room left for {folder.path}: {error.strerror}. Any checkpoint from "
+            f"before is whole. Make room, and train again with --out {folder.location} --resume"
+        ) from None
 
 
 def _launch(
@@ -73,7 +106,8 @@ def _launch(
     if recipe is None or not stage_names(recipe, overrides):
         return launch(recipe, overrides, folder, console, Site(local=local))
     if folder.has_begun() and not folder.stage_names():
-        raise BadInput(f"{folder.path} has no stages. Start another run, with init={folder.path}.")
+        run = folder.location
+        raise BadInput(f"{run} has no stages. Start another run, with init={run}.")
     with ExitStack() as lasting:
         return launch_stages(recipe, overrides, folder, console, Site(local=local, lasting=lasting))
 

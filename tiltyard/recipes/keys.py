@@ -11,6 +11,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_reference, name_of
+from tiltyard.core.runs.s3.bucket import is_address
 from tiltyard.core.yaml_text import MAX_DEPTH, parse_yaml
 
 Keys = dict[str, Any]
@@ -132,6 +133,8 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
         if key.startswith((*_USERS_OWN, "task.schema")):
             return {name: _plain(f"{key}.", item, folder) for name, item in value.items()}
         return {str(name).lower(): _plain(f"{key}.", item, folder) for name, item in value.items()}
+    if isinstance(value, os.PathLike) and is_address(value):
+        return os.fspath(value)
     if isinstance(value, os.PathLike) or (isinstance(value, str) and _is_path(key, value, folder)):
         return _absolute(os.fspath(value), folder)
     return value
@@ -139,7 +142,9 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
 
 def _is_path(key: str, text: str, folder: Path) -> bool:
     """An argument of the user's own code is taken for one if it looks like one and is there."""
-    if key == "init" or (key in _FILES and not is_reference(text) and "://" not in text):
+    if key == "init":
+        return not is_address(text)
+    if key in _FILES and not is_reference(text) and "://" not in text:
         return True
     if key == "policy.model":  # a folder, or else a hub's name
         return text.startswith(("~", ".")) or os.path.isdir(folder / text)  # noqa: PTH112

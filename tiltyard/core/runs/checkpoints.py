@@ -18,9 +18,10 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.core.runs.files import read_versioned, to_json, write_durably
+from tiltyard.core.runs.jobs import rehomed
 
 FORMAT = 1
-_MANIFEST = "checkpoint.json"
+MANIFEST = "checkpoint.json"
 _PLAIN_FIELDS = ("update", "steps", "mean_return", "config", "spaces")
 
 
@@ -44,20 +45,28 @@ class Checkpoint:
 class CheckpointStore:
     """`last-N` resumes a run at update N. `best-N` holds the weights that scored highest."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, run: str | None = None) -> None:
         self.folder = folder
+        self._run = run or folder.parent  # for messages
+
+    def path_of(self, kind: str, update: int) -> Path:
+        return self.folder / f"{kind}-{update:08d}"
 
     def paths(self, kind: str) -> list[Path]:
         found = [path for path in self.folder.glob("*") if re.fullmatch(rf"{kind}-\d+", path.name)]
-        return sorted(found, key=lambda path: int(path.name.rpartition("-")[2]))
+        return sorted(found, key=lambda path: update_of(path.name))
 
     def save(self, kind: str, checkpoint: Checkpoint, keep: int) -> None:
         earlier = self.paths(kind)
-        final = self.folder / f"{kind}-{checkpoint.update:08d}"
+        final = self.path_of(kind, checkpoint.update)
         partial = self.folder / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        _write(partial, checkpoint)
+        try:
+            _write(partial, checkpoint)
+        except OSError:
+            shutil.rmtree(partial, ignore_errors=True)  # a full disk needs the room for the report
+            raise
         if final in earlier:
             earlier.remove(final)
             self._remove(final)
@@ -75,11 +84,14 @@ class CheckpointStore:
     def newest(self, kind: str, *, with_state: bool = False) -> Checkpoint | None:
         while paths := self.paths(kind):
             try:
-                return _read(paths[-1], with_state)
+                return _read(paths[-1], self._name(paths[-1]), with_state)
             except BadInput:
                 if paths[-1].exists():  # otherwise a live run has just replaced it
                     raise
         return None
+
+    def _name(self, path: Path) -> str:
+        return str(path)
 
     def choose(self, kind: str) -> Checkpoint:
         """The best, or the last where there is no best."""
@@ -87,8 +99,12 @@ class CheckpointStore:
             raise unknown("checkpoint", kind, ["best", "last"])
         checkpoint = self.newest(kind) or self.newest("last")
         if checkpoint is None:
-            raise BadInput(f"{self.folder.parent} has no checkpoint yet.")
+            raise BadInput(f"{self._run} has no checkpoint yet.")
         return checkpoint
+
+
+def update_of(name: str) -> int:
+    return int(name.rpartition("-")[2])
 
 
 def _write(folder: Path, checkpoint: Checkpoint) -> None:
@@ -102,14 +118,14 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
         write_durably(folder / f"{name}.safetensors", data)
         body[f"{name}_sha256"] = _digest(data)
     manifest = {"format": FORMAT, "sha256": _digest_of_json(body), "checkpoint": body}
-    write_durably(folder / _MANIFEST, to_json(manifest, indent=1).encode())
+    write_durably(folder / MANIFEST, to_json(manifest, indent=1).encode())
     _sync_folder(folder)
 
 
-def _read(folder: Path, with_state: bool) -> Checkpoint:
+def _read(folder: Path, called: str, with_state: bool) -> Checkpoint:
     def damaged(name: str) -> BadInput:
         return BadInput(
-            f"The checkpoint {folder} is damaged: {name} is missing or has changed. "
+            f"The checkpoint {called} is damaged: {name} is missing or has changed. "
             "Restore it, or move that folder away to fall back on another, if there is one."
         )
 
@@ -120,12 +136,12 @@ def _read(folder: Path, with_state: bool) -> Checkpoint:
             raise damaged(path.name)
         return safetensors.numpy.load(data)
 
-    manifest = read_versioned(folder / _MANIFEST, FORMAT, damaged(_MANIFEST))
+    manifest = read_versioned(folder / MANIFEST, FORMAT, damaged(MANIFEST))
     body: Any = manifest.get("checkpoint")
     if _digest_of_json(body) != manifest.get("sha256"):
-        raise damaged(_MANIFEST)
+        raise damaged(MANIFEST)
     return Checkpoint(
-        **{name: body[name] for name in _PLAIN_FIELDS},
+        **{name: rehomed(body[name]) for name in _PLAIN_FIELDS},
         weights=arrays("weights"),
         state=_put_arrays(body["state"], arrays("state")) if with_state else {},
     )

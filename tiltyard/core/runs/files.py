@@ -52,8 +52,16 @@ class JsonLines:
         self.path = path
 
     def append(self, row: object) -> None:
-        with self.path.open("ab") as file:
-            file.write(to_json(row).encode())
+        """A line that a full disk cuts short is taken back, or the next would be joined to it."""
+        line = to_json(row).encode()
+        with self.path.open("ab", buffering=0) as file:
+            length = file.tell()
+            try:
+                while line:
+                    line = line[file.write(line) :]
+            except OSError:
+                file.truncate(length)
+                raise
 
     def sync(self) -> None:
         with self.path.open("ab") as file:

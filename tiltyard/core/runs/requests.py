@@ -23,16 +23,22 @@ class Requests:
 
     def add(self, changes: Mapping[str, Any]) -> None:
         """A value is a number, a schedule, or None to hand the setting back to the config."""
+        self._store({"format": FORMAT, "settings": changes})
+
+    def _store(self, request: Mapping[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
         with (self._folder / ".lock").open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # or two requests could take the same number
             number = next(one for one in itertools.count(1) if not self._path(one).exists())
-            replace_text(self._path(number), to_json({"format": FORMAT, "settings": changes}))
+            replace_text(self._path(number), to_json(request))
 
     def after(self, seen: int) -> list[dict[str, Any]]:
+        return [request["settings"] for request in self._stored_after(seen)]
+
+    def _stored_after(self, seen: int) -> list[dict[str, Any]]:
         found: list[dict[str, Any]] = []
         while (path := self._path(seen + len(found) + 1)).exists():
-            found.append(read_versioned(path, FORMAT)["settings"])
+            found.append(read_versioned(path, FORMAT))
         return found
 
 

@@ -1,0 +1,53 @@
+"""Paths in a Ray job, which runs in a copy of the user's folder that Ray deletes afterwards."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.runs.s3.bucket import is_address
+
+RESULTS = "~/tiltyard_results"
+# Where Ray unpacks a job's `working_dir`, and each of its `py_modules`.
+_WORKING_DIR = re.compile(r"/[^\n]*?/runtime_resources/working_dir_files/[^/]+")
+_UNPACKED = re.compile(r"/[^\n]*?/runtime_resources/(working_dir|py_modules)_files/[^/]+")
+
+
+def lasting(path: str | os.PathLike[str]) -> Path:
+    """Absolute. A place in a job's folder becomes the same place below `RESULTS`."""
+    absolute = Path(path).expanduser().absolute()
+    if not (job := _WORKING_DIR.match(str(absolute))):
+        return absolute
+    return Path(os.path.normpath(Path(RESULTS).expanduser() / absolute.relative_to(job[0])))
+
+
+def is_in_a_job(path: str | os.PathLike[str]) -> bool:
+    return not is_address(path) and lasting(path) != Path(path).expanduser().absolute()
+
+
+def bring_along(run: str | os.PathLike[str]) -> None:
+    """A run that was submitted with the job goes on in a lasting copy, unless there is one."""
+    kept = lasting(run)
+    if is_in_a_job(run) and Path(run, "run.json").is_file() and not kept.exists():
+        partial = kept.with_name(f".{kept.name}.partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        shutil.copytree(run, partial)
+        partial.rename(kept)
+
+
+def rehomed(stored: Any) -> Any:
+    """Paths into any job's folder now lead into this job's, or else into the current folder."""
+    if isinstance(stored, dict):
+        return {key: rehomed(value) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [rehomed(value) for value in stored]
+    if isinstance(stored, str) and (job := _UNPACKED.match(stored)):
+        return str(_users_folder() / stored[job.end() :].lstrip("/"))
+    return stored
+
+
+def _users_folder() -> Path:
+    # A job's program may have changed directory. Ray also puts the folder on PYTHONPATH.
+    folders = [str(Path.cwd()), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    return next((Path(job[0]) for job in map(_WORKING_DIR.match, folders) if job), Path.cwd())
