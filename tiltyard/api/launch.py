@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,7 @@ def launch(
     """Returns the run's status."""
     best = folder.checkpoints.newest("best")
     plan, changes = _prepare(recipe, overrides, folder, site)
-    with StopSignals(console.stopping) as signals:
+    with StopSignals(partial(_stopping, folder, console)) as signals:
         recorder = Recorder(folder, plan, best, console)
         console.opening(folder, recorder.status, site.local)
         for note in plan.notes:
@@ -73,6 +74,11 @@ def launch(
     site.signal = signals.received
     console.closing(folder, recorder.status)
     return recorder.status
+
+
+def _stopping(folder: RunFolder, console: Console) -> None:
+    folder.hurry()  # `ray job stop` kills 3 s later
+    console.stopping()
 
 
 def _prepare(

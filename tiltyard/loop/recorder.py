@@ -94,6 +94,8 @@ class Recorder:
             )
             for warning in self._health.observe(row):
                 self.tell("warning", warning)
+        for warning in self._folder.warnings():
+            self.tell("warning", warning)
         if time.monotonic() > self._stalled_at:
             self._stalled_at, self._has_stalled = math.inf, True
             self.tell("note", f"No update for {STALL_SECONDS:.0f} s. {self._plan.stall_advice}")
