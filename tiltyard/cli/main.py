@@ -29,7 +29,7 @@ data = typer.Typer(help="Work with data for language models.", no_args_is_help=T
 app.add_typer(data, name="data")
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder.")]
+Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")]
 Overrides = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy.lr=1e-3.")
 ]
@@ -45,7 +45,8 @@ def train(
     ] = None,
     overrides: Overrides = None,
     out: Annotated[
-        str | None, typer.Option(metavar="RUN", help="The run's folder.  [default: runs/RECIPE]")
+        str | None,
+        typer.Option(metavar="RUN", help="A folder, or s3://BUCKET/NAME.  [default: runs/RECIPE]"),
     ] = None,
     local: Annotated[
         bool, typer.Option("--local", help="Run in one process, without Ray.")
@@ -80,7 +81,12 @@ def evaluate(
     """Score a run's policy."""
     with _exit_codes(), _stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.api import stored
+        from tiltyard.core.runs.jobs import is_in_a_job, lasting
 
+        if video and is_in_a_job(video):
+            lasting(video).parent.mkdir(parents=True, exist_ok=True)
+            print(f"Ray deletes this job's folder, so the video goes to {lasting(video)}.")
+            video = str(lasting(video))
         score = stored.evaluate(
             run, overrides, episodes=episodes, checkpoint=checkpoint, video=video
         )
@@ -99,11 +105,12 @@ def export(
     """Write a language model for transformers and peft."""
     with _exit_codes():
         from tiltyard.api.exporting import export_model
+        from tiltyard.core.runs.outputs import entries
 
         path = export_model(run, out, overrides, merge=merge, checkpoint=checkpoint)
-    is_adapter = (path / "adapter_config.json").exists()
+        is_adapter = "adapter_config.json" in entries(path)
     loader = "peft.AutoPeftModelForCausalLM" if is_adapter else "transformers.AutoModelForCausalLM"
-    print(f"Wrote {'an adapter' if is_adapter else 'a model'} to {out}, for {loader}.")
+    print(f"Wrote {'an adapter' if is_adapter else 'a model'} to {path}, for {loader}.")
 
 
 @data.command("check")
@@ -129,7 +136,7 @@ def set_settings(run: Run, overrides: Overrides = None) -> None:
         from tiltyard.core.runs.requests import describe
 
         changes = change_settings(run, overrides)
-    live = RunFolder(run).is_live()
+        live = RunFolder(run).is_live()
     when = "sent to the live run" if live else "when the run is resumed, as it is not live now"
     print(f"{describe(changes)}, {when}.")
 
