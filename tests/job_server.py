@@ -22,6 +22,17 @@ from tests.cluster.test_private_ray import WATCHER
 from tiltyard.cluster import private_ray
 
 RAY = ["-m", "ray.scripts.scripts"]
+# Each process notes its id when it opens a file in the local copy of a run on S3.
+READERS = """
+import re
+
+def note(event, arguments):
+    if event == "open" and re.search(r"/tiltyard-\\w{8}/", str(arguments[0])):
+        with open(os.environ["READERS"], "a") as log:
+            print(os.getpid(), file=log)
+
+sys.addaudithook(note)
+"""
 
 
 class JobServer:
@@ -38,9 +49,11 @@ class JobServer:
         self.variables |= {
             "HOME": str(home),
             "PATH": f"{self.python.parent}{os.pathsep}{os.defpath}",
+            "PIP_NO_DEPS": "1",  # they are there, and pip takes seconds to find that out
             "PIP_NO_INDEX": "1",
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "RAY_enable_worker_prestart": "0",
+            "READERS": str(home / "readers"),
             "WATCHED": str(home / "watched"),
         }
 
@@ -98,7 +111,7 @@ def _make_node(folder):
             (packages / path.name).symlink_to(path)
     (own,) = folder.glob("lib/python*/site-packages")
     (own / "packages.pth").write_text(f"{packages}\n")
-    (own / "sitecustomize.py").write_text(WATCHER)
+    (own / "sitecustomize.py").write_text(WATCHER + READERS)
 
 
 @contextmanager

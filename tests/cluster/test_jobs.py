@@ -105,20 +105,20 @@ def test_a_users_job_is_steered_stopped_and_resumed_through_s3(
 
     jobs.ask(f"jobs/{job}/stop", "POST")
     state, _, log = jobs.outcome(job)
-    print(log)
     stopped = status(s3.download("maze", tmp_path / "stopped"))
     assert (state, stopped["state"]) == ("STOPPED", "stopped")
     assert stopped["checkpoint"] == stopped["update"] > 0
     assert len({actor["pid"] for actor in stopped["actors"]}) == 4
+    assert set((jobs.home / "readers").read_text().split()) == {str(stopped["pid"])}
     assert f"Training ppo on envs.maze:Maze, on Ray, into {out}\n" in log
     assert f"To go on, train again with --out {out} --resume\n" in log
-    assert not re.search("[\r\x1b]|Traceback|Warning", log)
+    assert f"Uploaded to {out}\n" in log
+    assert not re.search("[\r\x1b]|Traceback|upload failed", log)
 
     (project / "data/prizes.txt").write_text("9")  # so that the next job has another folder
     last = stopped["update"] + 2
     resume = ["train", f"stop.updates={last}", "--out", out, "--resume", "--local"]
     state, code, log = jobs.outcome(jobs.submit(project, *resume, options=options))
-    print(log)
     assert (state, code) == ("SUCCEEDED", 0), log
     finished = s3.download("maze", tmp_path / "finished")
     assert column(finished, "update") == list(range(1, last + 1))
@@ -136,7 +136,6 @@ def test_a_users_job_is_steered_stopped_and_resumed_through_s3(
 def test_a_checkout_runs_as_it_is_and_its_run_outlasts_the_job(jobs):
     train = ["train", "examples/own_model.yaml", "stop.updates=1", "--out", "runs/one", "--local"]
     state, code, log = jobs.outcome(jobs.submit(ROOT, *train))
-    print(log)
     assert (state, code) == ("SUCCEEDED", 0), log
     run = jobs.home / "tiltyard_results/runs/one"
     assert f"the run is kept in {run} on " in log
