@@ -63,16 +63,14 @@ def _start(stack: ExitStack) -> None:
     # Short, since Ray's sockets lie below it and a socket's path may have 107 bytes.
     home = Path(tempfile.mkdtemp(prefix="ty-", dir="/tmp"))
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    sweeper = stack.enter_context(_sweeper(home))
+    reaper = stack.enter_context(_reaper(home))
     stack.callback(ray.shutdown)
     # The user's program may have imported Ray before the variables were set.
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     with (
         # That file in the home folder is the only thing that stops the metadata look-up.
         _variables({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}),
-        mock.patch.object(
-            services, "ConsolePopen", _in_own_session(services.ConsolePopen, sweeper)
-        ),
+        mock.patch.object(services, "ConsolePopen", _in_own_session(services.ConsolePopen, reaper)),
     ):
         _init(address="local", include_dashboard=False, _temp_dir=str(home))
 
@@ -89,24 +87,24 @@ def _init(**options: Any) -> None:
         ray.init(logging_level=logging.ERROR, **options)
 
 
-def _in_own_session(popen: Any, sweeper: Any) -> Any:
+def _in_own_session(popen: Any, reaper: Any) -> Any:
     """A signal to the driver's process group must not take the learner before it has saved."""
 
     def start(*arguments: Any, **options: Any) -> Any:
         process = popen(*arguments, **options, start_new_session=True)
-        print(process.pid, psutil.Process(process.pid).create_time(), file=sweeper, flush=True)
+        print(process.pid, psutil.Process(process.pid).create_time(), file=reaper, flush=True)
         return process
 
     return start
 
 
 @contextmanager
-def _sweeper(home: Path) -> Iterator[Any]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("sweeper.py")), str(home)]
+def _reaper(home: Path) -> Iterator[Any]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), str(home)]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, text=True, start_new_session=True
-    ) as sweeper:
-        yield sweeper.stdin
+    ) as reaper:
+        yield reaper.stdin
 
 
 @contextmanager
