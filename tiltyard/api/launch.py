@@ -9,7 +9,7 @@ from tiltyard.api.configuring import configure
 from tiltyard.api.console import Console
 from tiltyard.api.resuming import changes_since, checkpoint_to_resume
 from tiltyard.cluster.private_ray import connected, names_a_cluster
-from tiltyard.core.errors import Cancelled, Stopped
+from tiltyard.core.errors import Cancelled
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.driver import Driver
@@ -31,6 +31,9 @@ class Site:
         self.has_collectors_here = not local and not names_a_cluster()
         self._lasting = lasting
 
+    def signals(self, console: Console) -> StopSignals:
+        return StopSignals(console.stopping)
+
     @contextmanager
     def backend(self, signals: StopSignals) -> Iterator[Backend]:
         with ExitStack() as stack:
@@ -50,7 +53,7 @@ def launch(
     """Returns the run's status."""
     best = folder.checkpoints.newest("best")
     plan, changes = _prepare(recipe, overrides, folder, site)
-    with StopSignals(console.stopping) as signals:
+    with site.signals(console) as signals:
         recorder = Recorder(folder, plan, best, console)
         console.opening(folder, recorder.status, site.local)
         for note in plan.notes:
@@ -60,7 +63,7 @@ def launch(
             with site.backend(signals) as backend:
                 limit = Driver(plan, backend, recorder, folder.requests, signals).run()
         except Cancelled:
-            stopped = Stopped(signals.received or 0)
+            stopped = signals.stopped()
             recorder.end("stopped", str(stopped))
             console.closing(folder, recorder.status)
             raise stopped from None

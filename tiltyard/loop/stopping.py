@@ -12,7 +12,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from tiltyard.core.config import Section
-from tiltyard.core.errors import Cancelled
+from tiltyard.core.errors import Cancelled, Stopped
 from tiltyard.core.schedules import Counters
 
 
@@ -88,6 +88,10 @@ class StopSignals:
 
     def requested(self) -> bool:
         return self.received is not None
+
+    def stopped(self) -> Stopped:
+        """What to raise once the run has saved."""
+        return Stopped(self.received or 0)
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
