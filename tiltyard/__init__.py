@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from tiltyard import cluster as cluster  # for `tiltyard.cluster.trainable`; it imports nothing
+
 if TYPE_CHECKING:
     from tiltyard.actors.evaluator import Evaluation as Evaluation
     from tiltyard.actors.text_evaluator import TextEvaluation as TextEvaluation

@@ -52,6 +52,11 @@ def is_known(reference: str) -> bool:
     return reference in _handed_over
 
 
+def handed_over() -> dict[str, object]:
+    """The table itself, which another process fills with its copies of these objects."""
+    return _handed_over
+
+
 def is_unimportable(reference: object) -> bool:
     """Whether it names an object that lived only in the program that gave it."""
     return isinstance(reference, str) and (

@@ -29,6 +29,10 @@ def find_policy(name: str) -> type[Algorithm]:
     return _checked(resolve(known.get(name.lower(), name), "policy.name"), name)
 
 
+def registered_policies() -> dict[str, type[Any]]:
+    return {name: find_policy(name) for name in _registered}
+
+
 def is_policy(name: str) -> bool:
     return name in _SHIPPED or name in _registered
 
