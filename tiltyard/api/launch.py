@@ -1,6 +1,6 @@
 """One run in a claimed folder, from its checks to its last words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,8 @@ class Site:
         self.has_collectors_here = not local and not names_a_cluster()
         self._lasting = lasting
 
-    def signals(self, console: Console) -> StopSignals:
-        return StopSignals(console.stopping)
+    def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
+        return StopSignals(acknowledge)
 
     @contextmanager
     def backend(self, signals: StopSignals) -> Iterator[Backend]:
@@ -53,7 +53,7 @@ def launch(
     """Returns the run's status."""
     best = folder.checkpoints.newest("best")
     plan, changes = _prepare(recipe, overrides, folder, site)
-    with site.signals(console) as signals:
+    with site.signals(console.stopping) as signals:
         recorder = Recorder(folder, plan, best, console)
         console.opening(folder, recorder.status, site.local)
         for note in plan.notes:
