@@ -47,7 +47,7 @@ def train(
     Raises `BadInput` for what cannot be used and `RunFailed` when training cannot go on. Ctrl-C
     and SIGTERM save a checkpoint, and then raise a `KeyboardInterrupt`.
     """
-    name, parsed = ("run", None) if recipe is None else _read(recipe)
+    name, parsed = ("run", None) if recipe is None else read_named_recipe(recipe)
     changes = read_overrides(overrides)
     if recipe is None and not resume:
         raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
@@ -78,7 +78,7 @@ def _launch(
         return launch_stages(recipe, overrides, folder, console, Site(local=local, lasting=lasting))
 
 
-def _read(recipe: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, Recipe]:
+def read_named_recipe(recipe: str | os.PathLike[str] | Mapping[str, Any]) -> tuple[str, Recipe]:
     if isinstance(recipe, Mapping):
         return "run", with_base(read_overrides(recipe), Path.cwd())
     path = find_recipe(recipe)
