@@ -1,0 +1,75 @@
+"""A run folder as a checkpoint of Tune, from which that trial or another goes on."""
+
+import shutil
+from pathlib import Path
+
+from tiltyard.api.steering import change_settings
+from tiltyard.core.runs.checkpoints import CheckpointStore
+from tiltyard.core.runs.files import read_versioned, replace_text, to_json
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.recipes.keys import Keys
+
+FORMAT = 1
+_LABEL = "trial.json"
+
+
+def last_stage(folder: RunFolder) -> RunFolder:
+    """The one that a trial is judged and steered by, since each has a return of its own kind."""
+    return folder.stage(names[-1]) if (names := folder.stage_names()) else folder
+
+
+def setting_of(key: str, stages: list[str]) -> str:
+    """`lr` for `policy.lr`, also as a key of the last stage. Any other key gives no setting."""
+    key = key.removeprefix(f"stages.{stages[-1]}.") if stages else key
+    return key.removeprefix("policy.") if key.startswith("policy.") else ""
+
+
+def values_in_force(folder: RunFolder, drawn: Keys) -> Keys:
+    """What has become of a trial's values, by a take-over or by `set`."""
+    if not folder.has_begun():
+        return drawn
+    given, stages = folder.read_origin()["overrides"], folder.stage_names()
+    requests = last_stage(folder).requests.after(0)
+    requested = {name: value for request in requests for name, value in request.items()}
+    found = {key: requested.get(setting_of(key, stages)) for key in drawn}
+    return {key: given.get(key, drawn[key]) if new is None else new for key, new in found.items()}
+
+
+def copy_out(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> None:
+    shutil.copytree(folder.path, checkpoint, ignore=_older_checkpoints, dirs_exist_ok=True)
+    replace_text(checkpoint / _LABEL, to_json({"format": FORMAT, "trial": name, "values": values}))
+
+
+def _older_checkpoints(place: str, _: list[str]) -> list[str]:
+    return [path.name for path in CheckpointStore(Path(place)).paths("last")[:-1]]
+
+
+def take_over(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> Keys:
+    """Changed settings go to the command actor. Returns the other changes, for the resume."""
+    label = read_versioned(checkpoint / _LABEL, FORMAT)
+    if label["trial"] != name or not folder.has_begun():
+        _replace(folder.path, checkpoint)
+    run, stages = RunFolder.existing(folder.path), folder.stage_names()
+    if label["trial"] != name:
+        message = f"Took over the weights and the history of {label['trial']}."
+        update = run.read_status()["checkpoint"]
+        run.events.append({"update": update, "kind": "note", "message": message})
+
+    changed = {key: value for key, value in values.items() if value != label["values"].get(key)}
+    known = run.read_origin()["settings"]
+    settings = {key: one for key in changed if (one := setting_of(key, stages)) in known}
+    if settings:
+        change_settings(run.path, {f"policy.{one}": changed[key] for key, one in settings.items()})
+    return {key: value for key, value in changed.items() if key not in settings}
+
+
+def _replace(path: Path, checkpoint: Path) -> None:
+    """By renaming, so that a kill never leaves a mixture of two runs."""
+    new, old = (path.with_name(f".{path.name}.{word}") for word in ("partial", "removed"))
+    for stale in (new, old):
+        shutil.rmtree(stale, ignore_errors=True)
+    shutil.copytree(checkpoint, new, ignore=shutil.ignore_patterns(_LABEL))
+    if path.exists():
+        path.rename(old)
+    new.rename(path)
+    shutil.rmtree(old, ignore_errors=True)

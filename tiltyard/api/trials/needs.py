@@ -1,0 +1,62 @@
+"""What a trial reserves, and whether its roles need processes of their own."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tiltyard.api.configuring import configure, stages_of
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.loop.config import RunConfig
+from tiltyard.recipes.keys import Keys
+from tiltyard.recipes.reading import Recipe
+from tiltyard.recipes.stages import stage_names
+
+
+def configs_of(recipe: Recipe, overrides: Keys) -> list[RunConfig]:
+    """One for each stage, as a new run would have them."""
+    runs = [(recipe, overrides)]
+    if stage_names(recipe, overrides):
+        runs = [(stage.recipe, stage.overrides) for stage in stages_of(recipe, overrides)]
+    return [configure(*run, RunFolder(os.devnull)).config for run in runs]
+
+
+@dataclass(frozen=True)
+class Needs:
+    threads: int | None  # of each learner, if the user has said
+    learners: int
+    device: str
+    is_text: bool
+    collectors: list[dict[str, float]]  # a bundle for each one that is placed
+
+    @classmethod
+    def of(cls, recipe: Recipe, overrides: Keys) -> Self:
+        """Of the stage that needs most."""
+        stages = [cls._read(config.to_values()) for config in configs_of(recipe, overrides)]
+        return max(
+            stages,
+            key=lambda one: (len(one.collectors), one.learners, one.device, one.threads or 0),
+        )
+
+    @classmethod
+    def _read(cls, values: dict[str, Any]) -> Self:
+        learner, collect = values["learner"], values["collect"]
+        asked = {"CPU": collect.get("cpus"), "GPU": collect.get("gpus")}
+        bundle = {name: n for name, n in (asked | collect.get("resources", {})).items() if n}
+        collectors = [bundle] * collect["actors"] if bundle else []
+        count = learner.get("count", 1)
+        return cls(learner["threads"], count, learner["device"], "task" in values, collectors)
+
+    @property
+    def is_local(self) -> bool:
+        """One process imports torch once, and has no actor to wait for."""
+        return self.learners == 1 and not self.collectors
+
+    def bundles(self, *, has_gpu: bool) -> list[dict[str, float]]:
+        on_gpu = self.device == "cuda" or (self.device == "auto" and self.is_text and has_gpu)
+        gpu: dict[str, float] = {"GPU": 1} if on_gpu else {}
+        cpus: dict[str, float] = {"CPU": (self.threads or 1) * self.learners}
+        if self.is_local:
+            return [cpus | gpu]
+        # With no more than `train` would reserve, a trial fits wherever its run would.
+        own = {} if any("CPU" in bundle for bundle in self.collectors) else cpus
+        return [own, *([gpu] * self.learners if gpu else []), *self.collectors]
