@@ -25,7 +25,7 @@ function showReadout({ currentTarget: plot, clientX }) {
   plot.classList.add("reading");
 }
 
-for (const plot of document.querySelectorAll(".plot")) {
+for (const plot of document.querySelectorAll(".plot:not(.scatter)")) {
   plot.addEventListener("pointerdown", showReadout);
   plot.addEventListener("pointermove", showReadout);
   plot.addEventListener("pointerleave", () => plot.classList.remove("reading"));

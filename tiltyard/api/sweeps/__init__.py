@@ -1,0 +1,1 @@
+"""`tiltyard sweep`: many trials of one recipe, ranked."""

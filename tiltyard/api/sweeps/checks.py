@@ -1,0 +1,102 @@
+"""What a sweep can be refused for, found before Ray starts."""
+
+from dataclasses import replace
+
+from tiltyard.api.sweeps.definition import COUNTERS, Sweep
+from tiltyard.api.sweeps.space import Space
+from tiltyard.api.trials.lineage import setting_of
+from tiltyard.api.trials.needs import configs_of
+from tiltyard.core.errors import BadInput, RunFailed, unknown
+from tiltyard.loop.config import ControlRun, RunConfig
+from tiltyard.loop.plan import Plan
+from tiltyard.loop.planning import make_plan
+from tiltyard.loop.text_plan import TextPlan
+from tiltyard.policies.registry import find_policy
+from tiltyard.recipes.keys import Keys
+from tiltyard.recipes.stages import stage_names
+
+MOST_PLANS = 6  # to try, since each may read a data set or start a simulator
+INTERVALS = 10  # of a scheduler's in a run, unless the user says
+
+
+def checked(sweep: Sweep) -> tuple[Sweep, Plan]:
+    """With its interval settled, and the plan of one trial's last stage."""
+    first = next(iter(sweep.trials.values()))
+    for key, dimension in sweep.space.items():
+        for value in dimension.extremes:
+            _configs(sweep, first | {key: value})
+    last_stages = [_configs(sweep, values)[-1] for values in sweep.trials.values()]
+    if sweep.scheduler != "none":
+        _check_scheduler(sweep, last_stages)
+    elif sweep.interval:
+        raise BadInput("--interval is for --scheduler asha or pbt.")
+    plan = _first_sound_plan(sweep)
+    _check_metric(sweep.metric, plan)
+    if sweep.scheduler != "none" and not sweep.interval:
+        sweep = replace(sweep, interval=_usual_interval(plan.config))
+    return sweep, plan
+
+
+def _configs(sweep: Sweep, values: Keys) -> list[RunConfig]:
+    return configs_of(sweep.recipe, sweep.overrides | values)
+
+
+def _first_sound_plan(sweep: Sweep) -> Plan:
+    """A fault of some trials is theirs to fail by. One that all those tried have is the sweep's."""
+    trials, errors = list(sweep.trials.values()), []
+    places = {(len(trials) - 1) * step // (MOST_PLANS - 1) for step in range(MOST_PLANS)}
+    for place in sorted(places):
+        try:
+            return [*map(make_plan, _configs(sweep, trials[place]))][-1]
+        except (BadInput, RunFailed) as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _check_metric(metric: str, plan: Plan) -> None:
+    policy = find_policy(plan.config.policy.name)
+    trained = ["mean_return", "mean_length", "episodes", *policy.learn_mode.monitored]
+    if isinstance(plan, TextPlan) and policy.collect_mode.samples:
+        parts = plan.task.part_names(policy.collect_mode.need)
+        trained += [*parts, "cut_off", "unscored", "dropped_groups"]
+    known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
+    known += [f"train/{name}" for name in trained]
+    may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
+    if metric not in known and not may_be_undeclared:
+        raise unknown("metric", metric, known)
+
+
+def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
+    name = f"--scheduler {sweep.scheduler}"
+    if sweep.metric in COUNTERS:
+        raise BadInput(f"{name} compares trials on the way, so it cannot go by {sweep.metric}.")
+    if sweep.metric.startswith("eval/") and any(one.eval.every is None for one in configs):
+        raise BadInput(f"{name} needs evaluations on the way: give eval.every=N.")
+    if sweep.scheduler != "pbt":
+        return
+    if not steered(sweep):
+        settings = find_policy(configs[0].policy.name).settings()
+        raise BadInput(
+            f"{name} changes the settings of live runs, so give a range to one of: "
+            f"{', '.join(f'policy.{one}' for one in settings)}."
+        )
+    if len(configs) < 2:
+        raise BadInput(f"{name} needs several trials: give --samples N.")
+
+
+def steered(sweep: Sweep) -> Space:
+    """The part of the space that PBT may change: keys that are a setting of every trial."""
+    stages = stage_names(sweep.recipe, sweep.overrides)
+    names = {_configs(sweep, values)[-1].policy.name for values in sweep.trials.values()}
+    shared = set.intersection(*(set(find_policy(name).settings()) for name in names))
+    return {key: one for key, one in sweep.space.items() if setting_of(key, stages) in shared}
+
+
+def _usual_interval(config: RunConfig) -> int:
+    """One evaluation, where nothing says how long a run will be."""
+    update = config.collect.steps * (config.env.count if isinstance(config, ControlRun) else 1)
+    evaluation, stop = update * (config.eval.every or 1), config.stop
+    limits = [limit for limit in (stop.steps, stop.updates and stop.updates * update) if limit]
+    if stop.goal is not None or not limits:
+        return evaluation
+    return max(evaluation, min(limits) // INTERVALS)

@@ -1,0 +1,88 @@
+"""A sweep's folder: a run folder for each trial, and what compares them."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+
+from tiltyard.api.sweeps.definition import Sweep
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.files import read_versioned, replace_text, to_json
+from tiltyard.core.runs.folder import RunFolder
+
+FORMAT = 1
+_LEFT_BY_A_KILLED_START = {".lock", ".sweep.json.partial"}
+
+
+class SweepFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(path):
+            raise BadInput(
+                f"A sweep cannot go to {path}. Give a folder, which on a cluster must be on a disk "
+                "that every node shares."
+            )
+        self.path = RunFolder(path).path
+        self.best_path = self.path / "best.yaml"
+        self.report_path = self.path / "report.html"
+        self.status_path = self.path / "status.json"
+        self._sweep_path = self.path / "sweep.json"
+        self._lock_path = self.path / ".lock"
+
+    def trial(self, name: str) -> RunFolder:
+        return RunFolder(self.path / name)
+
+    def has_begun(self) -> bool:
+        return self._sweep_path.is_file()
+
+    def read(self) -> Sweep:
+        stored = read_versioned(self._sweep_path, FORMAT)
+        try:
+            return Sweep.from_values(stored["sweep"])
+        except (LookupError, TypeError, AttributeError):
+            raise BadInput(f"{self._sweep_path} is damaged.") from None
+
+    def write(self, sweep: Sweep) -> None:
+        replace_text(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
+
+    @contextmanager
+    def claim(self, *, resume: bool) -> Iterator[None]:
+        """Holds the folder for one live sweep. Bad input leaves nothing behind."""
+        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        self._check_claim(resume)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = self._lock_path.open("a")
+        except OSError as error:
+            raise BadInput(f"Cannot write to {self.path}: {error.strerror}.") from None
+        with lock:
+            self._take(lock.fileno())
+            try:
+                yield
+            finally:
+                if not self.has_begun():
+                    self._lock_path.unlink(missing_ok=True)
+                    with suppress(OSError):
+                        for path in created:
+                            path.rmdir()
+
+    def _check_claim(self, resume: bool) -> None:
+        if not self.path.is_dir():
+            if resume:
+                raise BadInput(f"There is no sweep to resume in {self.path}.")
+        elif self.has_begun():
+            if not resume:
+                raise BadInput(
+                    f"{self.path} already holds a sweep. "
+                    "Add --resume to go on with it, or give another --out."
+                )
+        elif {entry.name for entry in self.path.iterdir()} - _LEFT_BY_A_KILLED_START:
+            raise BadInput(f"{self.path} holds other files. Give a new or empty folder as --out.")
+
+    def _take(self, descriptor: int) -> None:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(
+                f"{self.path} is in use by a live sweep. Stop that one, or give another --out."
+            ) from None

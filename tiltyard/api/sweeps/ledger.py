@@ -1,0 +1,65 @@
+"""Hears how each trial goes, tells the user, and keeps the sweep's folder current."""
+
+from typing import Any
+
+from tiltyard.api.console import Console
+from tiltyard.api.sweeps.definition import Sweep
+from tiltyard.api.sweeps.folder import SweepFolder
+from tiltyard.api.sweeps.standings import publish, ranked, read_standing
+from tiltyard.recipes.keys import Keys
+from tiltyard.report.comparison import Standing, shown
+
+
+class Ledger:
+    def __init__(self, sweep: Sweep, folder: SweepFolder, console: Console) -> None:
+        self._sweep, self._folder, self._console = sweep, folder, console
+        self._standings = {name: self._read(name) for name in sweep.trials}
+        self._announced: set[str] = set()
+
+    def _read(self, name: str) -> Standing:
+        return read_standing(self._sweep, name, self._folder.trial(name))
+
+    def left(self) -> dict[str, Keys]:
+        """The trials that are still to run, with their values as they stand."""
+        return {
+            name: one.values
+            for name, one in self._standings.items()
+            if name not in self._sweep.ended and one.state != "finished"
+        }
+
+    def begin(self) -> None:
+        self._folder.write(self._sweep)
+        self.publish("running")
+
+    def started(self, name: str) -> None:
+        if name not in self._announced:  # PBT starts a trial again after each pause
+            self._announced.add(name)
+            values = self._standings[name].values.items()
+            listed = " ".join(f"{key}={shown(value)}" for key, value in values)
+            self._console.tell("note", f"{name} started: {listed}")
+
+    def ended(self, name: str, state: str, reason: str | None) -> None:
+        run = self._folder.trial(name)
+        status = run.read_status()
+        if state == "failed" and status and status["state"] != state:  # its process had no time to
+            run.write_status(status | {"state": state, "reason": reason})
+        self._sweep.ended[name] = {"state": state, "reason": reason or status.get("reason")}
+        self._folder.write(self._sweep)
+        self._standings[name] = standing = self._read(name)
+        self._console.tell("note", self._last_words(standing))
+        self.publish("running")
+
+    def _last_words(self, trial: Standing) -> str:
+        total = len(self._standings)
+        score = "no score" if trial.score is None else f"{self._sweep.metric} {trial.score:.6g}"
+        outcome = trial.cause if trial.state == "failed" else score
+        return f"{trial.name} {trial.state} ({total - len(self.left())} of {total}): {outcome}"
+
+    def publish(self, state: str, reason: str | None = None) -> dict[str, Any]:
+        for name in self._announced - self._sweep.ended.keys() if state != "running" else ():
+            self._standings[name] = self._read(name)
+        trials = ranked(self._sweep, list(self._standings.values()))
+        return publish(self._sweep, self._folder, trials, state, reason)
+
+    def has_a_winner(self) -> bool:
+        return ranked(self._sweep, list(self._standings.values()))[0].rank is not None

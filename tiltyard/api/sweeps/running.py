@@ -1,0 +1,91 @@
+"""A sweep in a claimed folder, from its checks to its ranking."""
+
+import random
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tiltyard.api.console import Console
+from tiltyard.api.sweeps.checks import checked, steered
+from tiltyard.api.sweeps.definition import Sweep
+from tiltyard.api.sweeps.folder import SweepFolder
+from tiltyard.api.sweeps.ledger import Ledger
+from tiltyard.api.sweeps.space import LISTS, Space
+from tiltyard.api.sweeps.standings import history
+from tiltyard.api.trials.template import TrialTemplate
+from tiltyard.cluster.private_ray import connected, names_a_cluster
+from tiltyard.core.errors import BadInput
+from tiltyard.loop.stopping import StopSignals
+from tiltyard.recipes.keys import Keys
+
+
+def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict[str, Any], int]:
+    """Returns the sweep's status, and the signal that stopped it or else 0."""
+    sweep, plan = checked(sweep)
+    for note in plan.notes:
+        console.tell("warning", note)
+    ledger = Ledger(sweep, folder, console)
+    console.tell("note", _opening(sweep, len(ledger.left())))
+    with StopSignals(console.stopping) as signals:
+        try:
+            if ledger.left():
+                _run_trials(sweep, folder, ledger, console, signals)
+        except BaseException as error:
+            if folder.has_begun():
+                stopped = isinstance(error, KeyboardInterrupt)
+                ledger.publish("stopped" if stopped else "failed", str(error) or "interrupted")
+            raise
+        if signals.received and ledger.left():
+            return ledger.publish("stopped", str(signals.stopped())), signals.received
+        if not ledger.has_a_winner():
+            return ledger.publish("failed", f"no trial ended well with a {sweep.metric}"), 0
+        return ledger.publish("finished"), 0
+
+
+def _opening(sweep: Sweep, left: int) -> str:
+    total = len(sweep.trials)
+    trials = f"{total} trial{'s' * (total > 1)}" if left == total else f"{left} of {total} trials"
+    scheduling = {
+        "asha": "ASHA first compares them at {:,} steps.",
+        "pbt": "PBT compares them every {:,} steps.",
+    }.get(sweep.scheduler, "")
+    aim = f"the {'highest' if sweep.mode == 'max' else 'lowest'} {sweep.metric}"
+    return f"Sweeping {trials} for {aim}. {scheduling.format(sweep.interval)}".strip()
+
+
+def _run_trials(
+    sweep: Sweep, folder: SweepFolder, ledger: Ledger, console: Console, signals: StopSignals
+) -> None:
+    is_private = not names_a_cluster()
+    home = str(Path.home()) if is_private else None
+    template = TrialTemplate.here(sweep.recipe, sweep.overrides, home)
+    with connected():
+        from tiltyard.cluster.tune_sweep import TuneSweep  # `connected` has imported Ray
+
+        experiment = TuneSweep(template, ledger.left(), folder.path, sweep.metric)
+        if shortage := experiment.shortage():
+            if is_private:
+                raise BadInput(f"{shortage}.")
+            console.tell("warning", f"{shortage}. It waits for the autoscaler to add more.")
+        ledger.begin()
+        experiment.run(_scheduler(sweep, folder), ledger, signals.requested)
+
+
+def _scheduler(sweep: Sweep, folder: SweepFolder) -> Any:
+    from tiltyard.cluster.tune_schedulers import asha, pbt
+
+    if sweep.interval is None:
+        return None
+    if sweep.scheduler == "asha":
+        ended = {name: history(folder.trial(name), sweep.metric) for name in sweep.ended}
+        return asha(sweep.mode, sweep.interval, ended)
+    space, rng = steered(sweep), random.Random()
+    mutations = {
+        key: one.values if one.kind in LISTS else partial(one.draw, rng)
+        for key, one in space.items()
+    }
+    return pbt(sweep.mode, sweep.interval, mutations, partial(_bounded, space))
+
+
+def _bounded(space: Space, values: Keys) -> Keys:
+    return values | {key: one.bounded(values[key]) for key, one in space.items()}

@@ -1,0 +1,89 @@
+"""How the trials stand, read from their run folders, and the files that say so."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from tiltyard.api.sweeps.definition import Sweep
+from tiltyard.api.sweeps.folder import SweepFolder
+from tiltyard.api.trials.lineage import last_stage, setting_of, values_in_force
+from tiltyard.core.runs.files import replace_text, to_json
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.yaml_text import to_yaml
+from tiltyard.report.comparison import Standing, render_comparison, thinned
+
+
+def history(run: RunFolder, metric: str, steps: str = "steps") -> list[tuple[int, float]]:
+    rows = last_stage(run).metrics
+    return [(row[steps], row[metric]) for row in rows if row.get(metric) is not None]
+
+
+def read_standing(sweep: Sweep, name: str, run: RunFolder) -> Standing:
+    """An evaluation counts at its best, as it does for the best checkpoint; the rest, at last."""
+    is_evaluated = sweep.metric.startswith("eval/")
+    points = history(run, sweep.metric, "eval/steps" if is_evaluated else "steps")
+    counted = points if is_evaluated else points[-1:]
+    scored_at, score = max(counted, key=lambda point: sweep.sign * point[1], default=(None, None))
+    end, status = sweep.ended.get(name) or _end_of(run), last_stage(run).read_status()
+    return Standing(
+        name=name,
+        values=values_in_force(run, sweep.trials[name]),
+        state=end["state"],
+        reason=end["reason"],
+        score=score,
+        scored_at=scored_at,
+        steps=status.get("steps"),
+        seconds=status.get("seconds"),
+        has_report=run.report_path.exists(),
+        curve=thinned(points),
+    )
+
+
+def _end_of(run: RunFolder) -> dict[str, Any]:
+    status = {"state": "waiting", "reason": None} | run.read_status()
+    was_killed = status["state"] in ("starting", "running") and not run.is_live()
+    return {"state": "stopped", "reason": "it was killed"} if was_killed else status
+
+
+def ranked(sweep: Sweep, standings: Sequence[Standing]) -> list[Standing]:
+    """A tie goes to the trial that got there in fewer steps. One that failed has no rank."""
+    scored = [one for one in standings if one.score is not None and one.state != "failed"]
+    scored.sort(key=lambda one: (-sweep.sign * (one.score or 0), one.scored_at))
+    names = {one.name for one in scored}
+    rest = [one for one in standings if one.name not in names]
+    return [replace(one, rank=rank) for rank, one in enumerate(scored, 1)] + rest
+
+
+def publish(
+    sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
+) -> dict[str, Any]:
+    """Writes best.yaml, status.json and the page. Returns the status."""
+    best = trials[0] if trials[0].rank else None
+    if best:
+        replace_text(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
+    status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best and best.name}
+    status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
+    logarithmic = [key for key, one in sweep.space.items() if one.kind == "loguniform"]
+    page = render_comparison(folder.path.name, status, trials, logarithmic)
+    replace_text(folder.report_path, page)
+    listed = {"trials": [_summary(one) for one in trials]}
+    replace_text(folder.status_path, to_json(status | listed, indent=1), durable=False)
+    return status | listed
+
+
+def _summary(standing: Standing) -> dict[str, Any]:
+    return {key: one for key, one in asdict(standing).items() if key not in ("curve", "has_report")}
+
+
+def _recipe_of(sweep: Sweep, best: Standing, run: RunFolder) -> str:
+    """Its config, with the settings that it ended on, and free again to use every core."""
+    config, stages = run.read_config(), run.stage_names()
+    parts, given = config.get("stages", [config]), run.read_origin()["overrides"]
+    changed = {key: value for key, value in best.values.items() if value != given.get(key, value)}
+    parts[-1]["policy"] |= {setting_of(key, stages): value for key, value in changed.items()}
+    if "learner.threads" in given and not (sweep.overrides | best.values).get("learner.threads"):
+        for part in parts:
+            part["learner"]["threads"] = None
+    note = "# Its settings changed on the way. These are its last.\n" * bool(changed)
+    return f"# {best.name}, with {sweep.metric} {best.score:.6g}.\n{note}{to_yaml(config)}"

@@ -1,0 +1,59 @@
+"""`tiltyard sweep`: reads what is asked and claims the folder, before anything slow is imported."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tiltyard.api.console import Console
+from tiltyard.api.sweeps.definition import Options, Sweep
+from tiltyard.api.sweeps.folder import SweepFolder
+from tiltyard.api.training import read_named_recipe
+from tiltyard.core.errors import BadInput
+from tiltyard.core.references import extend_import_path
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.recipes.reading import find_recipe
+from tiltyard.recipes.shipped import shipped_recipes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    path: Path
+    status: dict[str, Any]
+    exit_code: int
+
+
+def sweep(
+    recipe: str | None,
+    arguments: Sequence[str],
+    options: Options,
+    *,
+    out: str | None = None,
+    resume: bool = False,
+) -> Outcome:
+    if recipe is None and not resume:
+        raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
+    if resume and out is None:
+        raise BadInput("--resume needs --out DIR, the folder of the sweep to go on with.")
+    name = find_recipe(recipe).stem if recipe else ""
+    folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
+    with folder.claim(resume=resume):
+        defined = _define(recipe, arguments, options.checked(), folder)
+        from tiltyard.api.sweeps.running import run_sweep  # this brings in torch
+
+        status, signal = run_sweep(defined, folder, Console(quiet=False))
+    return Outcome(folder.path, status, 128 + signal if signal else int(not status["best"]))
+
+
+def _define(
+    recipe: str | None, arguments: Sequence[str], options: Options, folder: SweepFolder
+) -> Sweep:
+    if folder.has_begun():
+        stored = folder.read()
+        extend_import_path(stored.python_path)
+        return stored.resumed(read_named_recipe(recipe)[1] if recipe else None, arguments, options)
+    if recipe is None:
+        raise BadInput(f"{folder.path} was stopped before it began: give the whole command again.")
+    path = find_recipe(recipe)
+    beside = [] if path in shipped_recipes().values() else [str(path.parent)]
+    return Sweep.new(read_named_recipe(recipe)[1], arguments, options, [*beside, str(Path.cwd())])
