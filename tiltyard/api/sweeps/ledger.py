@@ -31,6 +31,9 @@ class Ledger:
         self._folder.write(self._sweep)
         self.publish("running")
 
+    def warn(self, message: str) -> None:
+        self._console.tell("warning", message)
+
     def started(self, name: str) -> None:
         if name not in self._announced:  # PBT starts a trial again after each pause
             self._announced.add(name)

@@ -21,15 +21,18 @@ from tiltyard.recipes.keys import Keys
 
 def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict[str, Any], int]:
     """Returns the sweep's status, and the signal that stopped it or else 0."""
+    home = None if names_a_cluster() else str(Path.home())
+    # Before the checks, whose imports each trial will make for itself.
+    template = TrialTemplate.here(sweep.recipe, sweep.overrides, home)
     sweep, plan = checked(sweep)
-    for note in plan.notes:
-        console.tell("warning", note)
     ledger = Ledger(sweep, folder, console)
+    for note in plan.notes:
+        ledger.warn(note)
     console.tell("note", _opening(sweep, len(ledger.left())))
     with StopSignals(console.stopping) as signals:
         try:
             if ledger.left():
-                _run_trials(sweep, folder, ledger, console, signals)
+                _run_trials(sweep, template, folder, ledger, signals)
         except BaseException as error:
             if folder.has_begun():
                 stopped = isinstance(error, KeyboardInterrupt)
@@ -54,11 +57,9 @@ def _opening(sweep: Sweep, left: int) -> str:
 
 
 def _run_trials(
-    sweep: Sweep, folder: SweepFolder, ledger: Ledger, console: Console, signals: StopSignals
+    sweep: Sweep, template: TrialTemplate, folder: SweepFolder, ledger: Ledger, signals: StopSignals
 ) -> None:
     is_private = not names_a_cluster()
-    home = str(Path.home()) if is_private else None
-    template = TrialTemplate.here(sweep.recipe, sweep.overrides, home)
     with connected():
         from tiltyard.cluster.tune_sweep import TuneSweep  # `connected` has imported Ray
 
@@ -66,7 +67,7 @@ def _run_trials(
         if shortage := experiment.shortage():
             if is_private:
                 raise BadInput(f"{shortage}.")
-            console.tell("warning", f"{shortage}. It waits for the autoscaler to add more.")
+            ledger.warn(f"{shortage}. It waits for the autoscaler to add more.")
         ledger.begin()
         experiment.run(_scheduler(sweep, folder), ledger, signals.requested)
 
