@@ -22,7 +22,7 @@ MOST_LABELS, LABEL_ROOM = 6, 36  # along an axis of choices: how many, and their
 @dataclass(frozen=True)
 class Standing:
     name: str
-    values: Mapping[str, Any]
+    values: dict[str, Any]
     state: str
     reason: str | None
     score: float | None
