@@ -93,6 +93,10 @@ class StopSignals:
         """What to raise once the run has saved."""
         return Stopped(self.received or 0)
 
+    def check(self) -> None:
+        if self.requested():
+            raise Cancelled
+
     @contextmanager
     def interruptible(self) -> Iterator[None]:
         """Work that no checkpoint needs is cut short at once, even in an environment that hangs."""
