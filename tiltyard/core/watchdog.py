@@ -21,6 +21,10 @@ class _Hung(BaseException):
     """No `except Exception` in an environment swallows it."""
 
 
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 class _Watchdog:
     """It counts ticks and reads no clock, so that a suspended process is not taken for hung."""
 
@@ -36,8 +40,8 @@ class _Watchdog:
 
     @contextmanager
     def limit(self, seconds: float | None) -> Iterator[None]:
-        """Raises `Lost` after so long without a `pat`. Only the main thread can be interrupted."""
-        if seconds is None or threading.current_thread() is not threading.main_thread():
+        """Raises `Lost` after so long without a `pat`. Off the main thread, it can only end."""
+        if seconds is None or not (_is_main_thread() or self.may_end_process):
             yield
             return
         self._seconds, self._quiet_ticks = seconds, 0
@@ -55,7 +59,8 @@ class _Watchdog:
 
     def _start(self) -> None:
         self._started = True
-        signal.signal(_BARK, self._bite)
+        if _is_main_thread():
+            signal.signal(_BARK, self._bite)
         threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
 
     @property
