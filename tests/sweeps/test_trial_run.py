@@ -9,7 +9,6 @@ from tests.running import column, status, untimed
 from tests.toy_text import TINY
 from tests.toy_trials import QUICK
 from tiltyard.api.training import read_named_recipe
-from tiltyard.api.trials.needs import Needs
 from tiltyard.api.trials.template import TrialTemplate
 from tiltyard.recipes.keys import read_overrides
 
@@ -90,15 +89,20 @@ def test_of_stages_only_the_last_reports_and_is_steered(trial, tmp_path):
     assert column(tmp_path / "b/rlvr", "settings/lr") == [0.1, 0.2, 0.2]
 
 
+CPU, GPU = {"CPU": 1}, {"GPU": 1}
+
+
 @pytest.mark.parametrize(
-    ("needs", "bundles"),
+    ("recipe", "values", "bundles"),
     [
-        (Needs(None, 1, "auto", False, []), [{"CPU": 1}]),
-        (Needs(4, 1, "auto", True, []), [{"CPU": 4, "GPU": 1}]),
-        (Needs(None, 2, "cuda", False, []), [{"CPU": 2}, {"GPU": 1}, {"GPU": 1}]),
-        (Needs(None, 1, "cpu", True, [{"CPU": 1}] * 2), [{}, {"CPU": 1}, {"CPU": 1}]),
-        (Needs(None, 1, "cpu", False, [{"sim": 1}]), [{"CPU": 1}, {"sim": 1}]),
+        ("cartpole", {}, [CPU]),
+        ("cartpole", {"policy.lr": -1}, [CPU]),
+        ("reasoning", {"learner.threads": 4}, [{"CPU": 4, "GPU": 1}]),
+        ("cartpole", {"learner.count": 2, "learner.device": "cuda"}, [{"CPU": 2}, GPU, GPU]),
+        ("cartpole", {"collect.cpus": 1}, [{}, CPU, CPU]),
+        ("cartpole", {"collect.resources": {"sim": 1}, "collect.actors": 1}, [CPU, {"sim": 1}]),
     ],
 )
-def test_what_a_trial_reserves(needs, bundles):
-    assert needs.bundles(has_gpu=True) == bundles
+def test_what_a_trial_reserves(recipe, values, bundles):
+    template = TrialTemplate.here(read_named_recipe(recipe)[1], {})
+    assert template.bundles(values, has_gpu=True) == bundles

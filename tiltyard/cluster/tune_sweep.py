@@ -24,7 +24,7 @@ from tiltyard.cluster.tune_trial import Config, RunTrainable, Template, as_resul
 RESTARTS = 2  # of a trial whose process died. One that raised would only raise again.
 KEPT_COPIES = 4  # of a run, for PBT: a paused trial must still find the one that it is to take
 _SCRATCH, _STOP = ".tune", "stop"
-_DIED = f"Its process died {RESTARTS + 1} times: it crashed, was killed, or ran out of memory."
+_DIED = f"Its process died {RESTARTS + 1} times: it crashed, hung, was killed or ran out of memory."
 _QUIET = {
     "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints its banner at any verbosity
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, Protocol
 import ray
 from ray import tune
 
+from tiltyard.core.watchdog import watchdog
+
 Config = Mapping[str, Any]
 Bundle = dict[str, float]
 
@@ -56,6 +58,7 @@ class RunTrainable(tune.Trainable):
         return Path(storage.trial_fs_path if is_local else self.logdir, "run")
 
     def setup(self, config: dict[str, Any]) -> None:
+        watchdog.may_end_process = self.is_actor()  # nothing else gets out of a hung environment
         cpus = int(self.trial_resources.head_cpus) if self.trial_resources else 1
         self.run = self.template.open(self.trial_name, self.folder(), self.values(config), cpus)
 

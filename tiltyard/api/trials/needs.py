@@ -2,11 +2,11 @@
 
 import os
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from tiltyard.api.configuring import configure, stages_of
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.loop.config import RunConfig
+from tiltyard.loop.config import RunConfig, TextRun
 from tiltyard.recipes.keys import Keys
 from tiltyard.recipes.reading import Recipe
 from tiltyard.recipes.stages import stage_names
@@ -31,20 +31,17 @@ class Needs:
     @classmethod
     def of(cls, recipe: Recipe, overrides: Keys) -> Self:
         """Of the stage that needs most."""
-        stages = [cls._read(config.to_values()) for config in configs_of(recipe, overrides)]
+        stages = [cls._read(config) for config in configs_of(recipe, overrides)]
         return max(
             stages,
             key=lambda one: (len(one.collectors), one.learners, one.device, one.threads or 0),
         )
 
     @classmethod
-    def _read(cls, values: dict[str, Any]) -> Self:
-        learner, collect = values["learner"], values["collect"]
-        asked = {"CPU": collect.get("cpus"), "GPU": collect.get("gpus")}
-        bundle = {name: n for name, n in (asked | collect.get("resources", {})).items() if n}
-        collectors = [bundle] * collect["actors"] if bundle else []
-        count = learner.get("count", 1)
-        return cls(learner["threads"], count, learner["device"], "task" in values, collectors)
+    def _read(cls, config: RunConfig) -> Self:
+        learner, collect, is_text = config.learner, config.collect, isinstance(config, TextRun)
+        collectors = [collect.reserved] * collect.actors if collect.reserved else []
+        return cls(learner.threads, learner.count, learner.device, is_text, collectors)
 
     @property
     def is_local(self) -> bool:
