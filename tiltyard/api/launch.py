@@ -1,6 +1,6 @@
 """One run in a claimed folder, from its checks to its last words."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from tiltyard.api.configuring import configure
 from tiltyard.api.console import Console
 from tiltyard.api.resuming import changes_since, checkpoint_to_resume
 from tiltyard.cluster.private_ray import connected, names_a_cluster
-from tiltyard.core.errors import Cancelled, Stopped
+from tiltyard.core.errors import Cancelled
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.local import LocalBackend
@@ -32,6 +32,9 @@ class Site:
         self.has_collectors_here = not local and not names_a_cluster()
         self._lasting = lasting
 
+    def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
+        return StopSignals(acknowledge)
+
     @contextmanager
     def backend(self, signals: StopSignals) -> Iterator[Backend]:
         with ExitStack() as stack:
@@ -51,7 +54,7 @@ def launch(
     """Returns the run's status."""
     best = folder.checkpoints.newest("best")
     plan, changes = _prepare(recipe, overrides, folder, site)
-    with StopSignals(partial(_stopping, folder, console)) as signals:
+    with site.signals(partial(_stopping, folder, console)) as signals:
         recorder = Recorder(folder, plan, best, console)
         console.opening(folder, recorder.status, site.local)
         for note in plan.notes:
@@ -61,7 +64,7 @@ def launch(
             with site.backend(signals) as backend:
                 limit = run_to_the_end(plan, backend, recorder, folder.requests, signals)
         except Cancelled:
-            stopped = Stopped(signals.received or 0)
+            stopped = signals.stopped()
             recorder.end("stopped", str(stopped))
             console.closing(folder, recorder.status)
             raise stopped from None
