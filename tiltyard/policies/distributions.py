@@ -1,7 +1,8 @@
 """The distribution over actions: a categorical for each choice, a Gaussian for the rest.
 
-A network's outputs are every choice's logits, then the means. `torch.distributions` is left out
-because building and validating its objects takes longer than a small minibatch does.
+A network's outputs are every choice's logits, then the means, and perhaps a log deviation for each
+mean. `torch.distributions` is left out because building and validating its objects takes longer
+than a small minibatch does.
 """
 
 import math
@@ -16,12 +17,18 @@ LOG_SQRT_2PI = math.log(2 * math.pi) / 2
 MASKED_LOGIT = -1e30  # finite, so that 0 * log 0 stays 0
 
 
+def log_stds_of(layout: ActionLayout, outputs: Tensor, log_std: Tensor) -> Tensor:
+    """The one for all states, plus each row's own where the model gives them."""
+    return log_std + outputs[:, layout.size :] if outputs.shape[1] > layout.size else log_std
+
+
 def log_probs_and_entropies(
     layout: ActionLayout, outputs: Tensor, log_std: Tensor, actions: Tensor, masks: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Each [B], summed over the parts of the action."""
     log_probs = entropies = outputs.new_zeros(len(outputs))
-    logits, means = outputs.split([layout.options, layout.continuous], dim=1)
+    log_std = log_stds_of(layout, outputs, log_std)
+    logits, means = outputs[:, : layout.size].split([layout.options, layout.continuous], dim=1)
     if masks is not None:
         logits = logits.masked_fill(~masks, MASKED_LOGIT)
     if layout.choices:
@@ -32,7 +39,7 @@ def log_probs_and_entropies(
     if layout.continuous:
         scores = (actions[:, len(layout.choices) :] - means) * (-log_std).exp()
         log_probs = log_probs - (scores.square() / 2 + log_std + LOG_SQRT_2PI).sum(1)
-        entropies = entropies + (log_std + LOG_SQRT_2PI + 0.5).sum()
+        entropies = entropies + (log_std + LOG_SQRT_2PI + 0.5).sum(-1)
     return log_probs, entropies
 
 
@@ -45,5 +52,5 @@ def most_likely(layout: ActionLayout, outputs: Array, masks: Array | None) -> Ar
     for column, count in enumerate(layout.choices):
         actions[:, column] = logits[:, start : start + count].argmax(1)
         start += count
-    actions[:, len(layout.choices) :] = outputs[:, layout.options :]
+    actions[:, len(layout.choices) :] = outputs[:, layout.options : layout.size]
     return actions
