@@ -1,7 +1,7 @@
 """Proximal Policy Optimisation (Schulman et al. 2017, arXiv:1707.06347)."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -22,7 +22,7 @@ from tiltyard.policies.base import (
     PolicyConfig,
     Stateful,
 )
-from tiltyard.policies.distributions import log_probs_and_entropies, most_likely
+from tiltyard.policies.distributions import log_probs_and_entropies, log_stds_of, most_likely
 from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.kernels.sampling import Sampler
 from tiltyard.policies.kl_controller import KLCommand
@@ -65,17 +65,24 @@ class PPONetwork(nn.Module):
             torch.full([spaces.action.continuous], config.initial_std).log()
         )
         self.compiled = config.compiled and type(model) is ActorCritic and is_small(model)
-        self._outputs = spaces.action.size
+        self._layout = spaces.action
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
         answer, rows = self.model(features), len(features)
-        outputs = (rows, self._outputs)
-        if shape_of(answer) not in ((outputs, (rows,)), (outputs, (rows, 1))):
+        outputs = (rows, self._layout.size)
+        with_log_stds = (rows, self._layout.size + self._layout.continuous)
+        if shape_of(answer) not in list(product((outputs, with_log_stds), ((rows,), (rows, 1)))):
             raise BadInput(
                 f"A model for PPO returns (outputs, values), shaped {outputs} and {(rows,)} "
                 f"for {rows} observations. This one gave {shape_of(answer)}."
             )
         return answer[0], answer[1].reshape(rows)
+
+    @torch.no_grad()
+    def mean_std(self, features: Tensor) -> float:
+        if self.compiled:
+            return self.log_std.exp().mean().item()
+        return log_stds_of(self._layout, self(features)[0], self.log_std).exp().mean().item()
 
 
 class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
@@ -97,7 +104,8 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
         self.network.normaliser.add(segment)
         metrics["explained_variance"] = objectives.explained_variance(batch.values, batch.returns)
         if self.spaces.action.continuous:
-            metrics["action_std"] = self.network.log_std.exp().mean().item()
+            some = batch.features[:: 1 + len(batch.features) // 256]
+            metrics["action_std"] = self.network.mean_std(self.tensor(some))
         return metrics
 
     def _prepare(self, segment: Segment) -> Batch:

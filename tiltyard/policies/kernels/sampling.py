@@ -55,11 +55,11 @@ def _draw(
             log_prob += scratch[1, chosen]
             start += choices[column]
         for axis in range(len(log_std)):
-            score = noise[row, len(choices) + axis]
-            noise[row, len(choices) + axis] = outputs[row, start + axis] + score * math.exp(
-                log_std[axis]
-            )
-            log_prob -= score * score / 2 + log_std[axis] + LOG_SQRT_2PI
+            score, spread = noise[row, len(choices) + axis], log_std[axis]
+            if outputs.shape[1] > start + len(log_std):  # the model gives each row's own
+                spread += outputs[row, start + len(log_std) + axis]
+            noise[row, len(choices) + axis] = outputs[row, start + axis] + score * math.exp(spread)
+            log_prob -= score * score / 2 + spread + LOG_SQRT_2PI
         log_probs[row] = log_prob
 
 
