@@ -24,18 +24,24 @@ class _Choice:
         return actions[:, self.columns].astype(np.int64) + self._firsts
 
 
+def middle_and_reach(box: spaces.Box) -> tuple[Array, Array]:
+    """An action `a` stands for `middle + a * reach`."""
+    low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
+    # Some environments write "unbounded" as the largest number of their type.
+    bounded = (np.abs(low) < 1e9) & (np.abs(high) < 1e9)
+    low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+    return (high + low) / 2, (high - low) / 2
+
+
 class _Range:
     """Policies act in [-1, 1], which is stretched over the box wherever both bounds are finite."""
 
     def __init__(self, leaf: spaces.Box, start: int) -> None:
         self.leaf = leaf
         self._low, self._high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-        # Some environments write "unbounded" as the largest number of their type.
-        bounded = (np.abs(self._low) < 1e9) & (np.abs(self._high) < 1e9)
-        low, high = np.where(bounded, self._low, -1), np.where(bounded, self._high, 1)
-        self._middle, self._reach = (high + low) / 2, (high - low) / 2
+        self._middle, self._reach = middle_and_reach(leaf)
         self._whole = np.dtype(leaf.dtype).kind != "f"
-        self.columns = slice(start, start + len(low))
+        self.columns = slice(start, start + len(self._low))
 
     def decode(self, actions: Array) -> Array:
         stretched = actions[:, self.columns] * self._reach + self._middle
