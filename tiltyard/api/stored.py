@@ -12,19 +12,23 @@ import torch
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.api.stored_text import TextAgent, evaluate_text
 from tiltyard.api.video import record_episode
+from tiltyard.cluster.rllib.bridge import RLLIB, import_checkpoint
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Broadcast
+from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.masks import find_mask
 from tiltyard.envs.probe import probe
-from tiltyard.loop.config import ControlRun, RunConfig, TextRun
+from tiltyard.loop.config import ControlRun, RunConfig, TextRun, import_path_of
 from tiltyard.loop.control_plan import check_fit, evaluation_envs, evaluator_role
 from tiltyard.loop.local import Globals, LocalBackend
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
 from tiltyard.recipes.keys import Overrides, nest, read_overrides
+
+_NO_ENV = "(none)"  # an RLlib checkpoint need not name one, and only evaluation needs it
 
 
 class Agent:
@@ -73,13 +77,19 @@ def load(
     An `Agent`, or for a language model a `TextAgent`.
     """
     config, saved = open_run(run, overrides, checkpoint)
-    with Globals().in_use():
-        if isinstance(config, TextRun):
+    if isinstance(config, TextRun):
+        with Globals().in_use():
             return TextAgent(config, saved.weights, os.fspath(run))
-        mode = Blueprint.of(config.policy, Spaces.from_json(saved.spaces)).eval_mode()
-    check_weights(mode.network, saved.weights, run)
+    return Agent(trained_mode(config, saved, os.fspath(run)))
+
+
+def trained_mode(config: RunConfig, saved: Checkpoint, source: str) -> EvalMode[Any, Any]:
+    spaces = Spaces.from_json(saved.spaces)
+    with Globals().in_use():
+        mode = Blueprint.of(config.policy, spaces, RLLIB.adapt_model).eval_mode()
+    check_weights(mode.network, saved.weights, source)
     write_weights(mode.network, saved.weights)
-    return Agent(mode)
+    return mode
 
 
 def evaluate(
@@ -108,9 +118,11 @@ def evaluate(
 def _play(
     config: ControlRun, saved: Checkpoint, source: str, video: str | os.PathLike[str] | None
 ) -> Evaluation:
+    if config.env.id == _NO_ENV:
+        raise BadInput(f"{source} names no environment that can be made here: give env.id=...")
     with Globals().in_use():
-        environment = probe(config.env, index=evaluation_envs(config).stop)
-        blueprint = Blueprint.of(config.policy, environment.spaces)
+        environment = probe(config.env, evaluation_envs(config).stop, RLLIB.find_env)
+        blueprint = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model)
         check_fit(saved, environment.spaces, blueprint.network(), source)
         if video is not None:
             record_episode(config, environment, blueprint, saved.weights, Path(video))
@@ -124,5 +136,11 @@ def _play(
 def open_run(
     run: str | os.PathLike[str], overrides: Overrides, kind: str
 ) -> tuple[RunConfig, Checkpoint]:
+    """Or the one set of weights in `rllib:PATH`."""
+    changes = read_overrides(overrides)
+    extend_import_path(import_path_of(changes))  # a pickle may name the user's modules
+    if imported := import_checkpoint(os.fspath(run)):
+        keys = {"env.id": _NO_ENV} | imported.keys_to_play(nest(changes))
+        return RunConfig.build(nest(keys, changes)), imported.checkpoint
     saved = RunFolder.existing(run).checkpoints.choose(kind)
-    return RunConfig.build(nest(saved.config, read_overrides(overrides))), saved
+    return RunConfig.build(nest(saved.config, changes)), saved

@@ -8,21 +8,35 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from tiltyard.core.errors import BadInput, suggest
 
-# Stable-Baselines3's and TRL's names, which no likeness of spelling would find.
+# RLlib's, Stable-Baselines3's and TRL's names, which no likeness of spelling would find.
 _ELSEWHERE_CALLED = {
     "batch": "collect.steps",
     "batch_size": "policy.minibatch, or for a language model collect.steps",
     "buffer_size": "policy.replay_size",
+    "clip_param": "policy.clip",
     "clip_range": "policy.clip",
+    "env_config": "env.kwargs",
+    "fcnet_activation": "policy.activation",
+    "fcnet_hiddens": "policy.hidden",
+    "grad_clip": "policy.max_grad_norm",
+    "kl_target": "policy.kl_penalty_target",
     "learning_rate": "policy.lr",
     "learning_starts": "policy.warmup_steps",
     "max_completion_length": "policy.max_new_tokens",
     "n_envs": "env.count",
     "n_steps": "collect.steps",
     "net_arch": "policy.hidden",
+    "num_env_runners": "collect.actors",
+    "num_envs_per_env_runner": "env.count, over all collectors",
     "num_generations": "policy.group_size",
+    "num_learners": "learner.count",
+    "rollout_fragment_length": "collect.steps",
+    "target_network_update_freq": "policy.target_every, in gradient steps",
+    "target_update_interval": "policy.target_every, in gradient steps",
     "total_timesteps": "stop.steps",
+    "train_batch_size": "env.count times collect.steps, or for dqn policy.minibatch",
     "vf_coef": "policy.value_coef",
+    "vf_loss_coeff": "policy.value_coef",
 }
 
 

@@ -14,7 +14,7 @@ from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.envs.batch import EnvBatch
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
 from tiltyard.envs.serial import SerialBatch
-from tiltyard.envs.source import EnvConfig, EnvSource, find_source
+from tiltyard.envs.source import EnvConfig, EnvSource, Registry, find_source
 from tiltyard.envs.vector import VectorBatch
 
 _OLD_GYM = (
@@ -38,10 +38,10 @@ class Environment:
         return kind(self.source, self.spaces, count, first_index)
 
 
-def probe(config: EnvConfig, index: int) -> Environment:
+def probe(config: EnvConfig, index: int, registry: Registry | None = None) -> Environment:
     with raising_failures("environment"), ExitStack() as opened:
         try:
-            source = find_source(config)
+            source = find_source(config, registry)
             env = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(env, "close", lambda: None))
             return Environment(source, _try_out(env, source))

@@ -45,9 +45,14 @@ class EnvSource:
         return self.maker.reward_threshold if isinstance(self.maker, EnvSpec) else None
 
     @property
+    def is_registered(self) -> bool:
+        """Whether its name is known only once some code has run."""
+        return isinstance(self.maker, EnvSpec) and ":" not in self.name
+
+    @property
     def registered_by(self) -> str | None:
         """For an id that the user's program registered: the module that most likely did."""
-        if not isinstance(self.maker, EnvSpec) or ":" in self.name:
+        if not self.is_registered:
             return None
         module: str = getattr(self._creator, "__module__", "__main__")
         if module.partition(".")[0] == "gymnasium":
@@ -121,9 +126,15 @@ def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     return dict(inspect.signature(creator).parameters)
 
 
-def find_source(config: EnvConfig) -> EnvSource:
-    if config.module and config.id not in gymnasium.registry:
+Registry = Callable[[EnvConfig], EnvSource | None]  # another framework's, which comes first
+
+
+def find_source(config: EnvConfig, registry: Registry | None = None) -> EnvSource:
+    registered = registry or (lambda _: None)
+    if config.module and config.id not in gymnasium.registry and not registered(config):
         import_module(config.module, "env.module")
+    if source := registered(config):
+        return source
     source = EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
     source.check_arguments()
     return source
@@ -151,6 +162,7 @@ def _find_spec(name: str) -> EnvSpec:
     if found is None:
         hint = suggest(name, gymnasium.registry) or (
             " Give a Gymnasium id, module:Id-v0 if a module registers it, or module:factory."
+            " For a name from ray.tune.register_env, give the module that calls it as env.module."
         )
         raise BadInput(f"Unknown environment {name}.{hint}")
     spec = copy.copy(found)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
 from tiltyard.policies.registry import find_policy
 
+Adapter = Callable[[Any, PolicyConfig], Any]  # turns another framework's model into a factory
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -23,8 +26,9 @@ class Blueprint:
     model: Any  # a user's class, factory or instance; None for the policy's own
 
     @classmethod
-    def of(cls, config: PolicyConfig, spaces: Spaces) -> Self:
+    def of(cls, config: PolicyConfig, spaces: Spaces, adapt: Adapter | None = None) -> Self:
         model = resolve(config.model, "policy.model") if config.model else None
+        model = adapt(model, config) if adapt else model
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
             raise BadInput("policy.model_kwargs needs a class as policy.model.")
         policy = find_policy(config.name)

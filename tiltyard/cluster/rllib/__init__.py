@@ -1,0 +1,1 @@
+"""RLlib's environments, modules and checkpoints. Nothing here starts a Ray."""

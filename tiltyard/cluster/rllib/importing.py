@@ -1,0 +1,130 @@
+"""An RLlib PPO checkpoint as one of ours, with the keys that rebuild its model."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+import torch
+from ray.rllib.algorithms.ppo import PPO as RllibPPO  # noqa: N811
+from ray.rllib.core.rl_module import MultiRLModule, RLModule, RLModuleSpec
+
+from tiltyard.cluster.rllib import storable
+from tiltyard.cluster.rllib.actions import refuse_offsets
+from tiltyard.cluster.rllib.connectors import Connectors
+from tiltyard.cluster.rllib.maker import ModuleMaker, as_dict
+from tiltyard.cluster.rllib.observations import is_flat
+from tiltyard.cluster.rllib.pickles import Part, locate, unpickle
+from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.payloads import Weights
+from tiltyard.core.references import name_of
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.policies.blueprint import Blueprint, check_shapes, read_weights
+from tiltyard.policies.ppo import PPO, PPOConfig
+
+_MODULE, _FILTER = "model.module.", "model.observations.filter."  # before their weights' names
+
+
+@dataclass(frozen=True)
+class Imported:
+    checkpoint: Checkpoint
+    spec: RLModuleSpec
+    options: dict[str, Any]
+    env: dict[str, Any]  # its keys, where the checkpoint names one
+    has_critic: bool
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        algorithm, module_folder = locate(folder)
+        env = storable.env_keys(_ppo_config(algorithm)) if algorithm else {}
+        module = Part.read(module_folder)
+        spec = _spec_of(module)
+        connectors = Connectors.read(algorithm) if algorithm else _assumed_connectors(module)
+        refuse_offsets(connectors.action_space)
+        spaces = Spaces(
+            ObservationLayout(connectors.observation_space), ActionLayout(connectors.action_space)
+        )
+        weights = _new_weights(spec, connectors.options, spaces)
+        weights |= _read_weights(module, connectors, weights)
+        checkpoint = Checkpoint(0, 0, {"policy": {"name": "ppo"}}, spaces.to_json(), weights)
+        has_critic = not module.keywords.get("inference_only")
+        return cls(checkpoint, spec, connectors.options, env, has_critic)
+
+    def keys_to_play(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """To lie below the `given` values. They hold in this program alone."""
+        model = {"policy.model": name_of(self.spec), "policy.model_kwargs": self.options}
+        return self._env_keys(given) | model
+
+    def keys_to_train(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A run stores them, and so needs neither the checkpoint nor a pickle again."""
+        if not self.has_critic:
+            warnings.warn("The module is inference_only, so its critic starts anew.", stacklevel=1)
+        # The policy learned from raw observations, and the critic from raw rewards.
+        raw = {"policy.normalise_observations": False, "policy.normalise_rewards": False}
+        model = storable.model_keys(self.spec, self.options, given.get("policy", {}))
+        return self._env_keys(given) | model | raw
+
+    def _env_keys(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        env = given.get("env")
+        chosen = env.get("id") if isinstance(env, Mapping) else None
+        return self.env if chosen in (None, self.env.get("env.id")) else {}
+
+
+def _ppo_config(folder: Path) -> Mapping[str, Any]:
+    algorithm = Part.read(folder)
+    if not issubclass(algorithm.kind, RllibPPO):
+        raise BadInput(f"{folder} is a checkpoint of {algorithm.kind.__name__}, not of PPO.")
+    config: Mapping[str, Any] = algorithm.arguments[0]
+    return config
+
+
+def _spec_of(module: Part) -> RLModuleSpec:
+    if issubclass(module.kind, MultiRLModule):
+        raise BadInput(f"{module.folder} is multi-agent. A run has one agent.")
+    if not issubclass(module.kind, RLModule):
+        raise BadInput(f"{module.folder} holds a {module.kind.__name__}, not PPO or an RLModule.")
+    catalog = module.keywords.get("catalog_class")
+    defaults = {"vf_share_layers": True} if catalog else {}  # a catalog's own, unlike PPO's
+    model_config = defaults | as_dict(module.keywords.get("model_config"))
+    return RLModuleSpec(module.kind, model_config=model_config, catalog_class=catalog)
+
+
+def _assumed_connectors(module: Part) -> Connectors:
+    """For a module saved alone: RLlib's defaults, and flattening if the environment needs it."""
+    observation, action = map(module.keywords.get, ("observation_space", "action_space"))
+    if observation is None or action is None:
+        raise BadInput(f"The RLModule in {module.folder} was saved without its spaces.")
+    is_box = isinstance(observation, gymnasium.spaces.Box)
+    if is_box and (observation.low == -10).all() and (observation.high == 10).all():
+        warnings.warn(
+            "The module's observations lie within -10 and 10, as a MeanStdFilter's do. If it "
+            "learned behind one, give the algorithm's checkpoint, which has the statistics.",
+            stacklevel=1,
+        )
+    return Connectors(observation, action, {"flatten_observations": is_flat(observation)})
+
+
+def _new_weights(spec: RLModuleSpec, options: dict[str, Any], spaces: Spaces) -> dict[str, Any]:
+    config = PPOConfig(model_kwargs=options)
+    with raising_failures("RLModule"), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # for a critic that the checkpoint lacks
+        blueprint = Blueprint(PPO(config, spaces), ModuleMaker.of(spec, config))
+        return read_weights(blueprint.network())
+
+
+def _read_weights(module: Part, connectors: Connectors, new: Weights) -> Weights:
+    """Strictly, since RLlib's own loading passes over a weight that is missing or left over."""
+    state = unpickle(module.folder / f"{module.kind.STATE_FILE_NAME}.pkl")
+    found = {_MODULE + name: np.asarray(array) for name, array in state.items()}
+    needed = found if module.keywords.get("inference_only") else new
+    shapes = {name: new[name].shape for name in new if name.startswith(_MODULE) and name in needed}
+    check_shapes(shapes, found, module.folder)
+    found |= {_FILTER + name: array for name, array in connectors.statistics.items()}
+    return {
+        name: array.reshape(new[name].shape).astype(new[name].dtype)
+        for name, array in found.items()
+    }
