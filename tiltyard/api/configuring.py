@@ -4,12 +4,13 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tiltyard.api.resuming import Resume, head
+from tiltyard.cluster.rllib.bridge import implied_keys
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.config import RunConfig, import_path_of
 from tiltyard.policies.registry import find_policy, is_policy, policy_config_type
-from tiltyard.recipes.keys import Keys, nest
+from tiltyard.recipes.keys import Keys, merge, nest
 from tiltyard.recipes.reading import Recipe
 from tiltyard.recipes.stages import Stage, split_stages
 
@@ -45,6 +46,8 @@ def configure(recipe: Recipe | None, overrides: Keys, folder: RunFolder) -> Conf
     if recipe is None:
         raise BadInput(f"{folder.path} was stopped before it began: give the recipe again.")
     recipe = _for_its_policy(recipe, overrides)
+    if implied := implied_keys(nest(recipe.keys, overrides)):  # the user's own keys still win
+        recipe = replace(recipe, shipped=merge(recipe.shipped, implied))
     return Configured(RunConfig.build(nest(recipe.keys, overrides)), recipe, overrides)
 
 

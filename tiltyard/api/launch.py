@@ -9,6 +9,7 @@ from tiltyard.api.configuring import configure
 from tiltyard.api.console import Console
 from tiltyard.api.resuming import changes_since, checkpoint_to_resume
 from tiltyard.cluster.private_ray import connected, names_a_cluster
+from tiltyard.cluster.rllib.bridge import RLLIB
 from tiltyard.core.errors import Cancelled, Stopped
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Backend
@@ -81,7 +82,9 @@ def _prepare(
     """Writes to the folder only once nothing is left to refuse."""
     configured = configure(recipe, overrides, folder)
     resumed = checkpoint_to_resume(folder, configured.config)
-    plan = make_plan(configured.config, resumed, collectors_here=site.has_collectors_here)
+    plan = make_plan(
+        configured.config, resumed, collectors_here=site.has_collectors_here, bridge=RLLIB
+    )
     if configured.reclaimed and folder.requests.after(0):
         folder.requests.add(dict.fromkeys(configured.reclaimed))
     folder.write_config(plan.config.to_values(), configured.origin())

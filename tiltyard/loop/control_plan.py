@@ -18,6 +18,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.envs.probe import Environment, probe
 from tiltyard.learner.health import CONTROL_SIGNS
 from tiltyard.loop.backend import Role
+from tiltyard.loop.bridge import Bridge
 from tiltyard.loop.config import ControlRun
 from tiltyard.loop.plan import Plan, choose_device, choose_threads, starting_point
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
@@ -36,11 +37,11 @@ class ControlPlan(Plan):
     )
 
     @classmethod
-    def make(cls, config: ControlRun, resumed: Checkpoint | None) -> Self:
-        environment = probe(config.env, index=evaluation_envs(config).stop)
-        blueprint = Blueprint.of(config.policy, environment.spaces)
+    def make(cls, config: ControlRun, resumed: Checkpoint | None, bridge: Bridge) -> Self:
+        environment = probe(config.env, evaluation_envs(config).stop, bridge.find_env)
+        blueprint = Blueprint.of(config.policy, environment.spaces, bridge.adapt_model)
         network = _tried_network(blueprint)
-        start, source = starting_point(config, resumed)
+        start, source = starting_point(config, resumed, bridge)
         if start is not None:
             check_fit(start, environment.spaces, network, source)
         module = config.env.module or environment.source.registered_by

@@ -18,6 +18,7 @@ from tiltyard.core.runs.folder import RunFolder
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
+from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import RunConfig
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.registry import find_policy
@@ -75,10 +76,14 @@ class Plan(ABC):
         )
 
 
-def starting_point(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
+def starting_point(
+    config: RunConfig, resumed: Checkpoint | None, bridge: Bridge = NO_BRIDGE
+) -> tuple[Checkpoint | None, str]:
     """And what messages call it."""
     if resumed or not config.init:
         return resumed, "the checkpoint"
+    if imported := bridge.read_checkpoint(config.init):
+        return imported, f"init={config.init}"
     start = RunFolder.existing(config.init).checkpoints.choose("best")
     trained_by = start.config["policy"]["name"]
     if ("task" in start.config) != hasattr(config, "task"):

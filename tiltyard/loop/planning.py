@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tiltyard.core.references import import_folder
 from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import ControlRun, RunConfig, TextRun
 from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.loop.local import Globals
@@ -13,13 +14,17 @@ from tiltyard.loop.text_plan import TextPlan
 
 
 def make_plan(
-    config: RunConfig, resumed: Checkpoint | None = None, *, collectors_here: bool = False
+    config: RunConfig,
+    resumed: Checkpoint | None = None,
+    *,
+    collectors_here: bool = False,
+    bridge: Bridge = NO_BRIDGE,
 ) -> Plan:
     with Globals().in_use():  # the caller's generators stay as they were
         if isinstance(config, TextRun):
             return _with_origins_of_code(TextPlan.make(config, resumed))
         assert isinstance(config, ControlRun)
-        plan = ControlPlan.make(config, resumed)
+        plan = ControlPlan.make(config, resumed, bridge)
     check_memory(plan, collectors_here=collectors_here)
     return _with_origins_of_code(plan)
 

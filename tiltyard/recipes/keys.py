@@ -11,6 +11,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_reference, name_of
+from tiltyard.core.rllib_paths import PREFIX as RLLIB
 from tiltyard.core.yaml_text import MAX_DEPTH, parse_yaml
 
 Keys = dict[str, Any]
@@ -115,6 +116,11 @@ def _canonical(key: str) -> str:
 def _plain(key: str, value: Any, folder: Path) -> Any:
     if key in _OBJECTS and callable(value):
         return name_of(value)
+    if key == "policy.model" and hasattr(value, "build"):  # an RLModuleSpec
+        return name_of(value)
+    if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
+        path = value.removeprefix(RLLIB)
+        return RLLIB + _absolute(path, folder) if path and "://" not in path else value
     if key == "env.id" and hasattr(value, "step"):
         raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
     if isinstance(value, np.generic | np.ndarray):
