@@ -19,6 +19,8 @@ from unittest import mock
 
 import psutil
 
+from tiltyard.cluster.rllib.registry import keeping_registrations
+
 _VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on 127.0.0.1, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -48,6 +50,8 @@ def connected() -> Iterator[None]:
             stack.enter_context(_variables(_VARIABLES))
         import ray  # only now: it reads those variables as it is imported
 
+        if not ray.is_initialized():
+            stack.enter_context(keeping_registrations())
         if private:
             _start(stack)
         elif not ray.is_initialized():
