@@ -93,14 +93,21 @@ def export(
     run: Run,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
     overrides: Overrides = None,
+    form: Annotated[
+        str | None,
+        typer.Option("--format", metavar="huggingface|rllib", help="A control policy needs one."),
+    ] = None,
     merge: Annotated[bool, typer.Option("--merge", help="A whole model, not an adapter.")] = False,
     checkpoint: Annotated[str, typer.Option(metavar="best|last", help="Whose weights.")] = "best",
 ) -> None:
-    """Write a language model for transformers and peft."""
+    """Write a language model for transformers and peft, or a control policy for RLlib."""
     with _exit_codes():
         from tiltyard.api.exporting import export_model
 
-        path = export_model(run, out, overrides, merge=merge, checkpoint=checkpoint)
+        path = export_model(run, out, overrides, format=form, merge=merge, checkpoint=checkpoint)
+    if form and form.lower() == "rllib":
+        print(f"Wrote an RLModule to {out}, for RLModule.from_checkpoint.")
+        return
     is_adapter = (path / "adapter_config.json").exists()
     loader = "peft.AutoPeftModelForCausalLM" if is_adapter else "transformers.AutoModelForCausalLM"
     print(f"Wrote {'an adapter' if is_adapter else 'a model'} to {out}, for {loader}.")
