@@ -16,6 +16,7 @@ from tiltyard.api.console import Console
 from tiltyard.api.launch import Site
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Role
+from tiltyard.loop.bridge import NO_BRIDGE
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.loop.recorder import Recorder
@@ -126,7 +127,7 @@ def _sleeping_plan(sleepers: int) -> ControlPlan:
         "checkpoint": {"every": None},
         "stop": {"seconds": 2 * SECONDS},
     }
-    return SleepingPlan.make(RunConfig.build(values), None)
+    return SleepingPlan.make(RunConfig.build(values), None, NO_BRIDGE)
 
 
 if __name__ == "__main__":

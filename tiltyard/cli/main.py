@@ -155,16 +155,23 @@ def export(
     run: Run,
     out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
     overrides: Overrides = None,
+    form: Annotated[
+        str | None,
+        typer.Option("--format", metavar="huggingface|rllib", help="A control policy needs one."),
+    ] = None,
     merge: Annotated[bool, typer.Option("--merge", help="A whole model, not an adapter.")] = False,
     checkpoint: Annotated[str, typer.Option(metavar="best|last", help="Whose weights.")] = "best",
 ) -> None:
-    """Write a language model for transformers and peft."""
+    """Write a language model for transformers and peft, or a control policy for RLlib."""
     with _exit_codes():
         from tiltyard.api.exporting import export_model
         from tiltyard.core.runs.outputs import entries
 
-        path = export_model(run, out, overrides, merge=merge, checkpoint=checkpoint)
+        path = export_model(run, out, overrides, format=form, merge=merge, checkpoint=checkpoint)
         is_adapter = "adapter_config.json" in entries(path)
+    if form and form.lower() == "rllib":
+        print(f"Wrote an RLModule to {path}, for RLModule.from_checkpoint.")
+        return
     loader = "peft.AutoPeftModelForCausalLM" if is_adapter else "transformers.AutoModelForCausalLM"
     print(f"Wrote {'an adapter' if is_adapter else 'a model'} to {path}, for {loader}.")
 

@@ -15,7 +15,7 @@ from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
 from tiltyard.envs.serial import SerialBatch
-from tiltyard.envs.source import EnvConfig, EnvSource, find_source
+from tiltyard.envs.source import EnvConfig, EnvSource, Registry, find_source
 from tiltyard.envs.vector import VectorBatch
 
 OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
@@ -44,10 +44,12 @@ class Environment:
         return batch
 
 
-def probe(config: EnvConfig, index: int, timeout: float | None = None) -> Environment:
+def probe(
+    config: EnvConfig, index: int, registry: Registry | None = None, timeout: float | None = None
+) -> Environment:
     with raising_failures("environment"), ExitStack() as opened:
         try:
-            source = find_source(config)
+            source = find_source(config, registry)
             env = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(env, "close", lambda: None))
             with watchdog.limit(timeout):

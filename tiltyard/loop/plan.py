@@ -19,6 +19,7 @@ from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
+from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import RunConfig
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.registry import find_policy
@@ -107,10 +108,14 @@ class Plan(ABC):
         return int(seeds.generator(self.config.seed, role, place, counters.updates).integers(2**32))
 
 
-def starting_point(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
+def starting_point(
+    config: RunConfig, resumed: Checkpoint | None, bridge: Bridge = NO_BRIDGE
+) -> tuple[Checkpoint | None, str]:
     """And what messages call it."""
     if resumed or not config.init:
         return resumed, "the checkpoint"
+    if imported := bridge.read_checkpoint(config.init):
+        return imported, f"init={config.init}"
     start = RunFolder.existing(config.init).checkpoints.choose("best")
     trained_by = start.config["policy"]["name"]
     if ("task" in start.config) != hasattr(config, "task"):

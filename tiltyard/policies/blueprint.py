@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, Pol
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 
+Adapter = Callable[[Any, PolicyConfig], Any]  # turns another framework's model into a factory
+
 
 @dataclass(frozen=True)
 class Blueprint:
@@ -24,8 +27,9 @@ class Blueprint:
     model: Any  # a user's class, factory or instance; None for the policy's own
 
     @classmethod
-    def of(cls, config: PolicyConfig, spaces: Spaces) -> Self:
+    def of(cls, config: PolicyConfig, spaces: Spaces, adapt: Adapter | None = None) -> Self:
         model = resolve(config.model, "policy.model") if config.model else None
+        model = adapt(model, config) if adapt else model
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
             raise BadInput("policy.model_kwargs needs a class as policy.model.")
         policy = find_policy(config.name)
