@@ -13,7 +13,7 @@ from benchmarks.contenders import RESULTS
 from benchmarks.sleepers import IdleLearner, Sleeper
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.api.console import Console
-from tiltyard.api.launch import Site
+from tiltyard.api.site import Site
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Role
 from tiltyard.loop.bridge import NO_BRIDGE

@@ -25,10 +25,10 @@ def toy(name, **kwargs):
     return {"env.id": f"tests.toy_envs:{name}", "env.kwargs": kwargs}
 
 
-def make_plan(keys):
+def make_plan(keys, **options):
     small = {} if "task.data" in keys else SMALL
     values = nest(read_overrides(small | {"collect.actors": 1, "learner.device": "cpu"} | keys))
-    return planning.make_plan(RunConfig.build(values))
+    return planning.make_plan(RunConfig.build(values), **options)
 
 
 class Roles:

@@ -82,6 +82,7 @@ def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes):
     keys = {"collect.resources": {"rig": 1}, "learner.count": 2, "checkpoint.every": 4}
     with pytest.raises(BadInput, match=r"3 collectors with 1 rig each, .* 2 nodes with 1 rig\."):
         train(run.with_name("refused"), keys | {"collect.actors": 3}, local=False)
+    assert not run.with_name("refused").exists()
 
     # It learns only once the sabotage is over, so that it cannot finish sooner.
     keys |= {"policy.lr": 0, "policy.epochs": 2, "policy.minibatch": 128, "collect.steps": 64}

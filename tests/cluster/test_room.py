@@ -64,3 +64,11 @@ def test_each_learner_of_a_language_model_hosts_a_collector():
     assert [role.beside for role in make_plan(keys).collectors()] == ["learner 1", "learner 2"]
     placed = make_plan(keys | {"collect.cpus": 2}).collectors()
     assert [(role.beside, role.threads) for role in placed] == [(None, 2)] * 2
+
+
+def test_a_head_with_no_gpu_sizes_a_model_for_the_cluster_s():
+    keys = TINY | {"policy.name": "rlvr", "learner.device": "cuda"}
+    plan = make_plan(keys, far_gpu=lambda: 24 * 2**30)
+    assert (plan.blueprint.fit.device, plan.learners()[0].resources) == ("cuda", {"GPU": 1})
+    with pytest.raises(BadInput, match=r"GPU memory .* 0\.1 GB is free"):
+        make_plan(keys, far_gpu=lambda: 10**8)

@@ -1,52 +1,19 @@
 """One run in a claimed folder, from its checks to its last words."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from tiltyard.api.configuring import configure
 from tiltyard.api.console import Console
 from tiltyard.api.resuming import changes_since, checkpoint_to_resume
-from tiltyard.cluster.private_ray import connected, names_a_cluster
-from tiltyard.cluster.rllib.bridge import RLLIB
+from tiltyard.api.site import Site
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.loop.backend import Backend
-from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
-from tiltyard.loop.planning import make_plan
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.recovery import run_to_the_end
-from tiltyard.loop.stopping import StopSignals
 from tiltyard.recipes.keys import Keys
 from tiltyard.recipes.reading import Recipe
-
-
-class Site:
-    """Where the roles run. With `lasting`, a Ray stays up until that closes, for later stages."""
-
-    def __init__(self, *, local: bool, lasting: ExitStack | None = None) -> None:
-        self.local = local
-        self.signal: int | None = None  # that came too late to stop the last run
-        self.has_collectors_here = not local and not names_a_cluster()
-        self._lasting = lasting
-
-    def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
-        return StopSignals(acknowledge)
-
-    @contextmanager
-    def backend(self, signals: StopSignals) -> Iterator[Backend]:
-        with ExitStack() as stack:
-            if self.local:
-                yield stack.enter_context(closing(LocalBackend(signals)))
-                return
-            (self._lasting or stack).enter_context(connected())
-            from tiltyard.cluster.ray_backend import RayBackend  # `connected` has imported Ray
-
-            home = str(Path.home()) if self.has_collectors_here else None
-            yield stack.enter_context(closing(RayBackend(home)))
 
 
 def launch(
@@ -91,9 +58,7 @@ def _prepare(
     """Writes to the folder only once nothing is left to refuse."""
     configured = configure(recipe, overrides, folder)
     resumed = checkpoint_to_resume(folder, configured.config)
-    plan = make_plan(
-        configured.config, resumed, collectors_here=site.has_collectors_here, bridge=RLLIB
-    )
+    plan = site.plan(configured.config, resumed)
     if configured.reclaimed and folder.requests.after(0):
         folder.requests.add(dict.fromkeys(configured.reclaimed))
     folder.write_config(plan.config.to_values(), configured.origin())

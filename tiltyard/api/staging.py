@@ -7,13 +7,12 @@ from typing import Any
 
 from tiltyard.api.configuring import configure, stages_of
 from tiltyard.api.console import Console
-from tiltyard.api.launch import Site, launch
+from tiltyard.api.launch import launch
 from tiltyard.api.resuming import checkpoint_to_resume
+from tiltyard.api.site import Site
 from tiltyard.api.stage_status import publish
-from tiltyard.cluster.rllib.bridge import RLLIB
 from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.loop.planning import make_plan
 from tiltyard.recipes.keys import Keys
 from tiltyard.recipes.reading import Recipe
 from tiltyard.recipes.stages import Stage
@@ -74,9 +73,7 @@ def _checked(stages: Sequence[Stage], parent: RunFolder, site: Site) -> list[dic
         try:
             config = configure(stage.recipe, stage.overrides, folder).config
             resumed = checkpoint_to_resume(folder, config)
-            plan = make_plan(
-                config, resumed, collectors_here=site.has_collectors_here, bridge=RLLIB
-            )
+            plan = site.plan(config, resumed)
         except BadInput as error:
             raise BadInput(f"In the stage {stage.name}: {error}") from None
         found.append((stage, plan.kind_of_weights, plan.config.to_values()))

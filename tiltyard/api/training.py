@@ -96,7 +96,8 @@ def _naming_full_disk(folder: RunFolder) -> Iterator[None]:
 def _launch(
     recipe: Recipe | None, overrides: Keys, folder: RunFolder, console: Console, local: bool
 ) -> dict[str, Any]:
-    from tiltyard.api.launch import Site, launch  # these bring in torch
+    from tiltyard.api.launch import launch  # these bring in torch
+    from tiltyard.api.site import Site
     from tiltyard.api.staging import launch_stages
 
     if folder.stage_names():

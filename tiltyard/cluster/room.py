@@ -1,14 +1,17 @@
 """Whether a cluster can ever hold a run's roles."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import ray
+import torch
 import yaml
+from ray.exceptions import RayError
 
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.loop.backend import Role, describe_resources
 
 Resources = Mapping[str, float]
@@ -81,3 +84,18 @@ def _refusal(shortage: str) -> BadInput:
         f"{shortage}. Add nodes, or change what asks: collect.actors, collect.cpus, collect.gpus, "
         "collect.resources, learner.count and learner.device."
     )
+
+
+def gpu_bytes() -> int:
+    """What is free on one of the cluster's GPUs, to size a model for it from a head with none."""
+    if wait := check_room([Role("learner", object, 0, resources={"GPU": 1})]):
+        warnings.warn(wait, stacklevel=1)
+    try:
+        free: int = ray.get(ray.remote(num_cpus=0, num_gpus=1)(_free_bytes).remote())
+    except RayError as error:
+        raise RunFailed(f"torch cannot use the cluster's GPU: {error}") from None
+    return free
+
+
+def _free_bytes() -> int:
+    return int(torch.cuda.mem_get_info()[0])

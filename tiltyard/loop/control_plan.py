@@ -20,7 +20,14 @@ from tiltyard.learner.health import CONTROL_SIGNS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.bridge import Bridge
 from tiltyard.loop.config import ControlRun
-from tiltyard.loop.plan import Plan, check_learners, choose_device, choose_threads, starting_point
+from tiltyard.loop.plan import (
+    FarGPU,
+    Plan,
+    check_learners,
+    choose_device,
+    choose_threads,
+    starting_point,
+)
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
 
 
@@ -37,7 +44,9 @@ class ControlPlan(Plan):
     )
 
     @classmethod
-    def make(cls, config: ControlRun, resumed: Checkpoint | None, bridge: Bridge) -> Self:
+    def make(
+        cls, config: ControlRun, resumed: Checkpoint | None, bridge: Bridge, far_gpu: FarGPU = None
+    ) -> Self:
         index = evaluation_envs(config).stop
         environment = probe(config.env, index, bridge.find_env, config.collect.timeout)
         blueprint = Blueprint.of(config.policy, environment.spaces, bridge.adapt_model)
@@ -52,7 +61,9 @@ class ControlPlan(Plan):
             config=config.changed("env", module=module),
             blueprint=blueprint,
             environment=environment,
-            device=choose_device(config, prefers_cpu=blueprint.policy.prefers_cpu(network)),
+            device=choose_device(
+                config, prefers_cpu=blueprint.policy.prefers_cpu(network), far_gpu=far_gpu
+            ),
             learner_threads=choose_threads(config, network, busy_cores=collecting),
             kind_of_weights=shapes_of(network),
             weights=start.weights if start else None,

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -25,6 +25,9 @@ from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 from tiltyard.policies.text.blueprint import TextBlueprint
+
+# Where the driver has no GPU and its cluster may: finds the free bytes of one.
+FarGPU = Callable[[], int] | None
 
 _THREADED_FROM = 200_000  # parameters; below that, threads cost more in waking than they save
 
@@ -136,11 +139,12 @@ def check_learners(config: RunConfig, learn_mode: Any) -> None:
         )
 
 
-def choose_device(config: RunConfig, *, prefers_cpu: bool = False) -> str:
+def choose_device(config: RunConfig, *, prefers_cpu: bool = False, far_gpu: FarGPU = None) -> str:
+    """`auto` looks at this machine alone, so that it never makes a cluster rent a GPU."""
     device = config.learner.device
     if device == "auto":
         return "cpu" if prefers_cpu or not torch.cuda.is_available() else "cuda"
-    if device == "cuda" and not torch.cuda.is_available():
+    if device == "cuda" and not (far_gpu or torch.cuda.is_available()):
         raise BadInput("learner.device=cuda, but torch finds no GPU here. Use cpu or auto.")
     return device
 

@@ -9,7 +9,7 @@ from tiltyard.loop.config import ControlRun, RunConfig, TextRun
 from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.loop.local import Globals
 from tiltyard.loop.memory import check_memory
-from tiltyard.loop.plan import Plan
+from tiltyard.loop.plan import FarGPU, Plan
 from tiltyard.loop.text_plan import TextPlan
 
 
@@ -19,12 +19,13 @@ def make_plan(
     *,
     collectors_here: bool = False,
     bridge: Bridge = NO_BRIDGE,
+    far_gpu: FarGPU = None,
 ) -> Plan:
     with Globals().in_use():  # the caller's generators stay as they were
         if isinstance(config, TextRun):
-            return _with_origins_of_code(TextPlan.make(config, resumed))
+            return _with_origins_of_code(TextPlan.make(config, resumed, far_gpu))
         assert isinstance(config, ControlRun)
-        plan = ControlPlan.make(config, resumed, bridge)
+        plan = ControlPlan.make(config, resumed, bridge, far_gpu)
     check_memory(plan, collectors_here=collectors_here)
     return _with_origins_of_code(plan)
 

@@ -18,7 +18,7 @@ from tiltyard.envs.tasks.task import TextTask, with_default_rewards
 from tiltyard.learner.health import TEXT_SIGNS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
-from tiltyard.loop.plan import Plan, choose_device, choose_threads, starting_point
+from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
 from tiltyard.loop.text_problems import Sizer
 from tiltyard.policies.text.blueprint import TextBlueprint, trained_shapes
 from tiltyard.policies.text.chat import Chat
@@ -43,10 +43,10 @@ class TextPlan(Plan):
     stall_advice = "A smaller collect.steps or policy.max_new_tokens gives updates sooner."
 
     @classmethod
-    def make(cls, config: TextRun, resumed: Checkpoint | None) -> Self:
+    def make(cls, config: TextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None) -> Self:
         training, held = split(config.task)
         config = config.model_copy(update={"task": with_default_rewards(config.task, training)})
-        task, device = TextTask(config.task), choose_device(config)
+        task, device = TextTask(config.task), choose_device(config, far_gpu=far_gpu)
         outline = Outline.of(config.policy, config.seed)
         sizer = Sizer(outline, task)
         sized = sizer.training(training)
@@ -57,7 +57,8 @@ class TextPlan(Plan):
 
         shared = _is_shared(config, outline, device)
         backbones = _backbones(config, outline, device, shared)
-        blueprint = outline.blueprint(device, sized.longest, backbones=backbones)
+        free = far_gpu() if far_gpu and device == "cuda" else None
+        blueprint = outline.blueprint(device, sized.longest, backbones=backbones, free=free)
         config = _with_batch(config, outline, blueprint.fit, sized.longest)
         start, source = starting_point(config, resumed)
         notes += _check_start(config.policy, start.config["policy"], source) if start else []

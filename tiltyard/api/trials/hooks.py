@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tiltyard.api.console import Console
-from tiltyard.api.launch import Site
+from tiltyard.api.site import Site
 from tiltyard.api.trials.stepper import Report
 from tiltyard.core.errors import Stopped
 from tiltyard.core.runs.folder import RunFolder

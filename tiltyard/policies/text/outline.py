@@ -35,10 +35,16 @@ class Outline:
         return cls(policy, config, source, model, Chat(tokenizer, model, config))
 
     def blueprint(
-        self, device: str, longest: int, *, backbones: int = 1, training: bool = True
+        self,
+        device: str,
+        longest: int,
+        *,
+        backbones: int = 1,
+        training: bool = True,
+        free: int | None = None,
     ) -> TextBlueprint:
         """Refuses what cannot fit in the memory that is free."""
-        free = _free_bytes(device)
+        free = free or _free_bytes(device)
         footprint = Footprint.of(self.model, self.config, device, backbones, training=training)
         fit = footprint.fit(self.config, device, free, longest, self.chat.max_tokens)
         return TextBlueprint(self.policy, self.config, self.source, fit)

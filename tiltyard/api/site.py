@@ -1,0 +1,64 @@
+"""Where a run's roles are: in this process, on a private Ray, or on the user's cluster."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import torch
+
+from tiltyard.cluster.private_ray import connected, names_a_cluster
+from tiltyard.cluster.rllib.bridge import RLLIB
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.loop.backend import Backend
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.local import LocalBackend
+from tiltyard.loop.plan import Plan
+from tiltyard.loop.planning import make_plan
+from tiltyard.loop.stopping import StopSignals
+
+
+class Site:
+    """With `lasting`, a Ray stays up until that closes, for later stages."""
+
+    def __init__(self, *, local: bool, lasting: ExitStack | None = None) -> None:
+        self.local = local
+        self.signal: int | None = None  # that came too late to stop the last run
+        self.has_collectors_here = not local and not names_a_cluster()
+        self._lasting = lasting
+
+    def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
+        return StopSignals(acknowledge)
+
+    def plan(self, config: RunConfig, resumed: Checkpoint | None) -> Plan:
+        """Refuses what there is no room for too, so that the refusal leaves no run behind."""
+        is_far = not (self.local or self.has_collectors_here or torch.cuda.is_available())
+        plan = make_plan(
+            config,
+            resumed,
+            collectors_here=self.has_collectors_here,
+            bridge=RLLIB,
+            far_gpu=self._gpu_bytes if is_far else None,
+        )
+        lacks_gpus = plan.device == "cuda" and config.learner.count > torch.cuda.device_count()
+        if config.collect.reserved or lacks_gpus:
+            with self.backend(StopSignals()) as backend:
+                backend.check_room(plan.roles())
+        return plan
+
+    def _gpu_bytes(self) -> int:
+        with self.backend(StopSignals()):
+            from tiltyard.cluster.room import gpu_bytes
+
+            return gpu_bytes()
+
+    @contextmanager
+    def backend(self, signals: StopSignals) -> Iterator[Backend]:
+        with ExitStack() as stack:
+            if self.local:
+                yield stack.enter_context(closing(LocalBackend(signals)))
+                return
+            (self._lasting or stack).enter_context(connected())
+            from tiltyard.cluster.ray_backend import RayBackend  # `connected` has imported Ray
+
+            home = str(Path.home()) if self.has_collectors_here else None
+            yield stack.enter_context(closing(RayBackend(home)))
