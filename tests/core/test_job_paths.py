@@ -3,10 +3,12 @@
 import shutil
 
 import pytest
+from typer.testing import CliRunner
 
 import tiltyard
 from tests.running import column, status, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
+from tiltyard.cli.main import app
 from tiltyard.core.runs.folder import RunFolder
 
 
@@ -49,7 +51,8 @@ def test_data_and_a_model_are_found_in_the_next_job_and_on_the_laptop(
     new_job("third")
     tiltyard.train(None, ["stop.updates=2"], out="runs/text", resume=True, local=True)
     assert column(results / "runs/text", "update") == [1, 2]
-    assert tiltyard.export_model("runs/text", "adapter") == results / "adapter"
+    exported = CliRunner().invoke(app, ["export", "runs/text", "--out", "adapter"])
+    assert exported.stdout.startswith(f"Wrote an adapter to {results / 'adapter'},")
 
     new_job("fourth")
     monkeypatch.chdir(laptop)
@@ -64,6 +67,14 @@ def test_each_job_gets_a_default_folder_of_its_own(new_job, results, capsys):
         new_job(name)
         assert train(None, {"stop.updates": 1}, quiet=False).path == results / "runs" / name
         assert f"the run is kept in {results / 'runs' / name} on " in capsys.readouterr().out
+
+
+def test_a_video_outlasts_the_job(new_job, results):
+    new_job("first")
+    train("run", {"stop.updates": 1})
+    played = CliRunner().invoke(app, ["eval", "run", "eval.max_steps=3", "--video", "one.gif"])
+    assert f"the video goes to {results / 'one.gif'}" in played.stdout
+    assert (results / "one.gif").read_bytes().startswith(b"GIF")
 
 
 def test_a_run_submitted_with_the_job_can_be_started_from_and_resumed(new_job, laptop, results):
