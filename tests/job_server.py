@@ -117,7 +117,7 @@ def _make_node(folder):
 @contextmanager
 def serving_jobs():
     home = Path(tempfile.mkdtemp(prefix="ty-", dir="/tmp"))  # short, for Ray's sockets
-    with private_ray._sweeper(home) as sweeper:
+    with private_ray._reaper(home) as reaper:
         (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         _make_node(home / "node")
         server = JobServer(home)
@@ -134,7 +134,7 @@ def serving_jobs():
             stdout=subprocess.DEVNULL,
             start_new_session=True,
         )
-        print(head.pid, head.create_time(), file=sweeper, flush=True)
+        print(head.pid, head.create_time(), file=reaper, flush=True)
         try:
             poll(lambda: head.poll() is not None or server.is_up())
             assert head.poll() is None, "the head did not start"

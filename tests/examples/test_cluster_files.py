@@ -64,10 +64,6 @@ def test_the_ray_job_fits_kuberays_fields_and_the_schema_of_pods():
     assert RuntimeEnv(**yaml.safe_load(job.spec.runtimeEnvYAML)).env_vars()
 
 
-@pytest.mark.skipif(
-    "cpus" not in RunConfig.model_fields["collect"].annotation.model_fields,
-    reason="no collect.cpus",
-)
 def test_the_ray_jobs_command_is_one_that_train_takes():
     words = shlex.split(read("rayjob.yaml")["spec"]["entrypoint"])
     recipe, *overrides = words[words.index("train") + 1 : words.index("--out")]
