@@ -1,6 +1,7 @@
 """Two learners in two processes, joined by gloo, against one learner on the same rollouts."""
 
 import multiprocessing
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -61,6 +62,8 @@ def test_two_learners_give_the_update_of_one(case):
         arguments = CASES[case], rank, place, results, updates
         forking.Process(target=learn, args=arguments, daemon=True).start()
     (first, listening), (second, _) = results.get(timeout=200), results.get(timeout=200)
+
+    Path(place).unlink(missing_ok=True)
 
     assert listening == {"127.0.0.1"}
     np.testing.assert_equal(first[-1][1].weights, second[-1][1].weights)

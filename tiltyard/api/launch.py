@@ -70,5 +70,4 @@ def _tell_of_resume(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
         return
     changed = f", with {', '.join(changes)}" if changes else ""
     recorder.tell("resume", f"Resumed from update {plan.first_update}{changed}.")
-    if plan.state["learner"]["replay"] == {}:
-        recorder.tell("note", "The replay was over checkpoint.replay_mb, so it warms up again.")
+    recorder.tell_of_replay()

@@ -29,16 +29,19 @@ class Site:
     def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
         return StopSignals(acknowledge)
 
-    def plan(self, config: RunConfig, resumed: Checkpoint | None) -> Plan:
-        """Refuses what there is no room for too, so that the refusal leaves no run behind."""
+    def draft(self, config: RunConfig, resumed: Checkpoint | None = None) -> Plan:
         is_far = not (self.local or self.has_collectors_here or torch.cuda.is_available())
-        plan = make_plan(
+        return make_plan(
             config,
             resumed,
             collectors_here=self.has_collectors_here,
             bridge=RLLIB,
             far_gpu=self._gpu_bytes if is_far else None,
         )
+
+    def plan(self, config: RunConfig, resumed: Checkpoint | None) -> Plan:
+        """Refuses what there is no room for too, so that the refusal leaves no run behind."""
+        plan = self.draft(config, resumed)
         lacks_gpus = plan.device == "cuda" and config.learner.count > torch.cuda.device_count()
         if config.collect.reserved or lacks_gpus:
             with self.backend(StopSignals()) as backend:

@@ -119,7 +119,7 @@ class RayBackend:
         self._actors: list[RayActor] = []
 
     def check_room(self, roles: Sequence[Role]) -> str | None:
-        return None if _is_in_trial() else check_room(roles)
+        return None if _is_in_trial() else check_room(roles, is_private=self._home is not None)
 
     def start(self, role: Role) -> RayActor:
         host = next((actor for actor in self._actors if actor.role.title == role.beside), None)

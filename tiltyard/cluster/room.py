@@ -21,7 +21,7 @@ _MOST_NODES = 10_000
 _ROUNDING = 1e-6
 
 
-def check_room(roles: Sequence[Role]) -> str | None:
+def check_room(roles: Sequence[Role], *, is_private: bool = False) -> str | None:
     """Refuses what can never be met. Where the autoscaler may meet it, returns a note."""
     wanted = [role for role in roles if role.resources]
     nodes = [node for node in ray.nodes() if node["Alive"]] if wanted else []
@@ -30,6 +30,8 @@ def check_room(roles: Sequence[Role]) -> str | None:
         return None
     asked = f"The run asks for {_describe_roles(wanted)}"
     there = f"{asked}, and the cluster has {_describe_nodes(present, wanted)}"
+    if is_private:
+        raise _refusal(there)
     if possible := _launchable(Path.home() / "ray_bootstrap_config.yaml"):
         if not fits(wanted, possible):
             raise _refusal(

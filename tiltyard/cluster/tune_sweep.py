@@ -20,6 +20,7 @@ from ray import tune
 from ray.tune.experiment import Trial
 
 from tiltyard.cluster.tune_trial import Config, RunTrainable, Template, as_result
+from tiltyard.core.errors import RunFailed
 
 RESTARTS = 2  # of a trial whose process died. One that raised would only raise again.
 KEPT_COPIES = 4  # of a run, for PBT: a paused trial must still find the one that it is to take
@@ -58,6 +59,10 @@ class SweepTrainable(RunTrainable):
 
     def step(self) -> dict[str, Any]:
         try:
+            if not (self.home / "sweep.json").exists():  # its result would be out of reach
+                raise RunFailed(
+                    f"Its node cannot see {self.home}. Give --out on a disk that all nodes share."
+                )
             # Tune's own stop would wait behind this call, and then kill it unsaved.
             report = self.run.advance((self.home / _SCRATCH / _STOP).exists)
         except Exception as error:

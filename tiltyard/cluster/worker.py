@@ -41,6 +41,8 @@ class Worker:
             self._hosts[seat] = RoleHost(cloudpickle.loads(role), cancelled)
         gc.freeze()
         gc.enable()
+        if lost := self._hosts[seat].failure:
+            raise lost
         address = ray.util.get_node_ip_address()
         return {"pid": os.getpid(), "node": socket.gethostname(), "address": address}
 

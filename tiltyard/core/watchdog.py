@@ -26,7 +26,7 @@ def _is_main_thread() -> bool:
 
 
 class _Watchdog:
-    """It counts ticks and reads no clock, so that a suspended process is not taken for hung."""
+    """It counts ticks and not seconds, so that a run paused by Ctrl-Z is not taken for hung."""
 
     def __init__(self) -> None:
         self.may_end_process = False  # in a worker: compiled code may never see an exception
@@ -78,7 +78,9 @@ class _Watchdog:
                 signal.pthread_kill(threading.main_thread().ident or 0, _BARK)
 
     def _bite(self, _: int, frame: FrameType | None) -> None:
-        if self._seconds_left < 0 and sys.gettrace() is None:  # not at a breakpoint
+        if sys.gettrace():  # at a breakpoint
+            self.pat()
+        elif self._seconds_left < 0:
             theirs = list(filter(is_users, traceback.extract_stack(frame)))[-1:]
             raise _Hung("".join(f", in {it.name} at {it.filename}:{it.lineno}" for it in theirs))
 

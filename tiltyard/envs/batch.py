@@ -1,14 +1,16 @@
 """Many environments behind one interface that takes and gives flat arrays."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.core.errors import RunFailed
+from tiltyard.core.errors import Lost, RunFailed
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.watchdog import watchdog
+from tiltyard.core.watchdog import GRACE_SECONDS, watchdog
 
 
 class Outcome(NamedTuple):
@@ -38,19 +40,28 @@ class EnvBatch(ABC):
         self.first_index = first_index
 
     def reset(self, first_seed: int) -> None:
-        with watchdog.limit(self.timeout):
+        with self._watched():
             self._reset(first_seed)
         self._check_view()
 
     def step(self, actions: Array, playing: Array | None = None) -> Outcome:
         """Ended episodes start again. Environments that are not `playing` may be skipped."""
-        with watchdog.limit(self.timeout):
+        with self._watched():
             outcome = self._step(actions, playing)
         return self._checked(outcome)
 
     def close(self) -> None:
-        with watchdog.limit(self.timeout):
+        with self._watched():
             self._close()
+
+    @contextmanager
+    def _watched(self) -> Iterator[None]:
+        try:
+            with watchdog.limit(self.timeout):
+                yield
+        except Lost:
+            self.timeout = min(self.timeout or 0, GRACE_SECONDS)  # `close` may wait on that step
+            raise
 
     @abstractmethod
     def _reset(self, first_seed: int) -> None: ...

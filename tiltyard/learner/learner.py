@@ -110,6 +110,9 @@ class Learner:
             "torch_rng": torch.get_rng_state().numpy(),
         }
 
+    def close(self) -> None:
+        self._meeting.close()
+
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._version = state["version"]
         for name, part in self._mode.saved().items():

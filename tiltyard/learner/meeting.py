@@ -27,6 +27,7 @@ class Meeting:
         self._team = team
         self._backend = "nccl" if device == "cuda" else "gloo"
         self._store: Any = None
+        self._file: str | None = None
 
     def host(self, address: str, *, one_machine: bool) -> Place:
         if one_machine:
@@ -49,7 +50,7 @@ class Meeting:
             if any(one.address == address for one in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
-        team = self._team
+        team, self._file = self._team, place if isinstance(place, str) else None
         try:
             store = (
                 FileStore(place, team.size)
@@ -61,6 +62,11 @@ class Meeting:
             )
         except RuntimeError as error:
             raise Lost(f"The learners could not meet at {place}: {error}") from None
+
+    def close(self) -> None:
+        """Not sooner, since NCCL goes on reading it."""
+        if self._file:
+            Path(self._file).unlink(missing_ok=True)
 
     def check_alike(self, network: torch.nn.Module) -> None:
         """Learners that began apart would stay apart, and nothing would show it."""

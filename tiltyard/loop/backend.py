@@ -84,14 +84,22 @@ class RoleHost:
             torch.set_num_threads(role.threads)
             torch.manual_seed(role.seed)
         seed_globals(role.seed)
-        with raising_failures(role.name):
-            self._role = role.build(cancelled=cancelled) if role.cancellable else role.build()
+        self._role: Any = None
+        self.failure: Lost | None = None  # calls that were queued behind it get it too
+        try:
+            with raising_failures(role.name):
+                self._role = role.build(cancelled=cancelled) if role.cancellable else role.build()
+        except Lost as lost:
+            self.failure = lost
 
     def call(self, method: str, *arguments: Any) -> Any:
+        if self.failure:
+            raise self.failure
         try:
             with raising_failures(self._name):
                 return getattr(self._role, method)(*arguments)
-        except Lost:
+        except Lost as lost:
+            self.failure = lost
             with suppress(Exception):  # its successor may need the same ports and files
                 self.close()
             raise

@@ -69,6 +69,8 @@ class Driver:
                 self._recorder.digest()
                 if self._hear_next():
                     limit = self._finish_update()
+                elif not (self._updates or self._crew.collectors):  # there may never be room again
+                    limit = self._end_between_updates()
         except Cancelled:
             self._drain_and_save()
             raise
@@ -87,15 +89,20 @@ class Driver:
 
     def _take_up(self) -> str | None:
         """Makes up for an evaluation that was under way at the checkpoint."""
-        limit = self._limit_reached(self._stopwatch.seconds) if self._counters.updates else None
-        if limit is None:
+        scored = self._evaluations.scored_update
+        if (limit := self._end_between_updates()) is None:
             self._evaluations.ask_if_due(self._counters, self._updates.weights)
-        elif limit != "stop.return" and self._evaluations.scored_update < self._counters.updates:
-            self._recorder.amend_last(named("eval", self._score_last_weights()))
-        else:
+        elif scored == self._evaluations.scored_update:
             self._recorder.tell(
                 "note", f"It is at {limit} already. To go on, raise that or give {limit}=null."
             )
+        return limit
+
+    def _end_between_updates(self) -> str | None:
+        limit = self._limit_reached(self._stopwatch.seconds) if self._counters.updates else None
+        is_scored = self._evaluations.scored_update >= self._counters.updates
+        if limit not in (None, "stop.return") and not is_scored:
+            self._recorder.amend_last(named("eval", self._score_last_weights()))
         return limit
 
     def _give_work(self) -> None:

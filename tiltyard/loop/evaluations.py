@@ -75,6 +75,7 @@ class Evaluations:
 
     def read(self, backend: Backend, trial: Trial) -> Evaluation | None:
         try:
+            backend.get(trial.evaluator.started)  # if it could not be built, that is the cause
             evaluation: Evaluation = backend.get(trial.answer)
         except Lost as lost:
             self._crew.replace(trial.evaluator, lost)

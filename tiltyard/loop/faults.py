@@ -1,28 +1,39 @@
 """Tells a fault that keeps repeating from the losses that any long run has."""
 
 import time
-from collections import Counter
+from dataclasses import dataclass
 
 from tiltyard.core.errors import Lost, RunFailed
 
 MOST_LOSSES = 5  # of one role, with no calm spell between them
 CALM_SECONDS = 300.0
+# Of the wait for one piece of work. The rest may have gone on another role's hang.
+COUNTED_SECONDS = 10.0
+
+
+@dataclass
+class _Record:
+    losses: int
+    seen_at: float
+    calm_seconds: float = 0.0
 
 
 class Faults:
     def __init__(self) -> None:
-        self._losses: Counter[str] = Counter()
-        self._lost_at: dict[str, float] = {}
+        self._records: dict[str, _Record] = {}
 
-    def note_work(self, title: str) -> None:
+    def note_work(self, title: str, most_seconds: float = COUNTED_SECONDS) -> None:
         """Work, and not mere time, makes a spell calm: a role that hangs is quiet too."""
-        if title in self._losses and time.monotonic() - self._lost_at[title] > CALM_SECONDS:
-            del self._losses[title]
+        if record := self._records.get(title):
+            before, record.seen_at = record.seen_at, time.monotonic()
+            record.calm_seconds += min(record.seen_at - before, most_seconds)
+            if record.calm_seconds > CALM_SECONDS:
+                del self._records[title]
 
     def note_loss(self, title: str, lost: Lost) -> None:
-        self._losses[title] += 1
-        self._lost_at[title] = time.monotonic()
-        if self._losses[title] >= MOST_LOSSES:
+        losses = 1 + (self._records[title].losses if title in self._records else 0)
+        self._records[title] = _Record(losses, time.monotonic())
+        if losses >= MOST_LOSSES:
             raise RunFailed(
                 f"The run has lost {title} {MOST_LOSSES} times in a row, and gives up. {lost}"
             ) from None

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from tiltyard.core.errors import Lost
 from tiltyard.loop.backend import Future, Role, RoleHost
 from tiltyard.loop.stopping import StopSignals
 
@@ -59,13 +58,10 @@ class LocalActor:
         self.role = role
         self._globals = Globals()
         self._exposure = signals.interruptible if role.cancellable else nullcontext
+        with self._globals.in_use(), self._exposure():
+            self.host = RoleHost(role, signals.requested)
         whereabouts = {"pid": os.getpid(), "node": socket.gethostname(), "address": "127.0.0.1"}
-        self.started = Future(_Answer(whereabouts))
-        try:
-            with self._globals.in_use(), self._exposure():
-                self.host = RoleHost(role, signals.requested)
-        except Lost as lost:
-            self.started = Future(_Answer(error=lost))
+        self.started = Future(_Answer(whereabouts, self.host.failure))
 
     def call(self, method: str, *arguments: Any) -> Future:
         """As on Ray, an error waits until the answer is asked for."""
@@ -87,10 +83,6 @@ class LocalActor:
     def awaits_room(self) -> bool:
         return False
 
-    def close(self) -> None:
-        if hasattr(self, "host"):
-            self.host.close()
-
 
 class LocalBackend:
     def __init__(self, signals: StopSignals | None = None) -> None:
@@ -102,11 +94,11 @@ class LocalBackend:
 
     def start(self, role: Role) -> LocalActor:
         actor = LocalActor(role, self._signals)
-        self._started.callback(actor.close)
+        self._started.callback(actor.host.close)
         return actor
 
     def dismiss(self, actor: LocalActor) -> None:
-        actor.close()
+        actor.host.close()
 
     def wait(self, futures: Sequence[Future], seconds: float) -> list[Future]:
         return list(futures[:1])

@@ -83,7 +83,12 @@ class Recorder:
         self._start_from(self._plan.resumed(saved) if saved else self._plan)
         back = f"Going back from update {reached:,} to the checkpoint at {self.status['update']:,}."
         self.tell("recovery", f"{lost} {back if saved else 'Starting again.'}")
+        self.tell_of_replay()
         return self._plan
+
+    def tell_of_replay(self) -> None:
+        if self._plan.state.get("learner", {}).get("replay") == {}:
+            self.tell("note", "The replay was over checkpoint.replay_mb, so it warms up again.")
 
     @property
     def counters(self) -> Counters:

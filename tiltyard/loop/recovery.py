@@ -1,5 +1,6 @@
 """Runs the loop, and runs it again from the last checkpoint when its state is lost."""
 
+import math
 from dataclasses import replace
 
 from tiltyard.core.errors import Cancelled, Lost
@@ -35,8 +36,8 @@ def run_to_the_end(
         except Lost as lost:
             if signals.requested():
                 raise Cancelled from None
-            if (recorder.status["checkpoint"] or 0) > plan.first_update:
-                faults.note_work(_STATE)
+            if (recorder.status["checkpoint"] or 0) > plan.first_update:  # so it has worked
+                faults.note_work(_STATE, most_seconds=math.inf)
             faults.note_loss(_STATE, lost)
             backend.close()  # all begin afresh, exactly as on a resume
             plan = recorder.go_back(lost)

@@ -1,7 +1,7 @@
 """Deep Q-learning (Mnih et al. 2015): double, duelling, n-step, with prioritised replay."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -106,9 +106,10 @@ class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
 
     def update(self, data: Replay, settings: Settings) -> Metrics:
         self.network.normaliser.add(data.newest)
+        normalise = self.network.normaliser.frozen()
         history, unranked = [], []
         for transitions in data.minibatches(settings["priority_beta"]):
-            errors, measures = self.steps.run(self._prepare(transitions), settings["lr"])
+            errors, measures = self.steps.run(self._prepare(transitions, normalise), settings["lr"])
             if self.device == "cpu":
                 data.prioritise(transitions, np.asarray(errors))
             else:  # to read them now would wait for the device
@@ -122,8 +123,8 @@ class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
         means = np.mean(history, axis=0).tolist() if history else [None] * len(MEASURES)
         return dict(zip(MEASURES, means, strict=True)) | {"gradient_steps": self.target.steps}
 
-    def _prepare(self, transitions: Transitions) -> QBatch:
-        actions, normalise = self.network.actions, self.network.normaliser.normalise
+    def _prepare(self, transitions: Transitions, normalise: Callable[[Array], Array]) -> QBatch:
+        actions = self.network.actions
         return QBatch(
             features=normalise(transitions.observations),
             actions=actions.index_of(transitions.actions),

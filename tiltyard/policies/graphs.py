@@ -38,7 +38,8 @@ class Graphed:
     def _run_plainly(self, inputs: Sequence[Tensor | None]) -> tuple[Tensor, ...]:
         """On the stream of the capture, which autograd remembers for each parameter."""
         self._stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(self._stream):
+        with torch.cuda.stream(self._stream), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
             outputs = self._step(*inputs)
         torch.cuda.current_stream().wait_stream(self._stream)
         return outputs
@@ -48,10 +49,13 @@ class Graphed:
             [None if one is None else one.clone() for one in inputs],
             torch.cuda.CUDAGraph(),
         )
+        self._stream.wait_stream(torch.cuda.current_stream())
         try:
-            with torch.cuda.graph(graph, stream=self._stream):
+            # The outer one puts the stream back, which a capture that fails does not.
+            with torch.cuda.stream(self._stream), torch.cuda.graph(graph, stream=self._stream):
                 self._outputs = self._step(*kept)
         except RuntimeError as error:
+            graph.reset()
             warnings.warn(
                 f"The model cannot run as a CUDA graph, and will learn more slowly: {error}",
                 stacklevel=1,

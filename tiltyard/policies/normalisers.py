@@ -1,5 +1,6 @@
 """Running scales for observations and rewards. Only the learner adds to them, each step once."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -55,13 +56,16 @@ class ObservationNormaliser(nn.Module):
             self.moments.add(segment.observations[:-1][segment.valid])
 
     def normalise(self, observations: Array) -> Array:
+        return self.frozen()(observations)
+
+    def frozen(self) -> Callable[[Array], Array]:
+        """For many calls: to read the statistics from a GPU is to wait for it."""
         if self.moments is None:
-            return observations
+            return lambda observations: observations
         mean, deviation = self.moments.mean_and_deviation()
         shift = np.where(self._measured, mean, 0).astype(np.float32)
         scale = np.where(self._measured, deviation, 1).astype(np.float32)
-        features: Array = (observations - shift) / scale
-        return features.clip(-CLIP, CLIP, out=features)
+        return lambda observations: ((observations - shift) / scale).clip(-CLIP, CLIP)
 
 
 class RewardNormaliser(RunningMoments):

@@ -2,14 +2,15 @@
 
 from dataclasses import replace
 
+from tiltyard.api.site import Site
 from tiltyard.api.sweeps.definition import COUNTERS, Sweep
 from tiltyard.api.sweeps.space import Space
 from tiltyard.api.trials.lineage import setting_of
 from tiltyard.api.trials.needs import configs_of
+from tiltyard.cluster.private_ray import names_a_cluster
 from tiltyard.core.errors import BadInput, RunFailed, unknown
 from tiltyard.loop.config import ControlRun, RunConfig
 from tiltyard.loop.plan import Plan
-from tiltyard.loop.planning import make_plan
 from tiltyard.loop.text_plan import TextPlan
 from tiltyard.policies.registry import find_policy
 from tiltyard.recipes.keys import Keys
@@ -44,10 +45,11 @@ def _configs(sweep: Sweep, values: Keys) -> list[RunConfig]:
 def _first_sound_plan(sweep: Sweep) -> Plan:
     """A fault of some trials is theirs to fail by. One that all those tried have is the sweep's."""
     trials, errors = list(sweep.trials.values()), []
+    site = Site(local=not names_a_cluster())  # on one machine, a trial is as a rule one process
     places = {(len(trials) - 1) * step // (MOST_PLANS - 1) for step in range(MOST_PLANS)}
     for place in sorted(places):
         try:
-            return [*map(make_plan, _configs(sweep, trials[place]))][-1]
+            return [*map(site.draft, _configs(sweep, trials[place]))][-1]
         except (BadInput, RunFailed) as error:
             errors.append(error)
     raise errors[0]

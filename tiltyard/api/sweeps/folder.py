@@ -10,6 +10,8 @@ from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.files import read_versioned, replace_text, to_json
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.runs.jobs import rehomed
+from tiltyard.core.runs.s3.bucket import is_address
 
 FORMAT = 1
 _LEFT_BY_A_KILLED_START = {".lock", ".sweep.json.partial"}
@@ -17,7 +19,7 @@ _LEFT_BY_A_KILLED_START = {".lock", ".sweep.json.partial"}
 
 class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(path):
+        if is_address(path):
             raise BadInput(
                 f"A sweep cannot go to {path}. Give a folder, which on a cluster must be on a disk "
                 "that every node shares."
@@ -38,7 +40,7 @@ class SweepFolder:
     def read(self) -> Sweep:
         stored = read_versioned(self._sweep_path, FORMAT)
         try:
-            return Sweep.from_values(stored["sweep"])
+            return Sweep.from_values(rehomed(stored["sweep"]))
         except (LookupError, TypeError, AttributeError):
             raise BadInput(f"{self._sweep_path} is damaged.") from None
 

@@ -12,6 +12,7 @@ from tiltyard.api.training import read_named_recipe
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.runs.jobs import is_in_a_job
 from tiltyard.recipes.reading import find_recipe
 from tiltyard.recipes.shipped import shipped_recipes
 
@@ -39,6 +40,8 @@ def sweep(
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
     with folder.claim(resume=resume):
         defined = _define(recipe, arguments, options.checked(), folder)
+        if is_in_a_job(out or "runs"):
+            print(f"Ray deletes this job's folder, so the sweep is kept in {folder.path}.")
         from tiltyard.api.sweeps.running import run_sweep  # this brings in torch
 
         status, signal = run_sweep(defined, folder, Console(quiet=False))

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from tiltyard.core.rllib_paths import PREFIX as RLLIB
 from tiltyard.core.runs.s3.bucket import is_address
 
 RESULTS = "~/tiltyard_results"
@@ -42,6 +43,8 @@ def rehomed(stored: Any) -> Any:
         return {key: rehomed(value) for key, value in stored.items()}
     if isinstance(stored, list):
         return [rehomed(value) for value in stored]
+    if isinstance(stored, str) and stored.startswith(f"{RLLIB}/"):
+        return RLLIB + rehomed(stored.removeprefix(RLLIB))
     if isinstance(stored, str) and (job := _UNPACKED.match(stored)):
         return str(_users_folder() / stored[job.end() :].lstrip("/"))
     return stored

@@ -1,12 +1,18 @@
-"""In one process, where a hang is the only loss. `cluster/test_failures.py` has the rest."""
+"""Losses in one process: hangs, and others that are staged. `test_failures.py` has real kills."""
+
+import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from tests.running import column, rows, status, told, toy, train
+from tests.running import column, rows, status, told, toy, train, train_text
 from tiltyard import RunFailed
-from tiltyard.core.errors import Lost
+from tiltyard.actors.command import Command
+from tiltyard.core.errors import Lost, ResultLost
+from tiltyard.learner.learner import Learner
 from tiltyard.loop import faults
+from tiltyard.loop.backend import RoleHost
 
 QUICK = {"collect.actors": 2, "collect.timeout": 0.3, "stop.updates": 8}
 
@@ -29,7 +35,7 @@ def test_a_collector_whose_environment_hangs_is_replaced(run, tmp_path, recipe, 
     assert not list(tmp_path.glob("*.open"))
 
 
-@pytest.mark.parametrize("every", [2, None])
+@pytest.mark.parametrize("every", [2, 6, None])
 def test_an_evaluator_that_hangs_is_replaced_and_the_last_weights_are_scored(run, tmp_path, every):
     train(run, QUICK | toy("Sticky", folder=str(tmp_path), at=4, after=2) | {"eval.every": every})
     assert told(run, "recovery")[0].endswith("Replacing the evaluator.")
@@ -55,6 +61,56 @@ def test_a_first_reset_that_hangs_is_named_before_the_run_starts(run, tmp_path):
     with pytest.raises(RunFailed, match="no progress"):
         train(run, QUICK | toy("Sticky", folder=str(tmp_path), at=6, where="reset", after=1))
     assert not run.exists()
+
+
+def test_a_wait_for_another_s_hang_is_no_calm_spell(monkeypatch):
+    clock, record = itertools.count(step=400), faults.Faults()
+    monkeypatch.setattr(faults, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    for _ in range(4):
+        record.note_loss("collector 1", Lost("It hung."))
+        record.note_work("collector 1")
+    with pytest.raises(RunFailed, match="It hung"):
+        record.note_loss("collector 1", Lost("It hung."))
+
+
+@pytest.mark.parametrize("max_lag", [0, 2])
+@pytest.mark.parametrize("error", [Lost, ResultLost])
+def test_a_lost_update_leaves_true_counters(run, monkeypatch, max_lag, error):
+    """A rollout that went with its node costs that update alone; a learner, all since it saved."""
+    calls, update = itertools.count(1), Learner.update
+
+    def losing_the_sixth(*given):
+        if next(calls) == 6:
+            raise error("It has gone.")
+        return update(*given)
+
+    monkeypatch.setattr(Learner, "update", losing_the_sixth)
+    monkeypatch.setattr(
+        RoleHost, "call", lambda host, name, *rest: getattr(host._role, name)(*rest)
+    )
+    keys = {"collect.max_lag": max_lag, "checkpoint.every": 3, "policy.warmup_steps": 0}
+    train(run, QUICK | toy("Counting") | keys, "dqn")
+    assert column(run, "steps") == [128 * update for update in range(1, 9)]
+    assert max(column(run, "policy_lag")) <= max_lag
+    back = "It has gone. Going back from update 5 to the checkpoint at 3."
+    assert told(run, "recovery") == [back] * (error is Lost)
+
+
+def test_a_language_model_goes_back_and_ends_as_a_resume_would(tmp_path, monkeypatch):
+    keys = {"checkpoint.every": 2, "stop.updates": 4}
+    train_text(tmp_path / "resumed", "rlvr", keys | {"stop.updates": 2})
+    train_text(tmp_path / "resumed", "rlvr", keys, resume=True)
+    calls, observe = itertools.count(1), Command.observe
+
+    def losing_the_fourth(*given):
+        if next(calls) == 4:
+            raise Lost("It has gone.")
+        return observe(*given)
+
+    monkeypatch.setattr(Command, "observe", losing_the_fourth)
+    lost = train_text(tmp_path / "lost", "rlvr", keys)
+    assert len(told(lost, "recovery")) == 1
+    assert column(lost, "train/loss") == column(tmp_path / "resumed", "train/loss")
 
 
 def test_only_work_after_a_calm_spell_clears_a_role_s_record(monkeypatch):
