@@ -131,13 +131,19 @@ Registry = Callable[[EnvConfig], EnvSource | None]  # another framework's, which
 
 def find_source(config: EnvConfig, registry: Registry | None = None) -> EnvSource:
     registered = registry or (lambda _: None)
-    if config.module and config.id not in gymnasium.registry and not registered(config):
+    if config.module and not (_is_users_id(config.id) or registered(config)):
         import_module(config.module, "env.module")
     if source := registered(config):
         return source
     source = EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
     source.check_arguments()
     return source
+
+
+def _is_users_id(name: str) -> bool:
+    """One of Gymnasium's own does not count: a module may register another in its place."""
+    spec = gymnasium.registry.get(name)
+    return spec is not None and not str(spec.entry_point).startswith("gymnasium.")
 
 
 def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:

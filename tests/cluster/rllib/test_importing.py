@@ -33,6 +33,7 @@ from tests.toy_rllib import (
     small_ppo,
 )
 from tiltyard.cluster.rllib import pickles
+from tiltyard.core.rllib_paths import CONSTRUCTOR
 from tiltyard.policies.distributions import log_probs_and_entropies
 
 MODULE = "learner_group/learner/rl_module/default_policy"
@@ -251,7 +252,10 @@ def test_a_damaged_checkpoint_is_named(saved, tmp_path):
         file.write_bytes(content)
         with pytest.raises(tiltyard.BadInput, match=cause):
             tiltyard.load(name)
+    constructor = tmp_path / "checkpoint_000003/env_runner/env_to_module_connector" / CONSTRUCTOR
+    constructor.write_bytes(pickle.dumps({"class": dict, "ctor_args_and_kwargs": ((), {})}))
     for wrong, cause in [
+        (name, "another version of Ray"),
         (f"rllib:{tmp_path}", f"Did you mean {name}"),
         ("rllib:s3://bucket/checkpoint", "a folder on this machine"),
     ]:
@@ -269,7 +273,7 @@ def test_nothing_is_unpickled_without_the_prefix(run, tmp_path):
 
     folder = tmp_path / "checkpoint"
     folder.mkdir()
-    (folder / "class_and_ctor_args.pkl").write_bytes(pickle.dumps(Marking()))
+    (folder / CONSTRUCTOR).write_bytes(pickle.dumps(Marking()))
     for use in [
         lambda: tiltyard.load(folder),
         lambda: tiltyard.evaluate(folder),

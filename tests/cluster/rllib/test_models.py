@@ -16,6 +16,7 @@ from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from ray.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 from ray.rllib.utils.spaces.space_utils import unsquash_action
+from ray.tune import registry
 
 import tiltyard
 from tests.running import column, rows, toy, train
@@ -50,6 +51,16 @@ def test_what_a_script_registers_and_defines_reaches_the_workers(run, tmp_path):
 def test_a_run_notes_the_module_that_registered_its_environment(run):
     train(run, OWN | BRIEF)
     assert RunFolder(run).read_config()["env"]["module"] == "tests.toy_rllib"
+
+
+def test_a_module_may_register_one_of_gymnasiums_names(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(registry._global_registry, "_to_flush", {})
+    (tmp_path / "shadowing.py").write_text(
+        "from tests.toy_rllib import Repeating, tune\ntune.register_env('Acrobot-v1', Repeating)"
+    )
+    keys = {"env.id": "Acrobot-v1", "env.module": "shadowing", "python_path": tmp_path}
+    train(run, OWN | BRIEF | keys)
+    assert rows(run)[0]["eval/mean_length"] == 12
 
 
 def test_a_multi_agent_environment_is_refused(run):

@@ -41,6 +41,15 @@ class Connectors:
 
     @classmethod
     def read(cls, algorithm: Path) -> Self:
+        try:
+            return cls._read(algorithm)
+        except LookupError as error:
+            raise BadInput(
+                f"The connectors of {algorithm} lack {error}: it is from another version of Ray."
+            ) from None
+
+    @classmethod
+    def _read(cls, algorithm: Path) -> Self:
         runner = algorithm / "env_runner" if (algorithm / "env_runner").is_dir() else algorithm
         inward = Part.read(runner / "env_to_module_connector")
         found = _carried(inward) | _carried(Part.read(runner / "module_to_env_connector"))
