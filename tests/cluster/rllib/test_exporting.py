@@ -8,10 +8,12 @@ import numpy as np
 import pytest
 import torch
 from ray.rllib.core.rl_module import RLModule, RLModuleSpec
+from typer.testing import CliRunner
 
 import tiltyard
-from tests.running import ROOT, cli, toy, train
+from tests.running import ROOT, toy, train
 from tests.toy_rllib import SPACES, OwnModule, assert_acts_alike, play, repeating, small_ppo
+from tiltyard.cli.main import app
 
 LEARNING = {"policy.lr": 0.01, "stop.updates": 2}
 RUNS = {
@@ -81,10 +83,10 @@ def test_it_keeps_the_critic_and_the_spread(exported):
     torch.testing.assert_close(log_stds.exp(), network.log_std.exp() * torch.tensor([4, 1]))
 
 
-def test_the_command_writes_what_loads_without_tiltyard(exported, tmp_path):
-    run = exported["half open"][0] / "run"
-    done = cli("export", run, "--out", tmp_path / "module", "--format", "rllib")
-    assert "Wrote an RLModule" in done.stdout, done.stderr
+def test_the_command_writes_what_loads_without_tiltyard(run, tmp_path):
+    train(run, repeating("vector", "half_open") | LEARNING)
+    arguments = ["export", str(run), "--out", str(tmp_path / "module"), "--format", "rllib"]
+    assert "Wrote an RLModule" in CliRunner().invoke(app, arguments).output
     command = [sys.executable, "-c", PLAIN_RLLIB, tmp_path / "module"]
     means = json.loads(subprocess.check_output(command, cwd=tmp_path))
     assert means == pytest.approx(tiltyard.load(run).act([25, 30, 45]), abs=1e-4)
