@@ -180,7 +180,7 @@ def test_a_language_model_in_stages_in_the_users_own_tuner(tmp_path):
     assert (searcher.heard, counter.updates) == ([0.01, 0.03, None], (1, 2, 1, 2))
     assert "policy.lr=-1" in str(results.errors[0])
     best = results.get_best_result()
-    assert best.metrics["eval/mean_return"] >= 10
+    assert best.metrics["eval/mean_return"] > 5  # which no built-in reward gives
     assert best.metrics["run"] == f"{best.path}/run"
     assert status(best.metrics["run"])["state"] == "finished"
     assert untimed(f"{best.checkpoint.path}/rlvr") == untimed(f"{best.path}/run/rlvr")

@@ -73,13 +73,13 @@ def _run_trials(
 
 
 def _scheduler(sweep: Sweep, folder: SweepFolder) -> Any:
-    from tiltyard.cluster.tune_schedulers import asha, pbt
+    from tiltyard.cluster.tune_schedulers import Asha, pbt
 
     if sweep.interval is None:
         return None
     if sweep.scheduler == "asha":
-        ended = {name: history(folder.trial(name), sweep.metric) for name in sweep.ended}
-        return asha(sweep.mode, sweep.interval, ended)
+        histories = {name: history(folder.trial(name), sweep.metric) for name in sweep.trials}
+        return Asha(sweep.mode, sweep.interval, histories, sweep.ended)
     space, rng = steered(sweep), random.Random()
     mutations = {
         key: one.values if one.kind in LISTS else partial(one.draw, rng)
