@@ -23,11 +23,12 @@ scores: setup  ## The shipped recipes on three seeds each
 	$(BIN)/python -m benchmarks.scores
 	$(BIN)/python -m benchmarks.text_scores
 
-bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then scale
+bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then scale and recovery
 	$(BENCH) speed
 	$(BENCH) learning
 	$(BENCH) memory
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.recovery
 
 clean:  ## Forget compiled kernels and build products
 	find tiltyard -name '*.nb[ic]' -delete

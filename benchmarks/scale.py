@@ -59,14 +59,12 @@ def _line(result: Growth | Ceiling) -> list[str]:
 
 
 def _fresh_folder(name: str) -> RunFolder:
-
     output.progress(name)
     shutil.rmtree(path := RESULTS / "scale" / name, ignore_errors=True)
     return RunFolder(path)
 
 
 def _growth(collectors: int) -> Growth:
-
     folder = _fresh_folder(f"collectors-{collectors}")
     keys = {"env.id": "benchmarks.remote_env:RemoteCartPole", "env.kwargs.seconds": STEP_SECONDS}
     keys |= {"env.count": ENVS_EACH * collectors, "collect.actors": collectors}
@@ -79,7 +77,6 @@ def _growth(collectors: int) -> Growth:
 
 
 def _ceiling(sleepers: int) -> Ceiling:
-
     seen = []
 
     class Watcher(Console):
@@ -119,7 +116,6 @@ class SleepingPlan(ControlPlan):
 
 
 def _sleeping_plan(sleepers: int) -> ControlPlan:
-
     values = {
         "env": {"id": "CartPole-v1", "count": sleepers},
         "collect": {"actors": sleepers, "steps": 1, "max_lag": 1},

@@ -1,4 +1,5 @@
 import os
+from collections import defaultdict
 
 import gymnasium
 import psutil
@@ -52,15 +53,31 @@ def test_a_ray_that_is_running_is_joined_and_left_running(run):
     assert column(run, "update") == [1, 2, 3, 4]
 
 
-def test_more_collectors_than_cores_run_within_the_lag_bound(run, monkeypatch):
+def test_more_collectors_than_cores_keep_the_lag_bound_and_share_one_copy(run, monkeypatch):
     monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"CPU": 1}')
-    train(
-        run,
-        {"collect.actors": 3, "collect.max_lag": 2, "stop.updates": 60, "checkpoint.every": 7},
-        local=False,
-    )
+    keys = {"collect.actors": 3, "collect.max_lag": 2, "stop.updates": 60, "checkpoint.every": 7}
+    keys |= {"policy.hidden": [128, 128], "policy.epochs": 1}  # too large for Ray to send inline
+    with connected():
+        import ray
+
+        from tiltyard.cluster.ray_backend import RayActor
+
+        call, copies, readers = RayActor.call_for_pair, defaultdict(set), defaultdict(set)
+
+        def noting_weights(actor, method, *given):
+            if method == "collect":
+                (place,) = ray.experimental.get_local_object_locations([given[0]]).values()
+                version = ray.get(given[0]).version
+                copies[version] |= {(given[0].hex(), node) for node in place["node_ids"]}
+                readers[version].add(actor)
+            return call(actor, method, *given)
+
+        monkeypatch.setattr(RayActor, "call_for_pair", noting_weights)
+        train(run, keys, local=False)
     assert column(run, "update") == list(range(1, 61))
     assert 0 < max(column(run, "policy_lag")) <= 2
+    assert max(map(len, readers.values())) == 3
+    assert max(map(len, copies.values())) == 1
 
 
 def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 import tiltyard
-from tests.running import column, status, train, train_text
+from tests.running import ROOT, column, status, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
 from tiltyard.cli.main import app
 from tiltyard.core.runs.folder import RunFolder
@@ -88,3 +88,10 @@ def test_a_run_submitted_with_the_job_can_be_started_from_and_resumed(new_job, l
     resumes = [event["update"] for event in RunFolder("earlier").events]
     assert resumes == [1, 2]  # the second job took the lasting copy, not the submitted one
     assert column(laptop / "earlier", "update") == [1]
+
+
+def test_a_sweep_submitted_with_the_job_goes_on_in_a_lasting_copy(new_job, laptop, results):
+    shutil.copytree(ROOT / "tests/fixtures/format-1/sweep", laptop / "tuned")
+    new_job("first")
+    assert CliRunner().invoke(app, ["sweep", "--out", "tuned", "--resume"]).exit_code == 0
+    assert "pay: 2" in (results / "tuned/best.yaml").read_text()

@@ -14,6 +14,7 @@ from tiltyard import BadInput
 from tiltyard.policies.team import Team
 
 HERE = {"node": "here", "address": "127.0.0.1"}
+AFAR = HERE | {"node": "afar"}
 PPO = {"policy.compiled": False, "policy.minibatch": 25, "policy.epochs": 3}
 DQN = {"policy.name": "dqn", "policy.compiled": False, "policy.warmup_steps": 0}
 DQN |= {"policy.replay_ratio": 0.04, "policy.minibatch": 33, "policy.target_every": 4}
@@ -57,13 +58,15 @@ def test_two_learners_give_the_update_of_one(case):
 
     forking = multiprocessing.get_context("fork")  # a new process would import torch again
     results = forking.Queue()
-    place = roles.learner.host_meeting(HERE, HERE)
+    # Across machines, the first learner listens for the others.
+    place = roles.learner.host_meeting(HERE, AFAR if case == "dqn" else HERE)
+    assert isinstance(place, tuple) == (case == "dqn")
     for rank in range(2):
         arguments = CASES[case], rank, place, results, updates
         forking.Process(target=learn, args=arguments, daemon=True).start()
     (first, listening), (second, _) = results.get(timeout=200), results.get(timeout=200)
-
-    Path(place).unlink(missing_ok=True)
+    if isinstance(place, str):
+        Path(place).unlink(missing_ok=True)
 
     assert listening == {"127.0.0.1"}
     np.testing.assert_equal(first[-1][1].weights, second[-1][1].weights)

@@ -58,7 +58,8 @@ class RunTrainable(tune.Trainable):
         return Path(storage.trial_fs_path if is_local else self.logdir, "run")
 
     def setup(self, config: dict[str, Any]) -> None:
-        watchdog.may_end_process = self.is_actor()  # nothing else gets out of a hung environment
+        # Nothing else gets out of a hung environment.
+        watchdog.may_end_process = self.is_actor()  # type: ignore[no-untyped-call]
         cpus = int(self.trial_resources.head_cpus) if self.trial_resources else 1
         self.run = self.template.open(self.trial_name, self.folder(), self.values(config), cpus)
 

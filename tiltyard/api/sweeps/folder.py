@@ -1,20 +1,19 @@
 """A sweep's folder: a run folder for each trial, and what compares them."""
 
-import fcntl
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager
 from dataclasses import asdict
 
 from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.disk import LOCK, locked
 from tiltyard.core.runs.files import read_versioned, replace_text, to_json
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import rehomed
 from tiltyard.core.runs.s3.bucket import is_address
 
 FORMAT = 1
-_LEFT_BY_A_KILLED_START = {".lock", ".sweep.json.partial"}
+_LEFT_BY_A_KILLED_START = {LOCK, ".sweep.json.partial"}
 
 
 class SweepFolder:
@@ -29,7 +28,6 @@ class SweepFolder:
         self.report_path = self.path / "report.html"
         self.status_path = self.path / "status.json"
         self._sweep_path = self.path / "sweep.json"
-        self._lock_path = self.path / ".lock"
 
     def trial(self, name: str) -> RunFolder:
         return RunFolder(self.path / name)
@@ -47,26 +45,11 @@ class SweepFolder:
     def write(self, sweep: Sweep) -> None:
         replace_text(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
 
-    @contextmanager
-    def claim(self, *, resume: bool) -> Iterator[None]:
-        """Holds the folder for one live sweep. Bad input leaves nothing behind."""
-        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
+    def claim(self, *, resume: bool) -> AbstractContextManager[None]:
+        """Holds the folder for one live sweep."""
         self._check_claim(resume)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = self._lock_path.open("a")
-        except OSError as error:
-            raise BadInput(f"Cannot write to {self.path}: {error.strerror}.") from None
-        with lock:
-            self._take(lock.fileno())
-            try:
-                yield
-            finally:
-                if not self.has_begun():
-                    self._lock_path.unlink(missing_ok=True)
-                    with suppress(OSError):
-                        for path in created:
-                            path.rmdir()
+        in_use = f"{self.path} is in use by a live sweep. Stop that one, or give another --out."
+        return locked(self.path, BadInput(in_use), begun_with=self._sweep_path.name)
 
     def _check_claim(self, resume: bool) -> None:
         if not self.path.is_dir():
@@ -80,11 +63,3 @@ class SweepFolder:
                 )
         elif {entry.name for entry in self.path.iterdir()} - _LEFT_BY_A_KILLED_START:
             raise BadInput(f"{self.path} holds other files. Give a new or empty folder as --out.")
-
-    def _take(self, descriptor: int) -> None:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise BadInput(
-                f"{self.path} is in use by a live sweep. Stop that one, or give another --out."
-            ) from None

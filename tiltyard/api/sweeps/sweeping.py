@@ -12,7 +12,7 @@ from tiltyard.api.training import read_named_recipe
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.core.runs.jobs import is_in_a_job
+from tiltyard.core.runs.jobs import bring_along, is_in_a_job
 from tiltyard.recipes.reading import find_recipe
 from tiltyard.recipes.shipped import shipped_recipes
 
@@ -36,6 +36,8 @@ def sweep(
         raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
     if resume and out is None:
         raise BadInput("--resume needs --out DIR, the folder of the sweep to go on with.")
+    if resume and out is not None:
+        bring_along(out, known_by="sweep.json")
     name = find_recipe(recipe).stem if recipe else ""
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
     with folder.claim(resume=resume):

@@ -3,12 +3,14 @@
 import fcntl
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.checkpoints import CheckpointStore
 from tiltyard.core.runs.requests import Requests
+
+LOCK = ".lock"
 
 
 class Disk:
@@ -16,7 +18,7 @@ class Disk:
         self.location = self.path = path
         self.checkpoints = CheckpointStore(path / "checkpoints")
         self.requests = Requests(path / "requests")
-        self._lock_path = path / ".lock"
+        self._lock_path = path / LOCK
 
     def below(self, name: str) -> "Disk":
         return Disk(self.path / name)
@@ -34,31 +36,36 @@ class Disk:
         except OSError:
             return False
 
-    @contextmanager
-    def held(self) -> Iterator[None]:
-        created = [path for path in (self.path, *self.path.parents) if not path.exists()]
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock = self._lock_path.open("a")
-        except OSError as error:
-            raise BadInput(f"Cannot write to {self.path}: {error.strerror}.") from None
-        with lock:
-            if not _take(lock.fileno(), attempts=5):
-                raise in_use(self.path)
-            try:
-                yield
-            finally:
-                if not (self.path / "config.yaml").is_file():  # bad input leaves nothing behind
-                    self._lock_path.unlink(missing_ok=True)
-                    with suppress(OSError):
-                        for path in created:
-                            path.rmdir()
+    def held(self) -> AbstractContextManager[None]:
+        return locked(self.path, in_use(self.path), begun_with="config.yaml")
 
     def hurry(self) -> None:
         """What is written is in its place already."""
 
     def warnings(self) -> list[str]:
         return []
+
+
+@contextmanager
+def locked(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None]:
+    """Makes the folder for this process alone. It stays only if that file is written in it."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / LOCK).open("a")
+    except OSError as error:
+        raise BadInput(f"Cannot write to {folder}: {error.strerror}.") from None
+    with lock:
+        if not _take(lock.fileno(), attempts=5):
+            raise refusal
+        try:
+            yield
+        finally:
+            if not (folder / begun_with).is_file():  # bad input leaves nothing behind
+                (folder / LOCK).unlink(missing_ok=True)
+                with suppress(OSError):
+                    for path in created:
+                        path.rmdir()
 
 
 def in_use(location: Path | str) -> BadInput:

@@ -27,10 +27,10 @@ def is_in_a_job(path: str | os.PathLike[str]) -> bool:
     return not is_address(path) and lasting(path) != Path(path).expanduser().absolute()
 
 
-def bring_along(run: str | os.PathLike[str]) -> None:
+def bring_along(run: str | os.PathLike[str], known_by: str = "run.json") -> None:
     """A run that was submitted with the job goes on in a lasting copy, unless there is one."""
     kept = lasting(run)
-    if is_in_a_job(run) and Path(run, "run.json").is_file() and not kept.exists():
+    if is_in_a_job(run) and Path(run, known_by).is_file() and not kept.exists():
         partial = kept.with_name(f".{kept.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         shutil.copytree(run, partial)
