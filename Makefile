@@ -10,7 +10,8 @@ demo: .venv/.core  ## Train CartPole on Ray
 
 setup: .venv/.extras  ## Install all that the tests need
 
-test: setup
+test: setup  # compiled first, since the tests start hundreds of processes
+	$(BIN)/python -m compileall -q tiltyard
 	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: setup

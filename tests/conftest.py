@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 
@@ -6,6 +7,7 @@ from hypothesis import settings
 
 from tests.running import COMMAND, ROOT, rows, wait_until
 
+gc.set_threshold(10_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 

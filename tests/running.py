@@ -9,9 +9,11 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import tiltyard
 from tests.toy_text import TINY
+from tiltyard.cli.main import app
 from tiltyard.loop import planning
 from tiltyard.loop.config import RunConfig
 from tiltyard.recipes.keys import nest, read_overrides
@@ -98,6 +100,13 @@ def as_arguments(keys):
 def cli(*arguments, cwd=ROOT, **options):
     command = [*COMMAND, *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+
+
+def cli_here(*arguments):
+    """In this process, which has imported torch already. Returns what it printed."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
 
 
 def wait_until(condition, seconds=180):

@@ -40,15 +40,9 @@ def test_an_installed_copy_trains(tmp_path, route):
     shutil.rmtree(source)
 
     elsewhere.mkdir()
-    where = ["--local"] if route == "git" else []
-    command = [
-        site / "bin/tiltyard",
-        "train",
-        "cartpole",
-        *as_arguments(SMALL),
-        "stop.updates=2",
-        *where,
-    ]
+    # One route compiles the kernels, which is slow. test_jobs.py has an installed copy on Ray.
+    keys = SMALL | {"stop.updates": 2, "policy.compiled": route == "wheel"}
+    command = [site / "bin/tiltyard", "train", "cartpole", *as_arguments(keys), "--local"]
     variables = os.environ | {"PYTHONPATH": str(site), "NUMBA_CACHE_DIR": ""}
     subprocess.run(command, cwd=elsewhere, env=variables, check=True)
     assert len(rows(elsewhere / "runs/cartpole")) == 2

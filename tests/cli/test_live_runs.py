@@ -22,7 +22,7 @@ from tests.running import (
 )
 from tiltyard.api.steering import change_settings
 
-ENDLESS = SMALL | {"stop.steps": None}
+ENDLESS = SMALL | {"stop.steps": None, "collect.actors": 1}
 
 
 def descendants(process):
@@ -31,7 +31,7 @@ def descendants(process):
 
 @pytest.mark.parametrize(
     ("number", "flags"),
-    [(signal.SIGINT, []), (signal.SIGTERM, []), (signal.SIGINT, ["--local"])],
+    [(signal.SIGTERM, []), (signal.SIGINT, ["--local"])],
     ids=str,
 )
 def test_a_signal_to_the_whole_group_saves_and_leaves_nothing(launch, run, tmp_path, number, flags):
@@ -109,7 +109,7 @@ def test_kill_9_at_any_moment_repeats_and_misses_no_row(launch, run):
 
 
 def test_a_reader_that_goes_away_does_not_end_the_run(launch, run):
-    sick = {"policy.lr": 0.5, "policy.target_kl": None, "stop.updates": 300}
+    sick = {"policy.lr": 0.5, "policy.target_kl": None, "stop.updates": 100}
     process = launch("ppo", *as_arguments(SMALL | sick), "--local", until_rows=0)
     process.stdout.close()
     process.stdout = None

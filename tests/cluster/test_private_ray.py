@@ -53,7 +53,7 @@ def test_it_keeps_to_loopback_and_out_of_the_home_folder(run, tmp_path, imports)
             driver = psutil.Process(process.pid)
             family = [driver, *driver.children(recursive=True)]
             sockets = [one for member in family for one in member.net_connections("inet")]
-            (head,) = [one for one in family if "dashboard.py" in " ".join(one.cmdline())]
+            (agent,) = [one for one in family if "DashboardAgent" in " ".join(one.cmdline())]
         finally:
             process.terminate()
 
@@ -63,7 +63,7 @@ def test_it_keeps_to_loopback_and_out_of_the_home_folder(run, tmp_path, imports)
     ] == []
     assert all(
         (tmp_path / f"watched.{pid}").exists()
-        for pid in (head.pid, status(run)["actors"][0]["pid"])
+        for pid in (agent.pid, status(run)["actors"][0]["pid"])
     )
     assert set(watched.read_text().split()) <= {"127.0.0.1", "::1", "localhost", "None"}
     assert list(home.iterdir()) == []

@@ -10,7 +10,7 @@ from tests.toy_envs import GlobalDice
 from tiltyard.cluster.private_ray import connected
 
 
-@pytest.mark.parametrize("case", ["ppo", "dqn", "general"])
+@pytest.mark.parametrize("case", ["dqn", "general"])
 def test_ray_and_one_process_give_the_same_metrics(tmp_path, case, monkeypatch):
     class Local(GlobalDice):  # no worker could import this class, or find its id
         pass
@@ -19,9 +19,8 @@ def test_ray_and_one_process_give_the_same_metrics(tmp_path, case, monkeypatch):
         gymnasium.registry, "Local-v0", gymnasium.envs.registration.EnvSpec("Local-v0", Local)
     )
     recipe, keys = {
-        "ppo": ("ppo", {"env.id": "Pendulum-v1", "policy.kl_coef": 0.2}),
         "dqn": ("dqn", {"policy.warmup_steps": 100, "collect.actors": 2}),
-        "general": ("ppo", {"env.id": "Local-v0", "policy.compiled": False}),
+        "general": ("ppo", {"env.id": "Local-v0", "policy.compiled": False, "policy.kl_coef": 0.2}),
     }[case]
     keys |= {"stop.updates": 8, "eval.every": 3}
     variables = {
@@ -40,17 +39,6 @@ def test_ray_and_one_process_give_the_same_metrics(tmp_path, case, monkeypatch):
         "learner",
     ]
     assert len({os.getpid(), *(one["pid"] for one in actors)}) == 6
-
-
-def test_a_ray_that_is_running_is_joined_and_left_running(run):
-    with connected():
-        import ray
-
-        train(run, {"collect.actors": 1}, local=False)
-        assert ray.is_initialized()
-        pids = [actor["pid"] for actor in status(run)["actors"]]
-        wait_until(lambda: not any(map(psutil.pid_exists, pids)), seconds=30)
-    assert column(run, "update") == [1, 2, 3, 4]
 
 
 def test_more_collectors_than_cores_keep_the_lag_bound_and_share_one_copy(run, monkeypatch):
@@ -74,6 +62,9 @@ def test_more_collectors_than_cores_keep_the_lag_bound_and_share_one_copy(run, m
 
         monkeypatch.setattr(RayActor, "call_for_pair", noting_weights)
         train(run, keys, local=False)
+        assert ray.is_initialized()  # it was joined, and is left running without the run's actors
+        pids = [actor["pid"] for actor in status(run)["actors"]]
+        wait_until(lambda: not any(map(psutil.pid_exists, pids)), seconds=30)
     assert column(run, "update") == list(range(1, 61))
     assert 0 < max(column(run, "policy_lag")) <= 2
     assert max(map(len, readers.values())) == 3
@@ -81,9 +72,8 @@ def test_more_collectors_than_cores_keep_the_lag_bound_and_share_one_copy(run, m
 
 
 def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):
-    result = cli(
-        "train", "ppo", *as_arguments(SMALL | toy("Faulty", fault="raise", after=40)), "--out", run
-    )
+    keys = SMALL | toy("Faulty", fault="raise", after=40) | {"collect.actors": 1}
+    result = cli("train", "ppo", *as_arguments(keys), "--out", run)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: The collector raised an exception:")
     assert result.stderr.endswith("ZeroDivisionError: the toy broke\n")

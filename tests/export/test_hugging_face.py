@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import tiltyard
-from tests.running import cli, train, train_text
+from tests.running import cli, cli_here, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
 from tiltyard.core.groups import Passage
 
@@ -61,14 +61,15 @@ def test_an_export_that_is_refused_leaves_nothing(tmp_path, run):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["ppo", "run"]
 
 
-def test_from_the_command_line(tmp_path):
+def test_from_the_command_line(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     save_model(tmp_path / "base")
     write_jsonl(tmp_path / "d.jsonl", sums())
-    checked = cli("data", "check", "d.jsonl", "task.answer=#### (.*)", "--json", cwd=tmp_path)
-    assert json.loads(checked.stdout)["policies"] == ["sft", "srl", "rlvr", "dpo"]
+    checked = cli_here("data", "check", "d.jsonl", "task.answer=#### (.*)", "--json")
+    assert json.loads(checked)["policies"] == ["sft", "srl", "rlvr", "dpo"]
     keys = "policy.model=base", "task.data=d.jsonl", "stop.updates=1", "policy.max_new_tokens=4"
-    trained = cli("train", "srl-rlvr", *keys, "task.system=Rule: be brief", "--local", cwd=tmp_path)
-    assert trained.stdout.endswith("Report: runs/srl-rlvr/report.html\n"), trained.stderr
-    score = json.loads(cli("eval", tmp_path / "runs/srl-rlvr", "--json").stdout)
+    trained = cli_here("train", "srl-rlvr", *keys, "task.system=Rule: be brief", "--local")
+    assert trained.endswith("Report: runs/srl-rlvr/report.html\n")
+    score = json.loads(cli("eval", tmp_path / "runs/srl-rlvr", "--json").stdout)  # from elsewhere
     assert {"mean_return", "success_rate", "pass@1", "pass@4", "reward/math"} <= score.keys()
-    assert "an adapter" in cli("export", "runs/srl-rlvr", "--out", "out", cwd=tmp_path).stdout
+    assert "an adapter" in cli_here("export", "runs/srl-rlvr", "--out", "out")

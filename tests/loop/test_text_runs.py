@@ -199,9 +199,10 @@ def test_on_ray_one_process_holds_the_model_and_a_signal_cuts_a_slow_reward_shor
 
 
 def test_on_ray_stages_run_with_collectors_of_their_own_under_lag(run):
-    keys = {"collect.actors": 2, "collect.max_lag": 1, "stop.updates": 4, "stages": ["sft", "rlvr"]}
-    train_text(run, "srl-rlvr", keys | {"stages.sft.collect.actors": 1}, local=False)
-    assert len({actor["pid"] for actor in status(run / "rlvr")["actors"]}) == 5
+    keys = {"collect.max_lag": 1, "stop.updates": 4, "stages": ["sft", "rlvr"]}
+    train_text(run, "srl-rlvr", keys | {"stages.rlvr.collect.shared": False}, local=False)
+    pids = {actor["role"]: actor["pid"] for actor in status(run / "rlvr")["actors"]}
+    assert pids["collector"] != pids["learner"]
     assert set(column(run / "sft", "policy_lag")) == {0}
     found = rows(run / "rlvr")
     assert found[0]["train/log_prob_gap"] < 1e-4  # so the first stage's adapter reached them

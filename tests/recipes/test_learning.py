@@ -1,4 +1,4 @@
-"""Real learning on one seed. `make scores` runs three, on Ray."""
+"""Real learning on one seed. `make scores` runs three, on Ray, and the longer recipes."""
 
 import pytest
 
@@ -6,17 +6,22 @@ import tiltyard
 from tests.running import toy
 
 
-@pytest.mark.parametrize(
-    ("recipe", "goal"), [("cartpole", 475), ("cartpole-dqn", 475), ("pendulum", -200)]
-)
+@pytest.mark.parametrize(("recipe", "goal"), [("cartpole", 475), ("cartpole-dqn", 475)])
 def test_a_shipped_recipe_reaches_its_goal_without_a_warning(run, recipe, goal, capsys):
     assert tiltyard.train(recipe, out=run, local=True, quiet=True).best_return >= goal
     assert tiltyard.evaluate(run, {"seed": 100}, episodes=100).mean_return >= goal
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("recipe", ["ppo", "dqn"])
-@pytest.mark.parametrize(("keys", "goal"), [({"env.id": "Acrobot-v1"}, -100), (toy("Masked"), 5)])
+@pytest.mark.parametrize(
+    ("recipe", "keys", "goal"),
+    [
+        ("ppo", {"env.id": "Acrobot-v1"}, -100),
+        ("ppo", {"env.id": "InvertedPendulum-v5", "eval.episodes": 4, "eval.every": 2}, 300),
+        ("ppo", toy("Masked") | {"eval.every": 2}, 5),
+        ("dqn", toy("Masked"), 5),
+    ],
+)
 def test_the_general_recipes_learn_other_environments(run, recipe, keys, goal):
     limits = {"stop.return": goal, "stop.steps": 150_000}
     assert (

@@ -1,6 +1,8 @@
 """The commands, and the exit codes that Tiltyard's errors become."""
 
+import atexit
 import ctypes
+import gc
 import json
 import os
 import signal
@@ -251,5 +253,8 @@ def main() -> None:
     # As under `python -m`, the user's own modules are found in the folder that they are in.
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
+    # Scanning torch's objects takes a third of its import, and most of the exit.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     app(prog_name="tiltyard")

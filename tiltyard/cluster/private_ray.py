@@ -62,7 +62,7 @@ def connected() -> Iterator[None]:
 
 def _start(stack: ExitStack) -> None:
     import ray
-    from ray._private import ray_constants, services
+    from ray._private import node, ray_constants, services
 
     # Short, since Ray's sockets lie below it and a socket's path may have 107 bytes.
     home = Path(tempfile.mkdtemp(prefix="ty-", dir="/tmp"))
@@ -72,7 +72,10 @@ def _start(stack: ExitStack) -> None:
     # The user's program may have imported Ray before the variables were set.
     stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
     with (
-        # That file in the home folder is the only thing that stops the metadata look-up.
+        # One machine needs no autoscaler or dashboard, and each takes seconds to start.
+        mock.patch.object(node.Node, "start_monitor"),
+        mock.patch.object(node.Node, "start_api_server"),
+        # That file in the home folder is what Ray takes in place of the metadata look-up.
         _variables({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}),
         mock.patch.object(services, "ConsolePopen", _in_own_session(services.ConsolePopen, reaper)),
     ):
