@@ -1,3 +1,4 @@
+import logging
 import os
 from collections import defaultdict
 
@@ -8,6 +9,8 @@ import pytest
 from tests.running import SMALL, as_arguments, cli, column, status, toy, train, untimed, wait_until
 from tests.toy_envs import GlobalDice
 from tiltyard.cluster.private_ray import connected
+from tiltyard.core.errors import RunFailed
+from tiltyard.loop.backend import Role
 
 
 @pytest.mark.parametrize("case", ["dqn", "general"])
@@ -78,3 +81,20 @@ def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):
     assert result.stderr.startswith("Error: The collector raised an exception:")
     assert result.stderr.endswith("ZeroDivisionError: the toy broke\n")
     assert result.stderr.count('File "') == 1
+
+
+def test_ray_prints_the_unread_errors_of_the_user_s_program_and_none_of_ours(caplog, monkeypatch):
+    with connected():
+        import ray
+
+        from tiltyard.cluster.ray_backend import RayBackend
+
+        monkeypatch.setattr(logging.getLogger("ray._private.worker"), "handlers", [caplog.handler])
+        backend = RayBackend()
+        envelope, _ = backend.start(Role("collector", list, 0)).call_for_pair("pop")
+        with pytest.raises(RunFailed, match="IndexError"):
+            backend.get(envelope)
+        del _
+        ray.remote(lambda: 1 / 0).remote()
+        wait_until(lambda: "ZeroDivisionError" in caplog.text)
+    assert "IndexError" not in caplog.text
