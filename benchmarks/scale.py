@@ -9,7 +9,7 @@ from statistics import fmean
 
 import tiltyard
 from benchmarks import output
-from benchmarks.contenders import RESULTS
+from benchmarks.contenders import CORES, RESULTS
 from benchmarks.sleepers import IdleLearner, Sleeper
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.api.console import Console
@@ -28,6 +28,8 @@ WARM_UP_UPDATES = 3
 # A simulator that answers in a millisecond, and uses another machine's CPU to do so.
 STEP_SECONDS = 0.001
 ENVS_EACH = 4
+# Further sleepers share these. An idle Ray worker takes CPU too, and 256 swamp two cores.
+MOST_PROCESSES = 32 * CORES
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ class SleepingPlan(ControlPlan):
     """A real run's plan, but for the roles that would do the work."""
 
     def collector(self, place: int, counters: object) -> Role:
-        return Role("collector", Sleeper, 0, number=place + 1)
+        host = f"collector {place % MOST_PROCESSES + 1}" if place >= MOST_PROCESSES else None
+        return Role("collector", Sleeper, 0, beside=host, number=place + 1)
 
     def learners(self) -> list[Role]:
         return [replace(super().learners()[0], build=IdleLearner)]
@@ -121,7 +124,7 @@ def _sleeping_plan(sleepers: int) -> ControlPlan:
         "collect": {"actors": sleepers, "steps": 1, "max_lag": 1},
         "eval": {"every": None},
         "checkpoint": {"every": None},
-        "stop": {"seconds": 2 * SECONDS},
+        "stop": {"updates": 20},
     }
     return SleepingPlan.make(RunConfig.build(values), None, NO_BRIDGE)
 

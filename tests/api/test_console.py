@@ -37,3 +37,11 @@ def test_time_left_is_to_the_nearest_limit():
     assert StopConfig(steps=1000, updates=100).seconds_left(counters, 5) == 15
     assert StopConfig(steps=1000, seconds=10).seconds_left(counters, 5) == 5
     assert StopConfig().seconds_left(counters, 5) is None
+
+
+def test_after_going_back_the_speed_and_the_evaluation_start_anew(capsys, monkeypatch):
+    monkeypatch.setattr(console, "PLAIN_SECONDS", 0)
+    display = Console(quiet=False)
+    display.progress(ROW | {"update": 9, "steps": 36_000, "seconds": 1, "eval/mean_return": 9}, 65)
+    display.progress(ROW, 65)
+    assert capsys.readouterr().out.splitlines()[1] == LINE

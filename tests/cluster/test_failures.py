@@ -1,6 +1,7 @@
 """One run on two real nodes, which loses each kind of role in turn to `kill -9`."""
 
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -117,4 +118,5 @@ def test_a_hang_in_compiled_code_and_a_lost_command_actor_are_outlived(launch, r
     output, _ = process.communicate(timeout=90)
     assert "Replacing collector 1" in output
     assert "The process of the command actor died" in output
+    assert not re.search(r"\(raylet\)|Unhandled error", output)
     assert column(run, "steps") == [128 * update for update in range(1, len(rows(run)) + 1)]

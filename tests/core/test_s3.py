@@ -23,6 +23,7 @@ from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.s3 import courier, heartbeat
 from tiltyard.core.runs.s3.bucket import parse_address
+from tiltyard.core.runs.s3.checkpoints import RemoteCheckpoints
 
 ENDLESS = {"stop.updates": None, "stop.steps": None, "stop.return": None}
 
@@ -217,6 +218,30 @@ def test_a_best_checkpoint_gives_way_to_an_earlier_one(s3):
             folder.write_config({}, {})
             save(folder, update, "best")
     assert checkpoints(s3, "best") == ["best-00000002"]
+
+
+def test_a_best_that_is_saved_again_stays_whole_if_the_upload_fails(s3):
+    address = s3.address("again")
+    with (folder := RunFolder(address)).claim(resume=False):
+        save(folder, 2, "best")
+        wait_until(lambda: newest(address, "best") == 2)
+        s3.refuses = lambda method, key: method in ("PUT", "POST") and "-00000002/state" in key
+        save(folder, 2, "best", size=2)
+        wait_until(folder.warnings)
+        assert newest(address, "best") == 2
+        s3.refuses = lambda *_: False
+    assert checkpoints(s3, "again") == ["best-00000002"]
+    assert RunFolder(address).checkpoints.newest("best").weights["w"].size == 2
+
+
+def test_a_run_is_live_while_its_resume_downloads(s3, monkeypatch):
+    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 3)
+    address, seen = s3.address("downloading"), []
+    monkeypatch.setattr(
+        RemoteCheckpoints, "hold", lambda _: seen.append(RunFolder(address).is_live())
+    )
+    with RunFolder(address).claim(resume=False):
+        assert seen == [True]
 
 
 def test_what_cannot_be_used_is_refused_by_its_address(s3):

@@ -123,3 +123,10 @@ def test_only_work_after_a_calm_spell_clears_a_role_s_record(monkeypatch):
         lose(faults.Faults(), 5)
     monkeypatch.setattr(faults, "CALM_SECONDS", -1)
     lose(faults.Faults(), 20)
+
+
+@pytest.mark.parametrize("max_lag", [0, 1])
+@pytest.mark.parametrize(("seconds", "saved"), [(1e-6, [0, 1, 2, 3, 4]), (None, [0, 4])])
+def test_slow_updates_are_saved_by_the_clock(run, max_lag, seconds, saved):
+    train(run, {"checkpoint.seconds": seconds, "checkpoint.keep": 9, "collect.max_lag": max_lag})
+    assert sorted(int(path.name[5:]) for path in run.glob("checkpoints/last-*")) == saved

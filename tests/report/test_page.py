@@ -97,3 +97,10 @@ def test_awkward_series_stay_inside_their_charts(values):
     assert not re.search(r"\b(nan|inf|NaN|Infinity|None)\b", page)
     for points in re.findall(r'points="([^"]*)"', page):
         assert all(0 <= float(place) <= 100 for place in re.split("[ ,]", points))
+
+
+@pytest.mark.parametrize(("update", "is_undone"), [(5, False), (8, True)])
+def test_a_best_from_before_going_back_is_named_so_and_not_drawn(update, is_undone):
+    rows = [{"update": 5, "steps": 50, "seconds": 1.0, "train/mean_return": 3.0}]
+    page = render(rows, update=5, best={"update": update, "steps": 10 * update, "mean_return": 9})
+    assert ("before it went back" in page, 'class="best"' in page) == (is_undone, not is_undone)

@@ -138,7 +138,8 @@ def test_pbt_hands_on_the_better_run_and_changes_it_through_requests(run, alone)
         rates = [folder.read_config()["policy"]["lr"]]
         rates += [request["lr"] for request in folder.requests.after(0)]
         assert set(column(folder.path, "settings/lr")) <= set(rates)
-        assert column(folder.path, "settings/lr")[-1] == trial["values"]["policy.lr"] == rates[-1]
+        assert column(folder.path, "settings/lr")[-1] == rates[-1]
+        assert trial["values"]["policy.lr"] == rates[0]  # every score ties, so the first counts
         assert all(0.001 <= rate <= 0.1 for rate in rates)
     assert f"lr: {trials[0]['values']['policy.lr']}\n" in (run / "best.yaml").read_text()
 

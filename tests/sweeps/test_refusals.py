@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
@@ -13,6 +14,7 @@ from tiltyard.api.sweeps import running
 from tiltyard.api.sweeps.checks import checked
 from tiltyard.api.sweeps.definition import Options, Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
+from tiltyard.api.sweeps.standings import ranked, read_standing
 from tiltyard.api.training import read_named_recipe
 from tiltyard.cli.main import app
 from tiltyard.core.errors import BadInput
@@ -88,6 +90,14 @@ def test_a_sweep_of_format_1_opens_whole(run):
     more = stored.resumed(None, [], Options(samples=2))
     assert list(more.trials.values())[:2] == list(stored.trials.values())
     assert (len(more.trials), more.ended) == (4, stored.ended)
+
+
+def test_by_a_counter_a_trial_that_was_cut_short_has_no_rank():
+    folder = SweepFolder(FIXTURE)
+    stored = replace(folder.read(), metric="steps", mode="min")
+    first, second = (read_standing(stored, name, folder.trial(name)) for name in stored.trials)
+    order = ranked(stored, [replace(first, state="stopped", score=1), second])
+    assert [(one.name, one.rank) for one in order] == [("trial-002", 1), ("trial-001", None)]
 
 
 @pytest.mark.parametrize(

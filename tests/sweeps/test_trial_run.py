@@ -9,6 +9,7 @@ from tests.running import column, status, untimed
 from tests.toy_text import TINY
 from tests.toy_trials import QUICK
 from tiltyard.api.training import read_named_recipe
+from tiltyard.api.trials.lineage import values_in_force
 from tiltyard.api.trials.template import TrialTemplate
 from tiltyard.recipes.keys import read_overrides
 
@@ -75,6 +76,11 @@ def test_a_take_over_sends_settings_as_requests_and_the_rest_as_overrides(trial,
     assert heir.folder.read_config()["policy"]["lr"] == 0.1
     assert column(heir.folder.path, "settings/lr") == [0.1] * update + [0.2] * (8 - update)
     assert heir.folder.read_config()["policy"]["epochs"] == 3
+    then_and_now = [
+        values_in_force(heir.folder, {"policy.lr": 0.2}, at_steps=steps)["policy.lr"]
+        for steps in (8 * update, 8 * update + 8, None)
+    ]
+    assert then_and_now == [0.1, 0.2, 0.2]
 
 
 def test_of_stages_only_the_last_reports_and_is_steered(trial, tmp_path):

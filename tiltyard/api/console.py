@@ -44,6 +44,8 @@ class Console:
         self._say(f"Training {what}, {where}, into {_short(folder.location)}")
 
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+        if self._shown and row["update"] <= self._shown["update"]:  # the run has gone back
+            self._shown = self._evaluated = None
         if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
         now = time.monotonic()
@@ -97,7 +99,8 @@ class Console:
             self._say(saved + ("" if self._staged else _resuming(folder)))
         if best := status["best"]:
             score = _figure(best["mean_return"])
-            self._say(f"Best evaluation return: {score}, at update {best['update']:,}")
+            undone = ", before it went back" * (best["update"] > status["update"])
+            self._say(f"Best evaluation return: {score}, at update {best['update']:,}{undone}")
         if not self._staged:
             self._say(f"Report: {_report(folder)}")
 

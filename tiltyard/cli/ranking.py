@@ -37,7 +37,7 @@ def _cells(trial: Mapping[str, Any], keys: list[str]) -> list[str]:
 def _next_steps(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
     if status["best"]:
         yield f"Best run: {folder / status['best']}"
-        yield f"To train it again: tiltyard train {shlex.quote(str(folder / 'best.yaml'))}"
+        yield f"To train with its values: tiltyard train {shlex.quote(str(folder / 'best.yaml'))}"
     yield f"Report: {folder / 'report.html'}"
     if status["state"] == "stopped":
         yield f"Stopped. To go on: tiltyard sweep --out {shlex.quote(str(folder))} --resume"

@@ -19,6 +19,7 @@ from unittest import mock
 
 import psutil
 
+from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
 from tiltyard.cluster.rllib.registry import keeping_registrations
 
 _VARIABLES = {
@@ -50,8 +51,10 @@ def connected() -> Iterator[None]:
             stack.enter_context(_variables(_VARIABLES))
         import ray  # only now: it reads those variables as it is imported
 
+        hush_unread_errors()
         if not ray.is_initialized():
             stack.enter_context(keeping_registrations())
+            stack.enter_context(hushing_notices())
         if private:
             _start(stack)
         elif not ray.is_initialized():

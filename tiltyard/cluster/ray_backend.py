@@ -1,6 +1,5 @@
 """Roles as Ray actors, with rollouts and weights in the object store."""
 
-import logging
 import os
 import sys
 import time
@@ -34,15 +33,6 @@ _FEW = 3
 # No CPUs are reserved unless asked for, so that more collectors than cores still start. Task
 # events would pile up in the head's memory for as long as the run lasts.
 _RemoteWorker: Any = ray.remote(num_cpus=0, enable_task_events=False)(Worker)  # type: ignore[call-overload]
-
-
-def _is_not_ours(record: logging.LogRecord) -> bool:
-    """Ray prints each error that nobody read: a call cut short, or the other half of a pair."""
-    message = record.getMessage()
-    return not (message.startswith("Unhandled error") and "tiltyard/cluster/worker.py" in message)
-
-
-logging.getLogger("ray._private.worker").addFilter(_is_not_ours)
 
 
 class RayActor:

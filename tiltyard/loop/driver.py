@@ -8,6 +8,7 @@ What waits for what:
 - Nothing waits for a collector or an evaluator that is being replaced, but the last evaluation.
 """
 
+import math
 from contextlib import suppress
 
 from tiltyard.core.errors import Cancelled, Lost, RunFailed
@@ -46,6 +47,7 @@ class Driver:
         self._requests = requests
         self._signals = signals
         self._stopwatch = stopwatch
+        self._saved_at = stopwatch.seconds
         self._buffer = RolloutBuffer(backend, crew, self._config.collect)
         self._updates = Updates(backend, crew)
         self._evaluations = Evaluations(crew, plan)
@@ -189,8 +191,9 @@ class Driver:
 
     def _owes_checkpoint(self) -> bool:
         """Always before the first update, so that no row is ever without one behind it."""
-        every, saved = self._config.checkpoint.every, self._recorder.status["checkpoint"]
-        due = every is not None and self._submitted % every == 0
+        config, saved = self._config.checkpoint, self._recorder.status["checkpoint"]
+        due = config.every is not None and self._submitted % config.every == 0
+        due |= self._stopwatch.seconds - self._saved_at > (config.seconds or math.inf)
         return saved is None or (due and self._submitted != saved)
 
     def _drain_and_save(self) -> None:
@@ -208,3 +211,4 @@ class Driver:
             state["evaluations"] = self._evaluations.state()
             weights = self._backend.get(self._updates.weights).weights
             self._recorder.save_last(self._counters, weights, state)
+        self._saved_at = self._stopwatch.seconds

@@ -37,7 +37,7 @@ class Recorder:
         self._folder = folder
         self._display = display
         self._created = self._refreshed = time.monotonic()
-        self._stalled_at, self._has_stalled = self._created + STALL_SECONDS, False
+        self._stalled_at, self._has_stalled = math.inf, False
         self._undigested: list[Mapping[str, Any]] = []
         if best and scoring_of(best.config) != scoring_of(plan.config.to_values()):
             best = None  # its score was for another task, so the next evaluation replaces it
@@ -66,7 +66,8 @@ class Recorder:
         folder.metrics.cut_after(first)
         folder.events.cut_after(first)
         for event in kept:
-            folder.events.append(event | {"update": first})
+            message = f"At update {event['update']:,}, since undone: {event['message']}"
+            folder.events.append(event | {"update": first, "message": message})
         self.status |= {"update": 0, "steps": 0, "actors": []}
         for row in folder.metrics:
             self._note_position(row)
@@ -101,12 +102,16 @@ class Recorder:
     def begin(self) -> None:
         startup = self.status["startup_seconds"] or round(time.monotonic() - self._created, 2)
         self.status |= {"state": "running", "startup_seconds": startup}
+        self._expect_an_update()
         self._refresh()
 
     def append(self, row: Mapping[str, Any]) -> None:
         self._folder.metrics.append(row)
         self._note_position(row)
         self._undigested.append(row)
+        self._expect_an_update()
+
+    def _expect_an_update(self) -> None:
         self._stalled_at = math.inf if self._has_stalled else time.monotonic() + STALL_SECONDS
 
     def amend_last(self, values: Mapping[str, Any]) -> None:

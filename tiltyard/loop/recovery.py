@@ -32,6 +32,7 @@ def run_to_the_end(
             _assemble(crew, backend, signals, whole=stopwatch is None)
             recorder.begin()
             stopwatch = stopwatch or Stopwatch(recorder.status["seconds"])
+            stopwatch.lap()  # a recovery is no part of the next update
             return Driver(plan, backend, crew, recorder, requests, signals, stopwatch).run()
         except Lost as lost:
             if signals.requested():

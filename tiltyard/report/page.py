@@ -44,6 +44,7 @@ def render_report(
         status=status,
         goal=goal,
         best=None if best_return is None else best,
+        best_is_undone=(best.get("update") or 0) > status.get("update", math.inf),
         history=history,
         speed=_speed(history),
         returns=panels.return_chart(history, include=[goal, best_return]),

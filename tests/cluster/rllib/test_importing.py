@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pytest
 import ray
@@ -236,6 +237,18 @@ def test_keys_that_would_spoil_it_are_refused(saved, run):
         with pytest.raises(tiltyard.BadInput, match=cause):
             train(run, keys)
         assert not run.exists()
+
+
+def test_an_env_config_that_cannot_be_kept_is_named(saved, tmp_path):
+    constructor = shutil.copytree(saved["plain"].path, tmp_path / "checkpoint") / CONSTRUCTOR
+    stored = pickle.loads(constructor.read_bytes())
+    stored["ctor_args_and_kwargs"][0][0]["env_config"]["walls"] = np.zeros(2)
+    constructor.write_bytes(cloudpickle.dumps(stored))
+    with (
+        pytest.warns(UserWarning, match="cannot hold its walls"),
+        pytest.raises(tiltyard.BadInput, match=r"env\.id"),
+    ):
+        tiltyard.evaluate(f"rllib:{constructor.parent}")
 
 
 def test_a_damaged_checkpoint_is_named(saved, tmp_path):

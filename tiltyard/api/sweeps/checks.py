@@ -94,11 +94,20 @@ def steered(sweep: Sweep) -> Space:
     return {key: one for key, one in sweep.space.items() if setting_of(key, stages) in shared}
 
 
+def steps_between_reports(config: RunConfig) -> int:
+    """At most: a vector environment spends some on its resets."""
+    return _steps_per_update(config) * (config.eval.every or 1)
+
+
+def _steps_per_update(config: RunConfig) -> int:
+    return config.collect.steps * (config.env.count if isinstance(config, ControlRun) else 1)
+
+
 def _usual_interval(config: RunConfig) -> int:
     """One evaluation, where nothing says how long a run will be."""
-    update = config.collect.steps * (config.env.count if isinstance(config, ControlRun) else 1)
-    evaluation, stop = update * (config.eval.every or 1), config.stop
-    limits = [limit for limit in (stop.steps, stop.updates and stop.updates * update) if limit]
+    evaluation, stop = steps_between_reports(config), config.stop
+    by_updates = stop.updates and stop.updates * _steps_per_update(config)
+    limits = [limit for limit in (stop.steps, by_updates) if limit]
     if stop.goal is not None or not limits:
         return evaluation
     return max(evaluation, min(limits) // INTERVALS)

@@ -6,6 +6,7 @@ from tiltyard.api.console import Console
 from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.sweeps.standings import publish, ranked, read_standing
+from tiltyard.api.trials.lineage import last_stage, values_in_force
 from tiltyard.recipes.keys import Keys
 from tiltyard.report.comparison import Standing, shown
 
@@ -21,11 +22,21 @@ class Ledger:
 
     def left(self) -> dict[str, Keys]:
         """The trials that are still to run, with their values as they stand."""
-        return {
-            name: one.values
+        return {name: self._values(name) for name in self._unfinished()}
+
+    def _unfinished(self) -> list[str]:
+        return [
+            name
             for name, one in self._standings.items()
             if name not in self._sweep.ended and one.state != "finished"
-        }
+        ]
+
+    def _values(self, name: str) -> Keys:
+        return values_in_force(self._folder.trial(name), self._sweep.trials[name])
+
+    def has_steered(self) -> bool:
+        trials = (last_stage(self._folder.trial(name)) for name in self._sweep.trials)
+        return any(trial.requests.after(0) for trial in trials)
 
     def begin(self) -> None:
         self._folder.write(self._sweep)
@@ -37,7 +48,7 @@ class Ledger:
     def started(self, name: str) -> None:
         if name not in self._announced:  # PBT starts a trial again after each pause
             self._announced.add(name)
-            values = self._standings[name].values.items()
+            values = self._values(name).items()
             listed = " ".join(f"{key}={shown(value)}" for key, value in values)
             self._console.tell("note", f"{name} started: {listed}")
 
@@ -56,7 +67,9 @@ class Ledger:
         total = len(self._standings)
         score = "no score" if trial.score is None else f"{self._sweep.metric} {trial.score:.6g}"
         outcome = trial.cause if trial.state == "failed" else score
-        return f"{trial.name} {trial.state} ({total - len(self.left())} of {total}): {outcome}"
+        return (
+            f"{trial.name} {trial.state} ({total - len(self._unfinished())} of {total}): {outcome}"
+        )
 
     def publish(self, state: str, reason: str | None = None) -> dict[str, Any]:
         for name in self._announced - self._sweep.ended.keys() if state != "running" else ():

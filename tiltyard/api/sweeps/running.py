@@ -1,12 +1,13 @@
 """A sweep in a claimed folder, from its checks to its ranking."""
 
 import random
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiltyard.api.console import Console
-from tiltyard.api.sweeps.checks import checked, steered
+from tiltyard.api.sweeps.checks import checked, steered, steps_between_reports
 from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.sweeps.ledger import Ledger
@@ -32,7 +33,8 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
     with StopSignals(console.stopping) as signals:
         try:
             if ledger.left():
-                _run_trials(sweep, template, folder, ledger, signals)
+                scheduler = partial(_scheduler, sweep, folder, steps_between_reports(plan.config))
+                _run_trials(sweep, template, folder, ledger, signals, scheduler)
         except BaseException as error:
             if folder.has_begun():
                 stopped = isinstance(error, KeyboardInterrupt)
@@ -42,6 +44,8 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
             return ledger.publish("stopped", str(signals.stopped())), signals.received
         if not ledger.has_a_winner():
             return ledger.publish("failed", f"no trial ended well with a {sweep.metric}"), 0
+        if sweep.scheduler == "pbt" and not ledger.has_steered():
+            ledger.warn("PBT has changed no trial. Give them longer, or a shorter --interval.")
         return ledger.publish("finished"), 0
 
 
@@ -57,7 +61,12 @@ def _opening(sweep: Sweep, left: int) -> str:
 
 
 def _run_trials(
-    sweep: Sweep, template: TrialTemplate, folder: SweepFolder, ledger: Ledger, signals: StopSignals
+    sweep: Sweep,
+    template: TrialTemplate,
+    folder: SweepFolder,
+    ledger: Ledger,
+    signals: StopSignals,
+    make_scheduler: Callable[[], Any],
 ) -> None:
     is_private = not names_a_cluster()
     with connected():
@@ -69,10 +78,10 @@ def _run_trials(
                 raise BadInput(f"{shortage}.")
             ledger.warn(f"{shortage}. It waits for the autoscaler to add more.")
         ledger.begin()
-        experiment.run(_scheduler(sweep, folder), ledger, signals.requested)
+        experiment.run(make_scheduler(), ledger, signals.requested)
 
 
-def _scheduler(sweep: Sweep, folder: SweepFolder) -> Any:
+def _scheduler(sweep: Sweep, folder: SweepFolder, report_steps: int) -> Any:
     from tiltyard.cluster.tune_schedulers import Asha, pbt
 
     if sweep.interval is None:
@@ -85,7 +94,9 @@ def _scheduler(sweep: Sweep, folder: SweepFolder) -> Any:
         key: one.values if one.kind in LISTS else partial(one.draw, rng)
         for key, one in space.items()
     }
-    return pbt(sweep.mode, sweep.interval, mutations, partial(_bounded, space))
+    # At the nearest report: Tune would pass over one that falls a few steps short.
+    interval = max(1, sweep.interval - report_steps // 2)
+    return pbt(sweep.mode, interval, mutations, partial(_bounded, space))
 
 
 def _bounded(space: Space, values: Keys) -> Keys:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from tiltyard.api.sweeps.definition import Sweep
+from tiltyard.api.sweeps.definition import COUNTERS, Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.trials.lineage import last_stage, setting_of, values_in_force
 from tiltyard.core.runs.files import replace_text, to_json
@@ -28,7 +28,7 @@ def read_standing(sweep: Sweep, name: str, run: RunFolder) -> Standing:
     end, status = sweep.ended.get(name) or _end_of(run), last_stage(run).read_status()
     return Standing(
         name=name,
-        values=values_in_force(run, sweep.trials[name]),
+        values=values_in_force(run, sweep.trials[name], at_steps=scored_at),
         state=end["state"],
         reason=end["reason"],
         score=score,
@@ -49,6 +49,8 @@ def _end_of(run: RunFolder) -> dict[str, Any]:
 def ranked(sweep: Sweep, standings: Sequence[Standing]) -> list[Standing]:
     """A tie goes to the trial that got there in fewer steps. One that failed has no rank."""
     scored = [one for one in standings if one.score is not None and one.state != "failed"]
+    if sweep.metric in COUNTERS:  # or the trial that had done least would lead
+        scored = [one for one in scored if one.state == "finished"]
     scored.sort(key=lambda one: (-sweep.sign * (one.score or 0), one.scored_at))
     names = {one.name for one in scored}
     rest = [one for one in standings if one.name not in names]
@@ -77,7 +79,7 @@ def _summary(standing: Standing) -> dict[str, Any]:
 
 
 def _recipe_of(sweep: Sweep, best: Standing, run: RunFolder) -> str:
-    """Its config, with the settings that it ended on, and free again to use every core."""
+    """Its config, with the settings that earned its score, and free again to use every core."""
     config, stages = run.read_config(), run.stage_names()
     parts, given = config.get("stages", [config]), run.read_origin()["overrides"]
     changed = {key: value for key, value in best.values.items() if value != given.get(key, value)}
@@ -85,5 +87,7 @@ def _recipe_of(sweep: Sweep, best: Standing, run: RunFolder) -> str:
     if "learner.threads" in given and not (sweep.overrides | best.values).get("learner.threads"):
         for part in parts:
             part["learner"]["threads"] = None
-    note = "# Its settings changed on the way. These are its last.\n" * bool(changed)
+    note = "# Its settings changed on the way. These are the ones that it scored with.\n" * bool(
+        changed
+    )
     return f"# {best.name}, with {sweep.metric} {best.score:.6g}.\n{note}{to_yaml(config)}"

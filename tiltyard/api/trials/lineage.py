@@ -24,13 +24,17 @@ def setting_of(key: str, stages: list[str]) -> str:
     return key.removeprefix("policy.") if key.startswith("policy.") else ""
 
 
-def values_in_force(folder: RunFolder, drawn: Keys) -> Keys:
-    """What has become of a trial's values, by a take-over or by `set`."""
+def values_in_force(folder: RunFolder, drawn: Keys, *, at_steps: int | None = None) -> Keys:
+    """What has become of a trial's values, by a take-over or by `set`: by now, or `at_steps`."""
     if not folder.has_begun():
         return drawn
     given, stages = folder.read_origin()["overrides"], folder.stage_names()
     requests = last_stage(folder).requests.after(0)
     requested = {name: value for request in requests for name, value in request.items()}
+    if requested and at_steps is not None:
+        rows = last_stage(folder).metrics
+        row = next((row for row in rows if row["steps"] >= at_steps), {})
+        requested = {name: row.get(f"settings/{name}") for name in requested}
     found = {key: requested.get(setting_of(key, stages)) for key in drawn}
     return {key: given.get(key, drawn[key]) if new is None else new for key, new in found.items()}
 

@@ -35,12 +35,13 @@ class Imported:
     spec: RLModuleSpec
     options: dict[str, Any]
     env: dict[str, Any]  # its keys, where the checkpoint names one
+    lost_env_options: list[str]
     has_critic: bool
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         algorithm, module_folder = locate(folder)
-        env = storable.env_keys(_ppo_config(algorithm)) if algorithm else {}
+        config = _ppo_config(algorithm) if algorithm else {}
         module = Part.read(module_folder)
         spec = _spec_of(module)
         connectors = Connectors.read(algorithm) if algorithm else _assumed_connectors(module)
@@ -52,7 +53,8 @@ class Imported:
         weights |= _read_weights(module, connectors, weights)
         checkpoint = Checkpoint(0, 0, {"policy": {"name": "ppo"}}, spaces.to_json(), weights)
         has_critic = not module.keywords.get("inference_only")
-        return cls(checkpoint, spec, connectors.options, env, has_critic)
+        env = storable.env_keys(config), storable.unstorable_env_options(config)
+        return cls(checkpoint, spec, connectors.options, *env, has_critic)
 
     def keys_to_play(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """To lie below the `given` values. They hold in this program alone."""
@@ -71,6 +73,12 @@ class Imported:
     def _env_keys(self, given: Mapping[str, Any]) -> dict[str, Any]:
         env = given.get("env")
         chosen = env.get("id") if isinstance(env, Mapping) else None
+        if self.lost_env_options and not (isinstance(env, Mapping) and env.get("kwargs")):
+            warnings.warn(
+                "The checkpoint's env and env_config are not used, since a config cannot hold "
+                f"its {', '.join(self.lost_env_options)}. Give env.kwargs, as well as env.id.",
+                stacklevel=1,
+            )
         return self.env if chosen in (None, self.env.get("env.id")) else {}
 
 

@@ -30,6 +30,11 @@ def env_keys(config: Mapping[str, Any]) -> dict[str, Any]:
     return {"env.id": name_of(env), "env.kwargs": dict.fromkeys(argument, _plain(kwargs))}
 
 
+def unstorable_env_options(config: Mapping[str, Any]) -> list[str]:
+    kwargs = config.get("env_config") or {}
+    return [str(key) for key, value in kwargs.items() if not _is_plain({key: value})]
+
+
 def model_keys(
     spec: RLModuleSpec, options: Mapping[str, Any], given: Mapping[str, Any]
 ) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import BinaryIO
 
 from tiltyard.core.runs.checkpoints import MANIFEST, Checkpoint, CheckpointStore, update_of
 from tiltyard.core.runs.s3.bucket import Prefix
@@ -71,12 +72,15 @@ class RemoteCheckpoints(CheckpointStore):
                 )
             except FileNotFoundError:
                 return  # a newer one has replaced it already
-            remote = self._remote / path.name
-            remote.delete(MANIFEST)  # of an earlier checkpoint by this name
-            remote.write(_WEIGHTS, weights)
-            remote.write(_STATE, state)
-            before_it_counts()
-            remote.write(MANIFEST, manifest)
+            # A best that is saved again may be the only whole one, so a spare goes up before it.
+            is_there = path.name in _whole(self._remote.names(), "best")
+            for name in [path.name.replace("-", "-0")] * is_there + [path.name]:
+                remote = self._remote / name
+                remote.delete(MANIFEST)
+                remote.write(_WEIGHTS, _rewound(weights))
+                remote.write(_STATE, _rewound(state))
+                before_it_counts()
+                remote.write(MANIFEST, _rewound(manifest))
         self._prune(path.name.partition("-")[0], path.name)
         self._sent[path.name] = saves
 
@@ -89,6 +93,11 @@ class RemoteCheckpoints(CheckpointStore):
         for folder in set(_folders(names, kind)) - set(kept):
             self._remote.delete(f"{folder}/{MANIFEST}")
             self._remote.delete_folder(folder)
+
+
+def _rewound(file: BinaryIO) -> BinaryIO:
+    file.seek(0)
+    return file
 
 
 def _folders(names: list[str], kind: str) -> list[str]:

@@ -6,8 +6,10 @@ No clocks are compared, since a laptop's and a cluster's may differ.
 import io
 import json
 import secrets
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from tiltyard.core.errors import RunFailed
@@ -51,6 +53,24 @@ class Heartbeat:
         self.check()
         self._beats += 1
         self._write(self._beats)
+
+    @contextmanager
+    def beating(self) -> Iterator[None]:
+        """Until the courier does: a large checkpoint downloads for longer than the silence."""
+        done = threading.Event()
+
+        def beat_on() -> None:
+            while not done.wait(BEAT_SECONDS):
+                with suppress(OSError, TakenOver):  # the first upload meets these too
+                    self.beat()
+
+        thread = threading.Thread(target=beat_on, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
 
     def end(self, *, leave_nothing: bool) -> None:
         """The holder's name stays, for a driver that was cut off and has yet to find out."""

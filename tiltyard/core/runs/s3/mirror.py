@@ -79,7 +79,8 @@ class Mirror:
             self._heartbeat.take()
         except S3Error as error:
             raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
-        uploads = Uploads(self._run, self.path, self.checkpoints, self._heartbeat.check)
+        with self._heartbeat.beating():
+            uploads = Uploads(self._run, self.path, self.checkpoints, self._heartbeat.check)
         self.requests.receive()
         return Courier(uploads, self._heartbeat, self.requests, self._copy)
 
