@@ -152,7 +152,7 @@ def test_a_driver_that_was_taken_over_ends_and_uploads_no_more(s3):
     theirs = (ROOT / "tests/fixtures/format-1/s3/.heartbeat").read_bytes()
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(train, s3.address("lost"), ENDLESS | {"stop.seconds": 120})
-        wait_until(lambda: checkpoints(s3, "lost"))
+        wait_until(lambda: checkpoints(s3, "lost") and "status.json" in s3.keys("lost"))
         while not training.done():  # again, in case a beat was under way
             s3.write("lost/.heartbeat", theirs)
             time.sleep(0.1)

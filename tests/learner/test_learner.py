@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tests.running import Roles, rows, train
+from tests.toy_worlds import world
 from tiltyard import RunFailed, load
 from tiltyard.core.runs.checkpoints import Checkpoint, CheckpointStore
 from tiltyard.learner.learner import Learner
@@ -72,6 +73,16 @@ def test_a_cuda_graph_gives_the_cpu_s_update_and_obeys_a_new_setting(keys):
     np.testing.assert_equal(found, before)
     mode = gpu.learner._mode
     assert (getattr(mode, "epochs", None) or mode.steps).step.graph is not None
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("model", [None, "lstm"])
+def test_images_and_memory_give_the_cpu_s_loss_on_a_gpu(model):
+    keys = world("Cockpit") | {"policy.model": model, "policy.epochs": 3, "policy.target_kl": None}
+    cpu, gpu = Roles(keys), Roles(keys | {"learner.device": "cuda"})
+    segment = cpu.collect()[1]
+    wanted, found = (one.learner.learn(cpu.orders.learn, segment)["loss"] for one in (cpu, gpu))
+    assert found == pytest.approx(wanted, rel=0.02, abs=1e-3)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -10,6 +10,7 @@ import torch
 
 from tests.running import Roles, make_plan, toy
 from tests.toy_text import TINY
+from tests.toy_worlds import world
 from tiltyard import BadInput
 from tiltyard.policies.team import Team
 
@@ -24,6 +25,7 @@ RAGGED = {"policy.temperature": 20, "policy.max_new_tokens": 40}
 CASES = {
     "ppo": PPO | toy("AnySpaces") | {"policy.normalise_observations": True},
     "ppo-stops-early": PPO | {"policy.epochs": 50, "policy.lr": 0.01},
+    "ppo-lstm-images": PPO | world("Cockpit") | {"policy.model": "lstm"},
     "dqn": DQN | toy("Masked"),
     "rlvr": TEXT | {"policy.name": "rlvr"},
     "rlvr-value": TEXT | RAGGED | {"policy.name": "rlvr", "policy.advantage": "value"},

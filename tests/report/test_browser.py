@@ -2,8 +2,11 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
+from tests.toy_circuits import ring
+from tiltyard.core.routes import Route, speed_colour
 from tiltyard.report.page import render_report
 
 sync_api = pytest.importorskip("playwright.sync_api")
@@ -148,4 +151,22 @@ def test_a_models_answers_are_shown_as_text_with_their_rewards(visit):
     assert page.locator("#answers pre").all_inner_texts() == [HOSTILE] * 3 + ["on and"]
     assert page.locator("#answers th").all_inner_texts()[2:] == ["Greedy", "Sampled, cut off"]
     assert page.locator("#answers td.reward").first.inner_text() == "0.25"
+    assert page.evaluate("window.ran") is None
+
+
+def test_the_driven_line_is_drawn_over_the_circuit_in_the_colours_of_its_speed(visit):
+    centre = ring(points=200)[:, :2]
+    line = np.column_stack([centre, np.linspace(10, 50, 200)])
+    route = Route(HOSTILE, (0.9 * centre, 1.1 * centre), line).to_json() | {"update": 3}
+    given = {"name": "run", "config_text": "", "status": {}, "rows": [], "events": []}
+    page = visit(render_report(**given, route=route))
+    road, driven = (
+        page.locator(f"#route {part}").bounding_box() for part in ("svg > path", ".driven")
+    )
+    assert driven["width"] / road["width"] == pytest.approx(1 / 1.1, abs=0.03)
+    assert driven["x"] - road["x"] == pytest.approx((road["width"] - driven["width"]) / 2, abs=2)
+    colours = [one.get_attribute("stroke") for one in page.locator(".driven path").all()]
+    assert (colours[0], colours[-1]) == (speed_colour(0), speed_colour(1))
+    assert page.locator("#route text").all_text_contents() == ["36", "180 km/h"]
+    assert page.locator("#route b").inner_text() == HOSTILE
     assert page.evaluate("window.ran") is None

@@ -12,6 +12,7 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
 from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings
+from tiltyard.core.spaces.packing import Packing
 from tiltyard.envs.batch import Outcome
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
@@ -67,10 +68,11 @@ class Collector:
         self._steps = steps
         self._cancelled = cancelled
         self._version = -1
-        # Random, so that no column of a successor seems to run on from one of its own.
-        self._serials = np.random.default_rng().integers(2**62, size=len(envs))
-        self._episodes = _EpisodeTally(len(envs))
+        self._pack = Packing(environment.spaces.observation).pack
         self._envs = environment.open(len(envs), envs[0])
+        # Random, so that no column of a successor seems to run on from one of its own.
+        self._serials = np.random.default_rng().integers(2**62, size=self._envs.rows)
+        self._episodes = _EpisodeTally(self._envs.rows)
         try:  # only once: episodes run on across rollouts
             self._envs.reset(seeds.first_training_seed(seed, first_update) + envs[0])
         except BaseException:
@@ -86,9 +88,9 @@ class Collector:
         steps, seconds = self._play(settings)
         segment = self._stack(steps)
         returns, lengths = self._episodes.add(step.outcome for step in steps)
-        count = int(segment.valid.sum())
+        count, infos = int(segment.valid.sum()), self._envs.infos.take()
         envelope = Envelope(
-            self._version, count, segment.size_bytes, settings, returns, lengths, seconds
+            self._version, count, segment.size_bytes, settings, returns, lengths, seconds, infos
         )
         return envelope, segment
 
@@ -108,7 +110,7 @@ class Collector:
             stepping += time.perf_counter() - acted
             # Copies, in case the mode reuses its arrays.
             copied = {name: np.array(column) for name, column in columns.items()}
-            steps.append(_Step(observations, masks, actions.copy(), copied, outcome))
+            steps.append(_Step(self._pack(observations), masks, actions.copy(), copied, outcome))
             if len(outcome.restarted):
                 self._mode.reset(outcome.restarted)
         return steps, {"environment": stepping, "inference": time.perf_counter() - began - stepping}
@@ -119,7 +121,7 @@ class Collector:
         terminated, truncated = np.array(found["terminated"]), np.array(found["truncated"])
         masked = self._envs.masks is not None
         return Segment(
-            observations=np.array([*observations, self._envs.observations]),
+            observations=np.array([*observations, self._pack(self._envs.observations)]),
             masks=np.array([*masks, self._envs.masks]) if masked else None,
             actions=np.array(actions, np.float32),
             rewards=np.array(found["rewards"], np.float32),
@@ -127,7 +129,7 @@ class Collector:
             truncated=truncated,
             valid=np.array(found["valid"]),
             ending_places=np.argwhere(terminated | truncated),
-            ending_observations=np.concatenate(found["ending_observations"]),
+            ending_observations=self._pack(np.concatenate(found["ending_observations"])),
             ending_masks=np.concatenate(found["ending_masks"]) if masked else None,
             columns={name: np.array([step[name] for step in columns]) for name in columns[0]},
             serials=self._serials,

@@ -1,7 +1,7 @@
 """The evaluator: plays eval mode on fixed seeds, so that scores can be compared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -11,10 +11,12 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array, Broadcast, Metrics
+from tiltyard.core.routes import Route
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
 STEP_LIMIT = 10_000  # for an environment with no time limit of its own
+MEASURES = ("mean_return", "std_return", "mean_length", "episodes", "capped_episodes")
 
 
 class EvalConfig(Section):
@@ -33,12 +35,11 @@ class Evaluation:
     mean_length: float
     episodes: int
     capped_episodes: int  # those cut off at the step limit
+    details: Metrics = field(default_factory=dict, kw_only=True)  # whatever else was measured
+    route: Route | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def metrics(self) -> Metrics:
-        return {name: getattr(self, name) for name in MEASURES}
-
-
-MEASURES = tuple(field.name for field in fields(Evaluation))
+        return {name: getattr(self, name) for name in MEASURES} | self.details
 
 
 class Evaluator:
@@ -59,6 +60,8 @@ class Evaluator:
         self._first_seed = seeds.first_evaluation_seed(seed)
         self._cancelled = cancelled
         self._envs = environment.open(len(envs), envs[0])
+        self._envs.restarts = False
+        self._route: Route | None = None
 
     @torch.no_grad()
     def evaluate(self, broadcast: Broadcast) -> Evaluation:
@@ -72,24 +75,37 @@ class Evaluator:
             mean_length=float(lengths.mean()),
             episodes=self._episodes,
             capped_episodes=int(capped.sum()),
+            details=self._envs.infos.take().means(),
+            route=self._route,
         )
 
     def _play_wave(self, first_episode: int) -> Array:
+        """A game's return is the mean over the agents that took part."""
         envs = self._envs
         envs.reset(self._first_seed + first_episode)
         self._mode.reset()
         playing = first_episode + np.arange(envs.count) < self._episodes
-        returns, lengths = np.zeros((2, envs.count))
-        for _ in range(self._step_limit):
+        returns, lengths = np.zeros(envs.rows), np.zeros(envs.count)
+        took_part = np.zeros(envs.rows, bool)
+        for step in range(1, self._step_limit + 1):
             if self._cancelled():
                 raise Cancelled
             outcome = envs.step(self._mode.act(envs.observations, envs.masks), playing)
-            returns += outcome.rewards * playing
+            if len(outcome.restarted):
+                self._mode.forget(outcome.restarted)
+            acted = outcome.valid & playing.repeat(envs.seats)
+            returns += outcome.rewards * acted
+            took_part |= acted
             lengths += playing
-            playing[outcome.ended] = False
+            if not first_episode and playing[0] and (0 in outcome.over or step == self._step_limit):
+                self._route = envs.route()
+            playing[outcome.over] = False
             if not playing.any():
                 break
-        return np.array([returns, lengths, playing])
+        capped = acted & ~(outcome.terminated | outcome.truncated)
+        envs.tally_infos(np.flatnonzero(capped))
+        totals, agents = (one.reshape(envs.count, -1).sum(1) for one in (returns, took_part))
+        return np.array([totals / np.maximum(agents, 1), lengths, playing])
 
     def close(self) -> None:
         self._envs.close()

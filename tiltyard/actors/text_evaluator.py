@@ -11,7 +11,7 @@ from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import RunFailed
-from tiltyard.core.payloads import Broadcast, Metrics
+from tiltyard.core.payloads import Broadcast
 from tiltyard.core.tallies import Tally
 from tiltyard.core.text import Example
 from tiltyard.envs.tasks.task import TextTask
@@ -32,11 +32,7 @@ class TextEvalConfig(Section):
 @dataclass(frozen=True)
 class TextEvaluation(Evaluation):
     success_rate: float | None  # of the greedy answers; None where nothing checks them
-    details: Metrics  # pass@k, and the parts of the reward
     answers: list[dict[str, Any]] = field(repr=False)
-
-    def metrics(self) -> Metrics:
-        return super().metrics() | self.details
 
 
 def measures(policy: type[TextPolicy], task: TextTask, config: TextEvalConfig) -> list[str]:

@@ -133,7 +133,7 @@ def evaluate(
     ] = "best",
     as_json: AsJson = False,
     video: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Record an episode as .gif or .webp.")
+        str | None, typer.Option(metavar="FILE", help="Record an episode as .gif, .webp or .mp4.")
     ] = None,
 ) -> None:
     """Score a run's policy."""

@@ -20,8 +20,8 @@ def evaluation_lines(score: Mapping[str, Any]) -> Iterator[str]:
         limit = "policy.max_new_tokens" if is_text else "eval.max_steps"
         yield f"{capped:,} of them were cut off at the limit, {limit}."
     for name, value in score.items():
-        if name not in _BASICS and value is not None:
-            yield f"  {name:<20}{value:.3f}"
+        if name not in _BASICS and not (is_text and value is None):
+            yield f"  {name:<19} {'none' if value is None else f'{value:.3f}'}"
 
 
 def data_lines(found: Mapping[str, Any]) -> Iterator[str]:

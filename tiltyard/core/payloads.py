@@ -58,6 +58,7 @@ class Segment:
 
     A step is not `valid` when a vector environment spent it on a reset. Where an episode ends at
     step t, `observations[t + 1]` may open the next one: `next_observations()` has the true one.
+    Observations that hold images travel packed, as uint8.
     """
 
     observations: Array  # [T + 1, N, features] float32

@@ -3,25 +3,29 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiltyard.core.errors import Lost, RunFailed
 from tiltyard.core.payloads import Array
+from tiltyard.core.routes import Route
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.watchdog import GRACE_SECONDS, watchdog
+from tiltyard.envs.infos import InfoTally
+from tiltyard.envs.source import BuiltIn
 
 
 class Outcome(NamedTuple):
-    """Of one step of every environment."""
+    """Of one step of every environment. N counts rows: an environment has one for each agent."""
 
     rewards: Array  # [N]
     terminated: Array  # [N] bool
     truncated: Array  # [N] bool
-    valid: Array  # [N] bool: False where the step only reset the environment
-    ended: Array  # [endings]: the environments whose episode ended, in order
+    valid: Array  # [N] bool: False where the step only reset the environment, or nobody acted
+    ended: Array  # [endings]: the rows whose episode ended, in order
     restarted: Array  # those whose next observation is the first of an episode
+    over: Array  # the environments in which no agent is left
     ending_observations: Array  # [endings, features]
     ending_masks: Array | None  # [endings, options]
 
@@ -32,12 +36,20 @@ class EnvBatch(ABC):
     observations: Array
     masks: Array | None = None
     timeout: float | None = None  # seconds without progress
+    seats = 1  # rows for each environment
+    restarts = True  # otherwise an ended episode may stay ended, as an evaluation wants
+    first: Any  # the first environment itself, or the vector environment
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
         self.name = name
         self.spaces = spaces
         self.count = count
         self.first_index = first_index
+        self.infos = InfoTally({})
+
+    @property
+    def rows(self) -> int:
+        return self.count * self.seats
 
     def reset(self, first_seed: int) -> None:
         with self._watched():
@@ -45,10 +57,23 @@ class EnvBatch(ABC):
         self._check_view()
 
     def step(self, actions: Array, playing: Array | None = None) -> Outcome:
-        """Ended episodes start again. Environments that are not `playing` may be skipped."""
+        """Environments that are not `playing` may be skipped, and their infos are."""
         with self._watched():
             outcome = self._step(actions, playing)
         return self._checked(outcome)
+
+    def tally_infos(self, rows: Array) -> None:
+        """Those of the last step. `step` does this for the episodes that end."""
+        for row in rows.tolist():
+            self.infos.add(self._last_info(row))
+
+    def render(self) -> Any:
+        """A picture of the first environment."""
+        return self.first.render()
+
+    def route(self) -> Route | None:
+        bare = getattr(self.first, "unwrapped", None)
+        return bare.route() if isinstance(bare, BuiltIn) else None
 
     def close(self) -> None:
         with self._watched():
@@ -70,10 +95,13 @@ class EnvBatch(ABC):
     def _step(self, actions: Array, playing: Array | None) -> Outcome: ...
 
     @abstractmethod
+    def _last_info(self, row: int) -> Any: ...
+
+    @abstractmethod
     def _close(self) -> None: ...
 
     def _check_view(self) -> None:
-        self._check_observations(self.observations, np.arange(self.count))
+        self._check_observations(self.observations, np.arange(self.rows))
         if self.masks is not None:
             for env in np.flatnonzero(self.spaces.action.dead_ends(self.masks)).tolist():
                 raise self._fault(env, "an action mask that allows no action")
@@ -96,5 +124,8 @@ class EnvBatch(ABC):
             field = self.spaces.observation.field_at(feature)
             raise self._fault(envs[row], f"{observations[row, feature]} in its {field}")
 
-    def _fault(self, env: int, what: str) -> RunFailed:
-        return RunFailed(f"Environment {self.first_index + env} of {self.name} gave {what}.")
+    def _fault(self, row: int, what: str) -> RunFailed:
+        return RunFailed(f"{self._called(row)} gave {what}.")
+
+    def _called(self, row: int) -> str:
+        return f"Environment {self.first_index + row} of {self.name}"

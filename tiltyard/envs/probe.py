@@ -13,7 +13,9 @@ from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch
+from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
+from tiltyard.envs.parallel import ParallelBatch, is_pettingzoo, shared_spaces
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource, Registry, find_source
 from tiltyard.envs.vector import VectorBatch
@@ -35,12 +37,16 @@ class Environment:
     source: EnvSource
     spaces: Spaces
     timeout: float | None = None
+    agents: int | None = None  # that may be in it, if it is PettingZoo's
+    stack_size: int = 1  # frames in an observation, where Gymnasium's wrapper stacks them
 
-    def open(self, count: int, first_index: int) -> EnvBatch:
-        kind = VectorBatch if self.source.is_vector else SerialBatch
+    def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
+        kind = (
+            ParallelBatch if self.agents else VectorBatch if self.source.is_vector else SerialBatch
+        )
         with watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)):
-            batch = kind(self.source, self.spaces, count, first_index)
-        batch.timeout = self.timeout
+            batch = kind(self.source, self.spaces, count, first_index, **extra)
+        batch.timeout, batch.infos = self.timeout, InfoTally(self.source.built_in.metrics)
         return batch
 
 
@@ -53,7 +59,10 @@ def probe(
             env = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(env, "close", lambda: None))
             with watchdog.limit(timeout):
-                return Environment(source, _try_out(env, source), timeout)
+                if is_pettingzoo(env):
+                    spaces = _try_out_parallel(env, source.name)
+                    return Environment(source, spaces, timeout, len(env.possible_agents))
+                return Environment(source, _try_out(env, source), timeout, None, _stack_size(env))
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
@@ -79,6 +88,27 @@ def _try_out(env: Any, source: EnvSource) -> Spaces:
     observation, *_, info = _unpack(env.step(decoded), 5, f"{source.name}'s step")
     masked = first_mask is not None or find_mask(observation, info) is not None
     return replace(spaces, masked=masked and bool(spaces.action.choices))
+
+
+def _try_out_parallel(env: Any, name: str) -> Spaces:
+    spaces = shared_spaces(env, name)
+    _refuse_old_gym(env, name)
+    seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")
+    watchdog.pat()
+    masks = {one: find_mask(seen.get(one), infos.get(one)) for one in env.agents}
+    masks = masks if spaces.action.choices else dict.fromkeys(masks)
+    firsts = {one: _first_allowed(spaces.action, mask) for one, mask in masks.items()}
+    actions = {one: spaces.action.decode(action)[0] for one, action in firsts.items()}
+    _unpack(env.step(actions), 5, f"{name}'s step")
+    return replace(spaces, masked=any(mask is not None for mask in masks.values()))
+
+
+def _stack_size(env: Any) -> int:
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.FrameStackObservation):
+            return env.stack_size
+        env = env.env
+    return 1
 
 
 def _read_spaces(env: Any, source: EnvSource) -> Spaces:

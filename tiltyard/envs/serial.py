@@ -11,7 +11,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch, Outcome
 from tiltyard.envs.masks import find_mask, mask_method
-from tiltyard.envs.source import Env, EnvSource
+from tiltyard.envs.source import EnvSource
 
 
 class SerialBatch(EnvBatch):
@@ -21,52 +21,70 @@ class SerialBatch(EnvBatch):
         self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
     ) -> None:
         super().__init__(source.name, spaces, count, first_index)
-        self.envs: list[Env] = []
+        self.envs: list[Any] = []
         with ExitStack() as opened:
             for index in range(first_index, first_index + count):
                 self.envs.append(source.make_one(index, **extra))
                 opened.callback(getattr(self.envs[-1], "close", lambda: None))
                 watchdog.pat()
             self._opened = opened.pop_all()
+        self.first = self.envs[0]
         self._mask_methods = [mask_method(env) for env in self.envs]
+        self._infos: dict[int, Any] = {}
 
     def _reset(self, first_seed: int) -> None:
-        self.observations = np.empty((self.count, self.spaces.observation.size), np.float32)
-        if self.spaces.masked:
-            self.masks = np.empty((self.count, self.spaces.action.options), bool)
-        for slot, env in enumerate(self.envs):
-            self._see(slot, *env.reset(seed=first_seed + slot))
+        self._clear_view()
+        for row, env in enumerate(self.envs):
+            self._see(row, *env.reset(seed=first_seed + row))
 
     def _step(self, actions: Array, playing: Array | None) -> Outcome:
-        self.observations = self.observations.copy()
-        self.masks = None if self.masks is None else self.masks.copy()
+        self._copy_view()
         rewards = np.zeros(self.count)
         terminated, truncated = np.zeros((2, self.count), bool)
         valid = np.ones(self.count, bool) if playing is None else playing.copy()
         decoded = self.spaces.action.decode(actions)
-        for slot in np.flatnonzero(valid).tolist():
-            observation, reward, *flags, info = self.envs[slot].step(decoded[slot])
-            rewards[slot : slot + 1] = reward  # a slice also takes an array of one
-            terminated[slot], truncated[slot] = flags
-            self._see(slot, observation, info)
+        for row in np.flatnonzero(valid).tolist():
+            observation, reward, *flags, self._infos[row] = self.envs[row].step(decoded[row])
+            rewards[row : row + 1] = reward  # a slice also takes an array of one
+            terminated[row], truncated[row] = flags
+            self._see(row, observation, self._infos[row])
 
         ended = np.flatnonzero(terminated | truncated)
-        endings = self.observations[ended], None if self.masks is None else self.masks[ended]
-        for slot in ended.tolist():
-            self._see(slot, *self.envs[slot].reset())
-        return Outcome(rewards, terminated, truncated, valid, ended, ended, *endings)
+        endings = self._vacate(ended)
+        restarted = ended if self.restarts else ended[:0]
+        for row in restarted.tolist():
+            self._see(row, *self.envs[row].reset())
+        return Outcome(rewards, terminated, truncated, valid, ended, restarted, ended, *endings)
 
-    def _see(self, slot: int, observation: Any, info: Any) -> None:
+    def _last_info(self, row: int) -> Any:
+        return self._infos.get(row)
+
+    def _clear_view(self) -> None:
+        self.observations = np.zeros((self.rows, self.spaces.observation.size), np.float32)
+        if self.spaces.masked:
+            self.masks = np.ones((self.rows, self.spaces.action.options), bool)
+
+    def _copy_view(self) -> None:
+        self.observations = self.observations.copy()
+        self.masks = None if self.masks is None else self.masks.copy()
+
+    def _vacate(self, ended: Array) -> tuple[Array, Array | None]:
+        """Returns the last observations and masks of the episodes that ended."""
+        self.tally_infos(ended)  # now, as a reset may clear the very dict that the step returned
+        if self.masks is None:
+            return self.observations[ended], None
+        masks, self.masks[ended] = self.masks[ended], True
+        return self.observations[ended], masks
+
+    def _see(self, row: int, observation: Any, info: Any) -> None:
         watchdog.pat()
         try:
-            self.spaces.observation.encode(observation, self.observations[slot])
+            self.spaces.observation.encode(observation, self.observations[row])
         except BadInput as error:
-            raise BadInput(
-                f"Environment {self.first_index + slot} of {self.name}: {error}"
-            ) from None
+            raise BadInput(f"{self._called(row)}: {error}") from None
         if self.masks is not None:
-            mask = find_mask(observation, info, self._mask_methods[slot])
-            self.masks[slot] = True if mask is None else self.spaces.action.encode_masks(mask, 1)[0]
+            mask = find_mask(observation, info, self._mask_methods[row])
+            self.masks[row] = True if mask is None else self.spaces.action.encode_masks(mask, 1)[0]
 
     def _close(self) -> None:
         self._opened.close()

@@ -2,9 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator
@@ -21,6 +21,8 @@ from tiltyard.core.references import (
     script_mentions,
     script_name,
 )
+from tiltyard.core.routes import Route
+from tiltyard.envs.wrappers import Wrapper, WrapperConfigs
 
 Env = gymnasium.Env[Any, Any]
 
@@ -28,8 +30,24 @@ Env = gymnasium.Env[Any, Any]
 class EnvConfig(Section):
     id: str = Field(min_length=1)
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    wrappers: WrapperConfigs = ()
     module: str | None = None  # imported if the id is not registered yet
     count: int = Field(8, ge=1, le=2**20)
+
+
+class BuiltIn:
+    """What Tiltyard's own environments may add to Gymnasium's interface."""
+
+    metrics: ClassVar[Mapping[str, str]] = {}  # keys of `info`, and the metrics that they become
+
+    @staticmethod
+    def read_files(kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The arguments with their files read. The driver does it, so that no worker needs them."""
+        return kwargs
+
+    def route(self) -> Route | None:
+        """Of the first environment's episode so far."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,12 @@ class EnvSource:
     name: str
     maker: EnvSpec | Callable[..., Any]
     kwargs: dict[str, Any]
+    wrappers: tuple[Wrapper, ...] = field(default=(), kw_only=True)
+
+    @property
+    def built_in(self) -> type[BuiltIn]:
+        creator = self._creator
+        return creator if isinstance(creator, type) and issubclass(creator, BuiltIn) else BuiltIn
 
     @property
     def goal(self) -> float | None:
@@ -55,7 +79,7 @@ class EnvSource:
         if not self.is_registered:
             return None
         module: str = getattr(self._creator, "__module__", "__main__")
-        if module.partition(".")[0] == "gymnasium":
+        if module.partition(".")[0] in ("gymnasium", "tiltyard"):
             return None
         if script_mentions(self.name):
             return script_name()
@@ -63,10 +87,10 @@ class EnvSource:
 
     @property
     def step_limit(self) -> int | None:
-        if not isinstance(self.maker, EnvSpec):
-            return None
-        limit: int | None = self.kwargs.get("max_episode_steps", self.maker.max_episode_steps)
-        return limit
+        limits = [one.kwargs.get("max_episode_steps") for one in self.wrappers]
+        if isinstance(self.maker, EnvSpec):
+            limits.append(self.kwargs.get("max_episode_steps", self.maker.max_episode_steps))
+        return min(filter(None, limits), default=None)
 
     @property
     def is_vector(self) -> bool:
@@ -74,7 +98,16 @@ class EnvSource:
             return "num_envs" in _parameters(self.maker)
         return self.maker.vector_entry_point is not None and not self.maker.additional_wrappers
 
-    def make_one(self, index: int, **extra: Any) -> Env:
+    def one_by_one(self) -> Self:
+        """Without its vector entry point, if it has another."""
+        if not isinstance(self.maker, EnvSpec) or self.maker.entry_point is None:
+            return self
+        return replace(self, maker=replace(self.maker, vector_entry_point=None))
+
+    def make_one(self, index: int, **extra: Any) -> Any:
+        return self._wrapped(self._make_bare(index, **extra))
+
+    def _make_bare(self, index: int, **extra: Any) -> Env:
         kwargs = self._arguments(index) | extra
         if not isinstance(self.maker, EnvSpec):
             env: Env = self.maker(**kwargs)
@@ -82,12 +115,23 @@ class EnvSource:
         # Tiltyard checks what it relies on, and has clearer words for it than the checker.
         return gymnasium.make(self.maker, **{"disable_env_checker": True} | kwargs)
 
-    def make_vector(self, count: int, first_index: int) -> VectorEnv[Any, Any, Any]:
-        kwargs = self._arguments(first_index)
-        if not isinstance(self.maker, EnvSpec):
-            env: VectorEnv[Any, Any, Any] = self.maker(num_envs=count, **kwargs)
-            return env
-        return gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
+    def make_vector(self, count: int, first_index: int, **extra: Any) -> VectorEnv[Any, Any, Any]:
+        kwargs = self._arguments(first_index) | extra
+        env: VectorEnv[Any, Any, Any] = self._wrapped(
+            gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
+            if isinstance(self.maker, EnvSpec)
+            else self.maker(num_envs=count, **kwargs)
+        )
+        return env
+
+    def _wrapped(self, env: Any) -> Any:
+        try:
+            for wrapper in self.wrappers:
+                env = wrapper.around(env)
+        except BaseException:
+            getattr(env, "close", lambda: None)()
+            raise
+        return env
 
     @property
     def _creator(self) -> Any:
@@ -133,11 +177,14 @@ def find_source(config: EnvConfig, registry: Registry | None = None) -> EnvSourc
     registered = registry or (lambda _: None)
     if config.module and not (_is_users_id(config.id) or registered(config)):
         import_module(config.module, "env.module")
-    if source := registered(config):
-        return source
-    source = EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
-    source.check_arguments()
-    return source
+    found = registered(config)
+    source = found or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
+    if config.wrappers:
+        source = source.one_by_one()  # most wrappers have no vector form
+    if not found:
+        source.check_arguments()
+    wrappers = tuple(Wrapper.find(one, for_vector=source.is_vector) for one in config.wrappers)
+    return replace(source, kwargs=source.built_in.read_files(source.kwargs), wrappers=wrappers)
 
 
 def _is_users_id(name: str) -> bool:

@@ -8,19 +8,23 @@ from gymnasium.vector import AutoresetMode
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.batch import EnvBatch, Outcome
+from tiltyard.envs.infos import one_of
 from tiltyard.envs.masks import KEY, find_mask, vector_mask_method
 from tiltyard.envs.source import EnvSource
 
 
 class VectorBatch(EnvBatch):
-    def __init__(self, source: EnvSource, spaces: Spaces, count: int, first_index: int) -> None:
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
+    ) -> None:
         super().__init__(source.name, spaces, count, first_index)
-        self._env = source.make_vector(count, first_index)
+        self._env = self.first = source.make_vector(count, first_index, **extra)
         self._mask_method = vector_mask_method(self._env) if spaces.masked else None
         # Gymnasium's own vector classes share `metadata` between instances: the attribute is surer.
         declared = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", declared))
         self._valid = np.ones(count, bool)
+        self._info: Any = {}
 
     def _reset(self, first_seed: int) -> None:
         self._valid = np.ones(self.count, bool)
@@ -34,6 +38,9 @@ class VectorBatch(EnvBatch):
         done, valid = terminated | truncated, self._valid
         ended = restarted = done.nonzero()[0]
         self._see(observations, info)
+        self._info = info
+        if info and len(ended):
+            self.tally_infos(ended if playing is None else ended[playing[ended]])
         endings = self.observations[ended], None if self.masks is None else self.masks[ended]
 
         if self._mode is AutoresetMode.NEXT_STEP:
@@ -45,7 +52,16 @@ class VectorBatch(EnvBatch):
         elif len(ended):
             self._reset_ended(done)
         rewards = np.where(valid, np.asarray(rewards, float), 0)
-        return Outcome(rewards, terminated, truncated, valid, ended, restarted, *endings)
+        return Outcome(rewards, terminated, truncated, valid, ended, restarted, ended, *endings)
+
+    def _last_info(self, row: int) -> Any:
+        info = one_of(self._info, row, self.count)
+        has_restarted = self._mode is AutoresetMode.SAME_STEP and info.get("final_obs") is not None
+        return info.get("final_info") if has_restarted else info
+
+    def render(self) -> Any:
+        pictures = self._env.render()
+        return None if pictures is None else pictures[0]
 
     def _see(self, observations: Any, info: Any) -> None:
         self.observations = self.spaces.observation.encode_batch(observations, self.count)

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -13,6 +13,7 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section, lower_case
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, Weights
+from tiltyard.core.spaces.packing import Packing
 from tiltyard.learner.meeting import Meeting, Place
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.policies.base import ReplayConfig
@@ -48,8 +49,13 @@ class Learner:
         self._parameter_names = [name for name, _ in self._network.named_parameters()]
         self._mode = blueprint.learn_mode(self._network, self._rng, device, team)
         self._replay = None
-        if isinstance(blueprint, Blueprint) and isinstance(blueprint.config, ReplayConfig):
-            self._replay = ReplayBuffer(blueprint.config, blueprint.policy.spaces, self._rng)
+        self._unpack: Callable[[Any], Any] = lambda payload: payload
+        if isinstance(blueprint, Blueprint):
+            spaces = blueprint.policy.spaces
+            if isinstance(blueprint.config, ReplayConfig):
+                self._replay = ReplayBuffer(blueprint.config, spaces, self._rng)
+            elif not self._mode.takes_packed:
+                self._unpack = Packing(spaces.observation).unpacked
         if state:
             self._restore(state)
 
@@ -67,7 +73,7 @@ class Learner:
     def learn(self, settings: Settings, *payloads: Any) -> Metrics:
         if self._replay:
             self._replay.add(payloads)
-        data: Any = self._replay or list(payloads)
+        data: Any = self._replay or list(map(self._unpack, payloads))
         found = self._mode.update(data, settings)
         self._version += 1
         metrics: Metrics = dict.fromkeys(self._mode.monitored)

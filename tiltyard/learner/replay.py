@@ -7,15 +7,20 @@ import numpy as np
 
 from tiltyard.core.payloads import Array, Segment, Transitions
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.packing import Packing
+from tiltyard.learner.frames import FRAME_OVERHEAD, Frames, frame_bounds
 from tiltyard.learner.n_step import NStep
 from tiltyard.learner.sum_tree import SumTree
 from tiltyard.policies.base import ReplayConfig
 
 LEAST_ERROR = 1e-6  # so that every transition can still be drawn
+_OBSERVED = ("observations", "next_observations")
 
 
 def _row_types(spaces: Spaces) -> dict[str, np.dtype[Any]]:
     features = np.dtype((np.float32, (spaces.observation.size,)))
+    if spaces.observation.images:
+        features = np.dtype((object, (len(frame_bounds(Packing(spaces.observation))),)))
     return {
         "observations": features,
         "actions": np.dtype((np.float32, (spaces.action.width,))),
@@ -26,7 +31,17 @@ def _row_types(spaces: Spaces) -> dict[str, np.dtype[Any]]:
     }
 
 
-def transition_bytes(spaces: Spaces) -> int:
+def transition_bytes(spaces: Spaces, stack_size: int = 1) -> int:
+    """With the frames that a step adds, where `stack_size` observations show each."""
+    if not spaces.observation.images:
+        return _row_bytes(spaces)
+    packing = Packing(spaces.observation)
+    images = sum(span.packed.stop - span.packed.start for span in packing.spans if span.frames)
+    shared = images + len(frame_bounds(packing)) * FRAME_OVERHEAD
+    return _row_bytes(spaces) + packing.size - images + shared // stack_size
+
+
+def _row_bytes(spaces: Spaces) -> int:
     """With its share of the sum tree, at the most."""
     return sum(kind.itemsize for kind in _row_types(spaces).values()) + 32
 
@@ -37,7 +52,9 @@ class ReplayBuffer:
     def __init__(self, config: ReplayConfig, spaces: Spaces, rng: np.random.Generator) -> None:
         self._config = config
         self._rng = rng
-        self._row_bytes = transition_bytes(spaces)
+        self._row_bytes = _row_bytes(spaces)
+        self._packing = Packing(spaces.observation)
+        self._frames = Frames(self._packing) if self._packing.has_images else None
         self._n_step = NStep(config.n_step, config.gamma, config.ignore_done)
         self._columns = {
             name: np.zeros(config.replay_size, kind) for name, kind in _row_types(spaces).items()
@@ -53,8 +70,9 @@ class ReplayBuffer:
         return min(self._added, self._config.replay_size)
 
     def add(self, segments: Sequence[Segment]) -> None:
-        self.newest = Segment.join(segments)
-        rows = self._n_step.transitions(self.newest)
+        joined = Segment.join(segments)
+        self.newest = self._packing.unpacked(joined)
+        rows = self._n_step.transitions(self._frames.shared(joined) if self._frames else joined)
         self._store(rows, np.full(len(rows["rewards"]), self._top_priority))
         steps = int(self.newest.valid.sum())
         self._steps += steps
@@ -74,6 +92,8 @@ class ReplayBuffer:
             self._owed -= 1
             places, weights = self._draw(beta)
             rows = {name: column.take(places, axis=0) for name, column in self._columns.items()}
+            if self._frames:
+                rows |= {name: self._frames.features(rows[name]) for name in _OBSERVED}
             yield Transitions(**rows, weights=weights, places=places)
 
     def _draw(self, beta: float) -> tuple[Array, Array]:
@@ -94,11 +114,15 @@ class ReplayBuffer:
 
     def state(self, most_bytes: float) -> dict[str, Any]:
         """Empty when it holds more than `most_bytes`: a resume then warms up again."""
-        if self.size * self._row_bytes > most_bytes:
+        frame_bytes = self._frames.bytes_per_step if self._frames else 0
+        if self.size * (self._row_bytes + frame_bytes) > most_bytes:
             return {}
         oldest_first = np.arange(self._added - self.size, self._added) % self._config.replay_size
+        rows = {name: column[oldest_first] for name, column in self._columns.items()}
+        if self._frames:
+            rows |= self._frames.stored({name: rows[name] for name in _OBSERVED})
         return {
-            "rows": {name: column[oldest_first] for name, column in self._columns.items()},
+            "rows": rows,
             "priorities": self._tree.priorities[oldest_first],
             "top_priority": self._top_priority,
             "steps": self._steps,
@@ -107,6 +131,9 @@ class ReplayBuffer:
 
     def restore(self, state: Mapping[str, Any]) -> None:
         if state:
-            self._store(state["rows"], state["priorities"])
+            rows = dict(state["rows"])
+            if self._frames:
+                rows |= self._frames.restored(rows, _OBSERVED)
+            self._store(rows, state["priorities"])
             self._top_priority = state["top_priority"]
             self._steps, self._owed = state["steps"], state["owed"]

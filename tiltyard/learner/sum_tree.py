@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tiltyard.core.compiling import compiled
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.compiling import compiled
 
 
 class SumTree:

@@ -108,7 +108,8 @@ class ControlRun(RunConfig):
 
     @property
     def references(self) -> list[str]:
-        return [self.env.id, f"{self.env.module}:", *super().references]
+        wrapping = [name for one in self.env.wrappers for name in one.references]
+        return [self.env.id, f"{self.env.module}:", *wrapping, *super().references]
 
 
 class TextRun(RunConfig):
@@ -129,4 +130,10 @@ def scoring_of(values: Mapping[str, Any]) -> list[Any]:
     if "task" in values:
         task = {key: value for key, value in values["task"].items() if key != "timeout"}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
-    return [values["env"]["kwargs"], values["eval"]["episodes"], values["eval"]["max_steps"]]
+    env, evaluation = values["env"], values["eval"]
+    return [
+        env["kwargs"],
+        evaluation["episodes"],
+        evaluation["max_steps"],
+        *env.get("wrappers", ()),
+    ]

@@ -71,8 +71,11 @@ class ControlPlan(Plan):
             subject=config.env.id,
             spaces=environment.spaces.to_json(),
             goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
-            most_steps_per_update=config.env.count * config.collect.steps,
-            evaluation_names=list(MEASURES),
+            most_steps_per_update=config.env.count
+            * (environment.agents or 1)
+            * config.collect.steps,
+            evaluation_names=[*MEASURES, *environment.source.built_in.metrics.values()],
+            notes=tuple(filter(None, (one.caution for one in environment.source.wrappers))),
         )
 
     def evaluator(self) -> Role:

@@ -177,7 +177,7 @@ class Driver:
         if self._recorder.is_best(evaluation.mean_return):
             with self._stopwatch.phase("checkpoint"):
                 weights = self._backend.get(trial.weights).weights
-                self._recorder.save_best(trial.counters, weights, evaluation.mean_return)
+                self._recorder.save_best(trial.counters, weights, evaluation)
         return self._evaluations.record(trial, evaluation)
 
     def _limit_reached(self, seconds: float) -> str | None:

@@ -2,19 +2,23 @@
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import available_bytes
+from tiltyard.core.spaces.packing import Packing
 from tiltyard.learner.replay import transition_bytes
 from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.policies.base import ReplayConfig
 
 PROCESS_BYTES = 300 * 2**20  # an actor that has imported torch
-# A step is held as played, stored, joined and prepared: four observations to a transition's two.
-_TRANSITIONS_PER_STEP = 2
+_COPIES_OF_A_STEP = 4  # as played, stored, joined and prepared
 
 
 def check_memory(plan: ControlPlan, *, collectors_here: bool) -> None:
-    config, row_bytes = plan.config, transition_bytes(plan.environment.spaces)
+    config, spaces = plan.config, plan.environment.spaces
+    row_bytes = transition_bytes(spaces, plan.environment.stack_size)
+    step_bytes = (
+        Packing(spaces.observation).size + 4 * spaces.action.width + spaces.action.options + 16
+    )
     rollouts = f"env.count={config.env.count} with collect.steps={config.collect.steps}"
-    needs = {rollouts: plan.most_steps_per_update * row_bytes * _TRANSITIONS_PER_STEP}
+    needs = {rollouts: plan.most_steps_per_update * step_bytes * _COPIES_OF_A_STEP}
     if isinstance(config.policy, ReplayConfig):
         size = config.policy.replay_size
         needs[f"The replay, at policy.replay_size={size},"] = size * row_bytes

@@ -153,10 +153,12 @@ class Recorder:
         """A tie goes to the later weights, which have had more training."""
         return self.status["best"] is None or mean_return >= self.status["best"]["mean_return"]
 
-    def save_best(self, counters: Counters, weights: Weights, mean_return: float) -> None:
-        checkpoint = self._checkpoint(counters, weights, mean_return=mean_return)
+    def save_best(self, counters: Counters, weights: Weights, evaluation: Evaluation) -> None:
+        checkpoint = self._checkpoint(counters, weights, mean_return=evaluation.mean_return)
         self._folder.checkpoints.save("best", checkpoint, keep=1)
         self.status["best"] = _summary(checkpoint)
+        if evaluation.route:
+            self._folder.write_route(counters.updates, evaluation.route)
 
     def save_last(self, counters: Counters, weights: Weights, state: Mapping[str, Any]) -> None:
         self._folder.metrics.sync()  # no checkpoint may be ahead of the rows on the disk
@@ -180,6 +182,7 @@ class Recorder:
             rows=self._folder.metrics,
             events=self._folder.events,
             answers=self._folder.read_answers(),
+            route=self._folder.read_route(),
         )
         replace_text(self._folder.report_path, page)
 

@@ -98,6 +98,7 @@ class Mode(Generic[Config, Network]):
 class LearnMode(Mode[Config, Network], ABC):
     monitored: ClassVar[tuple[str, ...]] = ("loss",)  # null until `update` gives them
     shares_work: ClassVar[bool] = False  # whether it uses `team`, as `learner.count` needs
+    takes_packed: ClassVar[bool] = False  # segments with images as bytes, which it unpacks itself
 
     def __init__(self, *given: Any, team: Team = ALONE) -> None:
         self.team = team
@@ -130,6 +131,9 @@ class EvalMode(Mode[Config, Network], ABC):
 
     def reset(self) -> None:
         """Every environment begins an episode."""
+
+    def forget(self, rows: Array) -> None:
+        """These alone begin one, as an agent does that joins a game."""
 
 
 class CommandMode(Generic[Config]):

@@ -15,6 +15,8 @@ from tiltyard.core.payloads import Array, Weights
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
+from tiltyard.policies.ppo import PPO
+from tiltyard.policies.ppo_lstm import RecurrentPPO
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 
@@ -28,12 +30,14 @@ class Blueprint:
 
     @classmethod
     def of(cls, config: PolicyConfig, spaces: Spaces, adapt: Adapter | None = None) -> Self:
+        policy = find_policy(config.name)
+        assert issubclass(policy, Policy)
+        if (config.model or "").lower() == "lstm":
+            return cls(_recurrent(policy, config, spaces), None)
         model = resolve(config.model, "policy.model") if config.model else None
         model = adapt(model, config) if adapt else model
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
             raise BadInput("policy.model_kwargs needs a class as policy.model.")
-        policy = find_policy(config.name)
-        assert issubclass(policy, Policy)
         return cls(policy(config, spaces), model)
 
     @property
@@ -78,6 +82,17 @@ class Blueprint:
     def eval_mode(self) -> EvalMode[Any, Any]:
         rng = np.random.default_rng(0)
         return self.policy.eval_mode(self.policy.config, self.policy.spaces, self.network(), rng)
+
+
+def _recurrent(policy: type[Policy[Any]], config: Any, spaces: Spaces) -> Policy[Any]:
+    if policy is not PPO:
+        raise BadInput(
+            f"policy.model=lstm is for ppo. Give {config.name} its last few observations instead: "
+            "'env.wrappers=[{FrameStackObservation: {stack_size: 4}}]'."
+        )
+    if config.model_kwargs:
+        raise BadInput("policy.model=lstm takes policy.memory, and no policy.model_kwargs.")
+    return RecurrentPPO(config, spaces)
 
 
 def read_weights(network: nn.Module) -> dict[str, Array]:

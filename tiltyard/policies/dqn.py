@@ -30,6 +30,7 @@ from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.networks import Activation, QNetwork, Widths, shape_of
 from tiltyard.policies.normalisers import ObservationNormaliser
 from tiltyard.policies.optimiser import ClippedAdam
+from tiltyard.policies.vision import with_vision
 
 
 class DQNConfig(ReplayConfig):
@@ -213,8 +214,8 @@ class DQN(Policy[DQNConfig]):
 
     def default_model(self) -> nn.Module:
         config, actions = self.config, JointActions(self.spaces.action).count
-        inputs = self.spaces.observation.size
-        return QNetwork(inputs, config.hidden, actions, config.activation, config.duelling)
+        shape = config.hidden, actions, config.activation, config.duelling
+        return with_vision(self.spaces.observation, lambda inputs: QNetwork(inputs, *shape))
 
     def network(self, model: nn.Module) -> nn.Module:
         return DQNNetwork(model, self.config, self.spaces)

@@ -4,17 +4,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels import mlp
 from tiltyard.policies.kernels.adam import Adam, adam_step
-from tiltyard.policies.kernels.compiling import (
-    NO_INDICES,
-    NO_MASKS,
-    NO_NUMBERS,
-    NO_ROWS,
-    compiled,
-    inner,
-)
+from tiltyard.policies.kernels.arrays import NO_INDICES, NO_MASKS, NO_NUMBERS, NO_ROWS
 from tiltyard.policies.kernels.flat import FlatAdam, FlatNetwork
 from tiltyard.policies.kernels.mlp import BLOCK, Stack
 

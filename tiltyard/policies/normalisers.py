@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array, Segment
 from tiltyard.core.spaces import ObservationLayout
+from tiltyard.core.spaces.packing import Packing
 
 CLIP = 10.0
 
@@ -49,14 +50,21 @@ class ObservationNormaliser(nn.Module):
     def __init__(self, layout: ObservationLayout, enabled: bool) -> None:
         super().__init__()
         self._measured = layout.measured()
+        self._packing = Packing(layout)
         self.moments = RunningMoments(layout.size) if enabled else None
 
     def add(self, segment: Segment) -> None:
         if self.moments is not None:
-            self.moments.add(segment.observations[:-1][segment.valid])
+            for rows in self._packing.in_chunks(segment.observations[:-1][segment.valid]):
+                self.moments.add(rows)
 
     def normalise(self, observations: Array) -> Array:
-        return self.frozen()(observations)
+        """Packed rows stay packed."""
+        normalise, packing = self.frozen(), self._packing
+        if self.moments is None or observations.dtype != np.uint8:
+            return normalise(observations)
+        chunks = packing.in_chunks(observations)
+        return np.concatenate([packing.pack(normalise(rows)) for rows in chunks])
 
     def frozen(self) -> Callable[[Array], Array]:
         """For many calls: to read the statistics from a GPU is to wait for it."""

@@ -1,7 +1,7 @@
 """Proximal Policy Optimisation (Schulman et al. 2017, arXiv:1707.06347)."""
 
 from collections.abc import Mapping, Sequence
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics, Segment, Settings
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.packing import Packing
 from tiltyard.policies import objectives
 from tiltyard.policies.base import (
     CollectMode,
@@ -22,15 +23,15 @@ from tiltyard.policies.base import (
     PolicyConfig,
     Stateful,
 )
-from tiltyard.policies.distributions import log_probs_and_entropies, log_stds_of, most_likely
-from tiltyard.policies.graphs import Graphed, upload
+from tiltyard.policies.distributions import log_stds_of, most_likely
 from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.kernels.sampling import Sampler
 from tiltyard.policies.kl_controller import KLCommand
 from tiltyard.policies.networks import Activation, ActorCritic, Widths, shape_of
 from tiltyard.policies.normalisers import ObservationNormaliser, RewardNormaliser
-from tiltyard.policies.optimiser import ClippedAdam
+from tiltyard.policies.ppo_autograd import AutogradEpochs
 from tiltyard.policies.ppo_kernel import MEASURES, Batch, CompiledEpochs
+from tiltyard.policies.vision import unpacked, with_vision
 
 
 class PPOConfig(PolicyConfig):
@@ -52,9 +53,14 @@ class PPOConfig(PolicyConfig):
     hidden: Widths = (64, 64)
     activation: Activation = "tanh"
     initial_std: float = Field(1.0, gt=0)
+    memory: int = Field(64, ge=1, le=4096)  # these two are for policy.model=lstm
+    sequence: int = Field(32, ge=1)
     compiled: bool = True
 
-    fixed = ("hidden", "activation", "initial_std", "normalise_observations", "normalise_rewards")
+    fixed = (
+        *("hidden", "activation", "initial_std", "memory"),
+        *("normalise_observations", "normalise_rewards"),
+    )
 
 
 class PPONetwork(nn.Module):
@@ -66,6 +72,7 @@ class PPONetwork(nn.Module):
             torch.full([spaces.action.continuous], config.initial_std).log()
         )
         self.compiled = config.compiled and type(model) is ActorCritic and is_small(model)
+        self.compiled &= not spaces.observation.images  # the kernels cannot unpack
         self._layout = spaces.action
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -89,12 +96,16 @@ class PPONetwork(nn.Module):
 class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
     settings = ("lr", "clip", "entropy_coef", "kl_coef")
     monitored = (*MEASURES, "explained_variance", "epochs")
-    shares_work = True
+    shares_work = takes_packed = True
 
     def setup(self) -> None:
-        compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
-        self.epochs: Any = CompiledEpochs(self) if compiled else AutogradEpochs(self)
+        self.packing = Packing(self.spaces.observation)
+        self.epochs = self._make_epochs()
         self.reward_normaliser = RewardNormaliser(self.config.gamma)
+
+    def _make_epochs(self) -> Any:
+        compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
+        return CompiledEpochs(self) if compiled else AutogradEpochs(self)
 
     def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
         segment = Segment.join(data)
@@ -106,17 +117,18 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
         self.network.normaliser.add(segment)
         metrics["explained_variance"] = explained
         if self.spaces.action.continuous:
-            some = batch.features[:: 1 + len(batch.features) // 256]
-            metrics["action_std"] = self.network.mean_std(torch.as_tensor(some).clone())
+            some = torch.as_tensor(batch.features[:: 1 + len(batch.features) // 256]).clone()
+            metrics["action_std"] = self.network.mean_std(unpacked(self.packing, some))
         return metrics
 
     def _prepare(self, segment: Segment) -> tuple[Batch, float | None]:
         """And the share of the returns' variance that the values explain."""
         config, normalise = self.config, self.network.normaliser.normalise
-        observations = segment.observations.reshape(-1, self.spaces.observation.size)
+        observations = segment.observations.reshape(-1, segment.observations.shape[2])
         features = self.epochs.hold(normalise(observations))
-        values = self.epochs.values(features).reshape(segment.observations.shape[:2])
-        ending_values = self.epochs.values(self.epochs.hold(normalise(segment.ending_observations)))
+        endings = self.epochs.hold(normalise(segment.ending_observations))
+        values, ending_values = self._values(segment, features, endings)
+        values = values.reshape(segment.observations.shape[:2])
         advantages = objectives.generalised_advantages(
             self.reward_normaliser.normalise(segment)
             if config.normalise_rewards
@@ -140,88 +152,31 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
         )
         return Batch(features, *held), explained
 
+    def _values(self, segment: Segment, features: Any, endings: Any) -> tuple[Array, Array]:
+        return self.epochs.values(features), self.epochs.values(endings)
+
     def _optimise(self, batch: Batch, rows: Array, settings: Settings) -> Metrics:
-        # Minibatches of near-equal size, so that no step rests on a few rows left over.
-        minibatches = -(-len(rows) // self.config.minibatch)
-        bounds = np.linspace(0, len(rows), minibatches + 1).round().astype(np.int64)
         history = []
         for _ in range(self.config.epochs):
-            history.append(self.epochs.run(batch, self.rng.permutation(rows), bounds, settings))
+            history.append(self._epoch(batch, rows, settings))
             kl = float(history[-1][MEASURES.index("kl")])
             if self.config.target_kl is not None and kl > self.config.target_kl:
                 break
         means = dict(zip(MEASURES, np.mean(history, axis=0).tolist(), strict=True))
         return means | {"kl": kl, "epochs": len(history)}
 
+    def _epoch(self, batch: Batch, rows: Array, settings: Settings) -> Array:
+        order, bounds = self.rng.permutation(rows), self._bounds(len(rows))
+        measures: Array = self.epochs.run(batch, order, bounds, settings)
+        return measures
+
+    def _bounds(self, rows: int) -> Array:
+        """Minibatches of near-equal size, so that no step rests on a few rows left over."""
+        minibatches = -(-rows // self.config.minibatch)
+        return np.linspace(0, rows, minibatches + 1).round().astype(np.int64)
+
     def saved(self) -> Mapping[str, Stateful]:
         return {"optimiser": self.epochs.optimiser, "reward_normaliser": self.reward_normaliser}
-
-
-class AutogradEpochs:
-    """The general path, for any model and device. It defines what `ppo_kernel` must compute."""
-
-    def __init__(self, mode: PPOLearn) -> None:
-        self._mode = mode
-        self._graphed = mode.device == "cuda" and mode.team.size == 1
-        self.optimiser = ClippedAdam(
-            mode.network, mode.config.max_grad_norm, mode.team, self._graphed
-        )
-        self.step = Graphed(self._step) if self._graphed else self._step
-
-    def hold(self, column: Array) -> Tensor:
-        return upload(column, self._mode.device)
-
-    @torch.no_grad()
-    def values(self, features: Tensor) -> Array:
-        mode, own = self._mode, self._mode.team.share(len(features))
-        pieces = features[own].split(max(mode.config.minibatch, 256))
-        found = [mode.network(piece.clone())[1] for piece in pieces if len(piece)]
-        values = mode.team.gather(torch.cat([features.new_zeros(0), *found]), own, len(features))
-        return values.cpu().numpy()
-
-    def run(self, batch: Batch, order: Array, bounds: Array, settings: Settings) -> Array:
-        """One epoch. Returns the mean of each of `MEASURES`."""
-        terms = self.hold(np.array([settings[name] for name in PPOLearn.settings], np.float32))
-        steps = [
-            self.step(terms, weights, *(None if one is None else one[rows] for one in batch))[0]
-            for rows, weights in zip(*map(self.hold, self._deal(order, bounds)), strict=True)
-        ]
-        measures = torch.stack(steps).mean(0)
-        self._mode.team.sum(measures[:-1])  # the norm is that of the summed gradient already
-        return measures.cpu().numpy()
-
-    def _deal(self, order: Array, bounds: Array) -> tuple[Array, Array]:
-        """This learner's rows of each minibatch, and their weights: 0 pads all to one shape."""
-        team, largest = self._mode.team, int(np.diff(bounds).max())
-        width = self._mode.config.minibatch if self._graphed else -(-largest // team.size)
-        rows = np.full((len(bounds) - 1, width), order[0])
-        weights = np.zeros(rows.shape, np.float32)
-        for place, (first, last) in enumerate(pairwise(bounds)):
-            own = order[first:last][team.share(last - first)]
-            rows[place, : len(own)], weights[place, : len(own)] = own, 1 / (last - first)
-        return rows, weights
-
-    def _step(self, terms: Tensor, weights: Tensor, *columns: Any) -> tuple[Tensor]:
-        settings = dict(zip(PPOLearn.settings, terms, strict=True))
-        measures = self._losses(Batch(*columns), settings) @ weights
-        norm = self.optimiser.step(measures[0], settings["lr"])
-        return (torch.cat([measures.detach(), norm[None]]),)
-
-    def _losses(self, batch: Any, settings: Mapping[str, Tensor]) -> Tensor:
-        """[measures, rows]"""
-        network, config = self._mode.network, self._mode.config
-        outputs, values = network(batch.features)
-        log_probs, entropy = log_probs_and_entropies(
-            self._mode.spaces.action, outputs, network.log_std, batch.actions, batch.masks
-        )
-        limit = objectives.MAX_LOG_RATIO
-        log_ratios = (log_probs - batch.log_probs).clamp(-limit, limit)
-        ratios, kl = log_ratios.exp(), objectives.kl_estimate(log_ratios)
-        policy = objectives.clipped_surrogate(ratios, batch.advantages, settings["clip"])
-        value = objectives.value_loss(values, batch.returns, batch.values, config.value_clip)
-        loss = policy + config.value_coef * value - settings["entropy_coef"] * entropy
-        clipped = ((ratios - 1).abs() > settings["clip"]).float()
-        return torch.stack([loss + settings["kl_coef"] * kl, policy, value, entropy, kl, clipped])
 
 
 class PPOCollect(CollectMode[PPOConfig, PPONetwork]):
@@ -256,8 +211,8 @@ class PPO(Policy[PPOConfig]):
     command_mode = KLCommand
 
     def default_model(self) -> nn.Module:
-        inputs, outputs = self.spaces.observation.size, self.spaces.action.size
-        return ActorCritic(inputs, self.config.hidden, outputs, self.config.activation)
+        shape = self.config.hidden, self.spaces.action.size, self.config.activation
+        return with_vision(self.spaces.observation, lambda inputs: ActorCritic(inputs, *shape))
 
     def network(self, model: nn.Module) -> nn.Module:
         return PPONetwork(model, self.config, self.spaces)

@@ -1,22 +1,16 @@
-"""PPO's fast path: a whole epoch in one compiled call. `ppo.AutogradEpochs` defines its result."""
+"""PPO's fast path: a whole epoch in one compiled call. `ppo_autograd` defines its result."""
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.policies.distributions import LOG_SQRT_2PI
 from tiltyard.policies.kernels import mlp
 from tiltyard.policies.kernels.adam import Adam, adam_step
-from tiltyard.policies.kernels.compiling import (
-    NO_INDICES,
-    NO_MASKS,
-    NO_NUMBERS,
-    NO_ROWS,
-    compiled,
-    inner,
-)
+from tiltyard.policies.kernels.arrays import NO_INDICES, NO_MASKS, NO_NUMBERS, NO_ROWS
 from tiltyard.policies.kernels.flat import FlatAdam, FlatNetwork
 from tiltyard.policies.kernels.mlp import BLOCK, Stack
 from tiltyard.policies.kernels.sampling import softmax

@@ -22,6 +22,7 @@ MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
 _SECTIONS = ("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop")
 _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case counts
+_WRAPPERS = "env.wrappers"
 _FILES = ("task.data", "task.eval_data", "task.schema")
 # On a command line, these are taken as typed and not as YAML.
 _TEXTS = ("task.system", "task.answer", "task.step_prompt", "task.step_prefill")
@@ -115,7 +116,7 @@ def _canonical(key: str) -> str:
 
 
 def _plain(key: str, value: Any, folder: Path) -> Any:
-    if key in _OBJECTS and callable(value):
+    if (key in _OBJECTS or key.startswith(_WRAPPERS)) and callable(value):
         return name_of(value)
     if key == "policy.model" and hasattr(value, "build"):  # an RLModuleSpec
         return name_of(value)
@@ -136,7 +137,7 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, Mapping):
         if key == "task.reward":
             return {_plain(key, name, folder): weight for name, weight in value.items()}
-        if key.startswith((*_USERS_OWN, "task.schema")):
+        if key.startswith((*_USERS_OWN, _WRAPPERS, "task.schema")):
             return {name: _plain(f"{key}.", item, folder) for name, item in value.items()}
         return {str(name).lower(): _plain(f"{key}.", item, folder) for name, item in value.items()}
     if isinstance(value, os.PathLike) and is_address(value):
@@ -155,7 +156,8 @@ def _is_path(key: str, text: str, folder: Path) -> bool:
     if key == "policy.model":  # a folder, or else a hub's name
         return text.startswith(("~", ".")) or os.path.isdir(folder / text)  # noqa: PTH112
     looks_like_one = bool(text.strip("./")) and ("/" in text or bool(Path(text).suffix))
-    return key.startswith(_USERS_OWN) and looks_like_one and os.path.exists(folder / text)  # noqa: PTH110
+    is_users = key.startswith((*_USERS_OWN, _WRAPPERS))
+    return is_users and looks_like_one and os.path.exists(folder / text)  # noqa: PTH110
 
 
 def _absolute(text: str, folder: Path) -> str:

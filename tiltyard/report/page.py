@@ -10,6 +10,7 @@ import jinja2
 
 from tiltyard.report import formats, panels, timing
 from tiltyard.report.history import History, read_history
+from tiltyard.report.route_map import RouteMap
 
 MOST_EVENTS = 200
 
@@ -30,6 +31,7 @@ def render_report(
     rows: Iterable[Mapping[str, Any]],
     events: Iterable[Mapping[str, Any]],
     answers: Mapping[str, Any] | None = None,
+    route: Mapping[str, Any] | None = None,
 ) -> str:
     """The page as HTML. `rows` and `events` are read once, in bounded memory."""
     history = read_history(rows)
@@ -59,6 +61,7 @@ def render_report(
         groups=panels.metric_groups(history),
         actors=actors,
         answers=answers,
+        route=route and RouteMap.of(route),
         is_text=history.is_text,
         roles=Counter(actor.get("role") for actor in actors),
     )

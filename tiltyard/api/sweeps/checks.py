@@ -10,6 +10,7 @@ from tiltyard.api.trials.needs import configs_of
 from tiltyard.cluster.private_ray import names_a_cluster
 from tiltyard.core.errors import BadInput, RunFailed, unknown
 from tiltyard.loop.config import ControlRun, RunConfig
+from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.text_plan import TextPlan
 from tiltyard.policies.registry import find_policy
@@ -61,9 +62,12 @@ def _check_metric(metric: str, plan: Plan) -> None:
     if isinstance(plan, TextPlan) and policy.collect_mode.samples:
         parts = plan.task.part_names(policy.collect_mode.need)
         trained += [*parts, "cut_off", "unscored", "dropped_groups"]
+    if isinstance(plan, ControlPlan):
+        trained += plan.environment.source.built_in.metrics.values()
     known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
     known += [f"train/{name}" for name in trained]
     may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
+    may_be_undeclared |= isinstance(plan, ControlPlan) and "/info/" in metric
     if metric not in known and not may_be_undeclared:
         raise unknown("metric", metric, known)
 

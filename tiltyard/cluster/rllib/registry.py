@@ -27,7 +27,7 @@ class TuneSource(EnvSource):
     def is_vector(self) -> bool:
         return False
 
-    def make_one(self, index: int, **extra: Any) -> Env:
+    def _make_bare(self, index: int, **extra: Any) -> Env:
         from ray.rllib.env import EnvContext, MultiAgentEnv
 
         # Each is a worker of its own, so any port that is worked out from the two indices is free.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.routes import Route
 from tiltyard.core.runs.checkpoints import CheckpointStore
 from tiltyard.core.runs.disk import Disk, in_use
 from tiltyard.core.runs.files import JsonLines, read_versioned, replace_text, to_json
@@ -128,7 +129,18 @@ class RunFolder:
         replace_text(self.path / "answers.json", to_json(answers, indent=1))
 
     def read_answers(self) -> dict[str, Any] | None:
-        path = self._storage.fetch("answers.json")
+        return self._read_if_there("answers.json")
+
+    def write_route(self, update: int, route: Route) -> None:
+        """That of the best evaluation's first episode, for the report."""
+        stored = {"format": FORMAT, "update": update, **route.to_json()}
+        replace_text(self.path / "route.json", to_json(stored))
+
+    def read_route(self) -> dict[str, Any] | None:
+        return self._read_if_there("route.json")
+
+    def _read_if_there(self, name: str) -> dict[str, Any] | None:
+        path = self._storage.fetch(name)
         return read_versioned(path, FORMAT) if path.exists() else None
 
     @contextmanager

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
+from tiltyard.core.spaces.images import Image
 from tiltyard.core.spaces.trees import Leaf, Route, Space, assemble, categories, leaves, pick
 
 MAX_FEATURES = 2**22
@@ -71,6 +72,8 @@ class ObservationLayout:
             raise BadInput(
                 f"An observation makes {self.size:,} features; it may have 1 to {MAX_FEATURES:,}."
             )
+        found = (Image.of(part.columns, part.shape) for part in self._fields if part.pixels)
+        self.images = [image for image in found if image]
 
     def unflatten(self, features: Any) -> Any:
         """[B, size] features, an array or a tensor, nested and shaped as the space is."""

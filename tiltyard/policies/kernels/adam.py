@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from numpy import float32
 
+from tiltyard.core.compiling import inner
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.compiling import inner
 from tiltyard.policies.optimiser import BETAS, EPSILON
 
 _NEGLIGIBLE = float32(1e-30)  # a dead unit's moments would decay into denormals, which are slow

@@ -9,7 +9,7 @@ from torch import nn
 
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels.adam import Adam
-from tiltyard.policies.kernels.compiling import NO_ROWS, aligned_zeros
+from tiltyard.policies.kernels.arrays import NO_ROWS, aligned_zeros
 from tiltyard.policies.kernels.matmul import LANES
 from tiltyard.policies.kernels.mlp import BLOCK, Stack, predict
 from tiltyard.policies.networks import Mlp

@@ -13,8 +13,8 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from numpy import uint64
 
+from tiltyard.core.compiling import inner
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.compiling import inner
 
 LANES = 16  # every row of a result is a whole number of these
 # Four rows of this width fill half of the registers with AVX-512, and likewise with AVX2 or NEON.

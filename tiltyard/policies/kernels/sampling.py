@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout
 from tiltyard.policies.distributions import LOG_SQRT_2PI, MASKED_LOGIT
-from tiltyard.policies.kernels.compiling import NO_MASKS, NO_NUMBERS, NO_ROWS, compiled, inner
+from tiltyard.policies.kernels.arrays import NO_MASKS, NO_NUMBERS, NO_ROWS
 
 
 @inner

@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.toy_circuits import HEADER, circuit, ring, stadium, write
+from tiltyard import BadInput
+from tiltyard.envs.racing.calendar import read_tracks
+from tiltyard.envs.racing.files import read_circuit
+
+
+def test_a_tum_file_gives_its_circuit_with_each_width_on_its_own_side(tmp_path):
+    found = read_circuit(write(tmp_path / "Ring.csv", ring() * [1, 1, 0.8, 1.4]))
+    assert (found.name, round(found.length)) == ("Ring", 628)
+    left, right = (np.hypot(*side.T) for side in found.outline("edge"))
+    np.testing.assert_allclose(left, 93, atol=0.02)
+    np.testing.assert_allclose(right, 104, atol=0.02)
+
+
+def test_an_f1tenth_file_is_scaled_up_to_the_car(tmp_path):
+    header = "# x_m, y_m, w_tr_right_m, w_tr_left_m"
+    found = read_circuit(write(tmp_path / "Ring_centerline.csv", ring(10, 1.1), header, ", "))
+    assert (found.name, round(found.length)) == ("Ring", 628)
+    np.testing.assert_allclose(found.points["left_edge"], 11, atol=0.1)
+
+
+SAVED = {
+    "semicolons and decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "a byte-order mark and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+    "capitals and no #": lambda text: text.upper().replace("# ", ""),
+    "a title and empty rows": lambda text: "My circuit,,,\n,,,\n" + text.replace("\n", "\n,,,\n"),
+    "the first point again": lambda text: text + text.splitlines()[1],
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_a_file_as_a_spreadsheet_saves_it_gives_the_same_circuit(tmp_path, way):
+    clean = write(tmp_path / "clean.csv", stadium())
+    (tmp_path / "saved.csv").write_bytes(SAVED[way](clean.read_text()).encode())
+    assert (
+        read_circuit(tmp_path / "saved.csv").points.tobytes()
+        == read_circuit(clean).points.tobytes()
+    )
+
+
+def test_the_reference_follows_a_race_line_that_lies_beside_the_track(tmp_path):
+    track = write(tmp_path / "Ring.csv", ring())
+    on_the_centre = read_circuit(track).reference_lap_time
+    write(tmp_path / "Ring.raceline.csv", ring(96)[:, :2], "# x_m,y_m")
+    on_the_line = read_circuit(track).reference_lap_time
+    assert on_the_line == pytest.approx(circuit(ring(96)).reference_lap_time)
+    assert on_the_line / on_the_centre == pytest.approx(0.96**0.5, abs=1e-3)
+    write(tmp_path / "Ring.raceline.csv", ring(150)[:, :2], "# x_m,y_m")
+    with pytest.raises(BadInput, match=r"lies off the track of Ring\.csv"):
+        read_circuit(track)
+
+
+def changed(row, column, value):
+    rows = ring()
+    rows[row, column] = value
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("rows", "header", "cause"),
+    [
+        (ring(points=3), HEADER, "too few points: 3"),
+        (changed(4, 3, -2), HEADER, "6, has a negative width: w_tr_left_m is -2"),
+        (ring()[:, :2], "# x_m,y_m", "is a race line and not a track"),
+        (changed(4, 0, np.nan), HEADER, "6, has 'nan' as x_m"),
+        (ring()[:60], HEADER, "not a closed circuit"),
+        (ring(100_000), HEADER, "m long"),
+        (changed(4, 2, 900), HEADER, "905 m wide"),
+        (ring(), "", "has no header"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(tmp_path, rows, header, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_circuit(write(tmp_path / "bad.csv", rows, header))
+
+
+@pytest.mark.parametrize(
+    ("track", "cause"),
+    [
+        ("barbicon", "Did you mean barbican"),
+        ([], "1 to 1,000"),
+        ("no/such.csv", "such.csv"),
+        (7, "7"),
+    ],
+)
+def test_an_unknown_track_is_refused(track, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_tracks(track)
+
+
+@given(st.lists(st.tuples(st.integers(0, 119), st.integers(0, 3), st.floats()), max_size=4))
+def test_any_numbers_give_a_finite_circuit_or_a_message(tmp_path_factory, damage):
+    rows = ring()
+    for row, column, value in damage:
+        rows[row, column] = value
+    try:
+        found = read_circuit(write(tmp_path_factory.mktemp("tracks") / "any.csv", rows))
+    except BadInput as error:
+        assert "any.csv" in str(error)  # noqa: PT017
+    else:
+        assert np.isfinite(found.points.view(np.float32)).all()
+        assert 0 < found.reference_lap_time < np.inf

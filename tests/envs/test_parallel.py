@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from gymnasium import spaces
+from pettingzoo.test import parallel_api_test
+from pettingzoo.utils import parallel_to_aec
+from PIL import Image
+
+import tiltyard
+from tests.running import Roles, column, make_plan, train
+from tests.toy_worlds import Party, world
+
+
+def test_the_toy_follows_pettingzoos_api():
+    parallel_api_test(Party(stays=((0, 2), (0, 4))))
+
+
+def test_each_agent_has_its_own_episodes_as_it_joins_and_leaves():
+    envelope, segment = Roles(world("Party") | {"env.count": 1, "collect.steps": 5}).collect()
+    assert segment.valid.T.astype(int).tolist() == [[1, 1, 0, 0, 1], [1] * 5, [0, 1, 1, 0, 0]]
+    assert np.argwhere(segment.terminated).tolist() == [[1, 0], [2, 2]]
+    assert np.argwhere(segment.truncated).tolist() == [[3, 1]]
+    steps, guests = np.nonzero(segment.valid)
+    seen = np.column_stack([guests, steps % 4])
+    np.testing.assert_array_equal(segment.observations[steps, guests], seen)
+    np.testing.assert_array_equal(segment.next_observations()[steps, guests], np.add(seen, [0, 1]))
+    named = segment.actions[..., 0] == np.arange(3)
+    np.testing.assert_array_equal(segment.rewards, segment.valid * named * [1, 2, 3])
+    assert (envelope.steps, envelope.lengths) == (10, [2, 2, 4])
+
+
+@pytest.mark.parametrize("recipe", ["ppo", "dqn"])
+def test_one_policy_learns_for_all_of_them(tmp_path, recipe):
+    best = (2 * 1 + 4 * 2 + 2 * 3) / 3
+    keys = {"policy.lr": 3e-3, "eval.every": 2, "stop.return": best - 0.01, "stop.updates": 40}
+    train(tmp_path, world("Party") | keys, recipe)
+    evaluation = tiltyard.evaluate(tmp_path, video=tmp_path / "party.gif")
+    assert (evaluation.mean_return, evaluation.mean_length) == (pytest.approx(best), 4)
+    assert column(tmp_path, "train/info/left_at")[-1] == pytest.approx(3)
+    with Image.open(tmp_path / "party.gif") as video:
+        assert video.n_frames == 4
+
+
+class Unequal(Party):
+    def action_space(self, agent):
+        return spaces.Discrete(2 if agent == "guest_0" else 5)
+
+
+def in_turns():
+    return parallel_to_aec(Party())
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("Unequal", r"guest_0 has Discrete\(2\), and guest_1 has"),
+        ("in_turns", "needs the parallel API"),
+    ],
+)
+def test_what_one_policy_cannot_play_is_refused(name, cause):
+    with pytest.raises(tiltyard.BadInput, match=cause):
+        make_plan({"env.id": f"{__name__}:{name}"})

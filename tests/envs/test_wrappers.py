@@ -1,0 +1,71 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import tiltyard
+from tests.running import Roles, cli_here, column, make_plan, toy, train
+
+COUNTING = toy("Counting") | {"env.count": 1, "collect.steps": 3}
+
+
+class Paying(gymnasium.RewardWrapper):
+    def __init__(self, env, times=1, plus=0):
+        super().__init__(env)
+        self.reward = lambda reward: reward * times + plus
+
+
+def rewards(wrappers, env=COUNTING):
+    return Roles(env | {"env.wrappers": wrappers}).collect()[1].rewards[:, 0].tolist()
+
+
+def test_wrappers_apply_in_order_with_their_arguments():
+    double, raised = ({f"{__name__}:Paying": kwargs} for kwargs in ({"times": 2}, {"plus": 1}))
+    assert rewards([double, raised]) == [3, 5, 7]
+    assert rewards([raised, double]) == [4, 6, 8]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        [{"ClipReward": {"max_reward": 2}}],
+        {"gymnasium.wrappers.ClipReward": {"max_reward": 2}},
+        [{"name": "clipreward", "kwargs": {"max_reward": 2}}],
+        [{"id": "gymnasium.wrappers:ClipReward", "max_reward": 2}],
+    ],
+)
+def test_each_usual_way_to_write_one_is_read(written):
+    assert rewards(written) == [1, 2, 2]
+
+
+def test_a_vector_environment_takes_the_vector_form():
+    assert rewards([{"ClipReward": {"max_reward": 2}}], COUNTING | toy("vector_of")) == [1, 2, 2]
+
+
+def test_evaluation_and_resuming_keep_them(tmp_path):
+    listed = "{TimeLimit: {max_episode_steps: 5}}, {FrameStackObservation: {stack_size: 3}}"
+    wrappers = f"env.wrappers=[{listed}]"
+    cli_here("train", "cartpole", wrappers, "stop.updates=1", "--local", "--out", tmp_path)
+    cli_here("train", "--resume", "--out", tmp_path, "stop.updates=2", "--local")
+    assert column(tmp_path, "train/mean_length") == [5, 5]
+    assert tiltyard.evaluate(tmp_path).mean_return == 5
+    assert tiltyard.load(tmp_path).act(np.zeros((3, 4))) in (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("FrameStack", "Did you mean FrameStackObservation"),
+        ("FrameStackObservation", "missing a required argument: 'stack_size'"),
+        ({"TimeLimit": {"steps": 5}}, "takes max_episode_steps.*'steps'"),
+        ("GrayscaleObservation", "GrayscaleObservation refuses"),
+        (5, "should be a wrapper's name"),
+    ],
+)
+def test_a_wrong_wrapper_is_refused_with_its_cause(written, cause):
+    with pytest.raises(tiltyard.BadInput, match=cause):
+        make_plan({"env.wrappers": [written]})
+
+
+def test_a_wrapper_whose_statistics_would_be_lost_gets_a_caution(tmp_path, capsys):
+    train(tmp_path, {"env.wrappers": ["NormalizeObservation"], "stop.updates": 1}, quiet=False)
+    assert "policy.normalise_observations=true" in "".join(capsys.readouterr())

@@ -1,0 +1,119 @@
+"""PettingZoo's parallel environments as a batch, with a row for each seat of each game."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.envs.batch import Outcome
+from tiltyard.envs.serial import SerialBatch
+from tiltyard.envs.source import EnvSource
+
+MOST_AGENTS = 10_000
+
+
+def is_pettingzoo(env: Any) -> bool:
+    """Without importing it. One that only has its methods counts too."""
+    homes = (kind.__module__.partition(".")[0] for kind in type(env).__mro__)
+    return "pettingzoo" in homes or hasattr(env, "possible_agents")
+
+
+def shared_spaces(env: Any, name: str) -> Spaces:
+    if hasattr(env, "agent_iter"):
+        raise BadInput(
+            f"{name} takes turns, by PettingZoo's AEC API. Tiltyard needs the parallel API: "
+            "name the module's parallel_env, or wrap it in pettingzoo.utils.aec_to_parallel."
+        )
+    agents = list(getattr(env, "possible_agents", ()))
+    if not 0 < len(agents) <= MOST_AGENTS:
+        raise BadInput(
+            f"{name} has {len(agents):,} possible_agents; it may have 1 to {MOST_AGENTS:,}."
+        )
+    found = []
+    for kind in ("observation_space", "action_space"):
+        space_of = getattr(env, kind)
+        space_of = space_of if callable(space_of) else getattr(env, f"{kind}s").__getitem__
+        found.append(space_of(agents[0]))
+        for agent in (one for one in agents if space_of(one) != found[-1]):
+            raise BadInput(
+                f"The agents of {name} share one policy, so they need the same {kind}. "
+                f"{agents[0]} has {found[-1]}, and {agent} has {space_of(agent)}."
+            )
+    return Spaces(ObservationLayout(found[0]), ActionLayout(found[1]))
+
+
+class ParallelBatch(SerialBatch):
+    """An agent's episode runs from its joining to its leaving. An empty seat is not `valid`."""
+
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
+    ) -> None:
+        super().__init__(source, spaces, count, first_index, **extra)
+        self._agents = list(self.envs[0].possible_agents)
+        self._seat_of = {agent: seat for seat, agent in enumerate(self._agents)}
+        self.seats = len(self._agents)
+        self._mask_methods = [None] * self.rows
+        self._present = np.zeros(self.rows, bool)
+
+    def _reset(self, first_seed: int) -> None:
+        self._present[:] = False
+        self._clear_view()
+        for game, env in enumerate(self.envs):
+            self._begin(game, *env.reset(seed=first_seed + game))
+
+    def _step(self, actions: Array, playing: Array | None) -> Outcome:
+        self._copy_view()
+        rewards = np.zeros(self.rows)
+        terminated, truncated = np.zeros((2, self.rows), bool)
+        playing = np.ones(self.count, bool) if playing is None else playing
+        valid = self._present & playing.repeat(self.seats)
+        decoded = self.spaces.action.decode(actions)
+        for game in np.flatnonzero(playing).tolist():
+            rows = {agent: row for agent, row in self._rows_of(game).items() if valid[row]}
+            seen, paid, *flags, infos = self.envs[game].step(
+                {one: decoded[rows[one]] for one in rows}
+            )
+            staying = set(self.envs[game].agents)
+            for agent, row in rows.items():
+                rewards[row : row + 1] = paid.get(agent, 0)
+                terminated[row], truncated[row] = (one.get(agent, False) for one in flags)
+                terminated[row] |= agent not in staying and not truncated[row]
+                self._infos[row] = infos.get(agent)
+                if agent in seen:
+                    self._see(row, seen[agent], infos.get(agent))
+            newcomers = [one for one in staying - rows.keys() if not any(f.get(one) for f in flags)]
+            self._seat(game, newcomers, seen, infos)
+
+        ended = np.flatnonzero(terminated | truncated)
+        endings = self._vacate(ended)
+        self._present[ended] = False
+        over = np.flatnonzero(playing & ~self._present.reshape(self.count, -1).any(1))
+        stayed = valid & self._present
+        for game in over.tolist() if self.restarts else ():
+            self._begin(game, *self.envs[game].reset())
+        restarted = np.flatnonzero(self._present & ~stayed)
+        return Outcome(rewards, terminated, truncated, valid, ended, restarted, over, *endings)
+
+    def _rows_of(self, game: int) -> dict[Any, int]:
+        return {agent: game * self.seats + seat for agent, seat in self._seat_of.items()}
+
+    def _begin(self, game: int, seen: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
+        if not self._seat(game, list(self.envs[game].agents), seen, infos):
+            raise self._fault(game * self.seats, "no agent with an observation at its reset")
+
+    def _seat(self, game: int, agents: list[Any], seen: Mapping[Any, Any], infos: Any) -> bool:
+        agents = [agent for agent in agents if agent in seen]
+        for agent in agents:
+            if agent not in self._seat_of:
+                raise BadInput(f"{self.name} has an agent {agent}, which possible_agents lacks.")
+            row = game * self.seats + self._seat_of[agent]
+            self._present[row] = True
+            self._see(row, seen[agent], infos.get(agent))
+        return bool(agents)
+
+    def _called(self, row: int) -> str:
+        game, seat = divmod(row, self.seats)
+        return f"Agent {self._agents[seat]} in environment {self.first_index + game} of {self.name}"

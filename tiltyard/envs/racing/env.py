@@ -1,0 +1,161 @@
+"""The simulator as a Gymnasium environment, and as a vector one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from tiltyard.core.payloads import Array
+from tiltyard.core.routes import Route
+from tiltyard.envs.racing import rewards, senses
+from tiltyard.envs.racing.calendar import Track, read_tracks
+from tiltyard.envs.racing.simulator import SECONDS, Simulator
+from tiltyard.envs.source import BuiltIn
+
+Info = dict[str, Any]
+
+_PARTS = [f"reward/{part}" for part in rewards.PARTS]
+_METRICS = {
+    "lap_finished": "lap_completion_rate",
+    "lap_time": "mean_lap_time",
+    "off_track": "mean_off_track",
+    "reference_lap_time": "reference_lap_time",
+    **{part: part for part in _PARTS},
+}
+
+
+class _Race(BuiltIn):
+    """What the two share. The first car's way is kept, for the report and the video."""
+
+    metrics = _METRICS
+
+    def __init__(self, track: Track | Sequence[Track], count: int) -> None:
+        self.simulator = Simulator(read_tracks(track), count)
+        self._trail: list[tuple[float, float, float]] = []
+
+    @staticmethod
+    def read_files(kwargs: dict[str, Any]) -> dict[str, Any]:
+        return kwargs | {"track": read_tracks(kwargs["track"])} if "track" in kwargs else kwargs
+
+    def _follow(self) -> None:
+        car = self.simulator.cars[0]
+        if not car["steps"]:
+            self._trail = []
+        self._trail.append((car["x"], car["y"], np.hypot(car["forward"], car["leftward"])))
+
+    def route(self) -> Route:
+        car, circuit = self.simulator.cars[0], self.simulator.circuits[0]
+        lap = f"a lap in {car['lap_time']:.2f} s" if car["has_finished"] else "no lap"
+        caption = (
+            f"{circuit.name}: {lap}, against a reference of {circuit.reference_lap_time:.2f} s"
+        )
+        timed = int(car["lap_began"] / SECONDS) if car["has_finished"] else 0
+        return Route(caption, circuit.outline("edge"), np.array(self._trail[timed:]))
+
+    def _info(self) -> Info:
+        """Of each episode so far."""
+        cars = self.simulator.cars
+        return {
+            "lap_finished": cars["has_finished"].copy(),
+            "lap_time": cars["lap_time"].copy(),
+            "off_track": cars["steps_off_track"] / np.maximum(cars["steps"], 1),
+            "reference_lap_time": cars["reference_lap_time"].copy(),
+            **dict(zip(_PARTS, cars["earned"].T.copy(), strict=True)),
+        }
+
+
+def _spaces() -> tuple[Box, Box]:
+    return Box(-senses.BOUND, senses.BOUND, (senses.SIZE,)), Box(-1, 1, (2,))
+
+
+class RacingEnv(_Race, gymnasium.Env[Array, Array]):
+    metadata: Info = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(
+        self, track: Track | Sequence[Track] = "barbican", render_mode: str | None = None
+    ) -> None:
+        super().__init__(track, 1)
+        self.observation_space, self.action_space = _spaces()
+        self.render_mode = render_mode
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        seen = np.empty(senses.SIZE, np.float32)
+        self.simulator.calendar.forget_random()
+        self.simulator.start(0, self.np_random, seen)
+        self._follow()
+        return seen, {}
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, Info]:
+        seen, earned = self.simulator.step(action)
+        self._follow()
+        info = {name: values.item() for name, values in self._info().items()}
+        is_out = bool(self.simulator.cars["is_out"][0])
+        if not info["lap_finished"]:
+            del info["lap_time"]
+        # The driver cannot see the line coming, so the end of a lap is no terminal state.
+        return seen[0], earned.item(), is_out, info["lap_finished"], info
+
+    def render(self) -> Any:
+        if self.render_mode != "rgb_array":
+            return None
+        from tiltyard.envs.racing.picture import draw
+
+        return draw(self.simulator.circuits[0], self.simulator.cars[0], np.array(self._trail))
+
+
+class RacingVectorEnv(_Race, VectorEnv[Array, Array, Array]):
+    """Car i of `reset(seed=s)` drives the episode that a `RacingEnv` does with the seed s + i."""
+
+    metadata: Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        track: Track | Sequence[Track] = "barbican",
+        max_episode_steps: int | None = None,
+    ) -> None:
+        super().__init__(track, num_envs)
+        self.num_envs = num_envs
+        self.single_observation_space, self.single_action_space = _spaces()
+        self.observation_space, self.action_space = (
+            batch_space(one, num_envs) for one in _spaces()
+        )
+        self._step_limit = max_episode_steps or np.inf
+        self._rngs = np.random.default_rng().spawn(num_envs)
+        self._ended = np.zeros(num_envs, bool)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        if seed is not None:
+            self._rngs = [np.random.default_rng(seed + car) for car in range(self.num_envs)]
+        seen = np.empty((self.num_envs, senses.SIZE), np.float32)
+        self.simulator.calendar.forget_random()
+        for car, rng in enumerate(self._rngs):
+            self.simulator.start(car, rng, seen[car])
+        self._ended[:] = False
+        self._follow()
+        return seen, {}
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        seen, earned = self.simulator.step(actions)
+        for car in np.flatnonzero(self._ended).tolist():
+            self.simulator.start(car, self._rngs[car], seen[car])
+            earned[car] = 0
+        self._follow()
+        cars, info = self.simulator.cars, self._info()
+        terminated = cars["is_out"].copy()
+        truncated = cars["has_finished"] | (cars["steps"] >= self._step_limit)
+        self._ended = terminated | truncated
+        known = dict.fromkeys((f"_{name}" for name in info), np.ones(self.num_envs, bool))
+        return (
+            seen,
+            earned,
+            terminated,
+            truncated,
+            info | known | {"_lap_time": info["lap_finished"]},
+        )

@@ -1,0 +1,116 @@
+"""Circuits from the centre-line files of TUM's race track database and of F1TENTH."""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+from tiltyard.core.tables import Row, read_table
+from tiltyard.envs.racing import lines
+from tiltyard.envs.racing.circuit import VERGE, Circuit
+
+POSITION, WIDTHS = ("x_m", "y_m"), ("w_tr_right_m", "w_tr_left_m")
+MAX_BYTES = 20_000_000
+FEWEST_POINTS = 8
+SHORTEST, LONGEST = 150.0, 30_000.0
+NARROWEST, WIDEST = 2.0, 200.0
+MODEL_WIDTH, MODEL_SCALE = 4.0, 10  # a narrower track is one for model cars
+
+_KNOWN = [f"{mark}{name}" for name in POSITION + WIDTHS for mark in ("", "#", "# ")]
+
+
+def read_circuit(path: Path) -> Circuit:
+    rows, places = _read_points(path, POSITION + WIDTHS)
+    for row, side in np.argwhere(rows[:, 2:] < 0):
+        raise BadInput(
+            f"{places[row]}, has a negative width: {WIDTHS[side]} is {rows[row, 2 + side]:g}."
+        )
+    widths = rows[:, 2:].sum(1)
+    scale = MODEL_SCALE if np.median(widths) < MODEL_WIDTH else 1
+    for row in np.flatnonzero((widths * scale < NARROWEST) | (widths * scale > WIDEST)):
+        raise BadInput(
+            f"{places[row]}, makes the track {widths[row]:g} m wide. "
+            f"It may be {NARROWEST / scale:g} to {WIDEST / scale:g} m."
+        )
+    _check_loop(path, rows, scale)
+    name = re.sub(r"[._]cent(er|re)line$", "", path.stem, flags=re.IGNORECASE)
+    return Circuit.through(name, rows * scale, _race_line(path, name, rows * scale, scale))
+
+
+def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
+    names = [f"{stem}{mark}raceline.csv".lower() for stem in (track.stem, name) for mark in "._"]
+    beside = {path.name.lower(): path for path in track.parent.iterdir()}
+    if (path := next((beside[one] for one in names if one in beside), None)) is None:
+        return None
+    line, places = _read_points(path, POSITION)
+    _check_loop(path, line, scale)
+    centre = lines.evened(rows)
+    distances, nearest = KDTree(centre[:, :2]).query(line * scale)
+    for row in np.flatnonzero(distances > centre[nearest, 2:].max(1) + VERGE):
+        raise BadInput(
+            f"{places[row]}, lies off the track of {track.name}: it is not its race line."
+        )
+    return line * scale
+
+
+def _read_points(path: Path, columns: tuple[str, ...]) -> tuple[Array, list[str]]:
+    """Without repeats of a point, such as the first at the end; and where each was written."""
+    _check_file(path, columns)
+    rows = [Row(_named(row), row.place) for row in read_table(path, _KNOWN)]
+    if missing := [name for name in columns if name not in rows[0].values]:
+        if missing == list(WIDTHS):
+            raise BadInput(
+                f"{path} has no widths, so it is a race line and not a track. "
+                f"Give the centre line, which also has {' and '.join(WIDTHS)}."
+            )
+        raise BadInput(f"{path} has no column {missing[0]}. It needs {', '.join(columns)}.")
+    rows = [row for row in rows if not str(next(iter(row.values.values()))).startswith("#")]
+    points = np.array([[_number(row, name) for name in columns] for row in rows])
+    kept = np.flatnonzero(lines.steps(points) > 1e-6) if rows else np.arange(0)
+    if len(kept) < FEWEST_POINTS:
+        raise BadInput(
+            f"{path} has too few points: {len(kept)}, and a circuit needs {FEWEST_POINTS}."
+        )
+    return points[kept], [rows[row].place for row in kept]
+
+
+def _check_file(path: Path, columns: tuple[str, ...]) -> None:
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder. Give one track's file, or a list of them.")
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise BadInput(f"{path} holds over {MAX_BYTES:,} bytes, the limit for a track.")
+    if path.is_file() and re.fullmatch(rb"\s*[-\d][-+\deE.,;\s]+", path.read_bytes()):
+        raise BadInput(f"{path} has no header. Put {','.join(columns)} above its numbers.")
+
+
+def _named(row: Row) -> dict[str, object]:
+    return {name.lstrip("# ").lower(): cell for name, cell in row.values.items()}
+
+
+def _number(row: Row, column: str) -> float:
+    cell = row.values.get(column)
+    try:
+        number = float(str(cell).replace(",", "."))  # a decimal comma
+    except ValueError:
+        number = math.nan
+    if not abs(number) < 1e9:
+        found = "nothing" if cell is None else f"{cell!r:.40}"
+        raise BadInput(f"{row.place}, has {found} as {column}, which should be a number of metres.")
+    return number
+
+
+def _check_loop(path: Path, rows: Array, scale: int) -> None:
+    steps = lines.steps(rows)
+    if steps[-1] > max(3 * steps[:-1].max(), 0.02 * steps.sum()):
+        raise BadInput(
+            f"{path} is not a closed circuit: it ends {steps[-1]:,.0f} m from its start."
+        )
+    if not SHORTEST <= steps.sum() * scale <= LONGEST:
+        raise BadInput(
+            f"{path} is {steps.sum():,.4g} m long. A circuit of its width may be "
+            f"{SHORTEST / scale:,g} to {LONGEST / scale:,g} m."
+        )

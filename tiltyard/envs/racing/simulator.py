@@ -1,0 +1,195 @@
+"""Many cars, each alone on its circuit, stepped by one kernel."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.payloads import Array
+from tiltyard.envs.racing import rewards, senses
+from tiltyard.envs.racing.calendar import Calendar, Entry
+from tiltyard.envs.racing.car import MOTION, move, rotated
+from tiltyard.envs.racing.circuit import Circuit
+from tiltyard.envs.racing.senses import blend, normal_at
+
+SECONDS, SUBSTEPS = 0.1, 4
+STARTING_SPEED = 10.0
+RUN_UP = 300.0  # metres from the start to the line, so that the lap is a flying one
+CRASH_SPEED = 5.0  # into a wall
+STALL_METRES, STALL_STEPS = 1.0, 50
+_CLEARANCE = 0.2  # from a wall
+_MOST_POINTS_PASSED = 8  # in one substep
+
+CAR = np.dtype(
+    [
+        *MOTION,
+        *((name, "f8") for name in ("steering", "pedal")),  # as last asked for
+        *((name, "i8") for name in ("first_point", "points", "point")),
+        ("spacing", "f8"),
+        ("share", "f8"),  # of the way from `point` to the next
+        ("offset", "f8"),  # to the left of the centre line
+        ("progress", "f8"),  # metres past the line, never wrapped
+        ("furthest", "f8"),
+        ("milestone", "f8"),  # `furthest`, when it was last seen to be moving on
+        *((name, "i8") for name in ("steps", "steps_stalled", "steps_off_track")),
+        *((name, "f8") for name in ("lap_began", "lap_time", "reference_lap_time")),
+        ("earned", "f8", len(rewards.PARTS)),
+        *((name, "f8") for name in ("progress_before", "impact", "jerk")),  # of the last step
+        *((name, "?") for name in ("left_track", "is_on_grass", "is_out", "has_finished")),
+    ],
+    align=True,
+)
+
+
+class Simulator:
+    def __init__(self, tracks: Sequence[Entry], count: int) -> None:
+        self.calendar = Calendar(tracks)
+        self.cars = np.zeros(count, CAR)
+        self.circuits: dict[int, Circuit] = {}
+
+    def start(self, car: int, rng: np.random.Generator, seen: Array) -> None:
+        """At a random place, a little off the centre and off straight."""
+        circuit, first = self.calendar.draw(rng)
+        self.circuits[car] = circuit
+        layout = first, len(circuit.points), circuit.length, circuit.reference_lap_time
+        self.cars[car] = np.zeros((), CAR)
+        _start(self.cars[car : car + 1], self.calendar.points, layout, rng.random(3), seen)
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        """Observations and rewards. Actions are [cars, 2]: the steering, and the pedal."""
+        actions = np.array(actions, np.float32, order="C").reshape(len(self.cars), 2)
+        if np.isnan(actions).any():
+            raise ValueError("An action holds NaN.")
+        seen = np.empty((len(self.cars), senses.SIZE), np.float32)
+        earned = np.empty(len(self.cars))
+        _step(self.cars, self.calendar.points, actions, seen, earned)
+        return seen, earned
+
+
+@compiled
+def _start(
+    cars: Array, points: Array, layout: tuple[int, int, float, float], draws: Array, seen: Array
+) -> None:
+    car = cars[0]
+    car.first_point, car.points, length, car.reference_lap_time = layout
+    car.spacing = length / car.points
+    car.point = car.first_point + int(draws[0] * car.points)
+    here = points[car.point]
+    offset = blend(-here.right_edge, here.left_edge, 0.3 + 0.4 * draws[1])
+    car.x, car.y = here.x + offset * here.normal_x, here.y + offset * here.normal_y
+    heading = np.arctan2(-here.normal_x, here.normal_y) + 0.1 * (draws[2] - 0.5)
+    car.facing_x, car.facing_y, car.forward = np.cos(heading), np.sin(heading), STARTING_SPEED
+    _locate(car, points)
+    car.progress = car.furthest = car.milestone = -RUN_UP
+    senses.observe(car, points, seen)
+
+
+@compiled
+def _step(cars: Array, points: Array, actions: Array, seen: Array, earned: Array) -> None:
+    """Each part takes all the cars in turn, so that the processor can overlap their sums."""
+    for index in range(len(cars)):
+        _take_controls(cars[index], actions[index])
+    for _ in range(SUBSTEPS):
+        for car in cars:
+            move(car, car.steering, car.pedal, car.is_on_grass, SECONDS / SUBSTEPS)
+        for car in cars:
+            _locate(car, points)
+            car.is_on_grass = _is_off_track(car, points)
+            if car.is_on_grass:
+                car.left_track, car.impact = True, max(car.impact, _meet_wall(car, points))
+    for index in range(len(cars)):
+        earned[index] = _judge(cars[index])
+        senses.observe(cars[index], points, seen[index])
+
+
+@inner
+def _take_controls(car: Any, action: Array) -> None:
+    steering, pedal = min(max(action[0], -1.0), 1.0), min(max(action[1], -1.0), 1.0)
+    car.jerk = (steering - car.steering) ** 2 + (pedal - car.pedal) ** 2
+    car.steering, car.pedal = steering, pedal
+    car.progress_before, car.impact, car.left_track = car.progress, 0.0, False
+
+
+@inner
+def _judge(car: Any) -> float:
+    new_ground, moved = max(car.progress - car.furthest, 0.0), car.progress - car.progress_before
+    parts = rewards.parts(new_ground, moved, car.forward, car.left_track, car.impact, car.jerk)
+    for part in range(len(parts)):
+        car.earned[part] += parts[part]
+    _keep_time(car, car.progress_before)
+    car.steps_off_track += car.left_track
+    has_failed = car.impact > CRASH_SPEED or car.steps_stalled >= STALL_STEPS
+    car.is_out = has_failed and not car.has_finished
+    return rewards.total(parts)
+
+
+@inner
+def _locate(car: Any, points: Array) -> None:
+    """Walks on from where it was: the nearest point of all jumps where a circuit crosses itself."""
+    before = car.point + car.share
+    for _ in range(_MOST_POINTS_PASSED):
+        past, short = _past(car, points[car.point]), -_past(car, points[car.point + 1])
+        if past >= 0 and short > 0:
+            break
+        car.point += -1 if past < 0 else 1
+    car.share = min(max(past / max(past + short, 1e-9), 0.0), 1.0)
+    car.progress += (car.point + car.share - before) * car.spacing
+    if not 0 <= car.point - car.first_point < car.points:
+        car.point = car.first_point + (car.point - car.first_point) % car.points
+    here, ahead = points[car.point], points[car.point + 1]
+    car.offset = blend(_beside(car, here), _beside(car, ahead), car.share)
+
+
+@inner
+def _past(car: Any, point: Any) -> float:
+    metres: float = (car.x - point.x) * point.normal_y - (car.y - point.y) * point.normal_x
+    return metres
+
+
+@inner
+def _beside(car: Any, point: Any) -> float:
+    metres: float = (car.x - point.x) * point.normal_x + (car.y - point.y) * point.normal_y
+    return metres
+
+
+@inner
+def _is_off_track(car: Any, points: Array) -> bool:
+    here, ahead = points[car.point], points[car.point + 1]
+    left = blend(here.left_edge, ahead.left_edge, car.share)
+    return not -blend(here.right_edge, ahead.right_edge, car.share) <= car.offset <= left
+
+
+@inner
+def _meet_wall(car: Any, points: Array) -> float:
+    """Puts the car back inside, and returns the speed that it had into the wall."""
+    here, ahead = points[car.point], points[car.point + 1]
+    left = blend(here.left_wall, ahead.left_wall, car.share) - _CLEARANCE
+    right = blend(here.right_wall, ahead.right_wall, car.share) - _CLEARANCE
+    beyond = car.offset - min(max(car.offset, -right), left)
+    if beyond == 0:
+        return 0.0
+    normal_x, normal_y = normal_at(car, points)
+    car.x, car.y = car.x - beyond * normal_x, car.y - beyond * normal_y
+    car.offset -= beyond
+    # The direction into the wall, as the driver sees it.
+    forward, leftward = rotated(normal_x, normal_y, car.facing_x, -car.facing_y)
+    into = car.forward * forward + car.leftward * leftward
+    if into * beyond > 0:
+        car.forward, car.leftward = car.forward - into * forward, car.leftward - into * leftward
+    return max(float(into * np.sign(beyond)), 1e-3)
+
+
+@inner
+def _keep_time(car: Any, before: float) -> None:
+    length = car.points * car.spacing
+    if car.furthest < 0 <= car.progress:
+        car.lap_began = (car.steps - before / (car.progress - before)) * SECONDS
+    if car.furthest < length <= car.progress:
+        ended = (car.steps + (length - before) / (car.progress - before)) * SECONDS
+        car.lap_time, car.has_finished = ended - car.lap_began, True
+    car.steps += 1
+    car.steps_stalled += 1
+    car.furthest = max(car.furthest, car.progress)
+    if car.furthest >= car.milestone + STALL_METRES:
+        car.milestone, car.steps_stalled = car.furthest, 0

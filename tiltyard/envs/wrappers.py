@@ -1,0 +1,135 @@
+"""`env.wrappers`: from the list that a user writes to the wrappers themselves."""
+
+import copy
+import inspect
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, Self
+
+import gymnasium
+from pydantic import BeforeValidator, Field, JsonValue, model_validator
+
+from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.references import resolve
+
+_NORMALISERS = {
+    "NormalizeObservation": "policy.normalise_observations",
+    "NormalizeReward": "policy.normalise_rewards",
+}
+
+
+class WrapperConfig(Section):
+    name: str = Field(min_length=1)
+    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_short_forms(cls, written: Any) -> Any:
+        match written:
+            case str():
+                return {"name": written}
+            case {"name": name, **rest} | {"id": name, **rest}:
+                return {"name": name, **(rest if "kwargs" in rest else {"kwargs": rest})}
+            case Mapping() if len(written) == 1:
+                [(name, kwargs)] = written.items()
+                return {"name": name, "kwargs": kwargs or {}}
+        raise ValueError("should be a wrapper's name, or {Name: {argument: value}}")
+
+    @property
+    def references(self) -> list[str]:
+        function = self.kwargs.get("func")
+        return [_as_reference(self.name), *([function] if isinstance(function, str) else [])]
+
+
+def _listed(written: Any) -> Any:
+    return [written] if isinstance(written, str | Mapping) else written or []
+
+
+WrapperConfigs = Annotated[
+    tuple[WrapperConfig, ...], BeforeValidator(_listed), Field(max_length=64)
+]
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    """Holds the class itself, so that one from the user's script reaches the workers."""
+
+    name: str
+    maker: Callable[..., Any]
+    kwargs: dict[str, Any]
+
+    @classmethod
+    def find(cls, config: WrapperConfig, *, for_vector: bool) -> Self:
+        maker, kwargs = _find_maker(config.name, for_vector), dict(config.kwargs)
+        if _is_gymnasiums(maker):
+            kwargs = {name: _for_gymnasium(name, value) for name, value in kwargs.items()}
+        signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker)  # type: ignore[misc]
+        given = [None] * (2 if isinstance(maker, type) else 1)
+        try:
+            signature.bind_partial(*given, **kwargs)  # tells of a misspelt name first
+            signature.bind(*given, **kwargs)
+        except TypeError as error:
+            takes = ", ".join(list(signature.parameters)[len(given) :]) or "no arguments"
+            raise BadInput(f"env.wrappers: {config.name} takes {takes}: {error}.") from None
+        return cls(config.name, maker, kwargs)
+
+    def around(self, env: Any) -> Any:
+        try:
+            return self.maker(env, **copy.deepcopy(self.kwargs))
+        except (AssertionError, TypeError, ValueError) as error:
+            if not _is_gymnasiums(self.maker):
+                raise
+            cause = str(error) or "it does not suit these arguments, or this environment's spaces"
+            raise BadInput(f"env.wrappers: {self.name} refuses: {cause.rstrip('.')}.") from None
+
+    @property
+    def caution(self) -> str | None:
+        if instead := _NORMALISERS.get(getattr(self.maker, "__name__", "")):
+            return (
+                f"{self.name} keeps its statistics in each environment, so evaluations and "
+                f"checkpoints will not have them. Use {instead}=true in its place."
+            )
+        return None
+
+
+def _is_gymnasiums(maker: object) -> bool:
+    return getattr(maker, "__module__", "").startswith("gymnasium.")
+
+
+def _for_gymnasium(name: str, value: Any) -> Any:
+    """It insists on tuples for shapes, and its Transform wrappers take a function."""
+    if name == "func" and isinstance(value, str):
+        return resolve(value, "env.wrappers: func")
+    return tuple(value) if isinstance(value, list) else value
+
+
+def _as_reference(name: str) -> str:
+    """`module.Class` is `module:Class`. Gymnasium's own stay as they are."""
+    is_plain = ":" in name or "." not in name.removeprefix("gymnasium.wrappers.")
+    return name if is_plain else ":".join(name.rsplit(".", 1))
+
+
+def _find_maker(name: str, for_vector: bool) -> Callable[..., Any]:
+    if ":" in (reference := _as_reference(name)):
+        maker: Callable[..., Any] = resolve(reference, "env.wrappers")
+    else:
+        package = "gymnasium.wrappers.vector" if for_vector else "gymnasium.wrappers"
+        maker = _find_gymnasiums(name.rpartition(".")[2], pkgutil.resolve_name(package))
+    if not callable(maker):
+        raise BadInput(f"env.wrappers: {name} should be a class or a function.")
+    return maker
+
+
+def _find_gymnasiums(name: str, package: Any) -> Any:
+    known = {one.lower(): one for one in package.__all__ if one[0].isupper()}
+    if name.lower() not in known:
+        raise BadInput(
+            f"env.wrappers: {package.__name__} has no {name}.{suggest(name, known.values())} "
+            "Give your own as module:Class."
+        )
+    try:
+        return getattr(package, known[name.lower()])
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise BadInput(f"env.wrappers: {name} needs a package that is missing: {error}") from None

@@ -1,0 +1,10 @@
+# PPO learns to drive any circuit, on generated ones alone.
+extend: racing
+env:
+  kwargs: {track: random}
+policy:
+  lr: {start: 1e-3, end: 0, steps: 40_000_000}
+eval:
+  every: 100
+stop:
+  steps: 40_000_000
