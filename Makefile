@@ -21,15 +21,16 @@ lint: setup
 	$(BIN)/lint-imports
 
 scores: setup  ## The shipped recipes on three seeds each
-	$(BIN)/python -m benchmarks.scores
-	$(BIN)/python -m benchmarks.text_scores
+	missed=0; for part in scores published racing text_scores; do \
+		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
-bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then scale and recovery
+bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
 	$(BENCH) speed
 	$(BENCH) learning
 	$(BENCH) memory
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.recovery
+	$(BIN)/python -m benchmarks.simulator
 
 clean:  ## Forget compiled kernels and build products
 	find tiltyard -name '*.nb[ic]' -delete
@@ -43,7 +44,7 @@ clean:  ## Forget compiled kernels and build products
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable '.[dev,mujoco,text,video]'
+	$(PIP) --editable '.[box2d,dev,mujoco,text,video]'
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

@@ -9,7 +9,7 @@ from pathlib import Path
 import tiltyard
 from benchmarks import output
 from benchmarks.contenders import RESULTS
-from benchmarks.scores import run_tiltyard
+from benchmarks.scores import last_row, run_tiltyard
 from benchmarks.workloads import GSM8K
 
 STAGES = ("sft", "srl", "rlvr")
@@ -75,7 +75,7 @@ def reasoning() -> bool:
 
 def stage_and_untouched(run: Path) -> tuple[dict, dict]:
     """The stage's last evaluation, and the untouched model on the same problems."""
-    last = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+    last = last_row(run)
     trained = {name[len("eval/") :]: value for name, value in last.items() if "eval/" in name}
     return trained, tiltyard.evaluate(run, {"eval.samples": 0}, checkpoint="untouched").metrics()
 
