@@ -8,7 +8,9 @@ from tests.running import ROOT, column, rows, toy, train
 from tests.toy_envs import Faulty
 from tiltyard import BadInput, RunFailed
 from tiltyard.api.steering import change_settings
+from tiltyard.core.runs.folder import RunFolder
 from tiltyard.recipes import reading
+from tiltyard.report.route_map import RouteMap
 
 
 def resume(run, keys, recipe="ppo"):
@@ -161,7 +163,7 @@ def test_a_replay_too_large_to_save_warms_up_again(run):
     assert "warms up again" in (run / "events.jsonl").read_text()
 
 
-@pytest.mark.parametrize("recipe", ["ppo", "dqn"])
+@pytest.mark.parametrize("recipe", ["ppo", "dqn", "racing"])  # the last with an LSTM
 def test_a_run_of_format_1_opens_whole(run, recipe):
     shutil.copytree(ROOT / "tests/fixtures/format-1" / recipe, run)
     stored = rows(run)
@@ -171,6 +173,20 @@ def test_a_run_of_format_1_opens_whole(run, recipe):
     assert rows(run)[:-1] == stored
     assert rows(run)[-1]["settings/lr"] == 0.002  # from its requests
     assert rows(run)[-1]["train/loss"] is not None
+
+
+def test_a_route_of_format_1_is_drawn():
+    drawn = RouteMap.of(RunFolder(ROOT / "tests/fixtures/format-1/racing").read_route())
+    assert drawn.caption == "barbican: no lap, against a reference of 60.23 s"
+    assert drawn.strokes
+
+
+def test_convolutions_and_stored_frames_of_format_1_open_whole(run):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-1/images.tar.xz", run)
+    stored = rows(run)
+    assert tiltyard.evaluate(run, checkpoint="last").mean_return == stored[-1]["eval/mean_return"]
+    resume(run, {"stop.updates": len(stored) + 1}, "dqn")
+    assert rows(run)[-1]["train/loss"] is not None  # one rollout is less than the warm-up
 
 
 @pytest.mark.parametrize("recipe", ["rlvr", "srl-rlvr"])  # all weights; LoRA in stages

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -48,12 +47,12 @@ def _entries(info: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
 def _number(value: Any) -> float | None:
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
         value = value.item()
-    return float(value) if isinstance(value, Real) and -1e300 < value < 1e300 else None
+    return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
 
 
 def one_of(info: Mapping[Any, Any], env: int, count: int) -> dict[Any, Any]:
     """From a vector environment's info, where `_key` says which environments gave `key`."""
-    own = {}
+    own: dict[Any, Any] = {}
     for key, values in info.items():
         if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][env]):
             continue

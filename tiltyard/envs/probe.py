@@ -56,7 +56,7 @@ def probe(
     with raising_failures("environment"), ExitStack() as opened:
         try:
             source = find_source(config, registry)
-            env = source.make_vector(1, index) if source.is_vector else source.make_one(index)
+            env: Any = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(env, "close", lambda: None))
             with watchdog.limit(timeout):
                 if is_pettingzoo(env):

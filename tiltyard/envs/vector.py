@@ -60,7 +60,7 @@ class VectorBatch(EnvBatch):
         return info.get("final_info") if has_restarted else info
 
     def render(self) -> Any:
-        pictures = self._env.render()
+        pictures: Any = self._env.render()
         return None if pictures is None else pictures[0]
 
     def _see(self, observations: Any, info: Any) -> None:

@@ -16,7 +16,7 @@ from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, W
 from tiltyard.core.spaces.packing import Packing
 from tiltyard.learner.meeting import Meeting, Place
 from tiltyard.learner.replay import ReplayBuffer
-from tiltyard.policies.base import ReplayConfig
+from tiltyard.policies.base import LearnMode, ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, read_weights, write_weights
 from tiltyard.policies.team import ALONE, Team
 from tiltyard.policies.text.blueprint import TextBlueprint
@@ -54,7 +54,7 @@ class Learner:
             spaces = blueprint.policy.spaces
             if isinstance(blueprint.config, ReplayConfig):
                 self._replay = ReplayBuffer(blueprint.config, spaces, self._rng)
-            elif not self._mode.takes_packed:
+            elif not (isinstance(self._mode, LearnMode) and self._mode.takes_packed):
                 self._unpack = Packing(spaces.observation).unpacked
         if state:
             self._restore(state)

@@ -111,7 +111,7 @@ class SequenceEpochs(AutogradEpochs):
         lengths = [len(sequence) for sequence in own]
         rows, firsts = self.hold(np.concatenate(own)), self.hold(np.array([one[0] for one in own]))
         places = np.concatenate(list(map(np.arange, lengths))), np.arange(len(own)).repeat(lengths)
-        chosen: Any = Batch(*(None if column is None else column[rows] for column in batch))
+        chosen: Any = Batch._make(None if column is None else column[rows] for column in batch)
         features = self.features(chosen.features)
         outputs, values, _ = self._mode.network.model(
             features, memory[firsts], tuple(map(self.hold, places)), max(lengths)

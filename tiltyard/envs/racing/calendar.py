@@ -58,7 +58,7 @@ class Calendar:
 
     def draw(self, rng: np.random.Generator) -> tuple[Circuit, int]:
         """And the place of its first point in `points`."""
-        entry = self._entries[rng.integers(len(self._entries))]
+        entry = self._entries[int(rng.integers(len(self._entries)))]
         circuit = entry if isinstance(entry, Circuit) else self._draw_random(rng)
         if circuit not in self._firsts:
             self._add(circuit)

@@ -13,7 +13,7 @@ from tiltyard.envs.racing.car import BRAKE, DRAG, GRIP, TOP_SPEED, most_drive
 def speed_profile(line: Array) -> Array:
     """What each bend allows, lowered by a forward pass for power and a backward for brakes."""
     bends = np.maximum(abs(lines.curvatures(line)), 1e-9)
-    speeds = np.minimum(np.sqrt(GRIP / bends), TOP_SPEED)
+    speeds: Array = np.minimum(np.sqrt(GRIP / bends), TOP_SPEED)
     _lower(speeds, bends, lines.steps(line), int(speeds.argmin()))
     return speeds
 
