@@ -3,9 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-import gymnasium
-
 from tiltyard import cluster as cluster  # for `tiltyard.cluster.trainable`; it imports nothing
+from tiltyard.envs import ids as _ids
 
 if TYPE_CHECKING:
     from tiltyard.actors.evaluator import Evaluation as Evaluation
@@ -54,12 +53,7 @@ _HOMES = {
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)
 
-gymnasium.register(
-    "tiltyard/Racing-v0",
-    entry_point="tiltyard.envs.racing.env:RacingEnv",
-    vector_entry_point="tiltyard.envs.racing.env:RacingVectorEnv",
-    max_episode_steps=10_000,
-)
+_ids.register()
 
 
 def __getattr__(name: str) -> Any:

@@ -151,7 +151,8 @@ def test_ppo_learns_from_images_on_ray(tmp_path):
 
 def test_dqn_learns_from_stacked_images_and_resumes(tmp_path):
     keys = world("Spot", shape=(8, 8)) | STACKED | QUICK | {"policy.warmup_steps": 200}
-    train(tmp_path, keys | {"stop.updates": 3, "stop.return": None, "policy.n_step": 1}, "dqn")
-    tiltyard.train(None, QUICK, out=tmp_path, resume=True, local=True, quiet=True)
+    keys |= {"stop.updates": 3, "stop.return": None, "policy.n_step": 1}
+    train(tmp_path, keys, "dqn")
+    tiltyard.train(None, {"stop.updates": 12}, out=tmp_path, resume=True, local=True, quiet=True)
     assert column(tmp_path, "train/loss")[3] is not None
     assert tiltyard.evaluate(tmp_path, {"seed": 9}, episodes=20).mean_return > 9

@@ -33,6 +33,7 @@ class _Watchdog:
         self._seconds = 0.0
         self._watching = self._started = False
         self._quiet_ticks = 0
+        self._setting = threading.Lock()
 
     def pat(self) -> None:
         """There has been progress."""
@@ -44,7 +45,10 @@ class _Watchdog:
         if seconds is None or not (_is_main_thread() or self.may_end_process):
             yield
             return
+        has_changed = seconds != self._seconds
         self._seconds, self._quiet_ticks = seconds, 0
+        if has_changed:  # a hang that holds the GIL may come before the next tick
+            self._set_last_resort()
         if not self._started:
             self._start()
         try:
@@ -67,11 +71,16 @@ class _Watchdog:
     def _seconds_left(self) -> float:
         return self._seconds - self._watching * self._quiet_ticks * _TICK_SECONDS
 
-    def _watch(self) -> None:
-        while True:
-            if self.may_end_process:  # this timer needs no GIL, which a hung call may be holding
+    def _set_last_resort(self) -> None:
+        """This timer needs no GIL, which a hung call may be holding."""
+        if self.may_end_process:
+            with self._setting:
                 seconds = max(_TICK_SECONDS / 2, self._seconds_left + GRACE_SECONDS)
                 faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+
+    def _watch(self) -> None:
+        while True:
+            self._set_last_resort()
             time.sleep(_TICK_SECONDS)
             self._quiet_ticks += 1
             if self._seconds_left < 0:
