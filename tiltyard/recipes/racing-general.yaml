@@ -3,8 +3,8 @@ extend: racing
 env:
   kwargs: {track: random}
 policy:
-  lr: {start: 1e-3, end: 0, steps: 40_000_000}
+  lr: {start: 1e-3, end: 0, steps: 20_000_000}
 eval:
   every: 100
 stop:
-  steps: 40_000_000
+  steps: 20_000_000
