@@ -80,6 +80,15 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, rows, header, cause):
         read_circuit(write(tmp_path / "bad.csv", rows, header))
 
 
+@pytest.mark.parametrize("error", ["#N/A", "#DIV/0!", "#NAME?"])
+def test_a_spreadsheets_error_is_not_taken_for_a_comment(tmp_path, error):
+    path = tmp_path / "track.csv"
+    write(path, ring())
+    path.write_text(f"{path.read_text()}\n# the end!\n{error},0,5,5\n")
+    with pytest.raises(BadInput, match=r"has '#[A-Z].* as x_m"):
+        read_circuit(path)
+
+
 @pytest.mark.parametrize(
     ("track", "cause"),
     [

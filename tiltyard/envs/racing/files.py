@@ -21,6 +21,7 @@ NARROWEST, WIDEST = 2.0, 200.0
 MODEL_WIDTH, MODEL_SCALE = 4.0, 10  # a narrower track is one for model cars
 
 _KNOWN = [f"{mark}{name}" for name in POSITION + WIDTHS for mark in ("", "#", "# ")]
+_COMMENT = re.compile(r"#(?!(N/?[ADV]|\S+[!?])$)")  # but no spreadsheet's #N/A or #REF!
 
 
 def read_circuit(path: Path) -> Circuit:
@@ -68,7 +69,7 @@ def _read_points(path: Path, columns: tuple[str, ...]) -> tuple[Array, list[str]
                 f"Give the centre line, which also has {' and '.join(WIDTHS)}."
             )
         raise BadInput(f"{path} has no column {missing[0]}. It needs {', '.join(columns)}.")
-    rows = [row for row in rows if not str(next(iter(row.values.values()))).startswith("#")]
+    rows = [row for row in rows if not _COMMENT.match(str(next(iter(row.values.values()))))]
     points = np.array([[_number(row, name) for name in columns] for row in rows])
     kept = np.flatnonzero(lines.steps(points) > 1e-6) if rows else np.arange(0)
     if len(kept) < FEWEST_POINTS:
