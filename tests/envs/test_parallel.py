@@ -45,6 +45,24 @@ class Unequal(Party):
         return spaces.Discrete(2 if agent == "guest_0" else 5)
 
 
+class Respawning(Party):
+    def step(self, actions):
+        for agent in self.agents:
+            actions[agent]
+        seen, paid, done, cut_off, infos = super().step(actions)
+        return seen, paid, done | {"guest_1": True}, cut_off, infos
+
+
+def test_an_agent_that_has_ended_and_must_still_act_is_named():
+    with pytest.raises(tiltyard.BadInput, match="wants an action from guest_1, which it has ended"):
+        Roles({"env.id": f"{__name__}:Respawning"}).collect()
+
+
+def test_gymnasiums_wrappers_are_refused():
+    with pytest.raises(tiltyard.BadInput, match="FlattenObservation is for one agent"):
+        make_plan(world("Party") | {"env.wrappers": ["FlattenObservation"]})
+
+
 def in_turns():
     return parallel_to_aec(Party())
 

@@ -66,6 +66,26 @@ def test_a_wrong_wrapper_is_refused_with_its_cause(written, cause):
         make_plan({"env.wrappers": [written]})
 
 
+@pytest.mark.parametrize(
+    "written", ["FlattenObservation", {"FrameStackObservation": {"stack_size": 2}}]
+)
+def test_one_that_would_hide_the_mask_is_refused(written):
+    with pytest.raises(tiltyard.BadInput, match="Observation would hide the observation's action_"):
+        make_plan(toy("Masked", where="observation") | {"env.wrappers": [written]})
+    assert make_plan(toy("Masked") | {"env.wrappers": [written]}).environment.spaces.masked
+
+
+def test_arguments_get_the_types_that_gymnasium_insists_on():
+    wrappers = [
+        {"RescaleAction": {"min_action": [0], "max_action": [1]}},
+        {"DtypeObservation": {"dtype": "float64"}},
+        {"TimeLimit": {"max_episode_steps": 1e1}},
+    ]
+    found = make_plan({"env.id": "Pendulum-v1", "env.wrappers": wrappers}).environment
+    assert found.spaces.action.space == gymnasium.spaces.Box(0, 1, (1,))
+    assert (found.spaces.observation.space.dtype, found.source.step_limit) == (np.float64, 10)
+
+
 def test_a_wrapper_whose_statistics_would_be_lost_gets_a_caution(tmp_path, capsys):
     train(tmp_path, {"env.wrappers": ["NormalizeObservation"], "stop.updates": 1}, quiet=False)
     assert "policy.normalise_observations=true" in "".join(capsys.readouterr())

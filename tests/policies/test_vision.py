@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiltyard
-from tests.running import Roles, column, train
-from tests.toy_worlds import Cockpit, world
+from tests.running import Roles, column, make_plan, train
+from tests.toy_worlds import Cockpit, Spot, world
 from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.packing import Packing
 from tiltyard.learner.replay import ReplayBuffer, transition_bytes
@@ -33,6 +33,8 @@ def pixels(*shape):
         ((16, 10, 10), (16, 10, 10, 1)),
         ((4, 96, 64, 3), (4, 96, 64, 3)),
         ((2, 3, 5, 5), (6, 5, 5, 1)),
+        ((7, 7, 20), (1, 7, 7, 20)),
+        ((4, 8, 8, 12), (4, 8, 8, 12)),
         ((36, 36, 1), (1, 36, 36, 1)),
     ],
 )
@@ -47,6 +49,29 @@ def test_each_usual_shape_of_image_is_read_and_convolved(shape, axes):
 @pytest.mark.parametrize("space", [pixels(128), pixels(4, 128), spaces.Box(0, 1, (8, 8, 3))])
 def test_memory_dumps_and_floats_are_no_images(space):
     assert not ObservationLayout(space).images
+
+
+class Floating(Spot):
+    def __init__(self):
+        super().__init__()
+        self.observation_space = spaces.Box(0, 255, (8, 8, 3), np.float32)
+
+
+def test_a_picture_of_floats_gets_a_note():
+    assert "gets no convolutions" in make_plan({"env.id": f"{__name__}:Floating"}).notes[0]
+    assert not make_plan(world("Spot")).notes
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (3, 8, 8), (8, 8, 3)])
+def test_a_stack_is_known_by_how_its_frames_move(shape):
+    plans = (make_plan(world("Spot", shape=shape) | keys) for keys in ({}, STACKED))
+    assert [plan.environment.stack_size for plan in plans] == [1, 4]
+
+
+def test_weights_are_refused_for_an_image_of_another_shape(tmp_path):
+    train(tmp_path, world("Spot", shape=(8, 12, 3)) | {"stop.updates": 1})
+    with pytest.raises(tiltyard.BadInput, match=r"8 x 12 x 3.*12 x 8 x 3"):
+        tiltyard.evaluate(tmp_path, {"env.kwargs.shape": [12, 8, 3]})
 
 
 def test_channels_reach_the_convolutions_as_planes():

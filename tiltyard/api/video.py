@@ -1,10 +1,12 @@
 """The first evaluation episode, as an animated picture or a film."""
 
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import TemporaryFile
 from typing import Any
 
 import numpy as np
@@ -56,14 +58,20 @@ def record_episode(
 def _frames(batch: EnvBatch, mode: EvalMode[Any, Any], limit: int) -> Iterator[Array]:
     batch.restarts = False
     for _ in range(limit):
-        frame = batch.render()
-        if np.ndim(frame) != 3:
-            raise BadInput(f"--video needs {batch.name} to render an rgb_array.")
-        yield np.array(frame[..., :3], np.uint8, order="C")
+        yield _in_colour(batch.render(), batch.name)
         outcome = batch.step(mode.act(batch.observations, batch.masks))
         mode.forget(outcome.restarted)
         if len(outcome.over):
             return
+
+
+def _in_colour(frame: Any, name: str) -> Array:
+    """Bytes of red, green and blue, also from grey, and from floats up to 1."""
+    if np.ndim(frame) not in (2, 3) or (frame := np.atleast_3d(frame)).shape[2] not in (1, 3, 4):
+        raise BadInput(f"--video needs {name} to render an rgb_array.")
+    if frame.dtype.kind == "f" and frame.max() <= 1:
+        frame = np.rint(frame * 255)
+    return np.array(np.broadcast_to(frame[..., :3], (*frame.shape[:2], 3)), np.uint8, order="C")
 
 
 def _write_picture(frames: Iterator[Array], rate: float, path: Path) -> None:
@@ -76,7 +84,11 @@ def _write_picture(frames: Iterator[Array], rate: float, path: Path) -> None:
             kept.append(Image.fromarray(frame))
         if len(kept) > MAX_FRAMES:
             kept, stride = kept[::2], 2 * stride
-    kept[0].save(path, save_all=True, append_images=kept[1:], duration=1000 * stride / rate, loop=0)
+    duration = 1000 * stride / rate
+    try:
+        kept[0].save(path, save_all=True, append_images=kept[1:], duration=duration, loop=0)
+    except OSError as error:
+        raise BadInput(f"{path} could not be written: {error.strerror or error}.") from None
 
 
 def _write_film(frames: Iterator[Array], rate: float, path: Path) -> None:
@@ -84,11 +96,17 @@ def _write_film(frames: Iterator[Array], rate: float, path: Path) -> None:
 
     first = next(frames)
     height, width = first.shape[:2]
-    # ffmpeg would read a name that begins with - or holds a colon as something else.
-    film = imageio_ffmpeg.write_frames(
-        f"file:{path}", (width, height), fps=rate, macro_block_size=2, ffmpeg_log_level="error"
-    )
-    with closing(film):
-        film.send(None)
-        for frame in chain([first], frames):
-            film.send(frame)
+    # Not its `write_frames`, which ignores how ffmpeg ends.
+    command = [
+        imageio_ffmpeg.get_ffmpeg_exe(),
+        *f"-v error -y -f rawvideo -pix_fmt rgb24 -s {width}x{height} -r {rate} -i -".split(),
+        *("-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"),  # as players need it
+        f"file:{path}",  # or a name that begins with - or holds a colon means something else
+    ]
+    with TemporaryFile("w+") as said:
+        with suppress(BrokenPipeError), Popen(command, stdin=PIPE, stderr=said) as ffmpeg:
+            assert ffmpeg.stdin
+            ffmpeg.stdin.writelines(frame.data for frame in chain([first], frames))
+        if ffmpeg.wait():
+            said.seek(0)
+            raise BadInput(f"{path} could not be written. ffmpeg says: {said.readline().strip()}")

@@ -73,9 +73,7 @@ class ParallelBatch(SerialBatch):
         decoded = self.spaces.action.decode(actions)
         for game in np.flatnonzero(playing).tolist():
             rows = {agent: row for agent, row in self._rows_of(game).items() if valid[row]}
-            seen, paid, *flags, infos = self.envs[game].step(
-                {one: decoded[rows[one]] for one in rows}
-            )
+            seen, paid, *flags, infos = self._play(game, {one: decoded[rows[one]] for one in rows})
             staying = set(self.envs[game].agents)
             for agent, row in rows.items():
                 rewards[row : row + 1] = paid.get(agent, 0)
@@ -96,6 +94,18 @@ class ParallelBatch(SerialBatch):
             self._begin(game, *self.envs[game].reset())
         restarted = np.flatnonzero(self._present & ~stayed)
         return Outcome(rewards, terminated, truncated, valid, ended, restarted, over, *endings)
+
+    def _play(self, game: int, actions: dict[Any, Any]) -> Any:
+        idle = [agent for agent in self.envs[game].agents if agent not in actions]
+        try:
+            return self.envs[game].step(actions)
+        except KeyError as error:
+            if not (error.args and error.args[0] in idle):
+                raise
+            raise BadInput(
+                f"{self.name} wants an action from {error.args[0]}, which it has ended or shown "
+                "nothing. PettingZoo's API takes such an agent out of `agents`."
+            ) from None
 
     def _rows_of(self, game: int) -> dict[Any, int]:
         return {agent: game * self.seats + seat for agent, seat in self._seat_of.items()}

@@ -38,7 +38,7 @@ class Environment:
     spaces: Spaces
     timeout: float | None = None
     agents: int | None = None  # that may be in it, if it is PettingZoo's
-    stack_size: int = 1  # frames in an observation, where Gymnasium's wrapper stacks them
+    stack_size: int = 1  # frames in an observation, where it is a stack of the last few
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         kind = (
@@ -62,7 +62,8 @@ def probe(
                 if is_pettingzoo(env):
                     spaces = _try_out_parallel(env, source.name)
                     return Environment(source, spaces, timeout, len(env.possible_agents))
-                return Environment(source, _try_out(env, source), timeout, None, _stack_size(env))
+                spaces, stack_size = _try_out(env, source)
+                return Environment(source, spaces, timeout, None, stack_size)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
@@ -71,7 +72,8 @@ def probe(
             raise
 
 
-def _try_out(env: Any, source: EnvSource) -> Spaces:
+def _try_out(env: Any, source: EnvSource) -> tuple[Spaces, int]:
+    """Its spaces, and its `stack_size`."""
     if isinstance(env, gymnasium.vector.VectorEnv) and not source.is_vector:
         raise BadInput(f"{source.name} makes a vector environment, so it must take num_envs.")
     _refuse_old_gym(env, source.name)
@@ -80,6 +82,8 @@ def _try_out(env: Any, source: EnvSource) -> Spaces:
 
     observation, info = _unpack(env.reset(seed=0), 2, f"{source.name}'s reset")
     watchdog.pat()
+    layout = spaces.observation
+    first = layout.encode_batch(observation, 1)[0] if layout.images else None
     first_mask = find_mask(observation, info, method) if spaces.action.choices else None
     action = _first_allowed(spaces.action, first_mask)
     decoded = (
@@ -87,7 +91,11 @@ def _try_out(env: Any, source: EnvSource) -> Spaces:
     )
     observation, *_, info = _unpack(env.step(decoded), 5, f"{source.name}'s step")
     masked = first_mask is not None or find_mask(observation, info) is not None
-    return replace(spaces, masked=masked and bool(spaces.action.choices))
+    spaces = replace(spaces, masked=masked and bool(spaces.action.choices))
+    if first is None:
+        return spaces, 1
+    second = layout.encode_batch(observation, 1)[0]
+    return spaces, min(image.stack_size(first, second) for image in layout.images)
 
 
 def _try_out_parallel(env: Any, name: str) -> Spaces:
@@ -101,14 +109,6 @@ def _try_out_parallel(env: Any, name: str) -> Spaces:
     actions = {one: spaces.action.decode(action)[0] for one, action in firsts.items()}
     _unpack(env.step(actions), 5, f"{name}'s step")
     return replace(spaces, masked=any(mask is not None for mask in masks.values()))
-
-
-def _stack_size(env: Any) -> int:
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.FrameStackObservation):
-            return env.stack_size
-        env = env.env
-    return 1
 
 
 def _read_spaces(env: Any, source: EnvSource) -> Spaces:

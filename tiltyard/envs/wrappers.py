@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Self
 
 import gymnasium
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
+from tiltyard.envs import masks
 
 _NORMALISERS = {
     "NormalizeObservation": "policy.normalise_observations",
@@ -76,13 +79,24 @@ class Wrapper:
         return cls(config.name, maker, kwargs)
 
     def around(self, env: Any) -> Any:
-        try:
+        if not _is_gymnasiums(self.maker):
             return self.maker(env, **copy.deepcopy(self.kwargs))
-        except (AssertionError, TypeError, ValueError) as error:
-            if not _is_gymnasiums(self.maker):
-                raise
+        if hasattr(env, "possible_agents"):
+            raise BadInput(
+                f"env.wrappers: {self.name} is for one agent. Several need a wrapper that is made "
+                "for PettingZoo, given as module:name."
+            )
+        try:
+            wrapped = self.maker(env, **copy.deepcopy(self.kwargs))
+        except (AssertionError, TypeError, ValueError, DependencyNotInstalled) as error:
             cause = str(error) or "it does not suit these arguments, or this environment's spaces"
             raise BadInput(f"env.wrappers: {self.name} refuses: {cause.rstrip('.')}.") from None
+        if _mask_size(env) not in (None, _mask_size(wrapped)):
+            raise BadInput(
+                f"env.wrappers: {self.name} would hide the observation's {masks.KEY}. Give the "
+                f"mask in info, or by a method {masks.METHOD}(), and not in the observation."
+            )
+        return wrapped
 
     @property
     def caution(self) -> str | None:
@@ -98,11 +112,26 @@ def _is_gymnasiums(maker: object) -> bool:
     return getattr(maker, "__module__", "").startswith("gymnasium.")
 
 
+def _mask_size(env: Any) -> int | None:
+    space = env.observation_space
+    has_mask = isinstance(space, gymnasium.spaces.Dict) and masks.KEY in space.spaces
+    return gymnasium.spaces.flatdim(space[masks.KEY]) if has_mask else None
+
+
 def _for_gymnasium(name: str, value: Any) -> Any:
-    """It insists on tuples for shapes, and its Transform wrappers take a function."""
-    if name == "func" and isinstance(value, str):
-        return resolve(value, "env.wrappers: func")
-    return tuple(value) if isinstance(value, list) else value
+    """From what YAML can say to the types that it insists on."""
+    match value:
+        case str() if name == "func":
+            return resolve(value, "env.wrappers: func")
+        case str() if name == "dtype":
+            if value not in np.sctypeDict:
+                raise BadInput(f"env.wrappers: NumPy has no dtype {value}.")
+            return np.sctypeDict[value]
+        case list():
+            return np.array(value, np.float32) if name[:4] in ("min_", "max_") else tuple(value)
+        case float() if name == "max_episode_steps" and value.is_integer():
+            return int(value)
+    return value
 
 
 def _as_reference(name: str) -> str:
@@ -131,5 +160,5 @@ def _find_gymnasiums(name: str, package: Any) -> Any:
         )
     try:
         return getattr(package, known[name.lower()])
-    except gymnasium.error.DependencyNotInstalled as error:
+    except DependencyNotInstalled as error:
         raise BadInput(f"env.wrappers: {name} needs a package that is missing: {error}") from None

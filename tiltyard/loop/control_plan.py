@@ -1,5 +1,6 @@
 """The plan of a run in an environment."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -75,7 +76,7 @@ class ControlPlan(Plan):
             * (environment.agents or 1)
             * config.collect.steps,
             evaluation_names=[*MEASURES, *environment.source.built_in.metrics.values()],
-            notes=tuple(filter(None, (one.caution for one in environment.source.wrappers))),
+            notes=tuple(_notes(config, environment)),
         )
 
     def evaluator(self) -> Role:
@@ -106,6 +107,13 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
         Evaluator, environment, blueprint, evaluation_envs(config), config.eval, config.seed
     )
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
+
+
+def _notes(config: ControlRun, environment: Environment) -> Iterator[str]:
+    yield from filter(None, (one.caution for one in environment.source.wrappers))
+    if config.policy.model in (None, "lstm"):
+        for name in environment.spaces.observation.images_but_for_their_type():
+            yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
 
 
 def check_fit(checkpoint: Checkpoint, spaces: Spaces, network: nn.Module, source: str) -> None:

@@ -20,8 +20,18 @@ def test_a_tum_file_gives_its_circuit_with_each_width_on_its_own_side(tmp_path):
 def test_an_f1tenth_file_is_scaled_up_to_the_car(tmp_path):
     header = "# x_m, y_m, w_tr_right_m, w_tr_left_m"
     found = read_circuit(write(tmp_path / "Ring_centerline.csv", ring(10, 1.1), header, ", "))
-    assert (found.name, round(found.length)) == ("Ring", 628)
+    assert (found.name, round(found.length)) == ("Ring, enlarged 10 times", 628)
     np.testing.assert_allclose(found.points["left_edge"], 11, atol=0.1)
+
+
+def test_a_narrow_track_for_real_cars_keeps_its_size(tmp_path):
+    assert round(read_circuit(write(tmp_path / "cones.csv", ring(50, 1.5))).length) == 314
+
+
+def test_a_straight_may_be_given_by_its_ends(tmp_path):
+    rows = stadium(100)
+    sparse = write(tmp_path / "sparse.csv", rows[abs(rows[:, 0] - 50) > 49])
+    assert read_circuit(sparse).length == pytest.approx(circuit(rows).length, rel=0.01)
 
 
 SAVED = {
@@ -70,6 +80,10 @@ def changed(row, column, value):
         (ring()[:, :2], "# x_m,y_m", "is a race line and not a track"),
         (changed(4, 0, np.nan), HEADER, "6, has 'nan' as x_m"),
         (ring()[:60], HEADER, "not a closed circuit"),
+        (ring()[[*range(120), 0, 1, 2]], HEADER, "124, is where the line turns back"),
+        (ring()[[0, 2, 1, *range(3, 120)]], HEADER, "4, is where the line turns back"),
+        (changed(4, 0, 978), HEADER, "6, is where the line turns back"),
+        (np.delete(ring(), range(9, 49), 0), HEADER, "10, is followed by a gap of 176 m"),
         (ring(100_000), HEADER, "m long"),
         (changed(4, 2, 900), HEADER, "905 m wide"),
         (ring(), "", "has no header"),

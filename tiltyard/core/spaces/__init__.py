@@ -32,11 +32,14 @@ class Spaces:
 
     def fits(self, other: Self) -> bool:
         """Whether weights made for one serve the other."""
+        images = zip(self.observation.images, other.observation.images, strict=False)
         return (
             self.observation.size == other.observation.size
+            and all(ours == theirs for ours, theirs in images)
             and self.action.choices == other.action.choices
             and self.action.continuous == other.action.continuous
         )
 
     def __str__(self) -> str:
-        return f"{self.observation.size} features and actions in {self.action.space}"
+        images = "".join(f", an image of {one} among them," for one in self.observation.images)
+        return f"{self.observation.size} features{images} and actions in {self.action.space}"

@@ -87,6 +87,11 @@ class ObservationLayout:
             flags[part.columns] = isinstance(leaf, spaces.Box) and not part.pixels
         return flags
 
+    def images_but_for_their_type(self) -> list[str]:
+        """The names of fields that are shaped like a picture, and hold no bytes."""
+        others = (part for part in self._fields if not part.pixels and len(part.shape) > 2)
+        return [part.name for part in others if Image.of(part.columns, part.shape)]
+
     def field_at(self, feature: int) -> str:
         return next(part.name for part in self._fields if feature < part.columns.stop)
 

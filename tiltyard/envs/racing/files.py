@@ -18,7 +18,9 @@ MAX_BYTES = 20_000_000
 FEWEST_POINTS = 8
 SHORTEST, LONGEST = 150.0, 30_000.0
 NARROWEST, WIDEST = 2.0, 200.0
-MODEL_WIDTH, MODEL_SCALE = 4.0, 10  # a narrower track is one for model cars
+MODEL_WIDTH, MODEL_SCALE = 2.8, 10  # F1TENTH's tracks are 2.2 m wide, and Formula Student's 3
+SHARPEST_TURN, ASKEW = np.radians([135, 20])  # at one point
+LONGEST_STEP = 10  # times the median
 
 _KNOWN = [f"{mark}{name}" for name in POSITION + WIDTHS for mark in ("", "#", "# ")]
 _COMMENT = re.compile(r"#(?!(N/?[ADV]|\S+[!?])$)")  # but no spreadsheet's #N/A or #REF!
@@ -37,9 +39,10 @@ def read_circuit(path: Path) -> Circuit:
             f"{places[row]}, makes the track {widths[row]:g} m wide. "
             f"It may be {NARROWEST / scale:g} to {WIDEST / scale:g} m."
         )
-    _check_loop(path, rows, scale)
+    _check_loop(path, rows, places, scale)
     name = re.sub(r"[._]cent(er|re)line$", "", path.stem, flags=re.IGNORECASE)
-    return Circuit.through(name, rows * scale, _race_line(path, name, rows * scale, scale))
+    called = name if scale == 1 else f"{name}, enlarged {scale} times"
+    return Circuit.through(called, rows * scale, _race_line(path, name, rows * scale, scale))
 
 
 def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
@@ -48,7 +51,7 @@ def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
     if (path := next((beside[one] for one in names if one in beside), None)) is None:
         return None
     line, places = _read_points(path, POSITION)
-    _check_loop(path, line, scale)
+    _check_loop(path, line, places, scale)
     centre = lines.evened(rows)
     distances, nearest = KDTree(centre[:, :2]).query(line * scale)
     for row in np.flatnonzero(distances > centre[nearest, 2:].max(1) + VERGE):
@@ -104,14 +107,31 @@ def _number(row: Row, column: str) -> float:
     return number
 
 
-def _check_loop(path: Path, rows: Array, scale: int) -> None:
+def _check_loop(path: Path, rows: Array, places: list[str], scale: int) -> None:
     steps = lines.steps(rows)
     if steps[-1] > max(3 * steps[:-1].max(), 0.02 * steps.sum()):
         raise BadInput(
             f"{path} is not a closed circuit: it ends {steps[-1]:,.0f} m from its start."
         )
+    _check_course(rows, places)
     if not SHORTEST <= steps.sum() * scale <= LONGEST:
         raise BadInput(
             f"{path} is {steps.sum():,.4g} m long. A circuit of its width may be "
             f"{SHORTEST / scale:,g} to {LONGEST / scale:,g} m."
+        )
+
+
+def _check_course(rows: Array, places: list[str]) -> None:
+    """A spline would pass through damaged rows too, and make another circuit of them."""
+    steps, turns = lines.steps(rows), abs(lines.turns(rows))
+    for row in np.flatnonzero(turns > SHARPEST_TURN)[::-1]:
+        raise BadInput(
+            f"{places[row]}, is where the line turns back on itself. A point there is mistyped or "
+            "out of order, or the lap goes on past its start."
+        )
+    is_askew = np.maximum(turns, np.roll(turns, -1)) > ASKEW  # unlike a straight given by its ends
+    for row in np.flatnonzero((steps > LONGEST_STEP * np.median(steps)) & is_askew):
+        raise BadInput(
+            f"{places[row]}, is followed by a gap of {steps[row]:,.0f} m, where other points are "
+            f"{np.median(steps):.2g} m apart. Are rows missing?"
         )

@@ -41,11 +41,17 @@ def normals(line: Array) -> Array:
     return left
 
 
+def turns(line: Array) -> Array:
+    """The change of direction at each point, positive to the left."""
+    after = (np.roll(line[:, :2], -1, 0) - line[:, :2]) @ [1, 1j]
+    angles: Array = np.angle(after * np.roll(after, 1).conj())
+    return angles
+
+
 def curvatures(line: Array) -> Array:
     """1 / radius, positive in a bend to the left."""
-    after = (np.roll(line, -1, 0) - line) @ [1, 1j]
-    before = np.roll(after, 1)
-    bends: Array = 2 * np.angle(after * before.conj()) / (abs(after) + abs(before))
+    lengths = steps(line)
+    bends: Array = 2 * turns(line) / (lengths + np.roll(lengths, 1))
     return bends
 
 
