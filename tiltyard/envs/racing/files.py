@@ -20,7 +20,7 @@ SHORTEST, LONGEST = 150.0, 30_000.0
 NARROWEST, WIDEST = 2.0, 200.0
 MODEL_WIDTH, MODEL_SCALE = 2.8, 10  # F1TENTH's tracks are 2.2 m wide, and Formula Student's 3
 SHARPEST_TURN, ASKEW = np.radians([135, 20])  # at one point
-LONGEST_STEP = 10  # times the median
+LONGEST_STEP = 5  # times what nearly all the others stay within
 
 _KNOWN = [f"{mark}{name}" for name in POSITION + WIDTHS for mark in ("", "#", "# ")]
 _COMMENT = re.compile(r"#(?!(N/?[ADV]|\S+[!?])$)")  # but no spreadsheet's #N/A or #REF!
@@ -130,8 +130,9 @@ def _check_course(rows: Array, places: list[str]) -> None:
             "out of order, or the lap goes on past its start."
         )
     is_askew = np.maximum(turns, np.roll(turns, -1)) > ASKEW  # unlike a straight given by its ends
-    for row in np.flatnonzero((steps > LONGEST_STEP * np.median(steps)) & is_askew):
+    usual = np.quantile(steps, 0.95)
+    for row in np.flatnonzero((steps > LONGEST_STEP * usual) & is_askew):
         raise BadInput(
             f"{places[row]}, is followed by a gap of {steps[row]:,.0f} m, where other points are "
-            f"{np.median(steps):.2g} m apart. Are rows missing?"
+            f"{usual:.2g} m apart. Are rows missing?"
         )
