@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toy_circuits import circuit, drive, figure_of_eight, follow, ring, stadium
-from tiltyard.envs.racing import car, lines, reference, rewards, senses
+from tiltyard.envs.racing import car, lines, range_finders, reference, rewards, senses
 from tiltyard.envs.racing.circuit import VERGE
 from tiltyard.envs.racing.env import RacingEnv, RacingVectorEnv
 from tiltyard.envs.racing.generated import BUILT_IN, generate
@@ -117,13 +117,26 @@ def test_the_range_finders_agree_with_a_search_of_every_wall():
     for step in range(1500):
         seen = env.step(follow(seen, 12, 3 * np.sin(step / 10)))[0]
         state = env.simulator.cars[0]
-        for ray, angle in enumerate(senses._ANGLES if step % 25 == 0 else ()):
+        for ray, angle in enumerate(range_finders.ANGLES if step % 25 == 0 else ()):
             along = complex(state["facing_x"], state["facing_y"]) * np.exp(1j * angle)
             start, edge = (starts - complex(state["x"], state["y"])) / along, edges / along
             shares = -start.imag / np.where(edge.imag == 0, 1e-12, edge.imag)
             depths = (start + shares * edge).real[(shares >= 0) & (shares <= 1)]
-            nearest = depths[depths > 0].min(initial=senses.RANGE)
-            assert seen[senses.RANGES + ray] * senses.RANGE == pytest.approx(nearest, abs=0.05)
+            nearest = depths[depths > 0].min(initial=range_finders.RANGE)
+            found = seen[senses.RANGES + ray] * range_finders.RANGE
+            assert found == pytest.approx(nearest, abs=0.05)
+
+
+@given(st.integers(0, 2**32), st.floats(-np.pi, np.pi))
+def test_one_sweep_finds_what_each_ray_does_whichever_way_the_car_faces(seed, heading):
+    env = RacingEnv("random")
+    env.reset(seed=seed)
+    state, points = env.simulator.cars.view(np.recarray)[0], env.simulator.calendar.points
+    state.facing_x, state.facing_y = np.cos(heading), np.sin(heading)
+    swept = np.empty(len(range_finders.ANGLES))
+    range_finders.sweep(state, points.view(np.recarray), swept)
+    each = [range_finders.follow(state, points.view(np.recarray), ray) for ray in range(len(swept))]
+    np.testing.assert_allclose(swept, each, atol=1e-6)
 
 
 @given(st.integers(0, 2**32), st.lists(st.tuples(*[st.floats(-2, 2)] * 2), min_size=1, max_size=8))

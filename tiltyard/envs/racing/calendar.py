@@ -47,7 +47,7 @@ def _read_track(track: object) -> Entry:
 class Calendar:
     def __init__(self, entries: Sequence[Entry]) -> None:
         self._entries = entries
-        self.points = np.zeros(0, POINT)
+        self.points, self.bends = np.zeros(0, POINT), np.zeros((0, len(AHEAD)), np.float32)
         self._used = 0
         self._firsts: dict[Circuit, int] = {}
         self._random: list[Circuit] = []
@@ -72,9 +72,11 @@ class Calendar:
         return self._random[-1]
 
     def _add(self, circuit: Circuit) -> None:
-        rows = circuit.points.take(np.arange(-MARGIN, len(circuit.points) + MARGIN), mode="wrap")
+        rows = np.arange(-MARGIN, len(circuit.points) + MARGIN) % len(circuit.points)
         start, self._used = self._used, self._used + len(rows)
         if self._used > len(self.points):
-            self.points = np.concatenate([self.points, np.zeros(self._used, POINT)])
-        self.points[start : self._used] = rows
+            self.points = np.resize(self.points, 2 * self._used)
+            self.bends = np.resize(self.bends, (2 * self._used, len(AHEAD)))
+        self.points[start : self._used] = circuit.points[rows]
+        self.bends[start : self._used] = circuit.bends[rows]
         self._firsts[circuit] = start + MARGIN

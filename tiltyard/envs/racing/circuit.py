@@ -18,7 +18,6 @@ POINT = np.dtype(
     [
         *((name, "f4") for name in ("x", "y", "normal_x", "normal_y")),
         *((name, "f4") for name in ("left_edge", "right_edge", "left_wall", "right_wall")),
-        ("bends", "f4", len(AHEAD)),  # the sharpest in each stretch ahead
     ]
 )
 
@@ -27,6 +26,7 @@ POINT = np.dtype(
 class Circuit:
     name: str
     points: Array  # of POINT. Edges and walls are distances from the centre line.
+    bends: Array  # the sharpest in each stretch ahead. Kept apart, so that points fit the cache.
     length: float
     reference_lap_time: float
 
@@ -47,9 +47,9 @@ class Circuit:
         points["normal_x"], points["normal_y"] = normals.T
         points["left_edge"], points["right_edge"] = np.minimum(edges, 0.9 * walls)
         points["left_wall"], points["right_wall"] = walls
-        points["bends"] = _bends_ahead(lines.curvatures(centre))
+        bends, length = _bends_ahead(lines.curvatures(centre)), float(lines.steps(centre).sum())
         line = centre if race_line is None else lines.smoothed(lines.evened(race_line))
-        return cls(name, points, float(lines.steps(centre).sum()), reference.lap_time(line))
+        return cls(name, points, bends, length, reference.lap_time(line))
 
     def outline(self, of: str) -> tuple[Array, Array]:
         """The left and the right `edge` or `wall`."""
@@ -66,5 +66,5 @@ def _bends_ahead(curvatures: Array) -> Array:
     windows = sliding_window_view(np.resize(curvatures, count + AHEAD[-1]), AHEAD[-1])[:count]
     stretches = (windows[:, near:far] for near, far in pairwise((0, *AHEAD)))
     sharpest = np.column_stack([one[np.arange(count), abs(one).argmax(1)] for one in stretches])
-    roots: Array = np.sign(sharpest) * np.sqrt(10 * abs(sharpest))
+    roots: Array = (np.sign(sharpest) * np.sqrt(10 * abs(sharpest))).astype(np.float32)
     return roots

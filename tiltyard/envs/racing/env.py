@@ -1,5 +1,6 @@
 """The simulator as a Gymnasium environment, and as a vector one."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,7 +46,7 @@ class _Race(BuiltIn):
         car = self.simulator.cars[0]
         if not car["steps"]:
             self._trail = []
-        self._trail.append((car["x"], car["y"], np.hypot(car["forward"], car["leftward"])))
+        self._trail.append((car["x"], car["y"], math.hypot(car["forward"], car["leftward"])))
 
     def route(self) -> Route:
         car, circuit = self.simulator.cars[0], self.simulator.circuits[0]

@@ -54,7 +54,8 @@ class Simulator:
         self.circuits[car] = circuit
         layout = first, len(circuit.points), circuit.length, circuit.reference_lap_time
         self.cars[car] = np.zeros((), CAR)
-        _start(self.cars[car : car + 1], self.calendar.points, layout, rng.random(3), seen)
+        tables = self.calendar.points, self.calendar.bends
+        _start(self.cars[car : car + 1], *tables, layout, rng.random(3), seen)
 
     def step(self, actions: Array) -> tuple[Array, Array]:
         """Observations and rewards. Actions are [cars, 2]: the steering, and the pedal."""
@@ -63,13 +64,18 @@ class Simulator:
             raise ValueError("An action holds NaN.")
         seen = np.empty((len(self.cars), senses.SIZE), np.float32)
         earned = np.empty(len(self.cars))
-        _step(self.cars, self.calendar.points, actions, seen, earned)
+        _step(self.cars, self.calendar.points, self.calendar.bends, actions, seen, earned)
         return seen, earned
 
 
 @compiled
 def _start(
-    cars: Array, points: Array, layout: tuple[int, int, float, float], draws: Array, seen: Array
+    cars: Array,
+    points: Array,
+    bends: Array,
+    layout: tuple[int, int, float, float],
+    draws: Array,
+    seen: Array,
 ) -> None:
     car = cars[0]
     car.first_point, car.points, length, car.reference_lap_time = layout
@@ -82,11 +88,13 @@ def _start(
     car.facing_x, car.facing_y, car.forward = np.cos(heading), np.sin(heading), STARTING_SPEED
     _locate(car, points)
     car.progress = car.furthest = car.milestone = -RUN_UP
-    senses.observe(car, points, seen)
+    senses.observe(car, points, bends, seen)
 
 
 @compiled
-def _step(cars: Array, points: Array, actions: Array, seen: Array, earned: Array) -> None:
+def _step(
+    cars: Array, points: Array, bends: Array, actions: Array, seen: Array, earned: Array
+) -> None:
     """Each part takes all the cars in turn, so that the processor can overlap their sums."""
     for index in range(len(cars)):
         _take_controls(cars[index], actions[index])
@@ -100,7 +108,7 @@ def _step(cars: Array, points: Array, actions: Array, seen: Array, earned: Array
                 car.left_track, car.impact = True, max(car.impact, _meet_wall(car, points))
     for index in range(len(cars)):
         earned[index] = _judge(cars[index])
-        senses.observe(cars[index], points, seen[index])
+        senses.observe(cars[index], points, bends, seen[index])
 
 
 @inner
