@@ -4,6 +4,7 @@ import pytest
 
 import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, toy, train
+from tiltyard.envs.source import EnvConfig, find_source
 
 COUNTING = toy("Counting") | {"env.count": 1, "collect.steps": 3}
 
@@ -89,3 +90,9 @@ def test_arguments_get_the_types_that_gymnasium_insists_on():
 def test_a_wrapper_whose_statistics_would_be_lost_gets_a_caution(tmp_path, capsys):
     train(tmp_path, {"env.wrappers": ["NormalizeObservation"], "stop.updates": 1}, quiet=False)
     assert "policy.normalise_observations=true" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(("name", "told"), [("CartPole-v1", True), ("Acrobot-v1", False)])
+def test_losing_the_batched_form_to_a_wrapper_gets_a_caution(name, told):
+    source = find_source(EnvConfig(id=name, wrappers=["TimeAwareObservation"]))
+    assert any("one at a time" in caution for caution in source.cautions()) == told

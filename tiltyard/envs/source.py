@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -97,6 +97,12 @@ class EnvSource:
         if not isinstance(self.maker, EnvSpec):
             return "num_envs" in _parameters(self.maker)
         return self.maker.vector_entry_point is not None and not self.maker.additional_wrappers
+
+    def cautions(self) -> Iterator[str]:
+        yield from filter(None, (wrapper.caution for wrapper in self.wrappers))
+        spec = gymnasium.registry.get(self.maker.id) if isinstance(self.maker, EnvSpec) else None
+        if self.wrappers and spec and spec.vector_entry_point and not self.is_vector:
+            yield f"With env.wrappers, {self.name} is stepped one at a time, which is slower."
 
     def one_by_one(self) -> Self:
         """Without its vector entry point, if it has another."""

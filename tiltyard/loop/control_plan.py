@@ -110,7 +110,7 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
 
 
 def _notes(config: ControlRun, environment: Environment) -> Iterator[str]:
-    yield from filter(None, (one.caution for one in environment.source.wrappers))
+    yield from environment.source.cautions()
     if config.policy.model in (None, "lstm"):
         for name in environment.spaces.observation.images_but_for_their_type():
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."

@@ -109,6 +109,8 @@ def test_a_spreadsheets_error_is_not_taken_for_a_comment(tmp_path, error):
         ("barbicon", "Did you mean barbican"),
         ([], "1 to 1,000"),
         ("no/such.csv", "such.csv"),
+        ("one.csv,two.csv", "in a list"),
+        ("tracks/*.csv", "in a list"),
         (7, "7"),
     ],
 )
