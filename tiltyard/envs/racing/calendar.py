@@ -35,7 +35,7 @@ def _read_track(track: object) -> Entry:
         return "random"
     if name in BUILT_IN:
         return generate(BUILT_IN[name], name)
-    if name and {",", "*"} & set(name) and not os.path.exists(os.path.expanduser(str(track))):
+    if name and {",", "*"} & set(name) and not Path(str(track)).expanduser().exists():
         raise BadInput(
             f"There is no track {track!s:.80}. Name several one by one, in a list: "
             "'env.kwargs.track=[first.csv, second.csv]'."
