@@ -15,12 +15,6 @@ from tiltyard.envs.source import EnvSource
 MOST_AGENTS = 10_000
 
 
-def is_pettingzoo(env: Any) -> bool:
-    """Without importing it. One that only has its methods counts too."""
-    homes = (kind.__module__.partition(".")[0] for kind in type(env).__mro__)
-    return "pettingzoo" in homes or hasattr(env, "possible_agents")
-
-
 def shared_spaces(env: Any, name: str) -> Spaces:
     if hasattr(env, "agent_iter"):
         raise BadInput(

@@ -14,8 +14,9 @@ from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch
 from tiltyard.envs.infos import InfoTally
+from tiltyard.envs.kinds import is_pettingzoo
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
-from tiltyard.envs.parallel import ParallelBatch, is_pettingzoo, shared_spaces
+from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource, Registry, find_source
 from tiltyard.envs.vector import VectorBatch

@@ -16,6 +16,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
 from tiltyard.envs import masks
+from tiltyard.envs.kinds import is_pettingzoo
 
 _NORMALISERS = {
     "NormalizeObservation": "policy.normalise_observations",
@@ -81,7 +82,7 @@ class Wrapper:
     def around(self, env: Any) -> Any:
         if not _is_gymnasiums(self.maker):
             return self.maker(env, **copy.deepcopy(self.kwargs))
-        if hasattr(env, "possible_agents"):
+        if is_pettingzoo(env):
             raise BadInput(
                 f"env.wrappers: {self.name} is for one agent. Several need a wrapper that is made "
                 "for PettingZoo, given as module:name."

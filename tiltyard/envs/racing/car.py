@@ -99,3 +99,8 @@ def move(car: Any, steering: float, pedal: float, on_grass: bool, seconds: float
 @inner
 def rotated(x: float, y: float, cosine: float, sine: float) -> tuple[float, float]:
     return x * cosine - y * sine, x * sine + y * cosine
+
+
+@inner
+def blend(first: float, second: float, share: float) -> float:
+    return first + (second - first) * share

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiltyard.core.compiling import inner
 from tiltyard.core.payloads import Array
-from tiltyard.envs.racing.car import rotated
+from tiltyard.envs.racing.car import blend, rotated
 
 ANGLES = np.radians([-90, -45, -20, -8, 0, 8, 20, 45, 90])
 _COSINES, _SINES = np.cos(ANGLES), np.sin(ANGLES)
@@ -102,5 +102,4 @@ def _depth(post: _Post, ray: int) -> float:
 def _crossing(near: _Post, far: _Post, ray: int) -> float:
     side, next_side = _side(near, ray), _side(far, ray)
     share = side / (side - next_side) if side != next_side else 0.0
-    depth = _depth(near, ray) + (_depth(far, ray) - _depth(near, ray)) * share
-    return min(max(depth, 0.0), RANGE)
+    return min(max(blend(_depth(near, ray), _depth(far, ray), share), 0.0), RANGE)

@@ -8,7 +8,7 @@ import numpy as np
 from tiltyard.core.compiling import inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.racing import range_finders
-from tiltyard.envs.racing.car import rotated
+from tiltyard.envs.racing.car import blend, rotated
 from tiltyard.envs.racing.circuit import AHEAD
 from tiltyard.envs.racing.lines import SPACING
 
@@ -41,11 +41,6 @@ def observe(car: Any, points: Array, bends: Array, seen: Array) -> None:
         seen[BENDS + look] = bends[car.point, look]
     for feature in range(SIZE):
         seen[feature] = min(max(seen[feature], -BOUND), BOUND)
-
-
-@inner
-def blend(first: float, second: float, share: float) -> float:
-    return first + (second - first) * share
 
 
 @inner

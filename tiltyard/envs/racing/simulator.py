@@ -9,9 +9,9 @@ from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.racing import rewards, senses
 from tiltyard.envs.racing.calendar import Calendar, Entry
-from tiltyard.envs.racing.car import MOTION, move, rotated
+from tiltyard.envs.racing.car import MOTION, blend, move, rotated
 from tiltyard.envs.racing.circuit import Circuit
-from tiltyard.envs.racing.senses import blend, normal_at
+from tiltyard.envs.racing.senses import normal_at
 
 SECONDS, SUBSTEPS = 0.1, 4
 STARTING_SPEED = 10.0
