@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from pydantic import Field, model_validator
 
+from tiltyard.actors.curriculum import draw_lessons
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
@@ -73,14 +74,22 @@ class Collector:
         # Random, so that no column of a successor seems to run on from one of its own.
         self._serials = np.random.default_rng().integers(2**62, size=self._envs.rows)
         self._episodes = _EpisodeTally(self._envs.rows)
+        self._first_seed = seeds.first_training_seed(seed, first_update) + envs[0]
+        self._lesson_rng = seeds.generator(seed, "lessons", envs[0], first_update)
         try:  # only once: episodes run on across rollouts
-            self._envs.reset(seeds.first_training_seed(seed, first_update) + envs[0])
+            if self._envs.timetable:
+                self._envs.timetable.assign(len(environment.lessons) - 1)
+            self._envs.reset(self._first_seed)
         except BaseException:
             self.close()
             raise
 
     @torch.no_grad()
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
+        if self._envs.timetable and "lesson" in settings:
+            self._envs.timetable.assign(draw_lessons(settings, self._envs.count, self._lesson_rng))
+            if self._version < 0:  # the first episodes began before there was a lesson
+                self._envs.reset(self._first_seed)
         if broadcast.version != self._version:
             write_weights(self._mode.network, broadcast.weights)
             self._version = broadcast.version

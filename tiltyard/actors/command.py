@@ -1,13 +1,15 @@
 """The command actor: turns counters, metrics and users' requests into the others' settings."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 from typing import Any
 
+from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core.payloads import Ending, Envelope, Metrics, Settings, UpdateReport
 from tiltyard.core.schedules import Counters, read_number, value_at
 from tiltyard.core.tallies import Tally
+from tiltyard.envs.lessons import without_counts
 from tiltyard.policies.base import Algorithm, PolicyConfig
 
 RECENT_EPISODES = 100
@@ -24,13 +26,19 @@ class Orders:
     metrics: Metrics  # of the training episodes
     state: Mapping[str, Any]  # all that a new command actor needs to go on from here
     ending: Ending | None = None
+    news: str | None = None  # of the curriculum, for the log
 
 
 class Command:
     def __init__(
-        self, policy: type[Algorithm], config: PolicyConfig, state: Mapping[str, Any]
+        self,
+        policy: type[Algorithm],
+        config: PolicyConfig,
+        state: Mapping[str, Any],
+        curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None,
     ) -> None:
         self._policy = policy
+        self._curriculum = curriculum(state.get("curriculum", {})) if curriculum else None
         self._mode = policy.command_mode(config, policy.settings())
         self._mode.memory = dict(state.get("memory", {}))
         self._counters = Counters(**state.get("counters", {}))
@@ -51,9 +59,12 @@ class Command:
         self._episodes += len(returns)
         self._returns = (self._returns + returns)[-kept:]
         self._lengths = (self._lengths + lengths)[-kept:]
-        self._tallied = Tally.merged(envelope.tally for envelope in envelopes).means()
+        tally = Tally.merged(envelope.tally for envelope in envelopes)
+        self._tallied = without_counts(tally.means())
         self._mode.observe({"steps": steps} | self._tallied | report.metrics)
-        return self._orders()
+        kl = report.metrics.get("kl")
+        news = self._curriculum.observe(tally, kl) if self._curriculum else None
+        return replace(self._orders(), news=news)
 
     def request(self, requests: Sequence[Mapping[str, Any]]) -> Orders:
         """A requested value holds, over any schedule or controller, until it is set to None."""
@@ -68,9 +79,10 @@ class Command:
             for name, number in self._requested.items()
             if number is not None
         }
+        lessons = self._curriculum.settings() if self._curriculum else {}
         return Orders(
             counters=self._counters,
-            collect={name: settings[name] for name in self._policy.collect_mode.settings},
+            collect={name: settings[name] for name in self._policy.collect_mode.settings} | lessons,
             learn={name: settings[name] for name in self._policy.learn_mode.settings},
             requests_seen=self._requests_seen,
             metrics={
@@ -92,4 +104,4 @@ class Command:
             "memory": dict(self._mode.memory),
             "requested": dict(self._requested),
             "requests_seen": self._requests_seen,
-        }
+        } | ({"curriculum": self._curriculum.state()} if self._curriculum else {})

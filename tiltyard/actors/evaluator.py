@@ -1,7 +1,7 @@
 """The evaluator: plays eval mode on fixed seeds, so that scores can be compared."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array, Broadcast, Metrics
 from tiltyard.core.routes import Route
+from tiltyard.envs.lessons import metrics_of, without_counts
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
@@ -43,7 +44,10 @@ class Evaluation:
 
 
 class Evaluator:
-    """Plays in waves of one episode for each environment: short ones get no more say than long."""
+    """Plays in waves of one episode for each environment: short ones get no more say than long.
+
+    Where there are lessons it plays each, and the score is the last one's.
+    """
 
     def __init__(
         self,
@@ -66,6 +70,16 @@ class Evaluator:
     @torch.no_grad()
     def evaluate(self, broadcast: Broadcast) -> Evaluation:
         write_weights(self._mode.network, broadcast.weights)
+        if not (timetable := self._envs.timetable):
+            return self._play()
+        marks: Metrics = {}
+        for lesson, name in enumerate(timetable.names):
+            timetable.assign(lesson)
+            last = self._play()
+            marks |= {key: last.details[key] for key in metrics_of([name])}
+        return replace(last, details=without_counts(last.details) | marks)
+
+    def _play(self) -> Evaluation:
         seeds.seed_globals(self._first_seed)
         waves = [self._play_wave(first) for first in range(0, self._episodes, self._envs.count)]
         returns, lengths, capped = np.concatenate(waves, axis=1)[:, : self._episodes]

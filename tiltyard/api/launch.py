@@ -28,6 +28,8 @@ def launch(
         for note in plan.notes:
             recorder.tell("warning", note)
         _tell_of_resume(recorder, plan, changes)
+        if plan.rules:
+            recorder.tell("rules", f"Under the rules of {plan.rules.identity()}.")
         try:
             with site.backend(signals) as backend:
                 limit = run_to_the_end(plan, backend, recorder, folder.requests, signals)
@@ -62,6 +64,8 @@ def _prepare(
     if configured.reclaimed and folder.requests.after(0):
         folder.requests.add(dict.fromkeys(configured.reclaimed))
     folder.write_config(plan.config.to_values(), configured.origin())
+    if plan.rules:
+        folder.keep_rules(plan.rules.text)
     return plan, changes_since(resumed, plan.config) if resumed else []
 
 

@@ -26,6 +26,10 @@ class Tally:
                 merged._add(name, total, count)
         return merged
 
+    def total(self, name: str) -> tuple[float, int]:
+        """And how many values went into it."""
+        return self._sums.get(name, (0.0, 0))
+
     def means(self) -> dict[str, float | None]:
         return {
             name: total / count if count else None for name, (total, count) in self._sums.items()

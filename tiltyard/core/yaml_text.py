@@ -1,7 +1,8 @@
 """The one reader of YAML, for recipes and for the values of key=value."""
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -89,6 +90,31 @@ def parse_yaml(text: str, source: str) -> Any:
         raise BadInput(f"Broken YAML in {source}: {str(error).splitlines()[0]}.") from None
 
 
+@lru_cache(maxsize=1)
+def _composed(text: str) -> Any:
+    return yaml.compose(text, _Loader)
+
+
+def locate(text: str, place: Sequence[str | int]) -> tuple[int, str | None]:
+    """The line of the value that these keys and indices lead to, and a plain one's own spelling.
+
+    In text that has been parsed. A key may be in any case; a missing one gives its group's line.
+    """
+    node = marked = _composed(text)
+    for step in place:
+        if isinstance(node, yaml.MappingNode):
+            wanted = str(step).lower()
+            found = [pair for pair in node.value if str(pair[0].value).strip().lower() == wanted]
+        elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
+            found = [(item, item) for item in node.value[step : step + 1]]
+        else:
+            found = []
+        if not found:
+            return marked.start_mark.line + 1, None
+        marked, node = found[0]
+    return marked.start_mark.line + 1, node.value if isinstance(node, yaml.ScalarNode) else None
+
+
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path))
 
@@ -100,7 +126,7 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
     if len(content) > MAX_BYTES:
-        raise BadInput(f"{path} is over {MAX_BYTES:,} bytes, the limit for a recipe.")
+        raise BadInput(f"{path} is over {MAX_BYTES:,} bytes, the limit for such a file.")
     return decode_text(content, path)
 
 

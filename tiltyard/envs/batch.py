@@ -13,6 +13,7 @@ from tiltyard.core.routes import Route
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.watchdog import GRACE_SECONDS, watchdog
 from tiltyard.envs.infos import InfoTally
+from tiltyard.envs.lessons import Timetable
 from tiltyard.envs.source import BuiltIn
 
 
@@ -39,6 +40,7 @@ class EnvBatch(ABC):
     seats = 1  # rows for each environment
     restarts = True  # otherwise an ended episode may stay ended, as an evaluation wants
     first: Any  # the first environment itself, or the vector environment
+    timetable: Timetable | None = None  # if it declares lessons
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
         self.name = name
@@ -54,18 +56,24 @@ class EnvBatch(ABC):
     def reset(self, first_seed: int) -> None:
         with self._watched():
             self._reset(first_seed)
+        if self.timetable:
+            self.timetable.begin(slice(None))
         self._check_view()
 
     def step(self, actions: Array, playing: Array | None = None) -> Outcome:
         """Environments that are not `playing` may be skipped, and their infos are."""
         with self._watched():
             outcome = self._step(actions, playing)
+        if self.timetable:
+            self.timetable.begin(outcome.restarted if self.seats == 1 else outcome.over)
         return self._checked(outcome)
 
     def tally_infos(self, rows: Array) -> None:
         """Those of the last step. `step` does this for the episodes that end."""
         for row in rows.tolist():
-            self.infos.add(self._last_info(row))
+            self.infos.add(info := self._last_info(row))
+            if self.timetable:
+                self.infos.add_named(self.timetable.marks(row // self.seats, info))
 
     def render(self) -> Any:
         """A picture of the first environment."""

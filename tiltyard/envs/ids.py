@@ -20,6 +20,13 @@ def _register_with(gymnasium: ModuleType) -> None:
         vector_entry_point="tiltyard.envs.racing.env:RacingVectorEnv",
         max_episode_steps=10_000,
     )
+    for name in ("Arena", "Game"):
+        classes = f"tiltyard.envs.{name.lower()}.env:{name}"
+        gymnasium.register(
+            f"tiltyard/{name}-v0",
+            entry_point=f"{classes}Env",
+            vector_entry_point=f"{classes}VectorEnv",
+        )
 
 
 class _OnImport:

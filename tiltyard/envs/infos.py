@@ -31,6 +31,10 @@ class InfoTally:
                 self._names[name] = None
                 self._tally.add({name: number})
 
+    def add_named(self, values: Mapping[str, Any]) -> None:
+        """Under these very names."""
+        self._tally.add({name: _number(value) for name, value in values.items()})
+
     def take(self) -> Tally:
         tally, self._tally = self._tally, Tally(self._names)
         return tally

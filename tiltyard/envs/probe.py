@@ -1,8 +1,9 @@
 """Tries one environment before a run starts: its spaces, its masks, and whether it is usable."""
 
 import inspect
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import gymnasium
@@ -13,12 +14,14 @@ from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch
+from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.kinds import is_pettingzoo
+from tiltyard.envs.lessons import Timetable, declared_lessons, metrics_of
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.serial import SerialBatch
-from tiltyard.envs.source import EnvConfig, EnvSource, Registry, find_source
+from tiltyard.envs.source import BuiltIn, EnvConfig, EnvSource, Registry, find_source
 from tiltyard.envs.vector import VectorBatch
 
 OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
@@ -40,6 +43,16 @@ class Environment:
     timeout: float | None = None
     agents: int | None = None  # that may be in it, if it is PettingZoo's
     stack_size: int = 1  # frames in an observation, where it is a stack of the last few
+    metrics: Mapping[str, str] = field(default_factory=dict)  # from the keys of `info`
+    lessons: tuple[str, ...] = ()
+
+    @property
+    def rules(self) -> RuleFile | None:
+        return self.source.kwargs.get("rules") if self.source.built_in.takes_rules else None
+
+    @property
+    def metric_names(self) -> list[str]:
+        return [*self.metrics.values(), *metrics_of(self.lessons)]
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         kind = (
@@ -47,30 +60,62 @@ class Environment:
         )
         with watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
-        batch.timeout, batch.infos = self.timeout, InfoTally(self.source.built_in.metrics)
+        marks = {name: name for name in metrics_of(self.lessons)}
+        batch.timeout, batch.infos = self.timeout, InfoTally({**self.metrics, **marks})
+        if self.lessons:
+            batch.timetable = Timetable(self.lessons, getattr(batch, "envs", [batch.first]), count)
         return batch
 
 
 def probe(
-    config: EnvConfig, index: int, registry: Registry | None = None, timeout: float | None = None
+    config: EnvConfig,
+    index: int,
+    registry: Registry | None = None,
+    timeout: float | None = None,
+    rules: RulesConfig | None = None,
 ) -> Environment:
     with raising_failures("environment"), ExitStack() as opened:
         try:
-            source = find_source(config, registry)
+            source = with_rules(find_source(config, registry), rules or RulesConfig())
             env: Any = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             opened.callback(getattr(env, "close", lambda: None))
             with watchdog.limit(timeout):
                 if is_pettingzoo(env):
                     spaces = _try_out_parallel(env, source.name)
-                    return Environment(source, spaces, timeout, len(env.possible_agents))
-                spaces, stack_size = _try_out(env, source)
-                return Environment(source, spaces, timeout, None, stack_size)
+                    tried = Environment(source, spaces, timeout, len(env.possible_agents))
+                else:
+                    spaces, stack_size = _try_out(env, source)
+                    tried = Environment(source, spaces, timeout, None, stack_size)
+            return _with_what_it_declares(tried, env)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
             if any(sign in str(error) for sign in _SIGNS_OF_OLD_GYM):
                 raise BadInput(f"{config.id} cannot be used. {_OLD_GYM}") from None
             raise
+
+
+def with_rules(source: EnvSource, config: RulesConfig) -> EnvSource:
+    if not source.built_in.takes_rules:
+        if config.file or config.trusted_key:
+            raise BadInput(f"Rules are for a game, such as tiltyard/Arena-v0, not {source.name}.")
+        return source
+    if "rules" in source.kwargs:
+        raise BadInput("Give the rules as rules.file, so that the run records them.")
+    rules = config.read_file(source.built_in.default_rules)
+    return replace(source, kwargs=source.kwargs | {"rules": rules})
+
+
+def _with_what_it_declares(tried: Environment, env: Any) -> Environment:
+    tried = replace(tried, lessons=declared_lessons(env, tried.source.is_vector))
+    if not isinstance(bare := getattr(env, "unwrapped", env), BuiltIn):
+        return tried
+    # A wrapper that changes a space takes the meaning out of it.
+    is_plain = (
+        _read_spaces(bare, tried.source).to_json() == _read_spaces(env, tried.source).to_json()
+    )
+    spaces = replace(tried.spaces, outline=bare.outline if is_plain else None)
+    return replace(tried, spaces=spaces, metrics=bare.metrics)
 
 
 def _try_out(env: Any, source: EnvSource) -> tuple[Spaces, int]:

@@ -2,8 +2,9 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import gymnasium
@@ -22,6 +23,7 @@ from tiltyard.core.references import (
     script_name,
 )
 from tiltyard.core.routes import Route
+from tiltyard.core.spaces.outline import Outline
 from tiltyard.envs.wrappers import Wrapper, WrapperConfigs
 
 Env = gymnasium.Env[Any, Any]
@@ -38,12 +40,21 @@ class EnvConfig(Section):
 class BuiltIn:
     """What Tiltyard's own environments may add to Gymnasium's interface."""
 
-    metrics: ClassVar[Mapping[str, str]] = {}  # keys of `info`, and the metrics that they become
+    metrics: Mapping[str, str] = {}  # keys of `info`, and the metrics that they become
+    outline: Outline | None = None
+    takes_rules: ClassVar[bool] = False  # as the argument `rules`
+    default_rules: ClassVar[Path | None] = None
 
-    @staticmethod
-    def read_files(kwargs: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
         """The arguments with their files read. The driver does it, so that no worker needs them."""
         return kwargs
+
+    @staticmethod
+    def refuse_others(kwargs: Mapping[str, Any], known: Sequence[str]) -> None:
+        for key in (key for key in kwargs if key not in known):
+            hint = suggest(key, known) or f" Valid: {', '.join(known)}."
+            raise BadInput(f"This environment takes no env.kwargs.{key}.{hint}")
 
     def route(self) -> Route | None:
         """Of the first environment's episode so far."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, SerializeAsAny
 
 from tiltyard.actors.collector import CollectConfig
+from tiltyard.actors.curriculum import CurriculumConfig
 from tiltyard.actors.evaluator import EvalConfig
 from tiltyard.actors.text_collector import TextCollectConfig
 from tiltyard.actors.text_evaluator import TextEvalConfig
@@ -13,6 +14,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.checkpoints import CheckpointConfig
+from tiltyard.envs.game.rules.file import RulesConfig
 from tiltyard.envs.source import EnvConfig
 from tiltyard.envs.tasks.config import TaskConfig
 from tiltyard.learner.learner import LearnerConfig
@@ -99,6 +101,8 @@ class RunConfig(Section):
 class ControlRun(RunConfig):
     env: EnvConfig
     eval: EvalConfig
+    rules: RulesConfig
+    curriculum: CurriculumConfig
 
     subject = "env"
 
@@ -109,7 +113,8 @@ class ControlRun(RunConfig):
     @property
     def references(self) -> list[str]:
         wrapping = [name for one in self.env.wrappers for name in one.references]
-        return [self.env.id, f"{self.env.module}:", *wrapping, *super().references]
+        game = str(self.env.kwargs.get("game", ""))
+        return [self.env.id, f"{self.env.module}:", game, *wrapping, *super().references]
 
 
 class TextRun(RunConfig):
@@ -131,9 +136,11 @@ def scoring_of(values: Mapping[str, Any]) -> list[Any]:
         task = {key: value for key, value in values["task"].items() if key != "timeout"}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
     env, evaluation = values["env"], values["eval"]
+    rules = values.get("rules", {})
     return [
         env["kwargs"],
         evaluation["episodes"],
         evaluation["max_steps"],
         *env.get("wrappers", ()),
+        *([rules["used"]["sha256"], rules["penalty"]] if rules.get("used") else ()),
     ]

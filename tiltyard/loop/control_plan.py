@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from tiltyard.actors.collector import Collector
+from tiltyard.actors.curriculum import Curriculum
 from tiltyard.actors.evaluator import MEASURES, Evaluator
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, raising_failures
@@ -49,7 +50,9 @@ class ControlPlan(Plan):
         cls, config: ControlRun, resumed: Checkpoint | None, bridge: Bridge, far_gpu: FarGPU = None
     ) -> Self:
         index = evaluation_envs(config).stop
-        environment = probe(config.env, index, bridge.find_env, config.collect.timeout)
+        environment = probe(
+            config.env, index, bridge.find_env, config.collect.timeout, config.rules
+        )
         blueprint = Blueprint.of(config.policy, environment.spaces, bridge.adapt_model)
         check_learners(config, blueprint.policy.learn_mode)
         network = _tried_network(blueprint)
@@ -58,8 +61,12 @@ class ControlPlan(Plan):
             check_fit(start, environment.spaces, network, source)
         module = config.env.module or environment.source.registered_by
         collecting = config.collect.actors if config.collect.max_lag else 0
+        rules, lessons = environment.rules, environment.lessons
+        curriculum = partial(Curriculum, config.curriculum, lessons, config.env.count)
         return cls(
-            config=config.changed("env", module=module),
+            config=config.changed("env", module=module).changed(
+                "rules", used=rules and rules.identity()
+            ),
             blueprint=blueprint,
             environment=environment,
             device=choose_device(
@@ -75,8 +82,10 @@ class ControlPlan(Plan):
             most_steps_per_update=config.env.count
             * (environment.agents or 1)
             * config.collect.steps,
-            evaluation_names=[*MEASURES, *environment.source.built_in.metrics.values()],
+            evaluation_names=[*MEASURES, *environment.metric_names],
             notes=tuple(_notes(config, environment)),
+            curriculum=curriculum if lessons and config.curriculum.enabled else None,
+            rules=rules,
         )
 
     def evaluator(self) -> Role:
@@ -111,6 +120,8 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
 
 def _notes(config: ControlRun, environment: Environment) -> Iterator[str]:
     yield from environment.source.cautions()
+    if (rules := environment.rules) and rules.seal.signer and not rules.seal.is_intact:
+        yield f"{rules.document.source} has been changed since it was signed."
     if config.policy.model in (None, "lstm"):
         for name in environment.spaces.observation.images_but_for_their_type():
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
@@ -118,6 +129,9 @@ def _notes(config: ControlRun, environment: Environment) -> Iterator[str]:
 
 def check_fit(checkpoint: Checkpoint, spaces: Spaces, network: nn.Module, source: str) -> None:
     trained_on = Spaces.from_json(checkpoint.spaces)
+    if trained_on.outline and spaces.outline:  # noqa: SIM102
+        if difference := trained_on.outline.difference(spaces.outline):
+            raise BadInput(f"The weights of {source} were trained with {difference}.")
     if not trained_on.fits(spaces):
         raise BadInput(f"The weights of {source} take {trained_on}; this environment has {spaces}.")
     check_weights(network, checkpoint.weights, source)

@@ -144,6 +144,8 @@ class Driver:
         finally:  # the update stands, whatever became of the evaluation
             orders, lap = self._updates.orders, self._stopwatch.lap()
             self._recorder.append(make_row(orders, envelopes, report, evaluation, seconds, lap))
+            if orders.news:
+                self._recorder.tell("lesson", orders.news)
         return self._limit_reached(seconds)
 
     def _evaluate(self, seconds: float) -> Metrics:

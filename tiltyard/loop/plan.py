@@ -10,12 +10,14 @@ from typing import Any, ClassVar, Self
 import torch
 
 from tiltyard.actors.command import Command
+from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
+from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
@@ -50,6 +52,8 @@ class Plan(ABC):
     most_steps_per_update: int
     evaluation_names: list[str]
     notes: tuple[str, ...] = ()  # for the user, as the run begins
+    curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # from its saved state
+    rules: RuleFile | None = None
     is_local: bool = False
 
     signs: ClassVar[Signs]
@@ -90,7 +94,7 @@ class Plan(ABC):
 
     def command(self) -> Role:
         config, state = self.config.policy, self.state.get("command", {})
-        build = partial(Command, find_policy(config.name), config, state)
+        build = partial(Command, find_policy(config.name), config, state, self.curriculum)
         return Role("command", build, self._seed("command", self.first_counters))
 
     def roles(self) -> list[Role]:

@@ -17,6 +17,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
 from tiltyard.policies.ppo import PPO
 from tiltyard.policies.ppo_lstm import RecurrentPPO
+from tiltyard.policies.ppo_tree import TreePPO
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 
@@ -38,6 +39,8 @@ class Blueprint:
         model = adapt(model, config) if adapt else model
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
             raise BadInput("policy.model_kwargs needs a class as policy.model.")
+        if policy is PPO and spaces.outline and model is None:
+            policy = TreePPO
         return cls(policy(config, spaces), model)
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -23,7 +23,7 @@ from tiltyard.policies.base import (
     PolicyConfig,
     Stateful,
 )
-from tiltyard.policies.distributions import log_stds_of, most_likely
+from tiltyard.policies.distributions import log_probs_and_entropies, log_stds_of, most_likely
 from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.kernels.sampling import Sampler
 from tiltyard.policies.kl_controller import KLCommand
@@ -85,6 +85,11 @@ class PPONetwork(nn.Module):
                 f"for {rows} observations. This one gave {shape_of(answer)}."
             )
         return answer[0], answer[1].reshape(rows)
+
+    def log_probs_and_entropies(
+        self, outputs: Tensor, actions: Tensor, masks: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        return log_probs_and_entropies(self._layout, outputs, self.log_std, actions, masks)
 
     @torch.no_grad()
     def mean_std(self, features: Tensor) -> float:
@@ -206,8 +211,8 @@ class PPOEval(EvalMode[PPOConfig, PPONetwork]):
 class PPO(Policy[PPOConfig]):
     config_type = PPOConfig
     learn_mode = PPOLearn
-    collect_mode = PPOCollect
-    eval_mode = PPOEval
+    collect_mode: ClassVar[type[CollectMode[Any, Any]]] = PPOCollect
+    eval_mode: ClassVar[type[EvalMode[Any, Any]]] = PPOEval
     command_mode = KLCommand
 
     def default_model(self) -> nn.Module:

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.policies import objectives
-from tiltyard.policies.distributions import log_probs_and_entropies
 from tiltyard.policies.graphs import Graphed, upload
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.ppo_kernel import Batch
@@ -92,9 +91,7 @@ class AutogradEpochs:
     ) -> Tensor:
         """[measures, rows]"""
         network, config = self._mode.network, self._mode.config
-        log_probs, entropy = log_probs_and_entropies(
-            self._mode.spaces.action, outputs, network.log_std, batch.actions, batch.masks
-        )
+        log_probs, entropy = network.log_probs_and_entropies(outputs, batch.actions, batch.masks)
         limit = objectives.MAX_LOG_RATIO
         log_ratios = (log_probs - batch.log_probs).clamp(-limit, limit)
         ratios, kl = log_ratios.exp(), objectives.kl_estimate(log_ratios)

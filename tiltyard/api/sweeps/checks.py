@@ -63,7 +63,7 @@ def _check_metric(metric: str, plan: Plan) -> None:
         parts = plan.task.part_names(policy.collect_mode.need)
         trained += [*parts, "cut_off", "unscored", "dropped_groups"]
     if isinstance(plan, ControlPlan):
-        trained += plan.environment.source.built_in.metrics.values()
+        trained += plan.environment.metric_names
     known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
     known += [f"train/{name}" for name in trained]
     may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from tiltyard.core.spaces.actions import ActionLayout
 from tiltyard.core.spaces.observations import ObservationLayout
+from tiltyard.core.spaces.outline import Outline
 from tiltyard.core.spaces.trees import describe, rebuild
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
@@ -17,18 +18,20 @@ class Spaces:
     observation: ObservationLayout
     action: ActionLayout
     masked: bool = False
+    outline: Outline | None = None  # of a game
 
     def to_json(self) -> dict[str, Any]:
         return {
             "observation": describe(self.observation.space),
             "action": describe(self.action.space),
             "masked": self.masked,
-        }
+        } | ({"outline": self.outline.to_json()} if self.outline else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         observation, action = rebuild(stored["observation"]), rebuild(stored["action"])
-        return cls(ObservationLayout(observation), ActionLayout(action), stored["masked"])
+        outline = Outline.from_json(stored["outline"]) if "outline" in stored else None
+        return cls(ObservationLayout(observation), ActionLayout(action), stored["masked"], outline)
 
     def fits(self, other: Self) -> bool:
         """Whether weights made for one serve the other."""

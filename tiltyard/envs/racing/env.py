@@ -38,8 +38,8 @@ class _Race(BuiltIn):
         self.simulator = Simulator(read_tracks(track), count)
         self._trail: list[tuple[float, float, float]] = []
 
-    @staticmethod
-    def read_files(kwargs: dict[str, Any]) -> dict[str, Any]:
+    @classmethod
+    def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs | {"track": read_tracks(kwargs["track"])} if "track" in kwargs else kwargs
 
     def _follow(self) -> None:

@@ -1,0 +1,96 @@
+"""YAML files that people write by hand, read into typed parts. A message names the line."""
+
+import reprlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, ValidationError, model_validator
+
+from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.yaml_text import locate, parse_yaml
+
+Place = Sequence[str | int]  # the keys and indices that lead to a value
+
+
+def _check_name(name: str) -> str:
+    if not (name.isascii() and name.isidentifier() and len(name) <= 40):
+        raise ValueError("should be a name of up to 40 letters, digits and _, with no space")
+    return name
+
+
+Name = Annotated[str, AfterValidator(_check_name)]
+
+
+class Part(Section):
+    """Its keys may be in any letter case, and one with no value counts as left out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy_keys(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        tidied = {str(key).strip().lower(): value for key, value in values.items()}
+        if len(tidied) < len(values):
+            raise ValueError("has a key twice, in different letter case")
+        for key in (key for key in tidied if key not in cls.key_names()):
+            raise _UnknownKey(key, cls.key_names())
+        return {key: value for key, value in tidied.items() if value is not None}
+
+
+class _UnknownKey(ValueError):
+    def __init__(self, key: str, known: list[str]) -> None:
+        hint = suggest(key, known) or f" Valid: {', '.join(known)}."
+        super().__init__(f"unknown key {reprlib.repr(key)}.{hint}")
+        self.key = key
+
+
+Kind = TypeVar("Kind", bound=Part)
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    source: str  # what messages call it
+
+    def read(self, kind: type[Kind], newest_format: int) -> Kind:
+        values = parse_yaml(self._spaced, self.source)
+        if not isinstance(values, Mapping):
+            raise BadInput(f"{self.source} should hold the keys {', '.join(kind.key_names())}.")
+        found = next((one for key, one in values.items() if str(key).lower() == "format"), 1)
+        if isinstance(found, int) and found > newest_format:
+            raise self.problem(["format"], f"format {found} needs a newer Tiltyard.")
+        try:
+            return kind.model_validate(values)
+        except ValidationError as error:
+            raise self._explained(error.errors()[0]) from None
+
+    @property
+    def _spaced(self) -> str:
+        return self.text.replace("\N{NO-BREAK SPACE}", " ")
+
+    def line(self, place: Place) -> int:
+        return locate(self._spaced, place)[0]
+
+    def as_written(self, place: Place) -> str | None:
+        return locate(self._spaced, place)[1]
+
+    def problem(self, place: Place, what: str) -> BadInput:
+        return BadInput(f"{self.source}, line {self.line(place)}: {what}")
+
+    def _explained(self, problem: Any) -> BadInput:
+        place, cause = problem["loc"], problem.get("ctx", {}).get("error")
+        if isinstance(cause, _UnknownKey):
+            return self.problem([*place, cause.key], str(cause))
+        key = next((one for one in place[::-1] if isinstance(one, str) and one != "[key]"), "it")
+        if problem["type"] == "missing":
+            return self.problem(place, f"{key} is missing.")
+        reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if problem["type"] in ("model_type", "dict_type"):
+            reason = "should be a group of keys"
+        elif problem["type"] == "tuple_type":
+            reason = "should be a list"
+        if isinstance(problem["input"], Mapping) or "[key]" in place:
+            return self.problem(place, f"{key} {reason}.")
+        return self.problem(place, f"{key}: {reprlib.repr(problem['input'])} {reason}.")

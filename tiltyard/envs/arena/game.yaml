@@ -1,0 +1,123 @@
+format: 1
+name: Arena
+tick_ms: 100
+max_seconds: 60
+
+sides:
+  monster:
+    features: &features       # in metres and seconds; health is a share of the whole
+      self:
+        health: [0, 1]
+        x: [-12, 12]
+        y: [-12, 12]
+        room: [0, 12]         # to the nearest wall
+        stunned: [0, 3]
+        winding_up: [0, 1]    # until its ability lands
+        buffed: [0, 10]
+        hidden: flag
+        cover: flag           # beside a pillar, and so in the shade
+        in_danger: flag       # an area attack is about to land here
+        since_hit: [0, 3]
+        minions: [0, 3]
+        evasion_cooldown: [0, 3]
+        melee_cooldown: [0, 2]    # each at its most where the species lacks the ability
+        special_cooldown: [0, 5]
+        ranged_cooldown: [0, 2]
+        stun_cooldown: [0, 5]
+        area_cooldown: [0, 5]
+        summon_cooldown: [0, 5]
+        buff_cooldown: [0, 5]
+        leap_cooldown: [0, 5]
+      world:
+        phase: [0, 3]         # 0 until first blood, then 1 to 3 by thirds of the monster's health
+        time: [0, 60]
+        players: [0, 4]       # alive
+        player_health: [0, 1]
+        objective: [0, 1]     # the players win when they have held the altar this far
+        altar_distance: [0, 20]
+        patrol: [0, 1]        # of the monster's round
+        sunlight: flag
+      entity:
+        distance: [0, 20]
+        health: [0, 1]
+        foe: flag
+        line_of_sight: flag
+        threat: [0, 40]       # damage a second, less with distance
+        cover: flag
+        x: [-12, 12]
+        y: [-12, 12]
+        facing_away: flag
+        neighbours: [0, 3]    # of its own side, within 3 m
+        rusher: flag
+        kiter: flag
+        defender: flag
+        skill: [0, 1]
+        resists_physical: [-1, 1]
+        resists_fire: [-1, 1]
+        resists_holy: [-1, 1]
+        resists_shadow: [-1, 1]
+        attack_cooldown: [0, 2]
+        power_cooldown: [0, 5]
+        winding_up: [0, 1]
+        stunned: [0, 3]
+        buffed: flag
+        guarding: flag
+    actions:
+      Kite:
+        MaintainDistance: [MoveAway, Approach, Dodge]
+        UseRanged: [Shoot, MoveAway, Approach]
+        KiteInCircle: [StrafeLeft, StrafeRight, Shoot]
+      Burst:
+        MeleeCombo: [Approach, Swing, Thrust, Parry]
+        SpecialAbility: [Approach, Special, Swing]
+        FinishMove: [Approach, Execute, Parry]
+      CrowdControl:
+        StunPriority: [Approach, Stun, MoveAway]
+        AOEAtCluster: [Approach, Blast, MoveAway]
+        SeparateEnemies: [Approach, Shove]
+      Flank:
+        CircleBehind: [StrafeLeft, StrafeRight, Backstab]
+        HuntBackline: [Approach, Thrust, Dodge]
+      Retreat:
+        Flee: [Sprint, Dodge]
+        TakeCover: [SeekCover, Parry]
+        Recover: [Rest, MoveAway]
+      Summon:
+        CallMinions: [Call, MoveAway]
+        Rally: [Roar, Approach]
+      Patrol:
+        WalkRoute: [Advance, Hold]
+        GuardAltar: [Advance, Swing, Parry]
+      Ambush:
+        LieInWait: [Hide, SeekCover]
+        Stalk: [Creep, Hold]
+        Pounce: [Leap, Approach]
+    hold_ms: {intent: 600, tactic: 300, Retreat: 900, Patrol: 1200}
+
+  players:                    # one order for the whole party, seen through its first living member
+    features: *features
+    actions: [OwnWay, Hold, Approach, Withdraw, Circle, Attack, Power, Guard, TakeCover, TakeAltar,
+              North, East, South, West]
+
+settings:
+  players: {range: [0, 4], whole: true, default: 1}
+  skill: {range: [0, 1], default: 0.5}
+  style: {choices: [mixed, rusher, kiter, defender]}
+  might: {range: [0.1, 10], default: 1}       # multiplies the players' health and damage
+  pillars: {range: [0, 6], whole: true, default: [2, 6]}
+  dawn: {range: [0, 60], default: 60}         # seconds until sunlight
+  altar: {range: [0, 1], whole: true}         # 1 if the players can win by holding it
+
+opponents:
+  novice: {players: 1, might: 1.5, skill: [0, 0.6]}
+  friends: {players: [2, 3], skill: [0.2, 0.8]}
+  champion: {players: 1, might: 2.4, skill: [0.6, 1]}
+  pair: {players: 2, might: 1.45, skill: [0.4, 1]}
+  party: {players: 3, might: 1.1, skill: [0.2, 1]}
+  raid: {players: 4, might: 0.9, skill: [0, 1]}
+
+lessons:
+  empty: {settings: {players: 0}}             # won by walking the round
+  one_enemy: {opponents: [novice]}
+  several_enemies: {opponents: [friends]}
+  full_game: {opponents: [champion, pair, party, raid], settings: {altar: 1, dawn: [0, 60]}}

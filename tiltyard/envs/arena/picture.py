@@ -1,0 +1,86 @@
+"""One frame of a video: the arena from above, under a line that says what the monster means to do."""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from tiltyard.core.payloads import Array
+from tiltyard.envs.arena import layout
+from tiltyard.envs.arena.layout import HALF, TICK, Scene
+from tiltyard.envs.arena.simulator import ALTAR
+
+SIZE, BAND = 480, 48
+_FINE = 2  # drawn this much larger and then reduced, which smooths the lines
+_SCALE = SIZE * _FINE / (2 * HALF)  # pixels a metre
+_NIGHT, _DAY, _STONE, _INK, _GOLD = "#1f2430", "#5a5238", "#7d8494", "#f4f4f0", "#f2c14e"
+_COLOURS = "#e5484d", "#ffa94d", "#4dd4ac", "#6ea8fe", "#c77dff"  # by kind
+_RADII = 0.75, 0.5, 0.5, 0.5, 0.3
+
+
+def draw(scene: Scene, name: str, doing: tuple[str, ...]) -> Array:
+    fight = scene.fight
+    floor = _DAY if fight["tick"] >= fight["dawn"] else _NIGHT
+    image = Image.new("RGB", (SIZE * _FINE, (SIZE + BAND) * _FINE), floor)
+    pen = ImageDraw.Draw(image, "RGBA")
+    pen.circle(_at(0, 0), ALTAR * _SCALE, "#ffffff10", "#ffffff40", _FINE)
+    if fight["objective"]:
+        box = *_at(-ALTAR, ALTAR), *_at(ALTAR, -ALTAR)
+        pen.arc(box, -90, 360 * fight["objective"] - 90, _GOLD, 4 * _FINE)
+    for x, y, radius in fight["pillars"][: fight["pillar_count"]]:
+        pen.circle(_at(x, y), radius * _SCALE, _STONE)
+    alive = scene.units[scene.units["health"] > 0][::-1]
+    for unit in alive:
+        _draw_ability(pen, scene, unit)
+    for unit in alive:
+        _draw_unit(pen, unit)
+
+    pen.rectangle((0, 0, SIZE * _FINE, BAND * _FINE), "#12151c")
+    _write(pen, 10, 15, f"{name}   {fight['tick'] * TICK:.1f} s", _COLOURS[0], 15, "lm")
+    _write(pen, 10, 34, "  >  ".join(doing), _INK, 14, "lm")
+    for place, kind in enumerate((layout.RUSHER, layout.KITER, layout.DEFENDER)):
+        _write(pen, SIZE - 150 + 52 * place, 15, layout.KINDS[kind], _COLOURS[kind], 12, "mm")
+    return np.asarray(image.reduce(_FINE))
+
+
+def _at(x: float, y: float) -> tuple[float, float]:
+    return (x + HALF) * _SCALE, (HALF - y) * _SCALE + BAND * _FINE
+
+
+def _write(
+    pen: ImageDraw.ImageDraw, x: float, y: float, text: str, colour: str, size: int, anchor: str
+) -> None:
+    pen.text((x * _FINE, y * _FINE), text, colour, ImageFont.load_default(size * _FINE), anchor)
+
+
+def _draw_ability(pen: ImageDraw.ImageDraw, scene: Scene, unit: Any) -> None:
+    """Faint while it is wound up, and bright as it lands."""
+    has_landed = unit["struck"] != layout.NOTHING
+    if not (has_landed or unit["winding_up"]):
+        return
+    slot = unit["struck"] if has_landed else unit["slot"]
+    here, ability = _at(unit["x"], unit["y"]), scene.abilities[unit["kind"], unit["slot"]]
+    colour = _COLOURS[unit["kind"]] + ("c0" if has_landed else "38")
+    if slot == layout.AREA:
+        centre = _at(unit["aim_x"], unit["aim_y"]) if ability["reach"] else here
+        pen.circle(centre, ability["radius"] * _SCALE, colour)
+    elif slot in (layout.SUMMON, layout.BUFF):
+        pen.circle(here, 1.6 * _SCALE, None, colour, 3 * _FINE)
+    else:
+        target = scene.units[unit["target"]]
+        pen.line([here, _at(target["x"], target["y"])], colour, 3 * _FINE)
+
+
+def _draw_unit(pen: ImageDraw.ImageDraw, unit: Any) -> None:
+    x, y, radius = unit["x"], unit["y"], _RADII[unit["kind"]]
+    colour = _COLOURS[unit["kind"]] + ("50" if unit["hidden"] or unit["dodging"] else "ff")
+    rim = _INK if unit["guarding"] else _GOLD if unit["buffed"] else None
+    pen.circle(_at(x, y), radius * _SCALE, colour, rim, 2 * _FINE)
+    nose = _at(x + radius * unit["facing_x"], y + radius * unit["facing_y"])
+    pen.line([_at(x, y), nose], "#12151c", 2 * _FINE)
+    if unit["stunned"]:
+        for across in (-0.4, 0, 0.4):
+            pen.circle(_at(x + across, y + radius + 0.65), 0.12 * _SCALE, _GOLD)
+    left, width = _at(x - radius - 0.2, y + radius + 0.3), 2 * (radius + 0.2) * _SCALE
+    for share, fill in ((1, "#00000090"), (unit["health"] / unit["most_health"], "#8ce99a")):
+        pen.line([left, (left[0] + width * share, left[1])], fill, 3 * _FINE)

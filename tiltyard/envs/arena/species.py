@@ -1,0 +1,131 @@
+"""A species as its YAML file has it."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from tiltyard.core.documents import Document, Part
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.yaml_text import read_text
+
+FORMAT = 1
+SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("species").glob("*.yaml"))}
+
+Amount = Annotated[float, Field(ge=0, le=100_000)]
+Metres = Annotated[float, Field(ge=0, le=40)]
+Seconds = Annotated[float, Field(ge=0, le=600)]
+Share = Annotated[float, Field(ge=-1, le=1)]
+Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
+DamageType = Annotated[
+    Literal["physical", "fire", "holy", "shadow"], BeforeValidator(lambda name: str(name).lower())
+]
+
+
+class Ability(Part):
+    name: Words = ""
+    windup: Seconds = 0.3
+    cooldown: Seconds = 6  # from the start of the wind-up
+
+
+class Attack(Ability):
+    damage: Amount = 0
+    type: DamageType = "physical"
+    reach: Metres = 1.8
+    stun: Seconds = 0
+    drain: float = Field(0, ge=0, le=10)  # the share of the damage that heals the attacker
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.damage or self.stun):
+            raise ValueError("needs some damage or stun")
+        return self
+
+
+class Melee(Attack):
+    windup: Seconds = 0.2
+    cooldown: Seconds = 1
+
+
+class Ranged(Melee):
+    reach: Metres = 10
+
+
+class Leap(Attack):
+    reach: Metres = 8
+
+
+class Area(Attack):
+    reach: Metres = 0  # to its centre. At 0 it falls around the attacker.
+    radius: float = Field(3, gt=0, le=40)
+
+
+class Summon(Ability):
+    """The health and damage are each minion's."""
+
+    count: int = Field(2, ge=1, le=3)
+    health: float = Field(20, gt=0, le=100_000)
+    damage: Amount = 4
+    type: DamageType = "physical"
+    lasts: float = Field(12, gt=0, le=600)
+    cooldown: Seconds = 15
+
+
+class Buff(Ability):
+    boost: float = Field(0, ge=0, le=10)  # the share that it adds to damage
+    heal: Amount = 0
+    lasts: Seconds = 6
+    cooldown: Seconds = 12
+
+
+class Abilities(Part):
+    melee: Melee | None = None
+    special: Attack | None = None
+    ranged: Ranged | None = None
+    stun: Attack | None = None
+    area: Area | None = None
+    summon: Summon | None = None
+    buff: Buff | None = None
+    leap: Leap | None = None
+
+
+class Resistances(Part):
+    """The share of the damage that is shrugged off. Below 0 is a weakness."""
+
+    physical: Share = 0
+    fire: Share = 0
+    holy: Share = 0
+    shadow: Share = 0
+
+
+class Fighter(Part):
+    health: float = Field(gt=0, le=100_000)
+    speed: float = Field(ge=0, le=15)  # metres a second
+    regeneration: Amount = 0  # health a second
+    sunlight_damage: Amount = 0  # likewise, out of the shade
+    resistances: Resistances = Resistances()
+    abilities: Abilities = Abilities()
+
+
+class Species(Fighter):
+    format: Literal[1] = 1
+    name: Words = Field(min_length=1)
+    family: Words = Field(min_length=1)
+    source: str | None = None  # whom to credit
+
+
+def read_species(given: Any) -> Species:
+    """A shipped name or a file."""
+    if isinstance(given, Species):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise BadInput("env.kwargs.species is one name, or one YAML file.")
+    name = os.fspath(given)
+    path = SHIPPED.get(name.strip().lower(), Path(name).expanduser())
+    if not (path.suffix or os.path.exists(path)):  # noqa: PTH110 (which takes any name)
+        raise BadInput(
+            f"Unknown species {name:.80}.{suggest(name, SHIPPED)} "
+            f"Give a YAML file, or one of {', '.join(SHIPPED)}."
+        )
+    return Document(read_text(path), name).read(Species, FORMAT)

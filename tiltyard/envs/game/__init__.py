@@ -1,0 +1,1 @@
+"""Any game behind one interface: its declaration, its features, the designer's rules."""

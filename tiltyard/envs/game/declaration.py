@@ -1,0 +1,133 @@
+"""The one file in which a game declares its sides, settings, opponents and lessons."""
+
+import math
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, Field, model_validator
+
+from tiltyard.core.documents import Document, Name, Part, Place
+from tiltyard.core.errors import BadInput, unknown
+from tiltyard.envs.game.sides import Range, Side, check_distinct
+
+FORMAT = 1
+Distinct = AfterValidator(check_distinct)
+Values = dict[Name, Any]  # of settings, as they are written
+
+
+class Setting(Part):
+    """A number that a fight begins with. A choice reaches the game as its place in the list."""
+
+    range: Range | None = None
+    whole: bool = False
+    choices: tuple[Name, ...] = ()
+    default: Any = None  # the lowest, or the first
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.range is None) == (not self.choices):
+            raise ValueError("needs either a range or choices")
+        self.span(self.default)
+        return self
+
+    def span(self, value: Any) -> tuple[float, float]:
+        """The ends between which it is drawn."""
+        if self.range is None:
+            names = [name.lower() for name in self.choices]
+            if value is not None and str(value).lower() not in names:
+                raise ValueError(f"should be one of {', '.join(self.choices)}")
+            return (0 if value is None else names.index(str(value).lower()),) * 2
+        low, high = self.range
+        ends = value if isinstance(value, list | tuple) else [low if value is None else value] * 2
+        numbers = len(ends) == 2 and all(isinstance(end, int | float) for end in ends)
+        if not (numbers and low <= ends[0] <= ends[1] <= high) or (
+            self.whole and any(end % 1 for end in ends)
+        ):
+            kind = "whole number" if self.whole else "number"
+            raise ValueError(f"should be a {kind} from {low:g} to {high:g}, or [least, most]")
+        return ends[0], ends[1]
+
+    def draw(self, value: Any, share: float) -> float:
+        low, high = self.span(value)
+        drawn = low + share * (high - low + self.whole)
+        return float(np.float32(math.floor(drawn) if self.whole else drawn))
+
+
+class Lesson(Part):
+    settings: Values = Field(default_factory=dict)
+    opponents: tuple[Name, ...] = ()  # one is drawn for each fight
+
+
+class Declaration(Part):
+    format: Literal[1]
+    name: str = Field(min_length=1, max_length=80)
+    tick_ms: int = Field(ge=1, le=60_000)
+    max_seconds: float = Field(gt=0, le=86_400)  # a fight that goes on longer is cut off
+    sides: Annotated[dict[Name, Side], Field(min_length=1, max_length=16), Distinct]
+    settings: Annotated[dict[Name, Setting], Field(max_length=256), Distinct] = {}
+    opponents: dict[Name, Values] = Field(default_factory=dict)
+    lessons: Annotated[dict[Name, Lesson], Field(min_length=1, max_length=32), Distinct] = {
+        "full": Lesson()
+    }
+
+    @property
+    def max_steps(self) -> int:
+        return math.ceil(self.max_seconds * 1000 / self.tick_ms)
+
+    def find(self, kind: Literal["side", "lesson", "setting"], name: object) -> str:
+        """Its spelling here."""
+        known = getattr(self, f"{kind}s")
+        for one in known:
+            if one.lower() == str(name).lower():
+                return str(one)
+        raise unknown(kind, f"{name!s:.80}", known)
+
+    def checked(self, values: object) -> Values:
+        if not isinstance(values, Mapping):
+            raise BadInput(f"Settings are a group of keys, among {', '.join(self.settings)}.")
+        named = {self.find("setting", name): value for name, value in values.items()}
+        for name, value in named.items():
+            try:
+                self.settings[name].span(value)
+            except ValueError as error:
+                raise BadInput(f"The setting {name}={value!r:.80} {error}.") from None
+        return named
+
+    def draw(self, lesson: str, seed: int, given: Values) -> dict[str, float]:
+        """Those given win over the opponent's, and the opponent's over the lesson's."""
+        first, *shares = np.random.default_rng([seed, 1]).random(len(self.settings) + 1).tolist()
+        names = self.lessons[lesson].opponents
+        opponent = self.opponents[names[int(first * len(names))]] if names else {}
+        layers = self.lessons[lesson].settings, opponent, given
+        values = {name.lower(): value for layer in layers for name, value in layer.items()}
+        return {
+            name: setting.draw(values.get(name.lower(), setting.default), share)
+            for (name, setting), share in zip(self.settings.items(), shares, strict=True)
+        }
+
+    def has_foes(self, lesson: str) -> bool:
+        return bool(self.lessons[lesson].opponents or not self.opponents)
+
+
+@lru_cache(maxsize=8)
+def read_declaration(text: str) -> Declaration:
+    document = Document(text.removeprefix("\ufeff"), "The game's declaration")
+    declaration = document.read(Declaration, FORMAT)
+
+    def check_settings(values: Values, *place: str) -> None:
+        for name, value in values.items():
+            try:
+                declaration.checked({name: value})
+            except BadInput as error:
+                raise document.problem([*place, name], str(error)) from None
+
+    for name, values in declaration.opponents.items():
+        check_settings(values, "opponents", name)
+    for name, lesson in declaration.lessons.items():
+        check_settings(lesson.settings, "lessons", name, "settings")
+        place: Place = "lessons", name, "opponents"
+        for stranger in set(lesson.opponents) - set(declaration.opponents):
+            raise document.problem(place, str(unknown("opponent", stranger, declaration.opponents)))
+    return declaration

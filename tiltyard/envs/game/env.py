@@ -1,0 +1,140 @@
+"""A game as a Gymnasium environment, and as a vector one."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Discrete
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+from tiltyard.envs.game.hosting import GameSource
+from tiltyard.envs.game.match import Match, Terms
+from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.infos import one_of
+from tiltyard.envs.masks import KEY
+from tiltyard.envs.source import BuiltIn
+
+Info = dict[str, Any]
+
+_SEEDS = 2**30  # for the fights after the first: evaluation's lie above
+_NO_ROWS = np.zeros(0, np.int64)
+
+
+class Played(BuiltIn):
+    """What the two share. A subclass for one game names it in `find_game`."""
+
+    takes_rules = True
+    game_arguments: tuple[str, ...] = ("game", "command", "options")
+
+    @classmethod
+    def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
+        return GameSource.find(*map(kwargs.get, cls.game_arguments))
+
+    @classmethod
+    def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        known = [*cls.game_arguments, *Terms._fields, "max_episode_steps", "render_mode"]
+        if isinstance(kwargs.get("game"), GameSource):
+            return kwargs
+        cls.refuse_others(kwargs, known)
+        others = {key: value for key, value in kwargs.items() if key not in cls.game_arguments}
+        return others | {"game": cls.find_game(kwargs)}
+
+    def _open(self, count: int, kwargs: dict[str, Any]) -> None:
+        kwargs = dict(self.read_files(kwargs))
+        source, limit = kwargs.pop("game"), kwargs.pop("max_episode_steps", None)
+        self.render_mode = kwargs.pop("render_mode", None)
+        if isinstance(rules := kwargs.get("rules", self.default_rules), str | os.PathLike):
+            rules = RuleFile.read(rules)
+        for flag in (key for key in ("flat", "scripted") if kwargs.get(key) not in (None, 0, 1)):
+            raise BadInput(f"env.kwargs.{flag} should be true or false.")
+        game = source.open(count)
+        try:
+            self.match = Match(game, Terms(**kwargs | {"rules": rules}))
+        except BaseException:
+            game.close()
+            raise
+        self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
+        self.outline, self.metrics = self.match.seats.outline, self.match.sheet.metrics
+        self.lessons = () if kwargs.get("lesson") else tuple(game.declaration.lessons)
+        self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
+        self._spaces = self.match.seats.abstraction.space, Discrete(len(self.outline.tree.paths))
+
+    def set_lessons(self, names: Sequence[str]) -> None:
+        """For each environment's next fights."""
+        self.match.lessons = list(names)
+
+    def _picture(self) -> Array | None:
+        return self.match.game.picture(0) if self.render_mode == "rgb_array" else None
+
+    def close(self) -> None:
+        self.match.game.close()
+
+
+class GameEnv(Played, gymnasium.Env[Array, Any]):
+    metadata: Info = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, **kwargs: Any) -> None:
+        self._open(1, kwargs)
+        self.observation_space, self.action_space = self._spaces
+
+    def set_lesson(self, name: str) -> None:
+        self.set_lessons([self.match.declaration.find("lesson", name)])
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        seed = int(self.np_random.integers(_SEEDS)) if seed is None else seed
+        self.match.begin(np.arange(1), [seed])
+        return self.match.view.features[0].copy(), {KEY: self.action_masks()}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
+        rewards, terminated, truncated, info = self.match.step(np.array([action]), _NO_ROWS, [])
+        told = {key: value.item() for key, value in one_of(info, 0, 1).items()}
+        seen, told[KEY] = self.match.view.features[0].copy(), self.action_masks()
+        return seen, rewards.item(), terminated.item(), truncated.item(), told
+
+    def action_masks(self) -> Array:
+        return np.array(self.match.view.masks[0])
+
+    def render(self) -> Any:
+        return self._picture()
+
+
+class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
+    """Environment i of `reset(seed=s)` plays the fights that a `GameEnv` does with seed s + i."""
+
+    metadata: Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
+        self._open(num_envs, kwargs)
+        self.num_envs = num_envs
+        self.single_observation_space, self.single_action_space = self._spaces
+        self.observation_space, self.action_space = (
+            batch_space(one, num_envs) for one in self._spaces
+        )
+        self._rngs = np.random.default_rng().spawn(num_envs)
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        rows = np.arange(self.num_envs)
+        seeds = self._next_seeds(rows) if seed is None else range(seed, seed + self.num_envs)
+        if seed is not None:
+            self._rngs = list(map(np.random.default_rng, seeds))
+        self.match.begin(rows, seeds)
+        return self.match.view.features, {KEY: self.match.view.masks.copy()}
+
+    def _next_seeds(self, rows: Array) -> list[int]:
+        return [int(self._rngs[row].integers(_SEEDS)) for row in rows.tolist()]
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        over = self.match.over
+        *found, info = self.match.step(np.asarray(actions), over, self._next_seeds(over))
+        view = self.match.view
+        return view.features, *found, info | {KEY: view.masks.copy()}  # type: ignore[return-value]
+
+    def render(self) -> Any:
+        return None if (picture := self._picture()) is None else (picture,)

@@ -1,0 +1,73 @@
+"""All that Tiltyard asks of a game."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+from tiltyard.core.payloads import Array
+
+
+class GameState(NamedTuple):
+    """What one side knows of every fight, in the declaration's order and the game's own units."""
+
+    own: Array  # [fights, the features of `self`, then those of `world`]
+    entities: Array  # [all entities, the features of `entity`]: one fight's after another's
+    counts: Array  # [fights]: how many of those belong to each
+
+
+class Game(ABC):
+    """Runs `count` fights side by side. It is made as `Game(count, **options)`.
+
+    Sides, actions and features are numbered as the declaration lists them.
+    """
+
+    SCRIPT: Final = -1  # as an action: the game's own script chooses for this side
+    WAIT: Final = -2  # as every side's action: this fight stands still
+    PLAYING: Final = -1  # as an outcome, which is otherwise the side that won
+    DRAW: Final = -2
+
+    @abstractmethod
+    def declare(self) -> str:
+        """The YAML text that declares its features, actions, lessons and opponents."""
+
+    @abstractmethod
+    def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
+        """Begins these fights. The same seed, settings and actions must give the same fight."""
+
+    @abstractmethod
+    def state(self, side: int) -> GameState: ...
+
+    @abstractmethod
+    def legal(self, side: int) -> Array:
+        """[fights, actions] bool, with one action at least for each fight that is going on."""
+
+    @abstractmethod
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        """One tick, from actions [fights, sides]. A fight that has ended stays as it is.
+
+        Returns the actions taken, with the script's choice for `SCRIPT`, and each side's reward
+        for what happened on the way. Tiltyard adds the reward for winning.
+        """
+
+    @abstractmethod
+    def outcome(self) -> Array:
+        """[fights]"""
+
+    def save(self, fight: int) -> bytes | None:
+        """None from a game that cannot: a fight is then restored by replaying it from its seed."""
+        return None
+
+    def restore(self, fight: int, saved: bytes) -> None:
+        """What was saved from any of its fights."""
+        raise NotImplementedError
+
+    def picture(self, fight: int) -> Array | None:
+        """[height, width, 3] uint8, for `eval --video`."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+
+class GameCrashed(Exception):
+    """The game has been started again, and all its fights are lost."""

@@ -1,0 +1,111 @@
+"""Ed25519 keys, and the line that signs a rule file.
+
+The signature covers all the rest of the text, comments too, but not what editors and git change
+unasked: line endings, a byte-order mark, and blank space at the end.
+"""
+
+import base64
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.yaml_text import read_text
+
+_LINE = re.compile(r"^signature: *ed25519 +(\S+) +(\S+) *$", re.MULTILINE)
+_PURPOSE = b"tiltyard rules 1\n"  # so that nothing else signed with the key passes for rules
+
+
+class Seal(NamedTuple):
+    body: str  # the text that is signed, and the only text that is read
+    signer: str | None = None  # the fingerprint of the key that the file names
+    is_intact: bool = False
+
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.body.encode()).hexdigest()
+
+
+def open_seal(text: str) -> Seal:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    body = _LINE.sub("", text).rstrip() + "\n"
+    if not (lines := _LINE.findall(text)):
+        return Seal(body)
+    try:
+        public, signature = (base64.b64decode(part, validate=True) for part in lines[-1])
+        key = Ed25519PublicKey.from_public_bytes(public)
+    except ValueError:
+        return Seal(body, "an unreadable key")
+    try:
+        key.verify(signature, _PURPOSE + body.encode())
+    except InvalidSignature:
+        return Seal(body, fingerprint(key))
+    return Seal(body, fingerprint(key), True)
+
+
+def signed(text: str, key: Ed25519PrivateKey) -> str:
+    body = open_seal(text).body
+    parts = key.public_key().public_bytes_raw(), key.sign(_PURPOSE + body.encode())
+    written = " ".join(base64.b64encode(part).decode() for part in parts)
+    whole = f"{body}signature: ed25519 {written}\n"
+    return whole.replace("\n", "\r\n") if "\r\n" in text else whole
+
+
+def check_trust(seal: Seal, key_path: Path, source: str) -> None:
+    trusted = fingerprint(read_public_key(key_path))
+    if seal.signer is None:
+        raise BadInput(f"{source} is not signed, and only rules signed for {key_path} are trusted.")
+    if not seal.is_intact:
+        raise BadInput(f"{source} has been changed since it was signed.")
+    if seal.signer != trusted:
+        raise BadInput(f"{source} is signed by {seal.signer}, not by {key_path} ({trusted}).")
+
+
+def fingerprint(key: Ed25519PublicKey) -> str:
+    return hashlib.sha256(key.public_bytes_raw()).hexdigest()[:32]
+
+
+def make_keys(stem: Path) -> tuple[Path, Path]:
+    """STEM.key, which only its owner may read, and STEM.pub."""
+    name = stem.name.removesuffix(".key").removesuffix(".pub")
+    if not name or stem.is_dir():
+        raise BadInput(f"Give the keys a name, as in {stem / 'studio'}.")
+    private, public = stem.with_name(f"{name}.key"), stem.with_name(f"{name}.pub")
+    for path in filter(os.path.lexists, (private, public)):
+        raise BadInput(f"{path} exists already, and a key is never replaced. Give another name.")
+    key, pem = Ed25519PrivateKey.generate(), serialization.Encoding.PEM
+    secret = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    stem.parent.mkdir(parents=True, exist_ok=True)
+    private.touch(0o600, exist_ok=False)
+    private.write_bytes(secret)
+    form = serialization.PublicFormat.SubjectPublicKeyInfo
+    public.write_bytes(key.public_key().public_bytes(pem, form))
+    return private, public
+
+
+def read_private_key(path: Path) -> Ed25519PrivateKey:
+    key = _read_key(path, lambda pem: serialization.load_pem_private_key(pem, None))
+    if not isinstance(key, Ed25519PrivateKey):
+        raise BadInput(f"{path} is no private Ed25519 key without a password: give the .key file.")
+    return key
+
+
+def read_public_key(path: Path) -> Ed25519PublicKey:
+    key = _read_key(path, serialization.load_pem_public_key)
+    if not isinstance(key, Ed25519PublicKey):
+        raise BadInput(f"{path} is no public Ed25519 key: give the .pub file.")
+    return key
+
+
+def _read_key(path: Path, load: Any) -> object:
+    text = read_text(path)
+    try:
+        return load(text.encode())
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return None

@@ -1,0 +1,41 @@
+"""One side's choosers, from raw states to what a policy needs, and from its actions back."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.envs.game.clocks import Clocks
+from tiltyard.envs.game.declaration import Declaration
+from tiltyard.envs.game.features import MOST_SCORE, Abstraction
+from tiltyard.envs.game.interface import GameState
+from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.rules.rulebook import Rulebook
+
+
+class View(NamedTuple):
+    features: Array  # [rows, features]
+    masks: Array  # [rows, actions]: legal in the game, within the hard rules, and on the clocks
+    fires: Array  # [rows, rules]: whose condition holds
+    is_cornered: Array  # [rows]: the hard rules left nothing, so that one has to be broken
+
+
+class Seats:
+    def __init__(
+        self, declaration: Declaration, side: str, rules: RuleFile | None, count: int, flat: bool
+    ) -> None:
+        self.abstraction = Abstraction(declaration.sides[side], flat)
+        self.outline = self.abstraction.outline
+        self.rulebook = Rulebook(rules, self.outline)
+        self.clocks = Clocks(declaration.sides[side], declaration.tick_ms, count, flat)
+
+    def look(self, state: GameState, legal: Array) -> View:
+        features = self.abstraction.observe(state)
+        self.clocks.recall(features, self.abstraction.past)
+        fires = self.rulebook.firing(features)
+        scores = self.rulebook.scores(fires)
+        np.clip(scores, -MOST_SCORE, MOST_SCORE, out=features[:, self.outline.scores])
+        allowed = legal & self.rulebook.permitted(fires)
+        is_cornered = ~allowed.any(1)
+        allowed[is_cornered] = legal[is_cornered]
+        return View(features, self.clocks.narrow(allowed), fires, is_cornered)

@@ -1,0 +1,124 @@
+"""One side in a game's declaration: the features that it sees, and the tree of its actions."""
+
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+
+from tiltyard.core.documents import Name, Part
+from tiltyard.core.errors import suggest
+from tiltyard.core.spaces.outline import ActionTree, Path
+
+MOST_ACTIONS = 1024
+LEVELS = ("intent", "tactic")  # those that hold; the last level chooses at every tick
+_DEFAULT_HOLD_MS = {"intent": 800, "tactic": 300}
+_NAME = TypeAdapter(Name)
+
+
+def _read_range(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == "flag":
+        return 0, 1
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("should be `flag`, or a range such as [0, 100]")
+    return value
+
+
+def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
+    if not -1e9 <= ends[0] < ends[1] <= 1e9:
+        raise ValueError("should rise from its first number to its second, within ±1e9")
+    return ends
+
+
+Range = Annotated[tuple[float, float], BeforeValidator(_read_range), AfterValidator(_check_range)]
+
+
+def check_distinct(names: Any) -> Any:
+    """Rules and settings may name them in any letter case."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if seen.setdefault(name.lower(), name) != name:
+            raise ValueError(f"has both {seen[name.lower()]} and {name}")
+    return names
+
+
+Ranges = Annotated[dict[Name, Range], AfterValidator(check_distinct)]
+
+
+class Features(Part):
+    own: Ranges = Field(default_factory=dict, alias="self")
+    world: Ranges = Field(default_factory=dict)
+    entity: Ranges = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_entity(self) -> Self:
+        names = [name.lower() for name in self.entity]
+        if names and "distance" not in names:
+            raise ValueError("needs entity.distance, by which the nearest are found")
+        if "present" in names:
+            raise ValueError("cannot have entity.present, which Tiltyard adds")
+        return self
+
+    @property
+    def own_ranges(self) -> dict[str, tuple[float, float]]:
+        """In the order of `GameState.own`."""
+        groups = {"self": self.own, "world": self.world}
+        return {
+            f"{group}.{name}": ends for group, one in groups.items() for name, ends in one.items()
+        }
+
+
+def _paths(branch: Any, above: Path) -> Iterator[Path]:
+    if isinstance(branch, Mapping) and branch:
+        for name, below in branch.items():
+            yield from _paths(below, (*above, name))
+    elif isinstance(branch, list) and branch:
+        yield from ((*above, name) for name in branch)
+    else:
+        raise ValueError(f"should list one action at least under {'/'.join(map(str, above))}")
+
+
+def _read_tree(branches: Any) -> tuple[Path, ...]:
+    paths = tuple(_paths(branches, ()))
+    if len(paths) > MOST_ACTIONS:
+        raise ValueError(f"has {len(paths):,} paths; the limit is {MOST_ACTIONS:,}")
+    levels: dict[str, int] = {}
+    for number, path in enumerate(paths):
+        written = "/".join(map(str, path))
+        if len(path) != len(paths[0]) or len(path) > len(LEVELS) + 1:
+            raise ValueError(f"should have 1, 2 or 3 levels, as many everywhere, unlike {written}")
+        if path in paths[:number]:
+            raise ValueError(f"has {written} twice")
+        for level, name in enumerate(path):
+            try:
+                _NAME.validate_python(name)
+            except ValueError:
+                raise ValueError(
+                    f"has {name!r:.60}, which is no name of letters and digits"
+                ) from None
+            if levels.setdefault(name, level) != level:
+                raise ValueError(f"has {name} at two levels, so a rule could not name it")
+    check_distinct(levels)
+    return paths
+
+
+class Side(Part):
+    features: Features
+    actions: Annotated[tuple[Path, ...], BeforeValidator(_read_tree)]
+    hold_ms: dict[Name, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_holds(self) -> Self:
+        known = {*LEVELS, *(name for path in self.actions for name in path[:-1])}
+        for name in self.hold_ms.keys() - known:
+            raise ValueError(f"has hold_ms for {name}, no intent or tactic.{suggest(name, known)}")
+        return self
+
+    @cached_property
+    def tree(self) -> ActionTree:
+        return ActionTree(self.actions)
+
+    def held_for(self, node: Path) -> int:
+        """In milliseconds."""
+        level = LEVELS[len(node) - 1]
+        return self.hold_ms.get(node[-1], self.hold_ms.get(level, _DEFAULT_HOLD_MS[level]))

@@ -1,0 +1,8 @@
+# A monster learns to fight, lesson by lesson: env.kwargs.species=NAME or FILE.
+extend: game
+env:
+  id: tiltyard/Arena-v0
+policy:
+  lr: {start: 1e-3, end: 0, steps: 6_000_000}
+stop:
+  steps: 6_000_000
