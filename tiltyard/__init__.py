@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from tiltyard.core.schedules import NonNegative as NonNegative
     from tiltyard.core.schedules import Probability as Probability
     from tiltyard.core.spaces import Spaces as Spaces
+    from tiltyard.envs.game.interface import Game as Game
+    from tiltyard.envs.game.interface import GameState as GameState
     from tiltyard.policies.base import CollectMode as CollectMode
     from tiltyard.policies.base import CommandMode as CommandMode
     from tiltyard.policies.base import EvalMode as EvalMode
@@ -45,6 +47,7 @@ _HOMES = {
     "core.payloads": "Segment Transitions",
     "core.schedules": "NonNegative Probability",
     "core.spaces": "Spaces",
+    "envs.game.interface": "Game GameState",
     "policies.base": (
         "CollectMode CommandMode EvalMode LearnMode Policy PolicyConfig Replay ReplayConfig"
     ),

@@ -3,6 +3,7 @@
 import os
 import warnings
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,13 @@ from tiltyard.actors.evaluator import Evaluation
 from tiltyard.api.stored_text import TextAgent, evaluate_text
 from tiltyard.api.video import record_episode
 from tiltyard.cluster.rllib.bridge import RLLIB, import_checkpoint
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array, Broadcast
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.spaces import Spaces
+from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.masks import find_mask
 from tiltyard.envs.probe import probe
 from tiltyard.loop.config import ControlRun, RunConfig, TextRun, import_path_of
@@ -26,8 +28,10 @@ from tiltyard.loop.control_plan import check_fit, evaluation_envs, evaluator_rol
 from tiltyard.loop.local import Globals, LocalBackend
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
-from tiltyard.recipes.keys import Overrides, nest, read_overrides
+from tiltyard.policies.chance import Chance
+from tiltyard.recipes.keys import Keys, Overrides, nest, read_overrides
 
+BASELINES = ("random", "script")
 _NO_ENV = "(none)"  # an RLlib checkpoint need not name one, and only evaluation needs it
 
 
@@ -99,31 +103,64 @@ def evaluate(
     episodes: int | None = None,
     checkpoint: str = "best",
     video: str | os.PathLike[str] | None = None,
+    baseline: str | None = None,
 ) -> Evaluation:
-    """Plays the run's own evaluation episodes, or those of another `seed` or `env.kwargs`."""
+    """Plays the run's own evaluation episodes, or those of another `seed` or `env.kwargs`.
+
+    A `baseline` plays them in the policy's place: `random`, or a game's own `script`.
+    """
+    if (baseline := baseline and baseline.lower()) not in (None, *BASELINES):
+        raise unknown("baseline", str(baseline), BASELINES)
     changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
     untouched = checkpoint == "untouched"
     config, saved = open_run(run, changes, "best" if untouched else checkpoint)
     if isinstance(config, ControlRun):
         if untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
-        return _play(config, saved, os.fspath(run), video)
+        config = _under_its_own_rules(config, run, changes)
+        return _play(config, saved, os.fspath(run), video, baseline)
     assert isinstance(config, TextRun)
+    if baseline:
+        raise BadInput("A language model's baseline is --checkpoint untouched.")
     if video is not None:
         raise BadInput("A text task has no video. Its report shows some answers.")
     with Globals().in_use():
         return evaluate_text(config, None if untouched else saved.weights, os.fspath(run))
 
 
+def _under_its_own_rules(
+    config: ControlRun, run: str | os.PathLike[str], changes: Keys
+) -> ControlRun:
+    """The run's copy, since the file that it came from may have been edited or moved."""
+    if "rules.file" in changes or not config.rules.used:
+        return config
+    if (kept := RunFolder.existing(run).kept_rules()) is None:
+        return config
+    if RuleFile.read(kept).identity() != config.rules.used:
+        warnings.warn(f"It trained under {config.rules.used}, not {kept}.", stacklevel=3)
+    return config.changed("rules", file=str(kept), trusted_key=changes.get("rules.trusted_key"))
+
+
 def _play(
-    config: ControlRun, saved: Checkpoint, source: str, video: str | os.PathLike[str] | None
+    config: ControlRun,
+    saved: Checkpoint,
+    source: str,
+    video: str | os.PathLike[str] | None,
+    baseline: str | None,
 ) -> Evaluation:
     if config.env.id == _NO_ENV:
         raise BadInput(f"{source} names no environment that can be made here: give env.id=...")
     with Globals().in_use():
-        environment = probe(config.env, evaluation_envs(config).stop, RLLIB.find_env)
-        blueprint = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model)
-        check_fit(saved, environment.spaces, blueprint.network(), source)
+        index = evaluation_envs(config).stop
+        environment = probe(config.env, index, RLLIB.find_env, rules=config.rules)
+        if baseline == "script":
+            environment = environment.scripted()
+        if baseline:
+            blueprint = Blueprint(Chance(config.policy, environment.spaces), None)
+            saved = replace(saved, weights={})
+        else:
+            blueprint = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model)
+            check_fit(saved, environment.spaces, blueprint.network(), source)
         if video is not None:
             record_episode(config, environment, blueprint, saved.weights, Path(video))
     with closing(LocalBackend()) as backend:

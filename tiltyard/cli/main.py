@@ -1,22 +1,19 @@
-"""The commands, and the exit codes that Tiltyard's errors become."""
+"""The commands."""
 
 import atexit
-import ctypes
 import gc
 import json
-import os
-import signal
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tiltyard.cli import wording
-from tiltyard.core.errors import BadInput, RunFailed, Stopped, unknown
+from tiltyard.cli import games, wording
+from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
+from tiltyard.core.errors import unknown
 
 app = typer.Typer(
     help="Train agents on a Ray actor-learner loop.",
@@ -29,12 +26,11 @@ app = typer.Typer(
 
 data = typer.Typer(help="Work with data for language models.", no_args_is_help=True)
 app.add_typer(data, name="data")
+app.add_typer(games.rules, name="rules")
+app.add_typer(games.species, name="species")
+app.add_typer(games.game, name="game")
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy.lr=1e-3.")
-]
 
 
 @app.command()
@@ -58,7 +54,7 @@ def train(
     ] = False,
 ) -> None:
     """Train from a recipe."""
-    with _exit_codes():
+    with exit_codes():
         from tiltyard.api import training
 
         training.train(*_apart(recipe, overrides), out=out, local=local, resume=resume)
@@ -102,7 +98,7 @@ def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Try many values on Ray Tune, and rank them."""
-    with _exit_codes(), _stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.api.sweeps import definition, sweeping
 
         options = definition.Options(samples, scheduler, metric, mode, interval)
@@ -135,9 +131,14 @@ def evaluate(
     video: Annotated[
         str | None, typer.Option(metavar="FILE", help="Record an episode as .gif, .webp or .mp4.")
     ] = None,
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="random|script", help="Play the same episodes without the policy."),
+    ] = None,
 ) -> None:
     """Score a run's policy."""
-    with _exit_codes(), _stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+        from tiltyard.actors.text_evaluator import TextEvaluation
         from tiltyard.api import stored
         from tiltyard.core.runs.jobs import is_in_a_job, lasting
 
@@ -146,10 +147,10 @@ def evaluate(
             print(f"Ray deletes this job's folder, so the video goes to {lasting(video)}.")
             video = str(lasting(video))
         score = stored.evaluate(
-            run, overrides, episodes=episodes, checkpoint=checkpoint, video=video
+            run, overrides, episodes=episodes, checkpoint=checkpoint, video=video, baseline=baseline
         )
-    metrics = score.metrics()
-    print(json.dumps(metrics) if as_json else "\n".join(wording.evaluation_lines(metrics)))
+    metrics, is_text = score.metrics(), isinstance(score, TextEvaluation)
+    print(json.dumps(metrics) if as_json else "\n".join(wording.evaluation_lines(metrics, is_text)))
 
 
 @app.command()
@@ -165,7 +166,7 @@ def export(
     checkpoint: Annotated[str, typer.Option(metavar="best|last", help="Whose weights.")] = "best",
 ) -> None:
     """Write a language model for transformers and peft, or a control policy for RLlib."""
-    with _exit_codes():
+    with exit_codes():
         from tiltyard.api.exporting import export_model
         from tiltyard.core.runs.outputs import entries
 
@@ -185,7 +186,7 @@ def check_data(
     as_json: AsJson = False,
 ) -> None:
     """Show how a file is understood, and score its own solutions."""
-    with _exit_codes(), _stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.api import data_check
 
         found = data_check.check_data(file, overrides)
@@ -195,7 +196,7 @@ def check_data(
 @app.command("set")
 def set_settings(run: Run, overrides: Overrides = None) -> None:
     """Change a setting of a live run."""
-    with _exit_codes():
+    with exit_codes():
         from tiltyard.api.steering import change_settings
         from tiltyard.core.runs.folder import RunFolder
         from tiltyard.core.runs.requests import describe
@@ -216,37 +217,10 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         for one, path in shipped.items():
             print(f"{one:<14}{summary(path)}")
         return
-    with _exit_codes():
+    with exit_codes():
         if name.lower() not in shipped:
             raise unknown("recipe", name, shipped)
     print(shipped[name.lower()].read_text("utf-8"), end="")
-
-
-@contextmanager
-def _exit_codes() -> Iterator[None]:
-    try:
-        yield
-    except (BadInput, RunFailed, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
-    except KeyboardInterrupt as error:
-        raise typer.Exit(
-            error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
-        ) from None
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """At the descriptor, since a simulator may print from C."""
-    kept = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        ctypes.CDLL(None).fflush(None)
-        os.dup2(kept, 1)
-        os.close(kept)
 
 
 def main() -> None:

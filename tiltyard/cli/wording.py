@@ -9,8 +9,7 @@ _BASICS = ("mean_return", "std_return", "mean_length", "episodes", "capped_episo
 _WIDTH = 100
 
 
-def evaluation_lines(score: Mapping[str, Any]) -> Iterator[str]:
-    is_text = "success_rate" in score
+def evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
     what, unit = ("held-out problems, with answers", "tokens") if is_text else ("episodes", "steps")
     yield (
         f"Return {score['mean_return']:.6g} ± {score['std_return']:.3g} over {score['episodes']:,} "
@@ -19,9 +18,10 @@ def evaluation_lines(score: Mapping[str, Any]) -> Iterator[str]:
     if capped := score["capped_episodes"]:
         limit = "policy.max_new_tokens" if is_text else "eval.max_steps"
         yield f"{capped:,} of them were cut off at the limit, {limit}."
+    width = max(19, *map(len, score))
     for name, value in score.items():
         if name not in _BASICS and not (is_text and value is None):
-            yield f"  {name:<19} {'none' if value is None else f'{value:.3f}'}"
+            yield f"  {name:<{width}} {'none' if value is None else f'{value:.3f}'}"
 
 
 def data_lines(found: Mapping[str, Any]) -> Iterator[str]:

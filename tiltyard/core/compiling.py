@@ -28,6 +28,11 @@ def compiled(function: Function) -> Function:
         return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
 
 
+def inlined(function: Function) -> Function:
+    """An `inner` part so small, or with arguments so wide, that a call costs more than it does."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
 def inner(function: Function) -> Function:
     """A part that only other kernels call: with no entry for Python, it compiles much sooner."""
     return cast(Function, register_jitable(**_OPTIONS)(function))

@@ -54,6 +54,13 @@ class Environment:
     def metric_names(self) -> list[str]:
         return [*self.metrics.values(), *metrics_of(self.lessons)]
 
+    def scripted(self) -> "Environment":
+        """With the game's own script in the policy's place."""
+        if not self.source.built_in.takes_rules:
+            raise BadInput(f"Only a game has a script, and {self.source.name} is none.")
+        kwargs = self.source.kwargs | {"scripted": True}
+        return replace(self, source=replace(self.source, kwargs=kwargs))
+
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         kind = (
             ParallelBatch if self.agents else VectorBatch if self.source.is_vector else SerialBatch
@@ -102,7 +109,7 @@ def with_rules(source: EnvSource, config: RulesConfig) -> EnvSource:
         return source
     if "rules" in source.kwargs:
         raise BadInput("Give the rules as rules.file, so that the run records them.")
-    rules = config.read_file(source.built_in.default_rules)
+    rules = config.read_file(source.built_in.default_rules(source.kwargs))
     return replace(source, kwargs=source.kwargs | {"rules": rules})
 
 

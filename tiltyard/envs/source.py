@@ -43,7 +43,10 @@ class BuiltIn:
     metrics: Mapping[str, str] = {}  # keys of `info`, and the metrics that they become
     outline: Outline | None = None
     takes_rules: ClassVar[bool] = False  # as the argument `rules`
-    default_rules: ClassVar[Path | None] = None
+
+    @classmethod
+    def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
+        return None
 
     @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -20,6 +20,9 @@ from tiltyard.policies.ppo import PPO, PPOConfig, PPONetwork
 from tiltyard.policies.tree_distribution import TreeDistribution
 
 HEADS, HEAD_WIDTH = 4, 16
+# Either way. Unbounded, a habit formed before a rule first fires drowns its score, and what the
+# rule asks for is never tried.
+MOST_LOGIT = 4.0
 
 
 class EntityAttention(nn.Module):
@@ -80,7 +83,9 @@ class TreeModel(nn.Module):
 
     def logits(self, seen: Tensor, features: Tensor) -> Tensor:
         """The soft rules' scores are added unlearned, so a changed rule tells without training."""
-        return torch.addmm(self.actor(seen), features[:, self.outline.scores], self.chosen_with)
+        raw = self.actor(seen)
+        learned = raw * (1 + (raw / MOST_LOGIT).square()).rsqrt()
+        return torch.addmm(learned, features[:, self.outline.scores], self.chosen_with)
 
 
 class TreeNetwork(PPONetwork):

@@ -20,10 +20,13 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 
 MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
-_SECTIONS = ("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop")
+_SECTIONS = (
+    *("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop"),
+    *("rules", "curriculum"),
+)
 _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case counts
 _WRAPPERS = "env.wrappers"
-_FILES = ("task.data", "task.eval_data", "task.schema")
+_FILES = ("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key")
 # On a command line, these are taken as typed and not as YAML.
 _TEXTS = ("task.system", "task.answer", "task.step_prompt", "task.step_prefill")
 # In Python, these take the thing itself.

@@ -21,6 +21,7 @@ from tiltyard.policies.base import EvalMode
 from tiltyard.policies.dqn import DQNEval
 from tiltyard.policies.ppo import PPOEval
 from tiltyard.policies.ppo_lstm import RecurrentEval
+from tiltyard.policies.ppo_tree import TreeEval
 
 
 def write_module(mode: EvalMode[Any, Any], out: Path) -> None:
@@ -43,6 +44,8 @@ def write_module(mode: EvalMode[Any, Any], out: Path) -> None:
 def _refuse_other_ways_to_act(mode: EvalMode[Any, Any]) -> None:
     if type(mode) is RecurrentEval:
         raise BadInput("A policy with a memory cannot be written as an RLModule.")
+    if type(mode) is TreeEval:
+        raise BadInput("A game's policy chooses level by level, which an RLModule cannot.")
     if type(mode) not in (PPOEval, DQNEval):
         raise BadInput(
             f"{mode.config.name} has an eval mode of its own. Only those of ppo and dqn can be "

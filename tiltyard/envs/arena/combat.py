@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.compiling import inlined, inner
 from tiltyard.envs.arena.ground import (
     apart,
     can_see,
@@ -37,6 +37,7 @@ LUNGE = 0.7  # what a thrust adds to the reach, and how far a target may slip du
 _AMBUSH, _GUARDED, _GLANCING = 1.5, 0.25, 0.5  # on the damage
 _GUARD_TICKS, _DODGE_TICKS, _UNSTUNNABLE_TICKS = 5, 3, 20
 _SHOVE_METRES, _DODGE_METRES = 4.0, 2.5
+_POINT_BLANK = 2.5  # within which a shot only glances
 
 
 @inner
@@ -48,18 +49,18 @@ def enter(scene: Scene, place: int, kind: int, x: float, y: float, might: float)
     unit.struck, unit.since_hit = NOTHING, 100
 
 
-@inner
+@inlined
 def is_ready(scene: Scene, unit: Any, slot: int) -> bool:
     has_it = scene.abilities[unit.kind, slot].cooldown > 0
     return bool(has_it and not unit.cooldowns[slot] and not unit.winding_up)
 
 
-@inner
+@inlined
 def can_use(scene: Scene, place: int, slot: int, target: int, further: float) -> bool:
     unit = scene.units[place]
     if not is_ready(scene, unit, slot):
         return False
-    if slot == SUMMON or slot == BUFF:  # noqa: PLR1714
+    if slot == SUMMON or slot == BUFF:
         return True
     if target == NOBODY:
         return False
@@ -151,7 +152,8 @@ def _share_of_blow(scene: Scene, place: int, other: int) -> float:
         return _GLANCING if unit.stroke == SWEEP and faces(unit, them) else 0.0
     if unit.slot == RANGED and is_player(place) and chance(scene.fight) > 0.6 + 0.4 * unit.skill:
         return 0.0
-    return 1.0 if can_see(scene.fight, unit, them) else 0.0
+    is_cramped = unit.slot == RANGED and apart(unit, them) < _POINT_BLANK
+    return (_GLANCING if is_cramped else 1.0) if can_see(scene.fight, unit, them) else 0.0
 
 
 @inner

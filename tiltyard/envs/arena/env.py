@@ -11,16 +11,23 @@ from tiltyard.envs.game.hosting import GameSource
 
 
 class _InTheArena(Played):
-    game_arguments = ("species", "command")
-    default_rules = Path(__file__).with_name("rules.yaml")
+    """A `command` or a `game` takes its place, so that any recipe for it serves other games too."""
+
+    game_arguments = ("species", *Played.game_arguments)
+
+    @classmethod
+    def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
+        return Path(__file__).with_name("rules.yaml") if kwargs["game"].maker is Arena else None
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
-        if "command" in kwargs:
+        if all(kwargs.get(key) is None for key in Played.game_arguments):
+            return GameSource(Arena, {"species": read_species(kwargs.get("species") or "vampire")})
+        if kwargs.get("species") is not None:
             raise BadInput(
-                "A game of your own is env.id=tiltyard/Game-v0, which the recipe `game` trains."
+                "env.kwargs.species is the arena's. Another game has env.kwargs.options."
             )
-        return GameSource(Arena, {"species": read_species(kwargs.get("species", "vampire"))})
+        return super().find_game(kwargs)
 
 
 class ArenaEnv(_InTheArena, GameEnv):

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.compiling import inlined, inner
 from tiltyard.envs.arena.layout import FIRST_MINION, FIRST_PLAYER, HALF, NOBODY, TICK, UNITS, Scene
 
 BODY = 0.5  # anyone's radius
@@ -37,13 +37,13 @@ def is_player(place: int) -> bool:
     return FIRST_PLAYER <= place < FIRST_MINION
 
 
-@inner
+@inlined
 def is_foe(scene: Scene, place: int, other: int) -> bool:
     """And alive."""
     return bool(scene.units[other].health > 0 and is_player(place) != is_player(other))
 
 
-@inner
+@inlined
 def neighbours(scene: Scene, place: int) -> int:
     count = 0
     for other in range(UNITS):
@@ -111,7 +111,7 @@ def shift(fight: Any, unit: Any, x: float, y: float, metres: float) -> None:
     unit.y = min(max(unit.y + y, BODY - HALF), HALF - BODY)
 
 
-@inner
+@inlined
 def stride(scene: Scene, unit: Any) -> float:
     return float(scene.kinds[unit.kind].speed * TICK * (0.5 if unit.winding_up else 1.0))
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.compiling import inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces.outline import Path
 from tiltyard.envs.arena import combat, ground, layout
@@ -23,6 +23,7 @@ _FINISHING = 0.35  # of a player's health
 _FOLLOW_THROUGH = 15  # ticks for which a tactic outlasts its ability, so that it keeps its clock
 _REST = 0.004  # of its health in a tick, once it has been left alone for so many:
 _LEFT_ALONE = 15
+_TOE_TO_TOE = 1.4  # metres
 _NOTICED = 2.5  # metres, within which nothing stays hidden
 
 # A tactic's target, and the ability that it is for.
@@ -92,7 +93,7 @@ def choose_targets(scene: Scene) -> None:
                 scene.fight.targets[aim], least = place, rank
 
 
-@inner
+@inlined
 def _rank(scene: Scene, aim: int, place: int) -> float:
     player, rank = scene.units[place], 0.0
     if aim == layout.WEAKEST:
@@ -122,7 +123,7 @@ def _is_watched(scene: Scene, within: float) -> bool:
     return False
 
 
-@inner
+@inlined
 def is_legal(scene: Scene, play: Any) -> bool:
     """A stun changes nothing here: the monster goes on choosing, and its body does not follow."""
     monster, target = scene.units[MONSTER], scene.fight.targets[play.aim]
@@ -132,14 +133,14 @@ def is_legal(scene: Scene, play: Any) -> bool:
         if not whole or 0 < left < whole - _FOLLOW_THROUGH:
             return False
     if play.aim == layout.WEAKEST and (
-        not target > 0 or them.health > _FINISHING * them.most_health
+        target == NOBODY or them.health > _FINISHING * them.most_health
     ):
         return False
     if play.slot != NOTHING:
         further = combat.LUNGE if play.stroke == layout.PIERCE else 0.0
         is_open = play.do != Do.Backstab or not ground.faces(them, monster)
         return is_open and combat.can_use(scene, MONSTER, play.slot, target, further)
-    if play.do == Do.Parry or play.do == Do.Dodge:  # noqa: PLR1714
+    if play.do == Do.Parry or play.do == Do.Dodge:
         return combat.can_evade(monster)
     return bool(play.do != Do.Hide or not _is_watched(scene, math.inf))
 
@@ -174,6 +175,9 @@ def act(scene: Scene, play: Any) -> None:
         combat.heal(monster, _REST * monster.most_health)
     elif play.do == Do.Advance:
         _patrol(fight, monster, play, metres)
+    elif play.do == Do.Approach:
+        ground.go_to(fight, monster, them.x, them.y, metres, _near_enough(scene, play, them))
+        monster.hidden = 0
     else:
         _move(fight, monster, them, play.do, metres)
     if monster.hidden and (not play.is_stealthy or _is_watched(scene, _NOTICED)):
@@ -181,18 +185,23 @@ def act(scene: Scene, play: Any) -> None:
 
 
 @inner
+def _near_enough(scene: Scene, play: Any, them: Any) -> float:
+    """For the ability that the tactic is for."""
+    if play.needs == NOTHING or not ground.can_see(scene.fight, scene.units[MONSTER], them):
+        return _TOE_TO_TOE
+    return float(max(0.6 * scene.abilities[0, play.needs].reach, _TOE_TO_TOE))
+
+
+@inner
 def _move(fight: Any, monster: Any, them: Any, do: int, metres: float) -> None:
-    if do == Do.Approach:
-        ground.go_to(fight, monster, them.x, them.y, metres, 1.2)
-        monster.hidden = 0
-    elif do == Do.Creep:
-        ground.go_to(fight, monster, them.x, them.y, 0.6 * metres, 1.2)
+    if do == Do.Creep:
+        ground.go_to(fight, monster, them.x, them.y, 0.6 * metres, _TOE_TO_TOE)
     elif do == Do.MoveAway:
         ground.back_away(fight, monster, them, metres)
     elif do == Do.Sprint:  # faster, with its back turned
         ground.back_away(fight, monster, them, 1.3 * metres)
         monster.facing_x, monster.facing_y = -monster.facing_x, -monster.facing_y
-    elif do == Do.StrafeLeft or do == Do.StrafeRight:  # noqa: PLR1714
+    elif do == Do.StrafeLeft or do == Do.StrafeRight:
         ground.circle(fight, monster, them, metres, 1.0 if do == Do.StrafeLeft else -1.0)
     elif do == Do.SeekCover:
         ground.seek_cover(fight, monster, them, metres)

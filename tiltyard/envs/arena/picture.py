@@ -14,8 +14,9 @@ SIZE, BAND = 480, 48
 _FINE = 2  # drawn this much larger and then reduced, which smooths the lines
 _SCALE = SIZE * _FINE / (2 * HALF)  # pixels a metre
 _NIGHT, _DAY, _STONE, _INK, _GOLD = "#1f2430", "#5a5238", "#7d8494", "#f4f4f0", "#f2c14e"
+_SHADE = "#12151c"
 _COLOURS = "#e5484d", "#ffa94d", "#4dd4ac", "#6ea8fe", "#c77dff"  # by kind
-_RADII = 0.75, 0.5, 0.5, 0.5, 0.3
+_RADII = 0.8, 0.55, 0.55, 0.55, 0.3
 
 
 def draw(scene: Scene, name: str, doing: tuple[str, ...]) -> Array:
@@ -35,11 +36,11 @@ def draw(scene: Scene, name: str, doing: tuple[str, ...]) -> Array:
     for unit in alive:
         _draw_unit(pen, unit)
 
-    pen.rectangle((0, 0, SIZE * _FINE, BAND * _FINE), "#12151c")
+    pen.rectangle((0, 0, SIZE * _FINE, BAND * _FINE), _SHADE)
     _write(pen, 10, 15, f"{name}   {fight['tick'] * TICK:.1f} s", _COLOURS[0], 15, "lm")
     _write(pen, 10, 34, "  >  ".join(doing), _INK, 14, "lm")
-    for place, kind in enumerate((layout.RUSHER, layout.KITER, layout.DEFENDER)):
-        _write(pen, SIZE - 150 + 52 * place, 15, layout.KINDS[kind], _COLOURS[kind], 12, "mm")
+    for kind, right in enumerate((158, 120, 58, 10), 1):
+        _write(pen, SIZE - right, 15, layout.KINDS[kind], _COLOURS[kind], 12, "rm")
     return np.asarray(image.reduce(_FINE))
 
 
@@ -72,15 +73,17 @@ def _draw_ability(pen: ImageDraw.ImageDraw, scene: Scene, unit: Any) -> None:
 
 
 def _draw_unit(pen: ImageDraw.ImageDraw, unit: Any) -> None:
+    """As full as its health."""
     x, y, radius = unit["x"], unit["y"], _RADII[unit["kind"]]
     colour = _COLOURS[unit["kind"]] + ("50" if unit["hidden"] or unit["dodging"] else "ff")
     rim = _INK if unit["guarding"] else _GOLD if unit["buffed"] else None
-    pen.circle(_at(x, y), radius * _SCALE, colour, rim, 2 * _FINE)
-    nose = _at(x + radius * unit["facing_x"], y + radius * unit["facing_y"])
-    pen.line([_at(x, y), nose], "#12151c", 2 * _FINE)
+    facing = complex(unit["facing_x"], unit["facing_y"]) * radius
+    nose = (complex(x, y) + facing * corner for corner in (1.55, 0.8 + 0.5j, 0.8 - 0.5j))
+    pen.polygon([_at(corner.real, corner.imag) for corner in nose], colour)
+    pen.circle(_at(x, y), radius * _SCALE, _SHADE)
+    box = *_at(x - radius, y + radius), *_at(x + radius, y - radius)
+    pen.pieslice(box, -90, 360 * unit["health"] / unit["most_health"] - 90, colour)
+    pen.circle(_at(x, y), radius * _SCALE, None, rim or colour, 2 * _FINE)
     if unit["stunned"]:
         for across in (-0.4, 0, 0.4):
-            pen.circle(_at(x + across, y + radius + 0.65), 0.12 * _SCALE, _GOLD)
-    left, width = _at(x - radius - 0.2, y + radius + 0.3), 2 * (radius + 0.2) * _SCALE
-    for share, fill in ((1, "#00000090"), (unit["health"] / unit["most_health"], "#8ce99a")):
-        pen.line([left, (left[0] + width * share, left[1])], fill, 3 * _FINE)
+            pen.circle(_at(x + across, y + radius + 0.3), 0.12 * _SCALE, _GOLD)

@@ -4,7 +4,7 @@ import math
 from enum import IntEnum
 from typing import Any
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.compiling import inlined, inner
 from tiltyard.envs.arena import combat, ground, layout
 from tiltyard.envs.arena.layout import MONSTER, NOBODY, NOTHING, UNITS, Scene
 
@@ -21,7 +21,7 @@ _TOO_CLOSE, _FAR_OFF = 4.5, 8.0
 _ELBOW_ROOM = 1.5
 
 
-@inner
+@inlined
 def _target(scene: Scene, place: int) -> int:
     """The nearest foe, though a skilled player looks past minions."""
     unit, target, least = scene.units[place], NOBODY, math.inf
@@ -38,7 +38,7 @@ def _attack(unit: Any) -> int:
     return layout.RANGED if unit.kind == layout.KITER else layout.MELEE
 
 
-@inner
+@inlined
 def _power(scene: Scene, place: int, target: int) -> int:
     """The slot of one that it can use now."""
     for slot in (layout.STUN, layout.SPECIAL, layout.AREA, layout.BUFF):
@@ -88,7 +88,7 @@ def obey(scene: Scene, place: int, order: int) -> None:
     them = scene.units[place if target == NOBODY else target]
     if not unit.winding_up:
         ground.turn(unit, them.x, them.y, False)
-    if order == Order.Attack or order == Order.Power:  # noqa: PLR1714
+    if order == Order.Attack or order == Order.Power:
         slot = _attack(unit) if order == Order.Attack else _power(scene, place, target)
         if slot != NOTHING and combat.can_use(scene, place, slot, target, 0.0):
             combat.wind_up(scene, place, slot, target, layout.PLAIN, 1.0)
@@ -133,11 +133,11 @@ def lead_minion(scene: Scene, place: int) -> None:
         ground.go_to(scene.fight, unit, them.x, them.y, ground.stride(scene, unit), 1.2)
 
 
-@inner
+@inlined
 def make_room(scene: Scene, place: int) -> None:
     """Players spread out round their target, and so do minions."""
     unit = scene.units[place]
-    for other in range(1, place):
+    for other in range(place):
         them = scene.units[other]
         is_friend = them.health > 0 and not ground.is_foe(scene, place, other)
         if is_friend and ground.apart(unit, them) < _ELBOW_ROOM:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.compiling import compiled, inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.arena import combat, ground, layout, monster
 from tiltyard.envs.arena.layout import FIRST_MINION, FIRST_PLAYER, HALF, MONSTER, TICK, UNITS, Scene
@@ -10,7 +10,7 @@ from tiltyard.envs.arena.layout import FIRST_MINION, FIRST_PLAYER, HALF, MONSTER
 _MOST_COOLDOWN = (2.0, 5.0, 2.0, 5.0, 5.0, 5.0, 5.0, 5.0)  # by slot
 
 
-@inner
+@inlined
 def party_health(scene: Scene) -> float:
     health = whole = 0.0
     for place in range(FIRST_PLAYER, FIRST_MINION):
@@ -19,7 +19,7 @@ def party_health(scene: Scene) -> float:
     return health / whole if whole else 0.0
 
 
-@inner
+@inlined
 def _alive(scene: Scene, first: int, end: int) -> int:
     count = 0
     for place in range(first, end):
@@ -27,7 +27,7 @@ def _alive(scene: Scene, first: int, end: int) -> int:
     return count
 
 
-@inner
+@inlined
 def _cooldown(scene: Scene, unit: Any, slot: int) -> float:
     has_it, most = scene.abilities[unit.kind, slot].cooldown > 0, _MOST_COOLDOWN[slot]
     return float(min(unit.cooldowns[slot] * TICK, most) if has_it else most)
@@ -67,7 +67,7 @@ def _see_world(scene: Scene, unit: Any, out: Array) -> None:
     out[6], out[7] = min(fight.waypoints / monster.WAYPOINTS, 1.0), fight.tick >= fight.dawn
 
 
-@inner
+@inlined
 def _see_other(scene: Scene, place: int, other: int, out: Array) -> None:
     unit, them = scene.units[place], scene.units[other]
     kind, far = scene.kinds[them.kind], ground.apart(unit, them)

@@ -3,15 +3,15 @@
 import math
 from typing import Any
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.compiling import compiled, inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.arena import combat, ground, monster, players
 from tiltyard.envs.arena.ground import chance
 from tiltyard.envs.arena.layout import (
     FIRST_MINION,
     FIRST_PLAYER,
-    MOST_PILLARS,
     MONSTER,
+    MOST_PILLARS,
     NOTHING,
     RUSHER,
     TICK,
@@ -113,7 +113,7 @@ def _tick(scene: Scene, play: Any, order: int) -> None:
     scene.fight.outcome = _outcome(scene)
 
 
-@inner
+@inlined
 def _pass_time(scene: Scene, place: int) -> None:
     unit, kind = scene.units[place], scene.kinds[scene.units[place].kind]
     if unit.winding_up == 1:

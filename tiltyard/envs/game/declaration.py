@@ -1,11 +1,12 @@
 """The one file in which a game declares its sides, settings, opponents and lessons."""
 
 import math
+import random
+from array import array
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
 from pydantic import AfterValidator, Field, model_validator
 
 from tiltyard.core.documents import Document, Name, Part, Place
@@ -49,11 +50,6 @@ class Setting(Part):
             raise ValueError(f"should be a {kind} from {low:g} to {high:g}, or [least, most]")
         return ends[0], ends[1]
 
-    def draw(self, value: Any, share: float) -> float:
-        low, high = self.span(value)
-        drawn = low + share * (high - low + self.whole)
-        return float(np.float32(math.floor(drawn) if self.whole else drawn))
-
 
 class Lesson(Part):
     settings: Values = Field(default_factory=dict)
@@ -95,20 +91,37 @@ class Declaration(Part):
                 raise BadInput(f"The setting {name}={value!r:.80} {error}.") from None
         return named
 
-    def draw(self, lesson: str, seed: int, given: Values) -> dict[str, float]:
-        """Those given win over the opponent's, and the opponent's over the lesson's."""
-        first, *shares = np.random.default_rng([seed, 1]).random(len(self.settings) + 1).tolist()
-        names = self.lessons[lesson].opponents
-        opponent = self.opponents[names[int(first * len(names))]] if names else {}
-        layers = self.lessons[lesson].settings, opponent, given
-        values = {name.lower(): value for layer in layers for name, value in layer.items()}
-        return {
-            name: setting.draw(values.get(name.lower(), setting.default), share)
-            for (name, setting), share in zip(self.settings.items(), shares, strict=True)
-        }
-
     def has_foes(self, lesson: str) -> bool:
         return bool(self.lessons[lesson].opponents or not self.opponents)
+
+
+class Draws:
+    """Each fight's settings, from its seed. Those given win over the opponent's and the lesson's."""
+
+    def __init__(self, declaration: Declaration, given: object = None) -> None:
+        self._settings, given = declaration.settings, declaration.checked(given or {})
+        self._spans = {
+            name: [
+                self._spans_of(lesson.settings, opponent, given)
+                for opponent in [declaration.opponents[one] for one in lesson.opponents] or [{}]
+            ]
+            for name, lesson in declaration.lessons.items()
+        }
+
+    def _spans_of(self, *layers: Values) -> list[tuple[float, float, bool]]:
+        values = {name.lower(): value for layer in layers for name, value in layer.items()}
+        return [
+            (*setting.span(values.get(name.lower(), setting.default)), setting.whole)
+            for name, setting in self._settings.items()
+        ]
+
+    def __call__(self, lesson: str, seed: int) -> dict[str, float]:
+        share, options = random.Random(seed).random, self._spans[lesson]
+        drawn = [
+            low + (int(share() * (high - low + 1)) if whole else share() * (high - low))
+            for low, high, whole in options[int(share() * len(options))]
+        ]
+        return dict(zip(self._settings, array("f", drawn), strict=True))  # as the protocol has them
 
 
 @lru_cache(maxsize=8)

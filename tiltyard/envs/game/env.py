@@ -12,8 +12,10 @@ from gymnasium.vector.utils import batch_space
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.envs.game.hosting import GameSource
+from tiltyard.envs.game import snapshots
+from tiltyard.envs.game.hosting import GameSource, Hosted
 from tiltyard.envs.game.match import Match, Terms
+from tiltyard.envs.game.replaying import Replaying
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.infos import one_of
 from tiltyard.envs.masks import KEY
@@ -33,7 +35,7 @@ class Played(BuiltIn):
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
-        return GameSource.find(*map(kwargs.get, cls.game_arguments))
+        return GameSource.find(*map(kwargs.get, Played.game_arguments))
 
     @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -46,13 +48,14 @@ class Played(BuiltIn):
 
     def _open(self, count: int, kwargs: dict[str, Any]) -> None:
         kwargs = dict(self.read_files(kwargs))
+        rules = kwargs.get("rules", self.default_rules(kwargs))
         source, limit = kwargs.pop("game"), kwargs.pop("max_episode_steps", None)
         self.render_mode = kwargs.pop("render_mode", None)
-        if isinstance(rules := kwargs.get("rules", self.default_rules), str | os.PathLike):
+        if isinstance(rules, str | os.PathLike):
             rules = RuleFile.read(rules)
         for flag in (key for key in ("flat", "scripted") if kwargs.get(key) not in (None, 0, 1)):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
-        game = source.open(count)
+        game = self._host(source.open(count))
         try:
             self.match = Match(game, Terms(**kwargs | {"rules": rules}))
         except BaseException:
@@ -63,6 +66,9 @@ class Played(BuiltIn):
         self.lessons = () if kwargs.get("lesson") else tuple(game.declaration.lessons)
         self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
         self._spaces = self.match.seats.abstraction.space, Discrete(len(self.outline.tree.paths))
+
+    def _host(self, game: Hosted) -> Hosted:
+        return game
 
     def set_lessons(self, names: Sequence[str]) -> None:
         """For each environment's next fights."""
@@ -82,6 +88,21 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
         self._open(1, kwargs)
         self.observation_space, self.action_space = self._spaces
 
+    def _host(self, game: Hosted) -> Hosted:
+        return Replaying(game)
+
+    def save(self) -> Info:
+        """The fight as it stands, as values that `json.dump` can write."""
+        return snapshots.take(self.match, 0)
+
+    def restore(self, saved: Info) -> tuple[Array, Info]:
+        """Returns what `reset` does."""
+        snapshots.put_back(self.match, 0, saved)
+        return self._view()
+
+    def _view(self) -> tuple[Array, Info]:
+        return self.match.view.features[0].copy(), {KEY: self.action_masks()}
+
     def set_lesson(self, name: str) -> None:
         self.set_lessons([self.match.declaration.find("lesson", name)])
 
@@ -89,7 +110,7 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
         super().reset(seed=seed)
         seed = int(self.np_random.integers(_SEEDS)) if seed is None else seed
         self.match.begin(np.arange(1), [seed])
-        return self.match.view.features[0].copy(), {KEY: self.action_masks()}
+        return self._view()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]), _NO_ROWS, [])

@@ -8,6 +8,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
+from tiltyard.envs.game.declaration import Draws
 from tiltyard.envs.game.hosting import Hosted
 from tiltyard.envs.game.interface import Game, GameCrashed
 from tiltyard.envs.game.rules.file import RuleFile
@@ -43,7 +44,7 @@ class Match:
         sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
         side = self.declaration.find("side", terms.side or sides[0])
         self._side, self._scripted = sides.index(side), terms.scripted
-        self._settings = self.declaration.checked(terms.settings or {})
+        self._draw = Draws(self.declaration, terms.settings)
         self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
         self.seats = Seats(self.declaration, side, terms.rules, game.count, terms.flat)
         self.sheet = Scoresheet(self.seats.outline.tree, self.declaration.tick_ms, game.count)
@@ -62,7 +63,7 @@ class Match:
         while True:  # the game gives up if it keeps crashing
             try:
                 self._reset(self._rows if self._is_lost else rows)
-                self._look()
+                self.look()
                 break
             except GameCrashed as crash:
                 self._lose(crash)
@@ -71,17 +72,17 @@ class Match:
     def _reset(self, rows: Array) -> None:
         seeds = self._seeds[rows]
         settings = [
-            self.declaration.draw(self.lessons[row], seed, self._settings)
+            self._draw(self.lessons[row], seed)
             for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True)
         ]
         self.game.reset(rows, seeds, settings)
 
-    def _look(self) -> None:
+    def look(self) -> None:
         legal = self.game.legal(self._side)
         legal[self._is_over] = True  # nothing is played there, so a game need not say
-        if not legal.any(1).all():
-            raise BadInput("The game allows no action in a fight that is going on.")
         self.view = self.seats.look(self.game.state(self._side), legal)
+        if not legal[self.view.is_cornered].any(1).all():
+            raise BadInput("The game allows no action in a fight that is going on.")
 
     def _lose(self, crash: GameCrashed) -> None:
         warnings.warn(f"{crash}\nIt has been started again.", stacklevel=1)
@@ -94,7 +95,7 @@ class Match:
             try:
                 turn = self._play(actions, playing)
                 if not len(rows):
-                    self._look()
+                    self.look()
             except GameCrashed as crash:
                 self._lose(crash)
         if turn is None:  # the game has none of these fights any more
@@ -108,14 +109,15 @@ class Match:
     def _play(self, asked: Array, playing: Array) -> Turn:
         view, sides = self.view, len(self.declaration.sides)
         # An action outside the mask is judged as it was asked for, and never reaches the game.
-        allowed = np.where(view.masks[self._rows, asked], asked, view.masks.argmax(1))
+        allowed, refused = asked.astype(np.int64), ~view.masks[self._rows, asked]
+        allowed[refused] = view.masks[refused].argmax(1)
         actions = np.full((len(playing), sides), Game.SCRIPT, np.int32)
         actions[:, self._side] = Game.SCRIPT if self._scripted else allowed
         actions[~playing] = Game.WAIT
         taken, rewards = self.game.step(actions)
         if self._scripted:
             asked = allowed = np.maximum(taken[:, self._side], 0).astype(np.int64)
-        verdict = self.seats.rulebook.judge(view.fires, view.masks, asked)
+        verdict = self.seats.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
         self.seats.clocks.tick(np.where(playing, allowed, -1))
         self.sheet.add(playing, allowed, verdict)
 
@@ -127,6 +129,12 @@ class Match:
         earned = rewards[:, self._side] + WIN_REWARD * won - verdict.penalties
         info = self.sheet.info(won, np.zeros_like(won)) if ended.any() else {}
         return Turn(np.where(playing, earned, 0), terminated, truncated, info)
+
+    def memory(self) -> dict[str, Array]:
+        """All that is kept of the fights outside the game, with a row for each."""
+        clocks = self.seats.clocks.memory
+        fields = {name: clocks[name] for name in ("recent", "count", "ticks_left")}
+        return fields | self.sheet.memory() | {"seed": self._seeds, "is_over": self._is_over}
 
     @property
     def over(self) -> Array:

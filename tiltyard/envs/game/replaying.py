@@ -10,7 +10,7 @@ from tiltyard.core.payloads import Array
 from tiltyard.envs.game.hosting import Hosted
 from tiltyard.envs.game.interface import Game
 
-_OWN, _REPLAY = b"g", b"r"  # the first byte says which a save is
+_REPLAY = b'{"replay": '  # how a save of ours begins
 
 
 class Replaying(Hosted):
@@ -30,15 +30,14 @@ class Replaying(Hosted):
         return super().step(actions)
 
     def save(self, fight: int) -> bytes:
-        if (saved := super().save(fight)) is not None:
-            return _OWN + saved
-        return _REPLAY + json.dumps(self._logs[fight]).encode()
+        return super().save(fight) or json.dumps({"replay": self._logs[fight]}).encode()
 
     def restore(self, fight: int, saved: bytes) -> None:
-        if saved.startswith(_OWN):
-            super().restore(fight, saved[1:])
+        if not saved.startswith(_REPLAY):
+            super().restore(fight, saved)
+            self._logs[fight] = {"actions": []}  # a game that saves needs no log
             return
-        log = json.loads(saved[1:])
+        log = json.loads(saved)["replay"]
         self.reset(np.array([fight]), np.array([log["seed"]]), [log["settings"]])
         actions = np.full((self.count, len(self.declaration.sides)), Game.WAIT, np.int32)
         for taken in log["actions"]:

@@ -30,6 +30,10 @@ class Scoresheet:
     def steps(self) -> Array:
         return self._counts[0]  # type: ignore[no-any-return]
 
+    def memory(self) -> dict[str, Array]:
+        counts = dict(zip(_COUNTS, self._counts, strict=True))
+        return counts | {"intents": self._intents, "has_foes": self._has_foes}
+
     def begin(self, rows: Array, has_foes: list[bool]) -> None:
         self._counts[:, rows] = self._intents[rows] = 0
         self._has_foes[rows] = has_foes

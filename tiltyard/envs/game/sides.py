@@ -67,6 +67,10 @@ class Features(Part):
             f"{group}.{name}": ends for group, one in groups.items() for name, ends in one.items()
         }
 
+    @property
+    def all_ranges(self) -> dict[str, tuple[float, float]]:
+        return self.own_ranges | {f"entity.{name}": ends for name, ends in self.entity.items()}
+
 
 def _paths(branch: Any, above: Path) -> Iterator[Path]:
     if isinstance(branch, Mapping) and branch:

@@ -2,10 +2,10 @@
 format: 1
 name: werewolf
 family: beast
-health: 340
+health: 300
 speed: 5.8
-regeneration: 3
-resistances: {physical: 0.3, fire: -0.25}
+regeneration: 2
+resistances: {physical: 0.25, fire: -0.25}
 abilities:
   melee: {name: claws, damage: 12, cooldown: 0.6}
   special: {name: maul, damage: 28, cooldown: 5}

@@ -23,14 +23,29 @@ LONGEST, DEEPEST = 1000, 50
 Term = tuple[Any, ...]
 
 _SYMBOLS: dict[type, str] = {
-    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.And: "and", ast.Or: "or"},
-    **{ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="},
+    ast.Add: "+",
+    ast.Sub: "-",
+    ast.Mult: "*",
+    ast.Div: "/",
+    ast.And: "and",
+    ast.Or: "or",
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
 }
 _ARITHMETIC = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
 _COMPARISONS: dict[str, Any] = {
-    **{"<": np.less, "<=": np.less_equal, ">": np.greater, ">=": np.greater_equal},
-    **{"==": np.equal, "!=": lambda left, right: (left < right) | (left > right)},  # NaN: false
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+    "==": np.equal,
+    "!=": lambda left, right: (left < right) | (left > right),  # NaN: false
 }
+_EVERY_SLOT = np.ones((SLOTS, 1), np.float32)
 _QUANTIFIERS = ("any", "all", "count")
 _PERCENTAGE = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+) ?%")
 _DOTTED = re.compile(r"\b([a-z_]\w*)\.([a-z_]\w*)")
@@ -129,7 +144,7 @@ def holds(term: Term, features: Array, outline: Outline) -> Array:
     entities = features[:, outline.entities].reshape(len(features), SLOTS, -1)
     with np.errstate(all="ignore"):
         found = _truth(_value(term, features, entities))
-    return np.broadcast_to(found, (len(features), 1))[:, 0]
+    return found[:, 0] if found.ndim else np.full(len(features), found)
 
 
 def _truth(value: Any) -> Any:
@@ -158,5 +173,5 @@ def _value(term: Term, features: Array, entities: Array) -> Any:
     if kind in ("and", "or"):
         return reduce(np.logical_and if kind == "and" else np.logical_or, truths)
     sought = ~truths[0] if kind == "all" else truths[0]
-    count = ((entities[:, :, 0] > 0) & sought).sum(1, np.float32, keepdims=True)
+    count = ((entities[:, :, 0] > 0) & sought).astype(np.float32) @ _EVERY_SLOT  # sum is slower
     return count if kind == "count" else (count > 0) == (kind == "any")

@@ -16,7 +16,7 @@ from tiltyard.envs.game.rules.signing import Seal, check_trust, open_seal
 FORMAT = 1
 MOST_RULES = 1000
 VERBS = ("never", "only", "prefer", "avoid")  # two hard, two soft
-PENALTY = 0.05
+PENALTY, WEIGHT = 0.1, 8.0
 
 
 def _as_text(value: Any) -> Any:
@@ -41,7 +41,7 @@ class Rule(Part):
     only: Actions = ()
     prefer: Actions = ()
     avoid: Actions = ()
-    weight: float = Field(2.0, gt=0, le=20)
+    weight: float = Field(WEIGHT, gt=0, le=20)
 
     @model_validator(mode="before")
     @classmethod
@@ -121,7 +121,7 @@ class RulesUsed(Section):
 class RulesConfig(Section):
     file: str | None = None
     trusted_key: str | None = None
-    penalty: float = Field(PENALTY, ge=0)  # for each rule broken, times a soft one's weight
+    penalty: float = Field(PENALTY, ge=0)  # for each rule broken, at the default weight
     used: RulesUsed | None = None  # filled in by the run
 
     def read_file(self, default: Path | None) -> RuleFile | None:

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces.outline import Outline
 from tiltyard.envs.game.rules.conditions import Term, holds, parse_condition
-from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.rules.file import WEIGHT, RuleFile
 
 
 class Verdict(NamedTuple):
@@ -33,11 +34,11 @@ class Rulebook:
 
         self.is_hard = np.array([rule.is_hard for rule in self.rules], bool)
         is_for = np.array([rule.verb in ("only", "prefer") for rule in self.rules], bool)[:, None]
-        weights = np.array([1 if rule.is_hard else rule.weight for rule in self.rules], np.float32)
+        weights = np.array([rule.weight for rule in self.rules], np.float32)
         self.breaks = (named @ tree.named.T > 0) != is_for  # [rules, actions]
         self._forbids = (self.breaks & self.is_hard[:, None]).astype(np.float32)
         self._scores = np.where(is_for, named, -named) * (weights * ~self.is_hard)[:, None]
-        self._costs = weights * np.float32(file.penalty if file else 0)
+        self._costs = weights * np.float32(file.penalty / WEIGHT if file else 0)
 
     def firing(self, features: Array) -> Array:
         """[rows, rules] bool"""
@@ -56,13 +57,44 @@ class Rulebook:
 
     def judge(self, fires: Array, masks: Array, actions: Array) -> Verdict:
         """`masks` has what there was to choose from."""
-        options = masks.astype(np.float32)
-        breaking = options @ self.breaks.T.astype(np.float32)
-        has_choice = (breaking > 0) & (breaking < options.sum(1, keepdims=True))
-        occasions = fires & has_choice & ~self.is_hard
-        broken = self.breaks.T[actions] & ((fires & self.is_hard) | occasions)
-        hard = (broken & self.is_hard).sum(1)
-        return Verdict(hard, occasions.sum(1), broken.sum(1) - hard, broken @ self._costs)
+        counts, penalties = np.zeros((3, len(fires)), np.int64), np.zeros(len(fires), np.float32)
+        _judge(self.breaks, self.is_hard, self._costs, fires, masks, actions, counts, penalties)
+        return Verdict(counts[0], counts[1], counts[2], penalties)
+
+
+@compiled
+def _judge(
+    breaks: Array,
+    is_hard: Array,
+    costs: Array,
+    fires: Array,
+    masks: Array,
+    actions: Array,
+    counts: Array,
+    penalties: Array,
+) -> None:
+    violations, occasions, lapses = counts[0], counts[1], counts[2]
+    for row in range(len(fires)):
+        for rule in range(len(breaks)):
+            if not fires[row, rule]:
+                continue
+            is_broken = breaks[rule, actions[row]]
+            if is_hard[rule]:
+                violations[row] += is_broken
+                penalties[row] += is_broken * costs[rule]
+            elif _has_a_choice(masks[row], breaks[rule]):
+                occasions[row] += 1
+                lapses[row] += is_broken
+                penalties[row] += is_broken * costs[rule]
+
+
+@inner
+def _has_a_choice(mask: Array, breaks: Array) -> bool:
+    can_break = can_keep = False
+    for action in range(len(mask)):
+        can_break |= mask[action] and breaks[action]
+        can_keep |= mask[action] and not breaks[action]
+    return can_break and can_keep
 
 
 def _read_condition(file: RuleFile, number: int, outline: Outline) -> Term:

@@ -1,0 +1,221 @@
+// Connects a game to Tiltyard, by version 1 of docs/game-protocol.md. C++17, with no dependency.
+// Write one Fight, and call tiltyard::serve from main.
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <exception>
+#include <functional>
+#include <map>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace tiltyard {
+
+constexpr int kScript = -1;   // as an action: the game's own script chooses
+constexpr int kPlaying = -1;  // as an outcome, which is otherwise the side that won
+constexpr int kDraw = -2;
+
+using Options = std::map<std::string, std::string>;  // env.kwargs.options
+using Settings = std::map<std::string, float>;       // as the declaration names them
+
+// What one side knows, in the declaration's order.
+struct View {
+  std::vector<float> own;  // the features of `self`, then those of `world`
+  std::vector<std::vector<float>> entities;
+  std::vector<bool> legal;  // one for each action
+};
+
+class Fight {
+ public:
+  virtual ~Fight() = default;
+  // The same seed, settings and actions must give the same fight.
+  virtual void reset(uint32_t seed, const Settings& settings) = 0;
+  virtual View look(int side) const = 0;
+  // One tick. Replace each kScript with the script's choice, and add to each side's reward.
+  virtual void step(std::vector<int>& actions, std::vector<float>& rewards) = 0;
+  virtual int outcome() const = 0;
+  // Optional: without these, a fight is restored by replaying it.
+  virtual std::string save() const { return ""; }
+  virtual void restore(const std::string&) { throw std::runtime_error("it cannot restore"); }
+};
+
+using MakeFight = std::function<std::unique_ptr<Fight>(const Options&)>;
+
+namespace wire {  // little-endian, as every host that Tiltyard runs on is
+
+constexpr int kVersion = 1, kWait = -2;
+enum Request { kHello = 1, kReset, kLook, kStep, kSave, kRestore };
+
+struct Reader {
+  const std::string& bytes;
+  size_t place = 0;
+
+  std::string take(size_t size) {
+    if (size > bytes.size() - place) throw std::runtime_error("the request is cut short");
+    place += size;
+    return bytes.substr(place - size, size);
+  }
+  template <typename T = int32_t>
+  T number() {
+    T value;
+    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    return value;
+  }
+  std::string block() { return take(number()); }
+};
+
+struct Writer {
+  std::string bytes;
+
+  template <typename T = int32_t, typename Given>
+  void number(Given given) {
+    const T value = static_cast<T>(given);
+    bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  template <typename T, typename Values>
+  void numbers(const Values& values) {
+    for (auto value : values) number<T>(value);
+  }
+  void block(const std::string& content) {
+    number(content.size());
+    bytes += content;
+  }
+};
+
+class Batch {
+ public:
+  Batch(std::string declaration, MakeFight make)
+      : declaration_(std::move(declaration)), make_(std::move(make)) {}
+
+  void answer(Reader& in, Writer& out) {
+    switch (in.number()) {
+      case kHello: return hello(in, out);
+      case kReset: return reset(in, out);
+      case kLook: return look(in.number(), out);
+      case kStep: return step(in, out);
+      case kSave: return out.block(fights_.at(in.number())->save());
+      case kRestore: {
+        Fight& fight = *fights_.at(in.number());
+        fight.restore(in.block());
+        return outcomes(out);
+      }
+      default: throw std::runtime_error("the request is unknown");
+    }
+  }
+
+ private:
+  void hello(Reader& in, Writer& out) {
+    in.number();  // Tiltyard's version: it is for Tiltyard to say whether ours will do
+    const int count = in.number();
+    Options options;
+    for (int left = in.number(); left > 0; --left) {
+      const std::string name = in.block();
+      options[name] = in.block();
+    }
+    for (int fight = 0; fight < count; ++fight) fights_.push_back(make_(options));
+    out.number(kVersion);
+    out.block(declaration_);
+  }
+
+  void reset(Reader& in, Writer& out) {
+    std::vector<std::string> names(in.number());
+    for (auto& name : names) name = in.block();
+    std::vector<int> fights(in.number()), seeds(fights.size());
+    for (int& fight : fights) fight = in.number();
+    for (int& seed : seeds) seed = in.number();
+    for (size_t place = 0; place < fights.size(); ++place) {
+      Settings settings;
+      for (const auto& name : names) settings[name] = in.number<float>();
+      fights_.at(fights[place])->reset(seeds[place], settings);
+    }
+    outcomes(out);
+  }
+
+  void look(int side, Writer& out) const {
+    Writer own, counts, entities, legal;
+    size_t widths[3] = {0, 0, 0};
+    const auto agree = [](size_t& width, size_t found, const std::string& what) {
+      if (width && width != found) throw std::runtime_error(what + " vary in number");
+      width = found;
+    };
+    for (const auto& fight : fights_) {
+      const View view = fight->look(side);
+      agree(widths[0], view.own.size(), "the features of self and world");
+      agree(widths[2], view.legal.size(), "the actions");
+      own.numbers<float>(view.own);
+      counts.number(view.entities.size());
+      for (const auto& entity : view.entities) {
+        agree(widths[1], entity.size(), "the features of an entity");
+        entities.numbers<float>(entity);
+      }
+      legal.numbers<uint8_t>(view.legal);
+    }
+    out.numbers<int32_t>(widths);
+    out.bytes += own.bytes + counts.bytes + entities.bytes + legal.bytes;
+  }
+
+  void step(Reader& in, Writer& out) {
+    std::vector<int> actions(in.number());
+    Writer taken, earned;
+    for (auto& fight : fights_) {
+      std::vector<float> rewards(actions.size());
+      for (int& action : actions) action = in.number();
+      if (actions.at(0) != kWait && fight->outcome() == kPlaying) fight->step(actions, rewards);
+      taken.numbers<int32_t>(actions);
+      earned.numbers<float>(rewards);
+    }
+    outcomes(out);
+    out.bytes += taken.bytes + earned.bytes;
+  }
+
+  void outcomes(Writer& out) const {
+    for (const auto& fight : fights_) out.number(fight->outcome());
+  }
+
+  std::string declaration_;
+  MakeFight make_;
+  std::vector<std::unique_ptr<Fight>> fights_;
+};
+
+inline std::FILE* open_pipe(const char* variable, const char* mode) {
+  const char* path = std::getenv(variable);
+  return path ? std::fopen(path, mode) : nullptr;
+}
+
+}  // namespace wire
+
+// Answers until Tiltyard hangs up, and returns the exit code. What a fight throws is sent back.
+inline int serve(std::string declaration, MakeFight make) {
+  std::FILE* in = wire::open_pipe("TILTYARD_IN", "rb");
+  std::FILE* out = wire::open_pipe("TILTYARD_OUT", "wb");
+  if (!in || !out) {
+    std::fputs("Tiltyard starts this program. Try: tiltyard game check PROGRAM\n", stderr);
+    return 2;
+  }
+  wire::Batch batch(std::move(declaration), std::move(make));
+  for (uint32_t size; std::fread(&size, sizeof size, 1, in) == 1;) {
+    std::string request(size, '\0');
+    if (std::fread(request.data(), 1, size, in) != size) return 1;
+    wire::Reader reader{request};
+    wire::Writer reply, frame;
+    try {
+      reply.number(0);
+      batch.answer(reader, reply);
+    } catch (const std::exception& error) {
+      reply = {};
+      reply.number(1);
+      reply.block(error.what());
+    }
+    frame.block(reply.bytes);
+    std::fwrite(frame.bytes.data(), 1, frame.bytes.size(), out);
+    std::fflush(out);
+  }
+  return 0;
+}
+
+}  // namespace tiltyard

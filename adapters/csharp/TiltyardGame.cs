@@ -1,0 +1,186 @@
+// Connects a game to Tiltyard, by version 1 of docs/game-protocol.md. C# 7, with no dependency.
+// Write one Fight, and call Tiltyard.Server.Serve from Main.
+using System;
+using System.Collections.Generic;
+using System.IO;
+using System.Linq;
+using System.Text;
+
+namespace Tiltyard
+{
+    /// <summary>What one side knows, in the declaration's order.</summary>
+    public sealed class View
+    {
+        /// <summary>The features of `self`, then those of `world`.</summary>
+        public float[] Own = new float[0];
+        public List<float[]> Entities = new List<float[]>();
+        /// <summary>One for each action.</summary>
+        public bool[] Legal;
+    }
+
+    public abstract class Fight
+    {
+        /// <summary>As an action: the game's own script chooses.</summary>
+        public const int Script = -1;
+        /// <summary>As outcomes, which are otherwise the side that won.</summary>
+        public const int Playing = -1, Draw = -2;
+
+        /// <summary>The same seed, settings and actions must give the same fight.</summary>
+        public abstract void Reset(int seed, IReadOnlyDictionary<string, float> settings);
+        public abstract View Look(int side);
+        /// <summary>One tick. Replace each Script with its choice, and add to the rewards.</summary>
+        public abstract void Step(int[] actions, float[] rewards);
+        public abstract int Outcome { get; }
+        /// <summary>Optional: without these, a fight is restored by replaying it.</summary>
+        public virtual byte[] Save() => new byte[0];
+        public virtual void Restore(byte[] saved) { throw new NotSupportedException(); }
+    }
+
+    /// <summary>Given env.kwargs.options.</summary>
+    public delegate Fight MakeFight(IReadOnlyDictionary<string, string> options);
+
+    public sealed class Server
+    {
+        const int Version = 1, Wait = -2;
+        enum Request { Hello = 1, Reset, Look, Step, Save, Restore }
+
+        readonly List<Fight> fights = new List<Fight>();
+        string declaration;
+        MakeFight make;
+        BinaryReader request;
+        BinaryWriter reply;
+
+        Server() { }
+
+        /// <summary>
+        /// Answers until Tiltyard hangs up, and returns the exit code. What a fight throws is sent back.
+        /// </summary>
+        public static int Serve(string declaration, MakeFight make)
+        {
+            string from = Environment.GetEnvironmentVariable("TILTYARD_IN");
+            string to = Environment.GetEnvironmentVariable("TILTYARD_OUT");
+            if (from == null || to == null)
+            {
+                Console.Error.WriteLine("Tiltyard starts this program. Try: tiltyard game check PROGRAM");
+                return 2;
+            }
+            var server = new Server { declaration = declaration, make = make };
+            using (var input = new BinaryReader(Open(from, FileAccess.Read)))
+            using (var output = new BinaryWriter(Open(to, FileAccess.Write)))
+            {
+                for (byte[] size; (size = input.ReadBytes(4)).Length == 4; output.Flush())
+                    WriteBlock(output, server.Answer(input.ReadBytes(BitConverter.ToInt32(size, 0))));
+            }
+            return 0;
+        }
+
+        static Stream Open(string path, FileAccess access) =>
+            new FileStream(path, FileMode.Open, access, FileShare.ReadWrite, 1);
+
+        byte[] Answer(byte[] frame)
+        {
+            var written = new MemoryStream();
+            request = new BinaryReader(new MemoryStream(frame));
+            reply = new BinaryWriter(written);
+            try
+            {
+                reply.Write(0);
+                Dispatch((Request)request.ReadInt32());
+            }
+            catch (Exception error)
+            {
+                written.SetLength(0);
+                reply.Write(1);
+                WriteBlock(reply, Encoding.UTF8.GetBytes(error.ToString()));
+            }
+            return written.ToArray();
+        }
+
+        void Dispatch(Request kind)
+        {
+            switch (kind)
+            {
+                case Request.Hello: Hello(); break;
+                case Request.Reset: Reset(); break;
+                case Request.Look: Look(request.ReadInt32()); break;
+                case Request.Step: Step(request.ReadInt32()); break;
+                case Request.Save: WriteBlock(reply, fights[request.ReadInt32()].Save()); break;
+                case Request.Restore:
+                    fights[request.ReadInt32()].Restore(ReadBlock());
+                    WriteOutcomes();
+                    break;
+                default: throw new InvalidDataException("The request is unknown.");
+            }
+        }
+
+        void Hello()
+        {
+            request.ReadInt32(); // Tiltyard's version: it is for Tiltyard to say whether ours will do
+            int count = request.ReadInt32();
+            var options = new Dictionary<string, string>();
+            for (int left = request.ReadInt32(); left > 0; left--) options.Add(ReadText(), ReadText());
+            while (fights.Count < count) fights.Add(make(options));
+            reply.Write(Version);
+            WriteBlock(reply, Encoding.UTF8.GetBytes(declaration));
+        }
+
+        void Reset()
+        {
+            string[] names = Read(request.ReadInt32(), ReadText);
+            int[] places = Read(request.ReadInt32(), request.ReadInt32);
+            int[] seeds = Read(places.Length, request.ReadInt32);
+            for (int i = 0; i < places.Length; i++)
+                fights[places[i]].Reset(seeds[i], names.ToDictionary(name => name, _ => request.ReadSingle()));
+            WriteOutcomes();
+        }
+
+        void Look(int side)
+        {
+            var views = fights.Select(fight => fight.Look(side)).ToList();
+            var entities = views.SelectMany(view => view.Entities).ToList();
+            WriteWidth(views.Select(view => view.Own.Length), "features of self and world");
+            WriteWidth(entities.Select(entity => entity.Length), "features of an entity");
+            WriteWidth(views.Select(view => view.Legal.Length), "actions");
+            foreach (float value in views.SelectMany(view => view.Own)) reply.Write(value);
+            foreach (View view in views) reply.Write(view.Entities.Count);
+            foreach (float value in entities.SelectMany(entity => entity)) reply.Write(value);
+            foreach (bool isLegal in views.SelectMany(view => view.Legal)) reply.Write(isLegal);
+        }
+
+        void Step(int sides)
+        {
+            var taken = new List<int>();
+            var earned = new List<float>();
+            foreach (Fight fight in fights)
+            {
+                int[] actions = Read(sides, request.ReadInt32);
+                var rewards = new float[sides];
+                if (actions[0] != Wait && fight.Outcome == Fight.Playing) fight.Step(actions, rewards);
+                taken.AddRange(actions);
+                earned.AddRange(rewards);
+            }
+            WriteOutcomes();
+            taken.ForEach(reply.Write);
+            earned.ForEach(reply.Write);
+        }
+
+        void WriteOutcomes() => fights.ForEach(fight => reply.Write(fight.Outcome));
+
+        void WriteWidth(IEnumerable<int> widths, string what)
+        {
+            var found = widths.Distinct().ToList();
+            if (found.Count > 1) throw new InvalidDataException($"The {what} vary in number.");
+            reply.Write(found.FirstOrDefault());
+        }
+
+        static T[] Read<T>(int count, Func<T> one) => Enumerable.Range(0, count).Select(_ => one()).ToArray();
+        byte[] ReadBlock() => request.ReadBytes(request.ReadInt32());
+        string ReadText() => Encoding.UTF8.GetString(ReadBlock());
+
+        static void WriteBlock(BinaryWriter writer, byte[] content)
+        {
+            writer.Write(content.Length);
+            writer.Write(content);
+        }
+    }
+}

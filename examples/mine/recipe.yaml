@@ -1,0 +1,11 @@
+# A game in C++. Build it first: make -C examples/mine
+extend: game
+env:
+  kwargs:
+    command: ./mine
+rules:
+  file: rules.yaml
+policy:
+  lr: {start: 1e-3, end: 0, steps: 1_000_000}
+stop:
+  steps: 1_000_000

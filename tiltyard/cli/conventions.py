@@ -1,0 +1,45 @@
+"""What every command does alike: `--json`, overrides, and the exit codes that errors become."""
+
+import ctypes
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated
+
+import typer
+
+from tiltyard.core.errors import BadInput, RunFailed, Stopped
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy.lr=1e-3.")
+]
+
+
+@contextmanager
+def exit_codes() -> Iterator[None]:
+    try:
+        yield
+    except (BadInput, RunFailed, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+    except KeyboardInterrupt as error:
+        raise typer.Exit(
+            error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
+        ) from None
+
+
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """At the descriptor, since a simulator may print from C."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        ctypes.CDLL(None).fflush(None)
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -1,0 +1,155 @@
+"""The commands for game teams: `rules`, `species` and `game`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tiltyard.cli.conventions import AsJson, exit_codes, stdout_to_stderr
+
+rules = typer.Typer(help="Check and sign a designer's rules.", no_args_is_help=True)
+species = typer.Typer(help="Work with the arena's species.", no_args_is_help=True)
+game = typer.Typer(help="Work with a game of your own.", no_args_is_help=True)
+
+RuleFile = Annotated[str, typer.Argument(metavar="FILE", help="The rules, as YAML.")]
+_WHICH_GAME = "Which game, as in training: env.kwargs.command=./game. The arena by default."
+
+
+@rules.command("check")
+def check_rules(
+    file: RuleFile,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
+    ] = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="FILE.pub", help="Refuse it unless signed for this.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find unknown names, rules that never fire, and rules that leave no action."""
+    with exit_codes(), stdout_to_stderr():
+        from tiltyard.api import rule_files
+
+        found = rule_files.check_rules(file, overrides, key)
+    print(json.dumps(found) if as_json else "\n".join(map(_printable, _rule_lines(found, file))))
+    raise typer.Exit(1 if found["problems"] else 0)
+
+
+@rules.command()
+def keygen(
+    name: Annotated[
+        str, typer.Argument(metavar="[NAME]", help="For NAME.key and NAME.pub.")
+    ] = "rules",
+) -> None:
+    """Make an Ed25519 key pair."""
+    with exit_codes():
+        from tiltyard.envs.game.rules.signing import make_keys
+
+        private, public = make_keys(Path(name).expanduser())
+    print(f"Wrote {private}, which signs and should stay secret, and {public}, which verifies.")
+
+
+@rules.command()
+def sign(
+    file: RuleFile,
+    key: Annotated[str, typer.Option(metavar="FILE.key", help="The private key.")],
+    out: Annotated[str | None, typer.Option(metavar="FILE", help="Otherwise in place.")] = None,
+) -> None:
+    """Add a signature as the last line."""
+    with exit_codes():
+        from tiltyard.api import rule_files
+
+        signed = rule_files.sign_rules(file, key, out)
+    print(_printable(f"{out or file} is {signed.identity()}."))
+
+
+@rules.command()
+def verify(
+    file: RuleFile,
+    key: Annotated[str, typer.Option(metavar="FILE.pub", help="The public key that you trust.")],
+) -> None:
+    """Refuse a file that is unsigned, changed, or signed with another key."""
+    with exit_codes():
+        from tiltyard.envs.game.rules import file as rule_file
+
+        verified = rule_file.RuleFile.read(file, key)
+    print(_printable(f"{file} is {verified.identity()}, and unchanged."))
+
+
+@species.command("import")
+def import_species(
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="Open5e's Creature*.json files.")],
+    out: Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")],
+    as_json: AsJson = False,
+) -> None:
+    """Convert Open5e creatures, and list what could not be expressed."""
+    with exit_codes():
+        from tiltyard.api import species_import
+
+        found = species_import.import_species(folder, out)
+    print(json.dumps(found) if as_json else "\n".join(map(_printable, _import_lines(found))))
+
+
+@game.command("check")
+def check_game(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[COMMAND] [KEY=VALUE]...",
+            help="The program, in quotes if it has arguments, or env.kwargs.game=module:Class.",
+        ),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play a game, and say where it breaks the contract."""
+    first, *rest = arguments or [""]
+    if first and not first.startswith("env."):
+        arguments = [f"env.kwargs.command={json.dumps(first, ensure_ascii=False)}", *rest]
+    with exit_codes(), stdout_to_stderr():
+        from tiltyard.api import game_check
+
+        found = game_check.check_game(arguments)
+    print(json.dumps(found) if as_json else "\n".join(map(_printable, _game_lines(found))))
+    raise typer.Exit(0 if found["ok"] else 1)
+
+
+def _printable(text: str) -> str:
+    """So that no control character in a user's file reaches the terminal."""
+    return "".join(one if one.isprintable() or one == "\n" else " " for one in text)
+
+
+def _rule_lines(found: Mapping[str, Any], file: str) -> Iterator[str]:
+    yield f"Version {found['version']}, over {found['steps']:,} steps of random play:"
+    for rule in found["rules"]:
+        kind = "hard" if rule["hard"] else "soft"
+        yield f"  {kind}  fired in {rule['fired']:6.1%}  {rule['id']}"
+    for kind in ("note", "problem"):
+        for one in found[f"{kind}s"]:
+            yield f"{kind.title()}: {file}, line {one['line']}: {one['message']}"
+    if not found["problems"]:
+        yield "No problem found."
+
+
+def _import_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    for one in found["species"]:
+        yield f"{one['file']}: {', '.join(one['abilities'])}"
+        if one["not_expressed"]:
+            yield f"  not expressed: {'; '.join(one['not_expressed'])}"
+    for one in found["skipped"]:
+        yield f"Skipped {one['name']}: {one['reason']}"
+    yield f"Wrote {len(found['species']):,} species to {found['out']}."
+
+
+def _game_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{found['name']}, with the lessons {', '.join(found['lessons'])}"
+    for check in found["checks"]:
+        yield f"{'BROKEN' if check['breach'] else 'ok':<8}{check['promise']}"
+        if said := check["breach"] or check["note"]:
+            yield from (f"{'':<10}{line}" for line in said.splitlines())
+    if found["ok"]:
+        yield (
+            f"It keeps the contract: {len(found['features']):,} features, {found['actions']:,} "
+            f"actions, about {found['steps_per_second']:,} steps a second."
+        )

@@ -1,0 +1,95 @@
+"""Open5e's creatures, from the files in which its API keeps them: `{model, pk, fields}` each."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from tiltyard.core.decoding import decode_text
+from tiltyard.core.errors import BadInput
+from tiltyard.core.tables.json_text import JsonText
+
+MOST_BYTES = 2**26  # of each file; the whole SRD takes under a fiftieth of it
+
+Feet = Annotated[float, Field(ge=0, le=100_000)]
+Kinds = Annotated[
+    list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
+]
+
+
+class _Row(BaseModel):
+    name: str = Field(min_length=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in fields.items() if value not in (None, "")}
+
+
+class Passage(_Row):
+    """An action or a trait. Its text is the source: the files' own damage columns are unsound."""
+
+    parent: str
+    desc: str = Field("", max_length=20_000)
+    action_type: str = "ACTION"
+
+
+class Creature(_Row):
+    type: str = "unknown"
+    document: str = "unknown"
+    hit_points: float = Field(gt=0, le=100_000)
+    walk: Feet = 0
+    fly: Feet = 0
+    swim: Feet = 0
+    burrow: Feet = 0
+    climb: Feet = 0
+    damage_resistances: Kinds = []
+    damage_immunities: Kinds = []
+    damage_vulnerabilities: Kinds = []
+    condition_immunities: Kinds = []
+    nonmagical_attack_resistance: bool = False
+    nonmagical_attack_immunity: bool = False
+    actions: list[Passage] = []
+    traits: list[Passage] = []
+
+
+Row = TypeVar("Row", bound=_Row)
+
+
+def read_creatures(folder: Path) -> list[Creature]:
+    if not folder.is_dir():
+        raise BadInput(f"{folder} is no folder. Give the one that holds Creature.json.")
+    files = {path.name.lower(): path for path in folder.iterdir()}
+    for name in ("Creature.json", "CreatureAction.json"):
+        if name.lower() not in files:
+            raise BadInput(f"{folder} has no {name}.")
+    creatures: dict[str, Creature] = {}
+    for key, creature, place in _rows(files["creature.json"], Creature):
+        if creatures.setdefault(key, creature) != creature:
+            raise BadInput(f"{place}: another creature has the pk {key!r:.80}.")
+    for kind in ("action", "trait"):
+        if path := files.get(f"creature{kind}.json"):
+            for _, passage, _ in _rows(path, Passage):
+                if passage.parent in creatures:
+                    getattr(creatures[passage.parent], f"{kind}s").append(passage)
+    return list(creatures.values())
+
+
+def _rows(path: Path, kind: type[Row]) -> Iterator[tuple[str, Row, str]]:
+    if path.stat().st_size > MOST_BYTES:
+        raise BadInput(f"{path} is over {MOST_BYTES // 2**20} MiB, the limit.")
+    for row, place in JsonText(decode_text(path.read_bytes(), path), path).rows():
+        row = _lowered(row)
+        if "pk" not in row or not (fields := _lowered(row.get("fields"))):
+            raise BadInput(f"{place}: an Open5e row has a pk and fields.")
+        try:
+            yield str(row["pk"]), kind.model_validate(fields), place
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise BadInput(f"{place}: {problem['loc'][0]}: {problem['msg']}.") from None
+
+
+def _lowered(given: Any) -> dict[str, Any]:
+    pairs = given.items() if isinstance(given, dict) else ()
+    return {key.strip().lower(): value for key, value in pairs}
