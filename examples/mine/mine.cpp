@@ -13,7 +13,7 @@ enum Side { kTroll, kGoblins };
 enum TrollAction { kWest, kEast, kClub, kStomp, kHome, kRest };
 enum GoblinAction { kRun, kWait };
 constexpr float kEnd = 10, kTick = 0.1f, kStride = 0.4f;
-constexpr float kClubReach = 1.2f, kClubCost = 25, kStompReach = 3, kStompCost = 70;
+constexpr float kClubReach = 1.2f, kClubCost = 20, kStompReach = 3, kStompCost = 70;
 
 struct Goblin {
   float position, home;

@@ -84,6 +84,10 @@ TEXT_SIGNS = {
     "The clip fraction": CONTROL_SIGNS["The clip fraction"],
 }
 _DIVERGING = "diverging"
+_CRASHED = (
+    "The game crashed and was started again. Its fights were cut off there, and train/crash_rate "
+    "counts them. `tiltyard game check` may show the cause."
+)
 _NOTHING_KEPT = (
     "Every group of the first update was dropped, since its attempts all earned about the same, "
     "so nothing was learned. If that goes on, the run stops and says what to try."
@@ -107,6 +111,9 @@ class Health:
             self._evaluated = row["eval/mean_return"]
         if row.get("train/dropped_groups") == 1 and row["update"] == 1:
             return [_NOTHING_KEPT]
+        if row.get("train/crash_rate") and _CRASHED not in self._given:
+            self._given.add(_CRASHED)
+            return [_CRASHED]
         if (latest := self._news(row)) is None:
             return []
         self._rows.append({**row, "return": latest})

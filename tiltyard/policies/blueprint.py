@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from tiltyard.core.payloads import Array, Weights
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
-from tiltyard.policies.ppo import PPO
+from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.policies.ppo_lstm import RecurrentPPO
 from tiltyard.policies.ppo_tree import TreePPO
 from tiltyard.policies.registry import find_policy
@@ -40,7 +40,7 @@ class Blueprint:
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
             raise BadInput("policy.model_kwargs needs a class as policy.model.")
         if policy is PPO and spaces.outline and model is None:
-            policy = TreePPO
+            return cls(TreePPO(cast(PPOConfig, config), spaces), None)
         return cls(policy(config, spaces), model)
 
     @property

@@ -40,7 +40,7 @@ class EntityAttention(nn.Module):
         nn.init.orthogonal_(self.entity.weight, 2**0.5)
 
     def forward(self, entities: Tensor, own: Tensor) -> Tensor:
-        """[B, HEADS * HEAD_WIDTH], from entities [B, slots, width] whose first feature is a flag."""
+        """[B, HEADS * HEAD_WIDTH], from entities [B, slots, width] that begin with a flag."""
         edges = (self.entity(entities) + self.own(own)[:, None]).relu_()
         scores = self.attention(edges).masked_fill(entities[:, :, :1] == 0, MASKED_LOGIT)
         weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1, :, None]
@@ -56,7 +56,8 @@ class TreeModel(nn.Module):
     def __init__(self, config: PPOConfig, spaces: Spaces) -> None:
         super().__init__()
         assert spaces.outline
-        assert isinstance(box := spaces.observation.space, Box)
+        box = spaces.observation.space
+        assert isinstance(box, Box)
         self.outline = outline = spaces.outline
         own = outline.own.stop - outline.own.start
         self.register_buffer("scale", torch.tensor(1 / np.maximum(-box.low, box.high)))

@@ -3,6 +3,6 @@ extend: game
 env:
   id: tiltyard/Arena-v0
 policy:
-  lr: {start: 1e-3, end: 0, steps: 6_000_000}
+  lr: {start: 1e-3, end: 0, steps: 4_000_000}
 stop:
-  steps: 6_000_000
+  steps: 4_000_000

@@ -60,7 +60,7 @@ def can_use(scene: Scene, place: int, slot: int, target: int, further: float) ->
     unit = scene.units[place]
     if not is_ready(scene, unit, slot):
         return False
-    if slot == SUMMON or slot == BUFF:
+    if slot in (SUMMON, BUFF):
         return True
     if target == NOBODY:
         return False

@@ -15,7 +15,7 @@ _WORD = 2**32 - 1
 
 @inner
 def chance(fight: Any) -> float:
-    """Uniform below 1: a counter through MurmurHash3's finaliser, so a fight's dice are one number."""
+    """Uniform below 1: a counter through MurmurHash3's finaliser, so one number is the state."""
     fight.random = mixed = (fight.random + 0x9E3779B9) & _WORD
     mixed = ((mixed ^ mixed >> 16) * 0x85EBCA6B) & _WORD
     mixed = ((mixed ^ mixed >> 13) * 0xC2B2AE35) & _WORD

@@ -1,4 +1,4 @@
-"""One frame of a video: the arena from above, under a line that says what the monster means to do."""
+"""One frame of a video: the arena from above, under a line that says what the monster is doing."""
 
 from typing import Any
 

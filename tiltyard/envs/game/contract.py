@@ -57,7 +57,7 @@ class Trial:
                         raise Breach(f"{name} is {value:g} {where}, outside [{low:g}, {high:g}].")
 
     def actions(self) -> None:
-        """Each side has a legal action, takes what it is given, and its script keeps to the legal"""
+        """A side has a legal action and takes the one given, and its script's are legal"""
         for lesson in self._declaration.lessons:
             frame = self._begin(self.game, lesson, _SEEDS)
             if (frame.outcomes != Game.PLAYING).any():
@@ -99,8 +99,8 @@ class Trial:
             ended = np.flatnonzero(after.outcomes != Game.PLAYING)
             self.game.step(_choose(after, _SEEDS, tick))
             before, after = after, _frame(self.game)
-            looks = ([frame.looks[fight] for fight in ended] for frame in (before, after))
-            _expect_same(*looks, when="after a step of a fight that had ended")
+            was, now = ([frame.looks[fight] for fight in ended] for frame in (before, after))
+            _expect_same(was, now, "after a step of a fight that had ended")
 
     def saving(self) -> str | None:
         """A saved fight goes on as it would have, in any place of the batch"""

@@ -62,11 +62,11 @@ class Declaration(Part):
     tick_ms: int = Field(ge=1, le=60_000)
     max_seconds: float = Field(gt=0, le=86_400)  # a fight that goes on longer is cut off
     sides: Annotated[dict[Name, Side], Field(min_length=1, max_length=16), Distinct]
-    settings: Annotated[dict[Name, Setting], Field(max_length=256), Distinct] = {}
+    settings: Annotated[dict[Name, Setting], Field(max_length=256), Distinct] = Field({})
     opponents: dict[Name, Values] = Field(default_factory=dict)
-    lessons: Annotated[dict[Name, Lesson], Field(min_length=1, max_length=32), Distinct] = {
-        "full": Lesson()
-    }
+    lessons: Annotated[dict[Name, Lesson], Field(min_length=1, max_length=32), Distinct] = Field(
+        {"full": Lesson()}
+    )
 
     @property
     def max_steps(self) -> int:
@@ -96,7 +96,7 @@ class Declaration(Part):
 
 
 class Draws:
-    """Each fight's settings, from its seed. Those given win over the opponent's and the lesson's."""
+    """Each fight's settings, from its seed. Those given win over an opponent's or lesson's."""
 
     def __init__(self, declaration: Declaration, given: object = None) -> None:
         self._settings, given = declaration.settings, declaration.checked(given or {})

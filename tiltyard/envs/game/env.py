@@ -30,6 +30,7 @@ _NO_ROWS = np.zeros(0, np.int64)
 class Played(BuiltIn):
     """What the two share. A subclass for one game names it in `find_game`."""
 
+    metadata: Info
     takes_rules = True
     game_arguments: tuple[str, ...] = ("game", "command", "options")
 
@@ -57,7 +58,7 @@ class Played(BuiltIn):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
         game = self._host(source.open(count))
         try:
-            self.match = Match(game, Terms(**kwargs | {"rules": rules}))
+            self.match = Match(game, Terms(**kwargs)._replace(rules=rules))
         except BaseException:
             game.close()
             raise
@@ -65,7 +66,8 @@ class Played(BuiltIn):
         self.outline, self.metrics = self.match.seats.outline, self.match.sheet.metrics
         self.lessons = () if kwargs.get("lesson") else tuple(game.declaration.lessons)
         self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
-        self._spaces = self.match.seats.abstraction.space, Discrete(len(self.outline.tree.paths))
+        actions: Any = Discrete(len(self.outline.tree.paths))
+        self._spaces: tuple[Any, Any] = self.match.seats.abstraction.space, actions
 
     def _host(self, game: Hosted) -> Hosted:
         return game
@@ -77,7 +79,7 @@ class Played(BuiltIn):
     def _picture(self) -> Array | None:
         return self.match.game.picture(0) if self.render_mode == "rgb_array" else None
 
-    def close(self) -> None:
+    def close(self, **_: Any) -> None:
         self.match.game.close()
 
 

@@ -62,7 +62,7 @@ class Abstraction:
 
 @inner
 def _is_nearer(entities: Array, one: int, other: int, distance: int) -> bool:
-    """A tie goes by the other features, so that the order in which a game lists them never shows."""
+    """A tie goes by the other features, so that the game's own order never shows."""
     if entities[one, distance] != entities[other, distance]:
         return bool(entities[one, distance] < entities[other, distance])
     for field in range(entities.shape[1]):

@@ -36,6 +36,6 @@ class Seats:
         scores = self.rulebook.scores(fires)
         np.clip(scores, -MOST_SCORE, MOST_SCORE, out=features[:, self.outline.scores])
         allowed = legal & self.rulebook.permitted(fires)
-        is_cornered = ~allowed.any(1)
+        is_cornered = ~np.asarray(allowed.any(1))
         allowed[is_cornered] = legal[is_cornered]
         return View(features, self.clocks.narrow(allowed), fires, is_cornered)

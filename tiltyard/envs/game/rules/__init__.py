@@ -1,1 +1,1 @@
-"""A designer's rules: the file, its conditions, its signature, and the masks and scores it makes."""
+"""A designer's rules: the file, its conditions, its signature, and its masks and scores."""

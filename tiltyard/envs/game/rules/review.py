@@ -85,7 +85,7 @@ class Review:
             for rule in np.unique(picks):  # each state borrows what makes one more rule fire
                 rows, columns = np.flatnonzero(picks == rule), self._columns[rule]
                 lent = self._rng.choice(self.witnesses[rule], len(rows))
-                tried[np.ix_(rows, columns)] = lent[:, columns]
+                tried[rows[:, None], np.array(columns, int)] = lent[:, columns]
             fires = self._book.firing(tried)
             permitted = self._book.permitted(fires).sum(1)
             if permitted.min() == 0:
