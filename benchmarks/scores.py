@@ -1,6 +1,7 @@
 """`make scores`: the quick recipes on Ray, on three seeds, against a goal and two minutes."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -21,10 +22,10 @@ def run_tiltyard(*arguments: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True)
 
 
-def trained(recipe: str, seed: int, *keys: str) -> tuple[Path, float, int]:
+def trained(recipe: str, seed: int, *keys: str, name: str = "") -> tuple[Path, float, int]:
     """The run, the whole command's seconds, and its warnings."""
-    output.progress(f"{recipe}, seed {seed}")
-    out = RESULTS / "scores" / f"{recipe.replace('/', '-')}-seed{seed}"
+    output.progress(f"{name or recipe}, seed {seed}")
+    out = RESULTS / "scores" / f"{re.sub('[/ ]', '-', name or recipe)}-seed{seed}"
     shutil.rmtree(out, ignore_errors=True)
     began = time.monotonic()
     said = run_tiltyard("train", recipe, f"seed={seed}", *keys, f"--out={out}").stderr

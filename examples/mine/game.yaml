@@ -20,7 +20,7 @@ sides:
     actions:
       Hunt:
         Chase: [West, East]
-        Smash: [Club, Stomp]
+        Smash: [Club, Stomp, Poise]
       Guard:
         Return: [Home]
         Breathe: [Rest]

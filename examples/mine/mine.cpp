@@ -10,7 +10,7 @@
 namespace {
 
 enum Side { kTroll, kGoblins };
-enum TrollAction { kWest, kEast, kClub, kStomp, kHome, kRest };
+enum TrollAction { kWest, kEast, kClub, kStomp, kPoise, kHome, kRest };
 enum GoblinAction { kRun, kWait };
 constexpr float kEnd = 10, kTick = 0.1f, kStride = 0.4f;
 constexpr float kClubReach = 1.2f, kClubCost = 20, kStompReach = 3, kStompCost = 70;
@@ -50,9 +50,10 @@ class Mine : public tiltyard::Fight {
       const float offset = goblin.position - s_.troll;
       if (is_here(goblin)) view.entities.push_back({std::abs(offset), offset, 1.f * goblin.carrying});
     }
-    view.legal = {true, true};
+    view.legal.assign(side == kTroll ? kRest + 1 : kWait + 1, true);
     if (side == kTroll) {
-      view.legal = {true, true, s_.stamina >= kClubCost, s_.stamina >= kStompCost, true, true};
+      view.legal[kClub] = s_.stamina >= kClubCost;
+      view.legal[kStomp] = s_.stamina >= kStompCost;
     }
     return view;
   }
