@@ -12,6 +12,7 @@ import pytest
 
 import tiltyard
 from tests.running import ROOT
+from tiltyard.envs.game.interface import GameCrashed
 
 DECLARATION = """
 format: 1
@@ -61,6 +62,9 @@ class Ladder(tiltyard.Game):
             self.fights[:, 1] = 0
 
     def state(self, side):
+        if self.flaw == "crashes":
+            self.flaw, self.fights[:] = None, np.nan
+            raise GameCrashed("It fell.")
         counts = self.fights[:, 4].astype(int)
         birds = [(n + 1, n) for many in counts for n in random.Random(0).sample(range(many), many)]
         own = self.fights[:, :3] * [1, {"range": 99, "nan": np.nan}.get(self.flaw, 1), 1]
@@ -80,7 +84,7 @@ class Ladder(tiltyard.Game):
         rises = moving * _RISES[actions[:, 0]]
         self.fights[:, 0] = np.clip(self.fights[:, 0] + rises, -30, 30)
         self.fights[:, 1] += moving
-        return actions, rises[:, None] / 100
+        return actions, rises[:, None] / 100 + (self.flaw == "lucky") * random.random()
 
     def outcome(self):
         return np.where(self.fights[:, 0] >= self.fights[:, 3], 0, self.PLAYING)

@@ -14,9 +14,13 @@ TREE = ladder().outline.tree
 ODDS = torch.tensor([[3.0, 1, 1, 4, 9, 1, 1, 2, 6, 1, 9]])
 
 
-def chances(mask, tree=TREE, odds=ODDS):
+def outputs(odds=ODDS, scores=(0,) * 6):
+    return torch.cat([odds.log(), torch.tensor([scores])], 1)
+
+
+def chances(mask, tree=TREE, **given):
     logs, _ = TreeDistribution(tree).log_probs_and_entropies(
-        odds.log().expand(6, -1), torch.arange(6), torch.tensor([mask] * 6, dtype=torch.bool)
+        outputs(**given).expand(6, -1), torch.arange(6), torch.tensor([mask] * 6, dtype=torch.bool)
     )
     return logs.exp().numpy() * mask
 
@@ -31,14 +35,22 @@ def test_each_level_is_masked_before_it_chooses():
     assert chances([1, 0, 0, 0, 1, 1]) == pytest.approx([0.75, 0, 0, 0, 0.025, 0.225])
 
 
+def test_a_score_draws_the_levels_above_only_while_its_action_is_allowed():
+    down = [0, 0, 0, 0, 0, math.log(3)]
+    assert chances([1] * 6, scores=down)[4:] == pytest.approx([0.5 / 28, 0.5 * 27 / 28])
+    assert chances([1, 1, 1, 1, 1, 0], scores=down)[4] == pytest.approx(0.25)
+    # Avoiding one execution does not put it off the whole intent.
+    assert chances([1] * 6, scores=[0, 0, 0, 0, 0, -math.log(9)])[4:] == pytest.approx([0.125] * 2)
+
+
 def test_a_flat_tree_is_one_choice():
     flat, odds = ActionTree(TREE.paths, flat=True), torch.tensor([[1.0, 2, 3, 4, 5, 6]])
-    assert chances([1, 0, 1, 0, 0, 1], flat, odds) == pytest.approx([0.1, 0, 0.3, 0, 0, 0.6])
+    assert chances([1, 0, 1, 0, 0, 1], flat, odds=odds) == pytest.approx([0.1, 0, 0.3, 0, 0, 0.6])
 
 
 def test_a_level_that_is_held_gets_no_credit():
     def credited(mask):
-        logits = ODDS.log().requires_grad_()
+        logits = outputs().requires_grad_()
         log, entropy = TreeDistribution(TREE).log_probs_and_entropies(
             logits, torch.tensor([UP]), torch.tensor([mask], dtype=torch.bool)
         )
@@ -51,11 +63,11 @@ def test_a_level_that_is_held_gets_no_credit():
 
 
 def test_the_sampler_draws_what_the_learner_weighs():
-    mask, count = [1, 1, 0, 1, 0, 1], 20_000
-    logits, masks = ODDS.log().numpy().repeat(count, 0), np.array([mask] * count, bool)
+    mask, scores, count = [1, 1, 0, 1, 0, 1], [0, -1, 5, 1, 0, 0.5], 20_000
+    logits, masks = outputs(scores=scores).numpy().repeat(count, 0), np.array([mask] * count, bool)
     paths, logs = TreeDistribution(TREE).choose(logits, masks, np.random.default_rng(0))
-    assert np.bincount(paths) / count == pytest.approx(chances(mask), abs=0.01)
-    assert np.exp(logs) == pytest.approx(chances(mask)[paths], rel=1e-5)
+    assert np.bincount(paths) / count == pytest.approx(chances(mask, scores=scores), abs=0.01)
+    assert np.exp(logs) == pytest.approx(chances(mask, scores=scores)[paths], rel=1e-5)
 
 
 def test_the_order_of_entities_and_what_empty_slots_hold_do_not_matter():
@@ -71,11 +83,11 @@ def test_the_order_of_entities_and_what_empty_slots_hold_do_not_matter():
     assert model(torch.zeros_like(seen))[0].isfinite().all()
 
 
-@pytest.mark.parametrize(("weight", "expected"), [(8, SIT), (1, JUMP)])
+@pytest.mark.parametrize(("weight", "expected"), [({}, SIT), ({"weight": 1}, JUMP)])
 def test_no_habit_outweighs_a_soft_rule_of_the_default_weight(tmp_path, weight, expected):
     mode = make_plan(LADDER).blueprint.eval_mode()
     bias = list(mode.network.model.actor.parameters())[-1]
-    seen, info = ladder(rules=write_rules(tmp_path, {"prefer": "Rest", "weight": weight})).reset()
+    seen, info = ladder(rules=write_rules(tmp_path, {"prefer": "Sit"} | weight)).reset()
     with torch.no_grad():
         bias[:] = torch.tensor([50, -50, 0, 5, 0, 0, 0, 5, 0, 5, 0])
         assert mode.act(seen[None], info["action_mask"][None]).item() == expected

@@ -54,12 +54,12 @@ def _result(check: Any) -> dict[str, str | None]:
 def _measure(source: GameSource) -> dict[str, Any]:
     with raising_failures("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
         match, steps = Match(game, Terms(scripted=True)), 0
-        rows = np.arange(_TIMED_FIGHTS)
-        match.begin(rows, range(_TIMED_FIGHTS))
-        match.step(np.zeros_like(rows), match.over, [])  # which may compile
+        unheard = np.zeros(_TIMED_FIGHTS, np.int64)
+        match.begin(range(_TIMED_FIGHTS))
+        match.step(unheard)  # which may compile
         began = time.perf_counter()
         while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
-            match.step(np.zeros_like(rows), match.over, (match.over + steps).tolist())
+            match.step(unheard, (match.over + steps).tolist())
             steps += _TIMED_FIGHTS
     outline = match.seats.outline
     return {

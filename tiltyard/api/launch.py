@@ -64,8 +64,8 @@ def _prepare(
     if configured.reclaimed and folder.requests.after(0):
         folder.requests.add(dict.fromkeys(configured.reclaimed))
     folder.write_config(plan.config.to_values(), configured.origin())
-    if plan.rules:
-        folder.keep_rules(plan.rules.text)
+    for name, text in plan.files.items():
+        folder.keep(name, text)
     return plan, changes_since(resumed, plan.config) if resumed else []
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,17 @@ from tiltyard.envs.game.match import Match, Terms
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.review import Review
 from tiltyard.envs.game.rules.signing import read_private_key, signed
-from tiltyard.envs.game.seats import View
 from tiltyard.recipes.keys import Overrides
 
 _FIGHTS, _MOST_TICKS, _KEPT_EVERY = 64, 600, 10
 _SHOWN = 6  # features of a state
+
+
+class _Played(NamedTuple):
+    features: Array  # of some steps
+    fires: Array  # [steps, rules], as are the rest
+    set_aside: Array
+    had_a_say: Array  # it could be either kept or broken
 
 
 def check_rules(path: str, overrides: Overrides, trusted_key: str | None) -> dict[str, Any]:
@@ -29,65 +35,75 @@ def check_rules(path: str, overrides: Overrides, trusted_key: str | None) -> dic
     terms = Terms(kwargs.get("side"), file, None, kwargs.get("settings"))
     with raising_failures("game"), closing(source.open(_FIGHTS)) as game:
         match = Match(game, terms)
-        features, fires, is_cornered = _play(match)
-    review, book = Review(match.seats, features), match.seats.rulebook
-
-    def finding(numbers: list[int], what: str) -> dict[str, Any]:
-        ids = [file.rules[number].id for number in numbers]
-        line = file.document.line(["rules", numbers[0]])
-        return {"line": line, "rules": ids, "message": f"{' and '.join(ids)} {what}"}
-
-    problems, notes = [], []
-    for number in np.flatnonzero(~fires.any(0)).tolist():
-        if len(review.witnesses[number]):
-            notes.append(finding([number], f"did not fire in {len(fires):,} steps of play."))
-        else:
-            never = "never fires: no values within its features' ranges were found to satisfy it."
-            problems.append(finding([number], never))
-    if dead_end := review.dead_end():
-        numbers, state = dead_end
-        values = [f"{name} is {value:.4g}" for name, value in state.items()][:_SHOWN]
-        when = f", as when {', '.join(values)}" if values else ""
-        problems.append(finding(numbers, f"can leave no legal action{when}."))
-    elif is_cornered.any():
-        numbers = np.flatnonzero(fires[is_cornered].all(0) & book.is_hard).tolist()
-        numbers = numbers or np.flatnonzero(fires[is_cornered][0] & book.is_hard).tolist()
-        share = f"{is_cornered.sum():,} of {len(fires):,} steps of play"
-        problems.append(
-            finding(numbers, f"left no legal action, of those the game had, in {share}.")
+        played = _play(match)
+    review = Review(match.seats, played.features)
+    found: dict[str, Any] = {"problems": [], "notes": []}
+    for kind, numbers, what in _findings(played, review, match.seats.rulebook.is_hard):
+        ids, line = (
+            [file.rules[one].id for one in numbers],
+            file.document.line(["rules", numbers[0]]),
         )
+        found[kind].append({"line": line, "rules": ids, "message": f"{' and '.join(ids)} {what}"})
     if file.seal.signer and not file.seal.is_intact:
-        changed = "It has been changed since it was signed."
-        notes.append({"line": file.seal.body.count("\n") + 1, "rules": [], "message": changed})
+        changed, line = "It has been changed since it was signed.", file.seal.body.count("\n") + 1
+        found["notes"].append({"line": line, "rules": [], "message": changed})
     rules = [
         {"id": rule.id, "hard": rule.is_hard, "fired": float(share)}
-        for rule, share in zip(file.rules, fires.mean(0), strict=True)
+        for rule, share in zip(file.rules, played.fires.mean(0), strict=True)
     ]
-    found = {"rules": rules, "steps": len(fires), "problems": problems, "notes": notes}
-    return file.identity().model_dump() | found
+    return file.identity().model_dump() | {"rules": rules, "steps": len(played.fires)} | found
 
 
-def _play(match: Match) -> tuple[Array, Array, Array]:
-    """The features of some steps, and of all, which rules fired and whether they left nothing."""
-    features, fires, is_cornered = [], [], []
-    for tick, view in enumerate(_views(match)):
-        playing = np.setdiff1d(np.arange(_FIGHTS), match.over)
-        fires.append(view.fires[playing])
-        is_cornered.append(view.is_cornered[playing])
-        if tick % _KEPT_EVERY == 0:
-            features.append(view.features)
-    return np.concatenate(features), np.concatenate(fires), np.concatenate(is_cornered)
+def _findings(
+    played: _Played, review: Review, is_hard: Array
+) -> Iterator[tuple[str, list[int], str]]:
+    steps, dead_end = f"{len(played.fires):,} steps of play", review.dead_end()
+    if dead_end:
+        values = [f"{name} is {value:.4g}" for name, value in dead_end[1].items()][:_SHOWN]
+        when = f", as when {', '.join(values)}" if values else ""
+        yield "problems", dead_end[0], f"can leave no legal action{when}."
+    for rule, (fired, set_aside, had_a_say) in enumerate(np.sum(played[1:], axis=1).T):
+        if set_aside and not (dead_end and rule in dead_end[0]):
+            yield (
+                "problems",
+                [rule],
+                f"left none of the game's legal actions in {set_aside:,} of {steps}.",
+            )
+        elif not fired and not len(review.witnesses[rule]):
+            yield "problems", [rule], "never fires: no values in its features' ranges satisfy it."
+        elif not fired:
+            yield "notes", [rule], f"did not fire in {steps}."
+        elif not is_hard[rule] and not had_a_say:
+            yield (
+                "notes",
+                [rule],
+                "had no say: where it fired, the game or a hard rule had decided.",
+            )
+        for slip in review.slips(rule):
+            yield "notes", [rule], slip
 
 
-def _views(match: Match) -> Iterator[View]:
-    """Of random play in every lesson, the last as much as all the others."""
+def _play(match: Match) -> _Played:
+    """At random in every lesson, the last as much as all the others."""
     rng, lessons = np.random.default_rng(0), list(match.declaration.lessons)
     match.lessons = [*(lessons * _FIGHTS)[: _FIGHTS // 2], *lessons[-1:] * (_FIGHTS // 2)]
-    match.begin(np.arange(_FIGHTS), range(_FIGHTS))
-    for _ in range(_MOST_TICKS):
-        yield (view := match.view)
-        actions, over = (rng.random(view.masks.shape) * view.masks).argmax(1), match.over
-        match.step(actions, over, rng.integers(2**30, size=len(over)).tolist())
+    match.begin(range(_FIGHTS))
+    book, features, counted = match.seats.rulebook, [], []
+    for tick in range(_MOST_TICKS):
+        view, playing = match.view, np.setdiff1d(np.arange(_FIGHTS), match.over)
+        fires, masks = view.fires[playing], view.masks[playing].astype(np.float32)
+        set_aside = np.zeros_like(fires)
+        if view.is_cornered.any():
+            set_aside = book.salvage(fires, match.game.legal(match.side)[playing])[1]
+        breaking = masks @ book.breaks.T
+        counted.append(
+            (fires, set_aside, fires & (breaking > 0) & (breaking < masks.sum(1)[:, None]))
+        )
+        if tick % _KEPT_EVERY == 0:
+            features.append(view.features)
+        actions = (rng.random(view.masks.shape) * view.masks).argmax(1)
+        match.step(actions, rng.integers(2**30, size=len(match.over)).tolist())
+    return _Played(np.concatenate(features), *np.concatenate(counted, axis=1))
 
 
 def sign_rules(path: str, key: str, out: str | None) -> RuleFile:

@@ -117,7 +117,7 @@ def evaluate(
     if isinstance(config, ControlRun):
         if untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
-        config = _under_its_own_rules(config, run, changes)
+        config = _with_its_own_files(config, run, changes)
         return _play(config, saved, os.fspath(run), video, baseline)
     assert isinstance(config, TextRun)
     if baseline:
@@ -128,16 +128,21 @@ def evaluate(
         return evaluate_text(config, None if untouched else saved.weights, os.fspath(run))
 
 
-def _under_its_own_rules(
+def _with_its_own_files(
     config: ControlRun, run: str | os.PathLike[str], changes: Keys
 ) -> ControlRun:
-    """The run's copy, since the file that it came from may have been edited or moved."""
-    if "rules.file" in changes or not config.rules.used:
+    """The run's copies, since the files that they came from may have been edited or moved."""
+    for name in config.env.files or ():
+        if f"env.kwargs.{name}" not in changes and (kept := RunFolder.existing(run).kept(name)):
+            config = config.changed("env", kwargs=config.env.kwargs | {name: str(kept)})
+    used = config.rules.used
+    if "rules.file" in changes or not used or not (kept := RunFolder.existing(run).kept("rules")):
         return config
-    if (kept := RunFolder.existing(run).kept_rules()) is None:
-        return config
-    if RuleFile.read(kept).identity() != config.rules.used:
-        warnings.warn(f"It trained under {config.rules.used}, not {kept}.", stacklevel=3)
+    found = RuleFile.read(kept).identity()
+    if config.rules.trusted_key and found.signer != used.signer:  # the key's file may be gone
+        raise BadInput(f"{kept} has been changed: it is no longer signed by {used.signer}.")
+    if found != used:
+        warnings.warn(f"These weights were trained under {used}, not {kept}.", stacklevel=3)
     return config.changed("rules", file=str(kept), trusted_key=changes.get("rules.trusted_key"))
 
 

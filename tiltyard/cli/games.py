@@ -1,6 +1,7 @@
 """The commands for game teams: `rules`, `species` and `game`."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -98,7 +99,7 @@ def check_game(
         list[str] | None,
         typer.Argument(
             metavar="[COMMAND] [KEY=VALUE]...",
-            help="The program, in quotes if it has arguments, or env.kwargs.game=module:Class.",
+            help="The program, in quotes if it has arguments, or module:Class.",
         ),
     ] = None,
     as_json: AsJson = False,
@@ -106,7 +107,8 @@ def check_game(
     """Play a game, and say where it breaks the contract."""
     first, *rest = arguments or [""]
     if first and not first.startswith("env."):
-        arguments = [f"env.kwargs.command={json.dumps(first, ensure_ascii=False)}", *rest]
+        kind = "game" if re.fullmatch(r"[\w.]+:\w+", first) else "command"
+        arguments = [f"env.kwargs.{kind}={json.dumps(first, ensure_ascii=False)}", *rest]
     with exit_codes(), stdout_to_stderr():
         from tiltyard.api import game_check
 

@@ -3,9 +3,9 @@
 import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import AfterValidator, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, ValidationError, model_validator
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
@@ -46,6 +46,7 @@ class _UnknownKey(ValueError):
         self.key = key
 
 
+Format = Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)]
 Kind = TypeVar("Kind", bound=Part)
 
 

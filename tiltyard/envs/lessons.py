@@ -62,6 +62,8 @@ class Timetable:
         """From the info with which its episode ended."""
         told = info if isinstance(info, Mapping) else {}
         found = told.get("success", told.get("is_success")), told.get("compliance"), 1
+        if told.get("crashed"):  # it says nothing of the lesson, and uses none of its budget
+            return {}
         name = self.names[self._playing[env]]
         measures = *MEASURES, "episodes"
         return {metric(name, one): value for one, value in zip(measures, found, strict=True)}

@@ -51,6 +51,10 @@ class Environment:
         return self.source.kwargs.get("rules") if self.source.built_in.takes_rules else None
 
     @property
+    def files(self) -> dict[str, str]:
+        return self.source.built_in.files_to_keep(self.source.kwargs)
+
+    @property
     def metric_names(self) -> list[str]:
         return [*self.metrics.values(), *metrics_of(self.lessons)]
 

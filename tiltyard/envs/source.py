@@ -34,6 +34,7 @@ class EnvConfig(Section):
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     wrappers: WrapperConfigs = ()
     module: str | None = None  # imported if the id is not registered yet
+    files: dict[str, str] | None = None  # filled in by the run: digests of those that it keeps
     count: int = Field(8, ge=1, le=2**20)
 
 
@@ -43,6 +44,11 @@ class BuiltIn:
     metrics: Mapping[str, str] = {}  # keys of `info`, and the metrics that they become
     outline: Outline | None = None
     takes_rules: ClassVar[bool] = False  # as the argument `rules`
+
+    @classmethod
+    def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
+        """By argument, the YAML text that a run keeps a copy of. From what `read_files` gave."""
+        return {}
 
     @classmethod
     def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:

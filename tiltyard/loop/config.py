@@ -142,5 +142,6 @@ def scoring_of(values: Mapping[str, Any]) -> list[Any]:
         evaluation["episodes"],
         evaluation["max_steps"],
         *env.get("wrappers", ()),
+        *(env.get("files") or {}).values(),
         *([rules["used"]["sha256"], rules["penalty"]] if rules.get("used") else ()),
     ]

@@ -1,5 +1,6 @@
 """The plan of a run in an environment."""
 
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -31,6 +32,7 @@ from tiltyard.loop.plan import (
     starting_point,
 )
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
+from tiltyard.policies.ppo_tree import TreePPO
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +64,10 @@ class ControlPlan(Plan):
         module = config.env.module or environment.source.registered_by
         collecting = config.collect.actors if config.collect.max_lag else 0
         rules, lessons = environment.rules, environment.lessons
+        digests = {name: _digest(text) for name, text in environment.files.items()}
         curriculum = partial(Curriculum, config.curriculum, lessons, config.env.count)
         return cls(
-            config=config.changed("env", module=module).changed(
+            config=config.changed("env", module=module, files=digests or None).changed(
                 "rules", used=rules and rules.identity()
             ),
             blueprint=blueprint,
@@ -83,9 +86,10 @@ class ControlPlan(Plan):
             * (environment.agents or 1)
             * config.collect.steps,
             evaluation_names=[*MEASURES, *environment.metric_names],
-            notes=tuple(_notes(config, environment)),
+            notes=tuple(_notes(config, environment, blueprint)),
             curriculum=curriculum if lessons and config.curriculum.enabled else None,
             rules=rules,
+            files=environment.files | ({"rules": rules.text} if rules else {}),
         )
 
     def evaluator(self) -> Role:
@@ -118,10 +122,20 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
 
 
-def _notes(config: ControlRun, environment: Environment) -> Iterator[str]:
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Iterator[str]:
     yield from environment.source.cautions()
     if (rules := environment.rules) and rules.seal.signer and not rules.seal.is_intact:
         yield f"{rules.document.source} has been changed since it was signed."
+    has_soft_rules = rules and not all(rule.is_hard for rule in rules.rules)
+    if has_soft_rules and not isinstance(blueprint.policy, TreePPO):
+        yield (
+            "Soft rules steer only ppo's default model, on a game's own features and actions. "
+            "This policy has to learn them from their penalties."
+        )
     if config.policy.model in (None, "lstm"):
         for name in environment.spaces.observation.images_but_for_their_type():
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."

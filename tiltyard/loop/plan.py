@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -54,6 +54,7 @@ class Plan(ABC):
     notes: tuple[str, ...] = ()  # for the user, as the run begins
     curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # from its saved state
     rules: RuleFile | None = None
+    files: Mapping[str, str] = field(default_factory=dict)  # texts to keep, by name
     is_local: bool = False
 
     signs: ClassVar[Signs]

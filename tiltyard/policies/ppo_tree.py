@@ -51,7 +51,7 @@ class TreeModel(nn.Module):
     """A logit for every node of the tree, so each head has its own weights under each parent."""
 
     scale: Tensor
-    chosen_with: Tensor
+    named: Tensor
 
     def __init__(self, config: PPOConfig, spaces: Spaces) -> None:
         super().__init__()
@@ -61,8 +61,8 @@ class TreeModel(nn.Module):
         self.outline = outline = spaces.outline
         own = outline.own.stop - outline.own.start
         self.register_buffer("scale", torch.tensor(1 / np.maximum(-box.low, box.high)))
-        named = torch.tensor(outline.tree.chosen_with.T, dtype=torch.float32)
-        self.register_buffer("chosen_with", named, persistent=False)
+        named = torch.tensor(outline.tree.named.T, dtype=torch.float32)
+        self.register_buffer("named", named, persistent=False)
         self.pool = EntityAttention(outline.entity_width, own)
         widths = own + HEADS * HEAD_WIDTH, *config.hidden
         self.actor = Mlp((*widths, len(outline.tree.nodes)), config.activation).orthogonalise(0.01)
@@ -83,10 +83,10 @@ class TreeModel(nn.Module):
         return torch.cat([mine, pooled], 1)
 
     def logits(self, seen: Tensor, features: Tensor) -> Tensor:
-        """The soft rules' scores are added unlearned, so a changed rule tells without training."""
+        """Then each path's score, which is not learned: a changed rule tells without training."""
         raw = self.actor(seen)
         learned = raw * (1 + (raw / MOST_LOGIT).square()).rsqrt()
-        return torch.addmm(learned, features[:, self.outline.scores], self.chosen_with)
+        return torch.cat([learned, features[:, self.outline.scores] @ self.named], 1)
 
 
 class TreeNetwork(PPONetwork):

@@ -4,6 +4,9 @@
 
 A node is open if the mask allows some path through it, and each softmax is over open nodes alone.
 A level with one open node therefore adds nothing to the log-probability, entropy or gradient.
+
+It takes a logit for each node, then a score for each path. A node's logit gains the best score of
+the allowed paths through it, so a rule that prefers a tactic also draws its intent.
 """
 
 import numpy as np
@@ -16,8 +19,10 @@ from tiltyard.policies.distributions import MASKED_LOGIT
 
 
 class TreeDistribution(nn.Module):
-    below: Tensor  # [paths, nodes + 1]: 1 where the path goes through the node. The last pads.
-    siblings: Tensor  # [paths, depth, widest]: what each of its choices was among
+    siblings: (
+        Tensor  # [paths, depth, widest]: what each of its choices was among. The last node pads.
+    )
+    ancestors: Tensor  # [paths * depth]
     places: Tensor  # [paths, depth, 1]: its own among those
 
     def __init__(self, tree: ActionTree) -> None:
@@ -28,21 +33,27 @@ class TreeDistribution(nn.Module):
         self._children = np.full((nodes + 1, max(map(len, families))), nodes)
         for node, family in enumerate(families):
             self._children[node, : len(family)] = family
-        self._below = np.zeros((len(taken), nodes + 1), np.float32)
-        np.put_along_axis(self._below, taken, 1, axis=1)
         self._depth, self._first_path = tree.depth, nodes - len(taken)
         siblings = self._children[parents]
         places = (siblings == taken[:, :, None]).argmax(2, keepdims=True)
-        for name, table in {"below": self._below, "siblings": siblings, "places": places}.items():
+        self._paths = len(taken)
+        self._firsts = [np.unique(level, return_index=True)[1] for level in taken.T[:-1]]
+        tables = {"siblings": siblings, "places": places, "ancestors": taken.ravel()}
+        for name, table in tables.items():
             self.register_buffer(name, torch.tensor(table), persistent=False)
 
     def log_probs_and_entropies(
-        self, logits: Tensor, paths: Tensor, masks: Tensor
+        self, outputs: Tensor, paths: Tensor, masks: Tensor
     ) -> tuple[Tensor, Tensor]:
         """Each [B]. The entropy is summed over the choices along the path that was taken."""
+        logits, scores = outputs[:, : -masks.shape[1]], outputs[:, -masks.shape[1] :].detach()
+        scores = scores.masked_fill(~masks, MASKED_LOGIT).repeat_interleave(self._depth, 1)
+        best = outputs.new_full((len(outputs), logits.shape[1] + 1), MASKED_LOGIT)
+        best.scatter_reduce_(1, self.ancestors.expand_as(scores), scores, "amax")
         among = self.siblings[paths].flatten(1)
-        is_shut = (masks.float() @ self.below).gather(1, among) == 0
-        options = logits.gather(1, among.clamp(max=logits.shape[1] - 1))
+        gains = best.gather(1, among)
+        is_shut = gains == MASKED_LOGIT
+        options = logits.gather(1, among.clamp(max=logits.shape[1] - 1)) + gains
         options = options.masked_fill(is_shut, MASKED_LOGIT).unflatten(1, (self._depth, -1))
         # With the rows last, which torch's softmax over so few options is far quicker at.
         logs = options.permute(1, 2, 0).contiguous().log_softmax(1)
@@ -50,13 +61,16 @@ class TreeDistribution(nn.Module):
         return chosen.sum((0, 1)), -(logs.clamp(min=-60).exp() * logs.clamp(min=-60)).sum((0, 1))
 
     def choose(
-        self, logits: Array, masks: Array | None, rng: np.random.Generator | None
+        self, outputs: Array, masks: Array | None, rng: np.random.Generator | None
     ) -> tuple[Array, Array]:
         """Paths and their log-probabilities. With no `rng`, the likeliest node at each level."""
-        rows = np.arange(len(logits))
-        masks = np.ones((len(logits), len(self._below)), bool) if masks is None else masks
-        is_open = masks.astype(np.float32) @ self._below > 0
-        logits = np.where(is_open, np.pad(logits, ((0, 0), (0, 1))), np.float32(MASKED_LOGIT))
+        rows, (logits, scores) = np.arange(len(outputs)), np.hsplit(outputs, [-self._paths])
+        scores = scores if masks is None else np.where(masks, scores, np.float32(MASKED_LOGIT))
+        # Paths are in the tree's order, so those through a node lie together.
+        best = [np.maximum.reduceat(scores, firsts, axis=1) for firsts in self._firsts]
+        logits = np.pad(
+            logits + np.hstack([*best, scores]), ((0, 0), (0, 1)), constant_values=MASKED_LOGIT
+        )
         nodes, log_probs = np.full(len(logits), -1), np.zeros(len(logits), np.float32)
         for _ in range(self._depth):
             children = self._children[nodes].T  # [widest, rows]

@@ -84,6 +84,27 @@ def test_a_fight_is_restored_from_its_save_or_by_replay(saves):
     np.testing.assert_equal([other.step(UP) for _ in range(3)], [env.step(UP) for _ in range(3)])
 
 
+def test_play_goes_on_after_a_crash_in_which_some_fights_were_beginning():
+    env = ladder(2, settings={"top": 2}, flat=True)
+    env.reset(seed=0)
+    assert env.step([JUMP, UP])[2].tolist() == [True, False]
+    env.match.game.game.flaw = "crashes"
+    with pytest.warns(UserWarning, match="It fell"):
+        seen, _, _, truncated, _ = env.step([STAY, STAY])
+    assert truncated.tolist() == [False, True]
+    assert [named(env, one)["self.height"] for one in seen] == [0, 1]  # begun, and as last seen
+    won = [env.step([UP, UP])[2].tolist() for _ in range(3)]
+    assert won == [[False, False], [True, False], [False, True]]
+
+
+@pytest.mark.parametrize("action", [-1, 6])
+def test_an_action_that_the_tree_lacks_is_refused(action):
+    env = ladder()
+    env.reset(seed=0)
+    with pytest.raises(BadInput, match="from 0 to 5"):
+        env.step(action)
+
+
 def test_settings_are_drawn_over_their_whole_span():
     draw = Draws(read_declaration(DECLARATION), {"TOP": [4, 5]})
     drawn = {tuple(draw("high", seed).values()) for seed in range(200)}

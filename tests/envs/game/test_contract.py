@@ -29,6 +29,7 @@ def test_a_sound_game_passes_whether_or_not_it_saves():
         ("stuck", 1, "climber has no legal action at tick 0"),
         ("cheating script", 1, "chose Climb/Rash/Jump at tick 1 of lesson high: it is not legal"),
         ("unseeded", 2, "world.wind differs at tick 0 of two plays of a seed"),
+        ("lucky", 2, "The reward differs at tick 1"),
         ("restless", 3, "after a step of WAIT"),
         ("resets all", 3, "world.time differs after the reset of another fight"),
         ("undead", 3, "after a step of a fight that had ended"),

@@ -85,7 +85,15 @@ def test_any_text_is_a_condition_or_is_refused(words):
 
 @pytest.mark.parametrize(
     "code",
-    ["open('made', 'w')", "self.height.__class__", "9 ** 9 ** 9", "[1][0]", "-" * 900 + "1", "'a'"],
+    [
+        "open('made', 'w')",
+        "self.height.__class__",
+        "9 ** 9 ** 9",
+        "[1][0]",
+        "0x10",
+        "-" * 900 + "1",
+        "'a'",
+    ],
 )
 def test_code_is_refused_and_never_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -100,7 +108,14 @@ def test_hard_rules_mask_and_soft_ones_score(tmp_path):
     seen, info = env.reset(seed=0)
     assert np.flatnonzero(~info["action_mask"]).tolist() == [JUMP, SIT]
     assert (named(env, seen)["score.Rest"], named(env, seen)["score.Up"]) == (-3, 0)
-    assert named(env, env.step(UP)[0])["score.Up"] == 8
+    assert named(env, env.step(UP)[0])["score.Up"] == 10
+
+
+def test_a_rule_that_cannot_be_kept_gives_way_alone(tmp_path):
+    env = ladder(rules=write_rules(tmp_path, {"only": "Jump"}, {"never": "Rest"}), flat=True)
+    env.reset(seed=0)
+    env.match.game.game.fights[0, 0] = 1  # where it cannot jump
+    assert np.flatnonzero(env.step(JUMP)[4]["action_mask"]).tolist() == [0, 1, 3]
 
 
 def test_a_broken_rule_costs_as_much_in_a_fight_that_is_won(tmp_path):
@@ -112,7 +127,7 @@ def test_a_broken_rule_costs_as_much_in_a_fight_that_is_won(tmp_path):
 
 
 def test_compliance_counts_only_the_steps_that_had_the_choice(tmp_path):
-    env = ladder(rules=write_rules(tmp_path, {"prefer": "Rest", "weight": 4}))
+    env = ladder(rules=write_rules(tmp_path, {"prefer": "Rest", "weight": 5}))
     env.reset(seed=0)
     steps = [env.step(action) for action in [STAY] * 6 + [SIT] * 23 + [DOWN]]
     assert steps[-1][4]["compliance"] == pytest.approx(4 / 5)
@@ -141,7 +156,16 @@ def test_check_finds_rules_that_leave_no_action_only_if_they_can_meet(tmp_path):
 
 
 def test_check_finds_a_rule_that_allows_only_what_the_game_does_not(tmp_path):
-    assert findings(tmp_path, {"when": "self.height == 1", "only": "Jump"})[0] == [(3, ["r0"])]
+    rules = {"never": "Down"}, {"when": "self.height == 0 or self.height == 2", "only": "Up"}
+    assert findings(tmp_path, *rules, {"when": "self.height == 1", "only": "Jump"}) == [
+        [(5, ["r2"])],
+        [],
+    ]
+
+
+def test_check_notes_a_forgotten_percent_sign_and_an_overruled_preference(tmp_path):
+    rules = {"when": "world.wind < 20", "never": "Rest"}, {"prefer": "Down"}
+    assert findings(tmp_path, *rules) == [[], [(3, ["r0"]), (4, ["r1"])]]
 
 
 @pytest.mark.parametrize(

@@ -113,12 +113,12 @@ class RunFolder:
         replace_text(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
         replace_text(self.config_path, to_yaml(config))
 
-    def keep_rules(self, text: str) -> None:
-        """A copy of the rule file that it trains under, which its owner will go on editing."""
-        replace_text(self.path / "rules.yaml", text)
+    def keep(self, name: str, text: str) -> None:
+        """A copy of a file that it trains with, which its owner will go on editing."""
+        replace_text(self.path / f"{name}.yaml", text)
 
-    def kept_rules(self) -> Path | None:
-        return path if (path := self._storage.fetch("rules.yaml")).is_file() else None
+    def kept(self, name: str) -> Path | None:
+        return path if (path := self._storage.fetch(f"{name}.yaml")).is_file() else None
 
     def write_status(self, status: Mapping[str, Any]) -> None:
         replace_text(self.path / "status.json", to_json(status, indent=1), durable=False)

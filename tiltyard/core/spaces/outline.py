@@ -53,12 +53,6 @@ class ActionTree:
         lengths = [*range(1, self.depth), len(self.paths[0])]
         return np.array([[numbers[path[:length]] for length in lengths] for path in self.paths])
 
-    @cached_property
-    def chosen_with(self) -> Array:
-        """[nodes, names] bool: the names that choosing a node adds to the path."""
-        added = [node if self.flat else node[-1:] for node in self.nodes]
-        return np.array([[name in one for name in self.names] for one in added])
-
 
 @dataclass(frozen=True)
 class Outline:

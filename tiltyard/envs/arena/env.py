@@ -17,7 +17,14 @@ class _InTheArena(Played):
 
     @classmethod
     def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
-        return Path(__file__).with_name("rules.yaml") if kwargs["game"].maker is Arena else None
+        is_monster = str(kwargs.get("side") or "monster").lower() == "monster"
+        is_ours = is_monster and kwargs["game"].maker is Arena
+        return Path(__file__).with_name("rules.yaml") if is_ours else None
+
+    @classmethod
+    def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
+        source = kwargs["game"]
+        return {"species": source.options["species"].to_yaml()} if source.maker is Arena else {}
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from tiltyard.core.documents import Document, Part
+from tiltyard.core.documents import Document, Format, Part
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.yaml_text import read_text
+from tiltyard.core.yaml_text import read_text, to_yaml
 
 FORMAT = 1
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("species").glob("*.yaml"))}
@@ -109,10 +109,14 @@ class Fighter(Part):
 
 
 class Species(Fighter):
-    format: Literal[1] = 1
+    format: Format = 1
     name: Words = Field(min_length=1)
-    family: Words = Field(min_length=1)
+    family: Annotated[Words, AfterValidator(str.lower)] = Field(min_length=1)
     source: str | None = None  # whom to credit
+
+    def to_yaml(self) -> str:
+        """With every default written out."""
+        return to_yaml({"format": FORMAT, "name": self.name} | self.model_dump(exclude_none=True))
 
 
 def read_species(given: Any) -> Species:

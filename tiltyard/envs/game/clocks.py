@@ -70,8 +70,9 @@ def _recall(
                 features[row, recent + names[own.recent[age], level]] += 1
         for place in range(recent, last):
             features[row, place] = np.float64(features[row, place]) / REMEMBERED
-        for level in range(above if own.count else 0):
+        for level in range(above + 1 if own.count else 0):
             features[row, last + names[own.recent[0], level]] = 1
+        for level in range(above):
             features[row, end - above + level] = own.ticks_left[level] * seconds
 
 

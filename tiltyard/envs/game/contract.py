@@ -13,7 +13,9 @@ from tiltyard.envs.game.interface import Game
 
 FIGHTS, MOST_TICKS = 8, 600
 _MIDWAY, _AFTERWARDS = 5, 60  # ticks
-_SEEDS = tuple(range(FIGHTS))
+_SEEDS = (0, 1, 2, 3, *range(2**31 - 4, 2**31))  # both ends of their range
+
+_REWARD = "the reward"
 
 Look = dict[str, Array]  # of one fight: every number that the game gives, by name
 
@@ -83,10 +85,12 @@ class Trial:
     def seeds(self) -> None:
         """A seed gives the same fight, in any place of the batch and in a new start of the game"""
         with closing(self._open()) as fresh:
-            ours = self._play(self.game, self._last, _SEEDS)
-            theirs = self._play(fresh, self._last, _SEEDS[::-1])
-            for tick, (one, other) in enumerate(zip(ours, theirs, strict=True)):
-                _expect_same(one.looks, other.looks[::-1], f"at tick {tick} of two plays of a seed")
+            for lesson in self._declaration.lessons:
+                ours = self._play(self.game, lesson, _SEEDS)
+                theirs = self._play(fresh, lesson, _SEEDS[::-1])
+                for tick, (one, other) in enumerate(zip(ours, theirs, strict=True)):
+                    when = f"at tick {tick} of two plays of a seed, in lesson {lesson}"
+                    _expect_same(one.looks, other.looks[::-1], when)
 
     def stillness(self) -> None:
         """A fight stays as it is while it waits, once it has ended, and when another is reset"""
@@ -132,8 +136,11 @@ def _go_on(game: Hosted, frame: Frame, seeds: Sequence[int], ticks: int) -> Iter
     for tick in range(ticks):
         if (frame.outcomes != Game.PLAYING).all():
             return
-        game.step(_choose(frame, seeds, tick))
-        yield (frame := _frame(game))
+        rewards = game.step(_choose(frame, seeds, tick))[1]
+        playing, frame = frame.outcomes == Game.PLAYING, _frame(game)
+        for fight in np.flatnonzero(playing):
+            frame.looks[fight][_REWARD] = rewards[fight]
+        yield frame
 
 
 def _choose(frame: Frame, seeds: Sequence[int], tick: int) -> Array:
@@ -162,5 +169,6 @@ def _frame(game: Hosted) -> Frame:
 
 def _expect_same(ours: Sequence[Look], theirs: Sequence[Look], when: str) -> None:
     for one, other in zip(ours, theirs, strict=True):
-        for name in (name for name in one if one[name].tobytes() != other[name].tobytes()):
-            raise Breach(f"{name[0].upper()}{name[1:]} differs {when}.")
+        for name in filter(other.__contains__, one):  # only a step gives a reward
+            if one[name].tobytes() != other[name].tobytes():
+                raise Breach(f"{name[0].upper()}{name[1:]} differs {when}.")

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tiltyard.core.documents import Document, Name, Part, Place
+from tiltyard.core.documents import Document, Format, Name, Part, Place
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.envs.game.sides import Range, Side, check_distinct
 
@@ -57,7 +57,7 @@ class Lesson(Part):
 
 
 class Declaration(Part):
-    format: Literal[1]
+    format: Format
     name: str = Field(min_length=1, max_length=80)
     tick_ms: int = Field(ge=1, le=60_000)
     max_seconds: float = Field(gt=0, le=86_400)  # a fight that goes on longer is cut off

@@ -24,7 +24,6 @@ from tiltyard.envs.source import BuiltIn
 Info = dict[str, Any]
 
 _SEEDS = 2**30  # for the fights after the first: evaluation's lie above
-_NO_ROWS = np.zeros(0, np.int64)
 
 
 class Played(BuiltIn):
@@ -64,7 +63,9 @@ class Played(BuiltIn):
             raise
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
         self.outline, self.metrics = self.match.seats.outline, self.match.sheet.metrics
-        self.lessons = () if kwargs.get("lesson") else tuple(game.declaration.lessons)
+        # Lessons are the first side's: an empty arena has no players to teach.
+        is_fixed = kwargs.get("lesson") or self.match.side
+        self.lessons = () if is_fixed else tuple(game.declaration.lessons)
         self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
         actions: Any = Discrete(len(self.outline.tree.paths))
         self._spaces: tuple[Any, Any] = self.match.seats.abstraction.space, actions
@@ -77,10 +78,15 @@ class Played(BuiltIn):
         self.match.lessons = list(names)
 
     def _picture(self) -> Array | None:
-        return self.match.game.picture(0) if self.render_mode == "rgb_array" else None
+        if self.render_mode != "rgb_array":
+            return None
+        if (picture := self.match.game.picture(0)) is None:
+            raise BadInput("This game draws nothing: that takes a tiltyard.Game with a `picture`.")
+        return picture
 
     def close(self, **_: Any) -> None:
-        self.match.game.close()
+        if hasattr(self, "match"):  # Gymnasium also closes one that failed to open
+            self.match.game.close()
 
 
 class GameEnv(Played, gymnasium.Env[Array, Any]):
@@ -111,11 +117,11 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         super().reset(seed=seed)
         seed = int(self.np_random.integers(_SEEDS)) if seed is None else seed
-        self.match.begin(np.arange(1), [seed])
+        self.match.begin([seed])
         return self._view()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
-        rewards, terminated, truncated, info = self.match.step(np.array([action]), _NO_ROWS, [])
+        rewards, terminated, truncated, info = self.match.step(np.array([action]))
         told = {key: value.item() for key, value in one_of(info, 0, 1).items()}
         seen, told[KEY] = self.match.view.features[0].copy(), self.action_masks()
         return seen, rewards.item(), terminated.item(), truncated.item(), told
@@ -147,15 +153,14 @@ class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
         seeds = self._next_seeds(rows) if seed is None else range(seed, seed + self.num_envs)
         if seed is not None:
             self._rngs = list(map(np.random.default_rng, seeds))
-        self.match.begin(rows, seeds)
+        self.match.begin(seeds)
         return self.match.view.features, {KEY: self.match.view.masks.copy()}
 
     def _next_seeds(self, rows: Array) -> list[int]:
         return [int(self._rngs[row].integers(_SEEDS)) for row in rows.tolist()]
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
-        over = self.match.over
-        *found, info = self.match.step(np.asarray(actions), over, self._next_seeds(over))
+        *found, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))
         view = self.match.view
         return view.features, *found, info | {KEY: view.masks.copy()}  # type: ignore[return-value]
 

@@ -23,7 +23,6 @@ class Abstraction:
     def __init__(self, side: Side, flat: bool) -> None:
         tree, own = side.tree, side.features.own_ranges
         entity = {"present": (0.0, 1.0), **side.features.entity}
-        above = {name: None for path in tree.paths for name in path[:-1]}
         longest = max(map(side.held_for, tree.nodes[: -len(tree.paths)]), default=0) / 1000
         ranges = {
             **{
@@ -33,7 +32,7 @@ class Abstraction:
             },
             **own,
             **{f"recent.{name}": (0, 1) for name in tree.names},
-            **{f"last.{name}": (0, 1) for name in tree.names[: len(above)]},
+            **{f"last.{name}": (0, 1) for name in tree.names},
             **{f"clock.{level}": (0, longest) for level in LEVELS[: tree.depth - 1]},
             **{f"score.{name}": (-MOST_SCORE, MOST_SCORE) for name in tree.names},
         }

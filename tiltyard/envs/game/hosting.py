@@ -1,5 +1,6 @@
 """Opens a game, and holds its answers to the shapes that it has declared."""
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -38,6 +39,10 @@ class GameSource:
         maker = resolve(game, "env.kwargs.game") if isinstance(game, str) else game
         if not (isinstance(maker, type) and issubclass(maker, Game)):
             raise BadInput("env.kwargs.game should be a subclass of tiltyard.Game.")
+        try:
+            inspect.signature(maker).bind(1, **options or {})
+        except TypeError as error:
+            raise BadInput(f"{maker.__name__}(count, **env.kwargs.options): {error}.") from None
         return cls(maker, options or {})
 
     def open(self, count: int, seconds: float | None = None) -> "Hosted":

@@ -13,7 +13,7 @@ from tiltyard.envs.game.hosting import Hosted
 from tiltyard.envs.game.interface import Game, GameCrashed
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.scoresheet import Scoresheet
-from tiltyard.envs.game.seats import Seats
+from tiltyard.envs.game.seats import Seats, View
 
 WIN_REWARD = 1.0
 
@@ -43,7 +43,7 @@ class Match:
         self.game, self.declaration = game, game.declaration
         sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
         side = self.declaration.find("side", terms.side or sides[0])
-        self._side, self._scripted = sides.index(side), terms.scripted
+        self.side, self._scripted = sides.index(side), terms.scripted
         self._draw = Draws(self.declaration, terms.settings)
         self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
         self.seats = Seats(self.declaration, side, terms.rules, game.count, terms.flat)
@@ -52,22 +52,25 @@ class Match:
         self._rows = np.arange(game.count)
         self._seeds = np.zeros(game.count, np.int64)
         self._is_over = np.zeros(game.count, bool)
-        self._is_lost = False  # the game has crashed, and the fights on view are no longer in it
 
-    def begin(self, rows: Array, seeds: Sequence[int]) -> None:
-        """Then looks at every fight."""
+    def begin(self, seeds: Sequence[int]) -> None:
+        """Every fight."""
+        self._clear(self._rows, seeds)
+        self._reset_all()
+
+    def _clear(self, rows: Array, seeds: Sequence[int]) -> None:
         self._seeds[rows] = [seed % 2**31 for seed in seeds]
         self.seats.clocks.forget(rows)
         self.sheet.begin(rows, [self.declaration.has_foes(self.lessons[row]) for row in rows])
         self._is_over[rows] = False
+
+    def _reset_all(self) -> None:
         while True:  # the game gives up if it keeps crashing
             try:
-                self._reset(self._rows if self._is_lost else rows)
-                self.look()
-                break
+                self._reset(self._rows)
+                return self.look()
             except GameCrashed as crash:
-                self._lose(crash)
-        self._is_lost &= len(rows) < len(self._rows)
+                _tell_of(crash)
 
     def _reset(self, rows: Array) -> None:
         seeds = self._seeds[rows]
@@ -78,33 +81,38 @@ class Match:
         self.game.reset(rows, seeds, settings)
 
     def look(self) -> None:
-        legal = self.game.legal(self._side)
+        legal = self.game.legal(self.side)
         legal[self._is_over] = True  # nothing is played there, so a game need not say
-        self.view = self.seats.look(self.game.state(self._side), legal)
+        self.view = self.seats.look(self.game.state(self.side), legal)
         if not legal[self.view.is_cornered].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
-    def _lose(self, crash: GameCrashed) -> None:
-        warnings.warn(f"{crash}\nIt has been started again.", stacklevel=1)
-        self._is_lost = True
-
-    def step(self, actions: Array, rows: Array, seeds: Sequence[int]) -> Turn:
-        """One tick of the fights that are going on. Those in `rows` begin anew instead."""
-        playing, turn = ~self._is_over, None
-        if not self._is_lost:
-            try:
-                turn = self._play(actions, playing)
-                if not len(rows):
-                    self.look()
-            except GameCrashed as crash:
-                self._lose(crash)
-        if turn is None:  # the game has none of these fights any more
-            none = np.zeros_like(playing)
-            turn = Turn(np.zeros(len(none)), none, playing, self.sheet.info(none, playing))
-            self._is_over[:] = True
-        if len(rows):
-            self.begin(rows, seeds)
+    def step(self, actions: Array, seeds: Sequence[int] = ()) -> Turn:
+        """One tick of the fights that are going on. Given their seeds, those `over` begin anew."""
+        count = self.view.masks.shape[1]
+        if actions.shape != self._rows.shape or not 0 <= actions.min() <= actions.max() < count:
+            raise BadInput(f"Each fight takes one action, numbered from 0 to {count - 1}.")
+        playing, rows, before = ~self._is_over, self.over[: len(seeds)], self.view
+        try:
+            turn = self._play(actions, playing)
+            if len(rows):
+                self._clear(rows, seeds)
+                self._reset(rows)
+            self.look()
+        except GameCrashed as crash:
+            _tell_of(crash)
+            self._clear(rows, seeds)
+            return self._cut_off(playing, before)
         return turn
+
+    def _cut_off(self, lost: Array, last_seen: View) -> Turn:
+        """The new process has none of these fights, so they end where they were last seen."""
+        self._is_over |= lost
+        self._reset_all()
+        for now, before in zip(self.view, last_seen, strict=True):
+            now[lost] = before[lost]
+        none = np.zeros_like(lost)
+        return Turn(np.zeros(len(lost)), none, lost, self.sheet.info(none, lost))
 
     def _play(self, asked: Array, playing: Array) -> Turn:
         view, sides = self.view, len(self.declaration.sides)
@@ -112,21 +120,21 @@ class Match:
         allowed, refused = asked.astype(np.int64), ~view.masks[self._rows, asked]
         allowed[refused] = view.masks[refused].argmax(1)
         actions = np.full((len(playing), sides), Game.SCRIPT, np.int32)
-        actions[:, self._side] = Game.SCRIPT if self._scripted else allowed
+        actions[:, self.side] = Game.SCRIPT if self._scripted else allowed
         actions[~playing] = Game.WAIT
         taken, rewards = self.game.step(actions)
         if self._scripted:
-            asked = allowed = np.maximum(taken[:, self._side], 0).astype(np.int64)
+            asked = allowed = np.maximum(taken[:, self.side], 0).astype(np.int64)
         verdict = self.seats.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
         self.seats.clocks.tick(np.where(playing, allowed, -1))
         self.sheet.add(playing, allowed, verdict)
 
         outcome = self.game.outcome()
-        won, terminated = outcome == self._side, playing & (outcome != Game.PLAYING)
+        won, terminated = outcome == self.side, playing & (outcome != Game.PLAYING)
         truncated = playing & ~terminated & (self.sheet.steps >= self.max_steps)
         ended = terminated | truncated
         self._is_over |= ended
-        earned = rewards[:, self._side] + WIN_REWARD * won - verdict.penalties
+        earned = rewards[:, self.side] + WIN_REWARD * won - verdict.penalties
         info = self.sheet.info(won, np.zeros_like(won)) if ended.any() else {}
         return Turn(np.where(playing, earned, 0), terminated, truncated, info)
 
@@ -139,3 +147,7 @@ class Match:
     @property
     def over(self) -> Array:
         return np.flatnonzero(self._is_over)
+
+
+def _tell_of(crash: GameCrashed) -> None:
+    warnings.warn(f"{crash}\nIt has been started again.", stacklevel=1)

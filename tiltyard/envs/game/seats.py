@@ -37,5 +37,6 @@ class Seats:
         np.clip(scores, -MOST_SCORE, MOST_SCORE, out=features[:, self.outline.scores])
         allowed = legal & self.rulebook.permitted(fires)
         is_cornered = ~np.asarray(allowed.any(1))
-        allowed[is_cornered] = legal[is_cornered]
+        if is_cornered.any():
+            allowed[is_cornered] = self.rulebook.salvage(fires[is_cornered], legal[is_cornered])[0]
         return View(features, self.clocks.narrow(allowed), fires, is_cornered)

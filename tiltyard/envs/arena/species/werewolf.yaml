@@ -2,12 +2,12 @@
 format: 1
 name: werewolf
 family: beast
-health: 300
+health: 270
 speed: 5.8
 regeneration: 2
 resistances: {physical: 0.25, fire: -0.25}
 abilities:
-  melee: {name: claws, damage: 12, cooldown: 0.6}
+  melee: {name: claws, damage: 10, cooldown: 0.6}
   special: {name: maul, damage: 28, cooldown: 5}
   area: {name: whirl, damage: 20, reach: 0, radius: 3, cooldown: 6}
   buff: {name: howl, boost: 0.6, heal: 20, lasts: 6, cooldown: 10}

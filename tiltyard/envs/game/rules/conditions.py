@@ -48,6 +48,8 @@ _COMPARISONS: dict[str, Any] = {
 _EVERY_SLOT = np.ones((SLOTS, 1), np.float32)
 _QUANTIFIERS = ("any", "all", "count")
 _PERCENTAGE = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+) ?%")
+# Python would take these, and the grammar should not depend on Python.
+_FOREIGN = re.compile(r"[^ -~]|[#\\]|\b\d+[_xob]")
 _DOTTED = re.compile(r"\b([a-z_]\w*)\.([a-z_]\w*)")
 _DOT = "\N{MIDDLE DOT}"  # may stand in a Python name, so a feature can be called `self.class`
 _GRAMMAR = (
@@ -62,7 +64,7 @@ def parse_condition(text: str, outline: Outline) -> Term:
     plain = " ".join(text.lower().split())
     plain = _DOTTED.sub(rf"\1{_DOT}\2", _PERCENTAGE.sub(r"\1e-2", plain))
     try:
-        if "#" in plain:
+        if _FOREIGN.search(" ".join(text.lower().split())):
             raise SyntaxError
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(plain, mode="eval")

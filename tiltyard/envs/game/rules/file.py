@@ -3,12 +3,12 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from tiltyard.core.config import Section
-from tiltyard.core.documents import Document, Part
+from tiltyard.core.documents import Document, Format, Part
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import read_text
 from tiltyard.envs.game.rules.signing import Seal, check_trust, open_seal
@@ -16,7 +16,7 @@ from tiltyard.envs.game.rules.signing import Seal, check_trust, open_seal
 FORMAT = 1
 MOST_RULES = 1000
 VERBS = ("never", "only", "prefer", "avoid")  # two hard, two soft
-PENALTY, WEIGHT = 0.1, 8.0
+PENALTY, WEIGHT = 0.1, 10.0
 
 
 def _as_text(value: Any) -> Any:
@@ -69,7 +69,7 @@ class Rule(Part):
 
 
 class _Written(Part):
-    format: Literal[1] = 1
+    format: Format = 1
     version: Text = Field(max_length=40)
     rules: tuple[Rule, ...] = Field((), max_length=MOST_RULES)
 

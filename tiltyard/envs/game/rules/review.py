@@ -73,6 +73,19 @@ class Review:
             states = found
         return states
 
+    def slips(self, rule: int) -> Iterator[str]:
+        """Comparisons that a feature's range decides, as when a % has been left out."""
+        for part in walk(self._book.conditions[rule]):
+            sides = {one[0]: one[1] for one in part[1:] if isinstance(one, tuple)}
+            number = sides.pop("number", None)
+            if part[0] in ("<", "<=", ">", ">=", "==", "!=") and number is not None:
+                for column in (sides[one] for one in ("feature", "slot", "entity") if one in sides):
+                    low, high = self._low[column], self._high[column]
+                    if not low <= np.float32(number) <= high:
+                        name = self._outline.features[column]
+                        name = name.replace("entity1.", "entity.") if "entity" in sides else name
+                        yield f"compares {name}, which is {low:g} to {high:g}, with {number:g}."
+
     def dead_end(self) -> tuple[list[int], dict[str, float]] | None:
         """Hard rules that forbid every action at once, and a state in which they do."""
         hard = [n for n in np.flatnonzero(self._book.is_hard).tolist() if len(self.witnesses[n])]

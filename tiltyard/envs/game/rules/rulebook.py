@@ -51,8 +51,20 @@ class Rulebook:
         """[rows, actions] bool"""
         return np.asarray(fires.astype(np.float32) @ self._forbids == 0)
 
+    def salvage(self, fires: Array, legal: Array) -> tuple[Array, Array]:
+        """Where the hard rules leave nothing: what is allowed, and [rows, rules] those set aside.
+
+        Each `never` is applied and then each `only`, in the file's order, unless it leaves nothing.
+        """
+        allowed, set_aside = legal.copy(), np.zeros_like(fires)
+        for rule in sorted(np.flatnonzero(self.is_hard), key=lambda n: not self.rules[n].never):
+            left = allowed & ~(fires[:, rule, None] & self.breaks[rule])
+            set_aside[:, rule] = ~left.any(1)
+            allowed = np.where(set_aside[:, rule, None], allowed, left)
+        return allowed, set_aside
+
     def scores(self, fires: Array) -> Array:
-        """[rows, names], to add to the logit of each."""
+        """[rows, names], which an action has the sum of."""
         return np.asarray(fires.astype(np.float32) @ self._scores)
 
     def judge(self, fires: Array, masks: Array, actions: Array) -> Verdict:

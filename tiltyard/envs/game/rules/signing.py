@@ -34,7 +34,7 @@ class Seal(NamedTuple):
 
 def open_seal(text: str) -> Seal:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    body = _LINE.sub("", text).rstrip() + "\n"
+    body = _LINE.sub("", text).rstrip(" \t\n") + "\n"
     if not (lines := _LINE.findall(text)):
         return Seal(body)
     try:
