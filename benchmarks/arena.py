@@ -16,14 +16,17 @@ VARIANTS = {
 }
 SPECIES = ("werewolf", "lich", "drake")
 MEASURES = "success_rate", "violation_rate", "compliance", "time_to_kill"
-HEADERS = "", "seed", "seconds", "to 80%", *MEASURES, "random", "charging", "forgot", "holds"
+HEADERS = (
+    *("", "seed", "s", "80% at", "wins", "broke", "kept", "kill, s"),
+    *("random", "charge", "forgot", "holds"),
+)
 
 
 def _history(run: Path, final: dict) -> tuple[str, float]:
     """Steps until an evaluation won 80%, and the most by which an earlier lesson has slipped."""
     rows = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
     rows = [row for row in rows if row["eval/mean_return"] is not None]
-    good = [f"{row['eval/steps']:,}" for row in rows if row["eval/success_rate"] >= 0.8]
+    good = [f"{row['eval/steps'] / 1e6:.1f}M" for row in rows if row["eval/success_rate"] >= 0.8]
     earlier = [key for key in final if key.startswith("lesson/") and "success" in key][:-1]
     slips = [max(row[f"eval/{key}"] for row in rows) - rows[-1][f"eval/{key}"] for key in earlier]
     return good[0] if good else "never", max(slips)
