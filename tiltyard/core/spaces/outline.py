@@ -1,7 +1,6 @@
 """What a game's observations and actions mean, so that a policy can be built to their shape."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,45 +12,26 @@ SLOTS = 8  # the nearest entities, which are all that an observation holds
 Path = tuple[str, ...]  # a name at each level, from the intent down
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class ActionTree:
     """An action is the number of a path. A node is the beginning of one, or a whole one."""
 
     paths: tuple[Path, ...]
     flat: bool = False  # a path is chosen in one go
 
-    @property
-    def depth(self) -> int:
-        return 1 if self.flat else len(self.paths[0])
-
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        """Level by level, each once."""
-        levels = zip(*self.paths, strict=True)
-        return tuple(dict.fromkeys(name for level in levels for name in level))
-
-    @cached_property
-    def intents(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(path[0] for path in self.paths))
-
-    @cached_property
-    def named(self) -> Array:
-        """[paths, names] bool: the names along each path."""
-        return np.array([[name in path for name in self.names] for path in self.paths])
-
-    @cached_property
-    def nodes(self) -> tuple[Path, ...]:
-        """Level by level, so that the whole paths come last."""
-        lengths = range(1, self.depth)
-        above = dict.fromkeys(path[:length] for length in lengths for path in self.paths)
-        return (*above, *self.paths)
-
-    @cached_property
-    def ancestors(self) -> Array:
-        """[paths, depth]: the node that each path takes at each level."""
+    def __post_init__(self) -> None:
+        """No `cached_property`: an export for RLlib pickles this class, and that holds a lock."""
+        paths = self.paths
+        self.depth = 1 if self.flat else len(paths[0])
+        self.intents = tuple(dict.fromkeys(path[0] for path in paths))
+        # Both level by level, each once, so that the whole paths are the last nodes.
+        levels, lengths = zip(*paths, strict=True), [*range(1, self.depth), len(paths[0])]
+        self.names = tuple(dict.fromkeys(name for level in levels for name in level))
+        self.nodes = tuple(dict.fromkeys(path[:length] for length in lengths for path in paths))
         numbers = {node: number for number, node in enumerate(self.nodes)}
-        lengths = [*range(1, self.depth), len(self.paths[0])]
-        return np.array([[numbers[path[:length]] for length in lengths] for path in self.paths])
+        # [paths, names] bool: the names along each path. [paths, depth]: its node at each level.
+        self.named: Array = np.array([[name in path for name in self.names] for path in paths])
+        self.ancestors: Array = np.array([[numbers[path[:n]] for n in lengths] for path in paths])
 
 
 @dataclass(frozen=True)
