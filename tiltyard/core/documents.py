@@ -88,6 +88,8 @@ class Document:
         if problem["type"] == "missing":
             return self.problem(place, f"{key} is missing.")
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        if reason.endswith((".", "?")):  # it is whole sentences already
+            return self.problem(place, f"{key} {reason}")
         if problem["type"] in ("model_type", "dict_type"):
             reason = "should be a group of keys"
         elif problem["type"] == "tuple_type":

@@ -5,7 +5,8 @@ import zlib
 
 import numpy as np
 
-_HALF = 2**30  # simulators often want a seed that fits a signed 32-bit integer
+# Evaluation's lie above these. Simulators often want a seed that fits a signed 32-bit integer.
+TRAINING_SEEDS = 2**30
 _ROOM = 2**24  # for the environments, or episodes, that count up from a first seed
 
 
@@ -15,12 +16,12 @@ def generator(seed: int, stream: str, *place: int) -> np.random.Generator:
 
 def first_training_seed(seed: int, update: int) -> int:
     """Environment i takes this plus i. A resume, at a later `update`, plays new episodes."""
-    return int(generator(seed, "environments", update).integers(_HALF - _ROOM))
+    return int(generator(seed, "environments", update).integers(TRAINING_SEEDS - _ROOM))
 
 
 def first_evaluation_seed(seed: int) -> int:
     """From the upper half, where no training seed lies."""
-    return _HALF + int(generator(seed, "evaluation").integers(_HALF - _ROOM))
+    return TRAINING_SEEDS + int(generator(seed, "evaluation").integers(TRAINING_SEEDS - _ROOM))
 
 
 def seed_globals(seed: int) -> None:

@@ -50,6 +50,7 @@ class Episode:
     problem: Problem
     prompt: Messages  # of the latest turn
     replies: list[Reply] = field(default_factory=list)
+    progress: Any = None  # the task's own, where it keeps more than the text
 
 
 @dataclass(frozen=True)

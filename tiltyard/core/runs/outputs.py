@@ -2,16 +2,32 @@
 
 import os
 import tempfile
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from tiltyard.core.runs.jobs import lasting
-from tiltyard.core.runs.s3.bucket import Prefix, is_address
+from tiltyard.core.runs.s3.bucket import Prefix, is_address, joined
+from tiltyard.core.runs.s3.mirror import Scratch
 
 
 def location_of(out: str | os.PathLike[str]) -> Path | str:
     return str(Prefix.at(out)) if is_address(out) else lasting(out)
+
+
+def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
+    """A file, or the one of that name in a folder. From S3, a copy that lasts as the process does."""
+    if not is_address(location):
+        return Path(location, name).expanduser()
+    start, mark, options = str(joined(str(location), name) if name else location).partition("?")
+    folder, _, name = start.rpartition("/")
+    Prefix.at(folder + mark + options).download(name, path := _scratch().path / uuid.uuid4().hex / name)
+    return path
+
+
+_scratch = cache(Scratch)
 
 
 def entries(out: Path | str) -> set[str]:

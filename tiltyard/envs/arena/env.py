@@ -24,7 +24,17 @@ class _InTheArena(Played):
     @classmethod
     def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
         source = kwargs["game"]
-        return {"species": source.options["species"].to_yaml()} if source.maker is Arena else {}
+        own = {"species": source.options["species"].to_yaml()} if source.maker is Arena else {}
+        return own | super().files_to_keep(kwargs)
+
+    @classmethod
+    def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:
+        species = kwargs["game"].options["species"] if cls.default_rules(kwargs) else None
+        return species and (species.name, species.family)
+
+    @classmethod
+    def default_lore(cls, kwargs: dict[str, Any]) -> Path | None:
+        return Path(__file__).with_name("lore.md") if cls.default_rules(kwargs) else None
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:

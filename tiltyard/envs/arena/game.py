@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -70,6 +70,12 @@ class Arena(Game):
         if species != self.species.name:
             raise BadInput(f"That fight is a {species!s:.80}'s, not a {self.species.name}'s.")
         self.fights[fight], self.units[fight] = records
+
+    def copy_from(self, other: Self, fights: Array) -> bool:
+        for own, theirs in ((self.fights, other.fights), (self.units, other.units)):
+            as_bytes = [one.view(np.uint8).reshape(len(one), -1) for one in (own, theirs)]
+            as_bytes[0][: len(fights)] = as_bytes[1][fights]  # field by field is far slower
+        return True
 
     def picture(self, fight: int) -> Array:
         from tiltyard.envs.arena.picture import draw

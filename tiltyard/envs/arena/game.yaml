@@ -94,6 +94,61 @@ sides:
         Pounce: [Leap, Approach]
     hold_ms: {intent: 600, tactic: 300, Retreat: 900, Patrol: 1200}
 
+    briefing:                 # what a language model is told, beside what it can do
+      facts: [self.health, self.stunned, self.winding_up, self.melee_cooldown, self.in_danger,
+              self.minions, world.players, world.objective, world.altar_distance,
+              entity1.foe, entity1.distance, entity1.winding_up, entity1.kiter]
+      stakes: [self.health, world.player_health]
+      targets: {FinishMove: weakest, StunPriority: deadliest, AOEAtCluster: crowd, Rally: self,
+                HuntBackline: frailest, Pounce: frailest, CallMinions: self, Recover: self,
+                WalkRoute: waypoint, GuardAltar: altar}
+
+    glossary:                 # the words by which lore speaks of this game
+      circumstances:
+        - when: self.health < 35%
+          words: [wounded, hurt, injured, bleeding, bloodied, dying, near death, low health]
+        - when: self.health > 80%
+          words: [unhurt, unwounded, fresh, healthy, full strength]
+        - when: world.sunlight
+          words: [sun, sunlight, sunshine, sunrise, daylight, day, dawn]
+          if_feared: [Ambush, Flank]
+        - when: not world.sunlight
+          words: [night, dark, darkness, moonlight]
+        - when: any(entity.defender and entity.distance < 3)
+          words: [holy, radiant, blessed, priest, cleric, paladin, defender]
+          if_feared: [MeleeCombo]
+        - when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
+          words: [fire, flame, torch, mage, archer, kiter]
+          if_feared: [MeleeCombo, Pounce]
+        - when: any(entity.rusher and entity.distance < 3)
+          words: [silver, steel, blade, sword, warrior, rusher]
+          if_feared: [MeleeCombo]
+        - when: count(entity.foe and entity.distance < 5) >= 2
+          words: [surrounded, outnumbered, cornered, crowd, mob]
+          if_feared: [Burst]
+        - when: world.players == 1
+          words: [alone, lone, single foe, duel]
+        - when: any(entity.foe and entity.distance < 3)
+          words: [close, near, within reach, pressed]
+        - when: not any(entity.foe and entity.distance < 6)
+          words: [far, afar, distant, out of reach]
+        - when: world.objective > 50%
+          words: [altar is threatened, altar is held, losing the altar]
+      actions:
+        Kite: [keeps its distance, keeps away, skirmishes]
+        Burst: [charges, rushes, melee, brawls]
+        Retreat: [flees, fled, withdraws, runs away, escapes]
+        Ambush: [lurks, skulks]
+        GuardAltar: [guards, defends]
+        Shoot: [hurls, throws, spits, casts, darts]
+        Special: [bites, mauls, feeds, drains]
+        Execute: [finishes]
+        Stun: [paralyses, paralyzes, transfixes, mesmerises, mesmerizes, charms, gazes]
+        Blast: [breathes, whirls, engulfs]
+        Call: [summons, raises, conjures]
+        Roar: [howls, bellows]
+        Leap: [pounces, springs, lunges]
+
   players:                    # one order for the whole party, seen through its first living member
     features: *features
     actions: [OwnWay, Hold, Approach, Withdraw, Circle, Attack, Power, Guard, TakeCover, TakeAltar,

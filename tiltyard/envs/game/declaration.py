@@ -3,7 +3,7 @@
 import math
 import random
 from array import array
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
@@ -96,17 +96,20 @@ class Declaration(Part):
 
 
 class Draws:
-    """Each fight's settings, from its seed. Those given win over an opponent's or lesson's."""
+    """Each fight's settings, from its seed. Those given win over an opponent's or lesson's.
 
-    def __init__(self, declaration: Declaration, given: object = None) -> None:
+    `scenarios`, each in layers of settings, take the place of the last lesson's opponents.
+    """
+
+    def __init__(
+        self, declaration: Declaration, given: object, scenarios: Sequence[Sequence[Values]] = ()
+    ) -> None:
         self._settings, given = declaration.settings, declaration.checked(given or {})
-        self._spans = {
-            name: [
-                self._spans_of(lesson.settings, opponent, given)
-                for opponent in [declaration.opponents[one] for one in lesson.opponents] or [{}]
-            ]
-            for name, lesson in declaration.lessons.items()
-        }
+        self._spans = {}
+        for number, (name, lesson) in enumerate(declaration.lessons.items(), 1):
+            opponents = [[declaration.opponents[one]] for one in lesson.opponents] or [[]]
+            options = (number == len(declaration.lessons) and scenarios) or opponents
+            self._spans[name] = [self._spans_of(lesson.settings, *one, given) for one in options]
 
     def _spans_of(self, *layers: Values) -> list[tuple[float, float, bool]]:
         values = {name.lower(): value for layer in layers for name, value in layer.items()}
@@ -114,6 +117,10 @@ class Draws:
             (*setting.span(values.get(name.lower(), setting.default)), setting.whole)
             for name, setting in self._settings.items()
         ]
+
+    def option(self, lesson: str, seed: int) -> int:
+        """Which opponent or scenario that fight has."""
+        return int(random.Random(seed).random() * len(self._spans[lesson]))
 
     def __call__(self, lesson: str, seed: int) -> dict[str, float]:
         share, options = random.Random(seed).random, self._spans[lesson]

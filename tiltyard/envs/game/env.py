@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -12,18 +13,21 @@ from gymnasium.vector.utils import batch_space
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
+from tiltyard.core.runs.outputs import local_copy
+from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.envs.game import snapshots
 from tiltyard.envs.game.hosting import GameSource, Hosted
 from tiltyard.envs.game.match import Match, Terms
 from tiltyard.envs.game.replaying import Replaying
 from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.scenarios import Scenarios
 from tiltyard.envs.infos import one_of
 from tiltyard.envs.masks import KEY
 from tiltyard.envs.source import BuiltIn
 
 Info = dict[str, Any]
 
-_SEEDS = 2**30  # for the fights after the first: evaluation's lie above
+_FILES: dict[str, Any] = {"scenarios": Scenarios, "lore": RuleFile}
 
 
 class Played(BuiltIn):
@@ -38,12 +42,29 @@ class Played(BuiltIn):
         return GameSource.find(*map(kwargs.get, Played.game_arguments))
 
     @classmethod
+    def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:
+        """The species and its family, where the game knows of such things."""
+        return None
+
+    @classmethod
+    def default_lore(cls, kwargs: dict[str, Any]) -> Path | None:
+        return None
+
+    @classmethod
+    def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
+        return {key: kwargs[key].text for key in _FILES if kwargs.get(key)}
+
+    @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
         known = [*cls.game_arguments, *Terms._fields, "max_episode_steps", "render_mode"]
         if isinstance(kwargs.get("game"), GameSource):
             return kwargs
         cls.refuse_others(kwargs, known)
         others = {key: value for key, value in kwargs.items() if key not in cls.game_arguments}
+        for key in (key for key in _FILES if others.get(key) is not None):
+            if not isinstance(others[key], str | os.PathLike):
+                raise BadInput(f"{key} should name one YAML file.")
+            others[key] = _FILES[key].read(local_copy(others[key]))
         return others | {"game": cls.find_game(kwargs)}
 
     def _open(self, count: int, kwargs: dict[str, Any]) -> None:
@@ -62,7 +83,7 @@ class Played(BuiltIn):
             game.close()
             raise
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
-        self.outline, self.metrics = self.match.seats.outline, self.match.sheet.metrics
+        self.outline, self.metrics = self.match.seats.outline, self.match.metrics
         # Lessons are the first side's: an empty arena has no players to teach.
         is_fixed = kwargs.get("lesson") or self.match.side
         self.lessons = () if is_fixed else tuple(game.declaration.lessons)
@@ -116,7 +137,7 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
         super().reset(seed=seed)
-        seed = int(self.np_random.integers(_SEEDS)) if seed is None else seed
+        seed = int(self.np_random.integers(TRAINING_SEEDS)) if seed is None else seed
         self.match.begin([seed])
         return self._view()
 
@@ -157,7 +178,7 @@ class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
         return self.match.view.features, {KEY: self.match.view.masks.copy()}
 
     def _next_seeds(self, rows: Array) -> list[int]:
-        return [int(self._rngs[row].integers(_SEEDS)) for row in rows.tolist()]
+        return [int(self._rngs[row].integers(TRAINING_SEEDS)) for row in rows.tolist()]
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         *found, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))

@@ -22,28 +22,23 @@ class Abstraction:
 
     def __init__(self, side: Side, flat: bool) -> None:
         tree, own = side.tree, side.features.own_ranges
-        entity = {"present": (0.0, 1.0), **side.features.entity}
+        width = 1 + len(side.features.entity)  # with `present`
         longest = max(map(side.held_for, tree.nodes[: -len(tree.paths)]), default=0) / 1000
         ranges = {
-            **{
-                f"entity{slot}.{name}": ends
-                for slot in range(1, SLOTS + 1)
-                for name, ends in entity.items()
-            },
-            **own,
+            **side.seen,
             **{f"recent.{name}": (0, 1) for name in tree.names},
             **{f"last.{name}": (0, 1) for name in tree.names},
             **{f"clock.{level}": (0, longest) for level in LEVELS[: tree.depth - 1]},
             **{f"score.{name}": (-MOST_SCORE, MOST_SCORE) for name in tree.names},
         }
         if len(ranges) > MOST_FEATURES:
-            slots = SLOTS * len(entity)
+            slots = SLOTS * width
             raise BadInput(
                 f"The game's declaration makes {len(ranges):,} features; the limit is "
                 f"{MOST_FEATURES}. {SLOTS} entities take {slots:,}, self and world {len(own):,}, "
                 f"and the names of actions {len(ranges) - slots - len(own):,}."
             )
-        self.outline = Outline(tuple(ranges), len(entity), ActionTree(tree.paths, flat))
+        self.outline = Outline(tuple(ranges), width, ActionTree(tree.paths, flat))
         self.ranges = np.array(list(ranges.values()), np.float32).T.copy()  # [2, features]
         self.past = slice(self.outline.own.start + len(own), self.outline.scores.start)
         names = [name.lower() for name in side.features.entity]

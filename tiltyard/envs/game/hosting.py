@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -108,6 +108,9 @@ class Hosted(Game):
 
     def restore(self, fight: int, saved: bytes) -> None:
         self.game.restore(fight, saved)
+
+    def copy_from(self, other: Self, fights: Array) -> bool:
+        return self.game.copy_from(other.game, fights)
 
     def picture(self, fight: int) -> Array | None:
         return self.game.picture(fight)

@@ -2,8 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, Self
 
+from tiltyard.core.errors import Lost
 from tiltyard.core.payloads import Array
 
 
@@ -61,6 +62,18 @@ class Game(ABC):
         """What was saved from any of its fights."""
         raise NotImplementedError
 
+    def copy_from(self, other: Self, fights: Array) -> bool:
+        """Makes its fight i a copy of the other's `fights[i]`. False from one that cannot save.
+
+        Looking ahead does little else, so a game that has a quicker way may override this.
+        """
+        saves = {fight: other.save(fight) for fight in set(fights.tolist())}
+        for place, fight in enumerate(fights.tolist()):
+            if (saved := saves[fight]) is None:
+                return False
+            self.restore(place, saved)
+        return True
+
     def picture(self, fight: int) -> Array | None:
         """[height, width, 3] uint8, for `eval --video`."""
         return None
@@ -69,5 +82,5 @@ class Game(ABC):
         pass
 
 
-class GameCrashed(Exception):
+class GameCrashed(Lost):
     """The game has been started again, and all its fights are lost."""

@@ -1,17 +1,19 @@
 """One side of a game as many fights to learn from. The game's script plays the other sides."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.envs.game.declaration import Draws
+from tiltyard.envs.game.character import LORE, Character
+from tiltyard.envs.game.declaration import Declaration, Draws
 from tiltyard.envs.game.hosting import Hosted
 from tiltyard.envs.game.interface import Game, GameCrashed
 from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.scenarios import Scenarios
 from tiltyard.envs.game.scoresheet import Scoresheet
 from tiltyard.envs.game.seats import Seats, View
 
@@ -27,6 +29,12 @@ class Terms(NamedTuple):
     settings: Any = None  # over those of any lesson
     flat: bool = False
     scripted: bool = False  # the script plays this side too, whatever the actions
+    scenarios: Scenarios | None = None
+    lore: RuleFile | None = None  # behaviours, which are measured and earn nothing
+
+    def draws(self, declaration: Declaration) -> Draws:
+        listed = self.scenarios.combinations(declaration) if self.scenarios else []
+        return Draws(declaration, self.settings, [layers for _, layers in listed])
 
 
 class Turn(NamedTuple):
@@ -39,42 +47,48 @@ class Turn(NamedTuple):
 class Match:
     """`view` is what to act on next."""
 
+    outlasts_crashes = True
+
     def __init__(self, game: Hosted, terms: Terms) -> None:
         self.game, self.declaration = game, game.declaration
         sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
         side = self.declaration.find("side", terms.side or sides[0])
         self.side, self._scripted = sides.index(side), terms.scripted
-        self._draw = Draws(self.declaration, terms.settings)
+        self._draw = terms.draws(self.declaration)
         self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
         self.seats = Seats(self.declaration, side, terms.rules, game.count, terms.flat)
         self.sheet = Scoresheet(self.seats.outline.tree, self.declaration.tick_ms, game.count)
+        self._character = terms.lore and Character(terms.lore, self.seats.outline, game.count)
+        self.metrics = self.sheet.metrics | ({LORE: LORE} if terms.lore else {})
         self.max_steps = self.declaration.max_steps
         self._rows = np.arange(game.count)
         self._seeds = np.zeros(game.count, np.int64)
         self._is_over = np.zeros(game.count, bool)
 
-    def begin(self, seeds: Sequence[int]) -> None:
-        """Every fight."""
+    def begin(self, seeds: Sequence[int], settings: Sequence[Mapping[str, float]] = ()) -> None:
+        """Every fight. Without `settings`, the seeds draw them."""
         self._clear(self._rows, seeds)
-        self._reset_all()
+        self._reset_all(settings)
 
     def _clear(self, rows: Array, seeds: Sequence[int]) -> None:
         self._seeds[rows] = [seed % 2**31 for seed in seeds]
         self.seats.clocks.forget(rows)
         self.sheet.begin(rows, [self.declaration.has_foes(self.lessons[row]) for row in rows])
         self._is_over[rows] = False
+        if self._character:
+            self._character.counts[rows] = 0
 
-    def _reset_all(self) -> None:
+    def _reset_all(self, settings: Sequence[Mapping[str, float]] = ()) -> None:
         while True:  # the game gives up if it keeps crashing
             try:
-                self._reset(self._rows)
+                self._reset(self._rows, settings)
                 return self.look()
             except GameCrashed as crash:
                 _tell_of(crash)
 
-    def _reset(self, rows: Array) -> None:
+    def _reset(self, rows: Array, settings: Sequence[Mapping[str, float]] = ()) -> None:
         seeds = self._seeds[rows]
-        settings = [
+        settings = settings or [
             self._draw(self.lessons[row], seed)
             for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True)
         ]
@@ -87,12 +101,12 @@ class Match:
         if not legal[self.view.is_cornered].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
-    def step(self, actions: Array, seeds: Sequence[int] = ()) -> Turn:
-        """One tick of the fights that are going on. Given their seeds, those `over` begin anew."""
+    def step(self, actions: Array, seeds: Sequence[int] = (), waiting: Any = False) -> Turn:
+        """One tick of the fights that are not `waiting`. With seeds, those `over` begin anew."""
         count = self.view.masks.shape[1]
         if actions.shape != self._rows.shape or not 0 <= actions.min() <= actions.max() < count:
             raise BadInput(f"Each fight takes one action, numbered from 0 to {count - 1}.")
-        playing, rows, before = ~self._is_over, self.over[: len(seeds)], self.view
+        playing, rows, before = ~(self._is_over | waiting), self.over[: len(seeds)], self.view
         try:
             turn = self._play(actions, playing)
             if len(rows):
@@ -100,6 +114,8 @@ class Match:
                 self._reset(rows)
             self.look()
         except GameCrashed as crash:
+            if not self.outlasts_crashes:
+                raise
             _tell_of(crash)
             self._clear(rows, seeds)
             return self._cut_off(playing, before)
@@ -126,6 +142,10 @@ class Match:
         if self._scripted:
             asked = allowed = np.maximum(taken[:, self.side], 0).astype(np.int64)
         verdict = self.seats.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
+        if self._character:
+            free = np.flatnonzero(playing & (self.seats.clocks.memory["kept"] == 0))
+            masks = self.seats.rulebook.obedient(view.fires[free], view.masks[free])
+            self._character.add(free, view.features[free], masks, allowed[free])
         self.seats.clocks.tick(np.where(playing, allowed, -1))
         self.sheet.add(playing, allowed, verdict)
 
@@ -135,13 +155,18 @@ class Match:
         ended = terminated | truncated
         self._is_over |= ended
         earned = rewards[:, self.side] + WIN_REWARD * won - verdict.penalties
-        info = self.sheet.info(won, np.zeros_like(won)) if ended.any() else {}
+        info = self.info(won) if ended.any() else {}
         return Turn(np.where(playing, earned, 0), terminated, truncated, info)
+
+    def info(self, won: Array) -> dict[str, Any]:
+        shown = self._character.info() if self._character else {}
+        return self.sheet.info(won, np.zeros_like(won)) | shown
 
     def memory(self) -> dict[str, Array]:
         """All that is kept of the fights outside the game, with a row for each."""
         clocks = self.seats.clocks.memory
         fields = {name: clocks[name] for name in ("recent", "count", "ticks_left")}
+        fields |= {"lore": self._character.counts} if self._character else {}
         return fields | self.sheet.memory() | {"seed": self._seeds, "is_over": self._is_over}
 
     @property

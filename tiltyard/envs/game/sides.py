@@ -8,7 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 
 from tiltyard.core.documents import Name, Part
 from tiltyard.core.errors import suggest
-from tiltyard.core.spaces.outline import ActionTree, Path
+from tiltyard.core.spaces.outline import SLOTS, ActionTree, Path
+from tiltyard.envs.game.teaching import BriefingPart, GlossaryPart
 
 MOST_ACTIONS = 1024
 LEVELS = ("intent", "tactic")  # those that hold; the last level chooses at every tick
@@ -110,6 +111,19 @@ class Side(Part):
     features: Features
     actions: Annotated[tuple[Path, ...], BeforeValidator(_read_tree)]
     hold_ms: dict[Name, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
+    briefing: BriefingPart = BriefingPart()
+    glossary: GlossaryPart = GlossaryPart()
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        feared = (name for one in self.glossary.circumstances for name in one.if_feared)
+        for kind, named, known in (
+            ("feature", [*self.briefing.facts, *self.briefing.stakes], self.seen),
+            ("action", [*self.briefing.targets, *self.glossary.actions, *feared], self.tree.names),
+        ):
+            for name in (name for name in named if name not in known):
+                raise ValueError(f"names {name}, which is no {kind}.{suggest(name, known)}")
+        return self
 
     @model_validator(mode="after")
     def _check_holds(self) -> Self:
@@ -121,6 +135,26 @@ class Side(Part):
     @cached_property
     def tree(self) -> ActionTree:
         return ActionTree(self.actions)
+
+    @cached_property
+    def seen(self) -> dict[str, tuple[float, float]]:
+        """The range of each feature that the game gives, by its name in an observation."""
+        entity = {"present": (0.0, 1.0), **self.features.entity}
+        slots = range(1, SLOTS + 1)
+        entities = {f"entity{n}.{name}": ends for n in slots for name, ends in entity.items()}
+        return entities | self.features.own_ranges
+
+    @property
+    def facts(self) -> dict[str, float | None]:
+        nearest = (name for name in self.seen if self.features.entity and "entity1." in name)
+        return self.briefing.facts or dict.fromkeys([*self.features.own_ranges, *nearest])
+
+    @property
+    def stakes(self) -> tuple[str, ...]:
+        """By default, the first of its own features and the first of the world's."""
+        groups = {"self": self.features.own, "world": self.features.world}
+        firsts = (f"{group}.{next(iter(one))}" for group, one in groups.items() if one)
+        return self.briefing.stakes or tuple(firsts) or ("entity1.present",)
 
     def held_for(self, node: Path) -> int:
         """In milliseconds."""

@@ -73,6 +73,9 @@ class Review:
             states = found
         return states
 
+    def can_hold(self, term: Term) -> bool:
+        return bool(len(self._satisfying(term)))
+
     def slips(self, rule: int) -> Iterator[str]:
         """Comparisons that a feature's range decides, as when a % has been left out."""
         for part in walk(self._book.conditions[rule]):

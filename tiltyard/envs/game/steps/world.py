@@ -1,0 +1,82 @@
+"""A game, and the terms on which it is played: enough for any process to fight in it."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.spaces.outline import Outline
+from tiltyard.envs.game.declaration import Declaration, Draws
+from tiltyard.envs.game.env import Played
+from tiltyard.envs.game.hosting import GameSource
+from tiltyard.envs.game.match import Match, Terms
+from tiltyard.envs.game.scenarios import Situation, usual
+from tiltyard.envs.game.sides import Side
+from tiltyard.envs.source import EnvSource
+
+
+class Scenario(NamedTuple):
+    """One fight to be played. Its seed draws the settings, and then the game's own dice."""
+
+    name: str
+    seed: int
+    settings: dict[str, float]
+
+
+@dataclass(frozen=True)
+class World:
+    source: GameSource
+    terms: Terms
+    declaration: Declaration
+    side: Side
+    outline: Outline
+    species: str
+    family: str
+
+    @classmethod
+    def of(cls, source: EnvSource) -> Self:
+        if not issubclass(source.built_in, Played) or source.wrappers:
+            raise BadInput(
+                f"A language model plays a game, with no env.wrappers: give env.id="
+                f"tiltyard/Arena-v0 or tiltyard/Game-v0, not {source.name}."
+            )
+        given = {key: value for key, value in source.kwargs.items() if key in Terms._fields}
+        game, terms = source.kwargs["game"], Terms(**given)
+        for key in ("flat", "scripted", "lesson", "max_episode_steps"):
+            if source.kwargs.get(key):
+                raise BadInput(f"A language model plays the full game: drop env.kwargs.{key}.")
+        with closing(game.open(1)) as opened:
+            match = Match(opened, terms)
+        name, side = list(match.declaration.sides.items())[match.side]
+        species, family = source.built_in.character(source.kwargs) or (name, name)
+        return cls(game, terms, match.declaration, side, match.seats.outline, species, family)
+
+    def open(self, count: int) -> Match:
+        game = self.source.open(count)
+        try:
+            return Match(game, self.terms)
+        except BaseException:
+            game.close()
+            raise
+
+    @cached_property
+    def situations(self) -> list[Situation]:
+        """In the order in which `Draws` has them."""
+        if self.terms.scenarios:
+            return [one for one, _ in self.terms.scenarios.combinations(self.declaration)]
+        (place,), (difficulty,), _ = usual(self.declaration).values()
+        opponents = self.declaration.lessons[place].opponents or ("any",)
+        return [Situation(place, difficulty, players) for players in opponents]
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return self.terms.draws(self.declaration)
+
+    def situation(self, seed: int) -> Situation:
+        return self.situations[self._draws.option(list(self.declaration.lessons)[-1], seed)]
+
+    def scenario(self, seed: int) -> Scenario:
+        """The fight that this seed begins in the environment too."""
+        settings = self._draws(list(self.declaration.lessons)[-1], seed)
+        return Scenario(f"{'/'.join(self.situation(seed))}#{seed}", seed, settings)

@@ -1,0 +1,33 @@
+"""What a side's declaration may add for language models: what to tell them, and lore's words."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from tiltyard.core.documents import Name, Part
+
+Word = Annotated[str, Field(min_length=1, max_length=80)]
+
+
+def _with_steps(facts: Any) -> Any:
+    return dict.fromkeys(map(str, facts)) if isinstance(facts, list) else facts
+
+
+class BriefingPart(Part):
+    # Features, each with the step that it is rounded to. By default, all but the farther entities.
+    facts: Annotated[
+        dict[Word, Annotated[float, Field(gt=0)] | None], BeforeValidator(_with_steps)
+    ] = Field({})
+    stakes: tuple[Word, ...] = Field((), max_length=3)  # features whose change a step foretells
+    targets: dict[Name, Name] = Field({})  # whom an action goes for, where that is not the nearest
+
+
+class Circumstance(Part):
+    when: str = Field(min_length=1)
+    words: tuple[Word, ...] = Field(min_length=1)
+    if_feared: tuple[Name, ...] = ()  # what a monster with this weakness then avoids
+
+
+class GlossaryPart(Part):
+    circumstances: tuple[Circumstance, ...] = Field((), max_length=256)
+    actions: dict[Name, tuple[Word, ...]] = Field({})

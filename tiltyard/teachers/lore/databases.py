@@ -1,0 +1,168 @@
+"""The two databases that lore is kept in. Only their indexes differ: `store.py` has the rest."""
+
+import re
+import sqlite3
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.extras import require
+from tiltyard.core.payloads import Array
+
+WAIT_SECONDS = 60  # for another writer
+_CONNECT_SECONDS = 10
+_COLUMNS = "id TEXT, source TEXT, place TEXT, kind TEXT, topics TEXT, headings TEXT, body TEXT"
+_TABLES = (
+    "CREATE TABLE lore_settings (format INTEGER, embedder TEXT)",
+    "CREATE TABLE lore_sources (source TEXT PRIMARY KEY, digest TEXT)",
+)
+_BY_SOURCE = "CREATE UNIQUE INDEX lore_by_source ON lore_passages (source, id)"
+
+
+def is_url(location: str) -> bool:
+    return "://" in location
+
+
+def without_password(location: str) -> str:
+    return re.sub(r"(?<=://)([^:/]*):.*@|(?<=password=)[^&]*", _hidden, location)
+
+
+def _hidden(found: re.Match[str]) -> str:
+    return "***" if found[1] is None else f"{found[1]}:***@"
+
+
+class Database(ABC):
+    """Statements have `?` for their values. A `where` is SQL of ours, never a user's text."""
+
+    connection: Any
+    failure: type[Exception]
+    schema: tuple[str, ...]
+    lock: tuple[str, ...]  # begins a transaction that no other writer shares
+    tables: str  # lists their names
+
+    def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+        cursor = self.connection.execute(self._dialect(statement), values)
+        return list(cursor.fetchall()) if cursor.description else []
+
+    def run_each(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
+        self.connection.cursor().executemany(self._dialect(statement), rows)
+
+    def _dialect(self, statement: str) -> str:
+        return statement
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            for statement in self.lock:
+                self.run(statement)
+            yield
+        except BaseException:
+            self.connection.rollback()
+            raise
+        self.connection.commit()
+
+    @abstractmethod
+    def pack(self, vector: Array) -> Any: ...
+
+    @abstractmethod
+    def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
+        """The numbers of passages that have any of them, the best first."""
+
+    @abstractmethod
+    def by_meaning(self, vector: Array, where: str, values: list[Any], most: int) -> list[int]: ...
+
+
+class SQLite(Database):
+    failure = sqlite3.Error
+    schema = (
+        *_TABLES,
+        f"CREATE TABLE lore_passages (number INTEGER PRIMARY KEY, {_COLUMNS}, stems TEXT, "
+        "embedding BLOB)",
+        _BY_SOURCE,
+        "CREATE VIRTUAL TABLE lore_index USING fts5(stems, content=lore_passages)",
+        "CREATE TRIGGER lore_added AFTER INSERT ON lore_passages BEGIN "
+        "INSERT INTO lore_index (rowid, stems) VALUES (new.number, new.stems); END",
+        "CREATE TRIGGER lore_removed AFTER DELETE ON lore_passages BEGIN INSERT INTO lore_index "
+        "(lore_index, rowid, stems) VALUES ('delete', old.number, old.stems); END",
+    )
+    lock = ("BEGIN IMMEDIATE",)
+    tables = "SELECT name FROM sqlite_master"
+
+    def __init__(self, path: Path | str) -> None:
+        self.connection = sqlite3.connect(path, WAIT_SECONDS, isolation_level=None)
+
+    def pack(self, vector: Array) -> bytes:
+        return vector.astype("<f4").tobytes()
+
+    def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
+        rows = self.run(
+            "SELECT number FROM lore_index CROSS JOIN lore_passages ON number = lore_index.rowid "
+            f"WHERE lore_index MATCH ? AND {where} ORDER BY rank, id LIMIT ?",
+            [" OR ".join(f'"{stem}"' for stem in stems), *values, most],
+        )
+        return [number for (number,) in rows]
+
+    def by_meaning(self, vector: Array, where: str, values: list[Any], most: int) -> list[int]:
+        rows = self.run(f"SELECT number, embedding FROM lore_passages WHERE {where}", values)
+        vectors = np.frombuffer(b"".join(row[1] for row in rows), "<f4").reshape(-1, len(vector))
+        return [rows[row][0] for row in np.argsort(-vectors @ vector, kind="stable")[:most]]
+
+
+class Postgres(Database):
+    schema = (
+        "CREATE EXTENSION IF NOT EXISTS vector",
+        *_TABLES,
+        f"CREATE TABLE lore_passages (number BIGSERIAL PRIMARY KEY, {_COLUMNS}, stems TEXT, "
+        "embedding vector, terms tsvector GENERATED ALWAYS AS (to_tsvector('simple', stems)) "
+        "STORED)",
+        _BY_SOURCE,
+        "CREATE INDEX lore_index ON lore_passages USING gin (terms)",
+    )
+    lock = ("BEGIN", "SELECT pg_advisory_xact_lock(hashtext('tiltyard lore'))")
+    tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+
+    def __init__(self, url: str) -> None:
+        require("postgres", "psycopg")
+        import psycopg
+
+        self.failure = psycopg.Error
+        try:
+            self.connection = psycopg.connect(
+                url, autocommit=True, connect_timeout=_CONNECT_SECONDS
+            )
+        except psycopg.Error as error:
+            cause = without_password(str(error).partition("\n")[0])
+            raise BadInput(f"Cannot reach {without_password(url)}: {cause}") from None
+
+    def _dialect(self, statement: str) -> str:
+        return statement.replace("?", "%s")
+
+    def pack(self, vector: Array) -> str:
+        return str(vector.tolist())
+
+    def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
+        """ts_rank knows nothing of a word's rarity, so each word is weighed as BM25 weighs it."""
+        rows = self.run(
+            "WITH found AS (SELECT number, id, ts_rank(terms, word, 1) AS rank, "
+            "count(*) OVER (PARTITION BY stem) AS holders "
+            "FROM unnest(?::text[]) stem, plainto_tsquery('simple', stem) word, lore_passages "
+            f"WHERE terms @@ word AND {where}) "
+            "SELECT number FROM found GROUP BY number, id ORDER BY sum(rank * ln(1 + "
+            "((SELECT count(*) FROM lore_passages) - holders + 0.5) / (holders + 0.5))) DESC, id "
+            "LIMIT ?",
+            [list(stems), *values, most],
+        )
+        return [number for (number,) in rows]
+
+    def by_meaning(self, vector: Array, where: str, values: list[Any], most: int) -> list[int]:
+        rows = self.run(
+            f"SELECT number FROM lore_passages WHERE {where} "
+            "ORDER BY embedding <=> ?::vector, number LIMIT ?",
+            [*values, self.pack(vector), most],
+        )
+        return [number for (number,) in rows]

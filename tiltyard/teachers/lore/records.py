@@ -1,0 +1,82 @@
+"""Passages from the rows of a table, from JSON of any shape, and from Open5e's creatures."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from tiltyard.core.open5e import Creature
+from tiltyard.teachers.lore.passages import Passage, passages_of, section_of
+from tiltyard.teachers.lore.words import spoken
+
+_SUBJECTS = ("species", "creature", "monster", "name", "subject", "title")
+_HEADINGS = ("section", "category", "kind", "topic", "heading")
+_NAMING = _SUBJECTS, _HEADINGS
+_TEXTS = ("text", "description", "desc", "lore", "body", "content", "passage", "notes")
+_OF_AN_ENCOUNTER = ("outcome", "result", "winner", "encounter")
+COLUMNS = (*_SUBJECTS, *_HEADINGS, *_TEXTS, *_OF_AN_ENCOUNTER)
+_LONGEST_FIGURE = 40  # characters of a cell that is told with the row's other short ones
+
+
+def record_passages(
+    row: Mapping[str, Any], place: str, file_name: str, above: Sequence[str] = ()
+) -> Iterator[Passage]:
+    """A column's name heads its cell. A row with an outcome is one logged encounter."""
+    cells = {spoken(str(name)): cell for name, cell in row.items() if _text(cell)}
+    named = [[name for name in names if _is_name(cells.get(name))][:1] for names in _NAMING]
+    trail = [*above, *(_text(cells.pop(name)) for names in named for name in names)]
+    file_name = "" if named[0] and section_of([file_name]) != "encounters" else file_name
+    if cells.keys() & _OF_AN_ENCOUNTER:
+        yield from passages_of(trail, _listed(cells), "encounter", place, file_name)
+        return
+    figures = {}
+    for name, cell in cells.items():
+        heading = [] if name in _TEXTS else [name]
+        for item in cell if isinstance(cell, list) else [cell]:
+            is_short = heading and len(_text(item)) <= _LONGEST_FIGURE
+            if isinstance(item, Mapping):
+                yield from record_passages(item, place, file_name, [*trail, *heading])
+            elif is_short and not section_of(heading) and not _text(item).endswith("."):
+                figures[name] = cell
+            else:
+                yield from passages_of([*trail, *heading], _text(item), "record", place, file_name)
+    yield from passages_of(trail, _listed(figures), "record", place, file_name)
+
+
+def _is_name(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell) <= 200
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, list):
+        return ", ".join(filter(None, map(_text, cell)))
+    if isinstance(cell, Mapping):
+        return _listed(cell).rstrip(".")
+    return "" if cell is None else cell.strip() if isinstance(cell, str) else _figure(cell)
+
+
+def _figure(cell: Any) -> str:
+    return json.dumps(cell) if isinstance(cell, int | float) else str(cell)
+
+
+def _listed(cells: Mapping[str, Any]) -> str:
+    told = "; ".join(f"{name}: {_text(cell).rstrip('.')}" for name, cell in cells.items())
+    return told and f"{told}."
+
+
+def creature_passages(creature: Creature) -> Iterator[Passage]:
+    name, place = creature.name, f"Open5e, {creature.document}, {creature.name}"
+    speeds = {way: getattr(creature, way) for way in ("walk", "fly", "swim", "burrow", "climb")}
+    moving = ", ".join(f"{way} {feet:g} ft" for way, feet in speeds.items() if feet) or "none"
+    outline = f"Type: {creature.type}; hit points: {creature.hit_points:g}; speed: {moving}."
+    yield from passages_of([name], outline, "record", place)
+    for heading, state, kinds in (
+        ("Weaknesses", "vulnerable", creature.damage_vulnerabilities),
+        ("Resistances", "resistant", creature.damage_resistances),
+        ("Resistances", "immune", creature.damage_immunities + creature.condition_immunities),
+    ):
+        if kinds:
+            text = f"The {name.lower()} is {state} to: {', '.join(kinds)}."
+            yield from passages_of([name, heading], text, "record", place)
+    for kind, entries in (("Traits", creature.traits), ("Actions", creature.actions)):
+        for entry in entries:
+            yield from passages_of([name, kind, entry.name], entry.desc, "record", place)
