@@ -12,6 +12,7 @@ from tiltyard.core import seeds
 from tiltyard.core.groups import Group
 from tiltyard.core.payloads import Broadcast, Envelope, Settings
 from tiltyard.core.text import Problem
+from tiltyard.envs.tasks.fighting import GameTask
 from tiltyard.envs.tasks.task import TextTask
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.text.blueprint import TextBlueprint
@@ -48,7 +49,7 @@ class Share:
 class TextCollector:
     def __init__(
         self,
-        task: TextTask,
+        task: TextTask | GameTask,
         problems: Sequence[Problem],
         chat: Chat,
         blueprint: TextBlueprint,

@@ -57,6 +57,9 @@ class Section(BaseModel):
                 raise ValueError("should not be true or false")
         return value
 
+    def changed(self, section: str, **keys: Any) -> Self:
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
+
     @classmethod
     def key_names(cls) -> list[str]:
         return [field.alias or name for name, field in cls.model_fields.items()]

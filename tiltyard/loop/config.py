@@ -1,5 +1,6 @@
 """A whole run's config, put together from the sections that live beside each part."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -14,7 +15,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.checkpoints import CheckpointConfig
-from tiltyard.envs.game.rules.file import RulesConfig
+from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.source import EnvConfig
 from tiltyard.envs.tasks.config import TaskConfig
 from tiltyard.learner.learner import LearnerConfig
@@ -22,6 +23,8 @@ from tiltyard.loop.stopping import StopConfig
 from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.registry import policy_config_type, read_policy_config
 from tiltyard.policies.text.config import TextConfig
+
+GAMES = ("tiltyard/Arena", "tiltyard/Game")
 
 
 class _ImportPath(Section):
@@ -50,7 +53,9 @@ class RunConfig(Section):
         """Imports the policy that `values` names, since that says which keys exist."""
         extend_import_path(import_path_of(values))
         policy_type = policy_config_type(values.get("policy", {}))
-        kind = TextRun if issubclass(policy_type, TextConfig) else ControlRun
+        kind: type[RunConfig] = ControlRun
+        if issubclass(policy_type, TextConfig):
+            kind = GameTextRun if _names_a_game(values.get("env")) else TextRun
         kind._refuse_misplaced(values, policy_type)
         policy = read_policy_config(values.get("policy", {}))
         sections = {
@@ -85,9 +90,6 @@ class RunConfig(Section):
     def _settled(self) -> Self:
         return self
 
-    def changed(self, section: str, **keys: Any) -> Self:
-        return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
-
     @property
     def references(self) -> list[str]:
         """All that may name the user's own code."""
@@ -98,10 +100,29 @@ class RunConfig(Section):
         return {key: values[key] for key in ("seed", "init", "python_path", self.subject)} | values
 
 
-class ControlRun(RunConfig):
+def _names_a_game(env: object) -> bool:
+    return isinstance(env, Mapping) and str(env.get("id")).startswith(GAMES)
+
+
+class InAnEnvironment(Section):
     env: EnvConfig
-    eval: EvalConfig
     rules: RulesConfig
+
+    def noting(self, files: Mapping[str, str], rules: RuleFile | None) -> Self:
+        """With the identity of the files that it plays by."""
+        digests = {name: hashlib.sha256(one.encode()).hexdigest()[:16] for name, one in files.items()}
+        used = rules and rules.identity()
+        return self.changed("env", files=digests or None).changed("rules", used=used)
+
+    @property
+    def env_references(self) -> list[str]:
+        wrapping = [name for one in self.env.wrappers for name in one.references]
+        game = str(self.env.kwargs.get("game", ""))
+        return [self.env.id, f"{self.env.module}:", game, *wrapping]
+
+
+class ControlRun(InAnEnvironment, RunConfig):
+    eval: EvalConfig
     curriculum: CurriculumConfig
 
     subject = "env"
@@ -112,9 +133,7 @@ class ControlRun(RunConfig):
 
     @property
     def references(self) -> list[str]:
-        wrapping = [name for one in self.env.wrappers for name in one.references]
-        game = str(self.env.kwargs.get("game", ""))
-        return [self.env.id, f"{self.env.module}:", game, *wrapping, *super().references]
+        return [*self.env_references, *super().references]
 
 
 class TextRun(RunConfig):
@@ -130,17 +149,32 @@ class TextRun(RunConfig):
         return [*self.task.references, *super().references]
 
 
+class GameTextRun(InAnEnvironment, TextRun):
+    """A language model in a game. The game's verifier is its reward."""
+
+    def _settled(self) -> Self:
+        plain = TaskConfig(data=self.task.data, system=self.task.system, step_reward="composite")
+        given = self.task.model_copy(update={"step_reward": self.task.step_reward or "composite"})
+        for key in (key for key, value in given if value != getattr(plain, key)):
+            raise BadInput(f"In a game the verifier sets the turns and rewards: drop task.{key}.")
+        return self.model_copy(update={"task": plain})
+
+    @property
+    def references(self) -> list[str]:
+        return [*self.env_references, *super().references]
+
+
 def scoring_of(values: Mapping[str, Any]) -> list[Any]:
     """What two runs' stored configs must share for their evaluations to be compared."""
-    if "task" in values:
+    if "env" not in values:
         task = {key: value for key, value in values["task"].items() if key != "timeout"}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
     env, evaluation = values["env"], values["eval"]
     rules = values.get("rules", {})
     return [
-        env["kwargs"],
+        {key: value for key, value in env["kwargs"].items() if key != "lore"},  # its digest counts
         evaluation["episodes"],
-        evaluation["max_steps"],
+        evaluation.get("max_steps"),
         *env.get("wrappers", ()),
         *(env.get("files") or {}).values(),
         *([rules["used"]["sha256"], rules["penalty"]] if rules.get("used") else ()),

@@ -1,6 +1,5 @@
 """The plan of a run in an environment."""
 
-import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -64,12 +63,9 @@ class ControlPlan(Plan):
         module = config.env.module or environment.source.registered_by
         collecting = config.collect.actors if config.collect.max_lag else 0
         rules, lessons = environment.rules, environment.lessons
-        digests = {name: _digest(text) for name, text in environment.files.items()}
         curriculum = partial(Curriculum, config.curriculum, lessons, config.env.count)
         return cls(
-            config=config.changed("env", module=module, files=digests or None).changed(
-                "rules", used=rules and rules.identity()
-            ),
+            config=config.changed("env", module=module).noting(environment.files, rules),
             blueprint=blueprint,
             environment=environment,
             device=choose_device(
@@ -120,10 +116,6 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
         Evaluator, environment, blueprint, evaluation_envs(config), config.eval, config.seed
     )
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Iterator[str]:

@@ -1,12 +1,15 @@
-"""The plan for either kind of run."""
+"""The plan for any kind of run."""
 
 from dataclasses import replace
 
 from tiltyard.core.references import import_folder
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.loop.bridge import NO_BRIDGE, Bridge
-from tiltyard.loop.config import ControlRun, RunConfig, TextRun
+from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
 from tiltyard.loop.control_plan import ControlPlan
+from tiltyard.loop.distil_plan import DistilPlan
+from tiltyard.loop.game_plan import GamePlan
+from tiltyard.policies.distil import DistilConfig
 from tiltyard.loop.local import Globals
 from tiltyard.loop.memory import check_memory
 from tiltyard.loop.plan import FarGPU, Plan
@@ -22,10 +25,14 @@ def make_plan(
     far_gpu: FarGPU = None,
 ) -> Plan:
     with Globals().in_use():  # the caller's generators stay as they were
+        if isinstance(config, GameTextRun):
+            return _with_origins_of_code(GamePlan.make_for_game(config, resumed, far_gpu))
         if isinstance(config, TextRun):
             return _with_origins_of_code(TextPlan.make(config, resumed, far_gpu))
         assert isinstance(config, ControlRun)
         plan = ControlPlan.make(config, resumed, bridge, far_gpu)
+        if isinstance(config.policy, DistilConfig):
+            plan = DistilPlan.around(plan)
     check_memory(plan, collectors_here=collectors_here)
     return _with_origins_of_code(plan)
 

@@ -1,5 +1,6 @@
 """The plan of a run on a text task. It reads the data and the model's shapes, but no weights."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,7 @@ _MOST_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user sa
 class TextPlan(Plan):
     config: TextRun
     blueprint: TextBlueprint
-    task: TextTask
+    task: Any  # a `TextTask`, or a `GameTask`
     chat: Chat
     problems: list[Problem]
     held_out: list[Example]
@@ -46,7 +47,7 @@ class TextPlan(Plan):
     def make(cls, config: TextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None) -> Self:
         training, held = split(config.task)
         config = config.model_copy(update={"task": with_default_rewards(config.task, training)})
-        task, device = TextTask(config.task), choose_device(config, far_gpu=far_gpu)
+        task = TextTask(config.task)
         outline = Outline.of(config.policy, config.seed)
         sizer = Sizer(outline, task)
         sized = sizer.training(training)
@@ -54,22 +55,45 @@ class TextPlan(Plan):
         notes = sized.notes + held_sized.notes
         if config.task.eval_data and (twice := count_shared(training, held_out)):
             notes.append(f"{twice:,} of the held-out problems are in the training data too.")
+        return cls.sized(
+            config,
+            outline,
+            sized.longest,
+            resumed,
+            far_gpu,
+            notes,
+            task=task,
+            problems=sized.fitting,
+            held_out=held_out,
+            subject=Path(config.task.data).name,
+            evaluation_names=[*MEASURES, *measures(outline.policy, task, config.eval)],
+        )
 
+    @classmethod
+    def sized(
+        cls,
+        config: TextRun,
+        outline: Outline,
+        longest: int,
+        resumed: Checkpoint | None,
+        far_gpu: FarGPU,
+        notes: Sequence[str] = (),
+        **work: Any,
+    ) -> Self:
+        """For problems of up to `longest` tokens. `work` has the fields that say what they are."""
+        device = choose_device(config, far_gpu=far_gpu)
         shared = _is_shared(config, outline, device)
         backbones = _backbones(config, outline, device, shared)
         free = far_gpu() if far_gpu and device == "cuda" else None
-        blueprint = outline.blueprint(device, sized.longest, backbones=backbones, free=free)
-        config = _with_batch(config, outline, blueprint.fit, sized.longest)
+        blueprint = outline.blueprint(device, longest, backbones=backbones, free=free)
+        config = _with_batch(config, outline, blueprint.fit, longest)
         start, source = starting_point(config, resumed)
-        notes += _check_start(config.policy, start.config["policy"], source) if start else []
+        of_start = _check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not shared else 0
         return cls(
             config=config,
             blueprint=blueprint,
-            task=task,
             chat=outline.chat,
-            problems=sized.fitting,
-            held_out=held_out,
             device=device,
             learner_threads=choose_threads(config, outline.model, busy_cores=busy),
             kind_of_weights=(
@@ -78,13 +102,12 @@ class TextPlan(Plan):
             ),
             weights=outline.fitted(start.weights, source) if start else None,
             state=resumed.state if resumed else {},
-            subject=Path(config.task.data).name,
             spaces={},
             goal=config.stop.goal,
             most_steps_per_update=config.collect.steps * config.policy.rounds,
-            evaluation_names=[*MEASURES, *measures(outline.policy, task, config.eval)],
-            notes=tuple(notes),
+            notes=(*notes, *of_start),
             shared=shared,
+            **work,
         )
 
     def evaluator(self) -> Role:

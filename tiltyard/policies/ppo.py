@@ -29,6 +29,7 @@ from tiltyard.policies.kernels.sampling import Sampler
 from tiltyard.policies.kl_controller import KLCommand
 from tiltyard.policies.networks import Activation, ActorCritic, Widths, shape_of
 from tiltyard.policies.normalisers import ObservationNormaliser, RewardNormaliser
+from tiltyard.policies.ppo_anchored import AnchoredEpochs
 from tiltyard.policies.ppo_autograd import AutogradEpochs
 from tiltyard.policies.ppo_kernel import MEASURES, Batch, CompiledEpochs
 from tiltyard.policies.vision import unpacked, with_vision
@@ -48,6 +49,7 @@ class PPOConfig(PolicyConfig):
     value_clip: float | None = Field(None, gt=0)
     kl_coef: NonNegative = 0.0
     kl_penalty_target: float = Field(0.01, gt=0)
+    start_kl_coef: float = Field(0.0, ge=0)  # keeps it near the weights that it began with
     normalise_observations: bool = False
     normalise_rewards: bool = False
     hidden: Widths = (64, 64)
@@ -59,7 +61,7 @@ class PPOConfig(PolicyConfig):
 
     fixed = (
         *("hidden", "activation", "initial_std", "memory"),
-        *("normalise_observations", "normalise_rewards"),
+        *("normalise_observations", "normalise_rewards", "start_kl_coef"),
     )
 
 
@@ -109,6 +111,8 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
         self.reward_normaliser = RewardNormaliser(self.config.gamma)
 
     def _make_epochs(self) -> Any:
+        if self.config.start_kl_coef:
+            return AnchoredEpochs(self)
         compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
         return CompiledEpochs(self) if compiled else AutogradEpochs(self)
 
@@ -121,6 +125,8 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
         # Only now, so that the ratio began at 1: acting and learning saw the same features.
         self.network.normaliser.add(segment)
         metrics["explained_variance"] = explained
+        if self.config.start_kl_coef:
+            metrics["start_kl"] = self.epochs.take_kl()
         if self.spaces.action.continuous:
             some = torch.as_tensor(batch.features[:: 1 + len(batch.features) // 256]).clone()
             metrics["action_std"] = self.network.mean_std(unpacked(self.packing, some))
@@ -181,7 +187,8 @@ class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
         return np.linspace(0, rows, minibatches + 1).round().astype(np.int64)
 
     def saved(self) -> Mapping[str, Stateful]:
-        return {"optimiser": self.epochs.optimiser, "reward_normaliser": self.reward_normaliser}
+        own = {"optimiser": self.epochs.optimiser, "reward_normaliser": self.reward_normaliser}
+        return own | ({"start": self.epochs.start} if self.config.start_kl_coef else {})
 
 
 class PPOCollect(CollectMode[PPOConfig, PPONetwork]):

@@ -121,6 +121,8 @@ class SequenceEpochs(AutogradEpochs):
 
 class RecurrentLearn(PPOLearn):
     def _make_epochs(self) -> SequenceEpochs:
+        if self.config.start_kl_coef:
+            raise BadInput("policy.start_kl_coef needs a model without memory, not lstm.")
         return SequenceEpochs(self)
 
     def _values(self, segment: Segment, features: Tensor, endings: Tensor) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from tiltyard.policies.base import Algorithm, Policy, PolicyConfig
 
 _SHIPPED = {
     name: f"tiltyard.policies.{name}:{name.upper()}"
-    for name in ("ppo", "dqn", "srl", "rlvr", "dpo", "sft")
+    for name in ("ppo", "dqn", "srl", "rlvr", "dpo", "sft", "distil")
 }
 _registered: dict[str, str] = {}
 

@@ -22,11 +22,17 @@ MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
 _SECTIONS = (
     *("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop"),
-    *("rules", "curriculum"),
+    *("rules", "curriculum", "lore", "generate", "curate", "families", "compare"),
+    *("teachers", "teachers.lore", "teachers.planner", "teachers.verifier"),
 )
 _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case counts
 _WRAPPERS = "env.wrappers"
-_FILES = ("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key")
+_FILES = (
+    *("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key"),
+    *("env.kwargs.scenarios", "env.kwargs.lore", "lore.store", "curate.data", "curate.also."),
+    *("policy.teacher", "teachers.cache", "families.store", "compare.run"),
+)
+_SHORT = {"scenarios": "env.kwargs.scenarios"}
 # On a command line, these are taken as typed and not as YAML.
 _TEXTS = ("task.system", "task.answer", "task.step_prompt", "task.step_prefill")
 # In Python, these take the thing itself.
@@ -115,7 +121,7 @@ def _canonical(key: str) -> str:
     if key.count(".") > MAX_DEPTH:
         raise BadInput(f"The key {key[:40]}... is nested more than {MAX_DEPTH} deep.")
     own = next((name for name in _USERS_OWN if key.lower().startswith(f"{name}.")), None)
-    return own + key[len(own) :] if own else key.lower()
+    return own + key[len(own) :] if own else _SHORT.get(key.lower(), key.lower())
 
 
 def _plain(key: str, value: Any, folder: Path) -> Any:
@@ -156,7 +162,7 @@ def _is_path(key: str, text: str, folder: Path) -> bool:
         return not is_address(text)
     if key in _FILES and not is_reference(text) and "://" not in text:
         return True
-    if key == "policy.model":  # a folder, or else a hub's name
+    if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):  # a folder
         return text.startswith(("~", ".")) or os.path.isdir(folder / text)  # noqa: PTH112
     looks_like_one = bool(text.strip("./")) and ("/" in text or bool(Path(text).suffix))
     is_users = key.startswith((*_USERS_OWN, _WRAPPERS))

@@ -120,6 +120,16 @@ class RunFolder:
     def kept(self, name: str) -> Path | None:
         return path if (path := self._storage.fetch(f"{name}.yaml")).is_file() else None
 
+    def fetch(self, name: str) -> Path:
+        return self._storage.fetch(name)
+
+    def beside(self, stage: str) -> str:
+        """Where another stage of its run lies, should the whole run have been moved."""
+        if isinstance(self.location, Path) and not Path(stage).exists():
+            moved = self.location.parent / Path(stage).name
+            return str(moved) if moved.exists() else stage
+        return stage
+
     def write_status(self, status: Mapping[str, Any]) -> None:
         replace_text(self.path / "status.json", to_json(status, indent=1), durable=False)
 

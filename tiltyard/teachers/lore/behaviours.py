@@ -103,7 +103,9 @@ class Glossary:
         ]
         if not found or not (is_its_own or set(part[: found[0][0]]) <= _MANNER):
             return
-        before = part[: found[0][0]]
+        before, after = part[: found[0][0]], part[found[0][0] + 1 :]
+        if after[:1] == ("no",):  # "It casts no shadow" may be about anything
+            return
         if is_negated(before):
             yield Behaviour("avoid", tuple(dict.fromkeys(name for _, name in found)), when)
         elif not _MERELY_ABLE & set(before):

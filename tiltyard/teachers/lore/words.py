@@ -18,6 +18,8 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\bft\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+(
 
 @lru_cache(maxsize=2**16)
 def _stem(word: str) -> str:
+    if word == "its":  # "its hide" is no deed, as "it hides" is
+        return word
     return str(_STEMMER.stemWord(re.sub(r"(?<=l)ves$", "f", word))) if len(word) < 50 else word
 
 

@@ -143,7 +143,7 @@ def walk(term: Term) -> Iterator[Term]:
 
 def holds(term: Term, features: Array, outline: Outline) -> Array:
     """[rows] bool. An empty slot's features are NaN here: no comparison with one is true."""
-    entities = features[:, outline.entities].reshape(len(features), SLOTS, -1)
+    entities = features[:, outline.entities].reshape(len(features), SLOTS, outline.entity_width)
     with np.errstate(all="ignore"):
         found = _truth(_value(term, features, entities))
     return found[:, 0] if found.ndim else np.full(len(features), found)

@@ -1,11 +1,13 @@
 """A game, and the terms on which it is played: enough for any process to fight in it."""
 
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, Self
 
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.spaces.outline import Outline
 from tiltyard.envs.game.declaration import Declaration, Draws
 from tiltyard.envs.game.env import Played
@@ -13,7 +15,9 @@ from tiltyard.envs.game.hosting import GameSource
 from tiltyard.envs.game.match import Match, Terms
 from tiltyard.envs.game.scenarios import Situation, usual
 from tiltyard.envs.game.sides import Side
-from tiltyard.envs.source import EnvSource
+from tiltyard.envs.game.rules.file import RulesConfig
+from tiltyard.envs.probe import with_rules
+from tiltyard.envs.source import EnvConfig, EnvSource, find_source
 
 
 class Scenario(NamedTuple):
@@ -33,6 +37,13 @@ class World:
     outline: Outline
     species: str
     family: str
+    files: Mapping[str, str]  # the text of each of `env.kwargs` that names one
+    default_lore: Path | None
+
+    @classmethod
+    def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
+        with raising_failures("game"):
+            return cls.of(with_rules(find_source(env), rules))
 
     @classmethod
     def of(cls, source: EnvSource) -> Self:
@@ -50,7 +61,14 @@ class World:
             match = Match(opened, terms)
         name, side = list(match.declaration.sides.items())[match.side]
         species, family = source.built_in.character(source.kwargs) or (name, name)
-        return cls(game, terms, match.declaration, side, match.seats.outline, species, family)
+        files, lore = source.built_in.files_to_keep(source.kwargs), source.built_in.default_lore
+        seen = match.declaration, side, match.seats.outline
+        return cls(game, terms, *seen, species, family, files, lore(source.kwargs))
+
+    @property
+    def kept(self) -> dict[str, str]:
+        """What a run keeps a copy of."""
+        return {**self.files, **({"rules": self.terms.rules.text} if self.terms.rules else {})}
 
     def open(self, count: int) -> Match:
         game = self.source.open(count)

@@ -1,0 +1,103 @@
+"""The plan of `distil`: a run in a game, with a language model beside each collector."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from tiltyard.actors.evaluator import MEASURES
+from tiltyard.actors.tutoring import Moments, Tutor, TutoredCollector, TutoredEvaluator
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.schedules import Counters
+from tiltyard.envs.game.steps.world import World
+from tiltyard.envs.probe import Environment
+from tiltyard.envs.tasks.plans import Plans
+from tiltyard.envs.tasks.similarity import find_action
+from tiltyard.loop.backend import Role
+from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig
+from tiltyard.loop.control_plan import ControlPlan
+from tiltyard.loop.game_plan import Pupil
+from tiltyard.policies.distil import DistilConfig
+
+_ASIDE = "A student is distilled from the run of a language model that plays its game"
+
+
+@dataclass(frozen=True)
+class Teacher:
+    pupil: Pupil
+    saved: Checkpoint
+    folder: RunFolder
+
+    @classmethod
+    def of(cls, config: ControlRun, environment: Environment) -> Self:
+        """It is told of the student's game, whatever it was trained in."""
+        assert isinstance(config.policy, DistilConfig)
+        folder = RunFolder.existing(config.policy.teacher)
+        if not {"env", "task"} <= folder.read_config().keys():
+            raise BadInput(f"{_ASIDE}, and policy.teacher={folder.location} is none.")
+        saved = folder.checkpoints.choose("best")
+        own = RunConfig.build(saved.config)
+        assert isinstance(own, GameTextRun)
+        own = own.changed("eval", episodes=config.eval.episodes)
+        return cls(Pupil.of(own, World.of(environment.source)), saved, folder)
+
+    def tutor(self, device: str) -> Tutor:
+        outline, source = self.pupil.outline, f"policy.teacher={self.folder.location}"
+        weights = outline.fitted(self.saved.weights, source)
+        longest = min(outline.chat.max_tokens, 8 * outline.config.max_new_tokens)
+        blueprint = outline.blueprint(device, longest, training=False)
+        return Tutor(self.pupil.task, outline.chat, blueprint, weights)
+
+    def moments(self) -> Moments | None:
+        """None where its data is gone, or is of another game."""
+        try:
+            steps = self.pupil.held_out(Plans(self.folder.beside(self.pupil.config.task.data)))
+        except BadInput:
+            return None
+        with closing(self.pupil.task.open()) as task:
+            fights, is_alike = task.restore(steps)
+            features, masks = fights.features[is_alike], fights.masks[is_alike]
+        if not is_alike.any():
+            return None
+        moves = task.briefing.moves
+        texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
+        chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
+        return Moments(features, masks, moves.actions(chosen, masks))
+
+
+@dataclass(frozen=True, kw_only=True)
+class DistilPlan(ControlPlan):
+    tutor: Tutor
+    moments: Moments | None
+
+    @classmethod
+    def around(cls, plan: ControlPlan) -> Self:
+        """It plays the full game alone, since that is all that its teacher knows."""
+        environment = replace(plan.environment, lessons=())
+        teacher = Teacher.of(plan.config, environment)
+        own: dict[str, Any] = {
+            "environment": environment,
+            "curriculum": None,
+            "evaluation_names": [*MEASURES, "similarity", *environment.metric_names],
+        }
+        has_gpu = plan.config.collect.gpus and torch.cuda.is_available()
+        tutor = teacher.tutor("cuda" if has_gpu else "cpu")
+        return cls(**vars(plan) | own, tutor=tutor, moments=teacher.moments())
+
+    def collector(self, place: int, counters: Counters) -> Role:
+        role = super().collector(place, counters)
+        assert isinstance(role.build, partial)
+        return replace(role, build=partial(TutoredCollector, self.tutor, *role.build.args))
+
+    def evaluator(self) -> Role:
+        return tutored(super().evaluator(), self.moments)
+
+
+def tutored(evaluator: Role, moments: Moments | None) -> Role:
+    assert isinstance(evaluator.build, partial)
+    return replace(evaluator, build=partial(TutoredEvaluator, moments, *evaluator.build.args))
