@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tiltyard.actors.evaluator import Evaluation as Evaluation
     from tiltyard.actors.text_evaluator import TextEvaluation as TextEvaluation
     from tiltyard.api.exporting import export_model as export_model
+    from tiltyard.api.families import Families as Families
     from tiltyard.api.stored import Agent as Agent
     from tiltyard.api.stored import evaluate as evaluate
     from tiltyard.api.stored import load as load
@@ -40,6 +41,7 @@ _HOMES = {
     "actors.evaluator": "Evaluation",
     "actors.text_evaluator": "TextEvaluation",
     "api.exporting": "export_model",
+    "api.families": "Families",
     "api.stored_text": "TextAgent",
     "api.stored": "Agent evaluate load",
     "api.training": "Result train",

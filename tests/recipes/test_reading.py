@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import BadInput
-from tiltyard.api.configuring import stages_of
+from tiltyard.api.stage_keys import stages_of
 from tiltyard.loop.config import RunConfig
 from tiltyard.recipes.keys import nest, read_overrides
 from tiltyard.recipes.reading import find_recipe, read_recipe

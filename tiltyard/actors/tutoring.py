@@ -40,7 +40,9 @@ class TutoredCollector(Collector):
 
     def __init__(self, tutor: Tutor, *given: Any, cancelled: Callable[[], bool]) -> None:
         self._task, self._moves = tutor.task, tutor.task.briefing.moves
-        self._writer = Writer(tutor.blueprint.network(), tutor.chat, tutor.blueprint.config, cancelled)
+        self._writer = Writer(
+            tutor.blueprint.network(), tutor.chat, tutor.blueprint.config, cancelled
+        )
         write_weights(self._writer.network, tutor.weights)
         super().__init__(*given, cancelled=cancelled)  # type: ignore[misc]
         self._held, self._last = np.full(self._envs.rows, NONE), np.zeros(self._envs.rows, int)

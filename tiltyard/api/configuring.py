@@ -9,10 +9,9 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.config import RunConfig, import_path_of
-from tiltyard.policies.registry import find_policy, is_policy, policy_config_type
+from tiltyard.policies.registry import find_policy, policy_config_type
 from tiltyard.recipes.keys import Keys, merge, nest
 from tiltyard.recipes.reading import Recipe
-from tiltyard.recipes.stages import Stage, split_stages
 
 
 @dataclass(frozen=True)
@@ -55,41 +54,13 @@ def _for_its_policy(recipe: Recipe, overrides: Keys) -> Recipe:
     """A shipped recipe serves another policy too, without the keys which that one lacks."""
     if not isinstance((recipe.own | overrides).get("policy.name"), str):
         return recipe
-    known = _policy_keys(recipe.keys | overrides)
+    known = policy_keys(recipe.keys | overrides)
     kept = [key for key in recipe.shipped if head(key) in known or not key.startswith("policy.")]
     return replace(recipe, shipped={key: recipe.shipped[key] for key in kept})
 
 
-def _policy_keys(keys: Keys) -> set[str]:
+def policy_keys(keys: Keys) -> set[str]:
     """Those of the policy that `keys` names."""
     values = nest(keys)
     extend_import_path(import_path_of(values))
     return {f"policy.{key}" for key in policy_config_type(values.get("policy", {})).key_names()}
-
-
-def stages_of(recipe: Recipe, overrides: Keys) -> list[Stage]:
-    """A stage named after a policy runs it. A common key skips the policies that lack it."""
-    stages = list(map(_with_policy, split_stages(recipe, overrides)))
-    known = [_policy_keys(stage.keys) for stage in stages]
-    anywhere = set().union(*known)
-    return [_without(stage, anywhere - own) for stage, own in zip(stages, known, strict=True)]
-
-
-def _with_policy(stage: Stage) -> Stage:
-    policy = stage.policy or (stage.name if is_policy(stage.name) else None)
-    if policy is None:
-        return stage
-    if stage.overrides.get("policy.name", policy) != policy:
-        raise BadInput(f"Each stage has its own policy: give stages.{stage.name}.policy.name.")
-    own = stage.recipe.own | {"policy.name": policy}
-    return replace(stage, recipe=replace(stage.recipe, own=own))
-
-
-def _without(stage: Stage, unwanted: set[str]) -> Stage:
-    own, shipped, overrides = (
-        {key: value for key, value in keys.items() if head(key) not in unwanted}
-        for keys in (stage.recipe.own, stage.recipe.shipped, stage.overrides)
-    )
-    return replace(
-        stage, recipe=replace(stage.recipe, own=own, shipped=shipped), overrides=overrides
-    )

@@ -13,6 +13,7 @@ from typing import Any, TextIO
 
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.s3.bucket import joined
+from tiltyard.report.side_by_side import comparison_lines
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _ERASE_LINE = "\r\x1b[K"
@@ -39,20 +40,29 @@ class Console:
 
     def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
         self._shown = self._evaluated = None
+        self.beginning(f"Training {status['policy']} on {status['env']}", folder, local)
+
+    def beginning(self, what: str, folder: RunFolder, local: bool) -> None:
         where = "in this process" if local else "on Ray"
-        what = f"{status['policy']} on {status['env']}"
-        self._say(f"Training {what}, {where}, into {_short(folder.location)}")
+        self._say(f"{what}, {where}, into {_short(folder.location)}")
 
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
         if self._shown and row["update"] <= self._shown["update"]:  # the run has gone back
             self._shown = self._evaluated = None
         if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
-        now = time.monotonic()
-        if self._quiet or now - self._shown_at < (LIVE_SECONDS if self._live else PLAIN_SECONDS):
+        if self._is_due():
+            self.working(self._progress_line(row, seconds_left))
+            self._shown = row
+
+    def _is_due(self) -> bool:
+        wait = LIVE_SECONDS if self._live else PLAIN_SECONDS
+        return not self._quiet and time.monotonic() - self._shown_at >= wait
+
+    def working(self, line: str) -> None:
+        if not self._is_due():
             return
-        line = self._progress_line(row, seconds_left)
-        self._shown, self._shown_at = row, now
+        self._shown_at = time.monotonic()
         if self._live:
             _write(sys.stdout, _ERASE_LINE + line[: shutil.get_terminal_size().columns - 1])
             self._line_is_open = True
@@ -111,9 +121,11 @@ class Console:
     def how_to_resume(self, folder: RunFolder) -> None:
         self._say(_resuming(folder))
 
-    def overview(self, folder: RunFolder, stages: Sequence[Mapping[str, Any]]) -> None:
+    def overview(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
         self._say("")
-        for stage in (stage for stage in stages if stage["best"]):
+        for line in comparison_lines(rows := status.get("comparison", ())):
+            self._say(line)
+        for stage in (stage for stage in status["stages"] if stage["best"] and not rows):
             rate = stage["success_rate"]
             solved = "" if rate is None else f", success rate {rate:.3f}"
             self._say(

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from tiltyard.api.stored import open_run, trained_mode
+from tiltyard.api.opening import open_run
+from tiltyard.api.stored import trained_mode
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.outputs import entries, filling, location_of

@@ -13,13 +13,14 @@ from tiltyard.recipes.keys import Keys, merge
 from tiltyard.recipes.reading import Recipe
 
 _FIXED = ("seed", "init", "env.id", "policy.model")
+_FROM_STAGES = ("curate.data", "task.data", "policy.teacher", "rules.file", "env.kwargs.")
 
 
 class Resume:
     """The stored config stands, but for what has since changed in the recipe or the overrides."""
 
     def __init__(self, folder: RunFolder, recipe: Recipe | None, overrides: Keys) -> None:
-        origin, stored = folder.read_origin(), merge(folder.read_config())
+        origin, stored = folder.read_origin(), relocated(merge(folder.read_config()), folder)
         earlier, earlier_overrides = Recipe(**origin["recipe"]), origin["overrides"]
         self.recipe = earlier.succeeded_by(recipe)
         self.all_overrides: Keys = earlier_overrides | overrides
@@ -29,8 +30,14 @@ class Resume:
 
         # Before validation, which would blame the keys of one policy that the other lacks.
         old, new = stored.get("policy.name"), self.keys.get("policy.name", "ppo")
-        if not is_unimportable(old) and old != stored_name(str(new)):
+        if old and not is_unimportable(old) and old != stored_name(str(new)):
             raise _cannot_change("policy.name", old, new)
+
+
+def relocated(keys: Keys, folder: RunFolder) -> Keys:
+    """With what it took from other stages where that lies now."""
+    taken = (key for key in keys if key.startswith(_FROM_STAGES) and isinstance(keys[key], str))
+    return keys | {key: folder.beside(keys[key]) for key in taken if "/" in keys[key]}
 
 
 def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | None:

@@ -1,19 +1,23 @@
 """A run with stages: each is an ordinary run in a folder of its own, begun from the last."""
 
-from collections.abc import Sequence
+import copy
 from dataclasses import asdict
-from itertools import pairwise
+from functools import reduce
+from operator import getitem
 from typing import Any
 
-from tiltyard.api.configuring import configure, stages_of
 from tiltyard.api.console import Console
+from tiltyard.api.hand_over import Before, ready
 from tiltyard.api.launch import launch
-from tiltyard.api.resuming import checkpoint_to_resume
+from tiltyard.api.pipeline import Pipeline
 from tiltyard.api.site import Site
+from tiltyard.api.stage_checks import checked
+from tiltyard.api.stage_keys import FUNCTIONS, stages_of
 from tiltyard.api.stage_status import publish
+from tiltyard.api.teaching import launch_function
 from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.recipes.keys import Keys
+from tiltyard.recipes.keys import Keys, merge
 from tiltyard.recipes.reading import Recipe
 from tiltyard.recipes.stages import Stage
 
@@ -25,25 +29,35 @@ def launch_stages(
     stages = stages_of(recipe, overrides)
     names = [stage.name for stage in stages]
     first = _first_to_run(names, overrides, folder)
-    configs = [folder.stage(name).read_config() for name in names[:first]]
-    configs += _checked(stages[first:], folder, site)
+    configs = checked(stages, first, folder, site)
+    pipeline = Pipeline(recipe, overrides, stages) if stages[0].is_in_pipeline else None
+    if pipeline:
+        pipeline.check(dict(zip(names, configs, strict=True)))
+    listed = [_as_listed(*pair, folder) for pair in zip(stages, configs, strict=True)]
     origin = {"recipe": asdict(recipe), "overrides": overrides, "stages": names}
-    folder.write_config({"stages": list(map(_as_listed, stages, configs))}, origin)
+    folder.write_config({"stages": listed} | (pipeline.to_values() if pipeline else {}), origin)
     try:
         for place in range(first, len(stages)):
             publish(folder, "running")
             console.stage(names, place)
-            before = names[place - 1] if place else None
-            status = _launch(stages[place], before, folder, console, site)
+            own = folder.stage(names[place])
+            before = Before.at(folder.stage(names[place - 1])) if place else None
+            stage = ready(stages[place], before, own)
+            if pipeline and not own.has_begun():
+                stage = pipeline.started(stage, console)
+            status = _launch(stage, own, console, site)
+            if pipeline:
+                pipeline.keep_family(stage.name, own, console)
             if site.signal and place + 1 < len(stages):  # it came as the stage was ending
                 raise Stopped(site.signal)
+        others = pipeline.others(folder, console, site) if pipeline and not site.signal else []
     except BaseException as error:
         stopped = isinstance(error, KeyboardInterrupt)
         publish(folder, "stopped" if stopped else "failed", str(error) or "interrupted")
         if stopped:
             console.how_to_resume(folder)
         raise
-    console.overview(folder, publish(folder, "finished"))
+    console.overview(folder, publish(folder, "finished", others=others))
     return status
 
 
@@ -59,38 +73,18 @@ def _first_to_run(names: list[str], overrides: Keys, folder: RunFolder) -> int:
     return min(len(begun) - (not is_done), len(names) - 1)
 
 
-def _as_listed(stage: Stage, config: dict[str, Any]) -> dict[str, Any]:
-    """Without the `init` that only says where the stage before lies."""
-    kept = {key: value for key, value in config.items() if key != "init" or key in stage.keys}
+def _as_listed(stage: Stage, config: dict[str, Any], parent: RunFolder) -> dict[str, Any]:
+    """Without what only says where the stages before lie."""
+    within = f"{str(parent.location).partition('?')[0]}/"
+    is_handed = {key for key, one in merge(config).items() if str(one).startswith(within)}
+    kept = copy.deepcopy(config)
+    for *route, last in (key.split(".") for key in is_handed | ({"init"} - stage.keys.keys())):
+        reduce(getitem, route, kept).pop(last, None)
     return {"name": stage.name} | kept
 
 
-def _checked(stages: Sequence[Stage], parent: RunFolder, site: Site) -> list[dict[str, Any]]:
-    """Their configs. What a later stage would refuse is refused before the first one starts."""
-    found = []
-    for stage in stages:
-        folder = parent.stage(stage.name)
-        try:
-            config = configure(stage.recipe, stage.overrides, folder).config
-            resumed = checkpoint_to_resume(folder, config)
-            plan = site.plan(config, resumed)
-        except BadInput as error:
-            raise BadInput(f"In the stage {stage.name}: {error}") from None
-        found.append((stage, plan.kind_of_weights, plan.config.to_values()))
-    for (before, had, _), (stage, needs, _) in pairwise(found):
-        if had != needs and "init" not in stage.keys:
-            raise BadInput(
-                f"The stage {stage.name} cannot take over the weights of {before.name}: "
-                "give both the same model and the same LoRA."
-            )
-    return [config for *_, config in found]
-
-
-def _launch(
-    stage: Stage, after: str | None, parent: RunFolder, console: Console, site: Site
-) -> dict[str, Any]:
-    folder, overrides = parent.stage(stage.name), stage.overrides
-    if after and "init" not in stage.keys and not folder.has_begun():
-        overrides = overrides | {"init": str(parent.stage(after).location)}
+def _launch(stage: Stage, folder: RunFolder, console: Console, site: Site) -> dict[str, Any]:
     with folder.claim(resume=folder.has_begun()):
-        return launch(stage.recipe, overrides, folder, console, site)
+        if stage.kind in FUNCTIONS:
+            return launch_function(stage, folder, console, site)
+        return launch(stage.recipe, stage.overrides, folder, console, site)

@@ -11,28 +11,30 @@ import numpy as np
 import torch
 
 from tiltyard.actors.evaluator import Evaluation
+from tiltyard.api.opening import NO_ENV, open_run, with_its_own_files
+from tiltyard.api.stored_monster import evaluate_function, evaluate_in_game
 from tiltyard.api.stored_text import TextAgent, evaluate_text
 from tiltyard.api.video import record_episode
-from tiltyard.cluster.rllib.bridge import RLLIB, import_checkpoint
+from tiltyard.cluster.rllib.bridge import RLLIB
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array, Broadcast
-from tiltyard.core.references import extend_import_path
+from tiltyard.core.rllib_paths import PREFIX as RLLIB_PREFIX
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.spaces import Spaces
-from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.masks import find_mask
 from tiltyard.envs.probe import probe
-from tiltyard.loop.config import ControlRun, RunConfig, TextRun, import_path_of
+from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
 from tiltyard.loop.control_plan import check_fit, evaluation_envs, evaluator_role
+from tiltyard.loop.distil_plan import moments_if_any, tutored
 from tiltyard.loop.local import Globals, LocalBackend
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
 from tiltyard.policies.chance import Chance
-from tiltyard.recipes.keys import Keys, Overrides, nest, read_overrides
+from tiltyard.policies.distil import DistilConfig
+from tiltyard.recipes.keys import Overrides, read_overrides
 
 BASELINES = ("random", "script")
-_NO_ENV = "(none)"  # an RLlib checkpoint need not name one, and only evaluation needs it
 
 
 class Agent:
@@ -112,12 +114,17 @@ def evaluate(
     if (baseline := baseline and baseline.lower()) not in (None, *BASELINES):
         raise unknown("baseline", str(baseline), BASELINES)
     changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
+    stage = None if os.fspath(run).startswith(RLLIB_PREFIX) else RunFolder.existing(run)
+    if stage and {"generate", "curate"} & stage.read_config().keys():
+        if baseline or video or checkpoint != "best":
+            raise BadInput(f"{stage.location} has no weights, no baseline and no video.")
+        return evaluate_function(stage, changes)
     untouched = checkpoint == "untouched"
     config, saved = open_run(run, changes, "best" if untouched else checkpoint)
     if isinstance(config, ControlRun):
         if untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
-        config = _with_its_own_files(config, run, changes)
+        config = with_its_own_files(config, run, changes)
         return _play(config, saved, os.fspath(run), video, baseline)
     assert isinstance(config, TextRun)
     if baseline:
@@ -125,25 +132,10 @@ def evaluate(
     if video is not None:
         raise BadInput("A text task has no video. Its report shows some answers.")
     with Globals().in_use():
-        return evaluate_text(config, None if untouched else saved.weights, os.fspath(run))
-
-
-def _with_its_own_files(
-    config: ControlRun, run: str | os.PathLike[str], changes: Keys
-) -> ControlRun:
-    """The run's copies, since the files that they came from may have been edited or moved."""
-    for name in config.env.files or ():
-        if f"env.kwargs.{name}" not in changes and (kept := RunFolder.existing(run).kept(name)):
-            config = config.changed("env", kwargs=config.env.kwargs | {name: str(kept)})
-    used = config.rules.used
-    if "rules.file" in changes or not used or not (kept := RunFolder.existing(run).kept("rules")):
-        return config
-    found = RuleFile.read(kept).identity()
-    if config.rules.trusted_key and found.signer != used.signer:  # the key's file may be gone
-        raise BadInput(f"{kept} has been changed: it is no longer signed by {used.signer}.")
-    if found != used:
-        warnings.warn(f"These weights were trained under {used}, not {kept}.", stacklevel=3)
-    return config.changed("rules", file=str(kept), trusted_key=changes.get("rules.trusted_key"))
+        weights, source = None if untouched else saved.weights, os.fspath(run)
+        if isinstance(config, GameTextRun):
+            return evaluate_in_game(with_its_own_files(config, run, changes), weights, source)
+        return evaluate_text(config, weights, source)
 
 
 def _play(
@@ -153,11 +145,13 @@ def _play(
     video: str | os.PathLike[str] | None,
     baseline: str | None,
 ) -> Evaluation:
-    if config.env.id == _NO_ENV:
+    if config.env.id == NO_ENV:
         raise BadInput(f"{source} names no environment that can be made here: give env.id=...")
     with Globals().in_use():
         index = evaluation_envs(config).stop
         environment = probe(config.env, index, RLLIB.find_env, rules=config.rules)
+        if isinstance(config.policy, DistilConfig):
+            environment = replace(environment, lessons=())
         if baseline == "script":
             environment = environment.scripted()
         if baseline:
@@ -168,21 +162,11 @@ def _play(
             check_fit(saved, environment.spaces, blueprint.network(), source)
         if video is not None:
             record_episode(config, environment, blueprint, saved.weights, Path(video))
+        role = evaluator_role(config, environment, blueprint)
+        if isinstance(config.policy, DistilConfig) and not baseline:
+            role = tutored(role, moments_if_any(config, environment))
     with closing(LocalBackend()) as backend:
-        evaluator = backend.start(evaluator_role(config, environment, blueprint))
+        evaluator = backend.start(role)
         answer = evaluator.call("evaluate", Broadcast(saved.update, saved.weights))
         evaluation: Evaluation = backend.get(answer)
     return evaluation
-
-
-def open_run(
-    run: str | os.PathLike[str], overrides: Overrides, kind: str
-) -> tuple[RunConfig, Checkpoint]:
-    """Or the one set of weights in `rllib:PATH`."""
-    changes = read_overrides(overrides)
-    extend_import_path(import_path_of(changes))  # a pickle may name the user's modules
-    if imported := import_checkpoint(os.fspath(run)):
-        keys = {"env.id": _NO_ENV} | imported.keys_to_play(nest(changes))
-        return RunConfig.build(nest(keys, changes)), imported.checkpoint
-    saved = RunFolder.existing(run).checkpoints.choose(kind)
-    return RunConfig.build(nest(saved.config, changes)), saved

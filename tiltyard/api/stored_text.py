@@ -34,7 +34,7 @@ class TextAgent:
     def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
         outline = Outline.of(config.policy, config.seed)
         weights = outline.fitted(weights, source)
-        network = outline.blueprint(_device(config), 1, training=False).network()
+        network = outline.blueprint(device_for(config), 1, training=False).network()
         write_weights(network, weights)
         self._writer = Writer(network, outline.chat, config.policy)
         self._dialogue = Dialogue(config.task)
@@ -64,7 +64,7 @@ def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> Text
     for note in sized.notes:
         warnings.warn(note, stacklevel=3)
     broadcast = None if weights is None else Broadcast(0, outline.fitted(weights, source))
-    blueprint = outline.blueprint(_device(config), sized.longest, training=False)
+    blueprint = outline.blueprint(device_for(config), sized.longest, training=False)
     build = partial(
         TextEvaluator, task, examples, outline.chat, blueprint, config.eval, config.seed
     )
@@ -75,7 +75,7 @@ def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> Text
     return evaluation
 
 
-def _device(config: TextRun) -> str:
+def device_for(config: TextRun) -> str:
     """A run that was trained on a GPU opens without one."""
     return choose_device(
         config.changed("learner", device="auto"), prefers_cpu=config.learner.device == "cpu"

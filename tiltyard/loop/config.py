@@ -110,7 +110,9 @@ class InAnEnvironment(Section):
 
     def noting(self, files: Mapping[str, str], rules: RuleFile | None) -> Self:
         """With the identity of the files that it plays by."""
-        digests = {name: hashlib.sha256(one.encode()).hexdigest()[:16] for name, one in files.items()}
+        digests = {
+            name: hashlib.sha256(one.encode()).hexdigest()[:16] for name, one in files.items()
+        }
         used = rules and rules.identity()
         return self.changed("env", files=digests or None).changed("rules", used=used)
 

@@ -16,7 +16,6 @@ from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
 from tiltyard.envs.game.steps.world import World
 from tiltyard.envs.probe import Environment
-from tiltyard.envs.tasks.plans import Plans
 from tiltyard.envs.tasks.similarity import find_action
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig
@@ -49,15 +48,14 @@ class Teacher:
     def tutor(self, device: str) -> Tutor:
         outline, source = self.pupil.outline, f"policy.teacher={self.folder.location}"
         weights = outline.fitted(self.saved.weights, source)
-        longest = min(outline.chat.max_tokens, 8 * outline.config.max_new_tokens)
-        blueprint = outline.blueprint(device, longest, training=False)
+        blueprint = outline.blueprint(device, self.pupil.usual_length, training=False)
         return Tutor(self.pupil.task, outline.chat, blueprint, weights)
 
     def moments(self) -> Moments | None:
         """None where its data is gone, or is of another game."""
-        try:
-            steps = self.pupil.held_out(Plans(self.folder.beside(self.pupil.config.task.data)))
-        except BadInput:
+        if not (
+            steps := self.pupil.held_out_if_any(self.folder.beside(self.pupil.config.task.data))
+        ):
             return None
         with closing(self.pupil.task.open()) as task:
             fights, is_alike = task.restore(steps)
@@ -68,6 +66,21 @@ class Teacher:
         texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
         chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
         return Moments(features, masks, moves.actions(chosen, masks))
+
+
+def moments_if_any(config: ControlRun, environment: Environment) -> Moments | None:
+    """A student outlives its teacher's folder, and needs no extra to be evaluated."""
+    try:
+        return Teacher.of(config, environment).moments()
+    except BadInput:
+        return None
+
+
+def with_teachers_lore(config: ControlRun) -> ControlRun:
+    """Without it, the teacher would not be told what is in character."""
+    assert isinstance(config.policy, DistilConfig)
+    kept = RunFolder.existing(config.policy.teacher).kept("lore")
+    return config.changed("env", kwargs={"lore": str(kept)} | config.env.kwargs) if kept else config
 
 
 @dataclass(frozen=True, kw_only=True)

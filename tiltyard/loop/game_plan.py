@@ -64,6 +64,18 @@ class Pupil:
     def held_out(self, plans: Plans) -> list[Example]:
         return self.own(plans.steps("held_out"))[: STEPS_PER_FIGHT * self.config.eval.episodes]
 
+    def held_out_if_any(self, data: str) -> list[Example]:
+        """None where the data is gone, or is of another species."""
+        try:
+            return self.held_out(Plans(data))
+        except BadInput:
+            return []
+
+    @property
+    def usual_length(self) -> int:
+        """Tokens of a prompt and its reply, with no data to measure."""
+        return min(self.outline.chat.max_tokens, 8 * self.outline.config.max_new_tokens)
+
     def own(self, steps: list[Example]) -> list[Example]:
         species = self.task.briefing.world.species
         if found := [step for step in steps if step.columns["species"] == species]:
@@ -77,7 +89,9 @@ class Pupil:
         """Tokens in a prompt and its reply. Refuses a model that has no room for them."""
         chat, most = self.outline.chat, self.outline.config.max_new_tokens
         problems = [Problem(step, 0) for step in heapq.nlargest(_MEASURED, steps, _characters)]
-        passages = [one for (one,) in given_passages(chat, list(map(self.task.demonstration, problems)))]
+        passages = [
+            one for (one,) in given_passages(chat, list(map(self.task.demonstration, problems)))
+        ]
         prompt = max(len(one.prompt) for one in passages)
         reply = max(len(one.tokens) for one in passages)
         if reply > most:
@@ -98,8 +112,8 @@ class Pupil:
         if not is_alike.all():
             raise BadInput(
                 f"The fights of task.data={self.config.task.data} go otherwise in this game. They "
-                "were planned with another species, rules, lore or game: give the same ones, as "
-                "init=RUN/curate does, or generate again."
+                "were planned with another species, rules, lore or game: give the same ones, or "
+                "generate again."
             )
 
 
@@ -115,8 +129,10 @@ class GamePlan(TextPlan):
     def make_for_game(
         cls, config: GameTextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None
     ) -> Self:
-        plans, pupil = Plans(config.task.data), Pupil.of(config)
-        task, outline, world = pupil.task, pupil.outline, pupil.task.briefing.world
+        plans, world = Plans(config.task.data), World.find(config.env, config.rules)
+        world = world.with_lore(plans.card["lore"].get(world.species))
+        pupil = Pupil.of(config, world)
+        task, outline = pupil.task, pupil.outline
         held_out, steps = pupil.held_out(plans), plans.steps("train")
         pupil.check_replay(held_out)
         longest, need = pupil.longest(steps), outline.policy.need(config.policy, task)

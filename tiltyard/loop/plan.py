@@ -1,6 +1,5 @@
 """From a config to the roles of a run. What can be refused is refused here, before any start."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +12,7 @@ from tiltyard.actors.command import Command
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Weights
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
@@ -159,7 +159,4 @@ def choose_threads(config: RunConfig, network: torch.nn.Module, *, busy_cores: i
         return config.learner.threads
     if sum(parameter.numel() for parameter in network.parameters()) < _THREADED_FROM:
         return 1
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    return max(1, min(8, (cores - busy_cores) // config.learner.count))
+    return max(1, min(8, (core_count() - busy_cores) // config.learner.count))

@@ -7,13 +7,13 @@ from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
 from tiltyard.loop.control_plan import ControlPlan
-from tiltyard.loop.distil_plan import DistilPlan
+from tiltyard.loop.distil_plan import DistilPlan, with_teachers_lore
 from tiltyard.loop.game_plan import GamePlan
-from tiltyard.policies.distil import DistilConfig
 from tiltyard.loop.local import Globals
 from tiltyard.loop.memory import check_memory
 from tiltyard.loop.plan import FarGPU, Plan
 from tiltyard.loop.text_plan import TextPlan
+from tiltyard.policies.distil import DistilConfig
 
 
 def make_plan(
@@ -30,9 +30,10 @@ def make_plan(
         if isinstance(config, TextRun):
             return _with_origins_of_code(TextPlan.make(config, resumed, far_gpu))
         assert isinstance(config, ControlRun)
+        is_distil = isinstance(config.policy, DistilConfig)
+        config = with_teachers_lore(config) if is_distil else config
         plan = ControlPlan.make(config, resumed, bridge, far_gpu)
-        if isinstance(config.policy, DistilConfig):
-            plan = DistilPlan.around(plan)
+        plan = DistilPlan.around(plan) if is_distil else plan
     check_memory(plan, collectors_here=collectors_here)
     return _with_origins_of_code(plan)
 

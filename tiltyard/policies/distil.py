@@ -6,7 +6,7 @@ take the network over.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -58,7 +58,7 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
         tensors = [self.tensor(column[known]) for column in columns]
         count = -(-int(known.sum()) // self.config.minibatch)
         steps = [
-            self._step(*(column[rows] for column in tensors), settings["lr"])
+            self._step(settings["lr"], *(column[rows] for column in tensors))
             for _ in range(self.config.epochs)
             for rows in np.array_split(self.rng.permutation(known.sum()), count)
         ]
@@ -68,7 +68,7 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
             # These three are from before it has learned from this rollout.
             "agreement": np.mean(choose(outputs[known], masks[known], None)[0] == labels[known]),
             "labelled": known.sum() / segment.valid.sum(),
-            "unmasked_illegal": np.mean(~masks[asked][np.arange(len(unmasked)), unmasked]),
+            "unmasked_illegal": float(np.mean(~masks[asked][np.arange(len(unmasked)), unmasked])),
         }
 
     @torch.no_grad()
@@ -88,7 +88,7 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
         )
         return outputs[:-1], advantages + values[:-1]
 
-    def _step(self, features: Any, masks: Any, labels: Any, returns: Any, lr: float) -> list[float]:
+    def _step(self, lr: float, features: Any, masks: Any, labels: Any, returns: Any) -> list[float]:
         outputs, values = self.network(features)
         loss = -self.network.distribution.log_probs_and_entropies(outputs, labels, masks)[0].mean()
         value_loss = (values - returns).square().mean()
@@ -102,9 +102,9 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
 class DISTIL(TreePPO):
     """It acts as `ppo` does in a game, with the same network."""
 
-    config_type = DistilConfig
-    learn_mode = DistilLearn
-    command_mode = CommandMode
+    config_type: ClassVar[Any] = DistilConfig
+    learn_mode: ClassVar[Any] = DistilLearn
+    command_mode: ClassVar[Any] = CommandMode
 
     def __init__(self, config: Any, spaces: Spaces) -> None:
         if not spaces.outline or config.model:

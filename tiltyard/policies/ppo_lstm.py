@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Segment, Settings
 from tiltyard.core.spaces import Spaces
 from tiltyard.policies.distributions import most_likely

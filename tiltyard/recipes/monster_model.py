@@ -49,7 +49,7 @@ def tiny_model(
 def _drawn(text: str, *shape: int) -> Array:
     """By a hash, which no release of a library changes. Even, with a variance of 1."""
     content = hashlib.shake_256(text.encode()).digest(2 * math.prod(shape))
-    return (np.frombuffer(content, "<i2").reshape(shape) * (3**0.5 / 2**15)).astype(np.float32)
+    return np.array(np.frombuffer(content, "<i2").reshape(shape) * (3**0.5 / 2**15), np.float32)
 
 
 def _vectors(texts: Sequence[str], width: int) -> Array:

@@ -15,6 +15,8 @@ class Stage:
     recipe: Recipe
     overrides: Keys
     policy: object  # the name that was given for this stage alone, or None
+    kind: str = ""  # generate, curate, text or control, once that is known
+    is_in_pipeline: bool = False  # among stages of several kinds
 
     @property
     def keys(self) -> Keys:

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tiltyard.report.page import template
+from tiltyard.report.side_by_side import COLUMNS, cells
 
 
 def render_overview(name: str, status: Mapping[str, Any]) -> str:
-    return template("overview.html").render(name=name, status=status)
+    return template("overview.html").render(name=name, status=status, columns=COLUMNS, cells=cells)

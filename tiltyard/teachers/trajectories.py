@@ -37,6 +37,7 @@ class Trajectory(_Record):
     settings: dict[str, float]
     variant: int
     made_by: dict[str, Any]
+    lore: str | None = None  # the behaviours that it kept to, as a rule file
     won: bool = False
     reward: float = 0.0
     game_return: float = 0.0
@@ -51,7 +52,10 @@ def scores(made: Sequence[Trajectory]) -> Metrics:
     """As an evaluation has them. A violation is a proposal that could not be played."""
     rewards, steps = [one.reward for one in made], [step for one in made for step in one.steps]
     faults = Counter(fault for one in made for fault in one.rejections)
-    proposals, wanted = len(steps) + faults.total(), len(steps) + sum(bool(one.gave_up) for one in made)
+    proposals, wanted = (
+        len(steps) + faults.total(),
+        len(steps) + sum(bool(one.gave_up) for one in made),
+    )
     revised = sum(step.revisions > 0 for step in steps) + sum(
         len(one.rejections) - sum(step.revisions for step in one.steps) > 1 for one in made
     )

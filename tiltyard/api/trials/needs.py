@@ -4,7 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Self
 
-from tiltyard.api.configuring import configure, stages_of
+from tiltyard.api.configuring import configure
+from tiltyard.api.hand_over import ready
+from tiltyard.api.stage_keys import FUNCTIONS, stages_of
+from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.config import RunConfig, TextRun
 from tiltyard.recipes.keys import Keys
@@ -14,10 +17,15 @@ from tiltyard.recipes.stages import stage_names
 
 def configs_of(recipe: Recipe, overrides: Keys) -> list[RunConfig]:
     """One for each stage, as a new run would have them."""
-    runs = [(recipe, overrides)]
+    runs, nowhere = [(recipe, overrides)], RunFolder(os.devnull)
     if stage_names(recipe, overrides):
-        runs = [(stage.recipe, stage.overrides) for stage in stages_of(recipe, overrides)]
-    return [configure(*run, RunFolder(os.devnull)).config for run in runs]
+        stages = stages_of(recipe, overrides)
+        if stages[0].is_in_pipeline and (len(stages) > 1 or stages[0].kind in FUNCTIONS):
+            raise BadInput("Sweep one training stage of it, as in stages=[rlvr] init=RUN/srl.")
+        runs = [
+            (one.recipe, one.overrides) for one in (ready(one, None, nowhere) for one in stages)
+        ]
+    return [configure(*run, nowhere).config for run in runs]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.passwords import without_passwords
 from tiltyard.core.routes import Route
 from tiltyard.core.runs.checkpoints import CheckpointStore
 from tiltyard.core.runs.disk import Disk, in_use
@@ -110,6 +111,7 @@ class RunFolder:
         return dict(rehomed(read_versioned(self._storage.fetch("run.json"), FORMAT)))
 
     def write_config(self, config: Mapping[str, Any], origin: Mapping[str, Any]) -> None:
+        config, origin = without_passwords(config), without_passwords(origin)
         replace_text(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
         replace_text(self.config_path, to_yaml(config))
 
@@ -123,12 +125,13 @@ class RunFolder:
     def fetch(self, name: str) -> Path:
         return self._storage.fetch(name)
 
-    def beside(self, stage: str) -> str:
-        """Where another stage of its run lies, should the whole run have been moved."""
-        if isinstance(self.location, Path) and not Path(stage).exists():
-            moved = self.location.parent / Path(stage).name
-            return str(moved) if moved.exists() else stage
-        return stage
+    def beside(self, path: str) -> str:
+        """Where another stage of its run lies, or a file of one, should the run have been moved."""
+        if not isinstance(self.location, Path) or is_address(path) or Path(path).exists():
+            return path
+        run, parts = self.location.parent, Path(path).parts
+        moved = (run.joinpath(*parts[-depth:]) for depth in (2, 1) if (run / "run.json").exists())
+        return str(next(filter(Path.exists, moved), path))
 
     def write_status(self, status: Mapping[str, Any]) -> None:
         replace_text(self.path / "status.json", to_json(status, indent=1), durable=False)

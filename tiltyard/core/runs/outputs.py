@@ -18,12 +18,14 @@ def location_of(out: str | os.PathLike[str]) -> Path | str:
 
 
 def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
-    """A file, or the one of that name in a folder. From S3, a copy that lasts as the process does."""
+    """A file, or the one of that name in a folder. From S3, a copy for this process."""
     if not is_address(location):
         return Path(location, name).expanduser()
     start, mark, options = str(joined(str(location), name) if name else location).partition("?")
     folder, _, name = start.rpartition("/")
-    Prefix.at(folder + mark + options).download(name, path := _scratch().path / uuid.uuid4().hex / name)
+    Prefix.at(folder + mark + options).download(
+        name, path := _scratch().path / uuid.uuid4().hex / name
+    )
     return path
 
 

@@ -121,7 +121,7 @@ class Trial:
         return None
 
     def _begin(self, game: Hosted, lesson: str, seeds: Sequence[int]) -> Frame:
-        settings = [Draws(self._declaration)(lesson, seed) for seed in seeds]
+        settings = [Draws(self._declaration, None)(lesson, seed) for seed in seeds]
         game.reset(np.arange(len(seeds)), np.array(seeds), settings)
         return _frame(game)
 

@@ -35,7 +35,9 @@ class GameTask:
     verifier: Verifier
     _fights: Fights
 
-    def __init__(self, briefing: Briefing, system: str | None, plain_thoughts: bool = False) -> None:
+    def __init__(
+        self, briefing: Briefing, system: str | None, plain_thoughts: bool = False
+    ) -> None:
         self.briefing, self._plain_thoughts = briefing, plain_thoughts
         self._opening = [{"role": "system", "content": system}] if system else []
 
@@ -127,7 +129,9 @@ class GameTask:
                 taken = np.array([self._move(earlier[row][number]) for row in rows])
                 fights.play(np.array(rows), *taken.T)
         told = self.briefing.tell(fights.features, fights.masks)
-        return fights, np.array([text == one.prompt for text, one in zip(told, examples, strict=True)])
+        return fights, np.array(
+            [text == one.prompt for text, one in zip(told, examples, strict=True)]
+        )
 
     def _move(self, action: similarity.Action) -> tuple[int, int]:
         try:
@@ -156,11 +160,11 @@ class GameTask:
             return Score(0.0, dict.fromkeys(STEP_PARTS, 0))
         move = self._move(action)
         is_whole = bool(start) and not reply.cut_off and similarity.is_one_action(step)
-        terms = {
+        terms: Metrics = {
             "similarity": similarity.action_similarity(action, wanted),
             "well_formed": float(is_whole and move[0] != NONE),
-            "rules": finding and float(finding.fault in (None, "state")),
-            "state": finding and finding.came_true,
+            "rules": float(finding.fault in (None, "state")) if finding else None,
+            "state": finding.came_true if finding else None,
         }
         alike = {"exact_match": action == wanted, "same_move": move == self._move(wanted)}
         return Score(similarity.composite(terms), terms | alike, start or 0)

@@ -65,7 +65,11 @@ class Plans:
             Example(
                 row["prompt"],
                 steps=(split_thought(row["completion"]),),
-                columns={"fight": fights[row["fight"]], "step": row["step"], "species": row["species"]},
+                columns={
+                    "fight": fights[row["fight"]],
+                    "step": row["step"],
+                    "species": row["species"],
+                },
                 place=f"{part}.parquet, row {number}",
             )
             for number, row in enumerate(self._rows(part)[:most], 1)

@@ -37,7 +37,7 @@ class Source:
                 f"policy.model={name} is an adapter or a run, not a whole model. Start from a run "
                 "with init=RUN, or from what `tiltyard export RUN --merge` writes."
             )
-        return cls(name, config.model_kwargs, seed)
+        return cls(name, config.model_kwargs, 0)
 
     def outline(self) -> tuple[Model, Any]:
         """The tokenizer, and the model's shapes. By name or folder, no weight is read."""

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.files import replace_text, to_json
+from tiltyard.core.runs.outputs import local_copy
 from tiltyard.core.tables import read_table
 from tiltyard.envs.tasks.plans import CARD, FORMAT
 from tiltyard.teachers import trajectories
@@ -29,8 +30,9 @@ _COLUMNS = {
 }
 
 
-def curate(files: Sequence[Path], config: CurateConfig, out: Path) -> dict[str, Any]:
+def curate(config: CurateConfig, out: Path) -> dict[str, Any]:
     """Returns the card."""
+    files = [_trajectories_at(one) for one in (str(config.data), *config.also)]
     dropped, known = Dropped(), trajectories.Trajectory.model_fields
     rows = [row for file in files for row in read_table(file, known)]
     fights = sifting.valid_fights(rows, config, dropped)
@@ -53,10 +55,19 @@ def curate(files: Sequence[Path], config: CurateConfig, out: Path) -> dict[str, 
     out.mkdir(parents=True, exist_ok=True)
     for name, table in tables.items():
         schema = pa.schema(_COLUMNS[name], {"tiltyard.version": str(card["version"])})
-        pq.write_table(pa.Table.from_pylist(table, schema), out / f"{name}.parquet", compression="zstd")
+        pq.write_table(
+            pa.Table.from_pylist(table, schema), out / f"{name}.parquet", compression="zstd"
+        )
     replace_text(out / "card.md", "\n".join(card_lines(card)) + "\n")
     replace_text(out / CARD, to_json(card, indent=1))
     return card
+
+
+def _trajectories_at(location: str) -> Path:
+    """A run stands for what its stage `generate` has made."""
+    path = local_copy(location)
+    within = (path / stage / trajectories.FILE for stage in ("", "generate") if path.is_dir())
+    return next(filter(Path.is_file, within), path)
 
 
 def _too_little(file: Path, fights: int, dropped: Dropped) -> BadInput:
@@ -111,6 +122,7 @@ def _contents(
         "intents": dict(Counter(map(sifting.GROUPS["intent"], training)).most_common()),
         "moves": dict(Counter(names).most_common()),
         "made_by": list(makers.values())[:100],
+        "lore": {one.made.species: one.made.lore for one in fights},
         "held_out_scores": trajectories.scores([o.made for o in fights if o.made.scenario in held]),
     }
 
@@ -120,15 +132,18 @@ def _reasons(dropped: Dropped) -> Iterator[dict[str, Any]]:
         yield {"what": what, "why": why, "count": count, "examples": dropped.examples[what, why]}
 
 
+def summary(card: Mapping[str, Any]) -> str:
+    rows, scenarios = card["rows"], card["scenarios"]
+    return (
+        f"{rows['train']:,} steps to train on, {rows['held_out']:,} held out, and "
+        f"{rows['pairs']:,} preference pairs, from {rows['fights']:,} of {card['read']:,} "
+        f"trajectories. Held out: {scenarios['held_out']:,} of {scenarios['all']:,} scenarios."
+    )
+
+
 def card_lines(card: Mapping[str, Any]) -> Iterator[str]:
     """Markdown that reads well in a terminal too."""
-    rows, scenarios = card["rows"], card["scenarios"]
-    yield f"# Data set {card['version']}\n"
-    yield (
-        f"{rows['train']:,} steps to train on, {rows['held_out']:,} held out, and {rows['pairs']:,} "
-        f"preference pairs, from {rows['fights']:,} of {card['read']:,} trajectories. "
-        f"{scenarios['held_out']:,} of the {scenarios['all']:,} scenarios are held out.\n"
-    )
+    yield f"# Data set {card['version']}\n\n{summary(card)}\n"
     for kind in ("species", "intents"):
         counts = (f"{_quoted(name)} {count:,}" for name, count in card[kind].items())
         yield f"- {kind.capitalize()}: {', '.join(counts)}"

@@ -1,6 +1,5 @@
 """The two databases that lore is kept in. Only their indexes differ: `store.py` has the rest."""
 
-import re
 import sqlite3
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.extras import require
+from tiltyard.core.passwords import without_password
 from tiltyard.core.payloads import Array
 
 WAIT_SECONDS = 60  # for another writer
@@ -26,14 +26,6 @@ _BY_SOURCE = "CREATE UNIQUE INDEX lore_by_source ON lore_passages (source, id)"
 
 def is_url(location: str) -> bool:
     return "://" in location
-
-
-def without_password(location: str) -> str:
-    return re.sub(r"(?<=://)([^:/]*):.*@|(?<=password=)[^&]*", _hidden, location)
-
-
-def _hidden(found: re.Match[str]) -> str:
-    return "***" if found[1] is None else f"{found[1]}:***@"
 
 
 class Database(ABC):

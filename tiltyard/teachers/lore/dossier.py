@@ -30,7 +30,9 @@ class Dossier:
     species: str
     rules: str | None  # their version
     statements: list[Statement] = field(default_factory=list)
-    behaviours: dict[Behaviour, Statement] = field(default_factory=dict)  # those that can be checked
+    behaviours: dict[Behaviour, Statement] = field(
+        default_factory=dict
+    )  # those that can be checked
     conflicts: list[dict[str, Any]] = field(default_factory=list)
     dropped: list[dict[str, Any]] = field(default_factory=list)
 
@@ -49,7 +51,9 @@ class Dossier:
         return to_yaml({"format": 1, "version": f"lore-{version}", "rules": rules})
 
     def to_json(self) -> dict[str, Any]:
-        parts = {name: [_cited(one) for one in self.statements if one.section == name] for name in PARTS}
+        parts = {
+            name: [_cited(one) for one in self.statements if one.section == name] for name in PARTS
+        }
         checkable = [one._asdict() | _cited(said) for one, said in self.behaviours.items()]
         heading = {"format": FORMAT, "species": self.species, "rules": self.rules}
         flagged = {"conflicts": self.conflicts, "dropped": self.dropped}
@@ -63,7 +67,7 @@ def _cited(statement: Statement) -> dict[str, str]:
 
 def gather(store: LoreStore, species: str, world: World, teacher: Teacher | None) -> Dossier:
     passages = [one for one in store.about(species) if sentences_about(species, one)]
-    dossier = Dossier(species, world.terms.rules and world.terms.rules.version)
+    dossier = Dossier(species, world.terms.rules.version if world.terms.rules else None)
     if teacher:
         statements, dossier.dropped = worded(teacher, species, passages)
     else:

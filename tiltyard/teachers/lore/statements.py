@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tiltyard.envs.game.steps.moves import object_schema
@@ -57,7 +58,9 @@ def extracted(species: str, passages: Sequence[Passage]) -> Iterator[Statement]:
 
 def section_for(sentence: str, heading: str | None) -> str:
     words = stems(sentence)
-    cues = [(at, name) for name, some in _CUES.items() for at, one in enumerate(words) if one in some]
+    cues = [
+        (at, name) for name, some in _CUES.items() for at, one in enumerate(words) if one in some
+    ]
     for place, name in cues:  # "It does not fear fire", under whatever heading
         if name in ("weaknesses", "resistances"):
             is_denied = is_negated(words[max(place - 3, 0) : place])
@@ -70,7 +73,7 @@ def is_supported(text: str, passage: Passage) -> bool:
     """By its words: nearly all of them, every number, and no negation gained or lost."""
     said, own = sentences(passage.text), stem_set(text) - FILLERS - NEGATIONS
     own -= stem_set(" ".join([*passage.headings, *passage.topics]))
-    for piece in [*said, *map(" ".join, zip(said, said[1:], strict=False))] if own else ():
+    for piece in [*said, *map(" ".join, pairwise(said))] if own else ():
         missing = own - stem_set(piece)
         is_same_way = bool(NEGATIONS & stem_set(piece)) == bool(NEGATIONS & stem_set(text))
         is_close = len(missing) <= round((1 - SUPPORTED_FROM) * len(own), 6)
@@ -94,7 +97,9 @@ def worded(
             elif is_supported(text, by_id[cited]):
                 kept.append(Statement(section, text, by_id[cited]))
             else:
-                dropped.append({"text": text, "passage": cited, "why": "its passage says otherwise"})
+                dropped.append(
+                    {"text": text, "passage": cited, "why": "its passage says otherwise"}
+                )
     return list(dict.fromkeys(kept)), dropped
 
 

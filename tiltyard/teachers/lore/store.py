@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.passwords import POSTGRES, without_password
 from tiltyard.teachers.lore import embedding
-from tiltyard.teachers.lore.databases import Database, Postgres, SQLite, is_url, without_password
+from tiltyard.teachers.lore.databases import Database, Postgres, SQLite, is_url
 from tiltyard.teachers.lore.passages import Passage, topic_of
 from tiltyard.teachers.lore.words import FILLERS, stems
 
@@ -42,7 +43,7 @@ def open_store(
 
 
 def _connect(location: str, create: bool) -> Database:
-    if location.lower().startswith(("postgresql://", "postgres://")):
+    if location.lower().startswith(POSTGRES):
         return Postgres(location)
     if is_url(location):
         raise BadInput("A lore store is a SQLite file, or a postgresql:// URL.")
@@ -96,7 +97,9 @@ class LoreStore:
         database, wanted = self._database, {passage.id: passage for passage in passages}
         digest = hashlib.sha256(" ".join(wanted).encode()).hexdigest()
         known = dict(
-            database.run("SELECT * FROM lore_sources WHERE source = ? OR digest = ?", [source, digest])
+            database.run(
+                "SELECT * FROM lore_sources WHERE source = ? OR digest = ?", [source, digest]
+            )
         )
         moved = [one for one in known if source not in known and not Path(one).exists()]
         for table in ("lore_sources", "lore_passages") if moved else ():
@@ -143,7 +146,12 @@ class LoreStore:
                 raise BadInput(f"Nothing in {self.name} came from {path}.")
             for table in ("lore_sources", "lore_passages"):
                 database.run_each(f"DELETE FROM {table} WHERE source = ?", gone)
-        return {"files": len(gone), "added": 0, "removed": before - len(self), "passages": len(self)}
+        return {
+            "files": len(gone),
+            "added": 0,
+            "removed": before - len(self),
+            "passages": len(self),
+        }
 
     def __len__(self) -> int:
         return int(self._database.run("SELECT count(DISTINCT id) FROM lore_passages")[0][0])

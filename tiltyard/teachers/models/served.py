@@ -77,7 +77,7 @@ class ServedModel:
         return Answer(_as_step(text) if question.is_step else text, is_whole)
 
     def _request(self, question: Question, tokens: int, with_schema: bool) -> dict[str, Any]:
-        """A schema can only describe JSON, so under one the thought is a field beside the action."""
+        """A schema can only describe JSON, so the thought becomes a field beside the action."""
         config, schema = self._config, question.schema
         if question.is_step:
             schema = object_schema({"think": {"type": "string"}, "action": schema})
@@ -101,7 +101,9 @@ class ServedModel:
                 while piece := answer.read1(2**16):
                     content += piece
                     if len(content) > MOST_BYTES or time.monotonic() > deadline:
-                        raise _Failed("its reply is too long" if len(content) > MOST_BYTES else late)
+                        raise _Failed(
+                            "its reply is too long" if len(content) > MOST_BYTES else late
+                        )
         except urllib3.exceptions.NewConnectionError:
             raise _Failed("nothing answers there") from None
         except urllib3.exceptions.TimeoutError:

@@ -7,7 +7,7 @@ which is what lets a language model learn the same choices.
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -93,11 +93,13 @@ class _Practice:
     def __init__(self, instinct: Instinct, match: Match, rng: np.random.Generator) -> None:
         self._instinct, self._match, self._rng = instinct, match, rng
         self._moves, outline = instinct.briefing.moves, match.seats.outline
-        self._seen = np.r_[: outline.entity_width, outline.own.start : match.seats.abstraction.past.start]
+        self._seen = np.r_[
+            : outline.entity_width, outline.own.start : match.seats.abstraction.past.start
+        ]
         self._scale = 1 / np.abs(match.seats.abstraction.ranges[:, self._seen]).max(0)
         self._weights = nn.Parameter(torch.from_numpy(instinct.weights))  # the same memory
         self._critic = nn.Sequential(nn.Linear(len(self._seen), 64), nn.ReLU(), nn.Linear(64, 1))
-        groups = [{"params": [self._weights]}, {"params": self._critic.parameters()}]
+        groups: Any = [{"params": [self._weights]}, {"params": self._critic.parameters()}]
         self._adam = torch.optim.Adam(groups, _CRITIC_RATE, fused=True)
         self._held = np.full(_FIGHTS, NONE)
         match.begin(self._seeds(_FIGHTS))

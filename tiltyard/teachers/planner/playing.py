@@ -82,6 +82,7 @@ class PlannerRole:
             settings=scenario.settings,
             variant=variant,
             made_by=self._commission.made_by,
+            lore=world.files.get("lore"),
         )
 
     def _settle(

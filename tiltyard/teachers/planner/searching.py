@@ -36,7 +36,7 @@ class SearchPlanner:
         reasons = [("practice", one) for one in self._instinct.grounds(features, masks, likings)]
         for place, reason in self._in_character(features, masks, moves):
             reasons[place] = reason
-        for place in np.flatnonzero(moves != favourites):
+        for place in np.flatnonzero(moves != favourites).tolist():
             passed_over = "/".join(self._moves.paths[self._moves.first[favourites[place]]])
             reasons[place] = "trial" if is_trial[place] else "search", passed_over
 

@@ -89,9 +89,14 @@ class RuleFile:
     def read(
         cls, path: str | os.PathLike[str], trusted_key: str | None = None, penalty: float = PENALTY
     ) -> Self:
-        text = read_text(Path(path).expanduser())
+        return cls.of(read_text(Path(path).expanduser()), os.fspath(path), trusted_key, penalty)
+
+    @classmethod
+    def of(
+        cls, text: str, source: str, trusted_key: str | None = None, penalty: float = PENALTY
+    ) -> Self:
         seal = open_seal(text)
-        document = Document(seal.body, os.fspath(path))
+        document = Document(seal.body, source)
         if trusted_key is not None:
             check_trust(seal, Path(trusted_key).expanduser(), document.source)
         written = document.read(_Written, FORMAT)

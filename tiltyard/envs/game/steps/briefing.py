@@ -38,7 +38,9 @@ class Briefing:
         ranges = [world.side.seen[name] for name in self.facts]
         steps = map(_step, ranges, self.facts.values())
         self._steps = np.array(list(steps))
-        self._ends = np.rint(np.array([(min(low, 0), max(high, 0)) for low, high in ranges]).T / self._steps)
+        self._ends = np.rint(
+            np.array([(min(low, 0), max(high, 0)) for low, high in ranges]).T / self._steps
+        )
         self._options = cache(self._options_line)
         self._stated = [
             [f"{name}: {level * step:.6g}\n" for level in range(int(low), int(high) + 1)]

@@ -23,11 +23,13 @@ class Fights:
         self.match.outlasts_crashes = False  # the role that holds these fights is lost with them
         self.count, self.scenarios = count, list[Scenario]()
         self._stakes = [world.outline.features.index(name) for name in moves.stakes]
-        self._least_change = _UNCHANGED * np.ptp([world.side.seen[name] for name in moves.stakes], 1)
+        self._least_change = _UNCHANGED * np.ptp(
+            [world.side.seen[name] for name in moves.stakes], 1
+        )
 
     def begin(self, scenarios: Sequence[Scenario]) -> None:
-        self.scenarios, rows = list(scenarios), np.arange(self.count)
-        padded = [scenarios[row % len(scenarios)] for row in rows]
+        self.scenarios = list(scenarios)
+        padded = [scenarios[row % len(scenarios)] for row in range(self.count)]
         self.match.begin([one.seed for one in padded], [one.settings for one in padded])
         self._ticks: list[Array] = []  # each has every fight's action, or WAIT
         self.returns = np.zeros(len(scenarios))  # of the game's own rewards

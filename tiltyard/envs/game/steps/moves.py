@@ -109,7 +109,9 @@ class Moves:
         if type(holds) is not int or not 1 <= holds <= MOST_HOLDS:
             raise Malformed(f"timing.holds should be a whole number from 1 to {MOST_HOLDS}.")
         expected = action["expected"]
-        if set(expected) != set(self.stakes) or any(one not in CHANGES for one in expected.values()):
+        if set(expected) != set(self.stakes) or any(
+            one not in CHANGES for one in expected.values()
+        ):
             raise Malformed(f"expected says {' or '.join(CHANGES)} for {', '.join(self.stakes)}.")
         return move, holds
 

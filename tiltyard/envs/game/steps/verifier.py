@@ -45,7 +45,9 @@ class Finding:
         return self.fault in ("schema", "rules")
 
 
-def inspect(briefing: Briefing, replies: Sequence[str], features: Array, masks: Array) -> list[Finding]:
+def inspect(
+    briefing: Briefing, replies: Sequence[str], features: Array, masks: Array
+) -> list[Finding]:
     """All that can be said without running the game."""
     allowed, fitting = briefing.allowed(features, masks), briefing.fitting(features, masks)
     findings = [_read(briefing, reply) for reply in replies]
@@ -100,7 +102,9 @@ class Verifier:
             self._fights[use, size] = Fights(self.briefing.world, self.briefing.moves, size)
         return self._fights[use, size]
 
-    def rehearse(self, fights: Fights, rows: Array, moves: Array, holds: Array) -> list[dict[str, str]]:
+    def rehearse(
+        self, fights: Fights, rows: Array, moves: Array, holds: Array
+    ) -> list[dict[str, str]]:
         """How each stake would change. The fights stay as they are."""
         trial = self._with_room("tried", len(rows))
         trial.become(fights, rows)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -13,9 +13,9 @@ from tiltyard.envs.game.declaration import Declaration, Draws
 from tiltyard.envs.game.env import Played
 from tiltyard.envs.game.hosting import GameSource
 from tiltyard.envs.game.match import Match, Terms
+from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.game.scenarios import Situation, usual
 from tiltyard.envs.game.sides import Side
-from tiltyard.envs.game.rules.file import RulesConfig
 from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig, EnvSource, find_source
 
@@ -64,6 +64,13 @@ class World:
         files, lore = source.built_in.files_to_keep(source.kwargs), source.built_in.default_lore
         seen = match.declaration, side, match.seats.outline
         return cls(game, terms, *seen, species, family, files, lore(source.kwargs))
+
+    def with_lore(self, text: str | None) -> Self:
+        """Its behaviours, as a rule file. Those of `env.kwargs.lore` stand."""
+        if self.terms.lore or not text:
+            return self
+        terms = self.terms._replace(lore=RuleFile.of(text, "the lore"))
+        return replace(self, terms=terms, files={**self.files, "lore": text})
 
     @property
     def kept(self) -> dict[str, str]:

@@ -1,0 +1,59 @@
+"""A stored run's config and weights, with its own copies of the files that it trained with."""
+
+import os
+import warnings
+from typing import Any, TypeVar
+
+from tiltyard.api.resuming import relocated
+from tiltyard.cluster.rllib.bridge import import_checkpoint
+from tiltyard.core.errors import BadInput
+from tiltyard.core.references import extend_import_path
+from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.yaml_text import read_yaml
+from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.loop.config import GameTextRun, InAnEnvironment, RunConfig, import_path_of
+from tiltyard.loop.game_plan import PHRASES, with_phrases
+from tiltyard.recipes.keys import Keys, Overrides, merge, nest, read_overrides
+
+NO_ENV = "(none)"  # an RLlib checkpoint need not name one, and only evaluation needs it
+Played = TypeVar("Played", bound=InAnEnvironment)
+
+
+def open_run(
+    run: str | os.PathLike[str], overrides: Overrides, kind: str
+) -> tuple[RunConfig, Checkpoint]:
+    """Or the one set of weights in `rllib:PATH`."""
+    changes = read_overrides(overrides)
+    extend_import_path(import_path_of(changes))  # a pickle may name the user's modules
+    if imported := import_checkpoint(os.fspath(run)):
+        keys = {"env.id": NO_ENV} | imported.keys_to_play(nest(changes))
+        return RunConfig.build(nest(keys, changes)), imported.checkpoint
+    folder = RunFolder.existing(run)
+    saved = folder.checkpoints.choose(kind)
+    config = RunConfig.build(stored_values(saved.config, folder, changes))
+    if isinstance(config, GameTextRun) and (kept := folder.kept(PHRASES)):
+        config = config.model_copy(update={"policy": with_phrases(config.policy, read_yaml(kept))})
+    return config, saved
+
+
+def stored_values(config: dict[str, Any], folder: RunFolder, changes: Keys) -> dict[str, Any]:
+    keys = merge(config)
+    moved = {key: one for key, one in relocated(keys, folder).items() if one != keys[key]}
+    return nest(config, moved, changes)
+
+
+def with_its_own_files(config: Played, run: str | os.PathLike[str], changes: Keys) -> Played:
+    """The run's copies, since the files that they came from may have been edited or moved."""
+    for name in config.env.files or ():
+        if f"env.kwargs.{name}" not in changes and (kept := RunFolder.existing(run).kept(name)):
+            config = config.changed("env", kwargs=config.env.kwargs | {name: str(kept)})
+    used = config.rules.used
+    if "rules.file" in changes or not used or not (kept := RunFolder.existing(run).kept("rules")):
+        return config
+    found = RuleFile.read(kept).identity()
+    if config.rules.trusted_key and found.signer != used.signer:  # the key's file may be gone
+        raise BadInput(f"{kept} has been changed: it is no longer signed by {used.signer}.")
+    if found != used:
+        warnings.warn(f"These weights were trained under {used}, not {kept}.", stacklevel=3)
+    return config.changed("rules", file=str(kept), trusted_key=changes.get("rules.trusted_key"))

@@ -1,0 +1,69 @@
+"""What a later stage would refuse is refused before the first one starts."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from tiltyard.api.configuring import configure
+from tiltyard.api.hand_over import Before, ready
+from tiltyard.api.resuming import checkpoint_to_resume
+from tiltyard.api.site import Site
+from tiltyard.api.stage_keys import FUNCTIONS
+from tiltyard.api.teaching import check_function, configure_function
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.loop.config import GameTextRun
+from tiltyard.loop.game_plan import Pupil
+from tiltyard.loop.local import Globals
+from tiltyard.policies.text.blueprint import trained_shapes
+from tiltyard.recipes.stages import Stage
+
+
+def checked(
+    stages: Sequence[Stage], first: int, parent: RunFolder, site: Site
+) -> list[dict[str, Any]]:
+    """Every stage's config, from the stage `first` on as it will be."""
+    folders = [parent.stage(stage.name) for stage in stages]
+    configs, weights = [folder.read_config() for folder in folders[:first]], []
+    for place, stage in enumerate(stages[first:], first):
+        before = Before(folders[place - 1], configs[-1]) if place else None
+        try:
+            own = ready(stage, before, folders[place]) if stage.is_in_pipeline else stage
+            has_inputs = place == first or not stage.is_in_pipeline
+            config, kind_of_weights = _check(own, folders[place], site, has_inputs)
+        except BadInput as error:
+            raise BadInput(f"In the stage {stage.name}: {error}") from None
+        configs.append(config)
+        weights.append((stage, kind_of_weights))
+    for (earlier, had), (stage, needs) in pairwise(weights):
+        if (
+            had
+            and needs
+            and had != needs
+            and earlier.kind == stage.kind
+            and "init" not in stage.keys
+        ):
+            raise BadInput(
+                f"The stage {stage.name} cannot take over the weights of {earlier.name}: "
+                "give both the same model and the same LoRA."
+            )
+    return configs
+
+
+def _check(
+    stage: Stage, folder: RunFolder, site: Site, has_inputs: bool
+) -> tuple[dict[str, Any], object]:
+    """One whose inputs are still to be made can only have its config and its model checked."""
+    if stage.kind in FUNCTIONS:
+        function = configure_function(stage, folder)[0]
+        check_function(function, folder)
+        return function.to_values(), None
+    config = configure(stage.recipe, stage.overrides, folder).config
+    if has_inputs:
+        plan = site.plan(config, checkpoint_to_resume(folder, config))
+        return plan.config.to_values(), plan.kind_of_weights
+    if not isinstance(config, GameTextRun):
+        return config.to_values(), None
+    with Globals().in_use():
+        shapes = trained_shapes(Pupil.of(config).outline.model, config.policy)
+    return config.to_values(), (shapes, config.policy.lora_alpha)

@@ -1,0 +1,58 @@
+"""The evaluation of a monster's stages that are no control policy."""
+
+from contextlib import closing
+from functools import partial
+
+from tiltyard.actors.evaluator import MEASURES, Evaluation
+from tiltyard.actors.game_evaluator import GameEvaluator
+from tiltyard.api.opening import stored_values, with_its_own_files
+from tiltyard.api.stored_text import device_for
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Broadcast, Weights
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.envs.tasks.plans import read_card
+from tiltyard.loop.backend import Role
+from tiltyard.loop.config import GameTextRun
+from tiltyard.loop.game_plan import Pupil
+from tiltyard.loop.local import LocalBackend
+from tiltyard.loop.plan import choose_threads
+from tiltyard.loop.stopping import StopSignals
+from tiltyard.recipes.keys import Keys
+from tiltyard.teachers.stages.config import GenerateRun
+from tiltyard.teachers.stages.generating import Generation, has_planned
+from tiltyard.teachers.stages.planners import Planners
+
+
+def evaluate_function(folder: RunFolder, changes: Keys) -> Evaluation:
+    """The planner plays again. A data set has the scores of its held-out fights."""
+    values = stored_values(folder.read_config(), folder, changes)
+    if "curate" in values:
+        for key in changes.keys() - {"eval.episodes"}:
+            raise BadInput(f"{folder.location} is a data set, and {key} changes nothing in it.")
+        scores = read_card(str(folder.location))["held_out_scores"]
+    else:
+        if not has_planned(folder):
+            raise BadInput(f"{folder.location} has planned nothing yet.")
+        config = with_its_own_files(GenerateRun.build(values), folder.location, changes)
+        generation = Generation.of(config, folder)
+        with closing(LocalBackend()) as backend:
+            planners = Planners(backend, generation.roles(local=True), StopSignals())
+            scores = generation.evaluate(
+                planners, generation.instinct(folder), config.eval.episodes
+            )
+    details = {name: value for name, value in scores.items() if name not in MEASURES}
+    return Evaluation(*(scores[name] for name in MEASURES), details=details)
+
+
+def evaluate_in_game(config: GameTextRun, weights: Weights | None, source: str) -> Evaluation:
+    """With no weights, the untouched model. With its data gone, there is no similarity."""
+    pupil = Pupil.of(config)
+    outline, steps = pupil.outline, pupil.held_out_if_any(config.task.data)
+    broadcast = None if weights is None else Broadcast(0, outline.fitted(weights, source))
+    blueprint = outline.blueprint(device_for(config), pupil.usual_length, training=False)
+    given = pupil.task, steps, outline.chat, blueprint, config.eval, config.seed
+    threads = choose_threads(config, outline.model, busy_cores=0)
+    with closing(LocalBackend()) as backend:
+        evaluator = backend.start(Role("evaluator", partial(GameEvaluator, *given), 0, threads))
+        evaluation: Evaluation = backend.get(evaluator.call("evaluate", broadcast))
+    return evaluation

@@ -1,0 +1,111 @@
+"""Runs `generate` or `curate` in a claimed folder, as `launch` runs a stage that trains."""
+
+import reprlib
+from dataclasses import asdict
+from typing import Any
+
+from tiltyard.api.console import Console, duration
+from tiltyard.api.resuming import Resume
+from tiltyard.api.site import Site
+from tiltyard.core.errors import BadInput, Cancelled
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.envs.game.steps.world import World
+from tiltyard.recipes.keys import merge, nest
+from tiltyard.recipes.stages import Stage
+from tiltyard.teachers.curation.data_set import curate, summary
+from tiltyard.teachers.lore.statements import PARTS
+from tiltyard.teachers.stages.config import CurateRun, GenerateRun
+from tiltyard.teachers.stages.generating import Generation, has_planned
+from tiltyard.teachers.stages.planners import Planners
+from tiltyard.teachers.stages.record import Record
+from tiltyard.teachers.stages.research import cautions, consulted
+
+_SETTLED = (  # once it has planned
+    *("seed", "env.id", "env.files", "rules.used", "lore.species"),
+    *("generate.variants", "generate.revisions", "generate.most_steps", "generate.practice"),
+    *(f"teachers.{role}.{key}" for role in ("lore", "planner") for key in ("model", "adapter")),
+)
+
+
+def configure_function(stage: Stage, folder: RunFolder) -> tuple[Any, dict[str, Any]]:
+    """Its config, and its origin for run.json."""
+    recipe, overrides, keys = stage.recipe, stage.overrides, stage.keys
+    if folder.has_begun():
+        resume = Resume(folder, recipe, overrides)
+        recipe, overrides, keys = resume.recipe, resume.all_overrides, resume.keys
+    config = (GenerateRun if stage.kind == "generate" else CurateRun).build(nest(keys))
+    return config, {"recipe": asdict(recipe), "overrides": overrides, "settings": {}}
+
+
+def check_function(config: GenerateRun | CurateRun, folder: RunFolder) -> None:
+    """What can be refused without asking any model."""
+    if isinstance(config, CurateRun):
+        if not config.curate.data:
+            raise BadInput("Give curate.data=FILE, or init=RUN/generate.")
+    elif has_planned(folder):
+        before, now = (
+            merge(folder.read_config()),
+            merge(Generation.of(config, folder).config.to_values()),
+        )
+        for key in (key for key in _SETTLED if before.get(key) != now.get(key)):
+            old, new = reprlib.repr(before.get(key)), reprlib.repr(now.get(key))
+            raise BadInput(f"A resume cannot change {key}, from {old} to {new}. Start another run.")
+    else:
+        with consulted(config, World.find(config.env, config.rules)):
+            pass
+
+
+def launch_function(
+    stage: Stage, folder: RunFolder, console: Console, site: Site
+) -> dict[str, Any]:
+    """Returns its status."""
+    config, origin = configure_function(stage, folder)
+    if isinstance(config, CurateRun):
+        folder.write_config(config.to_values(), origin)
+        return _curate(config, Record(folder, "curate", console))
+    generation = Generation.of(config, folder)
+    folder.write_config(generation.config.to_values(), origin)
+    generation.keep(folder)
+    world, planner = generation.world, config.teachers.planner.model or "search"
+    console.beginning(f"Planning for the {world.species} by {planner}", folder, site.local)
+    return _generate(generation, Record(folder, "generate", console), console, site)
+
+
+def _generate(
+    generation: Generation, record: Record, console: Console, site: Site
+) -> dict[str, Any]:
+    world = generation.world
+    record.shown |= {"dossier": generation.dossier, "parts": PARTS}
+    record.note(policy="planner", env=f"the {world.species} in {world.declaration.name}")
+    with site.signals(console.stopping) as signals, record.running():
+        for caution in () if has_planned(record.folder) else cautions(generation.dossier):
+            record.tell("warning", caution)
+        try:
+            with site.backend(signals) as backend:
+                roles = generation.roles(local=site.local)
+                told = record.tell, lambda actors: record.note(actors=actors)
+                generation.run(Planners(backend, roles, signals, *told), record)
+        except Cancelled:
+            raise signals.stopped() from None
+        finally:
+            console.clear()
+    site.signal, status = signals.received, record.status
+    made, scores = status["made"], status["scores"]
+    console.tell(
+        "note",
+        f"Planned {status['steps']:,} steps in {status['scenarios']:,} scenarios and "
+        f"{duration(status['seconds'])}. {made['acceptance_rate']:.1%} of the proposals were "
+        f"accepted, {made['revision_rate']:.1%} of the steps were revised, and "
+        f"{made['given_up_rate']:.1%} of the fights were given up.\n"
+        f"The planner wins {scores['success_rate']:.1%} of {scores['episodes']:,} held-out fights.",
+    )
+    return status
+
+
+def _curate(config: CurateRun, record: Record) -> dict[str, Any]:
+    with record.running():
+        record.shown["card"] = card = curate(config.curate, record.folder.path)
+        record.note(steps=card["rows"]["train"], version=card["version"])
+        record.score(card["held_out_scores"])
+    record.display.tell("note", summary(card))
+    return record.status

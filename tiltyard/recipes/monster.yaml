@@ -1,0 +1,40 @@
+# From lore and rules to a small policy in character, offline: env.kwargs.species=NAME or FILE.
+env:
+  id: tiltyard/Arena-v0
+policy:
+  model: tiltyard.recipes.monster_model:tiny_model
+  lora_rank: 32
+  lora_alpha: 64
+  temperature: 1
+  max_new_tokens: 16
+  micro_batch_tokens: 8192
+eval:
+  episodes: 200
+compare:
+  recipe: arena
+stages:
+  - name: generate
+    generate.scenarios: 800
+  - curate
+  - name: sft
+    policy.lr: {start: 5e-3, end: 0, updates: 1500}
+    collect.steps: 64
+    eval.every: 250
+    checkpoint.every: 250
+    stop.updates: 1500
+  - name: srl
+    policy: {lr: 1e-4, refills: 0}
+    collect.steps: 512
+    eval.every: 20
+    stop.updates: 40
+  - name: rlvr
+    policy: {lr: 1e-4, refills: 0, entropy_coef: 0}
+    collect.steps: 64
+    eval.every: 10
+    stop.updates: 20
+  - name: distil
+    policy.lr: {start: 3e-3, end: 0, updates: 60}
+    env.count: 256
+    collect: {actors: 1, steps: 32, max_lag: 1}
+    eval.every: 10
+    stop.updates: 60

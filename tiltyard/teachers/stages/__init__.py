@@ -1,0 +1,1 @@
+"""The stages that train nothing: `generate` and `curate`."""
