@@ -25,6 +25,15 @@ sides:
         Return: [Home]
         Breathe: [Rest]
     hold_ms: {intent: 500, tactic: 200}
+    briefing:                   # what a language model is told
+      facts: [self.position, self.stamina, world.gold, entity1.present, entity1.distance,
+              entity1.offset, entity1.carrying, entity2.distance]
+      stakes: [world.gold, world.goblins_left]
+    glossary:                   # the words by which lore.md speaks of this game
+      circumstances:
+        - {when: count(entity.distance < 3) >= 3, words: [swarmed, surrounded]}
+        - {when: any(entity.distance < 2), words: [near, within reach]}
+        - {when: self.position > 6 or self.position < -6, words: [daylight], if_feared: [Chase]}
   goblins:
     features:
       world:

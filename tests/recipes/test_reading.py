@@ -8,6 +8,7 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.recipes.keys import nest, read_overrides
 from tiltyard.recipes.reading import find_recipe, read_recipe
 from tiltyard.recipes.shipped import shipped_recipes
+from tiltyard.teachers.stages.config import CurateRun, GenerateRun
 
 
 def build(recipe, *overrides):
@@ -17,11 +18,13 @@ def build(recipe, *overrides):
 @pytest.mark.parametrize("name", shipped_recipes())
 def test_every_shipped_recipe_is_valid_and_survives_being_stored(name):
     recipe = read_recipe(find_recipe(name))
-    for keys in [stage.keys for stage in stages_of(recipe, {})] or [recipe.keys]:
-        is_control = keys["policy.name"] in ("ppo", "dqn")
-        wanted = {"env.id": "any"} if is_control else {"policy.model": "any", "task.data": "any"}
-        config = RunConfig.build(nest(wanted, keys))
-        assert RunConfig.build(config.to_values()) == config
+    control, text = {"env.id": "any"}, {"policy.model": "any", "task.data": "any"}
+    wanted = {"ppo": control, "dqn": control, "distil": {"policy.teacher": "any"}, None: {}}
+    stages = [(stage.kind, stage.keys) for stage in stages_of(recipe, {})]
+    for kind, keys in stages or [("", recipe.keys)]:
+        build = {"generate": GenerateRun, "curate": CurateRun}.get(kind, RunConfig).build
+        config = build(nest(wanted.get(keys.get("policy.name"), text), keys))
+        assert build(config.to_values()) == config
 
 
 def test_later_layers_win_key_by_key(tmp_path):

@@ -18,6 +18,11 @@ Overrides = Annotated[
 ]
 
 
+def printable(text: str) -> str:
+    """So that no control character in a user's file reaches the terminal."""
+    return "".join(one if one.isprintable() or one == "\n" else " " for one in text)
+
+
 @contextmanager
 def exit_codes() -> Iterator[None]:
     try:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import AsJson, exit_codes, stdout_to_stderr
+from tiltyard.cli.conventions import AsJson, exit_codes, printable, stdout_to_stderr
 
 rules = typer.Typer(help="Check and sign a designer's rules.", no_args_is_help=True)
 species = typer.Typer(help="Work with the arena's species.", no_args_is_help=True)
@@ -34,7 +34,7 @@ def check_rules(
         from tiltyard.api import rule_files
 
         found = rule_files.check_rules(file, overrides, key)
-    print(json.dumps(found) if as_json else "\n".join(map(_printable, _rule_lines(found, file))))
+    print(json.dumps(found) if as_json else "\n".join(map(printable, _rule_lines(found, file))))
     raise typer.Exit(1 if found["problems"] else 0)
 
 
@@ -63,7 +63,7 @@ def sign(
         from tiltyard.api import rule_files
 
         signed = rule_files.sign_rules(file, key, out)
-    print(_printable(f"{out or file} is {signed.identity()}."))
+    print(printable(f"{out or file} is {signed.identity()}."))
 
 
 @rules.command()
@@ -76,7 +76,7 @@ def verify(
         from tiltyard.envs.game.rules import file as rule_file
 
         verified = rule_file.RuleFile.read(file, key)
-    print(_printable(f"{file} is {verified.identity()}, and unchanged."))
+    print(printable(f"{file} is {verified.identity()}, and unchanged."))
 
 
 @species.command("import")
@@ -90,7 +90,7 @@ def import_species(
         from tiltyard.api import species_import
 
         found = species_import.import_species(folder, out)
-    print(json.dumps(found) if as_json else "\n".join(map(_printable, _import_lines(found))))
+    print(json.dumps(found) if as_json else "\n".join(map(printable, _import_lines(found))))
 
 
 @game.command("check")
@@ -113,13 +113,8 @@ def check_game(
         from tiltyard.api import game_check
 
         found = game_check.check_game(arguments)
-    print(json.dumps(found) if as_json else "\n".join(map(_printable, _game_lines(found))))
+    print(json.dumps(found) if as_json else "\n".join(map(printable, _game_lines(found))))
     raise typer.Exit(0 if found["ok"] else 1)
-
-
-def _printable(text: str) -> str:
-    """So that no control character in a user's file reaches the terminal."""
-    return "".join(one if one.isprintable() or one == "\n" else " " for one in text)
 
 
 def _rule_lines(found: Mapping[str, Any], file: str) -> Iterator[str]:

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from tiltyard.cli import games, wording
+from tiltyard.cli import games, monsters, wording
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
 from tiltyard.core.errors import unknown
 
@@ -29,6 +29,9 @@ app.add_typer(data, name="data")
 app.add_typer(games.rules, name="rules")
 app.add_typer(games.species, name="species")
 app.add_typer(games.game, name="game")
+app.add_typer(monsters.lore, name="lore")
+app.add_typer(monsters.families, name="families")
+data.command("curate")(monsters.curate)
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")]
 

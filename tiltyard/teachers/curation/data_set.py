@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,13 @@ def curate(config: CurateConfig, out: Path) -> dict[str, Any]:
     """Returns the card."""
     files = [_trajectories_at(one) for one in (str(config.data), *config.also)]
     dropped, known = Dropped(), trajectories.Trajectory.model_fields
-    rows = [row for file in files for row in read_table(file, known)]
+    rows = [  # by the file's name alone, since a card is shared with the data
+        replace(
+            row, place=row.place.removeprefix(f"{file.parent}/") if len(files) == 1 else row.place
+        )
+        for file in files
+        for row in read_table(file, known)
+    ]
     fights = sifting.valid_fights(rows, config, dropped)
     held = sifting.held_out_scenarios(fights, config.held_out)
     steps = list(sifting.distinct_steps(fights, dropped))

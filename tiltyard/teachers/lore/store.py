@@ -17,7 +17,7 @@ from tiltyard.teachers.lore.passages import Passage, topic_of
 from tiltyard.teachers.lore.words import FILLERS, stems
 
 FORMAT = 1
-DEFAULT, IN_MEMORY = "lore.sqlite", ":memory:"
+IN_MEMORY = ":memory:"
 MOST_RESULTS, LONGEST_QUERY = 1000, 2000
 _FUSION = 60  # of reciprocal ranks (Cormack et al. 2009)
 _CANDIDATES = 50  # from each way of searching, at the least

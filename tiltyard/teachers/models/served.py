@@ -2,8 +2,8 @@
 
 import json
 import os
-import time
 from contextlib import suppress
+from time import monotonic, sleep
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -51,7 +51,7 @@ class ServedModel:
             except _Failed as failed:
                 answer, why = None, str(failed)
                 if attempt < self._config.retries:
-                    time.sleep(min(max(failed.wait, FIRST_WAIT * 2**attempt), LONGEST_WAIT))
+                    sleep(min(max(failed.wait, FIRST_WAIT * 2**attempt), LONGEST_WAIT))
         if answer is None:
             raise RunFailed(f"{self._name} failed {self._config.retries + 1} times: {why}.")
         return answer
@@ -93,14 +93,14 @@ class ServedModel:
     def _post(self, request: dict[str, Any]) -> tuple[int, bytes, float]:
         """The time limit is for the whole reply, however slowly that trickles in."""
         seconds, content, wait = self._config.timeout, b"", 0.0
-        deadline, late = time.monotonic() + seconds, f"it took over {seconds:g} s"
+        deadline, late = monotonic() + seconds, f"it took over {seconds:g} s"
         options: Any = {"retries": False, "redirect": False, "preload_content": False}
         try:
             body = json.dumps(request).encode()
             with self._pool.request("POST", self._url, body, timeout=seconds, **options) as answer:
                 while piece := answer.read1(2**16):
                     content += piece
-                    if len(content) > MOST_BYTES or time.monotonic() > deadline:
+                    if len(content) > MOST_BYTES or monotonic() > deadline:
                         raise _Failed(
                             "its reply is too long" if len(content) > MOST_BYTES else late
                         )

@@ -1,0 +1,55 @@
+"""The commands `lore` and `data curate`."""
+
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.outputs import entries, filling, location_of
+from tiltyard.recipes.keys import Overrides, nest, read_overrides
+from tiltyard.teachers.lore.reading import read_lore
+from tiltyard.teachers.lore.store import open_store
+
+
+def add_lore(paths: list[str], store: str, embedder: str | None) -> dict[str, Any]:
+    files = {
+        file: one for path in paths for file, one in read_lore(Path(path).expanduser()).items()
+    }
+    with open_store(store, create=True, embedder=embedder) as opened:
+        return {"store": opened.name, **opened.add(files)}
+
+
+def remove_lore(path: str, store: str) -> dict[str, Any]:
+    with open_store(store) as opened:
+        return {"store": opened.name, **opened.remove(Path(path).expanduser())}
+
+
+def search_lore(query: str, limit: int, store: str) -> dict[str, Any]:
+    with open_store(store) as opened:
+        found = opened.search(query, limit)
+    return {"query": query, "results": [one.to_json() | {"score": score} for one, score in found]}
+
+
+def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -> dict[str, Any]:
+    """Set against the game and rules that the keys name, as in training."""
+    from tiltyard.envs.game.steps.world import World
+    from tiltyard.teachers.stages.config import GenerateRun
+    from tiltyard.teachers.stages.research import research
+
+    given = read_overrides({"lore.store": store, "lore.species": species})
+    config = GenerateRun.build(
+        nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))
+    )
+    return research(config, World.find(config.env, config.rules), situation)
+
+
+def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:
+    """Returns the card."""
+    from tiltyard.teachers.curation.data_set import curate
+    from tiltyard.teachers.curation.sifting import CurateConfig
+
+    keys = {key.removeprefix("curate."): one for key, one in read_overrides(overrides).items()}
+    config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
+    if entries(location := location_of(out)):
+        raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
+    with filling(location) as folder:
+        return curate(config, folder)
