@@ -21,7 +21,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 scores: setup  ## The shipped recipes on three seeds each
-	missed=0; for part in scores published racing arena text_scores; do \
+	missed=0; for part in scores published racing arena monster text_scores; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
@@ -44,7 +44,8 @@ clean:  ## Forget compiled kernels and build products
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable '.[box2d,dev,mujoco,text,video]'
+	$(PIP) --editable '.[box2d,dev,mujoco,postgres,text,video]'
+	$(BIN)/python -m tests.fetch_models
 	touch $@
 
 .venv-peers/.installed: benchmarks/peers.txt

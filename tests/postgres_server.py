@@ -14,6 +14,7 @@ import pytest
 from tests.running import wait_until
 
 PASSWORD = "s3cret-word"
+_WHERE = "conda-forge has postgresql and pgvector."
 
 
 @contextmanager
@@ -21,7 +22,7 @@ def postgres():
     """Yields the URL without a database's name."""
     psycopg = pytest.importorskip("psycopg")
     if not shutil.which("initdb"):
-        pytest.skip("PostgreSQL is not on PATH: conda-forge has postgresql and pgvector")
+        pytest.skip(f"PostgreSQL is not on PATH. {_WHERE}")
     with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port, data, secret = probe.getsockname()[1], f"{folder}/data", Path(folder, "password")
@@ -46,6 +47,11 @@ def postgres():
 
         try:
             wait_until(answers)
+            with psycopg.connect(f"{url}/postgres") as connection:
+                if ("vector",) not in connection.execute(
+                    "SELECT name FROM pg_available_extensions"
+                ):
+                    pytest.skip(f"The first PostgreSQL on PATH has no pgvector. {_WHERE}")
             yield url
         finally:
             server.send_signal(signal.SIGINT)

@@ -81,8 +81,9 @@ def test_training_from_the_runs_own_config_repeats_it(tmp_path, run):
     np.testing.assert_equal(weights(tmp_path / "again"), weights(run))
 
 
-def test_dpo_learns_from_the_curated_pairs(plodder, run):
-    train_monster(run, {"stages": ["dpo"], "init": plodder / "sft", "stop.updates": 4})
+def test_dpo_learns_from_the_curated_pairs(run):
+    keys = {"stages": ["generate", "curate", "dpo"], "env.kwargs.settings": {"top": 30}}
+    train_monster(run, keys | {"stop.updates": 4, "policy.lr": 1e-3}, PLODDER)
     losses = [row["train/loss"] for row in rows(run / "dpo")]
     assert losses[-1] < losses[0] == pytest.approx(np.log(2), abs=1e-4)
 
@@ -109,11 +110,11 @@ def test_a_family_starts_from_the_nearest_and_leaves_it_unchanged(plodder, tmp_p
     said = tiltyard.Families(store).load(first["family"]).generate(prompt)
 
     keys = {"families.store": store, "families.start": "nearest", "stages": STAGES[:3]}
-    keys |= {"env.kwargs.options": {"declaration": TAUGHT.replace("climber:", "Sea Imp:")}}
-    train_monster(run, keys | {"policy.lr": 1e-4, "seed": 1}, PLODDER.replace("Climber", "Sea imp"))
+    keys |= {"env.kwargs.options": {"declaration": TAUGHT.replace("climber:", "Imp:")}}
+    train_monster(run, keys | {"policy.lr": 1e-4, "seed": 1}, PLODDER.replace("Climber", "Imp"))
     assert rows(run / "sft")[0]["train/loss"] < rows(plodder / "sft")[0]["train/loss"] / 3
     listed = json.loads(cli_here("families", "list", store, "--json"))["families"]
-    assert list(listed) == ["climber", "sea-imp"]
+    assert list(listed) == ["climber", "imp"]
     assert tiltyard.Families(store).load("climber").generate(prompt) == said
     np.testing.assert_equal(weights(store / "climber"), weights(plodder / "rlvr"))
 
@@ -133,7 +134,7 @@ def test_a_family_starts_from_the_nearest_and_leaves_it_unchanged(plodder, tmp_p
         ({"families.start": "nearest"}, "needs families.store"),
         ({"stages": ["srl"]}, "task.data is missing"),
         ({"stages": ["generate", "srl"]}, "follows the stage curate"),
-        ({"env.id": "CartPole-v1", "env.kwargs": None}, "plays a game"),
+        ({"env.kwargs.flat": True}, "plays the full game"),
     ],
 )
 def test_what_any_stage_would_refuse_is_refused_before_the_first_starts(run, keys, cause):

@@ -19,8 +19,8 @@ WOUNDED, NEAR = "(self.health < 35%)", "(any(entity.foe and entity.distance < 3)
 FILES = {
     "a.md": "# Ghoul\n## Weaknesses\n- Sunlight burns it.\n## Habits\n- When wounded, it flees.",
     "b.md": "|Name|Weakness|Habit|\n|-|-|-|\n|Ghoul|Sunlight burns it.|When wounded, it flees.|",
-    "c.txt": "\ufeffGHOUL\r\n\r\nWeaknesses:\r\nSunlight burns it.\r\n\r\nWhen wounded, it flees.",
-    "d.csv": "Monsters\n\nSPECIES;Weakness;Habits\nGhoul;Sunlight burns it.;When wounded, it flees.",
+    "c.txt": "\ufeffGHOUL\r\n\r\nWhen wounded, it flees.\r\n\r\nWeaknesses:\r\nSunlight burns it.",
+    "d.csv": "Foes\n\nSPECIES;Weakness;Habits\nGhoul;Sunlight burns it.;When wounded, it flees.",
     "e.json": '[{"name": "Ghoul", "weaknesses": ["Sunlight burns it."], '
     '"habits": "When wounded, it flees."}]',
     "ghoul.txt": "Sunlight burns it. When wounded, it flees.",
@@ -67,7 +67,13 @@ def test_a_sentence_asks_only_what_the_monster_itself_does(world, sentence, expe
     assert list(Glossary(world.side, "ghoul").habits(sentence)) == expected
 
 
-@given(st.lists(st.sampled_from(["it", "never", "when", "unless", "near", "hurt", "bites", ",", ";", "but", "ghoul"])))
+@given(
+    st.lists(
+        st.sampled_from(
+            ["it", "never", "when", "unless", "near", "hurt", "bites", ",", ";", "but", "ghoul"]
+        )
+    )
+)
 def test_whatever_is_read_from_a_sentence_is_a_rule_that_the_game_takes(world, words):
     for one in Glossary(world.side, "ghoul").habits(" ".join(words)):
         assert parse_condition(one.when, world.outline)

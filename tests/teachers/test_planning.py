@@ -7,9 +7,11 @@ import pytest
 
 import tiltyard
 from tests.chat_server import chat_server, obeying
+from tests.fetch_models import PLANNER
 from tests.running import as_arguments, rows, status, told, wait_until
 from tests.toy_monsters import (
     JUMPER,
+    LEARNING,
     PLODDER,
     SMALL,
     actions,
@@ -48,7 +50,7 @@ def test_a_weakness_in_the_lore_alone_changes_the_plans_where_it_applies(tmp_pat
         return {
             wind > 0.5
             for wind, one in zip(winds, steps, strict=True)
-            if "Rash" in one["reply"] and wind != 0.5
+            if ': "Rash"' in one["reply"] and wind != 0.5
         }
 
     fearful = plan(tmp_path / "a", lore=f"{JUMPER}\n## Weaknesses\n\nIt dreads a gale.")
@@ -101,14 +103,15 @@ def test_the_verifiers_model_may_mend_the_structure_but_not_the_choice(run, mean
 
 def test_smollm2_held_to_the_schema_gives_steps_that_srl_trains_on(run):
     keys = {
-        "teachers.planner.model": need_model("HuggingFaceTB/SmolLM2-135M-Instruct"),
+        "teachers.planner.model": need_model(PLANNER),
         "teachers.cache": None,
         "generate.most_steps": 1,
         "eval.episodes": 1,
         "stages": ["generate", "curate", "sft", "srl"],
-        "stages.sft.stop.updates": 40,
+        "stages.srl.collect.steps": 64,
+        "stages.srl.policy.temperature": 1.5,  # it knows its one step by heart
     }
-    train_monster(run, FEW | keys, PLODDER)
+    train_monster(run, FEW | LEARNING | keys, PLODDER)
     assert status(run / "generate")["made"]["violation_rate"] == 0
     assert [one["metadata"] for one in actions(planned(run))] == [{"because": "model"}] * 2
     assert rows(run / "srl")[0]["train/tokens"] > 0
@@ -129,8 +132,7 @@ def test_planners_on_ray_make_the_same_plans_even_if_one_is_killed(tmp_path, run
     path = run / "generate/status.json"
     wait_until(lambda: path.exists() and len(status(path.parent)["actors"]) == 2)
     os.kill(status(path.parent)["actors"][0]["pid"], signal.SIGKILL)
-    said = process.communicate()[0]
-    assert process.returncode == 0, said
+    assert process.wait() == 0, process.stdout.read()
     assert "Replacing planner" in told(run / "generate", "recovery")[0]
     assert len(planned(run)) == 4000
     assert planned(run)[:400] == plan(tmp_path / "here", keys | {"generate.scenarios": 200})

@@ -37,7 +37,7 @@ class Resume:
 def relocated(keys: Keys, folder: RunFolder) -> Keys:
     """With what it took from other stages where that lies now."""
     taken = (key for key in keys if key.startswith(_FROM_STAGES) and isinstance(keys[key], str))
-    return keys | {key: folder.beside(keys[key]) for key in taken if "/" in keys[key]}
+    return keys | {key: folder.beside(keys[key]) for key in taken}
 
 
 def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | None:

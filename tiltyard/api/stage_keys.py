@@ -32,9 +32,15 @@ def stages_of(recipe: Recipe, overrides: Keys) -> list[Stage]:
     stages = list(map(_with_kind, split_stages(recipe, overrides)))
     known = [set() if one.kind in FUNCTIONS else policy_keys(one.keys) for one in stages]
     is_mixed, anywhere = _is_a_pipeline(recipe, stages), set().union(*known)
+    for name in ("sft", "srl", "rlvr", "distil") if is_mixed else ():  # though they do not run now
+        anywhere |= policy_keys({"policy.name": name})
     found = []
     for stage, own in zip(stages, known, strict=True):
-        others = {key for key in stage.keys if is_mixed and not _takes(stage.kind, key)}
+        others = {
+            key
+            for key in stage.keys
+            if is_mixed and (head(key) in anywhere - own or not _takes(stage.kind, key))
+        }
         for key in (
             key for key in others if f"stages.{stage.name}.{key}" in recipe.own | overrides
         ):
@@ -55,7 +61,8 @@ def _is_a_pipeline(recipe: Recipe, stages: list[Stage]) -> bool:
 
 
 def _takes(kind: str, key: str) -> bool:
-    return kind in _TAKERS.get(head(key), _TAKERS.get(key.partition(".")[0], [kind]))
+    names = ".".join(key.split(".")[:2]), key.partition(".")[0]
+    return kind in next((_TAKERS[name] for name in names if name in _TAKERS), [kind])
 
 
 def _with_kind(stage: Stage) -> Stage:

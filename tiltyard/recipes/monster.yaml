@@ -14,14 +14,14 @@ compare:
   recipe: arena
 stages:
   - name: generate
-    generate.scenarios: 800
+    generate.scenarios: 1000
   - curate
   - name: sft
-    policy.lr: {start: 5e-3, end: 0, updates: 1500}
+    policy.lr: {start: 5e-3, end: 0, updates: 2000}
     collect.steps: 64
-    eval.every: 250
-    checkpoint.every: 250
-    stop.updates: 1500
+    eval.every: 500
+    checkpoint.every: 500
+    stop.updates: 2000
   - name: srl
     policy: {lr: 1e-4, refills: 0}
     collect.steps: 512
@@ -31,6 +31,7 @@ stages:
     policy: {lr: 1e-4, refills: 0, entropy_coef: 0}
     collect.steps: 64
     eval.every: 10
+    checkpoint.every: 5
     stop.updates: 20
   - name: distil
     policy.lr: {start: 3e-3, end: 0, updates: 60}

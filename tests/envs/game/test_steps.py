@@ -113,7 +113,7 @@ def test_scenarios_set_every_fight_in_training_and_in_planning(tmp_path):
     env, seen = ladder(scenarios=path), set()
     for seed in range(30):
         env.reset(seed=seed)
-        seen.add(tuple(env.match.game.game.game.fights[0, 3:]))
+        seen.add(tuple(env.match.game.game.fights[0, 3:]))
     assert seen == {(3, 0), (3, 5), (20, 5)}
     path.write_text(path.read_text().replace("place: tower", "place: towr"))
     with pytest.raises(BadInput, match=r"line 5.*Did you mean tower"):

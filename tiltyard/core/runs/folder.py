@@ -127,11 +127,12 @@ class RunFolder:
 
     def beside(self, path: str) -> str:
         """Where another stage of its run lies, or a file of one, should the run have been moved."""
-        if not isinstance(self.location, Path) or is_address(path) or Path(path).exists():
+        is_there = "://" in path or os.path.exists(path)  # noqa: PTH110
+        if is_there or not (isinstance(self.location, Path) and path.startswith("/")):
             return path
         run, parts = self.location.parent, Path(path).parts
         moved = (run.joinpath(*parts[-depth:]) for depth in (2, 1) if (run / "run.json").exists())
-        return str(next(filter(Path.exists, moved), path))
+        return str(next(filter(os.path.exists, moved), path))
 
     def write_status(self, status: Mapping[str, Any]) -> None:
         replace_text(self.path / "status.json", to_json(status, indent=1), durable=False)

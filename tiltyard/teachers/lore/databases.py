@@ -93,8 +93,8 @@ class SQLite(Database):
 
     def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
         rows = self.run(
-            "SELECT number FROM lore_index CROSS JOIN lore_passages ON number = lore_index.rowid "
-            f"WHERE lore_index MATCH ? AND {where} ORDER BY rank, id LIMIT ?",
+            "SELECT number FROM (SELECT rowid AS hit, rank FROM lore_index WHERE lore_index MATCH ?"
+            f") CROSS JOIN lore_passages ON number = hit WHERE {where} ORDER BY rank, id LIMIT ?",
             [" OR ".join(f'"{stem}"' for stem in stems), *values, most],
         )
         return [number for (number,) in rows]

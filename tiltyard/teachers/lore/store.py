@@ -176,6 +176,11 @@ class LoreStore:
             vector = embedding.embed(self.embedder, [query])[0]
             rankings.append(self._database.by_meaning(vector, *narrowed))
         scores: dict[int, float] = {}
+        if encounters_of is not None:  # the latest make up the number, where too few match
+            latest = (
+                f"SELECT number, 0 FROM lore_passages WHERE {where} ORDER BY number DESC LIMIT ?"
+            )
+            scores = dict(self._database.run(latest, [*values, limit]))
         for ranking in rankings:
             for rank, number in enumerate(ranking, 1):
                 scores[number] = scores.get(number, 0) + 1 / (_FUSION + rank)

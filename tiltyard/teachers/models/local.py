@@ -1,5 +1,6 @@
 """A model on this machine, whose every token is held to the question's schema."""
 
+import inspect
 import json
 import time
 from typing import Any
@@ -40,6 +41,8 @@ class LocalModel:
         self._words = llguidance.hf.from_tokenizer(tokenizer, eos_token=self._chat.end_id)
         self._read: list[int] = []
         self._cache: Any = None
+        takes = inspect.signature(self._model.forward).parameters  # transformers has renamed it
+        self._name = "cache" if "cache" in takes else "past_key_values"
 
     def _adapted(self, model: Any) -> Any:
         require("text", "peft")
@@ -90,16 +93,18 @@ class LocalModel:
         return int(allowed[(logits[allowed] + noise).argmax()])
 
     def _logits(self, ids: list[int]) -> Any:
+        from transformers import DynamicCache
+
         pairs = enumerate(zip(self._read, ids[:-1], strict=False))
         shared = next((n for n, (old, new) in pairs if old != new), None)
         shared = min(len(self._read), len(ids) - 1) if shared is None else shared
         if not shared:
-            self._cache = None
+            self._cache = DynamicCache(config=self._model.config)
         elif shared < len(self._read):
             self._cache.crop(shared - len(self._read))
         given = torch.tensor([ids[shared:]], device=self._model.device)
-        found = self._model(given, past_key_values=self._cache, use_cache=True, logits_to_keep=1)
-        self._read, self._cache = ids, found.past_key_values
+        found = self._model(given, use_cache=True, logits_to_keep=1, **{self._name: self._cache})
+        self._read = ids
         return found.logits[0, -1].float().cpu().numpy()
 
 

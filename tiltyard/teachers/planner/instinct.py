@@ -24,9 +24,9 @@ from tiltyard.policies import objectives
 from tiltyard.policies.distributions import MASKED_LOGIT
 
 _FIGHTS, _TICKS = 512, 96  # in a round
-_EPOCHS, _MINIBATCHES = 2, 4
-_RATE, _CRITIC_RATE, _CLIP, _ENTROPY = 1e-2, 3e-3, 0.2, 0.01
-_GAMMA, _LAMBDA = 0.995, 0.8  # by tick, and by step
+_EPOCHS, _MINIBATCHES = 2, 8
+_RATE, _CRITIC_RATE, _CLIP, _ENTROPY = 4e-3, 3e-3, 0.2, 0.015
+_GAMMA, _LAMBDA = 0.995, 0.9  # by tick, and by step
 
 
 class Instinct:

@@ -24,7 +24,7 @@ class GenerateConfig(Section):
     variants: int = Field(3, ge=1, le=64)
     revisions: int = Field(3, ge=0, le=100)
     most_steps: int | None = Field(None, ge=1)  # of a fight
-    practice: int = Field(4_000_000, ge=0, le=10**10)  # ticks, for the search's first guesses
+    practice: int = Field(12_000_000, ge=0, le=10**10)  # ticks, for the search's first guesses
     actors: int | None = Field(None, ge=1, le=1024)
 
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.outputs import local_copy
-from tiltyard.core.runs.s3.bucket import is_address
 from tiltyard.envs.game.steps.world import World
 from tiltyard.teachers.lore import embedding
 from tiltyard.teachers.lore.dossier import encounters, gather
@@ -27,7 +26,8 @@ _TOLD_CHARACTERS = 2000  # to a model: of the statements, and again of the encou
 def consulted(config: GenerateRun, world: World) -> Iterator[tuple[LoreStore, str]]:
     """The store, and the species' name in it. Files of lore become a store in memory."""
     given, species = config.lore.store, config.lore.species or world.species
-    source = str(local_copy(given)) if given and is_address(given) else given or world.default_lore
+    is_on_s3 = given and given.lower().startswith("s3:")
+    source = str(local_copy(given)) if given and is_on_s3 else given or world.default_lore
     is_files = not source or os.path.isdir(source) or str(source).lower().endswith(SUFFIXES)  # noqa: PTH112
     how: dict[str, Any] = {"create": True, "embedder": embedding.NONE} if is_files else {}
     with open_store(IN_MEMORY if is_files else str(source), **how) as store:

@@ -1,0 +1,36 @@
+# monster, with Qwen2.5-7B-Instruct as the language model, on one GPU of 24 GB or more.
+extend: monster
+policy:
+  model: Qwen/Qwen2.5-7B-Instruct
+  dtype: bfloat16
+  lora_rank: 16
+  lora_alpha: 32
+  temperature: 0.7
+  max_new_tokens: 192
+  micro_batch_tokens: null
+eval:
+  episodes: 100
+stages:
+  - name: generate
+    generate.scenarios: 400
+  - curate
+  - name: sft
+    policy.lr: {start: 2e-4, end: 0, updates: 400}
+    collect.steps: 32
+    learner.device: cuda
+    eval.every: 200
+    checkpoint.every: 50
+    stop.updates: 400
+  - name: srl
+    policy.lr: 1.5e-5
+    collect.steps: 128
+    learner.device: cuda
+    checkpoint.every: 5
+  - name: rlvr
+    policy.lr: 5e-6
+    collect.steps: 16
+    learner.device: cuda
+  - name: distil
+    env.count: 64
+    collect: {gpus: 1, max_lag: 0}
+    learner.device: cpu
