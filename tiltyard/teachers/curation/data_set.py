@@ -43,8 +43,8 @@ def curate(config: CurateConfig, out: Path) -> dict[str, Any]:
         for row in read_table(file, known)
     ]
     fights = sifting.valid_fights(rows, config, dropped)
-    held = sifting.held_out_scenarios(fights, config.held_out)
     steps = list(sifting.distinct_steps(fights, dropped))
+    held = sifting.held_out_scenarios(steps, config.held_out)
     held_out = [step for step in steps if step.fight.made.scenario in held]
     training = [step for step in steps if step.fight.made.scenario not in held]
     training = sifting.balanced(training, config.ratio, dropped)

@@ -147,8 +147,9 @@ def _to_a_tenth(found: re.Match[str]) -> str:
     return f"{round(float(found[0]), 1):g}"
 
 
-def held_out_scenarios(fights: Sequence[Fight], share: float) -> set[str]:
-    names = sorted({fight.made.scenario for fight in fights}, key=digest)
+def held_out_scenarios(steps: Sequence[Kept], share: float) -> set[str]:
+    """Among those that still have a step: a small game's may all be duplicates."""
+    names = sorted({step.fight.made.scenario for step in steps}, key=digest)
     return set(names[: min(max(1, round(share * len(names))), len(names) - 1)])
 
 
