@@ -2,10 +2,12 @@
 
 import argparse
 import json
+import shutil
 import sys
 from pathlib import Path
 
 from benchmarks import output
+from benchmarks.contenders import RESULTS
 from benchmarks.scores import SEEDS, evaluated, trained
 
 FIGHTS = "--episodes=1000"
@@ -50,7 +52,8 @@ def _targets(run: Path, found: dict, seconds: float) -> dict[str, tuple[float, b
 
 
 def score(recipe: str, seed: int) -> bool:
-    run, seconds, _ = trained(recipe, seed)
+    shutil.rmtree(store := RESULTS / "scores" / f"families-seed{seed}", ignore_errors=True)
+    run, seconds, _ = trained(recipe, seed, f"families.store={store}")
     found = {"random": evaluated(run, seed, FIGHTS, "--baseline=random")}
     found |= {stage: evaluated(run / stage, seed, FIGHTS) for stage in STAGES}
     lines = [

@@ -9,3 +9,6 @@ lore:
   store: lore.md
 compare:
   recipe: game
+generate:  # a game in another process is slower to play, and this one is soon learned
+  scenarios: 300
+  practice: 2_000_000

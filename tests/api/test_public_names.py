@@ -4,8 +4,14 @@ import pytest
 
 import tiltyard
 from tests.running import ROOT
+from tiltyard.api.families import FamiliesConfig
+from tiltyard.api.pipeline import CompareConfig
 from tiltyard.loop.config import RunConfig
+from tiltyard.policies.distil import DistilConfig
 from tiltyard.policies.ppo import PPO
+from tiltyard.teachers.curation.sifting import CurateConfig
+from tiltyard.teachers.models.questions import TeacherConfig
+from tiltyard.teachers.stages.config import GenerateConfig, LoreConfig
 
 MANUAL = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
 
@@ -26,6 +32,13 @@ def test_every_key_is_in_the_manual(policy):
         f"{name}.{key}" for name, part in values.items() if isinstance(part, dict) for key in part
     ]
     assert [key for key in keys if f"`{key}`" not in MANUAL] == []
+
+
+def test_every_key_of_a_monsters_stages_is_in_the_manual():
+    parts = [("lore", LoreConfig), ("generate", GenerateConfig), ("curate", CurateConfig)]
+    parts += [("families", FamiliesConfig), ("compare", CompareConfig), ("policy", DistilConfig)]
+    keys = [f"{name}.{key}" for name, part in parts for key in part.key_names()]
+    assert [key for key in keys + TeacherConfig.key_names() if f"`{key}`" not in MANUAL] == []
 
 
 def test_a_policy_is_checked_as_it_is_registered():

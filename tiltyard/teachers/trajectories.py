@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean, pstdev
+from statistics import fmean, pstdev, pvariance
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -69,6 +69,7 @@ def scores(made: Sequence[Trajectory]) -> Metrics:
         "similarity": None,  # it is what the others are compared with
         "success_rate": fmean(one.won for one in made),
         "violation_rate": (faults["schema"] + faults["rules"]) / max(proposals, 1),
+        "reward_variance": pvariance(rewards),
         "worse_rate": sum(step.worse for step in steps) / max(len(steps), 1),
         "lore_adherence": fmean(shown) if shown else None,
         "acceptance_rate": len(steps) / max(proposals, 1),
