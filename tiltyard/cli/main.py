@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import json
 import sys
 import warnings
@@ -234,4 +235,6 @@ def main() -> None:
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # lore need not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="replace")
     app(prog_name="tiltyard")

@@ -13,6 +13,7 @@ from tiltyard.teachers.lore.records import record_passages
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(\w+:.*?)\n---[ \t]*\n", re.DOTALL)
 _TITLE = re.compile(r"^(?:title|name|species):[ \t\"']*([^\n\"']+)", re.MULTILINE | re.IGNORECASE)
 _BULLET = re.compile(r"\s*(?:[-*\N{BULLET}]|\d{1,3}[.)])\s+")
+_NO_HEADING = re.compile(r"[.,;!?\N{IDEOGRAPHIC FULL STOP}]$|\w{3}[.!?] ")
 _LONGEST_HEADING = 60
 
 
@@ -78,4 +79,4 @@ def _blocks(text: str) -> Iterator[tuple[int, list[str]]]:
 
 def _is_heading(line: str) -> bool:
     is_short = len(line) <= _LONGEST_HEADING and len(line.split()) <= 5
-    return is_short and not line.startswith(" ") and line[-1] not in ".,;!?"
+    return is_short and not (line.startswith(" ") or _NO_HEADING.search(line))

@@ -76,7 +76,7 @@ def _read(file: Path) -> Iterable[Passage]:
         text = decode_text(file.read_bytes(), file).replace("\r\n", "\n").replace("\r", "\n")
         if "\0" in text:
             raise BadInput(f"{file} is not UTF-8 text. Save it as UTF-8.")
-        return reader(text, file)
+        return reader(text.replace("\N{NO-BREAK SPACE}", " "), file)
     return (
         passage
         for row in read_table(file, COLUMNS)
