@@ -5,16 +5,20 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from statistics import fmean, mode
+
+import pyarrow.parquet as pq
 
 from benchmarks import output
 from benchmarks.contenders import RESULTS
 from benchmarks.scores import SEEDS, evaluated, trained
+from tiltyard.envs.tasks.similarity import action_similarity, find_action
 
 FIGHTS = "--episodes=1000"
 STAGES = ("generate", "sft", "srl", "rlvr", "distil", "baseline")
 MEASURES = (
     *("success_rate", "mean_return", "reward_variance", "violation_rate"),
-    *("similarity", "exact_match", "lore_adherence"),
+    *("similarity", "exact_match", "same_move", "lore_adherence"),
 )
 MINUTES = 40
 
@@ -25,6 +29,16 @@ def rows_of(stage: Path) -> list[dict]:
 
 def _most(stage: Path, name: str) -> float:
     return max(row[name] for row in rows_of(stage) if row.get(name) is not None)
+
+
+def _floor(data: Path) -> float:
+    """The similarity that is had for nothing: the commonest step's, given in every state."""
+    steps = [
+        find_action(reply) or {}
+        for reply in pq.read_table(data / "held_out.parquet")["completion"].to_pylist()[:2000]
+    ]
+    commonest = json.loads(mode(map(json.dumps, steps)))
+    return fmean(action_similarity(commonest, one) for one in steps)
 
 
 def _targets(run: Path, found: dict, seconds: float) -> dict[str, tuple[float, bool]]:
@@ -65,6 +79,7 @@ def score(recipe: str, seed: int) -> bool:
     lines = [
         [name, f"{one:.4f}", "yes" if holds else "NO"] for name, (one, holds) in targets.items()
     ]
+    lines.append(["similarity of one constant step", f"{_floor(run / 'curate'):.4f}", ""])
     output.show(f"{run.name}-targets", ("", "measured", "holds"), lines)
     return all(holds for _, holds in targets.values())
 

@@ -61,6 +61,7 @@ def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):
 def test_illegal_proposals_are_counted_and_teach_nothing(plodder, run):
     train_monster(run, {"stages": ["sft", "distil"], "init": plodder / "curate"})
     assert rows(run / "sft")[-1]["eval/violation_rate"] == 1
+    assert rows(run / "sft")[-1]["eval/lore_adherence"] == 0  # whatever stood in for it
     first = rows(run / "distil")[0]
     assert (first["train/teacher_violation_rate"], first["train/labelled"]) == (1, 0)
 
@@ -71,6 +72,23 @@ def test_a_stage_runs_alone_and_resumes_after_its_whole_run_has_moved(plodder, t
     tiltyard.train(None, {"stop.updates": 3}, out=moved, resume=True, local=True, quiet=True)
     assert [row["update"] for row in rows(moved / "srl")] == [1, 2, 3]
     assert tiltyard.evaluate(moved).details["similarity"] is not None
+
+
+def test_a_resume_refuses_a_key_for_a_stage_that_it_has_gone_past(plodder):
+    with pytest.raises(tiltyard.BadInput, match="is for the stage generate"):
+        tiltyard.train(None, {"generate.scenarios": 50}, out=plodder, resume=True, local=True)
+    assert status(plodder)["state"] == "finished"
+
+
+def test_a_weakness_in_the_lore_alone_changes_the_distilled_policy(tmp_path):
+    def jumps(name, lore):
+        keys = LEARNING | {"stages": ["generate", "curate", "sft", "distil"]}
+        keys |= {"env.kwargs.options": {"declaration": TAUGHT.replace("> 0.5", ">= 0")}}
+        train_monster(tmp_path / name, keys, lore)
+        return JUMP in actions_taken(tmp_path / name)
+
+    assert jumps("bold", "# Climber\n\nIt is thin.")
+    assert not jumps("fearful", "# Climber\n\nIt is thin. It fears the wind.")
 
 
 def test_training_from_the_runs_own_config_repeats_it(tmp_path, run):

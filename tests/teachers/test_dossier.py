@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
@@ -11,6 +12,7 @@ from tiltyard import BadInput
 from tiltyard.api.lore import dossier_of
 from tiltyard.envs.game.rules.conditions import parse_condition
 from tiltyard.teachers.lore.behaviours import Glossary
+from tiltyard.teachers.lore.circumstances import Unread
 from tiltyard.teachers.lore.passages import LONGEST, passages_of
 from tiltyard.teachers.lore.reading import read_lore
 from tiltyard.teachers.lore.statements import is_supported
@@ -58,7 +60,21 @@ def test_every_format_gives_the_same_statements_each_with_its_source(tmp_path, n
             [("avoid", ("Retreat",), f"not {WOUNDED}")],
         ),
         ("It never howls or pounces while a foe is near.", [("avoid", ("Roar", "Leap"), NEAR)]),
+        ("It is unable to summon.", [("avoid", ("Call",), "always")]),
+        ("The ghoul quickly flees when badly hurt.", [("prefer", ("Retreat",), WOUNDED)]),
+        ("Wounded, the ghoul screams and flees.", [("prefer", ("Retreat",), WOUNDED)]),
+        ("In sunlight it flees.", [("prefer", ("Retreat",), "(world.sunlight)")]),
+        ("It flees when hurt or pressed.", [("prefer", ("Retreat",), f"{WOUNDED} or {NEAR}")]),
+        ("It flees if hurt, or when pressed.", [("prefer", ("Retreat",), f"{WOUNDED} or {NEAR}")]),
+        (
+            "It bites unless hurt or pressed.",
+            [("prefer", ("Special",), f"not {WOUNDED} and not {NEAR}")],
+        ),
+        ("It breathes fire whenever it can.", [("prefer", ("Blast",), "always")]),
         ("Villagers flee from it.", []),
+        ("A ghoul hunter flees at dawn.", []),
+        ("It is charmed by music.", []),
+        ("It has a deadly bite.", []),
         ("It can summon rats.", []),
         ("Its hide is thick, and it casts no shadow.", []),
     ],
@@ -67,17 +83,45 @@ def test_a_sentence_asks_only_what_the_monster_itself_does(world, sentence, expe
     assert list(Glossary(world.side, "ghoul").habits(sentence)) == expected
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            ["it", "never", "when", "unless", "near", "hurt", "bites", ",", ";", "but", "ghoul"]
-        )
-    )
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ("It flees when below half health.", "no words for its condition"),
+        ("It flees when hurt and hungry.", "no words for its condition"),
+        ("It lurks in caves.", "no words for its condition"),
+        ("It howls when its pack leader dies.", "another creature"),
+        ("It pounces when its prey is wounded.", "another creature"),
+        ("## Ghoul Lord\nIt summons rats.", "under Ghoul Lord"),
+    ],
 )
+def test_a_habit_that_is_not_understood_is_listed_and_not_guessed_at(tmp_path, text, why):
+    found = dossier(tmp_path, f"# Ghoul\n{text}")
+    assert found["checkable"] == []
+    assert why in found["unread"][0]["why"]
+    assert "Not understood" in cli_here("lore", "dossier", "ghoul", "--store", tmp_path / "lore.md")
+
+
+def test_what_has_no_effect_is_a_resistance_under_whatever_heading(tmp_path):
+    found = dossier(tmp_path, "# Ghoul\n## Weaknesses\nSilver has no effect on it.")
+    assert (found["checkable"], len(found["resistances"])) == ([], 1)
+
+
+def test_lore_at_odds_with_itself_is_flagged(tmp_path):
+    found = dossier(tmp_path, "# Ghoul\nIt flees when hurt. It never flees. It bites at night.")
+    assert [(one["text"], one["against"]["text"]) for one in found["contradictions"]] == [
+        ("It flees when hurt.", "It never flees.")
+    ]
+
+
+_WORDS = "it never when unless near hurt bites , ; but ghoul and or nor in who"
+
+
+@given(st.lists(st.sampled_from(_WORDS.split())))
 def test_whatever_is_read_from_a_sentence_is_a_rule_that_the_game_takes(world, words):
-    for one in Glossary(world.side, "ghoul").habits(" ".join(words)):
-        assert parse_condition(one.when, world.outline)
-        assert set(one.actions) <= set(world.outline.tree.names)
+    with suppress(Unread):
+        for one in Glossary(world.side, "ghoul").habits(" ".join(words)):
+            assert parse_condition(one.when, world.outline)
+            assert set(one.actions) <= set(world.outline.tree.names)
 
 
 @given(st.lists(st.sampled_from(["word ", "End. ", "\n", "x" * 700, "\x1b"]), max_size=20))

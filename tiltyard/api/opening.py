@@ -30,6 +30,8 @@ def open_run(
         keys = {"env.id": NO_ENV} | imported.keys_to_play(nest(changes))
         return RunConfig.build(nest(keys, changes)), imported.checkpoint
     folder = RunFolder.existing(run)
+    if stage := folder.read_status().get("stage"):
+        raise BadInput(f"{run} has no weights, since {stage} trains none. Give a later stage.")
     saved = folder.checkpoints.choose(kind)
     config = RunConfig.build(stored_values(saved.config, folder, changes))
     if isinstance(config, GameTextRun) and (kept := folder.kept(PHRASES)):

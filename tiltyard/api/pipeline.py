@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard.api.console import Console
-from tiltyard.api.families import FamiliesConfig, FamilyStore
+from tiltyard.api.families import FamiliesConfig, FamilyStore, folder_name
 from tiltyard.api.hand_over import Before
 from tiltyard.api.launch import launch
 from tiltyard.api.site import Site
@@ -80,8 +80,12 @@ class Pipeline:
         world, data = _world(Before.at(folder).game()), folder.read_config()["task"]["data"]
         card = {"species": world.species, "game": world.declaration.name}
         rest = {"scores": best_scores(folder), "moves": read_card(data)["moves"]}
+        earlier = self._store.list().get(folder_name(world.family))
         path = self._store.add(world.family, folder, card | rest)
         console.tell("note", f"The adapter of the family {world.family} is in {path}.")
+        if earlier and earlier["species"] != world.species:
+            lost = f"the {earlier['species']}'s, which is still in {earlier['run']}"
+            console.tell("warning", f"It takes the place of {lost}.")
 
     def others(self, parent: RunFolder, console: Console, site: Site) -> list[dict[str, Any]]:
         """Rows for the comparison: random play, and then any baseline."""

@@ -50,5 +50,7 @@ def _contenders(folder: RunFolder) -> Iterator[Row]:
         config, scores = folder.stage(name).read_config(), best_scores(folder.stage(name))
         is_verified = "generate" in config or "task" in config  # a network's return is the game's
         row = {"name": "planner" if "generate" in config else name, "page": f"{name}/report.html"}
-        if "curate" not in config:
-            yield scores | row | {"reward": scores.get("mean_return") if is_verified else None}
+        if is_verified:
+            yield scores | row | {"reward": scores.get("mean_return")}
+        elif "curate" not in config:  # it writes no text, so its likeness is that of its action
+            yield scores | row | {"similarity": None, "same_move": scores.get("similarity")}

@@ -29,6 +29,7 @@ def launch_stages(
     stages = stages_of(recipe, overrides)
     names = [stage.name for stage in stages]
     first = _first_to_run(names, overrides, folder)
+    _refuse_what_is_too_late(stages, first, overrides, folder)
     configs = checked(stages, first, folder, site)
     pipeline = Pipeline(recipe, overrides, stages) if stages[0].is_in_pipeline else None
     if pipeline:
@@ -71,6 +72,25 @@ def _first_to_run(names: list[str], overrides: Keys, folder: RunFolder) -> int:
     is_finished = folder.stage(begun[-1]).read_status().get("state") == "finished"
     is_done = is_finished and folder.read_origin()["overrides"] == overrides
     return min(len(begun) - (not is_done), len(names) - 1)
+
+
+def _refuse_what_is_too_late(
+    stages: list[Stage], first: int, overrides: Keys, folder: RunFolder
+) -> None:
+    """A resume's key for none but the stages that are behind it."""
+    earlier = folder.read_origin()["overrides"] if first else overrides
+    for key in (key for key, one in overrides.items() if (key, one) not in earlier.items()):
+        takers = [place for place, stage in enumerate(stages) if _uses(stage, key)]
+        if takers and takers[-1] < first:
+            raise BadInput(
+                f"{key} is for the stage {stages[takers[-1]].name}, and this run has gone past "
+                "it. Start another run."
+            )
+
+
+def _uses(stage: Stage, key: str) -> bool:
+    own = key.removeprefix(f"stages.{stage.name}.")
+    return own in stage.overrides and (stage.kind != "curate" or own.startswith("curate."))
 
 
 def _as_listed(stage: Stage, config: dict[str, Any], parent: RunFolder) -> dict[str, Any]:

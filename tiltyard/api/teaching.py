@@ -18,8 +18,9 @@ from tiltyard.teachers.stages.config import CurateRun, GenerateRun
 from tiltyard.teachers.stages.generating import Generation, has_planned
 from tiltyard.teachers.stages.planners import Planners
 from tiltyard.teachers.stages.record import Record
-from tiltyard.teachers.stages.research import cautions, consulted
+from tiltyard.teachers.stages.research import behaviour_line, cautions, consulted
 
+_SHOWN_BEHAVIOURS = 10
 _SETTLED = (  # once it has planned
     *("seed", "env.id", "env.files", "rules.used", "lore.species"),
     *("generate.variants", "generate.revisions", "generate.most_steps", "generate.practice"),
@@ -78,8 +79,8 @@ def _generate(
     record.shown |= {"dossier": generation.dossier, "parts": PARTS}
     record.note(policy="planner", env=f"the {world.species} in {world.declaration.name}")
     with site.signals(console.stopping) as signals, record.running():
-        for caution in () if has_planned(record.folder) else cautions(generation.dossier):
-            record.tell("warning", caution)
+        if not has_planned(record.folder):
+            _tell_of_lore(generation.dossier, record)
         try:
             with site.backend(signals) as backend:
                 roles = generation.roles(local=site.local)
@@ -100,6 +101,14 @@ def _generate(
         f"The planner wins {scores['success_rate']:.1%} of {scores['episodes']:,} held-out fights.",
     )
     return status
+
+
+def _tell_of_lore(dossier: dict[str, Any], record: Record) -> None:
+    """A misread sentence shows now, and not after the training."""
+    for one in dossier["checkable"][:_SHOWN_BEHAVIOURS]:
+        record.display.tell("note", f"From the lore: {behaviour_line(one)}")
+    for caution in cautions(dossier):
+        record.tell("warning", caution)
 
 
 def _curate(config: CurateRun, record: Record) -> dict[str, Any]:

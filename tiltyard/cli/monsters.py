@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, printable, stdout_to_stderr
+from tiltyard.core.errors import BadInput
 
 lore = typer.Typer(help="Keep and search a studio's lore.", no_args_is_help=True)
 families = typer.Typer(help="Work with the families' adapters.", no_args_is_help=True)
@@ -119,6 +120,8 @@ def list_families(
         from tiltyard.api.families import Families
 
         found = Families(store).list()
+        if not (found or Path(store).expanduser().is_dir()):
+            raise BadInput(f"There is no folder {store}.")
     _show({"families": found}, as_json, _family_lines(found, store))
 
 
@@ -141,13 +144,16 @@ def _result_lines(results: list[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _dossier_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    from tiltyard.teachers.stages.research import behaviour_line
+
     yield f"The {found['species']}, under the rules of version {found['rules'] or 'none'}"
     said = {
         part.capitalize(): [f"{o['text']} [{o['source']}]" for o in found[part]] for part in _PARTS
     }
-    said["Checked in a fight"] = [
-        f"{one['verb']} {', '.join(one['actions'])} when {one['when']}: {one['text']}"
-        for one in found["checkable"]
+    said["Checked in a fight"] = [f"{behaviour_line(o)}: {o['text']}" for o in found["checkable"]]
+    said["Not understood"] = [f"{one['text']} ({one['why']})" for one in found["unread"]]
+    said["At odds with itself"] = [
+        f"{one['text']} But: {one['against']['text']}" for one in found["contradictions"]
     ]
     said["In conflict with the rules"] = [
         f"{one['text']} The rule {one['rule']} says: {one['which_says']}"

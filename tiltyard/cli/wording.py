@@ -11,6 +11,8 @@ _WIDTH = 100
 
 def evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
     what, unit = ("held-out problems, with answers", "tokens") if is_text else ("episodes", "steps")
+    if is_text and "worse_rate" in score:
+        what = "fights, with answers"
     yield (
         f"Return {score['mean_return']:.6g} ± {score['std_return']:.3g} over {score['episodes']:,} "
         f"{what} of {score['mean_length']:,.1f} {unit} on average."

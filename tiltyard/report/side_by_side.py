@@ -10,6 +10,7 @@ COLUMNS = {
     "violation_rate": "Violations",
     "lore_adherence": "Lore adherence",
     "similarity": "Similarity",
+    "same_move": "Same move",
     "reward": "Reward",
     "episodes": "Fights",
 }

@@ -31,6 +31,7 @@ class Character:
     def __init__(self, lore: RuleFile, outline: Outline, count: int) -> None:
         self.book = lore_book(lore, outline)
         self.counts = np.zeros((count, 2, len(self.book.rules)), np.int64)  # kept, and lapsed
+        self.is_stood_in_for = np.zeros(count, bool)  # what it then does is no credit to it
 
     def add(self, rows: Array, features: Array, masks: Array, actions: Array) -> None:
         """Where two behaviours cannot both be kept, keeping one is no lapse from the other."""
@@ -42,8 +43,9 @@ class Character:
             1, where=masks, initial=np.inf
         )
         is_broken = self.book.breaks[:, actions].T
-        self.counts[rows, 0] += occasions & ~is_broken
-        self.counts[rows, 1] += occasions & is_broken & could_do_better[:, None]
+        is_absent = self.is_stood_in_for[rows, None]
+        self.counts[rows, 0] += occasions & ~is_broken & ~is_absent
+        self.counts[rows, 1] += occasions & (is_broken & could_do_better[:, None] | is_absent)
 
     def info(self) -> dict[str, Array]:
         """Of the behaviours that a fight gave occasion for, the share that it has shown."""

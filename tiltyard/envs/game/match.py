@@ -58,7 +58,7 @@ class Match:
         self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
         self.seats = Seats(self.declaration, side, terms.rules, game.count, terms.flat)
         self.sheet = Scoresheet(self.seats.outline.tree, self.declaration.tick_ms, game.count)
-        self._character = terms.lore and Character(terms.lore, self.seats.outline, game.count)
+        self.character = terms.lore and Character(terms.lore, self.seats.outline, game.count)
         self.metrics = self.sheet.metrics | ({LORE: LORE} if terms.lore else {})
         self.max_steps = self.declaration.max_steps
         self._rows = np.arange(game.count)
@@ -75,8 +75,8 @@ class Match:
         self.seats.clocks.forget(rows)
         self.sheet.begin(rows, [self.declaration.has_foes(self.lessons[row]) for row in rows])
         self._is_over[rows] = False
-        if self._character:
-            self._character.counts[rows] = 0
+        if self.character:
+            self.character.counts[rows] = 0
 
     def _reset_all(self, settings: Sequence[Mapping[str, float]] = ()) -> None:
         while True:  # the game gives up if it keeps crashing
@@ -142,10 +142,10 @@ class Match:
         if self._scripted:
             asked = allowed = np.maximum(taken[:, self.side], 0).astype(np.int64)
         verdict = self.seats.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
-        if self._character:
+        if self.character:
             free = np.flatnonzero(playing & (self.seats.clocks.memory["kept"] == 0))
             masks = self.seats.rulebook.obedient(view.fires[free], view.masks[free])
-            self._character.add(free, view.features[free], masks, allowed[free])
+            self.character.add(free, view.features[free], masks, allowed[free])
         self.seats.clocks.tick(np.where(playing, allowed, -1))
         self.sheet.add(playing, allowed, verdict)
 
@@ -159,14 +159,14 @@ class Match:
         return Turn(np.where(playing, earned, 0), terminated, truncated, info)
 
     def info(self, won: Array) -> dict[str, Any]:
-        shown = self._character.info() if self._character else {}
+        shown = self.character.info() if self.character else {}
         return self.sheet.info(won, np.zeros_like(won)) | shown
 
     def memory(self) -> dict[str, Array]:
         """All that is kept of the fights outside the game, with a row for each."""
         clocks = self.seats.clocks.memory
         fields = {name: clocks[name] for name in ("recent", "count", "ticks_left")}
-        fields |= {"lore": self._character.counts} if self._character else {}
+        fields |= {"lore": self.character.counts} if self.character else {}
         return fields | self.sheet.memory() | {"seed": self._seeds, "is_over": self._is_over}
 
     @property

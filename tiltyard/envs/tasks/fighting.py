@@ -103,8 +103,9 @@ class GameTask:
             episode.progress.violations += finding.is_violation
             episode.progress.worse += is_worse
         moves = np.array([NONE if one.is_violation else one.move for one in findings])
-        moves = np.where(moves == NONE, self.briefing.allowed(features, masks).argmax(1), moves)
-        fights.play(rows, moves, np.array([one.holds for one in findings]))
+        stand_ins = moves == NONE
+        moves = np.where(stand_ins, self.briefing.allowed(features, masks).argmax(1), moves)
+        fights.play(rows, moves, np.array([one.holds for one in findings]), stand_ins)
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
         return list(map(self._outcome, episodes))

@@ -148,12 +148,20 @@ def summary(card: Mapping[str, Any]) -> str:
     )
 
 
+def _rare_intents(card: Mapping[str, Any]) -> list[str]:
+    """Cutting the others down to these would leave next to nothing."""
+    least = sifting.RARE * max(card["intents"].values())
+    return [name for name, count in card["intents"].items() if count < least]
+
+
 def card_lines(card: Mapping[str, Any]) -> Iterator[str]:
     """Markdown that reads well in a terminal too."""
     yield f"# Data set {card['version']}\n\n{summary(card)}\n"
     for kind in ("species", "intents"):
         counts = (f"{_quoted(name)} {count:,}" for name, count in card[kind].items())
         yield f"- {kind.capitalize()}: {', '.join(counts)}"
+    if rare := _rare_intents(card):
+        yield f"- Too rare to balance against: {', '.join(map(_quoted, rare))}"
     yield from (f"- Made by {_quoted(json.dumps(one))}" for one in card["made_by"])
     yield "\n## Dropped\n"
     for one in card["dropped"]:

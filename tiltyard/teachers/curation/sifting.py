@@ -20,7 +20,7 @@ from tiltyard.envs.tasks.similarity import find_action, is_one_action, step_star
 from tiltyard.teachers.trajectories import FORMAT, Trajectory
 
 _DECIMAL = re.compile(r"\d+\.\d+")
-_RARE = 0.05  # of the largest group: smaller ones do not set the measure for balance
+RARE = 0.05  # of the largest group: smaller ones do not set the measure for balance
 _CLEARLY_AHEAD = 0.02  # in the game's own return, between variants with the same reward
 _EXAMPLES = 3
 
@@ -158,7 +158,7 @@ def balanced(steps: list[Kept], ratio: float | None, dropped: Dropped) -> list[K
     steps = sorted(steps, key=lambda step: digest(step.fight.key, step.number))
     for kind, group_of in GROUPS.items() if ratio and steps else ():
         sizes, seen, kept = Counter(map(group_of, steps)), Counter[str](), []
-        least = _RARE * max(sizes.values())
+        least = RARE * max(sizes.values())
         most = (ratio or 1) * median_low(size for size in sizes.values() if size >= least)
         for step in steps:
             seen[group := group_of(step)] += 1

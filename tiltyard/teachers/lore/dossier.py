@@ -4,16 +4,20 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any
 
 import numpy as np
 
+from tiltyard.core.payloads import Array
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.envs.game.rules.conditions import parse_condition
 from tiltyard.envs.game.rules.file import MOST_RULES
 from tiltyard.envs.game.rules.review import Review
+from tiltyard.envs.game.rules.rulebook import Rulebook
 from tiltyard.envs.game.steps.world import World
 from tiltyard.teachers.lore.behaviours import Behaviour, Glossary
+from tiltyard.teachers.lore.circumstances import Unread
 from tiltyard.teachers.lore.passages import topic_of
 from tiltyard.teachers.lore.statements import PARTS, Statement, extracted, sentences_about, worded
 from tiltyard.teachers.lore.store import LoreStore
@@ -30,9 +34,9 @@ class Dossier:
     species: str
     rules: str | None  # their version
     statements: list[Statement] = field(default_factory=list)
-    behaviours: dict[Behaviour, Statement] = field(
-        default_factory=dict
-    )  # those that can be checked
+    behaviours: dict[Behaviour, Statement] = field(default_factory=dict)  # the checkable ones
+    unread: list[dict[str, Any]] = field(default_factory=list)
+    contradictions: list[dict[str, Any]] = field(default_factory=list)
     conflicts: list[dict[str, Any]] = field(default_factory=list)
     dropped: list[dict[str, Any]] = field(default_factory=list)
 
@@ -56,7 +60,8 @@ class Dossier:
         }
         checkable = [one._asdict() | _cited(said) for one, said in self.behaviours.items()]
         heading = {"format": FORMAT, "species": self.species, "rules": self.rules}
-        flagged = {"conflicts": self.conflicts, "dropped": self.dropped}
+        flagged = {"unread": self.unread, "contradictions": self.contradictions}
+        flagged |= {"conflicts": self.conflicts, "dropped": self.dropped}
         return heading | parts | {"checkable": checkable} | flagged
 
 
@@ -74,23 +79,35 @@ def gather(store: LoreStore, species: str, world: World, teacher: Teacher | None
         statements = list(extracted(species, passages))
     glossary = Glossary(world.side, species)
     for said in statements:
-        found = list(_behaviours(said, species, glossary))
+        try:
+            found = _behaviours(said, species, glossary)
+        except Unread as unread:
+            found = []
+            dossier.unread.append(_cited(said) | {"why": str(unread)})
         is_habit = found and said.section == "traits"
         dossier.statements.append(said := said._replace(section="behaviour") if is_habit else said)
         for one in found[: MOST_RULES - len(dossier.behaviours)]:
             dossier.behaviours.setdefault(one, said)
-    dossier.conflicts = list(_conflicts(dossier, world))
+    if dossier.behaviours:
+        review, book = _review(world)
+        dossier.conflicts = list(_conflicts(dossier, world, review, book))
+        dossier.contradictions = list(_contradictions(dossier, world, review))
     return dossier
 
 
-def _behaviours(said: Statement, species: str, glossary: Glossary) -> Iterator[Behaviour]:
+def _behaviours(said: Statement, species: str, glossary: Glossary) -> list[Behaviour]:
     """History and factions ask nothing of a fight. Nor does another creature's fear of this one."""
-    if said.section not in ("history", "factions"):
-        yield from (habits := list(glossary.habits(said.text)))
-        topic = topic_of(species)
-        is_its_own = topic in said.passage.topics or topic in " ".join(stems(said.text)[:3])
-        if said.section == "weaknesses" and is_its_own and not habits:
-            yield from glossary.fears(said.text)
+    if said.section in ("history", "factions", "resistances"):
+        return []
+    topic, passage = topic_of(species), said.passage
+    found = [] if passage.kind == "stat block" else list(glossary.habits(said.text))
+    is_its_own = topic in passage.topics or topic in " ".join(stems(said.text)[:3])
+    if said.section == "weaknesses" and is_its_own and not found:
+        found = list(glossary.fears(said.text))
+    kin = [one for one in passage.headings[1:] if topic in topic_of(one) != topic]
+    if found and kin and passage.kind == "prose":
+        raise Unread(f"it stands under {kin[-1]}, which may be another creature")
+    return found
 
 
 def encounters(store: LoreStore, species: str, situation: str) -> list[dict[str, Any]]:
@@ -98,15 +115,12 @@ def encounters(store: LoreStore, species: str, situation: str) -> list[dict[str,
     return [passage.to_json() for passage, _ in found]
 
 
-def _conflicts(dossier: Dossier, world: World) -> Iterator[dict[str, Any]]:
+def _conflicts(
+    dossier: Dossier, world: World, review: Review, book: Rulebook
+) -> Iterator[dict[str, Any]]:
     """A behaviour and a rule that no action keeps both of, in a state where both apply."""
-    if not (dossier.behaviours and world.terms.rules):
-        return
-    review, book = _review(world)
-    tree = world.outline.tree
     for one, said in dossier.behaviours.items():
-        is_named = tree.named[:, [tree.names.index(name) for name in one.actions]].any(1)
-        keeping, when = is_named == (one.verb == "prefer"), parse_condition(one.when, world.outline)
+        keeping, when = _keeping(one, world), parse_condition(one.when, world.outline)
         for rule, breaks, condition in zip(book.rules, book.breaks, book.conditions, strict=True):
             merely_competes = rule.verb == one.verb == "prefer"
             is_opposed = not merely_competes and breaks[keeping].all()
@@ -115,7 +129,25 @@ def _conflicts(dossier: Dossier, world: World) -> Iterator[dict[str, Any]]:
                 yield _cited(said) | {"rule": rule.id, "which_says": asked}
 
 
-def _review(world: World) -> tuple[Review, Any]:
+def _contradictions(dossier: Dossier, world: World, review: Review) -> Iterator[dict[str, Any]]:
+    """A habit of doing what it is also said to avoid just then."""
+    listed = dossier.behaviours
+    wanted, shunned = ([one for one in listed if one.verb == verb] for verb in ("prefer", "avoid"))
+    for pair in product(wanted, shunned):
+        if not (_keeping(pair[0], world) & _keeping(pair[1], world)).any():
+            first, second = (parse_condition(one.when, world.outline) for one in pair)
+            if review.can_hold(("and", first, second)):
+                yield _cited(listed[pair[0]]) | {"against": _cited(listed[pair[1]])}
+
+
+def _keeping(one: Behaviour, world: World) -> Array:
+    """[actions] bool."""
+    tree = world.outline.tree
+    is_named = tree.named[:, [tree.names.index(name) for name in one.actions]].any(1)
+    return np.asarray(is_named == (one.verb == "prefer"))
+
+
+def _review(world: World) -> tuple[Review, Rulebook]:
     match, rng, seen = world.open(_SAMPLED_FIGHTS), np.random.default_rng(0), []
     with closing(match.game):
         match.begin(range(_SAMPLED_FIGHTS))

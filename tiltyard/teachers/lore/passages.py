@@ -10,7 +10,8 @@ from tiltyard.teachers.lore.words import FILLERS, sentences, stem_set, stems
 
 LONGEST = 1000  # characters, which is about all that the embedding model reads
 
-Kind = Literal["prose", "record", "encounter"]  # a record says outright whom it is about
+# A record says outright whom it is about. So does a stat block, which tells abilities, not habits.
+Kind = Literal["prose", "record", "stat block", "encounter"]
 SECTIONS = {
     "traits": stem_set("trait appearance description overview ability stats action lore notes"),
     "behaviour": stem_set("behaviour behavior habit tactics combat strategy fighting"),

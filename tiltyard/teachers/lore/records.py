@@ -68,7 +68,7 @@ def creature_passages(creature: Creature) -> Iterator[Passage]:
     speeds = {way: getattr(creature, way) for way in ("walk", "fly", "swim", "burrow", "climb")}
     moving = ", ".join(f"{way} {feet:g} ft" for way, feet in speeds.items() if feet) or "none"
     outline = f"Type: {creature.type}; hit points: {creature.hit_points:g}; speed: {moving}."
-    yield from passages_of([name], outline, "record", place)
+    yield from passages_of([name], outline, "stat block", place)
     for heading, state, kinds in (
         ("Weaknesses", "vulnerable", creature.damage_vulnerabilities),
         ("Resistances", "resistant", creature.damage_resistances),
@@ -76,7 +76,7 @@ def creature_passages(creature: Creature) -> Iterator[Passage]:
     ):
         if kinds:
             text = f"The {name.lower()} is {state} to: {', '.join(kinds)}."
-            yield from passages_of([name, heading], text, "record", place)
+            yield from passages_of([name, heading], text, "stat block", place)
     for kind, entries in (("Traits", creature.traits), ("Actions", creature.actions)):
         for entry in entries:
-            yield from passages_of([name, kind, entry.name], entry.desc, "record", place)
+            yield from passages_of([name, kind, entry.name], entry.desc, "stat block", place)

@@ -29,6 +29,7 @@ _CUES = {
     "factions": stem_set("ally allied serves sworn clan court faction feud rival enemy covenant"),
     "history": stem_set("century ago ancient born founded legend war reign was were"),
 }
+_AFFECTING = stem_set("effect affects bothers hurts troubles")
 _ASKING = (
     "List what these passages say about the {species}, one short statement for each fact. Keep "
     "to the passage's own words. Give each its section, and the id of its passage.\n\n{passages}"
@@ -61,6 +62,8 @@ def section_for(sentence: str, heading: str | None) -> str:
     cues = [
         (at, name) for name, some in _CUES.items() for at, one in enumerate(words) if one in some
     ]
+    if heading == "weaknesses" and is_negated(words) and _AFFECTING & set(words):
+        return "resistances"  # "Silver has no effect on it"
     for place, name in cues:  # "It does not fear fire", under whatever heading
         if name in ("weaknesses", "resistances"):
             is_denied = is_negated(words[max(place - 3, 0) : place])

@@ -211,5 +211,5 @@ def _joined(topics: Sequence[str]) -> str:
 def _about(species: str, is_encounter: str) -> tuple[str, list[Any]]:
     """A stem is letters and digits, so it holds none of LIKE's signs."""
     topic = topic_of(species)
-    named = "topics LIKE ? OR (kind != 'record' AND ' ' || stems || ' ' LIKE ?)"
+    named = "topics LIKE ? OR (kind IN ('prose', 'encounter') AND ' ' || stems || ' ' LIKE ?)"
     return f"kind {is_encounter} 'encounter' AND ({named})", [f"%|{topic}|%", f"% {topic} %"]

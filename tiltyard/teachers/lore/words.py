@@ -1,12 +1,14 @@
 """English as far as lore needs it: sentences, and words without their endings."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
 
 import snowballstemmer
 
 Stems = tuple[str, ...]
+T = TypeVar("T")
 
 _STEMMER = snowballstemmer.stemmer("english")
 _WORD = re.compile(r"[^\W_]+")
@@ -55,11 +57,34 @@ def find(phrase: Stems, among: Sequence[str]) -> int | None:
     return next((at for at in places if tuple(among[at : at + len(phrase)]) == phrase), None)
 
 
+class Found(NamedTuple, Generic[T]):
+    start: int
+    end: int
+    meaning: T
+
+
+class Phrases(Generic[T]):
+    def __init__(self, meanings: Mapping[Stems, T]) -> None:
+        self._longest_first = sorted(meanings.items(), key=lambda pair: -len(pair[0]))
+        self.words = frozenset(word for phrase in meanings for word in phrase)
+
+    def among(self, said: Stems) -> list[Found[T]]:
+        """In order. Of two that overlap, the longer counts."""
+        found: list[Found[T]] = []
+        for phrase, meaning in self._longest_first:
+            at = find(phrase, said)
+            if at is not None and not any(one.start <= at < one.end for one in found):
+                found.append(Found(at, at + len(phrase), meaning))
+        return sorted(found, key=lambda one: one.start)
+
+
 def is_negated(among: Iterable[str]) -> bool:
     return sum(word in NEGATIONS for word in among) % 2 == 1
 
 
-NEGATIONS = stem_set("not never no nor neither rarely seldom refuse avoid without unless except")
+NEGATIONS = stem_set(
+    "not never no nor neither rarely seldom refuse avoid without unless except unable"
+)
 FILLERS = stem_set(
     "a an the and or but of to in on at by for from with as is are was were be been it its they "
     "their them he his him she her this that these those has have had do does did will would can"

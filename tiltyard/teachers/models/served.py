@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from contextlib import suppress
 from time import monotonic, sleep
 from typing import Any
@@ -61,7 +62,11 @@ class ServedModel:
         status, content, wait = self._post(self._request(question, tokens, with_schema))
         if status in (400, 422) and with_schema:  # not every server can hold to one
             self._takes_schemas = False
-            return self._attempt(question, tokens)
+            answer = self._attempt(question, tokens)
+            warnings.warn(
+                f"{self._name} refuses a schema, so none holds its answers.", stacklevel=1
+            )
+            return answer
         if status in _WORTH_RETRYING or status >= 500:
             raise _Failed(f"it answered {status}", wait)
         if status != 200:

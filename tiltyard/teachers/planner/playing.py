@@ -143,4 +143,5 @@ def _conclude(made: Trajectory, fights: Fights, row: int) -> None:
     measures = fights.measures(row)
     made.won, made.lore_adherence = bool(measures.get("success")), measures.get("lore_adherence")
     made.game_return = round(float(fights.returns[row]), 4)
-    made.reward = episode_reward(made.won, 0, sum(step.worse for step in made.steps))
+    violations = sum(fault in ("schema", "rules") for fault in made.rejections)
+    made.reward = episode_reward(made.won, violations, sum(step.worse for step in made.steps))

@@ -34,9 +34,10 @@ def consulted(config: GenerateRun, world: World) -> Iterator[tuple[LoreStore, st
         if is_files:
             store.add(read_lore(Path(source)) if source else {})
         if given and not store.about(species):
+            hint = " If the lore has another name for it, give lore.species=NAME."
             raise BadInput(
-                f"lore.store={given if is_files else store.name} says nothing of the {species}. "
-                "If the lore has another name for it, give lore.species=NAME."
+                f"The lore in {given if is_files else store.name} says nothing of the {species}."
+                + hint * (not config.lore.species)
             )
         yield store, species
 
@@ -76,7 +77,18 @@ def cautions(dossier: Mapping[str, Any]) -> Iterator[str]:
     elif not dossier["checkable"]:
         yield f"The lore of the {species} names no action of this game, so none can be checked."
     for one in dossier["conflicts"]:
-        yield (
-            f"The lore {json.dumps(one['text'], ensure_ascii=False)} ({one['source']}) conflicts "
-            f"with the rule {one['rule']}, and the rule wins."
-        )
+        yield f"The lore {_cited(one)} conflicts with the rule {one['rule']}, and the rule wins."
+    for one in dossier["contradictions"]:
+        yield f"The lore {_cited(one)} contradicts {_cited(one['against'])}."
+    if unread := dossier["unread"]:
+        more = f" `tiltyard lore dossier` lists all {len(unread)}." * (len(unread) > 1)
+        yield f"The lore {_cited(unread[0])} is not kept to: {unread[0]['why']}.{more}"
+
+
+def _cited(statement: Mapping[str, Any]) -> str:
+    return f"{json.dumps(statement['text'], ensure_ascii=False)} ({statement['source']})"
+
+
+def behaviour_line(one: Mapping[str, Any]) -> str:
+    when = "" if one["when"] == "always" else f" when {one['when']}"
+    return f"{one['verb']} {', '.join(one['actions'])}{when}"

@@ -47,11 +47,13 @@ class Fights:
     def going(self) -> Array:
         return np.setdiff1d(np.arange(len(self.scenarios)), self.match.over)
 
-    def play(self, rows: Array, moves: Array, holds: Array) -> Array:
+    def play(self, rows: Array, moves: Array, holds: Array, stand_ins: Any = False) -> Array:
         """One step in each of these. Returns [rows, stakes], each a place in `CHANGES`."""
         before = self.features[rows][:, self._stakes]
         held, left = np.full(self.count, NONE), np.zeros(self.count, int)
         held[rows], left[rows] = moves, holds
+        if self.match.character:
+            self.match.character.is_stood_in_for[rows] = stand_ins
         while True:
             view = self.match.view
             actions = self._moves.actions(held, view.masks)
