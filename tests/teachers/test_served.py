@@ -57,6 +57,7 @@ def test_a_wrong_key_is_not_tried_again(monkeypatch):
 
 
 def test_a_server_that_takes_no_schema_is_asked_without():
-    with chat_server(lambda _: "Plain.", troubles=[400]) as server:
+    told = pytest.warns(UserWarning, match="refuses a schema")
+    with chat_server(lambda _: "Plain.", troubles=[400]) as server, told:
         assert ask(server) == "Plain."
     assert ["response_format" in one for one in server.requests] == [True, False]

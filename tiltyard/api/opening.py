@@ -30,7 +30,7 @@ def open_run(
         keys = {"env.id": NO_ENV} | imported.keys_to_play(nest(changes))
         return RunConfig.build(nest(keys, changes)), imported.checkpoint
     folder = RunFolder.existing(run)
-    if stage := folder.read_status().get("stage"):
+    for stage in {"generate", "curate"} & folder.read_config().keys():
         raise BadInput(f"{run} has no weights, since {stage} trains none. Give a later stage.")
     saved = folder.checkpoints.choose(kind)
     config = RunConfig.build(stored_values(saved.config, folder, changes))

@@ -2,6 +2,7 @@
 
 import json
 import reprlib
+from pathlib import Path
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_unimportable
@@ -27,6 +28,7 @@ class Resume:
         self.newly_overridden = set(map(head, _changed(overrides, earlier_overrides)))
         spared = {"python_path", *map(head, earlier_overrides)}
         self.keys = merge(_edited(stored, earlier.keys, self.recipe.keys, spared), overrides)
+        self.keys |= _copies_of_lost_files(self.keys, self.newly_overridden, folder)
 
         # Before validation, which would blame the keys of one policy that the other lacks.
         old, new = stored.get("policy.name"), self.keys.get("policy.name", "ppo")
@@ -38,6 +40,16 @@ def relocated(keys: Keys, folder: RunFolder) -> Keys:
     """With what it took from other stages where that lies now."""
     taken = (key for key in keys if key.startswith(_FROM_STAGES) and isinstance(keys[key], str))
     return keys | {key: folder.beside(keys[key]) for key in taken}
+
+
+def _copies_of_lost_files(keys: Keys, given_now: set[str], folder: RunFolder) -> Keys:
+    """A run that has come from another machine has the files that it trained with."""
+    names = {f"env.kwargs.{name}": name for name in keys.get("env.files") or ()}
+    paths = {
+        key: str(keys.get(key)) for key in (names | {"rules.file": "rules"}).keys() - given_now
+    }
+    lost = [key for key, path in paths.items() if path[:1] == "/" and not Path(path).exists()]
+    return {key: str(copy) for key in lost if (copy := folder.kept(names.get(key, "rules")))}
 
 
 def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | None:

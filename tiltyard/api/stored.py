@@ -114,7 +114,8 @@ def evaluate(
     if (baseline := baseline and baseline.lower()) not in (None, *BASELINES):
         raise unknown("baseline", str(baseline), BASELINES)
     changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
-    stage = None if os.fspath(run).startswith(RLLIB_PREFIX) else RunFolder.existing(run)
+    is_ours = not os.fspath(run).startswith(RLLIB_PREFIX) and RunFolder(run).has_begun()
+    stage = RunFolder.existing(run) if is_ours else None
     if stage and {"generate", "curate"} & stage.read_config().keys():
         if baseline or video or checkpoint != "best":
             raise BadInput(f"{stage.location} has no weights, no baseline and no video.")
