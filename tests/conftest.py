@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.running import COMMAND, ROOT, rows, wait_until
+from tiltyard.envs.game.rules.signing import make_keys
 
 gc.set_threshold(10_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -17,6 +18,16 @@ def _apart_from_the_machine(monkeypatch):
     """No test joins a cluster of the developer's, or sees folders that another test imported."""
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _own_signing_key(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CONFIG_HOME", str(home := tmp_path_factory.mktemp("config")))
+        for name in ("TILTYARD_REGISTRY", "TILTYARD_TOKEN"):
+            patch.delenv(name, raising=False)
+        make_keys(home / "tiltyard/signing")
+        yield
 
 
 @pytest.fixture

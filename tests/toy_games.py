@@ -130,7 +130,9 @@ def need(*programs):
 def build_mine(folder):
     need("g++")
     source, program = ROOT / "examples/mine", folder / "mine"
-    shutil.copytree(source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("mine"))
+    shutil.copytree(
+        source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("mine", "play")
+    )
     flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'adapters/cpp'}"
     subprocess.run(["g++", *flags, "-o", program, source / "mine.cpp"], check=True)
     return os.fspath(program)

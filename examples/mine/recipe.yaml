@@ -9,3 +9,5 @@ policy:
   lr: {start: 1e-3, end: 0, steps: 1_000_000}
 stop:
   steps: 1_000_000
+targets:
+  success_rate: {min: 0.9}

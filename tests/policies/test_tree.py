@@ -6,7 +6,7 @@ import torch
 
 from tests.running import make_plan
 from tests.toy_games import JUMP, LADDER, SIT, UP, ladder, write_rules
-from tiltyard.core.spaces.outline import SLOTS, ActionTree
+from tiltyard.core.outline import SLOTS, ActionTree
 from tiltyard.policies.tree_distribution import TreeDistribution
 
 TREE = ladder().outline.tree

@@ -56,7 +56,9 @@ class TutoredCollector(Collector):
         is_due = map(self._moves.is_due, before, features, masks)
         asked = segment.valid & np.array(list(is_due))
         steps, tally = np.full(asked.shape, NONE), Tally([ILLEGAL])
-        steps[asked] = self._ask(features[asked], masks[asked], tally)
+        steps[asked] = proposed_moves(
+            self._writer, self._task, features[asked], masks[asked], tally
+        )
         labels = np.empty(asked.shape, np.int64)
         for tick in range(len(asked)):
             self._held = np.where(asked[tick], steps[tick], self._held)
@@ -69,16 +71,18 @@ class TutoredCollector(Collector):
             tally=Tally.merged([envelope.tally, tally]),
         ), replace(segment, columns={**segment.columns, **columns})
 
-    def _ask(self, features: Array, masks: Array, tally: Tally) -> list[int]:
-        """An illegal step is counted as the model wrote it, and teaches nothing."""
-        briefing = self._task.briefing
-        problems = [Problem(Example(text), 0) for text in briefing.tell(features, masks)]
-        groups = self._writer.play(self._task, problems, [0], np.random.default_rng(0))
-        replies = ["".join(one.text for one in played.episode.replies) for (played,) in groups]
-        findings = inspect(briefing, replies, features, masks)
-        for finding in findings:
-            tally.add({ILLEGAL: finding.is_violation})
-        return [NONE if one.is_violation else one.move for one in findings]
+
+def proposed_moves(
+    writer: Writer, task: GameTask, features: Array, masks: Array, tally: Tally
+) -> list[int]:
+    """An illegal step is counted as the model wrote it, and is no move."""
+    problems = [Problem(Example(text), 0) for text in task.briefing.tell(features, masks)]
+    groups = writer.play(task, problems, [0], np.random.default_rng(0))
+    replies = ["".join(one.text for one in played.episode.replies) for (played,) in groups]
+    findings = inspect(task.briefing, replies, features, masks)
+    for finding in findings:
+        tally.add({ILLEGAL: finding.is_violation})
+    return [NONE if one.is_violation else one.move for one in findings]
 
 
 @dataclass(frozen=True)

@@ -2,19 +2,22 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
+from tiltyard.api.bundles import Origin, is_a_monster, write_bundle
 from tiltyard.api.opening import open_run
 from tiltyard.api.stored import trained_mode
 from tiltyard.core.errors import BadInput, unknown
-from tiltyard.core.runs.checkpoints import Checkpoint
-from tiltyard.core.runs.outputs import entries, filling, location_of
+from tiltyard.core.extras import require
+from tiltyard.core.runs.outputs import filling, vacant
 from tiltyard.export.hugging_face import write_model
 from tiltyard.loop.config import RunConfig, TextRun
 from tiltyard.loop.local import Globals
+from tiltyard.policies.base import EvalMode
 from tiltyard.policies.text.outline import Outline
 from tiltyard.recipes.keys import Overrides, read_overrides
 
-FORMATS = ("huggingface", "rllib")
+FORMATS = ("huggingface", "rllib", "onnx", "ml-agents")
 
 
 def export_model(
@@ -25,43 +28,56 @@ def export_model(
     format: str | None = None,
     merge: bool = False,
     checkpoint: str = "best",
+    key: str | os.PathLike[str] | None = None,
 ) -> Path | str:
     """A LoRA adapter for peft, or with `merge` a whole model for transformers.
 
-    With `format="rllib"`, a control policy as an RLModule.
+    A control policy takes a `format`: rllib, onnx or ml-agents. As onnx, a monster is written as
+    a bundle, which `key` signs.
     """
     if (form := (format or "huggingface").lower()) not in FORMATS:
         raise unknown("format", form, FORMATS)
-    if entries(location := location_of(out)):
-        raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
+    location = vacant(out)
     config, saved = open_run(run, overrides, checkpoint)
     if isinstance(config, TextRun) and "policy.dtype" not in read_overrides(overrides):
         config = config.changed("policy", dtype="float32")  # bfloat16 would round changes away
-    write = _for_rllib if form == "rllib" else _for_hugging_face
+    source = os.fspath(run)
+    _refuse_misfits(config, source, form, merge)
     with Globals().in_use(), filling(location) as folder:
-        write(config, saved, os.fspath(run), folder, merge)
+        if isinstance(config, TextRun):
+            outline = Outline.of(config.policy, config.seed)
+            write_model(outline, outline.fitted(saved.weights, source), folder, merge=merge)
+        elif form == "onnx" and is_a_monster(config, saved):
+            write_bundle(Origin.at(run, overrides, checkpoint), folder, key)
+        elif key is not None:
+            raise BadInput("--key signs a bundle, which is a monster's with --format onnx.")
+        else:
+            _write_policy(trained_mode(config, saved, source), form, folder)
     return location
 
 
-def _for_hugging_face(
-    config: RunConfig, saved: Checkpoint, source: str, folder: Path, merge: bool
-) -> None:
-    if not isinstance(config, TextRun):
+def _refuse_misfits(config: RunConfig, source: str, form: str, merge: bool) -> None:
+    if isinstance(config, TextRun):
+        if form != "huggingface":
+            raise BadInput(
+                f"{source} is a language model, and --format {form} is for control policies."
+            )
+    elif form == "huggingface":
         raise BadInput(
             f"{source} is a {config.policy.name} run. Only language models are written for "
-            "Hugging Face: give --format rllib."
+            "Hugging Face: give --format rllib, onnx or ml-agents."
         )
-    outline = Outline.of(config.policy, config.seed)
-    write_model(outline, outline.fitted(saved.weights, source), folder, merge=merge)
-
-
-def _for_rllib(
-    config: RunConfig, saved: Checkpoint, source: str, folder: Path, merge: bool
-) -> None:
-    if isinstance(config, TextRun):
-        raise BadInput(f"{source} is a language model, and --format rllib is for control policies.")
-    if merge:
+    elif merge:
         raise BadInput("--merge is for a language model's adapter.")
-    from tiltyard.cluster.rllib.exporting import write_module  # imports RLlib
 
-    write_module(trained_mode(config, saved, source), folder)
+
+def _write_policy(mode: EvalMode[Any, Any], form: str, folder: Path) -> None:
+    if form == "rllib":
+        from tiltyard.cluster.rllib.exporting import write_module  # imports RLlib
+
+        return write_module(mode, folder)
+    require("onnx", "onnx", "onnxruntime")
+    from tiltyard.export.graphs import Graph, MlAgentsGraph
+    from tiltyard.export.onnx_files import MODEL, write_onnx
+
+    return write_onnx(Graph(mode) if form == "onnx" else MlAgentsGraph(mode), folder / MODEL)

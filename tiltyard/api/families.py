@@ -3,15 +3,14 @@
 import math
 import os
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.runs.abridged import abridge
 from tiltyard.core.runs.files import read_versioned, replace_text, to_json
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import lasting
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 CARD, NEAREST = "family.json", "nearest"
 _BACKBONE = ("model", "model_kwargs", "lora_rank", "lora_alpha")
-_KEPT = ("phrases", "species", "lore", "rules", "scenarios")
 
 
 class FamiliesConfig(Section):
@@ -91,11 +89,7 @@ class FamilyStore(Families):
             raise BadInput(f"{final} is in the way of the family {family}. Move it, and resume.")
         backbone = {key: saved.config["policy"][key] for key in _BACKBONE}
         with tempfile.TemporaryDirectory(dir=self._path, prefix=".") as scratch:
-            copy = RunFolder(Path(scratch, "new"))
-            copy.checkpoints.save("best", replace(saved, state={}), keep=1)
-            copy.write_config(saved.config, run.read_origin())
-            for path in filter(None, map(run.kept, _KEPT)):
-                shutil.copy(path, copy.path)
+            copy = abridge(run, saved, Path(scratch, "new"))
             whole = {"format": FORMAT, **card, "backbone": backbone, "run": str(run.location)}
             replace_text(copy.path / CARD, to_json(whole, indent=1))
             if final.exists():

@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.runs.outputs import entries, filling, location_of
+from tiltyard.core.runs.outputs import filling, vacant
 from tiltyard.recipes.keys import Overrides, nest, read_overrides
 from tiltyard.teachers.lore.reading import read_lore
 from tiltyard.teachers.lore.store import open_store
@@ -49,7 +48,5 @@ def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, A
 
     keys = {key.removeprefix("curate."): one for key, one in read_overrides(overrides).items()}
     config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
-    if entries(location := location_of(out)):
-        raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
-    with filling(location) as folder:
+    with filling(vacant(out)) as folder:
         return curate(config, folder)

@@ -21,6 +21,7 @@ _TAKERS = {
     **dict.fromkeys(("policy", "collect", "learner", "eval", "checkpoint", "stop"), _TRAINING),
     **dict.fromkeys(("task", "policy.model", "policy.model_kwargs", "eval.samples"), (TEXT,)),
     **dict.fromkeys(("curriculum", "eval.max_steps"), (CONTROL,)),
+    "targets": _TRAINING,
     "curate": ("curate",),
     "families": (),  # these two are the whole run's
     "compare": (),

@@ -33,6 +33,7 @@ from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
 from tiltyard.policies.chance import Chance
 from tiltyard.policies.distil import DistilConfig
 from tiltyard.recipes.keys import Overrides, read_overrides
+from tiltyard.runtime.bundle import is_bundle
 
 BASELINES = ("random", "script")
 
@@ -115,6 +116,12 @@ def evaluate(
         raise unknown("baseline", str(baseline), BASELINES)
     changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
     is_ours = not os.fspath(run).startswith(RLLIB_PREFIX) and RunFolder(run).has_begun()
+    if not is_ours and is_bundle(run):
+        from tiltyard.api.bundles import evaluate_bundle
+
+        if baseline or video or checkpoint != "best":
+            raise BadInput(f"For a baseline, a video or a checkpoint, give {run}/origin.")
+        return evaluate_bundle(run, changes)
     stage = RunFolder.existing(run) if is_ours else None
     if stage and {"generate", "curate"} & stage.read_config().keys():
         if baseline or video or checkpoint != "best":

@@ -33,10 +33,7 @@ class TextAgent:
 
     def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
         outline = Outline.of(config.policy, config.seed)
-        weights = outline.fitted(weights, source)
-        network = outline.blueprint(device_for(config), 1, training=False).network()
-        write_weights(network, weights)
-        self._writer = Writer(network, outline.chat, config.policy)
+        self._writer = trained_writer(config, outline, weights, source)
         self._dialogue = Dialogue(config.task)
 
     def generate(
@@ -45,14 +42,24 @@ class TextAgent:
         """The likeliest tokens by default. A stepwise task is answered step by step."""
         if not 0 <= temperature <= 100:
             raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
-        row = Row({"prompt": prompt}, "generate")
-        problem = Problem(read_example(row, {"prompt": "prompt"}, TaskConfig(data="")))
-        rng = np.random.default_rng(seed)
+        problem, rng = problem_of(prompt), np.random.default_rng(seed)
         ((played,),) = self._writer.play(self._dialogue, [problem], [temperature], rng)
         if not played.episode.replies:
             most = self._writer.chat.max_tokens
             raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
         return "\n".join(reply.text for reply in played.episode.replies)
+
+
+def trained_writer(config: TextRun, outline: Outline, weights: Weights, source: str) -> Writer:
+    weights = outline.fitted(weights, source)
+    network = outline.blueprint(device_for(config), 1, training=False).network()
+    write_weights(network, weights)
+    return Writer(network, outline.chat, config.policy)
+
+
+def problem_of(prompt: str | Messages) -> Problem:
+    row = Row({"prompt": prompt}, "generate")
+    return Problem(read_example(row, {"prompt": "prompt"}, TaskConfig(data="")))
 
 
 def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> TextEvaluation:

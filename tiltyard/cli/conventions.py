@@ -1,12 +1,13 @@
 """What every command does alike: `--json`, overrides, and the exit codes that errors become."""
 
 import ctypes
+import json
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -21,6 +22,10 @@ Overrides = Annotated[
 def printable(text: str) -> str:
     """So that no control character in a user's file reaches the terminal."""
     return "".join(one if one.isprintable() or one == "\n" else " " for one in text)
+
+
+def show(found: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
+    print(json.dumps(found) if as_json else "\n".join(map(printable, lines)))
 
 
 @contextmanager

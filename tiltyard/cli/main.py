@@ -8,11 +8,11 @@ import sys
 import warnings
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli import games, monsters, wording
+from tiltyard.cli import games, monsters, releases, shipping, wording
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
 from tiltyard.core.errors import unknown
 
@@ -32,6 +32,9 @@ app.add_typer(games.species, name="species")
 app.add_typer(games.game, name="game")
 app.add_typer(monsters.lore, name="lore")
 app.add_typer(monsters.families, name="families")
+app.add_typer(shipping.bundle, name="bundle")
+app.add_typer(releases.registry, name="registry")
+app.add_typer(releases.release, name="release")
 data.command("curate")(monsters.curate)
 
 Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")]
@@ -164,23 +167,26 @@ def export(
     overrides: Overrides = None,
     form: Annotated[
         str | None,
-        typer.Option("--format", metavar="huggingface|rllib", help="A control policy needs one."),
+        typer.Option(
+            "--format",
+            metavar="NAME",
+            help="huggingface, or for a control policy onnx, ml-agents or rllib.",
+        ),
     ] = None,
     merge: Annotated[bool, typer.Option("--merge", help="A whole model, not an adapter.")] = False,
     checkpoint: Annotated[str, typer.Option(metavar="best|last", help="Whose weights.")] = "best",
+    key: shipping.Key = None,
 ) -> None:
-    """Write a language model for transformers and peft, or a control policy for RLlib."""
+    """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     with exit_codes():
         from tiltyard.api.exporting import export_model
         from tiltyard.core.runs.outputs import entries
 
-        path = export_model(run, out, overrides, format=form, merge=merge, checkpoint=checkpoint)
-        is_adapter = "adapter_config.json" in entries(path)
-    if form and form.lower() == "rllib":
-        print(f"Wrote an RLModule to {path}, for RLModule.from_checkpoint.")
-        return
-    loader = "peft.AutoPeftModelForCausalLM" if is_adapter else "transformers.AutoModelForCausalLM"
-    print(f"Wrote {'an adapter' if is_adapter else 'a model'} to {path}, for {loader}.")
+        how: dict[str, Any] = {"format": form, "merge": merge, "checkpoint": checkpoint, "key": key}
+        path = export_model(run, out, overrides, **how)
+        print(wording.exported(path, entries(path)))
+        if "manifest.json" in entries(path):
+            shipping.check_bundle(str(path))
 
 
 @data.command("check")
@@ -225,6 +231,10 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         if name.lower() not in shipped:
             raise unknown("recipe", name, shipped)
     print(shipped[name.lower()].read_text("utf-8"), end="")
+
+
+app.command()(shipping.serve)
+app.command()(releases.retrain)
 
 
 def main() -> None:

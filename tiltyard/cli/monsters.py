@@ -1,14 +1,13 @@
 """The commands around a monster's pipeline: `lore`, `data curate` and `families`."""
 
-import json
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, printable, stdout_to_stderr
+from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, show, stdout_to_stderr
 from tiltyard.core.errors import BadInput
 
 lore = typer.Typer(help="Keep and search a studio's lore.", no_args_is_help=True)
@@ -19,10 +18,6 @@ Store = Annotated[
     str, typer.Option(metavar="FILE|URL", help="A SQLite file, or a postgresql:// URL.")
 ]
 _PARTS = ("traits", "behaviour", "weaknesses", "resistances", "history", "factions", "encounters")
-
-
-def _show(found: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
-    print(json.dumps(found) if as_json else "\n".join(map(printable, lines)))
 
 
 @lore.command()
@@ -43,7 +38,7 @@ def add(
         from tiltyard.api.lore import add_lore
 
         found = add_lore(paths, store, embedder)
-    _show(found, as_json, _change_lines(found))
+    show(found, as_json, _change_lines(found))
 
 
 @lore.command()
@@ -57,7 +52,7 @@ def remove(
         from tiltyard.api.lore import remove_lore
 
         found = remove_lore(path, store)
-    _show(found, as_json, _change_lines(found))
+    show(found, as_json, _change_lines(found))
 
 
 @lore.command()
@@ -72,7 +67,7 @@ def search(
         from tiltyard.api.lore import search_lore
 
         found = search_lore(query, limit, store)
-    _show(found, as_json, _result_lines(found["results"]))
+    show(found, as_json, _result_lines(found["results"]))
 
 
 @lore.command()
@@ -91,7 +86,7 @@ def dossier(
         from tiltyard.api.lore import dossier_of
 
         found = dossier_of(species, situation, store, overrides)
-    _show(found, as_json, _dossier_lines(found))
+    show(found, as_json, _dossier_lines(found))
 
 
 def curate(
@@ -107,7 +102,7 @@ def curate(
         from tiltyard.teachers.curation.data_set import card_lines
 
         card = curate_data([file, *more], out, [one for one in overrides or () if one not in more])
-    _show(card, as_json, card_lines(card))
+    show(card, as_json, card_lines(card))
 
 
 @families.command("list")
@@ -122,7 +117,7 @@ def list_families(
         found = Families(store).list()
         if not (found or Path(store).expanduser().is_dir()):
             raise BadInput(f"There is no folder {store}.")
-    _show({"families": found}, as_json, _family_lines(found, store))
+    show({"families": found}, as_json, _family_lines(found, store))
 
 
 def _change_lines(found: Mapping[str, Any]) -> Iterator[str]:

@@ -26,6 +26,18 @@ def evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
             yield f"  {name:<{width}} {'none' if value is None else f'{value:.3f}'}"
 
 
+def exported(path: object, files: set[str]) -> str:
+    kinds = {
+        "manifest.json": ("a bundle", "tiltyard.runtime and the engines' cores"),
+        "model.onnx": ("model.onnx", "ONNX Runtime or Unity. It acts as the policy does"),
+        "adapter_config.json": ("an adapter", "peft.AutoPeftModelForCausalLM"),
+        "config.json": ("a model", "transformers.AutoModelForCausalLM"),
+    }
+    found = (kinds[name] for name in kinds if name in files)
+    what, reader = next(found, ("an RLModule", "RLModule.from_checkpoint"))
+    return f"Wrote {what} to {path}, for {reader}."
+
+
 def data_lines(found: Mapping[str, Any]) -> Iterator[str]:
     pairs = found["columns"].items()
     columns = (ours if ours == theirs else f"{ours} (from {theirs})" for ours, theirs in pairs)

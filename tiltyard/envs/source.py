@@ -14,6 +14,7 @@ from pydantic import Field, JsonValue
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.outline import Outline
 from tiltyard.core.references import (
     import_module,
     is_known,
@@ -23,7 +24,6 @@ from tiltyard.core.references import (
     script_name,
 )
 from tiltyard.core.routes import Route
-from tiltyard.core.spaces.outline import Outline
 from tiltyard.envs.wrappers import Wrapper, WrapperConfigs
 
 Env = gymnasium.Env[Any, Any]

@@ -15,6 +15,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.checkpoints import CheckpointConfig
+from tiltyard.core.targets import Target
 from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.source import EnvConfig
 from tiltyard.envs.tasks.config import TaskConfig
@@ -45,6 +46,7 @@ class RunConfig(Section):
     eval: EvalConfig | TextEvalConfig
     checkpoint: CheckpointConfig
     stop: StopConfig
+    targets: dict[str, Target | None] = Field({})
 
     subject: ClassVar[str]  # the section that says what is to be learned
 

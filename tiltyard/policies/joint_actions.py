@@ -22,7 +22,7 @@ class JointActions:
             )
         picks = np.stack(np.unravel_index(np.arange(self.count), layout.choices), axis=1)
         self.actions = picks.astype(np.float32)  # [count, action width]
-        self._options = picks + np.cumsum((0, *layout.choices))[:-1]
+        self.options = picks + np.cumsum((0, *layout.choices))[:-1]
 
     def index_of(self, actions: Array) -> Array:
         return np.asarray(np.ravel_multi_index(tuple(actions.T.astype(np.int64)), self._choices))
@@ -31,7 +31,7 @@ class JointActions:
         """[B, count]: a combination is allowed when each of its options is."""
         if masks is None or len(self._choices) == 1:
             return masks
-        return np.ascontiguousarray(masks[:, self._options].all(axis=2))
+        return np.ascontiguousarray(masks[:, self.options].all(axis=2))
 
     def best(self, scores: Array, masks: Array | None) -> Array:
         allowed = self.allowed(masks)

@@ -68,12 +68,18 @@ class ObservationNormaliser(nn.Module):
 
     def frozen(self) -> Callable[[Array], Array]:
         """For many calls: to read the statistics from a GPU is to wait for it."""
-        if self.moments is None:
+        if (scaling := self.scaling()) is None:
             return lambda observations: observations
-        mean, deviation = self.moments.mean_and_deviation()
-        shift = np.where(self._measured, mean, 0).astype(np.float32)
-        scale = np.where(self._measured, deviation, 1).astype(np.float32)
+        shift, scale = scaling
         return lambda observations: ((observations - shift) / scale).clip(-CLIP, CLIP)
+
+    def scaling(self) -> tuple[Array, Array] | None:
+        """What is taken from each feature, and what the rest is divided by."""
+        if self.moments is None:
+            return None
+        mean, deviation = self.moments.mean_and_deviation()
+        shift, scale = np.where(self._measured, mean, 0), np.where(self._measured, deviation, 1)
+        return shift.astype(np.float32), scale.astype(np.float32)
 
 
 class RewardNormaliser(RunningMoments):

@@ -10,9 +10,9 @@ import torch
 from gymnasium.spaces import Box
 from torch import Tensor, nn
 
+from tiltyard.core.outline import SLOTS
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.outline import SLOTS
 from tiltyard.policies.base import CollectMode, EvalMode
 from tiltyard.policies.distributions import MASKED_LOGIT
 from tiltyard.policies.networks import Mlp

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tiltyard.core.outline import ActionTree
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import ActionTree
 from tiltyard.policies.distributions import MASKED_LOGIT
 
 

@@ -22,7 +22,7 @@ MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
 _SECTIONS = (
     *("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop"),
-    *("rules", "curriculum", "lore", "generate", "curate", "families", "compare"),
+    *("rules", "curriculum", "lore", "generate", "curate", "families", "compare", "targets"),
     *("teachers", "teachers.lore", "teachers.planner", "teachers.verifier"),
 )
 _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case counts

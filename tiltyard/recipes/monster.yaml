@@ -27,15 +27,24 @@ stages:
     collect.steps: 512
     eval.every: 20
     stop.updates: 40
+    targets.similarity: {min: 0.85}
   - name: rlvr
     policy: {lr: 1e-4, refills: 0, entropy_coef: 0}
     collect.steps: 64
     eval.every: 10
     checkpoint.every: 5
     stop.updates: 20
+    targets:
+      success_rate: {min: 0.9}
+      mean_return: {min: 0.8}
+      reward_variance: {max: 0.1}
+      violation_rate: {max: 0.05}
   - name: distil
     policy.lr: {start: 3e-3, end: 0, updates: 60}
     env.count: 256
     collect: {actors: 1, steps: 32, max_lag: 1}
     eval.every: 10
     stop.updates: 60
+    targets:
+      success_rate: {min: 0.85}
+      violation_rate: {max: 0}

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.jobs import lasting
 from tiltyard.core.runs.s3.bucket import Prefix, is_address, joined
 from tiltyard.core.runs.s3.mirror import Scratch
@@ -15,6 +16,12 @@ from tiltyard.core.runs.s3.mirror import Scratch
 
 def location_of(out: str | os.PathLike[str]) -> Path | str:
     return str(Prefix.at(out)) if is_address(out) else lasting(out)
+
+
+def vacant(out: str | os.PathLike[str]) -> Path | str:
+    if entries(location := location_of(out)):
+        raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
+    return location
 
 
 def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
@@ -26,6 +33,16 @@ def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
     Prefix.at(folder + mark + options).download(
         name, path := _scratch().path / uuid.uuid4().hex / name
     )
+    return path
+
+
+def local_folder(location: str | os.PathLike[str]) -> Path:
+    """From S3, a copy for this process."""
+    if not is_address(location):
+        return Path(location).expanduser()
+    prefix, path = Prefix.at(location), _scratch().path / uuid.uuid4().hex
+    for name in prefix.names():
+        prefix.download(name, path / name)
     return path
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from tiltyard.core.outline import Outline
 from tiltyard.core.spaces.actions import ActionLayout
 from tiltyard.core.spaces.observations import ObservationLayout
-from tiltyard.core.spaces.outline import Outline
 from tiltyard.core.spaces.trees import describe, rebuild
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]

@@ -94,6 +94,10 @@ sides:
         Pounce: [Leap, Approach]
     hold_ms: {intent: 600, tactic: 300, Retreat: 900, Patrol: 1200}
 
+    difficulty:               # what a shipped monster holds back, to suit a player
+      aggressive: [Shoot, Swing, Thrust, Shove, Backstab]
+      risky: [Special, Execute, Stun, Blast, Leap, Call, Roar]
+
     briefing:                 # what a language model is told, beside what it can do
       facts: [self.health, self.stunned, self.winding_up, self.melee_cooldown, self.in_danger,
               self.minions, world.players, world.objective, world.altar_distance,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.compiling import inlined, inner
+from tiltyard.core.outline import Path
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import Path
 from tiltyard.envs.arena import combat, ground, layout
 from tiltyard.envs.arena.layout import FIRST_MINION, FIRST_PLAYER, MONSTER, NOBODY, NOTHING, Scene
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.outline import Outline
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import Outline
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.rulebook import Rulebook
 

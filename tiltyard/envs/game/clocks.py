@@ -35,7 +35,7 @@ class Clocks:
         self._flat = flat
         above = tree.nodes[: -len(tree.paths)]
         ticks = [0 if flat else math.ceil(side.held_for(node) / tick_ms) for node in above]
-        self._ticks = np.array(ticks, np.int64)
+        self.holds = np.array(ticks, np.int64)  # for each node above the last level
 
     def forget(self, rows: Array) -> None:
         self.memory[rows] = 0
@@ -54,7 +54,7 @@ class Clocks:
 
     def tick(self, actions: Array) -> None:
         """A negative action is none."""
-        _tick(self.memory, self._ancestors, self._ticks, actions)
+        _tick(self.memory, self._ancestors, self.holds, actions)
 
 
 @compiled

@@ -5,8 +5,8 @@ from gymnasium.spaces import Box
 
 from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.errors import BadInput
+from tiltyard.core.outline import SLOTS, ActionTree, Outline
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import SLOTS, ActionTree, Outline
 from tiltyard.envs.game.interface import GameState
 from tiltyard.envs.game.sides import LEVELS, Side
 

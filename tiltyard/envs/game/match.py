@@ -45,7 +45,7 @@ class Turn(NamedTuple):
 
 
 class Match:
-    """`view` is what to act on next."""
+    """`view` is what to act on next, and `given` is the state and the flags that it came from."""
 
     outlasts_crashes = True
 
@@ -97,7 +97,8 @@ class Match:
     def look(self) -> None:
         legal = self.game.legal(self.side)
         legal[self._is_over] = True  # nothing is played there, so a game need not say
-        self.view = self.seats.look(self.game.state(self.side), legal)
+        self.given = self.game.state(self.side), legal
+        self.view = self.seats.look(*self.given)
         if not legal[self.view.is_cornered].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 

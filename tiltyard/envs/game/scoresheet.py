@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from tiltyard.core.outline import ActionTree
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import ActionTree
 from tiltyard.envs.game.rules.rulebook import Verdict
 
 _COUNTS = ("steps", "violations", "occasions", "lapses")

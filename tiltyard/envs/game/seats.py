@@ -21,6 +21,8 @@ class View(NamedTuple):
 
 
 class Seats:
+    keeps_clocks = True  # not for a chooser that has its own
+
     def __init__(
         self, declaration: Declaration, side: str, rules: RuleFile | None, count: int, flat: bool
     ) -> None:
@@ -39,4 +41,5 @@ class Seats:
         is_cornered = ~np.asarray(allowed.any(1))
         if is_cornered.any():
             allowed[is_cornered] = self.rulebook.salvage(fires[is_cornered], legal[is_cornered])[0]
-        return View(features, self.clocks.narrow(allowed), fires, is_cornered)
+        masks = self.clocks.narrow(allowed)
+        return View(features, masks if self.keeps_clocks else allowed, fires, is_cornered)

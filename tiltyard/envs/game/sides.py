@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_
 
 from tiltyard.core.documents import Name, Part
 from tiltyard.core.errors import suggest
-from tiltyard.core.spaces.outline import SLOTS, ActionTree, Path
+from tiltyard.core.outline import SLOTS, ActionTree, Path
 from tiltyard.envs.game.teaching import BriefingPart, GlossaryPart
 
 MOST_ACTIONS = 1024
@@ -107,17 +107,31 @@ def _read_tree(branches: Any) -> tuple[Path, ...]:
     return paths
 
 
+class DifficultyPart(Part):
+    """What a lower level holds back. By default, the actions that are not always legal."""
+
+    aggressive: tuple[Name, ...] | None = None
+    risky: tuple[Name, ...] | None = None
+    slowest_ms: int = Field(600, ge=0, le=60_000)  # the delay of its reactions at level 0
+    targets: dict[Name, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
+        {"easy": 0.8, "normal": 0.55, "hard": 0.3}  # the players' share of wins
+    )
+
+
 class Side(Part):
     features: Features
     actions: Annotated[tuple[Path, ...], BeforeValidator(_read_tree)]
     hold_ms: dict[Name, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
     briefing: BriefingPart = BriefingPart()
     glossary: GlossaryPart = GlossaryPart()
+    difficulty: DifficultyPart = DifficultyPart()
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         feared = (name for one in self.glossary.circumstances for name in one.if_feared)
+        held_back = *(self.difficulty.aggressive or ()), *(self.difficulty.risky or ())
         for kind, named, known in (
+            ("action", held_back, self.tree.names),
             ("feature", [*self.briefing.facts, *self.briefing.stakes], self.seen),
             ("action", [*self.briefing.targets, *self.glossary.actions, *feared], self.tree.names),
         ):

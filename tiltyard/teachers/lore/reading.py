@@ -10,7 +10,12 @@ from tiltyard.core.tables import read_table
 from tiltyard.core.tables.files import SUFFIXES as TABLES
 from tiltyard.teachers.lore.passages import Passage
 from tiltyard.teachers.lore.prose import markdown_passages, text_passages
-from tiltyard.teachers.lore.records import COLUMNS, creature_passages, record_passages
+from tiltyard.teachers.lore.records import (
+    COLUMNS,
+    creature_passages,
+    fight_passages,
+    record_passages,
+)
 
 MOST_FILES, MOST_BYTES, MOST_PASSAGES = 20_000, 2**26, 200_000  # the bytes are each file's
 _PROSE = {".md": markdown_passages, ".markdown": markdown_passages, ".txt": text_passages}
@@ -80,7 +85,7 @@ def _read(file: Path) -> Iterable[Passage]:
     return (
         passage
         for row in read_table(file, COLUMNS)
-        for passage in record_passages(
+        for passage in (fight_passages if "telemetry" in row.values else record_passages)(
             row.values, file.name + row.place.removeprefix(str(file)), file.stem
         )
     )

@@ -42,6 +42,18 @@ def record_passages(
     yield from passages_of(trail, _listed(figures), "record", place, file_name)
 
 
+def fight_passages(row: Mapping[str, Any], place: str, file_name: str) -> Iterator[Passage]:
+    """A line of the runtime's telemetry, without who played or how fast it ran."""
+    state = row["state"] if isinstance(row.get("state"), Mapping) else {}
+    usual = {
+        spoken(str(name).replace(".", " ")): round(mean, 1)
+        for name, mean in state.items()
+        if isinstance(mean, int | float) and round(mean, 1) and not str(name).startswith("self.")
+    }
+    told = {name: row.get(name) for name in ("species", "outcome", "seconds", "level", "rating")}
+    yield from record_passages(told | {"mostly": row.get("intent")} | usual, place, file_name)
+
+
 def _is_name(cell: Any) -> bool:
     return isinstance(cell, str) and len(cell) <= 200
 

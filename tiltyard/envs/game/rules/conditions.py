@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.outline import SLOTS, Outline
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import SLOTS, Outline
 
 LONGEST, DEEPEST = 1000, 50
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tiltyard.core.outline import SLOTS
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import SLOTS
 from tiltyard.envs.game.rules.conditions import Term, holds, walk
 from tiltyard.envs.game.seats import Seats
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.outline import Outline
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import Outline
 from tiltyard.envs.game.rules.conditions import Term, holds, parse_condition
 from tiltyard.envs.game.rules.file import WEIGHT, RuleFile
 
@@ -33,6 +33,8 @@ class Rulebook:
             named[number, _read_actions(file, number, tree.names)] = 1
 
         self.is_hard = np.array([rule.is_hard for rule in self.rules], bool)
+        hard = np.flatnonzero(self.is_hard).tolist()
+        self.precedence = sorted(hard, key=lambda number: not self.rules[number].never)
         is_for = np.array([rule.verb in ("only", "prefer") for rule in self.rules], bool)[:, None]
         weights = np.array([rule.weight for rule in self.rules], np.float32)
         self.breaks = (named @ tree.named.T > 0) != is_for  # [rules, actions]
@@ -62,7 +64,7 @@ class Rulebook:
         Each `never` is applied and then each `only`, in the file's order, unless it leaves nothing.
         """
         allowed, set_aside = legal.copy(), np.zeros_like(fires)
-        for rule in sorted(np.flatnonzero(self.is_hard), key=lambda n: not self.rules[n].never):
+        for rule in self.precedence:
             left = allowed & ~(fires[:, rule, None] & self.breaks[rule])
             set_aside[:, rule] = ~left.any(1)
             allowed = np.where(set_aside[:, rule, None], allowed, left)

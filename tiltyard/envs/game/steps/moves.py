@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.outline import Outline, Path
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.outline import Outline, Path
 from tiltyard.envs.game.sides import Side
 
 MOST_MOVES, MOST_HOLDS = 4096, 4

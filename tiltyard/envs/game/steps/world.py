@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from tiltyard.core.errors import BadInput, raising_failures
-from tiltyard.core.spaces.outline import Outline
+from tiltyard.core.outline import Outline
 from tiltyard.envs.game.declaration import Declaration, Draws
 from tiltyard.envs.game.env import Played
 from tiltyard.envs.game.hosting import GameSource

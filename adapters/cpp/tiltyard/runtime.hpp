@@ -1,0 +1,128 @@
+// Runs a bundle's monsters in a game. C++17, with no dependency, exception or RTTI: include this file.
+// docs/engines.md has the manual. One thread at a time may call a Runtime.
+#pragma once
+
+#include <memory>
+#include <tuple>
+
+#include "monster.hpp"
+
+namespace tiltyard::runtime {
+
+class Runtime {
+ public:
+  std::string trusted_key;  // as `tiltyard bundle check` prints it. Without one, the first signer's.
+  double deadline_ms = 0;   // for a whole call of `decide`. 0 is none.
+  Remote remote;
+  std::function<void(const std::string& line)> telemetry;
+
+  // Returns why it is refused, and the old bundle then stays. Fights go on under the new one.
+  std::string load(const Files& files) { return load(files, {}); }
+
+  // Loads the bundle that a release gives this player, unless that is the one loaded.
+  std::string follow(const Files& channel, const std::string& player) {
+    std::string written;
+    const Arm arm = channel("release.json", written) ? Arm::of(Json::parse(written), player) : Arm{};
+    if (arm.bundle.empty()) return "release.json is damaged or missing.";
+    if (arm.bundle == id()) return label_ = arm.label, "";
+    const auto below = [&](const std::string& name, std::string& bytes) {
+      return channel("bundles/" + arm.bundle + "/" + name, bytes);
+    };
+    return load(below, arm);
+  }
+
+  std::string id() const { return monster_ ? monster_->id : ""; }
+  // The names of its features and actions, in order. Null until a bundle is loaded.
+  const Layout* layout() const { return monster_ ? &monster_->layout : nullptr; }
+  int64_t fallbacks(Cause cause) const { return causes_[cause]; }
+
+  // A new NPC's number, or 0 with no bundle. It fights at `level`, from 0 to 1, or else as suits the
+  // player, or at its best.
+  int begin(const Player* player = nullptr, std::optional<float> level = std::nullopt, bool is_remote = false) {
+    if (!monster_) return 0;
+    if (free_.empty()) free_.push_back(size_of(npcs_)), npcs_.emplace_back();
+    const int number = free_.back();
+    free_.pop_back();
+    Npc& npc = npcs_[number] = monster_->newborn(serial_);
+    serial_ = (serial_ + 1) % (1 << 30);
+    npc.is_remote = is_remote;
+    npc.tally.release = label_;
+    if (player) npc.tally.player = to_hex(sha256(player->id)).substr(0, 16);
+    if (player) npc.temper.level = monster_->difficulty.level(*player);
+    if (level && is_finite(*level)) npc.temper.level = static_cast<int>(std::clamp<double>(*level, 0, 1) * kFull + 0.5);
+    return number;
+  }
+
+  // One tick of these NPCs. Each action is legal, or kNoAction where none is. It allocates nothing
+  // unless one of them is remote.
+  void decide(const State* states, size_t count, int* actions) {
+    const Clock::time_point began = Clock::now();
+    for (size_t at = 0; at < count; ++at) {
+      const bool is_late = deadline_ms > 0 && milliseconds_since(began) > deadline_ms;
+      Cause cause = kMissing;
+      actions[at] = monster_ ? monster_->decide(find(states[at].npc), states[at], is_late, remote, cause) : kNoAction;
+      ++causes_[cause];
+    }
+    const double taken = milliseconds_since(began);
+    for (size_t at = 0; at < count; ++at) {
+      if (Npc* npc = find(states[at].npc)) {
+        npc->tally.total_ms += taken;
+        npc->tally.most_ms = std::max(npc->tally.most_ms, taken);
+      }
+    }
+  }
+
+  int decide(const State& state) {
+    int action = kNoAction;
+    decide(&state, 1, &action);
+    return action;
+  }
+
+  void end(int number, const Ending& ending) {
+    Npc* npc = find(number);
+    if (!npc) return;
+    npc->has_begun = false;
+    free_.push_back(number);
+    const double level = 1.0 * npc->temper.level / kFull;
+    if (telemetry) telemetry(monster_->scribe.line(monster_->layout, id(), level, npc->tally, ending));
+  }
+
+  // Once for each of a player's fights, however many NPCs were in it.
+  void record(Player& player, bool won) const {
+    if (monster_) monster_->difficulty.record(player, won);
+  }
+
+ private:
+  Npc* find(int number) {
+    return 0 < number && number < size_of(npcs_) && npcs_[number].has_begun ? &npcs_[number] : nullptr;
+  }
+
+  std::string load(const Files& files, const Arm& arm) {
+    Bundle bundle;
+    auto monster = std::make_unique<Monster>();
+    if (std::string refusal = bundle.read(files, trusted_key); !refusal.empty()) return refusal;
+    if (!arm.bundle.empty() && arm.bundle != bundle.id) return "It is not the bundle that was released.";
+    if (!monster->read(bundle)) return "Its tables do not fit together.";
+    const auto shape = [](const Layout& one) { return std::tie(one.id, one.own, one.entity, one.names, one.nodes, one.node_count); };
+    if (free_.size() + 1 < npcs_.size() && shape(monster->layout) != shape(monster_->layout)) {
+      return "It has other features or actions. End every fight first.";
+    }
+    for (Npc& npc : npcs_) {
+      npc.temper.wait = 0;        // what it last thought was another network's
+      npc.tally.release.clear();  // half a fight is evidence of neither
+    }
+    monster_ = std::move(monster);
+    trusted_key = bundle.signer;
+    label_ = arm.label;
+    return "";
+  }
+
+  std::unique_ptr<Monster> monster_;
+  std::vector<Npc> npcs_ = std::vector<Npc>(1);  // 0 is nobody's number
+  std::vector<int> free_;
+  std::string label_;
+  int64_t causes_[kCauses] = {};
+  int serial_ = 0;
+};
+
+}  // namespace tiltyard::runtime

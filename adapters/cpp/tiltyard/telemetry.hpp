@@ -1,0 +1,116 @@
+// What is counted of each fight, and the line of JSON that it becomes.
+#pragma once
+
+#include <optional>
+
+#include "senses.hpp"
+
+namespace tiltyard::runtime {
+
+enum class Outcome { kWon, kDied, kLost, kDraw, kLeft };  // the monster's
+
+struct Ending {
+  Outcome outcome = Outcome::kLeft;
+  std::optional<float> rating = std::nullopt;  // the player's, of this fight
+  std::string broken = "";                     // an invariant of the game's own that it broke
+};
+
+struct Tally {
+  std::string release, player;
+  std::vector<double> state;  // summed over the ticks that it could see
+  std::vector<int> intents;   // by name
+  int64_t ticks = 0, sighted = 0, violations = 0, causes[kCauses] = {};
+  double total_ms = 0, most_ms = 0;
+};
+
+class Scribe {
+ public:
+  bool read(const Json& monster, const Layout& layout) {
+    species_ = monster["species"].text;
+    names_ = layout.own;
+    for (const std::string& name : layout.entity) names_.push_back("entity." + name);
+    usual_ = monster["drift"]["mean"].numbers<double>();
+    bool is_sound = usual_.size() == names_.size();
+    for (const Json& row : monster["drift"]["whitening"].items) {
+      is_sound &= whitening_.emplace_back(row.numbers<double>()).size() == names_.size();
+    }
+    return is_sound;
+  }
+
+  static void see(const Layout& layout, const float* features, Tally& tally) {
+    const int own = size_of(layout.own);
+    int count = 0;
+    while (count < kSlots && features[count * layout.width] > 0) ++count;
+    for (int at = 0; at < own; ++at) tally.state[at] += features[layout.own_at + at];
+    for (int field = 1; count && field < layout.width; ++field) {
+      float total = 0;
+      for (int slot = 0; slot < count; ++slot) total += features[slot * layout.width + field];
+      tally.state[own + field - 1] += total / static_cast<float>(count);
+    }
+    ++tally.sighted;
+  }
+
+  std::string line(const Layout& layout, const std::string& bundle, double level, const Tally& tally,
+                   const Ending& ending) const {
+    static const char* const kOutcomes[] = {"won", "died", "lost", "draw", "left"};
+    static const char* const kCauseNames[] = {"", "missing", "nan", "far", "deadline", "invalid", "remote"};
+    const auto text_or_null = [](const std::string& text) { return text.empty() ? "null" : json_text(text); };
+    const double ticks = static_cast<double>(tally.ticks);
+    const std::string seconds = json_number(ticks * layout.tick_ms / 1000);
+    const size_t intent = std::max_element(tally.intents.begin(), tally.intents.end()) - tally.intents.begin();
+    std::vector<double> means = tally.state;
+    Object state, fallbacks, fight;
+    for (size_t at = 0; tally.sighted && at < means.size(); ++at) {
+      state.add(names_[at], json_number(means[at] /= static_cast<double>(tally.sighted), 5));
+    }
+    for (int cause = kMissing; cause < kCauses; ++cause) fallbacks.add(kCauseNames[cause], std::to_string(tally.causes[cause]));
+    return fight.add("telemetry", "1")
+        .add("bundle", json_text(bundle))
+        .add("species", json_text(species_))
+        .add("level", json_number(level))
+        .add("outcome", json_text(kOutcomes[static_cast<int>(ending.outcome)]))
+        .add("seconds", seconds)
+        .add("time_to_kill", ending.outcome == Outcome::kWon ? seconds : "null")
+        .add("intent", json_text(layout.names[intent]))
+        .add("decisions", std::to_string(tally.ticks))
+        .add("latency_ms", json_number(tally.total_ms / std::max(ticks, 1.0), 4))
+        .add("most_latency_ms", json_number(tally.most_ms, 4))
+        .add("fallbacks", fallbacks.written())
+        .add("violations", std::to_string(tally.violations))
+        .add("drift", tally.sighted ? json_number(drift(means), 5) : "null")
+        .add("state", tally.sighted ? state.written() : "null")
+        .add("release", json_text(tally.release))
+        .add("player", text_or_null(tally.player))
+        .add("rating", ending.rating && is_finite(*ending.rating) ? json_number(*ending.rating, 6) : "null")
+        .add("broken", text_or_null(ending.broken))
+        .written();
+  }
+
+ private:
+  struct Object {
+    std::string members;
+
+    Object& add(std::string_view key, const std::string& value) {
+      members += (members.empty() ? "" : ", ") + json_text(key) + ": " + value;
+      return *this;
+    }
+    std::string written() const { return "{" + members + "}"; }
+  };
+
+  double drift(const std::vector<double>& means) const {
+    double squares = 0;
+    for (const std::vector<double>& row : whitening_) {
+      double sum = 0;
+      for (size_t at = 0; at < row.size(); ++at) sum += row[at] * (means[at] - usual_[at]);
+      squares += sum * sum;
+    }
+    return std::sqrt(squares);
+  }
+
+  std::string species_;
+  std::vector<std::string> names_;
+  std::vector<double> usual_;
+  std::vector<std::vector<double>> whitening_;
+};
+
+}  // namespace tiltyard::runtime

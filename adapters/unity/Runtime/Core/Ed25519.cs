@@ -1,0 +1,67 @@
+// Checks an Ed25519 signature (RFC 8032), which .NET cannot. It handles no secret.
+using System.Linq;
+using System.Numerics;
+using System.Security.Cryptography;
+
+namespace Tiltyard.Monsters
+{
+    static class Ed25519
+    {
+        static readonly BigInteger P = BigInteger.Pow(2, 255) - 19;
+        static readonly BigInteger Order = BigInteger.Pow(2, 252) + BigInteger.Parse("27742317777372353535851937790883648493");
+        static readonly BigInteger D = Over(-121665, 121666);
+
+        public static bool IsSigned(byte[] key, byte[] signature, byte[] message)
+        {
+            if (key.Length != 32 || signature.Length != 64) return false;
+            byte[] r = signature.Take(32).ToArray();
+            BigInteger s = Number(signature.Skip(32).ToArray()), challenge;
+            Point signer = Point.Read(Number(key)), nonce = Point.Read(Number(r));
+            if (signer == null || nonce == null || s >= Order) return false;
+            using (var hash = SHA512.Create()) challenge = Number(hash.ComputeHash(r.Concat(key).Concat(message).ToArray()));
+            Point left = Point.Read(Over(4, 5)).Times(s), right = nonce.Plus(signer.Times(challenge % Order));
+            return Mod(left.X * right.Z - right.X * left.Z).IsZero && Mod(left.Y * right.Z - right.Y * left.Z).IsZero;
+        }
+
+        static BigInteger Number(byte[] lowestFirst) => new BigInteger(lowestFirst.Concat(new byte[1]).ToArray());
+        static BigInteger Mod(BigInteger number) => (number % P + P) % P;
+        static BigInteger Over(BigInteger top, BigInteger bottom) => Mod(top * BigInteger.ModPow(Mod(bottom), P - 2, P));
+
+        // On -x^2 + y^2 = 1 + d x^2 y^2, at (X / Z, Y / Z).
+        sealed class Point
+        {
+            public BigInteger X = 0, Y = 1, Z = 1;
+
+            public static Point Read(BigInteger written)
+            {
+                BigInteger y = written % BigInteger.Pow(2, 255), xx = Over(y * y - 1, D * y * y + 1);
+                BigInteger x = BigInteger.ModPow(xx, (P + 3) / 8, P);
+                if (x * x % P != xx) x = x * BigInteger.ModPow(2, (P - 1) / 4, P) % P;
+                if (x * x % P != xx) return null;
+                return new Point { X = x.IsEven == (written == y) ? x : P - x, Y = y };
+            }
+
+            public Point Plus(Point other)
+            {
+                BigInteger zz = Z * other.Z % P, xx = X * other.X % P, yy = Y * other.Y % P, twist = D * xx * yy % P;
+                BigInteger underX = zz * zz % P + twist, underY = zz * zz % P - twist;
+                return new Point
+                {
+                    X = zz * (X * other.Y + Y * other.X) * underY % P,
+                    Y = zz * (yy + xx) * underX % P,
+                    Z = underX * underY % P,
+                };
+            }
+
+            public Point Times(BigInteger number)
+            {
+                Point sum = new Point(), doubled = this;
+                for (; !number.IsZero; number >>= 1, doubled = doubled.Plus(doubled))
+                {
+                    if (!number.IsEven) sum = sum.Plus(doubled);
+                }
+                return sum;
+            }
+        }
+    }
+}

@@ -1,0 +1,136 @@
+// One bundle's monster: from a raw state to an action, for any NPC.
+using System;
+using System.Diagnostics;
+using System.Linq;
+
+namespace Tiltyard.Monsters
+{
+    public sealed class Remote
+    {
+        // Posts the request to /v1/act of `tiltyard serve`, within so many milliseconds. Null for no reply.
+        public Func<string, double, string> Transport;
+        public double DeadlineMs = 20;
+        public string Family;
+    }
+
+    sealed class Npc
+    {
+        public readonly Clocks Clocks = new Clocks();
+        public Temper Temper;
+        public Tally Tally;
+        public float[] Logits;
+        public bool IsRemote;
+    }
+
+    sealed class Monster
+    {
+        public readonly string Id;
+        public readonly Layout Layout;
+        public readonly Difficulty Difficulty;
+        public readonly Scribe Scribe;
+        readonly Senses senses;
+        readonly Rules rules;
+        readonly Network network;
+        readonly int[] script;
+        readonly float[] features;
+        readonly bool[] allowed, mask;
+
+        public Monster(Bundle bundle)
+        {
+            Id = bundle.Id;
+            Layout = new Layout(bundle.Monster);
+            Difficulty = new Difficulty(bundle.Monster, Layout);
+            Scribe = new Scribe(bundle, Layout);
+            senses = new Senses(bundle.Monster, Layout);
+            rules = new Rules(bundle.Monster, Layout);
+            network = new Network(bundle.Monster, Layout, bundle.Weights);
+            script = Layout.Below(bundle.Monster["fallback"].Wholes, Layout.Actions.Count);
+            features = new float[Layout.FeatureCount];
+            allowed = new bool[Layout.Actions.Count];
+            mask = new bool[allowed.Length];
+        }
+
+        public static double MillisecondsSince(long then) => (Stopwatch.GetTimestamp() - then) * 1000.0 / Stopwatch.Frequency;
+
+        // With no `npc`, the script acts. Flags that do not fit leave no action, since any might be illegal.
+        public int Decide(Npc npc, ref State state, bool isLate, Remote remote, out Cause cause)
+        {
+            cause = state.Legal == null || state.Legal.Length == allowed.Length ? Cause.None : Cause.Missing;
+            if (cause != Cause.None || !ReadLegal(state.Legal)) return MonsterRuntime.NoAction;
+            Array.Clear(features, 0, features.Length);
+            cause = npc == null ? Cause.Missing : senses.Sense(ref state, features);
+            bool isBlind = cause == Cause.Missing || cause == Cause.Nan;
+            npc?.Clocks.Recall(Layout, features);
+            rules.Apply(features, isBlind, allowed);
+            if (npc == null) return Scripted();
+            Difficulty.HoldBack(ref npc.Temper, allowed);
+
+            int action = MonsterRuntime.NoAction, kept = 0;
+            if (cause == Cause.None && Difficulty.Reacts(ref npc.Temper))
+            {
+                if (isLate) cause = Cause.Deadline;
+                else network.Think(features, npc.Logits);
+            }
+            if (cause == Cause.None)
+            {
+                kept = npc.Clocks.Hold(Layout, allowed, mask);
+                action = network.Choose(npc.Logits, features, mask);
+                if (!IsAllowed(action)) cause = Cause.Invalid;
+            }
+            if (cause != Cause.None)
+            {
+                action = Scripted();
+                kept = npc.Temper.Wait = 0;
+            }
+            else if (npc.IsRemote && remote?.Transport != null)
+            {
+                int theirs = Ask(remote);
+                if (IsAllowed(theirs)) action = theirs;
+                else cause = Cause.Remote;
+            }
+
+            npc.Clocks.Tick(Layout, action, kept);
+            npc.Tally.Ticks++;
+            npc.Tally.Causes[(int)cause]++;
+            npc.Tally.Intents[Layout.Paths[action][0]]++;
+            if (!isBlind && rules.AreBrokenBy(action)) npc.Tally.Violations++;
+            if (!isBlind) npc.Tally.See(Layout, features);
+            return action;
+        }
+
+        bool ReadLegal(bool[] legal)
+        {
+            bool hasAny = false;
+            for (int action = 0; action < allowed.Length; action++) hasAny |= allowed[action] = legal == null || legal[action];
+            return hasAny;
+        }
+
+        bool IsAllowed(int action) => action >= 0 && action < mask.Length && mask[action];
+
+        int Scripted()
+        {
+            foreach (int action in script)
+            {
+                if (allowed[action]) return action;
+            }
+            return Array.IndexOf(allowed, true);
+        }
+
+        int Ask(Remote remote)
+        {
+            string request = Json.Object(new[] { "observations", "action_masks", "family" }, new[]
+            {
+                "[[" + string.Join(",", features.Select(value => Json.Write(value))) + "]]",
+                "[[" + string.Join(",", mask.Select(flag => flag ? "1" : "0")) + "]]",
+                Json.Write(remote.Family),
+            });
+            long began = Stopwatch.GetTimestamp();
+            string reply;
+            try { reply = remote.Transport(request, remote.DeadlineMs); }
+            catch (Exception) { return MonsterRuntime.NoAction; }  // counted, as a late reply is
+            if (MillisecondsSince(began) > remote.DeadlineMs) return MonsterRuntime.NoAction;
+            int[] actions = Json.Parse(reply)["actions"].Wholes;
+            return actions.Length == 1 ? actions[0] : MonsterRuntime.NoAction;
+        }
+    }
+}

@@ -1,0 +1,152 @@
+// Runs a bundle's monsters in a game. C# 7, with nothing of Unity's. docs/engines.md has the manual.
+using System;
+using System.Collections.Generic;
+using System.Diagnostics;
+using System.IO;
+
+namespace Tiltyard.Monsters
+{
+    // One thread at a time may call it.
+    public sealed class MonsterRuntime
+    {
+        public const int NoAction = -1;
+
+        public string TrustedKey;  // as `tiltyard bundle check` prints it. Without one, the first signer's.
+        public double DeadlineMs;  // for a whole call of Decide. 0 is none.
+        public Remote Remote;
+        public Action<string> Telemetry;
+
+        readonly List<Npc> npcs = new List<Npc> { null };  // 0 is nobody's number
+        readonly Stack<int> free = new Stack<int>();
+        readonly long[] causes = new long[Tally.CauseNames.Length];
+        Monster monster;
+        string label = "";
+        int serial;
+
+        // Both null until a bundle is loaded.
+        public string Id => monster?.Id;
+        public Layout Layout => monster?.Layout;
+
+        public long Fallbacks(Cause cause) => causes[(int)cause];
+
+        public static Files Folder(string path) => name => Bundle.ReadFile(Path.Combine(path, name));
+
+        // Returns null, or why it is refused, and the old bundle then stays. Fights go on under the new one.
+        public string Load(Files files)
+        {
+            try { Take(new Bundle(files, TrustedKey)); }
+            catch (Refused refusal) { return refusal.Message; }
+            label = "";
+            return null;
+        }
+
+        // Loads the bundle that a release gives this player, unless that is the one loaded.
+        public string Follow(Files channel, string player)
+        {
+            Json release = Json.Parse(channel("release.json"));
+            try
+            {
+                string id = Bundle.ArmOf(release, player);
+                if (id != Id)
+                {
+                    var bundle = new Bundle(name => channel("bundles/" + id + "/" + name), TrustedKey);
+                    Refused.Unless(bundle.Id == id, "It is not the bundle that was released.");
+                    Take(bundle);
+                }
+            }
+            catch (Refused refusal) { return refusal.Message; }
+            label = release["label"].Text;
+            return null;
+        }
+
+        // A new NPC's number, or 0 with no bundle. It fights at `level`, from 0 to 1, or else as suits
+        // the player, or at its best.
+        public int Begin(Player player = null, float? level = null, bool isRemote = false)
+        {
+            if (monster == null) return 0;
+            var npc = new Npc { Tally = new Tally(Layout), Logits = new float[Layout.NodeCount], IsRemote = isRemote };
+            npc.Clocks.Begin(serial);
+            serial = (serial + 1) % (1 << 30);
+            npc.Tally.Release = label;
+            npc.Tally.Player = player == null ? null : Bundle.Sha256(player.Id).Substring(0, 16);
+            npc.Temper.Level = player == null ? Difficulty.Full : monster.Difficulty.Level(player);
+            if (level.HasValue && Layout.IsFinite(level.Value))
+            {
+                npc.Temper.Level = (int)(Math.Min(Math.Max(level.Value, 0.0), 1) * Difficulty.Full + 0.5);
+            }
+            if (free.Count == 0)
+            {
+                free.Push(npcs.Count);
+                npcs.Add(null);
+            }
+            npcs[free.Peek()] = npc;
+            return free.Pop();
+        }
+
+        // One tick of the first `count` NPCs. Each action is legal, or NoAction where none is. It
+        // allocates nothing unless one of them is remote.
+        public void Decide(State[] states, int count, int[] actions)
+        {
+            long began = Stopwatch.GetTimestamp();
+            count = Math.Min(count, Math.Min(states.Length, actions.Length));
+            for (int at = 0; at < count; at++) actions[at] = Decide(ref states[at], began);
+            double taken = Monster.MillisecondsSince(began);
+            for (int at = 0; at < count; at++) Time(states[at].Npc, taken);
+        }
+
+        public int Decide(State state)
+        {
+            long began = Stopwatch.GetTimestamp();
+            int action = Decide(ref state, began);
+            Time(state.Npc, Monster.MillisecondsSince(began));
+            return action;
+        }
+
+        // `rating` is the player's, and `broken` names an invariant of the game's own that this fight broke.
+        public void End(int number, Outcome outcome, float? rating = null, string broken = null)
+        {
+            Npc npc = Find(number);
+            if (npc == null) return;
+            npcs[number] = null;
+            free.Push(number);
+            Telemetry?.Invoke(monster.Scribe.Line(npc.Tally, 1.0 * npc.Temper.Level / Difficulty.Full, outcome, rating, broken));
+        }
+
+        // Once for each of a player's fights, however many NPCs were in it.
+        public void Record(Player player, bool won) => monster?.Difficulty.Record(player, won);
+
+        Npc Find(int number) => number > 0 && number < npcs.Count ? npcs[number] : null;
+
+        int Decide(ref State state, long began)
+        {
+            bool isLate = DeadlineMs > 0 && Monster.MillisecondsSince(began) > DeadlineMs;
+            Cause cause = Cause.Missing;
+            int action = monster == null ? NoAction : monster.Decide(Find(state.Npc), ref state, isLate, Remote, out cause);
+            causes[(int)cause]++;
+            return action;
+        }
+
+        void Time(int number, double milliseconds)
+        {
+            Tally tally = Find(number)?.Tally;
+            if (tally == null) return;
+            tally.TotalMs += milliseconds;
+            tally.MostMs = Math.Max(tally.MostMs, milliseconds);
+        }
+
+        void Take(Bundle bundle)
+        {
+            var next = new Monster(bundle);
+            bool isIdle = free.Count + 1 == npcs.Count;
+            Refused.Unless(isIdle || next.Layout.Id == Layout.Id, "It has other features or actions. End every fight first.");
+            foreach (Npc npc in npcs)
+            {
+                if (npc == null) continue;
+                npc.Temper.Wait = 0;     // what it last thought was another network's
+                npc.Tally.Release = "";  // half a fight is evidence of neither
+            }
+            monster = next;
+            TrustedKey = bundle.Signer;
+        }
+    }
+}

@@ -1,0 +1,140 @@
+// A bundle's rules at work: hard ones narrow the actions, and soft ones give scores.
+using System;
+using System.Linq;
+
+namespace Tiltyard.Monsters
+{
+    sealed class Condition
+    {
+        enum Kind
+        {
+            Number, Feature, Slot, Entity, Add, Subtract, Multiply, Divide, Less, AtMost, More, AtLeast,
+            Equal, Unequal, And, Or, Not, Any, All, Count
+        }
+
+        static readonly string[] Names = "number feature slot entity + - * / < <= > >= == != and or not any all count".Split(' ');
+
+        readonly Kind kind;
+        readonly Layout layout;
+        readonly float number;
+        readonly int column, flag;
+        readonly Condition[] operands;
+
+        public Condition(Json term, Layout layout)
+        {
+            this.layout = layout;
+            kind = (Kind)Array.IndexOf(Names, term[0].Text);
+            number = (float)term[1].Number;
+            Refused.Unless(kind >= Kind.Number);
+            if (kind > Kind.Entity)
+            {
+                operands = term.Items.Skip(1).Select(one => new Condition(one, layout)).ToArray();
+                Refused.Unless(kind < Kind.And ? operands.Length == 2 : operands.Length > 0);
+            }
+            else if (kind != Kind.Number)
+            {
+                column = term[1].Whole;
+                flag = term[2].Whole;
+                Layout.Below(new[] { column, flag }, kind == Kind.Entity ? layout.Width : layout.ScoresAt);
+            }
+        }
+
+        public bool Holds(float[] features, int entity) => Math.Abs(Value(features, entity)) > 0;
+
+        // An empty slot's features are NaN, with which no comparison is true. The casts round, as
+        // .NET may otherwise keep more digits than the other cores do.
+        float Value(float[] features, int entity)
+        {
+            if (kind == Kind.Number) return number;
+            if (kind == Kind.Entity) return features[entity + column];
+            if (kind < Kind.Entity) return kind == Kind.Feature || features[flag] > 0 ? features[column] : float.NaN;
+            if (kind >= Kind.And) return Logic(features, entity);
+            float left = operands[0].Value(features, entity), right = operands[1].Value(features, entity);
+            switch (kind)
+            {
+                case Kind.Add: return (float)(left + right);
+                case Kind.Subtract: return (float)(left - right);
+                case Kind.Multiply: return (float)(left * right);
+                case Kind.Divide: return (float)(left / right);
+                case Kind.Less: return left < right ? 1 : 0;
+                case Kind.AtMost: return left <= right ? 1 : 0;
+                case Kind.More: return left > right ? 1 : 0;
+                case Kind.AtLeast: return left >= right ? 1 : 0;
+                case Kind.Equal: return left == right ? 1 : 0;
+                default: return left < right || left > right ? 1 : 0;
+            }
+        }
+
+        int Logic(float[] features, int entity)
+        {
+            bool isOfEntities = kind >= Kind.Any;
+            int count = 0, all = isOfEntities ? layout.Present(features) : operands.Length;
+            for (int at = 0; at < all; at++)
+            {
+                if (operands[isOfEntities ? 0 : at].Holds(features, isOfEntities ? at * layout.Width : entity)) count++;
+            }
+            if (kind == Kind.Count) return count;
+            return (kind == Kind.Not ? count == 0 : kind == Kind.And || kind == Kind.All ? count == all : count > 0) ? 1 : 0;
+        }
+    }
+
+    sealed class Rules
+    {
+        sealed class Rule
+        {
+            public Condition When;
+            public bool[] Forbids;
+            public int[] Names;
+            public float Score;
+            public bool Fires;  // in the state that was last applied to
+        }
+
+        readonly Layout layout;
+        readonly Rule[] rules;
+        readonly int[] precedence;
+        readonly float mostScore;
+
+        public Rules(Json monster, Layout layout)
+        {
+            this.layout = layout;
+            mostScore = (float)monster["most_score"].Number;
+            rules = monster["rules"].Items.Select(written => new Rule
+            {
+                When = new Condition(written["when"], layout),
+                Forbids = layout.Flags(written["forbids"].Wholes),
+                Names = Layout.Below(written["names"].Wholes, layout.Names.Length),
+                Score = (float)written["score"].Number,
+            }).ToArray();
+            precedence = Layout.Below(monster["precedence"].Wholes, rules.Length);
+        }
+
+        // Fills in the scores and narrows `allowed`, but for a rule that would leave nothing. For the
+        // blind, any rule may apply.
+        public void Apply(float[] features, bool isBlind, bool[] allowed)
+        {
+            foreach (Rule rule in rules)
+            {
+                rule.Fires = isBlind || rule.When.Holds(features, 0);
+                if (!rule.Fires) continue;
+                foreach (int name in rule.Names) features[layout.ScoresAt + name] += rule.Score;
+            }
+            for (int at = layout.ScoresAt; at < features.Length; at++)
+            {
+                if (Math.Abs(features[at]) > mostScore) features[at] = Math.Sign(features[at]) * mostScore;
+            }
+            foreach (int number in precedence)
+            {
+                if (rules[number].Fires) Layout.Exclude(allowed, rules[number].Forbids);
+            }
+        }
+
+        public bool AreBrokenBy(int action)
+        {
+            foreach (Rule rule in rules)
+            {
+                if (rule.Fires && rule.Forbids[action]) return true;
+            }
+            return false;
+        }
+    }
+}

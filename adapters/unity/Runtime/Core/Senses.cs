@@ -1,0 +1,89 @@
+// A raw state as the features that the network trained on.
+using System;
+using System.Linq;
+
+namespace Tiltyard.Monsters
+{
+    // What one NPC knows, in the declaration's order and the game's own units. The arrays may be reused.
+    public struct State
+    {
+        public int Npc;
+        public float[] Own;       // the features of `self`, then those of `world`
+        public float[] Entities;  // one entity's features after another's, and then any room to spare
+        public int EntityCount;
+        public bool[] Legal;      // a flag for each action, or null where all are legal
+    }
+
+    // Why the policy did not act. For Remote the local one did, and for the rest the script.
+    public enum Cause { None, Missing, Nan, Far, Deadline, Invalid, Remote }
+
+    sealed class Senses
+    {
+        readonly int own, entity, distance;
+        readonly float[] low, high, least, most;
+        readonly int[] nearest = new int[Layout.Slots + 1];
+
+        public Senses(Json monster, Layout layout)
+        {
+            own = layout.Own.Count;
+            entity = layout.Entity.Count;
+            distance = Layout.Below(new[] { monster["distance"].Whole }, Math.Max(entity, 1))[0];
+            low = monster["ranges"][0].Floats;
+            high = monster["ranges"][1].Floats;
+            least = monster["bounds"][0].Floats;
+            most = monster["bounds"][1].Floats;
+            Refused.Unless(new[] { low, high, least, most }.All(ends => ends.Length == own + entity));
+        }
+
+        // `features` are all 0, and stay so for Missing and Nan.
+        public Cause Sense(ref State state, float[] features)
+        {
+            long values = (long)state.EntityCount * entity;
+            if ((state.Own?.Length ?? 0) != own || values < 0 || values > (state.Entities?.Length ?? 0)) return Cause.Missing;
+            if (!AreFinite(state.Own, own) || !AreFinite(state.Entities, (int)values)) return Cause.Nan;
+            int kept = 0;
+            for (int first = 0; first < values; first += entity)
+            {
+                int place = kept;
+                for (; place > 0 && IsNearer(state.Entities, first, nearest[place - 1]); place--) nearest[place] = nearest[place - 1];
+                nearest[place] = first;
+                kept = Math.Min(kept + 1, Layout.Slots);
+            }
+            bool isFar = CopyWithin(state.Own, 0, 0, own, features, Layout.Slots * (1 + entity));
+            for (int slot = 0; slot < kept; slot++)
+            {
+                features[slot * (1 + entity)] = 1;
+                isFar |= CopyWithin(state.Entities, nearest[slot], own, entity, features, slot * (1 + entity) + 1);
+            }
+            return isFar ? Cause.Far : Cause.None;
+        }
+
+        static bool AreFinite(float[] values, int count)
+        {
+            double sum = 0;
+            for (int at = 0; at < count; at++) sum += values[at];
+            return Layout.IsFinite(sum);
+        }
+
+        // A tie goes by the other features, so that the game's own order never shows.
+        bool IsNearer(float[] entities, int one, int other)
+        {
+            int field = distance;
+            for (int next = 0; next < entity && entities[one + field] == entities[other + field]; next++) field = next;
+            return entities[one + field] < entities[other + field];
+        }
+
+        // Returns whether any lies far from all that training saw.
+        bool CopyWithin(float[] values, int from, int first, int count, float[] features, int to)
+        {
+            bool isFar = false;
+            for (int at = 0, end = first; at < count; at++, end++)
+            {
+                float value = values[from + at];
+                isFar |= value < least[end] || value > most[end];
+                features[to + at] = value < low[end] ? low[end] : value > high[end] ? high[end] : value;
+            }
+            return isFar;
+        }
+    }
+}

@@ -1,0 +1,92 @@
+// What is counted of each fight, and the line of JSON that it becomes.
+using System;
+using System.Collections.Generic;
+using System.Linq;
+
+namespace Tiltyard.Monsters
+{
+    public enum Outcome { Won, Died, Lost, Draw, Left }  // the monster's
+
+    sealed class Tally
+    {
+        public static readonly string[] CauseNames = Enum.GetNames(typeof(Cause));
+
+        public readonly double[] State;  // summed over the ticks that it could see
+        public readonly long[] Intents, Causes = new long[CauseNames.Length];
+        public string Release, Player;
+        public long Ticks, Sighted, Violations;
+        public double TotalMs, MostMs;
+
+        public Tally(Layout layout)
+        {
+            State = new double[layout.Own.Count + layout.Entity.Count];
+            Intents = new long[layout.Names.Length];
+        }
+
+        public void See(Layout layout, float[] features)
+        {
+            int own = layout.RecentAt - layout.OwnAt, count = layout.Present(features);
+            for (int at = 0; at < own; at++) State[at] += features[layout.OwnAt + at];
+            for (int field = 1; count > 0 && field < layout.Width; field++)
+            {
+                float total = 0;
+                for (int slot = 0; slot < count; slot++) total += features[slot * layout.Width + field];
+                State[own + field - 1] += total / count;
+            }
+            Sighted++;
+        }
+    }
+
+    sealed class Scribe
+    {
+        readonly Layout layout;
+        readonly string bundle, species;
+        readonly string[] names;
+        readonly double[] usual;
+        readonly double[][] whitening;
+
+        public Scribe(Bundle from, Layout layout)
+        {
+            this.layout = layout;
+            bundle = from.Id;
+            species = from.Monster["species"].Text;
+            names = layout.Own.Concat(layout.Entity.Select(name => "entity." + name)).ToArray();
+            usual = from.Monster["drift"]["mean"].Doubles;
+            whitening = from.Monster["drift"]["whitening"].Items.Select(row => row.Doubles).ToArray();
+            Refused.Unless(usual.Length == names.Length && whitening.All(row => row.Length == names.Length));
+        }
+
+        public string Line(Tally tally, double level, Outcome outcome, float? rating, string broken)
+        {
+            double seconds = tally.Ticks * layout.TickMs / 1000.0;
+            double[] means = tally.State.Select(sum => sum / tally.Sighted).ToArray();
+            var causes = Tally.CauseNames.Skip(1).Select(name => name.ToLowerInvariant());
+            var fight = new Dictionary<string, string>
+            {
+                ["telemetry"] = "1",
+                ["bundle"] = Json.Write(bundle),
+                ["species"] = Json.Write(species),
+                ["level"] = Json.Write(level),
+                ["outcome"] = Json.Write(outcome.ToString().ToLowerInvariant()),
+                ["seconds"] = Json.Write(seconds),
+                ["time_to_kill"] = outcome == Outcome.Won ? Json.Write(seconds) : "null",
+                ["intent"] = Json.Write(layout.Names[Array.IndexOf(tally.Intents, tally.Intents.Max())]),
+                ["decisions"] = Json.Write(tally.Ticks, 15),
+                ["latency_ms"] = Json.Write(tally.TotalMs / Math.Max(tally.Ticks, 1), 4),
+                ["most_latency_ms"] = Json.Write(tally.MostMs, 4),
+                ["fallbacks"] = Json.Object(causes, tally.Causes.Skip(1).Select(count => Json.Write(count, 15))),
+                ["violations"] = Json.Write(tally.Violations, 15),
+                ["drift"] = tally.Sighted > 0 ? Json.Write(Drift(means), 5) : "null",
+                ["state"] = tally.Sighted > 0 ? Json.Object(names, means.Select(mean => Json.Write(mean, 5))) : "null",
+                ["release"] = Json.Write(tally.Release),
+                ["player"] = Json.Write(tally.Player),
+                ["rating"] = rating.HasValue && Layout.IsFinite(rating.Value) ? Json.Write(rating.Value, 6) : "null",
+                ["broken"] = Json.Write(string.IsNullOrEmpty(broken) ? null : broken),
+            };
+            return Json.Object(fight.Keys, fight.Values);
+        }
+
+        double Drift(double[] means) =>
+            Math.Sqrt(whitening.Sum(row => Math.Pow(row.Select((weight, at) => weight * (means[at] - usual[at])).Sum(), 2)));
+    }
+}

@@ -1,0 +1,83 @@
+using System;
+using System.Collections.Generic;
+using System.IO;
+using UnityEngine;
+
+namespace Tiltyard.Monsters
+{
+    // One for each species in a scene. It holds the bundle, and decides for its monsters in one batch.
+    public sealed class MonsterDirector : MonoBehaviour
+    {
+        [Tooltip("A bundle, or a release's channel, below StreamingAssets")]
+        public string Folder = "monster";
+        [Tooltip("The public key that `tiltyard bundle check` prints")]
+        public string TrustedKey = "";
+        [Tooltip("For all of a tick's decisions. The script acts for those that come later.")]
+        public float DeadlineMs = 4;
+        [Tooltip("Below persistentDataPath, for the game to upload. Empty for no telemetry.")]
+        public string TelemetryFolder = "telemetry";
+        public Player Player = new Player();
+
+        public readonly MonsterRuntime Runtime = new MonsterRuntime();
+
+        readonly List<MonsterAIController> monsters = new List<MonsterAIController>();
+        MonsterAIController[] acting = new MonsterAIController[0];
+        State[] states = new State[0];
+        int[] actions = new int[0];
+        float waited;
+
+        void Awake()
+        {
+            Runtime.TrustedKey = TrustedKey;
+            Runtime.DeadlineMs = DeadlineMs;
+            string file = Path.Combine(Application.persistentDataPath, TelemetryFolder, $"fights-{Guid.NewGuid():N}.jsonl");
+            if (TelemetryFolder != "") Runtime.Telemetry = line => Append(file, line);
+            if (Folder != "") Load(MonsterRuntime.Folder(Path.Combine(Application.streamingAssetsPath, Folder)));
+        }
+
+        // Call it again whenever the game has fetched the channel anew.
+        public bool Load(Files files)
+        {
+            string refusal = files("release.json") == null ? Runtime.Load(files) : Runtime.Follow(files, Player.Id);
+            if (refusal != null) Debug.LogError("The monster's bundle is refused. " + refusal);
+            return refusal == null;
+        }
+
+        internal void Add(MonsterAIController monster)
+        {
+            monsters.Add(monster);
+            if (monsters.Count <= states.Length) return;
+            Array.Resize(ref acting, 2 * monsters.Count);
+            Array.Resize(ref states, acting.Length);
+            Array.Resize(ref actions, acting.Length);
+        }
+
+        internal void Remove(MonsterAIController monster) => monsters.Remove(monster);
+
+        void Update()
+        {
+            if (Runtime.Layout == null) return;
+            float tick = Runtime.Layout.TickMs / 1000f;
+            if ((waited += Time.deltaTime) < tick) return;
+            waited = Math.Min(waited - tick, tick);  // a long frame is not made up for
+            int count = monsters.Count;
+            monsters.CopyTo(acting);  // since acting may end a fight, or begin one
+            for (int at = 0; at < count; at++) states[at] = acting[at].Look();
+            Runtime.Decide(states, count, actions);
+            for (int at = 0; at < count; at++) acting[at].Do(actions[at]);
+        }
+
+        static void Append(string file, string line)
+        {
+            try
+            {
+                Directory.CreateDirectory(Path.GetDirectoryName(file));
+                File.AppendAllText(file, line + "\n");
+            }
+            catch (Exception error) when (error is IOException || error is UnauthorizedAccessException)
+            {
+                Debug.LogWarning("A fight's telemetry is lost. " + error.Message);
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+#include "MonsterDirector.h"
+
+#include "HAL/FileManager.h"
+#include "Misc/FileHelper.h"
+#include "Misc/Guid.h"
+#include "Misc/Paths.h"
+#include "Modules/ModuleManager.h"
+
+IMPLEMENT_MODULE(FDefaultModuleImpl, TiltyardMonsters)
+
+bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const FString& TrustedKey, FString& Refusal)
+{
+    const FString Root = FPaths::IsRelative(Folder) ? FPaths::ProjectContentDir() / Folder : Folder;
+    const auto Read = [&Root](const std::string& Name, std::string& Bytes)
+    {
+        TArray<uint8> Content;
+        const bool bIsThere = FFileHelper::LoadFileToArray(Content, *(Root / UTF8_TO_TCHAR(Name.c_str())), FILEREAD_Silent);
+        Bytes.assign(Content.GetData(), Content.GetData() + Content.Num());
+        return bIsThere;
+    };
+    if (TelemetryFile.IsEmpty())
+    {
+        TelemetryFile = FPaths::ProjectSavedDir() / TEXT("Telemetry") / (FGuid::NewGuid().ToString() + TEXT(".jsonl"));
+    }
+    tiltyard::runtime::Runtime& Runtime = RuntimeOf(Species);
+    if (!TrustedKey.IsEmpty()) Runtime.trusted_key = TCHAR_TO_UTF8(*TrustedKey);
+    Runtime.telemetry = [this](const std::string& Line)
+    {
+        FFileHelper::SaveStringToFile(FString(UTF8_TO_TCHAR(Line.c_str())) + TEXT("\n"), *TelemetryFile,
+            FFileHelper::EEncodingOptions::ForceUTF8WithoutBOM, &IFileManager::Get(), FILEWRITE_Append);
+    };
+    std::string Release;
+    const std::string Why = Read("release.json", Release) ? Runtime.follow(Read, Player.ForCore().id) : Runtime.load(Read);
+    Refusal = UTF8_TO_TCHAR(Why.c_str());
+    return Why.empty();
+}
+
+void UMonsterDirector::RecordFight(const FString& Species, bool bPlayerWon)
+{
+    tiltyard::runtime::Player Recorded = Player.ForCore();
+    RuntimeOf(Species).record(Recorded, bPlayerWon);
+    Player.Skill = Recorded.skill;
+    Player.Fights = Recorded.fights;
+}

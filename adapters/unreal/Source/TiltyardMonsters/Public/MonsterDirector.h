@@ -1,0 +1,60 @@
+#pragma once
+
+#include "CoreMinimal.h"
+#include "Subsystems/GameInstanceSubsystem.h"
+
+THIRD_PARTY_INCLUDES_START
+#include "tiltyard/runtime.hpp"
+THIRD_PARTY_INCLUDES_END
+
+#include <map>
+
+#include "MonsterDirector.generated.h"
+
+// Save it with the game.
+USTRUCT(BlueprintType)
+struct TILTYARDMONSTERS_API FMonsterPlayer
+{
+    GENERATED_BODY()
+
+    UPROPERTY(EditAnywhere, BlueprintReadWrite, SaveGame, Category = "Tiltyard")
+    FString Id;
+
+    UPROPERTY(EditAnywhere, BlueprintReadWrite, SaveGame, Category = "Tiltyard")
+    FString Setting = TEXT("normal");
+
+    UPROPERTY(BlueprintReadOnly, SaveGame, Category = "Tiltyard")
+    double Skill = 0;
+
+    UPROPERTY(BlueprintReadOnly, SaveGame, Category = "Tiltyard")
+    int32 Fights = 0;
+
+    tiltyard::runtime::Player ForCore() const { return {TCHAR_TO_UTF8(*Id), TCHAR_TO_UTF8(*Setting), Skill, Fights}; }
+};
+
+// Holds each species' bundle for the whole game, and writes its telemetry to Saved/Telemetry.
+UCLASS()
+class TILTYARDMONSTERS_API UMonsterDirector : public UGameInstanceSubsystem
+{
+    GENERATED_BODY()
+
+public:
+    UPROPERTY(BlueprintReadWrite, Category = "Tiltyard")
+    FMonsterPlayer Player;
+
+    // Folder is a bundle or a release's channel, below Content unless it is absolute. Call it again
+    // whenever the game has fetched the channel anew. A refused bundle leaves the old one in place.
+    UFUNCTION(BlueprintCallable, Category = "Tiltyard")
+    bool Load(const FString& Species, const FString& Folder, const FString& TrustedKey, FString& Refusal);
+
+    // Once for each of the player's fights, however many monsters were in it.
+    UFUNCTION(BlueprintCallable, Category = "Tiltyard")
+    void RecordFight(const FString& Species, bool bPlayerWon);
+
+    // For C++: a batch, a deadline, or the transport of a remote boss.
+    tiltyard::runtime::Runtime& RuntimeOf(const FString& Species) { return Runtimes[TCHAR_TO_UTF8(*Species)]; }
+
+private:
+    std::map<std::string, tiltyard::runtime::Runtime> Runtimes;
+    FString TelemetryFile;
+};

@@ -1,0 +1,181 @@
+"""The C++ and C# cores, held to the Python runtime call by call."""
+
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
+from tests.toy_bundles import altered, arena_bundle, field_of, ladder_bundle, same_fight, tamperings
+from tests.toy_games import JUMP, SIT, UP, need
+from tiltyard import BadInput
+from tiltyard.api.registering import register
+from tiltyard.envs.game.rules.signing import make_keys
+from tiltyard.runtime.releasing.evidence import Margins
+from tiltyard.runtime.releasing.registry import Registry
+from tiltyard.runtime.releasing.release import Release
+
+AT_THE_FOOT = np.array([[0, 0, 0.5]]), np.zeros((0, 2)), np.zeros(1, int)
+ALL_LEGAL = np.ones((1, 6), bool)
+
+
+@pytest.fixture(scope="module", params=["C++", "C#"])
+def core(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("core")
+    if request.param == "C#":
+        need("mcs", "mono")
+        return build_csharp(folder)
+    need("g++", "cmake")
+    return build_cpp(folder, "-ffast-math", "-D_GLIBCXX_ASSERTIONS")  # as engines compile
+
+
+class Glitching(Recorder):
+    """In a game that now and then sends rubbish."""
+
+    rng = np.random.default_rng(0)
+
+    def decide(self, npcs, state, legal=None):
+        own, entities, counts = (one.copy() for one in state)
+        for values in (own, entities):
+            for rubbish in (np.nan, -np.inf, 1e6):
+                values[self.rng.random(values.shape) < 2e-4] = rubbish
+        strangers = self.rng.random(len(npcs)) < 0.002
+        return super().decide(np.where(strangers, 10**6, npcs), (own, entities, counts), legal)
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    def fickle(described, weights):  # so that it does all sorts of things
+        weights["layer2.weight"] += Glitching.rng.normal(0, 1, weights["layer2.weight"].shape)
+
+    runtime, field = Glitching(), field_of(arena_bundle())
+    runtime.load(altered(arena_bundle(), tmp_path_factory.mktemp("fickle") / "bundle", fickle))
+    npcs = [runtime.begin(level=level) for level in np.linspace(0, 1.5, 64)]
+    for won in np.random.default_rng(0).random(32) < 0.5:
+        npcs.append(runtime.begin(runtime.player))
+        runtime.record(runtime.player, bool(won))
+    field.play(runtime, field.bouts(range(len(npcs))), npcs)
+    runtime.end(runtime.begin(), "died", rating=4.5, broken='fell "through"\nthe flöör')
+    return runtime
+
+
+def lines(said, kind):
+    return [one.removeprefix(f"{kind} ") for one in said if one.startswith(kind)]
+
+
+def test_it_chooses_and_logs_as_python_does_on_ten_thousand_states(core, recorded):
+    chosen = " ".join(lines(recorded.said, "chose")).split()
+    assert (len(chosen) >= 10_000, len(set(chosen)) > 20) == (True, True)
+    assert all(recorded.fallbacks[cause] for cause in ("missing", "nan", "far"))
+    assert any(one["violations"] for one in recorded.fights)
+    said = replay(core, recorded)
+    assert [one for one in said if not one.startswith("fought")] == recorded.said
+    for ours, theirs in zip(recorded.fights, lines(said, "fought"), strict=True):
+        same_fight(ours, json.loads(theirs))
+
+
+def test_a_bundle_that_was_tampered_with_is_refused_and_the_old_one_stays(core, tmp_path):
+    runtime = Recorder()
+    runtime.load(ladder_bundle())
+    npc, stranger = runtime.begin(), make_keys(tmp_path / "stranger")[0]
+    others = altered(ladder_bundle(), tmp_path / "foreign", key=stranger), arena_bundle()
+    for path in (refused := [*tamperings(ladder_bundle(), tmp_path), *others]):
+        with pytest.raises(BadInput):
+            runtime.load(path)
+    runtime.decide([npc], AT_THE_FOOT, ALL_LEGAL)
+    said = replay(core, runtime)
+    assert (len(lines(said, "refused")), said[-1]) == (len(refused), runtime.said[-1])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda described, weights: described.update(fallback=[99]),
+        lambda described, weights: described.update(nodes=[]),
+        lambda described, weights: described["rules"][0].update(when=["feature", 10**6]),
+        lambda described, weights: weights.update({"layer1.weight": np.ones((3, 3), np.float32)}),
+    ],
+)
+def test_tables_that_do_not_fit_are_refused_whoever_signed_them(core, tmp_path, change):
+    runtime = Recorder()
+    runtime.note(Call.load, altered(ladder_bundle(), tmp_path / "odd", change))
+    assert replay(core, runtime) == ["refused Its tables do not fit together."]
+
+
+def test_it_takes_the_same_arm_and_swaps_in_the_middle_of_a_fight(core, tmp_path):
+    def sitting(described, weights):
+        weights["layer2.bias"][1] = 1e3
+
+    registry, runtime = Registry(tmp_path / "registry"), Recorder()
+    release = Release(registry, "climber")
+    for path in (ladder_bundle(), altered(ladder_bundle(), tmp_path / "lazy", sitting)):
+        release.start(register(registry, path), None, Margins())
+    runtime.follow(release.channel, "ana")
+    npc = runtime.begin()
+    for player in range(40):
+        runtime.follow(release.channel, f"spïeler {player}")
+        runtime.decide([npc], AT_THE_FOOT, ALL_LEGAL)
+    runtime.end(npc, "won")
+    runtime.end(runtime.begin(), "left")
+    said = replay(core, runtime)
+    assert (len(set(lines(said, "has"))), said[:-2]) == (2, runtime.said)
+    assert [json.loads(one)["release"] for one in lines(said, "fought")] == [
+        "",
+        release.state()["label"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("answer", "delay_ms", "deadline_ms", "is_taken"),
+    [
+        (f'{{"actions": [{SIT}]}}', 0, 1e5, True),
+        (f'{{"actions": [{SIT}]}}', 20, 1.0, False),
+        (f'{{"actions": [{JUMP}]}}', 0, 1e5, False),  # against the rule
+        ('{"actions": [99]}', 0, 1e5, False),
+        ('{"actions": [', 0, 1e5, False),
+        ("", 0, 1e5, False),
+    ],
+)
+def test_a_remote_boss_is_obeyed_only_in_time_and_within_the_rules(
+    core, answer, delay_ms, deadline_ms, is_taken
+):
+    runtime = Recorder()
+    runtime.load(ladder_bundle())
+    runtime.note(Call.remote, answer, delay_ms, deadline_ms)
+    npc = runtime.begin(remote=True)
+    runtime.decide([npc], (np.array([[0, 0, 0.9]]), *AT_THE_FOOT[1:]), ALL_LEGAL)
+    runtime.end(npc, "won")
+    said = replay(core, runtime)
+    assert json.loads(*lines(said, "asked"))["action_masks"] == [[1, 1, 0, 1, 1, 1]]
+    assert lines(said, "chose") == [str(SIT if is_taken else UP)]
+    assert json.loads(*lines(said, "fought"))["fallbacks"]["remote"] == (not is_taken)
+
+
+def test_the_script_acts_past_the_deadline_and_for_weights_that_are_no_numbers(core, tmp_path):
+    def spoiled(described, weights):
+        weights["layer2.bias"][:] = np.nan
+
+    runtime = Recorder()
+    for path, deadline_ms in (
+        (altered(ladder_bundle(), tmp_path / "nan", spoiled), 0.0),
+        (ladder_bundle(), 1e-9),
+    ):
+        runtime.load(path)
+        runtime.note(Call.deadline, deadline_ms)
+        npcs = [runtime.begin() for _ in range(50)]
+        runtime.decide(
+            npcs, (np.zeros((50, 3)), np.zeros((0, 2)), np.zeros(50, int)), ALL_LEGAL.repeat(50, 0)
+        )
+        runtime.end(npcs[-1], "won")
+    invalid, late = (json.loads(one)["fallbacks"] for one in lines(replay(core, runtime), "fought"))
+    assert (invalid["invalid"], late["deadline"]) == (1, 1)
+
+
+@pytest.mark.parametrize("core", ["C#"], indirect=True)
+def test_csharp_allocates_nothing_in_a_frame(core):
+    runtime, field = Glitching(), field_of(arena_bundle())
+    runtime.load(arena_bundle())
+    runtime.end = lambda npc, outcome: None
+    field.play(runtime, field.bouts(range(4)), [runtime.begin(level=one) for one in (0, 0.5, 1, 1)])
+    runtime.note(Call.again, 500)
+    assert replay(core, runtime)[-1] == "allocated 0"

@@ -1,0 +1,100 @@
+"""The commands `bundle` and `serve`."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, show, stdout_to_stderr
+
+bundle = typer.Typer(help="Check a monster's bundle, or give it other rules.", no_args_is_help=True)
+
+BundlePath = Annotated[
+    str, typer.Argument(metavar="BUNDLE", help="A folder, or its s3:// address.")
+]
+Key = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE", help="To sign a bundle.  [default: ~/.config/tiltyard/signing.key]"
+    ),
+]
+_SCORES = (
+    *("success_rate", "drifted_success_rate", "violation_rate", "compliance", "lore_adherence"),
+    *("time_to_kill", "fallback_rate", "int8_agreement", "similarity", "mean_return"),
+)
+
+
+@bundle.command("check")
+def check_bundle(
+    path: BundlePath,
+    trusted_key: Annotated[str | None, typer.Option(metavar="FILE", help="A .pub file.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Check its signature and hashes, and show what it is."""
+    with exit_codes():
+        from tiltyard.core.runs.outputs import local_folder
+        from tiltyard.envs.game.rules.signing import read_public_key
+        from tiltyard.runtime.bundle import Bundle
+
+        key = read_public_key(Path(trusted_key).expanduser()) if trusted_key else None
+        found = Bundle.read(local_folder(path), key.public_bytes_raw() if key else None).summary()
+    show(found, as_json, _bundle_lines(found))
+
+
+@bundle.command("update")
+def update_bundle(
+    path: BundlePath,
+    rules: Annotated[str, typer.Option(metavar="FILE", help="The new rules.")],
+    overrides: Overrides = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="[default: BUNDLE-rules-VERSION]")
+    ] = None,
+    key: Key = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make, sign and evaluate a version with other rules, with no training."""
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+        from tiltyard.api import bundles
+
+        found = bundles.update_bundle(path, rules, out, key, overrides)
+    show(found, as_json, [f"Wrote a bundle to {found['path']}.", *_bundle_lines(found)])
+
+
+def serve(
+    source: Annotated[str, typer.Argument(metavar="BUNDLE_OR_RUN", help="Or a store of families.")],
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Beyond loopback it needs TILTYARD_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
+    batch: Annotated[int, typer.Option(metavar="N", help="The most requests at once.")] = 32,
+    most_bytes: Annotated[int, typer.Option(metavar="N", help="Of a request.")] = 2**22,
+) -> None:
+    """Answer over HTTP, with Ray Serve, until it is interrupted."""
+    with exit_codes():
+        from tiltyard.api import serving
+
+        given = {"source": source, "batch": batch, "most_bytes": most_bytes}
+        config = serving.ServeConfig.read(given, "")
+        serving.serve(config, host, port, lambda line: print(line, flush=True))
+
+
+def _bundle_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    yield (
+        f"{found['id']} is the {found['species']} of {found['game']}, under the rules of version "
+        f"{found['rules']['version']}.\nIts public key is {found['public_key']}."
+    )
+    yield from score_lines(found)
+
+
+def score_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    from tiltyard.core.targets import misses
+
+    scores, before = found["scores"], found.get("parent_scores", {})
+    if scores.get("episodes"):
+        yield f"Over {scores['episodes']:,} held-out episodes:"
+    for name in (name for name in _SCORES if scores.get(name) is not None):
+        earlier = "" if before.get(name) is None else f"   (its parent: {before[name]:.3f})"
+        yield f"  {name:<20} {scores[name]:>7.3f}{earlier}"
+    yield from (f"It misses a target: {one}." for one in misses(found.get("targets", {}), scores))

@@ -1,0 +1,35 @@
+"""A recipe's `targets`: the scores without which the registry refuses what it has trained."""
+
+from collections.abc import Mapping
+from typing import Self
+
+from pydantic import model_validator
+
+from tiltyard.core.config import Section
+
+
+class Target(Section):
+    min: float | None = None
+    max: float | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.min is None and self.max is None:
+            raise ValueError("needs a min or a max")
+        return self
+
+
+def misses(
+    targets: Mapping[str, Mapping[str, float | None] | None], scores: Mapping[str, float | None]
+) -> list[str]:
+    """Each in words."""
+    found, scores = [], {name.lower(): score for name, score in scores.items()}
+    for name, target in targets.items():
+        least, most, score = (target or {}).get("min"), (target or {}).get("max"), scores.get(name)
+        if target and score is None:
+            found.append(f"{name} was not measured")
+        elif score is not None and least is not None and score < least:
+            found.append(f"{name} is {score:.4g}, under {least:g}")
+        elif score is not None and most is not None and score > most:
+            found.append(f"{name} is {score:.4g}, over {most:g}")
+    return found

@@ -1,0 +1,116 @@
+"""Finds settings of a game that give fights like some from telemetry, and makes them scenarios.
+
+Telemetry has a fight's mean state and not its settings. So fights are simulated over the settings'
+whole ranges, a regression from state to settings says which features tell of them, and each real
+fight takes the settings of the simulated one that is nearest by those (Fearnhead and Prangle 2012,
+arXiv:1004.1112). Later rounds search around what was found.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from tiltyard.core.payloads import Array
+from tiltyard.core.yaml_text import to_yaml
+from tiltyard.envs.game.declaration import Setting
+from tiltyard.envs.game.scenarios import FORMAT
+from tiltyard.export.calibration import mean_states
+from tiltyard.export.field import Bout, Field
+from tiltyard.runtime import Runtime
+from tiltyard.runtime.monster import Monster
+from tiltyard.runtime.telemetry import Fight
+
+MOST_SCENARIOS = 128
+_ROUNDS, _CHANGED, _NUDGE, _RIDGE = 3, 0.3, 0.1, 0.01
+
+
+def matching_settings(
+    field: Field, monster: Monster, fights: Sequence[Fight], tries: int, seed: int
+) -> list[dict[str, float]]:
+    """One for each of up to `MOST_SCENARIOS` of the fights. Each round simulates `tries`."""
+    rng, settings = np.random.default_rng(seed), field.declaration.settings
+    fights = [fights[place] for place in rng.permutation(len(fights))[:MOST_SCENARIOS]]
+    ends = np.array([one.range or (0, len(one.choices) - 1) for one in settings.values()], float).T
+    is_whole = np.array([one.whole or not one.range for one in settings.values()])
+    found = np.array([list(one.settings.values()) for one in field.bouts(range(tries))])
+    real, levels, tried, states = mean_states(fights), [one["level"] for one in fights], [], []
+    for number in range(_ROUNDS):
+        around = found[rng.integers(len(found), size=tries)]
+        nudged = around + rng.normal(size=around.shape) * _NUDGE * np.ptp(ends, axis=0) / (
+            number or 1
+        )
+        others = nudged if number else rng.uniform(ends[0], ends[1], around.shape)
+        values = np.where(rng.random(around.shape) < _CHANGED, others, around).clip(*ends)
+        values = np.where(is_whole, values.round(), values.round(3)).clip(*ends)
+        bouts = [
+            Bout(int(rng.integers(2**30)), dict(zip(settings, one, strict=True)))
+            for one in values.tolist()
+        ]
+        seen = _simulated(field, monster, bouts, rng.choice(levels, tries))
+        tried.append(values[list(seen)])
+        states.append(mean_states(list(seen.values())))
+        found = _nearest(np.vstack(tried), np.vstack(states), real)
+    return [dict(zip(settings, one, strict=True)) for one in found.tolist()]
+
+
+def _simulated(
+    field: Field, monster: Monster, bouts: list[Bout], levels: Array
+) -> dict[int, Fight]:
+    written: list[Fight] = []
+    rows: list[int] = []
+    runtime = Runtime(monster, telemetry=written.append)
+    field.play(runtime, bouts, [runtime.begin(level=one) for one in levels], rows.append)
+    return {row: one for row, one in zip(rows, written, strict=True) if one["state"]}
+
+
+def _nearest(settings: Array, states: Array, real: Array) -> Array:
+    centre, spread = states.mean(0), states.std(0) + 1e-9
+    simulated, real = (states - centre) / spread, (real - centre) / spread
+    wanted = (settings - settings.mean(0)) / (settings.std(0) + 1e-9)
+    gram = simulated.T @ simulated + _RIDGE * len(states) * np.eye(states.shape[1])
+    telling = np.linalg.solve(gram, simulated.T @ wanted)
+    telling /= (simulated @ telling - wanted).std(0) + 0.01  # a setting counts as far as it shows
+    return np.asarray(settings[KDTree(simulated @ telling).query(real @ telling)[1]])
+
+
+def scenario_files(field: Field, found: Sequence[Mapping[str, float]]) -> tuple[str, str]:
+    """Of the drifted fights alone, and of those and the old ones in about equal parts."""
+    declaration, terms = field.declaration, field.terms
+    lesson = declaration.lessons[
+        declaration.find("lesson", terms.lesson or [*declaration.lessons][-1])
+    ]
+    layered = [[declaration.opponents[name]] for name in lesson.opponents] or [[]]
+    if terms.scenarios:
+        layered = [layers for _, layers in terms.scenarios.combinations(declaration)]
+    old = [
+        {
+            name: value
+            for layer in (lesson.settings, *layers, terms.settings or {})
+            for name, value in declaration.checked(layer).items()
+        }
+        for layers in layered
+    ]
+    new = [
+        {name: _written(declaration.settings[name], value) for name, value in one.items()}
+        for one in found
+    ]
+    drifted = _named("drifted", new, len(old))
+    return _file(drifted), _file(drifted + _named("old", old, len(new)))
+
+
+def _written(setting: Setting, value: float) -> Any:
+    return (
+        setting.choices[int(value)] if setting.choices else int(value) if setting.whole else value
+    )
+
+
+def _named(kind: str, groups: Sequence[Any], least: int) -> list[tuple[str, Any]]:
+    named = [(f"{kind} {number}", one) for number, one in enumerate(groups, 1)]
+    return named * max(round(least / len(named)), 1)
+
+
+def _file(listed: list[tuple[str, Any]]) -> str:
+    scenarios = [{"players": name} for name, _ in listed]
+    return to_yaml({"format": FORMAT, "players": dict(listed), "scenarios": scenarios})

@@ -1,0 +1,180 @@
+"""The runtime: a game's NPCs, and the bundle that decides for them."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.payloads import Array
+from tiltyard.envs.game.rules.signing import read_public_key
+from tiltyard.runtime.arms import BUNDLES, read_arm
+from tiltyard.runtime.bundle import Bundle, sha256
+from tiltyard.runtime.difficulty import FULL, Player
+from tiltyard.runtime.monster import CAUSES, Cause, Monster
+from tiltyard.runtime.remote import Remote
+from tiltyard.runtime.states import Reader, States
+from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, file_sink
+
+Folder = str | os.PathLike[str]
+NO_ACTION = -1
+_STRANGER = 0  # the row of any NPC that has not begun
+
+
+class Runtime:
+    """Once a bundle is loaded, `decide` and `act` raise nothing. One thread at a time may call."""
+
+    def __init__(
+        self,
+        bundle: Folder | Monster | None = None,
+        *,
+        trusted_key: Folder | None = None,
+        deadline_ms: float | None = None,
+        telemetry: Folder | Sink | None = None,
+        remote: Remote | None = None,
+    ) -> None:
+        key = trusted_key and read_public_key(Path(trusted_key).expanduser())
+        self._trusted = key.public_bytes_raw() if key else None
+        self._seconds = math.inf if deadline_ms is None else deadline_ms / 1000
+        self._sink = file_sink(telemetry) if isinstance(telemetry, str | os.PathLike) else telemetry
+        self._ask = remote.ask if remote else None
+        self._causes = np.zeros(len(Cause), np.int64)
+        self._begun: dict[int, dict[str, Any]] = {}  # what telemetry is to say of each
+        self._serial, self._label = 0, ""
+        self.id: str | None = None
+        if isinstance(bundle, Monster):
+            self._take(bundle)
+        elif bundle is not None:
+            self.load(bundle)
+
+    def load(self, bundle: Folder) -> None:
+        """Fights go on under the new one. Without a trusted key, the first one's signer is."""
+        self._load(Bundle.read(bundle, self._trusted))
+        self._label = ""
+
+    def follow(self, channel: Folder, player: str) -> None:
+        """Loads the bundle that a release gives this player, unless that is the one loaded."""
+        arm = read_arm(path := Path(channel).expanduser(), player)
+        if arm.bundle != self.id:
+            bundle = Bundle.read(path / BUNDLES / arm.bundle, self._trusted)
+            if bundle.id != arm.bundle:
+                raise BadInput(f"{bundle.path} holds another bundle, {bundle.id}.")
+            self._load(bundle)
+        self._label = arm.label
+
+    def _load(self, bundle: Bundle) -> None:
+        self._take(Monster.of(bundle))
+        self._trusted = bundle.signer
+
+    def _take(self, monster: Monster) -> None:
+        if self._begun and monster.described["layout"] != self._monster.described["layout"]:
+            raise BadInput("That bundle has other features or actions. End every fight first.")
+        senses, tree = monster.senses, monster.outline.tree
+        self._monster: Monster = monster
+        self._scribe = Scribe(monster)
+        self._reader = Reader(senses.own_names, senses.entity_names, tree)
+        self.id, self.actions = monster.id, tuple(map("/".join, tree.paths))
+        if not self._begun:
+            fields: Any = [*monster.memory, *self._scribe.memory, ("has_begun", bool)]
+            self._npcs, self._free = np.zeros(1, np.dtype(fields, align=True)), list[int]()
+            self._npcs["recent"], self._npcs["level"] = -1, FULL
+        self._npcs["wait"] = 0  # what they last thought was another network's
+        for told in self._begun.values():
+            told["release"] = ""  # half a fight is evidence of neither
+
+    @property
+    def fallbacks(self) -> dict[str, int]:
+        """Decisions so far that the policy did not make, by cause."""
+        return dict(zip(CAUSES, self._causes[1:].tolist(), strict=True))
+
+    def begin(
+        self, player: Player | None = None, *, level: float | None = None, remote: bool = False
+    ) -> int:
+        """A new NPC's number. It fights at `level`, or else as suits the player, or at its best."""
+        if self.id is None:
+            raise BadInput("Load a bundle first, or follow a release.")
+        if not self._free:
+            self._free = list(range(2 * len(self._npcs) - 1, len(self._npcs) - 1, -1))
+            self._npcs = np.concatenate([self._npcs, self._npcs[[_STRANGER] * len(self._free)]])
+        self._npcs[npc := self._free.pop()] = self._npcs[_STRANGER]
+        own = self._npcs[npc]
+        if level is not None and math.isfinite(level):
+            own["level"] = int(min(max(level, 0), 1) * FULL + 0.5)
+        elif player:
+            own["level"] = self._monster.difficulty.level(player)
+        own["serial"], own["is_remote"], own["has_begun"] = self._serial, remote, True
+        named = player and sha256(str(player.id).encode(errors="replace"))[:16]
+        self._begun[npc], self._serial = {"release": self._label, "player": named}, self._serial + 1
+        return npc
+
+    def decide(self, npcs: Sequence[int] | Array, state: Any, legal: Any = None) -> Array:
+        """Action numbers, from a `GameState` and flags [npcs, actions]. -1 where none is legal."""
+        began = perf_counter()
+        with np.errstate(all="ignore"):
+            return self._decide(npcs, self._reader.from_arrays(len(npcs), state, legal), began)
+
+    def act(self, states: Mapping[int, Any]) -> dict[int, str | None]:
+        """The same by name: each NPC's `Intent/Tactic/Execution`."""
+        began = perf_counter()
+        with np.errstate(all="ignore"):
+            read = self._reader.from_mappings(list(states.values()))
+            actions = self._decide(list(states), read, began).tolist()
+        named = [None if one == NO_ACTION else self.actions[one] for one in actions]
+        return dict(zip(states, named, strict=True))
+
+    def _decide(self, numbers: Any, states: States, began: float) -> Array:
+        rows = self._rows(numbers)
+        states.is_missing[rows == _STRANGER] = True
+        actions, can_act = np.full(len(rows), NO_ACTION), np.asarray(states.legal.any(1))
+        if not can_act.all():
+            self._causes[Cause.missing] += (states.is_missing & ~can_act).sum()
+            rows, states = rows[can_act], states.of_rows(can_act)
+        if not len(rows):
+            return actions
+        # As bytes, since NumPy copies records field by field.
+        stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
+        own = stored[rows]
+        npcs = own.view(self._npcs.dtype)[:, 0]
+        decided = self._monster.decide(npcs, states, began + self._seconds, self._ask)
+        if self._sink:
+            self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
+        stored[rows[rows != _STRANGER]] = own[rows != _STRANGER]
+        self._causes += np.bincount(decided.causes, minlength=len(Cause))
+        actions[can_act] = decided.actions
+        return actions
+
+    def _rows(self, numbers: Any) -> Array:
+        if not (
+            isinstance(numbers, np.ndarray) and numbers.dtype.kind == "i" and numbers.ndim == 1
+        ):
+            known = (isinstance(one, int | np.integer) and one in self._begun for one in numbers)
+            numbers = np.array([n if k else 0 for n, k in zip(numbers, known, strict=True)], int)
+        rows = np.where((numbers > 0) & (numbers < len(self._npcs)), numbers, _STRANGER)
+        return np.asarray(rows * self._npcs["has_begun"][rows])
+
+    def end(
+        self, npc: int, outcome: str, *, rating: float | None = None, broken: str | None = None
+    ) -> None:
+        """`broken` names an invariant of the game's own that this fight broke."""
+        if outcome not in OUTCOMES:
+            raise unknown("outcome", outcome, OUTCOMES)
+        if (told := self._begun.pop(npc, None)) is None:
+            return
+        self._npcs["has_begun"][npc] = False
+        self._free.append(npc)
+        if self._sink:
+            rating = float(rating) if rating is not None and math.isfinite(rating) else None
+            fight = self._scribe.fight(self._npcs[npc], outcome)
+            try:
+                self._sink(fight | told | {"rating": rating, "broken": broken})
+            except OSError as error:
+                warnings.warn(f"A fight's telemetry is lost: {error}", stacklevel=2)
+
+    def record(self, player: Player, won: bool) -> None:
+        """Once for each of a player's fights, however many NPCs were in it."""
+        self._monster.difficulty.record(player, won)

@@ -1,0 +1,1 @@
+"""The studio's side of shipping: the registry, telemetry as evidence, and staged releases."""
