@@ -76,6 +76,11 @@ def altered(bundle, out, change=lambda described, weights: None, key=None, **fac
     return out
 
 
+def sitting(described, weights):
+    """A change, after which it does nothing else."""
+    weights["layer2.bias"][:] = np.where(np.isin(np.arange(11), [1, 9]), 1e3, -1e3)
+
+
 def on_the_ladder(height=0, wind=0.5, birds=(), **others):
     entities = [{"distance": one, "number": 0} for one in birds]
     return {
@@ -99,4 +104,5 @@ def same_fight(ours, theirs):
     """But for the time that it took."""
     assert ours.keys() == theirs.keys()
     for key in (key for key in ours if "latency" not in key):
-        assert theirs[key] == pytest.approx(ours[key], rel=2e-3, abs=1e-4), key
+        is_exact = not isinstance(ours[key], float | dict)
+        assert theirs[key] == (ours[key] if is_exact else pytest.approx(ours[key], 2e-3, 1e-4)), key

@@ -136,3 +136,18 @@ def build_mine(folder):
     flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'adapters/cpp'}"
     subprocess.run(["g++", *flags, "-o", program, source / "mine.cpp"], check=True)
     return os.fspath(program)
+
+
+class Tide(Ladder):
+    """It shows its `top` as the wind, and from 20 on Up and Down change places."""
+
+    def state(self, side):
+        self.fights[:, 2] = self.fights[:, 3] / 30
+        return super().state(side)
+
+    def legal(self, side):
+        return super().legal(side) & (np.arange(6) != JUMP)
+
+    def step(self, actions):
+        is_turned = (self.fights[:, 3:4] >= 20) & np.isin(actions, [UP, DOWN])
+        return actions, super().step(np.where(is_turned, UP + DOWN - actions, actions))[1]

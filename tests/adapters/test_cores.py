@@ -6,8 +6,16 @@ import numpy as np
 import pytest
 
 from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
-from tests.toy_bundles import altered, arena_bundle, field_of, ladder_bundle, same_fight, tamperings
-from tests.toy_games import JUMP, SIT, UP, need
+from tests.toy_bundles import (
+    altered,
+    arena_bundle,
+    field_of,
+    ladder_bundle,
+    same_fight,
+    sitting,
+    tamperings,
+)
+from tests.toy_games import JUMP, SIT, need
 from tiltyard import BadInput
 from tiltyard.api.registering import register
 from tiltyard.envs.game.rules.signing import make_keys
@@ -103,9 +111,6 @@ def test_tables_that_do_not_fit_are_refused_whoever_signed_them(core, tmp_path, 
 
 
 def test_it_takes_the_same_arm_and_swaps_in_the_middle_of_a_fight(core, tmp_path):
-    def sitting(described, weights):
-        weights["layer2.bias"][1] = 1e3
-
     registry, runtime = Registry(tmp_path / "registry"), Recorder()
     release = Release(registry, "climber")
     for path in (ladder_bundle(), altered(ladder_bundle(), tmp_path / "lazy", sitting)):
@@ -147,7 +152,8 @@ def test_a_remote_boss_is_obeyed_only_in_time_and_within_the_rules(
     runtime.end(npc, "won")
     said = replay(core, runtime)
     assert json.loads(*lines(said, "asked"))["action_masks"] == [[1, 1, 0, 1, 1, 1]]
-    assert lines(said, "chose") == [str(SIT if is_taken else UP)]
+    assert lines(said, "chose") == ([str(SIT)] if is_taken else lines(runtime.said, "chose"))
+    assert lines(runtime.said, "chose") != [str(SIT)]
     assert json.loads(*lines(said, "fought"))["fallbacks"]["remote"] == (not is_taken)
 
 

@@ -7,10 +7,14 @@ import kubernetes_validate
 import pydantic
 import pytest
 import yaml
+from ray._common.utils import import_attr
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.runtime_env import RuntimeEnv
+from ray.serve.schema import ServeDeploySchema
 
 from tests.running import ROOT
+from tiltyard.api.serving import ServeConfig, application
+from tiltyard.cluster.serving import NAME
 from tiltyard.loop.config import RunConfig
 from tiltyard.recipes.keys import nest, read_overrides
 from tiltyard.recipes.reading import find_recipe, read_recipe
@@ -51,6 +55,27 @@ RAY_JOB = fields(
 )
 
 
+RAY_SERVICE = fields(
+    apiVersion=Literal["ray.io/v1"],
+    kind=Literal["RayService"],
+    metadata=dict[str, Any],
+    spec=fields(
+        serveConfigV2=str, rayClusterConfig=fields(rayVersion=str, headGroupSpec=fields(**GROUP))
+    ),
+)
+
+
+def test_the_ray_service_fits_kuberays_fields_and_serves_schema_and_names_our_application():
+    service = RAY_SERVICE.model_validate(read("rayservice.yaml"))
+    pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": service.metadata}
+    template = service.spec.rayClusterConfig.headGroupSpec.template
+    kubernetes_validate.validate(pod | {"template": template}, "1.33", strict=True)
+    (served,) = ServeDeploySchema(**yaml.safe_load(service.spec.serveConfigV2)).applications
+    assert import_attr(served.import_path) is application
+    assert ServeConfig.read(served.args, "args").gpus == 1
+    assert [one.name for one in served.deployments] == [NAME]
+
+
 def test_the_autoscaling_cluster_fits_rays_schema():
     validate_config(prepare_config(read("aws.yaml")))
 
@@ -71,7 +96,7 @@ def test_the_ray_jobs_command_is_one_that_train_takes():
     assert config.collect.cpus == 1
 
 
-@pytest.mark.parametrize("name", ["aws.yaml", "rayjob.yaml"])
+@pytest.mark.parametrize("name", ["aws.yaml", "rayjob.yaml", "rayservice.yaml"])
 def test_the_images_have_the_ray_that_is_tested(name):
     (pin,) = [one for one in (ROOT / "constraints.txt").read_text().split() if one[:5] == "ray=="]
     assert f"rayproject/ray:{pin[5:]}-" in (FILES / name).read_text()

@@ -37,6 +37,7 @@ def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], objec
     require("serve", "starlette", "uvicorn")
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
     port = _free(host, port)
+    os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve's, of Ray's
     with connected():
         from tiltyard.cluster.serving import run
 

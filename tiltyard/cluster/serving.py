@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+import importlib
 import json
 import logging
 import signal
@@ -41,6 +42,7 @@ class Server:
     def __init__(
         self, load: Callable[[], Any], token: str | None, batch: int, most_bytes: int
     ) -> None:
+        _listen_on_this_node_alone()
         self._models, self._most_bytes = load(), most_bytes
         self._expected = token and f"Bearer {token}".encode()
         self._batch.set_max_batch_size(batch)  # type: ignore[attr-defined]
@@ -101,6 +103,14 @@ class Server:
     async def _batch(self, requests: list[Any]) -> list[Any]:
         self._sizes.observe(len(requests))
         return list(await asyncio.to_thread(self._models, requests))
+
+
+def _listen_on_this_node_alone() -> None:
+    """Once it is made, a replica opens a port on every interface, even in a Ray on loopback."""
+    replica: Any = importlib.import_module("ray.serve._private.replica")
+    node, listen = ray.util.get_node_ip_address(), replica.add_port_to_grpc_server
+    own = f"[{node}]:0" if ":" in node else f"{node}:0"
+    replica.add_port_to_grpc_server = lambda server, _: listen(server, own)
 
 
 def bound(

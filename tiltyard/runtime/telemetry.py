@@ -59,6 +59,7 @@ class Scribe:
             "telemetry": FORMAT,
             "bundle": monster.id,
             "species": monster.described["species"],
+            "serial": int(npc["serial"]),  # so that two fights never have the same line
             "level": int(npc["level"]) / FULL,
             "outcome": outcome,
             "seconds": seconds,

@@ -57,6 +57,7 @@ class Monster {
 
   Npc newborn(int serial) const {
     Npc npc{true, false, Clocks(serial), {}, std::vector<float>(layout.node_count), {}};
+    npc.tally.serial = serial;
     npc.tally.state.resize(layout.own.size() + layout.entity.size());
     npc.tally.intents.resize(layout.names.size());
     return npc;

@@ -19,7 +19,7 @@ struct Tally {
   std::string release, player;
   std::vector<double> state;  // summed over the ticks that it could see
   std::vector<int> intents;   // by name
-  int64_t ticks = 0, sighted = 0, violations = 0, causes[kCauses] = {};
+  int64_t serial = 0, ticks = 0, sighted = 0, violations = 0, causes[kCauses] = {};
   double total_ms = 0, most_ms = 0;
 };
 
@@ -67,6 +67,7 @@ class Scribe {
     return fight.add("telemetry", "1")
         .add("bundle", json_text(bundle))
         .add("species", json_text(species_))
+        .add("serial", std::to_string(tally.serial))
         .add("level", json_number(level))
         .add("outcome", json_text(kOutcomes[static_cast<int>(ending.outcome)]))
         .add("seconds", seconds)

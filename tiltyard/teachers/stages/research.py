@@ -33,7 +33,7 @@ def consulted(config: GenerateRun, world: World) -> Iterator[tuple[LoreStore, st
     with open_store(IN_MEMORY if is_files else str(source), **how) as store:
         if is_files:
             store.add(read_lore(Path(source)) if source else {})
-        if given and not store.about(species):
+        if given and not (store.about(species) or encounters(store, species, "")):
             hint = " If the lore has another name for it, give lore.species=NAME."
             raise BadInput(
                 f"The lore in {given if is_files else store.name} says nothing of the {species}."

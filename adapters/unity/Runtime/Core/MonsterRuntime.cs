@@ -66,6 +66,7 @@ namespace Tiltyard.Monsters
             if (monster == null) return 0;
             var npc = new Npc { Tally = new Tally(Layout), Logits = new float[Layout.NodeCount], IsRemote = isRemote };
             npc.Clocks.Begin(serial);
+            npc.Tally.Serial = serial;
             serial = (serial + 1) % (1 << 30);
             npc.Tally.Release = label;
             npc.Tally.Player = player == null ? null : Bundle.Sha256(player.Id).Substring(0, 16);

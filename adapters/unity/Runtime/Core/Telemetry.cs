@@ -14,7 +14,7 @@ namespace Tiltyard.Monsters
         public readonly double[] State;  // summed over the ticks that it could see
         public readonly long[] Intents, Causes = new long[CauseNames.Length];
         public string Release, Player;
-        public long Ticks, Sighted, Violations;
+        public long Serial, Ticks, Sighted, Violations;
         public double TotalMs, MostMs;
 
         public Tally(Layout layout)
@@ -66,6 +66,7 @@ namespace Tiltyard.Monsters
                 ["telemetry"] = "1",
                 ["bundle"] = Json.Write(bundle),
                 ["species"] = Json.Write(species),
+                ["serial"] = Json.Write(tally.Serial, 15),
                 ["level"] = Json.Write(level),
                 ["outcome"] = Json.Write(outcome.ToString().ToLowerInvariant()),
                 ["seconds"] = Json.Write(seconds),

@@ -1,0 +1,83 @@
+"""The engines' thin layers against stand-ins, and the example game with a release."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import tiltyard
+from benchmarks.replay import ADAPTERS, build_csharp
+from tests.running import ROOT
+from tests.toy_bundles import QUICK, altered, ladder_bundle, on_the_ladder, same_fight
+from tests.toy_games import build_mine, need
+from tiltyard.api.registering import register
+from tiltyard.runtime import Player, Runtime
+from tiltyard.runtime.arms import arm_of
+from tiltyard.runtime.releasing.evidence import Margins
+from tiltyard.runtime.releasing.fights import read_fights
+from tiltyard.runtime.releasing.registry import Registry
+from tiltyard.runtime.releasing.release import Release
+
+STAND_INS = Path(__file__).with_name("stand_ins")
+GCC = "g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{ADAPTERS / 'cpp'}"
+
+
+def unity(folder):
+    need("mcs", "mono")
+    layer = (ADAPTERS / "unity/Runtime").glob("*.cs")
+    return build_csharp(folder, *layer, STAND_INS / "Unity.cs")
+
+
+def unreal(folder):
+    need("g++")
+    module = ADAPTERS / "unreal/Source/TiltyardMonsters"
+    sources = "".join(path.read_text() for path in module.glob("P*/*"))
+    for name in re.findall(r'#include "((?!tiltyard|Monster\w+\.h).*)"', sources):
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_text('#include "unreal.h"\n')
+    folders = (f"-I{one}" for one in (folder, STAND_INS, module / "Public", module / "Private"))
+    subprocess.run([*GCC, *folders, "-o", folder / "level", STAND_INS / "level.cpp"], check=True)
+    return [folder / "level"]
+
+
+@pytest.mark.parametrize("engine", [unity, unreal])
+def test_a_controller_acts_and_logs_as_python_does(engine, tmp_path):
+    command = [*engine(tmp_path), ladder_bundle(), tmp_path]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    runtime = Runtime(ladder_bundle(), telemetry=(fights := []).append)
+    npc = runtime.begin(Player(""), level=1)
+    states = (on_the_ladder(legal=[1, 1, tick != 1, 1, 1, 1]) for tick in range(3))
+    assert said.split() == [runtime.act({npc: state})[npc] for state in states]
+    runtime.end(npc, "won", rating=5)
+    same_fight(*fights, json.loads(next(tmp_path.rglob("*.jsonl")).read_text()))
+
+
+def test_unity_has_a_meta_file_of_its_own_for_everything_in_the_package():
+    files = set((ADAPTERS / "unity").rglob("*"))
+    metas = {path for path in files if path.suffix == ".meta"}
+    assert metas == {Path(f"{path}.meta") for path in files - metas}
+    assert len({re.search(r"guid: \w{32}", path.read_text())[0] for path in metas}) == len(metas)
+
+
+def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path, run):
+    recipe = Path(build_mine(tmp_path)).with_name("recipe.yaml")
+    subprocess.run([*GCC, "-o", tmp_path / "play", ROOT / "examples/mine/play.cpp"], check=True)
+    keys = QUICK | {"stop.updates": 1, "eval.episodes": 4, "targets.success_rate": None}
+    tiltyard.train(recipe, keys, out=run, local=True, quiet=True)
+    first = tiltyard.export_model(run, tmp_path / "first", format="onnx")
+    release = Release(registry := Registry(tmp_path / "registry"), "troll")
+    for path in (first, altered(first, tmp_path / "second", data={"other": 1})):
+        state = release.start(register(registry, path), None, Margins())
+    player = next(one for one in map(str, range(99)) if arm_of(state, one)[0] == state["candidate"])
+
+    command = [tmp_path / "play", release.channel, tmp_path / "fights.jsonl"]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as game:
+        for arm in ("candidate", "stable"):
+            print(player, file=game.stdin, flush=True)
+            assert game.stdout.readline().split()[-1] == state[arm]
+            release.roll_back()
+    assert [one.bundle for one in read_fights(tmp_path)] == [state["candidate"], state["stable"]]

@@ -1,0 +1,84 @@
+import json
+import shutil
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import tiltyard
+from tests.running import cli_here
+from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, tamperings
+from tests.toy_games import write_rules
+from tiltyard.api.bundles import update_bundle
+from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.rules.signing import make_keys
+from tiltyard.runtime import Runtime
+from tiltyard.runtime.bundle import Bundle
+
+
+def test_it_has_every_file_signed_rules_and_the_scores_that_eval_gives():
+    bundle = Bundle.read(path := ladder_bundle())
+    assert set(bundle.manifest["files"]) == {
+        *("model.onnx", "model.int8.onnx", "weights.safetensors"),
+        *("monster.json", "game.yaml", "rules.yaml"),
+    }
+    assert RuleFile.read(path / "rules.yaml").identity().signer == bundle.summary()["signer"]
+    small = onnx.load(path / "model.int8.onnx")
+    assert onnx.TensorProto.INT8 in {one.data_type for one in small.graph.initializer}
+    assert onnxruntime.InferenceSession(path / "model.int8.onnx").get_outputs()[0].name == "action"
+    scores, played = bundle.manifest["scores"], json.loads(cli_here("eval", path, "--json"))
+    assert (scores["success_rate"], scores["violation_rate"], scores["fallback_rate"]) == (1, 0, 0)
+    assert played["mean_return"] == pytest.approx(scores["mean_return"])
+
+
+def test_any_change_to_any_file_is_refused_at_load(tmp_path):
+    (shutil.copytree(ladder_bundle(), tmp_path / "deep") / "origin/config.yaml").write_text(
+        "seed: 1"
+    )
+    for path in (*tamperings(ladder_bundle(), tmp_path), tmp_path / "deep"):
+        with pytest.raises(tiltyard.BadInput, match=r"has been changed|is no bundle"):
+            Runtime(path)
+    with pytest.raises(tiltyard.BadInput, match="not trusted"):
+        Runtime(ladder_bundle(), trusted_key=make_keys(tmp_path / "other")[1])
+
+
+def test_new_rules_make_a_signed_child_that_obeys_them_with_the_same_weights(tmp_path):
+    old = Bundle.read(shutil.copytree(ladder_bundle(), tmp_path / "climber"))
+    rules = write_rules(tmp_path, {"never": "Jump"}, {"when": "world.wind > 0.5", "prefer": "Down"})
+    found = json.loads(cli_here("bundle", "update", old.path, "--rules", rules, "--json"))
+    new = Bundle.read(tmp_path / "climber-rules-110", old.signer)
+    assert (found["parent"], new.files["weights.safetensors"]) == (
+        old.id,
+        old.files["weights.safetensors"],
+    )
+    assert found["scores"]["success_rate"] < 0.7 < found["parent_scores"]["success_rate"]
+    runtime = Runtime(new.path)
+    calm, windy = runtime.act({runtime.begin(): on_the_ladder(wind=one) for one in (0, 1)}).values()
+    assert ("Jump" in calm, windy) == (False, "Rest/Sit/Down")
+    assert "It misses a target: success_rate" in cli_here("bundle", "check", new.path)
+
+
+def test_an_update_that_cannot_be_made_leaves_nothing(tmp_path):
+    with pytest.raises(tiltyard.BadInput, match="unknown action 'Fly'"):
+        update_bundle(
+            ladder_bundle(), write_rules(tmp_path, {"never": "Fly"}), tmp_path / "out", None, None
+        )
+    copy = shutil.copytree(
+        ladder_bundle(), tmp_path / "copy", ignore=shutil.ignore_patterns("origin")
+    )
+    with pytest.raises(tiltyard.BadInput, match="players' copy"):
+        update_bundle(copy, write_rules(tmp_path, {"never": "Up"}), tmp_path / "out", None, None)
+    assert not (tmp_path / "out").exists()
+
+
+def test_drift_stays_under_one_for_its_own_fights_and_not_for_others():
+    def drifted(**keys):
+        fights, field = [], field_of(ladder_bundle(), **keys)
+        field.play(Runtime(ladder_bundle(), telemetry=fights.append), field.bouts(range(100)))
+        return np.mean([one["drift"] > 1 for one in fights])
+
+    assert (
+        drifted() < 0.05,
+        drifted(**{"env.kwargs.settings": {"birds": 40, "top": 20}}) > 0.9,
+    ) == (True, True)

@@ -1,0 +1,101 @@
+"""`tiltyard serve`, on a real Ray Serve."""
+
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import psutil
+import pytest
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.running import COMMAND, ROOT, is_running, wait_until
+from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, sitting
+from tests.toy_games import SIT, ladder
+from tests.watching import strays, watched_variables
+from tiltyard import BadInput, cluster
+from tiltyard.api.serving import ServeConfig, serve
+from tiltyard.runtime import Remote, Runtime
+
+TOKEN = "open sesame, please"
+ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}
+
+
+def answers(url):
+    pool = urllib3.PoolManager(maxsize=16)
+
+    def ask(route, body=None, token=TOKEN, kind="application/json"):
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": kind}
+        content = json.dumps(body) if isinstance(body, dict) else body
+        method = "GET" if body is None else "POST"
+        return pool.request(method, url + route, body=content, headers=headers, retries=False)
+
+    return ask
+
+
+def test_a_boss_is_served_on_loopback_within_limits_and_the_server_leaves_nothing(tmp_path):
+    boss = altered(ladder_bundle(), tmp_path / "boss", sitting)
+    command = [*COMMAND, "serve", boss, "--port=0", "--most-bytes=9000"]
+    variables = watched_variables(tmp_path) | {"TILTYARD_TOKEN": TOKEN}
+    with subprocess.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE) as process:
+        try:
+            (url,) = re.findall(r"http://127\.0\.0\.1:\d+", process.stdout.readline().decode())
+            server = SimpleNamespace(url=url, ask=answers(url))
+            for check in (it_refuses, it_batches_and_counts, the_runtime_obeys_it):
+                check(server)
+            family = psutil.Process(process.pid).children(recursive=True)
+            sockets = [
+                one for member in filter(is_running, family) for one in member.net_connections()
+            ]
+        finally:
+            process.terminate()
+    assert (process.returncode, strays(tmp_path, sockets)) == (0, set())
+    wait_until(lambda: not any(map(is_running, family)))
+
+
+def it_refuses(server):
+    assert server.ask("/health", token="none").json() == {"status": "ok", "device": "cpu"}
+    for status, cause, reply in [
+        (401, "Give the token", server.ask("/v1/act", ASKED, token="wrong")),
+        (401, "Give the token", server.ask("/metrics", token="")),
+        (404, "POST /v1/act", server.ask("/act")),
+        (413, "9,000 bytes", server.ask("/v1/act", b" " * 9001)),
+        (413, "9,000 bytes", server.ask("/v1/act", iter([b" " * 5000] * 2))),
+        (415, "Send JSON", server.ask("/v1/act", ASKED, kind="text/plain")),
+        (400, "no JSON object", server.ask("/v1/act", b"[" * 8000)),
+        (400, "Each observation has", server.ask("/v1/act", {"observations": [[1]]})),
+        (400, "answers at /v1/act", server.ask("/v1/generate", {"prompt": "Hello"})),
+    ]:
+        assert (reply.status, cause in reply.json()["error"]) == (status, True), cause
+
+
+def it_batches_and_counts(server):
+    def one_legal(number):
+        mask = [action == number % 6 for action in range(6)]
+        return server.ask("/v1/act", ASKED | {"action_masks": [mask]}).json()["actions"]
+
+    with ThreadPoolExecutor(16) as threads:
+        assert list(threads.map(one_legal, range(200))) == [[number % 6] for number in range(200)]
+    families = text_string_to_metric_families(server.ask("/metrics").data.decode())
+    found = {(one.name, *one.labels.values()): one.value for f in families for one in f.samples}
+    assert found["tiltyard_requests_total", "/v1/act", "200"] == 200
+    assert found["tiltyard_batch_size_count",] < found["tiltyard_batch_size_sum",]
+
+
+def the_runtime_obeys_it(server):
+    runtime = Runtime(ladder_bundle(), remote=Remote(server.url, deadline_ms=60_000, token=TOKEN))
+    boss, minion = runtime.begin(remote=True), runtime.begin()
+    chosen = runtime.act({boss: on_the_ladder(), minion: on_the_ladder()})
+    assert (chosen[boss], chosen[minion][:5]) == (runtime.actions[SIT], "Climb")
+
+
+def test_beyond_loopback_it_needs_a_token(monkeypatch):
+    with pytest.raises(BadInput, match="set a secret in TILTYARD_TOKEN"):
+        serve(ServeConfig(source="any"), "0.0.0.0", 0, print)
+    with pytest.raises(BadInput, match="set a secret in TILTYARD_TOKEN"):
+        cluster.application({"source": "any"})
+    monkeypatch.setenv("TILTYARD_TOKEN", "short")
+    with pytest.raises(BadInput, match="16 characters"):
+        cluster.application({"source": "any"})
