@@ -21,7 +21,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 scores: setup  ## The shipped recipes on three seeds each
-	missed=0; for part in scores published racing arena monster families teachers text_scores; do \
+	missed=0; for part in scores published racing arena monster families teachers shipping text_scores; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
@@ -31,6 +31,8 @@ bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the p
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.recovery
 	$(BIN)/python -m benchmarks.simulator
+	$(BIN)/python -m benchmarks.runtime
+	$(BIN)/python -m benchmarks.serving
 
 clean:  ## Forget compiled kernels and build products
 	find tiltyard -name '*.nb[ic]' -delete

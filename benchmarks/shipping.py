@@ -1,0 +1,152 @@
+"""`make scores` for a shipped monster: int8, difficulty, a staged release, and retraining."""
+
+import argparse
+import json
+import shutil
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import output
+from benchmarks.players import simulated_release
+from benchmarks.scores import run_tiltyard
+from benchmarks.vampire import FOLDER, KEY, vampire
+from tiltyard.api.bundles import Origin
+from tiltyard.api.registering import register
+from tiltyard.export.field import Field, played
+from tiltyard.export.onnx_files import SMALL_MODEL, open_session
+from tiltyard.runtime import Player, Runtime
+from tiltyard.runtime.bundle import Bundle
+from tiltyard.runtime.monster import Monster
+from tiltyard.runtime.releasing.evidence import Margins
+from tiltyard.runtime.releasing.registry import Registry
+from tiltyard.runtime.releasing.release import Release
+
+FIGHTS = range(2**30, 2**30 + 2000)
+SKILLS = {"low": 0.1, "middle": 0.5, "high": 0.9}
+PLAYERS, SETTLING, COUNTED = 40, 10, 20  # of each kind; and each one's fights
+RELEASES = 200
+DRIFT = {"players": 3, "style": "kiter", "skill": [0.8, 1], "might": 1.3}
+
+
+def _field(bundle: Path, **settings: object) -> Field:
+    return Origin.of(Bundle.read(bundle), {"env.kwargs.settings": settings}).field
+
+
+def _afresh(name: str) -> Path:
+    shutil.rmtree(FOLDER / name, ignore_errors=True)
+    return FOLDER / name
+
+
+def int8(bundle: Path) -> bool:
+    plain, small = (Monster.of(Bundle.read(bundle)) for _ in range(2))
+    session, choose, alike = open_session(bundle / SMALL_MODEL), small.network.choose, []
+
+    def choose_in_int8(logits, features, masks):
+        (actions,) = session.run(None, {"observation": features, "action_mask": np.float32(masks)})
+        alike.append(actions == choose(logits, features, masks))
+        return actions
+
+    small.network.choose = choose_in_int8
+    scores = [played(one, _field(bundle), FIGHTS) for one in (plain, small)]
+    wins, same = [one["success_rate"] for one in scores], np.concatenate(alike).mean()
+    figures = (f"{one:.4%}" for one in (same, *wins, scores[0]["fallback_rate"]))
+    output.show(
+        "int8", ("", "the same actions", "float32 wins", "int8", "fallbacks"), [["", *figures]]
+    )
+    return same >= 0.98 and abs(wins[0] - wins[1]) <= 0.02
+
+
+def difficulty(bundle: Path) -> bool:
+    runtime, targets = Runtime(bundle), Monster.of(Bundle.read(bundle)).difficulty.targets
+    fields, kinds = (
+        {one: _field(bundle, skill=SKILLS[one]) for one in SKILLS},
+        list(product(SKILLS, targets)),
+    )
+    players, wins = [Player("", setting) for _, setting in kinds for _ in range(PLAYERS)], []
+    for fight in range(SETTLING + COUNTED):
+        firsts = FIGHTS.start + len(players) * fight + PLAYERS * np.arange(len(kinds))
+        bouts = [
+            bout
+            for (skill, _), first in zip(kinds, firsts.tolist(), strict=True)
+            for bout in fields[skill].bouts(range(first, first + PLAYERS))
+        ]
+        results = fields["low"].play(runtime, bouts, list(map(runtime.begin, players)))
+        wins.append([one.outcome == "lost" for one in results])
+        for player, has_won in zip(players, wins[-1], strict=True):
+            runtime.record(player, has_won)
+    shares = np.reshape(wins[SETTLING:], (COUNTED, len(SKILLS), len(targets), -1)).mean((0, 3))
+    lines = [
+        [skill, *(f"{one:.1%}" for one in row)] for skill, row in zip(SKILLS, shares, strict=True)
+    ]
+    output.show(
+        "players' wins", ("", *(f"{one}, for {targets[one]:.0%}" for one in targets)), lines
+    )
+    return (abs(shares - list(targets.values())) <= 0.1).all() and (np.diff(shares) < 0).all()
+
+
+def release(bundle: Path) -> bool:
+    registry, rng, lines = Registry(_afresh("releases")), np.random.default_rng(0), []
+    (stable := _afresh("stable")).mkdir()
+    facts = register(registry, bundle)
+    old, new = (
+        registry.add(
+            "boss",
+            one * 12,
+            stable,
+            facts | {"version": one, "id": one * 12, "name": "boss"},
+            force=True,
+        )
+        for one in "ab"
+    )
+    own, shares = Release(registry, "boss"), []
+    for loss, wanted in ((0.1, [10, 0]), (0, [10, 25, 50, 100])):
+        ends, players = [], []
+        for _ in range(RELEASES):
+            begun = len(own.start(new, old, Margins())["history"]) - 1
+            players.append(simulated_release(own, loss, rng)[10])
+            ends.append([one["percent"] for one in own.state()["history"][begun:]] == wanted)
+        shares.append(np.mean(ends))
+        lines.append(
+            [f"{loss:.0%} worse", f"{sum(ends)} of {RELEASES}", f"{np.median(players):,.0f}"]
+        )
+    output.show("releases", ("", "ended rightly", "players at the first step"), lines)
+    return min(shares) >= 0.95
+
+
+def retraining(bundle: Path) -> bool:
+    registry, logs, out = (
+        Registry(place := _afresh("registry")),
+        _afresh("telemetry"),
+        _afresh("child"),
+    )
+    parent, fields = (
+        register(registry, bundle),
+        {"old": _field(bundle), "drifted": _field(bundle, **DRIFT)},
+    )
+    for field, count in zip(fields.values(), (1500, 500), strict=True):
+        field.play(Runtime(bundle, telemetry=logs), field.bouts(range(count)))
+    options = f"--registry={place}", f"--telemetry={logs}", f"--out={out}", f"--key={KEY}"
+    found = json.loads(
+        run_tiltyard("retrain", parent["version"], *options, "--force", "--json").stdout
+    )
+    wins = {
+        name: [
+            played(Monster.of(Bundle.read(one)), field, FIGHTS)["success_rate"]
+            for one in (bundle, out / "bundle")
+        ]
+        for name, field in fields.items()
+    }
+    lines = [[name, *(f"{one:.1%}" for one in both)] for name, both in wins.items()]
+    output.show(f"{found['drifted']} of {found['fights']} drifted", ("", "parent", "child"), lines)
+    return wins["old"][1] >= wins["old"][0] - 0.05 and wins["drifted"][1] >= 0.8
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (int8, difficulty, release, retraining)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    held = [parts[name](vampire()) for name in parser.parse_args().parts]
+    sys.exit(not all(held))
