@@ -46,8 +46,7 @@ def test_it_sees_masks_and_chooses_exactly_as_training_does(tmp_path):
     class Unstaggered(Monster):
         def decide(self, npcs, *others):
             npcs["serial"] = 0
-            self.last = super().decide(npcs, *others)
-            return self.last
+            return super().decide(npcs, *others)
 
     field, monster = (
         field_of(arena_bundle()),
@@ -60,11 +59,11 @@ def test_it_sees_masks_and_chooses_exactly_as_training_does(tmp_path):
         match.begin(range(32))
         while not len(match.over):
             actions, view = runtime.decide(npcs, *match.given), match.view
-            np.testing.assert_array_equal(monster.last.features, view.features)
-            np.testing.assert_array_equal(monster.last.masks, view.masks)
+            np.testing.assert_array_equal(runtime.last.features, view.features)
+            np.testing.assert_array_equal(runtime.last.masks, view.masks)
             with torch.no_grad():
                 np.testing.assert_array_equal(actions, trained.act(view.features, view.masks)[:, 0])
-            np.testing.assert_array_equal(monster.last.violates, view.is_cornered)
+            np.testing.assert_array_equal(runtime.last.violates, view.is_cornered)
             cornered += view.is_cornered.sum()
             match.step(actions)
     assert (match.sheet.steps.min() > 30, cornered > 0) == (True, True)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tiltyard.core.errors import BadInput, raising_failures
-from tiltyard.core.payloads import Metrics
+from tiltyard.core.payloads import Array, Metrics
 from tiltyard.core.tallies import Tally
 from tiltyard.envs.game.declaration import Declaration
 from tiltyard.envs.game.env import Played
@@ -22,7 +22,7 @@ from tiltyard.envs.infos import one_of
 from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig, find_source
 from tiltyard.runtime import Runtime
-from tiltyard.runtime.monster import Monster
+from tiltyard.runtime.monster import Decided, Monster
 
 
 class Bout(NamedTuple):
@@ -94,6 +94,7 @@ class Field:
                 state = own[going], entities[np.repeat(going, counts)], counts[going]
                 actions = np.zeros(len(bouts), int)
                 actions[going] = runtime.decide(numbers[going], state, legal[going])
+                _judge_by_its_clocks(match, going, runtime.last)
                 turn = match.step(actions)
                 returns += turn.rewards
                 for row in np.flatnonzero(turn.terminated | turn.truncated).tolist():
@@ -101,6 +102,13 @@ class Field:
                     runtime.end(int(numbers[row]), results[row].outcome)
                     ended(row)
         return [results[row] for row in range(len(bouts))]
+
+
+def _judge_by_its_clocks(match: Match, going: Array, decided: Decided) -> None:
+    """It is no lapse from a soft rule to keep to an intent whose time is not up."""
+    is_taken = np.arange(decided.masks.shape[1]) == decided.actions[:, None]
+    match.view.masks[going] &= decided.masks | is_taken
+    match.seats.clocks.memory["kept"][going] = decided.kept
 
 
 def _result(match: Match, info: dict[str, Any], row: int, earned: float) -> Result:

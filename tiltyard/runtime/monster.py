@@ -36,6 +36,7 @@ class Decided(NamedTuple):
     violates: Array  # the hard rules left nothing, so that it broke one
     features: Array
     masks: Array
+    kept: Array  # levels of its action that were not due
 
 
 class Monster:
@@ -88,7 +89,7 @@ class Monster:
         self._clocks.tick(npcs, actions, kept)
         npcs["ticks"] += 1
         violates = self._rules.are_broken(fires, actions) & ~is_blind
-        return Decided(actions, causes, is_blind, violates, features, masks)
+        return Decided(actions, causes, is_blind, violates, features, masks, kept)
 
     def _think(
         self, npcs: Array, features: Array, rows: Array, causes: Array, deadline: float

@@ -140,7 +140,7 @@ class Runtime:
         stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
         own = stored[rows]
         npcs = own.view(self._npcs.dtype)[:, 0]
-        decided = self._monster.decide(npcs, states, began + self._seconds, self._ask)
+        self.last = decided = self._monster.decide(npcs, states, began + self._seconds, self._ask)
         if self._sink:
             self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
         stored[rows[rows != _STRANGER]] = own[rows != _STRANGER]
