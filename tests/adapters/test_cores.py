@@ -157,6 +157,17 @@ def test_a_remote_boss_is_obeyed_only_in_time_and_within_the_rules(
     assert json.loads(*lines(said, "fought"))["fallbacks"]["remote"] == (not is_taken)
 
 
+def test_a_slow_boss_takes_none_of_the_others_time(core):
+    runtime = Recorder()
+    runtime.load(ladder_bundle())
+    runtime.note(Call.remote, "", 600, 1e5)
+    runtime.note(Call.deadline, 500.0)
+    npcs = [runtime.begin(remote=True), runtime.begin()]
+    runtime.decide(npcs, tuple(one.repeat(2, 0) for one in AT_THE_FOOT), ALL_LEGAL.repeat(2, 0))
+    runtime.end(npcs[1], "won")
+    assert not any(json.loads(*lines(replay(core, runtime), "fought"))["fallbacks"].values())
+
+
 def test_the_script_acts_past_the_deadline_and_for_weights_that_are_no_numbers(core, tmp_path):
     def spoiled(described, weights):
         weights["layer2.bias"][:] = np.nan

@@ -47,7 +47,7 @@ def test_a_controller_acts_and_logs_as_python_does(engine, tmp_path):
     command = [*engine(tmp_path), ladder_bundle(), tmp_path]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     runtime = Runtime(ladder_bundle(), telemetry=(fights := []).append)
-    npc = runtime.begin(Player(""), level=1)
+    npc = runtime.begin(Player("device"), level=1)
     states = (on_the_ladder(legal=[1, 1, tick != 1, 1, 1, 1]) for tick in range(3))
     assert said.split() == [runtime.act({npc: state})[npc] for state in states]
     runtime.end(npc, "won", rating=5)
@@ -72,7 +72,8 @@ def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path
         state = release.start(register(registry, path), None, Margins())
     player = next(one for one in map(str, range(99)) if arm_of(state, one)[0] == state["candidate"])
 
-    command = [tmp_path / "play", release.channel, tmp_path / "fights.jsonl"]
+    (logs := tmp_path / "logs").mkdir()
+    command = [tmp_path / "play", release.channel, logs / "fights.jsonl"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as game:
@@ -80,4 +81,4 @@ def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path
             print(player, file=game.stdin, flush=True)
             assert game.stdout.readline().split()[-1] == state[arm]
             release.roll_back()
-    assert [one.bundle for one in read_fights(tmp_path)] == [state["candidate"], state["stable"]]
+    assert [one.bundle for one in read_fights(logs)] == [state["candidate"], state["stable"]]

@@ -37,7 +37,10 @@ def test_a_policy_that_learned_with_masks_needs_them(run):
     seen, info = env.reset(seed=0)
     body = {"observations": [np.asarray(seen).tolist()]}
     masked = body | {"action_masks": [np.asarray(info["action_mask"]).tolist()]}
-    bare, answer = Models(str(train(run, toy("Masked")).path))([("act", body), ("act", masked)])
+    odd = (body | {"action_masks": [one]} for one in ({"a": 1}, [10**400] * 4))
+    models = Models(str(train(run, toy("Masked")).path))
+    bare, answer, *refused = models([("act", one) for one in (body, masked, *odd)])
+    assert list(map(type, refused)) == [tiltyard.BadInput] * 2
     assert "give action_masks" in str(bare)
     assert info["action_mask"][answer["actions"][0]]
 

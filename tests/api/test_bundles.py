@@ -36,7 +36,8 @@ def test_any_change_to_any_file_is_refused_at_load(tmp_path):
     (shutil.copytree(ladder_bundle(), tmp_path / "deep") / "origin/config.yaml").write_text(
         "seed: 1"
     )
-    for path in (*tamperings(ladder_bundle(), tmp_path), tmp_path / "deep"):
+    (shutil.copytree(ladder_bundle(), tmp_path / "more") / "origin/lore.yaml").touch()
+    for path in (*tamperings(ladder_bundle(), tmp_path), tmp_path / "deep", tmp_path / "more"):
         with pytest.raises(tiltyard.BadInput, match=r"has been changed|is no bundle"):
             Runtime(path)
     with pytest.raises(tiltyard.BadInput, match="not trusted"):

@@ -144,6 +144,16 @@ def test_whatever_the_state_a_legal_action_comes(state, other):
     assert runtime.decide([npc], state, other).tolist() in ([-1], [JUMP], [0])
 
 
+def test_an_old_number_is_not_a_newer_npcs_and_any_remark_is_logged():
+    runtime = Runtime(ladder_bundle(), telemetry=(fights := []).append)
+    runtime.end(old := runtime.begin(), "won", rating="4", broken=KeyError("floor"))
+    new = runtime.begin()
+    runtime.end(old, "won")
+    assert runtime.act({new: on_the_ladder(legal=["dance", "down"])}) == {new: "Rest/Sit/Down"}
+    assert [(one["rating"], one["broken"]) for one in fights] == [(4, "'floor'")]
+    assert not any(runtime.fallbacks.values())
+
+
 def test_with_nothing_legal_there_is_no_action_and_the_others_go_on(runtime):
     stuck, free = runtime.begin(), runtime.begin()
     chosen = runtime.act(

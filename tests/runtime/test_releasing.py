@@ -158,6 +158,16 @@ def test_one_broken_invariant_stops_it_at_once(release, lazy, tmp_path):
     )
 
 
+def test_a_broken_rule_stops_it_unless_the_game_forces_that_on_both(release, tmp_path):
+    runtime, state = Runtime(telemetry=tmp_path / "logs"), release.state()
+    for arm, broken in (("candidate", 1), ("stable", 0)):
+        players = (one for one in map(str, range(99)) if arm_of(state, one).bundle == state[arm])
+        runtime.follow(release.channel, next(players))
+        runtime.act({(npc := runtime.begin()): on_the_ladder(wind=0.9, legal=["Jump"])})
+        runtime.end(npc, "won")
+        assert len(release.weigh(state, read_fights(tmp_path / "logs"))["broken"]) == broken
+
+
 def test_ten_points_worse_ends_at_a_tenth_and_the_same_goes_through_every_step(release):
     rng, (stable, candidate) = np.random.default_rng(0), release._registry.entries()
     for loss, steps in [(0.1, [10, 0])] * 3 + [(0, [10, 25, 50, 100])] * 3:

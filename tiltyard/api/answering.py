@@ -34,7 +34,7 @@ class Models:
         self._models = _open(source)
         self.device = next(iter(self._models.values())).device
 
-    def __call__(self, requests: Sequence[tuple[str, Body]]) -> list[dict[str, Any] | BadInput]:
+    def __call__(self, requests: Sequence[tuple[str, Body]]) -> list[dict[str, Any] | Exception]:
         answers: list[Any] = [None] * len(requests)
         groups = defaultdict[tuple[str, str], dict[int, Any]](dict)
         for place, (route, body) in enumerate(requests):
@@ -44,8 +44,10 @@ class Models:
                 groups[family, route][place] = read
             except BadInput as error:
                 answers[place] = error
+            except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+                answers[place] = BadInput(f"The request cannot be read: {error!a:.200}")
         for (family, route), group in groups.items():
-            own = self._models[family].answer(route, list(group.values()))
+            own = _answered(self._models[family], route, list(group.values()))
             for place, answer in zip(group, own, strict=True):
                 answers[place] = answer
         return answers
@@ -56,6 +58,16 @@ class Models:
         if (family := str(name).lower()[:80]) not in self._models:
             raise unknown("family", family, filter(None, self._models))
         return family
+
+
+def _answered(model: Model, route: str, requests: list[Any]) -> list[Any]:
+    """Should the model fail, each is tried alone."""
+    try:
+        return model.answer(route, requests)
+    except Exception as error:
+        if len(requests) == 1:
+            return [error]
+    return [_answered(model, route, [one])[0] for one in requests]
 
 
 def _open(source: str) -> dict[str, Model]:

@@ -34,6 +34,7 @@ from tiltyard.runtime.monster import Monster
 
 Folder = str | os.PathLike[str]
 FIGHTS_PER_EPISODE = 4  # it is calibrated and scored on so many times `eval.episodes`
+DRIFTED = "drifted_success_rate"  # a score that only `retrain` can measure
 _NO_RULES = "format: 1\nversion: none\nrules: []\n"
 _PAST_THE_BESTS = 2**21  # seeds: the best weights were picked on the first ones
 
@@ -74,7 +75,9 @@ class Origin:
             raise BadInput(
                 f"{bundle.path} is a players' copy, with no {ORIGIN}/. Get the registry's."
             )
-        return cls.at(bundle.path / ORIGIN, overrides)
+        return replace(
+            cls.at(bundle.path / ORIGIN, overrides), also_taught=bundle.manifest["lessons"]
+        )
 
     def seeds(self, use: int) -> range:
         """Of fights that it never trained on, and others for each use."""
@@ -106,10 +109,14 @@ def write_bundle(
     field, signer = origin.field, signing_key(key)
     rules = field.terms.rules or RuleFile.of(_NO_RULES, RULES)
     if not rules.seal.is_intact:
+        if rules.seal.signer:
+            changed = f"{rules.document.source} has been changed since it was signed"
+            warnings.warn(f"{changed}, and is signed anew.", stacklevel=1)
         rules = RuleFile.of(signing.signed(rules.text, signer), RULES)
     mode = trained_mode(origin.config, origin.saved, str(origin.run.location))
     monster, checks = write_monster(folder, mode, field, origin.seeds(1), origin.lessons())
     values = origin.config.noting(field.files, rules).to_values()
+    values["eval"] = origin.saved.config["eval"]  # a quick export should not make its children so
     kept = abridge(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
     for name, text in (*field.files.items(), ("rules", rules.text)):
         kept.keep(name, text)
@@ -120,6 +127,7 @@ def write_bundle(
         "parent": None,
     }
     known |= {"rules": rules.identity().model_dump(), "data": data_of(origin.config, origin.run)}
+    known |= {"lessons": origin.lessons()}
     known |= {"targets": values["targets"], "scores": (score or origin.score)(monster) | checks}
     seal(folder, {**known, **(facts or {})}, signer)
     return Bundle.read(folder)
@@ -128,7 +136,7 @@ def write_bundle(
 def update_bundle(
     path: Folder, rules: Folder, out: Folder | None, key: Folder | None, overrides: Overrides
 ) -> dict[str, Any]:
-    """Returns the new one's summary, with the old one's scores."""
+    """Returns the new one's summary, with the old one's scores on the same fights."""
     old, given = Bundle.read(local_folder(path)), read_overrides(overrides)
     if signing_key(key).public_key().public_bytes_raw() != old.signer:
         warnings.warn(
@@ -139,8 +147,11 @@ def update_bundle(
     location = vacant(out or _beside(path, RuleFile.read(rules).version))
     with Globals().in_use(), filling(location) as folder:
         origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
-        new = write_bundle(origin, folder, key, {"parent": old.id, "data": old.manifest["data"]})
-    return new.summary() | {"path": str(location), "parent_scores": old.manifest["scores"]}
+        targets = {name: one for name, one in old.manifest["targets"].items() if name != DRIFTED}
+        facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
+        new = write_bundle(origin, folder, key, facts)
+        before = Origin.of(old, given).score(Monster.of(old))
+    return new.summary() | {"path": str(location), "parent_scores": before}
 
 
 def _beside(path: Folder, version: str) -> Path:

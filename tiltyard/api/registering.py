@@ -10,7 +10,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.abridged import abridge
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import entries, local_folder, location_of
-from tiltyard.runtime.bundle import MANIFEST, Bundle, fingerprint, hashes_below, sha256
+from tiltyard.runtime.bundle import MANIFEST, ORIGIN, Bundle, fingerprint, hashes_below, sha256
 from tiltyard.runtime.releasing.registry import Entry, Registry
 
 _OF_A_BUNDLE = ("species", "game", "rules", "data", "scores", "targets")
@@ -29,6 +29,8 @@ def register(
         folder, identity = Path(scratch, "version"), None
         if MANIFEST in inside:
             (bundle := Bundle.read(local_folder(source))).copy_to(folder)
+            if not (folder / ORIGIN).exists():
+                raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
             facts = {key: bundle.manifest[key] for key in _OF_A_BUNDLE}
             facts |= {"kind": "bundle", "signer": fingerprint(bundle.signer)}
             own, identity, elder = facts["species"], bundle.id, bundle.manifest["parent"]

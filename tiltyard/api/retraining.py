@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tiltyard.api.bundles import Origin, signing_key, write_bundle
+from tiltyard.api.bundles import DRIFTED, Origin, signing_key, write_bundle
 from tiltyard.api.console import Console
 from tiltyard.api.registering import register
 from tiltyard.api.training import train
@@ -75,7 +75,7 @@ def retrain(
 
         def score(one: Monster) -> Metrics:
             wins = played(one, adrift.field, adrift.seeds(2))["success_rate"]
-            return origin.score(one) | {"drifted_success_rate": wins}
+            return origin.score(one) | {DRIFTED: wins}
 
         before = score(monster)
         facts = {"parent": old.id, "targets": _targets(old, before)}
@@ -135,5 +135,5 @@ def _targets(old: Bundle, before: Metrics) -> dict[str, Any]:
     kept = max(least, round((before["success_rate"] or 0) - MOST_LOSS, 4))
     return targets | {
         "success_rate": {"min": kept},
-        "drifted_success_rate": {"min": before["drifted_success_rate"]},
+        DRIFTED: {"min": before[DRIFTED]},
     }

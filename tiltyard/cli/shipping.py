@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -29,17 +28,17 @@ _SCORES = (
 @bundle.command("check")
 def check_bundle(
     path: BundlePath,
-    trusted_key: Annotated[str | None, typer.Option(metavar="FILE", help="A .pub file.")] = None,
+    trusted_key: Annotated[
+        str | None, typer.Option(metavar="KEY", help="A .pub file, or hex.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Check its signature and hashes, and show what it is."""
     with exit_codes():
         from tiltyard.core.runs.outputs import local_folder
-        from tiltyard.envs.game.rules.signing import read_public_key
-        from tiltyard.runtime.bundle import Bundle
+        from tiltyard.runtime.bundle import Bundle, trusted_bytes
 
-        key = read_public_key(Path(trusted_key).expanduser()) if trusted_key else None
-        found = Bundle.read(local_folder(path), key.public_bytes_raw() if key else None).summary()
+        found = Bundle.read(local_folder(path), trusted_bytes(trusted_key)).summary()
     show(found, as_json, _bundle_lines(found))
 
 

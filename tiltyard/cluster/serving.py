@@ -79,7 +79,9 @@ class Server:
             return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
         answer = await self._batch((path.removeprefix("/v1/"), await self._body(request)))
         if isinstance(answer, BadInput):
-            raise _Refused(400, str(answer))
+            raise _Refused(400, str(answer).encode(errors="replace").decode())
+        if isinstance(answer, Exception):
+            raise _Refused(500, f"The model failed: {answer!a:.300}")
         return JSONResponse(answer)
 
     async def _body(self, request: Request) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.files import read_versioned
+from tiltyard.envs.game.rules.signing import read_public_key
 
 FORMAT = 1
 MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
@@ -48,6 +49,9 @@ class Bundle:
         files = {name: _content(path, name) for name in listed}
         for name in (name for name in listed if sha256(files[name]) != listed[name]):
             raise _tampered(path, f"{name} does not match its hash")
+        for extra in filter(Path.is_file, (path / ORIGIN).rglob("[!.]*")):
+            if (name := extra.relative_to(path).as_posix()) not in listed:
+                raise _tampered(path, f"{name} has been added")
         return cls(path, sha256(written)[:12], signer, manifest, files)
 
     def summary(self) -> dict[str, Any]:
@@ -78,6 +82,13 @@ def as_written(values: object, indent: int | None = None) -> bytes:
 def hashes_below(folder: Path) -> dict[str, str]:
     files = sorted(filter(Path.is_file, folder.rglob("*")))
     return {path.relative_to(folder).as_posix(): sha256(path.read_bytes()) for path in files}
+
+
+def trusted_bytes(key: str | os.PathLike[str] | None) -> bytes | None:
+    """From a .pub file, or from the hex digits that `bundle check` prints."""
+    if isinstance(key, str) and re.fullmatch("[0-9a-f]{64}", key):
+        return bytes.fromhex(key)
+    return read_public_key(Path(key).expanduser()).public_bytes_raw() if key else None
 
 
 def is_bundle(folder: str | os.PathLike[str]) -> bool:

@@ -7,6 +7,7 @@ player wins as often as was aimed for, even where that model is wrong.
 """
 
 import math
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -45,6 +46,8 @@ class Difficulty:
     def target(self, player: Player) -> float:
         """A setting that the bundle lacks is taken for even odds."""
         setting = player.setting
+        if isinstance(setting, str) and setting.lower() not in self.targets:
+            warnings.warn(f"{setting!r} is none of {', '.join(self.targets)}.", stacklevel=1)
         share = self.targets.get(setting.lower(), 0.5) if isinstance(setting, str) else setting
         return min(max(share, 0.01), 0.99) if math.isfinite(share) else 0.5
 

@@ -12,18 +12,18 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array
-from tiltyard.envs.game.rules.signing import read_public_key
 from tiltyard.runtime.arms import BUNDLES, read_arm
-from tiltyard.runtime.bundle import Bundle, sha256
+from tiltyard.runtime.bundle import Bundle, sha256, trusted_bytes
 from tiltyard.runtime.difficulty import FULL, Player
 from tiltyard.runtime.monster import CAUSES, Cause, Monster
 from tiltyard.runtime.remote import Remote
 from tiltyard.runtime.states import Reader, States
-from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, file_sink
+from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, file_sink, remarks
 
 Folder = str | os.PathLike[str]
 NO_ACTION = -1
 _STRANGER = 0  # the row of any NPC that has not begun
+_ROWS, _BIRTHS = 2**20, 2**11  # a number has both, so that an old one is not a newer NPC's
 
 
 class Runtime:
@@ -38,8 +38,7 @@ class Runtime:
         telemetry: Folder | Sink | None = None,
         remote: Remote | None = None,
     ) -> None:
-        key = trusted_key and read_public_key(Path(trusted_key).expanduser())
-        self._trusted = key.public_bytes_raw() if key else None
+        self._trusted = trusted_bytes(trusted_key)
         self._seconds = math.inf if deadline_ms is None else deadline_ms / 1000
         self._sink = file_sink(telemetry) if isinstance(telemetry, str | os.PathLike) else telemetry
         self._ask = remote.ask if remote else None
@@ -80,7 +79,7 @@ class Runtime:
         self._reader = Reader(senses.own_names, senses.entity_names, tree)
         self.id, self.actions = monster.id, tuple(map("/".join, tree.paths))
         if not self._begun:
-            fields: Any = [*monster.memory, *self._scribe.memory, ("has_begun", bool)]
+            fields: Any = [*monster.memory, *self._scribe.memory, ("number", np.int64)]
             self._npcs, self._free = np.zeros(1, np.dtype(fields, align=True)), list[int]()
             self._npcs["recent"], self._npcs["level"] = -1, FULL
         self._npcs["wait"] = 0  # what they last thought was another network's
@@ -101,13 +100,13 @@ class Runtime:
         if not self._free:
             self._free = list(range(2 * len(self._npcs) - 1, len(self._npcs) - 1, -1))
             self._npcs = np.concatenate([self._npcs, self._npcs[[_STRANGER] * len(self._free)]])
-        self._npcs[npc := self._free.pop()] = self._npcs[_STRANGER]
-        own = self._npcs[npc]
+        self._npcs[row := self._free.pop()] = self._npcs[_STRANGER]
+        own, npc = self._npcs[row], self._serial % _BIRTHS * _ROWS + row
         if level is not None and math.isfinite(level):
             own["level"] = int(min(max(level, 0), 1) * FULL + 0.5)
         elif player:
             own["level"] = self._monster.difficulty.level(player)
-        own["serial"], own["is_remote"], own["has_begun"] = self._serial, remote, True
+        own["serial"], own["is_remote"], own["number"] = self._serial, remote, npc
         named = player and sha256(str(player.id).encode(errors="replace"))[:16]
         self._begun[npc], self._serial = {"release": self._label, "player": named}, self._serial + 1
         return npc
@@ -154,8 +153,8 @@ class Runtime:
         ):
             known = (isinstance(one, int | np.integer) and one in self._begun for one in numbers)
             numbers = np.array([n if k else 0 for n, k in zip(numbers, known, strict=True)], int)
-        rows = np.where((numbers > 0) & (numbers < len(self._npcs)), numbers, _STRANGER)
-        return np.asarray(rows * self._npcs["has_begun"][rows])
+        rows = numbers.astype(np.int64) % _ROWS % len(self._npcs)
+        return np.asarray(rows * (self._npcs["number"][rows] == numbers))
 
     def end(
         self, npc: int, outcome: str, *, rating: float | None = None, broken: str | None = None
@@ -165,13 +164,12 @@ class Runtime:
             raise unknown("outcome", outcome, OUTCOMES)
         if (told := self._begun.pop(npc, None)) is None:
             return
-        self._npcs["has_begun"][npc] = False
-        self._free.append(npc)
+        self._npcs["number"][row := npc % _ROWS] = 0
+        self._free.append(row)
         if self._sink:
-            rating = float(rating) if rating is not None and math.isfinite(rating) else None
-            fight = self._scribe.fight(self._npcs[npc], outcome)
+            fight = self._scribe.fight(self._npcs[row], outcome) | told | remarks(rating, broken)
             try:
-                self._sink(fight | told | {"rating": rating, "broken": broken})
+                self._sink(fight)
             except OSError as error:
                 warnings.warn(f"A fight's telemetry is lost: {error}", stacklevel=2)
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection
 from time import perf_counter
 from urllib.parse import urlsplit
 
@@ -61,7 +61,7 @@ class Remote:
             if reply.status != 200:
                 raise ValueError(f"it answered {reply.status}: {content[:200]!r}")
             actions = np.array(json.loads(content)["actions"], np.int64).reshape(nothing.shape)
-        except (OSError, HTTPException, ValueError, LookupError, TypeError, OverflowError) as error:
+        except Exception as error:  # whatever a server sends, the game goes on
             self._connection.close()
             self.last_error = str(error) or type(error).__name__
             return nothing

@@ -31,8 +31,11 @@ class Reader:
         self._widths, self._actions = (len(own), len(entity)), len(tree.paths)
         self._own = [name.split(".") for name in own]
         self._entity = itemgetter(*entity) if entity else None
-        self._named = dict(zip(tree.names, tree.named.T, strict=True))
-        self._named |= dict(zip(map("/".join, tree.paths), np.eye(self._actions) > 0, strict=True))
+        names, flags = (
+            [*tree.names, *map("/".join, tree.paths)],
+            [*tree.named.T, *np.eye(self._actions, dtype=bool)],
+        )
+        self._named = dict(zip(map(str.lower, names), flags, strict=True))
 
     def from_arrays(self, rows: int, state: Any, legal: Any) -> States:
         """Flags that do not fit leave no legal action, since any might be illegal."""
@@ -73,13 +76,15 @@ class Reader:
         return States(own, np.concatenate(entities), counts, legal, is_missing)
 
     def _flags(self, legal: Any) -> Any:
-        """From flags, or from the names of actions at any level, or whole paths."""
+        """From flags, or from the names of actions at any level. Unknown ones allow nothing."""
         if legal is None:
             return True
         if isinstance(legal, str | Mapping):
             raise TypeError
         if all(isinstance(one, str) for one in legal):
-            return np.any([self._named[name] for name in legal], axis=0)
+            return np.any(
+                [self._named[one] for one in map(str.lower, legal) if one in self._named], 0
+            )
         return _shaped(np.asarray(legal) > 0, (self._actions,))
 
     def _missing(self, legal: Array) -> States:

@@ -1,5 +1,6 @@
 """What is counted of each fight, and the line of JSON that it becomes."""
 
+import math
 import os
 import uuid
 from collections.abc import Callable
@@ -73,6 +74,15 @@ class Scribe:
             "drift": round(float(self.drift(state)), 4) if sighted else None,
             "state": dict(zip(self.names, means, strict=True)) if sighted else None,
         }
+
+
+def remarks(rating: Any, broken: Any) -> Fight:
+    """In the types that telemetry has, whatever the game gave."""
+    try:
+        rating = float(rating) if math.isfinite(float(rating)) else None
+    except (TypeError, ValueError, OverflowError):
+        rating = None
+    return {"rating": rating, "broken": str(broken)[:1000] if broken else None}
 
 
 def file_sink(folder: str | os.PathLike[str]) -> Sink:

@@ -14,7 +14,7 @@ namespace ed25519 {
 struct Number {
   std::array<uint32_t, 8> digits{};
 
-  Number(uint32_t small = 0) { digits[0] = small; }
+  Number(uint32_t lowest = 0) { digits[0] = lowest; }
 
   // From sums for each digit. What passes 2^256 comes round as 38.
   static Number carried(std::array<uint64_t, 8> sums) {

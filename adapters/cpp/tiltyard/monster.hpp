@@ -29,7 +29,8 @@ struct Remote {
 };
 
 struct Npc {
-  bool has_begun = false, is_remote = false;
+  int number = 0;  // none once it has ended
+  bool is_remote = false;
   Clocks clocks;
   Temper temper;
   std::vector<float> logits;
@@ -42,6 +43,7 @@ class Monster {
   Layout layout;
   Difficulty difficulty;
   Scribe scribe;
+  double waited_ms = 0;  // for remote bosses, which have a deadline of their own
 
   bool read(const Bundle& bundle) {
     const Json& own = bundle.monster;
@@ -56,7 +58,7 @@ class Monster {
   }
 
   Npc newborn(int serial) const {
-    Npc npc{true, false, Clocks(serial), {}, std::vector<float>(layout.node_count), {}};
+    Npc npc{0, false, Clocks(serial), {}, std::vector<float>(layout.node_count), {}};
     npc.tally.serial = serial;
     npc.tally.state.resize(layout.own.size() + layout.entity.size());
     npc.tally.intents.resize(layout.names.size());
@@ -124,7 +126,8 @@ class Monster {
     return static_cast<int>(std::find(allowed_.begin(), allowed_.end(), 1) - allowed_.begin());
   }
 
-  int ask(const Remote& remote) const {
+  int ask(const Remote& remote) {
+    const Clock::time_point began = Clock::now();
     const auto listed = [](const auto& values) {
       std::string text;
       for (double value : values) text += (text.empty() ? "" : ",") + json_number(value);
@@ -133,11 +136,11 @@ class Monster {
     const std::string family = remote.family.empty() ? "" : ",\"family\":" + json_text(remote.family);
     const std::string request =
         "{\"observations\":" + listed(features_) + ",\"action_masks\":" + listed(mask_) + family + "}";
-    const Clock::time_point began = Clock::now();
     std::string reply;
-    if (!remote.transport(request, remote.deadline_ms, reply) || milliseconds_since(began) > remote.deadline_ms) {
-      return kNoAction;
-    }
+    const bool has_reply = remote.transport(request, remote.deadline_ms, reply);
+    const double taken = milliseconds_since(began);
+    waited_ms += taken;
+    if (!has_reply || taken > remote.deadline_ms) return kNoAction;
     const std::vector<int> actions = Json::parse(reply)["actions"].numbers<int>();
     return actions.size() == 1 ? actions[0] : kNoAction;
   }

@@ -41,24 +41,25 @@ class Runtime {
   int begin(const Player* player = nullptr, std::optional<float> level = std::nullopt, bool is_remote = false) {
     if (!monster_) return 0;
     if (free_.empty()) free_.push_back(size_of(npcs_)), npcs_.emplace_back();
-    const int number = free_.back();
+    Npc& npc = npcs_[free_.back()] = monster_->newborn(serial_);
+    npc.number = serial_ % kBirths * kRows + free_.back();
     free_.pop_back();
-    Npc& npc = npcs_[number] = monster_->newborn(serial_);
     serial_ = (serial_ + 1) % (1 << 30);
     npc.is_remote = is_remote;
     npc.tally.release = label_;
     if (player) npc.tally.player = to_hex(sha256(player->id)).substr(0, 16);
     if (player) npc.temper.level = monster_->difficulty.level(*player);
     if (level && is_finite(*level)) npc.temper.level = static_cast<int>(std::clamp<double>(*level, 0, 1) * kFull + 0.5);
-    return number;
+    return npc.number;
   }
 
   // One tick of these NPCs. Each action is legal, or kNoAction where none is. It allocates nothing
   // unless one of them is remote.
   void decide(const State* states, size_t count, int* actions) {
     const Clock::time_point began = Clock::now();
+    if (monster_) monster_->waited_ms = 0;
     for (size_t at = 0; at < count; ++at) {
-      const bool is_late = deadline_ms > 0 && milliseconds_since(began) > deadline_ms;
+      const bool is_late = monster_ && deadline_ms > 0 && milliseconds_since(began) - monster_->waited_ms > deadline_ms;
       Cause cause = kMissing;
       actions[at] = monster_ ? monster_->decide(find(states[at].npc), states[at], is_late, remote, cause) : kNoAction;
       ++causes_[cause];
@@ -81,8 +82,8 @@ class Runtime {
   void end(int number, const Ending& ending) {
     Npc* npc = find(number);
     if (!npc) return;
-    npc->has_begun = false;
-    free_.push_back(number);
+    npc->number = 0;
+    free_.push_back(number % kRows);
     const double level = 1.0 * npc->temper.level / kFull;
     if (telemetry) telemetry(monster_->scribe.line(monster_->layout, id(), level, npc->tally, ending));
   }
@@ -93,8 +94,12 @@ class Runtime {
   }
 
  private:
+  // A number has both, so that an old one is not a newer NPC's.
+  static constexpr int kRows = 1 << 20, kBirths = 1 << 11;
+
   Npc* find(int number) {
-    return 0 < number && number < size_of(npcs_) && npcs_[number].has_begun ? &npcs_[number] : nullptr;
+    const int row = number % kRows;
+    return 0 < row && row < size_of(npcs_) && npcs_[row].number == number ? &npcs_[row] : nullptr;
   }
 
   std::string load(const Files& files, const Arm& arm) {
@@ -118,7 +123,7 @@ class Runtime {
   }
 
   std::unique_ptr<Monster> monster_;
-  std::vector<Npc> npcs_ = std::vector<Npc>(1);  // 0 is nobody's number
+  std::vector<Npc> npcs_ = std::vector<Npc>(1);  // 0 is nobody's row
   std::vector<int> free_;
   std::string label_;
   int64_t causes_[kCauses] = {};

@@ -45,10 +45,10 @@ void compress(Word (&state)[8], const char* block) {
   const auto turned = [turns](Word word, int place) -> Word {
     return word >> turns[place] | word << (8 * sizeof word - turns[place]);
   };
-  const auto small = [&](Word word, int at) -> Word {
+  const auto lesser = [&](Word word, int at) -> Word {
     return turned(word, at) ^ turned(word, at + 1) ^ word >> turns[at + 2];
   };
-  const auto large = [&](Word word, int at) -> Word {
+  const auto greater = [&](Word word, int at) -> Word {
     return turned(word, at) ^ turned(word, at + 1) ^ turned(word, at + 2);
   };
   Word words[kRounds] = {}, v[8];
@@ -56,13 +56,13 @@ void compress(Word (&state)[8], const char* block) {
     words[at / sizeof(Word)] = words[at / sizeof(Word)] << 8 | static_cast<uint8_t>(block[at]);
   }
   for (int at = 16; at < kRounds; ++at) {
-    words[at] = words[at - 16] + small(words[at - 15], 0) + words[at - 7] + small(words[at - 2], 3);
+    words[at] = words[at - 16] + lesser(words[at - 15], 0) + words[at - 7] + lesser(words[at - 2], 3);
   }
   for (int at = 0; at < 8; ++at) v[at] = state[at];
   for (int round = 0; round < kRounds; ++round) {
-    const Word first = v[7] + large(v[4], 9) + ((v[4] & v[5]) ^ (~v[4] & v[6])) + words[round] +
+    const Word first = v[7] + greater(v[4], 9) + ((v[4] & v[5]) ^ (~v[4] & v[6])) + words[round] +
                        static_cast<Word>(kRound[round] >> (64 - kBits));
-    const Word second = large(v[0], 6) + ((v[0] & v[1]) ^ (v[0] & v[2]) ^ (v[1] & v[2]));
+    const Word second = greater(v[0], 6) + ((v[0] & v[1]) ^ (v[0] & v[2]) ^ (v[1] & v[2]));
     for (int at = 7; at > 0; --at) v[at] = v[at - 1];
     v[4] += first;
     v[0] = first + second;

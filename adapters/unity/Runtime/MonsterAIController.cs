@@ -14,6 +14,7 @@ namespace Tiltyard.Monsters
 
     public sealed class MonsterAIController : MonoBehaviour
     {
+        [Tooltip("By default, any in the scene")]
         public MonsterDirector Director;
         [Tooltip("Otherwise the game calls BeginFight")]
         public bool FightsAtOnce = true;
@@ -26,9 +27,10 @@ namespace Tiltyard.Monsters
         IMonsterBody body;
         State state;
 
-        public bool IsFighting => state.Npc != 0;
+        // From BeginFight on, though it stands still until the director has a bundle.
+        public bool IsFighting { get; private set; }
 
-        void Start()
+        void OnEnable()
         {
             if (FightsAtOnce) BeginFight();
         }
@@ -37,23 +39,18 @@ namespace Tiltyard.Monsters
 
         public void BeginFight()
         {
+            if (IsFighting) return;
             body = GetComponent<IMonsterBody>();
-            Layout layout = Director == null ? null : Director.Runtime.Layout;
-            if (body == null || layout == null) Debug.LogError("A monster needs an IMonsterBody, and a director with a bundle.");
-            if (body == null || layout == null || IsFighting) return;
-            state = new State
-            {
-                Npc = Director.Runtime.Begin(Director.Player, SuitsThePlayer ? (float?)null : 1, IsRemote),
-                Own = new float[layout.Own.Count],
-                Entities = new float[MostEntities * layout.Entity.Count],
-                Legal = new bool[layout.Actions.Count],
-            };
-            Director.Add(this);
+            if (Director == null) Director = FindAnyObjectByType<MonsterDirector>();  // a prefab cannot name it
+            IsFighting = body != null && Director != null;
+            if (IsFighting) Director.Add(this);
+            else Debug.LogError("A monster needs an IMonsterBody, and a MonsterDirector.");
         }
 
         public void EndFight(Outcome outcome, float? rating = null, string broken = null)
         {
             if (!IsFighting) return;
+            IsFighting = false;
             Director.Remove(this);
             Director.Runtime.End(state.Npc, outcome, rating, broken);
             state.Npc = 0;
@@ -61,15 +58,24 @@ namespace Tiltyard.Monsters
 
         internal State Look()
         {
+            Layout layout = Director.Runtime.Layout;
+            if (!IsFighting) return default(State);
+            if (state.Npc == 0)
+            {
+                state.Npc = Director.Runtime.Begin(Director.Player, SuitsThePlayer ? (float?)null : 1, IsRemote);
+                state.Own = new float[layout.Own.Count];
+                state.Entities = new float[MostEntities * layout.Entity.Count];
+                state.Legal = new bool[layout.Actions.Count];
+            }
             for (int action = 0; action < state.Legal.Length; action++) state.Legal[action] = true;
             state.EntityCount = 0;
-            if (IsFighting) body.Sense(Director.Runtime.Layout, ref state);
+            body.Sense(layout, ref state);
             return state;
         }
 
         internal void Do(int action)
         {
-            if (IsFighting && action != MonsterRuntime.NoAction) body.Act(action, Director.Runtime.Layout.Actions[action]);
+            if (state.Npc != 0 && action != MonsterRuntime.NoAction) body.Act(action, Director.Runtime.Layout.Actions[action]);
         }
     }
 }

@@ -16,8 +16,9 @@ namespace Tiltyard.Monsters
         public float DeadlineMs = 4;
         [Tooltip("Below persistentDataPath, for the game to upload. Empty for no telemetry.")]
         public string TelemetryFolder = "telemetry";
-        public Player Player = new Player();
 
+        // Not in the scene, or all players would share an id. Until the game gives one, the device's serves.
+        [NonSerialized] public Player Player = new Player();
         public readonly MonsterRuntime Runtime = new MonsterRuntime();
 
         readonly List<MonsterAIController> monsters = new List<MonsterAIController>();
@@ -38,6 +39,7 @@ namespace Tiltyard.Monsters
         // Call it again whenever the game has fetched the channel anew.
         public bool Load(Files files)
         {
+            if (string.IsNullOrEmpty(Player.Id)) Player.Id = SystemInfo.deviceUniqueIdentifier;
             string refusal = files("release.json") == null ? Runtime.Load(files) : Runtime.Follow(files, Player.Id);
             if (refusal != null) Debug.LogError("The monster's bundle is refused. " + refusal);
             return refusal == null;

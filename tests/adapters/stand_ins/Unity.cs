@@ -10,9 +10,11 @@ namespace UnityEngine
     {
         public object Neighbour;
         public T GetComponent<T>() => (T)Neighbour;
+        public static T FindAnyObjectByType<T>() => default(T);
     }
 
     public class TooltipAttribute : Attribute { public TooltipAttribute(string text) { } }
+    public static class SystemInfo { public static string deviceUniqueIdentifier = "device"; }
     public static class Time { public static float deltaTime; }
     public static class Application { public static string streamingAssetsPath = "", persistentDataPath; }
 
@@ -50,8 +52,8 @@ class Climber : IMonsterBody
         var director = new MonsterDirector { Folder = arguments[0], DeadlineMs = 0 };
         var body = new Climber();
         body.Controller = new MonsterAIController { Director = director, Neighbour = body, SuitsThePlayer = false };
+        foreach (string message in new[] { "OnEnable", "OnDisable", "OnEnable" }) Send(body.Controller, message);  // as in a pool
         Send(director, "Awake");
-        Send(body.Controller, "Start");
         for (int frame = 0; frame < 20; frame++) Send(director, "Update");
         Send(body.Controller, "OnDisable");
     }

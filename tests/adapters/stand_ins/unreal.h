@@ -26,6 +26,7 @@
 #define verify(...) @
 #define ensure(...) @
 #define PI @
+#define small @
 
 using int32 = int32_t;
 using uint8 = uint8_t;
@@ -55,6 +56,10 @@ struct FString {
 struct FGuid {
   static FGuid NewGuid() { return {}; }
   FString ToString() const { return L"guid"; }
+};
+
+struct FPlatformMisc {
+  static FString GetLoginId() { return L"device"; }
 };
 
 struct FPaths {

@@ -114,7 +114,7 @@ class ActionLayout:
             ) from None
 
     def _mask_parts(self, masks: Any, count: int) -> list[Array]:
-        if isinstance(masks, Mapping):
+        if isinstance(masks, Mapping) and not isinstance(self.space, LEAF_TYPES):
             discrete = [route for route, leaf in leaves(self.space) if type(leaf) is not spaces.Box]
             masks = tuple(pick(masks, route) for route in discrete)
         # A batch is a tuple of arrays, as Gymnasium makes it; one mask may be any list of lists.

@@ -13,6 +13,7 @@ from tiltyard.core.config import Section
 from tiltyard.runtime.releasing.fights import Logged
 
 ERROR = 0.05  # the chance that an interval ever misses the truth
+RULE_BROKEN = "a hard rule was broken"
 LEAST_PLAYERS = 30  # in each arm
 
 
@@ -22,6 +23,7 @@ class Margins(Section):
     wins: float = Field(0.05, gt=0, le=1)
     level: float = Field(0.05, gt=0, le=1)
     fallbacks: float = Field(0.02, gt=0, le=1)
+    violations: float = Field(0.01, gt=0, le=1)
     rating: float = Field(0.25, gt=0)
     latency_ms: float = Field(2, gt=0)
 
@@ -39,6 +41,7 @@ OBJECTIVES = {
     "fallbacks": Objective(
         lambda one: sum(one.fallbacks.values()) / max(one.decisions, 1), -1, True
     ),
+    "violations": Objective(lambda one: one.violations > 0, -1, False),
     "rating": Objective(lambda one: one.rating, 1, False),
     "latency_ms": Objective(lambda one: one.latency_ms, -1, False),
 }
@@ -78,7 +81,7 @@ class Arm:
 
 def broken_invariants(fight: Logged) -> Iterable[str]:
     found = {
-        "a hard rule was broken": fight.violations,
+        RULE_BROKEN: fight.violations,
         "the validator refused the policy's action": fight.fallbacks.get("invalid"),
         f"the game says: {fight.broken!s:.200}": fight.broken,
     }

@@ -49,7 +49,7 @@ class Registry:
     def find(self, version: str) -> Entry:
         """NAME@ID, with any beginning of the id that is its alone. NAME is the newest."""
         name, _, begins = version.strip().lower().partition("@")
-        keys = self._keys()
+        name, keys = plain_name(name), self._keys()
         if not keys:
             raise BadInput(f"The registry {self.shelf.location} is empty, or is not there.")
         if not (own := [key for key in keys if key[0] == name]):

@@ -6,7 +6,14 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.runtime.arms import BUNDLES, FORMAT, RELEASE
 from tiltyard.runtime.bundle import ORIGIN, sha256
-from tiltyard.runtime.releasing.evidence import OBJECTIVES, Arm, Margins, broken_invariants, compare
+from tiltyard.runtime.releasing.evidence import (
+    OBJECTIVES,
+    RULE_BROKEN,
+    Arm,
+    Margins,
+    broken_invariants,
+    compare,
+)
 from tiltyard.runtime.releasing.fights import Logged
 from tiltyard.runtime.releasing.registry import Entry, Registry, now, plain_name
 
@@ -58,11 +65,15 @@ class Release:
         """Only this step's fights are evidence, but those of any step may break an invariant."""
         arms = {state["stable"]: Arm(), state["candidate"]: Arm()}
         stable, candidate = arms.values()
+        is_the_games = False  # its flags may leave a monster only what a rule forbids
         for fight in fights:
+            is_the_games |= fight.bundle == state["stable"] and fight.violations > 0
             if fight.bundle == state["candidate"] and fight.release.startswith(state["salt"]):
                 candidate.broken.update(broken_invariants(fight))
             if fight.bundle in arms and fight.release == state["label"]:
                 arms[fight.bundle].add(fight)
+        if is_the_games:
+            del candidate.broken[RULE_BROKEN]
         return {
             "arms": {"stable": stable.summary(), "candidate": candidate.summary()},
             "objectives": compare(stable, candidate, Margins(**state["margins"])),

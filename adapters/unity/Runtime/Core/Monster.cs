@@ -19,6 +19,7 @@ namespace Tiltyard.Monsters
         public Temper Temper;
         public Tally Tally;
         public float[] Logits;
+        public int Number;
         public bool IsRemote;
     }
 
@@ -28,6 +29,7 @@ namespace Tiltyard.Monsters
         public readonly Layout Layout;
         public readonly Difficulty Difficulty;
         public readonly Scribe Scribe;
+        public double WaitedMs;  // for remote bosses, which have a deadline of their own
         readonly Senses senses;
         readonly Rules rules;
         readonly Network network;
@@ -118,16 +120,17 @@ namespace Tiltyard.Monsters
 
         int Ask(Remote remote)
         {
+            long began = Stopwatch.GetTimestamp();
             string request = Json.Object(new[] { "observations", "action_masks", "family" }, new[]
             {
                 "[[" + string.Join(",", features.Select(value => Json.Write(value))) + "]]",
                 "[[" + string.Join(",", mask.Select(flag => flag ? "1" : "0")) + "]]",
                 Json.Write(remote.Family),
             });
-            long began = Stopwatch.GetTimestamp();
             string reply;
             try { reply = remote.Transport(request, remote.DeadlineMs); }
             catch (Exception) { return MonsterRuntime.NoAction; }  // counted, as a late reply is
+            finally { WaitedMs += MillisecondsSince(began); }
             if (MillisecondsSince(began) > remote.DeadlineMs) return MonsterRuntime.NoAction;
             int[] actions = Json.Parse(reply)["actions"].Wholes;
             return actions.Length == 1 ? actions[0] : MonsterRuntime.NoAction;

@@ -10,13 +10,14 @@ namespace Tiltyard.Monsters
     public sealed class MonsterRuntime
     {
         public const int NoAction = -1;
+        const int Rows = 1 << 20, Births = 1 << 11;  // a number has both, so that an old one is not a newer NPC's
 
         public string TrustedKey;  // as `tiltyard bundle check` prints it. Without one, the first signer's.
         public double DeadlineMs;  // for a whole call of Decide. 0 is none.
         public Remote Remote;
         public Action<string> Telemetry;
 
-        readonly List<Npc> npcs = new List<Npc> { null };  // 0 is nobody's number
+        readonly List<Npc> npcs = new List<Npc> { null };  // 0 is nobody's row
         readonly Stack<int> free = new Stack<int>();
         readonly long[] causes = new long[Tally.CauseNames.Length];
         Monster monster;
@@ -67,7 +68,6 @@ namespace Tiltyard.Monsters
             var npc = new Npc { Tally = new Tally(Layout), Logits = new float[Layout.NodeCount], IsRemote = isRemote };
             npc.Clocks.Begin(serial);
             npc.Tally.Serial = serial;
-            serial = (serial + 1) % (1 << 30);
             npc.Tally.Release = label;
             npc.Tally.Player = player == null ? null : Bundle.Sha256(player.Id).Substring(0, 16);
             npc.Temper.Level = player == null ? Difficulty.Full : monster.Difficulty.Level(player);
@@ -81,14 +81,16 @@ namespace Tiltyard.Monsters
                 npcs.Add(null);
             }
             npcs[free.Peek()] = npc;
-            return free.Pop();
+            npc.Number = serial % Births * Rows + free.Pop();
+            serial = (serial + 1) % (1 << 30);
+            return npc.Number;
         }
 
         // One tick of the first `count` NPCs. Each action is legal, or NoAction where none is. It
         // allocates nothing unless one of them is remote.
         public void Decide(State[] states, int count, int[] actions)
         {
-            long began = Stopwatch.GetTimestamp();
+            long began = BeginCall();
             count = Math.Min(count, Math.Min(states.Length, actions.Length));
             for (int at = 0; at < count; at++) actions[at] = Decide(ref states[at], began);
             double taken = Monster.MillisecondsSince(began);
@@ -97,7 +99,7 @@ namespace Tiltyard.Monsters
 
         public int Decide(State state)
         {
-            long began = Stopwatch.GetTimestamp();
+            long began = BeginCall();
             int action = Decide(ref state, began);
             Time(state.Npc, Monster.MillisecondsSince(began));
             return action;
@@ -108,19 +110,26 @@ namespace Tiltyard.Monsters
         {
             Npc npc = Find(number);
             if (npc == null) return;
-            npcs[number] = null;
-            free.Push(number);
+            npcs[number % Rows] = null;
+            free.Push(number % Rows);
             Telemetry?.Invoke(monster.Scribe.Line(npc.Tally, 1.0 * npc.Temper.Level / Difficulty.Full, outcome, rating, broken));
         }
 
         // Once for each of a player's fights, however many NPCs were in it.
         public void Record(Player player, bool won) => monster?.Difficulty.Record(player, won);
 
-        Npc Find(int number) => number > 0 && number < npcs.Count ? npcs[number] : null;
+        Npc Find(int number) =>
+            number > 0 && number % Rows < npcs.Count && npcs[number % Rows]?.Number == number ? npcs[number % Rows] : null;
+
+        long BeginCall()
+        {
+            if (monster != null) monster.WaitedMs = 0;
+            return Stopwatch.GetTimestamp();
+        }
 
         int Decide(ref State state, long began)
         {
-            bool isLate = DeadlineMs > 0 && Monster.MillisecondsSince(began) > DeadlineMs;
+            bool isLate = DeadlineMs > 0 && Monster.MillisecondsSince(began) - monster?.WaitedMs > DeadlineMs;
             Cause cause = Cause.Missing;
             int action = monster == null ? NoAction : monster.Decide(Find(state.Npc), ref state, isLate, Remote, out cause);
             causes[(int)cause]++;

@@ -18,6 +18,7 @@ bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const
         Bytes.assign(Content.GetData(), Content.GetData() + Content.Num());
         return bIsThere;
     };
+    if (Player.Id.IsEmpty()) Player.Id = FPlatformMisc::GetLoginId();  // or all would share an arm
     if (TelemetryFile.IsEmpty())
     {
         TelemetryFile = FPaths::ProjectSavedDir() / TEXT("Telemetry") / (FGuid::NewGuid().ToString() + TEXT(".jsonl"));
