@@ -91,6 +91,7 @@ def main() -> int:
     alone, crowd = real_ticks(bundle, 1, CALLS), real_ticks(bundle, NPCS, TICKS)
     with tempfile.TemporaryDirectory() as folder:
         cores = {"C++": build_cpp(Path(folder)), "Python": None, "C#": build_csharp(Path(folder))}
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         for name, command in cores.items():
             one, many = (
                 in_a_core(command, bundle, ticks) if command else in_python(bundle, ticks)
@@ -107,8 +108,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    if len(cores := os.sched_getaffinity(0)) > 1:  # begun anew, so that BLAS takes one thread
-        vampire()
-        os.sched_setaffinity(0, {max(cores)})
-        os.execv(sys.executable, sys.orig_argv)
     sys.exit(main())

@@ -23,6 +23,7 @@ from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig, find_source
 from tiltyard.runtime import Runtime
 from tiltyard.runtime.monster import Decided, Monster
+from tiltyard.runtime.network import one_thread
 
 
 class Bout(NamedTuple):
@@ -84,7 +85,7 @@ class Field:
         """Training's own rulebook judges each action. `ended` hears of each bout's end."""
         numbers = np.array([runtime.begin() for _ in bouts] if npcs is None else npcs)
         results: dict[int, Result] = {}
-        with raising_failures("game"), closing(self.source.open(len(bouts))) as game:
+        with raising_failures("game"), closing(self.source.open(len(bouts))) as game, one_thread():
             match, returns = Match(game, self.terms), np.zeros(len(bouts))
             match.outlasts_crashes = match.seats.keeps_clocks = False
             match.begin(*zip(*bouts, strict=True))

@@ -4,11 +4,18 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from tiltyard.core.outline import SLOTS, Outline
 from tiltyard.core.payloads import Array, Weights
 
 _SHUT = np.float32(-1e30)
+_BLAS = ThreadpoolController().select(user_api="blas")
+
+
+def one_thread() -> Any:
+    """Beside a busy game, BLAS's threads wait for a core, and a product takes milliseconds."""
+    return _BLAS.limit(limits=1)
 
 
 class Network:

@@ -16,6 +16,7 @@ from tiltyard.runtime.arms import BUNDLES, read_arm
 from tiltyard.runtime.bundle import Bundle, sha256, trusted_bytes
 from tiltyard.runtime.difficulty import FULL, Player
 from tiltyard.runtime.monster import CAUSES, Cause, Monster
+from tiltyard.runtime.network import one_thread
 from tiltyard.runtime.remote import Remote
 from tiltyard.runtime.states import Reader, States
 from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, file_sink, remarks
@@ -139,7 +140,10 @@ class Runtime:
         stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
         own = stored[rows]
         npcs = own.view(self._npcs.dtype)[:, 0]
-        self.last = decided = self._monster.decide(npcs, states, began + self._seconds, self._ask)
+        with one_thread():
+            self.last = decided = self._monster.decide(
+                npcs, states, began + self._seconds, self._ask
+            )
         if self._sink:
             self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
         stored[rows[rows != _STRANGER]] = own[rows != _STRANGER]
