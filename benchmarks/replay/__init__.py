@@ -74,15 +74,15 @@ class Recorder(Runtime):
 
 def build_cpp(folder: Path, *flags: str) -> list[Any]:
     """Returns its command."""
-    options = "-DCMAKE_BUILD_TYPE=RelWithDebInfo", f"-DCMAKE_CXX_FLAGS={' '.join(flags)}"
-    _run("cmake", "-S", HERE, "-B", folder, *options, "-DCMAKE_CXX_FLAGS_RELWITHDEBINFO=-O2")
+    options = "-DCMAKE_BUILD_TYPE=Release", f"-DCMAKE_CXX_FLAGS={' '.join(flags)}"
+    _run("cmake", "-S", HERE, "-B", folder, *options)
     _run("cmake", "--build", folder)
     return [folder / "replay"]
 
 
 def build_csharp(folder: Path, *sources: Path) -> list[Any]:
     core, program = (ADAPTERS / "unity/Runtime/Core").glob("*.cs"), folder / "program.exe"
-    options = "-warnaserror", "-langversion:7", "-optimize", "-r:System.Numerics"
+    options = "-warnaserror", "-langversion:7", "-optimize", "-unsafe", "-r:System.Numerics"
     _run("mcs", *options, f"-out:{program}", *core, *(sources or [HERE / "Replay.cs"]))
     return ["mono", program]
 

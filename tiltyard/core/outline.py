@@ -33,6 +33,16 @@ class ActionTree:
         self.named: Array = np.array([[name in path for name in self.names] for path in paths])
         self.ancestors: Array = np.array([[numbers[path[:n]] for n in lengths] for path in paths])
 
+    def upper_levels(self) -> list[tuple[Array, Array, Array]]:
+        """Each one's nodes, the paths through each (repeated to fill), and each path's place."""
+        found = []
+        for level in self.ancestors.T[:-1]:
+            nodes, places = np.unique(level, return_inverse=True)
+            widest = np.bincount(places).max()
+            through = [np.resize(np.flatnonzero(level == node), widest) for node in nodes]
+            found.append((nodes, np.array(through), places))
+        return found
+
 
 @dataclass(frozen=True)
 class Outline:

@@ -94,10 +94,7 @@ class _Tree(Acting):
         outputs = model.logits(torch.cat([own, model.pool(entities, own)], 1), features)
         nodes = len(outline.tree.nodes)
         scores = _masked(outputs[:, nodes:], masks)
-        for level in outline.tree.ancestors.T[:-1]:
-            own_nodes, places = np.unique(level, return_inverse=True)
-            families = [np.flatnonzero(level == node) for node in own_nodes]
-            through = np.array([np.resize(one, max(map(len, families))) for one in families])
+        for own_nodes, through, places in outline.tree.upper_levels():
             best = scores[:, constant(through, features)].amax(2)
             chosen = (outputs[:, constant(own_nodes, features)] + best).argmax(1, keepdim=True)
             scores = _masked(scores, chosen == constant(places, features))

@@ -29,22 +29,22 @@ class Clocks:
         end, names = outline.scores.start - self._levels, len(tree.names)
         self._recent, self._last = slice(end - 2 * names, end - names), slice(end - names, end)
         self._clocks = slice(end, outline.scores.start)
-        self._shares = (np.arange(REMEMBERED + 1) / REMEMBERED).astype(np.float32)
+        # For each level, [actions, actions]: whether two have the same node there.
+        self._kin = [nodes[:, None] == nodes for nodes in tree.ancestors.T[:-1]]
 
     def recall(self, npcs: Array, features: Array) -> None:
-        named = self._named[npcs["recent"].T]
-        features[:, self._recent] = self._shares[named.sum(0, dtype=np.uint8)]
+        named = self._named.take(npcs["recent"].T, 0)
+        features[:, self._recent] = named.sum(0, dtype=np.uint8) / np.float32(REMEMBERED)
         features[:, self._last] = named[0]
         features[:, self._clocks] = npcs["ticks_left"][:, : self._levels] * self._seconds
 
     def narrow(self, npcs: Array, allowed: Array) -> tuple[Array, Array]:
         """To what keeps the levels that are not due, and how many those are."""
-        masks, kept = allowed, np.zeros(len(npcs), np.int32)
-        for level in range(self._levels):
-            nodes = self._ancestors[:, level]
-            within = allowed & (nodes[npcs["recent"][:, 0], None] == nodes)
+        masks, kept = allowed.copy(), np.zeros(len(npcs), np.int32)
+        for level, kin in enumerate(self._kin):
+            within = allowed & kin.take(npcs["recent"][:, 0], 0)
             holds = (npcs["ticks_left"][:, level] > 0) & within.any(1)
-            masks, kept = np.where(holds[:, None], within, masks), np.where(holds, level + 1, kept)
+            masks[holds], kept[holds] = within[holds], level + 1
         return masks, kept
 
     def tick(self, npcs: Array, actions: Array, kept: Array) -> None:

@@ -25,12 +25,8 @@ class Network:
         self._outline, self._weights, tree = outline, weights, outline.tree
         self._is_relu, self._most = described["activation"] == "relu", described["most_logit"]
         self._layers = [f"layer{number}" for number in range(described["layers"])]
-        self._named = tree.named.T.astype(np.float32)
-        # For each level: every path's node, and its node's number among that level's.
-        self._levels = [
-            (nodes, *np.unique(nodes, return_index=True, return_inverse=True)[1:])
-            for nodes in tree.ancestors.T
-        ]
+        self._named = tree.named.astype(np.float32)
+        self._levels = tree.upper_levels()
 
     def logits(self, features: Array) -> Array:
         """[rows, nodes]"""
@@ -50,23 +46,26 @@ class Network:
     def _pooled(self, features: Array, own: Array) -> Array:
         rows, width = len(features), self._outline.entity_width
         slots = features[:, self._outline.entities].reshape(rows, SLOTS, width)
-        used = max(1, int(slots[:, :, 0].any(0).sum()))
-        entities = slots[:, :used].transpose(1, 0, 2).reshape(-1, width)  # slot by slot
-        edges = (entities @ self._weights["entity.weight"]).reshape(used, rows, -1)
-        edges += self._dense("own", own)
-        np.maximum(edges, 0, out=edges)
-        scores = self._dense("attention", edges.reshape(used * rows, -1))
-        scores = np.where(entities[:, :1] > 0, scores, _SHUT).reshape(used, rows, -1)
+        owners, places = np.nonzero(slots[:, :, 0])
+        filled = slots[owners, places] @ self._weights["entity.weight"]
+        filled += self._dense("own", own)[owners]
+        told = self._dense("attention", np.maximum(filled, 0, out=filled))
+        used = places.max(initial=0) + 1
+        scores = np.full((used, rows, told.shape[1]), _SHUT)
+        edges = np.zeros((rows, used, filled.shape[1]), np.float32)
+        scores[places, owners], edges[owners, places] = told, filled
         most = np.maximum(scores.max(0), 0)  # the edge to itself scores 0
         shares = np.exp(scores - most)
         shares /= shares.sum(0) + np.exp(-most)
-        heads = edges.reshape(*shares.shape, -1)
-        return np.asarray(np.einsum("srh,srhw->rhw", shares, heads).reshape(rows, -1))
+        heads = edges.reshape(rows, used, told.shape[1], -1)
+        return np.asarray(np.einsum("srh,rshw->rhw", shares, heads).reshape(rows, -1))
 
     def choose(self, logits: Array, features: Array, masks: Array) -> Array:
         """The likeliest open node at each level. Each gains the best score of its open paths."""
-        scores = np.where(masks, features[:, self._outline.scores] @ self._named, _SHUT)
-        for nodes, firsts, places in self._levels[:-1]:
-            values = logits[:, nodes[firsts]] + np.maximum.reduceat(scores, firsts, axis=1)
-            scores = np.where(places == values.argmax(1)[:, None], scores, _SHUT)
-        return np.asarray((logits[:, -masks.shape[1] :] + scores).argmax(1))
+        # With the rows last, along which NumPy is quick.
+        scores, logits = self._named @ features[:, self._outline.scores].T, logits.T
+        scores += _SHUT * ~masks.T
+        for nodes, through, places in self._levels:
+            chosen = (logits[nodes] + scores[through].max(1)).argmax(0)
+            scores += _SHUT * (places[:, None] != chosen)
+        return np.asarray((logits[-len(scores) :] + scores).argmax(0))

@@ -146,7 +146,8 @@ class Runtime:
             )
         if self._sink:
             self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
-        stored[rows[rows != _STRANGER]] = own[rows != _STRANGER]
+        own[rows == _STRANGER] = stored[_STRANGER]
+        stored[rows] = own
         self._causes += np.bincount(decided.causes, minlength=len(Cause))
         actions[can_act] = decided.actions
         return actions

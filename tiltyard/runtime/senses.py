@@ -50,7 +50,8 @@ class Senses:
 
     def _order(self, entities: Array, rows: Array) -> Array:
         """By row and distance. A tie goes by the other features, not by the game's order."""
-        order = np.lexsort((entities[:, self._distance], rows))
+        ranks = np.argsort(entities[:, self._distance])
+        order = ranks[np.argsort(rows[ranks].astype(np.min_scalar_type(rows[-1])), kind="stable")]
         distances = entities[order, self._distance]
         is_tied = (distances[1:] == distances[:-1]) & (rows[1:] == rows[:-1])
         if is_tied.any():
@@ -63,7 +64,7 @@ class Senses:
 
     def summary(self, features: Array) -> Array:
         """[rows, own + entity]: its own features, and the mean entity's."""
-        totals = np.ones(SLOTS, np.float32) @ self.slots(features)
+        totals = np.einsum("rsw->rw", self.slots(features))
         return np.hstack([features[:, self.own], totals[:, 1:] / np.maximum(totals[:, :1], 1)])
 
 

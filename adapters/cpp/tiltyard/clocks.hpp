@@ -12,14 +12,14 @@ class Clocks {
 
   void recall(const Layout& layout, float* features) const {
     for (int age = 0; age < count_; ++age) {
+      int run = 1;  // most actions repeat the last
+      for (; age + 1 < count_ && recent_[age + 1] == recent_[age]; ++age) ++run;
       for (int name : layout.paths[recent_[age]]) {
-        features[layout.recent_at + name] += 1;
-        if (age == 0) features[layout.last_at + name] = 1;
+        float& share = features[layout.recent_at + name];
+        // In doubles, which round to the floats of training however the compiler divides.
+        share = static_cast<float>((static_cast<int>(share * kRemembered + 0.5f) + run) * (1.0 / kRemembered));
+        if (age + 1 == run) features[layout.last_at + name] = 1;
       }
-    }
-    // In doubles, which round to the floats of training however the compiler divides.
-    for (int at = layout.recent_at; at < layout.last_at; ++at) {
-      features[at] = static_cast<float>(features[at] * (1.0 / kRemembered));
     }
     for (int level = 0; level < layout.levels(); ++level) {
       features[layout.clocks_at + level] = static_cast<float>(ticks_left_[level] * (layout.tick_ms / 1e3));

@@ -17,7 +17,7 @@ inline uint32_t magnitude(float value) {
   std::memcpy(&bits, &value, sizeof bits);
   return bits & 0x7fffffff;
 }
-inline bool is_finite(float value) { return magnitude(value) < 0x7f800000; }
+inline bool is_finite(float value) { return static_cast<int32_t>(magnitude(value)) < 0x7f800000; }
 inline bool is_nan(float value) { return magnitude(value) > 0x7f800000; }
 
 template <typename Values>
@@ -34,9 +34,9 @@ template <typename Wanted>
 bool narrow(Mask& mask, Wanted is_wanted) {
   uint8_t* flags = mask.data();
   const int count = size_of(mask);
-  int first = 0;
-  while (first < count && !(flags[first] && is_wanted(first))) ++first;
-  if (first == count) return false;
+  uint8_t has_any = 0;
+  for (int action = 0; action < count; ++action) has_any |= flags[action] & is_wanted(action);
+  if (!has_any) return false;
   for (int action = 0; action < count; ++action) flags[action] &= is_wanted(action);
   return true;
 }

@@ -33,7 +33,7 @@ struct Npc {
   bool is_remote = false;
   Clocks clocks;
   Temper temper;
-  std::vector<float> logits;
+  std::vector<float> thought;
   Tally tally;
 };
 
@@ -58,7 +58,7 @@ class Monster {
   }
 
   Npc newborn(int serial) const {
-    Npc npc{0, false, Clocks(serial), {}, std::vector<float>(layout.node_count), {}};
+    Npc npc{0, false, Clocks(serial), {}, std::vector<float>(network_.thought_size()), {}};
     npc.tally.serial = serial;
     npc.tally.state.resize(layout.own.size() + layout.entity.size());
     npc.tally.intents.resize(layout.names.size());
@@ -82,11 +82,11 @@ class Monster {
     int action = kNoAction, kept = 0;
     if (cause == kNone && difficulty.reacts(npc->temper)) {
       if (is_late) cause = kDeadline;
-      if (!is_late) network_.think(layout, features, npc->logits.data());
+      if (!is_late) network_.think(layout, features, npc->thought.data());
     }
     if (cause == kNone) {
       kept = npc->clocks.hold(layout, mask_ = allowed_);
-      action = network_.choose(layout, npc->logits.data(), features, mask_);
+      action = network_.choose(layout, npc->thought.data(), features, mask_);
       if (!is_allowed(action)) cause = kInvalid;
     }
     if (cause != kNone) {
@@ -109,12 +109,9 @@ class Monster {
  private:
   bool read_legal(Span<uint8_t> legal) {
     uint8_t* flags = allowed_.data();
-    bool has_any = false;
-    for (size_t action = 0, count = allowed_.size(); action < count; ++action) {
-      flags[action] = !legal.size || legal.data[action];
-      has_any |= flags[action] != 0;
-    }
-    return has_any;
+    if (!legal.size) std::fill(allowed_.begin(), allowed_.end(), uint8_t{1});
+    for (size_t action = 0; action < legal.size; ++action) flags[action] = legal.data[action] != 0;
+    return std::find(allowed_.begin(), allowed_.end(), 1) != allowed_.end();
   }
 
   bool is_allowed(int action) const { return 0 <= action && action < size_of(mask_) && mask_[action]; }

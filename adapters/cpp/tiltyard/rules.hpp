@@ -113,14 +113,16 @@ class Rules {
   // blind, any rule may apply.
   void apply(const Layout& layout, float* features, bool is_blind, Mask& allowed) {
     float* scores = features + layout.scores_at;
+    bool has_scores = false;
     for (Rule& rule : rules_) {
       rule.fires = is_blind || rule.when.holds(features, features);
       if (!rule.fires) continue;
       for (int name : rule.names) {
         scores[name] += rule.score;
+        has_scores = true;
       }
     }
-    for (float* score = scores; score < features + layout.feature_count; ++score) {
+    for (float* score = scores; has_scores && score < features + layout.feature_count; ++score) {
       *score = std::min(std::max(*score, -most_score_), most_score_);
     }
     for (int number : precedence_) {

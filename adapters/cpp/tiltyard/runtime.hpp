@@ -113,6 +113,7 @@ class Runtime {
       return "It has other features or actions. End every fight first.";
     }
     for (Npc& npc : npcs_) {
+      npc.thought = monster->newborn(0).thought;
       npc.temper.wait = 0;        // what it last thought was another network's
       npc.tally.release.clear();  // half a fight is evidence of neither
     }

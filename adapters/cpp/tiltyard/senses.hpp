@@ -67,9 +67,9 @@ class Senses {
 
  private:
   static bool are_finite(Span<float> values) {
-    uint32_t most = 0;
-    for (size_t at = 0; at < values.size; ++at) most = std::max(most, magnitude(values.data[at]));
-    return most < 0x7f800000;
+    int others = 0;
+    for (size_t at = 0; at < values.size; ++at) others |= !is_finite(values.data[at]);
+    return !others;
   }
 
   // A tie goes by the other features, so that the game's own order never shows.
@@ -82,12 +82,14 @@ class Senses {
   bool copy_within(const float* values, int first, int count, float* into) const {
     const float *low = ranges_[0].data() + first, *high = ranges_[1].data() + first;
     const float *least = bounds_[0].data() + first, *most = bounds_[1].data() + first;
-    bool is_far = false;
+    int outside = 0;
+    for (int at = 0; at < count; ++at) outside |= (values[at] < least[at]) | (values[at] > most[at]);
     for (int at = 0; at < count; ++at) {
-      is_far |= (values[at] < least[at]) | (values[at] > most[at]);
-      into[at] = std::min(std::max(values[at], low[at]), high[at]);
+      const float value = values[at], lowest = low[at], highest = high[at];
+      const float raised = value < lowest ? lowest : value;
+      into[at] = raised > highest ? highest : raised;
     }
-    return is_far;
+    return outside != 0;
   }
 
   int own_ = 0, entity_ = 0, distance_ = 0;

@@ -41,11 +41,12 @@ class Scribe {
     const int own = size_of(layout.own);
     int count = 0;
     while (count < kSlots && features[count * layout.width] > 0) ++count;
-    for (int at = 0; at < own; ++at) tally.state[at] += features[layout.own_at + at];
-    for (int field = 1; count && field < layout.width; ++field) {
-      float total = 0;
-      for (int slot = 0; slot < count; ++slot) total += features[slot * layout.width + field];
-      tally.state[own + field - 1] += total / static_cast<float>(count);
+    const auto add = [](const float* values, int size, double share, double* sums) {
+      for (int at = 0; at < size; ++at) sums[at] += share * values[at];
+    };
+    add(features + layout.own_at, own, 1, tally.state.data());
+    for (int slot = 0; slot < count; ++slot) {
+      add(features + slot * layout.width + 1, layout.width - 1, 1.0 / count, tally.state.data() + own);
     }
     ++tally.sighted;
   }

@@ -18,7 +18,7 @@ namespace Tiltyard.Monsters
         public readonly Clocks Clocks = new Clocks();
         public Temper Temper;
         public Tally Tally;
-        public float[] Logits;
+        public float[] Thought;
         public int Number;
         public bool IsRemote;
     }
@@ -52,6 +52,8 @@ namespace Tiltyard.Monsters
             mask = new bool[allowed.Length];
         }
 
+        public float[] NewThought() => new float[network.ThoughtSize];
+
         public static double MillisecondsSince(long then) => (Stopwatch.GetTimestamp() - then) * 1000.0 / Stopwatch.Frequency;
 
         // With no `npc`, the script acts. Flags that do not fit leave no action, since any might be illegal.
@@ -71,12 +73,12 @@ namespace Tiltyard.Monsters
             if (cause == Cause.None && Difficulty.Reacts(ref npc.Temper))
             {
                 if (isLate) cause = Cause.Deadline;
-                else network.Think(features, npc.Logits);
+                else network.Think(features, npc.Thought);
             }
             if (cause == Cause.None)
             {
                 kept = npc.Clocks.Hold(Layout, allowed, mask);
-                action = network.Choose(npc.Logits, features, mask);
+                action = network.Choose(npc.Thought, features, mask);
                 if (!IsAllowed(action)) cause = Cause.Invalid;
             }
             if (cause != Cause.None)

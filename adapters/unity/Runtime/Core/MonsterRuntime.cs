@@ -65,7 +65,7 @@ namespace Tiltyard.Monsters
         public int Begin(Player player = null, float? level = null, bool isRemote = false)
         {
             if (monster == null) return 0;
-            var npc = new Npc { Tally = new Tally(Layout), Logits = new float[Layout.NodeCount], IsRemote = isRemote };
+            var npc = new Npc { Tally = new Tally(Layout), Thought = monster.NewThought(), IsRemote = isRemote };
             npc.Clocks.Begin(serial);
             npc.Tally.Serial = serial;
             npc.Tally.Release = label;
@@ -152,6 +152,7 @@ namespace Tiltyard.Monsters
             foreach (Npc npc in npcs)
             {
                 if (npc == null) continue;
+                npc.Thought = next.NewThought();
                 npc.Temper.Wait = 0;     // what it last thought was another network's
                 npc.Tally.Release = "";  // half a fight is evidence of neither
             }

@@ -1,65 +1,10 @@
 // The trained network: attention over the entities, some dense layers, and a choice at each level.
 using System;
 using System.Linq;
-using System.Text;
 
 namespace Tiltyard.Monsters
 {
-    // Most inputs are 0, so only the others' weights are read, four inputs at a time.
-    sealed class Dense
-    {
-        public readonly int Inputs, Outputs;
-        readonly float[][] rows;  // one for each input
-        readonly float[] bias;
-        readonly int[] used;
-
-        public Dense(byte[] safetensors, string name)
-        {
-            long size = safetensors.Length < 8 ? -1 : BitConverter.ToInt64(safetensors, 0);
-            Refused.Unless(size >= 0 && size <= safetensors.Length - 8);
-            Json index = Json.Parse(Encoding.UTF8.GetString(safetensors, 8, (int)size));
-            Json weight = index[name + ".weight"], added = index[name + ".bias"];
-            Inputs = weight["shape"][0].Whole;
-            Outputs = weight["shape"][1].Whole;
-            Refused.Unless(Inputs > 0 && Outputs > 0);
-            Func<Json, int, float[]> read = (tensor, row) =>
-            {
-                long first = tensor["data_offsets"][0].Whole + 4L * row * Outputs;
-                Refused.Unless(first >= 0 && 8 + size + first + 4L * Outputs <= safetensors.Length);
-                var values = new float[Outputs];
-                Buffer.BlockCopy(safetensors, (int)(8 + size + first), values, 0, 4 * Outputs);
-                return values;
-            };
-            rows = Enumerable.Range(0, Inputs).Select(row => read(weight, row)).ToArray();
-            bias = added.Items.Count > 0 ? read(added, 0) : new float[Outputs];
-            used = new int[Inputs];
-        }
-
-        // `start` takes the place of the bias.
-        public void Apply(float[] from, int first, float[] into, float[] start = null)
-        {
-            int count = 0, next = 0;
-            for (int input = 0; input < Inputs; input++)
-            {
-                if (from[first + input] != 0) used[count++] = input;
-            }
-            Array.Copy(start ?? bias, into, Outputs);
-            for (; next + 4 <= count; next += 4)
-            {
-                float a = from[first + used[next]], b = from[first + used[next + 1]];
-                float c = from[first + used[next + 2]], d = from[first + used[next + 3]];
-                float[] ofA = rows[used[next]], ofB = rows[used[next + 1]], ofC = rows[used[next + 2]], ofD = rows[used[next + 3]];
-                for (int at = 0; at < ofA.Length; at++) into[at] += a * ofA[at] + b * ofB[at] + c * ofC[at] + d * ofD[at];
-            }
-            for (; next < count; next++)
-            {
-                float value = from[first + used[next]];
-                float[] row = rows[used[next]];
-                for (int at = 0; at < row.Length; at++) into[at] += value * row[at];
-            }
-        }
-    }
-
+    // A thought is the last layer's input. Few logits are ever looked at, so each is made when it is.
     sealed class Network
     {
         readonly Layout layout;
@@ -89,7 +34,9 @@ namespace Tiltyard.Monsters
             scores = new float[layout.Actions.Count];
         }
 
-        public void Think(float[] features, float[] logits)
+        public int ThoughtSize => layers[layers.Length - 1].Inputs;
+
+        public void Think(float[] features, float[] thought)
         {
             Array.Copy(features, layout.OwnAt, values[0], 0, own.Inputs);
             Pool(features, values[0], own.Inputs);
@@ -100,11 +47,11 @@ namespace Tiltyard.Monsters
                 if (isRelu) Rectify(next);
                 for (int at = 0; !isRelu && at < next.Length; at++) next[at] = (float)Math.Tanh(next[at]);
             }
-            layers[layers.Length - 1].Apply(values[layers.Length - 1], 0, logits);
+            Array.Copy(values[layers.Length - 1], thought, thought.Length);
         }
 
         // The likeliest open node at each level. Each gains the best score of its open paths.
-        public int Choose(float[] logits, float[] features, bool[] mask)
+        public int Choose(float[] thought, float[] features, bool[] mask)
         {
             int first = 0, end = mask.Length, chosen = -1;
             for (int action = 0; action < end; action++)
@@ -115,13 +62,13 @@ namespace Tiltyard.Monsters
             }
             foreach (int[] nodes in layout.Nodes)
             {
-                float best = 0;
+                float best = 0, logit = 0;
                 chosen = -1;
-                for (int action = first; action < end; action++)
+                for (int action = first, node = -1; action < end; action++)
                 {
                     if (!mask[action]) continue;
-                    float raw = logits[nodes[action]], ratio = raw / mostLogit;
-                    float value = (float)((float)(raw / Math.Sqrt(1 + ratio * ratio)) + scores[action]);
+                    if (nodes[action] != node) logit = Bounded(layers[layers.Length - 1].Output(node = nodes[action], thought));
+                    float value = (float)(logit + scores[action]);
                     if (!Layout.IsFinite(value)) return -1;
                     if (chosen >= 0 && value <= best) continue;
                     best = value;
@@ -133,6 +80,8 @@ namespace Tiltyard.Monsters
             }
             return chosen;
         }
+
+        float Bounded(float raw) => (float)(raw / Math.Sqrt(1 + raw / mostLogit * (raw / mostLogit)));
 
         static void Rectify(float[] sums)
         {
