@@ -28,7 +28,7 @@ FIGHTS = range(2**30, 2**30 + 2000)
 SKILLS = {"low": 0.1, "middle": 0.5, "high": 0.9}
 PLAYERS, SETTLING, COUNTED = 40, 10, 20  # of each kind; and each one's fights
 RELEASES = 200
-DRIFT = {"players": 3, "style": "kiter", "skill": [0.8, 1], "might": 1.3}
+DRIFT = {"players": 4, "style": "rusher", "skill": [0.4, 1], "might": 0.95}  # players find a way
 
 
 def _field(bundle: Path, **settings: object) -> Field:

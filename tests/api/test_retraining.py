@@ -1,16 +1,28 @@
 import json
 
+import numpy as np
 import yaml
 
 import tiltyard
 from tests.running import as_arguments, cli_here
 from tests.toy_bundles import QUICK, field_of
 from tiltyard.api.registering import register
+from tiltyard.export.drift import unlike
 from tiltyard.runtime import Runtime
 from tiltyard.runtime.releasing.registry import Registry
 
 TIDE = {"env.kwargs.game": "tests.toy_games:Tide", "env.kwargs.settings": {"top": [4, 8]}}
 LEARNING = QUICK | {"policy.lr": 3e-3, "eval.episodes": 32, "curriculum.enabled": False}
+
+
+def test_what_was_rare_and_has_become_common_is_told_from_the_usual():
+    usual, real = np.random.default_rng(0).normal(size=(2, 2000, 50))
+    assert unlike(real, usual).mean() < 0.03
+    real[:500, :4] += 2.5  # within the usual distance, in so many dimensions
+    assert (unlike(real, usual)[:500].mean() > 0.9, unlike(real, usual)[500:].mean() < 0.03) == (
+        True,
+        True,
+    )
 
 
 def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_path):
@@ -29,7 +41,7 @@ def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_pat
     assert retrained_after()["child"] is None
     found = retrained_after(top=[20, 22])
     drifted = yaml.safe_load((tmp_path / "child/drifted.yaml").read_text())["players"].values()
-    assert {one["top"] for one in drifted} <= set(range(20, 26))
+    assert np.mean([20 <= one["top"] <= 22 for one in drifted]) > 0.8
     before, after = found["parent_scores"], found["scores"]
     assert (before["success_rate"], before["drifted_success_rate"]) == (1, 0)
     assert (after["success_rate"], after["drifted_success_rate"]) == (1, 1)

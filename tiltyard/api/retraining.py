@@ -1,5 +1,6 @@
 """`tiltyard retrain`: from the fights that drifted to scenarios, and on to a child version."""
 
+import random
 import tempfile
 from collections.abc import Iterable
 from dataclasses import replace
@@ -15,7 +16,7 @@ from tiltyard.core.payloads import Metrics
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import vacant
 from tiltyard.export.calibration import USUAL
-from tiltyard.export.field import played
+from tiltyard.export.drift import drifted
 from tiltyard.export.reconstruction import matching_settings, scenario_files
 from tiltyard.loop.local import Globals
 from tiltyard.recipes.keys import Keys, Overrides, merge, read_overrides
@@ -25,7 +26,10 @@ from tiltyard.runtime.releasing.fights import Logged, read_fights
 from tiltyard.runtime.releasing.registry import Entry, Registry
 from tiltyard.runtime.telemetry import Fight, Scribe
 
-LEAST_FIGHTS, LEAST_SHARE = 20, 3 * (1 - USUAL)  # that have drifted
+LEAST_FIGHTS, LEAST_SHARE = 20, 5 * (1 - USUAL)  # that have drifted
+MOST_FIGHTS = 20_000
+_FILES = "drifted.yaml", "scenarios.yaml"
+_OF_THE_GAME = "env.kwargs", "eval.episodes"
 MOST_LOSS = 0.05  # of its wins on the old scenarios
 _TRIES_PER_FIGHT = 2  # of those that it is scored on
 
@@ -42,47 +46,40 @@ def retrain(
     force: bool,
 ) -> dict[str, Any]:
     """Its `child` is None where too little has drifted. `out` gets the run and the bundle."""
-    parent, given, console = registry.find(version), read_overrides(overrides), Console(False)
+    parent, given = registry.find(version), read_overrides(overrides)
     _refuse_early(parent, key, out)
     folder = Path(vacant(out)) if out else RunFolder.unused(f"{parent['name']}-retrained").path
-    with tempfile.TemporaryDirectory() as scratch:
-        monster = Monster.of(Bundle.read(registry.fetch(parent, Path(scratch))))
-    count, drifted = _drifted(read_fights(telemetry), monster)
-    if not count:
-        raise BadInput(f"{telemetry} has no fight of {parent['version']}.")
-    found = {"parent": parent["version"], "fights": count, "drifted": len(drifted), "child": None}
-    if len(drifted) < max(LEAST_FIGHTS, LEAST_SHARE * count):
-        return found
-
-    console.tell("note", f"{len(drifted):,} of {count:,} fights drifted. Finding their settings.")
-    old = Bundle.read(registry.fetch(parent, folder / "parent"))
-    of_the_game = {
-        name: one for name, one in given.items() if name.startswith(("env.kw", "eval.ep"))
-    }
-    with Globals().in_use():
-        origin = Origin.of(old, of_the_game)
+    of_the_game = {name: one for name, one in given.items() if name.startswith(_OF_THE_GAME)}
+    with tempfile.TemporaryDirectory() as scratch, Globals().in_use():
+        old = Bundle.read(registry.fetch(parent, Path(scratch)))
+        monster, origin = Monster.of(old), Origin.of(old, of_the_game)
+        if not (fights := _its_own(read_fights(telemetry), monster)):
+            raise BadInput(f"{telemetry} has no fight of {parent['version']}.")
+        tries = range(
+            first := origin.seeds(3).start, first + _TRIES_PER_FIGHT * len(origin.seeds(3))
+        )
+        odd = drifted(origin.field, monster, fights, tries)
+        found = {"parent": parent["version"], "fights": len(fights), "drifted": len(odd)}
+        if len(odd) < max(LEAST_FIGHTS, LEAST_SHARE * len(fights)):
+            return found | {"child": None}
         if not origin.field.declaration.settings:
             raise BadInput("The game declares no settings, so it cannot be made to drift.")
-        tries = _TRIES_PER_FIGHT * len(origin.seeds(0))
-        settings = matching_settings(origin.field, monster, drifted, tries, origin.config.seed)
-    files = folder / "drifted.yaml", folder / "scenarios.yaml"
-    for path, text in zip(files, scenario_files(origin.field, settings), strict=True):
-        path.write_text(text, "utf-8")
-    train("retrain", _keys(origin, old, files[1]) | given, out=folder / "run", local=local)
-
-    with Globals().in_use():
-        adrift = Origin.of(old, of_the_game | _playing(files[0]))
-
-        def score(one: Monster) -> Metrics:
-            wins = played(one, adrift.field, adrift.seeds(2))["success_rate"]
-            return origin.score(one) | {DRIFTED: wins}
-
-        before = score(monster)
-        facts = {"parent": old.id, "targets": _targets(old, before)}
-        child = Origin.at(folder / "run")
-        write_bundle(
-            replace(child, also_taught=origin.lessons()), folder / "bundle", key, facts, score
+        Console(False).tell(
+            "note", f"{len(odd):,} of {len(fights):,} fights drifted. Finding their settings."
         )
+        settings = matching_settings(origin.field, monster, odd, len(tries), origin.config.seed)
+
+    old = Bundle.read(registry.fetch(parent, folder / "parent"))
+    for name, text in zip(_FILES, scenario_files(origin.field, settings), strict=True):
+        (folder / name).write_text(text, "utf-8")
+    with Globals().in_use():
+        origin, adrift = (
+            Origin.of(old, of_the_game | keys) for keys in ({}, _playing(folder / _FILES[0]))
+        )
+    train(
+        "retrain", _keys(origin, old, folder / _FILES[1]) | given, out=folder / "run", local=local
+    )
+    before = _write_child(old, origin, adrift, folder, key)
     try:
         entry = register(registry, folder / "bundle", parent["name"], parent["version"], force)
     except BadInput as error:
@@ -90,6 +87,22 @@ def retrain(
             f"The child is in {folder / 'bundle'}, and not registered. {error}"
         ) from None
     return found | {"child": entry["version"], "parent_scores": before, "scores": entry["scores"]}
+
+
+def _write_child(
+    old: Bundle, origin: Origin, adrift: Origin, folder: Path, key: str | None
+) -> Metrics:
+    """Returns the parent's scores, on the same fights as the child's."""
+
+    def score(one: Monster) -> Metrics:
+        return origin.score(one) | {DRIFTED: adrift.score(one)["success_rate"]}
+
+    with Globals().in_use():
+        before = score(Monster.of(old))
+        child = replace(Origin.at(folder / "run"), also_taught=origin.lessons())
+        facts = {"parent": old.id, "targets": _targets(old, before)}
+        write_bundle(child, folder / "bundle", key, facts, score)
+    return before
 
 
 def _refuse_early(parent: Entry, key: str | None, out: str | None) -> None:
@@ -101,15 +114,18 @@ def _refuse_early(parent: Entry, key: str | None, out: str | None) -> None:
         raise BadInput(f"{parent['version']} is signed by {parent['signer']}: give that --key.")
 
 
-def _drifted(fights: Iterable[Logged], monster: Monster) -> tuple[int, list[Fight]]:
-    """How many of its own were played out, and those of them that drifted."""
-    names, count, found = Scribe(monster).names, 0, []
-    for one in fights:
-        if one.bundle == monster.id and one.outcome != "left":
-            count += 1
-            if (one.drift or 0) > 1 and one.state and one.state.keys() >= set(names):
-                found.append({"level": one.level, "state": {n: one.state[n] for n in names}})
-    return count, found
+def _its_own(fights: Iterable[Logged], monster: Monster) -> list[Fight]:
+    """Those that were played out: all, or an even sample."""
+    names, found, rng = Scribe(monster).names, list[Fight](), random.Random(0)
+    own = (one for one in fights if one.bundle == monster.id and one.outcome != "left")
+    for seen, one in enumerate(own):
+        place = seen if seen < MOST_FIGHTS else rng.randrange(seen + 1)
+        if place < MOST_FIGHTS and one.state and one.state.keys() >= set(names):
+            state = {name: one.state[name] for name in names}
+            found[place : place + 1] = [
+                {"level": one.level, "drift": one.drift or 0, "state": state}
+            ]
+    return found
 
 
 def _playing(scenarios: Path) -> Keys:

@@ -48,16 +48,14 @@ def matching_settings(
             Bout(int(rng.integers(2**30)), dict(zip(settings, one, strict=True)))
             for one in values.tolist()
         ]
-        seen = _simulated(field, monster, bouts, rng.choice(levels, tries))
+        seen = simulated(field, monster, bouts, rng.choice(levels, tries))
         tried.append(values[list(seen)])
         states.append(mean_states(list(seen.values())))
         found = _nearest(np.vstack(tried), np.vstack(states), real)
     return [dict(zip(settings, one, strict=True)) for one in found.tolist()]
 
 
-def _simulated(
-    field: Field, monster: Monster, bouts: list[Bout], levels: Array
-) -> dict[int, Fight]:
+def simulated(field: Field, monster: Monster, bouts: list[Bout], levels: Array) -> dict[int, Fight]:
     written: list[Fight] = []
     rows: list[int] = []
     runtime = Runtime(monster, telemetry=written.append)
@@ -67,12 +65,12 @@ def _simulated(
 
 def _nearest(settings: Array, states: Array, real: Array) -> Array:
     centre, spread = states.mean(0), states.std(0) + 1e-9
-    simulated, real = (states - centre) / spread, (real - centre) / spread
+    tried, real = (states - centre) / spread, (real - centre) / spread
     wanted = (settings - settings.mean(0)) / (settings.std(0) + 1e-9)
-    gram = simulated.T @ simulated + _RIDGE * len(states) * np.eye(states.shape[1])
-    telling = np.linalg.solve(gram, simulated.T @ wanted)
-    telling /= (simulated @ telling - wanted).std(0) + 0.01  # a setting counts as far as it shows
-    return np.asarray(settings[KDTree(simulated @ telling).query(real @ telling)[1]])
+    gram = tried.T @ tried + _RIDGE * len(states) * np.eye(states.shape[1])
+    telling = np.linalg.solve(gram, tried.T @ wanted)
+    telling /= (tried @ telling - wanted).std(0) + 0.01  # a setting counts as far as it shows
+    return np.asarray(settings[KDTree(tried @ telling).query(real @ telling)[1]])
 
 
 def scenario_files(field: Field, found: Sequence[Mapping[str, float]]) -> tuple[str, str]:
