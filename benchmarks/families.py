@@ -15,7 +15,7 @@ NEWCOMERS = {
     "werewolf": ("monster", "env.kwargs.species=werewolf"),
     "troll": ("examples/mine/monster.yaml",),
 }
-MOST_UPDATES = 600
+MOST_UPDATES = 150
 WARM_UP = (
     *("stages=[sft]", "--local", "eval.every=10", "eval.episodes=100"),
     *(f"stop.updates={MOST_UPDATES}", "stop.return=0.9"),

@@ -26,8 +26,9 @@ sides:
         Breathe: [Rest]
     hold_ms: {intent: 500, tactic: 200}
     briefing:                   # what a language model is told
-      facts: [self.position, self.stamina, world.gold, entity1.present, entity1.distance,
-              entity1.offset, entity1.carrying, entity2.distance]
+      facts:                    # distances are rounded so that the club's reach of 1.2 shows
+        {self.position: 1, self.stamina: 10, world.gold: 1, entity1.present: 1, entity1.carrying: 1,
+         entity1.distance: 0.8, entity1.offset: 0.8, entity2.distance: 0.8}
       stakes: [world.gold, world.goblins_left]
     glossary:                   # the words by which lore.md speaks of this game
       circumstances:
