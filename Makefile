@@ -10,9 +10,11 @@ demo: .venv/.core  ## Train CartPole on Ray
 
 setup: .venv/.extras  ## Install all that the tests need
 
+# No thread may spin while it waits, since that takes the core from the other worker.
 test: setup  # compiled first, since the tests start hundreds of processes
 	$(BIN)/python -m compileall -q tiltyard
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 \
+		$(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

@@ -9,20 +9,24 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import urllib3
+from safetensors.numpy import load
 
 from benchmarks import output
 from benchmarks.vampire import vampire
 from tiltyard.api.bundles import Origin
 from tiltyard.export.calibration import Watched
 from tiltyard.runtime import Runtime
-from tiltyard.runtime.bundle import Bundle
+from tiltyard.runtime.bundle import MONSTER, WEIGHTS, Bundle
 
 TICK, SECONDS = 0.1, 15
 HEADERS = ("bosses", "requests/s", "p50 ms", "p99 ms", "refused")
 
 
 def _bodies() -> list[bytes]:
-    field, monster = Origin.of(bundle := Bundle.read(vampire())).field, Watched.of(bundle)
+    field, monster = (
+        Origin.of(bundle := Bundle.read(vampire())).field,
+        Watched(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS])),
+    )
     field.play(Runtime(monster), field.bouts(range(16)))
     rows = zip(*(one[:, None].tolist() for one in monster.sample()), strict=True)
     return [json.dumps({"observations": one, "action_masks": mask}).encode() for one, mask in rows]

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.cluster.test_private_ray import WATCHER
+from tests.watching import WATCHER
 from tiltyard.cluster import private_ray
 
 RAY = ["-m", "ray.scripts.scripts"]

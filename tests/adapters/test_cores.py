@@ -117,7 +117,7 @@ def test_it_takes_the_same_arm_and_swaps_in_the_middle_of_a_fight(core, tmp_path
         release.start(register(registry, path), None, Margins())
     runtime.follow(release.channel, "ana")
     npc = runtime.begin()
-    for player in range(40):
+    for player in range(200):  # so many that some have the candidate, whatever the salt
         runtime.follow(release.channel, f"spïeler {player}")
         runtime.decide([npc], AT_THE_FOOT, ALL_LEGAL)
     runtime.end(npc, "won")

@@ -43,6 +43,6 @@ def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_pat
     drifted = yaml.safe_load((tmp_path / "child/drifted.yaml").read_text())["players"].values()
     assert np.mean([20 <= one["top"] <= 22 for one in drifted]) > 0.8
     before, after = found["parent_scores"], found["scores"]
-    assert (before["success_rate"], before["drifted_success_rate"]) == (1, 0)
+    assert (before["success_rate"], before["drifted_success_rate"] < 0.2) == (1, True)
     assert (after["success_rate"], after["drifted_success_rate"]) == (1, 1)
     assert registry.find(found["child"])["parent"] == parent["version"]

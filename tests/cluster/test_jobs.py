@@ -10,10 +10,10 @@ import psutil
 import pytest
 
 import tiltyard
-from tests.cluster.test_private_ray import is_loopback
 from tests.job_server import poll, serving_jobs
 from tests.running import ROOT, cli, column, rows, status
 from tests.s3_server import serving_s3
+from tests.watching import is_loopback
 
 RECIPE = """
 extend: ppo

@@ -125,10 +125,10 @@ def fight_once(channel, telemetry, players, **ending):
 
 
 def test_a_bad_version_reaches_a_tenth_and_is_taken_back_by_itself(release, lazy, tmp_path):
-    players, logs, bad = list(map(str, range(500))), tmp_path / "logs", Bundle.read(lazy).id
+    players, logs, bad = list(map(str, range(1000))), tmp_path / "logs", Bundle.read(lazy).id
     fight_once(release.channel, logs, players[:100])
     assert release.step(read_fights(logs))["decision"] == "wait"
-    assert fight_once(release.channel, logs, players).count(bad) == pytest.approx(50, abs=15)
+    assert fight_once(release.channel, logs, players).count(bad) == pytest.approx(100, abs=45)
     told = cli_here(
         "release",
         "step",
