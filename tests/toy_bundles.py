@@ -77,8 +77,9 @@ def altered(bundle, out, change=lambda described, weights: None, key=None, **fac
 
 
 def sitting(described, weights):
-    """A change, after which it does nothing else."""
-    weights["layer2.bias"][:] = np.where(np.isin(np.arange(11), [1, 9]), 1e3, -1e3)
+    """A change, after which it does nothing else. No two nodes tie, for rounding to decide."""
+    weights["layer2.weight"][:] = 0
+    weights["layer2.bias"][:] = np.where(np.isin(np.arange(11), [1, 9]), 9, -np.arange(11) / 4)
 
 
 def on_the_ladder(height=0, wind=0.5, birds=(), **others):
