@@ -25,6 +25,13 @@ sides:
         Return: [Home]
         Breathe: [Rest]
     hold_ms: {intent: 500, tactic: 200}
+    map:                        # what the studio draws
+      at: [self.position]
+      entities: [entity.offset]
+      relative: true
+      health: world.gold
+      kinds: [entity.carrying]
+      landmarks: {gold: [0, 0, 0.6]}
     briefing:                   # what a language model is told
       facts:                    # distances are rounded so that the club's reach of 1.2 shows
         {self.position: 1, self.stamina: 10, world.gold: 1, entity1.present: 1, entity1.carrying: 1,

@@ -15,6 +15,7 @@ from tiltyard.envs.game.env import Played
 from tiltyard.envs.game.hosting import GameSource
 from tiltyard.envs.game.interface import Game
 from tiltyard.envs.game.match import Match, Terms
+from tiltyard.envs.game.network import one_thread
 from tiltyard.envs.game.rules.file import RulesConfig
 from tiltyard.envs.game.seats import Seats
 from tiltyard.envs.game.sides import Side
@@ -23,7 +24,6 @@ from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig, find_source
 from tiltyard.runtime import Runtime
 from tiltyard.runtime.monster import Decided, Monster
-from tiltyard.runtime.network import one_thread
 
 
 class Bout(NamedTuple):

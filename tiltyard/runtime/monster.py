@@ -11,9 +11,9 @@ from safetensors.numpy import load
 
 from tiltyard.core.outline import Outline
 from tiltyard.core.payloads import Array, Weights
+from tiltyard.envs.game.network import Network
 from tiltyard.runtime import clocks, difficulty
 from tiltyard.runtime.bundle import MONSTER, WEIGHTS, Bundle
-from tiltyard.runtime.network import Network
 from tiltyard.runtime.rules import Rules
 from tiltyard.runtime.senses import Senses
 from tiltyard.runtime.states import States

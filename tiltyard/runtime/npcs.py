@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -12,14 +13,15 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array
+from tiltyard.envs.game.network import one_thread
+from tiltyard.runtime import recording
 from tiltyard.runtime.arms import BUNDLES, read_arm
 from tiltyard.runtime.bundle import Bundle, sha256, trusted_bytes
 from tiltyard.runtime.difficulty import FULL, Player
 from tiltyard.runtime.monster import CAUSES, Cause, Monster
-from tiltyard.runtime.network import one_thread
 from tiltyard.runtime.remote import Remote
 from tiltyard.runtime.states import Reader, States
-from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, file_sink, remarks
+from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, as_sink, remarks
 
 Folder = str | os.PathLike[str]
 NO_ACTION = -1
@@ -37,11 +39,12 @@ class Runtime:
         trusted_key: Folder | None = None,
         deadline_ms: float | None = None,
         telemetry: Folder | Sink | None = None,
+        recording: Folder | Sink | None = None,
         remote: Remote | None = None,
     ) -> None:
         self._trusted = trusted_bytes(trusted_key)
         self._seconds = math.inf if deadline_ms is None else deadline_ms / 1000
-        self._sink = file_sink(telemetry) if isinstance(telemetry, str | os.PathLike) else telemetry
+        self._sink, self._recorder = as_sink(telemetry, "fights"), as_sink(recording, "recording")
         self._ask = remote.ask if remote else None
         self._causes = np.zeros(len(Cause), np.int64)
         self._begun: dict[int, dict[str, Any]] = {}  # what telemetry is to say of each
@@ -146,6 +149,10 @@ class Runtime:
             )
         if self._sink:
             self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
+        if self._recorder:
+            lines = recording.ticks(self._monster.id, npcs, states, decided.actions)
+            for line in compress(lines, rows != _STRANGER):
+                _write(self._recorder, line)
         own[rows == _STRANGER] = stored[_STRANGER]
         stored[rows] = own
         self._causes += np.bincount(decided.causes, minlength=len(Cause))
@@ -173,11 +180,17 @@ class Runtime:
         self._free.append(row)
         if self._sink:
             fight = self._scribe.fight(self._npcs[row], outcome) | told | remarks(rating, broken)
-            try:
-                self._sink(fight)
-            except OSError as error:
-                warnings.warn(f"A fight's telemetry is lost: {error}", stacklevel=2)
+            _write(self._sink, fight)
+        if self._recorder:
+            _write(self._recorder, recording.ending(int(self._npcs["serial"][row]), outcome))
 
     def record(self, player: Player, won: bool) -> None:
         """Once for each of a player's fights, however many NPCs were in it."""
         self._monster.difficulty.record(player, won)
+
+
+def _write(sink: Sink, line: dict[str, Any]) -> None:
+    try:
+        sink(line)
+    except OSError as error:
+        warnings.warn(f"Some telemetry is lost: {error}", stacklevel=1)

@@ -85,7 +85,9 @@ def remarks(rating: Any, broken: Any) -> Fight:
     return {"rating": rating, "broken": str(broken)[:1000] if broken else None}
 
 
-def file_sink(folder: str | os.PathLike[str]) -> Sink:
-    """A file of its own, so that many processes may share the folder."""
-    (path := Path(folder).expanduser()).mkdir(parents=True, exist_ok=True)
-    return JsonLines(path / f"fights-{uuid.uuid4().hex[:12]}.jsonl").append
+def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | None:
+    """In a folder it has a file of its own, so that many processes may share one."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    (path := Path(given).expanduser()).mkdir(parents=True, exist_ok=True)
+    return JsonLines(path / f"{name}-{uuid.uuid4().hex[:12]}.jsonl").append

@@ -8,7 +8,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.envs.arena import saving, senses, simulator
+from tiltyard.envs.arena import editing, saving, senses, simulator
 from tiltyard.envs.arena.cast import tabulate
 from tiltyard.envs.arena.layout import FIGHT, UNIT, UNITS, Scene
 from tiltyard.envs.arena.monster import tabulate_plays
@@ -77,10 +77,20 @@ class Arena(Game):
             as_bytes[0][: len(fights)] = as_bytes[1][fights]  # field by field is far slower
         return True
 
+    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
+        return side == 0 and editing.edit(self._scene(fight), entity, feature, value)
+
+    def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
+        own = self.fights[fight]
+        return [("pillar", *one) for one in own["pillars"][: own["pillar_count"]].tolist()]
+
+    def _scene(self, fight: int) -> Scene:
+        return Scene(self.fights[fight], self.units[fight], *self._tables[2:])
+
     def picture(self, fight: int) -> Array:
         from tiltyard.envs.arena.picture import draw
 
-        scene = Scene(self.fights[fight], self.units[fight], *self._tables[2:])
+        scene = self._scene(fight)
         action = scene.fight["action"]
         doing = self._side.actions[action] if 0 <= action < len(self._plays) else ()
         return draw(scene, self.species.name, doing)

@@ -98,6 +98,11 @@ sides:
       aggressive: [Shoot, Swing, Thrust, Shove, Backstab]
       risky: [Special, Execute, Stun, Blast, Leap, Call, Roar]
 
+    map:                      # what the studio draws
+      foe: entity.foe
+      kinds: [entity.rusher, entity.kiter, entity.defender]
+      landmarks: {altar: [0, 0, 2.5]}
+
     briefing:                 # what a language model is told, beside what it can do
       facts: [self.health, self.stunned, self.winding_up, self.melee_cooldown, self.in_danger,
               self.minions, world.players, world.objective, world.altar_distance,

@@ -112,6 +112,12 @@ class Hosted(Game):
     def copy_from(self, other: Self, fights: Array) -> bool:
         return self.game.copy_from(other.game, fights)
 
+    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
+        return bool(self.game.edit(fight, side, entity, feature, value))
+
+    def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
+        return [(str(one[0]), *map(float, one[1:4])) for one in self.game.scenery(fight)]  # type: ignore[misc]
+
     def picture(self, fight: int) -> Array | None:
         return self.game.picture(fight)
 

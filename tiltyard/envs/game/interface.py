@@ -74,6 +74,18 @@ class Game(ABC):
             self.restore(place, saved)
         return True
 
+    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
+        """Makes a feature such as `self.health` true of the fight, for the studio's "what if".
+
+        `entity` is a place among those that `state` gives that side, for `entity.*`. False for a
+        feature that cannot be set.
+        """
+        return False
+
+    def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
+        """What the studio's map shows of this fight's place: each a name, x, y and a radius."""
+        return ()
+
     def picture(self, fight: int) -> Array | None:
         """[height, width, 3] uint8, for `eval --video`."""
         return None

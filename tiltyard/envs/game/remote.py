@@ -15,7 +15,7 @@ from tiltyard.envs.game.process import Command, Ended, GameProcess
 
 VERSION = 1
 MOST_CRASHES, STEADY_STEPS = 5, 100  # it is given up after so many, each within so few steps
-_HELLO, _RESET, _LOOK, _STEP, _SAVE, _RESTORE = range(1, 7)
+_HELLO, _RESET, _LOOK, _STEP, _SAVE, _RESTORE, _EDIT = range(1, 8)
 
 
 def _ints(*numbers: int) -> bytes:
@@ -144,6 +144,13 @@ class RemoteGame(Game):
 
     def restore(self, fight: int, saved: bytes) -> None:
         self._change(_ints(_RESTORE, fight) + _block(saved), "restore").end()
+
+    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
+        named = _block(feature.encode()) + struct.pack("<f", value)
+        try:
+            return bool(self._change(_ints(_EDIT, fight, side, entity) + named, "edit").number())
+        except BadInput:  # a game need not know this request
+            return False
 
     def close(self) -> None:
         self._process.close()

@@ -4,7 +4,14 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    model_validator,
+)
 
 from tiltyard.core.documents import Name, Part
 from tiltyard.core.errors import suggest
@@ -118,6 +125,23 @@ class DifficultyPart(Part):
     )
 
 
+class MapPart(Part):
+    """Which features the studio draws a fight from. By default, any named x, y and health."""
+
+    at: tuple[str, ...] | None = Field(None, max_length=2)
+    entities: tuple[str, ...] | None = Field(None, max_length=2)
+    relative: bool = False  # an entity's place is measured from the chooser's
+    health: str | None = None  # whose loss is damage
+    foe: str | None = None  # a flag, without which every entity is one
+    kinds: tuple[str, ...] = ()  # flags, which name an entity
+    landmarks: dict[Name, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field({})  # x, y, radius
+
+    def named(self) -> tuple[list[str], list[str]]:
+        """The chooser's features, and an entity's."""
+        own, entity = [*(self.at or ()), self.health], [*(self.entities or ()), self.foe]
+        return list(filter(None, own)), [*filter(None, entity), *self.kinds]
+
+
 class Side(Part):
     features: Features
     actions: Annotated[tuple[Path, ...], BeforeValidator(_read_tree)]
@@ -125,12 +149,16 @@ class Side(Part):
     briefing: BriefingPart = BriefingPart()
     glossary: GlossaryPart = GlossaryPart()
     difficulty: DifficultyPart = DifficultyPart()
+    map: MapPart = MapPart()
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
         feared = (name for one in self.glossary.circumstances for name in one.if_feared)
         held_back = *(self.difficulty.aggressive or ()), *(self.difficulty.risky or ())
+        own, entity = self.map.named()
         for kind, named, known in (
+            ("feature of self or world", own, self.features.own_ranges),
+            ("feature of an entity", entity, [f"entity.{name}" for name in self.features.entity]),
             ("action", held_back, self.tree.names),
             ("feature", [*self.briefing.facts, *self.briefing.stakes], self.seen),
             ("action", [*self.briefing.targets, *self.glossary.actions, *feared], self.tree.names),
