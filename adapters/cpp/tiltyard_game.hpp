@@ -42,6 +42,9 @@ class Fight {
   // Optional: without these, a fight is restored by replaying it.
   virtual std::string save() const { return ""; }
   virtual void restore(const std::string&) { throw std::runtime_error("it cannot restore"); }
+  // Optional, for the studio's "what if": makes a feature such as `self.stamina` true of the fight, or
+  // returns false. `entity` is a place among those that `look` gives that side, or -1.
+  virtual bool edit(int /*side*/, int /*entity*/, const std::string& /*feature*/, float /*value*/) { return false; }
 };
 
 using MakeFight = std::function<std::unique_ptr<Fight>(const Options&)>;
@@ -49,7 +52,7 @@ using MakeFight = std::function<std::unique_ptr<Fight>(const Options&)>;
 namespace wire {  // little-endian, as every host that Tiltyard runs on is
 
 constexpr int kVersion = 1, kWait = -2;
-enum Request { kHello = 1, kReset, kLook, kStep, kSave, kRestore };
+enum Request { kHello = 1, kReset, kLook, kStep, kSave, kRestore, kEdit };
 
 struct Reader {
   const std::string& bytes;
@@ -104,6 +107,7 @@ class Batch {
         fight.restore(in.block());
         return outcomes(out);
       }
+      case kEdit: return edit(in, out);
       default: throw std::runtime_error("the request is unknown");
     }
   }
@@ -171,6 +175,15 @@ class Batch {
     }
     outcomes(out);
     out.bytes += taken.bytes + earned.bytes;
+  }
+
+  void edit(Reader& in, Writer& out) {
+    Fight& fight = *fights_.at(in.number());
+    const int side = in.number(), entity = in.number();
+    const std::string feature = in.block();
+    const bool is_set = fight.edit(side, entity, feature, in.number<float>());
+    outcomes(out);
+    out.number(is_set);
   }
 
   void outcomes(Writer& out) const {

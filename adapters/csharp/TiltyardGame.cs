@@ -34,6 +34,11 @@ namespace Tiltyard
         /// <summary>Optional: without these, a fight is restored by replaying it.</summary>
         public virtual byte[] Save() => new byte[0];
         public virtual void Restore(byte[] saved) { throw new NotSupportedException(); }
+        /// <summary>
+        /// Optional, for the studio's "what if": makes a feature such as `self.stamina` true of the fight, or
+        /// returns false. `entity` is a place among those that Look gives that side, or -1.
+        /// </summary>
+        public virtual bool Edit(int side, int entity, string feature, float value) => false;
     }
 
     /// <summary>Given env.kwargs.options.</summary>
@@ -42,7 +47,7 @@ namespace Tiltyard
     public sealed class Server
     {
         const int Version = 1, Wait = -2;
-        enum Request { Hello = 1, Reset, Look, Step, Save, Restore }
+        enum Request { Hello = 1, Reset, Look, Step, Save, Restore, Edit }
 
         readonly List<Fight> fights = new List<Fight>();
         string declaration;
@@ -109,6 +114,7 @@ namespace Tiltyard
                     fights[request.ReadInt32()].Restore(ReadBlock());
                     WriteOutcomes();
                     break;
+                case Request.Edit: Edit(fights[request.ReadInt32()]); break;
                 default: throw new InvalidDataException("The request is unknown.");
             }
         }
@@ -162,6 +168,13 @@ namespace Tiltyard
             WriteOutcomes();
             taken.ForEach(reply.Write);
             earned.ForEach(reply.Write);
+        }
+
+        void Edit(Fight fight)
+        {
+            bool isSet = fight.Edit(request.ReadInt32(), request.ReadInt32(), ReadText(), request.ReadSingle());
+            WriteOutcomes();
+            reply.Write(isSet ? 1 : 0);
         }
 
         void WriteOutcomes() => fights.ForEach(fight => reply.Write(fight.Outcome));

@@ -82,7 +82,41 @@ class Mine : public tiltyard::Fight {
     std::memcpy(&s_, saved.data(), sizeof s_);
   }
 
+  bool edit(int side, int entity, const std::string& feature, float value) override {
+    if (side != kTroll || !std::isfinite(value)) return false;
+    Goblin* goblin = seen_at(entity);
+    if (feature == "self.position") {
+      s_.troll = std::clamp(value, -kEnd, kEnd);
+    } else if (feature == "self.stamina") {
+      s_.stamina = std::clamp(value, 0.f, 100.f);
+    } else if (feature == "world.gold") {
+      const int gold = std::lround(std::clamp(value, 0.f, 3.f)), carried = s_.gold - s_.lying;
+      if (gold < carried) return false;
+      s_.gold = gold;
+      s_.lying = gold - carried;
+    } else if (goblin && feature == "entity.offset") {
+      goblin->position = std::clamp(s_.troll + value, -kEnd, kEnd);
+    } else if (goblin && feature == "entity.carrying") {
+      const bool carrying = value >= 0.5f;
+      const int lying = s_.lying + goblin->carrying - carrying;  // it comes from the pile, or goes back
+      if (lying < 0) return false;
+      goblin->carrying = carrying;
+      s_.lying = lying;
+    } else {
+      return false;
+    }
+    return true;
+  }
+
  private:
+  // By its place among those that `look` gives.
+  Goblin* seen_at(int place) {
+    for (Goblin& goblin : s_.goblins) {
+      if (is_here(goblin) && place-- == 0) return &goblin;
+    }
+    return nullptr;
+  }
+
   bool is_here(const Goblin& goblin) const {
     return &goblin < s_.goblins + s_.count && !goblin.gone && goblin.arrives <= s_.tick;
   }

@@ -37,6 +37,13 @@ settings: {heap: {range: [1, 20], whole: true, default: [8, 12]}}";
     public override byte[] Save() => BitConverter.GetBytes(heap);
     public override void Restore(byte[] saved) => heap = BitConverter.ToInt32(saved, 0);
 
+    public override bool Edit(int side, int entity, string feature, float value)
+    {
+        if (side != 0 || entity != -1 || feature != "self.heap") return false;
+        heap = (int)value;
+        return true;
+    }
+
     static int Main() => Tiltyard.Server.Serve(Declaration, options =>
         new Countdown { extra = options.ContainsKey("extra") ? int.Parse(options["extra"]) : 0 });
 }

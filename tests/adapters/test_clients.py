@@ -15,6 +15,9 @@ import tiltyard
 from tests.running import ROOT, cli_here, is_running, wait_until
 from tests.toy_games import build_mine, named, need
 from tiltyard.envs.game.hosting import GameSource
+from tiltyard.envs.game.interface import Game
+
+REST = 6  # of the troll's actions
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +41,44 @@ def test_the_cpp_example_keeps_the_contract_and_learns(mine, run):
     )
     assert trained > max(chance, script) + 0.3
     assert processes_of(mine) == []
+
+
+def two_fights(command, **settings):
+    game = GameSource.find(None, command, None).open(2).game
+    game.reset(np.arange(2), np.zeros(2, int), [settings] * 2)
+    return closing(game)
+
+
+def test_the_mine_is_edited_within_its_shaft_and_accounts_for_its_gold(mine):
+    with two_fights([mine], goblins=3, haste=0.5) as game:
+        while game.state(0).counts[1] < 3:
+            game.step(np.tile([REST, Game.SCRIPT], (2, 1)))
+        before = game.state(0)
+        for entity, feature, value, is_set in (
+            (-1, "self.position", 4, True),
+            (-1, "self.stamina", 15, True),
+            (0, "entity.offset", -1, True),
+            (1, "entity.offset", 99, True),
+            (2, "entity.offset", -99, True),
+            (-1, "world.gold", 1, True),
+            (0, "entity.carrying", 1, True),
+            (1, "entity.carrying", 1, False),  # no gold is left to take
+            (-1, "world.gold", 0, False),  # some is being carried
+            (0, "entity.carrying", 0, True),
+            (1, "entity.carrying", 1, True),
+            (3, "entity.offset", 0, False),
+            (-1, "entity.offset", 0, False),
+            (-1, "self.stamina", np.nan, False),
+            (-1, "world.goblins_left", 1, False),
+        ):
+            assert game.edit(1, 0, entity, feature, value) == is_set, (entity, feature, value)
+        assert not game.edit(1, 1, -1, "world.gold", 2)
+        own, entities, _ = game.state(0)
+        assert own.tolist() == [before.own[0].tolist(), [4, 15, 1, 3]]
+        assert entities[:3].tolist() == before.entities[:3].tolist()
+        assert entities[3:].tolist() == [[1, -1, 0], [6, 6, 1], [14, -14, 0]]
+        assert game.edit(0, 0, -1, "world.gold", 0)
+        assert game.outcome().tolist() == [1, Game.PLAYING]
 
 
 def test_a_crash_cuts_the_fights_off_and_the_game_is_started_again(mine):
@@ -104,5 +145,13 @@ def test_the_csharp_client_speaks_the_protocol(tmp_path):
     with closing(gymnasium.make("tiltyard/Game-v0", **game, options={"extra": 2})) as env:
         assert named(env, env.reset(seed=0)[0])["self.heap"] == 3
         assert [env.step(action)[1:3] for action in (1, 0)] == [(0.25, False), (1.25, True)]
+    with two_fights(game["command"], heap=5) as heaps:
+        assert (heaps.edit(0, 0, -1, "self.heap", 2), heaps.edit(1, 0, -1, "self.heap", 0)) == (
+            True,
+            True,
+        )
+        assert not heaps.edit(0, 0, 1, "entity.distance", 9)
+        assert heaps.outcome().tolist() == [Game.PLAYING, 0]
+        assert heaps.state(0).own.tolist() == [[2], [0]]
     with pytest.raises(tiltyard.BadInput, match=r"refused hello: System\.FormatException"):
         gymnasium.make("tiltyard/Game-v0", **game, options={"extra": "many"})
