@@ -11,7 +11,7 @@ using Tiltyard.Monsters;
 
 static class Replay
 {
-    enum Call { Load, Follow, Begin, Decide, End, Record, Deadline, Remote, Again, Memory }
+    enum Call { Load, Follow, Begin, Decide, End, Record, Deadline, Remote, Again, Memory, Recording }
 
     static readonly BinaryReader Input = new BinaryReader(new BufferedStream(Console.OpenStandardInput()));
     static readonly MonsterRuntime Runtime = new MonsterRuntime { Telemetry = line => Console.WriteLine("fought " + line) };
@@ -80,6 +80,9 @@ static class Replay
             case Call.Memory:
                 Say($"holds {Process.GetCurrentProcess().WorkingSet64 / 1024}");
                 break;
+            case Call.Recording:
+                Runtime.Recording = line => Console.WriteLine("recorded " + line);
+                break;
         }
     }
 
@@ -87,7 +90,8 @@ static class Replay
     {
         var state = new State { Npc = Npcs[Whole()], Own = Many(Input.ReadSingle), Entities = Many(Input.ReadSingle) };
         state.EntityCount = state.Entities.Length / Runtime.Layout.Entity.Count;
-        state.Legal = Many(Input.ReadBoolean);
+        bool[] legal = Many(Input.ReadBoolean);
+        state.Legal = legal.Length > 0 ? legal : null;
         return state;
     }
 

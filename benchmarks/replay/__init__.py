@@ -14,7 +14,9 @@ from tiltyard.runtime.telemetry import OUTCOMES
 
 HERE = Path(__file__).parent
 ADAPTERS = HERE.parents[1] / "adapters"
-Call = IntEnum("Call", "load follow begin decide end record deadline remote again memory", start=0)
+Call = IntEnum(
+    "Call", "load follow begin decide end record deadline remote again memory recording", start=0
+)
 
 
 class Recorder(Runtime):
@@ -33,6 +35,12 @@ class Recorder(Runtime):
             self.calls += np.int32(values.size).tobytes() * (values.ndim > 0)
             kind = {"f": "<f4", "i": "<i4"}.get(values.dtype.kind, "u1")
             self.calls += values.astype(kind).tobytes()
+
+    def start_recording(self) -> list[dict]:
+        """Returns the list that its lines go to."""
+        self.note(Call.recording)
+        self._recorder = (recorded := list[dict]()).append
+        return recorded
 
     def load(self, bundle: Any) -> None:
         self.note(Call.load, bundle)
@@ -55,7 +63,8 @@ class Recorder(Runtime):
     def decide(self, npcs: Any, state: Any, legal: Any = None) -> Any:
         own, entities, counts = state
         self.note(Call.decide, len(npcs))
-        for npc, *row in zip(npcs, own, np.split(entities, counts.cumsum()), legal, strict=False):
+        flags = np.zeros((len(npcs), 0), bool) if legal is None else legal
+        for npc, *row in zip(npcs, own, np.split(entities, counts.cumsum()), flags, strict=False):
             self.note(self._numbers.get(npc, 0), *row)
         actions = super().decide(npcs, state, legal)
         self.said.append(" ".join(map(str, ["chose", *actions])))

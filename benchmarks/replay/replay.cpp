@@ -6,7 +6,7 @@
 
 using namespace tiltyard::runtime;
 
-enum Call { kLoad, kFollow, kBegin, kDecide, kEnd, kRecord, kSetDeadline, kSetRemote, kAgain, kMemory };
+enum Call { kLoad, kFollow, kBegin, kDecide, kEnd, kRecord, kSetDeadline, kSetRemote, kAgain, kMemory, kRecording };
 
 template <typename T = int32_t>
 T read() {
@@ -87,6 +87,8 @@ int main() {
       std::string status;
       folder("/proc/self")("status", status);
       std::cout << "holds " << std::stol(status.substr(status.find("VmRSS:") + 6)) << '\n';
+    } else if (call == kRecording) {
+      runtime.recording = [](const std::string& line) { std::cout << "recorded " << line << '\n'; };
     }
   }
 }

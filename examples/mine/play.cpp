@@ -2,7 +2,8 @@
 //
 //   echo robin | ./play registry/releases/troll telemetry/fights.jsonl
 //
-// Each line of its input is a player, who then raids the mine once.
+// Each line of its input is a player, who then raids the mine once. A third argument names a file
+// to which every decision is appended, for the studio.
 #include <iostream>
 #include <random>
 
@@ -27,10 +28,16 @@ rt::Outcome fight(rt::Runtime& runtime, int troll, uint32_t seed) {
 }
 
 int main(int count, char** arguments) {
-  std::ofstream telemetry(count == 3 ? arguments[2] : "", std::ios::app);
-  if (!telemetry) return std::cerr << "Usage: play CHANNEL TELEMETRY_FILE, in a folder that exists\n", 2;
+  std::ofstream telemetry(count == 3 || count == 4 ? arguments[2] : "", std::ios::app), recording;
+  if (count == 4) recording.open(arguments[3], std::ios::app);
+  if (!telemetry || !recording) {
+    return std::cerr << "Usage: play CHANNEL TELEMETRY_FILE [RECORDING_FILE], in folders that exist\n", 2;
+  }
   rt::Runtime runtime;
   runtime.telemetry = [&telemetry](const std::string& line) { telemetry << line << std::endl; };
+  if (recording.is_open()) {  // flushed by line, since a viewer follows it live
+    runtime.recording = [&recording](const std::string& line) { recording << line << std::endl; };
+  }
   std::map<std::string, rt::Player> players;
   std::random_device dice;
   for (std::string name; std::getline(std::cin, name);) {

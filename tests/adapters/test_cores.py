@@ -82,6 +82,32 @@ def test_it_chooses_and_logs_as_python_does_on_ten_thousand_states(core, recorde
         same_fight(ours, json.loads(theirs))
 
 
+def in_float32(line):
+    """Python writes the fewest digits that give a float32 back, and the cores nine."""
+    floats = {"own", "entities"} & line.keys()
+    return line | {key: [one and np.float32(one) for one in line[key]] for key in floats}
+
+
+def test_it_records_what_python_does(core):
+    runtime, rng = Recorder(), np.random.default_rng(0)
+    runtime.load(ladder_bundle())
+    runtime.end(runtime.begin(), "left")
+    ours = runtime.start_recording()
+    npcs = [runtime.begin(level=0.333), 10**6, runtime.begin()]  # one is a stranger
+    for rubbish in (0.1, np.nan, -np.inf, 3e38, 1e-30):
+        own, entities = rng.random((3, 3)), rng.normal(size=(5, 2))
+        own[0, 1] = entities[-1, 0] = rubbish
+        runtime.decide(npcs, (own, entities, np.array([0, 2, 3])), rng.random((3, 6)) < 0.7)
+    runtime.decide(npcs[:1], AT_THE_FOOT)
+    runtime.decide(npcs[:1], AT_THE_FOOT, ~ALL_LEGAL)  # with no action, there is no line
+    runtime.decide(npcs[:1], (np.ones((1, 2)), np.ones((1, 2)), np.ones(1, int)), ALL_LEGAL)
+    runtime.end(npcs[0], "won")
+    runtime.end(npcs[2], "died")
+    assert (len(ours), ours[2]["own"][1], ours[-3]["entities"]) == (14, None, [])
+    theirs = map(json.loads, lines(replay(core, runtime), "recorded"))
+    assert list(map(in_float32, theirs)) == list(map(in_float32, ours))
+
+
 def test_a_bundle_that_was_tampered_with_is_refused_and_the_old_one_stays(core, tmp_path):
     runtime = Recorder()
     runtime.load(ladder_bundle())

@@ -42,16 +42,24 @@ def unreal(folder):
     return [folder / "level"]
 
 
+def lines_of(path):
+    return list(map(json.loads, path.read_text().splitlines()))
+
+
 @pytest.mark.parametrize("engine", [unity, unreal])
 def test_a_controller_acts_and_logs_as_python_does(engine, tmp_path):
     command = [*engine(tmp_path), ladder_bundle(), tmp_path]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    runtime = Runtime(ladder_bundle(), telemetry=(fights := []).append)
+    runtime = Runtime(
+        ladder_bundle(), telemetry=(fights := []).append, recording=(recorded := []).append
+    )
     npc = runtime.begin(Player("device"), level=1)
     states = (on_the_ladder(legal=[1, 1, tick != 1, 1, 1, 1]) for tick in range(3))
     assert said.split() == [runtime.act({npc: state})[npc] for state in states]
     runtime.end(npc, "won", rating=5)
-    same_fight(*fights, json.loads(next(tmp_path.rglob("*.jsonl")).read_text()))
+    files = {path.parent.name.lower(): path for path in tmp_path.rglob("*.jsonl")}
+    same_fight(*fights, *lines_of(files["telemetry"]))
+    assert lines_of(files["recordings"]) == recorded
 
 
 def test_unity_has_a_meta_file_of_its_own_for_everything_in_the_package():
@@ -73,12 +81,14 @@ def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path
     player = next(one for one in map(str, range(99)) if arm_of(state, one)[0] == state["candidate"])
 
     (logs := tmp_path / "logs").mkdir()
-    command = [tmp_path / "play", release.channel, logs / "fights.jsonl"]
+    command = [tmp_path / "play", release.channel, logs / "fights.jsonl", tmp_path / "live.jsonl"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as game:
         for arm in ("candidate", "stable"):
             print(player, file=game.stdin, flush=True)
             assert game.stdout.readline().split()[-1] == state[arm]
+            *_, tick, ending = lines_of(tmp_path / "live.jsonl")  # while the game runs on
+            assert (tick["bundle"], "outcome" in ending) == (state[arm], True)
             release.roll_back()
     assert [one.bundle for one in read_fights(logs)] == [state["candidate"], state["stable"]]

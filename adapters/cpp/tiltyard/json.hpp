@@ -127,4 +127,14 @@ inline std::string json_number(double number, int digits = 9) {
   return written;
 }
 
+struct JsonObject {
+  std::string members;
+
+  JsonObject& add(std::string_view key, const std::string& value) {
+    members += (members.empty() ? "" : ", ") + json_text(key) + ": " + value;
+    return *this;
+  }
+  std::string written() const { return "{" + members + "}"; }
+};
+
 }  // namespace tiltyard::runtime

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "monster.hpp"
+#include "recording.hpp"
 
 namespace tiltyard::runtime {
 
@@ -15,6 +16,7 @@ class Runtime {
   double deadline_ms = 0;   // for a whole call of `decide`. 0 is none.
   Remote remote;
   std::function<void(const std::string& line)> telemetry;
+  std::function<void(const std::string& line)> recording;  // a line for each decision, for the studio
 
   // Returns why it is refused, and the old bundle then stays. Fights go on under the new one.
   std::string load(const Files& files) { return load(files, {}); }
@@ -54,7 +56,7 @@ class Runtime {
   }
 
   // One tick of these NPCs. Each action is legal, or kNoAction where none is. It allocates nothing
-  // unless one of them is remote.
+  // unless one of them is remote, or it is recording.
   void decide(const State* states, size_t count, int* actions) {
     const Clock::time_point began = Clock::now();
     if (monster_) monster_->waited_ms = 0;
@@ -71,6 +73,8 @@ class Runtime {
         npc->tally.most_ms = std::max(npc->tally.most_ms, taken);
       }
     }
+    // Last, so that a slow sink makes nobody late.
+    for (size_t at = 0; recording && at < count; ++at) write_tick(states[at], actions[at]);
   }
 
   int decide(const State& state) {
@@ -85,7 +89,9 @@ class Runtime {
     npc->number = 0;
     free_.push_back(number % kRows);
     const double level = 1.0 * npc->temper.level / kFull;
+    const int64_t serial = npc->tally.serial;  // a sink may begin another NPC in this row
     if (telemetry) telemetry(monster_->scribe.line(monster_->layout, id(), level, npc->tally, ending));
+    if (recording) recording(Recording::ending(serial, ending.outcome));
   }
 
   // Once for each of a player's fights, however many NPCs were in it.
@@ -100,6 +106,13 @@ class Runtime {
   Npc* find(int number) {
     const int row = number % kRows;
     return 0 < row && row < size_of(npcs_) && npcs_[row].number == number ? &npcs_[row] : nullptr;
+  }
+
+  void write_tick(const State& state, int action) {
+    const Npc* npc = find(state.npc);
+    if (!npc || action == kNoAction) return;
+    const double level = 1.0 * npc->temper.level / kFull;
+    recording(Recording::tick(monster_->layout, id(), npc->tally.serial, level, state, action));
   }
 
   std::string load(const Files& files, const Arm& arm) {

@@ -21,6 +21,10 @@ struct State {
   Span<float> own;       // the features of `self`, then those of `world`
   Span<float> entities;  // one entity's features after another's
   Span<uint8_t> legal;   // a flag for each action, or none where all are legal
+
+  bool fits(size_t own_width, size_t entity_width) const {
+    return own.size == own_width && (entity_width ? entities.size % entity_width : entities.size) == 0;
+  }
 };
 
 // Why the policy did not act. For kRemote the local one did, and for the rest the script.
@@ -43,10 +47,8 @@ class Senses {
 
   // `features` are all 0, and stay so for kMissing and kNan.
   Cause sense(const State& state, float* features) const {
+    if (!state.fits(own_, entity_)) return kMissing;
     const size_t count = entity_ ? state.entities.size / entity_ : 0;
-    if (state.own.size != static_cast<size_t>(own_) || count * entity_ != state.entities.size) {
-      return kMissing;
-    }
     if (!are_finite(state.own) || !are_finite(state.entities)) return kNan;
     const float* nearest[kSlots + 1];
     int kept = 0;

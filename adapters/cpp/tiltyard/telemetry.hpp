@@ -9,6 +9,11 @@ namespace tiltyard::runtime {
 
 enum class Outcome { kWon, kDied, kLost, kDraw, kLeft };  // the monster's
 
+inline const char* name_of(Outcome outcome) {
+  static const char* const kNames[] = {"won", "died", "lost", "draw", "left"};
+  return kNames[static_cast<int>(outcome)];
+}
+
 struct Ending {
   Outcome outcome = Outcome::kLeft;
   std::optional<float> rating = std::nullopt;  // the player's, of this fight
@@ -53,14 +58,13 @@ class Scribe {
 
   std::string line(const Layout& layout, const std::string& bundle, double level, const Tally& tally,
                    const Ending& ending) const {
-    static const char* const kOutcomes[] = {"won", "died", "lost", "draw", "left"};
     static const char* const kCauseNames[] = {"", "missing", "nan", "far", "deadline", "invalid", "remote"};
     const auto text_or_null = [](const std::string& text) { return text.empty() ? "null" : json_text(text); };
     const double ticks = static_cast<double>(tally.ticks);
     const std::string seconds = json_number(ticks * layout.tick_ms / 1000);
     const size_t intent = std::max_element(tally.intents.begin(), tally.intents.end()) - tally.intents.begin();
     std::vector<double> means = tally.state;
-    Object state, fallbacks, fight;
+    JsonObject state, fallbacks, fight;
     for (size_t at = 0; tally.sighted && at < means.size(); ++at) {
       state.add(names_[at], json_number(means[at] /= static_cast<double>(tally.sighted), 5));
     }
@@ -70,7 +74,7 @@ class Scribe {
         .add("species", json_text(species_))
         .add("serial", std::to_string(tally.serial))
         .add("level", json_number(level))
-        .add("outcome", json_text(kOutcomes[static_cast<int>(ending.outcome)]))
+        .add("outcome", json_text(name_of(ending.outcome)))
         .add("seconds", seconds)
         .add("time_to_kill", ending.outcome == Outcome::kWon ? seconds : "null")
         .add("intent", json_text(layout.names[intent]))
@@ -89,16 +93,6 @@ class Scribe {
   }
 
  private:
-  struct Object {
-    std::string members;
-
-    Object& add(std::string_view key, const std::string& value) {
-      members += (members.empty() ? "" : ", ") + json_text(key) + ": " + value;
-      return *this;
-    }
-    std::string written() const { return "{" + members + "}"; }
-  };
-
   double drift(const std::vector<double>& means) const {
     double squares = 0;
     for (const std::vector<double>& row : whitening_) {

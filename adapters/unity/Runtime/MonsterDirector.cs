@@ -16,6 +16,8 @@ namespace Tiltyard.Monsters
         public float DeadlineMs = 4;
         [Tooltip("Below persistentDataPath, for the game to upload. Empty for no telemetry.")]
         public string TelemetryFolder = "telemetry";
+        [Tooltip("Below persistentDataPath, for the studio: a line for each decision. Empty for no recording.")]
+        public string RecordingFolder = "";
 
         // Not in the scene, or all players would share an id. Until the game gives one, the device's serves.
         [NonSerialized] public Player Player = new Player();
@@ -31,8 +33,8 @@ namespace Tiltyard.Monsters
         {
             Runtime.TrustedKey = TrustedKey;
             Runtime.DeadlineMs = DeadlineMs;
-            string file = Path.Combine(Application.persistentDataPath, TelemetryFolder, $"fights-{Guid.NewGuid():N}.jsonl");
-            if (TelemetryFolder != "") Runtime.Telemetry = line => Append(file, line);
+            if (TelemetryFolder != "") Runtime.Telemetry = NewFile(TelemetryFolder, "fights");
+            if (RecordingFolder != "") Runtime.Recording = NewFile(RecordingFolder, "recording");
             if (Folder != "") Load(MonsterRuntime.Folder(Path.Combine(Application.streamingAssetsPath, Folder)));
         }
 
@@ -69,6 +71,12 @@ namespace Tiltyard.Monsters
             for (int at = 0; at < count; at++) acting[at].Do(actions[at]);
         }
 
+        static Action<string> NewFile(string folder, string name)
+        {
+            string file = Path.Combine(Application.persistentDataPath, folder, $"{name}-{Guid.NewGuid():N}.jsonl");
+            return line => Append(file, line);
+        }
+
         static void Append(string file, string line)
         {
             try
@@ -78,7 +86,7 @@ namespace Tiltyard.Monsters
             }
             catch (Exception error) when (error is IOException || error is UnauthorizedAccessException)
             {
-                Debug.LogWarning("A fight's telemetry is lost. " + error.Message);
+                Debug.LogWarning("A line of telemetry or of a recording is lost. " + error.Message);
             }
         }
     }

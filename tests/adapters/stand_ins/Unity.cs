@@ -49,7 +49,7 @@ class Climber : IMonsterBody
     {
         UnityEngine.Application.persistentDataPath = arguments[1];
         UnityEngine.Time.deltaTime = 0.03f;
-        var director = new MonsterDirector { Folder = arguments[0], DeadlineMs = 0 };
+        var director = new MonsterDirector { Folder = arguments[0], DeadlineMs = 0, RecordingFolder = "Recordings" };
         var body = new Climber();
         body.Controller = new MonsterAIController { Director = director, Neighbour = body, SuitsThePlayer = false };
         foreach (string message in new[] { "OnEnable", "OnDisable", "OnEnable" }) Send(body.Controller, message);  // as in a pool

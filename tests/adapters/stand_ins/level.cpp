@@ -10,6 +10,7 @@ int main(int, char** Arguments) {
   Monster.bSuitsThePlayer = false;
   FString Said;
   auto* Director = Monster.GetGameInstance()->GetSubsystem<UMonsterDirector>();
+  Director->bIsRecording = true;
   if (!Director->Load(Monster.Species, UTF8_TO_TCHAR(Arguments[1]), TEXT(""), Said)) return 1;
   for (int Tick = 0; Tick < 3; ++Tick) {
     Monster.GetNextAction({0, 0, 0.5f}, {}, {true, true, Tick != 1, true, true, true}, Said);

@@ -16,6 +16,7 @@ namespace Tiltyard.Monsters
         public double DeadlineMs;  // for a whole call of Decide. 0 is none.
         public Remote Remote;
         public Action<string> Telemetry;
+        public Action<string> Recording;  // a line for each decision, for the studio
 
         readonly List<Npc> npcs = new List<Npc> { null };  // 0 is nobody's row
         readonly Stack<int> free = new Stack<int>();
@@ -87,7 +88,7 @@ namespace Tiltyard.Monsters
         }
 
         // One tick of the first `count` NPCs. Each action is legal, or NoAction where none is. It
-        // allocates nothing unless one of them is remote.
+        // allocates nothing unless one of them is remote, or it is recording.
         public void Decide(State[] states, int count, int[] actions)
         {
             long began = BeginCall();
@@ -95,6 +96,8 @@ namespace Tiltyard.Monsters
             for (int at = 0; at < count; at++) actions[at] = Decide(ref states[at], began);
             double taken = Monster.MillisecondsSince(began);
             for (int at = 0; at < count; at++) Time(states[at].Npc, taken);
+            // Last, so that a slow sink makes nobody late.
+            for (int at = 0; Recording != null && at < count; at++) WriteTick(ref states[at], actions[at]);
         }
 
         public int Decide(State state)
@@ -102,6 +105,7 @@ namespace Tiltyard.Monsters
             long began = BeginCall();
             int action = Decide(ref state, began);
             Time(state.Npc, Monster.MillisecondsSince(began));
+            if (Recording != null) WriteTick(ref state, action);
             return action;
         }
 
@@ -113,6 +117,7 @@ namespace Tiltyard.Monsters
             npcs[number % Rows] = null;
             free.Push(number % Rows);
             Telemetry?.Invoke(monster.Scribe.Line(npc.Tally, 1.0 * npc.Temper.Level / Difficulty.Full, outcome, rating, broken));
+            Recording?.Invoke(Recorder.Ending(npc, outcome));
         }
 
         // Once for each of a player's fights, however many NPCs were in it.
@@ -142,6 +147,12 @@ namespace Tiltyard.Monsters
             if (tally == null) return;
             tally.TotalMs += milliseconds;
             tally.MostMs = Math.Max(tally.MostMs, milliseconds);
+        }
+
+        void WriteTick(ref State state, int action)
+        {
+            Npc npc = Find(state.Npc);
+            if (npc != null && action != NoAction) Recording(Recorder.Tick(monster, npc, state, action));
         }
 
         void Take(Bundle bundle)

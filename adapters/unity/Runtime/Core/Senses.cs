@@ -12,6 +12,12 @@ namespace Tiltyard.Monsters
         public float[] Entities;  // one entity's features after another's, and then any room to spare
         public int EntityCount;
         public bool[] Legal;      // a flag for each action, or null where all are legal
+
+        internal bool Fits(int ownWidth, int entityWidth)
+        {
+            long values = (long)EntityCount * entityWidth;
+            return (Own?.Length ?? 0) == ownWidth && values >= 0 && values <= (Entities?.Length ?? 0);
+        }
     }
 
     // Why the policy did not act. For Remote the local one did, and for the rest the script.
@@ -38,9 +44,9 @@ namespace Tiltyard.Monsters
         // `features` are all 0, and stay so for Missing and Nan.
         public Cause Sense(ref State state, float[] features)
         {
-            long values = (long)state.EntityCount * entity;
-            if ((state.Own?.Length ?? 0) != own || values < 0 || values > (state.Entities?.Length ?? 0)) return Cause.Missing;
-            if (!AreFinite(state.Own, own) || !AreFinite(state.Entities, (int)values)) return Cause.Nan;
+            if (!state.Fits(own, entity)) return Cause.Missing;
+            int values = state.EntityCount * entity;
+            if (!AreFinite(state.Own, own) || !AreFinite(state.Entities, values)) return Cause.Nan;
             int kept = 0;
             for (int first = 0; first < values; first += entity)
             {

@@ -8,6 +8,15 @@
 
 IMPLEMENT_MODULE(FDefaultModuleImpl, TiltyardMonsters)
 
+static std::function<void(const std::string&)> AppendingTo(const FString& File)
+{
+    return [File](const std::string& Line)
+    {
+        FFileHelper::SaveStringToFile(FString(UTF8_TO_TCHAR(Line.c_str())) + TEXT("\n"), *File,
+            FFileHelper::EEncodingOptions::ForceUTF8WithoutBOM, &IFileManager::Get(), FILEWRITE_Append);
+    };
+}
+
 bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const FString& TrustedKey, FString& Refusal)
 {
     const FString Root = FPaths::IsRelative(Folder) ? FPaths::ProjectContentDir() / Folder : Folder;
@@ -19,17 +28,13 @@ bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const
         return bIsThere;
     };
     if (Player.Id.IsEmpty()) Player.Id = FPlatformMisc::GetLoginId();  // or all would share an arm
-    if (TelemetryFile.IsEmpty())
-    {
-        TelemetryFile = FPaths::ProjectSavedDir() / TEXT("Telemetry") / (FGuid::NewGuid().ToString() + TEXT(".jsonl"));
-    }
+    if (FileName.IsEmpty()) FileName = FGuid::NewGuid().ToString() + TEXT(".jsonl");
     tiltyard::runtime::Runtime& Runtime = RuntimeOf(Species);
     if (!TrustedKey.IsEmpty()) Runtime.trusted_key = TCHAR_TO_UTF8(*TrustedKey);
-    Runtime.telemetry = [this](const std::string& Line)
-    {
-        FFileHelper::SaveStringToFile(FString(UTF8_TO_TCHAR(Line.c_str())) + TEXT("\n"), *TelemetryFile,
-            FFileHelper::EEncodingOptions::ForceUTF8WithoutBOM, &IFileManager::Get(), FILEWRITE_Append);
-    };
+    Runtime.telemetry = AppendingTo(FPaths::ProjectSavedDir() / TEXT("Telemetry") / FileName);
+    // A file for each species, since each numbers its fights from 0.
+    const FString Recording = FPaths::ProjectSavedDir() / TEXT("Recordings") / (Species + TEXT("-") + FileName);
+    Runtime.recording = bIsRecording ? AppendingTo(Recording) : nullptr;
     std::string Release;
     const std::string Why = Read("release.json", Release) ? Runtime.follow(Read, Player.ForCore().id) : Runtime.load(Read);
     Refusal = UTF8_TO_TCHAR(Why.c_str());

@@ -42,6 +42,10 @@ public:
     UPROPERTY(BlueprintReadWrite, Category = "Tiltyard")
     FMonsterPlayer Player;
 
+    // Set it before Load: every decision then goes to Saved/Recordings, for the studio.
+    UPROPERTY(BlueprintReadWrite, Category = "Tiltyard")
+    bool bIsRecording = false;
+
     // Folder is a bundle or a release's channel, below Content unless it is absolute. Call it again
     // whenever the game has fetched the channel anew. A refused bundle leaves the old one in place.
     UFUNCTION(BlueprintCallable, Category = "Tiltyard")
@@ -56,5 +60,5 @@ public:
 
 private:
     std::map<std::string, tiltyard::runtime::Runtime> Runtimes;
-    FString TelemetryFile;
+    FString FileName;
 };
