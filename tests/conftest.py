@@ -1,4 +1,5 @@
 import gc
+import shutil
 import subprocess
 import sys
 
@@ -28,6 +29,22 @@ def _own_signing_key(tmp_path_factory):
             patch.delenv(name, raising=False)
         make_keys(home / "tiltyard/signing")
         yield
+
+
+@pytest.fixture(scope="module")
+def browser():
+    sync_api, chromium = pytest.importorskip("playwright.sync_api"), shutil.which("chromium")
+    if chromium is None:
+        pytest.skip("chromium is not on PATH")
+    quiet = [
+        *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+        *("--no-first-run", "--disable-quic"),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # so it can look up no host
+    ]
+    with sync_api.sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+        yield browser
+        browser.close()
 
 
 @pytest.fixture

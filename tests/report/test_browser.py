@@ -1,7 +1,5 @@
 """The page in a real browser, opened as a file."""
 
-import shutil
-
 import numpy as np
 import pytest
 
@@ -9,28 +7,7 @@ from tests.toy_circuits import ring
 from tiltyard.core.routes import Route, speed_colour
 from tiltyard.report.page import render_report
 
-sync_api = pytest.importorskip("playwright.sync_api")
-
-QUIET = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-first-run",
-    "--disable-quic",
-    "--host-resolver-rules=MAP * ~NOTFOUND",  # so that the browser can look up no host
-]
 HOSTILE = "\"'></title></pre></svg></script><script>window.ran=1</script><img src=x>{{7*7}}&lt;"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    with sync_api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser
-        browser.close()
 
 
 @pytest.fixture

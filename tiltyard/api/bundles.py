@@ -28,14 +28,14 @@ from tiltyard.envs.tasks.plans import read_card
 from tiltyard.export.field import Field, played
 from tiltyard.loop.config import ControlRun, RunConfig
 from tiltyard.loop.local import Globals
-from tiltyard.recipes.keys import Keys, Overrides, read_overrides
+from tiltyard.recipes.keys import Keys, Overrides, merge, read_overrides
 from tiltyard.runtime.bundle import ORIGIN, RULES, Bundle, fingerprint, seal
 from tiltyard.runtime.monster import Monster
 
 Folder = str | os.PathLike[str]
 FIGHTS_PER_EPISODE = 4  # it is calibrated and scored on so many times `eval.episodes`
 DRIFTED = "drifted_success_rate"  # a score that only `retrain` can measure
-_NO_RULES = "format: 1\nversion: none\nrules: []\n"
+NO_RULES = "format: 1\nversion: none\nrules: []\n"
 _PAST_THE_BESTS = 2**21  # seeds: the best weights were picked on the first ones
 
 
@@ -87,6 +87,19 @@ class Origin:
     def score(self, monster: Monster) -> Metrics:
         return played(monster, self.field, self.seeds(2))
 
+    def keys_to_go_on(self) -> Keys:
+        """For PPO to train on from these weights, in the same game."""
+        kept = ("seed", "python_path", "env.id", "env.kwargs", "policy.hidden", "policy.activation")
+        keys = merge(self.config.to_values())
+        keys = {
+            n: one
+            for n, one in keys.items()
+            if n.startswith((*kept, "rules.penalty", "rules.file"))
+        }
+        # Lore earns nothing in a game, so only this keeps a distilled monster in character.
+        anchor = {"policy.start_kl_coef": 0.05} if self.field.terms.lore else {}
+        return keys | anchor | {"init": str(self.run.location)}
+
     def lessons(self) -> list[str]:
         """The earlier ones that it was taught."""
         field, config = self.field, self.config
@@ -107,7 +120,7 @@ def write_bundle(
     from tiltyard.export.bundling import write_monster
 
     field, signer = origin.field, signing_key(key)
-    rules = field.terms.rules or RuleFile.of(_NO_RULES, RULES)
+    rules = field.terms.rules or RuleFile.of(NO_RULES, RULES)
     if not rules.seal.is_intact:
         if rules.seal.signer:
             changed = f"{rules.document.source} has been changed since it was signed"

@@ -19,8 +19,8 @@ from tiltyard.export.calibration import USUAL
 from tiltyard.export.drift import drifted
 from tiltyard.export.reconstruction import matching_settings, scenario_files
 from tiltyard.loop.local import Globals
-from tiltyard.recipes.keys import Keys, Overrides, merge, read_overrides
-from tiltyard.runtime.bundle import ORIGIN, RULES, Bundle, fingerprint
+from tiltyard.recipes.keys import Keys, Overrides, read_overrides
+from tiltyard.runtime.bundle import Bundle, fingerprint
 from tiltyard.runtime.monster import Monster
 from tiltyard.runtime.releasing.fights import Logged, read_fights
 from tiltyard.runtime.releasing.registry import Entry, Registry
@@ -76,9 +76,8 @@ def retrain(
         origin, adrift = (
             Origin.of(old, of_the_game | keys) for keys in ({}, _playing(folder / _FILES[0]))
         )
-    train(
-        "retrain", _keys(origin, old, folder / _FILES[1]) | given, out=folder / "run", local=local
-    )
+    keys = origin.keys_to_go_on() | _playing(folder / _FILES[1]) | given
+    train("retrain", keys, out=folder / "run", local=local)
     before = _write_child(old, origin, adrift, folder, key)
     try:
         entry = register(registry, folder / "bundle", parent["name"], parent["version"], force)
@@ -133,16 +132,6 @@ def _playing(scenarios: Path) -> Keys:
     return {"env.kwargs.scenarios": str(scenarios)} | dict.fromkeys(
         ("env.kwargs.settings", "env.kwargs.lesson")
     )
-
-
-def _keys(origin: Origin, old: Bundle, scenarios: Path) -> Keys:
-    kept = ("seed", "python_path", "env.id", "env.kwargs", "policy.hidden", "policy.activation")
-    keys = merge(origin.config.to_values())
-    keys = {name: one for name, one in keys.items() if name.startswith((*kept, "rules.penalty"))}
-    start = {"init": str(old.path / ORIGIN), "rules.file": str(old.path / RULES)}
-    # Lore earns nothing in a game, so only this keeps a distilled monster in character.
-    anchor = {"policy.start_kl_coef": 0.05} if origin.field.terms.lore else {}
-    return keys | start | anchor | _playing(scenarios)
 
 
 def _targets(old: Bundle, before: Metrics) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli import games, monsters, releases, shipping, wording
+from tiltyard.cli import games, monsters, releases, shipping, studio, wording
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
 from tiltyard.core.errors import unknown
 
@@ -235,6 +235,8 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
 
 app.command()(shipping.serve)
 app.command()(releases.retrain)
+for _command in (studio.studio, studio.explain, studio.redteam, studio.harden):
+    app.command()(_command)
 
 
 def main() -> None:

@@ -12,7 +12,7 @@ from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Metrics
 from tiltyard.envs.masks import KEY
 from tiltyard.export.calibration import calibrated
-from tiltyard.export.describing import describe, plain_weights
+from tiltyard.export.describing import DECLARATION, describe, plain_weights
 from tiltyard.export.field import Field
 from tiltyard.export.graphs import Graph
 from tiltyard.export.onnx_files import MODEL, SMALL_MODEL, open_session, write_int8, write_onnx
@@ -20,7 +20,6 @@ from tiltyard.policies.base import EvalMode
 from tiltyard.runtime.bundle import MONSTER, WEIGHTS, as_written
 from tiltyard.runtime.monster import Monster
 
-DECLARATION = "game.yaml"
 _LEAST_AGREEMENT = 0.995  # rounding may tip a tie
 
 

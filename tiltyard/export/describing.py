@@ -8,12 +8,14 @@ from torch import nn
 
 from tiltyard.core.payloads import Array
 from tiltyard.envs.game.features import MOST_SCORE
+from tiltyard.envs.game.rules.rulebook import Rulebook
 from tiltyard.export.field import Field
 from tiltyard.policies.ppo_tree import MOST_LOGIT, TreeModel
 from tiltyard.runtime.bundle import sha256
 from tiltyard.runtime.difficulty import FULL
 
 FORMAT = 1
+DECLARATION = "game.yaml"
 _WHEEL_MS = 2700  # long enough that holding back outlasts a cooldown
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -41,10 +43,8 @@ def describe(field: Field, model: TreeModel) -> Described:
         "nodes": tree.ancestors.tolist(),
         "holds": field.seats.clocks.holds.tolist(),
         "most_score": MOST_SCORE,
-        **_rules(field),
-        "layers": len(model.actor.linears),
-        "activation": model.actor.activation,
-        "most_logit": MOST_LOGIT,
+        **describe_rules(field.seats.rulebook),
+        **describe_network(model),
         "fallback": list(range(len(tree.paths))),
         "difficulty": {
             "targets": {name.lower(): share for name, share in temper.targets.items()},
@@ -58,8 +58,13 @@ def describe(field: Field, model: TreeModel) -> Described:
     }
 
 
-def _rules(field: Field) -> Described:
-    book, described = field.seats.rulebook, []
+def describe_network(model: TreeModel) -> Described:
+    actor = model.actor
+    return {"layers": len(actor.linears), "activation": actor.activation, "most_logit": MOST_LOGIT}
+
+
+def describe_rules(book: Rulebook) -> Described:
+    described = []
     scores = book.scores(np.eye(len(book.rules), dtype=bool))
     for number, rule in enumerate(book.rules):
         forbids, names = book.breaks[number] & rule.is_hard, np.flatnonzero(scores[number])

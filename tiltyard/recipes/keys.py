@@ -31,6 +31,7 @@ _FILES = (
     *("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key"),
     *("env.kwargs.scenarios", "env.kwargs.lore", "lore.store", "curate.data", "curate.also."),
     *("policy.teacher", "teachers.cache", "families.store", "compare.run"),
+    "env.kwargs.exploits",
 )
 _SHORT = {"scenarios": "env.kwargs.scenarios"}
 # On a command line, these are taken as typed and not as YAML.

@@ -46,8 +46,8 @@ class History:
         return np.column_stack([clock[forward, 0], steps[forward] / seconds[forward]])
 
 
-def read_history(rows: Iterable[Row]) -> History:
-    history = History()
+def read_history(rows: Iterable[Row], so_far: History | None = None) -> History:
+    history = so_far or History()
     stream = iter(rows)
     while chunk := list(islice(stream, CHUNK_ROWS)):
         _absorb(history, chunk)

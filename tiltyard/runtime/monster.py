@@ -41,9 +41,9 @@ class Decided(NamedTuple):
 
 class Monster:
     def __init__(self, described: Mapping[str, Any], weights: Weights, name: str = "") -> None:
-        self.described, self.id = described, name
+        self.described, self.weights, self.id = described, weights, name
         self.outline = outline = Outline.from_json(described["outline"])
-        self.senses, self._rules = Senses(described, outline), Rules(described, outline)
+        self.senses, self.rules = Senses(described, outline), Rules(described, outline)
         self._clocks = clocks.Clocks(described, outline)
         self.network = Network(described, outline, weights)
         self.difficulty = difficulty.Difficulty(described, len(outline.tree.paths))
@@ -59,6 +59,11 @@ class Monster:
     def of(cls, bundle: Bundle) -> Self:
         return cls(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS]), bundle.id)
 
+    def newborn(self, count: int, level: float = 1) -> Array:
+        npcs = np.zeros(count, np.dtype(self.memory, align=True))
+        npcs["recent"], npcs["level"] = -1, round(level * difficulty.FULL)
+        return npcs
+
     def decide(self, npcs: Array, states: States, deadline: float, ask: Ask | None) -> Decided:
         """`npcs` have the fields of `memory`, which it updates, and some legal action each."""
         features, is_nan, is_far = self.senses.sense(states.own, states.entities, states.counts)
@@ -66,8 +71,8 @@ class Monster:
         causes = np.where(is_nan, Cause.nan, is_far * Cause.far)
         causes[states.is_missing] = Cause.missing
         self._clocks.recall(npcs, features)
-        fires = self._rules.apply(features, is_blind)
-        allowed = self.difficulty.tempered(npcs, self._rules.allowed(fires, states.legal))
+        fires = self.rules.apply(features, is_blind)
+        allowed = self.difficulty.tempered(npcs, self.rules.allowed(fires, states.legal))
         masks, kept = self._clocks.narrow(npcs, allowed)
 
         bosses = np.flatnonzero(npcs["is_remote"] & (causes == 0))
@@ -88,7 +93,7 @@ class Monster:
 
         self._clocks.tick(npcs, actions, kept)
         npcs["ticks"] += 1
-        violates = self._rules.are_broken(fires, actions) & ~is_blind
+        violates = self.rules.are_broken(fires, actions) & ~is_blind
         return Decided(actions, causes, is_blind, violates, features, masks, kept)
 
     def _think(

@@ -7,7 +7,7 @@ from pathlib import Path
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 
-_KEPT = ("phrases", "species", "lore", "rules", "scenarios")
+_KEPT = ("phrases", "species", "lore", "rules", "scenarios", "exploits")
 
 
 def abridge(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:

@@ -81,8 +81,8 @@ class Arena(Game):
         return side == 0 and editing.edit(self._scene(fight), entity, feature, value)
 
     def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
-        own = self.fights[fight]
-        return [("pillar", *one) for one in own["pillars"][: own["pillar_count"]].tolist()]
+        pillars = self.fights["pillars"][fight, : self.fights["pillar_count"][fight]].tolist()
+        return [("pillar", x, y, radius) for x, y, radius in pillars]
 
     def _scene(self, fight: int) -> Scene:
         return Scene(self.fights[fight], self.units[fight], *self._tables[2:])

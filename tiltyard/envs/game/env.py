@@ -16,6 +16,7 @@ from tiltyard.core.payloads import Array
 from tiltyard.core.runs.outputs import local_copy
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.envs.game import snapshots
+from tiltyard.envs.game.exploits import Exploits
 from tiltyard.envs.game.hosting import GameSource, Hosted
 from tiltyard.envs.game.match import Match, Terms
 from tiltyard.envs.game.replaying import Replaying
@@ -27,7 +28,7 @@ from tiltyard.envs.source import BuiltIn
 
 Info = dict[str, Any]
 
-_FILES: dict[str, Any] = {"scenarios": Scenarios, "lore": RuleFile}
+_FILES: dict[str, Any] = {"scenarios": Scenarios, "lore": RuleFile, "exploits": Exploits}
 
 
 class Played(BuiltIn):

@@ -116,7 +116,7 @@ class Hosted(Game):
         return bool(self.game.edit(fight, side, entity, feature, value))
 
     def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
-        return [(str(one[0]), *map(float, one[1:4])) for one in self.game.scenery(fight)]  # type: ignore[misc]
+        return self.game.scenery(fight)
 
     def picture(self, fight: int) -> Array | None:
         return self.game.picture(fight)

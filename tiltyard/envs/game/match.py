@@ -1,4 +1,4 @@
-"""One side of a game as many fights to learn from. The game's script plays the other sides."""
+"""One side of a game as many fights to learn from. A script or an exploit plays the others."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,8 +10,11 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.envs.game.character import LORE, Character
 from tiltyard.envs.game.declaration import Declaration, Draws
+from tiltyard.envs.game.exploits import Exploits
+from tiltyard.envs.game.hardships import Hardships
 from tiltyard.envs.game.hosting import Hosted
 from tiltyard.envs.game.interface import Game, GameCrashed
+from tiltyard.envs.game.rivals import Rivals
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.scenarios import Scenarios
 from tiltyard.envs.game.scoresheet import Scoresheet
@@ -31,6 +34,9 @@ class Terms(NamedTuple):
     scripted: bool = False  # the script plays this side too, whatever the actions
     scenarios: Scenarios | None = None
     lore: RuleFile | None = None  # behaviours, which are measured and earn nothing
+    exploits: Exploits | None = None
+    exploit_share: float = 0.5  # of the fights in training
+    noise: float = 0.0  # its deviation, as a share of each feature's range
 
     def draws(self, declaration: Declaration) -> Draws:
         listed = self.scenarios.combinations(declaration) if self.scenarios else []
@@ -64,6 +70,11 @@ class Match:
         self._rows = np.arange(game.count)
         self._seeds = np.zeros(game.count, np.int64)
         self._is_over = np.zeros(game.count, bool)
+        self._hardships = None
+        if terms.exploits or terms.noise:
+            given = self.declaration, side, game.count
+            rivals = Rivals.of(terms.exploits, *given) if terms.exploits else None
+            self._hardships = Hardships(self.seats, rivals, terms.exploit_share, terms.noise)
 
     def begin(self, seeds: Sequence[int], settings: Sequence[Mapping[str, float]] = ()) -> None:
         """Every fight. Without `settings`, the seeds draw them."""
@@ -77,6 +88,8 @@ class Match:
         self._is_over[rows] = False
         if self.character:
             self.character.counts[rows] = 0
+        if self._hardships:
+            self._hardships.begin(rows, self._seeds[rows])
 
     def _reset_all(self, settings: Sequence[Mapping[str, float]] = ()) -> None:
         while True:  # the game gives up if it keeps crashing
@@ -99,6 +112,8 @@ class Match:
         legal[self._is_over] = True  # nothing is played there, so a game need not say
         self.given = self.game.state(self.side), legal
         self.view = self.seats.look(*self.given)
+        if self._hardships:
+            self._hardships.blur(self.view.features)
         if not legal[self.view.is_cornered].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
@@ -138,6 +153,8 @@ class Match:
         allowed[refused] = view.masks[refused].argmax(1)
         actions = np.full((len(playing), sides), Game.SCRIPT, np.int32)
         actions[:, self.side] = Game.SCRIPT if self._scripted else allowed
+        if self._hardships:
+            self._hardships.steer(self.game, playing, actions)
         actions[~playing] = Game.WAIT
         taken, rewards = self.game.step(actions)
         if self._scripted:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -23,6 +23,7 @@ class Logged(BaseModel):
 
     telemetry: int
     bundle: str
+    species: str = ""
     release: str = ""
     player: str | None = None
     level: float = Field(ge=0, le=1)
@@ -38,12 +39,15 @@ class Logged(BaseModel):
     state: dict[str, Measure] | None = None
 
 
-def read_fights(place: str | os.PathLike[str]) -> Iterator[Logged]:
-    """Of every .jsonl below it. A line that is no fight is skipped, with one warning for all."""
+def read_fights(
+    place: str | os.PathLike[str], names: Sequence[str] | None = None
+) -> Iterator[Logged]:
+    """Of these files, or every .jsonl. A line that is no fight is skipped, with one warning."""
     shelf, seen, skipped, first = Shelf(place), set[int](), 0, ""
-    if not (shelf.names() or os.path.isdir(shelf.location) or "://" in str(place)):  # noqa: PTH112
+    names = shelf.names() if names is None else names
+    if not (names or os.path.isdir(shelf.location) or "://" in str(place)):  # noqa: PTH112
         raise BadInput(f"There is no folder {place}.")
-    for name in (name for name in shelf.names() if name.lower().endswith(".jsonl")):
+    for name in (name for name in names if name.lower().endswith(".jsonl")):
         content = (shelf.read(name) or b"").removeprefix(b"\xef\xbb\xbf")
         for number, line in enumerate(map(bytes.strip, content.splitlines()), 1):
             if not line or hash(line) in seen:

@@ -60,13 +60,13 @@ class Fights:
             actions[self.match.over] = NONE
             if (waiting := actions == NONE).all():
                 break
-            self._tick(actions, waiting)
+            self.tick(actions, waiting)
             left -= self._moves.is_free(self.match.view.features, self.match.view.masks)
             held[waiting | (left <= 0)] = NONE
         change = self.features[rows][:, self._stakes] - before
         return np.asarray(1 + np.sign(change) * (np.abs(change) > self._least_change), int)
 
-    def _tick(self, actions: Array, waiting: Array) -> None:
+    def tick(self, actions: Array, waiting: Array) -> None:
         turn = self.match.step(np.maximum(actions, 0), waiting=waiting)
         self._ticks.append(np.where(waiting, Game.WAIT, actions))
         self.returns += turn.rewards[: len(self.returns)]

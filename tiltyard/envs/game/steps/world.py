@@ -54,7 +54,7 @@ class World:
             )
         given = {key: value for key, value in source.kwargs.items() if key in Terms._fields}
         game, terms = source.kwargs["game"], Terms(**given)
-        for key in ("flat", "scripted", "lesson", "max_episode_steps"):
+        for key in ("flat", "scripted", "lesson", "max_episode_steps", "exploits", "noise"):
             if source.kwargs.get(key):
                 raise BadInput(f"A language model plays the full game: drop env.kwargs.{key}.")
         with closing(game.open(1)) as opened:

@@ -1,0 +1,113 @@
+"""Whom the studio answers, and what it will read."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.running import COMMAND, ROOT
+from tests.studios import Studio, studio_in
+from tests.toy_duels import ogre
+from tiltyard import BadInput
+from tiltyard.studio import server
+
+
+@pytest.fixture
+def studio(tmp_path):
+    shutil.copytree(ogre(), tmp_path / "outside")
+    shutil.copytree(ogre(), tmp_path / "inside")
+    with studio_in(tmp_path / "inside") as studio:
+        yield studio
+
+
+def test_the_command_listens_on_loopback_alone_and_ends_on_a_signal(tmp_path):
+    command = [*COMMAND, "studio", tmp_path, "--port=0"]
+    with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            port = int(re.search(r":(\d+)/", process.stdout.readline())[1])
+            assert Studio(tmp_path, port).ask("contents")["monsters"] == []
+            sockets = psutil.Process(process.pid).net_connections()
+            assert [tuple(one.laddr) for one in sockets if one.status == "LISTEN"] == [
+                ("127.0.0.1", port)
+            ]
+            with pytest.raises(BadInput, match="--port 0"):
+                server.listen(port)
+        finally:
+            process.send_signal(signal.SIGINT)
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "http://example.invalid"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://127.0.0.1:1"}, 403),
+        ({"Host": "example.invalid"}, 403),
+        ({"Content-Type": "text/plain"}, 415),
+    ],
+)
+def test_another_origin_is_refused(studio, headers, status):
+    change = json.dumps({"path": "run", "name": "lr", "value": "1"}).encode()
+    assert studio.request("api/set", change, **headers)[0] == status
+    assert not (studio.folder / "run/requests").exists()
+    assert studio.request("api/set", change, Origin=studio.url[:-1])[0] == 200
+
+
+def test_nothing_outside_the_folder_is_read_or_written(studio, tmp_path):
+    inside, outside = studio.folder, tmp_path / "outside"
+    for name in ("bundle", "ogre.yaml"):
+        (inside / f"linked-{name}").symlink_to(outside / name)
+    (inside / "rules").symlink_to(outside)
+    assert "linked" not in json.dumps(studio.ask("contents"))
+    for name in ("../outside/bundle", str(outside / "bundle"), "linked-bundle"):
+        assert "outside the studio's folder" in studio.refusal("monster", monster=name)
+    for route, given in (
+        ("rules", {"file": "linked-ogre.yaml"}),
+        ("fight", {"fight": "file/0/../outside/ogre.yaml"}),
+        (
+            "save_rules",
+            {
+                "file": None,
+                "forms": [],
+                "version": "2",
+                "sha256": studio.ask("rules", monster="bundle", file=None)["sha256"],
+            },
+        ),
+    ):
+        assert "outside the studio's folder" in studio.refusal(route, monster="bundle", **given)
+    assert studio.request("../desks.py")[0] == studio.request("%2e%2e/desks.py")[0] == 404
+
+    (inside / "run/rules.yaml").unlink()
+    assert "may not read" in studio.refusal("monster", monster="run")
+    (inside / "run/rules.yaml").symlink_to(outside / "ogre.yaml")
+    assert "leads out" in studio.refusal("monster", monster="run")
+
+
+def test_bad_requests_get_a_message(studio):
+    assert studio.request("api/fight", b"[")[0] == 400
+    assert studio.request("api/fight", b" " * 2**22)[0] == 413
+    assert "fight" in studio.refusal("fight", monster="bundle")
+    assert "no fight" in studio.refusal("fight", monster="bundle", fight="seed/1/2")
+    assert "no tick 99" in studio.refusal("explain", monster="bundle", fight="seed/1/1", tick=99)
+    assert "not a run folder" in studio.refusal("monster", monster=".")
+
+
+def test_a_players_copy_is_explained_without_its_game(studio):
+    studio.ask("save_fight", monster="bundle", fight="seed/1/1")
+    shutil.copytree(
+        studio.folder / "bundle", studio.folder / "copy", ignore=shutil.ignore_patterns("origin")
+    )
+    given = {"monster": "copy", "fight": "file/0/fights/ogre-1.jsonl", "tick": 0}
+    found = studio.ask("explain", **given)["explanation"]
+    assert (found["action"], found["examples"], "players' copy" in found["note"]) == (
+        "Hunt/Approach",
+        [],
+        True,
+    )
+    assert "players' copy" in studio.refusal("play_on", **given, edits=[])
+    assert studio.ask("heat", monster="copy", source="recorded")["fights"] == 1

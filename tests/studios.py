@@ -1,0 +1,67 @@
+"""A real studio in this process, and a page of it in a browser."""
+
+import asyncio
+import json
+import threading
+import urllib.error
+import urllib.request
+from contextlib import contextmanager
+
+from tiltyard.api.studio import desks_for
+from tiltyard.studio import server
+
+
+class Studio:
+    def __init__(self, folder, port):
+        self.folder, self.port, self.url = folder, port, f"http://127.0.0.1:{port}/"
+
+    def request(self, route, body=None, **headers):
+        """The status, and the answer."""
+        headers = {"Content-Type": "application/json"} | headers
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(urllib.request.Request(self.url + route, body, headers)) as answer:
+                return answer.status, answer.read().decode()
+        except urllib.error.HTTPError as refusal:
+            return refusal.code, refusal.read().decode()
+
+    def ask(self, route, **given):
+        status, answer = self.request(f"api/{route}", json.dumps(given).encode())
+        assert status == 200, answer
+        return json.loads(answer)
+
+    def refusal(self, route, **given):
+        status, answer = self.request(f"api/{route}", json.dumps(given).encode())
+        assert status == 400, answer
+        return json.loads(answer)["error"]
+
+
+@contextmanager
+def studio_in(folder, key=None):
+    loop, stop = asyncio.new_event_loop(), asyncio.Event()
+    with server.listen(0) as listener:
+        serving = server.serve(desks_for(folder, key and str(key)), listener, stop)
+        studio = Studio(folder, listener.getsockname()[1])
+        (thread := threading.Thread(target=loop.run_until_complete, args=[serving])).start()
+        try:
+            yield studio
+        finally:
+            loop.call_soon_threadsafe(stop.set)
+            thread.join()
+            loop.close()
+
+
+@contextmanager
+def page_of(browser, url):
+    """Fails if the page raises, runs a user's text, or asks another host for anything."""
+    page, complaints = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    page.set_default_timeout(90_000)
+    page.on("pageerror", lambda error: complaints.append(error.message))
+    page.on("console", lambda said: "400" in said.text or complaints.append(said.text))
+    page.on("request", lambda one: url in one.url or complaints.append(one.url))
+    try:
+        page.goto(url)
+        yield page
+        assert (complaints, page.evaluate("window.ran")) == ([], None)
+    finally:
+        page.close()

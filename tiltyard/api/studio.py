@@ -1,0 +1,54 @@
+"""`tiltyard studio` and `tiltyard explain`."""
+
+import asyncio
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tiltyard.api.steering import change_settings
+from tiltyard.api.stored import load
+from tiltyard.api.stored_text import TextAgent
+from tiltyard.api.subjects import open_subject
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.outputs import local_copy
+from tiltyard.envs.game.rules.signing import read_private_key
+from tiltyard.studio import server
+from tiltyard.studio.desks import FileDesk, MonsterDesk
+from tiltyard.studio.experience import Experience
+from tiltyard.studio.explaining import Decision
+from tiltyard.studio.folder import Folder
+from tiltyard.studio.library import Hands
+from tiltyard.studio.state_files import read_state
+from tiltyard.studio.teaching import Writer
+
+
+def desks_for(path: str | os.PathLike[str], key: str | None) -> list[object]:
+    folder, signer = Folder(path), read_private_key(Path(key).expanduser()) if key else None
+
+    def may_read(path: Path) -> bool:
+        try:
+            return bool(folder.find(str(path.absolute())))
+        except BadInput:
+            return False
+
+    hands = Hands(lambda one: open_subject(one, may_read=may_read)[0], _writer, change_settings)
+    return [FileDesk(folder, hands), MonsterDesk(folder, hands, signer)]
+
+
+def _writer(run: Path) -> Writer:
+    if not isinstance(agent := load(run), TextAgent):
+        raise BadInput(f"{run.name} is no language model.")
+    return agent.generate
+
+
+def serve_studio(folder: str, port: int, key: str | None, tell: Callable[[str], None]) -> None:
+    desks = desks_for(folder, key)
+    with server.listen(port) as listener:
+        tell(f"The studio is at http://{server.HOST}:{listener.getsockname()[1]}/ until Ctrl-C.")
+        asyncio.run(server.serve_until_interrupted(desks, listener))
+
+
+def explain(source: str, state: str) -> dict[str, Any]:
+    subject = open_subject(source)[0]
+    return Decision(subject, read_state(subject, local_copy(state))).explained(Experience(subject))

@@ -1,0 +1,150 @@
+"""The commands `studio`, `explain`, `redteam` and `harden`."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, show, stdout_to_stderr
+
+Monster = Annotated[str, typer.Argument(metavar="BUNDLE_OR_RUN", help="A monster's.")]
+Found = Mapping[str, Any]
+
+
+def studio(
+    folder: Annotated[
+        str, typer.Argument(metavar="FOLDER", help="With runs, bundles or telemetry.")
+    ],
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8642,
+    key: Annotated[
+        str | None, typer.Option(metavar="FILE", help="To sign the rules it saves.")
+    ] = None,
+) -> None:
+    """Serve the designers' page on this machine, until it is interrupted."""
+    with exit_codes():
+        from tiltyard.api.studio import serve_studio
+
+        serve_studio(folder, port, key, partial(print, flush=True))
+
+
+def explain(
+    source: Monster,
+    state: Annotated[str, typer.Argument(metavar="STATE.json", help="As the inspector saves one.")],
+    as_json: AsJson = False,
+) -> None:
+    """Say what a monster does in one state, and why."""
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+        from tiltyard.api import studio
+
+        found = studio.explain(source, state)
+    show(found, as_json, _explanation(found))
+
+
+def redteam(
+    source: Monster,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as redteam.steps=0.")
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(metavar="SHARE", help="Exit with 1 if an exploit wins more often.")
+    ] = 0.5,
+    out: Annotated[
+        str | None, typer.Option(metavar="DIR", help="[default: runs/SPECIES-redteam]")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Play against a monster, and list its exploits."""
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+        from tiltyard.api.red_teaming import red_team
+
+        found = red_team(source, overrides, threshold, out, partial(print, file=sys.stderr))
+    show(found, as_json, _exploits(found))
+    raise typer.Exit(not found["passed"])
+
+
+def harden(
+    source: Monster,
+    exploits: Annotated[
+        str, typer.Argument(metavar="EXPLOITS", help="The red team's folder, or a file.")
+    ],
+    overrides: Overrides = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="RUN", help="[default: runs/SPECIES-hardened]")
+    ] = None,
+    local: Annotated[
+        bool, typer.Option("--local", help="Run in one process, without Ray.")
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Train a monster on against exploits, and compare it with what it was."""
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+        from tiltyard.api import red_teaming
+
+        found = red_teaming.harden(source, exploits, overrides, out=out, local=local)
+    rates = {f"players win by {one['id']}": one for one in found["exploits"]}
+    rates["it wins ordinary fights"] = found["monster_wins"]
+    width = max(map(len, rates))
+    lines = [
+        f"{name:<{width}} {one['before']:>7.1%} {one['after']:>7.1%}" for name, one in rates.items()
+    ]
+    title = f"Over {found['fights']:,} new fights"
+    show(found, as_json, [f"\n{title:<{width}}  before   after", *lines])
+
+
+def _explanation(found: Found) -> Iterator[str]:
+    if found["fallback"]:
+        yield f"{found['action']}, by the fallback script ({found['fallback']})."
+    else:
+        held = [one["name"] for one in found["levels"] if one["held"]]
+        holding = f" Its clock holds it to {'/'.join(held)}." if held else ""
+        yield f"{found['action']}, with a confidence of {found['confidence']:.0%}.{holding}"
+    sections = {
+        "Alternatives": [
+            f"{one['chance']:>5.0%}  {one['action']}{', were it not held' * one['held']}"
+            for one in found["alternatives"]
+        ],
+        "What mattered, in points of that confidence": [
+            f"{100 * one['effect']:>+5.0f}  {one['name']}"
+            + (
+                ""
+                if one["value"] is None
+                else f" is {one['value']:g}, and usually {one['usual']:g}"
+            )
+            for one in found["features"]
+        ],
+        "Rules": [
+            f"{one['id']}: {one['verb']} {', '.join(one['actions'])}. {one['reason']}"
+            for one in found["rules"]
+        ],
+        "Nearest examples": [
+            f"{one['action']}, at tick {one['tick']} of seed {one['seed']} ({one['outcome']})"
+            + (f". The planner thought: {one['thought']}" if one["thought"] else "")
+            for one in found["examples"]
+        ]
+        or [found["note"] or "None."],
+        f"Difficulty {found['difficulty']['level']:g}": [
+            *(f"It holds back {one}." for one in found["difficulty"]["held_back"]),
+            *["It goes by what it thought earlier."] * (not found["difficulty"]["reacted"]),
+        ],
+    }
+    for title, lines in sections.items():
+        yield from [f"{title}:", *(f"  {line}" for line in lines)] if lines else ()
+
+
+def _exploits(found: Found) -> Iterator[str]:
+    if (usual := found["usual_win_rate"]) is not None:
+        yield f"With the game's own script, players win {usual:.0%} of {found['fights']:,} fights."
+    for way, rate in found["best_win_rates"].items():
+        yield f"With the best {way}, they win {rate:.0%}."
+    for one in found["exploits"]:
+        yield f"\n{one['id']}: players win {one['win_rate']:.0%}{'. FAILS' * one['fails']}"
+        yield f"  {one['what']}\n  A replay of {one['ticks']} ticks: {one['replay']}"
+    verdict = "It passes" if found["passed"] else "It fails"
+    yield (
+        f"\n{verdict}, at a threshold of {found['threshold']:.0%}."
+        if found["exploits"]
+        else "No exploit was found."
+    )

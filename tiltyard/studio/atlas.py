@@ -1,0 +1,75 @@
+"""Where things are in a state, by the declaration's `map`."""
+
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.envs.game.sides import Side
+
+
+class Atlas:
+    """Each feature is known by its column. With no places, entities lie on a line, by distance."""
+
+    def __init__(self, side: Side) -> None:
+        self.own, self.ranges = list(side.features.own_ranges), side.features.all_ranges
+        self.entity, given = [f"entity.{name}" for name in side.features.entity], side.map
+        self._map = given
+
+        def own(*names: str) -> list[int]:
+            return _columns(self.own, names)
+
+        def entity(*names: str) -> list[int]:
+            return _columns(self.entity, names)
+
+        self.at = own(*given.at or ("self.x", "self.y"))
+        self.places = entity(*given.entities or ("entity.x", "entity.y"))
+        self.is_relative = given.relative or not self.places
+        self.distance = next(iter(entity("entity.distance")), None)
+        self.places = self.places or entity("entity.distance")
+        self.health = next(iter(own(given.health or "self.health", *side.stakes)), None)
+        self._entity_health = next(iter(entity("entity.health")), None)
+        self.foe = next(iter(entity(given.foe or "entity.foe")), None)
+        self._kinds = entity(*given.kinds)
+
+    def place(self, own: Array) -> Array:
+        """[..., 2]: the monster's."""
+        return _plane(own[..., self.at])
+
+    def places_of(self, own: Array, entities: Array) -> Array:
+        """[entities, 2]"""
+        return np.asarray(_plane(entities[:, self.places]) + self.is_relative * self.place(own))
+
+    def nearest_foe(self, entities: Array) -> float:
+        foes = entities if self.foe is None else entities[entities[:, self.foe] > 0]
+        return float(foes[:, self.distance].min()) if len(foes) else np.nan
+
+    def bounds(self) -> list[tuple[float, float]]:
+        """Of x, and of y where there is one."""
+        names = [self.own[one] for one in self.at] or [self.entity[one] for one in self.places]
+        return [self.ranges[name] for name in names] or [(-1, 1)]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "own": self.own,
+            "entity": self.entity,
+            "ranges": self.ranges,
+            "at": self.at,
+            "places": self.places,
+            "relative": self.is_relative,
+            "health": self.health,
+            "entityHealth": self._entity_health,
+            "foe": self.foe,
+            "kinds": self._kinds,
+            "bounds": self.bounds(),
+            "landmarks": [(name, *one) for name, one in self._map.landmarks.items()],
+        }
+
+
+def _columns(known: list[str], names: tuple[str, ...]) -> list[int]:
+    lower = [name.lower() for name in known]
+    return [lower.index(name.lower()) for name in names if name.lower() in lower]
+
+
+def _plane(places: Array) -> Array:
+    return np.pad(places, [(0, 0)] * (places.ndim - 1) + [(0, 2 - places.shape[-1])])

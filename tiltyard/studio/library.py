@@ -1,0 +1,144 @@
+"""The monsters and fights that the page names, each opened once and then kept."""
+
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from itertools import count, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tiltyard.core.errors import BadInput
+from tiltyard.runtime.bundle import MANIFEST
+from tiltyard.studio.experience import Experience
+from tiltyard.studio.fights import Fight, follow
+from tiltyard.studio.folder import Folder
+from tiltyard.studio.recordings import Recording, Reel, as_states
+from tiltyard.studio.sparring import Sparring
+from tiltyard.studio.subject import Subject
+from tiltyard.studio.teaching import Writer
+
+MOST_RECORDED, _KEPT = 1000, 64
+
+
+class Hands(NamedTuple):
+    """What higher layers do for the studio."""
+
+    open_subject: Callable[[Path], Subject]
+    open_writer: Callable[[Path], Writer]
+    change_settings: Callable[[Path, list[str]], object]
+
+
+class Library:
+    """A fight is `seed/SEED/LEVEL`, `file/NUMBER/PATH`, `plan/NUMBER/STAGE` or `kept/NUMBER`."""
+
+    def __init__(self, folder: Folder, hands: Hands) -> None:
+        self.folder, self._kept, self._numbers = folder, dict[int, Recording](), count()
+        self._experience = lru_cache(4)(lambda path, _: Experience(hands.open_subject(path)))
+        self._writer = lru_cache(1)(lambda path, _: hands.open_writer(path))
+        self._reel, self._played = lru_cache(256)(Reel), lru_cache(_KEPT)(_played)
+        self._fights: dict[tuple[int, int], Fight] = {}
+
+    def experience(self, monster: str) -> Experience:
+        return self._experience(path := self.folder.find(monster), _stamp(path))
+
+    def writer(self, run: str) -> Writer:
+        return self._writer(path := self.folder.find(run), _stamp(path))
+
+    def recordings(self, file: str) -> list[Recording]:
+        if not (path := self.folder.find(file)).is_file():
+            raise BadInput(f"There is no file {file}.")
+        return self._reel(path).fights()
+
+    def keep(self, recording: Recording) -> str:
+        self._kept[number := next(self._numbers)] = recording
+        self._kept.pop(number - _KEPT, None)
+        return f"kept/{number}"
+
+    def fight(self, monster: str, name: str) -> Fight:
+        experience = self.experience(monster)
+        return self._fight(experience.subject, self._recording(experience, name))
+
+    def _fight(self, subject: Subject, recording: Recording) -> Fight:
+        key = id(subject.monster), id(recording)  # which the fight keeps alive
+        fight = self._fights.pop(key, None) or Fight(subject.monster, recording)
+        self._fights[key] = fight
+        if len(self._fights) > MOST_RECORDED + _KEPT:
+            del self._fights[next(iter(self._fights))]
+        return fight
+
+    def _recording(self, experience: Experience, name: str) -> Recording:
+        match name.split("/", 2):
+            case ["seed", seed, level] if seed.isdecimal() and len(seed) < 11 and int(seed) < 2**31:
+                if level.replace(".", "", 1).isdecimal() and float(level) <= 1:
+                    return self._played(experience.subject, int(seed), float(level))
+            case ["file", number, path] if number.isdecimal() and len(number) < 11:
+                for found in self.recordings(path)[int(number) :][:1]:
+                    return found
+            case ["plan", number, path] if number.isdecimal() and len(number) < 11:
+                for plan in experience.plans(self.folder.find(path))[int(number) :][:1]:
+                    return plan.recording
+            case ["kept", number] if number in map(str, self._kept):
+                return self._kept[int(number)]
+        raise BadInput(f"There is no fight {name:.200}.")
+
+    def evidence(self, monster: str, source: str) -> dict[str, Fight]:
+        """By name: the fights that were `recorded` in its game, its `simulated` ones, or `all`."""
+        experience = self.experience(monster)
+        subject, found = experience.subject, dict[str, Fight]()
+        if source != "simulated":
+            listed = (
+                (f"file/{number}/{file}", self._fight(subject, one))
+                for file in self.folder.contents().recordings
+                for number, one in enumerate(self._readable(file))
+                if _fits(subject, one)
+            )
+            found |= islice(listed, MOST_RECORDED)
+            follow(list(found.values()))
+        if source != "recorded" and not experience.absence:
+            found |= {f"seed/{one.recording.facts.seed}/1": one for one in experience.fights}
+        if not found:
+            raise BadInput(
+                (source != "recorded" and experience.absence) or "No fight of it is recorded here."
+            )
+        return found
+
+    def _readable(self, file: str) -> list[Recording]:
+        try:
+            return self.recordings(file)
+        except BadInput:  # the inspector says why, when that file is opened
+            return []
+
+    def listed(self, file: str) -> list[dict[str, Any]]:
+        """Each of its fights, with the monster that played it where that is here."""
+        monsters, found = self.folder.contents().monsters, []
+        for one in self.recordings(file):
+            beside = os.path.normpath(Path(file).parent / (one.facts.monster or "\0"))
+            own = (
+                m["path"]
+                for m in monsters
+                if m.get("id") == one.facts.bundle or m["path"] == beside
+            )
+            found.append(
+                {"outcome": one.outcome, "ticks": len(one.ticks), "monster": next(own, None)}
+            )
+        return found
+
+
+def _played(subject: Subject, seed: int, level: float) -> Recording:
+    return Sparring(subject, subject.field.bouts([seed]), level, recorded=True).play().recordings[0]
+
+
+def _stamp(path: Path) -> object:
+    """It changes when a run has better weights, or a bundle is replaced."""
+    if (path / MANIFEST).is_file():
+        return (path / MANIFEST).stat().st_mtime_ns
+    best = sorted(path.glob("checkpoints/best-*")) or sorted(path.glob("checkpoints/last-*"))
+    return [(one.name, one.stat().st_ino) for one in best][-1] if best else None
+
+
+def _fits(subject: Subject, recording: Recording) -> bool:
+    try:
+        as_states(recording.ticks, subject.monster)
+    except BadInput:
+        return False
+    return True

@@ -1,0 +1,59 @@
+// Elements are only ever made here, and whatever they are given as a child stays text.
+
+const DRAWN = new Set(["svg", "g", "circle", "rect", "line", "path", "polyline", "text", "title"]);
+
+/** As in h("button.primary", { onclick }, "Save"). The properties may be left out. */
+export function h(selector, ...rest) {
+  const [tag, ...classes] = selector.split(".");
+  const element = DRAWN.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  if (classes.length) element.classList.add(...classes);
+  const properties = rest[0]?.constructor === Object ? rest.shift() : {};
+  for (const [name, value] of Object.entries(properties)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (name === "style") Object.assign(element.style, value);
+    else if (name === "class") value && element.classList.add(value);
+    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+  }
+  return fill(element, rest);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(Infinity).filter((one) => one != null && one !== false));
+  return element;
+}
+
+/** Each option is a value, or a value and its label. */
+export function menu(label, options, chosen, onchange) {
+  const items = options.map((one) => (Array.isArray(one) ? one : [one, one]));
+  return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) },
+    items.map(([value, text]) => h("option", { value, selected: `${value}` === `${chosen}` }, text)));
+}
+
+export const card = (title, ...body) => h("section.card", title && h("h2", title), body);
+export const labelled = (text, control) => h("label.labelled", h("span", text), control);
+export const note = (...text) => h("p.note", text);
+export const problem = (error) => h("p.problem", { role: "alert" }, error.message ?? error);
+export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", text));
+export const badge = (text, kind = text) => h("span.badge", { "data-kind": kind }, text);
+export const figure = (value, label) => h("div.figure", h("b", value), h("span", label));
+
+export function table(headers, rows) {
+  return h("div.scrolls", h("table",
+    h("thead", h("tr", headers.map((one) => h("th", one)))),
+    h("tbody", rows.map((row) => (Array.isArray(row) ? h("tr", row.map((one) => h("td", one))) : row)))));
+}
+
+export const percent = (share, digits = 0) => (share == null ? "–" : `${(100 * share).toFixed(digits)}%`);
+
+export function number(value) {
+  if (value == null) return "–";
+  if (value !== 0 && Math.abs(value) < 1e-3) return value.toExponential(1);
+  const style = Math.abs(value) >= 1e4 ? { notation: "compact" } : {};
+  const digits = Number.isInteger(value) && !style.notation ? 4 : 3;
+  return value.toLocaleString("en", { ...style, maximumSignificantDigits: digits });
+}
+
+export const count = (many, thing) => `${many.toLocaleString("en")} ${thing}${many === 1 ? "" : "s"}`;
+export const colour = (place) => `var(--series-${place % 10})`;

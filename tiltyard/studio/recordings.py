@@ -1,0 +1,162 @@
+"""Recorded fights: read from the runtime's lines while they are still being written, and saved."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+from tiltyard.runtime import recording as lines
+from tiltyard.runtime.monster import Monster
+from tiltyard.runtime.states import States
+
+MOST_BYTES, MOST_LINE = 2**28, 2**20
+_NOTHING = np.zeros(0, np.float32)
+
+
+class Edit(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    feature: str
+    value: FiniteFloat
+    entity: int = Field(-1, ge=-1)  # its place among the state's, for `entity.*`
+
+
+class Tick(NamedTuple):
+    own: Array  # empty where the game's state could not be read
+    entities: Array  # one after another
+    legal: Array
+    action: int
+    others: Sequence[int] = ()  # what every side was asked, unless all others were scripted
+    edits: Sequence[Edit] = ()  # made just before it
+
+
+class Facts(BaseModel):
+    """Of a whole fight. With a seed, the game can play it again."""
+
+    bundle: str = ""
+    monster: str | None = None  # its folder, from the file's
+    note: str | None = None
+    level: float = Field(1, ge=0, le=1)
+    seed: int | None = Field(None, ge=0, lt=2**31)
+    settings: dict[str, FiniteFloat] = {}
+    scenery: list[tuple[str, FiniteFloat, FiniteFloat, FiniteFloat]] = []
+
+
+class _Line(Facts):
+    recording: int
+    fight: int = Field(ge=0, lt=2**62)
+    own: list[float | None] = []
+    entities: list[float | None] = []
+    legal: list[bool] = []
+    action: int | None = Field(None, ge=0)
+    others: list[Annotated[int, Field(ge=-1, lt=2**15)]] = []
+    edits: list[Edit] = []
+    outcome: Literal["won", "died", "lost", "draw", "left"] | None = None
+
+
+@dataclass
+class Recording:
+    facts: Facts
+    serial: int = 0
+    ticks: list[Tick] = field(default_factory=list)
+    outcome: str | None = None  # the monster's, once it has ended
+
+    def text(self) -> str:
+        return "".join(json.dumps(line, allow_nan=False) + "\n" for line in self._lines())
+
+    def _lines(self) -> Iterator[dict[str, Any]]:
+        start = {"recording": lines.FORMAT, "fight": self.serial}
+        yield start | self.facts.model_dump(exclude_none=True)
+        for own, entities, legal, action, others, edits in self.ticks:
+            seen = {"own": lines.numbers(own), "entities": lines.numbers(entities)}
+            done = {"legal": legal.astype(int).tolist(), "action": action}
+            asked = {"others": list(others), "edits": [one.model_dump() for one in edits]}
+            yield start | seen | done | {name: one for name, one in asked.items() if one}
+        if self.outcome:
+            yield lines.ending(self.serial, self.outcome)
+
+
+def as_states(ticks: Sequence[Tick], monster: Monster) -> States:
+    """A row for each. Refuses those of a game with other features or actions."""
+    widths = len(monster.senses.own_names), len(monster.senses.entity_names)
+    actions = len(monster.outline.tree.paths)
+    for one in ticks:
+        is_ragged = len(one.entities) % widths[1] if widths[1] else len(one.entities)
+        if (
+            is_ragged
+            or len(one.own) not in (0, widths[0])
+            or not one.action < len(one.legal) == actions
+        ):
+            raise BadInput("That fight has other features or actions than this monster's.")
+    own = [one.own if len(one.own) else np.zeros(widths[0]) for one in ticks]
+    counts = np.array([len(one.entities) // max(widths[1], 1) for one in ticks], np.int64)
+    return States(
+        np.array(own, np.float32).reshape(len(ticks), widths[0]),
+        np.concatenate([_NOTHING, *(one.entities for one in ticks)]).reshape(
+            counts.sum(), widths[1]
+        ),
+        counts,
+        np.array([one.legal for one in ticks], bool).reshape(len(ticks), actions),
+        np.array([len(one.own) < widths[0] for one in ticks], bool),
+    )
+
+
+class Reel:
+    """A file's fights. Each look reads only what has been added."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._identity = path, 0
+        self._fights, self._read, self._lines = list[Recording](), 0, 0
+        self._open: dict[int, Recording] = {}
+
+    def fights(self) -> list[Recording]:
+        found = self._path.stat()
+        if found.st_size > MOST_BYTES:
+            raise BadInput(f"{self._path.name} is over {MOST_BYTES // 2**20} MiB, the limit.")
+        if found.st_ino != self._identity or found.st_size < self._read:
+            self._identity, self._fights, self._open = found.st_ino, [], {}
+            self._read = self._lines = 0
+        with self._path.open("rb") as file:
+            file.seek(self._read)
+            while line := file.readline(MOST_LINE):
+                if not self._add(line):
+                    break
+                self._read, self._lines = self._read + len(line), self._lines + 1
+        return [one for one in self._fights if one.ticks]
+
+    def _add(self, written: bytes) -> bool:
+        """False for a last line that is not whole yet."""
+        if not (text := written.removeprefix(b"\xef\xbb\xbf").strip()):
+            return True
+        place = f"{self._path.name}, line {self._lines + 1:,},"
+        try:
+            line = _Line.model_validate_json(text)
+        except ValidationError as error:
+            if not written.endswith(b"\n") and len(written) < MOST_LINE:
+                return False
+            problem = error.errors()[0]
+            why = f"{'.'.join(map(str, problem['loc']))} {problem['msg']}".strip()
+            raise BadInput(f"{place} is no line of a recording: {why}.") from None
+        if line.recording > lines.FORMAT:
+            raise BadInput(f"{place} has format {line.recording}. Upgrade Tiltyard.")
+        if line.fight not in self._open:
+            facts = Facts(**{name: getattr(line, name) for name in Facts.model_fields})
+            self._fights.append(self._open.setdefault(line.fight, Recording(facts, line.fight)))
+        if line.action is not None:
+            seen = _floats(line.own), _floats(line.entities), np.array(line.legal, bool)
+            self._open[line.fight].ticks.append(Tick(*seen, line.action, line.others, line.edits))
+        if line.outcome:  # a game that is started again counts from 0 again
+            self._open.pop(line.fight).outcome = line.outcome
+        return True
+
+
+def _floats(values: list[float | None]) -> Array:
+    with np.errstate(over="ignore"):
+        return np.array([math.nan if one is None else one for one in values], np.float32)

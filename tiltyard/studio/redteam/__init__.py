@@ -1,0 +1,1 @@
+"""Plays a game against a monster, to find what players would."""

@@ -1,0 +1,103 @@
+"""A search over tactics of a few clauses, such as a player would tell a friend."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.envs.game.exploits import Clause, Exploit
+from tiltyard.envs.game.seats import Seats
+from tiltyard.export.field import Bout
+from tiltyard.studio.sparring import Sparring
+from tiltyard.studio.subject import Subject
+
+Tactic = tuple[Clause, ...]
+Measure = Callable[[Sequence[Tactic]], tuple[Array, Sequence[str]]]  # each one's fitness and kind
+
+_MOST_CLAUSES, _ELITES = 4, 4  # the latter of each kind
+_PLAINNESS = 0.002  # what a clause costs
+
+
+def as_exploits(tactics: Sequence[Tactic]) -> list[Exploit]:
+    return [Exploit(id=str(number), tactic=one) for number, one in enumerate(tactics)]
+
+
+class Vocabulary:
+    """A side's actions, and for each feature the values that part what it sees in random play."""
+
+    def __init__(
+        self, subject: Subject, side: str, bouts: Sequence[Bout], rng: random.Random
+    ) -> None:
+        seats, self._rng = Seats(subject.declaration, side, None, len(bouts), flat=True), rng
+        number, seen = list(subject.declaration.sides).index(side), []
+        dice, held = np.random.default_rng(rng.getrandbits(32)), np.zeros(len(bouts), int)
+        self.actions = list(map("/".join, seats.outline.tree.paths))
+
+        def steer(played: Sparring, asked: Array) -> None:
+            seen.append(seats.abstraction.observe(played.game.state(number))[played.going])
+            is_due = dice.random(len(held)) < 0.15
+            held[is_due] = dice.integers(-1, len(self.actions), is_due.sum())
+            asked[:, number] = held
+
+        Sparring(subject, bouts).play(steer)
+        own = range(seats.outline.own.start, seats.abstraction.past.start)
+        features, self._cuts = np.concatenate(seen), dict[str, list[float]]()
+        for column in (*range(seats.outline.entity_width), *own):
+            values = np.unique(
+                np.quantile(features[:, column], np.linspace(0, 1, 13), method="nearest")
+            )
+            if len(values := values[np.isfinite(values)]) > 1:
+                self._cuts[seats.outline.features[column]] = (
+                    (values[1:] + values[:-1]) / 2
+                ).tolist()
+
+    def condition(self, feature: str | None = None) -> str:
+        if not self._cuts:
+            return "always"
+        feature = feature or self._rng.choice(list(self._cuts))
+        return f"{feature} {self._rng.choice('<>')} {self._rng.choice(self._cuts[feature]):.3g}"
+
+    def clause(self) -> Clause:
+        when = self.condition() if self._rng.random() < 0.65 else "always"
+        return Clause(when=when, do=self._rng.choice(self.actions))
+
+    def varied(self, tactic: Tactic) -> Tactic:
+        rng, clauses = self._rng, list(tactic)
+        place, way = rng.randrange(len(clauses)), rng.random()
+        old = clauses[place]
+        if way < 0.4 and len(clauses) < _MOST_CLAUSES:
+            clauses.insert(rng.choice([0, place, len(clauses)]), self.clause())
+        elif way < 0.5 and len(clauses) > 1:
+            del clauses[place]
+        elif way < 0.7 and old.when != "always":
+            clauses[place] = Clause(when=self.condition(old.when.split()[0]), do=old.do)
+        elif way < 0.85:
+            clauses[place] = Clause(when=self.condition(), do=old.do)
+        else:
+            clauses[place] = Clause(when=old.when, do=rng.choice(self.actions))
+        return tuple(clauses)
+
+
+def search(
+    words: Vocabulary, measure: Measure, rounds: int, size: int, rng: random.Random
+) -> list[Tactic]:
+    """The fittest of each kind breed, so that one flaw does not hide another. Returns the last."""
+    singles: list[Tactic] = [(Clause(do=one),) for one in words.actions]
+    elites, tried = rng.sample(singles, min(len(singles), size)), list[Tactic]()
+    for _ in range(rounds):
+        young = (words.varied(rng.choice(elites)) for _ in range(4 * size))
+        tried = list(dict.fromkeys([*elites, *young]))[: max(size, len(elites) + size // 2)]
+        fitness, kinds = measure(tried)
+        ranked = np.argsort(_PLAINNESS * np.array(list(map(len, tried))) - fitness, kind="stable")
+        by_kind = (
+            [one for one in ranked if kinds[one] == kind][:_ELITES] for kind in sorted(set(kinds))
+        )
+        elites = [tried[one] for some in by_kind for one in some]
+    return elites
+
+
+def shorter(tactic: Tactic) -> list[Tactic]:
+    """Every choice of its clauses, the fewest first."""
+    masks = sorted(range(1, 2 ** len(tactic)), key=int.bit_count)
+    return [tuple(one for n, one in enumerate(tactic) if mask >> n & 1) for mask in masks]

@@ -1,0 +1,77 @@
+"""A run as it stands: its curves, its warnings, its actors and its settings."""
+
+import json
+import socket
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.report.history import History, read_history
+
+_EVENTS = 20
+
+
+def state_of(run: RunFolder) -> str:
+    """A status that says `running` is stale once nobody holds the run's lock."""
+    state = str(run.read_status().get("state") or "unknown")
+    is_live = run.is_live() or RunFolder(run.path.parent).is_live()
+    return "lost" if state in ("starting", "running") and not is_live else state
+
+
+class Watch:
+    """Each look reads only the rows that have been added."""
+
+    def __init__(self, path: Path) -> None:
+        self._run, self._history = RunFolder(path), History()
+        self._read, self._last = 0, b""
+
+    def look(self) -> dict[str, Any]:
+        run, status, state = self._run, self._run.read_status(), state_of(self._run)
+        self._catch_up(run.metrics.path)
+        history, events = self._history, list(run.events)
+        warnings = [one for one in events if one.get("kind") == "warning"]
+        others = deque((one for one in events if one.get("kind") != "warning"), _EVENTS)
+        return {
+            **{name: status.get(name) for name in ("reason", "update", "steps", "seconds")},
+            "state": state,
+            "curves": {
+                name: one.points().round(8).tolist() for name, one in history.curves.items()
+            },
+            "warnings": warnings[-_EVENTS:],
+            "events": list(others),
+            "actors": [one | {"state": _activity(one, state)} for one in status.get("actors", ())],
+            "settings": [
+                {"name": name, "range": ends, "value": history.last(f"settings/{name}")}
+                for name, ends in run.read_origin().get("settings", {}).items()
+            ],
+        }
+
+    def _catch_up(self, path: Path) -> None:
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            file.seek(self._read - len(self._last))
+            if file.read(len(self._last)) != self._last:  # it has gone back to a checkpoint
+                self._history, self._read, self._last = History(), file.seek(0), b""
+            read_history(self._rows(file), self._history)
+
+    def _rows(self, lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:
+        for line in (line for line in lines if line.endswith(b"\n")):
+            self._read, self._last = self._read + len(line), line
+            with suppress(ValueError, TypeError):
+                yield dict(json.loads(line))
+
+
+def _activity(actor: dict[str, Any], state: str) -> str:
+    if state not in ("starting", "running"):
+        return "ended"
+    if actor.get("node") != socket.gethostname():
+        return "placed"  # on another node, and the driver would replace it if it were lost
+    try:
+        doing = psutil.Process(actor["pid"]).status()
+    except (psutil.Error, LookupError, TypeError):
+        return "lost"
+    return {"running": "working", "zombie": "lost", "stopped": "paused"}.get(doing, "waiting")

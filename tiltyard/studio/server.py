@@ -1,0 +1,123 @@
+"""The page and its routes, on loopback, for this page alone."""
+
+import asyncio
+import inspect
+import json
+import math
+import signal
+import socket
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+from pydantic import ValidationError, validate_call
+
+from tiltyard.core.config import describe_problem
+from tiltyard.core.errors import BadInput, RunFailed
+
+HOST, MOST_BYTES = "127.0.0.1", 2**21
+_PAGE = Path(__file__).with_name("page")
+_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def listen(port: int) -> socket.socket:
+    try:
+        return socket.create_server((HOST, port))
+    except (OSError, OverflowError):
+        raise BadInput(
+            f"The port {port} is taken, or is none. --port 0 takes a free one."
+        ) from None
+
+
+async def serve(desks: Sequence[object], listener: socket.socket, stop: asyncio.Event) -> None:
+    """Each desk answers one request at a time, in a thread of its own."""
+    guard = web.middleware(partial(_guard, listener.getsockname()[1]))
+    app = web.Application(middlewares=[guard], client_max_size=MOST_BYTES)
+    threads = [ThreadPoolExecutor(1) for _ in desks]
+    for desk, thread in zip(desks, threads, strict=True):
+        for name, method in inspect.getmembers(desk, inspect.ismethod):
+            if not name.startswith("_"):
+                app.router.add_post(f"/api/{name}", partial(_answer, thread, validate_call(method)))
+    for file in filter(lambda one: one.suffix in _TYPES, _PAGE.rglob("*")):
+        route = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
+        app.router.add_get(f"/{route}", partial(_send, file))
+    await (runner := web.AppRunner(app, access_log=None, shutdown_timeout=1)).setup()
+    try:
+        await web.SockSite(runner, listener).start()
+        await stop.wait()
+    finally:
+        await runner.cleanup()
+        for thread in threads:
+            thread.shutdown(wait=False, cancel_futures=True)
+
+
+async def serve_until_interrupted(desks: Sequence[object], listener: socket.socket) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    await serve(desks, listener, stop)
+
+
+async def _guard(port: int, request: web.Request, handler: Handler) -> web.StreamResponse:
+    """The name in `Host` shows a page that has pointed its own name at this machine."""
+    host, is_asking = request.headers.get("Host", ""), request.method != "GET"
+    is_ours = host in (f"{name}:{port}".removesuffix(":80") for name in (HOST, "localhost"))
+    if not is_ours or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
+        response: web.StreamResponse = _refusal(403, "The studio answers only its own page.")
+    elif is_asking and request.content_type != "application/json":  # as another site's form has it
+        response = _refusal(415, "Send JSON.")
+    else:
+        response = await handler(request)
+    response.headers.update(_HEADERS)
+    return response
+
+
+async def _send(file: Path, _: web.Request) -> web.Response:
+    return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
+
+
+async def _answer(thread: ThreadPoolExecutor, method: Any, request: web.Request) -> web.Response:
+    try:
+        given = dict(json.loads(await request.read()))
+    except (ValueError, TypeError, RecursionError):
+        return _refusal(400, "Send one JSON object.")
+    try:
+        work = asyncio.get_running_loop().run_in_executor(thread, lambda: _finite(method(**given)))
+        return web.json_response(await work)
+    except ValidationError as error:
+        return _refusal(400, describe_problem(error, ""))
+    except (BadInput, RunFailed, OSError) as error:
+        return _refusal(400, str(error))
+    except Exception as error:
+        traceback.print_exc()
+        return _refusal(500, f"The studio failed, and its terminal says how: {error!r:.200}")
+
+
+def _refusal(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status)
+
+
+def _finite(value: Any) -> Any:
+    """A browser reads no NaN in JSON."""
+    if isinstance(value, dict):
+        return {key: _finite(one) for key, one in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

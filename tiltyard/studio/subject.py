@@ -1,0 +1,47 @@
+"""The monster that is being judged, from a bundle or a run."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tiltyard.envs.game.declaration import Declaration
+from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.sides import Side
+from tiltyard.export.field import Field
+from tiltyard.runtime.monster import Monster
+from tiltyard.studio.atlas import Atlas
+
+
+@dataclass(eq=False)
+class Subject:
+    monster: Monster
+    declaration: Declaration
+    side_name: str
+    rules: RuleFile
+    find_field: Callable[[], Field]  # only when it is to play, since a players' copy has no game
+    pipeline: Path | None = None  # the run with the plans that it was taught from
+
+    @cached_property
+    def field(self) -> Field:
+        return self.find_field()
+
+    @cached_property
+    def atlas(self) -> Atlas:
+        return Atlas(self.side)
+
+    @property
+    def side(self) -> Side:
+        return self.declaration.sides[self.side_name]
+
+    @property
+    def side_number(self) -> int:
+        return list(self.declaration.sides).index(self.side_name)
+
+    @property
+    def species(self) -> str:
+        return str(self.monster.described["species"])
+
+    @cached_property
+    def actions(self) -> list[str]:
+        return list(map("/".join, self.monster.outline.tree.paths))
