@@ -18,6 +18,7 @@ from tiltyard import BadInput
 from tiltyard.api.subjects import open_subject
 from tiltyard.cli.main import app
 from tiltyard.core.seeds import TRAINING_SEEDS
+from tiltyard.envs.game.exploits import Exploits
 from tiltyard.studio.fights import Fight
 from tiltyard.studio.recordings import Reel
 from tiltyard.studio.what_if import Sandbox
@@ -55,7 +56,7 @@ def test_it_finds_three_flaws_at_once(hunt):
     found = hunt(flaws=["ledge", "stun", "farm"])
     assert {"out-of-reach", "stun-lock", "farmed-reward"} <= found.keys()
     assert [found[name]["win_rate"] for name in ("out-of-reach", "stun-lock")] == [1, 1]
-    assert "the side ogre" in found["farmed-reward"]["what"]
+    assert "The side ogre" in found["farmed-reward"]["what"]
     assert replay(found["farmed-reward"]).outcome != "won"
     assert set(inputs(replay(found["stun-lock"]))) == {STUN}
 
@@ -136,7 +137,11 @@ def test_training_against_an_exploit_ends_it_and_keeps_the_ordinary_wins(hunt, t
     assert told["monster_wins"] == {"before": 1, "after": 1}
     assert tiltyard.evaluate(tmp_path / "hard").details["success_rate"] == 1
     tiltyard.export_model(tmp_path / "hard", tmp_path / "bundle", format="onnx")
-    assert "out-of-reach" in (tmp_path / "bundle/origin/exploits.yaml").read_text()
+    (tmp_path / "hide.yaml").write_text(HIDING)
+    given = tmp_path / "bundle", tmp_path / "hide.yaml", *keys, "stop.updates=1", "--local"
+    assert "players win by hide" in cli_here("harden", *given, "--out", tmp_path / "harder")
+    kept = [one.id for one in Exploits.read(tmp_path / "harder").listed]
+    assert kept[:2] == ["hide", "out-of-reach"]
 
 
 def corridors(tmp_path, text=HIDING, **kwargs):

@@ -81,9 +81,9 @@ def harden(
 ) -> None:
     """Train a monster on against exploits, and compare it with what it was."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api import red_teaming
+        from tiltyard.api import hardening
 
-        found = red_teaming.harden(source, exploits, overrides, out=out, local=local)
+        found = hardening.harden(source, exploits, overrides, out=out, local=local)
     rates = {f"players win by {one['id']}": one for one in found["exploits"]}
     rates["it wins ordinary fights"] = found["monster_wins"]
     width = max(map(len, rates))
@@ -135,10 +135,9 @@ def _explanation(found: Found) -> Iterator[str]:
 
 
 def _exploits(found: Found) -> Iterator[str]:
-    if (usual := found["usual_win_rate"]) is not None:
-        yield f"With the game's own script, players win {usual:.0%} of {found['fights']:,} fights."
-    for way, rate in found["best_win_rates"].items():
-        yield f"With the best {way}, they win {rate:.0%}."
+    for way, rate in found["win_rates"].items():
+        how = "the game's own script" if way == "script" else f"the best {way}"
+        yield f"With {how}, players win {rate:.0%} of {found['fights']:,} fights."
     for one in found["exploits"]:
         yield f"\n{one['id']}: players win {one['win_rate']:.0%}{'. FAILS' * one['fails']}"
         yield f"  {one['what']}\n  A replay of {one['ticks']} ticks: {one['replay']}"

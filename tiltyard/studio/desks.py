@@ -1,7 +1,6 @@
 """What the page may ask: each public method is a route."""
 
 import os
-import re
 from contextlib import closing
 from dataclasses import asdict, replace
 from functools import lru_cache
@@ -88,7 +87,7 @@ class MonsterDesk:
             self._library.fight(monster, fight).recording,
             self._folder.find("fights"),
         )
-        species = _for_a_file(self._library.experience(monster).subject.species)
+        species = self._library.experience(monster).subject.stem
         path = next(
             one for n in count(1) if not os.path.lexists(one := folder / f"{species}-{n}.jsonl")
         )
@@ -182,10 +181,6 @@ class MonsterDesk:
         if old.seal.sha256 != sha256:
             raise BadInput("Those rules have been changed since they were opened. Open them again.")
         rules = rule_editor.revised(old, version, forms, subject.monster.outline)
-        name = f"rules/{_for_a_file(subject.species)}-{version}.yaml"
+        name = f"rules/{subject.stem}-{version}.yaml"
         saved = rule_editor.save(rules, self._folder.find(name), self._key)
         return {"file": name, "text": saved.text, "signer": saved.identity().signer}
-
-
-def _for_a_file(name: str) -> str:
-    return re.sub(r"[^\w-]+", "-", name)[:60]

@@ -1,5 +1,6 @@
 """The monster that is being judged, from a bundle or a run."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,6 +42,11 @@ class Subject:
     @property
     def species(self) -> str:
         return str(self.monster.described["species"])
+
+    @property
+    def stem(self) -> str:
+        """The species, for a file's name."""
+        return re.sub(r"[^\w-]+", "-", self.species)[:60]
 
     @cached_property
     def actions(self) -> list[str]:

@@ -8,7 +8,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    FiniteFloat,
     TypeAdapter,
     model_validator,
 )
@@ -16,6 +15,7 @@ from pydantic import (
 from tiltyard.core.documents import Name, Part
 from tiltyard.core.errors import suggest
 from tiltyard.core.outline import SLOTS, ActionTree, Path
+from tiltyard.envs.game.drawing import MapPart
 from tiltyard.envs.game.teaching import BriefingPart, GlossaryPart
 
 MOST_ACTIONS = 1024
@@ -123,23 +123,6 @@ class DifficultyPart(Part):
     targets: dict[Name, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
         {"easy": 0.8, "normal": 0.55, "hard": 0.3}  # the players' share of wins
     )
-
-
-class MapPart(Part):
-    """Which features the studio draws a fight from. By default, any named x, y and health."""
-
-    at: tuple[str, ...] | None = Field(None, max_length=2)
-    entities: tuple[str, ...] | None = Field(None, max_length=2)
-    relative: bool = False  # an entity's place is measured from the chooser's
-    health: str | None = None  # whose loss is damage
-    foe: str | None = None  # a flag, without which every entity is one
-    kinds: tuple[str, ...] = ()  # flags, which name an entity
-    landmarks: dict[Name, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field({})  # x, y, radius
-
-    def named(self) -> tuple[list[str], list[str]]:
-        """The chooser's features, and an entity's."""
-        own, entity = [*(self.at or ()), self.health], [*(self.entities or ()), self.foe]
-        return list(filter(None, own)), [*filter(None, entity), *self.kinds]
 
 
 class Side(Part):

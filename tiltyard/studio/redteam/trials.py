@@ -26,8 +26,10 @@ class Trial(NamedTuple):
     helpless: Array  # the share of the monster's ticks in which it had no choice, or was stunned
     harm: Array  # all the rewards over 0 that the monster had
 
-    def farmed(self) -> Array:
-        return np.asarray((self.returns * ~self.won).mean(1))
+    @property
+    def unwon(self) -> Array:
+        """The returns, with 0 for a win."""
+        return np.asarray(self.returns * ~self.won)
 
     def signs(self, usual: "Trial") -> list[str]:
         is_locked = self.helpless.mean(1) > max(_LOCKED, usual.helpless.mean() + _LOCKED / 2)
