@@ -18,7 +18,7 @@ from tiltyard.studio.subject import Subject
 
 Judge = Callable[[Trial], tuple[Array, list[str]]]  # each exploit's fitness and kind
 
-_IN_A_ROUND, _TO_CHOOSE, _MOST_REPLAYED = 8, 32, 32  # bouts
+_TO_CHOOSE, _MOST_REPLAYED = 64, 32  # bouts
 _AS_GOOD = 0.03  # what a shorter tactic may lose
 
 
@@ -40,7 +40,7 @@ class Contest:
     def search(self, rounds: int, judge: Judge) -> list[Exploit]:
         """The best of each kind, without the clauses that it does not need."""
 
-        def measure(tactics: Sequence[Tactic], count: int = _IN_A_ROUND) -> tuple[Array, list[str]]:
+        def measure(tactics: Sequence[Tactic], count: int) -> tuple[Array, list[str]]:
             bouts = self.fresh(count)
             return judge(put_to_test(self._subject, self.side, as_exploits(tactics), bouts))
 

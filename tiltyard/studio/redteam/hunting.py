@@ -84,7 +84,7 @@ class Hunt:
 
     def _farming(self, contest: Contest) -> Iterator[Finding]:
         """More for not winning than its wins usually earn."""
-        usual, number, rounds = contest.usual, contest.number, -(-self._config.rounds // 3)
+        usual, number, rounds = contest.usual, contest.number, -(-self._config.rounds // 6)
         wins = max(WIN_REWARD, usual.returns[usual.won].mean() if usual.won.any() else 0)
 
         def shows(played: Sparring) -> Array:
@@ -111,7 +111,7 @@ class Hunt:
     def _tactics(self, players: Contest) -> Iterator[Finding]:
         def judge(trial: Trial) -> tuple[Array, list[str]]:
             shaping = np.tanh(trial.returns.mean(1) / (1 + np.abs(players.usual.returns).mean()))
-            return trial.won.mean(1) + 0.1 * shaping, trial.signs(players.usual)
+            return trial.won.mean(1) + shaping, trial.signs(players.usual)
 
         best = players.search(self._config.rounds, judge)
         found = [one for exploit in best for one in self._beating(players, "tactic", exploit)]

@@ -13,9 +13,12 @@ from tiltyard.studio.sparring import Sparring
 from tiltyard.studio.subject import Subject
 
 Tactic = tuple[Clause, ...]
-Measure = Callable[[Sequence[Tactic]], tuple[Array, Sequence[str]]]  # each one's fitness and kind
+# From tactics and a number of bouts, to each one's fitness and kind.
+Measure = Callable[[Sequence[Tactic], int], tuple[Array, Sequence[str]]]
 
-_MOST_CLAUSES, _ELITES = 4, 4  # the latter of each kind
+_MOST_CLAUSES, _ELITES = 4, 8  # the latter of each kind
+_IN_A_ROUND = 12  # bouts
+_SIFTED = 5  # single clauses, for each tactic that the rounds will try
 _PLAINNESS = 0.002  # what a clause costs
 
 
@@ -24,7 +27,7 @@ def as_exploits(tactics: Sequence[Tactic]) -> list[Exploit]:
 
 
 class Vocabulary:
-    """A side's actions, and for each feature the values that part what it sees in random play."""
+    """A side's actions, and for each feature the values that part what it sees in play."""
 
     def __init__(
         self, subject: Subject, side: str, bouts: Sequence[Bout], rng: random.Random
@@ -37,7 +40,8 @@ class Vocabulary:
         def steer(played: Sparring, asked: Array) -> None:
             seen.append(seats.abstraction.observe(played.game.state(number))[played.going])
             is_due = dice.random(len(held)) < 0.15
-            held[is_due] = dice.integers(-1, len(self.actions), is_due.sum())
+            held[is_due] = dice.integers(len(self.actions), size=is_due.sum())
+            held[::2] = played.game.SCRIPT
             asked[:, number] = held
 
         Sparring(subject, bouts).play(steer)
@@ -51,6 +55,18 @@ class Vocabulary:
                 self._cuts[seats.outline.features[column]] = (
                     (values[1:] + values[:-1]) / 2
                 ).tolist()
+
+    def singles(self) -> list[Tactic]:
+        """Each action: always, and either side of a low, a middling and a high value."""
+        conditions = dict.fromkeys(
+            f"{name} {sign} {cuts[len(cuts) * sixths // 6]:.3g}"
+            for name, cuts in self._cuts.items()
+            for sixths in (0, 3, 5)
+            for sign in "<>"
+        )
+        return [
+            (Clause(when=when, do=do),) for when in ("always", *conditions) for do in self.actions
+        ]
 
     def condition(self, feature: str | None = None) -> str:
         if not self._cuts:
@@ -66,13 +82,13 @@ class Vocabulary:
         rng, clauses = self._rng, list(tactic)
         place, way = rng.randrange(len(clauses)), rng.random()
         old = clauses[place]
-        if way < 0.4 and len(clauses) < _MOST_CLAUSES:
+        if way < 0.35 and len(clauses) < _MOST_CLAUSES:
             clauses.insert(rng.choice([0, place, len(clauses)]), self.clause())
-        elif way < 0.5 and len(clauses) > 1:
+        elif way < 0.42 and len(clauses) > 1:
             del clauses[place]
-        elif way < 0.7 and old.when != "always":
+        elif way < 0.8 and old.when != "always":
             clauses[place] = Clause(when=self.condition(old.when.split()[0]), do=old.do)
-        elif way < 0.85:
+        elif way < 0.9:
             clauses[place] = Clause(when=self.condition(), do=old.do)
         else:
             clauses[place] = Clause(when=old.when, do=rng.choice(self.actions))
@@ -82,19 +98,27 @@ class Vocabulary:
 def search(
     words: Vocabulary, measure: Measure, rounds: int, size: int, rng: random.Random
 ) -> list[Tactic]:
-    """The fittest of each kind breed, so that one flaw does not hide another. Returns the last."""
-    singles: list[Tactic] = [(Clause(do=one),) for one in words.actions]
-    elites, tried = rng.sample(singles, min(len(singles), size)), list[Tactic]()
+    """Single clauses are sifted by successive halving. Then the fittest of each kind breed, so
+    that one flaw does not hide another. Returns the last of those."""
+    singles, bouts = words.singles(), 2
+    elites = rng.sample(singles, min(len(singles), _SIFTED * rounds * size))
+    while len(elites) > size:
+        order = _ranked(measure(elites, bouts)[0])
+        elites, bouts = [elites[one] for one in order[: max(len(elites) // 6, size)]], bouts + 4
     for _ in range(rounds):
         young = (words.varied(rng.choice(elites)) for _ in range(4 * size))
         tried = list(dict.fromkeys([*elites, *young]))[: max(size, len(elites) + size // 2)]
-        fitness, kinds = measure(tried)
-        ranked = np.argsort(_PLAINNESS * np.array(list(map(len, tried))) - fitness, kind="stable")
-        by_kind = (
-            [one for one in ranked if kinds[one] == kind][:_ELITES] for kind in sorted(set(kinds))
-        )
+        fitness, kinds = measure(tried, _IN_A_ROUND)
+        order = _ranked(fitness - _PLAINNESS * np.array(list(map(len, tried))))
+        by_kind = ([n for n in order if kinds[n] == kind][:_ELITES] for kind in sorted(set(kinds)))
         elites = [tried[one] for some in by_kind for one in some]
     return elites
+
+
+def _ranked(fitness: Array) -> list[int]:
+    """The fittest first. Those that tie with another come last: most of them never acted."""
+    is_first = np.isin(np.arange(len(fitness)), np.unique(fitness, return_index=True)[1])
+    return list(np.lexsort((-fitness, ~is_first)).tolist())
 
 
 def shorter(tactic: Tactic) -> list[Tactic]:
