@@ -126,6 +126,14 @@ class Corridor(tiltyard.Game):
         self.fights[fight] = np.frombuffer(saved, _FIGHT)[0]
 
 
+class Fluky(Corridor):
+    """A hero who begins at 5, and holds still, kills the ogre."""
+
+    def step(self, actions):
+        self.fights["health"][(self.fights["x"][:, 1] == 5) & (actions[:, 1] == HOLD), 0] = 0
+        return super().step(actions)
+
+
 _scratch = cache(tempfile.TemporaryDirectory)
 
 

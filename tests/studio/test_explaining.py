@@ -103,6 +103,8 @@ def test_rules_clocks_and_difficulty_are_told(explained, tmp_path):
     assert [one["held"] for one in found["levels"]] == [True, False, False]
     assert [one["held"] for one in found["alternatives"]] == [False, True, True]
     assert found["difficulty"]["held_back"] == ["Climb/Steady/Up", "Climb/Rash/Jump"]
+    found = explained(on_the_ladder(20, legal=["Climb", "Down"], memory=resting))
+    assert (found["confidence"], found["as_if_free"]) == (1, True)
     assert explained(on_the_ladder(wind=None))["fallback"] == "nan"
 
 

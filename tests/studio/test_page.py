@@ -186,6 +186,12 @@ def test_a_rule_is_built_from_menus_previewed_and_signed(visit, studio, tmp_path
     button(page, "Sign and save").click()
     expect(page.get_by_role("alert")).to_contain_text("exists already")
 
+    page = visit("rules?monster=bundle")
+    expect(page.get_by_label("Version")).to_have_value("3")
+    button(page, "Remove").first.click()
+    button(page, "Discard the changes").click()
+    expect(page.locator(".editing")).to_have_count(2)
+
 
 def test_telemetry_shows_both_arms_of_a_release(visit, studio):
     def idle(described, weights):

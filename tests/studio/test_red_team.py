@@ -74,6 +74,22 @@ def test_the_replay_has_no_input_that_it_does_not_need_and_plays_again(hunt):
         assert sandbox.played_on([]).outcome == "lost"
 
 
+def test_a_flaw_that_is_mended_is_gone_while_another_stays(hunt):
+    flaws = {one["flaw"] for one in hunt(flaws=["stun"]).values()}
+    assert "stun lock" in flaws
+    assert not flaws & {"out of reach", "farmed reward"}
+
+
+def test_what_wins_past_the_threshold_fails_however_slight_its_lead(hunt):
+    found = hunt(
+        "redteam.margin=1",
+        "redteam.rounds=2",
+        "env.kwargs.game=tests.toy_duels:Fluky",
+        "--threshold=0.02",
+    )
+    assert [one["why"] for one in found.values()][:1] == ["That is over the threshold of 2%."]
+
+
 def test_it_is_quiet_once_they_are_mended(hunt):
     assert hunt("redteam.steps=30000", exits=0) == {}
 
@@ -100,7 +116,8 @@ def test_odd_states_show_broken_invariants(hunt, tmp_path, flaws, change, broken
     monster = altered(ogre() / "bundle", tmp_path / "odd", change)
     found = hunt("redteam.rounds=0", flaws=flaws, monster=monster)
     assert broken <= found.keys()
-    assert all(found[name]["fails"] and replay(found[name]).ticks for name in broken)
+    assert all(replay(found[name]).ticks for name in broken)
+    assert {name for name in broken if not found[name]["fails"]} <= {"stuck"}  # as a guard may be
 
 
 @pytest.mark.parametrize(
@@ -125,7 +142,6 @@ def test_rules_that_trap_it_are_found_in_a_game_with_one_side(hunt, tmp_path, ru
 def test_training_against_an_exploit_ends_it_and_keeps_the_ordinary_wins(hunt, tmp_path):
     hunt(flaws=["ledge"])
     keys = (
-        "env.kwargs.options.flaws=[ledge]",
         "redteam.fights=64",
         "env.count=32",
         "stop.updates=24",
@@ -139,7 +155,8 @@ def test_training_against_an_exploit_ends_it_and_keeps_the_ordinary_wins(hunt, t
     tiltyard.export_model(tmp_path / "hard", tmp_path / "bundle", format="onnx")
     (tmp_path / "hide.yaml").write_text(HIDING)
     given = tmp_path / "bundle", tmp_path / "hide.yaml", *keys, "stop.updates=1", "--local"
-    assert "players win by hide" in cli_here("harden", *given, "--out", tmp_path / "harder")
+    with pytest.warns(UserWarning, match="hide wins no fight"):
+        assert "players win by hide" in cli_here("harden", *given, "--out", tmp_path / "harder")
     kept = [one.id for one in Exploits.read(tmp_path / "harder").listed]
     assert kept[:2] == ["hide", "out-of-reach"]
 

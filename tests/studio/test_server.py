@@ -111,3 +111,25 @@ def test_a_players_copy_is_explained_without_its_game(studio):
     )
     assert "players' copy" in studio.refusal("play_on", **given, edits=[])
     assert studio.ask("heat", monster="copy", source="recorded")["fights"] == 1
+
+
+def test_what_is_damaged_hides_nothing_else(studio):
+    folder = studio.folder
+    (folder / "ours.JSON").write_text(json.dumps({"Rules": [], "version": 3}), "utf-16")
+    (folder / "recipe.yaml").write_text("rules: {file: ours.JSON}\nversion: 1\nseed: 1\n")
+    shutil.copytree(folder / "run", folder / "torn")
+    (folder / "torn/status.json").write_text("null")
+    (folder / "run/events.jsonl").write_text("{\n")
+    for name in ("versions", "history"):
+        (folder / "registry" / name).mkdir(parents=True)
+    (folder / "registry/history/ogre.json").write_text("{")
+    assert studio.ask("contents")["rules"] == ["ogre.yaml", "ours.JSON"]
+    assert len(studio.ask("run", path="run")["curves"]["train/loss"]) == 10
+    assert "ogre is damaged" in studio.ask("telemetry")["notes"][0]
+
+
+def test_another_monsters_fights_are_not_counted(studio):
+    saved = studio.folder / studio.ask("save_fight", monster="bundle", fight="seed/1/1")["file"]
+    assert studio.ask("heat", monster="run", source="recorded")["fights"] == 1  # the same species
+    saved.write_text(re.sub(r'"(bundle|monster)": "', r"\g<0>other", saved.read_text()))
+    assert "No fight" in studio.refusal("heat", monster="bundle", source="recorded")

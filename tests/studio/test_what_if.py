@@ -51,13 +51,11 @@ def test_a_file_is_read_as_it_grows_and_when_it_is_replaced(tmp_path):
     assert [(len(one.ticks), one.outcome) for one in reel.fights()] == [(2, None)]
     path.write_text(text + "\n" + text.replace("\n", "\r\n").strip())
     assert [one.text() for one in reel.fights()] == [text, text]
-    for wrong, message in (
-        ("{}\n", "line 1, is no line"),
-        (text.replace('g": 1', 'g": 2'), "Upgrade"),
-    ):
-        path.write_text(wrong)
-        with pytest.raises(BadInput, match=message):
-            Reel(path).fights()
+    path.write_text("".join([lines[0], "\0" * 999 + "\n", *lines[2:4], *[text] * 3]))
+    assert ([len(one.ticks) for one in reel.fights()], reel.skipped) == ([2, 9, 9, 9], 1)
+    path.write_text(text.replace('g": 1', 'g": 2'))
+    with pytest.raises(BadInput, match="no recording of format 1"):
+        reel.fights()
 
 
 @pytest.mark.parametrize("options", [{}, {"saves": False}, {"edits": False}])

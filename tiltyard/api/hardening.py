@@ -1,33 +1,48 @@
 """`tiltyard harden`: trains a monster on against exploits, and compares it with what it was."""
 
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
-from tiltyard.api.red_teaming import REPORT, read_keys
+from tiltyard.api.red_teaming import FORMAT, REPORT, read_keys
 from tiltyard.api.subjects import open_subject
 from tiltyard.api.training import train
 from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.files import read_versioned
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import local_folder, location_of
 from tiltyard.core.yaml_text import MAX_BYTES
 from tiltyard.envs.game.exploits import FILE, MOST_EXPLOITS, Exploits, as_text
 from tiltyard.envs.game.rivals import Rivals, other_side
 from tiltyard.export.field import Field
-from tiltyard.recipes.keys import Overrides, read_overrides
+from tiltyard.recipes.keys import Keys, Overrides, read_overrides
 from tiltyard.studio.redteam.trials import put_to_test
+from tiltyard.studio.subject import Subject
 
 
 def harden(
     source: str, found: str, overrides: Overrides, *, out: str | None, local: bool
 ) -> dict[str, Any]:
     """Returns win rates before and after, on fights that nothing has seen so far."""
-    config, keys = read_keys(overrides)
+    (file, found_with), (config, given) = _exploits_at(found), read_keys(overrides)
+    keys = found_with | given
     of_the_game = {key: one for key, one in keys.items() if key.startswith("env.kwargs.")}
-    (old, find_origin), file = open_subject(source, of_the_game), _exploits_at(found)
+    old, find_origin = open_subject(source, of_the_game)
     Rivals.of(file, old.declaration, old.side_name, 1)  # so that a mistake has the user's own line
     side, origin = other_side(old.declaration, old.side_name, file.side), find_origin()
     run = location_of(out) if out else RunFolder.unused(f"{old.stem}-hardened").path
+    bouts = old.field.bouts(config.held_out("hardening"))
+
+    def win_rates(subject: Subject) -> list[float]:
+        ordinary = put_to_test(subject, subject.side_name, [], bouts).won.mean()
+        return [ordinary, *put_to_test(subject, side, file.listed, bouts).won.mean(1)]
+
+    for one, rate in zip(file.listed, (before := win_rates(old))[1:], strict=True):
+        if not rate:
+            warnings.warn(
+                f"{one.id} wins no fight against this monster in this game.", stacklevel=1
+            )
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, FILE).write_text(_with_earlier(file, side, origin.field), "utf-8")
         own = {
@@ -36,20 +51,20 @@ def harden(
         }
         train("harden", origin.keys_to_go_on() | read_overrides(own) | keys, out=run, local=local)
 
-    bouts, rates = old.field.bouts(config.held_out("hardening")), []
-    for subject in (old, open_subject(run)[0]):
-        ordinary = put_to_test(subject, subject.side_name, [], bouts).won.mean()
-        rates.append([ordinary, *put_to_test(subject, side, file.listed, bouts).won.mean(1)])
+    rates = before, win_rates(open_subject(run)[0])
     wins, *others = ({"before": float(a), "after": float(b)} for a, b in zip(*rates, strict=True))
     listed = [{"id": one.id, **rate} for one, rate in zip(file.listed, others, strict=True)]
     return {"path": str(run), "fights": config.fights, "monster_wins": wins, "exploits": listed}
 
 
-def _exploits_at(place: str) -> Exploits:
+def _exploits_at(place: str) -> tuple[Exploits, Keys]:
+    """And the keys that they were found with."""
     path = local_folder(place.removesuffix(f"/{FILE}") if "://" in place else place)
     if (path / REPORT).exists() and not (path / FILE).exists():
         raise BadInput(f"{place} has no tactic or exploiter to train against.")
-    return Exploits.read(path)
+    report = (path if path.is_dir() else path.parent) / REPORT
+    keys = read_versioned(report, FORMAT).get("keys") if report.is_file() else {}
+    return Exploits.read(path), read_overrides(keys)
 
 
 def _with_earlier(file: Exploits, side: str, field: Field) -> str:

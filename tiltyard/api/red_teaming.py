@@ -6,7 +6,6 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import redirect_stderr
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -34,7 +33,7 @@ from tiltyard.studio.subject import Subject
 
 FORMAT = 1
 REPORT = "redteam.json"
-_TOLD = ("way", "flaw", "what", "win_rate", "share", "fails")
+_TOLD = ("way", "flaw", "what", "win_rate", "share", "fails", "why")
 
 
 def red_team(
@@ -52,28 +51,38 @@ def red_team(
         raise BadInput("--threshold is the players' share of wins, from 0 to 1.")
     subject = open_subject(source, keys)[0]
     location = vacant(out or RunFolder.unused(f"{subject.stem}-redteam").path)
-    hunt = Hunt(subject, config, threshold)
-    found = _named(hunt.findings(partial(_exploiter, subject, config), tell))
-    listed = [
-        {"id": name, **{key: getattr(one, key) for key in _TOLD}}
-        | {"replay": str(joined(location, f"{name}.jsonl")), "ticks": len(one.replay.ticks)}
-        for name, one in found.items()
-    ]
-    report = {"format": FORMAT, "species": subject.species, "bundle": subject.monster.id or None}
-    report |= {"path": str(location), "fights": config.fights, "threshold": threshold}
-    report |= {"win_rates": hunt.win_rates, "exploits": listed}
-    report["passed"] = not any(one.fails for one in found.values())
+    if isinstance(location, Path) and not next(filter(Path.exists, location.parents)).is_dir():
+        raise BadInput(f"--out {out} would lie below a file.")
     with filling(location) as folder:
         folder.mkdir()
-        (folder / REPORT).write_text(to_json(report, indent=1))
+        hunt = Hunt(subject, config, threshold)
+        found = _named(hunt.findings(partial(_exploiter, subject, config), tell))
         monster = os.path.relpath(source, location) if isinstance(location, Path) else None
         for name, one in found.items():
-            facts = one.replay.facts.model_copy(update={"note": one.what, "monster": monster})
-            (folder / f"{name}.jsonl").write_text(replace(one.replay, facts=facts).text())
+            replay = one.replay.noting(note=one.what, monster=monster)
+            (folder / f"{name}.jsonl").write_text(replay.text())
         kept = [one.exploit.model_copy(update={"id": n}) for n, one in found.items() if one.exploit]
         if kept and hunt.players:
             (folder / exploits.FILE).write_text(exploits.as_text(hunt.players.side, kept), "utf-8")
+        report = {
+            "format": FORMAT,
+            "species": subject.species,
+            "bundle": subject.monster.id or None,
+            "path": str(location),
+            "keys": keys,
+            "fights": config.fights,
+            "threshold": threshold,
+            "win_rates": hunt.win_rates,
+            "exploits": [_listed(name, one, location) for name, one in found.items()],
+            "passed": not any(one.fails for one in found.values()),
+        }
+        (folder / REPORT).write_text(to_json(report, indent=1))
     return report
+
+
+def _listed(name: str, found: Finding, location: Path | str) -> dict[str, Any]:
+    replay = {"replay": str(joined(location, f"{name}.jsonl")), "ticks": len(found.replay.ticks)}
+    return {"id": name, **{key: getattr(found, key) for key in _TOLD}, **replay}
 
 
 def read_keys(overrides: Overrides) -> tuple[RedTeamConfig, Keys]:

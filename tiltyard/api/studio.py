@@ -14,7 +14,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.outputs import local_copy
 from tiltyard.envs.game.rules.signing import read_private_key
 from tiltyard.studio import server
-from tiltyard.studio.desks import FileDesk, MonsterDesk
+from tiltyard.studio.desks import FileDesk, MonsterDesk, TelemetryDesk
 from tiltyard.studio.experience import Experience
 from tiltyard.studio.explaining import Decision
 from tiltyard.studio.folder import Folder
@@ -33,7 +33,7 @@ def desks_for(path: str | os.PathLike[str], key: str | None) -> list[object]:
             return False
 
     hands = Hands(lambda one: open_subject(one, may_read=may_read)[0], _writer, change_settings)
-    return [FileDesk(folder, hands), MonsterDesk(folder, hands, signer)]
+    return [FileDesk(folder, hands), TelemetryDesk(folder), MonsterDesk(folder, hands, signer)]
 
 
 def _writer(run: Path) -> Writer:

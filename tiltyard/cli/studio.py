@@ -106,7 +106,7 @@ def _explanation(found: Found) -> Iterator[str]:
             f"{one['chance']:>5.0%}  {one['action']}{', were it not held' * one['held']}"
             for one in found["alternatives"]
         ],
-        "What mattered, in points of that confidence": [
+        "What mattered, in points of its chance" + " were it not held" * found["as_if_free"]: [
             f"{100 * one['effect']:>+5.0f}  {one['name']}"
             + (
                 ""
@@ -114,7 +114,8 @@ def _explanation(found: Found) -> Iterator[str]:
                 else f" is {one['value']:g}, and usually {one['usual']:g}"
             )
             for one in found["features"]
-        ],
+        ]
+        or ["No feature did."],
         "Rules": [
             f"{one['id']}: {one['verb']} {', '.join(one['actions'])}. {one['reason']}"
             for one in found["rules"]
@@ -140,10 +141,7 @@ def _exploits(found: Found) -> Iterator[str]:
         yield f"With {how}, players win {rate:.0%} of {found['fights']:,} fights."
     for one in found["exploits"]:
         yield f"\n{one['id']}: players win {one['win_rate']:.0%}{'. FAILS' * one['fails']}"
+        yield from [f"  {one['why']}"] if one["fails"] else ()
         yield f"  {one['what']}\n  A replay of {one['ticks']} ticks: {one['replay']}"
-    verdict = "It passes" if found["passed"] else "It fails"
-    yield (
-        f"\n{verdict}, at a threshold of {found['threshold']:.0%}."
-        if found["exploits"]
-        else "No exploit was found."
-    )
+    verdict = "\nIt passes." if found["passed"] else "\nIt fails."
+    yield verdict if found["exploits"] else "No exploit was found."

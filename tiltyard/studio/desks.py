@@ -1,10 +1,11 @@
 """What the page may ask: each public method is a route."""
 
 import os
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import lru_cache
-from itertools import count
+from itertools import count, filterfalse
 from typing import Annotated, Any, Literal
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
@@ -24,6 +25,7 @@ from tiltyard.studio.recordings import Edit
 from tiltyard.studio.rule_editor import Form
 from tiltyard.studio.runs import Watch
 from tiltyard.studio.smallest_change import smallest_changes
+from tiltyard.studio.subject import Subject
 from tiltyard.studio.what_if import Sandbox
 
 Answer = dict[str, Any]
@@ -48,11 +50,21 @@ class FileDesk:
         change = f"policy.{name}={value.strip() or 'null'}"
         return {"changes": self._hands.change_settings(self._folder.find(path), [change])}
 
+
+class TelemetryDesk:
+    """It reads all again only once a file has changed."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder, self._summary = folder, lru_cache(1)(self._summarise)
+
     def telemetry(self) -> Answer:
-        folder, found = self._folder, self._folder.contents()
-        return telemetry.summarise(
-            folder.root, found.telemetry, list(map(folder.find, found.releases))
-        )
+        found = self._folder.contents()
+        stats = (self._folder.find(name).stat() for name in (*found.telemetry, *found.releases))
+        stamps = tuple((one.st_size, one.st_mtime_ns) for one in stats)
+        return self._summary(tuple(found.telemetry), tuple(found.releases), stamps)
+
+    def _summarise(self, files: Sequence[str], releases: Sequence[str], _: object) -> Answer:
+        return telemetry.summarise(self._folder.root, files, list(map(self._folder.find, releases)))
 
 
 class MonsterDesk:
@@ -60,7 +72,7 @@ class MonsterDesk:
         self._folder, self._library, self._key = folder, Library(folder, hands), key
 
     def monster(self, monster: str) -> Answer:
-        subject = self._library.experience(monster).subject
+        subject = self._subject(monster)
         outline, sides = subject.monster.outline, subject.declaration.sides
         return {
             "species": subject.species,
@@ -75,7 +87,7 @@ class MonsterDesk:
         }
 
     def recordings(self, file: str) -> Answer:
-        return {"fights": self._library.listed(file)}
+        return self._library.listed(file)
 
     def fight(self, monster: str, fight: str, first: Place = 0) -> Answer:
         own = self._library.fight(monster, fight)
@@ -83,20 +95,15 @@ class MonsterDesk:
         return facts | {"frames": own.frames(first), "outcome": own.recording.outcome}
 
     def save_fight(self, monster: str, fight: str) -> Answer:
-        recording, folder = (
-            self._library.fight(monster, fight).recording,
-            self._folder.find("fights"),
-        )
-        species = self._library.experience(monster).subject.stem
-        path = next(
-            one for n in count(1) if not os.path.lexists(one := folder / f"{species}-{n}.jsonl")
-        )
-        beside = {"monster": os.path.relpath(self._folder.find(monster), folder)}
-        folder.mkdir(exist_ok=True)
-        replace_text(
-            path, replace(recording, facts=recording.facts.model_copy(update=beside)).text()
-        )
+        recording, stem = self._library.fight(monster, fight).recording, self._subject(monster).stem
+        (folder := self._folder.find("fights")).mkdir(exist_ok=True)
+        path = next(filterfalse(os.path.lexists, (folder / f"{stem}-{n}.jsonl" for n in count(1))))
+        beside = os.path.relpath(self._folder.find(monster), folder)
+        replace_text(path, recording.noting(monster=beside).text())
         return {"file": self._folder.name_of(path)}
+
+    def _subject(self, monster: str) -> Subject:
+        return self._library.experience(monster).subject
 
     def _at(self, monster: str, fight: str, tick: int) -> Fight:
         if tick >= len((found := self._library.fight(monster, fight)).recording.ticks):
@@ -104,10 +111,8 @@ class MonsterDesk:
         return found
 
     def explain(self, monster: str, fight: str, tick: Place) -> Answer:
-        experience, moment = (
-            self._library.experience(monster),
-            self._at(monster, fight, tick).moments(tick, tick + 1),
-        )
+        experience = self._library.experience(monster)
+        moment = self._at(monster, fight, tick).moments(tick, tick + 1)
         return {
             "explanation": Decision(experience.subject, moment).explained(experience),
             "state": state_files.as_json(experience.subject, moment),
@@ -115,11 +120,11 @@ class MonsterDesk:
         }
 
     def _sandbox(self, monster: str, fight: str, tick: int) -> closing[Sandbox]:
-        subject = self._library.experience(monster).subject
+        subject = self._subject(monster)
         return closing(Sandbox(subject, self._at(monster, fight, tick), tick))
 
     def what_if(self, monster: str, fight: str, tick: Place, edits: Edits) -> Answer:
-        subject = self._library.experience(monster).subject
+        subject = self._subject(monster)
         with raising_failures("game"), self._sandbox(monster, fight, tick) as sandbox:
             moment, pretended = sandbox.edited(edits)
         return {
@@ -141,7 +146,7 @@ class MonsterDesk:
 
     def heat(self, monster: str, source: Literal["simulated", "recorded"]) -> Answer:
         recordings = [one.recording for one in self._library.evidence(monster, source).values()]
-        return heat_maps(self._library.experience(monster).subject, recordings)
+        return heat_maps(self._subject(monster), recordings)
 
     def teacher(self, monster: str, plans: str, number: Place, writer: str | None) -> Answer:
         experience = self._library.experience(monster)
@@ -155,20 +160,24 @@ class MonsterDesk:
 
     def _rule_file(self, monster: str, file: str | None) -> RuleFile:
         if not file:
-            return self._library.experience(monster).subject.rules
+            return self._subject(monster).rules
         if not (path := self._folder.find(file)).is_file():
             raise BadInput(f"There is no file {file}.")
         return RuleFile.read(path)
 
     def rules(self, monster: str, file: str | None) -> Answer:
-        return rule_editor.as_forms(self._rule_file(monster, file))
+        stem, saved = self._subject(monster).stem, self._folder.root / "rules"
+        opened = self._rule_file(monster, file)
+        return rule_editor.as_forms(
+            opened, lambda one: os.path.lexists(saved / f"{stem}-{one}.yaml")
+        )
 
     def check_rules(self, monster: str, forms: Forms) -> Answer:
-        outline = self._library.experience(monster).subject.monster.outline
+        outline = self._subject(monster).monster.outline
         return {"mistakes": rule_editor.mistakes(forms, outline)}
 
     def preview_rules(self, monster: str, file: str | None, forms: Forms) -> Answer:
-        subject = self._library.experience(monster).subject
+        subject = self._subject(monster)
         rules = rule_editor.revised(
             self._rule_file(monster, file), "0", forms, subject.monster.outline
         )
@@ -177,7 +186,7 @@ class MonsterDesk:
     def save_rules(
         self, monster: str, file: str | None, forms: Forms, version: str, sha256: str
     ) -> Answer:
-        subject, old = self._library.experience(monster).subject, self._rule_file(monster, file)
+        subject, old = self._subject(monster), self._rule_file(monster, file)
         if old.seal.sha256 != sha256:
             raise BadInput("Those rules have been changed since they were opened. Open them again.")
         rules = rule_editor.revised(old, version, forms, subject.monster.outline)

@@ -49,14 +49,19 @@ class Decision:
         }
 
     def explained(self, experience: Experience) -> dict[str, Any]:
-        found = {"features": self.features(experience), "note": experience.absence}
+        found = self.features(experience) | {"note": experience.absence}
         return self.summary() | found | {"examples": experience.nearest(self._features[0], SHOWN)}
 
-    def features(self, experience: Experience) -> list[dict[str, Any]]:
-        if self.cause:
-            return []
-        given = self._features[0], self._masks[0], self.action, experience.background
-        found = effects(self._monster, *given)[:FEATURES]
+    def features(self, experience: Experience) -> dict[str, Any]:
+        """Where its clocks leave the features no say, it is `as_if_free` of them."""
+        found = [] if self.cause else self._effects(self._masks, experience)
+        as_if_free = bool(self._kept and not found)
+        found = self._effects(self._allowed, experience) if as_if_free else found
+        return {"features": found, "as_if_free": as_if_free}
+
+    def _effects(self, masks: Array, experience: Experience) -> list[dict[str, Any]]:
+        given = self._features[0], masks[0], self.action, experience.background
+        found = effects(self._monster, *given)[:FEATURES] if masks.sum() > 1 else []
         return [one for one in found if abs(one["effect"]) >= _LEAST_EFFECT]
 
     def _levels(self) -> list[dict[str, Any]]:

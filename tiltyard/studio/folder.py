@@ -1,15 +1,20 @@
 """The folder that the studio was given: what lies in it, and no way out of it."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.yaml_text import read_text, read_yaml
 from tiltyard.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
 from tiltyard.studio.runs import state_of
 from tiltyard.teachers.trajectories import FILE as PLANS
@@ -17,11 +22,8 @@ from tiltyard.teachers.trajectories import FILE as PLANS
 MOST_FOLDERS, DEEPEST = 10_000, 8
 _GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
 _UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
-_KINDS: dict[str, tuple[Any, re.Pattern[bytes]]] = {
-    "recordings": (".jsonl", re.compile(rb'\A[^\n]*"recording":')),
-    "telemetry": (".jsonl", re.compile(rb'\A[^\n]*"telemetry":')),
-    "rules": ((".yaml", ".yml"), re.compile(rb"(?ims)\A(?=.*^version *:).*^rules *:")),
-}
+_LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
+_RULES = re.compile(r"(?is)(?=.*version[\"']? *:).*rules[\"']? *:")
 
 
 @dataclass
@@ -43,6 +45,8 @@ class Folder:
         self.root = Path(path).expanduser().resolve()
         if not self.root.is_dir():
             raise BadInput(f"There is no folder {path} on this machine.")
+        if (self.root / MANIFEST).is_file() and (self.root / MONSTER).is_file():
+            raise BadInput(f"{path} is a bundle, which is never changed. Give the folder it is in.")
 
     def holds(self, path: Path) -> bool:
         return Path(os.path.realpath(path)).is_relative_to(self.root)
@@ -61,14 +65,11 @@ class Folder:
         return Path(os.path.relpath(path, self.root)).as_posix()
 
     def contents(self) -> Contents:
-        found, bundles = Contents(), dict[str, dict[str, Any]]()
+        found, bundles = Contents(), list[dict[str, Any]]()
         for path, files in islice(self._walk(), MOST_FOLDERS):
             name = self.name_of(path)
             if {MANIFEST, MONSTER} <= files:
-                own = {"path": name, "kind": "bundle", "playable": (path / ORIGIN).is_dir()}
-                own["id"] = identity = sha256((path / MANIFEST).read_bytes())[:12]
-                if own["playable"] > bundles.setdefault(identity, own)["playable"]:
-                    bundles[identity] = own  # a registry and its channel have copies
+                bundles.append({"path": name, **_bundle_at(path)})
             elif {"config.yaml", "run.json"} <= files:
                 self._add_run(found, path, files)
             elif path.name == "history" and (path.parent / "versions").is_dir():
@@ -79,7 +80,14 @@ class Folder:
                 for file in (path / one for one in sorted(files)):
                     for kind in _kinds_of(file):
                         getattr(found, kind).append(self.name_of(file))
-        found.monsters[:0] = bundles.values()
+        # A registry and its channel have copies, in folders that are named for their ids.
+        bundles.sort(key=lambda one: (Path(one["path"]).name == one["id"], not one["playable"]))
+        firsts = {one["id"]: one for one in reversed(bundles)}
+        found.monsters[:0] = [
+            one
+            for one in bundles
+            if firsts[one["id"]] is one or Path(one["path"]).name != one["id"]
+        ]
         return found
 
     def _walk(self) -> Iterator[tuple[Path, set[str]]]:
@@ -119,9 +127,37 @@ class Folder:
             found.writers += [name] * (told["policy"] in ("sft", "srl", "rlvr", "dpo"))
 
 
-def _kinds_of(file: Path) -> Iterator[str]:
-    for kind, (suffixes, pattern) in _KINDS.items():
-        if file.name.lower().endswith(suffixes) and os.access(file, os.R_OK):
-            with file.open("rb") as opened:
-                if pattern.match(opened.read(2**14).removeprefix(b"\xef\xbb\xbf").lstrip()):
-                    yield kind
+def _kinds_of(file: Path) -> list[str]:
+    try:
+        found = file.stat()
+        return _read_kinds(file, found.st_size, found.st_mtime_ns)
+    except (OSError, BadInput):
+        return []
+
+
+@lru_cache(2**14)
+def _read_kinds(file: Path, *_: int) -> list[str]:
+    if file.suffix.lower() == ".jsonl":
+        with file.open("rb") as opened:
+            start = opened.read(2**14)
+        return [kind for kind, key in _LOGS.items() if key in start]
+    is_text = file.suffix.lower() in (".yaml", ".yml", ".json")
+    return ["rules"] if is_text and _RULES.match(read_text(file)) and _has_rules(file) else []
+
+
+def _has_rules(file: Path) -> bool:
+    """One with a mistake in it counts, so that the editor can say where."""
+    try:
+        values = read_yaml(file)
+    except BadInput:
+        return True
+    keys = {str(key).strip().lower() for key in values} if isinstance(values, dict) else set()
+    return {"version", "rules"} <= keys <= {"version", "rules", "format", "signature"}
+
+
+def _bundle_at(path: Path) -> dict[str, Any]:
+    written, species = (path / MANIFEST).read_bytes(), None
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        species = itemgetter("game", "species")(json.loads(written))
+    facts = {"id": sha256(written)[:12], "species": species}
+    return {"kind": "bundle", "playable": (path / ORIGIN).is_dir(), **facts}

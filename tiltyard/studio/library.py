@@ -1,7 +1,8 @@
 """The monsters and fights that the page names, each opened once and then kept."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import count, islice
 from pathlib import Path
@@ -35,7 +36,7 @@ class Library:
         self.folder, self._kept, self._numbers = folder, dict[int, Recording](), count()
         self._experience = lru_cache(4)(lambda path, _: Experience(hands.open_subject(path)))
         self._writer = lru_cache(1)(lambda path, _: hands.open_writer(path))
-        self._reel, self._played = lru_cache(256)(Reel), lru_cache(_KEPT)(_played)
+        self._reel, self._played = lru_cache(16)(Reel), lru_cache(_KEPT)(_played)
         self._fights: dict[tuple[int, int], Fight] = {}
 
     def experience(self, monster: str) -> Experience:
@@ -82,46 +83,49 @@ class Library:
         raise BadInput(f"There is no fight {name:.200}.")
 
     def evidence(self, monster: str, source: str) -> dict[str, Fight]:
-        """By name: the fights that were `recorded` in its game, its `simulated` ones, or `all`."""
-        experience = self.experience(monster)
-        subject, found = experience.subject, dict[str, Fight]()
+        """By name: its `recorded` fights, its `simulated` ones, or `all`."""
+        experience, found = self.experience(monster), dict[str, Fight]()
         if source != "simulated":
-            listed = (
-                (f"file/{number}/{file}", self._fight(subject, one))
-                for file in self.folder.contents().recordings
-                for number, one in enumerate(self._readable(file))
-                if _fits(subject, one)
-            )
-            found |= islice(listed, MOST_RECORDED)
+            found |= islice(self._recorded(monster, experience.subject), MOST_RECORDED)
             follow(list(found.values()))
         if source != "recorded" and not experience.absence:
             found |= {f"seed/{one.recording.facts.seed}/1": one for one in experience.fights}
         if not found:
-            raise BadInput(
-                (source != "recorded" and experience.absence) or "No fight of it is recorded here."
-            )
+            why = source != "recorded" and experience.absence
+            raise BadInput(why or "No fight of it is recorded here.")
         return found
 
-    def _readable(self, file: str) -> list[Recording]:
-        try:
-            return self.recordings(file)
-        except BadInput:  # the inspector says why, when that file is opened
-            return []
+    def _recorded(self, monster: str, subject: Subject) -> Iterator[tuple[str, Fight]]:
+        """Those of any bundle of its species count as its own."""
+        contents, species = self.folder.contents(), (subject.declaration.name, subject.species)
+        kin = [m for m in contents.monsters if m["path"] == monster or m.get("species") == species]
+        for file in contents.recordings:
+            with suppress(BadInput):  # the inspector says why, when that file is opened
+                for number, one in enumerate(self.recordings(file)):
+                    if _player(one, file, kin) and not one.facts.forced and _fits(subject, one):
+                        yield f"file/{number}/{file}", self._fight(subject, one)
 
-    def listed(self, file: str) -> list[dict[str, Any]]:
+    def listed(self, file: str) -> dict[str, Any]:
         """Each of its fights, with the monster that played it where that is here."""
-        monsters, found = self.folder.contents().monsters, []
-        for one in self.recordings(file):
-            beside = os.path.normpath(Path(file).parent / (one.facts.monster or "\0"))
-            own = (
-                m["path"]
-                for m in monsters
-                if m.get("id") == one.facts.bundle or m["path"] == beside
-            )
-            found.append(
-                {"outcome": one.outcome, "ticks": len(one.ticks), "monster": next(own, None)}
-            )
-        return found
+        monsters = self.folder.contents().monsters
+        fights = [
+            {
+                "outcome": one.outcome,
+                "ticks": len(one.ticks),
+                "monster": _player(one, file, monsters),
+            }
+            for one in self.recordings(file)
+        ]
+        return {"fights": fights, "skipped": self._reel(self.folder.find(file)).skipped}
+
+
+def _player(recording: Recording, file: str, monsters: list[dict[str, Any]]) -> str | None:
+    facts = recording.facts
+    beside = facts.monster and os.path.normpath(Path(file).parent / facts.monster)
+    own = (
+        one["path"] for one in monsters if facts.bundle == one.get("id") or beside == one["path"]
+    )
+    return next(own, None)
 
 
 def _played(subject: Subject, seed: int, level: float) -> Recording:

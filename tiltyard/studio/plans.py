@@ -83,6 +83,7 @@ class _Filmed(Fights):
             Recording(
                 Facts(
                     note=f"The planner, in {one.scenario}.",
+                    forced=True,
                     seed=one.seed,
                     settings=one.settings,
                     scenery=list(self.match.game.scenery(row)),

@@ -3,9 +3,9 @@
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
@@ -15,8 +15,9 @@ from tiltyard.core.payloads import Array
 from tiltyard.runtime import recording as lines
 from tiltyard.runtime.monster import Monster
 from tiltyard.runtime.states import States
+from tiltyard.studio.tail import Tail
 
-MOST_BYTES, MOST_LINE = 2**28, 2**20
+MOST_BYTES = 2**28
 _NOTHING = np.zeros(0, np.float32)
 
 
@@ -43,6 +44,7 @@ class Facts(BaseModel):
     bundle: str = ""
     monster: str | None = None  # its folder, from the file's
     note: str | None = None
+    forced: bool = False  # some of the monster's actions were not its own
     level: float = Field(1, ge=0, le=1)
     seed: int | None = Field(None, ge=0, lt=2**31)
     settings: dict[str, FiniteFloat] = {}
@@ -68,12 +70,15 @@ class Recording:
     ticks: list[Tick] = field(default_factory=list)
     outcome: str | None = None  # the monster's, once it has ended
 
+    def noting(self, **facts: Any) -> Self:
+        return replace(self, facts=self.facts.model_copy(update=facts))
+
     def text(self) -> str:
         return "".join(json.dumps(line, allow_nan=False) + "\n" for line in self._lines())
 
     def _lines(self) -> Iterator[dict[str, Any]]:
         start = {"recording": lines.FORMAT, "fight": self.serial}
-        yield start | self.facts.model_dump(exclude_none=True)
+        yield start | self.facts.model_dump(exclude_defaults=True)
         for own, entities, legal, action, others, edits in self.ticks:
             seen = {"own": lines.numbers(own), "entities": lines.numbers(entities)}
             done = {"legal": legal.astype(int).tolist(), "action": action}
@@ -109,52 +114,46 @@ def as_states(ticks: Sequence[Tick], monster: Monster) -> States:
 
 
 class Reel:
-    """A file's fights. Each look reads only what has been added."""
+    """A file's fights. A line that is torn is skipped, and counted."""
 
     def __init__(self, path: Path) -> None:
-        self._path, self._identity = path, 0
-        self._fights, self._read, self._lines = list[Recording](), 0, 0
-        self._open: dict[int, Recording] = {}
+        self._tail = Tail(path, self._restart)
+        self._restart()
+
+    def _restart(self) -> None:
+        self._fights, self._open, self.skipped = list[Recording](), dict[int, Recording](), 0
 
     def fights(self) -> list[Recording]:
-        found = self._path.stat()
-        if found.st_size > MOST_BYTES:
-            raise BadInput(f"{self._path.name} is over {MOST_BYTES // 2**20} MiB, the limit.")
-        if found.st_ino != self._identity or found.st_size < self._read:
-            self._identity, self._fights, self._open = found.st_ino, [], {}
-            self._read = self._lines = 0
-        with self._path.open("rb") as file:
-            file.seek(self._read)
-            while line := file.readline(MOST_LINE):
-                if not self._add(line):
-                    break
-                self._read, self._lines = self._read + len(line), self._lines + 1
+        name = self._tail.path.name
+        if self._tail.path.stat().st_size > MOST_BYTES:
+            raise BadInput(f"{name} is over {MOST_BYTES // 2**20} MiB, the limit.")
+        for line in map(_parsed, self._tail.lines(lambda last: bool(_parsed(last)))):
+            if line:
+                self._add(line)
+            self.skipped += not line
+        if self.skipped and not self._fights:
+            raise BadInput(f"{name} is no recording of format {lines.FORMAT}.")
         return [one for one in self._fights if one.ticks]
 
-    def _add(self, written: bytes) -> bool:
-        """False for a last line that is not whole yet."""
-        if not (text := written.removeprefix(b"\xef\xbb\xbf").strip()):
-            return True
-        place = f"{self._path.name}, line {self._lines + 1:,},"
-        try:
-            line = _Line.model_validate_json(text)
-        except ValidationError as error:
-            if not written.endswith(b"\n") and len(written) < MOST_LINE:
-                return False
-            problem = error.errors()[0]
-            why = f"{'.'.join(map(str, problem['loc']))} {problem['msg']}".strip()
-            raise BadInput(f"{place} is no line of a recording: {why}.") from None
-        if line.recording > lines.FORMAT:
-            raise BadInput(f"{place} has format {line.recording}. Upgrade Tiltyard.")
-        if line.fight not in self._open:
+    def _add(self, line: _Line) -> None:
+        is_heading = line.action is None and line.outcome is None
+        if is_heading or line.fight not in self._open:
             facts = Facts(**{name: getattr(line, name) for name in Facts.model_fields})
-            self._fights.append(self._open.setdefault(line.fight, Recording(facts, line.fight)))
+            self._open[line.fight] = Recording(facts, line.fight)
+            self._fights.append(self._open[line.fight])
         if line.action is not None:
             seen = _floats(line.own), _floats(line.entities), np.array(line.legal, bool)
             self._open[line.fight].ticks.append(Tick(*seen, line.action, line.others, line.edits))
         if line.outcome:  # a game that is started again counts from 0 again
             self._open.pop(line.fight).outcome = line.outcome
-        return True
+
+
+def _parsed(text: bytes) -> _Line | None:
+    try:
+        line = _Line.model_validate_json(text)
+    except ValidationError:
+        return None
+    return line if line.recording <= lines.FORMAT else None
 
 
 def _floats(values: list[float | None]) -> Array:

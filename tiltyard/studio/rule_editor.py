@@ -1,7 +1,8 @@
 """Rules as a form: each mistake at its field, what a change would alter, and a new version."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import count, filterfalse
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,13 +43,16 @@ class Form(BaseModel):
         return Rule.model_validate(fields | weight)
 
 
-def as_forms(file: RuleFile) -> dict[str, Any]:
+def as_forms(file: RuleFile, is_taken: Callable[[str], bool]) -> dict[str, Any]:
     forms = [
         Form(place=place, verb=rule.verb, actions=getattr(rule, rule.verb), **rule.model_dump())
         for place, rule in enumerate(file.rules)
     ]
-    following = re.sub(r"\d+$", lambda found: str(int(found[0]) + 1), file.version)
-    following = following if following != file.version else "1" if not forms else f"{following}-2"
+    start, number = re.findall(
+        r"(?s)\A(.*?)(\d{0,9})\Z", "0" if file.version == "none" else file.version
+    )[0]
+    later = (f"{start}{'-' * (not number)}{one}" for one in count(int(number or 1) + 1))
+    following = next(filterfalse(is_taken, later))
     listed = [one.model_dump() for one in forms]
     return file.identity().model_dump() | {"rules": listed, "following": following}
 
@@ -85,7 +89,9 @@ def revised(file: RuleFile, version: str, forms: Sequence[Form], outline: Outlin
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", version, re.ASCII):
         raise BadInput("A version has up to 40 letters, digits, dots and dashes.")
     text = rewritten(file, version, [(one.place, one.rule()) for one in forms])
-    return RuleFile.of(text, file.document.source)
+    return RuleFile.of(
+        text.replace("\n", "\r\n") if "\r\n" in file.text else text, file.document.source
+    )
 
 
 def preview(subject: Subject, rules: RuleFile, fights: Mapping[str, Fight]) -> dict[str, Any]:

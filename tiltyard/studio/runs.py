@@ -2,7 +2,6 @@
 
 import json
 import socket
-from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +11,7 @@ import psutil
 
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.report.history import History, read_history
+from tiltyard.studio.tail import Tail
 
 _EVENTS = 20
 
@@ -28,22 +28,25 @@ class Watch:
 
     def __init__(self, path: Path) -> None:
         self._run, self._history = RunFolder(path), History()
-        self._read, self._last = 0, b""
+        self._events: list[dict[str, Any]] = []
+        self._rows = Tail(self._run.metrics.path, self._forget)
+        self._told = Tail(self._run.events.path, self._events.clear)
+
+    def _forget(self) -> None:
+        """It has gone back to a checkpoint."""
+        self._history.curves.clear()
 
     def look(self) -> dict[str, Any]:
         run, status, state = self._run, self._run.read_status(), state_of(self._run)
-        self._catch_up(run.metrics.path)
-        history, events = self._history, list(run.events)
-        warnings = [one for one in events if one.get("kind") == "warning"]
-        others = deque((one for one in events if one.get("kind") != "warning"), _EVENTS)
+        history = read_history(_objects(self._rows), self._history)
+        self._events += list(_objects(self._told))
+        curves = {name: one.points().round(8).tolist() for name, one in history.curves.items()}
         return {
             **{name: status.get(name) for name in ("reason", "update", "steps", "seconds")},
             "state": state,
-            "curves": {
-                name: one.points().round(8).tolist() for name, one in history.curves.items()
-            },
-            "warnings": warnings[-_EVENTS:],
-            "events": list(others),
+            "curves": curves,
+            "warnings": [one for one in self._events if one.get("kind") == "warning"][-_EVENTS:],
+            "events": [one for one in self._events if one.get("kind") != "warning"][-_EVENTS:],
             "actors": [one | {"state": _activity(one, state)} for one in status.get("actors", ())],
             "settings": [
                 {"name": name, "range": ends, "value": history.last(f"settings/{name}")}
@@ -51,18 +54,11 @@ class Watch:
             ],
         }
 
-    def _catch_up(self, path: Path) -> None:
-        with suppress(FileNotFoundError), path.open("rb") as file:
-            file.seek(self._read - len(self._last))
-            if file.read(len(self._last)) != self._last:  # it has gone back to a checkpoint
-                self._history, self._read, self._last = History(), file.seek(0), b""
-            read_history(self._rows(file), self._history)
 
-    def _rows(self, lines: Iterator[bytes]) -> Iterator[dict[str, Any]]:
-        for line in (line for line in lines if line.endswith(b"\n")):
-            self._read, self._last = self._read + len(line), line
-            with suppress(ValueError, TypeError):
-                yield dict(json.loads(line))
+def _objects(tail: Tail) -> Iterator[dict[str, Any]]:
+    for line in tail.lines():
+        with suppress(ValueError, TypeError, RecursionError):
+            yield dict(json.loads(line))
 
 
 def _activity(actor: dict[str, Any], state: str) -> str:

@@ -37,7 +37,7 @@ class Subject:
 
     @property
     def side_number(self) -> int:
-        return list(self.declaration.sides).index(self.side_name)
+        return self.declaration.number(self.side_name)
 
     @property
     def species(self) -> str:

@@ -30,13 +30,14 @@ def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
         row["tick"] = tick = start + int((agreed[start:end] < 1).argmax())
         row |= {"teacher": subject.actions[taught[tick]], "student": subject.actions[chosen[tick]]}
         row |= {"similarity": round(float(agreed[start:end].mean()), 3)}
+        row |= {"ticks": end - start, "differing": int((agreed[start:end] < 1).sum())}
     parting = _parting(plan, rows)
     if parting:
         tick = rows[parting["step"]]["tick"]
         decision = Decision(subject, fight.moments(tick, tick + 1))
         parting["confidence"] = decision.summary()["confidence"]
         parting["teachers_chance"] = round(float(decision.chances[taught[tick]]), 4)
-        parting["features"] = decision.features(experience)
+        parting |= decision.features(experience)
     alone = Sparring(subject, [Bout(plan.made.seed, plan.made.settings)]).play()
     outcomes = {
         "teacher": plan.recording.outcome,

@@ -22,10 +22,13 @@ def summarise(folder: Path, files: Sequence[str], histories: Sequence[Path]) -> 
     by_bundle = defaultdict(list)
     for fight in fights:
         by_bundle[fight.bundle].append(fight)
-    releases = []
+    releases, notes = [], [str(one.message) for one in caught]
     for history in histories:
-        state = (release := Release(Registry(history.parents[1]), history.stem)).state()
-        releases.append(state | release.weigh(state, fights))
+        try:
+            state = (release := Release(Registry(history.parents[1]), history.stem)).state()
+            releases.append(state | release.weigh(state, fights))
+        except (ValueError, LookupError, TypeError):
+            notes.append(f"The release of {history.stem} is damaged, or needs a newer Tiltyard.")
     measures: dict[str, Callable[[Logged], float | None]] = {
         "time_to_kill": lambda one: one.seconds if one.outcome == "won" else None,
         "latency_ms": lambda one: one.latency_ms if one.decisions else None,
@@ -39,7 +42,7 @@ def summarise(folder: Path, files: Sequence[str], histories: Sequence[Path]) -> 
         for bundle, spread in zip(bundles, _spreads(values), strict=True):
             bundle[name] = spread
     bundles.sort(key=lambda one: -one["fights"])
-    return {"bundles": bundles, "releases": releases, "notes": [str(one.message) for one in caught]}
+    return {"bundles": bundles, "releases": releases, "notes": notes}
 
 
 def _counts(fights: Sequence[Logged]) -> dict[str, Any]:

@@ -134,9 +134,8 @@ class Sandbox:
         recording, earlier = played.play().recordings[0], self._recording.ticks
         made = [*earlier[self._tick].edits, *self._checked(edits, self.moment.states)]
         first, *rest = recording.ticks[self._tick :]
-        facts = recording.facts.model_copy(update={"note": "Played on from a change."})
         ticks = [*earlier[: self._tick], first._replace(edits=made), *rest]
-        return replace(recording, facts=facts, ticks=ticks)
+        return replace(recording, ticks=ticks).noting(note="Played on from a change.", forced=True)
 
     def close(self) -> None:
         if self._sparring:

@@ -30,6 +30,7 @@ format: 1
 # The end.
 """
 OTHERS = [
+    "version: 1\nrules:\n  - # 1\n    {id: a, never: b, reason: c}\n",
     "version: 1 # 1\nrules: []  # 2\n",
     "version: '1' # 1\nrules:\n# 2\n",
     "# 1\nversion: 1\n",
@@ -68,6 +69,12 @@ def test_only_what_changes_is_written_anew():
         "",
     ]
     assert lines[12:] == BY_HAND.split("\n")[14:]
+
+
+def test_a_dash_may_stand_alone():
+    file = RuleFile.of("version: 1\nrules:\n  - # 1\n    id: a\n    never: b\n    reason: c\n", "")
+    written = rewritten(file, "2", [(0, Rule(id="a", only="b", reason="c"))])
+    assert written.startswith("version: 2\nrules:\n  # 1\n  - id: a\n")
 
 
 @pytest.mark.parametrize("text", [BY_HAND, *OTHERS])

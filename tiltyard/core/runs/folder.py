@@ -140,7 +140,7 @@ class RunFolder:
     def read_status(self) -> dict[str, Any]:
         """Empty where there is none, or a power cut has torn it."""
         path = self._storage.fetch("status.json")
-        with suppress(OSError, ValueError):
+        with suppress(OSError, ValueError, TypeError):
             return dict(json.loads(path.read_bytes()))
         return {}
 

@@ -80,6 +80,9 @@ class Declaration(Part):
                 return str(one)
         raise unknown(kind, f"{name!s:.80}", known)
 
+    def number(self, side: str) -> int:
+        return list(self.sides).index(side)
+
     def checked(self, values: object) -> Values:
         if not isinstance(values, Mapping):
             raise BadInput(f"Settings are a group of keys, among {', '.join(self.settings)}.")

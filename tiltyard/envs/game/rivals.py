@@ -39,7 +39,7 @@ class Rivals:
     def __init__(
         self, declaration: Declaration, side: str, count: int, rules: RuleFile | None = None
     ) -> None:
-        self.side = list(declaration.sides).index(side)
+        self.side = declaration.number(side)
         self.seats = Seats(declaration, side, rules, count, flat=True)
         self.assigned, self._choosers = np.full(count, NOBODY), list[Chooser]()
 

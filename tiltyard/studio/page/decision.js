@@ -34,14 +34,14 @@ export function alternatives(monster, decision) {
   !decision.alternatives.length && note("There was none."));
 }
 
-export function features(found, hadChoice = true) {
+export function features({ features: found, as_if_free: asIfFree }) {
   const most = Math.max(0.25, ...found.map((one) => Math.abs(one.effect)));
-  return part("What mattered most", found.map(({ name, value, usual, effect }) =>
+  return part(asIfFree ? "What would matter, were it not held" : "What mattered most", found.map(({ name, value, usual, effect }) =>
     h("div.row.feature", { title: "What it adds to the confidence, in points" },
       h("span", name, value != null && h("small", ` ${number(value)}, usually ${number(usual)}`)),
       bar(effect / most, effect > 0 ? "var(--green)" : "var(--red)", true),
       h("b", `${effect > 0 ? "+" : "−"}${Math.abs(100 * effect).toFixed(Math.abs(effect) < 0.01 ? 1 : 0)}`))),
-  !found.length && note(hadChoice ? "No feature did: it does the same in usual states." : "None: nothing else was open to it."));
+  !found.length && note("No feature did: it has no choice, or does the same in usual states."));
 }
 
 const masking = (masked) =>

@@ -1,6 +1,6 @@
 // Which fight is looked at: one that is played now, or one from a file.
 import { ask, go, place } from "./asking.js";
-import { count, h, labelled, menu } from "./dom.js";
+import { count, h, labelled, menu, note } from "./dom.js";
 
 export const chosenFight = () => place().fight ?? "seed/1/1";
 
@@ -26,9 +26,10 @@ export async function fightChooser(contents) {
     controls.push(labelled("Seed", seed), labelled(`Level ${path}`, level),
       h("button", { onclick: () => open(`seed/${Number(first) + 1}/${path}`) }, "Another"));
   } else if (kind === "file") {
-    const { fights } = await ask("recordings", { file: path }).catch(() => ({ fights: [] }));
+    const { fights, skipped } = await ask("recordings", { file: path }).catch(() => ({ fights: [] }));
     const options = fights.map((one, n) => [n, `${n + 1}: ${one.outcome ?? "live"}, ${count(one.ticks, "tick")}`]);
     if (fights.length > 1) controls.push(menu("Which fight", options, first, (n) => openIn(path, fights, Number(n))));
+    if (skipped) controls.push(note(`${count(skipped, "damaged line")} left out`));
   }
   return controls;
 }

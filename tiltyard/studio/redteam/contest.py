@@ -27,7 +27,7 @@ class Contest:
 
     def __init__(self, subject: Subject, side: str, config: RedTeamConfig) -> None:
         self._subject, self._config, self._rng = subject, config, random.Random(config.seed)
-        self.side, self.number = side, list(subject.declaration.sides).index(side)
+        self.side, self.number = side, subject.declaration.number(side)
         self._held_out = subject.field.bouts(config.held_out("red team"))
         self.usual = self.test([])
 

@@ -18,6 +18,7 @@ from tiltyard.studio.sparring import Sparring
 from tiltyard.studio.subject import Subject
 
 FARM = "farmed reward"
+_NO_FARM = "Winning has to pay best."
 _HOW = {
     STUN_LOCK: "The monster is kept from acting.",
     OUT_OF_REACH: "The monster can act, and does next to no harm.",
@@ -35,10 +36,14 @@ class Finding:
     flaw: str
     what: str
     win_rate: float  # the players'
-    fails: bool
+    why: str  # it fails, or nothing
     replay: Recording
     share: float | None = None  # of the odd fights
     exploit: Exploit | None = None  # to train against
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.why)
 
 
 class Hunt:
@@ -72,15 +77,17 @@ class Hunt:
 
     def _odd_states(self) -> Iterator[Finding]:
         count, seeds = self._config.fights, self._config.held_out("odd fights")
-        for flaw, fights in invariants.breaches(self._subject, seeds).items():
-            lost, share = (
-                sum(one.outcome == "lost" for one in fights) / len(fights),
-                len(fights) / count,
-            )
-            fails = flaw not in (invariants.STUCK, invariants.LOOP) or share > self._config.stalls
-            what = f"{_HOW[flaw]} That was so in {len(fights)} of {count} odd fights."
-            least = min(fights, key=lambda one: len(one.ticks))
-            yield Finding("invariant", flaw, what, lost, fails, least, share)
+        for flaw, cases in invariants.breaches(self._subject, seeds).items():
+            lost = sum(one.fight.outcome == "lost" for one in cases) / len(cases)
+            what = f"{_HOW[flaw]} That was so in {len(cases)} of {count} odd fights."
+            if idle := sum(one.is_mutual for one in cases):
+                what += f" In {idle} the others stood still too, as may be right before a guard."
+            share, why = (len(cases) - idle) / count, "That may never happen."
+            if flaw in (invariants.STUCK, invariants.LOOP):
+                most = self._config.stalls
+                why = f"That is over redteam.stalls={most:g}." if share > most else ""
+            least = min(cases, key=lambda one: (one.is_mutual, len(one.fight.ticks))).fight
+            yield Finding("invariant", flaw, what, lost, why, least.noting(forced=True), share)
 
     def _farming(self, contest: Contest) -> Iterator[Finding]:
         """More for not winning than its wins usually earn."""
@@ -103,7 +110,7 @@ class Hunt:
                     FARM,
                     f"{what}, and {wins:.3g} by a win. {how}",
                     float(theirs.mean()),
-                    True,
+                    _NO_FARM,
                     replay,
                 )
                 return
@@ -126,11 +133,12 @@ class Hunt:
             exploit and rate >= scripts + self._config.margin
         ):
             cases, (flaw,) = trial.won[0] & ~(usual.won[0] & bool(exploit)), trial.signs(usual)
+            why = f"That is over the threshold of {self._threshold:.0%}." * fails
             replay = players.replay(
                 exploits, trial, cases, lambda one: one.winners == players.number
             )
             yield Finding(
-                way, flaw, f"{_HOW[flaw]} {_said(exploit)}", rate, fails, replay, exploit=exploit
+                way, flaw, f"{_HOW[flaw]} {_said(exploit)}", rate, why, replay, exploit=exploit
             )
 
 

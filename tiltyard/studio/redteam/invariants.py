@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,12 @@ _EXTREME = 0.3  # the chance that a setting is at an end of its range
 _STALL_SECONDS = 10
 
 
-def breaches(subject: Subject, seeds: range) -> dict[str, list[Recording]]:
+class Breach(NamedTuple):
+    fight: Recording
+    is_mutual: bool  # a stall in which nobody else did anything either
+
+
+def breaches(subject: Subject, seeds: range) -> dict[str, list[Breach]]:
     """For each invariant, the fights that broke it, each cut where that shows.
 
     Settings go to their extremes, the other sides mash or hold their buttons, and the monster is
@@ -54,16 +60,17 @@ def breaches(subject: Subject, seeds: range) -> dict[str, list[Recording]]:
 
     played = Sparring(subject, bouts, recorded=True).play(steer, watch)
     rewards = np.array(earned)
+    mutual = set()
     for row in np.flatnonzero(played.winners == played.game.PLAYING).tolist():
         if stall := _stall(subject, played.recordings[row], freed[row], rewards[:, row]):
             found[stall[0]][row] = stall[1]
-    return {
-        name: [
-            replace(played.recordings[row], ticks=played.recordings[row].ticks[:end])
-            for row, end in ends.items()
-        ]
-        for name, ends in found.items()
-    }
+            mutual |= {(stall[0], row)} if stall[2] else set()
+
+    def breach(name: str, row: int, end: int) -> Breach:
+        fight = played.recordings[row]
+        return Breach(replace(fight, ticks=fight.ticks[:end]), (name, row) in mutual)
+
+    return {name: [breach(name, *one) for one in ends.items()] for name, ends in found.items()}
 
 
 def _odd(subject: Subject, bout: Bout, rng: np.random.Generator) -> Bout:
@@ -81,7 +88,7 @@ def _odd(subject: Subject, bout: Bout, rng: np.random.Generator) -> Bout:
 
 def _stall(
     subject: Subject, fight: Recording, first: int, rewards: Array
-) -> tuple[str, int] | None:
+) -> tuple[str, int, bool] | None:
     """Of a fight that was cut off: with somebody there, it gained nothing and repeated itself."""
     atlas, ticks = subject.atlas, fight.ticks[first:]
     window = min(_STALL_SECONDS * 1000 // subject.declaration.tick_ms, len(fight.ticks) // 2)
@@ -97,5 +104,7 @@ def _stall(
         began, gained = differs.max(initial=-1) + 1, rewards[-(window // period * period) :].sum()
         if began <= len(ticks) - window and gained <= 1e-6:
             is_still = np.ptp(states[-window:, :-1], axis=0).max(initial=0) <= 1e-3
-            return STUCK if is_still else LOOP, first + began + window
+            others = {one.entities.tobytes() for one in ticks[-window:]}
+            is_mutual = is_still and len(others) == 1 and bool(atlas.entity)
+            return STUCK if is_still else LOOP, first + began + window, is_mutual
     return None

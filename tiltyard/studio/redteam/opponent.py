@@ -20,7 +20,7 @@ def habits(subject: Subject, side: str, bouts: Sequence[Bout]) -> dict[str, floa
     An exploiter starts from these. From nothing, it may never become as good as the script.
     """
     number, paths = (
-        list(subject.declaration.sides).index(side),
+        subject.declaration.number(side),
         subject.declaration.sides[side].actions,
     )
     taken = Counter[str]()

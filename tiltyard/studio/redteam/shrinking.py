@@ -27,7 +27,7 @@ def replay_of(
     row = int(np.lexsort((played.ticks, ~shows(played)))[0])
     best, pieces = played.recordings[row], 2
     if number == played.side:
-        return best
+        return best.noting(forced=bool(exploits))
     inputs = np.array([one.others[number] if one.others else FREE for one in best.ticks])
     for _ in range(_ROUNDS):
         if not len(given := np.flatnonzero(inputs != FREE)):

@@ -33,7 +33,7 @@ class Vocabulary:
         self, subject: Subject, side: str, bouts: Sequence[Bout], rng: random.Random
     ) -> None:
         seats, self._rng = Seats(subject.declaration, side, None, len(bouts), flat=True), rng
-        number, seen = list(subject.declaration.sides).index(side), []
+        number, seen = subject.declaration.number(side), []
         dice, held = np.random.default_rng(rng.getrandbits(32)), np.zeros(len(bouts), int)
         self.actions = list(map("/".join, seats.outline.tree.paths))
 

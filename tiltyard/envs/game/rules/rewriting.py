@@ -32,9 +32,11 @@ class _Text:
         self._text, self._lines = text, text.split("\n")
         spaced = text.replace("\N{NO-BREAK SPACE}", " ")
         self._root = _pairs(yaml.compose(spaced, yaml.SafeLoader))
-        bare = list(text)
+        bare, self._dashes = list(text), list[int]()
         for token in yaml.scan(spaced):
-            if isinstance(token, yaml.ScalarToken):
+            if isinstance(token, yaml.BlockEntryToken):
+                self._dashes.append(token.start_mark.index)
+            elif isinstance(token, yaml.ScalarToken):
                 start, end = token.start_mark.index, token.end_mark.index
                 start = text.index("\n", start) if token.style in ("|", ">") else start
                 bare[start:end] = [one if one == "\n" else "x" for one in text[start:end]]
@@ -43,6 +45,10 @@ class _Text:
 
     def _line(self, index: int) -> int:
         return self._text.count("\n", 0, index)
+
+    def _dash(self, item: Any) -> int:
+        """The line on which an item of a list begins."""
+        return self._line([one for one in self._dashes if one < item.start_mark.index][-1])
 
     def _last_line(self, node: Any) -> int:
         if isinstance(node, yaml.CollectionNode) and not node.flow_style:
@@ -63,7 +69,7 @@ class _Text:
             ]
         for place, (item, rule) in enumerate(zip(items, file.rules, strict=True)):
             if kept.get(place) != rule:
-                first, end = self._line(item.start_mark.index), self._last_line(item) + 1
+                first, end = self._dash(item), self._last_line(item) + 1
                 lines[first:end] = [self._item(item, kept.get(place), indent)] + [[]] * (
                     end - first - 1
                 )
@@ -77,7 +83,7 @@ class _Text:
 
     def _item(self, item: Any, rule: Rule | None, indent: int) -> list[str]:
         """Each comment stays with its key."""
-        first, notes = self._line(item.start_mark.index), dict[str, list[str]]()
+        first, notes = self._dash(item), dict[str, list[str]]()
         for name, (key, value) in _pairs(item).items():
             end, at = self._last_line(value) + 1, self._line(key.start_mark.index)
             above = [self.comments[n] for n in range(first, end) if n in self.comments and n != at]

@@ -5,7 +5,7 @@ import { chosenFight, fightChooser } from "../fight-chooser.js";
 import { fightMap } from "../map.js";
 import { seconds, timeline } from "../timeline.js";
 
-const TRAIL = 25, FOLLOW_MS = 300;
+const TRAIL = 25, FOLLOW_MS = 300, QUIET_MS = 30_000;
 
 export async function inspector({ contents, monster }) {
   const given = { monster: monster.path, fight: chosenFight() };
@@ -17,7 +17,7 @@ export async function inspector({ contents, monster }) {
   const why = h("section.card.why"), clock = h("span.clock"), state = h("span");
   const slider = h("input.grows", { type: "range", min: 0, "aria-label": "Tick", oninput: () => scrub(Number(slider.value)) });
   const button = h("button.primary.play", { onclick: () => play(!timer) }, "Play");
-  let tick = 0, timer = null, speed = 1, isFollowing = !fight.outcome && place().tick == null;
+  let tick = 0, timer = null, speed = 1, quiet = 0, isFollowing = !fight.outcome && place().tick == null;
 
   const explain = showing(why, async (at) => {
     const { explanation, state: moment, plans } = await ask("explain", { ...given, tick: at });
@@ -27,7 +27,7 @@ export async function inspector({ contents, monster }) {
       recorded !== explanation.action && note("In the recording it is ", parts.action(monster, recorded), "."),
       frames[at].held > 0 && chosenAt(at, explanation.levels[frames[at].held - 1]),
       parts.alternatives(monster, explanation),
-      parts.features(explanation.features, explanation.alternatives.some((one) => !one.held)), parts.rulesAtWork(explanation),
+      parts.features(explanation), parts.rulesAtWork(explanation),
       parts.difficulty(explanation.difficulty), parts.examples(monster, explanation, plans),
       h("div.toolbar", h("a.button", { href: link("what-if", { tick: at }) }, "What if…"),
         h("button", { onclick: () => download(moment) }, "Save this state")),
@@ -95,6 +95,8 @@ export async function inspector({ contents, monster }) {
   if (!fight.outcome) {
     repeat(button, FOLLOW_MS, async () => {
       const more = await ask("fight", { ...given, first: frames.length });
+      quiet = more.frames.length ? 0 : quiet + FOLLOW_MS;
+      if (quiet > QUIET_MS) fill(state, badge("unfinished"));
       if (!more.frames.length && !more.outcome) return false;
       more.frames.forEach((one) => frames.push(one));
       fight.outcome = more.outcome;

@@ -6,7 +6,7 @@ import { badge, card, count, figure, fill, h, labelled, menu, note, percent, pro
 const VERBS = [["never", "Never"], ["only", "Only"], ["prefer", "Prefer"], ["avoid", "Avoid"]];
 const drafts = new Map();  // so that a look at another view loses nothing
 const quoted = (word) => (/^[\w./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-addEventListener("beforeunload", (event) => [...drafts.values()].some((one) => one.isChanged) && event.preventDefault());
+addEventListener("beforeunload", (event) => drafts.size > 0 && event.preventDefault());
 
 export async function rules({ contents, monster }) {
   const given = { monster: monster.path, file: place().file ?? null };
@@ -14,10 +14,9 @@ export async function rules({ contents, monster }) {
   const toolbar = h("div.toolbar", labelled("Rules", menu("Rules", files, given.file, (file) => go({ file: file || null }))));
   const opened = await ask("rules", given).catch((error) => ({ error }));
   if (opened.error) return [toolbar, problem(opened.error)];
-  const key = JSON.stringify([given, opened.sha256]), draft = drafts.get(key) ?? { forms: opened.rules };
-  const { forms } = draft, list = h("div.stack"), effect = h("div.stack"), saved = h("div.stack"), verdict = h("div");
+  const key = JSON.stringify([given, opened.sha256]), forms = drafts.get(key) ?? opened.rules, standing = h("span.toolbar");
+  const list = h("div.stack"), effect = h("div.stack"), saved = h("div.stack"), verdict = h("div");
   const version = h("input.short", { value: opened.following });
-  drafts.set(key, draft);
 
   const check = showing(verdict, async () => {
     const { mistakes } = await ask("check_rules", { monster: monster.path, forms });
@@ -30,13 +29,20 @@ export async function rules({ contents, monster }) {
   });
 
   function changed(isRedrawn) {
-    draft.isChanged = true;
+    drafts.set(key, forms);
+    showStanding();
     effect.classList.add("faint");
     if (isRedrawn) draw();
     check();
   }
 
   const draw = () => fill(list, forms.map((form, n) => ruleCard(monster, form, changed, () => { forms.splice(n, 1); changed(true); })));
+
+  function showStanding() {
+    const discard = () => { drafts.delete(key); dispatchEvent(new Event("hashchange")); };
+    fill(standing, drafts.has(key) ? [badge("edited", "soft"), h("button", { onclick: discard }, "Discard the changes")]
+      : badge(opened.signer ? "signed" : "unsigned"));
+  }
 
   function add() {
     forms.push({ id: `rule-${forms.length + 1}`, when: "always", verb: "never", actions: [], weight: 10, reason: "" });
@@ -61,14 +67,16 @@ export async function rules({ contents, monster }) {
     const found = await ask("save_rules", { ...given, forms, version: version.value.trim(), sha256: opened.sha256 });
     const isBundle = contents.monsters.some((one) => one.path === monster.path && one.kind === "bundle");
     const command = isBundle ? `bundle update ${quoted(monster.path)} --rules ${found.file}` : `eval ${quoted(monster.path)} rules.file=${found.file}`;
-    draft.isChanged = false;
+    drafts.delete(key);
+    fill(standing, badge(`saved as ${version.value.trim()}`, "kept"));
     return [h("p.saved", "Saved as ", h("a", { href: link("rules", { file: found.file }) }, found.file), " ", badge(found.signer ? "signed" : "unsigned")),
       note("To try it, in the studio's folder:"), h("pre", `tiltyard ${command}`), h("details", h("summary", "The file"), h("pre", found.text))];
   });
 
   draw();
   check();
-  toolbar.append(note(`Version ${opened.version}`), badge(opened.signer ? "signed" : "unsigned"));
+  showStanding();
+  toolbar.append(note(`Version ${opened.version}`), standing);
   return [toolbar, h("div.split",
     h("div.stack", list, h("div", h("button", { onclick: add }, "Add a rule"))),
     h("div.stack.sticks",

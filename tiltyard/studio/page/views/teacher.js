@@ -23,7 +23,8 @@ export async function teacher({ contents, monster }) {
   const rows = steps.map((one, step) => h("tr", { class: step === parting?.step ? "parting" : one.teacher !== one.student && "differs" },
     h("td", h("a", { href: at(one.tick) }, step + 1)),
     h("td", parts.action(monster, one.teacher), h("q", one.thought)),
-    h("td", parts.action(monster, one.student), one.reply && h("q", one.reply)),
+    h("td", parts.action(monster, one.student), one.reply && h("q", one.reply),
+      one.differing > 0 && note(`It differs in ${one.differing} of ${count(one.ticks, "tick")}.`)),
     h("td", h("div.row.similarity", bar(one.similarity, one.teacher === one.student ? "var(--green)" : "var(--amber)"), h("b", one.similarity.toFixed(2))))));
   const mean = steps.reduce((sum, one) => sum + one.similarity, 0) / steps.length;
   return [toolbar,
@@ -42,7 +43,7 @@ function whereTheyPart(monster, step, parting, at) {
     parts.part("The student", parts.action(monster, step.student), parting.fields
       ? note(`These fields differ: ${parting.fields.join(", ")}.`)
       : note(`It is ${percent(parting.confidence)} sure, and gives the planner's action ${percent(parting.teachers_chance)}.`)),
-    parting.features && parts.features(parting.features),
+    parting.features && parts.features(parting),
     parts.part("What the planner was told", h("pre", parting.prompt)),
     h("div.toolbar", h("a.button", { href: at(step.tick) }, "Inspect that moment")));
 }

@@ -5,6 +5,8 @@ import { chosenFight } from "../fight-chooser.js";
 import { entityName, fightMap, placeOf, shortName } from "../map.js";
 import { seconds } from "../timeline.js";
 
+let carried = [];  // edits, on their way to the next tick
+
 export async function whatIf({ monster }) {
   const { atlas } = monster, fight = await ask("fight", { monster: monster.path, fight: chosenFight() });
   const tick = Math.min(Math.max(Math.trunc(place().tick) || 0, 0), fight.frames.length - 1);
@@ -85,10 +87,12 @@ export async function whatIf({ monster }) {
 
   const groups = [["self", monster.species], ["world", "The world"], ...real.entities.map((one, n) => [n, entityName(atlas, one, n)])];
   const names = [["", "any other action"], ...new Set(monster.actions.flat())];
-  const step = (by, text) => h("a.button", { href: link("what-if", { tick: Math.min(Math.max(tick + by, 0), fight.frames.length - 1) }) }, text);
+  const step = (by, text) => h("button", {
+    disabled: !fight.frames[tick + by], onclick: () => { carried = [...edits.values()]; go({ tick: tick + by }); },
+  }, text);
   map.show(real);
   showFields("self");
-  update();
+  replace(carried.splice(0).filter((one) => one.entity < real.entities.length));
   return [
     h("div.toolbar", h("a.button", { href: link("inspector", { tick }) }, "Back to the fight"), step(-1, "‹ Earlier"),
       h("span.clock", seconds(monster, tick)), step(1, "Later ›")),
