@@ -35,7 +35,7 @@ export function alternatives(monster, decision) {
 }
 
 export function features({ features: found, as_if_free: asIfFree }) {
-  const most = Math.max(0.25, ...found.map((one) => Math.abs(one.effect)));
+  const most = Math.max(0.05, ...found.map((one) => Math.abs(one.effect)));
   return part(asIfFree ? "What would matter, were it not held" : "What mattered most", found.map(({ name, value, usual, effect }) =>
     h("div.row.feature", { title: "What it adds to the confidence, in points" },
       h("span", name, value != null && h("small", ` ${number(value)}, usually ${number(usual)}`)),

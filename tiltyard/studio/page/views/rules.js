@@ -59,7 +59,7 @@ export async function rules({ contents, monster }) {
       found.cornered > 0 && problem(`In ${count(found.cornered, "decision")} the hard rules leave no action.`),
       idle.length > 0 && note(`These never applied: ${idle.join(", ")}.`),
       h("div.changes", found.changes.map((one) => h("a.altered", { href: link("inspector", { fight: one.fight, tick: one.tick }) },
-        h("b", `${one.count}×`), h("span", h("s", action(monster, one.before)), action(monster, one.after))))),
+        h("b", `${one.count.toLocaleString("en")}×`), h("span", h("s", action(monster, one.before)), action(monster, one.after))))),
     ];
   });
 
