@@ -47,4 +47,6 @@ def test_an_installed_copy_trains(tmp_path, route):
     subprocess.run(command, cwd=elsewhere, env=variables, check=True)
     assert len(rows(elsewhere / "runs/cartpole")) == 2
     assert (elsewhere / "runs/cartpole/report.html").exists()
+    assert (site / "tiltyard/studio/page/views/runs.js").exists()
+    assert (site / "tiltyard/studio/page/index.html").exists()
     assert list(site.rglob("*.nbi"))  # it was this copy that ran, and compiled its kernels

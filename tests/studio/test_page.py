@@ -10,16 +10,18 @@ import tiltyard
 from tests.running import ROOT, cli_here, rows, wait_until
 from tests.studios import page_of, studio_in
 from tests.toy_bundles import QUICK, altered, field_of
-from tests.toy_duels import RULES, ogre
+from tests.toy_duels import RULES, STUN, ogre
 from tests.toy_games import build_mine
 from tests.toy_monsters import JUMPER, train_monster
 from tiltyard.api.registering import register
+from tiltyard.api.subjects import open_subject
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.signing import make_keys
 from tiltyard.runtime import Player, Runtime
 from tiltyard.runtime.releasing.evidence import Margins
 from tiltyard.runtime.releasing.registry import Registry
 from tiltyard.runtime.releasing.release import Release
+from tiltyard.studio.sparring import Sparring
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=90_000)
@@ -106,6 +108,17 @@ def test_a_fight_is_played_scrubbed_and_explained_as_the_command_does(visit, stu
 
     button(page, "Save this fight").click()
     expect(page.get_by_label("Fight", exact=True)).to_have_value("fights/ogre-1.jsonl")
+
+
+def test_a_replay_shows_the_players_orders(visit, studio):
+    def steer(played, asked):
+        asked[played.ticks == 2, 1] = STUN
+
+    subject = open_subject(studio.folder / "bundle")[0]
+    played = Sparring(subject, subject.field.bouts([1]), recorded=True).play(steer)
+    (studio.folder / "stun.jsonl").write_text(played.recordings[0].text())
+    orders = visit("inspector?fight=file/0/stun.jsonl").locator(".lane").nth(2).locator("span")
+    expect(orders).to_have_attribute("title", "Stun")
 
 
 def test_a_running_game_is_followed_live(visit, studio):

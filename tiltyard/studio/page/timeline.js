@@ -8,7 +8,7 @@ export const seconds = (monster, tick) => `${((tick * monster.tickMs) / 1000).to
 function stretches(names) {
   const found = [];
   names.forEach((name, tick) => {
-    if (found.at(-1)?.name === name) found.at(-1).length += 1;
+    if (tick && names[tick - 1] === name) found.at(-1).length += 1;
     else found.push({ name, tick, length: 1 });
   });
   return found;
