@@ -107,7 +107,7 @@ def _explanation(found: Found) -> Iterator[str]:
             for one in found["alternatives"]
         ],
         "What mattered, in points of its chance" + " were it not held" * found["as_if_free"]: [
-            f"{100 * one['effect']:>+5.0f}  {one['name']}"
+            f"{100 * one['effect']:>+5.1f}  {one['name']}"
             + (
                 ""
                 if one["value"] is None
