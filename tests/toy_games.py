@@ -5,6 +5,9 @@ import os
 import random
 import shutil
 import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -129,13 +132,17 @@ def need(*programs):
 
 def build_mine(folder):
     need("g++")
-    source, program = ROOT / "examples/mine", folder / "mine"
-    shutil.copytree(
-        source, folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("mine", "play")
-    )
-    flags = "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'adapters/cpp'}"
-    subprocess.run(["g++", *flags, "-o", program, source / "mine.cpp"], check=True)
-    return os.fspath(program)
+    ignored = shutil.ignore_patterns("mine", "play")
+    shutil.copytree(ROOT / "examples/mine", folder, dirs_exist_ok=True, ignore=ignored)
+    return os.fspath(shutil.copy(Path(_compiled_mine().name, "mine"), folder))
+
+
+@cache
+def _compiled_mine():
+    flags = "-std=c++17", "-O1", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'adapters/cpp'}"
+    folder, source = tempfile.TemporaryDirectory(), ROOT / "examples/mine/mine.cpp"
+    subprocess.run(["g++", *flags, "-o", Path(folder.name, "mine"), source], check=True)
+    return folder
 
 
 class Tide(Ladder):

@@ -3,9 +3,11 @@ import { fill, problem } from "./dom.js";
 
 export async function ask(route, given = {}) {
   const options = { method: "POST", headers: { "Content-Type": "application/json" } };
-  const response = await fetch(`api/${route}`, { ...options, body: JSON.stringify(given) }).catch(() => {
-    throw new Error("The studio has stopped. Start it again, and reload this page.");
-  });
+  const response = await fetch(`api/${route}`, { ...options, body: JSON.stringify(given) }).catch(
+    () => {
+      throw new Error("The studio has stopped. Start it again, and reload this page.");
+    },
+  );
   const answer = await response.json().catch(() => ({ error: response.statusText }));
   if (!response.ok) throw new Error(answer.error);
   return answer;
@@ -13,7 +15,8 @@ export async function ask(route, given = {}) {
 
 /** Keeps `element` showing the newest wish. Those made while it waits are skipped, but for the last. */
 export function showing(element, render) {
-  let next = null, isWaiting = false;
+  let next = null,
+    isWaiting = false;
   return async (...wish) => {
     next = wish;
     if (isWaiting) return;
@@ -45,5 +48,7 @@ export function link(view, changes = {}) {
   return `#${view}?${new URLSearchParams(Object.entries(kept).filter(([, value]) => value != null))}`;
 }
 
-export const go = (changes, view = place().view) => { location.hash = link(view, changes); };
+export const go = (changes, view = place().view) => {
+  location.hash = link(view, changes);
+};
 export const remember = (changes) => history.replaceState(null, "", link(place().view, changes));

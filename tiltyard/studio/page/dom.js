@@ -14,7 +14,8 @@ export function h(selector, ...rest) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else if (name === "style") Object.assign(element.style, value);
     else if (name === "class") value && element.classList.add(value);
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+    else if (value !== false && value != null)
+      element.setAttribute(name, value === true ? "" : value);
   }
   return fill(element, rest);
 }
@@ -27,8 +28,13 @@ export function fill(element, ...children) {
 /** Each option is a value, or a value and its label. */
 export function menu(label, options, chosen, onchange) {
   const items = options.map((one) => (Array.isArray(one) ? one : [one, one]));
-  return h("select", { "aria-label": label, onchange: (event) => onchange(event.target.value) },
-    items.map(([value, text]) => h("option", { value, selected: `${value}` === `${chosen}` }, text)));
+  return h(
+    "select",
+    { "aria-label": label, onchange: (event) => onchange(event.target.value) },
+    items.map(([value, text]) =>
+      h("option", { value, selected: `${value}` === `${chosen}` }, text),
+    ),
+  );
 }
 
 export const card = (title, ...body) => h("section.card", title && h("h2", title), body);
@@ -40,12 +46,34 @@ export const badge = (text, kind = text) => h("span.badge", { "data-kind": kind 
 export const figure = (value, label) => h("div.figure", h("b", value), h("span", label));
 
 export function table(headers, rows) {
-  return h("div.scrolls", h("table",
-    h("thead", h("tr", headers.map((one) => h("th", one)))),
-    h("tbody", rows.map((row) => (Array.isArray(row) ? h("tr", row.map((one) => h("td", one))) : row)))));
+  return h(
+    "div.scrolls",
+    h(
+      "table",
+      h(
+        "thead",
+        h(
+          "tr",
+          headers.map((one) => h("th", one)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          Array.isArray(row)
+            ? h(
+                "tr",
+                row.map((one) => h("td", one)),
+              )
+            : row,
+        ),
+      ),
+    ),
+  );
 }
 
-export const percent = (share, digits = 0) => (share == null ? "–" : `${(100 * share).toFixed(digits)}%`);
+export const percent = (share, digits = 0) =>
+  share == null ? "–" : `${(100 * share).toFixed(digits)}%`;
 
 export function number(value) {
   if (value == null) return "–";
@@ -55,5 +83,6 @@ export function number(value) {
   return value.toLocaleString("en", { ...style, maximumSignificantDigits: digits });
 }
 
-export const count = (many, thing) => `${many.toLocaleString("en")} ${thing}${many === 1 ? "" : "s"}`;
+export const count = (many, thing) =>
+  `${many.toLocaleString("en")} ${thing}${many === 1 ? "" : "s"}`;
 export const colour = (place) => `var(--series-${place % 10})`;

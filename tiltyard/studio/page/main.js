@@ -25,11 +25,16 @@ async function draw(name, isCurrent) {
   document.title = `${VIEWS[name].title} · ${contents.name} · Tiltyard`;
   if (!VIEWS[name].hasMonster) return VIEWS[name].draw({ contents });
   if (!contents.monsters.length) {
-    return empty("No monster here yet", "Train one into this folder: ", h("code", "tiltyard train arena"));
+    return empty(
+      "No monster here yet",
+      "Train one into this folder: ",
+      h("code", "tiltyard train arena"),
+    );
   }
   const path = place().monster ?? contents.monsters[0].path;
   const options = contents.monsters.map((one) => [one.path, `${one.path} (${one.kind})`]);
-  const choose = (monster) => go({ monster, fight: null, tick: null, file: null, plans: null, writer: null });
+  const choose = (monster) =>
+    go({ monster, fight: null, tick: null, file: null, plans: null, writer: null });
   if (!isCurrent()) return null;
   remember({ monster: path });
   fill(chooser, labelled("Monster", menu("Monster", options, path, choose)));
@@ -39,10 +44,19 @@ async function draw(name, isCurrent) {
 }
 
 async function visit() {
-  const name = Object.hasOwn(VIEWS, place().view) ? place().view : "runs", own = ++visits;
+  const name = Object.hasOwn(VIEWS, place().view) ? place().view : "runs",
+    own = ++visits;
   const point = (view) => (event) => event.target.setAttribute("href", link(view));
-  fill(nav, Object.entries(VIEWS).map(([view, { title }]) =>
-    h("a", { href: link(view), onclick: point(view), "aria-current": view === name && "page" }, title)));
+  fill(
+    nav,
+    Object.entries(VIEWS).map(([view, { title }]) =>
+      h(
+        "a",
+        { href: link(view), onclick: point(view), "aria-current": view === name && "page" },
+        title,
+      ),
+    ),
+  );
   if (!VIEWS[name].hasMonster) fill(chooser);
   main.setAttribute("aria-busy", "true");
   const drawn = await draw(name, () => own === visits).catch(problem);

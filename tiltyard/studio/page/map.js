@@ -14,23 +14,44 @@ export function entityName(atlas, entity, number) {
 
 /** An empty map, and the ways between the game's units and its own. */
 export function ground(atlas, scenery = [], label = "Map") {
-  const [[west, east], depths] = atlas.bounds, reach = (east - west) / 7;
-  const [south, north] = depths ?? [-reach, reach], scale = SIZE / (east - west);
-  const margin = depths ? 0 : 24, height = (north - south) * scale;
+  const [[west, east], depths] = atlas.bounds,
+    reach = (east - west) / 7;
+  const [south, north] = depths ?? [-reach, reach],
+    scale = SIZE / (east - west);
+  const margin = depths ? 0 : 24,
+    height = (north - south) * scale;
   const toPage = ([x, y]) => [(x - west) * scale, (north - y) * scale];
-  const svg = h("svg.map", { viewBox: `${-margin} 0 ${SIZE + 2 * margin} ${height}`, "aria-label": label });
-  const things = [...atlas.landmarks.map((one) => ["landmark", ...one]), ...scenery.map((one) => ["scenery", ...one])];
-  const marks = things.map(([kind, name, x, y, radius]) => {
-    const [cx, cy] = toPage([x, y]), r = radius * scale;
-    return h("g", { class: kind }, h("circle", { cx, cy, r }, h("title", name)),
-      kind === "landmark" && h("text", { x: cx, y: cy - r - (depths ? 6 : 30) }, name));
+  const svg = h("svg.map", {
+    viewBox: `${-margin} 0 ${SIZE + 2 * margin} ${height}`,
+    "aria-label": label,
   });
-  const shaft = depths ? null : h("line.shaft", { x1: 0, x2: SIZE, y1: height / 2, y2: height / 2 });
+  const things = [
+    ...atlas.landmarks.map((one) => ["landmark", ...one]),
+    ...scenery.map((one) => ["scenery", ...one]),
+  ];
+  const marks = things.map(([kind, name, x, y, radius]) => {
+    const [cx, cy] = toPage([x, y]),
+      r = radius * scale;
+    return h(
+      "g",
+      { class: kind },
+      h("circle", { cx, cy, r }, h("title", name)),
+      kind === "landmark" && h("text", { x: cx, y: cy - r - (depths ? 6 : 30) }, name),
+    );
+  });
+  const shaft = depths
+    ? null
+    : h("line.shaft", { x1: 0, x2: SIZE, y1: height / 2, y2: height / 2 });
 
   function toGame(event) {
-    const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(svg.getScreenCTM().inverse());
+    const at = new DOMPoint(event.clientX, event.clientY).matrixTransform(
+      svg.getScreenCTM().inverse(),
+    );
     const within = (value, low, high) => Math.min(Math.max(value, low), high);
-    return [within(at.x / scale + west, west, east), depths ? within(north - at.y / scale, south, north) : 0];
+    return [
+      within(at.x / scale + west, west, east),
+      depths ? within(north - at.y / scale, south, north) : 0,
+    ];
   }
 
   return { svg: fill(svg, shaft, marks), toPage, toGame, width: SIZE, height };
@@ -38,25 +59,41 @@ export function ground(atlas, scenery = [], label = "Map") {
 
 /** With `onmove`, its figures can be dragged. That is told an entity's number, or -1, and a place. */
 export function fightMap(monster, scenery, onmove) {
-  const { atlas } = monster, { svg, toPage, toGame } = ground(atlas, scenery), layer = h("g");
+  const { atlas } = monster,
+    { svg, toPage, toGame } = ground(atlas, scenery),
+    layer = h("g");
   let held = null;
   svg.append(layer);
   if (onmove) {
     svg.addEventListener("pointermove", (event) => held != null && onmove(held, toGame(event)));
-    svg.addEventListener("lostpointercapture", () => { held = null; });
+    svg.addEventListener("lostpointercapture", () => {
+      held = null;
+    });
   }
 
   function figure(entity, place, { name, tint, radius, health, label }) {
-    const canMove = onmove && (entity >= 0 || atlas.at.length > 0), ring = radius + 5;
-    const onpointerdown = (event) => { if (canMove) { held = entity; svg.setPointerCapture(event.pointerId); } };
-    const [x, y] = toPage(place), drawn = { transform: `translate(${x} ${y})`, style: { color: tint } };
-    return h("g.unit", { ...drawn, class: canMove && "movable", "data-entity": entity, onpointerdown },
+    const canMove = onmove && (entity >= 0 || atlas.at.length > 0),
+      ring = radius + 5;
+    const onpointerdown = (event) => {
+      if (canMove) {
+        held = entity;
+        svg.setPointerCapture(event.pointerId);
+      }
+    };
+    const [x, y] = toPage(place),
+      drawn = { transform: `translate(${x} ${y})`, style: { color: tint } };
+    return h(
+      "g.unit",
+      { ...drawn, class: canMove && "movable", "data-entity": entity, onpointerdown },
       h("title", health == null ? name : `${name}, at ${number(100 * health)}%`),
       h("circle.body", { r: radius }),
-      health != null && [h("circle.track", { r: ring }),
-        h("circle.health", { r: ring, pathLength: 1, "stroke-dasharray": `${health} 1` })],
+      health != null && [
+        h("circle.track", { r: ring }),
+        h("circle.health", { r: ring, pathLength: 1, "stroke-dasharray": `${health} 1` }),
+      ],
       h("text.number", { y: 4 }, entity < 0 ? "" : entity + 1),
-      label && h("text.name", { y: y > SIZE - 45 ? -ring - 7 : ring + 15 }, label));
+      label && h("text.name", { y: y > SIZE - 45 ? -ring - 7 : ring + 15 }, label),
+    );
   }
 
   function share(names, values, column) {
@@ -66,20 +103,37 @@ export function fightMap(monster, scenery, onmove) {
   }
 
   function show({ own, entities }, trail = []) {
-    const here = placeOf(atlas, own), from = atlas.relative ? here : [0, 0];
+    const here = placeOf(atlas, own),
+      from = atlas.relative ? here : [0, 0];
     const others = entities.map((entity, place) => {
-      const kind = atlas.kinds.findIndex((column) => entity[column] > 0), isAlly = !isFoe(atlas, entity);
-      return figure(place, from.map((start, axis) => start + (entity[atlas.places[axis]] ?? 0)), {
-        name: entityName(atlas, entity, place), radius: isAlly ? 8 : 12,
-        tint: isAlly ? "var(--ally)" : colour([0, 2, 4, 5, 6, 7][(kind + 1) % 6]),
-        health: isAlly ? null : share(atlas.entity, entity, atlas.entityHealth),
-        label: kind >= 0 && shortName(atlas.entity[atlas.kinds[kind]]),
-      });
+      const kind = atlas.kinds.findIndex((column) => entity[column] > 0),
+        isAlly = !isFoe(atlas, entity);
+      return figure(
+        place,
+        from.map((start, axis) => start + (entity[atlas.places[axis]] ?? 0)),
+        {
+          name: entityName(atlas, entity, place),
+          radius: isAlly ? 8 : 12,
+          tint: isAlly ? "var(--ally)" : colour([0, 2, 4, 5, 6, 7][(kind + 1) % 6]),
+          health: isAlly ? null : share(atlas.entity, entity, atlas.entityHealth),
+          label: kind >= 0 && shortName(atlas.entity[atlas.kinds[kind]]),
+        },
+      );
     });
-    fill(layer, h("polyline.trail", { points: trail.map((one) => toPage(placeOf(atlas, one.own))).join(" ") }),
-      figure(-1, here, { name: monster.species, label: monster.species, tint: "var(--monster)", radius: 17,
-        health: share(atlas.own, own, atlas.health) }),
-      others);
+    fill(
+      layer,
+      h("polyline.trail", {
+        points: trail.map((one) => toPage(placeOf(atlas, one.own))).join(" "),
+      }),
+      figure(-1, here, {
+        name: monster.species,
+        label: monster.species,
+        tint: "var(--monster)",
+        radius: 17,
+        health: share(atlas.own, own, atlas.health),
+      }),
+      others,
+    );
   }
 
   return { svg, show };

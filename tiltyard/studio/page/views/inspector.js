@@ -5,7 +5,9 @@ import { chosenFight, fightChooser } from "../fight-chooser.js";
 import { fightMap } from "../map.js";
 import { seconds, timeline } from "../timeline.js";
 
-const TRAIL = 25, FOLLOW_MS = 300, QUIET_MS = 30_000;
+const TRAIL = 25,
+  FOLLOW_MS = 300,
+  QUIET_MS = 30_000;
 
 export async function inspector({ contents, monster }) {
   const given = { monster: monster.path, fight: chosenFight() };
@@ -13,30 +15,59 @@ export async function inspector({ contents, monster }) {
   const fight = await ask("fight", given).catch((error) => ({ error }));
   if (fight.error) return [toolbar, problem(fight.error)];
 
-  const { frames } = fight, map = fightMap(monster, fight.scenery), line = timeline(monster, scrub);
-  const why = h("section.card.why"), clock = h("span.clock"), state = h("span");
-  const slider = h("input.grows", { type: "range", min: 0, "aria-label": "Tick", oninput: () => scrub(Number(slider.value)) });
+  const { frames } = fight,
+    map = fightMap(monster, fight.scenery),
+    line = timeline(monster, scrub);
+  const why = h("section.card.why"),
+    clock = h("span.clock"),
+    state = h("span");
+  const slider = h("input.grows", {
+    type: "range",
+    min: 0,
+    "aria-label": "Tick",
+    oninput: () => scrub(Number(slider.value)),
+  });
   const button = h("button.primary.play", { onclick: () => play(!timer) }, "Play");
-  let tick = 0, timer = null, speed = 1, quiet = 0, isFollowing = !fight.outcome && place().tick == null;
+  let tick = 0,
+    timer = null,
+    speed = 1,
+    quiet = 0,
+    isFollowing = !fight.outcome && place().tick == null;
 
   const explain = showing(why, async (at) => {
     const { explanation, state: moment, plans } = await ask("explain", { ...given, tick: at });
     const recorded = monster.actions[frames[at].action].join("/");
     return [
       parts.choice(monster, explanation),
-      recorded !== explanation.action && note("In the recording it is ", parts.action(monster, recorded), "."),
+      recorded !== explanation.action &&
+        note("In the recording it is ", parts.action(monster, recorded), "."),
       frames[at].held > 0 && chosenAt(at, explanation.levels[frames[at].held - 1]),
       parts.alternatives(monster, explanation),
-      parts.features(explanation), parts.rulesAtWork(explanation),
-      parts.difficulty(explanation.difficulty), parts.examples(monster, explanation, plans),
-      h("div.toolbar", h("a.button", { href: link("what-if", { tick: at }) }, "What if…"),
-        h("button", { onclick: () => download(moment) }, "Save this state")),
+      parts.features(explanation),
+      parts.rulesAtWork(explanation),
+      parts.difficulty(explanation.difficulty),
+      parts.examples(monster, explanation, plans),
+      h(
+        "div.toolbar",
+        h("a.button", { href: link("what-if", { tick: at }) }, "What if…"),
+        h("button", { onclick: () => download(moment) }, "Save this state"),
+      ),
     ];
   });
 
   function chosenAt(at, level) {
     const then = frames.findLastIndex((one, n) => n < at && one.held < frames[at].held);
-    return level && h("p", h("button.quiet.back", { onclick: () => scrub(then) }, `It chose ${level.name} at ${seconds(monster, then)}. See why`));
+    return (
+      level &&
+      h(
+        "p",
+        h(
+          "button.quiet.back",
+          { onclick: () => scrub(then) },
+          `It chose ${level.name} at ${seconds(monster, then)}. See why`,
+        ),
+      )
+    );
   }
 
   function show(at) {
@@ -70,17 +101,28 @@ export async function inspector({ contents, monster }) {
   function redraw() {
     slider.max = frames.length - 1;
     line.draw(frames);
-    const follow = () => { play(false); isFollowing = true; show(Infinity); };
-    fill(state, fight.outcome ? badge(fight.outcome) : h("button.live", { onclick: follow }, "● Live"));
+    const follow = () => {
+      play(false);
+      isFollowing = true;
+      show(Infinity);
+    };
+    fill(
+      state,
+      fight.outcome ? badge(fight.outcome) : h("button.live", { onclick: follow }, "● Live"),
+    );
   }
 
   async function save() {
-    await ask("save_fight", given).then(({ file }) => go({ fight: `file/0/${file}`, tick }), (error) => toolbar.append(problem(error)));
+    await ask("save_fight", given).then(
+      ({ file }) => go({ fight: `file/0/${file}`, tick }),
+      (error) => toolbar.append(problem(error)),
+    );
   }
 
   function onkeydown(event) {
     if (!button.isConnected) return removeEventListener("keydown", onkeydown);
-    if (event.target.matches("input, select") || event.altKey || event.metaKey || event.ctrlKey) return;
+    if (event.target.matches("input, select") || event.altKey || event.metaKey || event.ctrlKey)
+      return;
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     if (step) scrub(tick + step * (event.shiftKey ? 10 : 1));
     else if (event.key === " " && !event.target.matches("button")) play(!timer);
@@ -91,7 +133,8 @@ export async function inspector({ contents, monster }) {
   addEventListener("keydown", onkeydown);
   redraw();
   show(isFollowing ? Infinity : Number(place().tick) || 0);
-  if (!given.fight.startsWith("file/")) toolbar.append(h("button", { onclick: save }, "Save this fight"));
+  if (!given.fight.startsWith("file/"))
+    toolbar.append(h("button", { onclick: save }, "Save this fight"));
   if (!fight.outcome) {
     repeat(button, FOLLOW_MS, async () => {
       const more = await ask("fight", { ...given, first: frames.length });
@@ -107,12 +150,28 @@ export async function inspector({ contents, monster }) {
     });
   }
   const speeds = [0.25, 0.5, 1, 2, 4].map((one) => [one, `${one}×`]);
-  const controls = h("div.toolbar", button, slider, clock, menu("Speed", speeds, 1, (one) => { speed = one; play(Boolean(timer)); }), state);
-  return [toolbar, fight.note && h("p.told", fight.note), h("div.split", card(null, map.svg, controls, line.element), why)];
+  const controls = h(
+    "div.toolbar",
+    button,
+    slider,
+    clock,
+    menu("Speed", speeds, 1, (one) => {
+      speed = one;
+      play(Boolean(timer));
+    }),
+    state,
+  );
+  return [
+    toolbar,
+    fight.note && h("p.told", fight.note),
+    h("div.split", card(null, map.svg, controls, line.element), why),
+  ];
 }
 
 function download(moment) {
-  const href = URL.createObjectURL(new Blob([JSON.stringify(moment, null, 1)], { type: "application/json" }));
+  const href = URL.createObjectURL(
+    new Blob([JSON.stringify(moment, null, 1)], { type: "application/json" }),
+  );
   h("a", { href, download: "state.json" }).click();
   URL.revokeObjectURL(href);
 }
