@@ -33,6 +33,12 @@ class ActionTree:
         self.named: Array = np.array([[name in path for name in self.names] for path in paths])
         self.ancestors: Array = np.array([[numbers[path[:n]] for n in lengths] for path in paths])
 
+    def by_name(self) -> dict[str, Array]:
+        """[paths] bool, for a name at any level or a whole path, in lower case."""
+        names = *self.names, *map("/".join, self.paths)
+        flags = *self.named.T, *np.eye(len(self.paths), dtype=bool)
+        return dict(zip(map(str.lower, names), flags, strict=True))
+
     def upper_levels(self) -> list[tuple[Array, Array, Array]]:
         """Each one's nodes, the paths through each (repeated to fill), and each path's place."""
         found = []

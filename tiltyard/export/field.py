@@ -116,8 +116,11 @@ def _result(match: Match, info: dict[str, Any], row: int, earned: float) -> Resu
     told, winner = one_of(info, row, match.game.count), int(match.game.outcome()[row])
     metrics = {name: told[key].item() for key, name in match.metrics.items() if key in told}
     metrics |= {"mean_return": float(earned), "mean_length": int(match.sheet.steps[row])}
-    is_drawn = winner in (Game.PLAYING, Game.DRAW)
-    return Result("draw" if is_drawn else "won" if winner == match.side else "lost", metrics)
+    return Result(outcome_for(match.side, winner), metrics)
+
+
+def outcome_for(side: int, winner: int) -> str:
+    return "draw" if winner in (Game.PLAYING, Game.DRAW) else "won" if winner == side else "lost"
 
 
 def scores_of(results: Sequence[Result]) -> Metrics:

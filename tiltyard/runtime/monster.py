@@ -1,7 +1,7 @@
 """One bundle's monster: from raw states to actions, for any NPCs."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from time import perf_counter
 from typing import Any, NamedTuple, Self
@@ -59,8 +59,9 @@ class Monster:
     def of(cls, bundle: Bundle) -> Self:
         return cls(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS]), bundle.id)
 
-    def newborn(self, count: int, level: float = 1) -> Array:
-        npcs = np.zeros(count, np.dtype(self.memory, align=True))
+    def newborn(self, count: int, level: float = 1, more: Sequence[Any] = ()) -> Array:
+        """Rows with the fields of `memory`, and any `more`."""
+        npcs = np.zeros(count, np.dtype([*self.memory, *more], align=True))
         npcs["recent"], npcs["level"] = -1, round(level * difficulty.FULL)
         return npcs
 

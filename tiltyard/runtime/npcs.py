@@ -83,9 +83,8 @@ class Runtime:
         self._reader = Reader(senses.own_names, senses.entity_names, tree)
         self.id, self.actions = monster.id, tuple(map("/".join, tree.paths))
         if not self._begun:
-            fields: Any = [*monster.memory, *self._scribe.memory, ("number", np.int64)]
-            self._npcs, self._free = np.zeros(1, np.dtype(fields, align=True)), list[int]()
-            self._npcs["recent"], self._npcs["level"] = -1, FULL
+            self._npcs = monster.newborn(1, more=[*self._scribe.memory, ("number", np.int64)])
+            self._free: list[int] = []
         self._npcs["wait"] = 0  # what they last thought was another network's
         for told in self._begun.values():
             told["release"] = ""  # half a fight is evidence of neither

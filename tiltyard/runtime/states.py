@@ -31,11 +31,7 @@ class Reader:
         self._widths, self._actions = (len(own), len(entity)), len(tree.paths)
         self._own = [name.split(".") for name in own]
         self._entity = itemgetter(*entity) if entity else None
-        names, flags = (
-            [*tree.names, *map("/".join, tree.paths)],
-            [*tree.named.T, *np.eye(self._actions, dtype=bool)],
-        )
-        self._named = dict(zip(map(str.lower, names), flags, strict=True))
+        self._named = tree.by_name()
 
     def from_arrays(self, rows: int, state: Any, legal: Any) -> States:
         """Flags that do not fit leave no legal action, since any might be illegal."""

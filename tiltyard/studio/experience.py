@@ -56,9 +56,10 @@ class Experience:
     def absence(self) -> str | None:
         """Why it has no fights, if it has none."""
         try:
-            return None if self.fights else ""
+            _ = self.fights
         except BadInput as error:
             return str(error)
+        return None
 
     @cached_property
     def ranges(self) -> Array:
@@ -85,7 +86,9 @@ class Experience:
     def _examples(self) -> tuple[list[Example], Array]:
         """PPO keeps no example, so a monster with no teacher has those of its own fights."""
         examples = self._taught() or [
-            Example(one.recording, tick) for one in self.fights for tick in range(len(one.actions))
+            Example(one.recording, tick)
+            for one in self.fights
+            for tick in range(len(one.recording.ticks))
         ]
         return examples, self._scaled([one.recording.ticks[one.tick] for one in examples])
 
@@ -119,8 +122,10 @@ class Experience:
         distances = np.linalg.norm(states - self._in_ranges(features), axis=1)
         found: dict[int, dict[str, Any]] = {}
         for place in distances.argsort(kind="stable").tolist():
+            if len(found) == count:
+                break
             recording, tick, plan, thought = examples[place]
-            if len(found) < count and id(recording) not in found:
+            if id(recording) not in found:
                 found[id(recording)] = {
                     "source": "own" if plan is None else "planner",
                     "distance": round(float(distances[place]), 4),

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.envs.game.rules.rulebook import Rulebook
 from tiltyard.runtime.difficulty import FULL
 from tiltyard.runtime.monster import Cause
 from tiltyard.studio.attribution import chances, effects, level_chances
@@ -94,7 +93,7 @@ class Decision:
         ][:SHOWN]
 
     def _rules(self) -> list[dict[str, Any]]:
-        book, found = Rulebook(self._subject.rules, self._monster.outline), []
+        book, found = self._subject.rulebook, []
         for number in np.flatnonzero(self._fires[0]).tolist():
             rule, against = book.rules[number], book.breaks[number] & self._legal[0]
             score = rule.weight * (1 if rule.verb == "prefer" else -1)

@@ -17,8 +17,8 @@ from tiltyard.envs.game.steps.fights import Fights
 from tiltyard.envs.game.steps.moves import Malformed, Moves
 from tiltyard.envs.game.steps.world import Scenario, World
 from tiltyard.envs.tasks.similarity import find_action
+from tiltyard.export.field import outcome_for
 from tiltyard.studio.recordings import Facts, Recording, Tick
-from tiltyard.studio.sparring import outcome_for
 from tiltyard.studio.subject import Subject
 from tiltyard.teachers.trajectories import FILE, Trajectory
 

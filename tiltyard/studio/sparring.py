@@ -11,7 +11,7 @@ from tiltyard.core.payloads import Array
 from tiltyard.envs.game.interface import Game
 from tiltyard.envs.game.match import WIN_REWARD
 from tiltyard.envs.game.network import one_thread
-from tiltyard.export.field import Bout
+from tiltyard.export.field import Bout, outcome_for
 from tiltyard.runtime.monster import Decided, Monster
 from tiltyard.runtime.states import States
 from tiltyard.studio.recordings import Facts, Recording, Tick
@@ -107,7 +107,3 @@ class Sparring:
 
 Steer = Callable[[Sparring, Array], None]  # writes into the actions that are to be asked
 Watch = Callable[[Sparring], None]
-
-
-def outcome_for(side: int, winner: int) -> str:
-    return "draw" if winner < 0 else "won" if winner == side else "lost"

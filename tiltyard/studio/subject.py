@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tiltyard.envs.game.declaration import Declaration
 from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.rules.rulebook import Rulebook
 from tiltyard.envs.game.sides import Side
 from tiltyard.export.field import Field
 from tiltyard.runtime.monster import Monster
@@ -30,6 +31,10 @@ class Subject:
     @cached_property
     def atlas(self) -> Atlas:
         return Atlas(self.side)
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        return Rulebook(self.rules, self.monster.outline)
 
     @property
     def side(self) -> Side:

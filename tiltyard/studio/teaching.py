@@ -8,12 +8,12 @@ import numpy as np
 from tiltyard.envs.game.steps.moves import FIELDS
 from tiltyard.envs.tasks.similarity import action_similarity, find_action
 from tiltyard.envs.tasks.solutions import split_thought
-from tiltyard.export.field import Bout
+from tiltyard.export.field import Bout, outcome_for
 from tiltyard.studio.experience import Experience
 from tiltyard.studio.explaining import Decision
 from tiltyard.studio.fights import Fight
 from tiltyard.studio.plans import Plan
-from tiltyard.studio.sparring import Sparring, outcome_for
+from tiltyard.studio.sparring import Sparring
 
 Writer = Callable[[str], str]  # a language model, from a prompt to its reply
 Row = dict[str, Any]

@@ -44,8 +44,8 @@ class Sandbox:
         with raising_failures("game"):
             played = Sparring(subject, [Bout(facts.seed, facts.settings)], facts.level, True)
             for number, tick in enumerate(ticks[: self._tick + 1]):
-                for edit in self._checked(tick.edits, seen_by(played.game, played.side)):
-                    played.game.edit(0, played.side, edit.entity, edit.feature, edit.value)
+                if tick.edits:
+                    _make(played, self._checked(tick.edits, seen_by(played.game, played.side)))
                 if number < self._tick and played.going[0]:
                     asked = played.unasked()
                     if len(tick.others) == len(sides) and np.less(tick.others, sides).all():
@@ -88,10 +88,9 @@ class Sandbox:
         """And the edits that the game did not take."""
         edits, states = self._checked(edits, self.moment.states), self.moment.states
         if played := self._rewound():
-            game, side = played.game, played.side
-            taken = [game.edit(0, side, one.entity, one.feature, one.value) for one in edits]
+            taken = _make(played, edits)
             self._is_edited = any(taken)
-            states = seen_by(game, side) if any(taken) else states
+            states = seen_by(played.game, played.side) if any(taken) else states
             edits = [edit for edit, is_taken in zip(edits, taken, strict=True) if not is_taken]
         return Moments(self.moment.npcs, self._pretended(states, edits)), edits
 
@@ -140,3 +139,8 @@ class Sandbox:
     def close(self) -> None:
         if self._sparring:
             self._sparring.game.close()
+
+
+def _make(played: Sparring, edits: Sequence[Edit]) -> list[bool]:
+    """Whether the game took each."""
+    return [played.game.edit(0, played.side, one.entity, one.feature, one.value) for one in edits]

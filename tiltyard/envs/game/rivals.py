@@ -64,7 +64,8 @@ class Rivals:
         ]
 
     def act(self, game: Game, playing: Array) -> Array:
-        actions, assigned = np.full(len(playing), Game.SCRIPT), np.where(playing, self.assigned, -1)
+        actions = np.full(len(playing), Game.SCRIPT)
+        assigned = np.where(playing, self.assigned, NOBODY)
         if (assigned == NOBODY).all():
             return actions
         features, masks = self.seats.look(game.state(self.side), game.legal(self.side))[:2]
@@ -76,12 +77,9 @@ class Rivals:
 
 
 def _tactic(exploit: Exploit, outline: Outline) -> Chooser:
-    tree = outline.tree
-    names = [*tree.names, *map("/".join, tree.paths)]
-    flags = [*tree.named.T, *np.eye(len(tree.paths), dtype=bool)]
-    named = dict(zip(map(str.lower, names), flags, strict=True))
+    named = outline.tree.by_name()
     for clause in (one for one in exploit.tactic if one.do.lower() not in named):
-        raise unknown("action", f"{clause.do:.80}", tree.names)
+        raise unknown("action", f"{clause.do:.80}", outline.tree.names)
     clauses = [
         (parse_condition(one.when, outline), named[one.do.lower()]) for one in exploit.tactic
     ]

@@ -29,7 +29,8 @@ def breaches(subject: Subject, seeds: range) -> dict[str, list[Breach]]:
     Settings go to their extremes, the other sides mash or hold their buttons, and the monster is
     first made to act at random, into corners that it would keep out of.
     """
-    rng, found = np.random.default_rng(seeds.start), defaultdict[str, dict[int, int]](dict)
+    rng = np.random.default_rng(seeds.start)
+    firsts: dict[tuple[str, int], int] = {}  # the tick at which a fight broke an invariant
     bouts = [_odd(subject, one, rng) for one in subject.field.bouts(seeds)]
     sizes = np.array([len(side.actions) for side in subject.declaration.sides.values()])
     held = rng.integers(-1, sizes, (len(bouts), len(sizes)))
@@ -56,21 +57,21 @@ def breaches(subject: Subject, seeds: range) -> dict[str, list[Breach]]:
         }
         for name, flags in broken.items():
             for row in played.moved[flags].tolist():
-                found[name].setdefault(row, played.ticks[row])
+                firsts.setdefault((name, row), played.ticks[row])
 
     played = Sparring(subject, bouts, recorded=True).play(steer, watch)
-    rewards = np.array(earned)
-    mutual = set()
+    rewards, found = np.array(earned), defaultdict[str, list[Breach]](list)
+    for (name, row), end in firsts.items():
+        found[name].append(Breach(_until(played.recordings[row], end), False))
     for row in np.flatnonzero(played.winners == played.game.PLAYING).tolist():
         if stall := _stall(subject, played.recordings[row], freed[row], rewards[:, row]):
-            found[stall[0]][row] = stall[1]
-            mutual |= {(stall[0], row)} if stall[2] else set()
+            name, end, is_mutual = stall
+            found[name].append(Breach(_until(played.recordings[row], end), is_mutual))
+    return found
 
-    def breach(name: str, row: int, end: int) -> Breach:
-        fight = played.recordings[row]
-        return Breach(replace(fight, ticks=fight.ticks[:end]), (name, row) in mutual)
 
-    return {name: [breach(name, *one) for one in ends.items()] for name, ends in found.items()}
+def _until(fight: Recording, end: int) -> Recording:
+    return replace(fight, ticks=fight.ticks[:end])
 
 
 def _odd(subject: Subject, bout: Bout, rng: np.random.Generator) -> Bout:
