@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from tiltyard import cluster as cluster  # for `tiltyard.cluster.trainable`; it imports nothing
+from tiltyard.core import threads as _threads
 from tiltyard.envs import ids as _ids
 
 if TYPE_CHECKING:
@@ -58,6 +59,7 @@ _HOMES = {
 _MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_MODULES)
 
+_threads.prefer_sleeping()
 _ids.register()
 
 

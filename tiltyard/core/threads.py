@@ -1,0 +1,72 @@
+"""How many threads the user's variables ask for, and how OpenMP's threads wait for one another.
+
+`import tiltyard` runs this module, so it imports nothing that is slow.
+"""
+
+import os
+import sys
+import threading
+from functools import cache
+
+_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # those that torch reads
+_WAITS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
+_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set for the driver of a Ray job
+_is_torch_spinning = False
+
+
+def asked_threads() -> int | None:
+    """Return the number of threads that the user's environment variables give each process."""
+    # OpenMP takes a list, whose first number is for the outermost loops.
+    given = [os.environ.get(name, "").partition(",")[0].strip() for name in _users_counts()]
+    return min((int(one) for one in given if one.isdecimal() and int(one)), default=None)
+
+
+def at_most_asked(threads: int) -> int:
+    return min(threads, asked_threads() or threads)
+
+
+def _users_counts() -> tuple[str, ...]:
+    """A job's driver inherits the OMP_NUM_THREADS=1 that Ray gave the actor which started it."""
+    job = os.environ.get(_JOB)
+    is_rays = job and '"OMP_NUM_THREADS"' not in job and os.environ.get(_COUNTS[0]) == "1"
+    return _COUNTS[1:] if is_rays else _COUNTS
+
+
+def prefer_sleeping() -> None:
+    """Make OpenMP's threads sleep while they wait, unless the user has chosen how they do.
+
+    By default they spin for milliseconds after each operation. On a busy machine that keeps the
+    thread for which they wait off its core. OpenMP reads the variable once, as torch is imported.
+    """
+    global _is_torch_spinning
+    if not any(map(os.environ.get, _WAITS)):
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        _is_torch_spinning = "torch" in sys.modules
+
+
+@cache
+def stop_spinning() -> None:
+    """Do as `prefer_sleeping` does, in a program that had imported torch before Tiltyard.
+
+    GNU's OpenMP has no call for it. But its manual says that it spins only 100 times while it has
+    more threads than there are CPUs, so it is given that many, which sleep from then on.
+    """
+    if not _is_torch_spinning:
+        return
+    from threadpoolctl import ThreadpoolController
+
+    libraries = [
+        one.dynlib for one in ThreadpoolController().select(prefix="libgomp").lib_controllers
+    ]
+    made = threading.Event()
+
+    def hold_threads() -> None:
+        try:
+            for gomp in libraries:  # an empty parallel region, whose threads last as this one does
+                gomp.GOMP_parallel(gomp.omp_get_thread_num, None, gomp.omp_get_num_procs() + 1, 0)
+        finally:
+            made.set()
+        threading.Event().wait()
+
+    threading.Thread(target=hold_threads, name="sleeping OpenMP threads", daemon=True).start()
+    made.wait()
