@@ -21,6 +21,7 @@ from tiltyard.api.aws import hyperparameters, project
 from tiltyard.cluster.sagemaker.instances import PRICES, read_prices
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.jobs import rehomed
+from tiltyard.recipes.keys import read_overrides
 from tiltyard.recipes.shipped import shipped_recipes
 
 LACKING = {  # what these recipes leave to their user
@@ -122,7 +123,7 @@ def test_the_users_files_are_packed_and_no_others(plan, tmp_path, monkeypatch):
     Path("sim").chmod(0o755)
     (outside := tmp_path / "walls.csv").touch()
     keys = {"env.id": "aws_envs.maze:make", "aws.include": "sim"}
-    keys["env.kwargs"] = {"map": "map.txt", "walls": str(outside), "logs": "s3://logs/a*b"}
+    keys["env.kwargs"] = {"map": "./map.txt", "walls": str(outside), "logs": "s3://logs/a*b"}
     monkeypatch.syspath_prepend(Path.cwd())
     found = plan("ppo", *as_arguments(keys))
     monkeypatch.delitem(sys.modules, "aws_envs.maze")
@@ -271,6 +272,12 @@ VALUES = st.recursive(
 @given(st.sampled_from(["policy.lr", "task.system", "env.kwargs.Name"]), VALUES)
 def test_any_value_survives_as_a_hyperparameter(key, value):
     assert hyperparameters.read(hyperparameters.write({key: value})) == {key: value}
+
+
+@pytest.mark.parametrize("text", ["!!str a/b.txt", "[{c: !!str ./a}, 'NO', 1e-05]"])
+def test_a_text_in_the_form_of_a_path_is_text_in_the_job_too(text):
+    keys = read_overrides(f"env.kwargs.name={text}")
+    assert hyperparameters.read(hyperparameters.write(keys)) == keys
 
 
 @pytest.mark.parametrize("text", ["[64, 64]", "[64,64]", '"[64, 64]"'])

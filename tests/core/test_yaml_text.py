@@ -7,7 +7,7 @@ from tiltyard.core.yaml_text import MAX_BYTES, parse_yaml, read_yaml, to_yaml
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()
-    | st.sampled_from(["1e-4", "010", "None", "off", "1_000", "12:30", "2026-01-01", "1e5"]),
+    | st.sampled_from(["1e-4", "010", "None", "off", "1_000", "12:30", "2026-01-01", "1e5", "./a"]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
     max_leaves=10,
 )  # fmt: skip
@@ -26,6 +26,7 @@ VALUES = st.recursive(
         ("4x4", "4x4"),
         ("None", None),
         ("TRUE", True),
+        ("no", False),  # in rules, species and games; recipes are in tests/recipes
     ],
 )
 def test_plain_values_mean_what_people_mean(text, value):

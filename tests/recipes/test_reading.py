@@ -58,21 +58,62 @@ def test_a_schedule_is_replaced_whole_or_edited_in_part():
 
 def test_relative_paths_are_resolved_where_they_were_typed(tmp_path, monkeypatch):
     for folder in ("recipes", "here"):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "level.txt").touch()
-        (tmp_path / folder / "easy").touch()
+        (tmp_path / folder / "maps").mkdir(parents=True)
+        (tmp_path / folder / "maps/first.txt").touch()
     (tmp_path / "recipes/mine.yaml").write_text(
-        "extend: cartpole\ninit: old\nenv.kwargs: {a: level.txt, b: easy}"
+        "extend: cartpole\ninit: old\nenv.kwargs: {a: maps/first.txt, b: [./easy]}"
     )
     monkeypatch.chdir(tmp_path / "here")
-    config = build("../recipes/mine.yaml", "env.kwargs.c=level.txt", "env.kwargs.d=absent.txt")
-    assert config.init == str(tmp_path / "recipes/old")
+    (tmp_path / "here/lstm").mkdir()
+    config = build("../recipes/mine.yaml", "env.kwargs.c=maps/first.txt", "policy.model=lstm")
+    assert (config.init, config.policy.model) == (str(tmp_path / "recipes/old"), "lstm")
     assert config.env.kwargs == {
-        "a": str(tmp_path / "recipes/level.txt"),
-        "b": "easy",
-        "c": str(tmp_path / "here/level.txt"),
-        "d": "absent.txt",
+        "a": str(tmp_path / "recipes/maps/first.txt"),
+        "b": [str(tmp_path / "recipes/easy")],
+        "c": str(tmp_path / "here/maps/first.txt"),
     }
+
+
+def test_our_own_flags_take_yes_and_no():
+    given = "policy.normalise_rewards=NO", "curriculum.enabled=off", "env.kwargs.flat=yes"
+    config = build("cartpole", *given, "policy.model_kwargs.trust_remote_code=no")
+    assert (config.policy.normalise_rewards, config.curriculum.enabled) == (False, False)
+    assert config.env.kwargs | config.policy.model_kwargs == {
+        "flat": True,
+        "trust_remote_code": False,
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("[64,64]", [64, 64]),
+        ("[256,128]", [256, 128]),
+        ("[3,224,224]", [3, 224, 224]),
+        ("[0,0.5,1,0]", [0, 0.5, 1, 0]),
+        ("[1, 500]", [1, 500]),
+        ("[[1,2], [3,4]]", [[1, 2], [3, 4]]),
+        ("[1,2,\n 3,4]", [1, 2, 3, 4]),
+        ("['1,024']", ["1,024"]),
+        ("{1: 2,3: 4}", {1: 2, 3: 4}),
+        ("{a: , b: null}", {"a": None, "b": None}),
+        ("{NO: 1, on: TRUE}", {"NO": 1, "on": True}),
+        ("0,1", "0,1"),
+        ("#ff0000", "#ff0000"),
+        ("level #2", "level #2"),
+    ],
+)
+def test_what_can_be_read_in_one_way(text, value):
+    assert read_overrides(f"env.kwargs.x={text}") == {"env.kwargs.x": value}
+
+
+def test_a_group_and_an_argument_may_be_blank(tmp_path):
+    (tmp_path / "mine.yaml").write_text(
+        "extend: cartpole\nstop:\nenv:\n  kwargs:\n    render_mode:\n  wrappers:\n  - ClipAction:"
+    )
+    config = build(tmp_path / "mine.yaml")
+    assert config.stop == build("cartpole").stop
+    assert (config.env.kwargs, config.env.wrappers[0].name) == ({"render_mode": None}, "ClipAction")
 
 
 @pytest.mark.parametrize(
@@ -96,6 +137,20 @@ def test_relative_paths_are_resolved_where_they_were_typed(tmp_path, monkeypatch
         ("learner.device=gpu", "'auto', 'cpu' or 'cuda'"),
         ("policy.lr", "key=value"),
         ("policy.hidden=[64", "Broken YAML in policy.hidden"),
+        ("policy.hidden=[1,024]", "1,024 could be one number or several"),
+        ("policy.hidden=[1,536]", "1,536 could be one number or several"),
+        ("policy.hidden=[64,1,024]", "64,1,024 could be one number or several"),
+        ("env.kwargs.a=[0,5, 0,9]", "0,5 could be one number or several"),
+        ("env.kwargs.a=[12,500, 3]", "12,500 could be one number or several"),
+        ("env.kwargs={a: 0,5}", "the comma in 0,5 begins another key. Write a number with no"),
+        ("env.kwargs={a: 1,000,000}", "the comma in 1,000 begins another key"),
+        ("env.kwargs={a: Oslo, Norway}", "Put a text that has a comma in quotes"),
+        ("env.kwargs={size:5}", "size:5 needs a space after its colon"),
+        ("policy.gamma=0,99", "should be a number with no comma"),
+        ("policy.lr=0,001", "should be a number with no comma"),
+        ("stop.steps=1,000,000", "should be a number with no comma"),
+        ("stop.steps=", "stop.steps= has no value"),
+        ("stop.return=off", "stop.return='off': should be a valid number"),
     ],
 )
 def test_refusals_name_the_cause(override, cause):
@@ -112,6 +167,11 @@ def test_refusals_name_the_cause(override, cause):
         ("extend: ppo", "env.id is missing"),
         ("extend: cartpol", "Did you mean cartpole"),
         ("seed: 1\nSEED: 2", "twice"),
+        ("extend: cartpole\nstop:\n  steps:", "stop.steps lacks a value, in line 3"),
+        ("extend: cartpole\nstop: {steps: }", "stop.steps lacks a value, in line 2"),
+        ("extend: cartpole\nstop: {steps}", "line 2: steps has no value"),
+        ("targets:\n  mean_return:\n    min:", "targets.mean_return lacks a value, in line 3"),
+        ("stages:\n- name: a\n  stop.updates:", "stop.updates lacks a value, in line 3"),
     ],
 )
 def test_a_bad_recipe(tmp_path, text, cause):
@@ -148,6 +208,9 @@ TEXTS = [
     "{1: 2}",
     "{}",
     "''",
+    "no",
+    "{a: }",
+    "[!!str ./a]",
     "'\\0'",
     '"a/\\0"',
     "9" * 400,

@@ -1,5 +1,6 @@
 """The base of every config section, and pydantic's findings turned into one clear message."""
 
+import re
 import reprlib
 from collections.abc import Mapping
 from typing import Any, Self, get_args
@@ -38,6 +39,7 @@ _ELSEWHERE_CALLED = {
     "vf_coef": "policy.value_coef",
     "vf_loss_coeff": "policy.value_coef",
 }
+_WITH_COMMA = r"[-+]?[\d.]+(,[\d.]+)+([eE][-+]?\d+)?"
 
 
 class Section(BaseModel):
@@ -99,6 +101,8 @@ def describe_problem(error: ValidationError, prefix: str) -> str:
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     if problem["type"] == "tuple_type":
         reason = "should be a list in brackets, as in [1, 2]"
+    elif re.search("number|integer", reason) and re.fullmatch(_WITH_COMMA, str(problem["input"])):
+        reason = "should be a number with no comma, as in 1024 or 0.5"
     if not problem["loc"]:
         return f"{key}: {reason}."
     return f"{key}={reprlib.repr(problem['input'])}: {reason}."

@@ -1,4 +1,4 @@
-"""The one reader of YAML, for recipes and for the values of key=value."""
+"""The one reader and writer of YAML. `recipes.spelling` adds what recipes need."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -10,13 +10,14 @@ import yaml
 
 from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
+from tiltyard.core.path_forms import is_relative_path
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
 
 
-class _Loader(yaml.SafeLoader):
+class Loader(yaml.SafeLoader):
     """Reads plain values as people mean them: 1e-4 is a number, 010 is ten, 12:30 is text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML fills it in
@@ -46,7 +47,13 @@ class _Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes whatever text `_Loader`, or any other reader, would take for something else."""
+    """Quotes whatever text `Loader`, or any other reader, would take for something else."""
+
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        # A stored config may be given as a recipe, where only a tag keeps this from being a path.
+        if kind is yaml.ScalarNode and is_relative_path(value):
+            return None
+        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
 
 _PLAIN_VALUES = {
@@ -57,11 +64,11 @@ _PLAIN_VALUES = {
     "merge": r"<<",
 }
 for _kind, _pattern in _PLAIN_VALUES.items():
-    for _side in (_Loader, _Dumper):
+    for _side in (Loader, _Dumper):
         _side.add_implicit_resolver(
             f"tag:yaml.org,2002:{_kind}", re.compile(f"(?a:{_pattern})\\Z"), None
         )
-_Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
+Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
 def _refuse_oversize(root: yaml.Node) -> None:
@@ -78,9 +85,9 @@ def _refuse_oversize(root: yaml.Node) -> None:
             waiting += [(item, depth + 1) for pair in node.value for item in pair]
 
 
-def parse_yaml(text: str, source: str) -> Any:
+def parse_yaml(text: str, source: str, loader: type[Loader] = Loader) -> Any:
     try:
-        return yaml.load(text, _Loader)
+        return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = "indent with spaces, not tabs" if r"'\t'" in str(error.problem) else error.problem
@@ -92,7 +99,7 @@ def parse_yaml(text: str, source: str) -> Any:
 
 @lru_cache(maxsize=1)
 def _composed(text: str) -> Any:
-    return yaml.compose(text, _Loader)
+    return yaml.compose(text, Loader)
 
 
 def locate(text: str, place: Sequence[str | int]) -> tuple[int, str | None]:
@@ -115,8 +122,8 @@ def locate(text: str, place: Sequence[str | int]) -> tuple[int, str | None]:
     return marked.start_mark.line + 1, node.value if isinstance(node, yaml.ScalarNode) else None
 
 
-def read_yaml(path: Path) -> Any:
-    return parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path))
+def read_yaml(path: Path, loader: type[Loader] = Loader) -> Any:
+    return parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path), loader)
 
 
 def read_text(path: Path) -> str:

@@ -13,7 +13,9 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_reference, name_of
 from tiltyard.core.rllib_paths import PREFIX as RLLIB
 from tiltyard.core.runs.s3.bucket import is_address
-from tiltyard.core.yaml_text import MAX_DEPTH, parse_yaml
+from tiltyard.core.yaml_text import MAX_DEPTH
+from tiltyard.recipes.arguments import STORED, absolute, read_argument
+from tiltyard.recipes.spelling import Blank, Text, Word, parse_value
 
 Keys = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str] | None
@@ -30,9 +32,8 @@ _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case c
 _WRAPPERS = "env.wrappers"
 _FILES = (
     *("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key"),
-    *("env.kwargs.scenarios", "env.kwargs.lore", "lore.store", "curate.data", "curate.also."),
+    *("lore.store", "curate.data", "curate.also.", "aws.include", "aws.include."),
     *("policy.teacher", "teachers.cache", "families.store", "compare.run"),
-    *("env.kwargs.exploits", "aws.include", "aws.include."),
 )
 _SHORT = {"scenarios": "env.kwargs.scenarios"}
 # On a command line, these are taken as typed and not as YAML.
@@ -60,7 +61,10 @@ def read_overrides(overrides: Overrides) -> Keys:
 def _typed(key: str, value: str, source: str) -> Any:
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     is_text = key.strip().lower().endswith(TEXTS) and value not in ("", "null") and not is_quoted
-    return value if is_text else parse_yaml(value, source)
+    found = value if is_text else parse_value(value, source)
+    if isinstance(found, Blank) and not key.strip().lower().endswith(TEXTS):
+        raise BadInput(f"{source.strip()} has no value. Give one, or null for none.")
+    return found
 
 
 def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
@@ -68,6 +72,8 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
     keys: Keys = {}
     for written, value in values.items():
         key = _canonical(prefix + str(written).strip())
+        if isinstance(value, Blank) and _may_be_blank(key):
+            value = None
         if key.partition(".")[0] == "stages":
             found = _flatten_stages(str(written).strip(), value, folder)
         elif _is_group(key, value):
@@ -78,6 +84,13 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
             raise BadInput(f"The key {twice} is given twice.")
         keys |= found
     return keys
+
+
+def _may_be_blank(key: str) -> bool:
+    """A group may be empty. Any other key of ours would silently lose the value below it."""
+    return key in (*_SECTIONS, *_USERS_OWN, *TEXTS) or (
+        key.startswith("stages.") and key.count(".") == 1
+    )
 
 
 def _flatten_stages(written: str, value: Any, folder: Path) -> Keys:
@@ -127,13 +140,22 @@ def _canonical(key: str) -> str:
 
 
 def _plain(key: str, value: Any, folder: Path) -> Any:
-    if (key in _OBJECTS or key.startswith(_WRAPPERS)) and callable(value):
+    if key.startswith((*_USERS_OWN, _WRAPPERS)):
+        return _argument(key, value, folder)
+    if isinstance(value, Blank):
+        if key.startswith("task.schema."):
+            return None
+        raise BadInput(
+            f"{key.rstrip('.')} lacks a value, in line {value.line}. "
+            "Give one, or null for none, or leave the key out."
+        )
+    if key in _OBJECTS and callable(value):
         return name_of(value)
     if key == "policy.model" and hasattr(value, "build"):  # an RLModuleSpec
         return name_of(value)
     if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
         path = value.removeprefix(RLLIB)
-        return RLLIB + _absolute(path, folder) if path and "://" not in path else value
+        return RLLIB + absolute(path, folder) if path and "://" not in path else value
     if key == "env.id" and hasattr(value, "step"):
         raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
     if isinstance(value, np.generic | np.ndarray):
@@ -141,43 +163,60 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
     if key == "python_path":
         listed = [value] if isinstance(value, str | os.PathLike) else value
         return (
-            [_absolute(str(one), folder) for one in listed] if isinstance(listed, list) else value
+            [absolute(str(_plain("python_path.", one, folder)), folder) for one in listed]
+            if isinstance(listed, list)
+            else value
         )
     if isinstance(value, list | tuple):
         return [_plain(f"{key}.", item, folder) for item in value]
     if isinstance(value, Mapping):
         if key == "task.reward":
-            return {_plain(key, name, folder): weight for name, weight in value.items()}
-        if key.startswith((*_USERS_OWN, _WRAPPERS, "task.schema")):
-            return {name: _plain(f"{key}.", item, folder) for name, item in value.items()}
+            return {
+                _plain(key, name, folder): _plain(key, one, folder) for name, one in value.items()
+            }
+        if key.startswith("task.schema"):
+            return {_name(name): _plain(f"{key}.", item, folder) for name, item in value.items()}
         return {str(name).lower(): _plain(f"{key}.", item, folder) for name, item in value.items()}
-    if isinstance(value, os.PathLike) and is_address(value):
-        return os.fspath(value)
-    if isinstance(value, os.PathLike) or (isinstance(value, str) and _is_path(key, value, folder)):
-        return _absolute(os.fspath(value), folder)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value) if is_address(value) else absolute(os.fspath(value), folder)
+    if isinstance(value, str):
+        return absolute(_name(value), folder) if _is_path(key, value, folder) else _name(value)
     return value
 
 
+def _argument(key: str, value: Any, folder: Path, *, is_listed: bool = False) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, str):
+        return read_argument(key, value, folder, is_listed=is_listed)
+    if isinstance(value, list | tuple):
+        return [_argument(key, item, folder, is_listed=True) for item in value]
+    if isinstance(value, Mapping):
+        return {_name(name): _argument(f"{key}.{name}", one, folder) for name, one in value.items()}
+    if isinstance(value, os.PathLike):
+        return _plain("", value, folder)
+    if key.startswith(_WRAPPERS) and callable(value):
+        return name_of(value)
+    return None if isinstance(value, Blank) else value
+
+
+def _name(written: Any) -> Any:
+    return str(written) if isinstance(written, Word | Text) else written
+
+
 def _is_path(key: str, text: str, folder: Path) -> bool:
-    """An argument of the user's own code is taken for one if it looks like one and is there."""
     if key == "init":
         return not is_address(text)
-    if key in _FILES and not is_reference(text) and "://" not in text:
-        return True
-    if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):  # a folder
-        return text.startswith(("~", ".")) or os.path.isdir(folder / text)  # noqa: PTH112
-    looks_like_one = bool(text.strip("./")) and ("/" in text or bool(Path(text).suffix))
-    is_users = key.startswith((*_USERS_OWN, _WRAPPERS))
-    return is_users and looks_like_one and os.path.exists(folder / text)  # noqa: PTH110
-
-
-def _absolute(text: str, folder: Path) -> str:
-    return text if Path(text).is_absolute() else str((folder / Path(text).expanduser()).resolve())
+    if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):
+        # As in transformers, a folder of that name comes before the Hub's model.
+        is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112
+        return is_folder or text.startswith(("~", "."))
+    return key in _FILES and not is_reference(text) and "://" not in text
 
 
 def merge(*layers: Keys) -> Keys:
     """Also makes keys of a stored config. Its paths are resolved already, and stay as they are."""
-    return flatten(nest(*layers), Path(os.devnull))
+    return flatten(nest(*layers), STORED)
 
 
 def nest(*layers: Keys) -> dict[str, Any]:

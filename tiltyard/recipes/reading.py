@@ -9,6 +9,7 @@ from tiltyard.core.runs.jobs import rehomed
 from tiltyard.core.yaml_text import read_yaml
 from tiltyard.recipes.keys import Keys, flatten, merge
 from tiltyard.recipes.shipped import shipped_recipes
+from tiltyard.recipes.spelling import RecipeLoader
 
 MAX_EXTENDS = 16
 
@@ -52,7 +53,7 @@ class Recipe:
 def read_recipe(path: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:
     if path.resolve() in extended_by or len(extended_by) > MAX_EXTENDS:
         raise BadInput(f"{path} extends itself, or through more than {MAX_EXTENDS} recipes.")
-    values = rehomed(read_yaml(path))  # it may be the config.yaml of a job's run
+    values = rehomed(read_yaml(path, RecipeLoader))  # it may be the config.yaml of a job's run
     if not isinstance(values, dict):
         raise BadInput(f"{path} is not a recipe: it should hold lines of `key: value`.")
     recipe = with_base(flatten(values, path.parent), path.parent, (*extended_by, path.resolve()))

@@ -10,6 +10,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.jobs import rehomed
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.recipes.keys import Keys, read_overrides
+from tiltyard.recipes.spelling import Text
 
 MOST, LONGEST_KEY, LONGEST_VALUE = 100, 256, 2500
 _SAGEMAKERS_OWN = ("sagemaker_", "_tuning_")
@@ -30,12 +31,22 @@ def write(keys: Keys) -> dict[str, str]:
 
 def _as_text(value: object) -> str:
     """Text that could be read as something else is quoted, and quoted again as the SDK does."""
-    if not isinstance(value, str):
-        return json.dumps(value)
+    if isinstance(value, Text) or not isinstance(value, str):
+        return _as_json(value)
     is_plain = re.fullmatch(r"[A-Za-z/][\w./-]*", value) and value not in ("NaN", "Infinity")
     if is_plain and parse_yaml(value, value) == value:
         return value
     return json.dumps(json.dumps(value))
+
+
+def _as_json(value: object) -> str:
+    """With YAML's tag before a text that the job would otherwise take for a path."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{json.dumps(str(key))}: {_as_json(one)}" for key, one in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return ("!!str " if isinstance(value, Text) else "") + json.dumps(value)
 
 
 def read(hyperparameters: Mapping[str, Any]) -> Keys:
