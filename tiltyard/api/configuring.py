@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
+from tiltyard.api.inheriting import with_model_of_init
 from tiltyard.api.resuming import Resume, head
 from tiltyard.cluster.rllib.bridge import implied_keys
 from tiltyard.core.errors import BadInput
@@ -37,14 +38,16 @@ class Configured:
         return {"recipe": asdict(self.recipe), "overrides": self.overrides, "settings": ends}
 
 
-def configure(recipe: Recipe | None, overrides: Keys, folder: RunFolder) -> Configured:
+def configure(
+    recipe: Recipe | None, overrides: Keys, folder: RunFolder, *, offline: bool = False
+) -> Configured:
     if folder.has_begun():
         resume = Resume(folder, recipe, overrides)
         config = RunConfig.build(nest(resume.keys))
         return Configured(config, resume.recipe, resume.all_overrides, resume.newly_overridden)
     if recipe is None:
         raise BadInput(f"{folder.location} was stopped before it began: give the recipe again.")
-    recipe = _for_its_policy(recipe, overrides)
+    recipe = with_model_of_init(_for_its_policy(recipe, overrides), overrides, offline=offline)
     if implied := implied_keys(nest(recipe.keys, overrides)):  # the user's own keys still win
         recipe = replace(recipe, shipped=merge(recipe.shipped, implied))
     return Configured(RunConfig.build(nest(recipe.keys, overrides)), recipe, overrides)

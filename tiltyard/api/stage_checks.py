@@ -1,11 +1,13 @@
 """What a later stage would refuse is refused before the first one starts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
 from tiltyard.api.configuring import configure
 from tiltyard.api.hand_over import Before, ready
+from tiltyard.api.inheriting import with_model_of
 from tiltyard.api.resuming import checkpoint_to_resume
 from tiltyard.api.site import Site
 from tiltyard.api.stage_keys import FUNCTIONS
@@ -28,7 +30,7 @@ def checked(
     for place, stage in enumerate(stages[first:], first):
         before = Before(folders[place - 1], configs[-1]) if place else None
         try:
-            own = ready(stage, before, folders[place]) if stage.is_in_pipeline else stage
+            own = _as_it_will_run(stage, before, folders[place])
             has_inputs = place == first or not stage.is_in_pipeline
             config, kind_of_weights = _check(own, folders[place], site, has_inputs)
         except BadInput as error:
@@ -48,6 +50,17 @@ def checked(
                 "give both the same model and the same LoRA."
             )
     return configs
+
+
+def _as_it_will_run(stage: Stage, before: Before | None, folder: RunFolder) -> Stage:
+    if stage.is_in_pipeline:
+        return ready(stage, before, folder)
+    if before is None or "init" in stage.keys or folder.has_begun():
+        return stage
+    source = before.folder.path.name
+    return replace(
+        stage, recipe=with_model_of(before.config, source, stage.recipe, stage.overrides)
+    )
 
 
 def _check(

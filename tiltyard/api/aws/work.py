@@ -120,7 +120,7 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
             return Work(*known, function)
         rules = World.find(function.env, function.rules).terms.rules
         return Work(*known, function, _teachers(function), rules)
-    config = configure(stage.recipe, stage.overrides, folder).config
+    config = configure(stage.recipe, stage.overrides, folder, offline=True).config
     if not any(config.stop.model_dump().values()) and config.stop.goal is None:
         raise BadInput("Nothing would end the job: give stop.steps, stop.updates or the like.")
     start, source = _start(config, folder)
