@@ -6,7 +6,6 @@ python -m benchmarks.gpu_fit 24
 import argparse
 import json
 import shutil
-from unittest import mock
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
@@ -39,16 +38,11 @@ def main(gibibytes: float) -> None:
         "eval.episodes": 8,
     }
     shutil.rmtree(run, ignore_errors=True)
-    with mock.patch.object(torch.cuda, "mem_get_info", _within(free)):
-        tiltyard.train("gsm8k-7b", keys, out=run, local=True)
+    tiltyard.train("gsm8k-7b", keys, out=run, local=True)
     for stage in ("srl", "rlvr"):
         row = json.loads((run / stage / "metrics.jsonl").read_text().splitlines()[-1])
         print(f"{stage}: sampling {row['time/collect']:.1f} s, update {row['time/learn']:.1f} s")
     print(f"Peak: {torch.cuda.max_memory_reserved() / 2**30:.1f} of {gibibytes:g} GiB")
-
-
-def _within(cap: int):
-    return lambda *_: (cap - torch.cuda.memory_reserved(), cap)
 
 
 if __name__ == "__main__":

@@ -74,3 +74,15 @@ def test_a_critic_that_falls_but_is_still_good_is_no_cause():
         lambda update: {"explained_variance": max(0.6, 1 - update / 20)}, lambda update: update
     )
     assert falling == []
+
+
+def test_a_gap_between_collector_and_learner_is_told_at_once_unless_lag_explains_it():
+    def told(gap, lag):
+        health = Health(None)
+        row = {"train/mean_return": 1, "train/episodes": 1, "eval/mean_return": None}
+        row |= {"train/log_prob_gap": gap, "policy_lag": lag}
+        return health.observe(row) + health.observe(row)
+
+    (message,) = told(0.5, lag=0)
+    assert "differ by 0.5" in message
+    assert told(0.5, lag=1) == told(0.03, lag=0) == []

@@ -15,6 +15,7 @@ from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.planning import make_plan
 from tiltyard.loop.stopping import StopSignals
+from tiltyard.policies.text.gpu import GPU
 
 
 class Site:
@@ -30,13 +31,13 @@ class Site:
         return StopSignals(acknowledge)
 
     def draft(self, config: RunConfig, resumed: Checkpoint | None = None) -> Plan:
-        is_far = not (self.local or self.has_collectors_here or torch.cuda.is_available())
+        may_have_gpus = not self.has_collectors_here or torch.cuda.is_available()
         return make_plan(
             config,
             resumed,
             collectors_here=self.has_collectors_here,
             bridge=RLLIB,
-            far_gpu=self._gpu_bytes if is_far else None,
+            far_gpu=self._measure_gpu if may_have_gpus and not self.local else None,
         )
 
     def plan(self, config: RunConfig, resumed: Checkpoint | None) -> Plan:
@@ -48,11 +49,11 @@ class Site:
                 backend.check_room(plan.roles())
         return plan
 
-    def _gpu_bytes(self) -> int:
+    def _measure_gpu(self, share: float) -> GPU:
         with self.backend(StopSignals()):
-            from tiltyard.cluster.room import gpu_bytes
+            from tiltyard.cluster.room import measure_gpu
 
-            return gpu_bytes()
+            return measure_gpu(share)
 
     @contextmanager
     def backend(self, signals: StopSignals) -> Iterator[Backend]:

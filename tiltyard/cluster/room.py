@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 import yaml
 from ray.exceptions import RayError
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.loop.backend import Role, describe_resources
+from tiltyard.policies.text.gpu import GPU, release_memory
 
 Resources = Mapping[str, float]
 
@@ -88,16 +88,21 @@ def _refusal(shortage: str) -> BadInput:
     )
 
 
-def gpu_bytes() -> int:
-    """What is free on one of the cluster's GPUs, to size a model for it from a head with none."""
-    if wait := check_room([Role("learner", object, 0, resources={"GPU": 1})]):
+def measure_gpu(share: float) -> GPU:
+    """Measure a GPU that Ray hands out, in a process that ends and so keeps nothing on it."""
+    asking = [Role("language model", object, 0, resources={"GPU": share})]
+    if trial := ray.util.get_current_placement_group():
+        if not fits(asking, trial.bundle_specs):
+            raise BadInput("This trial has reserved no GPU.")
+    elif wait := check_room(asking):
         warnings.warn(wait, stacklevel=1)
+    release_memory()  # the driver may have run a model on that GPU itself
     try:
-        free: int = ray.get(ray.remote(num_cpus=0, num_gpus=1)(_free_bytes).remote())
+        gpu: GPU = ray.get(ray.remote(num_cpus=0, num_gpus=share, max_calls=1)(_measure).remote())
     except RayError as error:
         raise RunFailed(f"torch cannot use the cluster's GPU: {error}") from None
-    return free
+    return gpu
 
 
-def _free_bytes() -> int:
-    return int(torch.cuda.mem_get_info()[0])
+def _measure() -> GPU:
+    return GPU.here()

@@ -44,15 +44,16 @@ class Passage:
 class Attempt:
     passages: list[Passage]
     reward: float = 0.0
+    sampled_by: int | None = None  # the checksum of the weights
 
     @classmethod
-    def of(cls, turns: list[Passage], reward: float = 0.0) -> Self:
+    def of(cls, turns: list[Passage], reward: float = 0.0, sampled_by: int | None = None) -> Self:
         """Joins turns where it can, so that a conversation goes through the model once."""
         passages = turns[:1]
         for turn in turns[1:]:
             joined = passages[-1].followed_by(turn)
             passages[-1:] = [joined] if joined else [passages[-1], turn]
-        return cls(passages, reward)
+        return cls(passages, reward, sampled_by)
 
     @property
     def length(self) -> int:

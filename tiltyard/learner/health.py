@@ -88,6 +88,12 @@ _CRASHED = (
     "The game crashed and was started again. Its fights were cut off there, and train/crash_rate "
     "counts them. `tiltyard game check` may show the cause."
 )
+MOST_GAP = 0.1  # between log-probabilities at lag 0; bfloat16 rounds by a few hundredths
+_MISMATCH = (
+    "With the same weights, the collector's and the learner's log-probabilities differ by {:.2g} "
+    "on average, which is more than rounding. The model is then not trained on what it samples: "
+    "try policy.dtype=float32, and check that the model is not random in evaluation mode."
+)
 _NOTHING_KEPT = (
     "Every group of the first update was dropped, since its attempts all earned about the same, "
     "so nothing was learned. If that goes on, the run stops and says what to try."
@@ -114,6 +120,10 @@ class Health:
         if row.get("train/crash_rate") and _CRASHED not in self._given:
             self._given.add(_CRASHED)
             return [_CRASHED]
+        gap = row.get("train/log_prob_gap") or 0
+        if gap > MOST_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._given:
+            self._given.add(_MISMATCH)
+            return [_MISMATCH.format(gap)]
         if (latest := self._news(row)) is None:
             return []
         self._rows.append({**row, "return": latest})

@@ -1,5 +1,7 @@
 """The plan of `distil`: a run in a game, with a language model beside each collector."""
 
+import math
+from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,7 +23,10 @@ from tiltyard.loop.backend import Role
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig
 from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.loop.game_plan import Pupil
+from tiltyard.loop.plan import FarGPU
+from tiltyard.loop.text_sizing import on_collectors_gpus
 from tiltyard.policies.distil import DistilConfig
+from tiltyard.policies.text.blueprint import TextBlueprint
 
 _ASIDE = "A student is distilled from the run of a language model that plays its game"
 
@@ -45,10 +50,9 @@ class Teacher:
         own = own.changed("eval", episodes=config.eval.episodes)
         return cls(Pupil.of(own, World.of(environment.source)), saved, folder)
 
-    def tutor(self, device: str) -> Tutor:
+    def tutor(self, blueprint: TextBlueprint) -> Tutor:
         outline, source = self.pupil.outline, f"policy.teacher={self.folder.location}"
         weights = outline.fitted(self.saved.weights, source)
-        blueprint = outline.blueprint(device, self.pupil.usual_length, training=False)
         return Tutor(self.pupil.task, outline.chat, blueprint, weights)
 
     def moments(self) -> Moments | None:
@@ -82,29 +86,66 @@ def with_teachers_lore(config: ControlRun) -> ControlRun:
     return config.changed("env", kwargs={"lore": str(kept)} | config.env.kwargs) if kept else config
 
 
+@dataclass(frozen=True)
+class _Placement:
+    """Where the teacher runs, what each collector reserves, and what the user is told of it."""
+
+    blueprint: TextBlueprint
+    resources: Mapping[str, float]
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, plan: ControlPlan, pupil: Pupil, far_gpu: FarGPU) -> Self:
+        """Unless `collect.gpus` says, the collectors divide this machine's spare GPUs."""
+        collect, learner = plan.config.collect, plan.config.learner
+        given = pupil.outline, pupil.usual_length, far_gpu
+        if collect.gpus and (far_gpu or torch.cuda.is_available()):
+            return cls(on_collectors_gpus(collect, *given), collect.reserved)
+        taken = learner.count if far_gpu and plan.device == "cuda" else 0
+        if not torch.cuda.is_available():
+            why = "This machine has no GPU. To use a cluster's, give collect.gpus=1."
+        elif learner.device == "cpu":
+            why = "That follows from learner.device=cpu. For a GPU, give collect.gpus=1."
+        elif (spare := torch.cuda.device_count() - taken) < 1:
+            why = "The learners have every GPU. Give learner.device=auto, so that they take none."
+        else:
+            share = 10_000 // math.ceil(collect.actors / spare) / 10_000  # as finely as Ray counts
+            sharing = collect.model_copy(update={"gpus": share})
+            try:
+                return cls(on_collectors_gpus(sharing, *given), sharing.reserved)
+            except BadInput as error:
+                why = str(error)
+        blueprint = pupil.outline.blueprint("cpu", pupil.usual_length, training=False)
+        return cls(blueprint, collect.reserved, (f"The teacher runs on the CPU. {why}",))
+
+
 @dataclass(frozen=True, kw_only=True)
 class DistilPlan(ControlPlan):
     tutor: Tutor
+    collector_resources: Mapping[str, float]
     moments: Moments | None
 
     @classmethod
-    def around(cls, plan: ControlPlan) -> Self:
+    def around(cls, plan: ControlPlan, far_gpu: FarGPU = None) -> Self:
         """It plays the full game alone, since that is all that its teacher knows."""
         environment = replace(plan.environment, lessons=())
         teacher = Teacher.of(plan.config, environment)
+        placement = _Placement.of(plan, teacher.pupil, far_gpu)
         own: dict[str, Any] = {
+            "notes": (*plan.notes, *placement.notes),
+            "collector_resources": placement.resources,
             "environment": environment,
             "curriculum": None,
             "evaluation_names": [*MEASURES, "similarity", *environment.metric_names],
         }
-        has_gpu = plan.config.collect.gpus and torch.cuda.is_available()
-        tutor = teacher.tutor("cuda" if has_gpu else "cpu")
+        tutor = teacher.tutor(placement.blueprint)
         return cls(**vars(plan) | own, tutor=tutor, moments=teacher.moments())
 
     def collector(self, place: int, counters: Counters) -> Role:
         role = super().collector(place, counters)
         assert isinstance(role.build, partial)
-        return replace(role, build=partial(TutoredCollector, self.tutor, *role.build.args))
+        build = partial(TutoredCollector, self.tutor, *role.build.args)
+        return replace(role, build=build, resources=self.collector_resources)
 
     def evaluator(self) -> Role:
         return tutored(super().evaluator(), self.moments)

@@ -28,9 +28,11 @@ from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 from tiltyard.policies.text.blueprint import TextBlueprint
+from tiltyard.policies.text.gpu import GPU
 
-# Where the driver has no GPU and its cluster may: finds the free bytes of one.
-FarGPU = Callable[[], int] | None
+# Measures a GPU that Ray would give to a role that reserves such a share. It is None where the
+# roles run in this process, or where there can be no GPU.
+FarGPU = Callable[[float], GPU] | None
 
 _THREADED_FROM = 200_000  # parameters; below that, threads cost more in waking than they save
 

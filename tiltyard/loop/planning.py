@@ -33,7 +33,7 @@ def make_plan(
         is_distil = isinstance(config.policy, DistilConfig)
         config = with_teachers_lore(config) if is_distil else config
         plan = ControlPlan.make(config, resumed, bridge, far_gpu)
-        plan = DistilPlan.around(plan) if is_distil else plan
+        plan = DistilPlan.around(plan, far_gpu) if is_distil else plan
     check_memory(plan, collectors_here=collectors_here)
     return _with_origins_of_code(plan)
 

@@ -21,6 +21,7 @@ from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
 from tiltyard.loop.text_problems import Sizer
+from tiltyard.loop.text_sizing import size_blueprints
 from tiltyard.policies.text.blueprint import TextBlueprint, trained_shapes
 from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.config import TextConfig
@@ -34,6 +35,7 @@ _MOST_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user sa
 class TextPlan(Plan):
     config: TextRun
     blueprint: TextBlueprint
+    collector_blueprint: TextBlueprint
     task: Any  # a `TextTask`, or a `GameTask`
     chat: Chat
     problems: list[Problem]
@@ -83,8 +85,7 @@ class TextPlan(Plan):
         device = choose_device(config, far_gpu=far_gpu)
         shared = _is_shared(config, outline, device)
         backbones = _backbones(config, outline, device, shared)
-        free = far_gpu() if far_gpu and device == "cuda" else None
-        blueprint = outline.blueprint(device, longest, backbones=backbones, free=free)
+        blueprint, sampler = size_blueprints(config, outline, device, longest, backbones, far_gpu)
         config = _with_batch(config, outline, blueprint.fit, longest)
         start, source = starting_point(config, resumed)
         of_start = _check_start(config.policy, start.config["policy"], source) if start else []
@@ -92,6 +93,7 @@ class TextPlan(Plan):
         return cls(
             config=config,
             blueprint=blueprint,
+            collector_blueprint=sampler,
             chat=outline.chat,
             device=device,
             learner_threads=choose_threads(config, outline.model, busy_cores=busy),
@@ -122,11 +124,11 @@ class TextPlan(Plan):
         actors, first = collect.actors, self.first_counters.steps // each
         begun = first + (counters.steps // each - first) // actors * actors  # keeps to its own
         share = Share(place, actors, len(range(place, collect.steps // each, actors)), begun)
-        given = self.task, self.problems, self.chat, self.blueprint, share, self.config.seed
+        given = self.task, self.problems, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
             "collector",
-            partial(TextCollector, *given),
+            partial(TextCollector, *given, self.config.seed),
             self._seed("collector", counters, place),
             threads=max(1, int(collect.cpus or spare_threads)),
             cancellable=True,

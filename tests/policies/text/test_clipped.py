@@ -46,6 +46,27 @@ def test_the_ratio_starts_at_1_at_every_version_and_the_kl_at_0(policy, keys):
     assert (found[2]["value_loss"] is not None) == ("policy.advantage" in keys)
 
 
+def test_at_lag_0_bfloat16_leaves_the_ratio_at_exactly_1_and_older_samples_keep_theirs():
+    keys = {"policy.dtype": "bf16", "policy.model_kwargs.architecture": "llama", "policy.clip": 0}
+    roles = text_roles("rlvr", keys | {"policy.lora_rank": None})
+    for _ in range(2):
+        groups = roles.collect()[1]
+        found = roles.learner.update(roles.orders.learn, groups)[0].metrics
+        assert found["clip_fraction"] == 0 < found["log_prob_gap"]  # a clip of 0 counts any noise
+    assert roles.learner.update(roles.orders.learn, groups)[0].metrics["clip_fraction"] > 0.9
+
+
+@pytest.mark.parametrize(("lr", "clipped"), [(0, 0), (1e-2, 1)])
+def test_later_epochs_compare_with_the_first_and_a_real_mismatch_stays_in_sight(lr, clipped):
+    roles = text_roles("rlvr", {"policy.epochs": 2, "policy.clip": 0, "policy.lr": lr})
+    groups = roles.collect()[1]
+    for attempt in groups[0] + groups[1]:
+        attempt.passages[0].log_probs[:] -= 0.5
+    found = roles.learner.update(roles.orders.learn, groups)[0].metrics
+    assert found["clip_fraction"] == pytest.approx(clipped, abs=0.02)
+    assert found["log_prob_gap"] == pytest.approx(0.5, abs=1e-4)
+
+
 def test_the_loss_by_worked_numbers():
     roles = text_roles("rlvr", {"policy.kl_coef": 0, "policy.entropy_coef": 0.5})
     first, second = (attempt.passages[0] for attempt in roles.collect()[1][0][:2])

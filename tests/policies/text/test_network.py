@@ -88,6 +88,31 @@ def test_the_shared_prompt_and_checkpointing_change_no_sample_and_no_gradient(
         torch.testing.assert_close(other[2], fast[2], atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_attention_is_never_left_to_cudnn_and_the_users_switch_is_put_back(architecture):
+    network = blueprint(architecture, {"policy.gradient_checkpointing": True}).network()
+    allowed = []
+    network.model.model.layers[0].self_attn.register_forward_pre_hook(
+        lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+    )
+    passages = sample(network)
+    decoding = len(allowed)
+    gradients(network, passages)
+    assert allowed == [False] * (decoding + 2)  # the backward pass runs the layer again
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_no_cudnn_kernel_runs_on_a_gpu():
+    keys = {"learner.device": "cuda", "policy.gradient_checkpointing": True}
+    network = blueprint("llama", keys).network()
+    with torch.profiler.profile() as profile:
+        gradients(network, sample(network))
+    names = [event.name for event in profile.events() if "scaled_dot_product" in event.name]
+    assert names
+    assert not any("cudnn" in name for name in names)
+
+
 def test_checkpointing_keeps_less():
     def saved_bytes(checkpointing):
         network = blueprint("llama", {"policy.gradient_checkpointing": checkpointing}).network()

@@ -1,5 +1,6 @@
 """A language-model policy with its model chosen: what travels to each role."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,9 +22,10 @@ class TextBlueprint:
     config: TextConfig
     source: Source
     fit: Fit
+    refit: Callable[[], Fit] | None = None  # sizes it again, for the GPU that the role is given
 
     def network(self) -> LanguageModel:
-        return LanguageModel(self.source, self.config, self.fit)
+        return LanguageModel(self.source, self.config, self.refit() if self.refit else self.fit)
 
     def learn_mode(
         self, network: Any, rng: np.random.Generator, device: str, team: Team

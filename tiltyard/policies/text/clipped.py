@@ -58,7 +58,7 @@ class ClippedConfig(TextConfig):
         return 1 + self.refills
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Piece:
     """A micro-batch, with one value for each of its trained tokens."""
 
@@ -66,7 +66,9 @@ class _Piece:
     sampled_log_probs: Tensor
     advantages: Tensor
     returns: Tensor
+    is_on_policy: Tensor  # 1 where the token was sampled by the weights that the update began with
     reference_log_probs: Tensor | None
+    old_log_probs: Tensor | None = None  # the ratio's denominator, from the first epoch on
 
 
 class ClippedLearn(TextLearn[ClippedConfig]):
@@ -107,11 +109,15 @@ class ClippedLearn(TextLearn[ClippedConfig]):
         )
         credited = np.concatenate([one.credited[one.trained] for one in passages])
         sampled = np.concatenate([one.log_probs[one.trained] for one in passages])
+        weights, attempts = self.network.checksum(), [one for group in groups for one in group]
+        on_policy = np.repeat(
+            [one.sampled_by == weights for one in attempts], [one.length for one in attempts]
+        )
         columns = (
             torch.tensor(column[own], dtype=torch.float32, device=self.network.fit.device).split(
                 trained_counts(batches)
             )
-            for column in (sampled, advantages * credited, returns)
+            for column in (sampled, advantages * credited, returns, on_policy)
         )
         references: Sequence[Tensor | None] = [None] * len(batches)
         if penalised:
@@ -158,13 +164,17 @@ class ClippedLearn(TextLearn[ClippedConfig]):
     def _terms(self, piece: _Piece, settings: Settings) -> dict[str, Tensor]:
         bonus = settings["entropy_coef"]
         now = self.network.read(piece.passages, self.config.temperature, entropy_trained=bonus > 0)
-        log_ratios = _bounded(now.log_probs - piece.sampled_log_probs)
-        ratios = log_ratios.exp()
+        if piece.old_log_probs is None:
+            # Sampling and reading round differently, most of all in bfloat16. With the same
+            # weights on both sides that is only noise, which `log_prob_gap` still shows.
+            own = now.log_probs.detach()
+            piece.old_log_probs = own.where(piece.is_on_policy > 0, piece.sampled_log_probs)
+        ratios = _bounded(now.log_probs - piece.old_log_probs).exp()
         terms = {
             "policy_loss": objectives.clipped_surrogate(ratios, piece.advantages, settings["clip"]),
             "entropy": now.entropies,
             "clip_fraction": ((ratios - 1).abs() > settings["clip"]).float(),
-            "log_prob_gap": log_ratios.abs(),
+            "log_prob_gap": _bounded(now.log_probs - piece.sampled_log_probs).abs(),
         }
         loss = terms["policy_loss"] - bonus * now.entropies
         if piece.reference_log_probs is not None:

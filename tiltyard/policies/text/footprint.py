@@ -1,7 +1,7 @@
 """What a model will take of a device's memory, from its shapes, and how to work within that."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -21,6 +21,20 @@ _TRAINED_COPIES = {"cuda": 7, "cpu": 12}
 _MICRO_BATCH_TOKENS = {"cuda": 8192, "cpu": 1024}  # more would be no quicker
 _CACHE_BYTES = {"cuda": 2**36, "cpu": 2**31}
 _WORTH_NOT_CHECKPOINTING = 1024  # tokens in a micro-batch
+_LINEAR_ATTENTION_COPIES = 12  # of its values, in float32, as torch's own operations compute it
+
+
+@dataclass(frozen=True)
+class SamplingCost:
+    """The bytes that sampling a batch takes beside the weights."""
+
+    per_row: int  # the state of layers that recur
+    per_cached_token: int
+    per_prompt_token: int  # one layer's activations, while the prompts go through the model
+
+    def of(self, rows: int, length: int, prompt_tokens: int) -> int:
+        cache = rows * (self.per_row + length * self.per_cached_token)
+        return cache + prompt_tokens * self.per_prompt_token
 
 
 @dataclass(frozen=True)
@@ -32,23 +46,39 @@ class Fit:
     max_tokens: int  # in one passage
     checkpointing: bool
     micro_batch_tokens: int
-    cache_tokens: int  # sampled rows times their length, at once
+    sampling_bytes: int  # for one batch
+    sampling: SamplingCost
+
+    @property
+    def cache_tokens(self) -> int:
+        """Sampled rows times their length, at once, where groups of four share a prompt."""
+        cost = self.sampling
+        return self.sampling_bytes // (cost.per_cached_token + cost.per_prompt_token // 4)
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes. These are estimates, which leave out the activations of a mixture's experts."""
+    """What a model takes, in bytes. These are estimates."""
 
+    dtype: torch.dtype
     resident: int
     per_token: int  # in a micro-batch
     per_checkpointed_token: int
-    per_cached_token: int
+    sampling: SamplingCost
 
     @classmethod
     def of(
-        cls, model: Model, config: TextConfig, device: str, backbones: int, *, training: bool
+        cls,
+        model: Model,
+        config: TextConfig,
+        device: str,
+        backbones: int,
+        *,
+        training: bool,
+        has_bfloat16: bool = True,
     ) -> Self:
-        size, shape = dtype_on(device, config).itemsize, model.config.get_text_config()
+        dtype = dtype_on(device, config, has_bfloat16=has_bfloat16)
+        size, shape = dtype.itemsize, model.config.get_text_config()
         parameters = parameter_count(model)
         spans = sum(sum(widths(layer)) for layer in linear_layers(model).values())
         trained = parameters if config.lora_rank is None else config.lora_rank * spans
@@ -58,15 +88,18 @@ class Footprint:
         heads = getattr(shape, "num_attention_heads", 1)
         key_heads = getattr(shape, "num_key_value_heads", None) or heads
         key_width = key_heads * (getattr(shape, "head_dim", None) or width // heads)
-        activations, logits = int(1.5 * spans * size), 3 * vocabulary * size
+        state, recurring = _linear_attention(shape)
+        activations = int(1.5 * (spans + _expert_spans(model)) * size) + recurring
+        logits = 3 * vocabulary * size
+        key_size = 4 if config.lora_rank is None else size  # autocast leaves keys in float32
         pieces = _COPIES_OF_LOGITS * 4 * LOGITS_AT_ONCE if vocabulary > 2**12 else 0
         copies = _TRAINED_COPIES[device] if training else 2
         return cls(
+            dtype=dtype,
             resident=backbones * (frozen + _RUNTIME_BYTES) + 4 * copies * trained + pieces,
             per_token=activations + logits,
             per_checkpointed_token=layers * width * size + 2 * activations // layers + logits,
-            # A prompt's pass needs one layer's activations beside the cache.
-            per_cached_token=2 * layers * key_width * size + activations // layers // 4,
+            sampling=SamplingCost(state, 2 * layers * key_width * key_size, activations // layers),
         )
 
     def least(self, config: TextConfig, longest: int) -> float:
@@ -85,28 +118,49 @@ class Footprint:
             checkpointing = room < wanted * self.per_token
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         if room < least * per_token:
-            raise _too_large(config, device, self.least(config, longest), free, least)
+            raise _too_large(config, device, self.dtype, self.least(config, longest), free, least)
         return Fit(
             device,
-            dtype_on(device, config),
+            self.dtype,
             max_tokens,
             checkpointing,
             config.micro_batch_tokens or min(_MICRO_BATCH_TOKENS[device], room // per_token),
-            min(room, _CACHE_BYTES[device]) // self.per_cached_token,
+            min(room, _CACHE_BYTES[device]),
+            self.sampling,
         )
 
 
-def dtype_on(device: str, config: TextConfig) -> torch.dtype:
-    """bfloat16 is no quicker on most CPUs."""
+def _expert_spans(model: Model) -> int:
+    """Return the widths of the experts that one token goes through, whose weights are stacked."""
+    chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
+    stacks = [one for name, one in model.named_parameters() if "experts" in name and one.ndim == 3]
+    return int(chosen * sum(sum(one.shape[1:]) for one in stacks))
+
+
+def _linear_attention(shape: Any) -> tuple[int, int]:
+    """Return the bytes that such layers, as in Qwen3.5, take for a row and for a token."""
+    layers = list(getattr(shape, "layer_types", None) or ()).count("linear_attention")
+    heads, keys, values = (
+        getattr(shape, f"linear_{name}", None) or 0
+        for name in ("num_value_heads", "key_head_dim", "value_head_dim")
+    )
+    of_values = 4 * layers * heads * values
+    return keys * of_values, _LINEAR_ATTENTION_COPIES * of_values
+
+
+def dtype_on(device: str, config: TextConfig, *, has_bfloat16: bool = True) -> torch.dtype:
+    """Resolve `policy.dtype`. bfloat16 is no quicker on most CPUs, or on a card without it."""
     if config.dtype == "auto":
-        return torch.bfloat16 if device == "cuda" else torch.float32
+        return torch.bfloat16 if device == "cuda" and has_bfloat16 else torch.float32
     return torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
 
 
-def _too_large(config: TextConfig, device: str, needed: float, free: int, tokens: int) -> BadInput:
+def _too_large(
+    config: TextConfig, device: str, dtype: torch.dtype, needed: float, free: int, tokens: int
+) -> BadInput:
     remedies = {
         "LoRA (policy.lora_rank=16)": config.lora_rank is None,
-        "policy.dtype=bfloat16": dtype_on(device, config) == torch.float32,
+        "policy.dtype=bfloat16": dtype == torch.float32,
         "policy.gradient_checkpointing=true": config.gradient_checkpointing is False,
         "a smaller policy.micro_batch_tokens": tokens == config.micro_batch_tokens,
         "a smaller policy.max_tokens": tokens > 1024,

@@ -18,6 +18,7 @@ from tiltyard.core.payloads import Array
 from tiltyard.policies.text import plain, shared
 from tiltyard.policies.text.config import TextConfig
 from tiltyard.policies.text.footprint import LOGITS_AT_ONCE, Fit
+from tiltyard.policies.text.gpu import without_cudnn_attention
 from tiltyard.policies.text.layers import quicken, with_adapter
 from tiltyard.policies.text.picker import Picker
 from tiltyard.policies.text.source import Model, Source
@@ -74,6 +75,11 @@ class LanguageModel(nn.Module):
     def state_dict(self, *_: Any, **__: Any) -> Any:
         return {name: parameter.detach() for name, parameter in self._trained.items()}
 
+    def checksum(self) -> int:
+        """Return a number that tells these trained weights from others, alike on every device."""
+        sums = [one.view(torch.int32).sum() for one in self.state_dict().values()]
+        return hash(tuple(torch.stack(sums).tolist()))
+
     @contextmanager
     def as_it_was(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
         """With other trained weights for a while, so that a reference needs no second backbone."""
@@ -89,7 +95,7 @@ class LanguageModel(nn.Module):
     def read(
         self, passages: Sequence[Passage], temperature: float, *, entropy_trained: bool = False
     ) -> Reading:
-        with self._autocast():
+        with self._autocast(), without_cudnn_attention():
             logits, hidden = self._path.read(self.model, passages, self.fit.device)
         tokens = np.concatenate([one.tokens[one.trained] for one in passages])
         chosen = torch.as_tensor(tokens, device=logits.device)
@@ -103,7 +109,7 @@ class LanguageModel(nn.Module):
         return Reading(log_probs, entropies, values)
 
     def write(self, prompts: Sequence[Array], picker: Picker) -> None:
-        with torch.no_grad(), self._autocast():
+        with torch.no_grad(), self._autocast(), without_cudnn_attention():
             self._path.write(self.model, prompts, picker, self.fit.device)
 
 
@@ -125,7 +131,8 @@ def value_head(model: Model) -> nn.Linear:
 def _load(source: Source, dtype: torch.dtype, fit: Fit) -> Model:
     model = source.load(dtype).requires_grad_(False).to(fit.device)
     quicken(model)
-    shared.adopt(model, fit.max_tokens, fit.device)
+    with without_cudnn_attention():
+        shared.adopt(model, fit.max_tokens, fit.device)
     if not shared.is_adopted(model):
         warnings.warn(
             f"{source.name} cannot share a group's prompt, so it trains more slowly.", stacklevel=1
@@ -140,7 +147,9 @@ def _checkpoint_layers(model: Model) -> None:
     def run(forward: Any, *arguments: Any, **options: Any) -> Any:
         if not torch.is_grad_enabled():
             return forward(*arguments, **options)
-        return checkpoint(partial(forward, **options), *arguments, use_reentrant=False)
+        # The backward pass runs it again, and must choose the same attention kernel then.
+        again = without_cudnn_attention()(partial(forward, **options))
+        return checkpoint(again, *arguments, use_reentrant=False)
 
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):

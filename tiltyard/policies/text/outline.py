@@ -1,10 +1,9 @@
 """A run's language model in outline: enough to check and size it without loading it."""
 
-import gc
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Self
-
-import torch
 
 from tiltyard.core.machine import available_bytes
 from tiltyard.core.payloads import Weights
@@ -14,7 +13,8 @@ from tiltyard.policies.text.base import TextPolicy
 from tiltyard.policies.text.blueprint import TextBlueprint, trained_shapes
 from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.config import TextConfig
-from tiltyard.policies.text.footprint import Footprint
+from tiltyard.policies.text.footprint import Fit, Footprint
+from tiltyard.policies.text.gpu import GPU, release_memory
 from tiltyard.policies.text.network import VALUE_HEAD, value_head
 from tiltyard.policies.text.source import Model, Source
 
@@ -41,13 +41,24 @@ class Outline:
         *,
         backbones: int = 1,
         training: bool = True,
-        free: int | None = None,
+        gpu: GPU | None = None,
+        share: float = 1,
     ) -> TextBlueprint:
-        """Refuses what cannot fit in the memory that is free."""
-        free = free or _free_bytes(device)
-        footprint = Footprint.of(self.model, self.config, device, backbones, training=training)
-        fit = footprint.fit(self.config, device, free, longest, self.chat.max_tokens)
-        return TextBlueprint(self.policy, self.config, self.source, fit)
+        """Size the model for the memory that is free, and refuse what cannot fit.
+
+        Give `gpu` for a role in another process, which reserves `share` of a GPU like that one.
+        """
+        release_memory()  # of an earlier stage
+        config, max_tokens = self.config, self.chat.max_tokens
+        estimate = partial(Footprint.of, self.model, config, device, backbones, training=training)
+        blueprint = partial(TextBlueprint, self.policy, config, self.source)
+        if device == "cpu":
+            return blueprint(estimate().fit(config, device, available_bytes(), longest, max_tokens))
+        footprints = {has: estimate(has_bfloat16=has) for has in (False, True)}
+        sizing = _GPUSizing(config, footprints, longest, max_tokens)
+        if gpu is None:
+            return blueprint(sizing.fit(GPU.here()))
+        return blueprint(sizing.fit(gpu), refit=partial(sizing.refit, gpu, share))
 
     def fitted(self, weights: Weights, source: str) -> Weights:
         """Stored weights for this policy: a value head is begun, kept or dropped, as it needs."""
@@ -59,9 +70,22 @@ class Outline:
         return {**{VALUE_HEAD + name: tensor.numpy() for name, tensor in head.items()}, **weights}
 
 
-def _free_bytes(device: str) -> int:
-    gc.collect()  # an earlier stage's model may be waiting for that
-    if device == "cpu":
-        return available_bytes()
-    torch.cuda.empty_cache()
-    return int(torch.cuda.mem_get_info()[0])
+@dataclass(frozen=True)
+class _GPUSizing:
+    config: TextConfig
+    footprints: Mapping[bool, Footprint]  # by whether the card has bfloat16
+    longest: int
+    max_tokens: int
+
+    def fit(self, gpu: GPU) -> Fit:
+        footprint = self.footprints[gpu.has_bfloat16]
+        return footprint.fit(self.config, "cuda", gpu.free, self.longest, self.max_tokens)
+
+    def refit(self, planned: GPU, share: float) -> Fit:
+        """Size again in the role's process, since Ray may have given it a lesser GPU.
+
+        The footprint covers all the roles in a process, so what they hold already counts as free.
+        """
+        own = GPU.here(counting_own=True).part(share)
+        has_bfloat16 = own.has_bfloat16 and planned.has_bfloat16
+        return self.fit(GPU(min(own.free, planned.free), own.total, has_bfloat16))

@@ -40,6 +40,7 @@ class SampledCollect(TextCollect[Config], Generic[Config]):
         names = [*self.task.part_names(self.need), "cut_off", "unscored", "dropped_groups"]
         rollout = Rollout(Tally(names))
         temperatures = [self.config.temperature] * self.config.group_size
+        weights = self.writer.network.checksum()
         for _ in range(self.config.rounds):
             if wanted := list(islice(problems, groups - len(rollout.groups))):
                 played = self.writer.play(self.task, wanted, temperatures, self.rng)
@@ -47,16 +48,18 @@ class SampledCollect(TextCollect[Config], Generic[Config]):
                 scores = iter(self.score([one.episode for group in played for one in group]))
                 rollout.scoring_seconds += time.perf_counter() - began
                 for group in played:
-                    self._add(rollout, group, list(islice(scores, len(group))))
+                    self._add(rollout, group, list(islice(scores, len(group))), weights)
         return rollout
 
-    def _add(self, rollout: Rollout, group: list[Played], scores: list[Score]) -> None:
+    def _add(
+        self, rollout: Rollout, group: list[Played], scores: list[Score], weights: int
+    ) -> None:
         attempts = []
         for played, score in zip(group, scores, strict=True):
             unscored = score.reward is None
             rollout.tally.add({**score.parts, "cut_off": played.cut_off, "unscored": unscored})
             if score.reward is not None:
-                attempts.append(Attempt.of(self.passages(played, score), score.reward))
+                attempts.append(Attempt.of(self.passages(played, score), score.reward, weights))
         rewards = [attempt.reward for attempt in attempts]
         compared = self.config.advantage == "group"
         dropped = not rewards or (compared and pstdev(rewards) < self.config.min_reward_std)

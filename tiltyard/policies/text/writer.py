@@ -1,6 +1,6 @@
 """Plays problems through the model, turn by turn, and keeps the ids that were sampled."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -66,14 +66,24 @@ class Writer:
             self._write(batch, rng)
         return [played for played, _ in waiting]
 
-    def _batches(self, waiting: list[tuple[Played, Array]]) -> Iterator[list[tuple[Played, Array]]]:
-        """As few and as even as the cache allows."""
-        if waiting:
-            longest = max(len(prompt) for _, prompt in waiting) + self.config.max_new_tokens
-            room = self.network.fit.cache_tokens // min(longest, 2 * self.chat.max_tokens)
-            count = -(-len(waiting) // max(1, min(room, MOST_ROWS, self.network.logit_rows)))
-            for places in np.array_split(np.arange(len(waiting)), count):
-                yield waiting[places[0] : places[-1] + 1]
+    def _batches(self, waiting: list[tuple[Played, Array]]) -> list[list[tuple[Played, Array]]]:
+        """Split the rows into batches that are as few and as even as the memory allows."""
+        prompts = [prompt for _, prompt in waiting]
+        fewest = -(-len(waiting) // min(MOST_ROWS, self.network.logit_rows))
+        for count in range(max(1, fewest), len(waiting) + 1):
+            parts = np.array_split(np.arange(len(waiting)), count)
+            spans = [slice(places[0], places[-1] + 1) for places in parts]
+            if count == len(waiting) or all(self._fits(prompts[span]) for span in spans):
+                return [waiting[span] for span in spans]
+        return []
+
+    def _fits(self, prompts: list[Array]) -> bool:
+        """A prompt that several rows share goes through the model once, on the fast path."""
+        fit, longest = self.network.fit, max(map(len, prompts))
+        shared = self.network.shares_prompts
+        passes = len({prompt.tobytes() for prompt in prompts}) if shared else len(prompts)
+        length = longest + min(self.config.max_new_tokens, self.chat.max_tokens)
+        return fit.sampling.of(len(prompts), length, passes * longest) <= fit.sampling_bytes
 
     def _write(self, batch: list[tuple[Played, Array]], rng: np.random.Generator) -> None:
         config, chat = self.config, self.chat
