@@ -5,13 +5,18 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 import tiltyard
 from tests.running import ROOT, cli_here, rows, status
 from tests.toy_games import JUMP, UP, build_mine, ladder
+from tests.toy_gpus import GB, pretend_gpu
 from tests.toy_monsters import JUMPER, LEARNING, PLODDER, TAUGHT, planned, train_monster
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.planning import make_plan
+from tiltyard.policies.text.gpu import GPU
 
 STAGES = ["generate", "curate", "sft", "srl", "rlvr", "distil"]
 
@@ -56,6 +61,27 @@ def test_every_stage_is_evaluated_and_set_beside_the_others(plodder):
 def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):
     train_monster(run, LEARNING | {"stages": ["generate", "curate", "sft", "distil"]}, JUMPER)
     assert (actions_taken(plodder), actions_taken(run)) == ({UP}, {JUMP})
+
+
+def test_the_teacher_takes_a_gpu_where_it_can_and_otherwise_says_why_not(plodder, monkeypatch):
+    def placed(free=80, **keys):
+        values = RunFolder.existing(plodder / "distil").read_config()
+        config = RunConfig.build(values).changed("collect", actors=3, gpus=keys.pop("gpus", 0))
+        config = config.changed("policy", teacher=str(plodder / "rlvr")).changed("learner", **keys)
+        plan = make_plan(config, far_gpu=lambda share: GPU(free * GB, 80 * GB))
+        return plan.tutor.blueprint.fit.device, plan.collectors()[0].resources, " ".join(plan.notes)
+
+    assert placed(gpus=1) == ("cuda", {"GPU": 1}, "")  # from a head that has none
+    if torch.cuda.is_available():
+        return
+    assert placed() == ("cpu", {}, "")  # so small a teacher is no news
+    monkeypatch.setattr("tiltyard.loop.distil_plan._WORTH_A_GPU", 1000)
+    assert "The teacher runs on the CPU. This machine has no GPU" in placed()[2]
+    pretend_gpu(monkeypatch)
+    assert placed() == ("cuda", {"GPU": 0.3333}, "")
+    for keys, why in [({"device": "cuda"}, "learners have every GPU"), ({"free": 3}, "1.0 GB is")]:
+        device, resources, note = placed(**keys)
+        assert (device, resources, why in note) == ("cpu", {}, True)
 
 
 def test_illegal_proposals_are_counted_and_teach_nothing(plodder, run):

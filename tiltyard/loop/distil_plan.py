@@ -26,8 +26,10 @@ from tiltyard.loop.game_plan import Pupil
 from tiltyard.loop.plan import FarGPU
 from tiltyard.loop.text_sizing import on_collectors_gpus
 from tiltyard.policies.distil import DistilConfig
+from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.text.blueprint import TextBlueprint
 
+_WORTH_A_GPU = 50_000_000  # parameters
 _ASIDE = "A student is distilled from the run of a language model that plays its game"
 
 
@@ -103,7 +105,7 @@ class _Placement:
             return cls(on_collectors_gpus(collect, *given), collect.reserved)
         taken = learner.count if far_gpu and plan.device == "cuda" else 0
         if not torch.cuda.is_available():
-            why = "This machine has no GPU. To use a cluster's, give collect.gpus=1."
+            why = "This machine has no GPU. On a cluster that has one, give collect.gpus=1."
         elif learner.device == "cpu":
             why = "That follows from learner.device=cpu. For a GPU, give collect.gpus=1."
         elif (spare := torch.cuda.device_count() - taken) < 1:
@@ -116,7 +118,10 @@ class _Placement:
             except BadInput as error:
                 why = str(error)
         blueprint = pupil.outline.blueprint("cpu", pupil.usual_length, training=False)
-        return cls(blueprint, collect.reserved, (f"The teacher runs on the CPU. {why}",))
+        is_large = parameter_count(pupil.outline.model) >= _WORTH_A_GPU
+        is_news = is_large or collect.gpus or torch.cuda.is_available()
+        notes = (f"The teacher runs on the CPU. {why}",) if is_news else ()
+        return cls(blueprint, collect.reserved, notes)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -17,6 +17,7 @@ from tiltyard.core.payloads import Weights
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
+from tiltyard.core.threads import asked_threads
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
@@ -164,4 +165,4 @@ def choose_threads(config: RunConfig, network: torch.nn.Module, *, busy_cores: i
         return config.learner.threads
     if parameter_count(network) < _THREADED_FROM:
         return 1
-    return max(1, min(8, (core_count() - busy_cores) // config.learner.count))
+    return asked_threads() or max(1, min(8, (core_count() - busy_cores) // config.learner.count))

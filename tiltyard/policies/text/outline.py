@@ -8,6 +8,7 @@ from typing import Self
 from tiltyard.core.machine import available_bytes
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.blueprint import check_shapes
+from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.text.base import TextPolicy
 from tiltyard.policies.text.blueprint import TextBlueprint, trained_shapes
@@ -17,6 +18,8 @@ from tiltyard.policies.text.footprint import Fit, Footprint
 from tiltyard.policies.text.gpu import GPU, release_memory
 from tiltyard.policies.text.network import VALUE_HEAD, value_head
 from tiltyard.policies.text.source import Model, Source
+
+_WORTH_RELEASING = 10**7  # parameters; a garbage collection takes a good part of a second
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,8 @@ class Outline:
 
         Give `gpu` for a role in another process, which reserves `share` of a GPU like that one.
         """
-        release_memory()  # of an earlier stage
+        if parameter_count(self.model) > _WORTH_RELEASING:  # an earlier stage's may be as large
+            release_memory()
         config, max_tokens = self.config, self.chat.max_tokens
         estimate = partial(Footprint.of, self.model, config, device, backbones, training=training)
         blueprint = partial(TextBlueprint, self.policy, config, self.source)

@@ -20,9 +20,11 @@ from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Array, Metrics
 from tiltyard.core.runs.files import read_versioned, replace_text, to_json, write_durably
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.threads import asked_threads
 from tiltyard.envs.game.steps.briefing import Briefing
 from tiltyard.envs.game.steps.world import World
 from tiltyard.loop.backend import Role
+from tiltyard.policies.text.gpu import release_memory
 from tiltyard.teachers import trajectories
 from tiltyard.teachers.lore.dossier import FORMAT
 from tiltyard.teachers.planner.playing import Commission, PlannerRole
@@ -51,6 +53,8 @@ class Generation:
         dossier = (
             read_versioned(folder.fetch(DOSSIER), FORMAT) if is_settled else research(config, world)
         )
+        if config.teachers.lore.model and not config.teachers.lore.url:
+            release_memory()  # a planner needs the GPU that it ran on
         world = world.with_lore(dossier["as_rules"])
         return cls(config.noting(world.files, world.terms.rules), world, dossier)
 
@@ -74,7 +78,7 @@ class Generation:
                 "planner",
                 build,
                 self.config.seed % 2**32,
-                threads=max(1, core_count() // count) if loads_model else 1,
+                threads=(asked_threads() or max(1, core_count() // count)) if loads_model else 1,
                 cancellable=True,
                 resources={"GPU": 1} if on_gpu else {},
                 number=place + 1,
