@@ -110,7 +110,7 @@ def test_the_usual_interval(keys, steps):
 
 def test_a_language_model_is_judged_and_steered_in_its_last_stage():
     lr = "stages.rlvr.policy.lr=grid(0.1,0.2)"
-    assert settled("srl-rlvr", TINY, lr, metric="train/cut_off", scheduler="pbt").mode == "max"
+    assert settled("srl-rlvr", TINY, lr, metric="train/cut_off", scheduler="pbt").mode == "min"
     assert settled("sft", TINY, "seed=grid(1,2)", metric="eval/loss").mode == "min"
     with pytest.raises(BadInput, match="settings of live runs"):
         settled("srl-rlvr", TINY, lr.replace("rlvr", "srl"), scheduler="pbt")

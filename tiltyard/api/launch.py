@@ -5,6 +5,7 @@ from typing import Any
 
 from tiltyard.api.configuring import configure
 from tiltyard.api.console import Console
+from tiltyard.api.idle_keys import refuse_idle_keys
 from tiltyard.api.resuming import changes_since, checkpoint_to_resume
 from tiltyard.api.site import Site
 from tiltyard.core.errors import Cancelled
@@ -59,6 +60,8 @@ def _prepare(
 ) -> tuple[Plan, list[str]]:
     """Writes to the folder only once nothing is left to refuse."""
     configured = configure(recipe, overrides, folder)
+    if not (folder.has_begun() or site.is_trial):  # A sweep judges all of its trials together.
+        refuse_idle_keys([configured.config], overrides)
     resumed = checkpoint_to_resume(folder, configured.config)
     plan = site.plan(configured.config, resumed)
     if configured.reclaimed and folder.requests.after(0):

@@ -21,6 +21,8 @@ from tiltyard.policies.text.gpu import GPU
 class Site:
     """With `lasting`, a Ray stays up until that closes, for later stages."""
 
+    is_trial = False
+
     def __init__(self, *, local: bool, lasting: ExitStack | None = None) -> None:
         self.local = local
         self.signal: int | None = None  # that came too late to stop the last run

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tiltyard.api.idle_keys import refuse_idle_keys
 from tiltyard.api.site import Site
 from tiltyard.api.sweeps.definition import COUNTERS, Sweep
 from tiltyard.api.sweeps.space import Space
@@ -28,6 +29,7 @@ def checked(sweep: Sweep) -> tuple[Sweep, Plan]:
         for value in dimension.extremes:
             _configs(sweep, first | {key: value})
     last_stages = [_configs(sweep, values)[-1] for values in sweep.trials.values()]
+    refuse_idle_keys(last_stages, {*sweep.overrides, *sweep.space})
     if sweep.scheduler != "none":
         _check_scheduler(sweep, last_stages)
     elif sweep.interval:

@@ -11,6 +11,13 @@ from tiltyard.recipes.reading import Recipe
 
 SCHEDULERS = ("none", "asha", "pbt")
 COUNTERS = ("steps", "update", "seconds")
+_BEST_WHEN_LOW = {
+    *COUNTERS,
+    *("mean_lap_time", "mean_off_track", "time_to_kill", "crash_rate", "worse_rate"),
+    *("violation_rate", "teacher_violation_rate", "std_return", "reward_variance"),
+    *("td_error", "kl", "start_kl", "clip_fraction", "log_prob_gap"),
+    *("capped_episodes", "cut_off", "unscored", "dropped_groups"),
+}
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class Sweep:
                 "Give a key to vary, as in 'policy.lr=loguniform(1e-4,1e-2)' or "
                 "'policy.clip=grid(0.1,0.2)', or --samples N to try so many seeds."
             )
-        mode = options.mode or ("min" if metric in COUNTERS or "loss" in metric else "max")
+        mode = options.mode or _usual_mode(metric)
         how = samples, options.scheduler or "none", metric, mode, options.interval
         return cls(recipe, overrides, space, python_path, *how)._with_trials()
 
@@ -96,3 +103,8 @@ class Sweep:
     def sign(self) -> int:
         """Makes a better score a larger one."""
         return 1 if self.mode == "max" else -1
+
+
+def _usual_mode(metric: str) -> str:
+    name = metric.removeprefix("eval/").removeprefix("train/")
+    return "min" if name in _BEST_WHEN_LOW or "loss" in name else "max"

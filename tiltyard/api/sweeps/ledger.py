@@ -6,7 +6,7 @@ from tiltyard.api.console import Console
 from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.sweeps.standings import publish, ranked, read_standing
-from tiltyard.api.trials.lineage import last_stage, values_in_force
+from tiltyard.api.trials.lineage import last_stage, replaced, values_in_force
 from tiltyard.recipes.keys import Keys
 from tiltyard.report.comparison import Standing, shown
 
@@ -75,8 +75,17 @@ class Ledger:
         if state != "running":
             for name in self._announced - self._sweep.ended.keys():
                 self._standings[name] = self._read(name)
-        trials = ranked(self._sweep, list(self._standings.values()))
+        own = ranked(self._sweep, list(self._standings.values()))
+        trials = own if state == "running" else self._final_ranking()
         return publish(self._sweep, self._folder, trials, state, reason)
 
+    def _final_ranking(self) -> list[Standing]:
+        """Rank the trials, and with them a run that PBT has replaced if that beats them all."""
+        trials = list(self._standings.values())
+        runs = {name: replaced(self._folder.trial(name)) for name in self._sweep.trials}
+        earlier = [read_standing(self._sweep, *one) for one in runs.items() if one[1].has_begun()]
+        leader = ranked(self._sweep, trials + earlier)[0]
+        return ranked(self._sweep, trials if leader.name in runs else [leader, *trials])
+
     def has_a_winner(self) -> bool:
-        return ranked(self._sweep, list(self._standings.values()))[0].rank is not None
+        return self._final_ranking()[0].rank is not None

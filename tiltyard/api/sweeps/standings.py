@@ -20,15 +20,15 @@ def history(run: RunFolder, metric: str, steps: str = "steps") -> list[tuple[int
 
 
 def read_standing(sweep: Sweep, name: str, run: RunFolder) -> Standing:
-    """An evaluation counts at its best, as it does for the best checkpoint; the rest, at last."""
+    """Read how the trial `name` stands in `run`: its own folder, or the one that PBT set aside."""
     is_evaluated = sweep.metric.startswith("eval/")
     points = history(run, sweep.metric, "eval/steps" if is_evaluated else "steps")
-    counted = points if is_evaluated else points[-1:]
-    scored_at, score = max(counted, key=lambda point: sweep.sign * point[1], default=(None, None))
-    end = sweep.ended.get(name) or _end_of(run)
+    counted = _of_best_weights(run, points) if is_evaluated else points[-1:]
+    scored_at, score = counted[0] if counted else (None, None)
+    end = sweep.ended.get(run.path.name) or _end_of(run)
     status = last_stage(run).read_status()
     return Standing(
-        name=name,
+        name=run.path.name,
         values=values_in_force(run, sweep.trials[name], at_steps=scored_at),
         state=end["state"],
         reason=end["reason"],
@@ -39,6 +39,14 @@ def read_standing(sweep: Sweep, name: str, run: RunFolder) -> Standing:
         has_report=run.report_path.exists(),
         curve=thinned(points),
     )
+
+
+def _of_best_weights(run: RunFolder, points: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    """Return the points with the score of the best checkpoint, since no other weights are kept."""
+    returns = history(run, "eval/mean_return", "eval/steps")
+    steps, _ = max(reversed(returns), key=lambda point: point[1], default=(None, None))
+    score = dict(points).get(steps or 0)
+    return [point for point in points if point[1] == score]
 
 
 def _end_of(run: RunFolder) -> dict[str, Any]:

@@ -73,6 +73,8 @@ class _HaltSignals(StopSignals):
 
 
 class TrialSite(Site):
+    is_trial = True
+
     def __init__(self, halted: threading.Event, *, local: bool, is_private: bool) -> None:
         super().__init__(local=local)
         # To a worker, a private Ray looks like the user's own.

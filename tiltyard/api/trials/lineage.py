@@ -1,5 +1,6 @@
 """A run folder as a checkpoint of Tune, from which that trial or another goes on."""
 
+import math
 import shutil
 from pathlib import Path
 
@@ -52,6 +53,8 @@ def _older_checkpoints(place: str, _: list[str]) -> list[str]:
 def take_over(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> Keys:
     """Changed settings go to the command actor. Returns the other changes, for the resume."""
     label = read_versioned(checkpoint / _LABEL, FORMAT)
+    if label["trial"] != name:
+        _set_aside_if_better(folder, RunFolder(checkpoint))
     if label["trial"] != name or not folder.has_begun():
         _replace(folder.path, checkpoint)
     run = RunFolder.existing(folder.path)
@@ -67,6 +70,22 @@ def take_over(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> K
     if settings:
         change_settings(run.path, {f"policy.{one}": changed[key] for key, one in settings.items()})
     return {key: value for key, value in changed.items() if key not in settings}
+
+
+def replaced(folder: RunFolder) -> RunFolder:
+    """Return the folder that keeps a trial's best run once it has taken over a poorer one."""
+    return RunFolder(folder.path.with_name(f"{folder.path.name}-replaced"))
+
+
+def _set_aside_if_better(folder: RunFolder, taken: RunFolder) -> None:
+    """Keep a run that has fallen behind, if its best weights beat those that replace them."""
+    if _best_return(folder) > max(_best_return(taken), _best_return(replaced(folder))):
+        _replace(replaced(folder).path, folder.path)
+
+
+def _best_return(folder: RunFolder) -> float:
+    best = last_stage(folder).read_status().get("best")
+    return float(best["mean_return"]) if best else -math.inf
 
 
 def _replace(path: Path, checkpoint: Path) -> None:

@@ -1,0 +1,24 @@
+import pytest
+
+import tiltyard
+from tests.running import train
+
+OWN = {"policy.model": "tests.api.test_init:Scaled"}
+
+
+@pytest.mark.parametrize(
+    ("keys", "idle"),
+    [
+        (OWN | {"policy.hidden": [8]}, "hidden"),
+        (OWN | {"policy.name": "dqn", "policy.duelling": False}, "duelling"),
+        ({"policy.sequence": 8}, "sequence"),
+        (
+            {"policy.name": "dqn", "policy.target_tau": 0.1, "policy.target_every": 9},
+            "target_every",
+        ),
+    ],
+)
+def test_an_override_with_no_effect_is_refused(run, keys, idle):
+    with pytest.raises(tiltyard.BadInput, match=rf"policy\.{idle} would have no effect"):
+        train(run, keys)
+    assert not run.exists()
