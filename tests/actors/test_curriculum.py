@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tiltyard
-from tests.running import cli_here, column, rows, told, train
+from tests.running import Roles, cli_here, column, make_plan, rows, told, train
 from tests.toy_games import LADDER, write_rules
 from tiltyard.actors.curriculum import Curriculum, CurriculumConfig, draw_lessons
 from tiltyard.core.tallies import Tally
@@ -94,6 +94,36 @@ def test_any_environment_with_lessons_goes_through_them_and_resumes(run):
             0,
         ]
     assert last["eval/mean_length"] == 3
+
+
+class Taught(gymnasium.Wrapper):
+    """A wrapper with the lessons. It tells of one episode in four, each time of a success."""
+
+    lessons, episodes = ("easy", "hard"), 0
+
+    def set_lesson(self, name):
+        self.lesson = name
+
+    def step(self, action):
+        self.episodes += 1
+        info = {"success": True} if self.episodes % 4 == 0 else {}
+        return self.env.step(action)[0], 0.0, True, False, info
+
+
+def test_a_wrappers_lessons_count_and_an_episode_that_tells_no_success_has_failed():
+    keys = {"env.wrappers": ["tests.actors.test_curriculum:Taught"], "curriculum.review": 0}
+    roles = Roles(keys | {"policy.epochs": 1})
+    roles.update()
+    assert roles.orders.metrics["lesson/easy/success_rate"] == 0.25
+    assert (roles.orders.news, roles.orders.collect["lesson"]) == (None, 1)
+
+
+def test_lessons_inside_a_vector_environment_are_not_passed_over():
+    def schools(num_envs):
+        return gymnasium.vector.SyncVectorEnv([School] * num_envs)
+
+    with pytest.raises(tiltyard.BadInput, match="a method set_lessons"):
+        make_plan({"env.id": schools})
 
 
 def test_a_run_records_its_rules_and_is_judged_by_them_later(run, tmp_path):

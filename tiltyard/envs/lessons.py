@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
@@ -13,14 +14,35 @@ MEASURES = ("success_rate", "compliance")
 
 
 def declared_lessons(env: Any, is_vector: bool) -> tuple[str, ...]:
-    bare = getattr(env, "unwrapped", env)
-    names = getattr(bare, "lessons", None)
-    if not names or not hasattr(bare, "set_lessons" if is_vector else "set_lesson"):
+    names, method = _outermost(env, "lessons"), "set_lessons" if is_vector else "set_lesson"
+    if not names or not _outermost(env, method):
+        _refuse_unreachable_lessons(env, is_vector, method)
         return ()
     are_names = isinstance(names, list | tuple) and all(isinstance(one, str) for one in names)
     if not (are_names and len(set(names)) == len(names) <= MOST_LESSONS):
         raise BadInput(f"An environment's lessons are a list of up to {MOST_LESSONS} unlike names.")
     return tuple(names)
+
+
+def _outermost(env: Any, name: str) -> Any:
+    """Return the attribute of the outermost wrapper that has it, or else of the environment."""
+    while env is not None and not hasattr(env, name):
+        env = getattr(env, "__dict__", {}).get("env")
+    return getattr(env, name, None)
+
+
+def _refuse_unreachable_lessons(env: Any, is_vector: bool, method: str) -> None:
+    bare, other = getattr(env, "unwrapped", env), "set_lesson" if is_vector else "set_lessons"
+    has_its_own = _outermost(env, "lessons") and _outermost(env, other)
+    holds_some = isinstance(bare, SyncVectorEnv | AsyncVectorEnv) and all(
+        all(bare.call("has_wrapper_attr", name)) for name in ("lessons", "set_lesson")
+    )
+    if has_its_own or holds_some:
+        kind = "vector" if is_vector else "single"
+        raise BadInput(
+            f"This environment's lessons cannot be set. A {kind} environment needs `lessons` and "
+            f"a method {method} of its own."
+        )
 
 
 def metric(lesson: str, measure: str) -> str:
@@ -43,17 +65,19 @@ class Timetable:
     def __init__(self, names: Sequence[str], envs: Sequence[Any], count: int) -> None:
         """`envs` has one for each of `count`, or one vector environment."""
         self.names = names
-        self._envs = [getattr(env, "unwrapped", env) for env in envs]
+        self._is_vector = hasattr(getattr(envs[0], "unwrapped", envs[0]), "num_envs")
+        method = "set_lessons" if self._is_vector else "set_lesson"
+        self._setters = [_outermost(env, method) for env in envs]
         self._next, self._playing = np.full((2, count), len(names) - 1)
 
     def assign(self, lessons: Array | int) -> None:
         self._next[:] = lessons
         names = [self.names[lesson] for lesson in self._next.tolist()]
-        if hasattr(self._envs[0], "num_envs"):
-            self._envs[0].set_lessons(names)
+        if self._is_vector:
+            self._setters[0](names)
             return
-        for env, name in zip(self._envs, names, strict=True):
-            env.set_lesson(name)
+        for set_lesson, name in zip(self._setters, names, strict=True):
+            set_lesson(name)
 
     def begin(self, envs: Array | slice) -> None:
         self._playing[envs] = self._next[envs]
@@ -61,7 +85,8 @@ class Timetable:
     def marks(self, env: int, info: Any) -> dict[str, Any]:
         """From the info with which its episode ended."""
         told = info if isinstance(info, Mapping) else {}
-        found = told.get("success", told.get("is_success")), told.get("compliance"), 1
+        # Many environments speak of success only when there is one, and a time limit never does.
+        found = told.get("success", told.get("is_success", False)), told.get("compliance"), 1
         if told.get("crashed"):  # it says nothing of the lesson, and uses none of its budget
             return {}
         name = self.names[self._playing[env]]
