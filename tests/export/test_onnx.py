@@ -110,8 +110,18 @@ class Moody(torch.nn.Module):
         return outputs[:, :2], outputs[:, 2]
 
 
-def test_a_model_that_a_trace_gets_wrong_leaves_no_file(run, tmp_path):
-    train(run, SMALL | {"policy.model": Moody})
+class Wary(Moody):
+    """It branches on speeds that a standard normal never reaches."""
+
+    def forward(self, features):
+        outputs = self.layer(features) * (-1 if features.abs().max() > 20 else 1)
+        return outputs[:, :2], outputs[:, 2]
+
+
+@pytest.mark.parametrize("model", [Moody, Wary])
+def test_a_model_that_a_trace_gets_wrong_leaves_no_file(run, tmp_path, model):
+    keys = {"policy.model": model, "policy.normalise_observations": False, "stop.updates": 1}
+    train(run, SMALL | keys)
     with pytest.raises(tiltyard.RunFailed, match="acts otherwise than the policy"):
         tiltyard.export_model(run, tmp_path / "out", format="onnx")
     assert not (tmp_path / "out").exists()

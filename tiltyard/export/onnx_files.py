@@ -23,7 +23,7 @@ from tiltyard.export.graphs import Graph
 MODEL, SMALL_MODEL = "model.onnx", "model.int8.onnx"
 OPSET, IR_VERSION = 15, 8  # the newest that Unity imports
 _NOT_IN_UNITY = {"If", "Loop", "Scan", "GRU"}
-_CHECKED_FEATURES, _CHECKED_ROWS, _CHECKED_STEPS = 2**20, 512, 3
+_CHECKED_FEATURES, _CHECKED_ROWS, _CHECKED_ALONE, _CHECKED_STEPS = 2**20, 512, 64, 3
 _MOST_TIES = 0.005  # of the rows, in which rounding may tip a choice
 
 Sample = tuple[list[Array], Array]  # a batch of each of the observation's leaves, and masks
@@ -80,12 +80,25 @@ def _traced(graph: Graph, feed: Mapping[str, Array]) -> onnx.ModelProto:
     return model
 
 
-@torch.no_grad()
 def _check(graph: Graph, session: Any, seen: list[Array], masks: Array) -> None:
+    """Rows also go through alone, since a model's branch may turn on the whole of a batch."""
+    differs = _differing_rows(graph, session, seen, masks)
+    for row in range(min(len(masks), _CHECKED_ALONE)):
+        alone = [one[row : row + 1] for one in seen], masks[row : row + 1]
+        differs[row] |= _differing_rows(graph, session, *alone)[0]
+    if differs.mean() > _MOST_TIES:
+        raise RunFailed(
+            f"The exported model acts otherwise than the policy on {differs.mean():.1%} of "
+            f"{len(masks):,} observations. Does the model branch on its input, or draw at random?"
+        )
+
+
+@torch.no_grad()
+def _differing_rows(graph: Graph, session: Any, seen: list[Array], masks: Array) -> Array:
     mode, spaces, rows = graph.acting.mode, graph.spaces, len(masks)
     features = spaces.observation.encode_batch(assemble(spaces.observation.space, iter(seen)), rows)
     memory = np.zeros((rows, graph.acting.memory_size))
-    taken = session.get_inputs()
+    taken, differs = session.get_inputs(), np.zeros(rows, bool)
     mode.reset()
     for _ in range(_CHECKED_STEPS if graph.acting.memory_size else 1):
         chosen = mode.act(features.copy(), masks if spaces.masked else None)
@@ -94,18 +107,13 @@ def _check(graph: Graph, session: Any, seen: list[Array], masks: Array) -> None:
             found = session.run(None, {one.name: feed[one.name] for one in taken})
         except Exception as error:
             raise RunFailed(f"The exported model does not run: {error!s:.300}") from error
-        differs = np.zeros(rows, bool)
         wanted = graph.outputs(torch.tensor(chosen, dtype=torch.float32), None)
         for (name, theirs), ours in zip(wanted.items(), found, strict=False):
             if name not in graph.unbatched:
                 is_same = ours.shape == theirs.shape and np.isclose(ours, theirs, 1e-3, 1e-3)
                 differs |= ~np.broadcast_to(is_same, theirs.shape).reshape(rows, -1).all(1)
-        if differs.mean() > _MOST_TIES:
-            raise RunFailed(
-                f"The exported model acts otherwise than the policy on {differs.mean():.1%} of "
-                f"{rows:,} observations. Does the model branch on its input, or draw at random?"
-            )
         memory = found[-1].reshape(rows, -1) if graph.acting.memory_size else memory
+    return differs
 
 
 def _floats(feed: Mapping[str, Array]) -> dict[str, Array]:
@@ -131,4 +139,6 @@ def _random_values(leaf: Leaf, rows: int, rng: np.random.Generator) -> Array:
     low, high = leaf.low.astype(float), leaf.high.astype(float)
     is_bounded = (np.abs(low) < 1e6) & (np.abs(high) < 1e6)
     within = rng.uniform(np.where(is_bounded, low, 0), np.where(is_bounded, high, 0), shape)
-    return np.where(is_bounded, within, rng.normal(size=shape).clip(low, high)).astype(leaf.dtype)
+    scales = 10 ** rng.uniform(-1, 2, (rows, *[1] * low.ndim))  # Nothing says how large they get.
+    others = (scales * rng.normal(size=shape)).clip(low, high)
+    return np.where(is_bounded, within, others).astype(leaf.dtype)
