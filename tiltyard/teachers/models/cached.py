@@ -36,7 +36,7 @@ class CachedTeacher:
 
     def ask(self, questions: Sequence[Question]) -> list[str]:
         found = list(map(self._recall, questions))
-        missing = [place for place, text in enumerate(found) if text is None]
+        missing = [place for place, text in enumerate(found) if not text]
         at_once = self._config.concurrency if self._config.url else 1
         with ThreadPoolExecutor(at_once) as threads:
             for first in range(0, len(missing), at_once):

@@ -1,6 +1,5 @@
 """A model on this machine, whose every token is held to the question's schema."""
 
-import inspect
 import json
 import time
 from typing import Any
@@ -13,15 +12,17 @@ from tiltyard.core.extras import require
 from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.config import TextConfig
 from tiltyard.policies.text.footprint import dtype_on
+from tiltyard.policies.text.gpu import has_bfloat16
 from tiltyard.policies.text.source import Source
 from tiltyard.teachers.models.questions import LONGEST_THOUGHT, Answer, Question, TeacherConfig
+from tiltyard.teachers.models.reader import Reader
 
 _AS_WE_WRITE_IT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_STEP = rf'start: "<think>" /[^<>\n]{{1,{LONGEST_THOUGHT}}}/ "</think><action>" json "</action>"'
+_THOUGHT = rf"/[^<>\n]{{1,{LONGEST_THOUGHT}}}/"
 
 
 class LocalModel:
-    """One question at a time. What a prompt shares with the last one is not read again."""
+    """Answers one question at a time."""
 
     def __init__(self, config: TeacherConfig, key: str) -> None:
         require("text", "transformers", "llguidance")
@@ -33,16 +34,16 @@ class LocalModel:
         try:
             source = Source.of(text, 0)
             outline, tokenizer = source.outline()
-            model = source.load(dtype_on(device, text))
+            model = source.load(
+                dtype_on(device, text, has_bfloat16=device == "cuda" and has_bfloat16())
+            )
         except BadInput as error:
             raise BadInput(str(error).replace("policy.model", f"{key}.model")) from None
         self._model = (self._adapted(model) if config.adapter else model).to(device)
         self._chat = Chat(tokenizer, outline, text)
         self._words = llguidance.hf.from_tokenizer(tokenizer, eos_token=self._chat.end_id)
-        self._read: list[int] = []
-        self._cache: Any = None
-        takes = inspect.signature(self._model.forward).parameters  # transformers has renamed it
-        self._name = "cache" if "cache" in takes else "past_key_values"
+        self._added: dict[str, int] = tokenizer.get_added_vocab()
+        self._reader = Reader(self._model)
 
     def _adapted(self, model: Any) -> Any:
         require("text", "peft")
@@ -57,17 +58,19 @@ class LocalModel:
                 f"such as `tiltyard export` writes. {cause}"
             ) from None
 
-    @torch.no_grad()
     def answer(self, question: Question) -> Answer:
         from llguidance import LLMatcher
 
         prompt = self._chat.prompts([question.messages])[0].tolist()
+        prefill = self._chat.text(question.messages, [])
+        if prefill and "</think>" not in prefill and not question.is_step:  # JSON is no thought
+            prompt += self._chat.tokenizer.encode("\n</think>\n\n", add_special_tokens=False)
         if len(prompt) + question.most_tokens > self._chat.max_tokens:
             raise BadInput(
                 f"{self._key}.model takes {self._chat.max_tokens:,} tokens, too few for a prompt "
                 f"of {len(prompt):,} and its answer."
             )
-        matcher = LLMatcher(self._words, _grammar(question), log_level=0)
+        matcher = LLMatcher(self._words, self._grammar(question, prefill), log_level=0)
         rng, written = np.random.default_rng(question.seed), list[int]()
         deadline = time.monotonic() + self._config.timeout
         while not matcher.is_stopped() and len(written) < question.most_tokens:
@@ -82,33 +85,34 @@ class LocalModel:
             written += tokens
         if matcher.is_error():
             raise RunFailed(f"{self._key}.model cannot be held to a schema: {matcher.get_error()}")
-        text = self._words.decode_str([one for one in written if one != self._chat.end_id])
-        return Answer(text, matcher.is_accepting())
+        return Answer(self._text(written, question.is_step), matcher.is_accepting())
 
     def _choose(self, ids: list[int], matcher: Any, rng: np.random.Generator) -> int:
         allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
-        logits = self._logits(ids)
+        logits = self._reader.logits(ids)
         allowed = allowed[allowed < len(logits)]
         noise = (self._config.temperature or 0) * rng.gumbel(size=len(allowed))
         return int(allowed[(logits[allowed] + noise).argmax()])
 
-    def _logits(self, ids: list[int]) -> Any:
-        from transformers import DynamicCache
+    def _grammar(self, question: Question, prefill: str) -> str:
+        """A step's thought is opened and closed once, whatever the chat template has written."""
+        start = "json"
+        if question.is_step:
+            opening = "" if prefill else self._tag("<think>")
+            closing = "" if "</think>" in prefill else self._tag("</think>")
+            action = f"{self._tag('<action>')} json {self._tag('</action>')}"
+            start = f"{opening} {_THOUGHT} {closing} {action}"
+        schema = json.dumps(question.schema | {"x-guidance": _AS_WE_WRITE_IT})
+        return f"start: {start}\njson: %json {schema}"
 
-        pairs = enumerate(zip(self._read, ids[:-1], strict=False))
-        shared = next((n for n, (old, new) in pairs if old != new), None)
-        shared = min(len(self._read), len(ids) - 1) if shared is None else shared
-        if not shared:
-            self._cache = DynamicCache(config=self._model.config)
-        elif shared < len(self._read):
-            self._cache.crop(shared - len(self._read))
-        given = torch.tensor([ids[shared:]], device=self._model.device)
-        found = self._model(given, use_cache=True, logits_to_keep=1, **{self._name: self._cache})
-        self._read = ids
-        return found.logits[0, -1].float().cpu().numpy()
+    def _tag(self, tag: str) -> str:
+        """llguidance takes an added token such as Qwen3's <think> for special: no text matches."""
+        return f"<[{self._added[tag]}]>" if tag in self._added else json.dumps(tag)
 
-
-def _grammar(question: Question) -> str:
-    schema = json.dumps(question.schema | {"x-guidance": _AS_WE_WRITE_IT})
-    start = _STEP if question.is_step else "start: json"
-    return f"{start}\njson: %json {schema}"
+    def _text(self, written: list[int], is_step: bool) -> str:
+        text: str = self._words.decode_str([one for one in written if one != self._chat.end_id])
+        if not is_step:
+            return text
+        thought, opened, action = text.partition("<action>")
+        thought = thought.removeprefix("<think>").removesuffix("</think>")
+        return f"<think>{thought}</think>{opened}{action}"

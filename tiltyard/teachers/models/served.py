@@ -4,6 +4,7 @@ import json
 import os
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from time import monotonic, sleep
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,8 +12,8 @@ from urllib.parse import urlsplit
 import urllib3
 
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.envs.game.steps.moves import object_schema
-from tiltyard.envs.game.steps.thoughts import reply
+from tiltyard.teachers.models.completion import Completion
+from tiltyard.teachers.models.dialect import Dialect, complaint_in
 from tiltyard.teachers.models.questions import Answer, Question, TeacherConfig
 
 MOST_BYTES = 2**22  # of a reply
@@ -28,9 +29,14 @@ class _Failed(Exception):
         self.wait = wait
 
 
+class _NoAnswer(Exception):
+    """The server is well, but the model gave nothing."""
+
+
 class ServedModel:
     def __init__(self, config: TeacherConfig, key: str) -> None:
-        self._config, self._name = config, f"{key}.url={config.url}"
+        self._config, self._key = config, key
+        self._name = f"{key}.url={config.url}"
         address = urlsplit(config.url or "")
         base = address.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         self._url = address._replace(path=f"{base}/chat/completions").geturl()
@@ -39,16 +45,19 @@ class ServedModel:
         self._pool = urllib3.PoolManager(
             maxsize=config.concurrency, headers=headers | {"Content-Type": "application/json"}
         )
-        self._takes_schemas = True
+        self._dialect = Dialect()
 
     def answer(self, question: Question) -> Answer:
-        """A reply that runs out of tokens is asked for again with twice as many."""
+        """Ask until there is an answer. One that runs out of tokens gets twice as many."""
         tokens, answer, why = question.most_tokens, None, ""
         for attempt in range(self._config.retries + 1):
             try:
                 if (answer := self._attempt(question, tokens)).is_whole:
                     break
                 tokens = min(2 * tokens, 4 * question.most_tokens)
+            except _NoAnswer as failed:
+                answer, why = None, str(failed)
+                question = replace(question, seed=question.seed + 1)  # or it would do the same
             except _Failed as failed:
                 answer, why = None, str(failed)
                 if attempt < self._config.retries:
@@ -58,48 +67,44 @@ class ServedModel:
         return answer
 
     def _attempt(self, question: Question, tokens: int) -> Answer:
-        with_schema = self._takes_schemas
-        status, content, wait = self._post(self._request(question, tokens, with_schema))
-        if status in (400, 422) and with_schema:  # not every server can hold to one
-            self._takes_schemas = False
-            answer = self._attempt(question, tokens)
-            warnings.warn(
-                f"{self._name} refuses a schema, so none holds its answers.", stacklevel=1
+        dialect, completion = self._complete(self._dialect, question, tokens)
+        if completion.is_cut_off and completion.has_reasoned and not dialect.thinks:
+            dialect, completion = self._complete(replace(dialect, thinks=True), question, tokens)
+        known, self._dialect = self._dialect.losses(), dialect
+        for loss in (loss for loss in dialect.losses() if loss not in known):
+            warnings.warn(f"{self._name} {loss}.", stacklevel=1)
+        if completion.refusal:
+            raise _NoAnswer(f"it refused to answer: {_quoted(completion.refusal)}")
+        if not completion.said and completion.is_cut_off:
+            raise _NoAnswer(
+                "it spent all of its tokens on thinking, and gave no answer. Serve it with a "
+                "longer context, or with less thinking"
             )
-            return answer
-        if status in _WORTH_RETRYING or status >= 500:
-            raise _Failed(f"it answered {status}", wait)
-        if status != 200:
-            said = json.dumps(content[:300].decode(errors="replace"))
-            hint = f" Its key is read from {self._config.key_variable}." * (status in (401, 403))
-            raise BadInput(f"{self._name} answered {status}: {said}.{hint}")
-        try:
-            choice = json.loads(content)["choices"][0]
-            text = str(choice["message"]["content"] or "").encode(errors="replace").decode()
-            is_whole = choice.get("finish_reason") != "length"
-        except (ValueError, LookupError, TypeError, RecursionError):
-            raise _Failed("its reply was cut off, or is no chat completion") from None
-        return Answer(_as_step(text) if question.is_step else text, is_whole)
+        if not completion.said:
+            raise _NoAnswer("its answer was empty")
+        return Answer(completion.answer(dialect.form(question)), not completion.is_cut_off)
 
-    def _request(self, question: Question, tokens: int, with_schema: bool) -> dict[str, Any]:
-        """A schema can only describe JSON, so the thought becomes a field beside the action."""
-        config, schema = self._config, question.schema
-        if question.is_step:
-            schema = object_schema({"think": {"type": "string"}, "action": schema})
-        form = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-        return {
-            "model": config.adapter or config.model,
-            "messages": question.messages,
-            "temperature": config.temperature,
-            "max_tokens": tokens,
-            "seed": question.seed,
-        } | ({"response_format": form} if with_schema else {})
+    def _complete(
+        self, dialect: Dialect, question: Question, tokens: int
+    ) -> tuple[Dialect, Completion]:
+        """Return the dialect that the server took, and its reply."""
+        status, body, wait = self._post(dialect.request(self._config, question, tokens))
+        if status in (400, 422) and (other := dialect.after(complaint_in(body))) != dialect:
+            return self._complete(other, question, tokens)
+        if status in _WORTH_RETRYING or status >= 500:
+            raise _Failed(f"it answered {status}: {_quoted(complaint_in(body))}", wait)
+        if status != 200:
+            hint = f" Its key is read from {self._config.key_variable}." * (status in (401, 403))
+            raise BadInput(f"{self._name} answered {status}: {_quoted(complaint_in(body))}.{hint}")
+        if (completion := Completion.read(body)) is None:
+            raise _Failed("its reply was cut off, or is no chat completion")
+        return dialect, completion
 
     def _post(self, request: dict[str, Any]) -> tuple[int, bytes, float]:
         """The time limit is for the whole reply, however slowly that trickles in."""
         seconds, content, wait = self._config.timeout, b"", 0.0
         deadline = monotonic() + seconds
-        late = f"it took over {seconds:g} s"
+        late = f"it took over {seconds:g} s, which is {self._key}.timeout"
         options: Any = {"retries": False, "redirect": False, "preload_content": False}
         try:
             body = json.dumps(request).encode()
@@ -121,8 +126,5 @@ class ServedModel:
         return answer.status, content, wait
 
 
-def _as_step(text: str) -> str:
-    with suppress(ValueError, LookupError, TypeError, RecursionError):
-        fields = json.loads(text)
-        return reply(str(fields["think"]).replace("<", ""), json.dumps(fields["action"]))
-    return text.strip()
+def _quoted(words: object) -> str:
+    return json.dumps(str(words)[:300])
