@@ -21,13 +21,13 @@ Played = TypeVar("Played", bound=InAnEnvironment)
 
 
 def open_run(
-    run: str | os.PathLike[str], overrides: Overrides, kind: str
+    run: str | os.PathLike[str], overrides: Overrides, kind: str, *, needs_env: bool = False
 ) -> tuple[RunConfig, Checkpoint]:
     """Or the one set of weights in `rllib:PATH`."""
     changes = read_overrides(overrides)
     extend_import_path(import_path_of(changes))  # a pickle may name the user's modules
     if imported := import_checkpoint(os.fspath(run)):
-        keys = {"env.id": NO_ENV} | imported.keys_to_play(nest(changes))
+        keys = {"env.id": NO_ENV} | imported.keys_to_play(nest(changes), needs_env=needs_env)
         return RunConfig.build(nest(keys, changes)), imported.checkpoint
     folder = RunFolder.existing(run)
     for stage in {"generate", "curate"} & folder.read_config().keys():

@@ -125,7 +125,7 @@ def evaluate(
             raise BadInput(f"{stage.location} has no weights, no baseline and no video.")
         return evaluate_function(stage, changes)
     untouched = checkpoint == "untouched"
-    config, saved = open_run(run, changes, "best" if untouched else checkpoint)
+    config, saved = open_run(run, changes, "best" if untouched else checkpoint, needs_env=True)
     if isinstance(config, ControlRun):
         if untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")

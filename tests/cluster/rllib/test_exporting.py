@@ -101,6 +101,10 @@ def test_a_mask_outside_the_observation_goes_in_the_batch(run, tmp_path):
         )
     batch = {"obs": {"turn": torch.zeros(4, dtype=int)}, "action_mask": torch.eye(4)}
     assert module.forward_inference(batch)["action_dist_inputs"].argmax(1).tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="would take forbidden actions"):
+        module.forward_inference({"obs": batch["obs"]})
+    again = tiltyard.evaluate(f"rllib:{tmp_path}/out", toy("Masked"), episodes=2)
+    assert again.mean_return == tiltyard.evaluate(run).mean_return
 
 
 @pytest.mark.parametrize(

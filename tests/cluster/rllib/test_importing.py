@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import ray
 import torch
+from ray import tune
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.connectors.env_to_module import (
     FlattenObservations,
@@ -35,6 +36,7 @@ from tests.toy_rllib import (
 )
 from tiltyard.cluster.rllib import pickles
 from tiltyard.core.rllib_paths import CONSTRUCTOR
+from tiltyard.core.runs.folder import RunFolder
 from tiltyard.policies.distributions import log_probs_and_entropies
 
 MODULE = "learner_group/learner/rl_module/default_policy"
@@ -183,8 +185,9 @@ def test_a_module_saved_alone_needs_an_environment(saved, tmp_path):
         tiltyard.evaluate(alone, {"env.id": "CartPole-v1"})
 
     shutil.copytree(saved["nested"].path / MODULE, tmp_path / "filtered")
-    with pytest.warns(UserWarning, match="MeanStdFilter"):
+    with pytest.raises(tiltyard.BadInput, match="as a MeanStdFilter's do"):
         tiltyard.load(f"rllib:{tmp_path}/filtered")
+    tiltyard.load(f"rllib:{tmp_path}/filtered", {"policy.model_kwargs.filter_clip": None})
 
 
 def test_an_inference_only_module_gets_a_new_critic(saved, run, tmp_path):
@@ -239,16 +242,49 @@ def test_keys_that_would_spoil_it_are_refused(saved, run):
         assert not run.exists()
 
 
-def test_an_env_config_that_cannot_be_kept_is_named(saved, tmp_path):
-    constructor = shutil.copytree(saved["plain"].path, tmp_path / "checkpoint") / CONSTRUCTOR
+def with_config(checkpoint, folder, **changes):
+    constructor = shutil.copytree(checkpoint.path, folder) / CONSTRUCTOR
     stored = pickle.loads(constructor.read_bytes())
-    stored["ctor_args_and_kwargs"][0][0]["env_config"]["walls"] = np.zeros(2)
+    stored["ctor_args_and_kwargs"][0][0].update(changes)
     constructor.write_bytes(cloudpickle.dumps(stored))
-    with (
-        pytest.warns(UserWarning, match="cannot hold its walls"),
-        pytest.raises(tiltyard.BadInput, match=r"env\.id"),
-    ):
-        tiltyard.evaluate(f"rllib:{constructor.parent}")
+    return f"rllib:{folder}"
+
+
+def test_an_env_config_that_cannot_be_kept_is_asked_for(saved, tmp_path):
+    options = {"observation": "vector", "action": "choice", "walls": np.zeros(2)}
+    name = with_config(saved["plain"], tmp_path / "checkpoint", env_config=options)
+    tiltyard.load(name)
+    for given in ({}, {"env.id": "repeating"}, {"env.kwargs.action": "choice"}):
+        with pytest.raises(tiltyard.BadInput, match=r"Give it as env\.kwargs\.walls"):
+            tiltyard.evaluate(name, given)
+    score = tiltyard.evaluate(name, {"env.kwargs.walls": [0, 0]}, episodes=1)
+    assert score.mean_return == saved["plain"].score
+
+
+class Defaulting(Repeating):
+    def __init__(self, config=None):
+        super().__init__(config or {"observation": "image", "action": "box"})
+
+
+def by_keywords(observation="image", action="box"):
+    return Repeating({"observation": observation, "action": action})
+
+
+@pytest.mark.parametrize("maker", [Defaulting, by_keywords, "renamed"])
+def test_the_env_config_reaches_an_environment_under_another_name(saved, maker):
+    tune.register_env("renamed", Defaulting)
+    score = tiltyard.evaluate(saved["plain"].name, {"env.id": maker}, episodes=1)
+    assert score.mean_return == saved["plain"].score
+
+
+def test_a_run_keeps_the_discount_and_hands_the_module_on(saved, run, tmp_path):
+    theirs = saved["unnormalised"]
+    first = train(
+        tmp_path / "first", {"init": with_config(theirs, tmp_path / "c", gamma=0.5), "policy.lr": 0}
+    )
+    assert RunFolder(first).read_config()["policy"]["gamma"] == 0.5
+    train(run, repeating("vector", "box") | {"init": first, "policy.lr": 0})
+    assert_acts_alike(tiltyard.load(run), theirs.observations, theirs.actions)
 
 
 def test_a_damaged_checkpoint_is_named(saved, tmp_path):

@@ -158,6 +158,10 @@ class NoCritic(TorchRLModule):
         ({"policy.model": RLModuleSpec(observation_space=spaces.Discrete(9))}, "takes 9 features"),
         ({"policy.model": own(model_config={}, inference_only=True)}, "inference_only"),
         ({"policy.model": own(model_config={}), "policy.model_kwargs.width": 2}, "built already"),
+        (
+            {"policy.model": RLModuleSpec(), "policy.model_kwargs.fcnet_hidden": [4]},
+            "fcnet_hiddens",
+        ),
         ({"policy.model": OwnModule, "policy.name": "dqn"}, "but not of dqn"),
         ({"policy.model": OwnModule, "policy.model_kwargs.filter_clip": "x"}, "filter_clip='x'"),
     ],

@@ -61,6 +61,10 @@ def implied_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(init, str) and (imported := import_checkpoint(init)):
         return imported.keys_to_train(values)
     if is_ppo and _names_module(policy.get("model")):
+        from tiltyard.cluster.rllib.maker import refuse_unknown_options
+
+        if isinstance(kwargs := policy.get("model_kwargs"), Mapping):
+            refuse_unknown_options(resolve(policy["model"], "policy.model"), kwargs)
         return {"policy.normalise_observations": False}  # it expects them as RLlib gives them
     return {}
 

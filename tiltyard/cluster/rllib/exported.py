@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from tiltyard.cluster.rllib.actions import ActionColumns
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.trees import leaves, pick
-from tiltyard.envs.masks import find_mask
+from tiltyard.envs.masks import KEY, find_mask
 from tiltyard.policies.distributions import MASKED_LOGIT, log_stds_of
 
 Batch = dict[str, Any]
@@ -32,10 +32,17 @@ class ExportedPolicy(nn.Module):
         self.log_std = getattr(network, "log_std", None)  # a Q-network has none
         self.actions = ActionColumns(spaces.action.space, normalised=True)
 
-    def forward(self, batch: Batch, *, clipped: bool = False) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, batch: Batch, *, clipped: bool = False, is_acting: bool = True
+    ) -> tuple[Tensor, Tensor]:
         observations = convert_to_numpy(batch[Columns.OBS])
         outputs, values = self._outputs(self._features(observations))
         mask = find_mask(observations, batch)
+        if mask is None and self.spaces.masked and is_acting:
+            raise ValueError(
+                f"This policy learned with masks, and would take forbidden actions without one. "
+                f"Put it in the batch, as {KEY}."
+            )
         if mask is not None and self.spaces.action.choices:
             outputs = self._masked(outputs, convert_to_numpy(mask))
         return self.actions.to_rllib(outputs, clipped=clipped), values
@@ -65,7 +72,8 @@ class TiltyardModule(TorchRLModule, ValueFunctionAPI):
     def setup(self) -> None:
         config: Any = self.model_config
         self.policy = copy.deepcopy(config["policy"])
-        space = self.policy.spaces.action.space
+        spaces, space = self.policy.spaces, self.policy.spaces.action.space
+        self.mask_width = spaces.action.options if spaces.masked else 0
         self.action_dist_cls = Catalog._get_dist_cls_from_action_space(space, framework="torch")
 
     def _forward(self, batch: Batch, **_: Any) -> Batch:
@@ -76,4 +84,4 @@ class TiltyardModule(TorchRLModule, ValueFunctionAPI):
             return {Columns.ACTION_DIST_INPUTS: self.policy(batch, clipped=True)[0]}
 
     def compute_values(self, batch: Batch, embeddings: Any = None) -> Any:
-        return self.policy(batch)[1]
+        return self.policy(batch, is_acting=False)[1]

@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import gymnasium
 import numpy as np
 import torch
+from gymnasium.spaces import Box
 from ray.rllib.algorithms.ppo import PPO as RllibPPO  # noqa: N811
 from ray.rllib.core.rl_module import MultiRLModule, RLModule, RLModuleSpec
 
 from tiltyard.cluster.rllib import storable
 from tiltyard.cluster.rllib.actions import refuse_offsets
 from tiltyard.cluster.rllib.connectors import Connectors
+from tiltyard.cluster.rllib.env_config import StoredEnv
+from tiltyard.cluster.rllib.exported import TiltyardModule
 from tiltyard.cluster.rllib.maker import ModuleMaker, as_dict
 from tiltyard.cluster.rllib.observations import is_flat
 from tiltyard.cluster.rllib.pickles import Part, locate, unpickle
@@ -34,9 +36,10 @@ class Imported:
     checkpoint: Checkpoint
     spec: RLModuleSpec
     options: dict[str, Any]
-    env: dict[str, Any]  # its keys, where the checkpoint names one
-    lost_env_options: list[str]
+    env: StoredEnv
+    gamma: float | None  # that its critic learned with
     has_critic: bool
+    may_lack_its_filter: bool
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -53,33 +56,35 @@ class Imported:
         weights |= _read_weights(module, connectors, weights)
         checkpoint = Checkpoint(0, 0, {"policy": {"name": "ppo"}}, spaces.to_json(), weights)
         has_critic = not module.keywords.get("inference_only")
-        env = storable.env_keys(config), storable.unstorable_env_options(config)
-        return cls(checkpoint, spec, connectors.options, *env, has_critic)
+        of_algorithm = StoredEnv.of(config), config.get("gamma")
+        is_doubtful = not algorithm and _looks_filtered(module)
+        return cls(checkpoint, spec, connectors.options, *of_algorithm, has_critic, is_doubtful)
 
-    def keys_to_play(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def keys_to_play(self, given: Mapping[str, Any], *, needs_env: bool) -> dict[str, Any]:
         """To lie below the `given` values. They hold in this program alone."""
+        self._refuse_lost_filter(given)
         model = {"policy.model": name_of(self.spec), "policy.model_kwargs": self.options}
-        return self._env_keys(given) | model
+        return (self.env.keys(given.get("env")) if needs_env else {}) | model
 
     def keys_to_train(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A run stores them, and so needs neither the checkpoint nor a pickle again."""
+        self._refuse_lost_filter(given)
         if not self.has_critic:
             warnings.warn("The module is inference_only, so its critic starts anew.", stacklevel=1)
         # The policy learned from raw observations, and the critic from raw rewards.
         raw = {"policy.normalise_observations": False, "policy.normalise_rewards": False}
         model = storable.model_keys(self.spec, self.options, given.get("policy", {}))
-        return self._env_keys(given) | model | raw
+        discount = {} if self.gamma is None else {"policy.gamma": float(self.gamma)}
+        return self.env.keys(given.get("env")) | model | raw | discount
 
-    def _env_keys(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        env = given.get("env")
-        chosen = env.get("id") if isinstance(env, Mapping) else None
-        if self.lost_env_options and not (isinstance(env, Mapping) and env.get("kwargs")):
-            warnings.warn(
-                "The checkpoint's env and env_config are not used, since a config cannot hold "
-                f"its {', '.join(self.lost_env_options)}. Give env.kwargs, as well as env.id.",
-                stacklevel=1,
+    def _refuse_lost_filter(self, given: Mapping[str, Any]) -> None:
+        options = given.get("policy", {}).get("model_kwargs") or {}
+        if self.may_lack_its_filter and "filter_clip" not in options:
+            raise BadInput(
+                "The module's observations lie within -10 and 10, as a MeanStdFilter's do. If it "
+                "learned behind one, give the algorithm's checkpoint, which has the statistics. "
+                "If it did not, give policy.model_kwargs.filter_clip=null."
             )
-        return self.env if chosen in (None, self.env.get("env.id")) else {}
 
 
 def _ppo_config(folder: Path) -> Mapping[str, Any]:
@@ -106,14 +111,15 @@ def _assumed_connectors(module: Part) -> Connectors:
     observation, action = map(module.keywords.get, ("observation_space", "action_space"))
     if observation is None or action is None:
         raise BadInput(f"The RLModule in {module.folder} was saved without its spaces.")
-    is_box = isinstance(observation, gymnasium.spaces.Box)
-    if is_box and (observation.low == -10).all() and (observation.high == 10).all():
-        warnings.warn(
-            "The module's observations lie within -10 and 10, as a MeanStdFilter's do. If it "
-            "learned behind one, give the algorithm's checkpoint, which has the statistics.",
-            stacklevel=1,
-        )
     return Connectors(observation, action, {"flatten_observations": is_flat(observation)})
+
+
+def _looks_filtered(module: Part) -> bool:
+    """Tell by the bounds that a MeanStdFilter gives. An export of ours has its filter inside."""
+    space = module.keywords.get("observation_space")
+    if module.kind.__name__ == TiltyardModule.__name__ or not isinstance(space, Box):
+        return False
+    return bool((space.low == -10).all() and (space.high == 10).all())
 
 
 def _new_weights(spec: RLModuleSpec, options: dict[str, Any], spaces: Spaces) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """`policy.model` as an RLModule's class, spec or instance, with its `policy.model_kwargs`."""
 
 import copy
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, is_dataclass, replace
 from typing import Any, Self
 
 from pydantic import Field, JsonValue
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModule, RLModuleSpec
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.util import log_once
 from torch import nn
 
@@ -14,7 +17,7 @@ from tiltyard.cluster.rllib.actions import ActionColumns
 from tiltyard.cluster.rllib.model import ModuleModel
 from tiltyard.cluster.rllib.observations import RllibObservations, is_flat
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
 from tiltyard.core.rllib_paths import PREFIX
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
@@ -31,7 +34,7 @@ class ModuleOptions(Section):
     normalize_actions: bool = True
 
     @classmethod
-    def of(cls, kwargs: dict[str, Any]) -> Self:
+    def of(cls, kwargs: Mapping[str, Any]) -> Self:
         """Any other key is one of `model_config`'s."""
         own = {key: value for key, value in kwargs.items() if key in cls.key_names()}
         options = cls.read(own, "policy.model_kwargs")
@@ -101,6 +104,23 @@ class ModuleMaker:
             model_config=copy.deepcopy(self.module.model_config),
             catalog_class=self.module.catalog_class,
         )
+
+
+def refuse_unknown_options(model: Any, kwargs: Mapping[str, Any]) -> None:
+    """Refuse a key that RLlib's default module would pass over in silence."""
+    if isinstance(model, RLModule | MultiRLModuleSpec):
+        return
+    spec, options = (
+        RLModuleSpec(model) if isinstance(model, type) else model,
+        ModuleOptions.of(kwargs),
+    )
+    has_own_catalog = options.catalog_class or spec.catalog_class not in (None, PPOCatalog)
+    if spec.module_class in (None, DefaultPPOTorchRLModule) and not has_own_catalog:
+        known = [*asdict(DefaultModelConfig()), *options.key_names()]
+        for key in (key for key in kwargs if key not in known):
+            raise BadInput(
+                f"RLlib's default module has no policy.model_kwargs.{key}.{suggest(key, known)}"
+            )
 
 
 def skip_false_deprecation() -> None:

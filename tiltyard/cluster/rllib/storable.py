@@ -1,6 +1,5 @@
 """What a checkpoint holds as objects, as keys that a run's config can hold."""
 
-import inspect
 import math
 import reprlib
 from collections.abc import Mapping
@@ -14,25 +13,6 @@ from tiltyard.core.references import is_unimportable, name_of
 
 # Their effect is all in the weights, so nothing is lost without them.
 _SPENT = ("_initializer", "_initializer_kwargs", "log_std_clip_param")
-
-
-def env_keys(config: Mapping[str, Any]) -> dict[str, Any]:
-    """From an algorithm's config. Empty where they would not make the same environment."""
-    env, kwargs = config.get("env"), config.get("env_config") or {}
-    if not _is_plain(kwargs):
-        return {}
-    if isinstance(env, str):
-        return {"env.id": env, "env.kwargs": _plain(kwargs)}
-    if not isinstance(env, type) or is_unimportable(name_of(env)):
-        return {}
-    # RLlib calls a class with the whole `env_config`.
-    argument = list(inspect.signature(env.__init__).parameters)[1:2]  # type: ignore[misc]
-    return {"env.id": name_of(env), "env.kwargs": dict.fromkeys(argument, _plain(kwargs))}
-
-
-def unstorable_env_options(config: Mapping[str, Any]) -> list[str]:
-    kwargs = config.get("env_config") or {}
-    return [str(key) for key, value in kwargs.items() if not _is_plain({key: value})]
 
 
 def model_keys(
@@ -58,28 +38,28 @@ def _name(kind: Any, key: str) -> str:
 
 def _model_config(values: Any) -> dict[str, Any]:
     for key, value in values.items():
-        if not _is_plain(value) and not key.endswith(_SPENT):
+        if not is_plain(value) and not key.endswith(_SPENT):
             raise BadInput(
                 f"The checkpoint can be evaluated, but no run can start from it: its model_config "
                 f"has {key}={reprlib.repr(value)}, and a run stores only numbers, text, lists and "
                 "mappings."
             )
-    return {key: _plain(value) for key, value in values.items() if _is_plain(value)}
+    return {key: plain(value) for key, value in values.items() if is_plain(value)}
 
 
-def _is_plain(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
     if isinstance(value, Mapping):
-        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
     if isinstance(value, list | tuple):
-        return all(map(_is_plain, value))
+        return all(map(is_plain, value))
     if isinstance(value, float | np.floating):
         return math.isfinite(value)
     return isinstance(value, str | int | np.integer | np.bool_ | None)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     return value.item() if isinstance(value, np.generic) else value
