@@ -3,7 +3,8 @@
 
 #include <cstring>
 
-#if defined(__x86_64__) || defined(_M_X64)
+// Arm64EC defines x64's macros too, but refuses this header and would only emulate it.
+#if (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)
 #include <emmintrin.h>
 #define TILTYARD_SSE
 #endif
@@ -36,12 +37,24 @@ struct Lanes {
   TILTYARD_INLINE void add(float factor, const Lanes& other) { values += factor * other.values; }
   TILTYARD_INLINE void add(const Lanes& one, const Lanes& other) { values += one.values * other.values; }
   TILTYARD_INLINE void rectify() { values = values < Values{} ? Values{} : values; }
-#else
+#elif defined(TILTYARD_SSE)
   __m128 values;
 
   void add(float factor, const Lanes& other) { add(Lanes{_mm_set1_ps(factor)}, other); }
   void add(const Lanes& one, const Lanes& other) { values = _mm_add_ps(values, _mm_mul_ps(one.values, other.values)); }
   void rectify() { values = _mm_max_ps(_mm_setzero_ps(), values); }  // in this order, a NaN stays
+#else
+  float values[kCount];
+
+  TILTYARD_INLINE void add(float factor, const Lanes& other) {
+    for (int at = 0; at < kCount; ++at) values[at] += factor * other.values[at];
+  }
+  TILTYARD_INLINE void add(const Lanes& one, const Lanes& other) {
+    for (int at = 0; at < kCount; ++at) values[at] += one.values[at] * other.values[at];
+  }
+  TILTYARD_INLINE void rectify() {
+    for (float& value : values) value = value < 0 ? 0 : value;
+  }
 #endif
 
   TILTYARD_INLINE const Lanes& load(const float* from) {
