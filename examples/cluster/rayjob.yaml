@@ -1,6 +1,6 @@
 # One run on Kubernetes, on a cluster that KubeRay makes for it and then removes.
 #
-#   kubectl apply -f examples/cluster/rayjob.yaml
+#   kubectl create -f examples/cluster/rayjob.yaml
 #
 # Give it your own image and bucket first. The image is Ray's, with Tiltyard and your code:
 #
@@ -9,11 +9,13 @@
 #   WORKDIR /home/ray/project
 #   RUN pip install tiltyard-0.1.0-py3-none-any.whl
 #
-# The pods' disks go with the cluster, so --out is on S3. To go on, apply it again with --resume.
+# The pods' disks go with the cluster, so --out is on S3. To go on, add --resume and create it
+# again. KubeRay never runs a RayJob that has ended a second time, so each one gets a new name.
+# `kubectl get rayjobs` lists them, and `kubectl delete rayjob NAME` removes one.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
-  name: tiltyard-pendulum
+  generateName: tiltyard-pendulum-
 spec:
   entrypoint: >-
     python -m tiltyard train pendulum env.count=512 collect.actors=64 collect.cpus=1

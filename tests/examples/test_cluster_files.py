@@ -82,9 +82,10 @@ def test_the_autoscaling_cluster_fits_rays_schema():
 
 def test_the_ray_job_fits_kuberays_fields_and_the_schema_of_pods():
     job = RAY_JOB.model_validate(read("rayjob.yaml"))
+    assert list(job.metadata) == ["generateName"]  # one that has ended never runs again
     cluster = job.spec.rayClusterSpec
     for group in (cluster.headGroupSpec, *cluster.workerGroupSpecs):
-        pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": job.metadata}
+        pod = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "any"}}
         kubernetes_validate.validate(pod | {"template": group.template}, "1.33", strict=True)
     assert RuntimeEnv(**yaml.safe_load(job.spec.runtimeEnvYAML)).env_vars()
 
