@@ -28,13 +28,23 @@ from moto.stepfunctions.parser.asl.component.state.exec.state_task.service impor
 from tests import containers
 from tests.s3_server import in_place_of_aws
 from tiltyard.cli import aws as commands
-from tiltyard.cluster.sagemaker import account
+from tiltyard.cluster.sagemaker import account, retries
 
 ACCOUNT = "123456789012"
 
 
 class JobFailed(Exception):
     pass
+
+
+class RequestFailed(Exception):
+    """An error that SageMaker's model has no shape for, as Step Functions words it."""
+
+    def __init__(self, code, message):
+        super().__init__(
+            f"{message} (Service: AmazonSageMaker; Status Code: 400; Error Code: {code}; "
+            "Request ID: 1; Proxy: null)"
+        )
 
 
 class Aws:
@@ -197,6 +207,9 @@ def _task_type(aws):
             env.stack.append(aws.call(resource.api_name, operation, normalised_parameters, role))
 
         def _from_error(self, env, ex):
+            if isinstance(ex, RequestFailed):
+                name = "SageMaker.AmazonSageMakerException"
+                return self._get_task_failure_event(env, name, str(ex))
             if not isinstance(ex, JobFailed):
                 aws.faults.append("".join(traceback.format_exception(ex)))
             return self._get_task_failure_event(env, "States.TaskFailed", str(ex))
@@ -212,6 +225,7 @@ def serving_aws(folder):
             mock.patch.dict(default_user_config, stepfunctions={"execute_state_machine": True}),
             mock.patch.object(state_task_factory, "state_task_service_for", _task_type(aws)),
             mock.patch.object(retrier_decl, "time"),  # its sleep between attempts
+            mock.patch.object(retries, "_WAIT_SECONDS", 0),
             mock.patch.object(account, "SETTLING_SECONDS", 0),
             mock.patch.object(commands, "FOLLOW_SECONDS", 0.5),
         ):

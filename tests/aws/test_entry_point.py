@@ -29,7 +29,9 @@ from tests.running import (
 )
 from tests.toy_text import TINY
 from tests.watching import strays, watched_variables
+from tiltyard import BadInput
 from tiltyard.cluster.sagemaker import hosts
+from tiltyard.cluster.sagemaker.container import Training
 from tiltyard.core.errors import RunFailed
 
 QUICK = SMALL | {"recipe": "ppo", "local": True, "stop.updates": 4}
@@ -209,6 +211,14 @@ def test_bad_input_lands_in_the_failure_file(tmp_path, command, keys, cause):
     assert not list((root / "model").iterdir())
 
 
+def test_a_download_that_failed_is_not_marked_as_bad_input(tmp_path):
+    refusal = BadInput("The model cannot be loaded.")
+    refusal.__context__ = ConnectionResetError()
+    with pytest.raises(BadInput), Training(tmp_path).reporting():
+        raise refusal
+    assert (tmp_path / "output/failure").read_text() == "The model cannot be loaded."
+
+
 def test_a_long_failure_keeps_its_cause_within_what_is_shown(tmp_path, command, monkeypatch):
     (code := tmp_path / "loud.py").write_text(
         "def make(): raise ValueError('x' * 5000 + ' at last')"
@@ -258,7 +268,9 @@ def test_the_verdict_names_each_miss_and_an_unfinished_run_gets_none(tmp_path, r
 
     Path(run, "status.json").write_text(json.dumps(status(run) | {"state": "stopped"}))
     command("job", "evaluate", "--root", root := processing_tree(tmp_path / "second", run), code=2)
-    assert (root / "output/message").read_text() == "The run has not finished: it is stopped."
+    assert (
+        root / "output/message"
+    ).read_text() == "Bad input: The run has not finished: it is stopped."
 
 
 def test_outside_sagemaker_it_says_so(tmp_path, command):

@@ -5,15 +5,17 @@ import shutil
 import sys
 import tarfile
 import threading
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
 import tiltyard
-from tests.aws_server import ACCOUNT
+from tests.aws_server import ACCOUNT, RequestFailed
 from tests.running import ROOT, as_arguments, status
 from tests.toy_monsters import JUMPER, SMALL
+from tiltyard.cluster.sagemaker.container import Training
 from tiltyard.core.yaml_text import to_yaml
 
 FIXTURE = ROOT / "tests/fixtures/format-1/aws-plan"
@@ -148,6 +150,30 @@ def test_a_failed_job_is_tried_again_from_its_checkpoints_and_so_is_a_resume(aws
     assert aws.logs[3] == "||||"
     assert aws.requests[3][1]["ResourceConfig"]["VolumeSizeInGB"] == 200
     assert command("status", "plan", f"--execution={first['execution']}", code=1)
+
+
+def test_only_what_may_pass_is_tried_again(aws, command):
+    faults = [RequestFailed("ThrottlingException", "Rate exceeded")] * 2
+    faults += [RequestFailed("ValidationException", "Invalid VolumeSizeInGB")]
+
+    def refusing(kind, request, root):
+        raise faults.pop(0)
+
+    aws.work = refusing
+    command("plan", "cartpole", "aws.retries=1", "--out=plan")
+    command("run", "plan")
+    assert "Cause: Invalid VolumeSizeInGB" in command("status", "plan", "--follow", code=1).stdout
+    assert operations(aws) == ["CreateTrainingJob"] * 3
+
+    def taking_bad_input(kind, request, root):
+        with suppress(tiltyard.BadInput), Training(root).reporting():
+            raise tiltyard.BadInput("There is no module maze.")
+        return 2, ""
+
+    aws.work = taking_bad_input
+    command("run", "plan")
+    assert "no module maze" in command("status", "plan", "--follow", code=1).stdout
+    assert operations(aws) == ["CreateTrainingJob"] * 4
 
 
 def test_a_plan_of_format_1_runs(aws, command):

@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tarfile
+import uuid
 from pathlib import Path
 
 import pytest
@@ -56,7 +57,19 @@ def test_every_shipped_recipe_has_a_definition_that_statelint_passes(plan, recip
     states = definition["States"]
     for task in (state for state in states.values() if state["Type"] == "Task"):
         assert task["Retry"]
-        assert states[task["Catch"][0]["Next"]]["Type"] == "Fail"
+        caught = task["Catch"][0]["Next"]
+        assert states[states[caught].get("Default", caught)]["Type"] == "Fail"
+
+
+def test_the_longest_names_are_within_what_aws_allows(plan):
+    stage, region = "s" * 64, "ap-southeast-1"
+    keys = {"aws.name": "n" * 32, "aws.region": region, "aws.bucket": "b" * 63, "stages": [stage]}
+    names = plan("cartpole", *as_arguments(keys))["names"]
+    definition = written("state-machine.json")
+    assert max(map(len, definition["States"])) <= 80
+    assert len(names["states_role"].rpartition("/")[2]) <= 64
+    name = definition["States"][stage]["Parameters"]["TrainingJobName.$"].split("'")[1]
+    assert len(name.format(uuid.uuid4())) <= 63
 
 
 def test_statelint_can_fail(plan):
@@ -95,6 +108,7 @@ def test_monster_7b_is_sized_and_uses_all_that_it_rents(plan):
         ("cartpole aws.bucket=a'b{}", "aws.bucket="),
         ("cartpole aws.include=gone", "aws.include: there is no"),
         ("cartpole aws.redteam.fihgts=20", "Did you mean aws.redteam.fights?"),
+        (f"cartpole aws.redteam.side={'a' * 238}", "SageMaker allows it 256 characters"),
         ("cartpole stop.steps=null stop.return=null", "Nothing would end the job"),
         ("cartpole env.id=CartPol-v1", "CartPol"),
         ("cartpole init=gone", "gone is not a run folder"),

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import socket
 import sys
 import tarfile
 import traceback
@@ -16,6 +17,7 @@ from tiltyard.core.errors import BadInput, RunFailed
 
 ROOT = "/opt/ml"
 PROJECT = "project"  # the channel with the user's own files, and the folder that they go to
+BAD_INPUT = "Bad input: "  # begins a failure that another attempt would only repeat
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")
 _SHOWN = 1024  # characters of a failure
 
@@ -150,5 +152,14 @@ def _cause(error: Exception) -> str:
     """A traceback ends with its cause, and only the beginning is shown: so the middle goes."""
     is_ours = isinstance(error, BadInput | RunFailed | OSError)
     text = str(error) if is_ours else "".join(traceback.format_exception(error)).rstrip()
+    if isinstance(error, BadInput) and not _is_from_the_network(error):
+        text = BAD_INPUT + text
     kept = _SHOWN // 2 - 4
     return text if len(text) <= _SHOWN else f"{text[:kept]}\n...\n{text[-kept:]}"
+
+
+def _is_from_the_network(error: BaseException | None) -> bool:
+    """A model that could not be downloaded is refused too, but may come the next time."""
+    if error is None or isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
+        return error is not None
+    return _is_from_the_network(error.__context__)

@@ -8,20 +8,15 @@ from typing import Any
 from tiltyard.cluster.sagemaker.config import JobConfig
 from tiltyard.cluster.sagemaker.container import PROJECT, ROOT
 from tiltyard.cluster.sagemaker.names import VERDICT, Names
+from tiltyard.cluster.sagemaker.retries import FOR_QUOTA, State, beginning, with_retries
 from tiltyard.core.errors import BadInput
 from tiltyard.core.targets import Target
-
-State = dict[str, Any]
 
 # A stage's own name is in lower case, so none is one of these.
 EVALUATE, READ, GATE, REGISTER = "Evaluate", "Read the verdict", "Gate", "Register"
 _MODEL = "$.model.address"  # of the last job
-_BUSY = [
-    "SageMaker.AmazonSageMakerException",
-    "SageMaker.ResourceLimitExceededException",
-    "SageMaker.ThrottlingException",
-]
-_ANY = "States.TaskFailed"
+_BRIEFLY = {"ErrorEquals": ["States.TaskFailed"], "IntervalSeconds": 5, "MaxAttempts": 5}
+_LONGEST_ARGUMENT = 256  # of a container
 _LONGEST_PROCESSING = 120 * 3600
 
 
@@ -42,12 +37,12 @@ class StateMachine:
     targets: Mapping[str, Mapping[str, Target]]  # by stage
 
     def definition(self) -> dict[str, Any]:
-        order = [*(job.name for job in self.stages), EVALUATE]
+        order = [beginning(job.name) for job in (*self.stages, self.evaluation)]
         states = _beginning(order[0])
         for job, following in zip(self.stages, order[1:], strict=True):
-            states |= _with_failure_path(job.name, self._training(job) | {"Next": _ended(job)})
+            states |= _job_states(job, self._training(job) | {"Next": _ended(job)})
             states |= _unless_stopped(job, following)
-        states |= _with_failure_path(EVALUATE, self._evaluation() | {"Next": READ})
+        states |= _job_states(self.evaluation, self._evaluation() | {"Next": READ})
         states |= _with_failure_path(READ, self._reading() | {"Next": GATE})
         states |= self._gate()
         states |= _with_failure_path(REGISTER, self._registration() | {"End": True})
@@ -79,7 +74,7 @@ class StateMachine:
         }
         if channels:
             request["InputDataConfig"] = [_channel(*pair) for pair in channels.items()]
-        return self._task("sagemaker:createTrainingJob.sync", request, _job_retries(config)) | {
+        return self._task("sagemaker:createTrainingJob.sync", request, FOR_QUOTA) | {
             "ResultSelector": {
                 "address.$": "$.ModelArtifacts.S3ModelArtifacts",
                 "status.$": "$.TrainingJobStatus",
@@ -97,6 +92,11 @@ class StateMachine:
             "S3UploadMode": "EndOfJob",
         }
         arguments = ["evaluate", *(f"{key}={value}" for key, value in job.given.items())]
+        for argument in (one for one in arguments if len(one) > _LONGEST_ARGUMENT):
+            raise BadInput(
+                f"{argument:.60}... is too long for the evaluation's job. With its key, SageMaker "
+                f"allows it {_LONGEST_ARGUMENT} characters."
+            )
         seconds = min(round(job.config.hours * 3600), _LONGEST_PROCESSING)
         request = {
             "ProcessingJobName.$": self._new_name(job),
@@ -109,13 +109,13 @@ class StateMachine:
                 "Outputs": [{"OutputName": "evaluation", "S3Output": output}]
             },
         }
-        task = self._task("sagemaker:createProcessingJob.sync", request, _job_retries(job.config))
+        task = self._task("sagemaker:createProcessingJob.sync", request, FOR_QUOTA)
         return task | {"ResultPath": None}
 
     def _reading(self) -> State:
         key = f"States.Format('{self.names.folder}/runs/{{}}/{EVALUATE}/{VERDICT}', $.run)"
         request = {"Bucket": self.names.bucket, "Key.$": key}
-        return self._task("aws-sdk:s3:getObject", request, [_retry([_ANY], 5, 5)]) | {
+        return self._task("aws-sdk:s3:getObject", request, _BRIEFLY) | {
             "ResultSelector": {"verdict.$": "States.StringToJson($.Body)"},
             "ResultPath": "$.evaluation",
         }
@@ -148,16 +148,14 @@ class StateMachine:
             "CustomerMetadataProperties": {"rules_version": self.names.rules, "run.$": "$.run"},
         }
         # Step Functions has no integration of its own for this call.
-        return self._task(
-            "aws-sdk:sagemaker:createModelPackage", request, [_retry([_ANY], 5, 5)]
-        ) | {
+        return self._task("aws-sdk:sagemaker:createModelPackage", request, _BRIEFLY) | {
             "ResultSelector": {"arn.$": "$.ModelPackageArn"},
             "ResultPath": "$.package",
         }
 
-    def _task(self, call: str, request: Mapping[str, Any], retries: Sequence[State]) -> State:
+    def _task(self, call: str, request: Mapping[str, Any], retry: State) -> State:
         resource = f"arn:{self.names.partition}:states:::{call}"
-        return {"Type": "Task", "Resource": resource, "Parameters": request, "Retry": retries}
+        return {"Type": "Task", "Resource": resource, "Parameters": request, "Retry": [retry]}
 
     def _new_name(self, job: Job) -> str:
         return f"States.Format('{self.names.job(job.name.lower())}-{{}}', States.UUID())"
@@ -182,10 +180,16 @@ def _beginning(first: str) -> dict[str, State]:
 def _with_failure_path(name: str, task: State) -> dict[str, State]:
     failed = f"{name} failed"
     catch = [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": failed}]
-    return {
-        name: task | {"Catch": catch},
-        failed: {"Type": "Fail", "Error": failed, "CausePath": "$.error.Cause"},
-    }
+    return {name: task | {"Catch": catch}, failed: _failure(failed)}
+
+
+def _job_states(job: Job, task: State) -> dict[str, State]:
+    failed = f"{job.name} failed"
+    return with_retries(job.name, task, job.config.retries, failed) | {failed: _failure(failed)}
+
+
+def _failure(error: str) -> State:
+    return {"Type": "Fail", "Error": error, "CausePath": "$.error.Cause"}
 
 
 def _ended(job: Job) -> str:
@@ -201,16 +205,6 @@ def _unless_stopped(job: Job, following: str) -> dict[str, State]:
         _ended(job): {"Type": "Choice", "Choices": choices, "Default": stopped},
         stopped: {"Type": "Fail", "Error": stopped, "Cause": cause},
     }
-
-
-def _job_retries(config: JobConfig) -> list[State]:
-    """A job that could not be started has cost nothing, so it is tried for an hour."""
-    return [_retry(_BUSY, 60, 6), _retry([_ANY], 30, config.retries)]
-
-
-def _retry(errors: list[str], seconds: int, attempts: int) -> State:
-    """Each wait is twice the last."""
-    return {"ErrorEquals": errors, "IntervalSeconds": seconds, "MaxAttempts": attempts}
 
 
 def _resources(job: Job, hosts: int) -> dict[str, Any]:

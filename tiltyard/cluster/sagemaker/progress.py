@@ -14,7 +14,7 @@ def progress(execution: Mapping[str, Any], events: Iterable[Mapping[str, Any]]) 
     for event in events:
         kind, now = event["type"], event["timestamp"]
         details: Any = next((one for key, one in event.items() if key.endswith("Details")), {})
-        if kind == "TaskStateEntered":
+        if kind == "TaskStateEntered" and not (steps and steps[-1]["name"] == details["name"]):
             began = now
             steps.append({"name": details["name"], "state": "running", "jobs": [], "cause": None})
         elif kind.endswith("StateExited"):
