@@ -1,9 +1,13 @@
+import os
+
 import pytest
 
-from tests.running import make_plan
+from tests.running import make_plan, train_text
+from tests.toy_gpus import pretend_gpu
 from tests.toy_text import TINY
 from tiltyard import BadInput
 from tiltyard.cluster import room
+from tiltyard.cluster.private_ray import connected
 from tiltyard.policies.text.gpu import GPU
 
 RIGS = {"collect.actors": 3, "collect.cpus": 2, "collect.resources": {"rig": 0.5}}
@@ -73,3 +77,21 @@ def test_a_head_with_no_gpu_sizes_a_model_for_the_cluster_s():
     assert (plan.blueprint.fit.device, plan.learners()[0].resources) == ("cuda", {"GPU": 1})
     with pytest.raises(BadInput, match=r"GPU memory .* 0\.1 GB is free"):
         make_plan(keys, far_gpu=lambda _: GPU(10**8, 24 * 2**30))
+
+
+def test_a_gpu_is_measured_in_a_process_that_ray_has_given_it_to(monkeypatch, run):
+    """Ray hands out two pretended GPUs, and the first is taken. The second has almost no room."""
+    monkeypatch.setenv("RAY_OVERRIDE_RESOURCES", '{"GPU": 2}')
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+
+    def measure():
+        return GPU(10**8 * (1 + int(os.environ["CUDA_VISIBLE_DEVICES"])), 10**10)
+
+    monkeypatch.setattr(room, "_measure", measure)
+    with connected():
+        occupant = room.ray.remote(num_gpus=1)(type("Occupant", (), {})).remote()
+        room.ray.get(occupant.__ray_ready__.remote())
+        pretend_gpu(monkeypatch, count=2)  # as the driver sees GPU 0
+        with pytest.raises(BadInput, match=r"GPU memory .* 0\.2 GB is free"):
+            train_text(run, "rlvr", {"learner.device": "auto"}, local=False)
+    assert not run.exists()

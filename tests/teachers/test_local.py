@@ -69,10 +69,8 @@ def test_what_was_read_before_changes_no_logit_and_is_not_read_again(tmp_path, a
     asked = [question(words, is_step=False) for words in ("Well?", "So?", "Then?", "Then?")]
     prompts = [model._chat.prompts([one.messages])[0].tolist() for one in asked]
     for ids in [*prompts, [*prompts[-1], 70], [*prompts[-1], 70, 71, 72], prompts[0][5:]]:
-        found = model._reader.logits(ids)
-        np.testing.assert_allclose(
-            found, model._model(torch.tensor([ids])).logits[0, -1], atol=1e-4
-        )
+        wanted = model._model(torch.tensor([ids])).logits[0, -1]
+        np.testing.assert_allclose(model._reader.logits(ids), wanted, atol=1e-4)
 
     assert all(model.answer(one).is_whole for one in asked[:2])
     passes = fed_to(model)

@@ -88,7 +88,9 @@ def test_a_server_that_takes_no_schema_is_asked_without():
 
 
 def test_a_schema_that_is_too_large_to_be_strict_is_still_shown():
-    words = "Invalid schema for response_format 'answer': at most 1000 enum values are allowed."
+    words = (
+        "Invalid schema for response_format 'answer': too many enum values in 'self.temperature'"
+    )
     answer = refusing(words, lambda request: "strict" in request["response_format"]["json_schema"])
     with chat_server(answer) as server, pytest.warns(UserWarning, match="a strict schema"):
         assert ask(server) == ANSWER

@@ -19,6 +19,7 @@ Resources = Mapping[str, float]
 _NODE_TYPE = "ray.io/node-group"  # a label that only a launcher or KubeRay gives
 _MOST_NODES = 10_000
 _ROUNDING = 1e-6
+_QUIET_SECONDS = 60
 
 
 def check_room(roles: Sequence[Role], *, is_private: bool = False) -> str | None:
@@ -97,8 +98,11 @@ def measure_gpu(share: float) -> GPU:
     elif wait := check_room(asking):
         warnings.warn(wait, stacklevel=1)
     release_memory()  # the driver may have run a model on that GPU itself
+    measured = ray.remote(num_cpus=0, num_gpus=share, max_calls=1)(_measure).remote()
+    if not ray.wait([measured], timeout=_QUIET_SECONDS)[0]:
+        warnings.warn("Waiting for a free GPU. `ray status` shows what is in use.", stacklevel=1)
     try:
-        gpu: GPU = ray.get(ray.remote(num_cpus=0, num_gpus=share, max_calls=1)(_measure).remote())
+        gpu: GPU = ray.get(measured)
     except RayError as error:
         raise RunFailed(f"torch cannot use the cluster's GPU: {error}") from None
     return gpu

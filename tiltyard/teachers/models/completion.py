@@ -36,9 +36,7 @@ class Completion:
                 thought = apart.splitlines()[-1].replace("<", "")[:LONGEST_THOUGHT]
             details = (whole.get("usage") or {}).get("completion_tokens_details") or {}
             has_reasoned = bool(apart or details.get("reasoning_tokens") or not said)
-            refusal = message.get("refusal") or (
-                "content_filter" if reason == "content_filter" else None
-            )
+            refusal = reason if reason == "content_filter" else message.get("refusal")
             return cls(said, thought, reason == "length", has_reasoned, refusal)
         return None
 

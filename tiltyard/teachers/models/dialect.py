@@ -11,7 +11,7 @@ from tiltyard.teachers.models.strict_schema import StrictSchema
 
 THINKING_TOKENS = 25_000  # which OpenAI advises to leave for reasoning
 
-_OF_THE_SCHEMA = re.compile(r"response.format|schema|grammar|structured.output|guided")
+_OF_THE_SCHEMA = re.compile(r"response.format|schema|grammar|structured.output|guided|\bstrict\b")
 _OF_THE_LIMIT = re.compile(r"max_(completion_)?tokens|context.(length|size|window)")
 
 
@@ -43,6 +43,8 @@ class Dialect:
     def after(self, complaint: str) -> Self:
         """Return the dialect that avoids what a 400 names. If there is none, return this one."""
         said = complaint.lower()
+        if "invalid schema" in said:  # it quotes names from the schema, which may be any words
+            return self._with_less_of_a_schema(said)
         if "could not finish the message" in said:  # OpenAI, where reasoning took every token
             return replace(self, thinks=True)
         if "max_completion_tokens" in said and re.search("unsupported|not supported", said):
@@ -52,13 +54,7 @@ class Dialect:
         for name in ("temperature", "seed"):
             if name not in self.left_out and re.search(rf"\b{name}\b", said):
                 return self._without(name)
-        if not (_OF_THE_SCHEMA.search(said) or re.search(r"\bstrict\b", said)):
-            return self
-        if self.schema == "strict" and "first key" in said:
-            return replace(self, schema="labelled")
-        if self.schema in ("strict", "labelled") and re.search("invalid schema|strict", said):
-            return replace(self, schema="loose")
-        return replace(self, schema="none")
+        return self._with_less_of_a_schema(said) if _OF_THE_SCHEMA.search(said) else self
 
     def losses(self) -> list[str]:
         """Return what the user asked for and does not get, as the ends of sentences."""
@@ -68,6 +64,13 @@ class Dialect:
             "refuses a schema, so none holds its answers": self.schema == "none",
         }
         return [loss for loss, is_so in found.items() if is_so]
+
+    def _with_less_of_a_schema(self, said: str) -> Self:
+        if self.schema == "strict" and "first key" in said:
+            return replace(self, schema="labelled")
+        if self.schema in ("strict", "labelled") and re.search("invalid schema|strict", said):
+            return replace(self, schema="loose")
+        return replace(self, schema="none")
 
     def _without(self, name: str) -> Self:
         return replace(self, left_out=self.left_out | {name})

@@ -31,12 +31,11 @@ class LocalModel:
         self._config, self._key = config, key
         text = TextConfig(model=config.model or "", max_tokens=2**21)
         device = "cuda" if torch.cuda.is_available() else "cpu"
+        dtype = dtype_on(device, text, has_bfloat16=device == "cuda" and has_bfloat16())
         try:
             source = Source.of(text, 0)
             outline, tokenizer = source.outline()
-            model = source.load(
-                dtype_on(device, text, has_bfloat16=device == "cuda" and has_bfloat16())
-            )
+            model = source.load(dtype)
         except BadInput as error:
             raise BadInput(str(error).replace("policy.model", f"{key}.model")) from None
         self._model = (self._adapted(model) if config.adapter else model).to(device)
