@@ -41,7 +41,7 @@ def release_memory() -> None:
 
 def has_bfloat16() -> bool:
     """Return whether this process's GPU has bfloat16. Older cards only emulate it, slowly."""
-    return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cuda.is_bf16_supported(including_emulation=False))
 
 
 @contextmanager

@@ -24,7 +24,7 @@ class Dialect:
     thinks: bool = False  # its hidden reasoning counts against the limit
 
     def request(self, config: TeacherConfig, question: Question, tokens: int) -> dict[str, Any]:
-        fields = {
+        fields: dict[str, Any] = {
             "model": config.adapter or config.model,
             "messages": question.messages,
             "temperature": config.temperature,
