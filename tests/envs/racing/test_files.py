@@ -29,9 +29,15 @@ def test_a_narrow_track_for_real_cars_keeps_its_size(tmp_path):
 
 
 def test_a_straight_may_be_given_by_its_ends(tmp_path):
-    rows = stadium(100)
-    sparse = write(tmp_path / "sparse.csv", rows[abs(rows[:, 0] - 50) > 49])
-    assert read_circuit(sparse).length == pytest.approx(circuit(rows).length, rel=0.01)
+    rows = stadium(600)
+    sparse = read_circuit(write(tmp_path / "sparse.csv", rows[abs(rows[:, 0] - 300) > 299]))
+    assert sparse.length == pytest.approx(circuit(rows).length, abs=0.1)
+    assert np.ptp(sparse.points["y"]) == pytest.approx(50, abs=0.1)  # Its straights do not bow.
+
+
+def test_a_few_missing_rows_do_no_harm_in_a_gentle_bend(tmp_path):
+    found = read_circuit(write(tmp_path / "ring.csv", np.delete(ring(), [9, 10, 11], 0)))
+    assert round(found.length) == 628
 
 
 SAVED = {
@@ -84,6 +90,8 @@ def changed(row, column, value):
         (ring()[[0, 2, 1, *range(3, 120)]], HEADER, "4, is where the line turns back"),
         (changed(4, 0, 978), HEADER, "6, is where the line turns back"),
         (np.delete(ring(), range(9, 49), 0), HEADER, "10, is followed by a gap of 176 m"),
+        (np.delete(ring(1000, points=1200), range(9, 69), 0), HEADER, "10, is followed by a gap"),
+        (np.delete(stadium(600, 9)[::3], range(60, 154), 0), HEADER, "61, is followed by a gap"),
         (ring(100_000), HEADER, "m long"),
         (changed(4, 2, 900), HEADER, "905 m wide"),
         (ring(), "", "has no header"),

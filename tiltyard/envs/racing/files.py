@@ -21,6 +21,10 @@ NARROWEST, WIDEST = 2.0, 200.0
 MODEL_WIDTH, MODEL_SCALE = 2.8, 10  # F1TENTH's tracks are 2.2 m wide, and Formula Student's 3
 SHARPEST_TURN, ASKEW = np.radians([135, 20])  # at one point
 LONGEST_STEP = 5  # times what nearly all the others stay within
+EVEN_STEPS = (
+    1.5  # In an evenly surveyed line, nearly all steps are within this factor of each other.
+)
+MOST_SAG = 1.0  # Metres by which the road may seem to leave a straight line across a gap.
 
 _KNOWN = [f"{mark}{name}" for name in POSITION + WIDTHS for mark in ("", "#", "# ")]
 _COMMENT = re.compile(r"#(?!(N/?[ADV]|\S+[!?])$)")  # but no spreadsheet's #N/A or #REF!
@@ -42,7 +46,8 @@ def read_circuit(path: Path) -> Circuit:
     _check_loop(path, rows, places, scale)
     name = re.sub(r"[._]cent(er|re)line$", "", path.stem, flags=re.IGNORECASE)
     called = name if scale == 1 else f"{name}, enlarged {scale} times"
-    return Circuit.through(called, rows * scale, _race_line(path, name, rows * scale, scale))
+    rows = _with_straights(rows * scale)
+    return Circuit.through(called, rows, _race_line(path, name, rows, scale))
 
 
 def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
@@ -58,7 +63,7 @@ def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
         raise BadInput(
             f"{places[row]}, lies off the track of {track.name}: it is not its race line."
         )
-    return line * scale
+    return _with_straights(line * scale)
 
 
 def _read_points(path: Path, columns: tuple[str, ...]) -> tuple[Array, list[str]]:
@@ -113,7 +118,7 @@ def _check_loop(path: Path, rows: Array, places: list[str], scale: int) -> None:
         raise BadInput(
             f"{path} is not a closed circuit: it ends {steps[-1]:,.0f} m from its start."
         )
-    _check_course(rows, places)
+    _check_course(rows, places, scale)
     if not SHORTEST <= steps.sum() * scale <= LONGEST:
         raise BadInput(
             f"{path} is {steps.sum():,.4g} m long. A circuit of its width may be "
@@ -121,7 +126,7 @@ def _check_loop(path: Path, rows: Array, places: list[str], scale: int) -> None:
         )
 
 
-def _check_course(rows: Array, places: list[str]) -> None:
+def _check_course(rows: Array, places: list[str], scale: int) -> None:
     """A spline would pass through damaged rows too, and make another circuit of them."""
     steps, turns = lines.steps(rows), abs(lines.turns(rows))
     for row in np.flatnonzero(turns > SHARPEST_TURN)[::-1]:
@@ -131,8 +136,39 @@ def _check_course(rows: Array, places: list[str]) -> None:
         )
     is_askew = np.maximum(turns, np.roll(turns, -1)) > ASKEW  # unlike a straight given by its ends
     usual = np.quantile(steps, 0.95)
-    for row in np.flatnonzero((steps > LONGEST_STEP * usual) & is_askew):
+    is_gap = (steps > LONGEST_STEP * usual) & is_askew
+    if _is_even(steps):
+        is_gap |= (steps > EVEN_STEPS * usual) & (_sags(rows) * scale > MOST_SAG)
+    for row in np.flatnonzero(is_gap):
         raise BadInput(
             f"{places[row]}, is followed by a gap of {steps[row]:,.0f} m, where other points are "
             f"{usual:.2g} m apart. Are rows missing?"
         )
+
+
+def _is_even(steps: Array) -> bool:
+    short, long = np.quantile(steps, [0.25, 0.95])
+    return bool(long < EVEN_STEPS * short)
+
+
+def _sags(rows: Array) -> Array:
+    """Return how far the road bends away from each step, judged by how it meets the step's ends.
+
+    A straight joins a bend at a smaller turn than the bend's next, and to the same side.
+    """
+    turns = lines.turns(rows)
+    ends = (turns, np.roll(turns, 1)), (np.roll(turns, -1), np.roll(turns, -2))
+    excess = [abs(own - own.clip(near.clip(max=0), near.clip(min=0))) for own, near in ends]
+    sags: Array = lines.steps(rows) * np.maximum(*excess) / 4
+    return sags
+
+
+def _with_straights(rows: Array) -> Array:
+    """Fill each straight that is given by its ends, since a spline would bow between them."""
+    steps = lines.steps(rows)
+    usual = np.quantile(steps, 0.95)
+    parts = np.where(steps > LONGEST_STEP * usual, np.ceil(steps / usual), 1).astype(int)
+    shares = np.concatenate([np.arange(count) / count for count in parts])[:, None]
+    onward = np.roll(rows, -1, 0) - rows
+    filled: Array = rows.repeat(parts, 0) + shares * onward.repeat(parts, 0)
+    return filled
