@@ -84,6 +84,8 @@ def test_set_reaches_a_live_run_and_survives_kill_9(launch, run):
     started = descendants(process)
     process.kill()
     wait_until(lambda: not any(map(is_running, started)), seconds=30)
+    assert (status(run)["state"], status(run)["lost"]) == ("failed", True)
+    assert "killed or crashed" in (run / "report.html").read_text()
     train(run, {"stop.updates": 2}, "dqn", resume=True)  # from the checkpoint before the `set`
     assert column(run, "settings/epsilon") == [0.3, 0.3]
 

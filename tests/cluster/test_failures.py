@@ -1,14 +1,28 @@
-"""One run on two real nodes, which loses each kind of role in turn to `kill -9`."""
+"""One run on two real nodes, which loses each kind of role in turn: killed, or frozen."""
 
 import os
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
+import psutil
 import pytest
 
-from tests.running import SMALL, as_arguments, column, rows, status, told, toy, train, wait_until
+from tests.running import (
+    SMALL,
+    as_arguments,
+    column,
+    is_running,
+    rows,
+    status,
+    told,
+    toy,
+    train,
+    wait_until,
+)
 from tiltyard import BadInput
 from tiltyard.api.steering import change_settings
 from tiltyard.cluster.private_ray import connected
@@ -38,6 +52,7 @@ def nodes(monkeypatch):
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"rig": 1}')
         patch.setattr("tiltyard.loop.crew.PLACING_SECONDS", 2)
         with connected():
+            patch.setattr("tiltyard.cluster.ray_backend.LOOK_SECONDS", 0.1)
             nodes = Nodes()
             yield nodes
             if nodes.cluster.worker_nodes:
@@ -62,11 +77,20 @@ class Saboteur:
         wait_until(lambda: len(set(self.pids(role)) - {before[-1]}) == len(before))
         self.await_rows(collectors)
 
+    def freeze(self, role, *, collectors=2):
+        frozen = list(map(psutil.Process, self.pids(role)))
+        for process in frozen:
+            process.suspend()
+        wait_until(lambda: not any(map(is_running, frozen)))
+        wait_until(lambda: len(set(self.pids(role)) - {one.pid for one in frozen}) == len(frozen))
+        self.await_rows(collectors)
+
     def work(self):
         try:
             self.await_rows(2)
             change_settings(self.run, {"policy.clip": 0.17})
             self.kill("collector")
+            self.freeze("collector")  # one on each node
             self.kill("evaluator")
             self.nodes.kill()
             self.await_rows(1)
@@ -77,6 +101,12 @@ class Saboteur:
             os.kill(os.getpid(), signal.SIGINT)
             raise
         change_settings(self.run, {"policy.lr": 2e-3})
+
+
+def signal_each(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes):
@@ -106,17 +136,52 @@ def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes):
     for words in ("Replacing collector 2", "Replacing the evaluator", "Going back from update"):
         assert words in recoveries
         assert words in page
+    for number in (1, 2):
+        assert f"The process of collector {number} froze" in recoveries
     assert "is waiting for a node with 1 rig free" in "".join(told(run, "note"))
 
 
-def test_a_hang_in_compiled_code_and_a_lost_command_actor_are_outlived(launch, run, tmp_path):
+def test_a_hang_a_pause_a_lost_command_actor_and_a_frozen_learner_are_outlived(
+    launch, run, tmp_path
+):
     keys = SMALL | toy("Sticky", folder=str(tmp_path), how="lock") | {"collect.actors": 1}
     keys |= {"collect.timeout": 1, "stop.steps": None, "checkpoint.every": 3}
     process = launch("ppo", *as_arguments(keys), until_rows=8)
-    Saboteur(run, None).kill("command", collectors=1)
+    saboteur, driver = Saboteur(run, None), psutil.Process(process.pid)
+    saboteur.kill("command", collectors=1)
+
+    recoveries, family = told(run, "recovery"), [driver, *driver.children(recursive=True)]
+    signal_each(family, signal.SIGSTOP)  # as Slurm suspends a job
+    time.sleep(7)  # longer than a frozen role, or a hung environment, is given
+    signal_each(family, signal.SIGCONT)
+    saboteur.await_rows(1, more=10)
+    assert told(run, "recovery") == recoveries
+
+    saboteur.freeze("learner", collectors=1)
+    family = driver.children(recursive=True)
+    os.kill(saboteur.pids("learner")[0], signal.SIGSTOP)
     process.terminate()
     output, _ = process.communicate(timeout=90)
+    assert (process.returncode, status(run)["checkpoint"]) == (143, len(rows(run)))
+    assert not any(map(is_running, family))
+    assert "The process of the learner froze: a signal had stopped it. Going back" in output
     assert "Replacing collector 1" in output
     assert "The process of the command actor died" in output
     assert not re.search(r"\(raylet\)|Unhandled error", output)
     assert column(run, "steps") == [128 * update for update in range(1, len(rows(run)) + 1)]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("raylet", "raylet"), ("gcs_server", "GCS")])
+def test_the_death_of_ray_saves_and_ends_the_run_as_failed(launch, run, name, cause):
+    keys = SMALL | {"collect.actors": 1, "stop.steps": None, "checkpoint.every": None}
+    process = launch("ppo", *as_arguments(keys), until_rows=3)
+    family = psutil.Process(process.pid).children(recursive=True)
+    next(one for one in family if is_running(one) and one.name() == name).kill()
+    output, _ = process.communicate(timeout=90)
+    ended = status(run)
+    assert (process.returncode, ended["state"]) == (1, "failed")
+    assert cause in ended["reason"]
+    assert output.endswith(f"Error: {ended['reason']}\n")
+    assert "so the run cannot go on" in (run / "report.html").read_text()
+    assert ended["checkpoint"] == len(rows(run))
+    assert not any(map(is_running, family))

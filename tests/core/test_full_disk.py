@@ -1,11 +1,14 @@
 """A limit on the size of files stands for a full disk: the kernel cuts a write short likewise."""
 
+import errno
 import resource
+import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 
-from tests.running import column, status, train
+from tests.running import column, rows, status, train
 from tiltyard import RunFailed
 from tiltyard.core.runs.files import JsonLines
 from tiltyard.core.runs.folder import RunFolder
@@ -41,3 +44,42 @@ def test_a_row_that_does_not_fit_leaves_no_part_of_itself(tmp_path):
         log.append({"update": 2})
     log.append({"update": 3})
     assert list(log) == [{"update": 1}, {"update": 3}]
+
+
+def test_no_checkpoint_is_ahead_of_a_row_that_the_disk_refused(run, monkeypatch):
+    """The first refusal stands for a disk that the run's reserve then makes room on."""
+    append, refusals = JsonLines.append, [OSError(errno.ENOSPC, "No space left on device")]
+
+    def refusing_the_third(log, row):
+        if row["update"] == 3 and "steps" in row and refusals:
+            raise refusals.pop()
+        append(log, row)
+
+    monkeypatch.setattr(JsonLines, "append", refusing_the_third)
+    with pytest.raises(RunFailed, match="no room left") as raised:
+        train(run)
+    assert (status(run)["state"], status(run)["reason"]) == ("failed", str(raised.value))
+    assert (status(run)["checkpoint"], column(run, "update")) == (3, [1, 2, 3])
+    assert "no room left" in (run / "report.html").read_text()
+
+
+def test_a_folder_that_turns_unwritable_still_says_why_it_failed(
+    run, tmp_path, monkeypatch, capsys
+):
+    """Permissions are staged, since they do not bind root. Files that are open stay writable."""
+    opening = Path.open
+
+    def refusing(path, mode="r", *rest, **options):
+        if path.is_relative_to(run) and mode not in ("r", "rb") and len(rows(run)) >= 2:
+            raise PermissionError(errno.EACCES, "Permission denied", str(path))
+        return opening(path, mode, *rest, **options)
+
+    monkeypatch.setattr(Path, "open", refusing)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(RunFailed, match=r"Cannot write to .*: Permission denied\."):
+        train(run)
+    assert (status(run)["state"], status(run)["update"]) == ("failed", 2)
+    assert "Permission denied" in status(run)["reason"]
+    (report,) = tmp_path.glob("*.html")
+    assert "Permission denied" in report.read_text()
+    assert str(report) in capsys.readouterr().err

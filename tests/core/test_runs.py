@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -10,6 +12,7 @@ from tiltyard.core.runs.checkpoints import Checkpoint, CheckpointStore
 from tiltyard.core.runs.files import JsonLines
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.requests import Requests
+from tiltyard.core.runs.status import KILLED
 
 STATE = {"by_number": {0: {"step": np.float32(3)}}, "list": [np.arange(3), None, 2**100, np.inf]}
 
@@ -100,7 +103,7 @@ def test_a_folder_serves_one_run_at_a_time(run):
 
 
 @pytest.mark.parametrize("resume", [False, True])
-@pytest.mark.parametrize("name", ["notes.txt", "config.yaml"])
+@pytest.mark.parametrize("name", ["notes.txt", "config.yaml", "status.json"])
 def test_a_folder_of_other_files_is_left_alone(tmp_path, name, resume):
     (tmp_path / name).write_text("mine")
     with (
@@ -109,3 +112,28 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, name, resume):
     ):
         pass
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, "mine")]
+
+
+FORK_AND_DIE = """
+import os, sys
+from tiltyard.core.runs.folder import RunFolder
+
+with (folder := RunFolder(sys.argv[1])).claim(resume=False):
+    folder.write_status({"state": "running", "update": 7})
+    if os.fork() == 0:
+        print("forked", flush=True)
+        sys.stdin.read()
+        os._exit(0)
+    sys.stdin.read()
+"""
+
+
+def test_a_status_says_running_only_while_its_driver_lives(run):
+    command = [sys.executable, "-c", FORK_AND_DIE, run]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as driver:
+        driver.stdout.readline()
+        assert RunFolder(run).read_status() == {"state": "running", "update": 7}
+        driver.kill()
+        driver.wait()
+        found = RunFolder(run).read_status()  # while what it forked still lives
+    assert found == {"state": "failed", "reason": KILLED, "lost": True, "update": 7}

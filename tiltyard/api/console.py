@@ -17,6 +17,7 @@ from tiltyard.core.runs.s3.bucket import joined
 from tiltyard.report.side_by_side import comparison_lines
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
+_QUIET_START_SECONDS = 3.0  # before a plain line says that the run is still starting
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -24,7 +25,8 @@ class Console:
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._live = sys.stdout.isatty()
-        self._line_is_open = self._staged = False
+        self._line_is_open = self._staged = self._is_starting = False
+        self._began = time.monotonic()
         self._shown_at = -float("inf")
         self._shown: Mapping[str, Any] | None = None
         self._evaluated: float | None = None
@@ -47,11 +49,18 @@ class Console:
         where = "in this process" if local else "on Ray"
         self._say(f"{what}, {where}, into {_short(folder.location)}")
 
+    def starting(self, doing: str) -> None:
+        seconds, self._is_starting = time.monotonic() - self._began, True
+        if self._live or seconds > _QUIET_START_SECONDS:
+            self.working(f"Starting for {duration(seconds)} | {doing}")
+
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
         if self._shown and row["update"] <= self._shown["update"]:  # the run has gone back
             self._shown = self._evaluated = None
         if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
+        if self._is_starting:  # The first update is shown at once.
+            self._is_starting, self._shown_at = False, -float("inf")
         if self._is_due():
             self.working(self._progress_line(row, seconds_left))
             self._shown = row
@@ -106,8 +115,7 @@ class Console:
             f"{status['steps']:,} steps and {duration(status['seconds'])}."
         )
         if status["state"] == "stopped":
-            saved = "" if status["checkpoint"] is None else "Checkpoint saved. "
-            self._say(saved + ("" if self._staged else _resuming(folder)))
+            self._say(_saved(status) + ("" if self._staged else _resuming(folder)))
         if best := status["best"]:
             score = _figure(best["mean_return"])
             undone = ", before it went back" * (best["update"] > status["update"])
@@ -118,7 +126,7 @@ class Console:
     def stage(self, names: Sequence[str], place: int) -> None:
         gap = "\n" if self._staged else ""
         self._say(f"{gap}Stage {place + 1} of {len(names)}: {names[place]}")
-        self._staged = True
+        self._began, self._staged = time.monotonic(), True
 
     def how_to_resume(self, folder: RunFolder) -> None:
         self._say(_resuming(folder))
@@ -144,6 +152,13 @@ class Console:
         if not self._quiet:
             self.clear()
             _write(sys.stdout, f"{line}\n")
+
+
+def _saved(status: Mapping[str, Any]) -> str:
+    if status["checkpoint"] == status["update"]:
+        return "Checkpoint saved. "
+    is_behind = status["checkpoint"] is not None
+    return f"The last checkpoint is at update {status['checkpoint']:,}. " if is_behind else ""
 
 
 def _resuming(folder: RunFolder) -> str:

@@ -8,11 +8,13 @@ from tiltyard.api.console import Console
 from tiltyard.api.idle_keys import refuse_idle_keys
 from tiltyard.api.resuming import changes_since, checkpoint_to_resume
 from tiltyard.api.site import Site
+from tiltyard.api.start_up import starting
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.recovery import run_to_the_end
+from tiltyard.loop.stopping import StopSignals
 from tiltyard.recipes.keys import Keys
 from tiltyard.recipes.reading import Recipe
 
@@ -21,33 +23,41 @@ def launch(
     recipe: Recipe | None, overrides: Keys, folder: RunFolder, console: Console, site: Site
 ) -> dict[str, Any]:
     """Returns the run's status."""
-    best = folder.checkpoints.newest("best")
-    plan, changes = _prepare(recipe, overrides, folder, site)
+    with starting("Checking the recipe", folder, console):
+        best = folder.checkpoints.newest("best")
+        plan, changes = _prepare(recipe, overrides, folder, site)
     with site.signals(partial(_stopping, folder, console)) as signals:
         recorder = Recorder(folder, plan, best, console)
-        console.opening(folder, recorder.status, site.local)
-        for note in plan.notes:
-            recorder.tell("warning", note)
-        _tell_of_resume(recorder, plan, changes)
-        if plan.rules:
-            recorder.tell("rules", f"Under the rules of {plan.rules.identity()}.")
         try:
-            with site.backend(signals) as backend:
-                limit = run_to_the_end(plan, backend, recorder, folder.requests, signals)
-        except Cancelled:
-            stopped = signals.stopped()
-            recorder.end("stopped", str(stopped))
-            console.closing(folder, recorder.status)
-            raise stopped from None
+            with folder.naming_disk_faults():
+                console.opening(folder, recorder.status, site.local)
+                _tell_of_plan(recorder, plan, changes)
+                _run(plan, folder, recorder, site, signals)
         except BaseException as error:
             console.clear()
             interrupted = isinstance(error, KeyboardInterrupt)
-            recorder.end("stopped" if interrupted else "failed", str(error) or "interrupted")
+            recorder.end_somehow(
+                "stopped" if interrupted else "failed", str(error) or "interrupted"
+            )
             raise
-        recorder.end("finished", f"reached {limit}")
+    if recorder.status["state"] == "stopped":
+        console.closing(folder, recorder.status)
+        raise signals.stopped()
     site.signal = signals.received
     console.closing(folder, recorder.status)
     return recorder.status
+
+
+def _run(
+    plan: Plan, folder: RunFolder, recorder: Recorder, site: Site, signals: StopSignals
+) -> None:
+    try:
+        with site.backend(signals) as backend:
+            limit = run_to_the_end(plan, backend, recorder, folder.requests, signals)
+    except Cancelled:
+        recorder.end("stopped", str(signals.stopped()))
+    else:
+        recorder.end("finished", f"reached {limit}")
 
 
 def _stopping(folder: RunFolder, console: Console) -> None:
@@ -70,6 +80,14 @@ def _prepare(
     for name, text in plan.files.items():
         folder.keep(name, text)
     return plan, changes_since(resumed, plan.config) if resumed else []
+
+
+def _tell_of_plan(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
+    for note in plan.notes:
+        recorder.tell("warning", note)
+    _tell_of_resume(recorder, plan, changes)
+    if plan.rules:
+        recorder.tell("rules", f"Under the rules of {plan.rules.identity()}.")
 
 
 def _tell_of_resume(recorder: Recorder, plan: Plan, changes: list[str]) -> None:

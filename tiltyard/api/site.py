@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from tiltyard.api.post_mortem import leave_cause
 from tiltyard.cluster.private_ray import connected, names_a_cluster
 from tiltyard.cluster.rllib.bridge import RLLIB
 from tiltyard.core.runs.checkpoints import Checkpoint
@@ -63,8 +64,9 @@ class Site:
             if self.local:
                 yield stack.enter_context(closing(LocalBackend(signals)))
                 return
-            (self._lasting or stack).enter_context(connected())
+            with signals.at_once():
+                (self._lasting or stack).enter_context(connected())
             from tiltyard.cluster.ray_backend import RayBackend  # `connected` has imported Ray
 
             home = str(Path.home()) if self.has_collectors_here else None
-            yield stack.enter_context(closing(RayBackend(home)))
+            yield stack.enter_context(closing(RayBackend(home, leave_cause)))

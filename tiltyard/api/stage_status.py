@@ -16,7 +16,7 @@ def publish(
     folder: RunFolder, state: str, reason: str | None = None, others: Sequence[Row] = ()
 ) -> dict[str, Any]:
     """`others` are random play and any baseline, for a monster's stages to stand between."""
-    stages = [_summary(name, folder.stage(name)) for name in folder.stage_names()]
+    stages = stage_summaries(folder)
     status = {"state": state, "reason": reason, "pid": os.getpid(), "actors": [], "stages": stages}
     if others:
         rows = *others[:1], *_contenders(folder), *others[1:]
@@ -26,6 +26,10 @@ def publish(
     folder.write_status(status)
     replace_text(folder.report_path, render_overview(folder.path.name, status))
     return status
+
+
+def stage_summaries(folder: RunFolder) -> list[dict[str, Any]]:
+    return [_summary(name, folder.stage(name)) for name in folder.stage_names()]
 
 
 def best_scores(folder: RunFolder) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A run with stages: each is an ordinary run in a folder of its own, begun from the last."""
 
 import copy
+from contextlib import suppress
 from dataclasses import asdict
 from functools import reduce
 from operator import getitem
@@ -14,6 +15,7 @@ from tiltyard.api.site import Site
 from tiltyard.api.stage_checks import checked
 from tiltyard.api.stage_keys import FUNCTIONS, stages_of
 from tiltyard.api.stage_status import publish
+from tiltyard.api.start_up import starting
 from tiltyard.api.teaching import launch_function
 from tiltyard.core.errors import BadInput, Stopped, unknown
 from tiltyard.core.runs.folder import RunFolder
@@ -39,10 +41,11 @@ def launch_stages(
     else:
         first = _place_of(only, names, folder)
         end = first + 1
-    configs = checked(stages[:end], first, folder, site)
-    pipeline = Pipeline(recipe, overrides, stages) if stages[0].is_in_pipeline else None
-    if pipeline:
-        pipeline.check(dict(zip(names, configs, strict=False)))
+    with starting("Checking the stages", folder, console):
+        configs = checked(stages[:end], first, folder, site)
+        pipeline = Pipeline(recipe, overrides, stages) if stages[0].is_in_pipeline else None
+        if pipeline:
+            pipeline.check(dict(zip(names, configs, strict=False)))
     listed = [_as_listed(*pair, folder) for pair in zip(stages, configs, strict=False)]
     origin = {"recipe": asdict(recipe), "overrides": overrides, "stages": names}
     folder.write_config({"stages": listed} | (pipeline.to_values() if pipeline else {}), origin)
@@ -66,7 +69,8 @@ def launch_stages(
         others = pipeline.others(folder, console, site) if pipeline and not site.signal else []
     except BaseException as error:
         stopped = isinstance(error, KeyboardInterrupt)
-        publish(folder, "stopped" if stopped else "failed", str(error) or "interrupted")
+        with suppress(OSError):  # The first error is the cause.
+            publish(folder, "stopped" if stopped else "failed", str(error) or "interrupted")
         if stopped:
             console.how_to_resume(folder)
         raise

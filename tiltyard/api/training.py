@@ -1,6 +1,5 @@
 """`tiltyard.train`: reads the recipe and claims the folder, before anything slow is imported."""
 
-import errno
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,7 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.api.console import Console
-from tiltyard.core.errors import BadInput, RunFailed, Stopped
+from tiltyard.api.post_mortem import post_mortem
+from tiltyard.api.start_up import starting
+from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import bring_along, is_in_a_job
@@ -61,7 +62,7 @@ def train(
     with (
         _telling_of_upload(folder, console),
         folder.claim(resume=resume),
-        _naming_full_disk(folder),
+        post_mortem(folder.location),
     ):
         if is_in_a_job("runs" if out is None else out):
             console.kept_from_job(folder)
@@ -80,25 +81,13 @@ def _telling_of_upload(folder: RunFolder, console: Console) -> Iterator[None]:
     console.uploaded(folder)
 
 
-@contextmanager
-def _naming_full_disk(folder: RunFolder) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-            raise
-        raise RunFailed(
-            f"There is no room left for {folder.path}: {error.strerror}. Any checkpoint from "
-            f"before is whole. Make room, and train again with --out {folder.location} --resume"
-        ) from None
-
-
 def _launch(
     recipe: Recipe | None, overrides: Keys, folder: RunFolder, console: Console, local: bool
 ) -> dict[str, Any]:
-    from tiltyard.api.launch import launch  # these bring in torch
-    from tiltyard.api.site import Site
-    from tiltyard.api.staging import launch_stages
+    with starting("Loading the libraries", folder, console):
+        from tiltyard.api.launch import launch  # these bring in torch
+        from tiltyard.api.site import Site
+        from tiltyard.api.staging import launch_stages
 
     if folder.stage_names():
         origin = folder.read_origin()

@@ -8,6 +8,7 @@ from unittest import mock
 _NOTICES = (
     "A worker died or was killed",  # the run names the role, and what it does about it
     "worker processes have been started on node",  # again for every two actors
+    "Raylet is terminated",  # with twenty lines of its statistics
 )
 
 

@@ -21,6 +21,7 @@ import psutil
 
 from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
 from tiltyard.cluster.rllib.registry import keeping_registrations
+from tiltyard.loop.stopping import signals_deferred
 
 _VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on 127.0.0.1, on Linux too
@@ -31,6 +32,7 @@ _VARIABLES = {
     "PYTHONBREAKPOINT": "",  # Ray will change it; listed here so that it is put back
     "RAY_COLOR_PREFIX": "0",  # with the next, what a role prints stays plain text
     "RAY_DEDUP_LOGS": "0",
+    "RAY_worker_niceness": "0",  # added to the driver's; Ray's 15 gives way to every other program
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # an environment may render on the GPU
 }
 
@@ -146,8 +148,9 @@ def _in_own_session(popen: Any, reaper: Any) -> Any:
     """A signal to the driver's process group must not take the learner before it has saved."""
 
     def start(*arguments: Any, **options: Any) -> Any:
-        process = popen(*arguments, **options, start_new_session=True)
-        print(process.pid, psutil.Process(process.pid).create_time(), file=reaper, flush=True)
+        with signals_deferred():  # or a process might be started that the reaper never hears of
+            process = popen(*arguments, **options, start_new_session=True)
+            print(process.pid, psutil.Process(process.pid).create_time(), file=reaper, flush=True)
         return process
 
     return start

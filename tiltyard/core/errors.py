@@ -33,12 +33,16 @@ class ResultLost(Lost):
     """What a call returned has gone with the node that held it."""
 
 
+class RayDied(RunFailed):
+    """The raylet or the GCS has gone, so no role can be replaced."""
+
+
 class Stopped(KeyboardInterrupt):
     """A signal stopped the run, which saved a checkpoint first."""
 
     def __init__(self, number: int) -> None:
         super().__init__(f"stopped by {signal.Signals(number).name}")
-        self.exit_code = 128 + number
+        self.number, self.exit_code = number, 128 + number
 
 
 class Cancelled(Exception):

@@ -1,16 +1,22 @@
 """Ends a call into an environment that has stopped making progress."""
 
 import faulthandler
+import os
 import signal
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Any
 
+from tiltyard.core import last_resort
 from tiltyard.core.errors import Lost, is_users
+from tiltyard.core.last_resort import LIMIT, PROGRESS
 
 GRACE_SECONDS = 5  # for the exception to get through, before the process is ended
 _TICK_SECONDS = 0.1
@@ -33,11 +39,13 @@ class _Watchdog:
         self._seconds = 0.0
         self._watching = self._started = False
         self._quiet_ticks = 0
-        self._setting = threading.Lock()
+        self._shared: Any = [0.0, 0.0]  # with the last resort, once there is one
+        self._last_resort: subprocess.Popen[bytes] | None = None
 
     def pat(self) -> None:
         """There has been progress."""
         self._quiet_ticks = 0
+        self._shared[PROGRESS] += 1
 
     @contextmanager
     def limit(self, seconds: float | None) -> Iterator[None]:
@@ -45,21 +53,21 @@ class _Watchdog:
         if seconds is None or not (_is_main_thread() or self.may_end_process):
             yield
             return
-        has_changed = seconds != self._seconds
-        self._seconds, self._quiet_ticks = seconds, 0
-        if has_changed:  # a hang that holds the GIL may come before the next tick
-            self._set_last_resort()
         if not self._started:
             self._start()
+        if self.may_end_process and not self._last_resort:
+            self._start_last_resort()
+        self._seconds = seconds
+        self.pat()
         try:
-            self._watching = True
+            self._watching, self._shared[LIMIT] = True, seconds
             yield
         except _Hung as hung:
             raise Lost(
                 f"An environment made no progress for {seconds:g} s (collect.timeout){hung}."
             ) from None
         finally:
-            self._watching = False
+            self._watching, self._shared[LIMIT] = False, 0
 
     def _start(self) -> None:
         self._started = True
@@ -71,16 +79,20 @@ class _Watchdog:
     def _seconds_left(self) -> float:
         return self._seconds - self._watching * self._quiet_ticks * _TICK_SECONDS
 
-    def _set_last_resort(self) -> None:
-        """This timer needs no GIL, which a hung call may be holding."""
-        if self.may_end_process:
-            with self._setting:
-                seconds = max(_TICK_SECONDS / 2, self._seconds_left + GRACE_SECONDS)
-                faulthandler.dump_traceback_later(seconds, exit=True, file=2)
+    def _start_last_resort(self) -> None:
+        faulthandler.register(last_resort.TRACEBACK_SIGNAL, file=2)
+        with tempfile.TemporaryFile(buffering=0) as file:
+            file.write(bytes(last_resort.SHARED_BYTES))
+            self._shared = last_resort.shared_numbers(file.fileno())
+            arguments = map(str, (os.getpid(), file.fileno(), GRACE_SECONDS))
+            self._last_resort = subprocess.Popen(
+                [sys.executable, "-P", last_resort.__file__, *arguments],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[file.fileno()],
+            )
 
     def _watch(self) -> None:
         while True:
-            self._set_last_resort()
             time.sleep(_TICK_SECONDS)
             self._quiet_ticks += 1
             if self._seconds_left < 0:

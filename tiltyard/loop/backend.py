@@ -8,6 +8,7 @@ from typing import Any, NewType, Protocol
 
 from tiltyard.core.errors import Lost, raising_failures
 from tiltyard.core.seeds import seed_globals
+from tiltyard.core.threads import stop_spinning
 
 # Stands for an answer. Passed as an argument of a call, it arrives as that answer.
 Future = NewType("Future", object)
@@ -82,6 +83,8 @@ class RoleHost:
         self._name = role.name
         if torch := sys.modules.get("torch"):  # a role that needs none is spared its 300 MB
             torch.set_num_threads(role.threads)
+            if role.threads > 1:
+                stop_spinning()
             torch.manual_seed(role.seed)
         seed_globals(role.seed)
         self._role: Any = None

@@ -85,6 +85,8 @@ class Crew:
             for future in ready:
                 self._welcome(starting.pop(future))
             self._tell_of_waits(list(starting.values()))
+            built = len(self._posts) - len(starting)
+            self._recorder.show_start(f"{built} of {len(self._posts)} roles are ready")
             if ready:
                 self._publish()
 

@@ -205,6 +205,7 @@ class Driver:
         return saved is None or (due and self._submitted != saved)
 
     def _drain_and_save(self) -> None:
+        self._recorder.make_room()
         self._backend.interrupt()  # the learner may share its process with a long call
         while self._updates:
             if self._updates.hear(self._backend.wait(self._updates.awaited, POLL_SECONDS)):

@@ -2,8 +2,11 @@
 
 import math
 import os
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, Protocol
 
 from tiltyard.actors.evaluator import Evaluation
@@ -17,7 +20,7 @@ from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Health
 from tiltyard.loop.config import scoring_of
 from tiltyard.loop.plan import Plan
-from tiltyard.report.page import render_report
+from tiltyard.report.page import render_run
 from tiltyard.report.tensorboard import TensorBoardLog
 
 REFRESH_SECONDS = 1.0  # of status.json and TensorBoard
@@ -25,6 +28,8 @@ STALL_SECONDS = 120.0  # without an update, before the user is told
 
 
 class Display(Protocol):
+    def starting(self, doing: str) -> None: ...
+
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None: ...
 
     def tell(self, kind: str, message: str) -> None: ...
@@ -38,6 +43,7 @@ class Recorder:
         self._display = display
         self._created = self._refreshed = time.monotonic()
         self._stalled_at, self._has_stalled = math.inf, False
+        self._unwritten: list[Mapping[str, Any]] = []  # rows that the disk has refused
         self._undigested: list[Mapping[str, Any]] = []
         if best and scoring_of(best.config) != scoring_of(plan.config.to_values()):
             best = None  # its score was for another task, so the next evaluation replaces it
@@ -100,6 +106,10 @@ class Recorder:
         self.status["actors"] = actors
         self._refresh()
 
+    def show_start(self, doing: str) -> None:
+        if self.status["state"] == "starting":
+            self._display.starting(doing)
+
     def begin(self) -> None:
         startup = self.status["startup_seconds"] or round(time.monotonic() - self._created, 2)
         self.status |= {"state": "running", "startup_seconds": startup}
@@ -107,10 +117,19 @@ class Recorder:
         self._refresh()
 
     def append(self, row: Mapping[str, Any]) -> None:
-        self._folder.metrics.append(row)
-        self._note_position(row)
-        self._undigested.append(row)
+        self._unwritten.append(row)
+        self._write_rows()
         self._expect_an_update()
+
+    def _write_rows(self) -> None:
+        while self._unwritten:
+            self._folder.metrics.append(row := self._unwritten[0])
+            self._note_position(row)
+            self._undigested.append(self._unwritten.pop(0))
+
+    def make_room(self) -> None:
+        """Frees room on the disk for a last checkpoint, and keeps some for the report."""
+        self._folder.status_file.make_room(0.75)
 
     def _expect_an_update(self) -> None:
         self._stalled_at = math.inf if self._has_stalled else time.monotonic() + STALL_SECONDS
@@ -162,6 +181,7 @@ class Recorder:
             self._folder.write_route(counters.updates, evaluation.route)
 
     def save_last(self, counters: Counters, weights: Weights, state: Mapping[str, Any]) -> None:
+        self._write_rows()
         self._folder.metrics.sync()  # no checkpoint may be ahead of the rows on the disk
         checkpoint = self._checkpoint(counters, weights, state=state)
         self._folder.checkpoints.save("last", checkpoint, self._plan.config.checkpoint.keep)
@@ -173,25 +193,44 @@ class Recorder:
         return Checkpoint(counters.updates, counters.steps, config, spaces, weights, **rest)
 
     def end(self, state: str, reason: str) -> None:
+        self._folder.status_file.make_room()
         self.digest()
         self.status |= {"state": state, "reason": reason}
         self._refresh()
         self._tensorboard.close()
-        page = render_report(
-            name=self._folder.path.name,
-            config_text=self._folder.config_path.read_text("utf-8"),
-            status=self.status,
-            rows=self._folder.metrics,
-            events=self._folder.events,
-            answers=self._folder.read_answers(),
-            route=self._folder.read_route(),
-        )
-        replace_text(self._folder.report_path, page)
+        replace_text(self._folder.report_path, render_run(self._folder, self.status))
+
+    def end_somehow(self, state: str, reason: str) -> None:
+        """Ends a run after an error, with as much as the disk still takes."""
+        try:
+            self.end(state, reason)
+        except OSError:
+            self.status |= {"state": state, "reason": reason}
+            for step in (self._write_status, self._tensorboard.close, self._write_report_anywhere):
+                with suppress(OSError):
+                    step()
+
+    def _write_report_anywhere(self) -> None:
+        page = render_run(self._folder, self.status)
+        try:
+            replace_text(self._folder.report_path, page)
+        except OSError:
+            descriptor, path = tempfile.mkstemp(".html", "tiltyard-report-")
+            os.close(descriptor)
+            try:
+                replace_text(Path(path), page)
+            except OSError:
+                Path(path).unlink()
+                raise
+            self._display.tell("warning", f"The run's folder refused the report. It is in {path}.")
+
+    def _write_status(self) -> None:
+        self._folder.write_status(self.status)
 
     def _refresh(self) -> None:
         self._refreshed = time.monotonic()
         self._tensorboard.flush()
-        self._folder.write_status(self.status)
+        self._write_status()
 
 
 def _summary(best: Checkpoint) -> dict[str, Any]:

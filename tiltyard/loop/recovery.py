@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tiltyard.core.errors import Cancelled, Lost
+from tiltyard.core.errors import Cancelled, Lost, RayDied
 from tiltyard.core.runs.requests import Requests
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.crew import Crew
@@ -34,6 +34,9 @@ def run_to_the_end(
             stopwatch = stopwatch or Stopwatch(recorder.status["seconds"])
             stopwatch.lap()  # a recovery is no part of the next update
             return Driver(plan, backend, crew, recorder, requests, signals, stopwatch).run()
+        except RayDied:
+            signals.check()  # a supervisor may have sent its signal to Ray's processes too
+            raise
         except Lost as lost:
             if signals.requested():
                 raise Cancelled from None

@@ -5,15 +5,17 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 from pydantic import Field
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import Cancelled, Stopped
 from tiltyard.core.schedules import Counters
+
+_ECHO_SECONDS = 1.0  # `timeout` and some supervisors send one request twice
 
 
 class StopConfig(Section):
@@ -54,28 +56,68 @@ class StopConfig(Section):
         return max(0.0, seconds / done - seconds) if done else None
 
 
+@contextmanager
+def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Handles the signals that ask for a stop. Only the main thread can."""
+    with ExitStack() as previous:
+        if threading.current_thread() is threading.main_thread():
+            hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):  # `nohup` keeps its effect
+                previous.callback(signal.signal, number, signal.signal(number, handler))
+        yield
+
+
+@contextmanager
+def stopping_at_once() -> Iterator[None]:
+    """Makes a signal raise `Stopped`, in work that has nothing to save."""
+    received: list[int] = []
+    echo_ends = -math.inf
+
+    def stop(number: int, _: FrameType | None) -> None:
+        nonlocal echo_ends
+        if time.monotonic() > echo_ends:
+            echo_ends = time.monotonic() + _ECHO_SECONDS
+            received.append(number)
+            raise Stopped(number)
+
+    try:
+        with _handled_by(stop):
+            yield
+    except Exception:
+        if not received:  # Compiled code may turn the interruption into an error of its own.
+            raise
+    if received:  # Or it may swallow it.
+        raise Stopped(received[0]) from None
+
+
+@contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Holds back a request to stop until the block has ended."""
+    received: list[int] = []
+    try:
+        with _handled_by(lambda number, _: received.append(number)):
+            yield
+    finally:
+        for number in received[:1]:
+            signal.raise_signal(number)
+
+
 class StopSignals:
     """Ctrl-C and SIGTERM ask for a stop at the next safe point. A second one does not wait."""
-
-    _ECHO_SECONDS = 1.0  # `timeout` and some supervisors send one request twice
 
     def __init__(self, acknowledge: Callable[[], None] = lambda: None) -> None:
         self._acknowledge = acknowledge
         self._interruptible = False
         self.received: int | None = None
         self._received_at = 0.0
-        self._previous: dict[signal.Signals, Any] = {}
+        self._handling = ExitStack()
 
     def __enter__(self) -> Self:
-        if threading.current_thread() is threading.main_thread():
-            hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):  # `nohup` keeps its effect
-                self._previous[number] = signal.signal(number, self._note)
+        self._handling.enter_context(_handled_by(self._note))
         return self
 
     def __exit__(self, *_: object) -> None:
-        for number, handler in self._previous.items():
-            signal.signal(number, handler)
+        self._handling.close()
 
     def _note(self, number: int, _: FrameType | None) -> None:
         if self.received is None:
@@ -83,7 +125,7 @@ class StopSignals:
             self._acknowledge()
             if self._interruptible:
                 raise Cancelled
-        elif time.monotonic() - self._received_at > self._ECHO_SECONDS:
+        elif time.monotonic() - self._received_at > _ECHO_SECONDS:
             raise KeyboardInterrupt
 
     def requested(self) -> bool:
@@ -96,6 +138,17 @@ class StopSignals:
     def check(self) -> None:
         if self.requested():
             raise Cancelled
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Cuts short a library's work, whose `except Exception` would swallow `Cancelled`."""
+        self.check()
+        try:
+            with stopping_at_once():
+                yield
+        except Stopped as stopped:
+            signal.raise_signal(stopped.number)  # for the handler that was there before
+            raise Cancelled from None
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import jinja2
 
+from tiltyard.core.runs.folder import RunFolder
 from tiltyard.report import formats, panels, timing
 from tiltyard.report.history import History, read_history
 from tiltyard.report.route_map import RouteMap
@@ -21,6 +22,19 @@ class EventLog:
 
     latest: deque[Mapping[str, Any]] = field(default_factory=lambda: deque(maxlen=MOST_EVENTS))
     total: int = 0
+
+
+def render_run(folder: RunFolder, status: Mapping[str, Any]) -> str:
+    """Returns the page of the run in that folder."""
+    return render_report(
+        name=folder.path.name,
+        config_text=folder.config_path.read_text("utf-8"),
+        status=status,
+        rows=folder.metrics,
+        events=folder.events,
+        answers=folder.read_answers(),
+        route=folder.read_route(),
+    )
 
 
 def render_report(

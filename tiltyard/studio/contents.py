@@ -97,7 +97,7 @@ def _add_run(found: Contents, name: str, run: RunFolder, files: set[str]) -> Non
         return
     status = run.read_status()
     told = {key: status.get(key) for key in ("policy", "env", "steps")}
-    found.runs.append({"path": name, "state": state_of(run), **told})
+    found.runs.append({"path": name, "state": state_of(status), **told})
     if not (status.get("best") or status.get("checkpoint")):
         return
     if told["env"] in _GAMES and told["policy"] in ("ppo", "distil"):

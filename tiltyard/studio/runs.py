@@ -2,7 +2,7 @@
 
 import json
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,8 @@ from tiltyard.studio.tail import Tail
 _EVENTS = 20
 
 
-def state_of(run: RunFolder) -> str:
-    """A status that says `running` is stale once nobody holds the run's lock."""
-    state = str(run.read_status().get("state") or "unknown")
-    is_live = run.is_live() or RunFolder(run.path.parent).is_live()
-    return "lost" if state in ("starting", "running") and not is_live else state
+def state_of(status: Mapping[str, Any]) -> str:
+    return "lost" if status.get("lost") else str(status.get("state") or "unknown")
 
 
 class Watch:
@@ -39,7 +36,7 @@ class Watch:
     def look(self) -> dict[str, Any]:
         run = self._run
         status = self._run.read_status()
-        state = state_of(self._run)
+        state = state_of(status)
         history = read_history(_objects(self._rows), self._history)
         self._events += list(_objects(self._told))
         curves = {name: one.points().round(8).tolist() for name, one in history.curves.items()}

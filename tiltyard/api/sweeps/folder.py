@@ -1,7 +1,8 @@
 """A sweep's folder: a run folder for each trial, and what compares them."""
 
 import os
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 from tiltyard.api.sweeps.definition import Sweep
@@ -11,6 +12,7 @@ from tiltyard.core.runs.files import read_versioned, replace_text, to_json
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import rehomed
 from tiltyard.core.runs.s3.bucket import is_address
+from tiltyard.core.runs.status import StatusFile
 
 FORMAT = 1
 _LEFT_BY_A_KILLED_START = {LOCK, ".sweep.json.partial"}
@@ -26,7 +28,7 @@ class SweepFolder:
         self.path = RunFolder(path).path
         self.best_path = self.path / "best.yaml"
         self.report_path = self.path / "report.html"
-        self.status_path = self.path / "status.json"
+        self.status_file = StatusFile(self.path)
         self._sweep_path = self.path / "sweep.json"
 
     def trial(self, name: str) -> RunFolder:
@@ -45,11 +47,16 @@ class SweepFolder:
     def write(self, sweep: Sweep) -> None:
         replace_text(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
 
-    def claim(self, *, resume: bool) -> AbstractContextManager[None]:
+    @contextmanager
+    def claim(self, *, resume: bool) -> Iterator[None]:
         """Holds the folder for one live sweep."""
         self._check_claim(resume)
         in_use = f"{self.path} is in use by a live sweep. Stop that one, or give another --out."
-        return locked(self.path, BadInput(in_use), begun_with=self._sweep_path.name)
+        with (
+            locked(self.path, BadInput(in_use), begun_with=self._sweep_path.name),
+            self.status_file.held(),
+        ):
+            yield
 
     def _check_claim(self, resume: bool) -> None:
         if not self.path.is_dir():

@@ -55,7 +55,8 @@ class Ledger:
     def ended(self, name: str, state: str, reason: str | None) -> None:
         run = self._folder.trial(name)
         status = run.read_status()
-        if state == "failed" and status and status["state"] != state:  # its process had no time to
+        is_unrecorded = status.pop("lost", False) or status.get("state", state) != state
+        if state == "failed" and is_unrecorded:  # its process had no time to
             run.write_status(status | {"state": state, "reason": reason})
         self._sweep.ended[name] = {"state": state, "reason": reason or status.get("reason")}
         self._folder.write(self._sweep)

@@ -2,11 +2,13 @@
 
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiltyard.api.console import Console
+from tiltyard.api.post_mortem import leave_cause
 from tiltyard.api.sweeps.checks import checked, steered, steps_between_reports
 from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
@@ -15,7 +17,7 @@ from tiltyard.api.sweeps.space import LISTS, Space
 from tiltyard.api.sweeps.standings import history
 from tiltyard.api.trials.template import TrialTemplate
 from tiltyard.cluster.private_ray import connected, names_a_cluster
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, RayDied
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.recipes.keys import Keys
 
@@ -38,7 +40,8 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
         except BaseException as error:
             if folder.has_begun():
                 stopped = isinstance(error, KeyboardInterrupt)
-                ledger.publish("stopped" if stopped else "failed", str(error) or "interrupted")
+                with suppress(OSError):  # The first error is the cause.
+                    ledger.publish("stopped" if stopped else "failed", str(error) or "interrupted")
             raise
         if signals.received and ledger.left():
             return ledger.publish("stopped", str(signals.stopped())), signals.received
@@ -70,7 +73,9 @@ def _run_trials(
 ) -> None:
     is_private = not names_a_cluster()
     with connected():
-        from tiltyard.cluster.tune_sweep import TuneSweep  # `connected` has imported Ray
+        from tiltyard.cluster.ray_health import RayHealth  # `connected` has imported Ray
+        from tiltyard.cluster.sweep_watch import SweepWatch
+        from tiltyard.cluster.tune_sweep import TuneSweep
 
         experiment = TuneSweep(template, ledger.left(), folder.path, sweep.metric)
         if shortage := experiment.shortage():
@@ -78,7 +83,11 @@ def _run_trials(
                 raise BadInput(f"{shortage}.")
             ledger.warn(f"{shortage}. It waits for the autoscaler to add more.")
         ledger.begin()
-        experiment.run(make_scheduler(), ledger, signals.requested)
+        watch = SweepWatch(health := RayHealth(leave_cause))
+        with health.watching():
+            experiment.run(make_scheduler(), ledger, lambda: watch.must_stop(signals.requested()))
+        if health.failure and not signals.requested():
+            raise RayDied(health.failure)
 
 
 def _scheduler(sweep: Sweep, folder: SweepFolder, report_steps: int) -> Any:

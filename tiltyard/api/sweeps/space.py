@@ -13,6 +13,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.recipes.keys import STAGE_ORDER, Keys, flatten, read_overrides
+from tiltyard.recipes.spelling import parse_value
 
 MAX_TRIALS = 1000
 LISTS, RANGES = ("grid", "choice"), ("uniform", "loguniform", "randint")
@@ -77,7 +78,8 @@ def _read_dimension(key: str, call: re.Match[str], text: str) -> Space:
         )
     if not call[3]:
         raise BadInput(f"{text} should end with a closing bracket.")
-    values = parse_yaml(f"[{call[2]}]", text)
+    # In a range, as in `randint(1,100)`, a comma can only part two numbers.
+    values = (parse_yaml if kind in RANGES else parse_value)(f"[{call[2]}]", text)
     if not isinstance(values, list) or not values:
         raise BadInput(f"{text} has no values.")
     if len(values) == 1 and isinstance(values[0], list) and values[0]:  # as Tune writes them

@@ -8,7 +8,7 @@ from typing import Any
 from tiltyard.api.sweeps.definition import COUNTERS, Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.trials.lineage import last_stage, setting_of, values_in_force
-from tiltyard.core.runs.files import replace_text, to_json
+from tiltyard.core.runs.files import replace_text
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.report.comparison import Standing, render_comparison, thinned
@@ -51,8 +51,7 @@ def _of_best_weights(run: RunFolder, points: list[tuple[int, float]]) -> list[tu
 
 def _end_of(run: RunFolder) -> dict[str, Any]:
     status = {"state": "waiting", "reason": None} | run.read_status()
-    was_killed = status["state"] in ("starting", "running") and not run.is_live()
-    return {"state": "stopped", "reason": "it was killed"} if was_killed else status
+    return {"state": "stopped", "reason": "it was killed"} if status.get("lost") else status
 
 
 def ranked(sweep: Sweep, standings: Sequence[Standing]) -> list[Standing]:
@@ -70,16 +69,20 @@ def publish(
     sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
 ) -> dict[str, Any]:
     """Writes best.yaml, status.json and the page. Returns the status."""
+    if state != "running":
+        folder.status_file.make_room()
     best = trials[0] if trials[0].rank else None
-    if best:
-        replace_text(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
     status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best and best.name}
     status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
     logarithmic = [key for key, one in sweep.space.items() if one.kind == "loguniform"]
     page = render_comparison(folder.path.name, status, trials, logarithmic)
-    replace_text(folder.report_path, page)
     listed = {"trials": [_summary(one) for one in trials]}
-    replace_text(folder.status_path, to_json(status | listed, indent=1), durable=False)
+    try:
+        if best:
+            replace_text(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
+        replace_text(folder.report_path, page)
+    finally:
+        folder.status_file.write(status | listed)
     return status | listed
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.api.console import Console
+from tiltyard.api.post_mortem import post_mortem
 from tiltyard.api.sweeps.definition import Options, Sweep
 from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.training import read_named_recipe
@@ -40,7 +41,7 @@ def sweep(
         bring_along(out, known_by="sweep.json")
     name = find_recipe(recipe).stem if recipe else ""
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
-    with folder.claim(resume=resume):
+    with folder.claim(resume=resume), post_mortem(folder.path):
         defined = _define(recipe, arguments, options.checked(), folder)
         if is_in_a_job(out or "runs"):
             print(f"Ray deletes this job's folder, so the sweep is kept in {folder.path}.")

@@ -15,6 +15,7 @@ from tiltyard.api.trials.needs import Needs
 from tiltyard.api.trials.stepper import POLL_SECONDS, Report, Stepper
 from tiltyard.core.errors import Stopped
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.threads import at_most_asked
 from tiltyard.recipes.keys import Keys
 from tiltyard.recipes.reading import Recipe
 from tiltyard.recipes.stages import stage_names
@@ -82,7 +83,8 @@ class TrialRun:
         """Left to itself, each trial's learner would take every core of the machine."""
         overrides = self.overrides | self.values
         needs = Needs.of(self.recipe, overrides)
-        threads = {} if needs.threads else {"learner.threads": self.cpus // needs.learners or 1}
+        share = at_most_asked(self.cpus // needs.learners or 1)
+        threads = {} if needs.threads else {"learner.threads": share}
         return self.recipe, overrides | threads
 
     def _stored(self) -> tuple[Recipe, Keys]:

@@ -1,6 +1,7 @@
 """A run on a disk of this machine. Its driver holds a lock, which goes when the process does."""
 
 import fcntl
+import os
 import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -11,6 +12,8 @@ from tiltyard.core.runs.checkpoints import CheckpointStore
 from tiltyard.core.runs.requests import Requests
 
 LOCK = ".lock"
+_CLAIM_SECONDS = 0.5  # A reader, or the post-mortem of a killed run, holds the lock for an instant.
+_private_descriptors: set[int] = set()
 
 
 class Disk:
@@ -18,23 +21,20 @@ class Disk:
         self.location = self.path = path
         self.checkpoints = CheckpointStore(path / "checkpoints")
         self.requests = Requests(path / "requests")
-        self._lock_path = path / LOCK
 
     def below(self, name: str) -> "Disk":
         return Disk(self.path / name)
 
-    def fetch(self, name: str) -> Path:
+    def fetch(self, name: str, *, again: bool = False) -> Path:
         return self.path / name
 
     def entries(self) -> set[str] | None:
         return {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
 
     def is_live(self) -> bool:
-        try:
-            with self._lock_path.open() as lock:
-                return not _take(lock.fileno(), attempts=2)
-        except OSError:
-            return False
+        with suppress(OSError), unclaimed(self.path) as is_free:
+            return not is_free
+        return False
 
     def held(self) -> AbstractContextManager[None]:
         return locked(self.path, in_use(self.path), begun_with="config.yaml")
@@ -55,28 +55,55 @@ def locked(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None
         lock = (folder / LOCK).open("a")
     except OSError as error:
         raise BadInput(f"Cannot write to {folder}: {error.strerror}.") from None
-    with lock:
-        if not _take(lock.fileno(), attempts=5):
-            raise refusal
+    with lock, kept_from_forks(lock.fileno()):
+        deadline = time.monotonic() + _CLAIM_SECONDS
+        while not _take(lock.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise refusal
+            time.sleep(0.02)
         try:
             yield
         finally:
-            if not (folder / begun_with).is_file():  # bad input leaves nothing behind
-                (folder / LOCK).unlink(missing_ok=True)
-                with suppress(OSError):
+            with suppress(OSError):
+                if not (folder / begun_with).is_file():  # bad input leaves nothing behind
+                    (folder / LOCK).unlink(missing_ok=True)
                     for path in created:
                         path.rmdir()
+
+
+@contextmanager
+def unclaimed(folder: Path) -> Iterator[bool]:
+    """Yields whether no run holds the folder. If so, none can claim it meanwhile."""
+    with (folder / LOCK).open() as lock:
+        yield _take(lock.fileno(), fcntl.LOCK_SH)
+
+
+@contextmanager
+def kept_from_forks(descriptor: int) -> Iterator[None]:
+    """A process that an environment forks may outlive the driver, and must not pass for it."""
+    _private_descriptors.add(descriptor)
+    try:
+        yield
+    finally:
+        _private_descriptors.discard(descriptor)
+
+
+def _drop_private_descriptors() -> None:
+    while _private_descriptors:
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nowhere, _private_descriptors.pop(), inheritable=False)
+        os.close(nowhere)
+
+
+os.register_at_fork(after_in_child=_drop_private_descriptors)
 
 
 def in_use(location: Path | str) -> BadInput:
     return BadInput(f"{location} is in use by a live run. Stop that run, or give another --out.")
 
 
-def _take(descriptor: int, attempts: int) -> bool:
-    """Tries more than once, since `is_live` in another process holds the lock for an instant."""
-    for _ in range(attempts):
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            return True
-        time.sleep(0.02)
+def _take(descriptor: int, kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        return True
     return False

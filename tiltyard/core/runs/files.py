@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,15 @@ def write_durably(path: Path, content: bytes) -> None:
 def replace_text(path: Path, text: str, *, durable: bool = True) -> None:
     """A reader finds the old text or the new, never a part."""
     partial = path.with_name(f".{path.name}.partial")
-    if durable:
-        write_durably(partial, text.encode())
-    else:
-        partial.write_bytes(text.encode())
+    try:
+        if durable:
+            write_durably(partial, text.encode())
+        else:
+            partial.write_bytes(text.encode())
+    except OSError:
+        with suppress(OSError):
+            partial.unlink()
+        raise
     partial.replace(path)
 
 

@@ -1,14 +1,14 @@
 """A run folder: what lies where, and who may write to it."""
 
+import errno
 import itertools
-import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, Protocol, Self
 
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.passwords import without_passwords
 from tiltyard.core.routes import Route
 from tiltyard.core.runs.checkpoints import CheckpointStore
@@ -18,16 +18,15 @@ from tiltyard.core.runs.jobs import is_in_a_job, lasting, rehomed
 from tiltyard.core.runs.requests import Requests
 from tiltyard.core.runs.s3.bucket import Prefix, is_address
 from tiltyard.core.runs.s3.mirror import Mirror
+from tiltyard.core.runs.status import StatusFile, as_lost, read_stored, says_live
 from tiltyard.core.yaml_text import read_yaml, to_yaml
 
 FORMAT = 1
-_LEFT_BY_A_KILLED_START = {
-    ".lock",
-    ".heartbeat",
-    "run.json",
-    ".run.json.partial",
-    ".config.yaml.partial",
-}
+_CLAIMS = {".lock", ".heartbeat"}
+_LEFT_BY_A_KILLED_START = {"run.json", ".run.json.partial", ".config.yaml.partial"}
+_LEFT_BESIDE_A_CLAIM = {"status.json", ".status.json.partial"}
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
 
 
 class Storage(Protocol):
@@ -43,7 +42,7 @@ class Storage(Protocol):
     def requests(self) -> Requests: ...
 
     def below(self, name: str) -> "Storage": ...
-    def fetch(self, name: str) -> Path: ...
+    def fetch(self, name: str, *, again: bool = False) -> Path: ...
     def entries(self) -> set[str] | None: ...
     def is_live(self) -> bool: ...
     def held(self) -> AbstractContextManager[None]: ...
@@ -61,6 +60,7 @@ class RunFolder:
         self.location, self.path = place.location, place.path
         self.checkpoints, self.requests = place.checkpoints, place.requests
         self.config_path = self.path / "config.yaml"
+        self.status_file = StatusFile(self.path)
         self.report_path = self.path / "report.html"
         self.tensorboard_path = self.path / "tensorboard"
 
@@ -81,6 +81,8 @@ class RunFolder:
         if folder.has_begun() and (stages := list(map(folder.stage, folder.stage_names()))):
             folder = next((one for one in stages[::-1] if one.has_begun()), stages[0])
             path = folder.location
+        if not folder.has_begun() and says_live(folder.read_status()):
+            raise BadInput(f"{path} is still starting. Try again once it has begun to train.")
         if not folder.has_begun():
             raise BadInput(f"{path} is not a run folder: it has no config.yaml.")
         return folder
@@ -135,14 +137,18 @@ class RunFolder:
         return str(next(filter(os.path.exists, moved), path))
 
     def write_status(self, status: Mapping[str, Any]) -> None:
-        replace_text(self.path / "status.json", to_json(status, indent=1), durable=False)
+        self.status_file.write(status)
 
     def read_status(self) -> dict[str, Any]:
-        """Empty where there is none, or a power cut has torn it."""
-        path = self._storage.fetch("status.json")
-        with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads(path.read_bytes()))
-        return {}
+        """Returns the status, which says that a run is live only if its driver is.
+
+        It is empty where there is none. On S3, finding that a driver has gone takes 15 s.
+        """
+        status = read_stored(self._storage.fetch("status.json"))
+        if not says_live(status) or self.is_live():
+            return status
+        status = read_stored(self._storage.fetch("status.json", again=True))  # It may have ended.
+        return as_lost(status) if says_live(status) and not self.is_live() else status
 
     def write_answers(self, update: int, problems: Sequence[Mapping[str, Any]]) -> None:
         """Some of the latest evaluation's, for the report."""
@@ -171,8 +177,30 @@ class RunFolder:
             self._check_claim(resume)
         except OSError as error:
             raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
-        with self._storage.held():
+        with self._storage.held(), self.naming_disk_faults(), self.status_file.held():
             yield
+
+    @contextmanager
+    def naming_disk_faults(self) -> Iterator[None]:
+        """Turns the error of a full or unwritable disk into `RunFailed`."""
+        try:
+            yield
+        except OSError as error:
+            is_ours = str(error.filename or self.path).startswith(str(self.path))
+            if error.errno in _FULL:
+                cause, remedy = f"There is no room left for {self.path}", "Make room"
+            elif is_ours and error.errno in _UNWRITABLE:
+                cause, remedy = f"Cannot write to {self.path}", "Make it writable"
+            elif error.errno == errno.ENOENT and not self.path.exists():
+                raise RunFailed(
+                    f"{self.path} was moved or deleted while the run used it."
+                ) from None
+            else:
+                raise
+            raise RunFailed(
+                f"{cause}: {error.strerror}. Any checkpoint from before is whole. {remedy}, and "
+                f"train again with --out {self.location} --resume"
+            ) from None
 
     def _check_claim(self, resume: bool) -> None:
         if self.is_live():
@@ -186,7 +214,7 @@ class RunFolder:
                     f"{self.location} already holds a run. "
                     "Add --resume to go on with it, or give another --out."
                 )
-        elif entries - _LEFT_BY_A_KILLED_START:
+        elif _others_among(entries):
             raise BadInput(
                 f"{self.location} holds other files. Give a new or empty folder as --out."
             )
@@ -201,3 +229,9 @@ class RunFolder:
     def warnings(self) -> list[str]:
         """New trouble with uploads. Raises `RunFailed`, once, if another run has taken over."""
         return self._storage.warnings()
+
+
+def _others_among(entries: set[str]) -> set[str]:
+    """A status.json is taken for ours only where a run has claimed the folder."""
+    others = entries - _CLAIMS - _LEFT_BY_A_KILLED_START
+    return others - _LEFT_BESIDE_A_CLAIM if entries & _CLAIMS else others

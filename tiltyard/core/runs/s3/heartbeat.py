@@ -31,15 +31,18 @@ class Heartbeat:
         self._run = run
         self._holder = secrets.token_hex(8)
         self._beats = 0
+        self._silent: dict[str, Any] | None = None  # a beat that was watched in vain
 
     def is_beating(self) -> bool:
         """Watches until the next beat, or until the silence has been long enough."""
-        first = self._read()
+        if (first := self._read()) == self._silent:
+            return False
         deadline = time.monotonic() + SILENCE_SECONDS
         while first.get("beat") is not None and time.monotonic() < deadline:
             time.sleep(BEAT_SECONDS / 4)
             if (now := self._read()) != first:
                 return now.get("beat") is not None
+        self._silent = first
         return False
 
     def take(self) -> None:

@@ -40,6 +40,7 @@ class Mirror:
         self._fetched: set[str] = set()
         self._stages: dict[str, Mirror] = {}
         self._courier: Courier | None = None  # once there is one, the mirror is the original
+        self._is_held = False
 
     @classmethod
     def of(cls, run: Prefix) -> Self:
@@ -51,8 +52,8 @@ class Mirror:
             self._stages[name] = Mirror(self._run / name, self.path / name, self._scratch)
         return self._stages[name]
 
-    def fetch(self, name: str) -> Path:
-        if self._courier is None and name not in self._fetched:
+    def fetch(self, name: str, *, again: bool = False) -> Path:
+        if self._courier is None and (again or name not in self._fetched):
             self._run.download(name, self.path / name)
             self._fetched.add(name)
         return self.path / name
@@ -61,11 +62,12 @@ class Mirror:
         return self._run.entries() or None
 
     def is_live(self) -> bool:
-        return self._heartbeat.is_beating()
+        return self._is_held or self._heartbeat.is_beating()
 
     @contextmanager
     def held(self) -> Iterator[None]:
         self._courier = courier = self._start()
+        self._is_held = True
         try:
             yield
         except BaseException as error:
@@ -89,6 +91,7 @@ class Mirror:
         return f"This machine's copy of the run is in {self.path}."
 
     def _finish(self, courier: Courier, after: BaseException | None) -> None:
+        self._is_held = False
         try:
             problem: object = courier.finish()
         except KeyboardInterrupt:

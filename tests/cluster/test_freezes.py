@@ -1,0 +1,123 @@
+"""Frozen, slow and noisy roles on one Ray, without the loop. `test_failures.py` has whole runs."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.running import is_running, wait_until
+from tiltyard.cluster.private_ray import connected
+from tiltyard.cluster.stillness import FROZEN_LOOKS, Stillness
+from tiltyard.core.errors import Lost
+from tiltyard.loop.backend import Role
+
+
+def plain_role():
+    class Plain:  # A worker gets it by value, and so imports neither this file nor torch.
+        def __init__(self, mark=None):
+            self.mark = mark
+
+        def hold_the_gil(self, seconds):
+            return ctypes.PyDLL(None).sleep(seconds)
+
+        def write(self, text, times):
+            import ray
+
+            for descriptor in (1, 2):
+                os.write(descriptor, text * times)
+            worker = ray._private.worker.global_worker
+            return worker.get_out_file_path(), worker.get_err_file_path()
+
+        def close(self):
+            if self.mark:
+                self.mark.touch()
+
+    return Plain
+
+
+@pytest.fixture(scope="module")
+def _ray():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with connected():
+            yield
+
+
+@pytest.fixture
+def backend(_ray, monkeypatch):
+    from tiltyard.cluster import ray_backend
+
+    monkeypatch.setattr(ray_backend, "LOOK_SECONDS", 0.05)
+    with closing(ray_backend.RayBackend()) as backend:
+        yield backend
+
+
+def started(backend, *arguments):
+    actor = backend.start(Role("learner", partial(plain_role(), *arguments), 0))
+    return actor, psutil.Process(backend.get(actor.started)["pid"])
+
+
+def test_a_role_that_holds_the_gil_lives_and_a_frozen_one_is_ended(backend):
+    actor, process = started(backend)
+    assert process.nice() == psutil.Process().nice()
+    assert backend.get(actor.call("hold_the_gil", 2)) == 0
+    process.suspend()
+    with pytest.raises(Lost, match="The process of the learner froze"):
+        backend.get(actor.call("hold_the_gil", 0))
+    assert not is_running(process)
+
+
+def test_closing_wakes_a_frozen_role_and_waits_for_no_import(backend, tmp_path, monkeypatch):
+    class SlowToImport:
+        def __reduce__(self):
+            return time.sleep, (3600,)
+
+    monkeypatch.setattr("tiltyard.cluster.ray_backend.CLOSE_SECONDS", 3600)
+    importing = backend.start(Role("collector", SlowToImport(), 0, cancellable=True))
+    _, process = started(backend, tmp_path / "closed")
+    wait_until(lambda: importing.process)
+    processes = [process, psutil.Process(importing.process.pid)]
+    process.suspend()
+    backend.close()
+    assert (tmp_path / "closed").exists()
+    wait_until(lambda: not any(map(is_running, processes)), seconds=30)
+
+
+def test_what_a_role_prints_does_not_pile_up_and_goes_on_arriving(backend, capsys):
+    from tiltyard.cluster.printed import MOST_BYTES
+
+    actor, _ = started(backend)
+    paths = backend.get(actor.call("write", b"x" * 2**16 + b"\n", MOST_BYTES // 2**16))
+    wait_until(lambda: all(Path(path).stat().st_size < 2**16 for path in paths), seconds=30)
+    backend.get(actor.call("write", b"later\n", 1))
+    assert [Path(path).read_bytes() for path in paths] == [b"later\n"] * 2
+    wait_until(lambda: ") later" in capsys.readouterr().out, seconds=30)
+
+
+def test_a_process_that_works_between_its_stops_is_not_frozen():
+    def stop():
+        process.send_signal(signal.SIGSTOP)
+        wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
+
+    stillness = Stillness()
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as child:
+        process = psutil.Process(child.pid)
+        try:
+            for _ in range(FROZEN_LOOKS + 2):
+                used = sum(process.cpu_times()[:2])
+                process.resume()
+                wait_until(lambda used=used: sum(process.cpu_times()[:2]) > used)
+                stop()
+                assert not stillness.is_frozen(process)
+            verdicts = [stillness.is_frozen(process) for _ in range(FROZEN_LOOKS)]
+        finally:
+            child.kill()
+    assert verdicts == [False] * (FROZEN_LOOKS - 1) + [True]

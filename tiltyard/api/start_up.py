@@ -1,0 +1,43 @@
+"""Shows that a run is starting, and how far it has come, before its first update."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tiltyard.api.console import Console
+from tiltyard.core.progress import reporting_to
+from tiltyard.core.runs.folder import RunFolder
+from tiltyard.loop.stopping import stopping_at_once
+
+_TICK_SECONDS = 0.25
+
+
+@contextmanager
+def starting(doing: str, folder: RunFolder, console: Console) -> Iterator[None]:
+    """Covers work that saves nothing. The status is taken back if the run never begins."""
+    status = {"update": 0, "steps": 0} | folder.read_status()
+    status |= {"state": "starting", "reason": doing, "pid": os.getpid(), "actors": []}
+    status.pop("lost", None)
+    folder.status_file.write_provisional(status)
+    done = threading.Event()
+
+    def hear(line: str) -> None:
+        status["reason"] = line
+        folder.status_file.write_provisional(status)
+
+    def show() -> None:
+        """From a thread, since an import or the loading of a model reports nothing."""
+        while not done.wait(_TICK_SECONDS):
+            with suppress(ValueError):  # The program may have closed its output.
+                console.starting(status["reason"])
+
+    thread = threading.Thread(target=show, name="start-up", daemon=True)
+    thread.start()
+    try:
+        with stopping_at_once(), reporting_to(hear):
+            yield
+    finally:
+        done.set()
+        thread.join()
+        console.clear()
