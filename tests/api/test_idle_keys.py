@@ -1,7 +1,7 @@
 import pytest
 
 import tiltyard
-from tests.running import train
+from tests.running import make_plan, train
 
 OWN = {"policy.model": "tests.api.test_init:Scaled"}
 
@@ -22,3 +22,9 @@ def test_an_override_with_no_effect_is_refused(run, keys, idle):
     with pytest.raises(tiltyard.BadInput, match=rf"policy\.{idle} would have no effect"):
         train(run, keys)
     assert not run.exists()
+
+
+@pytest.mark.parametrize(("updates", "is_told"), [(7, True), (8, False), (None, False)])
+def test_a_run_that_ends_within_its_warm_up_says_so(updates, is_told):
+    notes = make_plan({"policy.name": "dqn", "stop.updates": updates}).notes  # 128 steps in each
+    assert any("learns nothing" in note for note in notes) == is_told

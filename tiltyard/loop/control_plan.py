@@ -30,6 +30,7 @@ from tiltyard.loop.plan import (
     choose_threads,
     starting_point,
 )
+from tiltyard.policies.base import ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
 from tiltyard.policies.ppo_tree import TreePPO
 
@@ -127,6 +128,13 @@ def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -
             "Soft rules steer only ppo's default model, on a game's own features and actions. "
             "This policy has to learn them from their penalties."
         )
+    if isinstance(policy := config.policy, ReplayConfig):
+        each = config.env.count * (environment.agents or 1) * config.collect.steps
+        if config.stop.sure_updates(Counters(), each) * each <= policy.warmup_steps:
+            yield (
+                f"This run ends within policy.warmup_steps={policy.warmup_steps:,}, so it learns "
+                "nothing. Raise its limit, or lower that key."
+            )
     if config.policy.model in (None, "lstm"):
         for name in environment.spaces.observation.images_but_for_their_type():
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
