@@ -1,9 +1,13 @@
 """`tiltyard serve`, on a real Ray Serve."""
 
+import asyncio
 import json
 import re
+import select
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import psutil
@@ -17,6 +21,7 @@ from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
 from tiltyard.api.serving import ServeConfig, serve
+from tiltyard.cluster.request_bodies import Bodies, Refused
 from tiltyard.runtime import Remote, Runtime
 
 TOKEN = "open sesame, please"
@@ -24,7 +29,7 @@ ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [
 
 
 def answers(url):
-    pool = urllib3.PoolManager(maxsize=16)
+    pool = urllib3.PoolManager(maxsize=16, timeout=60)
 
     def ask(route, body=None, token=TOKEN, kind="application/json"):
         headers = {"Authorization": f"Bearer {token}", "Content-Type": kind}
@@ -43,7 +48,12 @@ def test_a_boss_is_served_on_loopback_within_limits_and_the_server_leaves_nothin
         try:
             (url,) = re.findall(r"http://127\.0\.0\.1:\d+", process.stdout.readline().decode())
             server = SimpleNamespace(url=url, ask=answers(url))
-            for check in (it_refuses, it_batches_and_counts, the_runtime_obeys_it):
+            for check in (
+                it_refuses,
+                it_batches_and_counts,
+                the_runtime_obeys_it,
+                it_outlasts_stalls,
+            ):
                 check(server)
             family = psutil.Process(process.pid).children(recursive=True)
             sockets = [
@@ -89,6 +99,48 @@ def the_runtime_obeys_it(server):
     boss, minion = runtime.begin(remote=True), runtime.begin()
     chosen = runtime.act({boss: on_the_ladder(), minion: on_the_ladder()})
     assert (chosen[boss], chosen[minion][:5]) == (runtime.actions[SIT], "Climb")
+
+
+def it_outlasts_stalls(server):
+    """It takes in 288 bodies at once, which is nine batches."""
+    half = (
+        f"POST /v1/act HTTP/1.1\r\nHost: any\r\nAuthorization: Bearer {TOKEN}\r\n"
+        "Content-Type: application/json\r\nContent-Length: 99\r\n\r\n{"
+    )
+    address = "127.0.0.1", urllib3.util.parse_url(server.url).port
+    with ExitStack() as stack:
+        stalled = [stack.enter_context(socket.create_connection(address)) for _ in range(289)]
+        for client in stalled:
+            client.sendall(half.encode())
+        dropped, _, _ = select.select(stalled, [], [], 60)
+        assert dropped[0].recv(12) == b"HTTP/1.1 408"
+        assert (server.ask("/health").status, server.ask("/v1/act", ASKED).status) == (200, 200)
+        assert len(select.select(stalled, [], [], 0)[0]) <= 2  # the others are stalling still
+
+
+def test_a_body_that_stalls_is_given_up():
+    async def stalling():
+        yield b"{"
+        await asyncio.Event().wait()
+
+    with pytest.raises(Refused, match="took too long"):
+        asyncio.run(Bodies(100, 4, seconds=0.01).receive(stalling(), 99))
+
+
+def test_it_ends_when_its_raylet_dies():
+    command = [*COMMAND, "serve", ladder_bundle(), "--port=0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        try:
+            assert "Serving" in process.stdout.readline()
+            family = psutil.Process(process.pid).children(recursive=True)
+            (raylet,) = [one for one in filter(is_running, family) if one.name() == "raylet"]
+            raylet.kill()
+            assert "raylet" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
+    assert process.returncode == 1
+    wait_until(lambda: not any(map(is_running, family)))
 
 
 def test_beyond_loopback_it_needs_a_token(monkeypatch):

@@ -166,7 +166,7 @@ def _of_text(work: Work, config: TextRun) -> Work:
 
 def _characters(example: Example) -> int:
     solution = example.completion or example.chosen or "".join(one.text for one in example.steps)
-    return len(str(example.prompt)) + len(solution)
+    return len(str(example.prompt)) + len(str(solution))
 
 
 def _in_a_game(config: GameTextRun) -> LanguageModel:
