@@ -1,16 +1,19 @@
 """Users' classes and functions as the `module:name` text that a config can hold."""
 
+import filecmp
 import importlib
-import itertools
 import re
+import secrets
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, raising_failures, suggest
+from tiltyard.core.fingerprints import fingerprint
 
 # Objects given in Python. No import would find some: instances, lambdas, local classes.
 _handed_over: dict[str, object] = {}
@@ -22,11 +25,20 @@ def name_of(thing: object) -> str:
     module = named.__module__
     name = getattr(named, "__qualname__", "")
     if getattr(sys.modules.get(module), name, None) is thing:
-        reference = f"{script_name() if module == '__main__' else module}:{name}"
+        home = script_name() if module == "__main__" else module
+        # Another notebook, or this one later, may give the same name to something else.
+        reference = f"{home}:{name}" + (_code_mark(thing) if home == "__main__" else "")
         _handed_over[reference] = thing
         return reference
-    references = (f"{module}:{name} (object {number})" for number in itertools.count(1))
-    return next(one for one in references if _handed_over.setdefault(one, thing) is thing)
+    known = (reference for reference, one in _handed_over.items() if one is thing)
+    # Random, so that no object of another program ever answers to it.
+    reference = next(known, f"{module}:{name} (object {secrets.token_hex(4)})")
+    _handed_over[reference] = thing
+    return reference
+
+
+def _code_mark(thing: object) -> str:
+    return f" (code {fingerprint(thing)})"
 
 
 def script_name() -> str:
@@ -72,15 +84,41 @@ def resolve(reference: str, key: str) -> Any:
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise BadInput(f"{key}={reference} should have the form module:name.")
-    if is_unimportable(reference) and not hasattr(sys.modules.get(module_name), name):
-        raise BadInput(
-            f"{key}={reference} was defined inside the program that trained this run. "
-            f"Give it again, as {key}=module:name or, in Python, as an override."
-        )
+    if is_unimportable(reference):
+        return _defined_again(reference, key)
     module = import_module(module_name, key)
     if not hasattr(module, name):
         raise BadInput(f"{key}: {module_name} has no {name}.{suggest(name, vars(module))}")
     return getattr(module, name)
+
+
+def _defined_again(reference: str, key: str) -> Any:
+    """Return what this program has under that name, if it is the same."""
+    name = reference.removeprefix("__main__:").partition(" (code ")[0]
+    thing = getattr(sys.modules["__main__"], name, None)
+    if thing is not None and reference in (
+        f"__main__:{name}",
+        f"__main__:{name}{_code_mark(thing)}",
+    ):
+        return thing
+    other = "" if thing is None else f", and this program's {name} differs from it"
+    raise BadInput(
+        f"{key}={reference} was defined inside the program that trained this run{other}. "
+        f"Give it again, as {key}=module:name or, in Python, as an override."
+    )
+
+
+def refuse_namesakes(references: Iterable[str], folders: Sequence[str]) -> None:
+    """Python imports a module once, so one of the same name from elsewhere would stand in."""
+    for name in {one.partition(":")[0].partition(".")[0] for one in references if ":" in one}:
+        found = name and PathFinder.find_spec(name, list(folders))
+        module = sys.modules.get("__main__" if name == script_name() else name)
+        wanted, imported = found and found.origin, getattr(module, "__file__", None)
+        if wanted and imported and Path(imported).is_file() and not filecmp.cmp(wanted, imported):
+            raise BadInput(
+                f"This run needs {wanted}, but this program has already imported another {name}, "
+                f"from {imported}. Open the run in a new process, or give python_path."
+            )
 
 
 def import_module(name: str, key: str) -> Any:
