@@ -6,7 +6,7 @@ env:
 rules:
   file: rules.yaml
 policy:
-  lr: {start: 1e-3, end: 0, steps: 1_000_000}
+  lr: {start: 1e-3, end: 0}
 stop:
   steps: 1_000_000
 targets:

@@ -34,7 +34,7 @@ def test_it_stays_between_its_ends(start, end, steps, shape):
     ("value", "cause"),
     [
         ({"start": 2, "end": 0, "steps": 5}, "from 0 to 1"),
-        ({"start": 1, "end": 0}, "steps or updates"),
+        ({"start": 1, "end": 0, "steps": 5, "updates": 5}, "steps or updates"),
         ({"start": 1, "end": 0, "steps": 5, "shape": "exponential"}, "above 0"),
         (float("nan"), "from 0 to 1"),
         (True, "should be a number"),

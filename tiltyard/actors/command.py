@@ -1,13 +1,14 @@
 """The command actor: turns counters, metrics and users' requests into the others' settings."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core.payloads import Ending, Envelope, Metrics, Settings, UpdateReport
-from tiltyard.core.schedules import Counters, read_number, value_at
+from tiltyard.core.schedules import Counters, Schedule, read_number, value_at
 from tiltyard.core.tallies import Tally
 from tiltyard.envs.lessons import without_counts
 from tiltyard.policies.base import Algorithm, PolicyConfig
@@ -29,6 +30,17 @@ class Orders:
     news: str | None = None  # of the curriculum, for the log
 
 
+class Limits(NamedTuple):
+    """The lengths at which a run ends."""
+
+    steps: int | None = None
+    updates: int | None = None
+    seconds: float | None = None
+
+
+ENDLESS = Limits()
+
+
 class Command:
     def __init__(
         self,
@@ -36,8 +48,12 @@ class Command:
         config: PolicyConfig,
         state: Mapping[str, Any],
         curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None,
+        limits: Limits = ENDLESS,
     ) -> None:
         self._policy = policy
+        self._limits = limits
+        self._seconds: float = state.get("seconds", 0.0)
+        self._timed_at: float | None = None
         self._curriculum = curriculum(state.get("curriculum", {})) if curriculum else None
         self._mode = policy.command_mode(config, policy.settings())
         self._mode.memory = dict(state.get("memory", {}))
@@ -74,11 +90,16 @@ class Command:
         return self._orders()
 
     def _orders(self) -> Orders:
-        settings = self._mode.decide(self._counters) | {
-            name: value_at(read_number(number), self._counters)
+        counters = replace(self._counters, progress=self._progress())
+        requested = {
+            name: read_number(number)
             for name, number in self._requested.items()
             if number is not None
         }
+        settings = self._mode.decide(counters)
+        settings |= {name: value_at(number, counters) for name, number in requested.items()}
+        rate = requested.get("lr", getattr(self._mode.config, "lr", None))
+        is_cut_short = settings.get("lr") == 0 and counters.progress < 1
         lessons = self._curriculum.settings() if self._curriculum else {}
         return Orders(
             counters=self._counters,
@@ -92,12 +113,21 @@ class Command:
                 **self._tallied,
             },
             state=self._state(),
-            ending=self._mode.ending,
+            ending=self._mode.ending or (_end_of(rate, counters) if is_cut_short else None),
         )
+
+    def _progress(self) -> float:
+        """The clock counts only where no count does, so that a seed repeats."""
+        now, limits, counters = time.monotonic(), self._limits, self._counters
+        self._seconds, self._timed_at = self._seconds + now - (self._timed_at or now), now
+        counted = (counters.steps, limits.steps), (counters.updates, limits.updates)
+        shares = [count / limit for count, limit in counted if limit]
+        return max(shares, default=self._seconds / limits.seconds if limits.seconds else 0.0)
 
     def _state(self) -> dict[str, Any]:
         return {
-            "counters": asdict(self._counters),
+            "counters": {"updates": self._counters.updates, "steps": self._counters.steps},
+            "seconds": self._seconds,
             "episodes": self._episodes,
             "returns": self._returns[-RECENT_EPISODES:],
             "lengths": self._lengths[-RECENT_EPISODES:],
@@ -105,3 +135,13 @@ class Command:
             "requested": dict(self._requested),
             "requests_seen": self._requests_seen,
         } | ({"curriculum": self._curriculum.state()} if self._curriculum else {})
+
+
+def _end_of(rate: object, counters: Counters) -> Ending | None:
+    """A run ends with its learning rate's schedule. A rate that was given as 0 is left alone."""
+    if not (isinstance(rate, Schedule) and rate.stops_at_zero and rate.share_done(counters) >= 1):
+        return None
+    return Ending(
+        f"policy.lr has fallen to 0 after {rate.length}, so nothing more would be learned. "
+        f"To go on, resume with 'policy.lr={{start: {rate.start:g}, end: 0}}', which spans the run."
+    )

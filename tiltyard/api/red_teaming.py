@@ -107,7 +107,7 @@ def _exploiter(subject: Subject, config: RedTeamConfig, players: Contest) -> Exp
     scores = habits(subject, players.side, players.fresh())
     rules = [{"id": n, "prefer": n, "weight": one, "reason": "Habit"} for n, one in scores.items()]
     keys = {"seed": config.seed, "env.kwargs": game, "stop.steps": config.steps}
-    keys["policy.lr"] = {"start": 2e-3, "end": 0, "steps": config.steps}
+    keys["policy.lr"] = {"start": 2e-3, "end": 0}
     # Its health warnings would be of keys that nobody can give.
     with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
         keys["rules.file"] = file = Path(scratch, "habits.yaml")

@@ -1,7 +1,9 @@
 """What a resume takes from the stored run, and what it may change."""
 
 import json
+import math
 import reprlib
+from contextlib import suppress
 from pathlib import Path
 
 from tiltyard.core.errors import BadInput
@@ -14,6 +16,8 @@ from tiltyard.recipes.keys import Keys, merge
 from tiltyard.recipes.reading import Recipe
 
 _FIXED = ("seed", "init", "env.id", "policy.model")
+# A run may store another form of what was given: a rate that spans it, or a branch's commit.
+_SETTLED_BY_THE_RUN = {"policy.lr", "policy.model_kwargs.revision"}
 _FROM_STAGES = ("curate.data", "task.data", "policy.teacher", "rules.file", "env.kwargs.")
 
 
@@ -29,7 +33,10 @@ class Resume:
         self.all_overrides: Keys = earlier_overrides | overrides
         self.newly_overridden = set(map(head, _changed(overrides, earlier_overrides)))
         spared = {"python_path", *map(head, earlier_overrides)}
+        repeated = _SETTLED_BY_THE_RUN - self.newly_overridden
+        overrides = {key: one for key, one in overrides.items() if head(key) not in repeated}
         self.keys = merge(_edited(stored, earlier.keys, self.recipe.keys, spared), overrides)
+        self.keys = with_rate_spanning(stored, self.keys)
         self.keys |= _copies_of_lost_files(self.keys, self.newly_overridden, folder)
 
         # Before validation, which would blame the keys of one policy that the other lacks.
@@ -37,6 +44,19 @@ class Resume:
         new = self.keys.get("policy.name", "ppo")
         if old and not is_unimportable(old) and old != stored_name(str(new)):
             raise _cannot_change("policy.name", old, new)
+
+
+def with_rate_spanning(before: Keys, now: Keys) -> Keys:
+    """Let a learning rate that falls to 0 span a run that has been made longer than it."""
+    rate = now.get("policy.lr")
+    if not isinstance(rate, dict) or rate != before.get("policy.lr") or rate.get("end") != 0:
+        return now
+    for unit in rate.keys() & {"steps", "updates"}:
+        old, new = (keys.get(f"stop.{unit}") or math.inf for keys in (before, now))
+        with suppress(TypeError):  # validation will name what is no number
+            if new > max(old, rate[unit]):
+                return now | {"policy.lr": {key: one for key, one in rate.items() if key != unit}}
+    return now
 
 
 def relocated(keys: Keys, folder: RunFolder) -> Keys:
@@ -77,7 +97,8 @@ def changes_since(checkpoint: Checkpoint, config: RunConfig) -> list[str]:
 def _refuse_fixed_changes(before: Keys, config: RunConfig) -> None:
     fixed = (*_FIXED, *(f"policy.{name}" for name in config.policy.fixed))
     now = merge(config.to_values())
-    for key, old in before.items():
+    added = {key: None for key in now if key.startswith("policy.model_kwargs")}
+    for key, old in (added | before).items():
         is_fixed = key in fixed or key.startswith("policy.model_kwargs")
         # An object from the first program can only be given again; the weights' shapes check it.
         if is_fixed and old != now.get(key) and not is_unimportable(old):

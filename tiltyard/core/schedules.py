@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, model_validator
@@ -17,10 +17,11 @@ class Counters:
 
     updates: int = 0
     steps: int = 0
+    progress: float = field(default=0.0, compare=False)  # from 0 to 1, towards the run's limit
 
 
 class Schedule(Section):
-    """From `start` to `end` over so many `steps` or `updates`, and `end` from then on."""
+    """Goes from `start` to `end` over the whole run, or over so many `steps` or `updates`."""
 
     start: float
     end: float
@@ -32,14 +33,28 @@ class Schedule(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if (self.steps is None) == (self.updates is None):
+        if self.steps and self.updates:
             raise ValueError("give its length as either steps or updates")
         if self.shape == "exponential" and min(self.start, self.end) <= 0:
             raise ValueError("an exponential one needs a start and an end above 0")
         return self
 
+    @property
+    def stops_at_zero(self) -> bool:
+        """Whether it falls to 0 at a count of its own, which a run may go past."""
+        return self.start > 0 and self.end == 0 and bool(self.steps or self.updates)
+
+    @property
+    def length(self) -> str:
+        return f"{self.steps:,} steps" if self.steps else f"{self.updates or 0:,} updates"
+
+    def share_done(self, counters: Counters) -> float:
+        if self.steps:
+            return counters.steps / self.steps
+        return counters.updates / self.updates if self.updates else counters.progress
+
     def at(self, counters: Counters) -> float:
-        done = counters.steps / self.steps if self.steps else counters.updates / (self.updates or 1)
+        done = self.share_done(counters)
         if done >= 1:
             return self.end
         if self.shape == "exponential":
@@ -65,7 +80,7 @@ def read_number(value: Any) -> Number:
     if not isinstance(value, bool):
         with suppress(TypeError, ValueError, OverflowError):
             return float(value)
-    raise ValueError("should be a number, or {start: ..., end: ..., steps: ...}")
+    raise ValueError("should be a number, or {start: ..., end: ...}")
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from tiltyard.actors.command import Command
+from tiltyard.actors.command import Command, Limits
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
@@ -23,7 +23,7 @@ from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
 from tiltyard.loop.bridge import NO_BRIDGE, Bridge
-from tiltyard.loop.config import RunConfig
+from tiltyard.loop.config import RunConfig, scoring_of
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
@@ -101,11 +101,18 @@ class Plan(ABC):
     def command(self) -> Role:
         config = self.config.policy
         state = self.state.get("command", {})
-        build = partial(Command, find_policy(config.name), config, state, self.curriculum)
+        stop = self.config.stop
+        limits = Limits(stop.steps, stop.updates, stop.seconds)
+        build = partial(Command, find_policy(config.name), config, state, self.curriculum, limits)
         return Role("command", build, self._seed("command", self.first_counters))
 
     def roles(self) -> list[Role]:
         return [*self.learners(), self.command(), *self.collectors(), self.evaluator()]
+
+    def scores_as(self, saved: Checkpoint) -> bool:
+        """Return whether the checkpoint's score can be compared with those of this run."""
+        is_same_task = scoring_of(saved.config) == scoring_of(self.config.to_values())
+        return is_same_task and saved.spaces == self.spaces
 
     def resumed(self, checkpoint: Checkpoint) -> Self:
         return replace(self, weights=checkpoint.weights, state=checkpoint.state)

@@ -1,9 +1,11 @@
 """The plan for any kind of run."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tiltyard.core.references import import_folder
 from tiltyard.core.runs.checkpoints import Checkpoint
+from tiltyard.core.schedules import Counters, Schedule
 from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
 from tiltyard.loop.control_plan import ControlPlan
@@ -26,16 +28,32 @@ def make_plan(
 ) -> Plan:
     with Globals().in_use():  # the caller's generators stay as they were
         if isinstance(config, GameTextRun):
-            return _with_origins_of_code(GamePlan.make_for_game(config, resumed, far_gpu))
+            return _completed(GamePlan.make_for_game(config, resumed, far_gpu))
         if isinstance(config, TextRun):
-            return _with_origins_of_code(TextPlan.make(config, resumed, far_gpu))
+            return _completed(TextPlan.make(config, resumed, far_gpu))
         assert isinstance(config, ControlRun)
         is_distil = isinstance(config.policy, DistilConfig)
         config = with_teachers_lore(config) if is_distil else config
         plan = ControlPlan.make(config, resumed, bridge, far_gpu)
         plan = DistilPlan.around(plan, far_gpu) if is_distil else plan
     check_memory(plan, collectors_here=collectors_here)
-    return _with_origins_of_code(plan)
+    return _completed(plan)
+
+
+def _completed(plan: Plan) -> Plan:
+    return _with_origins_of_code(replace(plan, notes=(*plan.notes, *_early_end(plan.config))))
+
+
+def _early_end(config: RunConfig) -> Iterator[str]:
+    """Tell of a learning rate that will end the run before the limit in the same unit does."""
+    rate, stop = getattr(config.policy, "lr", None), config.stop
+    if not (isinstance(rate, Schedule) and rate.stops_at_zero):
+        return
+    if rate.share_done(Counters(stop.updates or 0, stop.steps or 0)) > 1:
+        yield (
+            f"policy.lr falls to 0 after {rate.length}, and the run will end there. "
+            "Leave out the schedule's length to let it span the whole run."
+        )
 
 
 def _with_origins_of_code(plan: Plan) -> Plan:

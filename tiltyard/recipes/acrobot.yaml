@@ -3,7 +3,7 @@ extend: ppo
 env:
   id: Acrobot-v1
 policy:
-  lr: {start: 3e-4, end: 0, steps: 500_000}
+  lr: {start: 3e-4, end: 0}
   target_kl: null
   entropy_coef: 0
 eval:

@@ -2,8 +2,6 @@
 extend: game
 env:
   id: tiltyard/Arena-v0
-policy:
-  lr: {start: 1e-3, end: 0, steps: 4_000_000}
 stop:
   steps: 4_000_000
 targets:

@@ -4,7 +4,7 @@ env:
   id: tiltyard/Game-v0
   count: 256
 policy:
-  lr: {start: 1e-3, end: 0, steps: 2_000_000}
+  lr: {start: 1e-3, end: 0}
   epochs: 2
   minibatch: 2048
   entropy_coef: 0.01

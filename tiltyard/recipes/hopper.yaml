@@ -3,7 +3,7 @@ extend: ppo
 env:
   id: Hopper-v5
 policy:
-  lr: {start: 3e-4, end: 0, steps: 1_000_000}
+  lr: {start: 3e-4, end: 0}
   target_kl: null
   entropy_coef: 0
   initial_std: 0.6

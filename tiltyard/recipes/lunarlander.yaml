@@ -6,7 +6,7 @@ env:
 policy:
   gamma: 0.999
   gae_lambda: 0.98
-  lr: {start: 5e-4, end: 0, steps: 1_000_000}
+  lr: {start: 5e-4, end: 0}
   target_kl: null
 eval:
   every: 25

@@ -15,7 +15,7 @@ stages:
     generate.scenarios: 400
   - curate
   - name: sft
-    policy.lr: {start: 2e-4, end: 0, updates: 400}
+    policy.lr: {start: 2e-4, end: 0}
     collect.steps: 32
     learner.device: cuda
     eval.every: 200

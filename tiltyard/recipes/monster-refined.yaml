@@ -11,7 +11,7 @@ stages:
     policy:
       name: ppo
       start_kl_coef: 0.1
-      lr: {start: 3e-4, end: 0, steps: 1_000_000}
+      lr: {start: 3e-4, end: 0}
       epochs: 2
       minibatch: 2048
       target_kl: null

@@ -17,7 +17,7 @@ stages:
     generate.scenarios: 1000
   - curate
   - name: sft
-    policy.lr: {start: 5e-3, end: 0, updates: 2000}
+    policy.lr: {start: 5e-3, end: 0}
     collect.steps: 64
     eval.every: 500
     checkpoint.every: 500
@@ -40,7 +40,7 @@ stages:
       reward_variance: {max: 0.1}
       violation_rate: {max: 0.05}
   - name: distil
-    policy.lr: {start: 3e-3, end: 0, updates: 60}
+    policy.lr: {start: 3e-3, end: 0}
     env.count: 256
     collect: {actors: 1, steps: 32, max_lag: 1}
     eval.every: 10

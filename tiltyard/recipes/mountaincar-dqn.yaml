@@ -4,7 +4,7 @@ env:
   id: MountainCar-v0
   count: 4
 policy:
-  lr: {start: 1e-3, end: 0, steps: 120_000}
+  lr: {start: 1e-3, end: 0}
   epsilon: {start: 1.0, end: 0.02, steps: 24_000}
   replay_ratio: 0.5
   minibatch: 128

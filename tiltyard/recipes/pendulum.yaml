@@ -5,7 +5,7 @@ env:
   count: 16
 policy:
   gamma: 0.98
-  lr: {start: 1e-3, end: 1e-4, steps: 400_000}
+  lr: {start: 1e-3, end: 1e-4}
   target_kl: 0.02
 eval:
   every: 4

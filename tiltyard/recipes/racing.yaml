@@ -4,7 +4,7 @@ env:
   id: tiltyard/Racing-v0
   count: 256
 policy:
-  lr: {start: 1e-3, end: 0, steps: 10_000_000}
+  lr: {start: 1e-3, end: 0}
   epochs: 4
   minibatch: 1024
   entropy_coef: 0

@@ -1,7 +1,7 @@
 # What `tiltyard retrain` runs: PPO from a version's weights, on its old and its drifted scenarios.
 extend: game
 policy:
-  lr: {start: 6e-4, end: 0, steps: 3_000_000}
+  lr: {start: 6e-4, end: 0}
 curriculum:
   enabled: false
 eval:
