@@ -231,6 +231,8 @@ class Sticky(Counting):
         self.left -= where == self.where
         if self.left == 0 and self.how == "sleep":
             time.sleep(600)
+        elif self.left == 0 and self.how == "raise":
+            raise ZeroDivisionError("the toy broke")
         elif self.left == 0:
             ctypes.PyDLL(None).pthread_mutex_lock(mutex := ctypes.create_string_buffer(64))
             ctypes.PyDLL(None).pthread_mutex_lock(mutex)  # for ever, in C, holding the GIL

@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import tiltyard
-from tests.running import ROOT, column, rows, toy, train
+from tests.running import ROOT, column, rows, status, told, toy, train
 from tests.toy_envs import Faulty
 from tiltyard import BadInput, RunFailed
 from tiltyard.api.steering import change_settings
@@ -93,6 +93,17 @@ def test_a_last_evaluation_that_failed_is_made_up(run):
     broken.clear()
     assert resume(run, {}).best_return == 6
     assert column(run, "eval/mean_return") == [None, None, None, 6]
+
+
+def test_the_best_weights_are_scored_again_and_kept_when_the_task_changes(run):
+    keys = {"eval.every": 1, "policy.lr": 3e-3, "policy.target_kl": None, "stop.updates": 6}
+    train(run, keys)
+    best = status(run)["best"]["update"]
+    wanted = tiltyard.evaluate(run, episodes=3).mean_return
+    result = resume(run, {"eval.episodes": 3, "policy.lr": 10, "stop.updates": 8})
+    assert rows(run)[-1]["eval/mean_return"] < wanted == result.best_return
+    assert [path.name for path in run.glob("checkpoints/best-*")] == [f"best-{best:08d}"]
+    assert f"of update {best}, were scored again" in told(run, "note")[0]
 
 
 def test_scores_on_another_task_do_not_stand(run):

@@ -50,7 +50,7 @@ def test_loading_starts_no_ray_and_works_from_another_folder(run, tmp_path):
 def test_an_agent_obeys_masks_and_refuses_bad_observations(run):
     agent = tiltyard.load(train(run, toy("Masked")))
     assert [agent.act({"turn": 0}, mask) for mask in np.eye(4)] == [0, 1, 2, 3]
-    with pytest.warns(UserWarning, match="give act an action_mask"):
+    with pytest.raises(BadInput, match="Give act an action_mask"):
         agent.act({"turn": 0})
     with pytest.raises(BadInput, match="allows no action"):
         agent.act({"turn": 0}, [0, 0, 0, 0])
@@ -103,7 +103,7 @@ def test_init_starts_from_the_weights_and_not_the_counters(run, tmp_path):
     first = train(tmp_path / "first", keys)
     train(run, keys | {"init": first, "policy.lr": 0, "stop.updates": 1})
     assert (len(rows(run)), rows(run)[0]["eval/mean_return"]) == (1, first.best_return)
-    with pytest.raises(BadInput, match=r"take 4 features.* has 6 features"):
+    with pytest.raises(BadInput, match=r"shape \(4,\), where .* shape \(6,\)"):
         train(tmp_path / "third", {"init": first, "env.id": "Acrobot-v1"})
 
 

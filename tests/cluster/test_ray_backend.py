@@ -75,10 +75,10 @@ def test_more_collectors_than_cores_keep_the_lag_bound_and_share_one_copy(run, m
 
 
 def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):
-    keys = SMALL | toy("Faulty", fault="raise", after=40) | {"collect.actors": 1}
+    keys = SMALL | toy("Faulty", fault="raise", after=20) | {"collect.actors": 1}
     result = cli("train", "ppo", *as_arguments(keys), "--out", run)
     assert result.returncode == 1
-    assert result.stderr.startswith("Error: The collector raised an exception:")
+    assert result.stderr.startswith("Error: The environment raised an exception:")
     assert result.stderr.endswith("ZeroDivisionError: the toy broke\n")
     assert result.stderr.count('File "') == 1
 

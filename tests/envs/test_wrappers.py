@@ -4,6 +4,7 @@ import pytest
 
 import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, toy, train
+from tests.toy_envs import Counting
 from tiltyard.envs.finding import find_source
 from tiltyard.envs.source import EnvConfig
 
@@ -88,9 +89,71 @@ def test_arguments_get_the_types_that_gymnasium_insists_on():
     assert (found.spaces.observation.space.dtype, found.source.step_limit) == (np.float64, 10)
 
 
-def test_a_wrapper_whose_statistics_would_be_lost_gets_a_caution(tmp_path, capsys):
-    train(tmp_path, {"env.wrappers": ["NormalizeObservation"], "stop.updates": 1}, quiet=False)
-    assert "policy.normalise_observations=true" in "".join(capsys.readouterr())
+class Skipping(gymnasium.Wrapper):
+    """Takes a step within each reset, and two for each step."""
+
+    def reset(self, **options):
+        self.env.reset(**options)
+        return self.env.step(0)[0], {}
+
+    def step(self, action):
+        self.env.step(action)
+        return self.env.step(action)
+
+
+class Scoring(gymnasium.Wrapper):
+    def step(self, action):
+        observation, _, *rest = self.env.step(action)
+        return observation, 10.0, *rest
+
+
+class TwoObjectives(Counting):
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, np.array([reward, 1]), *rest
+
+
+def clipped_inside():
+    return gymnasium.wrappers.ClipReward(Scoring(Counting()), max_reward=2)
+
+
+def vector_clipped_inside(num_envs):
+    return gymnasium.vector.SyncVectorEnv([clipped_inside] * num_envs)
+
+
+CLIPPED = [{"ClipReward": {"max_reward": 2}}]
+
+
+@pytest.mark.parametrize(
+    ("keys", "learned", "own_return"),
+    [
+        ({"env.wrappers": CLIPPED}, [1, 2, 2], 6),
+        (toy("vector_of") | {"env.wrappers": CLIPPED}, [1, 2, 2], 6),
+        ({"env.wrappers": [f"{__name__}:Scoring"]}, [10, 10, 10], 6),
+        (toy("Counting", length=7) | {"env.wrappers": [f"{__name__}:Skipping"]}, [3, 5, 7], 27),
+        ({"env.id": f"{__name__}:clipped_inside"}, [2, 2, 2], 30),
+        ({"env.id": f"{__name__}:vector_clipped_inside"}, [2, 2, 2], 30),
+        (
+            {"env.id": f"{__name__}:TwoObjectives", "env.wrappers": [f"{__name__}:Scoring"]},
+            [10, 10, 10],
+            30,
+        ),
+    ],
+)
+def test_it_learns_from_the_wrappers_reward_and_counts_the_environments(keys, learned, own_return):
+    roles = Roles(COUNTING | keys)
+    envelope, segment = roles.collect()
+    assert (segment.rewards[:, 0].tolist(), envelope.returns) == (learned, [own_return])
+    evaluator = roles.plan.evaluator().build(cancelled=lambda: False)
+    assert evaluator.evaluate(roles.learner.broadcast()).mean_return == own_return
+
+
+def test_a_run_is_ranked_and_stopped_by_the_environments_own_return(run):
+    clipped = [{"ClipReward": {"min_reward": -1, "max_reward": 1}}]
+    keys = {"env.id": "Pendulum-v1", "env.wrappers": clipped, "eval.every": 1, "stop.return": -250}
+    result = train(run, keys)
+    assert result.updates == 4
+    assert result.best_return == tiltyard.evaluate(run, {"env.wrappers": []}).mean_return < -500
 
 
 @pytest.mark.parametrize(("name", "told"), [("CartPole-v1", True), ("Acrobot-v1", False)])

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tiltyard
-from tests.running import column, rows, status, toy, train, untimed
+from tests.running import column, rows, status, told, toy, train, untimed
 from tests.toy_envs import SPACES
 from tiltyard import RunFailed
 
@@ -54,7 +54,8 @@ def test_the_buffer_s_bytes_bound_the_lag_too(run):
 @pytest.mark.parametrize("limit", [{"stop.updates": 5}, {"stop.updates": None, "stop.steps": 600}])
 def test_nothing_is_collected_only_to_be_dropped(run, limit):
     keys = toy("Faulty", fault="raise", after=5 * 32) | {"collect.max_lag": 3} | limit
-    train(run, keys)  # one more rollout would have raised
+    train(run, keys)
+    assert told(run, "recovery") == []  # one more rollout would have raised
     assert column(run, "steps") == [128, 256, 384, 512, 640]
 
 
@@ -117,15 +118,15 @@ def test_every_kind_of_space_trains_and_acts(run, recipe, observation, action):
     assert SPACES[action].contains(tiltyard.load(run).act(SPACES[observation].sample()))
 
 
-def test_a_user_s_exception_ends_the_run_with_their_traceback(run, tmp_path):
-    keys = toy("Simulator", folder=str(tmp_path), fail_after=70)
+def test_an_exception_before_the_first_update_ends_the_run_with_their_traceback(run, tmp_path):
+    keys = toy("Simulator", folder=str(tmp_path), fail_after=20)
     with pytest.raises(
         RunFailed, match=r'last\):\n  File ".*toy_envs.py", line \d+, in step'
     ) as caught:
         train(run, keys)
     assert str(caught.value).endswith("ZeroDivisionError: the simulator broke")
     assert status(run)["state"] == "failed"
-    assert (run / "checkpoints/last-00000002").is_dir()
+    assert told(run, "recovery") == []
     assert [path.suffix for path in tmp_path.glob("env-*")] == [".closed"] * 7  # 4, 2 and the probe
 
 

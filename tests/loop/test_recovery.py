@@ -1,6 +1,7 @@
 """Losses in one process: hangs, and others that are staged. `test_failures.py` has real kills."""
 
 import itertools
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -40,6 +41,31 @@ def test_an_evaluator_that_hangs_is_replaced_and_the_last_weights_are_scored(run
     train(run, QUICK | toy("Sticky", folder=str(tmp_path), at=4, after=2) | {"eval.every": every})
     assert told(run, "recovery")[0].endswith("Replacing the evaluator.")
     assert rows(run)[-1]["eval/update"] == 8
+
+
+@pytest.mark.parametrize(
+    ("at", "where", "after", "role"),
+    [
+        (3, "step", 40, "collector 2"),
+        (3, "reset", 20, "collector 2"),
+        (4, "step", 2, "the evaluator"),
+    ],
+)
+def test_an_environment_that_raises_once_is_replaced(run, tmp_path, at, where, after, role):
+    broken = toy("Sticky", folder=str(tmp_path), at=at, where=where, after=after, how="raise")
+    assert train(run, QUICK | broken).best_return == 6
+    assert column(run, "update") == list(range(1, 9))
+    cause = told(run, "recovery")[0]
+    assert re.search(rf'toy_envs.py", line \d+, in {where}\n', cause)
+    assert cause.endswith(f"ZeroDivisionError: the toy broke\nReplacing {role}.")
+    assert not list(tmp_path.glob("*.open"))
+
+
+def test_an_exception_that_keeps_repeating_ends_the_run_after_a_checkpoint(run):
+    with pytest.raises(RunFailed, match=r"(?s)lost collector . 5 times in a row.*the toy broke"):
+        train(run, toy("Faulty", fault="raise", after=70) | {"stop.updates": 10_000})
+    assert status(run)["state"] == "failed"
+    assert status(run)["checkpoint"] == status(run)["update"] > 2
 
 
 def test_a_slow_rollout_is_no_hang(run, tmp_path):

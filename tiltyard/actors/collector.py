@@ -9,6 +9,7 @@ import torch
 from pydantic import Field, model_validator
 
 from tiltyard.actors.curriculum import draw_lessons
+from tiltyard.actors.late_rewards import LateRewards
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
@@ -74,6 +75,7 @@ class Collector:
         # Random, so that no column of a successor seems to run on from one of its own.
         self._serials = np.random.default_rng().integers(2**62, size=self._envs.rows)
         self._episodes = _EpisodeTally(self._envs.rows)
+        self._late_rewards = LateRewards() if environment.agents else None
         self._first_seed = seeds.first_training_seed(seed, first_update) + envs[0]
         self._lesson_rng = seeds.generator(seed, "lessons", envs[0], first_update)
         try:  # only once: episodes run on across rollouts
@@ -95,8 +97,10 @@ class Collector:
             self._version = broadcast.version
         self._serials = self._serials + 1
         steps, seconds = self._play(settings)
-        segment = self._stack(steps)
-        returns, lengths = self._episodes.add(step.outcome for step in steps)
+        segment, outcomes = self._stack(steps), [step.outcome for step in steps]
+        if self._late_rewards:
+            segment = self._late_rewards.credit(segment, outcomes)
+        returns, lengths = self._episodes.add(outcomes)
         count, infos = int(segment.valid.sum()), self._envs.infos.take()
         envelope = Envelope(
             self._version, count, segment.size_bytes, settings, returns, lengths, seconds, infos
@@ -158,10 +162,10 @@ class _EpisodeTally:
     def add(self, outcomes: Iterable[Outcome]) -> tuple[list[float], list[int]]:
         returns, lengths = [], []
         for outcome in outcomes:
-            self._returns += outcome.rewards
+            self._returns += outcome.own_rewards
             self._lengths += outcome.valid
-            if len(outcome.ended):
-                returns += self._returns[outcome.ended].tolist()
-                lengths += self._lengths[outcome.ended].tolist()
-                self._returns[outcome.ended] = self._lengths[outcome.ended] = 0
+            if len(settled := outcome.settled):
+                returns += self._returns[settled].tolist()
+                lengths += self._lengths[settled].tolist()
+                self._returns[settled] = self._lengths[settled] = 0
         return returns, lengths

@@ -107,8 +107,9 @@ class Evaluator:
             outcome = envs.step(self._mode.act(envs.observations, envs.masks), playing)
             if len(outcome.restarted):
                 self._mode.forget(outcome.restarted)
-            acted = outcome.valid & playing.repeat(envs.seats)
-            returns += outcome.rewards * acted
+            counted = playing.repeat(envs.seats)
+            acted = outcome.valid & counted
+            returns += outcome.own_rewards * counted
             took_part |= acted
             lengths += playing
             if not first_episode and playing[0] and (0 in outcome.over or step == self._step_limit):

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tiltyard.api.inheriting import with_model_of_init
-from tiltyard.api.resuming import Resume, head
+from tiltyard.api.resuming import Resume, head, with_rate_spanning
 from tiltyard.cluster.rllib.bridge import implied_keys
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
@@ -47,10 +47,20 @@ def configure(
         return Configured(config, resume.recipe, resume.all_overrides, resume.newly_overridden)
     if recipe is None:
         raise BadInput(f"{folder.location} was stopped before it began: give the recipe again.")
-    recipe = with_model_of_init(_for_its_policy(recipe, overrides), overrides, offline=offline)
+    recipe = _for_its_model(_for_its_policy(recipe, overrides), overrides)
+    recipe = with_model_of_init(recipe, overrides, offline=offline)
     if implied := implied_keys(nest(recipe.keys, overrides)):  # the user's own keys still win
         recipe = replace(recipe, shipped=merge(recipe.shipped, implied))
-    return Configured(RunConfig.build(nest(recipe.keys, overrides)), recipe, overrides)
+    keys = with_rate_spanning(recipe.keys, merge(recipe.keys, overrides))
+    return Configured(RunConfig.build(nest(keys)), recipe, overrides)
+
+
+def _for_its_model(recipe: Recipe, overrides: Keys) -> Recipe:
+    """A user's own network may have been trained on raw features, and so gets those."""
+    model, key = (recipe.own | overrides).get("policy.model"), "policy.normalise_observations"
+    if str(model).lower() in ("none", "lstm") or not recipe.shipped.get(key):
+        return recipe
+    return replace(recipe, shipped=recipe.shipped | {key: False})
 
 
 def _for_its_policy(recipe: Recipe, overrides: Keys) -> Recipe:

@@ -1,7 +1,6 @@
 """A finished or live run, opened for use: `tiltyard.load` and `tiltyard.evaluate`. No Ray."""
 
 import os
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,9 +21,8 @@ from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.masks import find_mask
-from tiltyard.envs.probe import probe
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
-from tiltyard.loop.control_plan import check_fit, evaluation_envs, evaluator_role
+from tiltyard.loop.control_plan import evaluator_role, find_environment
 from tiltyard.loop.distil_plan import moments_if_any, tutored
 from tiltyard.loop.local import Globals, call_once
 from tiltyard.policies.base import EvalMode
@@ -61,8 +59,9 @@ class Agent:
         spaces = self._mode.spaces
         if mask is None or not spaces.action.choices:
             if spaces.masked:
-                warnings.warn(
-                    "This policy learned with masks: give act an action_mask.", stacklevel=4
+                raise BadInput(
+                    "This policy learned with masks, and without one may take a forbidden action. "
+                    "Give act an action_mask, which may allow every action."
                 )
             return None
         masks = spaces.action.encode_masks(mask, 1)
@@ -154,8 +153,8 @@ def _play(
     if config.env.id == NO_ENV:
         raise BadInput(f"{source} names no environment that can be made here: give env.id=...")
     with Globals().in_use():
-        index = evaluation_envs(config).stop
-        environment = probe(config.env, index, RLLIB.find_env, rules=config.rules)
+        untimed = config.changed("collect", timeout=None)
+        environment = find_environment(untimed, RLLIB, None if baseline else saved, source)
         if isinstance(config.policy, DistilConfig):
             environment = replace(environment, lessons=())
         if baseline == "script":
@@ -165,7 +164,7 @@ def _play(
             saved = replace(saved, weights={})
         else:
             blueprint = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model)
-            check_fit(saved, environment.spaces, blueprint.network(), source)
+            check_weights(blueprint.network(), saved.weights, source)
         if video is not None:
             record_episode(config, environment, blueprint, saved.weights, Path(video))
         role = evaluator_role(config, environment, blueprint)

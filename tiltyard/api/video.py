@@ -17,7 +17,7 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.extras import install_line
 from tiltyard.core.payloads import Array, Weights
-from tiltyard.envs.batch import EnvBatch
+from tiltyard.envs.batch import EnvBatch, EnvironmentRaised
 from tiltyard.envs.probe import Environment
 from tiltyard.loop.config import ControlRun
 from tiltyard.loop.control_plan import evaluation_envs
@@ -44,14 +44,15 @@ def record_episode(
                 batch.reset(seeds.first_evaluation_seed(config.seed))
                 rate = getattr(batch.first, "metadata", {}).get("render_fps") or 30
                 write(_frames(batch, mode, config.eval.step_limit(environment)), rate, path)
-        except (ImportError, DependencyNotInstalled) as error:
-            raise BadInput(
-                f"--video needs a package that is missing ({error}). {install_line('video')}"
-            ) from None
-        except TypeError as error:
-            if "render_mode" not in str(error):
-                raise
-            raise BadInput(f"--video needs {config.env.id} to take a render_mode.") from None
+        except Exception as error:
+            cause = error.__cause__ if isinstance(error, EnvironmentRaised) else error
+            if isinstance(cause, ImportError | DependencyNotInstalled):
+                raise BadInput(
+                    f"--video needs a package that is missing ({cause}). {install_line('video')}"
+                ) from None
+            if isinstance(cause, TypeError) and "render_mode" in str(cause):
+                raise BadInput(f"--video needs {config.env.id} to take a render_mode.") from None
+            raise
 
 
 @torch.no_grad()

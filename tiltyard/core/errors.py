@@ -71,7 +71,7 @@ def is_users(frame: traceback.FrameSummary) -> bool:
 
 
 @contextmanager
-def raising_failures(where: str) -> Iterator[None]:
+def raising_failures(where: str, kind: type[RunFailed] = RunFailed) -> Iterator[None]:
     """Turns an exception in a user's code into `RunFailed`, with their part of the traceback."""
     try:
         yield
@@ -82,4 +82,4 @@ def raising_failures(where: str) -> Iterator[None]:
         theirs = list(dropwhile(lambda frame: not is_users(frame), report.stack))
         report.stack = traceback.StackSummary.from_list(theirs or report.stack)
         text = "".join(report.format()).rstrip()
-        raise RunFailed(f"The {where} raised an exception:\n\n{text}") from error
+        raise kind(f"The {where} raised an exception:\n\n{text}") from error

@@ -2,12 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiltyard.core.errors import Lost, RunFailed
+from tiltyard.core.errors import BadInput, Lost, RunFailed, raising_failures
 from tiltyard.core.payloads import Array
 from tiltyard.core.routes import Route
 from tiltyard.core.spaces import Spaces
@@ -15,12 +15,13 @@ from tiltyard.core.watchdog import GRACE_SECONDS, watchdog
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.lessons import Timetable
+from tiltyard.envs.masks import find_mask
 
 
 class Outcome(NamedTuple):
     """Of one step of every environment. N counts rows: an environment has one for each agent."""
 
-    rewards: Array  # [N]
+    rewards: Array  # [N] to learn from. One in a row that is not `valid` is for an agent that left.
     terminated: Array  # [N] bool
     truncated: Array  # [N] bool
     valid: Array  # [N] bool: False where the step only reset the environment, or nobody acted
@@ -29,6 +30,17 @@ class Outcome(NamedTuple):
     over: Array  # the environments in which no agent is left
     ending_observations: Array  # [endings, features]
     ending_masks: Array | None  # [endings, options]
+    own_rewards: Array  # [N] before any wrapper changed them: what returns are counted from
+    settled: Array  # the rows whose episode has ended, and can be paid no more
+
+
+class EnvironmentRaised(Lost):
+    """An environment raised an exception. The message has its traceback."""
+
+
+def losing_environment() -> AbstractContextManager[None]:
+    """Turn an exception into a loss, since a simulator that fails once may well work again."""
+    return raising_failures("environment", EnvironmentRaised)
 
 
 class EnvBatch(ABC):
@@ -54,7 +66,7 @@ class EnvBatch(ABC):
         return self.count * self.seats
 
     def reset(self, first_seed: int) -> None:
-        with self._watched():
+        with losing_environment(), self._watched():
             self._reset(first_seed)
         if self.timetable:
             self.timetable.begin(slice(None))
@@ -62,7 +74,7 @@ class EnvBatch(ABC):
 
     def step(self, actions: Array, playing: Array | None = None) -> Outcome:
         """Environments that are not `playing` may be skipped, and their infos are."""
-        with self._watched():
+        with losing_environment(), self._watched():
             outcome = self._step(actions, playing)
         if self.timetable:
             self.timetable.begin(outcome.restarted if self.seats == 1 else outcome.over)
@@ -116,9 +128,9 @@ class EnvBatch(ABC):
 
     def _checked(self, outcome: Outcome) -> Outcome:
         self._check_view()
-        if not np.isfinite(outcome.rewards).all():
-            env = np.flatnonzero(~np.isfinite(outcome.rewards))[0]
-            raise self._fault(env, f"a reward that is no finite number ({outcome.rewards[env]})")
+        self._check_rewards(outcome.rewards)
+        if outcome.own_rewards is not outcome.rewards:
+            self._check_rewards(outcome.own_rewards)
         if len(outcome.ended):
             self._check_observations(outcome.ending_observations, outcome.ended)
             if outcome.ending_masks is not None:
@@ -126,11 +138,24 @@ class EnvBatch(ABC):
                 outcome.ending_masks[self.spaces.action.dead_ends(outcome.ending_masks)] = True
         return outcome
 
+    def _check_rewards(self, rewards: Array) -> None:
+        if not np.isfinite(rewards).all():
+            env = np.flatnonzero(~np.isfinite(rewards))[0]
+            raise self._fault(env, f"a reward that is no finite number ({rewards[env]})")
+
     def _check_observations(self, observations: Array, envs: Array) -> None:
         if not np.isfinite(observations).all():
             row, feature = np.argwhere(~np.isfinite(observations))[0]
             field = self.spaces.observation.field_at(feature)
             raise self._fault(envs[row], f"{observations[row, feature]} in its {field}")
+
+    def _refuse_late_mask(self, row: int, observation: Any, info: Any) -> None:
+        """The policy has been built without masks, and would go on to take forbidden actions."""
+        if self.spaces.action.choices and find_mask(observation, info) is not None:
+            raise BadInput(
+                f"{self._called(row)} gave an action mask, but none at its first reset or step. "
+                "Give one there too, even if it allows every action."
+            )
 
     def _fault(self, row: int, what: str) -> RunFailed:
         return RunFailed(f"{self._called(row)} gave {what}.")

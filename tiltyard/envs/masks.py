@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-KEY = "action_mask"
+from tiltyard.core.spaces.actions import MASK_KEY
+
+KEY = MASK_KEY
 METHOD = "action_masks"
 
 

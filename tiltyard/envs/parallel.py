@@ -9,6 +9,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.envs.batch import Outcome
+from tiltyard.envs.own_rewards import metered_step
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvSource
 
@@ -40,7 +41,11 @@ def shared_spaces(env: Any, name: str) -> Spaces:
 
 
 class ParallelBatch(SerialBatch):
-    """An agent's episode runs from its joining to its leaving. An empty seat is not `valid`."""
+    """An agent's episode runs from its joining to its leaving. An empty seat is not `valid`.
+
+    What an agent is paid after it has left belongs to that episode, until the game is over or the
+    agent joins again. What it is paid before it first joins is added to its first step.
+    """
 
     def __init__(
         self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
@@ -51,26 +56,32 @@ class ParallelBatch(SerialBatch):
         self.seats = len(self._agents)
         self._mask_methods = [None] * self.rows
         self._present = np.zeros(self.rows, bool)
+        self._has_left = np.zeros(self.rows, bool)
+        self._paid_early = np.zeros((2, self.rows))
 
     def _reset(self, first_seed: int) -> None:
-        self._present[:] = False
+        self._present[:] = self._has_left[:] = self._paid_early[:] = False
         self._clear_view()
         for game, env in enumerate(self.envs):
             self._begin(game, *env.reset(seed=first_seed + game))
 
     def _step(self, actions: Array, playing: Array | None) -> Outcome:
         self._copy_view()
-        rewards = np.zeros(self.rows)
+        rewards = np.zeros((2, self.rows))  # to learn from, and the game's own
         terminated, truncated = np.zeros((2, self.rows), bool)
         playing = np.ones(self.count, bool) if playing is None else playing
         valid = self._present & playing.repeat(self.seats)
         decoded = self.spaces.action.decode(actions)
         for game in np.flatnonzero(playing).tolist():
-            rows = {agent: row for agent, row in self._rows_of(game).items() if valid[row]}
-            seen, paid, *flags, infos = self._play(game, {one: decoded[rows[one]] for one in rows})
+            seats = self._rows_of(game)
+            rows = {agent: row for agent, row in seats.items() if valid[row]}
+            answer, own = self._play(game, {one: decoded[rows[one]] for one in rows})
+            seen, paid, *flags, infos = answer
+            for kind, amounts in zip(rewards, (paid, own), strict=True):
+                for agent in amounts.keys() & seats.keys():
+                    kind[seats[agent] : seats[agent] + 1] = amounts[agent]
             staying = set(self.envs[game].agents)
             for agent, row in rows.items():
-                rewards[row : row + 1] = paid.get(agent, 0)
                 terminated[row], truncated[row] = (one.get(agent, False) for one in flags)
                 terminated[row] |= agent not in staying and not truncated[row]
                 self._infos[row] = infos.get(agent)
@@ -79,20 +90,34 @@ class ParallelBatch(SerialBatch):
             newcomers = [one for one in staying - rows.keys() if not any(f.get(one) for f in flags)]
             self._seat(game, newcomers, seen, infos)
 
+        is_early = ~valid & ~self._has_left
+        rewards += self._paid_early
+        self._paid_early, rewards[:, is_early] = np.where(is_early, rewards, 0), 0
+
         ended = np.flatnonzero(terminated | truncated)
         endings = self._vacate(ended)
         self._present[ended] = False
-        over = np.flatnonzero(playing & ~self._present.reshape(self.count, -1).any(1))
+        is_over = playing & ~self._present.reshape(self.count, -1).any(1)
+        over, settled = np.flatnonzero(is_over), self._settle(ended, is_over.repeat(self.seats))
         stayed = valid & self._present
         for game in over.tolist() if self.restarts else ():
             self._begin(game, *self.envs[game].reset())
         restarted = np.flatnonzero(self._present & ~stayed)
-        return Outcome(rewards, terminated, truncated, valid, ended, restarted, over, *endings)
+        flagged = terminated, truncated, valid, ended, restarted, over
+        return Outcome(rewards[0], *flagged, *endings, rewards[1], settled)
+
+    def _settle(self, ended: Array, is_over: Array) -> Array:
+        """Return the rows of the agents that have left and can be paid no more for that episode."""
+        self._has_left[ended] = True
+        settled = np.flatnonzero(self._has_left & (is_over | self._present))
+        self._has_left[settled] = False
+        self._paid_early[:, is_over] = 0
+        return settled
 
     def _play(self, game: int, actions: dict[Any, Any]) -> Any:
         idle = [agent for agent in self.envs[game].agents if agent not in actions]
         try:
-            return self.envs[game].step(actions)
+            return metered_step(self.envs[game], self._meters[game], actions)
         except KeyError as error:
             if not (error.args and error.args[0] in idle):
                 raise

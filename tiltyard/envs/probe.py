@@ -13,7 +13,7 @@ from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.watchdog import watchdog
-from tiltyard.envs.batch import EnvBatch
+from tiltyard.envs.batch import EnvBatch, losing_environment
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.finding import Registry, find_source
 from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
@@ -21,6 +21,7 @@ from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.kinds import is_pettingzoo
 from tiltyard.envs.lessons import Timetable, declared_lessons, metrics_of
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
+from tiltyard.envs.normalising import Normaliser
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource
@@ -47,6 +48,7 @@ class Environment:
     stack_size: int = 1  # frames in an observation, where it is a stack of the last few
     metrics: Mapping[str, str] = field(default_factory=dict)  # from the keys of `info`
     lessons: tuple[str, ...] = ()
+    normalisers: tuple[Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
 
     @property
     def rules(self) -> RuleFile | None:
@@ -71,7 +73,10 @@ class Environment:
         kind = (
             ParallelBatch if self.agents else VectorBatch if self.source.is_vector else SerialBatch
         )
-        with watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)):
+        with (
+            losing_environment(),
+            watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)),
+        ):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
         marks = {name: name for name in metrics_of(self.lessons)}
         batch.timeout = self.timeout
@@ -87,11 +92,15 @@ def probe(
     registry: Registry | None = None,
     timeout: float | None = None,
     rules: RulesConfig | None = None,
+    *,
+    keeps_normalisers: bool = False,
 ) -> Environment:
     with raising_failures("environment"), ExitStack() as opened:
         try:
             source = with_rules(find_source(config, registry), rules or RulesConfig())
-            env: Any = source.make_vector(1, index) if source.is_vector else source.make_one(index)
+            source = replace(source, keeps_normalisers=keeps_normalisers)
+            made = source.make_vector(1, index) if source.is_vector else source.make_one(index)
+            env = made.env
             opened.callback(getattr(env, "close", lambda: None))
             with watchdog.limit(timeout):
                 if is_pettingzoo(env):
@@ -100,7 +109,7 @@ def probe(
                 else:
                     spaces, stack_size = _try_out(env, source)
                     tried = Environment(source, spaces, timeout, None, stack_size)
-            return _with_what_it_declares(tried, env)
+            return _with_what_it_declares(replace(tried, normalisers=tuple(made.normalisers)), env)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:

@@ -11,6 +11,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch, Outcome
 from tiltyard.envs.masks import find_mask, mask_method
+from tiltyard.envs.own_rewards import Meter, metered_step
 from tiltyard.envs.source import EnvSource
 
 
@@ -22,10 +23,13 @@ class SerialBatch(EnvBatch):
     ) -> None:
         super().__init__(source.name, spaces, count, first_index)
         self.envs: list[Any] = []
+        self._meters: list[Meter | None] = []
         with ExitStack() as opened:
             for index in range(first_index, first_index + count):
-                self.envs.append(source.make_one(index, **extra))
-                opened.callback(getattr(self.envs[-1], "close", lambda: None))
+                made = source.make_one(index, **extra)
+                opened.callback(getattr(made.env, "close", lambda: None))
+                self.envs.append(made.env)
+                self._meters.append(made.meter)
                 watchdog.pat()
             self._opened = opened.pop_all()
         self.first = self.envs[0]
@@ -39,13 +43,15 @@ class SerialBatch(EnvBatch):
 
     def _step(self, actions: Array, playing: Array | None) -> Outcome:
         self._copy_view()
-        rewards = np.zeros(self.count)
+        rewards, own_rewards = np.zeros((2, self.count))
         terminated, truncated = np.zeros((2, self.count), bool)
         valid = np.ones(self.count, bool) if playing is None else playing.copy()
         decoded = self.spaces.action.decode(actions)
         for row in np.flatnonzero(valid).tolist():
-            observation, reward, *flags, self._infos[row] = self.envs[row].step(decoded[row])
+            answer, own = metered_step(self.envs[row], self._meters[row], decoded[row])
+            observation, reward, *flags, self._infos[row] = answer
             rewards[row : row + 1] = reward  # a slice also takes an array of one
+            own_rewards[row : row + 1] = own
             terminated[row], truncated[row] = flags
             self._see(row, observation, self._infos[row])
 
@@ -54,7 +60,8 @@ class SerialBatch(EnvBatch):
         restarted = ended if self.restarts else ended[:0]
         for row in restarted.tolist():
             self._see(row, *self.envs[row].reset())
-        return Outcome(rewards, terminated, truncated, valid, ended, restarted, ended, *endings)
+        rows = ended, restarted, ended
+        return Outcome(rewards, terminated, truncated, valid, *rows, *endings, own_rewards, ended)
 
     def _last_info(self, row: int) -> Any:
         return self._infos.get(row)
@@ -85,6 +92,8 @@ class SerialBatch(EnvBatch):
         if self.masks is not None:
             mask = find_mask(observation, info, self._mask_methods[row])
             self.masks[row] = True if mask is None else self.spaces.action.encode_masks(mask, 1)[0]
+        elif info:
+            self._refuse_late_mask(row, observation, info)
 
     def _close(self) -> None:
         self._opened.close()

@@ -4,17 +4,19 @@ import copy
 import inspect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
 from pydantic import Field, JsonValue
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import script_mentions, script_name
+from tiltyard.core.truths import with_truths
 from tiltyard.envs.built_in import BuiltIn
+from tiltyard.envs.normalising import Normaliser, disable_normalisers, find_normalisers
+from tiltyard.envs.own_rewards import Meter, install_meter
 from tiltyard.envs.wrappers import Wrapper, WrapperConfigs
 
 Env = gymnasium.Env[Any, Any]
@@ -29,6 +31,12 @@ class EnvConfig(Section):
     count: int = Field(8, ge=1, le=2**20)
 
 
+class Made(NamedTuple):
+    env: Any  # with all its wrappers
+    meter: Meter | None  # of its own rewards, where a wrapper may change them
+    normalisers: list[Normaliser]  # the kinds of Normalize wrapper that it has
+
+
 @dataclass(frozen=True)
 class EnvSource:
     """Holds the spec or factory itself, so that one from the user's script reaches the workers."""
@@ -37,6 +45,8 @@ class EnvSource:
     maker: EnvSpec | Callable[..., Any]
     kwargs: dict[str, Any]
     wrappers: tuple[Wrapper, ...] = field(default=(), kw_only=True)
+    # Weights that learned from what a Normalize wrapper gave them need that wrapper at work.
+    keeps_normalisers: bool = field(default=False, kw_only=True)
 
     @property
     def built_in(self) -> type[BuiltIn]:
@@ -78,7 +88,6 @@ class EnvSource:
         return self.maker.vector_entry_point is not None and not self.maker.additional_wrappers
 
     def cautions(self) -> Iterator[str]:
-        yield from filter(None, (wrapper.caution for wrapper in self.wrappers))
         spec = gymnasium.registry.get(self.maker.id) if isinstance(self.maker, EnvSpec) else None
         if self.wrappers and spec and spec.vector_entry_point and not self.is_vector:
             yield f"With env.wrappers, {self.name} is stepped one at a time, which is slower."
@@ -89,7 +98,7 @@ class EnvSource:
             return self
         return replace(self, maker=replace(self.maker, vector_entry_point=None))
 
-    def make_one(self, index: int, **extra: Any) -> Any:
+    def make_one(self, index: int, **extra: Any) -> Made:
         return self._wrapped(self._make_bare(index, **extra))
 
     def _make_bare(self, index: int, **extra: Any) -> Env:
@@ -100,23 +109,24 @@ class EnvSource:
         # Tiltyard checks what it relies on, and has clearer words for it than the checker.
         return gymnasium.make(self.maker, **{"disable_env_checker": True} | kwargs)
 
-    def make_vector(self, count: int, first_index: int, **extra: Any) -> VectorEnv[Any, Any, Any]:
+    def make_vector(self, count: int, first_index: int, **extra: Any) -> Made:
         kwargs = self._arguments(first_index) | extra
-        env: VectorEnv[Any, Any, Any] = self._wrapped(
+        return self._wrapped(
             gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
             if isinstance(self.maker, EnvSpec)
             else self.maker(num_envs=count, **kwargs)
         )
-        return env
 
-    def _wrapped(self, env: Any) -> Any:
+    def _wrapped(self, env: Any) -> Made:
         try:
+            meter = install_meter(env, is_wrapped=bool(self.wrappers))
             for wrapper in self.wrappers:
                 env = wrapper.around(env)
+            treat = find_normalisers if self.keeps_normalisers else disable_normalisers
+            return Made(env, meter, treat(env))
         except BaseException:
             getattr(env, "close", lambda: None)()
             raise
-        return env
 
     @property
     def _creator(self) -> Any:
@@ -128,7 +138,7 @@ class EnvSource:
         parameter = _parameters(self._creator).get("index")
         # A default of text, such as a market's name, shows that the word means something else.
         asked = {"index": index} if parameter and not isinstance(parameter.default, str) else {}
-        return asked | copy.deepcopy(self.kwargs)
+        return asked | with_truths(copy.deepcopy(self.kwargs), _parameters(self._creator))
 
     def check_arguments(self) -> None:
         parameters = _parameters(self._creator)

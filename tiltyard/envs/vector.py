@@ -10,6 +10,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.envs.batch import EnvBatch, Outcome
 from tiltyard.envs.infos import one_of
 from tiltyard.envs.masks import KEY, find_mask, vector_mask_method
+from tiltyard.envs.own_rewards import metered_step
 from tiltyard.envs.source import EnvSource
 
 
@@ -18,7 +19,9 @@ class VectorBatch(EnvBatch):
         self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
     ) -> None:
         super().__init__(source.name, spaces, count, first_index)
-        self._env = self.first = source.make_vector(count, first_index, **extra)
+        made = source.make_vector(count, first_index, **extra)
+        self._env = self.first = made.env
+        self._meter = made.meter
         self._mask_method = vector_mask_method(self._env) if spaces.masked else None
         # Gymnasium's own vector classes share `metadata` between instances: the attribute is surer.
         declared = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
@@ -31,9 +34,8 @@ class VectorBatch(EnvBatch):
         self._see(*self._env.reset(seed=first_seed))
 
     def _step(self, actions: Array, playing: Array | None) -> Outcome:
-        observations, rewards, *flags, info = self._env.step(
-            self.spaces.action.decode_batch(actions)
-        )
+        decoded = self.spaces.action.decode_batch(actions)
+        (observations, paid, *flags, info), own = metered_step(self._env, self._meter, decoded)
         terminated, truncated = (np.array(flag, bool) for flag in flags)
         done, valid = terminated | truncated, self._valid
         ended = restarted = done.nonzero()[0]
@@ -51,8 +53,13 @@ class VectorBatch(EnvBatch):
             self._read_endings(info, ended, *endings)
         elif len(ended):
             self._reset_ended(done)
-        rewards = np.where(valid, np.asarray(rewards, float), 0)
-        return Outcome(rewards, terminated, truncated, valid, ended, restarted, ended, *endings)
+        rewards = self._where_valid(valid, paid)
+        own_rewards = rewards if own is paid else self._where_valid(valid, own)
+        rows = ended, restarted, ended
+        return Outcome(rewards, terminated, truncated, valid, *rows, *endings, own_rewards, ended)
+
+    def _where_valid(self, valid: Array, rewards: Any) -> Array:
+        return np.where(valid, np.asarray(rewards, float).reshape(self.count), 0)
 
     def _last_info(self, row: int) -> Any:
         info = one_of(self._info, row, self.count)
@@ -67,6 +74,8 @@ class VectorBatch(EnvBatch):
         self.observations = self.spaces.observation.encode_batch(observations, self.count)
         if self.spaces.masked:
             self.masks = self._read_masks(observations, info, self._mask_method)
+        elif info:
+            self._refuse_late_mask(0, observations, info)
 
     def _read_masks(self, observations: Any, info: Any, method: Any = None) -> Array:
         found = find_mask(observations, info, method)

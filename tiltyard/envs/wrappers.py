@@ -15,13 +15,9 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
+from tiltyard.core.truths import with_truths
 from tiltyard.envs import masks
 from tiltyard.envs.kinds import is_pettingzoo
-
-_NORMALISERS = {
-    "NormalizeObservation": "policy.normalise_observations",
-    "NormalizeReward": "policy.normalise_rewards",
-}
 
 
 class WrapperConfig(Section):
@@ -78,7 +74,7 @@ class Wrapper:
         except TypeError as error:
             takes = ", ".join(list(signature.parameters)[len(given) :]) or "no arguments"
             raise BadInput(f"env.wrappers: {config.name} takes {takes}: {error}.") from None
-        return cls(config.name, maker, kwargs)
+        return cls(config.name, maker, with_truths(kwargs, signature.parameters))
 
     def around(self, env: Any) -> Any:
         if not _is_gymnasiums(self.maker):
@@ -99,15 +95,6 @@ class Wrapper:
                 f"mask in info, or by a method {masks.METHOD}(), and not in the observation."
             )
         return wrapped
-
-    @property
-    def caution(self) -> str | None:
-        if instead := _NORMALISERS.get(getattr(self.maker, "__name__", "")):
-            return (
-                f"{self.name} keeps its statistics in each environment, so evaluations and "
-                f"checkpoints will not have them. Use {instead}=true in its place."
-            )
-        return None
 
 
 def _is_gymnasiums(maker: object) -> bool:

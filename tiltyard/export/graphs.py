@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces.actions import middle_and_reach
 from tiltyard.core.spaces.images import Image
-from tiltyard.core.spaces.trees import Leaf, Route, categories, leaves
+from tiltyard.core.spaces.trees import Leaf, Route, are_pixels, categories, leaves
 from tiltyard.envs.masks import KEY
 from tiltyard.export.acting import acting, constant
 from tiltyard.policies.base import EvalMode
@@ -120,18 +120,14 @@ def _name(stem: str, route: Route) -> str:
     return ".".join(map(str, [stem, *route]))
 
 
-def _are_pixels(leaf: Leaf) -> bool:
-    return isinstance(leaf, Box) and leaf.dtype == np.uint8 and bool((leaf.high == 255).all())
-
-
 def _image(leaf: Leaf) -> Image | None:
-    return Image.of(slice(0), leaf.shape or ()) if _are_pixels(leaf) else None
+    return Image.of(slice(0), leaf.shape or ()) if are_pixels(leaf) else None
 
 
 def _encoded(leaf: Leaf, values: Tensor) -> Tensor:
     flat = values.reshape(-1, int(np.prod(leaf.shape or ())))
     if not isinstance(leaf, Discrete | MultiDiscrete):
-        return flat / 255 if _are_pixels(leaf) else flat
+        return flat / 255 if are_pixels(leaf) else flat
     counts, firsts = categories(leaf)
     options = np.concatenate(list(map(np.arange, firsts, firsts + counts)))
     owners = np.repeat(np.arange(len(counts)), counts)

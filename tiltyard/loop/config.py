@@ -13,7 +13,7 @@ from tiltyard.actors.text_collector import TextCollectConfig
 from tiltyard.actors.text_evaluator import TextEvalConfig
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import extend_import_path
+from tiltyard.core.references import extend_import_path, is_unimportable, refuse_namesakes
 from tiltyard.core.runs.checkpoints import CheckpointConfig
 from tiltyard.core.targets import Target
 from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
@@ -69,7 +69,9 @@ class RunConfig(Section):
         sections = {
             name: one.read(values.get(name, {}), name) for name, one in kind._sections().items()
         }
-        return kind.read({**values, **sections, "policy": policy}, "")._settled()
+        config = kind.read({**values, **sections, "policy": policy}, "")._settled()
+        refuse_namesakes(config.references, config.python_path)
+        return config
 
     @classmethod
     def _sections(cls) -> dict[str, type[Section]]:
@@ -164,6 +166,8 @@ class GameTextRun(InAnEnvironment, TextRun):
 
     def _settled(self) -> Self:
         plain = TaskConfig(data=self.task.data, system=self.task.system, step_reward="composite")
+        if self.task.step_weight == 0.2:  # runs of format 1 hold this, and a game never uses it
+            plain = plain.model_copy(update={"step_weight": 0.2})
         given = self.task.model_copy(update={"step_reward": self.task.step_reward or "composite"})
         for key in (key for key, value in given if value != getattr(plain, key)):
             raise BadInput(f"In a game the verifier sets the turns and rewards: drop task.{key}.")
@@ -177,7 +181,10 @@ class GameTextRun(InAnEnvironment, TextRun):
 def scoring_of(values: Mapping[str, Any]) -> list[Any]:
     """What two runs' stored configs must share for their evaluations to be compared."""
     if "env" not in values:
-        task = {key: value for key, value in values["task"].items() if key != "timeout"}
+        # With a digest of the held-out rows, moved data is the same task and edited data is not.
+        has_digest = values["task"].get("digest")
+        spared = ("timeout", "data", "eval_data") if has_digest else ("timeout", "digest")
+        task = {key: value for key, value in values["task"].items() if key not in spared}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
     env, evaluation = values["env"], values["eval"]
     rules = values.get("rules", {})
@@ -186,6 +193,7 @@ def scoring_of(values: Mapping[str, Any]) -> list[Any]:
         evaluation["episodes"],
         evaluation.get("max_steps"),
         *env.get("wrappers", ()),
+        *filter(is_unimportable, [env["id"]]),  # an object that is given again may be another
         *(env.get("files") or {}).values(),
         *([rules["used"]["sha256"], rules["penalty"]] if rules.get("used") else ()),
     ]

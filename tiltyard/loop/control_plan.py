@@ -1,7 +1,7 @@
 """The plan of a run in an environment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
@@ -17,6 +17,8 @@ from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.schedules import Counters
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.matching import other_bounds
+from tiltyard.core.threads import at_most_asked
 from tiltyard.envs.probe import Environment, probe
 from tiltyard.learner.health import CONTROL_SIGNS
 from tiltyard.loop.backend import Role
@@ -33,6 +35,9 @@ from tiltyard.loop.plan import (
 from tiltyard.policies.base import ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
 from tiltyard.policies.ppo_tree import TreePPO
+
+# In a checkpoint's spaces: no Normalize wrapper was at work on what its weights learned from.
+UNNORMALISED = "unnormalised"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,16 +56,14 @@ class ControlPlan(Plan):
     def make(
         cls, config: ControlRun, resumed: Checkpoint | None, bridge: Bridge, far_gpu: FarGPU = None
     ) -> Self:
-        index = evaluation_envs(config).stop
-        environment = probe(
-            config.env, index, bridge.find_env, config.collect.timeout, config.rules
-        )
+        start, source = starting_point(config, resumed, bridge)
+        environment = find_environment(config, bridge, start, source)
+        config = with_wrappers_normalisers(config, environment, is_resumed=resumed is not None)
         blueprint = Blueprint.of(config.policy, environment.spaces, bridge.adapt_model)
         check_learners(config, blueprint.policy.learn_mode)
         network = _tried_network(blueprint)
-        start, source = starting_point(config, resumed, bridge)
         if start is not None:
-            check_fit(start, environment.spaces, network, source)
+            check_weights(network, start.weights, source)
         module = config.env.module or environment.source.registered_by
         collecting = config.collect.actors if config.collect.max_lag else 0
         rules, lessons = environment.rules, environment.lessons
@@ -74,11 +77,12 @@ class ControlPlan(Plan):
                 config, prefers_cpu=blueprint.policy.prefers_cpu(network), far_gpu=far_gpu
             ),
             learner_threads=choose_threads(config, network, busy_cores=collecting),
-            kind_of_weights=shapes_of(network),
+            kind_of_weights=(shapes_of(network), environment.spaces.meanings()),
             weights=start.weights if start else None,
             state=resumed.state if resumed else {},
             subject=config.env.id,
-            spaces=environment.spaces.to_json(),
+            spaces=environment.spaces.to_json()
+            | {UNNORMALISED: not _has_live_normaliser(environment)},
             goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
             most_steps_per_update=rows * config.collect.steps,
             evaluation_names=[*MEASURES, *environment.metric_names],
@@ -99,7 +103,7 @@ class ControlPlan(Plan):
             "collector",
             partial(Collector, *given, counters.updates),
             self._seed("collector", counters, envs[0]),
-            threads=max(1, int(collect.cpus)),
+            threads=at_most_asked(max(1, int(collect.cpus))),
             cancellable=True,
             resources=collect.reserved,
             number=place + 1,
@@ -120,6 +124,11 @@ def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blue
 
 def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Iterator[str]:
     yield from environment.source.cautions()
+    for kind in environment.normalisers if _has_live_normaliser(environment) else ():
+        yield (
+            f"These weights learned behind {kind.name}, whose statistics were not saved with "
+            "them, so it gathers them anew. A run from new weights keeps them in its checkpoints."
+        )
     if (rules := environment.rules) and rules.seal.signer and not rules.seal.is_intact:
         yield f"{rules.document.source} has been changed since it was signed."
     has_soft_rules = rules and not all(rule.is_hard for rule in rules.rules)
@@ -140,14 +149,55 @@ def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
 
 
-def check_fit(checkpoint: Checkpoint, spaces: Spaces, network: nn.Module, source: str) -> None:
-    trained_on = Spaces.from_json(checkpoint.spaces)
-    if trained_on.outline and spaces.outline:  # noqa: SIM102
-        if difference := trained_on.outline.difference(spaces.outline):
-            raise BadInput(f"The weights of {source} were trained with {difference}.")
-    if not trained_on.fits(spaces):
-        raise BadInput(f"The weights of {source} take {trained_on}; this environment has {spaces}.")
-    check_weights(network, checkpoint.weights, source)
+def find_environment(
+    config: ControlRun, bridge: Bridge, start: Checkpoint | None, source: str
+) -> Environment:
+    """Return the environment as the weights of `start` know it, or refuse it if it is another."""
+    environment = probe(
+        config.env,
+        evaluation_envs(config).stop,
+        bridge.find_env,
+        config.collect.timeout,
+        config.rules,
+        keeps_normalisers=start is not None and not start.spaces.get(UNNORMALISED),
+    )
+    if start is None:
+        return environment
+    trained, offered = Spaces.from_json(start.spaces), environment.spaces
+    if "env" in start.config:
+        _refuse_rescaling(start, config, offered, source)
+    elif trained.observation.space.shape == (offered.observation.size,):
+        trained = replace(trained, observation=offered.observation)  # RLlib has flattened it
+    return replace(environment, spaces=offered.arranged_as(trained, source))
+
+
+def _refuse_rescaling(start: Checkpoint, config: ControlRun, offered: Spaces, source: str) -> None:
+    """Bounds may grow with a level's size, but those that a wrapper changes show a new scale."""
+    if start.config["env"].get("wrappers", []) == config.to_values()["env"]["wrappers"]:
+        return
+    trained = Spaces.from_json(start.spaces).observation.space
+    if difference := other_bounds(trained, offered.observation.space):
+        raise BadInput(f"The weights of {source} were trained with {difference}.")
+
+
+def with_wrappers_normalisers(
+    config: ControlRun, environment: Environment, *, is_resumed: bool
+) -> ControlRun:
+    """Turn on those of the policy's normalisers that work in the place of a wrapper."""
+    for kind in () if environment.source.keeps_normalisers else environment.normalisers:
+        if not hasattr(config.policy, kind.key):
+            raise BadInput(
+                f"The statistics of {kind.name} can be saved only by a policy that has the key "
+                f"{kind.key}, and {config.policy.name} has none. Leave that wrapper out."
+            )
+        if is_resumed and not getattr(config.policy, kind.key):
+            raise BadInput(f"A resume cannot add {kind.name}. Start another run.")
+        config = config.changed("policy", **{kind.key: True})
+    return config
+
+
+def _has_live_normaliser(environment: Environment) -> bool:
+    return environment.source.keeps_normalisers and bool(environment.normalisers)
 
 
 def _tried_network(blueprint: Blueprint) -> nn.Module:

@@ -124,8 +124,11 @@ class Crew:
         if post.successor is None:
             raise lost
         self._backend.dismiss(actor)
-        self._faults.note_loss(actor.role.title, lost)
-        self._recorder.tell("recovery", f"{lost} Replacing {actor.role.title}.")
+        self._faults.note_loss(
+            actor.role.title, lost, is_under_way=self._recorder.counters.updates > 0
+        )
+        gap = "\n" if "\n" in str(lost) else " "  # a traceback's last line stays as it is
+        self._recorder.tell("recovery", f"{lost}{gap}Replacing {actor.role.title}.")
         post.actor = self._backend.start(post.successor(self._recorder.counters))
         post.whereabouts, post.was_missed = None, True
         post.tell_of_wait_at = time.monotonic() + PLACING_SECONDS

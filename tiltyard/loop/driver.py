@@ -11,8 +11,9 @@ What waits for what:
 import math
 from contextlib import suppress
 
+from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core.errors import Cancelled, Lost, RunFailed
-from tiltyard.core.payloads import Metrics
+from tiltyard.core.payloads import Broadcast, Metrics
 from tiltyard.core.runs.requests import Requests, describe
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Backend
@@ -83,7 +84,7 @@ class Driver:
                 self._drain_and_save()
             raise
         self._save()
-        if ending := self._updates.orders.ending:
+        if ending := self._updates.newest.ending:
             if ending.failed:
                 raise RunFailed(ending.reason)
             self._recorder.tell("note", ending.reason)
@@ -92,13 +93,29 @@ class Driver:
     def _take_up(self) -> str | None:
         """Makes up for an evaluation that was under way at the checkpoint."""
         scored = self._evaluations.scored_update
+        self._score_best_again()
+        self._pass_on_requests()  # one may give a learning rate that has run out a new value
         if (limit := self._end_between_updates()) is None:
             self._evaluations.ask_if_due(self._counters, self._updates.weights)
-        elif scored == self._evaluations.scored_update:
+        elif scored == self._evaluations.scored_update and not self._updates.newest.ending:
             self._recorder.tell(
                 "note", f"It is at {limit} already. To go on, raise that or give {limit}=null."
             )
         return limit
+
+    def _score_best_again(self) -> None:
+        """Only better weights may replace the best, also when a resume has changed the task."""
+        while best := self._recorder.unscored_best:
+            counters = Counters(best.update, best.steps)
+            trial = self._evaluations.ask(counters, Broadcast(best.update, best.weights))
+            if evaluation := self._await(trial):
+                self._recorder.save_best(counters, best.weights, evaluation)
+                self._evaluations.top_score = evaluation.mean_return
+                self._recorder.tell(
+                    "note",
+                    f"The best weights, of update {best.update:,}, were scored again for this "
+                    f"resume: {evaluation.mean_return:,.6g}, and before {best.mean_return:,.6g}.",
+                )
 
     def _end_between_updates(self) -> str | None:
         limit = self._limit_reached(self._stopwatch.seconds) if self._counters.updates else None
@@ -107,10 +124,13 @@ class Driver:
             self._recorder.amend_last(named("eval", self._score_last_weights()))
         return limit
 
-    def _give_work(self) -> None:
+    def _pass_on_requests(self) -> None:
         if requests := self._requests.after(self._updates.newest.requests_seen):
             self._updates.request(requests)
             self._recorder.tell("set", ", ".join(map(describe, requests)))
+
+    def _give_work(self) -> None:
+        self._pass_on_requests()
         self._feed_learner()
         if self._plan.shared:  # the learner would answer only after a whole rollout
             self._save_if_owed()
@@ -174,12 +194,15 @@ class Driver:
             trial = self._evaluations.ask(self._counters, self._updates.weights)
         return self._hear_trial(trial) or self._score_last_weights()
 
-    def _hear_trial(self, trial: Trial) -> Metrics | None:
-        """None if its evaluator is lost."""
+    def _await(self, trial: Trial) -> Evaluation | None:
+        """Return None if its evaluator is lost."""
         with self._stopwatch.phase("evaluate"):
             while not self._backend.wait([trial.answer], POLL_SECONDS):
                 self._look_around()
-        if (evaluation := self._evaluations.read(self._backend, trial)) is None:
+        return self._evaluations.read(self._backend, trial)
+
+    def _hear_trial(self, trial: Trial) -> Metrics | None:
+        if (evaluation := self._await(trial)) is None:
             return None
         self._recorder.keep_answers(trial.counters, evaluation)
         if self._recorder.is_best(evaluation.mean_return):
@@ -189,7 +212,7 @@ class Driver:
         return self._evaluations.record(trial, evaluation)
 
     def _limit_reached(self, seconds: float) -> str | None:
-        if self._updates.orders.ending:
+        if self._updates.newest.ending:
             return "the end of what it could learn"
         return self._config.stop.reached(self._counters, seconds, self._evaluations.top_score)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core.errors import Lost
-from tiltyard.core.payloads import Metrics
+from tiltyard.core.payloads import Broadcast, Metrics
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Actor, Backend, Future
 from tiltyard.loop.config import scoring_of
@@ -18,7 +18,7 @@ class Trial:
     """One version of the weights, on its way to a score."""
 
     counters: Counters
-    weights: Future
+    weights: Any  # a future, or for stored weights the `Broadcast` itself
     evaluator: Actor
     answer: Future
 
@@ -49,7 +49,7 @@ class Evaluations:
             "scored_update": self.scored_update,
         }
 
-    def ask(self, counters: Counters, weights: Future) -> Trial:
+    def ask(self, counters: Counters, weights: Future | Broadcast) -> Trial:
         evaluator = self._crew.evaluator
         return Trial(counters, weights, evaluator, evaluator.call("evaluate", weights))
 

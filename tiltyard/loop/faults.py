@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from tiltyard.core.errors import Lost, RunFailed
+from tiltyard.envs.batch import EnvironmentRaised
 
 MOST_LOSSES = 5  # of one role, with no calm spell between them
 CALM_SECONDS = 300.0
@@ -30,7 +31,9 @@ class Faults:
             if record.calm_seconds > CALM_SECONDS:
                 del self._records[title]
 
-    def note_loss(self, title: str, lost: Lost) -> None:
+    def note_loss(self, title: str, lost: Lost, *, is_under_way: bool = True) -> None:
+        if isinstance(lost, EnvironmentRaised) and not is_under_way:
+            raise RunFailed(str(lost)) from lost.__cause__  # a mistake, far likelier than a mishap
         losses = 1 + (self._records[title].losses if title in self._records else 0)
         self._records[title] = _Record(losses, time.monotonic())
         if losses >= MOST_LOSSES:

@@ -18,7 +18,6 @@ from tiltyard.core.runs.files import replace_text
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Health
-from tiltyard.loop.config import scoring_of
 from tiltyard.loop.plan import Plan
 from tiltyard.report.page import render_run
 from tiltyard.report.tensorboard import TensorBoardLog
@@ -45,8 +44,9 @@ class Recorder:
         self._stalled_at, self._has_stalled = math.inf, False
         self._unwritten: list[Mapping[str, Any]] = []  # rows that the disk has refused
         self._undigested: list[Mapping[str, Any]] = []
-        if best and scoring_of(best.config) != scoring_of(plan.config.to_values()):
-            best = None  # its score was for another task, so the next evaluation replaces it
+        self.unscored_best: Checkpoint | None = None  # whose score was for another task
+        if best and not plan.scores_as(best):
+            self.unscored_best, best = best, None
         self.status: dict[str, Any] = {
             "state": "starting",
             "reason": None,
@@ -176,7 +176,7 @@ class Recorder:
     def save_best(self, counters: Counters, weights: Weights, evaluation: Evaluation) -> None:
         checkpoint = self._checkpoint(counters, weights, mean_return=evaluation.mean_return)
         self._folder.checkpoints.save("best", checkpoint, keep=1)
-        self.status["best"] = _summary(checkpoint)
+        self.status["best"], self.unscored_best = _summary(checkpoint), None
         if evaluation.route:
             self._folder.write_route(counters.updates, evaluation.route)
 

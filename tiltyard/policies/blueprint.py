@@ -14,6 +14,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.truths import with_truths
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
 from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.policies.ppo_lstm import RecurrentPPO
@@ -61,14 +62,15 @@ class Blueprint:
         if isinstance(self.model, nn.Module):
             return copy.deepcopy(self.model).cpu()
         config, spaces = self.policy.config, self.policy.spaces
+        signature = inspect.signature(self.model)
         try:
-            inspect.signature(self.model).bind(spaces, **config.model_kwargs)
+            signature.bind(spaces, **config.model_kwargs)
         except TypeError as error:
             raise BadInput(
                 f"policy.model={config.model} is called with (spaces, **policy.model_kwargs), "
                 f"which it does not take: {error}."
             ) from None
-        model = self.model(spaces, **config.model_kwargs)
+        model = self.model(spaces, **with_truths(config.model_kwargs, signature.parameters))
         if not isinstance(model, nn.Module):
             raise BadInput(f"policy.model={config.model} should make a torch.nn.Module.")
         return model

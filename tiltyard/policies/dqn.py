@@ -28,7 +28,7 @@ from tiltyard.policies.graphs import Graphed, upload
 from tiltyard.policies.joint_actions import JointActions
 from tiltyard.policies.kernels.flat import FlatNetwork, is_small
 from tiltyard.policies.networks import Activation, QNetwork, Widths, shape_of
-from tiltyard.policies.normalisers import ObservationNormaliser
+from tiltyard.policies.normalisers import ObservationNormaliser, RewardNormaliser
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.vision import with_vision
 
@@ -45,11 +45,15 @@ class DQNConfig(ReplayConfig):
     target_tau: float | None = Field(None, gt=0, le=1)  # instead, a soft update at every step
     max_grad_norm: float | None = Field(10.0, gt=0)
     normalise_observations: bool = False
+    normalise_rewards: bool = False
     hidden: Widths = (128, 128)
     activation: Activation = "relu"
     compiled: bool = True
 
-    fixed = (*ReplayConfig.fixed, "hidden", "activation", "duelling", "normalise_observations")
+    fixed = (
+        *(*ReplayConfig.fixed, "hidden", "activation", "duelling"),
+        *("normalise_observations", "normalise_rewards"),
+    )
 
 
 class DQNNetwork(nn.Module):
@@ -104,9 +108,12 @@ class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
         self.target = TargetNetwork(self.network.model, self.config)
         compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
         self.steps: Any = CompiledSteps(self) if compiled else AutogradSteps(self)
+        self.reward_normaliser = RewardNormaliser(self.config.gamma)
 
     def update(self, data: Replay, settings: Settings) -> Metrics:
         self.network.normaliser.add(data.newest)
+        if self.config.normalise_rewards:
+            self.reward_normaliser.add_returns(data.newest)
         normalise = self.network.normaliser.frozen()
         history, unranked = [], []
         for transitions in data.minibatches(settings["priority_beta"]):
@@ -125,11 +132,13 @@ class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
         return dict(zip(MEASURES, means, strict=True)) | {"gradient_steps": self.target.steps}
 
     def _prepare(self, transitions: Transitions, normalise: Callable[[Array], Array]) -> QBatch:
-        actions = self.network.actions
+        actions, rewards = self.network.actions, transitions.rewards
         return QBatch(
             features=normalise(transitions.observations),
             actions=actions.index_of(transitions.actions),
-            rewards=transitions.rewards,
+            rewards=self.reward_normaliser.scale(rewards)
+            if self.config.normalise_rewards
+            else rewards,
             discounts=transitions.discounts,
             next_features=normalise(transitions.next_observations),
             next_allowed=actions.allowed(transitions.next_masks),
@@ -137,7 +146,10 @@ class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
         )
 
     def saved(self) -> Mapping[str, Stateful]:
-        return {"optimiser": self.steps.optimiser, "target": self.target}
+        own: dict[str, Stateful] = {"optimiser": self.steps.optimiser, "target": self.target}
+        if self.config.normalise_rewards:
+            own["reward_normaliser"] = self.reward_normaliser
+        return own
 
 
 class AutogradSteps:

@@ -92,6 +92,10 @@ class RewardNormaliser(RunningMoments):
         self._serials: Array | None = None
 
     def normalise(self, segment: Segment) -> Array:
+        self.add_returns(segment)
+        return self.scale(segment.rewards)
+
+    def add_returns(self, segment: Segment) -> None:
         if np.ndim(self._returns):
             before = segment.runs_on_from(self._serials)
             self._returns = self._returns[before] * (before >= 0)
@@ -102,5 +106,7 @@ class RewardNormaliser(RunningMoments):
             returns[step] = self._gamma * self._returns + rewards
             self._returns = returns[step] * going_on[step]
         self.add(returns[segment.valid][:, None])
+
+    def scale(self, rewards: Array) -> Array:
         deviation = self.mean_and_deviation()[1].astype(np.float32)
-        return np.asarray(segment.rewards / deviation).clip(-CLIP, CLIP)
+        return np.asarray(rewards / deviation).clip(-CLIP, CLIP)

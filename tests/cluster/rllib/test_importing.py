@@ -181,7 +181,7 @@ def test_a_module_saved_alone_needs_an_environment(saved, tmp_path):
     assert tiltyard.evaluate(alone, repeating("vector", "choice")).mean_return == theirs.score
     with pytest.raises(tiltyard.BadInput, match=r"give env\.id"):
         tiltyard.evaluate(alone)
-    with pytest.raises(tiltyard.BadInput, match=r"take 3 features.*has 4 features"):
+    with pytest.raises(tiltyard.BadInput, match=r"shape \(3,\), where .* shape \(4,\)"):
         tiltyard.evaluate(alone, {"env.id": "CartPole-v1"})
 
     shutil.copytree(saved["nested"].path / MODULE, tmp_path / "filtered")
@@ -233,7 +233,7 @@ def test_keys_that_would_spoil_it_are_refused(saved, run):
     for keys, cause in [
         ({"init": name, "policy.normalise_observations": True}, "normalise_observations false"),
         ({"init": name, "policy.name": "dqn"}, "Only ppo can start"),
-        ({"init": name, "env.id": "CartPole-v1"}, "take 3 features"),
+        ({"init": name, "env.id": "CartPole-v1"}, r"a Box of shape \(3,\)"),
         ({"init": name, "policy.model_kwargs.fcnet_hiddens": [9]}, "do not fit this model"),
         ({"policy.model": name}, "Give it as init=rllib:PATH"),
     ]:

@@ -23,16 +23,15 @@ from tiltyard.core.text import Example
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.steps.briefing import Briefing
 from tiltyard.envs.game.steps.world import World
-from tiltyard.envs.probe import probe
 from tiltyard.envs.tasks.data import split
 from tiltyard.envs.tasks.fighting import GameTask
 from tiltyard.envs.tasks.task import TextTask, with_default_rewards
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
-from tiltyard.loop.control_plan import check_fit
+from tiltyard.loop.control_plan import find_environment, with_wrappers_normalisers
 from tiltyard.loop.game_plan import Pupil
 from tiltyard.loop.memory import array_bytes
 from tiltyard.loop.plan import starting_point
-from tiltyard.policies.blueprint import Blueprint
+from tiltyard.policies.blueprint import Blueprint, check_weights
 from tiltyard.policies.distil import DistilConfig
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
@@ -127,10 +126,11 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
     if isinstance(config, TextRun):
         return _of_text(Work(*known, config), config)
     assert isinstance(config, ControlRun)
-    environment = probe(config.env, 0, RLLIB.find_env, config.collect.timeout, config.rules)
+    environment = find_environment(config, RLLIB, start, source)
+    config = with_wrappers_normalisers(config, environment, is_resumed=False)
     network = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model).network()
     if start:
-        check_fit(start, environment.spaces, network, source)
+        check_weights(network, start.weights, source)
     teachers = _teacher_of(config, earlier)
     scores = [*MEASURES, *environment.metric_names, *["similarity"] * len(teachers)]
     arrays = sum(array_bytes(config, environment).values())

@@ -89,7 +89,7 @@ class ModuleMaker:
             spaces.observation if observation is None else ObservationLayout(observation),
             spaces.action if action is None else ActionLayout(action),
         )
-        if not made_for.fits(spaces):
+        if _sizes(made_for) != _sizes(spaces):
             raise BadInput(f"The RLModule takes {made_for}; this environment has {spaces}.")
 
     def _build(self, observations: RllibObservations, spaces: Spaces) -> Any:
@@ -160,3 +160,8 @@ def _settled(spec: RLModuleSpec, options: ModuleOptions) -> RLModuleSpec:
 def _refuse_other_frameworks(kind: type) -> None:
     if not issubclass(kind, nn.Module):
         raise BadInput(f"The RLModule {kind.__name__} should be a TorchRLModule.")
+
+
+def _sizes(spaces: Spaces) -> tuple[object, ...]:
+    """Return what must agree, since a module's own space may be a flattened one."""
+    return spaces.observation.size, spaces.action.choices, spaces.action.continuous

@@ -1,10 +1,20 @@
 """Gymnasium's spaces as the flat arrays that policies see."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from gymnasium.spaces import Dict
+
+from tiltyard.core.errors import BadInput
 from tiltyard.core.outline import Outline
-from tiltyard.core.spaces.actions import ActionLayout
+from tiltyard.core.spaces.actions import MASK_KEY, ActionLayout
+from tiltyard.core.spaces.matching import (
+    action_meaning,
+    first_difference,
+    in_order_of,
+    meanings,
+    observation_meaning,
+)
 from tiltyard.core.spaces.observations import ObservationLayout
 from tiltyard.core.spaces.trees import describe, rebuild
 
@@ -21,27 +31,52 @@ class Spaces:
     outline: Outline | None = None  # of a game
 
     def to_json(self) -> dict[str, Any]:
-        return {
+        stored = {
             "observation": describe(self.observation.space),
             "action": describe(self.action.space),
             "masked": self.masked,
-        } | ({"outline": self.outline.to_json()} if self.outline else {})
+        }
+        if self.action.mask_order is not None:
+            stored["declared_action"] = describe(self.action.declared)
+        return stored | ({"outline": self.outline.to_json()} if self.outline else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        observation, action = rebuild(stored["observation"]), rebuild(stored["action"])
+        observation = ObservationLayout(rebuild(stored["observation"]))
+        declared = rebuild(stored.get("declared_action", stored["action"]))
+        action = ActionLayout(rebuild(stored["action"]), declared)
         outline = Outline.from_json(stored["outline"]) if "outline" in stored else None
-        return cls(ObservationLayout(observation), ActionLayout(action), stored["masked"], outline)
+        return cls(observation, action, stored["masked"], outline)
 
-    def fits(self, other: Self) -> bool:
-        """Whether weights made for one serve the other."""
-        images = zip(self.observation.images, other.observation.images, strict=False)
+    def meanings(self) -> tuple[object, object]:
+        """Return a value that is equal for two spaces that the same weights can serve."""
         return (
-            self.observation.size == other.observation.size
-            and all(ours == theirs for ours, theirs in images)
-            and self.action.choices == other.action.choices
-            and self.action.continuous == other.action.continuous
+            meanings(self.observation.space, observation_meaning),
+            meanings(self.action.space, action_meaning),
         )
+
+    def arranged_as(self, trained: Self, source: str) -> Self:
+        """Return these spaces with their fields in the order in which the weights know them.
+
+        Raises `BadInput` for any difference that changes what a number means.
+        """
+        seen, done = self.observation.space, self.action.space
+        difference = (
+            (trained.outline and self.outline and trained.outline.difference(self.outline))
+            or first_difference("observation", trained.observation.space, seen, observation_meaning)
+            or first_difference("action", trained.action.space, done, action_meaning)
+        )
+        if difference:
+            raise BadInput(f"The weights of {source} were trained with {difference}.")
+        action = ActionLayout(in_order_of(trained.action.space, done), declared=done)
+        observation = ObservationLayout(in_order_of(trained.observation.space, seen))
+        mask = seen.spaces.get(MASK_KEY) if isinstance(seen, Dict) else None
+        if action.mask_order is not None and not isinstance(mask, Dict | None):
+            raise BadInput(
+                f"The weights of {source} were trained with the action's fields in another order, "
+                f"which the observation's {MASK_KEY} follows. Restore {trained.action.space}."
+            )
+        return replace(self, observation=observation, action=action)
 
     def __str__(self) -> str:
         images = "".join(f", an image of {one} among them," for one in self.observation.images)

@@ -9,9 +9,19 @@ from gymnasium import spaces
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.trees import LEAF_TYPES, Leaf, Space, assemble, categories, leaves, pick
+from tiltyard.core.spaces.trees import (
+    LEAF_TYPES,
+    Leaf,
+    Route,
+    Space,
+    assemble,
+    categories,
+    leaves,
+    pick,
+)
 
 MAX_OUTPUTS = 2**20
+MASK_KEY = "action_mask"  # in an observation or an info
 
 
 class _Choice:
@@ -54,10 +64,25 @@ def _rows(values: Array) -> list[Array]:
     return [values[row, ...] for row in range(len(values))]  # arrays, even of a scalar box
 
 
+def _option_counts(space: Space) -> dict[Route, int]:
+    discrete = ((route, leaf) for route, leaf in leaves(space) if not isinstance(leaf, spaces.Box))
+    return {route: int(categories(leaf)[0].sum()) for route, leaf in discrete}
+
+
+def _mask_order(space: Space, declared: Space) -> Array | None:
+    """Return where each option of `space` lies in a mask of `declared`, or None if in place."""
+    wanted, given = _option_counts(space), _option_counts(declared)
+    if list(wanted) == list(given):
+        return None
+    ends = dict(zip(given, np.cumsum(list(given.values())), strict=True))
+    return np.concatenate([np.arange(ends[route] - given[route], ends[route]) for route in wanted])
+
+
 class ActionLayout:
     """`choices` has the number of options of each discrete part; `continuous` counts the rest."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, declared: Space | None = None) -> None:
+        """Give `declared` if the environment has these fields in another order, as its masks do."""
         self.space = space
         found = [leaf for _, leaf in leaves(space)]
         self.choices = tuple(
@@ -82,6 +107,8 @@ class ActionLayout:
         if not 0 < self.size <= MAX_OUTPUTS:
             raise BadInput(f"An action needs {self.size:,} outputs; the limit is {MAX_OUTPUTS:,}.")
         self._first_options = np.cumsum((0, *self.choices))[:-1]
+        self.declared = space if declared is None else declared
+        self.mask_order = _mask_order(space, self.declared)
 
     def decode_batch(self, actions: Array) -> Any:
         """In a vector environment's form, and in fresh arrays that it may change."""
@@ -107,22 +134,25 @@ class ActionLayout:
         """[count, options] bool, from one flat mask or from one for each choice."""
         try:
             flat = np.concatenate(self._mask_parts(masks, count), axis=1)
-            return flat.reshape(count, self.options).astype(bool)
+            flags = flat.reshape(count, self.options).astype(bool)
         except (LookupError, TypeError, ValueError):
             raise BadInput(
                 f"An action mask for {self.space} needs {self.options} flags, one for each "
                 f"option, but it is {reprlib.repr(masks)}."
             ) from None
+        return flags if self.mask_order is None else flags[:, self.mask_order]
 
     def _mask_parts(self, masks: Any, count: int) -> list[Array]:
         if isinstance(masks, Mapping) and not isinstance(self.space, LEAF_TYPES):
-            discrete = [route for route, leaf in leaves(self.space) if type(leaf) is not spaces.Box]
-            masks = tuple(pick(masks, route) for route in discrete)
+            masks = tuple(pick(masks, route) for route in _option_counts(self.declared))
         # A batch is a tuple of arrays, as Gymnasium makes it; one mask may be any list of lists.
         nested = isinstance(masks, tuple) or (isinstance(masks, list) and count == 1)
         if nested and not np.isscalar(masks[0]):
             return [part for mask in masks for part in self._mask_parts(mask, count)]
-        return [np.asarray(masks, float).reshape(count, -1)]
+        flags = np.asarray(masks, float)
+        if count > 1 and flags.ndim > 1 and len(flags) != count:
+            raise ValueError("a batch has the environments along its first axis")
+        return [flags.reshape(count, -1)]
 
     def dead_ends(self, masks: Array) -> Array:
         """[B] bool: the rows in which some choice has no option left."""

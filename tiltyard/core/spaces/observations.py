@@ -10,7 +10,18 @@ from gymnasium import spaces
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces.images import Image
-from tiltyard.core.spaces.trees import Leaf, Route, Space, assemble, categories, leaves, pick
+from tiltyard.core.spaces.trees import (
+    Leaf,
+    Route,
+    Space,
+    are_pixels,
+    assemble,
+    categories,
+    field_name,
+    leaves,
+    long_axes,
+    pick,
+)
 
 MAX_FEATURES = 2**22
 
@@ -20,30 +31,37 @@ class _Field:
     route: Route
     columns: slice
     shape: tuple[int, ...]  # of its features
-    elements: int  # in one raw value
+    raw_shape: tuple[int, ...]  # of one value, as the environment gives it
     pixels: bool = False
     one_hot: tuple[Array, Array] | None = None  # each element's count of values, and its first
 
     @property
     def name(self) -> str:
-        return "observation" + "".join(f"[{key!r}]" for key in self.route)
+        return field_name("observation", self.route)
 
-    def write(self, values: Any, features: Array) -> None:
+    def write(self, values: Any, features: Array, shape: tuple[int, ...]) -> None:
         raw = np.asarray(values)
-        if raw.size != len(features) * self.elements:
-            raise ValueError(f"its shape is {raw.shape}")
-        raw = raw.reshape(len(features), self.elements)
+        if raw.shape != shape and long_axes(raw.shape) != long_axes(shape):
+            raise ValueError(f"its shape is {raw.shape}, not {shape}")
+        raw = raw.reshape(len(features), -1)
+        if self.pixels and raw.dtype != np.uint8:
+            _refuse_any(raw, (raw < 0) | (raw > 255) | (raw % 1 != 0))
         if self.one_hot is None:
             features[:, self.columns] = raw / np.float32(255) if self.pixels else raw
             return
+        if raw.dtype.kind == "f":
+            _refuse_any(raw, ~np.isfinite(raw) | (raw != raw.round()))
         counts, firsts = self.one_hot
         chosen = raw.astype(np.int64) - firsts
-        outside = (chosen < 0) | (chosen >= counts)
-        if outside.any():
-            raise ValueError(f"{raw[outside][0]} lies outside it")
+        _refuse_any(raw, (chosen < 0) | (chosen >= counts))
         offsets = self.columns.start + np.cumsum(counts) - counts
         features[:, self.columns] = 0
         features[np.arange(len(features))[:, None], offsets + chosen] = 1
+
+
+def _refuse_any(raw: Array, outside: Array) -> None:
+    if outside.any():
+        raise ValueError(f"{raw[outside][0]} lies outside it")
 
 
 def _lay_out(route: Route, leaf: Leaf, start: int) -> _Field:
@@ -51,11 +69,10 @@ def _lay_out(route: Route, leaf: Leaf, start: int) -> _Field:
         counts, firsts = categories(leaf)
         size = int(counts.sum())
         return _Field(
-            route, slice(start, start + size), (size,), len(counts), False, (counts, firsts)
+            route, slice(start, start + size), (size,), leaf.shape or (), False, (counts, firsts)
         )
     size = int(np.prod(leaf.shape))
-    pixels = isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and (leaf.high == 255).all()
-    return _Field(route, slice(start, start + size), leaf.shape, size, bool(pixels))
+    return _Field(route, slice(start, start + size), leaf.shape, leaf.shape, are_pixels(leaf))
 
 
 class ObservationLayout:
@@ -100,7 +117,7 @@ class ObservationLayout:
         features = np.empty((count, self.size), np.float32)
         for part in self._fields:
             try:
-                part.write(pick(batch, part.route), features)
+                part.write(pick(batch, part.route), features, (count, *part.raw_shape))
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(part, error) from None
         return features
@@ -109,7 +126,7 @@ class ObservationLayout:
         """Copies one observation into `row` at once, as an environment may reuse its array."""
         for part in self._fields:
             try:
-                part.write(pick(observation, part.route), row[None])
+                part.write(pick(observation, part.route), row[None], part.raw_shape)
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(part, error) from None
 

@@ -31,6 +31,21 @@ def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
         )
 
 
+def field_name(kind: str, route: Route) -> str:
+    return kind + "".join(f"[{key!r}]" for key in route)
+
+
+def are_pixels(leaf: Leaf) -> bool:
+    if not isinstance(leaf, spaces.Box):
+        return False
+    return leaf.dtype == np.uint8 and bool((leaf.high == 255).all())
+
+
+def long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the shape without its axes of length 1, which put no number in another place."""
+    return tuple(length for length in shape if length != 1)
+
+
 def pick(value: Any, route: Route) -> Any:
     for key in route:
         value = value[key]

@@ -1,0 +1,104 @@
+"""Whether the numbers of one space mean what those of another do. Dict fields match by name."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tiltyard.core.spaces.actions import middle_and_reach
+from tiltyard.core.spaces.images import Image
+from tiltyard.core.spaces.trees import (
+    Leaf,
+    Route,
+    Space,
+    are_pixels,
+    categories,
+    field_name,
+    leaves,
+    long_axes,
+)
+
+Meaning = Callable[[Leaf], tuple[Any, ...]]
+
+
+def observation_meaning(leaf: Leaf) -> tuple[Any, ...]:
+    """Return what a policy relies on. A Box reaches it unscaled, so its bounds may change."""
+    shape = leaf.shape or ()
+    if are_pixels(leaf):
+        return "pixels", long_axes(shape), Image.of(slice(0), shape)
+    if isinstance(leaf, spaces.Box | spaces.MultiBinary):
+        return isinstance(leaf, spaces.Box), long_axes(shape)
+    return _choices(leaf)
+
+
+def action_meaning(leaf: Leaf) -> tuple[Any, ...]:
+    """Return what a policy relies on. Its outputs are stretched over the bounds of a Box."""
+    if not isinstance(leaf, spaces.Box):
+        return _choices(leaf)
+    # Six digits, so that the same bounds in float32 and in float64 are equal.
+    stretch = [f"{value:.6g}" for value in np.float32(np.concatenate(middle_and_reach(leaf)))]
+    return np.dtype(leaf.dtype).kind == "f", long_axes(leaf.shape), stretch
+
+
+def _choices(leaf: Leaf) -> tuple[Any, ...]:
+    return "choices", long_axes(leaf.shape or ()), *(one.tolist() for one in categories(leaf))
+
+
+def meanings(space: Space, meaning: Meaning) -> dict[Route, tuple[Any, ...]]:
+    return {route: meaning(leaf) for route, leaf in leaves(space)}
+
+
+def first_difference(kind: str, trained: Space, offered: Space, meaning: Meaning) -> str | None:
+    """Describe the first field in which the offered space differs, or return None."""
+    old, new = dict(leaves(trained)), dict(leaves(offered))
+    if old.keys() != new.keys():
+        lost, gained = (
+            ", ".join([field_name(kind, route) for route in ours if route not in theirs][:5])
+            for ours, theirs in ((old, new), (new, old))
+        )
+        if lost and gained:
+            return f"{lost}, where this environment has {gained}"
+        return f"{lost}, which this environment lacks" if lost else f"no {gained}"
+    for route, leaf in old.items():
+        if meaning(leaf) != meaning(new[route]):
+            return _contrast(kind, route, leaf, new[route])
+    return None
+
+
+def other_bounds(trained: Space, offered: Space) -> str | None:
+    """Describe the first Box of an observation that has other finite bounds, or return None."""
+    new = dict(leaves(offered))
+    for route, leaf in leaves(trained):
+        other = new.get(route)
+        if isinstance(leaf, spaces.Box) and isinstance(other, spaces.Box):
+            ours, theirs = (np.ravel([one.low, one.high]).astype(float) for one in (leaf, other))
+            are_bounded = np.isfinite(ours).any() and np.isfinite(theirs).any()
+            if are_bounded and ours.shape == theirs.shape and not np.allclose(ours, theirs):
+                return _contrast("observation", route, leaf, other)
+    return None
+
+
+def _contrast(kind: str, route: Route, trained: Leaf, offered: Leaf) -> str:
+    old, new = (str(leaf) for leaf in (trained, offered))
+    if trained.shape != offered.shape:  # bounds would only hide that
+        old, new = (
+            f"a Box of shape {leaf.shape}" if isinstance(leaf, spaces.Box) else str(leaf)
+            for leaf in (trained, offered)
+        )
+    return f"{field_name(kind, route)} in {old}, where this environment has {new}"
+
+
+def in_order_of(trained: Space, offered: Space) -> Space:
+    """Return the offered space with the keys of every Dict in the trained order."""
+    if isinstance(trained, spaces.Dict) and isinstance(offered, spaces.Dict):
+        keys = [key for key in dict.fromkeys([*trained, *offered]) if key in offered.spaces]
+        return spaces.Dict(
+            [
+                (key, in_order_of(trained.spaces.get(key, offered[key]), offered[key]))
+                for key in keys
+            ]
+        )
+    if isinstance(trained, spaces.Tuple) and isinstance(offered, spaces.Tuple):
+        return spaces.Tuple(list(map(in_order_of, trained.spaces, offered.spaces)))
+    return offered

@@ -1,0 +1,125 @@
+"""Hands the work of Gymnasium's Normalize wrappers to the policy.
+
+Such a wrapper keeps statistics in each environment, where no checkpoint, evaluation or export has
+them. So it is set to pass values through, and the policy's own normaliser is turned on.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.vector import VectorObservationWrapper, VectorRewardWrapper
+
+from tiltyard.core.errors import BadInput
+from tiltyard.envs.layers import has_hidden_layer, layers_of, members_of
+
+# These move values or add one, which is the same before and after normalising.
+_REARRANGING = (
+    *("FlattenObservation", "ReshapeObservation", "DtypeObservation", "DelayObservation"),
+    "TimeAwareObservation",
+)
+_TRIAL_VALUES = (-1e4, -0.5, 0.0, 0.25, 1e4)
+
+
+@dataclass(frozen=True)
+class Normaliser:
+    key: str  # of the policy's config
+    classes: tuple[type, ...]  # for one environment, and for a vector
+    statistics: str  # the wrapper's attribute
+    transformers: dict[type, str]  # wrappers of the same values, and the method of each
+
+    @property
+    def name(self) -> str:
+        return self.classes[0].__name__
+
+
+NORMALISERS = (
+    Normaliser(
+        "normalise_observations",
+        (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+        "obs_rms",
+        {gymnasium.ObservationWrapper: "observation", VectorObservationWrapper: "observations"},
+    ),
+    Normaliser(
+        "normalise_rewards",
+        (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+        "return_rms",
+        {gymnasium.RewardWrapper: "reward", VectorRewardWrapper: "rewards"},
+    ),
+)
+
+
+def find_normalisers(env: Any) -> list[Normaliser]:
+    """Return the kinds of wrapper round `env` that gather statistics."""
+    return [kind for kind in NORMALISERS if _places(kind, env)]
+
+
+def disable_normalisers(env: Any) -> list[Normaliser]:
+    """Make those wrappers pass values through, and return their kinds."""
+    found = find_normalisers(env)
+    for kind in found:
+        for wrapper, outer_layers in _places(kind, env):
+            _disable(kind, wrapper)
+            for layer in outer_layers:
+                _disable_clipping(kind, layer)
+    return found
+
+
+def _places(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
+    """Return each such wrapper with the layers outside it. A frozen one is a fixed function."""
+    layers = layers_of(env)
+    if has_hidden_layer(layers[0], kind.classes) and any(layers[0].call("update_running_mean")):
+        raise BadInput(
+            f"{kind.name} keeps its statistics in a process of an AsyncVectorEnv, where they "
+            f"cannot be saved. Leave it out, and give policy.{kind.key}=true."
+        )
+    chains = [[*layers_of(member), *layers] for member in members_of(layers[0])] or [layers]
+    return [
+        (layer, chain[place + 1 :])
+        for chain in chains
+        for place, layer in enumerate(chain)
+        if isinstance(layer, kind.classes) and layer.update_running_mean  # type: ignore[attr-defined]
+    ]
+
+
+def _disable(kind: Normaliser, wrapper: Any) -> None:
+    wrapper.update_running_mean, wrapper.epsilon = False, 0.0
+    statistics = getattr(wrapper, kind.statistics)
+    statistics.mean, statistics.var = np.zeros_like(statistics.mean), np.ones_like(statistics.var)
+
+
+def _disable_clipping(kind: Normaliser, layer: Any) -> None:
+    """A clip that was meant for normalised values would cut raw ones. The policy clips its own."""
+    method = next((name for one, name in kind.transformers.items() if isinstance(layer, one)), None)
+    if method is None or isinstance(layer, kind.classes) or type(layer).__name__ in _REARRANGING:
+        return
+    if not _only_clips(getattr(layer, method), _shape_given(layer, method)):
+        raise BadInput(
+            f"{type(layer).__name__} changes the values that {kind.name} has normalised. The "
+            f"policy keeps those statistics, so put {kind.name} outside it."
+        )
+    setattr(layer, method, _unchanged)
+
+
+def _shape_given(layer: Any, method: str) -> tuple[int, ...]:
+    if method.startswith("observation"):
+        return tuple(layer.env.observation_space.shape or ())
+    return (layer.num_envs,) if method == "rewards" else ()
+
+
+def _only_clips(transform: Any, shape: tuple[int, ...]) -> bool:
+    try:
+        answers = [np.array(transform(np.full(shape, value)), float) for value in _TRIAL_VALUES]
+    except Exception:  # it may expect anything, and then it is no clip
+        return False
+    bound = answers[-1]
+    return all(
+        answer.shape == shape and np.allclose(answer, np.clip(value, -bound, bound))
+        for value, answer in zip(_TRIAL_VALUES, answers, strict=True)
+    ) and bool((bound >= 1).all())
+
+
+def _unchanged(value: Any) -> Any:
+    return value
