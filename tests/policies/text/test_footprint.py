@@ -89,7 +89,7 @@ def test_sampling_stays_within_its_memory_and_uses_much_of_it(kind, group):
     source = Source(kind, {"kind": kind}, 0, narrow_model)
     shapes, words = source.outline()
     sized = Footprint.of(shapes, config, "cpu", 1, training=False).fit(config, "cpu", 10**10, 1, 99)
-    room = 8 * 128 * sized.sampling.per_prompt_token // (2 if group > 1 else 1)
+    room = 4 * 128 * sized.sampling.per_prompt_token
     network = LanguageModel(source, config, replace(sized, sampling_bytes=room))
     writer = Writer(network, Chat(words, shapes, config), config)
     problems = [Problem(Example(f"{number:>118}")) for number in range(12 if group == 1 else 3)]
