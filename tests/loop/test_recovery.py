@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 
 from tests.running import column, rows, status, told, toy, train, train_text
+from tests.toy_envs import Counting
 from tiltyard import RunFailed
 from tiltyard.actors.command import Command
 from tiltyard.core.errors import Lost, ResultLost
+from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.learner.learner import Learner
 from tiltyard.loop import faults
 from tiltyard.loop.backend import RoleHost
@@ -59,6 +61,23 @@ def test_an_environment_that_raises_once_is_replaced(run, tmp_path, at, where, a
     assert re.search(rf'toy_envs.py", line \d+, in {where}\n', cause)
     assert cause.endswith(f"ZeroDivisionError: the toy broke\nReplacing {role}.")
     assert not list(tmp_path.glob("*.open"))
+
+
+def test_successors_do_not_play_the_episode_that_broke_the_one_before(run):
+    seeds = []
+
+    class Unlucky(Counting):
+        def reset(self, *, seed=None, options=None):
+            seeds.extend([seed] if seed and seed < TRAINING_SEEDS else [])
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            assert not seeds or seeds[1:2] != seeds[-1:], "the first successor's seed is a bad one"
+            assert len(seeds) != 1 or self.episode < 15
+            return super().step(action)
+
+    assert train(run, {"env.id": Unlucky, "env.count": 1}).updates == 4
+    assert len(seeds) == len(set(seeds)) == 3
 
 
 def test_an_exception_that_keeps_repeating_ends_the_run_after_a_checkpoint(run):

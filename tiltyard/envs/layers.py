@@ -31,7 +31,7 @@ def has_hidden_layer(bare: Any, classes: tuple[type, ...]) -> bool:
     return any(kind.__name__ in named for root in classes for kind in _with_subclasses(root))
 
 
-def _with_subclasses(root: type) -> Iterator[type]:
+def _with_subclasses(root: type[Any]) -> Iterator[type]:
     yield root
     for subclass in root.__subclasses__():
         yield from _with_subclasses(subclass)

@@ -24,6 +24,7 @@ class _Post:
     whereabouts: dict[str, Any] | None = None  # once it is built
     tell_of_wait_at: float = field(default_factory=lambda: time.monotonic() + PLACING_SECONDS)
     was_missed: bool = False
+    losses: int = 0
 
 
 class Crew:
@@ -129,7 +130,11 @@ class Crew:
         )
         gap = "\n" if "\n" in str(lost) else " "  # a traceback's last line stays as it is
         self._recorder.tell("recovery", f"{lost}{gap}Replacing {actor.role.title}.")
-        post.actor = self._backend.start(post.successor(self._recorder.counters))
+        post.losses += 1
+        # Seeds follow from the update. With the same ones, a successor would meet the same fault.
+        now = self._recorder.counters
+        role = post.successor(Counters(now.updates + post.losses, now.steps))
+        post.actor = self._backend.start(role)
         post.whereabouts, post.was_missed = None, True
         post.tell_of_wait_at = time.monotonic() + PLACING_SECONDS
         self._called_at = 0.0

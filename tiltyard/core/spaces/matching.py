@@ -37,7 +37,7 @@ def action_meaning(leaf: Leaf) -> tuple[Any, ...]:
     if not isinstance(leaf, spaces.Box):
         return _choices(leaf)
     # Six digits, so that the same bounds in float32 and in float64 are equal.
-    stretch = [f"{value:.6g}" for value in np.float32(np.concatenate(middle_and_reach(leaf)))]
+    stretch = [f"{value:.6g}" for value in np.concatenate(middle_and_reach(leaf))]
     return np.dtype(leaf.dtype).kind == "f", long_axes(leaf.shape), stretch
 
 
