@@ -89,7 +89,10 @@ def checkpoint_to_resume(folder: RunFolder, config: RunConfig) -> Checkpoint | N
 
 
 def changes_since(checkpoint: Checkpoint, config: RunConfig) -> list[str]:
-    changed = _changed(merge(config.to_values()), merge(checkpoint.config))
+    now = merge(config.to_values())
+    # A key that a later release has added is no change while it is null or false.
+    unset = {key: value for key, value in now.items() if value is None or value is False}
+    changed = _changed(now, unset | merge(checkpoint.config))
     changed.pop("python_path", None)  # each job has its own
     return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
 
