@@ -21,7 +21,7 @@ def refuse_idle_keys(configs: Sequence[RunConfig], given: Collection[str]) -> No
 
 def _idle(policy: PolicyConfig) -> dict[str, str]:
     """Return the reason for each unused key. A user's own policy may read any of its keys."""
-    model, idle = (policy.model or "").lower(), {}
+    model, idle = (policy.model or "").lower(), dict[str, str]()
     shaping = "it shapes the default model, and yours takes policy.model_kwargs"
     if policy.name in ("ppo", "dqn") and model not in ("", "lstm"):
         names = {"hidden", "activation", "duelling"} & set(policy.key_names())

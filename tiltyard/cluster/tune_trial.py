@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 import ray
 from ray import tune
 
+from tiltyard.cluster.printed import bound_printed_output
 from tiltyard.core.watchdog import watchdog
 
 Config = Mapping[str, Any]
@@ -60,6 +61,8 @@ class RunTrainable(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
         # Nothing else gets out of a hung environment.
         watchdog.may_end_process = self.is_actor()  # type: ignore[no-untyped-call]
+        if watchdog.may_end_process:  # Only a worker prints into files.
+            bound_printed_output()
         cpus = int(self.trial_resources.head_cpus) if self.trial_resources else 1
         self.run = self.template.open(self.trial_name, self.folder(), self.values(config), cpus)
 

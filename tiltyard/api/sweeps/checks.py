@@ -22,14 +22,15 @@ MOST_PLANS = 6  # to try, since each may read a data set or start a simulator
 INTERVALS = 10  # of a scheduler's in a run, unless the user says
 
 
-def checked(sweep: Sweep) -> tuple[Sweep, Plan]:
+def checked(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
     """With its interval settled, and the plan of one trial's last stage."""
     first = next(iter(sweep.trials.values()))
     for key, dimension in sweep.space.items():
         for value in dimension.extremes:
             _configs(sweep, first | {key: value})
     last_stages = [_configs(sweep, values)[-1] for values in sweep.trials.values()]
-    refuse_idle_keys(last_stages, {*sweep.overrides, *sweep.space})
+    if is_new:  # A resume could not leave the key out.
+        refuse_idle_keys(last_stages, {*sweep.overrides, *sweep.space})
     if sweep.scheduler != "none":
         _check_scheduler(sweep, last_stages)
     elif sweep.interval:

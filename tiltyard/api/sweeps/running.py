@@ -27,7 +27,7 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
     home = None if names_a_cluster() else str(Path.home())
     # Before the checks, whose imports each trial will make for itself.
     template = TrialTemplate.here(sweep.recipe, sweep.overrides, home)
-    sweep, plan = checked(sweep)
+    sweep, plan = checked(sweep, is_new=not folder.has_begun())
     ledger = Ledger(sweep, folder, console)
     for note in plan.notes:
         ledger.warn(note)
