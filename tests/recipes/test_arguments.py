@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.running import make_plan
+from tiltyard import BadInput
+from tiltyard.api.sweeps.space import read_arguments
 from tiltyard.core.truths import with_truths
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.recipes.keys import merge, nest, read_overrides
@@ -91,3 +94,19 @@ def test_yes_and_no_are_true_and_false_for_a_parameter_that_is_a_bool():
     given = {"country": "NO", "wind": "Yes", "fog": "off", "ice": "NO", "mode": "off", "x": "no"}
     read = with_truths(given, inspect.signature(maker).parameters)
     assert read == given | {"wind": True, "fog": False, "ice": False}
+
+
+def test_the_choices_of_a_sweep_are_read_as_a_recipe_is():
+    with warnings.catch_warnings(action="ignore"):
+        space, _ = read_arguments(["env.kwargs.country=grid(NO,SE)", "seed=randint(1,100)"])
+    assert [one.values for one in space.values()] == [["NO", "SE"], [1, 100]]
+    with pytest.raises(BadInput, match="could be one number or several"):
+        read_arguments(["collect.steps=grid(512,1,024)"])
+
+
+def test_no_switches_off_an_environments_and_a_wrappers_flag():
+    given = "env.kwargs.is_slippery=no", "env.wrappers=[TimeAwareObservation: {flatten: off}]"
+    with warnings.catch_warnings(action="ignore"):
+        plan = make_plan({"env.id": "FrozenLake-v1"} | read_overrides(given))
+    env = plan.environment.source.make_one(0)
+    assert (len(env.unwrapped.P[0][0]), env.get_wrapper_attr("flatten")) == (1, False)
