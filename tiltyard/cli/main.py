@@ -21,6 +21,8 @@ from tiltyard.cli import (
     studio,
     sweeps,
 )
+from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.jobs import is_in_a_job
 
 app = typer.Typer(
     help="Train agents on a Ray actor-learner loop.",
@@ -67,4 +69,20 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # lore need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="replace")
+    if is_in_a_job(Path.cwd()):
+        _check_installation()
     app(prog_name="tiltyard")
+
+
+def _check_installation() -> None:
+    from importlib.metadata import distributions
+
+    from tiltyard.cluster.stale_wheel import refuse_stale_wheel
+
+    # Only the one that is running, and a submitted clone has none.
+    for installed in distributions(name="tiltyard", path=[str(Path(__file__).parents[2])]):
+        try:
+            refuse_stale_wheel(installed, Path.cwd())
+        except BadInput as error:
+            print(f"Error: {error}", file=sys.stderr)
+            sys.exit(2)
