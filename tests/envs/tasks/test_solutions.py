@@ -15,6 +15,12 @@ from tiltyard.envs.tasks.solutions import find_answer, split_steps
         ("1.5 is x\n2.5 is y\nz", "auto", ["1.5 is x", "2.5 is y", "z"]),
         ("So\n\\[\nx\n\\]\nThen $$a\nb$$\nc", "auto", ["So\n\\[\nx\n\\]", "Then $$a\nb$$", "c"]),
         ("a\nb\n \nc", "paragraphs", ["a\nb", "c"]),
+        ("So 24/4 = <<24/4=6>>6.\n$<<.5*(2+1)=1.5>>1.5", "auto", ["So 24/4 = 6.", "$1.5"]),
+        (
+            "cout << a = b >> c;\n1 << 2 == 16 >> 2",
+            "auto",
+            ["cout << a = b >> c;", "1 << 2 == 16 >> 2"],
+        ),
         ("no\nheadings", "headings", []),
         ("<think>a\nb</think>c\nd", "auto", ["c", "d"]),
         (
@@ -37,6 +43,8 @@ def test_steps(solution, source, steps):
         ("<answer>a < b</answer>", None, "a < b"),
         ("The answer is 4.\nBye", None, "4."),
         ("**Answer:** B", None, "B"),
+        ("#### 4\nBye", None, "4"),
+        ("#### 1. Add\n#### Step 2\nBye", None, None),
         ("<think>#### 4", None, None),
         ("\\boxed{open", None, None),
         ("=> 1\n=> 2 it is", r"=> (\d+)", "2"),

@@ -1,9 +1,9 @@
 """The built-in rewards for an outcome. Each gives 1 or 0."""
 
 import json
-import logging
 import re
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,15 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.extras import require
 from tiltyard.core.yaml_text import parse_yaml, read_text
 from tiltyard.envs.tasks.config import TaskConfig
-from tiltyard.envs.tasks.solutions import find_answer, without_point_zero, without_thoughts
+from tiltyard.envs.tasks.maths import is_equal
+from tiltyard.envs.tasks.solutions import (
+    find_answer,
+    last_heading,
+    without_point_zero,
+    without_thoughts,
+)
 
+_PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
@@ -23,12 +30,17 @@ class Exact:
     pattern: str | None
 
     def __call__(self, text: str, answer: str) -> float:
-        said = [find_answer(text, self.pattern), None if self.pattern else without_thoughts(text)]
+        said = [find_answer(text, self.pattern)]
+        if not self.pattern:
+            said += [without_thoughts(text), None if said[0] else last_heading(text)]
         return float(any(one is not None and _plain(one) == _plain(answer) for one in said))
 
 
 def _plain(text: str) -> str:
-    return without_point_zero(" ".join(text.split()).removesuffix("."))
+    text = " ".join(text.split()).removesuffix(".")
+    if _PRINTED_FLOAT.fullmatch(text):  # The file's 0.00005 is read as the number 5e-05.
+        return f"{Decimal(text):f}"
+    return without_point_zero(text)
 
 
 @dataclass(frozen=True)
@@ -39,31 +51,14 @@ class Math:
 
     def warm_up(self) -> None:
         """sympy and the parser take seconds to load, which is no answer's fault."""
-        Math(None)("\\boxed{1/2}", "0.5")
+        Math(None)("\\boxed{\\sqrt{1/4}}", "0.5")
 
     def __call__(self, text: str, answer: str) -> float:
-        from math_verify import parse, verify
-
-        logging.getLogger("math_verify").setLevel(logging.ERROR)
         if Exact(self.pattern)(text, answer):
             return 1.0
-        marked = find_answer(text, self.pattern)
-        if marked is None and self.pattern:
-            return 0.0
-        return float(verify(parse(_as_latex(answer)), parse(_to_parse(text, marked))))
-
-
-def _to_parse(text: str, marked: str | None) -> str:
-    if marked is None:
-        return without_thoughts(text)
-    is_prose = "\\" not in marked and re.search(r"[a-zA-Z]{3}|\*\*", marked)  # "72 clips"
-    return f"The final answer is {marked.replace('**', '')}" if is_prose else _as_latex(marked)
-
-
-def _as_latex(answer: str) -> str:
-    bare = answer.removesuffix(".").replace("\\$", "").replace("$", "")
-    bare = re.sub(r"\\[()\[\]]", "", bare) if bare.startswith(("\\(", "\\[")) else bare
-    return f"\\boxed{{{bare}}}"
+        if (marked := find_answer(text, self.pattern)) is not None:
+            return float(is_equal(marked, answer, is_marked=True))
+        return float(not self.pattern and is_equal(without_thoughts(text), answer, is_marked=False))
 
 
 @dataclass(frozen=True)

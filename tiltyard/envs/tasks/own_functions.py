@@ -1,6 +1,5 @@
 """Users' functions, called as TRL and verl call them. These run in the verifier's process."""
 
-import asyncio
 import inspect
 import math
 import reprlib
@@ -11,6 +10,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.references import resolve
 from tiltyard.core.text import Example, Messages
+from tiltyard.envs.tasks.awaiting import awaited
 from tiltyard.envs.tasks.columns import look_up, unpacked
 
 
@@ -38,7 +38,11 @@ class OwnFunction:
 
     def rewards(self, attempts: Sequence[Finished]) -> list[float | None]:
         if "solution_str" in inspect.signature(self.function).parameters:
-            return [self.number(self._as_verl(attempt)) for attempt in attempts]
+            scores = awaited([self._as_verl(attempt) for attempt in attempts])
+            return [
+                self.number(one.get("score", one) if isinstance(one, Mapping) else one)
+                for one in scores
+            ]
         found = self._as_trl(attempts)
         found = found.tolist() if hasattr(found, "tolist") else found
         if not isinstance(found, list | tuple) or len(found) != len(attempts):
@@ -64,7 +68,7 @@ class OwnFunction:
     def _as_verl(self, attempt: Finished) -> Any:
         row = attempt.example.columns
         truth = look_up(row, "reward_model.ground_truth")
-        found = self._call(
+        return self._begin(
             {
                 "data_source": look_up(row, "data_source"),
                 "solution_str": attempt.text,
@@ -72,7 +76,6 @@ class OwnFunction:
                 "extra_info": unpacked(look_up(row, "extra_info")) or {},
             }
         )
-        return found.get("score", found) if isinstance(found, Mapping) else found
 
     def reply(self, example: Example, messages: Messages) -> str | None:
         said = self._call(_columns(example) | {"messages": messages})
@@ -84,7 +87,10 @@ class OwnFunction:
         return self.number(self._call(_columns(example) | {"action": action, "steps": steps}))
 
     def _call(self, offered: dict[str, Any]) -> Any:
-        """By keyword, and with no more than the function takes."""
+        return awaited([self._begin(offered)])[0]
+
+    def _begin(self, offered: dict[str, Any]) -> Any:
+        """Call by keyword, and with no more than the function takes. It may give an awaitable."""
         parameters = inspect.signature(self.function).parameters.values()
         lowered = {name.lower(): value for name, value in offered.items()}
         taken = dict(offered) if any(one.kind is one.VAR_KEYWORD for one in parameters) else {}
@@ -98,8 +104,7 @@ class OwnFunction:
                     f"{self.name} takes {one.name}, which is not among what it can be given: "
                     f"{', '.join(offered)}."
                 )
-        found = self.function(**taken)
-        return asyncio.run(found) if inspect.iscoroutine(found) else found
+        return self.function(**taken)
 
     def number(self, value: Any) -> float | None:
         if value is None:

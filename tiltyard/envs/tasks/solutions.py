@@ -14,19 +14,27 @@ _OPENS_DISPLAY = re.compile(r"\\begin\{|(?<!\\)\\\[|\[asy]")
 _CLOSES_DISPLAY = re.compile(r"\\end\{|\\]|\[/asy]")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?: *\{| +([^\s$]+))")
 _HASHES = re.compile(r"(?<!#)####(?!#)([^\n]*)")
+# What follows a Markdown heading's hashes: words, or a number and then a title.
+_TITLE = re.compile(r"[\s*_`]*(?:[^\W\d_]{2}|\d[\d.]*[):]?[\s*]+[A-Z][a-z][^.]*$)|[^\w]*$")
+_CALCULATOR = re.compile(r"<<[-+*/(). ,%]*\d[-+*/().\d ,%xe]*=[-+/.\d,e ]+>>")  # GSM8K's
 _OTHER_MARKS = (
     re.compile(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>"),
-    re.compile(r"\banswer(?: is\b:?|\**:)\**([^\n]*)", re.IGNORECASE),
+    re.compile(r"\banswer(?: is\b:?|\**:)\**(\s*-?[\d.,]+$|[^\n]*)", re.IGNORECASE | re.MULTILINE),
 )
 
 
 def without_thoughts(text: str) -> str:
     """A thought that is never closed runs to the end: nothing in it counts as said."""
-    return _THOUGHT.sub("", text).strip()
+    return (_THOUGHT.sub("", text) if OPEN in text else text).strip()
+
+
+def _as_step(text: str) -> str:
+    """Drop thoughts, and the calculator's notes such as `<<24/4=6>>`, which no model writes."""
+    return _CALCULATOR.sub("", without_thoughts(text))
 
 
 def split_thought(text: str) -> Step:
-    return Step(without_thoughts(text), "\n".join(_THOUGHT.findall(text)).strip())
+    return Step(_as_step(text), "\n".join(_THOUGHT.findall(text)).strip())
 
 
 def split_steps(solution: str, source: StepSource) -> tuple[Step, ...]:
@@ -34,7 +42,7 @@ def split_steps(solution: str, source: StepSource) -> tuple[Step, ...]:
     if source in ("auto", "list") and "</action>" in solution:
         pieces = [f"{piece}</action>" for piece in solution.split("</action>")[:-1]]
         return tuple(map(split_thought, pieces))
-    body = without_thoughts(solution)
+    body = _as_step(solution)
     before, _, last = body.rpartition("\n")
     body = before if before and _hashed_answer(last) and last.startswith("####") else body
     pieces = _by_headings(body) if source in ("auto", "headings") else []
@@ -47,6 +55,8 @@ def split_steps(solution: str, source: StepSource) -> tuple[Step, ...]:
 
 def _by_lines(body: str) -> list[str]:
     """Displayed mathematics belongs to the line that leads up to it."""
+    if not any(sign in body for sign in ("\\", "$$", "[asy]")):  # most solutions, and quickly
+        return list(filter(str.strip, body.splitlines()))
     pieces: list[list[str]] = []
     depth, in_dollars = 0, False
     for line in filter(str.strip, body.splitlines()):
@@ -85,8 +95,17 @@ def without_point_zero(answer: str) -> str:
 
 
 def _hashed_answer(text: str) -> str | None:
-    """GSM8K's mark. It counts only on the last line, since Markdown has it for a heading."""
-    return _last(_HASHES, text.rpartition("\n")[2])
+    """Find GSM8K's last mark. Above the last line, one that reads as a heading is none."""
+    above, _, last_line = text.rpartition("\n")
+    if answer := _last(_HASHES, last_line):
+        return answer
+    marked = (one.strip() for one in reversed(_HASHES.findall(above)))
+    return next((one for one in marked if not _TITLE.match(one)), None)
+
+
+def last_heading(text: str) -> str | None:
+    """Return what follows the last `####`, which may be a heading or an answer in words."""
+    return _last(_HASHES, without_thoughts(text))
 
 
 def _last(pattern: re.Pattern[str], text: str) -> str | None:
