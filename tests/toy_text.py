@@ -10,6 +10,20 @@ TEMPLATE = (
     "<s>{% for m in messages %}<turn>{{ m.role[0] }}:{{ m.content }}</turn>\n{% endfor %}"
     "{% if add_generation_prompt %}<turn>a:PREFILL{% endif %}"
 )
+# It shows every field of a message.
+TOOL_TEMPLATE = (
+    "<s>{% for tool in tools or [] %}{{ tool.function.name }};{% endfor %}{{ mood }}"
+    "{% for m in messages %}<turn>{{ m.role[0] }}:{{ m.name }}{{ m.tool_call_id }}"
+    "{% if m.reasoning_content %}<think>{{ m.reasoning_content }}</think>{% endif %}"
+    "{{ m.content if m.content is string else m.content | map(attribute='text') | join('|') }}"
+    "{% for call in m.tool_calls %}"
+    "[{{ call.id }}{{ call.function.name }}{{ call.function.arguments | tojson }}]"
+    "{% endfor %}</turn>\n{% endfor %}{% if add_generation_prompt %}<turn>a:{% endif %}"
+)
+SCHEMA = {
+    "type": "function",
+    "function": {"name": "add", "parameters": {"properties": {"a": {"type": "integer"}}}},
+}
 SPECIAL = ["<s>", "</s>", "<turn>", "</turn>", "<think>", "</think>"]
 _WIDTHS = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 _GROUPED = _WIDTHS | {"num_key_value_heads": 2, "intermediate_size": 64}
@@ -55,10 +69,10 @@ def model(architecture="gpt2", **options):
     return made, words
 
 
-def save_model(folder, architecture="llama"):
+def save_model(folder, architecture="llama", seed=0):
     import torch
 
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     for part in model(architecture):
         part.save_pretrained(folder)
     return str(folder)

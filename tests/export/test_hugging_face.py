@@ -6,7 +6,10 @@ import torch
 import tiltyard
 from tests.running import cli, cli_here, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
+from tiltyard.api.stored_text import problem_of
 from tiltyard.core.groups import Passage
+
+SYSTEM = 'Say "{{ 1 }}" %} \\n and\nstop.'
 
 
 def logits(model, tokenizer):
@@ -27,9 +30,8 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     base = save_model(tmp_path / "base", architecture)
-    train_text(
-        run, "rlvr", {"policy.model": base, "policy.lora_rank": rank, "policy.advantage": "value"}
-    )
+    keys = {"policy.model": base, "policy.lora_rank": rank, "policy.advantage": "value"}
+    train_text(run, "rlvr", keys | {"task.system": SYSTEM, "policy.chat_template": not merge})
     out = tiltyard.export_model(run, tmp_path / "out", merge=merge)
     is_adapter = bool(rank) and not merge
     assert (out / "adapter_config.json").exists() == is_adapter
@@ -40,12 +42,60 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     assert (found - untouched).abs().max() > 0.1
 
     agent = tiltyard.load(run)
+    asked = [{"role": "user", "content": "1+2?"}]
+    for messages in (asked, [{"role": "system", "content": "Its own"}, *asked]):
+        (trained,) = agent._writer.chat.prompts([agent._dialogue.prompt(problem_of(messages))])
+        exported = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
+        assert exported["input_ids"] == trained.tolist()
+    assert SYSTEM in tokenizer.decode(ids["input_ids"][0])
     plain = {"do_sample": False, "repetition_penalty": 1.0, "top_k": None, "top_p": None}
     written = model.generate(**ids, max_new_tokens=6, **plain)[0, ids["input_ids"].shape[1] :]
-    assert agent.generate("1+2?") == agent._writer.chat.text([{"role": "user"}], written.tolist())
+    assert agent.generate("1+2?") == agent._writer.chat.text(asked, written.tolist())
     passage = Passage.of(ids["input_ids"][0].numpy(), written[:1].numpy())
     ours = agent._writer.network.read([passage], 1).log_probs[0]
     torch.testing.assert_close(ours, found.log_softmax(0)[written[0]], atol=1e-4, rtol=0)
+
+
+def publish(cache, commit, seed):
+    """Put a model in a Hub cache, as the newest commit of its main branch."""
+    repository = cache / "models--somebody--tiny"
+    save_model(repository / "snapshots" / commit, seed=seed)
+    (repository / "refs").mkdir(exist_ok=True)
+    (repository / "refs/main").write_text(commit)
+
+
+def test_an_adapter_keeps_to_the_commit_that_it_was_trained_on(tmp_path, run, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    first, cache = "a" * 40, tmp_path / "hub"
+    publish(cache, first, seed=0)
+    kwargs = {"cache_dir": str(cache), "local_files_only": True}
+    keys = {"policy.model": "somebody/tiny", "policy.model_kwargs": kwargs, "stop.updates": 1}
+    branch = {"policy.model_kwargs.revision": "main"}
+    train_text(run, "sft", keys | branch)
+    before = tiltyard.evaluate(run)
+    publish(cache, "b" * 40, seed=1)
+    assert tiltyard.evaluate(run) == before
+    train_text(run, "sft", keys | branch | {"stop.updates": 2}, resume=True)
+    train_text(tmp_path / "later", "sft", keys | {"init": str(run)})
+    for name in ("run", "later"):
+        out = tiltyard.export_model(tmp_path / name, tmp_path / f"{name}-adapter")
+        assert json.loads((out / "adapter_config.json").read_text())["revision"] == first
+
+
+def test_an_adapter_refuses_a_folder_whose_weights_were_replaced(tmp_path, run):
+    keys = {"policy.model": save_model(tmp_path / "base"), "stop.updates": 1}
+    train_text(run, "sft", keys)
+    said = tiltyard.load(run).generate("1+2?")
+    moved = (tmp_path / "base").rename(tmp_path / "moved")
+    save_model(tmp_path / "base", seed=1)
+    for opening in (
+        tiltyard.load,
+        lambda run: train_text(tmp_path / "b", "sft", keys | {"init": str(run)}),
+    ):
+        with pytest.raises(tiltyard.BadInput, match="not those that this adapter was trained on"):
+            opening(run)
+    assert tiltyard.load(run, {"policy.model": str(moved)}).generate("1+2?") == said
+    assert tiltyard.load(run, {"policy.fingerprint": None}).generate("1+2?") != said
 
 
 def test_an_export_that_is_refused_leaves_nothing(tmp_path, run):

@@ -14,16 +14,17 @@ from tests.running import (
     column,
     rows,
     status,
+    text_roles,
     train_text,
     untimed,
     wait_until,
 )
-from tests.toy_text import TINY, sums, write_jsonl
+from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
 from tiltyard.actors.text_collector import Share
 from tiltyard.api.steering import change_settings
+from tiltyard.loop import text_problems
+from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.solving import pass_at
-
-NO_STEPS = {"task.step_weight": 0}
 
 
 def events(run):
@@ -37,7 +38,7 @@ def test_rlvr_learns(run, advantage):
         "policy.advantage": advantage,
         "policy.kl_coef": 0,
     }
-    train_text(run, "rlvr", keys | NO_STEPS | {"stop.updates": 30, "collect.steps": 32})
+    train_text(run, "rlvr", keys | {"stop.updates": 30, "collect.steps": 32})
     rewards = column(run, "train/reward/digits")
     assert rewards[0] < 0.4
     assert rewards[-1] > 0.8
@@ -102,7 +103,7 @@ def test_collectors_share_each_pass_over_the_data():
 def test_a_run_that_drops_every_group_stops_and_says_what_to_try(run):
     keys = {"task.reward": "tests.toy_text:zero", "stop.updates": 100, "policy.ignore_end": True}
     with pytest.raises(tiltyard.RunFailed, match=r"100% of the last 32 groups.*max_new_tokens"):
-        train_text(run, "rlvr", keys | NO_STEPS)
+        train_text(run, "rlvr", keys)
     assert (status(run)["state"], status(run)["checkpoint"]) == ("failed", 8)
     assert set(column(run, "train/loss")) == {None}
     assert "Every group of the first update was dropped" in events(run)[0]
@@ -115,7 +116,7 @@ def test_a_model_that_never_closes_its_thought_is_told_how_to_warm_up(run):
 
 
 def test_a_run_that_solves_everything_finishes(run):
-    train_text(run, "rlvr", {"task.reward": "tests.toy_text:one", "stop.updates": 100} | NO_STEPS)
+    train_text(run, "rlvr", {"task.reward": "tests.toy_text:one", "stop.updates": 100})
     assert (status(run)["state"], status(run)["update"]) == ("finished", 8)
     assert "harder problems" in events(run)[-1]
 
@@ -173,6 +174,73 @@ def test_only_the_steps_that_are_too_long_are_left_out(run):
     short = {"task.eval_data": "tests.toy_text:sums", "stop.updates": 1}
     train_text(run, "srl", {"task.data": long, "policy.max_tokens": 200} | short)
     assert "4 of 12 training prompts" in events(run)[0]
+
+
+def test_of_many_rows_only_those_in_doubt_are_tokenised_and_none_too_long_is_kept(monkeypatch):
+    def many():
+        lengths = [1 + number % 9 for number in range(300)] + list(range(235, 255))
+        return [
+            {"prompt": f"{n:03}", "completion": "x" * length} for n, length in enumerate(lengths)
+        ]
+
+    counts, exchanges = [], Chat.exchanges
+    monkeypatch.setattr(text_problems, "_ROWS_ALWAYS_MEASURED", 4)
+    monkeypatch.setattr(
+        Chat, "exchanges", lambda chat, some: counts.append(len(some)) or exchanges(chat, some)
+    )
+    plan = text_roles("sft", {"task.data": many, "task.eval_data": "tests.toy_text:sums"}).plan
+    assert sum(counts) < 60
+    # The template adds 10 tokens to the prompt's 3, and the model has room for 256.
+    assert max(len(one.example.completion) for one in plan.problems) == 243
+    assert "11 of 320 training prompts are left out" in plan.notes[0]
+
+
+def test_tools_reach_the_prompt_in_sampling_evaluation_and_generate(run, monkeypatch):
+    asked, heard, prompts = [], [], Chat.prompts
+
+    def watched(chat, conversations):
+        found = prompts(chat, conversations)
+        asked.extend(map(chat.tokenizer.decode, found))
+        return found
+
+    def reply(messages):
+        heard.append(messages[0]["role"])
+        return "Again!" if len(messages) < 3 else None
+
+    monkeypatch.setattr(Chat, "prompts", watched)
+    keys = {"policy.model_kwargs": {"template": TOOL_TEMPLATE}, "task.reply": reply}
+    data = {"task.data": lambda: [row | {"tools": [SCHEMA]} for row in sums()]}
+    train_text(run, "rlvr", keys | data | {"stop.updates": 1, "collect.steps": 64})
+    tiltyard.evaluate(run)
+    tiltyard.load(run).generate("Hi", tools=[SCHEMA])
+    assert all(prompt.startswith("<s>add;<turn>u:") for prompt in asked)
+    assert (any("Again!" in prompt for prompt in asked), set(heard)) == (True, {"user"})
+    assert asked[-1] == "<s>add;<turn>u:Hi</turn>\n<turn>a:"
+
+
+def test_a_run_with_no_digest_keeps_the_split_that_it_trained_with(tmp_path, run, monkeypatch):
+    (data := tmp_path / "data").mkdir()
+    write_jsonl(data / "a.jsonl", sums()[:15])
+    write_jsonl(data / "b.jsonl", sums()[15:])
+    keys = {"task.data": str(data), "stop.updates": 1}
+    with monkeypatch.context() as patch:  # as the first release stored it
+        patch.setattr("tiltyard.loop.text_plan.digest_of", lambda _: None)
+        train_text(run, "sft", keys)
+    before = tiltyard.evaluate(run)
+    (data / "b.jsonl").rename(data / "test.jsonl")
+    assert (tiltyard.evaluate(run), before.episodes) == (before, 2)
+    tiltyard.train(None, {"stop.updates": 2}, out=run, resume=True, local=True, quiet=True)
+    assert any("goes on as it began" in one for one in events(run))
+    assert tiltyard.evaluate(run).episodes == 2
+    train_text(tmp_path / "new", "sft", keys)
+    assert tiltyard.evaluate(tmp_path / "new").episodes == 5
+
+
+def test_stages_and_their_checks_read_the_data_once(run):
+    calls = []
+    keys = {"task.data": lambda: calls.append(1) or sums(), "stop.updates": 1}
+    train_text(run, "srl-rlvr", keys)
+    assert len(calls) == 1
 
 
 def test_pass_at_k_by_worked_numbers():

@@ -1,15 +1,28 @@
 """`tiltyard data check`: how a file is understood, and what the reward makes of its solutions."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
+from itertools import islice
 from statistics import median
 from typing import Any
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.progress import tracked
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.tallies import Tally
-from tiltyard.core.text import Episode, Example, Messages, Need, Problem, Reply
+from tiltyard.core.text import (
+    PARTS,
+    Episode,
+    Example,
+    Message,
+    Need,
+    Problem,
+    Reply,
+    as_message,
+    text_of,
+)
 from tiltyard.envs.tasks.columns import Columns
 from tiltyard.envs.tasks.config import TaskConfig
 from tiltyard.envs.tasks.data import read_data
@@ -17,8 +30,9 @@ from tiltyard.envs.tasks.task import TextTask, with_default_rewards
 from tiltyard.recipes.keys import Overrides, nest, read_overrides
 
 NEEDS: dict[str, Need] = {"sft": "completion", "srl": "steps", "rlvr": "outcome", "dpo": "pair"}
-MOST_SCORED = 1000  # rows, spread over the file
+MOST_SCORED = 1000  # rows, spread over the file, where a user's function may be slow or cost money
 _PLACES_SHOWN = 5
+_ROWS_AT_ONCE = 256
 _ROUGH_TOKEN = re.compile(r"[A-Za-z]{1,8}|\S")
 
 
@@ -31,10 +45,13 @@ def check_data(file: str, overrides: Overrides = None) -> dict[str, Any]:
     data = read_data(config.data, config)
     examples = data.examples
     config = with_default_rewards(config, examples).model_copy(update={"step_weight": 0})
+    every = [*examples, *data.held_out]
     with closing(TextTask(config).open()) as task:
-        lacks = {policy: _first_lack(task, examples, need) for policy, need in NEEDS.items()}
+        lacks = {policy: _first_lack(task, every, need) for policy, need in NEEDS.items()}
         return {
             "rows": len(examples),
+            "held_out_rows": len(data.held_out),
+            "notes": data.notes,
             "columns": data.columns,
             "other_columns": _others(examples[0], data.columns),
             "steps_per_row": _spread([len(one.steps) for one in examples if one.steps]),
@@ -42,7 +59,7 @@ def check_data(file: str, overrides: Overrides = None) -> dict[str, Any]:
             "unsuited": {policy: lack for policy, lack in lacks.items() if lack},
             "first": _as_understood(examples[0]),
             "tokens": _token_lengths(task, examples, values),
-            "reward": _own_scores(task, examples),
+            "reward": _own_scores(task, every),
             "step_reward": None if lacks["srl"] else _own_step_scores(task, examples),
         }
 
@@ -74,17 +91,17 @@ def _as_understood(example: Example) -> dict[str, Any]:
 def _token_lengths(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> dict[str, Any]:
-    """By the model's tokenizer, or roughly where no model is given."""
-    exchanges = [(task.opening(one), one.completion or one.chosen or "") for one in examples]
+    """Count by the model's tokenizer, or roughly where no model is given."""
+    turns = [one.completion or one.chosen or "" for one in examples]
     if "policy" in values:
-        lengths, limit = _counted(task, exchanges, values)
+        lengths, limit = _counted(task, examples, values)
     else:
+        pairs = tracked(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
         lengths = [
-            (_roughly(*(one["content"] for one in prompt)), _roughly(text))
-            for prompt, text in exchanges
+            (_roughly(*task.opening(one)), _roughly(as_message(turn))) for one, turn in pairs
         ]
         limit = None
-    answered = [length for (_, length), (_, text) in zip(lengths, exchanges, strict=True) if text]
+    answered = [length for (_, length), turn in zip(lengths, turns, strict=True) if turn]
     over_long = [
         one.place
         for one, (length, _) in zip(examples, lengths, strict=True)
@@ -100,12 +117,24 @@ def _token_lengths(
     }
 
 
-def _roughly(*texts: str) -> int:
+def _roughly(*messages: Message) -> int:
+    texts = (
+        str(one)
+        for message in messages
+        for key, one in message.items()
+        if key not in ("role", PARTS)
+    )
     return sum(len(_ROUGH_TOKEN.findall(text)) for text in texts)
 
 
+def _batches(examples: Sequence[Example], doing: str, size: int) -> Iterator[list[Example]]:
+    each = tracked(examples, doing, len(examples))
+    while batch := list(islice(each, size)):
+        yield batch
+
+
 def _counted(
-    task: TextTask, exchanges: list[tuple[Messages, str]], values: dict[str, Any]
+    task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> tuple[list[tuple[int, int]], int]:
     from tiltyard.loop.config import RunConfig, TextRun  # these bring in torch
     from tiltyard.loop.text_problems import Sizer
@@ -114,11 +143,18 @@ def _counted(
     config = RunConfig.build(nest({"policy.name": "rlvr"}, read_overrides(values)))
     assert isinstance(config, TextRun)
     outline = Outline.of(config.policy, config.seed)
-    lengths = [
-        (len(prompt), len(text))
-        for first in range(0, len(exchanges), MOST_SCORED)
-        for prompt, text in outline.chat.exchanges(exchanges[first : first + MOST_SCORED])
-    ]
+
+    def count(rows: list[Example]) -> list[tuple[int, int]]:
+        exchanges = [(task.opening(one), one.completion or one.chosen or "") for one in rows]
+        try:
+            return [(len(prompt), len(turn)) for prompt, turn in outline.chat.exchanges(exchanges)]
+        except BadInput as error:
+            if len(rows) == 1:
+                raise BadInput(f"{rows[0].place}: {error}") from None
+        return [pair for row in rows for pair in count([row])]
+
+    batches = _batches(examples, "Tokenising", _ROWS_AT_ONCE)
+    lengths = [pair for batch in batches for pair in count(batch)]
     return lengths, Sizer(outline, task).longest_prompt
 
 
@@ -134,26 +170,25 @@ def _some(examples: Sequence[Example]) -> Sequence[Example]:
 
 def _own_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] | None:
     """A reward that fails the file's own solutions would teach the model something else."""
-    solved = _some([example for example in examples if example.completion])
     if not task.checkable:
         return None
-    episodes = [
-        Episode(Problem(one), task.opening(one), [Reply(one.completion or "")]) for one in solved
-    ]
-    scores = task.score_outcomes(episodes) if episodes else []
-    tally = Tally(["mean", "success_rate"])
-    for score in scores:
-        tally.add({"mean": score.reward, **score.parts})
-    failed = [
-        one.place
-        for one, score in zip(solved, scores, strict=True)
-        if score.parts["success_rate"] == 0
-    ]
+    unanswered = [one for one in examples if task.lack(one, "outcome")]
+    solved = [one for one in examples if text_of(one.completion) and not task.lack(one, "outcome")]
+    scored = solved if task.has_built_in_rewards_only else _some(solved)
+    tally, failed = Tally(["mean", "success_rate"]), []
+    for batch in _batches(scored, "Scoring the solutions", MOST_SCORED):
+        replies = [[Reply(text_of(one.completion))] for one in batch]
+        episodes = list(map(Episode, map(Problem, batch), map(task.opening, batch), replies))
+        for example, score in zip(batch, task.score_outcomes(episodes), strict=True):
+            tally.add({"mean": score.reward, **score.parts})
+            failed += [example.place] * (score.parts["success_rate"] == 0)
     return {
         "weights": task.config.reward,
-        "scored": len(scores),
+        "solutions": len(solved),
+        "scored": len(scored),
         **tally.means(),
-        "failed_at": failed[:_PLACES_SHOWN],
+        "failed_at": failed,
+        "unanswered_at": [one.place for one in unanswered],
     }
 
 
@@ -161,10 +196,19 @@ def _own_step_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, A
     problems = task.problems(_some(examples), "steps")
     shown = [task.demonstration(problem)[0] for problem in problems]
     episodes = [
-        Episode(one, prompt, [Reply(text)])
+        Episode(one, prompt, [Reply(text_of(text))])
         for one, (prompt, text) in zip(problems, shown, strict=True)
     ]
     tally = Tally()
-    for score in task.score_steps(episodes):
+    failed = []
+    for problem, score in zip(problems, task.score_steps(episodes), strict=True):
         tally.add({"mean": score.reward, **score.parts})
-    return {"name": task.config.step_reward, "scored": len(episodes), **tally.means()}
+        if not math.isclose(score.reward or 0, 1):
+            failed.append(problem.example.place)
+    name = task.config.step_reward
+    return {
+        "name": name,
+        "scored": len(episodes),
+        **tally.means(),
+        "failed_at": list(dict.fromkeys(failed)),
+    }

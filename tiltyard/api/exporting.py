@@ -47,7 +47,8 @@ def export_model(
     with Globals().in_use(), filling(location) as folder:
         if isinstance(config, TextRun):
             outline = Outline.of(config.policy, config.seed)
-            write_model(outline, outline.fitted(saved.weights, source), folder, merge=merge)
+            weights = outline.fitted(saved.weights, source)
+            write_model(outline, weights, folder, system=config.task.system, merge=merge)
         elif form == "onnx" and is_a_monster(config, saved):
             write_bundle(Origin.at(run, overrides, checkpoint), folder, key)
         elif key is not None:

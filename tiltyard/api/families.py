@@ -63,7 +63,9 @@ class FamilyStore(Families):
         if policy["lora_rank"] is None:
             raise BadInput("A family is an adapter, so families.store needs a policy.lora_rank.")
         for name, card in self.list().items():
-            for key in (key for key in _BACKBONE if card["backbone"][key] != policy[key]):
+            for key in (
+                key for key in _BACKBONE if _shared(card["backbone"], key) != _shared(policy, key)
+            ):
                 raise BadInput(
                     f"The family {name} in {self._path} has policy.{key}={card['backbone'][key]}. "
                     "A store's families share one backbone: give the same, or another store."
@@ -97,6 +99,13 @@ class FamilyStore(Families):
                 final.rename(Path(scratch, "old"))
             copy.path.rename(final)
         return final
+
+
+def _shared(policy: Mapping[str, Any], key: str) -> Any:
+    """Each family notes its own commit of a Hub's model, and loads on that."""
+    if key != "model_kwargs":
+        return policy[key]
+    return {name: one for name, one in policy[key].items() if name != "revision"}
 
 
 def folder_name(family: str) -> str:

@@ -1,7 +1,9 @@
 """A language model's run, opened for use."""
 
 import warnings
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.core.tables import Row
 from tiltyard.core.text import Messages, Problem
+from tiltyard.envs.tasks.columns import Columns
 from tiltyard.envs.tasks.config import TaskConfig
 from tiltyard.envs.tasks.data import held_out
 from tiltyard.envs.tasks.dialogue import Dialogue
@@ -36,12 +39,21 @@ class TextAgent:
         self._dialogue = Dialogue(config.task)
 
     def generate(
-        self, prompt: str | Messages, *, temperature: float = 0, seed: int | None = None
+        self,
+        prompt: str | Messages,
+        *,
+        tools: Sequence[Any] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        temperature: float = 0,
+        seed: int | None = None,
     ) -> str:
-        """The likeliest tokens by default. A stepwise task is answered step by step."""
+        """Write the likeliest tokens by default. A stepwise task is answered step by step.
+
+        `tools` and `chat_template_kwargs` go to the chat template, as those columns of the data do.
+        """
         if not 0 <= temperature <= 100:
             raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
-        problem, rng = problem_of(prompt), np.random.default_rng(seed)
+        problem, rng = problem_of(prompt, tools, chat_template_kwargs), np.random.default_rng(seed)
         ((played,),) = self._writer.play(self._dialogue, [problem], [temperature], rng)
         if not played.episode.replies:
             most = self._writer.chat.max_tokens
@@ -56,9 +68,10 @@ def trained_writer(config: TextRun, outline: Outline, weights: Weights, source: 
     return Writer(network, outline.chat, config.policy)
 
 
-def problem_of(prompt: str | Messages) -> Problem:
-    row = Row({"prompt": prompt}, "generate")
-    return Problem(read_example(row, {"prompt": "prompt"}, TaskConfig(data="")))
+def problem_of(prompt: str | Messages, tools: Any = None, template_kwargs: Any = None) -> Problem:
+    row = Row({"prompt": prompt, "tools": tools, "kwargs": template_kwargs}, "generate")
+    columns: Columns = {"prompt": "prompt", "tools": "tools", "chat_template_kwargs": "kwargs"}
+    return Problem(read_example(row, columns, TaskConfig(data="")))
 
 
 def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> TextEvaluation:
@@ -67,7 +80,8 @@ def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> Text
         config = config.changed("eval", samples=SAMPLES)
     task = TextTask(config.task)
     outline = Outline.of(config.policy, config.seed)
-    examples, sized = Sizer(outline, task).held_out(held_out(config.task), config.eval.episodes)
+    held = held_out(config.task, named_splits=bool(config.task.digest))
+    examples, sized = Sizer(outline, task).held_out(held, config.eval.episodes)
     for note in sized.notes:
         warnings.warn(note, stacklevel=3)
     broadcast = None if weights is None else Broadcast(0, outline.fitted(weights, source))

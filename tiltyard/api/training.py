@@ -14,6 +14,7 @@ from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import bring_along, is_in_a_job
+from tiltyard.envs.tasks.once import reading_once
 from tiltyard.recipes.keys import Keys, Overrides, read_overrides
 from tiltyard.recipes.reading import Recipe, find_recipe, read_recipe, with_base
 from tiltyard.recipes.shipped import shipped_recipes
@@ -63,6 +64,7 @@ def train(
         _telling_of_upload(folder, console),
         folder.claim(resume=resume),
         post_mortem(folder.location),
+        reading_once(),
     ):
         if is_in_a_job("runs" if out is None else out):
             console.kept_from_job(folder)

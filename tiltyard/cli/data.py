@@ -1,18 +1,23 @@
 """The command `data check`."""
 
 import json
+import sys
 import textwrap
-from collections.abc import Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
 
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
+from tiltyard.core.progress import reporting_to
 
 data = typer.Typer(help="Work with data for language models.", no_args_is_help=True)
 
 _WIDTH = 100
+_PLACES_SHOWN = 20
+_PROGRESS_SECONDS = 5
 
 
 @data.command("check")
@@ -22,17 +27,32 @@ def check_data(
     as_json: AsJson = False,
 ) -> None:
     """Show how a file is understood, and score its own solutions."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(), stdout_to_stderr() if as_json else nullcontext(), reporting_to(_progress()):
         from tiltyard.api import data_check
 
         found = data_check.check_data(file, overrides)
     print(json.dumps(found, default=str) if as_json else "\n".join(_data_lines(found)))
 
 
+def _progress() -> Callable[[str], None]:
+    """Print a line of progress every few seconds, beside the result and not in it."""
+    shown_at = time.monotonic()
+
+    def show(line: str) -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at >= _PROGRESS_SECONDS:
+            shown_at = time.monotonic()
+            print(line, file=sys.stderr, flush=True)
+
+    return show
+
+
 def _data_lines(found: Mapping[str, Any]) -> Iterator[str]:
     pairs = found["columns"].items()
     columns = (ours if ours == theirs else f"{ours} (from {theirs})" for ours, theirs in pairs)
-    yield f"Rows      {found['rows']:,}"
+    held = found["held_out_rows"]
+    yield f"Rows      {found['rows']:,}" + (f", and {held:,} held out" if held else "")
+    yield from (f"          {note}" for note in found["notes"])
     yield f"Columns   {', '.join(columns)}"
     if others := found["other_columns"]:
         yield f"          for your rewards alone: {json.dumps(others, ensure_ascii=False)[1:-1]}"
@@ -78,12 +98,21 @@ def _reward_lines(
         yield f"Reward    {' + '.join(reward['weights'])}, with no solution in the file to score"
     elif reward:
         yield (
-            f"Reward    {' + '.join(reward['weights'])} gives {reward['scored']:,} of the file's "
-            f"own solutions {reward['mean']:.3g} on average"
+            f"Reward    {' + '.join(reward['weights'])}: {reward['scored']:,} of the file's "
+            f"{reward['solutions']:,} own solutions score {reward['mean']:.3g} on average"
         )
-        yield from (f"          it fails {place}" for place in reward["failed_at"])
+    if reward:
+        yield from _places("it fails", reward["failed_at"])
+        yield from _places("there is no answer in", reward["unanswered_at"])
     if steps:
         yield (
-            f"By step   {steps['name']} gives {steps['scored']:,} of its own steps "
+            f"By step   {steps['name']}: {steps['scored']:,} of the file's own steps score "
             f"{steps['mean']:.3g} on average"
         )
+        yield from _places("it fails a step of", steps["failed_at"])
+
+
+def _places(fault: str, places: Sequence[str]) -> Iterator[str]:
+    yield from (f"          {fault} {place}" for place in places[:_PLACES_SHOWN])
+    if more := places[_PLACES_SHOWN:]:
+        yield f"          and {len(more):,} more, which --json lists"

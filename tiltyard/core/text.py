@@ -4,9 +4,37 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-Messages = list[dict[str, Any]]  # each has a role and a content
-Exchange = tuple[Messages, str]  # a prompt, and what is to be written after it
+Message = dict[str, Any]  # It has a role, a content that is text, and perhaps other fields.
+Messages = list[Message]
+Turn = str | Message  # The assistant's text, or a whole message where there is more to it.
+Exchange = tuple[Messages, Turn]  # a prompt, and what is to be written after it
 Need = Literal["steps", "outcome", "completion", "pair"]  # what a policy asks of each row
+
+# A prompt may open with an entry of this role. It is no message: its `values` are the chat
+# template's other arguments, such as `tools`.
+_ARGUMENTS = "template arguments"
+PARTS = "content_parts"  # A message's content as it was given, where that was in several parts.
+
+
+def with_arguments(messages: Messages, arguments: Mapping[str, Any]) -> Messages:
+    """Return a prompt that takes the chat template's arguments wherever its messages go."""
+    entry = {"role": _ARGUMENTS, "content": "", "values": dict(arguments)}
+    return [entry, *messages] if arguments else messages
+
+
+def split_arguments(prompt: Messages) -> tuple[Messages, dict[str, Any]]:
+    """Return a prompt's messages, and its arguments for the chat template."""
+    if prompt[0]["role"] != _ARGUMENTS:
+        return prompt, {}
+    return prompt[1:], prompt[0].get("values", {})
+
+
+def as_message(turn: Turn) -> Message:
+    return {"role": "assistant", "content": turn} if isinstance(turn, str) else turn
+
+
+def text_of(turn: Turn | None) -> str:
+    return str(as_message(turn or "")["content"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,14 +48,15 @@ class Example:
     """One row of a user's data, as understood."""
 
     prompt: str | Messages
-    completion: str | None = None
+    completion: Turn | None = None
     steps: tuple[Step, ...] = ()
     answer: str | None = None
-    chosen: str | None = None
-    rejected: str | None = None
+    chosen: Turn | None = None
+    rejected: Turn | None = None
     whole_conversation: bool = False  # the assistant's turns in the prompt are to be learned too
     columns: Mapping[str, Any] = field(default_factory=dict)  # as in the file, for rewards
     place: str = ""
+    template_arguments: Mapping[str, Any] = field(default_factory=dict)  # such as `tools`
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,5 +1,7 @@
 """A language model as transformers and peft load it."""
 
+import copy
+import json
 import tempfile
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from torch import nn
 from tiltyard.core.errors import BadInput
 from tiltyard.core.extras import require
 from tiltyard.core.payloads import Weights
+from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.layers import linear_layers
 from tiltyard.policies.text.outline import Outline
 from tiltyard.policies.text.source import Model
@@ -17,11 +20,13 @@ from tiltyard.policies.text.source import Model
 _OURS = "model."  # before the model's own name for a weight; a value head has another
 
 
-def write_model(outline: Outline, weights: Weights, out: Path, *, merge: bool) -> None:
+def write_model(
+    outline: Outline, weights: Weights, out: Path, *, system: str | None, merge: bool
+) -> None:
     """An adapter, or a whole model where it is merged or all weights were trained."""
     config, source = outline.config, outline.source
     own = {name[len(_OURS) :]: one for name, one in weights.items() if name.startswith(_OURS)}
-    outline.chat.tokenizer.save_pretrained(out)
+    _write_tokenizer(outline.chat, system, out)
     if config.lora_rank is not None and not merge:
         if source.factory:
             raise BadInput(f"An adapter cannot name the function {source.name}. Add --merge.")
@@ -31,6 +36,42 @@ def write_model(outline: Outline, weights: Weights, out: Path, *, merge: bool) -
     model = _with_weights(model, own) if config.lora_rank is None else _merged(model, outline, own)
     model.generation_config.eos_token_id = sorted(outline.chat.end_ids)
     model.save_pretrained(out)
+
+
+def _write_tokenizer(chat: Chat, system: str | None, out: Path) -> None:
+    """Write a chat template with which a plain `apply_chat_template` gives training's prompts."""
+    tokenizer = copy.deepcopy(chat.tokenizer)  # A function may have given the user's own object.
+    template = tokenizer.chat_template if chat.template.is_used else _joining(chat)
+    opening = _adding_system(system) if system else ""
+    if isinstance(template, dict):  # such as one by default, and one for tools
+        tokenizer.chat_template = {name: opening + one for name, one in template.items()}
+    else:
+        tokenizer.chat_template = opening + template
+    tokenizer.save_pretrained(out)
+
+
+def _adding_system(system: str) -> str:
+    """As in training, a conversation's own system message wins. Jinja drops the last line break."""
+    message = json.dumps({"role": "system", "content": system}, ensure_ascii=False)
+    return (
+        "{% if messages[0]['role'] != 'system' %}"
+        f"{{% set messages = [{message}] + messages | list %}}{{% endif %}}\n"
+    )
+
+
+def _joining(chat: Chat) -> str:
+    """Join messages by line breaks, inside the special tokens that the tokenizer adds to a text."""
+    encoded = chat.tokenizer("a", return_special_tokens_mask=True)
+    tokens, added = (
+        chat.tokenizer.convert_ids_to_tokens(encoded["input_ids"]),
+        encoded["special_tokens_mask"],
+    )
+    first, last = added.index(0), len(added) - added[::-1].index(0)
+    start, end = (
+        json.dumps("".join(some), ensure_ascii=False) for some in (tokens[:first], tokens[last:])
+    )
+    joined = "messages | map(attribute='content') | join('\\n')"
+    return f"{{{{ {start} ~ ({joined}) ~ {end} }}}}"
 
 
 def _write_adapter(outline: Outline, weights: Weights, out: Path) -> None:

@@ -1,6 +1,6 @@
 """The plan of a run on a text task. It reads the data and the model's shapes, but no weights."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,9 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.schedules import Counters
 from tiltyard.core.text import Example, Problem
-from tiltyard.envs.tasks.data import count_shared, split
+from tiltyard.core.threads import at_most_asked
+from tiltyard.envs.tasks.data import digest_of, has_named_splits, split
+from tiltyard.envs.tasks.once import once
 from tiltyard.envs.tasks.task import TextTask, with_default_rewards
 from tiltyard.learner.health import TEXT_SIGNS
 from tiltyard.loop.backend import Role
@@ -27,6 +29,7 @@ from tiltyard.policies.text.chat import Chat
 from tiltyard.policies.text.config import TextConfig
 from tiltyard.policies.text.footprint import Fit
 from tiltyard.policies.text.outline import Outline
+from tiltyard.policies.text.source import Source
 
 _MOST_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
 
@@ -46,16 +49,22 @@ class TextPlan(Plan):
 
     @classmethod
     def make(cls, config: TextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None) -> Self:
-        training, held = split(config.task)
+        # A run that began with no digest set no split apart by name, and its scores rest on that.
+        is_noted = not resumed or bool(resumed.config["task"].get("digest"))
+        training, held, notes = split(config.task, named_splits=is_noted)
+        if not is_noted and has_named_splits(config.task.data):
+            notes = [
+                *notes,
+                f"This run goes on as it began, with every file in {config.task.data}.",
+            ]
         config = config.model_copy(update={"task": with_default_rewards(config.task, training)})
+        config = config.changed("task", digest=digest_of(held) if is_noted else None)
         task = TextTask(config.task)
         outline = Outline.of(config.policy, config.seed)
         sizer = Sizer(outline, task)
-        sized = sizer.training(training)
+        sized = once((id(training), config.task, config.policy), lambda: sizer.training(training))
         held_out, held_sized = sizer.held_out(held, config.eval.episodes)
-        notes = sized.notes + held_sized.notes
-        if config.task.eval_data and (twice := count_shared(training, held_out)):
-            notes.append(f"{twice:,} of the held-out problems are in the training data too.")
+        notes = list(dict.fromkeys([*notes, *sized.notes, *held_sized.notes]))
         return cls.sized(
             config,
             outline,
@@ -82,12 +91,13 @@ class TextPlan(Plan):
         **work: Any,
     ) -> Self:
         """For problems of up to `longest` tokens. `work` has the fields that say what they are."""
+        start, source = starting_point(config, resumed)
+        config, outline = _pinned(config, outline, start)
         device = choose_device(config, far_gpu=far_gpu)
         shared = _is_shared(config, outline, device)
         backbones = _backbones(config, outline, device, shared)
         blueprint, sampler = size_blueprints(config, outline, device, longest, backbones, far_gpu)
         config = _with_batch(config, outline, blueprint.fit, longest)
-        start, source = starting_point(config, resumed)
         of_start = _check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not shared else 0
         return cls(
@@ -130,7 +140,7 @@ class TextPlan(Plan):
             "collector",
             partial(TextCollector, *given, self.config.seed),
             self._seed("collector", counters, place),
-            threads=max(1, int(collect.cpus or spare_threads)),
+            threads=max(1, at_most_asked(int(collect.cpus)) or spare_threads),
             cancellable=True,
             resources=collect.reserved,
             number=place + 1,
@@ -142,15 +152,41 @@ class TextPlan(Plan):
         return replace(role, threads=host.threads, beside=host.title, resources={})
 
 
+def _pinned(config: TextRun, outline: Outline, start: Checkpoint | None) -> tuple[TextRun, Outline]:
+    """Hold the run to one set of base weights: those of its start, unless the user names others."""
+    if outline.source.factory:
+        return config, outline
+    policy = config.policy
+    before = (
+        start.config["policy"] if start and start.config["policy"]["model"] == policy.model else {}
+    )
+    if (revision := _revision(before)) and not policy.model_kwargs.get("revision"):
+        policy = policy.model_copy(
+            update={"model_kwargs": {**policy.model_kwargs, "revision": revision}}
+        )
+        outline = Outline.of(policy, config.seed)
+    if before.get("fingerprint") and "fingerprint" not in policy.model_fields_set:
+        policy = policy.model_copy(update={"fingerprint": before["fingerprint"]})
+    policy = Source.of(policy, config.seed).pinned(policy)
+    outline = replace(outline, config=policy, source=Source.of(policy, config.seed))
+    return config.model_copy(update={"policy": policy}), outline
+
+
+def _revision(policy: Mapping[str, Any]) -> Any:
+    return policy.get("model_kwargs", {}).get("revision")
+
+
 def _check_start(config: TextConfig, before: dict[str, Any], source: str) -> list[str]:
     if config.lora_rank and before["lora_alpha"] != config.lora_alpha:
         raise BadInput(
             f"The weights of {source} were trained at policy.lora_alpha={before['lora_alpha']:g}. "
             "Another would scale all that they have learned."
         )
-    if before["model"] == config.model:
+    if before["model"] != config.model:
+        return [f"The weights of {source} were trained on {before['model']}, not on this model."]
+    if _revision(before) in (None, config.model_kwargs.get("revision")):
         return []
-    return [f"The weights of {source} were trained on {before['model']}, not on this model."]
+    return [f"The weights of {source} were trained on the revision {_revision(before)}, not this."]
 
 
 def _is_shared(config: TextRun, outline: Outline, device: str) -> bool:

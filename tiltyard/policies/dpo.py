@@ -8,7 +8,7 @@ from pydantic import Field
 from tiltyard.core.groups import Attempt, Group, Passage
 from tiltyard.core.payloads import Metrics, Settings
 from tiltyard.core.tallies import Tally
-from tiltyard.core.text import Example, Exchange, Need, Problem, Task
+from tiltyard.core.text import Example, Exchange, Need, Problem, Task, as_message
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
 from tiltyard.policies.text.base import TextEval, TextLearn, TextPolicy, Verdict
@@ -100,4 +100,7 @@ class DPO(TextPolicy):
     @staticmethod
     def exchanges(problem: Problem, task: Task) -> list[Exchange]:
         prompt, example = task.prompt(problem), problem.example
-        return [(prompt, example.chosen or ""), (prompt, example.rejected or "")]
+        turns = [example.chosen or "", example.rejected or ""]
+        if not all(isinstance(turn, str) for turn in turns):  # Then neither carries on a prompt.
+            turns = list(map(as_message, turns))
+        return [(prompt, turn) for turn in turns]

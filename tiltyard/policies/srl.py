@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
 from tiltyard.core.groups import Passage
-from tiltyard.core.text import Episode, Example, Need, Score, Task
+from tiltyard.core.text import Episode, Example, Need, Score, Task, text_of
 from tiltyard.policies.text.base import TextEval, TextPolicy, Verdict
 from tiltyard.policies.text.clipped import ClippedConfig, ClippedLearn
 from tiltyard.policies.text.sampled import SampledCollect, SampledCommand
@@ -52,7 +52,7 @@ class SRLEval(TextEval[SRLConfig]):
         problems = task.problems(examples, "steps")
         for group in self.writer.play(task, problems, [0], np.random.default_rng(0)):
             episode = group[0].episode
-            expert = task.demonstration(episode.problem)[0][1].partition("</think>")[2]
+            expert = text_of(task.demonstration(episode.problem)[0][1]).partition("</think>")[2]
             record(verdict, group, task.score_steps([episode]), expert)
         return verdict
 

@@ -1,7 +1,6 @@
 # Benchmark: RLVR on SmolLM2, with completions that end by themselves: give GSM8K as task.data.
 task:
   reward: tiltyard.recipes.text_workload:checksum
-  step_weight: 0
 policy:
   name: rlvr
   model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -19,7 +19,6 @@ stages:
   - name: sft  # a warm-up: it ends once a third of the held-out problems are solved
     policy.lr: {start: 3e-3, end: 1e-3, updates: 400}
     policy.rank_by: reward
-    task.step_weight: 0  # so that the return is the success rate
     collect.steps: 64
     eval: {every: 5, episodes: 100}
     stop: {return: 0.33, updates: 2000}
@@ -31,6 +30,7 @@ stages:
     stop.updates: 400
   - name: rlvr
     policy: {lr: 1e-4, refills: 0}
+    task.step_weight: 0.2  # A wrong answer still earns something for its right steps.
     collect.steps: 128
     eval.every: 20
     stop.updates: 40

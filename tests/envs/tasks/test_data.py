@@ -9,11 +9,16 @@ import pytest
 from tests.running import ROOT
 from tests.toy_text import sums, write_jsonl
 from tiltyard.api.data_check import check_data
+from tiltyard.cli.data import _data_lines
+from tiltyard.core import progress
 from tiltyard.core.errors import BadInput
+from tiltyard.core.references import name_of
 from tiltyard.core.text import Episode, Problem, Reply
 from tiltyard.envs.tasks.config import TaskConfig
-from tiltyard.envs.tasks.data import read_data, split
+from tiltyard.envs.tasks.data import digest_of, read_data, split
 from tiltyard.envs.tasks.dialogue import Dialogue
+from tiltyard.envs.tasks.once import reading_once
+from tiltyard.envs.tasks.task import with_default_rewards
 
 GSM8K = ROOT.parent / "shared/data/gsm8k/train-400.jsonl"
 SOLUTION = 'Take 1, "one".\nAdd 2.\n#### 3'
@@ -154,6 +159,8 @@ def test_steps_that_are_objects_call_for_the_composite_reward(tmp_path):
         ({"prompt": {"a": 1}}, "prompt should be text"),
         ({"prompt": [{"content": "a"}]}, "should have a role"),
         ({"prompt": [said("user", None)]}, "should be text, not None"),
+        ({"prompt": [said("user", [{"type": "image"}])]}, "a part of type 'image'"),
+        ({"messages": [{"role": "assistant", "tool_calls": [{"id": "1"}]}]}, "with a name"),
         ({"messages": "hello"}, "messages should be a list"),
         ({"prompt": "a", "steps": 3}, "steps should be a list"),
     ],
@@ -172,10 +179,144 @@ def test_unknown_columns_are_listed(tmp_path):
         first(tmp_path, {"ask": "a"}, columns={"prompt": "asks"})
 
 
-def test_a_solution_that_the_reward_fails_is_pointed_out(tmp_path):
-    rows = [{"prompt": "a", "solution": "x\n#### 1", "answer": answer} for answer in (1, 2.0)]
-    found = check_data(write_jsonl(tmp_path / "d.jsonl", rows), IN_PLACE)["reward"]
-    assert (found["mean"], found["failed_at"]) == (0.5, [f"{tmp_path}/d.jsonl, line 2"])
+def test_every_row_whose_solution_fails_or_has_no_answer_is_named(tmp_path):
+    wrong = [*range(1, 30), 1200]
+    rows = [
+        {"prompt": "a", "solution": "x\n#### 1", "answer": 2.0 if line in wrong else 1}
+        for line in range(1, 1201)
+    ]
+    rows.append({"prompt": "a", "solution": "x", "answer": None})
+    found = check_data(path := write_jsonl(tmp_path / "d.jsonl", rows), IN_PLACE)
+    assert found["reward"]["failed_at"] == [f"{path}, line {line}" for line in wrong]
+    assert (found["reward"]["mean"], found["reward"]["scored"]) == (1170 / 1200, 1200)
+    printed = "\n".join(_data_lines(found))
+    assert f"it fails {path}, line 20\n          and 10 more" in printed
+    assert f"there is no answer in {path}, line 1201" in printed
+
+
+@pytest.mark.parametrize("suffix", ["json", "csv"])
+def test_a_missing_answer_is_no_ground_truth(tmp_path, suffix):
+    missing = ["", None, " ", "#DIV/0!", "#N/A", "n/a", "N/A", "NaN", float("nan"), "NA", "-"]
+    rows = [{"prompt": "a", "solution": "It follows.", "answer": one} for one in missing]
+    given = [0, 5e-05, 6.022e23, "1,234"]
+    rows += [{"prompt": "a", "solution": "b", "answer": one} for one in given]
+    rows += [{"prompt": "a", "solution": f"So\n#### {one}", "answer": ""} for one in (7, "n/a")]
+    examples = read_data(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
+    wanted = [*[None] * len(missing), "0", "5e-05", "6.022e+23", "1,234", "7", None]
+    assert [example.answer for example in examples] == wanted
+
+
+def test_among_words_na_and_none_are_answers(tmp_path):
+    rows = [{"prompt": "a", "answer": answer} for answer in ("Fe", "K", "Mg", "NA", "None")]
+    examples = read_data(write(tmp_path / "d.json", rows), TaskConfig(data="")).examples
+    assert [example.answer for example in examples] == [row["answer"] for row in rows]
+
+
+def calling(name, arguments):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    return {"role": "assistant", "content": "", "tool_calls": [call]}
+
+
+def schema(name, argument):
+    parameters = {"type": "object", "properties": {argument: {"type": "integer"}}}
+    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+
+
+@pytest.mark.parametrize("suffix", ["json", "csv", "parquet", "parquet as json"])
+def test_tools_and_calls_come_through_every_format_without_its_nulls(tmp_path, suffix):
+    turns = [calling("add", {"a": 1}), calling("neg", {"b": 2})]
+    tools = [schema("add", "a"), schema("neg", "b")]
+    rows = [
+        {"messages": [said("user", "Go"), turn | {"content": None}], "tools": tools}
+        for turn in turns
+    ]
+    if suffix == "parquet as json":
+        rows, suffix = pa.Table.from_pylist(rows).to_pylist(), "json"
+    examples = read_data(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
+    assert [example.completion for example in examples] == turns
+    assert [(one.template_arguments, one.answer) for one in examples] == [
+        ({"tools": tools}, None)
+    ] * 2
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [
+        {"role": "assistant", "function_call": {"name": "add", "arguments": {"a": None}}},
+        {"role": "assistant", "tool_calls": '[{"name": "add", "arguments": {"a": null}}]'},
+        {"from": "function_call", "value": '{"name": "add", "arguments": {"a": null}}'},
+    ],
+)
+def test_other_ways_to_write_a_call(tmp_path, turn):
+    row = {"messages": [said("user", "Go"), turn], "tools": json.dumps([schema("add", "a")])}
+    assert first(tmp_path, row).completion == calling("add", {"a": None})
+
+
+def test_a_column_of_other_tools_is_the_users_own(tmp_path):
+    assert first(tmp_path, {"prompt": "Build", "tools": ["saw"]}).template_arguments == {}
+
+
+def test_a_conversation_teaches_each_turn_but_those_of_weight_0(tmp_path):
+    turns = [said("assistant", "no") | {"weight": 0}, said("user", "Well?"), calling("add", {})]
+    messages = [said("user", "Go"), *turns, said("tool", {"sum": 3})]
+    example = first(tmp_path, {"messages": messages})
+    assert example.prompt[-1] == said("tool", '{"sum": 3}')
+    shown = Dialogue(TaskConfig(data="")).demonstration(Problem(example))
+    assert shown == [(messages[:3], messages[3])]
+
+
+@pytest.mark.parametrize(
+    ("training", "held", "unused"),
+    [
+        (["train.jsonl"], ["test.jsonl"], []),
+        (["data/train-00000.jsonl", "data/train-00001.jsonl"], ["data/test-00000.jsonl"], []),
+        (["train/unit-test.jsonl"], ["validation/a.jsonl"], ["test/a.jsonl"]),
+        (["contest.jsonl", "latest.jsonl"], ["GsmTestSet.jsonl"], []),
+    ],
+)
+def test_a_folders_test_files_are_held_out(tmp_path, training, held, unused):
+    for name in training + held + unused:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        write_jsonl(tmp_path / name, [{"prompt": name}])
+
+    def prompts(**keys):
+        parts = split(TaskConfig(data=str(tmp_path), **keys))
+        return [[example.prompt for example in part] for part in parts[:2]]
+
+    assert prompts() == prompts(eval_data=str(tmp_path)) == [training, held]
+    assert prompts(eval_data="tests.toy_text:sums")[0] == training
+    found = check_data(str(tmp_path))
+    assert (found["rows"], found["held_out_rows"]) == (len(training), 1)
+    assert f"Evaluation uses {held[0]}" in found["notes"][0]
+
+
+def test_no_held_out_row_is_trained_on_wherever_it_lies(tmp_path):
+    def prompts(**keys):
+        return [[one.prompt for one in part] for part in split(TaskConfig(**keys))[:2]]
+
+    rows = [{"prompt": "a", "Split": "train"}, {"prompt": "b", "Split": "test"}]
+    assert prompts(data=write_jsonl(tmp_path / "all.jsonl", rows)) == [["a"], ["b"]]
+    write_jsonl(tmp_path / "all.jsonl", [{"prompt": "a"}, {"prompt": "b"}])
+    held = write_jsonl(tmp_path / "mine.jsonl", [{"prompt": "b"}, {"prompt": "c"}])
+    assert prompts(data=str(tmp_path), eval_data=held) == [["a"], ["b", "c"]]
+
+
+def test_data_is_read_once_until_it_changes_and_says_how_far_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN", 0)
+    config, lines = TaskConfig(data=write_jsonl(tmp_path / "d.jsonl", sums())), []
+    with reading_once(), progress.reporting_to(lines.append):
+        parts = split(config)
+        assert split(config.model_copy(update={"reward": {"exact": 1}})) is parts
+        assert lines.count("Checking d.jsonl: 19 of 20 rows") == 1
+        write_jsonl(tmp_path / "d.jsonl", [row | {"first": 99} for row in sums()])
+        assert digest_of(split(config).held_out) != digest_of(parts.held_out)
+    assert digest_of(split(TaskConfig(data=name_of(sums))).held_out) == digest_of(parts.held_out)
+
+
+def test_a_stepwise_task_has_turns_for_its_longest_solution(tmp_path):
+    examples = [first(tmp_path, {"prompt": "a", "steps": ["b"] * 11})]
+    configs = [TaskConfig(data="", stepwise=True, **keys) for keys in ({}, {"max_turns": 8})]
+    assert [with_default_rewards(one, examples).max_turns for one in configs] == [12, 8]
 
 
 def test_a_model_counts_tokens_and_over_long_prompts(tmp_path):
@@ -187,7 +328,7 @@ def test_a_model_counts_tokens_and_over_long_prompts(tmp_path):
 def test_the_split_is_by_problem_whatever_the_order(tmp_path):
     def prompts(rows):
         config = TaskConfig(data=write_jsonl(tmp_path / "d.jsonl", rows), eval_share=0.25)
-        return [[example.prompt for example in part] for part in split(config)]
+        return [[example.prompt for example in part] for part in split(config)[:2]]
 
     training, held = prompts(sums() * 2)
     assert (len(training), len(held), set(training) & set(held)) == (30, 10, set())
@@ -217,4 +358,6 @@ def test_a_step_prompt_has_the_experts_earlier_steps_and_braces_stay_text(tmp_pa
 def test_gsm8k_as_it_is():
     found = check_data(str(GSM8K))
     assert (found["rows"], found["first"]["answer"], len(found["first"]["steps"])) == (400, "72", 2)
-    assert found["reward"]["reward/math"] == 1
+    assert (found["reward"]["reward/math"], found["reward"]["failed_at"]) == (1, [])
+    examples = read_data(str(GSM8K), TaskConfig(data="")).examples
+    assert not any("<<" in step.text for example in examples for step in example.steps)

@@ -1,3 +1,4 @@
+import asyncio
 import json
 import math
 import os
@@ -97,10 +98,13 @@ def test_the_composite_rewards_format(reply, reward):
     assert step_score(reply, json.dumps(ATTACK), reward="composite").reward == pytest.approx(reward)
 
 
-def test_an_outcome_is_mixed_with_the_mean_step_reward():
+def test_an_outcome_is_mixed_with_the_mean_step_reward_only_when_asked():
     worked = Example("Q", steps=(Step("abcd"), Step("efgh")), answer="4")
     texts = ["abcd\nefxy\n#### 4", "<think>efgh</think>abcd\n#### 5", "#### 4"]
-    scores = outcomes(texts, [worked, worked, EXAMPLE], reward="exact")
+    for reward, rewards in [("exact", [1, 0, 1]), ("tests.toy_text:zero", [0, 0, 0])]:
+        scores = outcomes(texts, [worked, worked, EXAMPLE], reward=reward)
+        assert [score.reward for score in scores] == rewards
+    scores = outcomes(texts, [worked, worked, EXAMPLE], reward="exact", step_weight=0.2)
     assert [score.reward for score in scores] == pytest.approx([0.8 + 0.2 * 0.75, 0.2 * 0.5, 1])
     assert [score.parts["success_rate"] for score in scores] == [1, 0, 1]
 
@@ -124,6 +128,16 @@ def test_an_outcome_is_mixed_with_the_mean_step_reward():
         (Math(None), "\\boxed{0.5}", "\\frac{1}{2}", 1),
         (Math(None), "\\boxed{2\\sqrt{2}}", "$\\sqrt{8}$", 1),
         (Math(None), "It is 72.\n#### 73", "72", 0),
+        (Math(None), "#### 63\nThat took 2 steps.", "63", 1),
+        (Math(None), "#### 61\nI first thought of 63.", "63", 0),
+        (Math(None), "#### 61\nPerhaps the answer is 63.", "63", 0),
+        (Math(None), "#### $63 in all\n\nThat took 2 steps.", "63", 1),
+        (Math(None), "#### Step 2\nSo there are 63.", "63", 1),
+        (Math(None), "#### 2. Add Them\nSo there are 63.", "63", 1),
+        (Math(None), "The answer is:\n63\nThat took 2 steps.", "63", 1),
+        (Exact(None), "#### Paris\nThat was easy.", "Paris", 1),
+        (Exact(None), "#### Paris\nThe answer is Rome", "Paris", 0),
+        (Exact(None), "0.00005", "5e-05", 1),
         (Math(None), "<think>72", "72", 0),
         (Math(r"=> (.*)"), "72", "72", 0),
         (Json({"required": ["a"]}), '```json\n{"a": 1}\n```', None, 1),
@@ -133,6 +147,49 @@ def test_an_outcome_is_mixed_with_the_mean_step_reward():
 )
 def test_built_in_rewards(reward, text, answer, score):
     assert reward(text, answer) == score
+
+
+@pytest.mark.parametrize(
+    ("said", "answer", "score"),
+    [
+        ("1.6e-19", "9.1e-31", 0),
+        ("1.6E-19", "9.1E-31", 0),
+        ("1.6 \\times 10^{-19}", "9.1 \\times 10^{-31}", 0),
+        ("0.0000004", "0.0000001", 0),
+        ("0.0000014", "0.000001", 0),
+        ("1.0000004", "1.0000001", 0),
+        ("0", "1e-30", 0),
+        ("\\frac{1}{2^{99}}", "\\frac{1}{2^{98}}", 0),
+        ("\\frac{\\sqrt{2}}{10^{30}}", "\\frac{\\sqrt{3}}{10^{30}}", 0),
+        ("x = 0.0000004", "0.0000001", 0),
+        ("(2, 0.0000004)", "(2, 0.0000001)", 0),
+        ("1.6e-19 coulombs", "1.6", 0),
+        ("3 000", "0", 0),
+        ("0.33", "\\frac{1}{3}", 0),
+        ("100000000000000000001", "1e20", 0),
+        ("0.00005", "5e-05", 1),
+        ("\\frac{1}{20000}", "5e-05", 1),
+        ("1.6 \\times 10^{-19}", "1.6e-19", 1),
+        ("1.6 x 10^-19 coulombs", "1.6e-19", 1),
+        ("1.6\N{MULTIPLICATION SIGN}10⁻¹⁹", "1.60E-19", 1),
+        ("\\frac{16}{10^{20}}", "1.6e-19", 1),
+        ("10^{-7}", "1e-07", 1),
+        ("6.022e23", "6.022\\cdot10^{23}", 1),
+        ("x = 4e-7", "0.0000004", 1),
+        ("3 000", "3000", 1),
+        ("0.333333", "\\frac{1}{3}", 1),
+        ("0.033333", "\\frac{1}{30}", 1),
+        ("1.414214", "\\sqrt{2}", 1),
+        ("0.3", "0.30000000000000004", 1),
+        ("0.0", "0", 1),
+        ("12.5\\%", "0.125", 1),
+        ("2e-1", "-1 + 2e", 1),
+        ("(-\\infty, 0.5)", "(-\\infty, \\frac12)", 1),
+        ("\\begin{pmatrix}0.5\\\\1\\end{pmatrix}", "\\begin{pmatrix}1/2\\\\1\\end{pmatrix}", 1),
+    ],
+)
+def test_math_holds_at_every_scale_and_in_every_notation(said, answer, score):
+    assert Math(None)(f"#### {said}", answer) == score
 
 
 @pytest.mark.filterwarnings("ignore:.*counts as wrong")
@@ -167,6 +224,30 @@ def test_trls_form_gets_aligned_columns_and_messages_for_a_conversation():
     assert [score.reward for score in scores] == [2, 3]
     assert seen["completions"] == ["a", [{"role": "assistant", "content": "b"}]]
     assert (seen["prompts"], seen["completion_ids"]) == (["Q", chat.prompt], [[7], [7]])
+
+
+@pytest.mark.parametrize("timeout", [None, 60])
+def test_async_rewards_keep_one_event_loop_from_batch_to_batch(tmp_path, monkeypatch, timeout):
+    name = f"judging_{timeout}"
+    (tmp_path / f"{name}.py").write_text(
+        "import asyncio\n"
+        "limit = asyncio.Semaphore(1)\n"
+        "async def one(solution_str):\n"
+        "    async with limit:\n"
+        "        await asyncio.sleep(0)\n"
+        "    return len(solution_str)\n"
+        "async def batch(completions):\n"
+        "    return await asyncio.gather(*map(one, completions))\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    episodes = [Episode(Problem(EXAMPLE), [], [Reply(text)]) for text in ("a", "bb", "ccc")]
+    with task(reward=[f"{name}:batch", f"{name}:one"], timeout=timeout) as judged:
+
+        async def as_in_a_notebook():
+            return judged.score_outcomes(episodes)
+
+        for scores in (judged.score_outcomes(episodes), asyncio.run(as_in_a_notebook())):
+            assert [score.reward for score in scores] == [2, 4, 6]
 
 
 def test_verls_form():

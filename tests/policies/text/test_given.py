@@ -6,6 +6,8 @@ import pytest
 import torch
 
 from tests.running import text_roles
+from tests.toy_text import SCHEMA, TOOL_TEMPLATE
+from tiltyard.core.errors import BadInput
 from tiltyard.policies import objectives
 
 
@@ -40,6 +42,44 @@ def test_sft_learns_every_assistant_turn_of_a_conversation_in_one_pass():
     assert (
         roles.plan.chat.tokenizer.decode(passage.tokens[passage.trained]) == "one</turn>two</turn>"
     )
+
+
+WITH_TOOLS = {"policy.model_kwargs": {"template": TOOL_TEMPLATE}}
+
+
+def calls():
+    def adding(number):
+        call = {"function": {"name": "add", "arguments": f'{{"a": {number}}}'}}
+        return [{"role": "assistant", "content": None, "tool_calls": [call]}]
+
+    sides = {"chosen": adding(1), "rejected": adding(2), "tools": [SCHEMA]}
+    return [{"prompt": name, **sides} for name in "ab"]
+
+
+def test_a_call_is_learned_and_a_pair_that_differs_only_in_it_has_a_gradient():
+    roles = text_roles("dpo", {"task.data": calls} | WITH_TOOLS)
+    pair = [one.passages[0] for one in roles.collect()[1][0]]
+    decode = roles.plan.chat.tokenizer.decode
+    assert [decode(one.tokens) for one in pair] == [f'[add{{"a": {n}}}]</turn>' for n in (1, 2)]
+    assert decode(pair[0].prompt).startswith("<s>add;<turn>u:")
+    assert roles.update()["grad_norm"] > 0.01
+    with pytest.raises(BadInput, match=r"row \d: The chat template .* does not write tool_calls"):
+        text_roles("sft", {"task.data": calls})
+
+
+def test_what_the_template_hides_is_told_and_a_pair_with_nothing_else_is_refused():
+    def thoughts():
+        sides = [[{"role": "assistant", "content": "c", "reasoning_content": one}] for one in "de"]
+        return [
+            {"prompt": one, "chosen": sides[0], "rejected": sides[1], "tools": [SCHEMA]}
+            for one in "ab"
+        ]
+
+    notes = text_roles("sft", {"task.data": thoughts}).plan.notes
+    assert "has tools, which no chat template in use shows" in notes[0]
+    assert "has reasoning_content" in notes[1]
+    with pytest.raises(BadInput, match="differ only in reasoning_content"):
+        text_roles("dpo", {"task.data": thoughts})
 
 
 def test_dpo_starts_at_ln_2_and_then_uses_the_references_log_ratio():

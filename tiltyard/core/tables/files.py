@@ -1,10 +1,11 @@
 """Finds a table's files, and hands each to the reader of its format."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
+from tiltyard.core.progress import tracked
 from tiltyard.core.tables.csv_rows import csv_rows
 from tiltyard.core.tables.json_rows import json_rows
 from tiltyard.core.tables.limits import check_size
@@ -16,14 +17,14 @@ _NOT_DATA = {"dataset_dict.json", "dataset_info.json", "dataset_infos.json", "st
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def read_table(path: Path, known: Collection[str] = ()) -> list[Row]:
-    """The rows of a file, or of a folder's data files in order.
+def read_table(path: Path, known: Collection[str] = (), only: Sequence[Path] = ()) -> list[Row]:
+    """Return the rows of a file, or of a folder's data files in order, or of `only` those.
 
     `known` are the lower-case names of expected columns. They tell a CSV's header from a title,
     and a lone JSON row from an object that wraps the rows.
     """
     try:
-        files = table_files(path)
+        files = list(only) or table_files(path)
         sizes, counts = zip(*map(_extent, files), strict=True)
         check_size(path, size=sum(sizes), rows=sum(counts))
         return _gather(path, files, known)
@@ -65,11 +66,11 @@ def _extent(file: Path) -> tuple[int, int]:
 
 def _gather(path: Path, files: list[Path], known: Collection[str]) -> list[Row]:
     rows = []
-    for file in files:
-        for row in _rows(file, known):
-            if not is_blank(row.values.values()):
-                rows.append(row)
-                check_size(path, rows=len(rows))
+    found = (row for file in files for row in _rows(file, known))
+    for row in tracked(found, f"Reading {path.name}"):
+        if not is_blank(row.values.values()):
+            rows.append(row)
+            check_size(path, rows=len(rows))
     if not rows:
         raise BadInput(f"{path} has no rows.")
     return rows

@@ -21,7 +21,7 @@ def parquet_extent(path: Path) -> tuple[int, int]:
 
 def parquet_rows(path: Path) -> Iterator[Row]:
     for number, record in enumerate(_records(path), start=1):
-        yield checked_row(record, f"{path}, row {number}")
+        yield checked_row(record, f"{path}, row {number}", is_padded=True)
 
 
 def _records(path: Path) -> Iterator[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from tiltyard.core.errors import BadInput
@@ -16,6 +16,8 @@ _SURROGATE = re.compile(r"[\ud800-\udfff]")
 class Row:
     values: dict[str, Any]
     place: str  # for messages: "data.jsonl, line 7"
+    # Whether each nested object has the keys of all its kind, as nulls. Parquet's have.
+    is_padded: bool = field(default=False, compare=False)
 
 
 def column_name(text: str) -> str:
@@ -36,14 +38,14 @@ def is_blank(cells: Iterable[object]) -> bool:
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
 
 
-def checked_row(record: object, place: str) -> Row:
+def checked_row(record: object, place: str, *, is_padded: bool = False) -> Row:
     if not isinstance(record, dict):
         raise BadInput(f'{place}, is not an object such as {{"column": "value"}}: {record!r:.60}')
     _check_contents(record, place, depth=1)
     values = {column_name(name): value for name, value in record.items()}
     if len(values) < len(record):
         refuse_repeats(map(column_name, record), place)
-    return Row(values, place)
+    return Row(values, place, is_padded)
 
 
 def _check_contents(container: dict[str, Any] | list[Any], place: str, depth: int) -> None:

@@ -23,8 +23,11 @@ _KNOWN: dict[Column, tuple[str, ...]] = {
     "chosen": ("chosen",),
     "rejected": ("rejected",),
     "messages": ("messages", "conversations"),
+    "tools": ("tools", "functions"),
+    "chat_template_kwargs": ("chat_template_kwargs",),
 }
 _MAY_HOLD_SOLUTIONS = ("answer", "extra_info.answer")
+_SCHEMA_KEYS = frozenset({"function", "name"})
 _ROWS_LOOKED_AT = 200
 _LONGEST_LITERAL = 1_000_000  # characters
 
@@ -56,6 +59,10 @@ def understand(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
         free = (name for name in known if name not in taken and name not in columns.values())
         if ours not in columns and (found := next(filter(is_there, free), None)):
             columns[ours] = found
+    if "tools" in columns and "tools" not in config.columns:
+        cells = (look_up(row.values, columns["tools"]) for row in rows)
+        if not any(map(_holds_schemas, cells)):  # It may list a workshop's tools, for a reward.
+            del columns["tools"]
     for name in _MAY_HOLD_SOLUTIONS:
         if "completion" not in columns and name not in taken and _are_worked(filled(name), config):
             columns = {ours: theirs for ours, theirs in columns.items() if theirs != name}
@@ -66,6 +73,12 @@ def understand(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
             "Say which is which, as in task.columns.prompt=NAME task.columns.completion=NAME."
         )
     return {ours: columns[ours] for ours in _KNOWN if ours in columns}
+
+
+def _holds_schemas(cell: Any) -> bool:
+    tools = unpacked(cell)
+    first = unpacked(tools[0]) if isinstance(tools, list) and tools else tools
+    return callable(first) or (isinstance(first, Mapping) and not _SCHEMA_KEYS.isdisjoint(first))
 
 
 def _are_worked(values: Sequence[Any], config: TaskConfig) -> bool:
@@ -81,8 +94,7 @@ def _listed(names: Sequence[str]) -> str:
 
 def look_up(values: Any, name: str) -> Any:
     """In any letter case. `a.b` is a column of that name, or else `b` inside `a`."""
-    values = unpacked(values)
-    if not isinstance(values, Mapping):
+    if not isinstance(values, dict) and not isinstance(values := unpacked(values), Mapping):
         return None
     if name in values:
         return values[name]

@@ -9,9 +9,20 @@ from tiltyard.core.config import Section, lower_case
 from tiltyard.core.references import is_reference
 
 Column = Literal[
-    "prompt", "context", "system", "completion", "steps", "answer", "chosen", "rejected", "messages"
+    "prompt",
+    "context",
+    "system",
+    "completion",
+    "steps",
+    "answer",
+    "chosen",
+    "rejected",
+    "messages",
+    "tools",
+    "chat_template_kwargs",
 ]
 StepSource = Literal["auto", "list", "headings", "paragraphs", "lines"]
+MOST_TURNS = 1000
 _STEP_REWARDS = ("similarity", "composite")
 
 
@@ -28,17 +39,18 @@ class TaskConfig(Section):
     step_prefill: Literal["<think>", "<think></think>"] | None = "<think>"
     stepwise: bool = False
     reply: str | None = None
-    max_turns: int = Field(8, ge=1, le=1000)
+    max_turns: int = Field(8, ge=1, le=MOST_TURNS)
     reward: dict[str, float] | None = None
     success: float = 1.0
     step_reward: Annotated[
         Literal["similarity", "composite"] | None, BeforeValidator(lower_case)
     ] = None
-    step_weight: float = Field(0.2, ge=0, le=1)
+    step_weight: float = Field(0.0, ge=0, le=1)
     json_schema: str | dict[str, JsonValue] | None = Field(None, alias="schema")
     rule_check: str | None = None
     state_check: str | None = None
     timeout: float | None = Field(60, gt=0, le=86_400)
+    digest: str | None = None  # of the held-out rows, which a run notes as it begins
 
     @model_validator(mode="before")
     @classmethod

@@ -3,7 +3,18 @@
 import re
 from collections.abc import Sequence
 
-from tiltyard.core.text import Episode, Example, Exchange, Messages, Problem, Step
+from tiltyard.core.text import (
+    Episode,
+    Example,
+    Exchange,
+    Messages,
+    Problem,
+    Step,
+    as_message,
+    text_of,
+    with_arguments,
+)
+from tiltyard.envs.tasks.cells import is_learned
 from tiltyard.envs.tasks.config import TaskConfig
 from tiltyard.envs.tasks.solutions import CLOSE, OPEN, find_answer, without_thoughts
 
@@ -35,7 +46,7 @@ class Dialogue:
             return steps
         if find_answer(steps[-1].text, config.answer):
             return steps
-        last_line = (example.completion or "").strip().rpartition("\n")[2]
+        last_line = text_of(example.completion).strip().rpartition("\n")[2]
         marked = find_answer(last_line, config.answer)
         return (*steps, Step(last_line if marked else f"#### {example.answer}"))
 
@@ -44,7 +55,8 @@ class Dialogue:
         prompt, system = example.prompt, self.config.system
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         has_own = messages[0]["role"] == "system"
-        return [{"role": "system", "content": system}] * bool(system and not has_own) + messages
+        added = [{"role": "system", "content": system}] * bool(system and not has_own)
+        return with_arguments(added + messages, example.template_arguments)
 
     def prompt(self, problem: Problem) -> Messages:
         if problem.step is None and not self.config.stepwise:
@@ -78,11 +90,21 @@ class Dialogue:
         if problem.step is not None:
             step = self.expert_steps(example)[problem.step]
             return [(self.prompt(problem), f"{OPEN}{step.thought}{CLOSE}{step.text}")]
-        messages = self.opening(example)
-        earlier = [
-            (messages[:place], message["content"])
-            for place, message in enumerate(messages)
-            if example.whole_conversation and place and message["role"] == "assistant"
+        messages, last = self.opening(example), example.completion or example.chosen
+        if not example.whole_conversation:
+            return [(messages, last or "")]
+        # Each is given as a message, so that it is a turn of its own even after the assistant's.
+        before = len(messages) - len(example.prompt)
+        exchanges: list[Exchange] = [
+            (messages[: before + place], messages[before + place])
+            for place in earlier_turns(example)
         ]
-        last = example.completion or example.chosen or ""
-        return [*(exchange for exchange in earlier if exchange[1]), (messages, last)]
+        return [*exchanges, (messages, as_message(last))] if last else exchanges
+
+
+def earlier_turns(example: Example) -> list[int]:
+    """Return the places in a conversation's prompt of the assistant's turns that are learned."""
+    if not example.whole_conversation or isinstance(example.prompt, str):
+        return []
+    turns = enumerate(example.prompt[1:], 1)
+    return [place for place, one in turns if one["role"] == "assistant" and is_learned(one)]

@@ -44,6 +44,10 @@ class Outcomes:
         )
 
     @property
+    def is_built_in(self) -> bool:
+        return not any(isinstance(one, OwnFunction) for one in self._rewards.values())
+
+    @property
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {
             f"reward {name}": one.rewards if isinstance(one, OwnFunction) else one
@@ -75,8 +79,10 @@ class Outcomes:
         def check(text: str, answer: str | None) -> float | None:
             if answer is None and not isinstance(reward, built_in.Json):
                 return None
-            if isinstance(reward, built_in.Exact):  # too quick to be worth the journey
-                return reward(text, answer or "")
+            if not isinstance(reward, built_in.Json):  # too quick to be worth the journey
+                exact = built_in.Exact(reward.pattern)(text, answer or "")
+                if exact or isinstance(reward, built_in.Exact):
+                    return exact
             try:
                 return float(verifier.call(f"reward {name}", text, answer))
             except Unanswered as error:  # as when the model wrote 9^9^9^9

@@ -3,10 +3,21 @@
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
-from tiltyard.core.text import Episode, Example, Messages, Need, Problem, Reply, Score
-from tiltyard.envs.tasks.config import TaskConfig
-from tiltyard.envs.tasks.dialogue import Dialogue
+from tiltyard.core.text import (
+    Episode,
+    Example,
+    Messages,
+    Need,
+    Problem,
+    Reply,
+    Score,
+    split_arguments,
+)
+from tiltyard.envs.tasks.config import MOST_TURNS, TaskConfig
+from tiltyard.envs.tasks.dialogue import Dialogue, earlier_turns
+from tiltyard.envs.tasks.examples import is_marked_wrong
 from tiltyard.envs.tasks.outcomes import Outcomes, default_reward
 from tiltyard.envs.tasks.own_functions import Finished, OwnFunction
 from tiltyard.envs.tasks.similarity import find_action
@@ -16,11 +27,15 @@ from tiltyard.envs.tasks.verifier import Verifier
 
 
 def with_default_rewards(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
-    """A run stores the rewards that its data called for."""
+    """A run stores the rewards that its data called for, and the turns that its steps need."""
     name = None if config.reward else default_reward(examples)
     step_reward = config.step_reward or default_step_reward(examples)
     reward = {name: 1.0} if name else config.reward
-    return config.model_copy(update={"reward": reward, "step_reward": step_reward})
+    found: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
+    if config.stepwise and "max_turns" not in config.model_fields_set:
+        needed = max(len(example.steps) for example in examples) + 1  # The last marks the answer.
+        found["max_turns"] = min(max(config.max_turns, needed), MOST_TURNS)
+    return config.model_copy(update=found)
 
 
 class TextTask(Dialogue):
@@ -48,6 +63,10 @@ class TextTask(Dialogue):
     def checkable(self) -> bool:
         return bool(self.config.reward)
 
+    @property
+    def has_built_in_rewards_only(self) -> bool:
+        return self._outcomes.is_built_in
+
     def lack(self, example: Example, need: Need) -> str | None:
         """What the example would need, and has not."""
         if need == "steps" and not example.steps:
@@ -58,8 +77,12 @@ class TextTask(Dialogue):
         unanswered = self._outcomes.needs_answers and example.answer is None
         if need == "outcome" and (unanswered or not self.checkable):
             return "a final answer (a column answer; see task.answer) or a task.reward of yours"
-        if need == "completion" and not (example.completion or example.chosen):
-            return "a completion that is not labelled false, or messages that end with one"
+        if need == "completion" and not (
+            example.completion or example.chosen or earlier_turns(example)
+        ):
+            if is_marked_wrong(example.columns):
+                return "a completion that is not labelled false"
+            return "a completion, or messages with a turn of the assistant's"
         if need == "pair" and not (example.chosen and example.rejected):
             return "both chosen and rejected"
         return None
@@ -80,7 +103,9 @@ class TextTask(Dialogue):
         if last.cut_off or len(episode.replies) >= self.config.max_turns:
             return None
         messages = [*episode.prompt, {"role": "assistant", "content": last.text}]
-        said = self._verifier.call(f"function {self._replier.name}", example, messages)
+        said = self._verifier.call(
+            f"function {self._replier.name}", example, split_arguments(messages)[0]
+        )
         return None if said is None else [*messages, {"role": "user", "content": said}]
 
     def part_names(self, need: Need) -> list[str]:
@@ -98,7 +123,7 @@ class TextTask(Dialogue):
         return scores
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
-        """Mixed with the mean step reward, where the example has an expert's steps."""
+        """Score whole attempts. `task.step_weight` mixes in the mean step reward."""
         outcomes = self._outcomes.score(list(map(self._finished, episodes)), self._verifier)
         scores = [Score(reward, parts) for reward, parts in outcomes]
         return [self._mixed(*pair) for pair in zip(scores, episodes, strict=True)]
@@ -113,8 +138,8 @@ class TextTask(Dialogue):
 
     def _mixed(self, outcome: Score, episode: Episode) -> Score:
         example, weight = episode.problem.example, self.config.step_weight
-        expert = [step.text for step in self.expert_steps(example)]
-        if not (expert and weight) or outcome.reward is None:
+        expert = [step.text for step in self.expert_steps(example)] if weight else []
+        if not expert or outcome.reward is None:
             return outcome
         own = self._own_steps(episode)
         said = [without_thoughts(reply.text) for reply in own]

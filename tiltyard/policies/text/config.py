@@ -32,6 +32,7 @@ class TextConfig(PolicyConfig):
     max_new_tokens: int = Field(256, ge=1, le=2**20)
     max_tokens: int = Field(4096, ge=2, le=2**21)
     ignore_end: bool = False
+    fingerprint: str | None = None  # of a folder's weights, which a run notes as it begins
 
     fixed: ClassVar[tuple[str, ...]] = ("lora_rank", "lora_alpha")
 

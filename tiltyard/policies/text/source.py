@@ -1,6 +1,8 @@
 """Where a model and its tokenizer come from: a hub's name, a folder, or a user's function."""
 
 import copy
+import hashlib
+import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,10 +15,12 @@ from torch import nn
 from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.extras import require
 from tiltyard.core.references import is_reference, resolve
+from tiltyard.core.truths import with_truths
 from tiltyard.policies.text.config import TextConfig
 
 Model = Any  # a causal language model of transformers
 _HUB_OPTIONS = ("revision", "subfolder", "trust_remote_code", "cache_dir", "local_files_only")
+_SAMPLES, _SAMPLE_BYTES = 256, 4096  # from each file of weights, which may have many gigabytes
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,31 @@ class Source:
                 f"policy.model={name} is an adapter or a run, not a whole model. Start from a run "
                 "with init=RUN, or from what `tiltyard export RUN --merge` writes."
             )
+        if (
+            config.fingerprint
+            and config.lora_rank
+            and _fingerprint(config) not in (None, config.fingerprint)
+        ):
+            raise BadInput(
+                f"The weights in {name} are not those that this adapter was trained on. Give the "
+                "folder that has them as policy.model, or policy.fingerprint=null to use these."
+            )
         return cls(name, config.model_kwargs, 0)
+
+    def pinned(self, config: TextConfig) -> TextConfig:
+        """Note which weights the name stands for: a Hub's commit, or a folder's fingerprint."""
+        if self.factory:
+            return config
+        if Path(self.name).is_dir():
+            return config.model_copy(update={"fingerprint": _fingerprint(config)})
+        from transformers.utils.hub import cached_file, extract_commit_hash
+
+        names = set(_HUB_OPTIONS) - {"trust_remote_code"}
+        with self._loading():
+            options = {name: self.kwargs[name] for name in names if name in self.kwargs}
+            commit = extract_commit_hash(cached_file(self.name, "config.json", **options), None)
+        kwargs = {**config.model_kwargs, "revision": commit} if commit else config.model_kwargs
+        return config.model_copy(update={"model_kwargs": kwargs})
 
     def outline(self) -> tuple[Model, Any]:
         """The tokenizer, and the model's shapes. By name or folder, no weight is read."""
@@ -73,7 +101,9 @@ class Source:
             raise BadInput(wanted)
         with torch.random.fork_rng(devices=[]), raising_failures(f"function {self.name}"):
             torch.manual_seed(self.seed)
-            made = self.factory(**self.kwargs)
+            made = self.factory(
+                **with_truths(self.kwargs, inspect.signature(self.factory).parameters)
+            )
         if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
             raise BadInput(wanted)
         return copy.deepcopy(made[0]), made[1]  # it may be the user's own object
@@ -93,6 +123,20 @@ class Source:
                 f"policy.model={self.name} cannot be loaded. It should be a causal language "
                 f"model's folder, or its name on the Hugging Face Hub. {cause}"
             ) from None
+
+
+def _fingerprint(config: TextConfig) -> str | None:
+    """Hash evenly spaced samples of a folder's weights. Training changes nearly all of them."""
+    folder = Path(config.model, str(config.model_kwargs.get("subfolder") or ""))
+    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, files):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for start in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                file.seek(start)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16] if files else None
 
 
 def _is_an_encoder(config: Any) -> bool:

@@ -1,0 +1,30 @@
+"""A task's data is read and sized once, though each stage is planned twice: to check and to run."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+_results: ContextVar[dict[str, Any] | None] = ContextVar("results", default=None)
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """Keep the results of `once` until this block ends."""
+    token = _results.set({})
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+def once(inputs: object, compute: Callable[[], Result]) -> Result:
+    """Compute a result, or return the one kept for inputs with the same `repr`."""
+    if (results := _results.get()) is None:
+        return compute()
+    if (key := repr(inputs)) not in results:
+        results[key] = compute()
+    result: Result = results[key]
+    return result
