@@ -1,8 +1,12 @@
 import inspect
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.running import make_plan
 from tiltyard import BadInput
@@ -91,9 +95,20 @@ def test_a_tagged_text_stays_text_when_it_is_stored_and_read_again():
 def test_yes_and_no_are_true_and_false_for_a_parameter_that_is_a_bool():
     def maker(country, wind: bool, fog: "bool | None" = None, ice=True, mode="on", **others): ...
 
-    given = {"country": "NO", "wind": "Yes", "fog": "off", "ice": "NO", "mode": "off", "x": "no"}
-    read = with_truths(given, inspect.signature(maker).parameters)
-    assert read == given | {"wind": True, "fog": False, "ice": False}
+    typed = {"country": "NO", "wind": "Yes", "fog": "off", "ice": "NO", "mode": "off", "x": "no"}
+    read = with_truths(typed, inspect.signature(maker).parameters)
+    assert read == typed | {"wind": True, "fog": False, "ice": False}
+
+
+@pytest.mark.filterwarnings("ignore")
+@given(
+    st.sampled_from(["env.kwargs.a", "env.kwargs.command", "env", "init", "task.reward", "stages"]),
+    st.lists(st.sampled_from([*"a01:,[]{}#~/. ?", ": ", "no", "!!str ", ".txt", '"\\0"', "./"])),
+)
+def test_any_value_is_made_plain_or_refused(key, pieces):
+    with suppress(BadInput):
+        values = nest(read_overrides(f"{key}={''.join(pieces)}"))
+        assert yaml.safe_load(to_yaml(values)) == values  # which no marker would survive
 
 
 def test_the_choices_of_a_sweep_are_read_as_a_recipe_is():
@@ -105,8 +120,8 @@ def test_the_choices_of_a_sweep_are_read_as_a_recipe_is():
 
 
 def test_no_switches_off_an_environments_and_a_wrappers_flag():
-    given = "env.kwargs.is_slippery=no", "env.wrappers=[TimeAwareObservation: {flatten: off}]"
+    typed = "env.kwargs.is_slippery=no", "env.wrappers=[TimeAwareObservation: {flatten: off}]"
     with warnings.catch_warnings(action="ignore"):
-        plan = make_plan({"env.id": "FrozenLake-v1"} | read_overrides(given))
-    env = plan.environment.source.make_one(0)
+        plan = make_plan({"env.id": "FrozenLake-v1"} | read_overrides(typed))
+    env = plan.environment.source.make_one(0).env
     assert (len(env.unwrapped.P[0][0]), env.get_wrapper_attr("flatten")) == (1, False)

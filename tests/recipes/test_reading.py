@@ -168,6 +168,8 @@ def test_refusals_name_the_cause(override, cause):
         ("extend: cartpol", "Did you mean cartpole"),
         ("seed: 1\nSEED: 2", "twice"),
         ("extend: cartpole\nstop:\n  steps:", "stop.steps lacks a value, in line 3"),
+        ("env:\n  wrappers:", "env.wrappers lacks a value, in line 2"),
+        ("task:\n  step_prefill:", "task.step_prefill lacks a value, in line 2"),
         ("extend: cartpole\nstop: {steps: }", "stop.steps lacks a value, in line 2"),
         ("extend: cartpole\nstop: {steps}", "line 2: steps has no value"),
         ("targets:\n  mean_return:\n    min:", "targets.mean_return lacks a value, in line 3"),

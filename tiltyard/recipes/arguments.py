@@ -8,6 +8,7 @@ import os
 import warnings
 from pathlib import Path
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.path_forms import has_file_suffix, is_relative_path
 from tiltyard.core.truths import truth_of
 from tiltyard.recipes.spelling import Text, Word
@@ -20,6 +21,8 @@ _FLAGS = ("env.kwargs.flat", "env.kwargs.scripted", "policy.model_kwargs.trust_r
 
 
 def absolute(text: str, folder: Path) -> str:
+    if "\0" in text:
+        raise BadInput(f"{text!r:.80} is no path: it has a null character.")
     if Path(text).is_absolute():
         return text
     return os.path.realpath(folder / os.path.expanduser(text))  # noqa: PTH111 - it never raises

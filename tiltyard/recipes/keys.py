@@ -64,7 +64,7 @@ def _typed(key: str, value: str, source: str) -> Any:
     found = value if is_text else parse_value(value, source)
     if isinstance(found, Blank) and not key.strip().lower().endswith(TEXTS):
         raise BadInput(f"{source.strip()} has no value. Give one, or null for none.")
-    return found
+    return None if isinstance(found, Blank) else found
 
 
 def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
@@ -88,9 +88,7 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
 
 def _may_be_blank(key: str) -> bool:
     """A group may be empty. Any other key of ours would silently lose the value below it."""
-    return key in (*_SECTIONS, *_USERS_OWN, *TEXTS) or (
-        key.startswith("stages.") and key.count(".") == 1
-    )
+    return key in (*_SECTIONS, *_USERS_OWN) or (key.startswith("stages.") and key.count(".") == 1)
 
 
 def _flatten_stages(written: str, value: Any, folder: Path) -> Keys:
@@ -140,7 +138,7 @@ def _canonical(key: str) -> str:
 
 
 def _plain(key: str, value: Any, folder: Path) -> Any:
-    if key.startswith((*_USERS_OWN, _WRAPPERS)):
+    if key.startswith(_USERS_OWN) or (key.startswith(_WRAPPERS) and not isinstance(value, Blank)):
         return _argument(key, value, folder)
     if isinstance(value, Blank):
         if key.startswith("task.schema."):
@@ -160,13 +158,8 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
         raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
-    if key == "python_path":
-        listed = [value] if isinstance(value, str | os.PathLike) else value
-        return (
-            [absolute(str(_plain("python_path.", one, folder)), folder) for one in listed]
-            if isinstance(listed, list)
-            else value
-        )
+    if key == "python_path" and isinstance(value, str | os.PathLike):
+        value = [value]
     if isinstance(value, list | tuple):
         return [_plain(f"{key}.", item, folder) for item in value]
     if isinstance(value, Mapping):
@@ -205,7 +198,7 @@ def _name(written: Any) -> Any:
 
 
 def _is_path(key: str, text: str, folder: Path) -> bool:
-    if key == "init":
+    if key in ("init", "python_path."):
         return not is_address(text)
     if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):
         # As in transformers, a folder of that name comes before the Hub's model.

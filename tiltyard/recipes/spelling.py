@@ -56,12 +56,14 @@ class RecipeLoader(Loader):
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         node = super().compose_mapping_node(anchor)
-        for (_, before), (key, value) in pairwise([(None, None), *node.value]):
+        before = None
+        for key, value in node.value:
             if _is_blank(key):
                 _refuse("a value has no key", key)
             has_colon = ":" in self._text[key.end_mark.index : value.start_mark.index]
             if node.flow_style and _is_blank(value) and not has_colon:
                 _refuse(_why_no_value(before, key), key)
+            before = value
         return node
 
 
@@ -108,8 +110,9 @@ def _null(_: Loader, node: yaml.Node) -> Blank | None:
     return Blank(node.start_mark.line + 1) if _is_blank(node) else None
 
 
-def _truth(_: Loader, node: yaml.Node) -> bool | Word:
-    return {"true": True, "false": False}.get(node.value.lower(), Word(node.value))
+def _truth(loader: Loader, node: Any) -> bool | Word:
+    truth: bool = loader.construct_yaml_bool(node)
+    return truth if node.value.lower() in ("true", "false") else Word(node.value)
 
 
 RecipeLoader.add_constructor(_NULL, _null)
