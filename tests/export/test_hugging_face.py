@@ -6,8 +6,10 @@ import torch
 import tiltyard
 from tests.running import cli, cli_here, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
+from tiltyard.api.families import FamilyStore
 from tiltyard.api.stored_text import problem_of
 from tiltyard.core.groups import Passage
+from tiltyard.core.runs.folder import RunFolder
 
 SYSTEM = 'Say "{{ 1 }}" %} \\n and\nstop.'
 
@@ -80,6 +82,10 @@ def test_an_adapter_keeps_to_the_commit_that_it_was_trained_on(tmp_path, run, mo
     for name in ("run", "later"):
         out = tiltyard.export_model(tmp_path / name, tmp_path / f"{name}-adapter")
         assert json.loads((out / "adapter_config.json").read_text())["revision"] == first
+    store, trained = FamilyStore(tmp_path / "families"), RunFolder.existing(run)
+    family = store.add("hound", trained, {})
+    store.check(trained.read_config()["policy"] | {"model_kwargs": kwargs}, start="hound")
+    assert tiltyard.load(family).generate("1+2?") == tiltyard.load(run).generate("1+2?")
 
 
 def test_an_adapter_refuses_a_folder_whose_weights_were_replaced(tmp_path, run):

@@ -145,9 +145,12 @@ def _counted(
     outline = Outline.of(config.policy, config.seed)
 
     def count(rows: list[Example]) -> list[tuple[int, int]]:
-        exchanges = [(task.opening(one), one.completion or one.chosen or "") for one in rows]
+        shown = [(task.opening(one), one.completion or one.chosen) for one in rows]
         try:
-            return [(len(prompt), len(turn)) for prompt, turn in outline.chat.exchanges(exchanges)]
+            turns = iter(outline.chat.exchanges([(prompt, turn) for prompt, turn in shown if turn]))
+            alone = iter(outline.chat.prompts([prompt for prompt, turn in shown if not turn]))
+            pairs = (next(turns) if turn else (next(alone), ()) for _, turn in shown)
+            return [(len(prompt), len(turn)) for prompt, turn in pairs]
         except BadInput as error:
             if len(rows) == 1:
                 raise BadInput(f"{rows[0].place}: {error}") from None

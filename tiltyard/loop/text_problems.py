@@ -104,10 +104,8 @@ class Sizer:
         """
         measured: dict[int, Sizes] = {}
         tokens = np.zeros(len(rows), int)  # 0 until it is measured
-        size, limit = (
-            np.array(sizes),
-            self.longest_prompt if samples else self.outline.chat.max_tokens,
-        )
+        size = np.array(sizes)
+        limit = self.longest_prompt if samples else self.outline.chat.max_tokens
 
         def measure(places: Sequence[int]) -> None:
             each = iter(tracked(places, "Tokenising", len(places)))
