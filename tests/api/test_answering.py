@@ -47,9 +47,13 @@ def test_a_policy_that_learned_with_masks_needs_them(run):
 
 def test_a_language_model_answers_a_batch_as_it_does_one_prompt(run):
     agent, prompts = tiltyard.load(train_text(run, "sft")), ["1+2", "3+4+5"]
-    *answers, refused = Models(str(run))([("generate", {"prompt": one}) for one in [*prompts, 7]])
+    models = Models(str(run))
+    *answers, refused = models([("generate", {"prompt": one}) for one in [*prompts, 7]])
     assert [one["text"] for one in answers] == list(map(agent.generate, prompts))
     assert "prompt should be" in str(refused)
+    for field in ("tools", "chat_template_kwargs"):
+        (refused,) = models([("generate", {"prompt": "1+2", field: 7})])
+        assert f"{field} should be" in str(refused)
 
 
 def test_each_family_of_a_store_writes_and_acts(tmp_path):

@@ -101,7 +101,7 @@ class _Writing:
         refuse_all_but("generate", route)
         if not isinstance(prompt := body.get("prompt"), str | list):
             raise BadInput("prompt should be a text, or a list of messages.")
-        problem = problem_of(prompt)
+        problem = problem_of(prompt, body.get("tools"), body.get("chat_template_kwargs"))
         (tokens,) = self._writer.chat.prompts([self._dialogue.prompt(problem)])
         if len(tokens) >= (most := self._writer.chat.max_tokens):
             raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
