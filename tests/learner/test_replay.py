@@ -84,6 +84,14 @@ def test_the_oldest_are_overwritten_and_a_smaller_replay_keeps_the_newest(steps)
     assert replay.state(most_bytes=10) == {}
 
 
+def test_a_checkpoint_keeps_the_newest_rows_of_a_replay_that_does_not_fit():
+    replay, _ = filled(10, warmup_steps=4)
+    everything = replay.state(2**20)["rows"]["rewards"].tolist()
+    state = replay.state(4.5 * replay._row_bytes)
+    assert (state["rows"]["rewards"].tolist(), state["left_out"]) == (everything[-4:], 6)
+    assert replay.state(3.5 * replay._row_bytes) == {}
+
+
 def test_no_return_runs_from_a_lost_collector_s_steps_into_another_s():
     roles = Roles(toy("Counting", length=100) | {"policy.name": "dqn", "collect.steps": 4})
     first, second = roles.collect()[1], roles.collect()[1]

@@ -113,11 +113,12 @@ class ReplayBuffer:
             self._top_priority = max(self._top_priority, float(priorities.max()))
 
     def state(self, most_bytes: float) -> dict[str, Any]:
-        """Empty when it holds more than `most_bytes`: a resume then warms up again."""
+        """Holds the newest rows that fit, or nothing where those are fewer than a warm-up."""
         frame_bytes = self._frames.bytes_per_step if self._frames else 0
-        if self.size * (self._row_bytes + frame_bytes) > most_bytes:
+        kept = int(min(self.size, most_bytes / (self._row_bytes + frame_bytes)))
+        if kept < min(self.size, max(1, self._config.warmup_steps)):
             return {}
-        oldest_first = np.arange(self._added - self.size, self._added) % self._config.replay_size
+        oldest_first = np.arange(self._added - kept, self._added) % self._config.replay_size
         rows = {name: column[oldest_first] for name, column in self._columns.items()}
         if self._frames:
             rows |= self._frames.stored({name: rows[name] for name in _OBSERVED})
@@ -127,6 +128,7 @@ class ReplayBuffer:
             "top_priority": self._top_priority,
             "steps": self._steps,
             "owed": self._owed,
+            "left_out": self.size - kept,
         }
 
     def restore(self, state: Mapping[str, Any]) -> None:

@@ -95,8 +95,12 @@ class Recorder:
         return self._plan
 
     def tell_of_replay(self) -> None:
-        if self._plan.state.get("learner", {}).get("replay") == {}:
-            self.tell("note", "The replay was over checkpoint.replay_mb, so it warms up again.")
+        replay = self._plan.state.get("learner", {}).get("replay")
+        over = "The replay was over checkpoint.replay_mb"
+        if replay == {}:
+            self.tell("note", f"{over}, so it warms up again.")
+        elif replay and (left_out := replay.get("left_out")):
+            self.tell("note", f"{over}, so it goes on without its oldest {left_out:,} steps.")
 
     @property
     def counters(self) -> Counters:

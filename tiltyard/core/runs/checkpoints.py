@@ -33,7 +33,7 @@ class CheckpointConfig(Section):
     every: int | None = Field(50, ge=1)
     seconds: float | None = Field(300, gt=0)  # bounds what a loss costs where updates are slow
     keep: int = Field(3, ge=1)
-    replay_mb: float = Field(256, ge=0)  # a replay that holds more is refilled after a resume
+    replay_mb: float = Field(256, ge=0)  # of a larger replay, the newest steps are saved
 
 
 @dataclass(frozen=True)
