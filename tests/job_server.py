@@ -46,6 +46,7 @@ class JobServer:
             if not name.startswith(("RAY_", "PIP_", "PYTHON")) and "proxy" not in name.lower()
         }
         self.variables = inherited | private_ray._VARIABLES
+        del self.variables["RAY_worker_niceness"]  # as on a cluster that a user has started
         self.variables |= {
             "HOME": str(home),
             "PATH": f"{self.python.parent}{os.pathsep}{os.defpath}",

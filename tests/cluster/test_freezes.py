@@ -91,6 +91,17 @@ def test_closing_wakes_a_frozen_role_and_waits_for_no_import(backend, tmp_path, 
     wait_until(lambda: not any(map(is_running, processes)), seconds=30)
 
 
+def test_a_sweep_ends_a_frozen_process_of_its_job(backend, monkeypatch):
+    from tiltyard.cluster import sweep_watch
+    from tiltyard.cluster.ray_health import RayHealth
+
+    monkeypatch.setattr(sweep_watch, "LOOK_SECONDS", 0)
+    (_, process), watch = started(backend), sweep_watch.SweepWatch(RayHealth(print))
+    process.suspend()
+    wait_until(lambda: watch.must_stop(False) or not is_running(process), seconds=30)
+    assert not is_running(process)
+
+
 def test_what_a_role_prints_does_not_pile_up_and_goes_on_arriving(backend, capsys):
     from tiltyard.cluster.printed import MOST_BYTES
 

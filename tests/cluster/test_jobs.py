@@ -1,5 +1,6 @@
 """`ray job submit`, on a node that has no Tiltyard."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -101,6 +102,8 @@ def test_a_users_job_is_steered_stopped_and_resumed_through_s3(
     poll(lambda: has_uploaded(b'"settings/lr": 0.125'))
     ends = [end for one in sockets_of(jobs.head) for end in (one.laddr, one.raddr) if end]
     assert len(ends) > 10
+    actors = json.loads(s3.read("maze/status.json"))["actors"]
+    assert {psutil.Process(one["pid"]).nice() for one in actors} == {jobs.head.nice()}
     assert [end for end in ends if not is_loopback(end.ip)] == []
 
     jobs.ask(f"jobs/{job}/stop", "POST")

@@ -127,6 +127,18 @@ def test_requests_sent_at_once_all_arrive_and_only_once(s3):
         assert folder.requests.after(0) == [*seen, {"lr": 8}]
 
 
+def test_a_status_says_running_only_while_the_heart_beats(s3, monkeypatch):
+    with (folder := RunFolder(address := s3.address("dead"))).claim(resume=False):
+        folder.write_config({}, {})
+        folder.write_status({"state": "running"})
+        wait_until(lambda: "status.json" in s3.keys("dead"))
+        assert RunFolder(address).read_status() == {"state": "running"}
+        monkeypatch.setattr(heartbeat.Heartbeat, "end", lambda *_, **__: None)  # as on kill -9
+    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 0.3)
+    found = RunFolder(address).read_status()
+    assert (found["state"], found["lost"]) == ("failed", True)
+
+
 def test_an_address_serves_one_run_at_a_time(s3):
     address = s3.address("held")
     with RunFolder(address).claim(resume=False), pytest.raises(BadInput, match="in use by a live"):

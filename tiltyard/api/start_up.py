@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 from tiltyard.api.console import Console
 from tiltyard.core.progress import reporting_to
@@ -16,7 +17,7 @@ _TICK_SECONDS = 0.25
 @contextmanager
 def starting(doing: str, folder: RunFolder, console: Console) -> Iterator[None]:
     """Covers work that saves nothing. The status is taken back if the run never begins."""
-    status = {"update": 0, "steps": 0} | folder.read_status()
+    status: dict[str, Any] = {"update": 0, "steps": 0} | folder.read_status()
     status |= {"state": "starting", "reason": doing, "pid": os.getpid(), "actors": []}
     status.pop("lost", None)
     folder.status_file.write_provisional(status)

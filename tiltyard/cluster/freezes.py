@@ -62,6 +62,7 @@ class Inspectors:
         self._remote: dict[str, Any] = {}  # Ray ends an actor when its handle is dropped.
         self._asked: dict[Any, str] = {}
         self._ended: set[Process] = set()
+        self._patience = 0.0
 
     def look(self, processes: Collection[Process], *, wake: bool) -> None:
         pids: dict[str, list[int]] = {}
@@ -71,10 +72,12 @@ class Inspectors:
         self._ended |= {Process(self._home, pid) for pid in here}
         self._hear(0)
         self._ask(pids, wake)
+        self._patience = _NEWS_SECONDS
 
     def have_ended(self, process: Process | None) -> bool:
         """Says whether a dead process was frozen. The news of its death may come first."""
-        self._hear(_NEWS_SECONDS)
+        self._hear(self._patience)
+        self._patience = 0  # A dead node never answers, and may have had many roles.
         return process in self._ended
 
     def _ask(self, pids: Mapping[str, list[int]], wake: bool) -> None:

@@ -23,6 +23,9 @@ from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
 from tiltyard.cluster.rllib.registry import keeping_registrations
 from tiltyard.loop.stopping import signals_deferred
 
+_NICENESS = (
+    "RAY_worker_niceness"  # added to the raylet's; Ray's 15 gives way to every other program
+)
 _VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on 127.0.0.1, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -32,7 +35,7 @@ _VARIABLES = {
     "PYTHONBREAKPOINT": "",  # Ray will change it; listed here so that it is put back
     "RAY_COLOR_PREFIX": "0",  # with the next, what a role prints stays plain text
     "RAY_DEDUP_LOGS": "0",
-    "RAY_worker_niceness": "0",  # added to the driver's; Ray's 15 gives way to every other program
+    _NICENESS: "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # an environment may render on the GPU
 }
 
@@ -42,6 +45,11 @@ def names_a_cluster() -> bool:
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         return True
     return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
+
+
+def usual_priority() -> dict[str, Any]:
+    """Returns the runtime environment that keeps workers on a user's cluster from being niced."""
+    return {"env_vars": {_NICENESS: os.environ.get(_NICENESS, "0")}}
 
 
 @contextmanager
@@ -61,7 +69,7 @@ def connected() -> Iterator[None]:
             _start_head(stack)
         elif not ray.is_initialized():
             stack.callback(ray.shutdown)
-            _init()
+            _init(runtime_env=usual_priority())
         yield
 
 

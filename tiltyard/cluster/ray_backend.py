@@ -23,6 +23,7 @@ from ray.exceptions import (
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tiltyard.cluster.freezes import Inspectors, Process
+from tiltyard.cluster.private_ray import usual_priority
 from tiltyard.cluster.ray_health import RayHealth
 from tiltyard.cluster.room import check_room
 from tiltyard.cluster.stillness import LOOK_SECONDS
@@ -58,8 +59,10 @@ class RayActor:
         # The calls that may be cut short. An evaluator can have two; a collector, one.
         self._cancellable: deque[Any] = deque(maxlen=2 if role.cancellable else 0)
         pickled = _pickle(role)
+        # A private Ray has the priority set already, and starts workers sooner without this.
+        options = _placement(role) | ({} if home else {"runtime_env": usual_priority()})
         self.handle: Any = (
-            host.handle if host else _RemoteWorker.options(**_placement(role)).remote(role.name)
+            host.handle if host else _RemoteWorker.options(**options).remote(role.name)
         )
         path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100 - "" is a folder here
         self._located = self.handle.locate.remote()
@@ -260,7 +263,8 @@ class RayBackend:
     def _let_roles_close(self) -> None:
         began = time.monotonic()
         closing = {actor.begin_closing(): actor.seconds_to_close for actor in self._actors}
-        self._look_at = 0.0  # so that a frozen one is woken at once
+        self._look_at = 0.0
+        self._watch()  # so that a frozen one is woken at once
         while closing and (left := began + max(closing.values()) - time.monotonic()) > 0:
             for closed in self.wait(list(closing), min(left, LOOK_SECONDS)):
                 del closing[closed]

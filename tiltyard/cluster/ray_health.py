@@ -5,6 +5,7 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import psutil
 import ray
@@ -19,7 +20,7 @@ class RayHealth:
 
     def __init__(self, tell: Callable[[str], None]) -> None:
         self._tell = tell
-        node = ray._private.worker.global_worker.node
+        node: Any = ray._private.worker.global_worker.node
         host, _, port = node.gcs_address.rpartition(":")
         self._gcs = host.strip("[]"), int(port)
         self._raylet = node.node_ip_address, node.node_manager_port

@@ -197,10 +197,13 @@ class RunFolder:
                 ) from None
             else:
                 raise
-            raise RunFailed(
-                f"{cause}: {error.strerror}. Any checkpoint from before is whole. {remedy}, and "
-                f"train again with --out {self.location} --resume"
-            ) from None
+            again = f"{remedy}, and train again"
+            if os.path.isfile(self.config_path):  # noqa: PTH113 - this one never raises
+                again = (
+                    f"Any checkpoint from before is whole. {again} with --out {self.location} "
+                    "--resume"
+                )
+            raise RunFailed(f"{cause}: {error.strerror}. {again}") from None
 
     def _check_claim(self, resume: bool) -> None:
         if self.is_live():
