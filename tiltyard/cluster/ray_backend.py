@@ -220,16 +220,17 @@ class RayBackend:
         return list(map(Future, ready))
 
     def get(self, future: Any) -> Any:
-        while True:
-            try:
+        try:
+            with suppress(GetTimeoutError):
                 return ray.get(future, timeout=LOOK_SECONDS)
-            except RayTaskError as error:
-                cause = error.cause
-                raise self._lost(cause) if isinstance(cause, RayError) else cause from None
-            except GetTimeoutError:
-                self._watch()
-            except RayError as error:
-                raise self._lost(error) from None
+            while not self.wait([future], LOOK_SECONDS):
+                pass
+            return ray.get(future)  # A timeout would cancel a long transfer from another node.
+        except RayTaskError as error:
+            cause = error.cause
+            raise self._lost(cause) if isinstance(cause, RayError) else cause from None
+        except RayError as error:
+            raise self._lost(error) from None
 
     def _lost(self, error: RayError) -> RunFailed:
         if failure := self._health.look_now():
