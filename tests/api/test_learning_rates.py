@@ -47,11 +47,14 @@ def test_it_follows_the_clock_only_where_there_is_no_count(monkeypatch):
 
 def test_a_run_that_is_made_longer_takes_its_schedule_along(run):
     keys = IN_STEPS | {"policy.lr": FALLING | {"steps": 256}}
+    keys |= {"policy.clip": keys["policy.lr"], "policy.entropy_coef": FALLING | {"steps": 128}}
     train(run, keys | {"stop.steps": 256})
     assert not told(run, "note") + told(run, "warning")
     for limit in (512, 1024):  # as a script does that is run again with a larger limit
         train(run, keys | {"stop.steps": limit}, resume=True)
     assert rates(run) == [4, 2, 2, 1, 2, 1.5, 1, 0.5]
+    assert column(run, "settings/clip") == column(run, "settings/lr")
+    assert column(run, "settings/entropy_coef") == [0.004] + [0] * 7
 
 
 def test_so_does_a_recipe_whose_limit_is_raised_on_the_command_line(run):

@@ -64,6 +64,12 @@ def test_dict_fields_match_by_name_in_eval_init_and_resume(tmp_path):
         train(tmp_path / "staged", SIGNAL | stages)
 
 
+def test_fields_in_another_order_beneath_a_wrapper_that_flattens_them_are_refused(run):
+    train(run, SIGNAL | {"env.wrappers": ["FlattenObservation"], "stop.updates": 1})
+    with pytest.raises(BadInput, match=r"fields signal, noise, where this .* has noise, signal"):
+        tiltyard.evaluate(run, REVERSED)
+
+
 def test_a_wrapper_that_rescales_observations_cannot_be_dropped(run):
     rescaled = [{"RescaleObservation": {"min_obs": [0, 0, 0], "max_obs": [1, 1, 1]}}]
     train(run, {"env.id": "Pendulum-v1", "env.wrappers": rescaled, "stop.updates": 1})
@@ -94,10 +100,15 @@ def test_a_transposed_observation_is_refused_in_training_and_in_act(tmp_path):
 
 
 NOTEBOOK = """
-import gymnasium
-LIMIT = {limit}
+import gymnasium, numpy
+class Settings:
+    def __init__(self):
+        self.limits = numpy.array([{limit}])
+SETTINGS = Settings()
+MADE = []
 def make():
-    return gymnasium.make("CartPole-v1", max_episode_steps=LIMIT)
+    MADE.append(1)
+    return gymnasium.make("CartPole-v1", max_episode_steps=int(SETTINGS.limits[0]))
 unnamed = [lambda: make()]
 """
 
@@ -130,11 +141,27 @@ def test_a_lambda_of_another_program_never_stands_in(tmp_path, restart):
 
 def test_a_notebooks_function_is_found_again_only_if_it_is_the_same(run, restart):
     train(run, {"env.id": restart(3).make, "stop.updates": 1})
-    restart(3, blank_lines=7)
+    restart(3, blank_lines=7).limits = "a global with the name of an attribute"
     assert tiltyard.evaluate(run).mean_return == 3
     references.name_of(restart(5).make)
     with pytest.raises(BadInput, match="this program's make differs from it"):
         tiltyard.evaluate(run)
+
+
+def test_an_id_that_a_notebook_registers_must_be_the_same_too(run, restart, monkeypatch):
+    def register(limit):
+        spec = gymnasium.envs.registration.EnvSpec("Mine-v0", restart(limit).unnamed[0])
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+
+    register(3)
+    assert tiltyard.evaluate(train(run, {"env.id": "Mine-v0", "stop.updates": 1})).mean_return == 3
+    register(3)
+    assert tiltyard.evaluate(run).mean_return == 3
+    register(2)
+    with pytest.raises(BadInput, match="Mine-v0 that this program has registered differs"):
+        tiltyard.evaluate(run)
+    accepted = {"env.id": "Mine-v0", "env.module": None, "stop.updates": 2}
+    assert train(run, accepted, resume=True).best_return == 2
 
 
 def test_a_module_of_the_same_name_from_another_folder_never_stands_in(tmp_path, monkeypatch):

@@ -1,7 +1,5 @@
 """Gymnasium's Normalize wrappers, whose statistics the policy keeps."""
 
-from dataclasses import replace
-
 import gymnasium
 import numpy as np
 import onnxruntime
@@ -24,6 +22,22 @@ def as_in_cleanrl(squash=False):
     return wrappers.TransformReward(wrappers.NormalizeReward(env), lambda r: np.clip(r, -10, 10))
 
 
+class Cutting(gymnasium.Wrapper):
+    def __init__(self, env, position=None):
+        super().__init__(env)
+        self.position = position
+
+    def step(self, action):
+        answer = enumerate(self.env.step(action))
+        return tuple(np.clip(one, -10, 10) if at == self.position else one for at, one in answer)
+
+
+def cut(position):
+    return toy("Counting", length=15) | {
+        "env.wrappers": [*BOTH, {f"{__name__}:Cutting": {"position": position}}]
+    }
+
+
 def vector_of_them(num_envs, kind="SyncVectorEnv"):
     return getattr(gymnasium.vector, kind)([as_in_cleanrl] * num_envs)
 
@@ -44,6 +58,7 @@ def own(name, **kwargs):
         toy("Counting", length=15) | {"env.wrappers": BOTH},
         toy("vector_of", length=15) | {"env.wrappers": BOTH},
         own("as_in_cleanrl"),
+        cut(None),
         own("vector_of_them"),
     ],
 )
@@ -76,7 +91,7 @@ def test_a_run_is_the_same_as_with_the_policys_keys_and_exports_them(tmp_path, r
     seen = np.random.default_rng(0).normal(0, 0.1, (40, 6)).astype(np.float32)
     agent = tiltyard.load(run)
     assert session.run(None, {"observation": seen})[0].tolist() == list(map(agent.act, seen))
-    assert train(run.path, common | {"stop.updates": 4}, recipe, resume=True).updates == 4
+    assert train(run.path, common | OFF | {"stop.updates": 4}, recipe, resume=True).updates == 4
 
 
 def test_dqn_divides_rewards_by_the_deviation_of_the_return():
@@ -102,6 +117,8 @@ def test_a_wrapper_with_frozen_statistics_is_left_as_it_is():
     ("keys", "cause"),
     [
         (own("as_in_cleanrl", squash=True), "put NormalizeObservation outside it"),
+        (cut(0), "Cutting changes the values that NormalizeObservation has"),
+        (cut(1), "Cutting changes the values that NormalizeReward has"),
         (own("vector_of_them", kind="AsyncVectorEnv"), "in a process of an AsyncVectorEnv"),
         (
             {"env.id": "Pendulum-v1", "policy.name": "examples.sac:SAC", "env.wrappers": BOTH},
@@ -114,15 +131,30 @@ def test_what_the_policy_cannot_take_over_is_refused(keys, cause):
         make_plan(keys)
 
 
+def as_first_released(run, wrappers):
+    store = RunFolder(run).checkpoints
+    for kind in ("best", "last"):
+        saved = store.newest(kind, with_state=True)
+        del saved.spaces["wrappers"]
+        saved.config["env"]["wrappers"] = [{"name": name, "kwargs": {}} for name in wrappers]
+        store.save(kind, saved, keep=3)
+    return store
+
+
 def test_weights_that_learned_behind_a_working_wrapper_keep_it(run):
     train(run, {"stop.updates": 1})
-    store = RunFolder(run).checkpoints
-    for kind in ("best", "last"):  # as the first release stored such a run
-        saved = store.newest(kind, with_state=True)
-        spaces = {key: one for key, one in saved.spaces.items() if key != "unnormalised"}
-        store.save(kind, replace(saved, spaces=spaces), keep=3)
+    store = as_first_released(run, ["NormalizeObservation"])
     for updates in (2, 3):
         train(run, {"env.wrappers": ["NormalizeObservation"], "stop.updates": updates}, resume=True)
     assert sum("gathers them anew" in one for one in told(run, "warning")) == 2
     variances = store.choose("last").weights["normaliser.moments.variance"]
     assert variances.min() > 0.1  # the pole's raw angle has under 0.02
+
+
+def test_weights_that_never_had_the_wrapper_do_not_meet_its_values(run, tmp_path):
+    keys = {"policy.model": "tests.api.test_trained_on:Balancer", "policy.lr": 0}
+    train(run, keys | {"stop.updates": 1})
+    as_first_released(run, [])
+    assert tiltyard.evaluate(run, {"env.wrappers": BOTH}).mean_return == 500
+    with pytest.raises(tiltyard.BadInput, match="trained without NormalizeObservation"):
+        train(tmp_path / "child", keys | {"init": run, "env.wrappers": BOTH})

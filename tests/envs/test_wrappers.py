@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ import pytest
 import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, toy, train
 from tests.toy_envs import Counting
+from tiltyard.core.runs.folder import RunFolder
 from tiltyard.envs.finding import find_source
 from tiltyard.envs.source import EnvConfig
 
@@ -145,7 +148,9 @@ def test_it_learns_from_the_wrappers_reward_and_counts_the_environments(keys, le
     envelope, segment = roles.collect()
     assert (segment.rewards[:, 0].tolist(), envelope.returns) == (learned, [own_return])
     evaluator = roles.plan.evaluator().build(cancelled=lambda: False)
-    assert evaluator.evaluate(roles.learner.broadcast()).mean_return == own_return
+    evaluation = evaluator.evaluate(roles.learner.broadcast())
+    assert evaluation.mean_return == own_return
+    assert evaluation.details == envelope.tally.means() == {"wrapped_return": sum(learned)}
 
 
 def test_a_run_is_ranked_and_stopped_by_the_environments_own_return(run):
@@ -154,6 +159,19 @@ def test_a_run_is_ranked_and_stopped_by_the_environments_own_return(run):
     result = train(run, keys)
     assert result.updates == 4
     assert result.best_return == tiltyard.evaluate(run, {"env.wrappers": []}).mean_return < -500
+
+
+def test_returns_that_the_first_release_counted_behind_a_wrapper_do_not_stand(run):
+    keys = toy("Counting") | {"env.wrappers": CLIPPED}
+    train(run, keys | {"stop.updates": 1})
+    store = RunFolder(run).checkpoints
+    for kind in ("best", "last"):
+        saved = store.newest(kind, with_state=True)
+        del saved.spaces["wrappers"]
+        saved.state.get("command", {})["returns"] = [99]
+        store.save(kind, replace(saved, mean_return=99), keep=3)
+    assert train(run, keys | {"stop.updates": 2}, resume=True).best_return == 6
+    assert column(run, "train/mean_return") == [6, 6]
 
 
 @pytest.mark.parametrize(("name", "told"), [("CartPole-v1", True), ("Acrobot-v1", False)])

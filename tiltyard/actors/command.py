@@ -90,6 +90,8 @@ class Command:
         return self._orders()
 
     def _orders(self) -> Orders:
+        now = time.monotonic()
+        self._seconds, self._timed_at = self._seconds + now - (self._timed_at or now), now
         counters = replace(self._counters, progress=self._progress())
         requested = {
             name: read_number(number)
@@ -118,8 +120,7 @@ class Command:
 
     def _progress(self) -> float:
         """The clock counts only where no count does, so that a seed repeats."""
-        now, limits, counters = time.monotonic(), self._limits, self._counters
-        self._seconds, self._timed_at = self._seconds + now - (self._timed_at or now), now
+        limits, counters = self._limits, self._counters
         counted = (counters.steps, limits.steps), (counters.updates, limits.updates)
         shares = [count / limit for count, limit in counted if limit]
         return max(shares, default=self._seconds / limits.seconds if limits.seconds else 0.0)

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from tiltyard.api.inheriting import with_model_of_init
-from tiltyard.api.resuming import Resume, head, with_rate_spanning
+from tiltyard.api.resuming import Resume, head, with_schedules_spanning
 from tiltyard.cluster.rllib.bridge import implied_keys
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
@@ -51,7 +51,7 @@ def configure(
     recipe = with_model_of_init(recipe, overrides, offline=offline)
     if implied := implied_keys(nest(recipe.keys, overrides)):  # the user's own keys still win
         recipe = replace(recipe, shipped=merge(recipe.shipped, implied))
-    keys = with_rate_spanning(recipe.keys, merge(recipe.keys, overrides))
+    keys = with_schedules_spanning(recipe.keys, merge(recipe.keys, overrides))
     return Configured(RunConfig.build(nest(keys)), recipe, overrides)
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import extend_import_path, is_unimportable
+from tiltyard.core.references import extend_import_path
 from tiltyard.core.rllib_paths import rllib_folder
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.s3.bucket import is_address
@@ -57,8 +57,12 @@ def _own_model(before: Mapping[str, Any], given: object) -> dict[str, Any]:
         return {}
     arguments = {"model_kwargs": before["model_kwargs"]}
     if given:
-        return arguments if str(given).rpartition(":")[2] == model.rpartition(":")[2] else {}
-    return {} if is_unimportable(model) else {"model": model} | arguments
+        return arguments if _bare_name(str(given)) == _bare_name(model) else {}
+    return {"model": model} | arguments  # one that cannot be imported is asked for again
+
+
+def _bare_name(reference: str) -> str:
+    return reference.rpartition(":")[2].partition(" (")[0]
 
 
 def _refuse_another_activation(

@@ -4,6 +4,7 @@ import json
 import math
 import reprlib
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 from tiltyard.core.errors import BadInput
@@ -16,8 +17,11 @@ from tiltyard.recipes.keys import Keys, merge
 from tiltyard.recipes.reading import Recipe
 
 _FIXED = ("seed", "init", "env.id", "policy.model")
-# A run may store another form of what was given: a rate that spans it, or a branch's commit.
-_SETTLED_BY_THE_RUN = {"policy.lr", "policy.model_kwargs.revision"}
+# For these, and for a schedule, a run may store another value than it was given: the commit of a
+# branch, or a normaliser that a wrapper has turned on. To give the same again changes nothing.
+_SETTLED_BY_THE_RUN = (
+    *("policy.model_kwargs.revision", "policy.normalise_observations", "policy.normalise_rewards"),
+)
 _FROM_STAGES = ("curate.data", "task.data", "policy.teacher", "rules.file", "env.kwargs.")
 
 
@@ -33,10 +37,14 @@ class Resume:
         self.all_overrides: Keys = earlier_overrides | overrides
         self.newly_overridden = set(map(head, _changed(overrides, earlier_overrides)))
         spared = {"python_path", *map(head, earlier_overrides)}
-        repeated = _SETTLED_BY_THE_RUN - self.newly_overridden
-        overrides = {key: one for key, one in overrides.items() if head(key) not in repeated}
+        overrides = {
+            key: one
+            for key, one in overrides.items()
+            if head(key) in self.newly_overridden
+            or not (key in _SETTLED_BY_THE_RUN or _falls_to_zero(key, one))
+        }
         self.keys = merge(_edited(stored, earlier.keys, self.recipe.keys, spared), overrides)
-        self.keys = with_rate_spanning(stored, self.keys)
+        self.keys = with_schedules_spanning(stored, self.keys)
         self.keys |= _copies_of_lost_files(self.keys, self.newly_overridden, folder)
 
         # Before validation, which would blame the keys of one policy that the other lacks.
@@ -46,17 +54,23 @@ class Resume:
             raise _cannot_change("policy.name", old, new)
 
 
-def with_rate_spanning(before: Keys, now: Keys) -> Keys:
-    """Let a learning rate that falls to 0 span a run that has been made longer than it."""
-    rate = now.get("policy.lr")
-    if not isinstance(rate, dict) or rate != before.get("policy.lr") or rate.get("end") != 0:
-        return now
-    for unit in rate.keys() & {"steps", "updates"}:
+def with_schedules_spanning(before: Keys, now: Keys) -> Keys:
+    """Let the settings that fall to 0 span a run that has been made longer than they are."""
+    kept = [key for key, one in now.items() if _falls_to_zero(key, one) and one == before.get(key)]
+    spanning = dict(now)
+    for key, unit in product(kept, ("steps", "updates")):
         old, new = (keys.get(f"stop.{unit}") or math.inf for keys in (before, now))
-        with suppress(TypeError):  # validation will name what is no number
-            if new > max(old, rate[unit]):
-                return now | {"policy.lr": {key: one for key, one in rate.items() if key != unit}}
-    return now
+        length = now[key].get(unit)
+        with suppress(TypeError):  # it has no such length, or validation will name a wrong one
+            # Any other setting that was meant to end before the run did may well stay at 0.
+            if new > max(old, length) and (key == "policy.lr" or length >= old):
+                spanning[key] = {name: one for name, one in now[key].items() if name != unit}
+    return spanning
+
+
+def _falls_to_zero(key: str, value: object) -> bool:
+    is_setting = key.startswith("policy.") and key.count(".") == 1
+    return is_setting and isinstance(value, dict) and value.get("end") == 0
 
 
 def relocated(keys: Keys, folder: RunFolder) -> Keys:

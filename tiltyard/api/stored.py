@@ -22,8 +22,9 @@ from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.masks import find_mask
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
-from tiltyard.loop.control_plan import evaluator_role, find_environment
+from tiltyard.loop.control_plan import evaluator_role
 from tiltyard.loop.distil_plan import moments_if_any, tutored
+from tiltyard.loop.fitting import find_environment
 from tiltyard.loop.local import Globals, call_once
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights

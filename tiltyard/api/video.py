@@ -20,7 +20,6 @@ from tiltyard.core.payloads import Array, Weights
 from tiltyard.envs.batch import EnvBatch, EnvironmentRaised
 from tiltyard.envs.probe import Environment
 from tiltyard.loop.config import ControlRun
-from tiltyard.loop.control_plan import evaluation_envs
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
@@ -39,7 +38,7 @@ def record_episode(
     environment = replace(environment, source=environment.source.one_by_one())
     with raising_failures("environment"):
         try:
-            batch = environment.open(1, evaluation_envs(config)[0], render_mode="rgb_array")
+            batch = environment.open(1, config.evaluation_envs[0], render_mode="rgb_array")
             with closing(batch):
                 batch.reset(seeds.first_evaluation_seed(config.seed))
                 rate = getattr(batch.first, "metadata", {}).get("render_fps") or 30

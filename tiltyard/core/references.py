@@ -27,7 +27,7 @@ def name_of(thing: object) -> str:
     if getattr(sys.modules.get(module), name, None) is thing:
         home = script_name() if module == "__main__" else module
         # Another notebook, or this one later, may give the same name to something else.
-        reference = f"{home}:{name}" + (_code_mark(thing) if home == "__main__" else "")
+        reference = f"{home}:{name}" + (code_mark(thing) if home == "__main__" else "")
         _handed_over[reference] = thing
         return reference
     known = (reference for reference, one in _handed_over.items() if one is thing)
@@ -37,7 +37,8 @@ def name_of(thing: object) -> str:
     return reference
 
 
-def _code_mark(thing: object) -> str:
+def code_mark(thing: object) -> str:
+    """Return what follows the name of something that only its own program defines."""
     return f" (code {fingerprint(thing)})"
 
 
@@ -73,7 +74,7 @@ def handed_over() -> dict[str, object]:
 def is_unimportable(reference: object) -> bool:
     """Whether it names an object that lived only in the program that gave it."""
     return isinstance(reference, str) and (
-        " (object " in reference or reference.startswith("__main__:")
+        " (object " in reference or reference.startswith(("__main__:", "__main__ ("))
     )
 
 
@@ -98,7 +99,7 @@ def _defined_again(reference: str, key: str) -> Any:
     thing = getattr(sys.modules["__main__"], name, None)
     if thing is not None and reference in (
         f"__main__:{name}",
-        f"__main__:{name}{_code_mark(thing)}",
+        f"__main__:{name}{code_mark(thing)}",
     ):
         return thing
     other = "" if thing is None else f", and this program's {name} differs from it"

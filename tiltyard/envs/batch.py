@@ -17,6 +17,8 @@ from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.lessons import Timetable
 from tiltyard.envs.masks import find_mask
 
+WRAPPED_RETURN = "wrapped_return"  # the metric of what the outermost wrapper pays
+
 
 class Outcome(NamedTuple):
     """Of one step of every environment. N counts rows: an environment has one for each agent."""
@@ -53,6 +55,7 @@ class EnvBatch(ABC):
     restarts = True  # otherwise an ended episode may stay ended, as an evaluation wants
     first: Any  # the first environment itself, or the vector environment
     timetable: Timetable | None = None  # if it declares lessons
+    wrapped_returns: Array | None = None  # so far, if a wrapper may change the rewards
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
         self.name = name
@@ -70,6 +73,8 @@ class EnvBatch(ABC):
             self._reset(first_seed)
         if self.timetable:
             self.timetable.begin(slice(None))
+        if self.wrapped_returns is not None:
+            self.wrapped_returns[:] = 0
         self._check_view()
 
     def step(self, actions: Array, playing: Array | None = None) -> Outcome:
@@ -78,7 +83,16 @@ class EnvBatch(ABC):
             outcome = self._step(actions, playing)
         if self.timetable:
             self.timetable.begin(outcome.restarted if self.seats == 1 else outcome.over)
+        if self.wrapped_returns is not None:
+            self._tally_wrapped(self.wrapped_returns, outcome, playing)
         return self._checked(outcome)
+
+    def _tally_wrapped(self, returns: Array, outcome: Outcome, playing: Array | None) -> None:
+        returns += outcome.rewards
+        for row in outcome.settled.tolist():
+            if playing is None or playing[row // self.seats]:
+                self.infos.add_named({WRAPPED_RETURN: returns[row]})
+            returns[row] = 0
 
     def tally_infos(self, rows: Array) -> None:
         """Those of the last step. `step` does this for the episodes that end."""

@@ -21,12 +21,19 @@ _EXTRAS = ("box2d", "mujoco")  # ours, named as Gymnasium's packages are
 
 def find_source(config: EnvConfig, registry: Registry | None = None) -> EnvSource:
     registered = registry or (lambda _: None)
-    if config.module and not (_is_users_id(config.id) or registered(config)):
+    is_marked = is_unimportable(config.module)
+    if config.module and not (is_marked or _is_users_id(config.id) or registered(config)):
         import_module(config.module, "env.module")
     found = registered(config)
     source = found or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
     if config.wrappers:
         source = source.one_by_one()  # most wrappers have no vector form
+    source = replace(source, registered_by=source.find_registering_module())
+    if is_marked and not source.is_marked_as(str(config.module)):
+        raise BadInput(
+            f"The {config.id} that this program has registered differs from the one that this run "
+            "was trained on. To use it all the same, give env.module=null."
+        )
     if not found:
         source.check_arguments()
     wrappers = tuple(Wrapper.find(one, for_vector=source.is_vector) for one in config.wrappers)

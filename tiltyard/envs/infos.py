@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.core.tallies import Tally
-from tiltyard.envs.masks import KEY
 
 MOST_NAMES, MOST_DEPTH, LONGEST_NAME = 100, 4, 100
 _MOST_ENTRIES = 1000  # looked at in one info
@@ -44,7 +44,7 @@ def _entries(info: Any, prefix: str, depth: int) -> Iterator[tuple[str, Any]]:
     for key, value in info.items() if isinstance(info, Mapping) and depth else ():
         if isinstance(value, Mapping):
             yield from _entries(value, f"{prefix}{key}/", depth - 1)
-        elif key != KEY and str(key).isprintable():
+        elif key != MASK_KEY and str(key).isprintable():
             yield f"{prefix}{key}", value
 
 

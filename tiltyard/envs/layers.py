@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from gymnasium import spaces, wrappers
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 
@@ -20,6 +21,24 @@ def layers_of(env: Any) -> list[Any]:
 def members_of(bare: Any) -> list[Any]:
     """Return the single environments that a vector environment steps in this process."""
     return list(bare.envs) if isinstance(bare, SyncVectorEnv) else []
+
+
+def flattened_fields(env: Any) -> list[str]:
+    """Return the names of the Dict fields that a FlattenObservation joins, in its order."""
+    layers = layers_of(env)
+    for layer in (*layers, *(one for own in members_of(layers[0])[:1] for one in layers_of(own))):
+        if isinstance(layer, wrappers.FlattenObservation):
+            return _field_names(layer.env.observation_space)
+        if isinstance(layer, wrappers.vector.FlattenObservation):
+            return _field_names(layer.env.single_observation_space)
+    return []
+
+
+def _field_names(space: Any) -> list[str]:
+    if isinstance(space, spaces.Tuple):
+        return [name for part in space.spaces for name in _field_names(part)]
+    parts = space.items() if isinstance(space, spaces.Dict) else ()
+    return [name for key, part in parts for name in (str(key), *_field_names(part))]
 
 
 def has_hidden_layer(bare: Any, classes: tuple[type, ...]) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 
 from tiltyard.core.spaces.actions import MASK_KEY
 
-KEY = MASK_KEY
 METHOD = "action_masks"
 
 
@@ -24,8 +23,8 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:
     """The mask as the environment gave it, or None where it gave none."""
     for place in (observation, info):
-        if isinstance(place, Mapping) and place.get(KEY) is not None:
-            return place[KEY]
+        if isinstance(place, Mapping) and place.get(MASK_KEY) is not None:
+            return place[MASK_KEY]
     return method() if method else None
 
 

@@ -4,7 +4,9 @@ Such a wrapper keeps statistics in each environment, where no checkpoint, evalua
 them. So it is set to pass values through, and the policy's own normaliser is turned on.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -20,7 +22,8 @@ _REARRANGING = (
     *("FlattenObservation", "ReshapeObservation", "DtypeObservation", "DelayObservation"),
     "TimeAwareObservation",
 )
-_TRIAL_VALUES = (-1e4, -0.5, 0.0, 0.25, 1e4)
+_LARGE = 1e4
+_TRIAL_VALUES = (-_LARGE, -0.5, 0.0, 0.25, _LARGE)
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,9 @@ class Normaliser:
     @property
     def name(self) -> str:
         return self.classes[0].__name__
+
+    def is_among(self, names: Iterable[str]) -> bool:
+        return any(name.lower().endswith(self.name.lower()) for name in names)
 
 
 NORMALISERS = (
@@ -67,6 +73,42 @@ def disable_normalisers(env: Any) -> list[Normaliser]:
     return found
 
 
+def check_outer_wrappers(
+    env: Any, kinds: Iterable[Normaliser], play: Callable[[], tuple[Any, Any]]
+) -> None:
+    """Refuse a wrapper of the user's that would cut or squash what is no longer normalised.
+
+    `play` takes one step, and returns the features and the reward. It leaves `env` spoilt.
+    """
+    layers = _chains(env)[0]
+    for kind in kinds:
+        position = NORMALISERS.index(kind)  # also that of its value in the answer of `step`
+        place = next(place for place, one in enumerate(layers) if isinstance(one, kind.classes))
+        inner, *outer = layers[place:]
+        own = [one for one in outer if not type(one).__module__.startswith("gymnasium.")]
+        if not own:
+            continue
+        inner.step = partial(_with_large_value, inner.step, position)
+        if np.abs(play()[position]).max() < _LARGE / 2:
+            raise BadInput(
+                f"{' or '.join(type(one).__name__ for one in own)} changes the values that "
+                f"{kind.name} has normalised. The policy keeps those statistics, and clips at 10 "
+                f"itself: leave out a clip, or put {kind.name} outside that wrapper."
+            )
+
+
+def _with_large_value(step: Callable[[Any], Any], position: int, action: Any) -> tuple[Any, ...]:
+    answer = list(step(action))
+    answer[position] = answer[position] * 0 + _LARGE
+    return tuple(answer)
+
+
+def _chains(env: Any) -> list[list[Any]]:
+    """Return the layers from each single environment outwards."""
+    layers = layers_of(env)
+    return [[*layers_of(member), *layers] for member in members_of(layers[0])] or [layers]
+
+
 def _places(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
     """Return each such wrapper with the layers outside it. A frozen one is a fixed function."""
     layers = layers_of(env)
@@ -75,10 +117,9 @@ def _places(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
             f"{kind.name} keeps its statistics in a process of an AsyncVectorEnv, where they "
             f"cannot be saved. Leave it out, and give policy.{kind.key}=true."
         )
-    chains = [[*layers_of(member), *layers] for member in members_of(layers[0])] or [layers]
     return [
         (layer, chain[place + 1 :])
-        for chain in chains
+        for chain in _chains(env)
         for place, layer in enumerate(chain)
         if isinstance(layer, kind.classes) and layer.update_running_mean  # type: ignore[attr-defined]
     ]

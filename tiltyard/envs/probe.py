@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -13,15 +14,16 @@ from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.watchdog import watchdog
-from tiltyard.envs.batch import EnvBatch, losing_environment
+from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, losing_environment
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.finding import Registry, find_source
 from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.kinds import is_pettingzoo
+from tiltyard.envs.layers import flattened_fields
 from tiltyard.envs.lessons import Timetable, declared_lessons, metrics_of
 from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
-from tiltyard.envs.normalising import Normaliser
+from tiltyard.envs.normalising import Normaliser, check_outer_wrappers
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource
@@ -49,6 +51,8 @@ class Environment:
     metrics: Mapping[str, str] = field(default_factory=dict)  # from the keys of `info`
     lessons: tuple[str, ...] = ()
     normalisers: tuple[Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
+    flattened_fields: tuple[str, ...] = ()  # in the order in which a wrapper has joined them
+    is_metered: bool = False  # a wrapper may change its rewards
 
     @property
     def rules(self) -> RuleFile | None:
@@ -60,7 +64,11 @@ class Environment:
 
     @property
     def metric_names(self) -> list[str]:
-        return [*self.metrics.values(), *metrics_of(self.lessons)]
+        return [*self.metrics.values(), *self._own_metrics]
+
+    @property
+    def _own_metrics(self) -> list[str]:
+        return [*metrics_of(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
 
     def scripted(self) -> "Environment":
         """With the game's own script in the policy's place."""
@@ -78,8 +86,9 @@ class Environment:
             watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)),
         ):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
-        marks = {name: name for name in metrics_of(self.lessons)}
+        marks = {name: name for name in self._own_metrics}
         batch.timeout = self.timeout
+        batch.wrapped_returns = np.zeros(batch.rows) if self.is_metered else None
         batch.infos = InfoTally({**self.metrics, **marks})
         if self.lessons:
             batch.timetable = Timetable(self.lessons, getattr(batch, "envs", [batch.first]), count)
@@ -109,7 +118,15 @@ def probe(
                 else:
                     spaces, stack_size = _try_out(env, source)
                     tried = Environment(source, spaces, timeout, None, stack_size)
-            return _with_what_it_declares(replace(tried, normalisers=tuple(made.normalisers)), env)
+                    disabled = () if keeps_normalisers else made.normalisers
+                    check_outer_wrappers(env, disabled, partial(_play_once, env, source, spaces))
+            tried = replace(
+                tried,
+                normalisers=tuple(made.normalisers),
+                flattened_fields=tuple(flattened_fields(env)),
+                is_metered=made.meter is not None,
+            )
+            return _with_what_it_declares(tried, env)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
@@ -152,19 +169,37 @@ def _try_out(env: Any, source: EnvSource) -> tuple[Spaces, int]:
     observation, info = _unpack(env.reset(seed=0), 2, f"{source.name}'s reset")
     watchdog.pat()
     layout = spaces.observation
-    first = layout.encode_batch(observation, 1)[0] if layout.images else None
+    first = _features(source, spaces, observation) if layout.images else None
     first_mask = find_mask(observation, info, method) if spaces.action.choices else None
-    action = _first_allowed(spaces.action, first_mask)
-    decoded = (
-        spaces.action.decode_batch(action) if source.is_vector else spaces.action.decode(action)[0]
-    )
+    decoded = _first_action(source, spaces, first_mask)
     observation, *_, info = _unpack(env.step(decoded), 5, f"{source.name}'s step")
     masked = first_mask is not None or find_mask(observation, info) is not None
     spaces = replace(spaces, masked=masked and bool(spaces.action.choices))
     if first is None:
         return spaces, 1
-    second = layout.encode_batch(observation, 1)[0]
+    second = _features(source, spaces, observation)
     return spaces, min(image.stack_size(first, second) for image in layout.images)
+
+
+def _play_once(env: Any, source: EnvSource, spaces: Spaces) -> tuple[Array, Any]:
+    """Return the features and the reward of an episode's first step."""
+    method = vector_mask_method(env) if source.is_vector else mask_method(env)
+    mask = find_mask(*env.reset(seed=0), method) if spaces.masked else None
+    observation, reward, *_ = env.step(_first_action(source, spaces, mask))
+    return _features(source, spaces, observation), reward
+
+
+def _first_action(source: EnvSource, spaces: Spaces, mask: Any) -> Any:
+    action, layout = _first_allowed(spaces.action, mask), spaces.action
+    return layout.decode_batch(action) if source.is_vector else layout.decode(action)[0]
+
+
+def _features(source: EnvSource, spaces: Spaces, observation: Any) -> Array:
+    if source.is_vector:
+        return np.asarray(spaces.observation.encode_batch(observation, 1)[0])
+    features = np.empty(spaces.observation.size, np.float32)
+    spaces.observation.encode(observation, features)
+    return features
 
 
 def _try_out_parallel(env: Any, name: str) -> Spaces:

@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.references import script_mentions, script_name
+from tiltyard.core.references import code_mark, handed_over, script_mentions, script_name
 from tiltyard.core.truths import with_truths
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.normalising import Normaliser, disable_normalisers, find_normalisers
@@ -45,6 +45,7 @@ class EnvSource:
     maker: EnvSpec | Callable[..., Any]
     kwargs: dict[str, Any]
     wrappers: tuple[Wrapper, ...] = field(default=(), kw_only=True)
+    registered_by: str | None = field(default=None, kw_only=True)  # the module, for a run to note
     # Weights that learned from what a Normalize wrapper gave them need that wrapper at work.
     keeps_normalisers: bool = field(default=False, kw_only=True)
 
@@ -62,8 +63,7 @@ class EnvSource:
         """Whether its name is known only once some code has run."""
         return isinstance(self.maker, EnvSpec) and ":" not in self.name
 
-    @property
-    def registered_by(self) -> str | None:
+    def find_registering_module(self) -> str | None:
         """For an id that the user's program registered: the module that most likely did."""
         if not self.is_registered:
             return None
@@ -72,7 +72,15 @@ class EnvSource:
             return None
         if script_mentions(self.name):
             return script_name()
-        return None if module == "__main__" else module
+        if module != "__main__":
+            return module
+        marked = module + code_mark((self._creator, getattr(self.maker, "kwargs", None)))
+        handed_over()[marked] = self._creator
+        return marked
+
+    def is_marked_as(self, module: str) -> bool:
+        """Within one program identity counts, since playing may change what the mark digests."""
+        return self.registered_by in (None, module) or handed_over().get(module) is self._creator
 
     @property
     def step_limit(self) -> int | None:

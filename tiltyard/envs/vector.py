@@ -7,9 +7,10 @@ from gymnasium.vector import AutoresetMode
 
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.batch import EnvBatch, Outcome
 from tiltyard.envs.infos import one_of
-from tiltyard.envs.masks import KEY, find_mask, vector_mask_method
+from tiltyard.envs.masks import find_mask, vector_mask_method
 from tiltyard.envs.own_rewards import metered_step
 from tiltyard.envs.source import EnvSource
 
@@ -82,7 +83,9 @@ class VectorBatch(EnvBatch):
         masks = np.ones((self.count, self.spaces.action.options), bool)
         if found is None:
             return masks
-        given = info.get(f"_{KEY}", masks[:, 0]) if found is info.get(KEY) else masks[:, 0]
+        given = (
+            info.get(f"_{MASK_KEY}", masks[:, 0]) if found is info.get(MASK_KEY) else masks[:, 0]
+        )
         if isinstance(found, np.ndarray) and found.dtype == object:  # one mask for each
             for env in np.flatnonzero(given):
                 masks[env] = self.spaces.action.encode_masks(found[env], 1)[0]

@@ -15,6 +15,7 @@ from pydantic import BeforeValidator, Field, JsonValue, model_validator
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.core.truths import with_truths
 from tiltyard.envs import masks
 from tiltyard.envs.kinds import is_pettingzoo
@@ -91,7 +92,7 @@ class Wrapper:
             raise BadInput(f"env.wrappers: {self.name} refuses: {cause.rstrip('.')}.") from None
         if _mask_size(env) not in (None, _mask_size(wrapped)):
             raise BadInput(
-                f"env.wrappers: {self.name} would hide the observation's {masks.KEY}. Give the "
+                f"env.wrappers: {self.name} would hide the observation's {MASK_KEY}. Give the "
                 f"mask in info, or by a method {masks.METHOD}(), and not in the observation."
             )
         return wrapped
@@ -103,8 +104,8 @@ def _is_gymnasiums(maker: object) -> bool:
 
 def _mask_size(env: Any) -> int | None:
     space = env.observation_space
-    has_mask = isinstance(space, gymnasium.spaces.Dict) and masks.KEY in space.spaces
-    return gymnasium.spaces.flatdim(space[masks.KEY]) if has_mask else None
+    has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
+    return gymnasium.spaces.flatdim(space[MASK_KEY]) if has_mask else None
 
 
 def _for_gymnasium(name: str, value: Any) -> Any:

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Metrics
-from tiltyard.envs.masks import KEY
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.export.calibration import calibrated
 from tiltyard.export.describing import DECLARATION, describe, plain_weights
 from tiltyard.export.field import Field
@@ -43,7 +43,7 @@ def write_monster(
 
     write_onnx(Graph(mode), folder / MODEL, ([features], masks))
     write_int8(folder / MODEL, folder / SMALL_MODEL)
-    feed = {"observation": features, KEY: masks.astype(np.float32)}
+    feed = {"observation": features, MASK_KEY: masks.astype(np.float32)}
     (small,) = open_session(folder / SMALL_MODEL).run(None, feed)
     (folder / WEIGHTS).write_bytes(save(weights))
     (folder / MONSTER).write_bytes(as_written(described))

@@ -9,10 +9,9 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.actions import middle_and_reach
+from tiltyard.core.spaces.actions import MASK_KEY, middle_and_reach
 from tiltyard.core.spaces.images import Image
 from tiltyard.core.spaces.trees import Leaf, Route, are_pixels, categories, leaves
-from tiltyard.envs.masks import KEY
 from tiltyard.export.acting import acting, constant
 from tiltyard.policies.base import EvalMode
 
@@ -29,21 +28,21 @@ class Graph(nn.Module):
         self.acting, self.spaces = acting(mode), mode.spaces
         self.seen = dict(leaves(self.spaces.observation.space))
         self.done = dict(leaves(self.spaces.action.space))
-        self.is_mask_seen = self.spaces.masked and (KEY,) in self.seen
+        self.is_mask_seen = self.spaces.masked and (MASK_KEY,) in self.seen
 
     def feed(self, seen: Sequence[Array], masks: Array, memory: Array) -> dict[str, Array]:
         """The inputs by name, from a batch of each of the observation's leaves."""
         named = {
             _name("observation", route): one for route, one in zip(self.seen, seen, strict=True)
         }
-        named |= {KEY: masks} if self.spaces.masked and not self.is_mask_seen else {}
+        named |= {MASK_KEY: masks} if self.spaces.masked and not self.is_mask_seen else {}
         return named | ({"memory": memory} if self.acting.memory_size else {})
 
     def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
         seen = given[: len(self.seen)]
         rest = list(given[len(self.seen) :])
         memory = rest.pop() if self.acting.memory_size else None
-        rest = [seen[list(self.seen).index((KEY,))].flatten(1)] if self.is_mask_seen else rest
+        rest = [seen[list(self.seen).index((MASK_KEY,))].flatten(1)] if self.is_mask_seen else rest
         masks = rest[0] > 0.5 if rest else None
         return tuple(self.outputs(*self.acting(self.features(seen), masks, memory)).values())
 

@@ -16,8 +16,8 @@ from onnxruntime.quantization import QuantType, quantize_dynamic
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.payloads import Array
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.core.spaces.trees import Leaf, assemble, categories
-from tiltyard.envs.masks import KEY
 from tiltyard.export.graphs import Graph
 
 MODEL, SMALL_MODEL = "model.onnx", "model.int8.onnx"
@@ -127,7 +127,7 @@ def _random_sample(graph: Graph) -> Sample:
     masks[spaces.action.dead_ends(masks) if spaces.action.choices else slice(0)] = True
     seen = {route: _random_values(leaf, rows, rng) for route, leaf in graph.seen.items()}
     if graph.is_mask_seen:
-        seen[KEY,] = masks.reshape(seen[KEY,].shape)
+        seen[MASK_KEY,] = masks.reshape(seen[MASK_KEY,].shape)
     return list(seen.values()), masks
 
 

@@ -139,6 +139,11 @@ class ControlRun(InAnEnvironment, RunConfig):
 
     subject = "env"
 
+    @property
+    def evaluation_envs(self) -> range:
+        """Their indices follow those of the training environments."""
+        return range(self.env.count, self.env.count + min(self.eval.episodes, self.env.count))
+
     def _settled(self) -> Self:
         """A collector with no environment would have nothing to do."""
         return self.changed("collect", actors=min(self.collect.actors, self.env.count))
@@ -193,7 +198,8 @@ def scoring_of(values: Mapping[str, Any]) -> list[Any]:
         evaluation["episodes"],
         evaluation.get("max_steps"),
         *env.get("wrappers", ()),
-        *filter(is_unimportable, [env["id"]]),  # an object that is given again may be another
+        # An object that is given or registered again may be another.
+        *(one for one in (env["id"], env.get("module")) if one and is_unimportable(one)),
         *(env.get("files") or {}).values(),
         *([rules["used"]["sha256"], rules["penalty"]] if rules.get("used") else ()),
     ]

@@ -1,9 +1,9 @@
 """The plan of a run in an environment."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,17 +13,21 @@ from tiltyard.actors.collector import Collector
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.actors.evaluator import MEASURES, Evaluator
 from tiltyard.core import seeds
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import raising_failures
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.schedules import Counters
-from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.matching import other_bounds
 from tiltyard.core.threads import at_most_asked
-from tiltyard.envs.probe import Environment, probe
+from tiltyard.envs.probe import Environment
 from tiltyard.learner.health import CONTROL_SIGNS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.bridge import Bridge
 from tiltyard.loop.config import ControlRun
+from tiltyard.loop.fitting import (
+    count_returns_alike,
+    find_environment,
+    stored_spaces,
+    with_wrappers_normalisers,
+)
 from tiltyard.loop.plan import (
     FarGPU,
     Plan,
@@ -35,9 +39,6 @@ from tiltyard.loop.plan import (
 from tiltyard.policies.base import ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
 from tiltyard.policies.ppo_tree import TreePPO
-
-# In a checkpoint's spaces: no Normalize wrapper was at work on what its weights learned from.
-UNNORMALISED = "unnormalised"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,9 @@ class ControlPlan(Plan):
     ) -> Self:
         start, source = starting_point(config, resumed, bridge)
         environment = find_environment(config, bridge, start, source)
-        config = with_wrappers_normalisers(config, environment, is_resumed=resumed is not None)
+        config = with_wrappers_normalisers(
+            config, environment, start, is_resumed=resumed is not None
+        )
         blueprint = Blueprint.of(config.policy, environment.spaces, bridge.adapt_model)
         check_learners(config, blueprint.policy.learn_mode)
         network = _tried_network(blueprint)
@@ -69,6 +72,7 @@ class ControlPlan(Plan):
         rules, lessons = environment.rules, environment.lessons
         curriculum = partial(Curriculum, config.curriculum, lessons, config.env.count)
         rows = config.env.count * (environment.agents or 1)
+        spaces = stored_spaces(environment)
         return cls(
             config=config.changed("env", module=module).noting(environment.files, rules),
             blueprint=blueprint,
@@ -79,10 +83,9 @@ class ControlPlan(Plan):
             learner_threads=choose_threads(config, network, busy_cores=collecting),
             kind_of_weights=(shapes_of(network), environment.spaces.meanings()),
             weights=start.weights if start else None,
-            state=resumed.state if resumed else {},
+            state=_state_to_go_on_from(resumed, spaces) if resumed else {},
             subject=config.env.id,
-            spaces=environment.spaces.to_json()
-            | {UNNORMALISED: not _has_live_normaliser(environment)},
+            spaces=spaces,
             goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
             most_steps_per_update=rows * config.collect.steps,
             evaluation_names=[*MEASURES, *environment.metric_names],
@@ -110,21 +113,23 @@ class ControlPlan(Plan):
         )
 
 
-def evaluation_envs(config: ControlRun) -> range:
-    """Their indices follow those of the training environments."""
-    return range(config.env.count, config.env.count + min(config.eval.episodes, config.env.count))
+def _state_to_go_on_from(resumed: Checkpoint, spaces: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Leave out the recent returns if they were counted in another way."""
+    if count_returns_alike(resumed.spaces, spaces):
+        return resumed.state
+    return {**resumed.state, "command": resumed.state["command"] | {"returns": [], "lengths": []}}
 
 
 def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Role:
     build = partial(
-        Evaluator, environment, blueprint, evaluation_envs(config), config.eval, config.seed
+        Evaluator, environment, blueprint, config.evaluation_envs, config.eval, config.seed
     )
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
 
 
 def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Iterator[str]:
     yield from environment.source.cautions()
-    for kind in environment.normalisers if _has_live_normaliser(environment) else ():
+    for kind in environment.normalisers if environment.source.keeps_normalisers else ():
         yield (
             f"These weights learned behind {kind.name}, whose statistics were not saved with "
             "them, so it gathers them anew. A run from new weights keeps them in its checkpoints."
@@ -147,57 +152,6 @@ def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -
     if config.policy.model in (None, "lstm"):
         for name in environment.spaces.observation.images_but_for_their_type():
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
-
-
-def find_environment(
-    config: ControlRun, bridge: Bridge, start: Checkpoint | None, source: str
-) -> Environment:
-    """Return the environment as the weights of `start` know it, or refuse it if it is another."""
-    environment = probe(
-        config.env,
-        evaluation_envs(config).stop,
-        bridge.find_env,
-        config.collect.timeout,
-        config.rules,
-        keeps_normalisers=start is not None and not start.spaces.get(UNNORMALISED),
-    )
-    if start is None:
-        return environment
-    trained, offered = Spaces.from_json(start.spaces), environment.spaces
-    if "env" in start.config:
-        _refuse_rescaling(start, config, offered, source)
-    elif trained.observation.space.shape == (offered.observation.size,):
-        trained = replace(trained, observation=offered.observation)  # RLlib has flattened it
-    return replace(environment, spaces=offered.arranged_as(trained, source))
-
-
-def _refuse_rescaling(start: Checkpoint, config: ControlRun, offered: Spaces, source: str) -> None:
-    """Bounds may grow with a level's size, but those that a wrapper changes show a new scale."""
-    if start.config["env"].get("wrappers", []) == config.to_values()["env"]["wrappers"]:
-        return
-    trained = Spaces.from_json(start.spaces).observation.space
-    if difference := other_bounds(trained, offered.observation.space):
-        raise BadInput(f"The weights of {source} were trained with {difference}.")
-
-
-def with_wrappers_normalisers(
-    config: ControlRun, environment: Environment, *, is_resumed: bool
-) -> ControlRun:
-    """Turn on those of the policy's normalisers that work in the place of a wrapper."""
-    for kind in () if environment.source.keeps_normalisers else environment.normalisers:
-        if not hasattr(config.policy, kind.key):
-            raise BadInput(
-                f"The statistics of {kind.name} can be saved only by a policy that has the key "
-                f"{kind.key}, and {config.policy.name} has none. Leave that wrapper out."
-            )
-        if is_resumed and not getattr(config.policy, kind.key):
-            raise BadInput(f"A resume cannot add {kind.name}. Start another run.")
-        config = config.changed("policy", **{kind.key: True})
-    return config
-
-
-def _has_live_normaliser(environment: Environment) -> bool:
-    return environment.source.keeps_normalisers and bool(environment.normalisers)
 
 
 def _tried_network(blueprint: Blueprint) -> nn.Module:

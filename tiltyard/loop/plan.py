@@ -24,6 +24,7 @@ from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
 from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import RunConfig, scoring_of
+from tiltyard.loop.fitting import count_returns_alike
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
@@ -112,7 +113,7 @@ class Plan(ABC):
     def scores_as(self, saved: Checkpoint) -> bool:
         """Return whether the checkpoint's score can be compared with those of this run."""
         is_same_task = scoring_of(saved.config) == scoring_of(self.config.to_values())
-        return is_same_task and saved.spaces == self.spaces
+        return is_same_task and count_returns_alike(saved.spaces, self.spaces)
 
     def resumed(self, checkpoint: Checkpoint) -> Self:
         return replace(self, weights=checkpoint.weights, state=checkpoint.state)

@@ -27,7 +27,7 @@ from tiltyard.envs.tasks.data import split
 from tiltyard.envs.tasks.fighting import GameTask
 from tiltyard.envs.tasks.task import TextTask, with_default_rewards
 from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
-from tiltyard.loop.control_plan import find_environment, with_wrappers_normalisers
+from tiltyard.loop.fitting import find_environment, with_wrappers_normalisers
 from tiltyard.loop.game_plan import Pupil
 from tiltyard.loop.memory import array_bytes
 from tiltyard.loop.plan import starting_point
@@ -127,7 +127,7 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
         return _of_text(Work(*known, config), config)
     assert isinstance(config, ControlRun)
     environment = find_environment(config, RLLIB, start, source)
-    config = with_wrappers_normalisers(config, environment, is_resumed=False)
+    config = with_wrappers_normalisers(config, environment, start, is_resumed=False)
     network = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model).network()
     if start:
         check_weights(network, start.weights, source)

@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from tiltyard.cluster.rllib.actions import ActionColumns
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.core.spaces.trees import leaves, pick
-from tiltyard.envs.masks import KEY, find_mask
+from tiltyard.envs.masks import find_mask
 from tiltyard.policies.distributions import MASKED_LOGIT, log_stds_of
 
 Batch = dict[str, Any]
@@ -41,7 +42,7 @@ class ExportedPolicy(nn.Module):
         if mask is None and self.spaces.masked and is_acting:
             raise ValueError(
                 f"This policy learned with masks, and would take forbidden actions without one. "
-                f"Put it in the batch, as {KEY}."
+                f"Put it in the batch, as {MASK_KEY}."
             )
         if mask is not None and self.spaces.action.choices:
             outputs = self._masked(outputs, convert_to_numpy(mask))

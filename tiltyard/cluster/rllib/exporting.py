@@ -16,7 +16,7 @@ from tiltyard.cluster.rllib.exported import ExportedPolicy, TiltyardModule
 from tiltyard.cluster.rllib.maker import skip_false_deprecation
 from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces import Spaces
-from tiltyard.envs.masks import KEY
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.dqn import DQNEval
 from tiltyard.policies.ppo import PPOEval
@@ -60,10 +60,12 @@ def _refuse_other_ways_to_act(mode: EvalMode[Any, Any]) -> None:
 
 def _warn_of_masks(spaces: Spaces) -> None:
     space = spaces.observation.space
-    if spaces.masked and not (isinstance(space, gymnasium.spaces.Dict) and KEY in space.spaces):
+    if spaces.masked and not (
+        isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
+    ):
         warnings.warn(
             f"This policy learned with masks that are not in the observation, and RLlib passes on "
-            f"no others. Put them in each batch, as {KEY}.",
+            f"no others. Put them in each batch, as {MASK_KEY}.",
             stacklevel=1,
         )
 

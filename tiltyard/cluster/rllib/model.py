@@ -12,7 +12,7 @@ from tiltyard.cluster.rllib.actions import ActionColumns
 from tiltyard.cluster.rllib.observations import RllibObservations
 from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces import Spaces
-from tiltyard.envs.masks import KEY
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.policies.distributions import log_probs_and_entropies
 
 _DISTRIBUTIONS = (
@@ -50,7 +50,7 @@ class ModuleModel(nn.Module):
         batch = {Columns.OBS: self.observations(features)}
         # An export of ours insists on a mask, and here the policy applies the true one afterwards.
         if width := getattr(self.module, "mask_width", 0):
-            batch[KEY] = features.new_ones(len(features), width)
+            batch[MASK_KEY] = features.new_ones(len(features), width)
         return batch
 
     @torch.no_grad()

@@ -57,6 +57,9 @@ def first_difference(kind: str, trained: Space, offered: Space, meaning: Meaning
             ", ".join([field_name(kind, route) for route in ours if route not in theirs][:5])
             for ours, theirs in ((old, new), (new, old))
         )
+        if () in old.keys() | new.keys():
+            ours, theirs = type(trained).__name__, type(offered).__name__
+            return f"an {kind} that is a {ours}, where this environment has a {theirs}"
         if lost and gained:
             return f"{lost}, where this environment has {gained}"
         return f"{lost}, which this environment lacks" if lost else f"no {gained}"

@@ -15,6 +15,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.runs.outputs import local_copy
 from tiltyard.core.seeds import TRAINING_SEEDS
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.game import snapshots
 from tiltyard.envs.game.exploits import Exploits
@@ -24,7 +25,6 @@ from tiltyard.envs.game.replaying import Replaying
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.scenarios import Scenarios
 from tiltyard.envs.infos import one_of
-from tiltyard.envs.masks import KEY
 
 Info = dict[str, Any]
 
@@ -132,7 +132,7 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
         return self._view()
 
     def _view(self) -> tuple[Array, Info]:
-        return self.match.view.features[0].copy(), {KEY: self.action_masks()}
+        return self.match.view.features[0].copy(), {MASK_KEY: self.action_masks()}
 
     def set_lesson(self, name: str) -> None:
         self.set_lessons([self.match.declaration.find("lesson", name)])
@@ -146,7 +146,7 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
     def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]))
         told = {key: value.item() for key, value in one_of(info, 0, 1).items()}
-        seen, told[KEY] = self.match.view.features[0].copy(), self.action_masks()
+        seen, told[MASK_KEY] = self.match.view.features[0].copy(), self.action_masks()
         return seen, rewards.item(), terminated.item(), truncated.item(), told
 
     def action_masks(self) -> Array:
@@ -177,7 +177,7 @@ class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
         if seed is not None:
             self._rngs = list(map(np.random.default_rng, seeds))
         self.match.begin(seeds)
-        return self.match.view.features, {KEY: self.match.view.masks.copy()}
+        return self.match.view.features, {MASK_KEY: self.match.view.masks.copy()}
 
     def _next_seeds(self, rows: Array) -> list[int]:
         return [int(self._rngs[row].integers(TRAINING_SEEDS)) for row in rows.tolist()]
@@ -185,7 +185,7 @@ class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
         *found, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))
         view = self.match.view
-        return view.features, *found, info | {KEY: view.masks.copy()}  # type: ignore[return-value]
+        return view.features, *found, info | {MASK_KEY: view.masks.copy()}  # type: ignore[return-value]
 
     def render(self) -> Any:
         return None if (picture := self._picture()) is None else (picture,)
