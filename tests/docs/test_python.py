@@ -25,7 +25,7 @@ INTERNAL = {
     "Policy": "settings",
     "PolicyConfig": "range_of",
     "Segment": "after_each_step ending_masks ending_observations ending_places size_bytes",
-    "Spaces": "fits from_json outline to_json",
+    "Spaces": "arranged_as from_json meanings outline to_json",
     "Transitions": "places",
     "runtime.Remote": "ask",
     "runtime.Runtime": "last",

@@ -184,7 +184,8 @@ def _try_out(env: Any, source: EnvSource) -> tuple[Spaces, int]:
 def _play_once(env: Any, source: EnvSource, spaces: Spaces) -> tuple[Array, Any]:
     """Return the features and the reward of an episode's first step."""
     method = vector_mask_method(env) if source.is_vector else mask_method(env)
-    mask = find_mask(*env.reset(seed=0), method) if spaces.masked else None
+    observation, info = env.reset(seed=0)
+    mask = find_mask(observation, info, method) if spaces.masked else None
     observation, reward, *_ = env.step(_first_action(source, spaces, mask))
     return _features(source, spaces, observation), reward
 
