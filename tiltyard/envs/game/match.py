@@ -68,7 +68,9 @@ class Match:
         self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
         self.seats = Seats(self.declaration, side, terms.rules, game.count, terms.flat)
         self.sheet = Scoresheet(self.seats.outline.tree, self.declaration.tick_ms, game.count)
-        self.character = terms.lore and Character(terms.lore, self.seats.outline, game.count)
+        self.character = (
+            Character(terms.lore, self.seats.outline, game.count) if terms.lore else None
+        )
         self.metrics = self.sheet.metrics | ({LORE: LORE} if terms.lore else {})
         self.max_steps = self.declaration.max_steps
         self._rows = np.arange(game.count)
