@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import pickle
 import signal
 from itertools import islice
 
@@ -20,6 +21,7 @@ from tests.running import (
     wait_until,
 )
 from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
+from tiltyard.actors.packed_problems import PackedProblems
 from tiltyard.actors.text_collector import Share
 from tiltyard.api.steering import change_settings
 from tiltyard.loop import text_problems
@@ -241,6 +243,11 @@ def test_stages_and_their_checks_read_the_data_once(run):
     keys = {"task.data": lambda: calls.append(1) or sums(), "stop.updates": 1}
     train_text(run, "srl-rlvr", keys)
     assert len(calls) == 1
+
+
+def test_problems_reach_a_collector_whole():
+    problems = text_roles("srl").plan.problems
+    assert list(pickle.loads(pickle.dumps(PackedProblems(problems)))) == problems
 
 
 def test_pass_at_k_by_worked_numbers():

@@ -23,6 +23,12 @@ def reporting_to(listener: Callable[[str], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
+def report(line: str) -> None:
+    """Say what has begun, where that cannot be counted."""
+    if listener := _listener.get():
+        listener(line)
+
+
 def tracked(items: Iterable[Item], doing: str, total: int | None = None) -> Iterator[Item]:
     """Yield the items, and meanwhile report lines such as `Reading d.csv: 300 of 2,000 rows`."""
     listener, reported_at = _listener.get(), time.monotonic()

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.actors.evaluator import MEASURES
+from tiltyard.actors.packed_problems import PackedProblems
 from tiltyard.actors.text_collector import Share, TextCollector
 from tiltyard.actors.text_evaluator import TextEvaluator, measures
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
+from tiltyard.core.progress import report
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.schedules import Counters
 from tiltyard.core.text import Example, Problem
@@ -60,6 +62,7 @@ class TextPlan(Plan):
         config = config.model_copy(update={"task": with_default_rewards(config.task, training)})
         config = config.changed("task", digest=digest_of(held) if is_noted else None)
         task = TextTask(config.task)
+        report(f"Loading the tokenizer of {config.policy.model}")
         outline = Outline.of(config.policy, config.seed)
         sizer = Sizer(outline, task)
         sized = once((id(training), config.task, config.policy), lambda: sizer.training(training))
@@ -134,7 +137,7 @@ class TextPlan(Plan):
         actors, first = collect.actors, self.first_counters.steps // each
         begun = first + (counters.steps // each - first) // actors * actors  # keeps to its own
         share = Share(place, actors, len(range(place, collect.steps // each, actors)), begun)
-        given = self.task, self.problems, self.chat, self.collector_blueprint, share
+        given = self.task, self._packed, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
             "collector",
@@ -146,6 +149,10 @@ class TextPlan(Plan):
             number=place + 1,
         )
         return self._beside_learner(role, place) if self.shared else role
+
+    @cached_property
+    def _packed(self) -> PackedProblems:
+        return PackedProblems(self.problems)
 
     def _beside_learner(self, role: Role, place: int) -> Role:
         host = self.learners()[place % self.learner_count]
