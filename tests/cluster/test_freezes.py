@@ -1,6 +1,7 @@
 """Frozen, slow and noisy roles on one Ray, without the loop. `test_failures.py` has whole runs."""
 
 import ctypes
+import io
 import os
 import signal
 import subprocess
@@ -102,15 +103,18 @@ def test_a_sweep_ends_a_frozen_process_of_its_job(backend, monkeypatch):
     assert not is_running(process)
 
 
-def test_what_a_role_prints_does_not_pile_up_and_goes_on_arriving(backend, capsys):
+def test_what_a_role_prints_does_not_pile_up_and_goes_on_arriving(backend, monkeypatch):
     from tiltyard.cluster.printed import MOST_BYTES
 
+    # Reading `capsys` empties it, which would lose what Ray's thread writes at that moment.
+    monkeypatch.setattr(sys, "stdout", shown := io.StringIO())
+    monkeypatch.setattr(sys, "stderr", shown)
     actor, _ = started(backend)
     paths = backend.get(actor.call("write", b"x" * 2**16 + b"\n", MOST_BYTES // 2**16))
     wait_until(lambda: all(Path(path).stat().st_size < 2**16 for path in paths), seconds=30)
     backend.get(actor.call("write", b"later\n", 1))
     assert [Path(path).read_bytes() for path in paths] == [b"later\n"] * 2
-    wait_until(lambda: ") later" in capsys.readouterr().out, seconds=30)
+    wait_until(lambda: shown.getvalue().count(" later\n") == 2, seconds=30)
 
 
 def test_a_process_that_works_between_its_stops_is_not_frozen():
