@@ -5,13 +5,14 @@ from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
+import torch
 from pydantic import Field
 
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import RunFailed
-from tiltyard.core.payloads import Broadcast
+from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.core.tallies import Tally
 from tiltyard.core.text import Example
 from tiltyard.envs.tasks.task import TextTask
@@ -49,8 +50,10 @@ class TextEvaluator:
         blueprint: TextBlueprint,
         config: TextEvalConfig,
         seed: int,
+        reference: Weights,
         cancelled: Callable[[], bool] = lambda: False,
     ) -> None:
+        """`reference` has the stage's first weights. It is empty for the untouched model's."""
         self._task = task.open(cancelled)
         self._examples = examples
         self._writer = Writer(blueprint.network(), chat, blueprint.config, cancelled)
@@ -60,12 +63,19 @@ class TextEvaluator:
         self._has_answers_alone = bool(task.lack(examples[0], need))
         self._samples = config.samples or 0
         self._seed = seed
+        is_compared = self._mode.uses_reference and not self._has_answers_alone
+        self._unread_reference = reference if is_compared else None
 
     def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
         """With no weights, a new evaluator scores the untouched model."""
+        task, examples, network = self._task, self._examples, self._writer.network
+        if self._unread_reference is not None:
+            first = {name: torch.tensor(one) for name, one in self._unread_reference.items()}
+            with network.as_it_was(first):
+                self._mode.read_reference(examples)
+            self._unread_reference = None
         if broadcast is not None:
-            write_weights(self._writer.network, broadcast.weights)
-        task, examples = self._task, self._examples
+            write_weights(network, broadcast.weights)
         own = Verdict() if self._has_answers_alone else self._mode.evaluate(examples)
         solved = Verdict()
         rng = seeds.generator(self._seed, "evaluation")

@@ -10,6 +10,7 @@ import numpy as np
 from tiltyard.actors.text_evaluator import TextEvaluation, TextEvaluator
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Broadcast, Weights
+from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.tables import Row
 from tiltyard.core.text import Messages, Problem
 from tiltyard.envs.tasks.columns import Columns
@@ -21,7 +22,8 @@ from tiltyard.envs.tasks.task import TextTask
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.local import call_once
-from tiltyard.loop.plan import choose_device, choose_threads
+from tiltyard.loop.plan import choose_device, choose_threads, starting_point
+from tiltyard.loop.text_plan import reference_weights
 from tiltyard.loop.text_problems import Sizer
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.text.outline import Outline
@@ -86,13 +88,23 @@ def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> Text
         warnings.warn(note, stacklevel=3)
     broadcast = None if weights is None else Broadcast(0, outline.fitted(weights, source))
     blueprint = outline.blueprint(device_for(config), sized.longest, training=False)
+    reference = _reference(config, outline, source)
     build = partial(
-        TextEvaluator, task, examples, outline.chat, blueprint, config.eval, config.seed
+        TextEvaluator, task, examples, outline.chat, blueprint, config.eval, config.seed, reference
     )
     threads = choose_threads(config, outline.model, busy_cores=0)
     role = Role("evaluator", build, 0, threads)
     evaluation: TextEvaluation = call_once(role, "evaluate", broadcast)
     return evaluation
+
+
+def _reference(config: TextRun, outline: Outline, run: str) -> Weights:
+    if not outline.policy.eval_mode.uses_reference:
+        return {}
+    if last := RunFolder.existing(run).checkpoints.newest("last", with_state=True):
+        return reference_weights(last.state, None)
+    start, source = starting_point(config, None)
+    return outline.fitted(start.weights, source) if start else {}
 
 
 def device_for(config: TextRun) -> str:

@@ -12,6 +12,7 @@ from tiltyard.actors.text_collector import Share, TextCollector
 from tiltyard.actors.text_evaluator import TextEvaluator, measures
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Weights
 from tiltyard.core.progress import report
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.schedules import Counters
@@ -126,7 +127,9 @@ class TextPlan(Plan):
 
     def evaluator(self) -> Role:
         given = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
-        build = partial(TextEvaluator, *given, self.config.seed)
+        uses_reference = self.blueprint.policy.eval_mode.uses_reference
+        reference = reference_weights(self.state, self.weights) if uses_reference else {}
+        build = partial(TextEvaluator, *given, self.config.seed, reference)
         role = Role(
             "evaluator", build, seeds.first_evaluation_seed(self.config.seed), cancellable=True
         )
@@ -157,6 +160,11 @@ class TextPlan(Plan):
     def _beside_learner(self, role: Role, place: int) -> Role:
         host = self.learners()[place % self.learner_count]
         return replace(role, threads=host.threads, beside=host.title, resources={})
+
+
+def reference_weights(state: Mapping[str, Any], start: Weights | None) -> Weights:
+    """Return a stage's first weights: those in a checkpoint's state, or else its start."""
+    return state.get("learner", {}).get("mode", {}).get("reference") or start or {}
 
 
 def _pinned(config: TextRun, outline: Outline, start: Checkpoint | None) -> tuple[TextRun, Outline]:

@@ -71,20 +71,28 @@ class DPOCollect(GivenCollect[DPOConfig]):
 class DPOEval(TextEval[DPOConfig]):
     """The return is log p(chosen) - log p(rejected). A reference would only shift its mean."""
 
+    uses_reference = True
+
     @classmethod
     def measures(cls, task: Task) -> list[str]:
         return ["accuracy"]
 
+    def read_reference(self, examples: Sequence[Example]) -> None:
+        self._reference_gaps, _ = self._gaps_and_lengths(examples)
+
     def evaluate(self, examples: Sequence[Example]) -> Verdict:
+        verdict = Verdict(Tally(), *self._gaps_and_lengths(examples))
+        names = ["accuracy"] if self.task.checkable else ["accuracy", "success_rate"]
+        for gap, before in zip(verdict.returns, self._reference_gaps, strict=True):
+            verdict.tally.add(dict.fromkeys(names, 0.5 if gap == before else gap > before))
+        return verdict
+
+    def _gaps_and_lengths(self, examples: Sequence[Example]) -> tuple[list[float], list[int]]:
         exchanges = [DPO.exchanges(Problem(example), self.task) for example in examples]
         passages = [one for pair in given_passages(self.writer.chat, exchanges) for one in pair]
         sums = log_likelihoods(self.writer.network, passages, self.writer.cancelled)
         gaps = [chosen - rejected for chosen, rejected in zip(sums[0::2], sums[1::2], strict=True)]
-        verdict = Verdict(Tally(), gaps, [len(passage.tokens) for passage in passages])
-        names = ["accuracy"] if self.task.checkable else ["accuracy", "success_rate"]
-        for gap in gaps:
-            verdict.tally.add(dict.fromkeys(names, gap > 0))
-        return verdict
+        return gaps, [len(passage.tokens) for passage in passages]
 
 
 class DPO(TextPolicy):

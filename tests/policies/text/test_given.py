@@ -5,7 +5,8 @@ import math
 import pytest
 import torch
 
-from tests.running import text_roles
+import tiltyard
+from tests.running import column, text_roles, train_text
 from tests.toy_text import SCHEMA, TOOL_TEMPLATE
 from tiltyard.core.errors import BadInput
 from tiltyard.policies import objectives
@@ -98,6 +99,31 @@ def test_dpo_starts_at_ln_2_and_then_uses_the_references_log_ratio():
     assert found["margin"] == pytest.approx(0.1 * (chosen - rejected), abs=1e-4)
     assert found["loss"] == pytest.approx(math.log1p(math.exp(-found["margin"])))
     assert found["accuracy"] == 1
+
+
+def test_held_out_accuracy_is_the_share_of_pairs_that_have_gained_on_the_reference(tmp_path):
+    def pairs():
+        return [
+            {"prompt": one, "chosen": "a long, long answer", "rejected": "no"} for one in "abcd"
+        ]
+
+    keys = {"task.data": pairs, "task.reward": None, "policy.lr": 1e-3, "stop.updates": 1}
+    first, later = tmp_path / "first", tmp_path / "later"
+    train_text(first, "dpo", keys)
+    trained = tiltyard.evaluate(first)
+    assert trained.mean_return < -50  # The shorter answer is still by far the likelier.
+    assert trained.success_rate == column(first, "eval/accuracy")[-1] == 1
+    assert tiltyard.evaluate(first, checkpoint="untouched").success_rate == 0.5
+
+    # The later run unlearns a little, so it is behind its own start but ahead of the base model.
+    keys |= {"init": str(first), "policy.lr": 1e-5, "task.eval_data": pairs}
+    keys["task.data"] = lambda: [
+        row | {"chosen": row["rejected"], "rejected": row["chosen"]} for row in pairs()
+    ]
+    train_text(later, "dpo", keys)
+    train_text(later, "dpo", keys | {"stop.updates": 2}, resume=True)
+    assert column(later, "eval/accuracy") == [0, 0]
+    assert tiltyard.evaluate(later).success_rate == 0
 
 
 def test_the_preference_loss_by_worked_numbers():

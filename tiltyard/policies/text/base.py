@@ -92,6 +92,8 @@ class Verdict:
 class TextEval(Generic[Config]):
     """What a policy measures on held-out examples, beside solving them."""
 
+    uses_reference: ClassVar[bool] = False  # If so, `read_reference` comes before `evaluate`.
+
     def __init__(self, config: Config, task: Task, writer: Writer) -> None:
         self.config = config
         self.task = task
@@ -101,6 +103,9 @@ class TextEval(Generic[Config]):
     def measures(cls, task: Task) -> list[str]:
         """The names in its tally."""
         return []
+
+    def read_reference(self, examples: Sequence[Example]) -> None:
+        """Note what the model makes of the examples, while it has the stage's first weights."""
 
     def evaluate(self, examples: Sequence[Example]) -> Verdict:
         """Without returns of its own, the rewards for whole problems are the return."""
