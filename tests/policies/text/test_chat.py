@@ -15,6 +15,12 @@ def chat(config=(), **options):
     return Chat(tokenizer, model, TextConfig(model="tiny", **dict(config)))
 
 
+def test_a_turn_is_learned_after_a_template_that_writes_prompts_only():
+    one = chat(template="<s>Q: {{ messages[0].content }} A:")
+    (pair,) = one.exchanges([([{"role": "user", "content": "1+2?"}], "3")])
+    assert list(map(one.tokenizer.decode, pair)) == ["<s>Q: 1+2? A:", "3</s>"]
+
+
 def test_a_prompt_is_the_templates_own_ids_with_one_start_token():
     one = chat()
     own = one.tokenizer.apply_chat_template(ASKED, add_generation_prompt=True)["input_ids"]

@@ -39,6 +39,7 @@ class Template:
         self._roles_with_parts: dict[str, bool] = {}
         self.is_used = wanted and bool(tokenizer.chat_template)
         answered = self._render([_ASKED, as_message(_MARK)], ask=False) if self.is_used else ""
+        self._writes_turns = _MARK in answered  # Some write prompts only.
         self.after_text = answered.partition(_MARK)[2]  # what follows the assistant's last words
 
     def prompt(self, prompt: Messages) -> str:
@@ -51,7 +52,7 @@ class Template:
 
     def exchange(self, prompt: Messages, turn: Turn) -> Written:
         """Render a prompt and the turn after it. Only a turn of text carries on begun words."""
-        if not self.is_used or (isinstance(turn, str) and is_begun(prompt)):
+        if not self._writes_turns or (isinstance(turn, str) and is_begun(prompt)):
             if "tool_calls" in as_message(turn):
                 raise self._drops_calls()
             asked, begun = self._asked_and_begun(prompt)
