@@ -58,6 +58,20 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     torch.testing.assert_close(ours, found.log_softmax(0)[written[0]], atol=1e-4, rtol=0)
 
 
+def test_an_export_ends_a_turn_where_the_base_model_would_write_on(tmp_path, run):
+    from transformers import GenerationConfig
+
+    base = save_model(tmp_path / "base")
+    options = {"eos_token_id": 1, "temperature": 0.9}  # transformers will not save this.
+    (tmp_path / "base/generation_config.json").write_text(json.dumps(options))
+    train_text(run, "sft", {"policy.model": base, "stop.updates": 1})
+    with pytest.warns(UserWarning, match=r"ends a turn with </turn>.*eos_token_id=\[1, 3]"):
+        adapter = tiltyard.export_model(run, tmp_path / "adapter")
+    for out in (adapter, tiltyard.export_model(run, tmp_path / "whole", merge=True)):
+        found = GenerationConfig.from_pretrained(out)
+        assert (found.eos_token_id, found.temperature) == ([1, 3], 0.9)
+
+
 def publish(cache, commit, seed):
     """Put a model in a Hub cache, as the newest commit of its main branch."""
     repository = cache / "models--somebody--tiny"

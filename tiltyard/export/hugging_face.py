@@ -3,8 +3,10 @@
 import copy
 import json
 import tempfile
+import warnings
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 import torch
 from torch import nn
@@ -31,11 +33,33 @@ def write_model(
         if source.factory:
             raise BadInput(f"An adapter cannot name the function {source.name}. Add --merge.")
         _write_adapter(outline, own, out)
-        return
-    model = source.load(outline.blueprint("cpu", 1, training=False).fit.dtype)  # if it fits
-    model = _with_weights(model, own) if config.lora_rank is None else _merged(model, outline, own)
-    model.generation_config.eos_token_id = sorted(outline.chat.end_ids)
+        _warn_if_the_base_writes_on(outline)
+    else:
+        _write_whole(outline, own, out)
+    generation = copy.deepcopy(outline.model.generation_config)
+    generation.eos_token_id = sorted(outline.chat.end_ids)
+    generation.to_json_file(out / "generation_config.json")
+
+
+def _write_whole(outline: Outline, weights: Weights, out: Path) -> None:
+    model = outline.source.load(outline.blueprint("cpu", 1, training=False).fit.dtype)  # if it fits
+    is_adapted = outline.config.lora_rank is not None
+    model = _merged(model, outline, weights) if is_adapted else _with_weights(model, weights)
+    # transformers will not save some options that it loads, such as a temperature without sampling.
+    model.generation_config = type(model.generation_config)()
     model.save_pretrained(out)
+
+
+def _warn_if_the_base_writes_on(outline: Outline) -> None:
+    """peft and transformers take an adapter's end tokens from its base model, and not from it."""
+    chat = outline.chat
+    if chat.end_id not in np.ravel(outline.model.generation_config.eos_token_id):
+        warnings.warn(
+            f"This adapter ends a turn with {chat.tokenizer.convert_ids_to_tokens(chat.end_id)}, "
+            f"at which {outline.source.name} does not stop. Give `generate` the argument "
+            f"eos_token_id={sorted(chat.end_ids)}, or export with --merge.",
+            stacklevel=1,
+        )
 
 
 def _write_tokenizer(chat: Chat, system: str | None, out: Path) -> None:
