@@ -272,6 +272,9 @@ def test_a_conversation_teaches_each_turn_but_those_of_weight_0(tmp_path):
         (["data/train-00000.jsonl", "data/train-00001.jsonl"], ["data/test-00000.jsonl"], []),
         (["train/unit-test.jsonl"], ["validation/a.jsonl"], ["test/a.jsonl"]),
         (["contest.jsonl", "latest.jsonl"], ["GsmTestSet.jsonl"], []),
+        (["code_eval_train.jsonl"], ["code_eval_test.jsonl"], []),
+        (["training_data/train.jsonl"], ["training_data/test.jsonl"], []),
+        (["dev.jsonl"], ["test.jsonl"], []),
     ],
 )
 def test_a_folders_test_files_are_held_out(tmp_path, training, held, unused):

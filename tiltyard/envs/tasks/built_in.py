@@ -20,12 +20,13 @@ from tiltyard.envs.tasks.solutions import (
 )
 
 _PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
+_BOLD = re.compile(r"\A\*\*(?=[^*]+\*\*\.?\Z)|(?<=[^*])\*\*(?=\.?\Z)")  # A mark may have opened it.
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 @dataclass(frozen=True)
 class Exact:
-    """The final answer, or the whole text where it marks none, but for spaces and a full stop."""
+    """The final answer, or the whole text where it marks none, but for spaces, bold and a stop."""
 
     pattern: str | None
 
@@ -37,7 +38,7 @@ class Exact:
 
 
 def _plain(text: str) -> str:
-    text = " ".join(text.split()).removesuffix(".")
+    text = _BOLD.sub("", " ".join(text.split())).removesuffix(".")
     if _PRINTED_FLOAT.fullmatch(text):  # The file's 0.00005 is read as the number 5e-05.
         return f"{Decimal(text):f}"
     return without_point_zero(text)

@@ -13,13 +13,14 @@ _HEADING = re.compile(
 _OPENS_DISPLAY = re.compile(r"\\begin\{|(?<!\\)\\\[|\[asy]")
 _CLOSES_DISPLAY = re.compile(r"\\end\{|\\]|\[/asy]")
 _BOX = re.compile(r"\\(?:boxed|fbox)(?: *\{| +([^\s$]+))")
-_HASHES = re.compile(r"(?<!#)####(?!#)([^\n]*)")
-# What follows a Markdown heading's hashes: words, or a number and then a title.
-_TITLE = re.compile(r"[\s*_`]*(?:[^\W\d_]{2}|\d[\d.]*[):]?[\s*]+[A-Z][a-z][^.]*$)|[^\w]*$")
+_HASHES = re.compile(r"(?<!#)####(?!#)(\s*-?\$?\d[\d.,]*[ \t]*$|[^\n]*)", re.MULTILINE)
+# What follows a Markdown heading's hashes: words, or a number with a stop and then a title.
+_TITLE = re.compile(r"[\s*_`]*(?:[^\W\d_]{2}|\d+[.):][\d.]*[\s*]+[A-Z][a-z][^.]*$)|[^\w]*$")
 _CALCULATOR = re.compile(r"<<[-+*/(). ,%]*\d[-+*/().\d ,%xe]*=[-+/.\d,e ]+>>")  # GSM8K's
 _OTHER_MARKS = (
     re.compile(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>"),
     re.compile(r"\banswer(?: is\b:?|\**:)\**(\s*-?[\d.,]+$|[^\n]*)", re.IGNORECASE | re.MULTILINE),
+    re.compile(r"\banswer\**\n\s*(-?\$?\d[\d.,]*)$", re.IGNORECASE | re.MULTILINE),  # as a title
 )
 
 
@@ -96,10 +97,9 @@ def without_point_zero(answer: str) -> str:
 
 def _hashed_answer(text: str) -> str | None:
     """Find GSM8K's last mark. Above the last line, one that reads as a heading is none."""
-    above, _, last_line = text.rpartition("\n")
-    if answer := _last(_HASHES, last_line):
+    if answer := _last(_HASHES, text.rpartition("\n")[2]):
         return answer
-    marked = (one.strip() for one in reversed(_HASHES.findall(above)))
+    marked = (one.strip() for one in reversed(_HASHES.findall(text)))
     return next((one for one in marked if not _TITLE.match(one)), None)
 
 

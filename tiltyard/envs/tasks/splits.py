@@ -26,23 +26,33 @@ class Splits(Generic[Item]):
     unused: list[Item]  # A test split is kept for a last score where there is a validation split.
 
 
-def split_named(name: str) -> str | None:
-    """Return the first split that a name such as `test-00001-of-00002.parquet` has as a word."""
-    found = _WORD.search(_CAMEL_CASE.sub(" ", name).lower())
-    return found.lastgroup if found else None
-
-
 def by_name(items: Sequence[Item], name_of: Callable[[Item], str]) -> Splits[Item]:
-    """Sort items by their names. If that leaves none to train on, the names mean nothing."""
+    """Sort items by their names. Where none is for training, the validation split serves."""
     names = list(map(name_of, items))
-    splits = {name: split_named(name) or "train" for name in set(names)}
-    if "train" not in splits.values():
-        return Splits(list(items), [], [])
+    splits = _splits_of(set(names))
     training, validation, test = (
         [item for item, name in zip(items, names, strict=True) if splits[name] == split]
         for split in _NAMES
     )
+    if not training:
+        training, validation = validation, []
     return Splits(training, validation or test, test if validation else [])
+
+
+def _splits_of(names: set[str]) -> dict[str, str]:
+    """Give each name the first split that it has as a word, such as `test` in `test-00001.csv`.
+
+    A word that all the names have tells nothing, as in `code_eval_train` and `code_eval_test`.
+    """
+    words = {
+        name: [str(one.lastgroup) for one in _WORD.finditer(_CAMEL_CASE.sub(" ", name).lower())]
+        for name in names
+    }
+    for split in _NAMES:
+        while words and all(split in own for own in words.values()):
+            for own in words.values():
+                own.remove(split)
+    return {name: own[0] if own else "train" for name, own in words.items()}
 
 
 def split_files(files: Sequence[Path], folder: Path) -> Splits[Path]:
