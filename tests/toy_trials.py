@@ -27,6 +27,8 @@ QUICK = {
 class Paying(Steady):
     """Each episode returns `pay`. At some pays, and in the fourth update, something happens."""
 
+    is_broken = False  # for good in this process, so that a replaced collector fails too
+
     def __init__(self, pay=1, raises_at=None, hangs_at=None, signals_at=None, marker=None):
         super().__init__()
         self.pay, self.steps, self.marker = pay, 0, marker and Path(marker)
@@ -34,12 +36,13 @@ class Paying(Steady):
 
     def step(self, action):
         self.steps += 1
-        if self.steps == 14 and self.event:
+        if self.event and (self.steps == 14 or (self.event == self.fail and self.is_broken)):
             self.event()
         observation, _, *rest = super().step(action)
         return observation, float(self.pay), *rest
 
     def fail(self):
+        Paying.is_broken = True
         raise ZeroDivisionError("the <toy> broke")
 
     def hang(self):
