@@ -23,4 +23,5 @@ stages:
   - name: srl
     stop.updates: 44
   - name: rlvr
+    task.step_weight: 0.2  # So small a model almost never finds the answer.
     stop.updates: 24
