@@ -201,8 +201,10 @@ def test_a_missing_answer_is_no_ground_truth(tmp_path, suffix):
     given = [0, 5e-05, 6.022e23, "1,234"]
     rows += [{"prompt": "a", "solution": "b", "answer": one} for one in given]
     rows += [{"prompt": "a", "solution": f"So\n#### {one}", "answer": ""} for one in (7, "n/a")]
+    said = ("8", "found by adding 2 and 3.")
+    rows += [{"prompt": "a", "solution": f"The answer is {one}", "answer": ""} for one in said]
     examples = read_data(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
-    wanted = [*[None] * len(missing), "0", "5e-05", "6.022e+23", "1,234", "7", None]
+    wanted = [*[None] * len(missing), "0", "5e-05", "6.022e+23", "1,234", "7", None, "8", None]
     assert [example.answer for example in examples] == wanted
 
 

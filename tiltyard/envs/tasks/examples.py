@@ -34,6 +34,7 @@ _LONGEST_BARE_ANSWER = 100  # characters; a completion of one such line is its o
 _LABELS = ("label", "labels")
 # What pandas, databases and people write for a missing value. `None` and `NA` may be answers.
 _NO_ANSWER = re.compile(r"[nN]/[aA]\.?|-?nan|NaN|NAN|null|NULL|<NA>|NaT|\\N")
+_SENTENCE = re.compile(r"[a-z]{2,} [a-z]{2,} ")  # It goes on from "The answer is".
 
 Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 
@@ -195,6 +196,8 @@ def _answer(cell: Any, completion: Turn | None, config: TaskConfig, has_column: 
         text = _worked(completion).strip()
         is_short = config.answer is None and "\n" not in text and len(text) <= _LONGEST_BARE_ANSWER
         answer = find_answer(text, config.answer) or (text if is_short and not has_column else "")
+        if has_column and config.answer is None and _SENTENCE.match(answer):
+            return None
     return None if _is_no_answer(answer) else without_point_zero(answer)
 
 
