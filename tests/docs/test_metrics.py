@@ -3,7 +3,7 @@
 import pytest
 
 from tests.docs.manual import ROOT, differences, rows_under
-from tiltyard.learner.health import CONTROL_SIGNS, TEXT_SIGNS
+from tiltyard.learner.health import CONTROL_SIGNS, MOST_GAP, TEXT_SIGNS
 from tiltyard.policies.registry import _SHIPPED, find_policy
 from tiltyard.policies.text.config import TextConfig
 
@@ -41,7 +41,7 @@ def test_the_limits_in_bold_are_those_of_the_warnings(policy):
     limits = {
         sign.metric: f"{sign.side.capitalize()} {sign.limit:g}"
         for sign in (TEXT_SIGNS if is_text else CONTROL_SIGNS).values()
-    }
+    } | {"train/log_prob_gap": f"Over {MOST_GAP:g}"}
     for row in rows_of(policy):
         in_bold = row.cells[-1].split("**")[1] if "**" in row.cells[-1] else None
         assert in_bold == limits.get(f"train/{row.names[0]}"), row.names
