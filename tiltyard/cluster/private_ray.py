@@ -21,11 +21,12 @@ import psutil
 
 from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
 from tiltyard.cluster.rllib.registry import keeping_registrations
+from tiltyard.core.job_variables import is_set_by_job
+from tiltyard.core.runs.disk import kept_from_forks
 from tiltyard.loop.stopping import signals_deferred
 
-_NICENESS = (
-    "RAY_worker_niceness"  # added to the raylet's; Ray's 15 gives way to every other program
-)
+# It is added to the raylet's. With Ray's own 15, a role gives way to every other program.
+_NICENESS = "RAY_worker_niceness"
 _VARIABLES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on 127.0.0.1, on Linux too
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -69,7 +70,8 @@ def connected() -> Iterator[None]:
             _start_head(stack)
         elif not ray.is_initialized():
             stack.callback(ray.shutdown)
-            _init(runtime_env=usual_priority())
+            # Ray sets it for a job whose entry point reserves resources, and refuses it twice.
+            _init(runtime_env=None if is_set_by_job(_NICENESS) else usual_priority())
         yield
 
 
@@ -170,7 +172,9 @@ def _reaper(home: Path) -> Iterator[Any]:
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, text=True, start_new_session=True
     ) as reaper:
-        yield reaper.stdin
+        assert reaper.stdin
+        with kept_from_forks(reaper.stdin.fileno()):  # It waits until every copy has closed.
+            yield reaper.stdin
 
 
 @contextmanager

@@ -8,9 +8,10 @@ import sys
 import threading
 from functools import cache
 
+from tiltyard.core.job_variables import is_driver_of_job, is_set_by_job
+
 _COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # those that torch reads
 _WAITS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
-_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set for the driver of a Ray job
 _is_torch_spinning = False
 
 
@@ -27,9 +28,9 @@ def at_most_asked(threads: int) -> int:
 
 def _users_counts() -> tuple[str, ...]:
     """A job's driver inherits the OMP_NUM_THREADS=1 that Ray gave the actor which started it."""
-    job = os.environ.get(_JOB)
-    is_rays = job and '"OMP_NUM_THREADS"' not in job and os.environ.get(_COUNTS[0]) == "1"
-    return _COUNTS[1:] if is_rays else _COUNTS
+    omp, mkl = _COUNTS
+    is_rays = is_driver_of_job() and not is_set_by_job(omp) and os.environ.get(omp) == "1"
+    return (mkl,) if is_rays else _COUNTS
 
 
 def prefer_sleeping() -> None:
