@@ -8,9 +8,11 @@ driver has ended the shell, the shell starts this module as a program.
 import os
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.disk import kept_from_forks, unclaimed
@@ -18,6 +20,9 @@ from tiltyard.core.runs.files import replace_text
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.status import KILLED, as_lost, read_stored, says_live
 
+Status = dict[str, Any]
+
+_TRIALS_SECONDS = 10  # for the trials of a sweep to follow its driver
 _WAIT = 'while read -r line; do cause=$line; done; exec "$@" "$cause"'
 _pipes: set[int] = set()
 
@@ -53,22 +58,20 @@ def leave_cause(cause: str) -> None:
             os.write(pipe, f"{cause}\n".encode())
 
 
-def _close(folder: RunFolder, cause: str) -> None:
+def record_loss(folder: RunFolder, cause: str) -> None:
+    """Ends a dead run or sweep that still says it is live, and likewise its stages or trials."""
     stored = read_stored(folder.status_file.path)
     if not says_live(stored) or folder.is_live():
         return
-    from tiltyard.api.stage_status import stage_summaries
-    from tiltyard.report.overview import render_overview
-    from tiltyard.report.page import render_run
-
     status, page = as_lost(stored, cause), None
     with suppress(BadInput):  # A damaged log must not keep the status from being written.
-        if folder.stage_names():
-            for name in folder.stage_names():
-                _close(folder.stage(name), cause)
-            status["stages"] = stage_summaries(folder)
-            page = render_overview(folder.path.name, status)
+        if "trials" in stored:
+            status, page = _of_sweep(folder, status)
+        elif folder.stage_names():
+            status, page = _of_stages(folder, status)
         elif "policy" in stored and "stage" not in stored:
+            from tiltyard.report.page import render_run
+
             page = render_run(folder, status)
     with unclaimed(folder.path) as is_free:  # It may have been resumed meanwhile.
         if is_free and read_stored(folder.status_file.path) == stored:
@@ -77,10 +80,37 @@ def _close(folder: RunFolder, cause: str) -> None:
                 replace_text(folder.report_path, page)
 
 
+def _of_stages(folder: RunFolder, lost: Status) -> tuple[Status, str]:
+    from tiltyard.api.stage_status import stage_summaries
+    from tiltyard.report.overview import render_overview
+
+    for name in folder.stage_names():
+        record_loss(folder.stage(name), lost["reason"])
+    status = lost | {"stages": stage_summaries(folder)}
+    return status, render_overview(folder.path.name, status)
+
+
+def _of_sweep(folder: RunFolder, lost: Status) -> tuple[Status, str]:
+    from tiltyard.api.sweeps.folder import SweepFolder
+    from tiltyard.api.sweeps.standings import ranked, read_standing, status_and_page
+
+    home = SweepFolder(folder.path)
+    sweep = home.read()
+    trials = {name: home.trial(name) for name in sweep.trials}
+    deadline = time.monotonic() + _TRIALS_SECONDS
+    while any(map(RunFolder.is_live, trials.values())) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for trial in trials.values():
+        record_loss(trial, lost["reason"])
+    standings = ranked(sweep, [read_standing(sweep, *one) for one in trials.items()])
+    status, page = status_and_page(sweep, home, standings, "failed", lost["reason"])
+    return lost | {"best": status["best"], "trials": status["trials"]}, page
+
+
 def main() -> None:
     path, cause = sys.argv[1:]
     with suppress(OSError):
-        _close(RunFolder(path), cause or KILLED)
+        record_loss(RunFolder(path), cause or KILLED)
     if cause:
         print(f"Error: {cause}", file=sys.stderr)
 

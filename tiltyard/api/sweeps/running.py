@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from tiltyard.api.sweeps.space import LISTS, Space
 from tiltyard.api.sweeps.standings import history
 from tiltyard.api.trials.template import TrialTemplate
 from tiltyard.cluster.private_ray import connected, names_a_cluster
-from tiltyard.core.errors import BadInput, RayDied
+from tiltyard.core.errors import BadInput, Cancelled, RayDied
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.recipes.keys import Keys
 
@@ -72,7 +72,12 @@ def _run_trials(
     make_scheduler: Callable[[], Any],
 ) -> None:
     is_private = not names_a_cluster()
-    with connected():
+    with ExitStack() as stack:
+        try:
+            with signals.at_once():
+                stack.enter_context(connected())
+        except Cancelled:
+            raise signals.stopped() from None
         from tiltyard.cluster.ray_health import RayHealth  # `connected` has imported Ray
         from tiltyard.cluster.sweep_watch import SweepWatch
         from tiltyard.cluster.tune_sweep import TuneSweep

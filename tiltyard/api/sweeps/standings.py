@@ -65,25 +65,31 @@ def ranked(sweep: Sweep, standings: Sequence[Standing]) -> list[Standing]:
     return [replace(one, rank=rank) for rank, one in enumerate(scored, 1)] + rest
 
 
+def status_and_page(
+    sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
+) -> tuple[dict[str, Any], str]:
+    best = trials[0].name if trials[0].rank else None
+    status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best}
+    status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
+    logarithmic = [key for key, one in sweep.space.items() if one.kind == "loguniform"]
+    page = render_comparison(folder.path.name, status, trials, logarithmic)
+    return status | {"trials": [_summary(one) for one in trials]}, page
+
+
 def publish(
     sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
 ) -> dict[str, Any]:
     """Writes best.yaml, status.json and the page. Returns the status."""
     if state != "running":
         folder.status_file.make_room()
-    best = trials[0] if trials[0].rank else None
-    status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best and best.name}
-    status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
-    logarithmic = [key for key, one in sweep.space.items() if one.kind == "loguniform"]
-    page = render_comparison(folder.path.name, status, trials, logarithmic)
-    listed = {"trials": [_summary(one) for one in trials]}
+    status, page = status_and_page(sweep, folder, trials, state, reason)
     try:
-        if best:
+        if (best := trials[0]).rank:
             replace_text(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
         replace_text(folder.report_path, page)
     finally:
-        folder.status_file.write(status | listed)
-    return status | listed
+        folder.status_file.write(status)
+    return status
 
 
 def _summary(standing: Standing) -> dict[str, Any]:
