@@ -49,6 +49,18 @@ def test_slow_planning_has_a_status_and_shows_its_progress(run, capsys, monkeypa
     assert status(run)["state"] == "finished"
 
 
+def test_the_status_says_what_starts_until_the_run_trains(run, monkeypatch):
+    write, seen = RunFolder.write_status, {}
+
+    def noting(folder, status):
+        seen.setdefault(status["state"], set()).add(status["reason"])
+        write(folder, status)
+
+    monkeypatch.setattr(RunFolder, "write_status", noting)
+    train(run)
+    assert (seen["starting"], seen["running"]) == ({"Starting the roles"}, {None})
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 @pytest.mark.parametrize("becomes", [None, ImportError])
 def test_a_signal_cuts_planning_short_and_leaves_no_run(run, number, becomes):

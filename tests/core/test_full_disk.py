@@ -83,3 +83,10 @@ def test_a_folder_that_turns_unwritable_still_says_why_it_failed(
     (report,) = tmp_path.glob("*.html")
     assert "Permission denied" in report.read_text()
     assert str(report) in capsys.readouterr().err
+
+
+def test_another_disk_that_is_full_is_named(run):
+    elsewhere = OSError(errno.ENOSPC, "No space left on device", f"{run}-scratch/file")
+    with pytest.raises(RunFailed) as raised, RunFolder(run).naming_disk_faults():
+        raise elsewhere
+    assert str(raised.value).startswith(f"There is no room left for {run}-scratch/file: ")

@@ -47,7 +47,8 @@ class RayHealth:
     def _watch(self, done: threading.Event) -> None:
         while not (done.wait(LOOK_SECONDS) or self.failure):
             self._kill_frozen()
-            self._try_gcs()
+            if self._gcs_patience:
+                self._time_gcs_silence()
             self.look_now()
 
     def _kill_frozen(self) -> None:
@@ -58,13 +59,13 @@ class RayHealth:
                     self._note(f"Ray's {process.name()} was frozen by a signal")
                     process.kill()
 
-    def _try_gcs(self) -> None:
+    def _time_gcs_silence(self) -> None:
         try:
             socket.create_connection(self._gcs, _CONNECT_SECONDS).close()
             self._gcs_silence = 0
         except OSError as error:
             self._gcs_silence += LOOK_SECONDS + _CONNECT_SECONDS * isinstance(error, TimeoutError)
-            if self._gcs_patience and self._gcs_silence > self._gcs_patience:
+            if self._gcs_silence > self._gcs_patience:
                 self._note(f"Ray's GCS has not answered for {self._gcs_patience:.0f} s")
 
     def look_now(self) -> str | None:

@@ -49,7 +49,7 @@ class Recorder:
             self.unscored_best, best = best, None
         self.status: dict[str, Any] = {
             "state": "starting",
-            "reason": None,
+            "reason": "Starting the roles",
             "pid": os.getpid(),
             "actors": [],
             "policy": plan.config.policy.name,
@@ -116,7 +116,7 @@ class Recorder:
 
     def begin(self) -> None:
         startup = self.status["startup_seconds"] or round(time.monotonic() - self._created, 2)
-        self.status |= {"state": "running", "startup_seconds": startup}
+        self.status |= {"state": "running", "reason": None, "startup_seconds": startup}
         self._expect_an_update()
         self._refresh()
 

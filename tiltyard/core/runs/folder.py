@@ -186,9 +186,10 @@ class RunFolder:
         try:
             yield
         except OSError as error:
-            is_ours = str(error.filename or self.path).startswith(str(self.path))
-            if error.errno in _FULL:
-                cause, remedy = f"There is no room left for {self.path}", "Make room"
+            is_ours = Path(str(error.filename or self.path)).is_relative_to(self.path)
+            if error.errno in _FULL:  # It may be another disk, such as that of Ray's folder.
+                full = self.path if is_ours else error.filename
+                cause, remedy = f"There is no room left for {full}", "Make room"
             elif is_ours and error.errno in _UNWRITABLE:
                 cause, remedy = f"Cannot write to {self.path}", "Make it writable"
             elif error.errno == errno.ENOENT and not self.path.exists():
