@@ -81,6 +81,7 @@ def test_a_folder_that_turns_unwritable_still_says_why_it_failed(
     assert (status(run)["state"], status(run)["update"]) == ("failed", 2)
     assert "Permission denied" in status(run)["reason"]
     (report,) = tmp_path.glob("*.html")
+    assert report.stat().st_mode & 0o077 == 0
     assert "Permission denied" in report.read_text()
     assert str(report) in capsys.readouterr().err
 

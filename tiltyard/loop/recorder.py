@@ -222,7 +222,7 @@ class Recorder:
             descriptor, path = tempfile.mkstemp(".html", "tiltyard-report-")
             os.close(descriptor)
             try:
-                replace_text(Path(path), page)
+                Path(path).write_text(page, "utf-8")  # A replaced file would be open to all users.
             except OSError:
                 Path(path).unlink()
                 raise
