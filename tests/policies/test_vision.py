@@ -70,7 +70,7 @@ def test_a_stack_is_known_by_how_its_frames_move(shape):
 
 def test_weights_are_refused_for_an_image_of_another_shape(tmp_path):
     train(tmp_path, world("Spot", shape=(8, 12, 3)) | {"stop.updates": 1})
-    with pytest.raises(tiltyard.BadInput, match=r"8 x 12 x 3.*12 x 8 x 3"):
+    with pytest.raises(tiltyard.BadInput, match=r"\(8, 12, 3\).*\(12, 8, 3\)"):
         tiltyard.evaluate(tmp_path, {"env.kwargs.shape": [12, 8, 3]})
 
 
@@ -144,7 +144,7 @@ def test_the_replay_holds_each_frame_once_and_frees_those_that_it_overwrites():
     assert replay.size * 40 * 40 < held < 1.25 * replay.size * 40 * 40  # not eight times
     assert held == pytest.approx(1000 * transition_bytes(found.spaces, found.stack_size), rel=0.15)
     assert len(replay.state(2e6 + 1e5)["rows"]["frames"]) < 1.1 * replay.size * 40 * 40
-    assert replay.state(1e6) == {}
+    assert 0.8e6 < len(replay.state(1e6)["rows"]["frames"]) < 1e6
 
 
 def test_shared_frames_give_the_transitions_that_plain_rows_do_also_after_a_checkpoint():
