@@ -200,6 +200,12 @@ class Simulator(Counting):
         self.mark.rename(self.mark.with_suffix(".closed"))
 
 
+class Unhurried(Counting):
+    def step(self, action):
+        time.sleep(0.003)
+        return super().step(action)
+
+
 class Chatty(Counting):
     def reset(self, **kwargs):
         print("from Python")

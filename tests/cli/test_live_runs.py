@@ -70,6 +70,7 @@ def test_a_stop_does_not_wait_for_a_slow_rollout(launch, run, tmp_path):
 
 def test_set_reaches_a_live_run_and_survives_kill_9(launch, run):
     keys = ENDLESS | {"policy.replay_ratio": 2, "policy.warmup_steps": 0, "checkpoint.every": 1000}
+    keys |= toy("Unhurried")  # so that the cores go to the commands that are starting
     process = launch("dqn", *as_arguments(keys), until_rows=3)
     assert "in use by a live run" in cli("train", "dqn", "--out", run, "--resume").stderr
     assert "sent to the live run" in cli("set", run, "policy.lr=1e-4").stdout
@@ -86,7 +87,9 @@ def test_set_reaches_a_live_run_and_survives_kill_9(launch, run):
     wait_until(lambda: not any(map(is_running, started)), seconds=30)
     assert (status(run)["state"], status(run)["lost"]) == ("failed", True)
     assert "killed or crashed" in (run / "report.html").read_text()
-    train(run, {"stop.updates": 2}, "dqn", resume=True)  # from the checkpoint before the `set`
+    train(
+        run, toy("Unhurried") | {"stop.updates": 2}, "dqn", resume=True
+    )  # from the checkpoint before the `set`
     assert column(run, "settings/epsilon") == [0.3, 0.3]
 
 

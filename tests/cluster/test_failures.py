@@ -26,6 +26,7 @@ from tests.running import (
 from tiltyard import BadInput
 from tiltyard.api.steering import change_settings
 from tiltyard.cluster.private_ray import connected
+from tiltyard.loop.recorder import Recorder
 
 
 class Nodes:
@@ -109,7 +110,7 @@ def signal_each(processes, number):
             process.send_signal(number)
 
 
-def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes):
+def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes, monkeypatch):
     keys = {"collect.resources": {"rig": 1}, "learner.count": 2, "checkpoint.every": 4}
     with pytest.raises(BadInput, match=r"3 collectors with 1 rig each, .* 2 nodes with 1 rig\."):
         train(run.with_name("refused"), keys | {"collect.actors": 3}, local=False)
@@ -120,6 +121,13 @@ def test_the_run_outlives_each_loss_and_reaches_its_score(run, nodes):
     keys |= {"stop.updates": None, "stop.steps": None, "stop.return": 150, "policy.target_kl": None}
     with ThreadPoolExecutor() as pool:
         sabotage = pool.submit(Saboteur(run, nodes).work)
+        append = Recorder.append
+
+        def append_slowly(recorder, row):  # so that the cores go to the roles that are starting
+            append(recorder, row)
+            time.sleep(0 if sabotage.done() else 0.2)
+
+        monkeypatch.setattr(Recorder, "append", append_slowly)
         try:
             result = train(run, keys | {"eval.every": 8}, local=False)
         except KeyboardInterrupt:
