@@ -8,6 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
+from tiltyard.envs.layers import layers_of
 
 MOST_LESSONS = 32
 MEASURES = ("success_rate", "compliance")
@@ -26,9 +27,8 @@ def declared_lessons(env: Any, is_vector: bool) -> tuple[str, ...]:
 
 def _outermost(env: Any, name: str) -> Any:
     """Return the attribute of the outermost wrapper that has it, or else of the environment."""
-    while env is not None and not hasattr(env, name):
-        env = getattr(env, "__dict__", {}).get("env")
-    return getattr(env, name, None)
+    holders = (layer for layer in reversed(layers_of(env)) if hasattr(layer, name))
+    return getattr(next(holders, None), name, None)
 
 
 def _refuse_unreachable_lessons(env: Any, is_vector: bool, method: str) -> None:

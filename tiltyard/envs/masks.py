@@ -6,18 +6,15 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.spaces.actions import MASK_KEY
+from tiltyard.envs.layers import layers_of
 
 METHOD = "action_masks"
 
 
 def mask_method(env: Any) -> Callable[[], Any] | None:
     """`action_masks` of the environment, or of the outermost wrapper that has it."""
-    while env is not None:
-        if callable(getattr(env, METHOD, None)):
-            method: Callable[[], Any] = getattr(env, METHOD)
-            return method
-        env = getattr(env, "__dict__", {}).get("env")
-    return None
+    methods = (getattr(layer, METHOD, None) for layer in reversed(layers_of(env)))
+    return next(filter(callable, methods), None)
 
 
 def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:
