@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from tiltyard.api.console import Console
+from tiltyard.core.background import in_background
 from tiltyard.core.progress import reporting_to
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.stopping import stopping_at_once
@@ -21,24 +22,19 @@ def starting(doing: str, folder: RunFolder, console: Console) -> Iterator[None]:
     status |= {"state": "starting", "reason": doing, "pid": os.getpid(), "actors": []}
     status.pop("lost", None)
     folder.status_file.write_provisional(status)
-    done = threading.Event()
 
     def hear(line: str) -> None:
         status["reason"] = line
         folder.status_file.write_provisional(status)
 
-    def show() -> None:
+    def show(done: threading.Event) -> None:
         """From a thread, since an import or the loading of a model reports nothing."""
         while not done.wait(_TICK_SECONDS):
             with suppress(ValueError):  # The program may have closed its output.
                 console.starting(status["reason"])
 
-    thread = threading.Thread(target=show, name="start-up", daemon=True)
-    thread.start()
     try:
-        with stopping_at_once(), reporting_to(hear):
+        with in_background(show, "start-up"), stopping_at_once(), reporting_to(hear):
             yield
     finally:
-        done.set()
-        thread.join()
         console.clear()

@@ -3,14 +3,15 @@
 import os
 import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import psutil
 import ray
 
 from tiltyard.cluster.stillness import LOOK_SECONDS, Stillness
+from tiltyard.core.background import in_background
 
 _CONNECT_SECONDS = 2.0
 
@@ -33,16 +34,8 @@ class RayHealth:
         self._stillness = Stillness()
         self.failure: str | None = None
 
-    @contextmanager
-    def watching(self) -> Iterator[None]:
-        done = threading.Event()
-        thread = threading.Thread(target=self._watch, args=[done], name="ray-health", daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
+    def watching(self) -> AbstractContextManager[None]:
+        return in_background(self._watch, "ray-health")
 
     def _watch(self, done: threading.Event) -> None:
         while not (done.wait(LOOK_SECONDS) or self.failure):

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from tiltyard.core.background import in_background
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.runs.s3.bucket import Prefix
 
@@ -61,20 +62,14 @@ class Heartbeat:
     @contextmanager
     def beating(self) -> Iterator[None]:
         """Until the courier does: a large checkpoint downloads for longer than the silence."""
-        done = threading.Event()
 
-        def beat_on() -> None:
+        def beat_on(done: threading.Event) -> None:
             while not done.wait(BEAT_SECONDS):
                 with suppress(OSError, TakenOver):  # the first upload meets these too
                     self.beat()
 
-        thread = threading.Thread(target=beat_on, daemon=True)
-        thread.start()
-        try:
+        with in_background(beat_on, "heartbeat"):
             yield
-        finally:
-            done.set()
-            thread.join()
 
     def end(self, *, leave_nothing: bool) -> None:
         """The holder's name stays, for a driver that was cut off and has yet to find out."""
