@@ -7,7 +7,7 @@ import urllib.error
 import urllib.request
 from contextlib import contextmanager
 
-from tiltyard.api.studio import desks_for
+from tiltyard.api.studio import routes_for
 from tiltyard.studio import server
 
 
@@ -40,7 +40,7 @@ class Studio:
 def studio_in(folder, key=None):
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
     with server.listen(0) as listener:
-        serving = server.serve(desks_for(folder, key and str(key)), listener, stop)
+        serving = server.serve(routes_for(folder, key and str(key)), listener, stop)
         studio = Studio(folder, listener.getsockname()[1])
         (thread := threading.Thread(target=loop.run_until_complete, args=[serving])).start()
         try:

@@ -80,7 +80,7 @@ def test_nothing_outside_the_folder_is_read_or_written(studio, tmp_path):
         ),
     ):
         assert "outside the studio's folder" in studio.refusal(route, monster="bundle", **given)
-    assert studio.request("../desks.py")[0] == studio.request("%2e%2e/desks.py")[0] == 404
+    assert studio.request("../server.py")[0] == studio.request("%2e%2e/server.py")[0] == 404
 
     (inside / "run/rules.yaml").unlink()
     assert "may not read" in studio.refusal("monster", monster="run")

@@ -14,16 +14,21 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.outputs import local_copy
 from tiltyard.envs.game.rules.signing import read_private_key
 from tiltyard.studio import server
-from tiltyard.studio.desks import FileDesk, MonsterDesk, TelemetryDesk
 from tiltyard.studio.experience import Experience
 from tiltyard.studio.explaining import Decision
 from tiltyard.studio.folder import Folder
-from tiltyard.studio.library import Hands
+from tiltyard.studio.library import Hands, Library
+from tiltyard.studio.routes.fights import FightRoutes
+from tiltyard.studio.routes.rules import RuleRoutes
+from tiltyard.studio.routes.runs import RunRoutes
+from tiltyard.studio.routes.teacher import TeacherRoutes
+from tiltyard.studio.routes.telemetry import TelemetryRoutes
 from tiltyard.studio.state_files import read_state
 from tiltyard.studio.teaching import Writer
 
 
-def desks_for(path: str | os.PathLike[str], key: str | None) -> list[object]:
+def routes_for(path: str | os.PathLike[str], key: str | None) -> server.RouteGroups:
+    """Return the studio's routes, grouped so that reading files never waits for a game."""
     folder = Folder(path)
     signer = read_private_key(Path(key).expanduser()) if key else None
 
@@ -34,7 +39,12 @@ def desks_for(path: str | os.PathLike[str], key: str | None) -> list[object]:
             return False
 
     hands = Hands(lambda one: open_subject(one, may_read=may_read)[0], _writer, change_settings)
-    return [FileDesk(folder, hands), TelemetryDesk(folder), MonsterDesk(folder, hands, signer)]
+    library = Library(folder, hands)
+    return [
+        [RunRoutes(folder, hands)],
+        [TelemetryRoutes(folder)],
+        [FightRoutes(library, bool(signer)), RuleRoutes(library, signer), TeacherRoutes(library)],
+    ]
 
 
 def _writer(run: Path) -> Writer:
@@ -44,10 +54,10 @@ def _writer(run: Path) -> Writer:
 
 
 def serve_studio(folder: str, port: int, key: str | None, tell: Callable[[str], None]) -> None:
-    desks = desks_for(folder, key)
+    routes = routes_for(folder, key)
     with server.listen(port) as listener:
         tell(f"The studio is at http://{server.HOST}:{listener.getsockname()[1]}/ until Ctrl-C.")
-        asyncio.run(server.serve_until_interrupted(desks, listener))
+        asyncio.run(server.serve_until_interrupted(routes, listener))
 
 
 def explain(source: str, state: str) -> dict[str, Any]:

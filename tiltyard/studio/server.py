@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 
+RouteGroups = Sequence[Sequence[object]]
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
@@ -46,13 +48,14 @@ def listen(port: int) -> socket.socket:
         ) from None
 
 
-async def serve(desks: Sequence[object], listener: socket.socket, stop: asyncio.Event) -> None:
-    """Each desk answers one request at a time, in a thread of its own."""
+async def serve(groups: RouteGroups, listener: socket.socket, stop: asyncio.Event) -> None:
+    """Each group of routes answers one request at a time, in a thread of its own."""
     guard = web.middleware(partial(_guard, listener.getsockname()[1]))
     app = web.Application(middlewares=[guard], client_max_size=MOST_BYTES)
-    threads = [ThreadPoolExecutor(1) for _ in desks]
-    for desk, thread in zip(desks, threads, strict=True):
-        for name, method in inspect.getmembers(desk, inspect.ismethod):
+    threads = [ThreadPoolExecutor(1) for _ in groups]
+    for group, thread in zip(groups, threads, strict=True):
+        methods = (inspect.getmembers(routes, inspect.ismethod) for routes in group)
+        for name, method in chain.from_iterable(methods):
             if not name.startswith("_"):
                 app.router.add_post(f"/api/{name}", partial(_answer, thread, validate_call(method)))
     for file in filter(lambda one: one.suffix in _TYPES, _PAGE.rglob("*")):
@@ -69,11 +72,11 @@ async def serve(desks: Sequence[object], listener: socket.socket, stop: asyncio.
             thread.shutdown(wait=False, cancel_futures=True)
 
 
-async def serve_until_interrupted(desks: Sequence[object], listener: socket.socket) -> None:
+async def serve_until_interrupted(groups: RouteGroups, listener: socket.socket) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await serve(desks, listener, stop)
+    await serve(groups, listener, stop)
 
 
 async def _guard(port: int, request: web.Request, handler: Handler) -> web.StreamResponse:

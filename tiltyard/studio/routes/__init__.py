@@ -1,0 +1,8 @@
+"""What the page may ask. Each public method of a class here is the route `/api/NAME`."""
+
+from typing import Annotated, Any
+
+from pydantic import Field
+
+Answer = dict[str, Any]
+Place = Annotated[int, Field(ge=0)]

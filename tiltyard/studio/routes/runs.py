@@ -1,0 +1,27 @@
+"""The routes that list the folder, and that follow and steer a run."""
+
+from dataclasses import asdict
+from functools import lru_cache
+
+from tiltyard.studio.contents import contents_of
+from tiltyard.studio.folder import Folder
+from tiltyard.studio.library import Hands
+from tiltyard.studio.routes import Answer
+from tiltyard.studio.runs import Watch
+
+
+class RunRoutes:
+    def __init__(self, folder: Folder, hands: Hands) -> None:
+        self._folder = folder
+        self._hands = hands
+        self._watch = lru_cache(32)(Watch)
+
+    def contents(self) -> Answer:
+        return {"name": self._folder.root.name, **asdict(contents_of(self._folder))}
+
+    def run(self, path: str) -> Answer:
+        return self._watch(self._folder.find(path)).look()
+
+    def set(self, path: str, name: str, value: str) -> Answer:
+        change = f"policy.{name}={value.strip() or 'null'}"
+        return {"changes": self._hands.change_settings(self._folder.find(path), [change])}
