@@ -48,10 +48,13 @@ class Passage:
     kind: Kind
     place: str  # for a citation: "vampire.md, line 7"
     topics: tuple[str, ...]
+    # An item's lead-ins, or the cells of a record's row. A store of format 1 did not keep them.
+    context: tuple[str, ...] | None = ()
 
     @property
     def id(self) -> str:
-        content = "\n".join([*(heading.casefold() for heading in self.headings), self.text])
+        above = [*self.headings, *(self.context or ())]
+        content = "\n".join([*map(str.casefold, above), self.text])
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     @property
