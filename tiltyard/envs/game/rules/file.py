@@ -115,6 +115,16 @@ class RuleFile:
         version = document.as_written(["version"]) or written.version  # 1.10 is not 1.1
         return cls(text, seal, document, version, written.rules, penalty)
 
+    @property
+    def is_altered(self) -> bool:
+        return self.seal.signer is not None and not self.seal.is_intact
+
+    def describe(self) -> str:
+        """Return the version and the digest, and what has become of the signature."""
+        used = str(self.identity())
+        altered = f"{used.removesuffix('unsigned')}changed since it was signed"
+        return altered if self.is_altered else used
+
     def identity(self) -> "RulesUsed":
         signer = self.seal.signer if self.seal.is_intact else None
         return RulesUsed(version=self.version, sha256=self.seal.sha256, signer=signer)
