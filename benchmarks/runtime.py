@@ -25,7 +25,7 @@ import sys, numpy as np, psutil
 from tiltyard.runtime import Runtime
 *state, legal = np.load(sys.argv[2]).values()
 before = psutil.Process().memory_info().rss
-runtime = Runtime(sys.argv[1], telemetry=print)
+runtime = Runtime(sys.argv[1], any_signer=True, telemetry=print)
 npcs = [runtime.begin() for _ in legal]
 for _ in range(10):
     runtime.decide(npcs, state, legal)
@@ -45,7 +45,7 @@ class _Keeping(Runtime):
 
 def real_ticks(bundle: Path, rows: int, count: int) -> list[tuple]:
     """Each of states from any moment of the full game's fights."""
-    field, runtime = Origin.of(Bundle.read(bundle)).field, _Keeping(bundle)
+    field, runtime = Origin.of(Bundle.read(bundle)).field, _Keeping(bundle, any_signer=True)
     runtime.kept, rng, ticks = [], np.random.default_rng(0), []
     field.play(runtime, field.bouts(range(128)))
     for places in rng.integers(len(runtime.kept), size=(count, rows)):
@@ -56,7 +56,7 @@ def real_ticks(bundle: Path, rows: int, count: int) -> list[tuple]:
 
 
 def in_python(bundle: Path, ticks: list[tuple]) -> dict[str, list[float]]:
-    runtime, taken = Runtime(bundle, telemetry=print), []
+    runtime, taken = Runtime(bundle, any_signer=True, telemetry=print), []
     npcs = np.array([runtime.begin() for _ in ticks[0][1]])
     for call in range(-len(ticks), CALLS):
         began = time.perf_counter()
@@ -69,7 +69,7 @@ def in_python(bundle: Path, ticks: list[tuple]) -> dict[str, list[float]]:
 
 
 def in_a_core(command: list, bundle: Path, ticks: list[tuple]) -> dict[str, list[float]]:
-    recorder = Recorder()
+    recorder = Recorder(any_signer=True)
     recorder.note(Call.memory)
     recorder.load(bundle)
     npcs = [recorder.begin() for _ in ticks[0][1]]

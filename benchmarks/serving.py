@@ -55,6 +55,7 @@ def _load(url: str, bosses: int, bodies: list[bytes]) -> list[str]:
 def main(source: str | None, bosses: list[int]) -> None:
     bodies = _bodies()
     command = [sys.executable, "-m", "tiltyard", "serve", source or vampire(), "--port=0"]
+    command.append("--any-signer")
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             url = server.stdout.readline().split()[-1]

@@ -60,7 +60,10 @@ def int8(bundle: Path) -> bool:
 
 
 def difficulty(bundle: Path) -> bool:
-    runtime, targets = Runtime(bundle), Monster.of(Bundle.read(bundle)).difficulty.targets
+    runtime, targets = (
+        Runtime(bundle, any_signer=True),
+        Monster.of(Bundle.read(bundle)).difficulty.targets,
+    )
     fields, kinds = (
         {one: _field(bundle, skill=SKILLS[one]) for one in SKILLS},
         list(product(SKILLS, targets)),
@@ -127,7 +130,7 @@ def retraining(bundle: Path) -> bool:
         {"old": _field(bundle), "drifted": _field(bundle, **DRIFT)},
     )
     for field, count in zip(fields.values(), (1500, 500), strict=True):
-        field.play(Runtime(bundle, telemetry=logs), field.bouts(range(count)))
+        field.play(Runtime(bundle, any_signer=True, telemetry=logs), field.bouts(range(count)))
     options = f"--registry={place}", f"--telemetry={logs}", f"--out={out}", f"--key={KEY}"
     found = json.loads(
         run_tiltyard("retrain", parent["version"], *options, "--force", "--json").stdout

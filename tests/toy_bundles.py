@@ -13,7 +13,8 @@ from safetensors.numpy import load, save
 import tiltyard
 from tests.toy_games import DECLARATION, LADDER, write_rules
 from tiltyard.api.origin import Origin
-from tiltyard.envs.game.rules.signing import signing_key
+from tiltyard.envs.game.rules.signing import key_name, signing_key
+from tiltyard.runtime import Runtime
 from tiltyard.runtime.bundle import MONSTER, WEIGHTS, Bundle, as_written, seal
 
 TEMPERED = DECLARATION.replace(
@@ -61,6 +62,16 @@ def arena_bundle():
     return _exported("arena", "arena", keys, ARENA_RULES)
 
 
+def own_key():
+    """The name of the key that signs the tests' bundles."""
+    return key_name(signing_key(None))
+
+
+def runtime_of(bundle=None, **options):
+    """A runtime that trusts the tests' key."""
+    return Runtime(bundle, trusted_key=own_key(), **options)
+
+
 def field_of(bundle, **keys):
     return Origin.of(Bundle.read(bundle), keys).field
 
@@ -94,7 +105,7 @@ def on_the_ladder(height=0, wind=0.5, birds=(), **others):
 
 def tamperings(bundle, folder):
     """A copy for each of its files with a bit flipped, and for each with the file gone."""
-    for number, name in enumerate(sorted(one.name for one in bundle.iterdir() if one.is_file())):
+    for number, name in enumerate(sorted(one.name for one in bundle.glob("[!.]*.*"))):
         content = np.frombuffer((bundle / name).read_bytes(), np.uint8).copy()
         content[len(content) // 2] ^= 1
         (shutil.copytree(bundle, folder / f"flipped{number}") / name).write_bytes(content)

@@ -21,7 +21,7 @@ spec:
       - name: tiltyard
         import_path: tiltyard.cluster:application
         args:
-          source: s3://BUCKET/families  # or a bundle, or a run
+          source: s3://BUCKET/families  # or a run, or a bundle with its trusted_key
           gpus: 1
         deployments:
           - name: tiltyard

@@ -11,6 +11,7 @@ from tests.toy_bundles import (
     arena_bundle,
     field_of,
     ladder_bundle,
+    own_key,
     same_fight,
     sitting,
     tamperings,
@@ -56,7 +57,7 @@ def recorded(tmp_path_factory):
     def fickle(described, weights):  # so that it does all sorts of things
         weights["layer2.weight"] += Glitching.rng.normal(0, 1, weights["layer2.weight"].shape)
 
-    runtime, field = Glitching(), field_of(arena_bundle())
+    runtime, field = Glitching(trusted_key=own_key()), field_of(arena_bundle())
     runtime.load(altered(arena_bundle(), tmp_path_factory.mktemp("fickle") / "bundle", fickle))
     npcs = [runtime.begin(level=level) for level in np.linspace(0, 1.5, 64)]
     for won in np.random.default_rng(0).random(32) < 0.5:
@@ -89,7 +90,7 @@ def in_float32(line):
 
 
 def test_it_records_what_python_does(core):
-    runtime, rng = Recorder(), np.random.default_rng(0)
+    runtime, rng = Recorder(trusted_key=own_key()), np.random.default_rng(0)
     runtime.load(ladder_bundle())
     runtime.end(runtime.begin(), "left")
     ours = runtime.start_recording()
@@ -109,7 +110,7 @@ def test_it_records_what_python_does(core):
 
 
 def test_a_bundle_that_was_tampered_with_is_refused_and_the_old_one_stays(core, tmp_path):
-    runtime = Recorder()
+    runtime = Recorder(trusted_key=own_key())
     runtime.load(ladder_bundle())
     npc, stranger = runtime.begin(), make_keys(tmp_path / "stranger")[0]
     others = altered(ladder_bundle(), tmp_path / "foreign", key=stranger), arena_bundle()
@@ -131,13 +132,13 @@ def test_a_bundle_that_was_tampered_with_is_refused_and_the_old_one_stays(core, 
     ],
 )
 def test_tables_that_do_not_fit_are_refused_whoever_signed_them(core, tmp_path, change):
-    runtime = Recorder()
+    runtime = Recorder(trusted_key=own_key())
     runtime.note(Call.load, altered(ladder_bundle(), tmp_path / "odd", change))
     assert replay(core, runtime) == ["refused Its tables do not fit together."]
 
 
 def test_it_takes_the_same_arm_and_swaps_in_the_middle_of_a_fight(core, tmp_path):
-    registry, runtime = Registry(tmp_path / "registry"), Recorder()
+    registry, runtime = Registry(tmp_path / "registry"), Recorder(trusted_key=own_key())
     release = Release(registry, "climber")
     for path in (ladder_bundle(), altered(ladder_bundle(), tmp_path / "lazy", sitting)):
         release.start(register(registry, path), None, Margins())
@@ -170,7 +171,7 @@ def test_it_takes_the_same_arm_and_swaps_in_the_middle_of_a_fight(core, tmp_path
 def test_a_remote_boss_is_obeyed_only_in_time_and_within_the_rules(
     core, answer, delay_ms, deadline_ms, is_taken
 ):
-    runtime = Recorder()
+    runtime = Recorder(trusted_key=own_key())
     runtime.load(ladder_bundle())
     runtime.note(Call.remote, answer, delay_ms, deadline_ms)
     npc = runtime.begin(remote=True)
@@ -184,7 +185,7 @@ def test_a_remote_boss_is_obeyed_only_in_time_and_within_the_rules(
 
 
 def test_a_slow_boss_takes_none_of_the_others_time(core):
-    runtime = Recorder()
+    runtime = Recorder(trusted_key=own_key())
     runtime.load(ladder_bundle())
     runtime.note(Call.remote, "", 600, 1e5)
     runtime.note(Call.deadline, 500.0)
@@ -198,7 +199,7 @@ def test_the_script_acts_past_the_deadline_and_for_weights_that_are_no_numbers(c
     def spoiled(described, weights):
         weights["layer2.bias"][:] = np.nan
 
-    runtime = Recorder()
+    runtime = Recorder(trusted_key=own_key())
     for path, deadline_ms in (
         (altered(ladder_bundle(), tmp_path / "nan", spoiled), 0.0),
         (ladder_bundle(), 1e-9),
@@ -216,7 +217,7 @@ def test_the_script_acts_past_the_deadline_and_for_weights_that_are_no_numbers(c
 
 @pytest.mark.parametrize("core", ["C#"], indirect=True)
 def test_csharp_allocates_nothing_in_a_frame(core):
-    runtime, field = Glitching(), field_of(arena_bundle())
+    runtime, field = Glitching(trusted_key=own_key()), field_of(arena_bundle())
     runtime.load(arena_bundle())
     runtime.end = lambda npc, outcome: None
     field.play(runtime, field.bouts(range(4)), [runtime.begin(level=one) for one in (0, 0.5, 1, 1)])

@@ -10,10 +10,10 @@ import pytest
 import tiltyard
 from benchmarks.replay import ADAPTERS, build_csharp
 from tests.running import ROOT
-from tests.toy_bundles import QUICK, altered, ladder_bundle, on_the_ladder, same_fight
+from tests.toy_bundles import QUICK, altered, ladder_bundle, on_the_ladder, runtime_of, same_fight
 from tests.toy_games import build_mine, need
 from tiltyard.api.registering import register
-from tiltyard.runtime import Player, Runtime
+from tiltyard.runtime import Player
 from tiltyard.runtime.arms import arm_of
 from tiltyard.runtime.releasing.evidence import Margins
 from tiltyard.runtime.releasing.fights import read_fights
@@ -50,7 +50,7 @@ def lines_of(path):
 def test_a_controller_acts_and_logs_as_python_does(engine, tmp_path):
     command = [*engine(tmp_path), ladder_bundle(), tmp_path]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
-    runtime = Runtime(
+    runtime = runtime_of(
         ladder_bundle(), telemetry=(fights := []).append, recording=(recorded := []).append
     )
     npc = runtime.begin(Player("device"), level=1)

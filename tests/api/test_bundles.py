@@ -8,7 +8,7 @@ import pytest
 
 import tiltyard
 from tests.running import cli_here
-from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, tamperings
+from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, runtime_of, tamperings
 from tests.toy_games import write_rules
 from tiltyard.api.bundles import update_bundle
 from tiltyard.envs.game.rules.file import RuleFile
@@ -39,7 +39,7 @@ def test_any_change_to_any_file_is_refused_at_load(tmp_path):
     (shutil.copytree(ladder_bundle(), tmp_path / "more") / "origin/lore.yaml").touch()
     for path in (*tamperings(ladder_bundle(), tmp_path), tmp_path / "deep", tmp_path / "more"):
         with pytest.raises(tiltyard.BadInput, match=r"has been changed|is no bundle"):
-            Runtime(path)
+            runtime_of(path)
     with pytest.raises(tiltyard.BadInput, match="not trusted"):
         Runtime(ladder_bundle(), trusted_key=make_keys(tmp_path / "other")[1])
 
@@ -54,7 +54,7 @@ def test_new_rules_make_a_signed_child_that_obeys_them_with_the_same_weights(tmp
         old.files["weights.safetensors"],
     )
     assert found["scores"]["success_rate"] < 0.7 < found["parent_scores"]["success_rate"]
-    runtime = Runtime(new.path)
+    runtime = runtime_of(new.path)
     calm, windy = runtime.act({runtime.begin(): on_the_ladder(wind=one) for one in (0, 1)}).values()
     assert ("Jump" in calm, windy) == (False, "Rest/Sit/Down")
     assert "It misses a target: success_rate" in cli_here("bundle", "check", new.path)
@@ -76,7 +76,7 @@ def test_an_update_that_cannot_be_made_leaves_nothing(tmp_path):
 def test_drift_stays_under_one_for_its_own_fights_and_not_for_others():
     def drifted(**keys):
         fights, field = [], field_of(ladder_bundle(), **keys)
-        field.play(Runtime(ladder_bundle(), telemetry=fights.append), field.bouts(range(100)))
+        field.play(runtime_of(ladder_bundle(), telemetry=fights.append), field.bouts(range(100)))
         return np.mean([one["drift"] > 1 for one in fights])
 
     assert (

@@ -5,10 +5,9 @@ import yaml
 
 import tiltyard
 from tests.running import as_arguments, cli_here
-from tests.toy_bundles import QUICK, field_of
+from tests.toy_bundles import QUICK, field_of, runtime_of
 from tiltyard.api.registering import register
 from tiltyard.export.drift import unlike
-from tiltyard.runtime import Runtime
 from tiltyard.runtime.releasing.registry import Registry
 
 TIDE = {"env.kwargs.game": "tests.toy_games:Tide", "env.kwargs.settings": {"top": [4, 8]}}
@@ -32,7 +31,7 @@ def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_pat
 
     def retrained_after(**settings):
         field = field_of(bundle, **({"env.kwargs.settings": settings} if settings else {}))
-        field.play(Runtime(bundle, telemetry=tmp_path / "logs"), field.bouts(range(100)))
+        field.play(runtime_of(bundle, telemetry=tmp_path / "logs"), field.bouts(range(100)))
         places = "--registry", tmp_path / "registry", "--telemetry", tmp_path / "logs"
         keys = as_arguments(LEARNING | {"stop.updates": 40, "policy.entropy_coef": 0.05})
         options = "--out", tmp_path / "child", "--local", "--json"

@@ -16,13 +16,13 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.running import COMMAND, ROOT, is_running, wait_until
-from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, sitting
+from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, own_key, runtime_of, sitting
 from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
 from tiltyard.api.serving import ServeConfig, serve
 from tiltyard.cluster.request_bodies import Bodies, Refused
-from tiltyard.runtime import Remote, Runtime
+from tiltyard.runtime import Remote
 
 TOKEN = "open sesame, please"
 ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}
@@ -42,7 +42,7 @@ def answers(url):
 
 def test_a_boss_is_served_on_loopback_within_limits_and_the_server_leaves_nothing(tmp_path):
     boss = altered(ladder_bundle(), tmp_path / "boss", sitting)
-    command = [*COMMAND, "serve", boss, "--port=0", "--most-bytes=9000"]
+    command = [*COMMAND, "serve", boss, "--port=0", "--most-bytes=9000", "--trusted-key", own_key()]
     variables = watched_variables(tmp_path) | {"TILTYARD_TOKEN": TOKEN}
     with subprocess.Popen(command, cwd=ROOT, env=variables, stdout=subprocess.PIPE) as process:
         try:
@@ -95,7 +95,9 @@ def it_batches_and_counts(server):
 
 
 def the_runtime_obeys_it(server):
-    runtime = Runtime(ladder_bundle(), remote=Remote(server.url, deadline_ms=60_000, token=TOKEN))
+    runtime = runtime_of(
+        ladder_bundle(), remote=Remote(server.url, deadline_ms=60_000, token=TOKEN)
+    )
     boss, minion = runtime.begin(remote=True), runtime.begin()
     chosen = runtime.act({boss: on_the_ladder(), minion: on_the_ladder()})
     assert (chosen[boss], chosen[minion][:5]) == (runtime.actions[SIT], "Climb")

@@ -12,7 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiltyard
-from tests.toy_bundles import altered, arena_bundle, field_of, ladder_bundle, on_the_ladder, sitting
+from tests.toy_bundles import (
+    altered,
+    arena_bundle,
+    field_of,
+    ladder_bundle,
+    on_the_ladder,
+    runtime_of,
+    sitting,
+)
 from tests.toy_games import JUMP, SIT
 from tiltyard.envs.game.match import Match
 from tiltyard.runtime import Runtime
@@ -36,7 +44,7 @@ def both():
 
 @pytest.fixture
 def runtime():
-    return Runtime(ladder_bundle())
+    return runtime_of(ladder_bundle())
 
 
 def test_it_sees_masks_and_chooses_exactly_as_training_does(tmp_path):
@@ -86,7 +94,7 @@ def test_a_crowd_changes_its_mind_over_all_the_ticks_of_a_hold(tmp_path):
     def flat_footed(described, weights):
         described["holds"] = [6, 6, 6, 6, 6]
 
-    runtime = Runtime(altered(ladder_bundle(), tmp_path / "bundle", flat_footed))
+    runtime = runtime_of(altered(ladder_bundle(), tmp_path / "bundle", flat_footed))
     states = {runtime.begin(): on_the_ladder() for _ in range(60)}
     runtime.act(states)
     runtime.load(altered(tmp_path / "bundle", tmp_path / "lazy", sitting))
@@ -116,7 +124,7 @@ def test_the_script_acts_for_one_npc_within_the_rules_and_that_is_counted(runtim
 
 
 def test_past_its_deadline_the_script_acts():
-    runtime = Runtime(ladder_bundle(), deadline_ms=0)
+    runtime = runtime_of(ladder_bundle(), deadline_ms=0)
     assert runtime.act({runtime.begin(): on_the_ladder()}).popitem()[1] == "Climb/Rash/Jump"
     assert runtime.fallbacks["deadline"] == 1
 
@@ -125,7 +133,7 @@ def test_the_validator_refuses_what_comes_of_weights_that_are_no_numbers(tmp_pat
     def spoiled(described, weights):
         weights["layer0.bias"][0] = np.nan
 
-    runtime = Runtime(altered(ladder_bundle(), tmp_path / "bundle", spoiled))
+    runtime = runtime_of(altered(ladder_bundle(), tmp_path / "bundle", spoiled))
     assert runtime.act({runtime.begin(): on_the_ladder(legal=["Sit"])}).popitem()[1][:4] == "Rest"
     assert runtime.fallbacks["invalid"] == 1
 
@@ -135,7 +143,7 @@ def test_the_validator_refuses_what_comes_of_weights_that_are_no_numbers(tmp_pat
     RUBBISH,
 )
 def test_whatever_the_state_a_legal_action_comes(state, other):
-    runtime, legal = Runtime(ladder_bundle()), np.arange(6) == SIT
+    runtime, legal = runtime_of(ladder_bundle()), np.arange(6) == SIT
     npc = runtime.begin()
     assert (
         runtime.act({npc: state | {"legal": legal}, "stranger": other})[npc] == runtime.actions[SIT]
@@ -145,7 +153,7 @@ def test_whatever_the_state_a_legal_action_comes(state, other):
 
 
 def test_an_old_number_is_not_a_newer_npcs_and_any_remark_is_logged():
-    runtime = Runtime(ladder_bundle(), telemetry=(fights := []).append)
+    runtime = runtime_of(ladder_bundle(), telemetry=(fights := []).append)
     runtime.end(old := runtime.begin(), "won", rating="4", broken=KeyError("floor"))
     new = runtime.begin()
     runtime.end(old, "won")
@@ -167,7 +175,7 @@ def test_a_fight_becomes_a_line_of_telemetry_with_no_torch_ray_or_numba(tmp_path
     program = f"""
 import sys
 from tiltyard.runtime import Player, Runtime
-runtime = Runtime({str(ladder_bundle())!r}, telemetry={str(tmp_path)!r})
+runtime = Runtime({str(ladder_bundle())!r}, any_signer=True, telemetry={str(tmp_path)!r})
 npc = runtime.begin(Player("robin"), level=1)
 for state in {[on_the_ladder(0, birds=[1, 2]), on_the_ladder(2, birds=[3]), {}]}:
     runtime.act({{npc: state}})

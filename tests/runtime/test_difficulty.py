@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder
+from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, runtime_of
 from tiltyard.export.field import scores_of
-from tiltyard.runtime import Player, Runtime
+from tiltyard.runtime import Player
 from tiltyard.runtime.difficulty import MEMORY, Difficulty
 
 TABLES = {"targets": {"easy": 0.8, "hard": 0.2}, "strengths": [-4, 0, 2], "slowest_ticks": 6}
@@ -41,13 +41,13 @@ def test_it_attacks_risks_and_reacts_in_proportion_to_its_level(level):
 
 
 def test_holding_back_never_leaves_it_without_an_action():
-    runtime = Runtime(ladder_bundle())
+    runtime = runtime_of(ladder_bundle())
     npc = runtime.begin(level=0)
     assert runtime.act({npc: on_the_ladder(legal=["Up"])}) == {npc: "Climb/Steady/Up"}
 
 
 def test_a_lower_level_wins_less_in_the_game():
-    runtime, field = Runtime(ladder_bundle()), field_of(ladder_bundle())
+    runtime, field = runtime_of(ladder_bundle()), field_of(ladder_bundle())
 
     def wins(level):
         npcs = [runtime.begin(level=level) for _ in range(32)]

@@ -6,9 +6,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.toy_bundles import ladder_bundle, on_the_ladder
+from tests.toy_bundles import ladder_bundle, on_the_ladder, runtime_of
 from tests.toy_games import JUMP, SIT
-from tiltyard.runtime import Remote, Runtime
+from tiltyard.runtime import Remote
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def answering(status, body, held):
 
 
 def act(remote, ticks=1):
-    runtime, state = Runtime(ladder_bundle(), remote=remote), on_the_ladder(wind=0.9)
+    runtime, state = runtime_of(ladder_bundle(), remote=remote), on_the_ladder(wind=0.9)
     boss, twin = runtime.begin(remote=True), runtime.begin()
     chosen = [runtime.act({boss: state, twin: state}) for _ in range(ticks)]
     return chosen[0].values(), runtime

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,8 +11,10 @@ from tiltyard.core.payloads import Array
 from tiltyard.core.runs.outputs import entries, local_folder, location_of
 from tiltyard.runtime.bundle import MANIFEST, Bundle
 from tiltyard.runtime.monster import Monster
+from tiltyard.runtime.trust import Trust
 
 MOST_ROWS = 1024  # observations in a request
+_NO_KEY = Trust(None, any_signer=False)
 
 Body = Mapping[str, Any]
 
@@ -30,8 +31,8 @@ class Model(Protocol):
 class Models:
     """A request that cannot be used is refused alone, and the rest of its batch is answered."""
 
-    def __init__(self, source: str) -> None:
-        self._models = _open(source)
+    def __init__(self, source: str, trust: Trust = _NO_KEY) -> None:
+        self._models = _open(source, trust)
         self.device = next(iter(self._models.values())).device
 
     def __call__(self, requests: Sequence[tuple[str, Body]]) -> list[dict[str, Any] | Exception]:
@@ -70,13 +71,17 @@ def _answered(model: Model, route: str, requests: list[Any]) -> list[Any]:
     return [_answered(model, route, [one])[0] for one in requests]
 
 
-def _open(source: str) -> dict[str, Model]:
-    inside = entries(location_of(source))
-    if MANIFEST in inside:
-        return {"": _Bundled(local_folder(source))}
+def is_bundle_at(source: str) -> bool:
+    return MANIFEST in entries(location_of(source))
+
+
+def _open(source: str, trust: Trust) -> dict[str, Model]:
+    if trust.key or is_bundle_at(source):  # with a key, nothing unsigned may take a bundle's place
+        return {"": _Bundled(Bundle.read(local_folder(source), trust.key_to_load()))}
     from tiltyard.api.answering_runs import open_model  # brings in torch
     from tiltyard.api.families import Families
 
+    inside = entries(location_of(source))
     if inside and "config.yaml" not in inside:
         store = local_folder(source)
         if names := Families(store).list():
@@ -89,8 +94,8 @@ class _Bundled:
 
     device = "cpu"
 
-    def __init__(self, path: Path) -> None:
-        self._monster = Monster.of(Bundle.read(path))
+    def __init__(self, bundle: Bundle) -> None:
+        self._monster = Monster.of(bundle)
 
     def read(self, route: str, body: Body) -> Any:
         refuse_all_but("act", route)

@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from tiltyard.api.origin import Folder, Origin
 from tiltyard.api.stored import trained_mode
 from tiltyard.core.errors import BadInput
@@ -18,7 +20,7 @@ from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import filling, local_folder, vacant
 from tiltyard.envs.game.rules.file import RuleFile
-from tiltyard.envs.game.rules.signing import fingerprint, signed, signing_key
+from tiltyard.envs.game.rules.signing import is_same_key, key_name, signed, signing_key
 from tiltyard.envs.tasks.plans import read_card
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
@@ -48,12 +50,7 @@ def write_bundle(
     from tiltyard.export.bundling import write_monster
 
     field, signer = origin.field, signing_key(key)
-    rules = field.terms.rules or RuleFile.of(NO_RULES, RULES)
-    if not rules.seal.is_intact:
-        if rules.seal.signer:
-            changed = f"{rules.document.source} has been changed since it was signed"
-            warnings.warn(f"{changed}, and is signed anew.", stacklevel=1)
-        rules = RuleFile.of(signed(rules.text, signer), RULES)
+    rules = _signed_rules(origin, signer)
     mode = trained_mode(origin.config, origin.saved, str(origin.run.location))
     monster, checks = write_monster(folder, mode, field, origin.seeds(1), origin.lessons())
     values = origin.config.noting(field.files, rules).to_values()
@@ -76,15 +73,36 @@ def write_bundle(
     return Bundle.read(folder)
 
 
+def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
+    """Return the rules to ship. Only rules that nobody has signed get the bundle's signature."""
+    rules = origin.field.terms.rules or RuleFile.of(NO_RULES, RULES)
+    source, found, used = rules.document.source, rules.seal, origin.config.rules.used
+    if found.signer and not found.is_intact:
+        raise BadInput(
+            f"{source} has been changed since it was signed by {found.signer}. If the change is "
+            f"meant, sign it again first: tiltyard rules sign {source} --key FILE.key"
+        )
+    # Whoever changes a run's copy can take its signature off too, or sign it with another key.
+    is_the_runs_copy = source == str(origin.run.kept("rules"))
+    if is_the_runs_copy and used and used.signer and not is_same_key(used.signer, found.signer):
+        raise BadInput(
+            f"{source} has lost the signature that it had in training. Restore it, or give the "
+            "rules to ship as rules.file=FILE."
+        )
+    # Git's conversion of a file with mixed line endings could not be undone.
+    text = rules.text.replace("\r\n", "\n")
+    return RuleFile.of(text if found.is_intact else signed(text, key), RULES)
+
+
 def update_bundle(
     path: Folder, rules: Folder, out: Folder | None, key: Folder | None, overrides: Overrides
 ) -> dict[str, Any]:
     """Returns the new one's summary, with the old one's scores on the same fights."""
     old = Bundle.read(local_folder(path))
     given = read_overrides(overrides)
-    if signing_key(key).public_key().public_bytes_raw() != old.signer:
+    if key_name(signing_key(key)) != old.signer.hex():
         warnings.warn(
-            f"{path} was signed by another key, {fingerprint(old.signer)}. Games that trust that "
+            f"{path} was signed by another key, {old.signer.hex()}. Games that trust that "
             "one will refuse this: give it as --key.",
             stacklevel=1,
         )

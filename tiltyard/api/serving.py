@@ -9,12 +9,13 @@ from typing import Any
 
 from pydantic import Field
 
-from tiltyard.api.answering import Models
+from tiltyard.api.answering import Models, is_bundle_at
 from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.extras import require
 from tiltyard.core.runs.outputs import location_of
+from tiltyard.runtime.trust import Trust
 
 TOKEN = "TILTYARD_TOKEN"  # the environment variable
 _LEAST_TOKEN = 16
@@ -22,6 +23,8 @@ _LEAST_TOKEN = 16
 
 class ServeConfig(Section):
     source: str
+    trusted_key: str | None = None  # of a bundle
+    any_signer: bool = False
     batch: int = Field(32, ge=1, le=4096)  # requests at once
     most_bytes: int = Field(2**22, ge=2**10, le=2**28)  # of a request
     gpus: float | None = Field(None, ge=0, le=1)  # by default one, if the cluster has any
@@ -29,7 +32,8 @@ class ServeConfig(Section):
 
 def application(arguments: Mapping[str, Any]) -> Any:
     """For Ray Serve's `import_path`. A cluster listens beyond loopback, so it needs a token."""
-    return _application(ServeConfig.read(arguments, "args"), _token(needed_for="a cluster"))
+    config, token = ServeConfig.read(arguments, "args"), _token(needed_for="a cluster")
+    return _application(config, _models(config, "args.trusted_key", "args.any_signer: true"), token)
 
 
 def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], object]) -> None:
@@ -37,19 +41,30 @@ def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], objec
     require("serve", "starlette", "uvicorn")
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
     port = _free(host, port)
+    models = _models(config, "--trusted-key", "--any-signer")
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve's, of Ray's
     with connected():
         from tiltyard.cluster.serving import run
 
         address = f"[{host}]" if ":" in host else host
         told = partial(tell, f"Serving {config.source} at http://{address}:{port}")
-        run(_application(config, token), host, port, told)
+        run(_application(config, models, token), host, port, told)
 
 
-def _application(config: ServeConfig, token: str | None) -> Any:
+def _models(config: ServeConfig, key_option: str, any_option: str) -> Callable[[], Models]:
+    """Read the key here, since a replica may run on a machine that lacks its file."""
+    source = str(location_of(config.source))
+    trust = Trust.of(config.trusted_key, config.any_signer)
+    if is_bundle_at(source):
+        trust.key_to_load(key_option, any_option)  # refused before Ray starts
+    elif config.trusted_key is not None:
+        raise BadInput(f"{key_option} checks a bundle's signature, and {source} is no bundle.")
+    return partial(Models, source, trust)
+
+
+def _application(config: ServeConfig, models: Callable[[], Models], token: str | None) -> Any:
     from tiltyard.cluster.serving import bound
 
-    models = partial(Models, str(location_of(config.source)))
     return bound(models, token, config.batch, config.most_bytes, config.gpus)
 
 

@@ -47,6 +47,8 @@ def check_function(config: GenerateRun | CurateRun, folder: RunFolder) -> None:
     elif has_planned(folder):
         before = merge(folder.read_config())
         now = merge(Generation.of(config, folder).config.to_values())
+        for keys in (before, now):  # the plans depend on the rules' text, whoever signed it
+            keys["rules.used"] = (keys.get("rules.used") or {}).get("sha256")
         for key in (key for key in _SETTLED if before.get(key) != now.get(key)):
             old, new = reprlib.repr(before.get(key)), reprlib.repr(now.get(key))
             raise BadInput(f"A resume cannot change {key}, from {old} to {new}. Start another run.")

@@ -27,6 +27,10 @@ Key = Annotated[
         metavar="FILE", help="To sign a bundle.  [default: ~/.config/tiltyard/signing.key]"
     ),
 ]
+TrustedKey = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
+]
 _SCORES = (
     *("success_rate", "drifted_success_rate", "violation_rate", "compliance", "lore_adherence"),
     *("time_to_kill", "fallback_rate", "int8_agreement", "similarity", "mean_return"),
@@ -64,17 +68,17 @@ def export(
 @bundle.command("check")
 def check_bundle(
     path: BundlePath,
-    trusted_key: Annotated[
-        str | None, typer.Option(metavar="KEY", help="A .pub file, or hex.")
-    ] = None,
+    trusted_key: TrustedKey = None,
     as_json: AsJson = False,
 ) -> None:
     """Check its signature and hashes, and show what it is."""
     with exit_codes():
         from tiltyard.core.runs.outputs import local_folder
-        from tiltyard.runtime.bundle import Bundle, trusted_bytes
+        from tiltyard.envs.game.rules.signing import trusted_bytes
+        from tiltyard.runtime.bundle import Bundle
 
-        found = Bundle.read(local_folder(path), trusted_bytes(trusted_key)).summary()
+        key = None if trusted_key is None else trusted_bytes(trusted_key)
+        found = Bundle.read(local_folder(path), key).summary()
     show(found, as_json, _bundle_lines(found))
 
 
@@ -105,12 +109,17 @@ def serve(
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
     batch: Annotated[int, typer.Option(metavar="N", help="The most requests at once.")] = 32,
     most_bytes: Annotated[int, typer.Option(metavar="N", help="Of a request.")] = 2**22,
+    trusted_key: TrustedKey = None,
+    any_signer: Annotated[
+        bool, typer.Option("--any-signer", help="Serve a bundle whoever signed it.")
+    ] = False,
 ) -> None:
     """Answer over HTTP, with Ray Serve, until it is interrupted."""
     with exit_codes():
         from tiltyard.api import serving
 
         given = {"source": source, "batch": batch, "most_bytes": most_bytes}
+        given |= {"trusted_key": trusted_key, "any_signer": any_signer}
         config = serving.ServeConfig.read(given, "")
         serving.serve(config, host, port, lambda line: print(line, flush=True))
 

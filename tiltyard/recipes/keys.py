@@ -14,6 +14,7 @@ from tiltyard.core.references import is_reference, name_of
 from tiltyard.core.rllib_paths import PREFIX as RLLIB
 from tiltyard.core.runs.s3.bucket import is_address
 from tiltyard.core.yaml_text import MAX_DEPTH
+from tiltyard.envs.game.rules.signing import is_key_name
 from tiltyard.recipes.arguments import STORED, absolute, read_argument
 from tiltyard.recipes.spelling import Blank, Text, Word, parse_value
 
@@ -204,6 +205,8 @@ def _is_path(key: str, text: str, folder: Path) -> bool:
         # As in transformers, a folder of that name comes before the Hub's model.
         is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112
         return is_folder or text.startswith(("~", "."))
+    if key == "rules.trusted_key" and is_key_name(text):
+        return False
     return key in _FILES and not is_reference(text) and "://" not in text
 
 

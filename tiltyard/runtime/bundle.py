@@ -14,13 +14,14 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.files import read_versioned
-from tiltyard.envs.game.rules.signing import fingerprint, read_public_key
 
 FORMAT = 1
 MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
 MONSTER, WEIGHTS, RULES = "monster.json", "weights.safetensors", "rules.yaml"
 ORIGIN = "origin"  # the run that it came from, which players need not have
 MOST_BYTES = 2**28  # of each file
+# This file tells git to leave the line endings alone. It is not signed, and need not be there.
+GIT_ATTRIBUTES, NO_CONVERSION = ".gitattributes", b"* -text\n"
 _PURPOSE = b"tiltyard bundle 1\n"  # so that nothing else signed with the key passes for one
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
@@ -31,24 +32,37 @@ class Bundle:
     id: str
     signer: bytes  # the public key
     manifest: dict[str, Any]
-    files: dict[str, bytes]  # as they were when they were hashed
+    files: dict[str, bytes]  # as they were signed, with the manifest and its signature
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str], trusted: bytes | None = None) -> Self:
-        """With no key to trust, it is only known to be as its signer left it."""
+        """Check a bundle. With no key to trust, it is only known to be as its signer left it."""
         path = Path(folder).expanduser()
         if not (path / MANIFEST).is_file():
             raise BadInput(f"{folder} is no bundle: it has no {MANIFEST}.")
-        written = _content(path, MANIFEST)
-        signer = _signer(path, written)
-        if trusted not in (None, signer):
-            raise BadInput(f"{folder} is signed by {fingerprint(signer)}, which is not trusted.")
+        found, signature = _content(path, MANIFEST), _content(path, SIGNATURE)
+        written = found.replace(b"\r\n", b"\n")  # a manifest is signed with line feeds alone
+        signer = _signer(path, written, signature)
+        if trusted is not None and trusted != signer:
+            raise BadInput(
+                f"{folder} is signed by {signer.hex()}, which is not trusted. "
+                f"The trusted key is {trusted.hex()}."
+            )
         read_versioned(path / MANIFEST, FORMAT)
         manifest = json.loads(written)
         listed = manifest["files"] | (manifest[ORIGIN] if (path / ORIGIN).exists() else {})
-        files = {name: _content(path, name) for name in listed}
-        for name in (name for name in listed if sha256(files[name]) != listed[name]):
-            raise _tampered(path, f"{name} does not match its hash")
+        files = {MANIFEST: written, SIGNATURE: signature}
+        for name, digest in listed.items():
+            if (content := as_hashed(_content(path, name), digest)) is not None:
+                files[name] = content
+            elif found != written:
+                raise BadInput(
+                    f"The line endings of the bundle {path} have been converted, as git does, and "
+                    f"{name} cannot be restored. Copy the bundle again, with `* -text` in a "
+                    f"{GIT_ATTRIBUTES} beside it."
+                )
+            else:
+                raise _tampered(path, f"{name} does not match its hash")
         for extra in filter(Path.is_file, (path / ORIGIN).rglob("[!.]*")):
             if (name := extra.relative_to(path).as_posix()) not in listed:
                 raise _tampered(path, f"{name} has been added")
@@ -56,17 +70,23 @@ class Bundle:
 
     def summary(self) -> dict[str, Any]:
         facts = {name: one for name, one in self.manifest.items() if name not in ("files", ORIGIN)}
-        signed = {"signer": fingerprint(self.signer), "public_key": self.signer.hex()}
-        return {"id": self.id, **signed, **facts}
+        return {
+            "id": self.id,
+            "signer": self.signer.hex(),
+            "public_key": self.signer.hex(),
+            **facts,
+        }
 
     def copy_to(self, folder: Path) -> None:
-        for name in (*self.files, MANIFEST, SIGNATURE):
+        for name, content in self.files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(self.files.get(name) or _content(self.path, name))
+            (folder / name).write_bytes(content)
 
 
 def seal(folder: Path, facts: Mapping[str, Any], key: Ed25519PrivateKey) -> None:
+    (folder / GIT_ATTRIBUTES).write_bytes(NO_CONVERSION)
     hashes = hashes_below(folder)
+    del hashes[GIT_ATTRIBUTES]
     origin = {name: hashes.pop(name) for name in list(hashes) if name.startswith(f"{ORIGIN}/")}
     written = as_written({"format": FORMAT, **facts, "files": hashes, ORIGIN: origin}, indent=1)
     (folder / MANIFEST).write_bytes(written)
@@ -84,11 +104,13 @@ def hashes_below(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): sha256(path.read_bytes()) for path in files}
 
 
-def trusted_bytes(key: str | os.PathLike[str] | None) -> bytes | None:
-    """From a .pub file, or from the hex digits that `bundle check` prints."""
-    if isinstance(key, str) and re.fullmatch("[0-9a-f]{64}", key):
-        return bytes.fromhex(key)
-    return read_public_key(Path(key).expanduser()).public_bytes_raw() if key else None
+def as_hashed(content: bytes, digest: str) -> bytes | None:
+    """Return the content with the line endings that give it this hash, or None if none do."""
+    if sha256(content) == digest:
+        return content
+    with_line_feeds = content.replace(b"\r\n", b"\n")
+    forms = with_line_feeds, with_line_feeds.replace(b"\n", b"\r\n")
+    return next((one for one in forms if sha256(one) == digest), None)
 
 
 def is_bundle(folder: str | os.PathLike[str]) -> bool:
@@ -99,8 +121,7 @@ def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _signer(path: Path, manifest: bytes) -> bytes:
-    written = _content(path, SIGNATURE)
+def _signer(path: Path, manifest: bytes, written: bytes) -> bytes:
     try:
         public, signature = (bytes.fromhex(part.decode()) for part in written.split())
         Ed25519PublicKey.from_public_bytes(public).verify(signature, _PURPOSE + manifest)

@@ -15,13 +15,14 @@ from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array
 from tiltyard.envs.game.network import one_thread
 from tiltyard.runtime import recording
-from tiltyard.runtime.arms import BUNDLES, read_arm
-from tiltyard.runtime.bundle import Bundle, sha256, trusted_bytes
+from tiltyard.runtime.arms import BUNDLES, is_player_id, read_arm
+from tiltyard.runtime.bundle import Bundle, sha256
 from tiltyard.runtime.difficulty import FULL, Player
 from tiltyard.runtime.monster import CAUSES, Cause, Monster
 from tiltyard.runtime.remote import Remote
 from tiltyard.runtime.states import Reader, States
 from tiltyard.runtime.telemetry import OUTCOMES, Scribe, Sink, as_sink, remarks
+from tiltyard.runtime.trust import Trust
 
 Folder = str | os.PathLike[str]
 NO_ACTION = -1
@@ -37,12 +38,13 @@ class Runtime:
         bundle: Folder | Monster | None = None,
         *,
         trusted_key: Folder | None = None,
+        any_signer: bool = False,
         deadline_ms: float | None = None,
         telemetry: Folder | Sink | None = None,
         recording: Folder | Sink | None = None,
         remote: Remote | None = None,
     ) -> None:
-        self._trusted = trusted_bytes(trusted_key)
+        self._trust = Trust.of(trusted_key, any_signer)
         self._seconds = math.inf if deadline_ms is None else deadline_ms / 1000
         self._sink, self._recorder = as_sink(telemetry, "fights"), as_sink(recording, "recording")
         self._ask = remote.ask if remote else None
@@ -56,23 +58,20 @@ class Runtime:
             self.load(bundle)
 
     def load(self, bundle: Folder) -> None:
-        """Fights go on under the new one. Without a trusted key, the first one's signer is."""
-        self._load(Bundle.read(bundle, self._trusted))
+        """Load a bundle that the trusted key has signed. Fights go on under the new one."""
+        self._take(Monster.of(Bundle.read(bundle, self._trust.key_to_load())))
         self._label = ""
 
     def follow(self, channel: Folder, player: str) -> None:
         """Loads the bundle that a release gives this player, unless that is the one loaded."""
+        key = self._trust.key_to_follow()
         arm = read_arm(path := Path(channel).expanduser(), player)
         if arm.bundle != self.id:
-            bundle = Bundle.read(path / BUNDLES / arm.bundle, self._trusted)
+            bundle = Bundle.read(path / BUNDLES / arm.bundle, key)
             if bundle.id != arm.bundle:
                 raise BadInput(f"{bundle.path} holds another bundle, {bundle.id}.")
-            self._load(bundle)
+            self._take(Monster.of(bundle))
         self._label = arm.label
-
-    def _load(self, bundle: Bundle) -> None:
-        self._take(Monster.of(bundle))
-        self._trusted = bundle.signer
 
     def _take(self, monster: Monster) -> None:
         if self._begun and monster.described["layout"] != self._monster.described["layout"]:
@@ -110,7 +109,9 @@ class Runtime:
         elif player:
             own["level"] = self._monster.difficulty.level(player)
         own["serial"], own["is_remote"], own["number"] = self._serial, remote, npc
-        named = player and sha256(str(player.id).encode(errors="replace"))[:16]
+        named = None
+        if player and is_player_id(player.id):
+            named = sha256(str(player.id).encode(errors="replace"))[:16]
         self._begun[npc], self._serial = {"release": self._label, "player": named}, self._serial + 1
         return npc
 

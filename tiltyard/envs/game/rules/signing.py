@@ -2,6 +2,9 @@
 
 The signature covers all the rest of the text, comments too, but not what editors and git change
 unasked: line endings, a byte-order mark, and blank space at the end.
+
+A key has one name everywhere: the 64 hex digits of its public half, which can be given back
+wherever a trusted key is asked for.
 """
 
 import base64
@@ -21,11 +24,14 @@ from tiltyard.core.yaml_text import read_text
 
 _LINE = re.compile(r"^signature: *ed25519 +(\S+) +(\S+) *$", re.MULTILINE)
 _PURPOSE = b"tiltyard rules 1\n"  # so that nothing else signed with the key passes for rules
+# Anybody can forge a signature for the key of all zeros, which is a likely placeholder.
+_KEY_NAME = re.compile("(?!0{64})[0-9a-fA-F]{64}")
+KEY_FORMS = "a .pub file, or the 64 hex digits that `tiltyard bundle check` prints"
 
 
 class Seal(NamedTuple):
     body: str  # the text that is signed, and the only text that is read
-    signer: str | None = None  # the fingerprint of the key that the file names
+    signer: str | None = None  # the name of the key in its signature line
     is_intact: bool = False
 
     @property
@@ -46,8 +52,8 @@ def open_seal(text: str) -> Seal:
     try:
         key.verify(signature, _PURPOSE + body.encode())
     except InvalidSignature:
-        return Seal(body, fingerprint(public))
-    return Seal(body, fingerprint(public), True)
+        return Seal(body, public.hex())
+    return Seal(body, public.hex(), True)
 
 
 def signed(text: str, key: Ed25519PrivateKey) -> str:
@@ -58,14 +64,42 @@ def signed(text: str, key: Ed25519PrivateKey) -> str:
     return whole.replace("\n", "\r\n") if "\r\n" in text else whole
 
 
-def check_trust(seal: Seal, key_path: Path, source: str) -> None:
-    trusted = fingerprint(read_public_key(key_path).public_bytes_raw())
+def check_trust(seal: Seal, key: str | os.PathLike[str], source: str) -> None:
+    trusted = trusted_bytes(key).hex()
     if seal.signer is None:
-        raise BadInput(f"{source} is not signed, and only rules signed for {key_path} are trusted.")
+        raise BadInput(f"{source} is not signed, and only rules signed by {trusted} are trusted.")
     if not seal.is_intact:
         raise BadInput(f"{source} has been changed since it was signed.")
     if seal.signer != trusted:
-        raise BadInput(f"{source} is signed by {seal.signer}, not by {key_path} ({trusted}).")
+        raise BadInput(f"{source} is signed by {seal.signer}, not by the trusted key {trusted}.")
+
+
+def trusted_bytes(key: str | os.PathLike[str]) -> bytes:
+    """Return the public key that a .pub file holds, or that its hex digits name."""
+    if not isinstance(key, str | os.PathLike):
+        raise BadInput(f"A trusted key is {KEY_FORMS}, not {type(key).__name__}.")
+    if is_key_name(text := os.fspath(key)):
+        return bytes.fromhex(text.strip())
+    if not os.path.isfile(path := os.path.expanduser(text)):  # noqa: PTH111, PTH113
+        # Only one line is shown, in case a private key's text was given.
+        shown = text.strip().partition("\n")[0][:200]
+        raise BadInput(f"{shown!r} is no trusted key. Give {KEY_FORMS}.")
+    return read_public_key(Path(path)).public_bytes_raw()
+
+
+def is_key_name(text: str) -> bool:
+    return bool(_KEY_NAME.fullmatch(text.strip()))
+
+
+def key_name(key: Ed25519PrivateKey) -> str:
+    return key.public_key().public_bytes_raw().hex()
+
+
+def is_same_key(stored: str | None, name: str | None) -> bool:
+    """Say whether a stored signer is the named key. 0.1.0 stored a fingerprint of the key."""
+    return stored == name or bool(
+        name and is_key_name(name) and stored == fingerprint(bytes.fromhex(name))
+    )
 
 
 def fingerprint(public: bytes) -> str:
