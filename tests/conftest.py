@@ -22,10 +22,10 @@ def _apart_from_the_machine(monkeypatch):
 
 
 @pytest.fixture(autouse=True, scope="session")
-def _own_signing_key(tmp_path_factory):
+def _own_key_and_approvals(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(home := tmp_path_factory.mktemp("config")))
-        for name in ("TILTYARD_REGISTRY", "TILTYARD_TOKEN"):
+        for name in ("TILTYARD_APPROVED", "TILTYARD_REGISTRY", "TILTYARD_TOKEN"):
             patch.delenv(name, raising=False)
         make_keys(home / "tiltyard/signing")
         yield

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tiltyard.core.errors import RunFailed as RunFailed
     from tiltyard.core.payloads import Segment as Segment
     from tiltyard.core.payloads import Transitions as Transitions
+    from tiltyard.core.runs.approving import NotApproved as NotApproved
+    from tiltyard.core.runs.approving import approve as approve
     from tiltyard.core.schedules import NonNegative as NonNegative
     from tiltyard.core.schedules import Probability as Probability
     from tiltyard.core.spaces import Spaces as Spaces
@@ -48,6 +50,7 @@ _HOMES = {
     "api.training": "Result train",
     "core.errors": "BadInput RunFailed",
     "core.payloads": "Segment Transitions",
+    "core.runs.approving": "NotApproved approve",
     "core.schedules": "NonNegative Probability",
     "core.spaces": "Spaces",
     "envs.game.interface": "Game GameState",

@@ -205,6 +205,7 @@ def test_the_example_game_goes_through_the_same_pipeline(tmp_path, run):
 
 def test_what_was_stored_in_format_1_opens_whole(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/monster.tar.xz", tmp_path)
+    tiltyard.approve(tmp_path / "run")
     run, stored = tmp_path / "run", status(tmp_path / "run")["comparison"]
     for stage, row in zip(["generate", "sft", "distil"], stored[1:], strict=True):
         found = tiltyard.evaluate(run / stage, episodes=row["episodes"]).metrics()

@@ -194,6 +194,7 @@ def test_a_route_of_format_1_is_drawn():
 
 def test_convolutions_and_stored_frames_of_format_1_open_whole(run):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/images.tar.xz", run)
+    tiltyard.approve(run)
     stored = rows(run)
     assert tiltyard.evaluate(run, checkpoint="last").mean_return == stored[-1]["eval/mean_return"]
     resume(run, {"stop.updates": len(stored) + 1}, "dqn")

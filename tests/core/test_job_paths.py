@@ -92,6 +92,7 @@ def test_a_run_submitted_with_the_job_can_be_started_from_and_resumed(new_job, l
 
 def test_a_sweep_submitted_with_the_job_goes_on_in_a_lasting_copy(new_job, laptop, results):
     shutil.copytree(ROOT / "tests/fixtures/format-1/sweep", laptop / "tuned")
+    tiltyard.approve(laptop / "tuned")
     new_job("first")
     assert CliRunner().invoke(app, ["sweep", "--out", "tuned", "--resume"]).exit_code == 0
     assert "pay: 2" in (results / "tuned/best.yaml").read_text()

@@ -12,7 +12,7 @@ import tiltyard
 from benchmarks.players import simulated_release
 from tests.running import ROOT, cli_here, train, train_text
 from tests.s3_server import serving_s3
-from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, sitting
+from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, runtime_of, sitting
 from tiltyard import BadInput
 from tiltyard.api.registering import register
 from tiltyard.envs.game.rules.signing import make_keys
@@ -114,7 +114,7 @@ def test_the_interval_by_hand():
 
 
 def fight_once(channel, telemetry, players, **ending):
-    runtime, had = Runtime(telemetry=telemetry), []
+    runtime, had = runtime_of(telemetry=telemetry), []
     for player in players:
         runtime.follow(channel, player)
         npc = runtime.begin(Player(player), level=1)
@@ -159,7 +159,7 @@ def test_one_broken_invariant_stops_it_at_once(release, lazy, tmp_path):
 
 
 def test_a_broken_rule_stops_it_unless_the_game_forces_that_on_both(release, tmp_path):
-    runtime, state = Runtime(telemetry=tmp_path / "logs"), release.state()
+    runtime, state = runtime_of(telemetry=tmp_path / "logs"), release.state()
     for arm, broken in (("candidate", 1), ("stable", 0)):
         players = (one for one in map(str, range(99)) if arm_of(state, one).bundle == state[arm])
         runtime.follow(release.channel, next(players))
@@ -216,7 +216,9 @@ def test_what_was_stored_in_format_1_opens_whole(tmp_path):
     release = Release(registry := Registry(tmp_path / "registry"), "climber")
     state = release.step(read_fights(tmp_path / "telemetry"))
     assert (state["percent"], state["arms"]["stable"]["fights"] > 0) == (10, True)
-    assert fight_once(release.channel, None, ["ana"]) == [state["stable"]]
     first = registry.entries()[0]
-    score = tiltyard.evaluate(registry.fetch(first, tmp_path / "got"))
+    (runtime := Runtime(trusted_key=first["signer"])).follow(release.channel, "ana")
+    assert runtime.id == state["stable"]
+    tiltyard.approve(got := registry.fetch(first, tmp_path / "got"))
+    score = tiltyard.evaluate(got)
     assert score.mean_return == pytest.approx(first["scores"]["mean_return"])

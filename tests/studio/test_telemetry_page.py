@@ -3,9 +3,9 @@
 import re
 
 from tests.studio_pages import expect
-from tests.toy_bundles import altered, field_of
+from tests.toy_bundles import altered, field_of, runtime_of
 from tiltyard.api.registering import register
-from tiltyard.runtime import Player, Runtime
+from tiltyard.runtime import Player
 from tiltyard.runtime.releasing.evidence import Margins
 from tiltyard.runtime.releasing.registry import Registry
 from tiltyard.runtime.releasing.release import Release
@@ -20,7 +20,7 @@ def test_telemetry_shows_both_arms_of_a_release(visit, studio):
     for one in (bundle, altered(bundle, studio.folder / "idle", idle)):
         release.start(register(registry, one), None, Margins())
     for number in range(100):
-        runtime = Runtime(telemetry=studio.folder / "logs")
+        runtime = runtime_of(telemetry=studio.folder / "logs")
         runtime.follow(release.channel, str(number))
         npc = runtime.begin(Player(str(number)), level=1)
         if runtime.id == release.state()["stable"]:

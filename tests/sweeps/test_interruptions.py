@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
+import tiltyard
 from tests.running import ROOT, status
 from tiltyard.api.post_mortem import record_loss
 from tiltyard.api.sweeps import running
@@ -20,6 +21,7 @@ from tiltyard.core.runs.folder import RunFolder
 def halfway(run):
     """The files of a sweep whose second trial is under way."""
     shutil.copytree(ROOT / "tests/fixtures/format-1/sweep", run)
+    tiltyard.approve(run)
     sweep = (folder := SweepFolder(run)).read()
     folder.write(replace(sweep, ended={"trial-001": sweep.ended["trial-001"]}))
     live = status(run / "trial-002") | {"state": "running", "reason": None}

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 from typer.testing import CliRunner
 
+import tiltyard
 from tests.running import ROOT, as_arguments
 from tests.toy_text import TINY
 from tests.toy_trials import QUICK
@@ -68,7 +69,7 @@ def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, text, cause):
 
 
 def test_no_folder_is_overwritten(tmp_path, run):
-    shutil.copytree(FIXTURE, run)
+    tiltyard.approve(shutil.copytree(FIXTURE, run))
     assert "holds other files" in sweep(tmp_path, LR).stderr
     assert "Add --resume" in sweep(run, LR).stderr
     with SweepFolder(run).claim(resume=True):
@@ -78,7 +79,7 @@ def test_no_folder_is_overwritten(tmp_path, run):
 
 
 def test_a_sweep_of_format_1_opens_whole(run):
-    shutil.copytree(FIXTURE, run)
+    tiltyard.approve(shutil.copytree(FIXTURE, run))
     result = sweep(run, "--resume", ())
     assert result.exit_code == 0
     assert [line.split()[:3] for line in result.stdout.splitlines()[3:5]] == [

@@ -7,6 +7,7 @@ from typing import Any
 from tiltyard.api.resuming import relocated
 from tiltyard.api.stage_keys import CONTROL, FUNCTIONS, TEXT
 from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.approving import approved
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.s3.bucket import joined
 from tiltyard.recipes.keys import Keys, merge
@@ -27,7 +28,7 @@ class Before:
 
     @classmethod
     def at(cls, folder: RunFolder) -> "Before":
-        return cls(folder, folder.read_config())
+        return cls(folder, approved(folder.read_config(), folder))
 
     @property
     def kind(self) -> str:

@@ -9,6 +9,7 @@ from tiltyard.api.red_teaming import FORMAT, REPORT, read_keys
 from tiltyard.api.subjects import open_subject
 from tiltyard.api.training import train
 from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.approving import approved, known_as
 from tiltyard.core.runs.files import read_versioned
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import local_folder, location_of
@@ -67,6 +68,8 @@ def _exploits_at(place: str) -> tuple[Exploits, Keys]:
         raise BadInput(f"{place} has no tactic or exploiter to train against.")
     report = (path if path.is_dir() else path.parent) / REPORT
     keys = read_versioned(report, FORMAT).get("keys") if report.is_file() else {}
+    with known_as(place.removesuffix(f"/{FILE}") if "://" in place else report.parent):
+        approved(keys or {}, RunFolder(report.parent))
     return Exploits.read(path), read_overrides(keys)
 
 

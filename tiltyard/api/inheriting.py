@@ -7,6 +7,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.rllib_paths import rllib_folder
+from tiltyard.core.runs.approving import approved
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.s3.bucket import is_address
 from tiltyard.loop.config import import_path_of
@@ -27,7 +28,12 @@ def with_model_of_init(recipe: Recipe, overrides: Keys, *, offline: bool) -> Rec
         run = RunFolder.existing(init)
     except BadInput:  # An earlier stage may still make it. If not, reading its weights will fail.
         return recipe
-    return with_model_of(run.read_config(), f"init={init}", recipe, overrides)
+    trained = run.read_config()
+    if "task" not in trained:  # Only its model is taken over, and the folders with its code.
+        taken = {key: trained[key] for key in ("python_path", "policy") if key in trained}
+        own = ["policy.model"] if (recipe.own | overrides).get("policy.model") else []
+        approved(taken, run, ["policy.name", "policy.teacher", *own])
+    return with_model_of(trained, f"init={init}", recipe, overrides)
 
 
 def with_model_of(

@@ -87,7 +87,7 @@ def _tell_of_plan(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
         recorder.tell("warning", note)
     _tell_of_resume(recorder, plan, changes)
     if plan.rules:
-        recorder.tell("rules", f"Under the rules of {plan.rules.identity()}.")
+        recorder.tell("rules", f"Under the rules of {plan.rules.describe()}.")
 
 
 def _tell_of_resume(recorder: Recorder, plan: Plan, changes: list[str]) -> None:

@@ -8,10 +8,12 @@ from tiltyard.api.resuming import relocated
 from tiltyard.cluster.rllib.bridge import import_checkpoint
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
+from tiltyard.core.runs.approving import approved
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.yaml_text import read_yaml
 from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.rules.signing import is_same_key
 from tiltyard.loop.config import GameTextRun, InAnEnvironment, RunConfig, import_path_of
 from tiltyard.loop.game_plan import PHRASES, with_phrases
 from tiltyard.recipes.keys import Keys, Overrides, merge, nest, read_overrides
@@ -40,7 +42,8 @@ def open_run(
 
 
 def stored_values(config: dict[str, Any], folder: RunFolder, changes: Keys) -> dict[str, Any]:
-    keys = merge(config)
+    """Return a stored config under the user's changes, once what it names has been approved."""
+    keys = merge(approved(config, folder, changes))
     moved = {key: one for key, one in relocated(keys, folder).items() if one != keys[key]}
     return nest(config, moved, changes)
 
@@ -54,8 +57,9 @@ def with_its_own_files(config: Played, run: str | os.PathLike[str], changes: Key
     if "rules.file" in changes or not used or not (kept := RunFolder.existing(run).kept("rules")):
         return config
     found = RuleFile.read(kept).identity()
-    if config.rules.trusted_key and found.signer != used.signer:  # the key's file may be gone
-        raise BadInput(f"{kept} has been changed: it is no longer signed by {used.signer}.")
-    if found != used:
+    has_its_signer = is_same_key(used.signer, found.signer)
+    if config.rules.trusted_key and not has_its_signer:  # the key's file may be gone
+        raise BadInput(f"{kept} has been changed: it has lost the signature it had in training.")
+    if found.sha256 != used.sha256 or not has_its_signer:
         warnings.warn(f"These weights were trained under {used}, not {kept}.", stacklevel=3)
     return config.changed("rules", file=str(kept), trusted_key=changes.get("rules.trusted_key"))

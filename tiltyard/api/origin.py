@@ -10,6 +10,7 @@ from tiltyard.api.opening import open_run, with_its_own_files
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
+from tiltyard.core.runs.approving import known_as
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.spaces import Spaces
@@ -55,7 +56,8 @@ class Origin:
 
     @classmethod
     def of(cls, bundle: Bundle, overrides: Overrides = None) -> Self:
-        found = cls.at(run_within(bundle), overrides)
+        with known_as(bundle.path):
+            found = cls.at(run_within(bundle), overrides)
         return replace(found, also_taught=bundle.manifest["lessons"])
 
     def seeds(self, use: int) -> range:

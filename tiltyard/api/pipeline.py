@@ -18,6 +18,7 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
+from tiltyard.core.runs.approving import approved
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.tallies import Tally
 from tiltyard.envs.game.steps.world import World
@@ -57,7 +58,8 @@ class Pipeline:
         if BASELINE in configs:
             raise BadInput(f"{BASELINE} is the folder of compare.recipe: rename that stage.")
         if self.compare.run:
-            RunFolder.existing(self.compare.run).checkpoints.choose("best")
+            other = RunFolder.existing(self.compare.run)
+            approved(other.checkpoints.choose("best").config, other)
         elif self.compare.recipe:
             find_recipe(self.compare.recipe)
 

@@ -16,9 +16,11 @@ from tiltyard.api.subjects import open_subject
 from tiltyard.api.training import train
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import name_of
+from tiltyard.core.runs import approvals
 from tiltyard.core.runs.files import to_json
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import filling, vacant
+from tiltyard.core.runs.programs import programs_in
 from tiltyard.core.runs.s3.bucket import joined
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.envs.game import exploits
@@ -76,6 +78,7 @@ def red_team(
             "exploits": [_listed(name, one, location) for name, one in found.items()],
             "passed": not any(one.fails for one in found.values()),
         }
+        approvals.remember(programs_in(keys))  # `harden` will take them from the report.
         (folder / REPORT).write_text(to_json(report, indent=1))
     return report
 

@@ -10,7 +10,6 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.abridged import abridge
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import entries, local_folder, location_of
-from tiltyard.envs.game.rules.signing import fingerprint
 from tiltyard.runtime.bundle import MANIFEST, ORIGIN, Bundle, hashes_below, sha256
 from tiltyard.runtime.releasing.registry import Entry, Registry
 
@@ -33,7 +32,7 @@ def register(
             if not (folder / ORIGIN).exists():
                 raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
             facts = {key: bundle.manifest[key] for key in _OF_A_BUNDLE}
-            facts |= {"kind": "bundle", "signer": fingerprint(bundle.signer)}
+            facts |= {"kind": "bundle", "signer": bundle.signer.hex()}
             own, identity, elder = facts["species"], bundle.id, bundle.manifest["parent"]
             listed = (one["version"] for one in registry.entries() if one["id"] == elder)
             parent = parent or (elder and next(listed, elder))

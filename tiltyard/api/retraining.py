@@ -14,9 +14,10 @@ from tiltyard.api.registering import register
 from tiltyard.api.training import train
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
+from tiltyard.core.runs.approving import known_as
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import vacant
-from tiltyard.envs.game.rules.signing import fingerprint, signing_key
+from tiltyard.envs.game.rules.signing import key_name, signing_key
 from tiltyard.export.calibration import USUAL
 from tiltyard.export.drift import drifted
 from tiltyard.export.reconstruction import matching_settings, scenario_files
@@ -53,7 +54,8 @@ def retrain(
     _refuse_early(parent, key, out)
     folder = Path(vacant(out)) if out else RunFolder.unused(f"{parent['name']}-retrained").path
     of_the_game = {name: one for name, one in given.items() if name.startswith(_OF_THE_GAME)}
-    with tempfile.TemporaryDirectory() as scratch, Globals().in_use():
+    stored = known_as(registry.place_of(parent))
+    with tempfile.TemporaryDirectory() as scratch, Globals().in_use(), stored:
         old = Bundle.read(registry.fetch(parent, Path(scratch)))
         monster, origin = Monster.of(old), Origin.of(old, of_the_game)
         if not (fights := _its_own(read_fights(telemetry), monster)):
@@ -111,7 +113,7 @@ def _refuse_early(parent: Entry, key: str | None, out: str | None) -> None:
         raise BadInput(f"{parent['version']} is an adapter. Only a bundle has telemetry.")
     if out and "://" in out:
         raise BadInput("--out is a folder on this machine. The child goes to the registry.")
-    if fingerprint(signing_key(key).public_key().public_bytes_raw()) != parent["signer"]:
+    if key_name(signing_key(key)) != parent["signer"]:
         raise BadInput(f"{parent['version']} is signed by {parent['signer']}: give that --key.")
 
 

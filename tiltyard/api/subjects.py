@@ -12,6 +12,7 @@ from tiltyard.api.origin import Origin, run_within
 from tiltyard.api.stored import trained_mode
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.abridged import GAME_FILES
+from tiltyard.core.runs.approving import approved, known_as
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import entries, local_folder, location_of
 from tiltyard.envs.game.declaration import Declaration, read_declaration
@@ -52,7 +53,10 @@ def _of_run(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Op
 
 def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Opened:
     bundle = Bundle.read(local_folder(source))
-    monster = Monster.of(bundle)
+    monster, run = Monster.of(bundle), bundle.path / ORIGIN
+    if run.is_dir():  # Its game starts only when it is needed, which is too late to refuse it.
+        with known_as(source):
+            approved(RunFolder(run).checkpoints.choose("best").config, RunFolder(run), keys)
 
     @cache
     def find_origin() -> Origin:
@@ -64,7 +68,6 @@ def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) ->
         return replace(found, also_taught=bundle.manifest["lessons"])
 
     declaration = read_declaration(bundle.files[DECLARATION].decode())
-    run = bundle.path / ORIGIN
     subject = Subject(
         monster=monster,
         declaration=declaration,

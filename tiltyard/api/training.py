@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ from tiltyard.api.post_mortem import post_mortem
 from tiltyard.api.start_up import starting
 from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.references import extend_import_path
+from tiltyard.core.runs import approvals
+from tiltyard.core.runs.approving import require_approval
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import bring_along, is_in_a_job
+from tiltyard.core.runs.programs import programs_in_origin
 from tiltyard.envs.tasks.once import reading_once
 from tiltyard.recipes.keys import Keys, Overrides, read_overrides
 from tiltyard.recipes.reading import Recipe, find_recipe, read_recipe, with_base
@@ -91,6 +94,10 @@ def _launch(
         from tiltyard.api.site import Site
         from tiltyard.api.staging import launch_stages
 
+    given = {"recipe": asdict(recipe or Recipe()), "overrides": overrides}
+    approvals.remember(programs_in_origin(given))
+    if folder.has_begun():
+        require_approval(folder, overrides)
     if folder.stage_names():
         origin = folder.read_origin()
         recipe = Recipe(**origin["recipe"]).succeeded_by(recipe)

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import AsJson, Overrides, Run, exit_codes, stdout_to_stderr
-from tiltyard.core.errors import unknown
+from tiltyard.cli.conventions import AsJson, Overrides, Run, exit_codes, show, stdout_to_stderr
+from tiltyard.core.errors import BadInput, unknown
 
 Recipe = Annotated[
     str | None,
@@ -90,6 +90,38 @@ def set_settings(run: Run, overrides: Overrides = None) -> None:
         live = RunFolder(run).is_live()
     when = "sent to the live run" if live else "when the run is resumed, as it is not live now"
     print(f"{describe(changes)}, {when}.")
+
+
+def approve(
+    run: Annotated[
+        str, typer.Argument(metavar="RUN", help="Or a bundle, a sweep or a red team's folder.")
+    ],
+    code: Annotated[
+        str | None,
+        typer.Option("--code", metavar="CODE", help="Approve only what a refusal has shown."),
+    ] = None,
+    only_show: Annotated[
+        bool, typer.Option("--show", help="List them, and approve nothing.")
+    ] = False,
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the approval back.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Let the programs that somebody else's run names start."""
+    with exit_codes():
+        from tiltyard.core.runs import approvals, approving
+
+        if sum([code is not None, only_show, revoke]) > 1:
+            raise BadInput("Give only one of --code, --show and --revoke.")
+        found = approving.programs_of(run)
+        if revoke:
+            approvals.forget(found.programs)
+        elif not only_show:
+            approving.approve(run, found.code if code is None else code)
+        is_approved = all(map(approvals.is_approved, found.programs))
+    state = "These are approved." if is_approved else f"To approve them: {found.command}"
+    lines = [f"{found.source} names:", *(f"  {line}" for line in found.lines()), state]
+    nothing = [f"{found.source} names nothing that needs an approval."]
+    show(found.to_json() | {"approved": is_approved}, as_json, lines if found.programs else nothing)
 
 
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:

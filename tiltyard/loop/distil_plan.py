@@ -13,6 +13,7 @@ import torch
 from tiltyard.actors.evaluator import MEASURES
 from tiltyard.actors.tutoring import Moments, Tutor, TutoredCollector, TutoredEvaluator
 from tiltyard.core.errors import BadInput
+from tiltyard.core.runs.approving import approved
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
@@ -47,7 +48,7 @@ class Teacher:
         if not {"env", "task"} <= folder.read_config().keys():
             raise BadInput(f"{_ASIDE}, and policy.teacher={folder.location} is none.")
         saved = folder.checkpoints.choose("best")
-        own = RunConfig.build(saved.config)
+        own = RunConfig.build(approved(saved.config, folder))
         assert isinstance(own, GameTextRun)
         own = own.changed("eval", episodes=config.eval.episodes)
         return cls(Pupil.of(own, World.of(environment.source)), saved, folder)

@@ -19,6 +19,7 @@ from tiltyard.cluster.sagemaker.container import PROJECT, Processing, unpack
 from tiltyard.cluster.sagemaker.names import VERDICT
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
+from tiltyard.core.runs.approving import approve
 from tiltyard.core.runs.files import to_json
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.targets import misses
@@ -45,6 +46,7 @@ def _verdict(path: Path, keys: Keys, output: Path) -> dict[str, Any]:
     run, last = RunFolder(path), RunFolder.existing(path)
     if (state := run.read_status().get("state")) != "finished":
         raise BadInput(f"The run has not finished: it is {state}.")
+    approve(path)  # The jobs before this one have trained it.
     aws = AwsConfig.read(nest(keys).get("aws", {}), "aws")
     overrides = {key: value for key, value in keys.items() if not key.startswith("aws.")}
     stages = {name: run.stage(name) for name in run.stage_names()} or {ONLY_STAGE: run}

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from pathlib import Path
 
 from tiltyard.api.aws import hyperparameters, restoring
@@ -11,6 +11,7 @@ from tiltyard.cluster.sagemaker import hosts
 from tiltyard.cluster.sagemaker.container import PROJECT, Training
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Stopped
+from tiltyard.core.runs.approving import approve, approve_own
 from tiltyard.core.runs.disk import LOCK
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.recipes.keys import Keys
@@ -49,6 +50,7 @@ def run_training_job(container: Training) -> None:
             raise BadInput(f"local=true would leave all hosts idle but {own}.")
         run = container.checkpoints / "run"
         keys = _prepare(container, orders, keys, run)
+        _approve_inputs(read_named_recipe(orders.recipe)[1].keys | keys, run)
         try:
             with hosts.leading(every) if len(every) > 1 else nullcontext():
                 _train(orders, keys, run)
@@ -68,6 +70,15 @@ def _prepare(container: Training, orders: Orders, keys: Keys, run: Path) -> Keys
         restoring.take_over(container.channels["init"], stages[: stages.index(orders.stage)], run)
         return _from_channels(container, skipped={"init"}) | keys
     return _from_channels(container, skipped=set()) | keys
+
+
+def _approve_inputs(keys: Keys, run: Path) -> None:
+    """A container remembers nothing, and the user's plan has named each run that it is given."""
+    approve_own(RunFolder(run))
+    for key, source in keys.items():
+        if key.endswith(("init", "policy.teacher", "compare.run")) and isinstance(source, str):
+            with suppress(BadInput):  # It is no run, and whatever reads it will say so.
+                approve(source)
 
 
 def _from_channels(container: Training, skipped: set[str]) -> Keys:

@@ -16,6 +16,7 @@ from tiltyard.api.teaching import check_function, configure_function
 from tiltyard.cluster.rllib.bridge import RLLIB
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import import_folder, is_reference, resolve
+from tiltyard.core.runs.approving import approved
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.s3.bucket import is_address
@@ -180,7 +181,8 @@ def _teacher_of(config: ControlRun, earlier: list[Work]) -> list[LanguageModel]:
         return []
     if taught := [one for one in earlier if isinstance(one.config, TextRun)]:
         return taught[-1].models
-    teacher = RunConfig.build(RunFolder.existing(config.policy.teacher).read_config())
+    folder = RunFolder.existing(config.policy.teacher)
+    teacher = RunConfig.build(approved(folder.read_config(), folder))
     if not isinstance(teacher, GameTextRun):
         raise BadInput(f"policy.teacher={config.policy.teacher} is no language model in a game.")
     return [_in_a_game(teacher)]

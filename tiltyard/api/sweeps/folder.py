@@ -7,6 +7,8 @@ from dataclasses import asdict
 
 from tiltyard.api.sweeps.definition import Sweep
 from tiltyard.core.errors import BadInput
+from tiltyard.core.runs import approvals
+from tiltyard.core.runs.approving import programs_in_sweep
 from tiltyard.core.runs.disk import LOCK, locked
 from tiltyard.core.runs.files import read_versioned, replace_text, to_json
 from tiltyard.core.runs.folder import RunFolder
@@ -45,6 +47,7 @@ class SweepFolder:
             raise BadInput(f"{self._sweep_path} is damaged.") from None
 
     def write(self, sweep: Sweep) -> None:
+        approvals.remember(programs_in_sweep(asdict(sweep)))
         replace_text(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
 
     @contextmanager

@@ -1,7 +1,8 @@
 """`tiltyard sweep`: reads what is asked and claims the folder, before anything slow is imported."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from tiltyard.api.sweeps.folder import SweepFolder
 from tiltyard.api.training import read_named_recipe
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
+from tiltyard.core.runs import approvals
+from tiltyard.core.runs.approving import approve_own, programs_in_sweep, require_approval
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import bring_along, is_in_a_job
 from tiltyard.recipes.reading import find_recipe
@@ -47,7 +50,11 @@ def sweep(
             print(f"Ray deletes this job's folder, so the sweep is kept in {folder.path}.")
         from tiltyard.api.sweeps.running import run_sweep  # this brings in torch
 
-        status, signal = run_sweep(defined, folder, Console(quiet=False))
+        try:
+            status, signal = run_sweep(defined, folder, Console(quiet=False))
+        finally:
+            with suppress(BadInput):  # A damaged trial must not hide how the sweep has ended.
+                approve_own(RunFolder(folder.path))  # Its trials may have run on other nodes.
     return Outcome(folder.path, status, 128 + signal if signal else int(not status["best"]))
 
 
@@ -56,8 +63,14 @@ def _define(
 ) -> Sweep:
     if folder.has_begun():
         stored = folder.read()
+        given = read_named_recipe(recipe)[1] if recipe else None
+        if given:  # To give the command again approves what it names.
+            with suppress(BadInput):  # It is only a part of the command.
+                again = Sweep.new(given, arguments, options, [])
+                approvals.remember(programs_in_sweep(asdict(again)))
+        require_approval(RunFolder(folder.path))
         extend_import_path(stored.python_path)
-        return stored.resumed(read_named_recipe(recipe)[1] if recipe else None, arguments, options)
+        return stored.resumed(given, arguments, options)
     if recipe is None:
         raise BadInput(f"{folder.path} was stopped before it began: give the whole command again.")
     path = find_recipe(recipe)

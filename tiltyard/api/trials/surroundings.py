@@ -12,6 +12,7 @@ import gymnasium
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path, handed_over
+from tiltyard.core.runs import approvals
 from tiltyard.policies.registry import register_policy, registered_policies
 
 
@@ -21,6 +22,7 @@ class Surroundings:
     import_path: list[str]
     home: str | None  # the user's real one, where a private Ray has hidden it
     definitions: bytes  # pickled apart, since they can be read only with the import path in place
+    approved: frozenset[str]
 
     @classmethod
     def here(cls, keys: object, home: str | None) -> Self:
@@ -34,13 +36,14 @@ class Surroundings:
                 f"{error}. Create that inside its constructor."
             ) from None
         path = [str(Path(folder).absolute()) for folder in sys.path]
-        return cls(Path.cwd(), path, home, definitions)
+        return cls(Path.cwd(), path, home, definitions, approvals.approved_digests())
 
     def enter(self) -> None:
         if self.home is not None:
             os.environ["HOME"] = self.home
         with suppress(OSError):  # another node may have no such folder
             os.chdir(self.folder)
+        approvals.adopt(self.approved)
         extend_import_path(self.import_path)
         named, policies, environments = cloudpickle.loads(self.definitions)
         handed_over().update(named)

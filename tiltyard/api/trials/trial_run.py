@@ -14,6 +14,7 @@ from tiltyard.api.trials.hooks import Reporter, TrialSite, latest_values
 from tiltyard.api.trials.needs import Needs
 from tiltyard.api.trials.stepper import POLL_SECONDS, Report, Stepper
 from tiltyard.core.errors import Stopped
+from tiltyard.core.runs.approving import approve_own
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.threads import at_most_asked
 from tiltyard.recipes.keys import Keys
@@ -73,6 +74,7 @@ class TrialRun:
     def _train(self, stepper: Stepper) -> None:
         self._wait_for_folder()
         with self.folder.claim(resume=self.folder.has_begun()), suppress(Stopped):
+            approve_own(self.folder)  # Another node may have begun it.
             recipe, overrides = self._stored() if self.folder.has_begun() else self._new()
             is_local = Needs.of(recipe, overrides).is_local
             site = TrialSite(stepper.halted, local=is_local, is_private=self.is_private)

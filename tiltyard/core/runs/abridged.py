@@ -14,7 +14,7 @@ _KEPT = (*GAME_FILES, "rules", "phrases")
 def abridge(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:
     copy = RunFolder(path)
     copy.checkpoints.save("best", replace(saved, state={}), keep=1)
-    copy.write_config(saved.config, run.read_origin())
+    copy.write_config(saved.config, run.read_origin(), is_copy=True)
     for kept in filter(None, map(run.kept, _KEPT)):
         shutil.copy(kept, copy.path)
     return copy

@@ -11,10 +11,12 @@ from typing import Any, Protocol, Self
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.passwords import without_passwords
 from tiltyard.core.routes import Route
+from tiltyard.core.runs import approvals
 from tiltyard.core.runs.checkpoints import CheckpointStore
 from tiltyard.core.runs.disk import Disk, in_use
 from tiltyard.core.runs.files import JsonLines, read_versioned, replace_text, to_json
 from tiltyard.core.runs.jobs import is_in_a_job, lasting, rehomed
+from tiltyard.core.runs.programs import programs_in, programs_in_origin
 from tiltyard.core.runs.requests import Requests
 from tiltyard.core.runs.s3.bucket import Prefix, is_address
 from tiltyard.core.runs.s3.mirror import Mirror
@@ -103,6 +105,7 @@ class RunFolder:
         return self._storage.fetch("config.yaml").is_file()
 
     def read_config(self) -> dict[str, Any]:
+        """Return it to be shown or compared. To act on it, pass it through `approved` first."""
         config = rehomed(read_yaml(self._storage.fetch("config.yaml")))
         if not isinstance(config, dict):
             raise BadInput(f"The config.yaml of {self.location} is damaged: it holds no keys.")
@@ -112,7 +115,11 @@ class RunFolder:
         """The recipe and the overrides that the config came from."""
         return dict(rehomed(read_versioned(self._storage.fetch("run.json"), FORMAT)))
 
-    def write_config(self, config: Mapping[str, Any], origin: Mapping[str, Any]) -> None:
+    def write_config(
+        self, config: Mapping[str, Any], origin: Mapping[str, Any], *, is_copy: bool = False
+    ) -> None:
+        """Store them, and approve what they name. A copy's origin may be somebody else's."""
+        approvals.remember(programs_in(config) | programs_in_origin({} if is_copy else origin))
         config, origin = without_passwords(config), without_passwords(origin)
         replace_text(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
         replace_text(self.config_path, to_yaml(config))

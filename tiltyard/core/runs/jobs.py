@@ -32,6 +32,12 @@ def is_in_a_job(path: str | os.PathLike[str]) -> bool:
     return not is_address(path) and lasting(path) != Path(path).expanduser().absolute()
 
 
+def was_submitted(path: str | os.PathLike[str]) -> bool:
+    """Return whether this process is a job's, and the path is in the folder sent with that job."""
+    job = _users_folder()
+    return is_in_a_job(job) and Path(os.path.realpath(path)).is_relative_to(job.resolve())
+
+
 def bring_along(run: str | os.PathLike[str], known_by: str = "run.json") -> None:
     """A run that was submitted with the job goes on in a lasting copy, unless there is one."""
     kept = lasting(run)

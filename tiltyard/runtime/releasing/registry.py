@@ -9,10 +9,18 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.targets import misses
-from tiltyard.runtime.bundle import hashes_below, sha256
+from tiltyard.envs.game.rules.signing import is_same_key
+from tiltyard.runtime.bundle import (
+    GIT_ATTRIBUTES,
+    NO_CONVERSION,
+    SIGNATURE,
+    as_hashed,
+    hashes_below,
+)
 from tiltyard.runtime.releasing.shelf import Shelf
 
 FORMAT = 1
+_FINGERPRINT_DIGITS = 32  # An entry may name its signer by a hash of the key.
 _ENTRY = re.compile(r"([^/]+)/([0-9a-f]{12})\.json")
 _FILE = re.compile(r"(?!.*\.\.)[^/\\].*")
 
@@ -28,12 +36,13 @@ class Registry:
     ) -> Entry:
         """`facts` have its `scores` and `targets`. Adding it again changes nothing."""
         name = plain_name(name)
-        if known := self.shelf.read_json(f"versions/{name}/{identity}.json", FORMAT):
+        if known := self._entry((name, identity)):
             return known
         missed = misses(facts["targets"], facts["scores"])
         if missed and not force:
             raise BadInput(f"It misses its recipe's targets: {'; '.join(missed)}. --force adds it.")
         files = hashes_below(folder)
+        self.shelf.write(f"files/{GIT_ATTRIBUTES}", NO_CONVERSION)
         for file in files:
             self.shelf.write(f"files/{name}/{identity}/{file}", (folder / file).read_bytes())
         entry = {"format": FORMAT, "version": f"{name}@{identity}", "name": name, "id": identity}
@@ -60,11 +69,14 @@ class Registry:
             raise unknown("version", version[:100], map("@".join, found or own))
         return self._entry(found[0])
 
+    def place_of(self, entry: Entry) -> Path | str:
+        return self.shelf.place_of(f"files/{entry['name']}/{entry['id']}")
+
     def files(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
         for file, digest in entry["files"].items():
             stored = f"files/{entry['name']}/{entry['id']}/{file}"
             content = self.shelf.read(stored) if _FILE.fullmatch(file) else None
-            if content is None or sha256(content) != digest:
+            if content is None or (content := as_hashed(content, digest)) is None:
                 raise BadInput(f"{self.shelf.place_of(stored)} is missing, or has been changed.")
             yield file, content
 
@@ -79,7 +91,12 @@ class Registry:
         return [(one[1], one[2]) for one in found if one]
 
     def _entry(self, key: tuple[str, str]) -> Entry:
-        return self.shelf.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
+        entry = self.shelf.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
+        if len(entry.get("signer") or "") == _FINGERPRINT_DIGITS:  # The bundle has the whole key.
+            signature = self.shelf.read(f"files/{key[0]}/{key[1]}/{SIGNATURE}") or b""
+            if is_same_key(entry["signer"], whole := signature[:64].decode("ascii", "replace")):
+                entry["signer"] = whole
+        return entry
 
 
 def plain_name(name: str) -> str:

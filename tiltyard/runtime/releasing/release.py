@@ -5,7 +5,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.runtime.arms import BUNDLES, FORMAT, RELEASE
-from tiltyard.runtime.bundle import ORIGIN, sha256
+from tiltyard.runtime.bundle import GIT_ATTRIBUTES, NO_CONVERSION, ORIGIN, sha256
 from tiltyard.runtime.releasing.evidence import (
     OBJECTIVES,
     RULE_BROKEN,
@@ -124,6 +124,7 @@ class Release:
         return self._shelf.read_json(f"history/{self.name}.json", FORMAT)
 
     def _publish(self, entry: Entry) -> None:
+        self._shelf.write(f"{self._folder}/{GIT_ATTRIBUTES}", NO_CONVERSION)
         for file, content in self._registry.files(entry):
             if not file.startswith(f"{ORIGIN}/"):
                 self._shelf.write(f"{self._folder}/{BUNDLES}/{entry['id']}/{file}", content)
