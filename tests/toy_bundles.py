@@ -1,7 +1,10 @@
 """Bundles that take seconds to make, each once in a process."""
 
 import json
+import os
 import shutil
+import subprocess
+import tarfile
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -11,7 +14,8 @@ import pytest
 from safetensors.numpy import load, save
 
 import tiltyard
-from tests.toy_games import DECLARATION, LADDER, write_rules
+from tests.running import ROOT
+from tests.toy_games import DECLARATION, LADDER, need, write_rules
 from tiltyard.api.origin import Origin
 from tiltyard.envs.game.rules.signing import key_name, signing_key
 from tiltyard.runtime import Runtime
@@ -111,6 +115,28 @@ def tamperings(bundle, folder):
         (shutil.copytree(bundle, folder / f"flipped{number}") / name).write_bytes(content)
         (shutil.copytree(bundle, folder / f"gone{number}") / name).unlink()
         yield from (folder / f"flipped{number}", folder / f"gone{number}")
+
+
+def released_registry(folder):
+    """The registry that 0.1.0 stored, with the climber's channel, and the key that signed it."""
+    with tarfile.open(ROOT / "tests/fixtures/format-1/registry.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "registry", next(folder.rglob("manifest.sig")).read_text()[:64]
+
+
+def checked_out(folder, clone, autocrlf="true"):
+    """Commits the folder as git does on Windows, and returns a clone of it."""
+    need("git")
+    variables = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    git = "git", "-C", folder, "-c", "user.name=A", "-c", "user.email=a@example.invalid"
+    for command in (
+        ("init",),
+        ("-c", "core.autocrlf=true", "add", "."),
+        ("commit", "--message=Add the monster"),
+        ("clone", "--config", f"core.autocrlf={autocrlf}", ".", clone),
+    ):
+        subprocess.run([*git, *command], env=variables, check=True, capture_output=True)
+    return clone
 
 
 def same_fight(ours, theirs):

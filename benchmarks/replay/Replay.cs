@@ -11,7 +11,7 @@ using Tiltyard.Monsters;
 
 static class Replay
 {
-    enum Call { Load, Follow, Begin, Decide, End, Record, Deadline, Remote, Again, Memory, Recording }
+    enum Call { Load, Follow, Begin, Decide, End, Record, Deadline, Remote, Again, Memory, Recording, Trust, Verify, Player }
 
     static readonly BinaryReader Input = new BinaryReader(new BufferedStream(Console.OpenStandardInput()));
     static readonly MonsterRuntime Runtime = new MonsterRuntime { Telemetry = line => Console.WriteLine("fought " + line) };
@@ -20,7 +20,8 @@ static class Replay
     static readonly List<State[]> Ticks = new List<State[]>();
 
     static int Whole() => Input.ReadInt32();
-    static string Text() => Encoding.UTF8.GetString(Input.ReadBytes(Whole()));
+    static byte[] Bytes() => Input.ReadBytes(Whole());
+    static string Text() => Encoding.UTF8.GetString(Bytes());
     static T[] Many<T>(Func<T> one) => Enumerable.Range(0, Whole()).Select(_ => one()).ToArray();
 
     static void Main()
@@ -82,6 +83,16 @@ static class Replay
                 break;
             case Call.Recording:
                 Runtime.Recording = line => Console.WriteLine("recorded " + line);
+                break;
+            case Call.Trust:
+                Runtime.TrustedKey = Text();
+                Runtime.AnySigner = Whole() > 0;
+                break;
+            case Call.Verify:
+                Console.WriteLine(Ed25519.IsSigned(Bytes(), Bytes(), Bytes()) ? "valid" : "invalid");
+                break;
+            case Call.Player:
+                Ana.Id = Text();
                 break;
         }
     }

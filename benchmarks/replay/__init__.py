@@ -15,17 +15,23 @@ from tiltyard.runtime.telemetry import OUTCOMES
 HERE = Path(__file__).parent
 ADAPTERS = HERE.parents[1] / "adapters"
 Call = IntEnum(
-    "Call", "load follow begin decide end record deadline remote again memory recording", start=0
+    "Call",
+    "load follow begin decide end record deadline remote again memory recording trust verify "
+    "player",
+    start=0,
 )
 
 
 class Recorder(Runtime):
     """`said` has a line for each call, as the cores print it. Its one `player` is theirs too."""
 
-    def __init__(self, **options: Any) -> None:
+    def __init__(self, trusted_key: str = "", any_signer: bool = False) -> None:
         self.calls, self.said, self.fights = bytearray(), list[str](), list[dict]()
         self.player, self._numbers = Player("ana", "Easy"), dict[int, int]()
-        super().__init__(telemetry=self.fights.append, **options)
+        self.note(Call.trust, trusted_key, int(any_signer))
+        super().__init__(
+            trusted_key=trusted_key, any_signer=any_signer, telemetry=self.fights.append
+        )
 
     def note(self, call: Call, *given: Any) -> None:
         """An array or a text goes after its length."""

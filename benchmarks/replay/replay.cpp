@@ -6,7 +6,7 @@
 
 using namespace tiltyard::runtime;
 
-enum Call { kLoad, kFollow, kBegin, kDecide, kEnd, kRecord, kSetDeadline, kSetRemote, kAgain, kMemory, kRecording };
+enum Call { kLoad, kFollow, kBegin, kDecide, kEnd, kRecord, kSetDeadline, kSetRemote, kAgain, kMemory, kRecording, kTrust, kVerify, kPlayer };
 
 template <typename T = int32_t>
 T read() {
@@ -89,6 +89,14 @@ int main() {
       std::cout << "holds " << std::stol(status.substr(status.find("VmRSS:") + 6)) << '\n';
     } else if (call == kRecording) {
       runtime.recording = [](const std::string& line) { std::cout << "recorded " << line << '\n'; };
+    } else if (call == kTrust) {
+      runtime.trusted_key = read_all();
+      runtime.any_signer = read();
+    } else if (call == kVerify) {
+      const std::string key = read_all(), signature = read_all(), message = read_all();
+      std::cout << (is_signed(key, signature, message) ? "valid\n" : "invalid\n");
+    } else if (call == kPlayer) {
+      player.id = read_all();
     }
   }
 }

@@ -1,8 +1,10 @@
 // The mine as it ships, with no Python: its troll is whichever bundle a release gives the player.
 //
-//   echo robin | ./play registry/releases/troll telemetry/fights.jsonl
+//   make play
+//   echo robin | ./play KEY registry/releases/troll telemetry/fights.jsonl
 //
-// Each line of its input is a player, who then raids the mine once. A third argument names a file
+// KEY is the public key that `tiltyard bundle check` prints. A real game has it built in.
+// Each line of its input is a player, who then raids the mine once. A fourth argument names a file
 // to which every decision is appended, for the studio.
 #include <iostream>
 #include <random>
@@ -28,12 +30,13 @@ rt::Outcome fight(rt::Runtime& runtime, int troll, uint32_t seed) {
 }
 
 int main(int count, char** arguments) {
-  std::ofstream telemetry(count == 3 || count == 4 ? arguments[2] : "", std::ios::app), recording;
-  if (count == 4) recording.open(arguments[3], std::ios::app);
+  std::ofstream telemetry(count == 4 || count == 5 ? arguments[3] : "", std::ios::app), recording;
+  if (count == 5) recording.open(arguments[4], std::ios::app);
   if (!telemetry || !recording) {
-    return std::cerr << "Usage: play CHANNEL TELEMETRY_FILE [RECORDING_FILE], in folders that exist\n", 2;
+    return std::cerr << "Usage: play KEY CHANNEL TELEMETRY_FILE [RECORDING_FILE], in folders that exist\n", 2;
   }
   rt::Runtime runtime;
+  runtime.trusted_key = arguments[1];
   runtime.telemetry = [&telemetry](const std::string& line) { telemetry << line << std::endl; };
   if (recording.is_open()) {  // flushed by line, since a viewer follows it live
     runtime.recording = [&recording](const std::string& line) { recording << line << std::endl; };
@@ -42,7 +45,7 @@ int main(int count, char** arguments) {
   std::random_device dice;
   for (std::string name; std::getline(std::cin, name);) {
     // A real game would first fetch the channel's new files.
-    const std::string refusal = runtime.follow(rt::folder(arguments[1]), name);
+    const std::string refusal = runtime.follow(rt::folder(arguments[2]), name);
     if (!refusal.empty()) std::cerr << "The bundle is refused. " << refusal << '\n';
     if (runtime.id().empty()) return 1;
     rt::Player& player = players.try_emplace(name, rt::Player{name}).first->second;

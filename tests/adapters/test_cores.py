@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
+from benchmarks.replay import Call, Recorder, replay
 from tests.toy_bundles import (
     altered,
     arena_bundle,
@@ -16,7 +16,7 @@ from tests.toy_bundles import (
     sitting,
     tamperings,
 )
-from tests.toy_games import JUMP, SIT, need
+from tests.toy_games import JUMP, SIT
 from tiltyard import BadInput
 from tiltyard.api.registering import register
 from tiltyard.envs.game.rules.signing import make_keys
@@ -26,16 +26,6 @@ from tiltyard.runtime.releasing.release import Release
 
 AT_THE_FOOT = np.array([[0, 0, 0.5]]), np.zeros((0, 2)), np.zeros(1, int)
 ALL_LEGAL = np.ones((1, 6), bool)
-
-
-@pytest.fixture(scope="module", params=["C++", "C#"])
-def core(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("core")
-    if request.param == "C#":
-        need("mcs", "mono")
-        return build_csharp(folder)
-    need("g++", "cmake")
-    return build_cpp(folder, "-ffast-math", "-D_GLIBCXX_ASSERTIONS")  # as engines compile
 
 
 class Glitching(Recorder):

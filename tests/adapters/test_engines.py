@@ -1,6 +1,7 @@
 """The engines' thin layers against stand-ins, and the example game with a release."""
 
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -10,7 +11,16 @@ import pytest
 import tiltyard
 from benchmarks.replay import ADAPTERS, build_csharp
 from tests.running import ROOT
-from tests.toy_bundles import QUICK, altered, ladder_bundle, on_the_ladder, runtime_of, same_fight
+from tests.toy_bundles import (
+    QUICK,
+    altered,
+    ladder_bundle,
+    on_the_ladder,
+    own_key,
+    released_registry,
+    runtime_of,
+    same_fight,
+)
 from tests.toy_games import build_mine, need
 from tiltyard.api.registering import register
 from tiltyard.runtime import Player
@@ -38,7 +48,8 @@ def unreal(folder):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_text('#include "unreal.h"\n')
     folders = (f"-I{one}" for one in (folder, STAND_INS, module / "Public", module / "Private"))
-    subprocess.run([*GCC, *folders, "-o", folder / "level", STAND_INS / "level.cpp"], check=True)
+    files = "-o", folder / "level", STAND_INS / "level.cpp", "-lcrypto"
+    subprocess.run([*GCC, *folders, *files], check=True)
     return [folder / "level"]
 
 
@@ -46,10 +57,22 @@ def lines_of(path):
     return list(map(json.loads, path.read_text().splitlines()))
 
 
-@pytest.mark.parametrize("engine", [unity, unreal])
-def test_a_controller_acts_and_logs_as_python_does(engine, tmp_path):
-    command = [*engine(tmp_path), ladder_bundle(), tmp_path]
-    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+@pytest.fixture(scope="module", params=[unity, unreal])
+def play(request, tmp_path_factory):
+    """Plays one fight on the machine whose files are in `home`, and returns what was printed."""
+    program = request.param(tmp_path_factory.mktemp("engine"))
+
+    def start(home, folder, key, any_signer=False, device="device"):
+        home.mkdir(exist_ok=True)
+        command = [*program, folder, key, "any" if any_signer else "one"]
+        variables = os.environ | {"DEVICE_ID": device}
+        return subprocess.check_output(command, cwd=home, env=variables, text=True)
+
+    return start
+
+
+def test_a_controller_acts_and_logs_as_python_does(play, tmp_path):
+    said = play(tmp_path, ladder_bundle(), own_key())
     runtime = runtime_of(
         ladder_bundle(), telemetry=(fights := []).append, recording=(recorded := []).append
     )
@@ -62,6 +85,28 @@ def test_a_controller_acts_and_logs_as_python_does(engine, tmp_path):
     assert lines_of(files["recordings"]) == recorded
 
 
+def test_a_director_needs_a_key_but_for_a_plain_load_from_any_signer(play, tmp_path):
+    channel = released_registry(tmp_path)[0] / "releases/climber"
+    assert "Loading a bundle needs a trusted key" in play(tmp_path, ladder_bundle(), "")
+    assert "Following a release needs a trusted key" in play(tmp_path, channel, "", any_signer=True)
+    assert "Climb/" in play(tmp_path, ladder_bundle(), "", any_signer=True)
+
+
+def test_where_devices_have_no_id_each_installation_keeps_one_of_its_own(play, tmp_path):
+    registry, key = released_registry(tmp_path / "released")
+    for home, device in (("first", "n/a"), ("first", ""), ("second", "n/a")):
+        play(tmp_path / home, registry / "releases/climber", key, device=device)
+    first, second = (
+        [
+            line["player"]
+            for path in tmp_path.glob(f"{home}/**/?elemetry/*")
+            for line in lines_of(path)
+        ]
+        for home in ("first", "second")
+    )
+    assert (len(first), len(set(first)), len({*first, *second, None})) == (2, 1, 3)
+
+
 def test_unity_has_a_meta_file_of_its_own_for_everything_in_the_package():
     files = set((ADAPTERS / "unity").rglob("*"))
     metas = {path for path in files if path.suffix == ".meta"}
@@ -71,7 +116,8 @@ def test_unity_has_a_meta_file_of_its_own_for_everything_in_the_package():
 
 def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path, run):
     recipe = Path(build_mine(tmp_path)).with_name("recipe.yaml")
-    subprocess.run([*GCC, "-o", tmp_path / "play", ROOT / "examples/mine/play.cpp"], check=True)
+    files = "-o", tmp_path / "play", ROOT / "examples/mine/play.cpp", "-lcrypto"
+    subprocess.run([*GCC, *files], check=True)
     keys = QUICK | {"stop.updates": 1, "eval.episodes": 4, "targets.success_rate": None}
     tiltyard.train(recipe, keys, out=run, local=True, quiet=True)
     first = tiltyard.export_model(run, tmp_path / "first", format="onnx")
@@ -81,7 +127,8 @@ def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path
     player = next(one for one in map(str, range(99)) if arm_of(state, one)[0] == state["candidate"])
 
     (logs := tmp_path / "logs").mkdir()
-    command = [tmp_path / "play", release.channel, logs / "fights.jsonl", tmp_path / "live.jsonl"]
+    command = [tmp_path / "play", own_key(), release.channel]
+    command += [logs / "fights.jsonl", tmp_path / "live.jsonl"]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as game:

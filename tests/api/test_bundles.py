@@ -1,20 +1,34 @@
 import json
+import re
 import shutil
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from typer.testing import CliRunner
 
 import tiltyard
 from tests.running import cli_here
-from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, runtime_of, tamperings
+from tests.toy_bundles import (
+    checked_out,
+    field_of,
+    ladder_bundle,
+    on_the_ladder,
+    own_key,
+    released_registry,
+    runtime_of,
+    tamperings,
+)
 from tests.toy_games import write_rules
 from tiltyard.api.bundles import update_bundle
+from tiltyard.cli.main import app
 from tiltyard.envs.game.rules.file import RuleFile
-from tiltyard.envs.game.rules.signing import make_keys
+from tiltyard.envs.game.rules.signing import make_keys, open_seal, signed, signing_key
+from tiltyard.recipes.keys import read_overrides
 from tiltyard.runtime import Runtime
 from tiltyard.runtime.bundle import Bundle
+from tiltyard.runtime.releasing.registry import Registry
 
 
 def test_it_has_every_file_signed_rules_and_the_scores_that_eval_gives():
@@ -40,8 +54,54 @@ def test_any_change_to_any_file_is_refused_at_load(tmp_path):
     for path in (*tamperings(ladder_bundle(), tmp_path), tmp_path / "deep", tmp_path / "more"):
         with pytest.raises(tiltyard.BadInput, match=r"has been changed|is no bundle"):
             runtime_of(path)
-    with pytest.raises(tiltyard.BadInput, match="not trusted"):
-        Runtime(ladder_bundle(), trusted_key=make_keys(tmp_path / "other")[1])
+
+
+def test_a_key_has_one_name_that_every_option_takes(tmp_path):
+    bundle, other = ladder_bundle(), make_keys(tmp_path / "other")[1]
+    name = re.search(r"Its public key is (\w+)\.", cli_here("bundle", "check", bundle))[1]
+    assert name in cli_here("bundle", "check", bundle, "--trusted-key", name)
+    assert name in cli_here("rules", "verify", bundle / "rules.yaml", "--key", name)
+    assert read_overrides([f"rules.trusted_key={name}"]) == {"rules.trusted_key": name}
+    with pytest.raises(tiltyard.BadInput, match=f"signed by {name}, which is not trusted"):
+        Runtime(bundle, trusted_key=other)
+    with pytest.raises(tiltyard.BadInput, match=f"signed by {name}, not by the trusted key"):
+        RuleFile.read(bundle / "rules.yaml", other)
+    blank = CliRunner().invoke(app, ["bundle", "check", str(bundle), "--trusted-key", ""])
+    assert (blank.exit_code, "is no trusted key" in blank.output) == (2, True)
+    secret = (tmp_path / "other.key").read_text()
+    with pytest.raises(tiltyard.BadInput, match="is no trusted key") as refusal:
+        Runtime(bundle, trusted_key=secret)
+    assert secret.splitlines()[1][:8] not in str(refusal.value)
+    with pytest.raises(tiltyard.BadInput, match="True or False"):
+        Runtime(bundle, any_signer="false")
+
+
+def test_rules_that_were_changed_after_signing_are_not_signed_anew(tmp_path):
+    bundle, out = ladder_bundle(), tmp_path / "out"
+    run = shutil.copytree(bundle / "origin", tmp_path / "run")  # its rules are signed
+    changed = (rules := run / "rules.yaml").read_text().replace("0.8", "0.9")
+    rules.write_text(changed)
+    cause = f"changed since it was signed by {own_key()}"
+    with pytest.raises(tiltyard.BadInput, match=cause):
+        update_bundle(bundle, rules, out, None, None, force=True)
+    for text, refusal in (
+        (changed, cause),
+        (open_seal(changed).body, "lost the signature"),
+        (signed(changed, signing_key(make_keys(tmp_path / "other")[0])), "lost the signature"),
+    ):
+        rules.write_text(text)
+        with pytest.warns(match="trained under"), pytest.raises(tiltyard.BadInput, match=refusal):
+            tiltyard.export_model(run, out, format="onnx")
+    assert not out.exists()
+
+
+def test_a_registry_that_git_converted_gives_the_bundles_that_were_stored(tmp_path):
+    stored, key = released_registry(tmp_path)
+    registry = Registry(checked_out(stored, tmp_path / "clone"))
+    entry = registry.find("climber@ddb5")
+    assert b"\r\n" in (tmp_path / "clone/files/climber" / entry["id"] / "rules.yaml").read_bytes()
+    assert list(registry.files(entry)) == list(Registry(stored).files(entry))
+    assert entry["signer"] == key
 
 
 def test_new_rules_make_a_signed_child_that_obeys_them_with_the_same_weights(tmp_path):

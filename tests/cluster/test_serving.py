@@ -20,9 +20,11 @@ from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, own_key, ru
 from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
+from tiltyard.api.answering import Models
 from tiltyard.api.serving import ServeConfig, serve
 from tiltyard.cluster.request_bodies import Bodies, Refused
 from tiltyard.runtime import Remote
+from tiltyard.runtime.trust import Trust
 
 TOKEN = "open sesame, please"
 ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}
@@ -143,6 +145,21 @@ def test_it_ends_when_its_raylet_dies():
             process.kill()
     assert process.returncode == 1
     wait_until(lambda: not any(map(is_running, family)))
+
+
+def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch):
+    bundle, run = str(ladder_bundle()), str(ladder_bundle() / "origin")
+    with pytest.raises(BadInput, match=r"Give --trusted-key: .* give --any-signer"):
+        serve(ServeConfig(source=bundle), "127.0.0.1", 0, print)
+    with pytest.raises(BadInput, match="is no bundle"):
+        serve(ServeConfig(source=run, trusted_key=own_key()), "127.0.0.1", 0, print)
+    monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)
+    with pytest.raises(BadInput, match=r"Give args\.trusted_key"):
+        cluster.application({"source": bundle, "trusted_key": ""})
+    for source, key, cause in ((bundle, "ab" * 32, "not trusted"), (run, own_key(), "no bundle")):
+        with pytest.raises(BadInput, match=cause):
+            Models(source, Trust.of(key, any_signer=True))
+    assert Models(bundle, Trust.of(None, any_signer=True))([("act", ASKED)])[0]["actions"]
 
 
 def test_beyond_loopback_it_needs_a_token(monkeypatch):

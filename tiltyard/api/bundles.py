@@ -19,6 +19,7 @@ from tiltyard.core.runs.abridged import abridge
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import filling, local_folder, vacant
+from tiltyard.envs.game.rules.checking import describe_problems, refuse_to_sign
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.signing import is_same_key, key_name, signed, signing_key
 from tiltyard.envs.tasks.plans import read_card
@@ -89,13 +90,21 @@ def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
             f"{source} has lost the signature that it had in training. Restore it, or give the "
             "rules to ship as rules.file=FILE."
         )
+    field = origin.field
+    if not found.is_intact and (problems := describe_problems(rules, field.source, field.terms)):
+        warnings.warn(problems, stacklevel=1)  # the run was trained under them, so it goes on
     # Git's conversion of a file with mixed line endings could not be undone.
     text = rules.text.replace("\r\n", "\n")
     return RuleFile.of(text if found.is_intact else signed(text, key), RULES)
 
 
 def update_bundle(
-    path: Folder, rules: Folder, out: Folder | None, key: Folder | None, overrides: Overrides
+    path: Folder,
+    rules: Folder,
+    out: Folder | None,
+    key: Folder | None,
+    overrides: Overrides,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Returns the new one's summary, with the old one's scores on the same fights."""
     old = Bundle.read(local_folder(path))
@@ -109,6 +118,12 @@ def update_bundle(
     location = vacant(out or _beside(path, RuleFile.read(rules).version))
     with Globals().in_use(), filling(location) as folder:
         origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
+        field = origin.field
+        assert field.terms.rules
+        if not force and (
+            problems := describe_problems(field.terms.rules, field.source, field.terms)
+        ):
+            raise refuse_to_sign(problems)
         targets = {name: one for name, one in old.manifest["targets"].items() if name != DRIFTED}
         facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
         new = write_bundle(origin, folder, key, facts)

@@ -91,13 +91,14 @@ def update_bundle(
         str | None, typer.Option(metavar="DIR", help="[default: BUNDLE-rules-VERSION]")
     ] = None,
     key: Key = None,
+    force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make, sign and evaluate a version with other rules, with no training."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.api import bundles
 
-        found = bundles.update_bundle(path, rules, out, key, overrides)
+        found = bundles.update_bundle(path, rules, out, key, overrides, force)
     show(found, as_json, [f"Wrote a bundle to {found['path']}.", *_bundle_lines(found)])
 
 

@@ -4,8 +4,7 @@
 #include <fstream>
 #include <functional>
 
-
-#include "ed25519.hpp"
+#include "crypto.hpp"
 #include "json.hpp"
 
 namespace tiltyard::runtime {
@@ -26,28 +25,77 @@ inline Files folder(std::string path) {
   };
 }
 
+// Returns the text in lower case, without the blank space round it.
+inline std::string normalised(std::string text) {
+  const char* const kBlank = " \t\n\v\f\r";
+  text.erase(text.find_last_not_of(kBlank) + 1);
+  text.erase(0, text.find_first_not_of(kBlank));
+  for (char& letter : text) {
+    if ('A' <= letter && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return text;
+}
+
+// Anybody can forge a signature for the key of all zeros, which is a likely placeholder.
+inline bool is_key_name(const std::string& key) {
+  return from_hex(key).size() == 32 && key.find_first_not_of('0') != key.npos;
+}
+
+// A platform with no id to give gives one of these to all: nothing, "n/a", or a GUID of zeros.
+inline bool is_player_id(const std::string& player) {
+  const std::string id = normalised(player);
+  return !id.empty() && id != "n/a" && (id.size() < 16 || id.find_first_not_of("0-") != id.npos);
+}
+
+inline std::string with_line_endings(const std::string& text, std::string_view ending) {
+  std::string converted;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\n') converted += ending;
+    else if (text[at] != '\r' || text[at + 1] != '\n') converted += text[at];
+  }
+  return converted;
+}
+
+// Gives the content the line endings with which it has this hash. Returns false if there are none.
+inline bool restore(std::string& content, const std::string& hash) {
+  if (to_hex(sha256(content)) == hash) return true;
+  for (const char* ending : {"\n", "\r\n"}) {
+    std::string converted = with_line_endings(content, ending);
+    if (to_hex(sha256(converted)) != hash) continue;
+    content.swap(converted);
+    return true;
+  }
+  return false;
+}
+
 struct Bundle {
   std::string id, signer, weights;
   Json monster;
 
   // Returns why it is refused, or nothing. `trusted` is a public key in hex, or empty for any.
   std::string read(const Files& files, const std::string& trusted) {
-    std::string written, seal, content;
-    if (!files("manifest.json", written) || !files("manifest.sig", seal)) return "It has no manifest.";
+    std::string found, seal, content;
+    if (!files("manifest.json", found) || !files("manifest.sig", seal)) return "It has no manifest.";
+    const std::string written = with_line_endings(found, "\n");  // as every manifest is signed
+    seal = normalised(seal);
     signer = seal.substr(0, 64);
     const bool is_whole = seal.size() == 193 && seal[64] == ' ';
     if (!is_whole ||
         !is_signed(from_hex(signer), from_hex(seal.substr(65)), "tiltyard bundle 1\n" + written)) {
       return "manifest.json does not match its signature.";
     }
-    if (!trusted.empty() && trusted != signer) return "Its signer is not trusted.";
+    if (!trusted.empty() && trusted != signer) {
+      return "It is signed by " + signer + ", which is not trusted. The trusted key is " + trusted + ".";
+    }
     const Json manifest = Json::parse(written);
     if (manifest["format"].whole() != kFormat) return "It needs a newer runtime.";
     const Json& hashes = manifest["files"];
     for (const std::string& name : hashes.keys) {
       const bool is_plain = name.find_first_of("/\\:") == name.npos;
-      if (!is_plain || !files(name, content) || to_hex(sha256(content)) != hashes[name].text) {
-        return name + " does not match its hash.";
+      if (!is_plain || !files(name, content)) return name + " is missing.";
+      if (!restore(content, hashes[name].text)) {
+        if (found == written) return name + " does not match its hash.";
+        return "Its line endings have been converted, as git does, and " + name + " cannot be restored.";
       }
       if (name == "monster.json") monster = Json::parse(content);
       if (name == "weights.safetensors") weights = content;
@@ -61,14 +109,17 @@ struct Arm {
   std::string bundle, label;  // no bundle where the release cannot be read
 
   static Arm of(const Json& release, const std::string& player) {
+    const std::string &salt = release["salt"].text, &step = release["label"].text;
+    const int percent = release["percent"].whole();
     uint32_t place = 0;
-    for (uint8_t byte : sha256(release["salt"].text + ":" + player).substr(0, 4)) {
+    for (uint8_t byte : sha256(salt + ":" + player).substr(0, 4)) {
       place = place << 8 | byte;
     }
-    const bool is_chosen = static_cast<int>(place % 100) < release["percent"].whole();
+    const bool is_chosen = static_cast<int>(place % 100) < percent;
     const std::string& id = release[is_chosen ? "candidate" : "stable"].text;
-    const bool is_sound = release["format"].whole() == kFormat && from_hex(id).size() == 6;
-    return is_sound ? Arm{id, release["label"].text} : Arm{};
+    const bool is_sound = release["format"].whole() == kFormat && from_hex(id).size() == 6 &&
+                          !salt.empty() && !step.empty() && 0 <= percent && percent <= 100;
+    return is_sound ? Arm{id, step} : Arm{};
   }
 };
 

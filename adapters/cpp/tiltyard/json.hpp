@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "sha.hpp"
+#include "hex.hpp"
 
 namespace tiltyard::runtime {
 

@@ -1,5 +1,5 @@
-// Runs a bundle's monsters in a game. C++17, with no dependency, exception or RTTI: include this file.
-// docs/engines.md has the manual. One thread at a time may call a Runtime.
+// Runs a bundle's monsters in a game. C++17, with no exception or RTTI: include this file, and link
+// to OpenSSL's libcrypto. docs/engines.md has the manual. One thread at a time may call a Runtime.
 #pragma once
 
 #include <memory>
@@ -12,21 +12,32 @@ namespace tiltyard::runtime {
 
 class Runtime {
  public:
-  std::string trusted_key;  // as `tiltyard bundle check` prints it. Without one, the first signer's.
+  std::string trusted_key;  // as `tiltyard bundle check` prints it
+  bool any_signer = false;  // with no key, `load` takes anybody's bundle. `follow` never does.
   double deadline_ms = 0;   // for a whole call of `decide`. 0 is none.
   Remote remote;
   std::function<void(const std::string& line)> telemetry;
   std::function<void(const std::string& line)> recording;  // a line for each decision, for the studio
 
   // Returns why it is refused, and the old bundle then stays. Fights go on under the new one.
-  std::string load(const Files& files) { return load(files, {}); }
+  std::string load(const Files& files) {
+    if (normalised(trusted_key).empty() && !any_signer) {
+      return "Loading a bundle needs a trusted key: " + key_form() + ". To take a bundle from anybody, allow any signer.";
+    }
+    return load(files, {});
+  }
 
   // Loads the bundle that a release gives this player, unless that is the one loaded.
   std::string follow(const Files& channel, const std::string& player) {
+    const std::string key = normalised(trusted_key);
+    if (key.empty()) return "Following a release needs a trusted key: " + key_form() + ".";
+    if (!is_player_id(player)) {
+      return "Following a release needs the player's own id. All players with the id '" + player + "' would get the same bundle.";
+    }
     std::string written;
     const Arm arm = channel("release.json", written) ? Arm::of(Json::parse(written), player) : Arm{};
     if (arm.bundle.empty()) return "release.json is damaged or missing.";
-    if (arm.bundle == id()) return label_ = arm.label, "";
+    if (arm.bundle == id() && signer_ == key) return label_ = arm.label, "";
     const auto below = [&](const std::string& name, std::string& bytes) {
       return channel("bundles/" + arm.bundle + "/" + name, bytes);
     };
@@ -49,7 +60,7 @@ class Runtime {
     serial_ = (serial_ + 1) % (1 << 30);
     npc.is_remote = is_remote;
     npc.tally.release = label_;
-    if (player) npc.tally.player = to_hex(sha256(player->id)).substr(0, 16);
+    if (player && is_player_id(player->id)) npc.tally.player = to_hex(sha256(player->id)).substr(0, 16);
     if (player) npc.temper.level = monster_->difficulty.level(*player);
     if (level && is_finite(*level)) npc.temper.level = static_cast<int>(std::clamp<double>(*level, 0, 1) * kFull + 0.5);
     return npc.number;
@@ -103,6 +114,8 @@ class Runtime {
   // A number has both, so that an old one is not a newer NPC's.
   static constexpr int kRows = 1 << 20, kBirths = 1 << 11;
 
+  static std::string key_form() { return "the 64 hex digits that `tiltyard bundle check` prints"; }
+
   Npc* find(int number) {
     const int row = number % kRows;
     return 0 < row && row < size_of(npcs_) && npcs_[row].number == number ? &npcs_[row] : nullptr;
@@ -116,9 +129,11 @@ class Runtime {
   }
 
   std::string load(const Files& files, const Arm& arm) {
+    const std::string key = normalised(trusted_key);
+    if (!key.empty() && !is_key_name(key)) return "The trusted key is not " + key_form() + ".";
     Bundle bundle;
     auto monster = std::make_unique<Monster>();
-    if (std::string refusal = bundle.read(files, trusted_key); !refusal.empty()) return refusal;
+    if (std::string refusal = bundle.read(files, key); !refusal.empty()) return refusal;
     if (!arm.bundle.empty() && arm.bundle != bundle.id) return "It is not the bundle that was released.";
     if (!monster->read(bundle)) return "Its tables do not fit together.";
     const auto shape = [](const Layout& one) { return std::tie(one.id, one.own, one.entity, one.names, one.nodes, one.node_count); };
@@ -131,7 +146,7 @@ class Runtime {
       npc.tally.release.clear();  // half a fight is evidence of neither
     }
     monster_ = std::move(monster);
-    trusted_key = bundle.signer;
+    signer_ = bundle.signer;
     label_ = arm.label;
     return "";
   }
@@ -139,7 +154,7 @@ class Runtime {
   std::unique_ptr<Monster> monster_;
   std::vector<Npc> npcs_ = std::vector<Npc>(1);  // 0 is nobody's row
   std::vector<int> free_;
-  std::string label_;
+  std::string signer_, label_;
   int64_t causes_[kCauses] = {};
   int serial_ = 0;
 };

@@ -8,10 +8,14 @@ namespace Tiltyard.Monsters
     // One for each species in a scene. It holds the bundle, and decides for its monsters in one batch.
     public sealed class MonsterDirector : MonoBehaviour
     {
+        const string InstallIdKey = "Tiltyard.InstallId";  // in PlayerPrefs
+
         [Tooltip("A bundle, or a release's channel, below StreamingAssets")]
         public string Folder = "monster";
         [Tooltip("The public key that `tiltyard bundle check` prints")]
         public string TrustedKey = "";
+        [Tooltip("With no key, load a bundle whoever signed it. A release always needs the key.")]
+        public bool AnySigner;
         [Tooltip("For all of a tick's decisions. The script acts for those that come later.")]
         public float DeadlineMs = 4;
         [Tooltip("Below persistentDataPath, for the game to upload. Empty for no telemetry.")]
@@ -31,7 +35,7 @@ namespace Tiltyard.Monsters
 
         void Awake()
         {
-            Runtime.TrustedKey = TrustedKey;
+            PassOnTrust();
             Runtime.DeadlineMs = DeadlineMs;
             if (TelemetryFolder != "") Runtime.Telemetry = NewFile(TelemetryFolder, "fights");
             if (RecordingFolder != "") Runtime.Recording = NewFile(RecordingFolder, "recording");
@@ -41,7 +45,8 @@ namespace Tiltyard.Monsters
         // Call it again whenever the game has fetched the channel anew.
         public bool Load(Files files)
         {
-            if (string.IsNullOrEmpty(Player.Id)) Player.Id = SystemInfo.deviceUniqueIdentifier;
+            PassOnTrust();
+            if (!Bundle.IsPlayerId(Player.Id)) Player.Id = DeviceId();
             string refusal = files("release.json") == null ? Runtime.Load(files) : Runtime.Follow(files, Player.Id);
             if (refusal != null) Debug.LogError("The monster's bundle is refused. " + refusal);
             return refusal == null;
@@ -69,6 +74,24 @@ namespace Tiltyard.Monsters
             for (int at = 0; at < count; at++) states[at] = acting[at].Look();
             Runtime.Decide(states, count, actions);
             for (int at = 0; at < count; at++) acting[at].Do(actions[at]);
+        }
+
+        // An empty field leaves alone a key that the game has given to Runtime itself.
+        void PassOnTrust()
+        {
+            if (!string.IsNullOrWhiteSpace(TrustedKey)) Runtime.TrustedKey = TrustedKey;
+            Runtime.AnySigner = AnySigner;
+        }
+
+        // Where the platform has no id, as on WebGL, a random one is kept for this installation.
+        static string DeviceId()
+        {
+            if (Bundle.IsPlayerId(SystemInfo.deviceUniqueIdentifier)) return SystemInfo.deviceUniqueIdentifier;
+            string id = PlayerPrefs.GetString(InstallIdKey, "");
+            if (Bundle.IsPlayerId(id)) return id;
+            PlayerPrefs.SetString(InstallIdKey, id = Guid.NewGuid().ToString("N"));
+            PlayerPrefs.Save();
+            return id;
         }
 
         static Action<string> NewFile(string folder, string name)

@@ -1,5 +1,6 @@
 // As little of Unity as the package uses, and a scene: prints a climber's actions, a tick at a time.
 using System;
+using System.IO;
 using System.Linq;
 using System.Reflection;
 using Tiltyard.Monsters;
@@ -14,9 +15,19 @@ namespace UnityEngine
     }
 
     public class TooltipAttribute : Attribute { public TooltipAttribute(string text) { } }
-    public static class SystemInfo { public static string deviceUniqueIdentifier = "device"; }
+    public static class SystemInfo { public static string deviceUniqueIdentifier = Environment.GetEnvironmentVariable("DEVICE_ID"); }
     public static class Time { public static float deltaTime; }
     public static class Application { public static string streamingAssetsPath = "", persistentDataPath; }
+
+    // Each value is in a file once it has been saved.
+    public static class PlayerPrefs
+    {
+        static Action unsaved = () => { };
+
+        public static string GetString(string key, string absent) => File.Exists(key) ? File.ReadAllText(key) : absent;
+        public static void SetString(string key, string value) => unsaved += () => File.WriteAllText(key, value);
+        public static void Save() => unsaved();
+    }
 
     public static class Debug
     {
@@ -47,9 +58,11 @@ class Climber : IMonsterBody
 
     static void Main(string[] arguments)
     {
-        UnityEngine.Application.persistentDataPath = arguments[1];
+        UnityEngine.Application.persistentDataPath = ".";
         UnityEngine.Time.deltaTime = 0.03f;
         var director = new MonsterDirector { Folder = arguments[0], DeadlineMs = 0, RecordingFolder = "Recordings" };
+        director.TrustedKey = arguments[1];
+        director.AnySigner = arguments[2] == "any";
         var body = new Climber();
         body.Controller = new MonsterAIController { Director = director, Neighbour = body, SuitsThePlayer = false };
         foreach (string message in new[] { "OnEnable", "OnDisable", "OnEnable" }) Send(body.Controller, message);  // as in a pool

@@ -11,7 +11,11 @@ int main(int, char** Arguments) {
   FString Said;
   auto* Director = Monster.GetGameInstance()->GetSubsystem<UMonsterDirector>();
   Director->bIsRecording = true;
-  if (!Director->Load(Monster.Species, UTF8_TO_TCHAR(Arguments[1]), TEXT(""), Said)) return 1;
+  Director->bAnySigner = Arguments[3] == std::string("any");
+  if (!Director->Load(Monster.Species, UTF8_TO_TCHAR(Arguments[1]), UTF8_TO_TCHAR(Arguments[2]), Said)) {
+    std::cout << TCHAR_TO_UTF8(*Said) << '\n';
+    return 0;
+  }
   for (int Tick = 0; Tick < 3; ++Tick) {
     Monster.GetNextAction({0, 0, 0.5f}, {}, {true, true, Tick != 1, true, true, true}, Said);
     std::cout << TCHAR_TO_UTF8(*Said) << '\n';

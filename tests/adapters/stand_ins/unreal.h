@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -27,6 +29,7 @@
 #define ensure(...) @
 #define PI @
 #define small @
+namespace UI {}
 
 using int32 = int32_t;
 using uint8 = uint8_t;
@@ -54,12 +57,14 @@ struct FString {
 };
 
 struct FGuid {
-  static FGuid NewGuid() { return {}; }
-  FString ToString() const { return L"guid"; }
+  unsigned Number;
+
+  static FGuid NewGuid() { return {std::random_device()()}; }
+  FString ToString() const { return std::to_wstring(Number).c_str(); }
 };
 
 struct FPlatformMisc {
-  static FString GetLoginId() { return L"device"; }
+  static FString GetLoginId() { return UTF8_TO_TCHAR(std::getenv("DEVICE_ID")); }
 };
 
 struct FPaths {
@@ -73,16 +78,20 @@ struct IFileManager {
 };
 
 struct FFileHelper {
-  enum class EEncodingOptions { ForceUTF8WithoutBOM };
+  enum class EEncodingOptions { AutoDetect, ForceUTF8WithoutBOM };
 
   static bool LoadFileToArray(TArray<uint8>& Into, const TCHAR* Path, int) {
     std::ifstream File(std::filesystem::path(Path), std::ios::binary);
     Into.Storage.assign(std::istreambuf_iterator<char>(File), {});
     return File.is_open();
   }
-  static bool SaveStringToFile(const FString& Text, const TCHAR* Path, EEncodingOptions, IFileManager*, int) {
+  static bool LoadFileToString(FString& Into, const TCHAR* Path) {
+    std::wifstream File{std::filesystem::path(Path)};
+    return bool(std::getline(File, Into.Text));
+  }
+  static bool SaveStringToFile(const FString& Text, const TCHAR* Path, EEncodingOptions = {}, IFileManager* = nullptr, int Flags = 0) {
     std::filesystem::create_directories(std::filesystem::path(Path).parent_path());
-    return bool(std::ofstream(std::filesystem::path(Path), std::ios::app) << TCHAR_TO_UTF8(*Text));
+    return bool(std::ofstream(std::filesystem::path(Path), Flags == FILEWRITE_Append ? std::ios::app : std::ios::trunc) << TCHAR_TO_UTF8(*Text));
   }
 };
 

@@ -1,5 +1,6 @@
 // Reads a bundle and checks it against its signature, and finds a player's arm of a release.
 using System;
+using System.Collections.Generic;
 using System.IO;
 using System.Linq;
 using System.Security.Cryptography;
@@ -32,22 +33,31 @@ namespace Tiltyard.Monsters
         // `trusted` is a public key in hex, or empty for any.
         public Bundle(Files files, string trusted)
         {
-            byte[] written = files("manifest.json"), sealedWith = files("manifest.sig");
-            Refused.Unless(written != null && sealedWith != null, "It has no manifest.");
-            string seal = Encoding.ASCII.GetString(sealedWith);
+            byte[] found = files("manifest.json"), sealedWith = files("manifest.sig");
+            Refused.Unless(found != null && sealedWith != null, "It has no manifest.");
+            byte[] written = WithLineEndings(found, "\n");  // as every manifest is signed
+            string seal = Normalised(Encoding.ASCII.GetString(sealedWith));
             byte[] message = Encoding.ASCII.GetBytes("tiltyard bundle 1\n").Concat(written).ToArray();
             Refused.Unless(
                 Regex.IsMatch(seal, @"\A[0-9a-f]{64} [0-9a-f]{128}\z")
                     && Ed25519.IsSigned(FromHex(seal.Substring(0, 64)), FromHex(seal.Substring(65)), message),
                 "manifest.json does not match its signature.");
             Signer = seal.Substring(0, 64);
-            Refused.Unless(string.IsNullOrEmpty(trusted) || trusted == Signer, "Its signer is not trusted.");
+            Refused.Unless(
+                trusted == "" || trusted == Signer,
+                $"It is signed by {Signer}, which is not trusted. The trusted key is {trusted}.");
             Json manifest = Json.Parse(written), hashes = manifest["files"];
             Refused.Unless(manifest["format"].Whole == Format, "It needs a newer runtime.");
             foreach (string name in hashes.Keys)
             {
                 byte[] content = name.IndexOfAny(new[] { '/', '\\', ':' }) < 0 ? files(name) : null;
-                Refused.Unless(content != null && Sha256(content) == hashes[name].Text, name + " does not match its hash.");
+                Refused.Unless(content != null, name + " is missing.");
+                content = Restored(content, hashes[name].Text);
+                Refused.Unless(
+                    content != null,
+                    found.Length == written.Length
+                        ? name + " does not match its hash."
+                        : $"Its line endings have been converted, as git does, and {name} cannot be restored.");
                 if (name == "monster.json") Monster = Json.Parse(content);
                 if (name == "weights.safetensors") Weights = content;
             }
@@ -56,12 +66,25 @@ namespace Tiltyard.Monsters
 
         public static string ArmOf(Json release, string player)
         {
-            uint place = Convert.ToUInt32(Sha256(release["salt"].Text + ":" + player).Substring(0, 8), 16);
-            string id = release[place % 100 < release["percent"].Whole ? "candidate" : "stable"].Text;
-            bool isSound = release["format"].Whole == Format && Regex.IsMatch(id, @"\A[0-9a-f]{12}\z");
+            string salt = release["salt"].Text;
+            int percent = release["percent"].Whole;
+            uint place = Convert.ToUInt32(Sha256(salt + ":" + player).Substring(0, 8), 16);
+            string id = release[place % 100 < percent ? "candidate" : "stable"].Text;
+            bool isSound = release["format"].Whole == Format && Regex.IsMatch(id, @"\A[0-9a-f]{12}\z")
+                && salt != "" && release["label"].Text != "" && 0 <= percent && percent <= 100;
             Refused.Unless(isSound, "release.json is damaged or missing.");
             return id;
         }
+
+        // Returns the text in lower case, without the blank space round it.
+        public static string Normalised(string text) =>
+            (text ?? "").Trim(' ', '\t', '\n', '\v', '\f', '\r').ToLowerInvariant();
+
+        // Anybody can forge a signature for the key of all zeros, which is a likely placeholder.
+        public static bool IsKeyName(string key) => Regex.IsMatch(key, @"\A(?!0{64})[0-9a-f]{64}\z");
+
+        // A platform with no id to give gives one of these to all: nothing, "n/a", or a GUID of zeros.
+        public static bool IsPlayerId(string player) => !Regex.IsMatch(Normalised(player), @"\A(n/a|[0-]{16,})?\z");
 
         public static byte[] ReadFile(string path)
         {
@@ -74,6 +97,24 @@ namespace Tiltyard.Monsters
         static string Sha256(byte[] bytes)
         {
             using (var hash = SHA256.Create()) return string.Concat(hash.ComputeHash(bytes).Select(one => one.ToString("x2")));
+        }
+
+        // Returns the content with the line endings that give it this hash, or null if none do.
+        static byte[] Restored(byte[] content, string hash) =>
+            Sha256(content) == hash
+                ? content
+                : new[] { "\n", "\r\n" }.Select(ending => WithLineEndings(content, ending)).FirstOrDefault(one => Sha256(one) == hash);
+
+        static byte[] WithLineEndings(byte[] content, string ending)
+        {
+            var converted = new List<byte>(content.Length);
+            for (int at = 0; at < content.Length; at++)
+            {
+                bool endsLine = content[at] == '\r' && at + 1 < content.Length && content[at + 1] == '\n';
+                if (content[at] == '\n') converted.AddRange(Encoding.ASCII.GetBytes(ending));
+                else if (!endsLine) converted.Add(content[at]);
+            }
+            return converted.ToArray();
         }
 
         static byte[] FromHex(string text) =>

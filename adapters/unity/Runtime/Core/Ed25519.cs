@@ -1,4 +1,5 @@
-// Checks an Ed25519 signature (RFC 8032), which .NET cannot. It handles no secret.
+// Checks an Ed25519 signature (RFC 8032), which neither Unity nor .NET can. It handles no secret.
+// It accepts exactly what OpenSSL does, so that every runtime gives a bundle the same answer.
 using System.Linq;
 using System.Numerics;
 using System.Security.Cryptography;
@@ -16,11 +17,11 @@ namespace Tiltyard.Monsters
             if (key.Length != 32 || signature.Length != 64) return false;
             byte[] r = signature.Take(32).ToArray();
             BigInteger s = Number(signature.Skip(32).ToArray()), challenge;
-            Point signer = Point.Read(Number(key)), nonce = Point.Read(Number(r));
-            if (signer == null || nonce == null || s >= Order) return false;
+            Point signer = Point.Read(Number(key));
+            if (signer == null || s >= Order) return false;
             using (var hash = SHA512.Create()) challenge = Number(hash.ComputeHash(r.Concat(key).Concat(message).ToArray()));
-            Point left = Point.Read(Over(4, 5)).Times(s), right = nonce.Plus(signer.Times(challenge % Order));
-            return Mod(left.X * right.Z - right.X * left.Z).IsZero && Mod(left.Y * right.Z - right.Y * left.Z).IsZero;
+            // Comparing the encodings refuses an R that is written in any but its canonical form.
+            return Point.Read(Over(4, 5)).Times(s).Plus(signer.Negated().Times(challenge % Order)).Written() == Number(r);
         }
 
         static BigInteger Number(byte[] lowestFirst) => new BigInteger(lowestFirst.Concat(new byte[1]).ToArray());
@@ -40,6 +41,10 @@ namespace Tiltyard.Monsters
                 if (x * x % P != xx) return null;
                 return new Point { X = x.IsEven == (written == y) ? x : P - x, Y = y };
             }
+
+            public BigInteger Written() => Over(Y, Z) + (Over(X, Z).IsEven ? 0 : BigInteger.Pow(2, 255));
+
+            public Point Negated() => new Point { X = -X, Y = Y, Z = Z };
 
             public Point Plus(Point other)
             {

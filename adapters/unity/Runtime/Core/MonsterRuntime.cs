@@ -11,8 +11,10 @@ namespace Tiltyard.Monsters
     {
         public const int NoAction = -1;
         const int Rows = 1 << 20, Births = 1 << 11;  // a number has both, so that an old one is not a newer NPC's
+        const string KeyForm = "the 64 hex digits that `tiltyard bundle check` prints";
 
-        public string TrustedKey;  // as `tiltyard bundle check` prints it. Without one, the first signer's.
+        public string TrustedKey;  // as `tiltyard bundle check` prints it
+        public bool AnySigner;     // with no key, Load takes anybody's bundle. Follow never does.
         public double DeadlineMs;  // for a whole call of Decide. 0 is none.
         public Remote Remote;
         public Action<string> Telemetry;
@@ -22,7 +24,7 @@ namespace Tiltyard.Monsters
         readonly Stack<int> free = new Stack<int>();
         readonly long[] causes = new long[Tally.CauseNames.Length];
         Monster monster;
-        string label = "";
+        string signer, label = "";
         int serial;
 
         // Both null until a bundle is loaded.
@@ -36,7 +38,14 @@ namespace Tiltyard.Monsters
         // Returns null, or why it is refused, and the old bundle then stays. Fights go on under the new one.
         public string Load(Files files)
         {
-            try { Take(new Bundle(files, TrustedKey)); }
+            try
+            {
+                string key = CheckedKey();
+                Refused.Unless(
+                    key != "" || AnySigner,
+                    $"Loading a bundle needs a trusted key: {KeyForm}. To take a bundle from anybody, allow any signer.");
+                Take(new Bundle(files, key));
+            }
             catch (Refused refusal) { return refusal.Message; }
             label = "";
             return null;
@@ -48,10 +57,15 @@ namespace Tiltyard.Monsters
             Json release = Json.Parse(channel("release.json"));
             try
             {
+                string key = CheckedKey();
+                Refused.Unless(key != "", $"Following a release needs a trusted key: {KeyForm}.");
+                Refused.Unless(
+                    Bundle.IsPlayerId(player),
+                    $"Following a release needs the player's own id. All players with the id '{player}' would get the same bundle.");
                 string id = Bundle.ArmOf(release, player);
-                if (id != Id)
+                if (id != Id || signer != key)
                 {
-                    var bundle = new Bundle(name => channel("bundles/" + id + "/" + name), TrustedKey);
+                    var bundle = new Bundle(name => channel("bundles/" + id + "/" + name), key);
                     Refused.Unless(bundle.Id == id, "It is not the bundle that was released.");
                     Take(bundle);
                 }
@@ -70,7 +84,7 @@ namespace Tiltyard.Monsters
             npc.Clocks.Begin(serial);
             npc.Tally.Serial = serial;
             npc.Tally.Release = label;
-            npc.Tally.Player = player == null ? null : Bundle.Sha256(player.Id).Substring(0, 16);
+            npc.Tally.Player = Bundle.IsPlayerId(player?.Id) ? Bundle.Sha256(player.Id).Substring(0, 16) : null;
             npc.Temper.Level = player == null ? Difficulty.Full : monster.Difficulty.Level(player);
             if (level.HasValue && Layout.IsFinite(level.Value))
             {
@@ -123,6 +137,14 @@ namespace Tiltyard.Monsters
         // Once for each of a player's fights, however many NPCs were in it.
         public void Record(Player player, bool won) => monster?.Difficulty.Record(player, won);
 
+        // Returns the trusted key as a bundle names it, or "" where there is none.
+        string CheckedKey()
+        {
+            string key = Bundle.Normalised(TrustedKey);
+            Refused.Unless(key == "" || Bundle.IsKeyName(key), $"The trusted key is not {KeyForm}.");
+            return key;
+        }
+
         Npc Find(int number) =>
             number > 0 && number % Rows < npcs.Count && npcs[number % Rows]?.Number == number ? npcs[number % Rows] : null;
 
@@ -168,7 +190,7 @@ namespace Tiltyard.Monsters
                 npc.Tally.Release = "";  // half a fight is evidence of neither
             }
             monster = next;
-            TrustedKey = bundle.Signer;
+            signer = bundle.Signer;
         }
     }
 }

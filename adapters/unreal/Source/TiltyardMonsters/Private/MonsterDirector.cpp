@@ -17,6 +17,23 @@ static std::function<void(const std::string&)> AppendingTo(const FString& File)
     };
 }
 
+static bool IsPlayerId(const FString& Id)
+{
+    return tiltyard::runtime::is_player_id(TCHAR_TO_UTF8(*Id));
+}
+
+// Where the platform has no login id, a random one is kept for this installation.
+static FString LoginOrInstallId()
+{
+    FString Id = FPlatformMisc::GetLoginId();
+    if (IsPlayerId(Id)) return Id;
+    const FString File = FPaths::ProjectSavedDir() / TEXT("TiltyardInstallId.txt");
+    if (FFileHelper::LoadFileToString(Id, *File) && IsPlayerId(Id)) return Id;
+    Id = FGuid::NewGuid().ToString();
+    FFileHelper::SaveStringToFile(Id, *File);
+    return Id;
+}
+
 bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const FString& TrustedKey, FString& Refusal)
 {
     const FString Root = FPaths::IsRelative(Folder) ? FPaths::ProjectContentDir() / Folder : Folder;
@@ -27,10 +44,11 @@ bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const
         Bytes.assign(Content.GetData(), Content.GetData() + Content.Num());
         return bIsThere;
     };
-    if (Player.Id.IsEmpty()) Player.Id = FPlatformMisc::GetLoginId();  // or all would share an arm
+    if (!IsPlayerId(Player.Id)) Player.Id = LoginOrInstallId();  // or all would share an arm
     if (FileName.IsEmpty()) FileName = FGuid::NewGuid().ToString() + TEXT(".jsonl");
     tiltyard::runtime::Runtime& Runtime = RuntimeOf(Species);
     if (!TrustedKey.IsEmpty()) Runtime.trusted_key = TCHAR_TO_UTF8(*TrustedKey);
+    Runtime.any_signer = bAnySigner;
     Runtime.telemetry = AppendingTo(FPaths::ProjectSavedDir() / TEXT("Telemetry") / FileName);
     // A file for each species, since each numbers its fights from 0.
     const FString Recording = FPaths::ProjectSavedDir() / TEXT("Recordings") / (Species + TEXT("-") + FileName);

@@ -3,9 +3,12 @@
 #include "CoreMinimal.h"
 #include "Subsystems/GameInstanceSubsystem.h"
 
+// OpenSSL has a type named UI, and the engine has a namespace of that name.
+#define UI UI_ST
 THIRD_PARTY_INCLUDES_START
 #include "tiltyard/runtime.hpp"
 THIRD_PARTY_INCLUDES_END
+#undef UI
 
 #include <map>
 
@@ -46,6 +49,11 @@ public:
     UPROPERTY(BlueprintReadWrite, Category = "Tiltyard")
     bool bIsRecording = false;
 
+    // Set it before Load: with no key, a bundle then loads whoever signed it. A release always needs the key.
+    UPROPERTY(BlueprintReadWrite, Category = "Tiltyard")
+    bool bAnySigner = false;
+
+    // TrustedKey is the public key that `tiltyard bundle check` prints.
     // Folder is a bundle or a release's channel, below Content unless it is absolute. Call it again
     // whenever the game has fetched the channel anew. A refused bundle leaves the old one in place.
     UFUNCTION(BlueprintCallable, Category = "Tiltyard")
