@@ -17,3 +17,17 @@ def drag(page, entity, pixels):
     page.mouse.down()
     page.mouse.move(x + pixels, y, steps=3)
     page.mouse.up()
+
+
+def hurry(page):
+    """Make the page's timers run 20 times as fast, so that no test waits for a poll."""
+    quick = "{ const wait = setTimeout; setTimeout = (work, ms) => wait(work, ms / 20); }"
+    page.add_init_script(quick)
+    page.reload()
+    return page
+
+
+def overflowing(page, selector):
+    """Return the text of those elements that have more in them than they are wide."""
+    script = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.innerText)"
+    return page.locator(selector).evaluate_all(script)

@@ -2,25 +2,36 @@
 
 import asyncio
 import json
+import re
 import threading
 import urllib.error
+import urllib.parse
 import urllib.request
 from contextlib import contextmanager
 
 from tiltyard.api.studio import routes_for
 from tiltyard.studio import server
 
+_REFUSED = re.compile(
+    r"status of 40[01]|net::ERR_(CONNECTION|EMPTY)"
+)  # The page shows these itself.
+
 
 class Studio:
-    def __init__(self, folder, port):
-        self.folder, self.port, self.url = folder, port, f"http://127.0.0.1:{port}/"
+    def __init__(self, folder, url):
+        """`url` is the address that it prints, and `origin` is that with no token."""
+        self.folder, self.url, self.port = folder, url, urllib.parse.urlsplit(url).port
+        self.origin, self.token = url.split("?token=")
 
     def request(self, route, body=None, **headers):
         """The status, and the answer."""
-        headers = {"Content-Type": "application/json"} | headers
+        headers = {
+            "Content-Type": "application/json",
+            "Authorization": f"token {self.token}",
+        } | headers
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(urllib.request.Request(self.url + route, body, headers)) as answer:
+            with opener.open(urllib.request.Request(self.origin + route, body, headers)) as answer:
                 return answer.status, answer.read().decode()
         except urllib.error.HTTPError as refusal:
             return refusal.code, refusal.read().decode()
@@ -37,11 +48,11 @@ class Studio:
 
 
 @contextmanager
-def studio_in(folder, key=None):
+def studio_in(folder, key=None, port=0):
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
-    with server.listen(0) as listener:
+    with server.listen(port) as listener:
         serving = server.serve(routes_for(folder, key and str(key)), listener, stop)
-        studio = Studio(folder, listener.getsockname()[1])
+        studio = Studio(folder, listener.address)
         (thread := threading.Thread(target=loop.run_until_complete, args=[serving])).start()
         try:
             yield studio
@@ -55,10 +66,11 @@ def studio_in(folder, key=None):
 def page_of(browser, url):
     """Fails if the page raises, runs a user's text, or asks another host for anything."""
     page, complaints = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    origin = url.partition("?")[0]
     page.set_default_timeout(90_000)
     page.on("pageerror", lambda error: complaints.append(error.message))
-    page.on("console", lambda said: "400" in said.text or complaints.append(said.text))
-    page.on("request", lambda one: url in one.url or complaints.append(one.url))
+    page.on("console", lambda said: _REFUSED.search(said.text) or complaints.append(said.text))
+    page.on("request", lambda one: origin in one.url or complaints.append(one.url))
     try:
         page.goto(url)
         yield page

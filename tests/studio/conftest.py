@@ -21,7 +21,7 @@ def visit(browser, studio):
     with page_of(browser, studio.url) as page:
 
         def opened(place):
-            page.goto(f"{studio.url}#{place}")
+            page.goto(f"{studio.origin}#{place}")
             return page
 
         yield opened

@@ -5,6 +5,7 @@ import re
 import shutil
 import signal
 import subprocess
+from itertools import product
 
 import psutil
 import pytest
@@ -13,6 +14,7 @@ from tests.running import COMMAND, ROOT
 from tests.studios import Studio, studio_in
 from tests.toy_duels import ogre
 from tiltyard import BadInput
+from tiltyard.api.studio import routes_for
 from tiltyard.studio import server
 
 
@@ -28,14 +30,14 @@ def test_the_command_listens_on_loopback_alone_and_ends_on_a_signal(tmp_path):
     command = [*COMMAND, "studio", tmp_path, "--port=0"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
         try:
-            port = int(re.search(r":(\d+)/", process.stdout.readline())[1])
-            assert Studio(tmp_path, port).ask("contents")["monsters"] == []
+            studio = Studio(tmp_path, re.search(r"http\S+", process.stdout.readline())[0])
+            assert studio.ask("contents")["monsters"] == []
             sockets = psutil.Process(process.pid).net_connections()
             assert [tuple(one.laddr) for one in sockets if one.status == "LISTEN"] == [
-                ("127.0.0.1", port)
+                ("127.0.0.1", studio.port)
             ]
-            with pytest.raises(BadInput, match="--port 0"):
-                server.listen(port)
+            with pytest.raises(BadInput, match="--port 0"), server.listen(studio.port):
+                pass
         finally:
             process.send_signal(signal.SIGINT)
     assert process.returncode == 0
@@ -55,7 +57,21 @@ def test_another_origin_is_refused(studio, headers, status):
     change = json.dumps({"path": "run", "name": "lr", "value": "1"}).encode()
     assert studio.request("api/set", change, **headers)[0] == status
     assert not (studio.folder / "run/requests").exists()
-    assert studio.request("api/set", change, Origin=studio.url[:-1])[0] == 200
+    assert studio.request("api/set", change, Origin=studio.origin[:-1])[0] == 200
+
+
+def test_every_route_needs_the_token(studio):
+    methods = (dir(routes) for group in routes_for(studio.folder, None) for routes in group)
+    names = {name for some in methods for name in some if not name.startswith("_")}
+    assert names >= {"contents", "set", "save_rules"}
+    with studio_in(studio.folder) as other:
+        wrong = ["", "token ", "token é", f"token {other.token}", f"token {studio.token[:-1]}"]
+    for name, given in product(names, wrong):
+        status, answer = studio.request(f"api/{name}", b"{}", Authorization=given)
+        assert (status, "Open the whole address" in answer) == (401, True), name
+    assert {studio.request(f"api/{name}", Authorization="")[0] for name in names} == {405}
+    assert studio.request(f"api/contents?token={studio.token}", b"{}", Authorization="")[0] == 200
+    assert studio.token not in studio.request("", Authorization="")[1]
 
 
 def test_nothing_outside_the_folder_is_read_or_written(studio, tmp_path):
@@ -124,7 +140,7 @@ def test_what_is_damaged_hides_nothing_else(studio):
         (folder / "registry" / name).mkdir(parents=True)
     (folder / "registry/history/ogre.json").write_text("{")
     assert studio.ask("contents")["rules"] == ["ogre.yaml", "ours.JSON"]
-    assert len(studio.ask("run", path="run")["curves"]["train/loss"]) == 10
+    assert len(studio.ask("run", path="run")["curves"]["train/loss"]["points"]) == 10
     assert "ogre is damaged" in studio.ask("telemetry")["notes"][0]
 
 

@@ -56,7 +56,7 @@ def _writer(run: Path) -> Writer:
 def serve_studio(folder: str, port: int, key: str | None, tell: Callable[[str], None]) -> None:
     routes = routes_for(folder, key)
     with server.listen(port) as listener:
-        tell(f"The studio is at http://{server.HOST}:{listener.getsockname()[1]}/ until Ctrl-C.")
+        tell(f"The studio is at {listener.address} until Ctrl-C.")
         asyncio.run(server.serve_until_interrupted(routes, listener))
 
 

@@ -23,6 +23,7 @@ from tiltyard.teachers.trajectories import FILE as PLANS
 MOST_FOLDERS, DEEPEST = 10_000, 8
 _GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
 _UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
+_FOLLOWED = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
 _LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
 _RULES = re.compile(r"(?is)(?=.*version[\"']? *:).*rules[\"']? *:")
 
@@ -45,19 +46,26 @@ def contents_of(folder: Folder) -> Contents:
     found = Contents()
     bundles: list[dict[str, Any]] = []
     for path, files in islice(_walk(folder), MOST_FOLDERS):
-        name = folder.name_of(path)
-        if {MANIFEST, MONSTER} <= files:
-            bundles.append({"path": name, **_bundle_at(path)})
-        elif {"config.yaml", "run.json"} <= files:
-            _add_run(found, name, RunFolder(path), files)
-        elif path.name == "history" and (path.parent / "versions").is_dir():
-            found.releases += [f"{name}/{one}" for one in sorted(files) if one.endswith(".json")]
-        else:
-            for file in (path / one for one in sorted(files)):
-                for kind in _kinds_of(file):
-                    getattr(found, kind).append(folder.name_of(file))
+        with suppress(FileNotFoundError, PermissionError):  # It was just deleted, or is another's.
+            if {MANIFEST, MONSTER} <= files:
+                bundles.append({"path": folder.name_of(path), **_bundle_at(path)})
+            else:
+                _add_files(found, folder, path, files)
     found.monsters[:0] = _without_copies(bundles)
+    found.writers = [one for one in found.writers if _is_beside_plans(one, found)]
     return found
+
+
+def _add_files(found: Contents, folder: Folder, path: Path, files: set[str]) -> None:
+    name = folder.name_of(path)
+    if {"config.yaml", "run.json"} <= files:
+        _add_run(found, name, RunFolder(path), files)
+    elif path.name == "history" and (path.parent / "versions").is_dir():
+        found.releases += [f"{name}/{one}" for one in sorted(files) if one.endswith(".json")]
+    else:
+        for file in (path / one for one in sorted(files)):
+            for kind in _kinds_of(file):
+                getattr(found, kind).append(folder.name_of(file))
 
 
 def _walk(folder: Folder) -> Iterator[tuple[Path, set[str]]]:
@@ -93,16 +101,18 @@ def _without_copies(bundles: list[dict[str, Any]]) -> list[dict[str, Any]]:
 def _add_run(found: Contents, name: str, run: RunFolder, files: set[str]) -> None:
     if PLANS in files:
         found.plans.append(name)
-    if not {"metrics.jsonl", "status.json"} <= files:
-        return
     status = run.read_status()
-    told = {key: status.get(key) for key in ("policy", "env", "steps")}
-    found.runs.append({"path": name, "state": state_of(status), **told})
+    if "status.json" not in files or status.get("stages"):  # Each stage is listed by itself.
+        return
+    told = {key: status.get(key) for key in ("policy", "env")}
+    written = {one: (run.path / one).stat().st_mtime for one in files & _FOLLOWED}
+    times = {"started": written["run.json"], "written": max(written.values())}
+    found.runs.append({"path": name, "state": state_of(status), **told, **times})
     if not (status.get("best") or status.get("checkpoint")):
         return
     if told["env"] in _GAMES and told["policy"] in ("ppo", "distil"):
         found.monsters.append({"path": name, "kind": "run", "playable": True})
-    elif told["policy"] in ("sft", "srl", "rlvr", "dpo") and _is_beside_plans(name, found):
+    elif told["policy"] in ("sft", "srl", "rlvr", "dpo"):
         found.writers.append(name)
 
 

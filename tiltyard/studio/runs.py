@@ -11,6 +11,7 @@ import psutil
 
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.report.history import History, read_history
+from tiltyard.report.thinning import Curve
 from tiltyard.studio.tail import Tail
 
 _EVENTS = 20
@@ -39,12 +40,13 @@ class Watch:
         state = state_of(status)
         history = read_history(_objects(self._rows), self._history)
         self._events += list(_objects(self._told))
-        curves = {name: one.points().round(8).tolist() for name, one in history.curves.items()}
+        warnings = [one for one in self._events if one.get("kind") == "warning"]
         return {
             **{name: status.get(name) for name in ("reason", "update", "steps", "seconds")},
             "state": state,
-            "curves": curves,
-            "warnings": [one for one in self._events if one.get("kind") == "warning"][-_EVENTS:],
+            "curves": {name: _drawn(one) for name, one in history.curves.items()},
+            "warnings": warnings[-_EVENTS:],
+            "earlier_warnings": len(warnings[:-_EVENTS]),
             "events": [one for one in self._events if one.get("kind") != "warning"][-_EVENTS:],
             "actors": [one | {"state": _activity(one, state)} for one in status.get("actors", ())],
             "settings": [
@@ -52,6 +54,11 @@ class Watch:
                 for name, ends in run.read_origin().get("settings", {}).items()
             ],
         }
+
+
+def _drawn(curve: Curve) -> dict[str, Any]:
+    """Return a curve's points, each the mean of `width` values, and its last value as it came."""
+    return {"points": curve.points().tolist(), "width": curve.width, "latest": curve.last}
 
 
 def _objects(tail: Tail) -> Iterator[dict[str, Any]]:

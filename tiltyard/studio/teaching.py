@@ -1,12 +1,14 @@
 """A planner's steps beside what its student would have done in the very same states."""
 
-from collections.abc import Callable
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from tiltyard.envs.game.steps.moves import FIELDS
-from tiltyard.envs.tasks.similarity import action_similarity, find_action
+from tiltyard.envs.tasks.similarity import Action, action_similarity, find_action
 from tiltyard.envs.tasks.solutions import split_thought
 from tiltyard.export.field import Bout, outcome_for
 from tiltyard.studio.experience import Experience
@@ -18,28 +20,44 @@ from tiltyard.studio.sparring import Sparring
 Writer = Callable[[str], str]  # a language model, from a prompt to its reply
 Row = dict[str, Any]
 
+_LEVELS = {
+    "type": "intent",
+    "params.tactic": "tactic",
+    "params.execution": "execution",
+    "params.otherwise": "second choice of execution",
+    "target": "target",
+    "timing.holds": "step's length",
+    "metadata.because": "reason given",
+}
+
 
 def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
     """A step's similarity is the share of levels that agree, over all its ticks."""
     subject = experience.subject
-    fight = Fight(experience.subject.monster, plan.recording)
-    taught = fight.actions
-    chosen = fight.moments().decided(subject.monster).actions
-    paths = np.array(subject.side.tree.ancestors)
+    fight = Fight(subject.monster, plan.recording)
+    taught, chosen = fight.actions, fight.moments().decided(subject.monster).actions
+    paths, names = np.array(subject.side.tree.ancestors), subject.actions
     agreed = (paths[taught] == paths[chosen]).mean(1)
-    rows = _steps(plan)
-    for row, start, end in zip(rows, plan.starts, plan.starts[1:], strict=False):
-        row["tick"] = tick = start + int((agreed[start:end] < 1).argmax())
-        row |= {"teacher": subject.actions[taught[tick]], "student": subject.actions[chosen[tick]]}
-        row |= {"similarity": round(float(agreed[start:end].mean()), 3)}
-        row |= {"ticks": end - start, "differing": int((agreed[start:end] < 1).sum())}
-    parting = _parting(plan, rows)
-    if parting:
-        tick = rows[parting["step"]]["tick"]
+    rows = _planner_steps(plan)
+    for row, (start, end) in zip(rows, pairwise(plan.starts), strict=True):
+        pairs = Counter(zip(chosen[start:end], taught[start:end], strict=True))
+        row["similarity"] = float(agreed[start:end].mean())
+        row["is_alike"] = all(own == planners for own, planners in pairs)
+        row["choices"] = [
+            {"student": names[own], "teacher": names[planners], "ticks": ticks}
+            for (own, planners), ticks in pairs.items()
+        ]
+    if parting := _parting(plan, rows):
+        tick = int((taught != chosen).argmax())
         decision = Decision(subject, fight.moments(tick, tick + 1))
-        parting["confidence"] = decision.summary()["confidence"]
-        parting["teachers_chance"] = round(float(decision.chances[taught[tick]]), 4)
-        parting |= decision.features(experience)
+        parting |= decision.features(experience) | {
+            "tick": tick,
+            "level": _level(names[taught[tick]], names[chosen[tick]]),
+            "teacher": names[taught[tick]],
+            "student": names[chosen[tick]],
+            "confidence": decision.summary()["confidence"],
+            "teachers_chance": round(float(decision.chances[taught[tick]]), 4),
+        }
     alone = Sparring(subject, [Bout(plan.made.seed, plan.made.settings)]).play()
     outcomes = {
         "teacher": plan.recording.outcome,
@@ -49,41 +67,64 @@ def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
 
 
 def beside_writer(write: Writer, plan: Plan) -> dict[str, Any]:
-    """A step's similarity is the one that SRL rewards."""
-    rows, fields = _steps(plan), []
+    """A step's similarity is the one that SRL rewards. It is alike only if every field is."""
+    rows = _planner_steps(plan)
     for row, step in zip(rows, plan.made.steps, strict=True):
-        taught = find_action(step.reply) or {}
         reply = write(step.prompt)
-        own = find_action(reply) or {}
+        taught, own = find_action(step.reply) or {}, find_action(reply)
+        differences = list(_differences(taught, own)) if own else []
         row |= {
-            "teacher": _move(taught),
-            "student": _move(own),
-            "reply": split_thought(reply).thought,
+            "student": _step(reply) if own else {"reply": reply},
+            "similarity": action_similarity(own, taught) if own else 0,
+            "is_alike": bool(own) and not differences,
+            "differences": differences,
         }
-        row |= {"similarity": round(action_similarity(own, taught), 3) if own else 0}
-        fields.append([name for name in FIELDS if own.get(name) != taught.get(name)])
     if parting := _parting(plan, rows):
-        parting["fields"] = fields[parting["step"]]
+        fields = [one["field"] for one in rows[parting["step"]]["differences"]]
+        named = (level for field, level in _LEVELS.items() if field in fields)
+        parting["level"] = next(named, f"field {fields[0]}" if fields else "form of the reply")
     return {"steps": rows, "parting": parting, "outcomes": {"teacher": plan.recording.outcome}}
 
 
-def _steps(plan: Plan) -> list[Row]:
+def _planner_steps(plan: Plan) -> list[Row]:
+    """Return the planner's steps as it wrote them, which are the same beside every student."""
     starts = zip(plan.made.steps, plan.starts, strict=False)
-    return [{"tick": tick, "thought": split_thought(one.reply).thought} for one, tick in starts]
+    return [{"tick": tick, "teacher": _step(one.reply)} for one, tick in starts]
 
 
-def _move(action: dict[str, Any]) -> str:
-    params = action.get("params")
-    named = params if isinstance(params, dict) else {}
-    names = action.get("type"), named.get("tactic"), named.get("execution")
-    return "/".join(map(str, filter(None, names))) or "no step"
+def _step(reply: str) -> dict[str, Any]:
+    action = find_action(reply) or {}
+    params = action["params"] if isinstance(action.get("params"), dict) else {}
+    names = action.get("type"), params.get("tactic"), params.get("execution")
+    otherwise = params.get("otherwise")
+    return {
+        "action": "/".join(map(str, filter(None, names))),
+        "otherwise": str(otherwise) if otherwise and otherwise != names[-1] else None,
+        "thought": split_thought(reply).thought,
+    }
+
+
+def _differences(taught: Action, own: Action, above: str = "") -> Iterator[dict[str, Any]]:
+    """Yield each field that differs, with both values as JSON. One that is absent is None."""
+    for name in taught | own:
+        if all(isinstance(one.get(name), dict) for one in (taught, own)):
+            yield from _differences(taught[name], own[name], f"{above}{name}.")
+            continue
+        teacher, student = (
+            json.dumps(one[name], sort_keys=True, ensure_ascii=False) if name in one else None
+            for one in (taught, own)
+        )
+        if teacher != student:
+            yield {"field": f"{above}{name}", "teacher": teacher, "student": student}
+
+
+def _level(teacher: str, student: str) -> str:
+    upper = zip(("intent", "tactic"), teacher.split("/")[:-1], student.split("/"), strict=False)
+    return next((name for name, one, other in upper if one != other), "execution")
 
 
 def _parting(plan: Plan, rows: list[Row]) -> dict[str, Any] | None:
-    for number, row in enumerate(rows):
-        ours, theirs = row["teacher"].split("/"), row["student"].split("/")
-        if ours != theirs:
-            upper = zip(("intent", "tactic"), ours[:-1], [*theirs, None], strict=False)
-            level = next((name for name, one, other in upper if one != other), "execution")
-            return {"step": number, "level": level, "prompt": plan.made.steps[number].prompt}
+    for number, (row, step) in enumerate(zip(rows, plan.made.steps, strict=True)):
+        if not row["is_alike"]:
+            return {"step": number, "tick": row["tick"], "prompt": step.prompt}
     return None

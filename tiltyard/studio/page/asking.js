@@ -1,14 +1,43 @@
 // The server, and the address bar, which holds all that a link needs.
 import { fill, problem } from "./dom.js";
 
-export async function ask(route, given = {}) {
-  const options = { method: "POST", headers: { "Content-Type": "application/json" } };
-  const response = await fetch(`api/${route}`, { ...options, body: JSON.stringify(given) }).catch(
+/** The studio has stopped, or does not accept this page's token. */
+export class Disconnected extends Error {}
+
+const STOPPED = "The studio has stopped. Start it again, and open the address that it prints.";
+
+const tokenInAddress = () => new URLSearchParams(location.search).get("token");
+
+/** Storage belongs to one port, where a cookie would go to every server on this machine. */
+export const token = () => tokenInAddress() ?? localStorage.getItem("token");
+
+/** Moves the token out of the address, so that bookmarks have none. An old one is dropped. */
+export async function storeToken() {
+  if (tokenInAddress() == null) return;
+  try {
+    if ((await post("contents", {})).status !== 401) localStorage.setItem("token", token());
+    history.replaceState(null, "", location.pathname + location.hash);
+  } catch {
+    // A browser that refuses storage keeps the token in its address.
+  }
+}
+
+function post(route, given) {
+  const headers = {
+    "Content-Type": "application/json",
+    Authorization: `token ${encodeURIComponent(token())}`,
+  };
+  return fetch(`api/${route}`, { method: "POST", headers, body: JSON.stringify(given) }).catch(
     () => {
-      throw new Error("The studio has stopped. Start it again, and reload this page.");
+      throw new Disconnected(STOPPED);
     },
   );
+}
+
+export async function ask(route, given = {}) {
+  const response = await post(route, given);
   const answer = await response.json().catch(() => ({ error: response.statusText }));
+  if (response.status === 401) throw new Disconnected(answer.error);
   if (!response.ok) throw new Error(answer.error);
   return answer;
 }
@@ -40,7 +69,7 @@ export async function repeat(element, milliseconds, work) {
 
 export function place() {
   const [view, query] = location.hash.slice(1).split("?");
-  return { view, ...Object.fromEntries(new URLSearchParams(query)) };
+  return { view: view || "runs", ...Object.fromEntries(new URLSearchParams(query)) };
 }
 
 export function link(view, changes = {}) {

@@ -1,6 +1,6 @@
-import { colour, fill, h, number } from "./dom.js";
+import { colour, fill, h, number, percent, significant } from "./dom.js";
 
-const [WIDTH, HEIGHT, LEFT, BOTTOM, EDGE] = [380, 170, 44, 20, 10];
+const [WIDTH, HEIGHT, LEFT, BOTTOM, EDGE] = [380, 170, 54, 20, 10];
 
 function ticks(low, high, most) {
   const rough = (high - low) / most,
@@ -16,29 +16,71 @@ function span(values) {
   return high - low > 1e-9 * room ? [low, high] : [low - room, high + room];
 }
 
-/** Each series has a `name`, a `place` among the colours, and `points`. */
-export function lineChart(title, series, { isFilled = false, format = number, summary } = {}) {
+const nearest = (points, x) =>
+  points.reduce((best, one) => (Math.abs(one[0] - x) < Math.abs(best[0] - x) ? one : best));
+
+/** A curve's value, with what it is. Without an `x`, that is the latest value as it came. */
+function readCurve({ points, width = 1, latest = points.at(-1)[1] }, x) {
+  if (x == null) return [number(latest), "latest"];
+  if (x < points[0][0]) return ["–", "begins later"];
+  if (x > points.at(-1)[0]) return ["–", "ends earlier"];
+  const [step, value] = nearest(points, x);
+  return [number(value), `${width > 1 ? "mean near" : "at"} step ${number(step)}`];
+}
+
+/** A bin's share, with the bin. Without an `x`, the median. */
+function readBins({ shares, most, median }, x) {
+  if (x == null) return [number(median), "median"];
+  const width = most / shares.length,
+    bin = Math.min(Math.floor(x / width), shares.length - 1);
+  const end = bin === shares.length - 1 ? "and over" : `to ${number((bin + 1) * width)}`;
+  return [percent(shares[bin]), `${number(bin * width)} ${end}`];
+}
+
+/**
+ * Curves against steps. Each series has a `name`, a `place` among the colours, and `points`.
+ * One whose points are means of `width` values also has its `latest` value.
+ */
+export function lineChart(title, series) {
+  const isAveraged = series.some((one) => one.width > 1),
+    all = series.flatMap((one) => one.points);
+  return chart(title, series, {
+    read: readCurve,
+    snap: (x) => nearest(all, x)[0],
+    format: (y) => significant(y, 6),
+    remark: isAveraged && "smoothed",
+  });
+}
+
+/**
+ * Each series has a `name`, a `place`, a `median`, and `shares` of even bins from 0 to `most`.
+ * The last bin also holds all that is beyond.
+ */
+export function histogram(title, series) {
+  const outlined = series.map((one) => {
+    const edge = (n) => (one.most * n) / one.shares.length;
+    const tops = one.shares.flatMap((share, n) => [n, n + 1].map((end) => [edge(end), share]));
+    return { ...one, points: [[0, 0], ...tops, [one.most, 0]] };
+  });
+  return chart(title, outlined, { read: readBins, format: percent, isFilled: true });
+}
+
+function chart(title, series, { read, format, remark, snap = (x) => x, isFilled = false }) {
   const all = series.flatMap((one) => one.points);
   const [xs, ys] = [span([0, ...all.map(([x]) => x)]), span(all.map(([, y]) => y))];
   const across = (x) => LEFT + ((x - xs[0]) / (xs[1] - xs[0])) * (WIDTH - LEFT - 2 * EDGE);
   const up = (y) => HEIGHT - BOTTOM - ((y - ys[0]) / (ys[1] - ys[0])) * (HEIGHT - BOTTOM - EDGE);
-  const readout = h("span.readout"),
+  const legend = h("ul.legend"),
     cursor = h("line.cursor", { y1: EDGE, y2: HEIGHT - BOTTOM });
 
-  function read(x) {
+  function point(x) {
     cursor.style.visibility = x == null ? "hidden" : "visible";
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, across(x ?? 0));
     fill(
-      readout,
+      legend,
       series.map((one) => {
-        const nearer = (best, point) =>
-          Math.abs(point[0] - x) < Math.abs(best[0] - x) ? point : best;
-        const value = (x == null ? one.points.at(-1) : one.points.reduce(nearer))[1];
-        return h(
-          "b",
-          { title: one.name, style: { color: colour(one.place) } },
-          x == null && summary ? summary(one) : format(value),
-        );
+        const [value, meaning] = read(one, x);
+        return h("li", swatch(one.place, one.name), h("small", meaning), h("b", value));
       }),
     );
   }
@@ -47,18 +89,18 @@ export function lineChart(title, series, { isFilled = false, format = number, su
     const box = event.currentTarget.getBoundingClientRect();
     const share =
       (((event.clientX - box.left) / box.width) * WIDTH - LEFT) / (WIDTH - LEFT - 2 * EDGE);
-    read(xs[0] + Math.min(Math.max(share, 0), 1) * (xs[1] - xs[0]));
+    point(snap(xs[0] + Math.min(Math.max(share, 0), 1) * (xs[1] - xs[0])));
   }
 
-  read(null);
+  point(null);
   const box = { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", "aria-label": title };
   return h(
     "figure.card.chart",
-    h("figcaption", h("span", title), readout),
+    h("figcaption", h("span", title), remark && h("small", remark)),
     h(
       "svg",
-      { ...box, onpointermove, onpointerleave: () => read(null) },
-      ticks(...ys, 4).map((y) => [
+      { ...box, onpointermove, onpointerleave: () => point(null) },
+      ticks(...ys, 5).map((y) => [
         h("line.grid", { x1: LEFT, x2: WIDTH - EDGE, y1: up(y), y2: up(y) }),
         h("text.end", { x: LEFT - 6, y: up(y) + 4 }, format(y)),
       ]),
@@ -72,6 +114,7 @@ export function lineChart(title, series, { isFilled = false, format = number, su
       }),
       cursor,
     ),
+    legend,
   );
 }
 

@@ -25,9 +25,11 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Each option is a value, or a value and its label. */
+/** Each option is a value, or a value and its label. A `chosen` that is none of them is added. */
 export function menu(label, options, chosen, onchange) {
   const items = options.map((one) => (Array.isArray(one) ? one : [one, one]));
+  if ((chosen ?? "") !== "" && !items.some(([value]) => `${value}` === `${chosen}`))
+    items.unshift([chosen, chosen]);
   return h(
     "select",
     { "aria-label": label, onchange: (event) => onchange(event.target.value) },
@@ -75,13 +77,16 @@ export function table(headers, rows) {
 export const percent = (share, digits = 0) =>
   share == null ? "–" : `${(100 * share).toFixed(digits)}%`;
 
-export function number(value) {
+export function significant(value, digits) {
   if (value == null) return "–";
-  if (value !== 0 && Math.abs(value) < 1e-3) return value.toExponential(1);
+  if (value !== 0 && Math.abs(value) < 1e-3)
+    return Number(value.toPrecision(digits)).toExponential();
   const style = Math.abs(value) >= 1e4 ? { notation: "compact" } : {};
-  const digits = Number.isInteger(value) && !style.notation ? 4 : 3;
   return value.toLocaleString("en", { ...style, maximumSignificantDigits: digits });
 }
+
+export const number = (value) =>
+  significant(value, Number.isInteger(value) && Math.abs(value) < 1e4 ? 4 : 3);
 
 export const count = (many, thing) =>
   `${many.toLocaleString("en")} ${thing}${many === 1 ? "" : "s"}`;

@@ -1,4 +1,14 @@
-import { ask, go, link, place, remember } from "./asking.js";
+import {
+  ask,
+  Disconnected,
+  go,
+  link,
+  place,
+  remember,
+  repeat,
+  storeToken,
+  token,
+} from "./asking.js";
 import { empty, fill, h, labelled, menu, problem } from "./dom.js";
 import { heat } from "./views/heat.js";
 import { inspector } from "./views/inspector.js";
@@ -17,30 +27,78 @@ const VIEWS = {
   rules: { title: "Rules", draw: rules, hasMonster: true },
   telemetry: { title: "Telemetry", draw: telemetry },
 };
-const [nav, chooser, main] = ["nav", "#chooser", "main"].map((one) => document.querySelector(one));
-let visits = 0;
+const POLL_MS = 1500;
+const [nav, chooser, connection, main] = ["nav", "#chooser", "#connection", "main"].map((one) =>
+  document.querySelector(one),
+);
+let visits = 0,
+  drawnFrom = null; // The token and the files that the view was drawn from, while it is connected.
+
+const filesIn = ({ runs: _, ...files }) => JSON.stringify(files);
 
 async function draw(name, isCurrent) {
   const contents = await ask("contents");
+  if (!isCurrent()) return null;
+  drawnFrom = { token: token(), files: filesIn(contents) };
+  showConnection(null);
   document.title = `${VIEWS[name].title} · ${contents.name} · Tiltyard`;
   if (!VIEWS[name].hasMonster) return VIEWS[name].draw({ contents });
-  if (!contents.monsters.length) {
+  const path = place().monster ?? contents.monsters[0]?.path;
+  if (path == null) {
     return empty(
       "No monster here yet",
       "Train one into this folder: ",
       h("code", "tiltyard train arena"),
     );
   }
-  const path = place().monster ?? contents.monsters[0].path;
-  const options = contents.monsters.map((one) => [one.path, `${one.path} (${one.kind})`]);
-  const choose = (monster) =>
-    go({ monster, fight: null, tick: null, file: null, plans: null, writer: null });
-  if (!isCurrent()) return null;
   remember({ monster: path });
-  fill(chooser, labelled("Monster", menu("Monster", options, path, choose)));
+  showMonsters(contents);
   const monster = await ask("monster", { monster: path });
   const intents = [...new Set(monster.actions.map(([intent]) => intent))];
   return isCurrent() && VIEWS[name].draw({ contents, monster: { ...monster, path, intents } });
+}
+
+function showMonsters(contents) {
+  const options = contents.monsters.map((one) => [one.path, `${one.path} (${one.kind})`]);
+  const offered = labelled("Monster", menu("Monster", options, place().monster, chooseMonster));
+  if (!offered.isEqualNode(chooser.firstChild)) fill(chooser, offered);
+}
+
+/** A recording can be looked at with any monster. Everything else belongs to one. */
+function chooseMonster(monster) {
+  const fight = place().fight?.startsWith("file/") ? {} : { fight: null, tick: null };
+  go({ monster, file: null, plans: null, plan: null, writer: null, ...fight });
+}
+
+/** A view can listen for `contents`, which brings the folder's latest, and for `disconnect`. */
+const tellView = (type, detail) =>
+  main.firstElementChild?.dispatchEvent(new CustomEvent(type, { detail }));
+
+function showConnection(error) {
+  const message = error && problem(error);
+  if (!message?.isEqualNode(connection.firstChild)) fill(connection, message);
+  document.body.classList.toggle("disconnected", Boolean(error));
+}
+
+function disconnect(error) {
+  if (!(error instanceof Disconnected)) throw error;
+  drawnFrom = null;
+  showConnection(error);
+  tellView("disconnect");
+}
+
+/** A view is drawn anew for a restarted studio, and where it was waiting for a file to appear. */
+async function poll() {
+  const own = visits,
+    contents = await ask("contents");
+  if (own !== visits) return;
+  const isWaiting = main.querySelector(":scope > .empty, :scope > .problem:only-child");
+  if (drawnFrom?.token !== token() || (isWaiting && drawnFrom.files !== filesIn(contents))) {
+    visit();
+  } else {
+    if (chooser.firstChild) showMonsters(contents);
+    tellView("contents", contents);
+  }
 }
 
 async function visit() {
@@ -59,11 +117,15 @@ async function visit() {
   );
   if (!VIEWS[name].hasMonster) fill(chooser);
   main.setAttribute("aria-busy", "true");
-  const drawn = await draw(name, () => own === visits).catch(problem);
+  const drawn = await draw(name, () => own === visits)
+    .catch(disconnect)
+    .catch(problem);
   if (own !== visits) return;
   fill(main, drawn).removeAttribute("aria-busy");
   main.dataset.view = name;
 }
 
+await storeToken();
 addEventListener("hashchange", visit);
 visit();
+repeat(main, POLL_MS, () => poll().catch(disconnect));

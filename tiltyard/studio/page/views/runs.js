@@ -1,9 +1,10 @@
-import { ask, place, remember, repeat, showing } from "../asking.js";
+import { ask, place, remember } from "../asking.js";
 import { lineChart, swatch } from "../charts.js";
 import {
   badge,
   card,
   colour,
+  count,
   empty,
   figure,
   fill,
@@ -11,6 +12,7 @@ import {
   note,
   number,
   problem,
+  significant,
   table,
 } from "../dom.js";
 
@@ -22,117 +24,144 @@ const FIRST = [
   "train/entropy",
   "train/kl",
 ];
-const REFRESH_MS = 1500;
+const NO_RUN = empty(
+  "No run here yet",
+  "Start one into this folder: ",
+  h("code", "tiltyard train arena --out FOLDER/arena"),
+);
 
-export function runs({ contents }) {
-  let listed = contents.runs,
-    showsAll = false,
-    drawn = "";
-  if (!listed.length)
-    return empty(
-      "No run here yet",
-      "Start one into this folder: ",
-      h("code", "tiltyard train arena --out FOLDER/arena"),
-    );
-  const asked = (place().runs ?? "")
-    .split("\n")
-    .filter((path) => listed.some((one) => one.path === path));
-  let chosen = asked.length
-    ? asked
-    : [(listed.find((one) => one.state === "running") ?? listed[0]).path];
-  const list = h("section.card.runs"),
-    charts = h("div.stack"),
-    details = h("div.stack"),
-    panels = new Map();
+const isLive = (run) => ["starting", "running"].includes(run.state);
 
-  function drawList() {
-    const toggle =
-      (path) =>
-      ({ target }) => {
-        chosen = target.checked ? [...chosen, path] : chosen.filter((one) => one !== path);
-        remember({ runs: chosen.join("\n") });
-        refresh();
-      };
-    const now = JSON.stringify([listed.map((one) => [one.path, one.state]), chosen]);
-    if (drawn === now) return;
-    drawn = now;
-    fill(
-      list,
-      listed.map(({ path, state, policy }) =>
-        h(
-          "label",
-          h("input", {
-            type: "checkbox",
-            checked: chosen.includes(path),
-            onchange: toggle(path),
-            style: { accentColor: colour(chosen.indexOf(path)) },
-          }),
-          h("span", h("b", path), h("small", policy)),
-          badge(state),
-        ),
-      ),
-    );
+/** The address alone says which runs are ticked. */
+const ticked = () => [...new Set(place().runs?.split("\n").filter(Boolean))];
+
+export async function runs({ contents }) {
+  const [list, charts, details] = [h("section.card.runs"), h("div.tiles"), h("div.stack")];
+  const everyMetric = h("input", { type: "checkbox", onchange: draw });
+  const layout = h(
+    "div.sidebar",
+    h("div.stack", list, h("label.toolbar", everyMetric, "Every metric")),
+    h("div.stack", charts, details),
+  );
+  const element = h("div", { oncontents: ({ detail }) => load(detail.runs), ondisconnect });
+  const opened = new Map(); // By path: a run's `look` and `panel` when it was `written`, or an `error`.
+  let listed = [];
+
+  /** Returns whether there is anything new. */
+  async function open({ path, state, started, written }) {
+    const before = opened.get(path);
+    if (before?.written === written && before.look.state === state && !isLive({ state }))
+      return false;
+    try {
+      const look = await ask("run", { path });
+      const panel = before?.started === started ? before.panel : runPanel(path, look.settings);
+      opened.set(path, { started, written, look, panel });
+    } catch (error) {
+      opened.set(path, { error });
+    }
+    return true;
   }
 
-  const refresh = showing(charts, async () => {
-    const paths = chosen,
-      looks = await Promise.all(paths.map((path) => ask("run", { path })));
-    drawList();
-    const shown = paths.map((path, n) => {
-      if (!panels.has(path)) panels.set(path, runPanel(path, looks[n].settings));
-      return panels.get(path).show(looks[n], n);
-    });
-    if (
-      shown.length !== details.children.length ||
-      shown.some((one, n) => one !== details.children[n])
-    )
-      fill(details, shown);
-    const all = [...new Set(looks.flatMap((one) => Object.keys(one.curves)))].filter((name) =>
-      name.includes("/"),
-    );
-    const names = [
-      ...FIRST.filter((one) => all.includes(one)),
-      ...all.filter((one) => showsAll && !FIRST.includes(one)),
-    ];
-    const seriesOf = (name) =>
-      looks
-        .map((one, n) => ({ name: paths[n], place: n, points: one.curves[name] }))
-        .filter((one) => one.points);
-    return [
-      h(
-        "div.tiles",
-        names.map((name) => lineChart(name, seriesOf(name))),
-      ),
-      !paths.length && note("Tick a run, or several."),
-    ];
-  });
+  async function load(latest) {
+    const hasChanged = JSON.stringify(latest) !== JSON.stringify(listed);
+    listed = latest;
+    if (place().runs == null && listed.length)
+      remember({ runs: (listed.find(isLive) ?? listed[0]).path });
+    const news = await Promise.all(listed.filter((one) => ticked().includes(one.path)).map(open));
+    if (hasChanged || news.includes(true)) draw();
+  }
 
-  const more = h(
-    "label.toolbar",
-    h("input", {
-      type: "checkbox",
-      onchange: ({ target }) => {
-        showsAll = target.checked;
-        refresh();
-      },
-    }),
-    "Every metric",
-  );
-  repeat(list, REFRESH_MS, async () => {
-    const before = JSON.stringify(listed);
-    listed = (await ask("contents")).runs;
-    if (
-      before !== JSON.stringify(listed) ||
-      listed.some((one) => one.state === "running" && chosen.includes(one.path))
-    )
-      await refresh();
-  });
-  drawList();
-  refresh();
-  return h("div.sidebar", h("div.stack", list, more), h("div.stack", charts, details));
+  function ondisconnect() {
+    listed = listed.map((one) => (isLive(one) ? { ...one, state: "unknown" } : one));
+    draw();
+  }
+
+  function toggle({ target: { checked, value } }) {
+    const others = ticked().filter((one) => one !== value);
+    remember({ runs: (checked ? [...others, value] : others).join("\n") });
+    draw();
+    load(listed);
+  }
+
+  function draw() {
+    const paths = ticked();
+    if (!listed.length && !paths.length) return fill(element, NO_RUN);
+    const missing = paths.filter((path) => !listed.some((one) => one.path === path));
+    const all = [...listed, ...missing.map((path) => ({ path, state: "missing" }))];
+    const shown = paths.map((path, place) => {
+      const { state } = all.find((one) => one.path === path);
+      const found = missing.includes(path)
+        ? { error: "This folder has no such run." }
+        : opened.get(path);
+      return { path, place, state, ...found };
+    });
+    drawList(list, all, paths, toggle);
+    fill(
+      charts,
+      chartsOf(
+        shown.filter((one) => one.look),
+        everyMetric.checked,
+      ),
+    );
+    arrange(details, paths.length ? shown.map(detailsOf) : [note("Tick a run, or several.")]);
+    arrange(element, [layout]);
+  }
+
+  await load(contents.runs);
+  draw();
+  return element;
 }
 
-/** It lasts, so that what is being typed into it does. */
+/** Like `fill`, but a child that stays is never taken out, and so keeps the focus. */
+function arrange(parent, children) {
+  for (const one of [...parent.children]) if (!children.includes(one)) one.remove();
+  children.forEach((one, n) => {
+    if (parent.children[n] !== one) parent.insertBefore(one, parent.children[n] ?? null);
+  });
+}
+
+function drawList(list, runs, paths, onchange) {
+  const focused = list.querySelector(":focus")?.value;
+  const rows = runs.map(({ path, state, policy }) =>
+    h(
+      "label",
+      h("input", {
+        type: "checkbox",
+        value: path,
+        checked: paths.includes(path),
+        onchange,
+        style: paths.includes(path) ? { accentColor: colour(paths.indexOf(path)) } : {},
+      }),
+      h("span", h("b", path), h("small", policy)),
+      badge(state),
+    ),
+  );
+  arrange(
+    list,
+    rows.map((row, n) => (row.isEqualNode(list.children[n]) ? list.children[n] : row)),
+  );
+  [...list.querySelectorAll("input")].find((one) => one.value === focused)?.focus();
+}
+
+function chartsOf(runs, showsAll) {
+  const all = [...new Set(runs.flatMap((one) => Object.keys(one.look.curves)))];
+  const others = all.filter((name) => showsAll && name.includes("/") && !FIRST.includes(name));
+  return [...FIRST.filter((name) => all.includes(name)), ...others].map((name) =>
+    lineChart(
+      name,
+      runs
+        .filter((one) => name in one.look.curves)
+        .map(({ path, place, look }) => ({ name: path, place, ...look.curves[name] })),
+    ),
+  );
+}
+
+function detailsOf({ path, place, state, look, panel, error }) {
+  if (look) return panel.show(look, state, place);
+  return card(swatch(place, path), error ? problem(error) : note("Opening…"));
+}
+
+/** It lasts as long as its run, so that what is being typed into it does. */
 function runPanel(path, settings) {
   const [head, health, actors, answer] = [h("div.stack"), h("div.part"), h("div.part"), h("div")];
   const values = settings.map(() => h("b"));
@@ -161,21 +190,23 @@ function runPanel(path, settings) {
     ),
   );
 
-  function show(run, place) {
+  function show(run, state, place) {
     const said = (kind) => (one) => h(kind, h("b", `Update ${one.update}: `), one.message);
     fill(
       head,
-      h("div.toolbar", h("h2", swatch(place, path)), badge(run.state), note(run.reason)),
+      h("div.toolbar", h("h2", swatch(place, path)), badge(state), note(run.reason)),
       h(
         "div.figures",
         figure(number(run.steps), "steps"),
         figure(number(run.update), "updates"),
-        figure(number(run.seconds / 60), "minutes"),
+        figure(number(run.seconds && run.seconds / 60), "minutes"),
       ),
     );
     fill(
       health,
       h("h3", "Health"),
+      run.earlier_warnings > 0 &&
+        note(`See events.jsonl for ${count(run.earlier_warnings, "earlier warning")}.`),
       run.warnings.map(said("p.warning")),
       !run.warnings.length && note("No warning."),
       run.events.slice(-2).map(said("p.note")),
@@ -185,10 +216,15 @@ function runPanel(path, settings) {
       h("h3", "Actors"),
       table(
         ["Role", "Node", "Process", "State"],
-        run.actors.map((one) => [one.role, one.node, one.pid, badge(one.state)]),
+        run.actors.map((one) => [
+          one.role,
+          one.node,
+          one.pid,
+          badge(state === "unknown" ? state : one.state),
+        ]),
       ),
     );
-    run.settings.forEach((one, n) => values[n] && fill(values[n], number(one.value)));
+    run.settings.forEach((one, n) => values[n] && fill(values[n], significant(one.value, 6)));
     return element;
   }
 

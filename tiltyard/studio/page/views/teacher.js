@@ -17,6 +17,9 @@ import {
 
 const parent = (path) => path.replace(/[^/]*$/, "");
 
+/** Only steps that are alike read 1.00. */
+const similarity = (value) => (value < 1 ? Math.min(value, 0.99) : 1).toFixed(2);
+
 export async function teacher({ contents, monster }) {
   if (!contents.plans.length) {
     return empty(
@@ -26,76 +29,56 @@ export async function teacher({ contents, monster }) {
       ".",
     );
   }
-  const plans =
-    place().plans ??
-    contents.plans.find((one) => parent(one) === parent(monster.path)) ??
-    contents.plans[0];
-  const writers = contents.writers.filter((one) => parent(one) === parent(plans));
-  const number = Number(place().plan) || 0,
-    writer = writers.find((one) => one === place().writer) ?? null;
-  const toolbar = h(
-    "div.toolbar",
-    labelled(
-      "Teacher",
-      menu("Teacher", contents.plans, plans, (one) => go({ plans: one, plan: null })),
-    ),
-    labelled(
-      "Student",
-      menu("Student", [["", monster.path], ...writers], writer, (one) =>
-        go({ writer: one || null }),
-      ),
-    ),
-  );
+  const { plans: own } = await ask("planner", { monster: monster.path });
+  const plans = place().plans ?? own ?? contents.plans[0],
+    number = Number(place().plan ?? 0),
+    writer = place().writer || null;
   const found = await ask("teacher", { monster: monster.path, plans, number, writer }).catch(
     (error) => ({ error }),
   );
-  if (found.error) return [toolbar, problem(found.error)];
-  toolbar.append(
-    labelled(
-      "Fight",
-      menu(
-        "Fight",
-        found.plans.map((one, n) => [n, one]),
-        number,
-        (plan) => go({ plan }),
-      ),
-    ),
+  const choice = (label, ...rest) => labelled(label, menu(label, ...rest));
+  const students = [
+    ["", monster.path],
+    ...contents.writers.filter((one) => parent(one) === parent(plans)),
+  ];
+  const fights = found.plans?.map((one, n) => [n, `${n + 1}: ${one}`]);
+  const toolbar = h(
+    "div.toolbar",
+    choice("Teacher", contents.plans, plans, (one) => go({ plans: one, plan: null, writer: null })),
+    choice("Student", students, writer, (one) => go({ writer: one || null })),
+    found.plans && choice("Fight", fights, number, (plan) => go({ plan })),
   );
+  if (found.error) {
+    const first = h("a", { href: link("teacher", { plan: null }) }, "Open the first fight");
+    return [toolbar, problem(found.error), number !== 0 && first];
+  }
 
   const { steps, parting, outcomes } = found,
     at = (tick) => link("inspector", { fight: `plan/${number}/${plans}`, tick });
   const rows = steps.map((one, step) =>
     h(
       "tr",
-      { class: step === parting?.step ? "parting" : one.teacher !== one.student && "differs" },
+      { class: step === parting?.step ? "parting" : !one.is_alike && "differs" },
       h("td", h("a", { href: at(one.tick) }, step + 1)),
-      h("td", parts.action(monster, one.teacher), h("q", one.thought)),
+      h("td", written(monster, one.teacher)),
+      h("td", writer ? reply(monster, one) : choices(monster, one)),
       h(
         "td",
-        parts.action(monster, one.student),
-        one.reply && h("q", one.reply),
-        one.differing > 0 && note(`It differs in ${one.differing} of ${count(one.ticks, "tick")}.`),
-      ),
-      h(
-        "td",
-        h(
-          "div.row.similarity",
-          bar(one.similarity, one.teacher === one.student ? "var(--green)" : "var(--amber)"),
-          h("b", one.similarity.toFixed(2)),
-        ),
+        h("b", similarity(one.similarity)),
+        bar(one.similarity, one.is_alike ? "var(--green)" : "var(--amber)"),
       ),
     ),
   );
   const mean = steps.reduce((sum, one) => sum + one.similarity, 0) / steps.length;
   return [
     toolbar,
+    !writer &&
+      plans !== own &&
+      h("p.told", `${monster.path} is not known to have learned from ${plans}.`),
     h(
       "div.figures",
-      figure(mean.toFixed(2), "mean similarity"),
-      figure(
-        `${steps.filter((one) => one.teacher === one.student).length} of ${steps.length}`,
-        "steps alike",
-      ),
+      figure(similarity(mean), "mean similarity"),
+      figure(`${steps.filter((one) => one.is_alike).length} of ${steps.length}`, "steps alike"),
       figure(outcomes.teacher, "the planner"),
       outcomes.student && figure(outcomes.student, "the student, by itself"),
     ),
@@ -109,27 +92,69 @@ export async function teacher({ contents, monster }) {
         "div.sticks",
         parting
           ? whereTheyPart(monster, steps[parting.step], parting, at)
-          : card("They never part", note(`All ${count(steps.length, "step")} are alike.`)),
+          : card("They never part", note("Every step of this fight is alike.")),
       ),
     ),
   ];
 }
 
-function whereTheyPart(monster, step, parting, at) {
-  return card(
-    `They first part at step ${parting.step + 1}, in the ${parting.level}`,
-    parts.part("The planner", parts.action(monster, step.teacher), h("q", step.thought)),
-    parts.part(
-      "The student",
-      parts.action(monster, step.student),
-      parting.fields
-        ? note(`These fields differ: ${parting.fields.join(", ")}.`)
-        : note(
-            `It is ${percent(parting.confidence)} sure, and gives the planner's action ${percent(parting.teachers_chance)}.`,
+/** A step as the planner or a language model wrote it. */
+function written(monster, { action, otherwise, thought }) {
+  return [
+    action ? parts.action(monster, action) : "It names no action.",
+    otherwise && note(`otherwise ${otherwise}`),
+    thought && h("q", thought),
+  ];
+}
+
+function reply(monster, { student, differences }) {
+  if ("reply" in student) return ["Its reply has no step.", student.reply && h("q", student.reply)];
+  return [
+    written(monster, student),
+    differences.map((one) =>
+      h(
+        "p.difference",
+        h("code", one.field),
+        ` is ${one.student ?? "absent"}, and the planner's is ${one.teacher ?? "absent"}.`,
+      ),
+    ),
+  ];
+}
+
+/** A network decides at every tick of a step. */
+function choices(monster, step) {
+  return step.choices.map(({ student, teacher, ticks }) =>
+    h(
+      "div",
+      parts.action(monster, student),
+      student === teacher
+        ? note(`for ${count(ticks, "tick")}, as the planner`)
+        : h(
+            "p.difference",
+            `for ${count(ticks, "tick")} in which the planner does `,
+            parts.action(monster, teacher),
           ),
     ),
+  );
+}
+
+function whereTheyPart(monster, step, parting, at) {
+  const student = step.choices
+    ? [
+        parts.action(monster, parting.student),
+        note(
+          `At tick ${parting.tick} the planner's step comes to `,
+          parts.action(monster, parting.teacher),
+          `. The student gives that ${percent(parting.teachers_chance)}, and its own choice ${percent(parting.confidence)}.`,
+        ),
+      ]
+    : reply(monster, step);
+  return card(
+    `They first part at step ${parting.step + 1}, in the ${parting.level}`,
+    parts.part("The planner", written(monster, step.teacher)),
+    parts.part("The student", student),
     parting.features && parts.features(parting),
     parts.part("What the planner was told", h("pre", parting.prompt)),
-    h("div.toolbar", h("a.button", { href: at(step.tick) }, "Inspect that moment")),
+    h("div.toolbar", h("a.button", { href: at(parting.tick) }, "Inspect that moment")),
   );
 }

@@ -1,5 +1,5 @@
 import { ask, repeat } from "../asking.js";
-import { bar, lineChart, swatch } from "../charts.js";
+import { bar, histogram, swatch } from "../charts.js";
 import { badge, card, empty, fill, h, note, number, percent, problem, table } from "../dom.js";
 
 const SPREADS = {
@@ -60,36 +60,18 @@ function draw({ bundles, releases, notes }) {
     h(
       "div.tiles",
       Object.entries(SPREADS).map(([name, title]) =>
-        histogram(title, bundles.slice(0, MOST_CHARTED), name),
+        spread(title, bundles.slice(0, MOST_CHARTED), name),
       ),
     ),
     releases.map(release),
   ];
 }
 
-function histogram(title, bundles, name) {
+function spread(title, bundles, name) {
   const series = bundles
     .map((one, place) => one[name] && { name: one.id, place, ...one[name] })
     .filter(Boolean);
-  for (const one of series) {
-    const edge = (n) => (one.most * n) / one.shares.length;
-    one.points = [
-      [0, 0],
-      ...one.shares.flatMap((share, n) => [
-        [edge(n), share],
-        [edge(n + 1), share],
-      ]),
-      [one.most, 0],
-    ];
-  }
-  return (
-    series.length > 0 &&
-    lineChart(title, series, {
-      isFilled: true,
-      format: percent,
-      summary: (one) => number(one.median),
-    })
-  );
+  return series.length > 0 && histogram(title, series);
 }
 
 function release({
