@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from tests.running import rows, wait_until
-from tests.studio_pages import expect, hurry, overflowing
+from tests.studio_pages import button, expect, hurry, overflowing
 from tests.studios import page_of, studio_in
 from tests.toy_duels import ogre
 from tiltyard.core.runs.disk import Disk
@@ -140,11 +140,17 @@ def test_a_page_outlives_its_studio_and_needs_the_next_ones_token(browser, tmp_p
             expect(tab.locator(".badge")).to_have_text(["running"] * 2)
 
 
-def test_a_view_notices_the_first_monster_and_shows_no_other_for_a_missing_one(page, tmp_path):
+def test_a_strangers_monster_is_noticed_and_opens_only_once_approved(page, tmp_path, monkeypatch):
     page.get_by_role("link", name="Teacher").click()
     expect(page.locator("main")).to_contain_text("No monster here yet")
-    shutil.copytree(ogre() / "bundle", tmp_path / ".copying").rename(tmp_path / "ogre")
+    copy = shutil.copytree(ogre() / "bundle", tmp_path / ".copying")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(home := tmp_path / ".another-user"))
+    copy.rename(tmp_path / "ogre")
+    expect(page.locator(".approval pre")).to_contain_text("tests.toy_duels:Corridor")
+    assert not home.exists()
+    button(page, "Approve and open").click()
     expect(page.locator("main")).to_contain_text("No planner's fights here")
+
     page.evaluate("location.hash = 'teacher?monster=gone'")
     expect(page.get_by_role("alert")).to_contain_text("gone")
     expect(page.get_by_label("Monster")).to_have_value("gone")

@@ -110,6 +110,8 @@ def test_bad_requests_get_a_message(studio):
     assert "fight" in studio.refusal("fight", monster="bundle")
     assert "no fight" in studio.refusal("fight", monster="bundle", fight="seed/1/2")
     assert "no tick 99" in studio.refusal("explain", monster="bundle", fight="seed/1/1", tick=99)
+    assert "nothing was approved" in studio.refusal("approve", source="run", code="0")
+    assert "outside" in studio.refusal("approve", source="../outside/run", code="0")
     assert "not a run folder" in studio.refusal("monster", monster=".")
 
 

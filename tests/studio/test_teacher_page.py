@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import tiltyard
 from tests.running import ROOT
 from tests.studio_pages import expect, overflowing
 from tests.studios import studio_in
@@ -22,6 +23,7 @@ def studio(tmp_path_factory):
     """The students in `run` have learned to climb steadily. The imp's have learned nothing."""
     folder = tmp_path_factory.mktemp("students")
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/monster.tar.xz", folder)
+    tiltyard.approve(folder / "run")
     keys = {"generate.scenarios": 12, "generate.practice": 0, "env.count": 4}
     train_monster(
         folder / "imp", keys | {"stages": ["generate", "curate", "sft", "distil"]}, JUMPER

@@ -26,6 +26,7 @@ from pydantic import ValidationError, validate_call
 
 from tiltyard.core.config import describe_problem
 from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.core.runs.approving import NotApproved
 
 HOST, MOST_BYTES = "127.0.0.1", 2**21
 _PAGE = Path(__file__).with_name("page")
@@ -146,6 +147,8 @@ async def _answer(thread: ThreadPoolExecutor, method: Any, request: web.Request)
         return web.json_response(await work)
     except ValidationError as error:
         return _refusal(400, describe_problem(error, ""))
+    except NotApproved as error:
+        return _refusal(400, str(error), approval=error.approval.to_json())
     except (BadInput, RunFailed, OSError) as error:
         return _refusal(400, str(error))
     except Exception as error:
@@ -153,8 +156,8 @@ async def _answer(thread: ThreadPoolExecutor, method: Any, request: web.Request)
         return _refusal(500, f"The studio failed, and its terminal says how: {error!r:.200}")
 
 
-def _refusal(status: int, message: str) -> web.Response:
-    return web.json_response({"error": message}, status=status)
+def _refusal(status: int, message: str, **details: Any) -> web.Response:
+    return web.json_response({"error": message, **details}, status=status)
 
 
 def _finite(value: Any) -> Any:

@@ -38,7 +38,7 @@ export async function ask(route, given = {}) {
   const response = await post(route, given);
   const answer = await response.json().catch(() => ({ error: response.statusText }));
   if (response.status === 401) throw new Disconnected(answer.error);
-  if (!response.ok) throw new Error(answer.error);
+  if (!response.ok) throw Object.assign(new Error(answer.error), { approval: answer.approval });
   return answer;
 }
 

@@ -42,10 +42,37 @@ export function menu(label, options, chosen, onchange) {
 export const card = (title, ...body) => h("section.card", title && h("h2", title), body);
 export const labelled = (text, control) => h("label.labelled", h("span", text), control);
 export const note = (...text) => h("p.note", text);
-export const problem = (error) => h("p.problem", { role: "alert" }, error.message ?? error);
 export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", text));
 export const badge = (text, kind = text) => h("span.badge", { "data-kind": kind }, text);
 export const figure = (value, label) => h("div.figure", h("b", value), h("span", label));
+
+export function problem(error) {
+  if (error.approval) return approvalRequest(error.approval);
+  return h("p.problem", { role: "alert" }, error.message ?? error);
+}
+
+/** Its button sends `approve` up to the page's frame. */
+function approvalRequest({ source, programs, code, command }) {
+  const approve = new CustomEvent("approve", { bubbles: true, detail: { source, code } });
+  return h(
+    "section.card.approval",
+    h(
+      "p.warning",
+      { role: "alert" },
+      `${source} names programs that you have not approved, and nothing was started.`,
+    ),
+    h("p", "Opening it may run or contact:"),
+    h("pre", programs.join("\n")),
+    h(
+      "div.toolbar",
+      h("button", { onclick: ({ target }) => target.dispatchEvent(approve) }, "Approve and open"),
+    ),
+    note(
+      "Approve it only if you trust all of that. In a terminal, the same is ",
+      h("code", command),
+    ),
+  );
+}
 
 export function table(headers, rows) {
   return h(

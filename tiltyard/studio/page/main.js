@@ -125,7 +125,13 @@ async function visit() {
   main.dataset.view = name;
 }
 
+function approve({ target, detail }) {
+  const request = target.closest(".approval");
+  ask("approve", detail).then(visit, (error) => request.replaceWith(problem(error)));
+}
+
 await storeToken();
+main.addEventListener("approve", approve);
 addEventListener("hashchange", visit);
 visit();
 repeat(main, POLL_MS, () => poll().catch(disconnect));

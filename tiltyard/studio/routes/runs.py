@@ -1,8 +1,9 @@
-"""The routes that list the folder, and that follow and steer a run."""
+"""The routes that list the folder, and that follow, steer and approve a run."""
 
 from dataclasses import asdict
 from functools import lru_cache
 
+from tiltyard.core.runs import approving
 from tiltyard.studio.contents import contents_of
 from tiltyard.studio.folder import Folder
 from tiltyard.studio.library import Hands
@@ -25,3 +26,7 @@ class RunRoutes:
     def set(self, path: str, name: str, value: str) -> Answer:
         change = f"policy.{name}={value.strip() or 'null'}"
         return {"changes": self._hands.change_settings(self._folder.find(path), [change])}
+
+    def approve(self, source: str, code: str) -> Answer:
+        """Approve a run's or a bundle's programs, if they are still those that `code` names."""
+        return {"programs": approving.approve(self._folder.find(source), code)}
