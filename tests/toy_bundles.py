@@ -63,7 +63,8 @@ def ladder_bundle():
 def arena_bundle():
     """It has learned next to nothing."""
     keys = {"stop.updates": 2, "eval.episodes": 4, "policy.lr": 1e-2, "curriculum.enabled": False}
-    return _exported("arena", "arena", keys, ARENA_RULES)
+    with pytest.warns(match="r5 never fires"):
+        return _exported("arena", "arena", keys, ARENA_RULES)
 
 
 def own_key():

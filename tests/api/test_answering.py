@@ -58,6 +58,7 @@ def test_a_language_model_answers_a_batch_as_it_does_one_prompt(run):
 
 def test_each_family_of_a_store_writes_and_acts(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/monster.tar.xz", tmp_path)
+    tiltyard.approve(tmp_path / "families/climber")
     shutil.copytree(tmp_path / "families/climber", tmp_path / "families/imp")
     seen, info = ladder(declaration=TAUGHT).reset(seed=0)
     state = {"observations": [seen.tolist()], "action_masks": [info["action_mask"].tolist()]}

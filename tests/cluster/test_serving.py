@@ -16,13 +16,22 @@ import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.running import COMMAND, ROOT, is_running, wait_until
-from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, own_key, runtime_of, sitting
+from tests.toy_bundles import (
+    altered,
+    ladder_bundle,
+    on_the_ladder,
+    own_key,
+    released_registry,
+    runtime_of,
+    sitting,
+)
 from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
 from tiltyard.api.answering import Models
 from tiltyard.api.serving import ServeConfig, serve
 from tiltyard.cluster.request_bodies import Bodies, Refused
+from tiltyard.core.runs.approving import NotApproved
 from tiltyard.runtime import Remote
 from tiltyard.runtime.trust import Trust
 
@@ -147,16 +156,22 @@ def test_it_ends_when_its_raylet_dies():
     wait_until(lambda: not any(map(is_running, family)))
 
 
-def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch):
-    bundle, run = str(ladder_bundle()), str(ladder_bundle() / "origin")
+def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch, tmp_path):
+    bundle, run, ours = str(ladder_bundle()), str(ladder_bundle() / "origin"), own_key()
     with pytest.raises(BadInput, match=r"Give --trusted-key: .* give --any-signer"):
         serve(ServeConfig(source=bundle), "127.0.0.1", 0, print)
     with pytest.raises(BadInput, match="is no bundle"):
-        serve(ServeConfig(source=run, trusted_key=own_key()), "127.0.0.1", 0, print)
+        serve(ServeConfig(source=run, trusted_key=ours), "127.0.0.1", 0, print)
+    with pytest.raises(BadInput, match=f"signed by {ours}, which is not trusted"):
+        serve(ServeConfig(source=bundle, trusted_key="ab" * 32), "127.0.0.1", 0, print)
+    foreign = released_registry(tmp_path)[0] / "files/climber/ddb53bec6205/origin"
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # where nothing has been approved
+    with pytest.raises(NotApproved):
+        serve(ServeConfig(source=str(foreign)), "127.0.0.1", 0, print)
     monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)
     with pytest.raises(BadInput, match=r"Give args\.trusted_key"):
         cluster.application({"source": bundle, "trusted_key": ""})
-    for source, key, cause in ((bundle, "ab" * 32, "not trusted"), (run, own_key(), "no bundle")):
+    for source, key, cause in ((bundle, "ab" * 32, "not trusted"), (run, ours, "no bundle")):
         with pytest.raises(BadInput, match=cause):
             Models(source, Trust.of(key, any_signer=True))
     assert Models(bundle, Trust.of(None, any_signer=True))([("act", ASKED)])[0]["actions"]

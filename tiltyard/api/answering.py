@@ -8,6 +8,8 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown
 from tiltyard.core.payloads import Array
+from tiltyard.core.runs.approving import approved
+from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import entries, local_folder, location_of
 from tiltyard.runtime.bundle import MANIFEST, Bundle
 from tiltyard.runtime.monster import Monster
@@ -75,18 +77,33 @@ def is_bundle_at(source: str) -> bool:
     return MANIFEST in entries(location_of(source))
 
 
+def check_source(source: str, trust: Trust) -> None:
+    """Refuse an untrusted bundle or a run that is not approved, without opening any model."""
+    if is_bundle_at(source):
+        Bundle.read(local_folder(source), trust.key_to_load())
+    elif entries(location_of(source)):  # otherwise only the cluster's nodes may have it
+        for folder in map(RunFolder.existing, _runs(source).values()):
+            approved(folder.checkpoints.choose("best").config, folder)
+
+
 def _open(source: str, trust: Trust) -> dict[str, Model]:
     if trust.key or is_bundle_at(source):  # with a key, nothing unsigned may take a bundle's place
         return {"": _Bundled(Bundle.read(local_folder(source), trust.key_to_load()))}
     from tiltyard.api.answering_runs import open_model  # brings in torch
-    from tiltyard.api.families import Families
 
+    return {name: open_model(run) for name, run in _runs(source).items()}
+
+
+def _runs(source: str) -> dict[str, str]:
+    """Return each run of a store of families by its name, or else the one run with no name."""
     inside = entries(location_of(source))
     if inside and "config.yaml" not in inside:
+        from tiltyard.api.families import Families
+
         store = local_folder(source)
         if names := Families(store).list():
-            return {name: open_model(str(store / name)) for name in names}
-    return {"": open_model(source)}
+            return {name: str(store / name) for name in names}
+    return {"": source}
 
 
 class _Bundled:

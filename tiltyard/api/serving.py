@@ -9,11 +9,12 @@ from typing import Any
 
 from pydantic import Field
 
-from tiltyard.api.answering import Models, is_bundle_at
+from tiltyard.api.answering import Models, check_source, is_bundle_at
 from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.extras import require
+from tiltyard.core.runs import approvals
 from tiltyard.core.runs.outputs import location_of
 from tiltyard.runtime.trust import Trust
 
@@ -33,7 +34,7 @@ class ServeConfig(Section):
 def application(arguments: Mapping[str, Any]) -> Any:
     """For Ray Serve's `import_path`. A cluster listens beyond loopback, so it needs a token."""
     config, token = ServeConfig.read(arguments, "args"), _token(needed_for="a cluster")
-    return _application(config, _models(config, "args.trusted_key", "args.any_signer: true"), token)
+    return _application(config, _trust(config, "args.trusted_key", "args.any_signer: true"), token)
 
 
 def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], object]) -> None:
@@ -41,30 +42,39 @@ def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], objec
     require("serve", "starlette", "uvicorn")
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
     port = _free(host, port)
-    models = _models(config, "--trusted-key", "--any-signer")
+    trust = _trust(config, "--trusted-key", "--any-signer")
+    check_source(str(location_of(config.source)), trust)  # a replica's refusal comes with a trace
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve's, of Ray's
     with connected():
         from tiltyard.cluster.serving import run
 
         address = f"[{host}]" if ":" in host else host
         told = partial(tell, f"Serving {config.source} at http://{address}:{port}")
-        run(_application(config, models, token), host, port, told)
+        run(_application(config, trust, token), host, port, told)
 
 
-def _models(config: ServeConfig, key_option: str, any_option: str) -> Callable[[], Models]:
+def _trust(config: ServeConfig, key_option: str, any_option: str) -> Trust:
     """Read the key here, since a replica may run on a machine that lacks its file."""
     source = str(location_of(config.source))
     trust = Trust.of(config.trusted_key, config.any_signer)
     if is_bundle_at(source):
-        trust.key_to_load(key_option, any_option)  # refused before Ray starts
+        trust.key_to_load(key_option, any_option)
     elif config.trusted_key is not None:
         raise BadInput(f"{key_option} checks a bundle's signature, and {source} is no bundle.")
-    return partial(Models, source, trust)
+    return trust
 
 
-def _application(config: ServeConfig, models: Callable[[], Models], token: str | None) -> Any:
+def _open_in_replica(source: str, trust: Trust, approved: frozenset[str]) -> Models:
+    """Open the models with this user's approvals, since a replica may not see the user's home."""
+    approvals.adopt(approved)
+    return Models(source, trust)
+
+
+def _application(config: ServeConfig, trust: Trust, token: str | None) -> Any:
     from tiltyard.cluster.serving import bound
 
+    source = str(location_of(config.source))
+    models = partial(_open_in_replica, source, trust, approvals.approved_digests())
     return bound(models, token, config.batch, config.most_bytes, config.gpus)
 
 

@@ -213,5 +213,8 @@ def _deploy(application: Any, host: str, port: int) -> None:
     try:
         serve.run(application, name=NAME, logging_config=_QUIET)
     except RuntimeError as error:
-        kind, _, cause = str(error).strip().rpartition("BadInput: ")
+        # The error may name only the deployment, whose status has what its replica raised.
+        failed = serve.status().applications.get(NAME)
+        said = "".join(one.message for one in failed.deployments.values()) if failed else ""
+        kind, _, cause = (said or str(error)).strip().rpartition("BadInput: ")
         raise (BadInput if kind else RunFailed)(cause) from None

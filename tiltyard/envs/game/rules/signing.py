@@ -97,13 +97,9 @@ def key_name(key: Ed25519PrivateKey) -> str:
 
 def is_same_key(stored: str | None, name: str | None) -> bool:
     """Say whether a stored signer is the named key. 0.1.0 stored a fingerprint of the key."""
-    return stored == name or bool(
-        name and is_key_name(name) and stored == fingerprint(bytes.fromhex(name))
-    )
-
-
-def fingerprint(public: bytes) -> str:
-    return hashlib.sha256(public).hexdigest()[:32]
+    if name is None or not is_key_name(name):
+        return stored == name
+    return stored in (name, hashlib.sha256(bytes.fromhex(name)).hexdigest()[:32])
 
 
 def make_keys(stem: Path) -> tuple[Path, Path]:
