@@ -57,10 +57,10 @@ def _problems(file: RuleFile, overrides: Overrides) -> str:
     hint = "If they are for another game, name it, as in env.kwargs.command=./game."
     try:
         problems = describe_problems(file, source, Terms.among(kwargs))
-    except BadInput as error:
+    except BadInput:
         if overrides:
             raise
-        unchecked = "The rules are not checked, since they do not fit the arena"
-        warnings.warn(f"{unchecked}. {error}\n{hint}", stacklevel=1)
+        unchecked = "The rules are not checked: they have names that the arena does not know."
+        warnings.warn(f"{unchecked} {hint}", stacklevel=1)
         return ""
     return f"{problems}\nThat is in the arena. {hint}" if problems and not overrides else problems

@@ -203,7 +203,7 @@ def test_a_trusted_key_accepts_only_what_it_signed(tmp_path, monkeypatch):
     for key in ("theirs.key", "ours.key"):
         cli_here("rules", "sign", path, "--key", key)
     assert "unchanged" in cli_here("rules", "verify", path, "--key", "ours.pub")
-    with pytest.raises(BadInput, match=r"not by theirs\.pub"):
+    with pytest.raises(BadInput, match="not by the trusted key"):
         RuleFile.read(path, "theirs.pub")
 
     text = path.read_text()

@@ -105,7 +105,7 @@ class RuleFile:
         seal = open_seal(text)
         document = Document(seal.body, source)
         if trusted_key is not None:
-            check_trust(seal, Path(trusted_key).expanduser(), document.source)
+            check_trust(seal, trusted_key, document.source)
         written = document.read(_Written, FORMAT)
         seen: dict[str, int] = {}
         for number, rule in enumerate(written.rules):
