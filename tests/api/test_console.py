@@ -45,3 +45,15 @@ def test_after_going_back_the_speed_and_the_evaluation_start_anew(capsys, monkey
     display.progress(ROW | {"update": 9, "steps": 36_000, "seconds": 1, "eval/mean_return": 9}, 65)
     display.progress(ROW, 65)
     assert capsys.readouterr().out.splitlines()[1] == LINE
+
+
+def test_the_speed_is_true_when_updates_come_in_bursts_and_follows_a_change(capsys, monkeypatch):
+    """A game paced in real time gives two rollouts at once after each wait for its evaluation."""
+    monkeypatch.setattr(console, "PLAIN_SECONDS", 0)
+    display, seconds = Console(quiet=False), 0.0
+    for update in range(1, 81):
+        seconds += 0.004 if update % 2 == 0 else 19.996 if update < 40 else 9.996
+        display.progress(ROW | {"update": update, "steps": 3000 * update, "seconds": seconds}, 65)
+    rates = [line.split(" | ")[1] for line in capsys.readouterr().out.splitlines()]
+    assert set(rates[19:40]) == {"300 steps/s"}
+    assert set(rates[59:]) == {"600 steps/s"}

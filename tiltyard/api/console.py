@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import time
+from collections import deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,8 @@ from tiltyard.report.side_by_side import comparison_lines
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _QUIET_START_SECONDS = 3.0  # before a plain line says that the run is still starting
+# Rollouts that were collected ahead make updates come in bursts, so a rate spans many of them.
+_RATE_UPDATES, _RATE_SECONDS = 20, 5.0
 _ERASE_LINE = "\r\x1b[K"
 
 
@@ -28,7 +31,11 @@ class Console:
         self._line_is_open = self._staged = self._is_starting = False
         self._began = time.monotonic()
         self._shown_at = -float("inf")
-        self._shown: Mapping[str, Any] | None = None
+        self._forget_progress()
+
+    def _forget_progress(self) -> None:
+        self._update = 0
+        self._recent = deque([(0, 0.0)])  # steps and seconds, over the span of the rate
         self._evaluated: float | None = None
 
     def kept_from_job(self, folder: RunFolder) -> None:
@@ -42,7 +49,7 @@ class Console:
             self._say(f"Uploaded to {folder.location}")
 
     def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
-        self._shown = self._evaluated = None
+        self._forget_progress()
         self.beginning(f"Training {status['policy']} on {status['env']}", folder, local)
 
     def beginning(self, what: str, folder: RunFolder, local: bool) -> None:
@@ -55,15 +62,18 @@ class Console:
             self.working(f"Starting for {duration(seconds)} | {doing}")
 
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
-        if self._shown and row["update"] <= self._shown["update"]:  # the run has gone back
-            self._shown = self._evaluated = None
+        if row["update"] <= self._update:  # the run has gone back
+            self._forget_progress()
+        self._update, recent = row["update"], self._recent
+        recent.append((row["steps"], row["seconds"]))
+        while len(recent) > _RATE_UPDATES + 1 and row["seconds"] - recent[1][1] >= _RATE_SECONDS:
+            recent.popleft()
         if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
         if self._is_starting:  # The first update is shown at once.
             self._is_starting, self._shown_at = False, -float("inf")
         if self._is_due():
             self.working(self._progress_line(row, seconds_left))
-            self._shown = row
 
     def _is_due(self) -> bool:
         wait = LIVE_SECONDS if self._live else PLAIN_SECONDS
@@ -80,8 +90,8 @@ class Console:
             self._say(line)
 
     def _progress_line(self, row: Mapping[str, Any], seconds_left: float | None) -> str:
-        before = self._shown or {"steps": 0, "seconds": 0}
-        rate = (row["steps"] - before["steps"]) / max(row["seconds"] - before["seconds"], 1e-6)
+        steps, seconds = self._recent[0]
+        rate = (row["steps"] - steps) / max(row["seconds"] - seconds, 1e-6)
         unit = "completions" if "train/tokens" in row else "steps"
         is_supervised = unit == "completions" and "train/kl" not in row
         name, key = ("loss", "train/loss") if is_supervised else ("return", "train/mean_return")
