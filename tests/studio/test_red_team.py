@@ -196,3 +196,11 @@ def test_exploits_and_noise_reach_a_share_of_training_and_no_evaluation(tmp_path
 def test_a_bad_exploit_is_named(tmp_path, text, message):
     with pytest.raises(BadInput, match=message):
         corridors(tmp_path, text)
+
+
+def test_the_red_team_refuses_a_game_whose_seeds_do_not_replay(tmp_path):
+    given = ladder_bundle(), "env.kwargs.options.flaw=unseeded", "--out", tmp_path / "found"
+    result = CliRunner().invoke(app, ["redteam", *map(str, given)])
+    assert result.exit_code == 2
+    assert "replay fights from their seeds" in result.output
+    assert not (tmp_path / "found").exists()

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, RunFailed, raising_failures
 from tiltyard.envs.arena.env import ArenaEnv
-from tiltyard.envs.game.contract import FIGHTS, Breach, Trial
+from tiltyard.envs.game.contract import FIGHTS, RULED_OUT, Breach, Trial
 from tiltyard.envs.game.hosting import GameSource
 from tiltyard.envs.game.interface import GameCrashed
 from tiltyard.envs.game.match import Match, Terms
@@ -29,41 +29,57 @@ def named_game(overrides: Overrides) -> tuple[GameSource, dict[str, Any]]:
 
 
 def check_game(overrides: Overrides) -> dict[str, Any]:
-    source, _ = named_game(overrides)
+    source, kwargs = named_game(overrides)
+    terms = Terms(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
     with raising_failures("game"):
-        trial = Trial(partial(source.open, FIGHTS, _ANSWER_SECONDS))
-    with closing(trial.game):
-        checks = [{"promise": check.__doc__, **_result(check)} for check in trial.checks()]
+        trial = Trial(partial(source.open, FIGHTS, _ANSWER_SECONDS), terms)
     declaration = trial.game.declaration
+    with closing(trial.game):
+        checks = [_result(trial, check) for check in RULED_OUT]
     found = {"name": declaration.name, "lessons": list(declaration.lessons), "checks": checks}
     is_sound = not any(check["breach"] for check in checks)
-    return found | {"ok": is_sound} | (_measure(source) if is_sound else {})
+    return found | {"ok": is_sound} | (_measure(source, terms) if is_sound else {})
 
 
-def _result(check: Any) -> dict[str, str | None]:
+def _result(trial: Trial, check: str) -> dict[str, str | None]:
+    breach = note = None
     try:
         with raising_failures("game"):
             try:
-                return {"breach": None, "note": check()}
-            except (Breach, GameCrashed) as breach:
-                return {"breach": str(breach), "note": None}
+                note = trial.run(check)
+            except (Breach, GameCrashed) as error:
+                breach = str(error)
     except (BadInput, RunFailed) as error:
-        return {"breach": str(error), "note": None}
+        breach = str(error)
+    return {
+        "promise": getattr(trial, check).__doc__,
+        "breach": breach,
+        "rules_out": RULED_OUT[check] if breach else None,
+        "note": note,
+    }
 
 
-def _measure(source: GameSource) -> dict[str, Any]:
+def _steps_per_second(match: Match) -> float:
+    """Play for a while. As in training, the tick in which a fight begins anew is no step of it."""
+    unheard, steps = np.zeros(_TIMED_FIGHTS, np.int64), 0
+    began = time.perf_counter()
+    while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
+        over = match.over
+        match.step(unheard, (over + steps).tolist())
+        steps += _TIMED_FIGHTS - len(over)
+    return steps / seconds
+
+
+def _measure(source: GameSource, terms: Terms) -> dict[str, Any]:
     with raising_failures("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
-        match, steps = Match(game, Terms(scripted=True)), 0
-        unheard = np.zeros(_TIMED_FIGHTS, np.int64)
+        match = Match(game, terms._replace(scripted=True))
         match.begin(range(_TIMED_FIGHTS))
-        match.step(unheard)  # which may compile
-        began = time.perf_counter()
-        while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
-            match.step(unheard, (match.over + steps).tolist())
-            steps += _TIMED_FIGHTS
+        match.step(np.zeros(_TIMED_FIGHTS, np.int64))  # This may compile.
+        _steps_per_second(match)  # A game that keeps to a clock first makes up for that wait.
+        rate = _steps_per_second(match)
     outline = match.seats.outline
     return {
         "features": list(outline.features),
         "actions": len(outline.tree.paths),
-        "steps_per_second": round(steps / seconds),
+        "steps_per_second": round(rate),
     }

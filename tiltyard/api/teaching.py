@@ -53,7 +53,9 @@ def check_function(config: GenerateRun | CurateRun, folder: RunFolder) -> None:
             old, new = reprlib.repr(before.get(key)), reprlib.repr(now.get(key))
             raise BadInput(f"A resume cannot change {key}, from {old} to {new}. Start another run.")
     else:
-        with consulted(config, World.find(config.env, config.rules)):
+        world = World.find(config.env, config.rules)
+        world.require_restoring()
+        with consulted(config, world):
             pass
 
 

@@ -32,7 +32,8 @@ def check_rules(
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
     ] = None,
     key: Annotated[
-        str | None, typer.Option(metavar="FILE.pub", help="Refuse it unless signed for this.")
+        str | None,
+        typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -53,30 +54,38 @@ def keygen(
 ) -> None:
     """Make an Ed25519 key pair."""
     with exit_codes():
-        from tiltyard.envs.game.rules.signing import make_keys
+        from tiltyard.envs.game.rules.signing import make_keys, trusted_bytes
 
         private, public = make_keys(Path(name).expanduser())
     print(f"Wrote {private}, which signs and should stay secret, and {public}, which verifies.")
+    print(f"Its public key is {trusted_bytes(public).hex()}.")
 
 
 @rules.command()
 def sign(
     file: RuleFile,
     key: Annotated[str, typer.Option(metavar="FILE.key", help="The private key.")],
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
+    ] = None,
     out: Annotated[str | None, typer.Option(metavar="FILE", help="Otherwise in place.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
 ) -> None:
-    """Add a signature as the last line."""
-    with exit_codes():
+    """Check the rules, and add a signature as the last line."""
+    with exit_codes(), stdout_to_stderr():
         from tiltyard.api import rule_files
 
-        signed = rule_files.sign_rules(file, key, out)
+        signed = rule_files.sign_rules(file, key, out, overrides, force)
     print(printable(f"{out or file} is {signed.identity()}."))
 
 
 @rules.command()
 def verify(
     file: RuleFile,
-    key: Annotated[str, typer.Option(metavar="FILE.pub", help="The public key that you trust.")],
+    key: Annotated[
+        str,
+        typer.Option(metavar="KEY", help="The key that you trust: a .pub file, or 64 hex digits."),
+    ],
 ) -> None:
     """Refuse a file that is unsigned, changed, or signed with another key."""
     with exit_codes():
@@ -152,6 +161,8 @@ def _game_lines(found: Mapping[str, Any]) -> Iterator[str]:
         yield f"{'BROKEN' if check['breach'] else 'ok':<8}{check['promise']}"
         if said := check["breach"] or check["note"]:
             yield from (f"{'':<10}{line}" for line in said.splitlines())
+        if check["rules_out"]:
+            yield f"{'':<10}This rules out {check['rules_out']}"
     if found["ok"]:
         yield (
             f"It keeps the contract: {len(found['features']):,} features, {found['actions']:,} "

@@ -131,6 +131,7 @@ class GamePlan(TextPlan):
     ) -> Self:
         plans = Plans(config.task.data)
         world = World.find(config.env, config.rules)
+        world.require_restoring()
         world = world.with_lore(plans.card["lore"].get(world.species))
         pupil = Pupil.of(config, world)
         task, outline = pupil.task, pupil.outline

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiltyard.core.payloads import Array
+from tiltyard.envs.game import contract
 from tiltyard.envs.game.exploits import Exploit
 from tiltyard.envs.game.match import WIN_REWARD
 from tiltyard.envs.game.rivals import other_side
@@ -50,6 +51,8 @@ class Finding:
 class Hunt:
     def __init__(self, subject: Subject, config: RedTeamConfig, threshold: float) -> None:
         self._subject, self._config, self._threshold = subject, config, threshold
+        purpose = "The red team needs to replay fights from their seeds"
+        contract.require(subject.field.source, subject.field.terms, contract.REPLAYING, purpose)
         self.players = None
         if len(subject.declaration.sides) > 1 or config.side:
             side = other_side(subject.declaration, subject.side_name, config.side)

@@ -49,6 +49,7 @@ class Generation:
     def of(cls, config: GenerateRun, folder: RunFolder) -> Self:
         """Once it has planned, its dossier stands, whatever has become of the store."""
         world = World.find(config.env, config.rules)
+        world.require_restoring()
         is_settled = has_planned(folder)
         dossier = (
             read_versioned(folder.fetch(DOSSIER), FORMAT) if is_settled else research(config, world)

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.core.outline import Outline
 from tiltyard.envs.finding import find_source
+from tiltyard.envs.game import contract
 from tiltyard.envs.game.declaration import Declaration, Draws
 from tiltyard.envs.game.env import Played
 from tiltyard.envs.game.hosting import GameSource
@@ -73,6 +74,11 @@ class World:
             files=source.built_in.files_to_keep(source.kwargs),
             default_lore=source.built_in.default_lore(source.kwargs),
         )
+
+    def require_restoring(self) -> None:
+        """Refuse a game in which a step cannot be tried in a copy, or a plan be played again."""
+        purpose = "The planner and its language models need to restore and replay fights"
+        contract.require(self.source, self.terms, contract.PLANNING, purpose)
 
     def with_lore(self, text: str | None) -> Self:
         """Its behaviours, as a rule file. Those of `env.kwargs.lore` stand."""
