@@ -69,10 +69,10 @@ def test_trained_students_never_part_from_their_own_planner_alone(visit):
     page.get_by_label("Teacher").select_option("imp/generate")
     expect(page.locator(".told")).to_contain_text("not known to have learned from imp/generate")
     expect(page.locator(".sticks h2")).to_have_text("They first part at step 1, in the tactic")
-    beside_network = column(page, 2).all_inner_texts()
+    planners_steps = column(page, 2).all_inner_texts()
     visit("teacher?monster=run/distil&plans=imp/generate&writer=run/sft")
     expect(column(page, 3).first).to_contain_text('params.tactic is "Steady"')
-    assert column(page, 2).all_inner_texts() == beside_network
+    assert column(page, 2).all_inner_texts() == planners_steps
 
 
 def test_a_bookmark_to_what_is_missing_shows_nothing_else(visit):

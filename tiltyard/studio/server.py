@@ -44,7 +44,7 @@ _HEADERS = {
 }
 _NO_TOKEN = (
     "This page has no token, or that of an earlier start. Open the whole address that "
-    "`tiltyard studio` printed in its terminal. Your bookmarks and other tabs then work again."
+    "the studio printed in its terminal. Your bookmarks and other tabs then work again."
 )
 
 RouteGroups = Sequence[Sequence[object]]

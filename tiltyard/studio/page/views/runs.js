@@ -1,4 +1,4 @@
-import { ask, place, remember } from "../asking.js";
+import { ask, Disconnected, place, remember } from "../asking.js";
 import { lineChart, swatch } from "../charts.js";
 import {
   badge,
@@ -32,6 +32,9 @@ const NO_RUN = empty(
 
 const isLive = (run) => ["starting", "running"].includes(run.state);
 
+const newest = (runs) =>
+  runs.find(isLive) ?? runs.reduce((one, other) => (other.written > one.written ? other : one));
+
 /** The address alone says which runs are ticked. */
 const ticked = () => [...new Set(place().runs?.split("\n").filter(Boolean))];
 
@@ -44,7 +47,8 @@ export async function runs({ contents }) {
     h("div.stack", charts, details),
   );
   const element = h("div", { oncontents: ({ detail }) => load(detail.runs), ondisconnect });
-  const opened = new Map(); // By path: a run's `look` and `panel` when it was `written`, or an `error`.
+  // For each ticked run: its `look` and `panel` as of `written`, or else an `error`.
+  const opened = new Map();
   let listed = [];
 
   /** Returns whether there is anything new. */
@@ -57,6 +61,7 @@ export async function runs({ contents }) {
       const panel = before?.started === started ? before.panel : runPanel(path, look.settings);
       opened.set(path, { started, written, look, panel });
     } catch (error) {
+      if (error instanceof Disconnected) return false; // The frame says so, and the curves stay.
       opened.set(path, { error });
     }
     return true;
@@ -65,8 +70,7 @@ export async function runs({ contents }) {
   async function load(latest) {
     const hasChanged = JSON.stringify(latest) !== JSON.stringify(listed);
     listed = latest;
-    if (place().runs == null && listed.length)
-      remember({ runs: (listed.find(isLive) ?? listed[0]).path });
+    if (place().runs == null && listed.length) remember({ runs: newest(listed).path });
     const news = await Promise.all(listed.filter((one) => ticked().includes(one.path)).map(open));
     if (hasChanged || news.includes(true)) draw();
   }
@@ -78,6 +82,7 @@ export async function runs({ contents }) {
 
   function toggle({ target: { checked, value } }) {
     const others = ticked().filter((one) => one !== value);
+    opened.delete(value);
     remember({ runs: (checked ? [...others, value] : others).join("\n") });
     draw();
     load(listed);
@@ -96,13 +101,8 @@ export async function runs({ contents }) {
       return { path, place, state, ...found };
     });
     drawList(list, all, paths, toggle);
-    fill(
-      charts,
-      chartsOf(
-        shown.filter((one) => one.look),
-        everyMetric.checked,
-      ),
-    );
+    const read = shown.filter((one) => one.look);
+    fill(charts, chartsOf(read, everyMetric.checked));
     arrange(details, paths.length ? shown.map(detailsOf) : [note("Tick a run, or several.")]);
     arrange(element, [layout]);
   }
@@ -132,7 +132,14 @@ function drawList(list, runs, paths, onchange) {
         onchange,
         style: paths.includes(path) ? { accentColor: colour(paths.indexOf(path)) } : {},
       }),
-      h("span", h("b", path), h("small", policy)),
+      h(
+        "span",
+        h(
+          "b",
+          path.split(/(?<=\/)/).map((name) => [name, h("wbr")]),
+        ),
+        h("small", policy),
+      ),
       badge(state),
     ),
   );
@@ -186,7 +193,7 @@ function runPanel(path, settings) {
     h(
       "div.tiles",
       h("div.stack", health, actors),
-      h("div.part", h("h3", "Settings"), forms, answer),
+      forms.length > 0 && h("div.part", h("h3", "Settings"), forms, answer),
     ),
   );
 
@@ -211,18 +218,15 @@ function runPanel(path, settings) {
       !run.warnings.length && note("No warning."),
       run.events.slice(-2).map(said("p.note")),
     );
+    const rows = run.actors.map((one) => [
+      one.role,
+      one.node,
+      one.pid,
+      badge(state === "unknown" ? state : one.state),
+    ]);
     fill(
       actors,
-      h("h3", "Actors"),
-      table(
-        ["Role", "Node", "Process", "State"],
-        run.actors.map((one) => [
-          one.role,
-          one.node,
-          one.pid,
-          badge(state === "unknown" ? state : one.state),
-        ]),
-      ),
+      rows.length > 0 && [h("h3", "Actors"), table(["Role", "Node", "Process", "State"], rows)],
     );
     run.settings.forEach((one, n) => values[n] && fill(values[n], significant(one.value, 6)));
     return element;
