@@ -148,5 +148,5 @@ def test_a_run_records_its_rules_and_is_judged_by_them_later(run, tmp_path):
             assert (found["intent/Rest"], found["violation_rate"]) == (resting, 0)
     assert found["time_to_kill"] is None
     (run / "rules.yaml").write_text((run / "rules.yaml").read_text().replace("Rest", "Jump"))
-    with pytest.raises(tiltyard.BadInput, match="no longer signed"):
+    with pytest.raises(tiltyard.BadInput, match="lost the signature"):
         tiltyard.evaluate(run)

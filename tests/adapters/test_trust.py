@@ -117,15 +117,25 @@ def test_an_id_that_many_players_would_share_chooses_no_arm(outcomes, released):
     assert loaded.startswith("has ")
 
 
-def test_an_id_that_many_players_would_share_is_not_logged_as_one_player(core):
-    runtime = Recorder(own_key())
-    runtime.load(ladder_bundle())
-    for name in (*NO_IDS, "0"):
+def test_a_fight_is_logged_for_its_player_or_else_for_the_one_who_follows(core, released):
+    channel, bundle, key = released
+    runtime = Recorder(key)
+    runtime.follow(channel, "1")
+    runtime.end(runtime.begin(), "left")
+    for name in ("n/a", "0"):
         runtime.note(Call.player, name)
         runtime.end(runtime.begin(Player(name)), "left")
-    theirs = [json.loads(line.removeprefix("fought ")) for line in replay(core, runtime)[1:]]
-    expected = [*[None] * len(NO_IDS), "5feceb66ffc86f38"]
-    assert [[one["player"] for one in own] for own in (runtime.fights, theirs)] == [expected] * 2
+    runtime.load(bundle)
+    for name in NO_IDS:
+        runtime.note(Call.player, name)
+        runtime.end(runtime.begin(Player(name)), "left")
+    fought = (line.partition("fought ")[2] for line in replay(core, runtime))
+    theirs = map(json.loads, filter(None, fought))
+    zero, one = "5feceb66ffc86f38", "6b86b273ff34fce1"  # the hashes of those ids
+    expected = [one, one, zero, *[None] * len(NO_IDS)]
+    assert [[own["player"] for own in lines] for lines in (runtime.fights, theirs)] == [
+        expected
+    ] * 2
 
 
 @pytest.fixture(scope="module")

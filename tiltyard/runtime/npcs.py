@@ -51,6 +51,7 @@ class Runtime:
         self._causes = np.zeros(len(Cause), np.int64)
         self._begun: dict[int, dict[str, Any]] = {}  # what telemetry is to say of each
         self._serial, self._label = 0, ""
+        self._follower: str | None = None  # the player whose arm it has
         self.id: str | None = None
         if isinstance(bundle, Monster):
             self._take(bundle)
@@ -60,7 +61,7 @@ class Runtime:
     def load(self, bundle: Folder) -> None:
         """Load a bundle that the trusted key has signed. Fights go on under the new one."""
         self._take(Monster.of(Bundle.read(bundle, self._trust.key_to_load())))
-        self._label = ""
+        self._label, self._follower = "", None
 
     def follow(self, channel: Folder, player: str) -> None:
         """Loads the bundle that a release gives this player, unless that is the one loaded."""
@@ -71,7 +72,7 @@ class Runtime:
             if bundle.id != arm.bundle:
                 raise BadInput(f"{bundle.path} holds another bundle, {bundle.id}.")
             self._take(Monster.of(bundle))
-        self._label = arm.label
+        self._label, self._follower = arm.label, player
 
     def _take(self, monster: Monster) -> None:
         if self._begun and monster.described["layout"] != self._monster.described["layout"]:
@@ -109,9 +110,8 @@ class Runtime:
         elif player:
             own["level"] = self._monster.difficulty.level(player)
         own["serial"], own["is_remote"], own["number"] = self._serial, remote, npc
-        named = None
-        if player and is_player_id(player.id):
-            named = sha256(str(player.id).encode(errors="replace"))[:16]
+        known = player.id if player and is_player_id(player.id) else self._follower
+        named = None if known is None else sha256(str(known).encode(errors="replace"))[:16]
         self._begun[npc], self._serial = {"release": self._label, "player": named}, self._serial + 1
         return npc
 

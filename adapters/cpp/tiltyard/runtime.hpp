@@ -24,7 +24,7 @@ class Runtime {
     if (normalised(trusted_key).empty() && !any_signer) {
       return "Loading a bundle needs a trusted key: " + key_form() + ". To take a bundle from anybody, allow any signer.";
     }
-    return load(files, {});
+    return load(files, {}, "");
   }
 
   // Loads the bundle that a release gives this player, unless that is the one loaded.
@@ -37,11 +37,11 @@ class Runtime {
     std::string written;
     const Arm arm = channel("release.json", written) ? Arm::of(Json::parse(written), player) : Arm{};
     if (arm.bundle.empty()) return "release.json is damaged or missing.";
-    if (arm.bundle == id() && signer_ == key) return label_ = arm.label, "";
+    if (arm.bundle == id() && signer_ == key) return label_ = arm.label, follower_ = player, "";
     const auto below = [&](const std::string& name, std::string& bytes) {
       return channel("bundles/" + arm.bundle + "/" + name, bytes);
     };
-    return load(below, arm);
+    return load(below, arm, player);
   }
 
   std::string id() const { return monster_ ? monster_->id : ""; }
@@ -60,7 +60,8 @@ class Runtime {
     serial_ = (serial_ + 1) % (1 << 30);
     npc.is_remote = is_remote;
     npc.tally.release = label_;
-    if (player && is_player_id(player->id)) npc.tally.player = to_hex(sha256(player->id)).substr(0, 16);
+    const std::string& known = player && is_player_id(player->id) ? player->id : follower_;
+    if (!known.empty()) npc.tally.player = to_hex(sha256(known)).substr(0, 16);
     if (player) npc.temper.level = monster_->difficulty.level(*player);
     if (level && is_finite(*level)) npc.temper.level = static_cast<int>(std::clamp<double>(*level, 0, 1) * kFull + 0.5);
     return npc.number;
@@ -128,7 +129,7 @@ class Runtime {
     recording(Recording::tick(monster_->layout, id(), npc->tally.serial, level, state, action));
   }
 
-  std::string load(const Files& files, const Arm& arm) {
+  std::string load(const Files& files, const Arm& arm, const std::string& follower) {
     const std::string key = normalised(trusted_key);
     if (!key.empty() && !is_key_name(key)) return "The trusted key is not " + key_form() + ".";
     Bundle bundle;
@@ -148,6 +149,7 @@ class Runtime {
     monster_ = std::move(monster);
     signer_ = bundle.signer;
     label_ = arm.label;
+    follower_ = follower;
     return "";
   }
 
@@ -155,6 +157,7 @@ class Runtime {
   std::vector<Npc> npcs_ = std::vector<Npc>(1);  // 0 is nobody's row
   std::vector<int> free_;
   std::string signer_, label_;
+  std::string follower_;  // the player whose arm it has
   int64_t causes_[kCauses] = {};
   int serial_ = 0;
 };

@@ -25,6 +25,7 @@ namespace Tiltyard.Monsters
         readonly long[] causes = new long[Tally.CauseNames.Length];
         Monster monster;
         string signer, label = "";
+        string follower;  // the player whose arm it has
         int serial;
 
         // Both null until a bundle is loaded.
@@ -48,6 +49,7 @@ namespace Tiltyard.Monsters
             }
             catch (Refused refusal) { return refusal.Message; }
             label = "";
+            follower = null;
             return null;
         }
 
@@ -72,6 +74,7 @@ namespace Tiltyard.Monsters
             }
             catch (Refused refusal) { return refusal.Message; }
             label = release["label"].Text;
+            follower = player;
             return null;
         }
 
@@ -84,7 +87,8 @@ namespace Tiltyard.Monsters
             npc.Clocks.Begin(serial);
             npc.Tally.Serial = serial;
             npc.Tally.Release = label;
-            npc.Tally.Player = Bundle.IsPlayerId(player?.Id) ? Bundle.Sha256(player.Id).Substring(0, 16) : null;
+            string known = Bundle.IsPlayerId(player?.Id) ? player.Id : follower;
+            npc.Tally.Player = known == null ? null : Bundle.Sha256(known).Substring(0, 16);
             npc.Temper.Level = player == null ? Difficulty.Full : monster.Difficulty.Level(player);
             if (level.HasValue && Layout.IsFinite(level.Value))
             {
