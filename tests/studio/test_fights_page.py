@@ -1,17 +1,19 @@
 """The Inspector, What if and Heat maps views, used in a real browser."""
 
 import json
+import shutil
+from unittest.mock import ANY
 
 import pytest
 
 import tiltyard
 from tests.running import ROOT, cli_here
 from tests.studio_pages import button, drag, expect
-from tests.toy_bundles import QUICK
-from tests.toy_duels import STUN
+from tests.studios import studio_in
+from tests.toy_bundles import QUICK, altered, runtime_of
+from tests.toy_duels import STUN, ogre
 from tests.toy_games import build_mine
 from tiltyard.api.subjects import open_subject
-from tiltyard.runtime import Runtime
 from tiltyard.studio.sparring import Sparring
 
 
@@ -36,8 +38,11 @@ def test_a_fight_is_played_scrubbed_and_explained_as_the_command_does(visit, stu
     shown = studio.ask("explain", monster="bundle", fight="seed/1/0.9", tick=1)["explanation"]
     assert json.loads(cli_here("explain", studio.folder / "bundle", state, "--json")) == shown
 
-    button(page, "Save this fight").click()
+    button(page, "Save this fight").dblclick()
     expect(page.get_by_label("Fight", exact=True)).to_have_value("fights/ogre-1.jsonl")
+    page.get_by_label("Monster").select_option("run")
+    expect(page.locator(".toolbar").first).to_contain_text("bundle played it, and run is asked")
+    assert [one.name for one in (studio.folder / "fights").iterdir()] == ["ogre-1.jsonl"]
 
 
 def test_a_replay_shows_the_players_orders(visit, studio):
@@ -52,7 +57,7 @@ def test_a_replay_shows_the_players_orders(visit, studio):
 
 
 def test_a_running_game_is_followed_live(visit, studio):
-    runtime = Runtime(studio.folder / "bundle", recording=studio.folder / "live")
+    runtime = runtime_of(studio.folder / "bundle", recording=studio.folder / "live")
     npc = runtime.begin()
 
     def tick(distance):
@@ -81,14 +86,86 @@ def test_what_if_the_hero_stood_nearer(visit):
     drag(page, 0, ogres["x"] - heros["x"] - 20)
     expect(page.locator(".after.other")).to_contain_text("Bite")
     button(page, "Undo all").click()
+    page.get_by_label("self.health").fill("17")
     page.get_by_label("Wanted action").select_option("Bite")
     button(page, "Find it").click()
-    page.locator(".change").first.click()
+    page.locator(".change", has_text="self.x").click()
     expect(page.locator(".after.other")).to_contain_text("Bite")
+    expect(page.locator(".changed")).to_have_text(["health", "x"])
     page.get_by_label("self.health").fill("1")
+    expect(page.locator(".change")).to_have_count(0)
     expect(page.locator(".outcome")).to_contain_text("no-jeers-when-hurt")
     button(page, "Play on from here").click()
     expect(page.locator(".toolbar .badge")).to_have_text("lost")
+
+
+def test_edits_of_a_games_recording_stay_with_their_player_and_are_called_pretended(visit, studio):
+    runtime = runtime_of(studio.folder / "bundle", recording=studio.folder / "live")
+    npc = runtime.begin()
+    for places in ([0, 12, 5], [12, 5], [12]):  # The ogre is at 8, and its foes fall one by one.
+        foes = [{"distance": abs(8 - x), "x": x, "health": 1 + x} for x in places]
+        runtime.act({npc: {"self": {"health": 20, "x": 8}, "entities": foes}})
+    runtime.end(npc, "died")
+    (file,) = (studio.folder / "live").iterdir()
+    page = visit(f"what-if?monster=bundle&fight=file/0/live/{file.name}&tick=0")
+    expect(page.locator(".unit .number")).to_have_text(["", "3", "2", "1"])
+
+    page.get_by_label("Values of").select_option(label="foe 1")
+    health, x = page.get_by_label("foe 1: health"), page.get_by_label("foe 1: x")
+    health.fill("99")
+    expect(health).to_have_value("20")
+    expect(page.locator(".pretending")).to_contain_text("Only pretended: foe 1: health.")
+    ogres, foes = (page.locator(f"[data-entity='{n}'] .body").bounding_box() for n in (-1, 2))
+    drag(page, 2, 1.5 * (ogres["x"] - foes["x"]))
+    page.get_by_label("foe 1: distance").fill("2")
+    expect(x).to_have_value("10")
+    page.get_by_label("foe 1: distance").fill("7")  # That is past the wall, which is 4 away.
+    expect(page.locator(".field", has_text="distance")).to_contain_text("4 is used.")
+    page.keyboard.press("Enter")
+    expect(page.get_by_label("foe 1: distance")).to_have_value("4")
+
+    page.get_by_role("button", name="Later").click()
+    expect(page.locator(".unit")).to_have_count(3)
+    expect(page.locator(".unit > title")).to_have_text(
+        ["ogre, at 100%", "foe 2, at 65%", "foe 1, at 100%"]
+    )
+    page.get_by_role("button", name="Later").click()
+    expect(page.locator(".outcome")).to_contain_text("made to somebody who is not in this moment")
+    expect(page.locator(".unit > title").last).to_have_text("foe 1, at 65%")
+
+
+def test_an_address_names_one_fight_or_none(studio):
+    moment = {"monster": "bundle", "fight": "seed/1/1", "tick": 2}
+    first = studio.ask("play_on", **moment, edits=[{"feature": "self.x", "value": 6}])["fight"]
+    moment |= {"fight": first, "tick": 3}
+    name = studio.ask("play_on", **moment, edits=[{"feature": "self.health", "value": 2}])["fight"]
+    played = studio.ask("fight", monster="bundle", fight=name)
+    assert [one["own"] for one in played["frames"][2:4]] == [[18, 6], [2, ANY]]
+    with studio_in(studio.folder) as again:
+        assert "does not play on from that" in again.refusal("fight", monster="run", fight=name)
+        assert again.ask("fight", monster="bundle", fight=name) == played
+        assert "no fight" in again.refusal("fight", monster="bundle", fight="changed/x/seed/1/1")
+
+    shutil.rmtree(studio.folder / "bundle")
+    altered(ogre() / "bundle", studio.folder / "bundle")
+    assert "has new weights" in studio.refusal("explain", **moment, edition=played["edition"])
+
+
+def test_heat_maps_count_each_recorded_fight_of_the_species_once(studio):
+    for monster, seed in (("run", 1), ("run", 1), ("bundle", 2), ("bundle", 1)):
+        studio.ask("save_fight", monster=monster, fight=f"seed/{seed}/1")
+    saved = studio.folder / "fights"
+    text = (saved / "ogre-1.jsonl").read_text()
+    (saved / "orphan.jsonl").write_text(text.replace("../run", "../gone"))
+    for monster in ("run", "bundle"):
+        found = studio.ask("heat", monster=monster, source="recorded")
+        assert found["fights"] == 2
+        assert {one["file"]: one["why"] for one in found["files"]} == {
+            "fights/ogre-1.jsonl": None,
+            "fights/ogre-2.jsonl": None,
+            "fights/ogre-3.jsonl": "It is a copy of another.",
+            "fights/orphan.jsonl": "The monster that played is not in this folder.",
+        }
 
 
 def test_heat_maps_show_where_it_goes_and_what_it_intends(visit):

@@ -1,11 +1,14 @@
 """Where things are in a state, by the declaration's `map`."""
 
+import math
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.envs.game.sides import Side
+from tiltyard.runtime.states import States
 
 
 class Atlas:
@@ -15,6 +18,11 @@ class Atlas:
         self.own = list(side.features.own_ranges)
         self.ranges = side.features.all_ranges
         self.entity = [f"entity.{name}" for name in side.features.entity]
+        # The digits after the point that divide each range into at least 100 steps.
+        self.digits = {
+            name: 2 - math.floor(math.log10(high - low))
+            for name, (low, high) in self.ranges.items()
+        }
         given = side.map
         self._map = given
 
@@ -30,9 +38,28 @@ class Atlas:
         self.distance = next(iter(entity("entity.distance")), None)
         self.places = self.places or entity("entity.distance")
         self.health = next(iter(own(given.health or "self.health", *side.stakes)), None)
-        self._entity_health = next(iter(entity("entity.health")), None)
+        self.entity_health = next(iter(entity("entity.health")), None)
         self.foe = next(iter(entity(given.foe or "entity.foe")), None)
         self._kinds = entity(*given.kinds)
+
+    def has(self, feature: str, entity: int, count: int) -> bool:
+        """Return whether a state of `count` entities has that feature. The monster is -1."""
+        return feature in self.own if entity < 0 else entity < count and feature in self.entity
+
+    def within(self, feature: str, value: float) -> float:
+        low, high = self.ranges[feature]
+        return min(max(value, low), high)
+
+    def fractional(self, states: States) -> set[str]:
+        """Return the features that are not a whole number in some of these states."""
+        flags = (np.nan_to_num(one) % 1 != 0 for one in (states.own, states.entities))
+        return set(compress(self.own + self.entity, np.hstack([one.any(0) for one in flags])))
+
+    def ranks(self, entities: Array) -> Array:
+        """Return each entity's number as features and rules have it: the nearest is `entity1`."""
+        if not len(entities):
+            return np.zeros(0, int)
+        return np.lexsort((*entities.T[::-1], entities[:, self.distance])).argsort() + 1
 
     def place(self, own: Array) -> Array:
         """[..., 2]: the monster's."""
@@ -56,11 +83,12 @@ class Atlas:
             "own": self.own,
             "entity": self.entity,
             "ranges": self.ranges,
+            "digits": self.digits,
             "at": self.at,
             "places": self.places,
             "relative": self.is_relative,
             "health": self.health,
-            "entityHealth": self._entity_health,
+            "entityHealth": self.entity_health,
             "foe": self.foe,
             "kinds": self._kinds,
             "bounds": self.bounds(),
@@ -74,4 +102,6 @@ def _columns(known: list[str], names: tuple[str, ...]) -> list[int]:
 
 
 def _plane(places: Array) -> Array:
-    return np.pad(places, [(0, 0)] * (places.ndim - 1) + [(0, 2 - places.shape[-1])])
+    plane = np.zeros((*places.shape[:-1], 2), places.dtype)
+    plane[..., : places.shape[-1]] = places
+    return plane

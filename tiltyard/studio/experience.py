@@ -32,7 +32,7 @@ class Example(NamedTuple):
 
 class Experience:
     def __init__(self, subject: Subject) -> None:
-        self.subject, self._plans = subject, dict[Path, list[Plan]]()
+        self.subject, self._plans = subject, dict[Path, tuple[object, list[Plan]]]()
         self.stage, self._data = (self._stage_with(name) for name in (FILE, CARD))
 
     def _stage_with(self, name: str) -> Path | None:
@@ -49,9 +49,12 @@ class Experience:
         return fights
 
     def plans(self, stage: Path) -> list[Plan]:
-        if stage not in self._plans:
-            self._plans[stage] = replay_plans(self.subject, stage)
-        return self._plans[stage]
+        """Return the planner's fights, which are played again whenever their file has changed."""
+        file = stage / FILE
+        stamp = file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns)
+        if stage not in self._plans or self._plans[stage][0] != stamp:
+            self._plans[stage] = stamp, replay_plans(self.subject, stage)
+        return self._plans[stage][1]
 
     @cached_property
     def absence(self) -> str | None:
@@ -61,6 +64,12 @@ class Experience:
         except BadInput as error:
             return str(error)
         return None
+
+    @cached_property
+    def fractional(self) -> set[str]:
+        """The features that are not always whole numbers in its fights, as flags and counts are."""
+        ticks = [] if self.absence else [t for one in self.fights for t in one.recording.ticks]
+        return self.subject.atlas.fractional(as_states(ticks, self.subject.monster))
 
     @cached_property
     def ranges(self) -> Array:

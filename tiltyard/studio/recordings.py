@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -27,6 +27,13 @@ class Edit(BaseModel):
     feature: str
     value: FiniteFloat
     entity: int = Field(-1, ge=-1)  # its place among the state's, for `entity.*`
+
+    @property
+    def target(self) -> tuple[str, int]:
+        return self.feature, self.entity
+
+    def to(self, value: float) -> "Edit":
+        return Edit(feature=self.feature, value=value, entity=self.entity)
 
 
 class Tick(NamedTuple):
@@ -72,6 +79,11 @@ class Recording:
 
     def noting(self, **facts: Any) -> Self:
         return replace(self, facts=self.facts.model_copy(update=facts))
+
+    def course(self) -> Hashable:
+        """Return what two recordings with a seed have in common only if they are of one fight."""
+        actions = tuple((one.action, *one.others) for one in self.ticks)
+        return self.facts.seed, self.facts.level, tuple(self.facts.settings.items()), actions
 
     def text(self) -> str:
         return "".join(json.dumps(line, allow_nan=False) + "\n" for line in self._lines())

@@ -7,32 +7,34 @@ import numpy as np
 
 from tiltyard.core.outline import SLOTS
 from tiltyard.core.payloads import Array
-from tiltyard.runtime.monster import Decided
-from tiltyard.runtime.states import States
 from tiltyard.studio.attribution import chances
+from tiltyard.studio.editing import EditedState
 from tiltyard.studio.experience import Experience
-from tiltyard.studio.fights import Moments
-from tiltyard.studio.recordings import Edit
+from tiltyard.studio.recordings import Edit, as_states
+from tiltyard.studio.tracking import GONE
 from tiltyard.studio.what_if import Sandbox
 
 SHOWN = 5
 _STEPS = (0.02, 0.06, 0.15, 0.3, 0.55, 1.0)  # of a range, either way
-_HALVINGS, _MOST_FEATURES = 7, 3
+_MOST_FEATURES = 3
 
 
 class _Change(NamedTuple):
     edit: Edit
     before: float
     span: float
-    is_whole: bool
+    digits: int  # after the point, to which the search rounds this feature
 
     @property
     def size(self) -> float:
         return abs(self.edit.value - self.before) / self.span
 
     def to(self, value: float) -> "_Change":
-        value = round(value) if self.is_whole else float(f"{value:.4g}")
-        return self._replace(edit=self.edit.model_copy(update={"value": value}))
+        return self._replace(edit=self.edit.to(round(value, self.digits)))
+
+    def is_moved_to(self, value: float) -> bool:
+        """Return whether that value differs visibly from the one before."""
+        return abs(value - self.before) >= 10.0**-self.digits / 2
 
 
 Changes = tuple[_Change, ...]
@@ -40,106 +42,156 @@ Changes = tuple[_Change, ...]
 
 def smallest_changes(
     experience: Experience, sandbox: Sandbox, wanted: str | None
-) -> list[dict[str, Any]]:
-    """To any other action, or to one with the name `wanted`. A size is in ranges of features.
+) -> dict[str, Any]:
+    """Search from the sandbox's edited state for any other action, or one with the name `wanted`.
 
     Each feature is tried alone. If none is enough, the one that comes nearest is kept, and so on.
+    A size is in ranges of features.
     """
     search = _Search(experience, sandbox, wanted)
+    return {"already": search.is_met, "changes": [] if search.is_met else _proposals(search)}
+
+
+def _proposals(search: "_Search") -> list[dict[str, Any]]:
     kept = tuple[_Change, ...]()
     singles = list(search.singles())
     for _ in range(_MOST_FEATURES):
-        changed = {_key(one) for one in kept}
-        tried = [(*kept, one) for one in singles if _key(one) not in changed]
+        changed = {one.edit.target for one in kept}
+        tried = [(*kept, one) for one in singles if one.edit.target not in changed]
         if not tried:
             break
         works, nearness = search.judge(tried)
-        if works.any():
-            ranked = sorted((tried[one] for one in np.flatnonzero(works)), key=_size)
-            least = list({_key(one[-1]): one for one in ranked[::-1]}.values())
-            narrowed = map(search.narrowed, sorted(least, key=_size)[: 2 * SHOWN])
-            return list(map(search.shown, sorted(narrowed, key=_size)[:SHOWN]))
-        kept = tried[int(nearness.argmax())]
+        ranked = sorted((tried[one] for one in np.flatnonzero(works)), key=_size)
+        least = sorted({one[-1].edit.target: one for one in ranked[::-1]}.values(), key=_size)
+        if narrowed := set(filter(None, map(search.narrowed, least[: 2 * SHOWN]))):
+            return list(map(search.shown, sorted(narrowed, key=_rank)[:SHOWN]))
+        kept = tried[int(np.where(works, -1, nearness).argmax())]
     return []
-
-
-def _key(change: _Change) -> tuple[str, int]:
-    return change.edit.feature, change.edit.entity
 
 
 def _size(changes: Changes) -> float:
     return sum(one.size for one in changes)
 
 
+def _rank(changes: Changes) -> tuple[float, list[tuple[str, int]]]:
+    return _size(changes), [one.edit.target for one in changes]
+
+
 class _Search:
     def __init__(self, experience: Experience, sandbox: Sandbox, wanted: str | None) -> None:
-        self._experience, self._subject, self._sandbox = experience, experience.subject, sandbox
+        self._subject, self._sandbox = experience.subject, sandbox
         self._monster = monster = experience.subject.monster
+        in_this_fight = self._subject.atlas.fractional(as_states(sandbox.recording.ticks, monster))
+        self._fractional = experience.fractional | in_this_fight
         paths = monster.outline.tree.paths
+        self._action = self._action_in(sandbox.state)
         self._wanted = np.array([wanted in (None, *path, "/".join(path)) for path in paths])
-        self._wanted[sandbox.moment.decided(monster).actions[0]] = False
+        self.is_met = bool(wanted and self._wanted[self._action])
+        self._wanted[self._action] = False
+
+    def _action_in(self, state: EditedState) -> int:
+        return int(self._sandbox.moment_of(state).decided(self._monster).actions[0])
+
+    def _state_after(self, changes: Changes) -> EditedState:
+        return self._sandbox.tried([one.edit for one in changes])
 
     def singles(self) -> Iterator[_Change]:
-        atlas, senses = self._subject.atlas, self._monster.senses
-        states, usual = self._sandbox.moment.states, self._experience.background
-        yield from self._varied(-1, atlas.own, states.own[0], usual[:, senses.own])
-        if not atlas.entity:
-            return
-        slots = senses.slots(usual)
-        usual_entities = slots[slots[..., 0] > 0, 1:]
-        for place in np.argsort(states.entities[:, atlas.distance or 0])[:SLOTS].tolist():
-            yield from self._varied(place, atlas.entity, states.entities[place], usual_entities)
+        atlas, state = self._subject.atlas, self._sandbox.state
+        seen = state.seen
+        yield from self._varied(-1, atlas.own, seen.own[0])
+        ranks = atlas.ranks(seen.entities)
+        for entity, row in enumerate(state.rows.tolist()):
+            if row != GONE and ranks[row] <= SLOTS:
+                yield from self._varied(entity, atlas.entity, seen.entities[row])
 
-    def _varied(
-        self, entity: int, names: Sequence[str], values: Array, usual: Array
-    ) -> Iterator[_Change]:
-        """Each feature of one entity, or with -1 of the monster, at steps to either side."""
-        for name, value, column in zip(names, np.nan_to_num(values).tolist(), usual.T, strict=True):
-            low, high = self._subject.atlas.ranges[name]
-            is_whole = bool(value % 1 == 0 and (column % 1 == 0).all())
-            unchanged = Edit(feature=name, value=value, entity=entity)
-            same = _Change(unchanged, value, high - low, is_whole)
+    def _varied(self, entity: int, names: Sequence[str], values: Array) -> Iterator[_Change]:
+        """Yield each feature of one entity, or with -1 of the monster, at steps to either side."""
+        atlas = self._subject.atlas
+        for name, value in zip(names, np.nan_to_num(values).tolist(), strict=True):
+            low, high = atlas.ranges[name]
+            is_whole = value % 1 == 0 and name not in self._fractional
+            digits = min(atlas.digits[name], 0) if is_whole else atlas.digits[name]
+            same = _Change(
+                Edit(feature=name, value=value, entity=entity), value, high - low, digits
+            )
             tried = np.clip(value + (high - low) * np.r_[_STEPS, np.negative(_STEPS)], low, high)
-            changes = {one.edit.value: one for one in map(same.to, tried.tolist())}
-            yield from (one for one in changes.values() if one.size > 1e-3)
-
-    def _decided(self, tried: Sequence[Changes]) -> Decided:
-        edited = [self._sandbox.edited([one.edit for one in some])[0].states for some in tried]
-        states = States(*map(np.concatenate, zip(*edited, strict=True)))
-        return Moments(self._sandbox.moment.npcs.repeat(len(tried)), states).decided(self._monster)
+            changes = dict.fromkeys(map(same.to, tried.tolist()))
+            yield from (one for one in changes if one.is_moved_to(one.edit.value))
 
     def judge(self, tried: Sequence[Changes]) -> tuple[Array, Array]:
-        """Whether each works, and how near it comes. One that the script acts on does not."""
-        decided, monster = self._decided(tried), self._monster
-        logits = monster.network.logits(decided.features)
-        is_own = decided.causes == 0
-        nearness = chances(monster, logits, decided.features, decided.masks) @ self._wanted
-        return self._wanted[decided.actions] & is_own, np.where(is_own, nearness, -1)
+        """Return whether each works, and how near it comes.
 
-    def narrowed(self, changes: Changes) -> Changes:
-        """Each brought back as far as it still works, by halving."""
+        One does not count if the fallback script acts on it, or if the game leaves one of its
+        features as it was, by rounding or capping the value.
+        """
+        states, monster = list(map(self._state_after, tried)), self._monster
+        decided = self._sandbox.moment_of(*states).decided(monster)
+        is_real = [
+            all(one.is_moved_to(state.value_of(one.edit)) for one in changes)
+            for changes, state in zip(tried, states, strict=True)
+        ]
+        counts = (decided.causes == 0) & is_real
+        logits = monster.network.logits(decided.features)
+        nearness = chances(monster, logits, decided.features, decided.masks) @ self._wanted
+        return self._wanted[decided.actions] & counts, np.where(counts, nearness, -1)
+
+    def _works(self, changes: Changes) -> bool:
+        return bool(changes and self.judge([changes])[0][0])
+
+    def narrowed(self, changes: Changes) -> Changes | None:
+        """Leave out each change that is not needed, and bring the others back by halving."""
         for place in reversed(range(len(changes))):
-            too_little = changes[place].before
-            for _ in range(_HALVINGS):
-                halfway = changes[place].to((too_little + changes[place].edit.value) / 2)
-                tried = *changes[:place], halfway, *changes[place + 1 :]
-                if self.judge([tried])[0][0]:
+            if self._works(without := (*changes[:place], *changes[place + 1 :])):
+                changes = without
+                continue
+            too_little = changes[place].to(changes[place].before).edit.value
+            while True:
+                enough = changes[place].edit.value
+                halfway = changes[place].to((too_little + enough) / 2)
+                if halfway.edit.value in (too_little, enough):
+                    break
+                if self._works(tried := (*changes[:place], halfway, *changes[place + 1 :])):
                     changes = tried
                 else:
                     too_little = halfway.edit.value
         return self._as_the_game_has_them(changes)
 
-    def _as_the_game_has_them(self, changes: Changes) -> Changes:
-        """It may count a time in ticks, say."""
-        atlas = self._subject.atlas
-        states = self._sandbox.edited([one.edit for one in changes])[0].states
-        own = dict(zip(atlas.own, states.own[0].tolist(), strict=True))
-        tried = tuple(one.to(own.get(one.edit.feature, one.edit.value)) for one in changes)
-        return tried if self.judge([tried])[0][0] else changes
+    def _as_the_game_has_them(self, changes: Changes) -> Changes | None:
+        """Return the values that the game makes of these, if it takes those as they are.
+
+        It may count a time in ticks, say, or stop a move at a wall.
+        """
+        settled = self._as_seen(changes)
+        return settled if self._works(settled) and self._as_seen(settled) == settled else None
+
+    def _as_seen(self, changes: Changes) -> Changes:
+        state = self._state_after(changes)
+        values = (np.nan_to_num(state.value_of(one.edit)) for one in changes)
+        return tuple(
+            one._replace(edit=one.edit.to(self._rounded(one, value)))
+            for one, value in zip(changes, values, strict=True)
+        )
+
+    def _rounded(self, change: _Change, value: float) -> float:
+        """Round as the page shows a value, which is one digit finer than the search's steps."""
+        return round(float(value), self._subject.atlas.digits[change.edit.feature] + 1)
+
+    def _is_capped(self, change: _Change) -> bool:
+        """Return whether the game's own value lies beyond the end of the range that it shows."""
+        is_at_an_end = change.before in self._subject.atlas.ranges[change.edit.feature]
+        unchanged = change._replace(edit=change.edit.to(change.before))
+        return is_at_an_end and self._action_in(self._state_after((unchanged,))) != self._action
 
     def shown(self, changes: Changes) -> dict[str, Any]:
-        return {
-            "action": self._subject.actions[self._decided([changes]).actions[0]],
-            "size": round(_size(changes), 4),
-            "edits": [one.edit.model_dump() | {"before": one.before} for one in changes],
-        }
+        state = self._state_after(changes)
+        edits = [
+            one.edit.model_dump()
+            | {
+                "before": self._rounded(one, one.before),
+                "capped": self._is_capped(one),
+                "pretended": state.is_pretended(one.edit),
+            }
+            for one in changes
+        ]
+        action = self._subject.actions[self._action_in(state)]
+        return {"action": action, "size": round(_size(changes), 4), "edits": edits}

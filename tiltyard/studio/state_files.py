@@ -52,7 +52,8 @@ def as_json(subject: Subject, moment: Moments) -> dict[str, Any]:
     memory["recent"] = [subject.actions[one] for one in npc["recent"] if one >= 0]
     if npc["level"] < FULL:
         memory["logits"] = numbers(np.nan_to_num(npc["logits"]))
-    named = (zip(senses.entity_names, numbers(one), strict=True) for one in states.entities)
+    nearest_first = states.entities[subject.atlas.ranks(states.entities).argsort()]
+    named = (zip(senses.entity_names, numbers(one), strict=True) for one in nearest_first)
     return found | {
         "entities": list(map(dict, named)),
         "legal": [subject.actions[one] for one in np.flatnonzero(states.legal[0])],

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, raising_failures, unknown
-from tiltyard.core.payloads import Array
+from tiltyard.core.errors import BadInput, raising_failures
 from tiltyard.export.field import Bout
 from tiltyard.runtime.states import States
+from tiltyard.studio.editing import EditedState, give
 from tiltyard.studio.fights import Fight, Moments
 from tiltyard.studio.recordings import Edit, Recording
 from tiltyard.studio.sparring import Sparring, seen_by
@@ -22,130 +22,116 @@ class Sandbox:
     """
 
     def __init__(self, subject: Subject, fight: Fight, tick: int) -> None:
-        self._subject, self._atlas = subject, subject.atlas
-        self._recording, self._tick = fight.recording, tick
-        self.moment = fight.moments(tick, tick + 1)
-        self._sparring = None
+        self._subject, self.recording, self._tick = subject, fight.recording, tick
+        self.moment = fight.moment(tick)
+        self.state = EditedState.of(subject.atlas, self.moment.states)  # with the applied edits
+        self._played: Sparring | None = None
         self._saved: bytes | None = None
-        self._is_edited = False
+        self._needs_rewind = False
         self.obstacle: str | None = "A game's own recording has no seed to play it again from."
         if fight.recording.facts.seed is not None:
             try:
-                self._sparring, self.obstacle = self._replayed(), None
-                self._saved = self._sparring.game.save(0)
+                self._start_game()
+                self.obstacle = None
             except BadInput as error:
-                self.obstacle = str(error)
+                self.close()
+                self._played, self.obstacle = None, str(error)
+
+    def _start_game(self) -> None:
+        self._played = played = self._replayed()
+        earlier = self.recording.ticks[self._tick].edits
+        with raising_failures("game"):
+            refused = [one for one in earlier if not give(played, one)]
+            actual = seen_by(played.game, played.side)
+            self._saved = played.game.save(0)
+        if not (played.going[0] and _is_alike(actual, self.moment.states, bool(earlier))):
+            raise BadInput("The game no longer plays this fight as it was recorded.")
+        atlas = self._subject.atlas
+        known = [one for one in refused if atlas.has(one.feature, one.entity, len(actual.entities))]
+        self.state = EditedState.of(atlas, actual, known)
 
     def _replayed(self) -> Sparring:
-        facts, subject, ticks = self._recording.facts, self._subject, self._recording.ticks
+        """Return the game at this tick, before any edit of it."""
+        facts, subject = self.recording.facts, self._subject
         assert facts.seed is not None
         if list(facts.settings) != list(subject.declaration.settings):
             raise BadInput("That fight has other settings than this game.")
         sides = [len(side.actions) for side in subject.declaration.sides.values()]
         with raising_failures("game"):
             played = Sparring(subject, [Bout(facts.seed, facts.settings)], facts.level, True)
-            for number, tick in enumerate(ticks[: self._tick + 1]):
-                if tick.edits:
-                    _make(played, self._checked(tick.edits, seen_by(played.game, played.side)))
-                if number < self._tick and played.going[0]:
-                    asked = played.unasked()
-                    if len(tick.others) == len(sides) and np.less(tick.others, sides).all():
-                        asked[0] = tick.others
-                    asked[0, played.side] = tick.action
-                    played.step(asked)
-        own = seen_by(played.game, played.side).own
-        is_same = ticks[self._tick].edits or np.allclose(own, self.moment.states.own, atol=1e-3)
-        if not (is_same and played.going[0]):
-            played.game.close()
-            raise BadInput("The game no longer plays this fight as it was recorded.")
+            for tick in self.recording.ticks[: self._tick]:
+                if not played.going[0]:
+                    break
+                for edit in tick.edits:
+                    give(played, edit)
+                asked = played.unasked()
+                if len(tick.others) == len(sides) and np.less(tick.others, sides).all():
+                    asked[0] = tick.others
+                asked[0, played.side] = tick.action
+                played.step(asked)
         return played
 
-    def _checked(self, edits: Sequence[Edit], states: States) -> list[Edit]:
-        """Within their ranges, and with a distance as the place that has it."""
-        atlas, found = self._atlas, list[Edit]()
-        for edit in edits:
-            if edit.feature not in atlas.ranges:
-                raise unknown("feature", f"{edit.feature:.80}", atlas.ranges)
-            is_entitys = edit.feature in atlas.entity
-            if is_entitys != (0 <= edit.entity < len(states.entities)):
-                raise BadInput(f"This moment has no entity {edit.entity + 1} with {edit.feature}.")
-            value = float(np.clip(edit.value, *atlas.ranges[edit.feature]))
-            is_distance = is_entitys and atlas.entity.index(edit.feature) == atlas.distance
-            if is_distance and atlas.places != [atlas.distance]:
-                found += self._moved_to(edit.entity, value, states)
-            else:
-                found.append(edit.model_copy(update={"value": value}))
-        return found
-
-    def _moved_to(self, entity: int, distance: float, states: States) -> list[Edit]:
-        atlas, here = self._atlas, self._atlas.place(states.own[0])
-        away = atlas.places_of(states.own[0], states.entities)[entity] - here
-        way = away / np.hypot(*away) if away.any() else np.array([1, 0])
-        place = np.nan_to_num(way * distance + (0 if atlas.is_relative else here))
-        named = zip((atlas.entity[one] for one in atlas.places), place.tolist(), strict=False)
-        return [Edit(feature=name, value=value, entity=entity) for name, value in named]
-
-    def edited(self, edits: Sequence[Edit]) -> tuple[Moments, list[Edit]]:
-        """And the edits that the game did not take."""
-        edits = self._checked(edits, self.moment.states)
-        states = self.moment.states
-        if played := self._rewound():
-            taken = _make(played, edits)
-            self._is_edited = any(taken)
-            states = seen_by(played.game, played.side) if any(taken) else states
-            edits = [edit for edit, is_taken in zip(edits, taken, strict=True) if not is_taken]
-        return Moments(self.moment.npcs, self._pretended(states, edits)), edits
-
     def _rewound(self) -> Sparring | None:
-        if self._sparring and self._is_edited:
+        """Return the game as it is in `state`."""
+        if self._played and self._needs_rewind:
             if self._saved:
-                self._sparring.game.restore(0, self._saved)
+                self._played.game.restore(0, self._saved)
             else:
                 self.close()
-                self._sparring = self._replayed()
-        return self._sparring
+                self._played = self._replayed()
+                for edit in self._edits_so_far():
+                    give(self._played, edit)
+            self._needs_rewind = False
+        return self._played
 
-    def _pretended(self, states: States, edits: Sequence[Edit]) -> States:
-        atlas = self._atlas
-        own = states.own.copy()
-        entities = states.entities.copy()
-        before = self._offsets(own[0], entities)
-        for edit in edits:
-            if edit.entity < 0:
-                own[0, atlas.own.index(edit.feature)] = edit.value
-            elif edit.entity < len(entities):
-                entities[edit.entity, atlas.entity.index(edit.feature)] = edit.value
-        if atlas.is_relative:  # they stay where they are when it moves
-            step = atlas.place(own[0]) - atlas.place(states.own[0])
-            entities[:, atlas.places] -= step[: len(atlas.places)]
-        offsets = self._offsets(own[0], entities)
-        if (moved := (offsets != before).any(1)).any():
-            entities[moved, atlas.distance] = np.hypot(*offsets[moved].T)
-        return states._replace(own=own, entities=entities)
+    def _edits_so_far(self) -> list[Edit]:
+        return [*self.recording.ticks[self._tick].edits, *self.state.made]
 
-    def _offsets(self, own: Array, entities: Array) -> Array:
-        return np.asarray(self._atlas.places_of(own, entities) - self._atlas.place(own))
+    def tried(self, edits: Sequence[Edit]) -> EditedState:
+        """Return the state with these edits too, and leave the sandbox as it was."""
+        played = self._rewound()
+        self._needs_rewind = True  # also if an edit is refused halfway
+        state = self.state.edited(edits, played)
+        self._needs_rewind = state.actual is not self.state.actual
+        return state
 
-    def played_on(self, edits: Sequence[Edit]) -> Recording:
-        """Against the game's script. It is the sandbox's last use."""
-        states = self.edited(edits)[0].states
-        if not (played := self._sparring):
+    def apply(self, edits: Sequence[Edit]) -> None:
+        """Make these edits, so that all that follows starts from them."""
+        self.state, self._needs_rewind = self.tried(edits), False
+        self._saved = self._played.game.save(0) if self._played else None
+
+    def moment_of(self, *states: EditedState) -> Moments:
+        """Return the monster's memory at this tick, with a row for each of these states."""
+        seen = States(*map(np.concatenate, zip(*(one.seen for one in states), strict=True)))
+        return Moments(self.moment.npcs.repeat(len(states)), seen)
+
+    def played_on(self) -> Recording:
+        """Play the fight out against the game's script. It is the sandbox's last use."""
+        if not (played := self._rewound()):
             raise BadInput(f"It cannot be played on. {self.obstacle}")
         played.npcs[:] = self.moment.npcs
         with raising_failures("game"):
-            played.step(played.unasked(), states)
+            played.step(played.unasked(), self.state.seen)
         recording = played.play().recordings[0]
-        earlier = self._recording.ticks
-        made = [*earlier[self._tick].edits, *self._checked(edits, self.moment.states)]
         first, *rest = recording.ticks[self._tick :]
-        ticks = [*earlier[: self._tick], first._replace(edits=made), *rest]
-        return replace(recording, ticks=ticks).noting(note="Played on from a change.", forced=True)
+        earlier = self.recording.ticks[: self._tick]
+        ticks = [*earlier, first._replace(edits=self._edits_so_far()), *rest]
+        note = "Played on from a change."
+        if pretended := ", ".join(dict.fromkeys(one.feature for one in self.state.pretended)):
+            note += f" The change of {pretended} was only pretended, for one decision."
+        played_on = replace(recording, ticks=ticks, serial=self.recording.serial)
+        return played_on.noting(note=note, forced=True)
 
     def close(self) -> None:
-        if self._sparring:
-            self._sparring.game.close()
+        if self._played:
+            self._played.game.close()
 
 
-def _make(played: Sparring, edits: Sequence[Edit]) -> list[bool]:
-    """Whether the game took each."""
-    return [played.game.edit(0, played.side, one.entity, one.feature, one.value) for one in edits]
+def _is_alike(actual: States, recorded: States, was_edited: bool) -> bool:
+    """Return whether the game is as recorded. After an edit, a recorded value may be pretended."""
+    pairs = (actual.own, recorded.own), (actual.entities, recorded.entities)
+    return all(
+        ours.shape == theirs.shape
+        and (was_edited or np.allclose(ours, theirs, atol=1e-3, equal_nan=True))
+        for ours, theirs in pairs
+    )

@@ -49,6 +49,12 @@ export function choice(monster, decision) {
   ];
 }
 
+/** What the recording has, where that is not this monster's decision. */
+export function recorded(monster, frame, decision) {
+  const path = monster.actions[frame.action].join("/");
+  return path !== decision.action && note("In the recording it is ", action(monster, path), ".");
+}
+
 export function alternatives(monster, decision) {
   return part(
     "Alternatives",
@@ -83,6 +89,8 @@ export function features({ features: found, as_if_free: asIfFree }) {
         ),
       ),
     ),
+    found.some((one) => /^entity\d/.test(one.name)) &&
+      note("entity1 is the nearest, and is figure 1 on the map. entity2 is the next."),
     !found.length && note("No feature did: it has no choice, or does the same in usual states."),
   );
 }

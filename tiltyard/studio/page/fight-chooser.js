@@ -3,21 +3,23 @@ import { ask, go, place } from "./asking.js";
 import { count, h, labelled, menu, note } from "./dom.js";
 
 export const chosenFight = () => place().fight ?? "seed/1/1";
+export const chosenTick = (frames) =>
+  Math.min(Math.max(Math.trunc(place().tick) || 0, 0), frames.length - 1);
 
-export async function fightChooser(contents) {
+export async function fightChooser(contents, monster) {
   const [kind, first, ...rest] = chosenFight().split("/"),
     path = rest.join("/");
   const open = (fight, more) => go({ fight, tick: null, ...more });
-  const openIn = (file, fights, number) =>
-    open(`file/${number}/${file}`, { monster: fights[number]?.monster ?? place().monster });
+  const openIn = (file, number, player) =>
+    open(`file/${number}/${file}`, { monster: player ?? monster.path });
 
   async function chooseSource(file) {
     if (!file) return open("seed/1/1");
     const { fights } = await ask("recordings", { file }).catch(() => ({ fights: [] }));
-    openIn(file, fights, Math.max(fights.length - 1, 0));
+    openIn(file, Math.max(fights.length - 1, 0), fights.at(-1)?.monster);
   }
 
-  const own = { plan: "The planner's", kept: "Played on from a change" }[kind];
+  const own = { plan: "The planner's", changed: "Played on from a change" }[kind];
   const sources = [...(own ? [["/", own]] : []), ["", "A new fight"], ...contents.recordings];
   const controls = [
     labelled(
@@ -47,10 +49,14 @@ export async function fightChooser(contents) {
     }));
     const options = fights.map((one, n) => [
       n,
-      `${n + 1}: ${one.outcome ?? "live"}, ${count(one.ticks, "tick")}`,
+      `${n + 1}: ${one.outcome ?? "not ended"}, ${count(one.ticks, "tick")}`,
     ]);
-    if (fights.length > 1)
-      controls.push(menu("Which fight", options, first, (n) => openIn(path, fights, Number(n))));
+    // A monster that was chosen instead of the one that played stays chosen.
+    const player = fights[first]?.monster,
+      isPaired = player && player !== monster.path;
+    const choose = (n) => openIn(path, n, isPaired ? null : fights[n].monster);
+    if (fights.length > 1) controls.push(menu("Which fight", options, first, choose));
+    if (isPaired) controls.push(note(`${player} played it, and ${monster.path} is asked about it.`));
     if (skipped) controls.push(note(`${count(skipped, "damaged line")} left out`));
   }
   return controls;

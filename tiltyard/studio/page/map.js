@@ -7,9 +7,14 @@ export const shortName = (feature) => feature.replace(/^\w+\./, "");
 export const placeOf = (atlas, own) => [own[atlas.at[0]] ?? 0, own[atlas.at[1]] ?? 0];
 const isFoe = (atlas, entity) => atlas.foe == null || entity[atlas.foe] > 0;
 
-export function entityName(atlas, entity, number) {
-  const kind = atlas.kinds.find((column) => entity[column] > 0);
-  return `${kind == null ? (isFoe(atlas, entity) ? "foe" : "ally") : shortName(atlas.entity[kind])} ${number + 1}`;
+/** As in explanations and rules, the nearest is 1. One that only a change revealed comes last. */
+const numberOf = ({ ranks }, row) => ranks[row] ?? row + 1;
+
+export function entityName(atlas, state, row) {
+  const entity = state.entities[row],
+    kind = atlas.kinds.find((column) => entity[column] > 0);
+  const side = isFoe(atlas, entity) ? "foe" : "ally";
+  return `${kind == null ? side : shortName(atlas.entity[kind])} ${numberOf(state, row)}`;
 }
 
 /** An empty map, and the ways between the game's units and its own. */
@@ -57,7 +62,7 @@ export function ground(atlas, scenery = [], label = "Map") {
   return { svg: fill(svg, shaft, marks), toPage, toGame, width: SIZE, height };
 }
 
-/** With `onmove`, its figures can be dragged. That is told an entity's number, or -1, and a place. */
+/** With `onmove`, its figures can be dragged. That is told an entity's row, or -1, and a place. */
 export function fightMap(monster, scenery, onmove) {
   const { atlas } = monster,
     { svg, toPage, toGame } = ground(atlas, scenery),
@@ -71,8 +76,8 @@ export function fightMap(monster, scenery, onmove) {
     });
   }
 
-  function figure(entity, place, { name, tint, radius, health, label }) {
-    const canMove = onmove && (entity >= 0 || atlas.at.length > 0),
+  function figure(entity, place, { name, text, tint, radius, health, label, isFixed }) {
+    const canMove = onmove && !isFixed,
       ring = radius + 5;
     const onpointerdown = (event) => {
       if (canMove) {
@@ -91,7 +96,7 @@ export function fightMap(monster, scenery, onmove) {
         h("circle.track", { r: ring }),
         h("circle.health", { r: ring, pathLength: 1, "stroke-dasharray": `${health} 1` }),
       ],
-      h("text.number", { y: 4 }, entity < 0 ? "" : entity + 1),
+      h("text.number", { y: 4 }, text),
       label && h("text.name", { y: y > SIZE - 45 ? -ring - 7 : ring + 15 }, label),
     );
   }
@@ -102,17 +107,21 @@ export function fightMap(monster, scenery, onmove) {
     return Math.min(Math.max((values[column] - low) / (high - low), 0), 1);
   }
 
-  function show({ own, entities }, trail = []) {
+  function show(state, trail = []) {
+    const { own, entities, ranks } = state;
     const here = placeOf(atlas, own),
       from = atlas.relative ? here : [0, 0];
-    const others = entities.map((entity, place) => {
+    const others = entities.map((entity, row) => {
+      if (!entity) return null;
       const kind = atlas.kinds.findIndex((column) => entity[column] > 0),
         isAlly = !isFoe(atlas, entity);
       return figure(
-        place,
+        row,
         from.map((start, axis) => start + (entity[atlas.places[axis]] ?? 0)),
         {
-          name: entityName(atlas, entity, place),
+          name: entityName(atlas, state, row),
+          text: numberOf(state, row),
+          isFixed: row >= ranks.length,
           radius: isAlly ? 8 : 12,
           tint: isAlly ? "var(--ally)" : colour([0, 2, 4, 5, 6, 7][(kind + 1) % 6]),
           health: isAlly ? null : share(atlas.entity, entity, atlas.entityHealth),
@@ -130,6 +139,7 @@ export function fightMap(monster, scenery, onmove) {
         label: monster.species,
         tint: "var(--monster)",
         radius: 17,
+        isFixed: !atlas.at.length,
         health: share(atlas.own, own, atlas.health),
       }),
       others,

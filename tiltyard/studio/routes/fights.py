@@ -1,27 +1,23 @@
 """The routes of the Inspector, What if and Heat maps views."""
 
 import os
-from contextlib import closing
-from itertools import count, filterfalse
-from typing import Annotated, Literal
+from itertools import count
+from typing import Literal
 
-from pydantic import Field
-
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.files import replace_text
 from tiltyard.runtime.recording import numbers
 from tiltyard.studio import state_files
 from tiltyard.studio.explaining import Decision
-from tiltyard.studio.fights import Fight
 from tiltyard.studio.heat import heat_maps
 from tiltyard.studio.library import Library
-from tiltyard.studio.recordings import Edit
+from tiltyard.studio.played_on import Edits
 from tiltyard.studio.routes import Answer, Place
 from tiltyard.studio.smallest_change import smallest_changes
 from tiltyard.studio.subject import Subject
-from tiltyard.studio.what_if import Sandbox
+from tiltyard.studio.tracking import GONE
 
-Edits = Annotated[list[Edit], Field(max_length=256)]
+Edition = str | None  # of the monster's weights, as the page was told it with the fight
 
 
 class FightRoutes:
@@ -48,64 +44,89 @@ class FightRoutes:
     def recordings(self, file: str) -> Answer:
         return self._library.listed(file)
 
-    def fight(self, monster: str, fight: str, first: Place = 0) -> Answer:
+    def fight(self, monster: str, fight: str, first: Place = 0, edition: Edition = None) -> Answer:
+        atlas, edition = self._subject(monster, edition).atlas, self._library.edition(monster)
         own = self._library.fight(monster, fight)
-        facts = own.recording.facts.model_dump()
-        return facts | {"frames": own.frames(first), "outcome": own.recording.outcome}
+        shown = {"frames": own.frames(atlas, first), "outcome": own.recording.outcome}
+        return own.recording.facts.model_dump() | shown | {"edition": edition}
 
-    def save_fight(self, monster: str, fight: str) -> Answer:
-        recording = self._library.fight(monster, fight).recording
-        stem = self._subject(monster).stem
-        folder = self._folder.find("fights")
-        folder.mkdir(exist_ok=True)
-        path = next(filterfalse(os.path.lexists, (folder / f"{stem}-{n}.jsonl" for n in count(1))))
+    def save_fight(self, monster: str, fight: str, edition: Edition = None) -> Answer:
+        """Write the fight to a new file, or name the file that has it already."""
+        stem, folder = self._subject(monster, edition).stem, self._folder.find("fights")
         beside = os.path.relpath(self._folder.find(monster), folder)
-        replace_text(path, recording.noting(monster=beside).text())
+        text = self._library.fight(monster, fight).recording.noting(monster=beside).text()
+        folder.mkdir(exist_ok=True)
+        for number in count(1):
+            if not os.path.lexists(path := folder / f"{stem}-{number}.jsonl"):
+                replace_text(path, text)
+                break
+            if path.is_file() and path.read_bytes() == text.encode():
+                break
         return {"file": self._folder.name_of(path)}
 
-    def _subject(self, monster: str) -> Subject:
+    def _check(self, monster: str, edition: Edition) -> None:
+        """Refuse a page whose fight was drawn with other weights than the monster has."""
+        if edition not in (None, self._library.edition(monster)):
+            raise BadInput(f"{monster} has new weights. Reload the page to see it with them.")
+
+    def _subject(self, monster: str, edition: Edition = None) -> Subject:
+        self._check(monster, edition)
         return self._library.experience(monster).subject
 
-    def _at(self, monster: str, fight: str, tick: int) -> Fight:
-        found = self._library.fight(monster, fight)
-        if tick >= len(found.recording.ticks):
-            raise BadInput(f"That fight has no tick {tick}.")
-        return found
-
-    def explain(self, monster: str, fight: str, tick: Place) -> Answer:
-        experience = self._library.experience(monster)
-        moment = self._at(monster, fight, tick).moments(tick, tick + 1)
+    def explain(self, monster: str, fight: str, tick: Place, edition: Edition = None) -> Answer:
+        subject, experience = self._subject(monster, edition), self._library.experience(monster)
+        moment = self._library.fight(monster, fight).moment(tick)
         return {
-            "explanation": Decision(experience.subject, moment).explained(experience),
-            "state": state_files.as_json(experience.subject, moment),
+            "explanation": Decision(subject, moment).explained(experience),
+            "state": state_files.as_json(subject, moment),
             "plans": experience.stage and self._folder.name_of(experience.stage),
         }
 
-    def _sandbox(self, monster: str, fight: str, tick: int) -> closing[Sandbox]:
-        subject = self._subject(monster)
-        return closing(Sandbox(subject, self._at(monster, fight, tick), tick))
-
-    def what_if(self, monster: str, fight: str, tick: Place, edits: Edits) -> Answer:
-        subject = self._subject(monster)
-        with raising_failures("game"), self._sandbox(monster, fight, tick) as sandbox:
-            moment, pretended = sandbox.edited(edits)
+    def what_if(
+        self, monster: str, fight: str, tick: Place, edits: Edits, edition: Edition = None
+    ) -> Answer:
+        """Its `entities` are in the fight's order, with null for one that is gone, then any new."""
+        subject = self._subject(monster, edition)
+        with self._library.sandbox(monster, fight, tick, edits) as sandbox:
+            moment, rows = sandbox.moment_of(sandbox.state), sandbox.state.rows.tolist()
+        entities = moment.states.entities
+        rows += [row for row in range(len(entities)) if row not in rows]
+        pretended = dict.fromkeys(one.target for one in edits if sandbox.state.is_pretended(one))
         return {
             "before": Decision(subject, sandbox.moment).summary(),
             "after": Decision(subject, moment).summary(),
             "own": numbers(moment.states.own),
-            "entities": list(map(numbers, moment.states.entities)),
-            "pretended": [one.feature for one in pretended],
+            "entities": [None if row == GONE else numbers(entities[row]) for row in rows],
+            "pretended": [{"feature": name, "entity": entity} for name, entity in pretended],
             "obstacle": sandbox.obstacle,
         }
 
-    def smallest_change(self, monster: str, fight: str, tick: Place, wanted: str | None) -> Answer:
-        with raising_failures("game"), self._sandbox(monster, fight, tick) as sandbox:
-            return {"changes": smallest_changes(self._library.experience(monster), sandbox, wanted)}
+    def smallest_change(
+        self,
+        monster: str,
+        fight: str,
+        tick: Place,
+        wanted: str | None,
+        edits: Edits,
+        edition: Edition = None,
+    ) -> Answer:
+        self._check(monster, edition)
+        with self._library.sandbox(monster, fight, tick, edits) as sandbox:
+            return smallest_changes(self._library.experience(monster), sandbox, wanted)
 
-    def play_on(self, monster: str, fight: str, tick: Place, edits: Edits) -> Answer:
-        with raising_failures("game"), self._sandbox(monster, fight, tick) as sandbox:
-            return {"fight": self._library.keep(sandbox.played_on(edits))}
+    def play_on(
+        self, monster: str, fight: str, tick: Place, edits: Edits, edition: Edition = None
+    ) -> Answer:
+        self._check(monster, edition)
+        return {"fight": self._library.play_on(monster, fight, tick, edits)}
 
     def heat(self, monster: str, source: Literal["simulated", "recorded"]) -> Answer:
-        recordings = [one.recording for one in self._library.evidence(monster, source).values()]
-        return heat_maps(self._subject(monster), recordings)
+        """Its `files` say which recordings are counted, and why each other one is not."""
+        if source == "simulated":
+            fights, files = self._library.evidence(monster, source), []
+        else:
+            fights, counts = self._library.recorded(monster)
+            files = [{"file": file, "fights": n, "why": why} for (file, why), n in counts.items()]
+        recordings = [one.recording for one in fights.values()]
+        maps = heat_maps(self._subject(monster), recordings) if fights else {"fights": 0}
+        return maps | {"files": files}

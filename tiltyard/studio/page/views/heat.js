@@ -1,6 +1,18 @@
 import { ask, go, place } from "../asking.js";
 import { swatch } from "../charts.js";
-import { card, colour, count, h, labelled, menu, note, number, percent, problem } from "../dom.js";
+import {
+  card,
+  colour,
+  count,
+  h,
+  labelled,
+  menu,
+  note,
+  number,
+  percent,
+  problem,
+  table,
+} from "../dom.js";
 import { ground } from "../map.js";
 
 const MAPS = {
@@ -25,6 +37,8 @@ export async function heat({ monster }) {
   );
   const found = await ask("heat", { monster: monster.path, source }).catch((error) => ({ error }));
   if (found.error) return [toolbar, problem(found.error)];
+  if (!found.fights)
+    return [toolbar, problem("No fight of it is recorded here."), recordings(found.files)];
   toolbar.append(note(`${count(found.fights, "fight")}, ${count(found.decisions, "decision")}`));
   return [
     toolbar,
@@ -35,7 +49,17 @@ export async function heat({ monster }) {
         )
       : note("This game does not say where the monster is: see `map` in its declaration."),
     intents(monster, found.intents),
+    recordings(found.files),
   ];
+}
+
+function recordings(files) {
+  const rows = files.map(({ file, fights, why }) => [
+    file,
+    fights || "–",
+    why ? `No. ${why}` : "Yes",
+  ]);
+  return rows.length > 0 && card("Recordings", table(["File", "Fights", "Counted"], rows));
 }
 
 function heatMap(monster, grid, title, tint, unit) {

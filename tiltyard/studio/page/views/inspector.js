@@ -1,7 +1,7 @@
 import { ask, go, link, place, remember, repeat, showing } from "../asking.js";
 import * as parts from "../decision.js";
-import { badge, card, fill, h, menu, note, problem } from "../dom.js";
-import { chosenFight, fightChooser } from "../fight-chooser.js";
+import { badge, card, fill, h, menu, problem } from "../dom.js";
+import { chosenFight, chosenTick, fightChooser } from "../fight-chooser.js";
 import { fightMap } from "../map.js";
 import { seconds, timeline } from "../timeline.js";
 
@@ -10,12 +10,13 @@ const TRAIL = 25,
   QUIET_MS = 30_000;
 
 export async function inspector({ contents, monster }) {
-  const given = { monster: monster.path, fight: chosenFight() };
-  const toolbar = h("div.toolbar", await fightChooser(contents));
-  const fight = await ask("fight", given).catch((error) => ({ error }));
+  const named = { monster: monster.path, fight: chosenFight() };
+  const toolbar = h("div.toolbar", await fightChooser(contents, monster));
+  const fight = await ask("fight", named).catch((error) => ({ error }));
   if (fight.error) return [toolbar, problem(fight.error)];
 
-  const { frames } = fight,
+  const { frames, edition } = fight,
+    given = { ...named, edition },
     map = fightMap(monster, fight.scenery),
     line = timeline(monster, scrub);
   const why = h("section.card.why"),
@@ -36,11 +37,9 @@ export async function inspector({ contents, monster }) {
 
   const explain = showing(why, async (at) => {
     const { explanation, state: moment, plans } = await ask("explain", { ...given, tick: at });
-    const recorded = monster.actions[frames[at].action].join("/");
     return [
       parts.choice(monster, explanation),
-      recorded !== explanation.action &&
-        note("In the recording it is ", parts.action(monster, recorded), "."),
+      parts.recorded(monster, frames[at], explanation),
       frames[at].held > 0 && chosenAt(at, explanation.levels[frames[at].held - 1]),
       parts.alternatives(monster, explanation),
       parts.features(explanation),
@@ -112,12 +111,11 @@ export async function inspector({ contents, monster }) {
     );
   }
 
-  async function save() {
-    await ask("save_fight", given).then(
-      ({ file }) => go({ fight: `file/0/${file}`, tick }),
-      (error) => toolbar.append(problem(error)),
-    );
-  }
+  const saving = h("span");
+  const save = showing(saving, async () => {
+    const { file } = await ask("save_fight", given);
+    if (saving.isConnected) go({ fight: `file/0/${file}`, tick });
+  });
 
   function onkeydown(event) {
     if (!button.isConnected) return removeEventListener("keydown", onkeydown);
@@ -132,9 +130,9 @@ export async function inspector({ contents, monster }) {
 
   addEventListener("keydown", onkeydown);
   redraw();
-  show(isFollowing ? Infinity : Number(place().tick) || 0);
+  show(isFollowing ? Infinity : chosenTick(frames));
   if (!given.fight.startsWith("file/"))
-    toolbar.append(h("button", { onclick: save }, "Save this fight"));
+    toolbar.append(h("button", { onclick: () => save() }, "Save this fight"), saving);
   if (!fight.outcome) {
     repeat(button, FOLLOW_MS, async () => {
       const more = await ask("fight", { ...given, first: frames.length });

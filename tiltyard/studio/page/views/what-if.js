@@ -1,217 +1,210 @@
-import { ask, go, link, place, showing } from "../asking.js";
+import { ask, go, link, remember, showing } from "../asking.js";
 import * as parts from "../decision.js";
-import { card, fill, h, labelled, menu, note, number, problem } from "../dom.js";
-import { chosenFight } from "../fight-chooser.js";
+import { card, fill, h, labelled, menu, note, problem } from "../dom.js";
+import { field } from "../fields.js";
+import { chosenFight, chosenTick } from "../fight-chooser.js";
 import { entityName, fightMap, placeOf, shortName } from "../map.js";
+import { smallestChange } from "../smallest-change.js";
 import { seconds } from "../timeline.js";
 
-let carried = []; // edits, on their way to the next tick
+// An edit is { feature, id, value }. An entity keeps its id from tick to tick, but not its row.
+const MONSTER = -1;
+const idAt = (frame, row) => (row < 0 ? MONSTER : frame.ids[row]);
+const isIn = (frame, id) => id === MONSTER || frame.ids.includes(id);
+const valuesIn = (state, row) => (row < 0 ? state.own : state.entities[row]);
+const listed = (names) => [...new Set(names)].join(", ");
 
 export async function whatIf({ monster }) {
   const { atlas } = monster,
-    fight = await ask("fight", { monster: monster.path, fight: chosenFight() });
-  const tick = Math.min(Math.max(Math.trunc(place().tick) || 0, 0), fight.frames.length - 1);
-  const given = { monster: monster.path, fight: chosenFight(), tick },
-    real = fight.frames[tick];
-  const edits = new Map(),
-    map = fightMap(monster, fight.scenery, drag),
-    inputs = [];
-  const outcome = h("section.card.outcome"),
-    found = h("div"),
-    fields = h("div.fields");
-  let seen = real,
-    wanted = "";
+    named = { monster: monster.path, fight: chosenFight() };
+  const { frames, scenery, edition } = await ask("fight", named);
+  const map = fightMap(monster, scenery, drag),
+    search = smallestChange(monster, findChanges);
+  const [steps, chooser, values] = [h("div.toolbar"), h("div"), h("div.fields")],
+    outcome = h("section.card.outcome");
+  let wish = { edits: [] }, // the tick and the edits that the user has asked for
+    shown, // the last wish that was answered, its tick's frame, and the answer
+    group = "self",
+    fields = [];
 
-  const nameOf = ({ feature, entity }) =>
-    entity < 0
-      ? feature
-      : `${entityName(atlas, real.entities[entity], entity)}: ${shortName(feature)}`;
+  function request({ tick, edits }) {
+    const frame = frames[tick];
+    const rows = edits
+      .filter(({ id }) => isIn(frame, id))
+      .map(({ feature, id, value }) => ({ feature, value, entity: frame.ids.indexOf(id) }));
+    return { ...named, edition, tick, edits: rows };
+  }
+
+  const nameIn = (frame) => (edit) =>
+    edit.entity < 0
+      ? edit.feature
+      : `${entityName(atlas, frame, edit.entity)}: ${shortName(edit.feature)}`;
+
+  function change(asked) {
+    wish = { ...wish, ...asked };
+    search.forget();
+    return update();
+  }
+
+  /** Edits are made in order. One gesture replaces its own earlier steps, and nothing else. */
+  function edit(id, pairs) {
+    const edits = [...wish.edits],
+      isRedone = (one) => one?.id === id && pairs.some(([feature]) => feature === one.feature);
+    while (isRedone(edits.at(-1))) edits.pop();
+    change({ edits: [...edits, ...pairs.map(([feature, value]) => ({ feature, id, value }))] });
+  }
+
+  function drag(row, to) {
+    const from = row >= 0 && atlas.relative ? placeOf(atlas, shown.answer.own) : [0, 0];
+    const [names, columns] = row < 0 ? [atlas.own, atlas.at] : [atlas.entity, atlas.places];
+    const rounded = (name, value) => [name, +value.toFixed(Math.max(atlas.digits[name] + 1, 0))];
+    edit(
+      idAt(shown.frame, row),
+      columns.map((column, axis) => rounded(names[column], to[axis] - from[axis])),
+    );
+  }
+
+  async function findChanges(wanted) {
+    const start = wish,
+      frame = frames[start.tick];
+    function adopt(found) {
+      const added = found.map((one) => ({ ...one, id: idAt(frame, one.entity) }));
+      wish = { ...start, edits: [...start.edits, ...added] };
+      update();
+    }
+    const found = await ask("smallest_change", { ...request(start), wanted });
+    return { ...found, adopt, nameOf: nameIn(frame) };
+  }
+
+  function moveTo(tick) {
+    const step = (to, text) =>
+      h("button", { disabled: !frames[to], onclick: () => stepTo(to) }, text);
+    fill(
+      steps,
+      h("a.button", { href: link("inspector", { tick }) }, "Back to the fight"),
+      step(tick - 1, "‹ Earlier"),
+      h("span.clock", seconds(monster, tick)),
+      step(tick + 1, "Later ›"),
+    );
+    return change({ tick });
+  }
+
+  function stepTo(tick) {
+    remember({ tick });
+    moveTo(tick);
+  }
+
+  function fieldOf(feature, row, column) {
+    const { frame } = shown,
+      read = () => {
+        if (shown.wish !== wish) return null;
+        const value = valuesIn(shown.answer, row)?.[column];
+        return {
+          value,
+          isChanged: value !== valuesIn(frame, row)[column],
+          isPretended: shown.answer.pretended.some(
+            (one) => one.feature === feature && one.entity === row,
+          ),
+        };
+      };
+    const write = (value) => edit(idAt(frame, row), [[feature, value]]);
+    return field(atlas, feature, nameIn(frame)({ feature, entity: row }), read, write);
+  }
+
+  function showFields(chosen) {
+    const { frame } = shown,
+      row = frame.ids.indexOf(Number(chosen));
+    const nearestFirst = [...frame.ids.keys()].sort((a, b) => frame.ranks[a] - frame.ranks[b]);
+    const groups = [
+      ["self", monster.species],
+      ["world", "The world"],
+      ...nearestFirst.map((one) => [frame.ids[one], entityName(atlas, frame, one)]),
+    ];
+    group = row >= 0 || chosen === "world" ? chosen : "self";
+    fields = (row < 0 ? atlas.own : atlas.entity).flatMap((name, column) =>
+      row >= 0 || name.startsWith(`${group}.`) ? fieldOf(name, row, column) : [],
+    );
+    fill(chooser, labelled("Values of", menu("Values of", groups, group, showFields)));
+    fill(
+      values,
+      fields.map((one) => one.row),
+    );
+    fields.forEach((one) => one.refresh());
+  }
 
   const update = showing(outcome, async () => {
-    const listed = [...edits.values()],
-      answer = await ask("what_if", { ...given, edits: listed });
-    map.show((seen = answer));
-    inputs.forEach((refresh) => refresh());
-    const playOn = () =>
-      ask("play_on", { ...given, edits: listed }).then(
-        (kept) => go({ fight: kept.fight, tick }, "inspector"),
-        (error) => outcome.append(problem(error)),
-      );
-    const isOther = answer.after.action !== answer.before.action;
+    const asked = wish,
+      answer = await ask("what_if", request(asked));
+    const frame = frames[asked.tick],
+      isNewTick = frame !== shown?.frame;
+    shown = { wish: asked, frame, answer };
+    map.show({ ...answer, ranks: frame.ranks });
+    if (isNewTick) showFields(group);
+    else fields.forEach((one) => one.refresh());
+    return [decisions(shown), remarks(shown), buttons(shown)];
+  });
+
+  function decisions({ wish, frame, answer: { before, after } }) {
+    const recorded = monster.actions[frame.action].join("/"),
+      isOther = after.action !== before.action;
     return [
-      parts.part("As it was", parts.choice(monster, answer.before)),
-      listed.length
+      parts.part(
+        recorded === before.action ? "As it was" : "With no change it would",
+        parts.choice(monster, before),
+        parts.recorded(monster, frame, before),
+      ),
+      request(wish).edits.length
         ? h(
             "div.after",
             { class: isOther && "other" },
-            parts.part(
-              isOther ? "Now it would" : "It would still",
-              parts.choice(monster, answer.after),
-            ),
+            parts.part(isOther ? "Now it would" : "It would still", parts.choice(monster, after)),
           )
         : note("Drag anybody on the map, or change a value."),
-      parts.alternatives(monster, answer.after),
-      answer.after.rules.length > 0 && parts.rulesAtWork(answer.after),
-      answer.obstacle
-        ? note(`It cannot be played on. ${answer.obstacle}`)
-        : answer.pretended.length > 0 &&
-          note(
-            `The game cannot set ${[...new Set(answer.pretended)].join(", ")}. The monster sees that for this one decision.`,
-          ),
-      h(
-        "div.toolbar",
-        h(
-          "button.primary",
-          { onclick: playOn, disabled: Boolean(answer.obstacle) },
-          "Play on from here",
-        ),
-        h("button", { onclick: () => replace([]), disabled: !listed.length }, "Undo all"),
-      ),
+      parts.alternatives(monster, after),
+      after.rules.length > 0 && parts.rulesAtWork(after),
     ];
-  });
-
-  function set(feature, entity, value) {
-    edits.delete(`${entity} ${feature}`); // so that the newest comes last
-    edits.set(`${entity} ${feature}`, { feature, entity, value });
   }
 
-  function replace(listed) {
-    edits.clear();
-    listed.forEach((one) => set(one.feature, one.entity, one.value));
-    update();
+  function remarks({ wish, frame, answer: { pretended, obstacle } }) {
+    const unused = wish.edits.filter(({ id }) => !isIn(frame, id));
+    return [
+      pretended.length > 0 &&
+        h(
+          "p.warning.pretending",
+          `Only pretended: ${listed(pretended.map(nameIn(frame)))}. `,
+          obstacle ? "There is no game to make a change in. " : "The game cannot set that. ",
+          "The monster is shown it for this one decision, and its legal actions stay as they were.",
+        ),
+      unused.length > 0 &&
+        note(
+          `Your change of ${listed(unused.map((one) => shortName(one.feature)))} is left out, `,
+          "since it was made to somebody who is not in this moment.",
+        ),
+      obstacle && note(`It cannot be played on. ${obstacle}`),
+    ];
   }
 
-  function drag(entity, to) {
-    const from = entity >= 0 && atlas.relative ? placeOf(atlas, seen.own) : [0, 0];
-    const [names, columns] = entity < 0 ? [atlas.own, atlas.at] : [atlas.entity, atlas.places];
-    columns.forEach((column, axis) =>
-      set(names[column], entity, Number((to[axis] - from[axis]).toFixed(2))),
-    );
-    update();
-  }
-
-  function field(feature, entity, column) {
-    const [min, max] = atlas.ranges[feature],
-      value = () => (entity < 0 ? seen.own : seen.entities[entity])?.[column];
-    const oninput = ({ target }) => {
-      if (target.value !== "") {
-        set(feature, entity, Number(target.value));
-        update();
-      }
-    };
-    const slider = h("input", {
-      type: "range",
-      min,
-      max,
-      step: (max - min) / 100,
-      oninput,
-      tabindex: -1,
-      "aria-hidden": "true",
-    });
-    const box = h("input", {
-      type: "number",
-      min,
-      max,
-      step: "any",
-      oninput,
-      "aria-label": nameOf({ feature, entity }),
-    });
-    const row = h("div.field", h("span", { title: feature }, shortName(feature)), slider, box);
-    inputs.push(() => {
-      for (const one of [slider, box])
-        if (one !== document.activeElement) one.value = Number(value()?.toPrecision(3));
-      row.classList.toggle(
-        "changed",
-        value() !== (entity < 0 ? real.own : real.entities[entity])[column],
+  function buttons({ answer }) {
+    const playOn = () =>
+      ask("play_on", request(wish)).then(
+        ({ fight }) => go({ fight, tick: wish.tick }, "inspector"),
+        (error) => outcome.append(problem(error)),
       );
-    });
-    return row;
-  }
-
-  function showFields(group) {
-    inputs.length = 0;
-    const entity = /^\d/.test(group) ? Number(group) : -1;
-    fill(
-      fields,
-      (entity < 0 ? atlas.own : atlas.entity).map(
-        (name, column) => (entity >= 0 || name.startsWith(group)) && field(name, entity, column),
-      ),
-    );
-    inputs.forEach((refresh) => refresh());
-  }
-
-  const search = showing(found, async () => {
-    const { changes } = await ask("smallest_change", { ...given, wanted: wanted || null });
-    return changes.length
-      ? changes.map((one) =>
-          h(
-            "button.change",
-            { onclick: () => replace(one.edits) },
-            one.edits.map((edit) =>
-              h("span", nameOf(edit), " ", h("b", `${number(edit.before)} → ${edit.value}`)),
-            ),
-            parts.action(monster, one.action),
-          ),
-        )
-      : note(
-          "No change of up to three features does it here. A clock or a rule may be holding it.",
-        );
-  });
-
-  const groups = [
-    ["self", monster.species],
-    ["world", "The world"],
-    ...real.entities.map((one, n) => [n, entityName(atlas, one, n)]),
-  ];
-  const names = [["", "any other action"], ...new Set(monster.actions.flat())];
-  const step = (by, text) =>
-    h(
-      "button",
-      {
-        disabled: !fight.frames[tick + by],
-        onclick: () => {
-          carried = [...edits.values()];
-          go({ tick: tick + by });
-        },
-      },
-      text,
-    );
-  map.show(real);
-  showFields("self");
-  replace(carried.splice(0).filter((one) => one.entity < real.entities.length));
-  return [
-    h(
+    const undo = () => change({ edits: [] });
+    return h(
       "div.toolbar",
-      h("a.button", { href: link("inspector", { tick }) }, "Back to the fight"),
-      step(-1, "‹ Earlier"),
-      h("span.clock", seconds(monster, tick)),
-      step(1, "Later ›"),
-    ),
+      h("button.primary", { onclick: playOn, disabled: !!answer.obstacle }, "Play on from here"),
+      h("button", { onclick: undo, disabled: !wish.edits.length }, "Undo all"),
+    );
+  }
+
+  await moveTo(chosenTick(frames));
+  return [
+    steps,
     h(
       "div.split",
-      h(
-        "div.stack",
-        card(null, map.svg),
-        card(null, labelled("Values of", menu("Values of", groups, "self", showFields)), fields),
-      ),
-      h(
-        "div.stack",
-        outcome,
-        card(
-          "The smallest change",
-          h(
-            "div.toolbar",
-            labelled(
-              "that leads to",
-              menu("Wanted action", names, "", (one) => {
-                wanted = one;
-              }),
-            ),
-            h("button", { onclick: () => search() }, "Find it"),
-          ),
-          found,
-        ),
-      ),
+      h("div.stack", card(null, map.svg), card(null, chooser, values)),
+      h("div.stack", outcome, search.element),
     ),
   ];
 }
