@@ -4,6 +4,7 @@ import json
 import shutil
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,7 @@ from tiltyard import BadInput
 from tiltyard.api.lore import add_lore, remove_lore, search_lore
 from tiltyard.teachers.lore import embedding
 from tiltyard.teachers.lore.dossier import encounters
+from tiltyard.teachers.lore.passages import Passage
 from tiltyard.teachers.lore.store import open_store
 
 BESTIARY = """# Ghoul
@@ -155,5 +157,22 @@ def test_what_is_no_store_is_refused_and_left_alone(bestiary, tmp_path):
 def test_a_store_of_format_1_opens_whole(tmp_path, bestiary):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/monster.tar.xz", tmp_path)
     store = str(tmp_path / "lore.sqlite")
+    stored = Path(store).read_bytes()
     assert texts("jumping", store) == ["It never jumps."]
+    assert Path(store).read_bytes() == stored
     assert add(bestiary, store, None) == (4, 0, 5)
+    with open_store(store) as opened:
+        assert [(one.text, one.context) for one in opened.about("climber")] == [
+            ("It never jumps.", None)
+        ]
+
+
+def test_context_and_order_are_kept_through_an_edit(store):
+    def item(text, *context):
+        return Passage(("Imp",), text, "prose", "imp.md", ("imp",), context)
+
+    first, second, third = item("flees", "It never:"), item("flees", "When hurt:"), item("It lies.")
+    with open_store(store, create=True, embedder="none") as opened:
+        opened.add({Path("imp.md"): [first, second]})
+        opened.add({Path("imp.md"): [third, second, first]})
+        assert opened.about("imp") == [third, second, first]

@@ -16,12 +16,19 @@ from tiltyard.core.payloads import Array
 
 WAIT_SECONDS = 60  # for another writer
 _CONNECT_SECONDS = 10
+_VECTORS_AT_ONCE = 10_000  # in memory
 _COLUMNS = "id TEXT, source TEXT, place TEXT, kind TEXT, topics TEXT, headings TEXT, body TEXT"
 _TABLES = (
     "CREATE TABLE lore_settings (format INTEGER, embedder TEXT)",
     "CREATE TABLE lore_sources (source TEXT PRIMARY KEY, digest TEXT)",
 )
 _BY_SOURCE = "CREATE UNIQUE INDEX lore_by_source ON lore_passages (source, id)"
+_NEW_COLUMNS = (
+    "ALTER TABLE lore_passages ADD COLUMN context TEXT",
+    "ALTER TABLE lore_passages ADD COLUMN position BIGINT",  # in its file
+    "UPDATE lore_passages SET position = number",
+)
+_BY_PASSAGE = "CREATE INDEX lore_by_passage ON lore_sentences (number)"
 
 
 def is_url(location: str) -> bool:
@@ -33,7 +40,8 @@ class Database(ABC):
 
     connection: Any
     failure: type[Exception]
-    schema: tuple[str, ...]
+    schema: tuple[str, ...]  # makes format 1
+    upgrade: tuple[str, ...]  # takes format 1 to format 2
     lock: tuple[str, ...]  # begins a transaction that no other writer shares
     tables: str  # lists their names
 
@@ -66,7 +74,17 @@ class Database(ABC):
         """The numbers of passages that have any of them, the best first."""
 
     @abstractmethod
-    def by_meaning(self, vector: Array, where: str, values: list[Any], most: int) -> list[int]: ...
+    def count_holders(self, stem: str) -> int:
+        """Count the passages that have this stem."""
+
+    @abstractmethod
+    def by_meaning(
+        self, vector: Array, vectors: str, values: list[Any], most: int
+    ) -> dict[int, float]:
+        """Return the nearest passages' numbers, each with the similarity of its nearest vector.
+
+        `vectors` is a query for rows of `number` and `embedding`. The best passage comes first.
+        """
 
 
 class SQLite(Database):
@@ -81,6 +99,13 @@ class SQLite(Database):
         "INSERT INTO lore_index (rowid, stems) VALUES (new.number, new.stems); END",
         "CREATE TRIGGER lore_removed AFTER DELETE ON lore_passages BEGIN INSERT INTO lore_index "
         "(lore_index, rowid, stems) VALUES ('delete', old.number, old.stems); END",
+    )
+    upgrade = (
+        *_NEW_COLUMNS,
+        "CREATE TABLE lore_sentences (number INTEGER, embedding BLOB)",
+        _BY_PASSAGE,
+        "CREATE TRIGGER lore_sentences_removed AFTER DELETE ON lore_passages BEGIN "
+        "DELETE FROM lore_sentences WHERE number = old.number; END",
     )
     lock = ("BEGIN IMMEDIATE",)
     tables = "SELECT name FROM sqlite_master"
@@ -99,10 +124,20 @@ class SQLite(Database):
         )
         return [number for (number,) in rows]
 
-    def by_meaning(self, vector: Array, where: str, values: list[Any], most: int) -> list[int]:
-        rows = self.run(f"SELECT number, embedding FROM lore_passages WHERE {where}", values)
-        vectors = np.frombuffer(b"".join(row[1] for row in rows), "<f4").reshape(-1, len(vector))
-        return [rows[row][0] for row in np.argsort(-vectors @ vector, kind="stable")[:most]]
+    def count_holders(self, stem: str) -> int:
+        query = "SELECT count(*) FROM lore_index WHERE lore_index MATCH ?"
+        return int(self.run(query, [f'"{stem}"'])[0][0])
+
+    def by_meaning(
+        self, vector: Array, vectors: str, values: list[Any], most: int
+    ) -> dict[int, float]:
+        cursor, best = self.connection.execute(vectors, values), dict[int, float]()
+        while rows := cursor.fetchmany(_VECTORS_AT_ONCE):
+            numbers, packed = zip(*rows, strict=True)
+            similarities = np.frombuffer(b"".join(packed), "<f4").reshape(len(rows), -1) @ vector
+            for number, similarity in zip(numbers, similarities.tolist(), strict=True):
+                best[number] = max(similarity, best.get(number, similarity))
+        return dict(sorted(best.items(), key=lambda pair: (-pair[1], pair[0]))[:most])
 
 
 class Postgres(Database):
@@ -114,6 +149,12 @@ class Postgres(Database):
         "STORED)",
         _BY_SOURCE,
         "CREATE INDEX lore_index ON lore_passages USING gin (terms)",
+    )
+    upgrade = (
+        *_NEW_COLUMNS,
+        "CREATE TABLE lore_sentences (number BIGINT REFERENCES lore_passages ON DELETE CASCADE, "
+        "embedding vector)",
+        _BY_PASSAGE,
     )
     lock = ("BEGIN", "SELECT pg_advisory_xact_lock(hashtext('tiltyard lore'))")
     tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
@@ -151,10 +192,16 @@ class Postgres(Database):
         )
         return [number for (number,) in rows]
 
-    def by_meaning(self, vector: Array, where: str, values: list[Any], most: int) -> list[int]:
-        rows = self.run(
-            f"SELECT number FROM lore_passages WHERE {where} "
-            "ORDER BY embedding <=> ?::vector, number LIMIT ?",
-            [*values, self.pack(vector), most],
+    def count_holders(self, stem: str) -> int:
+        query = "SELECT count(*) FROM lore_passages WHERE terms @@ plainto_tsquery('simple', ?)"
+        return int(self.run(query, [stem])[0][0])
+
+    def by_meaning(
+        self, vector: Array, vectors: str, values: list[Any], most: int
+    ) -> dict[int, float]:
+        rows = self.run(  # <#> is the negative of the inner product.
+            f"SELECT number, -min(embedding <#> ?::vector) AS best FROM ({vectors}) vectors "
+            "GROUP BY number ORDER BY best DESC, number LIMIT ?",
+            [self.pack(vector), *values, most],
         )
-        return [number for (number,) in rows]
+        return dict(rows)
