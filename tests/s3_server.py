@@ -4,7 +4,7 @@ import logging
 import os
 import secrets
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import boto3
 import pytest
@@ -19,13 +19,18 @@ class S3:
         self.bucket = f"runs-{secrets.token_hex(4)}"
         self.requests = []  # (method, key)
         self.refuses = lambda method, key: False
+        self._atomic = (
+            threading.Lock()
+        )  # S3 checks a condition and writes in one step; moto in two.
         self._moto = create_backend_app("s3")
 
     def __call__(self, environ, start_response):
         request = environ["REQUEST_METHOD"], environ["PATH_INFO"].removeprefix(f"/{self.bucket}/")
         self.requests.append(request)
         if not self.refuses(*request):
-            return self._moto(environ, start_response)
+            is_conditional = {"HTTP_IF_MATCH", "HTTP_IF_NONE_MATCH"} & environ.keys()
+            with self._atomic if is_conditional else nullcontext():
+                return self._moto(environ, start_response)
         start_response("403 Forbidden", [("Content-Type", "application/xml")])
         return [_DENIED]
 

@@ -169,6 +169,17 @@ def test_a_resume_is_refused_for_what_only_its_recipe_names(tmp_path, new_user):
     assert program.lines() == ['env.kwargs.command="sh"', "  with env.kwargs.options.level=1"]
 
 
+def test_a_stage_that_its_run_does_not_list_is_not_resumed_unseen(tmp_path, new_user):
+    new_user()
+    (run := RunFolder(tmp_path)).write_config(
+        {"stages": []},
+        {"recipe": {"own": {"stages.*": ["ppo"]}}, "overrides": {}, "stages": ["other"]},
+    )
+    naming(tmp_path, lambda config: config["env"].update(id="theirs:Maze"), "ppo")
+    with pytest.raises(tiltyard.BadInput, match="ppo names programs that you have not approved"):
+        tiltyard.train(out=run.path, resume=True, local=True)
+
+
 def test_a_bundle_a_sweep_and_a_red_teams_report_are_held_to_it_too(tmp_path, new_user):
     bundle, registry = ladder_bundle(), ["--registry", tmp_path / "registry"]
     sweep = shutil.copytree(FIXTURES / "sweep", tmp_path / "sweep")
@@ -222,6 +233,9 @@ def test_a_bundle_a_sweep_and_a_red_teams_report_are_held_to_it_too(tmp_path, ne
         {"task.state_check": "theirs:check"},
         {"teachers.planner": {"url": "http://127.0.0.1:1/v1", "key_variable": "theirs"}},
         {"lore.store": "postgresql://theirs/lore"},
+        {"env.files": {"theirs": None}},
+        {"compare.recipe": "/theirs.yaml"},
+        {"teachers.lore.model": "1theirs:model x"},
         {"init": "rllib:/theirs"},
         {"python_path": "/theirs"},
         {"env.kwargs.command": "theirs \x1b[2K\r\u202e"},

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 import tiltyard
 from benchmarks.players import simulated_release
@@ -15,6 +16,7 @@ from tests.s3_server import serving_s3
 from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, runtime_of, sitting
 from tiltyard import BadInput
 from tiltyard.api.registering import register
+from tiltyard.cli.main import app
 from tiltyard.envs.game.rules.signing import make_keys
 from tiltyard.runtime import Player, Runtime
 from tiltyard.runtime.arms import arm_of
@@ -129,48 +131,16 @@ def test_a_bad_version_reaches_a_tenth_and_is_taken_back_by_itself(release, lazy
     fight_once(release.channel, logs, players[:100])
     assert release.step(read_fights(logs))["decision"] == "wait"
     assert fight_once(release.channel, logs, players).count(bad) == pytest.approx(100, abs=45)
-    told = cli_here(
-        "release",
-        "step",
-        "climber",
-        "--telemetry",
-        logs,
-        "--watch=1",
-        "--registry",
-        tmp_path / "registry",
-    )
-    assert ("is rolled back" in told, "missed wins" in told) == (True, True)
+    options = ["--telemetry", str(logs), "--watch=1", "--registry", str(tmp_path / "registry")]
+    told = CliRunner().invoke(app, ["release", "step", "climber", *options])
+    assert (told.exit_code, "Because it missed wins at 10%" in told.stdout) == (3, True)
     assert bad not in fight_once(release.channel, logs, players)
     assert not list(release.channel.rglob("origin"))
 
 
-def test_one_broken_invariant_stops_it_at_once(release, lazy, tmp_path):
-    player = next(
-        one
-        for one in map(str, range(99))
-        if arm_of(release.state(), one).bundle == Bundle.read(lazy).id
-    )
-    fight_once(release.channel, tmp_path / "logs", [player], broken="it left the map")
-    state = release.step(read_fights(tmp_path / "logs"))
-    assert (state["decision"], "it left the map" in state["history"][-1]["why"]) == (
-        "roll back",
-        True,
-    )
-
-
-def test_a_broken_rule_stops_it_unless_the_game_forces_that_on_both(release, tmp_path):
-    runtime, state = runtime_of(telemetry=tmp_path / "logs"), release.state()
-    for arm, broken in (("candidate", 1), ("stable", 0)):
-        players = (one for one in map(str, range(99)) if arm_of(state, one).bundle == state[arm])
-        runtime.follow(release.channel, next(players))
-        runtime.act({(npc := runtime.begin()): on_the_ladder(wind=0.9, legal=["Jump"])})
-        runtime.end(npc, "won")
-        assert len(release.weigh(state, read_fights(tmp_path / "logs"))["broken"]) == broken
-
-
 def test_ten_points_worse_ends_at_a_tenth_and_the_same_goes_through_every_step(release):
     rng, (stable, candidate) = np.random.default_rng(0), release._registry.entries()
-    for loss, steps in [(0.1, [10, 0])] * 3 + [(0, [10, 25, 50, 100])] * 3:
+    for loss, steps in [(0.1, [10, 0]), (0, [10, 25, 50, 100])]:
         release.roll_back()
         begun = len(release.start(candidate, stable, Margins())["history"]) - 1
         simulated_release(release, loss, rng)

@@ -67,9 +67,11 @@ def _exploits_at(place: str) -> tuple[Exploits, Keys]:
     if (path / REPORT).exists() and not (path / FILE).exists():
         raise BadInput(f"{place} has no tactic or exploiter to train against.")
     report = (path if path.is_dir() else path.parent) / REPORT
-    keys = read_versioned(report, FORMAT).get("keys") if report.is_file() else {}
+    keys = (read_versioned(report, FORMAT).get("keys") if report.is_file() else None) or {}
+    if not (isinstance(keys, dict) and all(key.startswith("env.kwargs.") for key in keys)):
+        raise BadInput(f"{report} is damaged: its keys should all be env.kwargs.*.")
     with known_as(place.removesuffix(f"/{FILE}") if "://" in place else report.parent):
-        approved(keys or {}, RunFolder(report.parent))
+        approved(keys, RunFolder(report.parent))
     return Exploits.read(path), read_overrides(keys)
 
 

@@ -30,7 +30,7 @@ def with_model_of_init(recipe: Recipe, overrides: Keys, *, offline: bool) -> Rec
         return recipe
     trained = run.read_config()
     if "task" not in trained:  # Only its model is taken over, and the folders with its code.
-        taken = {key: trained[key] for key in ("python_path", "policy") if key in trained}
+        taken = {key: one for key, one in trained.items() if key in ("python_path", "policy")}
         own = ["policy.model"] if (recipe.own | overrides).get("policy.model") else []
         approved(taken, run, ["policy.name", "policy.teacher", *own])
     return with_model_of(trained, f"init={init}", recipe, overrides)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_unimportable
+from tiltyard.core.runs.approving import require_approval
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.config import RunConfig
@@ -29,6 +30,7 @@ class Resume:
     """The stored config stands, but for what has since changed in the recipe or the overrides."""
 
     def __init__(self, folder: RunFolder, recipe: Recipe | None, overrides: Keys) -> None:
+        require_approval(folder, overrides)
         origin = folder.read_origin()
         stored = relocated(merge(folder.read_config()), folder)
         earlier = Recipe(**origin["recipe"])

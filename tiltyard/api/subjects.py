@@ -11,10 +11,10 @@ from tiltyard.api.opening import open_run, with_its_own_files
 from tiltyard.api.origin import Origin, run_within
 from tiltyard.api.stored import trained_mode
 from tiltyard.core.errors import BadInput
-from tiltyard.core.runs.abridged import GAME_FILES
 from tiltyard.core.runs.approving import approved, known_as
 from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import entries, local_folder, location_of
+from tiltyard.core.runs.programs import GAME_FILES
 from tiltyard.envs.game.declaration import Declaration, read_declaration
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.export.describing import DECLARATION, describe, plain_weights

@@ -96,9 +96,8 @@ def _launch(
 
     given = {"recipe": asdict(recipe or Recipe()), "overrides": overrides}
     approvals.remember(programs_in_origin(given))
-    if folder.has_begun():
-        require_approval(folder, overrides)
     if folder.stage_names():
+        require_approval(folder, overrides)
         origin = folder.read_origin()
         recipe = Recipe(**origin["recipe"]).succeeded_by(recipe)
         overrides = origin["overrides"] | overrides

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 release = typer.Typer(help="Bring a version to players, step by step.", no_args_is_help=True)
 
+ROLLBACK_EXIT_CODE = 3
+
 Name = Annotated[str, typer.Argument(metavar="NAME", help="As the registry has it.")]
 _TELEMETRY = typer.Option(metavar="DIR", help="The runtime's .jsonl files, or their s3:// address.")
 
@@ -60,17 +62,20 @@ def step(
     place: Place = DEFAULT,
     as_json: AsJson = False,
 ) -> None:
-    """Weigh the evidence, and wait, go on or roll back."""
+    """Weigh the evidence, and wait, go on or roll back. A rollback exits with 3."""
     with exit_codes():
         from tiltyard.runtime.releasing.fights import read_fights
-        from tiltyard.runtime.releasing.release import TESTING
+        from tiltyard.runtime.releasing.release import ROLLED_BACK, TESTING
 
         own = _release(place, name)
+        was_testing = own.state()["state"] == TESTING
         while (state := own.step(read_fights(telemetry)))["state"] == TESTING and watch:
             if state["decision"] != "wait" and not as_json:
                 show(state, False, _release_lines(state))
             time.sleep(watch)
     show(state, as_json, _release_lines(state))
+    if state["decision"] == "roll back" or (was_testing and state["state"] == ROLLED_BACK):
+        raise typer.Exit(ROLLBACK_EXIT_CODE)
 
 
 @release.command("status")
@@ -86,6 +91,7 @@ def status(
 
         own = _release(place, name)
         state = own.state()
+        state["is_published"] = own.is_published(state)
         if telemetry:
             state |= own.weigh(state, read_fights(telemetry))
     show(state, as_json, _release_lines(state))
@@ -136,6 +142,8 @@ def retrain(
 
 
 def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
+    from tiltyard.runtime.releasing import wording
+
     new, old = (f"{state['name']}@{state[arm]}" for arm in ("candidate", "stable"))
     standing = {
         "testing": f"{state['percent']}% of players have {new}, and the rest {old}.",
@@ -144,18 +152,33 @@ def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
     }[state["state"]]
     is_waiting = state.get("decision") == "wait"
     yield standing if is_waiting else f"{standing} {state['history'][-1]['why']}"
-    for arm, one in state.get("arms", {}).items():
+    if not state.get("is_published", True):
+        yield wording.UNPUBLISHED
+    if "arms" in state:
+        yield from (f"  {line}" for line in _evidence_lines(state))
+        if "decision" not in state and state["state"] != "rolled back" and state["causes"]:
+            yield wording.would_roll_back(state["causes"])
+    if is_waiting:
+        yield f"It waits for more evidence on: {'; '.join(state['waits_for'])}."
+
+
+def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    from tiltyard.runtime.releasing import wording
+
+    for arm, one in found["arms"].items():
         if one["fights"]:
             fights, players, deaths = (
                 counted(one[f"{noun}s"], noun) for noun in ("fight", "player", "death")
             )
-            yield f"  {arm}: {fights} of {players}, with {deaths}. {one['drifted']:,} drifted."
-    if state.get("objectives"):
-        yield f"  {'':<11}{'stable':>8}{'candidate':>11}  {'change, within':<20}{'margin':>6}"
-    for name, one in state.get("objectives", {}).items():
+            yield f"{arm}: {fights} of {players}, with {deaths}. {one['drifted']:,} drifted."
+        if one["unnamed"] > 1:
+            yield f"  {one['unnamed']:,} of them name no player, and count as one player's."
+    if found["objectives"]:
+        yield f"{'':<11}{'stable':>8}{'candidate':>11}  {'change, within':<20}{'margin':>6}"
+    for name, one in found["objectives"].items():
         within = "{:+.3f} to {:+.3f}".format(*one["interval"])
         means = f"{one['stable']:>8.3f}{one['candidate']:>11.3f}"
-        yield f"  {name:<11}{means}  {within:<20}{one['margin']:>6g}  {one['verdict']}"
-    yield from (f"  In {count:,} fights {what}." for what, count in state.get("broken", {}).items())
-    if is_waiting:
-        yield "The evidence is still too thin, so it waits."
+        yield f"{name:<11}{means}  {within:<20}{one['margin']:>6g}  {one['verdict']}"
+    for name, one in found["invariants"].items():
+        yield wording.invariant_sentence(name, one)
+        yield from (f"  {wording.report(line)}" for line in one["lines"])

@@ -1,5 +1,6 @@
 """What lies in the studio's folder, each thing known by its files or by its first lines."""
 
+import codecs
 import json
 import os
 import re
@@ -133,9 +134,17 @@ def _read_kinds(file: Path, *_: int) -> list[str]:
     if file.suffix.lower() == ".jsonl":
         with file.open("rb") as opened:
             start = opened.read(2**14)
-        return [kind for kind, key in _LOGS.items() if key in start]
+        kinds = [kind for kind, key in _LOGS.items() if key in start]
+        return kinds or (["telemetry"] if _may_be_damaged_telemetry(file, start) else [])
     is_text = file.suffix.lower() in (".yaml", ".yml", ".json")
     return ["rules"] if is_text and _RULES.match(read_text(file)) and _has_rules(file) else []
+
+
+def _may_be_damaged_telemetry(file: Path, start: bytes) -> bool:
+    """Such a file counts, so that the Telemetry view can say which of its lines are invalid."""
+    is_named_so = re.search(r"/fights|telemetry", f"{file.parent.name}/{file.name}".lower())
+    first = start.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    return bool(first) and (first != b"{" or bool(is_named_so))
 
 
 def _has_rules(file: Path) -> bool:

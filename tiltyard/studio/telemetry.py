@@ -1,21 +1,46 @@
 """What players' machines report of each bundle, and how the arms of each release compare."""
 
+import shlex
 import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from tiltyard.runtime.monster import CAUSES
+from tiltyard.runtime.releasing import wording
+from tiltyard.runtime.releasing.evidence import OBJECTIVES, PlayerMeans, fallback_share
 from tiltyard.runtime.releasing.fights import Logged, read_fights
 from tiltyard.runtime.releasing.registry import Registry
-from tiltyard.runtime.releasing.release import Release
+from tiltyard.runtime.releasing.release import ROLLED_BACK, Release
 
 _BINS = 24
+MOST_FOLDERS = 200
+
+
+def folders_of(changed: Mapping[str, int]) -> list[str]:
+    """Return the folders to choose from, given each file of telemetry and when it last changed.
+
+    A folder stands for all below it, as `--telemetry` does. The first is the outermost one that
+    has the newest file, short of the studio's own folder, which would mix unrelated sets.
+    """
+    below: dict[PurePosixPath, list[int]] = defaultdict(list)
+    for file, time in changed.items():
+        for folder in PurePosixPath(file).parents:
+            below[folder].append(time)
+    # One that holds nothing but a single folder of telemetry is only a vaguer name for that.
+    vague = {one.parent for one in below if one.parts and below[one] == below[one.parent]}
+    named = sorted(below.keys() - vague, key=lambda one: (not one.parts, len(one.parts), one))
+    outermost = [one for one in named if not any(up.parts and up in named for up in one.parents)]
+    first = max(outermost, key=lambda one: (max(below[one]), bool(one.parts)), default=None)
+    return [str(one) for one in dict.fromkeys([first, *named]) if one][:MOST_FOLDERS]
 
 
 def summarise(folder: Path, files: Sequence[str], histories: Sequence[Path]) -> dict[str, Any]:
+    """Return what the `files` of one folder say. Releases are weighed as `release status` does."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         fights = [one.model_copy(update={"state": None}) for one in read_fights(folder, files)]
@@ -25,9 +50,9 @@ def summarise(folder: Path, files: Sequence[str], histories: Sequence[Path]) -> 
     releases, notes = [], [str(one.message) for one in caught]
     for history in histories:
         try:
-            release = Release(Registry(history.parents[1]), history.stem)
-            state = release.state()
-            releases.append(state | release.weigh(state, fights))
+            options = ["--registry", str(history.parents[1]), "--telemetry", str(folder)]
+            command = shlex.join(["tiltyard", "release", "status", history.stem, *options])
+            releases.append(_weighed(history, fights) | {"command": command if files else None})
         except (ValueError, LookupError, TypeError):
             notes.append(f"The release of {history.stem} is damaged, or needs a newer Tiltyard.")
     measures: dict[str, Callable[[Logged], float | None]] = {
@@ -46,27 +71,51 @@ def summarise(folder: Path, files: Sequence[str], histories: Sequence[Path]) -> 
     return {"bundles": bundles, "releases": releases, "notes": notes}
 
 
+def _weighed(history: Path, fights: Sequence[Logged]) -> dict[str, Any]:
+    release = Release(Registry(history.parents[1]), history.stem)
+    found = (state := release.state()) | release.weigh(state, fights)
+    reports = [
+        {
+            "sentence": wording.invariant_sentence(name, one),
+            "verdict": one["verdict"],
+            "lines": list(map(wording.report, one["lines"])),
+        }
+        for name, one in found["invariants"].items()
+    ]
+    problems = [] if release.is_published(state) else [wording.UNPUBLISHED]
+    if found["causes"] and state["state"] != ROLLED_BACK:
+        problems.append(wording.would_roll_back(found["causes"]))
+    return found | {"reports": reports, "problems": problems}
+
+
 def _counts(fights: Sequence[Logged]) -> dict[str, Any]:
-    outcomes = Counter(one.outcome for one in fights)
-    fallbacks = Counter[str]()
-    for fight in fights:
-        fallbacks.update(fight.fallbacks)
-    played_out = len(fights) - outcomes["left"]
+    """Every share is a mean over players, as a release's are."""
+
+    def share(of: Callable[[Logged], float | None]) -> float | None:
+        means = PlayerMeans()
+        for fight in fights:
+            means.add(fight.player, of(fight))
+        return float(values.mean()) if len(values := means.values()) else None
+
+    def falls_back(cause: str, fight: Logged) -> float:
+        return fallback_share(fight, fight.fallbacks.get(cause, 0))
+
+    causes = [cause for cause in CAUSES if any(one.fallbacks.get(cause) for one in fights)]
     return {
-        "species": fights[0].species,
+        "species": Counter(one.species for one in fights).most_common(1)[0][0],
         "fights": len(fights),
-        "decisions": sum(one.decisions for one in fights),
-        "death_rate": outcomes["died"] / played_out if played_out else None,
-        "win_rate": outcomes["won"] / played_out if played_out else None,
-        "drifted": sum((one.drift or 0) > 1 for one in fights) / len(fights),
-        "violations": sum(one.violations for one in fights),
-        "fallbacks": dict(+fallbacks),
+        "players": len({one.player for one in fights}),
+        "death_rate": share(lambda one: None if one.outcome == "left" else one.outcome == "died"),
+        "win_rate": share(OBJECTIVES["wins"].of),
+        "drifted": share(lambda one: (one.drift or 0) > 1),
+        "fallbacks": {cause: share(partial(falls_back, cause)) for cause in causes},
     }
 
 
 def _spreads(values: Sequence[Sequence[float]]) -> list[dict[str, Any] | None]:
     """On one scale, so that they can be laid over each other. The last bin has all beyond it."""
-    most = max((float(np.quantile(one, 0.99)) for one in values if one), default=0)
+    ends = (np.quantile(one, 0.99, method="lower") for one in values if one)
+    most = float(max(ends, default=0))
     most = most if most > 0 else 1.0
     return [_spread(one, most) if one else None for one in values]
 
@@ -75,7 +124,7 @@ def _spread(values: Sequence[float], most: float) -> dict[str, Any]:
     counts, _ = np.histogram(np.clip(values, 0, most), _BINS, (0, most))
     return {
         "median": float(np.median(values)),
-        "p99": float(np.quantile(values, 0.99)),
+        "p99": float(np.quantile(values, 0.99, method="lower")),
         "most": most,
         "shares": (counts / len(values)).tolist(),
     }

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from tiltyard.core.runs.checkpoints import Checkpoint
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.core.runs.programs import GAME_FILES
 
-GAME_FILES = ("species", "scenarios", "lore", "exploits")  # each named by its env.kwargs.*
 _KEPT = (*GAME_FILES, "rules", "phrases")
 
 

@@ -27,9 +27,11 @@ from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.jobs import rehomed, was_submitted
 from tiltyard.core.runs.programs import (
     COMMAND,
+    KEPT,
     MODEL,
     MODULE,
     PYTHON_PATH,
+    RECIPE,
     Program,
     programs_in,
     programs_in_origin,
@@ -198,16 +200,17 @@ def _is_imported(key: str, value: object) -> bool:
 
 def _with_files(programs: Iterable[Program], folder: RunFolder) -> set[Program]:
     """Note the code that lies in the run's folder, so that an approval lapses when it changes."""
-    root, found = _root_of(folder), set()
+    roots, found = (_root_of(folder.path.resolve()), _root_of(folder.path).resolve()), set()
     for program in programs:
-        places = [path for path in _paths(program, folder) if _lies_in(path, root)]
-        found.add(replace(program, files=_digest_of_code(root, places)) if places else program)
+        places = [
+            path for path in _paths(program, folder) if any(_lies_in(path, one) for one in roots)
+        ]
+        found.add(replace(program, files=_digest_of_code(roots[0], places)) if places else program)
     return found
 
 
-def _root_of(folder: RunFolder) -> Path:
+def _root_of(root: Path) -> Path:
     """Return the outermost folder of a stage's run, a bundle or a sweep."""
-    root = folder.path.resolve()
     for _ in range(2):
         marks = ("manifest.json",) if root.name == "origin" else ("run.json", "sweep.json")
         root = root.parent if any((root.parent / name).is_file() for name in marks) else root
@@ -216,9 +219,11 @@ def _root_of(folder: RunFolder) -> Path:
 
 def _paths(program: Program, folder: RunFolder) -> list[Path]:
     """Return each word of a command, or a folder of code, as a path."""
-    if program.key not in (COMMAND, PYTHON_PATH, MODEL):
-        return []
     value = json.loads(program.value)
+    if program.key == KEPT:
+        return [folder.path / f"{value}.yaml"]
+    if program.key not in (COMMAND, PYTHON_PATH, MODEL, RECIPE):
+        return []
     words = list(map(str, value)) if isinstance(value, list) else [str(value)]
     if program.key == COMMAND and isinstance(value, str):
         with suppress(ValueError):  # Such a command cannot start.
@@ -278,4 +283,6 @@ def _is_own(reference: str, folder: RunFolder) -> bool:
     stored = folder.read_config().get(PYTHON_PATH) if folder.has_begun() else None
     found = PathFinder.find_spec(name, [*map(str, stored or ()), *sys.path])
     origin = Path(found.origin) if found and found.origin else None
-    return bool(origin and was_submitted(origin) and not _lies_in(origin, _root_of(folder)))
+    return bool(
+        origin and was_submitted(origin) and not _lies_in(origin, _root_of(folder.path.resolve()))
+    )

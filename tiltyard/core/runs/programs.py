@@ -9,7 +9,9 @@ from typing import Any
 from tiltyard.core.passwords import without_passwords
 
 COMMAND, PYTHON_PATH, MODULE = "env.kwargs.command", "python_path", "env.module"
-MODEL, _WRAPPERS = "policy.model", "env.wrappers"
+MODEL, RECIPE, KEPT = "policy.model", "compare.recipe", "env.files"
+_WRAPPERS = "env.wrappers"
+GAME_FILES = ("species", "scenarios", "lore", "exploits")  # each named by its env.kwargs.*
 Pairs = list[tuple[str, Any]]  # A damaged or hostile file may give one dotted key twice.
 
 # These run nothing that their arguments name. Much else in these packages would, and any module
@@ -23,15 +25,15 @@ _HARMLESS = re.compile(
     r"|ale_py(\.(env|vector_env)|:ALE/[\w-]+)?"
     r"|ray\.rllib\.algorithms\.ppo\.[a-z_.]+:(DefaultPPOTorchRLModule|PPOCatalog)"
 )
-_REFERENCE = re.compile(r"[^\W\d][\w.]*:[^\W\d]\S*")
+_REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w<].*", re.DOTALL)
 _ADDRESS = re.compile(r"\s*[A-Za-z][\w+.-]*://.*", re.DOTALL)
 # Any text with a colon under these keys is imported or unpickled. Under others, its form decides.
 _IMPORTED = re.compile(
     r"init|env\.(id|kwargs\.game)|policy\.(name|model|model_kwargs\.catalog_class)"
-    r"|task\.(data|eval_data|reply|rule_check|state_check|reward)"
+    r"|task\.(data|eval_data|reply|rule_check|state_check|reward)|teachers\.\w+\.model"
 )
 _NEVER_RUN = re.compile(
-    r"(stages|aws|targets|env\.files|rules\.used|policy\.model_kwargs\.phrases"
+    r"(stages|aws|targets|learner|rules\.used|policy\.model_kwargs\.phrases"
     r"|task\.(system|answer|step_prompt|schema|columns))(\..*)?"
 )
 # transformers takes others that unpickle, or that fetch code from the Hub.
@@ -105,9 +107,17 @@ def _pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 def _programs(pairs: Pairs) -> Iterator[Program]:
     for written, value in pairs:
-        if value in (None, "") or _NEVER_RUN.fullmatch(key := written.lower()):
+        if (key := written.lower()).startswith(KEPT):
+            # The run's own NAME.yaml becomes env.kwargs.NAME, even where that is the command.
+            names = [written[len(KEPT) + 1 :]] if key != KEPT else _texts(value)
+            yield from (Program(KEPT, _json(name)) for name in names if name not in GAME_FILES)
+        elif value in (None, "") or _NEVER_RUN.fullmatch(key):
             continue
-        if key.startswith(_WRAPPERS):
+        elif key == RECIPE:  # A file may name anything. A bare name is a shipped recipe's.
+            yield from (
+                Program(key, _json(one)) for one in _texts(value) if re.search("[./~]", one)
+            )
+        elif key.startswith(_WRAPPERS):
             for one in value if isinstance(value, list | tuple) else [value]:
                 texts = _texts([written[len(_WRAPPERS) :], one])
                 if names := [text for text in texts if _is_dotted_name(text)]:

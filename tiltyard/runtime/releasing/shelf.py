@@ -1,9 +1,11 @@
 """Files by name, in a folder or below an s3:// address."""
 
+import fcntl
 import io
 import json
 import os
 import uuid
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.files import to_json, write_durably
 from tiltyard.core.runs.outputs import location_of
 from tiltyard.core.runs.s3.bucket import Prefix, joined
+from tiltyard.core.runs.s3.conditional import ConditionalObjects
 
 
 class Shelf:
@@ -46,8 +49,31 @@ class Shelf:
         partial.replace(path)
         return None
 
+    def read_changing(self, name: str) -> bytes | None:
+        """Read a file that others may be replacing at this moment."""
+        return self._conditional.read(name) if self._prefix else self.read(name)
+
+    def replace_if(self, name: str, expected: bytes | None, content: bytes) -> bool:
+        """Write a file if it holds `expected`, or for None is not there, as one atomic step."""
+        if self._prefix:
+            return self._conditional.replace_if(name, expected, content)
+        Path(self.location).mkdir(parents=True, exist_ok=True)
+        with Path(self.location, ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # It ends with the process, even one that is killed.
+            if is_unchanged := self.read(name) == expected:
+                self.write(name, content)
+        return is_unchanged
+
+    @cached_property
+    def _conditional(self) -> ConditionalObjects:
+        assert self._prefix
+        return ConditionalObjects(self._prefix)
+
     def read_json(self, name: str, newest: int) -> dict[str, Any] | None:
-        if (content := self.read(name)) is None:
+        return self.parse(name, self.read(name), newest)
+
+    def parse(self, name: str, content: bytes | None, newest: int) -> dict[str, Any] | None:
+        if content is None:
             return None
         try:
             stored: dict[str, Any] = json.loads(content)
@@ -61,4 +87,8 @@ class Shelf:
         return stored
 
     def write_json(self, name: str, values: object) -> None:
-        self.write(name, to_json(values, indent=1).encode())
+        self.write(name, as_bytes(values))
+
+
+def as_bytes(values: object) -> bytes:
+    return to_json(values, indent=1).encode()

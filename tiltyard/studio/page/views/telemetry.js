@@ -1,60 +1,106 @@
-import { ask, repeat } from "../asking.js";
+import { ask, go, place, remember, repeat } from "../asking.js";
 import { bar, histogram, swatch } from "../charts.js";
-import { badge, card, empty, fill, h, note, number, percent, problem, table } from "../dom.js";
+import {
+  badge,
+  card,
+  count,
+  empty,
+  fill,
+  h,
+  labelled,
+  menu,
+  note,
+  number,
+  percent,
+  problem,
+  table,
+} from "../dom.js";
 
 const SPREADS = {
   time_to_kill: "Time to kill, in seconds",
   latency_ms: "Latency, in ms",
   drift: "Drift: over 1 is unusual",
 };
+const COLUMNS = [
+  ...["Bundle", "Fights", "Players", "Death rate", "Wins", "Time to kill, s"],
+  ...["Latency, ms: median / p99", "Fallbacks", "Drifted"],
+];
+const COUNTS = {
+  fights: "Fights",
+  players: "Players",
+  unnamed: "Fights that name no player",
+  deaths: "Deaths",
+  drifted: "Drifted fights",
+};
+const share = (value) => percent(value, 1);
+const OBJECTIVES = {
+  wins: { label: "Wins", format: share },
+  level: { label: "Level", format: number },
+  fallbacks: { label: "Fallbacks", format: share },
+  violations: { label: "Violations", format: share },
+  rating: { label: "Rating", format: number },
+  latency_ms: { label: "Latency, ms: mean", format: number },
+};
 const REFRESH_MS = 10_000,
   MOST_CHARTED = 6;
 
 export async function telemetry() {
-  const element = h("div.stack", draw(await ask("telemetry")));
-  repeat(element, REFRESH_MS, async () => void fill(element, draw(await ask("telemetry"))));
+  const read = () => ask("telemetry", { folder: place().telemetry });
+  let shown = await read();
+  const element = h("div.stack", draw(shown));
+  repeat(element, REFRESH_MS, async () => {
+    const found = await read();
+    if (JSON.stringify(found) !== JSON.stringify(shown)) fill(element, draw((shown = found)));
+  });
   return element;
 }
 
-function draw({ bundles, releases, notes }) {
-  if (!bundles.length) {
+function draw({ folder, path, folders, files, bundles, releases, notes }) {
+  if (folder == null) {
+    const call = 'Runtime(bundle, trusted_key=KEY, telemetry="FOLDER/telemetry")';
     return [
-      empty(
-        "No telemetry here yet",
-        "A game writes it: ",
-        h("code", 'Runtime(bundle, telemetry="FOLDER/telemetry")'),
-      ),
+      notes.map(problem),
+      empty("No telemetry here yet", "A game writes it: ", h("code", call)),
       releases.map(release),
     ];
   }
+  // The address keeps the folder, though another may get newer files.
+  if (place().view === "telemetry" && place().telemetry == null) remember({ telemetry: folder });
+  const options = folders.map((one) => [one, one === "." ? "The studio's whole folder" : one]);
+  const choice = menu("Telemetry folder", options, folder, (telemetry) => go({ telemetry }));
+  return [
+    h(
+      "div.toolbar",
+      labelled("Telemetry folder", choice),
+      note(`${count(files, "file")} in ${path} and below it.`),
+    ),
+    notes.map(problem),
+    bundles.length > 0 ? allFights(bundles) : empty("No fight could be read from this folder"),
+    releases.map(release),
+  ];
+}
+
+function allFights(bundles) {
   const rows = bundles.map((one, n) => [
     swatch(n, `${one.species} ${one.id}`),
     number(one.fights),
-    percent(one.death_rate),
-    percent(one.win_rate),
+    number(one.players),
+    percent(one.death_rate, 1),
+    percent(one.win_rate, 1),
     number(one.time_to_kill?.median),
     `${number(one.latency_ms?.median)} / ${number(one.latency_ms?.p99)}`,
     Object.entries(one.fallbacks)
-      .map(([cause, many]) => `${cause} ${percent(many / one.decisions, 2)}`)
+      .map(([cause, share]) => `${cause} ${percent(share, 2)}`)
       .join(", ") || "none",
-    percent(one.drifted),
+    percent(one.drifted, 1),
   ]);
   return [
-    notes.map(problem),
     card(
       "Bundles in players' hands",
-      table(
-        [
-          "Bundle",
-          "Fights",
-          "Death rate",
-          "Wins",
-          "Time to kill, s",
-          "Latency, ms: median / p99",
-          "Fallbacks",
-          "Drifted",
-        ],
-        rows,
+      table(COLUMNS, rows),
+      note(
+        "These are all of the folder's fights. In every share each player counts once, " +
+          "however often they play. Times and charts are of single fights.",
       ),
     ),
     h(
@@ -63,73 +109,64 @@ function draw({ bundles, releases, notes }) {
         spread(title, bundles.slice(0, MOST_CHARTED), name),
       ),
     ),
-    releases.map(release),
   ];
 }
 
 function spread(title, bundles, name) {
   const series = bundles
-    .map((one, place) => one[name] && { name: one.id, place, ...one[name] })
+    .map((one, n) => one[name] && { name: one.id, place: n, ...one[name] })
     .filter(Boolean);
   return series.length > 0 && histogram(title, series);
 }
 
-function release({
-  name,
-  state,
-  percent: reach,
-  stable,
-  candidate,
-  arms,
-  objectives,
-  broken,
-  history,
-}) {
-  const signed = (value) => `${value > 0 ? "+" : ""}${number(value)}`;
-  const counts = Object.keys(arms.stable).map((one) => [
-    one,
-    number(arms.stable[one]),
-    number(arms.candidate[one]),
-    "",
-    "",
-    "",
-  ]);
-  const compared = Object.entries(objectives).map(([objective, one]) => [
-    objective,
-    number(one.stable),
-    number(one.candidate),
-    one.interval.map(signed).join(" to "),
-    number(one.margin),
-    badge(one.verdict),
-  ]);
+function release(one) {
   return card(
     null,
     h(
       "div.toolbar",
-      h("h2", `The release of ${name}`),
-      badge(state),
-      h("span.row.reach", bar(reach / 100, "var(--blue)"), `${reach}% of players`),
+      h("h2", `The release of ${one.name}`),
+      badge(one.state),
+      h("span.row.reach", bar(one.percent / 100, "var(--blue)"), `${one.percent}% of players`),
     ),
-    Object.keys(broken).map((one) => problem(`In the candidate's fights, ${one}.`)),
-    stable
-      ? table(
-          [
-            "",
-            `Stable ${stable}`,
-            `Candidate ${candidate}`,
-            "The change lies within",
-            "May be worse by",
-            "",
-          ],
-          [...counts, ...compared],
-        )
-      : note(`${candidate} is its first version, so there is one arm.`),
-    history
-      .slice(-4)
-      .map((one) =>
-        note(
-          `${one.at.slice(0, 16).replace("T", " ")}: ${one.candidate} to ${one.percent}%. ${one.why}`,
-        ),
+    one.problems.map(problem),
+    one.stable ? arms(one) : note(`${one.candidate} is its first version, so there is one arm.`),
+    one.reports.map(({ sentence, verdict, lines }) =>
+      h(
+        "div",
+        verdict === "kept" ? h("p", sentence) : problem(sentence),
+        lines.map((line) => note(line)),
       ),
+    ),
+    one.history
+      .slice(-4)
+      .map(({ at, candidate, percent: reach, why }) =>
+        note(`${at.slice(0, 16).replace("T", " ")}: ${candidate} to ${reach}%. ${why}`),
+      ),
+    one.command && note("The same on the command line: ", h("code", one.command)),
   );
+}
+
+function arms({ stable, candidate, arms: counted, objectives }) {
+  const counts = Object.entries(COUNTS).map(([name, label]) => [
+    label,
+    number(counted.stable[name]),
+    number(counted.candidate[name]),
+    "",
+    "",
+    "",
+  ]);
+  const compared = Object.entries(objectives).map(([name, one]) => {
+    const { label, format } = OBJECTIVES[name];
+    const signed = (value) => `${value > 0 ? "+" : ""}${format(value)}`;
+    return [
+      label,
+      format(one.stable),
+      format(one.candidate),
+      one.interval.map(signed).join(" to "),
+      format(one.margin),
+      badge(one.verdict),
+    ];
+  });
+  const headers = [`Stable ${stable}`, `Candidate ${candidate}`, "The change lies within"];
+  return table(["At this step", ...headers, "May be worse by", ""], [...counts, ...compared]);
 }
