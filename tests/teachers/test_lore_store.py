@@ -32,6 +32,19 @@ It nests on the sea cliffs, and hoards amber.
 
 The knight Zorvath slew the last one.
 """
+HOARDER = """# Wyvern
+
+It nests on the sea cliffs, and hoards amber. Its wings are grey, and span ten metres. It lays two
+eggs in spring. Its tail ends in a sting. Music sends it to sleep. Fishermen pay it in herring.
+
+# Banshee
+
+She wails all night, and keeps the village awake.
+
+# Satyr
+
+He dances in the woods.
+"""
 
 
 @pytest.fixture(scope="module")
@@ -176,3 +189,38 @@ def test_context_and_order_are_kept_through_an_edit(store):
         opened.add({Path("imp.md"): [first, second]})
         opened.add({Path("imp.md"): [third, second, first]})
         assert opened.about("imp") == [third, second, first]
+
+
+def test_one_sentence_of_a_long_passage_is_found_once_a_store_is_upgraded(store, bestiary):
+    need_model(embedding.DEFAULT)
+    bestiary.write_text(HOARDER)
+    add(bestiary, store, None)
+
+    def best():
+        return search_lore("does a melody make anything drowsy", 1, store)["results"][0]["title"]
+
+    assert best() == "Wyvern"
+    with open_store(store) as opened:
+        database = opened._database
+        if "://" not in store:
+            database.run("DROP TRIGGER lore_sentences_removed")
+        database.run("DROP TABLE lore_sentences")
+        for column in ("context", "position"):
+            database.run(f"ALTER TABLE lore_passages DROP COLUMN {column}")
+        database.run("UPDATE lore_settings SET format = 1")
+        assert [one.context for one in opened.about("satyr")] == [None]
+    assert best() != "Wyvern"
+    assert add(bestiary, store, None) == (0, 0, 3)
+    assert best() == "Wyvern"
+    with open_store(store) as opened:
+        assert [one.context for one in opened.about("satyr")] == [()]
+        opened.remove(bestiary)
+        assert opened._database.run("SELECT * FROM lore_sentences") == []
+
+
+def test_a_store_of_format_2_opens_whole(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format-2/lore.tar.xz", tmp_path)
+    with open_store(store := str(tmp_path / "lore.sqlite")) as opened:
+        assert [one.context for one in opened.about("imp")] == [("It never:",), ()]
+    need_model(embedding.DEFAULT)
+    assert texts("sunburn", store, 1) == ["It cheats at cards. Daylight scorches its skin."]
