@@ -88,10 +88,9 @@ def test_nothing_outside_the_folder_is_read_or_written(studio, tmp_path):
         (
             "save_rules",
             {
-                "file": None,
-                "forms": [],
+                "file": "",
                 "version": "2",
-                "sha256": studio.ask("rules", monster="bundle", file=None)["sha256"],
+                "draft": studio.ask("rules", monster="bundle", file="")["draft"],
             },
         ),
     ):

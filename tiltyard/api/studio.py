@@ -12,7 +12,6 @@ from tiltyard.api.stored_text import TextAgent
 from tiltyard.api.subjects import open_subject
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.outputs import local_copy
-from tiltyard.envs.game.rules.signing import read_private_key
 from tiltyard.studio import server
 from tiltyard.studio.experience import Experience
 from tiltyard.studio.explaining import Decision
@@ -30,7 +29,7 @@ from tiltyard.studio.teaching import Writer
 def routes_for(path: str | os.PathLike[str], key: str | None) -> server.RouteGroups:
     """Return the studio's routes, grouped so that reading files never waits for a game."""
     folder = Folder(path)
-    signer = read_private_key(Path(key).expanduser()) if key else None
+    key_path = Path(key).expanduser().absolute() if key else None
 
     def may_read(path: Path) -> bool:
         try:
@@ -43,7 +42,7 @@ def routes_for(path: str | os.PathLike[str], key: str | None) -> server.RouteGro
     return [
         [RunRoutes(folder, hands)],
         [TelemetryRoutes(folder)],
-        [FightRoutes(library, bool(signer)), RuleRoutes(library, signer), TeacherRoutes(library)],
+        [FightRoutes(library, bool(key)), RuleRoutes(library, key_path), TeacherRoutes(library)],
     ]
 
 

@@ -15,9 +15,9 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.core.yaml_text import read_text, read_yaml
 from tiltyard.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
 from tiltyard.studio.folder import Folder
+from tiltyard.studio.rule_versions import is_meant_as_rules, is_readable
 from tiltyard.studio.runs import state_of
 from tiltyard.teachers.trajectories import FILE as PLANS
 
@@ -26,7 +26,6 @@ _GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
 _UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
 _FOLLOWED = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
 _LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
-_RULES = re.compile(r"(?is)(?=.*version[\"']? *:).*rules[\"']? *:")
 
 
 @dataclass
@@ -40,6 +39,7 @@ class Contents:
     recordings: list[str] = field(default_factory=list)
     telemetry: list[str] = field(default_factory=list)
     rules: list[str] = field(default_factory=list)
+    unreadable_rules: list[str] = field(default_factory=list)  # they are among `rules` too
     releases: list[str] = field(default_factory=list)
 
 
@@ -136,8 +136,9 @@ def _read_kinds(file: Path, *_: int) -> list[str]:
             start = opened.read(2**14)
         kinds = [kind for kind, key in _LOGS.items() if key in start]
         return kinds or (["telemetry"] if _may_be_damaged_telemetry(file, start) else [])
-    is_text = file.suffix.lower() in (".yaml", ".yml", ".json")
-    return ["rules"] if is_text and _RULES.match(read_text(file)) and _has_rules(file) else []
+    if file.suffix.lower() in (".yaml", ".yml", ".json") and is_meant_as_rules(file):
+        return ["rules"] if is_readable(file) else ["rules", "unreadable_rules"]
+    return []
 
 
 def _may_be_damaged_telemetry(file: Path, start: bytes) -> bool:
@@ -145,16 +146,6 @@ def _may_be_damaged_telemetry(file: Path, start: bytes) -> bool:
     is_named_so = re.search(r"/fights|telemetry", f"{file.parent.name}/{file.name}".lower())
     first = start.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
     return bool(first) and (first != b"{" or bool(is_named_so))
-
-
-def _has_rules(file: Path) -> bool:
-    """One with a mistake in it counts, so that the editor can say where."""
-    try:
-        values = read_yaml(file)
-    except BadInput:
-        return True
-    keys = {str(key).strip().lower() for key in values} if isinstance(values, dict) else set()
-    return {"version", "rules"} <= keys <= {"version", "rules", "format", "signature"}
 
 
 def _bundle_at(path: Path) -> dict[str, Any]:

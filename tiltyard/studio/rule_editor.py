@@ -1,31 +1,28 @@
-"""Rules as a form: each mistake at its field, what a change would alter, and a new version."""
+"""Rules as a form: each mistake at its field, what the check finds, and what they would alter."""
 
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import count, filterfalse
-from pathlib import Path
-from typing import Any, Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from pydantic import BaseModel
+from pydantic import AfterValidator, BaseModel
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, RunFailed, unknown
 from tiltyard.core.outline import Outline
-from tiltyard.core.runs.files import write_durably
+from tiltyard.envs.game.rules.checking import Finding, check, check_without_play
 from tiltyard.envs.game.rules.conditions import parse_condition
 from tiltyard.envs.game.rules.file import (
     LONGEST_ID,
-    LONGEST_VERSION,
     MOST_WEIGHT,
     SOFT_VERBS,
     WEIGHT,
     Rule,
     RuleFile,
 )
-from tiltyard.envs.game.rules.rewriting import rewritten
+from tiltyard.envs.game.rules.rewriting import comments_of, rewritten
 from tiltyard.envs.game.rules.rulebook import Rulebook
-from tiltyard.envs.game.rules.signing import signed
+from tiltyard.envs.game.seats import Seats
 from tiltyard.export.describing import describe_rules
 from tiltyard.runtime.monster import Monster
 from tiltyard.studio.fights import Fight
@@ -33,17 +30,21 @@ from tiltyard.studio.subject import Subject
 
 _SHOWN = 40
 
+# Pasted text has no-break spaces, which a rule file's reader takes for plain ones.
+Typed = Annotated[str, AfterValidator(lambda text: text.replace("\N{NO-BREAK SPACE}", " "))]
+
 
 class Form(BaseModel):
     """One rule, as it stands in the editor."""
 
     place: int | None = None  # in the file that was opened
-    id: str
-    when: str
+    id: Typed
+    when: Typed
     verb: Literal["never", "only", "prefer", "avoid"]
     actions: list[str]
     weight: float | None = WEIGHT
-    reason: str
+    reason: Typed
+    comments: list[str] = []  # they are only shown
 
     def rule(self) -> Rule:
         weight = {"weight": self.weight} if self.verb in SOFT_VERBS else {}
@@ -51,26 +52,15 @@ class Form(BaseModel):
         return Rule.model_validate(fields | weight)
 
 
-def as_forms(file: RuleFile, is_taken: Callable[[str], bool]) -> dict[str, Any]:
-    forms = [
-        Form(place=place, verb=rule.verb, actions=rule.actions, **rule.model_dump())
-        for place, rule in enumerate(file.rules)
+def forms_of(file: RuleFile) -> list[Form]:
+    return [
+        Form(place=place, verb=rule.verb, actions=rule.actions, comments=said, **rule.model_dump())
+        for place, (rule, said) in enumerate(zip(file.rules, comments_of(file), strict=True))
     ]
-    following = next(filterfalse(is_taken, _versions_after(file.version)))
-    listed = [one.model_dump() for one in forms]
-    return file.identity().model_dump() | {"rules": listed, "following": following}
-
-
-def _versions_after(version: str) -> Iterator[str]:
-    """From `v1.9` come `v1.10` and so on, from `draft` `draft-2`, and from `none` `1`."""
-    stem, digits = re.findall(r"(?s)\A(.*?)(\d{0,9})\Z", "0" if version == "none" else version)[0]
-    if not digits:
-        stem, digits = f"{stem}-", "1"
-    return (f"{stem}{number}" for number in count(int(digits) + 1))
 
 
 def mistakes(forms: Sequence[Form], outline: Outline) -> list[dict[str, str]]:
-    """For each rule, by field."""
+    """Return each rule's mistakes, by field."""
     ids = [one.id.strip().lower() for one in forms]
     return [_mistakes_in(form, ids[:place], outline) for place, form in enumerate(forms)]
 
@@ -98,21 +88,50 @@ def _mistakes_in(form: Form, earlier_ids: Sequence[str], outline: Outline) -> di
     return found
 
 
-def revised(file: RuleFile, version: str, forms: Sequence[Form], outline: Outline) -> RuleFile:
-    if any(mistakes(forms, outline)):
+def _rules(subject: Subject, forms: Sequence[Form]) -> tuple[Rule, ...]:
+    if any(mistakes(forms, subject.monster.outline)):
         raise BadInput("Mend the marked rules first.")
-    if len(version) > LONGEST_VERSION or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", version, re.ASCII):
-        raise BadInput(f"A version has up to {LONGEST_VERSION} letters, digits, dots and dashes.")
-    text = rewritten(file, version, [(one.place, one.rule()) for one in forms])
-    if "\r\n" in file.text:
-        text = text.replace("\n", "\r\n")
-    return RuleFile.of(text, file.document.source)
+    return tuple(one.rule() for one in forms)
 
 
-def preview(subject: Subject, rules: RuleFile, fights: Mapping[str, Fight]) -> dict[str, Any]:
+def _as_file(subject: Subject, rules: tuple[Rule, ...]) -> RuleFile:
+    """Return the rules as a file that can be played, with no time spent on writing its text."""
+    return replace(subject.rules, rules=rules)
+
+
+def revised(subject: Subject, file: RuleFile, version: str, forms: Sequence[Form]) -> str:
+    """Return the file's text with these rules."""
+    places = (one.place for one in forms)
+    return rewritten(file, version, list(zip(places, _rules(subject, forms), strict=True)))
+
+
+def review(subject: Subject, forms: Sequence[Form]) -> dict[str, Any]:
+    """Return what `rules check` finds, and why the game was not played if it was not."""
+    rules = _rules(subject, forms)
+    file, unplayed = _as_file(subject, rules), None
+    unnamed = tuple(one.model_copy(update={"id": "", "reason": ""}) for one in rules)
+    try:
+        findings = _findings(subject, unnamed) if rules else []
+    except (BadInput, RunFailed) as error:
+        seats = Seats(subject.declaration, subject.side_name, file, 1, flat=False)
+        findings, unplayed = check_without_play(seats), str(error)
+    listed = [
+        {"isProblem": one.is_problem, "rules": one.rules, "message": one.message(file)}
+        for one in findings
+    ]
+    return {"findings": listed, "unplayed": unplayed}
+
+
+@lru_cache(16)
+def _findings(subject: Subject, rules: tuple[Rule, ...]) -> list[Finding]:
+    """Play the game, but not again for a change to a name or a reason."""
+    return check(_as_file(subject, rules), subject.field.source, subject.field.terms).findings
+
+
+def preview(subject: Subject, forms: Sequence[Form], fights: Mapping[str, Fight]) -> dict[str, Any]:
     """Each decision is made anew from the memory that it had, under both sets of rules."""
     old = subject.monster
-    book = Rulebook(rules, subject.monster.outline)
+    book = Rulebook(_as_file(subject, _rules(subject, forms)), subject.monster.outline)
     new = Monster({**old.described, **describe_rules(book)}, old.weights)
     changes: dict[tuple[int, int], dict[str, Any]] = {}
     fired = np.zeros(len(book.rules), int)
@@ -136,11 +155,3 @@ def preview(subject: Subject, rules: RuleFile, fights: Mapping[str, Fight]) -> d
         "fired": fired.tolist(),
         "changes": sorted(changes.values(), key=lambda one: -one["count"])[:_SHOWN],
     }
-
-
-def save(rules: RuleFile, path: Path, key: Ed25519PrivateKey | None) -> RuleFile:
-    if path.exists():
-        raise BadInput(f"{path.name} exists already, and is never replaced. Give another version.")
-    path.parent.mkdir(exist_ok=True)
-    write_durably(path, (signed(rules.text, key) if key else rules.text).encode())
-    return RuleFile.read(path)

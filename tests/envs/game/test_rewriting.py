@@ -72,11 +72,12 @@ LAYOUTS = {
     "CRLF": BY_HAND.replace("\n", "\r\n"),
     "wide": re.sub(r"(?m)^( +)(- )?", lambda m: m[1] * 2 + "-   " * bool(m[2]), BY_HAND),
     "narrow": re.sub(r"(?m)^  ", "", BY_HAND),
-    "lone dashes": "Rules:\n  - # r0: 1\n    weight: 3\n    # r0: 2\n    id: r0\n    avoid:\n    - A\n"
-    "    never:\n    reason:\n      Two\n      lines\n  -\n    {id: r1, only: A, reason: c}\nversion: '1'",
+    "lone dashes": "Rules:\n  - # r0: 1\n    weight: 3\n    # r0: 2\n    id: r0\n"
+    "    avoid:\n    - A\n    never:\n    reason:\n      Two\n      lines\n"
+    "  -\n    {id: r1, only: A, reason: c}\nversion: '1'",
     "flow": "version: 1\nrules: [  # All\n  # r0: 1\n  {id: r0, never: A, reason: c},  # r0: a, b\n"
     "  {id: r1, avoid: [A,  # r1: 1\n    B], reason: c},\n]\n",
-    "one line": "{version: 1, rules: [{id: r0, never: A, reason: c}, {id: r1, only: B, reason: c}]}",
+    "line": "{version: 1, rules: [{id: r0, never: A, reason: c}, {id: r1, only: B, reason: c}]}",
     "JSON": json.dumps({"version": 1, "rules": [ONE, TWO]}, indent=4) + "\n",
     "tight JSON": json.dumps({"rules": [ONE, TWO], "version": "1"}, separators=(",", ":")),
     "JSON, none": '{"version": 1, "rules": []}\n',

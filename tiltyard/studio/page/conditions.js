@@ -16,46 +16,54 @@ const QUANTIFIERS = [
   ["not any", "No entity's"],
   ["all", "Every entity's"],
 ];
-const TEST = /^(not )?([a-z]\w*\.\w+)(?: ?(<=|>=|==|!=|<|>) ?(-?[\d.]+%?))?$/i;
+const TEST = /^(not\s+)?([a-z]\w*\.\w+)(?:\s*(<=|>=|==|!=|<|>)\s*(-?[\d.]+%?))?$/i;
 
-function readTest(text, known) {
-  const [, not, name, sign, value] = text.trim().match(TEST) ?? [];
-  const feature = known.find((one) => one.toLowerCase() === name?.toLowerCase());
-  return (
-    feature &&
-    !(not && sign) && { feature, sign: sign ?? (not ? "no" : "yes"), value: value ?? "0" }
-  );
+/** Returns each piece between the joints, with the joint and the line breaks before it. */
+function pieces(text) {
+  const parts = ["", ...text.trim().split(/(\s+(?:and|or)\s+)(?![^(]*\))/i)];
+  return parts.flatMap((piece, n) => (n % 2 ? { before: parts[n - 1], piece } : []));
 }
 
-/** Clauses, each one test, or a quantifier and its tests. Null where menus cannot show it. */
-function read(text, { features, atlas }) {
+const jointOf = ({ before }) => before.trim().toLowerCase();
+
+function readTest({ before, piece }, known) {
+  const [, not, name, sign, value] = piece.match(TEST) ?? [];
+  const feature = known.find((one) => one.toLowerCase() === name?.toLowerCase());
+  if (!feature || (not && sign)) return null;
+  const test = { feature, sign: sign ?? (not ? "no" : "yes"), value: value ?? "0" };
+  return { ...test, before, spelling: { [plainTest(test)]: piece } };
+}
+
+function readClause({ before, piece }, { features, atlas }) {
+  const [, quantifier, inner] = piece.match(/^(any|not any|all)\((.*)\)$/is) ?? [];
+  const parts = pieces(quantifier ? inner : piece);
+  const tests = parts.map((one) => readTest(one, quantifier ? atlas.entity : features));
+  const canShow = tests.every(Boolean) && !parts.map(jointOf).includes("or");
+  return canShow && { before, quantifier: quantifier?.toLowerCase(), tests };
+}
+
+/** Returns clauses, each one test or a quantifier with its tests, or null if menus cannot. */
+function read(text, monster) {
   if (/^\s*always\s*$/i.test(text)) return { joint: "and", clauses: [] };
-  const pieces = text.trim().split(/ (and|or) (?![^(]*\))/),
-    joints = new Set(pieces.filter((_, n) => n % 2));
-  const clauses = pieces
-    .filter((_, n) => n % 2 === 0)
-    .map((piece) => {
-      const [, quantifier, inner] = piece.match(/^(any|not any|all)\((.*)\)$/) ?? [];
-      const tests = quantifier
-        ? inner.split(" and ").map((one) => readTest(one, atlas.entity))
-        : [readTest(piece, features)];
-      return tests.every(Boolean) && { quantifier, tests };
-    });
-  return joints.size < 2 && clauses.every(Boolean)
-    ? { joint: [...joints][0] ?? "and", clauses }
+  const parts = pieces(text),
+    joints = [...new Set(parts.slice(1).map(jointOf))];
+  const clauses = parts.map((one) => readClause(one, monster));
+  return joints.length < 2 && clauses.every(Boolean)
+    ? { joint: joints[0] ?? "and", clauses }
     : null;
 }
 
+const plainTest = ({ feature, sign, value }) =>
+  ({ yes: feature, no: `not ${feature}` })[sign] ?? `${feature} ${sign} ${value}`;
+
+/** The text keeps its line breaks, and the spelling of each test that is unchanged. */
 function write({ joint, clauses }) {
-  const test = ({ feature, sign, value }) =>
-    ({ yes: feature, no: `not ${feature}` })[sign] ?? `${feature} ${sign} ${value}`;
-  return (
-    clauses
-      .map(({ quantifier, tests }) =>
-        quantifier ? `${quantifier}(${tests.map(test).join(" and ")})` : test(tests[0]),
-      )
-      .join(` ${joint} `) || "always"
-  );
+  const joined = (parts, word, written) =>
+    parts.map((one, n) => (n ? (one.before || " and ").replace(/\w+/, word) : "") + written(one));
+  const test = (one) => one.spelling?.[plainTest(one)] ?? plainTest(one);
+  const clause = ({ quantifier, tests }) =>
+    quantifier ? `${quantifier}(${joined(tests, "and", test).join("")})` : test(tests[0]);
+  return joined(clauses, joint, clause).join("") || "always";
 }
 
 export function conditionBuilder(monster, text, onchange) {
@@ -67,12 +75,11 @@ export function conditionBuilder(monster, text, onchange) {
     condition = read(box.value, monster);
     draw();
   };
-  const box = h("input.code.grows", {
-    value: text,
-    "aria-label": "Condition",
-    spellcheck: "false",
-    oninput,
-  });
+  const box = h(
+    "textarea.code",
+    { rows: text.split("\n").length, "aria-label": "Condition", spellcheck: "false", oninput },
+    text,
+  );
   let condition = read(text, monster);
 
   const written = () => onchange((box.value = write(condition)));
