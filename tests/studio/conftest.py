@@ -19,6 +19,7 @@ def studio(tmp_path):
 @pytest.fixture
 def visit(browser, studio):
     with page_of(browser, studio.url) as page:
+        page.wait_for_url(lambda url: "token" not in url)  # It has been stored by then.
 
         def opened(place):
             page.goto(f"{studio.origin}#{place}")

@@ -48,7 +48,7 @@ def merged(draft: Draft, now: RuleFile) -> Draft:
     source = now.document.source
     old, new = forms_of(draft.opened(source)), forms_of(now)
     successors = _successors(old, new)
-    notes = [f"{source} has changed on disk. Your edits have been carried over to it."]
+    notes = [f"{source} has changed on disk. These are its rules with your unsaved edits."]
     forms = []
     for form in draft.forms:
         if form.place is None:

@@ -14,6 +14,7 @@ from tiltyard.api.rule_files import check_rules
 from tiltyard.cli.main import app
 from tiltyard.envs.game.rules.conditions import holds, parse_condition
 from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.envs.game.rules.signing import make_keys
 
 OUTLINE = ladder().outline
 
@@ -192,6 +193,23 @@ def test_a_problem_is_exit_code_1(tmp_path):
     assert found["problems"][0]["message"] == "r0 can leave no legal action."
 
 
+def test_what_the_check_rejects_is_signed_only_by_force(tmp_path):
+    game, key = f"env.kwargs.game={LADDER['env.kwargs.game']}", make_keys(tmp_path / "k")[0]
+    for rules, keys, problem in (
+        ([{"when": "self.health > 50", "never": "Summon"}], [], "line 3: r0 never fires"),
+        ([{"only": "Rest"}, {"never": "Rest"}], [game], "line 3: r0 and r1 can leave no legal"),
+    ):
+        sign = "rules", "sign", (path := write_rules(tmp_path, *rules)), *keys, "--key", key
+        with pytest.raises(AssertionError, match=f"(?s){problem}.*Nothing was signed"):
+            cli_here(*sign)
+        assert RuleFile.read(path).seal.signer is None
+    with pytest.warns(UserWarning, match=problem):
+        cli_here(*sign, "--force")
+    assert ", signed by " in RuleFile.read(path).describe()
+    altered = RuleFile.of(f"# New\n{path.read_text()}", "")
+    assert altered.describe().endswith(", changed since it was signed")
+
+
 def test_a_trusted_key_accepts_only_what_it_signed(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = write_rules(tmp_path, {"never": "Up"})
@@ -201,7 +219,8 @@ def test_a_trusted_key_accepts_only_what_it_signed(tmp_path, monkeypatch):
     with pytest.raises(BadInput, match="is not signed"):
         RuleFile.read(path, "ours.pub")
     for key in ("theirs.key", "ours.key"):
-        cli_here("rules", "sign", path, "--key", key)
+        with pytest.warns(UserWarning, match="not checked: they have names that the arena"):
+            cli_here("rules", "sign", path, "--key", key)
     assert "unchanged" in cli_here("rules", "verify", path, "--key", "ours.pub")
     with pytest.raises(BadInput, match="not by the trusted key"):
         RuleFile.read(path, "theirs.pub")

@@ -64,13 +64,12 @@ function notices({ unreadable, later, signature }, draft) {
         h("a", { href: link("rules", { file: later }) }, later),
         ". A version that you save from this one will not have its changes.",
       ),
-    draft?.isEdited && draft.value.notes.length > 0 && warning(draft.value.notes.join("\n")),
   ];
 }
 
 /** Everything here is drawn from `draft`, and every change goes through `edit`. */
 function editor(monster, opened, draft, standing) {
-  const { forms } = draft.value;
+  const { forms, notes } = draft.value;
   const list = h("div.stack"),
     verdict = h("div.stack.verdict"),
     effect = h("div.stack"),
@@ -151,6 +150,7 @@ function editor(monster, opened, draft, standing) {
       "div.stack.sticks",
       card(
         "A new version",
+        draft.isEdited && notes.length > 0 && warning(notes.join("\n")),
         verdict,
         h("div.toolbar", labelled("Version", version), saveButton),
         !monster.signs && note("To sign it, start the studio with --key."),
