@@ -25,6 +25,7 @@ SMALL = GAME | {
     "policy.model_kwargs": {"width": 64, "layers": 1},
     "policy.lora_rank": 16,
     "policy.lora_alpha": 32,
+    "lore.reader": "none",
     "generate.scenarios": 40,
     "generate.practice": 150_000,
     "eval.episodes": 16,

@@ -1,5 +1,7 @@
 """The commands `lore` and `data curate`."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +40,9 @@ def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -
     config = GenerateRun.build(
         nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))
     )
-    return research(config, World.find(config.env, config.rules), situation)
+    return research(
+        config, World.find(config.env, config.rules), partial(print, file=sys.stderr), situation
+    )
 
 
 def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import reprlib
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from tiltyard.api.console import Console, duration
@@ -19,11 +20,15 @@ from tiltyard.teachers.stages.config import CurateRun, GenerateRun
 from tiltyard.teachers.stages.generating import Generation, has_planned
 from tiltyard.teachers.stages.planners import Planners
 from tiltyard.teachers.stages.record import Record
-from tiltyard.teachers.stages.research import behaviour_line, cautions, consulted
+from tiltyard.teachers.stages.research import (
+    cautions,
+    consulted,
+    designers_decisions,
+    reading_lines,
+)
 
-_SHOWN_BEHAVIOURS = 10
 _SETTLED = (  # once it has planned
-    *("seed", "env.id", "env.files", "rules.used", "lore.species"),
+    *("seed", "env.id", "env.files", "rules.used", "lore.species", "lore.reader"),
     *("generate.variants", "generate.revisions", "generate.most_steps", "generate.practice"),
     *(f"teachers.{role}.{key}" for role in ("lore", "planner") for key in ("model", "adapter")),
 )
@@ -56,7 +61,7 @@ def check_function(config: GenerateRun | CurateRun, folder: RunFolder) -> None:
         world = World.find(config.env, config.rules)
         world.require_restoring()
         with consulted(config, world):
-            pass
+            designers_decisions(config, world)
 
 
 def launch_function(
@@ -67,7 +72,7 @@ def launch_function(
     if isinstance(config, CurateRun):
         folder.write_config(config.to_values(), origin)
         return _curate(config, Record(folder, "curate", console))
-    generation = Generation.of(config, folder)
+    generation = Generation.of(config, folder, partial(console.tell, "note"))
     folder.write_config(generation.config.to_values(), origin)
     generation.keep(folder)
     world, planner = generation.world, config.teachers.planner.model or "search"
@@ -108,8 +113,8 @@ def _generate(
 
 def _tell_of_lore(dossier: dict[str, Any], record: Record) -> None:
     """A misread sentence shows now, and not after the training."""
-    for one in dossier["checkable"][:_SHOWN_BEHAVIOURS]:
-        record.display.tell("note", f"From the lore: {behaviour_line(one)}")
+    for kind, line in reading_lines(dossier):
+        record.display.tell(kind, line)
     for caution in cautions(dossier):
         record.tell("warning", caution)
 

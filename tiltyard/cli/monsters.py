@@ -153,7 +153,13 @@ def _dossier_lines(found: Mapping[str, Any]) -> Iterator[str]:
         part.capitalize(): [f"{o['text']} [{o['source']}]" for o in found[part]] for part in _PARTS
     }
     said["Checked in a fight"] = [f"{behaviour_line(o)}: {o['text']}" for o in found["checkable"]]
-    said["Not understood"] = [f"{one['text']} ({one['why']})" for one in found["unread"]]
+    said["Not understood"] = [f"{o['text']} [{o['source']}]: {o['why']}" for o in found["unread"]]
+    said["Decided by you"] = [
+        f"{one['text']} ({one['decision']})" for one in found["readings"] if one["decision"]
+    ] + [
+        f"{one['text']} ({one['decision']}, and no longer in the lore)" for one in found["outdated"]
+    ]
+    said["Only plain forms were read"] = list(filter(None, [found["reader"]["failure"]]))
     said["At odds with itself"] = [
         f"{one['text']} But: {one['against']['text']}" for one in found["contradictions"]
     ]

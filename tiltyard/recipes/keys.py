@@ -33,7 +33,7 @@ _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case c
 _WRAPPERS = "env.wrappers"
 _FILES = (
     *("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key"),
-    *("lore.store", "curate.data", "curate.also.", "aws.include", "aws.include."),
+    *("lore.store", "lore.readings", "curate.data", "curate.also.", "aws.include", "aws.include."),
     *("policy.teacher", "teachers.cache", "families.store", "compare.run"),
 )
 _SHORT = {"scenarios": "env.kwargs.scenarios"}

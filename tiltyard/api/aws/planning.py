@@ -29,6 +29,8 @@ from tiltyard.recipes.keys import Keys, Overrides, nest, read_overrides
 from tiltyard.recipes.reading import Recipe
 from tiltyard.recipes.stages import stage_names
 from tiltyard.studio.redteam.config import RedTeamConfig
+from tiltyard.teachers.lore.decisions import beside
+from tiltyard.teachers.stages.config import GenerateRun
 
 
 def make_plan(
@@ -110,6 +112,11 @@ def _jobs(
     recipe: Recipe, keys: Keys, works: Sequence[Work], stages: Sequence[Placed], project: Project
 ) -> Iterator[Job]:
     """The user's recipe travels as a file, and the overrides as hyperparameters."""
+    for config in (work.config for work in works if isinstance(work.config, GenerateRun)):
+        if (
+            decided := beside(config.lore.store)
+        ).is_file():  # A job looks for it in the same place.
+            project.carry({"lore.readings": str(decided)})
     own, overrides = (project.carry(_for_the_job(layer)) for layer in (recipe.own, keys))
     source = recipe.shipped_name
     if own or not source:

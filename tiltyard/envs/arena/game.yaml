@@ -115,16 +115,21 @@ sides:
     glossary:                 # the words by which lore speaks of this game
       circumstances:
         - when: self.health < 35%
-          words: [wounded, hurt, injured, bleeding, bloodied, dying, near death, low health]
+          words: [wounded, hurt, injured, bleeding, bloodied, dying, near death, low health, low on health, low hp]
+          means: The monster is wounded.
         - when: self.health > 80%
-          words: [unhurt, unwounded, fresh, healthy, full strength]
+          words: [unhurt, unwounded, fresh, healthy, full strength, full health, unharmed, uninjured, unscathed]
+          means: The monster is unhurt.
         - when: world.sunlight
-          words: [sun, sunlight, sunshine, sunrise, daylight, day, dawn]
+          words: [sun, sunlight, sunshine, sunrise, daylight, day, daytime, dawn]
+          means: The sun is shining.
           if_feared: [Ambush, Flank]
         - when: not world.sunlight
-          words: [night, dark, darkness, moonlight]
+          words: [night, nightfall, dark, darkness, moonlight]
+          means: It is night.
         - when: any(entity.defender and entity.distance < 3)
           words: [holy, radiant, blessed, priest, cleric, paladin, defender]
+          means: A holy warrior is near.
           if_feared: [MeleeCombo]
         - when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
           words: [fire, flame, torch, mage, archer, kiter]
@@ -134,28 +139,43 @@ sides:
           if_feared: [MeleeCombo]
         - when: count(entity.foe and entity.distance < 5) >= 2
           words: [surrounded, outnumbered, cornered, crowd, mob]
+          means: The monster is surrounded by enemies.
           if_feared: [Burst]
         - when: world.players == 1
-          words: [alone, lone, single foe, duel]
+          words: [alone, lone, single foe, single enemy, one foe, one enemy, duel]
+          means: The monster faces only one enemy.
         - when: any(entity.foe and entity.distance < 3)
-          words: [close, near, within reach, pressed]
+          words: [close, near, nearby, adjacent, within reach, pressed]
+          means: An enemy is close to the monster.
         - when: not any(entity.foe and entity.distance < 6)
           words: [far, afar, distant, out of reach]
+          means: The enemies are far from the monster.
         - when: world.objective > 50%
           words: [altar is threatened, altar is held, losing the altar]
+          means: The enemies are taking the altar.
       actions:
         Kite: [keeps its distance, keeps away, skirmishes]
-        Burst: [charges, rushes, melee, brawls]
-        Retreat: [flees, fled, withdraws, runs away, escapes]
-        Ambush: [lurks, skulks]
-        GuardAltar: [guards, defends]
-        Shoot: [hurls, throws, spits, casts, darts]
+        Shoot: [shoots, throws, hurls, spits, casts, darts]
+        Dodge: [dodges, sidesteps, evades]
+        Burst: [fights in close combat, charges, rushes, brawls, melee, close combat]
+        Parry: [parries, blocks]
         Special: [bites, mauls, feeds, drains]
-        Execute: [finishes]
-        Stun: [paralyses, paralyzes, transfixes, mesmerises, mesmerizes, charms, gazes]
-        Blast: [breathes, whirls, engulfs]
-        Call: [summons, raises, conjures]
-        Roar: [howls, bellows]
+        Execute: [finishes off enemies, finishes, finishes off]
+        Stun: [stuns, paralyses, paralyzes, transfixes, mesmerises, mesmerizes, charms, gazes]
+        Blast: [blasts, breathes, breathes fire, whirls, engulfs]
+        Shove: [shoves, knocks back]
+        Flank: [flanks, outflanks]
+        Backstab: [backstabs]
+        Retreat: [flees, withdraws, runs away, escapes, falls back]
+        TakeCover: [takes cover]
+        Rest: [rests]
+        Call: [summons, calls for help, conjures, raises]
+        Roar: [roars, howls, bellows]
+        Patrol: [patrols]
+        GuardAltar: [guards the altar, defends the altar, guards, defends]
+        Ambush: [ambushes, lurks, skulks]
+        Hide: [hides]
+        Stalk: [stalks]
         Leap: [pounces, springs, lunges]
 
   players:                    # one order for the whole party, seen through its first living member

@@ -25,6 +25,7 @@ class BriefingPart(Part):
 class Circumstance(Part):
     when: str = Field(min_length=1)
     words: tuple[Word, ...] = Field(min_length=1)
+    means: Word | None = None  # a plain sentence, by which a model knows other wordings
     if_feared: tuple[Name, ...] = ()  # what a monster with this weakness then avoids
 
 

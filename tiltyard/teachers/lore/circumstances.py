@@ -1,81 +1,156 @@
-"""The words of lore that say when, as a condition of the game's rules."""
+"""Reads the conditions of a clause of lore as a condition of the game's rules."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Sequence
 
-from tiltyard.envs.game.sides import Side
 from tiltyard.envs.game.teaching import Circumstance
-from tiltyard.teachers.lore.words import (
-    FILLERS,
-    NEGATIONS,
-    Phrases,
-    Stems,
-    is_negated,
-    spoken,
-    stem_set,
-    stems,
+from tiltyard.teachers.lore.clauses import Condition
+from tiltyard.teachers.lore.english import (
+    CONJUNCTIONS,
+    DETERMINERS,
+    HEDGE,
+    NEGATIVE,
+    REVERSING,
+    one_of,
+    word_set,
 )
+from tiltyard.teachers.lore.entailment import LIKELY, SURE, Judge, sentence_of
+from tiltyard.teachers.lore.glossary import HEALTH, Glossary
+from tiltyard.teachers.lore.words import Tokens, split
 
-_REVERSING = stem_set("unless except until")
-_CONJUNCTIONS = _REVERSING | stem_set("when whenever if while once provided after before")
-_RELATIVES = stem_set("who that which")  # these and the next may as well say where, or how
-_PREPOSITIONS = stem_set("in at under by against near during every each")
-OPENERS = _CONJUNCTIONS | _RELATIVES | _PREPOSITIONS
-_UNKNOWN = "the game's glossary has no words for its condition"
-_JOINING = {"and": "and", "nor": "and", "or": "or"}
-_OPPOSITE = {"and": "or", "or": "and"}
-_UNTELLING = FILLERS | OPENERS | NEGATIONS | stem_set("gets becomes feels very too able possible")
+ALWAYS = "always"
+_UNKNOWN = 'the game has no condition for "{}"'
+_DENIALS = word_set("not no nobody without neither")
+_PLACING = word_set("in at under against during facing by on from with")
+# These change nothing in what a condition asks.
+_UNTELLING = (
+    DETERMINERS
+    | _PLACING
+    | (CONJUNCTIONS - REVERSING - {"before"})
+    | word_set(
+        "it is are be being has have been there who that which either both gets get becomes become "
+        "comes come draws draw strays stands stand stays remains feels finds itself faces fights "
+        "caught badly gravely sorely severely heavily very too still already broad direct full "
+        "up off away to of enough longer"
+    )
+)
+_SHARES = {"half": 50, "third": 33, "quarter": 25, "fifth": 20, "tenth": 10}
+_BELOW = re.compile(one_of("below, under, less than, lower than, beneath") + "|<")
+_ABOVE = re.compile(one_of("above, over, more than, higher than") + "|>")
+_HEALTH = word_set("health hp life hit points")
+_MEASURING = word_set(
+    "below under less lower beneath above over more higher than < > <= >= drops drop falls fall "
+    "dips sinks goes left remaining one maximum max percent reduced brought"
+)
 
 
 class Unread(Exception):
-    """A sentence names an action, but what it asks cannot be told. Its text says why."""
+    """What a sentence asks of the monster cannot be told. The text says why."""
 
 
-class Circumstances:
-    def __init__(self, side: Side, species: Stems) -> None:
-        flags = (name for name, ends in side.features.own_ranges.items() if ends == (0, 1))
-        plain = (Circumstance(when=name, words=(spoken(name.partition(".")[2]),)) for name in flags)
-        known = side.glossary.circumstances or plain
-        self.phrases = Phrases({stems(word): one for one in known for word in one.words})
-        self._untelling = _UNTELLING | set(species)
-
-    def condition(self, said: Stems) -> str:
-        """A guess would have it act at the wrong times, so what is not understood is refused."""
-        terms: list[str] = []
-        is_reversed = is_binding = is_vague = False
-        for joining, piece in _pieces(said):
-            joining = _OPPOSITE[joining] if is_reversed and piece[0] not in OPENERS else joining
-            if piece[0] in _CONJUNCTIONS:
-                is_reversed, is_binding = piece[0] in _REVERSING, True
-            own = piece[piece[0] in _REVERSING :]
-            if found := self._term(own, is_negated(own) != is_reversed):
-                terms += [joining, found]
-            elif not set(piece) <= self._untelling:  # "whenever it can" asks nothing
-                if is_binding:
-                    raise Unread(_UNKNOWN)
-                is_vague = True
-        if is_vague and not terms:
-            raise Unread(_UNKNOWN)
-        return " ".join(terms[1:]) or "always"
-
-    def _term(self, piece: Stems, is_denied: bool) -> str:
-        found = self.phrases.among(piece)
-        known = {word for one in found for word in piece[one.start : one.end]}
-        is_of_another = not set(piece) <= self._untelling | known
-        if is_of_another and any(one.meaning.when.startswith("self.") for one in found):
-            raise Unread("its condition may be about another creature")
-        whens = list(dict.fromkeys(f"({one.meaning.when})" for one in found))
-        if not (whens and is_denied):
-            return " and ".join(whens)
-        return f"not {whens[0]}" if len(whens) == 1 else f"not ({' and '.join(whens)})"
+def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: Judge) -> str:
+    """Return the condition under which all of them hold, with `only when` read as `unless`."""
+    terms = []
+    for link, words in conditions:
+        joining, pieces = _pieces(words)
+        found = list(dict.fromkeys(_read_piece(one, glossary, judge) for one in pieces))
+        if joining == "or" and any(_DENIALS.intersection(one) for one in pieces[:-1]):
+            raise Unread(f'the reach of the denial in "{" ".join(words)}" is unclear')
+        term = f" {joining} ".join(found)
+        if link != "when":
+            term = f"not {term}" if len(found) == 1 and _is_one_term(term) else f"not ({term})"
+        elif joining == "or" and len(conditions) > 1:
+            term = f"({term})"
+        terms.append(term)
+    return " and ".join(dict.fromkeys(terms)) or ALWAYS
 
 
-def _pieces(said: Stems) -> Iterator[tuple[str, Stems]]:
-    """Each with the word that joins it to the one before."""
-    joining, piece = "and", list[str]()
-    for word in (*said, "and"):
-        if piece and (word in _JOINING or (word in _CONJUNCTIONS and piece[-1] not in OPENERS)):
-            yield joining, tuple(piece)
-            joining, piece = "and", []
-        joining = _JOINING.get(word, joining)
-        if word not in ("and", "or"):
-            piece.append(word)
+def _is_one_term(term: str) -> bool:
+    return term.startswith("(") and ") and " not in term and ") or " not in term
+
+
+def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
+    """Return the word that joins the pieces, and the pieces."""
+    pieces = split(words, {"and", "or", "nor", ","})
+    if not pieces or ("or" in words and "and" in words):
+        raise Unread(_UNKNOWN.format(" ".join(words)))
+    if "nor" in words:
+        pieces = [pieces[0], *(("not", *one) for one in pieces[1:])]
+    if words[0] == "whether" and "not" in words:
+        raise Unread(_UNKNOWN.format(" ".join(words)))
+    return "or" if "or" in words else "and", pieces
+
+
+def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str:
+    if term := _health(piece, glossary) or _by_form(piece, glossary):
+        return term
+    # "Outnumbered in daylight" is two conditions.
+    for at in range(1, len(piece)):
+        if piece[at] in ("in", "at", "during", "facing", "against", "when", "while", "if"):
+            halves = [
+                _health(one, glossary) or _by_form(one, glossary)
+                for one in (piece[:at], piece[at:])
+            ]
+            if all(halves) and not _DENIALS.intersection(piece[:at]):
+                return " and ".join(filter(None, halves))
+    if found := _by_meaning(piece, glossary, judge):
+        return f"({found.when})"
+    raise Unread(_UNKNOWN.format(" ".join(piece)))
+
+
+def _health(piece: Tokens, glossary: Glossary) -> str | None:
+    """Read a share of the monster's own health, as in `below 25% health`."""
+    said = " ".join(piece).replace(" percent", "%")
+    shares = [word for word in said.split() if word in _SHARES or re.fullmatch(r"[\d.]+%", word)]
+    is_below, is_above = bool(_BELOW.search(said)), bool(_ABOVE.search(said))
+    if not (glossary.has_health and len(shares) == 1 and is_below != is_above):
+        return None
+    if not _HEALTH.intersection(piece) or set(said.split()) - _UNTELLING - _HEALTH - _MEASURING != {
+        *shares
+    }:
+        return None
+    share = f"{_SHARES[shares[0]]}%" if shares[0] in _SHARES else shares[0]
+    return f"({HEALTH} {'<' if is_below else '>'}{'=' * ('=' in said)} {share})"
+
+
+def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
+    """Read a piece that has the glossary's words, and no others that could change their sense."""
+    found = glossary.circumstances.among(piece)
+    named = {at for one in found for at in range(one.start, one.end)}
+    rest = [word for at, word in enumerate(piece) if at not in named]
+    denials = sum(word in _DENIALS for word in rest)
+    if not found or denials > 1 or not set(rest) <= _UNTELLING | _DENIALS | glossary.foes:
+        return None
+    whens = list(dict.fromkeys(one.meaning.when for one in found))
+    for one in found:
+        # A state, such as wounded or cornered, may be the foe's.
+        is_a_state = one.meaning.when.startswith("self.") or piece[one.start].endswith("ed")
+        others = [at for at, word in enumerate(piece) if word in glossary.foes or word in ("who",)]
+        if is_a_state and (len(whens) > 1 or any("by" not in piece[one.end : at] for at in others)):
+            return None
+    if len(whens) > 1 and any(when.startswith("not ") for when in whens):
+        return None  # "A priest is far" does not mean that a priest is near and all are far.
+    term = " and ".join(f"({when})" for when in whens)
+    return term if not denials else f"not {term}" if len(whens) == 1 else f"not ({term})"
+
+
+def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance | None:
+    said = [word for word in piece if word not in CONJUNCTIONS - {"before", "facing"}]
+    line = " ".join(said)
+    if HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line) or re.search(r"\d", line):
+        return None
+    has_subject = {"it", "its", "is", "are"}.intersection(said) or (
+        said[:1] and said[0] in DETERMINERS
+    )
+    premise = sentence_of(said if has_subject else ["it", "is", *said])
+    worded = {one.means: one for one in glossary.known if one.means}
+    named = {one.meaning for one in glossary.circumstances.among(piece)}
+    if len(named) > 1 or not worded:
+        return None
+    asked = [one.means for one in named if one.means] or judge.nearest(premise, list(worded), 3)
+    forward = judge.entails([(premise, one) for one in asked])
+    chance, best = max(zip(forward, asked, strict=True), default=(0, ""))
+    if chance < SURE:
+        return None
+    # Beside a word of the glossary, more words may narrow it, as in "wounded by fire".
+    return worded[best] if not named or judge.entails([(best, premise)])[0] > LIKELY else None

@@ -1,14 +1,16 @@
 """A dossier: all that the lore says of one species, set against one game and its rules."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.envs.game.rules.conditions import parse_condition
@@ -16,12 +18,13 @@ from tiltyard.envs.game.rules.file import MOST_RULES
 from tiltyard.envs.game.rules.review import Review
 from tiltyard.envs.game.rules.rulebook import Rulebook
 from tiltyard.envs.game.steps.world import World
-from tiltyard.teachers.lore.behaviours import Behaviour, Glossary
-from tiltyard.teachers.lore.circumstances import Unread
-from tiltyard.teachers.lore.passages import topic_of
+from tiltyard.teachers.lore.behaviours import Behaviour
+from tiltyard.teachers.lore.decisions import Decision
+from tiltyard.teachers.lore.entailment import Judge
+from tiltyard.teachers.lore.glossary import Glossary
+from tiltyard.teachers.lore.readings import Reading, read_passages
 from tiltyard.teachers.lore.statements import PARTS, Statement, extracted, sentences_about, worded
 from tiltyard.teachers.lore.store import LoreStore
-from tiltyard.teachers.lore.words import stems
 from tiltyard.teachers.models.questions import Teacher
 
 FORMAT = 1
@@ -34,11 +37,22 @@ class Dossier:
     species: str
     rules: str | None  # their version
     statements: list[Statement] = field(default_factory=list)
-    behaviours: dict[Behaviour, Statement] = field(default_factory=dict)  # the checkable ones
-    unread: list[dict[str, Any]] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
+    outdated: list[Decision] = field(default_factory=list)  # whose sentences are gone
     contradictions: list[dict[str, Any]] = field(default_factory=list)
     conflicts: list[dict[str, Any]] = field(default_factory=list)
     dropped: list[dict[str, Any]] = field(default_factory=list)
+
+    @cached_property
+    def behaviours(self) -> dict[Behaviour, Reading]:
+        """Return those that can be checked, each with the first sentence that asks for it."""
+        found: dict[Behaviour, Reading] = {}
+        for reading in self.readings:
+            for one in reading.behaviours:
+                found.setdefault(one, reading)
+        if len(found) > MOST_RULES:
+            raise BadInput(f"The {self.species} has over {MOST_RULES:,} habits, the limit.")
+        return found
 
     def as_rules(self) -> str:
         """The behaviours as a rule file, for `env.kwargs.lore`."""
@@ -60,55 +74,53 @@ class Dossier:
         }
         checkable = [one._asdict() | _cited(said) for one, said in self.behaviours.items()]
         heading = {"format": FORMAT, "species": self.species, "rules": self.rules}
-        flagged = {"unread": self.unread, "contradictions": self.contradictions}
+        readings = list(map(_reading_json, self.readings))
+        unread = [_cited(one) | {"why": one.why} for one in self.readings if one.why]
+        outdated = [{"text": one.sentence, "decision": one.decision} for one in self.outdated]
+        flagged = {"unread": unread, "outdated": outdated, "contradictions": self.contradictions}
         flagged |= {"conflicts": self.conflicts, "dropped": self.dropped}
-        return heading | parts | {"checkable": checkable} | flagged
+        return heading | parts | {"readings": readings, "checkable": checkable} | flagged
 
 
-def _cited(statement: Statement) -> dict[str, str]:
-    passage = statement.passage
-    return {"text": statement.text, "passage": passage.id, "source": passage.place}
+def _cited(said: Statement | Reading) -> dict[str, str]:
+    return {"text": said.text, "passage": said.passage.id, "source": said.passage.place}
 
 
-def gather(store: LoreStore, species: str, world: World, teacher: Teacher | None) -> Dossier:
+def _reading_json(reading: Reading) -> dict[str, Any]:
+    return _cited(reading) | {
+        "read_as": [one._asdict() for one in reading.read_as],
+        "why": reading.why,
+        "decision": reading.decision and reading.decision.decision,
+        "behaviours": [one._asdict() for one in reading.behaviours],
+    }
+
+
+def gather(
+    store: LoreStore,
+    species: str,
+    world: World,
+    judge: Judge,
+    decisions: Mapping[tuple[str, ...], Decision],
+    teacher: Teacher | None,
+) -> Dossier:
+    """Behaviours come from the lore's own sentences, and never from a teacher's wording."""
     passages = [one for one in store.about(species) if sentences_about(species, one)]
     dossier = Dossier(species, world.terms.rules.version if world.terms.rules else None)
+    glossary = Glossary(world.declaration, world.side, species)
+    dossier.readings, dossier.outdated = read_passages(passages, glossary, judge, decisions)
     if teacher:
-        statements, dossier.dropped = worded(teacher, species, passages)
+        statements, dossier.dropped = worded(teacher, glossary, passages)
     else:
-        statements = list(extracted(species, passages))
-    glossary = Glossary(world.side, species)
+        statements = list(extracted(glossary, passages))
+    habits = {one.text for one in dossier.readings if one.behaviours}
     for said in statements:
-        try:
-            found = _behaviours(said, species, glossary)
-        except Unread as unread:
-            found = []
-            dossier.unread.append(_cited(said) | {"why": str(unread)})
-        if found and said.section == "traits":
-            said = said._replace(section="behaviour")
-        dossier.statements.append(said)
-        for one in found[: MOST_RULES - len(dossier.behaviours)]:
-            dossier.behaviours.setdefault(one, said)
+        is_habit = said.text in habits and said.section != "weaknesses"
+        dossier.statements.append(said._replace(section="behaviour") if is_habit else said)
     if dossier.behaviours:
         review, book = _review(world)
         dossier.conflicts = list(_conflicts(dossier, world, review, book))
         dossier.contradictions = list(_contradictions(dossier, world, review))
     return dossier
-
-
-def _behaviours(said: Statement, species: str, glossary: Glossary) -> list[Behaviour]:
-    """History and factions ask nothing of a fight. Nor does another creature's fear of this one."""
-    if said.section in ("history", "factions", "resistances"):
-        return []
-    topic, passage = topic_of(species), said.passage
-    found = [] if passage.kind == "stat block" else list(glossary.habits(said.text))
-    is_its_own = topic in passage.topics or topic in " ".join(stems(said.text)[:3])
-    if said.section == "weaknesses" and is_its_own and not found:
-        found = list(glossary.fears(said.text))
-    kin = [one for one in passage.headings[1:] if topic in topic_of(one) != topic]
-    if found and kin and passage.kind == "prose":
-        raise Unread(f"it stands under {kin[-1]}, which may be another creature")
-    return found
 
 
 def encounters(store: LoreStore, species: str, situation: str) -> list[dict[str, Any]]:

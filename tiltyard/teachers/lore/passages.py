@@ -9,6 +9,7 @@ from typing import Any, Literal
 from tiltyard.teachers.lore.words import FILLERS, sentences, stem_set, stems
 
 LONGEST = 1000  # characters, which is about all that the embedding model reads
+LONGEST_CONTEXT = 300  # characters of each lead-in or cell
 
 # A record says outright whom it is about. So does a stat block, which tells abilities, not habits.
 Kind = Literal["prose", "record", "stat block", "encounter"]
@@ -70,23 +71,30 @@ class Passage:
 
 
 def passages_of(
-    headings: Sequence[str], text: str, kind: Kind, place: str, file_name: str = ""
+    headings: Sequence[str],
+    text: str,
+    kind: Kind,
+    place: str,
+    file_name: str = "",
+    context: Sequence[str] = (),
 ) -> Iterator[Passage]:
     """A long text is cut between sentences. The file's name may be all that says whose it is."""
     trail = tuple(filter(None, (_tidy(heading)[:200] for heading in headings)))
     topics = tuple(dict.fromkeys(filter(None, map(topic_of, (file_name, *trail)))))
     kind = "encounter" if section_of([file_name, *trail]) == "encounters" else kind
+    # The end of a lead-in is what leads in.
+    around = tuple(_tidy(one)[-LONGEST_CONTEXT:] for one in context)
     piece = ""
     for sentence in sentences("\n".join(map(_tidy, text.splitlines()))):
         for part in textwrap.wrap(sentence, LONGEST) if len(sentence) > LONGEST else [sentence]:
             if len(piece) + len(part) >= LONGEST and piece:
-                yield Passage(trail, piece, kind, place, topics)
+                yield Passage(trail, piece, kind, place, topics, around)
                 piece = ""
             if piece:
                 piece += " " if piece[-1] in ".!?" else "\n"
             piece += part
     if piece:
-        yield Passage(trail, piece, kind, place, topics)
+        yield Passage(trail, piece, kind, place, topics, around)
 
 
 def _tidy(text: str) -> str:

@@ -1,7 +1,9 @@
 """Passages from the rows of a table, from JSON of any shape, and from Open5e's creatures."""
 
 import json
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 from tiltyard.core.open5e import Creature
@@ -15,12 +17,16 @@ _TEXTS = ("text", "description", "desc", "lore", "body", "content", "passage", "
 _OF_AN_ENCOUNTER = ("outcome", "result", "winner", "encounter")
 COLUMNS = (*_SUBJECTS, *_HEADINGS, *_TEXTS, *_OF_AN_ENCOUNTER)
 _LONGEST_FIGURE = 40  # characters of a cell that is told with the row's other short ones
+_MOST_CELLS = 32  # of a row, that are kept as the context of each
 
 
 def record_passages(
     row: Mapping[str, Any], place: str, file_name: str, above: Sequence[str] = ()
 ) -> Iterator[Passage]:
-    """A column's name heads its cell. A row with an outcome is one logged encounter."""
+    """A column's name heads its cell. A row with an outcome is one logged encounter.
+
+    A passage's context is its row, as `COLUMN: CELL`. That of a single cell ends with `COLUMN:`.
+    """
     cells = {spoken(str(name)): cell for name, cell in row.items() if _text(cell)}
     named = [[name for name in names if _is_name(cells.get(name))][:1] for names in _NAMING]
     trail = [*above, *(_text(cells.pop(name)) for names in named for name in names)]
@@ -28,18 +34,35 @@ def record_passages(
     if cells.keys() & _OF_AN_ENCOUNTER:
         yield from passages_of(trail, _listed(cells), "encounter", place, file_name)
         return
-    figures = {}
+    figures, columns = {}, {spoken(str(name)): _column(name) for name in row}
+    whole = [
+        (_column(name), textwrap.shorten(_text(cell)[:400], 200))
+        for name, cell in islice(row.items(), _MOST_CELLS)
+        if _text(cell)
+    ]
     for name, cell in cells.items():
         heading = [] if name in _TEXTS else [name]
         for item in cell if isinstance(cell, list) else [cell]:
-            is_short = heading and len(_text(item)) <= _LONGEST_FIGURE
             if isinstance(item, Mapping):
                 yield from record_passages(item, place, file_name, [*trail, *heading])
-            elif is_short and not section_of(heading) and not _text(item).endswith("."):
+            elif is_figure(name, _text(item)):
                 figures[name] = cell
             else:
-                yield from passages_of([*trail, *heading], _text(item), "record", place, file_name)
-    yield from passages_of(trail, _listed(figures), "record", place, file_name)
+                others = [f"{one}: {text}" for one, text in whole if one != columns[name]]
+                where = place, file_name, [*others, f"{columns[name]}:"]
+                yield from passages_of([*trail, *heading], _text(item), "record", *where)
+    context = [f"{column}: {text}" for column, text in whole]
+    yield from passages_of(trail, _listed(figures), "record", place, file_name, context)
+
+
+def is_figure(column: str, cell: str) -> bool:
+    """Tell whether a cell is told with its row's other short ones, and not by itself."""
+    is_prose = spoken(column) in _TEXTS or section_of([column]) or cell.endswith(".")
+    return len(cell) <= _LONGEST_FIGURE and not is_prose
+
+
+def _column(name: Any) -> str:
+    return str(name).replace(":", " ").replace("_", " ").strip()[:80]
 
 
 def fight_passages(row: Mapping[str, Any], place: str, file_name: str) -> Iterator[Passage]:

@@ -1,11 +1,14 @@
 """Statements about a species: drawn from its passages, and held to the passage that they cite."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tiltyard.envs.game.steps.moves import object_schema
+from tiltyard.teachers.lore.context import sentences_in
+from tiltyard.teachers.lore.english import CONJUNCTIONS, HEDGE, NEGATIVE
+from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.passages import SECTIONS, Passage, section_of, topic_of
 from tiltyard.teachers.lore.words import (
     FILLERS,
@@ -15,6 +18,7 @@ from tiltyard.teachers.lore.words import (
     sentences,
     stem_set,
     stems,
+    tokens,
 )
 from tiltyard.teachers.models.questions import Question, Teacher
 
@@ -50,10 +54,17 @@ def sentences_about(species: str, passage: Passage) -> list[str]:
     return [one for one in said if is_named or find(tuple(topic.split()), stems(one)) is not None]
 
 
-def extracted(species: str, passages: Sequence[Passage]) -> Iterator[Statement]:
+def in_context(glossary: Glossary, passage: Passage) -> list[str]:
+    """Return its sentences about the species. `Flees` comes with the `It never:` above it."""
+    found = [] if passage.kind == "stat block" else list(sentences_in(passage, glossary))
+    is_unread_row = passage.kind != "prose" and not found
+    return sentences_about(glossary.name, passage) if is_unread_row else [one.text for one in found]
+
+
+def extracted(glossary: Glossary, passages: Sequence[Passage]) -> Iterator[Statement]:
     """Each sentence as it stands, sorted by its heading or else by its words."""
     for passage in passages:
-        for sentence in sentences_about(species, passage):
+        for sentence in in_context(glossary, passage):
             yield Statement(section_for(sentence, section_of(passage.headings)), sentence, passage)
 
 
@@ -72,33 +83,44 @@ def section_for(sentence: str, heading: str | None) -> str:
     return heading or (cues[0][1] if cues else "traits")
 
 
-def is_supported(text: str, passage: Passage) -> bool:
-    """By its words: nearly all of them, every number, and no negation gained or lost."""
-    said = sentences(passage.text)
+def is_supported(text: str, passage: Passage, said: Sequence[str]) -> bool:
+    """The passage's sentences have nearly all its words, every number, and the same qualifiers."""
     own = stem_set(text) - FILLERS - NEGATIONS
     own -= stem_set(" ".join([*passage.headings, *passage.topics]))
     for piece in [*said, *map(" ".join, pairwise(said))] if own else ():
         missing = own - stem_set(piece)
-        is_same_way = bool(NEGATIONS & stem_set(piece)) == bool(NEGATIONS & stem_set(text))
+        is_same_way = _qualifiers(piece) == _qualifiers(text)
         is_close = len(missing) <= round((1 - SUPPORTED_FROM) * len(own), 6)
         if is_same_way and is_close and not any(word[0].isdigit() for word in missing):
             return True
     return False
 
 
+def _qualifiers(text: str) -> tuple[int, bool, bool]:
+    """`It flees` has only words of `It would sooner die than flee`, and drops what matters."""
+    line = " ".join(tokens(text))
+    return (
+        len(NEGATIVE.findall(line)),
+        bool(HEDGE.search(line)),
+        bool(CONJUNCTIONS & {*tokens(text)}),
+    )
+
+
 def worded(
-    teacher: Teacher, species: str, passages: Sequence[Passage]
+    teacher: Teacher, glossary: Glossary, passages: Sequence[Passage]
 ) -> tuple[list[Statement], list[dict[str, Any]]]:
     """A language model's statements, and those of them that were dropped."""
     groups = [passages[first : first + _AT_ONCE] for first in range(0, len(passages), _AT_ONCE)]
     kept, dropped = [], []
-    answers = teacher.ask([_question(species, group) for group in groups])
+    said = {one.id: in_context(glossary, one) for one in passages}
+    asked = [_question(glossary.name, {one.id: said[one.id] for one in group}) for group in groups]
+    answers = teacher.ask(asked)
     for group, answer in zip(groups, answers, strict=True):
         by_id = {passage.id: passage for passage in group}
         for section, text, cited in _entries(answer):
             if cited not in by_id or section not in PARTS:
                 dropped.append({"text": text, "passage": cited, "why": "it cites no passage"})
-            elif is_supported(text, by_id[cited]):
+            elif is_supported(text, by_id[cited], said[cited]):
                 kept.append(Statement(section, text, by_id[cited]))
             else:
                 dropped.append(
@@ -107,10 +129,10 @@ def worded(
     return list(dict.fromkeys(kept)), dropped
 
 
-def _question(species: str, passages: Sequence[Passage]) -> Question:
-    listed = "\n".join(f"[{one.id}] {' '.join(sentences_about(species, one))}" for one in passages)
+def _question(species: str, passages: Mapping[str, Sequence[str]]) -> Question:
+    listed = "\n".join(f"[{name}] {' '.join(said)}" for name, said in passages.items())
     fields = {
-        "passage": {"enum": [one.id for one in passages]},
+        "passage": {"enum": list(passages)},
         "text": {"type": "string", "maxLength": 300},
         "section": {"enum": list(PARTS)},
     }

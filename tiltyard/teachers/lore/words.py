@@ -1,13 +1,14 @@
 """English as far as lore needs it: sentences, and words without their endings."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
 import snowballstemmer
 
 Stems = tuple[str, ...]
+Tokens = tuple[str, ...]  # words in lower case, numbers, and the marks that divide a sentence
 T = TypeVar("T")
 
 _STEMMER = snowballstemmer.stemmer("english")
@@ -15,11 +16,26 @@ _WORD = re.compile(r"[^\W_]+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _CONTRACTION = re.compile(r"n['\N{RIGHT SINGLE QUOTATION MARK}]t\b|(?<=\bcan)not\b", re.IGNORECASE)
 _POSSESSIVE = re.compile(r"['\N{RIGHT SINGLE QUOTATION MARK}]s\b")
+_TOKEN = re.compile(r"\d+(?:\.\d+)?%?|[^\W\d_]+|'s\b|[<>]=?|[,;:?]")
+_RESPELLINGS = (
+    (re.compile("\N{RIGHT SINGLE QUOTATION MARK}"), "'"),
+    (re.compile(r"\bwon't"), "will not"),
+    (re.compile(r"\bcan't"), "can not"),
+    (re.compile(r"\b(it|he|she)'s\b"), r"\1 is"),
+    (re.compile(r"'ll\b"), " will"),
+    (re.compile(r"'re\b"), " are"),
+    (re.compile(r"'d\b"), " would"),
+    (_CONTRACTION, " not"),
+    (re.compile(r"(?<=\d) %"), "%"),
+    (re.compile(r"[()\N{EM DASH}\N{EN DASH}]| --? "), " , "),
+    (re.compile("[&+]"), " and "),
+    (re.compile("/"), " or "),
+)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\bft\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+(?=[^a-z])|\n")
 
 
 @lru_cache(maxsize=2**16)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     if word == "its":  # "its hide" is no deed, as "it hides" is
         return word
     return str(_STEMMER.stemWord(re.sub(r"(?<=l)ves$", "f", word))) if len(word) < 50 else word
@@ -30,7 +46,7 @@ def words(text: str) -> list[str]:
 
 
 def stems(text: str) -> Stems:
-    return tuple(map(_stem, words(text)))
+    return tuple(map(stem, words(text)))
 
 
 def stem_set(text: str) -> frozenset[str]:
@@ -46,10 +62,17 @@ def sentences(text: str) -> list[str]:
     return [sentence for piece in _SENTENCE_END.split(text) if (sentence := piece.strip())]
 
 
-def clauses(sentence: str) -> list[list[Stems]]:
-    """Those that could stand alone, each in its parts between commas."""
-    whole = re.split(r";|\bbut\b", sentence)
-    return [list(filter(None, map(stems, re.split(r"[,:]", clause)))) for clause in whole]
+def tokens(text: str) -> Tokens:
+    line = _CAMEL.sub(" ", text).casefold()
+    for written, meant in _RESPELLINGS:
+        line = written.sub(meant, line)
+    return tuple(_TOKEN.findall(line))
+
+
+def split(said: Tokens, marks: Container[str]) -> list[Tokens]:
+    """Return the pieces between these tokens, without the commas at their ends."""
+    line = " ".join("|" if one in marks else one for one in said)
+    return [tuple(piece) for part in line.split("|") if (piece := part.strip(" ,").split())]
 
 
 def find(phrase: Stems, among: Sequence[str]) -> int | None:
@@ -64,18 +87,30 @@ class Found(NamedTuple, Generic[T]):
 
 
 class Phrases(Generic[T]):
-    def __init__(self, meanings: Mapping[Stems, T]) -> None:
-        self._longest_first = sorted(meanings.items(), key=lambda pair: -len(pair[0]))
-        self.words = frozenset(word for phrase in meanings for word in phrase)
+    """Finds phrases by their words' keys. Within a phrase, the skipped words do not count."""
 
-    def among(self, said: Stems) -> list[Found[T]]:
-        """In order. Of two that overlap, the longer counts."""
-        found: list[Found[T]] = []
-        for phrase, meaning in self._longest_first:
-            at = find(phrase, said)
-            if at is not None and not any(one.start <= at < one.end for one in found):
-                found.append(Found(at, at + len(phrase), meaning))
-        return sorted(found, key=lambda one: one.start)
+    def __init__(
+        self, meanings: Mapping[Tokens, T], key: Callable[[str], str], skipping: Container[str]
+    ) -> None:
+        self._key, self._skipping = key, skipping
+        self._meanings = {
+            tuple(key(word) for word in phrase if word not in skipping): meaning
+            for phrase, meaning in meanings.items()
+        }
+        self._longest = max(map(len, self._meanings), default=0)
+
+    def among(self, said: Tokens) -> list[Found[T]]:
+        """Return them in order. Of two that begin at one word, the longer counts."""
+        places = [at for at, word in enumerate(said) if word not in self._skipping]
+        keys = tuple(self._key(said[at]) for at in places)
+        found, at = list[Found[T]](), 0
+        while at < len(keys):
+            sizes = range(min(self._longest, len(keys) - at), 0, -1)
+            if size := next((one for one in sizes if keys[at : at + one] in self._meanings), 0):
+                meaning = self._meanings[keys[at : at + size]]
+                found.append(Found(places[at], places[at + size - 1] + 1, meaning))
+            at += size or 1
+        return found
 
 
 def is_negated(among: Iterable[str]) -> bool:

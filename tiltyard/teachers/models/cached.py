@@ -9,9 +9,34 @@ from contextlib import suppress
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from tiltyard.core.errors import Cancelled
 from tiltyard.teachers.models.questions import Answer, Question, TeachersConfig
+
+
+class AnswerCache:
+    """Keeps a file for each question. Both the question and its answer are JSON."""
+
+    def __init__(self, folder: str | None) -> None:
+        self._folder = Path(folder).expanduser() if folder else None
+
+    def _path(self, question: Any) -> Path | None:
+        key = hashlib.sha256(json.dumps(question).encode()).hexdigest()
+        return self._folder and self._folder / key[:2] / f"{key[2:]}.json"
+
+    def recall(self, question: Any) -> Any:
+        with suppress(OSError, ValueError):
+            return json.loads(path.read_bytes()) if (path := self._path(question)) else None
+        return None
+
+    def keep(self, question: Any, answer: Any) -> None:
+        if path := self._path(question):
+            with suppress(OSError):  # a cache that cannot be written costs only time
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partial = path.with_suffix(f".{os.getpid()}")
+                partial.write_text(json.dumps(answer))
+                partial.replace(path)
 
 
 class CachedTeacher:
@@ -19,10 +44,10 @@ class CachedTeacher:
         self, teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
     ) -> None:
         self._config, self._key = teachers.of(role), f"teachers.{role}"
-        self._folder = Path(teachers.cache).expanduser() if teachers.cache else None
+        self._cache = AnswerCache(teachers.cache)
         self._cancelled = cancelled
         names = self._config.model, self._config.adapter
-        self._identity = [*names, *map(_stamp, names), self._config.url, self._config.temperature]
+        self._identity = [*names, *map(stamp_of, names), self._config.url, self._config.temperature]
 
     @cached_property
     def _answer(self) -> Callable[[Question], Answer]:
@@ -35,7 +60,7 @@ class CachedTeacher:
         return LocalModel(self._config, self._key).answer
 
     def ask(self, questions: Sequence[Question]) -> list[str]:
-        found = list(map(self._recall, questions))
+        found = [self._cache.recall(self._asked(one)) for one in questions]
         missing = [place for place, text in enumerate(found) if not text]
         at_once = self._config.concurrency if self._config.url else 1
         with ThreadPoolExecutor(at_once) as threads:
@@ -47,25 +72,12 @@ class CachedTeacher:
                 answers = (threads.map if len(asked) > 1 else map)(self._answer, asked)
                 for place, answer in zip(places, answers, strict=True):
                     found[place] = answer.text
-                    self._keep(questions[place], answer)
-        return [text or "" for text in found]
+                    if answer.is_whole:
+                        self._cache.keep(self._asked(questions[place]), answer.text)
+        return [str(text or "") for text in found]
 
-    def _path(self, question: Question) -> Path | None:
-        key = hashlib.sha256(json.dumps([self._identity, astuple(question)]).encode()).hexdigest()
-        return self._folder and self._folder / key[:2] / f"{key[2:]}.json"
-
-    def _recall(self, question: Question) -> str | None:
-        with suppress(OSError, ValueError):
-            return str(json.loads(path.read_bytes())) if (path := self._path(question)) else None
-        return None
-
-    def _keep(self, question: Question, answer: Answer) -> None:
-        if answer.is_whole and (path := self._path(question)):
-            with suppress(OSError):  # a cache that cannot be written costs only time
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_suffix(f".{os.getpid()}")
-                partial.write_text(json.dumps(answer.text))
-                partial.replace(path)
+    def _asked(self, question: Question) -> list[Any]:
+        return [self._identity, astuple(question)]
 
 
 def open_teacher(
@@ -74,7 +86,7 @@ def open_teacher(
     return CachedTeacher(teachers, role, cancelled) if teachers.of(role).model else None
 
 
-def _stamp(name: str | None) -> list[tuple[str, int]]:
+def stamp_of(name: str | None) -> list[tuple[str, int]]:
     """A folder that has been trained again is another model."""
     files = sorted(Path(name).iterdir()) if name and os.path.isdir(name) else []  # noqa: PTH112
     return [(file.name, file.stat().st_mtime_ns) for file in files]

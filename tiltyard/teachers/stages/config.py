@@ -17,6 +17,8 @@ from tiltyard.teachers.models.questions import TeachersConfig
 class LoreConfig(Section):
     store: str | None = None  # or files of lore. By default, what the game comes with
     species: str | None = None  # as the lore calls it
+    reader: str | None = None  # an entailment model, or `none`
+    readings: str | None = None  # the designer's decisions. By default they lie beside the store.
 
 
 class GenerateConfig(Section):

@@ -1,7 +1,7 @@
 """The stage `generate`: lore becomes a dossier, and planners play the scenarios."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -46,13 +46,17 @@ class Generation:
     dossier: dict[str, Any]
 
     @classmethod
-    def of(cls, config: GenerateRun, folder: RunFolder) -> Self:
+    def of(
+        cls, config: GenerateRun, folder: RunFolder, tell: Callable[[str], None] = lambda _: None
+    ) -> Self:
         """Once it has planned, its dossier stands, whatever has become of the store."""
         world = World.find(config.env, config.rules)
         world.require_restoring()
         is_settled = has_planned(folder)
         dossier = (
-            read_versioned(folder.fetch(DOSSIER), FORMAT) if is_settled else research(config, world)
+            read_versioned(folder.fetch(DOSSIER), FORMAT)
+            if is_settled
+            else research(config, world, tell)
         )
         if config.teachers.lore.model and not config.teachers.lore.url:
             release_memory()  # a planner needs the GPU that it ran on

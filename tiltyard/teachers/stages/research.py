@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.outputs import local_copy
 from tiltyard.envs.game.steps.world import World
 from tiltyard.teachers.lore import embedding
+from tiltyard.teachers.lore.decisions import Decision, beside, key_of, read_decisions
 from tiltyard.teachers.lore.dossier import encounters, gather
+from tiltyard.teachers.lore.entailment import DEFAULT, NONE, EntailmentModel, NoJudge
 from tiltyard.teachers.lore.reading import SUFFIXES, read_lore
 from tiltyard.teachers.lore.statements import PARTS
 from tiltyard.teachers.lore.store import IN_MEMORY, LoreStore, open_store
@@ -19,6 +21,7 @@ from tiltyard.teachers.models.cached import open_teacher
 from tiltyard.teachers.stages.config import GenerateRun
 
 MOST_SITUATIONS = 64  # that have encounters of their own; the rest share the species'
+MOST_PRINTED = 40  # sentences that are understood, and again those that are not
 _TOLD_CHARACTERS = 2000  # to a model: of the statements, and again of the encounters
 
 
@@ -42,17 +45,57 @@ def consulted(config: GenerateRun, world: World) -> Iterator[tuple[LoreStore, st
         yield store, species
 
 
-def research(config: GenerateRun, world: World, situation: str | None = None) -> dict[str, Any]:
+def designers_decisions(
+    config: GenerateRun, world: World
+) -> tuple[Path, dict[tuple[str, ...], Decision]]:
+    """Return the file that has them or would have them, and the decisions."""
+    given = config.lore.readings
+    path = local_copy(given).absolute() if given else beside(config.lore.store)
+    if given and not path.is_file():
+        raise BadInput(f"lore.readings: there is no file {given}.")
+    found = read_decisions(path)
+    about = key_of(world.declaration.name, config.lore.species or world.species, "")
+    for one in (one for key, one in found.items() if key[:2] == about):
+        try:
+            one.check(world.outline)
+        except BadInput as error:
+            raise BadInput(f"{path}, in the reading of {one.sentence!r:.80}: {error}") from None
+    return path, found
+
+
+def open_judge(config: GenerateRun, tell: Callable[[str], None]) -> EntailmentModel | NoJudge:
+    """The lore that a game comes with is in plain forms, so it needs no download."""
+    name = config.lore.reader or (DEFAULT if config.lore.store else NONE)
+    if name == NONE:
+        return NoJudge()
+    return EntailmentModel(name, config.teachers.cache, tell, is_optional=not config.lore.reader)
+
+
+def research(
+    config: GenerateRun, world: World, tell: Callable[[str], None], situation: str | None = None
+) -> dict[str, Any]:
     """The dossier as JSON. Its `encounters` are by situation, unless one is asked for."""
+    path, decided = designers_decisions(config, world)
+    judge = open_judge(config, tell)
     with consulted(config, world) as (store, species):
-        dossier = gather(store, species, world, open_teacher(config.teachers, "lore"))
+        teacher = open_teacher(config.teachers, "lore")
+        dossier = gather(store, species, world, judge, decided, teacher)
         found: Any = encounters(store, species, situation or "")
         if situation is None:
             listed = world.situations[: MOST_SITUATIONS if found else 0]
             own = {"/".join(one): encounters(store, species, " ".join(one)) for one in listed}
             found = {"": found} | own
     as_rules = dossier.as_rules() if dossier.behaviours else None
-    return dossier.to_json() | {"encounters": found, "as_rules": as_rules}
+    # With these, the studio can show the readings and check a correction without the game.
+    game = {"name": world.declaration.name, "outline": world.outline.to_json()}
+    game["circumstances"] = {one.words[0]: one.when for one in world.side.glossary.circumstances}
+    reader = {"model": judge.name, "failure": judge.failure, "decisions": str(path)}
+    return dossier.to_json() | {
+        "encounters": found,
+        "as_rules": as_rules,
+        "game": game,
+        "reader": reader,
+    }
 
 
 def in_words(dossier: Mapping[str, Any]) -> dict[str, str]:
@@ -75,14 +118,36 @@ def cautions(dossier: Mapping[str, Any]) -> Iterator[str]:
     if not any(dossier[part] for part in PARTS):
         yield f"There is no lore of the {species}, so only rules shape it: give lore.store."
     elif not dossier["checkable"]:
-        yield f"The lore of the {species} names no action of this game, so none can be checked."
+        yield f"The lore of the {species} has no habit that was understood, so none can be checked."
     for one in dossier["conflicts"]:
         yield f"The lore {_cited(one)} conflicts with the rule {one['rule']}, and the rule wins."
     for one in dossier["contradictions"]:
         yield f"The lore {_cited(one)} contradicts {_cited(one['against'])}."
-    if unread := dossier["unread"]:
-        more = f" `tiltyard lore dossier` lists all {len(unread)}." * (len(unread) > 1)
-        yield f"The lore {_cited(unread[0])} is not kept to: {unread[0]['why']}.{more}"
+    if failure := dossier.get("reader", {}).get("failure"):
+        yield f"Only the plain forms of lore were read. {failure}"
+    for one in dossier.get("outdated", ()):
+        said = json.dumps(one["text"], ensure_ascii=False)
+        yield f"You {one['decision']} a reading of {said}, which is no longer in the lore."
+
+
+def reading_lines(dossier: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Yield a note for each sentence that is understood, and a warning for each that is not."""
+    read = [one for one in dossier.get("readings", ()) if one["behaviours"] or one["decision"]]
+    for one in read[:MOST_PRINTED]:
+        asked = "; ".join(map(behaviour_line, one["behaviours"])) or "no rule"
+        decided = f" ({one['decision']})" if one["decision"] else ""
+        yield "note", f"From the lore {_cited(one)}: {asked}{decided}"
+    for one in dossier["unread"][:MOST_PRINTED]:
+        yield "warning", f"The lore {_cited(one)} is not understood: {one['why']}."
+    for kind, listed, how in (
+        ("note", read, "understood"),
+        ("warning", dossier["unread"], "not understood"),
+    ):
+        if (more := len(listed) - MOST_PRINTED) > 0:
+            yield (
+                kind,
+                f"More sentences that are {how}: {more:,}. The studio lists them all.",
+            )
 
 
 def _cited(statement: Mapping[str, Any]) -> str:

@@ -1,0 +1,106 @@
+"""The closed classes of English words that decide what a sentence of lore asserts.
+
+The patterns are matched against `tokens` joined by spaces, in which the monster is always `it`.
+"""
+
+import re
+
+
+def one_of(phrases: str) -> str:
+    """Return a pattern for any of these phrases, which commas separate, longest first."""
+    listed = sorted((" ".join(one.split()) for one in phrases.split(",")), key=len, reverse=True)
+    return rf"\b(?:{'|'.join(listed)})\b"
+
+
+def word_set(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+DETERMINERS = word_set("a an the its their this these any every all most each")
+COPULAS = word_set("is are be has have looks seems")
+FOES = word_set(
+    "foe foes enemy enemies opponent opponents prey quarry victim victims target targets player "
+    "players intruder intruders attacker attackers adventurer adventurers hero heroes traveller "
+    "travellers traveler travelers party anyone anybody anything someone somebody those them"
+)
+
+# These open a condition. Its opposite is meant after the reversing ones.
+REVERSING = word_set("unless except until")
+CONJUNCTIONS = REVERSING | word_set(
+    "when whenever if while whilst once provided whether after before upon where wherever facing"
+)
+RELATIVES = word_set("who that which whoever whose")
+# What follows these is taken for a condition, even if the glossary has no word of it.
+RESTRICTING = word_set("in at under below above against near during amid inside outside within")
+# What follows these is a condition only if the glossary has a word of it.
+PREPOSITIONS = RESTRICTING | word_set("on by from with without around among beneath every each")
+OPENERS = CONJUNCTIONS | PREPOSITIONS
+
+# A form may have any of these before its verb. Some have two negations, which cancel.
+AFFIRMING = one_of(
+    """always, usually, often, mostly, habitually, generally, typically, normally, frequently,
+    constantly, routinely, invariably, regularly, simply, quickly, immediately, eagerly, also,
+    still, ever, almost, will, does, do, must, should, uses?, likes? to, likes?, loves? to, loves?,
+    prefers? to, prefers?, favou?rs?, enjoys?, tends? to, tries to, try to, is quick to,
+    is eager to, is fond of, resorts? to, relies on, starts?, starts? to, begins? to,
+    never fails? to, not fail to, not hesitate to, never hesitates? to, never stops?, not stop,
+    can not resist, can not help, likes? nothing (?:better|more) than(?: to)?"""
+)
+DENYING = one_of(
+    """never, not, can not, can never, neither, no longer, seldom, rarely, hardly ever,
+    refuses? to, avoids?, shuns?, hates? to, hates?, dislikes?, detests?, loathes?, despises?,
+    disdains? to, stops?, ceases? to, quits?, gives? up, refrains? from, declines? to,
+    (?:is|are) (?:unable|loath|reluctant|unwilling|forbidden|afraid) to,
+    (?:is|are) too [a-z]+ to, knows? better than to"""
+)
+
+# A model's reading must agree with how many of these a clause has.
+NEGATIVE = re.compile(
+    one_of(
+        """not, never, no, nor, neither, nothing, nobody, none, nowhere, without, seldom, rarely,
+        hardly, scarcely, barely, refus[a-z]+, avoid[a-z]*, shun[a-z]*, hat(?:e|es|ing),
+        dislik[a-z]+, detest[a-z]*, loath[a-z]*, despis[a-z]+, disdain[a-z]*, scorn[a-z]*,
+        abhor[a-z]*, stops?, ceas[a-z]+, quits?, gives? up, refrain[a-z]*, declin[a-z]+, fails?,
+        unable, incapable, reluctant, unwilling, forbid[a-z]*, forgets?, forgo[a-z]*, too, than,
+        instead of, far from, last thing, last resort, resists?, hesitates?, abandons?, immune"""
+    )
+)
+
+# A sentence with one of these tells what is possible, reported, planned or past, and no habit.
+HEDGE = re.compile(
+    one_of(
+        """can(?! not| never), could, may(?! not| never), might, able, capable, knows? how,
+        perhaps, maybe, possibly, sometimes, occasionally, now and then, at times, not always,
+        not only, not just, not necessarily, needs?, said, says?, claims?, believ[a-z]+, thinks?,
+        thought, rumou?r[a-z]*, myths?, legends?, fables?, tales?, superstitions?, false, untrue,
+        misconceptions?, not true, nonsense, lies? that, alleged[a-z]*, supposed[a-z]*,
+        reputed[a-z]*, seems?, appears? to, pretend[a-z]*, feign[a-z]*, fakes?, was, were, had,
+        did, used to, formerly, ago, todo, tbd, bugs?, ideas?, proposed, proposals?, planned,
+        drafts?, deprecated, removed, rejected, obsolete, cut content, scrapped, unused,
+        exceptions?, otherwise, else"""
+    )
+    + r"|\?|\bit [a-z]+(?<!e)ed\b"
+)
+
+# These ask nothing of the situation, though they look like conditions.
+_ANY_TIME = (
+    r"\b(?:when|whenever|if|wherever) (?:it can|it is able|possible)(?= [,;]| and |$)|"
+    + one_of(
+        """(?:when|whenever|if) (?:it gets|it has|given) (?:the|a|half a) (?:chance|opportunity),
+    at (?:every|any|the first) (?:opportunity|chance|turn), at all (?:times|costs), at any cost,
+    at the drop of a hat, at once, at all, as a rule, as a matter of course, by preference,
+    by default, by habit, by nature, out of habit, on sight, in general, in brief, in short,
+    in (?:a |every )?(?:fight|battle|combat), (?:under|in) any circumstances?, no matter what,
+    without (?:fail|hesitation|mercy|pause|exception|warning), day and night, night and day"""
+    )
+)
+IDIOMS = (
+    (re.compile(_ANY_TIME), ""),
+    (re.compile(r"\b(?:under no circumstances?|on no account|at no (?:time|point))\b"), "never"),
+    (re.compile(r"^never (will|does|do) it\b"), r"it \1 never"),
+    (re.compile(r"\b(?:as long as|so long as|as soon as|provided that|the moment)\b"), "when"),
+    (re.compile(r"\b(?:even|especially) (?=when|if|while|in|at|against|by)"), ""),
+    (re.compile(r"(?:, )?\bbut (?:not|never) (?=(?:when|if|while|in|at|by|during) )"), "except "),
+    (re.compile(r"(?:, )?\bbut (?=only )"), ""),
+    (re.compile(r"\b(?:would )?(?:sooner|rather) (?:[a-z']+ ){1,7}than\b"), "refuses to"),
+)

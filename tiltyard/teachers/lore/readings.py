@@ -1,0 +1,109 @@
+"""Lists each sentence about a species' behaviour with its reading, or with why it has none."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tiltyard.teachers.lore.behaviours import NO_MODEL, Behaviour, Reader
+from tiltyard.teachers.lore.context import Sentence, sentences_in
+from tiltyard.teachers.lore.decisions import Decision, key_of, overruled
+from tiltyard.teachers.lore.english import AFFIRMING, COPULAS, DENYING
+from tiltyard.teachers.lore.entailment import Judge, NoJudge
+from tiltyard.teachers.lore.glossary import Glossary
+from tiltyard.teachers.lore.passages import Passage, section_of
+
+MOST_JUDGED = 1000  # sentences of one species that a model reads
+LONGEST_SENTENCE = 80  # words
+_OLD_STORE = "its store did not keep its list or table, so add its file again"
+_SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    passage: Passage
+    read_as: tuple[Behaviour, ...] = ()
+    why: str | None = None  # the reason that some or all of it is not understood
+    decision: Decision | None = None
+
+    @property
+    def behaviours(self) -> tuple[Behaviour, ...]:
+        """Return those that are in force."""
+        if self.decision:
+            return tuple(one.plain() for one in self.decision.behaviours)
+        return self.read_as
+
+
+def read_passages(
+    passages: Sequence[Passage],
+    glossary: Glossary,
+    judge: Judge,
+    decisions: Mapping[tuple[str, ...], Decision],
+) -> tuple[list[Reading], list[Decision]]:
+    """Return the readings, and the decisions about this species whose sentences are gone."""
+    about = key_of(glossary.game, glossary.name, "")
+    found = {
+        key_of(glossary.game, glossary.name, one.text): (one, passage)
+        for one, passage in _sentences(passages, glossary)
+    }
+    gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
+    by_form, by_model = Reader(glossary, NoJudge()), Reader(glossary, judge)
+    readings, judged = [], 0
+    for key, (sentence, passage) in found.items():
+        reading = Reading(sentence.text, passage, why=sentence.doubt, decision=decisions.get(key))
+        if reading.decision:  # It needs no model, and no other model can change it.
+            read_as = tuple(one.plain() for one in reading.decision.read_as)
+            readings.append(replace(reading, read_as=read_as, why=None))
+            continue
+        if len(sentence.words) > LONGEST_SENTENCE:
+            reading = replace(reading, why=f"it has over {LONGEST_SENTENCE} words")
+        if not reading.why:
+            behaviours, why = by_form.read(sentence.words)
+            if why == NO_MODEL and passage.kind != "stat block":
+                if (judged := judged + 1) <= MOST_JUDGED:
+                    behaviours, why = by_model.read(sentence.words)
+                else:
+                    why = f"a model reads at most {MOST_JUDGED:,} sentences of a species"
+            reading = replace(reading, read_as=tuple(behaviours), why=why)
+        if earlier := overruled(sentence.text, list(reading.read_as), gone):
+            why = f'you {earlier.decision} the same reading of "{earlier.sentence}"'
+            reading = replace(reading, read_as=(), why=why)
+        if reading.read_as or _is_about_behaviour(sentence, passage, glossary):
+            readings.append(reading)
+    return readings, gone
+
+
+def _sentences(
+    passages: Sequence[Passage], glossary: Glossary
+) -> Iterator[tuple[Sentence, Passage]]:
+    led: tuple[str, ...] | None = None  # the headings under which a lead-in was last seen
+    for passage in passages:
+        if passage.kind == "stat block":
+            yield from ((one, passage) for one in _weaknesses(passage, glossary))
+            continue
+        is_in_table = passage.kind == "record" and ".m" in passage.place.partition(",")[0].lower()
+        is_unplaced = passage.context is None and (is_in_table or led == passage.headings)
+        for one in sentences_in(passage, glossary):
+            yield one._replace(doubt=_OLD_STORE) if is_unplaced else one, passage
+        led = passage.headings if passage.text.endswith(":") else led
+
+
+def _weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
+    """A stat block tells what a creature can do, so only its weaknesses are read."""
+    _, listed, kinds = passage.text.partition(" is vulnerable to: ")
+    trait = _SENSITIVE.fullmatch(passage.headings[-1])
+    for kind in kinds.rstrip(".").split(", ") if listed else [trait[1]] if trait else ():
+        words = glossary.normalise(f"It is vulnerable to {kind}")
+        yield Sentence(f"It is vulnerable to {kind.lower()}.", words)
+
+
+def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary) -> bool:
+    """When in doubt it is, since a habit that is listed nowhere goes unnoticed."""
+    words, section = sentence.words, section_of(passage.headings)
+    if section in ("behaviour", "weaknesses") or glossary.actions.among(words):
+        return True
+    if section in ("history", "factions", "resistances"):
+        return False
+    is_description = "it" not in words or COPULAS.intersection(words[1:2])
+    is_habitual = re.search(f"{AFFIRMING}|{DENYING}|\\bto\\b", " ".join(words)) and "it" in words
+    return not is_description or bool(is_habitual) or glossary.tells_of_circumstance(words)
