@@ -155,7 +155,7 @@ sides:
           means: The enemies are taking the altar.
       actions:
         Kite: [keeps its distance, keeps away, skirmishes]
-        Shoot: [shoots, throws, hurls, spits, casts, darts]
+        Shoot: [launches projectiles, shoots, throws, hurls, spits, casts, darts]
         Dodge: [dodges, sidesteps, evades]
         Burst: [fights in close combat, charges, rushes, brawls, melee, close combat]
         Parry: [parries, blocks]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from tiltyard.envs.game.teaching import Circumstance
-from tiltyard.teachers.lore.clauses import Condition
+from tiltyard.teachers.lore.clauses import Condition, Unread
 from tiltyard.teachers.lore.english import (
     CONJUNCTIONS,
     DETERMINERS,
@@ -16,7 +16,7 @@ from tiltyard.teachers.lore.english import (
 )
 from tiltyard.teachers.lore.entailment import LIKELY, SURE, Judge, sentence_of
 from tiltyard.teachers.lore.glossary import HEALTH, Glossary
-from tiltyard.teachers.lore.words import Tokens, split
+from tiltyard.teachers.lore.words import Found, Tokens, split
 
 ALWAYS = "always"
 _UNKNOWN = 'the game has no condition for "{}"'
@@ -44,18 +44,15 @@ _MEASURING = word_set(
 )
 
 
-class Unread(Exception):
-    """What a sentence asks of the monster cannot be told. The text says why."""
-
-
 def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: Judge) -> str:
     """Return the condition under which all of them hold, with `only when` read as `unless`."""
     terms = []
     for link, words in conditions:
         joining, pieces = _pieces(words)
         found = list(dict.fromkeys(_read_piece(one, glossary, judge) for one in pieces))
-        if joining == "or" and any(_DENIALS.intersection(one) for one in pieces[:-1]):
-            raise Unread(f'the reach of the denial in "{" ".join(words)}" is unclear')
+        is_denied = any(_DENIALS.intersection(one) for one in pieces[:-1])
+        if joining == "or" and (is_denied or not _is_one_term(found[-1].removeprefix("not "))):
+            raise Unread(f'"{" ".join(words)}" can be grouped in two ways')
         term = f" {joining} ".join(found)
         if link != "when":
             term = f"not {term}" if len(found) == 1 and _is_one_term(term) else f"not ({term})"
@@ -122,16 +119,22 @@ def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
     if not found or denials > 1 or not set(rest) <= _UNTELLING | _DENIALS | glossary.foes:
         return None
     whens = list(dict.fromkeys(one.meaning.when for one in found))
-    for one in found:
-        # A state, such as wounded or cornered, may be the foe's.
-        is_a_state = one.meaning.when.startswith("self.") or piece[one.start].endswith("ed")
-        others = [at for at, word in enumerate(piece) if word in glossary.foes or word in ("who",)]
-        if is_a_state and (len(whens) > 1 or any("by" not in piece[one.end : at] for at in others)):
-            return None
+    if any(_may_be_anothers(piece, one, glossary) for one in found):
+        return None
     if len(whens) > 1 and any(when.startswith("not ") for when in whens):
         return None  # "A priest is far" does not mean that a priest is near and all are far.
     term = " and ".join(f"({when})" for when in whens)
     return term if not denials else f"not {term}" if len(whens) == 1 else f"not ({term})"
+
+
+def _may_be_anothers(piece: Tokens, named: Found[Circumstance], glossary: Glossary) -> bool:
+    """A state, such as wounded or cornered, is the monster's only if nobody else is named."""
+    if not (named.meaning.when.startswith("self.") or piece[named.start].endswith("ed")):
+        return False
+    others = [at for at, word in enumerate(piece) if word in glossary.foes or word == "who"]
+    has_company = len({one.meaning for one in glossary.circumstances.among(piece)}) > 1
+    is_owned = "its" in piece[: named.start] and bool({"is", "are"}.intersection(piece))
+    return has_company or is_owned or any("by" not in piece[named.end : at] for at in others)
 
 
 def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance | None:
@@ -144,8 +147,9 @@ def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance
     )
     premise = sentence_of(said if has_subject else ["it", "is", *said])
     worded = {one.means: one for one in glossary.known if one.means}
-    named = {one.meaning for one in glossary.circumstances.among(piece)}
-    if len(named) > 1 or not worded:
+    found = glossary.circumstances.among(piece)
+    named = {one.meaning for one in found}
+    if len(named) > 1 or not worded or any(_may_be_anothers(piece, one, glossary) for one in found):
         return None
     asked = [one.means for one in named if one.means] or judge.nearest(premise, list(worded), 3)
     forward = judge.entails([(premise, one) for one in asked])

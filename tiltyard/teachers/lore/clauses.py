@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from tiltyard.teachers.lore.english import (
     CONJUNCTIONS,
+    DETERMINERS,
     FOES,
     OPENERS,
     PREPOSITIONS,
@@ -22,6 +23,10 @@ from tiltyard.teachers.lore.words import Tokens, split
 
 _BEFORE_A_VERB = word_set("it never always rarely seldom often usually then does will avoids")
 _AUXILIARIES = word_set("does do will")
+
+
+class Unread(Exception):
+    """What a sentence asks of the monster cannot be told. The text says why."""
 
 
 class Condition(NamedTuple):
@@ -111,7 +116,7 @@ def _divide(
 
 def _is_condition(part: Tokens, glossary: Glossary) -> bool:
     first = part[part[0] == "only" and len(part) > 1]
-    if first in CONJUNCTIONS or first in RESTRICTING:
+    if first in OPENERS and first not in DETERMINERS:
         return True
     is_bare = not ({"it", "its"}.intersection(part) or glossary.actions.among(part))
     return is_bare and glossary.tells_of_circumstance(part)

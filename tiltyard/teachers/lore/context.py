@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from tiltyard.teachers.lore.clauses import Condition, clauses_of, condition_of
+from tiltyard.teachers.lore.deeds import lead_of
 from tiltyard.teachers.lore.english import (
     AFFIRMING,
     CONJUNCTIONS,
@@ -39,7 +40,8 @@ _NEUTRAL = stem_set(
 _ABILITIES = stem_set("abilities actions attacks moves powers spells skills ability")
 _WHEN_COLUMN = stem_set("when if while situation condition trigger state circumstance context")
 _FREQUENCY = stem_set("often used frequency") | {"?"}
-_FIGURES = stem_set("damage cooldown cost duration stamina mana id priority weight")
+_LINKS = {"only": "only"} | dict.fromkeys(("unless", "until", "except", "exception"), "unless")
+_FIGURES = stem_set("damage cooldown cost duration stamina mana id priority")
 _YES = re.compile(one_of("yes, always, often, usually, frequently, true, y") + "|[✓✔]")
 _NO = re.compile(one_of("no, never, rarely, seldom, false, n") + "|[✗✘×]")  # noqa: RUF001
 _EMPTY = re.compile(r"[-\N{EM DASH}\N{EN DASH} ]*|n/a|none|nothing", re.IGNORECASE)
@@ -155,7 +157,12 @@ def _compose(
         if own or denies or is_telling or (others and is_open):
             shown.append(label.text.rstrip(":."))
 
-    is_fragment = _is_fragment(words, glossary)
+    # Under a condition or a denial, `Turns tail` is the monster's deed too.
+    is_verb = (
+        words[:1] and words[0].endswith(("s", "ing")) and words[0] not in {"its", *glossary.foes}
+    )
+    is_bare = is_verb and not (glossary.actions.among(words) or "it" in words or text.endswith("."))
+    is_fragment = _is_fragment(words, glossary) or bool(is_bare and (conditions or is_denied))
     is_weakness = section_of([one.text for one in labels]) == "weaknesses"
     if is_weakness and is_fragment and not glossary.actions.among(words):
         words, is_fragment = ("it", "is", "vulnerable", "to", *words), False
@@ -164,11 +171,18 @@ def _compose(
         words = (*prefix, *([] if is_fragment else [":"]), *words)
         doubt = doubt or ("its lead-ins are at odds" if is_denied else None)
     elif is_fragment:
+        is_inflected = any(one.endswith(("s", "ing")) for one in words[: lead_of(words).size + 1])
         is_third_person = any(one.endswith("s") for one in words[:2]) or negations
         is_ability = any(set(map(stem, tokens(one.text))) <= _ABILITIES for one in labels)
         has_own = any(one.conditions for one in clauses_of(words, glossary))
         if stranger:
             doubt = doubt or f'it has no subject, and stands under "{stranger}"'
+        elif (
+            "it" in words
+            and not is_inflected
+            and lead_of(words).size + len(conditions) <= negations
+        ):
+            doubt = doubt or "it may be advice to the players"
         elif not (is_denied or is_asserted or has_own or (is_third_person and not is_ability)):
             doubt = doubt or "it names an action, and does not say that the monster takes it"
         words = _with_subject(words, is_denied and not negations, glossary)
@@ -261,7 +275,7 @@ def _role(column: str, cell: str, glossary: Glossary) -> str:
         "only never not use used avoid"
     ):
         return "condition"
-    if named == {"unless"} or named == {"except"}:
+    if named and named <= {"unless", "until", "except"}:
         return "condition"
     if (
         glossary.actions.among(words)
@@ -289,9 +303,9 @@ def _cell_in_row(
                 [*([] if is_plain else [Label("condition", other)]), Label("lead-in", word)]
             )
         elif role == "condition" and not _ANY_TIME.fullmatch(value):
-            link = next((one for one in named if one in ("only", "unless", "except")), "")
-            is_named = not named or set(map(stem, named)) & _WHEN_COLUMN or link
-            measure = "" if is_named or not re.search(r"\d", value) else other
+            link = next((_LINKS[one] for one in named if one in _LINKS), "")
+            is_plain = link or set(map(stem, named)) & {*_WHEN_COLUMN, "column"} or not named
+            measure = "" if is_plain else other  # As in a column "Health", or one that is unknown.
             labels.append(Label("condition", f"{link} {measure} {value}".strip()))
             labels += [Label("lead-in", "Never:")] * bool(re.search(DENYING, " ".join(named)))
         elif role == "other" and not is_of_species:

@@ -31,9 +31,9 @@ CONJUNCTIONS = REVERSING | word_set(
 )
 RELATIVES = word_set("who that which whoever whose")
 # What follows these is taken for a condition, even if the glossary has no word of it.
-RESTRICTING = word_set("in at under below above against near during amid inside outside within")
+RESTRICTING = word_set("in at on under below above against near during amid inside outside within")
 # What follows these is a condition only if the glossary has a word of it.
-PREPOSITIONS = RESTRICTING | word_set("on by from with without around among beneath every each")
+PREPOSITIONS = RESTRICTING | word_set("by from with without around among beneath every each")
 OPENERS = CONJUNCTIONS | PREPOSITIONS
 
 # A form may have any of these before its verb. Some have two negations, which cancel.
@@ -62,7 +62,7 @@ NEGATIVE = re.compile(
         dislik[a-z]+, detest[a-z]*, loath[a-z]*, despis[a-z]+, disdain[a-z]*, scorn[a-z]*,
         abhor[a-z]*, stops?, ceas[a-z]+, quits?, gives? up, refrain[a-z]*, declin[a-z]+, fails?,
         unable, incapable, reluctant, unwilling, forbid[a-z]*, forgets?, forgo[a-z]*, too, than,
-        instead of, far from, last thing, last resort, resists?, hesitates?, abandons?, immune"""
+        instead of, far from, last, resists?, hesitates?, abandons?, immune"""
     )
 )
 
@@ -71,7 +71,8 @@ HEDGE = re.compile(
     one_of(
         """can(?! not| never), could, may(?! not| never), might, able, capable, knows? how,
         perhaps, maybe, possibly, sometimes, occasionally, now and then, at times, not always,
-        not only, not just, not necessarily, needs?, said, says?, claims?, believ[a-z]+, thinks?,
+        not all, not every, not only, not just, not necessarily, needs?, said, says?, claims?, believ[a-z]+, thinks?,
+        insists?, swears?, according,
         thought, rumou?r[a-z]*, myths?, legends?, fables?, tales?, superstitions?, false, untrue,
         misconceptions?, not true, nonsense, lies? that, alleged[a-z]*, supposed[a-z]*,
         reputed[a-z]*, seems?, appears? to, pretend[a-z]*, feign[a-z]*, fakes?, was, were, had,

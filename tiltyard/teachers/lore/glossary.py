@@ -123,6 +123,8 @@ class Glossary:
         own = before[start:]
         if own == ["no"]:
             return [*before[:start], "it", "never"]
+        if "not" in own[-2:-1]:
+            return [*before, "it"]
         if own[-1:] and own[-1] in DETERMINERS:
             return [*before[:-1], "it"]
         adjectives = own[1:] if own[:1] and own[0] in DETERMINERS else own

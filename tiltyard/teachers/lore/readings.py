@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tiltyard.teachers.lore.behaviours import NO_MODEL, Behaviour, Reader
+from tiltyard.teachers.lore.behaviours import NO_MODEL, Behaviour, read_sentence
 from tiltyard.teachers.lore.context import Sentence, sentences_in
 from tiltyard.teachers.lore.decisions import Decision, key_of, overruled
 from tiltyard.teachers.lore.english import AFFIRMING, COPULAS, DENYING
@@ -15,6 +15,8 @@ from tiltyard.teachers.lore.passages import Passage, section_of
 MOST_JUDGED = 1000  # sentences of one species that a model reads
 LONGEST_SENTENCE = 80  # words
 _OLD_STORE = "its store did not keep its list or table, so add its file again"
+_NARROWED = "an item below it may narrow what it says"
+_NARROWING = re.compile(r"(?i)(?:but|only|except|unless|not|when|if|while|at|in)\b[^,:]*$")
 _SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)", re.IGNORECASE)
 
 
@@ -47,7 +49,6 @@ def read_passages(
         for one, passage in _sentences(passages, glossary)
     }
     gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
-    by_form, by_model = Reader(glossary, NoJudge()), Reader(glossary, judge)
     readings, judged = [], 0
     for key, (sentence, passage) in found.items():
         reading = Reading(sentence.text, passage, why=sentence.doubt, decision=decisions.get(key))
@@ -58,10 +59,10 @@ def read_passages(
         if len(sentence.words) > LONGEST_SENTENCE:
             reading = replace(reading, why=f"it has over {LONGEST_SENTENCE} words")
         if not reading.why:
-            behaviours, why = by_form.read(sentence.words)
+            behaviours, why = read_sentence(sentence.words, glossary, NoJudge())
             if why == NO_MODEL and passage.kind != "stat block":
                 if (judged := judged + 1) <= MOST_JUDGED:
-                    behaviours, why = by_model.read(sentence.words)
+                    behaviours, why = read_sentence(sentence.words, glossary, judge)
                 else:
                     why = f"a model reads at most {MOST_JUDGED:,} sentences of a species"
             reading = replace(reading, read_as=tuple(behaviours), why=why)
@@ -77,14 +78,22 @@ def _sentences(
     passages: Sequence[Passage], glossary: Glossary
 ) -> Iterator[tuple[Sentence, Passage]]:
     led: tuple[str, ...] | None = None  # the headings under which a lead-in was last seen
+    below: dict[str, list[str]] = {}  # the items that each lead-in introduces
+    for passage in (one for one in passages if one.kind == "prose" and one.context):
+        below.setdefault((passage.context or ())[-1], []).append(passage.text)
     for passage in passages:
+        if passage.text in below and not passage.text.endswith((".", "!")):
+            continue  # It is read with each of its items.
         if passage.kind == "stat block":
             yield from ((one, passage) for one in _weaknesses(passage, glossary))
             continue
         is_in_table = passage.kind == "record" and ".m" in passage.place.partition(",")[0].lower()
         is_unplaced = passage.context is None and (is_in_table or led == passage.headings)
         for one in sentences_in(passage, glossary):
-            yield one._replace(doubt=_OLD_STORE) if is_unplaced else one, passage
+            items = below.get(one.text.rpartition(": ")[2], ())
+            is_narrowed = any(map(_NARROWING.match, items))
+            doubt = _OLD_STORE if is_unplaced else _NARROWED if is_narrowed else one.doubt
+            yield one._replace(doubt=doubt), passage
         led = passage.headings if passage.text.endswith(":") else led
 
 
