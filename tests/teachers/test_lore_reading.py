@@ -88,7 +88,8 @@ def rules(found):
         ("- At night\n  - Never\n    - Hides\n- Roars", "avoid Hide when night; prefer Roar"),
         ("~~It flees.~~ It <del>never</del> bites.", "prefer Special"),
         (
-            "| State | It does | It never does |\n|-|-|-|\n| Hurt | Hides | Bites |\n| Cornered | Roars | - |",
+            "| State | It does | It never does |\n|-|-|-|\n| Hurt | Hides | Bites |\n"
+            "| Cornered | Roars | - |",
             "prefer Hide when hurt; prefer Roar when crowd; avoid Special when hurt",
         ),
         (

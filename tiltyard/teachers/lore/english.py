@@ -70,15 +70,14 @@ NEGATIVE = re.compile(
 HEDGE = re.compile(
     one_of(
         """can(?! not| never), could, may(?! not| never), might, able, capable, knows? how,
-        perhaps, maybe, possibly, sometimes, occasionally, now and then, at times, not always,
-        not all, not every, not only, not just, not necessarily, needs?, said, says?, claims?, believ[a-z]+, thinks?,
-        insists?, swears?, according,
-        thought, rumou?r[a-z]*, myths?, legends?, fables?, tales?, superstitions?, false, untrue,
-        misconceptions?, not true, nonsense, lies? that, alleged[a-z]*, supposed[a-z]*,
-        reputed[a-z]*, seems?, appears? to, pretend[a-z]*, feign[a-z]*, fakes?, was, were, had,
-        did, used to, formerly, ago, todo, tbd, bugs?, ideas?, proposed, proposals?, planned,
-        drafts?, deprecated, removed, rejected, obsolete, cut content, scrapped, unused,
-        exceptions?, otherwise, else"""
+        perhaps, maybe, possibly, sometimes, occasionally, now and then, at times, needs?,
+        not (?:always|all|every|only|just|necessarily|true), said, says?, claims?, insists?,
+        swears?, according, believ[a-z]+, thinks?, thought, rumou?r[a-z]*, myths?, legends?,
+        fables?, tales?, superstitions?, misconceptions?, false, untrue, nonsense, lies? that,
+        alleged[a-z]*, supposed[a-z]*, reputed[a-z]*, seems?, appears? to, pretend[a-z]*,
+        feign[a-z]*, fakes?, was, were, had, did, used to, formerly, ago, todo, tbd, bugs?, ideas?,
+        proposed, proposals?, planned, drafts?, deprecated, removed, rejected, obsolete,
+        cut content, scrapped, unused, exceptions?, otherwise, else"""
     )
     + r"|\?|\bit [a-z]+(?<!e)ed\b"
 )

@@ -87,7 +87,8 @@ def is_supported(text: str, passage: Passage, said: Sequence[str]) -> bool:
     """The passage's sentences have nearly all its words, every number, and the same qualifiers."""
     own = stem_set(text) - FILLERS - NEGATIONS
     own -= stem_set(" ".join([*passage.headings, *passage.topics]))
-    for piece in [*said, *map(" ".join, pairwise(said))] if own else ():
+    pairs = [" ".join(two) for two in pairwise(said) if all(own & stem_set(one) for one in two)]
+    for piece in [*said, *pairs] if own else ():
         missing = own - stem_set(piece)
         is_same_way = _qualifiers(piece) == _qualifiers(text)
         is_close = len(missing) <= round((1 - SUPPORTED_FROM) * len(own), 6)
