@@ -39,9 +39,19 @@ sides:
       stakes: [world.gold, world.goblins_left]
     glossary:                   # the words by which lore.md speaks of this game
       circumstances:
-        - {when: count(entity.distance < 3) >= 3, words: [swarmed, surrounded]}
-        - {when: any(entity.distance < 2), words: [near, within reach]}
+        - when: count(entity.distance < 3) >= 3
+          words: [swarmed, surrounded]
+          means: The monster is surrounded by goblins.
+        - when: any(entity.distance < 2)
+          words: [near, close, within reach]
+          means: A goblin is close to the monster.
         - {when: self.position > 6 or self.position < -6, words: [daylight], if_feared: [Chase]}
+      actions:
+        Chase: [chases, pursues, runs after]
+        Club: [clubs]
+        Stomp: [stomps, stamps]
+        Home: [goes home]
+        Rest: [rests]
   goblins:
     features:
       world:

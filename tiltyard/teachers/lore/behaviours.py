@@ -97,5 +97,8 @@ def _weaknesses(clause: Clause, glossary: Glossary, judge: Judge) -> list[Behavi
 
 
 def _is_feared(deed: Tokens, words: Tokens, judge: Judge) -> bool:
-    asked = (f"The monster is {how} {' '.join(words)}." for how in ("vulnerable to", "afraid of"))
+    asked = (
+        f"The monster is {how} {' '.join(words)}."
+        for how in ("vulnerable to", "afraid of", "harmed by")
+    )
     return max(judge.entails([(sentence_of(deed), one) for one in asked])) >= SURE

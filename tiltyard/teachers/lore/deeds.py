@@ -80,6 +80,8 @@ def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
     """A model finds `it flees` in `it flees, they insist`, so it is not asked about these."""
     if deed[0] == "its" or not {"it", "its"}.intersection(deed):
         raise Unread("it does not say what the monster itself does")
+    if glossary.tells_of_circumstance(deed) and not glossary.actions.among(deed):
+        raise Unread("it entails neither a weakness nor one of the game's actions")
     if glossary.tells_of_circumstance(deed) or "only" in deed[1:]:
         raise Unread("it seems to have a condition, which could not be told from the deed")
     for part in split(deed, {","}):
@@ -111,7 +113,7 @@ def _entailed(deed: Tokens, mention: Found[str], glossary: Glossary, judge: Judg
     phrase = next((one for one in wordings if stems(one) == said), spoken(mention.meaning))
     if is_verb and not set(tail) <= glossary.objects_of(mention.meaning):
         # "It never rests for long" does not mean that it never rests.
-        if tail[0] == "its" or (lead.denials and _NO_OBJECT.intersection(tail)):
+        if lead.denials and _NO_OBJECT.intersection(tail):
             return None
         if not _keeps_its_sense(phrase, tail, mention.meaning, glossary, judge):
             return None
@@ -140,7 +142,8 @@ def _keeps_its_sense(
     """
     first = _infinitive(glossary.wordings[name][0])
     if name not in glossary.described or phrase == first:
-        return name in glossary.described or bool(glossary.foes.intersection(tail))
+        is_trusted = name in glossary.described and tail[0] != "its"  # as in `rests its chin`
+        return is_trusted or bool(glossary.foes.intersection(tail))
     return judge.entails([(_doing(" ".join((phrase, *tail))), _doing(first))])[0] >= SURE
 
 

@@ -1,14 +1,12 @@
 """Texts as unit vectors, by a sentence-embedding model."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
 from tiltyard.core.payloads import Array
+from tiltyard.teachers.lore.pretrained import load_pretrained
 
 DEFAULT, NONE = "sentence-transformers/all-MiniLM-L6-v2", "none"
 _MOST_TOKENS, _AT_ONCE = 256, 32
@@ -31,22 +29,9 @@ def embed(name: str, texts: Sequence[str]) -> Array:
     return vectors
 
 
-@cache
 def _load(name: str) -> tuple[Any, Any]:
-    require("text", "transformers")
-    from transformers import AutoModel, AutoTokenizer
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    for is_here in (True, False):  # a copy on this machine needs no network
-        try:
-            return (
-                AutoTokenizer.from_pretrained(name, local_files_only=is_here),
-                AutoModel.from_pretrained(name, local_files_only=is_here).float().eval(),
-            )
-        except (OSError, ValueError) as error:
-            cause = " ".join(str(error).split())[:200]
-    raise BadInput(
+    failure = (
         f"The embedding model {name} cannot be loaded. A store made with --embedder {NONE} "
-        f"searches by keyword alone, and needs no model. {cause}"
+        "searches by keyword alone, and needs no model."
     )
+    return load_pretrained(name, "AutoModel", failure)

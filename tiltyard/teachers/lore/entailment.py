@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any, Protocol
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
 from tiltyard.teachers.lore import embedding
+from tiltyard.teachers.lore.pretrained import load_pretrained
 from tiltyard.teachers.models.cached import AnswerCache, stamp_of
 
 DEFAULT, NONE = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", "none"
@@ -113,25 +113,10 @@ def _classify(name: str, pairs: Sequence[Pair]) -> list[float]:
     return [round(chance, 4) for chance in logits.softmax(1)[:, label].tolist()]
 
 
-@cache
 def _load(name: str) -> tuple[Any, Any, int]:
-    require("text", "transformers")
-    from transformers import AutoModelForSequenceClassification, AutoTokenizer
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    for is_here in (True, False):  # A copy on this machine needs no network.
-        try:
-            tokenizer = AutoTokenizer.from_pretrained(name, local_files_only=is_here)
-            model = AutoModelForSequenceClassification.from_pretrained(
-                name, local_files_only=is_here
-            )
-            break
-        except (OSError, ValueError) as error:
-            cause = " ".join(str(error).split())[:200]
-    else:
-        raise BadInput(f"The entailment model {name} cannot be loaded. {cause}")
+    failure = f"The entailment model {name} cannot be loaded."
+    tokenizer, model = load_pretrained(name, "AutoModelForSequenceClassification", failure)
     labels = {text.casefold(): number for number, text in model.config.id2label.items()}
     if "entailment" not in labels:
         raise BadInput(f"{name} is no entailment model: none of its labels is `entailment`.")
-    return tokenizer, model.float().eval(), labels["entailment"]
+    return tokenizer, model, labels["entailment"]

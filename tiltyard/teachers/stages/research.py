@@ -87,7 +87,8 @@ def research(
             found = {"": found} | own
     as_rules = dossier.as_rules() if dossier.behaviours else None
     # With these, the studio can show the readings and check a correction without the game.
-    game = {"name": world.declaration.name, "outline": world.outline.to_json()}
+    game: dict[str, Any] = {"name": world.declaration.name, "outline": world.outline.to_json()}
+    game["ranges"] = world.side.features.all_ranges
     game["circumstances"] = {one.words[0]: one.when for one in world.side.glossary.circumstances}
     reader = {"model": judge.name, "failure": judge.failure, "decisions": str(path)}
     return dossier.to_json() | {
