@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import closing
+from itertools import count
 from operator import itemgetter
 
 import numpy as np
@@ -48,18 +49,17 @@ class Crowd(Corridor):
         self._heroes()[entity][["entity.x", "entity.health"].index(feature)] = value
         return True
 
-    def save(self, fight):
-        return None
-
 
 def edit(feature, value, entity=-1):
     return Edit(feature=feature, value=value, entity=entity)
 
 
-def duel(game="tests.toy_duels:Corridor", **options):
+def duel(game="tests.toy_duels:Corridor", checked=False, **options):
     """The ogre walks from 10 to 4, and bites three times."""
     keys = {f"env.kwargs.options.{n}": one for n, one in options.items()}
     subject = open_subject(ogre() / "bundle", keys | {"env.kwargs.game": game})[0]
+    if not checked:  # The checks of a game's seeds and saves take a moment.
+        subject.replay_breach, subject.can_restore = None, True
     (recording,) = Sparring(subject, [Bout(0, {"start": 3})], recorded=True).play().recordings
     return subject, Fight(subject.monster, recording)
 
@@ -121,6 +121,7 @@ def test_a_distance_is_measured_from_where_both_stand_after_earlier_edits(is_rea
 
 def test_an_edit_stays_with_its_entity_when_the_game_reorders_them_or_one_dies():
     subject, fight = duel(f"{__name__}:Crowd")
+    subject.can_restore = False  # Its saves lack the onlookers.
     with closing(Sandbox(subject, fight, 0)) as sandbox:  # It is at 10, and they at 8, 3 and 1.
         state = sandbox.tried([edit("entity.x", 0, 0), edit("entity.health", 5, 0)])
         assert state.seen.entities[:, 1:].tolist() == [[3, 3], [1, 15], [0, 5]]
@@ -142,6 +143,7 @@ def test_in_the_arena_ids_follow_units_and_ranks_are_those_of_the_features():
         if played.ticks[0] == 30:
             own["health"][1] = 0  # the first in the game's list
             units[-1].remove(1)
+        played.going &= played.ticks < 80
 
     recording = Sparring(subject, [bout], recorded=True).play(note_who_is_seen).recordings[0]
     fight = Fight(subject.monster, recording)
@@ -162,6 +164,31 @@ def test_a_fight_that_the_game_now_plays_otherwise_is_not_played_on():
     fight.recording.ticks[5].own[1] += 1
     with pytest.raises(BadInput, match="no longer plays"):
         Sandbox(subject, fight, 5).played_on()
+
+
+class Forgetful(Corridor):
+    def restore(self, fight, saved):
+        health = self.fights["health"].copy()
+        super().restore(fight, saved)
+        self.fights["health"] = health
+
+
+class Unseeded(Corridor):
+    resets = count()
+
+    def reset(self, fights, seeds, settings):
+        super().reset(fights, seeds, settings)
+        self.fights["health"][fights, 0] -= next(self.resets) / 100
+
+
+def test_a_game_that_fails_its_checks_gives_no_wrong_what_if():
+    with closing(Sandbox(*duel(f"{__name__}:Forgetful", checked=True), 2)) as sandbox:
+        sandbox.tried([edit("self.health", 1)])
+        assert sandbox.tried([edit("self.x", 9)]).seen.own.tolist() == [[18, 9]]
+    assert (
+        "does not replay a fight"
+        in Sandbox(*duel(f"{__name__}:Unseeded", checked=True), 2).obstacle
+    )
 
 
 def test_the_smallest_change_is_to_the_edge_of_its_reach():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from tiltyard.envs.game.contract import find_breach
 from tiltyard.envs.game.declaration import Declaration
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.rulebook import Rulebook
@@ -27,6 +28,16 @@ class Subject:
     @cached_property
     def field(self) -> Field:
         return self.find_field()
+
+    @cached_property
+    def replay_breach(self) -> str | None:
+        """Where one seed of its game gives two different fights, if it does."""
+        return find_breach(self.field.source, self.field.terms, ["seeds"])
+
+    @cached_property
+    def can_restore(self) -> bool:
+        """Whether a fight of its game goes on from a save as it would have."""
+        return not find_breach(self.field.source, self.field.terms, ["saving"])
 
     @cached_property
     def atlas(self) -> Atlas:

@@ -38,12 +38,14 @@ class Sandbox:
                 self._played, self.obstacle = None, str(error)
 
     def _start_game(self) -> None:
+        if breach := self._subject.replay_breach:
+            raise BadInput(f"This game does not replay a fight from its seed. {breach}")
         self._played = played = self._replayed()
         earlier = self.recording.ticks[self._tick].edits
         with raising_failures("game"):
             refused = [one for one in earlier if not give(played, one)]
             actual = seen_by(played.game, played.side)
-            self._saved = played.game.save(0)
+            self._save()
         if not (played.going[0] and _is_alike(actual, self.moment.states, bool(earlier))):
             raise BadInput("The game no longer plays this fight as it was recorded.")
         atlas = self._subject.atlas
@@ -70,6 +72,11 @@ class Sandbox:
                 asked[0, played.side] = tick.action
                 played.step(asked)
         return played
+
+    def _save(self) -> None:
+        """With no save to be trusted, the game is rewound by playing the fight again."""
+        if self._played and self._subject.can_restore:
+            self._saved = self._played.game.save(0)
 
     def _rewound(self) -> Sparring | None:
         """Return the game as it is in `state`."""
@@ -98,7 +105,7 @@ class Sandbox:
     def apply(self, edits: Sequence[Edit]) -> None:
         """Make these edits, so that all that follows starts from them."""
         self.state, self._needs_rewind = self.tried(edits), False
-        self._saved = self._played.game.save(0) if self._played else None
+        self._save()
 
     def moment_of(self, *states: EditedState) -> Moments:
         """Return the monster's memory at this tick, with a row for each of these states."""

@@ -56,6 +56,7 @@ export function recorded(monster, frame, decision) {
 }
 
 export function alternatives(monster, decision) {
+  if (decision.fallback) return null;
   return part(
     "Alternatives",
     decision.alternatives.map((one) =>
@@ -73,7 +74,8 @@ export function alternatives(monster, decision) {
   );
 }
 
-export function features({ features: found, as_if_free: asIfFree }) {
+export function features({ features: found, as_if_free: asIfFree, fallback }) {
+  if (fallback) return null;
   const most = Math.max(0.05, ...found.map((one) => Math.abs(one.effect)));
   return part(
     asIfFree ? "What would matter, were it not held" : "What mattered most",
