@@ -38,13 +38,13 @@ def as_the_sdk_writes(keys):
 
 
 def start(root, *arguments, variables=None):
-    """In an empty folder, so that nothing of the user's is found but what the job was given."""
+    """In an empty folder, and with no approvals, so that it has only what the job was given."""
     program, *fixed = ENTRYPOINT[ENTRYPOINT.index("--") + 1 :]  # tini only passes signals on
     (empty := root.with_name("empty")).mkdir(exist_ok=True)
     return subprocess.Popen(
         [Path(sys.executable).with_name(program), *fixed, *arguments, "--root", root],
         cwd=empty,
-        env=variables or os.environ,
+        env={**(variables or os.environ), "XDG_CONFIG_HOME": str(root.with_name("config"))},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

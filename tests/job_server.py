@@ -49,6 +49,7 @@ class JobServer:
         del self.variables["RAY_worker_niceness"]  # as on a cluster that a user has started
         self.variables |= {
             "HOME": str(home),
+            "XDG_CONFIG_HOME": str(home / ".config"),
             "PATH": f"{self.python.parent}{os.pathsep}{os.defpath}",
             "PIP_NO_DEPS": "1",  # they are there, and pip takes seconds to find that out
             "PIP_NO_INDEX": "1",

@@ -267,18 +267,22 @@ def test_our_own_code_and_a_registered_environment_need_none(tmp_path, new_user,
 def test_a_job_approves_the_code_that_was_submitted_with_it(tmp_path, new_user, monkeypatch):
     new_user()
     job = tmp_path / "runtime_resources/working_dir_files/_ray_pkg_1"
-    job.mkdir(parents=True)
-    (job / "maze.py").touch()
+    (job / "worlds").mkdir(parents=True)
+    (job / "worlds/maze.py").touch()
     (job / "game").touch(0o755)
     monkeypatch.syspath_prepend(job)
     folder = RunFolder(FIXTURES / "ppo")
-    ours = {"env.id": "maze:Maze", "env.kwargs.command": [str(job / "game"), "--fast"]}
+    ours = {"env.id": "worlds.maze:Maze", "env.kwargs.command": [str(job / "game"), "--fast"]}
     refusal(lambda: approved(ours, folder))
     monkeypatch.chdir(job)
     approved(ours, folder)
     for theirs in (["/bin/sh", str(job / "game")], [f"{job}/{'../' * 30}bin/sh"]):
         refusal(lambda theirs=theirs: approved({"env.kwargs.command": theirs}, folder))
     refusal(lambda: approved({"env.id": "subprocess:run"}, folder))
+
+    approvals.remember(programs_in({"env.kwargs.command": ["python", str(job / "maze.py")]}))
+    monkeypatch.chdir(later := shutil.copytree(job, job.with_name("_ray_pkg_2")))
+    approved({"env.kwargs.command": ["python", str(later / "maze.py")]}, folder)
 
 
 def test_a_home_that_cannot_be_written_stops_no_training(tmp_path, monkeypatch):

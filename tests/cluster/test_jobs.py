@@ -119,6 +119,7 @@ def test_a_users_job_is_steered_stopped_and_resumed_through_s3(
     assert not re.search("[\r\x1b]|Traceback|upload failed", log)
 
     (project / "data/prizes.txt").write_text("9")  # so that the next job has another folder
+    shutil.rmtree(jobs.home / ".config/tiltyard/approved")  # as on another cluster
     last = stopped["update"] + 2
     resume = ["train", f"stop.updates={last}", "--out", out, "--resume", "--local"]
     state, code, log = jobs.outcome(jobs.submit(project, *resume, options=options))
@@ -129,6 +130,7 @@ def test_a_users_job_is_steered_stopped_and_resumed_through_s3(
 
     (project / "data/prizes.txt").write_text("11")
     monkeypatch.chdir(project)
+    tiltyard.approve(out)
     try:
         assert tiltyard.evaluate(out).mean_return == 11
     finally:

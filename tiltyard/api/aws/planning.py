@@ -21,8 +21,10 @@ from tiltyard.cluster.sagemaker.definition import Job, StateMachine
 from tiltyard.cluster.sagemaker.instances import PRICES, read_prices
 from tiltyard.cluster.sagemaker.names import Names
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.runs import approvals
 from tiltyard.core.runs.files import to_json
 from tiltyard.core.runs.outputs import entries
+from tiltyard.core.runs.programs import programs_in_origin
 from tiltyard.core.targets import Target
 from tiltyard.loop.local import Globals
 from tiltyard.recipes.keys import Keys, Overrides, nest, read_overrides
@@ -49,6 +51,8 @@ def make_plan(
     own_table = folder / plan_files.PRICE_TABLE
     table = read_prices(Path(prices or (own_table if own_table.exists() else PRICES)).expanduser())
     (stem, recipe), keys = read_named_recipe(source), read_overrides(overrides)
+    # What its jobs train will then open on this machine.
+    approvals.remember(programs_in_origin({"overrides": recipe.keys | keys}))
     aws = AwsConfig.read(nest(recipe.keys, keys).get("aws", {}), "aws")
     RedTeamConfig.read(aws.redteam, "aws.redteam")
     earlier = Earlier.at(earlier_run) if earlier_run else None

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+from tiltyard.core.runs.jobs import in_any_job
 from tiltyard.core.runs.programs import Program
 
 # Those that came from the driver of this process, or that could not be written down.
@@ -19,8 +20,8 @@ def approvals_folder() -> Path:
 
 
 def digest_of(programs: Iterable[Program]) -> str:
-    lines = (line for one in sorted(programs) for line in one.lines())
-    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
+    texts = sorted(in_any_job("\n".join(one.lines())) for one in programs)
+    return hashlib.sha256("\n".join(texts).encode()).hexdigest()
 
 
 def is_approved(program: Program) -> bool:

@@ -277,12 +277,19 @@ def _is_at_hand(program: Program, folder: RunFolder) -> bool:
 def _is_own(reference: str, folder: RunFolder) -> bool:
     if is_known(reference) or " (object " in reference:  # No import finds the second kind.
         return True
-    name = re.split(r"[.:]", reference)[0]
-    if not name.isidentifier() or name in sys.stdlib_module_names:
+    parts = reference.partition(":")[0].split(".")
+    if parts[0] in sys.stdlib_module_names or not all(map(str.isidentifier, parts)):
         return False
     stored = folder.read_config().get(PYTHON_PATH) if folder.has_begun() else None
-    found = PathFinder.find_spec(name, [*map(str, stored or ()), *sys.path])
-    origin = Path(found.origin) if found and found.origin else None
+    file = _first_file_of(parts, [*map(str, stored or ()), *sys.path])
     return bool(
-        origin and was_submitted(origin) and not _lies_in(origin, _root_of(folder.path.resolve()))
+        file and was_submitted(file) and not _lies_in(file, _root_of(folder.path.resolve()))
     )
+
+
+def _first_file_of(module: list[str], folders: list[str]) -> Path | None:
+    """Return the first file that importing a module would run. Its package may have none."""
+    found = PathFinder.find_spec(module[0], folders) if module else None
+    if found is None or found.origin:
+        return Path(str(found.origin)) if found else None
+    return _first_file_of(module[1:], list(found.submodule_search_locations or ()))

@@ -32,6 +32,12 @@ def is_in_a_job(path: str | os.PathLike[str]) -> bool:
     return not is_address(path) and lasting(path) != Path(path).expanduser().absolute()
 
 
+def in_any_job(text: str) -> str:
+    """Return a text without the name of this job's folder, which differs from job to job."""
+    job = _users_folder()
+    return text.replace(str(job), "\0job") if is_in_a_job(job) else text
+
+
 def was_submitted(path: str | os.PathLike[str]) -> bool:
     """Return whether this process is a job's, and the path is in the folder sent with that job."""
     job = _users_folder()
