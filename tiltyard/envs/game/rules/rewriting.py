@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter
-from ruamel.yaml import YAMLError
+from ruamel.yaml.error import YAMLError
 
 from tiltyard.core.errors import BadInput
 from tiltyard.envs.game.rules.file import VERBS, WEIGHT, Actions, Rule, RuleFile, Text

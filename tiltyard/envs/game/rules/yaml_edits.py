@@ -205,7 +205,7 @@ class YamlText:
                     opening = 0
                     break
             opening = min(opening, node.start)
-        entries, end = [], opening
+        entries, end = list[_Entry](), opening
         for child in node.children if node.is_list else node.children[1::2]:
             start = self._skip(f"{_BLANK},?{_BLANK}", end)
             head, column = _without_comma(self.text[end:start]), self.column(start)
