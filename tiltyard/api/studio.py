@@ -18,6 +18,7 @@ from tiltyard.studio.explaining import Decision
 from tiltyard.studio.folder import Folder
 from tiltyard.studio.library import Hands, Library
 from tiltyard.studio.routes.fights import FightRoutes
+from tiltyard.studio.routes.lore import LoreRoutes
 from tiltyard.studio.routes.rules import RuleRoutes
 from tiltyard.studio.routes.runs import RunRoutes
 from tiltyard.studio.routes.teacher import TeacherRoutes
@@ -42,6 +43,7 @@ def routes_for(path: str | os.PathLike[str], key: str | None) -> server.RouteGro
     return [
         [RunRoutes(folder, hands)],
         [TelemetryRoutes(folder)],
+        [LoreRoutes(folder, Path.cwd())],
         [FightRoutes(library, bool(key)), RuleRoutes(library, key_path), TeacherRoutes(library)],
     ]
 

@@ -25,6 +25,7 @@ MOST_FOLDERS, DEEPEST = 10_000, 8
 _GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
 _UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
 _FOLLOWED = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
+_DOSSIER = "dossier.json"
 _LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
 
 
@@ -41,6 +42,7 @@ class Contents:
     rules: list[str] = field(default_factory=list)
     unreadable_rules: list[str] = field(default_factory=list)  # they are among `rules` too
     releases: list[str] = field(default_factory=list)
+    dossiers: list[str] = field(default_factory=list)
 
 
 def contents_of(folder: Folder) -> Contents:
@@ -59,6 +61,8 @@ def contents_of(folder: Folder) -> Contents:
 
 def _add_files(found: Contents, folder: Folder, path: Path, files: set[str]) -> None:
     name = folder.name_of(path)
+    dossiers = (one for one in sorted(files) if one.lower().endswith(_DOSSIER))
+    found.dossiers += [folder.name_of(path / one) for one in dossiers]
     if {"config.yaml", "run.json"} <= files:
         _add_run(found, name, RunFolder(path), files)
     elif path.name == "history" and (path.parent / "versions").is_dir():
@@ -136,7 +140,12 @@ def _read_kinds(file: Path, *_: int) -> list[str]:
             start = opened.read(2**14)
         kinds = [kind for kind, key in _LOGS.items() if key in start]
         return kinds or (["telemetry"] if _may_be_damaged_telemetry(file, start) else [])
-    if file.suffix.lower() in (".yaml", ".yml", ".json") and is_meant_as_rules(file):
+    is_a_dossier = file.name.lower().endswith(_DOSSIER)  # It names the version of its `rules`.
+    if (
+        file.suffix.lower() in (".yaml", ".yml", ".json")
+        and not is_a_dossier
+        and is_meant_as_rules(file)
+    ):
         return ["rules"] if is_readable(file) else ["rules", "unreadable_rules"]
     return []
 

@@ -88,12 +88,11 @@ export function conditionBuilder(monster, text, onchange) {
     written();
     draw();
   };
-  const rangeOf = (feature) => atlas.ranges[feature.replace(/^entity\d\./, "entity.")] ?? [0, 1];
-  const newTest = (feature) => ({
-    feature,
-    sign: "<",
-    value: `${(rangeOf(feature)[0] + rangeOf(feature)[1]) / 2}`,
-  });
+  const rangeOf = (feature) => atlas.ranges[feature.replace(/^entity\d\./, "entity.")];
+  const newTest = (feature) => {
+    const [low, high] = rangeOf(feature) ?? [0, 1];
+    return { feature, sign: "<", value: `${(low + high) / 2}` };
+  };
   const small = (label, change, name = label) =>
     h("button.quiet", { "aria-label": name, onclick: changing(change) }, label);
 
@@ -141,7 +140,7 @@ export function conditionBuilder(monster, text, onchange) {
             written();
           },
         }),
-        h("small", rangeOf(test.feature).join(" to ")),
+        h("small", rangeOf(test.feature)?.join(" to ")),
       ],
       small("×", remove, "Remove this test"),
       clause.quantifier &&

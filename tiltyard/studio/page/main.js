@@ -12,6 +12,7 @@ import {
 import { empty, fill, h, labelled, menu, problem } from "./dom.js";
 import { heat } from "./views/heat.js";
 import { inspector } from "./views/inspector.js";
+import { lore } from "./views/lore.js";
 import { rules } from "./views/rules.js";
 import { runs } from "./views/runs.js";
 import { teacher } from "./views/teacher.js";
@@ -25,6 +26,7 @@ const VIEWS = {
   teacher: { title: "Teacher", draw: teacher, hasMonster: true },
   heat: { title: "Heat maps", draw: heat, hasMonster: true },
   rules: { title: "Rules", draw: rules, hasMonster: true },
+  lore: { title: "Lore", draw: lore },
   telemetry: { title: "Telemetry", draw: telemetry },
 };
 const POLL_MS = 1500;

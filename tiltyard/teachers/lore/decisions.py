@@ -3,10 +3,13 @@
 A decision is tied to its sentence's words, and not to its place, so it outlives other edits.
 """
 
-from collections.abc import Iterable
+import fcntl
+import json
+import os
+from collections.abc import Iterable, Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -14,9 +17,10 @@ from tiltyard.core.documents import Document, Format, Part
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.outline import Outline
 from tiltyard.core.runs.files import replace_text
-from tiltyard.core.yaml_text import read_text, to_yaml
+from tiltyard.core.yaml_text import MAX_BYTES, read_text, to_yaml
 from tiltyard.envs.game.rules.conditions import parse_condition
 from tiltyard.envs.game.rules.file import Actions, Text
+from tiltyard.envs.game.rules.yaml_edits import Node, YamlText
 from tiltyard.teachers.lore.behaviours import Behaviour
 from tiltyard.teachers.lore.passages import topic_of
 from tiltyard.teachers.lore.words import tokens
@@ -24,6 +28,7 @@ from tiltyard.teachers.lore.words import tokens
 FORMAT = 1
 SUFFIX = ".readings.yaml"
 MOST_DECISIONS, MOST_BEHAVIOURS = 5000, 20  # in a file, and of a sentence
+_SUBJECT = ("game", "species", "sentence")  # the keys that say what a decision is about
 _REWORDED_FROM = 0.6  # of their words, that a sentence and its rewording share
 
 
@@ -78,17 +83,57 @@ def beside(store: str | None) -> Path:
 
 
 def read_decisions(path: Path) -> dict[tuple[str, ...], Decision]:
-    text = read_text(path) if path.exists() else ""
-    if not text.strip():
-        return {}
-    return {one.key: one for one in Document(text, str(path)).read(_Written, FORMAT).decisions}
+    return {one.key: one for one in _listed(read_text(path) if path.exists() else "", path)}
 
 
-def write_decisions(path: Path, decisions: Iterable[Decision]) -> None:
-    listed: list[Any] = [one.model_dump(mode="json", exclude_defaults=True) for one in decisions]
-    if len(listed) > MOST_DECISIONS:
-        raise BadInput(f"{path} has {MOST_DECISIONS:,} decisions, the limit.")
-    replace_text(path, to_yaml({"format": FORMAT, "decisions": listed}))
+def _listed(text: str, path: Path) -> tuple[Decision, ...]:
+    return Document(text, str(path)).read(_Written, FORMAT).decisions if text.strip() else ()
+
+
+def change_decision(path: Path, key: tuple[str, ...], decision: Decision | None) -> None:
+    """Set or remove the decision on one sentence. The rest of the file stays as it is written."""
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)  # or two studios could each lose the other's change
+        old = read_text(path) if path.exists() else ""
+        listed = _listed(old, path)
+        if decision or any(one.key == key for one in listed):
+            text = _changed(old.replace("\r\n", "\n"), listed, key, decision)
+            if len(text.encode()) > MAX_BYTES:
+                raise BadInput(f"{path} would be over {MAX_BYTES:,} bytes, the limit.")
+            _listed(text, path)  # A file that cannot be read back is never written.
+            replace_text(path, text.replace("\n", "\r\n") if "\r\n" in old else text)
+    finally:
+        os.close(folder)
+
+
+def _changed(
+    text: str, listed: Sequence[Decision], key: tuple[str, ...], decision: Decision | None
+) -> str:
+    source = YamlText(text if text.strip() else f"format: {FORMAT}\n")
+    pairs = source.root.pairs()
+    values = decision.model_dump(mode="json", exclude_defaults=True) if decision else {}
+    places = [place for place, one in enumerate(listed) if one.key == key]
+    if not listed:
+        node, new = source.root, {"decisions": [values]}
+        kept = [place for place, name in enumerate(pairs) if name != "decisions"]
+        written = [_written(source, node, new)]
+    elif decision and places:
+        node = pairs["decisions"][1].children[places[-1]]
+        kept = [place for place, name in enumerate(node.pairs()) if name in _SUBJECT]
+        written = [_written(source, node, {n: v for n, v in values.items() if n not in _SUBJECT})]
+    else:
+        node = pairs["decisions"][1]
+        kept = [place for place in range(len(listed)) if place not in places]
+        written = [_written(source, node, [values])] if decision else []
+    return source.edited([source.rearranging(node, [*kept, *written])]).text
+
+
+def _written(source: YamlText, node: Node, values: object) -> str:
+    """Return the entries of a list or a mapping as they would stand in that node."""
+    if node.is_flow:
+        return json.dumps(values, ensure_ascii=False)[1:-1]
+    return to_yaml(values).rstrip().replace("\n", "\n" + " " * source.column(node.start))
 
 
 def overruled(sentence: str, read_as: list[Behaviour], gone: Iterable[Decision]) -> Decision | None:
