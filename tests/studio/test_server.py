@@ -149,4 +149,4 @@ def test_another_monsters_fights_are_not_counted(studio):
     saved = studio.folder / studio.ask("save_fight", monster="bundle", fight="seed/1/1")["file"]
     assert studio.ask("heat", monster="run", source="recorded")["fights"] == 1  # the same species
     saved.write_text(re.sub(r'"(bundle|monster)": "', r"\g<0>other", saved.read_text()))
-    assert "No fight" in studio.refusal("heat", monster="bundle", source="recorded")
+    assert studio.ask("heat", monster="bundle", source="recorded")["fights"] == 0

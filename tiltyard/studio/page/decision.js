@@ -92,7 +92,7 @@ export function features({ features: found, as_if_free: asIfFree, fallback }) {
       ),
     ),
     found.some((one) => /^entity\d/.test(one.name)) &&
-      note("entity1 is the nearest, and is figure 1 on the map. entity2 is the next."),
+      note("entity1 is figure 1 on the map, and so on, the nearest first."),
     !found.length && note("No feature did: it has no choice, or does the same in usual states."),
   );
 }
