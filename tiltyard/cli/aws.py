@@ -20,7 +20,6 @@ from tiltyard.cli.conventions import (
     stdout_to_stderr,
 )
 from tiltyard.core.errors import BadInput, counted, unknown
-from tiltyard.core.extras import require
 
 if TYPE_CHECKING:
     from tiltyard.cluster.sagemaker.plan_files import PlanFiles
@@ -138,7 +137,6 @@ def job(
 
 
 def _opened(folder: str) -> "PlanFiles":
-    require("aws", "boto3")
     from tiltyard.cluster.sagemaker.plan_files import PlanFiles
 
     return PlanFiles.at(folder)

@@ -97,8 +97,6 @@ def _weaknesses(clause: Clause, glossary: Glossary, judge: Judge) -> list[Behavi
 
 
 def _is_feared(deed: Tokens, words: Tokens, judge: Judge) -> bool:
-    asked = (
-        f"The monster is {how} {' '.join(words)}."
-        for how in ("vulnerable to", "afraid of", "harmed by")
-    )
+    ways = "vulnerable to", "afraid of", "harmed by"
+    asked = [f"The monster is {how} {' '.join(words)}." for how in ways]
     return max(judge.entails([(sentence_of(deed), one) for one in asked])) >= SURE

@@ -84,16 +84,20 @@ def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
         raise Unread("it entails neither a weakness nor one of the game's actions")
     if glossary.tells_of_circumstance(deed) or "only" in deed[1:]:
         raise Unread("it seems to have a condition, which could not be told from the deed")
-    for part in split(deed, {","}):
+    for number, part in enumerate(split(deed, {","})):
         is_manner = _COMPARING.intersection(part) or part[0].endswith(("ing", "ly"))
-        if not (is_manner or {"it", "its"}.intersection(part) or glossary.actions.among(part)):
+        is_second_sentence = number and deed[0] == part[0] == "it"
+        is_of_it = {"it", "its"}.intersection(part) and not is_second_sentence
+        if not (is_manner or is_of_it or glossary.actions.among(part)):
             raise Unread(f'"{" ".join(part)}" may change what it means')
 
 
 def by_meaning(deed: Tokens, glossary: Glossary, judge: Judge) -> list[Deed]:
     mentions = glossary.actions.among(deed)
     verbs = [_entailed(deed, one, glossary, judge) for one in mentions]
-    deeds = [(verb, (one.meaning,)) for verb, one in zip(verbs, mentions, strict=True) if verb]
+    deeds: list[Deed] = [
+        (verb, (one.meaning,)) for verb, one in zip(verbs, mentions, strict=True) if verb
+    ]
     if not mentions and deed[0] == "it":
         return _paraphrased(deed, glossary, judge)
     if not deeds:

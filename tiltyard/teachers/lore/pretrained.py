@@ -14,12 +14,11 @@ def load_pretrained(name: str, auto_class: str, failure: str) -> tuple[Any, Any]
     import transformers
 
     transformers.utils.logging.disable_progress_bar()
+    model_class = getattr(transformers, auto_class)
     for is_here in (True, False):  # A copy on this machine needs no network.
         try:
             tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=is_here)
-            model = getattr(transformers, auto_class).from_pretrained(
-                name, local_files_only=is_here
-            )
+            model = model_class.from_pretrained(name, local_files_only=is_here)
         except (OSError, ValueError) as error:
             cause = " ".join(str(error).split())[:200]
         else:

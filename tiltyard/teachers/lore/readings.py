@@ -11,11 +11,12 @@ from tiltyard.teachers.lore.english import AFFIRMING, COPULAS, DENYING
 from tiltyard.teachers.lore.entailment import Judge, NoJudge
 from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.passages import Passage, section_of
+from tiltyard.teachers.lore.words import sentences
 
 MOST_JUDGED = 1000  # sentences of one species that a model reads
 LONGEST_SENTENCE = 80  # words
 _OLD_STORE = "its store did not keep its list or table, so add its file again"
-_NARROWED = "an item below it may narrow what it says"
+_MARKDOWN = re.compile(r".*\.(?:md|markdown), line", re.IGNORECASE)
 _NARROWING = re.compile(r"(?i)(?:but|only|except|unless|not|when|if|while|at|in)\b[^,:]*$")
 _SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)", re.IGNORECASE)
 
@@ -77,23 +78,27 @@ def read_passages(
 def _sentences(
     passages: Sequence[Passage], glossary: Glossary
 ) -> Iterator[tuple[Sentence, Passage]]:
-    led: tuple[str, ...] | None = None  # the headings under which a lead-in was last seen
-    below: dict[str, list[str]] = {}  # the items that each lead-in introduces
-    for passage in (one for one in passages if one.kind == "prose" and one.context):
-        below.setdefault((passage.context or ())[-1], []).append(passage.text)
+    """A lead-in that is no whole sentence is left out, since it is read with each of its items."""
+    items: dict[str, list[str]] = {heading: [] for one in passages for heading in one.headings}
     for passage in passages:
-        if passage.text in below and not passage.text.endswith((".", "!")):
-            continue  # It is read with each of its items.
+        if passage.kind == "prose" and passage.context:
+            items.setdefault(passage.context[-1], []).append(passage.text)
+    led: tuple[str, ...] | None = None  # the headings under which a lead-in was last seen
+    for passage in passages:
         if passage.kind == "stat block":
             yield from ((one, passage) for one in _weaknesses(passage, glossary))
             continue
-        is_in_table = passage.kind == "record" and ".m" in passage.place.partition(",")[0].lower()
+        is_in_table = passage.kind == "record" and _MARKDOWN.match(passage.place)
         is_unplaced = passage.context is None and (is_in_table or led == passage.headings)
-        for one in sentences_in(passage, glossary):
-            items = below.get(one.text.rpartition(": ")[2], ())
-            is_narrowed = any(map(_NARROWING.match, items))
-            doubt = _OLD_STORE if is_unplaced else _NARROWED if is_narrowed else one.doubt
-            yield one._replace(doubt=doubt), passage
+        found = list(sentences_in(passage, glossary))
+        last = sentences(passage.text)[-1]
+        if found and passage.kind == "prose" and last in items and found[-1].text.endswith(last):
+            if not last.endswith((".", "!")):
+                found.pop()
+            elif any(map(_NARROWING.match, items[last])):
+                found[-1] = found[-1]._replace(doubt="an item below it may narrow what it says")
+        for one in found:
+            yield one._replace(doubt=_OLD_STORE) if is_unplaced else one, passage
         led = passage.headings if passage.text.endswith(":") else led
 
 
