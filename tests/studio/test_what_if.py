@@ -143,10 +143,12 @@ def test_in_the_arena_ids_follow_units_and_ranks_are_those_of_the_features():
         if played.ticks[0] == 30:
             own["health"][1] = 0  # the first in the game's list
             units[-1].remove(1)
+
+    def stop_early(played):
         played.going &= played.ticks < 80
 
-    recording = Sparring(subject, [bout], recorded=True).play(note_who_is_seen).recordings[0]
-    fight = Fight(subject.monster, recording)
+    played = Sparring(subject, [bout], recorded=True).play(note_who_is_seen, stop_early)
+    fight = Fight(subject.monster, played.recordings[0])
     frames = fight.frames(subject.atlas, 0)
     pairs = {
         pair
