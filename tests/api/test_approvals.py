@@ -187,12 +187,15 @@ def test_a_bundle_a_sweep_and_a_red_teams_report_are_held_to_it_too(tmp_path, ne
     (found / "exploits.yaml").write_text("format: 1\nexploits: []\n")
     report = {"format": 1, "keys": {"env.kwargs.command": "theirs"}}
     (found / "redteam.json").write_text(json.dumps(report))
+    key = approvals.approvals_folder().with_name("signing.key")
     new_user()
-    assert said("registry", "add", bundle, "--force", *registry).exit_code == 0
+    added = json.loads(said("registry", "add", bundle, "--json", *registry).stdout)
+    retrain = ["retrain", "climber", "--telemetry", found, "--key", key, *registry]
     for source, *arguments in [
         [bundle, "eval", bundle],
         [bundle, "explain", bundle, "state.json"],
         [bundle, "redteam", bundle],
+        [tmp_path / "registry/files/climber" / added["id"], *retrain],
         [found, "harden", bundle, found],
         [sweep, "sweep", "--resume", "--out", sweep],
     ]:
