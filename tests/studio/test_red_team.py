@@ -71,7 +71,7 @@ def test_the_replay_has_no_input_that_it_does_not_need_and_plays_again(hunt):
     )
     subject = open_subject(ogre() / "run", {"env.kwargs.options.flaws": ["ledge"]})[0]
     with closing(Sandbox(subject, Fight(subject.monster, recording), 20)) as sandbox:
-        assert sandbox.played_on([]).outcome == "lost"
+        assert sandbox.played_on().outcome == "lost"
 
 
 def test_a_flaw_that_is_mended_is_gone_while_another_stays(hunt):
@@ -134,7 +134,7 @@ def test_odd_states_show_broken_invariants(hunt, tmp_path, flaws, change, broken
     ],
 )
 def test_rules_that_trap_it_are_found_in_a_game_with_one_side(hunt, tmp_path, rules, broken):
-    keys = "--rules", write_rules(tmp_path, *rules), "eval.episodes=4"
+    keys = "--rules", write_rules(tmp_path, *rules), "--force", "eval.episodes=4"
     cli_here("bundle", "update", ladder_bundle(), *keys, "--out", tmp_path / "trapped")
     assert broken in hunt("redteam.rounds=0", monster=tmp_path / "trapped")
 

@@ -145,7 +145,8 @@ def test_what_the_check_rejects_is_marked_and_not_signed_unasked(visit, studio, 
     expect(clash).to_have_count(2)
 
     monkeypatch.chdir(studio.folder)
-    with pytest.raises(AssertionError, match=r"(?s)idle never fires.*--force"):
+    refused = pytest.raises(AssertionError, match=r"(?s)idle never fires.*--force")
+    with pytest.warns(match="signed by another key"), refused:
         cli_here(*command)
     assert not (studio.folder / "bundle-rules-2").exists()
 
