@@ -78,11 +78,11 @@ def test_a_flood_from_one_sender_changes_no_decision(release, stable, candidate)
     for worse in ({}, {"latency_ms": 50}, {"outcome": "died"}):
         honest = players(state, "stable", stable) + players(state, "candidate", candidate, **worse)
         old, new = (WORST, BEST) if worse else (BEST, WORST)
-        for names in (["forger"], [None, "", "n/a"]):
-            forged = [line(state, "stable", name, **old) for name in names * 100]
-            forged += [line(state, "candidate", name, **new) for name in names * 100]
-            wanted = "roll back" if worse and stable else "advance" if stable > 40 else "wait"
-            assert decision(release, honest + forged) == wanted, (worse, names)
+        names = ["forger", None, "", "n/a"] * 100
+        forged = [line(state, "stable", name, **old) for name in names]
+        forged += [line(state, "candidate", name, **new) for name in names]
+        wanted = "roll back" if worse and stable else "advance" if stable > 40 else "wait"
+        assert decision(release, honest + forged) == wanted, worse
 
 
 def test_values_that_no_fight_has_are_skipped(release, tmp_path):

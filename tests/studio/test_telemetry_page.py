@@ -55,7 +55,7 @@ def test_each_folder_is_named_and_weighed_as_the_command_line_does(browser, tmp_
     write(tmp_path / "trial", slow)
     keen = [line(state, "stable", "keen") for _ in range(100)]
     rest = [line(state, "stable", str(number), outcome="died") for number in range(9)]
-    write(tmp_path / "live/monday", keen)
+    write(tmp_path / "live/monday", [*keen, line(state, "candidate", "new")])
     write(tmp_path / "live/tuesday", [*rest, line(state, "candidate", None, broken="<b>fell</b>")])
     with studio_in(tmp_path) as studio, page_of(browser, f"{studio.url}#telemetry") as page:
         for folder in (listed := studio.ask("telemetry")["folders"]):

@@ -171,8 +171,8 @@ def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
                 counted(one[f"{noun}s"], noun) for noun in ("fight", "player", "death")
             )
             yield f"{arm}: {fights} of {players}, with {deaths}. {one['drifted']:,} drifted."
-        if one["unnamed"] > 1:
-            yield f"  {one['unnamed']:,} of them name no player, and count as one player's."
+        if one["unnamed"]:
+            yield f"  Fights that name no player are no evidence: {one['unnamed']:,} of these."
     if found["objectives"]:
         yield f"{'':<11}{'stable':>8}{'candidate':>11}  {'change, within':<20}{'margin':>6}"
     for name, one in found["objectives"].items():

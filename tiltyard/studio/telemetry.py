@@ -89,11 +89,12 @@ def _weighed(history: Path, fights: Sequence[Logged]) -> dict[str, Any]:
 
 
 def _counts(fights: Sequence[Logged]) -> dict[str, Any]:
-    """Every share is a mean over players, as a release's are."""
+    """Every share is a mean over players, as a release's are. With no player, it is over fights."""
+    named = [one for one in fights if one.player]
 
     def share(of: Callable[[Logged], float | None]) -> float | None:
         means = PlayerMeans()
-        for fight in fights:
+        for fight in named or fights:
             means.add(fight.player, of(fight))
         return float(values.mean()) if len(values := means.values()) else None
 
@@ -104,7 +105,7 @@ def _counts(fights: Sequence[Logged]) -> dict[str, Any]:
     return {
         "species": Counter(one.species for one in fights).most_common(1)[0][0],
         "fights": len(fights),
-        "players": len({one.player for one in fights}),
+        "players": len({one.player for one in named}),
         "death_rate": share(lambda one: None if one.outcome == "left" else one.outcome == "died"),
         "win_rate": share(OBJECTIVES["wins"].of),
         "drifted": share(lambda one: (one.drift or 0) > 1),

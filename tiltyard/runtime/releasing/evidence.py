@@ -79,6 +79,8 @@ class Arm:
         self.unnamed += fight.player is None
         self.deaths += fight.outcome == "died"
         self.drifted += (fight.drift or 0) > 1
+        if fight.player is None:  # Any player could send these as well, and so count twice.
+            return
         for name, objective in OBJECTIVES.items():
             self.means[name].add(fight.player, objective.of(fight))
 

@@ -27,7 +27,7 @@ class Logged(BaseModel):
     bundle: str
     species: str = ""
     release: str = ""
-    player: str | None = None  # All fights without one count as those of a single player.
+    player: str | None = None  # A fight without one is shown, but is no evidence.
     level: float = Field(ge=0, le=1)
     outcome: Literal["won", "died", "lost", "draw", "left"]
     seconds: Duration

@@ -45,7 +45,7 @@ class Breaches:
 
 
 class Invariants:
-    """A player counts once, however many lines they send."""
+    """A player counts once, however many lines they send. A line with no player is only shown."""
 
     def __init__(self) -> None:
         self._breaches = {name: Breaches() for name in INVARIANTS}
@@ -55,7 +55,8 @@ class Invariants:
     def add(self, fight: Logged, arm: str, percent: int) -> None:
         # Nobody has the stable version at 100%, so those fights are set against the step before.
         step = min(percent, 50)
-        self._fights[arm, step][fight.player] += 1
+        if fight.player:
+            self._fights[arm, step][fight.player] += 1
         if arm == "candidate":
             self._planned[step] = max(percent, self._planned.get(step, 0))
         for name, is_broken in INVARIANTS.items():
@@ -73,7 +74,8 @@ class Invariants:
         for name, one in self._breaches.items():
             if not one.fights:
                 continue
-            old, new = ([shares[step] for step in one.steps[arm].values()] for arm in ARMS)
+            met = (one.steps[arm].items() for arm in ARMS)
+            old, new = ([shares[step] for player, step in own if player] for own in met)
             others = sorted(new)[1:]  # without the player who weighs most against it
             ratio = log_likelihood_ratio(old, others)
             holds = ratio >= np.log(TO_HOLD) and len(others) > _NEGLIGIBLE * players["candidate"]

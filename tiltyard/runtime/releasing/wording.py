@@ -25,7 +25,8 @@ def missed_objective(name: str, found: Found, percent: int) -> str:
 
 
 def missed_invariant(name: str, found: Found) -> str:
-    return f"{_counts(name, found)}, as in {report(found['lines'][0])}"
+    first = next(line for line in found["lines"] if line["player"])
+    return f"{_counts(name, found)}, as in {report(first)}"
 
 
 def would_roll_back(causes: list[str]) -> str:
@@ -33,6 +34,8 @@ def would_roll_back(causes: list[str]) -> str:
 
 
 def invariant_sentence(name: str, found: Found) -> str:
+    if not found["candidate"]["met"]:
+        return f"{name.capitalize()} in fights that name no player, which are no evidence."
     return f"{_counts(name, found).capitalize()}. {_VERDICTS[found['verdict']]}"
 
 

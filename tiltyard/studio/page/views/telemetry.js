@@ -100,7 +100,8 @@ function allFights(bundles) {
       table(COLUMNS, rows),
       note(
         "These are all of the folder's fights. In every share each player counts once, " +
-          "however often they play. Times and charts are of single fights.",
+          "however often they play. Fights that name no player count only where all are such. " +
+          "Times and charts are of single fights.",
       ),
     ),
     h(
