@@ -1,6 +1,7 @@
 """The red team on flaws that are planted, and then mended."""
 
 import json
+import warnings
 from contextlib import closing
 from pathlib import Path
 
@@ -135,7 +136,8 @@ def test_odd_states_show_broken_invariants(hunt, tmp_path, flaws, change, broken
 )
 def test_rules_that_trap_it_are_found_in_a_game_with_one_side(hunt, tmp_path, rules, broken):
     keys = "--rules", write_rules(tmp_path, *rules), "--force", "eval.episodes=4"
-    cli_here("bundle", "update", ladder_bundle(), *keys, "--out", tmp_path / "trapped")
+    with warnings.catch_warnings(action="ignore"):  # `rules check` sees the second trap too.
+        cli_here("bundle", "update", ladder_bundle(), *keys, "--out", tmp_path / "trapped")
     assert broken in hunt("redteam.rounds=0", monster=tmp_path / "trapped")
 
 

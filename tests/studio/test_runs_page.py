@@ -98,13 +98,15 @@ def test_runs_come_go_and_are_replaced_while_the_page_is_open(page, tmp_path):
 
 
 def test_a_chart_says_what_each_figure_is(page, tmp_path):
-    names = ["long", "short", *(f"a-pipeline-with-a-long-name/stage-{n}" for n in range(3))]
+    names = ["long", "short", *(f"a-pipeline-with-a-long-name/stage-{n}" for n in range(10))]
     write_run(tmp_path / "long", [0] * 999 + [8])
     for name in names[1:]:
         write_run(tmp_path / name, [1e-9, -12345])
     tick(page, *names)
     legend, chart = page.locator(".legend li"), page.get_by_label("train/loss")
     expect(legend.locator(".swatch")).to_have_text(names)
+    colours = "lines => lines.map(one => getComputedStyle(one).stroke)"
+    assert len(set(chart.locator("polyline").evaluate_all(colours))) == len(names)
     expect(legend.first).to_have_text("longlatest8")
     expect(page.locator("figcaption")).to_contain_text("smoothed")
     chart.hover(position={"x": chart.bounding_box()["width"] - 2, "y": 50})
@@ -141,7 +143,7 @@ def test_a_page_outlives_its_studio_and_needs_the_next_ones_token(browser, tmp_p
 
 
 def test_a_strangers_monster_is_noticed_and_opens_only_once_approved(page, tmp_path, monkeypatch):
-    page.get_by_role("link", name="Teacher").click()
+    page.get_by_role("link", name="What if").click()
     expect(page.locator("main")).to_contain_text("No monster here yet")
     copy = shutil.copytree(ogre() / "bundle", tmp_path / ".copying")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home := tmp_path / ".another-user"))
@@ -149,8 +151,8 @@ def test_a_strangers_monster_is_noticed_and_opens_only_once_approved(page, tmp_p
     expect(page.locator(".approval pre")).to_contain_text("tests.toy_duels:Corridor")
     assert not home.exists()
     button(page, "Approve and open").click()
-    expect(page.locator("main")).to_contain_text("No planner's fights here")
+    expect(page.locator(".chosen")).to_contain_text("Approach")
 
-    page.evaluate("location.hash = 'teacher?monster=gone'")
+    page.evaluate("location.hash = 'what-if?monster=gone'")
     expect(page.get_by_role("alert")).to_contain_text("gone")
     expect(page.get_by_label("Monster")).to_have_value("gone")

@@ -7,14 +7,12 @@ import pytest
 import tiltyard
 from tests.running import ROOT
 from tests.studio_pages import expect, overflowing
-from tests.studios import studio_in
+from tests.studios import page_of, studio_in
 from tests.toy_games import RASH_STAY
 from tests.toy_monsters import JUMPER, train_monster
 from tiltyard.api.subjects import open_subject
-from tiltyard.studio.contents import contents_of
 from tiltyard.studio.experience import Experience
-from tiltyard.studio.folder import Folder
-from tiltyard.studio.plans import replay_plans
+from tiltyard.studio.plans import read_plans, replay_plans
 from tiltyard.studio.teaching import beside_network, beside_writer
 
 
@@ -67,6 +65,8 @@ def test_trained_students_never_part_from_their_own_planner_alone(visit):
     expect(page.locator(".sticks")).to_contain_text("They never part")
 
     page.get_by_label("Teacher").select_option("imp/generate")
+    expect(page.get_by_label("Student")).to_have_value("imp/sft")
+    page.get_by_label("Student").select_option(label="run/distil")
     expect(page.locator(".told")).to_contain_text("not known to have learned from imp/generate")
     expect(page.locator(".sticks h2")).to_have_text("They first part at step 1, in the tactic")
     planners_steps = column(page, 2).all_inner_texts()
@@ -83,16 +83,21 @@ def test_a_bookmark_to_what_is_missing_shows_nothing_else(visit):
     expect(page.get_by_label("Student")).to_have_value("gone")
 
 
-def test_every_language_student_of_a_planner_is_offered(studio, tmp_path):
-    for stage, name in (("generate", "generate"), ("sft", "dpo")):
-        shutil.copytree(studio.folder / "imp" / stage, tmp_path / name)
-    assert contents_of(Folder(tmp_path)).writers == ["dpo"]
+def test_a_language_student_is_shown_with_no_network_in_the_folder(browser, studio, tmp_path):
+    shutil.copytree(studio.folder / "imp/generate", tmp_path / "generate")
+    with studio_in(tmp_path) as alone, page_of(browser, f"{alone.url}#teacher") as page:
+        expect(page.get_by_role("alert")).to_have_text("No student of generate is here yet.")
+        shutil.copytree(studio.folder / "imp/sft", tmp_path / "dpo")
+        page.reload()
+        expect(page.get_by_label("Student")).to_have_value("dpo")
+        expect(page.locator("tbody q").first).to_contain_text("Jump")
+        expect(page.locator(".sticks")).to_contain_text("Its reply has no step.")
+        expect(page.locator("main a")).to_have_count(0)  # No game is here to replay a moment.
 
 
 @pytest.fixture(scope="module")
 def plan(studio):
-    subject = open_subject(studio.folder / "imp/distil")[0]
-    return replay_plans(subject, studio.folder / "imp/generate")[0]
+    return read_plans(studio.folder / "imp/generate")[0]
 
 
 @pytest.mark.parametrize(
@@ -109,7 +114,7 @@ def plan(studio):
     ],
 )
 def test_they_part_wherever_the_similarity_is_under_one(plan, old, new, level):
-    replies = {one.prompt: one.reply.replace(old, new) for one in plan.made.steps}
+    replies = {one.prompt: one.reply.replace(old, new) for one in plan.steps}
     found = beside_writer(replies.get, plan)
     assert (found["parting"] or {}).get("level") == level
     assert (found["steps"][0]["similarity"] == 1) == found["steps"][0]["is_alike"] == (not level)

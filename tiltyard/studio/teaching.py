@@ -16,6 +16,7 @@ from tiltyard.studio.explaining import Decision
 from tiltyard.studio.fights import Fight
 from tiltyard.studio.plans import Plan
 from tiltyard.studio.sparring import Sparring
+from tiltyard.teachers.trajectories import Trajectory
 
 Writer = Callable[[str], str]  # a language model, from a prompt to its reply
 Row = dict[str, Any]
@@ -38,7 +39,7 @@ def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
     taught, chosen = fight.actions, fight.moments().decided(subject.monster).actions
     paths, names = np.array(subject.side.tree.ancestors), subject.actions
     agreed = (paths[taught] == paths[chosen]).mean(1)
-    rows = _planner_steps(plan)
+    rows = _planner_steps(plan.made)
     for row, (start, end) in zip(rows, pairwise(plan.starts), strict=True):
         pairs = Counter(zip(chosen[start:end], taught[start:end], strict=True))
         row["similarity"] = float(agreed[start:end].mean())
@@ -47,7 +48,7 @@ def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
             {"student": names[own], "teacher": names[planners], "ticks": ticks}
             for (own, planners), ticks in pairs.items()
         ]
-    if parting := _parting(plan, rows):
+    if parting := _parting(plan.made, rows):
         tick = int((taught != chosen).argmax())
         decision = Decision(subject, fight.moments(tick, tick + 1))
         parting |= decision.features(experience) | {
@@ -59,17 +60,13 @@ def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
             "teachers_chance": round(float(decision.chances[taught[tick]]), 4),
         }
     alone = Sparring(subject, [Bout(plan.made.seed, plan.made.settings)]).play()
-    outcomes = {
-        "teacher": plan.recording.outcome,
-        "student": outcome_for(alone.side, alone.winners[0]),
-    }
-    return {"steps": rows, "parting": parting, "outcomes": outcomes}
+    return {"steps": rows, "parting": parting, "alone": outcome_for(alone.side, alone.winners[0])}
 
 
-def beside_writer(write: Writer, plan: Plan) -> dict[str, Any]:
+def beside_writer(write: Writer, made: Trajectory) -> dict[str, Any]:
     """A step's similarity is the one that SRL rewards. It is alike only if every field is."""
-    rows = _planner_steps(plan)
-    for row, step in zip(rows, plan.made.steps, strict=True):
+    rows = _planner_steps(made)
+    for row, step in zip(rows, made.steps, strict=True):
         reply = write(step.prompt)
         taught, own = find_action(step.reply) or {}, find_action(reply)
         differences = list(_differences(taught, own)) if own else []
@@ -79,17 +76,16 @@ def beside_writer(write: Writer, plan: Plan) -> dict[str, Any]:
             "is_alike": bool(own) and not differences,
             "differences": differences,
         }
-    if parting := _parting(plan, rows):
+    if parting := _parting(made, rows):
         fields = [one["field"] for one in rows[parting["step"]]["differences"]]
         named = (level for field, level in _LEVELS.items() if field in fields)
         parting["level"] = next(named, f"field {fields[0]}" if fields else "form of the reply")
-    return {"steps": rows, "parting": parting, "outcomes": {"teacher": plan.recording.outcome}}
+    return {"steps": rows, "parting": parting}
 
 
-def _planner_steps(plan: Plan) -> list[Row]:
+def _planner_steps(made: Trajectory) -> list[Row]:
     """Return the planner's steps as it wrote them, which are the same beside every student."""
-    starts = zip(plan.made.steps, plan.starts, strict=False)
-    return [{"tick": tick, "teacher": _step(one.reply)} for one, tick in starts]
+    return [{"teacher": _step(one.reply)} for one in made.steps]
 
 
 def _step(reply: str) -> dict[str, Any]:
@@ -123,8 +119,8 @@ def _level(teacher: str, student: str) -> str:
     return next((name for name, one, other in upper if one != other), "execution")
 
 
-def _parting(plan: Plan, rows: list[Row]) -> dict[str, Any] | None:
-    for number, (row, step) in enumerate(zip(rows, plan.made.steps, strict=True)):
+def _parting(made: Trajectory, rows: list[Row]) -> dict[str, Any] | None:
+    for number, (row, step) in enumerate(zip(rows, made.steps, strict=True)):
         if not row["is_alike"]:
-            return {"step": number, "tick": row["tick"], "prompt": step.prompt}
+            return {"step": number, "prompt": step.prompt}
     return None

@@ -10,7 +10,7 @@ const FALLBACKS = {
   invalid: "The network's action was refused",
 };
 const tintOf = (monster, action) =>
-  colour(Math.max(monster.intents.indexOf(action.split("/")[0]), 0));
+  colour(Math.max(monster?.intents.indexOf(action.split("/")[0]) ?? 0, 0));
 export const part = (title, ...body) => h("div.part", h("h3", title), body);
 
 export function action(monster, path) {

@@ -117,4 +117,11 @@ export const number = (value) =>
 
 export const count = (many, thing) =>
   `${many.toLocaleString("en")} ${thing}${many === 1 ? "" : "s"}`;
-export const colour = (place) => `var(--series-${place % 10})`;
+
+/** There are ten hues. Each further ten places have them in a darker or a lighter shade. */
+export function colour(place) {
+  const round = Math.floor(place / 10),
+    kept = 100 * 0.55 ** Math.ceil(round / 2);
+  const shade = round % 2 ? "var(--ink)" : "var(--card)";
+  return `color-mix(in srgb, var(--series-${place % 10}) ${kept}%, ${shade})`;
+}

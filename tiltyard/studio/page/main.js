@@ -23,7 +23,7 @@ const VIEWS = {
   runs: { title: "Runs", draw: runs },
   inspector: { title: "Inspector", draw: inspector, hasMonster: true },
   "what-if": { title: "What if", draw: whatIf, hasMonster: true },
-  teacher: { title: "Teacher", draw: teacher, hasMonster: true },
+  teacher: { title: "Teacher", draw: teacher, hasMonster: true, isMonsterOptional: true },
   heat: { title: "Heat maps", draw: heat, hasMonster: true },
   rules: { title: "Rules", draw: rules, hasMonster: true },
   lore: { title: "Lore", draw: lore },
@@ -47,6 +47,7 @@ async function draw(name, isCurrent) {
   if (!VIEWS[name].hasMonster) return VIEWS[name].draw({ contents });
   const path = place().monster ?? contents.monsters[0]?.path;
   if (path == null) {
+    if (VIEWS[name].isMonsterOptional) return VIEWS[name].draw({ contents, monster: null });
     return empty(
       "No monster here yet",
       "Train one into this folder: ",

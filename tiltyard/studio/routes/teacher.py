@@ -1,8 +1,11 @@
 """The routes of the Teacher view."""
 
+from contextlib import suppress
+
 from tiltyard.core.errors import BadInput
 from tiltyard.studio import teaching
 from tiltyard.studio.library import Library
+from tiltyard.studio.plans import read_plans
 from tiltyard.studio.routes import Answer, Place
 
 
@@ -16,14 +19,28 @@ class TeacherRoutes:
         stage = self._library.experience(monster).stage
         return {"plans": stage and self._folder.name_of(stage)}
 
-    def teacher(self, monster: str, plans: str, number: Place, writer: str | None) -> Answer:
-        experience = self._library.experience(monster)
-        every = experience.plans(self._folder.find(plans))
+    def teacher(self, monster: str | None, plans: str, number: Place, writer: str | None) -> Answer:
+        """Compare a fight's steps with those of the language model `writer`, or else the monster.
+
+        `starts` has each step's tick. It is None where no monster's game can replay the fight.
+        """
+        every = read_plans(stage := self._folder.find(plans))
         if number >= len(every):
             raise BadInput(f"There is no fight {number + 1} of {plans}: the last is {len(every)}.")
-        plan = every[number]
+        made, replayed = every[number], None
         if writer:
-            beside = teaching.beside_writer(self._library.writer(writer), plan)
+            beside = teaching.beside_writer(self._library.writer(writer), made)
+            with suppress(BadInput):  # A language model needs no game, so any monster may be open.
+                replayed = self._library.experience(monster).plans(stage)[number] if monster else None
+        elif monster:
+            experience = self._library.experience(monster)
+            replayed = experience.plans(stage)[number]
+            beside = teaching.beside_network(experience, replayed)
         else:
-            beside = teaching.beside_network(experience, plan)
-        return {"plans": [one.made.scenario for one in every]} | beside
+            raise BadInput(f"No student of {plans} is here yet.")
+        outcome = "won" if made.won else "did not win"
+        return beside | {
+            "plans": [one.scenario for one in every],
+            "outcome": replayed.recording.outcome if replayed else outcome,
+            "starts": replayed.starts if replayed else None,
+        }

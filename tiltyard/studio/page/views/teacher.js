@@ -29,23 +29,23 @@ export async function teacher({ contents, monster }) {
       ".",
     );
   }
-  const { plans: own } = await ask("planner", { monster: monster.path });
+  const network = monster?.path ?? null;
+  const own = network && (await ask("planner", { monster: network })).plans;
   const plans = place().plans ?? own ?? contents.plans[0],
-    number = Number(place().plan ?? 0),
-    writer = place().writer || null;
-  const found = await ask("teacher", { monster: monster.path, plans, number, writer }).catch(
+    number = Number(place().plan ?? 0);
+  // The planner's own student comes first: its network, or else a language model.
+  const writers = contents.writers.filter((one) => parent(one) === parent(plans));
+  const writer = (place().writer ?? (plans !== own && writers.at(-1))) || null;
+  const found = await ask("teacher", { monster: network, plans, number, writer }).catch(
     (error) => ({ error }),
   );
   const choice = (label, ...rest) => labelled(label, menu(label, ...rest));
-  const students = [
-    ["", monster.path],
-    ...contents.writers.filter((one) => parent(one) === parent(plans)),
-  ];
+  const students = [...(network ? [["", network]] : []), ...writers];
   const fights = found.plans?.map((one, n) => [n, `${n + 1}: ${one}`]);
   const toolbar = h(
     "div.toolbar",
     choice("Teacher", contents.plans, plans, (one) => go({ plans: one, plan: null, writer: null })),
-    choice("Student", students, writer, (one) => go({ writer: one || null })),
+    students.length > 0 && choice("Student", students, writer, (one) => go({ writer: one })),
     found.plans && choice("Fight", fights, number, (plan) => go({ plan })),
   );
   if (found.error) {
@@ -53,13 +53,14 @@ export async function teacher({ contents, monster }) {
     return [toolbar, problem(found.error), number !== 0 && first];
   }
 
-  const { steps, parting, outcomes } = found,
+  const { steps, parting, starts } = found,
     at = (tick) => link("inspector", { fight: `plan/${number}/${plans}`, tick });
+  const partingMoment = parting && starts && at(parting.tick ?? starts[parting.step]);
   const rows = steps.map((one, step) =>
     h(
       "tr",
       { class: step === parting?.step ? "parting" : !one.is_alike && "differs" },
-      h("td", h("a", { href: at(one.tick) }, step + 1)),
+      h("td", starts ? h("a", { href: at(starts[step]) }, step + 1) : step + 1),
       h("td", written(monster, one.teacher)),
       h("td", writer ? reply(monster, one) : choices(monster, one)),
       h(
@@ -79,8 +80,8 @@ export async function teacher({ contents, monster }) {
       "div.figures",
       figure(similarity(mean), "mean similarity"),
       figure(`${steps.filter((one) => one.is_alike).length} of ${steps.length}`, "steps alike"),
-      figure(outcomes.teacher, "the planner"),
-      outcomes.student && figure(outcomes.student, "the student, by itself"),
+      figure(found.outcome, "the planner"),
+      found.alone && figure(found.alone, "the student, by itself"),
     ),
     h(
       "div.split",
@@ -91,7 +92,7 @@ export async function teacher({ contents, monster }) {
       h(
         "div.sticks",
         parting
-          ? whereTheyPart(monster, steps[parting.step], parting, at)
+          ? whereTheyPart(monster, steps[parting.step], parting, partingMoment)
           : card("They never part", note("Every step of this fight is alike.")),
       ),
     ),
@@ -138,7 +139,7 @@ function choices(monster, step) {
   );
 }
 
-function whereTheyPart(monster, step, parting, at) {
+function whereTheyPart(monster, step, parting, href) {
   const student = step.choices
     ? [
         parts.action(monster, parting.student),
@@ -155,6 +156,6 @@ function whereTheyPart(monster, step, parting, at) {
     parts.part("The student", student),
     parting.features && parts.features(parting),
     parts.part("What the planner was told", h("pre", parting.prompt)),
-    h("div.toolbar", h("a.button", { href: at(parting.tick) }, "Inspect that moment")),
+    href && h("div.toolbar", h("a.button", { href }, "Inspect that moment")),
   );
 }
