@@ -96,14 +96,29 @@ def test_values_that_no_fight_has_are_skipped(release, tmp_path):
 
 def test_an_open_objective_beyond_its_margin_holds_the_release(release):
     state = release.state()
-    lines = both_arms(state)
-    for raters, wanted in ((1, "advance"), (10, "wait")):
-        rated = meeting(state, "stable", 10, rating=5) + meeting(
-            state, "candidate", raters, rating=1
-        )
+    lines = players(state, "stable", 2000) + players(state, "candidate", 2000)
+    for old, new, holds in [
+        ([5] * 10, [1] * 10, True),
+        ([5, 5], [1, 2], True),
+        ([5] * 10, [1], False),  # In each of these, one player alone puts it beyond.
+        ([5] * 10, [1, 5], False),
+        ([3, 5], [3] * 10, False),
+    ]:
+        rated = [
+            line(state, arm, f"{arm}-{number}", rating=one)
+            for arm, ratings in (("stable", old), ("candidate", new))
+            for number, one in enumerate(ratings)
+        ]
         found = weighed(release, lines + rated)
         assert found["objectives"]["rating"]["verdict"] == "open"
-        assert found["waits_for"] == ["rating"] * (wanted == "wait")
+        assert found["waits_for"] == ["rating"] * holds, (old, new)
+
+
+def test_a_step_says_when_the_telemetry_is_of_another(release, command):
+    state = release.state()
+    said = f"no fight of this step, whose `release` is {state['label']}"
+    assert said in command("step", players(state | {"label": "other/10"}, "stable", 3)).stdout
+    assert said not in command("step", players(state, "stable", 3)).stdout
 
 
 def test_a_few_machines_that_slept_hide_no_slowness_and_a_few_slow_players_count(release):

@@ -165,6 +165,8 @@ def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
 def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
     from tiltyard.runtime.releasing import wording
 
+    if not any(one["fights"] for one in found["arms"].values()):
+        yield f"The telemetry has no fight of this step, whose `release` is {found['label']}."
     for arm, one in found["arms"].items():
         if one["fights"]:
             fights, players, deaths = (

@@ -110,8 +110,7 @@ def _compared(old: Array, new: Array, objective: Objective, margin: float) -> di
     lead, fewest = objective.better * change + margin, min(len(old), len(new))
     is_open = fewest < LEAST_PLAYERS or abs(lead) <= reach
     verdict = "open" if is_open else "kept" if lead > 0 else "missed"
-    estimate = _without_extremes(new).mean() - _without_extremes(old).mean()
-    is_beyond = fewest > 2 and bool(objective.better * estimate < -margin)
+    is_beyond = fewest > 1 and _gain(objective.better * old, objective.better * new) < -margin
     return {
         "stable": float(old.mean()),
         "candidate": float(new.mean()),
@@ -121,6 +120,13 @@ def _compared(old: Array, new: Array, objective: Objective, margin: float) -> di
         "verdict": verdict,
         "holds": verdict != "kept" and (objective.is_needed or is_beyond),
     }
+
+
+def _gain(old: Array, new: Array) -> float:
+    """Return the candidate's lead without any one player's weight. Of two, the kinder counts."""
+    before = _without_extremes(old).mean() if len(old) > 2 else old.min()
+    after = _without_extremes(new).mean() if len(new) > 2 else new.max()
+    return float(after - before)
 
 
 def _bounded(old: Array, new: Array, margin: float) -> tuple[Array, Array]:
