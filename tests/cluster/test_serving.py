@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import pickle
 import re
 import select
 import socket
@@ -31,6 +32,7 @@ from tiltyard import BadInput, cluster
 from tiltyard.api.answering import Models
 from tiltyard.api.serving import ServeConfig, serve
 from tiltyard.cluster.request_bodies import Bodies, Refused
+from tiltyard.core.runs import approvals
 from tiltyard.core.runs.approving import NotApproved
 from tiltyard.runtime import Remote
 from tiltyard.runtime.trust import Trust
@@ -141,7 +143,7 @@ def test_a_body_that_stalls_is_given_up():
 
 
 def test_it_ends_when_its_raylet_dies():
-    command = [*COMMAND, "serve", ladder_bundle(), "--port=0"]
+    command = [*COMMAND, "serve", ladder_bundle(), "--port=0", "--any-signer"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
         try:
@@ -175,6 +177,18 @@ def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch, tmp
         with pytest.raises(BadInput, match=cause):
             Models(source, Trust.of(key, any_signer=True))
     assert Models(bundle, Trust.of(None, any_signer=True))([("act", ASKED)])[0]["actions"]
+
+
+def test_a_replica_with_another_home_has_the_users_approvals(monkeypatch, tmp_path):
+    run = str(ladder_bundle() / "origin")  # It names the module of its game.
+    monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)
+    monkeypatch.setattr("tiltyard.cluster.serving.bound", lambda load, *_: pickle.dumps(load))
+    monkeypatch.setattr(approvals, "_in_this_process", set())
+    with_approvals = cluster.application({"source": run})
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))
+    with pytest.raises(NotApproved):
+        pickle.loads(cluster.application({"source": run}))()
+    assert pickle.loads(with_approvals)()([("act", ASKED)])[0]["actions"]
 
 
 def test_beyond_loopback_it_needs_a_token(monkeypatch):
