@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 import tiltyard
 from tests.running import cli_here
 from tests.toy_bundles import (
+    altered,
     checked_out,
     field_of,
     ladder_bundle,
@@ -22,12 +24,14 @@ from tests.toy_bundles import (
 )
 from tests.toy_games import write_rules
 from tiltyard.api.bundles import update_bundle
+from tiltyard.api.registering import register
+from tiltyard.api.retraining import retrain
 from tiltyard.cli.main import app
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.signing import make_keys, open_seal, signed, signing_key
 from tiltyard.recipes.keys import read_overrides
 from tiltyard.runtime import Runtime
-from tiltyard.runtime.bundle import Bundle
+from tiltyard.runtime.bundle import RULES, Bundle
 from tiltyard.runtime.releasing.registry import Registry
 
 
@@ -93,6 +97,46 @@ def test_rules_that_were_changed_after_signing_are_not_signed_anew(tmp_path):
         with pytest.warns(match="trained under"), pytest.raises(tiltyard.BadInput, match=refusal):
             tiltyard.export_model(run, out, format="onnx")
     assert not out.exists()
+
+
+def test_a_bundle_gets_a_new_key_only_if_its_old_one_is_named(tmp_path):
+    theirs, their_name = make_keys(tmp_path / "theirs")
+    swapped, out = altered(ladder_bundle(), tmp_path / "swapped", key=theirs), tmp_path / "out"
+    update = ["bundle", "update", swapped, "--rules", swapped / "rules.yaml", "--out", out]
+    for options, cause in (
+        ([], f"not by your key {own_key()}, so nothing was signed"),
+        (["--force"], "nothing was signed"),
+        (["--trusted-key", own_key()], "which is not trusted"),
+        (["--trusted-key", ""], "is no trusted key"),
+    ):
+        result = CliRunner().invoke(app, [*map(str, update), *options])
+        assert (result.exit_code, cause in result.output, out.exists()) == (2, True, False)
+    cli_here(*update, "eval.episodes=1", "--trusted-key", their_name)
+    assert Bundle.read(out).signer.hex() == own_key()
+
+
+def test_retrain_believes_a_bundles_signature_and_not_its_entry(tmp_path):
+    swapped = altered(ladder_bundle(), tmp_path / "swapped", key=make_keys(tmp_path / "theirs")[0])
+    entry = register(registry := Registry(tmp_path / "registry"), swapped)
+    stored = f"versions/climber/{entry['id']}.json"
+    registry.shelf.write_json(stored, entry | {"signer": own_key()})
+    with pytest.raises(tiltyard.BadInput, match="which is not trusted"):
+        retrain(registry, "climber", "unread", None, out=None, key=None, local=True, force=False)
+
+
+def test_export_signs_no_new_rules_that_the_check_rejects(tmp_path):
+    """`arena_bundle` shows that those of its training are exported, with a warning."""
+    rules = write_rules(tmp_path, {"when": "world.wind > 50", "never": "Jump"})
+    run, out = ladder_bundle() / "origin", tmp_path / "out"
+    keys = {"rules.file": rules, "eval.episodes": 1}
+    with pytest.raises(tiltyard.BadInput, match=r"(?s)never fires.*Nothing was exported"):
+        tiltyard.export_model(run, out, keys, format="onnx")
+    assert not out.exists()
+    Path(rules).write_text(signed(Path(rules).read_text(), signing_key(None)))
+    assert (
+        b"wind > 50"
+        in Bundle.read(tiltyard.export_model(run, out, keys, format="onnx")).files[RULES]
+    )
 
 
 def test_a_registry_that_git_converted_gives_the_bundles_that_were_stored(tmp_path):

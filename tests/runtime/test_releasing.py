@@ -67,6 +67,7 @@ def test_versions_are_added_listed_shown_fetched_and_released(place, lazy, tmp_p
     )
     said(place, "registry", "get", first["version"], "--out", tmp_path / "got")
     assert Bundle.read(tmp_path / "got").id == first["id"]
+    assert (tmp_path / "got/.gitattributes").read_text() == "* -text\n"
 
     assert said(place, "release", "start", first["version"])["percent"] == 100
     assert said(place, "release", "start", "climber", "wins=0.03")["margins"]["wins"] == 0.03

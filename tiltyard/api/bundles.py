@@ -21,7 +21,13 @@ from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.runs.outputs import filling, local_folder, vacant
 from tiltyard.envs.game.rules.checking import describe_problems, refuse_to_sign
 from tiltyard.envs.game.rules.file import RuleFile
-from tiltyard.envs.game.rules.signing import is_same_key, key_name, signed, signing_key
+from tiltyard.envs.game.rules.signing import (
+    is_same_key,
+    key_name,
+    signed,
+    signing_key,
+    trusted_bytes,
+)
 from tiltyard.envs.tasks.plans import read_card
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
@@ -37,6 +43,19 @@ def is_a_monster(config: RunConfig, saved: Checkpoint) -> bool:
     """A game's own network, which is what the cores run."""
     is_its_own = config.policy.name in ("ppo", "distil") and not config.policy.model
     return is_its_own and "outline" in saved.spaces
+
+
+def export_bundle(origin: Origin, folder: Path, key: Folder | None) -> Bundle:
+    """Write a run's bundle. Unsigned rules with a problem pass only if it trained under them."""
+    rules, used = origin.field.terms.rules, origin.config.rules.used
+    if rules and not rules.seal.signer and (problems := _problems_of_rules(origin)):
+        if not used or used.sha256 != rules.seal.sha256:
+            raise BadInput(
+                f"{problems}\nNothing was exported. To ship these rules as they are, sign them "
+                "first with `tiltyard rules sign --force`."
+            )
+        warnings.warn(problems, stacklevel=1)
+    return write_bundle(origin, folder, key)
 
 
 def write_bundle(
@@ -90,12 +109,15 @@ def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
             f"{source} has lost the signature that it had in training. Restore it, or give the "
             "rules to ship as rules.file=FILE."
         )
-    field = origin.field
-    if not found.is_intact and (problems := describe_problems(rules, field.source, field.terms)):
-        warnings.warn(problems, stacklevel=1)  # the run was trained under them, so it goes on
     # Git's conversion of a file with mixed line endings could not be undone.
     text = rules.text.replace("\r\n", "\n")
     return RuleFile.of(text if found.is_intact else signed(text, key), RULES)
+
+
+def _problems_of_rules(origin: Origin) -> str:
+    field = origin.field
+    assert field.terms.rules
+    return describe_problems(field.terms.rules, field.source, field.terms)
 
 
 def update_bundle(
@@ -105,25 +127,27 @@ def update_bundle(
     key: Folder | None,
     overrides: Overrides,
     force: bool = False,
+    trusted_key: str | None = None,
 ) -> dict[str, Any]:
-    """Returns the new one's summary, with the old one's scores on the same fights."""
-    old = Bundle.read(local_folder(path))
-    given = read_overrides(overrides)
-    if key_name(signing_key(key)) != old.signer.hex():
-        warnings.warn(
-            f"{path} was signed by another key, {old.signer.hex()}. Games that trust that "
-            "one will refuse this: give it as --key.",
-            stacklevel=1,
+    """Return the new one's summary, with the old one's scores on the same fights.
+
+    The new signature vouches for the old weights, so `key` or `trusted_key` must have signed those.
+    """
+    trusted = None if trusted_key is None else trusted_bytes(trusted_key)
+    old, given = Bundle.read(local_folder(path), trusted), read_overrides(overrides)
+    if not trusted and (own := key_name(signing_key(key))) != old.signer.hex():
+        raise BadInput(
+            f"{path} is signed by {old.signer.hex()}, and not by your key {own}, so nothing was "
+            "signed. If the first is yours too, give its file as --key. To move a bundle to a new "
+            "key, give the old one as --trusted-key."
         )
     location = vacant(out or _beside(path, RuleFile.read(rules).version))
     with Globals().in_use(), filling(location) as folder:
         origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
-        field = origin.field
-        assert field.terms.rules
-        if not force and (
-            problems := describe_problems(field.terms.rules, field.source, field.terms)
-        ):
-            raise refuse_to_sign(problems)
+        if problems := _problems_of_rules(origin):
+            if not force:
+                raise refuse_to_sign(problems)
+            warnings.warn(problems, stacklevel=1)
         targets = {name: one for name, one in old.manifest["targets"].items() if name != DRIFTED}
         facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
         new = write_bundle(origin, folder, key, facts)

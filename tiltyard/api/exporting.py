@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tiltyard.api.bundles import is_a_monster, write_bundle
+from tiltyard.api.bundles import export_bundle, is_a_monster
 from tiltyard.api.opening import open_run
 from tiltyard.api.origin import Origin
 from tiltyard.api.stored import trained_mode
@@ -50,7 +50,7 @@ def export_model(
             weights = outline.fitted(saved.weights, source)
             write_model(outline, weights, folder, system=config.task.system, merge=merge)
         elif form == "onnx" and is_a_monster(config, saved):
-            write_bundle(Origin.at(run, overrides, checkpoint), folder, key)
+            export_bundle(Origin.at(run, overrides, checkpoint), folder, key)
         elif key is not None:
             raise BadInput("--key signs a bundle, which is a monster's with --format onnx.")
         else:

@@ -52,11 +52,12 @@ def retrain(
     parent = registry.find(version)
     given = read_overrides(overrides)
     _refuse_early(parent, key, out)
+    trusted = bytes.fromhex(parent["signer"])  # Anybody can write an entry, but not a signature.
     folder = Path(vacant(out)) if out else RunFolder.unused(f"{parent['name']}-retrained").path
     of_the_game = {name: one for name, one in given.items() if name.startswith(_OF_THE_GAME)}
     stored = known_as(registry.place_of(parent))
     with tempfile.TemporaryDirectory() as scratch, Globals().in_use(), stored:
-        old = Bundle.read(registry.fetch(parent, Path(scratch)))
+        old = Bundle.read(registry.fetch(parent, Path(scratch)), trusted)
         monster, origin = Monster.of(old), Origin.of(old, of_the_game)
         if not (fights := _its_own(read_fights(telemetry), monster)):
             raise BadInput(f"{telemetry} has no fight of {parent['version']}.")
@@ -73,7 +74,7 @@ def retrain(
         )
         settings = matching_settings(origin.field, monster, odd, len(tries), origin.config.seed)
 
-    old = Bundle.read(registry.fetch(parent, folder / "parent"))
+    old = Bundle.read(registry.fetch(parent, folder / "parent"), trusted)
     drifted_alone, mixed = scenario_files(origin.field, settings)
     (folder / _DRIFTED_FILE).write_text(drifted_alone, "utf-8")
     (folder / _MIXED_FILE).write_text(mixed, "utf-8")

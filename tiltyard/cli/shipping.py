@@ -91,6 +91,10 @@ def update_bundle(
         str | None, typer.Option(metavar="DIR", help="[default: BUNDLE-rules-VERSION]")
     ] = None,
     key: Key = None,
+    trusted_key: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The key that signed BUNDLE.  [default: that of --key]"),
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -98,7 +102,7 @@ def update_bundle(
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.api import bundles
 
-        found = bundles.update_bundle(path, rules, out, key, overrides, force)
+        found = bundles.update_bundle(path, rules, out, key, overrides, force, trusted_key)
     show(found, as_json, [f"Wrote a bundle to {found['path']}.", *_bundle_lines(found)])
 
 

@@ -78,7 +78,7 @@ class Bundle:
         }
 
     def copy_to(self, folder: Path) -> None:
-        for name, content in self.files.items():
+        for name, content in (self.files | {GIT_ATTRIBUTES: NO_CONVERSION}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
 
