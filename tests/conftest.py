@@ -1,11 +1,11 @@
 import gc
-import shutil
 import subprocess
 import sys
 
 import pytest
 from hypothesis import settings
 
+from tests.browsers import chromium
 from tests.running import COMMAND, ROOT, rows, wait_until
 from tiltyard.envs.game.rules.signing import make_keys
 
@@ -33,18 +33,8 @@ def _own_key_and_approvals(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def browser():
-    sync_api, chromium = pytest.importorskip("playwright.sync_api"), shutil.which("chromium")
-    if chromium is None:
-        pytest.skip("chromium is not on PATH")
-    quiet = [
-        *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
-        *("--no-first-run", "--disable-quic"),
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",  # so it can look up no host
-    ]
-    with sync_api.sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
+    with chromium() as browser:
         yield browser
-        browser.close()
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ def studio_in(folder, key=None, port=0):
 @contextmanager
 def page_of(browser, url):
     """Fails if the page raises, runs a user's text, or asks another host for anything."""
-    page, complaints = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    page, complaints = browser.new_page(), []
     origin = url.partition("?")[0]
     page.set_default_timeout(90_000)
     page.on("pageerror", lambda error: complaints.append(error.message))

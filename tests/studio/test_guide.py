@@ -16,8 +16,10 @@ from tiltyard.runtime.bundle import Bundle
 
 GUIDE = (ROOT / "docs/guide.md").read_text()
 BRIEFLY = [*as_arguments(QUICK), "stop.updates=1", "eval.episodes=1", "--local"]
+# These players end a fight in seconds. Against others, an untrained hag runs out the clock.
+MIGHTY = "env.kwargs.settings={players: 4, might: 10, skill: 1}"
 ADDED = {
-    "train": [*BRIEFLY, "curriculum.enabled=false"],
+    "train": [*BRIEFLY, "curriculum.enabled=false", MIGHTY],
     "redteam": ["redteam.fights=16", "redteam.rounds=0", "redteam.steps=0"],
     "harden": [*BRIEFLY, "redteam.fights=16"],
     "registry": ["--force"],

@@ -31,7 +31,9 @@ class TeacherRoutes:
         if writer:
             beside = teaching.beside_writer(self._library.writer(writer), made)
             with suppress(BadInput):  # A language model needs no game, so any monster may be open.
-                replayed = self._library.experience(monster).plans(stage)[number] if monster else None
+                replayed = (
+                    self._library.experience(monster).plans(stage)[number] if monster else None
+                )
         elif monster:
             experience = self._library.experience(monster)
             replayed = experience.plans(stage)[number]

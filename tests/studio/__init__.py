@@ -1,0 +1,1 @@
+"""These tests are a package so that they can share one browser."""
