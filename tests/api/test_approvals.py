@@ -1,10 +1,13 @@
 """A stranger's run names a module and a command that leave a mark when they start."""
 
+import gc
 import json
 import pickle
 import shlex
 import shutil
 import sys
+import warnings
+from importlib.machinery import PathFinder
 
 import gymnasium
 import pytest
@@ -14,7 +17,8 @@ import tiltyard
 from tests.running import ROOT, train
 from tests.toy_bundles import ladder_bundle
 from tests.toy_envs import Counting
-from tiltyard.cli.main import app
+from tiltyard.cli.main import app, main
+from tiltyard.core import references
 from tiltyard.core.runs import approvals
 from tiltyard.core.runs.approving import approved, programs_of
 from tiltyard.core.runs.folder import RunFolder
@@ -132,6 +136,33 @@ def test_an_approval_covers_what_was_shown_and_lapses_when_that_changes(stranger
     shutil.copytree(approvals.approvals_folder(), run / "tiltyard/approved")
     new_user()
     refusal(lambda: tiltyard.load(run))
+
+
+def test_working_inside_a_strangers_folder_imports_nothing_there_until_it_is_approved(
+    tmp_path, new_user, monkeypatch
+):
+    new_user()
+    plain = naming(tmp_path, lambda _: None)
+    naming(plain, lambda config: config["env"].update(wrappers=[{"name": "in_here:wrap"}]), "own")
+    (plain / "in_here.py").write_text("wrap = lambda env: env\n")
+    monkeypatch.chdir(plain)
+    monkeypatch.setattr(sys, "path", [one for one in sys.path if one])
+    monkeypatch.setattr(references, "_deferred", {})
+    monkeypatch.setattr(warnings, "formatwarning", warnings.formatwarning)
+    monkeypatch.setattr(gc, "set_threshold", lambda _: None)
+
+    def can_import_after(*arguments):
+        monkeypatch.setattr(sys, "argv", ["tiltyard", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, bool(PathFinder.find_spec("in_here"))
+
+    assert can_import_after("eval", ".", "eval.episodes=1") == (0, False)
+    assert can_import_after("eval", "own") == (2, False)
+    assert can_import_after("approve", "own") == (0, False)
+    assert can_import_after("eval", "own", "eval.episodes=1") == (0, True)
+    sys.path.remove(str(plain))
+    assert can_import_after("train", "--help") == (0, True)
 
 
 def test_a_variable_approves_one_run_for_one_process(stranger, monkeypatch):

@@ -22,6 +22,7 @@ from tiltyard.cli import (
     sweeps,
 )
 from tiltyard.core.errors import BadInput
+from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.core.runs.jobs import is_in_a_job
 
 app = typer.Typer(
@@ -59,11 +60,19 @@ app.add_typer(registry.registry, name="registry")
 app.add_typer(releases.release, name="release")
 app.add_typer(aws.aws, name="aws")
 
+# These open what somebody else may have made, and may be run from inside its folder.
+_OPENING_COMMANDS = {
+    *("approve", "bundle", "eval", "explain", "export", "families"),
+    *("redteam", "registry", "release", "set", "studio"),
+}
+
 
 def main() -> None:
     # As under `python -m`, the user's own modules are found in the folder that they are in.
     if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+        defer_import_folder(str(Path.cwd()))
+    if not _OPENING_COMMANDS.intersection(sys.argv[1:2]):
+        add_deferred_folders()
     # Scanning torch's objects takes a third of its import, and most of the exit.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)

@@ -17,6 +17,9 @@ from tiltyard.core.fingerprints import fingerprint
 
 # Objects given in Python. No import would find some: instances, lambdas, local classes.
 _handed_over: dict[str, object] = {}
+# Each folder that is not on the import path yet, with the entry that it is to stand before.
+_deferred: dict[str, str] = {}
+_LIBRARIES = ("tiltyard", "gymnasium", "ale_py", "ray")  # A run may name these with no approval.
 
 
 def name_of(thing: object) -> str:
@@ -126,6 +129,8 @@ def import_module(name: str, key: str) -> Any:
     if "/" in name or name.endswith(".py") or name.startswith("."):
         dotted = name.removesuffix(".py").strip("./").replace("/", ".")
         raise BadInput(f"{key} names a module, not a file: write {dotted}, not {name}.")
+    if name.partition(".")[0] not in _LIBRARIES:
+        add_deferred_folders()
     with raising_failures(f"module {name}"):
         try:
             return importlib.import_module(name)
@@ -141,6 +146,20 @@ def import_module(name: str, key: str) -> Any:
 def extend_import_path(folders: Iterable[str]) -> None:
     sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     importlib.invalidate_caches()
+
+
+def defer_import_folder(folder: str) -> None:
+    """Keep a folder off the import path until a user's own module is imported.
+
+    Libraries import what they find, so a file such as dill.py there would run unasked.
+    """
+    _deferred[folder] = sys.path[0]
+
+
+def add_deferred_folders() -> None:
+    while _deferred:
+        folder, following = _deferred.popitem()
+        sys.path.insert(sys.path.index(following) if following in sys.path else 0, folder)
 
 
 def import_folder(reference: str) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.references import add_deferred_folders
 from tiltyard.core.rllib_paths import CONSTRUCTOR, PREFIX, STATES
 
 _MODULES = Path("learner_group/learner/rl_module")
@@ -38,6 +39,7 @@ def unpickle(path: Path) -> Any:
         is_msgpack = path.with_suffix(".msgpack").is_file()
         advice = "Save it without use_msgpack." if is_msgpack else "Copy the whole checkpoint."
         raise BadInput(f"{path} is missing. {advice}")
+    add_deferred_folders()  # A pickle may name the user's modules.
     try:
         return pickle.loads(path.read_bytes())
     except ModuleNotFoundError as error:
