@@ -76,7 +76,7 @@ def _with_subject(deed: Tokens, glossary: Glossary) -> Tokens:
     """A clause such as `never hides` goes on from the one before it."""
     if not deed or deed[0] == "it":
         return deed or ("it",)
-    is_verb = any(one.start == 0 for one in glossary.actions.among(deed))
+    is_verb = glossary.actions.begins(deed)
     is_verb &= not (COPULAS.intersection(deed) or deed[0].endswith("ing"))
     return ("it", *deed) if is_verb or lead_of(deed).size else deed
 

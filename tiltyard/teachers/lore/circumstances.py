@@ -20,6 +20,7 @@ from tiltyard.teachers.lore.words import Found, Tokens, split
 
 ALWAYS = "always"
 _UNKNOWN = 'the game has no condition for "{}"'
+_SHORTLIST = 3  # circumstances that are asked about, for a piece that names none
 _DENIALS = word_set("not no nobody without neither")
 _PLACING = word_set("in at under against during facing by on from with")
 # These change nothing in what a condition asks.
@@ -34,7 +35,8 @@ _UNTELLING = (
         "up off away to of enough longer"
     )
 )
-_SHARES = {"half": 50, "third": 33, "quarter": 25, "fifth": 20, "tenth": 10}
+_BEGINS_ANOTHER = word_set("in at during facing against when while if")
+_SHARES = {"half": "50%", "third": "33%", "quarter": "25%", "fifth": "20%", "tenth": "10%"}
 _BELOW = re.compile(one_of("below, under, less than, lower than, beneath") + "|<")
 _ABOVE = re.compile(one_of("above, over, more than, higher than") + "|>")
 _HEALTH = word_set("health hp life hit points")
@@ -48,11 +50,7 @@ def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: 
     """Return the condition under which all of them hold, with `only when` read as `unless`."""
     terms = []
     for link, words in conditions:
-        joining, pieces = _pieces(words)
-        found = list(dict.fromkeys(_read_piece(one, glossary, judge) for one in pieces))
-        is_denied = any(_DENIALS.intersection(one) for one in pieces[:-1])
-        if joining == "or" and (is_denied or not _is_one_term(found[-1].removeprefix("not "))):
-            raise Unread(f'"{" ".join(words)}" can be grouped in two ways')
+        joining, found = _read_pieces(words, glossary, judge)
         term = f" {joining} ".join(found)
         if link != "when":
             term = f"not {term}" if len(found) == 1 and _is_one_term(term) else f"not ({term})"
@@ -62,6 +60,17 @@ def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: 
     return " and ".join(dict.fromkeys(terms)) or ALWAYS
 
 
+def _read_pieces(words: Tokens, glossary: Glossary, judge: Judge) -> tuple[str, list[str]]:
+    """Return the word that joins the pieces of one condition, and the term for each."""
+    joining, pieces = _pieces(words)
+    found = list(dict.fromkeys(_read_piece(one, glossary, judge) for one in pieces))
+    # "Not hurt or alone" has two meanings, and so has "hurt or alone at night".
+    is_denied = any(_DENIALS.intersection(one) for one in pieces[:-1])
+    if joining == "or" and (is_denied or not _is_one_term(found[-1].removeprefix("not "))):
+        raise Unread(f'"{" ".join(words)}" can be grouped in two ways')
+    return joining, found
+
+
 def _is_one_term(term: str) -> bool:
     return term.startswith("(") and ") and " not in term and ") or " not in term
 
@@ -69,92 +78,104 @@ def _is_one_term(term: str) -> bool:
 def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
     """Return the word that joins the pieces, and the pieces."""
     pieces = split(words, {"and", "or", "nor", ","})
-    if not pieces or ("or" in words and "and" in words):
+    is_mixed = "or" in words and "and" in words
+    if not pieces or is_mixed or (words[0] == "whether" and "not" in words):
         raise Unread(_UNKNOWN.format(" ".join(words)))
     if "nor" in words:
         pieces = [pieces[0], *(("not", *one) for one in pieces[1:])]
-    if words[0] == "whether" and "not" in words:
-        raise Unread(_UNKNOWN.format(" ".join(words)))
     return "or" if "or" in words else "and", pieces
 
 
 def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str:
-    if term := _health(piece, glossary) or _by_form(piece, glossary):
+    if term := _plain(piece, glossary):
         return term
-    # "Outnumbered in daylight" is two conditions.
-    for at in range(1, len(piece)):
-        if piece[at] in ("in", "at", "during", "facing", "against", "when", "while", "if"):
-            halves = [
-                _health(one, glossary) or _by_form(one, glossary)
-                for one in (piece[:at], piece[at:])
-            ]
-            if all(halves) and not _DENIALS.intersection(piece[:at]):
-                return " and ".join(filter(None, halves))
+    for at in range(1, len(piece)):  # "Outnumbered in daylight" is two conditions.
+        if piece[at] in _BEGINS_ANOTHER and not _DENIALS.intersection(piece[:at]):
+            first, second = _plain(piece[:at], glossary), _plain(piece[at:], glossary)
+            if first and second:
+                return f"{first} and {second}"
     if found := _by_meaning(piece, glossary, judge):
         return f"({found.when})"
     raise Unread(_UNKNOWN.format(" ".join(piece)))
 
 
+def _plain(piece: Tokens, glossary: Glossary) -> str | None:
+    return _health(piece, glossary) or _by_form(piece, glossary)
+
+
 def _health(piece: Tokens, glossary: Glossary) -> str | None:
     """Read a share of the monster's own health, as in `below 25% health`."""
     said = " ".join(piece).replace(" percent", "%")
-    shares = [word for word in said.split() if word in _SHARES or re.fullmatch(r"[\d.]+%", word)]
+    rest = [word for word in said.split() if word not in _UNTELLING | _HEALTH | _MEASURING]
+    if not (glossary.has_health and _HEALTH.intersection(piece) and len(rest) == 1):
+        return None
+    share = _SHARES.get(rest[0], rest[0])
     is_below, is_above = bool(_BELOW.search(said)), bool(_ABOVE.search(said))
-    if not (glossary.has_health and len(shares) == 1 and is_below != is_above):
+    if not share.endswith("%") or is_below == is_above:
         return None
-    if not _HEALTH.intersection(piece) or set(said.split()) - _UNTELLING - _HEALTH - _MEASURING != {
-        *shares
-    }:
-        return None
-    share = f"{_SHARES[shares[0]]}%" if shares[0] in _SHARES else shares[0]
-    return f"({HEALTH} {'<' if is_below else '>'}{'=' * ('=' in said)} {share})"
+    comparison = ("<" if is_below else ">") + ("=" if "=" in said else "")
+    return f"({HEALTH} {comparison} {share})"
 
 
 def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
     """Read a piece that has the glossary's words, and no others that could change their sense."""
-    found = glossary.circumstances.among(piece)
-    named = {at for one in found for at in range(one.start, one.end)}
+    found, named = glossary.circumstances.among(piece), glossary.circumstances.places(piece)
     rest = [word for at, word in enumerate(piece) if at not in named]
     denials = sum(word in _DENIALS for word in rest)
     if not found or denials > 1 or not set(rest) <= _UNTELLING | _DENIALS | glossary.foes:
         return None
-    whens = list(dict.fromkeys(one.meaning.when for one in found))
     if any(_may_be_anothers(piece, one, glossary) for one in found):
         return None
+    whens = list(dict.fromkeys(one.meaning.when for one in found))
     if len(whens) > 1 and any(when.startswith("not ") for when in whens):
         return None  # "A priest is far" does not mean that a priest is near and all are far.
     term = " and ".join(f"({when})" for when in whens)
-    return term if not denials else f"not {term}" if len(whens) == 1 else f"not ({term})"
+    if not denials:
+        return term
+    return f"not {term}" if len(whens) == 1 else f"not ({term})"
 
 
 def _may_be_anothers(piece: Tokens, named: Found[Circumstance], glossary: Glossary) -> bool:
     """A state, such as wounded or cornered, is the monster's only if nobody else is named."""
     if not (named.meaning.when.startswith("self.") or piece[named.start].endswith("ed")):
         return False
+    if len({one.meaning for one in glossary.circumstances.among(piece)}) > 1:
+        return True  # "a wounded priest"
+    if "its" in piece[: named.start] and {"is", "are"}.intersection(piece):
+        return True  # "its mate is wounded"
     others = [at for at, word in enumerate(piece) if word in glossary.foes or word == "who"]
-    has_company = len({one.meaning for one in glossary.circumstances.among(piece)}) > 1
-    is_owned = "its" in piece[: named.start] and bool({"is", "are"}.intersection(piece))
-    return has_company or is_owned or any("by" not in piece[named.end : at] for at in others)
+    return any("by" not in piece[named.end : at] for at in others)  # but "cornered by foes" is its
 
 
 def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance | None:
+    """Find the circumstance whose `means` the piece entails."""
+    premise = _as_premise(piece)
+    by_means = {one.means: one for one in glossary.known if one.means}
+    found = glossary.circumstances.among(piece)
+    named = {one.meaning for one in found}
+    if not premise or not by_means or len(named) > 1:
+        return None
+    if any(_may_be_anothers(piece, one, glossary) for one in found):
+        return None
+    asked = [one.means for one in named if one.means]
+    asked = asked or judge.nearest(premise, list(by_means), _SHORTLIST)
+    chances = judge.entails([(premise, one) for one in asked])
+    chance, best = max(zip(chances, asked, strict=True), default=(0, ""))
+    if chance < SURE:
+        return None
+    # Beside a word of the glossary, more words may narrow it, as in "wounded by fire".
+    if named and judge.entails([(best, premise)])[0] <= LIKELY:
+        return None
+    return by_means[best]
+
+
+def _as_premise(piece: Tokens) -> str | None:
+    """Put it as a sentence, unless it has a hedge, a negation or a number, which models misread."""
     said = [word for word in piece if word not in CONJUNCTIONS - {"before", "facing"}]
     line = " ".join(said)
     if HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line) or re.search(r"\d", line):
         return None
-    has_subject = {"it", "its", "is", "are"}.intersection(said) or (
-        said[:1] and said[0] in DETERMINERS
+    has_subject = {"it", "its", "is", "are"}.intersection(said) or DETERMINERS.intersection(
+        said[:1]
     )
-    premise = sentence_of(said if has_subject else ["it", "is", *said])
-    worded = {one.means: one for one in glossary.known if one.means}
-    found = glossary.circumstances.among(piece)
-    named = {one.meaning for one in found}
-    if len(named) > 1 or not worded or any(_may_be_anothers(piece, one, glossary) for one in found):
-        return None
-    asked = [one.means for one in named if one.means] or judge.nearest(premise, list(worded), 3)
-    forward = judge.entails([(premise, one) for one in asked])
-    chance, best = max(zip(forward, asked, strict=True), default=(0, ""))
-    if chance < SURE:
-        return None
-    # Beside a word of the glossary, more words may narrow it, as in "wounded by fire".
-    return worded[best] if not named or judge.entails([(best, premise)])[0] > LIKELY else None
+    return sentence_of(said if has_subject else ["it", "is", *said])

@@ -39,14 +39,22 @@ class Clause(NamedTuple):
     conditions: tuple[Condition, ...]
 
 
+class _Divided(NamedTuple):
+    before: tuple[Condition, ...]
+    deed: Tokens
+    after: tuple[Condition, ...]
+
+
 def clauses_of(sentence: Tokens, glossary: Glossary) -> list[Clause]:
     found: list[Clause] = []
-    leading: tuple[Condition, ...] = ()
-    for whole in split(sentence, {";", "but"}):
-        for number, group in enumerate(_groups(whole, glossary)):
-            before, deed, after = _divide(group, glossary)
-            leading = before or (() if after and not number else leading)
+    leading: tuple[Condition, ...] = ()  # these carry over from the clauses before
+    for statement in split(sentence, {";", "but"}):
+        for number, words in enumerate(_cut_into_clauses(statement, glossary)):
+            before, deed, after = _divide(words, glossary)
+            if before or (after and number == 0):
+                leading = before
             if "only" in deed and len(after) == 1 and after[0].link == "when":
+                # "It only flees when hurt" means "it flees only when hurt".
                 deed = tuple(one for one in deed if one != "only")
                 after = (after[0]._replace(link="only when"),)
             found.append(Clause(deed, (*leading, *after)))
@@ -61,62 +69,69 @@ def condition_of(words: Tokens) -> Condition:
     return Condition("unless", words[1:]) if words[0] in REVERSING else Condition("when", words)
 
 
-def _groups(words: Tokens, glossary: Glossary) -> Iterator[Tokens]:
+def _cut_into_clauses(words: Tokens, glossary: Glossary) -> Iterator[Tokens]:
     """Cut at each `and` or comma that follows a whole deed and begins another."""
-    start, actions = 0, {one.start for one in glossary.actions.among(words)}
+    start = 0
     for at, word in enumerate(words[:-1]):
-        if word not in ("and", ",") or words[at + 1] == "and":
-            continue
-        before, deed, after = _divide(words[start:at], glossary)
-        rest = words[at + 1 :]
-        next_before, next_deed, _ = _divide(rest, glossary)
-        begins_deed = at + 1 in actions or rest[0] in _BEFORE_A_VERB
-        is_still_condition = bool(after) and rest[:2] in (("it", "is"), ("it", "has"))
-        is_whole_sentence = word == "and" and (words[at - 1] == "," or rest[0] == "it")
-        is_new = (
-            (after and begins_deed and not is_still_condition)
-            or (before and next_before and next_deed)
-            or (is_whole_sentence and not after and at + 1 not in actions)
-            or (is_whole_sentence and next_deed and words[at - 1] == "," and after)
-        )
-        if is_new and deed not in ((), ("it",)):
+        is_joint = word in ("and", ",") and words[at + 1] != "and"
+        if is_joint and _begins_clause(words, start, at, glossary):
             yield words[start:at]
             start = at + 1
     yield words[start:]
 
 
-def _divide(
-    words: Tokens, glossary: Glossary
-) -> tuple[tuple[Condition, ...], Tokens, tuple[Condition, ...]]:
-    """Return the conditions before the deed, the deed, and the conditions after it."""
+def _begins_clause(words: Tokens, start: int, joint: int, glossary: Glossary) -> bool:
+    """Tell whether the clause that began at `start` ends at the `and` or comma at `joint`."""
+    rest = words[joint + 1 :]
+    this, following = _divide(words[start:joint], glossary), _divide(rest, glossary)
+    if this.deed in ((), ("it",)):
+        return False
+    if this.before and following.before and following.deed:
+        return True  # "When hurt it flees, when cornered it bites."
+    begins_with_action = any(one.start == joint + 1 for one in glossary.actions.among(words))
+    is_comma_and = words[joint - 1 : joint + 1] == (",", "and")
+    if not this.after:  # "It bites, and it is feared." A list of actions stays in one clause.
+        return (is_comma_and or (words[joint], rest[0]) == ("and", "it")) and not begins_with_action
+    if is_comma_and and following.deed:
+        return True  # "It flees when hurt, and nobody follows."
+    # "It roars when hurt and hides" begins a deed. In "and it is dark" the condition goes on.
+    begins_deed = begins_with_action or rest[0] in _BEFORE_A_VERB
+    return begins_deed and rest[:2] not in (("it", "is"), ("it", "has"))
+
+
+def _divide(words: Tokens, glossary: Glossary) -> _Divided:
+    """Sort the parts of a clause, which commas separate, into its deed and its conditions."""
     before, deed, after = list[Tokens](), list[str](), list[Tokens]()
     parts = split(words, {","})
-    was_condition = False
+    was_condition = False  # whether the last part ended in a condition
     for number, part in enumerate(parts, 1):
-        side = after if deed else before
-        if not deed and (subject := _subject_after_condition(part, glossary, number == len(parts))):
-            before.append(part[: subject - (part[subject - 1] in _AUXILIARIES)])
-            part, was_condition = part[subject:], False
-        elif not deed and (verb := _verb_after_condition(part, glossary)):
-            before.append(part[1:verb])
-            part, was_condition = ("it", *part[verb:]), False
+        conditions = after if deed else before
+        opening = None if deed else _opening_condition(part, glossary, number == len(parts))
+        if opening:
+            condition, part = opening
+            before.append(condition)
         elif was_condition and _continues_condition(part, glossary):
-            side[-1] += (",", *part)
+            conditions[-1] += (",", *part)
             continue
         elif _is_condition(part, glossary):
-            side.append(part)
+            conditions.append(part)
             was_condition = True
             continue
         cut = _condition_start(part, glossary)
-        deed += [","] * (len(deed) > 1) + list(part[:cut])
+        deed += (",", *part[:cut]) if len(deed) > 1 else part[:cut]
         was_condition = cut < len(part)
-        after += [part[cut:]] * was_condition
-    return tuple(map(condition_of, before)), tuple(deed), tuple(map(condition_of, after))
+        if was_condition:
+            after.append(part[cut:])
+    return _Divided(tuple(map(condition_of, before)), tuple(deed), tuple(map(condition_of, after)))
+
+
+def _first_word(part: Tokens) -> str:
+    """Return the word that tells what a part is, which is the one after `only`."""
+    return part[1] if part[0] == "only" and len(part) > 1 else part[0]
 
 
 def _is_condition(part: Tokens, glossary: Glossary) -> bool:
-    first = part[part[0] == "only" and len(part) > 1]
-    if first in OPENERS and first not in DETERMINERS:
+    if _first_word(part) in OPENERS - DETERMINERS:
         return True
     is_bare = not ({"it", "its"}.intersection(part) or glossary.actions.among(part))
     return is_bare and glossary.tells_of_circumstance(part)
@@ -128,12 +143,26 @@ def _continues_condition(part: Tokens, glossary: Glossary) -> bool:
     return is_bare or (part[0] in ("or", "and") and not glossary.actions.among(part))
 
 
+def _opening_condition(
+    part: Tokens, glossary: Glossary, is_last: bool
+) -> tuple[Tokens, Tokens] | None:
+    """Return the condition and the deed of a part in which no comma divides the two."""
+    if subject := _subject_after_condition(part, glossary, is_last):
+        end = subject - 1 if part[subject - 1] in _AUXILIARIES else subject
+        return part[:end], part[subject:]
+    if verb := _verb_after_condition(part, glossary):
+        return part[1:verb], ("it", *part[verb:])
+    return None
+
+
 def _subject_after_condition(part: Tokens, glossary: Glossary, is_last: bool) -> int | None:
-    """Find where `it` begins the deed in `at night it hides`, which has no comma."""
-    if part[part[0] == "only" and len(part) > 1] not in OPENERS:
+    """Find where `it` begins the deed in `at night it hides`."""
+    if _first_word(part) not in OPENERS:
         return None
     actions = glossary.actions.among(part)
-    end = actions[-1].start if actions else len(part) - 1 if is_last else 0
+    if not (actions or is_last):
+        return None
+    end = actions[-1].start if actions else len(part) - 1
     return next((at for at in range(end - 1, 1, -1) if part[at] == "it"), None)
 
 
@@ -149,16 +178,18 @@ def _verb_after_condition(part: Tokens, glossary: Glossary) -> int | None:
 
 
 def _condition_start(part: Tokens, glossary: Glossary) -> int:
-    actions = glossary.actions.among(part)
-    named = {at for one in actions for at in range(one.start, one.end)}
+    """Find where a condition begins after the deed. With none, return the part's length."""
+    actions, named = glossary.actions.among(part), glossary.actions.places(part)
     for at, word in enumerate(part[1:], 1):
         rest = part[at:]
         if at in named:
             continue
         if word in CONJUNCTIONS or (word == "only" and rest[1:2] and rest[1] in OPENERS):
             return at
-        if word in RELATIVES and (word != "that" or part[at - 1] in FOES):
-            return at - (part[at - 1] in FOES)  # The condition is about that creature.
+        if word in RELATIVES and part[at - 1] in FOES:
+            return at - 1  # The condition is about that creature.
+        if word in RELATIVES and word != "that":
+            return at
         is_before_action = bool(actions) and actions[0].start > at
         is_condition = word in RESTRICTING or glossary.tells_of_circumstance(rest)
         is_object = is_before_action or glossary.is_about_foes(rest[1:])

@@ -5,6 +5,7 @@ sentence, and it is kept only if an entailment model finds that the clause entai
 """
 
 import re
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from tiltyard.teachers.lore.clauses import Unread
@@ -52,8 +53,10 @@ def lead_of(words: Tokens) -> Lead:
 
 def by_form(deed: Tokens, glossary: Glossary) -> list[Deed]:
     """Read `it [never|always|...] ACTION [its foes]`, and lists of those. Else return nothing."""
+    if deed[0] != "it":
+        return []
     deeds: list[Deed] = []
-    for piece in split(deed, {"and", "then"}) if deed[0] == "it" else ():
+    for piece in split(deed, {"and", "then"}):
         lead = lead_of(piece)
         rest = piece[lead.size :]
         actions = [_plain_action(item, glossary) for item in split(rest, {",", "or", "nor"})]
@@ -94,47 +97,50 @@ def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
 
 def by_meaning(deed: Tokens, glossary: Glossary, judge: Judge) -> list[Deed]:
     mentions = glossary.actions.among(deed)
-    verbs = [_entailed(deed, one, glossary, judge) for one in mentions]
-    deeds: list[Deed] = [
-        (verb, (one.meaning,)) for verb, one in zip(verbs, mentions, strict=True) if verb
-    ]
     if not mentions and deed[0] == "it":
-        return _paraphrased(deed, glossary, judge)
+        return [_paraphrased(deed, glossary, judge)]
+    deeds: list[Deed] = []
+    for mention in mentions:
+        if verb := _entailed(deed, mention, glossary, judge):
+            deeds.append((verb, (mention.meaning,)))
     if not deeds:
         raise Unread("it does not entail that the monster takes or shuns the action that it names")
     return deeds
 
 
 def _entailed(deed: Tokens, mention: Found[str], glossary: Glossary, judge: Judge) -> Verb | None:
+    """Tell what the clause entails about one action that it mentions, if anything."""
     start = max((at + 1 for at in range(mention.start) if deed[at] == ","), default=0)
-    own = deed[start : mention.start]
     lead = lead_of(deed[start:])
-    is_verb = own[:1] == ("it",) and lead.size == len(own)
-    after = deed[mention.end :]
-    tail = next(iter(split((".", *after), {",", "and", "or"})))[1:]
-    wordings = [_infinitive(one) for one in glossary.wordings[mention.meaning]]
-    said = tuple(map(stem, deed[mention.start : mention.end]))
-    phrase = next((one for one in wordings if stems(one) == said), spoken(mention.meaning))
-    if is_verb and not set(tail) <= glossary.objects_of(mention.meaning):
+    is_main_verb = deed[start] == "it" and start + lead.size == mention.start
+    phrase, after = _phrase_of(deed, mention, glossary), deed[mention.end :]
+    tail = tuple(takewhile(lambda word: word not in (",", "and", "or"), after))
+    if is_main_verb and not set(tail) <= glossary.objects_of(mention.meaning):
         # "It never rests for long" does not mean that it never rests.
         if lead.denials and _NO_OBJECT.intersection(tail):
             return None
         if not _keeps_its_sense(phrase, tail, mention.meaning, glossary, judge):
             return None
 
-    # A bite that is only mentioned must be one that it uses, and likes to use.
-    asked = [
-        _not_doing(phrase),
-        _doing(phrase),
-        *[f"The monster likes to {phrase}."] * (not is_verb),
-    ]
+    asked = [_not_doing(phrase), _doing(phrase)]
+    if not is_main_verb:  # A bite that is only mentioned must also be one that it likes to use.
+        asked.append(f"The monster likes to {phrase}.")
     does_not, *does = judge.entails([(sentence_of(deed), one) for one in asked])
     if does_not >= SURE and does[0] < LIKELY:
         return "avoid"
     # A model finds `it flees` in `it flees from nothing`, so such words have a veto.
-    rest = after if is_verb else deed
-    is_denied = (is_verb and lead.denials) or NEGATIVE.search(" ".join(rest))
+    if is_main_verb:
+        is_denied = lead.denials or NEGATIVE.search(" ".join(after))
+    else:
+        is_denied = NEGATIVE.search(" ".join(deed))
     return "prefer" if min(does) >= SURE and does_not < LIKELY and not is_denied else None
+
+
+def _phrase_of(deed: Tokens, mention: Found[str], glossary: Glossary) -> str:
+    """Return the infinitive of the wording that is mentioned, or else the action's own name."""
+    said = tuple(map(stem, deed[mention.start : mention.end]))
+    wordings = map(_infinitive, glossary.wordings[mention.meaning])
+    return next((one for one in wordings if stems(one) == said), spoken(mention.meaning))
 
 
 def _keeps_its_sense(
@@ -145,52 +151,64 @@ def _keeps_its_sense(
     The glossary's first wording of an action is trusted to have one sense.
     """
     first = _infinitive(glossary.wordings[name][0])
-    if name not in glossary.described or phrase == first:
-        is_trusted = name in glossary.described and tail[0] != "its"  # as in `rests its chin`
-        return is_trusted or bool(glossary.foes.intersection(tail))
-    return judge.entails([(_doing(" ".join((phrase, *tail))), _doing(first))])[0] >= SURE
+    is_described = name in glossary.described
+    if is_described and phrase != first:
+        return judge.entails([(_doing(" ".join((phrase, *tail))), _doing(first))])[0] >= SURE
+    is_trusted = is_described and tail[0] != "its"  # as in `rests its chin`
+    return is_trusted or bool(glossary.foes.intersection(tail))
 
 
-def _paraphrased(deed: Tokens, glossary: Glossary, judge: Judge) -> list[Deed]:
+def _paraphrased(deed: Tokens, glossary: Glossary, judge: Judge) -> Deed:
     """Find the one action that a clause tells of in words that the glossary lacks."""
     lead = lead_of(deed)
     predicate = " ".join(deed[lead.size :])
     if lead.denials > 1 or NEGATIVE.search(predicate):
         raise Unread("it denies something, and names none of the game's actions")
-    names = glossary.described or glossary.wordings
-    named = {
-        word: name
-        for name in glossary.wordings
-        if name in names
-        for word in glossary.wordings[name]
+    phrases = {
+        name: _infinitive(glossary.wordings[name][0])
+        for name in _nearest_actions(predicate, glossary, judge)
     }
-    nearest = judge.nearest(predicate, list(named), len(named))
-    shortlist = list(dict.fromkeys(named[one] for one in nearest))[:_SHORTLIST]
-    phrases = [_infinitive(glossary.wordings[name][0]) for name in shortlist]
     affirmed = _doing(_infinitive(predicate)) if lead.denials else sentence_of(deed)
-    chances = judge.entails([(affirmed, _doing(one)) for one in phrases])
-    found = [at for at, chance in enumerate(chances) if chance >= SURE]
-    if len(found) != 1 or max(chances) < CERTAIN:
-        raise Unread(f"it entails {'several' if found[1:] else 'none'} of the game's actions")
+    chances = judge.entails([(affirmed, _doing(one)) for one in phrases.values()])
+    found = [name for name, chance in zip(phrases, chances, strict=True) if chance >= SURE]
+    if len(found) > 1:
+        raise Unread("it entails several of the game's actions")
+    if not found or max(chances) < CERTAIN:
+        raise Unread("it entails none of the game's actions")
+    if not lead.denials:
+        return "prefer", (found[0],)
     # What it never does must be the whole of the action, and not one way of it.
-    if (
-        lead.denials
-        and judge.entails([(sentence_of(deed), _not_doing(phrases[found[0]]))])[0] < SURE
-    ):
+    if judge.entails([(sentence_of(deed), _not_doing(phrases[found[0]]))])[0] < SURE:
         raise Unread("it denies only a part of one of the game's actions")
-    return [("avoid" if lead.denials else "prefer", (shortlist[found[0]],))]
+    return "avoid", (found[0],)
+
+
+def _nearest_actions(predicate: str, glossary: Glossary, judge: Judge) -> list[str]:
+    """Where a glossary describes some of the actions, only those are candidates."""
+    by_wording = {
+        wording: name
+        for name, wordings in glossary.wordings.items()
+        if name in glossary.described or not glossary.described
+        for wording in wordings
+    }
+    nearest = judge.nearest(predicate, list(by_wording), len(by_wording))
+    return list(dict.fromkeys(by_wording[one] for one in nearest))[:_SHORTLIST]
 
 
 def _infinitive(phrase: str) -> str:
+    """Turn `parries blows` into `parry blows`."""
     verb, _, rest = phrase.partition(" ")
     verb = re.sub(r"(?<=..)ies$", "y", verb)
-    return f"{re.sub(r'(?<=[cs]h|ss|go)es$|(?<!s)s$', '', verb)} {rest}".strip()
+    verb = re.sub(r"(?<=[cs]h|ss|go)es$|(?<!s)s$", "", verb)
+    return f"{verb} {rest}".strip()
 
 
 def _doing(phrase: str) -> str:
+    """Turn `parry blows` into `The monster parries blows.`"""
     verb, _, rest = phrase.partition(" ")
-    verb = re.sub(r"(?<=[^aeiou])y$", "ie", verb) + "e" * verb.endswith(("ch", "sh", "ss", "go"))
-    return f"The monster {verb}s {rest}".strip() + "."
+    verb = re.sub(r"(?<=[^aeiou])y$", "ie", verb)
+    ending = "es" if verb.endswith(("ch", "sh", "ss", "go")) else "s"
+    return f"The monster {verb}{ending} {rest}".strip() + "."
 
 
 def _not_doing(phrase: str) -> str:

@@ -74,7 +74,7 @@ class Glossary:
 
     def tells_of_circumstance(self, words: Tokens) -> bool:
         """A word within an action's phrase, as `close` is in `close combat`, does not count."""
-        named = {at for one in self.actions.among(words) for at in range(one.start, one.end)}
+        named = self.actions.places(words)
         found = [one for one in self.circumstances.among(words) if one.start not in named]
         found = [one for one in found if words[one.start : one.start + 2] != ("far", "from")]
         return bool(found) or any(word.endswith("%") for word in words)
@@ -83,51 +83,66 @@ class Glossary:
         """Return its tokens, with the monster as `it`. Other pronouns become `something`."""
         said, found, at = tokens(text), list[str](), 0
         while at < len(said):
-            word, size = said[at], self._name_length(said, at)
-            if size:
+            if size := self._name_length(said, at):
                 found = self._with_it(found)
-                if said[at + size : at + size + 1] == ("'s",):
-                    found[-1], size = "its", size + 1
-            elif word in PRONOUNS:
-                found.append("it" if word in pronouns else "something")
-            elif word in _POSSESSIVES:
-                found.append("its" if _POSSESSIVES[word] in pronouns else "their")
+                at += size
+                if said[at : at + 1] == ("'s",):
+                    found[-1], at = "its", at + 1
             else:
-                found.append(word)
-            at += size or 1
+                found.append(_as_pronoun(said[at], pronouns))
+                at += 1
         line = " ".join(found)
         for idiom, meaning in IDIOMS:
             line = " ".join(idiom.sub(meaning, line).split())
         return tuple(line.strip(" ,").split())
 
     def _name_length(self, said: Tokens, at: int) -> int:
-        """Count the words that name the monster here. `A ghoul hunter` names another."""
-        size = len(self.species) * (
-            tuple(map(stem, said[at:][: len(self.species)])) == self.species
-        )
-        if not size and at and said[at - 1] in ("the", "this"):
-            size = int(said[at] in _ANY_MONSTER or (stem(said[at]),) == self.species[-1:])
-        if not size or at + size == len(said):
-            return size
-        after = said[at + size]
-        is_verb = after.endswith(("ly", "ed")) or said[at + size - 1].endswith("s")
-        is_verb |= after.endswith("s") and at > 0 and said[at - 1] in {*DETERMINERS, "no"}
-        is_verb |= any(one.start == 0 for one in self.actions.among(said[at + size :]))
-        is_verb |= after.endswith("s") and stem(after) != stem(said[-1]) and at > 0
-        return size * (is_verb or after in _AFTER_A_SUBJECT or stem(after) in FILLERS | NEGATIONS)
+        """Count the words that name the monster here, which are none in `a ghoul hunter`."""
+        size = len(self.species)
+        if not size or tuple(map(stem, said[at : at + size])) != self.species:
+            is_short_name = said[at] in _ANY_MONSTER or (stem(said[at]),) == self.species[-1:]
+            if not (is_short_name and at and said[at - 1] in ("the", "this")):
+                return 0
+            size = 1  # "the beast", or "the hound" for a bone hound
+        return size if self._ends_the_name(said, at, at + size) else 0
 
-    @staticmethod
-    def _with_it(before: list[str]) -> list[str]:
-        """`A wounded ghoul` becomes `when wounded, it`, and `no ghoul` becomes `it never`."""
+    def _ends_the_name(self, said: Tokens, start: int, end: int) -> bool:
+        """Tell whether what follows the species' name is no noun that the name describes."""
+        if end == len(said) or said[end - 1].endswith("s"):
+            return True
+        after = said[end]
+        if after in _AFTER_A_SUBJECT or stem(after) in FILLERS | NEGATIONS:
+            return True
+        if after.endswith(("ly", "ed")) or self.actions.begins(said[end:]):
+            return True
+        # "The ghoul hunts" has a verb, and so has "a wounded ghoul hunts rats".
+        has_determiner = start > 0 and said[start - 1] in {*DETERMINERS, "no"}
+        is_last_word = stem(after) == stem(said[-1])
+        return after.endswith("s") and (has_determiner or (start > 0 and not is_last_word))
+
+    def _with_it(self, before: list[str]) -> list[str]:
+        """Return the words before the species' name, with `it` in the place of the name.
+
+        `A wounded ghoul` becomes `when wounded, it`, and `no ghoul` becomes `it never`.
+        """
         start = max((at + 1 for at, one in enumerate(before) if one in ",;:"), default=0)
-        own = before[start:]
+        earlier, own = before[:start], before[start:]
         if own == ["no"]:
-            return [*before[:start], "it", "never"]
-        if "not" in own[-2:-1]:
+            return [*earlier, "it", "never"]
+        if not own or own[-2:-1] == ["not"]:
             return [*before, "it"]
-        if own[-1:] and own[-1] in DETERMINERS:
+        if own[-1] in DETERMINERS:
             return [*before[:-1], "it"]
-        adjectives = own[1:] if own[:1] and own[0] in DETERMINERS else own
-        if 1 <= len(adjectives) <= 2 and not OPENERS.intersection(adjectives):
-            return [*before[:start], "when", *adjectives, ",", "it"]
+        adjectives = own[1:] if own[0] in DETERMINERS else own
+        if len(adjectives) <= 2 and not OPENERS.intersection(adjectives):
+            return [*earlier, "when", *adjectives, ",", "it"]
         return [*before, "it"]
+
+
+def _as_pronoun(word: str, pronouns: frozenset[str]) -> str:
+    """Return `it` or `its` for one of the monster's pronouns, and any other word as it is."""
+    if word in PRONOUNS:
+        return "it" if word in pronouns else "something"
+    if word in _POSSESSIVES:
+        return "its" if _POSSESSIVES[word] in pronouns else "their"
+    return word

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tiltyard.teachers.lore.behaviours import NO_MODEL, Behaviour, read_sentence
 from tiltyard.teachers.lore.context import Sentence, sentences_in
@@ -50,35 +50,45 @@ def read_passages(
         for one, passage in _sentences(passages, glossary)
     }
     gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
-    readings, judged = [], 0
+    readings, reader = [], _Reader(glossary, judge)
     for key, (sentence, passage) in found.items():
-        reading = Reading(sentence.text, passage, why=sentence.doubt, decision=decisions.get(key))
-        if reading.decision:  # It needs no model, and no other model can change it.
-            read_as = tuple(one.plain() for one in reading.decision.read_as)
-            readings.append(replace(reading, read_as=read_as, why=None))
+        if decision := decisions.get(key):  # It needs no model, and no other model can change it.
+            read_as = [one.plain() for one in decision.read_as]
+            readings.append(Reading(sentence.text, passage, tuple(read_as), decision=decision))
             continue
-        if len(sentence.words) > LONGEST_SENTENCE:
-            reading = replace(reading, why=f"it has over {LONGEST_SENTENCE} words")
-        if not reading.why:
-            behaviours, why = read_sentence(sentence.words, glossary, NoJudge())
-            if why == NO_MODEL and passage.kind != "stat block":
-                if (judged := judged + 1) <= MOST_JUDGED:
-                    behaviours, why = read_sentence(sentence.words, glossary, judge)
-                else:
-                    why = f"a model reads at most {MOST_JUDGED:,} sentences of a species"
-            reading = replace(reading, read_as=tuple(behaviours), why=why)
-        if earlier := overruled(sentence.text, list(reading.read_as), gone):
-            why = f'you {earlier.decision} the same reading of "{earlier.sentence}"'
-            reading = replace(reading, read_as=(), why=why)
-        if reading.read_as or _is_about_behaviour(sentence, passage, glossary):
-            readings.append(reading)
+        read_as, why = reader.read(sentence, passage)
+        if earlier := overruled(sentence.text, read_as, gone):
+            read_as, why = [], f'you {earlier.decision} the same reading of "{earlier.sentence}"'
+        if read_as or _is_about_behaviour(sentence, passage, glossary):
+            readings.append(Reading(sentence.text, passage, tuple(read_as), why))
     return readings, gone
+
+
+@dataclass
+class _Reader:
+    """Reads a sentence by its form if it can, and counts those that it gives to the model."""
+
+    glossary: Glossary
+    judge: Judge
+    judged: int = 0
+
+    def read(self, sentence: Sentence, passage: Passage) -> tuple[list[Behaviour], str | None]:
+        if len(sentence.words) > LONGEST_SENTENCE:
+            return [], f"it has over {LONGEST_SENTENCE} words"
+        if sentence.doubt:
+            return [], sentence.doubt
+        behaviours, why = read_sentence(sentence.words, self.glossary, NoJudge())
+        if why != NO_MODEL or passage.kind == "stat block":
+            return behaviours, why
+        self.judged += 1
+        if self.judged > MOST_JUDGED:
+            return [], f"a model reads at most {MOST_JUDGED:,} sentences of a species"
+        return read_sentence(sentence.words, self.glossary, self.judge)
 
 
 def _sentences(
     passages: Sequence[Passage], glossary: Glossary
 ) -> Iterator[tuple[Sentence, Passage]]:
-    """A lead-in that is no whole sentence is left out, since it is read with each of its items."""
     items: dict[str, list[str]] = {heading: [] for one in passages for heading in one.headings}
     for passage in passages:
         if passage.kind == "prose" and passage.context:
@@ -88,25 +98,40 @@ def _sentences(
         if passage.kind == "stat block":
             yield from ((one, passage) for one in _weaknesses(passage, glossary))
             continue
-        is_in_table = passage.kind == "record" and _MARKDOWN.match(passage.place)
-        is_unplaced = passage.context is None and (is_in_table or led == passage.headings)
         found = list(sentences_in(passage, glossary))
-        last = sentences(passage.text)[-1]
-        if found and passage.kind == "prose" and last in items and found[-1].text.endswith(last):
-            if not last.endswith((".", "!")):
-                found.pop()
-            elif any(map(_NARROWING.match, items[last])):
-                found[-1] = found[-1]._replace(doubt="an item below it may narrow what it says")
-        for one in found:
-            yield one._replace(doubt=_OLD_STORE) if is_unplaced else one, passage
-        led = passage.headings if passage.text.endswith(":") else led
+        if passage.kind == "prose":
+            found = _without_lead_in(found, passage, items)
+        # A store of format 1 kept neither the row of a cell nor the lead-in of an item.
+        is_in_table = passage.kind == "record" and _MARKDOWN.match(passage.place)
+        if passage.context is None and (is_in_table or led == passage.headings):
+            found = [one._replace(doubt=_OLD_STORE) for one in found]
+        yield from ((one, passage) for one in found)
+        if passage.text.endswith(":"):
+            led = passage.headings
+
+
+def _without_lead_in(
+    found: list[Sentence], passage: Passage, items: Mapping[str, list[str]]
+) -> list[Sentence]:
+    """Leave out a last line that only leads into items, since it is read with each of them."""
+    last = sentences(passage.text)[-1]
+    if not (found and last in items and found[-1].text.endswith(last)):
+        return found
+    if not last.endswith((".", "!")):
+        return found[:-1]
+    if any(map(_NARROWING.match, items[last])):
+        return [*found[:-1], found[-1]._replace(doubt="an item below it may narrow what it says")]
+    return found
 
 
 def _weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
     """A stat block tells what a creature can do, so only its weaknesses are read."""
-    _, listed, kinds = passage.text.partition(" is vulnerable to: ")
-    trait = _SENSITIVE.fullmatch(passage.headings[-1])
-    for kind in kinds.rstrip(".").split(", ") if listed else [trait[1]] if trait else ():
+    if listed := passage.text.partition(" is vulnerable to: ")[2]:
+        kinds = listed.rstrip(".").split(", ")
+    else:
+        trait = _SENSITIVE.fullmatch(passage.headings[-1])
+        kinds = [trait[1]] if trait else []
+    for kind in kinds:
         words = glossary.normalise(f"It is vulnerable to {kind}")
         yield Sentence(f"It is vulnerable to {kind.lower()}.", words)
 

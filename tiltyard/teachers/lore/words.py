@@ -112,6 +112,14 @@ class Phrases(Generic[T]):
             at += size or 1
         return found
 
+    def begins(self, said: Tokens) -> bool:
+        """Tell whether the first word begins a phrase."""
+        return any(one.start == 0 for one in self.among(said))
+
+    def places(self, said: Tokens) -> set[int]:
+        """Return the places of the words that are within a phrase."""
+        return {at for one in self.among(said) for at in range(one.start, one.end)}
+
 
 def is_negated(among: Iterable[str]) -> bool:
     return sum(word in NEGATIONS for word in among) % 2 == 1
