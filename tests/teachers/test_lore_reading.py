@@ -78,6 +78,21 @@ def rules(found):
         ("It bites unless hurt or pressed.", "prefer Special when not (hurt or near)"),
         ("It patrols, but not when hurt.", "prefer Patrol when not hurt"),
         ("It roars when hurt and hides at night.", "prefer Roar when hurt; prefer Hide when night"),
+        ("No wounded ghoul flees.", "avoid Retreat when hurt"),
+        ("Rarely does it flee.", "avoid Retreat"),
+        ("It bites, never flees.", "prefer Special; avoid Retreat"),
+        ("It flees at or below 10% health.", "prefer Retreat when (self.health <= 10%)"),
+        ("It never:\n\n- hides, flees", "avoid Hide, Retreat"),
+        ("- Flees: no\n- [x] Bites", "avoid Retreat; prefer Special"),
+        ("**Speed:** 4\n**Never:** hides", "avoid Hide"),
+        ("## \N{CROSSED SWORDS} Ghoul ecology\n\nIt [[Flight|flees]].", "prefer Retreat"),
+        ("## Ghoul weaknesses\n\n- Sun, daylight", "avoid Ambush, Flank when sun"),
+        ("| Never |\n|-|\n| Hides<br>Roars |", "avoid Hide, Roar"),
+        (
+            "| Hide | Bite |\n|-|-|\n| at night | \N{CROSS MARK} |",
+            "prefer Hide when night; avoid Special",
+        ),
+        ("It flees.\n\n<p>It flees.</p>", "prefer Retreat"),
         ("It dreads the sun.", "avoid Ambush, Flank when sun"),
         ("It never:\n\n- flees\n- hides", "avoid Retreat; avoid Hide"),
         ("## Things it never does\n\n- Flee", "avoid Retreat"),
@@ -120,6 +135,36 @@ def test_plain_text_has_lead_ins_too(world):
     )
 
 
+def test_a_label_within_a_paragraph_lasts_unless_it_is_a_statement(world):
+    assert rules(readings(world, "When hurt: it hides. It roars.")).count("when hurt") == 2
+    assert rules(readings(world, "It is vain: mirrors please it. It roars.")) == "prefer Roar"
+
+
+def test_a_wikis_export_keeps_its_levels_and_what_it_strikes_out(world):
+    text = (
+        "== Ghoul ==\nThe '''ghoul''' howls.<ref>Diary</ref>\n=== Trivia ===\n* It hides.\n"
+        "=== Habits ===\n* At night:\n** Stalks\n* <s>It flees.</s>\n== Lich ==\nIt bites."
+    )
+    found = readings(world, text, passages=text_passages)
+    assert rules(found) == "prefer Roar; prefer Stalk when night"
+    assert [one.text for one in found if one.why] == ["Trivia: It hides."]
+
+
+def test_a_short_line_of_plain_text_takes_no_habit_from_its_creature(world):
+    text = "Flees when hurt\n\nEcology\n\nIt bites.\n\nLich\n\nIt hides."
+    found = readings(world, text, passages=text_passages)
+    assert rules(found) == "prefer Retreat when hurt; prefer Special"
+
+
+def test_a_file_that_nests_too_deeply_is_refused_and_not_cut_short(world):
+    def nested(levels):
+        return "".join(f"{'  ' * level}- x\n" for level in range(levels)) + "\nIt flees."
+
+    assert rules(readings(world, nested(48))) == "prefer Retreat"
+    with pytest.raises(BadInput, match="48 levels"):
+        readings(world, nested(49))
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -145,6 +190,34 @@ def test_plain_text_has_lead_ins_too(world):
         "Not all ghouls flee.",
         "Never flee from a ghoul.",
         "On hard difficulty, it never flees.",
+        "It flees. (Not implemented.)",
+        "It flees. This never happens in winter.",
+        "At night it changes. It flees.",
+        "It almost flees.",
+        "It does not simply flee.",
+        "It roars once a day.",
+        "It never hides, flees.",
+        "It avoids patrols.",
+        "It hates to flee, but it does.",
+        "It flees when its health drops by more than 50%.",
+        "Fire ghouls never flee.",
+        "The lich fears the ghoul. It never bites.",
+        "- \N{CROSS MARK} Flees",
+        "- [ ] Flees",
+        "Old behaviour: it flees.",
+        "> It never flees.",
+        "```\nIt flees.\n```",
+        "<p>It flees.</p>",
+        "<del>\n\nIt flees.\n\n</del>",
+        "<details><summary>Last year</summary>\n\nIt flees.\n\n</details>",
+        "**Lich**\n\n**Tactics**\n\nIt flees.",
+        "## Nightmare difficulty\n\nIt flees.",
+        "## Immunities\n\n- Stuns",
+        "## Ghoul weaknesses\n\n- Ambushes",
+        "It is not vulnerable to:\n\n- Fire",
+        "# What they never do\n\n## Ghoul\n\n- Flees",
+        "# Notes\n\n## Rumours\n\nThe ghoul flees.",
+        "| Phase | It does |\n|-|-|\n| Ambush | Flees |",
         "## Ghoul Lord\n\nIt summons minions.",
         "## Rumours\n\nIt never flees.",
         "## History\n\nIt flees.",
@@ -166,6 +239,11 @@ def test_what_entails_no_rule_is_listed_as_not_understood_whatever_a_model_says(
     found = readings(world, text, NoParaphrase())
     assert rules(found) == ""
     assert found[-1].why
+
+
+def test_to_be_away_from_something_is_not_to_be_near_it(world):
+    assert rules(readings(world, "It bites when away from the sun.")) == ""
+    assert "not any(" in rules(readings(world, "It bites when its foes are far away."))
 
 
 def test_with_no_model_no_labelled_sentence_gives_a_wrong_rule():
@@ -262,4 +340,4 @@ def test_a_run_prints_each_sentence_or_says_how_many_more_there_are(tmp_path):
     listed = cli_here(
         "lore", "dossier", "ghoul", "--store", tmp_path / "lore.md", "lore.reader=none"
     )
-    assert listed.count("the game has no condition") == 43
+    assert " ".join(listed.split()).count("could not be read as") == 43

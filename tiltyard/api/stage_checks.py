@@ -10,10 +10,11 @@ from tiltyard.api.hand_over import Before, ready
 from tiltyard.api.inheriting import with_model_of
 from tiltyard.api.resuming import checkpoint_to_resume
 from tiltyard.api.site import Site
-from tiltyard.api.stage_keys import FUNCTIONS
+from tiltyard.api.stage_keys import FUNCTIONS, TEXT
 from tiltyard.api.teaching import check_function, configure_function
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.folder import RunFolder
+from tiltyard.envs.game.steps.world import World
 from tiltyard.loop.config import GameTextRun
 from tiltyard.loop.game_plan import Pupil
 from tiltyard.loop.local import Globals
@@ -32,7 +33,9 @@ def checked(
         try:
             own = _as_it_will_run(stage, before, folders[place])
             has_inputs = place == first or not stage.is_in_pipeline
-            config, kind_of_weights = _check(own, folders[place], site, has_inputs)
+            # The first stage that plans or trains a language model checks the game for them all.
+            is_checked = any(one.kind in ("generate", TEXT) for one in stages[first:place])
+            config, kind_of_weights = _check(own, folders[place], site, has_inputs, is_checked)
         except BadInput as error:
             raise BadInput(f"In the stage {stage.name}: {error}") from None
         configs.append(config)
@@ -64,9 +67,9 @@ def _as_it_will_run(stage: Stage, before: Before | None, folder: RunFolder) -> S
 
 
 def _check(
-    stage: Stage, folder: RunFolder, site: Site, has_inputs: bool
+    stage: Stage, folder: RunFolder, site: Site, has_inputs: bool, is_game_checked: bool
 ) -> tuple[dict[str, Any], object]:
-    """One whose inputs are still to be made can only have its config and its model checked."""
+    """One whose inputs are still to be made can only have its config, game and model checked."""
     if stage.kind in FUNCTIONS:
         function = configure_function(stage, folder)[0]
         check_function(function, folder)
@@ -78,5 +81,8 @@ def _check(
     if not isinstance(config, GameTextRun):
         return config.to_values(), None
     with Globals().in_use():
-        shapes = trained_shapes(Pupil.of(config).outline.model, config.policy)
+        world = World.find(config.env, config.rules)
+        if not is_game_checked:
+            world.require_restoring()
+        shapes = trained_shapes(Pupil.of(config, world).outline.model, config.policy)
     return config.to_values(), (shapes, config.policy.lora_alpha)

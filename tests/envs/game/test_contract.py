@@ -118,6 +118,14 @@ def test_monster_refuses_a_game_that_it_cannot_restore_before_it_plans(run, flaw
     assert not (run / "generate").exists()
 
 
+def test_a_pipeline_that_begins_with_curation_refuses_the_game_before_it_curates(run):
+    keys = {"stages": ["curate", "sft"], "curate.data": "plans.jsonl"}
+    keys["env.kwargs.options"] = {"declaration": TAUGHT, "flaw": "unseeded"}
+    with pytest.raises(BadInput, match=r"stage sft: .* two plays of a seed"):
+        train_monster(run, keys)
+    assert not (run / "curate").exists()
+
+
 def test_a_replay_that_gives_another_fight_is_refused():
     env = ladder(saves=False)
     env.reset(seed=1)

@@ -18,6 +18,7 @@ _FEARING = one_of(
 )
 _HARMING = one_of("burns?, harms?, hurts?, sears?, scorches, weakens?, terrifies, frightens?")
 _WEAKNESS = re.compile(rf"it {_FEARING}(?: :)? (.+)|(.+) {_HARMING} it")
+_WITHOUT_A_VERB = word_set("it does do will must still so anyway")
 _KINDS_OF_HARM = word_set("weapon weapons damage magic power water light and or ,")
 
 
@@ -50,6 +51,8 @@ def read_sentence(
 
 
 def _has_verb(deed: Tokens, glossary: Glossary) -> bool:
+    if set(deed) <= _WITHOUT_A_VERB:  # as in "it hates to flee, but it does"
+        return False
     return len(deed) > (1 if deed[:1] == ("it",) else 3) or bool(glossary.actions.among(deed))
 
 

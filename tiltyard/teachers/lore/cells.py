@@ -4,24 +4,25 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from tiltyard.teachers.lore.english import DENYING, one_of
+from tiltyard.teachers.lore.english import DENYING
 from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.labels import NEUTRAL, Label
 from tiltyard.teachers.lore.passages import Passage, section_of, topic_of
 from tiltyard.teachers.lore.records import is_figure
+from tiltyard.teachers.lore.signs import answer_as_lead_in
 from tiltyard.teachers.lore.words import stem_set, tokens
 
 Role = Literal["deed", "condition", "answer", "species", "figure", "other"]
 
 _UNNAMED = re.compile(r"column \d+")
-_WHEN = stem_set("when if while situation condition trigger state circumstance context")
+_WHEN = stem_set(
+    "when if while situation condition trigger state circumstance context phase stage mode stance"
+)
 _BESIDE_WHEN = _WHEN | NEUTRAL | stem_set("only never not use used avoid often frequency")
 _DOING = NEUTRAL | stem_set("never not will always")
 _FIGURES = stem_set("damage cooldown cost duration stamina mana id priority")
 _REMARKS = stem_set("notes comments")
 _LINKS = {"only": "only"} | dict.fromkeys(("unless", "until", "except", "exception"), "unless")
-_YES = re.compile(one_of("yes, y, true, always, often, usually") + "|\N{CHECK MARK}", re.IGNORECASE)
-_NO = re.compile(one_of("no, n, false, never, rarely, seldom") + "|\N{BALLOT X}", re.IGNORECASE)
 _EMPTY = re.compile(r"[-\N{EM DASH}\N{EN DASH} ]*|n/a|none|nothing", re.IGNORECASE)
 _ANY_TIME = re.compile(r"any ?time|any|default|all", re.IGNORECASE)
 
@@ -43,12 +44,15 @@ def deeds_in_row(passage: Passage, glossary: Glossary) -> Iterator[tuple[list[La
         others = [one for one in row if one is not cell and not _EMPTY.fullmatch(one.text)]
         if cell.role == "deed" or (cell.role == "other" and is_one_cell):
             yield from _labelled(cell, others, glossary)
-        elif cell.role == "answer" and glossary.actions.among(tokens(cell.column)):
-            # The column names the action, and the cell says whether it is taken.
-            rest = [one for one in others if one.role != "answer"]
-            yield from _labelled(
-                Cell("", cell.column, "deed"), [*rest, cell._replace(column="")], glossary
-            )
+        elif cell.role not in ("figure", "species") and _names_an_action(cell.column, glossary):
+            # The column names the action, and the cell says whether it is taken, or when.
+            rest = [one for one in others if not _names_an_action(one.column, glossary)]
+            row_of_one = [*(one for one in rest if one.role != "answer"), cell._replace(column="")]
+            yield from _labelled(Cell("", cell.column, "deed"), row_of_one, glossary)
+
+
+def _names_an_action(column: str, glossary: Glossary) -> bool:
+    return bool(glossary.actions.among(tokens(column)))
 
 
 def _cell(column: str, text: str, glossary: Glossary) -> Cell:
@@ -58,7 +62,7 @@ def _cell(column: str, text: str, glossary: Glossary) -> Cell:
 
 def _role(column: str, text: str, glossary: Glossary) -> Role:
     named, words = stem_set(column), glossary.normalise(text)
-    if _YES.fullmatch(text) or _NO.fullmatch(text):
+    if answer_as_lead_in(text):
         return "answer"
     if topic_of(text) == " ".join(glossary.species):
         return "species"
@@ -105,4 +109,4 @@ def _condition(cell: Cell) -> list[Label]:
 
 def _answer(cell: Cell) -> list[Label]:
     when = [] if stem_set(cell.column) <= _BESIDE_WHEN else [Label("condition", cell.column)]
-    return [*when, Label("lead-in", "Always:" if _YES.fullmatch(cell.text) else "Never:")]
+    return [*when, Label("lead-in", answer_as_lead_in(cell.text) or "")]

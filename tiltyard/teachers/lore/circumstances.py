@@ -19,30 +19,31 @@ from tiltyard.teachers.lore.glossary import HEALTH, Glossary
 from tiltyard.teachers.lore.words import Found, Tokens, split
 
 ALWAYS = "always"
-_UNKNOWN = 'the game has no condition for "{}"'
 _SHORTLIST = 3  # circumstances that are asked about, for a piece that names none
 _DENIALS = word_set("not no nobody without neither")
 _PLACING = word_set("in at under against during facing by on from with")
 # These change nothing in what a condition asks.
 _UNTELLING = (
-    DETERMINERS
+    (DETERMINERS - {"every", "each"})
     | _PLACING
     | (CONJUNCTIONS - REVERSING - {"before"})
     | word_set(
         "it is are be being has have been there who that which either both gets get becomes become "
         "comes come draws draw strays stands stand stays remains feels finds itself faces fights "
         "caught badly gravely sorely severely heavily very too still already broad direct full "
-        "up off away to of enough longer"
+        "up to of enough longer"
     )
 )
+_FAR = ("far", "away"), ("far", "off"), ("afar", "off")
 _BEGINS_ANOTHER = word_set("in at during facing against when while if")
 _SHARES = {"half": "50%", "third": "33%", "quarter": "25%", "fifth": "20%", "tenth": "10%"}
 _BELOW = re.compile(one_of("below, under, less than, lower than, beneath") + "|<")
 _ABOVE = re.compile(one_of("above, over, more than, higher than") + "|>")
 _HEALTH = word_set("health hp life hit points")
-_MEASURING = word_set(
-    "below under less lower beneath above over more higher than < > <= >= drops drop falls fall "
-    "dips sinks goes left remaining one maximum max percent reduced brought"
+_FALLING = word_set("drops drop falls fall dips sinks reduced")
+_MEASURING = _FALLING | word_set(
+    "below under less lower beneath above over more higher than < > <= >= goes left remaining one "
+    "maximum max percent brought"
 )
 
 
@@ -71,6 +72,11 @@ def _read_pieces(words: Tokens, glossary: Glossary, judge: Judge) -> tuple[str, 
     return joining, found
 
 
+def _unknown(words: Tokens) -> Unread:
+    said = " ".join(words).removeprefix("when ").replace(" 's", "'s")
+    return Unread(f'it tells of "{said}", which could not be read as one of the game\'s conditions')
+
+
 def _is_one_term(term: str) -> bool:
     return term.startswith("(") and ") and " not in term and ") or " not in term
 
@@ -80,7 +86,7 @@ def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
     pieces = split(words, {"and", "or", "nor", ","})
     is_mixed = "or" in words and "and" in words
     if not pieces or is_mixed or (words[0] == "whether" and "not" in words):
-        raise Unread(_UNKNOWN.format(" ".join(words)))
+        raise _unknown(words)
     if "nor" in words:
         pieces = [pieces[0], *(("not", *one) for one in pieces[1:])]
     return "or" if "or" in words else "and", pieces
@@ -96,7 +102,7 @@ def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str:
                 return f"{first} and {second}"
     if found := _by_meaning(piece, glossary, judge):
         return f"({found.when})"
-    raise Unread(_UNKNOWN.format(" ".join(piece)))
+    raise _unknown(piece)
 
 
 def _plain(piece: Tokens, glossary: Glossary) -> str | None:
@@ -113,6 +119,8 @@ def _health(piece: Tokens, glossary: Glossary) -> str | None:
     is_below, is_above = bool(_BELOW.search(said)), bool(_ABOVE.search(said))
     if not share.endswith("%") or is_below == is_above:
         return None
+    if "by" in piece or (is_above and _FALLING.intersection(piece)):
+        return None  # "Drops by more than half" tells what is lost, and not what is left.
     comparison = ("<" if is_below else ">") + ("=" if "=" in said else "")
     return f"({HEALTH} {comparison} {share})"
 
@@ -120,6 +128,8 @@ def _health(piece: Tokens, glossary: Glossary) -> str | None:
 def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
     """Read a piece that has the glossary's words, and no others that could change their sense."""
     found, named = glossary.circumstances.among(piece), glossary.circumstances.places(piece)
+    # "Far away" is far, but "the priest is away" is the opposite of a priest.
+    named |= {one.end for one in found if piece[one.start : one.end + 1] in _FAR}
     rest = [word for at, word in enumerate(piece) if at not in named]
     denials = sum(word in _DENIALS for word in rest)
     if not found or denials > 1 or not set(rest) <= _UNTELLING | _DENIALS | glossary.foes:
@@ -173,7 +183,8 @@ def _as_premise(piece: Tokens) -> str | None:
     """Put it as a sentence, unless it has a hedge, a negation or a number, which models misread."""
     said = [word for word in piece if word not in CONJUNCTIONS - {"before", "facing"}]
     line = " ".join(said)
-    if HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line) or re.search(r"\d", line):
+    has_number = re.search(r"\d", line) or _SHARES.keys() & set(said)
+    if has_number or HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line):
         return None
     has_subject = {"it", "its", "is", "are"}.intersection(said) or DETERMINERS.intersection(
         said[:1]

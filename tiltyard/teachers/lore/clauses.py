@@ -21,7 +21,8 @@ from tiltyard.teachers.lore.english import (
 from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.words import Tokens, split
 
-_BEFORE_A_VERB = word_set("it never always rarely seldom often usually then does will avoids")
+_HOW_OFTEN = word_set("never always rarely seldom often usually")
+_BEFORE_A_VERB = _HOW_OFTEN | word_set("it then does will avoids")
 _AUXILIARIES = word_set("does do will")
 
 
@@ -90,6 +91,8 @@ def _begins_clause(words: Tokens, start: int, joint: int, glossary: Glossary) ->
         return True  # "When hurt it flees, when cornered it bites."
     begins_with_action = any(one.start == joint + 1 for one in glossary.actions.among(words))
     is_comma_and = words[joint - 1 : joint + 1] == (",", "and")
+    if words[joint] == "," and rest[0] in _HOW_OFTEN and glossary.actions.begins(rest[1:]):
+        return True  # "It bites, never flees."
     if not this.after:  # "It bites, and it is feared." A list of actions stays in one clause.
         return (is_comma_and or (words[joint], rest[0]) == ("and", "it")) and not begins_with_action
     if is_comma_and and following.deed:

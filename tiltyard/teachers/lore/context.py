@@ -5,20 +5,36 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tiltyard.teachers.lore.cells import deeds_in_row
 from tiltyard.teachers.lore.clauses import Condition, clauses_of
 from tiltyard.teachers.lore.deeds import lead_of
-from tiltyard.teachers.lore.english import CONJUNCTIONS, COPULAS, DETERMINERS, HEDGE, NEGATIVE
+from tiltyard.teachers.lore.english import (
+    CONJUNCTIONS,
+    COPULAS,
+    DENYING,
+    DETERMINERS,
+    HEDGE,
+    NEGATIVE,
+    OPENERS,
+    word_set,
+)
 from tiltyard.teachers.lore.glossary import PRONOUNS, Glossary
 from tiltyard.teachers.lore.labels import Frame, Label, frame_of
-from tiltyard.teachers.lore.passages import Passage, section_of, topic_of
-from tiltyard.teachers.lore.words import Tokens, sentences, spoken, tokens
+from tiltyard.teachers.lore.passages import STRUCK_OUT, SUBJECTS, Passage, section_of, topic_of
+from tiltyard.teachers.lore.signs import answer_as_lead_in, doubt_of_signs
+from tiltyard.teachers.lore.words import LONGEST_SENTENCE, Tokens, sentences, split, spoken, tokens
 
-_STRUCK = re.compile(r"~~.*?~~ ?")  # A store of format 1 has these marks in its text.
+# Plain text and tables have these marks in their text, and so does a store of format 1.
+_STRUCK = re.compile(r"(?:~~.*?~~|<(s|del|strike)>.*?</\1>) ?", re.IGNORECASE)
 _INLINE_LABEL = re.compile(r"([^:]{1,80}?) ?(?::|->|=>|\N{RIGHTWARDS ARROW}) (\S.*)")
-_TAKES_BACK = re.compile(r"(?:But|Only|Except|Unless|Or so|Not|That is|This is)\b(?!.*\b[Ii]t )")
+_TAKES_BACK = re.compile(
+    r"(?:But|Only|Except|Unless|Or so|Not|That is|This is)\b(?!.*\b[Ii]t )"
+    r"|(?:This|That) (?:\w+ ){0,3}(?:only|never|not|unless|except)\b|\((?![Ii]t )"
+)
+_CHANGES = word_set("is are changes becomes transforms grows")
 _GOES_ON = re.compile(r"(?:Then|There|Afterwards|In (?:that|this|such)|From then|After that)\b")
 _ABOUT_IT = re.compile(r"\b(?:what|how|when|things)\b|'s\b", re.IGNORECASE)
 
@@ -33,16 +49,15 @@ def sentences_in(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
     """Yield the passage's sentences about the glossary's species."""
     topic = " ".join(glossary.species)
     is_own = topic in passage.topics
-    titles = [at for at, one in enumerate(passage.headings) if topic_of(one) == topic]
-    first = titles[-1] + 1 if titles else 0
-    headings = [Label("heading", one) for one in passage.headings[first:] if is_own]
+    first = _first_own_heading(passage.headings, topic) if is_own else len(passage.headings)
+    headings = [Label("heading", one) for one in passage.headings[first:]]
     if passage.kind == "record" and passage.context:
         in_row = {spoken(part) for one in passage.context for part in one.split(":", 1)}
         headings = [one for one in headings if spoken(one.text) not in in_row]
         texts = list(deeds_in_row(passage, glossary))
     else:
         texts = [([Label("lead-in", one) for one in passage.context or ()], passage.text)]
-    doubt = _doubt_of(passage, topic, first)
+    doubt = _doubt_of(passage, first, glossary)
     for labels, text in texts:
         pronouns = PRONOUNS if is_own else frozenset()
         for one in _sentences([*headings, *labels], text, pronouns, glossary):
@@ -50,34 +65,76 @@ def sentences_in(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
                 yield one._replace(doubt=doubt or one.doubt)
 
 
-def _doubt_of(passage: Passage, topic: str, first: int) -> str | None:
-    """`first` is the place of the first heading below the species' own."""
-    kin = [one for one in passage.headings[1:] if topic in topic_of(one) != topic]
-    kin = [one for one in kin if not _ABOUT_IT.search(one)]
+def _first_own_heading(headings: Sequence[str], topic: str) -> int:
+    """Find the first heading below the species' name. `Ghoul weaknesses` is such a one too."""
+    titles = [at for at, one in enumerate(headings) if topic_of(one) == topic]
+    if not titles:  # The file's name says whose it is, and its title may be `Ghouls of the Fen`.
+        return int(bool(headings) and topic in topic_of(headings[0]) and not _limits(headings[0]))
+    return titles[-1] if section_of([headings[titles[-1]]]) else titles[-1] + 1
+
+
+def _doubt_of(passage: Passage, first: int, glossary: Glossary) -> str | None:
+    """Say why its headings keep a passage from being read. Those before `first` are not its own."""
+    topic, headings = " ".join(glossary.species), passage.headings
+    kin = [one for one in headings[1:] if topic in topic_of(one) != topic]
+    kin = [one for one in kin if not (_ABOUT_IT.search(one) or _is_subject(one, glossary))]
     if kin and passage.kind == "prose":
-        return f"it stands under {kin[-1]}, which may be another creature"
-    if section_of(passage.headings[first:]) in ("history", "factions"):
-        return f"it stands under {passage.headings[-1]}"
-    hedged = [one for one in passage.headings[1:first] if HEDGE.search(" ".join(tokens(one)))]
-    return f"it stands under {hedged[0]}" if hedged else None
+        return f'it stands under "{kin[-1]}", which may be another creature'
+    if section_of(headings[first if topic in passage.topics else 0 :]) in ("history", "factions"):
+        return f'it stands under "{headings[-1]}"'
+    for at, heading in enumerate(headings[:first]):
+        is_hedged = at and HEDGE.search(" ".join(tokens(heading)))  # A title may be `Tales of ...`.
+        if topic_of(heading) != topic and (is_hedged or _limits(heading)):
+            return f'it stands under "{heading}"'
+    return None
+
+
+def _is_subject(heading: str, glossary: Glossary) -> bool:
+    """Tell `Ghoul ecology` from `Ghoul lord`."""
+    return set(topic_of(heading).split()) <= SUBJECTS | set(glossary.species)
+
+
+def _limits(heading: str) -> bool:
+    """Tell whether it is a denial or a condition, as `What they never do` and `At night` are."""
+    said = tokens(heading)
+    is_condition = (CONJUNCTIONS | {"at", "during", "only"}).intersection(said[:1])
+    return heading == STRUCK_OUT or bool(is_condition or re.search(DENYING, " ".join(said)))
 
 
 def _sentences(
     labels: Sequence[Label], text: str, pronouns: frozenset[str], glossary: Glossary
 ) -> Iterator[Sentence]:
-    """A label within the text, as in `When hurt: it flees`, holds up to the next one."""
     said = sentences(_STRUCK.sub("", text))
-    frame = frame_of(labels, glossary)
-    for sentence, following in zip(said, [*said[1:], ""], strict=False):
-        own = sentence
+    outer = lasting = frame_of(labels, glossary)
+    scene = None  # an earlier sentence, such as `At night it changes.`
+    for sentence, following in pairwise([*said, ""]):
+        frame, own = lasting, sentence
         if inline := _INLINE_LABEL.fullmatch(sentence):
-            frame, own = frame_of([*labels, Label("lead-in", f"{inline[1]}:")], glossary), inline[2]
+            label, own = f"{inline[1]}:", inline[2]
+            if answer := answer_as_lead_in(own):  # "Flees: never"
+                label, own = answer, inline[1]
+            frame = frame_of([*labels, Label("lead-in", label)], glossary)
+            # `When hurt:` holds up to the next label, and `It is a coward:` only in its sentence.
+            is_statement = frame.opening and glossary.normalise(label)[:1] == ("it",)
+            lasting = outer if answer or is_statement else frame
         words, doubt = _framed(own, frame, pronouns, glossary)
         if _TAKES_BACK.match(following) or _GOES_ON.match(own) or own.endswith(":"):
             doubt = "what stands beside it may change what it means"
+        if words[:1] and words[0] in OPENERS:
+            scene = own if _sets_a_scene(words, glossary) else None
+        elif scene:
+            doubt = doubt or f'it may hold only in the case of "{scene}"'
         leading = [word for one in frame.conditions for word in (*_as_clause(one), ",")]
-        yield Sentence(": ".join([*frame.shown, own]), (*leading, *words), frame.doubt or doubt)
+        doubt = frame.doubt or doubt_of_signs(own) or doubt
+        yield Sentence(": ".join([*frame.shown, own]), (*leading, *words), doubt)
         pronouns = _pronouns_after(own, pronouns, glossary)
+
+
+def _sets_a_scene(words: Tokens, glossary: Glossary) -> bool:
+    """Tell whether it says what the monster is like in some case, and not what it does then."""
+    deed = clauses_of(words, glossary)[0].deed if len(words) <= LONGEST_SENTENCE else ()
+    is_a_state = deed[:1] == ("it",) and _CHANGES.intersection(deed[1:2])
+    return bool(is_a_state) and not glossary.actions.among(words)
 
 
 def _pronouns_after(sentence: str, pronouns: frozenset[str], glossary: Glossary) -> frozenset[str]:
@@ -87,7 +144,8 @@ def _pronouns_after(sentence: str, pronouns: frozenset[str], glossary: Glossary)
         return pronouns
     if words[:1] == ("it",) and said[0] not in PRONOUNS:  # It begins with the species' name.
         return PRONOUNS - {"they"} if said[0] in DETERMINERS else PRONOUNS
-    if said[0] in ("a", "an", "the") and not {"it", "its"}.intersection(words):
+    # After `The lich fears the ghoul`, `it` may be either. After `The lich fears it`, it is not.
+    if said[0] in ("a", "an", "the") and not {"it", "its"}.intersection(said).intersection(words):
         return frozenset()
     return pronouns & {"it", *said}
 
@@ -97,26 +155,42 @@ def _framed(
 ) -> tuple[Tokens, str | None]:
     """Return the sentence with a subject and its labels' denial, and why it may not be read."""
     words = glossary.normalise(text, pronouns)
-    negations = len(NEGATIVE.findall(" ".join(words)))
+    if len(words) > LONGEST_SENTENCE:
+        return words, None
     is_fragment = _is_fragment(words, text, frame, glossary)
-    if frame.opening:
-        return (*frame.opening, *[":"] * (not is_fragment), *words), None
-    if is_fragment and not (
-        frame.conditions or glossary.actions.among(words) or lead_of(words).size
-    ):
-        if frame.lists_weaknesses:
-            return ("it", "is", "vulnerable", "to", *words), None
-        if not frame.is_denied:
-            return words, "it is no statement of what the monster does"
+    if frame.opening and is_fragment:
+        return (*frame.opening, *words), None
+    if frame.opening:  # A model would find `it flees` in `Old behaviour: it flees`.
+        is_of_it = {"it", "its"}.intersection(frame.opening)
+        doubt = None if is_of_it else f'"{frame.shown[-1]}" may limit when or of whom it is true'
+        return (*frame.opening, ":", *words), doubt
     if is_fragment:
-        subject = ("it", "never") if frame.is_denied and not negations else ("it",)
-        at = _deed_start(words, glossary)
-        return (*words[:at], *subject, *words[at:]), _doubt_of_fragment(words, frame, glossary)
-    if frame.is_denied and negations != 1:
+        return _with_subject(words, frame, glossary)
+    if frame.is_denied and len(NEGATIVE.findall(" ".join(words))) != 1:
         return words, "it affirms what its heading or lead-in denies"
     if frame.stranger and tokens(text)[:1] == ("they",):
         return words, f'"they" may be {frame.stranger}'
     return words, None
+
+
+def _with_subject(words: Tokens, frame: Frame, glossary: Glossary) -> tuple[Tokens, str | None]:
+    """Make a sentence of a fragment, and say why it may not be read."""
+    if not (frame.conditions or glossary.actions.among(words) or lead_of(words).size):
+        if frame.lists_weaknesses:
+            return ("it", "is", "vulnerable", "to", *_joined(words, "and")), None
+        if not frame.is_denied:
+            return words, "it is no statement of what the monster does"
+    doubt, at = _doubt_of_fragment(words, frame, glossary), _deed_start(words, glossary)
+    if not frame.is_denied or NEGATIVE.search(" ".join(words)):
+        return (*words[:at], "it", *words[at:]), doubt
+    is_list = all(glossary.actions.begins(one) for one in split(words[at:], {",", "and", "or"}))
+    deed = _joined(words[at:], "or") if is_list else words[at:]  # Each of them is denied.
+    return (*words[:at], "it", "never", *deed), doubt
+
+
+def _joined(items: Tokens, joint: str) -> Tokens:
+    """Put the joint in the place of each comma and `and`."""
+    return tuple(word for one in split(items, {",", "and", "or"}) for word in (joint, *one))[1:]
 
 
 def _is_fragment(words: Tokens, text: str, frame: Frame, glossary: Glossary) -> bool:
@@ -139,12 +213,15 @@ def _is_fragment(words: Tokens, text: str, frame: Frame, glossary: Glossary) -> 
 def _doubt_of_fragment(words: Tokens, frame: Frame, glossary: Glossary) -> str | None:
     lead = lead_of(words)
     is_inflected = any(one.endswith(("s", "ing")) for one in words[: lead.size + 1])
-    is_led = frame.is_denied or frame.is_asserted or lead.size
     if frame.stranger:
         return f'it has no subject, and stands under "{frame.stranger}"'
     if "it" in words and not (is_inflected or frame.conditions or lead.size > lead.denials):
         return "it may be advice to the players"
-    if is_led or any(one.conditions for one in clauses_of(words, glossary)):
+    if lead.size or any(one.conditions for one in clauses_of(words, glossary)):
+        return None
+    if frame.lists_threats:
+        return "it may be something that is done to the monster"
+    if frame.is_denied or frame.is_asserted:
         return None
     if words[0].endswith("s") and not frame.lists_abilities:
         return None

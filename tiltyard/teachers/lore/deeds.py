@@ -19,7 +19,7 @@ from tiltyard.teachers.lore.english import (
 )
 from tiltyard.teachers.lore.entailment import CERTAIN, LIKELY, SURE, Judge, sentence_of
 from tiltyard.teachers.lore.glossary import Glossary
-from tiltyard.teachers.lore.words import Found, Tokens, split, spoken, stem, stems
+from tiltyard.teachers.lore.words import Found, Tokens, split, spoken, stem, stem_set, stems
 
 Verb = Literal["prefer", "avoid"]
 Deed = tuple[Verb, tuple[str, ...]]
@@ -34,6 +34,7 @@ _NO_OBJECT = (
         "to into through behind off away up down out about than as for first last twice again much"
     )
 )
+_TAKING_OBJECTS = stem_set("avoids shuns hates dislikes detests loathes despises stops like enjoy")
 _COMPARING = word_set("like unlike as instead rather")
 
 
@@ -53,7 +54,7 @@ def lead_of(words: Tokens) -> Lead:
 
 def by_form(deed: Tokens, glossary: Glossary) -> list[Deed]:
     """Read `it [never|always|...] ACTION [its foes]`, and lists of those. Else return nothing."""
-    if deed[0] != "it":
+    if deed[0] != "it" or _why_ambiguous(deed, glossary):
         return []
     deeds: list[Deed] = []
     for piece in split(deed, {"and", "then"}):
@@ -71,6 +72,23 @@ def by_form(deed: Tokens, glossary: Glossary) -> list[Deed]:
     return deeds
 
 
+def _why_ambiguous(deed: Tokens, glossary: Glossary) -> str | None:
+    """Say what is wrong with a denial that looks like a plain form and has two meanings."""
+    lead, actions = lead_of(deed), glossary.actions.among(deed)
+    if not (lead.denials and actions and actions[0].start == lead.size):
+        return None
+    first = actions[0]
+    following = [one.start for one in actions[1:] if deed[one.start - 1] == ","]
+    if following and not {"or", "nor"}.intersection(deed):  # "It never hides, flees."
+        return "it is unclear how far the denial reaches"
+    is_noun = deed[first.start - 1] in ("a", "an") or (
+        deed[first.start].endswith("s") and stem(deed[first.start - 1]) in _TAKING_OBJECTS
+    )
+    if is_noun and not {"use", "uses"}.intersection(deed[: lead.size]):  # "It avoids patrols."
+        return f'"{" ".join(deed[first.start : first.end])}" may be what others do'
+    return None
+
+
 def _plain_action(item: Tokens, glossary: Glossary) -> str | None:
     found = glossary.actions.among(item)
     if not found or found[0].start:
@@ -83,6 +101,8 @@ def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
     """A model finds `it flees` in `it flees, they insist`, so it is not asked about these."""
     if deed[0] == "its" or not {"it", "its"}.intersection(deed):
         raise Unread("it does not say what the monster itself does")
+    if why := _why_ambiguous(deed, glossary):
+        raise Unread(why)
     if glossary.tells_of_circumstance(deed) and not glossary.actions.among(deed):
         raise Unread("it entails neither a weakness nor one of the game's actions")
     if glossary.tells_of_circumstance(deed) or "only" in deed[1:]:
@@ -100,7 +120,8 @@ def by_meaning(deed: Tokens, glossary: Glossary, judge: Judge) -> list[Deed]:
     if not mentions and deed[0] == "it":
         return [_paraphrased(deed, glossary, judge)]
     deeds: list[Deed] = []
-    for mention in mentions:
+    ends = {one.end for one in mentions}
+    for mention in (one for one in mentions if one.start not in ends):  # not in "blocks retreat"
         if verb := _entailed(deed, mention, glossary, judge):
             deeds.append((verb, (mention.meaning,)))
     if not deeds:

@@ -40,16 +40,16 @@ OPENERS = CONJUNCTIONS | PREPOSITIONS
 AFFIRMING = one_of(
     """always, usually, often, mostly, habitually, generally, typically, normally, frequently,
     constantly, routinely, invariably, regularly, simply, quickly, immediately, eagerly, also,
-    still, ever, almost, will, does, do, must, should, uses?, likes? to, likes?, loves? to, loves?,
-    prefers? to, prefers?, favou?rs?, enjoys?, tends? to, tries to, try to, is quick to,
+    still, ever, almost always, will, does, do, must, should, uses?, likes? to, likes?, loves? to,
+    loves?, prefers? to, prefers?, favou?rs?, enjoys?, tends? to, tries to, try to, is quick to,
     is eager to, is fond of, resorts? to, relies on, starts?, starts? to, begins? to,
     never fails? to, not fail to, not hesitate to, never hesitates? to, never stops?, not stop,
     can not resist, can not help, likes? nothing (?:better|more) than(?: to)?"""
 )
 DENYING = one_of(
     """never, not, can not, can never, neither, no longer, seldom, rarely, hardly ever,
-    refuses? to, avoids?, shuns?, hates? to, hates?, dislikes?, detests?, loathes?, despises?,
-    disdains? to, stops?, ceases? to, quits?, gives? up, refrains? from, declines? to,
+    almost never, refuses? to, avoids?, shuns?, hates? to, hates?, dislikes?, detests?, loathes?,
+    despises?, disdains? to, stops?, ceases? to, quits?, gives? up, refrains? from, declines? to,
     (?:is|are) (?:unable|loath|reluctant|unwilling|forbidden|afraid) to,
     (?:is|are) too [a-z]+ to, knows? better than to"""
 )
@@ -71,7 +71,10 @@ HEDGE = re.compile(
     one_of(
         """can(?! not| never), could, may(?! not| never), might, able, capable, knows? how,
         perhaps, maybe, possibly, sometimes, occasionally, now and then, at times, needs?,
-        not (?:always|all|every|only|just|necessarily|true), said, says?, claims?, insists?,
+        not (?:always|all|every|only|just|true), (?:almost|nearly)(?! always| never),
+        (?:not|never) (?:also|simply|necessarily|quickly|immediately|eagerly|constantly),
+        (?:once|twice) (?:a|per|every) (?:day|night|fight|turn|round),
+        said, says?, claims?, insists?,
         swears?, according, believ[a-z]+, thinks?, thought, rumou?r[a-z]*, myths?, legends?,
         fables?, tales?, superstitions?, misconceptions?, false, untrue, nonsense, lies? that,
         alleged[a-z]*, supposed[a-z]*, reputed[a-z]*, seems?, appears? to, pretend[a-z]*,
@@ -97,7 +100,9 @@ _ANY_TIME = (
 IDIOMS = (
     (re.compile(_ANY_TIME), ""),
     (re.compile(r"\b(?:under no circumstances?|on no account|at no (?:time|point))\b"), "never"),
-    (re.compile(r"^never (will|does|do) it\b"), r"it \1 never"),
+    (re.compile(r"^(never|rarely|seldom) (will|does|do) it\b"), r"it \2 \1"),
+    (re.compile(r"\bat or (?:below|under)\b"), "when <="),
+    (re.compile(r"\bat or (?:above|over)\b"), "when >="),
     (re.compile(r"\b(?:as long as|so long as|as soon as|provided that|the moment)\b"), "when"),
     (re.compile(r"\b(?:even|especially) (?=when|if|while|in|at|against|by)"), ""),
     (re.compile(r"(?:, )?\bbut (?:not|never) (?=(?:when|if|while|in|at|by|during) )"), "except "),

@@ -87,7 +87,7 @@ class Glossary:
                 found = self._with_it(found)
                 at += size
                 if said[at : at + 1] == ("'s",):
-                    found[-1], at = "its", at + 1
+                    found[-1], at = "its" if found[-1] == "it" else "their", at + 1
             else:
                 found.append(_as_pronoun(said[at], pronouns))
                 at += 1
@@ -133,10 +133,19 @@ class Glossary:
             return [*before, "it"]
         if own[-1] in DETERMINERS:
             return [*before[:-1], "it"]
-        adjectives = own[1:] if own[0] in DETERMINERS else own
-        if len(adjectives) <= 2 and not OPENERS.intersection(adjectives):
-            return [*earlier, "when", *adjectives, ",", "it"]
-        return [*before, "it"]
+        adjectives = own[1:] if own[0] in {*DETERMINERS, "no"} else own
+        if len(adjectives) > 2 or OPENERS.intersection(adjectives):
+            return [*before, "it"]
+        if self._is_a_variant(tuple(adjectives)):
+            return [*before, "something"]
+        return [*earlier, "when", *adjectives, ",", "it", *(["never"] if own[0] == "no" else [])]
+
+    def _is_a_variant(self, adjectives: Tokens) -> bool:
+        """A `fire ghoul` is another creature, where a `cornered ghoul` is this one in a state."""
+        return any(
+            not (one.meaning.when.startswith("self.") or adjectives[one.start].endswith("ed"))
+            for one in self.circumstances.among(adjectives)
+        )
 
 
 def _as_pronoun(word: str, pronouns: frozenset[str]) -> str:

@@ -11,6 +11,9 @@ from tiltyard.teachers.lore.words import FILLERS, sentences, stem_set, stems
 LONGEST = 1000  # characters, which is about all that the embedding model reads
 LONGEST_CONTEXT = 300  # characters of each lead-in or cell
 
+# These stand in a passage's context for markup under which a sentence cannot be taken at its word.
+STRUCK_OUT, QUOTED, IN_CODE, IN_HTML = "(removed)", "(quotation)", "(code)", "(HTML)"
+
 # A record says outright whom it is about. So does a stat block, which tells abilities, not habits.
 Kind = Literal["prose", "record", "stat block", "encounter"]
 SECTIONS = {
@@ -22,6 +25,17 @@ SECTIONS = {
     "factions": stem_set("faction allies enemies rivals society allegiance"),
     "encounters": stem_set("encounter logged"),
 }
+# A heading of such words names a subject, and leaves the sentences under it as true as they are.
+SUBJECTS = stem_set(
+    "about ai aggression anatomy approach basic battle bestiary biology body brief character "
+    "characteristics comments common content core customs default defence defense defensive desc "
+    "design designer details diet disposition ecology entry facts feeding field flavor flavour "
+    "guide habitat hunting info information instincts intent introduction key known main "
+    "manner methods mind miscellaneous monster motivation movement nature normal offence offense "
+    "offensive other passage patterns personality physical play preferences profile psychology "
+    "quirks remarks role routine senses sheet special standard strengths style techniques "
+    "temper temperament tendencies territory tips tricks ways"
+)
 _UNTELLING = FILLERS.union(*SECTIONS.values())
 
 

@@ -11,10 +11,9 @@ from tiltyard.teachers.lore.english import AFFIRMING, COPULAS, DENYING
 from tiltyard.teachers.lore.entailment import Judge, NoJudge
 from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.passages import Passage, section_of
-from tiltyard.teachers.lore.words import sentences
+from tiltyard.teachers.lore.words import LONGEST_SENTENCE, sentences, tokens
 
 MOST_JUDGED = 1000  # sentences of one species that a model reads
-LONGEST_SENTENCE = 80  # words
 _OLD_STORE = "its store did not keep its list or table, so add its file again"
 _MARKDOWN = re.compile(r".*\.(?:md|markdown), line", re.IGNORECASE)
 _NARROWING = re.compile(r"(?i)(?:but|only|except|unless|not|when|if|while|at|in)\b[^,:]*$")
@@ -45,10 +44,13 @@ def read_passages(
 ) -> tuple[list[Reading], list[Decision]]:
     """Return the readings, and the decisions about this species whose sentences are gone."""
     about = key_of(glossary.game, glossary.name, "")
-    found = {
-        key_of(glossary.game, glossary.name, one.text): (one, passage)
-        for one, passage in _sentences(passages, glossary)
-    }
+    found: dict[tuple[str, ...], tuple[Sentence, Passage]] = {}
+    for sentence, passage in _sentences(passages, glossary):
+        key = key_of(glossary.game, glossary.name, sentence.text)
+        if (
+            key not in found or not sentence.doubt
+        ):  # Saying it again in an aside takes nothing back.
+            found[key] = sentence, passage
     gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
     readings, reader = [], _Reader(glossary, judge)
     for key, (sentence, passage) in found.items():
@@ -139,7 +141,8 @@ def _weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
 def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary) -> bool:
     """When in doubt it is, since a habit that is listed nowhere goes unnoticed."""
     words, section = sentence.words, section_of(passage.headings)
-    if section in ("behaviour", "weaknesses") or glossary.actions.among(words):
+    names_an_action = glossary.actions.among(tokens(sentence.text))  # Its labels may name it.
+    if section in ("behaviour", "weaknesses") or names_an_action:
         return True
     if section in ("history", "factions", "resistances"):
         return False

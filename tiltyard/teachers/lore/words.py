@@ -11,6 +11,8 @@ Stems = tuple[str, ...]
 Tokens = tuple[str, ...]  # words in lower case, numbers, and the marks that divide a sentence
 T = TypeVar("T")
 
+LONGEST_SENTENCE = 80  # tokens that are read
+
 _STEMMER = snowballstemmer.stemmer("english")
 _WORD = re.compile(r"[^\W_]+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
@@ -27,7 +29,10 @@ _RESPELLINGS = (
     (re.compile(r"'d\b"), " would"),
     (_CONTRACTION, " not"),
     (re.compile(r"(?<=\d) %"), "%"),
-    (re.compile(r"[()\N{EM DASH}\N{EN DASH}]| --? "), " , "),
+    (re.compile("\N{LESS-THAN OR EQUAL TO}"), "<="),
+    (re.compile("\N{GREATER-THAN OR EQUAL TO}"), ">="),
+    (re.compile(r"^\[x\]"), ""),  # a ticked item
+    (re.compile(r"[][()\N{EM DASH}\N{EN DASH}]| --? "), " , "),
     (re.compile("[&+]"), " and "),
     (re.compile("/"), " or "),
 )
@@ -98,8 +103,9 @@ class Phrases(Generic[T]):
             for phrase, meaning in meanings.items()
         }
         self._longest = max(map(len, self._meanings), default=0)
+        self.among = lru_cache(2**12)(self._among)  # A sentence's parts are searched many times.
 
-    def among(self, said: Tokens) -> list[Found[T]]:
+    def _among(self, said: Tokens) -> list[Found[T]]:
         """Return them in order. Of two that begin at one word, the longer counts."""
         places = [at for at, word in enumerate(said) if word not in self._skipping]
         keys = tuple(self._key(said[at]) for at in places)
