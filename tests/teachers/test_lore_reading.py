@@ -14,6 +14,7 @@ from tiltyard.api.lore import dossier_of
 from tiltyard.envs.game.rules.conditions import parse_condition
 from tiltyard.teachers.lore import entailment
 from tiltyard.teachers.lore.glossary import Glossary
+from tiltyard.teachers.lore.passages import Passage
 from tiltyard.teachers.lore.prose import markdown_passages, text_passages
 from tiltyard.teachers.lore.readings import read_passages
 from tiltyard.teachers.stages import research
@@ -140,6 +141,16 @@ def test_a_label_within_a_paragraph_lasts_unless_it_is_a_statement(world):
     assert rules(readings(world, "It is vain: mirrors please it. It roars.")) == "prefer Roar"
 
 
+def test_a_pronoun_means_the_monster_until_something_else_is_the_subject(world):
+    assert rules(readings(world, "A wiry thing of the cliffs. It hides.")) == "prefer Hide"
+    found = readings(world, "A rat follows the ghoul. It hides.")
+    assert (rules(found), "pronoun" in found[-1].why) == ("", True)
+
+
+def test_a_weakness_that_the_glossary_gives_no_effect_is_named_as_that(world):
+    assert "if_feared" in readings(world, "It fears the dark.")[0].why
+
+
 def test_a_wikis_export_keeps_its_levels_and_what_it_strikes_out(world):
     text = (
         "== Ghoul ==\nThe '''ghoul''' howls.<ref>Diary</ref>\n=== Trivia ===\n* It hides.\n"
@@ -198,6 +209,8 @@ def test_a_file_that_nests_too_deeply_is_refused_and_not_cut_short(world):
         "It roars once a day.",
         "It never hides, flees.",
         "It avoids patrols.",
+        "Blades go through it like smoke.",
+        "It flees from dragons.",
         "It hates to flee, but it does.",
         "It flees when its health drops by more than 50%.",
         "Fire ghouls never flee.",
@@ -246,6 +259,27 @@ def test_to_be_away_from_something_is_not_to_be_near_it(world):
     assert "not any(" in rules(readings(world, "It bites when its foes are far away."))
 
 
+def test_what_others_cannot_do_to_it_is_no_habit_of_its_own(world):
+    class Denying(Credulous):
+        def entails(self, pairs):
+            return [1 - chance for chance in super().entails(pairs)]
+
+    assert rules(readings(world, "It is immune to stuns.", Denying())) == ""
+    assert rules(readings(world, "It is incapable of stunning.", Denying())) == "avoid Stun"
+
+
+def test_a_store_of_format_1_gives_no_rule_where_it_lost_a_lead_in_or_a_row(world):
+    def old(heading, text, kind="prose"):
+        return Passage(("Ghoul", heading), text, kind, f"{heading}.csv", ("ghoul",), None)
+
+    passages = [old("Habits", one) for one in ("Bites", "It roars.", "Never", "Rests")]
+    passages += [old("Notes", one, "record") for one in ("It hides.", "when: Wounded.")]
+    glossary = Glossary(world.declaration, world.side, "ghoul")
+    found = read_passages(passages, glossary, entailment.NoJudge(), {})[0]
+    assert rules(found) == "prefer Special; prefer Roar"
+    assert {"Rests", "It hides."} <= {one.text for one in found if "add its file" in str(one.why)}
+
+
 def test_with_no_model_no_labelled_sentence_gives_a_wrong_rule():
     scores = [
         lore_reading.score(case, lore_reading.read(case, entailment.NoJudge()))
@@ -260,10 +294,11 @@ def test_the_model_reads_other_wordings_and_refuses_what_they_do_not_entail(worl
     judge = entailment.EntailmentModel(need_model(READER), None, print, is_optional=False)
     for text, expected in {
         "It gives melee a wide berth.": "avoid Burst",
-        "When hemmed in on all sides, it conjures bats.": "prefer Call when crowd",
+        "When encircled by its foes, it conjures bats.": "prefer Call when crowd",
         "It turns tail.": "prefer Retreat",
         "It punishes hiding.": "",
         "It raises its voice.": "",
+        "It cuts off any retreat.": "",
     }.items():
         assert rules(readings(world, text, judge)) == expected, text
 
@@ -332,12 +367,15 @@ def test_without_the_default_model_plain_forms_are_read_and_a_named_one_is_neede
 
 def test_a_run_prints_each_sentence_or_says_how_many_more_there_are(tmp_path):
     lines = [f"It bites below {n}% health. It lurks in cave {n}." for n in range(1, 44)]
+    lines.append("It always bites below 1% health.")  # Its rule is an earlier sentence's too.
     found = dossier(tmp_path, "\n\n".join(["# Ghoul", *lines]))
     told = [line for _, line in research.reading_lines(json.loads(json.dumps(found)))]
     assert sum("prefer Special" in one for one in told) == research.MOST_PRINTED
     assert sum("is not understood" in one for one in told) == research.MOST_PRINTED
-    assert sum("understood: 3." in one for one in told) == 2
+    assert "are understood: 4." in told[research.MOST_PRINTED]
+    assert "are not understood: 3." in told[-1]
     listed = cli_here(
         "lore", "dossier", "ghoul", "--store", tmp_path / "lore.md", "lore.reader=none"
     )
     assert " ".join(listed.split()).count("could not be read as") == 43
+    assert listed.count("prefer Special") == 44

@@ -152,8 +152,14 @@ def _dossier_lines(found: Mapping[str, Any]) -> Iterator[str]:
     said = {
         part.capitalize(): [f"{o['text']} [{o['source']}]" for o in found[part]] for part in _PARTS
     }
-    said["Checked in a fight"] = [f"{behaviour_line(o)}: {o['text']}" for o in found["checkable"]]
-    said["Not understood"] = [f"{o['text']} [{o['source']}]: {o['why']}" for o in found["unread"]]
+    said["Checked in a fight"] = [
+        f"{behaviour_line(one)}: {reading['text']}"
+        for reading in found["readings"]
+        for one in reading["behaviours"]
+    ]
+    said["Not understood, in whole or in part"] = [
+        f"{one['text']} [{one['source']}]: {one['why']}" for one in found["unread"]
+    ]
     said["Decided by you"] = [
         f"{one['text']} ({one['decision']})" for one in found["readings"] if one["decision"]
     ] + [

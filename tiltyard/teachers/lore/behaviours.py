@@ -87,13 +87,16 @@ def _with_subject(deed: Tokens, glossary: Glossary) -> Tokens:
 def _weaknesses(clause: Clause, glossary: Glossary, judge: Judge) -> list[Behaviour]:
     """Return what it avoids for each weakness that the clause states."""
     deed = clause.deed
-    found = [one for one in glossary.circumstances.among(deed) if one.meaning.if_feared]
+    named, form = glossary.circumstances.among(deed), _WEAKNESS.fullmatch(" ".join(deed))
+    found = [one for one in named if one.meaning.if_feared]
+    if form and named and not (found or glossary.actions.among(deed)):
+        raise Unread("it states a weakness, for which the game's glossary has no `if_feared`")
     if not found or clause.conditions or not {"it", "its"}.intersection(deed):
         return []
-    form = _WEAKNESS.fullmatch(" ".join(deed))
     known = {word for one in found for word in deed[one.start : one.end]}
     if not (form and {*(form[1] or form[2]).split()} <= known | DETERMINERS | _KINDS_OF_HARM):
-        if NEGATIVE.search(" ".join(deed)) or glossary.actions.among(deed[:3]):
+        # A model takes a simile for harm, even in "steel passes through it like smoke".
+        if "like" in deed or NEGATIVE.search(" ".join(deed)) or glossary.actions.among(deed[:3]):
             return []
         found = [one for one in found if _is_feared(deed, deed[one.start : one.end], judge)]
     return [Behaviour("avoid", one.meaning.if_feared, one.meaning.when) for one in found]

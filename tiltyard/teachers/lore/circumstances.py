@@ -64,7 +64,12 @@ def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: 
 def _read_pieces(words: Tokens, glossary: Glossary, judge: Judge) -> tuple[str, list[str]]:
     """Return the word that joins the pieces of one condition, and the term for each."""
     joining, pieces = _pieces(words)
-    found = list(dict.fromkeys(_read_piece(one, glossary, judge) for one in pieces))
+    found: list[str] = []
+    for piece in pieces:
+        if not (term := _read_piece(piece, glossary, judge)):
+            raise _unknown(words)
+        if term not in found:
+            found.append(term)
     # "Not hurt or alone" has two meanings, and so has "hurt or alone at night".
     is_denied = any(_DENIALS.intersection(one) for one in pieces[:-1])
     if joining == "or" and (is_denied or not _is_one_term(found[-1].removeprefix("not "))):
@@ -92,7 +97,7 @@ def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
     return "or" if "or" in words else "and", pieces
 
 
-def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str:
+def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str | None:
     if term := _plain(piece, glossary):
         return term
     for at in range(1, len(piece)):  # "Outnumbered in daylight" is two conditions.
@@ -100,9 +105,8 @@ def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str:
             first, second = _plain(piece[:at], glossary), _plain(piece[at:], glossary)
             if first and second:
                 return f"{first} and {second}"
-    if found := _by_meaning(piece, glossary, judge):
-        return f"({found.when})"
-    raise _unknown(piece)
+    found = _by_meaning(piece, glossary, judge)
+    return f"({found.when})" if found else None
 
 
 def _plain(piece: Tokens, glossary: Glossary) -> str | None:

@@ -35,7 +35,9 @@ _TAKES_BACK = re.compile(
     r"|(?:This|That) (?:\w+ ){0,3}(?:only|never|not|unless|except)\b|\((?![Ii]t )"
 )
 _CHANGES = word_set("is are changes becomes transforms grows")
-_GOES_ON = re.compile(r"(?:Then|There|Afterwards|In (?:that|this|such)|From then|After that)\b")
+_GOES_ON = re.compile(
+    r"(?:Then|There(?! is| are)|Afterwards|In (?:that|this|such)|From then|After that)\b"
+)
 _ABOUT_IT = re.compile(r"\b(?:what|how|when|things)\b|'s\b", re.IGNORECASE)
 
 
@@ -124,6 +126,8 @@ def _sentences(
             scene = own if _sets_a_scene(words, glossary) else None
         elif scene:
             doubt = doubt or f'it may hold only in the case of "{scene}"'
+        if PRONOUNS.intersection(tokens(own)) and "something" in words and "it" not in words:
+            doubt = "its pronoun may mean something other than the monster"
         leading = [word for one in frame.conditions for word in (*_as_clause(one), ",")]
         doubt = frame.doubt or doubt_of_signs(own) or doubt
         yield Sentence(": ".join([*frame.shown, own]), (*leading, *words), doubt)
@@ -145,9 +149,18 @@ def _pronouns_after(sentence: str, pronouns: frozenset[str], glossary: Glossary)
     if words[:1] == ("it",) and said[0] not in PRONOUNS:  # It begins with the species' name.
         return PRONOUNS - {"they"} if said[0] in DETERMINERS else PRONOUNS
     # After `The lich fears the ghoul`, `it` may be either. After `The lich fears it`, it is not.
-    if said[0] in ("a", "an", "the") and not {"it", "its"}.intersection(said).intersection(words):
+    is_of_it = {"it", "its"}.intersection(said).intersection(words) or _is_epithet(said, glossary)
+    if said[0] in ("a", "an", "the") and not is_of_it:
         return frozenset()
     return pronouns & {"it", *said}
+
+
+def _is_epithet(said: Tokens, glossary: Glossary) -> bool:
+    """Tell whether it is a phrase with no verb, such as `A wiry thing of the cliffs.`"""
+    is_last_a_noun = bool(OPENERS.union(["of"]).intersection(said))
+    may_be_verbs = said[:-1] if is_last_a_noun else said
+    has_verb = any(one.endswith("s") or one in COPULAS for one in may_be_verbs)
+    return said[0] in ("a", "an") and not (has_verb or glossary.actions.among(said))
 
 
 def _framed(

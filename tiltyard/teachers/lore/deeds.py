@@ -13,6 +13,7 @@ from tiltyard.teachers.lore.english import (
     AFFIRMING,
     COPULAS,
     DENYING,
+    DETERMINERS,
     NEGATIVE,
     OPENERS,
     word_set,
@@ -35,6 +36,7 @@ _NO_OBJECT = (
     )
 )
 _TAKING_OBJECTS = stem_set("avoids shuns hates dislikes detests loathes despises stops like enjoy")
+_WITHSTANDING = word_set("immune resistant impervious proof impossible hard difficult unaffected")
 _COMPARING = word_set("like unlike as instead rather")
 
 
@@ -140,6 +142,13 @@ def _entailed(deed: Tokens, mention: Found[str], glossary: Glossary, judge: Judg
         # "It never rests for long" does not mean that it never rests.
         if lead.denials and _NO_OBJECT.intersection(tail):
             return None
+        # "It flees from dragons" holds only where there are dragons.
+        if (
+            tail[0] == "from"
+            and tail[-1].endswith("s")
+            and not (DETERMINERS | glossary.foes) & {*tail}
+        ):
+            return None
         if not _keeps_its_sense(phrase, tail, mention.meaning, glossary, judge):
             return None
 
@@ -148,13 +157,21 @@ def _entailed(deed: Tokens, mention: Found[str], glossary: Glossary, judge: Judg
         asked.append(f"The monster likes to {phrase}.")
     does_not, *does = judge.entails([(sentence_of(deed), one) for one in asked])
     if does_not >= SURE and does[0] < LIKELY:
-        return "avoid"
+        return "avoid" if is_main_verb or not _is_others_deed(deed, phrase, judge) else None
     # A model finds `it flees` in `it flees from nothing`, so such words have a veto.
     if is_main_verb:
         is_denied = lead.denials or NEGATIVE.search(" ".join(after))
     else:
         is_denied = NEGATIVE.search(" ".join(deed))
     return "prefer" if min(does) >= SURE and does_not < LIKELY and not is_denied else None
+
+
+def _is_others_deed(deed: Tokens, phrase: str, judge: Judge) -> bool:
+    """A model finds `it does not stun` in `it is immune to stuns`, where others do the stunning."""
+    if _WITHSTANDING.intersection(deed):
+        return True
+    asked = f"The monster stops others who try to {phrase}."
+    return judge.entails([(sentence_of(deed), asked)])[0] >= SURE
 
 
 def _phrase_of(deed: Tokens, mention: Found[str], glossary: Glossary) -> str:

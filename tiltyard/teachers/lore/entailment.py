@@ -64,7 +64,7 @@ class EntailmentModel:
         question = [embedding.DEFAULT, text, others]
         if (ranked := self._cache.recall(question)) is None:
             with self._running():
-                likeness = _vectors(tuple(others)) @ embedding.embed(embedding.DEFAULT, [text])[0]
+                likeness = _vectors(tuple(others)) @ _vectors((text,))[0]
             ranked = (-likeness).argsort(kind="stable").tolist()
             self._cache.keep(question, ranked)
         return [others[place] for place in ranked[:count]]
@@ -92,14 +92,13 @@ def sentence_of(words: Sequence[str]) -> str:
         "the monster" if at == first else "the monster's" if word == "its" and at < first else word
         for at, word in enumerate(words)
     ]
-    return f"{' '.join(named).replace(' ,', ',').replace(' :', ':').capitalize()}.".replace(
-        " 's", "'s"
-    )
+    line = " ".join(named).replace(" ,", ",").replace(" :", ":").replace(" 's", "'s")
+    return f"{line.capitalize()}."
 
 
 @cache
 def _vectors(texts: tuple[str, ...]) -> Any:
-    return embedding.embed(embedding.DEFAULT, texts)
+    return embedding.embed(embedding.DEFAULT, texts, "The reader of lore needs it too.")
 
 
 def _classify(name: str, pairs: Sequence[Pair]) -> list[float]:

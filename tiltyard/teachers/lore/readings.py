@@ -16,6 +16,7 @@ from tiltyard.teachers.lore.words import LONGEST_SENTENCE, sentences, tokens
 MOST_JUDGED = 1000  # sentences of one species that a model reads
 _OLD_STORE = "its store did not keep its list or table, so add its file again"
 _MARKDOWN = re.compile(r".*\.(?:md|markdown), line", re.IGNORECASE)
+_CONDITION_CELL = re.compile(r"\b(?:when|if|unless|trigger|condition|situation|state|phase): ")
 _NARROWING = re.compile(r"(?i)(?:but|only|except|unless|not|when|if|while|at|in)\b[^,:]*$")
 _SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)", re.IGNORECASE)
 
@@ -95,7 +96,7 @@ def _sentences(
     for passage in passages:
         if passage.kind == "prose" and passage.context:
             items.setdefault(passage.context[-1], []).append(passage.text)
-    led: tuple[str, ...] | None = None  # the headings under which a lead-in was last seen
+    unplaced = set(_without_their_context(passages, glossary))
     for passage in passages:
         if passage.kind == "stat block":
             yield from ((one, passage) for one in _weaknesses(passage, glossary))
@@ -103,13 +104,24 @@ def _sentences(
         found = list(sentences_in(passage, glossary))
         if passage.kind == "prose":
             found = _without_lead_in(found, passage, items)
-        # A store of format 1 kept neither the row of a cell nor the lead-in of an item.
-        is_in_table = passage.kind == "record" and _MARKDOWN.match(passage.place)
-        if passage.context is None and (is_in_table or led == passage.headings):
-            found = [one._replace(doubt=_OLD_STORE) for one in found]
-        yield from ((one, passage) for one in found)
-        if passage.text.endswith(":"):
-            led = passage.headings
+        for one in found:
+            yield one._replace(doubt=_OLD_STORE) if passage in unplaced else one, passage
+
+
+def _without_their_context(passages: Sequence[Passage], glossary: Glossary) -> Iterator[Passage]:
+    """Find those from a store of format 1 that a lead-in, or another cell, may have governed."""
+    old = [one for one in passages if one.context is None]
+    rows = {  # that have a condition among their short cells
+        one.place for one in old if one.kind == "record" and _CONDITION_CELL.search(one.text)
+    }
+    led = None  # the headings under which a lead-in was last seen
+    for one in old:
+        is_in_table = one.kind == "record" and (one.place in rows or _MARKDOWN.match(one.place))
+        if is_in_table or one.headings == led:
+            yield one
+        is_whole = one.text.endswith((".", "!", "?")) or glossary.actions.among(tokens(one.text))
+        if one.text.endswith(":") or not is_whole:
+            led = one.headings
 
 
 def _without_lead_in(

@@ -22,6 +22,7 @@ from tiltyard.teachers.stages.config import GenerateRun
 
 MOST_SITUATIONS = 64  # that have encounters of their own; the rest share the species'
 MOST_PRINTED = 40  # sentences that are understood, and again those that are not
+_MORE = "More sentences that are {how}: {count:,}. The studio lists them all."
 _TOLD_CHARACTERS = 2000  # to a model: of the statements, and again of the encounters
 
 
@@ -138,17 +139,14 @@ def reading_lines(dossier: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         asked = "; ".join(map(behaviour_line, one["behaviours"])) or "no rule"
         decided = f" ({one['decision']})" if one["decision"] else ""
         yield "note", f"From the lore {_cited(one)}: {asked}{decided}"
+    if (more := len(read) - MOST_PRINTED) > 0:
+        yield "note", _MORE.format(how="understood", count=more)
+    partly_read = {one["text"] for one in read}
     for one in dossier["unread"][:MOST_PRINTED]:
-        yield "warning", f"The lore {_cited(one)} is not understood: {one['why']}."
-    for kind, listed, how in (
-        ("note", read, "understood"),
-        ("warning", dossier["unread"], "not understood"),
-    ):
-        if (more := len(listed) - MOST_PRINTED) > 0:
-            yield (
-                kind,
-                f"More sentences that are {how}: {more:,}. The studio lists them all.",
-            )
+        how = "understood only in part" if one["text"] in partly_read else "not understood"
+        yield "warning", f"The lore {_cited(one)} is {how}: {one['why']}."
+    if (more := len(dossier["unread"]) - MOST_PRINTED) > 0:
+        yield "warning", _MORE.format(how="not understood", count=more)
 
 
 def _cited(statement: Mapping[str, Any]) -> str:
