@@ -328,7 +328,7 @@ def in_force(found):
 
 
 def test_the_designers_decisions_outlive_edits_of_the_lore(tmp_path):
-    (tmp_path / "lore.readings.yaml").write_text(FIXTURE.read_text())
+    (tmp_path / "lore.readings.yaml").write_text(FIXTURE.read_text().replace("Arena", "arena", 1))
     lore = "# Ghoul\nIt calls its kin. It bites its prey. It roars when it is hurt."
     decided = ["prefer Call", "prefer Roar when self.health < 10%"]
     assert in_force(dossier(tmp_path, lore)) == decided

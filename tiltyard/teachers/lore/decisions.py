@@ -23,7 +23,7 @@ from tiltyard.envs.game.rules.file import Actions, Text
 from tiltyard.envs.game.rules.yaml_edits import Node, YamlText
 from tiltyard.teachers.lore.behaviours import Behaviour
 from tiltyard.teachers.lore.passages import topic_of
-from tiltyard.teachers.lore.words import tokens
+from tiltyard.teachers.lore.words import tokens, words
 
 FORMAT = 1
 SUFFIX = ".readings.yaml"
@@ -73,7 +73,8 @@ class _Written(Part):
 
 def key_of(game: str, species: str, sentence: str) -> tuple[str, ...]:
     """Letter case, spacing and punctuation do not count."""
-    return game, topic_of(species), *(one for one in tokens(sentence) if one not in ",;:")
+    said = (one for one in tokens(sentence) if one not in ",;:")
+    return " ".join(words(game)), topic_of(species), *said
 
 
 def beside(store: str | None) -> Path:
