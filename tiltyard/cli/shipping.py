@@ -93,7 +93,7 @@ def update_bundle(
     key: Key = None,
     trusted_key: Annotated[
         str | None,
-        typer.Option(metavar="KEY", help="The key that signed BUNDLE.  [default: that of --key]"),
+        typer.Option(metavar="KEY", help="The key that signed BUNDLE.  [default: the signing key]"),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
     as_json: AsJson = False,
