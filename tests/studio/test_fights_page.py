@@ -57,6 +57,8 @@ def test_a_replay_shows_the_players_orders(visit, studio):
 
 
 def test_a_running_game_is_followed_live(visit, studio):
+    page = visit("inspector?monster=run")
+    expect(page.locator(".chosen")).to_be_visible()  # The game starts after the page has opened.
     runtime = runtime_of(studio.folder / "bundle", recording=studio.folder / "live")
     npc = runtime.begin()
 
@@ -66,7 +68,6 @@ def test_a_running_game_is_followed_live(visit, studio):
         runtime.act({npc: state | {"legal": ["Approach" if distance > 1 else "Bite"]}})
 
     tick(5)
-    page = visit("inspector?monster=run")
     page.get_by_label("Fight", exact=True).select_option(index=1)
     expect(button(page, "● Live")).to_be_visible()
     expect(page.get_by_label("Monster")).to_have_value("bundle")
@@ -74,7 +75,10 @@ def test_a_running_game_is_followed_live(visit, studio):
     expect(page.locator(".clock")).to_have_text("0.2 s")
     expect(page.locator(".chosen")).to_contain_text("Bite")
     runtime.end(npc, "died")
+    npc = runtime.begin()
+    tick(4)
     expect(page.locator(".badge", has_text="died")).to_be_visible()
+    expect(page.get_by_label("Which fight")).to_have_text("1: died, 3 ticks2: not ended")
     page.get_by_role("link", name="What if…").click()
     expect(button(page, "Play on from here")).to_be_disabled()
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.running import cli_here
 from tests.studio_pages import button, expect, hurry
+from tests.toy_bundles import own_key
 from tests.toy_duels import RULES
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.envs.game.rules.signing import make_keys, read_private_key, signed
@@ -145,9 +146,8 @@ def test_what_the_check_rejects_is_marked_and_not_signed_unasked(visit, studio, 
     expect(clash).to_have_count(2)
 
     monkeypatch.chdir(studio.folder)
-    refused = pytest.raises(AssertionError, match=r"(?s)idle never fires.*--force")
-    with pytest.warns(match="signed by another key"), refused:
-        cli_here(*command)
+    with pytest.raises(AssertionError, match=r"(?s)idle never fires.*--force"):
+        cli_here(*command, "--trusted-key", own_key())  # That signed the bundle.
     assert not (studio.folder / "bundle-rules-2").exists()
 
 

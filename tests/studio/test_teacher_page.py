@@ -86,9 +86,8 @@ def test_a_bookmark_to_what_is_missing_shows_nothing_else(visit):
 def test_a_language_student_is_shown_with_no_network_in_the_folder(browser, studio, tmp_path):
     shutil.copytree(studio.folder / "imp/generate", tmp_path / "generate")
     with studio_in(tmp_path) as alone, page_of(browser, f"{alone.url}#teacher") as page:
-        expect(page.get_by_role("alert")).to_have_text("No student of generate is here yet.")
-        shutil.copytree(studio.folder / "imp/sft", tmp_path / "dpo")
-        page.reload()
+        expect(page.locator(".empty")).to_have_text("No student of generate here yet")
+        shutil.copytree(studio.folder / "imp/sft", tmp_path / ".copying").rename(tmp_path / "dpo")
         expect(page.get_by_label("Student")).to_have_value("dpo")
         expect(page.locator("tbody q").first).to_contain_text("Jump")
         expect(page.locator(".sticks")).to_contain_text("Its reply has no step.")

@@ -40,7 +40,7 @@ def test_telemetry_shows_both_arms_of_a_release(visit, studio):
     expect(stable.nth(3)).to_have_text("0.0%")
     expect(stable.nth(5)).to_have_text(re.compile(r"0\.[789]|1"))
     expect(candidate.nth(3)).to_have_text("100.0%")
-    expect(candidate.nth(7)).to_have_text("missing 100.00%")
+    expect(candidate.nth(7)).to_have_text("missing 100%")
     expect(page.locator(".chart")).to_have_count(3)
     arms = page.locator(".card", has_text="The release of ogre")
     expect(arms).to_contain_text("10% of players")

@@ -25,6 +25,11 @@ export function fill(element, ...children) {
   return element;
 }
 
+/** Like `fill`, but an equal child is left in place, so that a menu which is open stays so. */
+export function refill(element, child) {
+  if (!child?.isEqualNode(element.firstChild)) fill(element, child);
+}
+
 /** Each option is a value, or a value and its label. A `chosen` that is none of them is added. */
 export function menu(label, options, chosen, onchange) {
   const items = options.map((one) => (Array.isArray(one) ? one : [one, one]));

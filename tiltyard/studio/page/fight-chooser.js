@@ -47,9 +47,9 @@ export async function fightChooser(contents, monster) {
     const { fights, skipped } = await ask("recordings", { file: path }).catch(() => ({
       fights: [],
     }));
-    const options = fights.map((one, n) => [
+    const options = fights.map(({ outcome, ticks }, n) => [
       n,
-      `${n + 1}: ${one.outcome ?? "not ended"}, ${count(one.ticks, "tick")}`,
+      `${n + 1}: ${outcome ? `${outcome}, ${count(ticks, "tick")}` : "not ended"}`,
     ]);
     // A monster that was chosen instead of the one that played stays chosen.
     const player = fights[first]?.monster,
@@ -59,5 +59,5 @@ export async function fightChooser(contents, monster) {
     if (isPaired) controls.push(note(`${player} played it, and ${monster.path} is asked about it.`));
     if (skipped) controls.push(note(`${count(skipped, "damaged line")} left out`));
   }
-  return controls;
+  return h("div.toolbar", controls);
 }

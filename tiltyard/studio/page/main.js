@@ -9,7 +9,7 @@ import {
   storeToken,
   token,
 } from "./asking.js";
-import { empty, fill, h, labelled, menu, problem } from "./dom.js";
+import { empty, fill, h, labelled, menu, problem, refill } from "./dom.js";
 import { heat } from "./views/heat.js";
 import { inspector } from "./views/inspector.js";
 import { lore } from "./views/lore.js";
@@ -63,8 +63,7 @@ async function draw(name, isCurrent) {
 
 function showMonsters(contents) {
   const options = contents.monsters.map((one) => [one.path, `${one.path} (${one.kind})`]);
-  const offered = labelled("Monster", menu("Monster", options, place().monster, chooseMonster));
-  if (!offered.isEqualNode(chooser.firstChild)) fill(chooser, offered);
+  refill(chooser, labelled("Monster", menu("Monster", options, place().monster, chooseMonster)));
 }
 
 /** A recording can be looked at with any monster. Everything else belongs to one. */
@@ -78,8 +77,7 @@ const tellView = (type, detail) =>
   main.firstElementChild?.dispatchEvent(new CustomEvent(type, { detail }));
 
 function showConnection(error) {
-  const message = error && problem(error);
-  if (!message?.isEqualNode(connection.firstChild)) fill(connection, message);
+  refill(connection, error && problem(error));
   document.body.classList.toggle("disconnected", Boolean(error));
 }
 

@@ -30,16 +30,15 @@ class TeacherRoutes:
         made, replayed = every[number], None
         if writer:
             beside = teaching.beside_writer(self._library.writer(writer), made)
-            with suppress(BadInput):  # A language model needs no game, so any monster may be open.
-                replayed = (
-                    self._library.experience(monster).plans(stage)[number] if monster else None
-                )
+            if monster:
+                with suppress(BadInput):  # It may be of another species, or have no game.
+                    replayed = self._library.experience(monster).plans(stage)[number]
         elif monster:
             experience = self._library.experience(monster)
             replayed = experience.plans(stage)[number]
             beside = teaching.beside_network(experience, replayed)
         else:
-            raise BadInput(f"No student of {plans} is here yet.")
+            raise BadInput("Name a monster or a language model as the student.")
         outcome = "won" if made.won else "did not win"
         return beside | {
             "plans": [one.scenario for one in every],

@@ -1,6 +1,6 @@
 import { ask, go, link, place, remember, repeat, showing } from "../asking.js";
 import * as parts from "../decision.js";
-import { badge, card, fill, h, menu, problem } from "../dom.js";
+import { badge, card, fill, h, menu, problem, refill } from "../dom.js";
 import { chosenFight, chosenTick, fightChooser } from "../fight-chooser.js";
 import { fightMap } from "../map.js";
 import { seconds, timeline } from "../timeline.js";
@@ -11,7 +11,11 @@ const TRAIL = 25,
 
 export async function inspector({ contents, monster }) {
   const named = { monster: monster.path, fight: chosenFight() };
-  const toolbar = h("div.toolbar", await fightChooser(contents, monster));
+  const chooser = h("div", await fightChooser(contents, monster));
+  const oncontents = showing(h("div"), async ({ detail }) =>
+    refill(chooser, await fightChooser(detail, monster)),
+  );
+  const toolbar = h("div.toolbar", { oncontents }, chooser);
   const fight = await ask("fight", named).catch((error) => ({ error }));
   if (fight.error) return [toolbar, problem(fight.error)];
 

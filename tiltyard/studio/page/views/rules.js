@@ -1,5 +1,5 @@
 import { ask, go, link, place, remember, showing } from "../asking.js";
-import { badge, card, count, fill, h, labelled, menu, note, problem } from "../dom.js";
+import { badge, card, count, fill, h, labelled, menu, note, problem, refill } from "../dom.js";
 import { markFindings, markMistakes, ruleCard } from "../rule-card.js";
 import { hasDraft, onOtherTab, RuleDraft } from "../rule-draft.js";
 import { rulePreview } from "../rule-preview.js";
@@ -18,10 +18,7 @@ export async function rules({ contents, monster }) {
 
   const chooser = h("span"),
     standing = h("span.toolbar");
-  const showFiles = (listed) => {
-    const offered = fileMenu(listed, monster, opened);
-    if (!offered.isEqualNode(chooser.firstChild)) fill(chooser, offered);
-  };
+  const showFiles = (listed) => refill(chooser, fileMenu(listed, monster, opened));
   const watch = showing(h("div"), async () => {
     const isSame = JSON.stringify(await open(opened.file)) === JSON.stringify(opened);
     if (!isSame && chooser.isConnected) redraw();

@@ -48,6 +48,7 @@ export async function teacher({ contents, monster }) {
     students.length > 0 && choice("Student", students, writer, (one) => go({ writer: one })),
     found.plans && choice("Fight", fights, number, (plan) => go({ plan })),
   );
+  if (!students.length) return [toolbar, empty(`No student of ${plans} here yet`)];
   if (found.error) {
     const first = h("a", { href: link("teacher", { plan: null }) }, "Open the first fight");
     return [toolbar, problem(found.error), number !== 0 && first];

@@ -13,6 +13,7 @@ import {
   number,
   percent,
   problem,
+  significant,
   table,
 } from "../dom.js";
 
@@ -90,7 +91,7 @@ function allFights(bundles) {
     number(one.time_to_kill?.median),
     `${number(one.latency_ms?.median)} / ${number(one.latency_ms?.p99)}`,
     Object.entries(one.fallbacks)
-      .map(([cause, share]) => `${cause} ${percent(share, 2)}`)
+      .map(([cause, share]) => `${cause} ${significant(100 * share, 3)}%`)
       .join(", ") || "none",
     percent(one.drifted, 1),
   ]);
