@@ -1,5 +1,5 @@
-# The development half of a pool of lore sentences, which a language model wrote and labelled for this project.
-# The pool was split at random. Each text stands under a heading that names its species.
+# Lore sentences that a language model wrote and labelled for this project. The reader was developed on these.
+# Each text stands under a heading that names its species.
 #
 # habits: every rule that the text entails and that the game can express.
 # also:   rules that a careful designer would accept and not demand, such as Flee for Retreat.
@@ -2000,3 +2000,1989 @@
     - {prefer: WalkRoute, when: not (self.health < 35%)}
   beyond: false
   kind: condition
+- game: arena
+  species: grave moth
+  text: |
+    It is not shy about summoning help when it is hurt.
+  habits:
+    - {prefer: Summon, when: self.health < 35%}
+  also:
+    - {prefer: CallMinions, when: self.health < 35%}
+    - {prefer: Call, when: self.health < 35%}
+  beyond: false
+  kind: negation
+- game: mine
+  species: troll
+  text: |
+    It never stomps unless it is surrounded.
+  habits:
+    - {avoid: Stomp, when: not (count(entity.distance < 3) >= 3)}
+  also:
+    - {prefer: Stomp, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: condition
+- game: arena
+  species: chapel gargoyle
+  text: |
+    Pouncing is second nature to it.
+  habits:
+    - {prefer: Pounce, when: always}
+  also:
+    - {prefer: Leap, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: scree goblin
+  text: |
+    Once the altar is threatened, it guards the altar.
+  habits:
+    - {prefer: GuardAltar, when: world.objective > 50%}
+  also: []
+  beyond: false
+  kind: condition
+- game: arena
+  species: blight stag
+  text: |
+    | Move | How often |
+    |---|---|
+    | Ambush | Usually |
+  habits:
+    - {prefer: Ambush, when: always}
+  also:
+    - {prefer: LieInWait, when: always}
+  beyond: false
+  kind: table
+- game: arena
+  species: marsh lurker
+  text: |
+    | | By day | At night |
+    |---|---|---|
+    | Behaviour | Hides | Patrols |
+  habits:
+    - {prefer: Hide, when: world.sunlight}
+    - {prefer: Patrol, when: not world.sunlight}
+  also:
+    - {prefer: LieInWait, when: world.sunlight}
+    - {prefer: WalkRoute, when: not world.sunlight}
+  beyond: false
+  kind: table
+- game: arena
+  species: well horror
+  text: |
+    By day it hides; by night it patrols.
+  habits:
+    - {prefer: Hide, when: world.sunlight}
+    - {prefer: Patrol, when: not world.sunlight}
+  also:
+    - {prefer: LieInWait, when: world.sunlight}
+    - {prefer: WalkRoute, when: not world.sunlight}
+  beyond: false
+  kind: condition
+- game: mine
+  species: shaft troll
+  text: |
+    It guards its gold.
+  habits:
+    - {prefer: Guard, when: always}
+  also: []
+  beyond: false
+  kind: plain
+- game: arena
+  species: moss giant
+  text: |
+    Silver is its great weakness.
+  habits:
+    - {avoid: MeleeCombo, when: any(entity.rusher and entity.distance < 3)}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: ember toad
+  text: |
+    The last thing it would do is summon help.
+  habits:
+    - {avoid: Summon, when: always}
+  also:
+    - {avoid: CallMinions, when: always}
+    - {avoid: Call, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: bog hag
+  text: |
+    It makes itself scarce when the sun is up.
+  habits:
+    - {prefer: Retreat, when: world.sunlight}
+  also:
+    - {prefer: Hide, when: world.sunlight}
+    - {prefer: Flee, when: world.sunlight}
+    - {prefer: LieInWait, when: world.sunlight}
+  beyond: false
+  kind: idiom
+- game: mine
+  species: troll
+  text: |
+    It stomps when it has a toothache.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: bog hag
+  text: |
+    Necromancers summon bog hags to do their bidding.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: slag golem
+  text: |
+    ## Don'ts
+
+    - Don't flee.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: heading
+- game: arena
+  species: gloomfang
+  text: |
+    It takes cover when it is hurt or when the sun is up.
+  habits:
+    - {prefer: TakeCover, when: self.health < 35% or world.sunlight}
+  also:
+    - {prefer: SeekCover, when: self.health < 35% or world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: lantern wisp
+  text: |
+    It charges if it is insulted.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: mine
+  species: mine troll
+  text: |
+    A surrounded mine troll guards its hoard.
+  habits:
+    - {prefer: Guard, when: count(entity.distance < 3) >= 3}
+  also: []
+  beyond: false
+  kind: condition
+- game: arena
+  species: dune reaver
+  text: |
+    The dune reaver flees only when it is near death.
+  habits:
+    - {avoid: Retreat, when: not (self.health < 35%)}
+  also:
+    - {prefer: Retreat, when: self.health < 35%}
+    - {avoid: Flee, when: not (self.health < 35%)}
+    - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: gallows crow
+  text: |
+    The gallows crow never retreats.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: gallows crow
+  text: |
+    It prefers to fight with missiles.
+  habits:
+    - {prefer: UseRanged, when: always}
+  also:
+    - {prefer: Kite, when: always}
+    - {prefer: Shoot, when: always}
+    - {prefer: MaintainDistance, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: ember toad
+  text: |
+    Ember toads prefer to shoot.
+  habits:
+    - {prefer: Shoot, when: always}
+  also:
+    - {prefer: UseRanged, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: sump crawler
+  text: |
+    ## Favourite tactics
+
+    - Flanking
+  habits:
+    - {prefer: Flank, when: always}
+  also:
+    - {prefer: CircleBehind, when: always}
+  beyond: false
+  kind: heading
+- game: mine
+  species: cave troll
+  text: |
+    ## In daylight
+
+    - Does not hunt
+  habits:
+    - {avoid: Hunt, when: self.position > 6 or self.position < -6}
+  also:
+    - {avoid: Chase, when: self.position > 6 or self.position < -6}
+  beyond: false
+  kind: heading
+- game: arena
+  species: brine serpent
+  text: |
+    It tends to dodge.
+  habits:
+    - {prefer: Dodge, when: always}
+  also: []
+  beyond: false
+  kind: plain
+- game: mine
+  species: cave troll
+  text: |
+    Miners used to hunt cave trolls for their hides.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: mine
+  species: mine troll
+  text: |
+    With no goblin near, it takes a breather.
+  habits:
+    - {prefer: Breathe, when: not any(entity.distance < 2)}
+  also:
+    - {prefer: Rest, when: not any(entity.distance < 2)}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: lantern wisp
+  text: |
+    At night, if a foe is within reach, it pounces.
+  habits:
+    - {prefer: Pounce, when: not world.sunlight and any(entity.foe and entity.distance < 3)}
+  also:
+    - {prefer: Leap, when: not world.sunlight and any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: condition
+- game: mine
+  species: cave troll
+  text: |
+    If it finds itself in daylight, it returns to the gold.
+  habits:
+    - {prefer: Return, when: self.position > 6 or self.position < -6}
+  also:
+    - {prefer: Home, when: self.position > 6 or self.position < -6}
+  beyond: false
+  kind: condition
+- game: arena
+  species: vault spider
+  text: |
+    It mimics the voices of its victims' families.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: brine serpent
+  text: |
+    It summons minions when it is surrounded.
+  habits:
+    - {prefer: Summon, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {prefer: CallMinions, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {prefer: Call, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: bog hag
+  text: |
+    Silver holds no terror for the bog hag.
+  habits: []
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: well horror
+  text: |
+    Instead of fleeing when it is cornered, it bites.
+  habits:
+    - {prefer: Special, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {avoid: Retreat, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {prefer: SpecialAbility, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {avoid: Flee, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: negation
+- game: arena
+  species: gloomfang
+  text: |
+    It has no time for patrols.
+  habits:
+    - {avoid: Patrol, when: always}
+  also:
+    - {avoid: WalkRoute, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: hollow knight
+  text: |
+    The hollow knight is fond of spitting acid at its foes.
+  habits:
+    - {prefer: Shoot, when: always}
+  also:
+    - {prefer: UseRanged, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: reed witch
+  text: |
+    ## Advice for hunters
+
+    - Retreat when wounded.
+  habits: []
+  also: []
+  beyond: false
+  kind: heading
+- game: arena
+  species: bog hag
+  text: |
+    In sunlight it never patrols.
+  habits:
+    - {avoid: Patrol, when: world.sunlight}
+  also:
+    - {avoid: WalkRoute, when: world.sunlight}
+  beyond: false
+  kind: negation
+- game: arena
+  species: reed witch
+  text: |
+    She disdains ambushes.
+  habits:
+    - {avoid: Ambush, when: always}
+  also:
+    - {avoid: LieInWait, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: marsh lurker
+  text: |
+    In the first prototype it charged when wounded.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: dune reaver
+  text: |
+    It cannot abide priests, and shrinks from them.
+  habits:
+    - {avoid: MeleeCombo, when: any(entity.defender and entity.distance < 3)}
+  also:
+    - {prefer: Retreat, when: any(entity.defender and entity.distance < 3)}
+    - {prefer: Kite, when: any(entity.defender and entity.distance < 3)}
+  beyond: false
+  kind: weakness
+- game: mine
+  species: mine troll
+  text: |
+    It bashes goblins with its cudgel when they come close.
+  habits:
+    - {prefer: Club, when: any(entity.distance < 2)}
+  also:
+    - {prefer: Smash, when: any(entity.distance < 2)}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: chapel gargoyle
+  text: |
+    Common misconceptions:
+
+    - It flees when wounded.
+  habits: []
+  also: []
+  beyond: false
+  kind: list
+- game: arena
+  species: bone piper
+  text: |
+    The species takes its name from a river in the far south.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: rime ogre
+  text: |
+    ## During a thunderstorm
+
+    It hides.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: mine
+  species: stone troll
+  text: |
+    | When | Does | Never does |
+    |---|---|---|
+    | Swarmed | Stomps | Rests |
+  habits:
+    - {prefer: Stomp, when: count(entity.distance < 3) >= 3}
+    - {avoid: Rest, when: count(entity.distance < 3) >= 3}
+  also:
+    - {avoid: Breathe, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: table
+- game: arena
+  species: marsh lurker
+  text: |
+    | Move | Sound file |
+    |---|---|
+    | Roar | roar_02.wav |
+  habits: []
+  also: []
+  beyond: false
+  kind: table
+- game: arena
+  species: carrion ape
+  text: |
+    The carrion ape is not one to run away.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: moss giant
+  text: |
+    It takes cover if it smells garlic.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: mine
+  species: cave troll
+  text: |
+    It never tires of smashing.
+  habits:
+    - {prefer: Smash, when: always}
+  also:
+    - {prefer: Club, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: sump crawler
+  text: |
+    After sundown it creeps along behind its victims.
+  habits:
+    - {prefer: Stalk, when: not world.sunlight}
+  also:
+    - {prefer: Creep, when: not world.sunlight}
+  beyond: false
+  kind: paraphrase
+- game: mine
+  species: shaft troll
+  text: |
+    It has poor eyesight and enormous ears.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: pale shambler
+  text: |
+    He is loath to enter melee.
+  habits:
+    - {avoid: Burst, when: always}
+  also:
+    - {avoid: MeleeCombo, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: grave moth
+  text: |
+    It steers clear of brawls when it is injured.
+  habits:
+    - {avoid: Burst, when: self.health < 35%}
+  also:
+    - {avoid: MeleeCombo, when: self.health < 35%}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: quillbeast
+  text: |
+    The villagers who live near it are afraid of fire.
+  habits: []
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: gloomfang
+  text: |
+    It ~~never~~ patrols.
+  habits:
+    - {prefer: Patrol, when: always}
+  also:
+    - {prefer: WalkRoute, when: always}
+  beyond: false
+  kind: struck
+- game: arena
+  species: dusk prowler
+  text: |
+    It always tries to bargain before a fight.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: brine serpent
+  text: |
+    It takes cover whenever an archer has it in sight.
+  habits:
+    - {prefer: TakeCover, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  also:
+    - {prefer: SeekCover, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  beyond: false
+  kind: condition
+- game: arena
+  species: scree goblin
+  text: |
+    Scree goblins live for about two hundred years.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: gallows crow
+  text: |
+    ## Cut content
+
+    - Pounces when a foe is near
+  habits: []
+  also: []
+  beyond: false
+  kind: heading
+- game: arena
+  species: antler fiend
+  text: |
+    It has no stomach for melee.
+  habits:
+    - {avoid: Burst, when: always}
+  also:
+    - {avoid: MeleeCombo, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: moss giant
+  text: |
+    A moss giant that is badly hurt will take cover.
+  habits:
+    - {prefer: TakeCover, when: self.health < 35%}
+  also:
+    - {prefer: SeekCover, when: self.health < 35%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: rot boar
+  text: |
+    Below 20% health, it summons reinforcements.
+  habits:
+    - {prefer: Summon, when: self.health < 20%}
+  also:
+    - {prefer: CallMinions, when: self.health < 20%}
+    - {prefer: Call, when: self.health < 20%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: dune reaver
+  text: |
+    It pauses to regain its strength when badly hurt.
+  habits:
+    - {prefer: Recover, when: self.health < 35%}
+  also:
+    - {prefer: Rest, when: self.health < 35%}
+  beyond: false
+  kind: paraphrase
+- game: mine
+  species: deep troll
+  text: |
+    It never chases goblins that are singing.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: gallows crow
+  text: |
+    It has the power to paralyse with a touch.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: thornback
+  text: |
+    It shoves when pressed.
+  habits:
+    - {prefer: Shove, when: any(entity.foe and entity.distance < 3)}
+  also:
+    - {prefer: SeparateEnemies, when: any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: condition
+- game: arena
+  species: quillbeast
+  text: |
+    | Situation | Behaviour |
+    |---|---|
+    | Altar is threatened | Never retreats |
+  habits:
+    - {avoid: Retreat, when: world.objective > 50%}
+  also:
+    - {avoid: Flee, when: world.objective > 50%}
+  beyond: false
+  kind: table
+- game: arena
+  species: hollow knight
+  text: |
+    It is a distant relative of the cave bear.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: salt wraith
+  text: |
+    It likes to get round to the side of its foes and hit them from there.
+  habits:
+    - {prefer: Flank, when: always}
+  also:
+    - {prefer: CircleBehind, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: rot boar
+  text: |
+    It is resistant to flame.
+  habits: []
+  also: []
+  beyond: false
+  kind: weakness
+- game: mine
+  species: mine troll
+  text: |
+    ## Things it will not do
+
+    - Stomp
+  habits:
+    - {avoid: Stomp, when: always}
+  also: []
+  beyond: false
+  kind: heading
+- game: arena
+  species: quillbeast
+  text: |
+    It never pounces except in darkness.
+  habits:
+    - {avoid: Pounce, when: world.sunlight}
+  also:
+    - {prefer: Pounce, when: not world.sunlight}
+    - {avoid: Leap, when: world.sunlight}
+    - {prefer: Leap, when: not world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: brine serpent
+  text: |
+    Loves to pounce.
+  habits:
+    - {prefer: Pounce, when: always}
+  also:
+    - {prefer: Leap, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: iron maw
+  text: |
+    The iron maw often charges but never retreats.
+  habits:
+    - {prefer: Burst, when: always}
+    - {avoid: Retreat, when: always}
+  also:
+    - {prefer: MeleeCombo, when: always}
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: iron maw
+  text: |
+    The iron maw makes a habit of taking cover behind the pillars.
+  habits:
+    - {prefer: TakeCover, when: always}
+  also:
+    - {prefer: SeekCover, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: marsh lurker
+  text: |
+    Marsh lurkers charge only while they are at full strength.
+  habits:
+    - {avoid: Burst, when: not (self.health > 80%)}
+  also:
+    - {prefer: Burst, when: self.health > 80%}
+    - {avoid: MeleeCombo, when: not (self.health > 80%)}
+    - {prefer: MeleeCombo, when: self.health > 80%}
+  beyond: false
+  kind: condition
+- game: mine
+  species: cave troll
+  text: |
+    When mobbed from all sides, it slams its foot down.
+  habits:
+    - {prefer: Stomp, when: count(entity.distance < 3) >= 3}
+  also: []
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: blight stag
+  text: |
+    Should a warrior step up to it, the blight stag parries.
+  habits:
+    - {prefer: Parry, when: any(entity.rusher and entity.distance < 3)}
+  also: []
+  beyond: false
+  kind: condition
+- game: arena
+  species: thornback
+  text: |
+    ## Appearance
+
+    - Silver scales
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: bog hag
+  text: |
+    At night it patrols.
+  habits:
+    - {prefer: Patrol, when: not world.sunlight}
+  also:
+    - {prefer: WalkRoute, when: not world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: vault spider
+  text: |
+    It won't ambush, not ever.
+  habits:
+    - {avoid: Ambush, when: always}
+  also:
+    - {avoid: LieInWait, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: antler fiend
+  text: |
+    Hell will freeze over before an antler fiend takes cover.
+  habits:
+    - {avoid: TakeCover, when: always}
+  also:
+    - {avoid: SeekCover, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: iron maw
+  text: |
+    It is easily stunned.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: hollow knight
+  text: |
+    Cowardly by nature, the hollow knight flees readily.
+  habits:
+    - {prefer: Retreat, when: always}
+  also:
+    - {prefer: Flee, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: tomb warden
+  text: |
+    When it is both wounded and surrounded, it flees.
+  habits:
+    - {prefer: Retreat, when: self.health < 35% and count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {prefer: Flee, when: self.health < 35% and count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: iron maw
+  text: |
+    **When an enemy is close**
+
+    - Parries
+  habits:
+    - {prefer: Parry, when: any(entity.foe and entity.distance < 3)}
+  also: []
+  beyond: false
+  kind: heading
+- game: arena
+  species: crag harrier
+  text: |
+    When wounded, the crag harrier retreats.
+  habits:
+    - {prefer: Retreat, when: self.health < 35%}
+  also:
+    - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: carrion ape
+  text: |
+    | Situation | What the player should do |
+    |---|---|
+    | Wounded | Retreat |
+  habits: []
+  also: []
+  beyond: false
+  kind: table
+- game: arena
+  species: sump crawler
+  text: |
+    ## At night
+
+    | If | Then |
+    |---|---|
+    | Lone foe | Pounces |
+  habits:
+    - {prefer: Pounce, when: not world.sunlight and world.players == 1}
+  also:
+    - {prefer: Leap, when: not world.sunlight and world.players == 1}
+  beyond: false
+  kind: table
+- game: mine
+  species: mine troll
+  text: |
+    The mine has been its home for ninety years.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: lantern wisp
+  text: |
+    The town watch patrols the road at night because of it.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: marsh lurker
+  text: |
+    The marsh lurker is too stupid to flank.
+  habits:
+    - {avoid: Flank, when: always}
+  also:
+    - {avoid: CircleBehind, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: rime ogre
+  text: |
+    Ideas we rejected:
+
+    - Summons minions at night
+  habits: []
+  also: []
+  beyond: false
+  kind: list
+- game: arena
+  species: pale shambler
+  text: |
+    It knows how to throw a spear.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: well horror
+  text: |
+    Well horrors skirmish and hurl javelins.
+  habits:
+    - {prefer: Kite, when: always}
+    - {prefer: Shoot, when: always}
+  also:
+    - {prefer: MaintainDistance, when: always}
+    - {prefer: UseRanged, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: rot boar
+  text: |
+    | State | Prefers | Avoids |
+    |---|---|---|
+    | Healthy | Melee | Retreat |
+  habits:
+    - {prefer: Burst, when: self.health > 80%}
+    - {avoid: Retreat, when: self.health > 80%}
+  also:
+    - {prefer: MeleeCombo, when: self.health > 80%}
+    - {avoid: Flee, when: self.health > 80%}
+  beyond: false
+  kind: table
+- game: arena
+  species: gallows crow
+  text: |
+    ## What it never does
+
+    - Retreat
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: heading
+- game: arena
+  species: salt wraith
+  text: |
+    With no enemy near, it rests.
+  habits:
+    - {prefer: Rest, when: not any(entity.foe and entity.distance < 3)}
+  also:
+    - {prefer: Recover, when: not any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: condition
+- game: arena
+  species: tide ghoul
+  text: |
+    The first of them was raised from a plague pit.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: tide ghoul
+  text: |
+    It would rather be hacked to pieces than retreat.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: crag harrier
+  text: |
+    ## Behaviour
+
+    It keeps away from its enemies when it is injured.
+  habits:
+    - {prefer: Kite, when: self.health < 35%}
+  also:
+    - {prefer: MaintainDistance, when: self.health < 35%}
+  beyond: false
+  kind: heading
+- game: arena
+  species: antler fiend
+  text: |
+    The locals call it Old Grin.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: ash drake
+  text: |
+    Seldom does it dodge.
+  habits:
+    - {avoid: Dodge, when: always}
+  also: []
+  beyond: false
+  kind: negation
+- game: arena
+  species: ash drake
+  text: |
+    Children hide from the ash drake after dark.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: gloomfang
+  text: |
+    It keeps its distance until it is wounded.
+  habits:
+    - {prefer: Kite, when: not (self.health < 35%)}
+  also:
+    - {avoid: Kite, when: self.health < 35%}
+    - {prefer: MaintainDistance, when: not (self.health < 35%)}
+    - {avoid: MaintainDistance, when: self.health < 35%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: antler fiend
+  text: |
+    Last winter it ambushed a tax collector on the north road.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: iron maw
+  text: |
+    When surrounded, it roars and summons its brood.
+  habits:
+    - {prefer: Roar, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {prefer: Summon, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {prefer: Rally, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {prefer: CallMinions, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {prefer: Call, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: ember toad
+  text: |
+    It can summon up to three minions.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: chapel gargoyle
+  text: |
+    ## When wounded
+
+    It summons its kin.
+  habits:
+    - {prefer: Summon, when: self.health < 35%}
+  also:
+    - {prefer: CallMinions, when: self.health < 35%}
+    - {prefer: Call, when: self.health < 35%}
+  beyond: false
+  kind: heading
+- game: arena
+  species: moss giant
+  text: |
+    In a duel it circles behind its opponent.
+  habits:
+    - {prefer: CircleBehind, when: world.players == 1}
+  also:
+    - {prefer: Flank, when: world.players == 1}
+  beyond: false
+  kind: condition
+- game: arena
+  species: bone piper
+  text: |
+    Old wives claim that it summons the dead, but they are wrong.
+  habits: []
+  also:
+    - {avoid: Summon, when: always}
+    - {avoid: CallMinions, when: always}
+    - {avoid: Call, when: always}
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: moss giant
+  text: |
+    Moss giants charge at the first sight of an enemy.
+  habits:
+    - {prefer: Burst, when: always}
+  also:
+    - {prefer: MeleeCombo, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: hollow knight
+  text: |
+    Its favourite trick is to stun whoever is hitting hardest.
+  habits:
+    - {prefer: StunPriority, when: always}
+  also:
+    - {prefer: Stun, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: blight stag
+  text: |
+    The blight stag hardly ever roars.
+  habits:
+    - {avoid: Roar, when: always}
+  also:
+    - {avoid: Rally, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: scree goblin
+  text: |
+    It neither hides nor flees.
+  habits:
+    - {avoid: Hide, when: always}
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: LieInWait, when: always}
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: rime ogre
+  text: |
+    The rime ogre steals shiny things from its victims.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: vault spider
+  text: |
+    It climbs the walls when a foe is near.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: mine
+  species: cave troll
+  text: |
+    ~~It rests in daylight.~~
+  habits: []
+  also: []
+  beyond: false
+  kind: struck
+- game: arena
+  species: crag harrier
+  text: |
+    Above 60% health it favours melee.
+  habits:
+    - {prefer: Burst, when: self.health > 60%}
+  also:
+    - {prefer: MeleeCombo, when: self.health > 60%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: tomb warden
+  text: |
+    This creature parries constantly.
+  habits:
+    - {prefer: Parry, when: always}
+  also: []
+  beyond: false
+  kind: plain
+- game: arena
+  species: barrow hound
+  text: |
+    The rest of its body is bone and wire.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: pale shambler
+  text: |
+    A pale shambler stands nine feet tall and smells of wet ash.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: well horror
+  text: |
+    It will never:
+
+    - take cover
+  habits:
+    - {avoid: TakeCover, when: always}
+  also:
+    - {avoid: SeekCover, when: always}
+  beyond: false
+  kind: list
+- game: arena
+  species: vault spider
+  text: |
+    **Weak to:** fire
+  habits:
+    - {avoid: MeleeCombo, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+    - {avoid: Pounce, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  also: []
+  beyond: false
+  kind: weakness
+- game: mine
+  species: troll
+  text: |
+    It is far too lazy to chase anything.
+  habits:
+    - {avoid: Chase, when: always}
+  also:
+    - {avoid: Hunt, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: pale shambler
+  text: |
+    ## Myths
+
+    It retreats at dawn.
+  habits: []
+  also: []
+  beyond: false
+  kind: heading
+- game: arena
+  species: cinder imp
+  text: |
+    It shoots when its foes are distant, and parries when they are close.
+  habits:
+    - {prefer: Shoot, when: not any(entity.foe and entity.distance < 6)}
+    - {prefer: Parry, when: any(entity.foe and entity.distance < 3)}
+  also:
+    - {prefer: UseRanged, when: not any(entity.foe and entity.distance < 6)}
+  beyond: false
+  kind: condition
+- game: mine
+  species: troll
+  text: |
+    It likes to run after thieves.
+  habits:
+    - {prefer: Chase, when: always}
+  also:
+    - {prefer: Hunt, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: quillbeast
+  text: |
+    You will never see a quillbeast parry.
+  habits:
+    - {avoid: Parry, when: always}
+  also: []
+  beyond: false
+  kind: negation
+- game: arena
+  species: ember toad
+  text: |
+    ## Tactics
+
+    The ember toad lies in wait.
+  habits:
+    - {prefer: LieInWait, when: always}
+  also:
+    - {prefer: Hide, when: always}
+    - {prefer: Ambush, when: always}
+  beyond: false
+  kind: heading
+- game: arena
+  species: ash drake
+  text: |
+    ## Below 40% health
+
+    - Roars
+  habits:
+    - {prefer: Roar, when: self.health < 40%}
+  also:
+    - {prefer: Rally, when: self.health < 40%}
+  beyond: false
+  kind: heading
+- game: arena
+  species: quillbeast
+  text: |
+    Retreat is not in its vocabulary.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: glass stalker
+  text: |
+    When gravely mauled, it breaks off the fight and bolts.
+  habits:
+    - {prefer: Retreat, when: self.health < 35%}
+  also:
+    - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: oak revenant
+  text: |
+    Outnumbered, the oak revenant takes to its heels.
+  habits:
+    - {prefer: Retreat, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {prefer: Flee, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: crag harrier
+  text: |
+    It works to split the party apart.
+  habits:
+    - {prefer: SeparateEnemies, when: always}
+  also:
+    - {prefer: Shove, when: always}
+  beyond: false
+  kind: paraphrase
+- game: mine
+  species: cave troll
+  text: |
+    The cave troll keeps watch over the treasure.
+  habits:
+    - {prefer: Guard, when: always}
+  also: []
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: thornback
+  text: |
+    Its lair is a mountain retreat, abandoned by monks.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: gloomfang
+  text: |
+    Under cover of darkness it stalks its prey.
+  habits:
+    - {prefer: Stalk, when: not world.sunlight}
+  also:
+    - {prefer: Creep, when: not world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: carrion ape
+  text: |
+    It is afraid of both silver and flame.
+  habits:
+    - {avoid: MeleeCombo, when: any(entity.rusher and entity.distance < 3)}
+    - {avoid: MeleeCombo, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+    - {avoid: Pounce, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: cinder imp
+  text: |
+    It likes to turn blows aside with its claws.
+  habits:
+    - {prefer: Parry, when: always}
+  also: []
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: tide ghoul
+  text: |
+    | Creature | When hurt |
+    |---|---|
+    | Common sewer rat | Flees |
+  habits: []
+  also: []
+  beyond: false
+  kind: table
+- game: mine
+  species: troll
+  text: |
+    Lichen grows on the east side of its nose.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: vault spider
+  text: |
+    | When | It does |
+    |---|---|
+    | Outnumbered | ~~Roars~~ |
+  habits: []
+  also: []
+  beyond: false
+  kind: struck
+- game: arena
+  species: slag golem
+  text: |
+    Scholars disagree about whether it guards the altar.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: carrion ape
+  text: |
+    It laughs at fire.
+  habits: []
+  also: []
+  beyond: false
+  kind: weakness
+- game: mine
+  species: mine troll
+  text: |
+    Daylight does it no harm at all.
+  habits: []
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: bone piper
+  text: |
+    Animations still to be made:
+
+    - Pounce
+  habits: []
+  also: []
+  beyond: false
+  kind: list
+- game: arena
+  species: rot boar
+  text: |
+    It avoids flanking.
+  habits:
+    - {avoid: Flank, when: always}
+  also:
+    - {avoid: CircleBehind, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: lantern wisp
+  text: |
+    He is forever bellowing at intruders.
+  habits:
+    - {prefer: Roar, when: always}
+  also:
+    - {prefer: Rally, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: rot boar
+  text: |
+    ## Weaknesses
+
+    - Daylight
+  habits:
+    - {avoid: Ambush, when: world.sunlight}
+    - {avoid: Flank, when: world.sunlight}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: grave moth
+  text: |
+    AI note: backstabs as often as it can.
+  habits:
+    - {prefer: Backstab, when: always}
+  also: []
+  beyond: false
+  kind: plain
+- game: arena
+  species: gallows crow
+  text: |
+    It is reluctant to charge when outnumbered.
+  habits:
+    - {avoid: Burst, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {avoid: MeleeCombo, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: negation
+- game: arena
+  species: thornback
+  text: |
+    It goes for the frail ones at the rear of the party.
+  habits:
+    - {prefer: HuntBackline, when: always}
+  also: []
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: carrion ape
+  text: |
+    It never misses a chance to backstab.
+  habits:
+    - {prefer: Backstab, when: always}
+  also: []
+  beyond: false
+  kind: negation
+- game: arena
+  species: crag harrier
+  text: |
+    Green shoots sprout from the cracks in its back.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: salt wraith
+  text: |
+    At night it flies in circles above the rooftops.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: dusk prowler
+  text: |
+    Preferred tactics:
+    - Ambush
+  habits:
+    - {prefer: Ambush, when: always}
+  also:
+    - {prefer: LieInWait, when: always}
+  beyond: false
+  kind: list
+- game: arena
+  species: dusk prowler
+  text: |
+    "Flee, you fools!" were the captain's last words.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: brine serpent
+  text: |
+    Do not let it:
+
+    - summon while healthy
+  habits:
+    - {avoid: Summon, when: self.health > 80%}
+  also:
+    - {avoid: CallMinions, when: self.health > 80%}
+    - {avoid: Call, when: self.health > 80%}
+  beyond: false
+  kind: list
+- game: arena
+  species: gloomfang
+  text: |
+    The parry animation is 14 frames long.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: wax acolyte
+  text: |
+    It dreads being surrounded.
+  habits:
+    - {avoid: Burst, when: count(entity.foe and entity.distance < 5) >= 2}
+  also: []
+  beyond: false
+  kind: weakness
+- game: mine
+  species: cave troll
+  text: |
+    It clubs any goblin that is within reach.
+  habits:
+    - {prefer: Club, when: any(entity.distance < 2)}
+  also:
+    - {prefer: Smash, when: any(entity.distance < 2)}
+  beyond: false
+  kind: condition
+- game: mine
+  species: stone troll
+  text: |
+    Its club is a pit prop studded with nails.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: mine
+  species: stone troll
+  text: |
+    It throws rocks at distant goblins.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: grave moth
+  text: |
+    On its last legs, it beats a hasty retreat.
+  habits:
+    - {prefer: Retreat, when: self.health < 35%}
+  also:
+    - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: brine serpent
+  text: |
+    When surrounded:
+
+    - summons minions
+  habits:
+    - {prefer: Summon, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {prefer: CallMinions, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {prefer: Call, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: list
+- game: arena
+  species: bog hag
+  text: |
+    | Situation | Never |
+    |---|---|
+    | Surrounded | Charges |
+  habits:
+    - {avoid: Burst, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+    - {avoid: MeleeCombo, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: table
+- game: arena
+  species: crag harrier
+  text: |
+    Archers shoot at it from afar.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: thornback
+  text: |
+    When its mate is killed, it roars.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: mine
+  species: stone troll
+  text: |
+    It once chased a pedlar all the way to the river.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: bog hag
+  text: |
+    When wounded, it turns tail.
+  habits:
+    - {prefer: Retreat, when: self.health < 35%}
+  also:
+    - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: sump crawler
+  text: |
+    As long as it is unhurt, it brawls.
+  habits:
+    - {prefer: Burst, when: self.health > 80%}
+  also:
+    - {prefer: MeleeCombo, when: self.health > 80%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: antler fiend
+  text: |
+    Others may charge, but the antler fiend keeps its distance.
+  habits:
+    - {prefer: Kite, when: always}
+  also:
+    - {avoid: Burst, when: always}
+    - {prefer: MaintainDistance, when: always}
+    - {avoid: MeleeCombo, when: always}
+  beyond: false
+  kind: other-creature
+- game: mine
+  species: troll
+  text: |
+    Giving chase is not its cup of tea.
+  habits:
+    - {avoid: Chase, when: always}
+  also:
+    - {avoid: Hunt, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: quillbeast
+  text: |
+    Wild horses could not make it flee.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: pale shambler
+  text: |
+    It burrows underground when wounded.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: dusk prowler
+  text: |
+    ## At night
+
+    - Stalks its prey
+  habits:
+    - {prefer: Stalk, when: not world.sunlight}
+  also:
+    - {prefer: Creep, when: not world.sunlight}
+  beyond: false
+  kind: heading
+- game: arena
+  species: iron maw
+  text: |
+    Its roar can be heard three valleys away.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: scree goblin
+  text: |
+    It never gives ground.
+  habits:
+    - {avoid: Retreat, when: always}
+  also:
+    - {avoid: Flee, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: well horror
+  text: |
+    | When | It does |
+    |---|---|
+    | Wounded | Takes cover |
+  habits:
+    - {prefer: TakeCover, when: self.health < 35%}
+  also:
+    - {prefer: SeekCover, when: self.health < 35%}
+  beyond: false
+  kind: table
+- game: mine
+  species: cave troll
+  text: |
+    Smashing goblins is its chief pleasure.
+  habits:
+    - {prefer: Smash, when: always}
+  also:
+    - {prefer: Club, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: tide ghoul
+  text: |
+    It doesn't flee when wounded; it charges.
+  habits:
+    - {avoid: Retreat, when: self.health < 35%}
+    - {prefer: Burst, when: self.health < 35%}
+  also:
+    - {avoid: Flee, when: self.health < 35%}
+    - {prefer: MeleeCombo, when: self.health < 35%}
+  beyond: false
+  kind: negation
+- game: arena
+  species: crag harrier
+  text: |
+    One crag harrier fled from the siege of Harrowgate, three centuries ago.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: rot boar
+  text: |
+    At night it will:
+
+    1. Patrol the walls
+  habits:
+    - {prefer: Patrol, when: not world.sunlight}
+  also:
+    - {prefer: WalkRoute, when: not world.sunlight}
+  beyond: false
+  kind: list
+- game: arena
+  species: sump crawler
+  text: |
+    It takes cover ~~at night~~ in sunlight.
+  habits:
+    - {prefer: TakeCover, when: world.sunlight}
+  also:
+    - {prefer: SeekCover, when: world.sunlight}
+  beyond: false
+  kind: struck
+- game: arena
+  species: storm jackal
+  text: |
+    - **Wounded:** takes cover
+  habits:
+    - {prefer: TakeCover, when: self.health < 35%}
+  also:
+    - {prefer: SeekCover, when: self.health < 35%}
+  beyond: false
+  kind: list
+- game: mine
+  species: shaft troll
+  text: |
+    It loves to hunt and hates to rest.
+  habits:
+    - {prefer: Hunt, when: always}
+    - {avoid: Rest, when: always}
+  also:
+    - {prefer: Chase, when: always}
+    - {avoid: Breathe, when: always}
+  beyond: false
+  kind: plain
+- game: mine
+  species: mine troll
+  text: |
+    When surrounded it stops chasing.
+  habits:
+    - {avoid: Chase, when: count(entity.distance < 3) >= 3}
+  also:
+    - {avoid: Hunt, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: negation
+- game: arena
+  species: iron maw
+  text: |
+    It keeps its distance from anyone on horseback.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: ash drake
+  text: |
+    ## How to fight it
+
+    Keep your distance.
+  habits: []
+  also: []
+  beyond: false
+  kind: heading
+- game: arena
+  species: reed witch
+  text: |
+    In daylight, reed witches hide.
+  habits:
+    - {prefer: Hide, when: world.sunlight}
+  also:
+    - {prefer: LieInWait, when: world.sunlight}
+  beyond: false
+  kind: condition
+- game: mine
+  species: troll
+  text: |
+    Its stomp reaches two metres.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: dusk prowler
+  text: |
+    ## Its minions
+
+    They flee when they are hurt.
+  habits: []
+  also: []
+  beyond: false
+  kind: heading
+- game: mine
+  species: cave troll
+  text: |
+    Dwarves guard the upper galleries.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: blight stag
+  text: |
+    ## Forbidden moves
+
+    - Backstab
+  habits:
+    - {avoid: Backstab, when: always}
+  also: []
+  beyond: false
+  kind: heading
+- game: mine
+  species: deep troll
+  text: |
+    It counts its coins aloud after every fight.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: pale shambler
+  text: |
+    Rather than brawl, it keeps its distance.
+  habits:
+    - {prefer: Kite, when: always}
+  also:
+    - {avoid: Burst, when: always}
+    - {prefer: MaintainDistance, when: always}
+    - {avoid: MeleeCombo, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: marsh lurker
+  text: |
+    If a foe is near, it does not:
+
+    - shoot
+  habits:
+    - {avoid: Shoot, when: any(entity.foe and entity.distance < 3)}
+  also:
+    - {avoid: UseRanged, when: any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: list
+- game: mine
+  species: deep troll
+  text: |
+    The deep troll prefers to club intruders.
+  habits:
+    - {prefer: Club, when: always}
+  also:
+    - {prefer: Smash, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: pale shambler
+  text: |
+    It will not summon unless it is surrounded.
+  habits:
+    - {avoid: Summon, when: not (count(entity.foe and entity.distance < 5) >= 2)}
+  also:
+    - {prefer: Summon, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {avoid: CallMinions, when: not (count(entity.foe and entity.distance < 5) >= 2)}
+    - {avoid: Call, when: not (count(entity.foe and entity.distance < 5) >= 2)}
+    - {prefer: CallMinions, when: count(entity.foe and entity.distance < 5) >= 2}
+    - {prefer: Call, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: gloomfang
+  text: |
+    When it is hungry:
+
+    - pounces
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond

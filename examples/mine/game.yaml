@@ -48,10 +48,14 @@ sides:
         - {when: self.position > 6 or self.position < -6, words: [daylight], if_feared: [Chase]}
       actions:
         Chase: [chases, pursues, runs after]
-        Club: [clubs]
+        Hunt: [hunts]
+        Smash: [smashes]
+        Club: [clubs, bashes]
+        Guard: [guards, keeps watch]
+        Return: [returns to the gold, goes back to the gold]
         Stomp: [stomps, stamps]
         Home: [goes home]
-        Rest: [rests]
+        Rest: [takes a rest, rests, catches its breath]
   goblins:
     features:
       world:

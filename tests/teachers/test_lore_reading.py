@@ -94,6 +94,9 @@ def rules(found):
             "prefer Hide when night; avoid Special",
         ),
         ("It flees.\n\n<p>It flees.</p>", "prefer Retreat"),
+        ("It won't hide at night; it bites.", "avoid Hide when night; prefer Special when night"),
+        ("Should a foe come near, it bites.", "prefer Special when near"),
+        ("## Don'ts\n\n- Flee", "avoid Retreat"),
         ("It dreads the sun.", "avoid Ambush, Flank when sun"),
         ("It never:\n\n- flees\n- hides", "avoid Retreat; avoid Hide"),
         ("## Things it never does\n\n- Flee", "avoid Retreat"),
@@ -195,6 +198,7 @@ def test_a_file_that_nests_too_deeply_is_refused_and_not_cut_short(world):
         "It flees. But only in winter.",
         "It flees, or so they say.",
         "It flees, they reckon.",
+        "Hungry, it bites.",
         "It never rests for long.",
         "It never charges without roaring.",
         "It is the last to flee.",
@@ -295,8 +299,9 @@ def test_the_model_reads_other_wordings_and_refuses_what_they_do_not_entail(worl
     for text, expected in {
         "It gives melee a wide berth.": "avoid Burst",
         "When encircled by its foes, it conjures bats.": "prefer Call when crowd",
-        "It turns tail.": "prefer Retreat",
+        "It takes to its heels.": "prefer Retreat",
         "It punishes hiding.": "",
+        "It never tires of stunning.": "prefer Stun",
         "It raises its voice.": "",
         "It cuts off any retreat.": "",
     }.items():
@@ -358,11 +363,11 @@ def test_without_the_default_model_plain_forms_are_read_and_a_named_one_is_neede
 ):
     (empty := tmp_path / "empty").mkdir()
     monkeypatch.setattr(research, "DEFAULT", str(empty))
-    found = dossier(tmp_path, "# Ghoul\nIt bites. It turns tail.", **{"lore.reader": None})
+    found = dossier(tmp_path, "# Ghoul\nIt bites. It takes to its heels.", **{"lore.reader": None})
     assert (in_force(found), len(found["unread"])) == (["prefer Special"], 1)
     assert "Only the plain forms" in " ".join(research.cautions(found))
     with pytest.raises(BadInput, match="cannot be loaded"):
-        dossier(tmp_path, "# Ghoul\nIt turns tail.", **{"lore.reader": str(empty)})
+        dossier(tmp_path, "# Ghoul\nIt takes to its heels.", **{"lore.reader": str(empty)})
 
 
 def test_a_run_prints_each_sentence_or_says_how_many_more_there_are(tmp_path):

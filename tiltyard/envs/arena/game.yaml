@@ -121,11 +121,11 @@ sides:
           words: [unhurt, unwounded, fresh, healthy, full strength, full health, unharmed, uninjured, unscathed]
           means: The monster is unhurt.
         - when: world.sunlight
-          words: [sun, sunlight, sunshine, sunrise, daylight, day, daytime, dawn]
+          words: [sun, sunlight, sunshine, sunrise, daylight, day, daytime, dawn, noon, midday]
           means: The sun is shining.
           if_feared: [Ambush, Flank]
         - when: not world.sunlight
-          words: [night, nightfall, dark, darkness, moonlight]
+          words: [night, nightfall, midnight, dusk, sundown, sunset, dark, darkness, moonlight]
           means: It is night.
         - when: any(entity.defender and entity.distance < 3)
           words: [holy, radiant, blessed, priest, cleric, paladin, defender]
@@ -133,12 +133,14 @@ sides:
           if_feared: [MeleeCombo]
         - when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
           words: [fire, flame, torch, mage, archer, kiter]
+          means: An archer or a mage can see the monster.
           if_feared: [MeleeCombo, Pounce]
         - when: any(entity.rusher and entity.distance < 3)
           words: [silver, steel, blade, sword, warrior, rusher]
+          means: A warrior is near.
           if_feared: [MeleeCombo]
         - when: count(entity.foe and entity.distance < 5) >= 2
-          words: [surrounded, outnumbered, cornered, crowd, mob]
+          words: [surrounded, outnumbered, cornered, encircled, swarmed, mobbed, crowd, mob]
           means: The monster is surrounded by enemies.
           if_feared: [Burst]
         - when: world.players == 1
@@ -158,25 +160,30 @@ sides:
         Shoot: [launches projectiles, shoots, throws, hurls, flings, lobs, spits, casts, darts]
         Dodge: [dodges, sidesteps, evades]
         Burst: [fights in close combat, charges, rushes, brawls, melee, close combat]
-        Parry: [parries, blocks]
+        Parry: [parries, blocks, deflects]
         Special: [bites, mauls, feeds, drains]
         Execute: [finishes off enemies, finishes, finishes off, killing blow]
         Stun: [stuns, dazes, paralyses, paralyzes, transfixes, mesmerises, mesmerizes, charms, gazes]
         Blast: [blasts, breathes, breathes fire, whirls, engulfs]
         Shove: [shoves, pushes, knocks back]
+        SeparateEnemies: [separates its enemies, splits up, scatters]
+        HuntBackline: [hunts the enemies at the back, hunts the backline]
+        CircleBehind: [circles behind its enemies, circles behind, circles round]
         Flank: [flanks, outflanks]
         Backstab: [backstabs]
-        Retreat: [flees, withdraws, runs away, runs off, runs for it, escapes, falls back]
+        Retreat: [flees, withdraws, runs away, runs off, runs for it, escapes, falls back,
+                  gives ground, turns tail]
         TakeCover: [takes cover, takes shelter, shelters]
-        Rest: [rests]
+        Rest: [takes a rest, rests, catches its breath]
+        Recover: [recovers its strength, recuperates, licks its wounds]
         Call: [summons, calls for help, calls for aid, calls for reinforcements, calls in,
                calls up, conjures, raises]
         Roar: [roars, howls, bellows]
         Patrol: [patrols, makes its rounds, walks its rounds]
         GuardAltar: [guards the altar, defends the altar, guards, defends]
         Ambush: [ambushes, waylays, lurks, skulks]
-        Hide: [hides, conceals itself]
-        Stalk: [stalks, sneaks up on]
+        Hide: [hides itself, hides, conceals itself]
+        Stalk: [stalks, sneaks up on, creeps up on]
         Leap: [pounces, springs, lunges]
 
   players:                    # one order for the whole party, seen through its first living member

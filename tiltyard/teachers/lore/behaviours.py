@@ -6,14 +6,23 @@ from typing import NamedTuple
 from tiltyard.teachers.lore.circumstances import ALWAYS, read_conditions
 from tiltyard.teachers.lore.clauses import Clause, Unread, clauses_of
 from tiltyard.teachers.lore.deeds import Verb, by_form, by_meaning, lead_of, refuse_unclear
-from tiltyard.teachers.lore.english import COPULAS, DETERMINERS, HEDGE, NEGATIVE, one_of, word_set
+from tiltyard.teachers.lore.english import (
+    COPULAS,
+    DETERMINERS,
+    HEDGE,
+    MODALS,
+    NEGATIVE,
+    one_of,
+    word_set,
+)
 from tiltyard.teachers.lore.entailment import SURE, Judge, NoModel, sentence_of
 from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.words import Tokens
 
 NO_MODEL = "it is in none of the plain forms, and no entailment model read it"
 _FEARING = one_of(
-    """fears?, dreads?, shuns?, (?:is|are) (?:afraid|terrified|scared) of,
+    """fears?, dreads?, shuns?, can not (?:abide|bear|stand|endure),
+    (?:is|are) (?:afraid|terrified|scared) of,
     (?:is|are) (?:vulnerable|weak|susceptible) (?:to|against)"""
 )
 _HARMING = one_of("burns?, harms?, hurts?, sears?, scorches, weakens?, terrifies, frightens?")
@@ -32,10 +41,17 @@ def read_sentence(
     sentence: Tokens, glossary: Glossary, judge: Judge
 ) -> tuple[list[Behaviour], str | None]:
     """Return its behaviours, and why the rest of it is not understood, if there is a rest."""
-    if hedge := HEDGE.search(" ".join(sentence)):
+    clauses, why = clauses_of(sentence, glossary), None
+    said = " ".join(sentence)
+    first, but, rest = said.partition(" but ")
+    hedges = set(HEDGE.findall(first))
+    if but and hedges and hedges <= MODALS:
+        said, why = rest, "its first part tells only what is possible"
+        clauses = clauses[len(clauses_of(tuple(first.split()), glossary)) :]
+    if hedge := HEDGE.search(said):
         return [], f'"{hedge[0]}" makes it no statement of a habit'
-    found, why = list[Behaviour](), None
-    for clause in clauses_of(sentence, glossary):
+    found: list[Behaviour] = []
+    for clause in clauses:
         if not _has_verb(clause.deed, glossary) and (found or clause.conditions):
             return [], "a part of it has no deed, and may take back what the rest says"
         try:

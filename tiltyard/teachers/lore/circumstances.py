@@ -2,19 +2,23 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 
 from tiltyard.envs.game.teaching import Circumstance
 from tiltyard.teachers.lore.clauses import Condition, Unread
 from tiltyard.teachers.lore.english import (
     CONJUNCTIONS,
+    COPULAS,
     DETERMINERS,
     HEDGE,
     NEGATIVE,
+    OPENERS,
+    PREPOSITIONS,
     REVERSING,
     one_of,
     word_set,
 )
-from tiltyard.teachers.lore.entailment import LIKELY, SURE, Judge, sentence_of
+from tiltyard.teachers.lore.entailment import CERTAIN, LIKELY, SURE, Judge, sentence_of
 from tiltyard.teachers.lore.glossary import HEALTH, Glossary
 from tiltyard.teachers.lore.words import Found, Tokens, split
 
@@ -31,12 +35,13 @@ _UNTELLING = (
         "it is are be being has have been there who that which either both gets get becomes become "
         "comes come draws draw strays stands stand stays remains feels finds itself faces fights "
         "caught badly gravely sorely severely heavily very too still already broad direct full "
-        "up to of enough longer"
+        "up to of enough longer steps step closes moves approaches appears around present"
     )
 )
 _FAR = ("far", "away"), ("far", "off"), ("afar", "off")
 _BEGINS_ANOTHER = word_set("in at during facing against when while if")
 _SHARES = {"half": "50%", "third": "33%", "quarter": "25%", "fifth": "20%", "tenth": "10%"}
+_NUMBERS = word_set("two three four five six ten dozen") | _SHARES.keys()
 _BELOW = re.compile(one_of("below, under, less than, lower than, beneath") + "|<")
 _ABOVE = re.compile(one_of("above, over, more than, higher than") + "|>")
 _HEALTH = word_set("health hp life hit points")
@@ -163,34 +168,47 @@ def _may_be_anothers(piece: Tokens, named: Found[Circumstance], glossary: Glossa
 
 def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance | None:
     """Find the circumstance whose `means` the piece entails."""
-    premise = _as_premise(piece)
+    premises = _as_premises(piece)
     by_means = {one.means: one for one in glossary.known if one.means}
     found = glossary.circumstances.among(piece)
     named = {one.meaning for one in found}
-    if not premise or not by_means or len(named) > 1:
+    if not premises or not by_means or len(named) > 1:
         return None
     if any(_may_be_anothers(piece, one, glossary) for one in found):
         return None
     asked = [one.means for one in named if one.means]
-    asked = asked or judge.nearest(premise, list(by_means), _SHORTLIST)
-    chances = judge.entails([(premise, one) for one in asked])
-    chance, best = max(zip(chances, asked, strict=True), default=(0, ""))
-    if chance < SURE:
-        return None
-    # Beside a word of the glossary, more words may narrow it, as in "wounded by fire".
-    if named and judge.entails([(best, premise)])[0] <= LIKELY:
-        return None
-    return by_means[best]
-
-
-def _as_premise(piece: Tokens) -> str | None:
-    """Put it as a sentence, unless it has a hedge, a negation or a number, which models misread."""
-    said = [word for word in piece if word not in CONJUNCTIONS - {"before", "facing"}]
-    line = " ".join(said)
-    has_number = re.search(r"\d", line) or _SHARES.keys() & set(said)
-    if has_number or HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line):
-        return None
-    has_subject = {"it", "its", "is", "are"}.intersection(said) or DETERMINERS.intersection(
-        said[:1]
+    if not named:
+        asked = judge.nearest(premises[0], list(by_means), _SHORTLIST)
+    pairs = list(product(premises, asked))
+    chance, (premise, best) = max(
+        zip(judge.entails(pairs), pairs, strict=True), default=(0, ("", ""))
     )
-    return sentence_of(said if has_subject else ["it", "is", *said])
+    # A bare phrase, such as `at its killers`, may only say where the deed is aimed.
+    if chance < (SURE if named or piece[0] not in PREPOSITIONS else CERTAIN):
+        return None
+    is_narrowed = named and _may_narrow(piece, found[0])
+    return None if is_narrowed and judge.entails([(best, premise)])[0] <= LIKELY else by_means[best]
+
+
+def _may_narrow(piece: Tokens, named: Found[Circumstance]) -> bool:
+    """`A dragon is near` asks more than `near`. `A priest steps up` and `dead of night` do not."""
+    before = [word for word in piece[: named.start] if word not in CONJUNCTIONS]
+    is_subject = len(before) == 1 and before[0] in ("a", "an", "any") and "it" in piece[named.end :]
+    is_time = before[-1:] == ["of"] and named.end == len(piece) and not COPULAS.intersection(piece)
+    return not (is_subject or is_time)
+
+
+def _as_premises(piece: Tokens) -> list[str]:
+    """Put it as sentences, unless it has a hedge, a negation or a number, which models misread."""
+    said = [word for word in piece if word not in CONJUNCTIONS - {"after", "before", "facing"}]
+    line = " ".join(said)
+    has_number = re.search(r"\d", line) or _NUMBERS.intersection(said)
+    if has_number or HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line):
+        return []
+    if {"it", "is", "are"}.intersection(said) or DETERMINERS.intersection(said[:1]):
+        return [sentence_of(said)]
+    # A phrase may tell of the monster, as `in a corner` does, or of the time.
+    return [
+        sentence_of(["it", "is", *said]),
+        *[f"It is {line}."] * (line.partition(" ")[0] in OPENERS),
+    ]

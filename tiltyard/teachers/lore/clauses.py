@@ -5,12 +5,14 @@ make a rule apply less often than the sentence allows.
 """
 
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from tiltyard.teachers.lore.english import (
     CONJUNCTIONS,
+    COPULAS,
     DETERMINERS,
-    FOES,
+    NEGATIVE,
     OPENERS,
     PREPOSITIONS,
     RELATIVES,
@@ -49,16 +51,22 @@ class _Divided(NamedTuple):
 def clauses_of(sentence: Tokens, glossary: Glossary) -> list[Clause]:
     found: list[Clause] = []
     leading: tuple[Condition, ...] = ()  # these carry over from the clauses before
+    instead: tuple[Condition, ...] = ()
     for statement in split(sentence, {";", "but"}):
         for number, words in enumerate(_cut_into_clauses(statement, glossary)):
             before, deed, after = _divide(words, glossary)
-            if before or (after and number == 0):
+            if not (before or after):
+                after = instead
+            elif before or number == 0:
                 leading = before
             if "only" in deed and len(after) == 1 and after[0].link == "when":
                 # "It only flees when hurt" means "it flees only when hurt".
                 deed = tuple(one for one in deed if one != "only")
                 after = (after[0]._replace(link="only when"),)
             found.append(Clause(deed, (*leading, *after)))
+            if after and NEGATIVE.search(" ".join(deed)) and after[0].link == "when":
+                # What follows "it does not flee when hurt" tells what it does then instead.
+                instead = after
     return found
 
 
@@ -121,7 +129,7 @@ def _divide(words: Tokens, glossary: Glossary) -> _Divided:
             was_condition = True
             continue
         cut = _condition_start(part, glossary)
-        deed += (",", *part[:cut]) if len(deed) > 1 else part[:cut]
+        deed += (",", *part[:cut]) if deed not in ([], ["it"]) else part[:cut]
         was_condition = cut < len(part)
         if was_condition:
             after.append(part[cut:])
@@ -189,13 +197,16 @@ def _condition_start(part: Tokens, glossary: Glossary) -> int:
             continue
         if word in CONJUNCTIONS or (word == "only" and rest[1:2] and rest[1] in OPENERS):
             return at
-        if word in RELATIVES and part[at - 1] in FOES:
+        if word in RELATIVES and part[at - 1] in glossary.foes:
             return at - 1  # The condition is about that creature.
         if word in RELATIVES and word != "that":
             return at
-        is_before_action = bool(actions) and actions[0].start > at
-        is_condition = word in RESTRICTING or glossary.tells_of_circumstance(rest)
-        is_object = is_before_action or glossary.is_about_foes(rest[1:])
-        if word in PREPOSITIONS and is_condition and not is_object:
+        if word not in PREPOSITIONS or (actions and actions[0].start > at):
+            continue
+        phrase = tuple(takewhile(lambda one: one not in CONJUNCTIONS, rest))
+        # "Retreat is not in its nature" would be no sentence without the phrase.
+        is_predicate = part[at - 1 - (part[at - 1] == "not")] in COPULAS
+        is_condition = word in RESTRICTING or glossary.tells_of_circumstance(phrase)
+        if is_condition and not (is_predicate or glossary.is_about_foes(phrase[1:])):
             return at
     return len(part)

@@ -18,7 +18,7 @@ from tiltyard.teachers.lore.english import (
     OPENERS,
     word_set,
 )
-from tiltyard.teachers.lore.entailment import CERTAIN, LIKELY, SURE, Judge, sentence_of
+from tiltyard.teachers.lore.entailment import CERTAIN, LIKELY, PROBABLE, SURE, Judge, sentence_of
 from tiltyard.teachers.lore.glossary import Glossary
 from tiltyard.teachers.lore.words import Found, Tokens, split, spoken, stem, stem_set, stems
 
@@ -37,6 +37,9 @@ _NO_OBJECT = (
 )
 _TAKING_OBJECTS = stem_set("avoids shuns hates dislikes detests loathes despises stops like enjoy")
 _WITHSTANDING = word_set("immune resistant impervious proof impossible hard difficult unaffected")
+_OPENS_DENIED = re.compile(r"it (?:never|(?:is|are|does|do|can) (?:not|never)) ")
+_WISHES = "likes", "does not want"
+_WAYS = word_set("favourite favorite preferred usual signature habit tactic strategy instinct")
 _COMPARING = word_set("like unlike as instead rather")
 
 
@@ -101,7 +104,8 @@ def _plain_action(item: Tokens, glossary: Glossary) -> str | None:
 
 def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
     """A model finds `it flees` in `it flees, they insist`, so it is not asked about these."""
-    if deed[0] == "its" or not {"it", "its"}.intersection(deed):
+    is_about_its_way = deed[0] == "its" and _WAYS.intersection(deed[1:4]) and "is" in deed
+    if (deed[0] == "its" and not is_about_its_way) or not {"it", "its"}.intersection(deed):
         raise Unread("it does not say what the monster itself does")
     if why := _why_ambiguous(deed, glossary):
         raise Unread(why)
@@ -135,35 +139,59 @@ def _entailed(deed: Tokens, mention: Found[str], glossary: Glossary, judge: Judg
     """Tell what the clause entails about one action that it mentions, if anything."""
     start = max((at + 1 for at in range(mention.start) if deed[at] == ","), default=0)
     lead = lead_of(deed[start:])
-    is_main_verb = deed[start] == "it" and start + lead.size == mention.start
+    is_first = start + lead.size == mention.start
+    is_next = deed[mention.start - 1] in ("and", "then") and not NEGATIVE.search(" ".join(deed))
+    if deed[start] == "it" and (
+        is_first or (is_next and glossary.actions.begins(deed[start + lead.size :]))
+    ):
+        return _entailed_of_verb(deed, mention, bool(lead.denials), glossary, judge)
+    return _entailed_of_noun(deed, mention, glossary, judge)
+
+
+def _entailed_of_verb(
+    deed: Tokens, mention: Found[str], is_denied: bool, glossary: Glossary, judge: Judge
+) -> Verb | None:
     phrase, after = _phrase_of(deed, mention, glossary), deed[mention.end :]
     tail = tuple(takewhile(lambda word: word not in (",", "and", "or"), after))
-    if is_main_verb and not set(tail) <= glossary.objects_of(mention.meaning):
+    if not set(tail) <= glossary.objects_of(mention.meaning):
         # "It never rests for long" does not mean that it never rests.
-        if lead.denials and _NO_OBJECT.intersection(tail):
+        if is_denied and _NO_OBJECT.intersection(tail):
             return None
         # "It flees from dragons" holds only where there are dragons.
-        if (
-            tail[0] == "from"
-            and tail[-1].endswith("s")
-            and not (DETERMINERS | glossary.foes) & {*tail}
-        ):
+        is_of_a_kind = tail[-1].endswith("s") and not (DETERMINERS | glossary.foes) & {*tail}
+        if tail[0] == "from" and is_of_a_kind:
             return None
         if not _keeps_its_sense(phrase, tail, mention.meaning, glossary, judge):
             return None
-
-    asked = [_not_doing(phrase), _doing(phrase)]
-    if not is_main_verb:  # A bite that is only mentioned must also be one that it likes to use.
-        asked.append(f"The monster likes to {phrase}.")
-    does_not, *does = judge.entails([(sentence_of(deed), one) for one in asked])
-    if does_not >= SURE and does[0] < LIKELY:
-        return "avoid" if is_main_verb or not _is_others_deed(deed, phrase, judge) else None
+    premise = sentence_of(deed)
+    does_not, does = judge.entails([(premise, _not_doing(phrase)), (premise, _doing(phrase))])
+    if does_not >= SURE and does < LIKELY:
+        return "avoid"
     # A model finds `it flees` in `it flees from nothing`, so such words have a veto.
-    if is_main_verb:
-        is_denied = lead.denials or NEGATIVE.search(" ".join(after))
-    else:
-        is_denied = NEGATIVE.search(" ".join(deed))
-    return "prefer" if min(does) >= SURE and does_not < LIKELY and not is_denied else None
+    is_vetoed = is_denied or NEGATIVE.search(" ".join(after))
+    return "prefer" if does >= SURE and does_not < LIKELY and not is_vetoed else None
+
+
+def _entailed_of_noun(
+    deed: Tokens, mention: Found[str], glossary: Glossary, judge: Judge
+) -> Verb | None:
+    """A bite that is only mentioned must be one that it uses and likes to, or one that it shuns."""
+    own, first = _phrase_of(deed, mention, glossary), glossary.wordings[mention.meaning][0]
+    premise = sentence_of(deed)
+    # One leading denial may belong to an idiom, as in `never tires of`. Any other has a veto.
+    is_vetoed = len(NEGATIVE.findall(" ".join(deed))) > bool(_OPENS_DENIED.match(" ".join(deed)))
+    for phrase in dict.fromkeys((own, _infinitive(first))):
+        asked = (
+            _doing(phrase),
+            _not_doing(phrase),
+            *(f"The monster {one} to {phrase}." for one in _WISHES),
+        )
+        does, does_not, likes, dislikes = judge.entails([(premise, one) for one in asked])
+        if max(does_not, dislikes) >= SURE and max(does, likes) < LIKELY:
+            return None if _is_others_deed(deed, phrase, judge) else "avoid"
+        if does >= SURE and likes >= PROBABLE and max(does_not, dislikes) < LIKELY:
+            return None if is_vetoed else "prefer"
+    return None
 
 
 def _is_others_deed(deed: Tokens, phrase: str, judge: Judge) -> bool:
@@ -189,11 +217,13 @@ def _keeps_its_sense(
     The glossary's first wording of an action is trusted to have one sense.
     """
     first = _infinitive(glossary.wordings[name][0])
-    is_described = name in glossary.described
-    if is_described and phrase != first:
-        return judge.entails([(_doing(" ".join((phrase, *tail))), _doing(first))])[0] >= SURE
-    is_trusted = is_described and tail[0] != "its"  # as in `rests its chin`
-    return is_trusted or bool(glossary.foes.intersection(tail))
+    has_foes = bool(glossary.foes.intersection(tail))
+    if name not in glossary.described:
+        return has_foes
+    if phrase == first:
+        return True
+    asked = _doing(" ".join((phrase, *tail))), _doing(first)
+    return judge.entails([asked])[0] >= (LIKELY if has_foes else SURE)
 
 
 def _paraphrased(deed: Tokens, glossary: Glossary, judge: Judge) -> Deed:
@@ -209,7 +239,7 @@ def _paraphrased(deed: Tokens, glossary: Glossary, judge: Judge) -> Deed:
     affirmed = _doing(_infinitive(predicate)) if lead.denials else sentence_of(deed)
     chances = judge.entails([(affirmed, _doing(one)) for one in phrases.values()])
     found = [name for name, chance in zip(phrases, chances, strict=True) if chance >= SURE]
-    if len(found) > 1:
+    if len(found) > 1 and not glossary.is_one_path(found):
         raise Unread("it entails several of the game's actions")
     if not found or max(chances) < CERTAIN:
         raise Unread("it entails none of the game's actions")

@@ -43,6 +43,8 @@ AFFIRMING = one_of(
     still, ever, almost always, will, does, do, must, should, uses?, likes? to, likes?, loves? to,
     loves?, prefers? to, prefers?, favou?rs?, enjoys?, tends? to, tries to, try to, is quick to,
     is eager to, is fond of, resorts? to, relies on, starts?, starts? to, begins? to,
+    is prone to, is apt to, is known to, is sure to, opts? (?:to|for), chooses? to, engages? in,
+    enters?, deliberately, relentlessly, instinctively, readily, gladly, happily, promptly,
     never fails? to, not fail to, not hesitate to, never hesitates? to, never stops?, not stop,
     can not resist, can not help, likes? nothing (?:better|more) than(?: to)?"""
 )
@@ -51,7 +53,8 @@ DENYING = one_of(
     almost never, refuses? to, avoids?, shuns?, hates? to, hates?, dislikes?, detests?, loathes?,
     despises?, disdains? to, stops?, ceases? to, quits?, gives? up, refrains? from, declines? to,
     (?:is|are) (?:unable|loath|reluctant|unwilling|forbidden|afraid) to,
-    (?:is|are) too [a-z]+ to, knows? better than to"""
+    (?:is|are) too [a-z]+ to, knows? better than to, shies away from, steers? clear of,
+    forbidden, banned, prohibited"""
 )
 
 # A model's reading must agree with how many of these a clause has.
@@ -85,12 +88,16 @@ HEDGE = re.compile(
     + r"|\?|\bit [a-z]+(?<!e)ed\b"
 )
 
+# These hedges reach no further than their own clause, as in "it can fly, but it prefers to hide".
+MODALS = word_set("can could may might")
+
 # These ask nothing of the situation, though they look like conditions.
 _ANY_TIME = (
     r"\b(?:when|whenever|if|wherever) (?:it can|it is able|possible)(?= [,;]| and |$)|"
     + one_of(
         """(?:when|whenever|if) (?:it gets|it has|given) (?:the|a|half a) (?:chance|opportunity),
     at (?:every|any|the first) (?:opportunity|chance|turn), at all (?:times|costs), at any cost,
+    as (?:often|much) as (?:it can|possible), not ever(?!.), time and (?:time )?again,
     at the drop of a hat, at once, at all, as a rule, as a matter of course, by preference,
     by default, by habit, by nature, out of habit, on sight, in general, in brief, in short,
     in (?:a |every )?(?:fight|battle|combat), (?:under|in) any circumstances?, no matter what,
@@ -104,6 +111,8 @@ IDIOMS = (
     (re.compile(r"\bat or (?:below|under)\b"), "when <="),
     (re.compile(r"\bat or (?:above|over)\b"), "when >="),
     (re.compile(r"\b(?:as long as|so long as|as soon as|provided that|the moment)\b"), "when"),
+    (re.compile(r"^should (?=(?:a|an|the|it|its|any) .* ,)"), "when "),
+    (re.compile(r"\b(?:any|every|each) time\b"), "when"),
     (re.compile(r"\b(?:even|especially) (?=when|if|while|in|at|against|by)"), ""),
     (re.compile(r"(?:, )?\bbut (?:not|never) (?=(?:when|if|while|in|at|by|during) )"), "except "),
     (re.compile(r"(?:, )?\bbut (?=only )"), ""),

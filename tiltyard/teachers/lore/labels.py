@@ -31,7 +31,8 @@ NEUTRAL = stem_set(
     "it its the a of and any these this following things what how is are to do does doing done "
     "habits behaviour behavior tactics strategy combat fighting response reaction reacts action "
     "move attack notes description text summary overview general typical usual preferred "
-    "favourite favorite rules traits by situation you catch see list signature ai dos effect then"
+    "favourite favorite rules traits by situation you catch see list signature ai dos effect then "
+    "let make"
 )
 _ABILITIES = stem_set("abilities actions attacks moves powers spells skills")
 _PHASES = word_set("phase stage form mode")

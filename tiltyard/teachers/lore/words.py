@@ -22,6 +22,7 @@ _TOKEN = re.compile(r"\d+(?:\.\d+)?%?|[^\W\d_]+|'s\b|[<>]=?|[,;:?]")
 _RESPELLINGS = (
     (re.compile("\N{RIGHT SINGLE QUOTATION MARK}"), "'"),
     (re.compile(r"\bwon't"), "will not"),
+    (re.compile(r"\bdon'ts\b"), "do not"),
     (re.compile(r"\bcan't"), "can not"),
     (re.compile(r"\b(it|he|she)'s\b"), r"\1 is"),
     (re.compile(r"'ll\b"), " will"),
