@@ -25,7 +25,7 @@ from tiltyard.teachers.lore.words import Found, Tokens, split, spoken, stem, ste
 Verb = Literal["prefer", "avoid"]
 Deed = tuple[Verb, tuple[str, ...]]
 
-_SHORTLIST = 4  # actions that are asked about, for a clause that names none
+_SHORTLIST = 8  # actions that are asked about, for a clause that names none
 _LEAD = re.compile(rf"(?:it )?((?:(?:{AFFIRMING}|{DENYING}) )*)(?:an? )?")
 _LEAD_WORD = re.compile(f"({AFFIRMING})|{DENYING}")
 _NO_OBJECT = (
@@ -238,17 +238,15 @@ def _paraphrased(deed: Tokens, glossary: Glossary, judge: Judge) -> Deed:
     }
     affirmed = _doing(_infinitive(predicate)) if lead.denials else sentence_of(deed)
     chances = judge.entails([(affirmed, _doing(one)) for one in phrases.values()])
-    found = [name for name, chance in zip(phrases, chances, strict=True) if chance >= SURE]
-    if len(found) > 1 and not glossary.is_one_path(found):
-        raise Unread("it entails several of the game's actions")
-    if not found or max(chances) < CERTAIN:
+    chance, name = max(zip(chances, phrases, strict=True), default=(0, ""))
+    if chance < CERTAIN:
         raise Unread("it entails none of the game's actions")
     if not lead.denials:
-        return "prefer", (found[0],)
+        return "prefer", (name,)
     # What it never does must be the whole of the action, and not one way of it.
-    if judge.entails([(sentence_of(deed), _not_doing(phrases[found[0]]))])[0] < SURE:
+    if judge.entails([(sentence_of(deed), _not_doing(phrases[name]))])[0] < SURE:
         raise Unread("it denies only a part of one of the game's actions")
-    return "avoid", (found[0],)
+    return "avoid", (name,)
 
 
 def _nearest_actions(predicate: str, glossary: Glossary, judge: Judge) -> list[str]:

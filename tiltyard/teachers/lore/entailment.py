@@ -12,7 +12,7 @@ from tiltyard.teachers.models.cached import AnswerCache, stamp_of
 
 DEFAULT, NONE = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", "none"
 # These are chances of entailment. The highest is for a reading that no word of the lore names.
-CERTAIN, SURE, PROBABLE, LIKELY = 0.99, 0.9, 0.8, 0.5
+CERTAIN, SURE, PROBABLE, LIKELY = 0.993, 0.9, 0.8, 0.5
 _MOST_TOKENS = 256
 
 Pair = tuple[str, str]  # a premise and a hypothesis

@@ -1,7 +1,6 @@
 """The words by which lore speaks of one game's actions and circumstances, and of one species."""
 
 import re
-from collections.abc import Sequence
 
 from tiltyard.envs.game.declaration import Declaration
 from tiltyard.envs.game.sides import Side
@@ -69,10 +68,6 @@ class Glossary:
         above = {name for path in self._paths if action in path for name in path[:-1]}
         nouns = {word for name in above for word in tokens(spoken(name))[1:]}
         return self.foes | DETERMINERS | nouns | {"on", "at", "it"}
-
-    def is_one_path(self, names: Sequence[str]) -> bool:
-        """Tell whether these are levels of one action, as a tactic and its own move are."""
-        return any(set(names) <= set(path) for path in self._paths)
 
     def is_about_foes(self, words: Tokens) -> bool:
         return bool(words) and set(words) <= self.foes | DETERMINERS
