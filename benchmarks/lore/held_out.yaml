@@ -1,591 +1,1172 @@
 # Lore sentences in the form of development.yaml, written and labelled by a language model that saw neither those nor the reader.
 # They only score the reader. If you tune it on them, move them to development.yaml and write new ones.
 - game: arena
-  species: frost harpy
+  species: barrow hound
   text: |
-    Get close to a frost harpy and she will shove you.
+    The barrow hound opens most fights by howling.
   habits:
-  - prefer: Shove
-    when: any(entity.foe and entity.distance < 3)
+  - {prefer: Roar, when: always}
   also:
-  - prefer: SeparateEnemies
-    when: any(entity.foe and entity.distance < 3)
-  beyond: false
-  kind: condition
-- game: arena
-  species: ink devil
-  text: |
-    | Likes | Dislikes |
-    |---|---|
-    | Flanking | Melee |
-  habits:
-  - prefer: Flank
-    when: always
-  - avoid: Burst
-    when: always
-  also:
-  - prefer: CircleBehind
-    when: always
-  - avoid: MeleeCombo
-    when: always
-  beyond: false
-  kind: table
-- game: arena
-  species: draugr
-  text: |
-    Retreat is not in the draugr's vocabulary.
-  habits:
-  - avoid: Retreat
-    when: always
-  also:
-  - avoid: Flee
-    when: always
-  beyond: false
-  kind: idiom
-- game: arena
-  species: storm ape
-  text: |
-    Surrounded, it whirls.
-  habits:
-  - prefer: Blast
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - prefer: AOEAtCluster
-    when: count(entity.foe and entity.distance < 5) >= 2
-  beyond: false
-  kind: condition
-- game: mine
-  species: shaft troll
-  text: |
-    The shaft troll loves to chase goblins.
-  habits:
-  - prefer: Chase
-    when: always
-  also:
-  - prefer: Hunt
-    when: always
+  - {prefer: Rally, when: always}
   beyond: false
   kind: plain
-- game: mine
-  species: tin troll
+- game: arena
+  species: slag beetle
   text: |
-    It stomps only when surrounded.
+    Slag beetles habitually spit at whatever disturbs them.
   habits:
-  - avoid: Stomp
-    when: not (count(entity.distance < 3) >= 3)
+  - {prefer: Shoot, when: always}
   also:
-  - prefer: Stomp
-    when: count(entity.distance < 3) >= 3
+  - {prefer: UseRanged, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: tomb sentinel
+  text: |
+    This construct spends its waking hours guarding the altar.
+  habits:
+  - {prefer: GuardAltar, when: always}
+  also: []
+  beyond: false
+  kind: plain
+- game: arena
+  species: reed stalker
+  text: |
+    As a rule, the beast stalks its quarry.
+  habits:
+  - {prefer: Stalk, when: always}
+  also:
+  - {prefer: Creep, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: bone piper
+  text: |
+    Design intent: the Piper should summon as often as possible.
+  habits:
+  - {prefer: Summon, when: always}
+  also:
+  - {prefer: CallMinions, when: always}
+  - {prefer: Call, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: cinder imp
+  text: |
+    A born coward with a good arm, the imp likes to keep its distance.
+  habits:
+  - {prefer: Kite, when: always}
+  also:
+  - {prefer: MaintainDistance, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: crag ape
+  text: |
+    Crag apes are fond of shoving people.
+  habits:
+  - {prefer: Shove, when: always}
+  also:
+  - {prefer: SeparateEnemies, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: glass mantis
+  text: |
+    Expect it to go for the flank.
+  habits:
+  - {prefer: Flank, when: always}
+  also:
+  - {prefer: CircleBehind, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: lantern warden
+  text: |
+    Usually found patrolling.
+  habits:
+  - {prefer: Patrol, when: always}
+  also:
+  - {prefer: WalkRoute, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: thorn lynx
+  text: |
+    Pouncing is the thorn lynx's favourite move.
+  habits:
+  - {prefer: Pounce, when: always}
+  also:
+  - {prefer: Leap, when: always}
+  beyond: false
+  kind: plain
+- game: arena
+  species: marsh gremlin
+  text: |
+    As soon as it is injured, the gremlin runs away.
+  habits:
+  - {prefer: Retreat, when: self.health < 35%}
+  also:
+  - {prefer: Flee, when: self.health < 35%}
   beyond: false
   kind: condition
 - game: arena
-  species: slag golem
+  species: ash revenant
   text: |
-    AI note: no kiting, ever.
+    The revenant charges for as long as it remains unhurt.
   habits:
-  - avoid: Kite
-    when: always
+  - {prefer: Burst, when: self.health > 80%}
   also:
-  - avoid: MaintainDistance
-    when: always
+  - {prefer: MeleeCombo, when: self.health > 80%}
   beyond: false
-  kind: negation
+  kind: condition
 - game: arena
-  species: candle ghost
+  species: dusk prowler
   text: |
-    - Low health -> hide
+    After dark the prowlers lurk.
   habits:
-  - prefer: Hide
-    when: self.health < 35%
+  - {prefer: Ambush, when: not world.sunlight}
   also:
-  - prefer: TakeCover
-    when: self.health < 35%
-  - prefer: Ambush
-    when: self.health < 35%
-  - prefer: LieInWait
-    when: self.health < 35%
-  - prefer: SeekCover
-    when: self.health < 35%
+  - {prefer: LieInWait, when: not world.sunlight}
   beyond: false
-  kind: list
+  kind: condition
+- game: arena
+  species: grave moth
+  text: |
+    Come sunrise, it seeks cover.
+  habits:
+  - {prefer: TakeCover, when: world.sunlight}
+  also:
+  - {prefer: SeekCover, when: world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: brine ogre
+  text: |
+    Surround a brine ogre and it will bellow.
+  habits:
+  - {prefer: Roar, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: Rally, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: quill fiend
+  text: |
+    It hurls its quills whenever the party is out of reach.
+  habits:
+  - {prefer: Shoot, when: not any(entity.foe and entity.distance < 6)}
+  also:
+  - {prefer: UseRanged, when: not any(entity.foe and entity.distance < 6)}
+  beyond: false
+  kind: condition
+- game: arena
+  species: pit basilisk
+  text: |
+    Should an adventurer come within reach, the basilisk paralyses him.
+  habits:
+  - {prefer: Stun, when: any(entity.foe and entity.distance < 3)}
+  also:
+  - {prefer: StunPriority, when: any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: condition
+- game: arena
+  species: shrine golem
+  text: |
+    If the altar is threatened, the golem defends it.
+  habits:
+  - {prefer: GuardAltar, when: world.objective > 50%}
+  also: []
+  beyond: false
+  kind: condition
+- game: arena
+  species: hollow knight
+  text: |
+    In a duel, the Hollow Knight favours the parry.
+  habits:
+  - {prefer: Parry, when: world.players == 1}
+  also: []
+  beyond: false
+  kind: condition
+- game: arena
+  species: rat matron
+  text: |
+    Below 25% health she calls minions.
+  habits:
+  - {prefer: Summon, when: self.health < 25%}
+  also:
+  - {prefer: CallMinions, when: self.health < 25%}
+  - {prefer: Call, when: self.health < 25%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: fen drake
+  text: |
+    A wounded fen drake will withdraw.
+  habits:
+  - {prefer: Retreat, when: self.health < 35%}
+  also:
+  - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: chapel ghoul
+  text: |
+    With a paladin at its elbow, the ghoul dodges.
+  habits:
+  - {prefer: Dodge, when: any(entity.defender and entity.distance < 3)}
+  also: []
+  beyond: false
+  kind: condition
 - game: arena
   species: wicker man
   text: |
-    As long as its enemies remain distant, it lies in wait.
+    It takes cover the moment an archer has it in sight.
   habits:
-  - prefer: LieInWait
-    when: not any(entity.foe and entity.distance < 6)
+  - {prefer: TakeCover, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
   also:
-  - prefer: Hide
-    when: not any(entity.foe and entity.distance < 6)
-  - prefer: Ambush
-    when: not any(entity.foe and entity.distance < 6)
+  - {prefer: SeekCover, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
   beyond: false
   kind: condition
 - game: arena
-  species: rust beetle
+  species: rust wraith
   text: |
-    Below 20% health it flees.
+    AI note: HP under 15% -> flee.
   habits:
-  - prefer: Retreat
-    when: self.health < 20%
+  - {prefer: Retreat, when: self.health < 15%}
   also:
-  - prefer: Flee
-    when: self.health < 20%
+  - {prefer: Flee, when: self.health < 15%}
   beyond: false
   kind: condition
 - game: arena
-  species: horned ravager
+  species: moon boar
   text: |
-    At full strength, the ravager charges.
+    When it is both bloodied and outnumbered, the boar flees.
   habits:
-  - prefer: Burst
-    when: self.health > 80%
+  - {prefer: Retreat, when: self.health < 35% and count(entity.foe and entity.distance < 5) >= 2}
   also:
-  - prefer: MeleeCombo
-    when: self.health > 80%
+  - {prefer: Flee, when: self.health < 35% and count(entity.foe and entity.distance < 5) >= 2}
   beyond: false
   kind: condition
 - game: arena
-  species: silk dancer
+  species: crypt spider
   text: |
-    It dodges rather than parries.
+    At night, if it faces a single foe, the spider pounces.
   habits:
-  - prefer: Dodge
-    when: always
-  - avoid: Parry
-    when: always
+  - {prefer: Pounce, when: not world.sunlight and world.players == 1}
+  also:
+  - {prefer: Leap, when: not world.sunlight and world.players == 1}
+  beyond: false
+  kind: condition
+- game: arena
+  species: salt hag
+  text: |
+    The hag conjures her servants whenever she is hurt or surrounded.
+  habits:
+  - {prefer: Summon, when: self.health < 35% or count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: CallMinions, when: self.health < 35% or count(entity.foe and entity.distance < 5) >= 2}
+  - {prefer: Call, when: self.health < 35% or count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: storm ram
+  text: |
+    While healthy it charges, provided the sun is not up.
+  habits:
+  - {prefer: Burst, when: self.health > 80% and not world.sunlight}
+  also:
+  - {prefer: MeleeCombo, when: self.health > 80% and not world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: iron jackal
+  text: |
+    Only when it is near death does the jackal retreat.
+  habits:
+  - {avoid: Retreat, when: not (self.health < 35%)}
+  also:
+  - {prefer: Retreat, when: self.health < 35%}
+  - {avoid: Flee, when: not (self.health < 35%)}
+  - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: pale lurker
+  text: |
+    It ambushes only in darkness.
+  habits:
+  - {avoid: Ambush, when: world.sunlight}
+  also:
+  - {prefer: Ambush, when: not world.sunlight}
+  - {avoid: LieInWait, when: world.sunlight}
+  - {prefer: LieInWait, when: not world.sunlight}
+  beyond: false
+  kind: condition
+- game: arena
+  species: tar elemental
+  text: |
+    So long as its health stays above 60%, it keeps on charging.
+  habits:
+  - {prefer: Burst, when: self.health > 60%}
+  also:
+  - {prefer: MeleeCombo, when: self.health > 60%}
+  beyond: false
+  kind: condition
+- game: arena
+  species: gallows crow
+  text: |
+    Cornered, it lunges.
+  habits:
+  - {prefer: Leap, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: Pounce, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: condition
+- game: arena
+  species: oathbound wight
+  text: |
+    Under no circumstances will the wight retreat.
+  habits:
+  - {avoid: Retreat, when: always}
+  also:
+  - {avoid: Flee, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: cave bear
+  text: |
+    Cave bears rarely bother to flank.
+  habits:
+  - {avoid: Flank, when: always}
+  also:
+  - {avoid: CircleBehind, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: mute horror
+  text: |
+    You will never hear one roar.
+  habits:
+  - {avoid: Roar, when: always}
+  also:
+  - {avoid: Rally, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: gilded lion
+  text: |
+    It does not skulk; such things are beneath it.
+  habits:
+  - {avoid: Ambush, when: always}
+  also:
+  - {avoid: LieInWait, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: frost widow
+  text: |
+    She won't leap while she is injured.
+  habits:
+  - {avoid: Leap, when: self.health < 35%}
+  also:
+  - {avoid: Pounce, when: self.health < 35%}
+  beyond: false
+  kind: negation
+- game: arena
+  species: dune worm
+  text: |
+    The worm never summons unless it is outnumbered.
+  habits:
+  - {avoid: Summon, when: not (count(entity.foe and entity.distance < 5) >= 2)}
+  also:
+  - {prefer: Summon, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {avoid: CallMinions, when: not (count(entity.foe and entity.distance < 5) >= 2)}
+  - {avoid: Call, when: not (count(entity.foe and entity.distance < 5) >= 2)}
+  - {prefer: CallMinions, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {prefer: Call, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: negation
+- game: arena
+  species: ember stag
+  text: |
+    The stag neither hides nor flees.
+  habits:
+  - {avoid: Hide, when: always}
+  - {avoid: Retreat, when: always}
+  also:
+  - {avoid: LieInWait, when: always}
+  - {avoid: Flee, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: plague friar
+  text: |
+    He never fails to summon when he is wounded.
+  habits:
+  - {prefer: Summon, when: self.health < 35%}
+  also:
+  - {prefer: CallMinions, when: self.health < 35%}
+  - {prefer: Call, when: self.health < 35%}
+  beyond: false
+  kind: negation
+- game: arena
+  species: carrion tiger
+  text: |
+    It does not hesitate to pounce on a lone foe.
+  habits:
+  - {prefer: Pounce, when: world.players == 1}
+  also:
+  - {prefer: Leap, when: world.players == 1}
+  beyond: false
+  kind: negation
+- game: arena
+  species: bell gargoyle
+  text: |
+    Gargoyles hardly ever patrol by day.
+  habits:
+  - {avoid: Patrol, when: world.sunlight}
+  also:
+  - {avoid: WalkRoute, when: world.sunlight}
+  beyond: false
+  kind: negation
+- game: arena
+  species: siege tortoise
+  text: |
+    Must NOT dodge.
+  habits:
+  - {avoid: Dodge, when: always}
   also: []
   beyond: false
-  kind: two-habits
+  kind: negation
 - game: arena
-  species: basalt sentinel
+  species: blood leech
   text: |
-    The basalt sentinel guards the altar with tireless devotion.
+    Not until it is bleeding will it withdraw.
   habits:
-  - prefer: GuardAltar
-    when: always
+  - {avoid: Retreat, when: not (self.health < 35%)}
+  also:
+  - {prefer: Retreat, when: self.health < 35%}
+  - {avoid: Flee, when: not (self.health < 35%)}
+  - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: negation
+- game: arena
+  species: war mammoth
+  text: |
+    It cannot resist charging.
+  habits:
+  - {prefer: Burst, when: always}
+  also:
+  - {prefer: MeleeCombo, when: always}
+  beyond: false
+  kind: negation
+- game: arena
+  species: mist weaver
+  text: |
+    Except when a foe is close, the weaver refuses to enter melee.
+  habits:
+  - {avoid: Burst, when: not any(entity.foe and entity.distance < 3)}
+  also:
+  - {prefer: Burst, when: any(entity.foe and entity.distance < 3)}
+  - {avoid: MeleeCombo, when: not any(entity.foe and entity.distance < 3)}
+  - {prefer: MeleeCombo, when: any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: negation
+- game: arena
+  species: gutter kobold
+  text: |
+    Once hurt, a kobold takes to its heels.
+  habits:
+  - {prefer: Retreat, when: self.health < 35%}
+  also:
+  - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: black minotaur
+  text: |
+    Retreat is not in its vocabulary.
+  habits:
+  - {avoid: Retreat, when: always}
+  also:
+  - {avoid: Flee, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: willow shade
+  text: |
+    It likes to keep its enemies at arm's length.
+  habits:
+  - {prefer: Kite, when: always}
+  also:
+  - {prefer: MaintainDistance, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: dust hyena
+  text: |
+    It turns tail as soon as it is outnumbered.
+  habits:
+  - {prefer: Retreat, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: Flee, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: mirror duelist
+  text: |
+    He wouldn't be caught dead taking cover.
+  habits:
+  - {avoid: TakeCover, when: always}
+  also:
+  - {avoid: SeekCover, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: forge brute
+  text: |
+    The brute loves nothing better than going toe to toe.
+  habits:
+  - {prefer: Burst, when: always}
+  also:
+  - {prefer: MeleeCombo, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: thistle goblin
+  text: |
+    On its last legs, it beats a hasty retreat.
+  habits:
+  - {prefer: Retreat, when: self.health < 35%}
+  also:
+  - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: copper captain
+  text: |
+    When the captain is surrounded he sends for reinforcements.
+  habits:
+  - {prefer: Summon, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: CallMinions, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {prefer: Call, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: onyx panther
+  text: |
+    Ambush is its bread and butter.
+  habits:
+  - {prefer: Ambush, when: always}
+  also:
+  - {prefer: LieInWait, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: stone thane
+  text: |
+    The thane has no stomach for ambushes.
+  habits:
+  - {avoid: Ambush, when: always}
+  also:
+  - {avoid: LieInWait, when: always}
+  beyond: false
+  kind: idiom
+- game: arena
+  species: spine lizard
+  text: |
+    It prefers to pelt intruders with missiles.
+  habits:
+  - {prefer: Shoot, when: always}
+  also:
+  - {prefer: UseRanged, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: alley ghast
+  text: |
+    Its habit is to work its way round to an opponent's rear.
+  habits:
+  - {prefer: Flank, when: always}
+  also:
+  - {prefer: CircleBehind, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: moss giant
+  text: |
+    Badly mauled, the giant stops to recuperate.
+  habits:
+  - {prefer: Recover, when: self.health < 35%}
+  also:
+  - {prefer: Rest, when: self.health < 35%}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: clockwork sentry
+  text: |
+    The sentry endlessly makes its rounds of the hall.
+  habits:
+  - {prefer: Patrol, when: always}
+  also:
+  - {prefer: WalkRoute, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: headsman spirit
+  text: |
+    It delights in delivering the coup de grace.
+  habits:
+  - {prefer: Execute, when: always}
+  also:
+  - {prefer: FinishMove, when: always}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: silk assassin
+  text: |
+    Between nightfall and morning she conceals herself.
+  habits:
+  - {prefer: Hide, when: not world.sunlight}
+  also:
+  - {prefer: LieInWait, when: not world.sunlight}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: river eel
+  text: |
+    The eel tends to sidestep incoming blows.
+  habits:
+  - {prefer: Dodge, when: always}
   also: []
   beyond: false
-  kind: plain
+  kind: paraphrase
 - game: arena
-  species: stone saint
+  species: pond nixie
   text: |
-    ## Immunities
+    She bolts for safety once grievously harmed.
+  habits:
+  - {prefer: Retreat, when: self.health < 35%}
+  also:
+  - {prefer: Flee, when: self.health < 35%}
+  beyond: false
+  kind: paraphrase
+- game: arena
+  species: swamp oracle
+  text: |
+    She casts from afar and flees when anyone gets near.
+  habits:
+  - {prefer: Shoot, when: not any(entity.foe and entity.distance < 6)}
+  - {prefer: Retreat, when: any(entity.foe and entity.distance < 3)}
+  also:
+  - {prefer: UseRanged, when: not any(entity.foe and entity.distance < 6)}
+  - {prefer: Flee, when: any(entity.foe and entity.distance < 3)}
+  beyond: false
+  kind: compound
+- game: arena
+  species: twin-tailed fox
+  text: |
+    By night it stalks; by day it takes cover.
+  habits:
+  - {prefer: Stalk, when: not world.sunlight}
+  - {prefer: TakeCover, when: world.sunlight}
+  also:
+  - {prefer: Creep, when: not world.sunlight}
+  - {prefer: SeekCover, when: world.sunlight}
+  beyond: false
+  kind: compound
+- game: arena
+  species: horned reaver
+  text: |
+    Reavers always charge and never withdraw.
+  habits:
+  - {prefer: Burst, when: always}
+  - {avoid: Retreat, when: always}
+  also:
+  - {prefer: MeleeCombo, when: always}
+  - {avoid: Flee, when: always}
+  beyond: false
+  kind: compound
+- game: arena
+  species: pack mother
+  text: |
+    When bloodied, she howls and then summons her litter.
+  habits:
+  - {prefer: Roar, when: self.health < 35%}
+  - {prefer: Summon, when: self.health < 35%}
+  also:
+  - {prefer: Rally, when: self.health < 35%}
+  - {prefer: CallMinions, when: self.health < 35%}
+  - {prefer: Call, when: self.health < 35%}
+  beyond: false
+  kind: compound
+- game: arena
+  species: sand cobra
+  text: |
+    Rather than flee, a cornered cobra spits.
+  habits:
+  - {prefer: Shoot, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {avoid: Retreat, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: UseRanged, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {avoid: Flee, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: compound
+- game: arena
+  species: grey manticore
+  text: |
+    It lunges while fresh but keeps away once wounded.
+  habits:
+  - {prefer: Leap, when: self.health > 80%}
+  - {prefer: Kite, when: self.health < 35%}
+  also:
+  - {prefer: Pounce, when: self.health > 80%}
+  - {prefer: MaintainDistance, when: self.health < 35%}
+  beyond: false
+  kind: compound
+- game: arena
+  species: elder gnoll
+  text: |
+    Although its pups scatter and flee, the elder gnoll never retreats.
+  habits:
+  - {avoid: Retreat, when: always}
+  also:
+  - {avoid: Flee, when: always}
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: bramble wolf
+  text: |
+    The wolf, which shepherds hide from all winter, prefers to flank.
+  habits:
+  - {prefer: Flank, when: always}
+  also:
+  - {prefer: CircleBehind, when: always}
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: vault mimic
+  text: |
+    Things it never does:
 
-    - Holy
-  habits: []
-  also: []
-  beyond: false
-  kind: immunity
-- game: mine
-  species: flint troll
-  text: |
-    It stomps when swarmed and never rests.
+    - Patrol
   habits:
-  - prefer: Stomp
-    when: count(entity.distance < 3) >= 3
-  - avoid: Rest
-    when: always
+  - {avoid: Patrol, when: always}
   also:
-  - avoid: Breathe
-    when: always
-  beyond: false
-  kind: two-habits
-- game: arena
-  species: rime wolf
-  text: |
-    - **Outnumbered:** keeps its distance
-  habits:
-  - prefer: Kite
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - prefer: MaintainDistance
-    when: count(entity.foe and entity.distance < 5) >= 2
+  - {avoid: WalkRoute, when: always}
   beyond: false
   kind: list
 - game: arena
-  species: ash wolf
+  species: coral witch
   text: |
-    Once it is bleeding, the ash wolf howls.
-  habits:
-  - prefer: Roar
-    when: self.health < 35%
-  also:
-  - prefer: Rally
-    when: self.health < 35%
-  beyond: false
-  kind: condition
-- game: arena
-  species: hedge boggart
-  text: |
-    Scholars class it among the lesser fey.
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: arena
-  species: ragged prophet
-  text: |
-    It has six fingers on each hand and no face to speak of.
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: mine
-  species: lode troll
-  text: |
-    If it is surrounded or in daylight, it will not give chase.
-  habits:
-  - avoid: Chase
-    when: (count(entity.distance < 3) >= 3) or (self.position > 6 or self.position < -6)
-  also:
-  - avoid: Hunt
-    when: (count(entity.distance < 3) >= 3) or (self.position > 6 or self.position < -6)
-  beyond: false
-  kind: condition
-- game: arena
-  species: spore matron
-  text: |
-    When bloodied, she bellows and conjures her sporelings.
-  habits:
-  - prefer: Roar
-    when: self.health < 35%
-  - prefer: Call
-    when: self.health < 35%
-  also:
-  - prefer: Rally
-    when: self.health < 35%
-  - prefer: Summon
-    when: self.health < 35%
-  - prefer: CallMinions
-    when: self.health < 35%
-  beyond: false
-  kind: two-habits
-- game: arena
-  species: kobold cutpurse
-  text: |
-    When hurt, it takes to its heels.
-  habits:
-  - prefer: Retreat
-    when: self.health < 35%
-  also:
-  - prefer: Flee
-    when: self.health < 35%
-  beyond: false
-  kind: idiom
-- game: arena
-  species: cockatrice
-  text: |
-    Should a warrior come at it, the cockatrice paralyses him.
-  habits:
-  - prefer: Stun
-    when: any(entity.rusher and entity.distance < 3)
-  also:
-  - prefer: StunPriority
-    when: any(entity.rusher and entity.distance < 3)
-  beyond: false
-  kind: condition
-- game: mine
-  species: cobalt troll
-  text: |
-    ## In daylight
+    When wounded, she will:
 
-    It does not hunt.
+    - summon her crabs
   habits:
-  - avoid: Hunt
-    when: self.position > 6 or self.position < -6
+  - {prefer: Summon, when: self.health < 35%}
   also:
-  - avoid: Chase
-    when: self.position > 6 or self.position < -6
+  - {prefer: CallMinions, when: self.health < 35%}
+  - {prefer: Call, when: self.health < 35%}
+  beyond: false
+  kind: list
+- game: arena
+  species: ridge harpy
+  text: |
+    Favoured tactics:
+
+    1. Kiting
+  habits:
+  - {prefer: Kite, when: always}
+  also:
+  - {prefer: MaintainDistance, when: always}
+  beyond: false
+  kind: list
+- game: arena
+  species: soot devil
+  text: |
+    ## Combat notes
+
+    - **Outnumbered:** withdraws
+  habits:
+  - {prefer: Retreat, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: Flee, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: list
+- game: arena
+  species: lichen troll
+  text: |
+    In daylight it refuses to:
+
+    * charge
+  habits:
+  - {avoid: Burst, when: world.sunlight}
+  also:
+  - {avoid: MeleeCombo, when: world.sunlight}
+  beyond: false
+  kind: list
+- game: arena
+  species: tunnel creeper
+  text: |
+    ## AI
+
+    - low health: no pouncing
+  habits:
+  - {avoid: Pounce, when: self.health < 35%}
+  also:
+  - {avoid: Leap, when: self.health < 35%}
+  beyond: false
+  kind: list
+- game: arena
+  species: wax abbot
+  text: |
+    The abbot avoids the following:
+
+    - melee, when surrounded
+  habits:
+  - {avoid: Burst, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {avoid: MeleeCombo, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: list
+- game: arena
+  species: shard wisp
+  text: |
+    ## Behaviour
+
+    - Shoots (only if the players are far)
+  habits:
+  - {avoid: Shoot, when: any(entity.foe and entity.distance < 6)}
+  also:
+  - {prefer: Shoot, when: not any(entity.foe and entity.distance < 6)}
+  - {avoid: UseRanged, when: any(entity.foe and entity.distance < 6)}
+  - {prefer: UseRanged, when: not any(entity.foe and entity.distance < 6)}
+  beyond: false
+  kind: list
+- game: arena
+  species: peat mummy
+  text: |
+    ## When surrounded
+
+    It whirls.
+  habits:
+  - {prefer: Blast, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: AOEAtCluster, when: count(entity.foe and entity.distance < 5) >= 2}
   beyond: false
   kind: heading
 - game: arena
-  species: sky ray
+  species: owl demon
   text: |
-    ## Habitat
+    ## At night
 
-    High plateaus and the cliffs around them.
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: mine
-  species: pyrite troll
-  text: |
-    It never smashes unless a goblin is near.
+    The demon does not patrol.
   habits:
-  - avoid: Smash
-    when: not (any(entity.distance < 2))
+  - {avoid: Patrol, when: not world.sunlight}
   also:
-  - prefer: Smash
-    when: any(entity.distance < 2)
-  - avoid: Club
-    when: not (any(entity.distance < 2))
-  - prefer: Club
-    when: any(entity.distance < 2)
+  - {avoid: WalkRoute, when: not world.sunlight}
   beyond: false
-  kind: condition
+  kind: heading
 - game: arena
-  species: dapple hind
+  species: chain fiend
   text: |
-    A white stripe runs along each flank.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: arena
-  species: opal wyrmling
-  text: |
-    Its scales are stunning by moonlight.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: arena
-  species: grave shepherd
-  text: |
-    If outnumbered, it raises the dead to even the odds.
+    ## Tactics
+
+    ### Against a single foe
+
+    - Stuns
   habits:
-  - prefer: Call
-    when: count(entity.foe and entity.distance < 5) >= 2
+  - {prefer: Stun, when: world.players == 1}
   also:
-  - prefer: Summon
-    when: count(entity.foe and entity.distance < 5) >= 2
-  - prefer: CallMinions
-    when: count(entity.foe and entity.distance < 5) >= 2
+  - {prefer: StunPriority, when: world.players == 1}
   beyond: false
-  kind: condition
+  kind: heading
 - game: arena
-  species: crypt abbot
+  species: granite bull
   text: |
-    The abbot is fond of summoning minions.
+    ## Never
+
+    - Takes cover
   habits:
-  - prefer: Summon
-    when: always
+  - {avoid: TakeCover, when: always}
   also:
-  - prefer: CallMinions
-    when: always
-  - prefer: Call
-    when: always
+  - {avoid: SeekCover, when: always}
   beyond: false
-  kind: plain
+  kind: heading
 - game: arena
-  species: shade stalker
+  species: star spawn
   text: |
-    Only in darkness does it ambush.
+    ## Below 20% health
+
+    Roars constantly.
   habits:
-  - avoid: Ambush
-    when: world.sunlight
+  - {prefer: Roar, when: self.health < 20%}
   also:
-  - prefer: Ambush
-    when: not world.sunlight
-  - avoid: LieInWait
-    when: world.sunlight
-  - prefer: LieInWait
-    when: not world.sunlight
+  - {prefer: Rally, when: self.health < 20%}
   beyond: false
-  kind: condition
+  kind: heading
 - game: arena
-  species: needle sprite
+  species: gorse cat
   text: |
-    It likes to keep its opponents at arm's length.
+    ## After dark
+
+    If a foe is near, it springs.
   habits:
-  - prefer: Kite
-    when: always
+  - {prefer: Leap, when: not world.sunlight and any(entity.foe and entity.distance < 3)}
   also:
-  - prefer: MaintainDistance
-    when: always
+  - {prefer: Pounce, when: not world.sunlight and any(entity.foe and entity.distance < 3)}
   beyond: false
-  kind: idiom
+  kind: heading
 - game: arena
-  species: blink hound
+  species: mud salamander
   text: |
-    It teleports whenever it is surrounded.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: salt drake
-  text: |
-    Salt drakes spit at anyone while the party is out of reach.
-  habits:
-  - prefer: Shoot
-    when: not any(entity.foe and entity.distance < 6)
-  also:
-  - prefer: UseRanged
-    when: not any(entity.foe and entity.distance < 6)
-  beyond: false
-  kind: condition
-- game: arena
-  species: hermit lich
-  text: |
-    It is loath to summon help.
-  habits:
-  - avoid: Summon
-    when: always
-  also:
-  - avoid: CallMinions
-    when: always
-  - avoid: Call
-    when: always
-  beyond: false
-  kind: negation
-- game: arena
-  species: night mare
-  text: |
-    The name comes from an old word for a bad bargain.
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: mine
-  species: quartz troll
-  text: |
-    It clubs any goblin within reach.
-  habits:
-  - prefer: Club
-    when: any(entity.distance < 2)
-  also:
-  - prefer: Smash
-    when: any(entity.distance < 2)
-  beyond: false
-  kind: condition
-- game: arena
-  species: crag ogre
-  text: |
-    Novices wrongly believe that it never parries.
-  habits: []
-  also: []
-  beyond: false
-  kind: hearsay
-- game: arena
-  species: sun lion
-  text: |
-    Under no circumstances will a sun lion ambush anyone.
-  habits:
-  - avoid: Ambush
-    when: always
-  also:
-  - avoid: LieInWait
-    when: always
-  beyond: false
-  kind: negation
-- game: arena
-  species: loam crawler
-  text: |
-    The crawler hides by day and patrols by night.
-  habits:
-  - prefer: Hide
-    when: world.sunlight
-  - prefer: Patrol
-    when: not world.sunlight
-  also:
-  - prefer: Ambush
-    when: world.sunlight
-  - prefer: LieInWait
-    when: world.sunlight
-  - prefer: WalkRoute
-    when: not world.sunlight
-  beyond: false
-  kind: two-habits
-- game: arena
-  species: wax soldier
-  text: |
-    | Stat | Entry |
+    | Trigger | Response |
     |---|---|
-    | Weak to | Flame |
+    | Injured | Takes cover |
   habits:
-  - avoid: MeleeCombo
-    when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
-  - avoid: Pounce
-    when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
+  - {prefer: TakeCover, when: self.health < 35%}
+  also:
+  - {prefer: SeekCover, when: self.health < 35%}
+  beyond: false
+  kind: table
+- game: arena
+  species: bronze harrier
+  text: |
+    | Action | When |
+    |---|---|
+    | Shoot | Enemies are distant |
+  habits:
+  - {prefer: Shoot, when: not any(entity.foe and entity.distance < 6)}
+  also:
+  - {prefer: UseRanged, when: not any(entity.foe and entity.distance < 6)}
+  beyond: false
+  kind: table
+- game: arena
+  species: ink horror
+  text: |
+    | State | Prefers | Avoids |
+    |---|---|---|
+    | Outnumbered | Blast | Stalking |
+  habits:
+  - {prefer: Blast, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {avoid: Stalk, when: count(entity.foe and entity.distance < 5) >= 2}
+  also:
+  - {prefer: AOEAtCluster, when: count(entity.foe and entity.distance < 5) >= 2}
+  - {avoid: Creep, when: count(entity.foe and entity.distance < 5) >= 2}
+  beyond: false
+  kind: table
+- game: arena
+  species: tundra yeti
+  text: |
+    | Move | How often |
+    |:--|:--|
+    | Retreat | Never |
+  habits:
+  - {avoid: Retreat, when: always}
+  also:
+  - {avoid: Flee, when: always}
+  beyond: false
+  kind: table
+- game: arena
+  species: vesper bat
+  text: |
+    | By day | By night |
+    |---|---|
+    | Hides | Pounces |
+  habits:
+  - {prefer: Hide, when: world.sunlight}
+  - {prefer: Pounce, when: not world.sunlight}
+  also:
+  - {prefer: LieInWait, when: world.sunlight}
+  - {prefer: Leap, when: not world.sunlight}
+  beyond: false
+  kind: table
+- game: arena
+  species: rune colossus
+  text: |
+    | Circumstance | Will not |
+    |---|---|
+    | Altar is threatened | Withdraw |
+  habits:
+  - {avoid: Retreat, when: world.objective > 50%}
+  also:
+  - {avoid: Flee, when: world.objective > 50%}
+  beyond: false
+  kind: table
+- game: arena
+  species: scrap goblin
+  text: |
+    | Stat | Value |
+    |---|---|
+    | Preferred tactic | Ambush |
+  habits:
+  - {prefer: Ambush, when: always}
+  also:
+  - {prefer: LieInWait, when: always}
+  beyond: false
+  kind: table
+- game: arena
+  species: cairn beast
+  text: |
+    When hurt it ~~flees~~ bellows.
+  habits:
+  - {prefer: Roar, when: self.health < 35%}
+  also:
+  - {prefer: Rally, when: self.health < 35%}
+  beyond: false
+  kind: struck
+- game: arena
+  species: night gaunt
+  text: |
+    Sunlight burns the gaunt terribly.
+  habits:
+  - {avoid: Ambush, when: world.sunlight}
+  - {avoid: Flank, when: world.sunlight}
   also: []
   beyond: false
   kind: weakness
 - game: arena
-  species: dire badger
+  species: straw walker
   text: |
-    Hand-to-hand fighting is what it loves best.
+    It is terrified of open flame.
   habits:
-  - prefer: Burst
-    when: always
-  also:
-  - prefer: MeleeCombo
-    when: always
+  - {avoid: MeleeCombo, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  - {avoid: Pounce, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  also: []
   beyond: false
-  kind: paraphrase
+  kind: weakness
 - game: arena
-  species: gate warden
+  species: moor werewolf
   text: |
-    It patrols, except when the altar is threatened.
+    ## Weaknesses
+
+    - Silver
   habits:
-  - prefer: Patrol
-    when: not (world.objective > 50%)
-  also:
-  - avoid: Patrol
-    when: world.objective > 50%
-  - prefer: WalkRoute
-    when: not (world.objective > 50%)
-  - avoid: WalkRoute
-    when: world.objective > 50%
+  - {avoid: MeleeCombo, when: any(entity.rusher and entity.distance < 3)}
+  also: []
   beyond: false
-  kind: condition
+  kind: weakness
 - game: arena
-  species: rock hopper
+  species: sin eater
   text: |
-    Its hind legs make it capable of leaping twenty feet.
+    Like all its kind, it is vulnerable to radiant damage.
+  habits:
+  - {avoid: MeleeCombo, when: any(entity.defender and entity.distance < 3)}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: hermit ogre
+  text: |
+    The ogre dreads being surrounded.
+  habits:
+  - {avoid: Burst, when: count(entity.foe and entity.distance < 5) >= 2}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: paper lich
+  text: |
+    | Stat | Value |
+    |---|---|
+    | Weak to | Fire |
+  habits:
+  - {avoid: MeleeCombo, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  - {avoid: Pounce, when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: cellar vampire
+  text: |
+    It cannot abide daylight.
+  habits:
+  - {avoid: Ambush, when: world.sunlight}
+  - {avoid: Flank, when: world.sunlight}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: grave knight
+  text: |
+    Blessed weapons are its bane.
+  habits:
+  - {avoid: MeleeCombo, when: any(entity.defender and entity.distance < 3)}
+  also: []
+  beyond: false
+  kind: weakness
+- game: arena
+  species: hill wyvern
+  text: |
+    Sheep flee at the first glimpse of its shadow.
   habits: []
   also: []
   beyond: false
-  kind: ability
-- game: mine
-  species: lazy delver
-  text: |
-    It can't be bothered to run after thieves.
-  habits:
-  - avoid: Chase
-    when: always
-  also:
-  - avoid: Hunt
-    when: always
-  beyond: false
-  kind: paraphrase
+  kind: other-creature
 - game: arena
-  species: oath wraith
+  species: rot treant
   text: |
-    Bound by its old vows, it refuses to backstab.
-  habits:
-  - avoid: Backstab
-    when: always
-  also: []
-  beyond: false
-  kind: negation
-- game: mine
-  species: rubble troll
-  text: |
-    ~~It rests when no goblin is near.~~
+    Sensible adventurers keep their distance.
   habits: []
   also: []
   beyond: false
-  kind: struck
+  kind: other-creature
 - game: arena
-  species: blood ox
+  species: hive queen
   text: |
-    It never retreats while its health is above 50%.
-  habits:
-  - avoid: Retreat
-    when: self.health > 50%
-  also:
-  - avoid: Flee
-    when: self.health > 50%
+    Her drones patrol the tunnels at night.
+  habits: []
+  also: []
   beyond: false
-  kind: condition
+  kind: other-creature
 - game: arena
-  species: bone naga
+  species: ice naga
   text: |
-    | Party role | Advice to the player |
+    When wounded, players should retreat and regroup.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: cliff roc
+  text: |
+    It is often ambushed by egg thieves.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: lake serpent
+  text: |
+    A smaller cousin, the ditch serpent, lurks in the dark.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: amber scorpion
+  text: |
+    ## How to beat it
+
+    - Flank it and take cover when you are hurt.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: void acolyte
+  text: |
+    The cultists who summon it seldom live to boast.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: arena
+  species: spore hulk
+  text: |
+    | Party role | Advice |
     |---|---|
     | Archer | Keep your distance |
   habits: []
@@ -593,382 +1174,113 @@
   beyond: false
   kind: other-creature
 - game: arena
-  species: gallows crow
+  species: tusked shambler
   text: |
-    With the party far off, the gallows crow prefers to rest.
-  habits:
-  - prefer: Recover
-    when: not any(entity.foe and entity.distance < 6)
-  also:
-  - prefer: Rest
-    when: not any(entity.foe and entity.distance < 6)
-  beyond: false
-  kind: condition
-- game: arena
-  species: fen ox
-  text: |
-    Adults stand nine feet at the shoulder and smell of wet rope.
+    The village militia never charges when outnumbered.
   habits: []
   also: []
   beyond: false
-  kind: description
+  kind: other-creature
 - game: arena
-  species: tomb scarab
+  species: crystal crab
   text: |
-    It takes cover whenever an archer has it in sight.
-  habits:
-  - prefer: TakeCover
-    when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
-  also:
-  - prefer: SeekCover
-    when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
-  beyond: false
-  kind: condition
-- game: arena
-  species: marsh eel
-  text: |
-    Quick and slippery, the marsh eel dodges constantly.
-  habits:
-  - prefer: Dodge
-    when: always
-  also: []
-  beyond: false
-  kind: plain
-- game: arena
-  species: owlbear
-  text: |
-    It will not leap unless its health is over 60%.
-  habits:
-  - avoid: Leap
-    when: not (self.health > 60%)
-  also:
-  - prefer: Leap
-    when: self.health > 60%
-  - avoid: Pounce
-    when: not (self.health > 60%)
-  - prefer: Pounce
-    when: self.health > 60%
-  beyond: false
-  kind: condition
-- game: arena
-  species: fog weasel
-  text: |
-    When wounded, it will:
-
-    - retreat
-  habits:
-  - prefer: Retreat
-    when: self.health < 35%
-  also:
-  - prefer: Flee
-    when: self.health < 35%
-  beyond: false
-  kind: list
-- game: arena
-  species: old wyrm
-  text: |
-    In the winter of 412 it fled from the siege of Karrow.
+    Its handlers are afraid of fire.
   habits: []
   also: []
   beyond: false
-  kind: past
-- game: mine
-  species: ore troll
-  text: |
-    When surrounded, it never:
-
-    - rests
-  habits:
-  - avoid: Rest
-    when: count(entity.distance < 3) >= 3
-  also:
-  - avoid: Breathe
-    when: count(entity.distance < 3) >= 3
-  beyond: false
-  kind: list
+  kind: other-creature
 - game: arena
-  species: cave bear
+  species: pyre hound
   text: |
-    You will never see a cave bear take cover.
-  habits:
-  - avoid: TakeCover
-    when: always
-  also:
-  - avoid: SeekCover
-    when: always
-  beyond: false
-  kind: negation
-- game: mine
-  species: lichen troll
-  text: |
-    Grey lichen grows thick across its shoulders.
+    The warrior usually parries, then lunges at its throat.
   habits: []
   also: []
   beyond: false
-  kind: description
+  kind: other-creature
 - game: arena
-  species: wisp queen
+  species: sky jelly
   text: |
-    | Action | When |
+    The jelly can paralyse a grown man.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: dune strider
+  text: |
+    It is capable of leaping thirty feet.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: candle lich
+  text: |
+    A candle lich knows how to raise the dead.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: magma toad
+  text: |
+    Its Blast has a five-second cooldown.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: nettle dryad
+  text: |
+    She has the power to conjure wasps.
+  habits: []
+  also: []
+  beyond: false
+  kind: ability
+- game: arena
+  species: chasm goat
+  text: |
+    | Ability | Damage |
     |---|---|
-    | Summon | Near death |
-  habits:
-  - prefer: Summon
-    when: self.health < 35%
-  also:
-  - prefer: CallMinions
-    when: self.health < 35%
-  - prefer: Call
-    when: self.health < 35%
-  beyond: false
-  kind: table
-- game: arena
-  species: hill ettin
-  text: |
-    An ettin wouldn't be caught dead hiding.
-  habits:
-  - avoid: Hide
-    when: always
-  also:
-  - avoid: Ambush
-    when: always
-  - avoid: TakeCover
-    when: always
-  - avoid: LieInWait
-    when: always
-  - avoid: SeekCover
-    when: always
-  beyond: false
-  kind: idiom
-- game: arena
-  species: shrine lion
-  text: |
-    It stands watch over the altar through the night.
-  habits:
-  - prefer: GuardAltar
-    when: not world.sunlight
-  also: []
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: barrow knight
-  text: |
-    Barrow knights patrol from one end of the burial hall to the other.
-  habits:
-  - prefer: Patrol
-    when: always
-  also:
-  - prefer: WalkRoute
-    when: always
-  beyond: false
-  kind: plain
-- game: arena
-  species: granite ram
-  text: |
-    It knocks its attackers back whenever it is surrounded.
-  habits:
-  - prefer: Shove
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - prefer: SeparateEnemies
-    when: count(entity.foe and entity.distance < 5) >= 2
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: gutter goblin
-  text: |
-    Gutter goblins backstab at every opportunity.
-  habits:
-  - prefer: Backstab
-    when: always
-  also: []
-  beyond: false
-  kind: plain
-- game: mine
-  species: copper troll
-  text: |
-    It is older than the mine and roughly as talkative.
+    | Shove | 12 |
   habits: []
   also: []
   beyond: false
-  kind: description
+  kind: ability
 - game: arena
-  species: quill fiend
+  species: echo bat
   text: |
-    It tends to shoot, and it is a wickedly good shot.
-  habits:
-  - prefer: Shoot
-    when: always
-  also:
-  - prefer: UseRanged
-    when: always
-  beyond: false
-  kind: plain
-- game: arena
-  species: cinder imp
-  text: |
-    Likes to flank.
-  habits:
-  - prefer: Flank
-    when: always
-  also:
-  - prefer: CircleBehind
-    when: always
-  beyond: false
-  kind: plain
-- game: arena
-  species: dread marshal
-  text: |
-    Instead of fleeing when he is hurt, the marshal rallies.
-  habits:
-  - avoid: Retreat
-    when: self.health < 35%
-  - prefer: Rally
-    when: self.health < 35%
-  also:
-  - avoid: Flee
-    when: self.health < 35%
-  - prefer: Roar
-    when: self.health < 35%
-  beyond: false
-  kind: two-habits
-- game: arena
-  species: glass mantis
-  text: |
-    When an enemy comes close, the mantis never fails to parry.
-  habits:
-  - prefer: Parry
-    when: any(entity.foe and entity.distance < 3)
-  also: []
-  beyond: false
-  kind: negation
-- game: arena
-  species: copper asp
-  text: |
-    First appears in chapter three.
+    The stun lasts two seconds and ignores armour.
   habits: []
   also: []
   beyond: false
-  kind: description
+  kind: ability
 - game: arena
-  species: straw revenant
+  species: weeping bride
   text: |
-    The straw revenant is terrified of fire.
-  habits:
-  - avoid: MeleeCombo
-    when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
-  - avoid: Pounce
-    when: any(entity.kiter and entity.line_of_sight and entity.distance < 11)
-  also: []
-  beyond: false
-  kind: weakness
-- game: arena
-  species: werehare
-  text: |
-    ## At night
-
-    It stalks its quarry.
-  habits:
-  - prefer: Stalk
-    when: not world.sunlight
-  also:
-  - prefer: Creep
-    when: not world.sunlight
-  beyond: false
-  kind: heading
-- game: arena
-  species: reed lurker
-  text: |
-    This species usually ambushes its meals.
-  habits:
-  - prefer: Ambush
-    when: always
-  also:
-  - prefer: LieInWait
-    when: always
-  beyond: false
-  kind: plain
-- game: mine
-  species: lamp troll
-  text: |
-    Miners never rest near its den.
+    Contrary to the ballads, it is untrue that she flees at dawn.
   habits: []
   also: []
   beyond: false
-  kind: other-creature
+  kind: hearsay
 - game: arena
-  species: temple guardian
+  species: black annis
   text: |
-    ## Never
-
-    - Ambushes
-  habits:
-  - avoid: Ambush
-    when: always
-  also:
-  - avoid: LieInWait
-    when: always
-  beyond: false
-  kind: heading
-- game: arena
-  species: charnel shade
-  text: |
-    It is vulnerable to holy magic.
-  habits:
-  - avoid: MeleeCombo
-    when: any(entity.defender and entity.distance < 3)
-  also: []
-  beyond: false
-  kind: weakness
-- game: arena
-  species: temple naga
-  text: |
-    Whenever the altar is threatened, she summons her brood.
-  habits:
-  - prefer: Summon
-    when: world.objective > 50%
-  also:
-  - prefer: CallMinions
-    when: world.objective > 50%
-  - prefer: Call
-    when: world.objective > 50%
-  beyond: false
-  kind: condition
-- game: arena
-  species: hook horror
-  text: |
-    - Against a lone foe
-      - Pounces
-  habits:
-  - prefer: Pounce
-    when: world.players == 1
-  also:
-  - prefer: Leap
-    when: world.players == 1
-  beyond: false
-  kind: list
-- game: arena
-  species: pit brute
-  text: |
-    The pit brute neither parries nor dodges.
-  habits:
-  - avoid: Parry
-    when: always
-  - avoid: Dodge
-    when: always
-  also: []
-  beyond: false
-  kind: negation
-- game: arena
-  species: thunder lizard
-  text: |
-    Bandits sometimes lie in wait near its nest, hoping for eggs.
+    An old wives' tale has it that she hides when hurt.
   habits: []
   also: []
   beyond: false
-  kind: other-creature
+  kind: hearsay
 - game: arena
-  species: hollow king
+  species: fog giant
+  text: |
+    Novices wrongly assume that the giant never charges.
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: mere kelpie
   text: |
     ## Common misconceptions
 
@@ -978,1103 +1290,590 @@
   beyond: false
   kind: hearsay
 - game: arena
-  species: dusk hound
+  species: dream eater
   text: |
-    By night it patrols.
-  habits:
-  - prefer: Patrol
-    when: not world.sunlight
-  also:
-  - prefer: WalkRoute
-    when: not world.sunlight
-  beyond: false
-  kind: condition
-- game: arena
-  species: marble gargoyle
-  text: |
-    Seasoned adventurers keep their distance when wounded.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: fungal hulk
-  text: |
-    Its kit includes a stun and an area blast.
-  habits: []
-  also: []
-  beyond: false
-  kind: ability
-- game: arena
-  species: brass homunculus
-  text: |
-    | Stat | Value |
-    |---|---|
-    | Weight | 40 kg |
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: arena
-  species: ice basilisk
-  text: |
-    Players should take cover and wait for an opening.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: berserk thrall
-  text: |
-    It loves to brawl but never parries.
-  habits:
-  - prefer: Burst
-    when: always
-  - avoid: Parry
-    when: always
-  also:
-  - prefer: MeleeCombo
-    when: always
-  beyond: false
-  kind: two-habits
-- game: mine
-  species: seam troll
-  text: |
-    It refuses to rest while a goblin is near.
-  habits:
-  - avoid: Rest
-    when: any(entity.distance < 2)
-  also:
-  - avoid: Breathe
-    when: any(entity.distance < 2)
-  beyond: false
-  kind: negation
-- game: arena
-  species: iron boar
-  text: |
-    An iron boar does not retreat.
-  habits:
-  - avoid: Retreat
-    when: always
-  also:
-  - avoid: Flee
-    when: always
-  beyond: false
-  kind: negation
-- game: arena
-  species: thorn lynx
-  text: |
-    A thorn lynx cannot resist pouncing on a lone foe.
-  habits:
-  - prefer: Pounce
-    when: world.players == 1
-  also:
-  - prefer: Leap
-    when: world.players == 1
-  beyond: false
-  kind: negation
-- game: arena
-  species: bog hag
-  text: |
-    The bog hag keeps her distance, muttering all the while.
-  habits:
-  - prefer: Kite
-    when: always
-  also:
-  - prefer: MaintainDistance
-    when: always
-  beyond: false
-  kind: plain
-- game: mine
-  species: sunburnt troll
-  text: |
-    Daylight does not trouble it in the least.
-  habits: []
-  also: []
-  beyond: false
-  kind: immunity
-- game: mine
-  species: drift troll
-  text: |
-    | If | Then |
-    |---|---|
-    | A goblin is near | Smash |
-  habits:
-  - prefer: Smash
-    when: any(entity.distance < 2)
-  also:
-  - prefer: Club
-    when: any(entity.distance < 2)
-  beyond: false
-  kind: table
-- game: arena
-  species: bronze bull
-  text: |
-    Things the bronze bull never does:
-
-    - Take cover
-  habits:
-  - avoid: TakeCover
-    when: always
-  also:
-  - avoid: SeekCover
-    when: always
-  beyond: false
-  kind: list
-- game: arena
-  species: sand revenant
-  text: |
-    ## Tactics
-
-    ### When surrounded
-
-    - Does not flee.
-  habits:
-  - avoid: Retreat
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - avoid: Flee
-    when: count(entity.foe and entity.distance < 5) >= 2
-  beyond: false
-  kind: heading
-- game: arena
-  species: twin ooze
-  text: |
-    Near death, the ooze splits in two.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: javelin skink
-  text: |
-    It favours ranged attacks.
-  habits:
-  - prefer: UseRanged
-    when: always
-  also:
-  - prefer: Kite
-    when: always
-  - prefer: Shoot
-    when: always
-  - prefer: MaintainDistance
-    when: always
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: black headsman
-  text: |
-    It never passes up the chance to deliver the coup de grace.
-  habits:
-  - prefer: Execute
-    when: always
-  also:
-  - prefer: FinishMove
-    when: always
-  beyond: false
-  kind: idiom
-- game: arena
-  species: lantern moth
-  text: |
-    The lantern moth withdraws at dawn.
-  habits:
-  - prefer: Retreat
-    when: world.sunlight
-  also:
-  - prefer: Flee
-    when: world.sunlight
-  beyond: false
-  kind: condition
-- game: arena
-  species: mother drake
-  text: |
-    She charges whenever her eggs are touched.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: sand shark
-  text: |
-    When wounded, it burrows into the ground.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: ember newt
-  text: |
-    Wound it and it flees.
-  habits:
-  - prefer: Retreat
-    when: self.health < 35%
-  also:
-  - prefer: Flee
-    when: self.health < 35%
-  beyond: false
-  kind: condition
-- game: arena
-  species: wyvern
-  text: |
-    It spits from afar, and bites when a foe is close.
-  habits:
-  - prefer: Shoot
-    when: not any(entity.foe and entity.distance < 6)
-  - prefer: Special
-    when: any(entity.foe and entity.distance < 3)
-  also:
-  - prefer: UseRanged
-    when: not any(entity.foe and entity.distance < 6)
-  - prefer: SpecialAbility
-    when: any(entity.foe and entity.distance < 3)
-  beyond: false
-  kind: two-habits
-- game: mine
-  species: stone troll
-  text: |
-    Like all its kind, it fears daylight.
-  habits:
-  - avoid: Chase
-    when: self.position > 6 or self.position < -6
-  also: []
-  beyond: false
-  kind: weakness
-- game: arena
-  species: pearl crab
-  text: |
-    Its shell is the colour of weak tea.
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: arena
-  species: ogre mage
-  text: |
-    Those who charge it seldom live to boast.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: mirror fox
-  text: |
-    When a foe draws near, it sidesteps the blow.
-  habits:
-  - prefer: Dodge
-    when: any(entity.foe and entity.distance < 3)
-  also: []
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: bristle hog
-  text: |
-    Its hide fetches nine crowns at the tannery.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: mine
-  species: soot troll
-  text: |
-    It is untrue that the troll stomps when surrounded.
+    Nobody knows whether it summons others of its kind.
   habits: []
   also: []
   beyond: false
   kind: hearsay
 - game: arena
-  species: willow witch
+  species: corpse candle
   text: |
-    Ballads have her conjuring wolves at night, but ballads lie.
+    The notion that it fears holy water is nonsense.
   habits: []
   also: []
   beyond: false
   kind: hearsay
 - game: arena
-  species: tin sentry
+  species: well dweller
   text: |
-    ## Rejected ideas
-
-    - Summons minions when hurt
+    | Claim | Verdict |
+    |---|---|
+    | It lurks at night | False |
+  habits: []
+  also: []
+  beyond: false
+  kind: hearsay
+- game: arena
+  species: ashen king
+  text: |
+    He fled the field at Carrow Ford three hundred years ago.
+  habits: []
+  also: []
+  beyond: false
+  kind: past
+- game: arena
+  species: old tusker
+  text: |
+    Last spring one of them ambushed a salt caravan.
+  habits: []
+  also: []
+  beyond: false
+  kind: past
+- game: arena
+  species: marble saint
+  text: |
+    In life, she guarded the altar of a forgotten god.
+  habits: []
+  also: []
+  beyond: false
+  kind: past
+- game: arena
+  species: fungal knight
+  text: |
+    In the alpha build it used to summon when wounded.
+  habits: []
+  also: []
+  beyond: false
+  kind: past
+- game: arena
+  species: gloom newt
+  text: |
+    ~~Runs away when its health is low.~~
   habits: []
   also: []
   beyond: false
   kind: struck
 - game: arena
-  species: howler
+  species: brass locust
   text: |
-    TODO (audio): the roar needs more bass.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: arena
-  species: war shaman
-  text: |
-    HP < 25%: summon minions.
-  habits:
-  - prefer: Summon
-    when: self.health < 25%
-  also:
-  - prefer: CallMinions
-    when: self.health < 25%
-  - prefer: Call
-    when: self.health < 25%
-  beyond: false
-  kind: condition
-- game: arena
-  species: fen panther
-  text: |
-    A wounded fen panther will not pounce.
-  habits:
-  - avoid: Pounce
-    when: self.health < 35%
-  also:
-  - avoid: Leap
-    when: self.health < 35%
-  beyond: false
-  kind: condition
-- game: arena
-  species: goblin boss
-  text: |
-    Cornered, he calls in reinforcements.
-  habits:
-  - prefer: Summon
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - prefer: CallMinions
-    when: count(entity.foe and entity.distance < 5) >= 2
-  - prefer: Call
-    when: count(entity.foe and entity.distance < 5) >= 2
-  beyond: false
-  kind: idiom
-- game: arena
-  species: nosferat
-  text: |
-    ## Weaknesses
+    ## Behaviour
 
-    - Sunlight
-  habits:
-  - avoid: Ambush
-    when: world.sunlight
-  - avoid: Flank
-    when: world.sunlight
-  also: []
-  beyond: false
-  kind: weakness
-- game: arena
-  species: rune golem
-  text: |
-    It roars whenever someone speaks its maker's name.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: mine
-  species: elder troll
-  text: |
-    Last spring it chased a surveyor all the way to the ferry.
-  habits: []
-  also: []
-  beyond: false
-  kind: past
-- game: arena
-  species: mill bogle
-  text: |
-    On the night of the great flood, it howled until morning.
-  habits: []
-  also: []
-  beyond: false
-  kind: past
-- game: arena
-  species: tunnel maw
-  text: |
-    A knight of the Ninth Order never retreats, which is why so many lie in its larder.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: mine
-  species: damp troll
-  text: |
-    It goes home whenever the shift whistle blows.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: rust crawler
-  text: |
-    It likes to disarm its opponents.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: mine
-  species: knuckle troll
-  text: |
-    Its club is a pit prop studded with nails.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: arena
-  species: swamp hydra
-  text: |
-    The town militia patrols the causeway at night.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: river hag
-  text: |
-    She ambushes only while standing in water.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: black shuck
-  text: |
-    The old tale that it flees from daylight is simply false.
-  habits: []
-  also: []
-  beyond: false
-  kind: hearsay
-- game: arena
-  species: legion husk
-  text: |
-    It fights to the last breath and never gives an inch.
-  habits:
-  - avoid: Retreat
-    when: always
-  also:
-  - avoid: MoveAway
-    when: always
-  - avoid: Flee
-    when: always
-  beyond: false
-  kind: idiom
-- game: arena
-  species: lake horror
-  text: |
-    Does it ambush? Nobody has come back to say.
-  habits: []
-  also: []
-  beyond: false
-  kind: hearsay
-- game: arena
-  species: lime ooze
-  text: |
-    <!-- It never flees. -->
+    - ~~Never takes cover~~ (cut)
   habits: []
   also: []
   beyond: false
   kind: struck
-- game: arena
-  species: furnace tyrant
-  text: |
-    ## Below 30% health
-
-    The tyrant roars.
-  habits:
-  - prefer: Roar
-    when: self.health < 30%
-  also:
-  - prefer: Rally
-    when: self.health < 30%
-  beyond: false
-  kind: heading
-- game: arena
-  species: well nixie
-  text: |
-    It is native to the hot springs of the eastern hills.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: arena
-  species: amber serpent
-  text: |
-    The serpent is able to paralyse a grown ox.
-  habits: []
-  also: []
-  beyond: false
-  kind: ability
-- game: arena
-  species: salt slug
-  text: |
-    It retreats when it rains.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: tundra yeti
-  text: |
-    It never patrols in summer.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: mine
-  species: deep troll
-  text: |
-    In daylight it returns home.
-  habits:
-  - prefer: Return
-    when: self.position > 6 or self.position < -6
-  also:
-  - prefer: Home
-    when: self.position > 6 or self.position < -6
-  beyond: false
-  kind: condition
-- game: arena
-  species: chained titan
-  text: |
-    It once summoned a host of ten thousand, at the fall of the Second Empire.
-  habits: []
-  also: []
-  beyond: false
-  kind: past
-- game: arena
-  species: red cap
-  text: |
-    It charges when healthy and flees when wounded.
-  habits:
-  - prefer: Burst
-    when: self.health > 80%
-  - prefer: Retreat
-    when: self.health < 35%
-  also:
-  - prefer: MeleeCombo
-    when: self.health > 80%
-  - prefer: Flee
-    when: self.health < 35%
-  beyond: false
-  kind: two-habits
-- game: arena
-  species: ghost pike
-  text: |
-    Its supposed fear of silver was invented by silversmiths.
-  habits: []
-  also: []
-  beyond: false
-  kind: hearsay
-- game: arena
-  species: vault spider
-  text: |
-    By habit it works its way round to attack from the rear.
-  habits:
-  - prefer: Flank
-    when: always
-  also:
-  - prefer: Backstab
-    when: always
-  - prefer: CircleBehind
-    when: always
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: day walker
-  text: |
-    It is not afraid of sunlight.
-  habits: []
-  also: []
-  beyond: false
-  kind: immunity
-- game: arena
-  species: thistle archer
-  text: |
-    Shoot has a two-second cooldown.
-  habits: []
-  also: []
-  beyond: false
-  kind: ability
-- game: arena
-  species: hill wyrm
-  text: |
-    Shepherds flee at the first glimpse of its crest.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: mire toad
-  text: |
-    When it is both hurt and surrounded, the toad runs away.
-  habits:
-  - prefer: Retreat
-    when: (self.health < 35%) and (count(entity.foe and entity.distance < 5) >= 2)
-  also:
-  - prefer: Flee
-    when: (self.health < 35%) and (count(entity.foe and entity.distance < 5) >= 2)
-  beyond: false
-  kind: condition
-- game: arena
-  species: belfry bat
-  text: |
-    At the sound of church bells, it flees.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: mimic
-  text: |
-    It usually disguises itself as one of the heroes.
-  habits: []
-  also: []
-  beyond: true
-  kind: beyond
-- game: arena
-  species: coral brute
-  text: |
-    | Trigger | Response |
-    |---|---|
-    | Cornered | Shoves |
-  habits:
-  - prefer: Shove
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - prefer: SeparateEnemies
-    when: count(entity.foe and entity.distance < 5) >= 2
-  beyond: false
-  kind: table
-- game: mine
-  species: old grumble
-  text: |
-    Old Grumble seldom stomps.
-  habits:
-  - avoid: Stomp
-    when: always
-  also: []
-  beyond: false
-  kind: negation
-- game: arena
-  species: silt giant
-  text: |
-    > "Bigger than my barn, and uglier." (a farmer of Lowmere)
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: arena
-  species: grey render
-  text: |
-    Its smaller cousin, the marsh render, ambushes from the rushes.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: void priest
-  text: |
-    It can summon lesser spirits.
-  habits: []
-  also: []
-  beyond: false
-  kind: ability
 - game: arena
   species: sewer king
   text: |
-    The sewer king summons only when he is outnumbered.
-  habits:
-  - avoid: Summon
-    when: not (count(entity.foe and entity.distance < 5) >= 2)
-  also:
-  - prefer: Summon
-    when: count(entity.foe and entity.distance < 5) >= 2
-  - avoid: CallMinions
-    when: not (count(entity.foe and entity.distance < 5) >= 2)
-  - avoid: Call
-    when: not (count(entity.foe and entity.distance < 5) >= 2)
-  - prefer: CallMinions
-    when: count(entity.foe and entity.distance < 5) >= 2
-  - prefer: Call
-    when: count(entity.foe and entity.distance < 5) >= 2
-  beyond: false
-  kind: condition
-- game: arena
-  species: glow beetle
-  text: |
-    The larvae take seven years to mature.
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: arena
-  species: sable drake
-  text: |
-    - ~~Always pounces on a lone foe~~ (cut after playtest)
+    | Trigger | Response |
+    |---|---|
+    | ~~Surrounded~~ | ~~Roars~~ |
   habits: []
   also: []
   beyond: false
   kind: struck
-- game: mine
-  species: slag troll
+- game: arena
+  species: lamp moth
   text: |
-    When swarmed, it throws boulders.
+    <!-- It pounces at night. -->
   habits: []
   also: []
-  beyond: true
-  kind: beyond
+  beyond: false
+  kind: struck
 - game: arena
-  species: pine dryad
+  species: rime spectre
   text: |
-    At night she sets snares.
+    Open question: should it kite when outnumbered?
   habits: []
   also: []
-  beyond: true
-  kind: beyond
-- game: mine
-  species: gravel troll
-  text: |
-    With no goblin near, it takes a breather.
-  habits:
-  - prefer: Breathe
-    when: not (any(entity.distance < 2))
-  also:
-  - prefer: Rest
-    when: not (any(entity.distance < 2))
   beyond: false
-  kind: idiom
+  kind: question
 - game: arena
-  species: pale cantor
+  species: basalt crawler
   text: |
-    With a paladin at hand, the cantor backs away.
-  habits:
-  - prefer: MoveAway
-    when: any(entity.defender and entity.distance < 3)
-  also:
-  - prefer: Retreat
-    when: any(entity.defender and entity.distance < 3)
-  - prefer: Kite
-    when: any(entity.defender and entity.distance < 3)
-  - prefer: Flee
-    when: any(entity.defender and entity.distance < 3)
-  - prefer: MaintainDistance
-    when: any(entity.defender and entity.distance < 3)
-  beyond: false
-  kind: condition
-- game: arena
-  species: briar knight
-  text: |
-    While unhurt and facing a single foe, it never calls minions.
-  habits:
-  - avoid: Summon
-    when: (self.health > 80%) and (world.players == 1)
-  also:
-  - avoid: CallMinions
-    when: (self.health > 80%) and (world.players == 1)
-  - avoid: Call
-    when: (self.health > 80%) and (world.players == 1)
-  beyond: false
-  kind: condition
-- game: arena
-  species: jade idol
-  text: |
-    In daylight it refuses to:
+    ## Rejected ideas
 
-    1. Summon minions
-  habits:
-  - avoid: Summon
-    when: world.sunlight
-  also:
-  - avoid: CallMinions
-    when: world.sunlight
-  - avoid: Call
-    when: world.sunlight
-  beyond: false
-  kind: list
-- game: arena
-  species: antler spirit
-  text: |
-    Concept art should lean on birch bark and frost.
+    - Flees when bloodied
   habits: []
   also: []
   beyond: false
-  kind: description
+  kind: question
 - game: arena
-  species: tusk ogre
+  species: furnace golem
   text: |
-    Its favourite move is a two-handed shove.
-  habits:
-  - prefer: Shove
-    when: always
-  also:
-  - prefer: SeparateEnemies
-    when: always
-  beyond: false
-  kind: plain
-- game: arena
-  species: clay watchman
-  text: |
-    After dark, the watchman makes its rounds.
-  habits:
-  - prefer: Patrol
-    when: not world.sunlight
-  also:
-  - prefer: WalkRoute
-    when: not world.sunlight
-  beyond: false
-  kind: idiom
-- game: arena
-  species: carrion crow
-  text: |
-    Come sunrise, it beats a hasty retreat.
-  habits:
-  - prefer: Retreat
-    when: world.sunlight
-  also:
-  - prefer: Flee
-    when: world.sunlight
-  beyond: false
-  kind: idiom
-- game: arena
-  species: hollow elk
-  text: |
-    When injured it rests, provided no enemy is near.
-  habits:
-  - prefer: Recover
-    when: (self.health < 35%) and not (any(entity.foe and entity.distance < 3))
-  also:
-  - prefer: Rest
-    when: (self.health < 35%) and not (any(entity.foe and entity.distance < 3))
-  beyond: false
-  kind: condition
-- game: arena
-  species: mud lurch
-  text: |
-    Locals call it Old Gravy.
-  habits: []
-  also: []
-  beyond: false
-  kind: word-sense
-- game: arena
-  species: chalk wight
-  text: |
-    It seeks cover in sunlight or when bloodied.
-  habits:
-  - prefer: TakeCover
-    when: (world.sunlight) or (self.health < 35%)
-  also:
-  - prefer: SeekCover
-    when: (world.sunlight) or (self.health < 35%)
-  beyond: false
-  kind: condition
-- game: arena
-  species: magma toad
-  text: |
-    Flame does it no harm at all.
+    Flame does it no harm whatsoever.
   habits: []
   also: []
   beyond: false
   kind: immunity
 - game: arena
-  species: dread boar
+  species: noon wraith
   text: |
-    ## How to fight it
+    Unusually for a wraith, it is not troubled by sunlight.
+  habits: []
+  also: []
+  beyond: false
+  kind: immunity
+- game: arena
+  species: lead ghoul
+  text: |
+    ## Immunities
 
-    - Dodge, then circle behind.
+    - Holy
   habits: []
   also: []
   beyond: false
-  kind: other-creature
+  kind: immunity
 - game: arena
-  species: moor werewolf
+  species: plated auroch
   text: |
-    **Weakness:** silver.
-  habits:
-  - avoid: MeleeCombo
-    when: any(entity.rusher and entity.distance < 3)
-  also: []
-  beyond: false
-  kind: weakness
-- game: arena
-  species: tar demon
-  text: |
-    Preferred tactics:
-
-    * Crowd control
-  habits:
-  - prefer: CrowdControl
-    when: always
-  also: []
-  beyond: false
-  kind: list
-- game: arena
-  species: deep angler
-  text: |
-    | Ability | Damage |
-    |---|---|
-    | Bite | 14 |
+    Its hide fetches a fine price in the spring.
   habits: []
   also: []
   beyond: false
-  kind: ability
+  kind: homonym
 - game: arena
-  species: steppe manticore
+  species: toll ghost
   text: |
-    | Move | How often |
-    |---|---|
-    | Retreat | Never |
-  habits:
-  - avoid: Retreat
-    when: always
-  also:
-  - avoid: Flee
-    when: always
-  beyond: false
-  kind: table
-- game: arena
-  species: gloom cat
-  text: |
-    A gloom cat habitually stalks whatever it means to eat.
-  habits:
-  - prefer: Stalk
-    when: always
-  also:
-  - prefer: Creep
-    when: always
-  beyond: false
-  kind: plain
-- game: mine
-  species: nickel troll
-  text: |
-    Swarmed, it never fails to stomp.
-  habits:
-  - prefer: Stomp
-    when: count(entity.distance < 3) >= 3
-  also: []
-  beyond: false
-  kind: negation
-- game: arena
-  species: bark goblin
-  text: |
-    In broad daylight it ducks behind the nearest pillar.
-  habits:
-  - prefer: TakeCover
-    when: world.sunlight
-  also:
-  - prefer: SeekCover
-    when: world.sunlight
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: ash herald
-  text: |
-    The first specimen was ambushed by dwarves and sold to a museum.
+    The guild charges ten crowns for a map of its mountain retreat.
   habits: []
   also: []
   beyond: false
-  kind: past
+  kind: homonym
 - game: arena
-  species: ridge stalker
+  species: ivory elk
   text: |
-    Its prey usually hides at night.
+    A pale stripe runs along each flank.
   habits: []
   also: []
   beyond: false
-  kind: other-creature
+  kind: homonym
 - game: arena
-  species: cloister haunt
+  species: cloister shade
   text: |
-    The ruin it inhabits was built as a mountain retreat for monks.
+    Audio: the roar sample needs more bass.
   habits: []
   also: []
   beyond: false
-  kind: word-sense
+  kind: homonym
 - game: arena
-  species: root horror
+  species: mole wyrm
   text: |
-    | Trait | Value |
-    |---|---|
-    | Favoured tactic | Ambush |
-  habits:
-  - prefer: Ambush
-    when: always
-  also:
-  - prefer: LieInWait
-    when: always
-  beyond: false
-  kind: table
-- game: arena
-  species: plague monk
-  text: |
-    ~~Retreats when wounded.~~
-  habits: []
-  also: []
-  beyond: false
-  kind: struck
-- game: arena
-  species: alley ghoul
-  text: |
-    Above all else it dreads being surrounded.
-  habits:
-  - avoid: Burst
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also: []
-  beyond: false
-  kind: weakness
-- game: arena
-  species: grave worm
-  text: |
-    ## Loot
-
-    - Three teeth and a cracked lantern
-  habits: []
-  also: []
-  beyond: false
-  kind: description
-- game: arena
-  species: pond kelpie
-  text: |
-    Horses are afraid of fire, and so the carters who pass its pool carry no torches.
-  habits: []
-  also: []
-  beyond: false
-  kind: other-creature
-- game: arena
-  species: night gaunt
-  text: |
-    During the day it avoids melee.
-  habits:
-  - avoid: Burst
-    when: world.sunlight
-  also:
-  - avoid: MeleeCombo
-    when: world.sunlight
-  beyond: false
-  kind: condition
-- game: mine
-  species: coal troll
-  text: |
-    When swarmed, the troll stomps.
-  habits:
-  - prefer: Stomp
-    when: count(entity.distance < 3) >= 3
-  also: []
-  beyond: false
-  kind: condition
-- game: arena
-  species: hoard imp
-  text: |
-    It always steals the party's potions.
+    It burrows underground when wounded.
   habits: []
   also: []
   beyond: true
   kind: beyond
 - game: arena
-  species: bone duellist
+  species: blink hound
   text: |
-    Design intent: the duellist should parry a lot.
+    The hound teleports whenever it is surrounded.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: rain crone
+  text: |
+    She flees whenever it starts to rain.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: opossum fiend
+  text: |
+    At low health it feigns death.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: magpie devil
+  text: |
+    It always steals a potion from the party.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: tide ghoul
+  text: |
+    It charges only at high tide.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: choir banshee
+  text: |
+    If anyone plays a flute, she howls.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: mercury ooze
+  text: |
+    ## When hurt
+
+    - Splits into two smaller oozes
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: ruin griffin
+  text: |
+    It flies up to the rafters at dawn.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: nest viper
+  text: |
+    | Trigger | Response |
+    |---|---|
+    | Its eggs are touched | Lunges |
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: mask changeling
+  text: |
+    It likes to take on the shape of one of the players.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: snow stalker
+  text: |
+    It never patrols in winter.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: venom bloom
+  text: |
+    When poisoned, it withdraws.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: arena
+  species: lantern eel
+  text: |
+    It is about nine feet long and smells of wet slate.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: husk pilgrim
+  text: |
+    Its robes are the colour of old blood.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: chalk giant
+  text: |
+    ## Habitat
+
+    The downs and quarries of the southern coast.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: gem weevil
+  text: |
+    ## Loot
+
+    - 2 to 4 carapace shards
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: sable unicorn
+  text: |
+    Its coat gleams like oil in the moonlight.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: drowned bishop
+  text: |
+    The name comes from the mitre-shaped crest on its skull.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: cobble toad
+  text: |
+    | Stat | Value |
+    |---|---|
+    | Weight | 300 kg |
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: heath wisp
+  text: |
+    Few scholars have seen one, and fewer have sketched it.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: razor heron
+  text: |
+    Each feather is as sharp as a sword.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: orchard ghoul
+  text: |
+    Concept art is due on Friday.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: ember salamander
+  text: |
+    Its eyes glow like a distant torch.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: arena
+  species: cloud ray
+  text: |
+    Females are somewhat larger than males.
+  habits: []
+  also: []
+  beyond: false
+  kind: description
+- game: mine
+  species: shaft troll
+  text: |
+    The shaft troll loves to chase goblins.
   habits:
-  - prefer: Parry
-    when: always
+  - {prefer: Chase, when: always}
+  also:
+  - {prefer: Hunt, when: always}
+  beyond: false
+  kind: plain
+- game: mine
+  species: quartz troll
+  text: |
+    It usually stomps.
+  habits:
+  - {prefer: Stomp, when: always}
   also: []
   beyond: false
   kind: plain
+- game: mine
+  species: coal troll
+  text: |
+    When swarmed, the coal troll stomps.
+  habits:
+  - {prefer: Stomp, when: count(entity.distance < 3) >= 3}
+  also: []
+  beyond: false
+  kind: condition
+- game: mine
+  species: tin troll
+  text: |
+    Let a goblin come within reach and he clubs it.
+  habits:
+  - {prefer: Club, when: any(entity.distance < 2)}
+  also:
+  - {prefer: Smash, when: any(entity.distance < 2)}
+  beyond: false
+  kind: condition
+- game: mine
+  species: deep troll
+  text: |
+    In daylight it heads home.
+  habits:
+  - {prefer: Home, when: self.position > 6 or self.position < -6}
+  also:
+  - {prefer: Return, when: self.position > 6 or self.position < -6}
+  beyond: false
+  kind: condition
+- game: mine
+  species: slate troll
+  text: |
+    It rests only when no goblin is near.
+  habits:
+  - {avoid: Rest, when: any(entity.distance < 2)}
+  also:
+  - {prefer: Rest, when: not any(entity.distance < 2)}
+  - {avoid: Breathe, when: any(entity.distance < 2)}
+  - {prefer: Breathe, when: not any(entity.distance < 2)}
+  beyond: false
+  kind: condition
+- game: mine
+  species: lode troll
+  text: |
+    If it is surrounded in daylight, it returns to the gold.
+  habits:
+  - {prefer: Return, when: count(entity.distance < 3) >= 3 and (self.position > 6 or self.position < -6)}
+  also:
+  - {prefer: Home, when: count(entity.distance < 3) >= 3 and (self.position > 6 or self.position < -6)}
+  beyond: false
+  kind: condition
+- game: mine
+  species: iron troll
+  text: |
+    The iron troll never rests.
+  habits:
+  - {avoid: Rest, when: always}
+  also:
+  - {avoid: Breathe, when: always}
+  beyond: false
+  kind: negation
+- game: mine
+  species: gravel troll
+  text: |
+    She won't give chase while surrounded.
+  habits:
+  - {avoid: Chase, when: count(entity.distance < 3) >= 3}
+  also:
+  - {avoid: Hunt, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: negation
+- game: mine
+  species: seam troll
+  text: |
+    It does not stomp unless it is swarmed.
+  habits:
+  - {avoid: Stomp, when: not (count(entity.distance < 3) >= 3)}
+  also:
+  - {prefer: Stomp, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: negation
+- game: mine
+  species: old knocker
+  text: |
+    With no goblin near, he takes a breather.
+  habits:
+  - {prefer: Rest, when: not any(entity.distance < 2)}
+  also:
+  - {prefer: Breathe, when: not any(entity.distance < 2)}
+  beyond: false
+  kind: idiom
+- game: mine
+  species: cobalt troll
+  text: |
+    It seldom pursues anyone.
+  habits:
+  - {avoid: Chase, when: always}
+  also:
+  - {avoid: Hunt, when: always}
+  beyond: false
+  kind: paraphrase
+- game: mine
+  species: pit troll
+  text: |
+    It smashes when a goblin is near, but never chases in daylight.
+  habits:
+  - {prefer: Smash, when: any(entity.distance < 2)}
+  - {avoid: Chase, when: self.position > 6 or self.position < -6}
+  also:
+  - {prefer: Club, when: any(entity.distance < 2)}
+  - {avoid: Hunt, when: self.position > 6 or self.position < -6}
+  beyond: false
+  kind: compound
+- game: mine
+  species: flint troll
+  text: |
+    When surrounded, it will not:
+
+    - rest
+  habits:
+  - {avoid: Rest, when: count(entity.distance < 3) >= 3}
+  also:
+  - {avoid: Breathe, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: list
+- game: mine
+  species: ore troll
+  text: |
+    ## With a goblin within reach
+
+    Smashes.
+  habits:
+  - {prefer: Smash, when: any(entity.distance < 2)}
+  also:
+  - {prefer: Club, when: any(entity.distance < 2)}
+  beyond: false
+  kind: heading
+- game: mine
+  species: adit troll
+  text: |
+    | Situation | Does | Never does |
+    |---|---|---|
+    | Swarmed | Stomps | Chases |
+  habits:
+  - {prefer: Stomp, when: count(entity.distance < 3) >= 3}
+  - {avoid: Chase, when: count(entity.distance < 3) >= 3}
+  also:
+  - {avoid: Hunt, when: count(entity.distance < 3) >= 3}
+  beyond: false
+  kind: table
+- game: mine
+  species: pale troll
+  text: |
+    Daylight is agony to the pale troll.
+  habits:
+  - {avoid: Chase, when: self.position > 6 or self.position < -6}
+  also: []
+  beyond: false
+  kind: weakness
+- game: mine
+  species: mica troll
+  text: |
+    ## Fears
+
+    - Daylight
+  habits:
+  - {avoid: Chase, when: self.position > 6 or self.position < -6}
+  also: []
+  beyond: false
+  kind: weakness
+- game: mine
+  species: hoard troll
+  text: |
+    The goblins return home once their sacks are full.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
+- game: mine
+  species: copper troll
+  text: |
+    Miners never rest when it is near.
+  habits: []
+  also: []
+  beyond: false
+  kind: other-creature
 - game: mine
   species: boulder troll
   text: |
@@ -2083,127 +1882,75 @@
   also: []
   beyond: false
   kind: ability
-- game: arena
-  species: plague rat
+- game: mine
+  species: sump troll
   text: |
-    Outnumbered, the plague rat turns tail.
-  habits:
-  - prefer: Retreat
-    when: count(entity.foe and entity.distance < 5) >= 2
-  also:
-  - prefer: Flee
-    when: count(entity.foe and entity.distance < 5) >= 2
+    It is mere superstition that the troll fears daylight.
+  habits: []
+  also: []
   beyond: false
-  kind: idiom
-- game: arena
-  species: garlic bane
+  kind: hearsay
+- game: mine
+  species: grey delver
   text: |
-    | Situation | Behaviour |
-    |---|---|
-    | Smells garlic | Withdraws |
+    Years ago it chased a surveyor all the way to the river.
+  habits: []
+  also: []
+  beyond: false
+  kind: past
+- game: mine
+  species: nickel troll
+  text: |
+    ~~Stomps when surrounded.~~
+  habits: []
+  also: []
+  beyond: false
+  kind: struck
+- game: mine
+  species: pyrite troll
+  text: |
+    Its club is a pit prop studded with nails.
+  habits: []
+  also: []
+  beyond: false
+  kind: homonym
+- game: mine
+  species: rubble troll
+  text: |
+    It throws rocks when swarmed.
   habits: []
   also: []
   beyond: true
   kind: beyond
-- game: arena
-  species: peat imp
-  text: |
-    Badly mauled, it bolts for safety.
-  habits:
-  - prefer: Retreat
-    when: self.health < 35%
-  also:
-  - prefer: Flee
-    when: self.health < 35%
-  beyond: false
-  kind: paraphrase
-- game: arena
-  species: cliff gorgon
-  text: |
-    Her lesser sisters may run away, but the cliff gorgon never does.
-  habits:
-  - avoid: Retreat
-    when: always
-  also:
-  - avoid: Flee
-    when: always
-  beyond: false
-  kind: other-creature
 - game: mine
-  species: slate troll
+  species: drift troll
   text: |
-    It usually guards the gold.
-  habits:
-  - prefer: Guard
-    when: always
+    Whenever the shift bell rings, it goes home.
+  habits: []
   also: []
-  beyond: false
-  kind: plain
+  beyond: true
+  kind: beyond
 - game: mine
-  species: pit troll
+  species: glutton troll
   text: |
-    The goblins return home as soon as they have a nugget.
+    It always eats the goblins it kills.
+  habits: []
+  also: []
+  beyond: true
+  kind: beyond
+- game: mine
+  species: lime troll
+  text: |
+    Stalactites grow from its chin.
   habits: []
   also: []
   beyond: false
-  kind: other-creature
-- game: arena
-  species: moon adder
+  kind: description
+- game: mine
+  species: silver troll
   text: |
-    At night, if a foe is within reach, it bites.
-  habits:
-  - prefer: Special
-    when: (not world.sunlight) and (any(entity.foe and entity.distance < 3))
-  also:
-  - prefer: SpecialAbility
-    when: (not world.sunlight) and (any(entity.foe and entity.distance < 3))
-  beyond: false
-  kind: condition
-- game: arena
-  species: bog mummy
-  text: |
-    | Circumstance | Avoids |
-    |:--|:--|
-    | Daylight | Patrolling |
-  habits:
-  - avoid: Patrol
-    when: world.sunlight
-  also:
-  - avoid: WalkRoute
-    when: world.sunlight
-  beyond: false
-  kind: table
-- game: arena
-  species: mute stag
-  text: |
-    It hardly ever roars.
-  habits:
-  - avoid: Roar
-    when: always
-  also:
-  - avoid: Rally
-    when: always
-  beyond: false
-  kind: negation
-- game: arena
-  species: dune jackal
-  text: |
-    It does not hesitate to flee when injured.
-  habits:
-  - prefer: Retreat
-    when: self.health < 35%
-  also:
-  - prefer: Flee
-    when: self.health < 35%
-  beyond: false
-  kind: negation
-- game: arena
-  species: moss giant
-  text: |
-    Moss giants rarely bother to dodge.
-  habits:
-  - avoid: Dodge
-    when: always
+    The oldest stand eleven feet at the shoulder.
+  habits: []
   also: []
   beyond: false
-  kind: negation
+  kind: description

@@ -156,8 +156,10 @@ sides:
           words: [altar is threatened, altar is held, losing the altar]
           means: The enemies are taking the altar.
       actions:
-        Kite: [keeps its distance, keeps away, skirmishes]
+        Kite: [keeps its distance, keeps away, keeps at arm's length, keeps at bay, skirmishes]
+        UseRanged: [uses ranged attacks, ranged attacks, ranged combat]
         Shoot: [launches projectiles, shoots, throws, hurls, flings, lobs, spits, casts, darts]
+        MoveAway: [backs away, backs off]
         Dodge: [dodges, sidesteps, evades]
         Burst: [fights in close combat, charges, rushes, brawls, melee, close combat]
         Parry: [parries, blocks, deflects]
@@ -171,13 +173,13 @@ sides:
         CircleBehind: [circles behind its enemies, circles behind, circles round]
         Flank: [flanks, outflanks]
         Backstab: [backstabs]
-        Retreat: [flees, withdraws, runs away, runs off, runs for it, escapes, falls back,
+        Retreat: [flees, withdraws, runs away, runs off, runs for it, escapes, bolts, falls back,
                   gives ground, turns tail]
-        TakeCover: [takes cover, takes shelter, shelters]
+        TakeCover: [takes cover, ducks behind, takes shelter, shelters]
         Rest: [takes a rest, rests, catches its breath]
         Recover: [recovers its strength, recuperates, licks its wounds]
         Call: [summons, calls for help, calls for aid, calls for reinforcements, calls in,
-               calls up, conjures, raises]
+               calls up, conjures, raises, raises the dead]
         Roar: [roars, howls, bellows]
         Patrol: [patrols, makes its rounds, walks its rounds]
         GuardAltar: [guards the altar, defends the altar, guards, defends]

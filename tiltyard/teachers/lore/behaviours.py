@@ -58,6 +58,8 @@ def read_sentence(
             behaviours, is_whole = _read_clause(clause, glossary, judge)
         except Unread as unread:
             why = why or str(unread)
+            if clause.deed[:1] not in (("it",), ("its",)) and "it" in clause.deed:
+                break  # It may be the condition of what follows, as in "wound it and it flees".
         except NoModel:
             return [], NO_MODEL
         else:

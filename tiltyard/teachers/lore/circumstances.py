@@ -35,7 +35,7 @@ _UNTELLING = (
         "it is are be being has have been there who that which either both gets get becomes become "
         "comes come draws draw strays stands stand stays remains feels finds itself faces fights "
         "caught badly gravely sorely severely heavily very too still already broad direct full "
-        "up to of enough longer steps step closes moves approaches appears around present"
+        "up to of enough longer steps step closes moves approaches appears around present hand"
     )
 )
 _FAR = ("far", "away"), ("far", "off"), ("afar", "off")

@@ -145,7 +145,8 @@ def _is_condition(part: Tokens, glossary: Glossary) -> bool:
     if _first_word(part) in OPENERS - DETERMINERS:
         return True
     is_bare = not ({"it", "its"}.intersection(part) or glossary.actions.among(part))
-    return is_bare and glossary.tells_of_circumstance(part)
+    is_state = len(part) <= 3 and (part[0].endswith("ed") or part[-1].endswith("ed"))
+    return is_bare and (is_state or glossary.tells_of_circumstance(part))
 
 
 def _continues_condition(part: Tokens, glossary: Glossary) -> bool:

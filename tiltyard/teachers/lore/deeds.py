@@ -114,7 +114,8 @@ def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
     if glossary.tells_of_circumstance(deed) or "only" in deed[1:]:
         raise Unread("it seems to have a condition, which could not be told from the deed")
     for number, part in enumerate(split(deed, {","})):
-        is_manner = _COMPARING.intersection(part) or part[0].endswith(("ing", "ly"))
+        is_manner = _COMPARING.intersection(part) or part[-1].endswith("ly")
+        is_manner = is_manner or (number and part[0].endswith("ing"))  # "Lacking help," is none.
         is_second_sentence = number and deed[0] == part[0] == "it"
         is_of_it = {"it", "its"}.intersection(part) and not is_second_sentence
         if not (is_manner or is_of_it or glossary.actions.among(part)):
@@ -165,10 +166,15 @@ def _entailed_of_verb(
             return None
     premise = sentence_of(deed)
     does_not, does = judge.entails([(premise, _not_doing(phrase)), (premise, _doing(phrase))])
+    if is_denied and does_not < SURE:  # What it hates to do, it may do all the same.
+        does_not, does = judge.entails(
+            [(premise, f"The monster {one} to {phrase}.") for one in _WISHES[::-1]]
+        )
     if does_not >= SURE and does < LIKELY:
         return "avoid"
     # A model finds `it flees` in `it flees from nothing`, so such words have a veto.
-    is_vetoed = is_denied or NEGATIVE.search(" ".join(after))
+    own = takewhile(lambda word: word not in ("rather", "instead"), after)
+    is_vetoed = is_denied or NEGATIVE.search(" ".join(own))
     return "prefer" if does >= SURE and does_not < LIKELY and not is_vetoed else None
 
 
@@ -189,7 +195,11 @@ def _entailed_of_noun(
         does, does_not, likes, dislikes = judge.entails([(premise, one) for one in asked])
         if max(does_not, dislikes) >= SURE and max(does, likes) < LIKELY:
             return None if _is_others_deed(deed, phrase, judge) else "avoid"
-        if does >= SURE and likes >= PROBABLE and max(does_not, dislikes) < LIKELY:
+        # `It beats a retreat` says that it does so, and not that it likes to.
+        is_deed = (
+            does >= CERTAIN and phrase == _infinitive(first) and not COPULAS.intersection(deed)
+        )
+        if does >= SURE and (likes >= PROBABLE or is_deed) and max(does_not, dislikes) < LIKELY:
             return None if is_vetoed else "prefer"
     return None
 

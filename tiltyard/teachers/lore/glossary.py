@@ -10,7 +10,7 @@ from tiltyard.teachers.lore.passages import topic_of
 from tiltyard.teachers.lore.words import FILLERS, NEGATIONS, Phrases, Tokens, spoken, stem, tokens
 
 HEALTH = "self.health"
-_ANY_MONSTER = word_set("creature beast monster")
+_ANY_MONSTER = word_set("creature beast monster species")
 _POSSESSIVES = {"its": "it", "their": "they", "his": "he", "her": "she"}
 PRONOUNS = frozenset(_POSSESSIVES.values())
 _AFTER_A_SUBJECT = (
@@ -47,7 +47,7 @@ class Glossary:
             {tokens(spoken(name)): name for name in side.tree.names}
             | {tokens(word): name for name, some in words.items() for word in some},
             _action_key,
-            skipping=DETERMINERS,
+            skipping=DETERMINERS | self.foes,
         )
         self._paths = side.actions
 

@@ -110,7 +110,7 @@ def _add(frame: Frame, label: Label, glossary: Glossary) -> None:
         frame.opening += rest
     elif unknown and not is_sentence:  # such as `Elder`, `Old behaviour` or `Nightmare difficulty`
         doubt = f'it stands under "{name}", which may limit when or of whom it is true'
-    elif others:
+    elif others or (len(rest) > 1 and rest[-1] == "it" and rest[-2] != "let"):  # `How to fight it`
         frame.stranger = label.text
     else:
         frame.is_denied |= denies
