@@ -97,6 +97,7 @@ def rules(found):
         ("It won't hide at night; it bites.", "avoid Hide when night; prefer Special when night"),
         ("Should a foe come near, it bites.", "prefer Special when near"),
         ("## Don'ts\n\n- Flee", "avoid Retreat"),
+        ("Although hurt, it never flees.", "avoid Retreat when hurt"),
         ("It dreads the sun.", "avoid Ambush, Flank when sun"),
         ("It never:\n\n- flees\n- hides", "avoid Retreat; avoid Hide"),
         ("## Things it never does\n\n- Flee", "avoid Retreat"),
@@ -130,6 +131,10 @@ def test_a_plain_form_is_read_with_no_model(world, text, expected):
     found = readings(world, text)
     assert sorted(rules(found).split("; ")) == sorted(expected.split("; "))
     assert not any(one.why for one in found)
+
+
+def test_what_others_do_in_a_concession_is_not_denied_of_the_monster(world):
+    assert rules(readings(world, "Although its pups hide, it never flees.")) == "avoid Retreat"
 
 
 def test_plain_text_has_lead_ins_too(world):

@@ -114,6 +114,8 @@ IDIOMS = (
     (re.compile(r"\bat or (?:above|over)\b"), "when >="),
     (re.compile(r"\b(?:as long as|so long as|as soon as|provided that|the moment)\b"), "when"),
     (re.compile(r"^should (?=(?:a|an|the|it|its|any) .* ,)"), "when "),
+    (re.compile(r"^(?:(?:even )?though|although|whereas) ((?:its?|the|an?) [^,]+),"), r"\1 ;"),
+    (re.compile(r"^(?:(?:even )?though|although)\b"), "when"),
     (re.compile(r"^come (?=[a-z]+ ,)"), "when "),
     (re.compile(r"^no (?=[a-z]+ing\b)"), "never "),
     (re.compile(r" , ever$"), ""),

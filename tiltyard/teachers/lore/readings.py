@@ -159,5 +159,6 @@ def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary
     if section in ("history", "factions", "resistances"):
         return False
     is_description = "it" not in words or COPULAS.intersection(words[1:2])
-    is_habitual = re.search(f"{AFFIRMING}|{DENYING}|\\bto\\b", " ".join(words)) and "it" in words
+    is_named = {"it", "its"}.intersection(words)
+    is_habitual = is_named and re.search(f"{AFFIRMING}|{DENYING}|\\bto\\b", " ".join(words))
     return not is_description or bool(is_habitual) or glossary.tells_of_circumstance(words)
