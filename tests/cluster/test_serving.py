@@ -168,6 +168,8 @@ def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch, tmp
         serve(ServeConfig(source=bundle, trusted_key="ab" * 32), "127.0.0.1", 0, print)
     foreign = released_registry(tmp_path)[0] / "files/climber/ddb53bec6205/origin"
     monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path))  # where nothing has been approved
+    monkeypatch.setattr(approvals, "_in_this_process", set())
+    monkeypatch.setattr("tiltyard.api.serving.connected", lambda: pytest.fail("It would serve."))
     with pytest.raises(NotApproved):
         serve(ServeConfig(source=str(foreign)), "127.0.0.1", 0, print)
     monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)

@@ -6,8 +6,6 @@ import inspect
 from collections.abc import Iterator
 from types import CodeType, FunctionType, SimpleNamespace
 
-import numpy as np
-
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _MOST_ITEMS = 10_000  # of one list or dict; of a longer one, only the first count
 
@@ -18,6 +16,8 @@ def fingerprint(thing: object) -> str:
 
 
 def _parts(thing: object, seen: dict[int, object]) -> Iterator[str]:
+    import numpy as np  # `tiltyard --help` imports this module, and must stay quick.
+
     if type(thing) in _PLAIN or isinstance(thing, np.generic):
         yield ascii(thing)
     elif isinstance(thing, frozenset | set):
