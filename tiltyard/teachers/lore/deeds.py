@@ -114,8 +114,9 @@ def refuse_unclear(deed: Tokens, glossary: Glossary) -> None:
     if glossary.tells_of_circumstance(deed) or "only" in deed[1:]:
         raise Unread("it seems to have a condition, which could not be told from the deed")
     for number, part in enumerate(split(deed, {","})):
-        is_manner = _COMPARING.intersection(part) or part[-1].endswith("ly")
-        is_manner = is_manner or (number and part[0].endswith("ing"))  # "Lacking help," is none.
+        # A participle before the deed may be a condition, as in "lacking help, it flees".
+        is_participle = number > 0 and part[0].endswith("ing")
+        is_manner = is_participle or part[-1].endswith("ly") or _COMPARING.intersection(part)
         is_second_sentence = number and deed[0] == part[0] == "it"
         is_of_it = {"it", "its"}.intersection(part) and not is_second_sentence
         if not (is_manner or is_of_it or glossary.actions.among(part)):
