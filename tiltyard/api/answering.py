@@ -1,5 +1,6 @@
 """What a server answers with: a bundle, a control policy, or a language model for each family."""
 
+import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
@@ -73,7 +74,7 @@ def _answered(model: Model, route: str, requests: list[Any]) -> list[Any]:
     return [_answered(model, route, [one])[0] for one in requests]
 
 
-def is_bundle_at(source: str) -> bool:
+def is_bundle_at(source: str | os.PathLike[str]) -> bool:
     return MANIFEST in entries(location_of(source))
 
 

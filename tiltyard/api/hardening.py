@@ -62,7 +62,7 @@ def harden(
 
 
 def _exploits_at(place: str) -> tuple[Exploits, Keys]:
-    """And the keys that they were found with."""
+    """Return the exploits, and the keys that they were found with."""
     path = local_folder(place.removesuffix(f"/{FILE}") if "://" in place else place)
     if (path / REPORT).exists() and not (path / FILE).exists():
         raise BadInput(f"{place} has no tactic or exploiter to train against.")

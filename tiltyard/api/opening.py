@@ -25,7 +25,7 @@ Played = TypeVar("Played", bound=InAnEnvironment)
 def open_run(
     run: str | os.PathLike[str], overrides: Overrides, kind: str, *, needs_env: bool = False
 ) -> tuple[RunConfig, Checkpoint]:
-    """Or the one set of weights in `rllib:PATH`."""
+    """Return a run's config and checkpoint, or the one set of weights in `rllib:PATH`."""
     changes = read_overrides(overrides)
     extend_import_path(import_path_of(changes))  # a pickle may name the user's modules
     if imported := import_checkpoint(os.fspath(run)):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from tiltyard.api.answering import is_bundle_at
 from tiltyard.api.bundles import NO_RULES, is_a_monster
 from tiltyard.api.opening import open_run, with_its_own_files
 from tiltyard.api.origin import Origin, run_within
@@ -13,14 +14,14 @@ from tiltyard.api.stored import trained_mode
 from tiltyard.core.errors import BadInput
 from tiltyard.core.runs.approving import approved, known_as
 from tiltyard.core.runs.folder import RunFolder
-from tiltyard.core.runs.outputs import entries, local_folder, location_of
+from tiltyard.core.runs.outputs import local_folder
 from tiltyard.core.runs.programs import GAME_FILES
 from tiltyard.envs.game.declaration import Declaration, read_declaration
 from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.export.describing import DECLARATION, describe, plain_weights
 from tiltyard.loop.config import ControlRun
 from tiltyard.recipes.keys import Keys, read_overrides
-from tiltyard.runtime.bundle import MANIFEST, ORIGIN, RULES, Bundle
+from tiltyard.runtime.bundle import ORIGIN, RULES, Bundle
 from tiltyard.runtime.monster import Monster
 from tiltyard.studio.subject import Subject
 
@@ -31,9 +32,8 @@ Opened = tuple[Subject, Callable[[], Origin]]
 def open_subject(
     source: str | os.PathLike[str], keys: Keys | None = None, may_read: MayRead = lambda _: True
 ) -> Opened:
-    """And its origin, which is opened only when that is asked for."""
-    is_bundle = MANIFEST in entries(location_of(source))
-    return (_of_bundle if is_bundle else _of_run)(source, read_overrides(keys), may_read)
+    """Return the subject, and a function that opens its origin when that is needed."""
+    return (_of_bundle if is_bundle_at(source) else _of_run)(source, read_overrides(keys), may_read)
 
 
 def _of_run(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Opened:

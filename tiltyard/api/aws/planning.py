@@ -117,9 +117,8 @@ def _jobs(
 ) -> Iterator[Job]:
     """The user's recipe travels as a file, and the overrides as hyperparameters."""
     for config in (work.config for work in works if isinstance(work.config, GenerateRun)):
-        if (
-            decided := beside(config.lore.store)
-        ).is_file():  # A job looks for it in the same place.
+        decided = beside(config.lore.store)
+        if decided.is_file():  # A job looks for it in the same place.
             project.carry({"lore.readings": str(decided)})
     own, overrides = (project.carry(_for_the_job(layer)) for layer in (recipe.own, keys))
     source = recipe.shipped_name

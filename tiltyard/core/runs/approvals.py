@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
+from tiltyard.core.machine import config_folder
 from tiltyard.core.runs.jobs import in_any_job
 from tiltyard.core.runs.programs import Program
 
@@ -15,8 +16,7 @@ _in_this_process: set[str] = set()
 
 def approvals_folder() -> Path:
     """Return the folder that has a file for each approved program, named by its digest."""
-    home = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
-    return home / "tiltyard/approved"
+    return config_folder() / "approved"
 
 
 def digest_of(programs: Iterable[Program]) -> str:

@@ -1,9 +1,10 @@
 """Writing that a kill at any moment cannot tear, and reading that checks a format's version."""
 
+import fcntl
 import json
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,14 @@ def replace_text(path: Path, text: str, *, durable: bool = True) -> None:
             partial.unlink()
         raise
     partial.replace(path)
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Wait for a folder's lock, and hold it. It ends with the process, even one that is killed."""
+    with (folder / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def to_json(values: object, indent: int | None = None) -> str:

@@ -1,13 +1,12 @@
 """Changes to live settings, left as files for the driver to find."""
 
-import fcntl
 import itertools
 import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.runs.files import read_versioned, replace_text, to_json
+from tiltyard.core.runs.files import locked, read_versioned, replace_text, to_json
 
 FORMAT = 1
 
@@ -27,8 +26,7 @@ class Requests:
 
     def _store(self, request: Mapping[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
-        with (self._folder / ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # or two requests could take the same number
+        with locked(self._folder):  # or two requests could take the same number
             number = next(one for one in itertools.count(1) if not self._path(one).exists())
             replace_text(self._path(number), to_json(request))
 

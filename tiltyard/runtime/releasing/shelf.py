@@ -1,6 +1,5 @@
 """Files by name, in a folder or below an s3:// address."""
 
-import fcntl
 import io
 import json
 import os
@@ -10,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.runs.files import to_json, write_durably
+from tiltyard.core.runs.files import locked, to_json, write_durably
 from tiltyard.core.runs.outputs import location_of
 from tiltyard.core.runs.s3.bucket import Prefix, joined
 from tiltyard.core.runs.s3.conditional import ConditionalObjects
@@ -58,8 +57,7 @@ class Shelf:
         if self._prefix:
             return self._conditional.replace_if(name, expected, content)
         Path(self.location).mkdir(parents=True, exist_ok=True)
-        with Path(self.location, ".lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # It ends with the process, even one that is killed.
+        with locked(Path(self.location)):
             if is_unchanged := self.read(name) == expected:
                 self.write(name, content)
         return is_unchanged

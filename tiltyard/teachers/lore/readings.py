@@ -48,9 +48,8 @@ def read_passages(
     found: dict[tuple[str, ...], tuple[Sentence, Passage]] = {}
     for sentence, passage in _sentences(passages, glossary):
         key = key_of(glossary.game, glossary.name, sentence.text)
-        if (
-            key not in found or not sentence.doubt
-        ):  # Saying it again in an aside takes nothing back.
+        # Saying it again in an aside takes nothing back.
+        if key not in found or not sentence.doubt:
             found[key] = sentence, passage
     gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
     readings, reader = [], _Reader(glossary, judge)

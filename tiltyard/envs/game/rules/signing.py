@@ -20,6 +20,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import config_folder
 from tiltyard.core.yaml_text import read_text
 
 _LINE = re.compile(r"^signature: *ed25519 +(\S+) +(\S+) *$", re.MULTILINE)
@@ -124,8 +125,8 @@ def make_keys(stem: Path) -> tuple[Path, Path]:
 def signing_key(path: str | os.PathLike[str] | None) -> Ed25519PrivateKey:
     """By default the user's own, which is made on first use."""
     if path is None:
-        home = Path(os.environ.get("XDG_CONFIG_HOME") or "~/.config").expanduser()
-        if not (path := home / "tiltyard/signing.key").exists():
+        path = config_folder() / "signing.key"
+        if not path.exists():
             make_keys(path)
             warnings.warn(
                 f"Made {path} to sign with. Keep it: games will trust no other.", stacklevel=1
