@@ -7,9 +7,10 @@ import sys
 from pathlib import Path
 
 from benchmarks import output
-from benchmarks.contenders import RESULTS, ROOT
+from benchmarks.contenders import RESULTS
 from benchmarks.monster import rows_of
 from benchmarks.scores import SEEDS, trained
+from benchmarks.workloads import ROOT
 
 NEWCOMERS = {
     "werewolf": ("monster", "env.kwargs.species=werewolf"),

@@ -11,19 +11,19 @@ import numpy as np
 import yaml
 
 from benchmarks import output
-from tiltyard.core.outline import Outline
-from tiltyard.envs.game.declaration import read_declaration
-from tiltyard.envs.game.features import Abstraction
-from tiltyard.envs.game.rules.conditions import holds, parse_condition
-from tiltyard.envs.game.sides import Side
-from tiltyard.teachers.lore.entailment import DEFAULT, EntailmentModel, Judge, NoJudge
-from tiltyard.teachers.lore.glossary import Glossary
-from tiltyard.teachers.lore.prose import markdown_passages
-from tiltyard.teachers.lore.readings import Reading, read_passages
-from tiltyard.teachers.models.questions import TeachersConfig
+from tiltyard.monsters.game.declaration import read_declaration
+from tiltyard.monsters.game.features import Abstraction
+from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.sides import Side
+from tiltyard.monsters.lore.entailment import DEFAULT, EntailmentModel, Judge, NoJudge
+from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.prose import markdown_passages
+from tiltyard.monsters.lore.readings import Reading, read_passages
+from tiltyard.monsters.rules.conditions import holds, parse_condition
+from tiltyard.monsters.teachers.models.questions import TeachersConfig
 
 ROOT = Path(__file__).parents[1]
-GAMES = {"arena": "tiltyard/envs/arena/game.yaml", "mine": "examples/mine/game.yaml"}
+GAMES = {"arena": "tiltyard/monsters/arena/game.yaml", "mine": "examples/mine/game.yaml"}
 MOST_WRONG, LEAST_CAUGHT = 0.02, 0.8
 STATES = 4096  # random ones, on which two conditions must agree to be the same
 

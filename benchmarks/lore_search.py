@@ -10,11 +10,11 @@ from pathlib import Path
 import yaml
 
 from benchmarks import output
-from benchmarks.contenders import ROOT
-from tiltyard.teachers.lore.passages import Passage
-from tiltyard.teachers.lore.reading import read_lore
-from tiltyard.teachers.lore.store import IN_MEMORY, LoreStore, open_store
-from tiltyard.teachers.lore.words import stem_set, stems, words
+from benchmarks.workloads import ROOT
+from tiltyard.monsters.lore.passages import Passage
+from tiltyard.monsters.lore.reading import read_lore
+from tiltyard.monsters.lore.store import IN_MEMORY, LoreStore, open_store
+from tiltyard.monsters.lore.words import stem_set, stems, words
 
 MONSTERS = Path(os.environ.get("MONSTERS") or ROOT / "../shared/data/monsters").resolve()
 QUESTIONS = ROOT / "benchmarks/lore/questions.yaml"

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from statistics import fmean, stdev
 
 from benchmarks import output
-from benchmarks.contenders import ROOT
 from benchmarks.scores import SEEDS, evaluated, last_row, trained
+from benchmarks.workloads import ROOT
 
 MANUAL = ROOT / "docs" / "benchmarks.md"
 TOLERANCE = 0.1

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from benchmarks import output
-from benchmarks.contenders import ROOT
 from benchmarks.scores import SEEDS, evaluated, trained
+from benchmarks.workloads import ROOT
 
 TRACKS = Path(os.environ.get("TRACKS") or ROOT / "../shared/data/tracks").resolve()
 REAL = ("Norisring.csv", "Monza.csv", "Suzuka.csv", "Spielberg_centerline.csv")

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from statistics import median
 
 from benchmarks import output
-from benchmarks.contenders import RESULTS, ROOT, Recipe
-from benchmarks.workloads import Stop
+from benchmarks.contenders import RESULTS, Recipe
+from benchmarks.workloads import ROOT, Stop
 
 RUN = RESULTS / "recovery"
 ROLES = "collector", "evaluator", "learner", "command"

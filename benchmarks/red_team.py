@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks import output
 from benchmarks.scores import run_tiltyard
 from benchmarks.vampire import FOLDER, KEY, vampire
-from tiltyard.envs.game.rules.file import RuleFile
+from tiltyard.monsters.rules.file import RuleFile
 
 HOLY_GROUND = """
   - id: holy-ground

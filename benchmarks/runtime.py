@@ -13,9 +13,9 @@ import numpy as np
 from benchmarks import output
 from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
 from benchmarks.vampire import vampire
-from tiltyard.api.origin import Origin
-from tiltyard.runtime import Runtime
-from tiltyard.runtime.bundle import Bundle
+from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.runtime.bundle import Bundle
+from tiltyard.monsters.runtime.npcs import Runtime
 
 NPCS, TICKS, CALLS = 1000, 20, 1000
 HEADERS = ("", "one, p50 ms", "p99", "1,000, p50 ms", "p99", "cycles each", "MB", "allocated")

@@ -12,16 +12,16 @@ from benchmarks import output
 from benchmarks.contenders import CORES, RESULTS
 from benchmarks.sleepers import IdleLearner, Sleeper
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.api.console import Console
-from tiltyard.api.site import Site
-from tiltyard.core.runs.folder import RunFolder
 from tiltyard.loop.backend import Role
-from tiltyard.loop.bridge import NO_BRIDGE
 from tiltyard.loop.config import RunConfig
-from tiltyard.loop.control_plan import ControlPlan
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.recovery import run_to_the_end
 from tiltyard.loop.stopping import StopSignals
+from tiltyard.runs.folder import RunFolder
+from tiltyard.training.console import Console
+from tiltyard.training.site import Site
+from tiltyard.workloads.control.bridge import NO_BRIDGE
+from tiltyard.workloads.control.plan import ControlPlan
 
 SECONDS = 8
 WARM_UP_UPDATES = 3

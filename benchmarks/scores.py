@@ -9,7 +9,8 @@ import time
 from pathlib import Path
 
 from benchmarks import output
-from benchmarks.contenders import RESULTS, ROOT
+from benchmarks.contenders import RESULTS
+from benchmarks.workloads import ROOT
 
 GOALS = {"cartpole": 475, "cartpole-dqn": 475, "pendulum": -200, "examples/sac.yaml": -200}
 SECONDS = 120

@@ -13,10 +13,10 @@ from safetensors.numpy import load
 
 from benchmarks import output
 from benchmarks.vampire import vampire
-from tiltyard.api.origin import Origin
-from tiltyard.export.calibration import Watched
-from tiltyard.runtime import Runtime
-from tiltyard.runtime.bundle import MONSTER, WEIGHTS, Bundle
+from tiltyard.monsters.bundles.calibration import Watched
+from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle
+from tiltyard.monsters.runtime.npcs import Runtime
 
 TICK, SECONDS = 0.1, 15
 HEADERS = ("bosses", "requests/s", "p50 ms", "p99 ms", "refused")

@@ -13,16 +13,17 @@ from benchmarks import output
 from benchmarks.players import simulated_release
 from benchmarks.scores import run_tiltyard
 from benchmarks.vampire import FOLDER, KEY, vampire
-from tiltyard.api.origin import Origin
-from tiltyard.api.registering import register
-from tiltyard.export.field import Field, played
 from tiltyard.export.onnx_files import SMALL_MODEL, open_session
-from tiltyard.runtime import Player, Runtime
-from tiltyard.runtime.bundle import Bundle
-from tiltyard.runtime.monster import Monster
-from tiltyard.runtime.releasing.evidence import Margins
-from tiltyard.runtime.releasing.registry import Registry
-from tiltyard.runtime.releasing.release import Release
+from tiltyard.monsters.bundles.field import Field, played
+from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.releases.evidence import Margins
+from tiltyard.monsters.releases.registering import register
+from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.release import Release
+from tiltyard.monsters.runtime.bundle import Bundle
+from tiltyard.monsters.runtime.difficulty import Player
+from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.monsters.runtime.npcs import Runtime
 
 FIGHTS = range(2**30, 2**30 + 2000)
 SKILLS = {"low": 0.1, "middle": 0.5, "high": 0.9}

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from benchmarks.contenders import RESULTS
 from benchmarks.scores import run_tiltyard, trained
-from tiltyard.envs.game.rules.signing import make_keys
+from tiltyard.monsters.rules.signing import make_keys
 
 FOLDER = RESULTS / "shipping"
 KEY = FOLDER / "studio.key"

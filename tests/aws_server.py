@@ -28,7 +28,7 @@ from moto.stepfunctions.parser.asl.component.state.exec.state_task.service impor
 from tests import containers
 from tests.s3_server import in_place_of_aws
 from tiltyard.cli import aws as commands
-from tiltyard.cluster.sagemaker import account, retries
+from tiltyard.integrations.aws.sagemaker import account, retries
 
 ACCOUNT = "123456789012"
 

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from tests.browsers import chromium
 from tests.running import COMMAND, ROOT, rows, wait_until
-from tiltyard.envs.game.rules.signing import make_keys
+from tiltyard.monsters.rules.signing import make_keys
 
 gc.set_threshold(10_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)

@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 import tiltyard
 from tests.toy_text import TINY
 from tiltyard.cli.main import app
-from tiltyard.loop import planning
 from tiltyard.loop.config import RunConfig
-from tiltyard.recipes.keys import nest, read_overrides
+from tiltyard.training.keys import nest, read_overrides
+from tiltyard.workloads import planning
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "tiltyard"]

@@ -9,8 +9,8 @@ import urllib.parse
 import urllib.request
 from contextlib import contextmanager
 
-from tiltyard.api.studio import routes_for
-from tiltyard.studio import server
+from tiltyard.monsters.studio import server
+from tiltyard.monsters.studio.commands import routes_for
 
 _REFUSED = re.compile(
     r"status of 40[01]|net::ERR_(CONNECTION|EMPTY)"

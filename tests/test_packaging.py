@@ -49,7 +49,7 @@ def test_an_installed_copy_trains(tmp_path, route):
     subprocess.run(command, cwd=elsewhere, env=variables, check=True)
     assert len(rows(elsewhere / "runs/cartpole")) == 2
     assert (elsewhere / "runs/cartpole/report.html").exists()
-    assert (site / "tiltyard/studio/page/views/runs.js").exists()
-    assert (site / "tiltyard/studio/page/index.html").exists()
-    assert (site / "tiltyard/cluster/sagemaker/prices.csv").exists()
+    assert (site / "tiltyard/monsters/studio/page/views/runs.js").exists()
+    assert (site / "tiltyard/monsters/studio/page/index.html").exists()
+    assert (site / "tiltyard/integrations/aws/sagemaker/prices.csv").exists()
     assert list(site.rglob("*.nbi"))  # it was this copy that ran, and compiled its kernels

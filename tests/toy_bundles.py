@@ -16,10 +16,10 @@ from safetensors.numpy import load, save
 import tiltyard
 from tests.running import ROOT
 from tests.toy_games import DECLARATION, LADDER, need, write_rules
-from tiltyard.api.origin import Origin
-from tiltyard.envs.game.rules.signing import key_name, signing_key
-from tiltyard.runtime import Runtime
-from tiltyard.runtime.bundle import MONSTER, WEIGHTS, Bundle, as_written, seal
+from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.rules.signing import key_name, signing_key
+from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle, as_written, seal
+from tiltyard.monsters.runtime.npcs import Runtime
 
 TEMPERED = DECLARATION.replace(
     "    hold_ms", "    difficulty: {aggressive: [Up], risky: [Jump]}\n    hold_ms"

@@ -15,7 +15,7 @@ import pytest
 
 import tiltyard
 from tests.running import ROOT
-from tiltyard.envs.game.interface import GameCrashed
+from tiltyard.monsters.game.interface import GameCrashed
 
 DECLARATION = """
 format: 1

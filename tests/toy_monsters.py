@@ -7,9 +7,9 @@ import pytest
 
 import tiltyard
 from tests.toy_games import DECLARATION, LADDER
-from tiltyard.envs.game.rules.file import RulesConfig
-from tiltyard.envs.game.steps.world import World
 from tiltyard.envs.source import EnvConfig
+from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.rules.file import RulesConfig
 
 JUMPER = "# Climber\n\n## Habits\n\nIt jumps.\n"
 PLODDER = "# Climber\n\n## Habits\n\nIt never jumps.\n"

@@ -10,25 +10,16 @@ from tiltyard.envs import ids as _ids
 if TYPE_CHECKING:
     from tiltyard.actors.evaluator import Evaluation as Evaluation
     from tiltyard.actors.text_evaluator import TextEvaluation as TextEvaluation
-    from tiltyard.api.exporting import export_model as export_model
-    from tiltyard.api.families import Families as Families
-    from tiltyard.api.stored import Agent as Agent
-    from tiltyard.api.stored import evaluate as evaluate
-    from tiltyard.api.stored import load as load
-    from tiltyard.api.stored_text import TextAgent as TextAgent
-    from tiltyard.api.training import Result as Result
-    from tiltyard.api.training import train as train
     from tiltyard.core.errors import BadInput as BadInput
     from tiltyard.core.errors import RunFailed as RunFailed
     from tiltyard.core.payloads import Segment as Segment
     from tiltyard.core.payloads import Transitions as Transitions
-    from tiltyard.core.runs.approving import NotApproved as NotApproved
-    from tiltyard.core.runs.approving import approve as approve
     from tiltyard.core.schedules import NonNegative as NonNegative
     from tiltyard.core.schedules import Probability as Probability
     from tiltyard.core.spaces import Spaces as Spaces
-    from tiltyard.envs.game.interface import Game as Game
-    from tiltyard.envs.game.interface import GameState as GameState
+    from tiltyard.monsters.game.interface import Game as Game
+    from tiltyard.monsters.game.interface import GameState as GameState
+    from tiltyard.monsters.pipeline.families import Families as Families
     from tiltyard.policies.base import CollectMode as CollectMode
     from tiltyard.policies.base import CommandMode as CommandMode
     from tiltyard.policies.base import EvalMode as EvalMode
@@ -38,38 +29,59 @@ if TYPE_CHECKING:
     from tiltyard.policies.base import Replay as Replay
     from tiltyard.policies.base import ReplayConfig as ReplayConfig
     from tiltyard.policies.registry import register_policy as register_policy
+    from tiltyard.runs.approving import NotApproved as NotApproved
+    from tiltyard.runs.approving import approve as approve
+    from tiltyard.training.exporting import export_model as export_model
+    from tiltyard.training.stored import Agent as Agent
+    from tiltyard.training.stored import evaluate as evaluate
+    from tiltyard.training.stored import load as load
+    from tiltyard.training.train import Result as Result
+    from tiltyard.training.train import train as train
+    from tiltyard.workloads.text.workload import TextAgent as TextAgent
 
 # Each is imported on first use, so that `import tiltyard` brings in neither torch nor Ray.
 _HOMES = {
-    "actors.evaluator": "Evaluation",
-    "actors.text_evaluator": "TextEvaluation",
-    "api.exporting": "export_model",
-    "api.families": "Families",
-    "api.stored_text": "TextAgent",
-    "api.stored": "Agent evaluate load",
-    "api.training": "Result train",
-    "core.errors": "BadInput RunFailed",
-    "core.payloads": "Segment Transitions",
-    "core.runs.approving": "NotApproved approve",
-    "core.schedules": "NonNegative Probability",
-    "core.spaces": "Spaces",
-    "envs.game.interface": "Game GameState",
-    "policies.base": (
-        "CollectMode CommandMode EvalMode LearnMode Policy PolicyConfig Replay ReplayConfig"
-    ),
-    "policies.registry": "register_policy",
+    "Agent": "tiltyard.training.stored",
+    "BadInput": "tiltyard.core.errors",
+    "CollectMode": "tiltyard.policies.base",
+    "CommandMode": "tiltyard.policies.base",
+    "EvalMode": "tiltyard.policies.base",
+    "Evaluation": "tiltyard.actors.evaluator",
+    "Families": "tiltyard.monsters.pipeline.families",
+    "Game": "tiltyard.monsters.game.interface",
+    "GameState": "tiltyard.monsters.game.interface",
+    "LearnMode": "tiltyard.policies.base",
+    "NonNegative": "tiltyard.core.schedules",
+    "NotApproved": "tiltyard.runs.approving",
+    "Policy": "tiltyard.policies.base",
+    "PolicyConfig": "tiltyard.policies.base",
+    "Probability": "tiltyard.core.schedules",
+    "Replay": "tiltyard.policies.base",
+    "ReplayConfig": "tiltyard.policies.base",
+    "Result": "tiltyard.training.train",
+    "RunFailed": "tiltyard.core.errors",
+    "Segment": "tiltyard.core.payloads",
+    "Spaces": "tiltyard.core.spaces",
+    "TextAgent": "tiltyard.workloads.text.workload",
+    "TextEvaluation": "tiltyard.actors.text_evaluator",
+    "Transitions": "tiltyard.core.payloads",
+    "approve": "tiltyard.runs.approving",
+    "evaluate": "tiltyard.training.stored",
+    "export_model": "tiltyard.training.exporting",
+    "load": "tiltyard.training.stored",
+    "register_policy": "tiltyard.policies.registry",
+    "train": "tiltyard.training.train",
 }
-_MODULES = {name: module for module, names in _HOMES.items() for name in names.split()}
-__all__ = sorted(_MODULES)
+__all__ = sorted(_HOMES)
 
 _threads.prefer_sleeping()
 _ids.register()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
+    if name not in _HOMES:
         raise AttributeError(f"module 'tiltyard' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tiltyard.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:

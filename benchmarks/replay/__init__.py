@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.runtime import Player, Runtime
-from tiltyard.runtime.telemetry import OUTCOMES
+from tiltyard.monsters.runtime.difficulty import Player
+from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.telemetry import OUTCOMES
 
 HERE = Path(__file__).parent
 ADAPTERS = HERE.parents[1] / "adapters"

@@ -18,11 +18,11 @@ from tests.toy_bundles import (
 )
 from tests.toy_games import JUMP, SIT
 from tiltyard import BadInput
-from tiltyard.api.registering import register
-from tiltyard.envs.game.rules.signing import make_keys
-from tiltyard.runtime.releasing.evidence import Margins
-from tiltyard.runtime.releasing.registry import Registry
-from tiltyard.runtime.releasing.release import Release
+from tiltyard.monsters.releases.evidence import Margins
+from tiltyard.monsters.releases.registering import register
+from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.release import Release
+from tiltyard.monsters.rules.signing import make_keys
 
 AT_THE_FOOT = np.array([[0, 0, 0.5]]), np.zeros((0, 2)), np.zeros(1, int)
 ALL_LEGAL = np.ones((1, 6), bool)

@@ -22,13 +22,13 @@ from tests.toy_bundles import (
     same_fight,
 )
 from tests.toy_games import build_mine, need
-from tiltyard.api.registering import register
-from tiltyard.runtime import Player
-from tiltyard.runtime.arms import arm_of
-from tiltyard.runtime.releasing.evidence import Margins
-from tiltyard.runtime.releasing.fights import read_fights
-from tiltyard.runtime.releasing.registry import Registry
-from tiltyard.runtime.releasing.release import Release
+from tiltyard.monsters.releases.evidence import Margins
+from tiltyard.monsters.releases.fights import read_fights
+from tiltyard.monsters.releases.registering import register
+from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.release import Release
+from tiltyard.monsters.runtime.arms import arm_of
+from tiltyard.monsters.runtime.difficulty import Player
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 GCC = "g++", "-std=c++17", "-Wall", "-Wextra", "-Werror", f"-I{ADAPTERS / 'cpp'}"

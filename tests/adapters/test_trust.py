@@ -8,9 +8,10 @@ import pytest
 from benchmarks.replay import Call, Recorder, replay
 from tests.toy_bundles import altered, checked_out, ladder_bundle, own_key, released_registry
 from tiltyard import BadInput
-from tiltyard.envs.game.rules.signing import signing_key
-from tiltyard.runtime import Player, Runtime
-from tiltyard.runtime.bundle import GIT_ATTRIBUTES, Bundle, seal
+from tiltyard.monsters.rules.signing import signing_key
+from tiltyard.monsters.runtime.bundle import GIT_ATTRIBUTES, Bundle, seal
+from tiltyard.monsters.runtime.difficulty import Player
+from tiltyard.monsters.runtime.npcs import Runtime
 
 NO_IDS = ("", "  ", "n/a", "N/A", "0" * 32, "00000000-0000-0000-0000-000000000000")
 

@@ -24,9 +24,9 @@ from tests.running import (
     wait_until,
 )
 from tiltyard import BadInput
-from tiltyard.api.steering import change_settings
 from tiltyard.cluster.private_ray import connected
 from tiltyard.loop.recorder import Recorder
+from tiltyard.training.steering import change_settings
 
 
 class Nodes:

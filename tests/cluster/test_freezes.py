@@ -93,8 +93,8 @@ def test_closing_wakes_a_frozen_role_and_waits_for_no_import(backend, tmp_path, 
 
 
 def test_a_sweep_ends_a_frozen_process_of_its_job(backend, monkeypatch):
-    from tiltyard.cluster import sweep_watch
     from tiltyard.cluster.ray_health import RayHealth
+    from tiltyard.integrations.tune import sweep_watch
 
     monkeypatch.setattr(sweep_watch, "LOOK_SECONDS", 0)
     (_, process), watch = started(backend), sweep_watch.SweepWatch(RayHealth(print))

@@ -8,7 +8,7 @@ from tests.toy_text import TINY
 from tiltyard import BadInput
 from tiltyard.cluster import room
 from tiltyard.cluster.private_ray import connected
-from tiltyard.policies.text.gpu import GPU
+from tiltyard.policies.lm.gpu import GPU
 
 RIGS = {"collect.actors": 3, "collect.cpus": 2, "collect.resources": {"rig": 0.5}}
 LAUNCHER = """

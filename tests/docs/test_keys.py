@@ -13,13 +13,13 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.yaml_text import parse_yaml
-from tiltyard.envs.game.env import Played
-from tiltyard.envs.game.match import Terms
 from tiltyard.loop.config import ControlRun, TextRun
+from tiltyard.monsters.game.env import Played
+from tiltyard.monsters.game.match import Terms
+from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
+from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import _SHIPPED, find_policy
-from tiltyard.policies.text.config import TextConfig
-from tiltyard.recipes.keys import _SHORT
-from tiltyard.teachers.stages.config import CurateRun, GenerateRun
+from tiltyard.training.keys import _SHORT
 
 # A section that no run holds is written under its name, as `RedTeamConfig` is under `redteam.`.
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}

@@ -4,8 +4,8 @@ import pytest
 
 from tests.docs.manual import ROOT, differences, rows_under
 from tiltyard.learner.health import CONTROL_SIGNS, MOST_GAP, TEXT_SIGNS
+from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import _SHIPPED, find_policy
-from tiltyard.policies.text.config import TextConfig
 
 SAMPLED = {"policies/text/sampled.py": "cut_off unscored dropped_groups"}
 # Only some runs or only collectors report these, so no learn mode declares them. By their file.

@@ -9,7 +9,7 @@ from gymnasium import wrappers
 import tiltyard
 from tests.running import Roles, make_plan, told, toy, train
 from tests.toy_envs import Counting
-from tiltyard.core.runs.folder import RunFolder
+from tiltyard.runs.folder import RunFolder
 
 BOTH = ["NormalizeObservation", "NormalizeReward"]
 OFF = {"policy.normalise_observations": False, "policy.normalise_rewards": False}
@@ -152,7 +152,7 @@ def test_weights_that_learned_behind_a_working_wrapper_keep_it(run):
 
 
 def test_weights_that_never_had_the_wrapper_do_not_meet_its_values(run, tmp_path):
-    keys = {"policy.model": "tests.api.test_trained_on:Balancer", "policy.lr": 0}
+    keys = {"policy.model": "tests.training.test_trained_on:Balancer", "policy.lr": 0}
     train(run, keys | {"stop.updates": 1})
     as_first_released(run, [])
     assert tiltyard.evaluate(run, {"env.wrappers": BOTH}).mean_return == 500

@@ -7,9 +7,9 @@ import pytest
 import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, toy, train
 from tests.toy_envs import Counting
-from tiltyard.core.runs.folder import RunFolder
 from tiltyard.envs.finding import find_source
 from tiltyard.envs.source import EnvConfig
+from tiltyard.runs.folder import RunFolder
 
 COUNTING = toy("Counting") | {"env.count": 1, "collect.steps": 3}
 

@@ -13,11 +13,11 @@ from ray.runtime_env import RuntimeEnv
 from ray.serve.schema import ServeDeploySchema
 
 from tests.running import ROOT
-from tiltyard.api.serving import ServeConfig, application
-from tiltyard.cluster.serving import NAME
+from tiltyard.integrations.serve.application import ServeConfig, application
+from tiltyard.integrations.serve.deployment import NAME
 from tiltyard.loop.config import RunConfig
-from tiltyard.recipes.keys import nest, read_overrides
-from tiltyard.recipes.reading import find_recipe, read_recipe
+from tiltyard.training.keys import nest, read_overrides
+from tiltyard.training.recipe import find_recipe, read_recipe
 
 FILES = ROOT / "examples/cluster"
 

@@ -6,10 +6,10 @@ import torch
 import tiltyard
 from tests.running import cli, cli_here, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
-from tiltyard.api.families import FamilyStore
-from tiltyard.api.stored_text import problem_of
 from tiltyard.core.groups import Passage
-from tiltyard.core.runs.folder import RunFolder
+from tiltyard.monsters.pipeline.families import FamilyStore
+from tiltyard.runs.folder import RunFolder
+from tiltyard.workloads.text.workload import problem_of
 
 SYSTEM = 'Say "{{ 1 }}" %} \\n and\nstop.'
 

@@ -5,9 +5,9 @@ import torch
 from tests.running import Roles, rows, train
 from tests.toy_worlds import world
 from tiltyard import RunFailed, load
-from tiltyard.core.runs.checkpoints import Checkpoint, CheckpointStore
 from tiltyard.learner.learner import Learner
 from tiltyard.policies.graphs import Graphed
+from tiltyard.runs.checkpoints import Checkpoint, CheckpointStore
 
 DQN = {
     "policy.name": "dqn",

@@ -5,7 +5,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from tiltyard.core.text import Example, Problem, Step
+from tiltyard.tasks.interface import Example, Problem, Step
 
 _NAMES = [one.name for one in fields(Example) if one.name != "steps"]
 

@@ -11,13 +11,13 @@ from tiltyard.actors.collector import CollectConfig
 from tiltyard.core import seeds
 from tiltyard.core.groups import Group
 from tiltyard.core.payloads import Broadcast, Envelope, Settings
-from tiltyard.core.text import Problem
-from tiltyard.envs.tasks.fighting import GameTask
-from tiltyard.envs.tasks.task import TextTask
+from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.policies.blueprint import write_weights
-from tiltyard.policies.text.blueprint import TextBlueprint
-from tiltyard.policies.text.chat import Chat
-from tiltyard.policies.text.writer import Writer
+from tiltyard.policies.lm.blueprint import TextBlueprint
+from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.writer import Writer
+from tiltyard.tasks.interface import Problem
+from tiltyard.tasks.task import TextTask
 
 
 class TextCollectConfig(CollectConfig):

@@ -14,14 +14,14 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.core.tallies import Tally
-from tiltyard.core.text import Example
-from tiltyard.envs.tasks.task import TextTask
 from tiltyard.policies.blueprint import write_weights
-from tiltyard.policies.text.base import TextPolicy, Verdict
-from tiltyard.policies.text.blueprint import TextBlueprint
-from tiltyard.policies.text.chat import Chat
-from tiltyard.policies.text.solving import solve, solving_measures
-from tiltyard.policies.text.writer import Writer
+from tiltyard.policies.lm.base import TextPolicy, Verdict
+from tiltyard.policies.lm.blueprint import TextBlueprint
+from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.solving import solve, solving_measures
+from tiltyard.policies.lm.writer import Writer
+from tiltyard.tasks.interface import Example
+from tiltyard.tasks.task import TextTask
 
 
 class TextEvalConfig(Section):

@@ -22,7 +22,7 @@ from tiltyard.cli.conventions import (
 from tiltyard.core.errors import BadInput, counted, unknown
 
 if TYPE_CHECKING:
-    from tiltyard.cluster.sagemaker.plan_files import PlanFiles
+    from tiltyard.integrations.aws.sagemaker.plan_files import PlanFiles
 
 FOLLOW_SECONDS = 15
 
@@ -48,7 +48,7 @@ def plan(
 ) -> None:
     """Write the state machine and its IAM policies, and estimate the cost."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api.aws.planning import make_plan
+        from tiltyard.integrations.aws.planning import make_plan
 
         given: dict[str, Any] = {"earlier_run": earlier_run, "prices": prices, "budget": budget}
         found = make_plan(recipe, overrides, out, **given)
@@ -71,7 +71,7 @@ def run(
     """Make what a plan needs in your account, and start it."""
     with exit_codes():
         files = _opened(folder)
-        from tiltyard.cluster.sagemaker.account import Account, calling_aws
+        from tiltyard.integrations.aws.sagemaker.account import Account, calling_aws
 
         if files.summary["estimate"]["runs_a_month"] == 0 and not force:
             raise BadInput(f"{_against_budget(files.summary['estimate'])} --force starts it.")
@@ -95,7 +95,7 @@ def status(
     """Say how far an execution has come. Exits with 1 if it has failed."""
     with exit_codes():
         files = _opened(folder)
-        from tiltyard.cluster.sagemaker.account import Account, calling_aws
+        from tiltyard.integrations.aws.sagemaker.account import Account, calling_aws
 
         with calling_aws():
             account, shown = Account(files, print), list[str]()
@@ -121,23 +121,23 @@ def job(
 ) -> None:
     """The image's entry point."""
     with exit_codes():
-        from tiltyard.cluster.sagemaker.container import Processing, Training
+        from tiltyard.integrations.aws.sagemaker.container import Processing, Training
 
         if kind == "evaluate":
-            from tiltyard.api.aws.evaluation_job import run_evaluation_job
+            from tiltyard.integrations.aws.evaluation_job import run_evaluation_job
 
             return run_evaluation_job(Processing(Path(root).resolve()), overrides or [])
         if kind != "train":
             raise unknown("kind of job", kind, ["train", "evaluate"])
         if overrides:
             raise BadInput("A training job takes its keys as hyperparameters.")
-        from tiltyard.api.aws.training_job import run_training_job
+        from tiltyard.integrations.aws.training_job import run_training_job
 
         return run_training_job(Training(Path(root).resolve()))
 
 
 def _opened(folder: str) -> "PlanFiles":
-    from tiltyard.cluster.sagemaker.plan_files import PlanFiles
+    from tiltyard.integrations.aws.sagemaker.plan_files import PlanFiles
 
     return PlanFiles.at(folder)
 
@@ -178,7 +178,7 @@ def _against_budget(estimate: Found) -> str:
 
 
 def _status_lines(found: Found) -> Iterator[str]:
-    from tiltyard.api.console import duration
+    from tiltyard.training.console import duration
 
     for step in found["steps"]:
         took = f" after {duration(step['seconds'])}" if step["seconds"] else ""

@@ -28,7 +28,7 @@ def check_data(
 ) -> None:
     """Show how a file is understood, and score its own solutions."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext(), reporting_to(_progress()):
-        from tiltyard.api import data_check
+        from tiltyard.workloads.text import data_check
 
         found = data_check.check_data(file, overrides)
     print(json.dumps(found, default=str) if as_json else "\n".join(_data_lines(found)))

@@ -39,9 +39,9 @@ def check_rules(
 ) -> None:
     """Find unknown names, rules that never fire, and rules that leave no action."""
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.api import rule_files
+        from tiltyard.monsters.rules import commands
 
-        found = rule_files.check_rules(file, overrides, key)
+        found = commands.check_rules(file, overrides, key)
     show(found, as_json, _rule_lines(found, file))
     raise typer.Exit(1 if found["problems"] else 0)
 
@@ -54,7 +54,7 @@ def keygen(
 ) -> None:
     """Make an Ed25519 key pair."""
     with exit_codes():
-        from tiltyard.envs.game.rules.signing import make_keys, trusted_bytes
+        from tiltyard.monsters.rules.signing import make_keys, trusted_bytes
 
         private, public = make_keys(Path(name).expanduser())
     print(f"Wrote {private}, which signs and should stay secret, and {public}, which verifies.")
@@ -73,9 +73,9 @@ def sign(
 ) -> None:
     """Check the rules, and add a signature as the last line."""
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.api import rule_files
+        from tiltyard.monsters.rules import commands
 
-        signed = rule_files.sign_rules(file, key, out, overrides, force)
+        signed = commands.sign_rules(file, key, out, overrides, force)
     print(printable(f"{out or file} is {signed.identity()}."))
 
 
@@ -89,7 +89,7 @@ def verify(
 ) -> None:
     """Refuse a file that is unsigned, changed, or signed with another key."""
     with exit_codes():
-        from tiltyard.envs.game.rules import file as rule_file
+        from tiltyard.monsters.rules import file as rule_file
 
         verified = rule_file.RuleFile.read(file, key)
     print(printable(f"{file} is {verified.identity()}, and unchanged."))
@@ -103,7 +103,7 @@ def import_species(
 ) -> None:
     """Convert Open5e creatures, and list what could not be expressed."""
     with exit_codes():
-        from tiltyard.api import species_import
+        from tiltyard.monsters.arena import species_import
 
         found = species_import.import_species(folder, out)
     show(found, as_json, _import_lines(found))
@@ -126,9 +126,9 @@ def check_game(
         kind = "game" if re.fullmatch(r"[\w.]+:\w+", first) else "command"
         arguments = [f"env.kwargs.{kind}={json.dumps(first, ensure_ascii=False)}", *rest]
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.api import game_check
+        from tiltyard.monsters.game import checking
 
-        found = game_check.check_game(arguments)
+        found = checking.check_game(arguments)
     show(found, as_json, _game_lines(found))
     raise typer.Exit(0 if found["ok"] else 1)
 

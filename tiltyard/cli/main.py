@@ -23,7 +23,7 @@ from tiltyard.cli import (
 )
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
-from tiltyard.core.runs.jobs import is_in_a_job
+from tiltyard.runs.jobs import is_in_a_job
 
 app = typer.Typer(
     help="Train agents on a Ray actor-learner loop.",

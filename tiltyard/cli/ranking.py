@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tiltyard.report.comparison import shown
+from tiltyard.runs.report.comparison import shown
 
 _WIDEST_VALUE = 40
 

@@ -10,7 +10,7 @@ from tiltyard.cli.conventions import AsJson, NewFolder, exit_codes, show
 from tiltyard.cli.shipping import score_lines
 
 if TYPE_CHECKING:
-    from tiltyard.runtime.releasing.registry import Registry
+    from tiltyard.monsters.releases.registry import Registry
 
 registry = typer.Typer(help="Keep versions of bundles and adapters.", no_args_is_help=True)
 
@@ -26,7 +26,7 @@ Force = Annotated[bool, typer.Option("--force", help="Register it though it miss
 
 
 def open_registry(place: str) -> "Registry":
-    from tiltyard.runtime.releasing.registry import Registry
+    from tiltyard.monsters.releases.registry import Registry
 
     return Registry(place)
 
@@ -44,7 +44,7 @@ def add(
 ) -> None:
     """Add a bundle, or a language model's adapter."""
     with exit_codes():
-        from tiltyard.api.registering import register
+        from tiltyard.monsters.releases.registering import register
 
         entry = register(open_registry(place), source, name, parent, force)
     show(entry, as_json, [f"{entry['version']} is in {place}."])
@@ -84,7 +84,7 @@ def get(
 ) -> None:
     """Fetch a version's files, each checked against its hash."""
     with exit_codes():
-        from tiltyard.core.runs.outputs import filling, vacant
+        from tiltyard.runs.outputs import filling, vacant
 
         opened = open_registry(place)
         entry = opened.find(version)

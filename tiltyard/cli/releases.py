@@ -13,7 +13,7 @@ from tiltyard.cli.shipping import Key, score_lines
 from tiltyard.core.errors import counted
 
 if TYPE_CHECKING:
-    from tiltyard.runtime.releasing.release import Release
+    from tiltyard.monsters.releases.release import Release
 
 release = typer.Typer(help="Bring a version to players, step by step.", no_args_is_help=True)
 
@@ -24,7 +24,7 @@ _TELEMETRY = typer.Option(metavar="DIR", help="The runtime's .jsonl files, or th
 
 
 def _release(place: str, name: str) -> "Release":
-    from tiltyard.runtime.releasing.release import Release
+    from tiltyard.monsters.releases.release import Release
 
     return Release(open_registry(place), name)
 
@@ -43,8 +43,8 @@ def start(
 ) -> None:
     """Give a version to 10% of players, or a name's first to all."""
     with exit_codes():
-        from tiltyard.recipes.keys import read_overrides
-        from tiltyard.runtime.releasing.evidence import Margins
+        from tiltyard.monsters.releases.evidence import Margins
+        from tiltyard.training.keys import read_overrides
 
         find, own = open_registry(place).find, _release(place, version)
         allowed = Margins.read(read_overrides(margins), "")
@@ -64,8 +64,8 @@ def step(
 ) -> None:
     """Weigh the evidence, and wait, go on or roll back. A rollback exits with 3."""
     with exit_codes():
-        from tiltyard.runtime.releasing.fights import read_fights
-        from tiltyard.runtime.releasing.release import ROLLED_BACK, TESTING
+        from tiltyard.monsters.releases.fights import read_fights
+        from tiltyard.monsters.releases.release import ROLLED_BACK, TESTING
 
         own = _release(place, name)
         was_testing = own.state()["state"] == TESTING
@@ -87,7 +87,7 @@ def status(
 ) -> None:
     """Show who has what, and with --telemetry the evidence. It changes nothing."""
     with exit_codes():
-        from tiltyard.runtime.releasing.fights import read_fights
+        from tiltyard.monsters.releases.fights import read_fights
 
         own = _release(place, name)
         state = own.state()
@@ -120,7 +120,7 @@ def retrain(
 ) -> None:
     """Train a version on the fights that drifted, and register its child."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api import retraining
+        from tiltyard.monsters.releases import retraining
 
         found = retraining.retrain(
             open_registry(place),
@@ -142,7 +142,7 @@ def retrain(
 
 
 def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
-    from tiltyard.runtime.releasing import wording
+    from tiltyard.monsters.releases import wording
 
     new, old = (f"{state['name']}@{state[arm]}" for arm in ("candidate", "stable"))
     standing = {
@@ -163,7 +163,7 @@ def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    from tiltyard.runtime.releasing import wording
+    from tiltyard.monsters.releases import wording
 
     if not any(one["fights"] for one in found["arms"].values()):
         yield f"The telemetry has no fight of this step, whose `release` is {found['label']}."

@@ -34,9 +34,9 @@ def train(
 ) -> None:
     """Train from a recipe."""
     with exit_codes():
-        from tiltyard.api import training
+        from tiltyard.training import train
 
-        training.train(*apart(recipe, overrides), out=out, local=local, resume=resume)
+        train.train(*apart(recipe, overrides), out=out, local=local, resume=resume)
 
 
 def apart(recipe: str | None, overrides: list[str] | None) -> tuple[str | None, list[str]]:
@@ -65,8 +65,8 @@ def evaluate(
     """Score a run's policy."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.actors.text_evaluator import TextEvaluation
-        from tiltyard.api import stored
-        from tiltyard.core.runs.jobs import is_in_a_job, lasting
+        from tiltyard.runs.jobs import is_in_a_job, lasting
+        from tiltyard.training import stored
 
         if video and is_in_a_job(video):
             lasting(video).parent.mkdir(parents=True, exist_ok=True)
@@ -82,9 +82,9 @@ def evaluate(
 def set_settings(run: Run, overrides: Overrides = None) -> None:
     """Change a setting of a live run."""
     with exit_codes():
-        from tiltyard.api.steering import change_settings
-        from tiltyard.core.runs.folder import RunFolder
-        from tiltyard.core.runs.requests import describe
+        from tiltyard.runs.folder import RunFolder
+        from tiltyard.runs.requests import describe
+        from tiltyard.training.steering import change_settings
 
         changes = change_settings(run, overrides)
         live = RunFolder(run).is_live()
@@ -108,7 +108,7 @@ def approve(
 ) -> None:
     """Let the programs that somebody else's run names start."""
     with exit_codes():
-        from tiltyard.core.runs import approvals, approving
+        from tiltyard.runs import approvals, approving
 
         if sum([code is not None, only_show, revoke]) > 1:
             raise BadInput("Give only one of --code, --show and --revoke.")

@@ -55,8 +55,8 @@ def export(
 ) -> None:
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     with exit_codes():
-        from tiltyard.api.exporting import export_model
-        from tiltyard.core.runs.outputs import entries
+        from tiltyard.runs.outputs import entries
+        from tiltyard.training.exporting import export_model
 
         how: dict[str, Any] = {"format": form, "merge": merge, "checkpoint": checkpoint, "key": key}
         path = export_model(run, out, overrides, **how)
@@ -73,9 +73,9 @@ def check_bundle(
 ) -> None:
     """Check its signature and hashes, and show what it is."""
     with exit_codes():
-        from tiltyard.core.runs.outputs import local_folder
-        from tiltyard.envs.game.rules.signing import trusted_bytes
-        from tiltyard.runtime.bundle import Bundle
+        from tiltyard.monsters.rules.signing import trusted_bytes
+        from tiltyard.monsters.runtime.bundle import Bundle
+        from tiltyard.runs.outputs import local_folder
 
         key = None if trusted_key is None else trusted_bytes(trusted_key)
         found = Bundle.read(local_folder(path), key).summary()
@@ -100,9 +100,9 @@ def update_bundle(
 ) -> None:
     """Make, sign and evaluate a version with other rules, with no training."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api import bundles
+        from tiltyard.monsters.bundles import exporting
 
-        found = bundles.update_bundle(path, rules, out, key, overrides, force, trusted_key)
+        found = exporting.update_bundle(path, rules, out, key, overrides, force, trusted_key)
     show(found, as_json, [f"Wrote a bundle to {found['path']}.", *_bundle_lines(found)])
 
 
@@ -121,12 +121,12 @@ def serve(
 ) -> None:
     """Answer over HTTP, with Ray Serve, until it is interrupted."""
     with exit_codes():
-        from tiltyard.api import serving
+        from tiltyard.integrations.serve import application
 
         given = {"source": source, "batch": batch, "most_bytes": most_bytes}
         given |= {"trusted_key": trusted_key, "any_signer": any_signer}
-        config = serving.ServeConfig.read(given, "")
-        serving.serve(config, host, port, lambda line: print(line, flush=True))
+        config = application.ServeConfig.read(given, "")
+        application.serve(config, host, port, lambda line: print(line, flush=True))
 
 
 def _bundle_lines(found: Mapping[str, Any]) -> Iterator[str]:

@@ -25,7 +25,7 @@ def studio(
 ) -> None:
     """Serve the designers' page on this machine, until it is interrupted."""
     with exit_codes():
-        from tiltyard.api.studio import serve_studio
+        from tiltyard.monsters.studio.commands import serve_studio
 
         serve_studio(folder, port, key, partial(print, flush=True))
 
@@ -37,9 +37,9 @@ def explain(
 ) -> None:
     """Say what a monster does in one state, and why."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api import studio
+        from tiltyard.monsters.studio import commands
 
-        found = studio.explain(source, state)
+        found = commands.explain(source, state)
     show(found, as_json, _explanation(found))
 
 
@@ -58,7 +58,7 @@ def redteam(
 ) -> None:
     """Play against a monster, and list its exploits."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api.red_teaming import red_team
+        from tiltyard.monsters.redteam.red_teaming import red_team
 
         found = red_team(source, overrides, threshold, out, partial(print, file=sys.stderr))
     show(found, as_json, _exploits(found))
@@ -81,7 +81,7 @@ def harden(
 ) -> None:
     """Train a monster on against exploits, and compare it with what it was."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api import hardening
+        from tiltyard.monsters.redteam import hardening
 
         found = hardening.harden(source, exploits, overrides, out=out, local=local)
     rates = {f"players win by {one['id']}": one for one in found["exploits"]}

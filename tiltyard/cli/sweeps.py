@@ -44,7 +44,7 @@ def sweep(
 ) -> None:
     """Try many values on Ray Tune, and rank them."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.api.sweeps import definition, sweeping
+        from tiltyard.integrations.tune.sweeps import definition, sweeping
 
         options = definition.Options(samples, scheduler, metric, mode, interval)
         ended = sweeping.sweep(*apart(recipe, arguments), options, out=out, resume=resume)

@@ -1,12 +1,16 @@
-"""The Ray back end: the only folder that imports Ray. It has two public names."""
+"""The Ray back end. `trainable` and `application` are its two public names."""
 
 import importlib
 from typing import Any
 
+# Both belong to integrations, which lie above this folder. Users look for them here, with Ray.
+_HOMES = {
+    "trainable": "tiltyard.integrations.tune.trials.template",
+    "application": "tiltyard.integrations.serve.application",
+}
+
 
 def __getattr__(name: str) -> Any:
-    """Both open whole runs, so they are made in `api/`. Users look for them here, with Ray."""
-    homes = {"trainable": "trials.template", "application": "serving"}
-    if name not in homes:
+    if name not in _HOMES:
         raise AttributeError(f"module 'tiltyard.cluster' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"tiltyard.api.{homes[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)

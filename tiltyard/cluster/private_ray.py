@@ -20,10 +20,10 @@ from unittest import mock
 import psutil
 
 from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
-from tiltyard.cluster.rllib.registry import keeping_registrations
 from tiltyard.core.job_variables import is_set_by_job
-from tiltyard.core.runs.disk import kept_from_forks
+from tiltyard.integrations.rllib.registry import keeping_registrations
 from tiltyard.loop.stopping import signals_deferred
+from tiltyard.runs.disk import kept_from_forks
 
 # It is added to the raylet's. With Ray's own 15, a role gives way to every other program.
 _NICENESS = "RAY_worker_niceness"

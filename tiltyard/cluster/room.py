@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.loop.backend import Role, describe_resources
-from tiltyard.policies.text.gpu import GPU, release_memory
+from tiltyard.policies.lm.gpu import GPU, release_memory
 
 Resources = Mapping[str, float]
 

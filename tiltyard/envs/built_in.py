@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.outline import Outline
 from tiltyard.core.routes import Route
+from tiltyard.monsters.game.outline import Outline
 
 
 class BuiltIn:

@@ -21,7 +21,7 @@ def _register_with(gymnasium: ModuleType) -> None:
         max_episode_steps=10_000,
     )
     for name in ("Arena", "Game"):
-        classes = f"tiltyard.envs.{name.lower()}.env:{name}"
+        classes = f"tiltyard.monsters.{name.lower()}.env:{name}"
         gymnasium.register(
             f"tiltyard/{name}-v0",
             entry_point=f"{classes}Env",

@@ -17,7 +17,6 @@ from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, losing_environment
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.finding import Registry, find_source
-from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.kinds import is_pettingzoo
 from tiltyard.envs.layers import flattened_fields
@@ -28,6 +27,7 @@ from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource
 from tiltyard.envs.vector import VectorBatch
+from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 
 OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
 _OLD_GYM = (

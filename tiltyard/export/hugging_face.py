@@ -14,10 +14,10 @@ from torch import nn
 from tiltyard.core.errors import BadInput
 from tiltyard.core.extras import require
 from tiltyard.core.payloads import Weights
-from tiltyard.policies.text.chat import Chat
-from tiltyard.policies.text.layers import linear_layers
-from tiltyard.policies.text.outline import Outline
-from tiltyard.policies.text.source import Model
+from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.layers import linear_layers
+from tiltyard.policies.lm.outline import Outline
+from tiltyard.policies.lm.source import Model
 
 _OURS = "model."  # before the model's own name for a weight; a value head has another
 

@@ -18,8 +18,8 @@ from tiltyard.learner.meeting import Meeting, Place
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.policies.base import LearnMode, ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, read_weights, write_weights
+from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.team import ALONE, Team
-from tiltyard.policies.text.blueprint import TextBlueprint
 
 
 class LearnerConfig(Section):

@@ -14,16 +14,16 @@ from tiltyard.actors.text_evaluator import TextEvalConfig
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path, is_unimportable, refuse_namesakes
-from tiltyard.core.runs.checkpoints import CheckpointConfig
 from tiltyard.core.targets import Target
-from tiltyard.envs.game.rules.file import RuleFile, RulesConfig
 from tiltyard.envs.source import EnvConfig
-from tiltyard.envs.tasks.config import TaskConfig
 from tiltyard.learner.learner import LearnerConfig
 from tiltyard.loop.stopping import StopConfig
+from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 from tiltyard.policies.base import PolicyConfig
+from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import policy_config_type, read_policy_config
-from tiltyard.policies.text.config import TextConfig
+from tiltyard.runs.checkpoints import CheckpointConfig
+from tiltyard.tasks.config import TaskConfig
 
 GAMES = ("tiltyard/Arena", "tiltyard/Game")
 

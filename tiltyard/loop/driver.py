@@ -14,7 +14,6 @@ from contextlib import suppress
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core.errors import Cancelled, Lost, RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics
-from tiltyard.core.runs.requests import Requests, describe
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.buffer import RolloutBuffer
@@ -26,6 +25,7 @@ from tiltyard.loop.rows import make_row, named
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.stopwatch import Stopwatch
 from tiltyard.loop.updates import MOST_IN_FLIGHT, Updates
+from tiltyard.runs.requests import Requests, describe
 
 POLL_SECONDS = 0.1  # how soon a wait notices a signal
 

@@ -14,23 +14,23 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Weights
-from tiltyard.core.runs.checkpoints import Checkpoint
-from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
 from tiltyard.core.threads import asked_threads
-from tiltyard.envs.game.rules.file import RuleFile
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
-from tiltyard.loop.bridge import NO_BRIDGE, Bridge
 from tiltyard.loop.config import RunConfig, scoring_of
-from tiltyard.loop.fitting import count_returns_alike
+from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.policies.blueprint import Blueprint
+from tiltyard.policies.lm.blueprint import TextBlueprint
+from tiltyard.policies.lm.gpu import GPU
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
-from tiltyard.policies.text.blueprint import TextBlueprint
-from tiltyard.policies.text.gpu import GPU
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.workloads.control.bridge import NO_BRIDGE, Bridge
+from tiltyard.workloads.control.fitting import count_returns_alike
 
 # Measures a GPU that Ray would give to a role that reserves such a share. It is None where the
 # roles run in this process, or where there can be no GPU.

@@ -13,14 +13,14 @@ from tiltyard.actors.evaluator import Evaluation
 from tiltyard.actors.text_evaluator import TextEvaluation
 from tiltyard.core.errors import Lost
 from tiltyard.core.payloads import Weights
-from tiltyard.core.runs.checkpoints import Checkpoint
-from tiltyard.core.runs.files import replace_text
-from tiltyard.core.runs.folder import RunFolder
 from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Health
 from tiltyard.loop.plan import Plan
-from tiltyard.report.page import render_run
-from tiltyard.report.tensorboard import TensorBoardLog
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.files import replace_text
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.report.page import render_run
+from tiltyard.runs.report.tensorboard import TensorBoardLog
 
 REFRESH_SECONDS = 1.0  # of status.json and TensorBoard
 STALL_SECONDS = 120.0  # without an update, before the user is told

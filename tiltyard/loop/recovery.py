@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from tiltyard.core.errors import Cancelled, Lost, RayDied
-from tiltyard.core.runs.requests import Requests
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.crew import Crew
 from tiltyard.loop.driver import POLL_SECONDS, Driver
@@ -14,6 +13,7 @@ from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.stopwatch import Stopwatch
+from tiltyard.runs.requests import Requests
 
 _STATE = "its learner or command actor"
 

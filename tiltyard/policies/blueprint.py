@@ -15,10 +15,10 @@ from tiltyard.core.payloads import Array, Weights
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.truths import with_truths
+from tiltyard.monsters.policy.tree_ppo import TreePPO
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
 from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.policies.ppo_lstm import RecurrentPPO
-from tiltyard.policies.ppo_tree import TreePPO
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 

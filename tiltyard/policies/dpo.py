@@ -8,19 +8,19 @@ from pydantic import Field
 from tiltyard.core.groups import Attempt, Group, Passage
 from tiltyard.core.payloads import Metrics, Settings
 from tiltyard.core.tallies import Tally
-from tiltyard.core.text import Example, Exchange, Need, Problem, Task, as_message
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
-from tiltyard.policies.text.base import TextEval, TextLearn, TextPolicy, Verdict
-from tiltyard.policies.text.batches import (
+from tiltyard.policies.lm.base import TextEval, TextLearn, TextPolicy, Verdict
+from tiltyard.policies.lm.batches import (
     Reference,
     log_likelihoods,
     micro_batches,
     sum_by_passage,
     trained_counts,
 )
-from tiltyard.policies.text.config import TextConfig
-from tiltyard.policies.text.given import GivenCollect, given_passages
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.given import GivenCollect, given_passages
+from tiltyard.tasks.interface import Example, Exchange, Need, Problem, Task, as_message
 
 
 class DPOConfig(TextConfig):

@@ -10,8 +10,8 @@ from tiltyard.policies.base import Algorithm, Policy, PolicyConfig
 
 _SHIPPED = {
     name: f"tiltyard.policies.{name}:{name.upper()}"
-    for name in ("ppo", "dqn", "srl", "rlvr", "dpo", "sft", "distil")
-}
+    for name in ("ppo", "dqn", "srl", "rlvr", "dpo", "sft")
+} | {"distil": "tiltyard.monsters.policy.distil:DISTIL"}
 _registered: dict[str, str] = {}
 
 

@@ -6,10 +6,10 @@ The model attempts a whole problem, in one turn or several, and the task checks 
 from collections.abc import Sequence
 
 from tiltyard.core.schedules import NonNegative
-from tiltyard.core.text import Episode, Need, Score, Task
-from tiltyard.policies.text.base import TextPolicy
-from tiltyard.policies.text.clipped import ClippedConfig, ClippedLearn
-from tiltyard.policies.text.sampled import SampledCollect, SampledCommand
+from tiltyard.policies.lm.base import TextPolicy
+from tiltyard.policies.lm.clipped import ClippedConfig, ClippedLearn
+from tiltyard.policies.lm.sampled import SampledCollect, SampledCommand
+from tiltyard.tasks.interface import Episode, Need, Score, Task
 
 
 class RLVRConfig(ClippedConfig):

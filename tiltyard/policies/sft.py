@@ -9,11 +9,11 @@ from tiltyard.core.groups import Attempt, Group, Passage
 from tiltyard.core.payloads import Metrics, Settings
 from tiltyard.core.schedules import NonNegative
 from tiltyard.core.tallies import Tally
-from tiltyard.core.text import Example, Exchange, Need, Problem, Task
-from tiltyard.policies.text.base import TextEval, TextLearn, TextPolicy, Verdict
-from tiltyard.policies.text.batches import log_likelihoods, micro_batches, trained_counts
-from tiltyard.policies.text.config import TextConfig
-from tiltyard.policies.text.given import GivenCollect, given_passages
+from tiltyard.policies.lm.base import TextEval, TextLearn, TextPolicy, Verdict
+from tiltyard.policies.lm.batches import log_likelihoods, micro_batches, trained_counts
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.given import GivenCollect, given_passages
+from tiltyard.tasks.interface import Example, Exchange, Need, Problem, Task
 
 
 class SFTConfig(TextConfig):

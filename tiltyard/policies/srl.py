@@ -14,12 +14,12 @@ from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
 from tiltyard.core.groups import Passage
-from tiltyard.core.text import Episode, Example, Need, Score, Task, text_of
-from tiltyard.policies.text.base import TextEval, TextPolicy, Verdict
-from tiltyard.policies.text.clipped import ClippedConfig, ClippedLearn
-from tiltyard.policies.text.sampled import SampledCollect, SampledCommand
-from tiltyard.policies.text.solving import record
-from tiltyard.policies.text.writer import Played
+from tiltyard.policies.lm.base import TextEval, TextPolicy, Verdict
+from tiltyard.policies.lm.clipped import ClippedConfig, ClippedLearn
+from tiltyard.policies.lm.sampled import SampledCollect, SampledCommand
+from tiltyard.policies.lm.solving import record
+from tiltyard.policies.lm.writer import Played
+from tiltyard.tasks.interface import Episode, Example, Need, Score, Task, text_of
 
 
 class SRLConfig(ClippedConfig):

@@ -6,7 +6,6 @@ from typing import Any, Self
 from gymnasium.spaces import Dict
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.outline import Outline
 from tiltyard.core.spaces.actions import MASK_KEY, ActionLayout
 from tiltyard.core.spaces.matching import (
     action_meaning,
@@ -17,6 +16,7 @@ from tiltyard.core.spaces.matching import (
 )
 from tiltyard.core.spaces.observations import ObservationLayout
 from tiltyard.core.spaces.trees import describe, rebuild
+from tiltyard.monsters.game.outline import Outline
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
 

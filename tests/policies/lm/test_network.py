@@ -1,0 +1,185 @@
+"""Sampling and reading, on either path, against the model run one sequence at a time."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from tests.running import make_plan
+from tests.toy_text import ARCHITECTURES, TINY
+from tiltyard.core.errors import RunFailed
+from tiltyard.core.groups import Passage
+from tiltyard.policies.lm import shared
+from tiltyard.policies.lm.layers import QuickLinear
+from tiltyard.policies.lm.picker import Picker
+
+PROMPTS = [np.arange(10, 19), np.arange(10, 19), np.array([40]), np.arange(30, 34)] * 2
+pytestmark = pytest.mark.filterwarnings("ignore:.*cannot share a group")
+
+ENDS = range(60, 75)  # so many that rows end at different steps
+
+
+def blueprint(architecture, keys=()):
+    chosen = {"policy.name": "rlvr", "policy.model_kwargs.architecture": architecture}
+    return make_plan(TINY | chosen | dict(keys)).blueprint
+
+
+def shaken(network):
+    """An adapter starts as nothing."""
+    torch.manual_seed(1)
+    for parameter in network.parameters():
+        parameter.data += 0.03 * torch.randn(parameter.shape).to(parameter.device)
+    return network
+
+
+def sample(network, temperature=0.7):
+    rng = np.random.default_rng(0)
+    picker = Picker([temperature] * len(PROMPTS), [12] * len(PROMPTS), ENDS, rng, lambda: False)
+    network.write(PROMPTS, picker)
+    return [Passage.of(prompt, *picker.result(row)) for row, prompt in enumerate(PROMPTS)]
+
+
+def gradients(network, passages):
+    reading = network.read(passages, 0.7, entropy_trained=True)
+    (reading.log_probs.sum() + reading.entropies.sum()).backward()
+    return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+def test_the_learner_and_the_bare_model_agree_with_the_collector(architecture):
+    made = blueprint(architecture, {"policy.lora_rank": None})
+    network, bare = made.network(), made.source.load(torch.float32)
+    assert network.shares_prompts == (architecture in ("gpt2", "llama", "qwen2"))
+    passages = sample(network)
+    assert len({len(one.tokens) for one in passages}) > 2
+    sampled = torch.tensor(np.concatenate([one.log_probs for one in passages]))
+    torch.testing.assert_close(network.read(passages, 0.7).log_probs, sampled, atol=2e-4, rtol=0)
+    for one in passages:
+        logits = bare(torch.tensor([[*one.prompt, *one.tokens]])).logits[
+            0, len(one.prompt) - 1 : -1
+        ]
+        wanted = (logits / 0.7).log_softmax(1)[range(len(one.tokens)), one.tokens]
+        np.testing.assert_allclose(one.log_probs, wanted.detach(), atol=2e-4)
+        assert not np.isin(one.tokens[:-1], ENDS).any()
+        assert one.tokens[-1] in ENDS or len(one.tokens) == 12
+
+
+@pytest.mark.parametrize("architecture", ["gpt2", "llama"])
+def test_the_shared_prompt_and_checkpointing_change_no_sample_and_no_gradient(
+    architecture, monkeypatch
+):
+    made = blueprint(architecture)
+
+    def run(made):
+        torch.manual_seed(0)
+        network = shaken(made.network())
+        passages = sample(network)
+        return network.shares_prompts, passages, gradients(network, passages)
+
+    fast = run(made)
+    monkeypatch.setattr("tiltyard.policies.lm.network.LOGITS_AT_ONCE", 500)
+    checkpointed = run(replace(made, fit=replace(made.fit, checkpointing=True)))
+    monkeypatch.setattr(shared, "may_serve", lambda *_: False)
+    plain = run(replace(made, fit=replace(made.fit, max_tokens=99)))  # not the same backbone
+    assert (fast[0], plain[0]) == (True, False)
+    for other in (checkpointed, plain):
+        assert [one.tokens.tolist() for one in other[1]] == [one.tokens.tolist() for one in fast[1]]
+        torch.testing.assert_close(other[2], fast[2], atol=2e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", ["llama", "mistral"])
+def test_attention_is_never_left_to_cudnn_and_the_users_switch_is_put_back(architecture):
+    network = blueprint(architecture, {"policy.gradient_checkpointing": True}).network()
+    allowed = []
+    network.model.model.layers[0].self_attn.register_forward_pre_hook(
+        lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
+    )
+    passages = sample(network)
+    decoding = len(allowed)
+    gradients(network, passages)
+    assert allowed == [False] * (decoding + 2)  # the backward pass runs the layer again
+    assert torch.backends.cuda.cudnn_sdp_enabled()
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_no_cudnn_kernel_runs_on_a_gpu():
+    keys = {"learner.device": "cuda", "policy.gradient_checkpointing": True}
+    network = blueprint("llama", keys).network()
+    with torch.profiler.profile() as profile:
+        gradients(network, sample(network))
+    names = [event.name for event in profile.events() if "scaled_dot_product" in event.name]
+    assert names
+    assert not any("cudnn" in name for name in names)
+
+
+def test_checkpointing_keeps_less():
+    def saved_bytes(checkpointing):
+        network = blueprint("llama", {"policy.gradient_checkpointing": checkpointing}).network()
+        passages, sizes = sample(network), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), id):
+            network.read(passages, 0.7)
+        return sum(sizes)
+
+    assert saved_bytes(True) < saved_bytes(False) / 3
+
+
+def test_a_model_that_ignores_our_positions_keeps_the_plain_path():
+    model = blueprint("gpt2").source.load(torch.float32)
+    model.register_forward_pre_hook(
+        lambda _, given, options: (given, options | {"position_ids": None}), with_kwargs=True
+    )
+    shared.adopt(model, 64, "cpu")
+    assert model.config._attn_implementation == "sdpa"
+
+
+def test_adapters_share_one_backbone_and_are_all_of_the_state():
+    made = blueprint("llama")
+    first, second = made.network(), shaken(made.network())
+    layers = [network.model.model.layers[0].mlp.up_proj for network in (first, second)]
+    assert layers[0].weight is layers[1].weight
+    assert layers[0].lora_B.count_nonzero() == 0 < layers[1].lora_B.count_nonzero()
+    assert {name.rpartition(".")[2] for name in first.state_dict()} == {"lora_A", "lora_B"}
+    assert len(first.state_dict()) == 2 * 7 * 2
+
+
+@pytest.mark.parametrize("rank", [4, None])
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_bfloat16_computes_and_float32_is_trained(rank, device):
+    if device == "cuda" and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    keys = {"policy.dtype": "bf16", "policy.lora_rank": rank, "learner.device": device}
+    network = shaken(blueprint("llama", keys).network())
+    passages = sample(network)
+    sampled = np.concatenate([one.log_probs for one in passages])
+    gap = np.abs(network.read(passages, 0.7).log_probs.detach().cpu().numpy() - sampled)
+    assert gap.mean() < 0.05
+    assert gradients(network, passages).dtype == torch.float32
+    seen = []
+    network.model.lm_head.register_forward_hook(lambda *called: seen.append(called[2].dtype))
+    network.read(passages, 0.7)
+    assert seen == [torch.bfloat16]
+
+
+def test_tokens_are_drawn_by_their_tempered_probabilities():
+    rows = np.arange(20_000)
+    temperatures = [0] + [0.5] * (len(rows) - 1)
+    picker = Picker(temperatures, [1] * len(rows), (), np.random.default_rng(0), lambda: False)
+    tokens = picker.pick(torch.tensor([0.0, 1, 3, 2, 0]).log().expand(len(rows), -1), rows)
+    assert tokens[0] == 2
+    np.testing.assert_allclose(
+        np.bincount(tokens) / len(rows), [0, 1 / 14, 9 / 14, 4 / 14], atol=0.01
+    )
+    assert not np.isin(tokens, [0, 4]).any()
+
+
+def test_nan_logits_are_named():
+    picker = Picker([1], [1], (), np.random.default_rng(0), lambda: False)
+    with pytest.raises(RunFailed, match="logits are NaN"):
+        picker.pick(torch.full((1, 4), torch.nan), np.arange(1))
+
+
+@pytest.mark.parametrize("rows", [1, 8, 100])
+def test_the_quick_layer_is_a_linear_layer(rows):
+    layer, inputs = QuickLinear(6, 5), torch.randn(1, rows, 6)
+    torch.testing.assert_close(layer(inputs), torch.nn.Linear.forward(layer, inputs))

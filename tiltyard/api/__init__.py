@@ -1,1 +1,0 @@
-"""What `import tiltyard` and the command line both call."""

@@ -1,0 +1,1 @@
+"""Tiltyard with other systems: Ray Tune, RLlib, Ray Serve and AWS."""

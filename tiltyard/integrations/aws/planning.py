@@ -1,0 +1,192 @@
+"""`tiltyard aws plan`: a recipe as a state machine, with its permissions and its cost."""
+
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.targets import Target
+from tiltyard.integrations.aws import hyperparameters
+from tiltyard.integrations.aws.hours import Earlier
+from tiltyard.integrations.aws.placing import Placed, cautions, place, place_evaluation
+from tiltyard.integrations.aws.project import Project
+from tiltyard.integrations.aws.sagemaker import permissions, plan_files
+from tiltyard.integrations.aws.sagemaker.config import AwsConfig
+from tiltyard.integrations.aws.sagemaker.definition import Job, StateMachine
+from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
+from tiltyard.integrations.aws.sagemaker.names import Names
+from tiltyard.integrations.aws.work import Work, work_of
+from tiltyard.loop.local import Globals
+from tiltyard.monsters.lore.decisions import beside
+from tiltyard.monsters.pipeline.config import GenerateRun
+from tiltyard.monsters.redteam.config import RedTeamConfig
+from tiltyard.runs import approvals
+from tiltyard.runs.files import to_json
+from tiltyard.runs.outputs import entries
+from tiltyard.runs.programs import programs_in_origin
+from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
+from tiltyard.training.recipe import Recipe
+from tiltyard.training.stages import stage_names
+from tiltyard.training.train import read_named_recipe
+
+
+def make_plan(
+    source: str,
+    overrides: Overrides,
+    out: str,
+    *,
+    earlier_run: str | None,
+    prices: str | None,
+    budget: float,
+) -> dict[str, Any]:
+    """Returns what plan.json holds. An earlier plan in `out` is replaced, but for its prices."""
+    folder = _usable(out)
+    if not 0 <= budget < math.inf:
+        raise BadInput("--budget is a month's, in dollars: 0 or more.")
+    own_table = folder / plan_files.PRICE_TABLE
+    table = read_prices(Path(prices or (own_table if own_table.exists() else PRICES)).expanduser())
+    (stem, recipe), keys = read_named_recipe(source), read_overrides(overrides)
+    # What its jobs train will then open on this machine.
+    approvals.remember(programs_in_origin({"overrides": recipe.keys | keys}))
+    aws = AwsConfig.read(nest(recipe.keys, keys).get("aws", {}), "aws")
+    RedTeamConfig.read(aws.redteam, "aws.redteam")
+    earlier = Earlier.at(earlier_run) if earlier_run else None
+    with Globals().in_use():
+        works = work_of(recipe, keys)
+    stages = [place(work, aws, table, earlier) for work in works]
+    evaluation = place_evaluation(works[-1], aws, table)
+    rules = next((work.rules for work in reversed(works) if work.rules), None)
+    names = Names.of(aws.settled(stem), rules.version if rules else None)
+    project = _project(aws)
+    jobs = list(_jobs(recipe, keys, works, stages, project))
+    targets = {work.name: found for work in works if (found := _targets(work))}
+    with tempfile.TemporaryDirectory() as scratch:
+        archive, key = Path(scratch, plan_files.ARCHIVE), None
+        if project.files:
+            key = f"{names.folder}/data/{project.pack(archive)}/{archive.name}"
+        machine = StateMachine(names, key, jobs, _evaluation_job(evaluation, aws), targets)
+        summary = {
+            "format": plan_files.FORMAT,
+            "names": asdict(names),
+            "given_roles": [role for role in (aws.job_role, aws.states_role) if role],
+            "project": key,
+            "files": sorted(project.files),
+            "targets": sum(map(len, targets.values())),
+            "estimate": _estimate([*stages, evaluation], budget),
+            "warnings": list(_warnings(recipe.keys | keys, works, stages, earlier)),
+        }
+        documents = {
+            plan_files.DEFINITION: machine.definition(),
+            plan_files.STATES_POLICY: permissions.for_states(names),
+            plan_files.JOB_POLICY: permissions.for_jobs(names, project.addresses),
+        }
+        summary["digests"] = {name: plan_files.digest_of(one) for name, one in documents.items()}
+        documents[plan_files.PLAN] = summary
+        _write(folder, documents, archive, has_own_prices=prices is not None)
+    return summary
+
+
+def _usable(out: str) -> Path:
+    if "://" in out:
+        raise BadInput(f"A plan goes into a folder, not {out}. `aws run` uploads what jobs need.")
+    folder = Path(out).expanduser()
+    if (inside := entries(folder)) - {plan_files.PRICE_TABLE} and plan_files.PLAN not in inside:
+        raise BadInput(f"{out} holds something else. Give a new folder, or an earlier plan's.")
+    if plan_files.PLAN in inside and (edited := plan_files.PlanFiles.at(out).edited()):
+        raise BadInput(
+            f"Planning again would lose your edits to {folder / edited[0]}. Move it away, plan, "
+            "and make them again."
+        )
+    return folder
+
+
+def _project(aws: AwsConfig) -> Project:
+    if missing := [path for path in aws.include if not Path(path).exists()]:
+        raise BadInput(f"aws.include: there is no {missing[0]}.")
+    (project := Project()).carry({"aws.include": aws.include})
+    return project
+
+
+def _jobs(
+    recipe: Recipe, keys: Keys, works: Sequence[Work], stages: Sequence[Placed], project: Project
+) -> Iterator[Job]:
+    """The user's recipe travels as a file, and the overrides as hyperparameters."""
+    for config in (work.config for work in works if isinstance(work.config, GenerateRun)):
+        decided = beside(config.lore.store)
+        if decided.is_file():  # A job looks for it in the same place.
+            project.carry({"lore.readings": str(decided)})
+    own, overrides = (project.carry(_for_the_job(layer)) for layer in (recipe.own, keys))
+    source = recipe.shipped_name
+    if own or not source:
+        source = project.add_recipe(({"extend": source} if source else {}) | own)
+    if folders := list(dict.fromkeys(one for work in works for one in work.code_folders)):
+        overrides |= project.carry({"python_path": folders})
+    is_staged = bool(stage_names(recipe, keys))
+    for stage in stages:
+        prefix = f"stages.{stage.name}." if is_staged else ""
+        overrides |= {prefix + key: value for key, value in stage.keys.items()}
+    for stage in stages:
+        orders = {"recipe": source, "stage": is_staged and stage.name, "local": stage.job.local}
+        given = {key: value for key, value in orders.items() if value} | overrides
+        yield Job(stage.name, stage.instance.instance, stage.job, hyperparameters.write(given))
+
+
+def _for_the_job(keys: Keys) -> Keys:
+    """A stage's own `aws.*` stay, since they may be all that names it."""
+    return {key: value for key, value in keys.items() if not key.startswith("aws.")}
+
+
+def _evaluation_job(placed: Placed, aws: AwsConfig) -> Job:
+    given = {f"aws.redteam.{key}": json.dumps(value) for key, value in aws.redteam.items()}
+    given["aws.threshold"] = str(aws.threshold)
+    return Job(placed.name, placed.instance.instance, placed.job, given)
+
+
+def _targets(work: Work) -> dict[str, Target]:
+    return {name: one for name, one in getattr(work.config, "targets", {}).items() if one}
+
+
+def _estimate(jobs: Sequence[Placed], budget: float) -> dict[str, Any]:
+    rows = [job.row() for job in jobs]
+    dollars = sum(row["dollars"] for row in rows)
+    return {
+        "jobs": rows,
+        "hours": sum(row["hours"] for row in rows),
+        "dollars": dollars,
+        "budget": budget,
+        "runs_a_month": math.floor(budget / dollars) if dollars else None,
+    }
+
+
+def _warnings(
+    keys: Keys, works: Sequence[Work], stages: Sequence[Placed], earlier: Earlier | None
+) -> Iterator[str]:
+    for stage, work in zip(stages, works, strict=True):
+        yield from cautions(stage, work)
+        for name in sorted(_targets(work).keys() - {one.lower() for one in work.scores}):
+            hint = suggest(name, work.scores)
+            yield f"{work.name} measures no {name}, so the gate will refuse it.{hint}"
+    if unlike := [work.name for work in works if earlier and not earlier.like(work)]:
+        yield f"--from has no stage with the policy, model and game of {', '.join(unlike)}."
+    if not any(map(_targets, works)):
+        yield "With no targets the gate passes any score. Give one: targets.mean_return.min=N"
+    if keys.get("env.kwargs.command") and not keys.get("aws.include"):
+        yield "The jobs get the game's program alone. Give any file that it reads as aws.include."
+    if keys.get("families.store"):
+        yield "The jobs read a copy of families.store, so yours gets no new adapter."
+
+
+def _write(folder: Path, documents: dict[str, Any], archive: Path, *, has_own_prices: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / archive.name).unlink(missing_ok=True)
+    if archive.exists():
+        shutil.move(archive, folder)
+    if not (has_own_prices or (folder / plan_files.PRICE_TABLE).exists()):
+        shutil.copyfile(PRICES, folder / plan_files.PRICE_TABLE)
+    for name, document in documents.items():
+        (folder / name).write_text(to_json(document, indent=2), "utf-8")

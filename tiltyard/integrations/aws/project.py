@@ -1,0 +1,113 @@
+"""The user's own files that a recipe names, packed for jobs that have no others."""
+
+import hashlib
+import io
+import os
+import sys
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.passwords import without_passwords
+from tiltyard.core.rllib_paths import PREFIX as RLLIB
+from tiltyard.core.yaml_text import to_yaml
+from tiltyard.integrations.aws.sagemaker.container import PROJECT, ROOT
+from tiltyard.integrations.aws.sagemaker.plan_files import DEFINITION, PLAN
+from tiltyard.runs.jobs import OUTSIDE
+from tiltyard.runs.s3.bucket import parse_address
+from tiltyard.training.keys import TEXTS, Keys
+
+MOST_FILES, MOST_BYTES = 20_000, 20 * 10**9
+_RECIPE = ".tiltyard/recipe.yaml"
+_THE_IMAGES_OWN = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/", f"{sys.prefix}/")
+
+
+class Project:
+    """It mirrors the current folder. What lies outside that goes below `OUTSIDE`."""
+
+    def __init__(self) -> None:
+        self.addresses: set[str] = set()  # as BUCKET/KEY: the jobs read these for themselves
+        self.files: dict[str, Path | bytes] = {}
+        self.size = 0
+        self._base = Path.cwd().resolve()
+
+    def carry(self, keys: Keys) -> Keys:
+        """With each path leading to the job's copy."""
+        return {key: self._carried(key, value) for key, value in keys.items()}
+
+    def add_recipe(self, keys: Keys) -> str:
+        self.files[_RECIPE] = to_yaml(keys).encode()
+        return _RECIPE
+
+    def _carried(self, key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._carried(key, item) for item in value]
+        if isinstance(value, dict):
+            return {name: self._carried(key, item) for name, item in value.items()}
+        if not isinstance(value, str) or key.endswith(TEXTS):
+            return value
+        if without_passwords(value) != value:
+            raise BadInput(f"{key} has a password, which the plan would keep. Give files instead.")
+        if value.startswith(f"{RLLIB}/"):
+            return RLLIB + self._carried(key, value.removeprefix(RLLIB))
+        if value.lower().startswith("s3://"):
+            self.addresses.add(parse_address(value)[0])
+        return self._copy_of(key, value) if value.startswith("/") and value.strip("/") else value
+
+    def _copy_of(self, key: str, text: str) -> str:
+        path = Path(os.path.normpath(text))
+        is_outside = not path.is_relative_to(self._base)
+        if is_outside and (text.startswith(_THE_IMAGES_OWN) or not os.path.exists(path)):  # noqa: PTH110
+            return text
+        for file in _files_in(path, ".py" if key.endswith("python_path") else ""):
+            if (name := self._name_of(file)) not in self.files:
+                self.files[name] = file
+                self.size += file.stat().st_size
+            if len(self.files) > MOST_FILES or self.size > MOST_BYTES:
+                raise BadInput(
+                    f"With {key}={text} a job would get over {MOST_FILES:,} files or "
+                    f"{MOST_BYTES // 10**9} GB. Name a smaller folder, or build it into the image."
+                )
+        return os.path.normpath(f"{ROOT}/{PROJECT}/{self._name_of(path)}")
+
+    def _name_of(self, path: Path) -> str:
+        if path.is_relative_to(self._base):
+            return path.relative_to(self._base).as_posix()
+        return f"{OUTSIDE}{path}"
+
+    def pack(self, path: Path) -> str:
+        """Returns its digest, which only the files' names and contents change.
+
+        In an archive, since S3 would forget which of them are programs.
+        """
+        with tarfile.open(path, "w") as archive:
+            for name, source in sorted(self.files.items()):
+                entry = tarfile.TarInfo(name)
+                is_file = isinstance(source, Path)
+                entry.mode = 0o755 if is_file and os.access(source, os.X_OK) else 0o644
+                with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+                    entry.size = file.seek(0, os.SEEK_END)
+                    file.seek(0)
+                    archive.addfile(entry, file)
+        with path.open("rb") as packed:
+            return hashlib.file_digest(packed, "sha256").hexdigest()[:16]
+
+
+def _files_in(path: Path, suffix: str) -> Iterator[Path]:
+    """Without hidden ones, which may be keys, and without virtual environments and plans."""
+    if path.is_file():
+        yield path
+    seen = set()  # links may lead round in a circle
+    for folder, below, names in os.walk(path, followlinks=True):
+        is_foreign = (
+            "pyvenv.cfg" in names or "conda-meta" in below or {PLAN, DEFINITION} <= {*names}
+        )
+        if is_foreign or os.path.realpath(folder) in seen:
+            below.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        below[:] = sorted(one for one in below if not one.startswith((".", "__pycache__")))
+        wanted = (one for one in names if one.endswith(suffix) and not one.startswith("."))
+        yield from filter(Path.is_file, map(Path(folder).joinpath, wanted))

@@ -1,0 +1,220 @@
+"""A model behind Ray Serve: its routes, its token, its limits and its batches."""
+
+import _thread
+import asyncio
+import hmac
+import importlib
+import json
+import logging
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from time import perf_counter, sleep
+from typing import Any
+
+import ray
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    generate_latest,
+)
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from tiltyard.cluster.ray_health import RayHealth
+from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.integrations.serve.request_bodies import Bodies, Refused
+
+NAME = "tiltyard"
+_ROUTES = {"/v1/act": "POST", "/v1/generate": "POST", "/health": "GET", "/metrics": "GET"}
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_QUIET = {"log_level": "ERROR", "enable_access_log": False}
+_WAITING_BATCHES = 8  # beyond which a request gets 503, since its frame has passed anyway
+_LOOK_SECONDS, _DELETE_SECONDS = 0.1, 10
+
+
+def _most_waiting(batch: int) -> int:
+    return (1 + _WAITING_BATCHES) * batch
+
+
+def _most_arriving(batch: int) -> int:
+    return max(256, _most_waiting(batch))
+
+
+class Server:
+    def __init__(
+        self, load: Callable[[], Any], token: str | None, batch: int, most_bytes: int
+    ) -> None:
+        _listen_on_this_node_alone()
+        _keep_to_share_of_gpu()
+        self._models, self._bodies = load(), Bodies(most_bytes, _most_arriving(batch))
+        self._waiting, self._most_waiting = 0, _most_waiting(batch)
+        self._expected = token and f"Bearer {token}".encode()
+        self._batch.set_max_batch_size(batch)  # type: ignore[attr-defined]
+        own: Any = {"namespace": NAME, "registry": CollectorRegistry()}
+        self._registry = own["registry"]
+        self._requests = Counter("requests", "Answered", ["route", "status"], **own)
+        self._seconds = Histogram(
+            "request_seconds", "To answer", ["route"], buckets=_SECONDS, **own
+        )
+        sizes = [2**power for power in range(9)]
+        self._sizes = Histogram("batch_size", "Requests in a batch", buckets=sizes, **own)
+
+    async def __call__(self, request: Request) -> Response:
+        began, path = perf_counter(), request.url.path
+        try:
+            response = await self._respond(path, request)
+        except Refused as refusal:
+            headers = {"Connection": "close"} if refusal.status == 408 else None
+            response = JSONResponse({"error": str(refusal)}, refusal.status, headers)
+        route = path if path in _ROUTES else "other"
+        self._requests.labels(route, response.status_code).inc()
+        self._seconds.labels(route).observe(perf_counter() - began)
+        return response
+
+    async def _respond(self, path: str, request: Request) -> Response:
+        if _ROUTES.get(path) != request.method:
+            known = ", ".join(f"{method} {route}" for route, method in _ROUTES.items())
+            raise Refused(405 if path in _ROUTES else 404, f"The routes are {known}.")
+        if path == "/health":
+            return JSONResponse({"status": "ok", "device": self._models.device})
+        given = request.headers.get("authorization", "").encode(errors="replace")
+        if self._expected and not hmac.compare_digest(given, self._expected):
+            raise Refused(401, "Give the token, as Authorization: Bearer TOKEN.")
+        if path == "/metrics":
+            return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
+        answer = await self._answer(path.removeprefix("/v1/"), await self._body(request))
+        if isinstance(answer, BadInput):
+            raise Refused(400, str(answer).encode(errors="replace").decode())
+        if isinstance(answer, Exception):
+            raise Refused(500, f"The model failed: {answer!a:.300}")
+        return JSONResponse(answer)
+
+    async def _body(self, request: Request) -> dict[str, Any]:
+        # A web page may post plain text to loopback unasked, and JSON only if the server agrees.
+        if not request.headers.get("content-type", "").lower().startswith("application/json"):
+            raise Refused(415, "Send JSON, with Content-Type: application/json.")
+        declared = int(request.headers.get("content-length") or 0)
+        try:
+            return {**json.loads(await self._bodies.receive(request.stream(), declared))}
+        except (ValueError, TypeError, RecursionError, ClientDisconnect):
+            raise Refused(400, "The request is no JSON object.") from None
+
+    async def _answer(self, route: str, body: dict[str, Any]) -> Any:
+        if self._waiting >= self._most_waiting:
+            raise Refused(503, "Too many requests are waiting for the model.")
+        self._waiting += 1
+        try:
+            return await self._batch((route, body))
+        finally:
+            self._waiting -= 1
+
+    # A batch is whatever arrived during the last one, so a lone request waits for nothing.
+    @serve.batch(batch_wait_timeout_s=0)
+    async def _batch(self, requests: list[Any]) -> list[Any]:
+        self._sizes.observe(len(requests))
+        return list(await asyncio.to_thread(self._models, requests))
+
+
+def _listen_on_this_node_alone() -> None:
+    """Once it is made, a replica opens a port on every interface, even in a Ray on loopback."""
+    replica: Any = importlib.import_module("ray.serve._private.replica")
+    node = ray.util.get_node_ip_address()
+    listen = replica.add_port_to_grpc_server
+    own = f"[{node}]:0" if ":" in node else f"{node}:0"
+    replica.add_port_to_grpc_server = lambda server, _: listen(server, own)
+
+
+def _keep_to_share_of_gpu() -> None:
+    """Ray leaves that to each process. A language model is sized by this fraction too."""
+    if 0 < (share := ray.get_runtime_context().get_assigned_resources().get("GPU", 0)) < 1:
+        import torch
+
+        if torch.cuda.is_available():
+            torch.cuda.set_per_process_memory_fraction(share)
+
+
+def bound(
+    load: Callable[[], Any], token: str | None, batch: int, most_bytes: int, gpus: float | None
+) -> Any:
+    gpus = min(ray.cluster_resources().get("GPU", 0), 1) if gpus is None else gpus
+    # `Server` does the limiting. Serve's own would count stalled clients, and shut out /health.
+    at_once = _most_arriving(batch) + 2 * _most_waiting(batch)
+    deployment: Any = serve.deployment(
+        name=NAME,
+        max_ongoing_requests=at_once,
+        max_queued_requests=at_once,
+        max_constructor_retry_count=1,
+        ray_actor_options={"num_cpus": 0, "num_gpus": gpus},
+        logging_config=_QUIET,
+    )
+    return deployment(Server).bind(load, token, batch, most_bytes)
+
+
+def run(application: Any, host: str, port: int, ready: Callable[[], object]) -> None:
+    """Serve until SIGINT or SIGTERM, or until Ray dies.
+
+    On a cluster of the user's, other applications are left alone.
+    """
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    signals = _Signals()
+    health = RayHealth(lambda _: _thread.interrupt_main())
+    with health.watching():
+        try:
+            with signals.ending_the_wait():
+                _deploy(application, host, port)
+                ready()
+                while not health.failure:
+                    sleep(_LOOK_SECONDS)
+        finally:
+            if not health.look_now():
+                with (
+                    signals.ending_the_wait(_DELETE_SECONDS),
+                    suppress(RayError, RayServeException),
+                ):
+                    serve.delete(NAME)
+    if health.failure:
+        raise RunFailed(health.failure)
+
+
+class _Signals:
+    """Lets SIGINT and SIGTERM end a wait, and nothing else. Serve's calls hang on a dead Ray."""
+
+    def __init__(self) -> None:
+        self._is_waiting = False
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self._handle)
+
+    def _handle(self, *_: object) -> None:
+        if self._is_waiting:
+            self._is_waiting = False
+            raise KeyboardInterrupt  # which Ray's own waits let through
+
+    @contextmanager
+    def ending_the_wait(self, seconds: float = threading.TIMEOUT_MAX) -> Iterator[None]:
+        (limit := threading.Timer(seconds, _thread.interrupt_main)).start()
+        with suppress(KeyboardInterrupt):
+            try:
+                self._is_waiting = True
+                yield
+            finally:
+                self._is_waiting = False
+                limit.cancel()
+
+
+def _deploy(application: Any, host: str, port: int) -> None:
+    serve.start(http_options={"host": host, "port": port}, logging_config=_QUIET)
+    try:
+        serve.run(application, name=NAME, logging_config=_QUIET)
+    except RuntimeError as error:
+        # The error may name only the deployment, whose status has what its replica raised.
+        failed = serve.status().applications.get(NAME)
+        said = "".join(one.message for one in failed.deployments.values()) if failed else ""
+        kind, _, cause = (said or str(error)).strip().rpartition("BadInput: ")
+        raise (BadInput if kind else RunFailed)(cause) from None

@@ -1,0 +1,1 @@
+"""Sweeps, and runs as trials of Ray Tune."""

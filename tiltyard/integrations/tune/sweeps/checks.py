@@ -1,0 +1,120 @@
+"""What a sweep can be refused for, found before Ray starts."""
+
+from dataclasses import replace
+
+from tiltyard.cluster.private_ray import names_a_cluster
+from tiltyard.core.errors import BadInput, RunFailed, unknown
+from tiltyard.integrations.tune.sweeps.definition import COUNTERS, Sweep
+from tiltyard.integrations.tune.sweeps.space import Space
+from tiltyard.integrations.tune.trials.lineage import setting_of
+from tiltyard.integrations.tune.trials.needs import configs_of
+from tiltyard.loop.config import ControlRun, RunConfig
+from tiltyard.loop.plan import Plan
+from tiltyard.policies.registry import find_policy
+from tiltyard.training.idle_keys import refuse_idle_keys
+from tiltyard.training.keys import Keys
+from tiltyard.training.site import Site
+from tiltyard.training.stages import stage_names
+from tiltyard.workloads.control.plan import ControlPlan
+from tiltyard.workloads.text.plan import TextPlan
+
+MOST_PLANS = 6  # to try, since each may read a data set or start a simulator
+INTERVALS = 10  # of a scheduler's in a run, unless the user says
+
+
+def checked(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
+    """With its interval settled, and the plan of one trial's last stage."""
+    first = next(iter(sweep.trials.values()))
+    for key, dimension in sweep.space.items():
+        for value in dimension.extremes:
+            _configs(sweep, first | {key: value})
+    last_stages = [_configs(sweep, values)[-1] for values in sweep.trials.values()]
+    if is_new:  # A resume could not leave the key out.
+        refuse_idle_keys(last_stages, {*sweep.overrides, *sweep.space})
+    if sweep.scheduler != "none":
+        _check_scheduler(sweep, last_stages)
+    elif sweep.interval:
+        raise BadInput("--interval is for --scheduler asha or pbt.")
+    plan = _first_sound_plan(sweep)
+    _check_metric(sweep.metric, plan)
+    if sweep.scheduler != "none" and not sweep.interval:
+        sweep = replace(sweep, interval=_usual_interval(plan.config))
+    return sweep, plan
+
+
+def _configs(sweep: Sweep, values: Keys) -> list[RunConfig]:
+    return configs_of(sweep.recipe, sweep.overrides | values)
+
+
+def _first_sound_plan(sweep: Sweep) -> Plan:
+    """A fault of some trials is theirs to fail by. One that all those tried have is the sweep's."""
+    trials, errors = list(sweep.trials.values()), []
+    site = Site(local=not names_a_cluster())  # on one machine, a trial is as a rule one process
+    places = {(len(trials) - 1) * step // (MOST_PLANS - 1) for step in range(MOST_PLANS)}
+    for place in sorted(places):
+        try:
+            return [*map(site.draft, _configs(sweep, trials[place]))][-1]
+        except (BadInput, RunFailed) as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _check_metric(metric: str, plan: Plan) -> None:
+    policy = find_policy(plan.config.policy.name)
+    trained = ["mean_return", "mean_length", "episodes", *policy.learn_mode.monitored]
+    if isinstance(plan, TextPlan) and policy.collect_mode.samples:
+        parts = plan.task.part_names(policy.collect_mode.need)
+        trained += [*parts, "cut_off", "unscored", "dropped_groups"]
+    if isinstance(plan, ControlPlan):
+        trained += plan.environment.metric_names
+    known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
+    known += [f"train/{name}" for name in trained]
+    may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
+    may_be_undeclared |= isinstance(plan, ControlPlan) and "/info/" in metric
+    if metric not in known and not may_be_undeclared:
+        raise unknown("metric", metric, known)
+
+
+def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
+    name = f"--scheduler {sweep.scheduler}"
+    if sweep.metric in COUNTERS:
+        raise BadInput(f"{name} compares trials on the way, so it cannot go by {sweep.metric}.")
+    if sweep.metric.startswith("eval/") and any(one.eval.every is None for one in configs):
+        raise BadInput(f"{name} needs evaluations on the way: give eval.every=N.")
+    if sweep.scheduler != "pbt":
+        return
+    if not steered(sweep):
+        settings = find_policy(configs[0].policy.name).settings()
+        raise BadInput(
+            f"{name} changes the settings of live runs, so give a range to one of: "
+            f"{', '.join(f'policy.{one}' for one in settings)}."
+        )
+    if len(configs) < 2:
+        raise BadInput(f"{name} needs several trials: give --samples N.")
+
+
+def steered(sweep: Sweep) -> Space:
+    """The part of the space that PBT may change: keys that are a setting of every trial."""
+    stages = stage_names(sweep.recipe, sweep.overrides)
+    names = {_configs(sweep, values)[-1].policy.name for values in sweep.trials.values()}
+    shared = set.intersection(*(set(find_policy(name).settings()) for name in names))
+    return {key: one for key, one in sweep.space.items() if setting_of(key, stages) in shared}
+
+
+def steps_between_reports(config: RunConfig) -> int:
+    """At most: a vector environment spends some on its resets."""
+    return _steps_per_update(config) * (config.eval.every or 1)
+
+
+def _steps_per_update(config: RunConfig) -> int:
+    return config.collect.steps * (config.env.count if isinstance(config, ControlRun) else 1)
+
+
+def _usual_interval(config: RunConfig) -> int:
+    """One evaluation, where nothing says how long a run will be."""
+    evaluation, stop = steps_between_reports(config), config.stop
+    by_updates = stop.updates and stop.updates * _steps_per_update(config)
+    limits = [limit for limit in (stop.steps, by_updates) if limit]
+    if stop.goal is not None or not limits:
+        return evaluation
+    return max(evaluation, min(limits) // INTERVALS)

@@ -1,0 +1,157 @@
+"""How a fight begins, and one tick of it. `tables` is every fight's `Scene`, field by field."""
+
+import math
+from typing import Any
+
+from tiltyard.core.compiling import compiled, inlined, inner
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.arena import combat, ground, monster, players
+from tiltyard.monsters.arena.ground import chance
+from tiltyard.monsters.arena.layout import (
+    FIRST_MINION,
+    FIRST_PLAYER,
+    MONSTER,
+    MOST_PILLARS,
+    NOTHING,
+    RUSHER,
+    TICK,
+    UNITS,
+    Scene,
+)
+from tiltyard.monsters.arena.senses import party_health
+from tiltyard.monsters.game.interface import Game
+
+SETTINGS = ("players", "skill", "style", "might", "pillars", "dawn", "altar")
+ALTAR = 2.5  # its radius
+_HOLDING_TICKS = 120  # for which the players must have it to themselves
+_ROUND_TICKS = 300  # for the walk round an empty arena
+_CARE = 0.3  # what the monster's own health and the altar are worth, beside the players' health
+_SCRIPT, _WAIT, _PLAYING, _DRAW = Game.SCRIPT, Game.WAIT, Game.PLAYING, Game.DRAW
+
+
+@compiled
+def begin(tables: Any, rows: Array, seeds: Array, settings: Array) -> None:
+    """In records that have been zeroed."""
+    fights, units, kinds, abilities = tables
+    for number, row in enumerate(rows):
+        scene, fight = Scene(fights[row], units[row], kinds, abilities), fights[row]
+        count, skill, style, might, pillars, dawn, altar = settings[number]
+        fight.random, fight.outcome, fight.action = seeds[number], _PLAYING, NOTHING
+        fight.random = int(chance(fight) * 2**32)  # so that near seeds share no dice
+        fight.players, fight.dawn, fight.has_altar = count, round(dawn / TICK), altar
+        fight.first_waypoint = int(4 * chance(fight))
+        _raise_pillars(fight, int(pillars))
+        angle = 2 * math.pi * chance(fight)
+        combat.enter(scene, MONSTER, 0, -2 * math.cos(angle), -2 * math.sin(angle), 1.0)
+        for place in range(FIRST_PLAYER, FIRST_PLAYER + fight.players):
+            kind = int(style) if style else RUSHER + int(3 * chance(fight))
+            way = angle + 0.35 * (place - (count + 1) / 2)
+            combat.enter(scene, place, kind, 10.5 * math.cos(way), 10.5 * math.sin(way), might)
+            scene.units[place].skill = skill
+            ground.turn(scene.units[place], 0.0, 0.0, True)
+
+
+@inner
+def _raise_pillars(fight: Any, count: int) -> None:
+    """Each in its own sixth of a ring, so that none touches another, the altar or a waypoint."""
+    fight.pillar_count, first = count, 2 * math.pi * chance(fight)
+    for pillar in range(count):
+        sector = pillar * MOST_PILLARS // count + 0.3 * chance(fight)
+        angle, out = first + 2 * math.pi * sector / MOST_PILLARS, 5.5 + 2 * chance(fight)
+        fight.pillars[pillar, 0], fight.pillars[pillar, 1] = (
+            out * math.cos(angle),
+            out * math.sin(angle),
+        )
+        fight.pillars[pillar, 2] = 0.8 + 0.5 * chance(fight)
+
+
+@compiled
+def step(tables: Any, plays: Array, actions: Array, rewards: Array) -> None:
+    """Writes the script's choices into `actions`."""
+    fights, units, kinds, abilities = tables
+    for row in range(len(fights)):
+        scene, fight = Scene(fights[row], units[row], kinds, abilities), fights[row]
+        if fight.outcome != _PLAYING or actions[row, 0] == _WAIT:
+            continue
+        monster.choose_targets(scene)
+        if actions[row, 0] == _SCRIPT:
+            actions[row, 0] = monster.charge(scene, plays)
+        actions[row, 1] = max(actions[row, 1], players.Order.OwnWay.value)
+        before, fight.action = _standing(scene), actions[row, 0]
+        _tick(scene, plays[fight.action], actions[row, 1])
+        rewards[row, 0] = _standing(scene) - before
+        rewards[row, 1] = -rewards[row, 0]
+
+
+@inner
+def _standing(scene: Scene) -> float:
+    """The reward is the change in this, so that nothing can be earned twice."""
+    fight, boss = scene.fight, scene.units[MONSTER]
+    if fight.players:
+        own = boss.health / boss.most_health - fight.objective
+        return float(_CARE * own - party_health(scene))
+    x, y = monster.waypoint(fight)
+    return float((fight.waypoints - ground.length(x - boss.x, y - boss.y) / 14) / monster.WAYPOINTS)
+
+
+@inner
+def _tick(scene: Scene, play: Any, order: int) -> None:
+    monster.act(scene, play)
+    for place in range(FIRST_PLAYER, UNITS):
+        if scene.units[place].health > 0:
+            if place < FIRST_MINION:
+                players.obey(scene, place, order)
+            else:
+                players.lead_minion(scene, place)
+            players.make_room(scene, place)
+    for place in range(UNITS):
+        scene.units[place].struck = NOTHING
+        if scene.units[place].health > 0:
+            _pass_time(scene, place)
+    scene.fight.tick += 1
+    _contest_altar(scene)
+    scene.fight.outcome = _outcome(scene)
+
+
+@inlined
+def _pass_time(scene: Scene, place: int) -> None:
+    unit, kind = scene.units[place], scene.kinds[scene.units[place].kind]
+    if unit.winding_up == 1:
+        combat.land(scene, place)
+    for slot in range(len(unit.cooldowns)):
+        unit.cooldowns[slot] = max(unit.cooldowns[slot] - 1, 0)
+    unit.winding_up, unit.buffed = max(unit.winding_up - 1, 0), max(unit.buffed - 1, 0)
+    unit.stunned, unit.unstunnable = max(unit.stunned - 1, 0), max(unit.unstunnable - 1, 0)
+    unit.guarding, unit.dodging = max(unit.guarding - 1, 0), max(unit.dodging - 1, 0)
+    unit.evasion_cooldown = max(unit.evasion_cooldown - 1, 0)
+    unit.since_hit += 1
+    is_sunlit = scene.fight.tick >= scene.fight.dawn and not ground.has_cover(scene.fight, unit)
+    is_burning = kind.sunlight_damage and is_sunlit
+    combat.heal(unit, TICK * (-kind.sunlight_damage if is_burning else kind.regeneration))
+    if place >= FIRST_MINION:
+        unit.lasts -= 1
+        unit.health *= unit.lasts > 0
+
+
+@inner
+def _contest_altar(scene: Scene) -> None:
+    fight, boss, is_held = scene.fight, scene.units[MONSTER], False
+    for place in range(FIRST_PLAYER, FIRST_MINION):
+        player = scene.units[place]
+        is_held |= player.health > 0 and ground.length(player.x, player.y) < ALTAR
+    if ground.length(boss.x, boss.y) < ALTAR:
+        fight.objective = max(fight.objective - 1 / _HOLDING_TICKS, 0.0)
+    elif is_held and fight.has_altar:
+        fight.objective = min(fight.objective + 1 / _HOLDING_TICKS, 1.0)
+
+
+@inner
+def _outcome(scene: Scene) -> int:
+    fight = scene.fight
+    if scene.units[MONSTER].health <= 0 or fight.objective >= 1:
+        return 1
+    if fight.players:
+        return _PLAYING if party_health(scene) else 0
+    if fight.waypoints >= monster.WAYPOINTS:
+        return 0
+    return _DRAW if fight.tick >= _ROUND_TICKS else _PLAYING

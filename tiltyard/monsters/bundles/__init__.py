@@ -1,0 +1,1 @@
+"""Exports a trained monster as a bundle, which the runtime loads."""

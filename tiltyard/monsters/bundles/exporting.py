@@ -1,0 +1,175 @@
+"""A monster's run as a bundle, and a bundle with other rules."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.extras import require
+from tiltyard.core.payloads import Metrics
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.local import Globals
+from tiltyard.monsters.bundles.origin import Folder, Origin
+from tiltyard.monsters.policy.plans import read_card
+from tiltyard.monsters.rules.checking import describe_problems, refuse_to_sign
+from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.rules.signing import (
+    is_same_key,
+    key_name,
+    signed,
+    signing_key,
+    trusted_bytes,
+)
+from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle, seal
+from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.runs.abridged import abridge
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.outputs import filling, local_folder, vacant
+from tiltyard.training.keys import Overrides, read_overrides
+from tiltyard.training.stored import trained_mode
+
+DRIFTED = "drifted_success_rate"  # a score that only `retrain` can measure
+NO_RULES = "format: 1\nversion: none\nrules: []\n"
+
+
+def is_a_monster(config: RunConfig, saved: Checkpoint) -> bool:
+    """A game's own network, which is what the cores run."""
+    is_its_own = config.policy.name in ("ppo", "distil") and not config.policy.model
+    return is_its_own and "outline" in saved.spaces
+
+
+def export_bundle(origin: Origin, folder: Path, key: Folder | None) -> Bundle:
+    """Write a run's bundle. Unsigned rules with a problem pass only if it trained under them."""
+    rules, used = origin.field.terms.rules, origin.config.rules.used
+    if rules and not rules.seal.signer and (problems := _problems_of_rules(origin)):
+        if not used or used.sha256 != rules.seal.sha256:
+            raise BadInput(
+                f"{problems}\nNothing was exported. To ship these rules as they are, sign them "
+                "first with `tiltyard rules sign --force`."
+            )
+        warnings.warn(problems, stacklevel=1)
+    return write_bundle(origin, folder, key)
+
+
+def write_bundle(
+    origin: Origin,
+    folder: Path,
+    key: Folder | None,
+    facts: Mapping[str, Any] | None = None,
+    score: Callable[[Monster], Metrics] | None = None,
+) -> Bundle:
+    """`facts` and `score` take the place of the origin's own in the manifest."""
+    require("onnx", "onnx", "onnxruntime")
+    from tiltyard.monsters.bundles.writing import write_monster
+
+    field, signer = origin.field, signing_key(key)
+    rules = _signed_rules(origin, signer)
+    mode = trained_mode(origin.config, origin.saved, str(origin.run.location))
+    monster, checks = write_monster(folder, mode, field, origin.seeds(1), origin.lessons())
+    values = origin.config.noting(field.files, rules).to_values()
+    values["eval"] = origin.saved.config["eval"]  # a quick export should not make its children so
+    kept = abridge(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
+    for name, text in (*field.files.items(), ("rules", rules.text)):
+        kept.keep(name, text)
+    (folder / RULES).write_bytes(rules.text.encode())
+    known = {
+        "species": field.species,
+        "game": field.declaration.name,
+        "parent": None,
+        "rules": rules.identity().model_dump(),
+        "data": data_of(origin.config, origin.run),
+        "lessons": origin.lessons(),
+        "targets": values["targets"],
+        "scores": (score or origin.score)(monster) | checks,
+    }
+    seal(folder, {**known, **(facts or {})}, signer)
+    return Bundle.read(folder)
+
+
+def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
+    """Return the rules to ship. Only rules that nobody has signed get the bundle's signature."""
+    rules = origin.field.terms.rules or RuleFile.of(NO_RULES, RULES)
+    source, found, used = rules.document.source, rules.seal, origin.config.rules.used
+    if found.signer and not found.is_intact:
+        raise BadInput(
+            f"{source} has been changed since it was signed by {found.signer}. If the change is "
+            f"meant, sign it again first: tiltyard rules sign {source} --key FILE.key"
+        )
+    # Whoever changes a run's copy can take its signature off too, or sign it with another key.
+    is_the_runs_copy = source == str(origin.run.kept("rules"))
+    if is_the_runs_copy and used and used.signer and not is_same_key(used.signer, found.signer):
+        raise BadInput(
+            f"{source} has lost the signature that it had in training. Restore it, or give the "
+            "rules to ship as rules.file=FILE."
+        )
+    # Git's conversion of a file with mixed line endings could not be undone.
+    text = rules.text.replace("\r\n", "\n")
+    return RuleFile.of(text if found.is_intact else signed(text, key), RULES)
+
+
+def _problems_of_rules(origin: Origin) -> str:
+    field = origin.field
+    assert field.terms.rules
+    return describe_problems(field.terms.rules, field.source, field.terms)
+
+
+def update_bundle(
+    path: Folder,
+    rules: Folder,
+    out: Folder | None,
+    key: Folder | None,
+    overrides: Overrides,
+    force: bool = False,
+    trusted_key: str | None = None,
+) -> dict[str, Any]:
+    """Return the new one's summary, with the old one's scores on the same fights.
+
+    The new signature vouches for the old weights, so `key` or `trusted_key` must have signed those.
+    """
+    trusted = None if trusted_key is None else trusted_bytes(trusted_key)
+    old, given = Bundle.read(local_folder(path), trusted), read_overrides(overrides)
+    if not trusted and (own := key_name(signing_key(key))) != old.signer.hex():
+        raise BadInput(
+            f"{path} is signed by {old.signer.hex()}, and not by your key {own}, so nothing was "
+            "signed. If the first is yours too, give its file as --key. To move a bundle to a new "
+            "key, give the old one as --trusted-key."
+        )
+    location = vacant(out or _beside(path, RuleFile.read(rules).version))
+    with Globals().in_use(), filling(location) as folder:
+        origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
+        if problems := _problems_of_rules(origin):
+            if not force:
+                raise refuse_to_sign(problems)
+            warnings.warn(problems, stacklevel=1)
+        targets = {name: one for name, one in old.manifest["targets"].items() if name != DRIFTED}
+        facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
+        new = write_bundle(origin, folder, key, facts)
+        before = Origin.of(old, given).score(Monster.of(old))
+    return new.summary() | {"path": str(location), "parent_scores": before}
+
+
+def _beside(path: Folder, version: str) -> Path:
+    if "://" in os.fspath(path):
+        raise BadInput("Give --out, for the new bundle.")
+    whole = Path(path).expanduser().resolve()
+    plain = "".join(filter(str.isalnum, version))
+    return whole.with_name(f"{whole.name}-rules-{plain}")
+
+
+def data_of(config: RunConfig, run: RunFolder) -> dict[str, Any]:
+    """The digests of its own files, and the version of a data set that is still there."""
+    values = config.to_values()
+    found = dict(values.get("env", {}).get("files") or {})
+    with suppress(BadInput, KeyError):
+        if teacher := values["policy"].get("teacher"):
+            values = RunFolder.existing(run.beside(teacher)).read_config()
+        found["data_set"] = Path(data := values["task"]["data"]).name
+        found["data_set"] = read_card(run.beside(data))["version"]
+    return found

@@ -1,0 +1,90 @@
+"""A monster's origin: the run that its weights come from, and the game that they play."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from tiltyard.core import seeds
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Metrics
+from tiltyard.core.spaces import Spaces
+from tiltyard.loop.config import ControlRun
+from tiltyard.monsters.bundles.field import Field, played
+from tiltyard.monsters.runtime.bundle import ORIGIN, Bundle
+from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.runs.approving import known_as
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.training.keys import Keys, Overrides, merge, read_overrides
+from tiltyard.training.opening import open_run, with_its_own_files
+
+Folder = str | os.PathLike[str]
+FIGHTS_PER_EPISODE = 4  # it is calibrated and scored on so many times `eval.episodes`
+_PAST_THE_BESTS = 2**21  # seeds: the best weights were picked on the first ones
+_KEPT_TO_GO_ON = (
+    *("seed", "python_path", "env.id", "env.kwargs", "policy.hidden", "policy.activation"),
+    *("rules.penalty", "rules.file"),
+)
+
+
+@dataclass(frozen=True)
+class Origin:
+    run: RunFolder
+    config: ControlRun
+    saved: Checkpoint
+    field: Field
+    also_taught: Sequence[str] = ()  # lessons that its parent had
+
+    @classmethod
+    def at(cls, run: Folder, overrides: Overrides = None, checkpoint: str = "best") -> Self:
+        config, saved = open_run(run, overrides, checkpoint)
+        assert isinstance(config, ControlRun)
+        config = with_its_own_files(config, run, read_overrides(overrides))
+        return cls.in_its_game(run, config, saved)
+
+    @classmethod
+    def in_its_game(cls, run: Folder, config: ControlRun, saved: Checkpoint) -> Self:
+        """Opens the game, and so reads the files that `config` names."""
+        field = Field.find(config.env, config.rules)
+        trained = Spaces.from_json(saved.spaces).outline
+        if trained and trained.to_json() != field.seats.outline.to_json():
+            why = trained.difference(field.seats.outline) or "other features"
+            raise BadInput(f"The weights of {run} have {why}.")
+        return cls(RunFolder.existing(run), config, saved, field)
+
+    @classmethod
+    def of(cls, bundle: Bundle, overrides: Overrides = None) -> Self:
+        with known_as(bundle.path):
+            found = cls.at(run_within(bundle), overrides)
+        return replace(found, also_taught=bundle.manifest["lessons"])
+
+    def seeds(self, use: int) -> range:
+        """Of fights that it never trained on, and others for each use."""
+        first = seeds.first_evaluation_seed(self.config.seed) + _PAST_THE_BESTS * use
+        return range(first, first + max(FIGHTS_PER_EPISODE * self.config.eval.episodes, 16))
+
+    def score(self, monster: Monster) -> Metrics:
+        return played(monster, self.field, self.seeds(2))
+
+    def keys_to_go_on(self) -> Keys:
+        """For PPO to train on from these weights, in the same game."""
+        keys = merge(self.config.to_values())
+        keys = {name: value for name, value in keys.items() if name.startswith(_KEPT_TO_GO_ON)}
+        # Lore earns nothing in a game, so only this keeps a distilled monster in character.
+        anchor = {"policy.start_kl_coef": 0.05} if self.field.terms.lore else {}
+        return keys | anchor | {"init": str(self.run.location)}
+
+    def lessons(self) -> list[str]:
+        """The earlier ones that it was taught."""
+        field, config = self.field, self.config
+        is_fixed = field.terms.lesson or field.side_name != next(iter(field.declaration.sides))
+        is_taught = config.curriculum.enabled and config.policy.name == "ppo" and not is_fixed
+        return list(field.declaration.lessons)[:-1] if is_taught else list(self.also_taught)
+
+
+def run_within(bundle: Bundle) -> Path:
+    if not (bundle.path / ORIGIN).is_dir():
+        raise BadInput(f"{bundle.path} is a players' copy, with no {ORIGIN}/. Get the registry's.")
+    return bundle.path / ORIGIN

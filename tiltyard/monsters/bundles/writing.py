@@ -1,0 +1,51 @@
+"""Writes a monster's files for a game, having played it and held each to the trained policy."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.numpy import save
+
+from tiltyard.core.errors import RunFailed
+from tiltyard.core.payloads import Metrics
+from tiltyard.core.spaces.actions import MASK_KEY
+from tiltyard.export.graphs import Graph
+from tiltyard.export.onnx_files import MODEL, SMALL_MODEL, open_session, write_int8, write_onnx
+from tiltyard.monsters.bundles.calibration import calibrated
+from tiltyard.monsters.bundles.describing import DECLARATION, describe, plain_weights
+from tiltyard.monsters.bundles.field import Field
+from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, as_written
+from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.policies.base import EvalMode
+
+_LEAST_AGREEMENT = 0.995  # rounding may tip a tie
+
+
+def write_monster(
+    folder: Path, mode: EvalMode[Any, Any], field: Field, seeds: range, lessons: Sequence[str]
+) -> tuple[Monster, Metrics]:
+    """Returns it, and how often its int8 model agrees with it."""
+    model = mode.network.model
+    weights = plain_weights(model)
+    described, (features, masks) = calibrated(
+        field, describe(field, model), weights, seeds, lessons
+    )
+    monster = Monster(described, weights)
+    with torch.no_grad():
+        trained = mode.act(features.copy(), masks)[:, 0]
+    own = monster.network.choose(monster.network.logits(features), features, masks)
+    if (agreement := np.mean(own == trained)) < _LEAST_AGREEMENT:
+        raise RunFailed(
+            f"The plain weights act as the policy does in only {agreement:.1%} of states."
+        )
+
+    write_onnx(Graph(mode), folder / MODEL, ([features], masks))
+    write_int8(folder / MODEL, folder / SMALL_MODEL)
+    feed = {"observation": features, MASK_KEY: masks.astype(np.float32)}
+    (small,) = open_session(folder / SMALL_MODEL).run(None, feed)
+    (folder / WEIGHTS).write_bytes(save(weights))
+    (folder / MONSTER).write_bytes(as_written(described))
+    (folder / DECLARATION).write_text(field.declared, "utf-8")
+    return monster, {"int8_agreement": float(np.mean(small == trained))}

@@ -1,0 +1,283 @@
+"""Plays a game in ways that show whether it keeps the promises of `Game`."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.hosting import GameSource, Hosted
+from tiltyard.monsters.game.interface import Game, GameCrashed
+from tiltyard.monsters.game.match import Terms
+
+FIGHTS, MOST_TICKS = 8, 600
+_MIDWAY, _AFTERWARDS = 5, 60  # ticks
+_SEEDS = (0, 1, 2, 3, *range(2**31 - 4, 2**31))  # both ends of their range
+
+_BRIEF_SECONDS = 3.0  # for each play before a stage, so that a slow game does not hold it up
+
+_REWARD = ("the reward",)
+
+REPLAYING = ("seeds",)  # the checks that playing a fight again relies on
+PLANNING = ("seeds", "stillness", "saving")  # and those that trying a step in a copy relies on
+_PLANNERS = "`monster` and every stage that plans or trains a language model"
+RULED_OUT = {
+    "ranges": (
+        "training on the game as it is. A value outside its range is cut to the range, and "
+        "a NaN or a wrong shape ends the run."
+    ),
+    "actions": "training on the game as it is. A run ends, or learns from actions it did not take.",
+    "seeds": (
+        f"restoring by replay, {_PLANNERS}, `redteam`, and playing on in the studio. They refuse "
+        "this game. A network can still be trained, but neither a run nor an evaluation repeats."
+    ),
+    "stillness": (
+        f"restoring by replay, and {_PLANNERS}. Those stages refuse this game. A reset that "
+        "disturbs other fights also spoils a network's training."
+    ),
+    "saving": (
+        f"restoring a fight, and {_PLANNERS}. Those stages refuse this game. The studio does not "
+        "use its saves."
+    ),
+}
+
+T = TypeVar("T")
+# Every number that the game gives of one fight, in groups. Each name in a key has a row.
+Look = dict[tuple[str, ...], Array]
+
+
+class Breach(Exception):
+    """The message says where."""
+
+
+class Frame(NamedTuple):
+    looks: list[Look]
+    legal: list[Array]  # by side
+    outcomes: Array
+
+
+def find_breach(source: GameSource, terms: Terms, checks: Sequence[str]) -> str | None:
+    """Play the full game briefly, and return where the first of these checks fails."""
+    with raising_failures("game"):
+        trial = Trial(partial(source.open, FIGHTS), terms, brief=True)
+        with closing(trial.game):
+            for check in checks:
+                try:
+                    with suppress(GameCrashed):  # A crash breaks none of these, and is survived.
+                        trial.run(check)
+                except Breach as breach:
+                    return str(breach)
+    return None
+
+
+def require(source: GameSource, terms: Terms, checks: Sequence[str], purpose: str) -> None:
+    """Refuse a game that fails one of these checks. `purpose` says what needs them."""
+    if breach := find_breach(source, terms, checks):
+        raise BadInput(
+            f"{purpose}, which this game does not allow. {breach} "
+            "`tiltyard game check` shows all that is to be mended."
+        )
+
+
+class Trial:
+    """Every check is a method whose docstring is the promise that it checks.
+
+    A `brief` trial plays only the last lesson, and for a limited time.
+    """
+
+    def __init__(self, open_game: Callable[[], Hosted], terms: Terms, brief: bool = False) -> None:
+        self._open, self.game = open_game, open_game()
+        self._declaration = self.game.declaration
+        try:
+            self._draw = terms.draws(self._declaration)
+        except BadInput:
+            self.game.close()
+            raise
+        self._ticks = min(self._declaration.max_steps, MOST_TICKS)
+        self._last = self._declaration.last_lesson
+        self._lessons = [self._last] if brief else list(self._declaration.lessons)
+        self._seconds = _BRIEF_SECONDS if brief else math.inf
+        self._breached: set[str] = set()
+
+    def run(self, check: str) -> str | None:
+        """Run one of the checks in `RULED_OUT`. Return its note, or raise `Breach`."""
+        try:
+            note: str | None = getattr(self, check)()
+        except Breach:
+            self._breached.add(check)
+            raise
+        return note
+
+    def ranges(self) -> None:
+        """Features are finite and within their ranges"""
+        ranges = {
+            f"{side_name}'s {name}": ends
+            for side_name, side in self._declaration.sides.items()
+            for name, ends in side.features.all_ranges.items()
+        }
+        for lesson in self._lessons:
+            for tick, frame in enumerate(self._play(self.game, lesson, _SEEDS)):
+                looks = list(map(_by_name, frame.looks))
+                for name, (low, high) in ranges.items():
+                    values = np.concatenate([look[name] for look in looks])
+                    slack = 1e-5 * (high - low)
+                    for value in values[~((values >= low - slack) & (values <= high + slack))]:
+                        where = f"at tick {tick} of lesson {lesson}"
+                        raise Breach(f"{name} is {value:g} {where}, outside [{low:g}, {high:g}].")
+
+    def actions(self) -> None:
+        """A side has a legal action and takes the one given, and its script's are legal"""
+        for lesson in self._lessons:
+            frame = self._begin(self.game, lesson, _SEEDS)
+            if (frame.outcomes != Game.PLAYING).any():
+                raise Breach(f"A fight of lesson {lesson} has an outcome as soon as it is reset.")
+            for tick in range(self._ticks):
+                asked = _choose(frame, _SEEDS, tick)
+                where = f"at tick {tick} of lesson {lesson}"
+                taken, rewards = self.game.step(asked)
+                playing = frame.outcomes == Game.PLAYING
+                for side, (name, declared) in enumerate(self._declaration.sides.items()):
+                    legal, took = frame.legal[side][playing], taken[playing, side]
+                    if not legal.any(1).all():
+                        raise Breach(f"{name} has no legal action {where}.")
+                    given = asked[playing, side]
+                    if (took < 0).any() or ((given >= 0) & (took != given)).any():
+                        raise Breach(f"step does not report the action that {name} took, {where}.")
+                    for action in took[~legal[np.arange(len(took)), took]]:
+                        path = "/".join(declared.actions[action])
+                        raise Breach(f"The script of {name} chose {path} {where}: it is not legal.")
+                if not np.isfinite(rewards).all():
+                    raise Breach(f"A reward is {rewards[~np.isfinite(rewards)][0]} {where}.")
+                frame = _frame(self.game)
+
+    def seeds(self) -> None:
+        """A seed gives the same fight, in any place of the batch and in a new start of the game"""
+        with closing(self._open()) as fresh:
+            for lesson in self._lessons:
+                ours = self._play(self.game, lesson, _SEEDS)
+                theirs = self._play(fresh, lesson, _SEEDS[::-1])
+                for tick, (one, other) in enumerate(self._in_time(zip(ours, theirs, strict=True))):
+                    when = f"at tick {tick} of two plays of a seed, in lesson {lesson}"
+                    _expect_same(one.looks, other.looks[::-1], when)
+
+    def stillness(self) -> None:
+        """A fight stays as it is while it waits, once it has ended, and when another is reset"""
+        *_, before = self._play(self.game, self._last, _SEEDS, _MIDWAY)
+        self.game.step(np.full((FIGHTS, len(before.legal)), Game.WAIT, np.int32))
+        _expect_same(before.looks, _frame(self.game).looks, "after a step of WAIT")
+        after = self._begin(self.game, self._last, _SEEDS[:1])
+        _expect_same(before.looks[1:], after.looks[1:], "after the reset of another fight")
+        for tick in self._in_time(range(self._ticks)):
+            ended = np.flatnonzero(after.outcomes != Game.PLAYING)
+            self.game.step(_choose(after, _SEEDS, tick))
+            before, after = after, _frame(self.game)
+            was, now = ([frame.looks[fight] for fight in ended] for frame in (before, after))
+            _expect_same(was, now, "after a step of a fight that had ended")
+            if len(ended) == FIGHTS:
+                break
+
+    def saving(self) -> str | None:
+        """A restored or copied fight goes on as it would have, in any place of the batch"""
+        *_, frame = self._play(self.game, self._last, _SEEDS, _MIDWAY)
+        saves = [self.game.save(fight) for fight in range(FIGHTS)]
+        with closing(self._open()) as copy:
+            self._begin(copy, self._last, _SEEDS)
+            is_copied = copy.copy_from(self.game, np.arange(FIGHTS)[::-1].copy())
+            ours = list(self._in_time(_go_on(self.game, frame, _SEEDS, _AFTERWARDS)))
+            if None not in saves:
+                for fight, saved in enumerate(saves[::-1]):
+                    self.game.restore(fight, saved or b"")
+                _expect_reversed(ours, self.game, "a restore")
+            if is_copied:
+                _expect_reversed(ours, copy, "a copy into another start of the game")
+        if None not in saves:
+            return None
+        if "seeds" in self._breached:
+            raise Breach("It does not save, and replaying a seed gives another fight.")
+        if "stillness" in self._breached:
+            raise Breach("It does not save, and replaying one fight would disturb the others.")
+        return "It does not save, so a fight will be restored by replaying it from its seed."
+
+    def _in_time(self, items: Iterable[T]) -> Iterator[T]:
+        """Yield them until the time is up. The first few are not timed, as a game may compile."""
+        deadline = math.inf
+        for number, item in enumerate(items):
+            yield item
+            if number == _MIDWAY:
+                deadline = time.monotonic() + self._seconds
+            if time.monotonic() > deadline:
+                return
+
+    def _begin(self, game: Hosted, lesson: str, seeds: Sequence[int]) -> Frame:
+        settings = [self._draw(lesson, seed) for seed in seeds]
+        game.reset(np.arange(len(seeds)), np.array(seeds), settings)
+        return _frame(game)
+
+    def _play(
+        self, game: Hosted, lesson: str, seeds: Sequence[int], ticks: int | None = None
+    ) -> Iterator[Frame]:
+        return _go_on(game, self._begin(game, lesson, seeds), seeds, ticks or self._ticks)
+
+
+def _go_on(game: Hosted, frame: Frame, seeds: Sequence[int], ticks: int) -> Iterator[Frame]:
+    yield frame
+    for tick in range(ticks):
+        if (frame.outcomes != Game.PLAYING).all():
+            return
+        rewards = game.step(_choose(frame, seeds, tick))[1]
+        playing, frame = frame.outcomes == Game.PLAYING, _frame(game)
+        for fight in np.flatnonzero(playing):
+            frame.looks[fight][_REWARD] = rewards[fight, None]
+        yield frame
+
+
+def _choose(frame: Frame, seeds: Sequence[int], tick: int) -> Array:
+    """At random from the seed, or by the script: each pairing of the two in a quarter of them."""
+    actions = np.full((FIGHTS, len(frame.legal)), Game.SCRIPT, np.int32)
+    for fight, seed in enumerate(seeds):
+        for side, legal in enumerate(frame.legal):
+            options = np.flatnonzero(legal[fight])
+            if seed >> min(side, 1) & 1 and len(options):
+                actions[fight, side] = options[hash((seed, tick, side)) % len(options)]
+    return actions
+
+
+def _frame(game: Hosted) -> Frame:
+    outcomes = game.outcome()
+    looks: list[Look] = [{("the outcome",): outcome} for outcome in outcomes[:, None]]
+    legal = [game.legal(side) for side in range(len(game.declaration.sides))]
+    for number, (name, side) in enumerate(game.declaration.sides.items()):
+        own, entities, counts = game.state(number)
+        labels = tuple(f"{name}'s {feature}" for feature in side.features.all_ranges)
+        width, ends = own.shape[1], counts.cumsum()
+        for fight, look in enumerate(looks):
+            look[labels[:width]] = own[fight, :, None]
+            look[labels[width:]] = entities[ends[fight] - counts[fight] : ends[fight]].T
+            look[(f"what is legal for {name}",)] = legal[number][fight, None]
+    return Frame(looks, legal, outcomes)
+
+
+def _by_name(look: Look) -> dict[str, Array]:
+    return {name: rows[at] for names, rows in look.items() for at, name in enumerate(names)}
+
+
+def _expect_reversed(ours: Sequence[Frame], game: Hosted, cause: str) -> None:
+    """Play on in a game that holds our fights in reverse, and compare each tick."""
+    theirs = _go_on(game, _frame(game), _SEEDS[::-1], _AFTERWARDS)
+    for tick, (one, other) in enumerate(zip(ours, theirs, strict=False)):
+        _expect_same(one.looks, other.looks[::-1], f"{tick} ticks after {cause}")
+
+
+def _expect_same(ours: Sequence[Look], theirs: Sequence[Look], when: str) -> None:
+    for one, other in zip(ours, theirs, strict=True):
+        for names in filter(other.__contains__, one):  # only a step gives a reward
+            if one[names].tobytes() == other[names].tobytes():
+                continue
+            for name, row, other_row in zip(names, one[names], other[names], strict=True):
+                if row.tobytes() != other_row.tobytes():
+                    raise Breach(f"{name[0].upper()}{name[1:]} differs {when}.")

@@ -1,0 +1,97 @@
+"""A studio's scenarios: places, difficulties and players, each a group of the game's settings."""
+
+import os
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import Field
+
+from tiltyard.core.documents import Document, Format, Part
+from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.yaml_text import read_text
+from tiltyard.monsters.game.declaration import Declaration, Values
+
+FORMAT = 1
+MOST_SCENARIOS = 10_000
+Label = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]
+Groups = dict[Label, Values | None]
+
+
+class Situation(NamedTuple):
+    place: str
+    difficulty: str
+    players: str
+
+
+class _Listed(Part):
+    place: Label | None = None
+    difficulty: Label | None = None
+    players: Label | None = None
+
+
+class _Written(Part):
+    format: Format = 1
+    places: Groups = Field({})
+    difficulties: Groups = Field({})
+    players: Groups = Field({})
+    scenarios: tuple[_Listed, ...] = Field((), max_length=MOST_SCENARIOS)
+
+
+_GROUPS = dict(zip(Situation._fields, ("places", "difficulties", "players"), strict=True))
+
+
+@dataclass(frozen=True)
+class Scenarios:
+    """Read and checked, but for the settings in it, which only a game can judge."""
+
+    document: Document
+    written: _Written
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        document = Document(read_text(Path(path).expanduser()), os.fspath(path))
+        return cls(document, document.read(_Written, FORMAT))
+
+    @property
+    def text(self) -> str:
+        return self.document.text
+
+    def combinations(self, declaration: Declaration) -> list[tuple[Situation, list[Values]]]:
+        """Those listed, or else all. What one leaves open is each of the file's, or the game's."""
+        unnamed = usual(declaration)
+        own = {kind: self._checked(group, declaration) for kind, group in _GROUPS.items()}
+        found: list[tuple[Situation, list[Values]]] = []
+        for number, listed in enumerate(self.written.scenarios or [_Listed()]):
+            options = []
+            for kind, name in listed:
+                others = declaration.opponents if kind == "players" else {}
+                known = {one.lower(): (one, layer) for one, layer in (others | own[kind]).items()}
+                if name is not None and name.lower() not in known:
+                    why = str(unknown(kind, name, [one for one, _ in known.values()]))
+                    raise self.document.problem(["scenarios", number, kind], why)
+                every = list((own[kind] or unnamed[kind]).items())
+                options.append(every if name is None else [known[name.lower()]])
+            for place, difficulty, players in product(*options):
+                situation = Situation(place[0], difficulty[0], players[0])
+                found.append((situation, [players[1], place[1], difficulty[1]]))
+                if len(found) > MOST_SCENARIOS:
+                    raise BadInput(f"{self.document.source} makes over {MOST_SCENARIOS:,}.")
+        return found
+
+    def _checked(self, group: str, declaration: Declaration) -> dict[str, Values]:
+        checked = {}
+        for name, values in getattr(self.written, group).items():
+            try:
+                checked[name] = declaration.checked(values or {})
+            except BadInput as error:
+                raise self.document.problem([group, name], str(error)) from None
+        return checked
+
+
+def usual(declaration: Declaration) -> dict[str, dict[str, Any]]:
+    """With no file: the last lesson, against each of its opponents."""
+    name, lesson = list(declaration.lessons.items())[-1]
+    players = {one: declaration.opponents[one] for one in lesson.opponents}
+    return {"place": {name: {}}, "difficulty": {"normal": {}}, "players": players or {"any": {}}}

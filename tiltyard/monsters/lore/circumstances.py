@@ -1,0 +1,214 @@
+"""Reads the conditions of a clause of lore as a condition of the game's rules."""
+
+import re
+from collections.abc import Sequence
+from itertools import product
+
+from tiltyard.monsters.game.teaching import Circumstance
+from tiltyard.monsters.lore.clauses import Condition, Unread
+from tiltyard.monsters.lore.english import (
+    CONJUNCTIONS,
+    COPULAS,
+    DETERMINERS,
+    HEDGE,
+    NEGATIVE,
+    OPENERS,
+    PREPOSITIONS,
+    REVERSING,
+    one_of,
+    word_set,
+)
+from tiltyard.monsters.lore.entailment import CERTAIN, LIKELY, SURE, Judge, sentence_of
+from tiltyard.monsters.lore.glossary import HEALTH, Glossary
+from tiltyard.monsters.lore.words import Found, Tokens, split
+
+ALWAYS = "always"
+_SHORTLIST = 3  # circumstances that are asked about, for a piece that names none
+_DENIALS = word_set("not no nobody without neither")
+_PLACING = word_set("in at under against during facing by on from with")
+# These change nothing in what a condition asks.
+_UNTELLING = (
+    (DETERMINERS - {"every", "each"})
+    | _PLACING
+    | (CONJUNCTIONS - REVERSING - {"before"})
+    | word_set(
+        "it is are be being has have been there who that which either both gets get becomes become "
+        "comes come draws draw strays stands stand stays remains feels finds itself faces fights "
+        "caught badly gravely sorely severely heavily very too still already broad direct full "
+        "up to of enough longer steps step closes moves approaches appears around present hand"
+    )
+)
+_FAR = ("far", "away"), ("far", "off"), ("afar", "off")
+_BEGINS_ANOTHER = word_set("in at during facing against when while if")
+_SHARES = {"half": "50%", "third": "33%", "quarter": "25%", "fifth": "20%", "tenth": "10%"}
+_NUMBERS = word_set("two three four five six ten dozen") | _SHARES.keys()
+_BELOW = re.compile(one_of("below, under, less than, lower than, beneath") + "|<")
+_ABOVE = re.compile(one_of("above, over, more than, higher than") + "|>")
+_HEALTH = word_set("health hp life hit points")
+_FALLING = word_set("drops drop falls fall dips sinks reduced")
+_MEASURING = _FALLING | word_set(
+    "below under less lower beneath above over more higher than < > <= >= goes left remaining one "
+    "maximum max percent brought"
+)
+
+
+def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: Judge) -> str:
+    """Return the condition under which all of them hold, with `only when` read as `unless`."""
+    terms = []
+    for link, words in conditions:
+        joining, found = _read_pieces(words, glossary, judge)
+        term = f" {joining} ".join(found)
+        if link != "when":
+            term = f"not {term}" if len(found) == 1 and _is_one_term(term) else f"not ({term})"
+        elif joining == "or" and len(conditions) > 1:
+            term = f"({term})"
+        terms.append(term)
+    return " and ".join(dict.fromkeys(terms)) or ALWAYS
+
+
+def _read_pieces(words: Tokens, glossary: Glossary, judge: Judge) -> tuple[str, list[str]]:
+    """Return the word that joins the pieces of one condition, and the term for each."""
+    joining, pieces = _pieces(words)
+    found: list[str] = []
+    for piece in pieces:
+        if not (term := _read_piece(piece, glossary, judge)):
+            raise _unknown(words)
+        if term not in found:
+            found.append(term)
+    # "Not hurt or alone" has two meanings, and so has "hurt or alone at night".
+    is_denied = any(_DENIALS.intersection(one) for one in pieces[:-1])
+    if joining == "or" and (is_denied or not _is_one_term(found[-1].removeprefix("not "))):
+        raise Unread(f'"{" ".join(words)}" can be grouped in two ways')
+    return joining, found
+
+
+def _unknown(words: Tokens) -> Unread:
+    said = " ".join(words).removeprefix("when ").replace(" 's", "'s")
+    return Unread(f'it tells of "{said}", which could not be read as one of the game\'s conditions')
+
+
+def _is_one_term(term: str) -> bool:
+    return term.startswith("(") and ") and " not in term and ") or " not in term
+
+
+def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
+    """Return the word that joins the pieces, and the pieces."""
+    pieces = split(words, {"and", "or", "nor", ","})
+    is_mixed = "or" in words and "and" in words
+    if not pieces or is_mixed or (words[0] == "whether" and "not" in words):
+        raise _unknown(words)
+    if "nor" in words:
+        pieces = [pieces[0], *(("not", *one) for one in pieces[1:])]
+    return "or" if "or" in words else "and", pieces
+
+
+def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str | None:
+    if term := _plain(piece, glossary):
+        return term
+    for at in range(1, len(piece)):  # "Outnumbered in daylight" is two conditions.
+        if piece[at] in _BEGINS_ANOTHER and not _DENIALS.intersection(piece[:at]):
+            first, second = _plain(piece[:at], glossary), _plain(piece[at:], glossary)
+            if first and second:
+                return f"{first} and {second}"
+    found = _by_meaning(piece, glossary, judge)
+    return f"({found.when})" if found else None
+
+
+def _plain(piece: Tokens, glossary: Glossary) -> str | None:
+    return _health(piece, glossary) or _by_form(piece, glossary)
+
+
+def _health(piece: Tokens, glossary: Glossary) -> str | None:
+    """Read a share of the monster's own health, as in `below 25% health`."""
+    said = " ".join(piece).replace(" percent", "%")
+    rest = [word for word in said.split() if word not in _UNTELLING | _HEALTH | _MEASURING]
+    if not (glossary.has_health and _HEALTH.intersection(piece) and len(rest) == 1):
+        return None
+    share = _SHARES.get(rest[0], rest[0])
+    is_below, is_above = bool(_BELOW.search(said)), bool(_ABOVE.search(said))
+    if not share.endswith("%") or is_below == is_above:
+        return None
+    if "by" in piece or (is_above and _FALLING.intersection(piece)):
+        return None  # "Drops by more than half" tells what is lost, and not what is left.
+    comparison = ("<" if is_below else ">") + ("=" if "=" in said else "")
+    return f"({HEALTH} {comparison} {share})"
+
+
+def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
+    """Read a piece that has the glossary's words, and no others that could change their sense."""
+    found, named = glossary.circumstances.among(piece), glossary.circumstances.places(piece)
+    # "Far away" is far, but "the priest is away" is the opposite of a priest.
+    named |= {one.end for one in found if piece[one.start : one.end + 1] in _FAR}
+    rest = [word for at, word in enumerate(piece) if at not in named]
+    denials = sum(word in _DENIALS for word in rest)
+    if not found or denials > 1 or not set(rest) <= _UNTELLING | _DENIALS | glossary.foes:
+        return None
+    if any(_may_be_anothers(piece, one, glossary) for one in found):
+        return None
+    whens = list(dict.fromkeys(one.meaning.when for one in found))
+    if len(whens) > 1 and any(when.startswith("not ") for when in whens):
+        return None  # "A priest is far" does not mean that a priest is near and all are far.
+    term = " and ".join(f"({when})" for when in whens)
+    if not denials:
+        return term
+    return f"not {term}" if len(whens) == 1 else f"not ({term})"
+
+
+def _may_be_anothers(piece: Tokens, named: Found[Circumstance], glossary: Glossary) -> bool:
+    """A state, such as wounded or cornered, is the monster's only if nobody else is named."""
+    if not (named.meaning.when.startswith("self.") or piece[named.start].endswith("ed")):
+        return False
+    if len({one.meaning for one in glossary.circumstances.among(piece)}) > 1:
+        return True  # "a wounded priest"
+    if "its" in piece[: named.start] and {"is", "are"}.intersection(piece):
+        return True  # "its mate is wounded"
+    others = [at for at, word in enumerate(piece) if word in glossary.foes or word == "who"]
+    return any("by" not in piece[named.end : at] for at in others)  # but "cornered by foes" is its
+
+
+def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance | None:
+    """Find the circumstance whose `means` the piece entails."""
+    premises = _as_premises(piece)
+    by_means = {one.means: one for one in glossary.known if one.means}
+    found = glossary.circumstances.among(piece)
+    named = {one.meaning for one in found}
+    if not premises or not by_means or len(named) > 1:
+        return None
+    if any(_may_be_anothers(piece, one, glossary) for one in found):
+        return None
+    asked = [one.means for one in named if one.means]
+    if not named:
+        asked = judge.nearest(premises[0], list(by_means), _SHORTLIST)
+    pairs = list(product(premises, asked))
+    chance, (premise, best) = max(
+        zip(judge.entails(pairs), pairs, strict=True), default=(0, ("", ""))
+    )
+    # A bare phrase, such as `at its killers`, may only say where the deed is aimed.
+    if chance < (SURE if named or piece[0] not in PREPOSITIONS else CERTAIN):
+        return None
+    is_narrowed = named and _may_narrow(piece, found[0])
+    return None if is_narrowed and judge.entails([(best, premise)])[0] <= LIKELY else by_means[best]
+
+
+def _may_narrow(piece: Tokens, named: Found[Circumstance]) -> bool:
+    """`A dragon is near` asks more than `near`. `A priest steps up` and `dead of night` do not."""
+    before = [word for word in piece[: named.start] if word not in CONJUNCTIONS]
+    is_subject = len(before) == 1 and before[0] in ("a", "an", "any") and "it" in piece[named.end :]
+    is_time = before[-1:] == ["of"] and named.end == len(piece) and not COPULAS.intersection(piece)
+    return not (is_subject or is_time)
+
+
+def _as_premises(piece: Tokens) -> list[str]:
+    """Put it as sentences, unless it has a hedge, a negation or a number, which models misread."""
+    said = [word for word in piece if word not in CONJUNCTIONS - {"after", "before", "facing"}]
+    line = " ".join(said)
+    has_number = re.search(r"\d", line) or _NUMBERS.intersection(said)
+    if has_number or HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line):
+        return []
+    if {"it", "is", "are"}.intersection(said) or DETERMINERS.intersection(said[:1]):
+        return [sentence_of(said)]
+    # A phrase may tell of the monster, as `in a corner` does, or of the time.
+    return [
+        sentence_of(["it", "is", *said]),
+        *[f"It is {line}."] * (line.partition(" ")[0] in OPENERS),
+    ]

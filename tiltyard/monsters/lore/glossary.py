@@ -1,0 +1,157 @@
+"""The words by which lore speaks of one game's actions and circumstances, and of one species."""
+
+import re
+
+from tiltyard.monsters.game.declaration import Declaration
+from tiltyard.monsters.game.sides import Side
+from tiltyard.monsters.game.teaching import Circumstance
+from tiltyard.monsters.lore.english import COPULAS, DETERMINERS, FOES, IDIOMS, OPENERS, word_set
+from tiltyard.monsters.lore.passages import topic_of
+from tiltyard.monsters.lore.words import FILLERS, NEGATIONS, Phrases, Tokens, spoken, stem, tokens
+
+HEALTH = "self.health"
+_ANY_MONSTER = word_set("creature beast monster species")
+_POSSESSIVES = {"its": "it", "their": "they", "his": "he", "her": "she"}
+PRONOUNS = frozenset(_POSSESSIVES.values())
+_AFTER_A_SUBJECT = (
+    OPENERS | COPULAS | word_set(", ; : 's always often must should seldom almost ever")
+)
+_PAST = re.compile(r"(?<!e)ed$")
+
+
+def _action_key(word: str) -> str:
+    """A past tense or a passive, as in `it is charmed`, tells of no habit."""
+    return word if _PAST.search(word) else stem(word)
+
+
+def _circumstance_key(word: str) -> str:
+    """Only the plural is folded, since `dies` does not mean `dying`."""
+    return re.sub(r"(?<=[cs]h)es$|(?<!s)s$", "", word)
+
+
+class Glossary:
+    """It has the game's own names for its actions and flags, and what its declaration adds."""
+
+    def __init__(self, declaration: Declaration, side: Side, species: str) -> None:
+        self.game, self.name = declaration.name, species
+        self.species = tuple(topic_of(species).split())
+        self.has_health = side.features.own_ranges.get(HEALTH) == (0, 1)
+        others = [name for name, one in declaration.sides.items() if one != side]
+        named = {word for name in others for word in tokens(spoken(name))}
+        self.foes = FOES | named | {word.removesuffix("s") for word in named}
+
+        words = side.glossary.actions
+        self.wordings = {name: words.get(name) or (spoken(name),) for name in side.tree.names}
+        self.described = frozenset(words)
+        self.actions = Phrases(
+            {tokens(spoken(name)): name for name in side.tree.names}
+            | {tokens(word): name for name, some in words.items() for word in some},
+            _action_key,
+            skipping=DETERMINERS | self.foes,
+        )
+        self._paths = side.actions
+
+        flags = (name for name, ends in side.features.own_ranges.items() if ends == (0, 1))
+        self.known = side.glossary.circumstances or tuple(
+            Circumstance(when=name, words=(spoken(name.partition(".")[2]),))
+            for name in flags
+            if name != HEALTH
+        )
+        self.circumstances = Phrases(
+            {tokens(word): one for one in self.known for word in one.words},
+            _circumstance_key,
+            skipping=DETERMINERS,
+        )
+
+    def objects_of(self, action: str) -> frozenset[str]:
+        """Return the words that may follow an action's name and leave its meaning as it is."""
+        above = {name for path in self._paths if action in path for name in path[:-1]}
+        nouns = {word for name in above for word in tokens(spoken(name))[1:]}
+        return self.foes | DETERMINERS | nouns | {"on", "at", "it"}
+
+    def is_about_foes(self, words: Tokens) -> bool:
+        return bool(words) and set(words) <= self.foes | DETERMINERS
+
+    def tells_of_circumstance(self, words: Tokens) -> bool:
+        """A word within an action's phrase, as `close` is in `close combat`, does not count."""
+        named = self.actions.places(words)
+        found = [one for one in self.circumstances.among(words) if one.start not in named]
+        found = [one for one in found if words[one.start : one.start + 2] != ("far", "from")]
+        return bool(found) or any(word.endswith("%") for word in words)
+
+    def normalise(self, text: str, pronouns: frozenset[str] = PRONOUNS) -> Tokens:
+        """Return its tokens, with the monster as `it`. Other pronouns become `something`."""
+        said, found, at = tokens(text), list[str](), 0
+        while at < len(said):
+            if size := self._name_length(said, at):
+                found = self._with_it(found)
+                at += size
+                if said[at : at + 1] == ("'s",):
+                    found[-1], at = "its" if found[-1] == "it" else "their", at + 1
+            else:
+                found.append(_as_pronoun(said[at], pronouns))
+                at += 1
+        line = " ".join(found)
+        for idiom, meaning in IDIOMS:
+            line = " ".join(idiom.sub(meaning, line).split())
+        return tuple(line.strip(" ,").split())
+
+    def _name_length(self, said: Tokens, at: int) -> int:
+        """Count the words that name the monster here, which are none in `a ghoul hunter`."""
+        size = len(self.species)
+        if not size or tuple(map(stem, said[at : at + size])) != self.species:
+            is_short_name = said[at] in _ANY_MONSTER or (stem(said[at]),) == self.species[-1:]
+            if not (is_short_name and at and said[at - 1] in ("the", "this")):
+                return 0
+            size = 1  # "the beast", or "the hound" for a bone hound
+        return size if self._ends_the_name(said, at, at + size) else 0
+
+    def _ends_the_name(self, said: Tokens, start: int, end: int) -> bool:
+        """Tell whether what follows the species' name is no noun that the name describes."""
+        if end == len(said) or said[end - 1].endswith("s"):
+            return True
+        after = said[end]
+        if after in _AFTER_A_SUBJECT or stem(after) in FILLERS | NEGATIONS:
+            return True
+        if after.endswith(("ly", "ed")) or self.actions.begins(said[end:]):
+            return True
+        # "The ghoul hunts" has a verb, and so has "a wounded ghoul hunts rats".
+        has_determiner = start > 0 and said[start - 1] in {*DETERMINERS, "no"}
+        is_last_word = stem(after) == stem(said[-1])
+        return after.endswith("s") and (has_determiner or (start > 0 and not is_last_word))
+
+    def _with_it(self, before: list[str]) -> list[str]:
+        """Return the words before the species' name, with `it` in the place of the name.
+
+        `A wounded ghoul` becomes `when wounded, it`, and `no ghoul` becomes `it never`.
+        """
+        start = max((at + 1 for at, one in enumerate(before) if one in ",;:"), default=0)
+        earlier, own = before[:start], before[start:]
+        if own == ["no"]:
+            return [*earlier, "it", "never"]
+        if not own or own[-2:-1] == ["not"]:
+            return [*before, "it"]
+        if own[-1] in DETERMINERS:
+            return [*before[:-1], "it"]
+        adjectives = own[1:] if own[0] in {*DETERMINERS, "no"} else own
+        if len(adjectives) > 2 or OPENERS.intersection(adjectives):
+            return [*before, "it"]
+        if self._is_a_variant(tuple(adjectives)):
+            return [*before, "something"]
+        return [*earlier, "when", *adjectives, ",", "it", *(["never"] if own[0] == "no" else [])]
+
+    def _is_a_variant(self, adjectives: Tokens) -> bool:
+        """A `fire ghoul` is another creature, where a `cornered ghoul` is this one in a state."""
+        return any(
+            not (one.meaning.when.startswith("self.") or adjectives[one.start].endswith("ed"))
+            for one in self.circumstances.among(adjectives)
+        )
+
+
+def _as_pronoun(word: str, pronouns: frozenset[str]) -> str:
+    """Return `it` or `its` for one of the monster's pronouns, and any other word as it is."""
+    if word in PRONOUNS:
+        return "it" if word in pronouns else "something"
+    if word in _POSSESSIVES:
+        return "its" if _POSSESSIVES[word] in pronouns else "their"
+    return word

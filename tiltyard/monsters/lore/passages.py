@@ -1,0 +1,117 @@
+"""A passage: the piece of lore that is stored, found and cited."""
+
+import hashlib
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tiltyard.monsters.lore.words import FILLERS, sentences, stem_set, stems
+
+LONGEST = 1000  # characters, which is about all that the embedding model reads
+LONGEST_CONTEXT = 300  # characters of each lead-in or cell
+
+# These stand in a passage's context for markup under which a sentence cannot be taken at its word.
+STRUCK_OUT, QUOTED, IN_CODE, IN_HTML = "(removed)", "(quotation)", "(code)", "(HTML)"
+
+# A record says outright whom it is about. So does a stat block, which tells abilities, not habits.
+Kind = Literal["prose", "record", "stat block", "encounter"]
+SECTIONS = {
+    "traits": stem_set("trait appearance description overview ability stats action lore notes"),
+    "behaviour": stem_set("behaviour behavior habit tactics combat strategy fighting"),
+    "weaknesses": stem_set("weakness vulnerability fears flaws bane"),
+    "resistances": stem_set("resistance immunity"),
+    "history": stem_set("history origin legend background"),
+    "factions": stem_set("faction allies enemies rivals society allegiance"),
+    "encounters": stem_set("encounter logged"),
+}
+# A heading of such words names a subject, and leaves the sentences under it as true as they are.
+SUBJECTS = stem_set(
+    "about ai aggression anatomy approach basic battle bestiary biology body brief character "
+    "characteristics comments common content core customs default defence defense defensive desc "
+    "design designer details diet disposition ecology entry facts feeding field flavor flavour "
+    "guide habitat hunting info information instincts intent introduction key known main "
+    "manner methods mind miscellaneous monster motivation movement nature normal offence offense "
+    "offensive other passage patterns personality physical play preferences profile psychology "
+    "quirks remarks role routine senses sheet special standard strengths style techniques "
+    "temper temperament tendencies territory tips tricks ways"
+)
+_UNTELLING = FILLERS.union(*SECTIONS.values())
+
+
+def topic_of(name: str) -> str:
+    """The same for `Vampire`, `The vampires` and `Vampire: habits`."""
+    return " ".join(stem for stem in stems(name) if stem not in _UNTELLING)
+
+
+def section_of(headings: Sequence[str]) -> str | None:
+    """By the innermost heading that names one."""
+    found = (
+        name
+        for heading in headings[::-1]
+        for stem in stems(heading)[::-1]
+        for name, cues in SECTIONS.items()
+        if stem in cues
+    )
+    return next(found, None)
+
+
+@dataclass(frozen=True)
+class Passage:
+    headings: tuple[str, ...]  # from the outermost
+    text: str
+    kind: Kind
+    place: str  # for a citation: "vampire.md, line 7"
+    topics: tuple[str, ...]
+    # An item's lead-ins, or the cells of a record's row. A store of format 1 did not keep them.
+    context: tuple[str, ...] | None = ()
+
+    @property
+    def id(self) -> str:
+        above = [*self.headings, *(self.context or ())]
+        content = "\n".join([*map(str.casefold, above), self.text])
+        return hashlib.sha256(content.encode()).hexdigest()[:12]
+
+    @property
+    def title(self) -> str:
+        return " > ".join(self.headings)
+
+    @property
+    def searched(self) -> str:
+        return f"{self.title or ' '.join(self.topics)}: {self.text}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {"id": self.id, "title": self.title, "text": self.text, "source": self.place}
+
+
+def passages_of(
+    headings: Sequence[str],
+    text: str,
+    kind: Kind,
+    place: str,
+    file_name: str = "",
+    context: Sequence[str] = (),
+) -> Iterator[Passage]:
+    """A long text is cut between sentences. The file's name may be all that says whose it is."""
+    trail = tuple(filter(None, (_tidy(heading)[:200] for heading in headings)))
+    topics = tuple(dict.fromkeys(filter(None, map(topic_of, (file_name, *trail)))))
+    kind = "encounter" if section_of([file_name, *trail]) == "encounters" else kind
+    # The end of a lead-in is what leads in.
+    around = tuple(_tidy(one)[-LONGEST_CONTEXT:] for one in context)
+    piece = ""
+    for sentence in sentences("\n".join(map(_tidy, text.splitlines()))):
+        for part in textwrap.wrap(sentence, LONGEST) if len(sentence) > LONGEST else [sentence]:
+            if len(piece) + len(part) >= LONGEST and piece:
+                yield Passage(trail, piece, kind, place, topics, around)
+                piece = ""
+            if piece:
+                piece += " " if piece[-1] in ".!?" else "\n"
+            piece += part
+    if piece:
+        yield Passage(trail, piece, kind, place, topics, around)
+
+
+def _tidy(text: str) -> str:
+    """Without control characters, which a terminal would obey and PostgreSQL refuses."""
+    spaced = " ".join(text.split())
+    return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))

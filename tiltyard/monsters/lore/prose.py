@@ -1,0 +1,287 @@
+"""Passages from Markdown and plain text: one for each paragraph, item or row of a table."""
+
+import re
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import NamedTuple
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from markdown_it.tree import SyntaxTreeNode
+
+from tiltyard.core.errors import BadInput
+from tiltyard.monsters.lore.english import CONJUNCTIONS, DENYING, OPENERS
+from tiltyard.monsters.lore.markup import (
+    is_wikitext,
+    text_of_html,
+    wikitext_as_markdown,
+    without_wiki_links,
+)
+from tiltyard.monsters.lore.passages import (
+    IN_CODE,
+    IN_HTML,
+    QUOTED,
+    STRUCK_OUT,
+    SUBJECTS,
+    Passage,
+    passages_of,
+    section_of,
+    topic_of,
+)
+from tiltyard.monsters.lore.records import record_passages
+from tiltyard.monsters.lore.words import sentences, tokens
+
+_FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(\w+:.*?)\n---[ \t]*\n", re.DOTALL)
+_TITLE = re.compile(r"^(?:title|name|species):[ \t\"']*([^\n\"']+)", re.MULTILINE | re.IGNORECASE)
+_BULLET = re.compile(r"(\s*)(?:[-*\N{BULLET}]|\d{1,3}[.)])\s+")
+_NO_HEADING = re.compile(r"[.,;!?\N{IDEOGRAPHIC FULL STOP}]$|\w{3}[.!?] ")
+_STRIKING = re.compile(r"<(/?)(?:del|s|strike)\b", re.IGNORECASE)
+_ENCLOSING = re.compile(r"<(/?)(details|del|s|strike)\b", re.IGNORECASE)
+_BOLD_LINE = re.compile(r"(\*\*|__)[^*_]+\1")
+_WRAPPED_LINE = re.compile(r"\n(?![A-Z][\w ]{0,30}:)")  # `Speed: 3` begins a line of its own
+_LONGEST_HEADING = 60
+_BOLD_LEVEL = 7  # A line in bold serves as a heading below all the others.
+_MOST_NESTING = 100  # of Markdown's blocks, where a list and its item are two
+_DEEPEST = 40  # columns of indentation that tell items apart
+
+
+def markdown_passages(text: str, path: Path) -> Iterator[Passage]:
+    title = None
+    if front := _FRONT_MATTER.match(text):
+        title = _TITLE.search(front[1])
+        text = "\n" * front[0].count("\n") + text[front.end() :]
+    parser = MarkdownIt("commonmark", {"html": True, "maxNesting": _MOST_NESTING})
+    parsed = parser.enable(["table", "strikethrough"]).parse(without_wiki_links(text))
+    if any(one.level >= _MOST_NESTING - 1 for one in parsed):  # The parser drops what follows.
+        raise BadInput(f"{path} nests its lists or quotations too deeply. The limit is 48 levels.")
+    return _Markdown(path, title[1] if title else "").read(SyntaxTreeNode(parsed).children, ())
+
+
+class _LeadIn:
+    """Keeps track of the line that introduces what follows, such as `When wounded:`."""
+
+    def __init__(self) -> None:
+        self._open: tuple[str, ...] = ()
+        self._last: tuple[str, ...] = ()
+
+    def before_paragraph(self, text: str) -> tuple[str, ...]:
+        """A line that is no whole sentence governs the paragraphs below it, up to the next."""
+        self._last = _last_sentence(text) or (STRUCK_OUT,)
+        if _leads_in(text):
+            self._open = self._last
+            return ()
+        return self._open
+
+    def before_items(self) -> tuple[str, ...]:
+        found = tuple(dict.fromkeys((*self._open, *self._last)))
+        self._open = self._last = ()
+        return found
+
+
+class _Markdown:
+    """Walks through a file's blocks, and keeps the headings that stand over the current one."""
+
+    def __init__(self, path: Path, title: str) -> None:
+        self._path = path
+        self._headings = {0: title}  # by their levels
+        self._enclosing: list[str] = []  # a label for each open <details> or <del>
+
+    def read(
+        self, blocks: Sequence[SyntaxTreeNode], lead_ins: tuple[str, ...]
+    ) -> Iterator[Passage]:
+        lead = _LeadIn()
+        for block in blocks:
+            if block.type == "heading":
+                self._begin_section(int(block.tag[1]), _plain(block) or STRUCK_OUT)
+                lead = _LeadIn()
+            elif block.type == "paragraph" and _is_bold_heading(block):
+                level = _BOLD_LEVEL if _may_be_a_name(_plain(block)) else _BOLD_LEVEL + 1
+                self._begin_section(level, _plain(block))
+                lead = _LeadIn()
+            elif block.type == "paragraph":
+                yield from self._paragraph(block, lead_ins, lead)
+            elif block.type == "table":
+                captions = [one for one in lead.before_items() if one.endswith(":")]
+                yield from self._table(block, [*captions, *lead_ins])
+            elif block.type in ("fence", "code_block"):
+                yield from self._passages(block, block.content, (IN_CODE,))
+            elif block.type == "html_block":
+                yield from self._html(block)
+            elif block.type == "blockquote":
+                yield from self.read(block.children, (*lead_ins, QUOTED))
+            elif block.type.endswith("_list"):
+                yield from self.read(block.children, (*lead_ins, *lead.before_items()))
+            else:
+                yield from self.read(block.children, lead_ins)
+
+    def _begin_section(self, level: int, heading: str) -> None:
+        above = {at: one for at, one in self._headings.items() if at < level}
+        self._headings = above | {level: heading}
+
+    def _paragraph(
+        self, block: SyntaxTreeNode, lead_ins: tuple[str, ...], lead: _LeadIn
+    ) -> Iterator[Passage]:
+        said = _plain(block)
+        if said or _has_text(block):  # A picture leads into nothing.
+            yield from self._passages(block, said, (*lead_ins, *lead.before_paragraph(said)))
+
+    def _table(self, table: SyntaxTreeNode, lead_ins: Sequence[str]) -> Iterator[Passage]:
+        header, *rows = (row for part in table.children for row in part.children)
+        columns = [_cell(cell) or f"column {at}" for at, cell in enumerate(header.children, 1)]
+        above = [*self._headings.values(), *self._enclosing, *lead_ins]
+        for row in rows:
+            cells = dict(zip(columns, map(_cell, row.children), strict=False))
+            yield from record_passages(cells, self._place(row), self._path.stem, above)
+
+    def _html(self, block: SyntaxTreeNode) -> Iterator[Passage]:
+        """A tag such as <details> can enclose the blocks of Markdown that follow it."""
+        said, was_open = text_of_html(block.content), len(self._enclosing)
+        for is_closing, tag in _ENCLOSING.findall(block.content):
+            if is_closing:
+                del self._enclosing[-1:]
+            else:
+                self._enclosing.append(said if tag.lower() == "details" else STRUCK_OUT)
+        if len(self._enclosing) <= was_open or not _is_short(said):
+            yield from self._passages(block, said, (IN_HTML,))
+
+    def _passages(
+        self, block: SyntaxTreeNode, text: str, lead_ins: Sequence[str]
+    ) -> Iterator[Passage]:
+        headings = [*self._headings.values(), *self._enclosing[:_MOST_NESTING]]
+        return passages_of(headings, text, "prose", self._place(block), self._path.stem, lead_ins)
+
+    def _place(self, block: SyntaxTreeNode) -> str:
+        return f"{self._path.name}, line {block.map[0] + 1}" if block.map else self._path.name
+
+
+def _is_bold_heading(block: SyntaxTreeNode) -> bool:
+    """Tell whether it is a line such as `**Lich**`, which word processors export for a heading."""
+    if block.level or not _BOLD_LINE.fullmatch(block.children[0].content):
+        return False
+    said = _plain(block)
+    return _is_title(said) and not said.endswith(":")
+
+
+def _cell(cell: SyntaxTreeNode) -> str:
+    return _plain(cell) or (STRUCK_OUT if _has_text(cell) else "")
+
+
+def _has_text(block: SyntaxTreeNode) -> bool:
+    return any(one.type == "text" and one.content.strip() for one in _inline(block))
+
+
+def _inline(block: SyntaxTreeNode) -> list[Token]:
+    token = block.children[0].token
+    return (token and token.children) or []
+
+
+def _plain(block: SyntaxTreeNode) -> str:
+    """Return its text, without what is struck out."""
+    kept, struck = list[str](), 0
+    for token in _inline(block):
+        tag = token.content.lower() if token.type == "html_inline" else ""
+        if striking := _STRIKING.match(tag):
+            struck += -1 if striking[1] else 1
+        elif token.tag == "s":
+            struck += token.nesting
+        elif struck > 0:
+            continue
+        elif token.type in ("text", "code_inline"):
+            kept.append(token.content)
+        elif token.type in ("softbreak", "hardbreak"):
+            kept.append("\n")
+        elif tag.startswith("<br"):  # In a cell, this is the only way to write a list.
+            kept.append(", " if kept and kept[-1].rstrip()[-1:].isalnum() else " ")
+    return _WRAPPED_LINE.sub(" ", "".join(kept)).strip()
+
+
+def _last_sentence(text: str) -> tuple[str, ...]:
+    return tuple(sentences(text)[-1:])
+
+
+class _Block(NamedTuple):
+    """This is a paragraph or an item of plain text."""
+
+    number: int  # of its first line
+    indent: int | None  # only an item has one
+    lines: list[str]
+
+
+def text_passages(text: str, path: Path) -> Iterator[Passage]:
+    """A short line that is no sentence, with more below it, is a heading."""
+    if is_wikitext(text):
+        yield from markdown_passages(wikitext_as_markdown(text), path)
+        return
+    subject, section, lead = "", "", _LeadIn()
+    items: dict[int, tuple[str, ...]] = {}  # the open items' last sentences, by their indentation
+    blocks = list(_blocks(text))
+    for block in blocks:
+        count = _count_headings(block, is_last=block is blocks[-1])
+        for heading in (one.strip("#: ") for one in block.lines[:count]):
+            subject, section = (heading, "") if _may_be_a_name(heading) else (subject, heading)
+            lead = _LeadIn()
+        if block.indent is None and block.lines[count + 1 :] and _leads_in(block.lines[count]):
+            lead.before_paragraph(block.lines[count])  # such as `When wounded:`
+            count += 1
+        said = " ".join(block.lines[count:])
+        if block.indent is None:
+            items, context = {}, lead.before_paragraph(said) if said else ()
+        else:
+            items = {at: one for at, one in items.items() if at < block.indent}
+            items = items or {-1: lead.before_items()}
+            context = tuple(one for some in items.values() for one in some)
+            items[block.indent] = _last_sentence(said)
+        place = f"{path.name}, line {block.number + count}"
+        yield from passages_of([subject, section], said, "prose", place, path.stem, context)
+
+
+def _count_headings(block: _Block, is_last: bool) -> int:
+    """Count the headings that it begins with. The file's last line heads nothing."""
+    if block.indent is not None:
+        return 0
+    lines = block.lines[:-1] if is_last else block.lines
+    return len(list(takewhile(_is_title, lines)))
+
+
+def _blocks(text: str) -> Iterator[_Block]:
+    block = None
+    for number, line in enumerate([*text.split("\n"), ""], 1):
+        bullet = _BULLET.match(line)
+        is_blank = not line.strip(" \t=-_*")
+        if block and (bullet or is_blank or (line.rstrip().endswith(":") and _is_short(line))):
+            yield block
+            block = None
+        if not is_blank:
+            indent = min(len(bullet[1].expandtabs()), _DEEPEST) if bullet else None
+            block = block or _Block(number, indent, [])
+            block.lines.append(line[bullet.end() if bullet else 0 :].strip())
+
+
+def _is_short(line: str) -> bool:
+    """Tell whether it is a few words that are no sentence."""
+    return len(line) <= _LONGEST_HEADING and len(line.split()) <= 5 and not _NO_HEADING.search(line)
+
+
+def _is_title(line: str) -> bool:
+    """Tell a short line that names something from `When wounded` and from `Flees when hurt`."""
+    return _is_short(line) and not (_is_label(line) or CONJUNCTIONS.intersection(tokens(line)))
+
+
+def _leads_in(line: str) -> bool:
+    return line.endswith(":") or (_is_short(line) and _is_label(line))
+
+
+def _may_be_a_name(heading: str) -> bool:
+    """Tell `Lich` from `Ecology`, where headings have no levels to say which is above the other."""
+    return not set(topic_of(heading).split()) <= SUBJECTS
+
+
+def _is_label(line: str) -> bool:
+    """Tell a short line such as `When wounded` or `Never does` from a creature's name."""
+    said = tokens(line)
+    if not said:
+        return False
+    is_state = said[-1].endswith("ed") and not section_of([line])
+    has_subject = bool({"it", "they", "always"}.intersection(said))
+    return is_state or has_subject or said[0] in OPENERS or bool(re.search(DENYING, " ".join(said)))

@@ -1,0 +1,163 @@
+"""Lists each sentence about a species' behaviour with its reading, or with why it has none."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tiltyard.monsters.lore.behaviours import NO_MODEL, Behaviour, read_sentence
+from tiltyard.monsters.lore.context import Sentence, sentences_in
+from tiltyard.monsters.lore.decisions import Decision, key_of, overruled
+from tiltyard.monsters.lore.english import AFFIRMING, COPULAS, DENYING
+from tiltyard.monsters.lore.entailment import Judge, NoJudge
+from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.passages import Passage, section_of
+from tiltyard.monsters.lore.words import LONGEST_SENTENCE, sentences, tokens
+
+MOST_JUDGED = 1000  # sentences of one species that a model reads
+_OLD_STORE = "its store did not keep its list or table, so add its file again"
+_MARKDOWN = re.compile(r".*\.(?:md|markdown), line", re.IGNORECASE)
+_CONDITION_CELL = re.compile(r"\b(?:when|if|unless|trigger|condition|situation|state|phase): ")
+_NARROWING = re.compile(r"(?i)(?:but|only|except|unless|not|when|if|while|at|in)\b[^,:]*$")
+_SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Reading:
+    text: str
+    passage: Passage
+    read_as: tuple[Behaviour, ...] = ()
+    why: str | None = None  # the reason that some or all of it is not understood
+    decision: Decision | None = None
+
+    @property
+    def behaviours(self) -> tuple[Behaviour, ...]:
+        """Return those that are in force."""
+        if self.decision:
+            return tuple(one.plain() for one in self.decision.behaviours)
+        return self.read_as
+
+
+def read_passages(
+    passages: Sequence[Passage],
+    glossary: Glossary,
+    judge: Judge,
+    decisions: Mapping[tuple[str, ...], Decision],
+) -> tuple[list[Reading], list[Decision]]:
+    """Return the readings, and the decisions about this species whose sentences are gone."""
+    about = key_of(glossary.game, glossary.name, "")
+    found: dict[tuple[str, ...], tuple[Sentence, Passage]] = {}
+    for sentence, passage in _sentences(passages, glossary):
+        key = key_of(glossary.game, glossary.name, sentence.text)
+        # Saying it again in an aside takes nothing back.
+        if key not in found or not sentence.doubt:
+            found[key] = sentence, passage
+    gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
+    readings, reader = [], _Reader(glossary, judge)
+    for key, (sentence, passage) in found.items():
+        if decision := decisions.get(key):  # It needs no model, and no other model can change it.
+            read_as = [one.plain() for one in decision.read_as]
+            readings.append(Reading(sentence.text, passage, tuple(read_as), decision=decision))
+            continue
+        read_as, why = reader.read(sentence, passage)
+        if earlier := overruled(sentence.text, read_as, gone):
+            read_as, why = [], f'you {earlier.decision} the same reading of "{earlier.sentence}"'
+        if read_as or _is_about_behaviour(sentence, passage, glossary):
+            readings.append(Reading(sentence.text, passage, tuple(read_as), why))
+    return readings, gone
+
+
+@dataclass
+class _Reader:
+    """Reads a sentence by its form if it can, and counts those that it gives to the model."""
+
+    glossary: Glossary
+    judge: Judge
+    judged: int = 0
+
+    def read(self, sentence: Sentence, passage: Passage) -> tuple[list[Behaviour], str | None]:
+        if len(sentence.words) > LONGEST_SENTENCE:
+            return [], f"it has over {LONGEST_SENTENCE} words"
+        if sentence.doubt:
+            return [], sentence.doubt
+        behaviours, why = read_sentence(sentence.words, self.glossary, NoJudge())
+        if why != NO_MODEL or passage.kind == "stat block":
+            return behaviours, why
+        self.judged += 1
+        if self.judged > MOST_JUDGED:
+            return [], f"a model reads at most {MOST_JUDGED:,} sentences of a species"
+        return read_sentence(sentence.words, self.glossary, self.judge)
+
+
+def _sentences(
+    passages: Sequence[Passage], glossary: Glossary
+) -> Iterator[tuple[Sentence, Passage]]:
+    items: dict[str, list[str]] = {heading: [] for one in passages for heading in one.headings}
+    for passage in passages:
+        if passage.kind == "prose" and passage.context:
+            items.setdefault(passage.context[-1], []).append(passage.text)
+    unplaced = set(_without_their_context(passages, glossary))
+    for passage in passages:
+        if passage.kind == "stat block":
+            yield from ((one, passage) for one in _weaknesses(passage, glossary))
+            continue
+        found = list(sentences_in(passage, glossary))
+        if passage.kind == "prose":
+            found = _without_lead_in(found, passage, items)
+        for one in found:
+            yield one._replace(doubt=_OLD_STORE) if passage in unplaced else one, passage
+
+
+def _without_their_context(passages: Sequence[Passage], glossary: Glossary) -> Iterator[Passage]:
+    """Find those from a store of format 1 that a lead-in, or another cell, may have governed."""
+    old = [one for one in passages if one.context is None]
+    rows = {  # that have a condition among their short cells
+        one.place for one in old if one.kind == "record" and _CONDITION_CELL.search(one.text)
+    }
+    led = None  # the headings under which a lead-in was last seen
+    for one in old:
+        is_in_table = one.kind == "record" and (one.place in rows or _MARKDOWN.match(one.place))
+        if is_in_table or one.headings == led:
+            yield one
+        is_whole = one.text.endswith((".", "!", "?")) or glossary.actions.among(tokens(one.text))
+        if one.text.endswith(":") or not is_whole:
+            led = one.headings
+
+
+def _without_lead_in(
+    found: list[Sentence], passage: Passage, items: Mapping[str, list[str]]
+) -> list[Sentence]:
+    """Leave out a last line that only leads into items, since it is read with each of them."""
+    last = sentences(passage.text)[-1]
+    if not (found and last in items and found[-1].text.endswith(last)):
+        return found
+    if not last.endswith((".", "!")):
+        return found[:-1]
+    if any(map(_NARROWING.match, items[last])):
+        return [*found[:-1], found[-1]._replace(doubt="an item below it may narrow what it says")]
+    return found
+
+
+def _weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
+    """A stat block tells what a creature can do, so only its weaknesses are read."""
+    if listed := passage.text.partition(" is vulnerable to: ")[2]:
+        kinds = listed.rstrip(".").split(", ")
+    else:
+        trait = _SENSITIVE.fullmatch(passage.headings[-1])
+        kinds = [trait[1]] if trait else []
+    for kind in kinds:
+        words = glossary.normalise(f"It is vulnerable to {kind}")
+        yield Sentence(f"It is vulnerable to {kind.lower()}.", words)
+
+
+def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary) -> bool:
+    """When in doubt it is, since a habit that is listed nowhere goes unnoticed."""
+    words, section = sentence.words, section_of(passage.headings)
+    names_an_action = glossary.actions.among(tokens(sentence.text))  # Its labels may name it.
+    if section in ("behaviour", "weaknesses") or names_an_action:
+        return True
+    if section in ("history", "factions", "resistances"):
+        return False
+    is_description = "it" not in words or COPULAS.intersection(words[1:2])
+    is_named = {"it", "its"}.intersection(words)
+    is_habitual = is_named and re.search(f"{AFFIRMING}|{DENYING}|\\bto\\b", " ".join(words))
+    return not is_description or bool(is_habitual) or glossary.tells_of_circumstance(words)

@@ -1,0 +1,269 @@
+"""The lore store: each file's passages, found by keyword and by meaning."""
+
+import hashlib
+import json
+import sqlite3
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.passwords import POSTGRES, without_password
+from tiltyard.monsters.lore import embedding, ranking
+from tiltyard.monsters.lore.databases import Database, Postgres, SQLite, is_url
+from tiltyard.monsters.lore.passages import Kind, Passage, topic_of
+from tiltyard.monsters.lore.words import FILLERS, stems
+
+FORMAT = 2
+IN_MEMORY = ":memory:"
+MOST_RESULTS, LONGEST_QUERY = 1000, 2000
+_EMBEDDED_AT_ONCE = 2000  # passages, whose vectors are in memory together
+
+
+@contextmanager
+def open_store(
+    location: str, *, create: bool = False, embedder: str | None = None
+) -> Iterator["LoreStore"]:
+    """A SQLite file or a postgresql:// URL."""
+    name = without_password(location)
+    try:
+        database = _connect(location, create)
+    except sqlite3.Error as error:
+        raise BadInput(f"Cannot open the lore store {name}: {error}.") from None
+    with closing(database.connection):
+        try:
+            yield LoreStore(database, name, create, embedder)
+        except database.failure as error:
+            cause = str(error).partition("\n")[0]
+            raise BadInput(f"The lore store {name} cannot be used: {cause}.") from None
+
+
+def _connect(location: str, create: bool) -> Database:
+    if location.lower().startswith(POSTGRES):
+        return Postgres(location)
+    if is_url(location):
+        raise BadInput("A lore store is a SQLite file, or a postgresql:// URL.")
+    path = Path(location).expanduser()
+    if create:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    elif not path.is_file():
+        raise _no_store(location)
+    return SQLite(path)
+
+
+def _no_store(name: str) -> BadInput:
+    return BadInput(f"There is no lore store at {name}. `tiltyard lore add PATH` makes one.")
+
+
+class LoreStore:
+    def __init__(self, database: Database, name: str, create: bool, embedder: str | None) -> None:
+        self._database, self.name = database, name
+        self.embedder = embedder or embedding.DEFAULT
+        if not self._exists():
+            if not create:
+                raise _no_store(name)
+            return
+        ((found, self.embedder),) = database.run("SELECT format, embedder FROM lore_settings")
+        if found > FORMAT:
+            raise BadInput(f"{name} has format {found}, which needs a newer Tiltyard.")
+        if embedder not in (None, self.embedder):
+            raise BadInput(f"{name} was made with --embedder {self.embedder}. Make another store.")
+
+    def _exists(self) -> bool:
+        return ("lore_settings",) in self._database.run(self._database.tables)
+
+    def _is_format_1(self) -> bool:
+        """Such a store is read as it is, and is upgraded only when something is added to it."""
+        return bool(self._database.run("SELECT 1 FROM lore_settings WHERE format = 1"))
+
+    def _upgrade(self) -> None:
+        for statement in self._database.upgrade:
+            self._database.run(statement)
+        self._database.run("UPDATE lore_settings SET format = ?", [FORMAT])
+
+    def add(self, files: Mapping[Path, Sequence[Passage]]) -> dict[str, int]:
+        """A file's passages replace those that it had. All or nothing is stored."""
+        database, counts = self._database, Counter(added=0, removed=0)
+        with database.writing():
+            if not self._exists():
+                for statement in database.schema:
+                    database.run(statement)
+                database.run("INSERT INTO lore_settings VALUES (?, ?)", [1, self.embedder])
+            if self._is_format_1():
+                self._upgrade()
+            for file, passages in files.items():
+                added, removed = self._replace(str(file), passages)
+                counts.update(added=added, removed=removed)
+            if self.embedder != embedding.NONE:
+                self._embed_missing()
+        return {"files": len(files), **counts, "passages": len(self)}
+
+    def _replace(self, source: str, passages: Sequence[Passage]) -> tuple[int, int]:
+        """Make these the file's passages. Return how many are new, and how many have gone."""
+        database = self._database
+        wanted = {passage.id: passage for passage in passages}
+        digest = hashlib.sha256(" ".join(wanted).encode()).hexdigest()
+        known = dict(
+            database.run(
+                "SELECT * FROM lore_sources WHERE source = ? OR digest = ?", [source, digest]
+            )
+        )
+        moved = [one for one in known if source not in known and not Path(one).exists()]
+        if moved:
+            for table in ("lore_sources", "lore_passages"):
+                database.run(f"UPDATE {table} SET source = ? WHERE source = ?", [source, moved[0]])
+        database.run("DELETE FROM lore_sources WHERE source = ?", [source])
+        database.run("INSERT INTO lore_sources VALUES (?, ?)", [source, digest])
+        return self._write_passages(source, wanted)
+
+    def _write_passages(self, source: str, wanted: Mapping[str, Passage]) -> tuple[int, int]:
+        database = self._database
+        query = "SELECT id, place, topics, context, position FROM lore_passages WHERE source = ?"
+        had = {key: tuple(rest) for key, *rest in database.run(query, [source])}
+        gone = [(source, key) for key in had if key not in wanted]
+        new, changed = [], []
+        for position, (key, one) in enumerate(wanted.items()):
+            whereabouts = one.place, _joined(one.topics), json.dumps(one.context), position
+            if key not in had:
+                words = " ".join(stems(one.searched))
+                content = one.kind, json.dumps(one.headings), one.text, words
+                new.append((*whereabouts, source, key, *content))
+            elif had[key] != whereabouts:
+                changed.append((*whereabouts, source, key))
+        database.run_each("DELETE FROM lore_passages WHERE source = ? AND id = ?", gone)
+        database.run_each(
+            "UPDATE lore_passages SET place = ?, topics = ?, context = ?, position = ? "
+            "WHERE source = ? AND id = ?",
+            changed,
+        )
+        database.run_each(
+            "INSERT INTO lore_passages (place, topics, context, position, source, id, kind, "
+            "headings, body, stems) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            new,
+        )
+        return len(new), len(gone)
+
+    def _embed_missing(self) -> None:
+        """Give vectors to the passages that are new, and to those that format 1 stored."""
+        database = self._database
+        has_sentences = "SELECT 1 FROM lore_sentences own WHERE own.number = lore_passages.number"
+        missing = list(self._rows(f"NOT EXISTS ({has_sentences})").items())
+        for first in range(0, len(missing), _EMBEDDED_AT_ONCE):
+            part = dict(missing[first : first + _EMBEDDED_AT_ONCE])
+            vectors = ranking.passage_vectors(self.embedder, list(part.values()))
+            wholes, sentences = [], []
+            for number, (whole, rows) in zip(part, vectors, strict=True):
+                wholes.append((database.pack(whole), number))
+                sentences += [(number, database.pack(row)) for row in rows]
+            database.run_each("UPDATE lore_passages SET embedding = ? WHERE number = ?", wholes)
+            database.run_each("INSERT INTO lore_sentences VALUES (?, ?)", sentences)
+
+    def remove(self, path: Path) -> dict[str, int]:
+        """What came from that file, or from that folder."""
+        database, before = self._database, len(self)
+        with database.writing():
+            sources = database.run("SELECT source FROM lore_sources")
+            gone = [row for row in sources if Path(row[0]).is_relative_to(path.resolve())]
+            if not gone:
+                raise BadInput(f"Nothing in {self.name} came from {path}.")
+            for table in ("lore_sources", "lore_passages"):
+                database.run_each(f"DELETE FROM {table} WHERE source = ?", gone)
+        return {
+            "files": len(gone),
+            "added": 0,
+            "removed": before - len(self),
+            "passages": len(self),
+        }
+
+    def __len__(self) -> int:
+        return int(self._database.run("SELECT count(DISTINCT id) FROM lore_passages")[0][0])
+
+    def search(
+        self, query: str, limit: int, *, encounters_of: str | None = None
+    ) -> list[tuple[Passage, float]]:
+        """Return passages and their scores, the best first."""
+        if not (query.strip() and len(query) <= LONGEST_QUERY and 1 <= limit <= MOST_RESULTS):
+            raise BadInput(
+                f"A search takes 1 to {LONGEST_QUERY:,} characters, and gives 1 to "
+                f"{MOST_RESULTS:,} results."
+            )
+        where, values = ("TRUE", []) if encounters_of is None else _about(encounters_of, "=")
+        if not self._database.run(f"SELECT 1 FROM lore_passages WHERE {where} LIMIT 1", values):
+            return []
+        words = list(dict.fromkeys(one for one in stems(query) if one not in FILLERS))
+        most = max(2 * limit, ranking.CANDIDATES)
+        scores: dict[int, float] = {}
+        if encounters_of is not None:  # the latest make up the number, where too few match
+            latest = (
+                f"SELECT number, 0 FROM lore_passages WHERE {where} ORDER BY number DESC LIMIT ?"
+            )
+            scores = dict(self._database.run(latest, [*values, limit]))
+        if words:
+            scores |= ranking.rank_scores(self._database.by_words(words, where, values, most))
+        meanings = self._by_meaning(query, where, values, most)
+        passages = self._read(f"number IN ({', '.join(map(str, [-1, *scores, *meanings]))})")
+        if meanings:
+            rarities, least = self._rarities(words), min(meanings.values())
+            for number, passage in passages.items():
+                score = meanings.get(number, least) + ranking.word_score(passage, rarities)
+                scores[number] = scores.get(number, 0) + score
+        best = sorted(passages, key=lambda number: (-scores[number], passages[number].id))
+        return [(passages[number], scores[number]) for number in best[:limit]]
+
+    def _by_meaning(self, query: str, where: str, values: list[Any], most: int) -> dict[int, float]:
+        """Score the passages that are nearest in meaning, if the store has an embedder."""
+        if self.embedder == embedding.NONE:
+            return {}
+        vectors = f"SELECT number, embedding FROM lore_passages WHERE {where}"
+        if not self._is_format_1():
+            vectors += (
+                " UNION ALL SELECT number, lore_sentences.embedding "
+                f"FROM lore_passages JOIN lore_sentences USING (number) WHERE {where}"
+            )
+            values = values * 2
+        vector = embedding.embed(self.embedder, [query])[0]
+        return ranking.meaning_scores(self._database.by_meaning(vector, vectors, values, most))
+
+    def _rarities(self, words: Sequence[str]) -> dict[str, float]:
+        ((count,),) = self._database.run("SELECT count(*) FROM lore_passages")
+        return {word: ranking.rarity(self._database.count_holders(word), count) for word in words}
+
+    def about(self, species: str) -> list[Passage]:
+        """Those under its name, and prose that mentions it. No encounter is among them."""
+        return list(self._read(*_about(species, "!=")).values())
+
+    def _read(self, where: str, values: Sequence[Any] = ()) -> dict[int, Passage]:
+        """Return passages by their numbers. What two files both say is there once."""
+        found: dict[str, tuple[int, Passage]] = {}
+        for number, passage in self._rows(where, values).items():
+            found.setdefault(passage.id, (number, passage))
+        return dict(found.values())
+
+    def _rows(self, where: str, values: Sequence[Any] = ()) -> dict[int, Passage]:
+        """Return passages by their numbers, file by file and in each file's own order."""
+        last = "NULL, number" if self._is_format_1() else "context, position"
+        columns = f"source, number, headings, body, kind, place, topics, {last}"
+        rows = self._database.run(f"SELECT {columns} FROM lore_passages WHERE {where}", values)
+        rows.sort(key=lambda row: (Path(row[0]), row[-1]))
+        return {row[1]: _passage(*row[2:-1]) for row in rows}
+
+
+def _passage(
+    headings: str, text: str, kind: Kind, place: str, topics: str, context: str | None
+) -> Passage:
+    above = json.loads(context or "null")
+    whereabouts = place, tuple(topics.split("|")[1:-1]), None if above is None else tuple(above)
+    return Passage(tuple(json.loads(headings)), text, kind, *whereabouts)
+
+
+def _joined(topics: Sequence[str]) -> str:
+    return "|".join(["", *topics, ""])
+
+
+def _about(species: str, is_encounter: str) -> tuple[str, list[Any]]:
+    """A stem is letters and digits, so it holds none of LIKE's signs."""
+    topic = topic_of(species)
+    named = "topics LIKE ? OR (kind IN ('prose', 'encounter') AND ' ' || stems || ' ' LIKE ?)"
+    return f"kind {is_encounter} 'encounter' AND ({named})", [f"%|{topic}|%", f"% {topic} %"]

@@ -1,0 +1,1 @@
+"""The stages of a monster's run: generate, curate, the language model, and distil."""

@@ -1,0 +1,56 @@
+"""The commands `lore` and `data curate`."""
+
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tiltyard.monsters.lore.reading import read_lore
+from tiltyard.monsters.lore.store import open_store
+from tiltyard.runs.outputs import filling, vacant
+from tiltyard.training.keys import Overrides, nest, read_overrides
+
+
+def add_lore(paths: list[str], store: str, embedder: str | None) -> dict[str, Any]:
+    files = {
+        file: one for path in paths for file, one in read_lore(Path(path).expanduser()).items()
+    }
+    with open_store(store, create=True, embedder=embedder) as opened:
+        return {"store": opened.name, **opened.add(files)}
+
+
+def remove_lore(path: str, store: str) -> dict[str, Any]:
+    with open_store(store) as opened:
+        return {"store": opened.name, **opened.remove(Path(path).expanduser())}
+
+
+def search_lore(query: str, limit: int, store: str) -> dict[str, Any]:
+    with open_store(store) as opened:
+        found = opened.search(query, limit)
+    return {"query": query, "results": [one.to_json() | {"score": score} for one, score in found]}
+
+
+def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -> dict[str, Any]:
+    """Set against the game and rules that the keys name, as in training."""
+    from tiltyard.monsters.pipeline.config import GenerateRun
+    from tiltyard.monsters.pipeline.research import research
+    from tiltyard.monsters.policy.steps.world import World
+
+    given = read_overrides({"lore.store": store, "lore.species": species})
+    config = GenerateRun.build(
+        nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))
+    )
+    return research(
+        config, World.find(config.env, config.rules), partial(print, file=sys.stderr), situation
+    )
+
+
+def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:
+    """Returns the card."""
+    from tiltyard.monsters.teachers.curation.data_set import curate
+    from tiltyard.monsters.teachers.curation.sifting import CurateConfig
+
+    keys = {key.removeprefix("curate."): one for key, one in read_overrides(overrides).items()}
+    config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
+    with filling(vacant(out)) as folder:
+        return curate(config, folder)

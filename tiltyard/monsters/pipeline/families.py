@@ -1,0 +1,117 @@
+"""A store of families: one backbone, and an adapter for each. Each opens as a run does."""
+
+import math
+import os
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput, unknown
+from tiltyard.runs.abridged import abridge
+from tiltyard.runs.files import read_versioned, replace_text, to_json
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.jobs import lasting
+
+if TYPE_CHECKING:
+    from tiltyard.workloads.text.workload import TextAgent
+
+FORMAT = 1
+CARD, NEAREST = "family.json", "nearest"
+_BACKBONE = ("model", "model_kwargs", "lora_rank", "lora_alpha")
+
+
+class FamiliesConfig(Section):
+    store: str | None = None  # where the last language model's adapter goes
+    start: str | None = None  # a family's name, or nearest
+
+
+class Families:
+    """The adapters in the folder that `families.store` named."""
+
+    def __init__(self, store: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(store):
+            raise BadInput(f"A store of families is a folder, not {store}.")
+        self._path = lasting(Path(store).expanduser())
+        if self._path.is_file():
+            raise BadInput(f"{store} is a file. A store of families is a folder.")
+
+    def list(self) -> dict[str, dict[str, Any]]:
+        """By name: each one's species, game, backbone and scores."""
+        cards = sorted(self._path.glob(f"[!.]*/{CARD}"))
+        return {card.parent.name: read_versioned(card, FORMAT) for card in cards}
+
+    def load(self, name: str) -> "TextAgent":
+        """Those that are loaded at one time stand on one copy of the backbone."""
+        from tiltyard.training.stored import load
+
+        agent: TextAgent = load(self._folder(name))
+        return agent
+
+    def _folder(self, name: str) -> Path:
+        if folder_name(name) not in (known := self.list()):
+            raise unknown("family", name, known)
+        return self._path / folder_name(name)
+
+
+class FamilyStore(Families):
+    """What training does with one."""
+
+    def check(self, policy: Mapping[str, Any], start: str | None) -> None:
+        if policy["lora_rank"] is None:
+            raise BadInput("A family is an adapter, so families.store needs a policy.lora_rank.")
+        for name, card in self.list().items():
+            for key in (
+                key for key in _BACKBONE if _shared(card["backbone"], key) != _shared(policy, key)
+            ):
+                raise BadInput(
+                    f"The family {name} in {self._path} has policy.{key}={card['backbone'][key]}. "
+                    "A store's families share one backbone: give the same, or another store."
+                )
+        if start and start.lower() != NEAREST:
+            self._folder(start)
+
+    def start(self, name: str, family: str, moves: Mapping[str, int]) -> Path | None:
+        """The nearest is its own family, or else the one whose plans use its moves most alike."""
+        if name.lower() != NEAREST:
+            return self._folder(name)
+        cards = self.list()
+        own = {
+            one: (one == folder_name(family), _cosine(moves, cards[one]["moves"])) for one in cards
+        }
+        return self._path / max(own, key=own.__getitem__) if own else None
+
+    def add(self, family: str, run: RunFolder, card: Mapping[str, Any]) -> Path:
+        """It takes the place of that family's earlier adapter, and touches no other's."""
+        self._path.mkdir(parents=True, exist_ok=True)
+        saved = run.checkpoints.choose("best")
+        final = self._path / folder_name(family)
+        if final.exists() and not (final / CARD).exists():
+            raise BadInput(f"{final} is in the way of the family {family}. Move it, and resume.")
+        backbone = {key: saved.config["policy"][key] for key in _BACKBONE}
+        with tempfile.TemporaryDirectory(dir=self._path, prefix=".") as scratch:
+            copy = abridge(run, saved, Path(scratch, "new"))
+            whole = {"format": FORMAT, **card, "backbone": backbone, "run": str(run.location)}
+            replace_text(copy.path / CARD, to_json(whole, indent=1))
+            if final.exists():
+                final.rename(Path(scratch, "old"))
+            copy.path.rename(final)
+        return final
+
+
+def _shared(policy: Mapping[str, Any], key: str) -> Any:
+    """Each family notes its own commit of a Hub's model, and loads on that."""
+    if key != "model_kwargs":
+        return policy[key]
+    return {name: one for name, one in policy[key].items() if name != "revision"}
+
+
+def folder_name(family: str) -> str:
+    return re.sub(r"\W+", "-", family.lower()).strip("-")[:80] or "unnamed"
+
+
+def _cosine(ours: Mapping[str, int], theirs: Mapping[str, int]) -> float:
+    shared = sum(count * theirs.get(move, 0) for move, count in ours.items())
+    return shared and shared / math.hypot(*ours.values()) / math.hypot(*theirs.values())

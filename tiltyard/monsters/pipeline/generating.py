@@ -1,0 +1,195 @@
+"""The stage `generate`: lore becomes a dossier, and planners play the scenarios."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
+
+from tiltyard.core import seeds
+from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import core_count
+from tiltyard.core.payloads import Array, Metrics
+from tiltyard.core.threads import asked_threads
+from tiltyard.loop.backend import Role
+from tiltyard.monsters.lore.dossier import FORMAT
+from tiltyard.monsters.pipeline.config import GenerateRun
+from tiltyard.monsters.pipeline.planners import Planners
+from tiltyard.monsters.pipeline.record import Record
+from tiltyard.monsters.pipeline.research import in_words, research
+from tiltyard.monsters.policy.steps.briefing import Briefing
+from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.teachers import trajectories
+from tiltyard.monsters.teachers.planner.playing import Commission, PlannerRole
+from tiltyard.monsters.teachers.trajectories import Trajectory
+from tiltyard.policies.lm.gpu import release_memory
+from tiltyard.runs.files import read_versioned, replace_text, to_json, write_durably
+from tiltyard.runs.folder import RunFolder
+
+DOSSIER, INSTINCT = "dossier.json", "instinct.safetensors"
+_SEARCHED_AT_ONCE = 256  # fights
+_MOST_ACTORS = 8  # by default
+
+
+@dataclass(frozen=True)
+class Generation:
+    config: GenerateRun  # as the run stores it
+    world: World
+    dossier: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls, config: GenerateRun, folder: RunFolder, tell: Callable[[str], None] = lambda _: None
+    ) -> Self:
+        """Once it has planned, its dossier stands, whatever has become of the store."""
+        world = World.find(config.env, config.rules)
+        world.require_restoring()
+        is_settled = has_planned(folder)
+        dossier = (
+            read_versioned(folder.fetch(DOSSIER), FORMAT)
+            if is_settled
+            else research(config, world, tell)
+        )
+        if config.teachers.lore.model and not config.teachers.lore.url:
+            release_memory()  # a planner needs the GPU that it ran on
+        world = world.with_lore(dossier["as_rules"])
+        return cls(config.noting(world.files, world.terms.rules), world, dossier)
+
+    def keep(self, folder: RunFolder) -> None:
+        replace_text(folder.path / DOSSIER, to_json(self.dossier, indent=1))
+        for name, text in self.world.kept.items():
+            folder.keep(name, text)
+
+    def roles(self, *, local: bool) -> list[Role]:
+        config, teachers = self.config.generate, self.config.teachers
+        given = in_words(self.dossier), config.revisions, config.most_steps, self._made_by()
+        build = partial(PlannerRole, Commission(Briefing(self.world), teachers, *given))
+        loads_model = any(
+            one.model and not one.url for one in (teachers.planner, teachers.verifier)
+        )
+        on_gpu = loads_model and torch.cuda.is_available()
+        usual = torch.cuda.device_count() if on_gpu else min(core_count(), _MOST_ACTORS)
+        count = 1 if local else min(config.actors or usual, -(-config.scenarios // self._at_once))
+        return [
+            Role(
+                "planner",
+                build,
+                self.config.seed % 2**32,
+                threads=(asked_threads() or max(1, core_count() // count)) if loads_model else 1,
+                cancellable=True,
+                resources={"GPU": 1} if on_gpu else {},
+                number=place + 1,
+            )
+            for place in range(count)
+        ]
+
+    def _made_by(self) -> dict[str, Any]:
+        named = {"model", "adapter", "temperature"}
+        otherwise = {"lore": "extraction", "planner": "search", "verifier": "game"}
+        teachers = {role: self.config.teachers.of(role) for role in otherwise}
+        rules, lore = self.world.terms.rules, self.world.terms.lore
+        return {
+            role: one.model_dump(include=named) if one.model else otherwise[role]
+            for role, one in teachers.items()
+        } | {
+            "rules_version": rules and rules.version,
+            "lore_version": lore and lore.version,
+            "seed": self.config.seed,
+            "tiltyard": version("tiltyard"),
+        }
+
+    @property
+    def _at_once(self) -> int:
+        """Scenarios in a call. A model's are few, so that a stop loses little."""
+        planner = self.config.teachers.planner
+        fights = _SEARCHED_AT_ONCE
+        if planner.model:
+            fights = planner.concurrency if planner.url else 1
+        return max(1, fights // self.config.generate.variants)
+
+    def run(self, planners: Planners, record: Record) -> None:
+        config, folder = self.config.generate, record.folder
+        if not (self.config.teachers.planner.model or has_planned(folder)):
+            record.display.working(f"Practising for {config.practice:,} ticks")
+            (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
+            write_durably(folder.path / INSTINCT, save({"weights": weights}))
+        instinct = self.instinct(folder)
+        path = folder.fetch(trajectories.FILE)
+        done = _cut_to_whole_scenarios(path, config.variants)
+        first = seeds.first_training_seed(self.config.seed, 0)
+        left = range(first + done, first + config.scenarios)
+        with path.open("a", encoding="utf-8") as file:
+            for made in self._play(planners, left, config.variants, instinct):
+                file.write("".join(f"{one.model_dump_json()}\n" for one in made))
+                file.flush()
+                done += len(made) // config.variants
+                record.note(scenarios=done)
+                record.display.working(f"{done:,} of {config.scenarios:,} scenarios planned")
+            os.fsync(file.fileno())
+        made = list(_read(path))
+        record.note(
+            scenarios=done,
+            steps=sum(len(one.steps) for one in made),
+            made=trajectories.scores(made),
+        )
+        record.shown["steps"] = list(islice(chain.from_iterable(one.steps for one in made), 12))
+        episodes = min(self.config.eval.episodes, config.scenarios)
+        record.score(self.evaluate(planners, instinct, episodes))
+
+    def instinct(self, folder: RunFolder) -> Array | None:
+        if self.config.teachers.planner.model:
+            return None
+        try:
+            return load(folder.fetch(INSTINCT).read_bytes())["weights"]
+        except (OSError, SafetensorError, KeyError):
+            raise BadInput(f"The {INSTINCT} of {folder.location} is damaged or missing.") from None
+
+    def evaluate(self, planners: Planners, instinct: Array | None, episodes: int) -> Metrics:
+        """On the fights that every later stage is scored on."""
+        first = seeds.first_evaluation_seed(self.config.seed)
+        played = self._play(planners, range(first, first + episodes), 1, instinct)
+        return trajectories.scores(list(chain.from_iterable(played)))
+
+    def _play(
+        self, planners: Planners, scenarios: Sequence[int], variants: int, instinct: Array | None
+    ) -> Iterator[list[Trajectory]]:
+        firsts = range(0, len(scenarios), size := self._at_once)
+        return planners.answers(
+            [("play", scenarios[n : n + size], variants, instinct) for n in firsts]
+        )
+
+
+def has_planned(folder: RunFolder) -> bool:
+    path = folder.fetch(trajectories.FILE)
+    return path.exists() and path.stat().st_size > 0
+
+
+def _cut_to_whole_scenarios(path: Path, variants: int) -> int:
+    """A kill may have torn the last one. Returns how many there are."""
+    if not path.exists():
+        return 0
+    whole = end = size = 0
+    with path.open("rb+") as file:
+        for number, line in enumerate(file, 1):
+            size += len(line)
+            if line.endswith(b"\n") and number % variants == 0:
+                whole, end = number // variants, size
+        file.truncate(end)
+    return whole
+
+
+def _read(path: Path) -> Iterator[Trajectory]:
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                yield Trajectory.model_validate_json(line)
+            except ValidationError:
+                raise BadInput(f"{path}, line {number}, is damaged. Cut the file there.") from None

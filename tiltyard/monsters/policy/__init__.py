@@ -1,0 +1,1 @@
+"""The algorithms, networks and roles that are particular to games."""

@@ -1,0 +1,79 @@
+"""The evaluator for a language model in a game: whole fights, and the planner's held-out steps."""
+
+from collections.abc import Callable, Sequence
+from statistics import fmean, pstdev, pvariance
+
+import numpy as np
+
+from tiltyard.actors.text_evaluator import TextEvalConfig, TextEvaluation
+from tiltyard.core import seeds
+from tiltyard.core.payloads import Broadcast
+from tiltyard.core.tallies import Tally
+from tiltyard.monsters.policy.game_task import GameTask
+from tiltyard.policies.blueprint import write_weights
+from tiltyard.policies.lm.base import Verdict
+from tiltyard.policies.lm.blueprint import TextBlueprint
+from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.solving import SHOWN_PROBLEMS, record
+from tiltyard.policies.lm.writer import Writer
+from tiltyard.tasks.interface import Example
+
+STEPS_PER_FIGHT = 4  # held-out steps are compared, for each of `eval.episodes`
+_AT_ONCE = 1024
+
+
+def measures(task: GameTask) -> list[str]:
+    return [*task.part_names("steps"), "reward_variance", *task.part_names("outcome")]
+
+
+class GameEvaluator:
+    """Whatever the policy, the return is the verifier's reward for the fights.
+
+    They are the ones that a control policy with the same seed is scored on.
+    """
+
+    def __init__(
+        self,
+        task: GameTask,
+        steps: Sequence[Example],
+        chat: Chat,
+        blueprint: TextBlueprint,
+        config: TextEvalConfig,
+        seed: int,
+        cancelled: Callable[[], bool] = lambda: False,
+    ) -> None:
+        self._task, first = task.open(cancelled), seeds.first_evaluation_seed(seed)
+        self._steps = steps
+        self._fights = task.fights(range(first, first + config.episodes))
+        self._writer = Writer(blueprint.network(), chat, blueprint.config, cancelled)
+
+    def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
+        if broadcast is not None:
+            write_weights(self._writer.network, broadcast.weights)
+        steps, fights = self._judge(self._steps), self._judge(self._fights)
+        details = Tally.merged([Tally(measures(self._task)), steps.tally, fights.tally]).means()
+        return TextEvaluation(
+            mean_return=fmean(fights.returns),
+            std_return=pstdev(fights.returns),
+            mean_length=fmean(fights.lengths),
+            episodes=len(self._fights),
+            capped_episodes=fights.cut_off,
+            success_rate=details["success_rate"],
+            details=details | {"reward_variance": pvariance(fights.returns)},
+            answers=steps.shown + fights.shown[: SHOWN_PROBLEMS // 3],
+        )
+
+    def _judge(self, examples: Sequence[Example]) -> Verdict:
+        task, verdict = self._task, Verdict()
+        for first in range(0, len(examples), _AT_ONCE):
+            problems = task.problems(examples[first : first + _AT_ONCE], "steps")
+            groups = self._writer.play(task, problems, [0], np.random.default_rng(0))
+            score = task.score_outcomes if problems[0].step is None else task.score_steps
+            scores = score([played.episode for (played,) in groups])
+            for problem, group, one in zip(problems, groups, scores, strict=True):
+                expected = [step.text for step in problem.example.steps]
+                record(verdict, group, [one], expected[0] if expected else None)
+        return verdict
+
+    def close(self) -> None:
+        self._task.close()

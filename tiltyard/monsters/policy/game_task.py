@@ -1,0 +1,175 @@
+"""A game as a text task. A problem is one of the planner's steps, or a whole fight."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tiltyard.core.payloads import Array, Metrics
+from tiltyard.monsters.policy.steps import thoughts
+from tiltyard.monsters.policy.steps.briefing import Briefing
+from tiltyard.monsters.policy.steps.fights import Fights
+from tiltyard.monsters.policy.steps.moves import NONE, Malformed
+from tiltyard.monsters.policy.steps.verifier import Finding, Verifier, episode_reward, inspect
+from tiltyard.tasks import similarity
+from tiltyard.tasks.interface import Episode, Example, Exchange, Messages, Need, Problem, Score
+from tiltyard.tasks.solutions import CLOSE, OPEN, without_thoughts
+
+STEP_PARTS = ("similarity", "exact_match", "same_move", "well_formed", "rules", "state")
+FIGHT_PARTS = ("success_rate", "violation_rate", "worse_rate", "lore_adherence", "compliance")
+
+
+@dataclass
+class _Progress:
+    row: int
+    violations: int = 0
+    worse: int = 0
+    ending: Metrics = field(default_factory=dict)
+
+
+class GameTask:
+    """A role opens its own copy. With `plain_thoughts`, a model's own words are not imitated."""
+
+    stepwise = checkable = True
+    verifier: Verifier
+    _fights: Fights
+
+    def __init__(
+        self, briefing: Briefing, system: str | None, plain_thoughts: bool = False
+    ) -> None:
+        self.briefing, self._plain_thoughts = briefing, plain_thoughts
+        self._opening = [{"role": "system", "content": system}] if system else []
+
+    def open(self, cancelled: Callable[[], bool] = lambda: False) -> "GameTask":
+        opened = copy.copy(self)
+        opened.verifier = Verifier(self.briefing)
+        return opened
+
+    def close(self) -> None:
+        self.verifier.close()
+
+    def fights(self, seeds: Iterable[int]) -> list[Example]:
+        scenarios = map(self.briefing.world.scenario, seeds)
+        return [Example(one.name, columns={"scenario": one}) for one in scenarios]
+
+    def problems(self, examples: Iterable[Example], need: Need) -> list[Problem]:
+        return [Problem(example, 0 if example.steps else None) for example in examples]
+
+    def part_names(self, need: Need) -> list[str]:
+        intents = (f"intent/{name}" for name in self.briefing.world.outline.tree.intents)
+        return [*STEP_PARTS] if need == "steps" else [*FIGHT_PARTS, "time_to_kill", *intents]
+
+    def prompt(self, problem: Problem) -> Messages:
+        if scenario := problem.example.columns.get("scenario"):
+            fight = self.verifier.begin([scenario])
+            return self._asking(self.briefing.tell(fight.features, fight.masks)[0])
+        return self._asking(str(problem.example.prompt))
+
+    def _asking(self, text: str) -> Messages:
+        return [*self._opening, {"role": "user", "content": text}]
+
+    def demonstration(self, problem: Problem) -> list[Exchange]:
+        (step,), moves = problem.example.steps, self.briefing.moves
+        thought = step.thought
+        if self._plain_thoughts and '"because": "model"' in step.text:
+            thought = thoughts.choice(moves, moves.read(similarity.find_action(step.text) or {})[0])
+        return [(self.prompt(problem), f"{OPEN}{thought}{CLOSE}{step.text}")]
+
+    def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
+        """The model's step is played as it was written: no mask holds it."""
+        if "scenario" not in episodes[0].problem.example.columns:
+            return [None] * len(episodes)
+        if episodes[0].progress is None:
+            scenarios = [one.problem.example.columns["scenario"] for one in episodes]
+            self._fights = self.verifier.begin(scenarios)
+            for row, episode in enumerate(episodes):
+                episode.progress = _Progress(row)
+        fights = self._fights
+        rows = np.array([one.progress.row for one in episodes])
+        self._play(episodes, rows)
+        for episode in episodes:
+            episode.progress.ending = fights.endings.get(episode.progress.row, {})
+        told = self.briefing.tell(fights.features[rows], fights.masks[rows])
+        pairs = zip(episodes, told, strict=True)
+        return [None if one.progress.ending else self._asking(text) for one, text in pairs]
+
+    def _play(self, episodes: Sequence[Episode], rows: Array) -> None:
+        """A step that cannot be played is a violation, and the first possible move stands in."""
+        fights = self._fights
+        replies = [one.replies[-1].text for one in episodes]
+        features, masks = fights.features[rows], fights.masks[rows]
+        findings = inspect(self.briefing, replies, features, masks)
+        worse = self.verifier.are_worse(fights, rows, findings)
+        for episode, finding, is_worse in zip(episodes, findings, worse.tolist(), strict=True):
+            episode.progress.violations += finding.is_violation
+            episode.progress.worse += is_worse
+        moves = np.array([one.playable_move for one in findings])
+        stand_ins = moves == NONE
+        moves = np.where(stand_ins, self.briefing.allowed(features, masks).argmax(1), moves)
+        fights.play(rows, moves, np.array([one.holds for one in findings]), stand_ins)
+
+    def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
+        return list(map(self._outcome, episodes))
+
+    def _outcome(self, episode: Episode) -> Score:
+        done = episode.progress or _Progress(0)
+        steps = max(len(episode.replies), 1)
+        won = bool(done.ending.get("success"))
+        parts = {name: done.ending.get(name) for name in self.part_names("outcome")} | {
+            "success_rate": won,
+            "violation_rate": done.violations / steps,
+            "worse_rate": done.worse / steps,
+        }
+        return Score(episode_reward(won, done.violations, done.worse), parts)
+
+    def restore(self, examples: Sequence[Example]) -> tuple[Fights, Array]:
+        """Plays their fights up to these steps. Also says which come out as they were told."""
+        fights = self.verifier.begin([one.columns["fight"].scenario for one in examples])
+        earlier = [one.columns["fight"].actions[: one.columns["step"]] for one in examples]
+        for number in range(max(map(len, earlier))):
+            rows = [row for row in fights.going.tolist() if number < len(earlier[row])]
+            if rows:
+                taken = np.array([self._move(earlier[row][number]) for row in rows])
+                fights.play(np.array(rows), *taken.T)
+        told = self.briefing.tell(fights.features, fights.masks)
+        return fights, np.array(
+            [text == one.prompt for text, one in zip(told, examples, strict=True)]
+        )
+
+    def _move(self, action: similarity.Action) -> tuple[int, int]:
+        try:
+            return self.briefing.moves.read(action)
+        except Malformed:
+            return NONE, 1
+
+    def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
+        """Another species' step cannot be played here, so it has no terms for rules and state."""
+        examples = {id(one.problem.example): one.problem.example for one in episodes}
+        fights, is_restored = self.restore(list(examples.values()))
+        row_of = {key: row for row, key in enumerate(examples)}
+        rows = np.array([row_of[id(one.problem.example)] for one in episodes])
+        places = np.flatnonzero(is_restored[rows]).tolist()
+        replies = [episodes[place].replies[0].text for place in places]
+        checked = self.verifier.check(fights, rows[places], replies) if places else []
+        findings = dict(zip(places, checked, strict=True))
+        return [self._step(one, findings.get(place)) for place, one in enumerate(episodes)]
+
+    def _step(self, episode: Episode, finding: Finding | None) -> Score:
+        """A reply with no action is as unlike the planner's as can be."""
+        reply = episode.replies[0]
+        step = without_thoughts(reply.text)
+        start = similarity.step_start(reply.text)
+        wanted = similarity.find_action(episode.problem.example.steps[0].text) or {}
+        if (action := similarity.find_action(step)) is None:
+            return Score(0.0, dict.fromkeys(STEP_PARTS, 0))
+        move = self._move(action)
+        is_whole = bool(start) and not reply.cut_off and similarity.is_one_action(step)
+        terms: Metrics = {
+            "similarity": similarity.action_similarity(action, wanted),
+            "well_formed": float(is_whole and move[0] != NONE),
+            "rules": float(finding.fault in (None, "state")) if finding else None,
+            "state": finding.came_true if finding else None,
+        }
+        alike = {"exact_match": action == wanted, "same_move": move == self._move(wanted)}
+        return Score(similarity.composite(terms), terms | alike, start or 0)

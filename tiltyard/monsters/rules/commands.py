@@ -1,0 +1,66 @@
+"""`tiltyard rules`: checking a rule file against a game, and signing it."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.monsters.game.checking import named_game
+from tiltyard.monsters.game.match import Terms
+from tiltyard.monsters.rules.checking import check, describe_problems, refuse_to_sign
+from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.rules.signing import read_private_key, signed
+from tiltyard.runs.files import replace_text
+from tiltyard.training.keys import Overrides
+
+
+def check_rules(path: str, overrides: Overrides, trusted_key: str | None) -> dict[str, Any]:
+    """Return the file's identity, how often each rule fired, and its problems and notes."""
+    file = RuleFile.read(path, trusted_key)
+    source, kwargs = named_game(overrides)
+    findings, fires = check(file, source, Terms.among(kwargs))
+    found: dict[str, Any] = {"problems": [], "notes": []}
+    for one in findings:
+        ids = [file.rules[place].id for place in one.rules]
+        told = {"line": one.line(file), "rules": ids, "message": one.message(file)}
+        found["problems" if one.is_problem else "notes"].append(told)
+    if file.is_altered:
+        changed = "It has been changed since it was signed."
+        line = file.seal.body.count("\n") + 1
+        found["notes"].append({"line": line, "rules": [], "message": changed})
+    rules = [
+        {"id": rule.id, "hard": rule.is_hard, "fired": float(share)}
+        for rule, share in zip(file.rules, fires.mean(0), strict=True)
+    ]
+    return file.identity().model_dump() | {"rules": rules, "steps": len(fires)} | found
+
+
+def sign_rules(
+    path: str, key: str, out: str | None, overrides: Overrides = None, force: bool = False
+) -> RuleFile:
+    """Check the rules in their game, and sign them in place, unless there is an `out`."""
+    file, signer = RuleFile.read(path), read_private_key(Path(key).expanduser())
+    target = Path(out or path).expanduser().resolve()
+    if not target.parent.is_dir() or target.is_dir():
+        raise BadInput("--out takes a file in a folder that exists.")
+    if problems := _problems(file, overrides):
+        if not force:
+            raise refuse_to_sign(problems)
+        warnings.warn(problems, stacklevel=1)
+    replace_text(target, signed(file.text, signer))
+    return RuleFile.read(target)
+
+
+def _problems(file: RuleFile, overrides: Overrides) -> str:
+    """With no game named, the rules are taken for the arena's if it knows every name in them."""
+    source, kwargs = named_game(overrides)
+    hint = "If they are for another game, name it, as in env.kwargs.command=./game."
+    try:
+        problems = describe_problems(file, source, Terms.among(kwargs))
+    except BadInput:
+        if overrides:
+            raise
+        unchecked = "The rules are not checked: they have names that the arena does not know."
+        warnings.warn(f"{unchecked} {hint}", stacklevel=1)
+        return ""
+    return f"{problems}\nThat is in the arena. {hint}" if problems and not overrides else problems

@@ -1,0 +1,154 @@
+"""A rule file as it is written, and the keys `rules.*` that name one."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, StringConstraints, model_validator
+
+from tiltyard.core.config import Section
+from tiltyard.core.documents import Document, Format, Part
+from tiltyard.core.errors import BadInput
+from tiltyard.core.yaml_text import read_text
+from tiltyard.monsters.rules.signing import Seal, check_trust, open_seal
+
+FORMAT = 1
+MOST_RULES = 1000
+LONGEST_ID, LONGEST_VERSION = 100, 40
+HARD_VERBS, SOFT_VERBS = ("never", "only"), ("prefer", "avoid")
+VERBS = (*HARD_VERBS, *SOFT_VERBS)
+PENALTY = 0.1
+WEIGHT, MOST_WEIGHT = 10.0, 20
+
+
+def _as_text(value: Any) -> Any:
+    return str(value).lower() if isinstance(value, int | float) else value
+
+
+def _as_list(value: Any) -> Any:
+    return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
+
+
+Text = Annotated[
+    str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_as_text)
+]
+Actions = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
+
+
+class Rule(Part):
+    id: Text = Field(max_length=LONGEST_ID)
+    reason: Text
+    when: Text = "always"
+    never: Actions = ()
+    only: Actions = ()
+    prefer: Actions = ()
+    avoid: Actions = ()
+    weight: float = Field(WEIGHT, gt=0, le=MOST_WEIGHT)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_empty_condition(cls, values: Any) -> Any:
+        pairs = values.items() if isinstance(values, dict) else ()
+        if any(str(key).lower() == "when" and value is None for key, value in pairs):
+            raise ValueError("has one whose `when` is empty. Write `when: always` if that is meant")
+        return values
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if sum(bool(getattr(self, verb)) for verb in VERBS) != 1:
+            raise ValueError(f"has one, {self.id!r}, without exactly one of {', '.join(VERBS)}")
+        if self.is_hard and "weight" in self.model_fields_set:
+            raise ValueError(f"has a hard one, {self.id!r}, with a weight, which is for soft ones")
+        return self
+
+    @property
+    def verb(self) -> str:
+        return next(verb for verb in VERBS if getattr(self, verb))
+
+    @property
+    def actions(self) -> tuple[str, ...]:
+        return self.never or self.only or self.prefer or self.avoid
+
+    @property
+    def is_hard(self) -> bool:
+        return self.verb in HARD_VERBS
+
+
+class _Written(Part):
+    format: Format = 1
+    version: Text = Field(max_length=LONGEST_VERSION)
+    rules: tuple[Rule, ...] = Field((), max_length=MOST_RULES)
+
+
+@dataclass(frozen=True)
+class RuleFile:
+    """Read and checked, but for the names in it, which only a game can judge."""
+
+    text: str
+    seal: Seal
+    document: Document
+    version: str
+    rules: tuple[Rule, ...]
+    penalty: float = PENALTY
+
+    @classmethod
+    def read(
+        cls, path: str | os.PathLike[str], trusted_key: str | None = None, penalty: float = PENALTY
+    ) -> Self:
+        return cls.of(read_text(Path(path).expanduser()), os.fspath(path), trusted_key, penalty)
+
+    @classmethod
+    def of(
+        cls, text: str, source: str, trusted_key: str | None = None, penalty: float = PENALTY
+    ) -> Self:
+        seal = open_seal(text)
+        document = Document(seal.body, source)
+        if trusted_key is not None:
+            check_trust(seal, trusted_key, document.source)
+        written = document.read(_Written, FORMAT)
+        seen: dict[str, int] = {}
+        for number, rule in enumerate(written.rules):
+            if (first := seen.setdefault(rule.id.lower(), number)) != number:
+                taken = f"the id {rule.id!r} is taken, on line {document.line(['rules', first])}."
+                raise document.problem(["rules", number, "id"], taken)
+        version = document.as_written(["version"]) or written.version  # 1.10 is not 1.1
+        return cls(text, seal, document, version, written.rules, penalty)
+
+    @property
+    def is_altered(self) -> bool:
+        return self.seal.signer is not None and not self.seal.is_intact
+
+    def describe(self) -> str:
+        """Return the version and the digest, and what has become of the signature."""
+        used = str(self.identity())
+        altered = f"{used.removesuffix('unsigned')}changed since it was signed"
+        return altered if self.is_altered else used
+
+    def identity(self) -> "RulesUsed":
+        signer = self.seal.signer if self.seal.is_intact else None
+        return RulesUsed(version=self.version, sha256=self.seal.sha256, signer=signer)
+
+
+class RulesUsed(Section):
+    version: str
+    sha256: str
+    signer: str | None
+
+    def __str__(self) -> str:
+        signed = f"signed by {self.signer}" if self.signer else "unsigned"
+        return f"version {self.version} ({self.sha256[:12]}), {signed}"
+
+
+class RulesConfig(Section):
+    file: str | None = None
+    trusted_key: str | None = None
+    penalty: float = Field(PENALTY, ge=0)  # for each rule broken, at the default weight
+    used: RulesUsed | None = None  # filled in by the run
+
+    def read_file(self, default: Path | None) -> RuleFile | None:
+        if (path := self.file or default) is not None:
+            return RuleFile.read(path, self.trusted_key, self.penalty)
+        if self.trusted_key is not None:
+            raise BadInput("rules.trusted_key needs the signed rules as rules.file.")
+        return None

@@ -1,0 +1,135 @@
+"""Rules at work in one game: hard ones make masks, soft ones scores, and both judge an action."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.rules.conditions import Term, holds, parse_condition
+from tiltyard.monsters.rules.file import WEIGHT, RuleFile
+
+
+class Verdict(NamedTuple):
+    """Each [rows]."""
+
+    violations: Array  # hard rules broken
+    occasions: Array  # soft rules that applied, and that the chooser could keep or break
+    lapses: Array  # those of them that it broke
+    penalties: Array
+
+
+class Rulebook:
+    def __init__(self, file: RuleFile | None, outline: Outline) -> None:
+        self.rules = file.rules if file else ()
+        self._outline, tree = outline, outline.tree
+        self.conditions: list[Term] = []
+        named = np.zeros((len(self.rules), len(tree.names)), np.float32)
+        for number in range(len(self.rules)):
+            assert file
+            self.conditions.append(_read_condition(file, number, outline))
+            named[number, _read_actions(file, number, tree.names)] = 1
+
+        self.is_hard = np.array([rule.is_hard for rule in self.rules], bool)
+        hard = np.flatnonzero(self.is_hard).tolist()
+        self.precedence = sorted(hard, key=lambda number: not self.rules[number].never)
+        is_for = np.array([rule.verb in ("only", "prefer") for rule in self.rules], bool)[:, None]
+        weights = np.array([rule.weight for rule in self.rules], np.float32)
+        self.breaks = (named @ tree.named.T > 0) != is_for  # [rules, actions]
+        self._forbids = (self.breaks & self.is_hard[:, None]).astype(np.float32)
+        self._scores = np.where(is_for, named, -named) * (weights * ~self.is_hard)[:, None]
+        self._costs = weights * np.float32(file.penalty / WEIGHT if file else 0)
+
+    def firing(self, features: Array) -> Array:
+        """[rows, rules] bool"""
+        fires = np.empty((len(features), len(self.rules)), bool)
+        for number, condition in enumerate(self.conditions):
+            fires[:, number] = holds(condition, features, self._outline)
+        return fires
+
+    def permitted(self, fires: Array) -> Array:
+        """[rows, actions] bool"""
+        return np.asarray(fires.astype(np.float32) @ self._forbids == 0)
+
+    def obedient(self, fires: Array, masks: Array) -> Array:
+        """`masks`, narrowed to the actions that keep every soft rule, where there are any."""
+        kept = masks & ((fires & ~self.is_hard).astype(np.float32) @ self.breaks == 0)
+        return np.where(kept.any(1, keepdims=True), kept, masks)
+
+    def salvage(self, fires: Array, legal: Array) -> tuple[Array, Array]:
+        """Where the hard rules leave nothing: what is allowed, and [rows, rules] those set aside.
+
+        Each `never` is applied and then each `only`, in the file's order, unless it leaves nothing.
+        """
+        allowed, set_aside = legal.copy(), np.zeros_like(fires)
+        for rule in self.precedence:
+            left = allowed & ~(fires[:, rule, None] & self.breaks[rule])
+            set_aside[:, rule] = ~left.any(1)
+            allowed = np.where(set_aside[:, rule, None], allowed, left)
+        return allowed, set_aside
+
+    def scores(self, fires: Array) -> Array:
+        """[rows, names], which an action has the sum of."""
+        return np.asarray(fires.astype(np.float32) @ self._scores)
+
+    def judge(self, fires: Array, masks: Array, actions: Array) -> Verdict:
+        """`masks` has what there was to choose from."""
+        counts, penalties = np.zeros((3, len(fires)), np.int64), np.zeros(len(fires), np.float32)
+        _judge(self.breaks, self.is_hard, self._costs, fires, masks, actions, counts, penalties)
+        return Verdict(counts[0], counts[1], counts[2], penalties)
+
+
+@compiled
+def _judge(
+    breaks: Array,
+    is_hard: Array,
+    costs: Array,
+    fires: Array,
+    masks: Array,
+    actions: Array,
+    counts: Array,
+    penalties: Array,
+) -> None:
+    violations, occasions, lapses = counts[0], counts[1], counts[2]
+    for row in range(len(fires)):
+        for rule in range(len(breaks)):
+            if not fires[row, rule]:
+                continue
+            is_broken = breaks[rule, actions[row]]
+            if is_hard[rule]:
+                violations[row] += is_broken
+                penalties[row] += is_broken * costs[rule]
+            elif _has_a_choice(masks[row], breaks[rule]):
+                occasions[row] += 1
+                lapses[row] += is_broken
+                penalties[row] += is_broken * costs[rule]
+
+
+@inner
+def _has_a_choice(mask: Array, breaks: Array) -> bool:
+    can_break = can_keep = False
+    for action in range(len(mask)):
+        can_break |= mask[action] and breaks[action]
+        can_keep |= mask[action] and not breaks[action]
+    return can_break and can_keep
+
+
+def _read_condition(file: RuleFile, number: int, outline: Outline) -> Term:
+    try:
+        return parse_condition(file.rules[number].when, outline)
+    except BadInput as error:
+        raise file.document.problem(["rules", number, "when"], str(error)) from None
+
+
+def _read_actions(file: RuleFile, number: int, names: tuple[str, ...]) -> list[int]:
+    rule, known = file.rules[number], [name.lower() for name in names]
+    actions = rule.actions
+    for place, name in enumerate(actions):
+        if name.lower() not in known:
+            hint = suggest(name, names) or f" Valid: {', '.join(names)}."
+            raise file.document.problem(
+                ["rules", number, rule.verb, place], f"unknown action {name!r:.80}.{hint}"
+            )
+    return [known.index(name.lower()) for name in actions]

@@ -1,0 +1,1 @@
+"""Runs a bundle's monster in a game, with neither torch nor Ray."""

@@ -1,0 +1,90 @@
+"""A player's skill, the level that suits it, and what a lower level does to a monster.
+
+    P(the player wins) = sigmoid(skill - strength(level))
+
+The strengths were measured at export. The skill is updated as in Elo, so it keeps moving until the
+player wins as often as was aimed for, even where that model is wrong.
+"""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.runtime.rules import narrowed
+
+FULL = 1000  # levels are whole thousandths, so that every core agrees
+MEMORY = [("level", np.int64), ("wait", np.int64), ("ticks", np.int64)]
+_FIRST_STEP, _LEAST_STEP, _SETTLING = 1.2, 0.25, 8  # of the skill, in logits; and in fights
+_SLACK = 1.0  # beyond the skills that some level suits
+
+
+@dataclass
+class Player:
+    """Save it with the game. `setting` is one of the bundle's, or the share of fights to win."""
+
+    id: str
+    setting: str | float = "normal"
+    skill: float = 0.0
+    fights: int = 0
+
+
+class Difficulty:
+    def __init__(self, described: Mapping[str, Any], actions: int) -> None:
+        own = described["difficulty"]
+        self.targets: dict[str, float] = own["targets"]
+        self._strengths, self._slowest = own["strengths"], own["slowest_ticks"]
+        self._levels, self._turn = np.linspace(0, FULL, len(self._strengths)), own["turn"]
+        self._aggressive, self._risky = (
+            np.isin(np.arange(actions), own[kind]) for kind in ("aggressive", "risky")
+        )
+
+    def target(self, player: Player) -> float:
+        """A setting that the bundle lacks is taken for even odds."""
+        setting = player.setting
+        if isinstance(setting, str) and setting.lower() not in self.targets:
+            warnings.warn(f"{setting!r} is none of {', '.join(self.targets)}.", stacklevel=1)
+        share = self.targets.get(setting.lower(), 0.5) if isinstance(setting, str) else setting
+        return min(max(share, 0.01), 0.99) if math.isfinite(share) else 0.5
+
+    def level(self, player: Player) -> int:
+        wanted = _skill(player) - _logit(self.target(player))
+        return int(np.interp(wanted, self._strengths, self._levels) + 0.5)
+
+    def record(self, player: Player, won: bool) -> None:
+        strength = float(np.interp(self.level(player), self._levels, self._strengths))
+        skill, odds = _skill(player), _logit(self.target(player))
+        expected = (1 + math.tanh((skill - strength) / 2)) / 2
+        step = max(_LEAST_STEP, _FIRST_STEP * _SETTLING / (_SETTLING + max(player.fights, 0)))
+        least, most = self._strengths[0] + odds - _SLACK, self._strengths[-1] + odds + _SLACK
+        player.skill = min(max(skill + step * (won - expected), least), most)
+        player.fights += 1
+
+    def tempered(self, npcs: Array, allowed: Array) -> Array:
+        """It may attack for a share of each turn of a wheel, and take risks for less of it."""
+        levels = npcs["level"]
+        if (levels == FULL).all():
+            return allowed
+        wheel = npcs["ticks"] * self._turn % FULL
+        is_calm, is_careful = wheel >= levels, wheel >= levels * levels // FULL
+        held = (is_calm[:, None] & self._aggressive) | (is_careful[:, None] & self._risky)
+        return narrowed(allowed, ~held)
+
+    def reacts(self, npcs: Array) -> Array:
+        """Who takes in this tick. The others go by what they last thought."""
+        rates = FULL * FULL // (FULL + (FULL - npcs["level"]) * self._slowest)
+        waits = np.maximum(npcs["wait"], rates * (npcs["wait"] == 0)) - rates
+        npcs["wait"] = waits + FULL * (waits <= 0)
+        return np.asarray(waits <= 0)
+
+
+def _skill(player: Player) -> float:
+    return player.skill if math.isfinite(player.skill) else 0.0
+
+
+def _logit(share: float) -> float:
+    return math.log(share / (1 - share))

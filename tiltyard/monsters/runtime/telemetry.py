@@ -1,0 +1,93 @@
+"""What is counted of each fight, and the line of JSON that it becomes."""
+
+import math
+import os
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.runtime.difficulty import FULL
+from tiltyard.monsters.runtime.monster import CAUSES, Decided, Monster
+from tiltyard.runs.files import JsonLines
+
+FORMAT = 1
+OUTCOMES = ("won", "died", "lost", "draw", "left")
+
+Fight = dict[str, Any]
+Sink = Callable[[Fight], object]
+
+
+class Scribe:
+    def __init__(self, monster: Monster) -> None:
+        self._monster, senses, tree = monster, monster.senses, monster.outline.tree
+        self.names = [*senses.own_names, *(f"entity.{name}" for name in senses.entity_names)]
+        self._intent_of = tree.intent_of
+        drift = monster.described["drift"]
+        self._usual, self._whitening = np.array(drift["mean"]), np.array(drift["whitening"])
+        self.memory = [
+            ("state", np.float64, (len(self.names),)),  # summed over the ticks that it could see
+            ("sighted", np.int64),
+            ("causes", np.int64, 1 + len(CAUSES)),
+            ("intents", np.int32, (len(tree.intents),)),
+            ("violations", np.int64),
+            ("total_ms", np.float64),
+            ("most_ms", np.float64),
+        ]
+
+    def add(self, npcs: Array, decided: Decided, milliseconds: float) -> None:
+        rows, is_sighted = np.arange(len(npcs)), ~decided.is_blind
+        npcs["state"] += self._monster.senses.summary(decided.features) * is_sighted[:, None]
+        npcs["sighted"] += is_sighted
+        npcs["causes"][rows, decided.causes] += 1
+        npcs["intents"][rows, self._intent_of[decided.actions]] += 1
+        npcs["violations"] += decided.violates
+        npcs["total_ms"] += milliseconds
+        npcs["most_ms"] = np.maximum(npcs["most_ms"], milliseconds)
+
+    def drift(self, states: Array) -> Array:
+        """The Mahalanobis distance of a mean state, over that which 99% of its own fights keep."""
+        return np.asarray(np.linalg.norm((states - self._usual) @ self._whitening.T, axis=-1))
+
+    def fight(self, npc: Any, outcome: str) -> Fight:
+        monster, ticks, sighted = self._monster, int(npc["ticks"]), int(npc["sighted"])
+        seconds, state = ticks * monster.described["tick_ms"] / 1000, npc["state"] / max(sighted, 1)
+        means = (float(f"{mean:.5g}") for mean in state.tolist())
+        return {
+            "telemetry": FORMAT,
+            "bundle": monster.id,
+            "species": monster.described["species"],
+            "serial": int(npc["serial"]),  # so that two fights never have the same line
+            "level": int(npc["level"]) / FULL,
+            "outcome": outcome,
+            "seconds": seconds,
+            "time_to_kill": seconds if outcome == "won" else None,
+            "intent": monster.outline.tree.intents[npc["intents"].argmax()],
+            "decisions": ticks,
+            "latency_ms": round(float(npc["total_ms"]) / max(ticks, 1), 4),
+            "most_latency_ms": round(float(npc["most_ms"]), 4),
+            "fallbacks": dict(zip(CAUSES, npc["causes"][1:].tolist(), strict=True)),
+            "violations": int(npc["violations"]),
+            "drift": round(float(self.drift(state)), 4) if sighted else None,
+            "state": dict(zip(self.names, means, strict=True)) if sighted else None,
+        }
+
+
+def remarks(rating: Any, broken: Any) -> Fight:
+    """In the types that telemetry has, whatever the game gave."""
+    try:
+        rating = float(rating) if math.isfinite(float(rating)) else None
+    except (TypeError, ValueError, OverflowError):
+        rating = None
+    return {"rating": rating, "broken": str(broken)[:1000] if broken else None}
+
+
+def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | None:
+    """In a folder it has a file of its own, so that many processes may share one."""
+    if not isinstance(given, str | os.PathLike):
+        return given
+    (path := Path(given).expanduser()).mkdir(parents=True, exist_ok=True)
+    return JsonLines(path / f"{name}-{uuid.uuid4().hex[:12]}.jsonl").append

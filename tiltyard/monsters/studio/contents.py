@@ -1,0 +1,165 @@
+"""What lies in the studio's folder, each thing known by its files or by its first lines."""
+
+import codecs
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.monsters.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
+from tiltyard.monsters.studio.folder import Folder
+from tiltyard.monsters.studio.rule_versions import is_meant_as_rules, is_readable
+from tiltyard.monsters.studio.runs import state_of
+from tiltyard.monsters.teachers.trajectories import FILE as PLANS
+from tiltyard.runs.folder import RunFolder
+
+MOST_FOLDERS, DEEPEST = 10_000, 8
+_GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
+_UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
+_FOLLOWED = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
+_DOSSIER = "dossier.json"
+_LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
+
+
+@dataclass
+class Contents:
+    """Everything is named by its path from the folder."""
+
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    monsters: list[dict[str, Any]] = field(default_factory=list)
+    writers: list[str] = field(default_factory=list)  # language models that were taught from plans
+    plans: list[str] = field(default_factory=list)
+    recordings: list[str] = field(default_factory=list)
+    telemetry: list[str] = field(default_factory=list)
+    rules: list[str] = field(default_factory=list)
+    unreadable_rules: list[str] = field(default_factory=list)  # they are among `rules` too
+    releases: list[str] = field(default_factory=list)
+    dossiers: list[str] = field(default_factory=list)
+
+
+def contents_of(folder: Folder) -> Contents:
+    found = Contents()
+    bundles: list[dict[str, Any]] = []
+    for path, files in islice(_walk(folder), MOST_FOLDERS):
+        with suppress(FileNotFoundError, PermissionError):  # It was just deleted, or is another's.
+            if {MANIFEST, MONSTER} <= files:
+                bundles.append({"path": folder.name_of(path), **_bundle_at(path)})
+            else:
+                _add_files(found, folder, path, files)
+    found.monsters[:0] = _without_copies(bundles)
+    found.writers = [one for one in found.writers if _is_beside_plans(one, found)]
+    return found
+
+
+def _add_files(found: Contents, folder: Folder, path: Path, files: set[str]) -> None:
+    name = folder.name_of(path)
+    dossiers = (one for one in sorted(files) if one.lower().endswith(_DOSSIER))
+    found.dossiers += [folder.name_of(path / one) for one in dossiers]
+    if {"config.yaml", "run.json"} <= files:
+        _add_run(found, name, RunFolder(path), files)
+    elif path.name == "history" and (path.parent / "versions").is_dir():
+        found.releases += [f"{name}/{one}" for one in sorted(files) if one.endswith(".json")]
+    else:
+        for file in (path / one for one in sorted(files)):
+            for kind in _kinds_of(file):
+                getattr(found, kind).append(folder.name_of(file))
+
+
+def _walk(folder: Folder) -> Iterator[tuple[Path, set[str]]]:
+    """The shallowest first. Hidden folders and links to folders are left out."""
+    waiting = [(folder.root, 0)]
+    for path, depth in waiting:
+        _, folders, names = next(os.walk(path), (path, [], []))
+        files = {name for name in names if _is_its_file(folder, path / name)}
+        yield path, files
+        if depth < DEEPEST and MANIFEST not in files:
+            searched = (one for one in sorted(folders) if one[0] != "." and one not in _UNSEARCHED)
+            waiting += [
+                (path / one, depth + 1) for one in searched if not (path / one).is_symlink()
+            ]
+
+
+def _is_its_file(folder: Folder, path: Path) -> bool:
+    leads_out = path.is_symlink() and not folder.holds(path)
+    return not leads_out and path.is_file()
+
+
+def _without_copies(bundles: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A registry and its channel have copies, in folders that are named for their ids."""
+
+    def is_copy(bundle: dict[str, Any]) -> bool:
+        return bool(Path(bundle["path"]).name == bundle["id"])
+
+    bundles = sorted(bundles, key=lambda one: (is_copy(one), not one["playable"]))
+    firsts = {one["id"]: one for one in reversed(bundles)}
+    return [one for one in bundles if firsts[one["id"]] is one or not is_copy(one)]
+
+
+def _add_run(found: Contents, name: str, run: RunFolder, files: set[str]) -> None:
+    if PLANS in files:
+        found.plans.append(name)
+    status = run.read_status()
+    if "status.json" not in files or status.get("stages"):  # Each stage is listed by itself.
+        return
+    told = {key: status.get(key) for key in ("policy", "env")}
+    written = {one: (run.path / one).stat().st_mtime for one in files & _FOLLOWED}
+    times = {"started": written["run.json"], "written": max(written.values())}
+    found.runs.append({"path": name, "state": state_of(status), **told, **times})
+    if not (status.get("best") or status.get("checkpoint")):
+        return
+    if told["env"] in _GAMES and told["policy"] in ("ppo", "distil"):
+        found.monsters.append({"path": name, "kind": "run", "playable": True})
+    elif told["policy"] in ("sft", "srl", "rlvr", "dpo"):
+        found.writers.append(name)
+
+
+def _is_beside_plans(name: str, found: Contents) -> bool:
+    return any(Path(plans).parent == Path(name).parent for plans in found.plans if plans != name)
+
+
+def _kinds_of(file: Path) -> list[str]:
+    try:
+        found = file.stat()
+        return _read_kinds(file, found.st_size, found.st_mtime_ns)
+    except (OSError, BadInput):
+        return []
+
+
+@lru_cache(2**14)
+def _read_kinds(file: Path, *_: int) -> list[str]:
+    if file.suffix.lower() == ".jsonl":
+        with file.open("rb") as opened:
+            start = opened.read(2**14)
+        kinds = [kind for kind, key in _LOGS.items() if key in start]
+        return kinds or (["telemetry"] if _may_be_damaged_telemetry(file, start) else [])
+    is_a_dossier = file.name.lower().endswith(_DOSSIER)  # It names the version of its `rules`.
+    if (
+        file.suffix.lower() in (".yaml", ".yml", ".json")
+        and not is_a_dossier
+        and is_meant_as_rules(file)
+    ):
+        return ["rules"] if is_readable(file) else ["rules", "unreadable_rules"]
+    return []
+
+
+def _may_be_damaged_telemetry(file: Path, start: bytes) -> bool:
+    """Such a file counts, so that the Telemetry view can say which of its lines are invalid."""
+    is_named_so = re.search(r"/fights|telemetry", f"{file.parent.name}/{file.name}".lower())
+    first = start.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    return bool(first) and (first != b"{" or bool(is_named_so))
+
+
+def _bundle_at(path: Path) -> dict[str, Any]:
+    written, species = (path / MANIFEST).read_bytes(), None
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        species = itemgetter("game", "species")(json.loads(written))
+    facts = {"id": sha256(written)[:12], "species": species}
+    return {"kind": "bundle", "playable": (path / ORIGIN).is_dir(), **facts}

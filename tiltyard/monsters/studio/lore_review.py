@@ -1,0 +1,173 @@
+"""A dossier's readings of lore beside the designer's decisions on them."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from tiltyard.core.errors import BadInput
+from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.lore.decisions import (
+    SUFFIX,
+    Decision,
+    WrittenBehaviour,
+    change_decision,
+    key_of,
+    read_decisions,
+)
+from tiltyard.monsters.lore.dossier import FORMAT
+from tiltyard.monsters.studio.folder import Folder
+from tiltyard.runs.files import read_versioned
+
+Verdict = Literal["accepted", "corrected", "rejected"]
+Behaviours = tuple[WrittenBehaviour, ...]
+Decisions = Mapping[tuple[str, ...], Decision]
+
+
+class Reading(BaseModel):
+    """A sentence, as the run that made the dossier read it and used it."""
+
+    text: str
+    source: str
+    read_as: Behaviours = ()
+    why: str | None = None
+    decision: Verdict | None = None
+    behaviours: Behaviours = ()
+
+
+class _Game(BaseModel):
+    name: str
+    outline: dict[str, Any]
+    circumstances: dict[str, str]  # each condition, by its word
+    ranges: dict[str, tuple[float, float]] = {}
+
+
+class _Reader(BaseModel):
+    model: str | None
+    failure: str | None
+    decisions: str  # the file's path, on the machine that made the dossier
+
+
+class _Outdated(BaseModel):
+    text: str
+
+
+class Dossier(BaseModel):
+    """One that was made by 0.1.0 has no `game` and no `reader`, and can only be looked at."""
+
+    species: str
+    readings: list[Reading]
+    outdated: list[_Outdated] = []
+    game: _Game | None = None
+    reader: _Reader | None = None
+
+
+def read_dossier(path: Path, name: str) -> Dossier:
+    damaged = BadInput(f"{name} is missing, or is no dossier.")
+    stored = read_versioned(path, FORMAT, damaged)
+    try:
+        dossier = Dossier.model_validate(
+            stored if "readings" in stored else stored | {"readings": _old_readings(stored)}
+        )
+        if dossier.game:
+            Outline.from_json(dossier.game.outline)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise damaged from None
+    return dossier
+
+
+def _old_readings(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
+    found = {one["text"]: one | {"read_as": []} for one in stored["unread"] + stored["checkable"]}
+    for one in stored["checkable"]:
+        found[one["text"]]["read_as"].append({key: one[key] for key in ("verb", "actions", "when")})
+    for one in stored["unread"]:
+        found[one["text"]]["why"] = one.get("why", "it has no reading")
+    return [one | {"behaviours": one["read_as"]} for one in found.values()]
+
+
+def row(reading: Reading, decision: Decision | None, words: Mapping[str, str]) -> dict[str, Any]:
+    """Return a sentence as the page shows it, with what is in force from the next run on."""
+    in_force = decision.behaviours if decision else reading.read_as
+
+    def shown(behaviours: Behaviours) -> list[dict[str, Any]]:
+        return [one.model_dump() | _condition(one.when, words) for one in behaviours]
+
+    is_understood = reading.read_as and not reading.why
+    undecided = "understood" if is_understood else "not understood"
+    return {
+        "text": reading.text,
+        "source": reading.source,
+        "why": reading.why,
+        "status": decision.decision if decision else undecided,
+        "readAs": shown(reading.read_as),
+        "behaviours": shown(in_force),
+        "isPending": in_force != reading.behaviours,
+    }
+
+
+def _condition(when: str, words: Mapping[str, str]) -> dict[str, str]:
+    """Return a condition without brackets round the whole, and in the glossary's words."""
+    by_condition = {condition: word for word, condition in words.items()}
+    if when.startswith("(") and re.fullmatch(r"(?:[^()]|\([^()]*\))*", when[1:-1]):
+        when = when[1:-1]
+    in_words = by_condition.get(when, when)
+    for condition, word in by_condition.items():
+        in_words = in_words.replace(f"({condition})", word)
+    return {"when": when, "inWords": in_words}
+
+
+class DecisionFile:
+    """The decisions on a dossier's readings. It is the one file outside the folder that is used."""
+
+    def __init__(self, dossier: Dossier, folder: Folder, started_in: Path) -> None:
+        assert dossier.game
+        assert dossier.reader
+        self._dossier, self._game = dossier, dossier.game
+        named = Path(dossier.reader.decisions)
+        self.is_a_substitute = not _may_use(named, (folder.root, started_in.resolve()))
+        species = re.sub(r"[^\w-]+", "-", dossier.species)[:60]
+        self.path = folder.root / f"{species}{SUFFIX}" if self.is_a_substitute else named
+        if not _may_use(self.path, (folder.root, started_in.resolve())):
+            raise BadInput(f"{self.path} must be a regular file, and no link.")
+
+    def key(self, sentence: str) -> tuple[str, ...]:
+        return key_of(self._game.name, self._dossier.species, sentence)
+
+    def read(self) -> Decisions:
+        """A substitute begins with the decisions that the dossier shows, so that none is lost."""
+        if not self.is_a_substitute or self.path.exists():
+            return read_decisions(self.path)
+        decided = (one for one in self._dossier.readings if one.decision)
+        return {self.key(o.text): self._decision(o, o.decision, o.behaviours) for o in decided}
+
+    def decide(self, sentence: str, verdict: Verdict | None, corrected: Behaviours) -> None:
+        """With no `verdict`, the decision is taken back."""
+        decision = None
+        if verdict:
+            reading = next((one for one in self._dossier.readings if one.text == sentence), None)
+            if not reading:
+                raise BadInput("The dossier has no such sentence.")
+            kept = {"accepted": reading.read_as, "corrected": corrected, "rejected": ()}[verdict]
+            if not kept and verdict != "rejected":
+                raise BadInput("Give it a behaviour, or reject it.")
+            decision = self._decision(reading, verdict, kept)
+            decision.check(Outline.from_json(self._game.outline))
+        if not self.path.exists():
+            for key, one in self.read().items():
+                change_decision(self.path, key, one)
+        change_decision(self.path, self.key(sentence), decision)
+
+    def _decision(self, reading: Reading, verdict: Verdict | None, kept: Behaviours) -> Decision:
+        about = {"game": self._game.name, "species": self._dossier.species}
+        told = {"sentence": reading.text, "decision": verdict, "read_as": reading.read_as}
+        return Decision.model_validate(about | told | {"behaviours": kept})
+
+
+def _may_use(path: Path, roots: tuple[Path, ...]) -> bool:
+    if "\0" in str(path) or not (path.is_absolute() and path.name.endswith(SUFFIX)):
+        return False
+    is_regular = not os.path.lexists(path) or (path.is_file() and not path.is_symlink())
+    return is_regular and path.parent.is_dir() and any(map(path.resolve().is_relative_to, roots))

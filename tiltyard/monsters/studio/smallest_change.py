@@ -1,0 +1,197 @@
+"""The least that would have had to differ for a monster to act otherwise."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.studio.attribution import chances
+from tiltyard.monsters.studio.editing import EditedState
+from tiltyard.monsters.studio.experience import Experience
+from tiltyard.monsters.studio.recordings import Edit, as_states
+from tiltyard.monsters.studio.tracking import GONE
+from tiltyard.monsters.studio.what_if import Sandbox
+
+SHOWN = 5
+_STEPS = (0.02, 0.06, 0.15, 0.3, 0.55, 1.0)  # of a range, either way
+_MOST_FEATURES = 3
+
+
+class _Change(NamedTuple):
+    edit: Edit
+    before: float
+    span: float
+    digits: int  # after the point, to which the search rounds this feature
+
+    @property
+    def size(self) -> float:
+        return abs(self.edit.value - self.before) / self.span
+
+    def to(self, value: float) -> "_Change":
+        return self._replace(edit=self.edit.to(round(value, self.digits)))
+
+    def is_moved_to(self, value: float) -> bool:
+        """Return whether that value differs visibly from the one before."""
+        return abs(value - self.before) >= 10.0**-self.digits / 2
+
+
+Changes = tuple[_Change, ...]
+
+
+def smallest_changes(
+    experience: Experience, sandbox: Sandbox, wanted: str | None
+) -> dict[str, Any]:
+    """Search from the sandbox's edited state for any other action, or one with the name `wanted`.
+
+    Each feature is tried alone. If none is enough, the one that comes nearest is kept, and so on.
+    A size is in ranges of features.
+    """
+    search = _Search(experience, sandbox, wanted)
+    return {"already": search.is_met, "changes": [] if search.is_met else _proposals(search)}
+
+
+def _proposals(search: "_Search") -> list[dict[str, Any]]:
+    kept = tuple[_Change, ...]()
+    singles = list(search.singles())
+    for _ in range(_MOST_FEATURES):
+        changed = {one.edit.target for one in kept}
+        tried = [(*kept, one) for one in singles if one.edit.target not in changed]
+        if not tried:
+            break
+        works, nearness = search.judge(tried)
+        ranked = sorted((tried[one] for one in np.flatnonzero(works)), key=_size)
+        least = sorted({one[-1].edit.target: one for one in ranked[::-1]}.values(), key=_size)
+        if narrowed := set(filter(None, map(search.narrowed, least[: 2 * SHOWN]))):
+            return list(map(search.shown, sorted(narrowed, key=_rank)[:SHOWN]))
+        kept = tried[int(np.where(works, -1, nearness).argmax())]
+    return []
+
+
+def _size(changes: Changes) -> float:
+    return sum(one.size for one in changes)
+
+
+def _rank(changes: Changes) -> tuple[float, list[tuple[str, int]]]:
+    return _size(changes), [one.edit.target for one in changes]
+
+
+class _Search:
+    def __init__(self, experience: Experience, sandbox: Sandbox, wanted: str | None) -> None:
+        self._subject, self._sandbox = experience.subject, sandbox
+        self._monster = monster = experience.subject.monster
+        in_this_fight = self._subject.atlas.fractional(as_states(sandbox.recording.ticks, monster))
+        self._fractional = experience.fractional | in_this_fight
+        paths = monster.outline.tree.paths
+        self._action = self._action_in(sandbox.state)
+        self._wanted = np.array([wanted in (None, *path, "/".join(path)) for path in paths])
+        self.is_met = bool(wanted and self._wanted[self._action])
+        self._wanted[self._action] = False
+
+    def _action_in(self, state: EditedState) -> int:
+        return int(self._sandbox.moment_of(state).decided(self._monster).actions[0])
+
+    def _state_after(self, changes: Changes) -> EditedState:
+        return self._sandbox.tried([one.edit for one in changes])
+
+    def singles(self) -> Iterator[_Change]:
+        atlas, state = self._subject.atlas, self._sandbox.state
+        seen = state.seen
+        yield from self._varied(-1, atlas.own, seen.own[0])
+        ranks = atlas.ranks(seen.entities)
+        for entity, row in enumerate(state.rows.tolist()):
+            if row != GONE and ranks[row] <= SLOTS:
+                yield from self._varied(entity, atlas.entity, seen.entities[row])
+
+    def _varied(self, entity: int, names: Sequence[str], values: Array) -> Iterator[_Change]:
+        """Yield each feature of one entity, or with -1 of the monster, at steps to either side."""
+        atlas = self._subject.atlas
+        for name, value in zip(names, np.nan_to_num(values).tolist(), strict=True):
+            low, high = atlas.ranges[name]
+            is_whole = value % 1 == 0 and name not in self._fractional
+            digits = min(atlas.digits[name], 0) if is_whole else atlas.digits[name]
+            same = _Change(
+                Edit(feature=name, value=value, entity=entity), value, high - low, digits
+            )
+            tried = np.clip(value + (high - low) * np.r_[_STEPS, np.negative(_STEPS)], low, high)
+            changes = dict.fromkeys(map(same.to, tried.tolist()))
+            yield from (one for one in changes if one.is_moved_to(one.edit.value))
+
+    def judge(self, tried: Sequence[Changes]) -> tuple[Array, Array]:
+        """Return whether each works, and how near it comes.
+
+        One does not count if the fallback script acts on it, or if the game leaves one of its
+        features as it was, by rounding or capping the value.
+        """
+        states, monster = list(map(self._state_after, tried)), self._monster
+        decided = self._sandbox.moment_of(*states).decided(monster)
+        is_real = [
+            all(one.is_moved_to(state.value_of(one.edit)) for one in changes)
+            for changes, state in zip(tried, states, strict=True)
+        ]
+        counts = (decided.causes == 0) & is_real
+        logits = monster.network.logits(decided.features)
+        nearness = chances(monster, logits, decided.features, decided.masks) @ self._wanted
+        return self._wanted[decided.actions] & counts, np.where(counts, nearness, -1)
+
+    def _works(self, changes: Changes) -> bool:
+        return bool(changes and self.judge([changes])[0][0])
+
+    def narrowed(self, changes: Changes) -> Changes | None:
+        """Leave out each change that is not needed, and bring the others back by halving."""
+        for place in reversed(range(len(changes))):
+            if self._works(without := (*changes[:place], *changes[place + 1 :])):
+                changes = without
+                continue
+            too_little = changes[place].to(changes[place].before).edit.value
+            while True:
+                enough = changes[place].edit.value
+                halfway = changes[place].to((too_little + enough) / 2)
+                if halfway.edit.value in (too_little, enough):
+                    break
+                if self._works(tried := (*changes[:place], halfway, *changes[place + 1 :])):
+                    changes = tried
+                else:
+                    too_little = halfway.edit.value
+        return self._as_the_game_has_them(changes)
+
+    def _as_the_game_has_them(self, changes: Changes) -> Changes | None:
+        """Return the values that the game makes of these, if it takes those as they are.
+
+        It may count a time in ticks, say, or stop a move at a wall.
+        """
+        settled = self._as_seen(changes)
+        return settled if self._works(settled) and self._as_seen(settled) == settled else None
+
+    def _as_seen(self, changes: Changes) -> Changes:
+        state = self._state_after(changes)
+        values = (np.nan_to_num(state.value_of(one.edit)) for one in changes)
+        return tuple(
+            one._replace(edit=one.edit.to(self._rounded(one, value)))
+            for one, value in zip(changes, values, strict=True)
+        )
+
+    def _rounded(self, change: _Change, value: float) -> float:
+        """Round as the page shows a value, which is one digit finer than the search's steps."""
+        return round(float(value), self._subject.atlas.digits[change.edit.feature] + 1)
+
+    def _is_capped(self, change: _Change) -> bool:
+        """Return whether the game's own value lies beyond the end of the range that it shows."""
+        is_at_an_end = change.before in self._subject.atlas.ranges[change.edit.feature]
+        unchanged = change._replace(edit=change.edit.to(change.before))
+        return is_at_an_end and self._action_in(self._state_after((unchanged,))) != self._action
+
+    def shown(self, changes: Changes) -> dict[str, Any]:
+        state = self._state_after(changes)
+        edits = [
+            one.edit.model_dump()
+            | {
+                "before": self._rounded(one, one.before),
+                "capped": self._is_capped(one),
+                "pretended": state.is_pretended(one.edit),
+            }
+            for one in changes
+        ]
+        action = self._subject.actions[self._action_in(state)]
+        return {"action": action, "size": round(_size(changes), 4), "edits": edits}

@@ -1,0 +1,126 @@
+"""A planner's steps beside what its student would have done in the very same states."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from tiltyard.monsters.bundles.field import Bout, outcome_for
+from tiltyard.monsters.studio.experience import Experience
+from tiltyard.monsters.studio.explaining import Decision
+from tiltyard.monsters.studio.fights import Fight
+from tiltyard.monsters.studio.plans import Plan
+from tiltyard.monsters.studio.sparring import Sparring
+from tiltyard.monsters.teachers.trajectories import Trajectory
+from tiltyard.tasks.similarity import Action, action_similarity, find_action
+from tiltyard.tasks.solutions import split_thought
+
+Writer = Callable[[str], str]  # a language model, from a prompt to its reply
+Row = dict[str, Any]
+
+_LEVELS = {
+    "type": "intent",
+    "params.tactic": "tactic",
+    "params.execution": "execution",
+    "params.otherwise": "second choice of execution",
+    "target": "target",
+    "timing.holds": "step's length",
+    "metadata.because": "reason given",
+}
+
+
+def beside_network(experience: Experience, plan: Plan) -> dict[str, Any]:
+    """A step's similarity is the share of levels that agree, over all its ticks."""
+    subject = experience.subject
+    fight = Fight(subject.monster, plan.recording)
+    taught, chosen = fight.actions, fight.moments().decided(subject.monster).actions
+    paths, names = np.array(subject.side.tree.ancestors), subject.actions
+    agreed = (paths[taught] == paths[chosen]).mean(1)
+    rows = _planner_steps(plan.made)
+    for row, (start, end) in zip(rows, pairwise(plan.starts), strict=True):
+        pairs = Counter(zip(chosen[start:end], taught[start:end], strict=True))
+        row["similarity"] = float(agreed[start:end].mean())
+        row["is_alike"] = all(own == planners for own, planners in pairs)
+        row["choices"] = [
+            {"student": names[own], "teacher": names[planners], "ticks": ticks}
+            for (own, planners), ticks in pairs.items()
+        ]
+    if parting := _parting(plan.made, rows):
+        tick = int((taught != chosen).argmax())
+        decision = Decision(subject, fight.moments(tick, tick + 1))
+        parting |= decision.features(experience) | {
+            "tick": tick,
+            "level": _level(names[taught[tick]], names[chosen[tick]]),
+            "teacher": names[taught[tick]],
+            "student": names[chosen[tick]],
+            "confidence": decision.summary()["confidence"],
+            "teachers_chance": round(float(decision.chances[taught[tick]]), 4),
+        }
+    alone = Sparring(subject, [Bout(plan.made.seed, plan.made.settings)]).play()
+    return {"steps": rows, "parting": parting, "alone": outcome_for(alone.side, alone.winners[0])}
+
+
+def beside_writer(write: Writer, made: Trajectory) -> dict[str, Any]:
+    """A step's similarity is the one that SRL rewards. It is alike only if every field is."""
+    rows = _planner_steps(made)
+    for row, step in zip(rows, made.steps, strict=True):
+        reply = write(step.prompt)
+        taught, own = find_action(step.reply) or {}, find_action(reply)
+        differences = list(_differences(taught, own)) if own else []
+        row |= {
+            "student": _step(reply) if own else {"reply": reply},
+            "similarity": action_similarity(own, taught) if own else 0,
+            "is_alike": bool(own) and not differences,
+            "differences": differences,
+        }
+    if parting := _parting(made, rows):
+        fields = [one["field"] for one in rows[parting["step"]]["differences"]]
+        named = (level for field, level in _LEVELS.items() if field in fields)
+        parting["level"] = next(named, f"field {fields[0]}" if fields else "form of the reply")
+    return {"steps": rows, "parting": parting}
+
+
+def _planner_steps(made: Trajectory) -> list[Row]:
+    """Return the planner's steps as it wrote them, which are the same beside every student."""
+    return [{"teacher": _step(one.reply)} for one in made.steps]
+
+
+def _step(reply: str) -> dict[str, Any]:
+    action = find_action(reply) or {}
+    params = action["params"] if isinstance(action.get("params"), dict) else {}
+    names = action.get("type"), params.get("tactic"), params.get("execution")
+    otherwise = params.get("otherwise")
+    return {
+        "action": "/".join(map(str, filter(None, names))),
+        "otherwise": str(otherwise) if otherwise and otherwise != names[-1] else None,
+        "thought": split_thought(reply).thought,
+    }
+
+
+def _differences(taught: Action, own: Action, above: str = "") -> Iterator[dict[str, Any]]:
+    """Yield each field that differs, with both values as JSON. One that is absent is None."""
+    for name in taught | own:
+        if all(isinstance(one.get(name), dict) for one in (taught, own)):
+            yield from _differences(taught[name], own[name], f"{above}{name}.")
+            continue
+        teacher, student = (
+            json.dumps(one[name], sort_keys=True, ensure_ascii=False) if name in one else None
+            for one in (taught, own)
+        )
+        if teacher != student:
+            yield {"field": f"{above}{name}", "teacher": teacher, "student": student}
+
+
+def _level(teacher: str, student: str) -> str:
+    upper = zip(("intent", "tactic"), teacher.split("/")[:-1], student.split("/"), strict=False)
+    return next((name for name, one, other in upper if one != other), "execution")
+
+
+def _parting(made: Trajectory, rows: list[Row]) -> dict[str, Any] | None:
+    for number, (row, step) in enumerate(zip(rows, made.steps, strict=True)):
+        if not row["is_alike"]:
+            return {"step": number, "prompt": step.prompt}
+    return None

@@ -1,0 +1,173 @@
+"""What a model will take of a device's memory, from its shapes, and how to work within that."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from tiltyard.core.errors import BadInput
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.layers import linear_layers, widths
+from tiltyard.policies.lm.source import Model
+from tiltyard.policies.networks import parameter_count
+
+LOGITS_AT_ONCE = 2**25  # in float32; more are done in pieces, and again for the gradient
+_COPIES_OF_LOGITS = 6
+_USABLE = 0.9  # of the free memory; the allocator's fragments take the rest
+_RUNTIME_BYTES = 2**30  # a CUDA context and its workspaces, or the process's libraries
+# Copies of each trained weight: itself, its gradient, two moments, the reference, the collector's
+# and the evaluator's. On a CPU, the broadcast and a checkpoint being written come on top.
+_TRAINED_COPIES = {"cuda": 7, "cpu": 12}
+_MICRO_BATCH_TOKENS = {"cuda": 8192, "cpu": 1024}  # more would be no quicker
+_CACHE_BYTES = {"cuda": 2**36, "cpu": 2**31}
+_WORTH_NOT_CHECKPOINTING = 1024  # tokens in a micro-batch
+_LINEAR_ATTENTION_COPIES = 12  # of its values, in float32, as torch's own operations compute it
+
+
+@dataclass(frozen=True)
+class SamplingCost:
+    """The bytes that sampling a batch takes beside the weights."""
+
+    per_row: int  # the state of layers that recur
+    per_cached_token: int
+    per_prompt_token: int  # one layer's activations, while the prompts go through the model
+
+    def of(self, rows: int, length: int, prompt_tokens: int) -> int:
+        cache = rows * (self.per_row + length * self.per_cached_token)
+        return cache + prompt_tokens * self.per_prompt_token
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How the model runs here. None of it changes the result, so a run stores none of it."""
+
+    device: str
+    dtype: torch.dtype
+    max_tokens: int  # in one passage
+    checkpointing: bool
+    micro_batch_tokens: int
+    sampling_bytes: int  # for one batch
+    sampling: SamplingCost
+
+    @property
+    def cache_tokens(self) -> int:
+        """Sampled rows times their length, at once, where groups of four share a prompt."""
+        cost = self.sampling
+        return self.sampling_bytes // (cost.per_cached_token + cost.per_prompt_token // 4)
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """What a model takes, in bytes. These are estimates."""
+
+    dtype: torch.dtype
+    resident: int
+    per_token: int  # in a micro-batch
+    per_checkpointed_token: int
+    sampling: SamplingCost
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        config: TextConfig,
+        device: str,
+        backbones: int,
+        *,
+        training: bool,
+        has_bfloat16: bool = True,
+    ) -> Self:
+        dtype = dtype_on(device, config, has_bfloat16=has_bfloat16)
+        size, shape = dtype.itemsize, model.config.get_text_config()
+        parameters = parameter_count(model)
+        spans = sum(sum(widths(layer)) for layer in linear_layers(model).values())
+        trained = parameters if config.lora_rank is None else config.lora_rank * spans
+        frozen = 0 if config.lora_rank is None else parameters * size
+        vocabulary, width = model.get_output_embeddings().weight.shape
+        layers = getattr(shape, "num_hidden_layers", 1)
+        heads = getattr(shape, "num_attention_heads", 1)
+        key_heads = getattr(shape, "num_key_value_heads", None) or heads
+        key_width = key_heads * (getattr(shape, "head_dim", None) or width // heads)
+        state, recurring = _linear_attention(shape)
+        activations = int(1.5 * (spans + _expert_spans(model)) * size) + recurring
+        logits = 3 * vocabulary * size
+        key_size = 4 if config.lora_rank is None else size  # autocast leaves keys in float32
+        pieces = _COPIES_OF_LOGITS * 4 * LOGITS_AT_ONCE if vocabulary > 2**12 else 0
+        copies = _TRAINED_COPIES[device] if training else 2
+        return cls(
+            dtype=dtype,
+            resident=backbones * (frozen + _RUNTIME_BYTES) + 4 * copies * trained + pieces,
+            per_token=activations + logits,
+            per_checkpointed_token=layers * width * size + 2 * activations // layers + logits,
+            sampling=SamplingCost(state, 2 * layers * key_width * key_size, activations // layers),
+        )
+
+    def least(self, config: TextConfig, longest: int) -> float:
+        """The free memory below which `fit` refuses."""
+        checkpointing = config.gradient_checkpointing is not False
+        per_token = self.per_checkpointed_token if checkpointing else self.per_token
+        return (self.resident + max(longest, config.micro_batch_tokens or 0) * per_token) / _USABLE
+
+    def fit(self, config: TextConfig, device: str, free: int, longest: int, max_tokens: int) -> Fit:
+        """`longest` is the most tokens that must go through the model together."""
+        room = int(_USABLE * free) - self.resident
+        least = max(longest, config.micro_batch_tokens or 0)
+        checkpointing = config.gradient_checkpointing
+        if checkpointing is None:
+            wanted = max(longest, config.micro_batch_tokens or _WORTH_NOT_CHECKPOINTING)
+            checkpointing = room < wanted * self.per_token
+        per_token = self.per_checkpointed_token if checkpointing else self.per_token
+        if room < least * per_token:
+            raise _too_large(config, device, self.dtype, self.least(config, longest), free, least)
+        return Fit(
+            device,
+            self.dtype,
+            max_tokens,
+            checkpointing,
+            config.micro_batch_tokens or min(_MICRO_BATCH_TOKENS[device], room // per_token),
+            min(room, _CACHE_BYTES[device]),
+            self.sampling,
+        )
+
+
+def _expert_spans(model: Model) -> int:
+    """Return the widths of the experts that one token goes through, whose weights are stacked."""
+    chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
+    stacks = [one for name, one in model.named_parameters() if "experts" in name and one.ndim == 3]
+    return int(chosen * sum(sum(one.shape[1:]) for one in stacks))
+
+
+def _linear_attention(shape: Any) -> tuple[int, int]:
+    """Return the bytes that such layers, as in Qwen3.5, take for a row and for a token."""
+    layers = list(getattr(shape, "layer_types", None) or ()).count("linear_attention")
+    heads, keys, values = (
+        getattr(shape, f"linear_{name}", None) or 0
+        for name in ("num_value_heads", "key_head_dim", "value_head_dim")
+    )
+    of_values = 4 * layers * heads * values
+    return keys * of_values, _LINEAR_ATTENTION_COPIES * of_values
+
+
+def dtype_on(device: str, config: TextConfig, *, has_bfloat16: bool = True) -> torch.dtype:
+    """Resolve `policy.dtype`. bfloat16 is no quicker on most CPUs, or on a card without it."""
+    if config.dtype == "auto":
+        return torch.bfloat16 if device == "cuda" and has_bfloat16 else torch.float32
+    return torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
+
+
+def _too_large(
+    config: TextConfig, device: str, dtype: torch.dtype, needed: float, free: int, tokens: int
+) -> BadInput:
+    remedies = {
+        "LoRA (policy.lora_rank=16)": config.lora_rank is None,
+        "policy.dtype=bfloat16": dtype == torch.float32,
+        "policy.gradient_checkpointing=true": config.gradient_checkpointing is False,
+        "a smaller policy.micro_batch_tokens": tokens == config.micro_batch_tokens,
+        "a smaller policy.max_tokens": tokens > 1024,
+        "a smaller model": True,
+    }
+    return BadInput(
+        f"policy.model={config.model} needs about {needed / 1e9:,.1f} GB of "
+        f"{'GPU ' * (device == 'cuda')}memory for {tokens:,} tokens at once, and "
+        f"{free / 1e9:,.1f} GB is free. Try {', or '.join(filter(remedies.get, remedies))}."
+    )

@@ -1,0 +1,87 @@
+"""LoRA, and a linear layer that is quick for the few rows of a decoding step.
+
+peft defines what an adapter computes, and loads what we export. Its layers cost too much Python
+for each token, and it cannot put several adapters on one copy of a backbone as separate models.
+"""
+
+import copy
+import math
+
+import torch
+from torch import Tensor, nn
+
+from tiltyard.policies.lm.source import Model
+
+FEW_ROWS = 48
+
+
+class QuickLinear(nn.Linear):
+    """For a few rows, a CPU's BLAS is up to three times as quick at W x' as at x W'."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        rows = inputs.numel() // self.in_features
+        if not (1 < rows <= FEW_ROWS and inputs.is_cpu and inputs.dtype == torch.float32):
+            return super().forward(inputs)
+        outputs = (self.weight @ inputs.reshape(rows, -1).T.contiguous()).T.contiguous()
+        outputs = outputs if self.bias is None else outputs + self.bias
+        return outputs.view(*inputs.shape[:-1], -1)
+
+
+def quicken(model: Model) -> None:
+    for module in model.modules():
+        if type(module) is nn.Linear and module.weight.numel() >= 2**16:
+            module.__class__ = QuickLinear
+
+
+class Adapted(nn.Module):
+    """base(x) + alpha / rank * x A' B' (Hu et al. 2021, arXiv:2106.09685), with no dropout."""
+
+    def __init__(self, base: nn.Module, rank: int, alpha: float) -> None:
+        super().__init__()
+        self.base = base
+        inputs, outputs = widths(base)
+        bound = 1 / math.sqrt(inputs)
+        self.lora_A = nn.Parameter(torch.empty(rank, inputs).uniform_(-bound, bound))
+        self.lora_B = nn.Parameter(torch.zeros(outputs, rank))
+        self._scale = alpha / rank
+
+    def __getattr__(self, name: str) -> Tensor | nn.Module:
+        """Some models read their layers' weights."""
+        owner = super().__getattr__("base") if name in ("weight", "bias") else None
+        return super().__getattr__(name) if owner is None else getattr(owner, name)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = self.base(inputs)
+        down, up = self.lora_A.to(outputs.dtype), self.lora_B.to(outputs.dtype)
+        narrow = inputs.reshape(-1, inputs.shape[-1]) @ down.T
+        flat = outputs.reshape(len(narrow), -1)
+        return torch.addmm(flat, narrow, up.T, alpha=self._scale).view(outputs.shape)
+
+
+def widths(layer: nn.Module) -> tuple[int, int]:
+    """Of its inputs and outputs. GPT-2's `Conv1D` is a linear layer, stored transposed."""
+    rows, columns = layer.get_parameter("weight").shape
+    return (columns, rows) if isinstance(layer, nn.Linear) else (rows, columns)
+
+
+def linear_layers(model: Model) -> dict[str, nn.Module]:
+    """All but the output layer, and those that only images or sound pass through."""
+    from transformers.pytorch_utils import Conv1D
+
+    head, decoder = model.get_output_embeddings(), set(model.get_decoder().modules())
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if type(module) in (nn.Linear, QuickLinear, Conv1D)
+        and module is not head
+        and module in decoder
+    }
+
+
+def with_adapter(backbone: Model, rank: int, alpha: float) -> Model:
+    """A model of its own whose frozen tensors are the backbone's, not copies."""
+    shared = {id(tensor): tensor for tensor in (*backbone.parameters(), *backbone.buffers())}
+    model = copy.deepcopy(backbone, shared)
+    for name, layer in linear_layers(model).items():
+        model.set_submodule(name, Adapted(layer, rank, alpha))
+    return model

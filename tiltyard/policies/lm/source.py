@@ -1,0 +1,144 @@
+"""Where a model and its tokenizer come from: a hub's name, a folder, or a user's function."""
+
+import copy
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.extras import require
+from tiltyard.core.references import is_reference, resolve
+from tiltyard.core.truths import with_truths
+from tiltyard.policies.lm.config import TextConfig
+
+Model = Any  # a causal language model of transformers
+_HUB_OPTIONS = ("revision", "subfolder", "trust_remote_code", "cache_dir", "local_files_only")
+_SAMPLES, _SAMPLE_BYTES = 256, 4096  # from each file of weights, which may have many gigabytes
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    kwargs: Mapping[str, Any]
+    seed: int  # a function's random weights must be the same in every process
+    factory: Any = None
+
+    @classmethod
+    def of(cls, config: TextConfig, seed: int) -> Self:
+        require("text", "transformers")
+        name = config.model
+        if is_reference(name):
+            return cls(name, config.model_kwargs, seed, resolve(name, "policy.model"))
+        if Path(name, "adapter_config.json").exists() or Path(name, "run.json").exists():
+            raise BadInput(
+                f"policy.model={name} is an adapter or a run, not a whole model. Start from a run "
+                "with init=RUN, or from what `tiltyard export RUN --merge` writes."
+            )
+        if (
+            config.fingerprint
+            and config.lora_rank
+            and _fingerprint(config) not in (None, config.fingerprint)
+        ):
+            raise BadInput(
+                f"The weights in {name} are not those that this adapter was trained on. Give the "
+                "folder that has them as policy.model, or policy.fingerprint=null to use these."
+            )
+        return cls(name, config.model_kwargs, 0)
+
+    def pinned(self, config: TextConfig) -> TextConfig:
+        """Note which weights the name stands for: a Hub's commit, or a folder's fingerprint."""
+        if self.factory:
+            return config
+        if Path(self.name).is_dir():
+            return config.model_copy(update={"fingerprint": _fingerprint(config)})
+        from transformers.utils.hub import cached_file, extract_commit_hash
+
+        names = set(_HUB_OPTIONS) - {"trust_remote_code"}
+        with self._loading():
+            options = {name: self.kwargs[name] for name in names if name in self.kwargs}
+            commit = extract_commit_hash(cached_file(self.name, "config.json", **options), None)
+        kwargs = {**config.model_kwargs, "revision": commit} if commit else config.model_kwargs
+        return config.model_copy(update={"model_kwargs": kwargs})
+
+    def outline(self) -> tuple[Model, Any]:
+        """The tokenizer, and the model's shapes. By name or folder, no weight is read."""
+        with self._loading():
+            if self.factory:
+                return self._make()
+            from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+            options = {name: self.kwargs[name] for name in _HUB_OPTIONS if name in self.kwargs}
+            trust = {"trust_remote_code": options.get("trust_remote_code", False)}
+            config = AutoConfig.from_pretrained(self.name, **options | trust)
+            if config.is_encoder_decoder or _is_an_encoder(config):
+                raise BadInput(f"policy.model={self.name} is not a causal language model.")
+            with torch.device("meta"):
+                model = AutoModelForCausalLM.from_config(config, **trust)
+            with suppress(OSError):  # it lists end tokens, but not every model has one
+                stored = type(model.generation_config).from_pretrained(self.name, **options)
+                model.generation_config = stored
+            return model, AutoTokenizer.from_pretrained(self.name, **options | trust)
+
+    def load(self, dtype: torch.dtype) -> Model:
+        with self._loading():
+            if self.factory:
+                return self._make()[0].to(dtype).eval()
+            from transformers import AutoModelForCausalLM
+
+            options = {"trust_remote_code": False, **self.kwargs, "dtype": dtype}
+            return AutoModelForCausalLM.from_pretrained(self.name, **options).eval()
+
+    def _make(self) -> tuple[Model, Any]:
+        wanted = f"policy.model={self.name} should be a function that returns (model, tokenizer)."
+        if isinstance(self.factory, nn.Module):
+            raise BadInput(wanted)
+        with torch.random.fork_rng(devices=[]), raising_failures(f"function {self.name}"):
+            torch.manual_seed(self.seed)
+            made = self.factory(
+                **with_truths(self.kwargs, inspect.signature(self.factory).parameters)
+            )
+        if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
+            raise BadInput(wanted)
+        return copy.deepcopy(made[0]), made[1]  # it may be the user's own object
+
+    @contextmanager
+    def _loading(self) -> Iterator[None]:
+        from transformers.utils import logging
+
+        logging.disable_progress_bar()
+        try:
+            yield
+        except BadInput:
+            raise
+        except (OSError, ValueError, TypeError, ImportError) as error:
+            cause = " ".join(str(error).split()).partition(" Model type should be")[0][:400]
+            raise BadInput(
+                f"policy.model={self.name} cannot be loaded. It should be a causal language "
+                f"model's folder, or its name on the Hugging Face Hub. {cause}"
+            ) from None
+
+
+def _fingerprint(config: TextConfig) -> str | None:
+    """Hash evenly spaced samples of a folder's weights. Training changes nearly all of them."""
+    folder = Path(config.model, str(config.model_kwargs.get("subfolder") or ""))
+    files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, files):
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            for start in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                file.seek(start)
+                digest.update(file.read(_SAMPLE_BYTES))
+    return digest.hexdigest()[:16] if files else None
+
+
+def _is_an_encoder(config: Any) -> bool:
+    """transformers would load BERT as a causal model, with attention that looks ahead."""
+    return any(name.endswith("ForMaskedLM") for name in config.architectures or ())

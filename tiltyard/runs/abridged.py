@@ -1,0 +1,20 @@
+"""The least of a run that still opens as one: its config, its own files and one set of weights."""
+
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.programs import GAME_FILES
+
+_KEPT = (*GAME_FILES, "rules", "phrases")
+
+
+def abridge(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:
+    copy = RunFolder(path)
+    copy.checkpoints.save("best", replace(saved, state={}), keep=1)
+    copy.write_config(saved.config, run.read_origin(), is_copy=True)
+    for kept in filter(None, map(run.kept, _KEPT)):
+        shutil.copy(kept, copy.path)
+    return copy

@@ -1,0 +1,295 @@
+"""The gate between a stored config and the programs that it names, and `tiltyard.approve`.
+
+Whatever acts on a stored config passes it through `approved` first. Reading one to show or
+compare it starts nothing, and needs no approval.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import sys
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.references import is_known
+from tiltyard.core.rllib_paths import PREFIX as RLLIB
+from tiltyard.runs import approvals
+from tiltyard.runs.checkpoints import Damaged
+from tiltyard.runs.files import read_versioned
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.jobs import rehomed, was_submitted
+from tiltyard.runs.programs import (
+    COMMAND,
+    KEPT,
+    MODEL,
+    MODULE,
+    PYTHON_PATH,
+    RECIPE,
+    Program,
+    programs_in,
+    programs_in_origin,
+)
+
+VARIABLE = "TILTYARD_APPROVED"
+_CODE_LENGTH = 20  # hex digits: too many to find another program with the same code
+# Training and opening write these, and none is a program unless a command names it.
+_DATA = re.compile(
+    r".*\.(jsonl?|yaml|safetensors|html|partial|lock|heartbeat)|(.*/)?(__pycache__|tensorboard)/.*"
+)
+Config = TypeVar("Config", bound=Mapping[str, Any])
+
+
+@dataclass(frozen=True)
+class Approval:
+    """All that a run, a bundle, a sweep or a red team's folder would start."""
+
+    source: str
+    programs: frozenset[Program]
+
+    @property
+    def code(self) -> str:
+        """It stands for exactly these programs."""
+        return approvals.digest_of(self.programs)[:_CODE_LENGTH]
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["tiltyard", "approve", self.source, "--code", self.code])
+
+    def lines(self) -> list[str]:
+        return [line for one in sorted(self.programs) for line in one.lines()]
+
+    def to_json(self) -> dict[str, Any]:
+        shown = {"programs": self.lines(), "code": self.code, "command": self.command}
+        return {"source": self.source} | shown
+
+
+class NotApproved(BadInput):
+    """A stored run names a program that this user has neither trained with nor approved."""
+
+    def __init__(self, approval: Approval) -> None:
+        super().__init__(approval)
+        self.approval = approval
+
+    def __str__(self) -> str:
+        one = self.approval
+        shown = "\n".join(f"  {line}" for line in one.lines())
+        return (
+            f"{one.source} names programs that you have not approved, and nothing was started. "
+            f"Opening it may run or contact:\n\n{shown}\n\nIf you trust all of that, approve it:"
+            f"\n\n  {one.command}\n\nIn Python that is tiltyard.approve({one.source!r}, "
+            f"{one.code!r}), and in a job or a container {VARIABLE}={one.code}."
+        )
+
+
+def approved(config: Config, folder: RunFolder, replaced: Collection[str] = ()) -> Config:
+    """Return a config that was read from `folder`, or raise `NotApproved`.
+
+    The user's own values take the place of the keys in `replaced`, so those start nothing.
+    """
+    needed = {one for one in programs_in(_without_imported(config)) if one.key not in replaced}
+    _require(_with_files(needed, folder), folder, replaced)
+    return config
+
+
+def require_approval(folder: RunFolder, given: Collection[str] = ()) -> None:
+    """Raise `NotApproved` unless all that a resume with the keys `given` could start may do so."""
+    _require(_stored_in(folder, checkpoints=False), folder, given)
+
+
+def programs_of(run: str | os.PathLike[str]) -> Approval:
+    folder = RunFolder(run) if _has_stored_keys(RunFolder(run)) else RunFolder.existing(run)
+    return Approval(str(folder.location), frozenset(_stored_in(folder)))
+
+
+def approve(run: str | os.PathLike[str], code: str | None = None) -> list[str]:
+    """Let the programs that a run or a bundle names start, and return them as lines of text.
+
+    With the `code` from a refusal, they are approved only if they are still those that it showed.
+    """
+    found = programs_of(run)
+    if code is not None and code.strip().lower() != found.code:
+        raise BadInput(
+            f"The code {code} is not for what {found.source} names, so nothing was approved. "
+            "Open it again to see what it would start."
+        )
+    approvals.remember(found.programs)
+    return found.lines()
+
+
+def approve_own(folder: RunFolder) -> None:
+    """Approve what this user's own job or sweep has written, perhaps on another machine."""
+    approvals.remember(_stored_in(folder, checkpoints=False))
+
+
+@contextmanager
+def known_as(source: str | os.PathLike[str]) -> Iterator[None]:
+    """Make a refusal name `source`, and not a passing copy of it or a folder within it."""
+    try:
+        yield
+    except NotApproved as error:
+        raise NotApproved(replace(error.approval, source=os.fspath(source))) from None
+
+
+def _has_stored_keys(folder: RunFolder) -> bool:
+    names = ("config.yaml", "origin/config.yaml", "manifest.json", "sweep.json", "redteam.json")
+    return any(folder.fetch(name).is_file() for name in names)
+
+
+def _require(needed: Iterable[Program], folder: RunFolder, replaced: Collection[str]) -> None:
+    lacking = [one for one in needed if not approvals.is_approved(one)]
+    if "env.id" not in replaced:
+        lacking = [one for one in lacking if not _is_registered(one)]
+    if all(_is_at_hand(one, folder) for one in lacking):
+        return
+    whole = Approval(str(folder.location), frozenset([*_stored_in(folder), *lacking]))
+    if whole.code not in re.split(r"[\s,]+", os.environ.get(VARIABLE, "").lower()):
+        raise NotApproved(whole)
+
+
+def _stored_in(folder: RunFolder, *, checkpoints: bool = True, depth: int = 2) -> set[Program]:
+    """`depth` reaches the stages of a sweep's trials, and ends a loop of links."""
+    named, parts = set[Program](), ["origin"]  # A bundle has its run there.
+    if folder.has_begun():
+        named = programs_in(folder.read_config()) | programs_in_origin(folder.read_origin())
+        for kind in ("best", "last") if checkpoints else ():
+            with suppress(Damaged):  # Nothing will start from it.
+                named |= programs_in(one.config if (one := folder.checkpoints.newest(kind)) else {})
+        imported = {one for one in named if _is_imported(one.key, json.loads(one.value))}
+        if imported and folder.checkpoints.newest("last"):  # It will never read its start again.
+            named -= imported
+        parts = [*stages, "baseline"] if (stages := folder.stage_names()) else []
+    elif (path := folder.fetch("sweep.json")).is_file():
+        named = programs_in_sweep(rehomed(read_versioned(path, 1)).get("sweep"))
+        parts = [one.name for one in path.parent.glob("trial-*")]
+    elif (path := folder.fetch("redteam.json")).is_file():
+        named = programs_in_origin({"overrides": read_versioned(path, 1).get("keys")})
+    found = _with_files(named, folder)
+    for name in parts if depth else ():
+        if re.fullmatch(r"[\w-]+", str(name)) and (part := folder.stage(name)).has_begun():
+            found |= _stored_in(part, checkpoints=checkpoints, depth=depth - 1)
+    return found
+
+
+def programs_in_sweep(sweep: Any) -> set[Program]:
+    """Return what any trial names, or any further one could, from the values in sweep.json."""
+    try:
+        space = sweep["space"].items()
+        drawn = [*sweep["trials"].values(), *({k: v} for k, one in space for v in one["values"])]
+        origins = (sweep | {"overrides": sweep["overrides"] | values} for values in drawn)
+        folders = programs_in({PYTHON_PATH: sweep[PYTHON_PATH]})
+        return folders.union(programs_in_origin(sweep), *map(programs_in_origin, origins))
+    except (LookupError, TypeError, AttributeError):
+        raise BadInput("The sweep's sweep.json is damaged.") from None
+
+
+def _without_imported(config: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Leave out the RLlib checkpoint that a run began from, which opening it never reads."""
+    return {key: value for key, value in config.items() if not _is_imported(key, value)}
+
+
+def _is_imported(key: str, value: object) -> bool:
+    return key == "init" and str(value).startswith(RLLIB)
+
+
+def _with_files(programs: Iterable[Program], folder: RunFolder) -> set[Program]:
+    """Note the code that lies in the run's folder, so that an approval lapses when it changes."""
+    roots, found = (_root_of(folder.path.resolve()), _root_of(folder.path).resolve()), set()
+    for program in programs:
+        places = [
+            path for path in _paths(program, folder) if any(_lies_in(path, one) for one in roots)
+        ]
+        found.add(replace(program, files=_digest_of_code(roots[0], places)) if places else program)
+    return found
+
+
+def _root_of(root: Path) -> Path:
+    """Return the outermost folder of a stage's run, a bundle or a sweep."""
+    for _ in range(2):
+        marks = ("manifest.json",) if root.name == "origin" else ("run.json", "sweep.json")
+        root = root.parent if any((root.parent / name).is_file() for name in marks) else root
+    return root
+
+
+def _paths(program: Program, folder: RunFolder) -> list[Path]:
+    """Return each word of a command, or a folder of code, as a path."""
+    value = json.loads(program.value)
+    if program.key == KEPT:
+        return [folder.path / f"{value}.yaml"]
+    if program.key not in (COMMAND, PYTHON_PATH, MODEL, RECIPE):
+        return []
+    words = list(map(str, value)) if isinstance(value, list) else [str(value)]
+    if program.key == COMMAND and isinstance(value, str):
+        with suppress(ValueError):  # Such a command cannot start.
+            words = [*shlex.split(value), value]
+    plain = (word for word in words if word and "\0" not in word)
+    return [Path(os.path.expanduser(folder.beside(word))).absolute() for word in plain]  # noqa: PTH111
+
+
+def _lies_in(path: Path, root: Path) -> bool:
+    """A module may also lie within an archive there, and a link may lead into it or out."""
+    places = (Path(os.path.realpath(one)) for one in (path, path.parent))
+    exists = os.path.exists(path) or any(map(os.path.isfile, path.parents))  # noqa: PTH110
+    return exists and any(one.is_relative_to(root) for one in places)
+
+
+def _digest_of_code(root: Path, named: Iterable[Path]) -> str:
+    """A program may load any file beside it, so all count that are not the run's own data."""
+    files = {path for path in root.rglob("*") if not _DATA.fullmatch(str(path.relative_to(root)))}
+    digest = hashlib.sha256()
+    for path in filter(Path.is_file, [*sorted(files), *named]):
+        with path.open("rb") as file:
+            digest.update(os.fsencode(path.name) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()[:32]
+
+
+def _is_registered(program: Program) -> bool:
+    """Return whether it is the module of an id that this process has, and so is not imported."""
+    if program.key != MODULE:
+        return False
+    registry = getattr(sys.modules.get("gymnasium"), "registry", {})
+    pairs = (one.partition("=") for one in program.arguments)
+    specs = [registry.get(value.strip('"')) for key, _, value in pairs if key.lower() == "env.id"]
+    return bool(specs) and all(
+        spec and not str(spec.entry_point).startswith("gymnasium.") for spec in specs
+    )
+
+
+def _is_at_hand(program: Program, folder: RunFolder) -> bool:
+    """Return whether the user's own program or job has brought this code with it."""
+    if program.files:
+        return False
+    value = json.loads(program.value)
+    if program.key == PYTHON_PATH:
+        return value in sys.path or was_submitted(value)
+    if program.key == COMMAND:
+        first = _paths(program, folder)[:1]
+        return any(was_submitted(path) and os.access(path, os.X_OK) for path in first)
+    return bool(program.modules) and all(_is_own(one, folder) for one in program.modules)
+
+
+def _is_own(reference: str, folder: RunFolder) -> bool:
+    if is_known(reference) or " (object " in reference:  # No import finds the second kind.
+        return True
+    parts = reference.partition(":")[0].split(".")
+    if parts[0] in sys.stdlib_module_names or not all(map(str.isidentifier, parts)):
+        return False
+    stored = folder.read_config().get(PYTHON_PATH) if folder.has_begun() else None
+    file = _first_file_of(parts, [*map(str, stored or ()), *sys.path])
+    return bool(
+        file and was_submitted(file) and not _lies_in(file, _root_of(folder.path.resolve()))
+    )
+
+
+def _first_file_of(module: list[str], folders: list[str]) -> Path | None:
+    """Return the first file that importing a module would run. Its package may have none."""
+    found = PathFinder.find_spec(module[0], folders) if module else None
+    if found is None or found.origin:
+        return Path(str(found.origin)) if found else None
+    return _first_file_of(module[1:], list(found.submodule_search_locations or ()))

@@ -1,0 +1,109 @@
+"""A run on a disk of this machine. Its driver holds a lock, which goes when the process does."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+
+from tiltyard.core.errors import BadInput
+from tiltyard.runs.checkpoints import CheckpointStore
+from tiltyard.runs.requests import Requests
+
+LOCK = ".lock"
+_CLAIM_SECONDS = 0.5  # A reader, or the post-mortem of a killed run, holds the lock for an instant.
+_private_descriptors: set[int] = set()
+
+
+class Disk:
+    def __init__(self, path: Path) -> None:
+        self.location = self.path = path
+        self.checkpoints = CheckpointStore(path / "checkpoints")
+        self.requests = Requests(path / "requests")
+
+    def below(self, name: str) -> "Disk":
+        return Disk(self.path / name)
+
+    def fetch(self, name: str, *, again: bool = False) -> Path:
+        return self.path / name
+
+    def entries(self) -> set[str] | None:
+        return {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
+
+    def is_live(self) -> bool:
+        with suppress(OSError), unclaimed(self.path) as is_free:
+            return not is_free
+        return False
+
+    def held(self) -> AbstractContextManager[None]:
+        return locked(self.path, in_use(self.path), begun_with="config.yaml")
+
+    def hurry(self) -> None:
+        """What is written is in its place already."""
+
+    def warnings(self) -> list[str]:
+        return []
+
+
+@contextmanager
+def locked(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None]:
+    """Makes the folder for this process alone. It stays only if that file is written in it."""
+    created = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = (folder / LOCK).open("a")
+    except OSError as error:
+        raise BadInput(f"Cannot write to {folder}: {error.strerror}.") from None
+    with lock, kept_from_forks(lock.fileno()):
+        deadline = time.monotonic() + _CLAIM_SECONDS
+        while not _take(lock.fileno(), fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                raise refusal
+            time.sleep(0.02)
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                if not (folder / begun_with).is_file():  # bad input leaves nothing behind
+                    (folder / LOCK).unlink(missing_ok=True)
+                    for path in created:
+                        path.rmdir()
+
+
+@contextmanager
+def unclaimed(folder: Path) -> Iterator[bool]:
+    """Yields whether no run holds the folder. If so, none can claim it meanwhile."""
+    with (folder / LOCK).open() as lock:
+        yield _take(lock.fileno(), fcntl.LOCK_SH)
+
+
+@contextmanager
+def kept_from_forks(descriptor: int) -> Iterator[None]:
+    """A process that an environment forks may outlive the driver, and must not pass for it."""
+    _private_descriptors.add(descriptor)
+    try:
+        yield
+    finally:
+        _private_descriptors.discard(descriptor)
+
+
+def _drop_private_descriptors() -> None:
+    while _private_descriptors:
+        nowhere = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nowhere, _private_descriptors.pop(), inheritable=False)
+        os.close(nowhere)
+
+
+os.register_at_fork(after_in_child=_drop_private_descriptors)
+
+
+def in_use(location: Path | str) -> BadInput:
+    return BadInput(f"{location} is in use by a live run. Stop that run, or give another --out.")
+
+
+def _take(descriptor: int, kind: int) -> bool:
+    with suppress(BlockingIOError):
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        return True
+    return False

@@ -1,0 +1,248 @@
+"""A run folder: what lies where, and who may write to it."""
+
+import errno
+import itertools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.core.passwords import without_passwords
+from tiltyard.core.routes import Route
+from tiltyard.core.yaml_text import read_yaml, to_yaml
+from tiltyard.runs import approvals
+from tiltyard.runs.checkpoints import CheckpointStore
+from tiltyard.runs.disk import Disk, in_use
+from tiltyard.runs.files import JsonLines, read_versioned, replace_text, to_json
+from tiltyard.runs.jobs import is_in_a_job, lasting, rehomed
+from tiltyard.runs.programs import programs_in, programs_in_origin
+from tiltyard.runs.requests import Requests
+from tiltyard.runs.s3.bucket import Prefix, is_address
+from tiltyard.runs.s3.mirror import Mirror
+from tiltyard.runs.status import StatusFile, as_lost, read_stored, says_live
+
+FORMAT = 1
+_CLAIMS = {".lock", ".heartbeat"}
+_LEFT_BY_A_KILLED_START = {"run.json", ".run.json.partial", ".config.yaml.partial"}
+_LEFT_BESIDE_A_CLAIM = {"status.json", ".status.json.partial"}
+_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
+
+
+class Storage(Protocol):
+    """Where a run is kept: `Disk`, or a `Mirror` of S3. Either is written as the folder `path`."""
+
+    @property
+    def location(self) -> Path | str: ...
+    @property
+    def path(self) -> Path: ...
+    @property
+    def checkpoints(self) -> CheckpointStore: ...
+    @property
+    def requests(self) -> Requests: ...
+
+    def below(self, name: str) -> "Storage": ...
+    def fetch(self, name: str, *, again: bool = False) -> Path: ...
+    def entries(self) -> set[str] | None: ...
+    def is_live(self) -> bool: ...
+    def held(self) -> AbstractContextManager[None]: ...
+    def hurry(self) -> None: ...
+    def warnings(self) -> list[str]: ...
+
+
+class RunFolder:
+    """`location` is what users call it: a path, or an s3:// address. `path` is always local."""
+
+    def __init__(self, place: str | os.PathLike[str] | Storage) -> None:
+        if isinstance(place, str | os.PathLike):
+            place = Mirror.of(Prefix.at(place)) if is_address(place) else Disk(lasting(place))
+        self._storage = place
+        self.location, self.path = place.location, place.path
+        self.checkpoints, self.requests = place.checkpoints, place.requests
+        self.config_path = self.path / "config.yaml"
+        self.status_file = StatusFile(self.path)
+        self.report_path = self.path / "report.html"
+        self.tensorboard_path = self.path / "tensorboard"
+
+    @property
+    def metrics(self) -> JsonLines:
+        return JsonLines(self._storage.fetch("metrics.jsonl"))
+
+    @property
+    def events(self) -> JsonLines:
+        return JsonLines(self._storage.fetch("events.jsonl"))
+
+    @classmethod
+    def existing(cls, path: str | os.PathLike[str]) -> Self:
+        """A run with stages stands for the last one that has begun."""
+        folder = cls(path)
+        if not folder.has_begun() and is_in_a_job(path):  # it may have been submitted with the job
+            folder = cls(Disk(Path(path).absolute()))
+        if folder.has_begun() and (stages := list(map(folder.stage, folder.stage_names()))):
+            folder = next((one for one in stages[::-1] if one.has_begun()), stages[0])
+            path = folder.location
+        if not folder.has_begun() and says_live(folder.read_status()):
+            raise BadInput(f"{path} is still starting. Try again once it has begun to train.")
+        if not folder.has_begun():
+            raise BadInput(f"{path} is not a run folder: it has no config.yaml.")
+        return folder
+
+    def stage_names(self) -> list[str]:
+        return list(self.read_origin().get("stages", ())) if self.has_begun() else []
+
+    def stage(self, name: str) -> Self:
+        return type(self)(self._storage.below(name))
+
+    @classmethod
+    def unused(cls, name: str) -> Self:
+        """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
+        names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+        return cls(next(path for one in names if not (path := lasting(f"runs/{one}")).exists()))
+
+    def has_begun(self) -> bool:
+        return self._storage.fetch("config.yaml").is_file()
+
+    def read_config(self) -> dict[str, Any]:
+        """Return it to be shown or compared. To act on it, pass it through `approved` first."""
+        config = rehomed(read_yaml(self._storage.fetch("config.yaml")))
+        if not isinstance(config, dict):
+            raise BadInput(f"The config.yaml of {self.location} is damaged: it holds no keys.")
+        return config
+
+    def read_origin(self) -> dict[str, Any]:
+        """The recipe and the overrides that the config came from."""
+        return dict(rehomed(read_versioned(self._storage.fetch("run.json"), FORMAT)))
+
+    def write_config(
+        self, config: Mapping[str, Any], origin: Mapping[str, Any], *, is_copy: bool = False
+    ) -> None:
+        """Store them, and approve what they name. A copy's origin may be somebody else's."""
+        approvals.remember(programs_in(config) | programs_in_origin({} if is_copy else origin))
+        config, origin = without_passwords(config), without_passwords(origin)
+        replace_text(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
+        replace_text(self.config_path, to_yaml(config))
+
+    def keep(self, name: str, text: str) -> None:
+        """A copy of a file that it trains with, which its owner will go on editing."""
+        replace_text(self.path / f"{name}.yaml", text)
+
+    def kept(self, name: str) -> Path | None:
+        return path if (path := self._storage.fetch(f"{name}.yaml")).is_file() else None
+
+    def fetch(self, name: str) -> Path:
+        return self._storage.fetch(name)
+
+    def beside(self, path: str) -> str:
+        """Where another stage of its run lies, or a file of one, should the run have been moved."""
+        is_there = "://" in path or os.path.exists(path)  # noqa: PTH110
+        if is_there or not (isinstance(self.location, Path) and path.startswith("/")):
+            return path
+        run, parts = self.location.parent, Path(path).parts
+        moved = (run.joinpath(*parts[-depth:]) for depth in (2, 1) if (run / "run.json").exists())
+        return str(next(filter(os.path.exists, moved), path))
+
+    def write_status(self, status: Mapping[str, Any]) -> None:
+        self.status_file.write(status)
+
+    def read_status(self) -> dict[str, Any]:
+        """Returns the status, which says that a run is live only if its driver is.
+
+        It is empty where there is none. On S3, finding that a driver has gone takes 15 s.
+        """
+        status = read_stored(self._storage.fetch("status.json"))
+        if not says_live(status) or self.is_live():
+            return status
+        status = read_stored(self._storage.fetch("status.json", again=True))  # It may have ended.
+        return as_lost(status) if says_live(status) and not self.is_live() else status
+
+    def write_answers(self, update: int, problems: Sequence[Mapping[str, Any]]) -> None:
+        """Some of the latest evaluation's, for the report."""
+        answers = {"format": FORMAT, "update": update, "problems": problems}
+        replace_text(self.path / "answers.json", to_json(answers, indent=1))
+
+    def read_answers(self) -> dict[str, Any] | None:
+        return self._read_if_there("answers.json")
+
+    def write_route(self, update: int, route: Route) -> None:
+        """That of the best evaluation's first episode, for the report."""
+        stored = {"format": FORMAT, "update": update, **route.to_json()}
+        replace_text(self.path / "route.json", to_json(stored))
+
+    def read_route(self) -> dict[str, Any] | None:
+        return self._read_if_there("route.json")
+
+    def _read_if_there(self, name: str) -> dict[str, Any] | None:
+        path = self._storage.fetch(name)
+        return read_versioned(path, FORMAT) if path.exists() else None
+
+    @contextmanager
+    def claim(self, *, resume: bool) -> Iterator[None]:
+        """Holds the folder for one live run. On leaving, all that was written is in its place."""
+        try:
+            self._check_claim(resume)
+        except OSError as error:
+            raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
+        with self._storage.held(), self.naming_disk_faults(), self.status_file.held():
+            yield
+
+    @contextmanager
+    def naming_disk_faults(self) -> Iterator[None]:
+        """Turns the error of a full or unwritable disk into `RunFailed`."""
+        try:
+            yield
+        except OSError as error:
+            is_ours = Path(str(error.filename or self.path)).is_relative_to(self.path)
+            if error.errno in _FULL:  # It may be another disk, such as that of Ray's folder.
+                full = self.path if is_ours else error.filename
+                cause, remedy = f"There is no room left for {full}", "Make room"
+            elif is_ours and error.errno in _UNWRITABLE:
+                cause, remedy = f"Cannot write to {self.path}", "Make it writable"
+            elif error.errno == errno.ENOENT and not self.path.exists():
+                raise RunFailed(
+                    f"{self.path} was moved or deleted while the run used it."
+                ) from None
+            else:
+                raise
+            again = f"{remedy}, and train again"
+            if os.path.isfile(self.config_path):  # noqa: PTH113 - this one never raises
+                again = (
+                    f"Any checkpoint from before is whole. {again} with --out {self.location} "
+                    "--resume"
+                )
+            raise RunFailed(f"{cause}: {error.strerror}. {again}") from None
+
+    def _check_claim(self, resume: bool) -> None:
+        if self.is_live():
+            raise in_use(self.location)
+        if (entries := self._storage.entries()) is None:
+            if resume:
+                raise BadInput(f"There is no run to resume in {self.location}.")
+        elif {"config.yaml", "run.json"} <= entries:
+            if not resume:
+                raise BadInput(
+                    f"{self.location} already holds a run. "
+                    "Add --resume to go on with it, or give another --out."
+                )
+        elif _others_among(entries):
+            raise BadInput(
+                f"{self.location} holds other files. Give a new or empty folder as --out."
+            )
+
+    def is_live(self) -> bool:
+        return self._storage.is_live()
+
+    def hurry(self) -> None:
+        """The process may soon be killed, so no upload should wait. Safe in a signal handler."""
+        self._storage.hurry()
+
+    def warnings(self) -> list[str]:
+        """New trouble with uploads. Raises `RunFailed`, once, if another run has taken over."""
+        return self._storage.warnings()
+
+
+def _others_among(entries: set[str]) -> set[str]:
+    """A status.json is taken for ours only where a run has claimed the folder."""
+    others = entries - _CLAIMS - _LEFT_BY_A_KILLED_START
+    return others - _LEFT_BESIDE_A_CLAIM if entries & _CLAIMS else others

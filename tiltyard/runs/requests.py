@@ -1,0 +1,47 @@
+"""Changes to live settings, left as files for the driver to find."""
+
+import itertools
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tiltyard.runs.files import locked, read_versioned, replace_text, to_json
+
+FORMAT = 1
+
+
+class Requests:
+    """Numbered from 1 and kept for good, so that a resume finds those it has not yet seen."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{number:06d}.json"
+
+    def add(self, changes: Mapping[str, Any]) -> None:
+        """A value is a number, a schedule, or None to hand the setting back to the config."""
+        self._store({"format": FORMAT, "settings": changes})
+
+    def _store(self, request: Mapping[str, Any]) -> None:
+        self._folder.mkdir(exist_ok=True)
+        with locked(self._folder):  # or two requests could take the same number
+            number = next(one for one in itertools.count(1) if not self._path(one).exists())
+            replace_text(self._path(number), to_json(request))
+
+    def after(self, seen: int) -> list[dict[str, Any]]:
+        return [request["settings"] for request in self._stored_after(seen)]
+
+    def _stored_after(self, seen: int) -> list[dict[str, Any]]:
+        found: list[dict[str, Any]] = []
+        while (path := self._path(seen + len(found) + 1)).exists():
+            found.append(read_versioned(path, FORMAT))
+        return found
+
+
+def describe(changes: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"policy.{name}" + (" follows the config" if value is None else f"={json.dumps(value)}")
+        for name, value in changes.items()
+    )

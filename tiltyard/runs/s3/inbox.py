@@ -1,0 +1,43 @@
+"""`set` on S3, where two senders cannot agree on the next number.
+
+Each leaves its request in `inbox/` under a name of its own, and the driver numbers them.
+"""
+
+import io
+import secrets
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.runs.files import read_versioned, to_json
+from tiltyard.runs.requests import FORMAT, Requests
+from tiltyard.runs.s3.bucket import Prefix
+
+
+class RemoteRequests(Requests):
+    def __init__(self, run: Prefix, mirror: Path) -> None:
+        super().__init__(mirror / "requests")
+        self._inbox = run / "inbox"
+        self._arrival = mirror / ".request"
+        self._numbered: set[str] | None = None  # known once this process holds the run
+
+    def add(self, changes: Mapping[str, Any]) -> None:
+        if self._numbered is not None:
+            super().add(changes)
+            return
+        request = to_json({"format": FORMAT, "settings": changes}).encode()
+        self._inbox.write(f"{time.time_ns()}-{secrets.token_hex(4)}.json", io.BytesIO(request))
+
+    def receive(self) -> None:
+        """For the holder of the run, once the numbered requests are in its mirror."""
+        if self._numbered is None:
+            self._numbered = {request.get("inbox", "") for request in self._stored_after(0)}
+        for name in self._inbox.names():
+            if name not in self._numbered:
+                self._inbox.download(name, self._arrival)
+                damaged = BadInput(f"{self._inbox / name} is not a request. Remove it.")
+                request = read_versioned(self._arrival, FORMAT, damaged)
+                self._store(request | {"inbox": name})
+                self._numbered.add(name)

@@ -1,0 +1,112 @@
+"""The file status.json, which must be able to tell of a run's end even when the disk is full."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from tiltyard.runs.files import replace_text, to_json
+
+NAME = "status.json"
+KILLED = "The driver was killed or crashed, and could not record why."
+RESERVE_BYTES = 2**22  # for the last rows, a small checkpoint, the status and the report
+_SHORT_REASON = 500  # characters
+
+
+def says_live(status: Mapping[str, Any]) -> bool:
+    return status.get("state") in ("starting", "running")
+
+
+def as_lost(status: Mapping[str, Any], cause: str = KILLED) -> dict[str, Any]:
+    """Returns the status of a run whose driver has gone while it said that the run was live."""
+    return {**status, "state": "failed", "reason": cause, "lost": True}
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    """Returns what the file says, or nothing where there is none or a power cut has torn it."""
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(path.read_bytes()))
+    return {}
+
+
+class StatusFile:
+    """While it is `held`, it keeps some of the disk free for the run's end."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / NAME
+        self._reserve: IO[bytes] | None = None
+        self._opened: IO[bytes] | None = None
+        self._undo = ExitStack()
+        self._is_provisional = False
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Needs the folder's lock. On leaving, it takes back a provisional status."""
+        folder = self.path.parent
+        # A file without a name goes with the process, even after kill -9.
+        with tempfile.TemporaryFile(dir=folder, prefix=".", buffering=0) as self._reserve:
+            with suppress(OSError):  # Random bytes, since some file systems compress.
+                size = min(RESERVE_BYTES, shutil.disk_usage(folder).free // 8)
+                self._reserve.write(os.urandom(size))
+            try:
+                yield
+            finally:
+                self.make_room()
+                self._reserve = None
+                with suppress(OSError):
+                    self._undo.close()
+                self._is_provisional = False
+                self._hold_open(None)
+
+    def make_room(self, share: float = 1) -> None:
+        """Gives back that share of what is left of the reserve."""
+        if self._reserve:
+            with suppress(OSError):
+                size = os.fstat(self._reserve.fileno()).st_size
+                self._reserve.truncate(int(size * (1 - share)))
+
+    def write_provisional(self, status: Mapping[str, Any]) -> None:
+        """Writes the status of a run that may yet be refused, and must then leave no trace."""
+        if not self._is_provisional:
+            if self.path.exists():
+                before = self.path.read_text("utf-8", "replace")
+                self._undo.callback(self._replace_or_overwrite, before, before)
+            else:
+                self._undo.callback(self.path.unlink, missing_ok=True)
+            self._is_provisional = True
+        self._replace(to_json(status, indent=1))
+
+    def write(self, status: Mapping[str, Any]) -> None:
+        self._undo.pop_all()
+        self._is_provisional = False
+        if says_live(status):
+            self._replace(to_json(status, indent=1))
+            return
+        self.make_room()
+        reason = status.get("reason") and status["reason"][:_SHORT_REASON]
+        short = to_json({**status, "reason": reason, "actors": []})
+        self._replace_or_overwrite(to_json(status, indent=1), short)
+
+    def _replace(self, text: str) -> None:
+        replace_text(self.path, text, durable=False)
+        if self._reserve:
+            self._hold_open(self.path.open("r+b", buffering=0))
+
+    def _replace_or_overwrite(self, text: str, short: str) -> None:
+        """A file that is open already needs no new block, and no permission, to be overwritten."""
+        try:
+            self._replace(text)
+        except OSError:
+            if self._opened is None:
+                raise
+            self._opened.seek(0)
+            self._opened.truncate(self._opened.write(short.encode()))
+
+    def _hold_open(self, opened: IO[bytes] | None) -> None:
+        if self._opened:
+            self._opened.close()
+        self._opened = opened

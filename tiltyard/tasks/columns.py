@@ -1,0 +1,116 @@
+"""Which of a file's columns is which of ours: TRL's, verl's and GSM8K's are known."""
+
+import ast
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.tables import Row
+from tiltyard.tasks.config import Column, TaskConfig
+from tiltyard.tasks.solutions import find_answer
+
+Columns = dict[Column, str]  # our name: the file's, with dots for what is nested
+
+_KNOWN: dict[Column, tuple[str, ...]] = {
+    "prompt": ("prompt", "question", "problem", "instruction", "input"),
+    "context": ("input", "context"),
+    "system": ("system", "system_prompt"),
+    "completion": ("completion", "solution", "response", "output"),
+    "steps": ("steps", "completions"),
+    "answer": ("reward_model.ground_truth", "ground_truth", "answer"),
+    "chosen": ("chosen",),
+    "rejected": ("rejected",),
+    "messages": ("messages", "conversations"),
+    "tools": ("tools", "functions"),
+    "chat_template_kwargs": ("chat_template_kwargs",),
+}
+_MAY_HOLD_SOLUTIONS = ("answer", "extra_info.answer")
+_SCHEMA_KEYS = frozenset({"function", "name"})
+_ROWS_LOOKED_AT = 200
+_LONGEST_LITERAL = 1_000_000  # characters
+
+
+def expected_names(config: TaskConfig) -> set[str]:
+    known = (name for names in _KNOWN.values() for name in names)
+    return {name.lower() for name in (*known, *config.columns.values())}
+
+
+def understand(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
+    sample = rows[:: max(1, len(rows) // _ROWS_LOOKED_AT)]
+    names = list(dict.fromkeys(name for row in rows for name in row.values))
+
+    def filled(name: str) -> list[Any]:
+        return [value for row in sample if (value := look_up(row.values, name)) is not None]
+
+    def is_there(name: str) -> bool:
+        return name.lower() in map(str.lower, names) or bool(filled(name))
+
+    for ours, theirs in config.columns.items():
+        if not is_there(theirs):
+            raise BadInput(
+                f"task.columns.{ours}={theirs}, but {source} has no such column."
+                f"{suggest(theirs, names)} It has: {_listed(names)}."
+            )
+    columns = dict(config.columns)
+    taken = set(map(str.lower, config.columns.values()))
+    for ours, known in _KNOWN.items():
+        free = (name for name in known if name not in taken and name not in columns.values())
+        if ours not in columns and (found := next(filter(is_there, free), None)):
+            columns[ours] = found
+    if "tools" in columns and "tools" not in config.columns:
+        cells = (look_up(row.values, columns["tools"]) for row in rows)
+        if not any(map(_holds_schemas, cells)):  # It may list a workshop's tools, for a reward.
+            del columns["tools"]
+    for name in _MAY_HOLD_SOLUTIONS:
+        if "completion" not in columns and name not in taken and _are_worked(filled(name), config):
+            columns = {ours: theirs for ours, theirs in columns.items() if theirs != name}
+            columns["completion"] = name
+    if not columns.keys() & {"prompt", "messages", "chosen"}:
+        raise BadInput(
+            f"{source} has no column that is known to hold prompts. It has: {_listed(names)}. "
+            "Say which is which, as in task.columns.prompt=NAME task.columns.completion=NAME."
+        )
+    return {ours: columns[ours] for ours in _KNOWN if ours in columns}
+
+
+def _holds_schemas(cell: Any) -> bool:
+    tools = unpacked(cell)
+    first = unpacked(tools[0]) if isinstance(tools, list) and tools else tools
+    return callable(first) or (isinstance(first, Mapping) and not _SCHEMA_KEYS.isdisjoint(first))
+
+
+def _are_worked(values: Sequence[Any], config: TaskConfig) -> bool:
+    """GSM8K's `answer` is a whole solution, and others' is the answer alone."""
+    texts = [value.strip() for value in values if isinstance(value, str)]
+    worked = [text for text in texts if "\n" in text or find_answer(text, config.answer)]
+    return 2 * len(worked) > len(values)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(name[:40] for name in names[:20]) + (", ..." if len(names) > 20 else "")
+
+
+def look_up(values: Any, name: str) -> Any:
+    """In any letter case. `a.b` is a column of that name, or else `b` inside `a`."""
+    if not isinstance(values, dict) and not isinstance(values := unpacked(values), Mapping):
+        return None
+    if name in values:
+        return values[name]
+    lowered = {str(key).lower(): value for key, value in values.items()}
+    outer, dot, inner = name.lower().partition(".")
+    if name.lower() in lowered or not dot:
+        return lowered.get(name.lower())
+    return look_up(lowered.get(outer), inner)
+
+
+def unpacked(cell: Any) -> Any:
+    """A CSV cell holds a list or a mapping as JSON, or from pandas as Python."""
+    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        if len(cell) <= _LONGEST_LITERAL:
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return ast.literal_eval(cell.strip())
+    return cell

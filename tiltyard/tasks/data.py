@@ -1,0 +1,209 @@
+"""A user's data: read, understood, and split by problem."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tiltyard.core.errors import BadInput, counted, raising_failures
+from tiltyard.core.progress import tracked
+from tiltyard.core.references import is_reference, resolve
+from tiltyard.core.tables import Row, read_table, table_files
+from tiltyard.tasks.columns import Columns, expected_names, look_up, understand
+from tiltyard.tasks.config import TaskConfig
+from tiltyard.tasks.examples import read_example
+from tiltyard.tasks.interface import Example
+from tiltyard.tasks.once import once
+from tiltyard.tasks.splits import Splits, by_name, split_files
+
+MOST_HELD_OUT = 1000  # problems, where they are split from the training data
+_FILES_NAMED = 3
+_NUMBER = re.compile(r"[-+$]?[\d.,/]+(e[-+]?\d+)?%?")
+_NO_NUMBER = frozenset({"NA", "None", "TBD", "-", "--", "?"})
+_SHAPING_KEYS = {"data", "eval_data", "eval_share", "columns", "steps", "answer"}
+
+
+@dataclass(frozen=True)
+class Data:
+    columns: Columns
+    examples: list[Example]
+    held_out: list[Example] = field(default_factory=list)  # what the data itself sets apart
+    notes: list[str] = field(default_factory=list)
+
+
+class Parts(NamedTuple):
+    training: list[Example]
+    held_out: list[Example]
+    notes: list[str]
+
+
+def read_data(
+    source: str, config: TaskConfig, key: str = "task.data", *, named_splits: bool = True
+) -> Data:
+    """Read a source. Files or rows that are named as a test or validation split are set apart."""
+    if is_reference(source):
+        data = _understood(_generate(source, key), source, config)
+    else:
+        data = _read_files(Path(source), config, key, named_splits)
+    names = {name for example in data.examples for name in example.columns}
+    if not named_splits or "split" not in (str(name).lower() for name in names):
+        return data
+    rows = by_name(data.examples, lambda one: str(look_up(one.columns, "split")))
+    if not rows.held_out:
+        return data
+    apart = counted(len(rows.held_out) + len(rows.unused), "row")
+    note = f"By the column split, {source} has {apart} that are not for training."
+    return Data(data.columns, rows.training, data.held_out + rows.held_out, [*data.notes, note])
+
+
+def _read_files(path: Path, config: TaskConfig, key: str, named_splits: bool) -> Data:
+    def read(files: Sequence[Path]) -> Data:
+        return _understood(read_table(path, expected_names(config), files), str(path), config)
+
+    if not (named_splits and path.is_dir()):
+        return read(())
+    files = table_files(path)
+    is_for_training = key == "task.data"
+    if is_for_training and config.eval_data:
+        files = _without(files, Path(config.eval_data)) or files
+    splits = split_files(files, path)
+    if not splits.held_out:
+        return read(files)
+    if not is_for_training:
+        return read(splits.held_out)
+    held = [] if config.eval_data else read(splits.held_out).examples
+    note = _note_on(splits, path, is_evaluated=bool(held))
+    return replace(read(splits.training), held_out=held, notes=[note])
+
+
+def _without(files: Sequence[Path], eval_data: Path) -> list[Path]:
+    """Leave out the files that are the held-out data, or lie in its folder."""
+    return [file for file in files if not file.resolve().is_relative_to(eval_data.resolve())]
+
+
+def _note_on(splits: Splits[Path], folder: Path, *, is_evaluated: bool) -> str:
+    def named(files: Sequence[Path]) -> str:
+        names = [str(file.relative_to(folder)) for file in files[:_FILES_NAMED]]
+        return ", ".join(names) + (", ..." if len(files) > _FILES_NAMED else "")
+
+    note = f"Training leaves out {named(splits.held_out + splits.unused)} in {folder}."
+    return f"{note} Evaluation uses {named(splits.held_out)}." if is_evaluated else note
+
+
+def _generate(reference: str, key: str) -> list[Row]:
+    function = resolve(reference, key)
+    with raising_failures(f"function {reference}"):
+        rows = list(tracked(function(), f"Calling {reference}"))
+    if not all(isinstance(row, Mapping) for row in rows):
+        raise BadInput(f"{key}={reference} should return rows, each a dict of columns.")
+    return [Row(dict(row), f"{reference}, row {number}") for number, row in enumerate(rows, 1)]
+
+
+def _understood(rows: list[Row], source: str, config: TaskConfig) -> Data:
+    if not rows:
+        raise BadInput(f"{source} has no rows.")
+    columns = understand(rows, config, source)
+    each = tracked(rows, f"Checking {Path(source).name}", len(rows))
+    return Data(
+        columns, _without_placeholders([read_example(row, columns, config) for row in each])
+    )
+
+
+def _without_placeholders(examples: list[Example]) -> list[Example]:
+    """Among answers that are all numbers, a few such as R's `NA` stand for a missing one."""
+    answers = [one.answer for one in examples if one.answer is not None]
+    others = [answer for answer in answers if answer not in _NO_NUMBER]
+    if not len(answers) > len(others) > len(answers) / 2 or not all(map(_NUMBER.fullmatch, others)):
+        return examples
+    return [replace(one, answer=None) if one.answer in _NO_NUMBER else one for one in examples]
+
+
+def split(config: TaskConfig, *, named_splits: bool = True) -> Parts:
+    """Return the training and the held-out examples, which no seed or order of rows changes.
+
+    A run that began without `named_splits` must go on so: it has trained on the test files, and
+    only the problems that it held out by their hash can judge it.
+    """
+    inputs = config.model_dump(include=_SHAPING_KEYS), named_splits, _stamps(config)
+    return once(inputs, lambda: _split(config, named_splits))
+
+
+def _stamps(config: TaskConfig) -> list[tuple[Path, int, int]]:
+    sources = [one for one in (config.data, config.eval_data) if one and not is_reference(one)]
+    files = [file for source in sources for file in table_files(Path(source)) if file.exists()]
+    return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def _split(config: TaskConfig, named_splits: bool) -> Parts:
+    data = read_data(config.data, config, named_splits=named_splits)
+    each = tracked(data.examples, "Holding out problems", len(data.examples))
+    keyed = [(problem_key(example), example) for example in each]
+    if not (held := _eval_data(config, named_splits) or data.held_out):
+        return Parts(*_by_hash(keyed, config), data.notes)
+    held_keys = set(map(problem_key, held))
+    unseen = [example for key, example in keyed if key not in held_keys]
+    if (twice := len(keyed) - len(unseen)) == 0:
+        return Parts(unseen, held, data.notes)
+    if unseen and named_splits:
+        note = f"Training leaves out {counted(twice, 'row')} with the prompt of a held-out problem."
+        return Parts(unseen, held, [*data.notes, note])
+    shared = len(held_keys.intersection(key for key, _ in keyed))
+    note = f"{shared:,} of the held-out problems are in the training data too."
+    return Parts(data.examples, held, [*data.notes, note])
+
+
+def _by_hash(
+    keyed: list[tuple[bytes, Example]], config: TaskConfig
+) -> tuple[list[Example], list[Example]]:
+    problems = sorted({key for key, _ in keyed})
+    if len(problems) < 2:
+        raise BadInput(
+            f"{config.data} has one problem, so none can be held out. Give task.eval_data too."
+        )
+    count = min(max(1, round(config.eval_share * len(problems))), MOST_HELD_OUT, len(problems) - 1)
+    training = [example for key, example in keyed if key >= problems[count]]
+    held = sorted((pair for pair in keyed if pair[0] < problems[count]), key=lambda pair: pair[0])
+    return training, [example for _, example in held]
+
+
+def _eval_data(config: TaskConfig, named_splits: bool) -> list[Example]:
+    if not config.eval_data:
+        return []
+    data = read_data(config.eval_data, config, "task.eval_data", named_splits=named_splits)
+    return data.held_out or data.examples
+
+
+def held_out(config: TaskConfig, *, named_splits: bool = True) -> list[Example]:
+    """Return the held-out examples. With `eval_data`, that needs no training data."""
+    return _eval_data(config, named_splits) or split(config, named_splits=named_splits).held_out
+
+
+def has_named_splits(source: str) -> bool:
+    path = Path(source)
+    return path.is_dir() and bool(split_files(table_files(path), path).held_out)
+
+
+def problem_key(example: Example) -> bytes:
+    prompt = example.prompt
+    texts = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
+    return hashlib.sha256(json.dumps([text.split() for text in texts]).encode()).digest()
+
+
+def digest_of(examples: Sequence[Example]) -> str:
+    """Tell these rows from any others, wherever their file lies."""
+    digest = hashlib.sha256()
+    for example in examples:
+        digest.update(repr(_comparable(example.columns)).encode())
+    return digest.hexdigest()[:16]
+
+
+def _comparable(value: Any) -> Any:
+    """A user's object counts by its type, since its text may hold an address."""
+    if isinstance(value, Mapping):
+        return [(str(key), _comparable(value[key])) for key in sorted(value, key=str)]
+    if isinstance(value, list | tuple):
+        return list(map(_comparable, value))
+    return value if isinstance(value, str | int | float | None) else type(value).__name__

@@ -1,0 +1,125 @@
+"""Reading a solution, the expert's or the model's: its thoughts, its steps and its answer."""
+
+import re
+
+from tiltyard.tasks.config import StepSource
+from tiltyard.tasks.interface import Step
+
+OPEN, CLOSE = "<think>", "</think>"
+_THOUGHT = re.compile(r"<think>(.*?)(?:</think>|\Z)", re.DOTALL)
+_HEADING = re.compile(
+    r"^[ \t#*]{0,12}(?:step[ \t]+(\d{1,4})\b|(\d{1,4})[.)](?=[\s*]))", re.MULTILINE | re.IGNORECASE
+)
+_OPENS_DISPLAY = re.compile(r"\\begin\{|(?<!\\)\\\[|\[asy]")
+_CLOSES_DISPLAY = re.compile(r"\\end\{|\\]|\[/asy]")
+_BOX = re.compile(r"\\(?:boxed|fbox)(?: *\{| +([^\s$]+))")
+_HASHES = re.compile(r"(?<!#)####(?!#)(\s*-?\$?\d[\d.,]*[ \t]*$|[^\n]*)", re.MULTILINE)
+# What follows a Markdown heading's hashes: words, or a number with a stop and then a title.
+_TITLE = re.compile(r"[\s*_`]*(?:[^\W\d_]{2}|\d+[.):][\d.]*[\s*]+[A-Z][a-z][^.]*$)|[^\w]*$")
+_CALCULATOR = re.compile(r"<<[-+*/(). ,%]*\d[-+*/().\d ,%xe]*=[-+/.\d,e ]+>>")  # GSM8K's
+_OTHER_MARKS = (
+    re.compile(r"<answer>([^<]*(?:<(?!/?answer>)[^<]*)*)</answer>"),
+    re.compile(r"\banswer(?: is\b:?|\**:)\**(\s*-?[\d.,]+$|[^\n]*)", re.IGNORECASE | re.MULTILINE),
+    re.compile(r"\banswer\**\n\s*(-?\$?\d[\d.,]*)$", re.IGNORECASE | re.MULTILINE),  # as a title
+)
+
+
+def without_thoughts(text: str) -> str:
+    """A thought that is never closed runs to the end: nothing in it counts as said."""
+    return (_THOUGHT.sub("", text) if OPEN in text else text).strip()
+
+
+def _as_step(text: str) -> str:
+    """Drop thoughts, and the calculator's notes such as `<<24/4=6>>`, which no model writes."""
+    return _CALCULATOR.sub("", without_thoughts(text))
+
+
+def split_thought(text: str) -> Step:
+    return Step(_as_step(text), "\n".join(_THOUGHT.findall(text)).strip())
+
+
+def split_steps(solution: str, source: StepSource) -> tuple[Step, ...]:
+    """A last line of `#### answer` is no step."""
+    if source in ("auto", "list") and "</action>" in solution:
+        pieces = [f"{piece}</action>" for piece in solution.split("</action>")[:-1]]
+        return tuple(map(split_thought, pieces))
+    body = _as_step(solution)
+    before, _, last = body.rpartition("\n")
+    body = before if before and _hashed_answer(last) and last.startswith("####") else body
+    pieces = _by_headings(body) if source in ("auto", "headings") else []
+    if source == "paragraphs":
+        pieces = re.split(r"\n[ \t]*\n", body)
+    elif source != "headings" and len(pieces) < 2:
+        pieces = _by_lines(body)
+    return tuple(Step(piece.strip()) for piece in pieces if piece.strip())
+
+
+def _by_lines(body: str) -> list[str]:
+    """Displayed mathematics belongs to the line that leads up to it."""
+    if not any(sign in body for sign in ("\\", "$$", "[asy]")):  # most solutions, and quickly
+        return list(filter(str.strip, body.splitlines()))
+    pieces: list[list[str]] = []
+    depth, in_dollars = 0, False
+    for line in filter(str.strip, body.splitlines()):
+        opens = _OPENS_DISPLAY.match(line.lstrip()) or line.lstrip().startswith("$$")
+        if not pieces or not (depth or in_dollars or opens):
+            pieces.append([])
+        pieces[-1].append(line)
+        depth = max(
+            0, depth + len(_OPENS_DISPLAY.findall(line)) - len(_CLOSES_DISPLAY.findall(line))
+        )
+        in_dollars ^= line.count("$$") % 2 == 1
+    return ["\n".join(lines) for lines in pieces]
+
+
+def _by_headings(body: str) -> list[str]:
+    """Only numbers that count up from 1 are headings. What comes before the first joins it."""
+    starts: list[int] = []
+    for heading in _HEADING.finditer(body):
+        if int(heading[1] or heading[2]) == len(starts) + 1:
+            starts.append(heading.start() if starts else 0)
+    return [body[start:end] for start, end in zip(starts, [*starts[1:], None], strict=False)]
+
+
+def find_answer(text: str, pattern: str | None) -> str | None:
+    """The last match of the user's pattern, or else what one of the usual marks points to."""
+    text = without_thoughts(text)
+    if pattern is not None:
+        return _last(re.compile(pattern, re.MULTILINE), text)
+    marked = (_last(mark, text) for mark in _OTHER_MARKS)
+    return _boxed(text) or _hashed_answer(text) or next(filter(None, marked), None)
+
+
+def without_point_zero(answer: str) -> str:
+    """A spreadsheet or pandas writes 5 as 5.0."""
+    return answer[:-2] if re.fullmatch(r"-?\d+\.0", answer) else answer
+
+
+def _hashed_answer(text: str) -> str | None:
+    """Find GSM8K's last mark. Above the last line, one that reads as a heading is none."""
+    if answer := _last(_HASHES, text.rpartition("\n")[2]):
+        return answer
+    marked = (one.strip() for one in reversed(_HASHES.findall(text)))
+    return next((one for one in marked if not _TITLE.match(one)), None)
+
+
+def last_heading(text: str) -> str | None:
+    """Return what follows the last `####`, which may be a heading or an answer in words."""
+    return _last(_HASHES, without_thoughts(text))
+
+
+def _last(pattern: re.Pattern[str], text: str) -> str | None:
+    matches = list(pattern.finditer(text))
+    return matches[-1][matches[-1].lastindex or 0].strip() or None if matches else None
+
+
+def _boxed(text: str) -> str | None:
+    boxes = list(_BOX.finditer(text))
+    if not boxes or boxes[-1][1]:
+        return boxes[-1][1] if boxes else None
+    rest, depth = text[boxes[-1].end() :], 1
+    for place, character in enumerate(rest):
+        depth += (character == "{") - (character == "}")
+        if depth == 0:
+            return rest[:place].strip() or None
+    return None

@@ -1,1 +1,0 @@
-"""The stages that train nothing: `generate` and `curate`."""

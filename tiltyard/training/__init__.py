@@ -1,0 +1,1 @@
+"""`train`, `load`, `evaluate` and `export_model`: reading a recipe, stages and resuming."""

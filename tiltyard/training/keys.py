@@ -1,0 +1,229 @@
+"""Keys as users write them, made into flat mappings from dotted keys to values. Later ones win."""
+
+import copy
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.references import is_reference, name_of
+from tiltyard.core.rllib_paths import PREFIX as RLLIB
+from tiltyard.core.yaml_text import MAX_DEPTH
+from tiltyard.monsters.rules.signing import is_key_name
+from tiltyard.runs.s3.bucket import is_address
+from tiltyard.training.arguments import STORED, absolute, read_argument
+from tiltyard.training.spelling import Blank, Text, Word, parse_value
+
+Keys = dict[str, Any]
+Overrides = Mapping[str, Any] | Iterable[str] | None
+
+MAX_STAGES = 32
+STAGE_ORDER = "stages.*"  # the names in a list of stages
+_SECTIONS = (
+    *("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop"),
+    *("rules", "curriculum", "lore", "generate", "curate", "families", "compare", "targets"),
+    *("aws", "aws.redteam"),
+    *("teachers", "teachers.lore", "teachers.planner", "teachers.verifier"),
+)
+_USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case counts
+_WRAPPERS = "env.wrappers"
+_FILES = (
+    *("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key"),
+    *("lore.store", "lore.readings", "curate.data", "curate.also.", "aws.include", "aws.include."),
+    *("policy.teacher", "teachers.cache", "families.store", "compare.run"),
+)
+_SHORT = {"scenarios": "env.kwargs.scenarios"}
+# On a command line, these are taken as typed and not as YAML.
+TEXTS = ("task.system", "task.answer", "task.step_prompt", "task.step_prefill")
+# In Python, these take the thing itself.
+_OBJECTS = (
+    *("env.id", "policy.name", "policy.model", "task.data", "task.eval_data"),
+    *("task.reward", "task.reward.", "task.reply", "task.rule_check", "task.state_check"),
+)
+
+
+def read_overrides(overrides: Overrides) -> Keys:
+    """From `key=value` texts, or from a mapping with dotted keys or nested ones."""
+    if overrides is None or isinstance(overrides, Mapping):
+        return flatten(overrides or {}, Path.cwd())
+    keys: Keys = {}
+    for text in [overrides] if isinstance(overrides, str) else overrides:
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            raise BadInput(f"{text!r} should have the form key=value, with no spaces.")
+        keys |= flatten({key: _typed(key, value, text)}, Path.cwd())
+    return keys
+
+
+def _typed(key: str, value: str, source: str) -> Any:
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    is_text = key.strip().lower().endswith(TEXTS) and value not in ("", "null") and not is_quoted
+    found = value if is_text else parse_value(value, source)
+    if isinstance(found, Blank) and not key.strip().lower().endswith(TEXTS):
+        raise BadInput(f"{source.strip()} has no value. Give one, or null for none.")
+    return None if isinstance(found, Blank) else found
+
+
+def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
+    """Relative paths are resolved from `folder`, where the user wrote them."""
+    keys: Keys = {}
+    for written, value in values.items():
+        key = _canonical(prefix + str(written).strip())
+        if isinstance(value, Blank) and _may_be_blank(key):
+            value = None
+        if key.partition(".")[0] == "stages":
+            found = _flatten_stages(str(written).strip(), value, folder)
+        elif _is_group(key, value):
+            found = flatten(value or {}, folder, f"{key}.")
+        else:
+            found = {key: _plain(key, value, folder)}
+        for twice in found.keys() & keys.keys():
+            raise BadInput(f"The key {twice} is given twice.")
+        keys |= found
+    return keys
+
+
+def _may_be_blank(key: str) -> bool:
+    """A group may be empty. Any other key of ours would silently lose the value below it."""
+    return key in (*_SECTIONS, *_USERS_OWN) or (key.startswith("stages.") and key.count(".") == 1)
+
+
+def _flatten_stages(written: str, value: Any, folder: Path) -> Keys:
+    """As `stages.NAME.KEY`. A list also gives their order."""
+    _, name, key = [*written.split(".", 2), "", ""][:3]
+    if written == STAGE_ORDER or name == "*":
+        return {STAGE_ORDER: value}
+    if name:
+        inner = {key: value} if key else value or {}
+        if not isinstance(inner, Mapping):
+            raise BadInput(f"{written} is a group of keys, such as {written}.stop.updates.")
+        keys = flatten(inner, folder)
+        if any(one == "extend" or one.startswith("stages") for one in keys):
+            raise BadInput(f"The stage {name} cannot have stages or extend a recipe.")
+        return {f"stages.{_stage_name(name)}.{one}": item for one, item in keys.items()}
+    if isinstance(value, Mapping):
+        return flatten({f"stages.{name}": keys for name, keys in value.items()}, folder)
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= MAX_STAGES:
+        raise BadInput(f"stages should be a list of 1 to {MAX_STAGES}, as in [srl, rlvr].")
+    stages = [dict(one) if isinstance(one, Mapping) else {"name": one} for one in value]
+    names = [_stage_name(stage.pop("name", None)) for stage in stages]
+    if len(set(names)) < len(names):
+        raise BadInput(f"Each stage needs a name of its own, not {', '.join(names)}.")
+    return {STAGE_ORDER: names} | _flatten_stages(
+        "stages", dict(zip(names, stages, strict=True)), folder
+    )
+
+
+def _stage_name(name: object) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z][\w-]{0,63}", name, re.ASCII)):
+        raise BadInput(f"A stage needs a name of letters, digits, - and _, not {name!r:.70}.")
+    return name.lower()
+
+
+def _is_group(key: str, value: Any) -> bool:
+    """Whether its entries merge one by one with those of a recipe below."""
+    if key not in _SECTIONS + _USERS_OWN or not isinstance(value, Mapping | None):
+        return False
+    return key in _SECTIONS or not any("." in str(name) for name in value or {})
+
+
+def _canonical(key: str) -> str:
+    if key.count(".") > MAX_DEPTH:
+        raise BadInput(f"The key {key[:40]}... is nested more than {MAX_DEPTH} deep.")
+    own = next((name for name in _USERS_OWN if key.lower().startswith(f"{name}.")), None)
+    return own + key[len(own) :] if own else _SHORT.get(key.lower(), key.lower())
+
+
+def _plain(key: str, value: Any, folder: Path) -> Any:
+    if key.startswith(_USERS_OWN) or (key.startswith(_WRAPPERS) and not isinstance(value, Blank)):
+        return _argument(key, value, folder)
+    if isinstance(value, Blank):
+        if key.startswith("task.schema."):
+            return None
+        raise BadInput(
+            f"{key.rstrip('.')} lacks a value, in line {value.line}. "
+            "Give one, or null for none, or leave the key out."
+        )
+    if key in _OBJECTS and callable(value):
+        return name_of(value)
+    if key == "policy.model" and hasattr(value, "build"):  # an RLModuleSpec
+        return name_of(value)
+    if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
+        path = value.removeprefix(RLLIB)
+        return RLLIB + absolute(path, folder) if path and "://" not in path else value
+    if key == "env.id" and hasattr(value, "step"):
+        raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if key == "python_path" and isinstance(value, str | os.PathLike):
+        value = [value]
+    if isinstance(value, list | tuple):
+        return [_plain(f"{key}.", item, folder) for item in value]
+    if isinstance(value, Mapping):
+        if key == "task.reward":
+            return {
+                _plain(key, name, folder): _plain(key, one, folder) for name, one in value.items()
+            }
+        if key.startswith("task.schema"):
+            return {_name(name): _plain(f"{key}.", item, folder) for name, item in value.items()}
+        return {str(name).lower(): _plain(f"{key}.", item, folder) for name, item in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value) if is_address(value) else absolute(os.fspath(value), folder)
+    if isinstance(value, str):
+        return absolute(_name(value), folder) if _is_path(key, value, folder) else _name(value)
+    return value
+
+
+def _argument(key: str, value: Any, folder: Path, *, is_listed: bool = False) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, str):
+        return read_argument(key, value, folder, is_listed=is_listed)
+    if isinstance(value, list | tuple):
+        return [_argument(key, item, folder, is_listed=True) for item in value]
+    if isinstance(value, Mapping):
+        return {_name(name): _argument(f"{key}.{name}", one, folder) for name, one in value.items()}
+    if isinstance(value, os.PathLike):
+        return _plain("", value, folder)
+    if key.startswith(_WRAPPERS) and callable(value):
+        return name_of(value)
+    return None if isinstance(value, Blank) else value
+
+
+def _name(written: Any) -> Any:
+    return str(written) if isinstance(written, Word | Text) else written
+
+
+def _is_path(key: str, text: str, folder: Path) -> bool:
+    if key in ("init", "python_path."):
+        return not is_address(text)
+    if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):
+        # As in transformers, a folder of that name comes before the Hub's model.
+        is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112
+        return is_folder or text.startswith(("~", "."))
+    if key == "rules.trusted_key" and is_key_name(text):
+        return False
+    return key in _FILES and not is_reference(text) and "://" not in text
+
+
+def merge(*layers: Keys) -> Keys:
+    """Also makes keys of a stored config. Its paths are resolved already, and stay as they are."""
+    return flatten(nest(*layers), STORED)
+
+
+def nest(*layers: Keys) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for keys in layers:
+        for key, value in keys.items():
+            *route, last = key.split(".")
+            place = values
+            for name in route:
+                if not isinstance(place.get(name), dict):
+                    place[name] = {}
+                place = place[name]
+            place[last] = copy.deepcopy(value)
+    return values

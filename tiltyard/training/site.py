@@ -1,0 +1,72 @@
+"""Where a run's roles are: in this process, on a private Ray, or on the user's cluster."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+import torch
+
+from tiltyard.cluster.private_ray import connected, names_a_cluster
+from tiltyard.integrations.rllib.bridge import RLLIB
+from tiltyard.loop.backend import Backend
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.local import LocalBackend
+from tiltyard.loop.plan import Plan
+from tiltyard.loop.stopping import StopSignals
+from tiltyard.policies.lm.gpu import GPU
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.training.post_mortem import leave_cause
+from tiltyard.workloads.planning import make_plan
+
+
+class Site:
+    """With `lasting`, a Ray stays up until that closes, for later stages."""
+
+    is_trial = False
+
+    def __init__(self, *, local: bool, lasting: ExitStack | None = None) -> None:
+        self.local = local
+        self.signal: int | None = None  # that came too late to stop the last run
+        self.has_collectors_here = not local and not names_a_cluster()
+        self._lasting = lasting
+
+    def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
+        return StopSignals(acknowledge)
+
+    def draft(self, config: RunConfig, resumed: Checkpoint | None = None) -> Plan:
+        may_have_gpus = not self.has_collectors_here or torch.cuda.is_available()
+        return make_plan(
+            config,
+            resumed,
+            collectors_here=self.has_collectors_here,
+            bridge=RLLIB,
+            far_gpu=self._measure_gpu if may_have_gpus and not self.local else None,
+        )
+
+    def plan(self, config: RunConfig, resumed: Checkpoint | None) -> Plan:
+        """Refuses what there is no room for too, so that the refusal leaves no run behind."""
+        plan = self.draft(config, resumed)
+        lacks_gpus = plan.device == "cuda" and config.learner.count > torch.cuda.device_count()
+        if config.collect.reserved or lacks_gpus:
+            with self.backend(StopSignals()) as backend:
+                backend.check_room(plan.roles())
+        return plan
+
+    def _measure_gpu(self, share: float) -> GPU:
+        with self.backend(StopSignals()):
+            from tiltyard.cluster.room import measure_gpu
+
+            return measure_gpu(share)
+
+    @contextmanager
+    def backend(self, signals: StopSignals) -> Iterator[Backend]:
+        with ExitStack() as stack:
+            if self.local:
+                yield stack.enter_context(closing(LocalBackend(signals)))
+                return
+            with signals.at_once():
+                (self._lasting or stack).enter_context(connected())
+            from tiltyard.cluster.ray_backend import RayBackend  # `connected` has imported Ray
+
+            home = str(Path.home()) if self.has_collectors_here else None
+            yield stack.enter_context(closing(RayBackend(home, leave_cause)))

@@ -1,0 +1,1 @@
+"""Runs in which a policy plays a Gymnasium or PettingZoo environment."""

@@ -1,0 +1,1 @@
+"""Runs in which a language model learns from a task's data."""

@@ -1,0 +1,217 @@
+"""`tiltyard data check`: how a file is understood, and what the reward makes of its solutions."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from statistics import median
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.progress import tracked
+from tiltyard.core.references import extend_import_path
+from tiltyard.core.tallies import Tally
+from tiltyard.tasks.columns import Columns
+from tiltyard.tasks.config import TaskConfig
+from tiltyard.tasks.data import read_data
+from tiltyard.tasks.interface import (
+    PARTS,
+    Episode,
+    Example,
+    Message,
+    Need,
+    Problem,
+    Reply,
+    as_message,
+    text_of,
+)
+from tiltyard.tasks.task import TextTask, with_default_rewards
+from tiltyard.training.keys import Overrides, nest, read_overrides
+
+NEEDS: dict[str, Need] = {"sft": "completion", "srl": "steps", "rlvr": "outcome", "dpo": "pair"}
+MOST_SCORED = 1000  # rows, spread over the file, where a user's function may be slow or cost money
+_PLACES_SHOWN = 5
+_ROWS_AT_ONCE = 256
+_ROUGH_TOKEN = re.compile(r"[A-Za-z]{1,8}|\S")
+
+
+def check_data(file: str, overrides: Overrides = None) -> dict[str, Any]:
+    values = nest(read_overrides(overrides), read_overrides({"task.data": file}))
+    if others := values.keys() - {"task", "policy", "python_path"}:
+        raise BadInput(f"data check takes task.* and policy.* keys, not {min(others)}.")
+    extend_import_path(values.get("python_path", ()))
+    config = TaskConfig.read(values["task"], "task")
+    data = read_data(config.data, config)
+    examples = data.examples
+    config = with_default_rewards(config, examples).model_copy(update={"step_weight": 0})
+    every = [*examples, *data.held_out]
+    with closing(TextTask(config).open()) as task:
+        lacks = {policy: _first_lack(task, every, need) for policy, need in NEEDS.items()}
+        return {
+            "rows": len(examples),
+            "held_out_rows": len(data.held_out),
+            "notes": data.notes,
+            "columns": data.columns,
+            "other_columns": _others(examples[0], data.columns),
+            "steps_per_row": _spread([len(one.steps) for one in examples if one.steps]),
+            "policies": [policy for policy, lack in lacks.items() if not lack],
+            "unsuited": {policy: lack for policy, lack in lacks.items() if lack},
+            "first": _as_understood(examples[0]),
+            "tokens": _token_lengths(task, examples, values),
+            "reward": _own_scores(task, every),
+            "step_reward": None if lacks["srl"] else _own_step_scores(task, examples),
+        }
+
+
+def _others(example: Example, columns: Columns) -> list[str]:
+    """Only a reward of the user's sees these."""
+    read = {part.lower() for name in columns.values() for part in (name, name.partition(".")[0])}
+    return [name for name in example.columns if name.lower() not in read]
+
+
+def _first_lack(task: TextTask, examples: Sequence[Example], need: Need) -> str | None:
+    lacks = ((example.place, task.lack(example, need)) for example in examples)
+    return next((f"{place} needs {lack}" for place, lack in lacks if lack), None)
+
+
+def _as_understood(example: Example) -> dict[str, Any]:
+    prompt = example.prompt
+    if not isinstance(prompt, str) and [message["role"] for message in prompt] == ["user"]:
+        prompt = prompt[0]["content"]
+    texts = {name: getattr(example, name) for name in ("completion", "chosen", "rejected")}
+    return {
+        "prompt": prompt,
+        **{name: text for name, text in texts.items() if text is not None},
+        "steps": [step.text for step in example.steps],
+        "answer": example.answer,
+    }
+
+
+def _token_lengths(
+    task: TextTask, examples: Sequence[Example], values: dict[str, Any]
+) -> dict[str, Any]:
+    """Count by the model's tokenizer, or roughly where no model is given."""
+    turns = [one.completion or one.chosen or "" for one in examples]
+    if "policy" in values:
+        lengths, limit = _counted(task, examples, values)
+    else:
+        pairs = tracked(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
+        lengths = [
+            (_roughly(*task.opening(one)), _roughly(as_message(turn))) for one, turn in pairs
+        ]
+        limit = None
+    answered = [length for (_, length), turn in zip(lengths, turns, strict=True) if turn]
+    over_long = [
+        one.place
+        for one, (length, _) in zip(examples, lengths, strict=True)
+        if limit and length > limit
+    ]
+    return {
+        "tokenizer": values["policy"]["model"] if limit else None,
+        "prompt": _spread([length for length, _ in lengths]),
+        "completion": _spread(answered),
+        "prompt_limit": limit,
+        "over_long": len(over_long) if limit else None,
+        "over_long_at": over_long[:_PLACES_SHOWN],
+    }
+
+
+def _roughly(*messages: Message) -> int:
+    texts = (
+        str(one)
+        for message in messages
+        for key, one in message.items()
+        if key not in ("role", PARTS)
+    )
+    return sum(len(_ROUGH_TOKEN.findall(text)) for text in texts)
+
+
+def _batches(examples: Sequence[Example], doing: str, size: int) -> Iterator[list[Example]]:
+    each = tracked(examples, doing, len(examples))
+    while batch := list(islice(each, size)):
+        yield batch
+
+
+def _counted(
+    task: TextTask, examples: Sequence[Example], values: dict[str, Any]
+) -> tuple[list[tuple[int, int]], int]:
+    from tiltyard.loop.config import RunConfig, TextRun  # these bring in torch
+    from tiltyard.policies.lm.outline import Outline
+    from tiltyard.workloads.text.problems import Sizer
+
+    config = RunConfig.build(nest({"policy.name": "rlvr"}, read_overrides(values)))
+    assert isinstance(config, TextRun)
+    outline = Outline.of(config.policy, config.seed)
+
+    def count(rows: list[Example]) -> list[tuple[int, int]]:
+        shown = [(task.opening(one), one.completion or one.chosen) for one in rows]
+        try:
+            turns = iter(outline.chat.exchanges([(prompt, turn) for prompt, turn in shown if turn]))
+            alone = iter(outline.chat.prompts([prompt for prompt, turn in shown if not turn]))
+            pairs = (next(turns) if turn else (next(alone), ()) for _, turn in shown)
+            return [(len(prompt), len(turn)) for prompt, turn in pairs]
+        except BadInput as error:
+            if len(rows) == 1:
+                raise BadInput(f"{rows[0].place}: {error}") from None
+        return [pair for row in rows for pair in count([row])]
+
+    batches = _batches(examples, "Tokenising", _ROWS_AT_ONCE)
+    lengths = [pair for batch in batches for pair in count(batch)]
+    return lengths, Sizer(outline, task).longest_prompt
+
+
+def _spread(lengths: list[int]) -> dict[str, int] | None:
+    if not lengths:
+        return None
+    return {"min": min(lengths), "median": round(median(lengths)), "max": max(lengths)}
+
+
+def _some(examples: Sequence[Example]) -> Sequence[Example]:
+    return examples[:: -(-len(examples) // MOST_SCORED)] if examples else []
+
+
+def _own_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] | None:
+    """A reward that fails the file's own solutions would teach the model something else."""
+    if not task.checkable:
+        return None
+    unanswered = [one for one in examples if task.lack(one, "outcome")]
+    solved = [one for one in examples if text_of(one.completion) and not task.lack(one, "outcome")]
+    scored = solved if task.has_built_in_rewards_only else _some(solved)
+    tally, failed = Tally(["mean", "success_rate"]), []
+    for batch in _batches(scored, "Scoring the solutions", MOST_SCORED):
+        replies = [[Reply(text_of(one.completion))] for one in batch]
+        episodes = list(map(Episode, map(Problem, batch), map(task.opening, batch), replies))
+        for example, score in zip(batch, task.score_outcomes(episodes), strict=True):
+            tally.add({"mean": score.reward, **score.parts})
+            failed += [example.place] * (score.parts["success_rate"] == 0)
+    return {
+        "weights": task.config.reward,
+        "solutions": len(solved),
+        "scored": len(scored),
+        **tally.means(),
+        "failed_at": failed,
+        "unanswered_at": [one.place for one in unanswered],
+    }
+
+
+def _own_step_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any]:
+    problems = task.problems(_some(examples), "steps")
+    shown = [task.demonstration(problem)[0] for problem in problems]
+    episodes = [
+        Episode(one, prompt, [Reply(text_of(text))])
+        for one, (prompt, text) in zip(problems, shown, strict=True)
+    ]
+    tally = Tally()
+    failed = []
+    for problem, score in zip(problems, task.score_steps(episodes), strict=True):
+        tally.add({"mean": score.reward, **score.parts})
+        if not math.isclose(score.reward or 0, 1):
+            failed.append(problem.example.place)
+    name = task.config.step_reward
+    return {
+        "name": name,
+        "scored": len(episodes),
+        **tally.means(),
+        "failed_at": list(dict.fromkeys(failed)),
+    }
