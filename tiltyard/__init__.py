@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from tiltyard.policies.base import Replay as Replay
     from tiltyard.policies.base import ReplayConfig as ReplayConfig
     from tiltyard.policies.registry import register_policy as register_policy
-    from tiltyard.runs.approving import NotApproved as NotApproved
-    from tiltyard.runs.approving import approve as approve
+    from tiltyard.runs.approval_gate import NotApproved as NotApproved
+    from tiltyard.runs.approval_gate import approve as approve
     from tiltyard.training.exporting import export_model as export_model
     from tiltyard.training.stored import Agent as Agent
     from tiltyard.training.stored import evaluate as evaluate
@@ -52,7 +52,7 @@ _HOMES = {
     "GameState": "tiltyard.monsters.game.interface",
     "LearnMode": "tiltyard.policies.base",
     "NonNegative": "tiltyard.core.schedules",
-    "NotApproved": "tiltyard.runs.approving",
+    "NotApproved": "tiltyard.runs.approval_gate",
     "Policy": "tiltyard.policies.base",
     "PolicyConfig": "tiltyard.policies.base",
     "Probability": "tiltyard.core.schedules",
@@ -65,7 +65,7 @@ _HOMES = {
     "TextAgent": "tiltyard.workloads.text.workload",
     "TextEvaluation": "tiltyard.actors.text_evaluator",
     "Transitions": "tiltyard.core.payloads",
-    "approve": "tiltyard.runs.approving",
+    "approve": "tiltyard.runs.approval_gate",
     "evaluate": "tiltyard.training.stored",
     "export_model": "tiltyard.training.exporting",
     "load": "tiltyard.training.stored",

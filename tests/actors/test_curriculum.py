@@ -8,7 +8,7 @@ import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, rows, told, train
 from tests.toy_games import LADDER, write_rules
 from tiltyard.actors.curriculum import Curriculum, CurriculumConfig, draw_lessons
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Tally
 
 
 def played(lesson, episodes, success, compliance=None):

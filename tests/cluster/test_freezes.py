@@ -17,7 +17,7 @@ import pytest
 from tests.running import is_running, wait_until
 from tiltyard.cluster.private_ray import connected
 from tiltyard.cluster.stillness import FROZEN_LOOKS, Stillness
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.loop.backend import Role
 
 
@@ -71,7 +71,7 @@ def test_a_role_that_holds_the_gil_lives_and_a_frozen_one_is_ended(backend):
     assert process.nice() == psutil.Process().nice()
     assert backend.get(actor.call("hold_the_gil", 2)) == 0
     process.suspend()
-    with pytest.raises(Lost, match="The process of the learner froze"):
+    with pytest.raises(ActorLost, match="The process of the learner froze"):
         backend.get(actor.call("hold_the_gil", 0))
     assert not is_running(process)
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.running import ROOT, make_plan
 from tiltyard.core import machine
-from tiltyard.core.threads import asked_threads
+from tiltyard.core.threads import requested_threads
 
 WIDE = {"policy.hidden": [512, 512]}
 # Prints the CPU time that waiting threads burn, before and after a role with two threads starts.
@@ -62,7 +62,7 @@ def test_the_users_count_is_obeyed(monkeypatch, variable, keys, learner, collect
 def test_the_variables_are_read_as_torch_reads_them(monkeypatch, omp, mkl, asked):
     monkeypatch.setenv("OMP_NUM_THREADS", omp)
     monkeypatch.setenv("MKL_NUM_THREADS", mkl)
-    assert asked_threads() == asked
+    assert requested_threads() == asked
 
 
 @pytest.mark.parametrize(("given", "asked"), [({}, None), ({"OMP_NUM_THREADS": "1"}, 1)])
@@ -70,7 +70,7 @@ def test_the_one_thread_that_ray_gives_a_job_is_not_the_users(monkeypatch, given
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     job = {"runtime_env": {"env_vars": given}, "metadata": {}}
     monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", json.dumps(job))
-    assert asked_threads() == asked
+    assert requested_threads() == asked
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tests.running import column, rows, status, told, toy, train, train_text
 from tests.toy_envs import Counting
 from tiltyard import RunFailed
 from tiltyard.actors.command import Command
-from tiltyard.core.errors import Lost, ResultLost
+from tiltyard.core.errors import ActorLost, ResultLost
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.learner.learner import Learner
 from tiltyard.loop import faults
@@ -112,14 +112,14 @@ def test_a_wait_for_another_s_hang_is_no_calm_spell(monkeypatch):
     clock, record = itertools.count(step=400), faults.Faults()
     monkeypatch.setattr(faults, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     for _ in range(4):
-        record.note_loss("collector 1", Lost("It hung."))
+        record.note_loss("collector 1", ActorLost("It hung."))
         record.note_work("collector 1")
     with pytest.raises(RunFailed, match="It hung"):
-        record.note_loss("collector 1", Lost("It hung."))
+        record.note_loss("collector 1", ActorLost("It hung."))
 
 
 @pytest.mark.parametrize("max_lag", [0, 2])
-@pytest.mark.parametrize("error", [Lost, ResultLost])
+@pytest.mark.parametrize("error", [ActorLost, ResultLost])
 def test_a_lost_update_leaves_true_counters(run, monkeypatch, max_lag, error):
     """A rollout that went with its node costs that update alone; a learner, all since it saved."""
     calls, update = itertools.count(1), Learner.update
@@ -138,7 +138,7 @@ def test_a_lost_update_leaves_true_counters(run, monkeypatch, max_lag, error):
     assert column(run, "steps") == [128 * update for update in range(1, 9)]
     assert max(column(run, "policy_lag")) <= max_lag
     back = "It has gone. Going back from update 5 to the checkpoint at 3."
-    assert told(run, "recovery") == [back] * (error is Lost)
+    assert told(run, "recovery") == [back] * (error is ActorLost)
 
 
 def test_a_language_model_goes_back_and_ends_as_a_resume_would(tmp_path, monkeypatch):
@@ -149,7 +149,7 @@ def test_a_language_model_goes_back_and_ends_as_a_resume_would(tmp_path, monkeyp
 
     def losing_the_fourth(*given):
         if next(calls) == 4:
-            raise Lost("It has gone.")
+            raise ActorLost("It has gone.")
         return observe(*given)
 
     monkeypatch.setattr(Command, "observe", losing_the_fourth)
@@ -161,7 +161,7 @@ def test_a_language_model_goes_back_and_ends_as_a_resume_would(tmp_path, monkeyp
 def test_only_work_after_a_calm_spell_clears_a_role_s_record(monkeypatch):
     def lose(record, times):
         for _ in range(times):
-            record.note_loss("collector 1", Lost("It died."))
+            record.note_loss("collector 1", ActorLost("It died."))
             record.note_work("collector 1")
 
     with pytest.raises(RunFailed, match="It died"):

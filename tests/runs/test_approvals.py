@@ -21,7 +21,7 @@ from tiltyard.cli.main import app, main
 from tiltyard.core import references
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
-from tiltyard.runs.approving import approved, programs_of
+from tiltyard.runs.approval_gate import approved_config, programs_of
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.programs import programs_in, programs_in_origin
 from tiltyard.training.recipe import read_recipe
@@ -291,11 +291,13 @@ def test_our_own_code_and_a_registered_environment_need_none(tmp_path, new_user,
 
     folder = RunFolder(FIXTURES / "ppo")
     config = {"env": {"id": "Mine-v0", "module": "mine"}}
-    refusal(lambda: approved(config, folder))
+    refusal(lambda: approved_config(config, folder))
     spec = gymnasium.envs.registration.EnvSpec("Mine-v0", Counting)
     monkeypatch.setitem(gymnasium.registry, "Mine-v0", spec)
-    approved(config, folder)
-    refusal(lambda: approved(config, folder, ["env.id"]))  # Another id would import the module.
+    approved_config(config, folder)
+    refusal(
+        lambda: approved_config(config, folder, ["env.id"])
+    )  # Another id would import the module.
 
 
 def test_a_job_approves_the_code_that_was_submitted_with_it(tmp_path, new_user, monkeypatch):
@@ -307,16 +309,16 @@ def test_a_job_approves_the_code_that_was_submitted_with_it(tmp_path, new_user, 
     monkeypatch.syspath_prepend(job)
     folder = RunFolder(FIXTURES / "ppo")
     ours = {"env.id": "worlds.maze:Maze", "env.kwargs.command": [str(job / "game"), "--fast"]}
-    refusal(lambda: approved(ours, folder))
+    refusal(lambda: approved_config(ours, folder))
     monkeypatch.chdir(job)
-    approved(ours, folder)
+    approved_config(ours, folder)
     for theirs in (["/bin/sh", str(job / "game")], [f"{job}/{'../' * 30}bin/sh"]):
-        refusal(lambda theirs=theirs: approved({"env.kwargs.command": theirs}, folder))
-    refusal(lambda: approved({"env.id": "subprocess:run"}, folder))
+        refusal(lambda theirs=theirs: approved_config({"env.kwargs.command": theirs}, folder))
+    refusal(lambda: approved_config({"env.id": "subprocess:run"}, folder))
 
     approvals.remember(programs_in({"env.kwargs.command": ["python", str(job / "maze.py")]}))
     monkeypatch.chdir(later := shutil.copytree(job, job.with_name("_ray_pkg_2")))
-    approved({"env.kwargs.command": ["python", str(later / "maze.py")]}, folder)
+    approved_config({"env.kwargs.command": ["python", str(later / "maze.py")]}, folder)
 
 
 def test_a_home_that_cannot_be_written_stops_no_training(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from tests.toy_text import sums, write_jsonl
 from tiltyard.cli.data import _data_lines
 from tiltyard.core import progress
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import name_of
+from tiltyard.core.references import reference_to
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.data import digest_of, read_data, split
 from tiltyard.tasks.dialogue import Dialogue
@@ -309,13 +309,15 @@ def test_no_held_out_row_is_trained_on_wherever_it_lies(tmp_path):
 def test_data_is_read_once_until_it_changes_and_says_how_far_it_is(tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN", 0)
     config, lines = TaskConfig(data=write_jsonl(tmp_path / "d.jsonl", sums())), []
-    with reading_once(), progress.reporting_to(lines.append):
+    with reading_once(), progress.progress_listener(lines.append):
         parts = split(config)
         assert split(config.model_copy(update={"reward": {"exact": 1}})) is parts
         assert lines.count("Checking d.jsonl: 19 of 20 rows") == 1
         write_jsonl(tmp_path / "d.jsonl", [row | {"first": 99} for row in sums()])
         assert digest_of(split(config).held_out) != digest_of(parts.held_out)
-    assert digest_of(split(TaskConfig(data=name_of(sums))).held_out) == digest_of(parts.held_out)
+    assert digest_of(split(TaskConfig(data=reference_to(sums))).held_out) == digest_of(
+        parts.held_out
+    )
 
 
 def test_a_stepwise_task_has_turns_for_its_longest_solution(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 
 from tests import toy_text
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.core.references import name_of
+from tiltyard.core.references import reference_to
 from tiltyard.tasks import similarity
 from tiltyard.tasks.built_in import Exact, Json, Math
 from tiltyard.tasks.config import TaskConfig
@@ -76,7 +76,7 @@ def test_the_composite_reward_by_worked_numbers():
     canonical = len(json.dumps(ATTACK, separators=(",", ":")))
     likeness = ((canonical - 2) / canonical + (0.3 + 0.2 / 2 + 0.15 + 0.1)) / 2
     given = acting(action), json.dumps(ATTACK)
-    checks = {"rule_check": name_of(rules), "state_check": name_of(lambda: 1)}
+    checks = {"rule_check": reference_to(rules), "state_check": reference_to(lambda: 1)}
     checked = step_score(*given, reward="composite", **checks)
     assert checked.reward == pytest.approx(0.4 * likeness + 0.3 * 0.5 + 0.2 + 0.1)
     assert checked.parts["exact_match"] == 0
@@ -228,7 +228,7 @@ def test_trls_form_gets_aligned_columns_and_messages_for_a_conversation():
         return level
 
     chat = Example([{"role": "user", "content": "R"}], columns={"Level": 3})
-    scores = outcomes(["a", "b"], [EXAMPLE, chat], reward=name_of(reward))
+    scores = outcomes(["a", "b"], [EXAMPLE, chat], reward=reference_to(reward))
     assert [score.reward for score in scores] == [2, 3]
     assert seen["completions"] == ["a", [{"role": "assistant", "content": "b"}]]
     assert (seen["prompts"], seen["completion_ids"]) == (["Q", chat.prompt], [[7], [7]])
@@ -268,7 +268,9 @@ def test_verls_form():
         "reward_model": {"ground_truth": 4},
         "extra_info": {"split": "train"},
     }
-    scores = outcomes(["4", "5"], [Example("Q", columns=row)] * 2, reward=name_of(compute_score))
+    scores = outcomes(
+        ["4", "5"], [Example("Q", columns=row)] * 2, reward=reference_to(compute_score)
+    )
     assert [score.reward for score in scores] == [1, 0]
 
 
@@ -276,7 +278,7 @@ def test_rewards_are_weighted_and_each_is_logged():
     def odd(completions):
         return [None, 1.0]
 
-    first, second = outcomes(["4", "5"], reward={"exact": 2, name_of(odd): 0.5})
+    first, second = outcomes(["4", "5"], reward={"exact": 2, reference_to(odd): 0.5})
     assert (first.reward, second.reward) == (2, 0.5)
     assert list(second.parts.items()) == [
         ("success_rate", 0),
@@ -300,6 +302,6 @@ def test_rewards_are_weighted_and_each_is_logged():
 def test_a_faulty_reward_is_named_and_leaves_no_process(function, cause):
     before = psutil.Process().children()
     with pytest.raises((RunFailed, BadInput), match=cause) as caught:
-        outcomes(["a"], reward=name_of(function), timeout=1)
-    assert name_of(function) in str(caught.value)
+        outcomes(["a"], reward=reference_to(function), timeout=1)
+    assert reference_to(function) in str(caught.value)
     assert psutil.Process().children() == before

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from tests.running import make_plan
 from tiltyard import BadInput
-from tiltyard.core.truths import with_truths
+from tiltyard.core.config import parse_bool_arguments
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.integrations.tune.sweeps.space import read_arguments
 from tiltyard.training.keys import merge, nest, read_overrides
@@ -96,7 +96,7 @@ def test_yes_and_no_are_true_and_false_for_a_parameter_that_is_a_bool():
     def maker(country, wind: bool, fog: "bool | None" = None, ice=True, mode="on", **others): ...
 
     typed = {"country": "NO", "wind": "Yes", "fog": "off", "ice": "NO", "mode": "off", "x": "no"}
-    read = with_truths(typed, inspect.signature(maker).parameters)
+    read = parse_bool_arguments(typed, inspect.signature(maker).parameters)
     assert read == typed | {"wind": True, "fog": False, "ice": False}
 
 

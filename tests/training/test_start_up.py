@@ -37,7 +37,7 @@ def test_slow_planning_has_a_status_and_shows_its_progress(run, capsys, monkeypa
     seen = []
 
     def work():
-        list(progress.tracked(range(3), "Reading", 3))
+        list(progress.track_rows(range(3), "Reading", 3))
         seen.append(RunFolder(run).read_status())
         wait_until(lambda: "| Reading: 2 of 3 rows\n" in capsys.readouterr().out, seconds=30)
         with pytest.raises(BadInput, match="is still starting"):

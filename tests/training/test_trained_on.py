@@ -143,7 +143,7 @@ def test_a_notebooks_function_is_found_again_only_if_it_is_the_same(run, restart
     train(run, {"env.id": restart(3).make, "stop.updates": 1})
     restart(3, blank_lines=7).limits = "a global with the name of an attribute"
     assert tiltyard.evaluate(run).mean_return == 3
-    references.name_of(restart(5).make)
+    references.reference_to(restart(5).make)
     with pytest.raises(BadInput, match="this program's make differs from it"):
         tiltyard.evaluate(run)
 

@@ -7,9 +7,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from tiltyard.actors.curriculum import Curriculum
-from tiltyard.core.payloads import Ending, Envelope, Metrics, Settings, UpdateReport
+from tiltyard.core.payloads import Ending, Envelope, Metrics, Settings, Tally, UpdateReport
 from tiltyard.core.schedules import Counters, Schedule, read_number, value_at
-from tiltyard.core.tallies import Tally
 from tiltyard.envs.lessons import without_counts
 from tiltyard.policies.base import Algorithm, PolicyConfig
 

@@ -7,8 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from tiltyard.core.config import Section
-from tiltyard.core.payloads import Array, Settings
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Array, Settings, Tally
 from tiltyard.envs.lessons import MEASURES, metric
 
 

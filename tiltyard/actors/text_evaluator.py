@@ -12,8 +12,7 @@ from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import RunFailed
-from tiltyard.core.payloads import Broadcast, Weights
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Broadcast, Tally, Weights
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.base import TextPolicy, Verdict
 from tiltyard.policies.lm.blueprint import TextBlueprint

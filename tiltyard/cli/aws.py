@@ -19,7 +19,7 @@ from tiltyard.cli.conventions import (
     show,
     stdout_to_stderr,
 )
-from tiltyard.core.errors import BadInput, counted, unknown
+from tiltyard.core.errors import BadInput, count_noun, unknown_name
 
 if TYPE_CHECKING:
     from tiltyard.integrations.aws.sagemaker.plan_files import PlanFiles
@@ -128,7 +128,7 @@ def job(
 
             return run_evaluation_job(Processing(Path(root).resolve()), overrides or [])
         if kind != "train":
-            raise unknown("kind of job", kind, ["train", "evaluate"])
+            raise unknown_name("kind of job", kind, ["train", "evaluate"])
         if overrides:
             raise BadInput("A training job takes its keys as hyperparameters.")
         from tiltyard.integrations.aws.training_job import run_training_job
@@ -173,7 +173,7 @@ def _against_budget(estimate: Found) -> str:
     )
     if runs == 0:
         return f"One run, at ${estimate['dollars']:,.2f}, is over the budget of {budget}."
-    times = "any number of runs" if runs is None else counted(runs, "run")
+    times = "any number of runs" if runs is None else count_noun(runs, "run")
     return f"At on-demand prices, {budget} pays for {times}."
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
-from tiltyard.core.progress import reporting_to
+from tiltyard.core.progress import progress_listener
 
 data = typer.Typer(help="Work with data for language models.", no_args_is_help=True)
 
@@ -27,7 +27,11 @@ def check_data(
     as_json: AsJson = False,
 ) -> None:
     """Show how a file is understood, and score its own solutions."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext(), reporting_to(_progress()):
+    with (
+        exit_codes(),
+        stdout_to_stderr() if as_json else nullcontext(),
+        progress_listener(_progress()),
+    ):
         from tiltyard.workloads.text import data_check
 
         found = data_check.check_data(file, overrides)

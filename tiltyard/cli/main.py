@@ -23,7 +23,7 @@ from tiltyard.cli import (
 )
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
-from tiltyard.runs.jobs import is_in_a_job
+from tiltyard.runs.job_paths import is_in_job_folder
 
 app = typer.Typer(
     help="Train agents on a Ray actor-learner loop.",
@@ -79,7 +79,7 @@ def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # lore need not fit the terminal's encoding
         sys.stdout.reconfigure(errors="replace")
-    if is_in_a_job(Path.cwd()):
+    if is_in_job_folder(Path.cwd()):
         _check_installation()
     app(prog_name="tiltyard")
 

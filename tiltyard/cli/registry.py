@@ -84,11 +84,11 @@ def get(
 ) -> None:
     """Fetch a version's files, each checked against its hash."""
     with exit_codes():
-        from tiltyard.runs.outputs import filling, vacant
+        from tiltyard.runs.outputs import require_empty, staged_folder
 
         opened = open_registry(place)
         entry = opened.find(version)
-        with filling(vacant(out)) as folder:
+        with staged_folder(require_empty(out)) as folder:
             opened.fetch(entry, folder)
     show(entry, as_json, [f"Wrote {entry['version']} to {out}."])
 

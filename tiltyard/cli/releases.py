@@ -10,7 +10,7 @@ import typer
 from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, show, stdout_to_stderr
 from tiltyard.cli.registry import DEFAULT, Force, Place, Version, open_registry
 from tiltyard.cli.shipping import Key, score_lines
-from tiltyard.core.errors import counted
+from tiltyard.core.errors import count_noun
 
 if TYPE_CHECKING:
     from tiltyard.monsters.releases.release import Release
@@ -170,7 +170,7 @@ def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
     for arm, one in found["arms"].items():
         if one["fights"]:
             fights, players, deaths = (
-                counted(one[f"{noun}s"], noun) for noun in ("fight", "player", "death")
+                count_noun(one[f"{noun}s"], noun) for noun in ("fight", "player", "death")
             )
             yield f"{arm}: {fights} of {players}, with {deaths}. {one['drifted']:,} drifted."
         if one["unnamed"]:

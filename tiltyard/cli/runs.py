@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import AsJson, Overrides, Run, exit_codes, show, stdout_to_stderr
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 
 Recipe = Annotated[
     str | None,
@@ -65,13 +65,13 @@ def evaluate(
     """Score a run's policy."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.actors.text_evaluator import TextEvaluation
-        from tiltyard.runs.jobs import is_in_a_job, lasting
+        from tiltyard.runs.job_paths import is_in_job_folder, persistent_path
         from tiltyard.training import stored
 
-        if video and is_in_a_job(video):
-            lasting(video).parent.mkdir(parents=True, exist_ok=True)
-            print(f"Ray deletes this job's folder, so the video goes to {lasting(video)}.")
-            video = str(lasting(video))
+        if video and is_in_job_folder(video):
+            persistent_path(video).parent.mkdir(parents=True, exist_ok=True)
+            print(f"Ray deletes this job's folder, so the video goes to {persistent_path(video)}.")
+            video = str(persistent_path(video))
         score = stored.evaluate(
             run, overrides, episodes=episodes, checkpoint=checkpoint, video=video, baseline=baseline
         )
@@ -83,13 +83,13 @@ def set_settings(run: Run, overrides: Overrides = None) -> None:
     """Change a setting of a live run."""
     with exit_codes():
         from tiltyard.runs.folder import RunFolder
-        from tiltyard.runs.requests import describe
+        from tiltyard.runs.requests import describe_changes
         from tiltyard.training.steering import change_settings
 
         changes = change_settings(run, overrides)
         live = RunFolder(run).is_live()
     when = "sent to the live run" if live else "when the run is resumed, as it is not live now"
-    print(f"{describe(changes)}, {when}.")
+    print(f"{describe_changes(changes)}, {when}.")
 
 
 def approve(
@@ -108,15 +108,15 @@ def approve(
 ) -> None:
     """Let the programs that somebody else's run names start."""
     with exit_codes():
-        from tiltyard.runs import approvals, approving
+        from tiltyard.runs import approval_gate, approvals
 
         if sum([code is not None, only_show, revoke]) > 1:
             raise BadInput("Give only one of --code, --show and --revoke.")
-        found = approving.programs_of(run)
+        found = approval_gate.programs_of(run)
         if revoke:
             approvals.forget(found.programs)
         elif not only_show:
-            approving.approve(run, found.code if code is None else code)
+            approval_gate.approve(run, found.code if code is None else code)
         is_approved = all(map(approvals.is_approved, found.programs))
     state = "These are approved." if is_approved else f"To approve them: {found.command}"
     lines = [f"{found.source} names:", *(f"  {line}" for line in found.lines()), state]
@@ -136,7 +136,7 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
         return
     with exit_codes():
         if name.lower() not in shipped:
-            raise unknown("recipe", name, shipped)
+            raise unknown_name("recipe", name, shipped)
     print(shipped[name.lower()].read_text("utf-8"), end="")
 
 

@@ -55,13 +55,13 @@ def export(
 ) -> None:
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     with exit_codes():
-        from tiltyard.runs.outputs import entries
+        from tiltyard.runs.outputs import list_entries
         from tiltyard.training.exporting import export_model
 
         how: dict[str, Any] = {"format": form, "merge": merge, "checkpoint": checkpoint, "key": key}
         path = export_model(run, out, overrides, **how)
-        print(_exported(path, entries(path)))
-        if "manifest.json" in entries(path):
+        print(_exported(path, list_entries(path)))
+        if "manifest.json" in list_entries(path):
             check_bundle(str(path))
 
 
@@ -138,7 +138,7 @@ def _bundle_lines(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 def score_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    from tiltyard.core.targets import misses
+    from tiltyard.runs.targets import missed_targets
 
     scores, before = found["scores"], found.get("parent_scores", {})
     if scores.get("episodes"):
@@ -146,7 +146,9 @@ def score_lines(found: Mapping[str, Any]) -> Iterator[str]:
     for name in (name for name in _SCORES if scores.get(name) is not None):
         earlier = "" if before.get(name) is None else f"   (its parent: {before[name]:.3f})"
         yield f"  {name:<20} {scores[name]:>7.3f}{earlier}"
-    yield from (f"It misses a target: {one}." for one in misses(found.get("targets", {}), scores))
+    yield from (
+        f"It misses a target: {one}." for one in missed_targets(found.get("targets", {}), scores)
+    )
 
 
 def _exported(path: object, files: set[str]) -> str:

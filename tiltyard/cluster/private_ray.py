@@ -20,10 +20,10 @@ from unittest import mock
 import psutil
 
 from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
-from tiltyard.core.job_variables import is_set_by_job
+from tiltyard.core.threads import is_set_by_job
 from tiltyard.integrations.rllib.registry import keeping_registrations
 from tiltyard.loop.stopping import signals_deferred
-from tiltyard.runs.disk import kept_from_forks
+from tiltyard.runs.disk import closed_in_forks
 
 # It is added to the raylet's. With Ray's own 15, a role gives way to every other program.
 _NICENESS = "RAY_worker_niceness"
@@ -173,7 +173,7 @@ def _reaper(home: Path) -> Iterator[Any]:
         command, stdin=subprocess.PIPE, text=True, start_new_session=True
     ) as reaper:
         assert reaper.stdin
-        with kept_from_forks(reaper.stdin.fileno()):  # It waits until every copy has closed.
+        with closed_in_forks(reaper.stdin.fileno()):  # It waits until every copy has closed.
             yield reaper.stdin
 
 

@@ -28,7 +28,7 @@ from tiltyard.cluster.ray_health import RayHealth
 from tiltyard.cluster.room import check_room
 from tiltyard.cluster.stillness import LOOK_SECONDS
 from tiltyard.cluster.worker import Worker
-from tiltyard.core.errors import BadInput, Lost, RayDied, ResultLost, RunFailed
+from tiltyard.core.errors import ActorLost, BadInput, RayDied, ResultLost, RunFailed
 from tiltyard.loop.backend import Future, Role
 
 CLOSE_SECONDS = 10  # for a role to finish its step and close its environments
@@ -94,13 +94,13 @@ class RayActor:
         self._cancellable.append(first)
         return first, second
 
-    def loss(self) -> Lost | None:
+    def loss(self) -> ActorLost | None:
         is_dead = self.handle._get_local_state() == ActorTableData.DEAD
         return self.death() if is_dead else None
 
-    def death(self) -> Lost:
+    def death(self) -> ActorLost:
         if self._inspectors.have_ended(self._process):
-            return Lost(f"The process of {self.role.title} froze: a signal had stopped it.")
+            return ActorLost(f"The process of {self.role.title} froze: a signal had stopped it.")
         return _death(self.role.title)
 
     def awaits_room(self) -> bool:
@@ -137,8 +137,8 @@ def _is_ready(future: Any) -> bool:
     return bool(ray.wait([future], timeout=0, fetch_local=False)[0])
 
 
-def _death(title: str) -> Lost:
-    return Lost(
+def _death(title: str) -> ActorLost:
+    return ActorLost(
         f"The process of {title} died: it crashed, hung, was killed, ran out of memory or lost "
         "its node."
     )
@@ -238,9 +238,9 @@ class RayBackend:
         if isinstance(error, ObjectLostError):
             return ResultLost("A node was lost, with data that the learners needed.")
         if isinstance(error, OutOfMemoryError):
-            return Lost("Ray ended a process, because its node had run out of memory.")
+            return ActorLost("Ray ended a process, because its node had run out of memory.")
         if isinstance(error, NodeDiedError):
-            return Lost("A node was lost.")
+            return ActorLost("A node was lost.")
         if not isinstance(error, RayActorError) or error.actor_init_failed:
             return RunFailed(f"Ray failed: {error}")
         ours = (one for one in self._actors if one.handle._actor_id.hex() == error.actor_id)

@@ -11,7 +11,7 @@ import psutil
 import ray
 
 from tiltyard.cluster.stillness import LOOK_SECONDS, Stillness
-from tiltyard.core.background import in_background
+from tiltyard.core.threads import in_background
 
 _CONNECT_SECONDS = 2.0
 

@@ -10,9 +10,9 @@ import ray
 from ray import cloudpickle
 
 from tiltyard.cluster.printed import bound_printed_output
-from tiltyard.core.errors import raising_failures
+from tiltyard.core.errors import wrap_user_errors
 from tiltyard.core.references import extend_import_path
-from tiltyard.core.watchdog import watchdog
+from tiltyard.envs.watchdog import watchdog
 
 if TYPE_CHECKING:
     from tiltyard.loop.backend import Role, RoleHost
@@ -42,13 +42,13 @@ class Worker:
         extend_import_path(path)  # before the role is unpickled, which imports the user's modules
         # Importing torch makes a great many lasting objects, which no collection need ever scan.
         gc.disable()
-        with raising_failures(self._name):
+        with wrap_user_errors(self._name):
             self._roles[seat] = cloudpickle.loads(role)
 
     def build(self, seat: int, _prepared: None) -> dict[str, Any]:
         from tiltyard.loop.backend import RoleHost
 
-        with raising_failures(self._name):
+        with wrap_user_errors(self._name):
             cancelled = ray.get_runtime_context().is_canceled
             self._hosts[seat] = RoleHost(self._roles.pop(seat), cancelled)
         gc.freeze()

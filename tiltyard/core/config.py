@@ -3,6 +3,7 @@
 import re
 import reprlib
 from collections.abc import Mapping
+from inspect import Parameter
 from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, field_validator
@@ -110,3 +111,30 @@ def describe_problem(error: ValidationError, prefix: str) -> str:
 
 def lower_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
+
+
+_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
+_FLAGS = (bool, bool | None, "bool", "bool | None", "Optional[bool]")
+
+
+def parse_bool_word(value: Any) -> Any:
+    """Return True or False for one of those words, and any other value as it is."""
+    return _TRUTHS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def parse_bool_arguments(
+    arguments: Mapping[str, Any], parameters: Mapping[str, Parameter]
+) -> dict[str, Any]:
+    """Return the arguments with those words read, where the parameter is a bool.
+
+    As text, `no` would count as true.
+    """
+    flags = {name for name, parameter in parameters.items() if _is_flag(parameter)}
+    return {
+        name: parse_bool_word(value) if name in flags else value
+        for name, value in arguments.items()
+    }
+
+
+def _is_flag(parameter: Parameter) -> bool:
+    return isinstance(parameter.default, bool) or parameter.annotation in _FLAGS

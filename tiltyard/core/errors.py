@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from itertools import dropwhile
 from pathlib import Path
 
@@ -25,11 +26,11 @@ class RunFailed(RuntimeError):
     """Training could not go on. The message has the cause; the exit code is 1."""
 
 
-class Lost(RunFailed):
+class ActorLost(RunFailed):
     """A role died or hung. Unlike a user's exception, that may well not happen again."""
 
 
-class ResultLost(Lost):
+class ResultLost(ActorLost):
     """What a call returned has gone with the node that held it."""
 
 
@@ -56,22 +57,22 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
-def counted(number: int, noun: str) -> str:
+def count_noun(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def unknown(kind: str, word: str, known: Iterable[str]) -> BadInput:
+def unknown_name(kind: str, word: str, known: Iterable[str]) -> BadInput:
     choices = sorted(known)
     listed = ", ".join(choices) or "none"
     return BadInput(f"Unknown {kind} {word}.{suggest(word, choices)} Valid: {listed}.")
 
 
-def is_users(frame: traceback.FrameSummary) -> bool:
+def is_user_frame(frame: traceback.FrameSummary) -> bool:
     return not frame.filename.startswith(_PLUMBING)
 
 
 @contextmanager
-def raising_failures(where: str, kind: type[RunFailed] = RunFailed) -> Iterator[None]:
+def wrap_user_errors(where: str, kind: type[RunFailed] = RunFailed) -> Iterator[None]:
     """Turns an exception in a user's code into `RunFailed`, with their part of the traceback."""
     try:
         yield
@@ -79,7 +80,16 @@ def raising_failures(where: str, kind: type[RunFailed] = RunFailed) -> Iterator[
         raise
     except (Exception, SystemExit) as error:
         report = traceback.TracebackException.from_exception(error)
-        theirs = list(dropwhile(lambda frame: not is_users(frame), report.stack))
+        theirs = list(dropwhile(lambda frame: not is_user_frame(frame), report.stack))
         report.stack = traceback.StackSummary.from_list(theirs or report.stack)
         text = "".join(report.format()).rstrip()
         raise kind(f"The {where} raised an exception:\n\n{text}") from error
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    if missing := [name for name in modules if find_spec(name) is None]:
+        raise BadInput(f"This needs {' and '.join(missing)}. {install_line(extra)}")
+
+
+def install_line(extra: str) -> str:
+    return f'Install the {extra} extra: pip install ".[{extra}]" in a clone, or "WHEEL[{extra}]".'

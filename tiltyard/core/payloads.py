@@ -1,13 +1,11 @@
 """What passes between the roles. The loop reads the envelope and never the payload."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-
-from tiltyard.core.tallies import Tally
 
 Array = NDArray[Any]
 Weights = Mapping[str, Array]
@@ -28,6 +26,39 @@ class UpdateReport:
     metrics: Metrics
     settings: Settings  # as the learner used them
     idle_share: float | None = field(default=None, compare=False)  # of its time since the last
+
+
+class Tally:
+    """Every name is there from the start, so a run's metrics have stable names."""
+
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self._sums = dict.fromkeys(names, (0.0, 0))
+
+    def add(self, values: Mapping[str, float | None]) -> None:
+        for name, value in values.items():
+            if value is not None:
+                self._add(name, value, 1)
+
+    def _add(self, name: str, total: float, count: int) -> None:
+        before = self._sums.get(name, (0.0, 0))
+        self._sums[name] = before[0] + total, before[1] + count
+
+    @classmethod
+    def merged(cls, tallies: Iterable["Tally"]) -> "Tally":
+        merged = cls()
+        for tally in tallies:
+            for name, (total, count) in tally._sums.items():
+                merged._add(name, total, count)
+        return merged
+
+    def total(self, name: str) -> tuple[float, int]:
+        """And how many values went into it."""
+        return self._sums.get(name, (0.0, 0))
+
+    def means(self) -> dict[str, float | None]:
+        return {
+            name: total / count if count else None for name, (total, count) in self._sums.items()
+        }
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-Item = TypeVar("Item")
+_Item = TypeVar("Item")
 
 SECONDS_BETWEEN = 1.0  # Work that takes less than this says nothing.
 
@@ -14,7 +14,7 @@ _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", def
 
 
 @contextmanager
-def reporting_to(listener: Callable[[str], None]) -> Iterator[None]:
+def progress_listener(listener: Callable[[str], None]) -> Iterator[None]:
     """Pass each line of progress inside this block to `listener`, in the working thread."""
     token = _listener.set(listener)
     try:
@@ -29,7 +29,7 @@ def report(line: str) -> None:
         listener(line)
 
 
-def tracked(items: Iterable[Item], doing: str, total: int | None = None) -> Iterator[Item]:
+def track_rows(items: Iterable[_Item], doing: str, total: int | None = None) -> Iterator[_Item]:
     """Yield the items, and meanwhile report lines such as `Reading d.csv: 300 of 2,000 rows`."""
     listener, reported_at = _listener.get(), time.monotonic()
     whole = "" if total is None else f" of {total:,}"

@@ -1,19 +1,22 @@
 """Users' classes and functions as the `module:name` text that a config can hold."""
 
+import dis
 import filecmp
+import hashlib
 import importlib
+import inspect
 import re
 import secrets
 import site
 import sys
 import sysconfig
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from tiltyard.core.errors import BadInput, raising_failures, suggest
-from tiltyard.core.fingerprints import fingerprint
+from tiltyard.core.errors import BadInput, suggest, wrap_user_errors
 
 # Objects given in Python. No import would find some: instances, lambdas, local classes.
 _handed_over: dict[str, object] = {}
@@ -22,7 +25,7 @@ _deferred: dict[str, str] = {}
 _LIBRARIES = ("tiltyard", "gymnasium", "ale_py", "ray")  # A run may name these with no approval.
 
 
-def name_of(thing: object) -> str:
+def reference_to(thing: object) -> str:
     """A name that `resolve` turns back into `thing`: anywhere if it can be imported, else here."""
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     module = named.__module__
@@ -30,7 +33,7 @@ def name_of(thing: object) -> str:
     if getattr(sys.modules.get(module), name, None) is thing:
         home = script_name() if module == "__main__" else module
         # Another notebook, or this one later, may give the same name to something else.
-        reference = f"{home}:{name}" + (code_mark(thing) if home == "__main__" else "")
+        reference = f"{home}:{name}" + (fingerprint_suffix(thing) if home == "__main__" else "")
         _handed_over[reference] = thing
         return reference
     known = (reference for reference, one in _handed_over.items() if one is thing)
@@ -40,7 +43,7 @@ def name_of(thing: object) -> str:
     return reference
 
 
-def code_mark(thing: object) -> str:
+def fingerprint_suffix(thing: object) -> str:
     """Return what follows the name of something that only its own program defines."""
     return f" (code {fingerprint(thing)})"
 
@@ -64,12 +67,12 @@ def is_reference(text: str) -> bool:
     return bool(re.match(r"[\w.]+:[\w<]", text))
 
 
-def is_known(reference: str) -> bool:
+def is_registered_object(reference: str) -> bool:
     """Whether this program has handed over the object itself."""
     return reference in _handed_over
 
 
-def handed_over() -> dict[str, object]:
+def registered_objects() -> dict[str, object]:
     """The table itself, which another process fills with its copies of these objects."""
     return _handed_over
 
@@ -102,7 +105,7 @@ def _defined_again(reference: str, key: str) -> Any:
     thing = getattr(sys.modules["__main__"], name, None)
     if thing is not None and reference in (
         f"__main__:{name}",
-        f"__main__:{name}{code_mark(thing)}",
+        f"__main__:{name}{fingerprint_suffix(thing)}",
     ):
         return thing
     other = "" if thing is None else f", and this program's {name} differs from it"
@@ -112,7 +115,7 @@ def _defined_again(reference: str, key: str) -> Any:
     )
 
 
-def refuse_namesakes(references: Iterable[str], folders: Sequence[str]) -> None:
+def check_not_shadowed(references: Iterable[str], folders: Sequence[str]) -> None:
     """Python imports a module once, so one of the same name from elsewhere would stand in."""
     for name in {one.partition(":")[0].partition(".")[0] for one in references if ":" in one}:
         found = name and PathFinder.find_spec(name, list(folders))
@@ -131,7 +134,7 @@ def import_module(name: str, key: str) -> Any:
         raise BadInput(f"{key} names a module, not a file: write {dotted}, not {name}.")
     if name.partition(".")[0] not in _LIBRARIES:
         add_deferred_folders()
-    with raising_failures(f"module {name}"):
+    with wrap_user_errors(f"module {name}"):
         try:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
@@ -174,3 +177,58 @@ def import_folder(reference: str) -> str | None:
     folder = path.parents[name.count(".") + (path.stem == "__init__")]
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return None if folder in [Path(path).resolve() for path in installed] else str(folder)
+
+
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_MOST_ITEMS = 10_000  # of one list or dict; of a longer one, only the first count
+
+
+def fingerprint(thing: object) -> str:
+    """Digest its code and the values that it reads, but not the file or line that it is in."""
+    return hashlib.sha256("\n".join(_parts(thing, {})).encode()).hexdigest()[:8]
+
+
+def _parts(thing: object, seen: dict[int, object]) -> Iterator[str]:
+    import numpy as np  # `tiltyard --help` imports this module, and must stay quick.
+
+    if type(thing) in _PLAIN or isinstance(thing, np.generic):
+        yield ascii(thing)
+    elif isinstance(thing, frozenset | set):
+        yield from sorted(ascii(item) for item in thing if type(item) in _PLAIN)
+    elif isinstance(thing, np.ndarray) and not thing.dtype.hasobject:
+        yield f"{thing.shape} {hashlib.sha256(thing.tobytes()).hexdigest()}"
+    else:
+        yield getattr(thing, "__qualname__", "") if callable(thing) else type(thing).__name__
+        if id(thing) not in seen:
+            if not isinstance(thing, tuple):  # equal ones are one object or several, by chance
+                seen[id(thing)] = thing
+            for member in _members(thing):
+                yield from _parts(member, seen)
+
+
+def _members(thing: object) -> list[object]:
+    if isinstance(thing, tuple | list | dict):
+        return list(thing.items() if isinstance(thing, dict) else thing)[:_MOST_ITEMS]
+    if isinstance(thing, CodeType):
+        return [thing.co_code, *thing.co_names, *thing.co_consts]
+    if isinstance(thing, staticmethod | classmethod):
+        return [thing.__func__]
+    if isinstance(thing, property):
+        return [thing.fget]
+    if getattr(thing, "__module__", None) != "__main__" and type(thing) is not SimpleNamespace:
+        return []
+    if isinstance(thing, FunctionType):
+        read = [thing.__globals__.get(name) for name in _globals_read(thing.__code__)]
+        enclosed = inspect.getclosurevars(thing).nonlocals.values()
+        return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *read, *enclosed]
+    attributes = getattr(thing, "__dict__", {})
+    own = [name for name in sorted(attributes) if name[:2] != "__" or callable(attributes[name])]
+    kinds = thing.__bases__ if isinstance(thing, type) else [type(thing)]
+    return [*kinds, *((name, attributes[name]) for name in own)]
+
+
+def _globals_read(code: CodeType) -> Iterator[str]:
+    yield from (one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _globals_read(inner)

@@ -100,11 +100,11 @@ class Range:
         return number
 
     def __get_pydantic_core_schema__(self, *_: object) -> CoreSchema:
-        written = core_schema.plain_serializer_function_ser_schema(as_written)
+        written = core_schema.plain_serializer_function_ser_schema(dump_number)
         return core_schema.no_info_plain_validator_function(self.read, serialization=written)
 
 
-def as_written(number: Number) -> float | dict[str, Any]:
+def dump_number(number: Number) -> float | dict[str, Any]:
     return number.model_dump(exclude_none=True) if isinstance(number, Schedule) else number
 
 

@@ -3,27 +3,28 @@
 `import tiltyard` runs this module, so it imports nothing that is slow.
 """
 
+import json
 import os
 import sys
 import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
-
-from tiltyard.core.job_variables import is_driver_of_job, is_set_by_job
 
 _COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # those that torch reads
 _WAITS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 _is_torch_spinning = False
 
 
-def asked_threads() -> int | None:
+def requested_threads() -> int | None:
     """Return the number of threads that the user's environment variables give each process."""
     # OpenMP takes a list, whose first number is for the outermost loops.
     given = [os.environ.get(name, "").partition(",")[0].strip() for name in _users_counts()]
     return min((int(one) for one in given if one.isdecimal() and int(one)), default=None)
 
 
-def at_most_asked(threads: int) -> int:
-    return min(threads, asked_threads() or threads)
+def cap_threads(threads: int) -> int:
+    return min(threads, requested_threads() or threads)
 
 
 def _users_counts() -> tuple[str, ...]:
@@ -71,3 +72,29 @@ def stop_spinning() -> None:
 
     threading.Thread(target=hold_threads, name="sleeping OpenMP threads", daemon=True).start()
     made.wait()
+
+
+_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set for the job's driver
+
+
+def is_driver_of_job() -> bool:
+    return bool(os.environ.get(_CONFIG))
+
+
+def is_set_by_job(name: str) -> bool:
+    """Return whether the runtime environment of this driver's job has that variable."""
+    runtime_env = json.loads(os.environ.get(_CONFIG) or "{}").get("runtime_env") or {}
+    return name in (runtime_env.get("env_vars") or {})
+
+
+@contextmanager
+def in_background(work: Callable[[threading.Event], None], name: str) -> Iterator[None]:
+    """Run `work` in a thread. Leaving the block sets its event, and waits for it to return."""
+    done = threading.Event()
+    thread = threading.Thread(target=work, args=[done], name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()

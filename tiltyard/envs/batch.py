@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, Lost, RunFailed, raising_failures
+from tiltyard.core.errors import ActorLost, BadInput, RunFailed, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.routes import Route
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.watchdog import GRACE_SECONDS, watchdog
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.lessons import Timetable
 from tiltyard.envs.masks import find_mask
+from tiltyard.envs.watchdog import GRACE_SECONDS, watchdog
 
 WRAPPED_RETURN = "wrapped_return"  # the metric of what the outermost wrapper pays
 
@@ -36,13 +36,13 @@ class Outcome(NamedTuple):
     settled: Array  # the rows whose episode has ended, and can be paid no more
 
 
-class EnvironmentRaised(Lost):
+class EnvironmentRaised(ActorLost):
     """An environment raised an exception. The message has its traceback."""
 
 
 def losing_environment() -> AbstractContextManager[None]:
     """Turn an exception into a loss, since a simulator that fails once may well work again."""
-    return raising_failures("environment", EnvironmentRaised)
+    return wrap_user_errors("environment", EnvironmentRaised)
 
 
 class EnvBatch(ABC):
@@ -118,7 +118,7 @@ class EnvBatch(ABC):
         try:
             with watchdog.limit(self.timeout):
                 yield
-        except Lost:
+        except ActorLost:
             self.timeout = min(self.timeout or 0, GRACE_SECONDS)  # `close` may wait on that step
             raise
 

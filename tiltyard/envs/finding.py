@@ -8,9 +8,8 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator
 
-from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.extras import install_line
-from tiltyard.core.references import import_module, is_known, is_unimportable, resolve
+from tiltyard.core.errors import BadInput, install_line, suggest
+from tiltyard.core.references import import_module, is_registered_object, is_unimportable, resolve
 from tiltyard.envs.source import EnvConfig, EnvSource
 from tiltyard.envs.wrappers import Wrapper
 
@@ -50,7 +49,7 @@ def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
     module_name, _, name = reference.rpartition(":")
     if not module_name:
         return _find_spec(name)
-    if not is_known(reference) and not is_unimportable(reference):
+    if not is_registered_object(reference) and not is_unimportable(reference):
         # As in Gymnasium, `module:Name-v0` imports a module for the ids that it registers.
         module = import_module(module_name, "env.id")
         if not name.isidentifier() or (name in gymnasium.registry and not hasattr(module, name)):

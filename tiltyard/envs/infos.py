@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from tiltyard.core.payloads import Tally
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.core.tallies import Tally
 
 MOST_NAMES, MOST_DEPTH, LONGEST_NAME = 100, 4, 100
 _MOST_ENTRIES = 1000  # looked at in one info

@@ -10,10 +10,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, losing_environment
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.finding import Registry, find_source
@@ -27,6 +26,7 @@ from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource
 from tiltyard.envs.vector import VectorBatch
+from tiltyard.envs.watchdog import watchdog
 from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 
 OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
@@ -104,7 +104,7 @@ def probe(
     *,
     keeps_normalisers: bool = False,
 ) -> Environment:
-    with raising_failures("environment"), ExitStack() as opened:
+    with wrap_user_errors("environment"), ExitStack() as opened:
         try:
             source = with_rules(find_source(config, registry), rules or RulesConfig())
             source = replace(source, keeps_normalisers=keeps_normalisers)

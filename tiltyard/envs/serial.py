@@ -8,11 +8,11 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.watchdog import watchdog
 from tiltyard.envs.batch import EnvBatch, Outcome
 from tiltyard.envs.masks import find_mask, mask_method
 from tiltyard.envs.own_rewards import Meter, metered_step
 from tiltyard.envs.source import EnvSource
+from tiltyard.envs.watchdog import watchdog
 
 
 class SerialBatch(EnvBatch):

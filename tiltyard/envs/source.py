@@ -10,10 +10,14 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 from pydantic import Field, JsonValue
 
-from tiltyard.core.config import Section
+from tiltyard.core.config import Section, parse_bool_arguments
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.references import code_mark, handed_over, script_mentions, script_name
-from tiltyard.core.truths import with_truths
+from tiltyard.core.references import (
+    fingerprint_suffix,
+    registered_objects,
+    script_mentions,
+    script_name,
+)
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.normalising import Normaliser, disable_normalisers, find_normalisers
 from tiltyard.envs.own_rewards import Meter, install_meter
@@ -74,13 +78,16 @@ class EnvSource:
             return script_name()
         if module != "__main__":
             return module
-        marked = module + code_mark((self._creator, getattr(self.maker, "kwargs", None)))
-        handed_over()[marked] = self._creator
+        marked = module + fingerprint_suffix((self._creator, getattr(self.maker, "kwargs", None)))
+        registered_objects()[marked] = self._creator
         return marked
 
     def is_marked_as(self, module: str) -> bool:
         """Within one program identity counts, since playing may change what the mark digests."""
-        return self.registered_by in (None, module) or handed_over().get(module) is self._creator
+        return (
+            self.registered_by in (None, module)
+            or registered_objects().get(module) is self._creator
+        )
 
     @property
     def step_limit(self) -> int | None:
@@ -146,7 +153,7 @@ class EnvSource:
         parameter = _parameters(self._creator).get("index")
         # A default of text, such as a market's name, shows that the word means something else.
         asked = {"index": index} if parameter and not isinstance(parameter.default, str) else {}
-        return asked | with_truths(copy.deepcopy(self.kwargs), _parameters(self._creator))
+        return asked | parse_bool_arguments(copy.deepcopy(self.kwargs), _parameters(self._creator))
 
     def check_arguments(self) -> None:
         parameters = _parameters(self._creator)

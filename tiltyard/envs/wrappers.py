@@ -12,11 +12,10 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from tiltyard.core.config import Section
+from tiltyard.core.config import Section, parse_bool_arguments
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.core.truths import with_truths
 from tiltyard.envs import masks
 from tiltyard.envs.kinds import is_pettingzoo
 
@@ -75,7 +74,7 @@ class Wrapper:
         except TypeError as error:
             takes = ", ".join(list(signature.parameters)[len(given) :]) or "no arguments"
             raise BadInput(f"env.wrappers: {config.name} takes {takes}: {error}.") from None
-        return cls(config.name, maker, with_truths(kwargs, signature.parameters))
+        return cls(config.name, maker, parse_bool_arguments(kwargs, signature.parameters))
 
     def around(self, env: Any) -> Any:
         if not _is_gymnasiums(self.maker):

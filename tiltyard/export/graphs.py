@@ -9,9 +9,9 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.actions import MASK_KEY, middle_and_reach
-from tiltyard.core.spaces.images import Image
-from tiltyard.core.spaces.trees import Leaf, Route, are_pixels, categories, leaves
+from tiltyard.core.spaces.actions import MASK_KEY, centre_and_scale
+from tiltyard.core.spaces.observations import Image
+from tiltyard.core.spaces.trees import KeyPath, Leaf, categories, is_pixel_box, leaves
 from tiltyard.export.acting import acting, constant
 from tiltyard.policies.base import EvalMode
 
@@ -115,18 +115,18 @@ class MlAgentsGraph(Graph):
         return found | ({} if memory is None else {"recurrent_out": memory[:, None]})
 
 
-def _name(stem: str, route: Route) -> str:
+def _name(stem: str, route: KeyPath) -> str:
     return ".".join(map(str, [stem, *route]))
 
 
 def _image(leaf: Leaf) -> Image | None:
-    return Image.of(slice(0), leaf.shape or ()) if are_pixels(leaf) else None
+    return Image.of(slice(0), leaf.shape or ()) if is_pixel_box(leaf) else None
 
 
 def _encoded(leaf: Leaf, values: Tensor) -> Tensor:
     flat = values.reshape(-1, int(np.prod(leaf.shape or ())))
     if not isinstance(leaf, Discrete | MultiDiscrete):
-        return flat / 255 if are_pixels(leaf) else flat
+        return flat / 255 if is_pixel_box(leaf) else flat
     counts, firsts = categories(leaf)
     options = np.concatenate(list(map(np.arange, firsts, firsts + counts)))
     owners = np.repeat(np.arange(len(counts)), counts)
@@ -137,7 +137,7 @@ def _stretched(leaf: Box, actions: Tensor) -> Tensor:
     largest = np.finfo(np.float32).max
     middle, reach, low, high = (
         constant(one.ravel().astype(float).clip(-largest, largest).astype(np.float32), actions)
-        for one in (*middle_and_reach(leaf), leaf.low, leaf.high)
+        for one in (*centre_and_scale(leaf), leaf.low, leaf.high)
     )
     values = torch.minimum(torch.maximum(actions * reach + middle, low), high)
     return values if np.dtype(leaf.dtype).kind == "f" else values.round().long()

@@ -11,8 +11,7 @@ import safetensors.numpy
 import torch
 from torch import nn
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.lm.chat import Chat
 from tiltyard.policies.lm.layers import linear_layers
@@ -99,7 +98,7 @@ def _joining(chat: Chat) -> str:
 
 
 def _write_adapter(outline: Outline, weights: Weights, out: Path) -> None:
-    require("text", "peft")
+    require_extra("text", "peft")
     from peft import LoraConfig
 
     layers = linear_layers(outline.model)

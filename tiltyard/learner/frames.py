@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from tiltyard.core.payloads import Array, Segment
-from tiltyard.core.spaces.packing import Packing
+from tiltyard.core.spaces.observations import Packing
 
 FRAME_OVERHEAD = 48  # bytes that Python adds to each
 

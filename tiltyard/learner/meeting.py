@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 
-from tiltyard.core.errors import BadInput, Lost
+from tiltyard.core.errors import ActorLost, BadInput
 from tiltyard.policies.team import Team
 
 Place = str | tuple[str, int]  # a file, or an address and a port
@@ -61,7 +61,7 @@ class Meeting:
                 self._backend, store=store, rank=team.rank, world_size=team.size, timeout=_PATIENCE
             )
         except RuntimeError as error:
-            raise Lost(f"The learners could not meet at {place}: {error}") from None
+            raise ActorLost(f"The learners could not meet at {place}: {error}") from None
 
     def close(self) -> None:
         """Not sooner, since NCCL goes on reading it."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiltyard.core.payloads import Array, Segment, Transitions
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.packing import Packing
+from tiltyard.core.spaces.observations import Packing
 from tiltyard.learner.frames import FRAME_OVERHEAD, Frames, frame_bounds
 from tiltyard.learner.n_step import NStep
 from tiltyard.learner.sum_tree import SumTree

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled
+from tiltyard.core.jit import compiled
 from tiltyard.core.payloads import Array
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NewType, Protocol
 
-from tiltyard.core.errors import Lost, raising_failures
+from tiltyard.core.errors import ActorLost, wrap_user_errors
 from tiltyard.core.seeds import seed_globals
 from tiltyard.core.threads import stop_spinning
 
@@ -48,7 +48,7 @@ class Actor(Protocol):
     def call_for_pair(self, method: str, *arguments: Any) -> tuple[Future, Future]:
         """So that the driver can read the small half, and pass the large half on unread."""
 
-    def loss(self) -> Lost | None:
+    def loss(self) -> ActorLost | None:
         """If it is known to be dead. Costs no call."""
 
     def awaits_room(self) -> bool: ...
@@ -67,7 +67,7 @@ class Backend(Protocol):
         """Some that are ready, or none after so many seconds."""
 
     def get(self, future: Future) -> Any:
-        """Raises what the call raised, as `BadInput`, `RunFailed`, `Lost` or `Cancelled`."""
+        """Raises what the call raised, as `BadInput`, `RunFailed`, `ActorLost` or `Cancelled`."""
 
     def interrupt(self) -> None:
         """Cuts short the calls that no checkpoint needs."""
@@ -88,20 +88,20 @@ class RoleHost:
             torch.manual_seed(role.seed)
         seed_globals(role.seed)
         self._role: Any = None
-        self.failure: Lost | None = None  # calls that were queued behind it get it too
+        self.failure: ActorLost | None = None  # calls that were queued behind it get it too
         try:
-            with raising_failures(role.name):
+            with wrap_user_errors(role.name):
                 self._role = role.build(cancelled=cancelled) if role.cancellable else role.build()
-        except Lost as lost:
+        except ActorLost as lost:
             self.failure = lost
 
     def call(self, method: str, *arguments: Any) -> Any:
         if self.failure:
             raise self.failure
         try:
-            with raising_failures(self._name):
+            with wrap_user_errors(self._name):
                 return getattr(self._role, method)(*arguments)
-        except Lost as lost:
+        except ActorLost as lost:
             self.failure = lost
             with suppress(Exception):  # its successor may need the same ports and files
                 self.close()
@@ -110,5 +110,5 @@ class RoleHost:
     def close(self) -> None:
         role, self._role = self._role, None
         if hasattr(role, "close"):
-            with raising_failures(self._name):
+            with wrap_user_errors(self._name):
                 role.close()

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from tiltyard.actors.collector import CollectConfig
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Envelope, Settings
 from tiltyard.loop.backend import Actor, Backend, Future
 from tiltyard.loop.crew import Crew
@@ -61,7 +61,7 @@ class RolloutBuffer:
             if lane.running and lane.running[0] in ready:
                 try:
                     envelope: Envelope = self._backend.get(lane.running[0])
-                except Lost as lost:
+                except ActorLost as lost:
                     del self._lanes[collector]
                     self._crew.replace(collector, lost)
                     continue

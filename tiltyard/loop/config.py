@@ -13,8 +13,7 @@ from tiltyard.actors.text_collector import TextCollectConfig
 from tiltyard.actors.text_evaluator import TextEvalConfig
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import extend_import_path, is_unimportable, refuse_namesakes
-from tiltyard.core.targets import Target
+from tiltyard.core.references import check_not_shadowed, extend_import_path, is_unimportable
 from tiltyard.envs.source import EnvConfig
 from tiltyard.learner.learner import LearnerConfig
 from tiltyard.loop.stopping import StopConfig
@@ -23,6 +22,7 @@ from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import policy_config_type, read_policy_config
 from tiltyard.runs.checkpoints import CheckpointConfig
+from tiltyard.runs.targets import Target
 from tiltyard.tasks.config import TaskConfig
 
 GAMES = ("tiltyard/Arena", "tiltyard/Game")
@@ -70,7 +70,7 @@ class RunConfig(Section):
             name: one.read(values.get(name, {}), name) for name, one in kind._sections().items()
         }
         config = kind.read({**values, **sections, "policy": policy}, "")._settled()
-        refuse_namesakes(config.references, config.python_path)
+        check_not_shadowed(config.references, config.python_path)
         return config
 
     @classmethod

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Actor, Backend, Future, Role
 from tiltyard.loop.faults import Faults
@@ -74,7 +74,7 @@ class Crew:
         return [learner.call("meet", place, learner.started) for learner in self.learners]
 
     def roll_call(self, seconds: float = 0) -> None:
-        """Finds the lost among the idle too. Raises `Lost` for one that cannot be replaced."""
+        """Finds the lost among the idle too. Raises `ActorLost` for one that cannot be replaced."""
         if not seconds and time.monotonic() - self._called_at < ROLL_CALL_SECONDS:
             return
         self._called_at = time.monotonic()
@@ -94,7 +94,7 @@ class Crew:
     def _welcome(self, post: _Post) -> None:
         try:
             post.whereabouts = self._backend.get(post.actor.started)
-        except Lost as lost:
+        except ActorLost as lost:
             self.replace(post.actor, lost)
             return
         if post.was_missed and self._recorder.status["state"] == "running":
@@ -118,7 +118,7 @@ class Crew:
     def note_work(self, actor: Actor) -> None:
         self._faults.note_work(actor.role.title)
 
-    def replace(self, actor: Actor, lost: Lost) -> None:
+    def replace(self, actor: Actor, lost: ActorLost) -> None:
         post = next((post for post in self._posts if post.actor is actor), None)
         if post is None:  # replaced already
             return

@@ -12,7 +12,7 @@ import math
 from contextlib import suppress
 
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.core.errors import Cancelled, Lost, RunFailed
+from tiltyard.core.errors import ActorLost, Cancelled, RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Backend
@@ -25,7 +25,7 @@ from tiltyard.loop.rows import make_row, named
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.stopwatch import Stopwatch
 from tiltyard.loop.updates import MOST_IN_FLIGHT, Updates
-from tiltyard.runs.requests import Requests, describe
+from tiltyard.runs.requests import Requests, describe_changes
 
 POLL_SECONDS = 0.1  # how soon a wait notices a signal
 
@@ -62,7 +62,7 @@ class Driver:
         return self._counters.updates + len(self._updates)
 
     def run(self) -> str:
-        """Returns the limit that was reached. Raises `Cancelled` on a signal, or `Lost`."""
+        """Returns the limit that was reached. Raises `Cancelled` on a signal, or `ActorLost`."""
         try:
             limit = self._take_up()
             while limit is None or self._updates:
@@ -77,7 +77,7 @@ class Driver:
         except Cancelled:
             self._drain_and_save()
             raise
-        except Lost:
+        except ActorLost:
             raise  # the state has gone, and there is nothing to save
         except Exception:
             with suppress(Exception):  # if it was the learner that failed, nothing is sound
@@ -127,7 +127,7 @@ class Driver:
     def _pass_on_requests(self) -> None:
         if requests := self._requests.after(self._updates.newest.requests_seen):
             self._updates.request(requests)
-            self._recorder.tell("set", ", ".join(map(describe, requests)))
+            self._recorder.tell("set", ", ".join(map(describe_changes, requests)))
 
     def _give_work(self) -> None:
         self._pass_on_requests()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Broadcast, Metrics
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Actor, Backend, Future
@@ -77,7 +77,7 @@ class Evaluations:
         try:
             backend.get(trial.evaluator.started)  # if it could not be built, that is the cause
             evaluation: Evaluation = backend.get(trial.answer)
-        except Lost as lost:
+        except ActorLost as lost:
             self._crew.replace(trial.evaluator, lost)
             return None
         self._crew.note_work(trial.evaluator)

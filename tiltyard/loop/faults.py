@@ -3,7 +3,7 @@
 import time
 from dataclasses import dataclass
 
-from tiltyard.core.errors import Lost, RunFailed
+from tiltyard.core.errors import ActorLost, RunFailed
 from tiltyard.envs.batch import EnvironmentRaised
 
 MOST_LOSSES = 5  # of one role, with no calm spell between them
@@ -31,7 +31,7 @@ class Faults:
             if record.calm_seconds > CALM_SECONDS:
                 del self._records[title]
 
-    def note_loss(self, title: str, lost: Lost, *, is_under_way: bool = True) -> None:
+    def note_loss(self, title: str, lost: ActorLost, *, is_under_way: bool = True) -> None:
         if isinstance(lost, EnvironmentRaised) and not is_under_way:
             raise RunFailed(str(lost)) from lost.__cause__  # a mistake, far likelier than a mishap
         losses = 1 + (self._records[title].losses if title in self._records else 0)

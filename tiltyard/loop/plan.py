@@ -15,7 +15,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Weights
 from tiltyard.core.schedules import Counters
-from tiltyard.core.threads import asked_threads
+from tiltyard.core.threads import requested_threads
 from tiltyard.learner.health import Signs
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
@@ -173,4 +173,6 @@ def choose_threads(config: RunConfig, network: torch.nn.Module, *, busy_cores: i
         return config.learner.threads
     if parameter_count(network) < _THREADED_FROM:
         return 1
-    return asked_threads() or max(1, min(8, (core_count() - busy_cores) // config.learner.count))
+    return requested_threads() or max(
+        1, min(8, (core_count() - busy_cores) // config.learner.count)
+    )

@@ -11,13 +11,13 @@ from typing import Any, Protocol
 
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.actors.text_evaluator import TextEvaluation
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Weights
 from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import Health
 from tiltyard.loop.plan import Plan
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import render_run
 from tiltyard.runs.report.tensorboard import TensorBoardLog
@@ -82,7 +82,7 @@ class Recorder:
             self._health.observe(row)  # so that no warning is given again
         self._refresh()
 
-    def go_back(self, lost: Lost) -> Plan:
+    def go_back(self, lost: ActorLost) -> Plan:
         """Returns the plan from the last checkpoint."""
         reached = self.status["update"]
         self._undigested.clear()
@@ -202,7 +202,7 @@ class Recorder:
         self.status |= {"state": state, "reason": reason}
         self._refresh()
         self._tensorboard.close()
-        replace_text(self._folder.report_path, render_run(self._folder, self.status))
+        write_atomically(self._folder.report_path, render_run(self._folder, self.status))
 
     def end_somehow(self, state: str, reason: str) -> None:
         """Ends a run after an error, with as much as the disk still takes."""
@@ -217,7 +217,7 @@ class Recorder:
     def _write_report_anywhere(self) -> None:
         page = render_run(self._folder, self.status)
         try:
-            replace_text(self._folder.report_path, page)
+            write_atomically(self._folder.report_path, page)
         except OSError:
             descriptor, path = tempfile.mkstemp(".html", "tiltyard-report-")
             os.close(descriptor)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tiltyard.core.errors import Cancelled, Lost, RayDied
+from tiltyard.core.errors import ActorLost, Cancelled, RayDied
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.crew import Crew
 from tiltyard.loop.driver import POLL_SECONDS, Driver
@@ -37,7 +37,7 @@ def run_to_the_end(
         except RayDied:
             signals.check()  # a supervisor may have sent its signal to Ray's processes too
             raise
-        except Lost as lost:
+        except ActorLost as lost:
             if signals.requested():
                 raise Cancelled from None
             if (recorder.status["checkpoint"] or 0) > plan.first_update:  # so it has worked

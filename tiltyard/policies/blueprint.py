@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from tiltyard.core.config import parse_bool_arguments
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.truths import with_truths
 from tiltyard.monsters.policy.tree_ppo import TreePPO
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
 from tiltyard.policies.ppo import PPO, PPOConfig
@@ -70,7 +70,9 @@ class Blueprint:
                 f"policy.model={config.model} is called with (spaces, **policy.model_kwargs), "
                 f"which it does not take: {error}."
             ) from None
-        model = self.model(spaces, **with_truths(config.model_kwargs, signature.parameters))
+        model = self.model(
+            spaces, **parse_bool_arguments(config.model_kwargs, signature.parameters)
+        )
         if not isinstance(model, nn.Module):
             raise BadInput(f"policy.model={config.model} should make a torch.nn.Module.")
         return model

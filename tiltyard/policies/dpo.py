@@ -6,8 +6,7 @@ import torch
 from pydantic import Field
 
 from tiltyard.core.groups import Attempt, Group, Passage
-from tiltyard.core.payloads import Metrics, Settings
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
 from tiltyard.policies.lm.base import TextEval, TextLearn, TextPolicy, Verdict

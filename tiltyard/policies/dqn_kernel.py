@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels import mlp
 from tiltyard.policies.kernels.adam import Adam, adam_step

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.policies.distributions import LOG_SQRT_2PI
 from tiltyard.policies.kernels import mlp

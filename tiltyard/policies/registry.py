@@ -4,8 +4,8 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from tiltyard.core.errors import BadInput, unknown
-from tiltyard.core.references import name_of, resolve
+from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.core.references import reference_to, resolve
 from tiltyard.policies.base import Algorithm, Policy, PolicyConfig
 
 _SHIPPED = {
@@ -19,13 +19,13 @@ def register_policy(name: str, policy: type[Policy[Any]]) -> None:
     """Lets `policy.name=NAME` mean this class."""
     if name.lower() in _SHIPPED or ":" in name:
         raise BadInput(f"A policy cannot be registered as {name}: choose another name.")
-    _registered[name.lower()] = name_of(_checked(policy, name))
+    _registered[name.lower()] = reference_to(_checked(policy, name))
 
 
 def find_policy(name: str) -> type[Algorithm]:
     known = _SHIPPED | _registered
     if ":" not in name and name.lower() not in known:
-        raise unknown("policy", name, known)
+        raise unknown_name("policy", name, known)
     return _checked(resolve(known.get(name.lower(), name), "policy.name"), name)
 
 

@@ -6,9 +6,8 @@ from typing import Literal
 import torch
 
 from tiltyard.core.groups import Attempt, Group, Passage
-from tiltyard.core.payloads import Metrics, Settings
+from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.core.schedules import NonNegative
-from tiltyard.core.tallies import Tally
 from tiltyard.policies.lm.base import TextEval, TextLearn, TextPolicy, Verdict
 from tiltyard.policies.lm.batches import log_likelihoods, micro_batches, trained_counts
 from tiltyard.policies.lm.config import TextConfig

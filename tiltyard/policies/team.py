@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 
 _BUCKET = 2**24  # numbers summed in one message
 
@@ -31,7 +31,9 @@ class Team:
             try:
                 torch.distributed.all_reduce(flat)
             except RuntimeError as error:
-                raise Lost(f"A learner lost touch with another: {_first_line(error)}") from None
+                raise ActorLost(
+                    f"A learner lost touch with another: {_first_line(error)}"
+                ) from None
             for tensor, part in zip(bucket, flat.split([t.numel() for t in bucket]), strict=True):
                 tensor.detach().copy_(part.view_as(tensor))
 

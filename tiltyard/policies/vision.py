@@ -6,8 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tiltyard.core.spaces import ObservationLayout
-from tiltyard.core.spaces.images import Image
-from tiltyard.core.spaces.packing import Packing
+from tiltyard.core.spaces.observations import Image, Packing
 
 # Each layer's filters, kernel and stride; then the features that come out.
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512  # Mnih et al. 2015

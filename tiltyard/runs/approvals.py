@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tiltyard.core.machine import config_folder
-from tiltyard.runs.jobs import in_any_job
+from tiltyard.runs.job_paths import without_job_folder
 from tiltyard.runs.programs import Program
 
 # Those that came from the driver of this process, or that could not be written down.
@@ -20,7 +20,7 @@ def approvals_folder() -> Path:
 
 
 def digest_of(programs: Iterable[Program]) -> str:
-    texts = sorted(in_any_job("\n".join(one.lines())) for one in programs)
+    texts = sorted(without_job_folder("\n".join(one.lines())) for one in programs)
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()
 
 

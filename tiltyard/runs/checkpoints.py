@@ -15,17 +15,17 @@ import safetensors.numpy
 from pydantic import Field
 
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.runs.files import read_versioned, to_json, write_durably
-from tiltyard.runs.jobs import rehomed
+from tiltyard.runs.job_paths import relocate_paths
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
 _PLAIN_FIELDS = ("update", "steps", "mean_return", "config", "spaces")
 
 
-class Damaged(BadInput):
+class DamagedCheckpoint(BadInput):
     """Unlike a checkpoint of a later release, it will never open."""
 
 
@@ -101,7 +101,7 @@ class CheckpointStore:
         for path in (*self.paths("last"), *self.paths("best")):
             try:
                 _read(path, path.name, with_state=True)
-            except Damaged:
+            except DamagedCheckpoint:
                 self._remove(path)
                 dropped.append(path.name)
         return dropped
@@ -112,7 +112,7 @@ class CheckpointStore:
     def choose(self, kind: str) -> Checkpoint:
         """The best, or the last where there is no best."""
         if kind not in ("best", "last"):
-            raise unknown("checkpoint", kind, ["best", "last"])
+            raise unknown_name("checkpoint", kind, ["best", "last"])
         checkpoint = self.newest(kind) or self.newest("last")
         if checkpoint is None:
             raise BadInput(f"{self._run} has no checkpoint yet.")
@@ -140,7 +140,7 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
 
 def _read(folder: Path, called: str, with_state: bool) -> Checkpoint:
     def damaged(name: str) -> BadInput:
-        return Damaged(
+        return DamagedCheckpoint(
             f"The checkpoint {called} is damaged: {name} is missing or has changed. "
             "Restore it, or move that folder away to fall back on another, if there is one."
         )
@@ -157,7 +157,7 @@ def _read(folder: Path, called: str, with_state: bool) -> Checkpoint:
     if _digest_of_json(body) != manifest.get("sha256"):
         raise damaged(MANIFEST)
     return Checkpoint(
-        **{name: rehomed(body[name]) for name in _PLAIN_FIELDS},
+        **{name: relocate_paths(body[name]) for name in _PLAIN_FIELDS},
         weights=arrays("weights"),
         state=_put_arrays(body["state"], arrays("state")) if with_state else {},
     )

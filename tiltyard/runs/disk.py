@@ -32,12 +32,12 @@ class Disk:
         return {entry.name for entry in self.path.iterdir()} if self.path.is_dir() else None
 
     def is_live(self) -> bool:
-        with suppress(OSError), unclaimed(self.path) as is_free:
+        with suppress(OSError), try_shared_lock(self.path) as is_free:
             return not is_free
         return False
 
     def held(self) -> AbstractContextManager[None]:
-        return locked(self.path, in_use(self.path), begun_with="config.yaml")
+        return claim_folder(self.path, in_use(self.path), begun_with="config.yaml")
 
     def hurry(self) -> None:
         """What is written is in its place already."""
@@ -47,7 +47,7 @@ class Disk:
 
 
 @contextmanager
-def locked(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None]:
+def claim_folder(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None]:
     """Makes the folder for this process alone. It stays only if that file is written in it."""
     created = [path for path in (folder, *folder.parents) if not path.exists()]
     try:
@@ -55,7 +55,7 @@ def locked(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None
         lock = (folder / LOCK).open("a")
     except OSError as error:
         raise BadInput(f"Cannot write to {folder}: {error.strerror}.") from None
-    with lock, kept_from_forks(lock.fileno()):
+    with lock, closed_in_forks(lock.fileno()):
         deadline = time.monotonic() + _CLAIM_SECONDS
         while not _take(lock.fileno(), fcntl.LOCK_EX):
             if time.monotonic() > deadline:
@@ -72,14 +72,14 @@ def locked(folder: Path, refusal: BadInput, *, begun_with: str) -> Iterator[None
 
 
 @contextmanager
-def unclaimed(folder: Path) -> Iterator[bool]:
+def try_shared_lock(folder: Path) -> Iterator[bool]:
     """Yields whether no run holds the folder. If so, none can claim it meanwhile."""
     with (folder / LOCK).open() as lock:
         yield _take(lock.fileno(), fcntl.LOCK_SH)
 
 
 @contextmanager
-def kept_from_forks(descriptor: int) -> Iterator[None]:
+def closed_in_forks(descriptor: int) -> Iterator[None]:
     """A process that an environment forks may outlive the driver, and must not pass for it."""
     _private_descriptors.add(descriptor)
     try:

@@ -18,7 +18,7 @@ def write_durably(path: Path, content: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def replace_text(path: Path, text: str, *, durable: bool = True) -> None:
+def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
     """A reader finds the old text or the new, never a part."""
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -34,7 +34,7 @@ def replace_text(path: Path, text: str, *, durable: bool = True) -> None:
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def folder_lock(folder: Path) -> Iterator[None]:
     """Wait for a folder's lock, and hold it. It ends with the process, even one that is killed."""
     with (folder / ".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

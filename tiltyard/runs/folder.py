@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.core.passwords import without_passwords
 from tiltyard.core.routes import Route
 from tiltyard.core.yaml_text import read_yaml, to_yaml
 from tiltyard.runs import approvals
 from tiltyard.runs.checkpoints import CheckpointStore
 from tiltyard.runs.disk import Disk, in_use
-from tiltyard.runs.files import JsonLines, read_versioned, replace_text, to_json
-from tiltyard.runs.jobs import is_in_a_job, lasting, rehomed
+from tiltyard.runs.files import JsonLines, read_versioned, to_json, write_atomically
+from tiltyard.runs.job_paths import is_in_job_folder, persistent_path, relocate_paths
+from tiltyard.runs.passwords import without_passwords
 from tiltyard.runs.programs import programs_in, programs_in_origin
 from tiltyard.runs.requests import Requests
-from tiltyard.runs.s3.bucket import Prefix, is_address
+from tiltyard.runs.s3.bucket import Prefix, is_url
 from tiltyard.runs.s3.mirror import Mirror
-from tiltyard.runs.status import StatusFile, as_lost, read_stored, says_live
+from tiltyard.runs.status import StatusFile, has_live_state, mark_lost, read_status_file
 
 FORMAT = 1
 _CLAIMS = {".lock", ".heartbeat"}
@@ -57,7 +57,7 @@ class RunFolder:
 
     def __init__(self, place: str | os.PathLike[str] | Storage) -> None:
         if isinstance(place, str | os.PathLike):
-            place = Mirror.of(Prefix.at(place)) if is_address(place) else Disk(lasting(place))
+            place = Mirror.of(Prefix.at(place)) if is_url(place) else Disk(persistent_path(place))
         self._storage = place
         self.location, self.path = place.location, place.path
         self.checkpoints, self.requests = place.checkpoints, place.requests
@@ -78,12 +78,14 @@ class RunFolder:
     def existing(cls, path: str | os.PathLike[str]) -> Self:
         """A run with stages stands for the last one that has begun."""
         folder = cls(path)
-        if not folder.has_begun() and is_in_a_job(path):  # it may have been submitted with the job
+        if not folder.has_begun() and is_in_job_folder(
+            path
+        ):  # it may have been submitted with the job
             folder = cls(Disk(Path(path).absolute()))
         if folder.has_begun() and (stages := list(map(folder.stage, folder.stage_names()))):
             folder = next((one for one in stages[::-1] if one.has_begun()), stages[0])
             path = folder.location
-        if not folder.has_begun() and says_live(folder.read_status()):
+        if not folder.has_begun() and has_live_state(folder.read_status()):
             raise BadInput(f"{path} is still starting. Try again once it has begun to train.")
         if not folder.has_begun():
             raise BadInput(f"{path} is not a run folder: it has no config.yaml.")
@@ -99,21 +101,23 @@ class RunFolder:
     def unused(cls, name: str) -> Self:
         """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        return cls(next(path for one in names if not (path := lasting(f"runs/{one}")).exists()))
+        return cls(
+            next(path for one in names if not (path := persistent_path(f"runs/{one}")).exists())
+        )
 
     def has_begun(self) -> bool:
         return self._storage.fetch("config.yaml").is_file()
 
     def read_config(self) -> dict[str, Any]:
         """Return it to be shown or compared. To act on it, pass it through `approved` first."""
-        config = rehomed(read_yaml(self._storage.fetch("config.yaml")))
+        config = relocate_paths(read_yaml(self._storage.fetch("config.yaml")))
         if not isinstance(config, dict):
             raise BadInput(f"The config.yaml of {self.location} is damaged: it holds no keys.")
         return config
 
     def read_origin(self) -> dict[str, Any]:
         """The recipe and the overrides that the config came from."""
-        return dict(rehomed(read_versioned(self._storage.fetch("run.json"), FORMAT)))
+        return dict(relocate_paths(read_versioned(self._storage.fetch("run.json"), FORMAT)))
 
     def write_config(
         self, config: Mapping[str, Any], origin: Mapping[str, Any], *, is_copy: bool = False
@@ -121,12 +125,12 @@ class RunFolder:
         """Store them, and approve what they name. A copy's origin may be somebody else's."""
         approvals.remember(programs_in(config) | programs_in_origin({} if is_copy else origin))
         config, origin = without_passwords(config), without_passwords(origin)
-        replace_text(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
-        replace_text(self.config_path, to_yaml(config))
+        write_atomically(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
+        write_atomically(self.config_path, to_yaml(config))
 
     def keep(self, name: str, text: str) -> None:
         """A copy of a file that it trains with, which its owner will go on editing."""
-        replace_text(self.path / f"{name}.yaml", text)
+        write_atomically(self.path / f"{name}.yaml", text)
 
     def kept(self, name: str) -> Path | None:
         return path if (path := self._storage.fetch(f"{name}.yaml")).is_file() else None
@@ -151,16 +155,18 @@ class RunFolder:
 
         It is empty where there is none. On S3, finding that a driver has gone takes 15 s.
         """
-        status = read_stored(self._storage.fetch("status.json"))
-        if not says_live(status) or self.is_live():
+        status = read_status_file(self._storage.fetch("status.json"))
+        if not has_live_state(status) or self.is_live():
             return status
-        status = read_stored(self._storage.fetch("status.json", again=True))  # It may have ended.
-        return as_lost(status) if says_live(status) and not self.is_live() else status
+        status = read_status_file(
+            self._storage.fetch("status.json", again=True)
+        )  # It may have ended.
+        return mark_lost(status) if has_live_state(status) and not self.is_live() else status
 
     def write_answers(self, update: int, problems: Sequence[Mapping[str, Any]]) -> None:
         """Some of the latest evaluation's, for the report."""
         answers = {"format": FORMAT, "update": update, "problems": problems}
-        replace_text(self.path / "answers.json", to_json(answers, indent=1))
+        write_atomically(self.path / "answers.json", to_json(answers, indent=1))
 
     def read_answers(self) -> dict[str, Any] | None:
         return self._read_if_there("answers.json")
@@ -168,7 +174,7 @@ class RunFolder:
     def write_route(self, update: int, route: Route) -> None:
         """That of the best evaluation's first episode, for the report."""
         stored = {"format": FORMAT, "update": update, **route.to_json()}
-        replace_text(self.path / "route.json", to_json(stored))
+        write_atomically(self.path / "route.json", to_json(stored))
 
     def read_route(self) -> dict[str, Any] | None:
         return self._read_if_there("route.json")

@@ -9,26 +9,28 @@ from functools import cache
 from pathlib import Path
 
 from tiltyard.core.errors import BadInput
-from tiltyard.runs.jobs import lasting
-from tiltyard.runs.s3.bucket import Prefix, is_address, joined
+from tiltyard.runs.job_paths import persistent_path
+from tiltyard.runs.s3.bucket import Prefix, is_url, join_location
 from tiltyard.runs.s3.mirror import Scratch
 
 
 def location_of(out: str | os.PathLike[str]) -> Path | str:
-    return str(Prefix.at(out)) if is_address(out) else lasting(out)
+    return str(Prefix.at(out)) if is_url(out) else persistent_path(out)
 
 
-def vacant(out: str | os.PathLike[str]) -> Path | str:
-    if entries(location := location_of(out)):
+def require_empty(out: str | os.PathLike[str]) -> Path | str:
+    if list_entries(location := location_of(out)):
         raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
     return location
 
 
 def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
     """A file, or the one of that name in a folder. From S3, a copy for this process."""
-    if not is_address(location):
+    if not is_url(location):
         return Path(location, name).expanduser()
-    start, mark, options = str(joined(str(location), name) if name else location).partition("?")
+    start, mark, options = str(join_location(str(location), name) if name else location).partition(
+        "?"
+    )
     folder, _, name = start.rpartition("/")
     path = _scratch().path / uuid.uuid4().hex / name
     Prefix.at(folder + mark + options).download(name, path)
@@ -37,7 +39,7 @@ def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
 
 def local_folder(location: str | os.PathLike[str]) -> Path:
     """From S3, a copy for this process."""
-    if not is_address(location):
+    if not is_url(location):
         return Path(location).expanduser()
     prefix = Prefix.at(location)
     path = _scratch().path / uuid.uuid4().hex
@@ -49,7 +51,7 @@ def local_folder(location: str | os.PathLike[str]) -> Path:
 _scratch = cache(Scratch)
 
 
-def entries(out: Path | str) -> set[str]:
+def list_entries(out: Path | str) -> set[str]:
     """The names in a folder, or a file's own."""
     if isinstance(out, str):
         return Prefix.at(out).entries()
@@ -57,7 +59,7 @@ def entries(out: Path | str) -> set[str]:
 
 
 @contextmanager
-def filling(out: Path | str) -> Iterator[Path]:
+def staged_folder(out: Path | str) -> Iterator[Path]:
     """A folder to make, whose files move to `out` if nothing is raised."""
     beside = out.parent if isinstance(out, Path) else None
     if beside:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tiltyard.core.passwords import without_passwords
+from tiltyard.runs.passwords import without_passwords
 
 COMMAND, PYTHON_PATH, MODULE = "env.kwargs.command", "python_path", "env.module"
 MODEL, RECIPE, KEPT = "policy.model", "compare.recipe", "env.files"

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tiltyard.runs.files import locked, read_versioned, replace_text, to_json
+from tiltyard.runs.files import folder_lock, read_versioned, to_json, write_atomically
 
 FORMAT = 1
 
@@ -26,9 +26,9 @@ class Requests:
 
     def _store(self, request: Mapping[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
-        with locked(self._folder):  # or two requests could take the same number
+        with folder_lock(self._folder):  # or two requests could take the same number
             number = next(one for one in itertools.count(1) if not self._path(one).exists())
-            replace_text(self._path(number), to_json(request))
+            write_atomically(self._path(number), to_json(request))
 
     def after(self, seen: int) -> list[dict[str, Any]]:
         return [request["settings"] for request in self._stored_after(seen)]
@@ -40,7 +40,7 @@ class Requests:
         return found
 
 
-def describe(changes: Mapping[str, Any]) -> str:
+def describe_changes(changes: Mapping[str, Any]) -> str:
     return ", ".join(
         f"policy.{name}" + (" follows the config" if value is None else f"={json.dumps(value)}")
         for name, value in changes.items()

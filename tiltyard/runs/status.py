@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from tiltyard.runs.files import replace_text, to_json
+from tiltyard.runs.files import to_json, write_atomically
 
 NAME = "status.json"
 KILLED = "The driver was killed or crashed, and could not record why."
@@ -17,16 +17,16 @@ RESERVE_BYTES = 2**22  # for the last rows, a small checkpoint, the status and t
 _SHORT_REASON = 500  # characters
 
 
-def says_live(status: Mapping[str, Any]) -> bool:
+def has_live_state(status: Mapping[str, Any]) -> bool:
     return status.get("state") in ("starting", "running")
 
 
-def as_lost(status: Mapping[str, Any], cause: str = KILLED) -> dict[str, Any]:
+def mark_lost(status: Mapping[str, Any], cause: str = KILLED) -> dict[str, Any]:
     """Returns the status of a run whose driver has gone while it said that the run was live."""
     return {**status, "state": "failed", "reason": cause, "lost": True}
 
 
-def read_stored(path: Path) -> dict[str, Any]:
+def read_status_file(path: Path) -> dict[str, Any]:
     """Returns what the file says, or nothing where there is none or a power cut has torn it."""
     with suppress(OSError, ValueError, TypeError):
         return dict(json.loads(path.read_bytes()))
@@ -83,7 +83,7 @@ class StatusFile:
     def write(self, status: Mapping[str, Any]) -> None:
         self._undo.pop_all()
         self._is_provisional = False
-        if says_live(status):
+        if has_live_state(status):
             self._replace(to_json(status, indent=1))
             return
         self.make_room()
@@ -92,7 +92,7 @@ class StatusFile:
         self._replace_or_overwrite(to_json(status, indent=1), short)
 
     def _replace(self, text: str) -> None:
-        replace_text(self.path, text, durable=False)
+        write_atomically(self.path, text, durable=False)
         if self._reserve:
             self._hold_open(self.path.open("r+b", buffering=0))
 

@@ -7,8 +7,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.yaml_text import parse_yaml, read_text
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.maths import is_equal
@@ -86,7 +85,7 @@ def built_in(name: str, config: TaskConfig) -> BuiltIn:
     if name == "json":
         return Json(_schema(config.json_schema))
     if name == "math":
-        require("text", "math_verify")
+        require_extra("text", "math_verify")
         return Math(config.answer)
     return Exact(config.answer)
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tiltyard.core.errors import BadInput, counted, raising_failures
-from tiltyard.core.progress import tracked
+from tiltyard.core.errors import BadInput, count_noun, wrap_user_errors
+from tiltyard.core.progress import track_rows
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.core.tables import Row, read_table, table_files
 from tiltyard.tasks.columns import Columns, expected_names, look_up, understand
@@ -54,7 +54,7 @@ def read_data(
     rows = by_name(data.examples, lambda one: str(look_up(one.columns, "split")))
     if not rows.held_out:
         return data
-    apart = counted(len(rows.held_out) + len(rows.unused), "row")
+    apart = count_noun(len(rows.held_out) + len(rows.unused), "row")
     note = f"By the column split, {source} has {apart} that are not for training."
     return Data(data.columns, rows.training, data.held_out + rows.held_out, [*data.notes, note])
 
@@ -95,8 +95,8 @@ def _note_on(splits: Splits[Path], folder: Path, *, is_evaluated: bool) -> str:
 
 def _generate(reference: str, key: str) -> list[Row]:
     function = resolve(reference, key)
-    with raising_failures(f"function {reference}"):
-        rows = list(tracked(function(), f"Calling {reference}"))
+    with wrap_user_errors(f"function {reference}"):
+        rows = list(track_rows(function(), f"Calling {reference}"))
     if not all(isinstance(row, Mapping) for row in rows):
         raise BadInput(f"{key}={reference} should return rows, each a dict of columns.")
     return [Row(dict(row), f"{reference}, row {number}") for number, row in enumerate(rows, 1)]
@@ -106,7 +106,7 @@ def _understood(rows: list[Row], source: str, config: TaskConfig) -> Data:
     if not rows:
         raise BadInput(f"{source} has no rows.")
     columns = understand(rows, config, source)
-    each = tracked(rows, f"Checking {Path(source).name}", len(rows))
+    each = track_rows(rows, f"Checking {Path(source).name}", len(rows))
     return Data(
         columns, _without_placeholders([read_example(row, columns, config) for row in each])
     )
@@ -139,7 +139,7 @@ def _stamps(config: TaskConfig) -> list[tuple[Path, int, int]]:
 
 def _split(config: TaskConfig, named_splits: bool) -> Parts:
     data = read_data(config.data, config, named_splits=named_splits)
-    each = tracked(data.examples, "Holding out problems", len(data.examples))
+    each = track_rows(data.examples, "Holding out problems", len(data.examples))
     keyed = [(problem_key(example), example) for example in each]
     if not (held := _eval_data(config, named_splits) or data.held_out):
         return Parts(*_by_hash(keyed, config), data.notes)
@@ -148,7 +148,9 @@ def _split(config: TaskConfig, named_splits: bool) -> Parts:
     if (twice := len(keyed) - len(unseen)) == 0:
         return Parts(unseen, held, data.notes)
     if unseen and named_splits:
-        note = f"Training leaves out {counted(twice, 'row')} with the prompt of a held-out problem."
+        note = (
+            f"Training leaves out {count_noun(twice, 'row')} with the prompt of a held-out problem."
+        )
         return Parts(unseen, held, [*data.notes, note])
     shared = len(held_keys.intersection(key for key, _ in keyed))
     note = f"{shared:,} of the held-out problems are in the training data too."

@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tiltyard.core.errors import unknown
+from tiltyard.core.errors import unknown_name
 from tiltyard.tasks import built_in
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example
@@ -101,5 +101,5 @@ def _find(name: str, config: TaskConfig) -> OwnFunction | built_in.BuiltIn:
     if ":" in name:
         return OwnFunction.named(name, "task.reward")
     if name.lower() not in built_in.NAMES:
-        raise unknown("reward", name, [*built_in.NAMES, "module:function"])
+        raise unknown_name("reward", name, [*built_in.NAMES, "module:function"])
     return built_in.built_in(name.lower(), config)

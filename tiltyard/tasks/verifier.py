@@ -13,7 +13,7 @@ from typing import Any
 
 import cloudpickle
 
-from tiltyard.core.errors import BadInput, Cancelled, RunFailed, raising_failures
+from tiltyard.core.errors import BadInput, Cancelled, RunFailed, wrap_user_errors
 
 START_SECONDS = 600  # for the imports of the user's module, which the time limit leaves out
 _POLL_SECONDS = 0.1
@@ -41,7 +41,7 @@ class Verifier:
 
     def call(self, name: str, *arguments: Any) -> Any:
         if self._seconds is None:
-            with raising_failures(name):
+            with wrap_user_errors(name):
                 return self._functions[name](*arguments)
         try:
             if self._process is None:
@@ -104,7 +104,7 @@ def serve(descriptor: int) -> None:
 
     def answer(name: str, function: Callable[..., Any], *arguments: Any) -> None:
         try:
-            with raising_failures(name):
+            with wrap_user_errors(name):
                 result = function(*arguments)
         except (BadInput, RunFailed) as error:
             result = error

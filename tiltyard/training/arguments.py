@@ -8,9 +8,9 @@ import os
 import warnings
 from pathlib import Path
 
+from tiltyard.core.config import parse_bool_word
 from tiltyard.core.errors import BadInput
 from tiltyard.core.path_forms import has_file_suffix, is_relative_path
-from tiltyard.core.truths import truth_of
 from tiltyard.training.spelling import Text, Word
 
 STORED = Path(os.devnull)  # as a folder: the paths of these keys have been resolved already
@@ -59,7 +59,7 @@ def _is_program(text: str, folder: Path) -> bool:
 
 
 def _read_word(key: str, word: Word) -> str | bool:
-    truth: bool = truth_of(word)
+    truth: bool = parse_bool_word(word)
     if key in _FLAGS:
         return truth
     warnings.warn(

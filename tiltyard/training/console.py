@@ -12,10 +12,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
-from tiltyard.core.errors import counted
+from tiltyard.core.errors import count_noun
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.side_by_side import comparison_lines
-from tiltyard.runs.s3.bucket import joined
+from tiltyard.runs.s3.bucket import join_location
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _QUIET_START_SECONDS = 3.0  # before a plain line says that the run is still starting
@@ -121,7 +121,7 @@ class Console:
     def closing(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
         reason = status["reason"]
         self._say(
-            f"{reason[0].upper()}{reason[1:]} after {counted(status['update'], 'update')}, "
+            f"{reason[0].upper()}{reason[1:]} after {count_noun(status['update'], 'update')}, "
             f"{status['steps']:,} steps and {duration(status['seconds'])}."
         )
         if status["state"] == "stopped":
@@ -198,7 +198,7 @@ def _figure(value: float | None) -> str:
 
 
 def _report(folder: RunFolder) -> str:
-    return _short(joined(folder.location, folder.report_path.name))
+    return _short(join_location(folder.location, folder.report_path.name))
 
 
 def _short(path: Path | str) -> str:

@@ -4,8 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput, unknown
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, require_extra, unknown_name
 from tiltyard.export.hugging_face import write_model
 from tiltyard.loop.config import GameTextRun, RunConfig, TextRun
 from tiltyard.loop.local import Globals
@@ -13,7 +12,7 @@ from tiltyard.monsters.bundles.exporting import export_bundle, is_a_monster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.lm.outline import Outline
-from tiltyard.runs.outputs import filling, vacant
+from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.training.opening import open_run
 from tiltyard.training.stored import trained_mode
@@ -37,14 +36,14 @@ def export_model(
     a bundle, which `key` signs.
     """
     if (form := (format or "huggingface").lower()) not in FORMATS:
-        raise unknown("format", form, FORMATS)
-    location = vacant(out)
+        raise unknown_name("format", form, FORMATS)
+    location = require_empty(out)
     config, saved = open_run(run, overrides, checkpoint)
     if isinstance(config, TextRun) and "policy.dtype" not in read_overrides(overrides):
         config = config.changed("policy", dtype="float32")  # bfloat16 would round changes away
     source = os.fspath(run)
     _refuse_misfits(config, source, form, merge)
-    with Globals().in_use(), filling(location) as folder:
+    with Globals().in_use(), staged_folder(location) as folder:
         if isinstance(config, TextRun):
             outline = Outline.of(config.policy, config.seed)
             weights = outline.fitted(saved.weights, source)
@@ -81,7 +80,7 @@ def _write_policy(mode: EvalMode[Any, Any], form: str, folder: Path) -> None:
         from tiltyard.integrations.rllib.exporting import write_module  # imports RLlib
 
         return write_module(mode, folder)
-    require("onnx", "onnx", "onnxruntime")
+    require_extra("onnx", "onnx", "onnxruntime")
     from tiltyard.export.graphs import Graph, MlAgentsGraph
     from tiltyard.export.onnx_files import MODEL, write_onnx
 

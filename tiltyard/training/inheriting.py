@@ -6,13 +6,13 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
-from tiltyard.core.rllib_paths import rllib_folder
 from tiltyard.loop.config import import_path_of
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import policy_config_type
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3.bucket import is_address
+from tiltyard.runs.rllib_paths import rllib_folder
+from tiltyard.runs.s3.bucket import is_url
 from tiltyard.training.keys import Keys, merge, nest
 from tiltyard.training.recipe import Recipe
 
@@ -22,7 +22,7 @@ _OF_THE_MODEL = ("hidden", "activation", "memory", "duelling", "normalise_observ
 def with_model_of_init(recipe: Recipe, overrides: Keys, *, offline: bool) -> Recipe:
     """Add the keys of the model that the run `init` trained. `offline` passes over one on S3."""
     init = (recipe.keys | overrides).get("init")
-    if not isinstance(init, str) or rllib_folder(init) or (offline and is_address(init)):
+    if not isinstance(init, str) or rllib_folder(init) or (offline and is_url(init)):
         return recipe
     try:
         run = RunFolder.existing(init)
@@ -32,7 +32,7 @@ def with_model_of_init(recipe: Recipe, overrides: Keys, *, offline: bool) -> Rec
     if "task" not in trained:  # Only its model is taken over, and the folders with its code.
         taken = {key: one for key, one in trained.items() if key in ("python_path", "policy")}
         own = ["policy.model"] if (recipe.own | overrides).get("policy.model") else []
-        approved(taken, run, ["policy.name", "policy.teacher", *own])
+        approved_config(taken, run, ["policy.name", "policy.teacher", *own])
     return with_model_of(trained, f"init={init}", recipe, overrides)
 
 

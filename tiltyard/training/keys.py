@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import is_reference, name_of
-from tiltyard.core.rllib_paths import PREFIX as RLLIB
+from tiltyard.core.references import is_reference, reference_to
 from tiltyard.core.yaml_text import MAX_DEPTH
 from tiltyard.monsters.rules.signing import is_key_name
-from tiltyard.runs.s3.bucket import is_address
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.s3.bucket import is_url
 from tiltyard.training.arguments import STORED, absolute, read_argument
 from tiltyard.training.spelling import Blank, Text, Word, parse_value
 
@@ -149,9 +149,9 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
             "Give one, or null for none, or leave the key out."
         )
     if key in _OBJECTS and callable(value):
-        return name_of(value)
+        return reference_to(value)
     if key == "policy.model" and hasattr(value, "build"):  # an RLModuleSpec
-        return name_of(value)
+        return reference_to(value)
     if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
         path = value.removeprefix(RLLIB)
         return RLLIB + absolute(path, folder) if path and "://" not in path else value
@@ -172,7 +172,7 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
             return {_name(name): _plain(f"{key}.", item, folder) for name, item in value.items()}
         return {str(name).lower(): _plain(f"{key}.", item, folder) for name, item in value.items()}
     if isinstance(value, os.PathLike):
-        return os.fspath(value) if is_address(value) else absolute(os.fspath(value), folder)
+        return os.fspath(value) if is_url(value) else absolute(os.fspath(value), folder)
     if isinstance(value, str):
         return absolute(_name(value), folder) if _is_path(key, value, folder) else _name(value)
     return value
@@ -190,7 +190,7 @@ def _argument(key: str, value: Any, folder: Path, *, is_listed: bool = False) ->
     if isinstance(value, os.PathLike):
         return _plain("", value, folder)
     if key.startswith(_WRAPPERS) and callable(value):
-        return name_of(value)
+        return reference_to(value)
     return None if isinstance(value, Blank) else value
 
 
@@ -200,7 +200,7 @@ def _name(written: Any) -> Any:
 
 def _is_path(key: str, text: str, folder: Path) -> bool:
     if key in ("init", "python_path."):
-        return not is_address(text)
+        return not is_url(text)
     if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):
         # As in transformers, a folder of that name comes before the Hub's model.
         is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112

@@ -12,7 +12,7 @@ from tiltyard.loop.config import GameTextRun, InAnEnvironment, RunConfig, import
 from tiltyard.monsters.pipeline.game_plan import PHRASES, with_phrases
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import is_same_key
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys, Overrides, merge, nest, read_overrides
@@ -43,7 +43,7 @@ def open_run(
 
 def stored_values(config: dict[str, Any], folder: RunFolder, changes: Keys) -> dict[str, Any]:
     """Return a stored config under the user's changes, once what it names has been approved."""
-    keys = merge(approved(config, folder, changes))
+    keys = merge(approved_config(config, folder, changes))
     moved = {key: one for key, one in relocated(keys, folder).items() if one != keys[key]}
     return nest(config, moved, changes)
 

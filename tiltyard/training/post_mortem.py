@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.runs.disk import kept_from_forks, unclaimed
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.disk import closed_in_forks, try_shared_lock
+from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.status import KILLED, as_lost, read_stored, says_live
+from tiltyard.runs.status import KILLED, has_live_state, mark_lost, read_status_file
 
 Status = dict[str, Any]
 
@@ -44,7 +44,7 @@ def post_mortem(folder: Path | str) -> Iterator[None]:
         assert shell.stdin
         _pipes.add(pipe := shell.stdin.fileno())
         try:
-            with kept_from_forks(pipe):
+            with closed_in_forks(pipe):
                 yield
         finally:
             _pipes.discard(pipe)
@@ -60,10 +60,10 @@ def leave_cause(cause: str) -> None:
 
 def record_loss(folder: RunFolder, cause: str) -> None:
     """Ends a dead run or sweep that still says it is live, and likewise its stages or trials."""
-    stored = read_stored(folder.status_file.path)
-    if not says_live(stored) or folder.is_live():
+    stored = read_status_file(folder.status_file.path)
+    if not has_live_state(stored) or folder.is_live():
         return
-    status, page = as_lost(stored, cause), None
+    status, page = mark_lost(stored, cause), None
     with suppress(BadInput):  # A damaged log must not keep the status from being written.
         if "trials" in stored:
             status, page = _of_sweep(folder, status)
@@ -73,11 +73,11 @@ def record_loss(folder: RunFolder, cause: str) -> None:
             from tiltyard.runs.report.page import render_run
 
             page = render_run(folder, status)
-    with unclaimed(folder.path) as is_free:  # It may have been resumed meanwhile.
-        if is_free and read_stored(folder.status_file.path) == stored:
+    with try_shared_lock(folder.path) as is_free:  # It may have been resumed meanwhile.
+        if is_free and read_status_file(folder.status_file.path) == stored:
             folder.write_status(status)
             if page:
-                replace_text(folder.report_path, page)
+                write_atomically(folder.report_path, page)
 
 
 def _of_stages(folder: RunFolder, lost: Status) -> tuple[Status, str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import read_yaml
 from tiltyard.recipes.shipped import shipped_recipes
-from tiltyard.runs.jobs import rehomed
+from tiltyard.runs.job_paths import relocate_paths
 from tiltyard.training.keys import Keys, flatten, merge
 from tiltyard.training.spelling import RecipeLoader
 
@@ -53,7 +53,9 @@ class Recipe:
 def read_recipe(path: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:
     if path.resolve() in extended_by or len(extended_by) > MAX_EXTENDS:
         raise BadInput(f"{path} extends itself, or through more than {MAX_EXTENDS} recipes.")
-    values = rehomed(read_yaml(path, RecipeLoader))  # it may be the config.yaml of a job's run
+    values = relocate_paths(
+        read_yaml(path, RecipeLoader)
+    )  # it may be the config.yaml of a job's run
     if not isinstance(values, dict):
         raise BadInput(f"{path} is not a recipe: it should hold lines of `key: value`.")
     recipe = with_base(flatten(values, path.parent), path.parent, (*extended_by, path.resolve()))

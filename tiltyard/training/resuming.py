@@ -11,7 +11,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_unimportable
 from tiltyard.loop.config import RunConfig
 from tiltyard.policies.registry import stored_name
-from tiltyard.runs.approving import require_approval
+from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys, merge

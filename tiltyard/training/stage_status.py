@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.overview import render_overview
 from tiltyard.runs.report.side_by_side import COLUMNS
@@ -24,7 +24,7 @@ def publish(
             {key: one.get(key) for key in ("name", "page", *COLUMNS)} for one in rows
         ]
     folder.write_status(status)
-    replace_text(folder.report_path, render_overview(folder.path.name, status))
+    write_atomically(folder.report_path, render_overview(folder.path.name, status))
     return status
 
 

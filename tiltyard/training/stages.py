@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tiltyard.core.errors import unknown
+from tiltyard.core.errors import unknown_name
 from tiltyard.training.keys import STAGE_ORDER, Keys, merge
 from tiltyard.training.recipe import Recipe
 
@@ -31,7 +31,7 @@ def stage_names(recipe: Recipe, overrides: Keys) -> list[str]:
     listed = [*recipe.shipped.get(STAGE_ORDER, ()), *recipe.keys.get(STAGE_ORDER, ()), *names]
     for name in known:
         if name not in listed:
-            raise unknown("stage", name, names)
+            raise unknown_name("stage", name, names)
     return names
 
 

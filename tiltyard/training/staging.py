@@ -7,7 +7,7 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from tiltyard.core.errors import BadInput, Stopped, unknown
+from tiltyard.core.errors import BadInput, Stopped, unknown_name
 from tiltyard.monsters.pipeline.hand_over import Before, ready
 from tiltyard.monsters.pipeline.stages import Pipeline
 from tiltyard.monsters.pipeline.teaching import launch_function
@@ -80,7 +80,7 @@ def launch_stages(
 
 def _place_of(name: str, names: list[str], folder: RunFolder) -> int:
     if name not in names:
-        raise unknown("stage", name, names)
+        raise unknown_name("stage", name, names)
     for earlier in names[: names.index(name)]:
         if folder.stage(earlier).read_status().get("state") != "finished":
             raise BadInput(f"The stage {name} follows {earlier}, which has not finished.")

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tiltyard.core.background import in_background
-from tiltyard.core.progress import reporting_to
+from tiltyard.core.progress import progress_listener
+from tiltyard.core.threads import in_background
 from tiltyard.loop.stopping import stopping_at_once
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
@@ -34,7 +34,7 @@ def starting(doing: str, folder: RunFolder, console: Console) -> Iterator[None]:
                 console.starting(status["reason"])
 
     try:
-        with in_background(show, "start-up"), stopping_at_once(), reporting_to(hear):
+        with in_background(show, "start-up"), stopping_at_once(), progress_listener(hear):
             yield
     finally:
         console.clear()

@@ -4,7 +4,7 @@ import os
 import reprlib
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.schedules import Range, as_written
+from tiltyard.core.schedules import Range, dump_number
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Overrides, read_overrides
 
@@ -23,7 +23,7 @@ def change_settings(run: str | os.PathLike[str], overrides: Overrides) -> dict[s
                 f"Valid: {', '.join(ranges) or 'none'}. Other keys change on --resume."
             )
         try:
-            number = None if value is None else as_written(Range(*ranges[key]).read(value))
+            number = None if value is None else dump_number(Range(*ranges[key]).read(value))
         except ValueError as error:
             raise BadInput(f"{key}={reprlib.repr(value)}: {error}.") from None
         changes[key.removeprefix("policy.")] = number

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array, Broadcast
-from tiltyard.core.rllib_paths import PREFIX as RLLIB_PREFIX
 from tiltyard.core.spaces import Spaces
 from tiltyard.envs.masks import find_mask
 from tiltyard.integrations.rllib.bridge import RLLIB
@@ -26,6 +25,7 @@ from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
 from tiltyard.policies.chance import Chance
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB_PREFIX
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.training.opening import NO_ENV, open_run, with_its_own_files
 from tiltyard.workloads.control.fitting import find_environment
@@ -112,7 +112,7 @@ def evaluate(
     A `baseline` plays them in the policy's place: `random`, or a game's own `script`.
     """
     if (baseline := baseline and baseline.lower()) not in (None, *BASELINES):
-        raise unknown("baseline", str(baseline), BASELINES)
+        raise unknown_name("baseline", str(baseline), BASELINES)
     changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
     is_ours = not os.fspath(run).startswith(RLLIB_PREFIX) and RunFolder(run).has_begun()
     if not is_ours and is_bundle(run):

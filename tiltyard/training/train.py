@@ -11,9 +11,9 @@ from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.references import extend_import_path
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
-from tiltyard.runs.approving import require_approval
+from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.jobs import bring_along, is_in_a_job
+from tiltyard.runs.job_paths import copy_out_of_job, is_in_job_folder
 from tiltyard.runs.programs import programs_in_origin
 from tiltyard.tasks.once import reading_once
 from tiltyard.training.console import Console
@@ -61,7 +61,7 @@ def train(
     if resume and out is None:
         raise BadInput("--resume needs --out RUN, the folder of the run to go on with.")
     if resume and out is not None:
-        bring_along(out)
+        copy_out_of_job(out)
     folder, console = RunFolder.unused(name) if out is None else RunFolder(out), Console(quiet)
     with (
         _telling_of_upload(folder, console),
@@ -69,7 +69,7 @@ def train(
         post_mortem(folder.location),
         reading_once(),
     ):
-        if is_in_a_job("runs" if out is None else out):
+        if is_in_job_folder("runs" if out is None else out):
             console.kept_from_job(folder)
         status = _launch(parsed, changes, folder, console, local)
     best = status["best"] and status["best"]["mean_return"]

@@ -22,7 +22,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.integrations.aws import hyperparameters, project
 from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
 from tiltyard.recipes.shipped import shipped_recipes
-from tiltyard.runs.jobs import rehomed
+from tiltyard.runs.job_paths import relocate_paths
 from tiltyard.training.keys import read_overrides
 
 LACKING = {  # what these recipes leave to their user
@@ -150,7 +150,7 @@ def test_the_users_files_are_packed_and_no_others(plan, tmp_path, monkeypatch):
     assert given["python_path"] == '["/opt/ml/project"]'
     assert "arn:aws:s3:::logs/a${*}b*" in json.dumps(written("iam-job-policy.json"))
 
-    assert rehomed([given["env.kwargs.map"], given["env.kwargs.walls"]]) == [
+    assert relocate_paths([given["env.kwargs.map"], given["env.kwargs.walls"]]) == [
         str(Path("map.txt").absolute()),
         str(outside),
     ]

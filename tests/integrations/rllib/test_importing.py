@@ -34,10 +34,10 @@ from tests.toy_rllib import (
     repeating,
     small_ppo,
 )
-from tiltyard.core.rllib_paths import CONSTRUCTOR
 from tiltyard.integrations.rllib import pickles
 from tiltyard.policies.distributions import log_probs_and_entropies
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.rllib_paths import CONSTRUCTOR
 
 MODULE = "learner_group/learner/rl_module/default_policy"
 BRIEF = {"env.count": 2, "collect.steps": 12, "eval.episodes": 1, "stop.updates": 1}

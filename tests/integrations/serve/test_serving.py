@@ -35,7 +35,7 @@ from tiltyard.integrations.serve.request_bodies import Bodies, Refused
 from tiltyard.monsters.runtime.remote import Remote
 from tiltyard.monsters.runtime.trust import Trust
 from tiltyard.runs import approvals
-from tiltyard.runs.approving import NotApproved
+from tiltyard.runs.approval_gate import NotApproved
 
 TOKEN = "open sesame, please"
 ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}

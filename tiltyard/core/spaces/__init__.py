@@ -15,7 +15,7 @@ from tiltyard.core.spaces.matching import (
     observation_meaning,
 )
 from tiltyard.core.spaces.observations import ObservationLayout
-from tiltyard.core.spaces.trees import describe, rebuild
+from tiltyard.core.spaces.trees import space_from_json, space_to_json
 from tiltyard.monsters.game.outline import Outline
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
@@ -32,19 +32,19 @@ class Spaces:
 
     def to_json(self) -> dict[str, Any]:
         stored = {
-            "observation": describe(self.observation.space),
-            "action": describe(self.action.space),
+            "observation": space_to_json(self.observation.space),
+            "action": space_to_json(self.action.space),
             "masked": self.masked,
         }
         if self.action.mask_order is not None:
-            stored["declared_action"] = describe(self.action.declared)
+            stored["declared_action"] = space_to_json(self.action.declared)
         return stored | ({"outline": self.outline.to_json()} if self.outline else {})
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        observation = ObservationLayout(rebuild(stored["observation"]))
-        declared = rebuild(stored.get("declared_action", stored["action"]))
-        action = ActionLayout(rebuild(stored["action"]), declared)
+        observation = ObservationLayout(space_from_json(stored["observation"]))
+        declared = space_from_json(stored.get("declared_action", stored["action"]))
+        action = ActionLayout(space_from_json(stored["action"]), declared)
         outline = Outline.from_json(stored["outline"]) if "outline" in stored else None
         return cls(observation, action, stored["masked"], outline)
 

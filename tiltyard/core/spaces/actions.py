@@ -11,8 +11,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces.trees import (
     LEAF_TYPES,
+    KeyPath,
     Leaf,
-    Route,
     Space,
     assemble,
     categories,
@@ -34,7 +34,7 @@ class _Choice:
         return actions[:, self.columns].astype(np.int64) + self._firsts
 
 
-def middle_and_reach(box: spaces.Box) -> tuple[Array, Array]:
+def centre_and_scale(box: spaces.Box) -> tuple[Array, Array]:
     """An action `a` stands for `middle + a * reach`."""
     low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
     # Some environments write "unbounded" as the largest number of their type.
@@ -50,7 +50,7 @@ class _Range:
     def __init__(self, leaf: spaces.Box, start: int) -> None:
         self.leaf = leaf
         self._low, self._high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-        self._middle, self._reach = middle_and_reach(leaf)
+        self._middle, self._reach = centre_and_scale(leaf)
         self._whole = np.dtype(leaf.dtype).kind != "f"
         self.columns = slice(start, start + len(self._low))
 
@@ -64,7 +64,7 @@ def _rows(values: Array) -> list[Array]:
     return [values[row, ...] for row in range(len(values))]  # arrays, even of a scalar box
 
 
-def _option_counts(space: Space) -> dict[Route, int]:
+def _option_counts(space: Space) -> dict[KeyPath, int]:
     discrete = ((route, leaf) for route, leaf in leaves(space) if not isinstance(leaf, spaces.Box))
     return {route: int(categories(leaf)[0].sum()) for route, leaf in discrete}
 

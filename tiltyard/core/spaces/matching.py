@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tiltyard.core.spaces.actions import middle_and_reach
-from tiltyard.core.spaces.images import Image
+from tiltyard.core.spaces.actions import centre_and_scale
+from tiltyard.core.spaces.observations import Image
 from tiltyard.core.spaces.trees import (
+    KeyPath,
     Leaf,
-    Route,
     Space,
-    are_pixels,
     categories,
     field_name,
+    is_pixel_box,
     leaves,
-    long_axes,
+    squeezed_shape,
 )
 
 Meaning = Callable[[Leaf], tuple[Any, ...]]
@@ -25,10 +25,10 @@ Meaning = Callable[[Leaf], tuple[Any, ...]]
 def observation_meaning(leaf: Leaf) -> tuple[Any, ...]:
     """Return what a policy relies on. A Box reaches it unscaled, so its bounds may change."""
     shape = leaf.shape or ()
-    if are_pixels(leaf):
-        return "pixels", long_axes(shape), Image.of(slice(0), shape)
+    if is_pixel_box(leaf):
+        return "pixels", squeezed_shape(shape), Image.of(slice(0), shape)
     if isinstance(leaf, spaces.Box | spaces.MultiBinary):
-        return isinstance(leaf, spaces.Box), long_axes(shape)
+        return isinstance(leaf, spaces.Box), squeezed_shape(shape)
     return _choices(leaf)
 
 
@@ -37,15 +37,15 @@ def action_meaning(leaf: Leaf) -> tuple[Any, ...]:
     if not isinstance(leaf, spaces.Box):
         return _choices(leaf)
     # Six digits, so that the same bounds in float32 and in float64 are equal.
-    stretch = [f"{value:.6g}" for value in np.concatenate(middle_and_reach(leaf))]
-    return np.dtype(leaf.dtype).kind == "f", long_axes(leaf.shape), stretch
+    stretch = [f"{value:.6g}" for value in np.concatenate(centre_and_scale(leaf))]
+    return np.dtype(leaf.dtype).kind == "f", squeezed_shape(leaf.shape), stretch
 
 
 def _choices(leaf: Leaf) -> tuple[Any, ...]:
-    return "choices", long_axes(leaf.shape or ()), *(one.tolist() for one in categories(leaf))
+    return "choices", squeezed_shape(leaf.shape or ()), *(one.tolist() for one in categories(leaf))
 
 
-def meanings(space: Space, meaning: Meaning) -> dict[Route, tuple[Any, ...]]:
+def meanings(space: Space, meaning: Meaning) -> dict[KeyPath, tuple[Any, ...]]:
     return {route: meaning(leaf) for route, leaf in leaves(space)}
 
 
@@ -82,7 +82,7 @@ def other_bounds(trained: Space, offered: Space) -> str | None:
     return None
 
 
-def _contrast(kind: str, route: Route, trained: Leaf, offered: Leaf) -> str:
+def _contrast(kind: str, route: KeyPath, trained: Leaf, offered: Leaf) -> str:
     old, new = (str(leaf) for leaf in (trained, offered))
     if trained.shape != offered.shape:  # bounds would only hide that
         old, new = (

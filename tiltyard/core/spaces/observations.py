@@ -1,26 +1,27 @@
 """Any observation as one row of float32 features."""
 
+import math
 import reprlib
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from gymnasium import spaces
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.images import Image
+from tiltyard.core.payloads import Array, Segment
 from tiltyard.core.spaces.trees import (
+    KeyPath,
     Leaf,
-    Route,
     Space,
-    are_pixels,
     assemble,
     categories,
     field_name,
+    is_pixel_box,
     leaves,
-    long_axes,
     pick,
+    squeezed_shape,
 )
 
 MAX_FEATURES = 2**22
@@ -28,7 +29,7 @@ MAX_FEATURES = 2**22
 
 @dataclass(frozen=True)
 class _Field:
-    route: Route
+    route: KeyPath
     columns: slice
     shape: tuple[int, ...]  # of its features
     raw_shape: tuple[int, ...]  # of one value, as the environment gives it
@@ -41,7 +42,7 @@ class _Field:
 
     def write(self, values: Any, features: Array, shape: tuple[int, ...]) -> None:
         raw = np.asarray(values)
-        if raw.shape != shape and long_axes(raw.shape) != long_axes(shape):
+        if raw.shape != shape and squeezed_shape(raw.shape) != squeezed_shape(shape):
             raise ValueError(f"its shape is {raw.shape}, not {shape}")
         raw = raw.reshape(len(features), -1)
         if self.pixels and raw.dtype != np.uint8:
@@ -64,7 +65,7 @@ def _refuse_any(raw: Array, outside: Array) -> None:
         raise ValueError(f"{raw[outside][0]} lies outside it")
 
 
-def _lay_out(route: Route, leaf: Leaf, start: int) -> _Field:
+def _lay_out(route: KeyPath, leaf: Leaf, start: int) -> _Field:
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         counts, firsts = categories(leaf)
         size = int(counts.sum())
@@ -72,7 +73,7 @@ def _lay_out(route: Route, leaf: Leaf, start: int) -> _Field:
             route, slice(start, start + size), (size,), leaf.shape or (), False, (counts, firsts)
         )
     size = int(np.prod(leaf.shape))
-    return _Field(route, slice(start, start + size), leaf.shape, leaf.shape, are_pixels(leaf))
+    return _Field(route, slice(start, start + size), leaf.shape, leaf.shape, is_pixel_box(leaf))
 
 
 class ObservationLayout:
@@ -133,3 +134,107 @@ class ObservationLayout:
     def _misfit(self, part: _Field, error: Exception) -> BadInput:
         reason = f"{reprlib.repr(error.args[0])} is missing" if type(error) is KeyError else error
         return BadInput(f"The {part.name} does not fit {pick(self.space, part.route)}: {reason}.")
+
+
+SMALLEST_SIDE = 5
+
+
+@dataclass(frozen=True)
+class Image:
+    columns: slice  # of the features
+    frames: int  # one after another: those of a stack, or channels that come first
+    height: int
+    width: int
+    depth: int  # channels that come last
+
+    @classmethod
+    def of(cls, columns: slice, shape: tuple[int, ...]) -> Self | None:
+        """For bytes that are [H, W], [C, H, W] or [H, W, C], or a stack of such."""
+        if not 2 <= len(shape) <= 4:
+            return None
+        has_depth = len(shape) > 2 and _ends_in_channels(*shape[-3:])
+        *leading, height, width, depth = shape if has_depth else (*shape, 1)
+        if min(height, width) < SMALLEST_SIDE:
+            return None
+        return cls(columns, math.prod(leading), height, width, depth)
+
+    def __str__(self) -> str:
+        return f"{self.height} x {self.width} x {self.frames * self.depth}"
+
+    def stack_size(self, features: Array, next_features: Array) -> int:
+        """How many observations show each frame, by how far the frames move in one step."""
+        old, new = (one[self.columns].reshape(self.frames, -1) for one in (features, next_features))
+        shifts = range(1, self.frames // 2 + 1)
+        return next((self.frames // by for by in shifts if (old[by:] == new[:-by]).all()), 1)
+
+
+def _ends_in_channels(first: int, second: int, last: int) -> bool:
+    """The shortest axis, or the planes of a square board, however many."""
+    return last < min(first, second) or SMALLEST_SIDE <= first == second != last
+
+
+_CHUNK_FEATURES = 2**22
+
+
+class Span(NamedTuple):
+    features: slice
+    packed: slice
+    frames: int  # 0 for features that are no image, which keep their four bytes
+
+
+class Packing:
+    """Without images it changes nothing."""
+
+    def __init__(self, layout: ObservationLayout) -> None:
+        self.features = layout.size
+        self.has_images = bool(layout.images)
+        self.spans: list[Span] = []
+        self.size = 0  # in bytes
+        for image in layout.images:
+            self._reach(image.columns.start, 0)
+            self._reach(image.columns.stop, image.frames)
+        self._reach(layout.size, 0)
+
+    def _reach(self, stop: int, frames: int) -> None:
+        start = self.spans[-1].features.stop if self.spans else 0
+        if stop > start:
+            first = self.size
+            self.size = self.size + (stop - start) * (1 if frames else 4)
+            self.spans.append(Span(slice(start, stop), slice(first, self.size), frames))
+
+    def pack(self, features: Array) -> Array:
+        if not self.has_images:
+            return features
+        packed = np.empty((*features.shape[:-1], self.size), np.uint8)
+        for span in self.spans:
+            part = features[..., span.features]
+            packed[..., span.packed] = (
+                (part * 255 + 0.5).clip(0, 255) if span.frames else part.view(np.uint8)
+            )
+        return packed
+
+    def unpack(self, packed: Array) -> Array:
+        """Features pass through."""
+        if packed.dtype != np.uint8:
+            return packed
+        features = np.empty((*packed.shape[:-1], self.features), np.float32)
+        for span in self.spans:
+            part, out = packed[..., span.packed], features[..., span.features]
+            if span.frames:
+                np.divide(part, np.float32(255), out=out)
+            else:
+                out[...] = part.view(np.float32)
+        return features
+
+    def in_chunks(self, rows: Array) -> Iterator[Array]:
+        """Unpacked a few at a time, and at least once."""
+        count = max(1, _CHUNK_FEATURES // self.features if self.has_images else len(rows))
+        for first in range(0, max(1, len(rows)), count):
+            yield self.unpack(rows[first : first + count])
+
+    def unpacked(self, segment: Segment) -> Segment:
+        return replace(
+            segment,
+            observations=self.unpack(segment.observations),
+            ending_observations=self.unpack(segment.ending_observations),
+        )

@@ -12,10 +12,10 @@ from tiltyard.core.payloads import Array
 Space = spaces.Space[Any]
 LEAF_TYPES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 Leaf: TypeAlias = "spaces.Box | spaces.Discrete[Any] | spaces.MultiDiscrete | spaces.MultiBinary"
-Route = tuple[Any, ...]  # the keys and positions that lead to a leaf
+KeyPath = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
 
-def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
+def leaves(space: Space, route: KeyPath = ()) -> Iterator[tuple[KeyPath, Leaf]]:
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
             yield from leaves(part, (*route, key))
@@ -31,22 +31,22 @@ def leaves(space: Space, route: Route = ()) -> Iterator[tuple[Route, Leaf]]:
         )
 
 
-def field_name(kind: str, route: Route) -> str:
+def field_name(kind: str, route: KeyPath) -> str:
     return kind + "".join(f"[{key!r}]" for key in route)
 
 
-def are_pixels(leaf: Leaf) -> bool:
+def is_pixel_box(leaf: Leaf) -> bool:
     if not isinstance(leaf, spaces.Box):
         return False
     return leaf.dtype == np.uint8 and bool((leaf.high == 255).all())
 
 
-def long_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+def squeezed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Return the shape without its axes of length 1, which put no number in another place."""
     return tuple(length for length in shape if length != 1)
 
 
-def pick(value: Any, route: Route) -> Any:
+def pick(value: Any, route: KeyPath) -> Any:
     for key in route:
         value = value[key]
     return value
@@ -71,11 +71,14 @@ def categories(leaf: Leaf) -> tuple[Array, Array]:
     return np.full(count, 2), np.zeros(count, np.int64)
 
 
-def describe(space: Space) -> dict[str, Any]:
+def space_to_json(space: Space) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
-        return {"type": "Dict", "parts": [[key, describe(part)] for key, part in space.items()]}
+        return {
+            "type": "Dict",
+            "parts": [[key, space_to_json(part)] for key, part in space.items()],
+        }
     if isinstance(space, spaces.Tuple):
-        return {"type": "Tuple", "parts": [describe(part) for part in space.spaces]}
+        return {"type": "Tuple", "parts": [space_to_json(part) for part in space.spaces]}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     array = {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
@@ -87,12 +90,12 @@ def describe(space: Space) -> dict[str, Any]:
     return {"type": "MultiBinary", **array}
 
 
-def rebuild(stored: dict[str, Any]) -> Space:
+def space_from_json(stored: dict[str, Any]) -> Space:
     match stored["type"]:
         case "Dict":
-            return spaces.Dict([(key, rebuild(part)) for key, part in stored["parts"]])
+            return spaces.Dict([(key, space_from_json(part)) for key, part in stored["parts"]])
         case "Tuple":
-            return spaces.Tuple([rebuild(part) for part in stored["parts"]])
+            return spaces.Tuple([space_from_json(part) for part in stored["parts"]])
         case "Discrete":
             return spaces.Discrete(stored["n"], start=stored["start"])
         case "MultiDiscrete":

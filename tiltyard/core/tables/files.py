@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
-from tiltyard.core.progress import tracked
+from tiltyard.core.progress import track_rows
 from tiltyard.core.tables.csv_rows import csv_rows
 from tiltyard.core.tables.json_rows import json_rows
 from tiltyard.core.tables.limits import check_size
@@ -67,7 +67,7 @@ def _extent(file: Path) -> tuple[int, int]:
 def _gather(path: Path, files: list[Path], known: Collection[str]) -> list[Row]:
     rows = []
     found = (row for file in files for row in _rows(file, known))
-    for row in tracked(found, f"Reading {path.name}"):
+    for row in track_rows(found, f"Reading {path.name}"):
         if not is_blank(row.values.values()):
             rows.append(row)
             check_size(path, rows=len(rows))

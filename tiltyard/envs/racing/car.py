@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.jit import inner
 
 GRIP = 11.8  # what the tyres give in all, in any direction
 DRIVE, BRAKE, REVERSE = 8.0, 11.0, 3.0

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.racing.car import blend, rotated
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.racing import lines
 from tiltyard.envs.racing.car import BRAKE, DRAG, GRIP, TOP_SPEED, most_drive

@@ -1,6 +1,6 @@
 """The reward of one step: five bounded parts, whose sum is clipped."""
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.jit import inner
 from tiltyard.envs.racing.car import TOP_SPEED
 
 PARTS = ("progress", "speed", "off_track", "collision", "jerk")

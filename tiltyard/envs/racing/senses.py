@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.racing import range_finders
 from tiltyard.envs.racing.car import blend, rotated

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.envs.racing import rewards, senses
 from tiltyard.envs.racing.calendar import Calendar, Entry

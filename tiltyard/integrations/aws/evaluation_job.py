@@ -8,7 +8,6 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
-from tiltyard.core.targets import misses
 from tiltyard.integrations.aws.sagemaker.config import AwsConfig
 from tiltyard.integrations.aws.sagemaker.container import PROJECT, Processing, unpack
 from tiltyard.integrations.aws.sagemaker.names import VERDICT
@@ -16,9 +15,10 @@ from tiltyard.monsters.bundles.exporting import is_a_monster
 from tiltyard.monsters.bundles.origin import FIGHTS_PER_EPISODE
 from tiltyard.monsters.pipeline.hand_over import kind_of
 from tiltyard.monsters.redteam.red_teaming import red_team
-from tiltyard.runs.approving import approve
+from tiltyard.runs.approval_gate import approve
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.targets import missed_targets
 from tiltyard.training.keys import Keys, nest, read_overrides
 from tiltyard.training.opening import open_run
 from tiltyard.training.stage_keys import CONTROL, FUNCTIONS
@@ -56,7 +56,7 @@ def _verdict(path: Path, keys: Keys, output: Path) -> dict[str, Any]:
     faults = [
         f"{name}: {miss}"
         for name, folder in stages.items()
-        for miss in misses(folder.read_config().get("targets", {}), scores[name])
+        for miss in missed_targets(folder.read_config().get("targets", {}), scores[name])
     ]
     exploits = _exploits(last, overrides, aws, output)
     faults += [f"{one['id']}: {one['why'].rstrip('.')}" for one in exploits]

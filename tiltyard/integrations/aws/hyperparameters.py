@@ -8,7 +8,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import parse_yaml
-from tiltyard.runs.jobs import rehomed
+from tiltyard.runs.job_paths import relocate_paths
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.spelling import Text
 
@@ -55,7 +55,7 @@ def read(hyperparameters: Mapping[str, Any]) -> Keys:
     for key, value in hyperparameters.items():
         if not key.startswith(_SAGEMAKERS_OWN):
             keys |= _read_one(key, _unquoted(value))
-    return dict(rehomed(keys))
+    return dict(relocate_paths(keys))
 
 
 def _read_one(key: str, value: Any) -> Keys:

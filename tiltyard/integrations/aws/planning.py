@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.targets import Target
 from tiltyard.integrations.aws import hyperparameters
 from tiltyard.integrations.aws.hours import Earlier
 from tiltyard.integrations.aws.placing import Placed, cautions, place, place_evaluation
@@ -27,8 +26,9 @@ from tiltyard.monsters.pipeline.config import GenerateRun
 from tiltyard.monsters.redteam.config import RedTeamConfig
 from tiltyard.runs import approvals
 from tiltyard.runs.files import to_json
-from tiltyard.runs.outputs import entries
+from tiltyard.runs.outputs import list_entries
 from tiltyard.runs.programs import programs_in_origin
+from tiltyard.runs.targets import Target
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
 from tiltyard.training.recipe import Recipe
 from tiltyard.training.stages import stage_names
@@ -95,7 +95,9 @@ def _usable(out: str) -> Path:
     if "://" in out:
         raise BadInput(f"A plan goes into a folder, not {out}. `aws run` uploads what jobs need.")
     folder = Path(out).expanduser()
-    if (inside := entries(folder)) - {plan_files.PRICE_TABLE} and plan_files.PLAN not in inside:
+    if (inside := list_entries(folder)) - {
+        plan_files.PRICE_TABLE
+    } and plan_files.PLAN not in inside:
         raise BadInput(f"{out} holds something else. Give a new folder, or an earlier plan's.")
     if plan_files.PLAN in inside and (edited := plan_files.PlanFiles.at(out).edited()):
         raise BadInput(

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.passwords import without_passwords
-from tiltyard.core.rllib_paths import PREFIX as RLLIB
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.integrations.aws.sagemaker.container import PROJECT, ROOT
 from tiltyard.integrations.aws.sagemaker.plan_files import DEFINITION, PLAN
-from tiltyard.runs.jobs import OUTSIDE
+from tiltyard.runs.job_paths import OUTSIDE
+from tiltyard.runs.passwords import without_passwords
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.s3.bucket import parse_address
 from tiltyard.training.keys import TEXTS, Keys
 

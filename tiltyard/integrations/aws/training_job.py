@@ -10,7 +10,7 @@ from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.integrations.aws import hyperparameters, restoring
 from tiltyard.integrations.aws.sagemaker import hosts
 from tiltyard.integrations.aws.sagemaker.container import PROJECT, Training
-from tiltyard.runs.approving import approve, approve_own
+from tiltyard.runs.approval_gate import approve, approve_own
 from tiltyard.runs.disk import LOCK
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys

@@ -33,10 +33,10 @@ from tiltyard.policies.lm.outline import Outline
 from tiltyard.policies.lm.source import Model, Source
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3.bucket import is_address
+from tiltyard.runs.s3.bucket import is_url
 from tiltyard.tasks.data import split
 from tiltyard.tasks.interface import Example
 from tiltyard.tasks.task import TextTask, with_default_rewards
@@ -142,7 +142,7 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
 def _start(config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, str]:
     """An earlier stage's is still to be made, and one on S3 would take credentials."""
     init = config.init or ""
-    if Path(init).parent == folder.path.parent or is_address(init):
+    if Path(init).parent == folder.path.parent or is_url(init):
         return None, init
     return starting_point(config, None, RLLIB)
 
@@ -183,7 +183,7 @@ def _teacher_of(config: ControlRun, earlier: list[Work]) -> list[LanguageModel]:
     if taught := [one for one in earlier if isinstance(one.config, TextRun)]:
         return taught[-1].models
     folder = RunFolder.existing(config.policy.teacher)
-    teacher = RunConfig.build(approved(folder.read_config(), folder))
+    teacher = RunConfig.build(approved_config(folder.read_config(), folder))
     if not isinstance(teacher, GameTextRun):
         raise BadInput(f"policy.teacher={config.policy.teacher} is no language model in a game.")
     return [_in_a_game(teacher)]

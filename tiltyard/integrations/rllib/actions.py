@@ -11,8 +11,8 @@ from torch import Tensor, nn
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.actions import middle_and_reach
-from tiltyard.core.spaces.trees import Leaf, Route, Space, categories, leaves
+from tiltyard.core.spaces.actions import centre_and_scale
+from tiltyard.core.spaces.trees import KeyPath, Leaf, Space, categories, leaves
 
 
 class ActionColumns(nn.Module):
@@ -53,7 +53,7 @@ def refuse_offsets(space: Space) -> None:
             raise BadInput(f"RLlib ignores the start of {leaf}, so the two would not act alike.")
 
 
-def _places(parts: dict[Route, Leaf]) -> dict[Route, Array]:
+def _places(parts: dict[KeyPath, Leaf]) -> dict[KeyPath, Array]:
     """Of each part, among RLlib's columns."""
     routes = sorted(parts)
     ends = np.cumsum([_width(parts[route]) for route in routes])
@@ -75,7 +75,7 @@ def _width(leaf: Leaf) -> int:
 def _box_columns(places: Array, box: spaces.Box, normalised: bool) -> tuple[Array, Array]:
     """For its means, and for its log deviations."""
     means, log_stds = np.split(places, 2)
-    middle, reach = middle_and_reach(box)
+    middle, reach = centre_and_scale(box)
     low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
     if normalised and box.is_bounded():  # RLlib stretches [-1, 1] over it, as we do
         if not np.allclose(2 * reach, high - low):

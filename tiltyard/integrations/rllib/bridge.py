@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path, is_reference, is_unimportable, resolve
-from tiltyard.core.rllib_paths import PREFIX, rllib_folder
 from tiltyard.envs.source import EnvConfig, EnvSource
 from tiltyard.integrations.rllib.registry import find_registered
 from tiltyard.loop.config import import_path_of
@@ -14,6 +13,7 @@ from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.ppo import PPOConfig
 from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX, rllib_folder
 from tiltyard.workloads.control.bridge import Bridge
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def _names_module(name: object) -> bool:
     if not isinstance(name, str):
         return False
     if rllib_folder(name):
-        raise BadInput(f"policy.model takes no checkpoint. Give it as init={PREFIX}PATH.")
+        raise BadInput(f"policy.model takes no checkpoint. Give it as init={RLLIB_PREFIX}PATH.")
     is_code = is_reference(name) or is_unimportable(name)
     return is_code and _is_module(resolve(name, "policy.model"))
 

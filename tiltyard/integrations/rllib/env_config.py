@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import import_module, is_unimportable, name_of, resolve
+from tiltyard.core.references import import_module, is_unimportable, reference_to, resolve
 from tiltyard.envs.source import EnvConfig
 from tiltyard.integrations.rllib.registry import find_registered
 from tiltyard.integrations.rllib.storable import is_plain, plain
@@ -23,7 +23,7 @@ class StoredEnv:
 
     @property
     def _id(self) -> str | None:
-        name = name_of(self.maker) if isinstance(self.maker, type) else self.maker
+        name = reference_to(self.maker) if isinstance(self.maker, type) else self.maker
         return name if isinstance(name, str) and not is_unimportable(name) else None
 
     def keys(self, given: object) -> dict[str, Any]:

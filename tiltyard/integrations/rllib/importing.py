@@ -12,9 +12,9 @@ from gymnasium.spaces import Box
 from ray.rllib.algorithms.ppo import PPO as RllibPPO  # noqa: N811
 from ray.rllib.core.rl_module import MultiRLModule, RLModule, RLModuleSpec
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Weights
-from tiltyard.core.references import name_of
+from tiltyard.core.references import reference_to
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.integrations.rllib import storable
 from tiltyard.integrations.rllib.actions import refuse_offsets
@@ -63,7 +63,7 @@ class Imported:
     def keys_to_play(self, given: Mapping[str, Any], *, needs_env: bool) -> dict[str, Any]:
         """To lie below the `given` values. They hold in this program alone."""
         self._refuse_lost_filter(given)
-        model = {"policy.model": name_of(self.spec), "policy.model_kwargs": self.options}
+        model = {"policy.model": reference_to(self.spec), "policy.model_kwargs": self.options}
         return (self.env.keys(given.get("env")) if needs_env else {}) | model
 
     def keys_to_train(self, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,7 +124,7 @@ def _looks_filtered(module: Part) -> bool:
 
 def _new_weights(spec: RLModuleSpec, options: dict[str, Any], spaces: Spaces) -> dict[str, Any]:
     config = PPOConfig(model_kwargs=options)
-    with raising_failures("RLModule"), torch.random.fork_rng(devices=[]):
+    with wrap_user_errors("RLModule"), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for a critic that the checkpoint lacks
         blueprint = Blueprint(PPO(config, spaces), ModuleMaker.of(spec, config))
         return read_weights(blueprint.network())

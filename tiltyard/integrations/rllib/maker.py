@@ -16,12 +16,12 @@ from torch import nn
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
-from tiltyard.core.rllib_paths import PREFIX
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.integrations.rllib.actions import ActionColumns
 from tiltyard.integrations.rllib.model import ModuleModel
 from tiltyard.integrations.rllib.observations import RllibObservations, is_flat
 from tiltyard.policies.ppo import PPOConfig
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX
 
 
 class ModuleOptions(Section):
@@ -147,7 +147,7 @@ def _settled(spec: RLModuleSpec, options: ModuleOptions) -> RLModuleSpec:
     if spec.load_state_path:
         raise BadInput(
             f"The spec's load_state_path is a pickle. If you trust it, give it as "
-            f"init={PREFIX}{spec.load_state_path} instead."
+            f"init={RLLIB_PREFIX}{spec.load_state_path} instead."
         )
     kind, catalog = spec.module_class or DefaultPPOTorchRLModule, spec.catalog_class
     _refuse_other_frameworks(kind)

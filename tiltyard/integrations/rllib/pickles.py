@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders
-from tiltyard.core.rllib_paths import CONSTRUCTOR, PREFIX, STATES
+from tiltyard.runs.rllib_paths import CONSTRUCTOR, RLLIB_PREFIX, STATES
 
 _MODULES = Path("learner_group/learner/rl_module")
 _ONLY_MODULE = "default_policy"
@@ -73,7 +73,7 @@ def _not_a_checkpoint(folder: Path) -> BadInput:
     if any((folder / name).exists() for name in STATES):
         return BadInput(f"{folder} is from RLlib's old API stack, which has no RLModule.")
     below = sorted(folder.glob(f"checkpoint_*/{CONSTRUCTOR}"))  # as in a Tune trial's folder
-    hint = f" Did you mean {PREFIX}{below[-1].parent}?" if below else ""
+    hint = f" Did you mean {RLLIB_PREFIX}{below[-1].parent}?" if below else ""
     return BadInput(f"{folder} is no RLlib checkpoint: it has no {CONSTRUCTOR}.{hint}")
 
 

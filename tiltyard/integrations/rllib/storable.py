@@ -9,7 +9,7 @@ import numpy as np
 from ray.rllib.core.rl_module import RLModuleSpec
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import is_unimportable, name_of
+from tiltyard.core.references import is_unimportable, reference_to
 
 # Their effect is all in the weights, so nothing is lost without them.
 _SPENT = ("_initializer", "_initializer_kwargs", "log_std_clip_param")
@@ -28,7 +28,7 @@ def model_keys(
 
 
 def _name(kind: Any, key: str) -> str:
-    if is_unimportable(name := name_of(kind)):
+    if is_unimportable(name := reference_to(kind)):
         raise BadInput(
             f"{kind.__name__} was defined inside the program that wrote this checkpoint, and a "
             f"run stores no code. Name it, as {key}=module:{kind.__name__}."

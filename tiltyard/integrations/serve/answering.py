@@ -7,14 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.runtime.bundle import MANIFEST, Bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.runtime.trust import Trust
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import entries, local_folder, location_of
+from tiltyard.runs.outputs import list_entries, local_folder, location_of
 
 MOST_ROWS = 1024  # observations in a request
 _NO_KEY = Trust(None, any_signer=False)
@@ -60,7 +60,7 @@ class Models:
         if name is None and len(self._models) == 1:
             return next(iter(self._models))
         if (family := str(name).lower()[:80]) not in self._models:
-            raise unknown("family", family, filter(None, self._models))
+            raise unknown_name("family", family, filter(None, self._models))
         return family
 
 
@@ -75,16 +75,16 @@ def _answered(model: Model, route: str, requests: list[Any]) -> list[Any]:
 
 
 def is_bundle_at(source: str | os.PathLike[str]) -> bool:
-    return MANIFEST in entries(location_of(source))
+    return MANIFEST in list_entries(location_of(source))
 
 
 def check_source(source: str, trust: Trust) -> None:
     """Refuse an untrusted bundle or a run that is not approved, without opening any model."""
     if is_bundle_at(source):
         Bundle.read(local_folder(source), trust.key_to_load())
-    elif entries(location_of(source)):  # otherwise only the cluster's nodes may have it
+    elif list_entries(location_of(source)):  # otherwise only the cluster's nodes may have it
         for folder in map(RunFolder.existing, _runs(source).values()):
-            approved(folder.checkpoints.choose("best").config, folder)
+            approved_config(folder.checkpoints.choose("best").config, folder)
 
 
 def _open(source: str, trust: Trust) -> dict[str, Model]:
@@ -97,7 +97,7 @@ def _open(source: str, trust: Trust) -> dict[str, Model]:
 
 def _runs(source: str) -> dict[str, str]:
     """Return each run of a store of families by its name, or else the one run with no name."""
-    inside = entries(location_of(source))
+    inside = list_entries(location_of(source))
     if inside and "config.yaml" not in inside:
         from tiltyard.monsters.pipeline.families import Families
 

@@ -8,8 +8,7 @@ import numpy as np
 import torch
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.payloads import Weights
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Tally, Weights
 from tiltyard.envs.masks import find_mask
 from tiltyard.export.acting import Acting, acting
 from tiltyard.integrations.serve.answering import (

@@ -11,8 +11,7 @@ from pydantic import Field
 
 from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.integrations.serve.answering import Models, check_source, is_bundle_at
 from tiltyard.monsters.runtime.trust import Trust
 from tiltyard.runs import approvals
@@ -39,7 +38,7 @@ def application(arguments: Mapping[str, Any]) -> Any:
 
 def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], object]) -> None:
     """Until it is interrupted."""
-    require("serve", "starlette", "uvicorn")
+    require_extra("serve", "starlette", "uvicorn")
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
     port = _free(host, port)
     trust = _trust(config, "--trusted-key", "--any-signer")

@@ -8,7 +8,7 @@ import ray
 from ray import tune
 
 from tiltyard.cluster.printed import bound_printed_output
-from tiltyard.core.watchdog import watchdog
+from tiltyard.envs.watchdog import watchdog
 
 Config = Mapping[str, Any]
 Bundle = dict[str, float]

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tiltyard.core.compiling import inlined, inner
+from tiltyard.core.jit import inlined, inner
 from tiltyard.monsters.arena.layout import (
     FIRST_MINION,
     FIRST_PLAYER,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.compiling import inlined, inner
+from tiltyard.core.jit import inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.arena import combat, ground, layout
 from tiltyard.monsters.arena.layout import (

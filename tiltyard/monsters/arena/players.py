@@ -4,7 +4,7 @@ import math
 from enum import IntEnum
 from typing import Any
 
-from tiltyard.core.compiling import inlined, inner
+from tiltyard.core.jit import inlined, inner
 from tiltyard.monsters.arena import combat, ground, layout
 from tiltyard.monsters.arena.layout import MONSTER, NOBODY, NOTHING, UNITS, Scene
 

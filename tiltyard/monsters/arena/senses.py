@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tiltyard.core.compiling import compiled, inlined, inner
+from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.arena import combat, ground, layout, monster
 from tiltyard.monsters.arena.layout import (

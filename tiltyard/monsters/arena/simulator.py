@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tiltyard.core.compiling import compiled, inlined, inner
+from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.arena import combat, ground, monster, players
 from tiltyard.monsters.arena.ground import chance

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from tiltyard.core.documents import Document, Format, Part
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import read_text, to_yaml
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 
 FORMAT = 1
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("species").glob("*.yaml"))}
@@ -23,7 +23,7 @@ DamageType = Annotated[
 ]
 
 
-class Ability(Part):
+class Ability(DocumentPart):
     name: Words = ""
     windup: Seconds = 0.3
     cooldown: Seconds = 6  # from the start of the wind-up
@@ -79,7 +79,7 @@ class Buff(Ability):
     cooldown: Seconds = 12
 
 
-class Abilities(Part):
+class Abilities(DocumentPart):
     melee: Melee | None = None
     special: Attack | None = None
     ranged: Ranged | None = None
@@ -90,7 +90,7 @@ class Abilities(Part):
     leap: Leap | None = None
 
 
-class Resistances(Part):
+class Resistances(DocumentPart):
     """The share of the damage that is shrugged off. Below 0 is a weakness."""
 
     physical: Share = 0
@@ -99,7 +99,7 @@ class Resistances(Part):
     shadow: Share = 0
 
 
-class Fighter(Part):
+class Fighter(DocumentPart):
     health: float = Field(gt=0, le=100_000)
     speed: float = Field(ge=0, le=15)  # metres a second
     regeneration: Amount = 0  # health a second

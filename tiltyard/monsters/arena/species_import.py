@@ -10,14 +10,14 @@ from tiltyard.core.yaml_text import to_yaml
 from tiltyard.monsters.arena.converting import convert
 from tiltyard.monsters.arena.open5e import read_creatures
 from tiltyard.monsters.arena.species import Species
-from tiltyard.runs.outputs import filling, vacant
+from tiltyard.runs.outputs import require_empty, staged_folder
 
 
 def import_species(folder: str, out: str) -> dict[str, Any]:
-    location = vacant(out)
+    location = require_empty(out)
     written: dict[str, dict[str, Any]] = {}
     skipped = []
-    with filling(location) as partial:
+    with staged_folder(location) as partial:
         partial.mkdir()
         for creature in read_creatures(Path(folder).expanduser()):
             values, left = convert(creature)

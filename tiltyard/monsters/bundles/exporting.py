@@ -10,11 +10,11 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Metrics
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
+from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.monsters.bundles.origin import Folder, Origin
 from tiltyard.monsters.policy.plans import read_card
 from tiltyard.monsters.rules.checking import describe_problems, refuse_to_sign
@@ -28,10 +28,9 @@ from tiltyard.monsters.rules.signing import (
 )
 from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle, seal
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.runs.abridged import abridge
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import filling, local_folder, vacant
+from tiltyard.runs.outputs import local_folder, require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.training.stored import trained_mode
 
@@ -66,7 +65,7 @@ def write_bundle(
     score: Callable[[Monster], Metrics] | None = None,
 ) -> Bundle:
     """`facts` and `score` take the place of the origin's own in the manifest."""
-    require("onnx", "onnx", "onnxruntime")
+    require_extra("onnx", "onnx", "onnxruntime")
     from tiltyard.monsters.bundles.writing import write_monster
 
     field, signer = origin.field, signing_key(key)
@@ -75,7 +74,7 @@ def write_bundle(
     monster, checks = write_monster(folder, mode, field, origin.seeds(1), origin.lessons())
     values = origin.config.noting(field.files, rules).to_values()
     values["eval"] = origin.saved.config["eval"]  # a quick export should not make its children so
-    kept = abridge(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
+    kept = write_minimal_run(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
     for name, text in (*field.files.items(), ("rules", rules.text)):
         kept.keep(name, text)
     (folder / RULES).write_bytes(rules.text.encode())
@@ -141,8 +140,8 @@ def update_bundle(
             "signed. If the first is yours too, give its file as --key. To move a bundle to a new "
             "key, give the old one as --trusted-key."
         )
-    location = vacant(out or _beside(path, RuleFile.read(rules).version))
-    with Globals().in_use(), filling(location) as folder:
+    location = require_empty(out or _beside(path, RuleFile.read(rules).version))
+    with Globals().in_use(), staged_folder(location) as folder:
         origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
         if problems := _problems_of_rules(origin):
             if not force:

@@ -7,9 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, raising_failures
-from tiltyard.core.payloads import Array, Metrics
-from tiltyard.core.tallies import Tally
+from tiltyard.core.errors import BadInput, wrap_user_errors
+from tiltyard.core.payloads import Array, Metrics, Tally
 from tiltyard.envs.finding import find_source
 from tiltyard.envs.infos import one_of
 from tiltyard.envs.probe import with_rules
@@ -50,7 +49,7 @@ class Field:
 
     @classmethod
     def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
-        with raising_failures("game"):
+        with wrap_user_errors("game"):
             source = with_rules(find_source(env), rules)
             if not issubclass(source.built_in, Played) or source.wrappers:
                 raise BadInput("A bundle is for a game, with no env.wrappers.")
@@ -91,7 +90,7 @@ class Field:
         """Training's own rulebook judges each action. `ended` hears of each bout's end."""
         numbers = np.array([runtime.begin() for _ in bouts] if npcs is None else npcs)
         results: dict[int, Result] = {}
-        with raising_failures("game"), closing(self.source.open(len(bouts))) as game, one_thread():
+        with wrap_user_errors("game"), closing(self.source.open(len(bouts))) as game, one_thread():
             match, returns = Match(game, self.terms), np.zeros(len(bouts))
             match.outlasts_crashes = match.seats.keeps_clocks = False
             match.begin(*zip(*bouts, strict=True))

@@ -14,7 +14,7 @@ from tiltyard.loop.config import ControlRun
 from tiltyard.monsters.bundles.field import Field, played
 from tiltyard.monsters.runtime.bundle import ORIGIN, Bundle
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.runs.approving import known_as
+from tiltyard.runs.approval_gate import refusal_source
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys, Overrides, merge, read_overrides
@@ -56,7 +56,7 @@ class Origin:
 
     @classmethod
     def of(cls, bundle: Bundle, overrides: Overrides = None) -> Self:
-        with known_as(bundle.path):
+        with refusal_source(bundle.path):
             found = cls.at(run_within(bundle), overrides)
         return replace(found, also_taught=bundle.manifest["lessons"])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, RunFailed, raising_failures
+from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
 from tiltyard.monsters.arena.env import ArenaEnv
 from tiltyard.monsters.game.contract import FIGHTS, RULED_OUT, Breach, Trial
 from tiltyard.monsters.game.hosting import GameSource
@@ -31,7 +31,7 @@ def named_game(overrides: Overrides) -> tuple[GameSource, dict[str, Any]]:
 def check_game(overrides: Overrides) -> dict[str, Any]:
     source, kwargs = named_game(overrides)
     terms = Terms(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
-    with raising_failures("game"):
+    with wrap_user_errors("game"):
         trial = Trial(partial(source.open, FIGHTS, _ANSWER_SECONDS), terms)
     declaration = trial.game.declaration
     with closing(trial.game):
@@ -44,7 +44,7 @@ def check_game(overrides: Overrides) -> dict[str, Any]:
 def _result(trial: Trial, check: str) -> dict[str, str | None]:
     breach = note = None
     try:
-        with raising_failures("game"):
+        with wrap_user_errors("game"):
             try:
                 note = trial.run(check)
             except (Breach, GameCrashed) as error:
@@ -71,7 +71,7 @@ def _steps_per_second(match: Match) -> float:
 
 
 def _measure(source: GameSource, terms: Terms) -> dict[str, Any]:
-    with raising_failures("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
+    with wrap_user_errors("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
         match = Match(game, terms._replace(scripted=True))
         match.begin(range(_TIMED_FIGHTS))
         match.step(np.zeros(_TIMED_FIGHTS, np.int64))  # This may compile.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.sides import LEVELS, Side
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.hosting import GameSource, Hosted
 from tiltyard.monsters.game.interface import Game, GameCrashed
@@ -63,7 +63,7 @@ class Frame(NamedTuple):
 
 def find_breach(source: GameSource, terms: Terms, checks: Sequence[str]) -> str | None:
     """Play the full game briefly, and return where the first of these checks fails."""
-    with raising_failures("game"):
+    with wrap_user_errors("game"):
         trial = Trial(partial(source.open, FIGHTS), terms, brief=True)
         with closing(trial.game):
             for check in checks:

@@ -9,21 +9,21 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tiltyard.core.documents import Document, Format, Name, Part, Place
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Identifier, YamlPath
 from tiltyard.monsters.game.sides import Range, Side, check_distinct
 
 FORMAT = 1
 Distinct = AfterValidator(check_distinct)
-Values = dict[Name, Any]  # of settings, as they are written
+Values = dict[Identifier, Any]  # of settings, as they are written
 
 
-class Setting(Part):
+class Setting(DocumentPart):
     """A number that a fight begins with. A choice reaches the game as its place in the list."""
 
     range: Range | None = None
     whole: bool = False
-    choices: tuple[Name, ...] = ()
+    choices: tuple[Identifier, ...] = ()
     default: Any = None  # the lowest, or the first
 
     @model_validator(mode="after")
@@ -55,21 +55,21 @@ class Setting(Part):
         return ends[0], ends[1]
 
 
-class Lesson(Part):
+class Lesson(DocumentPart):
     settings: Values = Field(default_factory=dict)
-    opponents: tuple[Name, ...] = ()  # one is drawn for each fight
+    opponents: tuple[Identifier, ...] = ()  # one is drawn for each fight
 
 
-class Declaration(Part):
+class Declaration(DocumentPart):
     format: Format
     name: str = Field(min_length=1, max_length=80)
     tick_ms: int = Field(ge=1, le=60_000)
     max_seconds: float = Field(gt=0, le=86_400)  # a fight that goes on longer is cut off
-    sides: Annotated[dict[Name, Side], Field(min_length=1, max_length=16), Distinct]
-    settings: Annotated[dict[Name, Setting], Field(max_length=256), Distinct] = Field({})
-    opponents: dict[Name, Values] = Field(default_factory=dict)
-    lessons: Annotated[dict[Name, Lesson], Field(min_length=1, max_length=32), Distinct] = Field(
-        {"full": Lesson()}
+    sides: Annotated[dict[Identifier, Side], Field(min_length=1, max_length=16), Distinct]
+    settings: Annotated[dict[Identifier, Setting], Field(max_length=256), Distinct] = Field({})
+    opponents: dict[Identifier, Values] = Field(default_factory=dict)
+    lessons: Annotated[dict[Identifier, Lesson], Field(min_length=1, max_length=32), Distinct] = (
+        Field({"full": Lesson()})
     )
 
     @property
@@ -87,7 +87,7 @@ class Declaration(Part):
         for one in known:
             if one.lower() == str(name).lower():
                 return str(one)
-        raise unknown(kind, f"{name!s:.80}", known)
+        raise unknown_name(kind, f"{name!s:.80}", known)
 
     def number(self, side: str) -> int:
         return list(self.sides).index(side)
@@ -160,7 +160,9 @@ def read_declaration(text: str) -> Declaration:
         check_settings(values, "opponents", name)
     for name, lesson in declaration.lessons.items():
         check_settings(lesson.settings, "lessons", name, "settings")
-        place: Place = "lessons", name, "opponents"
+        place: YamlPath = "lessons", name, "opponents"
         for stranger in set(lesson.opponents) - set(declaration.opponents):
-            raise document.problem(place, str(unknown("opponent", stranger, declaration.opponents)))
+            raise document.problem(
+                place, str(unknown_name("opponent", stranger, declaration.opponents))
+            )
     return declaration

@@ -2,10 +2,10 @@
 
 from pydantic import Field, FiniteFloat
 
-from tiltyard.core.documents import Name, Part
+from tiltyard.monsters.game.documents import DocumentPart, Identifier
 
 
-class MapPart(Part):
+class MapPart(DocumentPart):
     """By default, from any features named x, y, health and foe."""
 
     at: tuple[str, ...] | None = Field(None, max_length=2)
@@ -14,7 +14,9 @@ class MapPart(Part):
     health: str | None = None  # whose loss is damage
     foe: str | None = None  # a flag, without which every entity is one
     kinds: tuple[str, ...] = ()  # flags, which name an entity
-    landmarks: dict[Name, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field({})  # x, y, radius
+    landmarks: dict[Identifier, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field(
+        {}
+    )  # x, y, radius
 
     def named(self) -> tuple[list[str], list[str]]:
         """The chooser's features, and an entity's."""

@@ -3,8 +3,8 @@
 import numpy as np
 from gymnasium.spaces import Box
 
-from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.errors import BadInput
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.interface import GameState
 from tiltyard.monsters.game.outline import SLOTS, ActionTree, Outline

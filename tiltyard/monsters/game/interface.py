@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Final, NamedTuple, Self
 
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Array
 
 
@@ -94,5 +94,5 @@ class Game(ABC):
         pass
 
 
-class GameCrashed(Lost):
+class GameCrashed(ActorLost):
     """The game has been started again, and all its fights are lost."""

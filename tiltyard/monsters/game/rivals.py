@@ -8,7 +8,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.declaration import Declaration
 from tiltyard.monsters.game.exploits import Exploit, Exploits, Trained
@@ -80,7 +80,7 @@ class Rivals:
 def _tactic(exploit: Exploit, outline: Outline) -> Chooser:
     named = outline.tree.by_name()
     for clause in (one for one in exploit.tactic if one.do.lower() not in named):
-        raise unknown("action", f"{clause.do:.80}", outline.tree.names)
+        raise unknown_name("action", f"{clause.do:.80}", outline.tree.names)
     clauses = [
         (parse_condition(one.when, outline), named[one.do.lower()]) for one in exploit.tactic
     ]

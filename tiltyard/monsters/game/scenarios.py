@@ -8,10 +8,10 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field
 
-from tiltyard.core.documents import Document, Format, Part
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.yaml_text import read_text
 from tiltyard.monsters.game.declaration import Declaration, Values
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 
 FORMAT = 1
 MOST_SCENARIOS = 10_000
@@ -25,13 +25,13 @@ class Situation(NamedTuple):
     players: str
 
 
-class _Listed(Part):
+class _Listed(DocumentPart):
     place: Label | None = None
     difficulty: Label | None = None
     players: Label | None = None
 
 
-class _Written(Part):
+class _Written(DocumentPart):
     format: Format = 1
     places: Groups = Field({})
     difficulties: Groups = Field({})
@@ -69,7 +69,7 @@ class Scenarios:
                 others = declaration.opponents if kind == "players" else {}
                 known = {one.lower(): (one, layer) for one, layer in (others | own[kind]).items()}
                 if name is not None and name.lower() not in known:
-                    why = str(unknown(kind, name, [one for one, _ in known.values()]))
+                    why = str(unknown_name(kind, name, [one for one, _ in known.values()]))
                     raise self.document.problem(["scenarios", number, kind], why)
                 every = list((own[kind] or unnamed[kind]).items())
                 options.append(every if name is None else [known[name.lower()]])

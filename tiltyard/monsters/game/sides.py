@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
 
-from tiltyard.core.documents import Name, Part
 from tiltyard.core.errors import suggest
+from tiltyard.monsters.game.documents import DocumentPart, Identifier
 from tiltyard.monsters.game.drawing import MapPart
 from tiltyard.monsters.game.outline import SLOTS, ActionTree, Path
 from tiltyard.monsters.game.teaching import BriefingPart, GlossaryPart
@@ -15,7 +15,7 @@ from tiltyard.monsters.game.teaching import BriefingPart, GlossaryPart
 MOST_ACTIONS = 1024
 LEVELS = ("intent", "tactic")  # those that hold; the last level chooses at every tick
 _DEFAULT_HOLD_MS = {"intent": 800, "tactic": 300}
-_NAME = TypeAdapter(Name)
+_NAME = TypeAdapter(Identifier)
 
 
 def _read_range(value: Any) -> Any:
@@ -44,10 +44,10 @@ def check_distinct(names: Any) -> Any:
     return names
 
 
-Ranges = Annotated[dict[Name, Range], AfterValidator(check_distinct)]
+Ranges = Annotated[dict[Identifier, Range], AfterValidator(check_distinct)]
 
 
-class Features(Part):
+class Features(DocumentPart):
     own: Ranges = Field(default_factory=dict, alias="self")
     world: Ranges = Field(default_factory=dict)
     entity: Ranges = Field(default_factory=dict)
@@ -108,21 +108,21 @@ def _read_tree(branches: Any) -> tuple[Path, ...]:
     return paths
 
 
-class DifficultyPart(Part):
+class DifficultyPart(DocumentPart):
     """What a lower level holds back. By default, the actions that are not always legal."""
 
-    aggressive: tuple[Name, ...] | None = None
-    risky: tuple[Name, ...] | None = None
+    aggressive: tuple[Identifier, ...] | None = None
+    risky: tuple[Identifier, ...] | None = None
     slowest_ms: int = Field(600, ge=0, le=60_000)  # the delay of its reactions at level 0
-    targets: dict[Name, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
+    targets: dict[Identifier, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
         {"easy": 0.8, "normal": 0.55, "hard": 0.3}  # the players' share of wins
     )
 
 
-class Side(Part):
+class Side(DocumentPart):
     features: Features
     actions: Annotated[tuple[Path, ...], BeforeValidator(_read_tree)]
-    hold_ms: dict[Name, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
+    hold_ms: dict[Identifier, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
     briefing: BriefingPart = BriefingPart()
     glossary: GlossaryPart = GlossaryPart()
     difficulty: DifficultyPart = DifficultyPart()

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
-from tiltyard.core.passwords import without_password
+from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Array
+from tiltyard.runs.passwords import without_password
 
 WAIT_SECONDS = 60  # for another writer
 _CONNECT_SECONDS = 10
@@ -160,7 +159,7 @@ class Postgres(Database):
     tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
 
     def __init__(self, url: str) -> None:
-        require("postgres", "psycopg")
+        require_extra("postgres", "psycopg")
         import psycopg
 
         self.failure = psycopg.Error

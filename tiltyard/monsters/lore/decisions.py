@@ -13,9 +13,9 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from tiltyard.core.documents import Document, Format, Part
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import MAX_BYTES, read_text, to_yaml
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.game.outline import Outline
 from tiltyard.monsters.lore.behaviours import Behaviour
 from tiltyard.monsters.lore.passages import topic_of
@@ -23,7 +23,7 @@ from tiltyard.monsters.lore.words import tokens, words
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import Actions, Text
 from tiltyard.monsters.rules.yaml_edits import Node, YamlText
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 
 FORMAT = 1
 SUFFIX = ".readings.yaml"
@@ -32,7 +32,7 @@ _SUBJECT = ("game", "species", "sentence")  # the keys that say what a decision 
 _REWORDED_FROM = 0.6  # of their words, that a sentence and its rewording share
 
 
-class WrittenBehaviour(Part):
+class WrittenBehaviour(DocumentPart):
     verb: Literal["prefer", "avoid"]
     actions: Actions = Field(min_length=1)
     when: Text = "always"
@@ -41,7 +41,7 @@ class WrittenBehaviour(Part):
         return Behaviour(self.verb, self.actions, self.when)
 
 
-class Decision(Part):
+class Decision(DocumentPart):
     game: Text
     species: Text
     sentence: Text
@@ -66,7 +66,7 @@ class Decision(Part):
                 raise BadInput(f"unknown action {name:.80}.{suggest(name, outline.tree.names)}")
 
 
-class _Written(Part):
+class _Written(DocumentPart):
     format: Format = 1
     decisions: tuple[Decision, ...] = Field((), max_length=MOST_DECISIONS)
 
@@ -103,7 +103,7 @@ def change_decision(path: Path, key: tuple[str, ...], decision: Decision | None)
             if len(text.encode()) > MAX_BYTES:
                 raise BadInput(f"{path} would be over {MAX_BYTES:,} bytes, the limit.")
             _listed(text, path)  # A file that cannot be read back is never written.
-            replace_text(path, text.replace("\n", "\r\n") if "\r\n" in old else text)
+            write_atomically(path, text.replace("\n", "\r\n") if "\r\n" in old else text)
     finally:
         os.close(folder)
 

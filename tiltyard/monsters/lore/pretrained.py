@@ -5,14 +5,13 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.monsters.lore.words import sentences
 
 
 def load_pretrained(name: str, auto_class: str, failure: str) -> tuple[Any, Any]:
     """Return the tokenizer and the model. `failure` begins the message if they cannot be had."""
-    require("text", "transformers")
+    require_extra("text", "transformers")
     try:
         return _load(name, auto_class)
     except (OSError, ValueError) as error:

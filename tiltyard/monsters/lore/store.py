@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.passwords import POSTGRES, without_password
 from tiltyard.monsters.lore import embedding, ranking
 from tiltyard.monsters.lore.databases import Database, Postgres, SQLite, is_url
 from tiltyard.monsters.lore.passages import Kind, Passage, topic_of
 from tiltyard.monsters.lore.words import FILLERS, stems
+from tiltyard.runs.passwords import POSTGRES, without_password
 
 FORMAT = 2
 IN_MEMORY = ":memory:"

@@ -7,7 +7,7 @@ from typing import Any
 
 from tiltyard.monsters.lore.reading import read_lore
 from tiltyard.monsters.lore.store import open_store
-from tiltyard.runs.outputs import filling, vacant
+from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.training.keys import Overrides, nest, read_overrides
 
 
@@ -52,5 +52,5 @@ def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, A
 
     keys = {key.removeprefix("curate."): one for key, one in read_overrides(overrides).items()}
     config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
-    with filling(vacant(out)) as folder:
+    with staged_folder(require_empty(out)) as folder:
         return curate(config, folder)

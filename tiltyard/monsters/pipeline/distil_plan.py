@@ -23,7 +23,7 @@ from tiltyard.monsters.policy.distil_roles import Moments, Tutor, TutoredCollect
 from tiltyard.monsters.policy.steps.world import World
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.networks import parameter_count
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.similarity import find_action
@@ -48,7 +48,7 @@ class Teacher:
         if not {"env", "task"} <= folder.read_config().keys():
             raise BadInput(f"{_ASIDE}, and policy.teacher={folder.location} is none.")
         saved = folder.checkpoints.choose("best")
-        own = RunConfig.build(approved(saved.config, folder))
+        own = RunConfig.build(approved_config(saved.config, folder))
         assert isinstance(own, GameTextRun)
         own = own.changed("eval", episodes=config.eval.episodes)
         return cls(Pupil.of(own, World.of(environment.source)), saved, folder)

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput, unknown
-from tiltyard.runs.abridged import abridge
-from tiltyard.runs.files import read_versioned, replace_text, to_json
+from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.monsters.bundles.minimal_run import write_minimal_run
+from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.jobs import lasting
+from tiltyard.runs.job_paths import persistent_path
 
 if TYPE_CHECKING:
     from tiltyard.workloads.text.workload import TextAgent
@@ -34,7 +34,7 @@ class Families:
     def __init__(self, store: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(store):
             raise BadInput(f"A store of families is a folder, not {store}.")
-        self._path = lasting(Path(store).expanduser())
+        self._path = persistent_path(Path(store).expanduser())
         if self._path.is_file():
             raise BadInput(f"{store} is a file. A store of families is a folder.")
 
@@ -52,7 +52,7 @@ class Families:
 
     def _folder(self, name: str) -> Path:
         if folder_name(name) not in (known := self.list()):
-            raise unknown("family", name, known)
+            raise unknown_name("family", name, known)
         return self._path / folder_name(name)
 
 
@@ -92,9 +92,9 @@ class FamilyStore(Families):
             raise BadInput(f"{final} is in the way of the family {family}. Move it, and resume.")
         backbone = {key: saved.config["policy"][key] for key in _BACKBONE}
         with tempfile.TemporaryDirectory(dir=self._path, prefix=".") as scratch:
-            copy = abridge(run, saved, Path(scratch, "new"))
+            copy = write_minimal_run(run, saved, Path(scratch, "new"))
             whole = {"format": FORMAT, **card, "backbone": backbone, "run": str(run.location)}
-            replace_text(copy.path / CARD, to_json(whole, indent=1))
+            write_atomically(copy.path / CARD, to_json(whole, indent=1))
             if final.exists():
                 final.rename(Path(scratch, "old"))
             copy.path.rename(final)

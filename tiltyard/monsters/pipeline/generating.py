@@ -18,7 +18,7 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.core.threads import asked_threads
+from tiltyard.core.threads import requested_threads
 from tiltyard.loop.backend import Role
 from tiltyard.monsters.lore.dossier import FORMAT
 from tiltyard.monsters.pipeline.config import GenerateRun
@@ -31,7 +31,7 @@ from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.planner.playing import Commission, PlannerRole
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.policies.lm.gpu import release_memory
-from tiltyard.runs.files import read_versioned, replace_text, to_json, write_durably
+from tiltyard.runs.files import read_versioned, to_json, write_atomically, write_durably
 from tiltyard.runs.folder import RunFolder
 
 DOSSIER, INSTINCT = "dossier.json", "instinct.safetensors"
@@ -64,7 +64,7 @@ class Generation:
         return cls(config.noting(world.files, world.terms.rules), world, dossier)
 
     def keep(self, folder: RunFolder) -> None:
-        replace_text(folder.path / DOSSIER, to_json(self.dossier, indent=1))
+        write_atomically(folder.path / DOSSIER, to_json(self.dossier, indent=1))
         for name, text in self.world.kept.items():
             folder.keep(name, text)
 
@@ -83,7 +83,9 @@ class Generation:
                 "planner",
                 build,
                 self.config.seed % 2**32,
-                threads=(asked_threads() or max(1, core_count() // count)) if loads_model else 1,
+                threads=(requested_threads() or max(1, core_count() // count))
+                if loads_model
+                else 1,
                 cancellable=True,
                 resources={"GPU": 1} if on_gpu else {},
                 number=place + 1,

@@ -6,9 +6,9 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.teachers.trajectories import FILE
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3.bucket import joined
+from tiltyard.runs.s3.bucket import join_location
 from tiltyard.training.keys import Keys, merge
 from tiltyard.training.resuming import relocated
 from tiltyard.training.stage_keys import CONTROL, FUNCTIONS, TEXT
@@ -28,7 +28,7 @@ class Before:
 
     @classmethod
     def at(cls, folder: RunFolder) -> "Before":
-        return cls(folder, approved(folder.read_config(), folder))
+        return cls(folder, approved_config(folder.read_config(), folder))
 
     @property
     def kind(self) -> str:
@@ -44,7 +44,7 @@ class Before:
         copies = {f"env.kwargs.{name}": name for name in stored.get("env.files") or ()}
         for key, name in (copies | {"rules.file": "rules"}).items():
             if self.folder.kept(name):
-                keys[key] = str(joined(self.folder.location, f"{name}.yaml"))
+                keys[key] = str(join_location(self.folder.location, f"{name}.yaml"))
         return keys
 
     def work_for(self, stage: Stage) -> Keys:
@@ -56,7 +56,7 @@ class Before:
             return {}
         if self.kind == maker:
             place = self.folder.location
-            return {key: str(joined(place, FILE) if maker == "generate" else place)}
+            return {key: str(join_location(place, FILE) if maker == "generate" else place)}
         if own := relocated(merge(dict(self.config)), self.folder).get(key):
             return {key: own}
         if key in stage.keys:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tiltyard.core.errors import Lost
+from tiltyard.core.errors import ActorLost
 from tiltyard.loop.backend import Backend, Future, Role
 from tiltyard.loop.driver import POLL_SECONDS
 from tiltyard.loop.faults import Faults
@@ -44,7 +44,7 @@ class Planners:
                     job = busy.pop(place)[1] if place in busy else None
                     try:
                         self._take(place, self._backend.get(future), job, done)
-                    except Lost as lost:
+                    except ActorLost as lost:
                         waiting.extendleft(() if job is None else [job])
                         self._replace(place, lost)
             yield done.pop(number)
@@ -65,7 +65,7 @@ class Planners:
             done[job] = answer
             self._faults.note_work(self._actors[place].role.title)
 
-    def _replace(self, place: int, lost: Lost) -> None:
+    def _replace(self, place: int, lost: ActorLost) -> None:
         self._signals.check()
         role = self._actors[place].role
         self._backend.dismiss(self._actors[place])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from tiltyard.core.payloads import Metrics
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import template
 
@@ -54,4 +54,4 @@ class Record:
         page = template(f"{self._kind}.html").render(
             name=self.folder.path.name, status=self.status, events=self.folder.events, **self.shown
         )
-        replace_text(self.folder.report_path, page)
+        write_atomically(self.folder.report_path, page)

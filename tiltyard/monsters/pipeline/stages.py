@@ -10,15 +10,14 @@ import numpy as np
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
-from tiltyard.core.payloads import Metrics
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Metrics, Tally
 from tiltyard.envs.infos import one_of
 from tiltyard.loop.config import InAnEnvironment
 from tiltyard.monsters.pipeline.families import FamiliesConfig, FamilyStore, folder_name
 from tiltyard.monsters.pipeline.hand_over import Before
 from tiltyard.monsters.policy.plans import read_card
 from tiltyard.monsters.policy.steps.world import World
-from tiltyard.runs.approving import approved
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, merge, nest
@@ -59,7 +58,7 @@ class Pipeline:
             raise BadInput(f"{BASELINE} is the folder of compare.recipe: rename that stage.")
         if self.compare.run:
             other = RunFolder.existing(self.compare.run)
-            approved(other.checkpoints.choose("best").config, other)
+            approved_config(other.checkpoints.choose("best").config, other)
         elif self.compare.recipe:
             find_recipe(self.compare.recipe)
 

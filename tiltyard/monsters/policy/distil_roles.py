@@ -10,8 +10,7 @@ import torch
 
 from tiltyard.actors.collector import Collector
 from tiltyard.actors.evaluator import Evaluation, Evaluator
-from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings, Weights
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings, Tally, Weights
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.monsters.policy.steps.moves import NONE
 from tiltyard.monsters.policy.steps.verifier import inspect

@@ -7,8 +7,7 @@ import numpy as np
 
 from tiltyard.actors.text_evaluator import TextEvalConfig, TextEvaluation
 from tiltyard.core import seeds
-from tiltyard.core.payloads import Broadcast
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Broadcast, Tally
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.base import Verdict

@@ -14,7 +14,7 @@ from tiltyard.monsters.redteam.red_teaming import FORMAT, REPORT, read_keys
 from tiltyard.monsters.redteam.trials import put_to_test
 from tiltyard.monsters.studio.subject import Subject
 from tiltyard.monsters.studio.subjects import open_subject
-from tiltyard.runs.approving import approved, known_as
+from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.files import read_versioned
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import local_folder, location_of
@@ -70,8 +70,8 @@ def _exploits_at(place: str) -> tuple[Exploits, Keys]:
     keys = (read_versioned(report, FORMAT).get("keys") if report.is_file() else None) or {}
     if not (isinstance(keys, dict) and all(key.startswith("env.kwargs.") for key in keys)):
         raise BadInput(f"{report} is damaged: its keys should all be env.kwargs.*.")
-    with known_as(place.removesuffix(f"/{FILE}") if "://" in place else report.parent):
-        approved(keys, RunFolder(report.parent))
+    with refusal_source(place.removesuffix(f"/{FILE}") if "://" in place else report.parent):
+        approved_config(keys, RunFolder(report.parent))
     return Exploits.read(path), read_overrides(keys)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import name_of
+from tiltyard.core.references import reference_to
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.monsters.bundles.describing import describe_network, plain_weights
 from tiltyard.monsters.game import exploits
@@ -25,9 +25,9 @@ from tiltyard.monsters.studio.subjects import open_subject
 from tiltyard.runs import approvals
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import filling, vacant
+from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.runs.programs import programs_in
-from tiltyard.runs.s3.bucket import joined
+from tiltyard.runs.s3.bucket import join_location
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
 from tiltyard.training.opening import open_run
 from tiltyard.training.stored import trained_mode
@@ -52,10 +52,10 @@ def red_team(
     if not 0 <= threshold <= 1:
         raise BadInput("--threshold is the players' share of wins, from 0 to 1.")
     subject = open_subject(source, keys)[0]
-    location = vacant(out or RunFolder.unused(f"{subject.stem}-redteam").path)
+    location = require_empty(out or RunFolder.unused(f"{subject.stem}-redteam").path)
     if isinstance(location, Path) and not next(filter(Path.exists, location.parents)).is_dir():
         raise BadInput(f"--out {out} would lie below a file.")
-    with filling(location) as folder:
+    with staged_folder(location) as folder:
         folder.mkdir()
         hunt = Hunt(subject, config, threshold)
         found = _named(hunt.findings(partial(_exploiter, subject, config), tell))
@@ -84,7 +84,10 @@ def red_team(
 
 
 def _listed(name: str, found: Finding, location: Path | str) -> dict[str, Any]:
-    replay = {"replay": str(joined(location, f"{name}.jsonl")), "ticks": len(found.replay.ticks)}
+    replay = {
+        "replay": str(join_location(location, f"{name}.jsonl")),
+        "ticks": len(found.replay.ticks),
+    }
     return {"id": name, **{key: getattr(found, key) for key in _TOLD}, **replay}
 
 
@@ -106,7 +109,7 @@ def _named(findings: Iterable[Finding]) -> dict[str, Finding]:
 
 def _exploiter(subject: Subject, config: RedTeamConfig, players: Contest) -> Exploit:
     """In this process, which alone has the game with the monster in it."""
-    game = {"game": name_of(against(subject)), "side": players.side, "flat": True}
+    game = {"game": reference_to(against(subject)), "side": players.side, "flat": True}
     scores = habits(subject, players.side, players.fresh())
     rules = [{"id": n, "prefer": n, "weight": one, "reason": "Habit"} for n, one in scores.items()]
     keys = {"seed": config.seed, "env.kwargs": game, "stop.steps": config.steps}

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
+from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.monsters.releases.registry import Entry, Registry
 from tiltyard.monsters.runtime.bundle import MANIFEST, ORIGIN, Bundle, hashes_below, sha256
-from tiltyard.runs.abridged import abridge
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import entries, local_folder, location_of
+from tiltyard.runs.outputs import list_entries, local_folder, location_of
 
 _OF_A_BUNDLE = ("species", "game", "rules", "data", "scores", "targets")
 _UNKNOWN: dict[str, Any] = {"rules": None, "data": {}, "scores": {}, "targets": {}}
@@ -24,7 +24,7 @@ def register(
     parent: str | None = None,
     force: bool = False,
 ) -> Entry:
-    inside, parent = entries(location_of(source)), parent and registry.find(parent)["version"]
+    inside, parent = list_entries(location_of(source)), parent and registry.find(parent)["version"]
     with tempfile.TemporaryDirectory() as scratch:
         folder, identity = Path(scratch, "version"), None
         if MANIFEST in inside:
@@ -57,7 +57,7 @@ def _adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
             f"tiltyard export {run.location} --format onnx --out DIR"
         )
     config, saved = open_run(run.location, None, "best")
-    abridge(run, saved, folder)
+    write_minimal_run(run, saved, folder)
     values, card = config.to_values(), run.fetch(CARD)
     scores = json.loads(card.read_bytes())["scores"] if card.exists() else best_scores(run)
     facts = {"kind": "adapter", "model": config.policy.model, "data": data_of(config, run)}

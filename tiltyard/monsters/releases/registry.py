@@ -7,8 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput, unknown
-from tiltyard.core.targets import misses
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.monsters.releases.shelf import Shelf
 from tiltyard.monsters.rules.signing import is_same_key
 from tiltyard.monsters.runtime.bundle import (
@@ -18,6 +17,7 @@ from tiltyard.monsters.runtime.bundle import (
     as_hashed,
     hashes_below,
 )
+from tiltyard.runs.targets import missed_targets
 
 FORMAT = 1
 _FINGERPRINT_DIGITS = 32  # An entry may name its signer by a hash of the key.
@@ -38,7 +38,7 @@ class Registry:
         name = plain_name(name)
         if known := self._entry((name, identity)):
             return known
-        missed = misses(facts["targets"], facts["scores"])
+        missed = missed_targets(facts["targets"], facts["scores"])
         if missed and not force:
             raise BadInput(f"It misses its recipe's targets: {'; '.join(missed)}. --force adds it.")
         files = hashes_below(folder)
@@ -62,11 +62,11 @@ class Registry:
         if not keys:
             raise BadInput(f"The registry {self.shelf.location} is empty, or is not there.")
         if not (own := [key for key in keys if key[0] == name]):
-            raise unknown("name", name[:80], {key[0] for key in keys})
+            raise unknown_name("name", name[:80], {key[0] for key in keys})
         if not begins:
             return self.entries(name)[-1]
         if len(found := [key for key in own if key[1].startswith(begins)]) != 1:
-            raise unknown("version", version[:100], map("@".join, found or own))
+            raise unknown_name("version", version[:100], map("@".join, found or own))
         return self._entry(found[0])
 
     def place_of(self, entry: Entry) -> Path | str:

@@ -22,9 +22,9 @@ from tiltyard.monsters.rules.signing import key_name, signing_key
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.runtime.telemetry import Fight, Scribe
-from tiltyard.runs.approving import known_as
+from tiltyard.runs.approval_gate import refusal_source
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import vacant
+from tiltyard.runs.outputs import require_empty
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.train import train
@@ -53,9 +53,11 @@ def retrain(
     given = read_overrides(overrides)
     _refuse_early(parent, key, out)
     trusted = bytes.fromhex(parent["signer"])  # Anybody can write an entry, but not a signature.
-    folder = Path(vacant(out)) if out else RunFolder.unused(f"{parent['name']}-retrained").path
+    folder = (
+        Path(require_empty(out)) if out else RunFolder.unused(f"{parent['name']}-retrained").path
+    )
     of_the_game = {name: one for name, one in given.items() if name.startswith(_OF_THE_GAME)}
-    stored = known_as(registry.place_of(parent))
+    stored = refusal_source(registry.place_of(parent))
     with tempfile.TemporaryDirectory() as scratch, Globals().in_use(), stored:
         old = Bundle.read(registry.fetch(parent, Path(scratch)), trusted)
         monster, origin = Monster.of(old), Origin.of(old, of_the_game)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.runs.files import locked, to_json, write_durably
+from tiltyard.runs.files import folder_lock, to_json, write_durably
 from tiltyard.runs.outputs import location_of
-from tiltyard.runs.s3.bucket import Prefix, joined
+from tiltyard.runs.s3.bucket import Prefix, join_location
 from tiltyard.runs.s3.conditional import ConditionalObjects
 
 
@@ -25,7 +25,7 @@ class Shelf:
             raise BadInput(f"{place} is a file. Give a folder, or s3://BUCKET/NAME.")
 
     def place_of(self, name: str) -> Path | str:
-        return joined(self.location, name)
+        return join_location(self.location, name)
 
     def names(self, below: str = "") -> list[str]:
         """Of every file, from `below` on."""
@@ -57,7 +57,7 @@ class Shelf:
         if self._prefix:
             return self._conditional.replace_if(name, expected, content)
         Path(self.location).mkdir(parents=True, exist_ok=True)
-        with locked(Path(self.location)):
+        with folder_lock(Path(self.location)):
             if is_unchanged := self.read(name) == expected:
                 self.write(name, content)
         return is_unchanged

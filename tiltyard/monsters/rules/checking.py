@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.character import choices
 from tiltyard.monsters.game.hosting import GameSource
@@ -46,7 +46,7 @@ class _Played(NamedTuple):
 
 def check(file: RuleFile, source: GameSource, terms: Terms) -> Checked:
     """Check the rules in a game, for the side and the settings of `terms`."""
-    with raising_failures("game"), closing(source.open(_FIGHTS)) as game:
+    with wrap_user_errors("game"), closing(source.open(_FIGHTS)) as game:
         match = Match(game, Terms(terms.side, file, None, terms.settings))
         played = _play(match)
     return Checked(list(_findings(played, match.seats)), played.fires)

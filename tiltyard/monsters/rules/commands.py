@@ -10,7 +10,7 @@ from tiltyard.monsters.game.match import Terms
 from tiltyard.monsters.rules.checking import check, describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import read_private_key, signed
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 from tiltyard.training.keys import Overrides
 
 
@@ -47,7 +47,7 @@ def sign_rules(
         if not force:
             raise refuse_to_sign(problems)
         warnings.warn(problems, stacklevel=1)
-    replace_text(target, signed(file.text, signer))
+    write_atomically(target, signed(file.text, signer))
     return RuleFile.read(target)
 
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from tiltyard.core.config import Section
-from tiltyard.core.documents import Document, Format, Part
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import read_text
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.rules.signing import Seal, check_trust, open_seal
 
 FORMAT = 1
@@ -36,7 +36,7 @@ Text = Annotated[
 Actions = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
 
 
-class Rule(Part):
+class Rule(DocumentPart):
     id: Text = Field(max_length=LONGEST_ID)
     reason: Text
     when: Text = "always"
@@ -75,7 +75,7 @@ class Rule(Part):
         return self.verb in HARD_VERBS
 
 
-class _Written(Part):
+class _Written(DocumentPart):
     format: Format = 1
     version: Text = Field(max_length=LONGEST_VERSION)
     rules: tuple[Rule, ...] = Field((), max_length=MOST_RULES)

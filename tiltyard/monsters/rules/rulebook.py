@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.outline import Outline
 from tiltyard.monsters.rules.conditions import Term, holds, parse_condition

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.network import one_thread
 from tiltyard.monsters.runtime import recording
@@ -173,7 +173,7 @@ class Runtime:
     ) -> None:
         """`broken` names an invariant of the game's own that this fight broke."""
         if outcome not in OUTCOMES:
-            raise unknown("outcome", outcome, OUTCOMES)
+            raise unknown_name("outcome", outcome, OUTCOMES)
         if (told := self._begun.pop(npc, None)) is None:
             return
         self._npcs["number"][row := npc % _ROWS] = 0

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.runtime.states import States
 from tiltyard.monsters.studio.atlas import Atlas
@@ -58,7 +58,7 @@ class EditedState:
 
     def _checked(self, edit: Edit) -> Edit:
         if edit.feature not in self.atlas.ranges:
-            raise unknown("feature", f"{edit.feature:.80}", self.atlas.ranges)
+            raise unknown_name("feature", f"{edit.feature:.80}", self.atlas.ranges)
         if not self.atlas.has(edit.feature, edit.entity, len(self.rows)):
             raise BadInput(f"This moment has no entity {edit.entity + 1} with {edit.feature}.")
         return edit.to(self.atlas.within(edit.feature, edit.value))

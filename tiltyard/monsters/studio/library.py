@@ -9,7 +9,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tiltyard.core.errors import BadInput, RunFailed, raising_failures
+from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
 from tiltyard.monsters.runtime.bundle import MANIFEST
 from tiltyard.monsters.studio.contents import contents_of
 from tiltyard.monsters.studio.experience import Experience
@@ -77,7 +77,7 @@ class Library:
     ) -> Iterator[Sandbox]:
         """Open that moment of a fight, with the edits made."""
         subject, fight = self.experience(monster).subject, self.fight(monster, name)
-        with raising_failures("game"), closing(Sandbox(subject, fight, tick)) as sandbox:
+        with wrap_user_errors("game"), closing(Sandbox(subject, fight, tick)) as sandbox:
             sandbox.apply(edits)
             yield sandbox
 

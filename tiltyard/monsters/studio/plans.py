@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import ValidationError
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import outcome_for
 from tiltyard.monsters.game.match import Terms
@@ -51,7 +51,7 @@ def replay_plans(subject: Subject, stage: Path) -> list[Plan]:
     seen = field.declaration, field.side, field.seats.outline
     world = World(field.source, terms, *seen, field.species, made[0].family, {}, None)
     moves = Moves(field.side, world.outline)
-    with raising_failures("game"), closing(_Filmed(world, moves, made)) as fights:
+    with wrap_user_errors("game"), closing(_Filmed(world, moves, made)) as fights:
         starts = [[0] for _ in made]
         for number in range(max(len(one.steps) for one in made)):
             rows = [row for row, one in enumerate(made) if number < len(one.steps)]

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import AfterValidator, BaseModel
 
-from tiltyard.core.errors import BadInput, RunFailed, unknown
+from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.monsters.bundles.describing import describe_rules
 from tiltyard.monsters.game.outline import Outline
 from tiltyard.monsters.game.seats import Seats
@@ -71,7 +71,7 @@ def _mistakes_in(form: Form, earlier_ids: Sequence[str], outline: Outline) -> di
         found["when"] = str(error)[0].upper() + str(error)[1:]
     known = {name.lower() for name in outline.tree.names}
     if strangers := [name for name in form.actions if name.lower() not in known]:
-        found["actions"] = str(unknown("action", f"{strangers[-1]:.80}", outline.tree.names))
+        found["actions"] = str(unknown_name("action", f"{strangers[-1]:.80}", outline.tree.names))
     if not form.actions:
         found["actions"] = "Choose one action at least."
     if form.verb in SOFT_VERBS and not 0 < (form.weight or 0) <= MOST_WEIGHT:

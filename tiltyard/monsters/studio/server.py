@@ -26,7 +26,7 @@ from pydantic import ValidationError, validate_call
 
 from tiltyard.core.config import describe_problem
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.runs.approving import NotApproved
+from tiltyard.runs.approval_gate import NotApproved
 
 HOST, MOST_BYTES = "127.0.0.1", 2**21
 _PAGE = Path(__file__).with_name("page")

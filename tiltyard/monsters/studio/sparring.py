@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from tiltyard.core.errors import raising_failures
+from tiltyard.core.errors import wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import Bout, outcome_for
 from tiltyard.monsters.game.interface import Game
@@ -62,7 +62,7 @@ class Sparring:
 
     def play(self, steer: "Steer | None" = None, watch: "Watch | None" = None) -> Self:
         """Until none is `going`, and then it closes the game."""
-        with raising_failures("game"), closing(self.game), one_thread():
+        with wrap_user_errors("game"), closing(self.game), one_thread():
             while self.going.any():
                 asked = self.unasked()
                 if steer:

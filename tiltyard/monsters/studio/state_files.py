@@ -9,9 +9,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from tiltyard.core.documents import Document, Format, Part
-from tiltyard.core.errors import BadInput, suggest, unknown
+from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.yaml_text import read_text
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.runtime.clocks import REMEMBERED
 from tiltyard.monsters.runtime.difficulty import FULL
 from tiltyard.monsters.runtime.recording import numbers
@@ -24,7 +24,7 @@ Count = Annotated[int, Field(ge=0, lt=2**31)]
 Values = dict[str, float | None]
 
 
-class _Memory(Part):
+class _Memory(DocumentPart):
     recent: tuple[str, ...] = Field((), max_length=REMEMBERED)  # the newest first
     ticks_left: tuple[Count, Count] = (0, 0)
     ticks: Count = 0
@@ -32,7 +32,7 @@ class _Memory(Part):
     logits: tuple[float, ...] = ()  # what it last thought
 
 
-class _State(Part):
+class _State(DocumentPart):
     format: Format = 1
     own: Values = Field({}, alias="self")
     world: Values = Field({})
@@ -106,7 +106,7 @@ def _values(given: Mapping[str, float | None], names: Sequence[str], prefix: str
 
 def _find(name: str, known: Sequence[str]) -> int:
     if name.lower() not in (lower := list(map(str.lower, known))):
-        raise unknown("action", f"{name:.80}", known)
+        raise unknown_name("action", f"{name:.80}", known)
     return lower.index(name.lower())
 
 

@@ -17,7 +17,7 @@ from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.studio.subject import Subject
-from tiltyard.runs.approving import approved, known_as
+from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import local_folder
 from tiltyard.runs.programs import GAME_FILES
@@ -55,8 +55,8 @@ def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) ->
     bundle = Bundle.read(local_folder(source))
     monster, run = Monster.of(bundle), bundle.path / ORIGIN
     if run.is_dir():  # Its game starts only when it is needed, which is too late to refuse it.
-        with known_as(source):
-            approved(RunFolder(run).checkpoints.choose("best").config, RunFolder(run), keys)
+        with refusal_source(source):
+            approved_config(RunFolder(run).checkpoints.choose("best").config, RunFolder(run), keys)
 
     @cache
     def find_origin() -> Origin:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.monsters.bundles.field import Bout
 from tiltyard.monsters.runtime.states import States
 from tiltyard.monsters.studio.editing import EditedState, give
@@ -42,7 +42,7 @@ class Sandbox:
             raise BadInput(f"This game does not replay a fight from its seed. {breach}")
         self._played = played = self._replayed()
         earlier = self.recording.ticks[self._tick].edits
-        with raising_failures("game"):
+        with wrap_user_errors("game"):
             refused = [one for one in earlier if not give(played, one)]
             actual = seen_by(played.game, played.side)
             self._save()
@@ -59,7 +59,7 @@ class Sandbox:
         if list(facts.settings) != list(subject.declaration.settings):
             raise BadInput("That fight has other settings than this game.")
         sides = [len(side.actions) for side in subject.declaration.sides.values()]
-        with raising_failures("game"):
+        with wrap_user_errors("game"):
             played = Sparring(subject, [Bout(facts.seed, facts.settings)], facts.level, True)
             for tick in self.recording.ticks[: self._tick]:
                 if not played.going[0]:
@@ -117,7 +117,7 @@ class Sandbox:
         if not (played := self._rewound()):
             raise BadInput(f"It cannot be played on. {self.obstacle}")
         played.npcs[:] = self.moment.npcs
-        with raising_failures("game"):
+        with wrap_user_errors("game"):
             played.step(played.unasked(), self.state.seen)
         recording = played.play().recordings[0]
         first, *rest = recording.ticks[self._tick :]

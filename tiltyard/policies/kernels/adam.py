@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from numpy import float32
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.optimiser import BETAS, EPSILON
 

@@ -13,7 +13,7 @@ from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
 from numpy import uint64
 
-from tiltyard.core.compiling import inner
+from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
 
 LANES = 16  # every row of a result is a whole number of these

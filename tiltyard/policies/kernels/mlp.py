@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from numpy import float32
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels.arrays import matrix
 from tiltyard.policies.kernels.matmul import multiply, transpose

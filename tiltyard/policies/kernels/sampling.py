@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tiltyard.core.compiling import compiled, inner
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout
 from tiltyard.policies.distributions import LOG_SQRT_2PI, MASKED_LOGIT

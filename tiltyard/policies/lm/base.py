@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import numpy as np
 
 from tiltyard.core.groups import Group
-from tiltyard.core.payloads import Metrics, Settings
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.policies.base import Algorithm, Stateful
 from tiltyard.policies.lm.chat import Chat
 from tiltyard.policies.lm.config import TextConfig

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from tiltyard.core.extras import require
+from tiltyard.core.errors import require_extra
 from tiltyard.policies.lm.source import Model
 
 QWEN_7B: dict[str, Any] = {
@@ -20,7 +20,7 @@ QWEN_7B: dict[str, Any] = {
 def known_outline(name: str) -> Model | None:
     if name not in ("Qwen/Qwen2.5-7B", "Qwen/Qwen2.5-7B-Instruct"):
         return None
-    require("text", "transformers")
+    require_extra("text", "transformers")
     from transformers import Qwen2Config, Qwen2ForCausalLM
 
     with torch.device("meta"):

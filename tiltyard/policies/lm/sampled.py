@@ -8,8 +8,7 @@ from statistics import pstdev
 from typing import ClassVar, Generic, TypeVar
 
 from tiltyard.core.groups import Attempt, Passage
-from tiltyard.core.payloads import Ending, Metrics
-from tiltyard.core.tallies import Tally
+from tiltyard.core.payloads import Ending, Metrics, Tally
 from tiltyard.policies.kl_controller import KLCommand
 from tiltyard.policies.lm.base import Rollout, TextCollect
 from tiltyard.policies.lm.clipped import ClippedConfig

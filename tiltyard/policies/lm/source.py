@@ -12,10 +12,9 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from tiltyard.core.errors import BadInput, raising_failures
-from tiltyard.core.extras import require
+from tiltyard.core.config import parse_bool_arguments
+from tiltyard.core.errors import BadInput, require_extra, wrap_user_errors
 from tiltyard.core.references import is_reference, resolve
-from tiltyard.core.truths import with_truths
 from tiltyard.policies.lm.config import TextConfig
 
 Model = Any  # a causal language model of transformers
@@ -32,7 +31,7 @@ class Source:
 
     @classmethod
     def of(cls, config: TextConfig, seed: int) -> Self:
-        require("text", "transformers")
+        require_extra("text", "transformers")
         name = config.model
         if is_reference(name):
             return cls(name, config.model_kwargs, seed, resolve(name, "policy.model"))
@@ -99,10 +98,10 @@ class Source:
         wanted = f"policy.model={self.name} should be a function that returns (model, tokenizer)."
         if isinstance(self.factory, nn.Module):
             raise BadInput(wanted)
-        with torch.random.fork_rng(devices=[]), raising_failures(f"function {self.name}"):
+        with torch.random.fork_rng(devices=[]), wrap_user_errors(f"function {self.name}"):
             torch.manual_seed(self.seed)
             made = self.factory(
-                **with_truths(self.kwargs, inspect.signature(self.factory).parameters)
+                **parse_bool_arguments(self.kwargs, inspect.signature(self.factory).parameters)
             )
         if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
             raise BadInput(wanted)

@@ -26,11 +26,11 @@ class S3Error(OSError):
         return f"Cannot reach {self.filename}: {self.strerror}."
 
 
-def is_address(place: str | os.PathLike[str]) -> bool:
+def is_url(place: str | os.PathLike[str]) -> bool:
     return "://" in os.fspath(place) or os.fspath(place).lower().startswith("s3:/")
 
 
-def joined(location: Path | str, name: str) -> Path | str:
+def join_location(location: Path | str, name: str) -> Path | str:
     """An address keeps its options at the end."""
     if isinstance(location, Path):
         return location / name

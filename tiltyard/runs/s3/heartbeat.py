@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from tiltyard.core.background import in_background
 from tiltyard.core.errors import RunFailed
+from tiltyard.core.threads import in_background
 from tiltyard.runs.s3.bucket import Prefix
 
 FORMAT = 1

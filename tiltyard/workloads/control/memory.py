@@ -2,7 +2,7 @@
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import available_bytes
-from tiltyard.core.spaces.packing import Packing
+from tiltyard.core.spaces.observations import Packing
 from tiltyard.envs.probe import Environment
 from tiltyard.learner.replay import transition_bytes
 from tiltyard.loop.config import ControlRun

@@ -13,9 +13,9 @@ from tiltyard.actors.collector import Collector
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.actors.evaluator import MEASURES, Evaluator
 from tiltyard.core import seeds
-from tiltyard.core.errors import raising_failures
+from tiltyard.core.errors import wrap_user_errors
 from tiltyard.core.schedules import Counters
-from tiltyard.core.threads import at_most_asked
+from tiltyard.core.threads import cap_threads
 from tiltyard.envs.probe import Environment
 from tiltyard.learner.health import CONTROL_SIGNS
 from tiltyard.loop.backend import Role
@@ -106,7 +106,7 @@ class ControlPlan(Plan):
             "collector",
             partial(Collector, *given, counters.updates),
             self._seed("collector", counters, envs[0]),
-            threads=at_most_asked(max(1, int(collect.cpus))),
+            threads=cap_threads(max(1, int(collect.cpus))),
             cancellable=True,
             resources=collect.reserved,
             number=place + 1,
@@ -156,7 +156,7 @@ def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -
 
 def _tried_network(blueprint: Blueprint) -> nn.Module:
     """Acts once, so that a model of the wrong shape is refused now and not in a worker."""
-    with raising_failures("model"), torch.no_grad():
+    with wrap_user_errors("model"), torch.no_grad():
         mode = blueprint.eval_mode()
         mode.act(np.zeros((2, mode.spaces.observation.size), np.float32), None)
     network: nn.Module = mode.network

@@ -14,8 +14,7 @@ import torch
 from gymnasium.error import DependencyNotInstalled
 
 from tiltyard.core import seeds
-from tiltyard.core.errors import BadInput, raising_failures
-from tiltyard.core.extras import install_line
+from tiltyard.core.errors import BadInput, install_line, wrap_user_errors
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.envs.batch import EnvBatch, EnvironmentRaised
 from tiltyard.envs.probe import Environment
@@ -36,7 +35,7 @@ def record_episode(
     write_weights(mode.network, weights)
     write = _write_film if path.suffix.lower() == ".mp4" else _write_picture
     environment = replace(environment, source=environment.source.one_by_one())
-    with raising_failures("environment"):
+    with wrap_user_errors("environment"):
         try:
             batch = environment.open(1, config.evaluation_envs[0], render_mode="rgb_array")
             with closing(batch):

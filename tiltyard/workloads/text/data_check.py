@@ -9,9 +9,9 @@ from statistics import median
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.progress import tracked
+from tiltyard.core.payloads import Tally
+from tiltyard.core.progress import track_rows
 from tiltyard.core.references import extend_import_path
-from tiltyard.core.tallies import Tally
 from tiltyard.tasks.columns import Columns
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.data import read_data
@@ -96,7 +96,7 @@ def _token_lengths(
     if "policy" in values:
         lengths, limit = _counted(task, examples, values)
     else:
-        pairs = tracked(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
+        pairs = track_rows(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
         lengths = [
             (_roughly(*task.opening(one)), _roughly(as_message(turn))) for one, turn in pairs
         ]
@@ -128,7 +128,7 @@ def _roughly(*messages: Message) -> int:
 
 
 def _batches(examples: Sequence[Example], doing: str, size: int) -> Iterator[list[Example]]:
-    each = tracked(examples, doing, len(examples))
+    each = track_rows(examples, doing, len(examples))
     while batch := list(islice(each, size)):
         yield batch
 

@@ -15,7 +15,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights
 from tiltyard.core.progress import report
 from tiltyard.core.schedules import Counters
-from tiltyard.core.threads import at_most_asked
+from tiltyard.core.threads import cap_threads
 from tiltyard.learner.health import TEXT_SIGNS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
@@ -146,7 +146,7 @@ class TextPlan(Plan):
             "collector",
             partial(TextCollector, *given, self.config.seed),
             self._seed("collector", counters, place),
-            threads=max(1, at_most_asked(int(collect.cpus)) or spare_threads),
+            threads=max(1, cap_threads(int(collect.cpus)) or spare_threads),
             cancellable=True,
             resources=collect.reserved,
             number=place + 1,

@@ -11,7 +11,7 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.core.groups import Passage
 from tiltyard.core.payloads import Array
-from tiltyard.core.progress import tracked
+from tiltyard.core.progress import track_rows
 from tiltyard.policies.lm.given import given_passages
 from tiltyard.policies.lm.outline import Outline
 from tiltyard.tasks.interface import Example, Exchange, Message, Need, Problem, as_message
@@ -66,7 +66,7 @@ class Sizer:
         usable, notes = self._usable(examples, need, kind)
         samples = self.outline.policy.collect_mode.samples or need == "outcome"
         rows, shapes, sizes = [], [], []
-        for example in tracked(usable, f"Sizing the {kind} rows", len(usable)):
+        for example in track_rows(usable, f"Sizing the {kind} rows", len(usable)):
             rows.append(self.task.problems([example], need))
             exchanges = self._longest_exchanges(rows[-1], samples)
             shapes.append(_shape(exchanges, example))
@@ -108,7 +108,7 @@ class Sizer:
         limit = self.longest_prompt if samples else self.outline.chat.max_tokens
 
         def measure(places: Sequence[int]) -> None:
-            each = iter(tracked(places, "Tokenising", len(places)))
+            each = iter(track_rows(places, "Tokenising", len(places)))
             while batch := list(islice(each, _ROWS_AT_ONCE)):
                 found = self._measure([rows[place] for place in batch], samples)
                 for place, (of_problems, most) in zip(batch, found, strict=True):

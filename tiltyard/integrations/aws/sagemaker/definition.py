@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.targets import Target
 from tiltyard.integrations.aws.sagemaker.config import JobConfig
 from tiltyard.integrations.aws.sagemaker.container import PROJECT, ROOT
 from tiltyard.integrations.aws.sagemaker.names import VERDICT, Names
 from tiltyard.integrations.aws.sagemaker.retries import FOR_QUOTA, State, beginning, with_retries
+from tiltyard.runs.targets import Target
 
 # A stage's own name is in lower case, so none is one of these.
 EVALUATE, READ, GATE, REGISTER = "Evaluate", "Read the verdict", "Gate", "Register"

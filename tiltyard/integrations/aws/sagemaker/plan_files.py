@@ -11,7 +11,7 @@ from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
 from tiltyard.integrations.aws.sagemaker.config import ANY_ACCOUNT
 from tiltyard.integrations.aws.sagemaker.names import Names
-from tiltyard.runs.files import read_versioned, replace_text
+from tiltyard.runs.files import read_versioned, write_atomically
 
 FORMAT = 1
 PLAN, DEFINITION = "plan.json", "state-machine.json"
@@ -51,7 +51,7 @@ class PlanFiles:
         return path.read_text().strip() if path.exists() else None
 
     def note_execution(self, name: str) -> None:
-        replace_text(self.path / _LAST, f"{name}\n")
+        write_atomically(self.path / _LAST, f"{name}\n")
 
     def in_account(self, account: str) -> Self:
         if self.names.account not in (ANY_ACCOUNT, account):

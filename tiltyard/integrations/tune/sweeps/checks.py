@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tiltyard.cluster.private_ray import names_a_cluster
-from tiltyard.core.errors import BadInput, RunFailed, unknown
+from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.integrations.tune.sweeps.definition import COUNTERS, Sweep
 from tiltyard.integrations.tune.sweeps.space import Space
 from tiltyard.integrations.tune.trials.lineage import setting_of
@@ -72,7 +72,7 @@ def _check_metric(metric: str, plan: Plan) -> None:
     may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
     may_be_undeclared |= isinstance(plan, ControlPlan) and "/info/" in metric
     if metric not in known and not may_be_undeclared:
-        raise unknown("metric", metric, known)
+        raise unknown_name("metric", metric, known)
 
 
 def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Self
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.integrations.tune.sweeps.space import Dimension, Space, draw_trials, read_arguments
 from tiltyard.training.keys import Keys
 from tiltyard.training.recipe import Recipe
@@ -33,9 +33,9 @@ class Options:
     def checked(self) -> Self:
         scheduler, mode = (word and word.lower() for word in (self.scheduler, self.mode))
         if scheduler not in (None, *SCHEDULERS):
-            raise unknown("scheduler", str(scheduler), SCHEDULERS)
+            raise unknown_name("scheduler", str(scheduler), SCHEDULERS)
         if mode not in (None, "max", "min"):
-            raise unknown("mode", str(mode), ["max", "min"])
+            raise unknown_name("mode", str(mode), ["max", "min"])
         for name, count in {"samples": self.samples, "interval": self.interval}.items():
             if count is not None and not 0 < count < 10**15:
                 raise BadInput(f"--{name} should be from 1 to 10^15, not {count}.")

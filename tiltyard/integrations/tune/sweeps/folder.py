@@ -8,12 +8,12 @@ from dataclasses import asdict
 from tiltyard.core.errors import BadInput
 from tiltyard.integrations.tune.sweeps.definition import Sweep
 from tiltyard.runs import approvals
-from tiltyard.runs.approving import programs_in_sweep
-from tiltyard.runs.disk import LOCK, locked
-from tiltyard.runs.files import read_versioned, replace_text, to_json
+from tiltyard.runs.approval_gate import programs_in_sweep
+from tiltyard.runs.disk import LOCK, claim_folder
+from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.jobs import rehomed
-from tiltyard.runs.s3.bucket import is_address
+from tiltyard.runs.job_paths import relocate_paths
+from tiltyard.runs.s3.bucket import is_url
 from tiltyard.runs.status import StatusFile
 
 FORMAT = 1
@@ -22,7 +22,7 @@ _LEFT_BY_A_KILLED_START = {LOCK, ".sweep.json.partial"}
 
 class SweepFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        if is_address(path):
+        if is_url(path):
             raise BadInput(
                 f"A sweep cannot go to {path}. Give a folder, which on a cluster must be on a disk "
                 "that every node shares."
@@ -42,13 +42,13 @@ class SweepFolder:
     def read(self) -> Sweep:
         stored = read_versioned(self._sweep_path, FORMAT)
         try:
-            return Sweep.from_values(rehomed(stored["sweep"]))
+            return Sweep.from_values(relocate_paths(stored["sweep"]))
         except (LookupError, TypeError, AttributeError):
             raise BadInput(f"{self._sweep_path} is damaged.") from None
 
     def write(self, sweep: Sweep) -> None:
         approvals.remember(programs_in_sweep(asdict(sweep)))
-        replace_text(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
+        write_atomically(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
 
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:
@@ -56,7 +56,7 @@ class SweepFolder:
         self._check_claim(resume)
         in_use = f"{self.path} is in use by a live sweep. Stop that one, or give another --out."
         with (
-            locked(self.path, BadInput(in_use), begun_with=self._sweep_path.name),
+            claim_folder(self.path, BadInput(in_use), begun_with=self._sweep_path.name),
             self.status_file.held(),
         ):
             yield

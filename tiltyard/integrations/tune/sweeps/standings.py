@@ -9,7 +9,7 @@ from tiltyard.core.yaml_text import to_yaml
 from tiltyard.integrations.tune.sweeps.definition import COUNTERS, Sweep
 from tiltyard.integrations.tune.sweeps.folder import SweepFolder
 from tiltyard.integrations.tune.trials.lineage import last_stage, setting_of, values_in_force
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.comparison import Standing, render_comparison, thinned
 
@@ -85,8 +85,8 @@ def publish(
     status, page = status_and_page(sweep, folder, trials, state, reason)
     try:
         if (best := trials[0]).rank:
-            replace_text(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
-        replace_text(folder.report_path, page)
+            write_atomically(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
+        write_atomically(folder.report_path, page)
     finally:
         folder.status_file.write(status)
     return status

@@ -12,9 +12,9 @@ from tiltyard.integrations.tune.sweeps.definition import Options, Sweep
 from tiltyard.integrations.tune.sweeps.folder import SweepFolder
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
-from tiltyard.runs.approving import approve_own, programs_in_sweep, require_approval
+from tiltyard.runs.approval_gate import approve_own, programs_in_sweep, require_approval
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.jobs import bring_along, is_in_a_job
+from tiltyard.runs.job_paths import copy_out_of_job, is_in_job_folder
 from tiltyard.training.console import Console
 from tiltyard.training.post_mortem import post_mortem
 from tiltyard.training.recipe import find_recipe
@@ -41,12 +41,12 @@ def sweep(
     if resume and out is None:
         raise BadInput("--resume needs --out DIR, the folder of the sweep to go on with.")
     if resume and out is not None:
-        bring_along(out, known_by="sweep.json")
+        copy_out_of_job(out, known_by="sweep.json")
     name = find_recipe(recipe).stem if recipe else ""
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
     with folder.claim(resume=resume), post_mortem(folder.path):
         defined = _define(recipe, arguments, options.checked(), folder)
-        if is_in_a_job(out or "runs"):
+        if is_in_job_folder(out or "runs"):
             print(f"Ray deletes this job's folder, so the sweep is kept in {folder.path}.")
         from tiltyard.integrations.tune.sweeps.running import run_sweep  # this brings in torch
 

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from tiltyard.runs.checkpoints import CheckpointStore
-from tiltyard.runs.files import read_versioned, replace_text, to_json
+from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys
 from tiltyard.training.steering import change_settings
@@ -43,7 +43,9 @@ def values_in_force(folder: RunFolder, drawn: Keys, *, at_steps: int | None = No
 
 def copy_out(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> None:
     shutil.copytree(folder.path, checkpoint, ignore=_older_checkpoints, dirs_exist_ok=True)
-    replace_text(checkpoint / _LABEL, to_json({"format": FORMAT, "trial": name, "values": values}))
+    write_atomically(
+        checkpoint / _LABEL, to_json({"format": FORMAT, "trial": name, "values": values})
+    )
 
 
 def _older_checkpoints(place: str, _: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ import cloudpickle
 import gymnasium
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import extend_import_path, handed_over
+from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.policies.registry import register_policy, registered_policies
 from tiltyard.runs import approvals
 
@@ -27,7 +27,7 @@ class Surroundings:
     @classmethod
     def here(cls, keys: object, home: str | None) -> Self:
         """Of the objects that were given in Python, it takes those that `keys` names."""
-        named = {name: thing for name, thing in handed_over().items() if name in repr(keys)}
+        named = {name: thing for name, thing in registered_objects().items() if name in repr(keys)}
         try:
             definitions = cloudpickle.dumps((named, registered_policies(), gymnasium.registry))
         except Exception as error:
@@ -46,7 +46,7 @@ class Surroundings:
         approvals.adopt(self.approved)
         extend_import_path(self.import_path)
         named, policies, environments = cloudpickle.loads(self.definitions)
-        handed_over().update(named)
+        registered_objects().update(named)
         for name, policy in policies.items():
             register_policy(name, policy)
         gymnasium.registry.update(environments)

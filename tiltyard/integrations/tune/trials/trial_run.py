@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tiltyard.core.errors import Stopped
-from tiltyard.core.threads import at_most_asked
+from tiltyard.core.threads import cap_threads
 from tiltyard.integrations.tune.trials import lineage
 from tiltyard.integrations.tune.trials.hooks import Reporter, TrialSite, latest_values
 from tiltyard.integrations.tune.trials.needs import Needs
 from tiltyard.integrations.tune.trials.stepper import POLL_SECONDS, Report, Stepper
-from tiltyard.runs.approving import approve_own
+from tiltyard.runs.approval_gate import approve_own
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys
 from tiltyard.training.launch import launch
@@ -85,7 +85,7 @@ class TrialRun:
         """Left to itself, each trial's learner would take every core of the machine."""
         overrides = self.overrides | self.values
         needs = Needs.of(self.recipe, overrides)
-        share = at_most_asked(self.cpus // needs.learners or 1)
+        share = cap_threads(self.cpus // needs.learners or 1)
         threads = {} if needs.threads else {"learner.threads": share}
         return self.recipe, overrides | threads
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, unknown
+from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.outline import Outline, Path
 from tiltyard.monsters.game.sides import Side
@@ -119,7 +119,7 @@ class Moves:
         known = list(self._numbers)
         for place, (kind, name) in enumerate(zip(("type", *self._params), names, strict=True)):
             if not (narrowed := [one for one in known if one[place] == name]):
-                return str(unknown(kind, f"{name:.40}", {one[place] for one in known}))
+                return str(unknown_name(kind, f"{name:.40}", {one[place] for one in known}))
             known = narrowed
         raise AssertionError(names)
 

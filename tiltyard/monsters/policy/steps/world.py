@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from tiltyard.core.errors import BadInput, raising_failures
+from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.envs.finding import find_source
 from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig, EnvSource
@@ -44,7 +44,7 @@ class World:
 
     @classmethod
     def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
-        with raising_failures("game"):
+        with wrap_user_errors("game"):
             return cls.of(with_rules(find_source(env), rules))
 
     @classmethod

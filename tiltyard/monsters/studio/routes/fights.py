@@ -15,7 +15,7 @@ from tiltyard.monsters.studio.routes import Answer, Place
 from tiltyard.monsters.studio.smallest_change import smallest_changes
 from tiltyard.monsters.studio.subject import Subject
 from tiltyard.monsters.studio.tracking import GONE
-from tiltyard.runs.files import replace_text
+from tiltyard.runs.files import write_atomically
 
 Edition = str | None  # of the monster's weights, as the page was told it with the fight
 
@@ -58,7 +58,7 @@ class FightRoutes:
         folder.mkdir(exist_ok=True)
         for number in count(1):
             if not os.path.lexists(path := folder / f"{stem}-{number}.jsonl"):
-                replace_text(path, text)
+                write_atomically(path, text)
                 break
             if path.is_file() and path.read_bytes() == text.encode():
                 break

@@ -8,7 +8,7 @@ from tiltyard.monsters.studio.folder import Folder
 from tiltyard.monsters.studio.library import Hands
 from tiltyard.monsters.studio.routes import Answer
 from tiltyard.monsters.studio.runs import Watch
-from tiltyard.runs import approving
+from tiltyard.runs import approval_gate
 
 
 class RunRoutes:
@@ -29,4 +29,4 @@ class RunRoutes:
 
     def approve(self, source: str, code: str) -> Answer:
         """Approve a run's or a bundle's programs, if they are still those that `code` names."""
-        return {"programs": approving.approve(self._folder.find(source), code)}
+        return {"programs": approval_gate.approve(self._folder.find(source), code)}

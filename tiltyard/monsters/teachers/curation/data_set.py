@@ -18,7 +18,7 @@ from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.curation import sifting
 from tiltyard.monsters.teachers.curation.card import card_lines
 from tiltyard.monsters.teachers.curation.sifting import CurateConfig, Dropped, Fight, Kept
-from tiltyard.runs.files import replace_text, to_json
+from tiltyard.runs.files import to_json, write_atomically
 from tiltyard.runs.outputs import local_copy
 
 Rows = list[dict[str, Any]]
@@ -62,8 +62,8 @@ def curate(config: CurateConfig, out: Path) -> dict[str, Any]:
         pq.write_table(
             pa.Table.from_pylist(table, schema), out / f"{name}.parquet", compression="zstd"
         )
-    replace_text(out / "card.md", "\n".join(card_lines(card)) + "\n")
-    replace_text(out / CARD, to_json(card, indent=1))
+    write_atomically(out / "card.md", "\n".join(card_lines(card)) + "\n")
+    write_atomically(out / CARD, to_json(card, indent=1))
     return card
 
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.core.extras import require
+from tiltyard.core.errors import BadInput, RunFailed, require_extra
 from tiltyard.monsters.teachers.models.questions import (
     LONGEST_THOUGHT,
     Answer,
@@ -30,7 +29,7 @@ class LocalModel:
     """Answers one question at a time."""
 
     def __init__(self, config: TeacherConfig, key: str) -> None:
-        require("text", "transformers", "llguidance")
+        require_extra("text", "transformers", "llguidance")
         import llguidance.hf
 
         self._config, self._key = config, key
@@ -50,7 +49,7 @@ class LocalModel:
         self._reader = Reader(self._model)
 
     def _adapted(self, model: Any) -> Any:
-        require("text", "peft")
+        require_extra("text", "peft")
         from peft import PeftModel
 
         try:

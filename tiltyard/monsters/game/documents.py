@@ -11,7 +11,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import locate, parse_yaml
 
-Place = Sequence[str | int]  # the keys and indices that lead to a value
+YamlPath = Sequence[str | int]  # the keys and indices that lead to a value
 
 
 def _check_name(name: str) -> str:
@@ -20,10 +20,10 @@ def _check_name(name: str) -> str:
     return name
 
 
-Name = Annotated[str, AfterValidator(_check_name)]
+Identifier = Annotated[str, AfterValidator(_check_name)]
 
 
-class Part(Section):
+class DocumentPart(Section):
     """Its keys may be in any letter case, and one with no value counts as left out."""
 
     @model_validator(mode="before")
@@ -47,7 +47,7 @@ class _UnknownKey(ValueError):
 
 
 Format = Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)]
-Kind = TypeVar("Kind", bound=Part)
+_Part = TypeVar("Kind", bound=DocumentPart)
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Document:
     text: str
     source: str  # what messages call it
 
-    def read(self, kind: type[Kind], newest_format: int) -> Kind:
+    def read(self, kind: type[_Part], newest_format: int) -> _Part:
         values = parse_yaml(self._spaced, self.source)
         if not isinstance(values, Mapping):
             raise BadInput(f"{self.source} should hold the keys {', '.join(kind.key_names())}.")
@@ -71,13 +71,13 @@ class Document:
     def _spaced(self) -> str:
         return self.text.replace("\N{NO-BREAK SPACE}", " ")
 
-    def line(self, place: Place) -> int:
+    def line(self, place: YamlPath) -> int:
         return locate(self._spaced, place)[0]
 
-    def as_written(self, place: Place) -> str | None:
+    def as_written(self, place: YamlPath) -> str | None:
         return locate(self._spaced, place)[1]
 
-    def problem(self, place: Place, what: str) -> BadInput:
+    def problem(self, place: YamlPath, what: str) -> BadInput:
         return BadInput(f"{self.source}, line {self.line(place)}: {what}")
 
     def _explained(self, problem: Any) -> BadInput:

@@ -18,13 +18,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import is_known
-from tiltyard.core.rllib_paths import PREFIX as RLLIB
+from tiltyard.core.references import is_registered_object
 from tiltyard.runs import approvals
-from tiltyard.runs.checkpoints import Damaged
+from tiltyard.runs.checkpoints import DamagedCheckpoint
 from tiltyard.runs.files import read_versioned
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.jobs import rehomed, was_submitted
+from tiltyard.runs.job_paths import relocate_paths, was_submitted
 from tiltyard.runs.programs import (
     COMMAND,
     KEPT,
@@ -36,6 +35,7 @@ from tiltyard.runs.programs import (
     programs_in,
     programs_in_origin,
 )
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
 
 VARIABLE = "TILTYARD_APPROVED"
 _CODE_LENGTH = 20  # hex digits: too many to find another program with the same code
@@ -43,7 +43,7 @@ _CODE_LENGTH = 20  # hex digits: too many to find another program with the same 
 _DATA = re.compile(
     r".*\.(jsonl?|yaml|safetensors|html|partial|lock|heartbeat)|(.*/)?(__pycache__|tensorboard)/.*"
 )
-Config = TypeVar("Config", bound=Mapping[str, Any])
+_Config = TypeVar("Config", bound=Mapping[str, Any])
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class NotApproved(BadInput):
         )
 
 
-def approved(config: Config, folder: RunFolder, replaced: Collection[str] = ()) -> Config:
+def approved_config(config: _Config, folder: RunFolder, replaced: Collection[str] = ()) -> _Config:
     """Return a config that was read from `folder`, or raise `NotApproved`.
 
     The user's own values take the place of the keys in `replaced`, so those start nothing.
@@ -129,7 +129,7 @@ def approve_own(folder: RunFolder) -> None:
 
 
 @contextmanager
-def known_as(source: str | os.PathLike[str]) -> Iterator[None]:
+def refusal_source(source: str | os.PathLike[str]) -> Iterator[None]:
     """Make a refusal name `source`, and not a passing copy of it or a folder within it."""
     try:
         yield
@@ -159,14 +159,14 @@ def _stored_in(folder: RunFolder, *, checkpoints: bool = True, depth: int = 2) -
     if folder.has_begun():
         named = programs_in(folder.read_config()) | programs_in_origin(folder.read_origin())
         for kind in ("best", "last") if checkpoints else ():
-            with suppress(Damaged):  # Nothing will start from it.
+            with suppress(DamagedCheckpoint):  # Nothing will start from it.
                 named |= programs_in(one.config if (one := folder.checkpoints.newest(kind)) else {})
         imported = {one for one in named if _is_imported(one.key, json.loads(one.value))}
         if imported and folder.checkpoints.newest("last"):  # It will never read its start again.
             named -= imported
         parts = [*stages, "baseline"] if (stages := folder.stage_names()) else []
     elif (path := folder.fetch("sweep.json")).is_file():
-        named = programs_in_sweep(rehomed(read_versioned(path, 1)).get("sweep"))
+        named = programs_in_sweep(relocate_paths(read_versioned(path, 1)).get("sweep"))
         parts = [one.name for one in path.parent.glob("trial-*")]
     elif (path := folder.fetch("redteam.json")).is_file():
         named = programs_in_origin({"overrides": read_versioned(path, 1).get("keys")})
@@ -275,7 +275,9 @@ def _is_at_hand(program: Program, folder: RunFolder) -> bool:
 
 
 def _is_own(reference: str, folder: RunFolder) -> bool:
-    if is_known(reference) or " (object " in reference:  # No import finds the second kind.
+    if (
+        is_registered_object(reference) or " (object " in reference
+    ):  # No import finds the second kind.
         return True
     parts = reference.partition(":")[0].split(".")
     if parts[0] in sys.stdlib_module_names or not all(map(str.isidentifier, parts)):

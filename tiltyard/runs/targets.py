@@ -19,7 +19,7 @@ class Target(Section):
         return self
 
 
-def misses(
+def missed_targets(
     targets: Mapping[str, Mapping[str, float | None] | None], scores: Mapping[str, float | None]
 ) -> list[str]:
     """Each in words."""

@@ -11,7 +11,7 @@ from tiltyard.runs.programs import GAME_FILES
 _KEPT = (*GAME_FILES, "rules", "phrases")
 
 
-def abridge(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:
+def write_minimal_run(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:
     copy = RunFolder(path)
     copy.checkpoints.save("best", replace(saved, state={}), keep=1)
     copy.write_config(saved.config, run.read_origin(), is_copy=True)

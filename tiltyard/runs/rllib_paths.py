@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tiltyard.core.errors import BadInput
 
-PREFIX = "rllib:"
+RLLIB_PREFIX = "rllib:"
 CONSTRUCTOR = "class_and_ctor_args.pkl"  # in the folder of each part of a checkpoint
 STATES = ("algorithm_state.pkl", "policy_state.pkl")  # the old API stack has only these
 
@@ -13,12 +13,14 @@ STATES = ("algorithm_state.pkl", "policy_state.pkl")  # the old API stack has on
 def rllib_folder(name: str | os.PathLike[str]) -> Path | None:
     """The PATH of `rllib:PATH`. None for any other name, unless it is one that lacks its prefix."""
     text = os.fspath(name)
-    if not text.startswith(PREFIX):
+    if not text.startswith(RLLIB_PREFIX):
         _refuse_pickles(text)
         return None
-    if "://" in text or text == PREFIX:
-        raise BadInput(f"{text} should name a folder on this machine, as in {PREFIX}checkpoint.")
-    return Path(text.removeprefix(PREFIX)).expanduser().absolute()
+    if "://" in text or text == RLLIB_PREFIX:
+        raise BadInput(
+            f"{text} should name a folder on this machine, as in {RLLIB_PREFIX}checkpoint."
+        )
+    return Path(text.removeprefix(RLLIB_PREFIX)).expanduser().absolute()
 
 
 def _refuse_pickles(text: str) -> None:
@@ -26,5 +28,5 @@ def _refuse_pickles(text: str) -> None:
     if any(os.path.isfile(f"{path}/{name}") for name in (CONSTRUCTOR, *STATES)):  # noqa: PTH113
         raise BadInput(
             f"{text} is an RLlib checkpoint. That is a pickle, which can run any code as it "
-            f"loads. If you trust it, write {PREFIX}{text}"
+            f"loads. If you trust it, write {RLLIB_PREFIX}{text}"
         )

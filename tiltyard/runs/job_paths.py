@@ -6,8 +6,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.rllib_paths import PREFIX as RLLIB
-from tiltyard.runs.s3.bucket import is_address
+from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.s3.bucket import is_url
 
 RESULTS = "~/tiltyard_results"
 OUTSIDE = ".tiltyard/outside"  # in a SageMaker job's folder: what lay outside the user's
@@ -20,7 +20,7 @@ _UNPACKED = re.compile(
 )
 
 
-def lasting(path: str | os.PathLike[str]) -> Path:
+def persistent_path(path: str | os.PathLike[str]) -> Path:
     """Absolute. A place in a job's folder becomes the same place below `RESULTS`."""
     absolute = Path(path).expanduser().absolute()
     if not (job := _WORKING_DIR.match(str(absolute))):
@@ -28,40 +28,40 @@ def lasting(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.normpath(Path(RESULTS).expanduser() / absolute.relative_to(job[0])))
 
 
-def is_in_a_job(path: str | os.PathLike[str]) -> bool:
-    return not is_address(path) and lasting(path) != Path(path).expanduser().absolute()
+def is_in_job_folder(path: str | os.PathLike[str]) -> bool:
+    return not is_url(path) and persistent_path(path) != Path(path).expanduser().absolute()
 
 
-def in_any_job(text: str) -> str:
+def without_job_folder(text: str) -> str:
     """Return a text without the name of this job's folder, which differs from job to job."""
     job = _users_folder()
-    return text.replace(str(job), "\0job") if is_in_a_job(job) else text
+    return text.replace(str(job), "\0job") if is_in_job_folder(job) else text
 
 
 def was_submitted(path: str | os.PathLike[str]) -> bool:
     """Return whether this process is a job's, and the path is in the folder sent with that job."""
     job = _users_folder()
-    return is_in_a_job(job) and Path(os.path.realpath(path)).is_relative_to(job.resolve())
+    return is_in_job_folder(job) and Path(os.path.realpath(path)).is_relative_to(job.resolve())
 
 
-def bring_along(run: str | os.PathLike[str], known_by: str = "run.json") -> None:
+def copy_out_of_job(run: str | os.PathLike[str], known_by: str = "run.json") -> None:
     """A run that was submitted with the job goes on in a lasting copy, unless there is one."""
-    kept = lasting(run)
-    if is_in_a_job(run) and Path(run, known_by).is_file() and not kept.exists():
+    kept = persistent_path(run)
+    if is_in_job_folder(run) and Path(run, known_by).is_file() and not kept.exists():
         partial = kept.with_name(f".{kept.name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         shutil.copytree(run, partial)
         partial.rename(kept)
 
 
-def rehomed(stored: Any) -> Any:
+def relocate_paths(stored: Any) -> Any:
     """Paths into any job's folder now lead into this job's, or else into the current folder."""
     if isinstance(stored, dict):
-        return {key: rehomed(value) for key, value in stored.items()}
+        return {key: relocate_paths(value) for key, value in stored.items()}
     if isinstance(stored, list):
-        return [rehomed(value) for value in stored]
+        return [relocate_paths(value) for value in stored]
     if isinstance(stored, str) and stored.startswith(f"{RLLIB}/"):
-        return RLLIB + rehomed(stored.removeprefix(RLLIB))
+        return RLLIB + relocate_paths(stored.removeprefix(RLLIB))
     if isinstance(stored, str) and (job := _UNPACKED.match(stored)):
         copy = _users_folder() / (name := stored[job.end() :].lstrip("/"))
         is_back_home = name.startswith(f"{OUTSIDE}/") and not copy.exists()

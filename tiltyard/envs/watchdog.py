@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
-from tiltyard.core import last_resort
-from tiltyard.core.errors import Lost, is_users
-from tiltyard.core.last_resort import LIMIT, PROGRESS
+from tiltyard.core.errors import ActorLost, is_user_frame
+from tiltyard.envs import watchdog_process
+from tiltyard.envs.watchdog_process import LIMIT, PROGRESS
 
 GRACE_SECONDS = 5  # for the exception to get through, before the process is ended
 _TICK_SECONDS = 0.1
@@ -49,7 +49,7 @@ class _Watchdog:
 
     @contextmanager
     def limit(self, seconds: float | None) -> Iterator[None]:
-        """Raises `Lost` after so long without a `pat`. Off the main thread, it can only end."""
+        """Raises `ActorLost` after so long without a `pat`. Off the main thread, it can only end."""
         if seconds is None or not (_is_main_thread() or self.may_end_process):
             yield
             return
@@ -63,7 +63,7 @@ class _Watchdog:
             self._watching, self._shared[LIMIT] = True, seconds
             yield
         except _Hung as hung:
-            raise Lost(
+            raise ActorLost(
                 f"An environment made no progress for {seconds:g} s (collect.timeout){hung}."
             ) from None
         finally:
@@ -80,13 +80,13 @@ class _Watchdog:
         return self._seconds - self._watching * self._quiet_ticks * _TICK_SECONDS
 
     def _start_last_resort(self) -> None:
-        faulthandler.register(last_resort.TRACEBACK_SIGNAL, file=2)
+        faulthandler.register(watchdog_process.TRACEBACK_SIGNAL, file=2)
         with tempfile.TemporaryFile(buffering=0) as file:
-            file.write(bytes(last_resort.SHARED_BYTES))
-            self._shared = last_resort.shared_numbers(file.fileno())
+            file.write(bytes(watchdog_process.SHARED_BYTES))
+            self._shared = watchdog_process.shared_numbers(file.fileno())
             arguments = map(str, (os.getpid(), file.fileno(), GRACE_SECONDS))
             self._last_resort = subprocess.Popen(
-                [sys.executable, "-P", last_resort.__file__, *arguments],
+                [sys.executable, "-P", watchdog_process.__file__, *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[file.fileno()],
             )
@@ -102,7 +102,7 @@ class _Watchdog:
         if sys.gettrace():  # at a breakpoint
             self.pat()
         elif self._seconds_left < 0:
-            theirs = list(filter(is_users, traceback.extract_stack(frame)))[-1:]
+            theirs = list(filter(is_user_frame, traceback.extract_stack(frame)))[-1:]
             raise _Hung("".join(f", in {it.name} at {it.filename}:{it.lineno}" for it in theirs))
 
 

@@ -6,7 +6,7 @@ import time
 
 HANG_AFTER_A_LONG_LIMIT = """
 import ctypes, time
-from tiltyard.core import watchdog as module
+from tiltyard.envs import watchdog as module
 
 module.GRACE_SECONDS, module.watchdog.may_end_process = 1, True
 lock, mutex = ctypes.PyDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(64)
@@ -25,7 +25,7 @@ def test_a_shorter_limit_holds_from_its_first_moment():
 
 HEALTHY = """
 import ctypes, os, signal
-from tiltyard.core import watchdog as module
+from tiltyard.envs import watchdog as module
 
 module.GRACE_SECONDS, module.watchdog.may_end_process = 0.1, True
 with module.watchdog.limit(0.6):
