@@ -8,7 +8,7 @@ from tests.toy_text import TINY
 from tiltyard import BadInput
 from tiltyard.cluster import room
 from tiltyard.cluster.private_ray import connected
-from tiltyard.policies.lm.gpu import GPU
+from tiltyard.policies.gpu import GPU
 
 RIGS = {"collect.actors": 3, "collect.cpus": 2, "collect.resources": {"rig": 0.5}}
 LAUNCHER = """
@@ -74,7 +74,7 @@ def test_each_learner_of_a_language_model_hosts_a_collector():
 def test_a_head_with_no_gpu_sizes_a_model_for_the_cluster_s():
     keys = TINY | {"policy.name": "rlvr", "learner.device": "cuda"}
     plan = make_plan(keys, far_gpu=lambda _: GPU(24 * 2**30, 24 * 2**30))
-    assert (plan.blueprint.fit.device, plan.learners()[0].resources) == ("cuda", {"GPU": 1})
+    assert (plan.blueprint.memory.device, plan.learners()[0].resources) == ("cuda", {"GPU": 1})
     with pytest.raises(BadInput, match=r"GPU memory .* 0\.1 GB is free"):
         make_plan(keys, far_gpu=lambda _: GPU(10**8, 24 * 2**30))
 

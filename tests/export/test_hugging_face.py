@@ -6,7 +6,7 @@ import torch
 import tiltyard
 from tests.running import cli, cli_here, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.monsters.pipeline.families import FamilyStore
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.text.workload import problem_of
@@ -46,14 +46,16 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     agent = tiltyard.load(run)
     asked = [{"role": "user", "content": "1+2?"}]
     for messages in (asked, [{"role": "system", "content": "Its own"}, *asked]):
-        (trained,) = agent._writer.chat.prompts([agent._dialogue.prompt(problem_of(messages))])
+        (trained,) = agent._writer.chat.encode_prompts(
+            [agent._dialogue.prompt(problem_of(messages))]
+        )
         exported = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
         assert exported["input_ids"] == trained.tolist()
     assert SYSTEM in tokenizer.decode(ids["input_ids"][0])
     plain = {"do_sample": False, "repetition_penalty": 1.0, "top_k": None, "top_p": None}
     written = model.generate(**ids, max_new_tokens=6, **plain)[0, ids["input_ids"].shape[1] :]
     assert agent.generate("1+2?") == agent._writer.chat.text(asked, written.tolist())
-    passage = Passage.of(ids["input_ids"][0].numpy(), written[:1].numpy())
+    passage = TokenSequence.of(ids["input_ids"][0].numpy(), written[:1].numpy())
     ours = agent._writer.network.read([passage], 1).log_probs[0]
     torch.testing.assert_close(ours, found.log_softmax(0)[written[0]], atol=1e-4, rtol=0)
 

@@ -12,12 +12,12 @@ from tiltyard.cli.data import _data_lines
 from tiltyard.core import progress
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import reference_to
+from tiltyard.core.scoped_cache import cache_scope
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.data import digest_of, read_data, split
-from tiltyard.tasks.dialogue import Dialogue
+from tiltyard.tasks.dataset import dataset_digest, load_dataset, load_splits
 from tiltyard.tasks.interface import Episode, Problem, Reply
-from tiltyard.tasks.once import reading_once
-from tiltyard.tasks.task import with_default_rewards
+from tiltyard.tasks.prompts import PromptBuilder
+from tiltyard.tasks.task import resolve_task_defaults
 from tiltyard.workloads.text.data_check import check_data
 
 GSM8K = ROOT.parent / "shared/data/gsm8k/train-400.jsonl"
@@ -64,7 +64,7 @@ def write(path, rows):
 
 def first(tmp_path, row, **keys):
     config = TaskConfig.read({"data": write_jsonl(tmp_path / "d.jsonl", [row])} | keys, "task")
-    return read_data(config.data, config).examples[0]
+    return load_dataset(config.data, config).examples[0]
 
 
 @pytest.mark.parametrize("suffix", ["json", "csv", "parquet"])
@@ -203,14 +203,14 @@ def test_a_missing_answer_is_no_ground_truth(tmp_path, suffix):
     rows += [{"prompt": "a", "solution": f"So\n#### {one}", "answer": ""} for one in (7, "n/a")]
     said = ("8", "found by adding 2 and 3.")
     rows += [{"prompt": "a", "solution": f"The answer is {one}", "answer": ""} for one in said]
-    examples = read_data(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
+    examples = load_dataset(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
     wanted = [*[None] * len(missing), "0", "5e-05", "6.022e+23", "1,234", "7", None, "8", None]
     assert [example.answer for example in examples] == wanted
 
 
 def test_among_words_na_and_none_are_answers(tmp_path):
     rows = [{"prompt": "a", "answer": answer} for answer in ("Fe", "K", "Mg", "NA", "None")]
-    examples = read_data(write(tmp_path / "d.json", rows), TaskConfig(data="")).examples
+    examples = load_dataset(write(tmp_path / "d.json", rows), TaskConfig(data="")).examples
     assert [example.answer for example in examples] == [row["answer"] for row in rows]
 
 
@@ -234,7 +234,7 @@ def test_tools_and_calls_come_through_every_format_without_its_nulls(tmp_path, s
     ]
     if suffix == "parquet as json":
         rows, suffix = pa.Table.from_pylist(rows).to_pylist(), "json"
-    examples = read_data(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
+    examples = load_dataset(write(tmp_path / f"d.{suffix}", rows), TaskConfig(data="")).examples
     assert [example.completion for example in examples] == turns
     assert [(one.template_arguments, one.answer) for one in examples] == [
         ({"tools": tools}, None)
@@ -263,7 +263,7 @@ def test_a_conversation_teaches_each_turn_but_those_of_weight_0(tmp_path):
     messages = [said("user", "Go"), *turns, said("tool", {"sum": 3})]
     example = first(tmp_path, {"messages": messages})
     assert example.prompt[-1] == said("tool", '{"sum": 3}')
-    shown = Dialogue(TaskConfig(data="")).demonstration(Problem(example))
+    shown = PromptBuilder(TaskConfig(data="")).demonstration(Problem(example))
     assert shown == [(messages[:3], messages[3])]
 
 
@@ -285,7 +285,7 @@ def test_a_folders_test_files_are_held_out(tmp_path, training, held, unused):
         write_jsonl(tmp_path / name, [{"prompt": name}])
 
     def prompts(**keys):
-        parts = split(TaskConfig(data=str(tmp_path), **keys))
+        parts = load_splits(TaskConfig(data=str(tmp_path), **keys))
         return [[example.prompt for example in part] for part in parts[:2]]
 
     assert prompts() == prompts(eval_data=str(tmp_path)) == [training, held]
@@ -297,7 +297,7 @@ def test_a_folders_test_files_are_held_out(tmp_path, training, held, unused):
 
 def test_no_held_out_row_is_trained_on_wherever_it_lies(tmp_path):
     def prompts(**keys):
-        return [[one.prompt for one in part] for part in split(TaskConfig(**keys))[:2]]
+        return [[one.prompt for one in part] for part in load_splits(TaskConfig(**keys))[:2]]
 
     rows = [{"prompt": "a", "Split": "train"}, {"prompt": "b", "Split": "test"}]
     assert prompts(data=write_jsonl(tmp_path / "all.jsonl", rows)) == [["a"], ["b"]]
@@ -309,21 +309,21 @@ def test_no_held_out_row_is_trained_on_wherever_it_lies(tmp_path):
 def test_data_is_read_once_until_it_changes_and_says_how_far_it_is(tmp_path, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN", 0)
     config, lines = TaskConfig(data=write_jsonl(tmp_path / "d.jsonl", sums())), []
-    with reading_once(), progress.progress_listener(lines.append):
-        parts = split(config)
-        assert split(config.model_copy(update={"reward": {"exact": 1}})) is parts
+    with cache_scope(), progress.progress_listener(lines.append):
+        parts = load_splits(config)
+        assert load_splits(config.model_copy(update={"reward": {"exact": 1}})) is parts
         assert lines.count("Checking d.jsonl: 19 of 20 rows") == 1
         write_jsonl(tmp_path / "d.jsonl", [row | {"first": 99} for row in sums()])
-        assert digest_of(split(config).held_out) != digest_of(parts.held_out)
-    assert digest_of(split(TaskConfig(data=reference_to(sums))).held_out) == digest_of(
-        parts.held_out
-    )
+        assert dataset_digest(load_splits(config).held_out) != dataset_digest(parts.held_out)
+    assert dataset_digest(
+        load_splits(TaskConfig(data=reference_to(sums))).held_out
+    ) == dataset_digest(parts.held_out)
 
 
 def test_a_stepwise_task_has_turns_for_its_longest_solution(tmp_path):
     examples = [first(tmp_path, {"prompt": "a", "steps": ["b"] * 11})]
     configs = [TaskConfig(data="", stepwise=True, **keys) for keys in ({}, {"max_turns": 8})]
-    assert [with_default_rewards(one, examples).max_turns for one in configs] == [12, 8]
+    assert [resolve_task_defaults(one, examples).max_turns for one in configs] == [12, 8]
 
 
 def test_a_model_counts_tokens_and_over_long_prompts(tmp_path):
@@ -335,7 +335,7 @@ def test_a_model_counts_tokens_and_over_long_prompts(tmp_path):
 def test_the_split_is_by_problem_whatever_the_order(tmp_path):
     def prompts(rows):
         config = TaskConfig(data=write_jsonl(tmp_path / "d.jsonl", rows), eval_share=0.25)
-        return [[example.prompt for example in part] for part in split(config)[:2]]
+        return [[example.prompt for example in part] for part in load_splits(config)[:2]]
 
     training, held = prompts(sums() * 2)
     assert (len(training), len(held), set(training) & set(held)) == (30, 10, set())
@@ -345,7 +345,7 @@ def test_the_split_is_by_problem_whatever_the_order(tmp_path):
 def test_a_step_prompt_has_the_experts_earlier_steps_and_braces_stay_text(tmp_path):
     example = first(tmp_path, {"prompt": "{steps}?", "completion": "a\nb\nc\n#### 1"})
     config = TaskConfig(data="", system="Be brief", step_prompt="{problem}|{steps}", stepwise=True)
-    dialogue = Dialogue(config)
+    dialogue = PromptBuilder(config)
     asked = [
         said("system", "Be brief"),
         said("user", "{steps}?|a\nb\n"),
@@ -366,5 +366,5 @@ def test_gsm8k_as_it_is():
     found = check_data(str(GSM8K))
     assert (found["rows"], found["first"]["answer"], len(found["first"]["steps"])) == (400, "72", 2)
     assert (found["reward"]["reward/math"], found["reward"]["failed_at"]) == (1, [])
-    examples = read_data(str(GSM8K), TaskConfig(data="")).examples
+    examples = load_dataset(str(GSM8K), TaskConfig(data="")).examples
     assert not any("<<" in step.text for example in examples for step in example.steps)

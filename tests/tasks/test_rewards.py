@@ -12,9 +12,9 @@ from tests import toy_text
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.references import reference_to
 from tiltyard.tasks import similarity
-from tiltyard.tasks.built_in import Exact, Json, Math
+from tiltyard.tasks.built_in import ExactReward, JsonReward, MathReward
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.interface import Episode, Example, Problem, Reply, Step
+from tiltyard.tasks.interface import Episode, Example, Problem, Reply, SolutionStep
 from tiltyard.tasks.task import TextTask
 
 EXAMPLE = Example("Q", answer="4", columns={"Level": 2})
@@ -29,12 +29,16 @@ def task(**keys):
 def outcomes(texts, examples=None, **keys):
     with task(**keys) as one:
         pairs = zip(examples or [EXAMPLE] * len(texts), texts, strict=True)
-        episodes = [Episode(Problem(e), one.opening(e), [Reply(text, [7])]) for e, text in pairs]
+        episodes = [
+            Episode(Problem(e), one.initial_messages(e), [Reply(text, [7])]) for e, text in pairs
+        ]
         return one.score_outcomes(episodes)
 
 
 def step_score(reply, expert, cut_off=False, **keys):
-    example = Example("Q", steps=(Step('{"type": "wait"}'), Step(expert)), columns={"cap": 0.5})
+    example = Example(
+        "Q", steps=(SolutionStep('{"type": "wait"}'), SolutionStep(expert)), columns={"cap": 0.5}
+    )
     with task(**keys) as one:
         return one.score_steps([Episode(Problem(example, 1), [], [Reply(reply, cut_off=cut_off)])])[
             0
@@ -48,7 +52,7 @@ def acting(action):
 def test_similarity_scores_the_step_and_not_the_thought():
     score = step_score("<think>abcd</think>\nabxy", "abcd")
     assert (score.reward, score.action_start) == (0.5, 20)
-    assert score.parts == {"well_formed": 1, "similarity": 0.5, "exact_match": 0}
+    assert score.metrics == {"well_formed": 1, "similarity": 0.5, "exact_match": 0}
 
 
 @pytest.mark.parametrize(
@@ -57,7 +61,7 @@ def test_similarity_scores_the_step_and_not_the_thought():
 )
 def test_a_bad_format_earns_minus_1_and_no_similarity(reply):
     score = step_score(reply, "abcd")
-    assert (score.reward, score.parts.get("similarity")) == (-1, None)
+    assert (score.reward, score.metrics.get("similarity")) == (-1, None)
 
 
 def test_a_step_that_is_cut_off_is_a_bad_format():
@@ -79,7 +83,7 @@ def test_the_composite_reward_by_worked_numbers():
     checks = {"rule_check": reference_to(rules), "state_check": reference_to(lambda: 1)}
     checked = step_score(*given, reward="composite", **checks)
     assert checked.reward == pytest.approx(0.4 * likeness + 0.3 * 0.5 + 0.2 + 0.1)
-    assert checked.parts["exact_match"] == 0
+    assert checked.metrics["exact_match"] == 0
     assert step_score(*given, reward="composite").reward == pytest.approx(
         (0.4 * likeness + 0.2) / 0.6
     )
@@ -99,58 +103,58 @@ def test_the_composite_rewards_format(reply, reward):
 
 
 def test_an_outcome_is_mixed_with_the_mean_step_reward_only_when_asked():
-    worked = Example("Q", steps=(Step("abcd"), Step("efgh")), answer="4")
+    worked = Example("Q", steps=(SolutionStep("abcd"), SolutionStep("efgh")), answer="4")
     texts = ["abcd\nefxy\n#### 4", "<think>efgh</think>abcd\n#### 5", "#### 4"]
     for reward, rewards in [("exact", [1, 0, 1]), ("tests.toy_text:zero", [0, 0, 0])]:
         scores = outcomes(texts, [worked, worked, EXAMPLE], reward=reward)
         assert [score.reward for score in scores] == rewards
     scores = outcomes(texts, [worked, worked, EXAMPLE], reward="exact", step_weight=0.2)
     assert [score.reward for score in scores] == pytest.approx([0.8 + 0.2 * 0.75, 0.2 * 0.5, 1])
-    assert [score.parts["success_rate"] for score in scores] == [1, 0, 1]
+    assert [score.metrics["success_rate"] for score in scores] == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
     ("reward", "text", "answer", "score"),
     [
-        (Exact(None), " Paris. ", "Paris", 1),
-        (Exact(None), "<think>Paris</think>Rome", "Paris", 0),
-        (Exact(None), "#### 8/2", "4", 0),
-        (Exact(None), "\\boxed{18}\n#### Done", "18", 1),
-        (Math(None), "\\boxed{2\\sqrt{3}\\text{ units}}", "2", 0),
-        (Math(None), "\\boxed{2\\sqrt{3}\\text{ units}}", "2\\sqrt{3}", 1),
-        (Math(None), "\\boxed{\\text{Evelyn}}", "Evelyn", 1),
-        (Math(None), "The answer is 72 clips in 2 months.", "72", 1),
-        (Math(None), "The answer is \\(\\frac{1}{2}\\).", "0.5", 1),
-        (Math(None), "Answer: **72**", "72", 1),
-        (Math(None), "#### 4.0", "4", 1),
-        (Math(None), "So she has $1,234 left.", "1234", 1),
-        (Math(None), "The answer is 72 clips.", "72", 1),
-        (Math(None), "\\boxed{0.5}", "\\frac{1}{2}", 1),
-        (Math(None), "\\boxed{2\\sqrt{2}}", "$\\sqrt{8}$", 1),
-        (Math(None), "It is 72.\n#### 73", "72", 0),
-        (Math(None), "#### 63\nThat took 2 steps.", "63", 1),
-        (Math(None), "#### 61\nI first thought of 63.", "63", 0),
-        (Math(None), "#### 61\nPerhaps the answer is 63.", "63", 0),
-        (Math(None), "#### $63 in all\n\nThat took 2 steps.", "63", 1),
-        (Math(None), "#### 63 Apples\nThat took 2 steps.", "63", 1),
-        (Math(None), "#### 61 Apples\nI first thought of 63.", "63", 0),
-        (Math(None), "####\n61\nI first thought of 63.", "63", 0),
-        (Math(None), "**Final Answer**\n\n63\n\nThat took 2 steps.", "63", 1),
-        (Math(None), "#### 2.1 Add Them\nSo there are 63.", "63", 1),
-        (Exact(None), "The answer is **B**.", "B", 1),
-        (Exact(None), "**Answer: B**", "B", 1),
-        (Exact(None), "#### kwargs", "**kwargs", 0),
-        (Math(None), "#### Step 2\nSo there are 63.", "63", 1),
-        (Math(None), "#### 2. Add Them\nSo there are 63.", "63", 1),
-        (Math(None), "The answer is:\n63\nThat took 2 steps.", "63", 1),
-        (Exact(None), "#### Paris\nThat was easy.", "Paris", 1),
-        (Exact(None), "#### Paris\nThe answer is Rome", "Paris", 0),
-        (Exact(None), "0.00005", "5e-05", 1),
-        (Math(None), "<think>72", "72", 0),
-        (Math(r"=> (.*)"), "72", "72", 0),
-        (Json({"required": ["a"]}), '```json\n{"a": 1}\n```', None, 1),
-        (Json({"required": ["a"]}), '{"b": 1}', None, 0),
-        (Json({}), "NaN", None, 0),
+        (ExactReward(None), " Paris. ", "Paris", 1),
+        (ExactReward(None), "<think>Paris</think>Rome", "Paris", 0),
+        (ExactReward(None), "#### 8/2", "4", 0),
+        (ExactReward(None), "\\boxed{18}\n#### Done", "18", 1),
+        (MathReward(None), "\\boxed{2\\sqrt{3}\\text{ units}}", "2", 0),
+        (MathReward(None), "\\boxed{2\\sqrt{3}\\text{ units}}", "2\\sqrt{3}", 1),
+        (MathReward(None), "\\boxed{\\text{Evelyn}}", "Evelyn", 1),
+        (MathReward(None), "The answer is 72 clips in 2 months.", "72", 1),
+        (MathReward(None), "The answer is \\(\\frac{1}{2}\\).", "0.5", 1),
+        (MathReward(None), "Answer: **72**", "72", 1),
+        (MathReward(None), "#### 4.0", "4", 1),
+        (MathReward(None), "So she has $1,234 left.", "1234", 1),
+        (MathReward(None), "The answer is 72 clips.", "72", 1),
+        (MathReward(None), "\\boxed{0.5}", "\\frac{1}{2}", 1),
+        (MathReward(None), "\\boxed{2\\sqrt{2}}", "$\\sqrt{8}$", 1),
+        (MathReward(None), "It is 72.\n#### 73", "72", 0),
+        (MathReward(None), "#### 63\nThat took 2 steps.", "63", 1),
+        (MathReward(None), "#### 61\nI first thought of 63.", "63", 0),
+        (MathReward(None), "#### 61\nPerhaps the answer is 63.", "63", 0),
+        (MathReward(None), "#### $63 in all\n\nThat took 2 steps.", "63", 1),
+        (MathReward(None), "#### 63 Apples\nThat took 2 steps.", "63", 1),
+        (MathReward(None), "#### 61 Apples\nI first thought of 63.", "63", 0),
+        (MathReward(None), "####\n61\nI first thought of 63.", "63", 0),
+        (MathReward(None), "**Final Answer**\n\n63\n\nThat took 2 steps.", "63", 1),
+        (MathReward(None), "#### 2.1 Add Them\nSo there are 63.", "63", 1),
+        (ExactReward(None), "The answer is **B**.", "B", 1),
+        (ExactReward(None), "**Answer: B**", "B", 1),
+        (ExactReward(None), "#### kwargs", "**kwargs", 0),
+        (MathReward(None), "#### Step 2\nSo there are 63.", "63", 1),
+        (MathReward(None), "#### 2. Add Them\nSo there are 63.", "63", 1),
+        (MathReward(None), "The answer is:\n63\nThat took 2 steps.", "63", 1),
+        (ExactReward(None), "#### Paris\nThat was easy.", "Paris", 1),
+        (ExactReward(None), "#### Paris\nThe answer is Rome", "Paris", 0),
+        (ExactReward(None), "0.00005", "5e-05", 1),
+        (MathReward(None), "<think>72", "72", 0),
+        (MathReward(r"=> (.*)"), "72", "72", 0),
+        (JsonReward({"required": ["a"]}), '```json\n{"a": 1}\n```', None, 1),
+        (JsonReward({"required": ["a"]}), '{"b": 1}', None, 0),
+        (JsonReward({}), "NaN", None, 0),
     ],
 )
 def test_built_in_rewards(reward, text, answer, score):
@@ -197,7 +201,7 @@ def test_built_in_rewards(reward, text, answer, score):
     ],
 )
 def test_math_holds_at_every_scale_and_in_every_notation(said, answer, score):
-    assert Math(None)(f"#### {said}", answer) == score
+    assert MathReward(None)(f"#### {said}", answer) == score
 
 
 @pytest.mark.filterwarnings("ignore:.*counts as wrong")
@@ -280,7 +284,7 @@ def test_rewards_are_weighted_and_each_is_logged():
 
     first, second = outcomes(["4", "5"], reward={"exact": 2, reference_to(odd): 0.5})
     assert (first.reward, second.reward) == (2, 0.5)
-    assert list(second.parts.items()) == [
+    assert list(second.metrics.items()) == [
         ("success_rate", 0),
         ("reward/exact", 0),
         ("reward/odd", 1),

@@ -22,9 +22,9 @@ from tests.running import (
 )
 from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
 from tiltyard.actors.packed_problems import PackedProblems
-from tiltyard.actors.text_collector import Share
-from tiltyard.policies.lm.chat import Chat
-from tiltyard.policies.lm.solving import pass_at
+from tiltyard.actors.text_collector import DataShard
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.solving import pass_at_k
 from tiltyard.training.steering import change_settings
 from tiltyard.workloads.text import problems as text_problems
 
@@ -96,7 +96,7 @@ def test_set_turns_the_penalty_on_against_the_starting_model(run):
 
 
 def test_collectors_share_each_pass_over_the_data():
-    streams = [Share(place, 3, 1, 0).stream(range(12), seed=0) for place in range(3)]
+    streams = [DataShard(place, 3, 1, 0).stream(range(12), seed=0) for place in range(3)]
     passes = [[one for stream in streams for one in islice(stream, 4)] for _ in range(2)]
     assert sorted(passes[0]) == sorted(passes[1]) == list(range(12))
     assert passes[0] != passes[1]
@@ -185,10 +185,12 @@ def test_of_many_rows_only_those_in_doubt_are_tokenised_and_none_too_long_is_kep
             {"prompt": f"{n:03}", "completion": "x" * length} for n, length in enumerate(lengths)
         ]
 
-    counts, exchanges = [], Chat.exchanges
+    counts, exchanges = [], ChatTokenizer.encode_completions
     monkeypatch.setattr(text_problems, "_ROWS_ALWAYS_MEASURED", 4)
     monkeypatch.setattr(
-        Chat, "exchanges", lambda chat, some: counts.append(len(some)) or exchanges(chat, some)
+        ChatTokenizer,
+        "encode_completions",
+        lambda chat, some: counts.append(len(some)) or exchanges(chat, some),
     )
     plan = text_roles("sft", {"task.data": many, "task.eval_data": "tests.toy_text:sums"}).plan
     assert sum(counts) < 60
@@ -198,7 +200,7 @@ def test_of_many_rows_only_those_in_doubt_are_tokenised_and_none_too_long_is_kep
 
 
 def test_tools_reach_the_prompt_in_sampling_evaluation_and_generate(run, monkeypatch):
-    asked, heard, prompts = [], [], Chat.prompts
+    asked, heard, prompts = [], [], ChatTokenizer.encode_prompts
 
     def watched(chat, conversations):
         found = prompts(chat, conversations)
@@ -209,7 +211,7 @@ def test_tools_reach_the_prompt_in_sampling_evaluation_and_generate(run, monkeyp
         heard.append(messages[0]["role"])
         return "Again!" if len(messages) < 3 else None
 
-    monkeypatch.setattr(Chat, "prompts", watched)
+    monkeypatch.setattr(ChatTokenizer, "encode_prompts", watched)
     keys = {"policy.model_kwargs": {"template": TOOL_TEMPLATE}, "task.reply": reply}
     data = {"task.data": lambda: [row | {"tools": [SCHEMA]} for row in sums()]}
     train_text(run, "rlvr", keys | data | {"stop.updates": 1, "collect.steps": 64})
@@ -226,7 +228,7 @@ def test_a_run_with_no_digest_keeps_the_split_that_it_trained_with(tmp_path, run
     write_jsonl(data / "b.jsonl", sums()[15:])
     keys = {"task.data": str(data), "stop.updates": 1}
     with monkeypatch.context() as patch:  # as the first release stored it
-        patch.setattr("tiltyard.workloads.text.plan.digest_of", lambda _: None)
+        patch.setattr("tiltyard.workloads.text.plan.dataset_digest", lambda _: None)
         train_text(run, "sft", keys)
     before = tiltyard.evaluate(run)
     (data / "b.jsonl").rename(data / "test.jsonl")
@@ -251,7 +253,7 @@ def test_problems_reach_a_collector_whole():
 
 
 def test_pass_at_k_by_worked_numbers():
-    assert [pass_at(k, samples=4, passed=1) for k in (1, 2, 4)] == [0.25, 0.5, 1]
+    assert [pass_at_k(k, samples=4, passed=1) for k in (1, 2, 4)] == [0.25, 0.5, 1]
 
 
 def test_on_ray_one_process_holds_the_model_and_a_signal_cuts_a_slow_reward_short(

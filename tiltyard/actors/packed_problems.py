@@ -5,7 +5,7 @@ from dataclasses import fields
 from operator import attrgetter
 from typing import Any
 
-from tiltyard.tasks.interface import Example, Problem, Step
+from tiltyard.tasks.interface import Example, Problem, SolutionStep
 
 _NAMES = [one.name for one in fields(Example) if one.name != "steps"]
 
@@ -27,6 +27,6 @@ class PackedProblems(Sequence[Problem]):
 
     def __getitem__(self, place: Any) -> Any:
         number = self._examples[place]
-        steps = tuple(Step(*step) for step in self._expert_steps[number])
+        steps = tuple(SolutionStep(*step) for step in self._expert_steps[number])
         values = dict(zip(_NAMES, self._values[number], strict=True))
         return Problem(Example(**values, steps=steps), self._steps[place])

@@ -11,13 +11,11 @@ from tiltyard.actors.collector import CollectConfig
 from tiltyard.core import seeds
 from tiltyard.core.groups import Group
 from tiltyard.core.payloads import Broadcast, Envelope, Settings
-from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.chat import Chat
-from tiltyard.policies.lm.writer import Writer
-from tiltyard.tasks.interface import Problem
-from tiltyard.tasks.task import TextTask
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.tasks.interface import Problem, Task
 
 
 class TextCollectConfig(CollectConfig):
@@ -27,7 +25,7 @@ class TextCollectConfig(CollectConfig):
 
 
 @dataclass(frozen=True)
-class Share:
+class DataShard:
     """One collector's part of the stream of problems."""
 
     place: int
@@ -49,18 +47,18 @@ class Share:
 class TextCollector:
     def __init__(
         self,
-        task: TextTask | GameTask,
+        task: Task,
         problems: Sequence[Problem],
-        chat: Chat,
+        chat: ChatTokenizer,
         blueprint: TextBlueprint,
-        share: Share,
+        share: DataShard,
         seed: int,
         cancelled: Callable[[], bool],
     ) -> None:
         kind, config = blueprint.policy.collect_mode, blueprint.config
         self._task = task.open(cancelled)
         self._writer = (
-            Writer(blueprint.network(), chat, config, cancelled) if kind.samples else None
+            TextGenerator(blueprint.network(), chat, config, cancelled) if kind.samples else None
         )
         rng = seeds.generator(seed, "collect", share.place, share.begun)
         self._mode = kind(config, self._task, chat, self._writer, rng)

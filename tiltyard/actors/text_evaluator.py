@@ -14,11 +14,11 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Tally, Weights
 from tiltyard.policies.blueprint import write_weights
-from tiltyard.policies.lm.base import TextPolicy, Verdict
+from tiltyard.policies.lm.base import TextEvalResult, TextPolicy
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.generator import TextGenerator
 from tiltyard.policies.lm.solving import solve, solving_measures
-from tiltyard.policies.lm.writer import Writer
 from tiltyard.tasks.interface import Example
 from tiltyard.tasks.task import TextTask
 
@@ -35,9 +35,9 @@ class TextEvaluation(Evaluation):
     answers: list[dict[str, Any]] = field(repr=False)
 
 
-def measures(policy: type[TextPolicy], task: TextTask, config: TextEvalConfig) -> list[str]:
-    solving = solving_measures(task, config.samples or 0) if task.checkable else ["success_rate"]
-    return [*solving, *policy.eval_mode.measures(task)]
+def metric_names(policy: type[TextPolicy], task: TextTask, config: TextEvalConfig) -> list[str]:
+    solving = solving_measures(task, config.samples or 0) if task.has_reward else ["success_rate"]
+    return [*solving, *policy.eval_mode.metric_names(task)]
 
 
 class TextEvaluator:
@@ -45,7 +45,7 @@ class TextEvaluator:
         self,
         task: TextTask,
         examples: Sequence[Example],
-        chat: Chat,
+        chat: ChatTokenizer,
         blueprint: TextBlueprint,
         config: TextEvalConfig,
         seed: int,
@@ -55,11 +55,11 @@ class TextEvaluator:
         """`reference` has the stage's first weights. It is empty for the untouched model's."""
         self._task = task.open(cancelled)
         self._examples = examples
-        self._writer = Writer(blueprint.network(), chat, blueprint.config, cancelled)
+        self._writer = TextGenerator(blueprint.network(), chat, blueprint.config, cancelled)
         self._mode = blueprint.policy.eval_mode(blueprint.config, self._task, self._writer)
-        self._measures = measures(blueprint.policy, task, config)
-        need = blueprint.policy.need(blueprint.config, task)
-        self._has_answers_alone = bool(task.lack(examples[0], need))
+        self._measures = metric_names(blueprint.policy, task, config)
+        need = blueprint.policy.dataset_type(blueprint.config, task)
+        self._has_answers_alone = bool(task.missing(examples[0], need))
         self._samples = config.samples or 0
         self._seed = seed
         is_compared = self._mode.uses_reference and not self._has_answers_alone
@@ -75,10 +75,10 @@ class TextEvaluator:
             self._unread_reference = None
         if broadcast is not None:
             write_weights(network, broadcast.weights)
-        own = Verdict() if self._has_answers_alone else self._mode.evaluate(examples)
-        solved = Verdict()
+        own = TextEvalResult() if self._has_answers_alone else self._mode.evaluate(examples)
+        solved = TextEvalResult()
         rng = seeds.generator(self._seed, "evaluation")
-        if task.checkable:
+        if task.has_reward:
             solved = solve(self._writer, task, examples, self._samples, rng)
         ranked = own if own.returns else solved
         if not ranked.returns:
@@ -92,7 +92,7 @@ class TextEvaluator:
             capped_episodes=solved.cut_off,
             success_rate=details["success_rate"],
             details=details,
-            answers=own.shown + solved.shown,
+            answers=own.answers + solved.answers,
         )
 
     def close(self) -> None:

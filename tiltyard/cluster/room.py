@@ -12,7 +12,7 @@ from ray.exceptions import RayError
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.loop.backend import Role, describe_resources
-from tiltyard.policies.lm.gpu import GPU, release_memory
+from tiltyard.policies.gpu import GPU, release_memory
 
 Resources = Mapping[str, float]
 
@@ -109,4 +109,4 @@ def measure_gpu(share: float) -> GPU:
 
 
 def _measure() -> GPU:
-    return GPU.here()
+    return GPU.measure()

@@ -9,7 +9,7 @@ from tiltyard.core.payloads import Array
 
 
 @dataclass(frozen=True)
-class Passage:
+class TokenSequence:
     """A prompt and the tokens that follow it."""
 
     prompt: Array  # [P] ids
@@ -41,13 +41,15 @@ class Passage:
 
 
 @dataclass(frozen=True)
-class Attempt:
-    passages: list[Passage]
+class Completion:
+    passages: list[TokenSequence]
     reward: float = 0.0
     sampled_by: int | None = None  # the checksum of the weights
 
     @classmethod
-    def of(cls, turns: list[Passage], reward: float = 0.0, sampled_by: int | None = None) -> Self:
+    def of(
+        cls, turns: list[TokenSequence], reward: float = 0.0, sampled_by: int | None = None
+    ) -> Self:
         """Joins turns where it can, so that a conversation goes through the model once."""
         passages = turns[:1]
         for turn in turns[1:]:
@@ -66,4 +68,4 @@ class Attempt:
 
 
 # The attempts at one problem. A preference pair is a group of two, the chosen one first.
-Group = list[Attempt]
+Group = list[Completion]

@@ -13,16 +13,16 @@ from torch import nn
 
 from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Weights
-from tiltyard.policies.lm.chat import Chat
-from tiltyard.policies.lm.layers import linear_layers
-from tiltyard.policies.lm.outline import Outline
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.lora import linear_layers
+from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.source import CausalLM
 
 _OURS = "model."  # before the model's own name for a weight; a value head has another
 
 
 def write_model(
-    outline: Outline, weights: Weights, out: Path, *, system: str | None, merge: bool
+    outline: ModelSpec, weights: Weights, out: Path, *, system: str | None, merge: bool
 ) -> None:
     """An adapter, or a whole model where it is merged or all weights were trained."""
     config, source = outline.config, outline.source
@@ -40,8 +40,10 @@ def write_model(
     generation.to_json_file(out / "generation_config.json")
 
 
-def _write_whole(outline: Outline, weights: Weights, out: Path) -> None:
-    model = outline.source.load(outline.blueprint("cpu", 1, training=False).fit.dtype)  # if it fits
+def _write_whole(outline: ModelSpec, weights: Weights, out: Path) -> None:
+    model = outline.source.load(
+        outline.blueprint("cpu", 1, training=False).memory.dtype
+    )  # if it fits
     is_adapted = outline.config.lora_rank is not None
     model = _merged(model, outline, weights) if is_adapted else _with_weights(model, weights)
     # transformers will not save some options that it loads, such as a temperature without sampling.
@@ -49,7 +51,7 @@ def _write_whole(outline: Outline, weights: Weights, out: Path) -> None:
     model.save_pretrained(out)
 
 
-def _warn_if_the_base_writes_on(outline: Outline) -> None:
+def _warn_if_the_base_writes_on(outline: ModelSpec) -> None:
     """peft and transformers take an adapter's end tokens from its base model, and not from it."""
     chat = outline.chat
     if chat.end_id not in np.ravel(outline.model.generation_config.eos_token_id):
@@ -61,7 +63,7 @@ def _warn_if_the_base_writes_on(outline: Outline) -> None:
         )
 
 
-def _write_tokenizer(chat: Chat, system: str | None, out: Path) -> None:
+def _write_tokenizer(chat: ChatTokenizer, system: str | None, out: Path) -> None:
     """Write a chat template with which a plain `apply_chat_template` gives training's prompts."""
     tokenizer = copy.deepcopy(chat.tokenizer)  # A function may have given the user's own object.
     template = tokenizer.chat_template if chat.template.is_used else _joining(chat)
@@ -82,7 +84,7 @@ def _adding_system(system: str) -> str:
     )
 
 
-def _joining(chat: Chat) -> str:
+def _joining(chat: ChatTokenizer) -> str:
     """Join messages by line breaks, inside the special tokens that the tokenizer adds to a text."""
     encoded = chat.tokenizer("a", return_special_tokens_mask=True)
     tokens, added = (
@@ -97,7 +99,7 @@ def _joining(chat: Chat) -> str:
     return f"{{{{ {start} ~ ({joined}) ~ {end} }}}}"
 
 
-def _write_adapter(outline: Outline, weights: Weights, out: Path) -> None:
+def _write_adapter(outline: ModelSpec, weights: Weights, out: Path) -> None:
     require_extra("text", "peft")
     from peft import LoraConfig
 
@@ -116,7 +118,7 @@ def _write_adapter(outline: Outline, weights: Weights, out: Path) -> None:
     safetensors.numpy.save_file(named, out / "adapter_model.safetensors", {"format": "pt"})
 
 
-def _merged(model: Model, outline: Outline, weights: Weights) -> Model:
+def _merged(model: CausalLM, outline: ModelSpec, weights: Weights) -> CausalLM:
     with tempfile.TemporaryDirectory() as folder:
         _write_adapter(outline, weights, Path(folder))
         from peft import PeftModel
@@ -125,7 +127,7 @@ def _merged(model: Model, outline: Outline, weights: Weights) -> Model:
 
 
 @torch.no_grad()
-def _with_weights(model: Model, weights: Weights) -> Model:
+def _with_weights(model: CausalLM, weights: Weights) -> CausalLM:
     for name, parameter in model.named_parameters():
         parameter.copy_(torch.tensor(weights[name]))
     return model

@@ -22,8 +22,8 @@ from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig, scoring_of
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.policies.blueprint import Blueprint
+from tiltyard.policies.gpu import GPU
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.gpu import GPU
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team

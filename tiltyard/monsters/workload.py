@@ -56,7 +56,7 @@ def evaluate_in_game(config: GameTextRun, weights: Weights | None, source: str) 
     pupil.task.briefing.world.require_restoring()
     outline = pupil.outline
     steps = pupil.held_out_if_any(config.task.data)
-    broadcast = None if weights is None else Broadcast(0, outline.fitted(weights, source))
+    broadcast = None if weights is None else Broadcast(0, outline.prepare_weights(weights, source))
     blueprint = outline.blueprint(device_for(config), pupil.usual_length, training=False)
     build = partial(
         GameEvaluator, pupil.task, steps, outline.chat, blueprint, config.eval, config.seed

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import torch
 from pydantic import Field
 
-from tiltyard.core.groups import Attempt, Group, Passage
+from tiltyard.core.groups import Completion, Group, TokenSequence
 from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
-from tiltyard.policies.lm.base import TextEval, TextLearn, TextPolicy, Verdict
+from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextLearn, TextPolicy
 from tiltyard.policies.lm.batches import (
     Reference,
     log_likelihoods,
@@ -18,8 +18,15 @@ from tiltyard.policies.lm.batches import (
     trained_counts,
 )
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.given import GivenCollect, given_passages
-from tiltyard.tasks.interface import Example, Exchange, Need, Problem, Task, as_message
+from tiltyard.policies.lm.given import DatasetCollect, encode_sequences
+from tiltyard.tasks.interface import (
+    DatasetType,
+    Example,
+    Problem,
+    PromptCompletion,
+    Task,
+    as_message,
+)
 
 
 class DPOConfig(TextConfig):
@@ -43,7 +50,7 @@ class DPOLearn(TextLearn[DPOConfig]):
         pairs = [[one.passages[0] for one in group] for rollout in data for group in rollout]
         own = self.team.share(len(pairs))
         batches = micro_batches(self.network, pairs[own])
-        found = [torch.zeros(0, device=self.network.fit.device)]
+        found = [torch.zeros(0, device=self.network.memory.device)]
         for batch, reference in zip(batches, self.reference.log_probs(batches, 1), strict=True):
             log_ratios = sum_by_passage(self.network.read(batch, 1).log_probs - reference, batch)
             margins = self.config.beta * (log_ratios[0::2] - log_ratios[1::2])
@@ -59,12 +66,12 @@ class DPOLearn(TextLearn[DPOConfig]):
         }
 
 
-class DPOCollect(GivenCollect[DPOConfig]):
-    def exchanges(self, problem: Problem) -> list[Exchange]:
-        return DPO.exchanges(problem, self.task)
+class DPOCollect(DatasetCollect[DPOConfig]):
+    def training_texts(self, problem: Problem) -> list[PromptCompletion]:
+        return DPO.training_texts(problem, self.task)
 
-    def group(self, passages: list[Passage]) -> Group:
-        return [Attempt([passage]) for passage in passages]
+    def group(self, passages: list[TokenSequence]) -> Group:
+        return [Completion([passage]) for passage in passages]
 
 
 class DPOEval(TextEval[DPOConfig]):
@@ -73,22 +80,22 @@ class DPOEval(TextEval[DPOConfig]):
     uses_reference = True
 
     @classmethod
-    def measures(cls, task: Task) -> list[str]:
+    def metric_names(cls, task: Task) -> list[str]:
         return ["accuracy"]
 
     def read_reference(self, examples: Sequence[Example]) -> None:
         self._reference_gaps, _ = self._gaps_and_lengths(examples)
 
-    def evaluate(self, examples: Sequence[Example]) -> Verdict:
-        verdict = Verdict(Tally(), *self._gaps_and_lengths(examples))
-        names = ["accuracy"] if self.task.checkable else ["accuracy", "success_rate"]
+    def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
+        verdict = TextEvalResult(Tally(), *self._gaps_and_lengths(examples))
+        names = ["accuracy"] if self.task.has_reward else ["accuracy", "success_rate"]
         for gap, before in zip(verdict.returns, self._reference_gaps, strict=True):
             verdict.tally.add(dict.fromkeys(names, 0.5 if gap == before else gap > before))
         return verdict
 
     def _gaps_and_lengths(self, examples: Sequence[Example]) -> tuple[list[float], list[int]]:
-        exchanges = [DPO.exchanges(Problem(example), self.task) for example in examples]
-        passages = [one for pair in given_passages(self.writer.chat, exchanges) for one in pair]
+        exchanges = [DPO.training_texts(Problem(example), self.task) for example in examples]
+        passages = [one for pair in encode_sequences(self.writer.chat, exchanges) for one in pair]
         sums = log_likelihoods(self.writer.network, passages, self.writer.cancelled)
         gaps = [chosen - rejected for chosen, rejected in zip(sums[0::2], sums[1::2], strict=True)]
         return gaps, [len(passage.tokens) for passage in passages]
@@ -101,11 +108,11 @@ class DPO(TextPolicy):
     eval_mode = DPOEval
 
     @staticmethod
-    def need(config: DPOConfig, task: Task) -> Need:
+    def dataset_type(config: DPOConfig, task: Task) -> DatasetType:
         return "pair"
 
     @staticmethod
-    def exchanges(problem: Problem, task: Task) -> list[Exchange]:
+    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
         prompt, example = task.prompt(problem), problem.example
         turns = [example.chosen or "", example.rejected or ""]
         if not all(isinstance(turn, str) for turn in turns):  # Then neither carries on a prompt.

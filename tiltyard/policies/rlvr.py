@@ -9,7 +9,7 @@ from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.clipped import ClippedConfig, ClippedLearn
 from tiltyard.policies.lm.sampled import SampledCollect, SampledCommand
-from tiltyard.tasks.interface import Episode, Need, Score, Task
+from tiltyard.tasks.interface import DatasetType, Episode, Score, Task
 
 
 class RLVRConfig(ClippedConfig):
@@ -30,5 +30,5 @@ class RLVR(TextPolicy):
     command_mode = SampledCommand
 
     @staticmethod
-    def need(config: RLVRConfig, task: Task) -> Need:
+    def dataset_type(config: RLVRConfig, task: Task) -> DatasetType:
         return "outcome"

@@ -5,14 +5,14 @@ from typing import Literal
 
 import torch
 
-from tiltyard.core.groups import Attempt, Group, Passage
+from tiltyard.core.groups import Completion, Group, TokenSequence
 from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.core.schedules import NonNegative
-from tiltyard.policies.lm.base import TextEval, TextLearn, TextPolicy, Verdict
+from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextLearn, TextPolicy
 from tiltyard.policies.lm.batches import log_likelihoods, micro_batches, trained_counts
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.given import GivenCollect, given_passages
-from tiltyard.tasks.interface import Example, Exchange, Need, Problem, Task
+from tiltyard.policies.lm.given import DatasetCollect, encode_sequences
+from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Task
 
 
 class SFTConfig(TextConfig):
@@ -28,7 +28,7 @@ class SFTLearn(TextLearn[SFTConfig]):
         passages = [[one] for rollout in data for (shown,) in rollout for one in shown.passages]
         batches = micro_batches(self.network, passages[self.team.share(len(passages))])
         tokens = sum(trained_counts(passages))
-        sums = torch.zeros(2, device=self.network.fit.device)
+        sums = torch.zeros(2, device=self.network.memory.device)
         for batch in batches:
             reading = self.network.read(batch, temperature=1)
             (-reading.log_probs.sum() / tokens).backward()
@@ -39,30 +39,32 @@ class SFTLearn(TextLearn[SFTConfig]):
         return {"loss": loss, "entropy": entropy, "grad_norm": grad_norm, "tokens": tokens}
 
 
-class SFTCollect(GivenCollect[SFTConfig]):
-    def exchanges(self, problem: Problem) -> list[Exchange]:
-        return SFT.exchanges(problem, self.task)
+class SFTCollect(DatasetCollect[SFTConfig]):
+    def training_texts(self, problem: Problem) -> list[PromptCompletion]:
+        return SFT.training_texts(problem, self.task)
 
-    def group(self, passages: list[Passage]) -> Group:
-        return [Attempt.of(passages)]
+    def group(self, passages: list[TokenSequence]) -> Group:
+        return [Completion.of(passages)]
 
 
 class SFTEval(TextEval[SFTConfig]):
     @classmethod
-    def measures(cls, task: Task) -> list[str]:
+    def metric_names(cls, task: Task) -> list[str]:
         return ["loss"]
 
-    def evaluate(self, examples: Sequence[Example]) -> Verdict:
-        problems = self.task.problems(examples, SFT.need(self.config, self.task))
-        exchanges = [SFT.exchanges(problem, self.task) for problem in problems]
-        passages = [one for group in given_passages(self.writer.chat, exchanges) for one in group]
+    def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
+        problems = self.task.problems(examples, SFT.dataset_type(self.config, self.task))
+        exchanges = [SFT.training_texts(problem, self.task) for problem in problems]
+        passages = [one for group in encode_sequences(self.writer.chat, exchanges) for one in group]
         sums = log_likelihoods(self.writer.network, passages, self.writer.cancelled)
         lengths = [len(passage.tokens) for passage in passages]
         tally = Tally()
         tally.add({"loss": -sum(sums) / sum(lengths)})
-        if self.config.rank_by == "reward" and self.task.checkable:
-            return Verdict(tally)
-        return Verdict(tally, [total / n for total, n in zip(sums, lengths, strict=True)], lengths)
+        if self.config.rank_by == "reward" and self.task.has_reward:
+            return TextEvalResult(tally)
+        return TextEvalResult(
+            tally, [total / n for total, n in zip(sums, lengths, strict=True)], lengths
+        )
 
 
 class SFT(TextPolicy):
@@ -72,10 +74,10 @@ class SFT(TextPolicy):
     eval_mode = SFTEval
 
     @staticmethod
-    def need(config: SFTConfig, task: Task) -> Need:
+    def dataset_type(config: SFTConfig, task: Task) -> DatasetType:
         by_step = task.stepwise if config.by_step is None else config.by_step
         return "steps" if by_step else "completion"
 
     @staticmethod
-    def exchanges(problem: Problem, task: Task) -> list[Exchange]:
+    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
         return task.demonstration(problem)

@@ -13,13 +13,13 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
-from tiltyard.core.groups import Passage
-from tiltyard.policies.lm.base import TextEval, TextPolicy, Verdict
+from tiltyard.core.groups import TokenSequence
+from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextPolicy
 from tiltyard.policies.lm.clipped import ClippedConfig, ClippedLearn
+from tiltyard.policies.lm.generator import SampledEpisode
 from tiltyard.policies.lm.sampled import SampledCollect, SampledCommand
 from tiltyard.policies.lm.solving import record
-from tiltyard.policies.lm.writer import Played
-from tiltyard.tasks.interface import Episode, Example, Need, Score, Task, text_of
+from tiltyard.tasks.interface import DatasetType, Episode, Example, Score, Task, turn_text
 
 
 class SRLConfig(ClippedConfig):
@@ -33,7 +33,7 @@ class SRLCollect(SampledCollect[SRLConfig]):
     def score(self, episodes: Sequence[Episode]) -> list[Score]:
         return self.task.score_steps(episodes)
 
-    def passages(self, played: Played, score: Score) -> list[Passage]:
+    def passages(self, played: SampledEpisode, score: Score) -> list[TokenSequence]:
         """A reply in a bad format has no action, and answers for all of its tokens."""
         if self.config.credit == "all":
             return played.turns
@@ -44,15 +44,15 @@ class SRLCollect(SampledCollect[SRLConfig]):
 
 class SRLEval(TextEval[SRLConfig]):
     @classmethod
-    def measures(cls, task: Task) -> list[str]:
-        return task.part_names("steps")
+    def metric_names(cls, task: Task) -> list[str]:
+        return task.metric_names("steps")
 
-    def evaluate(self, examples: Sequence[Example]) -> Verdict:
-        task, verdict = self.task, Verdict()
+    def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
+        task, verdict = self.task, TextEvalResult()
         problems = task.problems(examples, "steps")
-        for group in self.writer.play(task, problems, [0], np.random.default_rng(0)):
+        for group in self.writer.generate(task, problems, [0], np.random.default_rng(0)):
             episode = group[0].episode
-            expert = text_of(task.demonstration(episode.problem)[0][1]).partition("</think>")[2]
+            expert = turn_text(task.demonstration(episode.problem)[0][1]).partition("</think>")[2]
             record(verdict, group, task.score_steps([episode]), expert)
         return verdict
 
@@ -65,5 +65,5 @@ class SRL(TextPolicy):
     command_mode = SampledCommand
 
     @staticmethod
-    def need(config: SRLConfig, task: Task) -> Need:
+    def dataset_type(config: SRLConfig, task: Task) -> DatasetType:
         return "steps"

@@ -11,7 +11,7 @@ from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.yaml_text import parse_yaml, read_text
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.maths import is_equal
-from tiltyard.tasks.solutions import find_answer, last_heading, without_point_zero, without_thoughts
+from tiltyard.tasks.solutions import find_answer, last_heading, strip_point_zero, strip_thoughts
 
 _PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
 _BOLD = re.compile(r"\A\*\*(?=[^*]+\*\*\.?\Z)|(?<=[^*])\*\*(?=\.?\Z)")  # A mark may have opened it.
@@ -19,7 +19,7 @@ _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Exact:
+class ExactReward:
     """The final answer, or the whole text where it marks none, but for spaces, bold and a stop."""
 
     pattern: str | None
@@ -27,7 +27,7 @@ class Exact:
     def __call__(self, text: str, answer: str) -> float:
         said = [find_answer(text, self.pattern)]
         if not self.pattern:
-            said += [without_thoughts(text), None if said[0] else last_heading(text)]
+            said += [strip_thoughts(text), None if said[0] else last_heading(text)]
         return float(any(one is not None and _plain(one) == _plain(answer) for one in said))
 
 
@@ -35,29 +35,29 @@ def _plain(text: str) -> str:
     text = _BOLD.sub("", " ".join(text.split())).removesuffix(".")
     if _PRINTED_FLOAT.fullmatch(text):  # The file's 0.00005 is read as the number 5e-05.
         return f"{Decimal(text):f}"
-    return without_point_zero(text)
+    return strip_point_zero(text)
 
 
 @dataclass(frozen=True)
-class Math:
+class MathReward:
     """Equal by math-verify, which takes the last expression where the text marks no answer."""
 
     pattern: str | None
 
     def warm_up(self) -> None:
         """sympy and the parser take seconds to load, which is no answer's fault."""
-        Math(None)("\\boxed{\\sqrt{1/4}}", "0.5")
+        MathReward(None)("\\boxed{\\sqrt{1/4}}", "0.5")
 
     def __call__(self, text: str, answer: str) -> float:
-        if Exact(self.pattern)(text, answer):
+        if ExactReward(self.pattern)(text, answer):
             return 1.0
         if (marked := find_answer(text, self.pattern)) is not None:
             return float(is_equal(marked, answer, is_marked=True))
-        return float(not self.pattern and is_equal(without_thoughts(text), answer, is_marked=False))
+        return float(not self.pattern and is_equal(strip_thoughts(text), answer, is_marked=False))
 
 
 @dataclass(frozen=True)
-class Json:
+class JsonReward:
     """One JSON value, bare or in a code fence, that the schema accepts."""
 
     schema: dict[str, Any]
@@ -66,7 +66,7 @@ class Json:
         from jsonschema.validators import validator_for
         from referencing import Registry
 
-        said = without_thoughts(text)
+        said = strip_thoughts(text)
         fenced = _FENCED.fullmatch(said)
         try:
             value = json.loads(fenced[1] if fenced else said, parse_constant=int)  # refuses NaN
@@ -77,17 +77,17 @@ class Json:
             return 0.0
 
 
-BuiltIn = Exact | Math | Json
+BuiltIn = ExactReward | MathReward | JsonReward
 NAMES = ("exact", "math", "json")
 
 
 def built_in(name: str, config: TaskConfig) -> BuiltIn:
     if name == "json":
-        return Json(_schema(config.json_schema))
+        return JsonReward(_schema(config.json_schema))
     if name == "math":
         require_extra("text", "math_verify")
-        return Math(config.answer)
-    return Exact(config.answer)
+        return MathReward(config.answer)
+    return ExactReward(config.answer)
 
 
 def _schema(given: str | dict[str, Any] | None) -> dict[str, Any]:

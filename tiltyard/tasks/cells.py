@@ -6,8 +6,8 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from tiltyard.tasks.columns import unpacked
-from tiltyard.tasks.interface import PARTS, Message, Messages, Turn
+from tiltyard.tasks.columns import parse_cell
+from tiltyard.tasks.interface import PARTS, AssistantTurn, Message, Messages
 
 # These are the names of ShareGPT, HH-RLHF and OpenAI's first form of function calls.
 _ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function": "tool"}
@@ -64,7 +64,7 @@ def as_messages(cell: Any, name: str) -> Messages | None:
         cell = [
             {"from": who, "value": text} for who, text in zip(parts[::2], parts[1::2], strict=True)
         ]
-    listed = unpacked(cell)
+    listed = parse_cell(cell)
     if name != "prompt" and isinstance(listed, dict) and _is_assistants(listed):
         listed = [listed]
     if not (isinstance(listed, list) and listed and isinstance(listed[0], Mapping)):
@@ -122,9 +122,9 @@ def _text_of_part(part: Any, name: str) -> str:
 
 def _objects(cell: Any) -> list[Any]:
     """Read a list of objects, or a lone one. The list, or each object, may be JSON text."""
-    listed = None if is_empty(cell) else unpacked(cell)
+    listed = None if is_empty(cell) else parse_cell(cell)
     listed = list(listed) if isinstance(listed, list | tuple) else [listed] * (listed is not None)
-    return list(map(unpacked, listed))
+    return list(map(parse_cell, listed))
 
 
 def _tool_calls(cell: Any, name: str) -> list[dict[str, Any]]:
@@ -132,7 +132,7 @@ def _tool_calls(cell: Any, name: str) -> list[dict[str, Any]]:
     calls = []
     for given in _objects(cell):
         call = without_nulls(given, spared=("arguments",))
-        function = unpacked(call.get("function", call)) if isinstance(call, Mapping) else None
+        function = parse_cell(call.get("function", call)) if isinstance(call, Mapping) else None
         if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
             raise BadCell(f"each tool call in {name} should have a function with a name")
         if "function" not in call:
@@ -155,10 +155,10 @@ def _with_parameters_read(tool: Any) -> Any:
     if not isinstance(tool, dict):
         return tool
     inner = (key for key in ("function", "parameters") if key in tool)
-    return tool | {key: _with_parameters_read(unpacked(tool[key])) for key in inner}
+    return tool | {key: _with_parameters_read(parse_cell(tool[key])) for key in inner}
 
 
-def as_reply(cell: Any, name: str) -> Turn | None:
+def as_reply(cell: Any, name: str) -> AssistantTurn | None:
     """Read the assistant's turn: its text, or its whole message where that has other fields."""
     if messages := as_messages(cell, name):
         if len(messages) > 1:

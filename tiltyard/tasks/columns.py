@@ -37,12 +37,12 @@ def expected_names(config: TaskConfig) -> set[str]:
     return {name.lower() for name in (*known, *config.columns.values())}
 
 
-def understand(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
+def detect_columns(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
     sample = rows[:: max(1, len(rows) // _ROWS_LOOKED_AT)]
     names = list(dict.fromkeys(name for row in rows for name in row.values))
 
     def filled(name: str) -> list[Any]:
-        return [value for row in sample if (value := look_up(row.values, name)) is not None]
+        return [value for row in sample if (value := get_column(row.values, name)) is not None]
 
     def is_there(name: str) -> bool:
         return name.lower() in map(str.lower, names) or bool(filled(name))
@@ -60,7 +60,7 @@ def understand(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
         if ours not in columns and (found := next(filter(is_there, free), None)):
             columns[ours] = found
     if "tools" in columns and "tools" not in config.columns:
-        cells = (look_up(row.values, columns["tools"]) for row in rows)
+        cells = (get_column(row.values, columns["tools"]) for row in rows)
         if not any(map(_holds_schemas, cells)):  # It may list a workshop's tools, for a reward.
             del columns["tools"]
     for name in _MAY_HOLD_SOLUTIONS:
@@ -76,8 +76,8 @@ def understand(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
 
 
 def _holds_schemas(cell: Any) -> bool:
-    tools = unpacked(cell)
-    first = unpacked(tools[0]) if isinstance(tools, list) and tools else tools
+    tools = parse_cell(cell)
+    first = parse_cell(tools[0]) if isinstance(tools, list) and tools else tools
     return callable(first) or (isinstance(first, Mapping) and not _SCHEMA_KEYS.isdisjoint(first))
 
 
@@ -92,9 +92,9 @@ def _listed(names: Sequence[str]) -> str:
     return ", ".join(name[:40] for name in names[:20]) + (", ..." if len(names) > 20 else "")
 
 
-def look_up(values: Any, name: str) -> Any:
+def get_column(values: Any, name: str) -> Any:
     """In any letter case. `a.b` is a column of that name, or else `b` inside `a`."""
-    if not isinstance(values, dict) and not isinstance(values := unpacked(values), Mapping):
+    if not isinstance(values, dict) and not isinstance(values := parse_cell(values), Mapping):
         return None
     if name in values:
         return values[name]
@@ -102,10 +102,10 @@ def look_up(values: Any, name: str) -> Any:
     outer, dot, inner = name.lower().partition(".")
     if name.lower() in lowered or not dot:
         return lowered.get(name.lower())
-    return look_up(lowered.get(outer), inner)
+    return get_column(lowered.get(outer), inner)
 
 
-def unpacked(cell: Any) -> Any:
+def parse_cell(cell: Any) -> Any:
     """A CSV cell holds a list or a mapping as JSON, or from pandas as Python."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         with suppress(ValueError, RecursionError):

@@ -18,16 +18,23 @@ from tiltyard.tasks.cells import (
     is_empty,
     without_nulls,
 )
-from tiltyard.tasks.columns import Columns, look_up, unpacked
+from tiltyard.tasks.columns import Columns, get_column, parse_cell
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.interface import Example, Messages, Step, Turn, as_message, text_of
+from tiltyard.tasks.interface import (
+    AssistantTurn,
+    Example,
+    Messages,
+    SolutionStep,
+    as_message,
+    turn_text,
+)
 from tiltyard.tasks.solutions import (
     CLOSE,
     OPEN,
     find_answer,
     split_steps,
     split_thought,
-    without_point_zero,
+    strip_point_zero,
 )
 
 _LONGEST_BARE_ANSWER = 100  # characters; a completion of one such line is its own answer
@@ -40,7 +47,7 @@ Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 
 
 def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
-    found = {ours: look_up(row.values, theirs) for ours, theirs in columns.items()}
+    found = {ours: get_column(row.values, theirs) for ours, theirs in columns.items()}
     found = without_nulls(found) if row.is_padded else found
     cells: Cells = {ours: None if is_empty(cell) else cell for ours, cell in found.items()}
     try:
@@ -66,13 +73,13 @@ def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
 
 def is_marked_wrong(values: Mapping[str, Any]) -> bool:
     """TRL's unpaired preferences and stepwise labels hold solutions that are not to be learned."""
-    cells = [unpacked(cell) for name, cell in values.items() if str(name).lower() in _LABELS]
+    cells = [parse_cell(cell) for name, cell in values.items() if str(name).lower() in _LABELS]
     marks = (mark for cell in cells for mark in (cell if isinstance(cell, list) else [cell]))
     return any(str(mark).lower() == "false" for mark in marks)
 
 
 def _template_arguments(cells: Cells) -> dict[str, Any]:
-    given = unpacked(cells.get("chat_template_kwargs")) or {}
+    given = parse_cell(cells.get("chat_template_kwargs")) or {}
     if not isinstance(given, Mapping):
         raise BadCell(f"chat_template_kwargs should be an object, not {reprlib.repr(given)}")
     tools = as_tools(cells["tools"]) if cells.get("tools") is not None else None
@@ -86,7 +93,7 @@ def _without_padded_arguments(example: Example) -> Example:
     tools = [one for one in example.template_arguments["tools"] if isinstance(one, dict)]
     functions = [one for tool in tools if isinstance(one := tool.get("function", tool), dict)]
     declared = {
-        str(one.get("name")): look_up(one, "parameters.properties") or {} for one in functions
+        str(one.get("name")): get_column(one, "parameters.properties") or {} for one in functions
     }
     prompt = [] if isinstance(example.prompt, str) else example.prompt
     for turn in (*prompt, example.completion, example.chosen, example.rejected):
@@ -130,7 +137,7 @@ def _from_pair(cells: Cells) -> Cells:
     return {"prompt": first[:cut] or None, "chosen": first[cut:], "rejected": second[cut:]}
 
 
-def _side(cells: Cells, name: str) -> Turn | None:
+def _side(cells: Cells, name: str) -> AssistantTurn | None:
     """After a turn of the assistant's, only a whole message begins another."""
     turn = as_reply(cells.get(name), name)
     return as_message(turn) if turn and cells.get("follows_own_turn") else turn
@@ -154,13 +161,15 @@ def _prompt(cells: Cells) -> str | Messages:
     return [{"role": "system", "content": as_text(cells["system"], "system")}, *messages]
 
 
-def _solution(cells: Cells, config: TaskConfig) -> tuple[Turn | None, tuple[Step, ...]]:
+def _solution(
+    cells: Cells, config: TaskConfig
+) -> tuple[AssistantTurn | None, tuple[SolutionStep, ...]]:
     """As one text, and as steps. Either may be made from the other."""
     given = cells.get("completion")
-    listed = unpacked(cells.get("steps"))
+    listed = parse_cell(cells.get("steps"))
     if listed is None and not as_messages(given, "completion"):
         is_list = isinstance(given, list) or config.steps == "list"
-        given, listed = (None, unpacked(given)) if is_list else (given, None)
+        given, listed = (None, parse_cell(given)) if is_list else (given, None)
     completion = as_reply(given, "completion")
     if listed is None or (isinstance(listed, str) and config.steps != "list"):
         return completion or listed, split_steps(listed or _worked(completion), config.steps)
@@ -173,20 +182,22 @@ def _solution(cells: Cells, config: TaskConfig) -> tuple[Turn | None, tuple[Step
     return completion or "\n".join(said) or None, steps
 
 
-def _worked(completion: Turn | None) -> str:
+def _worked(completion: AssistantTurn | None) -> str:
     """The text before a tool call is no solution."""
-    return "" if "tool_calls" in as_message(completion or "") else text_of(completion)
+    return "" if "tool_calls" in as_message(completion or "") else turn_text(completion)
 
 
-def _step(item: Any) -> Step:
+def _step(item: Any) -> SolutionStep:
     if not isinstance(item, Mapping):
         return split_thought(as_text(item, "each step"))
     is_wrapped = isinstance(item.get("action"), Mapping)
     action, thought = (item["action"], item.get("think")) if is_wrapped else (item, None)
-    return Step(f"<action>{as_json(action)}</action>", str(thought or ""))
+    return SolutionStep(f"<action>{as_json(action)}</action>", str(thought or ""))
 
 
-def _answer(cell: Any, completion: Turn | None, config: TaskConfig, has_column: bool) -> str | None:
+def _answer(
+    cell: Any, completion: AssistantTurn | None, config: TaskConfig, has_column: bool
+) -> str | None:
     """Read the row's answer. Only a final answer that the solution marks fills an empty cell."""
     if isinstance(cell, Mapping | list | bool):
         return as_json(cell)
@@ -198,7 +209,7 @@ def _answer(cell: Any, completion: Turn | None, config: TaskConfig, has_column: 
         answer = find_answer(text, config.answer) or (text if is_short and not has_column else "")
         if has_column and config.answer is None and _SENTENCE.match(answer):
             return None
-    return None if _is_no_answer(answer) else without_point_zero(answer)
+    return None if _is_no_answer(answer) else strip_point_zero(answer)
 
 
 def _is_no_answer(text: str) -> bool:

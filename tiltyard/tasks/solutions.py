@@ -3,7 +3,7 @@
 import re
 
 from tiltyard.tasks.config import StepSource
-from tiltyard.tasks.interface import Step
+from tiltyard.tasks.interface import SolutionStep
 
 OPEN, CLOSE = "<think>", "</think>"
 _THOUGHT = re.compile(r"<think>(.*?)(?:</think>|\Z)", re.DOTALL)
@@ -24,21 +24,21 @@ _OTHER_MARKS = (
 )
 
 
-def without_thoughts(text: str) -> str:
+def strip_thoughts(text: str) -> str:
     """A thought that is never closed runs to the end: nothing in it counts as said."""
     return (_THOUGHT.sub("", text) if OPEN in text else text).strip()
 
 
 def _as_step(text: str) -> str:
     """Drop thoughts, and the calculator's notes such as `<<24/4=6>>`, which no model writes."""
-    return _CALCULATOR.sub("", without_thoughts(text))
+    return _CALCULATOR.sub("", strip_thoughts(text))
 
 
-def split_thought(text: str) -> Step:
-    return Step(_as_step(text), "\n".join(_THOUGHT.findall(text)).strip())
+def split_thought(text: str) -> SolutionStep:
+    return SolutionStep(_as_step(text), "\n".join(_THOUGHT.findall(text)).strip())
 
 
-def split_steps(solution: str, source: StepSource) -> tuple[Step, ...]:
+def split_steps(solution: str, source: StepSource) -> tuple[SolutionStep, ...]:
     """A last line of `#### answer` is no step."""
     if source in ("auto", "list") and "</action>" in solution:
         pieces = [f"{piece}</action>" for piece in solution.split("</action>")[:-1]]
@@ -51,7 +51,7 @@ def split_steps(solution: str, source: StepSource) -> tuple[Step, ...]:
         pieces = re.split(r"\n[ \t]*\n", body)
     elif source != "headings" and len(pieces) < 2:
         pieces = _by_lines(body)
-    return tuple(Step(piece.strip()) for piece in pieces if piece.strip())
+    return tuple(SolutionStep(piece.strip()) for piece in pieces if piece.strip())
 
 
 def _by_lines(body: str) -> list[str]:
@@ -83,14 +83,14 @@ def _by_headings(body: str) -> list[str]:
 
 def find_answer(text: str, pattern: str | None) -> str | None:
     """The last match of the user's pattern, or else what one of the usual marks points to."""
-    text = without_thoughts(text)
+    text = strip_thoughts(text)
     if pattern is not None:
         return _last(re.compile(pattern, re.MULTILINE), text)
     marked = (_last(mark, text) for mark in _OTHER_MARKS)
     return _boxed(text) or _hashed_answer(text) or next(filter(None, marked), None)
 
 
-def without_point_zero(answer: str) -> str:
+def strip_point_zero(answer: str) -> str:
     """A spreadsheet or pandas writes 5 as 5.0."""
     return answer[:-2] if re.fullmatch(r"-?\d+\.0", answer) else answer
 
@@ -105,7 +105,7 @@ def _hashed_answer(text: str) -> str | None:
 
 def last_heading(text: str) -> str | None:
     """Return what follows the last `####`, which may be a heading or an answer in words."""
-    return _last(_HASHES, without_thoughts(text))
+    return _last(_HASHES, strip_thoughts(text))
 
 
 def _last(pattern: re.Pattern[str], text: str) -> str | None:

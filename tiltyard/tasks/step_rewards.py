@@ -7,9 +7,9 @@ from tiltyard.core.errors import BadInput
 from tiltyard.tasks import similarity
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example, Reply, Score
-from tiltyard.tasks.own_functions import OwnFunction
-from tiltyard.tasks.solutions import without_thoughts
-from tiltyard.tasks.verifier import Verifier
+from tiltyard.tasks.reward_process import RewardProcess
+from tiltyard.tasks.solutions import strip_thoughts
+from tiltyard.tasks.user_functions import UserFunction
 
 
 def default_step_reward(examples: Sequence[Example]) -> str:
@@ -25,7 +25,7 @@ class StepRewards:
             "state": ("state_check", config.state_check),
         }
         self._checks = {
-            term: OwnFunction.named(reference, f"task.{key}")
+            term: UserFunction.named(reference, f"task.{key}")
             for term, (key, reference) in named.items()
             if reference
         }
@@ -33,7 +33,7 @@ class StepRewards:
             raise BadInput("task.rule_check and task.state_check need task.step_reward=composite.")
 
     @property
-    def part_names(self) -> list[str]:
+    def metric_names(self) -> list[str]:
         return ["well_formed", "similarity", "exact_match", *self._checks]
 
     @property
@@ -46,7 +46,7 @@ class StepRewards:
         expert: str,
         example: Example,
         earlier: Sequence[str],
-        verifier: Verifier,
+        verifier: RewardProcess,
     ) -> Score:
         """`similarity` is logged for well-formed replies alone, so that format cannot raise it."""
         if self.is_composite:
@@ -65,9 +65,9 @@ class StepRewards:
         expert: str,
         example: Example,
         earlier: Sequence[str],
-        verifier: Verifier,
+        verifier: RewardProcess,
     ) -> Score:
-        step, start = without_thoughts(reply.text), _step_start(reply)
+        step, start = strip_thoughts(reply.text), _step_start(reply)
         action = similarity.find_action(step)
         wanted = similarity.find_action(expert) or {}
         if action is None:

@@ -6,27 +6,27 @@ from dataclasses import replace
 from typing import Any
 
 from tiltyard.tasks.config import MOST_TURNS, TaskConfig
-from tiltyard.tasks.dialogue import Dialogue, earlier_turns
 from tiltyard.tasks.examples import is_marked_wrong
 from tiltyard.tasks.interface import (
+    DatasetType,
     Episode,
     Example,
     Messages,
-    Need,
     Problem,
     Reply,
     Score,
     split_arguments,
 )
-from tiltyard.tasks.outcomes import Outcomes, default_reward
-from tiltyard.tasks.own_functions import Finished, OwnFunction
+from tiltyard.tasks.prompts import PromptBuilder, learned_turns
+from tiltyard.tasks.reward_process import RewardProcess
+from tiltyard.tasks.rewards import OutcomeRewards, default_reward
 from tiltyard.tasks.similarity import find_action
-from tiltyard.tasks.solutions import CLOSE, OPEN, split_steps, without_thoughts
+from tiltyard.tasks.solutions import CLOSE, OPEN, split_steps, strip_thoughts
 from tiltyard.tasks.step_rewards import StepRewards, default_step_reward
-from tiltyard.tasks.verifier import Verifier
+from tiltyard.tasks.user_functions import RewardInput, UserFunction
 
 
-def with_default_rewards(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
+def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
     """A run stores the rewards that its data called for, and the turns that its steps need."""
     name = None if config.reward else default_reward(examples)
     step_reward = config.step_reward or default_step_reward(examples)
@@ -38,36 +38,36 @@ def with_default_rewards(config: TaskConfig, examples: Sequence[Example]) -> Tas
     return config.model_copy(update=found)
 
 
-class TextTask(Dialogue):
+class TextTask(PromptBuilder):
     """Made where the user's functions can be found. A role opens its own copy."""
 
-    _verifier: Verifier
+    _verifier: RewardProcess
 
     def __init__(self, config: TaskConfig) -> None:
         super().__init__(config)
-        self._outcomes, self._steps = Outcomes(config), StepRewards(config)
-        self._replier = OwnFunction.named(config.reply, "task.reply") if config.reply else None
+        self._outcomes, self._steps = OutcomeRewards(config), StepRewards(config)
+        self._replier = UserFunction.named(config.reply, "task.reply") if config.reply else None
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "TextTask":
         functions = self._outcomes.functions | self._steps.functions
         if self._replier:
             functions[f"function {self._replier.name}"] = self._replier.reply
         opened = copy.copy(self)
-        opened._verifier = Verifier(functions, self.config.timeout, cancelled)
+        opened._verifier = RewardProcess(functions, self.config.timeout, cancelled)
         return opened
 
     def close(self) -> None:
         self._verifier.close()
 
     @property
-    def checkable(self) -> bool:
+    def has_reward(self) -> bool:
         return bool(self.config.reward)
 
     @property
     def has_built_in_rewards_only(self) -> bool:
         return self._outcomes.is_built_in
 
-    def lack(self, example: Example, need: Need) -> str | None:
+    def missing(self, example: Example, need: DatasetType) -> str | None:
         """What the example would need, and has not."""
         if need == "steps" and not example.steps:
             return "a worked solution with steps (a column solution or steps; see task.steps)"
@@ -75,10 +75,10 @@ class TextTask(Dialogue):
             all_json = all(find_action(step.text) is not None for step in example.steps)
             return None if all_json else "a JSON object in each step, for the composite reward"
         unanswered = self._outcomes.needs_answers and example.answer is None
-        if need == "outcome" and (unanswered or not self.checkable):
+        if need == "outcome" and (unanswered or not self.has_reward):
             return "a final answer (a column answer; see task.answer) or a task.reward of yours"
         if need == "completion" and not (
-            example.completion or example.chosen or earlier_turns(example)
+            example.completion or example.chosen or learned_turns(example)
         ):
             if is_marked_wrong(example.columns):
                 return "a completion that is not labelled false"
@@ -87,7 +87,7 @@ class TextTask(Dialogue):
             return "both chosen and rejected"
         return None
 
-    def problems(self, examples: Iterable[Example], need: Need) -> list[Problem]:
+    def problems(self, examples: Iterable[Example], need: DatasetType) -> list[Problem]:
         if need != "steps":
             return list(map(Problem, examples))
         return [
@@ -108,10 +108,10 @@ class TextTask(Dialogue):
         )
         return None if said is None else [*messages, {"role": "user", "content": said}]
 
-    def part_names(self, need: Need) -> list[str]:
+    def metric_names(self, need: DatasetType) -> list[str]:
         if need == "steps":
-            return self._steps.part_names
-        return [*self._outcomes.part_names, "step_reward"]
+            return self._steps.metric_names
+        return [*self._outcomes.metric_names, "step_reward"]
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
         scores = []
@@ -128,13 +128,13 @@ class TextTask(Dialogue):
         scores = [Score(reward, parts) for reward, parts in outcomes]
         return [self._mixed(*pair) for pair in zip(scores, episodes, strict=True)]
 
-    def _finished(self, episode: Episode) -> Finished:
+    def _finished(self, episode: Episode) -> RewardInput:
         example, replies = episode.problem.example, episode.replies
         by_step = self.config.stepwise
         text = "\n".join(reply.text for reply in replies) if by_step else replies[-1].text
-        between = [] if by_step else episode.prompt[len(self.opening(example)) :]
+        between = [] if by_step else episode.prompt[len(self.initial_messages(example)) :]
         ids = [token for reply in replies for token in reply.ids]
-        return Finished(example, text, [*between, {"role": "assistant", "content": text}], ids)
+        return RewardInput(example, text, [*between, {"role": "assistant", "content": text}], ids)
 
     def _mixed(self, outcome: Score, episode: Episode) -> Score:
         example, weight = episode.problem.example, self.config.step_weight
@@ -142,20 +142,20 @@ class TextTask(Dialogue):
         if not expert or outcome.reward is None:
             return outcome
         own = self._own_steps(episode)
-        said = [without_thoughts(reply.text) for reply in own]
+        said = [strip_thoughts(reply.text) for reply in own]
         rewards = [
             self._steps.score(reply, wanted, example, said[:place], self._verifier).reward or 0.0
             for place, (reply, wanted) in enumerate(zip(own, expert, strict=False))
         ]
         mean = sum(rewards) / max(len(own), len(expert))  # a step too few or too many earns 0
         mixed = (1 - weight) * outcome.reward + weight * mean
-        return replace(outcome, reward=mixed, parts={**outcome.parts, "step_reward": mean})
+        return replace(outcome, reward=mixed, metrics={**outcome.metrics, "step_reward": mean})
 
     def _own_steps(self, episode: Episode) -> list[Reply]:
         """As replies to step prompts. One that was not asked to think is not faulted for it."""
         if self.config.stepwise:
             return episode.replies
-        texts = [without_thoughts(reply.text) for reply in episode.replies]
+        texts = [strip_thoughts(reply.text) for reply in episode.replies]
         if not self._replier:
             texts = [step.text for step in split_steps(texts[0], self.config.steps)]
         return [Reply(f"{OPEN}{CLOSE}{text}") for text in texts]

@@ -11,7 +11,7 @@ from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.exporting import export_bundle, is_a_monster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.policies.base import EvalMode
-from tiltyard.policies.lm.outline import Outline
+from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.training.opening import open_run
@@ -45,8 +45,8 @@ def export_model(
     _refuse_misfits(config, source, form, merge)
     with Globals().in_use(), staged_folder(location) as folder:
         if isinstance(config, TextRun):
-            outline = Outline.of(config.policy, config.seed)
-            weights = outline.fitted(saved.weights, source)
+            outline = ModelSpec.of(config.policy, config.seed)
+            weights = outline.prepare_weights(saved.weights, source)
             write_model(outline, weights, folder, system=config.task.system, merge=merge)
         elif form == "onnx" and is_a_monster(config, saved):
             export_bundle(Origin.at(run, overrides, checkpoint), folder, key)

@@ -13,7 +13,7 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopSignals
-from tiltyard.policies.lm.gpu import GPU
+from tiltyard.policies.gpu import GPU
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.training.post_mortem import leave_cause
 from tiltyard.workloads.planning import make_plan

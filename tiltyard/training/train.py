@@ -9,13 +9,13 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.references import extend_import_path
+from tiltyard.core.scoped_cache import cache_scope
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.job_paths import copy_out_of_job, is_in_job_folder
 from tiltyard.runs.programs import programs_in_origin
-from tiltyard.tasks.once import reading_once
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.post_mortem import post_mortem
@@ -67,7 +67,7 @@ def train(
         _telling_of_upload(folder, console),
         folder.claim(resume=resume),
         post_mortem(folder.location),
-        reading_once(),
+        cache_scope(),
     ):
         if is_in_job_folder("runs" if out is None else out):
             console.kept_from_job(folder)

@@ -14,7 +14,7 @@ from tests.toy_games import JUMP, UP, build_mine, ladder
 from tests.toy_gpus import GB, pretend_gpu
 from tests.toy_monsters import JUMPER, LEARNING, PLODDER, TAUGHT, planned, train_monster
 from tiltyard.loop.config import RunConfig
-from tiltyard.policies.lm.gpu import GPU
+from tiltyard.policies.gpu import GPU
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.planning import make_plan
 
@@ -69,7 +69,11 @@ def test_the_teacher_takes_a_gpu_where_it_can_and_otherwise_says_why_not(plodder
         config = RunConfig.build(values).changed("collect", actors=3, gpus=keys.pop("gpus", 0))
         config = config.changed("policy", teacher=str(plodder / "rlvr")).changed("learner", **keys)
         plan = make_plan(config, far_gpu=lambda share: GPU(free * GB, 80 * GB))
-        return plan.tutor.blueprint.fit.device, plan.collectors()[0].resources, " ".join(plan.notes)
+        return (
+            plan.tutor.blueprint.memory.device,
+            plan.collectors()[0].resources,
+            " ".join(plan.notes),
+        )
 
     assert placed(gpus=1) == ("cuda", {"GPU": 1}, "")  # from a head that has none
     if torch.cuda.is_available():

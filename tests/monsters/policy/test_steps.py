@@ -93,7 +93,7 @@ def test_an_episode_earns_its_success_less_its_violations_and_worse_moves(briefi
             episode.replies.append(Reply(next(replies), [], False))
         (score,) = task.score_outcomes([episode])
     assert score.reward == pytest.approx(1 - 2 * 0.1 - 0.05)
-    assert (score.parts["violation_rate"], score.parts["worse_rate"]) == (2 / 5, 1 / 5)
+    assert (score.metrics["violation_rate"], score.metrics["worse_rate"]) == (2 / 5, 1 / 5)
 
 
 def test_adherence_is_the_share_of_behaviours_that_a_fight_has_shown(tmp_path):

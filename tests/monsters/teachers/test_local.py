@@ -67,7 +67,7 @@ def test_a_step_has_one_thought_whichever_tags_are_tokens_or_prefilled(tmp_path,
 def test_what_was_read_before_changes_no_logit_and_is_not_read_again(tmp_path, architecture):
     model = teacher(tmp_path, architecture=architecture)
     asked = [question(words, is_step=False) for words in ("Well?", "So?", "Then?", "Then?")]
-    prompts = [model._chat.prompts([one.messages])[0].tolist() for one in asked]
+    prompts = [model._chat.encode_prompts([one.messages])[0].tolist() for one in asked]
     for ids in [*prompts, [*prompts[-1], 70], [*prompts[-1], 70, 71, 72], prompts[0][5:]]:
         wanted = model._model(torch.tensor([ids])).logits[0, -1]
         np.testing.assert_allclose(model._reader.logits(ids), wanted, atol=1e-4)

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.running import text_roles
-from tiltyard.core.groups import Attempt
+from tiltyard.core.groups import Completion
 from tiltyard.policies import objectives
 from tiltyard.policies.blueprint import write_weights
 
@@ -72,7 +72,7 @@ def test_the_loss_by_worked_numbers():
     first, second = (attempt.passages[0] for attempt in roles.collect()[1][0][:2])
     # The first has become e times as likely as it was, and is clipped; the second is as it was.
     stale = replace(first, log_probs=first.log_probs - 1)
-    group = [Attempt([stale], reward=5), Attempt([second], reward=3)]
+    group = [Completion([stale], reward=5), Completion([second], reward=3)]
     found = roles.learner.update(roles.orders.learn, [group])[0].metrics
     a, b = len(first.tokens), len(second.tokens)
     assert found["policy_loss"] == pytest.approx((-1.2 * a + b) / (a + b), abs=1e-4)
@@ -125,7 +125,7 @@ def test_the_command_actor_steers_the_kl_coefficient(policy, target):
 def test_a_value_heads_rewards_are_normalised_and_clipped_at_5():
     roles = text_roles("rlvr", {"policy.advantage": "value", "policy.gae_lambda": 1})
     passage = roles.collect()[1][0][0].passages[0]
-    group = [Attempt([passage], reward) for reward in [1000.0] + [0.0] * 49]
+    group = [Completion([passage], reward) for reward in [1000.0] + [0.0] * 49]
     pieces, _ = roles.learner._mode._prepare([group], penalised=False)
     returns = torch.cat([piece.returns for piece in pieces]).view(50, -1)
     torch.testing.assert_close(returns[0], torch.full_like(returns[0], 5))  # 7 deviations

@@ -10,16 +10,16 @@ from tests.running import train_text
 from tests.toy_gpus import Allocations
 from tests.toy_text import tokenizer
 from tiltyard.core.errors import BadInput
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import Footprint
+from tiltyard.policies.lm.generator import TextGenerator
 from tiltyard.policies.lm.known_shapes import QWEN_7B
+from tiltyard.policies.lm.memory import MemoryEstimate
 from tiltyard.policies.lm.network import LanguageModel
-from tiltyard.policies.lm.source import Source
-from tiltyard.policies.lm.writer import Writer
+from tiltyard.policies.lm.source import ModelSource
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.dialogue import Dialogue
 from tiltyard.tasks.interface import Example, Problem
+from tiltyard.tasks.prompts import PromptBuilder
 
 
 def fit(gigabytes, **keys):
@@ -28,8 +28,8 @@ def fit(gigabytes, **keys):
     with torch.device("meta"):
         model = Qwen2ForCausalLM(Qwen2Config(**QWEN_7B))
     config = TextConfig(model="qwen", **keys)
-    footprint = Footprint.of(model, config, "cuda", 1, training=True)
-    return footprint.fit(config, "cuda", int(gigabytes * 1e9), longest=700, max_tokens=4096)
+    footprint = MemoryEstimate.of(model, config, "cuda", 1, training=True)
+    return footprint.plan(config, "cuda", int(gigabytes * 1e9), longest=700, max_tokens=4096)
 
 
 def test_a_24_gb_card_checkpoints_and_a_larger_one_takes_more_at_once():
@@ -86,13 +86,17 @@ def narrow_model(kind):
 @pytest.mark.parametrize(("kind", "group"), [*((kind, 1) for kind in SHAPES), ("qwen2", 8)])
 def test_sampling_stays_within_its_memory_and_uses_much_of_it(kind, group):
     config = TextConfig(model=kind, lora_rank=1, max_new_tokens=2)
-    source = Source(kind, {"kind": kind}, 0, narrow_model)
-    shapes, words = source.outline()
-    sized = Footprint.of(shapes, config, "cpu", 1, training=False).fit(config, "cpu", 10**10, 1, 99)
+    source = ModelSource(kind, {"kind": kind}, 0, narrow_model)
+    shapes, words = source.load_meta()
+    sized = MemoryEstimate.of(shapes, config, "cpu", 1, training=False).plan(
+        config, "cpu", 10**10, 1, 99
+    )
     room = 4 * 128 * sized.sampling.per_prompt_token
     network = LanguageModel(source, config, replace(sized, sampling_bytes=room))
-    writer = Writer(network, Chat(words, shapes, config), config)
+    writer = TextGenerator(network, ChatTokenizer(words, shapes, config), config)
     problems = [Problem(Example(f"{number:>118}")) for number in range(12 if group == 1 else 3)]
     with Allocations() as allocations:
-        writer.play(Dialogue(TaskConfig(data="")), problems, [1] * group, np.random.default_rng(0))
+        writer.generate(
+            PromptBuilder(TaskConfig(data="")), problems, [1] * group, np.random.default_rng(0)
+        )
     assert 0.3 * room < allocations.peak <= room

@@ -7,7 +7,7 @@ from tests.running import make_plan
 from tests.toy_gpus import GB, pretend_gpu
 from tests.toy_text import TINY
 from tiltyard import BadInput
-from tiltyard.policies.lm.gpu import GPU
+from tiltyard.policies.gpu import GPU
 
 KEYS = TINY | {"policy.name": "rlvr", "learner.device": "cuda"}
 
@@ -27,12 +27,12 @@ def cluster(free, total):
 )
 def test_auto_is_bfloat16_only_on_a_card_that_has_it(monkeypatch, has_bfloat16, asked, dtype):
     pretend_gpu(monkeypatch, has_bfloat16=has_bfloat16)
-    assert make_plan(KEYS | {"policy.dtype": asked}).blueprint.fit.dtype == getattr(torch, dtype)
+    assert make_plan(KEYS | {"policy.dtype": asked}).blueprint.memory.dtype == getattr(torch, dtype)
 
 
 def test_a_process_keeps_within_its_memory_fraction(monkeypatch):
     pretend_gpu(monkeypatch, free=70, own=10, allowed=0.5)
-    assert gigabytes(make_plan(KEYS).blueprint.fit) == 30
+    assert gigabytes(make_plan(KEYS).blueprint.memory) == 30
 
 
 @pytest.mark.parametrize(
@@ -42,9 +42,9 @@ def test_a_process_keeps_within_its_memory_fraction(monkeypatch):
 def test_a_collector_is_sized_for_its_share(gpus, actors, free, each):
     keys = KEYS | {"collect.gpus": gpus, "collect.actors": actors, "learner.device": "cpu"}
     plan = make_plan(keys, far_gpu=cluster(free, 80))
-    (blueprint,) = [one for one in plan.collectors()[0].build.args if hasattr(one, "fit")]
-    assert (blueprint.fit.device, gigabytes(blueprint.fit)) == ("cuda", each)
-    assert plan.blueprint.fit.device == "cpu"
+    (blueprint,) = [one for one in plan.collectors()[0].build.args if hasattr(one, "memory")]
+    assert (blueprint.memory.device, gigabytes(blueprint.memory)) == ("cuda", each)
+    assert plan.blueprint.memory.device == "cpu"
 
 
 def test_a_share_that_is_too_small_is_refused():
@@ -55,10 +55,10 @@ def test_a_share_that_is_too_small_is_refused():
 def test_each_role_sizes_itself_again_for_the_gpu_that_it_is_given(monkeypatch):
     plan = make_plan(KEYS | {"collect.gpus": 0.5}, far_gpu=cluster(60, 80))
     pretend_gpu(monkeypatch, free=10, own=4, total=16, has_bfloat16=False)
-    learner, collector = plan.blueprint.refit(), plan.collector_blueprint.refit()
+    learner, collector = plan.blueprint.replan(), plan.collector_blueprint.replan()
     assert (gigabytes(learner), gigabytes(collector), learner.dtype) == (14, 8, torch.float32)
     pretend_gpu(monkeypatch, free=140, total=140)
-    assert plan.blueprint.refit() == plan.blueprint.fit
+    assert plan.blueprint.replan() == plan.blueprint.memory
     pretend_gpu(monkeypatch, free=1)
     with pytest.raises(BadInput, match=r"1\.0 GB is free"):
         plan.blueprint.network()
@@ -67,6 +67,6 @@ def test_each_role_sizes_itself_again_for_the_gpu_that_it_is_given(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_real_gpu_counts_this_processs_tensors_only_when_asked():
     held = torch.empty(GB, dtype=torch.uint8, device="cuda")
-    plain, with_own = GPU.here(), GPU.here(counting_own=True)
+    plain, with_own = GPU.measure(), GPU.measure(counting_own=True)
     assert plain.free + 0.9 * held.nbytes < with_own.free <= plain.total
     assert plain.has_bfloat16 == (torch.cuda.get_device_capability()[0] >= 8)

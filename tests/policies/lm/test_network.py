@@ -9,10 +9,10 @@ import torch
 from tests.running import make_plan
 from tests.toy_text import ARCHITECTURES, TINY
 from tiltyard.core.errors import RunFailed
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.policies.lm import shared
-from tiltyard.policies.lm.layers import QuickLinear
-from tiltyard.policies.lm.picker import Picker
+from tiltyard.policies.lm.lora import QuickLinear
+from tiltyard.policies.lm.sampler import TokenSampler
 
 PROMPTS = [np.arange(10, 19), np.arange(10, 19), np.array([40]), np.arange(30, 34)] * 2
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot share a group")
@@ -35,9 +35,11 @@ def shaken(network):
 
 def sample(network, temperature=0.7):
     rng = np.random.default_rng(0)
-    picker = Picker([temperature] * len(PROMPTS), [12] * len(PROMPTS), ENDS, rng, lambda: False)
+    picker = TokenSampler(
+        [temperature] * len(PROMPTS), [12] * len(PROMPTS), ENDS, rng, lambda: False
+    )
     network.write(PROMPTS, picker)
-    return [Passage.of(prompt, *picker.result(row)) for row, prompt in enumerate(PROMPTS)]
+    return [TokenSequence.of(prompt, *picker.result(row)) for row, prompt in enumerate(PROMPTS)]
 
 
 def gradients(network, passages):
@@ -79,9 +81,9 @@ def test_the_shared_prompt_and_checkpointing_change_no_sample_and_no_gradient(
 
     fast = run(made)
     monkeypatch.setattr("tiltyard.policies.lm.network.LOGITS_AT_ONCE", 500)
-    checkpointed = run(replace(made, fit=replace(made.fit, checkpointing=True)))
+    checkpointed = run(replace(made, memory=replace(made.memory, checkpointing=True)))
     monkeypatch.setattr(shared, "may_serve", lambda *_: False)
-    plain = run(replace(made, fit=replace(made.fit, max_tokens=99)))  # not the same backbone
+    plain = run(replace(made, memory=replace(made.memory, max_tokens=99)))  # not the same backbone
     assert (fast[0], plain[0]) == (True, False)
     for other in (checkpointed, plain):
         assert [one.tokens.tolist() for one in other[1]] == [one.tokens.tolist() for one in fast[1]]
@@ -164,7 +166,9 @@ def test_bfloat16_computes_and_float32_is_trained(rank, device):
 def test_tokens_are_drawn_by_their_tempered_probabilities():
     rows = np.arange(20_000)
     temperatures = [0] + [0.5] * (len(rows) - 1)
-    picker = Picker(temperatures, [1] * len(rows), (), np.random.default_rng(0), lambda: False)
+    picker = TokenSampler(
+        temperatures, [1] * len(rows), (), np.random.default_rng(0), lambda: False
+    )
     tokens = picker.pick(torch.tensor([0.0, 1, 3, 2, 0]).log().expand(len(rows), -1), rows)
     assert tokens[0] == 2
     np.testing.assert_allclose(
@@ -174,7 +178,7 @@ def test_tokens_are_drawn_by_their_tempered_probabilities():
 
 
 def test_nan_logits_are_named():
-    picker = Picker([1], [1], (), np.random.default_rng(0), lambda: False)
+    picker = TokenSampler([1], [1], (), np.random.default_rng(0), lambda: False)
     with pytest.raises(RunFailed, match="logits are NaN"):
         picker.pick(torch.full((1, 4), torch.nan), np.arange(1))
 

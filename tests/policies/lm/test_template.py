@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 from tests import toy_text
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import Row
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.tasks.columns import understand
+from tiltyard.tasks.columns import detect_columns
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.dialogue import Dialogue
 from tiltyard.tasks.examples import read_example
-from tiltyard.tasks.interface import Problem, with_arguments
+from tiltyard.tasks.interface import Problem, attach_arguments
+from tiltyard.tasks.prompts import PromptBuilder
 
 ASKED = [{"role": "user", "content": "Hi"}]
 TOOLS = [toy_text.SCHEMA]
@@ -46,7 +46,7 @@ def chat_of(template, merging=False, sanitising=False):
     tokenizer.chat_template, tokenizer.sanitize_control_tokens = template, sanitising
     ends = SimpleNamespace(eos_token_id=tokenizer.convert_tokens_to_ids(["</s>", "</turn>"]))
     outline = SimpleNamespace(generation_config=ends, config=SimpleNamespace(get_text_config=dict))
-    return Chat(tokenizer, outline, TextConfig(model="tiny"))
+    return ChatTokenizer(tokenizer, outline, TextConfig(model="tiny"))
 
 
 def merging_tokenizer():
@@ -93,8 +93,8 @@ options = st.fixed_dictionaries({}, optional={"tools": st.just(TOOLS), "mood": t
 def trained(chat, row):
     """Return the ids of each prompt and turn that `sft` makes of a row."""
     config, rows = TaskConfig(data=""), [Row(row, "the row")]
-    example = read_example(rows[0], understand(rows, config, "data"), config)
-    return chat.exchanges(Dialogue(config).demonstration(Problem(example)))
+    example = read_example(rows[0], detect_columns(rows, config, "data"), config)
+    return chat.encode_completions(PromptBuilder(config).demonstration(Problem(example)))
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
@@ -119,13 +119,16 @@ def test_each_turn_is_the_templates_own_ids(template, messages, options, merging
         assert prompt.tolist() in ([asked, asked[:-1]] if merging else [asked])
         if messages[place - 1]["role"] != "assistant":
             config, rows = TaskConfig(data=""), [Row(row | {"messages": messages[:place]}, "")]
-            example = read_example(rows[0], understand(rows, config, "data"), config)
-            assert chat.prompts([Dialogue(config).prompt(Problem(example))])[0].tolist() == asked
+            example = read_example(rows[0], detect_columns(rows, config, "data"), config)
+            assert (
+                chat.encode_prompts([PromptBuilder(config).prompt(Problem(example))])[0].tolist()
+                == asked
+            )
 
 
 def written(template, prompt, turn, **options):
     chat = chat_of(template, **options)
-    return tuple(map(chat.tokenizer.decode, chat.exchanges([(prompt, turn)])[0]))
+    return tuple(map(chat.tokenizer.decode, chat.encode_completions([(prompt, turn)])[0]))
 
 
 def calling(arguments):
@@ -163,10 +166,10 @@ def test_a_call_that_the_template_would_drop_is_refused(template):
 
 def test_what_a_template_hides_is_named():
     turn = {"role": "assistant", "content": "a", "reasoning_content": "b"}
-    prompt = with_arguments([*ASKED, calling({}), *ASKED], {"tools": TOOLS})
-    hidden = chat_of(toy_text.TEMPLATE).template.ignored(prompt, turn)
+    prompt = attach_arguments([*ASKED, calling({}), *ASKED], {"tools": TOOLS})
+    hidden = chat_of(toy_text.TEMPLATE).template.ignored_fields(prompt, turn)
     assert hidden == ["tools", "reasoning_content", "tool_calls"]
-    assert chat_of(toy_text.TOOL_TEMPLATE).template.ignored(prompt, turn) == []
+    assert chat_of(toy_text.TOOL_TEMPLATE).template.ignored_fields(prompt, turn) == []
 
 
 @pytest.mark.parametrize(
@@ -190,13 +193,13 @@ def test_a_system_prompt_that_moves_with_the_last_message_stays_in_the_prompt():
 
 def test_begun_words_are_carried_on_with_no_space_of_the_tokenizers():
     chat = chat_of(toy_text.TOOL_TEMPLATE, merging=True)
-    ((_, turn),) = chat.exchanges([([*ASKED, {"role": "assistant", "content": "c"}], "d")])
+    ((_, turn),) = chat.encode_completions([([*ASKED, {"role": "assistant", "content": "c"}], "d")])
     assert chat.tokenizer.convert_ids_to_tokens(turn) == ["d", "</turn>"]
 
 
 def test_a_rows_own_arguments_decide_the_prefill_and_cannot_replace_the_template():
     chat = chat_of(toy_text.TEMPLATE.replace("PREFILL", "{{ '<think>' if thinks }}"))
-    prompts = [with_arguments(ASKED, {"thinks": thinks}) for thinks in (True, False)]
-    assert [chat.text(prompt, []) for prompt in prompts] == ["<think>", ""]
+    prompts = [attach_arguments(ASKED, {"thinks": thinks}) for thinks in (True, False)]
+    assert [chat.decode(prompt, []) for prompt in prompts] == ["<think>", ""]
     with pytest.raises(BadInput, match="cannot give chat_template"):
-        chat.prompts([with_arguments(ASKED, {"chat_template": "mine"})])
+        chat.encode_prompts([attach_arguments(ASKED, {"chat_template": "mine"})])

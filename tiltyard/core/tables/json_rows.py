@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.tables.json_text import JsonText
+from tiltyard.core.tables.json_text import JsonCursor
 from tiltyard.core.tables.limits import check_size
 from tiltyard.core.tables.rows import Row, checked_row, count_known
 
@@ -16,19 +16,19 @@ def json_rows(text: str, path: Path, known: Collection[str]) -> Iterator[Row]:
 
 
 def _records(text: str, path: Path, known: Collection[str]) -> Iterable[tuple[Any, str]]:
-    cursor = JsonText(text, path)
+    cursor = JsonCursor(text, path)
     if path.suffix.lower() != ".json" or cursor.next_character != "{":
         return cursor.rows()
     document, place = next(cursor.rows())
     if cursor.next_character:
-        return JsonText(text, path).rows()
+        return JsonCursor(text, path).rows()
     if not _richer_arrays(document, known) and (columns := _columns(document, place)):
         check_size(path, rows=len(columns[0]))
         rows = (dict(zip(document, cells, strict=True)) for cells in zip(*columns, strict=True))
         return ((row, f"{path}, row {number}") for number, row in enumerate(rows, start=1))
     if (key := _wrapped(document, place, known)) is None:
         return [(document, place)]
-    cursor = JsonText(text, path)
+    cursor = JsonCursor(text, path)
     cursor.enter(key)
     return cursor.items()
 

@@ -13,7 +13,7 @@ from tiltyard.core.tables.rows import refuse_repeats
 _SPACE = re.compile(r"[\s\ufeff]*")  # joining files leaves their byte order marks inside
 
 
-class JsonText:
+class JsonCursor:
     """A cursor that only moves forward, so that counting lines takes linear time."""
 
     def __init__(self, text: str, path: Path) -> None:

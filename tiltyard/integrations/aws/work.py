@@ -27,19 +27,19 @@ from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.policies.blueprint import Blueprint, check_weights
 from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import Footprint, dtype_on
-from tiltyard.policies.lm.known_shapes import known_outline
-from tiltyard.policies.lm.outline import Outline
-from tiltyard.policies.lm.source import Model, Source
+from tiltyard.policies.lm.known_shapes import known_meta_model
+from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
+from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.source import CausalLM, ModelSource
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.s3.bucket import is_url
-from tiltyard.tasks.data import split
+from tiltyard.tasks.dataset import load_splits
 from tiltyard.tasks.interface import Example
-from tiltyard.tasks.task import TextTask, with_default_rewards
+from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.training.configuring import configure
 from tiltyard.training.keys import Keys
 from tiltyard.training.recipe import Recipe
@@ -54,7 +54,7 @@ _CHARACTERS_IN_A_TOKEN = 3  # rather too few
 @dataclass(frozen=True)
 class LanguageModel:
     config: TextConfig
-    shapes: Model
+    shapes: CausalLM
     tokens: int  # of a long prompt and its reply
 
     @property
@@ -62,11 +62,13 @@ class LanguageModel:
         return parameter_count(self.shapes)
 
     def weight_bytes(self, device: str) -> int:
-        return self.parameters * dtype_on(device, self.config).itemsize
+        return self.parameters * resolve_dtype(device, self.config).itemsize
 
     def least_bytes(self, device: str, *, training: bool, backbones: int = 1) -> float:
-        footprint = Footprint.of(self.shapes, self.config, device, backbones, training=training)
-        return footprint.least(self.config, self.tokens)
+        footprint = MemoryEstimate.of(
+            self.shapes, self.config, device, backbones, training=training
+        )
+        return footprint.min_free_bytes(self.config, self.tokens)
 
 
 @dataclass(frozen=True)
@@ -154,15 +156,15 @@ def _of_text(work: Work, config: TextRun) -> Work:
         measured = game_evaluator.measures(GameTask(Briefing(world), None))
         work = replace(work, rules=world.terms.rules, scores=[*MEASURES, *measured])
         return replace(work, models=[_in_a_game(config)])
-    training = split(config.task)[0]
+    training = load_splits(config.task)[0]
     for reference in filter(is_reference, config.task.references):
         resolve(reference, "task")
-    task, kind = TextTask(with_default_rewards(config.task, training)), find_policy(policy.name)
+    task, kind = TextTask(resolve_task_defaults(config.task, training)), find_policy(policy.name)
     assert issubclass(kind, TextPolicy)
     tokens = max(map(_characters, training)) // _CHARACTERS_IN_A_TOKEN + policy.max_new_tokens
-    shapes = known_outline(policy.model) or Outline.of(policy, config.seed).model
+    shapes = known_meta_model(policy.model) or ModelSpec.of(policy, config.seed).model
     model = LanguageModel(policy, shapes, min(policy.max_tokens, tokens))
-    scores = [*MEASURES, *text_evaluator.measures(kind, task, config.eval)]
+    scores = [*MEASURES, *text_evaluator.metric_names(kind, task, config.eval)]
     return replace(work, models=[model], scores=scores)
 
 
@@ -173,7 +175,7 @@ def _characters(example: Example) -> int:
 
 def _in_a_game(config: GameTextRun) -> LanguageModel:
     policy = config.policy
-    shapes = known_outline(policy.model) or Pupil.of(config).outline.model
+    shapes = known_meta_model(policy.model) or Pupil.of(config).outline.model
     return LanguageModel(policy, shapes, min(policy.max_tokens, 8 * policy.max_new_tokens))
 
 
@@ -194,6 +196,8 @@ def _teachers(config: GenerateRun) -> list[LanguageModel]:
     roles = config.teachers.lore, config.teachers.planner, config.teachers.verifier
     models = [TextConfig(model=one.model) for one in roles if one.model and not one.url]
     return [
-        LanguageModel(one, known_outline(one.model) or Source.of(one, 0).outline()[0], 2048)
+        LanguageModel(
+            one, known_meta_model(one.model) or ModelSource.of(one, 0).load_meta()[0], 2048
+        )
         for one in models
     ]

@@ -24,8 +24,8 @@ from tiltyard.loop.config import GameTextRun, TextRun
 from tiltyard.monsters.pipeline.game_plan import Pupil
 from tiltyard.monsters.policy.distil_roles import proposed_moves
 from tiltyard.policies.base import EvalMode
-from tiltyard.policies.lm.outline import Outline
-from tiltyard.tasks.dialogue import Dialogue
+from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.tasks.prompts import PromptBuilder
 from tiltyard.training.opening import open_run, with_its_own_files
 from tiltyard.training.stored import trained_mode
 from tiltyard.workloads.text.workload import device_for, problem_of, trained_writer
@@ -87,11 +87,11 @@ class _Writing:
 
     def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
         pupil = Pupil.of(config) if isinstance(config, GameTextRun) else None
-        outline = pupil.outline if pupil else Outline.of(config.policy, config.seed)
+        outline = pupil.outline if pupil else ModelSpec.of(config.policy, config.seed)
         self._writer = trained_writer(config, outline, weights, source)
         self.device = device_for(config)
         self._task = pupil and pupil.task
-        self._dialogue = Dialogue(config.task)
+        self._dialogue = PromptBuilder(config.task)
 
     def read(self, route: str, body: Body) -> Any:
         if route == "act" and self._task:
@@ -101,7 +101,7 @@ class _Writing:
         if not isinstance(prompt := body.get("prompt"), str | list):
             raise BadInput("prompt should be a text, or a list of messages.")
         problem = problem_of(prompt, body.get("tools"), body.get("chat_template_kwargs"))
-        (tokens,) = self._writer.chat.prompts([self._dialogue.prompt(problem)])
+        (tokens,) = self._writer.chat.encode_prompts([self._dialogue.prompt(problem)])
         if len(tokens) >= (most := self._writer.chat.max_tokens):
             raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
         return problem
@@ -111,5 +111,5 @@ class _Writing:
             features, masks = joined(requests)
             moves = np.array(proposed_moves(self._writer, self._task, features, masks, Tally()))
             return parted(self._task.briefing.moves.actions(moves, masks).tolist(), requests)
-        groups = self._writer.play(self._dialogue, requests, [0], np.random.default_rng(0))
+        groups = self._writer.generate(self._dialogue, requests, [0], np.random.default_rng(0))
         return [{"text": "\n".join(one.text for one in own.episode.replies)} for (own,) in groups]

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 
 from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
-from tiltyard.core.tables.json_text import JsonText
+from tiltyard.core.tables.json_text import JsonCursor
 
 MOST_BYTES = 2**26  # of each file; the whole SRD takes under a fiftieth of it
 
@@ -79,7 +79,7 @@ def read_creatures(folder: Path) -> list[Creature]:
 def _rows(path: Path, kind: type[Row]) -> Iterator[tuple[str, Row, str]]:
     if path.stat().st_size > MOST_BYTES:
         raise BadInput(f"{path} is over {MOST_BYTES // 2**20} MiB, the limit.")
-    for row, place in JsonText(decode_text(path.read_bytes(), path), path).rows():
+    for row, place in JsonCursor(decode_text(path.read_bytes(), path), path).rows():
         row = _lowered(row)
         if "pk" not in row or not (fields := _lowered(row.get("fields"))):
             raise BadInput(f"{place}: an Open5e row has a pk and fields.")

@@ -55,7 +55,7 @@ class Teacher:
 
     def tutor(self, blueprint: TextBlueprint) -> Tutor:
         outline, source = self.pupil.outline, f"policy.teacher={self.folder.location}"
-        weights = outline.fitted(self.saved.weights, source)
+        weights = outline.prepare_weights(self.saved.weights, source)
         return Tutor(self.pupil.task, outline.chat, blueprint, weights)
 
     def moments(self) -> Moments | None:

@@ -21,8 +21,8 @@ from tiltyard.monsters.policy.steps.briefing import Briefing
 from tiltyard.monsters.policy.steps.thoughts import phrases
 from tiltyard.monsters.policy.steps.world import World
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.given import given_passages
-from tiltyard.policies.lm.outline import Outline
+from tiltyard.policies.lm.given import encode_sequences
+from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.workloads.text.plan import TextPlan
@@ -48,7 +48,7 @@ class Pupil:
 
     config: GameTextRun  # with its system prompt
     task: GameTask
-    outline: Outline
+    outline: ModelSpec
 
     @classmethod
     def of(cls, config: GameTextRun, world: World | None = None) -> Self:
@@ -59,7 +59,7 @@ class Pupil:
         elif config.task.system is None:
             config = config.changed("task", system=briefing.system)
         task = GameTask(briefing, config.task.system, plain_thoughts=is_tiny)
-        return cls(config, task, Outline.of(policy, config.seed))
+        return cls(config, task, ModelSpec.of(policy, config.seed))
 
     def held_out(self, plans: Plans) -> list[Example]:
         return self.own(plans.steps("held_out"))[: STEPS_PER_FIGHT * self.config.eval.episodes]
@@ -90,7 +90,7 @@ class Pupil:
         chat, most = self.outline.chat, self.outline.config.max_new_tokens
         problems = [Problem(step, 0) for step in heapq.nlargest(_MEASURED, steps, _characters)]
         passages = [
-            one for (one,) in given_passages(chat, list(map(self.task.demonstration, problems)))
+            one for (one,) in encode_sequences(chat, list(map(self.task.demonstration, problems)))
         ]
         prompt = max(len(one.prompt) for one in passages)
         reply = max(len(one.tokens) for one in passages)
@@ -138,7 +138,7 @@ class GamePlan(TextPlan):
         held_out, steps = pupil.held_out(plans), plans.steps("train")
         pupil.check_replay(held_out)
         longest = pupil.longest(steps)
-        need = outline.policy.need(config.policy, task)
+        need = outline.policy.dataset_type(config.policy, task)
         if need == "pair" and not (steps := plans.pairs()):
             raise BadInput(f"{config.task.data} has no preference pairs: raise generate.variants.")
         examples = task.fights(plans.training_seeds()) if need == "outcome" else steps

@@ -30,7 +30,7 @@ from tiltyard.monsters.policy.steps.world import World
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.planner.playing import Commission, PlannerRole
 from tiltyard.monsters.teachers.trajectories import Trajectory
-from tiltyard.policies.lm.gpu import release_memory
+from tiltyard.policies.gpu import release_memory
 from tiltyard.runs.files import read_versioned, to_json, write_atomically, write_durably
 from tiltyard.runs.folder import RunFolder
 

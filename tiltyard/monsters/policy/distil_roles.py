@@ -16,8 +16,8 @@ from tiltyard.monsters.policy.steps.moves import NONE
 from tiltyard.monsters.policy.steps.verifier import inspect
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.chat import Chat
-from tiltyard.policies.lm.writer import Writer
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.generator import TextGenerator
 from tiltyard.tasks.interface import Example, Problem
 
 ILLEGAL = "teacher_violation_rate"
@@ -26,7 +26,7 @@ ILLEGAL = "teacher_violation_rate"
 @dataclass(frozen=True)
 class Tutor:
     task: GameTask
-    chat: Chat
+    chat: ChatTokenizer
     blueprint: TextBlueprint
     weights: Weights
 
@@ -39,7 +39,7 @@ class TutoredCollector(Collector):
 
     def __init__(self, tutor: Tutor, *given: Any, cancelled: Callable[[], bool]) -> None:
         self._task, self._moves = tutor.task, tutor.task.briefing.moves
-        self._writer = Writer(
+        self._writer = TextGenerator(
             tutor.blueprint.network(), tutor.chat, tutor.blueprint.config, cancelled
         )
         write_weights(self._writer.network, tutor.weights)
@@ -75,11 +75,11 @@ class TutoredCollector(Collector):
 
 
 def proposed_moves(
-    writer: Writer, task: GameTask, features: Array, masks: Array, tally: Tally
+    writer: TextGenerator, task: GameTask, features: Array, masks: Array, tally: Tally
 ) -> list[int]:
     """An illegal step is counted as the model wrote it, and is no move."""
     problems = [Problem(Example(text), 0) for text in task.briefing.tell(features, masks)]
-    groups = writer.play(task, problems, [0], np.random.default_rng(0))
+    groups = writer.generate(task, problems, [0], np.random.default_rng(0))
     replies = ["".join(one.text for one in played.episode.replies) for (played,) in groups]
     findings = inspect(task.briefing, replies, features, masks)
     for finding in findings:

@@ -10,11 +10,11 @@ from tiltyard.core import seeds
 from tiltyard.core.payloads import Broadcast, Tally
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.policies.blueprint import write_weights
-from tiltyard.policies.lm.base import Verdict
+from tiltyard.policies.lm.base import TextEvalResult
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.chat import Chat
-from tiltyard.policies.lm.solving import SHOWN_PROBLEMS, record
-from tiltyard.policies.lm.writer import Writer
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.policies.lm.solving import REPORTED_PROBLEMS, record
 from tiltyard.tasks.interface import Example
 
 STEPS_PER_FIGHT = 4  # held-out steps are compared, for each of `eval.episodes`
@@ -22,7 +22,7 @@ _AT_ONCE = 1024
 
 
 def measures(task: GameTask) -> list[str]:
-    return [*task.part_names("steps"), "reward_variance", *task.part_names("outcome")]
+    return [*task.metric_names("steps"), "reward_variance", *task.metric_names("outcome")]
 
 
 class GameEvaluator:
@@ -35,7 +35,7 @@ class GameEvaluator:
         self,
         task: GameTask,
         steps: Sequence[Example],
-        chat: Chat,
+        chat: ChatTokenizer,
         blueprint: TextBlueprint,
         config: TextEvalConfig,
         seed: int,
@@ -44,7 +44,7 @@ class GameEvaluator:
         self._task, first = task.open(cancelled), seeds.first_evaluation_seed(seed)
         self._steps = steps
         self._fights = task.fights(range(first, first + config.episodes))
-        self._writer = Writer(blueprint.network(), chat, blueprint.config, cancelled)
+        self._writer = TextGenerator(blueprint.network(), chat, blueprint.config, cancelled)
 
     def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
         if broadcast is not None:
@@ -59,14 +59,14 @@ class GameEvaluator:
             capped_episodes=fights.cut_off,
             success_rate=details["success_rate"],
             details=details | {"reward_variance": pvariance(fights.returns)},
-            answers=steps.shown + fights.shown[: SHOWN_PROBLEMS // 3],
+            answers=steps.answers + fights.answers[: REPORTED_PROBLEMS // 3],
         )
 
-    def _judge(self, examples: Sequence[Example]) -> Verdict:
-        task, verdict = self._task, Verdict()
+    def _judge(self, examples: Sequence[Example]) -> TextEvalResult:
+        task, verdict = self._task, TextEvalResult()
         for first in range(0, len(examples), _AT_ONCE):
             problems = task.problems(examples[first : first + _AT_ONCE], "steps")
-            groups = self._writer.play(task, problems, [0], np.random.default_rng(0))
+            groups = self._writer.generate(task, problems, [0], np.random.default_rng(0))
             score = task.score_outcomes if problems[0].step is None else task.score_steps
             scores = score([played.episode for (played,) in groups])
             for problem, group, one in zip(problems, groups, scores, strict=True):

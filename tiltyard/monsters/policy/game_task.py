@@ -13,8 +13,16 @@ from tiltyard.monsters.policy.steps.fights import Fights
 from tiltyard.monsters.policy.steps.moves import NONE, Malformed
 from tiltyard.monsters.policy.steps.verifier import Finding, Verifier, episode_reward, inspect
 from tiltyard.tasks import similarity
-from tiltyard.tasks.interface import Episode, Example, Exchange, Messages, Need, Problem, Score
-from tiltyard.tasks.solutions import CLOSE, OPEN, without_thoughts
+from tiltyard.tasks.interface import (
+    DatasetType,
+    Episode,
+    Example,
+    Messages,
+    Problem,
+    PromptCompletion,
+    Score,
+)
+from tiltyard.tasks.solutions import CLOSE, OPEN, strip_thoughts
 
 STEP_PARTS = ("similarity", "exact_match", "same_move", "well_formed", "rules", "state")
 FIGHT_PARTS = ("success_rate", "violation_rate", "worse_rate", "lore_adherence", "compliance")
@@ -31,7 +39,7 @@ class _Progress:
 class GameTask:
     """A role opens its own copy. With `plain_thoughts`, a model's own words are not imitated."""
 
-    stepwise = checkable = True
+    stepwise = has_reward = True
     verifier: Verifier
     _fights: Fights
 
@@ -53,10 +61,10 @@ class GameTask:
         scenarios = map(self.briefing.world.scenario, seeds)
         return [Example(one.name, columns={"scenario": one}) for one in scenarios]
 
-    def problems(self, examples: Iterable[Example], need: Need) -> list[Problem]:
+    def problems(self, examples: Iterable[Example], need: DatasetType) -> list[Problem]:
         return [Problem(example, 0 if example.steps else None) for example in examples]
 
-    def part_names(self, need: Need) -> list[str]:
+    def metric_names(self, need: DatasetType) -> list[str]:
         intents = (f"intent/{name}" for name in self.briefing.world.outline.tree.intents)
         return [*STEP_PARTS] if need == "steps" else [*FIGHT_PARTS, "time_to_kill", *intents]
 
@@ -69,7 +77,7 @@ class GameTask:
     def _asking(self, text: str) -> Messages:
         return [*self._opening, {"role": "user", "content": text}]
 
-    def demonstration(self, problem: Problem) -> list[Exchange]:
+    def demonstration(self, problem: Problem) -> list[PromptCompletion]:
         (step,), moves = problem.example.steps, self.briefing.moves
         thought = step.thought
         if self._plain_thoughts and '"because": "model"' in step.text:
@@ -116,7 +124,7 @@ class GameTask:
         done = episode.progress or _Progress(0)
         steps = max(len(episode.replies), 1)
         won = bool(done.ending.get("success"))
-        parts = {name: done.ending.get(name) for name in self.part_names("outcome")} | {
+        parts = {name: done.ending.get(name) for name in self.metric_names("outcome")} | {
             "success_rate": won,
             "violation_rate": done.violations / steps,
             "worse_rate": done.worse / steps,
@@ -158,7 +166,7 @@ class GameTask:
     def _step(self, episode: Episode, finding: Finding | None) -> Score:
         """A reply with no action is as unlike the planner's as can be."""
         reply = episode.replies[0]
-        step = without_thoughts(reply.text)
+        step = strip_thoughts(reply.text)
         start = similarity.step_start(reply.text)
         wanted = similarity.find_action(episode.problem.example.steps[0].text) or {}
         if (action := similarity.find_action(step)) is None:

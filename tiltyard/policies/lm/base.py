@@ -10,22 +10,22 @@ import numpy as np
 from tiltyard.core.groups import Group
 from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.policies.base import Algorithm, Stateful
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.generator import TextGenerator
 from tiltyard.policies.lm.network import LanguageModel
-from tiltyard.policies.lm.writer import Writer
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.team import Team
-from tiltyard.tasks.interface import Example, Exchange, Need, Problem, Task
+from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Task
 
-Config = TypeVar("Config", bound=TextConfig)
+TextConfigT = TypeVar("TextConfigT", bound=TextConfig)
 
 
-class TextLearn(ABC, Generic[Config]):
+class TextLearn(ABC, Generic[TextConfigT]):
     settings: ClassVar[tuple[str, ...]] = ("lr",)
     monitored: ClassVar[tuple[str, ...]] = ("loss", "grad_norm", "tokens")
 
-    def __init__(self, config: Config, network: LanguageModel, team: Team) -> None:
+    def __init__(self, config: TextConfigT, network: LanguageModel, team: Team) -> None:
         self.config = config
         self.network = network
         self.team = team
@@ -44,7 +44,7 @@ class TextLearn(ABC, Generic[Config]):
 
 
 @dataclass
-class Rollout:
+class TextRollout:
     """What a collect mode has made. Dropped groups count in all but `groups`."""
 
     tally: Tally = field(default_factory=Tally)
@@ -55,16 +55,16 @@ class Rollout:
     scoring_seconds: float = 0.0
 
 
-class TextCollect(ABC, Generic[Config]):
+class TextCollect(ABC, Generic[TextConfigT]):
     settings: ClassVar[tuple[str, ...]] = ()
     samples: ClassVar[bool] = False  # if not, it only reads data, and gets no `writer`
 
     def __init__(
         self,
-        config: Config,
+        config: TextConfigT,
         task: Task,
-        chat: Chat,
-        writer: Writer | None,
+        chat: ChatTokenizer,
+        writer: TextGenerator | None,
         rng: np.random.Generator,
     ) -> None:
         self.config = config
@@ -74,41 +74,41 @@ class TextCollect(ABC, Generic[Config]):
         self.rng = rng
 
     @abstractmethod
-    def collect(self, problems: Iterator[Problem], groups: int) -> Rollout: ...
+    def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout: ...
 
 
 @dataclass
-class Verdict:
+class TextEvalResult:
     """What an eval mode has found on held-out examples."""
 
     tally: Tally = field(default_factory=Tally)
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     cut_off: int = 0
-    shown: list[dict[str, Any]] = field(default_factory=list)  # some answers, for the report
+    answers: list[dict[str, Any]] = field(default_factory=list)  # some answers, for the report
 
 
-class TextEval(Generic[Config]):
+class TextEval(Generic[TextConfigT]):
     """What a policy measures on held-out examples, beside solving them."""
 
     uses_reference: ClassVar[bool] = False  # If so, `read_reference` comes before `evaluate`.
 
-    def __init__(self, config: Config, task: Task, writer: Writer) -> None:
+    def __init__(self, config: TextConfigT, task: Task, writer: TextGenerator) -> None:
         self.config = config
         self.task = task
         self.writer = writer
 
     @classmethod
-    def measures(cls, task: Task) -> list[str]:
+    def metric_names(cls, task: Task) -> list[str]:
         """The names in its tally."""
         return []
 
     def read_reference(self, examples: Sequence[Example]) -> None:
         """Note what the model makes of the examples, while it has the stage's first weights."""
 
-    def evaluate(self, examples: Sequence[Example]) -> Verdict:
+    def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
         """Without returns of its own, the rewards for whole problems are the return."""
-        return Verdict()
+        return TextEvalResult()
 
 
 class TextPolicy(Algorithm):
@@ -119,9 +119,9 @@ class TextPolicy(Algorithm):
 
     @staticmethod
     @abstractmethod
-    def need(config: Any, task: Task) -> Need: ...
+    def dataset_type(config: Any, task: Task) -> DatasetType: ...
 
     @staticmethod
-    def exchanges(problem: Problem, task: Task) -> list[Exchange]:
+    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
         """The texts that it reads for a problem. One that samples has none."""
         return []

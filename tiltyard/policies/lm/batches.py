@@ -7,18 +7,18 @@ import torch
 from torch import Tensor
 
 from tiltyard.core.errors import Cancelled
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.policies.lm.network import VALUE_HEAD, LanguageModel
 
 
 def micro_batches(
-    network: LanguageModel, units: Sequence[Sequence[Passage]]
-) -> list[list[Passage]]:
+    network: LanguageModel, units: Sequence[Sequence[TokenSequence]]
+) -> list[list[TokenSequence]]:
     """In order. A unit, such as a preference pair, is never split, even if it is over the size."""
-    batches: list[list[Passage]] = []
+    batches: list[list[TokenSequence]] = []
     size = _Size(network.shares_prompts)
     for unit in units:
-        if size.add(unit) > network.fit.micro_batch_tokens or not batches:
+        if size.add(unit) > network.memory.micro_batch_tokens or not batches:
             batches.append([])
             size = _Size(network.shares_prompts)
             size.add(unit)
@@ -34,7 +34,7 @@ class _Size:
         self._prompts: set[bytes] = set()
         self._packed = self._rows = self._longest = 0
 
-    def add(self, passages: Sequence[Passage]) -> int:
+    def add(self, passages: Sequence[TokenSequence]) -> int:
         for one in passages:
             is_new = (content := one.prompt.tobytes()) not in self._prompts
             self._prompts.add(content)
@@ -46,18 +46,18 @@ class _Size:
         return max(self._packed, padded // 8) if self._shares_prompts else padded
 
 
-def trained_counts(batches: Sequence[Sequence[Passage]]) -> list[int]:
+def trained_counts(batches: Sequence[Sequence[TokenSequence]]) -> list[int]:
     return [sum(int(one.trained.sum()) for one in batch) for batch in batches]
 
 
-def sum_by_passage(of_tokens: Tensor, passages: Sequence[Passage]) -> Tensor:
+def sum_by_passage(of_tokens: Tensor, passages: Sequence[TokenSequence]) -> Tensor:
     parts = of_tokens.split(trained_counts([[passage] for passage in passages]))
     return torch.stack([part.sum() for part in parts])
 
 
 @torch.no_grad()
 def log_likelihoods(
-    network: LanguageModel, passages: Sequence[Passage], cancelled: Callable[[], bool]
+    network: LanguageModel, passages: Sequence[TokenSequence], cancelled: Callable[[], bool]
 ) -> list[float]:
     sums: list[float] = []
     for batch in micro_batches(network, [[passage] for passage in passages]):
@@ -79,7 +79,9 @@ class Reference:
         }
 
     @torch.no_grad()
-    def log_probs(self, batches: Sequence[Sequence[Passage]], temperature: float) -> list[Tensor]:
+    def log_probs(
+        self, batches: Sequence[Sequence[TokenSequence]], temperature: float
+    ) -> list[Tensor]:
         with self._network.as_it_was(self._weights):
             return [self._network.read(batch, temperature).log_probs for batch in batches]
 

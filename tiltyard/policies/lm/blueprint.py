@@ -9,10 +9,10 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.base import TextLearn, TextPolicy
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import Fit
-from tiltyard.policies.lm.layers import linear_layers, widths
+from tiltyard.policies.lm.lora import linear_layers, widths
+from tiltyard.policies.lm.memory import MemoryPlan
 from tiltyard.policies.lm.network import LanguageModel
-from tiltyard.policies.lm.source import Model, Source
+from tiltyard.policies.lm.source import CausalLM, ModelSource
 from tiltyard.policies.team import Team
 
 
@@ -20,12 +20,16 @@ from tiltyard.policies.team import Team
 class TextBlueprint:
     policy: type[TextPolicy]
     config: TextConfig
-    source: Source
-    fit: Fit
-    refit: Callable[[], Fit] | None = None  # sizes it again, for the GPU that the role is given
+    source: ModelSource
+    memory: MemoryPlan
+    replan: Callable[[], MemoryPlan] | None = (
+        None  # sizes it again, for the GPU that the role is given
+    )
 
     def network(self) -> LanguageModel:
-        return LanguageModel(self.source, self.config, self.refit() if self.refit else self.fit)
+        return LanguageModel(
+            self.source, self.config, self.replan() if self.replan else self.memory
+        )
 
     def learn_mode(
         self, network: Any, rng: np.random.Generator, device: str, team: Team
@@ -33,7 +37,7 @@ class TextBlueprint:
         return self.policy.learn_mode(self.config, network, team)
 
 
-def trained_shapes(outline: Model, config: TextConfig) -> dict[str, tuple[int, ...]]:
+def trained_shapes(outline: CausalLM, config: TextConfig) -> dict[str, tuple[int, ...]]:
     """Without the value head."""
     if (rank := config.lora_rank) is None:
         return {f"model.{name}": tuple(one.shape) for name, one in outline.named_parameters()}

@@ -10,15 +10,15 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.source import Model
-from tiltyard.policies.lm.template import Template, Written, is_begun
-from tiltyard.tasks.interface import Exchange, Messages, as_message
+from tiltyard.policies.lm.source import CausalLM
+from tiltyard.policies.lm.template import ChatTemplate, Written, is_begun
+from tiltyard.tasks.interface import Messages, PromptCompletion, as_message
 
 
-class Chat:
-    def __init__(self, tokenizer: Any, outline: Model, config: TextConfig) -> None:
+class ChatTokenizer:
+    def __init__(self, tokenizer: Any, outline: CausalLM, config: TextConfig) -> None:
         self.tokenizer = tokenizer
-        self.template = Template(tokenizer, config.model, wanted=config.chat_template)
+        self.template = ChatTemplate(tokenizer, config.model, wanted=config.chat_template)
         listed = [outline.generation_config.eos_token_id, tokenizer.eos_token_id]
         ends = {int(one) for ids in listed if ids is not None for one in np.ravel(ids)}
         (following,) = self._encode([self.template.after_text.strip()])
@@ -50,7 +50,7 @@ class Chat:
                 return after.partition(token)[2]
         return after[len(after.rstrip()) :]
 
-    def prompts(self, conversations: Sequence[Messages]) -> list[Array]:
+    def encode_prompts(self, conversations: Sequence[Messages]) -> list[Array]:
         """Return each prompt's ids. Equal prompts come back as one array."""
         distinct = {id(messages): messages for messages in conversations}
         texts = {key: self.template.prompt(messages) for key, messages in distinct.items()}
@@ -59,7 +59,9 @@ class Chat:
         ids = dict(zip(unique, self._encode_rendered(list(unique), sources), strict=True))
         return [ids[texts[id(messages)]] for messages in conversations]
 
-    def exchanges(self, exchanges: Sequence[Exchange]) -> list[tuple[Array, Array]]:
+    def encode_completions(
+        self, exchanges: Sequence[PromptCompletion]
+    ) -> list[tuple[Array, Array]]:
         """Return the ids of each prompt and of its turn, up to and with the token that ends it."""
         written = [self.template.exchange(*exchange) for exchange in exchanges]
         turns = [one.turn.removesuffix(self._between_turns) for one in written]
@@ -113,7 +115,7 @@ class Chat:
         encoded = self.tokenizer(texts, add_special_tokens=special, verbose=False)["input_ids"]
         return [np.array(ids, np.int64) for ids in encoded]
 
-    def text(self, prompt: Messages, ids: Sequence[int]) -> str:
+    def decode(self, prompt: Messages, ids: Sequence[int]) -> str:
         """Decode a reply, after any thought that its prompt began."""
         return self.template.prefill(prompt) + self._decode(ids)
 

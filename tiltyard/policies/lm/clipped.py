@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
 from tiltyard.core.config import lower_case
-from tiltyard.core.groups import Group, Passage
+from tiltyard.core.groups import Group, TokenSequence
 from tiltyard.core.payloads import Array, Metrics, Settings
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.policies import objectives
@@ -62,7 +62,7 @@ class ClippedConfig(TextConfig):
 class _Piece:
     """A micro-batch, with one value for each of its trained tokens."""
 
-    passages: list[Passage]
+    passages: list[TokenSequence]
     sampled_log_probs: Tensor
     advantages: Tensor
     returns: Tensor
@@ -114,7 +114,7 @@ class ClippedLearn(TextLearn[ClippedConfig]):
             [one.sampled_by == weights for one in attempts], [one.length for one in attempts]
         )
         columns = (
-            torch.tensor(column[own], dtype=torch.float32, device=self.network.fit.device).split(
+            torch.tensor(column[own], dtype=torch.float32, device=self.network.memory.device).split(
                 trained_counts(batches)
             )
             for column in (sampled, advantages * credited, returns, on_policy)
@@ -126,12 +126,12 @@ class ClippedLearn(TextLearn[ClippedConfig]):
 
     @torch.no_grad()
     def _by_value(
-        self, groups: list[Group], batches: list[list[Passage]], own: slice
+        self, groups: list[Group], batches: list[list[TokenSequence]], own: slice
     ) -> tuple[Array, Array, Metrics]:
         """GAE over each attempt's tokens, with its reward on the last."""
         config, attempts = self.config, [attempt for group in groups for attempt in group]
         readings = (self.network.read(batch, config.temperature).values for batch in batches)
-        nothing = torch.zeros(0, device=self.network.fit.device)
+        nothing = torch.zeros(0, device=self.network.memory.device)
         found = torch.cat([nothing, *(one for one in readings if one is not None)])
         lasts = np.cumsum([attempt.length for attempt in attempts]) - 1
         values = self.team.gather(found, own, lasts[-1] + 1).cpu().numpy()
@@ -152,7 +152,7 @@ class ClippedLearn(TextLearn[ClippedConfig]):
         """Every sum is divided by the whole update's tokens, so the split changes nothing."""
         names = ["loss", "policy_loss", "entropy", "clip_fraction", "log_prob_gap"]
         names += ["kl"] * (settings["kl_coef"] > 0) + ["value_loss"] * self.config.has_value_head
-        sums = torch.zeros(len(names), device=self.network.fit.device)
+        sums = torch.zeros(len(names), device=self.network.memory.device)
         for piece in pieces:
             terms = self._terms(piece, settings)
             (terms["loss"].sum() / tokens).backward()

@@ -5,26 +5,28 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Generic
 
-from tiltyard.core.groups import Group, Passage
-from tiltyard.policies.lm.base import Config, Rollout, TextCollect
-from tiltyard.policies.lm.chat import Chat
-from tiltyard.tasks.interface import Exchange, Problem
+from tiltyard.core.groups import Group, TokenSequence
+from tiltyard.policies.lm.base import TextCollect, TextConfigT, TextRollout
+from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.tasks.interface import Problem, PromptCompletion
 
 
-class GivenCollect(TextCollect[Config], Generic[Config]):
+class DatasetCollect(TextCollect[TextConfigT], Generic[TextConfigT]):
     @abstractmethod
-    def exchanges(self, problem: Problem) -> list[Exchange]: ...
+    def training_texts(self, problem: Problem) -> list[PromptCompletion]: ...
 
     @abstractmethod
-    def group(self, passages: list[Passage]) -> Group: ...
+    def group(self, passages: list[TokenSequence]) -> Group: ...
 
-    def collect(self, problems: Iterator[Problem], groups: int) -> Rollout:
-        exchanges = list(map(self.exchanges, islice(problems, groups)))
-        made = list(map(self.group, given_passages(self.chat, exchanges)))
+    def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout:
+        exchanges = list(map(self.training_texts, islice(problems, groups)))
+        made = list(map(self.group, encode_sequences(self.chat, exchanges)))
         lengths = [attempt.length for group in made for attempt in group]
-        return Rollout(groups=made, steps=len(lengths), lengths=lengths)
+        return TextRollout(groups=made, steps=len(lengths), lengths=lengths)
 
 
-def given_passages(chat: Chat, exchanges: Sequence[Sequence[Exchange]]) -> list[list[Passage]]:
-    encoded = iter(chat.exchanges([exchange for some in exchanges for exchange in some]))
-    return [[Passage.of(*ids) for ids in islice(encoded, len(some))] for some in exchanges]
+def encode_sequences(
+    chat: ChatTokenizer, exchanges: Sequence[Sequence[PromptCompletion]]
+) -> list[list[TokenSequence]]:
+    encoded = iter(chat.encode_completions([exchange for some in exchanges for exchange in some]))
+    return [[TokenSequence.of(*ids) for ids in islice(encoded, len(some))] for some in exchanges]

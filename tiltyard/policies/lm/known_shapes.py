@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from tiltyard.core.errors import require_extra
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.lm.source import CausalLM
 
 QWEN_7B: dict[str, Any] = {
     "vocab_size": 152_064,
@@ -17,7 +17,7 @@ QWEN_7B: dict[str, Any] = {
 }
 
 
-def known_outline(name: str) -> Model | None:
+def known_meta_model(name: str) -> CausalLM | None:
     if name not in ("Qwen/Qwen2.5-7B", "Qwen/Qwen2.5-7B-Instruct"):
         return None
     require_extra("text", "transformers")

@@ -13,24 +13,24 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.core.payloads import Array
+from tiltyard.policies.gpu import disable_cudnn_attention
 from tiltyard.policies.lm import plain, shared
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import LOGITS_AT_ONCE, Fit
-from tiltyard.policies.lm.gpu import without_cudnn_attention
-from tiltyard.policies.lm.layers import quicken, with_adapter
-from tiltyard.policies.lm.picker import Picker
-from tiltyard.policies.lm.source import Model, Source
+from tiltyard.policies.lm.lora import quicken, with_adapter
+from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
+from tiltyard.policies.lm.sampler import TokenSampler
+from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 VALUE_HEAD = "value_head."
 
 # Roles in one process stand on one frozen copy, for as long as any of them lives.
-_backbones: WeakValueDictionary[str, Model] = WeakValueDictionary()
+_backbones: WeakValueDictionary[str, CausalLM] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
-class Reading:
+class TokenOutputs:
     """One value for each trained token of some passages, end to end."""
 
     log_probs: Tensor
@@ -41,27 +41,27 @@ class Reading:
 class LanguageModel(nn.Module):
     """Trained weights are float32, so that small steps are not rounded away."""
 
-    def __init__(self, source: Source, config: TextConfig, fit: Fit) -> None:
+    def __init__(self, source: ModelSource, config: TextConfig, memory: MemoryPlan) -> None:
         super().__init__()
-        self.fit = fit
+        self.memory = memory
         if config.lora_rank is None:
-            self.model = _load(source, torch.float32, fit).requires_grad_(True)
+            self.model = _load(source, torch.float32, memory).requires_grad_(True)
         else:
-            key = repr((source, fit.dtype, fit.device, fit.max_tokens))
+            key = repr((source, memory.dtype, memory.device, memory.max_tokens))
             backbone = _backbones.get(key) or _backbones.setdefault(
-                key, _load(source, fit.dtype, fit)
+                key, _load(source, memory.dtype, memory)
             )
             self._holding = [backbone]
             self.model = with_adapter(backbone, config.lora_rank, config.lora_alpha)
         self.value_head = value_head(self.model) if config.has_value_head else None
-        self.to(fit.device).eval()  # always: dropout would move the ratio off 1
+        self.to(memory.device).eval()  # always: dropout would move the ratio off 1
         self.shares_prompts = shared.is_adopted(self.model)
         self._path = shared if self.shares_prompts else plain
         self._autocast = partial(
-            torch.autocast, fit.device, torch.bfloat16, enabled=self.model.dtype != fit.dtype
+            torch.autocast, memory.device, torch.bfloat16, enabled=self.model.dtype != memory.dtype
         )
         self._trained = {name: one for name, one in super().named_parameters() if one.requires_grad}
-        if fit.checkpointing:
+        if memory.checkpointing:
             _checkpoint_layers(self.model)
 
     @property
@@ -86,17 +86,21 @@ class LanguageModel(nn.Module):
         own = self.state_dict()
         try:
             for name, tensor in weights.items():
-                self._trained[name].data = tensor.to(self.fit.device)
+                self._trained[name].data = tensor.to(self.memory.device)
             yield
         finally:
             for name, tensor in own.items():
                 self._trained[name].data = tensor
 
     def read(
-        self, passages: Sequence[Passage], temperature: float, *, entropy_trained: bool = False
-    ) -> Reading:
-        with self._autocast(), without_cudnn_attention():
-            logits, hidden = self._path.read(self.model, passages, self.fit.device)
+        self,
+        passages: Sequence[TokenSequence],
+        temperature: float,
+        *,
+        entropy_trained: bool = False,
+    ) -> TokenOutputs:
+        with self._autocast(), disable_cudnn_attention():
+            logits, hidden = self._path.read(self.model, passages, self.memory.device)
         tokens = np.concatenate([one.tokens[one.trained] for one in passages])
         chosen = torch.as_tensor(tokens, device=logits.device)
         measure = partial(_log_probs_and_entropies, temperature, entropy_trained)
@@ -106,11 +110,11 @@ class LanguageModel(nn.Module):
         parts = map(measure, logits.split(rows), chosen.split(rows))
         log_probs, entropies = map(torch.cat, zip(*parts, strict=True))
         values = None if self.value_head is None else self.value_head(hidden.float())[:, 0]
-        return Reading(log_probs, entropies, values)
+        return TokenOutputs(log_probs, entropies, values)
 
-    def write(self, prompts: Sequence[Array], picker: Picker) -> None:
-        with torch.no_grad(), self._autocast(), without_cudnn_attention():
-            self._path.write(self.model, prompts, picker, self.fit.device)
+    def write(self, prompts: Sequence[Array], picker: TokenSampler) -> None:
+        with torch.no_grad(), self._autocast(), disable_cudnn_attention():
+            self._path.write(self.model, prompts, picker, self.memory.device)
 
 
 def _log_probs_and_entropies(
@@ -121,18 +125,18 @@ def _log_probs_and_entropies(
     return log_probs.gather(1, chosen[:, None])[:, 0], -torch.linalg.vecdot(spread.exp(), spread)
 
 
-def value_head(model: Model) -> nn.Linear:
+def value_head(model: CausalLM) -> nn.Linear:
     head = nn.Linear(model.get_output_embeddings().weight.shape[1], 1)
     nn.init.zeros_(head.weight)
     nn.init.zeros_(head.bias)
     return head
 
 
-def _load(source: Source, dtype: torch.dtype, fit: Fit) -> Model:
-    model = source.load(dtype).requires_grad_(False).to(fit.device)
+def _load(source: ModelSource, dtype: torch.dtype, memory: MemoryPlan) -> CausalLM:
+    model = source.load(dtype).requires_grad_(False).to(memory.device)
     quicken(model)
-    with without_cudnn_attention():
-        shared.adopt(model, fit.max_tokens, fit.device)
+    with disable_cudnn_attention():
+        shared.adopt(model, memory.max_tokens, memory.device)
     if not shared.is_adopted(model):
         warnings.warn(
             f"{source.name} cannot share a group's prompt, so it trains more slowly.", stacklevel=1
@@ -140,7 +144,7 @@ def _load(source: Source, dtype: torch.dtype, fit: Fit) -> Model:
     return model
 
 
-def _checkpoint_layers(model: Model) -> None:
+def _checkpoint_layers(model: CausalLM) -> None:
     """transformers' own switch works only in training mode, which turns dropout on."""
     from transformers.modeling_layers import GradientCheckpointingLayer
 
@@ -148,7 +152,7 @@ def _checkpoint_layers(model: Model) -> None:
         if not torch.is_grad_enabled():
             return forward(*arguments, **options)
         # The backward pass runs it again, and must choose the same attention kernel then.
-        again = without_cudnn_attention()(partial(forward, **options))
+        again = disable_cudnn_attention()(partial(forward, **options))
         return checkpoint(again, *arguments, use_reentrant=False)
 
     for layer in model.modules():

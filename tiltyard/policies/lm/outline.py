@@ -8,14 +8,14 @@ from typing import Self
 from tiltyard.core.machine import available_bytes
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.blueprint import check_shapes
+from tiltyard.policies.gpu import GPU, release_memory
 from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.blueprint import TextBlueprint, trained_shapes
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import Fit, Footprint
-from tiltyard.policies.lm.gpu import GPU, release_memory
+from tiltyard.policies.lm.memory import MemoryEstimate, MemoryPlan
 from tiltyard.policies.lm.network import VALUE_HEAD, value_head
-from tiltyard.policies.lm.source import Model, Source
+from tiltyard.policies.lm.source import CausalLM, ModelSource
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 
@@ -23,19 +23,19 @@ _WORTH_RELEASING = 10**7  # parameters; a garbage collection takes a good part o
 
 
 @dataclass(frozen=True)
-class Outline:
+class ModelSpec:
     policy: type[TextPolicy]
     config: TextConfig
-    source: Source
-    model: Model
-    chat: Chat
+    source: ModelSource
+    model: CausalLM
+    chat: ChatTokenizer
 
     @classmethod
     def of(cls, config: TextConfig, seed: int) -> Self:
-        policy, source = find_policy(config.name), Source.of(config, seed)
+        policy, source = find_policy(config.name), ModelSource.of(config, seed)
         assert issubclass(policy, TextPolicy)
-        model, tokenizer = source.outline()
-        return cls(policy, config, source, model, Chat(tokenizer, model, config))
+        model, tokenizer = source.load_meta()
+        return cls(policy, config, source, model, ChatTokenizer(tokenizer, model, config))
 
     def blueprint(
         self,
@@ -54,17 +54,21 @@ class Outline:
         if parameter_count(self.model) > _WORTH_RELEASING:  # an earlier stage's may be as large
             release_memory()
         config, max_tokens = self.config, self.chat.max_tokens
-        estimate = partial(Footprint.of, self.model, config, device, backbones, training=training)
+        estimate = partial(
+            MemoryEstimate.of, self.model, config, device, backbones, training=training
+        )
         blueprint = partial(TextBlueprint, self.policy, config, self.source)
         if device == "cpu":
-            return blueprint(estimate().fit(config, device, available_bytes(), longest, max_tokens))
+            return blueprint(
+                estimate().plan(config, device, available_bytes(), longest, max_tokens)
+            )
         footprints = {has: estimate(has_bfloat16=has) for has in (False, True)}
         sizing = _GPUSizing(config, footprints, longest, max_tokens)
         if gpu is None:
-            return blueprint(sizing.fit(GPU.here()))
-        return blueprint(sizing.fit(gpu), refit=partial(sizing.refit, gpu, share))
+            return blueprint(sizing.fit(GPU.measure()))
+        return blueprint(sizing.fit(gpu), replan=partial(sizing.refit, gpu, share))
 
-    def fitted(self, weights: Weights, source: str) -> Weights:
+    def prepare_weights(self, weights: Weights, source: str) -> Weights:
         """Stored weights for this policy: a value head is begun, kept or dropped, as it needs."""
         own = {name: array for name, array in weights.items() if not name.startswith(VALUE_HEAD)}
         check_shapes(trained_shapes(self.model, self.config), own, source)
@@ -77,19 +81,19 @@ class Outline:
 @dataclass(frozen=True)
 class _GPUSizing:
     config: TextConfig
-    footprints: Mapping[bool, Footprint]  # by whether the card has bfloat16
+    footprints: Mapping[bool, MemoryEstimate]  # by whether the card has bfloat16
     longest: int
     max_tokens: int
 
-    def fit(self, gpu: GPU) -> Fit:
+    def fit(self, gpu: GPU) -> MemoryPlan:
         footprint = self.footprints[gpu.has_bfloat16]
-        return footprint.fit(self.config, "cuda", gpu.free, self.longest, self.max_tokens)
+        return footprint.plan(self.config, "cuda", gpu.free, self.longest, self.max_tokens)
 
-    def refit(self, planned: GPU, share: float) -> Fit:
+    def refit(self, planned: GPU, share: float) -> MemoryPlan:
         """Size again in the role's process, since Ray may have given it a lesser GPU.
 
         The footprint covers all the roles in a process, so what they hold already counts as free.
         """
-        own = GPU.here(counting_own=True).part(share)
+        own = GPU.measure(counting_own=True).for_share(share)
         has_bfloat16 = own.has_bfloat16 and planned.has_bfloat16
         return self.fit(GPU(min(own.free, planned.free), own.total, has_bfloat16))

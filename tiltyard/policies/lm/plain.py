@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.core.payloads import Array
-from tiltyard.policies.lm.picker import Picker
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.lm.sampler import TokenSampler
+from tiltyard.policies.lm.source import CausalLM
 
 
 @contextmanager
-def only_at(model: Model, places: Array) -> Iterator[list[Tensor]]:
+def only_at(model: CausalLM, places: Array) -> Iterator[list[Tensor]]:
     """Logits are dear, so the output layer gets these places alone. Yields what it got."""
     hidden: list[Tensor] = []
 
@@ -27,7 +27,7 @@ def only_at(model: Model, places: Array) -> Iterator[list[Tensor]]:
         yield hidden
 
 
-def read(model: Model, passages: Sequence[Passage], device: str) -> tuple[Tensor, Tensor]:
+def read(model: CausalLM, passages: Sequence[TokenSequence], device: str) -> tuple[Tensor, Tensor]:
     """The logits and the hidden state before each trained token."""
     rows = [np.concatenate([one.prompt, one.tokens[:-1]]) for one in passages]
     ids = np.zeros((len(rows), max(map(len, rows))), np.int64)  # padded on the right, unseen
@@ -42,7 +42,7 @@ def read(model: Model, passages: Sequence[Passage], device: str) -> tuple[Tensor
     return logits[0], hidden[0]
 
 
-def write(model: Model, prompts: Sequence[Array], picker: Picker, device: str) -> None:
+def write(model: CausalLM, prompts: Sequence[Array], picker: TokenSampler, device: str) -> None:
     """transformers' `generate` keeps the model's own kind of cache, and the picker chooses."""
     from transformers import GenerationConfig
 

@@ -7,13 +7,13 @@ from itertools import islice
 from statistics import pstdev
 from typing import ClassVar, Generic, TypeVar
 
-from tiltyard.core.groups import Attempt, Passage
+from tiltyard.core.groups import Completion, TokenSequence
 from tiltyard.core.payloads import Ending, Metrics, Tally
 from tiltyard.policies.kl_controller import KLCommand
-from tiltyard.policies.lm.base import Rollout, TextCollect
+from tiltyard.policies.lm.base import TextCollect, TextRollout
 from tiltyard.policies.lm.clipped import ClippedConfig
-from tiltyard.policies.lm.writer import Played
-from tiltyard.tasks.interface import Episode, Need, Problem, Score
+from tiltyard.policies.lm.generator import SampledEpisode
+from tiltyard.tasks.interface import DatasetType, Episode, Problem, Score
 
 Config = TypeVar("Config", bound=ClippedConfig)
 
@@ -25,24 +25,24 @@ SOLVED = 0.9
 
 class SampledCollect(TextCollect[Config], Generic[Config]):
     samples = True
-    need: ClassVar[Need]
+    need: ClassVar[DatasetType]
 
     @abstractmethod
     def score(self, episodes: Sequence[Episode]) -> list[Score]: ...
 
-    def passages(self, played: Played, score: Score) -> list[Passage]:
+    def passages(self, played: SampledEpisode, score: Score) -> list[TokenSequence]:
         return played.turns
 
-    def collect(self, problems: Iterator[Problem], groups: int) -> Rollout:
+    def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout:
         """A dropped group gives its place to another problem, `refills` times."""
         assert self.writer is not None
-        names = [*self.task.part_names(self.need), "cut_off", "unscored", "dropped_groups"]
-        rollout = Rollout(Tally(names))
+        names = [*self.task.metric_names(self.need), "cut_off", "unscored", "dropped_groups"]
+        rollout = TextRollout(Tally(names))
         temperatures = [self.config.temperature] * self.config.group_size
         weights = self.writer.network.checksum()
         for _ in range(self.config.rounds):
             if wanted := list(islice(problems, groups - len(rollout.groups))):
-                played = self.writer.play(self.task, wanted, temperatures, self.rng)
+                played = self.writer.generate(self.task, wanted, temperatures, self.rng)
                 began = time.perf_counter()
                 scores = iter(self.score([one.episode for group in played for one in group]))
                 rollout.scoring_seconds += time.perf_counter() - began
@@ -51,14 +51,14 @@ class SampledCollect(TextCollect[Config], Generic[Config]):
         return rollout
 
     def _add(
-        self, rollout: Rollout, group: list[Played], scores: list[Score], weights: int
+        self, rollout: TextRollout, group: list[SampledEpisode], scores: list[Score], weights: int
     ) -> None:
         attempts = []
         for played, score in zip(group, scores, strict=True):
             unscored = score.reward is None
-            rollout.tally.add({**score.parts, "cut_off": played.cut_off, "unscored": unscored})
+            rollout.tally.add({**score.metrics, "cut_off": played.cut_off, "unscored": unscored})
             if score.reward is not None:
-                attempts.append(Attempt.of(self.passages(played, score), score.reward, weights))
+                attempts.append(Completion.of(self.passages(played, score), score.reward, weights))
         rewards = [attempt.reward for attempt in attempts]
         compared = self.config.advantage == "group"
         dropped = not rewards or (compared and pstdev(rewards) < self.config.min_reward_std)

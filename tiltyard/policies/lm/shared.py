@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.core.payloads import Array
 from tiltyard.policies.lm import attention, plain
 from tiltyard.policies.lm.attention import Cache, Layout, Prompts, Tails
-from tiltyard.policies.lm.picker import Picker
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.lm.sampler import TokenSampler
+from tiltyard.policies.lm.source import CausalLM
 
 
-def read(model: Model, passages: Sequence[Passage], device: str) -> tuple[Tensor, Tensor]:
+def read(model: CausalLM, passages: Sequence[TokenSequence], device: str) -> tuple[Tensor, Tensor]:
     """As `plain.read`. A tail opens with its prompt's last token, which predicts its first."""
     prompts, owners = _distinct([one.prompt[:-1] for one in passages])
     tails = [np.concatenate([one.prompt[-1:], one.tokens[:-1]]) for one in passages]
@@ -31,7 +31,7 @@ def read(model: Model, passages: Sequence[Passage], device: str) -> tuple[Tensor
     return logits, hidden[0]
 
 
-def write(model: Model, prompts: Sequence[Array], picker: Picker, device: str) -> Cache:
+def write(model: CausalLM, prompts: Sequence[Array], picker: TokenSampler, device: str) -> Cache:
     distinct, owners = _distinct(prompts)
     heads = Prompts(list(map(len, distinct)), device)
     cache = Cache(heads, owners, picker.longest)
@@ -67,13 +67,13 @@ def _distinct(prompts: Sequence[Array]) -> tuple[list[Array], list[int]]:
     return list(by_content.values()), [places[prompt.tobytes()] for prompt in prompts]
 
 
-def _run(model: Model, ids: Array, positions: Array, layout: Layout, device: str) -> Tensor:
+def _run(model: CausalLM, ids: Array, positions: Array, layout: Layout, device: str) -> Tensor:
     given, at = (torch.as_tensor(array, device=device)[None] for array in (ids, positions))
     logits: Tensor = model(given, position_ids=at, use_cache=False, layout=layout).logits
     return logits[0]
 
 
-def may_serve(model: Model, max_tokens: int) -> bool:
+def may_serve(model: CausalLM, max_tokens: int) -> bool:
     """Not a model with layers that recur, or that see only a window shorter than a passage."""
     config = model.config.get_text_config()
     kinds = set(getattr(config, "layer_types", None) or ())
@@ -85,12 +85,12 @@ def may_serve(model: Model, max_tokens: int) -> bool:
     )
 
 
-def is_adopted(model: Model) -> bool:
+def is_adopted(model: CausalLM) -> bool:
     return bool(model.config._attn_implementation == attention.NAME)
 
 
 @torch.no_grad()
-def adopt(model: Model, max_tokens: int, device: str) -> None:
+def adopt(model: CausalLM, max_tokens: int, device: str) -> None:
     """Gives the model our attention, if a trial shows that its logits stay the same."""
     from transformers import AttentionInterface
 
@@ -100,15 +100,15 @@ def adopt(model: Model, max_tokens: int, device: str) -> None:
     before = model.config._attn_implementation
     ids = np.arange(3, 9) % model.get_input_embeddings().num_embeddings
     passages = [
-        Passage.of(ids[:3], ids[3:]),
-        Passage.of(ids[:3], ids[:2]),
-        Passage.of(ids[4:], ids),
+        TokenSequence.of(ids[:3], ids[3:]),
+        TokenSequence.of(ids[:3], ids[:2]),
+        TokenSequence.of(ids[4:], ids),
     ]
     wanted = plain.read(model, passages, device)[0].float()
     model.set_attn_implementation(attention.NAME)
     with suppress(NotImplementedError, KeyError, TypeError, RuntimeError, IndexError):
         error = (read(model, passages, device)[0].float() - wanted).norm() / wanted.norm()
-        picker = Picker([0], [1], (), np.random.default_rng(0), lambda: False)
+        picker = TokenSampler([0], [1], (), np.random.default_rng(0), lambda: False)
         layers = write(model, [ids], picker, device).layer_count
         all_attend = layers == model.config.get_text_config().num_hidden_layers
         if all_attend and error < (1e-4 if model.dtype == torch.float32 else 5e-2):

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.policies.lm.base import Verdict
-from tiltyard.policies.lm.writer import Played, Writer
+from tiltyard.policies.lm.base import TextEvalResult
+from tiltyard.policies.lm.generator import SampledEpisode, TextGenerator
 from tiltyard.tasks.interface import Example, Problem, Score, Task
 
-SHOWN_PROBLEMS = 6
+REPORTED_PROBLEMS = 6
 _SHOWN_CHARACTERS = 4000
 
 
-def pass_at(k: int, samples: int, passed: int) -> float:
+def pass_at_k(k: int, samples: int, passed: int) -> float:
     """The chance that one of k passes, unbiased (Chen et al. 2021, arXiv:2107.03374)."""
     return 1 - math.comb(samples - passed, k) / math.comb(samples, k)
 
@@ -24,37 +24,46 @@ def reported_ks(samples: int) -> list[int]:
 
 
 def solving_measures(task: Task, samples: int) -> list[str]:
-    return [*task.part_names("outcome"), *(f"pass@{k}" for k in reported_ks(samples))]
+    return [*task.metric_names("outcome"), *(f"pass@{k}" for k in reported_ks(samples))]
 
 
 def solve(
-    writer: Writer, task: Task, examples: Sequence[Example], samples: int, rng: np.random.Generator
-) -> Verdict:
+    writer: TextGenerator,
+    task: Task,
+    examples: Sequence[Example],
+    samples: int,
+    rng: np.random.Generator,
+) -> TextEvalResult:
     """One greedy attempt at each, and so many sampled ones for pass@k."""
     temperatures = [0, *[writer.config.temperature] * samples]
-    verdict = Verdict()
-    for group in writer.play(task, list(map(Problem, examples)), temperatures, rng):
+    verdict = TextEvalResult()
+    for group in writer.generate(task, list(map(Problem, examples)), temperatures, rng):
         scores = task.score_outcomes([played.episode for played in group])
         record(verdict, group, scores, group[0].episode.problem.example.answer)
-        passed = sum(score.parts["success_rate"] == 1 for score in scores[1:])
-        verdict.tally.add({f"pass@{k}": pass_at(k, samples, passed) for k in reported_ks(samples)})
+        passed = sum(score.metrics["success_rate"] == 1 for score in scores[1:])
+        verdict.tally.add(
+            {f"pass@{k}": pass_at_k(k, samples, passed) for k in reported_ks(samples)}
+        )
     return verdict
 
 
 def record(
-    verdict: Verdict, group: Sequence[Played], scores: Sequence[Score], expected: str | None
+    verdict: TextEvalResult,
+    group: Sequence[SampledEpisode],
+    scores: Sequence[Score],
+    expected: str | None,
 ) -> None:
     """The first attempt is the one that counts."""
-    verdict.tally.add(scores[0].parts)
+    verdict.tally.add(scores[0].metrics)
     verdict.returns += [] if scores[0].reward is None else [scores[0].reward]
     verdict.lengths.append(group[0].length)
     verdict.cut_off += group[0].cut_off
-    if len(verdict.shown) < SHOWN_PROBLEMS:
-        verdict.shown.append(_shown(group, scores, expected))
+    if len(verdict.answers) < REPORTED_PROBLEMS:
+        verdict.answers.append(_shown(group, scores, expected))
 
 
 def _shown(
-    group: Sequence[Played], scores: Sequence[Score], expected: str | None
+    group: Sequence[SampledEpisode], scores: Sequence[Score], expected: str | None
 ) -> dict[str, Any]:
     problem = group[0].episode.problem
     prompt = problem.example.prompt

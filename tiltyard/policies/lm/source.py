@@ -17,13 +17,13 @@ from tiltyard.core.errors import BadInput, require_extra, wrap_user_errors
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.policies.lm.config import TextConfig
 
-Model = Any  # a causal language model of transformers
+CausalLM = Any  # a causal language model of transformers
 _HUB_OPTIONS = ("revision", "subfolder", "trust_remote_code", "cache_dir", "local_files_only")
 _SAMPLES, _SAMPLE_BYTES = 256, 4096  # from each file of weights, which may have many gigabytes
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     name: str
     kwargs: Mapping[str, Any]
     seed: int  # a function's random weights must be the same in every process
@@ -51,7 +51,7 @@ class Source:
             )
         return cls(name, config.model_kwargs, 0)
 
-    def pinned(self, config: TextConfig) -> TextConfig:
+    def pin_weights(self, config: TextConfig) -> TextConfig:
         """Note which weights the name stands for: a Hub's commit, or a folder's fingerprint."""
         if self.factory:
             return config
@@ -66,7 +66,7 @@ class Source:
         kwargs = {**config.model_kwargs, "revision": commit} if commit else config.model_kwargs
         return config.model_copy(update={"model_kwargs": kwargs})
 
-    def outline(self) -> tuple[Model, Any]:
+    def load_meta(self) -> tuple[CausalLM, Any]:
         """The tokenizer, and the model's shapes. By name or folder, no weight is read."""
         with self._loading():
             if self.factory:
@@ -85,7 +85,7 @@ class Source:
                 model.generation_config = stored
             return model, AutoTokenizer.from_pretrained(self.name, **options | trust)
 
-    def load(self, dtype: torch.dtype) -> Model:
+    def load(self, dtype: torch.dtype) -> CausalLM:
         with self._loading():
             if self.factory:
                 return self._make()[0].to(dtype).eval()
@@ -94,7 +94,7 @@ class Source:
             options = {"trust_remote_code": False, **self.kwargs, "dtype": dtype}
             return AutoModelForCausalLM.from_pretrained(self.name, **options).eval()
 
-    def _make(self) -> tuple[Model, Any]:
+    def _make(self) -> tuple[CausalLM, Any]:
         wanted = f"policy.model={self.name} should be a function that returns (model, tokenizer)."
         if isinstance(self.factory, nn.Module):
             raise BadInput(wanted)

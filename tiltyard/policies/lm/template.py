@@ -14,12 +14,12 @@ import jinja2
 from tiltyard.core.errors import BadInput
 from tiltyard.tasks.interface import (
     PARTS,
+    AssistantTurn,
     Message,
     Messages,
-    Turn,
     as_message,
     split_arguments,
-    text_of,
+    turn_text,
 )
 
 _OPEN, _CLOSE = "<think>", "</think>"
@@ -39,7 +39,7 @@ class Written:
     is_exact: bool = False  # The template wrote the two as one text.
 
 
-class Template:
+class ChatTemplate:
     """With no chat template in use, messages are joined by line breaks."""
 
     def __init__(self, tokenizer: Any, model_name: str, *, wanted: bool) -> None:
@@ -58,13 +58,13 @@ class Template:
         """Return the thought, open or closed, that the prompt has written for the model."""
         return self._prefill(*self._asked_and_begun(prompt))
 
-    def exchange(self, prompt: Messages, turn: Turn) -> Written:
+    def exchange(self, prompt: Messages, turn: AssistantTurn) -> Written:
         """Render a prompt and the turn after it. Only a turn of text carries on begun words."""
         if not self._writes_turns or (isinstance(turn, str) and is_begun(prompt)):
             if "tool_calls" in as_message(turn):
                 raise self._drops_calls()
             asked, begun = self._asked_and_begun(prompt)
-            left = _after(self._prefill(asked, begun), text_of(turn))
+            left = _after(self._prefill(asked, begun), turn_text(turn))
             return Written(asked + begun, left + self.after_text)
         message = as_message(turn)
         asked, whole = self._render(prompt), self._render([*prompt, message], ask=False)
@@ -89,7 +89,7 @@ class Template:
             return Written(whole[:start], turn, is_exact=True)  # It asks for no thought by default.
         return Written(asked, _after(prefill, turn))
 
-    def ignored(self, prompt: Messages, turn: Turn | None) -> list[str]:
+    def ignored_fields(self, prompt: Messages, turn: AssistantTurn | None) -> list[str]:
         """Name what a conversation has, and the template does not show to the model."""
         whole = prompt if turn is None else [*prompt, as_message(turn)]
         (messages, arguments), text = split_arguments(whole), self._render(whole, ask=False)

@@ -14,22 +14,27 @@ from tiltyard.core.progress import track_rows
 from tiltyard.core.references import extend_import_path
 from tiltyard.tasks.columns import Columns
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.data import read_data
+from tiltyard.tasks.dataset import load_dataset
 from tiltyard.tasks.interface import (
     PARTS,
+    DatasetType,
     Episode,
     Example,
     Message,
-    Need,
     Problem,
     Reply,
     as_message,
-    text_of,
+    turn_text,
 )
-from tiltyard.tasks.task import TextTask, with_default_rewards
+from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.training.keys import Overrides, nest, read_overrides
 
-NEEDS: dict[str, Need] = {"sft": "completion", "srl": "steps", "rlvr": "outcome", "dpo": "pair"}
+NEEDS: dict[str, DatasetType] = {
+    "sft": "completion",
+    "srl": "steps",
+    "rlvr": "outcome",
+    "dpo": "pair",
+}
 MOST_SCORED = 1000  # rows, spread over the file, where a user's function may be slow or cost money
 _PLACES_SHOWN = 5
 _ROWS_AT_ONCE = 256
@@ -42,9 +47,9 @@ def check_data(file: str, overrides: Overrides = None) -> dict[str, Any]:
         raise BadInput(f"data check takes task.* and policy.* keys, not {min(others)}.")
     extend_import_path(values.get("python_path", ()))
     config = TaskConfig.read(values["task"], "task")
-    data = read_data(config.data, config)
+    data = load_dataset(config.data, config)
     examples = data.examples
-    config = with_default_rewards(config, examples).model_copy(update={"step_weight": 0})
+    config = resolve_task_defaults(config, examples).model_copy(update={"step_weight": 0})
     every = [*examples, *data.held_out]
     with closing(TextTask(config).open()) as task:
         lacks = {policy: _first_lack(task, every, need) for policy, need in NEEDS.items()}
@@ -70,8 +75,8 @@ def _others(example: Example, columns: Columns) -> list[str]:
     return [name for name in example.columns if name.lower() not in read]
 
 
-def _first_lack(task: TextTask, examples: Sequence[Example], need: Need) -> str | None:
-    lacks = ((example.place, task.lack(example, need)) for example in examples)
+def _first_lack(task: TextTask, examples: Sequence[Example], need: DatasetType) -> str | None:
+    lacks = ((example.place, task.missing(example, need)) for example in examples)
     return next((f"{place} needs {lack}" for place, lack in lacks if lack), None)
 
 
@@ -98,7 +103,8 @@ def _token_lengths(
     else:
         pairs = track_rows(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
         lengths = [
-            (_roughly(*task.opening(one)), _roughly(as_message(turn))) for one, turn in pairs
+            (_roughly(*task.initial_messages(one)), _roughly(as_message(turn)))
+            for one, turn in pairs
         ]
         limit = None
     answered = [length for (_, length), turn in zip(lengths, turns, strict=True) if turn]
@@ -137,18 +143,22 @@ def _counted(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> tuple[list[tuple[int, int]], int]:
     from tiltyard.loop.config import RunConfig, TextRun  # these bring in torch
-    from tiltyard.policies.lm.outline import Outline
+    from tiltyard.policies.lm.outline import ModelSpec
     from tiltyard.workloads.text.problems import Sizer
 
     config = RunConfig.build(nest({"policy.name": "rlvr"}, read_overrides(values)))
     assert isinstance(config, TextRun)
-    outline = Outline.of(config.policy, config.seed)
+    outline = ModelSpec.of(config.policy, config.seed)
 
     def count(rows: list[Example]) -> list[tuple[int, int]]:
-        shown = [(task.opening(one), one.completion or one.chosen) for one in rows]
+        shown = [(task.initial_messages(one), one.completion or one.chosen) for one in rows]
         try:
-            turns = iter(outline.chat.exchanges([(prompt, turn) for prompt, turn in shown if turn]))
-            alone = iter(outline.chat.prompts([prompt for prompt, turn in shown if not turn]))
+            turns = iter(
+                outline.chat.encode_completions([(prompt, turn) for prompt, turn in shown if turn])
+            )
+            alone = iter(
+                outline.chat.encode_prompts([prompt for prompt, turn in shown if not turn])
+            )
             pairs = (next(turns) if turn else (next(alone), ()) for _, turn in shown)
             return [(len(prompt), len(turn)) for prompt, turn in pairs]
         except BadInput as error:
@@ -173,18 +183,22 @@ def _some(examples: Sequence[Example]) -> Sequence[Example]:
 
 def _own_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] | None:
     """A reward that fails the file's own solutions would teach the model something else."""
-    if not task.checkable:
+    if not task.has_reward:
         return None
-    unanswered = [one for one in examples if task.lack(one, "outcome")]
-    solved = [one for one in examples if text_of(one.completion) and not task.lack(one, "outcome")]
+    unanswered = [one for one in examples if task.missing(one, "outcome")]
+    solved = [
+        one for one in examples if turn_text(one.completion) and not task.missing(one, "outcome")
+    ]
     scored = solved if task.has_built_in_rewards_only else _some(solved)
     tally, failed = Tally(["mean", "success_rate"]), []
     for batch in _batches(scored, "Scoring the solutions", MOST_SCORED):
-        replies = [[Reply(text_of(one.completion))] for one in batch]
-        episodes = list(map(Episode, map(Problem, batch), map(task.opening, batch), replies))
+        replies = [[Reply(turn_text(one.completion))] for one in batch]
+        episodes = list(
+            map(Episode, map(Problem, batch), map(task.initial_messages, batch), replies)
+        )
         for example, score in zip(batch, task.score_outcomes(episodes), strict=True):
-            tally.add({"mean": score.reward, **score.parts})
-            failed += [example.place] * (score.parts["success_rate"] == 0)
+            tally.add({"mean": score.reward, **score.metrics})
+            failed += [example.place] * (score.metrics["success_rate"] == 0)
     return {
         "weights": task.config.reward,
         "solutions": len(solved),
@@ -199,13 +213,13 @@ def _own_step_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, A
     problems = task.problems(_some(examples), "steps")
     shown = [task.demonstration(problem)[0] for problem in problems]
     episodes = [
-        Episode(one, prompt, [Reply(text_of(text))])
+        Episode(one, prompt, [Reply(turn_text(text))])
         for one, (prompt, text) in zip(problems, shown, strict=True)
     ]
     tally = Tally()
     failed = []
     for problem, score in zip(problems, task.score_steps(episodes), strict=True):
-        tally.add({"mean": score.reward, **score.parts})
+        tally.add({"mean": score.reward, **score.metrics})
         if not math.isclose(score.reward or 0, 1):
             failed.append(problem.example.place)
     name = task.config.step_reward

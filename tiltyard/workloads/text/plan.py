@@ -8,29 +8,29 @@ from typing import Any, Self
 
 from tiltyard.actors.evaluator import MEASURES
 from tiltyard.actors.packed_problems import PackedProblems
-from tiltyard.actors.text_collector import Share, TextCollector
-from tiltyard.actors.text_evaluator import TextEvaluator, measures
+from tiltyard.actors.text_collector import DataShard, TextCollector
+from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights
 from tiltyard.core.progress import report
 from tiltyard.core.schedules import Counters
+from tiltyard.core.scoped_cache import cached_in_scope
 from tiltyard.core.threads import cap_threads
 from tiltyard.learner.health import TEXT_SIGNS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
 from tiltyard.policies.lm.blueprint import TextBlueprint, trained_shapes
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import Fit
-from tiltyard.policies.lm.outline import Outline
-from tiltyard.policies.lm.source import Source
+from tiltyard.policies.lm.memory import MemoryPlan
+from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.tasks.data import digest_of, has_named_splits, split
+from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
 from tiltyard.tasks.interface import Example, Problem
-from tiltyard.tasks.once import once
-from tiltyard.tasks.task import TextTask, with_default_rewards
+from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.text.problems import Sizer
 from tiltyard.workloads.text.sizing import size_blueprints
 
@@ -43,7 +43,7 @@ class TextPlan(Plan):
     blueprint: TextBlueprint
     collector_blueprint: TextBlueprint
     task: Any  # a `TextTask`, or a `GameTask`
-    chat: Chat
+    chat: ChatTokenizer
     problems: list[Problem]
     held_out: list[Example]
 
@@ -54,19 +54,21 @@ class TextPlan(Plan):
     def make(cls, config: TextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None) -> Self:
         # A run that began with no digest set no split apart by name, and its scores rest on that.
         is_noted = not resumed or bool(resumed.config["task"].get("digest"))
-        training, held, notes = split(config.task, named_splits=is_noted)
+        training, held, notes = load_splits(config.task, named_splits=is_noted)
         if not is_noted and has_named_splits(config.task.data):
             notes = [
                 *notes,
                 f"This run goes on as it began, with every file in {config.task.data}.",
             ]
-        config = config.model_copy(update={"task": with_default_rewards(config.task, training)})
-        config = config.changed("task", digest=digest_of(held) if is_noted else None)
+        config = config.model_copy(update={"task": resolve_task_defaults(config.task, training)})
+        config = config.changed("task", digest=dataset_digest(held) if is_noted else None)
         task = TextTask(config.task)
         report(f"Loading the tokenizer of {config.policy.model}")
-        outline = Outline.of(config.policy, config.seed)
+        outline = ModelSpec.of(config.policy, config.seed)
         sizer = Sizer(outline, task)
-        sized = once((id(training), config.task, config.policy), lambda: sizer.training(training))
+        sized = cached_in_scope(
+            (id(training), config.task, config.policy), lambda: sizer.training(training)
+        )
         held_out, held_sized = sizer.held_out(held, config.eval.episodes)
         notes = list(dict.fromkeys([*notes, *sized.notes, *held_sized.notes]))
         return cls.sized(
@@ -80,14 +82,14 @@ class TextPlan(Plan):
             problems=sized.fitting,
             held_out=held_out,
             subject=Path(config.task.data).name,
-            evaluation_names=[*MEASURES, *measures(outline.policy, task, config.eval)],
+            evaluation_names=[*MEASURES, *metric_names(outline.policy, task, config.eval)],
         )
 
     @classmethod
     def sized(
         cls,
         config: TextRun,
-        outline: Outline,
+        outline: ModelSpec,
         longest: int,
         resumed: Checkpoint | None,
         far_gpu: FarGPU,
@@ -101,7 +103,7 @@ class TextPlan(Plan):
         shared = _is_shared(config, outline, device)
         backbones = _backbones(config, outline, device, shared)
         blueprint, sampler = size_blueprints(config, outline, device, longest, backbones, far_gpu)
-        config = _with_batch(config, outline, blueprint.fit, longest)
+        config = _with_batch(config, outline, blueprint.memory, longest)
         of_start = _check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not shared else 0
         return cls(
@@ -115,7 +117,7 @@ class TextPlan(Plan):
                 trained_shapes(outline.model, config.policy),
                 config.policy.lora_alpha,
             ),
-            weights=outline.fitted(start.weights, source) if start else None,
+            weights=outline.prepare_weights(start.weights, source) if start else None,
             state=resumed.state if resumed else {},
             spaces={},
             goal=config.stop.goal,
@@ -139,7 +141,7 @@ class TextPlan(Plan):
         collect, each = self.config.collect, self.config.policy.steps_per_problem
         actors, first = collect.actors, self.first_counters.steps // each
         begun = first + (counters.steps // each - first) // actors * actors  # keeps to its own
-        share = Share(place, actors, len(range(place, collect.steps // each, actors)), begun)
+        share = DataShard(place, actors, len(range(place, collect.steps // each, actors)), begun)
         given = self.task, self._packed, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
@@ -167,7 +169,9 @@ def reference_weights(state: Mapping[str, Any], start: Weights | None) -> Weight
     return state.get("learner", {}).get("mode", {}).get("reference") or start or {}
 
 
-def _pinned(config: TextRun, outline: Outline, start: Checkpoint | None) -> tuple[TextRun, Outline]:
+def _pinned(
+    config: TextRun, outline: ModelSpec, start: Checkpoint | None
+) -> tuple[TextRun, ModelSpec]:
     """Hold the run to one set of base weights: those of its start, unless the user names others."""
     if outline.source.factory:
         return config, outline
@@ -179,11 +183,11 @@ def _pinned(config: TextRun, outline: Outline, start: Checkpoint | None) -> tupl
         policy = policy.model_copy(
             update={"model_kwargs": {**policy.model_kwargs, "revision": revision}}
         )
-        outline = Outline.of(policy, config.seed)
+        outline = ModelSpec.of(policy, config.seed)
     if before.get("fingerprint") and "fingerprint" not in policy.model_fields_set:
         policy = policy.model_copy(update={"fingerprint": before["fingerprint"]})
-    policy = Source.of(policy, config.seed).pinned(policy)
-    outline = replace(outline, config=policy, source=Source.of(policy, config.seed))
+    policy = ModelSource.of(policy, config.seed).pin_weights(policy)
+    outline = replace(outline, config=policy, source=ModelSource.of(policy, config.seed))
     return config.model_copy(update={"policy": policy}), outline
 
 
@@ -204,7 +208,7 @@ def _check_start(config: TextConfig, before: dict[str, Any], source: str) -> lis
     return [f"The weights of {source} were trained on the revision {_revision(before)}, not this."]
 
 
-def _is_shared(config: TextRun, outline: Outline, device: str) -> bool:
+def _is_shared(config: TextRun, outline: ModelSpec, device: str) -> bool:
     """Roles that take turns gain nothing from processes that would each load the model."""
     collect = config.collect
     if collect.shared and collect.reserved:
@@ -222,7 +226,7 @@ def _is_shared(config: TextRun, outline: Outline, device: str) -> bool:
     return not apart and (collect.shared or take_turns or device == "cuda")
 
 
-def _backbones(config: TextRun, outline: Outline, device: str, shared: bool) -> int:
+def _backbones(config: TextRun, outline: ModelSpec, device: str, shared: bool) -> int:
     """On one device. Collectors that reserve something may well be on other machines."""
     if device == "cuda":
         return 1
@@ -230,7 +234,7 @@ def _backbones(config: TextRun, outline: Outline, device: str, shared: bool) -> 
     return config.learner.count + (0 if shared else 1 + config.collect.actors * sampling)
 
 
-def _with_batch(config: TextRun, outline: Outline, fit: Fit, longest: int) -> TextRun:
+def _with_batch(config: TextRun, outline: ModelSpec, fit: MemoryPlan, longest: int) -> TextRun:
     collect, each = config.collect, config.policy.steps_per_problem
     samples = outline.policy.collect_mode.samples
     if collect.steps % each:

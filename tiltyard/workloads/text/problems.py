@@ -9,12 +9,19 @@ from itertools import islice
 import numpy as np
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.groups import Passage
+from tiltyard.core.groups import TokenSequence
 from tiltyard.core.payloads import Array
 from tiltyard.core.progress import track_rows
-from tiltyard.policies.lm.given import given_passages
-from tiltyard.policies.lm.outline import Outline
-from tiltyard.tasks.interface import Example, Exchange, Message, Need, Problem, as_message
+from tiltyard.policies.lm.given import encode_sequences
+from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.tasks.interface import (
+    DatasetType,
+    Example,
+    Message,
+    Problem,
+    PromptCompletion,
+    as_message,
+)
 from tiltyard.tasks.task import TextTask
 
 _ROWS_AT_ONCE = 128
@@ -33,7 +40,7 @@ class Sized:
 
 @dataclass(frozen=True)
 class Sizer:
-    outline: Outline
+    outline: ModelSpec
     task: TextTask
 
     @property
@@ -43,17 +50,17 @@ class Sizer:
         return most - max(1, min(self.outline.config.max_new_tokens, most // 4))
 
     @property
-    def _need(self) -> Need:
-        return self.outline.policy.need(self.outline.config, self.task)
+    def _need(self) -> DatasetType:
+        return self.outline.policy.dataset_type(self.outline.config, self.task)
 
     def training(self, examples: Sequence[Example]) -> Sized:
         return self._size(examples, self._need, "training")
 
     def held_out(self, examples: Sequence[Example], most: int) -> tuple[list[Example], Sized]:
         """Answers alone will do for any policy. A row with a step too long is left out whole."""
-        has_none = all(self.task.lack(example, self._need) for example in examples)
+        has_none = all(self.task.missing(example, self._need) for example in examples)
         sized = self._size(
-            examples, "outcome" if has_none and self.task.checkable else self._need, "held-out"
+            examples, "outcome" if has_none and self.task.has_reward else self._need, "held-out"
         )
         kept = {id(one.example): one.example for one in sized.fitting}
         for problem in sized.over_long:
@@ -62,7 +69,7 @@ class Sizer:
             raise BadInput(f"No held-out problem is whole. {sized.notes[-1]}")
         return list(kept.values())[:most], sized
 
-    def _size(self, examples: Sequence[Example], need: Need, kind: str) -> Sized:
+    def _size(self, examples: Sequence[Example], need: DatasetType, kind: str) -> Sized:
         usable, notes = self._usable(examples, need, kind)
         samples = self.outline.policy.collect_mode.samples or need == "outcome"
         rows, shapes, sizes = [], [], []
@@ -84,12 +91,12 @@ class Sizer:
             sized.notes.append(self._over_long_note(sized, f"{kind} prompts", fault))
         return sized
 
-    def _longest_exchanges(self, row: list[Problem], samples: bool) -> list[Exchange]:
+    def _longest_exchanges(self, row: list[Problem], samples: bool) -> list[PromptCompletion]:
         """Return a row's texts, without the earlier turns of a conversation that its last has."""
         if samples:
             return [(self.task.prompt(row[-1]), "")]
         together = self.outline.config.steps_per_problem
-        shown = (self.outline.policy.exchanges(problem, self.task) for problem in row)
+        shown = (self.outline.policy.training_texts(problem, self.task) for problem in row)
         return [one for exchanges in shown for one in exchanges[-together:]]
 
     def _measure_some(
@@ -141,7 +148,7 @@ class Sizer:
         for row in rows:
             prompt, turn = self._longest_exchanges(row, samples)[0]
             with suppress(BadInput):  # Measuring the row will raise it, with the row's place.
-                for name in self.outline.chat.template.ignored(prompt, turn or None):
+                for name in self.outline.chat.template.ignored_fields(prompt, turn or None):
                     places.setdefault(name, row[0].example.place)
         model = self.outline.config.model
         return [
@@ -150,9 +157,9 @@ class Sizer:
         ]
 
     def _usable(
-        self, examples: Sequence[Example], need: Need, kind: str
+        self, examples: Sequence[Example], need: DatasetType, kind: str
     ) -> tuple[list[Example], list[str]]:
-        lacks = [self.task.lack(example, need) for example in examples]
+        lacks = [self.task.missing(example, need) for example in examples]
         usable = [example for example, lack in zip(examples, lacks, strict=True) if not lack]
         if len(usable) == len(examples):
             return usable, []
@@ -178,12 +185,14 @@ class Sizer:
             yield [min(most, last + new)] * fitting + [None] * (len(row) - fitting), last
 
     def _prompt_lengths(self, problems: list[Problem]) -> list[int]:
-        return list(map(len, self.outline.chat.prompts(list(map(self.task.prompt, problems)))))
+        return list(
+            map(len, self.outline.chat.encode_prompts(list(map(self.task.prompt, problems))))
+        )
 
     def _given(self, rows: list[list[Problem]]) -> Iterator[tuple[Sizes, int]]:
         policy, chat = self.outline.policy, self.outline.chat
-        shown = [policy.exchanges(one, self.task) for row in rows for one in row]
-        groups, together = given_passages(chat, shown), self.outline.config.steps_per_problem
+        shown = [policy.training_texts(one, self.task) for row in rows for one in row]
+        groups, together = encode_sequences(chat, shown), self.outline.config.steps_per_problem
         if self._need == "pair":
             for exchanges, group in zip(shown, groups, strict=True):
                 self._refuse_alike(exchanges, group)
@@ -192,7 +201,7 @@ class Sizer:
             own = list(islice(lengths, len(row)))
             yield [together * one if one <= chat.max_tokens else None for one in own], max(own)
 
-    def _refuse_alike(self, exchanges: list[Exchange], pair: list[Passage]) -> None:
+    def _refuse_alike(self, exchanges: list[PromptCompletion], pair: list[TokenSequence]) -> None:
         """A pair whose only difference the template hides would give no gradient."""
         chosen, rejected = (as_message(turn) for _, turn in exchanges)
         differing = sorted(key for key in chosen | rejected if chosen.get(key) != rejected.get(key))
@@ -213,7 +222,7 @@ class Sizer:
         return f"{share} {what} are left out, since they {cause}"
 
 
-def _shape(exchanges: list[Exchange], example: Example) -> Hashable:
+def _shape(exchanges: list[PromptCompletion], example: Example) -> Hashable:
     """Rows of one shape differ only in their words, so a template treats them alike."""
     prompt, turns = exchanges[-1][0], [as_message(turn) for _, turn in exchanges[-2:]]
     fields = tuple((one["role"], *one, len(one.get("tool_calls", ()))) for one in (*prompt, *turns))
@@ -221,7 +230,7 @@ def _shape(exchanges: list[Exchange], example: Example) -> Hashable:
     return fields, repr(others), turns[0]["content"] == turns[-1]["content"]
 
 
-def _bytes(exchange: Exchange) -> int:
+def _bytes(exchange: PromptCompletion) -> int:
     prompt, turn = exchange
     return sum(len(_as_text(one).encode(errors="replace")) for one in (*prompt, as_message(turn)))
 

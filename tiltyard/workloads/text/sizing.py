@@ -5,11 +5,11 @@ from tiltyard.core.errors import BadInput
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.plan import FarGPU
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.outline import Outline
+from tiltyard.policies.lm.outline import ModelSpec
 
 
 def size_blueprints(
-    config: TextRun, outline: Outline, device: str, longest: int, backbones: int, far_gpu: FarGPU
+    config: TextRun, outline: ModelSpec, device: str, longest: int, backbones: int, far_gpu: FarGPU
 ) -> tuple[TextBlueprint, TextBlueprint]:
     """Return the learners' blueprint and the collectors'. In one process they are the same."""
     gpu = far_gpu(1) if far_gpu and device == "cuda" else None
@@ -20,13 +20,13 @@ def size_blueprints(
 
 
 def on_collectors_gpus(
-    collect: CollectConfig, outline: Outline, longest: int, far_gpu: FarGPU
+    collect: CollectConfig, outline: ModelSpec, longest: int, far_gpu: FarGPU
 ) -> TextBlueprint:
     """Size a model that only samples for the share of a GPU that each collector reserves."""
     if far_gpu is None:  # the collectors are in this process, and share one copy
         return outline.blueprint("cuda", longest, training=False)
     share = min(1.0, collect.gpus)
-    gpu = far_gpu(share).part(share, collect.actors)
+    gpu = far_gpu(share).for_share(share, collect.actors)
     try:
         return outline.blueprint("cuda", longest, training=False, gpu=gpu, share=share)
     except BadInput as error:

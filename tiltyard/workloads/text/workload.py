@@ -16,15 +16,15 @@ from tiltyard.loop.config import TextRun
 from tiltyard.loop.local import call_once
 from tiltyard.loop.plan import choose_device, choose_threads, starting_point
 from tiltyard.policies.blueprint import write_weights
-from tiltyard.policies.lm.outline import Outline
-from tiltyard.policies.lm.writer import Writer
+from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.columns import Columns
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.data import held_out
-from tiltyard.tasks.dialogue import Dialogue
+from tiltyard.tasks.dataset import load_eval_examples
 from tiltyard.tasks.examples import read_example
 from tiltyard.tasks.interface import Messages, Problem
+from tiltyard.tasks.prompts import PromptBuilder
 from tiltyard.tasks.task import TextTask
 from tiltyard.workloads.text.plan import reference_weights
 from tiltyard.workloads.text.problems import Sizer
@@ -36,9 +36,9 @@ class TextAgent:
     """A trained language model, with the run's own system prompt and chat template."""
 
     def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
-        outline = Outline.of(config.policy, config.seed)
+        outline = ModelSpec.of(config.policy, config.seed)
         self._writer = trained_writer(config, outline, weights, source)
-        self._dialogue = Dialogue(config.task)
+        self._dialogue = PromptBuilder(config.task)
 
     def generate(
         self,
@@ -56,18 +56,20 @@ class TextAgent:
         if not 0 <= temperature <= 100:
             raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
         problem, rng = problem_of(prompt, tools, chat_template_kwargs), np.random.default_rng(seed)
-        ((played,),) = self._writer.play(self._dialogue, [problem], [temperature], rng)
+        ((played,),) = self._writer.generate(self._dialogue, [problem], [temperature], rng)
         if not played.episode.replies:
             most = self._writer.chat.max_tokens
             raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
         return "\n".join(reply.text for reply in played.episode.replies)
 
 
-def trained_writer(config: TextRun, outline: Outline, weights: Weights, source: str) -> Writer:
-    weights = outline.fitted(weights, source)
+def trained_writer(
+    config: TextRun, outline: ModelSpec, weights: Weights, source: str
+) -> TextGenerator:
+    weights = outline.prepare_weights(weights, source)
     network = outline.blueprint(device_for(config), 1, training=False).network()
     write_weights(network, weights)
-    return Writer(network, outline.chat, config.policy)
+    return TextGenerator(network, outline.chat, config.policy)
 
 
 def problem_of(prompt: str | Messages, tools: Any = None, template_kwargs: Any = None) -> Problem:
@@ -81,12 +83,12 @@ def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> Text
     if config.eval.samples is None:
         config = config.changed("eval", samples=SAMPLES)
     task = TextTask(config.task)
-    outline = Outline.of(config.policy, config.seed)
-    held = held_out(config.task, named_splits=bool(config.task.digest))
+    outline = ModelSpec.of(config.policy, config.seed)
+    held = load_eval_examples(config.task, named_splits=bool(config.task.digest))
     examples, sized = Sizer(outline, task).held_out(held, config.eval.episodes)
     for note in sized.notes:
         warnings.warn(note, stacklevel=3)
-    broadcast = None if weights is None else Broadcast(0, outline.fitted(weights, source))
+    broadcast = None if weights is None else Broadcast(0, outline.prepare_weights(weights, source))
     blueprint = outline.blueprint(device_for(config), sized.longest, training=False)
     reference = _reference(config, outline, source)
     build = partial(
@@ -98,13 +100,13 @@ def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> Text
     return evaluation
 
 
-def _reference(config: TextRun, outline: Outline, run: str) -> Weights:
+def _reference(config: TextRun, outline: ModelSpec, run: str) -> Weights:
     if not outline.policy.eval_mode.uses_reference:
         return {}
     if last := RunFolder.existing(run).checkpoints.newest("last", with_state=True):
         return reference_weights(last.state, None)
     start, source = starting_point(config, None)
-    return outline.fitted(start.weights, source) if start else {}
+    return outline.prepare_weights(start.weights, source) if start else {}
 
 
 def device_for(config: TextRun) -> str:

@@ -15,11 +15,11 @@ from tiltyard.monsters.teachers.models.questions import (
     TeacherConfig,
 )
 from tiltyard.monsters.teachers.models.reader import Reader
-from tiltyard.policies.lm.chat import Chat
+from tiltyard.policies.gpu import has_bfloat16
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.footprint import dtype_on
-from tiltyard.policies.lm.gpu import has_bfloat16
-from tiltyard.policies.lm.source import Source
+from tiltyard.policies.lm.memory import resolve_dtype
+from tiltyard.policies.lm.source import ModelSource
 
 _AS_WE_WRITE_IT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 _THOUGHT = rf"/[^<>\n]{{1,{LONGEST_THOUGHT}}}/"
@@ -35,15 +35,15 @@ class LocalModel:
         self._config, self._key = config, key
         text = TextConfig(model=config.model or "", max_tokens=2**21)
         device = "cuda" if torch.cuda.is_available() else "cpu"
-        dtype = dtype_on(device, text, has_bfloat16=device == "cuda" and has_bfloat16())
+        dtype = resolve_dtype(device, text, has_bfloat16=device == "cuda" and has_bfloat16())
         try:
-            source = Source.of(text, 0)
-            outline, tokenizer = source.outline()
+            source = ModelSource.of(text, 0)
+            outline, tokenizer = source.load_meta()
             model = source.load(dtype)
         except BadInput as error:
             raise BadInput(str(error).replace("policy.model", f"{key}.model")) from None
         self._model = (self._adapted(model) if config.adapter else model).to(device)
-        self._chat = Chat(tokenizer, outline, text)
+        self._chat = ChatTokenizer(tokenizer, outline, text)
         self._words = llguidance.hf.from_tokenizer(tokenizer, eos_token=self._chat.end_id)
         self._added: dict[str, int] = tokenizer.get_added_vocab()
         self._reader = Reader(self._model)
@@ -64,8 +64,8 @@ class LocalModel:
     def answer(self, question: Question) -> Answer:
         from llguidance import LLMatcher
 
-        prompt = self._chat.prompts([question.messages])[0].tolist()
-        prefill = self._chat.text(question.messages, [])
+        prompt = self._chat.encode_prompts([question.messages])[0].tolist()
+        prefill = self._chat.decode(question.messages, [])
         if prefill and "</think>" not in prefill and not question.is_step:  # JSON is no thought
             prompt += self._chat.tokenizer.encode("\n</think>\n\n", add_special_tokens=False)
         if len(prompt) + question.most_tokens > self._chat.max_tokens:

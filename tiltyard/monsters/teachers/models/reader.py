@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from tiltyard.core.payloads import Array
-from tiltyard.policies.lm.gpu import without_cudnn_attention
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.gpu import disable_cudnn_attention
+from tiltyard.policies.lm.source import CausalLM
 
 
 class Reader:
@@ -18,7 +18,7 @@ class Reader:
     (Qwen3.5) has forgotten its past, so a copy is kept from where two prompts have parted.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: CausalLM) -> None:
         self._model = model
         takes = inspect.signature(model.forward).parameters  # transformers has renamed it
         self._argument = "cache" if "cache" in takes else "past_key_values"
@@ -34,7 +34,7 @@ class Reader:
         pairs = enumerate(zip(self._ids, ids[:-1], strict=False))
         differing = (place for place, (old, new) in pairs if old != new)
         shared = next(differing, min(len(self._ids), len(ids) - 1))
-        with without_cudnn_attention():
+        with disable_cudnn_attention():
             if shared < len(self._ids):
                 self._go_back(shared)
             found: Array = self._read(ids[shared:]).float().cpu().numpy()

@@ -21,11 +21,11 @@ _GRACE_SECONDS = 5
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; import {0}; {0}.serve(int(sys.argv[1]))"
 
 
-class Unanswered(RunFailed):
+class NoResult(RunFailed):
     """A function ran past its time limit, or took its process down."""
 
 
-class Verifier:
+class RewardProcess:
     """`functions` are keyed by what messages call them. With no time limit they run in place."""
 
     def __init__(
@@ -76,10 +76,10 @@ class Verifier:
                 if self._cancelled():
                     raise Cancelled
                 if time.monotonic() > deadline:
-                    raise Unanswered(f"The {name} gave no answer in {seconds:g} s (task.timeout).")
+                    raise NoResult(f"The {name} gave no answer in {seconds:g} s (task.timeout).")
             answer = self._connection.recv()
         except (EOFError, OSError):
-            raise Unanswered(f"The {name} crashed the process that it ran in.") from None
+            raise NoResult(f"The {name} crashed the process that it ran in.") from None
         if isinstance(answer, Exception):
             raise answer
         return answer

@@ -7,8 +7,8 @@ import torch
 
 from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.layers import linear_layers, widths
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.lm.lora import linear_layers, widths
+from tiltyard.policies.lm.source import CausalLM
 from tiltyard.policies.networks import parameter_count
 
 LOGITS_AT_ONCE = 2**25  # in float32; more are done in pieces, and again for the gradient
@@ -38,7 +38,7 @@ class SamplingCost:
 
 
 @dataclass(frozen=True)
-class Fit:
+class MemoryPlan:
     """How the model runs here. None of it changes the result, so a run stores none of it."""
 
     device: str
@@ -57,7 +57,7 @@ class Fit:
 
 
 @dataclass(frozen=True)
-class Footprint:
+class MemoryEstimate:
     """What a model takes, in bytes. These are estimates."""
 
     dtype: torch.dtype
@@ -69,7 +69,7 @@ class Footprint:
     @classmethod
     def of(
         cls,
-        model: Model,
+        model: CausalLM,
         config: TextConfig,
         device: str,
         backbones: int,
@@ -77,7 +77,7 @@ class Footprint:
         training: bool,
         has_bfloat16: bool = True,
     ) -> Self:
-        dtype = dtype_on(device, config, has_bfloat16=has_bfloat16)
+        dtype = resolve_dtype(device, config, has_bfloat16=has_bfloat16)
         size, shape = dtype.itemsize, model.config.get_text_config()
         parameters = parameter_count(model)
         spans = sum(sum(widths(layer)) for layer in linear_layers(model).values())
@@ -102,13 +102,15 @@ class Footprint:
             sampling=SamplingCost(state, 2 * layers * key_width * key_size, activations // layers),
         )
 
-    def least(self, config: TextConfig, longest: int) -> float:
+    def min_free_bytes(self, config: TextConfig, longest: int) -> float:
         """The free memory below which `fit` refuses."""
         checkpointing = config.gradient_checkpointing is not False
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         return (self.resident + max(longest, config.micro_batch_tokens or 0) * per_token) / _USABLE
 
-    def fit(self, config: TextConfig, device: str, free: int, longest: int, max_tokens: int) -> Fit:
+    def plan(
+        self, config: TextConfig, device: str, free: int, longest: int, max_tokens: int
+    ) -> MemoryPlan:
         """`longest` is the most tokens that must go through the model together."""
         room = int(_USABLE * free) - self.resident
         least = max(longest, config.micro_batch_tokens or 0)
@@ -118,8 +120,10 @@ class Footprint:
             checkpointing = room < wanted * self.per_token
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         if room < least * per_token:
-            raise _too_large(config, device, self.dtype, self.least(config, longest), free, least)
-        return Fit(
+            raise _too_large(
+                config, device, self.dtype, self.min_free_bytes(config, longest), free, least
+            )
+        return MemoryPlan(
             device,
             self.dtype,
             max_tokens,
@@ -130,7 +134,7 @@ class Footprint:
         )
 
 
-def _expert_spans(model: Model) -> int:
+def _expert_spans(model: CausalLM) -> int:
     """Return the widths of the experts that one token goes through, whose weights are stacked."""
     chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
     stacks = [one for name, one in model.named_parameters() if "experts" in name and one.ndim == 3]
@@ -148,7 +152,7 @@ def _linear_attention(shape: Any) -> tuple[int, int]:
     return keys * of_values, _LINEAR_ATTENTION_COPIES * of_values
 
 
-def dtype_on(device: str, config: TextConfig, *, has_bfloat16: bool = True) -> torch.dtype:
+def resolve_dtype(device: str, config: TextConfig, *, has_bfloat16: bool = True) -> torch.dtype:
     """Resolve `policy.dtype`. bfloat16 is no quicker on most CPUs, or on a card without it."""
     if config.dtype == "auto":
         return torch.bfloat16 if device == "cuda" and has_bfloat16 else torch.float32

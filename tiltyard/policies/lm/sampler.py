@@ -10,7 +10,7 @@ from tiltyard.core.errors import Cancelled, RunFailed
 from tiltyard.core.payloads import Array
 
 
-class Picker:
+class TokenSampler:
     """A row at temperature 0 takes the likeliest token."""
 
     def __init__(

@@ -5,13 +5,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-Result = TypeVar("Result")
+_Result = TypeVar("_Result")
 
 _results: ContextVar[dict[str, Any] | None] = ContextVar("results", default=None)
 
 
 @contextmanager
-def reading_once() -> Iterator[None]:
+def cache_scope() -> Iterator[None]:
     """Keep the results of `once` until this block ends."""
     token = _results.set({})
     try:
@@ -20,11 +20,11 @@ def reading_once() -> Iterator[None]:
         _results.reset(token)
 
 
-def once(inputs: object, compute: Callable[[], Result]) -> Result:
+def cached_in_scope(inputs: object, compute: Callable[[], _Result]) -> _Result:
     """Compute a result, or return the one kept for inputs with the same `repr`."""
     if (results := _results.get()) is None:
         return compute()
     if (key := repr(inputs)) not in results:
         results[key] = compute()
-    result: Result = results[key]
+    result: _Result = results[key]
     return result

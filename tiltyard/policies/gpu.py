@@ -16,7 +16,7 @@ class GPU:
     has_bfloat16: bool = True
 
     @classmethod
-    def here(cls, *, counting_own: bool = False) -> Self:
+    def measure(cls, *, counting_own: bool = False) -> Self:
         """Measure this process's GPU. With `counting_own`, its own tensors count as free memory."""
         torch.cuda.empty_cache()
         free, total = torch.cuda.mem_get_info()
@@ -24,7 +24,7 @@ class GPU:
         allowed = int(torch.cuda.get_per_process_memory_fraction() * total)
         return cls(min(free + own, allowed) - (0 if counting_own else own), total, has_bfloat16())
 
-    def part(self, share: float, roles: int = 1) -> Self:
+    def for_share(self, share: float, roles: int = 1) -> Self:
         """Return what each of so many roles may use, if each reserves this share of a GPU.
 
         Ray packs shares onto one GPU, and leaves it to the processes to keep within them.
@@ -45,7 +45,7 @@ def has_bfloat16() -> bool:
 
 
 @contextmanager
-def without_cudnn_attention() -> Iterator[None]:
+def disable_cudnn_attention() -> Iterator[None]:
     """Keep attention from cuDNN, which torch prefers on Hopper and Blackwell cards.
 
     It builds a plan for each new shape, and nearly every decoding step and micro-batch has one.

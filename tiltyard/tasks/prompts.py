@@ -8,15 +8,15 @@ from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import (
     Episode,
     Example,
-    Exchange,
     Messages,
     Problem,
-    Step,
+    PromptCompletion,
+    SolutionStep,
     as_message,
-    text_of,
-    with_arguments,
+    attach_arguments,
+    turn_text,
 )
-from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, without_thoughts
+from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, strip_thoughts
 
 _ASKING = (
     "{problem}\n\nThe steps so far:\n{steps}\n"
@@ -28,7 +28,7 @@ STEP_PROMPTS = {
 }
 
 
-class Dialogue:
+class PromptBuilder:
     """Needs no data and no reward, so a stored run can use it anywhere."""
 
     def __init__(self, config: TaskConfig) -> None:
@@ -39,33 +39,33 @@ class Dialogue:
     def stepwise(self) -> bool:
         return self.config.stepwise
 
-    def expert_steps(self, example: Example) -> tuple[Step, ...]:
+    def expert_steps(self, example: Example) -> tuple[SolutionStep, ...]:
         """A model that solves step by step must learn to end with the answer."""
         steps, config = example.steps, self.config
         if not (config.stepwise and steps and example.answer) or config.step_reward == "composite":
             return steps
         if find_answer(steps[-1].text, config.answer):
             return steps
-        last_line = text_of(example.completion).strip().rpartition("\n")[2]
+        last_line = turn_text(example.completion).strip().rpartition("\n")[2]
         marked = find_answer(last_line, config.answer)
-        return (*steps, Step(last_line if marked else f"#### {example.answer}"))
+        return (*steps, SolutionStep(last_line if marked else f"#### {example.answer}"))
 
-    def opening(self, example: Example) -> Messages:
+    def initial_messages(self, example: Example) -> Messages:
         """A row's own system message beats `task.system`."""
         prompt, system = example.prompt, self.config.system
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         has_own = messages[0]["role"] == "system"
         added = [{"role": "system", "content": system}] * bool(system and not has_own)
-        return with_arguments(added + messages, example.template_arguments)
+        return attach_arguments(added + messages, example.template_arguments)
 
     def prompt(self, problem: Problem) -> Messages:
         if problem.step is None and not self.config.stepwise:
-            return self.opening(problem.example)
+            return self.initial_messages(problem.example)
         earlier = problem.example.steps[: problem.step or 0]
         return self._step_prompt(problem.example, [step.text for step in earlier])
 
     def _step_prompt(self, example: Example, steps: Sequence[str]) -> Messages:
-        *before, last = self.opening(example)
+        *before, last = self.initial_messages(example)
         parts = {"{problem}": last["content"], "{steps}": "".join(f"{step}\n" for step in steps)}
         # In one pass, so that braces in the user's text stay text.
         content = re.sub(r"\{problem}|\{steps}", lambda found: parts[found[0]], self._template)
@@ -80,29 +80,29 @@ class Dialogue:
         example, replies = episode.problem.example, episode.replies
         if episode.problem.step is not None or not self.stepwise:
             return None
-        steps = [without_thoughts(reply.text) for reply in replies]
+        steps = [strip_thoughts(reply.text) for reply in replies]
         if replies[-1].cut_off or not steps[-1] or find_answer(steps[-1], self.config.answer):
             return None
         return self._step_prompt(example, steps) if len(steps) < self.config.max_turns else None
 
-    def demonstration(self, problem: Problem) -> list[Exchange]:
+    def demonstration(self, problem: Problem) -> list[PromptCompletion]:
         example = problem.example
         if problem.step is not None:
             step = self.expert_steps(example)[problem.step]
             return [(self.prompt(problem), f"{OPEN}{step.thought}{CLOSE}{step.text}")]
-        messages, last = self.opening(example), example.completion or example.chosen
+        messages, last = self.initial_messages(example), example.completion or example.chosen
         if not example.whole_conversation:
             return [(messages, last or "")]
         # Each is given as a message, so that it is a turn of its own even after the assistant's.
         before = len(messages) - len(example.prompt)
-        exchanges: list[Exchange] = [
+        exchanges: list[PromptCompletion] = [
             (messages[: before + place], messages[before + place])
-            for place in earlier_turns(example)
+            for place in learned_turns(example)
         ]
         return [*exchanges, (messages, as_message(last))] if last else exchanges
 
 
-def earlier_turns(example: Example) -> list[int]:
+def learned_turns(example: Example) -> list[int]:
     """Return the places in a conversation's prompt of the assistant's turns that are learned."""
     if not example.whole_conversation or isinstance(example.prompt, str):
         return []

@@ -10,12 +10,12 @@ from typing import Any
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.references import resolve
 from tiltyard.tasks.awaiting import awaited
-from tiltyard.tasks.columns import look_up, unpacked
+from tiltyard.tasks.columns import get_column, parse_cell
 from tiltyard.tasks.interface import Example, Messages
 
 
 @dataclass(frozen=True)
-class Finished:
+class RewardInput:
     """A whole attempt, as a reward sees it."""
 
     example: Example
@@ -25,18 +25,18 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class OwnFunction:
+class UserFunction:
     name: str
     function: Callable[..., Any]
 
     @classmethod
-    def named(cls, reference: str, key: str) -> "OwnFunction":
+    def named(cls, reference: str, key: str) -> "UserFunction":
         function = resolve(reference, key)
         if not callable(function):
             raise BadInput(f"{key}={reference} should be a function.")
         return cls(reference, function)
 
-    def rewards(self, attempts: Sequence[Finished]) -> list[float | None]:
+    def rewards(self, attempts: Sequence[RewardInput]) -> list[float | None]:
         if "solution_str" in inspect.signature(self.function).parameters:
             scores = awaited([self._as_verl(attempt) for attempt in attempts])
             return [
@@ -52,7 +52,7 @@ class OwnFunction:
             )
         return list(map(self.number, found))
 
-    def _as_trl(self, attempts: Sequence[Finished]) -> Any:
+    def _as_trl(self, attempts: Sequence[RewardInput]) -> Any:
         rows = [_columns(attempt.example) for attempt in attempts]
         names = dict.fromkeys(name for row in rows for name in row if name != "prompt")
         given = {
@@ -65,15 +65,15 @@ class OwnFunction:
         }
         return self._call({name: [row.get(name) for row in rows] for name in names} | given)
 
-    def _as_verl(self, attempt: Finished) -> Any:
+    def _as_verl(self, attempt: RewardInput) -> Any:
         row = attempt.example.columns
-        truth = look_up(row, "reward_model.ground_truth")
+        truth = get_column(row, "reward_model.ground_truth")
         return self._begin(
             {
-                "data_source": look_up(row, "data_source"),
+                "data_source": get_column(row, "data_source"),
                 "solution_str": attempt.text,
                 "ground_truth": attempt.example.answer if truth is None else truth,
-                "extra_info": unpacked(look_up(row, "extra_info")) or {},
+                "extra_info": parse_cell(get_column(row, "extra_info")) or {},
             }
         )
 

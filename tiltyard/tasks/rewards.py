@@ -9,8 +9,8 @@ from tiltyard.core.errors import unknown_name
 from tiltyard.tasks import built_in
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example
-from tiltyard.tasks.own_functions import Finished, OwnFunction
-from tiltyard.tasks.verifier import Unanswered, Verifier
+from tiltyard.tasks.reward_process import NoResult, RewardProcess
+from tiltyard.tasks.user_functions import RewardInput, UserFunction
 
 
 def default_reward(examples: Sequence[Example]) -> str | None:
@@ -22,7 +22,7 @@ def default_reward(examples: Sequence[Example]) -> str | None:
     return "math" if 2 * mathematical > len(answers) else "exact"
 
 
-class Outcomes:
+class OutcomeRewards:
     def __init__(self, config: TaskConfig) -> None:
         self._weights = config.reward or {}
         self._success = config.success
@@ -34,28 +34,29 @@ class Outcomes:
         ]
 
     @property
-    def part_names(self) -> list[str]:
+    def metric_names(self) -> list[str]:
         return ["success_rate", *self._logged]
 
     @property
     def needs_answers(self) -> bool:
         return any(
-            isinstance(one, built_in.Exact | built_in.Math) for one in self._rewards.values()
+            isinstance(one, built_in.ExactReward | built_in.MathReward)
+            for one in self._rewards.values()
         )
 
     @property
     def is_built_in(self) -> bool:
-        return not any(isinstance(one, OwnFunction) for one in self._rewards.values())
+        return not any(isinstance(one, UserFunction) for one in self._rewards.values())
 
     @property
     def functions(self) -> dict[str, Callable[..., Any]]:
         return {
-            f"reward {name}": one.rewards if isinstance(one, OwnFunction) else one
+            f"reward {name}": one.rewards if isinstance(one, UserFunction) else one
             for name, one in self._rewards.items()
         }
 
     def score(
-        self, attempts: Sequence[Finished], verifier: Verifier
+        self, attempts: Sequence[RewardInput], verifier: RewardProcess
     ) -> list[tuple[float | None, dict[str, float | None]]]:
         """As in TRL, a reward that gives None adds nothing. The first reward decides success."""
         by_reward = [self._call(name, attempts, verifier) for name in self._rewards]
@@ -64,28 +65,28 @@ class Outcomes:
             pairs = zip(self._weights.values(), values, strict=True)
             terms = [weight * value for weight, value in pairs if value is not None]
             success = None if values[0] is None else float(values[0] >= self._success)
-            parts = dict(zip(self.part_names, [success, *values], strict=True))
+            parts = dict(zip(self.metric_names, [success, *values], strict=True))
             scores.append((sum(terms) if terms else None, parts))
         return scores
 
     def _call(
-        self, name: str, attempts: Sequence[Finished], verifier: Verifier
+        self, name: str, attempts: Sequence[RewardInput], verifier: RewardProcess
     ) -> Sequence[float | None]:
         reward = self._rewards[name]
-        if isinstance(reward, OwnFunction):
+        if isinstance(reward, UserFunction):
             found: list[float | None] = verifier.call(f"reward {name}", attempts)
             return found
 
         def check(text: str, answer: str | None) -> float | None:
-            if answer is None and not isinstance(reward, built_in.Json):
+            if answer is None and not isinstance(reward, built_in.JsonReward):
                 return None
-            if not isinstance(reward, built_in.Json):  # too quick to be worth the journey
-                exact = built_in.Exact(reward.pattern)(text, answer or "")
-                if exact or isinstance(reward, built_in.Exact):
+            if not isinstance(reward, built_in.JsonReward):  # too quick to be worth the journey
+                exact = built_in.ExactReward(reward.pattern)(text, answer or "")
+                if exact or isinstance(reward, built_in.ExactReward):
                     return exact
             try:
                 return float(verifier.call(f"reward {name}", text, answer))
-            except Unanswered as error:  # as when the model wrote 9^9^9^9
+            except NoResult as error:  # as when the model wrote 9^9^9^9
                 warnings.warn(f"{error} That answer counts as wrong.", stacklevel=1)
                 return 0.0
 
@@ -97,9 +98,9 @@ def _short_name(name: str) -> str:
     return str(re.findall(r"\w+", name.partition(" (")[0])[-1].lower())
 
 
-def _find(name: str, config: TaskConfig) -> OwnFunction | built_in.BuiltIn:
+def _find(name: str, config: TaskConfig) -> UserFunction | built_in.BuiltIn:
     if ":" in name:
-        return OwnFunction.named(name, "task.reward")
+        return UserFunction.named(name, "task.reward")
     if name.lower() not in built_in.NAMES:
         raise unknown_name("reward", name, [*built_in.NAMES, "module:function"])
     return built_in.built_in(name.lower(), config)

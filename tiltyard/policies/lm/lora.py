@@ -10,7 +10,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from tiltyard.policies.lm.source import Model
+from tiltyard.policies.lm.source import CausalLM
 
 FEW_ROWS = 48
 
@@ -27,7 +27,7 @@ class QuickLinear(nn.Linear):
         return outputs.view(*inputs.shape[:-1], -1)
 
 
-def quicken(model: Model) -> None:
+def quicken(model: CausalLM) -> None:
     for module in model.modules():
         if type(module) is nn.Linear and module.weight.numel() >= 2**16:
             module.__class__ = QuickLinear
@@ -64,7 +64,7 @@ def widths(layer: nn.Module) -> tuple[int, int]:
     return (columns, rows) if isinstance(layer, nn.Linear) else (rows, columns)
 
 
-def linear_layers(model: Model) -> dict[str, nn.Module]:
+def linear_layers(model: CausalLM) -> dict[str, nn.Module]:
     """All but the output layer, and those that only images or sound pass through."""
     from transformers.pytorch_utils import Conv1D
 
@@ -78,7 +78,7 @@ def linear_layers(model: Model) -> dict[str, nn.Module]:
     }
 
 
-def with_adapter(backbone: Model, rank: int, alpha: float) -> Model:
+def with_adapter(backbone: CausalLM, rank: int, alpha: float) -> CausalLM:
     """A model of its own whose frozen tensors are the backbone's, not copies."""
     shared = {id(tensor): tensor for tensor in (*backbone.parameters(), *backbone.buffers())}
     model = copy.deepcopy(backbone, shared)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from tiltyard.core.errors import BadInput, count_noun, wrap_user_errors
 from tiltyard.core.progress import track_rows
 from tiltyard.core.references import is_reference, resolve
+from tiltyard.core.scoped_cache import cached_in_scope
 from tiltyard.core.tables import Row, read_table, table_files
-from tiltyard.tasks.columns import Columns, expected_names, look_up, understand
+from tiltyard.tasks.columns import Columns, detect_columns, expected_names, get_column
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.examples import read_example
 from tiltyard.tasks.interface import Example
-from tiltyard.tasks.once import once
 from tiltyard.tasks.splits import Splits, by_name, split_files
 
 MOST_HELD_OUT = 1000  # problems, where they are split from the training data
@@ -27,22 +27,22 @@ _SHAPING_KEYS = {"data", "eval_data", "eval_share", "columns", "steps", "answer"
 
 
 @dataclass(frozen=True)
-class Data:
+class Dataset:
     columns: Columns
     examples: list[Example]
     held_out: list[Example] = field(default_factory=list)  # what the data itself sets apart
     notes: list[str] = field(default_factory=list)
 
 
-class Parts(NamedTuple):
+class TrainEvalSplit(NamedTuple):
     training: list[Example]
     held_out: list[Example]
     notes: list[str]
 
 
-def read_data(
+def load_dataset(
     source: str, config: TaskConfig, key: str = "task.data", *, named_splits: bool = True
-) -> Data:
+) -> Dataset:
     """Read a source. Files or rows that are named as a test or validation split are set apart."""
     if is_reference(source):
         data = _understood(_generate(source, key), source, config)
@@ -51,16 +51,16 @@ def read_data(
     names = {name for example in data.examples for name in example.columns}
     if not named_splits or "split" not in (str(name).lower() for name in names):
         return data
-    rows = by_name(data.examples, lambda one: str(look_up(one.columns, "split")))
+    rows = by_name(data.examples, lambda one: str(get_column(one.columns, "split")))
     if not rows.held_out:
         return data
     apart = count_noun(len(rows.held_out) + len(rows.unused), "row")
     note = f"By the column split, {source} has {apart} that are not for training."
-    return Data(data.columns, rows.training, data.held_out + rows.held_out, [*data.notes, note])
+    return Dataset(data.columns, rows.training, data.held_out + rows.held_out, [*data.notes, note])
 
 
-def _read_files(path: Path, config: TaskConfig, key: str, named_splits: bool) -> Data:
-    def read(files: Sequence[Path]) -> Data:
+def _read_files(path: Path, config: TaskConfig, key: str, named_splits: bool) -> Dataset:
+    def read(files: Sequence[Path]) -> Dataset:
         return _understood(read_table(path, expected_names(config), files), str(path), config)
 
     if not (named_splits and path.is_dir()):
@@ -102,12 +102,12 @@ def _generate(reference: str, key: str) -> list[Row]:
     return [Row(dict(row), f"{reference}, row {number}") for number, row in enumerate(rows, 1)]
 
 
-def _understood(rows: list[Row], source: str, config: TaskConfig) -> Data:
+def _understood(rows: list[Row], source: str, config: TaskConfig) -> Dataset:
     if not rows:
         raise BadInput(f"{source} has no rows.")
-    columns = understand(rows, config, source)
+    columns = detect_columns(rows, config, source)
     each = track_rows(rows, f"Checking {Path(source).name}", len(rows))
-    return Data(
+    return Dataset(
         columns, _without_placeholders([read_example(row, columns, config) for row in each])
     )
 
@@ -121,14 +121,14 @@ def _without_placeholders(examples: list[Example]) -> list[Example]:
     return [replace(one, answer=None) if one.answer in _NO_NUMBER else one for one in examples]
 
 
-def split(config: TaskConfig, *, named_splits: bool = True) -> Parts:
+def load_splits(config: TaskConfig, *, named_splits: bool = True) -> TrainEvalSplit:
     """Return the training and the held-out examples, which no seed or order of rows changes.
 
     A run that began without `named_splits` must go on so: it has trained on the test files, and
     only the problems that it held out by their hash can judge it.
     """
     inputs = config.model_dump(include=_SHAPING_KEYS), named_splits, _stamps(config)
-    return once(inputs, lambda: _split(config, named_splits))
+    return cached_in_scope(inputs, lambda: _split(config, named_splits))
 
 
 def _stamps(config: TaskConfig) -> list[tuple[Path, int, int]]:
@@ -137,24 +137,24 @@ def _stamps(config: TaskConfig) -> list[tuple[Path, int, int]]:
     return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
-def _split(config: TaskConfig, named_splits: bool) -> Parts:
-    data = read_data(config.data, config, named_splits=named_splits)
+def _split(config: TaskConfig, named_splits: bool) -> TrainEvalSplit:
+    data = load_dataset(config.data, config, named_splits=named_splits)
     each = track_rows(data.examples, "Holding out problems", len(data.examples))
     keyed = [(problem_key(example), example) for example in each]
     if not (held := _eval_data(config, named_splits) or data.held_out):
-        return Parts(*_by_hash(keyed, config), data.notes)
+        return TrainEvalSplit(*_by_hash(keyed, config), data.notes)
     held_keys = set(map(problem_key, held))
     unseen = [example for key, example in keyed if key not in held_keys]
     if (twice := len(keyed) - len(unseen)) == 0:
-        return Parts(unseen, held, data.notes)
+        return TrainEvalSplit(unseen, held, data.notes)
     if unseen and named_splits:
         note = (
             f"Training leaves out {count_noun(twice, 'row')} with the prompt of a held-out problem."
         )
-        return Parts(unseen, held, [*data.notes, note])
+        return TrainEvalSplit(unseen, held, [*data.notes, note])
     shared = len(held_keys.intersection(key for key, _ in keyed))
     note = f"{shared:,} of the held-out problems are in the training data too."
-    return Parts(data.examples, held, [*data.notes, note])
+    return TrainEvalSplit(data.examples, held, [*data.notes, note])
 
 
 def _by_hash(
@@ -174,13 +174,15 @@ def _by_hash(
 def _eval_data(config: TaskConfig, named_splits: bool) -> list[Example]:
     if not config.eval_data:
         return []
-    data = read_data(config.eval_data, config, "task.eval_data", named_splits=named_splits)
+    data = load_dataset(config.eval_data, config, "task.eval_data", named_splits=named_splits)
     return data.held_out or data.examples
 
 
-def held_out(config: TaskConfig, *, named_splits: bool = True) -> list[Example]:
+def load_eval_examples(config: TaskConfig, *, named_splits: bool = True) -> list[Example]:
     """Return the held-out examples. With `eval_data`, that needs no training data."""
-    return _eval_data(config, named_splits) or split(config, named_splits=named_splits).held_out
+    return (
+        _eval_data(config, named_splits) or load_splits(config, named_splits=named_splits).held_out
+    )
 
 
 def has_named_splits(source: str) -> bool:
@@ -194,7 +196,7 @@ def problem_key(example: Example) -> bytes:
     return hashlib.sha256(json.dumps([text.split() for text in texts]).encode()).digest()
 
 
-def digest_of(examples: Sequence[Example]) -> str:
+def dataset_digest(examples: Sequence[Example]) -> str:
     """Tell these rows from any others, wherever their file lies."""
     digest = hashlib.sha256()
     for example in examples:
