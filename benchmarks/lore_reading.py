@@ -11,10 +11,9 @@ import numpy as np
 import yaml
 
 from benchmarks import output
-from tiltyard.monsters.game.declaration import read_declaration
-from tiltyard.monsters.game.features import Abstraction
-from tiltyard.monsters.game.outline import Outline
-from tiltyard.monsters.game.sides import Side
+from tiltyard.monsters.game.declaration import Side, read_declaration
+from tiltyard.monsters.game.observations import StateAbstraction
+from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.entailment import DEFAULT, EntailmentModel, Judge, NoJudge
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.prose import markdown_passages
@@ -35,10 +34,10 @@ class Rule(NamedTuple):
 
 
 @cache
-def _game(name: str) -> tuple[Any, Side, Outline, np.ndarray]:
+def _game(name: str) -> tuple[Any, Side, GameLayout, np.ndarray]:
     declaration = read_declaration((ROOT / GAMES[name]).read_text())
     side = next(iter(declaration.sides.values()))
-    seen = Abstraction(side, flat=False)
+    seen = StateAbstraction(side, flat=False)
     outline, (low, high) = seen.outline, seen.ranges
     drawn = np.random.default_rng(0).uniform(low, high, (STATES, len(low)))
     # Flags and counts are whole, and health is the one share that the labels speak of.

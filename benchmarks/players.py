@@ -16,7 +16,7 @@ from tiltyard.monsters.releases.evidence import Margins
 from tiltyard.monsters.releases.fights import Logged
 from tiltyard.monsters.releases.registry import Registry
 from tiltyard.monsters.releases.release import RELEASED, TESTING, Release
-from tiltyard.monsters.runtime.arms import arm_of
+from tiltyard.monsters.runtime.bundle import arm_of
 
 NEW_PLAYERS = 1000  # between two looks
 USUAL = {"telemetry": 1, "level": 1, "seconds": 20, "decisions": 200, "latency_ms": 1}

@@ -15,7 +15,7 @@ from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
 from benchmarks.vampire import vampire
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.runtime.bundle import Bundle
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 
 NPCS, TICKS, CALLS = 1000, 20, 1000
 HEADERS = ("", "one, p50 ms", "p99", "1,000, p50 ms", "p99", "cycles each", "MB", "allocated")

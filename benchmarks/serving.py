@@ -16,7 +16,7 @@ from benchmarks.vampire import vampire
 from tiltyard.monsters.bundles.calibration import Watched
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 
 TICK, SECONDS = 0.1, 15
 HEADERS = ("bosses", "requests/s", "p50 ms", "p99 ms", "refused")

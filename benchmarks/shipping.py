@@ -23,7 +23,7 @@ from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.difficulty import Player
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 
 FIGHTS = range(2**30, 2**30 + 2000)
 SKILLS = {"low": 0.1, "middle": 0.5, "high": 0.9}

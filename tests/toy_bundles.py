@@ -18,8 +18,8 @@ from tests.running import ROOT
 from tests.toy_games import DECLARATION, LADDER, need, write_rules
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.rules.signing import key_name, signing_key
-from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle, as_written, seal
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle, json_bytes, sign_bundle
+from tiltyard.monsters.runtime.runtime import Runtime
 
 TEMPERED = DECLARATION.replace(
     "    hold_ms", "    difficulty: {aggressive: [Up], risky: [Jump]}\n    hold_ms"
@@ -87,9 +87,9 @@ def altered(bundle, out, change=lambda described, weights: None, key=None, **fac
     shutil.copytree(bundle, out, ignore=shutil.ignore_patterns("manifest.*"))
     described, weights = json.loads(old.files[MONSTER]), load(old.files[WEIGHTS])
     change(described, weights)
-    (out / MONSTER).write_bytes(as_written(described))
+    (out / MONSTER).write_bytes(json_bytes(described))
     (out / WEIGHTS).write_bytes(save(weights))
-    seal(out, old.manifest | facts, signing_key(key))
+    sign_bundle(out, old.manifest | facts, signing_key(key))
     return out
 
 

@@ -8,7 +8,7 @@ import pytest
 import tiltyard
 from tests.toy_games import DECLARATION, LADDER
 from tiltyard.envs.source import EnvConfig
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.rules.file import RulesConfig
 
 JUMPER = "# Climber\n\n## Habits\n\nIt jumps.\n"
@@ -68,11 +68,11 @@ def actions(trajectories):
 def ladder_world(rules=None, lore=None, **options):
     kwargs = {"game": LADDER["env.kwargs.game"], "options": {"declaration": TAUGHT, **options}}
     env = EnvConfig(id=LADDER["env.id"], kwargs=kwargs | ({"lore": str(lore)} if lore else {}))
-    return World.find(env, RulesConfig(file=rules and str(rules)))
+    return GameSpec.find(env, RulesConfig(file=rules and str(rules)))
 
 
 def arena_world():
-    return World.find(EnvConfig(id="tiltyard/Arena-v0"), RulesConfig())
+    return GameSpec.find(EnvConfig(id="tiltyard/Arena-v0"), RulesConfig())
 
 
 def need_model(name):

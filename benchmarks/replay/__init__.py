@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard.monsters.runtime.difficulty import Player
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 from tiltyard.monsters.runtime.telemetry import OUTCOMES
 
 HERE = Path(__file__).parent

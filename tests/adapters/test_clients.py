@@ -14,8 +14,8 @@ import pytest
 import tiltyard
 from tests.running import ROOT, cli_here, is_running, wait_until
 from tests.toy_games import build_mine, named, need
-from tiltyard.monsters.game.hosting import GameSource
 from tiltyard.monsters.game.interface import Game
+from tiltyard.monsters.game.source import GameSource
 
 REST = 6  # of the troll's actions
 

@@ -27,7 +27,7 @@ from tiltyard.monsters.releases.fights import read_fights
 from tiltyard.monsters.releases.registering import register
 from tiltyard.monsters.releases.registry import Registry
 from tiltyard.monsters.releases.release import Release
-from tiltyard.monsters.runtime.arms import arm_of
+from tiltyard.monsters.runtime.bundle import arm_of
 from tiltyard.monsters.runtime.difficulty import Player
 
 STAND_INS = Path(__file__).with_name("stand_ins")

@@ -9,9 +9,9 @@ from benchmarks.replay import Call, Recorder, replay
 from tests.toy_bundles import altered, checked_out, ladder_bundle, own_key, released_registry
 from tiltyard import BadInput
 from tiltyard.monsters.rules.signing import signing_key
-from tiltyard.monsters.runtime.bundle import GIT_ATTRIBUTES, Bundle, seal
+from tiltyard.monsters.runtime.bundle import GIT_ATTRIBUTES, Bundle, sign_bundle
 from tiltyard.monsters.runtime.difficulty import Player
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 
 NO_IDS = ("", "  ", "n/a", "N/A", "0" * 32, "00000000-0000-0000-0000-000000000000")
 
@@ -152,7 +152,7 @@ def clones(tmp_path_factory):
         (path / "rules.yaml").write_bytes(rules.replace(b"\n", b"\r\n", count))
         for file in path.glob("manifest.*"):
             file.unlink()
-        seal(path, facts, signing_key(None))
+        sign_bundle(path, facts, signing_key(None))
         (path / GIT_ATTRIBUTES).unlink()
     windows = checked_out(source, folder / "windows")
     shutil.rmtree(source / ".git")

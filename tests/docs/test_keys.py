@@ -14,8 +14,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.loop.config import ControlRun, TextRun
-from tiltyard.monsters.game.env import Played
-from tiltyard.monsters.game.match import Terms
+from tiltyard.monsters.game.env import GameEnvBase
+from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import _SHIPPED, find_policy
@@ -158,7 +158,9 @@ def test_every_row_is_the_one_place_of_a_key():
 
 def test_a_games_arguments_are_the_same():
     listed = {name for row in rows_under("env.kwargs.") for name in row.names}
-    assert differences({*Played.game_arguments, *Terms._fields} - {"rules"}, listed) == []
+    assert (
+        differences({*GameEnvBase.game_arguments, *MatchConfig._fields} - {"rules"}, listed) == []
+    )
 
 
 def is_known(key):

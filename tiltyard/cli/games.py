@@ -126,9 +126,9 @@ def check_game(
         kind = "game" if re.fullmatch(r"[\w.]+:\w+", first) else "command"
         arguments = [f"env.kwargs.{kind}={json.dumps(first, ensure_ascii=False)}", *rest]
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.monsters.game import checking
+        from tiltyard.monsters.game import commands
 
-        found = checking.check_game(arguments)
+        found = commands.check_game(arguments)
     show(found, as_json, _game_lines(found))
     raise typer.Exit(0 if found["ok"] else 1)
 

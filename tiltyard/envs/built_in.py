@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.routes import Route
-from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.outline import GameLayout
 
 
 class BuiltIn:
     metrics: Mapping[str, str] = {}  # keys of `info`, and the metrics that they become
-    outline: Outline | None = None
+    outline: GameLayout | None = None
     takes_rules: ClassVar[bool] = False  # as the argument `rules`
 
     @classmethod

@@ -21,7 +21,7 @@ from tiltyard.monsters.pipeline.game_plan import Pupil
 from tiltyard.monsters.pipeline.generating import Generation, has_planned
 from tiltyard.monsters.pipeline.planners import Planners
 from tiltyard.monsters.policy.game_evaluator import GameEvaluator
-from tiltyard.monsters.policy.plans import read_card
+from tiltyard.monsters.policy.planner_dataset import read_card
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.runs.folder import RunFolder

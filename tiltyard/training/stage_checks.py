@@ -11,7 +11,7 @@ from tiltyard.loop.local import Globals
 from tiltyard.monsters.pipeline.game_plan import Pupil
 from tiltyard.monsters.pipeline.hand_over import Before, ready
 from tiltyard.monsters.pipeline.teaching import check_function, configure_function
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.policies.lm.blueprint import trained_shapes
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configuring import configure
@@ -81,7 +81,7 @@ def _check(
     if not isinstance(config, GameTextRun):
         return config.to_values(), None
     with Globals().in_use():
-        world = World.find(config.env, config.rules)
+        world = GameSpec.find(config.env, config.rules)
         if not is_game_checked:
             world.require_restoring()
         shapes = trained_shapes(Pupil.of(config, world).outline.model, config.policy)

@@ -32,8 +32,8 @@ from tiltyard import BadInput, cluster
 from tiltyard.integrations.serve.answering import Models
 from tiltyard.integrations.serve.application import ServeConfig, serve
 from tiltyard.integrations.serve.request_bodies import Bodies, Refused
+from tiltyard.monsters.runtime.bundle import Trust
 from tiltyard.monsters.runtime.remote import Remote
-from tiltyard.monsters.runtime.trust import Trust
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
 

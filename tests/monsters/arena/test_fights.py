@@ -10,10 +10,10 @@ import pytest
 from tests.running import cli_here, make_plan
 from tests.toy_games import at_random, named
 from tiltyard import BadInput, Game
-from tiltyard.monsters.arena.game import Arena
+from tiltyard.monsters.arena.env import Arena
 from tiltyard.monsters.arena.players import Order
 from tiltyard.monsters.arena.species import SHIPPED, Species
-from tiltyard.monsters.game.declaration import Draws, read_declaration
+from tiltyard.monsters.game.declaration import SettingsSampler, read_declaration
 
 DECLARATION = read_declaration(Arena(1).declare())
 PATHS = DECLARATION.sides["monster"].actions
@@ -43,7 +43,9 @@ class Stage:
     def __init__(self, *places, style="kiter", pillar=None, monster=(), player=(), **settings):
         self.arena = Arena(1, Species.model_validate(DUMMY))
         given = {"players": len(places), "style": style, "skill": 1, "pillars": 0} | settings
-        self.arena.reset(np.arange(1), np.arange(1), [Draws(DECLARATION, given)("empty", 0)])
+        self.arena.reset(
+            np.arange(1), np.arange(1), [SettingsSampler(DECLARATION, given)("empty", 0)]
+        )
         fight = json.loads(self.arena.save(0))
         fight["units"][0] |= {"x": 0, "y": 0} | dict(monster)
         for unit, (x, y) in zip(fight["units"][1:], places, strict=False):

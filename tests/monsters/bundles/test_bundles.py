@@ -29,9 +29,9 @@ from tiltyard.monsters.releases.registering import register
 from tiltyard.monsters.releases.registry import Registry
 from tiltyard.monsters.releases.retraining import retrain
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.rules.signing import make_keys, open_seal, signed, signing_key
+from tiltyard.monsters.rules.signing import make_keys, read_signature, sign_text, signing_key
 from tiltyard.monsters.runtime.bundle import RULES, Bundle
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 from tiltyard.training.keys import read_overrides
 
 
@@ -90,8 +90,8 @@ def test_rules_that_were_changed_after_signing_are_not_signed_anew(tmp_path):
         update_bundle(bundle, rules, out, None, None, force=True)
     for text, refusal in (
         (changed, cause),
-        (open_seal(changed).body, "lost the signature"),
-        (signed(changed, signing_key(make_keys(tmp_path / "other")[0])), "lost the signature"),
+        (read_signature(changed).body, "lost the signature"),
+        (sign_text(changed, signing_key(make_keys(tmp_path / "other")[0])), "lost the signature"),
     ):
         rules.write_text(text)
         with pytest.warns(match="trained under"), pytest.raises(tiltyard.BadInput, match=refusal):
@@ -132,7 +132,7 @@ def test_export_signs_no_new_rules_that_the_check_rejects(tmp_path):
     with pytest.raises(tiltyard.BadInput, match=r"(?s)never fires.*Nothing was exported"):
         tiltyard.export_model(run, out, keys, format="onnx")
     assert not out.exists()
-    Path(rules).write_text(signed(Path(rules).read_text(), signing_key(None)))
+    Path(rules).write_text(sign_text(Path(rules).read_text(), signing_key(None)))
     assert (
         b"wind > 50"
         in Bundle.read(tiltyard.export_model(run, out, keys, format="onnx")).files[RULES]

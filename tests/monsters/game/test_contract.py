@@ -8,9 +8,9 @@ from tests.toy_games import LADDER, UP, Ladder, ladder
 from tests.toy_monsters import TAUGHT, train_monster
 from tiltyard import BadInput
 from tiltyard.cli.main import app
-from tiltyard.monsters.game import checking, contract
-from tiltyard.monsters.game.hosting import GameSource
-from tiltyard.monsters.game.match import Terms
+from tiltyard.monsters.game import commands, contract
+from tiltyard.monsters.game.match import MatchConfig
+from tiltyard.monsters.game.source import GameSource
 
 CLOCK = SimpleNamespace(now=0.0)
 
@@ -44,11 +44,11 @@ class Stormy(Ladder):
 
 @pytest.fixture(autouse=True)
 def _hardly_timed(monkeypatch):
-    monkeypatch.setattr(checking, "_TIMED_SECONDS", 0.01)
+    monkeypatch.setattr(commands, "_TIMED_SECONDS", 0.01)
 
 
 def checked(**options):
-    return checking.check_game(LADDER | {"env.kwargs.options": options})
+    return commands.check_game(LADDER | {"env.kwargs.options": options})
 
 
 def test_a_sound_game_passes_whether_or_not_it_saves():
@@ -95,15 +95,17 @@ def test_restoring_by_replay_is_not_ok_where_a_replay_goes_wrong(flaw, breach):
 
 
 def test_a_wrong_copy_is_found_though_the_saves_are_right():
-    found = checking.check_game({"env.kwargs.game": f"{__name__}:BadCopier"})
+    found = commands.check_game({"env.kwargs.game": f"{__name__}:BadCopier"})
     assert "0 ticks after a copy" in found["checks"][-1]["breach"]
 
 
 def test_a_game_is_checked_with_the_settings_that_it_is_played_with():
     stormy, many = {"env.kwargs.game": f"{__name__}:Stormy"}, {"birds": 5}
-    assert checking.check_game(stormy)["ok"]
-    assert not checking.check_game(stormy | {"env.kwargs.settings": many})["ok"]
-    assert contract.find_breach(GameSource(Stormy), Terms(settings=many), contract.REPLAYING)
+    assert commands.check_game(stormy)["ok"]
+    assert not commands.check_game(stormy | {"env.kwargs.settings": many})["ok"]
+    assert contract.find_breach(
+        GameSource(Stormy), MatchConfig(settings=many), contract.REPLAY_CHECKS
+    )
 
 
 @pytest.mark.parametrize(
@@ -137,14 +139,17 @@ def test_a_replay_that_gives_another_fight_is_refused():
 
 def test_a_paced_game_has_its_true_rate_and_holds_up_no_stage_for_long(monkeypatch):
     clock = SimpleNamespace(perf_counter=lambda: CLOCK.now, monotonic=lambda: CLOCK.now)
-    monkeypatch.setattr(checking, "time", clock)
-    monkeypatch.setattr(checking, "_TIMED_SECONDS", 0.25)
+    monkeypatch.setattr(commands, "time", clock)
+    monkeypatch.setattr(commands, "_TIMED_SECONDS", 0.25)
     tall = {"top": 30}
     keys = {"env.kwargs.game": f"{__name__}:Paced", "env.kwargs.settings": tall}
-    found = checking.check_game(keys)
+    found = commands.check_game(keys)
     assert found["steps_per_second"] == 64 * 10
     monkeypatch.setattr(contract, "time", clock)
     monkeypatch.setattr(contract, "_BRIEF_SECONDS", 0.0)
     began = CLOCK.now
-    assert contract.find_breach(GameSource(Paced), Terms(settings=tall), contract.REPLAYING) is None
+    assert (
+        contract.find_breach(GameSource(Paced), MatchConfig(settings=tall), contract.REPLAY_CHECKS)
+        is None
+    )
     assert CLOCK.now - began < 1  # A whole fight takes 3 s.

@@ -12,9 +12,9 @@ from tests.toy_games import ladder, write_rules
 from tests.toy_monsters import ladder_world
 from tiltyard import BadInput
 from tiltyard.monsters.policy.game_task import GameTask
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.moves import FIELDS
-from tiltyard.monsters.policy.steps.verifier import Verifier, episode_reward, inspect
+from tiltyard.monsters.policy.moves import FIELDS
+from tiltyard.monsters.policy.prompts import GamePrompter
+from tiltyard.monsters.policy.verifier import StepVerifier, check_without_playing, episode_reward
 from tiltyard.tasks.interface import Episode, Problem, Reply
 
 ROW = np.array([0])
@@ -32,7 +32,7 @@ def step(path="Climb/Steady/Up/Stay", height="up", **changes):
 def briefing(tmp_path_factory):
     rules = write_rules(tmp_path_factory.mktemp("rules"), {"never": "Down"})
     lore = write_rules(tmp_path_factory.mktemp("lore"), {"avoid": "Rest", "reason": "It is keen."})
-    return Briefing(ladder_world(rules, lore))
+    return GamePrompter(ladder_world(rules, lore))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +48,7 @@ def briefing(tmp_path_factory):
     ],
 )
 def test_it_says_why_a_step_fails_and_leaves_the_fight_as_it_was(briefing, reply, fault, why):
-    with closing(Verifier(briefing)) as verifier:
+    with closing(StepVerifier(briefing)) as verifier:
         fights = verifier.begin([briefing.world.scenario(0)])
         before = fights.features.copy()
         (finding,) = verifier.check(fights, ROW, [reply])
@@ -66,14 +66,17 @@ _JSON = st.recursive(
 @given(st.sampled_from([name for name in FIELDS if name != "metadata"]), _JSON)
 def test_any_junk_in_a_field_is_a_fault_of_the_schema(briefing, name, junk):
     features, masks = np.zeros((1, len(briefing.world.outline.features))), np.ones((1, 6), bool)
-    assert inspect(briefing, [step(**{name: junk})], features, masks)[0].fault == "schema"
+    assert (
+        check_without_playing(briefing, [step(**{name: junk})], features, masks)[0].fault
+        == "schema"
+    )
 
 
 @pytest.mark.parametrize("saves", [True, False])
 def test_looking_ahead_gives_what_each_move_would_gain(saves):
     """Two ticks of the move, and then eighteen of the script, at 0.01 a rung."""
-    briefing = Briefing(ladder_world(saves=saves))
-    with closing(Verifier(briefing)) as verifier:
+    briefing = GamePrompter(ladder_world(saves=saves))
+    with closing(StepVerifier(briefing)) as verifier:
         fights = verifier.begin(
             [briefing.world.scenario(0)._replace(settings={"top": 30, "birds": 0})]
         )

@@ -22,10 +22,9 @@ from tiltyard.monsters.releases.registering import register
 from tiltyard.monsters.releases.registry import Registry
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.rules.signing import make_keys
-from tiltyard.monsters.runtime.arms import arm_of
-from tiltyard.monsters.runtime.bundle import Bundle
+from tiltyard.monsters.runtime.bundle import Bundle, arm_of
 from tiltyard.monsters.runtime.difficulty import Player
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 
 
 @pytest.fixture(params=["folder", "s3"])

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, runtime_of
 from tiltyard.monsters.bundles.field import scores_of
-from tiltyard.monsters.runtime.difficulty import MEMORY, Difficulty, Player
+from tiltyard.monsters.runtime.difficulty import DIFFICULTY_FIELDS, Difficulty, Player
 
 TABLES = {"targets": {"easy": 0.8, "hard": 0.2}, "strengths": [-4, 0, 2], "slowest_ticks": 6}
 DIFFICULTY = Difficulty({"difficulty": TABLES | {"turn": 37, "aggressive": [0], "risky": [1]}}, 3)
@@ -31,7 +31,7 @@ def test_wins_settle_at_the_target_though_the_curve_is_wrong_for_the_player(sett
 
 @given(st.integers(0, 1000))
 def test_it_attacks_risks_and_reacts_in_proportion_to_its_level(level):
-    npcs = np.zeros(1000, MEMORY)
+    npcs = np.zeros(1000, DIFFICULTY_FIELDS)
     npcs["level"], npcs["ticks"] = level, np.arange(1000)
     allowed = DIFFICULTY.tempered(npcs, np.ones((1000, 3), bool)).sum(0)
     assert allowed.tolist() == [level, level**2 // 1000, 1000]

@@ -12,7 +12,7 @@ from tests.studios import page_of, studio_in
 from tests.toy_bundles import QUICK
 from tiltyard.cli.main import app
 from tiltyard.monsters.runtime.bundle import Bundle
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.runtime import Runtime
 
 GUIDE = (ROOT / "docs/guide.md").read_text()
 BRIEFLY = [*as_arguments(QUICK), "stop.updates=1", "eval.episodes=1", "--local"]

@@ -18,7 +18,7 @@ from tests.toy_games import write_rules
 from tiltyard import BadInput
 from tiltyard.cli.main import app
 from tiltyard.core.seeds import TRAINING_SEEDS
-from tiltyard.monsters.game.exploits import Exploits
+from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.studio.fights import Fight
 from tiltyard.monsters.studio.recordings import Reel
 from tiltyard.monsters.studio.subjects import open_subject
@@ -159,7 +159,7 @@ def test_training_against_an_exploit_ends_it_and_keeps_the_ordinary_wins(hunt, t
     given = tmp_path / "bundle", tmp_path / "hide.yaml", *keys, "stop.updates=1", "--local"
     with pytest.warns(UserWarning, match="hide wins no fight"):
         assert "players win by hide" in cli_here("harden", *given, "--out", tmp_path / "harder")
-    kept = [one.id for one in Exploits.read(tmp_path / "harder").listed]
+    kept = [one.id for one in ExploitFile.read(tmp_path / "harder").listed]
     assert kept[:2] == ["hide", "out-of-reach"]
 
 

@@ -10,7 +10,7 @@ from tests.studio_pages import button, expect, hurry
 from tests.toy_bundles import own_key
 from tests.toy_duels import RULES
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.rules.signing import make_keys, read_private_key, signed
+from tiltyard.monsters.rules.signing import make_keys, read_private_key, sign_text
 
 LINES = """# Ask first.
 version: 4  # raise it
@@ -181,9 +181,9 @@ def test_each_signature_and_each_broken_file_is_called_what_it_is(studio, tmp_pa
     ours, theirs = tmp_path / "designer.key", make_keys(tmp_path / "other")[0]
     texts = {
         "unsigned": RULES,
-        "signed": signed(RULES, read_private_key(ours)),
-        "signed by another key": signed(RULES, read_private_key(theirs)),
-        "changed since it was signed": signed(RULES, read_private_key(ours)).replace("16", "15"),
+        "signed": sign_text(RULES, read_private_key(ours)),
+        "signed by another key": sign_text(RULES, read_private_key(theirs)),
+        "changed since it was signed": sign_text(RULES, read_private_key(ours)).replace("16", "15"),
     }
     for standing, text in texts.items():
         (studio.folder / "ogre.yaml").write_text(text)

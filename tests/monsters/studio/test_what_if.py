@@ -13,7 +13,7 @@ from tests.toy_bundles import altered, arena_bundle, runtime_of
 from tests.toy_duels import BITE, Corridor, ogre
 from tiltyard import BadInput, GameState
 from tiltyard.monsters.bundles.field import Bout
-from tiltyard.monsters.game.exploits import Exploits
+from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.redteam.trials import put_to_test
 from tiltyard.monsters.studio.commands import explain
 from tiltyard.monsters.studio.experience import Experience
@@ -286,7 +286,7 @@ def test_files_of_format_1_still_open(tmp_path):
         None,
     )
     trial = put_to_test(
-        subject, "hero", Exploits.read(tmp_path).listed, subject.field.bouts(range(4))
+        subject, "hero", ExploitFile.read(tmp_path).listed, subject.field.bouts(range(4))
     )
     assert trial.won[:2].all()  # a tactic, and a network
     assert explain(ogre() / "bundle", str(tmp_path / "state.json"))["levels"][0]["held"]

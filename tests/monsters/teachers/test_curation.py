@@ -7,7 +7,7 @@ import pytest
 from tests.running import cli_here
 from tiltyard import BadInput
 from tiltyard.monsters.pipeline.commands import curate_data
-from tiltyard.monsters.policy.plans import Plans
+from tiltyard.monsters.policy.planner_dataset import PlannerDataset
 
 
 def step(prompt, intent="Climb", **marks):
@@ -119,4 +119,4 @@ def test_files_of_two_versions_are_not_mixed(curate, tmp_path):
     curate(list(map(fight, range(3)))), curate(list(map(fight, range(4))))
     (tmp_path / "out1/train.parquet").replace(tmp_path / "out2/train.parquet")
     with pytest.raises(BadInput, match="is not of the version"):
-        Plans(str(tmp_path / "out2")).steps("train")
+        PlannerDataset(str(tmp_path / "out2")).steps("train")

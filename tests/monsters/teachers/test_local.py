@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.toy_teachers import ARCHITECTURES, save_teacher
-from tiltyard.monsters.policy.steps.moves import object_schema
+from tiltyard.monsters.policy.moves import object_schema
 from tiltyard.monsters.teachers.models.local import LocalModel
 from tiltyard.monsters.teachers.models.questions import Question, TeacherConfig
 from tiltyard.tasks.similarity import find_action, step_start

@@ -10,7 +10,7 @@ from tests.chat_server import Refusal, chat_server, completion, obeying, openai_
 from tests.toy_monsters import ladder_world
 from tiltyard import BadInput, RunFailed
 from tiltyard.monsters.lore import statements
-from tiltyard.monsters.policy.steps.briefing import Briefing
+from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.teachers.models import served
 from tiltyard.monsters.teachers.models.cached import open_teacher
 from tiltyard.monsters.teachers.models.questions import Question, TeachersConfig
@@ -118,7 +118,7 @@ def test_any_other_400_is_told_in_the_servers_words_and_costs_no_schema(words):
 
 @pytest.mark.parametrize("distinct_first_keys", [False, True])
 def test_openais_reasoning_models_answer_every_kind_of_question(distinct_first_keys):
-    moves = Briefing(ladder_world()).moves
+    moves = GamePrompter(ladder_world()).moves
     schema = moves.schema(np.arange(len(moves)), {0: {"self.height": "up"}})
     lore = statements._question("climber", {})
     lore.schema["properties"]["statements"]["items"]["properties"]["passage"]["enum"] = ["one"]

@@ -16,7 +16,7 @@ from tiltyard.core.spaces.matching import (
 )
 from tiltyard.core.spaces.observations import ObservationLayout
 from tiltyard.core.spaces.trees import space_from_json, space_to_json
-from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.outline import GameLayout
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
 
@@ -28,7 +28,7 @@ class Spaces:
     observation: ObservationLayout
     action: ActionLayout
     masked: bool = False
-    outline: Outline | None = None  # of a game
+    outline: GameLayout | None = None  # of a game
 
     def to_json(self) -> dict[str, Any]:
         stored = {
@@ -45,7 +45,7 @@ class Spaces:
         observation = ObservationLayout(space_from_json(stored["observation"]))
         declared = space_from_json(stored.get("declared_action", stored["action"]))
         action = ActionLayout(space_from_json(stored["action"]), declared)
-        outline = Outline.from_json(stored["outline"]) if "outline" in stored else None
+        outline = GameLayout.from_json(stored["outline"]) if "outline" in stored else None
         return cls(observation, action, stored["masked"], outline)
 
     def meanings(self) -> tuple[object, object]:

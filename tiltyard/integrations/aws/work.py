@@ -20,9 +20,9 @@ from tiltyard.monsters.pipeline.stages import Pipeline
 from tiltyard.monsters.pipeline.teaching import check_function, configure_function
 from tiltyard.monsters.policy import game_evaluator
 from tiltyard.monsters.policy.distil import DistilConfig
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.game_task import GameTask
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.policies.blueprint import Blueprint, check_weights
 from tiltyard.policies.lm.base import TextPolicy
@@ -121,7 +121,7 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
         check_function(function, folder)
         if isinstance(function, CurateRun):
             return Work(*known, function)
-        rules = World.find(function.env, function.rules).terms.rules
+        rules = GameSpec.find(function.env, function.rules).terms.rules
         return Work(*known, function, _teachers(function), rules)
     config = configure(stage.recipe, stage.overrides, folder, offline=True).config
     if not any(config.stop.model_dump().values()) and config.stop.goal is None:
@@ -152,8 +152,8 @@ def _start(config: RunConfig, folder: RunFolder) -> tuple[Checkpoint | None, str
 def _of_text(work: Work, config: TextRun) -> Work:
     policy = config.policy
     if isinstance(config, GameTextRun):
-        world = World.find(config.env, config.rules)
-        measured = game_evaluator.measures(GameTask(Briefing(world), None))
+        world = GameSpec.find(config.env, config.rules)
+        measured = game_evaluator.game_metric_names(GameTask(GamePrompter(world), None))
         work = replace(work, rules=world.terms.rules, scores=[*MEASURES, *measured])
         return replace(work, models=[_in_a_game(config)])
     training = load_splits(config.task)[0]

@@ -9,9 +9,8 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime.bundle import MANIFEST, Bundle
+from tiltyard.monsters.runtime.bundle import MANIFEST, Bundle, Trust
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.runtime.trust import Trust
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import list_entries, local_folder, location_of

@@ -22,7 +22,7 @@ from tiltyard.integrations.serve.answering import (
 )
 from tiltyard.loop.config import GameTextRun, TextRun
 from tiltyard.monsters.pipeline.game_plan import Pupil
-from tiltyard.monsters.policy.distil_roles import proposed_moves
+from tiltyard.monsters.policy.distil_roles import propose_moves
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.tasks.prompts import PromptBuilder
@@ -109,7 +109,7 @@ class _Writing:
     def answer(self, route: str, requests: Sequence[Any]) -> list[dict[str, Any]]:
         if route == "act" and self._task:
             features, masks = joined(requests)
-            moves = np.array(proposed_moves(self._writer, self._task, features, masks, Tally()))
+            moves = np.array(propose_moves(self._writer, self._task, features, masks, Tally()))
             return parted(self._task.briefing.moves.actions(moves, masks).tolist(), requests)
         groups = self._writer.generate(self._dialogue, requests, [0], np.random.default_rng(0))
         return [{"text": "\n".join(one.text for one in own.episode.replies)} for (own,) in groups]

@@ -13,7 +13,7 @@ from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.integrations.serve.answering import Models, check_source, is_bundle_at
-from tiltyard.monsters.runtime.trust import Trust
+from tiltyard.monsters.runtime.bundle import Trust
 from tiltyard.runs import approvals
 from tiltyard.runs.outputs import location_of
 

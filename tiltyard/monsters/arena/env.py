@@ -1,19 +1,108 @@
 """The arena as Gymnasium's environments."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.arena.game import Arena
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.arena import observations, simulator, state
+from tiltyard.monsters.arena.monster import tabulate_actions
+from tiltyard.monsters.arena.players import Order
 from tiltyard.monsters.arena.species import read_species
-from tiltyard.monsters.game.env import GameEnv, GameVectorEnv, Played
-from tiltyard.monsters.game.hosting import GameSource
+from tiltyard.monsters.arena.state import FIGHT, UNIT, UNITS, Scene, tabulate_fighters
+from tiltyard.monsters.game.declaration import read_declaration
+from tiltyard.monsters.game.env import GameEnv, GameEnvBase, GameVectorEnv
+from tiltyard.monsters.game.interface import Game, GameState
+from tiltyard.monsters.game.source import GameSource
 
 
-class _InTheArena(Played):
+class Arena(Game):
+    def __init__(self, count: int, species: Any = "vampire") -> None:
+        self.species = read_species(species)
+        self._side = read_declaration(self.declare()).sides["monster"]
+        self._plays = tabulate_actions(self._side.actions)
+        self.fights = np.zeros(count, FIGHT)
+        self.units = np.zeros((count, UNITS), UNIT)
+        self.fights["outcome"], self.units["most_health"] = Game.DRAW, 1
+        self._tables = self.fights, self.units, *tabulate_fighters(self.species)
+        features = self._side.features
+        self._seen = GameState(
+            np.zeros((count, len(features.own_ranges)), np.float32),
+            np.zeros((count * UNITS, len(features.entity)), np.float32),
+            np.zeros(count, np.int32),
+        )
+
+    def declare(self) -> str:
+        return Path(__file__).with_name("game.yaml").read_text("utf-8")
+
+    def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
+        self.fights[fights], self.units[fights] = np.zeros((), FIGHT), np.zeros((), UNIT)
+        values = np.array([[one[name] for name in simulator.SETTINGS] for one in settings], float)
+        simulator.reset(self._tables, fights.astype(np.int64), seeds.astype(np.int64), values)
+
+    def state(self, side: int) -> GameState:
+        total = observations.observe(self._tables, side, *self._seen)
+        return self._seen._replace(entities=self._seen.entities[:total])
+
+    def legal(self, side: int) -> Array:
+        if side:
+            return np.ones((len(self.fights), len(Order)), bool)
+        legal = np.empty((len(self.fights), len(self._plays)), bool)
+        observations.find_legal(self._tables, self._plays, legal)
+        return legal
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        taken = actions.astype(np.int32)
+        rewards = np.zeros(actions.shape, np.float32)
+        if taken.min() < Game.WAIT or taken[:, 0].max() >= len(self._plays):
+            raise BadInput(f"The monster's actions are numbered from 0 to {len(self._plays) - 1}.")
+        simulator.step(self._tables, self._plays, taken, rewards)
+        return taken, rewards
+
+    def outcome(self) -> Array:
+        return self.fights["outcome"]
+
+    def save(self, fight: int) -> bytes:
+        return state.to_json(self.species.name, self.fights[fight], self.units[fight])
+
+    def restore(self, fight: int, saved: bytes) -> None:
+        species, *records = state.fight_from_json(saved)
+        if species != self.species.name:
+            raise BadInput(f"That fight is a {species!s:.80}'s, not a {self.species.name}'s.")
+        self.fights[fight], self.units[fight] = records
+
+    def copy_from(self, other: Self, fights: Array) -> bool:
+        for own, theirs in ((self.fights, other.fights), (self.units, other.units)):
+            as_bytes = [one.view(np.uint8).reshape(len(one), -1) for one in (own, theirs)]
+            as_bytes[0][: len(fights)] = as_bytes[1][fights]  # field by field is far slower
+        return True
+
+    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
+        return side == 0 and state.edit(self._scene(fight), entity, feature, value)
+
+    def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
+        pillars = self.fights["pillars"][fight, : self.fights["pillar_count"][fight]].tolist()
+        return [("pillar", x, y, radius) for x, y, radius in pillars]
+
+    def _scene(self, fight: int) -> Scene:
+        return Scene(self.fights[fight], self.units[fight], *self._tables[2:])
+
+    def picture(self, fight: int) -> Array:
+        from tiltyard.monsters.arena.render import draw
+
+        scene = self._scene(fight)
+        action = scene.fight["action"]
+        doing = self._side.actions[action] if 0 <= action < len(self._plays) else ()
+        return draw(scene, self.species.name, doing)
+
+
+class _ArenaEnvBase(GameEnvBase):
     """A `command` or a `game` takes its place, so that any recipe for it serves other games too."""
 
-    game_arguments = ("species", *Played.game_arguments)
+    game_arguments = ("species", *GameEnvBase.game_arguments)
 
     @classmethod
     def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
@@ -38,7 +127,7 @@ class _InTheArena(Played):
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
-        if all(kwargs.get(key) is None for key in Played.game_arguments):
+        if all(kwargs.get(key) is None for key in GameEnvBase.game_arguments):
             return GameSource(Arena, {"species": read_species(kwargs.get("species") or "vampire")})
         if kwargs.get("species") is not None:
             raise BadInput(
@@ -47,9 +136,9 @@ class _InTheArena(Played):
         return super().find_game(kwargs)
 
 
-class ArenaEnv(_InTheArena, GameEnv):
+class ArenaEnv(_ArenaEnvBase, GameEnv):
     pass
 
 
-class ArenaVectorEnv(_InTheArena, GameVectorEnv):
+class ArenaVectorEnv(_ArenaEnvBase, GameVectorEnv):
     pass

@@ -8,8 +8,8 @@ import numpy as np
 
 from tiltyard.core.jit import inlined, inner
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.arena import combat, ground, layout
-from tiltyard.monsters.arena.layout import (
+from tiltyard.monsters.arena import mechanics, state
+from tiltyard.monsters.arena.state import (
     FIRST_MINION,
     FIRST_PLAYER,
     MONSTER,
@@ -17,9 +17,9 @@ from tiltyard.monsters.arena.layout import (
     NOTHING,
     Scene,
 )
-from tiltyard.monsters.game.outline import Path
+from tiltyard.monsters.game.outline import ActionPath
 
-Do = IntEnum(
+Execution = IntEnum(
     "Do",
     "Hold Approach Creep MoveAway Sprint StrafeLeft StrafeRight SeekCover Advance Rest Hide Parry "
     "Dodge Swing Thrust Execute Backstab Shove Special Shoot Stun Blast Call Roar Leap",
@@ -35,32 +35,32 @@ _NOTICED = 2.5  # metres, within which nothing stays hidden
 
 # A tactic's target, and the ability that it is for.
 _TACTICS = {
-    "UseRanged": (layout.NEAREST, layout.RANGED),
-    "SpecialAbility": (layout.NEAREST, layout.SPECIAL),
-    "FinishMove": (layout.WEAKEST, layout.MELEE),
-    "StunPriority": (layout.DEADLIEST, layout.STUN),
-    "AOEAtCluster": (layout.CROWDED, layout.AREA),
-    "HuntBackline": (layout.FRAILEST, NOTHING),
-    "CallMinions": (layout.NEAREST, layout.SUMMON),
-    "Rally": (layout.NEAREST, layout.BUFF),
-    "Pounce": (layout.FRAILEST, layout.LEAP),
+    "UseRanged": (state.NEAREST, state.RANGED),
+    "SpecialAbility": (state.NEAREST, state.SPECIAL),
+    "FinishMove": (state.WEAKEST, state.MELEE),
+    "StunPriority": (state.DEADLIEST, state.STUN),
+    "AOEAtCluster": (state.CROWDED, state.AREA),
+    "HuntBackline": (state.FRAILEST, NOTHING),
+    "CallMinions": (state.NEAREST, state.SUMMON),
+    "Rally": (state.NEAREST, state.BUFF),
+    "Pounce": (state.FRAILEST, state.LEAP),
 }
 # An execution's ability, its stroke, and what its damage is multiplied by.
 _BLOWS = {
-    "Swing": (layout.MELEE, layout.SWEEP, 1),
-    "Thrust": (layout.MELEE, layout.PIERCE, 1),
-    "Execute": (layout.MELEE, layout.PLAIN, 2),
-    "Backstab": (layout.MELEE, layout.PLAIN, 2),
-    "Shove": (layout.MELEE, layout.SHOVE, 0.3),
-    "Special": (layout.SPECIAL, layout.PLAIN, 1),
-    "Shoot": (layout.RANGED, layout.PLAIN, 1),
-    "Stun": (layout.STUN, layout.PLAIN, 1),
-    "Blast": (layout.AREA, layout.PLAIN, 1),
-    "Call": (layout.SUMMON, layout.PLAIN, 1),
-    "Roar": (layout.BUFF, layout.PLAIN, 1),
-    "Leap": (layout.LEAP, layout.PLAIN, 1),
+    "Swing": (state.MELEE, state.SWEEP, 1),
+    "Thrust": (state.MELEE, state.PIERCE, 1),
+    "Execute": (state.MELEE, state.PLAIN, 2),
+    "Backstab": (state.MELEE, state.PLAIN, 2),
+    "Shove": (state.MELEE, state.SHOVE, 0.3),
+    "Special": (state.SPECIAL, state.PLAIN, 1),
+    "Shoot": (state.RANGED, state.PLAIN, 1),
+    "Stun": (state.STUN, state.PLAIN, 1),
+    "Blast": (state.AREA, state.PLAIN, 1),
+    "Call": (state.SUMMON, state.PLAIN, 1),
+    "Roar": (state.BUFF, state.PLAIN, 1),
+    "Leap": (state.LEAP, state.PLAIN, 1),
 }
-_PLAY = np.dtype(
+_ACTION = np.dtype(
     [
         *((name, "i8") for name in ("do", "aim", "needs", "slot", "stroke")),
         ("force", "f8"),
@@ -75,19 +75,19 @@ _CHARGE = (
 )
 
 
-def tabulate_plays(paths: tuple[Path, ...]) -> Array:
+def tabulate_actions(paths: tuple[ActionPath, ...]) -> Array:
     plays = [
         (
-            Do[execution],
-            *_TACTICS.get(tactic, (layout.NEAREST, NOTHING)),
-            *_BLOWS.get(execution, (NOTHING, layout.PLAIN, 0)),
+            Execution[execution],
+            *_TACTICS.get(tactic, (state.NEAREST, NOTHING)),
+            *_BLOWS.get(execution, (NOTHING, state.PLAIN, 0)),
             intent == "Ambush",
             tactic == "GuardAltar",
             _CHARGE.index((tactic, execution)) + 1 if (tactic, execution) in _CHARGE else 0,
         )
         for intent, tactic, execution in paths
     ]
-    return np.array(plays, _PLAY)
+    return np.array(plays, _ACTION)
 
 
 @inner
@@ -103,15 +103,15 @@ def choose_targets(scene: Scene) -> None:
 @inlined
 def _rank(scene: Scene, aim: int, place: int) -> float:
     player, rank = scene.units[place], 0.0
-    if aim == layout.WEAKEST:
+    if aim == state.WEAKEST:
         rank = player.health / player.most_health
-    elif aim == layout.DEADLIEST:
+    elif aim == state.DEADLIEST:
         rank = 100.0 if player.unstunnable else -scene.kinds[player.kind].threat
-    elif aim == layout.CROWDED:
-        rank = -ground.neighbours(scene, place)
-    elif aim == layout.FRAILEST:
+    elif aim == state.CROWDED:
+        rank = -mechanics.count_neighbours(scene, place)
+    elif aim == state.FRAILEST:
         rank = player.most_health
-    return rank + 1e-3 * ground.apart(scene.units[MONSTER], player)
+    return rank + 1e-3 * mechanics.apart(scene.units[MONSTER], player)
 
 
 @inner
@@ -124,8 +124,8 @@ def waypoint(fight: Any) -> tuple[float, float]:
 def _is_watched(scene: Scene, within: float) -> bool:
     for place in range(FIRST_PLAYER, FIRST_MINION):
         player, monster = scene.units[place], scene.units[MONSTER]
-        is_near = player.health > 0 and ground.apart(player, monster) < within
-        if is_near and ground.can_see(scene.fight, player, monster):
+        is_near = player.health > 0 and mechanics.apart(player, monster) < within
+        if is_near and mechanics.can_see(scene.fight, player, monster):
             return True
     return False
 
@@ -139,21 +139,21 @@ def is_legal(scene: Scene, play: Any) -> bool:
         whole, left = scene.abilities[0, play.needs].cooldown, monster.cooldowns[play.needs]
         if not whole or 0 < left < whole - _FOLLOW_THROUGH:
             return False
-    if play.aim == layout.WEAKEST and (
+    if play.aim == state.WEAKEST and (
         target == NOBODY or them.health > _FINISHING * them.most_health
     ):
         return False
     if play.slot != NOTHING:
-        further = combat.LUNGE if play.stroke == layout.PIERCE else 0.0
-        is_open = play.do != Do.Backstab or not ground.faces(them, monster)
-        return is_open and combat.can_use(scene, MONSTER, play.slot, target, further)
-    if play.do == Do.Parry or play.do == Do.Dodge:
-        return combat.can_evade(monster)
-    return bool(play.do != Do.Hide or not _is_watched(scene, math.inf))
+        further = mechanics.LUNGE if play.stroke == state.PIERCE else 0.0
+        is_open = play.do != Execution.Backstab or not mechanics.faces(them, monster)
+        return is_open and mechanics.can_use(scene, MONSTER, play.slot, target, further)
+    if play.do == Execution.Parry or play.do == Execution.Dodge:
+        return mechanics.can_evade(monster)
+    return bool(play.do != Execution.Hide or not _is_watched(scene, math.inf))
 
 
 @inner
-def charge(scene: Scene, plays: Array) -> int:
+def scripted_action(scene: Scene, plays: Array) -> int:
     """The script: run at the nearest player, and hit as hard as it can."""
     best = 0
     for action in range(len(plays)):
@@ -167,23 +167,25 @@ def act(scene: Scene, play: Any) -> None:
     fight, monster = scene.fight, scene.units[MONSTER]
     if monster.stunned or not is_legal(scene, play):
         return
-    target, metres = fight.targets[play.aim], ground.stride(scene, monster)
+    target, metres = fight.targets[play.aim], mechanics.stride(scene, monster)
     them = scene.units[max(target, 0)]  # with no player, itself: a move about it goes nowhere
-    ground.turn(monster, them.x, them.y, True)
+    mechanics.turn(monster, them.x, them.y, True)
     if play.slot != NOTHING:
-        combat.wind_up(scene, MONSTER, play.slot, target, play.stroke, play.force)
-    elif play.do == Do.Parry:
-        combat.guard(monster)
-    elif play.do == Do.Dodge:
-        combat.dodge(fight, monster, them)
-    elif play.do == Do.Hide:
+        mechanics.wind_up(scene, MONSTER, play.slot, target, play.stroke, play.force)
+    elif play.do == Execution.Parry:
+        mechanics.guard(monster)
+    elif play.do == Execution.Dodge:
+        mechanics.dodge(fight, monster, them)
+    elif play.do == Execution.Hide:
         monster.hidden = 1
-    elif play.do == Do.Rest and monster.since_hit >= _LEFT_ALONE:
-        combat.heal(monster, _REST * monster.most_health)
-    elif play.do == Do.Advance:
+    elif play.do == Execution.Rest and monster.since_hit >= _LEFT_ALONE:
+        mechanics.heal(monster, _REST * monster.most_health)
+    elif play.do == Execution.Advance:
         _patrol(fight, monster, play, metres)
-    elif play.do == Do.Approach:
-        ground.go_to(fight, monster, them.x, them.y, metres, _near_enough(scene, play, them))
+    elif play.do == Execution.Approach:
+        mechanics.go_to(
+            fight, monster, them.x, them.y, metres, _approach_distance(scene, play, them)
+        )
         monster.hidden = 0
     else:
         _move(fight, monster, them, play.do, metres)
@@ -192,32 +194,32 @@ def act(scene: Scene, play: Any) -> None:
 
 
 @inner
-def _near_enough(scene: Scene, play: Any, them: Any) -> float:
+def _approach_distance(scene: Scene, play: Any, them: Any) -> float:
     """For the ability that the tactic is for."""
-    if play.needs == NOTHING or not ground.can_see(scene.fight, scene.units[MONSTER], them):
+    if play.needs == NOTHING or not mechanics.can_see(scene.fight, scene.units[MONSTER], them):
         return _TOE_TO_TOE
     return float(max(0.6 * scene.abilities[0, play.needs].reach, _TOE_TO_TOE))
 
 
 @inner
 def _move(fight: Any, monster: Any, them: Any, do: int, metres: float) -> None:
-    if do == Do.Creep:
-        ground.go_to(fight, monster, them.x, them.y, 0.6 * metres, _TOE_TO_TOE)
-    elif do == Do.MoveAway:
-        ground.back_away(fight, monster, them, metres)
-    elif do == Do.Sprint:  # faster, with its back turned
-        ground.back_away(fight, monster, them, 1.3 * metres)
+    if do == Execution.Creep:
+        mechanics.go_to(fight, monster, them.x, them.y, 0.6 * metres, _TOE_TO_TOE)
+    elif do == Execution.MoveAway:
+        mechanics.back_away(fight, monster, them, metres)
+    elif do == Execution.Sprint:  # faster, with its back turned
+        mechanics.back_away(fight, monster, them, 1.3 * metres)
         monster.facing_x, monster.facing_y = -monster.facing_x, -monster.facing_y
-    elif do == Do.StrafeLeft or do == Do.StrafeRight:
-        ground.circle(fight, monster, them, metres, 1.0 if do == Do.StrafeLeft else -1.0)
-    elif do == Do.SeekCover:
-        ground.seek_cover(fight, monster, them, metres)
+    elif do == Execution.StrafeLeft or do == Execution.StrafeRight:
+        mechanics.circle(fight, monster, them, metres, 1.0 if do == Execution.StrafeLeft else -1.0)
+    elif do == Execution.SeekCover:
+        mechanics.seek_cover(fight, monster, them, metres)
 
 
 @inner
 def _patrol(fight: Any, monster: Any, play: Any, metres: float) -> None:
     x, y = (0.0, 0.0) if play.guards_altar else waypoint(fight)
-    ground.turn(monster, x, y, True)
-    ground.go_to(fight, monster, x, y, metres, 0.0)
-    if not play.guards_altar and ground.length(x - monster.x, y - monster.y) < 1:
+    mechanics.turn(monster, x, y, True)
+    mechanics.go_to(fight, monster, x, y, metres, 0.0)
+    if not play.guards_altar and mechanics.length(x - monster.x, y - monster.y) < 1:
         fight.waypoints += 1

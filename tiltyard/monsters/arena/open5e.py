@@ -12,8 +12,8 @@ from tiltyard.core.tables.json_text import JsonCursor
 
 MOST_BYTES = 2**26  # of each file; the whole SRD takes under a fiftieth of it
 
-Feet = Annotated[float, Field(ge=0, le=100_000)]
-Kinds = Annotated[
+_Feet = Annotated[float, Field(ge=0, le=100_000)]
+_Kinds = Annotated[
     list[str], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)
 ]
 
@@ -27,7 +27,7 @@ class _Row(BaseModel):
         return {key: value for key, value in fields.items() if value not in (None, "")}
 
 
-class Passage(_Row):
+class CreatureFeature(_Row):
     """An action or a trait. Its text is the source: the files' own damage columns are unsound."""
 
     parent: str
@@ -39,22 +39,22 @@ class Creature(_Row):
     type: str = "unknown"
     document: str = "unknown"
     hit_points: float = Field(gt=0, le=100_000)
-    walk: Feet = 0
-    fly: Feet = 0
-    swim: Feet = 0
-    burrow: Feet = 0
-    climb: Feet = 0
-    damage_resistances: Kinds = []
-    damage_immunities: Kinds = []
-    damage_vulnerabilities: Kinds = []
-    condition_immunities: Kinds = []
+    walk: _Feet = 0
+    fly: _Feet = 0
+    swim: _Feet = 0
+    burrow: _Feet = 0
+    climb: _Feet = 0
+    damage_resistances: _Kinds = []
+    damage_immunities: _Kinds = []
+    damage_vulnerabilities: _Kinds = []
+    condition_immunities: _Kinds = []
     nonmagical_attack_resistance: bool = False
     nonmagical_attack_immunity: bool = False
-    actions: list[Passage] = []
-    traits: list[Passage] = []
+    actions: list[CreatureFeature] = []
+    traits: list[CreatureFeature] = []
 
 
-Row = TypeVar("Row", bound=_Row)
+_RowType = TypeVar("Row", bound=_Row)
 
 
 def read_creatures(folder: Path) -> list[Creature]:
@@ -70,13 +70,13 @@ def read_creatures(folder: Path) -> list[Creature]:
             raise BadInput(f"{place}: another creature has the pk {key!r:.80}.")
     for kind in ("action", "trait"):
         if path := files.get(f"creature{kind}.json"):
-            for _, passage, _ in _rows(path, Passage):
+            for _, passage, _ in _rows(path, CreatureFeature):
                 if passage.parent in creatures:
                     getattr(creatures[passage.parent], f"{kind}s").append(passage)
     return list(creatures.values())
 
 
-def _rows(path: Path, kind: type[Row]) -> Iterator[tuple[str, Row, str]]:
+def _rows(path: Path, kind: type[_RowType]) -> Iterator[tuple[str, _RowType, str]]:
     if path.stat().st_size > MOST_BYTES:
         raise BadInput(f"{path} is over {MOST_BYTES // 2**20} MiB, the limit.")
     for row, place in JsonCursor(decode_text(path.read_bytes(), path), path).rows():

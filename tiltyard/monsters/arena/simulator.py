@@ -5,9 +5,10 @@ from typing import Any
 
 from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.arena import combat, ground, monster, players
-from tiltyard.monsters.arena.ground import chance
-from tiltyard.monsters.arena.layout import (
+from tiltyard.monsters.arena import mechanics, monster, players
+from tiltyard.monsters.arena.mechanics import random_uniform
+from tiltyard.monsters.arena.observations import party_health
+from tiltyard.monsters.arena.state import (
     FIRST_MINION,
     FIRST_PLAYER,
     MONSTER,
@@ -18,7 +19,6 @@ from tiltyard.monsters.arena.layout import (
     UNITS,
     Scene,
 )
-from tiltyard.monsters.arena.senses import party_health
 from tiltyard.monsters.game.interface import Game
 
 SETTINGS = ("players", "skill", "style", "might", "pillars", "dawn", "altar")
@@ -30,39 +30,39 @@ _SCRIPT, _WAIT, _PLAYING, _DRAW = Game.SCRIPT, Game.WAIT, Game.PLAYING, Game.DRA
 
 
 @compiled
-def begin(tables: Any, rows: Array, seeds: Array, settings: Array) -> None:
+def reset(tables: Any, rows: Array, seeds: Array, settings: Array) -> None:
     """In records that have been zeroed."""
     fights, units, kinds, abilities = tables
     for number, row in enumerate(rows):
         scene, fight = Scene(fights[row], units[row], kinds, abilities), fights[row]
         count, skill, style, might, pillars, dawn, altar = settings[number]
         fight.random, fight.outcome, fight.action = seeds[number], _PLAYING, NOTHING
-        fight.random = int(chance(fight) * 2**32)  # so that near seeds share no dice
+        fight.random = int(random_uniform(fight) * 2**32)  # so that near seeds share no dice
         fight.players, fight.dawn, fight.has_altar = count, round(dawn / TICK), altar
-        fight.first_waypoint = int(4 * chance(fight))
-        _raise_pillars(fight, int(pillars))
-        angle = 2 * math.pi * chance(fight)
-        combat.enter(scene, MONSTER, 0, -2 * math.cos(angle), -2 * math.sin(angle), 1.0)
+        fight.first_waypoint = int(4 * random_uniform(fight))
+        _place_pillars(fight, int(pillars))
+        angle = 2 * math.pi * random_uniform(fight)
+        mechanics.enter(scene, MONSTER, 0, -2 * math.cos(angle), -2 * math.sin(angle), 1.0)
         for place in range(FIRST_PLAYER, FIRST_PLAYER + fight.players):
-            kind = int(style) if style else RUSHER + int(3 * chance(fight))
+            kind = int(style) if style else RUSHER + int(3 * random_uniform(fight))
             way = angle + 0.35 * (place - (count + 1) / 2)
-            combat.enter(scene, place, kind, 10.5 * math.cos(way), 10.5 * math.sin(way), might)
+            mechanics.enter(scene, place, kind, 10.5 * math.cos(way), 10.5 * math.sin(way), might)
             scene.units[place].skill = skill
-            ground.turn(scene.units[place], 0.0, 0.0, True)
+            mechanics.turn(scene.units[place], 0.0, 0.0, True)
 
 
 @inner
-def _raise_pillars(fight: Any, count: int) -> None:
+def _place_pillars(fight: Any, count: int) -> None:
     """Each in its own sixth of a ring, so that none touches another, the altar or a waypoint."""
-    fight.pillar_count, first = count, 2 * math.pi * chance(fight)
+    fight.pillar_count, first = count, 2 * math.pi * random_uniform(fight)
     for pillar in range(count):
-        sector = pillar * MOST_PILLARS // count + 0.3 * chance(fight)
-        angle, out = first + 2 * math.pi * sector / MOST_PILLARS, 5.5 + 2 * chance(fight)
+        sector = pillar * MOST_PILLARS // count + 0.3 * random_uniform(fight)
+        angle, out = first + 2 * math.pi * sector / MOST_PILLARS, 5.5 + 2 * random_uniform(fight)
         fight.pillars[pillar, 0], fight.pillars[pillar, 1] = (
             out * math.cos(angle),
             out * math.sin(angle),
         )
-        fight.pillars[pillar, 2] = 0.8 + 0.5 * chance(fight)
+        fight.pillars[pillar, 2] = 0.8 + 0.5 * random_uniform(fight)
 
 
 @compiled
@@ -75,23 +75,25 @@ def step(tables: Any, plays: Array, actions: Array, rewards: Array) -> None:
             continue
         monster.choose_targets(scene)
         if actions[row, 0] == _SCRIPT:
-            actions[row, 0] = monster.charge(scene, plays)
+            actions[row, 0] = monster.scripted_action(scene, plays)
         actions[row, 1] = max(actions[row, 1], players.Order.OwnWay.value)
-        before, fight.action = _standing(scene), actions[row, 0]
+        before, fight.action = _potential(scene), actions[row, 0]
         _tick(scene, plays[fight.action], actions[row, 1])
-        rewards[row, 0] = _standing(scene) - before
+        rewards[row, 0] = _potential(scene) - before
         rewards[row, 1] = -rewards[row, 0]
 
 
 @inner
-def _standing(scene: Scene) -> float:
+def _potential(scene: Scene) -> float:
     """The reward is the change in this, so that nothing can be earned twice."""
     fight, boss = scene.fight, scene.units[MONSTER]
     if fight.players:
         own = boss.health / boss.most_health - fight.objective
         return float(_CARE * own - party_health(scene))
     x, y = monster.waypoint(fight)
-    return float((fight.waypoints - ground.length(x - boss.x, y - boss.y) / 14) / monster.WAYPOINTS)
+    return float(
+        (fight.waypoints - mechanics.length(x - boss.x, y - boss.y) / 14) / monster.WAYPOINTS
+    )
 
 
 @inner
@@ -100,10 +102,10 @@ def _tick(scene: Scene, play: Any, order: int) -> None:
     for place in range(FIRST_PLAYER, UNITS):
         if scene.units[place].health > 0:
             if place < FIRST_MINION:
-                players.obey(scene, place, order)
+                players.act(scene, place, order)
             else:
-                players.lead_minion(scene, place)
-            players.make_room(scene, place)
+                players.minion_act(scene, place)
+            players.spread_out(scene, place)
     for place in range(UNITS):
         scene.units[place].struck = NOTHING
         if scene.units[place].health > 0:
@@ -117,7 +119,7 @@ def _tick(scene: Scene, play: Any, order: int) -> None:
 def _pass_time(scene: Scene, place: int) -> None:
     unit, kind = scene.units[place], scene.kinds[scene.units[place].kind]
     if unit.winding_up == 1:
-        combat.land(scene, place)
+        mechanics.land(scene, place)
     for slot in range(len(unit.cooldowns)):
         unit.cooldowns[slot] = max(unit.cooldowns[slot] - 1, 0)
     unit.winding_up, unit.buffed = max(unit.winding_up - 1, 0), max(unit.buffed - 1, 0)
@@ -125,9 +127,9 @@ def _pass_time(scene: Scene, place: int) -> None:
     unit.guarding, unit.dodging = max(unit.guarding - 1, 0), max(unit.dodging - 1, 0)
     unit.evasion_cooldown = max(unit.evasion_cooldown - 1, 0)
     unit.since_hit += 1
-    is_sunlit = scene.fight.tick >= scene.fight.dawn and not ground.has_cover(scene.fight, unit)
+    is_sunlit = scene.fight.tick >= scene.fight.dawn and not mechanics.has_cover(scene.fight, unit)
     is_burning = kind.sunlight_damage and is_sunlit
-    combat.heal(unit, TICK * (-kind.sunlight_damage if is_burning else kind.regeneration))
+    mechanics.heal(unit, TICK * (-kind.sunlight_damage if is_burning else kind.regeneration))
     if place >= FIRST_MINION:
         unit.lasts -= 1
         unit.health *= unit.lasts > 0
@@ -138,8 +140,8 @@ def _contest_altar(scene: Scene) -> None:
     fight, boss, is_held = scene.fight, scene.units[MONSTER], False
     for place in range(FIRST_PLAYER, FIRST_MINION):
         player = scene.units[place]
-        is_held |= player.health > 0 and ground.length(player.x, player.y) < ALTAR
-    if ground.length(boss.x, boss.y) < ALTAR:
+        is_held |= player.health > 0 and mechanics.length(player.x, player.y) < ALTAR
+    if mechanics.length(boss.x, boss.y) < ALTAR:
         fight.objective = max(fight.objective - 1 / _HOLDING_TICKS, 0.0)
     elif is_held and fight.has_altar:
         fight.objective = min(fight.objective + 1 / _HOLDING_TICKS, 1.0)

@@ -13,27 +13,27 @@ from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 FORMAT = 1
 SHIPPED = {path.stem: path for path in sorted(Path(__file__).with_name("species").glob("*.yaml"))}
 
-Amount = Annotated[float, Field(ge=0, le=100_000)]
-Metres = Annotated[float, Field(ge=0, le=40)]
-Seconds = Annotated[float, Field(ge=0, le=600)]
-Share = Annotated[float, Field(ge=-1, le=1)]
-Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
+_Amount = Annotated[float, Field(ge=0, le=100_000)]
+_Metres = Annotated[float, Field(ge=0, le=40)]
+_Seconds = Annotated[float, Field(ge=0, le=600)]
+_Resistance = Annotated[float, Field(ge=-1, le=1)]
+_Words = Annotated[str, StringConstraints(strip_whitespace=True, max_length=80)]
 DamageType = Annotated[
     Literal["physical", "fire", "holy", "shadow"], BeforeValidator(lambda name: str(name).lower())
 ]
 
 
 class Ability(DocumentPart):
-    name: Words = ""
-    windup: Seconds = 0.3
-    cooldown: Seconds = 6  # from the start of the wind-up
+    name: _Words = ""
+    windup: _Seconds = 0.3
+    cooldown: _Seconds = 6  # from the start of the wind-up
 
 
 class Attack(Ability):
-    damage: Amount = 0
+    damage: _Amount = 0
     type: DamageType = "physical"
-    reach: Metres = 1.8
-    stun: Seconds = 0
+    reach: _Metres = 1.8
+    stun: _Seconds = 0
     drain: float = Field(0, ge=0, le=10)  # the share of the damage that heals the attacker
 
     @model_validator(mode="after")
@@ -44,20 +44,20 @@ class Attack(Ability):
 
 
 class Melee(Attack):
-    windup: Seconds = 0.2
-    cooldown: Seconds = 1
+    windup: _Seconds = 0.2
+    cooldown: _Seconds = 1
 
 
 class Ranged(Melee):
-    reach: Metres = 10
+    reach: _Metres = 10
 
 
 class Leap(Attack):
-    reach: Metres = 8
+    reach: _Metres = 8
 
 
 class Area(Attack):
-    reach: Metres = 0  # to its centre. At 0 it falls around the attacker.
+    reach: _Metres = 0  # to its centre. At 0 it falls around the attacker.
     radius: float = Field(3, gt=0, le=40)
 
 
@@ -66,17 +66,17 @@ class Summon(Ability):
 
     count: int = Field(2, ge=1, le=3)
     health: float = Field(20, gt=0, le=100_000)
-    damage: Amount = 4
+    damage: _Amount = 4
     type: DamageType = "physical"
     lasts: float = Field(12, gt=0, le=600)
-    cooldown: Seconds = 15
+    cooldown: _Seconds = 15
 
 
 class Buff(Ability):
     boost: float = Field(0, ge=0, le=10)  # the share that it adds to damage
-    heal: Amount = 0
-    lasts: Seconds = 6
-    cooldown: Seconds = 12
+    heal: _Amount = 0
+    lasts: _Seconds = 6
+    cooldown: _Seconds = 12
 
 
 class Abilities(DocumentPart):
@@ -93,25 +93,25 @@ class Abilities(DocumentPart):
 class Resistances(DocumentPart):
     """The share of the damage that is shrugged off. Below 0 is a weakness."""
 
-    physical: Share = 0
-    fire: Share = 0
-    holy: Share = 0
-    shadow: Share = 0
+    physical: _Resistance = 0
+    fire: _Resistance = 0
+    holy: _Resistance = 0
+    shadow: _Resistance = 0
 
 
 class Fighter(DocumentPart):
     health: float = Field(gt=0, le=100_000)
     speed: float = Field(ge=0, le=15)  # metres a second
-    regeneration: Amount = 0  # health a second
-    sunlight_damage: Amount = 0  # likewise, out of the shade
+    regeneration: _Amount = 0  # health a second
+    sunlight_damage: _Amount = 0  # likewise, out of the shade
     resistances: Resistances = Resistances()
     abilities: Abilities = Abilities()
 
 
 class Species(Fighter):
     format: Format = 1
-    name: Words = Field(min_length=1)
-    family: Annotated[Words, AfterValidator(str.lower)] = Field(min_length=1)
+    name: _Words = Field(min_length=1)
+    family: Annotated[_Words, AfterValidator(str.lower)] = Field(min_length=1)
     source: str | None = None  # whom to credit
 
     def to_yaml(self) -> str:

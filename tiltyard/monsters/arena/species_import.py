@@ -1,16 +1,35 @@
 """`tiltyard species import`: a folder of species, written whole or not at all."""
 
+import math
 import re
 from itertools import chain, count
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import to_yaml
-from tiltyard.monsters.arena.converting import convert
-from tiltyard.monsters.arena.open5e import read_creatures
-from tiltyard.monsters.arena.species import Species
+from tiltyard.monsters.arena.open5e import Creature, CreatureFeature, read_creatures
+from tiltyard.monsters.arena.species import FORMAT, Species
 from tiltyard.runs.outputs import require_empty, staged_folder
+
+_TYPES = {
+    **dict.fromkeys(("bludgeoning", "piercing", "slashing"), "physical"),
+    "fire": "fire",
+    "radiant": "holy",
+    "necrotic": "shadow",
+}
+_COUNTS = {"two": 2, "three": 3, "four": 4, "five": 5}
+_DAMAGE = re.compile(r"(plus |taking )?\b(\d{1,4})(?: \([^)]{1,20}\))? ([a-z]+) damage")
+_AREA = re.compile(r"(\d{1,4})-foot[ -](cone|line|radius)|each [^.]{0,60}?within (\d{1,4}) f")
+_STUN = re.compile(r"paralyzed|stunned|frightened|charmed|unconscious|possessed|restrained")
+_RIDERS = re.compile(r"grappled|prone|poisoned|cursed|diseased|hit point maximum|ignites|blinded")
+
+_Values = dict[str, Any]
+
+
+class _Conversion(NamedTuple):
+    values: _Values  # as its file has them
+    not_expressed: list[str]
 
 
 def import_species(folder: str, out: str) -> dict[str, Any]:
@@ -20,7 +39,7 @@ def import_species(folder: str, out: str) -> dict[str, Any]:
     with staged_folder(location) as partial:
         partial.mkdir()
         for creature in read_creatures(Path(folder).expanduser()):
-            values, left = convert(creature)
+            values, left = _convert(creature)
             if not any(one.get("damage") for one in values.get("abilities", {}).values()):
                 skipped.append({"name": creature.name, "reason": "it has no action that hurts."})
                 continue
@@ -37,3 +56,135 @@ def import_species(folder: str, out: str) -> dict[str, Any]:
             raise BadInput(f"{folder} holds no creature with an action that hurts.")
     species = [{"file": name, **one} for name, one in written.items()]
     return {"out": str(location), "species": species, "skipped": skipped}
+
+
+def _convert(creature: Creature) -> _Conversion:
+    left: list[str] = []
+    feet = max(creature.walk, creature.fly, creature.swim, creature.burrow)
+    values = {
+        "format": FORMAT,
+        "name": creature.name.lower()[:80],
+        "family": creature.type.lower()[:80],
+        "source": f"Converted from Open5e's document {creature.document}, under its licence.",
+        "health": min(round(120 + 15 * math.sqrt(creature.hit_points)), 100_000),
+        "speed": round(min(2.4 + 0.08 * feet, 7), 1) if feet else 0,
+        "abilities": _abilities(creature, left),
+        **_traits(creature, left),
+        "resistances": _resistances(creature, left),
+    }
+    left += [f"{way} speed" for way in ("fly", "swim", "burrow", "climb") if getattr(creature, way)]
+    if creature.condition_immunities:
+        left.append(f"immunity to being {', '.join(creature.condition_immunities)}")
+    return _Conversion({key: value for key, value in values.items() if value != {}}, left)
+
+
+def _abilities(creature: Creature, left: list[str]) -> _Values:
+    found: list[tuple[CreatureFeature, str, _Values, list[str]]] = []
+    attacks = 1
+    for action in creature.actions:
+        text, lost = action.desc.lower(), list[str]()
+        if action.name.lower() == "multiattack":
+            attacks = next((count for word, count in _COUNTS.items() if f"makes {word}" in text), 2)
+        elif abilities := _read_action(text, lost):
+            found += [(action, slot, ability, lost) for slot, ability in abilities.items()]
+        else:
+            left.append(action.name + " (legendary)" * (action.action_type != "ACTION"))
+
+    # The lightest blow is its ordinary attack, and the heaviest its special one.
+    found.sort(key=lambda one: -one[2].get("damage", 0))
+    blows = [place for place, one in enumerate(found) if one[1] == "melee"]
+    slots: _Values = {}
+    for place, (action, slot, ability, lost) in enumerate(found):
+        if slot == "melee" and place != blows[-1]:
+            slot, ability = "special", ability | {"damage": 2 * ability["damage"]}
+        elif slot == "melee":
+            ability = ability | {"cooldown": round(1.2 / math.sqrt(attacks), 1)}
+        if slot in slots:
+            left.append(f"{action.name} (its {slot} slot is taken)")
+        else:
+            slots[slot] = {"name": action.name.lower()[:80], **ability}
+            left += [note for one in lost if (note := f"{action.name}'s {one}") not in left]
+    return slots
+
+
+def _read_action(text: str, lost: list[str]) -> dict[str, _Values]:
+    """By slot: a spear is both thrust and thrown."""
+    if re.search(r"magically calls|summon", text):
+        lost.append("kinds of creature")
+        return {"summon": {"count": 2}}
+    hit = _read_damage(text, lost)
+    stun = _STUN.search(text.partition("saving throw")[2])
+    lost += dict.fromkeys(f"effect: {one}" for one in _RIDERS.findall(text.partition("hit:")[2]))
+    if stun:
+        lost.append(f"effect: {stun[0]} (a stun instead)")
+        hit = hit | {"stun": 1.5}
+    if not hit:
+        return {}
+    area = _AREA.search(text)
+    if "attack:" in text[:60]:
+        ways = {"melee": r"reach (\d{1,4})", "ranged": r"range (\d{1,4})"}
+        reaches = {slot: re.search(way, text) for slot, way in ways.items()}
+        return {
+            "stun" if stun and slot == "melee" else slot: hit | {"reach": _metres(feet[1])}
+            for slot, feet in reaches.items()
+            if feet
+        }
+    if "damage" not in hit:
+        feet = re.search(r"within (\d{1,4}) f", text)
+        return {"stun": hit | {"reach": _metres(feet[1] if feet else "30")}}
+    if "jump" in text:
+        return {"leap": hit}
+    if area and area[2] in ("cone", "line"):
+        return {"area": hit | {"reach": min(_metres(area[1]), 8), "radius": 3}}
+    return {"area": hit | {"radius": min(_metres(area[1] or area[3]), 5)}} if area else {}
+
+
+def _read_damage(text: str, lost: list[str]) -> _Values:
+    """Of the first hit and what is added to it. The largest part gives the type."""
+    found = _DAMAGE.findall(text)
+    parts = found[:1] + [part for part in found[1:] if part[0]]
+    if not (total := sum(int(amount) for _, amount, _ in parts)):
+        return {}
+    kind = max(parts, key=lambda part: int(part[1]))[2]
+    main = _TYPES.get(kind, "physical")
+    lost += dict.fromkeys(
+        f"{one} damage ({main} instead)" for *_, one in parts if _TYPES.get(one) != main
+    )
+    drain = {"drain": 0.5} if "regains hit points" in text else {}
+    return {"damage": round(4 * math.sqrt(total)), "type": main, **drain}
+
+
+def _metres(feet: str) -> float:
+    """Between two bodies' centres, and never the whole arena."""
+    return round(min(0.3 + 0.3 * int(feet), 12), 1)
+
+
+def _traits(creature: Creature, left: list[str]) -> _Values:
+    values = {}
+    for trait in creature.traits:
+        text = trait.desc.lower()
+        if regained := re.search(r"regains (\d{1,4}) hit points at the start", text):
+            values["regeneration"] = int(regained[1]) / 10
+        elif burned := re.search(r"takes (\d{1,4}) radiant damage[^.]{0,80}sunlight", text):
+            values["sunlight_damage"] = int(burned[1]) / 10
+            left.append(f"{trait.name}, but for sunlight")
+        else:
+            left.append(trait.name)
+    return values
+
+
+def _resistances(creature: Creature, left: list[str]) -> _Values:
+    shares: dict[str, float] = {}
+    for what, kinds, share, spares_magic in (
+        ("resistance", creature.damage_resistances, 0.5, creature.nonmagical_attack_resistance),
+        ("immunity", creature.damage_immunities, 1, creature.nonmagical_attack_immunity),
+        ("vulnerability", creature.damage_vulnerabilities, -0.5, False),
+    ):
+        names = list(dict.fromkeys(kind.lower() for kind in kinds))
+        for kind in filter(None, map(_TYPES.get, names)):
+            # Physical damage is three kinds, and half the players' weapons count as magical.
+            part = 1 / (6 if spares_magic else 3) if kind == "physical" else 1
+            shares[kind] = shares.get(kind, 0) + share * part
+        if others := [kind for kind in names if kind not in _TYPES]:
+            left.append(f"{what} to {', '.join(others)}")
+    return {kind: round(min(share, 1), 2) for kind, share in shares.items()}

@@ -10,10 +10,10 @@ from scipy.special import logit
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.monsters.bundles.describing import Described
 from tiltyard.monsters.bundles.field import Bout, Field
-from tiltyard.monsters.runtime.monster import Decided, Monster
-from tiltyard.monsters.runtime.npcs import Runtime
-from tiltyard.monsters.runtime.states import States
-from tiltyard.monsters.runtime.telemetry import Fight
+from tiltyard.monsters.runtime.monster import Decisions, Monster
+from tiltyard.monsters.runtime.observations import StateBatch
+from tiltyard.monsters.runtime.runtime import Runtime
+from tiltyard.monsters.runtime.telemetry import TelemetryLine
 
 LEVELS = 11
 FAR = 0.25  # of a feature's declared range, beyond all that was seen of it
@@ -33,7 +33,7 @@ class Watched(Monster):
         self._samples: list[tuple[Array, Array]] = []
         self._rng = np.random.default_rng(0)
 
-    def decide(self, npcs: Array, states: States, *others: Any) -> Decided:
+    def decide(self, npcs: Array, states: StateBatch, *others: Any) -> Decisions:
         decided = super().decide(npcs, states, *others)
         columns = np.hsplit(self._ends, [states.own.shape[1]])
         for (least, most), values in zip(columns, states[:2], strict=True):
@@ -59,7 +59,7 @@ def calibrated(
     field: Field, described: Described, weights: Weights, seeds: range, lessons: Sequence[str]
 ) -> tuple[Described, tuple[Array, Array]]:
     """And a sample of what it saw at its best. `lessons` are earlier ones that it was taught."""
-    fights: list[Fight] = []
+    fights: list[TelemetryLine] = []
     best, bouts = Watched(described, weights), field.bouts(seeds)
     field.play(Runtime(best, telemetry=fights.append), bouts)
     shares = best.chosen / np.maximum(best.legal, 1)
@@ -88,7 +88,7 @@ def calibrated(
     }, best.sample()
 
 
-def mean_states(fights: Sequence[Fight]) -> Array:
+def mean_states(fights: Sequence[TelemetryLine]) -> Array:
     return np.array([list(one["state"].values()) for one in fights if one["state"]])
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import Field
-from tiltyard.monsters.game.features import MOST_SCORE
+from tiltyard.monsters.game.observations import MOST_SCORE
 from tiltyard.monsters.policy.tree_ppo import MOST_LOGIT, TreeModel
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.runtime.bundle import sha256

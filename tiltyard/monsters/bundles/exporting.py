@@ -16,17 +16,17 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.monsters.bundles.origin import Folder, Origin
-from tiltyard.monsters.policy.plans import read_card
-from tiltyard.monsters.rules.checking import describe_problems, refuse_to_sign
+from tiltyard.monsters.policy.planner_dataset import read_card
+from tiltyard.monsters.rules.checks import describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import (
     is_same_key,
     key_name,
-    signed,
+    sign_text,
     signing_key,
     trusted_bytes,
 )
-from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle, seal
+from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle, sign_bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
@@ -88,7 +88,7 @@ def write_bundle(
         "targets": values["targets"],
         "scores": (score or origin.score)(monster) | checks,
     }
-    seal(folder, {**known, **(facts or {})}, signer)
+    sign_bundle(folder, {**known, **(facts or {})}, signer)
     return Bundle.read(folder)
 
 
@@ -110,7 +110,7 @@ def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
         )
     # Git's conversion of a file with mixed line endings could not be undone.
     text = rules.text.replace("\r\n", "\n")
-    return RuleFile.of(text if found.is_intact else signed(text, key), RULES)
+    return RuleFile.of(text if found.is_intact else sign_text(text, key), RULES)
 
 
 def _problems_of_rules(origin: Origin) -> str:

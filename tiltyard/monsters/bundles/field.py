@@ -13,17 +13,16 @@ from tiltyard.envs.finding import find_source
 from tiltyard.envs.infos import one_of
 from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig
-from tiltyard.monsters.game.declaration import Declaration
-from tiltyard.monsters.game.env import Played
-from tiltyard.monsters.game.hosting import GameSource
+from tiltyard.monsters.game.declaration import Declaration, Side
+from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.interface import Game
-from tiltyard.monsters.game.match import Match, Terms
-from tiltyard.monsters.game.network import one_thread
-from tiltyard.monsters.game.seats import Seats
-from tiltyard.monsters.game.sides import Side
+from tiltyard.monsters.game.match import Match, MatchConfig
+from tiltyard.monsters.game.observations import Observer
+from tiltyard.monsters.game.source import GameSource
 from tiltyard.monsters.rules.file import RulesConfig
-from tiltyard.monsters.runtime.monster import Decided, Monster
-from tiltyard.monsters.runtime.npcs import Runtime
+from tiltyard.monsters.runtime.monster import Decisions, Monster
+from tiltyard.monsters.runtime.network import one_thread
+from tiltyard.monsters.runtime.runtime import Runtime
 
 
 class Bout(NamedTuple):
@@ -39,11 +38,11 @@ class Result(NamedTuple):
 @dataclass(frozen=True)
 class Field:
     source: GameSource
-    terms: Terms
+    terms: MatchConfig
     declared: str  # the declaration's text
     declaration: Declaration
     side_name: str
-    seats: Seats
+    seats: Observer
     species: str
     files: Mapping[str, str]
 
@@ -51,9 +50,9 @@ class Field:
     def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
         with wrap_user_errors("game"):
             source = with_rules(find_source(env), rules)
-            if not issubclass(source.built_in, Played) or source.wrappers:
+            if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
                 raise BadInput("A bundle is for a game, with no env.wrappers.")
-            terms = Terms.among(source.kwargs)
+            terms = MatchConfig.among(source.kwargs)
             with closing(source.kwargs["game"].open(1)) as game:
                 match, declared = Match(game, terms), game.declare()
         side = list(match.declaration.sides)[match.side]
@@ -111,7 +110,7 @@ class Field:
         return [results[row] for row in range(len(bouts))]
 
 
-def _judge_by_its_clocks(match: Match, going: Array, decided: Decided) -> None:
+def _judge_by_its_clocks(match: Match, going: Array, decided: Decisions) -> None:
     """It is no lapse from a soft rule to keep to an intent whose time is not up."""
     is_taken = np.arange(decided.masks.shape[1]) == decided.actions[:, None]
     match.view.masks[going] &= decided.masks | is_taken

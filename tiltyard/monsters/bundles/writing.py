@@ -16,7 +16,7 @@ from tiltyard.export.onnx_files import MODEL, SMALL_MODEL, open_session, write_i
 from tiltyard.monsters.bundles.calibration import calibrated
 from tiltyard.monsters.bundles.describing import DECLARATION, describe, plain_weights
 from tiltyard.monsters.bundles.field import Field
-from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, as_written
+from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, json_bytes
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.policies.base import EvalMode
 
@@ -46,6 +46,6 @@ def write_monster(
     feed = {"observation": features, MASK_KEY: masks.astype(np.float32)}
     (small,) = open_session(folder / SMALL_MODEL).run(None, feed)
     (folder / WEIGHTS).write_bytes(save(weights))
-    (folder / MONSTER).write_bytes(as_written(described))
+    (folder / MONSTER).write_bytes(json_bytes(described))
     (folder / DECLARATION).write_text(field.declared, "utf-8")
     return monster, {"int8_agreement": float(np.mean(small == trained))}

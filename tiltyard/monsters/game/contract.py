@@ -11,9 +11,9 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.hosting import GameSource, Hosted
 from tiltyard.monsters.game.interface import Game, GameCrashed
-from tiltyard.monsters.game.match import Terms
+from tiltyard.monsters.game.match import MatchConfig
+from tiltyard.monsters.game.source import CheckedGame, GameSource
 
 FIGHTS, MOST_TICKS = 8, 600
 _MIDWAY, _AFTERWARDS = 5, 60  # ticks
@@ -23,10 +23,14 @@ _BRIEF_SECONDS = 3.0  # for each play before a stage, so that a slow game does n
 
 _REWARD = ("the reward",)
 
-REPLAYING = ("seeds",)  # the checks that playing a fight again relies on
-PLANNING = ("seeds", "stillness", "saving")  # and those that trying a step in a copy relies on
+REPLAY_CHECKS = ("seeds",)  # the checks that playing a fight again relies on
+PLANNING_CHECKS = (
+    "seeds",
+    "stillness",
+    "saving",
+)  # and those that trying a step in a copy relies on
 _PLANNERS = "`monster` and every stage that plans or trains a language model"
-RULED_OUT = {
+CONSEQUENCES = {
     "ranges": (
         "training on the game as it is. A value outside its range is cut to the range, and "
         "a NaN or a wrong shape ends the run."
@@ -48,34 +52,34 @@ RULED_OUT = {
 
 T = TypeVar("T")
 # Every number that the game gives of one fight, in groups. Each name in a key has a row.
-Look = dict[tuple[str, ...], Array]
+_FightValues = dict[tuple[str, ...], Array]
 
 
-class Breach(Exception):
+class ContractBreach(Exception):
     """The message says where."""
 
 
-class Frame(NamedTuple):
-    looks: list[Look]
+class _Frame(NamedTuple):
+    looks: list[_FightValues]
     legal: list[Array]  # by side
     outcomes: Array
 
 
-def find_breach(source: GameSource, terms: Terms, checks: Sequence[str]) -> str | None:
+def find_breach(source: GameSource, terms: MatchConfig, checks: Sequence[str]) -> str | None:
     """Play the full game briefly, and return where the first of these checks fails."""
     with wrap_user_errors("game"):
-        trial = Trial(partial(source.open, FIGHTS), terms, brief=True)
+        trial = ContractChecker(partial(source.open, FIGHTS), terms, brief=True)
         with closing(trial.game):
             for check in checks:
                 try:
                     with suppress(GameCrashed):  # A crash breaks none of these, and is survived.
                         trial.run(check)
-                except Breach as breach:
+                except ContractBreach as breach:
                     return str(breach)
     return None
 
 
-def require(source: GameSource, terms: Terms, checks: Sequence[str], purpose: str) -> None:
+def require(source: GameSource, terms: MatchConfig, checks: Sequence[str], purpose: str) -> None:
     """Refuse a game that fails one of these checks. `purpose` says what needs them."""
     if breach := find_breach(source, terms, checks):
         raise BadInput(
@@ -84,13 +88,15 @@ def require(source: GameSource, terms: Terms, checks: Sequence[str], purpose: st
         )
 
 
-class Trial:
+class ContractChecker:
     """Every check is a method whose docstring is the promise that it checks.
 
     A `brief` trial plays only the last lesson, and for a limited time.
     """
 
-    def __init__(self, open_game: Callable[[], Hosted], terms: Terms, brief: bool = False) -> None:
+    def __init__(
+        self, open_game: Callable[[], CheckedGame], terms: MatchConfig, brief: bool = False
+    ) -> None:
         self._open, self.game = open_game, open_game()
         self._declaration = self.game.declaration
         try:
@@ -105,10 +111,10 @@ class Trial:
         self._breached: set[str] = set()
 
     def run(self, check: str) -> str | None:
-        """Run one of the checks in `RULED_OUT`. Return its note, or raise `Breach`."""
+        """Run one of the checks in `CONSEQUENCES`. Return its note, or raise `ContractBreach`."""
         try:
             note: str | None = getattr(self, check)()
-        except Breach:
+        except ContractBreach:
             self._breached.add(check)
             raise
         return note
@@ -128,32 +134,42 @@ class Trial:
                     slack = 1e-5 * (high - low)
                     for value in values[~((values >= low - slack) & (values <= high + slack))]:
                         where = f"at tick {tick} of lesson {lesson}"
-                        raise Breach(f"{name} is {value:g} {where}, outside [{low:g}, {high:g}].")
+                        raise ContractBreach(
+                            f"{name} is {value:g} {where}, outside [{low:g}, {high:g}]."
+                        )
 
     def actions(self) -> None:
         """A side has a legal action and takes the one given, and its script's are legal"""
         for lesson in self._lessons:
             frame = self._begin(self.game, lesson, _SEEDS)
             if (frame.outcomes != Game.PLAYING).any():
-                raise Breach(f"A fight of lesson {lesson} has an outcome as soon as it is reset.")
+                raise ContractBreach(
+                    f"A fight of lesson {lesson} has an outcome as soon as it is reset."
+                )
             for tick in range(self._ticks):
-                asked = _choose(frame, _SEEDS, tick)
+                asked = _choose_actions(frame, _SEEDS, tick)
                 where = f"at tick {tick} of lesson {lesson}"
                 taken, rewards = self.game.step(asked)
                 playing = frame.outcomes == Game.PLAYING
                 for side, (name, declared) in enumerate(self._declaration.sides.items()):
                     legal, took = frame.legal[side][playing], taken[playing, side]
                     if not legal.any(1).all():
-                        raise Breach(f"{name} has no legal action {where}.")
+                        raise ContractBreach(f"{name} has no legal action {where}.")
                     given = asked[playing, side]
                     if (took < 0).any() or ((given >= 0) & (took != given)).any():
-                        raise Breach(f"step does not report the action that {name} took, {where}.")
+                        raise ContractBreach(
+                            f"step does not report the action that {name} took, {where}."
+                        )
                     for action in took[~legal[np.arange(len(took)), took]]:
                         path = "/".join(declared.actions[action])
-                        raise Breach(f"The script of {name} chose {path} {where}: it is not legal.")
+                        raise ContractBreach(
+                            f"The script of {name} chose {path} {where}: it is not legal."
+                        )
                 if not np.isfinite(rewards).all():
-                    raise Breach(f"A reward is {rewards[~np.isfinite(rewards)][0]} {where}.")
-                frame = _frame(self.game)
+                    raise ContractBreach(
+                        f"A reward is {rewards[~np.isfinite(rewards)][0]} {where}."
+                    )
+                frame = _read_frame(self.game)
 
     def seeds(self) -> None:
         """A seed gives the same fight, in any place of the batch and in a new start of the game"""
@@ -169,13 +185,13 @@ class Trial:
         """A fight stays as it is while it waits, once it has ended, and when another is reset"""
         *_, before = self._play(self.game, self._last, _SEEDS, _MIDWAY)
         self.game.step(np.full((FIGHTS, len(before.legal)), Game.WAIT, np.int32))
-        _expect_same(before.looks, _frame(self.game).looks, "after a step of WAIT")
+        _expect_same(before.looks, _read_frame(self.game).looks, "after a step of WAIT")
         after = self._begin(self.game, self._last, _SEEDS[:1])
         _expect_same(before.looks[1:], after.looks[1:], "after the reset of another fight")
         for tick in self._in_time(range(self._ticks)):
             ended = np.flatnonzero(after.outcomes != Game.PLAYING)
-            self.game.step(_choose(after, _SEEDS, tick))
-            before, after = after, _frame(self.game)
+            self.game.step(_choose_actions(after, _SEEDS, tick))
+            before, after = after, _read_frame(self.game)
             was, now = ([frame.looks[fight] for fight in ended] for frame in (before, after))
             _expect_same(was, now, "after a step of a fight that had ended")
             if len(ended) == FIGHTS:
@@ -188,7 +204,7 @@ class Trial:
         with closing(self._open()) as copy:
             self._begin(copy, self._last, _SEEDS)
             is_copied = copy.copy_from(self.game, np.arange(FIGHTS)[::-1].copy())
-            ours = list(self._in_time(_go_on(self.game, frame, _SEEDS, _AFTERWARDS)))
+            ours = list(self._in_time(_play_on(self.game, frame, _SEEDS, _AFTERWARDS)))
             if None not in saves:
                 for fight, saved in enumerate(saves[::-1]):
                     self.game.restore(fight, saved or b"")
@@ -198,9 +214,11 @@ class Trial:
         if None not in saves:
             return None
         if "seeds" in self._breached:
-            raise Breach("It does not save, and replaying a seed gives another fight.")
+            raise ContractBreach("It does not save, and replaying a seed gives another fight.")
         if "stillness" in self._breached:
-            raise Breach("It does not save, and replaying one fight would disturb the others.")
+            raise ContractBreach(
+                "It does not save, and replaying one fight would disturb the others."
+            )
         return "It does not save, so a fight will be restored by replaying it from its seed."
 
     def _in_time(self, items: Iterable[T]) -> Iterator[T]:
@@ -213,30 +231,32 @@ class Trial:
             if time.monotonic() > deadline:
                 return
 
-    def _begin(self, game: Hosted, lesson: str, seeds: Sequence[int]) -> Frame:
+    def _begin(self, game: CheckedGame, lesson: str, seeds: Sequence[int]) -> _Frame:
         settings = [self._draw(lesson, seed) for seed in seeds]
         game.reset(np.arange(len(seeds)), np.array(seeds), settings)
-        return _frame(game)
+        return _read_frame(game)
 
     def _play(
-        self, game: Hosted, lesson: str, seeds: Sequence[int], ticks: int | None = None
-    ) -> Iterator[Frame]:
-        return _go_on(game, self._begin(game, lesson, seeds), seeds, ticks or self._ticks)
+        self, game: CheckedGame, lesson: str, seeds: Sequence[int], ticks: int | None = None
+    ) -> Iterator[_Frame]:
+        return _play_on(game, self._begin(game, lesson, seeds), seeds, ticks or self._ticks)
 
 
-def _go_on(game: Hosted, frame: Frame, seeds: Sequence[int], ticks: int) -> Iterator[Frame]:
+def _play_on(
+    game: CheckedGame, frame: _Frame, seeds: Sequence[int], ticks: int
+) -> Iterator[_Frame]:
     yield frame
     for tick in range(ticks):
         if (frame.outcomes != Game.PLAYING).all():
             return
-        rewards = game.step(_choose(frame, seeds, tick))[1]
-        playing, frame = frame.outcomes == Game.PLAYING, _frame(game)
+        rewards = game.step(_choose_actions(frame, seeds, tick))[1]
+        playing, frame = frame.outcomes == Game.PLAYING, _read_frame(game)
         for fight in np.flatnonzero(playing):
             frame.looks[fight][_REWARD] = rewards[fight, None]
         yield frame
 
 
-def _choose(frame: Frame, seeds: Sequence[int], tick: int) -> Array:
+def _choose_actions(frame: _Frame, seeds: Sequence[int], tick: int) -> Array:
     """At random from the seed, or by the script: each pairing of the two in a quarter of them."""
     actions = np.full((FIGHTS, len(frame.legal)), Game.SCRIPT, np.int32)
     for fight, seed in enumerate(seeds):
@@ -247,9 +267,9 @@ def _choose(frame: Frame, seeds: Sequence[int], tick: int) -> Array:
     return actions
 
 
-def _frame(game: Hosted) -> Frame:
+def _read_frame(game: CheckedGame) -> _Frame:
     outcomes = game.outcome()
-    looks: list[Look] = [{("the outcome",): outcome} for outcome in outcomes[:, None]]
+    looks: list[_FightValues] = [{("the outcome",): outcome} for outcome in outcomes[:, None]]
     legal = [game.legal(side) for side in range(len(game.declaration.sides))]
     for number, (name, side) in enumerate(game.declaration.sides.items()):
         own, entities, counts = game.state(number)
@@ -259,25 +279,25 @@ def _frame(game: Hosted) -> Frame:
             look[labels[:width]] = own[fight, :, None]
             look[labels[width:]] = entities[ends[fight] - counts[fight] : ends[fight]].T
             look[(f"what is legal for {name}",)] = legal[number][fight, None]
-    return Frame(looks, legal, outcomes)
+    return _Frame(looks, legal, outcomes)
 
 
-def _by_name(look: Look) -> dict[str, Array]:
+def _by_name(look: _FightValues) -> dict[str, Array]:
     return {name: rows[at] for names, rows in look.items() for at, name in enumerate(names)}
 
 
-def _expect_reversed(ours: Sequence[Frame], game: Hosted, cause: str) -> None:
+def _expect_reversed(ours: Sequence[_Frame], game: CheckedGame, cause: str) -> None:
     """Play on in a game that holds our fights in reverse, and compare each tick."""
-    theirs = _go_on(game, _frame(game), _SEEDS[::-1], _AFTERWARDS)
+    theirs = _play_on(game, _read_frame(game), _SEEDS[::-1], _AFTERWARDS)
     for tick, (one, other) in enumerate(zip(ours, theirs, strict=False)):
         _expect_same(one.looks, other.looks[::-1], f"{tick} ticks after {cause}")
 
 
-def _expect_same(ours: Sequence[Look], theirs: Sequence[Look], when: str) -> None:
+def _expect_same(ours: Sequence[_FightValues], theirs: Sequence[_FightValues], when: str) -> None:
     for one, other in zip(ours, theirs, strict=True):
         for names in filter(other.__contains__, one):  # only a step gives a reward
             if one[names].tobytes() == other[names].tobytes():
                 continue
             for name, row, other_row in zip(names, one[names], other[names], strict=True):
                 if row.tobytes() != other_row.tobytes():
-                    raise Breach(f"{name[0].upper()}{name[1:]} differs {when}.")
+                    raise ContractBreach(f"{name[0].upper()}{name[1:]} differs {when}.")

@@ -3,25 +3,250 @@
 import math
 import random
 from array import array
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FiniteFloat,
+    TypeAdapter,
+    model_validator,
+)
 
-from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Identifier, YamlPath
-from tiltyard.monsters.game.sides import Range, Side, check_distinct
+from tiltyard.monsters.game.outline import SLOTS, ActionPath, ActionTree
 
 FORMAT = 1
-Distinct = AfterValidator(check_distinct)
-Values = dict[Identifier, Any]  # of settings, as they are written
+SettingValues = dict[Identifier, Any]  # of settings, as they are written
+
+MOST_ACTIONS = 1024
+LEVELS = ("intent", "tactic")  # those that hold; the last level chooses at every tick
+_DEFAULT_HOLD_MS = {"intent": 800, "tactic": 300}
+_NAME = TypeAdapter(Identifier)
+
+_Phrase = Annotated[str, Field(min_length=1, max_length=80)]
+
+
+def _read_range(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == "flag":
+        return 0, 1
+    if not isinstance(value, list | tuple) or len(value) != 2:
+        raise ValueError("should be `flag`, or a range such as [0, 100]")
+    return value
+
+
+def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
+    if not -1e9 <= ends[0] < ends[1] <= 1e9:
+        raise ValueError("should rise from its first number to its second, within ±1e9")
+    return ends
+
+
+def _check_distinct(names: Any) -> Any:
+    """Rules and settings may name them in any letter case."""
+    seen: dict[str, str] = {}
+    for name in names:
+        if seen.setdefault(name.lower(), name) != name:
+            raise ValueError(f"has both {seen[name.lower()]} and {name}")
+    return names
+
+
+_ValueRange = Annotated[
+    tuple[float, float], BeforeValidator(_read_range), AfterValidator(_check_range)
+]
+
+
+_Ranges = Annotated[dict[Identifier, _ValueRange], AfterValidator(_check_distinct)]
+_Distinct = AfterValidator(_check_distinct)
+
+
+class Features(DocumentPart):
+    own: _Ranges = Field(default_factory=dict, alias="self")
+    world: _Ranges = Field(default_factory=dict)
+    entity: _Ranges = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _check_entity(self) -> Self:
+        names = [name.lower() for name in self.entity]
+        if names and "distance" not in names:
+            raise ValueError("needs entity.distance, by which the nearest are found")
+        if "present" in names:
+            raise ValueError("cannot have entity.present, which Tiltyard adds")
+        return self
+
+    @property
+    def own_ranges(self) -> dict[str, tuple[float, float]]:
+        """In the order of `GameState.own`."""
+        groups = {"self": self.own, "world": self.world}
+        return {
+            f"{group}.{name}": ends for group, one in groups.items() for name, ends in one.items()
+        }
+
+    @property
+    def all_ranges(self) -> dict[str, tuple[float, float]]:
+        return self.own_ranges | {f"entity.{name}": ends for name, ends in self.entity.items()}
+
+
+def _paths(branch: Any, above: ActionPath) -> Iterator[ActionPath]:
+    if isinstance(branch, Mapping) and branch:
+        for name, below in branch.items():
+            yield from _paths(below, (*above, name))
+    elif isinstance(branch, list) and branch:
+        yield from ((*above, name) for name in branch)
+    else:
+        raise ValueError(f"should list one action at least under {'/'.join(map(str, above))}")
+
+
+def _read_tree(branches: Any) -> tuple[ActionPath, ...]:
+    paths = tuple(_paths(branches, ()))
+    if len(paths) > MOST_ACTIONS:
+        raise ValueError(f"has {len(paths):,} paths; the limit is {MOST_ACTIONS:,}")
+    levels: dict[str, int] = {}
+    for number, path in enumerate(paths):
+        written = "/".join(map(str, path))
+        if len(path) != len(paths[0]) or len(path) > len(LEVELS) + 1:
+            raise ValueError(f"should have 1, 2 or 3 levels, as many everywhere, unlike {written}")
+        if path in paths[:number]:
+            raise ValueError(f"has {written} twice")
+        for level, name in enumerate(path):
+            try:
+                _NAME.validate_python(name)
+            except ValueError:
+                raise ValueError(
+                    f"has {name!r:.60}, which is no name of letters and digits"
+                ) from None
+            if levels.setdefault(name, level) != level:
+                raise ValueError(f"has {name} at two levels, so a rule could not name it")
+    _check_distinct(levels)
+    return paths
+
+
+def _with_steps(facts: Any) -> Any:
+    return dict.fromkeys(map(str, facts)) if isinstance(facts, list) else facts
+
+
+class BriefingPart(DocumentPart):
+    # Features, each with the step that it is rounded to. By default, all but the farther entities.
+    facts: Annotated[
+        dict[_Phrase, Annotated[float, Field(gt=0)] | None], BeforeValidator(_with_steps)
+    ] = Field({})
+    stakes: tuple[_Phrase, ...] = Field((), max_length=3)  # features whose change a step foretells
+    targets: dict[Identifier, Identifier] = Field(
+        {}
+    )  # whom an action goes for, where that is not the nearest
+
+
+class Circumstance(DocumentPart):
+    when: str = Field(min_length=1)
+    words: tuple[_Phrase, ...] = Field(min_length=1)
+    means: _Phrase | None = None  # a plain sentence, by which a model knows other wordings
+    if_feared: tuple[Identifier, ...] = ()  # what a monster with this weakness then avoids
+
+
+class GlossaryPart(DocumentPart):
+    circumstances: tuple[Circumstance, ...] = Field((), max_length=256)
+    actions: dict[Identifier, tuple[_Phrase, ...]] = Field({})
+
+
+class DifficultyPart(DocumentPart):
+    """What a lower level holds back. By default, the actions that are not always legal."""
+
+    aggressive: tuple[Identifier, ...] | None = None
+    risky: tuple[Identifier, ...] | None = None
+    slowest_ms: int = Field(600, ge=0, le=60_000)  # the delay of its reactions at level 0
+    targets: dict[Identifier, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
+        {"easy": 0.8, "normal": 0.55, "hard": 0.3}  # the players' share of wins
+    )
+
+
+class MapPart(DocumentPart):
+    """By default, from any features named x, y, health and foe."""
+
+    at: tuple[str, ...] | None = Field(None, max_length=2)
+    entities: tuple[str, ...] | None = Field(None, max_length=2)
+    relative: bool = False  # an entity's place is measured from the chooser's
+    health: str | None = None  # whose loss is damage
+    foe: str | None = None  # a flag, without which every entity is one
+    kinds: tuple[str, ...] = ()  # flags, which name an entity
+    landmarks: dict[Identifier, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field(
+        {}
+    )  # x, y, radius
+
+    def named(self) -> tuple[list[str], list[str]]:
+        """The chooser's features, and an entity's."""
+        own, entity = [*(self.at or ()), self.health], [*(self.entities or ()), self.foe]
+        return list(filter(None, own)), [*filter(None, entity), *self.kinds]
+
+
+class Side(DocumentPart):
+    features: Features
+    actions: Annotated[tuple[ActionPath, ...], BeforeValidator(_read_tree)]
+    hold_ms: dict[Identifier, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
+    briefing: BriefingPart = BriefingPart()
+    glossary: GlossaryPart = GlossaryPart()
+    difficulty: DifficultyPart = DifficultyPart()
+    map: MapPart = MapPart()
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        feared = (name for one in self.glossary.circumstances for name in one.if_feared)
+        held_back = *(self.difficulty.aggressive or ()), *(self.difficulty.risky or ())
+        own, entity = self.map.named()
+        for kind, named, known in (
+            ("feature of self or world", own, self.features.own_ranges),
+            ("feature of an entity", entity, [f"entity.{name}" for name in self.features.entity]),
+            ("action", held_back, self.tree.names),
+            ("feature", [*self.briefing.facts, *self.briefing.stakes], self.seen),
+            ("action", [*self.briefing.targets, *self.glossary.actions, *feared], self.tree.names),
+        ):
+            for name in (name for name in named if name not in known):
+                raise ValueError(f"names {name}, which is no {kind}.{suggest(name, known)}")
+        return self
+
+    @model_validator(mode="after")
+    def _check_holds(self) -> Self:
+        known = {*LEVELS, *(name for path in self.actions for name in path[:-1])}
+        for name in self.hold_ms.keys() - known:
+            raise ValueError(f"has hold_ms for {name}, no intent or tactic.{suggest(name, known)}")
+        return self
+
+    @cached_property
+    def tree(self) -> ActionTree:
+        return ActionTree(self.actions)
+
+    @cached_property
+    def seen(self) -> dict[str, tuple[float, float]]:
+        """The range of each feature that the game gives, by its name in an observation."""
+        entity = {"present": (0.0, 1.0), **self.features.entity}
+        slots = range(1, SLOTS + 1)
+        entities = {f"entity{n}.{name}": ends for n in slots for name, ends in entity.items()}
+        return entities | self.features.own_ranges
+
+    @property
+    def facts(self) -> dict[str, float | None]:
+        nearest = (name for name in self.seen if self.features.entity and "entity1." in name)
+        return self.briefing.facts or dict.fromkeys([*self.features.own_ranges, *nearest])
+
+    @property
+    def stakes(self) -> tuple[str, ...]:
+        """By default, the first of its own features and the first of the world's."""
+        groups = {"self": self.features.own, "world": self.features.world}
+        firsts = (f"{group}.{next(iter(one))}" for group, one in groups.items() if one)
+        return self.briefing.stakes or tuple(firsts) or ("entity1.present",)
+
+    def held_for(self, node: ActionPath) -> int:
+        """In milliseconds."""
+        level = LEVELS[len(node) - 1]
+        return self.hold_ms.get(node[-1], self.hold_ms.get(level, _DEFAULT_HOLD_MS[level]))
 
 
 class Setting(DocumentPart):
     """A number that a fight begins with. A choice reaches the game as its place in the list."""
 
-    range: Range | None = None
+    range: _ValueRange | None = None
     whole: bool = False
     choices: tuple[Identifier, ...] = ()
     default: Any = None  # the lowest, or the first
@@ -56,7 +281,7 @@ class Setting(DocumentPart):
 
 
 class Lesson(DocumentPart):
-    settings: Values = Field(default_factory=dict)
+    settings: SettingValues = Field(default_factory=dict)
     opponents: tuple[Identifier, ...] = ()  # one is drawn for each fight
 
 
@@ -65,10 +290,10 @@ class Declaration(DocumentPart):
     name: str = Field(min_length=1, max_length=80)
     tick_ms: int = Field(ge=1, le=60_000)
     max_seconds: float = Field(gt=0, le=86_400)  # a fight that goes on longer is cut off
-    sides: Annotated[dict[Identifier, Side], Field(min_length=1, max_length=16), Distinct]
-    settings: Annotated[dict[Identifier, Setting], Field(max_length=256), Distinct] = Field({})
-    opponents: dict[Identifier, Values] = Field(default_factory=dict)
-    lessons: Annotated[dict[Identifier, Lesson], Field(min_length=1, max_length=32), Distinct] = (
+    sides: Annotated[dict[Identifier, Side], Field(min_length=1, max_length=16), _Distinct]
+    settings: Annotated[dict[Identifier, Setting], Field(max_length=256), _Distinct] = Field({})
+    opponents: dict[Identifier, SettingValues] = Field(default_factory=dict)
+    lessons: Annotated[dict[Identifier, Lesson], Field(min_length=1, max_length=32), _Distinct] = (
         Field({"full": Lesson()})
     )
 
@@ -92,7 +317,7 @@ class Declaration(DocumentPart):
     def number(self, side: str) -> int:
         return list(self.sides).index(side)
 
-    def checked(self, values: object) -> Values:
+    def checked(self, values: object) -> SettingValues:
         if not isinstance(values, Mapping):
             raise BadInput(f"Settings are a group of keys, among {', '.join(self.settings)}.")
         named = {self.find("setting", name): value for name, value in values.items()}
@@ -107,14 +332,41 @@ class Declaration(DocumentPart):
         return bool(self.lessons[lesson].opponents or not self.opponents)
 
 
-class Draws:
+@lru_cache(maxsize=8)
+def read_declaration(text: str) -> Declaration:
+    document = Document(text.removeprefix("\ufeff"), "The game's declaration")
+    declaration = document.read(Declaration, FORMAT)
+
+    def check_settings(values: SettingValues, *place: str) -> None:
+        for name, value in values.items():
+            try:
+                declaration.checked({name: value})
+            except BadInput as error:
+                raise document.problem([*place, name], str(error)) from None
+
+    for name, values in declaration.opponents.items():
+        check_settings(values, "opponents", name)
+    for name, lesson in declaration.lessons.items():
+        check_settings(lesson.settings, "lessons", name, "settings")
+        place: YamlPath = "lessons", name, "opponents"
+        for stranger in set(lesson.opponents) - set(declaration.opponents):
+            raise document.problem(
+                place, str(unknown_name("opponent", stranger, declaration.opponents))
+            )
+    return declaration
+
+
+class SettingsSampler:
     """Each fight's settings, from its seed. Those given win over an opponent's or lesson's.
 
     `scenarios`, each in layers of settings, take the place of the last lesson's opponents.
     """
 
     def __init__(
-        self, declaration: Declaration, given: object, scenarios: Sequence[Sequence[Values]] = ()
+        self,
+        declaration: Declaration,
+        given: object,
+        scenarios: Sequence[Sequence[SettingValues]] = (),
     ) -> None:
         self._settings = declaration.settings
         given = declaration.checked(given or {})
@@ -124,7 +376,7 @@ class Draws:
             options = (number == len(declaration.lessons) and scenarios) or opponents
             self._spans[name] = [self._spans_of(lesson.settings, *one, given) for one in options]
 
-    def _spans_of(self, *layers: Values) -> list[tuple[float, float, bool]]:
+    def _spans_of(self, *layers: SettingValues) -> list[tuple[float, float, bool]]:
         values = {name.lower(): value for layer in layers for name, value in layer.items()}
         return [
             (*setting.span(values.get(name.lower(), setting.default)), setting.whole)
@@ -142,27 +394,3 @@ class Draws:
             for low, high, whole in options[int(share() * len(options))]
         ]
         return dict(zip(self._settings, array("f", drawn), strict=True))  # as the protocol has them
-
-
-@lru_cache(maxsize=8)
-def read_declaration(text: str) -> Declaration:
-    document = Document(text.removeprefix("\ufeff"), "The game's declaration")
-    declaration = document.read(Declaration, FORMAT)
-
-    def check_settings(values: Values, *place: str) -> None:
-        for name, value in values.items():
-            try:
-                declaration.checked({name: value})
-            except BadInput as error:
-                raise document.problem([*place, name], str(error)) from None
-
-    for name, values in declaration.opponents.items():
-        check_settings(values, "opponents", name)
-    for name, lesson in declaration.lessons.items():
-        check_settings(lesson.settings, "lessons", name, "settings")
-        place: YamlPath = "lessons", name, "opponents"
-        for stranger in set(lesson.opponents) - set(declaration.opponents):
-            raise document.problem(
-                place, str(unknown_name("opponent", stranger, declaration.opponents))
-            )
-    return declaration

@@ -17,30 +17,29 @@ from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import one_of
-from tiltyard.monsters.game import snapshots
-from tiltyard.monsters.game.exploits import Exploits
-from tiltyard.monsters.game.hosting import GameSource, Hosted
-from tiltyard.monsters.game.match import Match, Terms
-from tiltyard.monsters.game.replaying import Replaying
-from tiltyard.monsters.game.scenarios import Scenarios
+from tiltyard.monsters.game import match
+from tiltyard.monsters.game.exploits import ExploitFile
+from tiltyard.monsters.game.match import Match, MatchConfig
+from tiltyard.monsters.game.scenarios import ScenarioFile
+from tiltyard.monsters.game.source import CheckedGame, GameSource, ReplayableGame
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.runs.outputs import local_copy
 
-Info = dict[str, Any]
+_Info = dict[str, Any]
 
-_FILES: dict[str, Any] = {"scenarios": Scenarios, "lore": RuleFile, "exploits": Exploits}
+_FILES: dict[str, Any] = {"scenarios": ScenarioFile, "lore": RuleFile, "exploits": ExploitFile}
 
 
-class Played(BuiltIn):
+class GameEnvBase(BuiltIn):
     """What the two share. A subclass for one game names it in `find_game`."""
 
-    metadata: Info
+    metadata: _Info
     takes_rules = True
     game_arguments: tuple[str, ...] = ("game", "command", "options")
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
-        return GameSource.find(*map(kwargs.get, Played.game_arguments))
+        return GameSource.find(*map(kwargs.get, GameEnvBase.game_arguments))
 
     @classmethod
     def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:
@@ -57,7 +56,7 @@ class Played(BuiltIn):
 
     @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
-        known = [*cls.game_arguments, *Terms._fields, "max_episode_steps", "render_mode"]
+        known = [*cls.game_arguments, *MatchConfig._fields, "max_episode_steps", "render_mode"]
         if isinstance(kwargs.get("game"), GameSource):
             return kwargs
         cls.refuse_others(kwargs, known)
@@ -80,7 +79,7 @@ class Played(BuiltIn):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
         game = self._host(source.open(count))
         try:
-            self.match = Match(game, Terms(**kwargs)._replace(rules=rules))
+            self.match = Match(game, MatchConfig(**kwargs)._replace(rules=rules))
         except BaseException:
             game.close()
             raise
@@ -93,7 +92,7 @@ class Played(BuiltIn):
         actions: Any = Discrete(len(self.outline.tree.paths))
         self._spaces: tuple[Any, Any] = self.match.seats.abstraction.space, actions
 
-    def _host(self, game: Hosted) -> Hosted:
+    def _host(self, game: CheckedGame) -> CheckedGame:
         return game
 
     def set_lessons(self, names: Sequence[str]) -> None:
@@ -112,38 +111,40 @@ class Played(BuiltIn):
             self.match.game.close()
 
 
-class GameEnv(Played, gymnasium.Env[Array, Any]):
-    metadata: Info = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
+    metadata: _Info = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(self, **kwargs: Any) -> None:
         self._open(1, kwargs)
         self.observation_space, self.action_space = self._spaces
 
-    def _host(self, game: Hosted) -> Hosted:
-        return Replaying(game)
+    def _host(self, game: CheckedGame) -> CheckedGame:
+        return ReplayableGame(game)
 
-    def save(self) -> Info:
+    def save(self) -> _Info:
         """The fight as it stands, as values that `json.dump` can write."""
-        return snapshots.take(self.match, 0)
+        return match.save_fight(self.match, 0)
 
-    def restore(self, saved: Info) -> tuple[Array, Info]:
+    def restore(self, saved: _Info) -> tuple[Array, _Info]:
         """Returns what `reset` does."""
-        snapshots.put_back(self.match, 0, saved)
+        match.restore_fight(self.match, 0, saved)
         return self._view()
 
-    def _view(self) -> tuple[Array, Info]:
+    def _view(self) -> tuple[Array, _Info]:
         return self.match.view.features[0].copy(), {MASK_KEY: self.action_masks()}
 
     def set_lesson(self, name: str) -> None:
         self.set_lessons([self.match.declaration.find("lesson", name)])
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: _Info | None = None
+    ) -> tuple[Array, _Info]:
         super().reset(seed=seed)
         seed = int(self.np_random.integers(TRAINING_SEEDS)) if seed is None else seed
         self.match.begin([seed])
         return self._view()
 
-    def step(self, action: Any) -> tuple[Array, float, bool, bool, Info]:
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, _Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]))
         told = {key: value.item() for key, value in one_of(info, 0, 1).items()}
         seen, told[MASK_KEY] = self.match.view.features[0].copy(), self.action_masks()
@@ -156,10 +157,10 @@ class GameEnv(Played, gymnasium.Env[Array, Any]):
         return self._picture()
 
 
-class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
+class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
     """Environment i of `reset(seed=s)` plays the fights that a `GameEnv` does with seed s + i."""
 
-    metadata: Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    metadata: _Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
         self._open(num_envs, kwargs)
@@ -170,7 +171,9 @@ class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
         )
         self._rngs = np.random.default_rng().spawn(num_envs)
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: _Info | None = None
+    ) -> tuple[Array, _Info]:
         super().reset(seed=seed)
         rows = np.arange(self.num_envs)
         seeds = self._next_seeds(rows) if seed is None else range(seed, seed + self.num_envs)
@@ -182,7 +185,7 @@ class GameVectorEnv(Played, VectorEnv[Array, Array, Array]):
     def _next_seeds(self, rows: Array) -> list[int]:
         return [int(self._rngs[row].integers(TRAINING_SEEDS)) for row in rows.tolist()]
 
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, _Info]:
         *found, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))
         view = self.match.view
         return view.features, *found, info | {MASK_KEY: view.masks.copy()}  # type: ignore[return-value]

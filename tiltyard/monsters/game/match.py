@@ -1,29 +1,35 @@
 """One side of a game as many fights to learn from. A script or an exploit plays the others."""
 
+import base64
+import json
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.character import LORE, Character
-from tiltyard.monsters.game.declaration import Declaration, Draws
-from tiltyard.monsters.game.exploits import Exploits
-from tiltyard.monsters.game.hardships import Hardships
-from tiltyard.monsters.game.hosting import Hosted
+from tiltyard.core.seeds import TRAINING_SEEDS
+from tiltyard.monsters.game.declaration import Declaration, SettingsSampler
+from tiltyard.monsters.game.episode_statistics import LORE_ADHERENCE, FightStatistics, LoreAdherence
+from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
 from tiltyard.monsters.game.interface import Game, GameCrashed
-from tiltyard.monsters.game.rivals import Rivals
-from tiltyard.monsters.game.scenarios import Scenarios
-from tiltyard.monsters.game.scoresheet import Scoresheet
-from tiltyard.monsters.game.seats import Seats, View
+from tiltyard.monsters.game.observations import REMEMBERED, Observation, Observer
+from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.game.scenarios import ScenarioFile
+from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.rules.file import RuleFile
 
 WIN_REWARD = 1.0
 
+_NOISY = 0.5  # of the fights, so that it goes on seeing clean ones
 
-class Terms(NamedTuple):
+SAVE_FORMAT = 1
+
+
+class MatchConfig(NamedTuple):
     """How a game is to be played."""
 
     side: str | None = None  # the first
@@ -32,9 +38,9 @@ class Terms(NamedTuple):
     settings: Any = None  # over those of any lesson
     flat: bool = False
     scripted: bool = False  # the script plays this side too, whatever the actions
-    scenarios: Scenarios | None = None
+    scenarios: ScenarioFile | None = None
     lore: RuleFile | None = None  # behaviours, which are measured and earn nothing
-    exploits: Exploits | None = None
+    exploits: ExploitFile | None = None
     exploit_share: float = 0.5  # of the fights in training
     noise: float = 0.0  # its deviation, as a share of each feature's range
 
@@ -42,12 +48,12 @@ class Terms(NamedTuple):
     def among(cls, kwargs: Mapping[str, Any]) -> Self:
         return cls(**{key: value for key, value in kwargs.items() if key in cls._fields})
 
-    def draws(self, declaration: Declaration) -> Draws:
+    def draws(self, declaration: Declaration) -> SettingsSampler:
         listed = self.scenarios.combinations(declaration) if self.scenarios else []
-        return Draws(declaration, self.settings, [layers for _, layers in listed])
+        return SettingsSampler(declaration, self.settings, [layers for _, layers in listed])
 
 
-class Turn(NamedTuple):
+class MatchStep(NamedTuple):
     rewards: Array
     terminated: Array
     truncated: Array
@@ -59,19 +65,19 @@ class Match:
 
     outlasts_crashes = True
 
-    def __init__(self, game: Hosted, terms: Terms) -> None:
+    def __init__(self, game: CheckedGame, terms: MatchConfig) -> None:
         self.game, self.declaration = game, game.declaration
         sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
         side = self.declaration.find("side", terms.side or sides[0])
         self.side, self._scripted = sides.index(side), terms.scripted
         self._draw = terms.draws(self.declaration)
         self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
-        self.seats = Seats(self.declaration, side, terms.rules, game.count, terms.flat)
-        self.sheet = Scoresheet(self.seats.outline.tree, self.declaration.tick_ms, game.count)
+        self.seats = Observer(self.declaration, side, terms.rules, game.count, terms.flat)
+        self.sheet = FightStatistics(self.seats.outline.tree, self.declaration.tick_ms, game.count)
         self.character = (
-            Character(terms.lore, self.seats.outline, game.count) if terms.lore else None
+            LoreAdherence(terms.lore, self.seats.outline, game.count) if terms.lore else None
         )
-        self.metrics = self.sheet.metrics | ({LORE: LORE} if terms.lore else {})
+        self.metrics = self.sheet.metrics | ({LORE_ADHERENCE: LORE_ADHERENCE} if terms.lore else {})
         self.max_steps = self.declaration.max_steps
         self._rows = np.arange(game.count)
         self._seeds = np.zeros(game.count, np.int64)
@@ -79,8 +85,8 @@ class Match:
         self._hardships = None
         if terms.exploits or terms.noise:
             given = self.declaration, side, game.count
-            rivals = Rivals.of(terms.exploits, *given) if terms.exploits else None
-            self._hardships = Hardships(self.seats, rivals, terms.exploit_share, terms.noise)
+            rivals = ExploitOpponents.of(terms.exploits, *given) if terms.exploits else None
+            self._hardships = _Perturbations(self.seats, rivals, terms.exploit_share, terms.noise)
 
     def begin(self, seeds: Sequence[int], settings: Sequence[Mapping[str, float]] = ()) -> None:
         """Every fight. Without `settings`, the seeds draw them."""
@@ -103,7 +109,7 @@ class Match:
                 self._reset(self._rows, settings)
                 return self.look()
             except GameCrashed as crash:
-                _tell_of(crash)
+                _warn_of_restart(crash)
 
     def _reset(self, rows: Array, settings: Sequence[Mapping[str, float]] = ()) -> None:
         seeds = self._seeds[rows]
@@ -123,7 +129,7 @@ class Match:
         if not legal[self.view.is_cornered].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
-    def step(self, actions: Array, seeds: Sequence[int] = (), waiting: Any = False) -> Turn:
+    def step(self, actions: Array, seeds: Sequence[int] = (), waiting: Any = False) -> MatchStep:
         """One tick of the fights that are not `waiting`. With seeds, those `over` begin anew."""
         count = self.view.masks.shape[1]
         if actions.shape != self._rows.shape or not 0 <= actions.min() <= actions.max() < count:
@@ -138,21 +144,21 @@ class Match:
         except GameCrashed as crash:
             if not self.outlasts_crashes:
                 raise
-            _tell_of(crash)
+            _warn_of_restart(crash)
             self._clear(rows, seeds)
             return self._cut_off(playing, before)
         return turn
 
-    def _cut_off(self, lost: Array, last_seen: View) -> Turn:
+    def _cut_off(self, lost: Array, last_seen: Observation) -> MatchStep:
         """The new process has none of these fights, so they end where they were last seen."""
         self._is_over |= lost
         self._reset_all()
         for now, before in zip(self.view, last_seen, strict=True):
             now[lost] = before[lost]
         none = np.zeros_like(lost)
-        return Turn(np.zeros(len(lost)), none, lost, self.sheet.info(none, lost))
+        return MatchStep(np.zeros(len(lost)), none, lost, self.sheet.info(none, lost))
 
-    def _play(self, asked: Array, playing: Array) -> Turn:
+    def _play(self, asked: Array, playing: Array) -> MatchStep:
         view, sides = self.view, len(self.declaration.sides)
         # An action outside the mask is judged as it was asked for, and never reaches the game.
         allowed, refused = asked.astype(np.int64), ~view.masks[self._rows, asked]
@@ -180,7 +186,7 @@ class Match:
         self._is_over |= ended
         earned = rewards[:, self.side] + WIN_REWARD * won - verdict.penalties
         info = self.info(won) if ended.any() else {}
-        return Turn(np.where(playing, earned, 0), terminated, truncated, info)
+        return MatchStep(np.where(playing, earned, 0), terminated, truncated, info)
 
     def info(self, won: Array) -> dict[str, Any]:
         shown = self.character.info() if self.character else {}
@@ -198,5 +204,88 @@ class Match:
         return np.flatnonzero(self._is_over)
 
 
-def _tell_of(crash: GameCrashed) -> None:
+def save_fight(match: Match, fight: int) -> dict[str, Any]:
+    return {
+        "format": SAVE_FORMAT,
+        "game": match.declaration.name,
+        "fight": _save_as_json(match.game.save(fight) or b""),
+        "memory": {name: rows[fight].tolist() for name, rows in match.memory().items()},
+    }
+
+
+def restore_fight(match: Match, fight: int, snapshot: dict[str, Any]) -> None:
+    memory = match.memory()
+    try:
+        if (snapshot["format"], snapshot["game"]) != (SAVE_FORMAT, match.declaration.name):
+            raise ValueError(f"it is of {snapshot['game']}, in format {snapshot['format']}")
+        values = {
+            name: np.array(snapshot["memory"][name], rows.dtype).reshape(rows.shape[1:])
+            for name, rows in memory.items()
+        }
+        is_known = np.isin(values["recent"], np.arange(len(match.seats.outline.tree.paths)))
+        if not (is_known.all() and 0 <= values["count"] <= REMEMBERED):
+            raise ValueError("its recent actions are not this game's")
+        saved = snapshot["fight"]
+        saved = base64.b64decode(saved) if isinstance(saved, str) else json.dumps(saved).encode()
+    except (KeyError, TypeError, ValueError, OverflowError) as error:
+        why = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise BadInput(f"That is no saved fight of {match.declaration.name}: {why}.") from None
+    match.game.restore(fight, saved)
+    for name, rows in memory.items():
+        rows[fight] = values[name]
+    match.look()
+
+
+def _save_as_json(saved: bytes) -> Any:
+    """A JSON object as it is, where writing it again gives the same bytes. Otherwise base64."""
+    with suppress(ValueError):
+        if isinstance(values := json.loads(saved), dict) and json.dumps(values).encode() == saved:
+            return values
+    return base64.b64encode(saved).decode()
+
+
+class _Perturbations:
+    def __init__(
+        self, seats: Observer, rivals: ExploitOpponents | None, share: float, noise: float
+    ) -> None:
+        for name, value in (("exploit_share", share), ("noise", noise)):
+            if not (isinstance(value, int | float) and 0 <= value <= 1):
+                raise BadInput(f"env.kwargs.{name} should be a number from 0 to 1.")
+        self._rivals, self._share, self._outline = rivals, share, seats.outline
+        self._given = slice(0, seats.abstraction.past.start)  # the rest are no observations
+        self._low, self._high = seats.abstraction.ranges[:, self._given]
+        self._spread = noise * (self._high - self._low)
+        self._spread[: self._outline.entities.stop : self._outline.entity_width] = 0
+        self._is_noisy = np.zeros(len(seats.clocks.memory), bool)
+        self._rng = np.random.default_rng(0)
+
+    def begin(self, rows: Array, seeds: Array) -> None:
+        """A fight's seed says what it meets."""
+        if not len(rows):
+            return
+        self._rng = np.random.default_rng(seeds)
+        dice = np.array([np.random.default_rng(seed).random(3) for seed in seeds.tolist()]).T
+        is_training = seeds < TRAINING_SEEDS
+        self._is_noisy[rows] = is_training & (dice[0] < _NOISY) & self._spread.any()
+        if self._rivals:
+            is_exploited = is_training & (dice[1] < self._share)
+            picks = (dice[2] * len(self._rivals)).astype(int)
+            self._rivals.assigned[rows] = np.where(is_exploited, picks, NO_EXPLOIT)
+            self._rivals.seats.clocks.forget(rows)
+
+    def blur(self, features: Array) -> None:
+        """After the rules have seen them, so that no hard rule is broken by mistake."""
+        given = features[self._is_noisy, self._given]
+        noisy = given + self._spread * self._rng.standard_normal(given.shape, np.float32)
+        noisy = noisy.clip(self._low, self._high)
+        slots = self._outline.entities
+        noisy[:, slots] *= given[:, slots][:, :: slots.stop // SLOTS].repeat(slots.stop // SLOTS, 1)
+        features[self._is_noisy, self._given] = noisy
+
+    def steer(self, game: Game, playing: Array, actions: Array) -> None:
+        if self._rivals:
+            actions[:, self._rivals.side] = self._rivals.act(game, playing)
+
+
+def _warn_of_restart(crash: GameCrashed) -> None:
     warnings.warn(f"{crash}\nIt has been started again.", stacklevel=1)

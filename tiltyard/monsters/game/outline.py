@@ -9,14 +9,14 @@ from tiltyard.core.payloads import Array
 
 SLOTS = 8  # the nearest entities, which are all that an observation holds
 
-Path = tuple[str, ...]  # a name at each level, from the intent down
+ActionPath = tuple[str, ...]  # a name at each level, from the intent down
 
 
 @dataclass(unsafe_hash=True)
 class ActionTree:
     """An action is the number of a path. A node is the beginning of one, or a whole one."""
 
-    paths: tuple[Path, ...]
+    paths: tuple[ActionPath, ...]
     flat: bool = False  # a path is chosen in one go
 
     def __post_init__(self) -> None:
@@ -62,7 +62,7 @@ class ActionTree:
 
 
 @dataclass(frozen=True)
-class Outline:
+class GameLayout:
     """An observation is `SLOTS` entities, the chooser's own features, then a score for each name.
 
     An entity's first feature says whether the slot is filled.

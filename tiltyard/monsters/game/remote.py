@@ -1,9 +1,21 @@
 """A game in another process, by version 1 of the protocol in docs/game-protocol.md."""
 
 import json
+import os
+import select
+import shlex
+import shutil
+import signal
 import struct
+import subprocess
+import threading
+import weakref
+from collections import deque
 from collections.abc import Mapping, Sequence
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, Self
 
 import numpy as np
 
@@ -11,19 +23,44 @@ from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.declaration import read_declaration
 from tiltyard.monsters.game.interface import Game, GameCrashed, GameState
-from tiltyard.monsters.game.process import Command, Ended, GameProcess
 
 VERSION = 1
 MOST_CRASHES, STEADY_STEPS = 5, 100  # it is given up after so many, each within so few steps
 _HELLO, _RESET, _LOOK, _STEP, _SAVE, _RESTORE, _EDIT = range(1, 8)
 
+LARGEST_FRAME = 2**28
+_EXIT_SECONDS = 2.0  # for a game to leave by itself, once its pipe is closed
+_KEPT_LINES, _LONGEST_LINE = 10, 300
 
-def _ints(*numbers: int) -> bytes:
-    return struct.pack(f"<{len(numbers)}i", *numbers)
 
+@dataclass(frozen=True)
+class GameCommand:
+    """Never given to a shell. It keeps its folder, so that its paths mean the same to a worker."""
 
-def _block(content: bytes) -> bytes:
-    return _ints(len(content)) + content
+    words: tuple[str, ...]
+    folder: str
+
+    @classmethod
+    def read(cls, given: object) -> Self:
+        try:
+            words = shlex.split(given) if isinstance(given, str) else given
+        except ValueError as error:
+            raise BadInput(f"Cannot read env.kwargs.command: {error}.") from None
+        if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
+            words = [os.fspath(given)]  # it may hold spaces
+        if not isinstance(words, list | tuple) or not words:
+            raise BadInput("env.kwargs.command is a program and its arguments, as text or a list.")
+        name, *arguments = map(str, words)
+        path = Path(name).expanduser()
+        program = shutil.which(str(path.absolute()) if "/" in name else name)
+        program = program or shutil.which(str(path.absolute()))
+        if program is None:
+            why = "cannot be run: it is not executable" if path.exists() else "is not found"
+            raise BadInput(f"The game {name} {why}.")
+        return cls((program, *arguments), str(Path.cwd()))
+
+    def __str__(self) -> str:
+        return shlex.join([Path(self.words[0]).name, *self.words[1:]])
 
 
 class _Reply:
@@ -54,7 +91,7 @@ class _Reply:
 
 class RemoteGame(Game):
     def __init__(
-        self, count: int, command: Command, options: Mapping[str, Any], seconds: float | None
+        self, count: int, command: GameCommand, options: Mapping[str, Any], seconds: float | None
     ) -> None:
         self._count, self._command, self._options, self._seconds = count, command, options, seconds
         self._crashes = self._steps = 0
@@ -63,7 +100,7 @@ class RemoteGame(Game):
 
     def _start(self) -> str:
         """Returns the declaration."""
-        self._process = GameProcess(self._command, self._seconds)
+        self._process = _GameProcess(self._command, self._seconds)
         self._looks: dict[int, tuple[GameState, Array]] = {}
         self._outcomes = np.full(self._count, Game.PLAYING)
         pairs = [
@@ -78,7 +115,7 @@ class RemoteGame(Game):
                 raise BadInput(f"The game speaks protocol {version}, and this Tiltyard {VERSION}.")
             text = reply.block().decode(errors="replace")
             read_declaration(text)
-        except Ended as ended:
+        except _ProcessEnded as ended:
             raise BadInput(f"It never answered hello. {ended}") from None
         except BaseException:
             self.close()
@@ -88,7 +125,7 @@ class RemoteGame(Game):
     def _ask(self, request: bytes, name: str) -> _Reply:
         try:
             return _Reply(self._process.exchange(request), name)
-        except Ended as ended:
+        except _ProcessEnded as ended:
             self._crashes = self._crashes + 1 if self._steps < STEADY_STEPS else 1
             self._steps = 0
             if self._crashes >= MOST_CRASHES:
@@ -155,3 +192,114 @@ class RemoteGame(Game):
 
     def close(self) -> None:
         self._process.close()
+
+
+class _ProcessEnded(Exception):
+    """The process has gone. The message says how, with its last output."""
+
+
+class _GameProcess:
+    """Frames have pipes of their own, since engines log to standard output."""
+
+    def __init__(self, command: GameCommand, seconds: float | None) -> None:
+        self._command, self._seconds = command, seconds
+        their_in, self._out = os.pipe()
+        self._in, their_out = os.pipe()
+        pipes = {"TILTYARD_IN": f"/dev/fd/{their_in}", "TILTYARD_OUT": f"/dev/fd/{their_out}"}
+        try:
+            self._process = subprocess.Popen(
+                command.words,
+                cwd=command.folder,
+                env=os.environ | pipes,
+                pass_fds=(their_in, their_out),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                process_group=0,  # Ctrl-C is ours to handle, and a launcher's children end with it
+            )
+        except OSError as error:
+            os.close(self._in)
+            os.close(self._out)
+            raise BadInput(f"The game {command} cannot be started: {error.strerror}.") from None
+        finally:
+            os.close(their_in)
+            os.close(their_out)
+        os.set_blocking(self._out, False)
+        self._said: deque[bytes] = deque(maxlen=_KEPT_LINES)
+        given = self._process.stdout, self._said
+        self._listener = threading.Thread(target=_read_output, args=given, daemon=True)
+        self._listener.start()
+        self.close = weakref.finalize(self, _end_process, self._process, self._in, self._out)
+
+    def exchange(self, request: bytes) -> bytes:
+        unsent = memoryview(struct.pack("<I", len(request)) + request)
+        while unsent:
+            self._wait(self._out, select.POLLOUT)
+            try:
+                unsent = unsent[os.write(self._out, unsent) :]
+            except BrokenPipeError:
+                raise self._ended() from None
+        (size,) = struct.unpack("<I", self._read(4))
+        if size > LARGEST_FRAME:
+            raise BadInput(f"The game sent a frame of {size:,} bytes; the limit is 256 MiB.")
+        return self._read(size)
+
+    def _read(self, size: int) -> bytes:
+        pieces = []
+        while size:
+            self._wait(self._in, select.POLLIN)
+            pieces.append(os.read(self._in, min(size, 2**20)))
+            if not pieces[-1]:
+                raise self._ended()
+            size -= len(pieces[-1])
+        return b"".join(pieces)
+
+    def _wait(self, pipe: int, event: int) -> None:
+        """Asks after the process too, as a child of its own may be holding the pipe open."""
+        poller, waited = select.poll(), 0.0
+        poller.register(pipe, event)
+        while not poller.poll(100):
+            waited += 0.1
+            if self._process.poll() is not None:
+                raise self._ended()
+            if self._seconds is not None and waited > self._seconds:
+                raise RunFailed(
+                    f"The game {self._command} gave no answer for {self._seconds:g} s. It should "
+                    f"read the file TILTYARD_IN names, and write to TILTYARD_OUT.{self._output()}"
+                )
+
+    def _ended(self) -> _ProcessEnded:
+        self.close()
+        self._listener.join(1)
+        code = self._process.returncode
+        how = f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
+        return _ProcessEnded(f"The game {self._command} {how}.{self._output()}")
+
+    def _output(self) -> str:
+        lines = [line.decode(errors="replace").rstrip() for line in self._said.copy()]
+        shown = ("".join(filter(str.isprintable, line)) for line in lines)
+        return " Its last output:" + "".join(f"\n  {line}" for line in shown) if lines else ""
+
+
+def _ints(*numbers: int) -> bytes:
+    return struct.pack(f"<{len(numbers)}i", *numbers)
+
+
+def _block(content: bytes) -> bytes:
+    return _ints(len(content)) + content
+
+
+def _read_output(output: IO[bytes], said: deque[bytes]) -> None:
+    with output:
+        while line := output.readline(_LONGEST_LINE):
+            said.append(line)
+
+
+def _end_process(process: "subprocess.Popen[bytes]", *pipes: int) -> None:
+    for pipe in pipes:
+        os.close(pipe)
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_EXIT_SECONDS)
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()

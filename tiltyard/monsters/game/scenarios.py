@@ -10,13 +10,13 @@ from pydantic import Field
 
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.yaml_text import read_text
-from tiltyard.monsters.game.declaration import Declaration, Values
+from tiltyard.monsters.game.declaration import Declaration, SettingValues
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 
 FORMAT = 1
 MOST_SCENARIOS = 10_000
-Label = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]
-Groups = dict[Label, Values | None]
+_Label = Annotated[str, Field(min_length=1, max_length=80, coerce_numbers_to_str=True)]
+_Groups = dict[_Label, SettingValues | None]
 
 
 class Situation(NamedTuple):
@@ -25,45 +25,45 @@ class Situation(NamedTuple):
     players: str
 
 
-class _Listed(DocumentPart):
-    place: Label | None = None
-    difficulty: Label | None = None
-    players: Label | None = None
+class _ListedScenario(DocumentPart):
+    place: _Label | None = None
+    difficulty: _Label | None = None
+    players: _Label | None = None
 
 
-class _Written(DocumentPart):
+class _ScenarioSchema(DocumentPart):
     format: Format = 1
-    places: Groups = Field({})
-    difficulties: Groups = Field({})
-    players: Groups = Field({})
-    scenarios: tuple[_Listed, ...] = Field((), max_length=MOST_SCENARIOS)
+    places: _Groups = Field({})
+    difficulties: _Groups = Field({})
+    players: _Groups = Field({})
+    scenarios: tuple[_ListedScenario, ...] = Field((), max_length=MOST_SCENARIOS)
 
 
 _GROUPS = dict(zip(Situation._fields, ("places", "difficulties", "players"), strict=True))
 
 
 @dataclass(frozen=True)
-class Scenarios:
+class ScenarioFile:
     """Read and checked, but for the settings in it, which only a game can judge."""
 
     document: Document
-    written: _Written
+    written: _ScenarioSchema
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
         document = Document(read_text(Path(path).expanduser()), os.fspath(path))
-        return cls(document, document.read(_Written, FORMAT))
+        return cls(document, document.read(_ScenarioSchema, FORMAT))
 
     @property
     def text(self) -> str:
         return self.document.text
 
-    def combinations(self, declaration: Declaration) -> list[tuple[Situation, list[Values]]]:
+    def combinations(self, declaration: Declaration) -> list[tuple[Situation, list[SettingValues]]]:
         """Those listed, or else all. What one leaves open is each of the file's, or the game's."""
-        unnamed = usual(declaration)
+        unnamed = default_groups(declaration)
         own = {kind: self._checked(group, declaration) for kind, group in _GROUPS.items()}
-        found: list[tuple[Situation, list[Values]]] = []
-        for number, listed in enumerate(self.written.scenarios or [_Listed()]):
+        found: list[tuple[Situation, list[SettingValues]]] = []
+        for number, listed in enumerate(self.written.scenarios or [_ListedScenario()]):
             options = []
             for kind, name in listed:
                 others = declaration.opponents if kind == "players" else {}
@@ -80,7 +80,7 @@ class Scenarios:
                     raise BadInput(f"{self.document.source} makes over {MOST_SCENARIOS:,}.")
         return found
 
-    def _checked(self, group: str, declaration: Declaration) -> dict[str, Values]:
+    def _checked(self, group: str, declaration: Declaration) -> dict[str, SettingValues]:
         checked = {}
         for name, values in getattr(self.written, group).items():
             try:
@@ -90,7 +90,7 @@ class Scenarios:
         return checked
 
 
-def usual(declaration: Declaration) -> dict[str, dict[str, Any]]:
+def default_groups(declaration: Declaration) -> dict[str, dict[str, Any]]:
     """With no file: the last lesson, against each of its opponents."""
     name, lesson = list(declaration.lessons.items())[-1]
     players = {one: declaration.opponents[one] for one in lesson.opponents}

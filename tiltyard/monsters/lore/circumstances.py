@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import product
 
-from tiltyard.monsters.game.teaching import Circumstance
+from tiltyard.monsters.game.declaration import Circumstance
 from tiltyard.monsters.lore.clauses import Condition, Unread
 from tiltyard.monsters.lore.english import (
     CONJUNCTIONS,

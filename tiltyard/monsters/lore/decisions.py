@@ -16,13 +16,13 @@ from pydantic import Field, model_validator
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import MAX_BYTES, read_text, to_yaml
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
-from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.behaviours import Behaviour
 from tiltyard.monsters.lore.passages import topic_of
 from tiltyard.monsters.lore.words import tokens, words
 from tiltyard.monsters.rules.conditions import parse_condition
-from tiltyard.monsters.rules.file import Actions, Text
-from tiltyard.monsters.rules.yaml_edits import Node, YamlText
+from tiltyard.monsters.rules.file import Actions, NonEmptyText
+from tiltyard.monsters.rules.yaml_edits import YamlNode, YamlText
 from tiltyard.runs.files import write_atomically
 
 FORMAT = 1
@@ -35,16 +35,16 @@ _REWORDED_FROM = 0.6  # of their words, that a sentence and its rewording share
 class WrittenBehaviour(DocumentPart):
     verb: Literal["prefer", "avoid"]
     actions: Actions = Field(min_length=1)
-    when: Text = "always"
+    when: NonEmptyText = "always"
 
     def plain(self) -> Behaviour:
         return Behaviour(self.verb, self.actions, self.when)
 
 
 class Decision(DocumentPart):
-    game: Text
-    species: Text
-    sentence: Text
+    game: NonEmptyText
+    species: NonEmptyText
+    sentence: NonEmptyText
     decision: Literal["accepted", "corrected", "rejected"]
     behaviours: tuple[WrittenBehaviour, ...] = Field((), max_length=MOST_BEHAVIOURS)
     read_as: tuple[WrittenBehaviour, ...] = ()  # what the reader had made of the sentence
@@ -59,7 +59,7 @@ class Decision(DocumentPart):
     def key(self) -> tuple[str, ...]:
         return key_of(self.game, self.species, self.sentence)
 
-    def check(self, outline: Outline) -> None:
+    def check(self, outline: GameLayout) -> None:
         for one in self.behaviours:
             parse_condition(one.when, outline)
             for name in (name for name in one.actions if name not in outline.tree.names):
@@ -130,7 +130,7 @@ def _changed(
     return source.edited([source.rearranging(node, [*kept, *written])]).text
 
 
-def _written(source: YamlText, node: Node, values: object) -> str:
+def _written(source: YamlText, node: YamlNode, values: object) -> str:
     """Return the entries of a list or a mapping as they would stand in that node."""
     if node.is_flow:
         return json.dumps(values, ensure_ascii=False)[1:-1]

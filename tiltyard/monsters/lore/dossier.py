@@ -20,10 +20,10 @@ from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.readings import Reading, read_passages
 from tiltyard.monsters.lore.statements import PARTS, Statement, extracted, sentences_about, worded
 from tiltyard.monsters.lore.store import LoreStore
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.rules.checks import ConditionSearch
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import MOST_RULES
-from tiltyard.monsters.rules.review import Review
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.teachers.models.questions import Teacher
 
@@ -98,7 +98,7 @@ def _reading_json(reading: Reading) -> dict[str, Any]:
 def gather(
     store: LoreStore,
     species: str,
-    world: World,
+    world: GameSpec,
     judge: Judge,
     decisions: Mapping[tuple[str, ...], Decision],
     teacher: Teacher | None,
@@ -129,7 +129,7 @@ def encounters(store: LoreStore, species: str, situation: str) -> list[dict[str,
 
 
 def _conflicts(
-    dossier: Dossier, world: World, review: Review, book: Rulebook
+    dossier: Dossier, world: GameSpec, review: ConditionSearch, book: Rulebook
 ) -> Iterator[dict[str, Any]]:
     """A behaviour and a rule that no action keeps both of, in a state where both apply."""
     for one, said in dossier.behaviours.items():
@@ -143,7 +143,9 @@ def _conflicts(
                 yield _cited(said) | {"rule": rule.id, "which_says": asked}
 
 
-def _contradictions(dossier: Dossier, world: World, review: Review) -> Iterator[dict[str, Any]]:
+def _contradictions(
+    dossier: Dossier, world: GameSpec, review: ConditionSearch
+) -> Iterator[dict[str, Any]]:
     """A habit of doing what it is also said to avoid just then."""
     listed = dossier.behaviours
     wanted, shunned = ([one for one in listed if one.verb == verb] for verb in ("prefer", "avoid"))
@@ -154,14 +156,14 @@ def _contradictions(dossier: Dossier, world: World, review: Review) -> Iterator[
                 yield _cited(listed[pair[0]]) | {"against": _cited(listed[pair[1]])}
 
 
-def _keeping(one: Behaviour, world: World) -> Array:
+def _keeping(one: Behaviour, world: GameSpec) -> Array:
     """[actions] bool."""
     tree = world.outline.tree
     is_named = tree.named[:, [tree.names.index(name) for name in one.actions]].any(1)
     return np.asarray(is_named == (one.verb == "prefer"))
 
 
-def _review(world: World) -> tuple[Review, Rulebook]:
+def _review(world: GameSpec) -> tuple[ConditionSearch, Rulebook]:
     match = world.open(_SAMPLED_FIGHTS)
     rng = np.random.default_rng(0)
     seen = []
@@ -170,4 +172,4 @@ def _review(world: World) -> tuple[Review, Rulebook]:
         for _ in range(_SAMPLED_TICKS):
             seen.append(match.view.features)
             match.step((rng.random(match.view.masks.shape) * match.view.masks).argmax(1))
-    return Review(match.seats, np.concatenate(seen)), match.seats.rulebook
+    return ConditionSearch(match.seats, np.concatenate(seen)), match.seats.rulebook

@@ -2,9 +2,7 @@
 
 import re
 
-from tiltyard.monsters.game.declaration import Declaration
-from tiltyard.monsters.game.sides import Side
-from tiltyard.monsters.game.teaching import Circumstance
+from tiltyard.monsters.game.declaration import Circumstance, Declaration, Side
 from tiltyard.monsters.lore.english import COPULAS, DETERMINERS, FOES, IDIOMS, OPENERS, word_set
 from tiltyard.monsters.lore.passages import topic_of
 from tiltyard.monsters.lore.words import FILLERS, NEGATIONS, Phrases, Tokens, spoken, stem, tokens

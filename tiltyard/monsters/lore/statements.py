@@ -19,7 +19,7 @@ from tiltyard.monsters.lore.words import (
     stems,
     tokens,
 )
-from tiltyard.monsters.policy.steps.moves import object_schema
+from tiltyard.monsters.policy.moves import object_schema
 from tiltyard.monsters.teachers.models.questions import Question, Teacher
 
 PARTS = tuple(name for name in SECTIONS if name != "encounters")

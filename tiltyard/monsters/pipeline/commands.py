@@ -34,14 +34,14 @@ def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -
     """Set against the game and rules that the keys name, as in training."""
     from tiltyard.monsters.pipeline.config import GenerateRun
     from tiltyard.monsters.pipeline.research import research
-    from tiltyard.monsters.policy.steps.world import World
+    from tiltyard.monsters.policy.game_spec import GameSpec
 
     given = read_overrides({"lore.store": store, "lore.species": species})
     config = GenerateRun.build(
         nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))
     )
     return research(
-        config, World.find(config.env, config.rules), partial(print, file=sys.stderr), situation
+        config, GameSpec.find(config.env, config.rules), partial(print, file=sys.stderr), situation
     )
 
 

@@ -19,8 +19,13 @@ from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig
 from tiltyard.loop.plan import FarGPU
 from tiltyard.monsters.pipeline.game_plan import Pupil
 from tiltyard.monsters.policy.distil import DistilConfig
-from tiltyard.monsters.policy.distil_roles import Moments, Tutor, TutoredCollector, TutoredEvaluator
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.distil_roles import (
+    DistilCollector,
+    DistilEvaluator,
+    DistilTeacher,
+    HeldOutSteps,
+)
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.networks import parameter_count
 from tiltyard.runs.approval_gate import approved_config
@@ -51,14 +56,14 @@ class Teacher:
         own = RunConfig.build(approved_config(saved.config, folder))
         assert isinstance(own, GameTextRun)
         own = own.changed("eval", episodes=config.eval.episodes)
-        return cls(Pupil.of(own, World.of(environment.source)), saved, folder)
+        return cls(Pupil.of(own, GameSpec.of(environment.source)), saved, folder)
 
-    def tutor(self, blueprint: TextBlueprint) -> Tutor:
+    def tutor(self, blueprint: TextBlueprint) -> DistilTeacher:
         outline, source = self.pupil.outline, f"policy.teacher={self.folder.location}"
         weights = outline.prepare_weights(self.saved.weights, source)
-        return Tutor(self.pupil.task, outline.chat, blueprint, weights)
+        return DistilTeacher(self.pupil.task, outline.chat, blueprint, weights)
 
-    def moments(self) -> Moments | None:
+    def moments(self) -> HeldOutSteps | None:
         """None where its data is gone, or is of another game."""
         data = self.folder.beside(self.pupil.config.task.data)
         if not (steps := self.pupil.held_out_if_any(data)):
@@ -71,10 +76,10 @@ class Teacher:
         moves = task.briefing.moves
         texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
         chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
-        return Moments(features, masks, moves.actions(chosen, masks))
+        return HeldOutSteps(features, masks, moves.actions(chosen, masks))
 
 
-def moments_if_any(config: ControlRun, environment: Environment) -> Moments | None:
+def moments_if_any(config: ControlRun, environment: Environment) -> HeldOutSteps | None:
     """A student outlives its teacher's folder, and needs no extra to be evaluated."""
     try:
         return Teacher.of(config, environment).moments()
@@ -127,9 +132,9 @@ class _Placement:
 
 @dataclass(frozen=True, kw_only=True)
 class DistilPlan(ControlPlan):
-    tutor: Tutor
+    tutor: DistilTeacher
     collector_resources: Mapping[str, float]
-    moments: Moments | None
+    moments: HeldOutSteps | None
 
     @classmethod
     def around(cls, plan: ControlPlan, far_gpu: FarGPU = None) -> Self:
@@ -150,13 +155,13 @@ class DistilPlan(ControlPlan):
     def collector(self, place: int, counters: Counters) -> Role:
         role = super().collector(place, counters)
         assert isinstance(role.build, partial)
-        build = partial(TutoredCollector, self.tutor, *role.build.args)
+        build = partial(DistilCollector, self.tutor, *role.build.args)
         return replace(role, build=build, resources=self.collector_resources)
 
     def evaluator(self) -> Role:
         return tutored(super().evaluator(), self.moments)
 
 
-def tutored(evaluator: Role, moments: Moments | None) -> Role:
+def tutored(evaluator: Role, moments: HeldOutSteps | None) -> Role:
     assert isinstance(evaluator.build, partial)
-    return replace(evaluator, build=partial(TutoredEvaluator, moments, *evaluator.build.args))
+    return replace(evaluator, build=partial(DistilEvaluator, moments, *evaluator.build.args))

@@ -14,12 +14,15 @@ from tiltyard.core.references import is_reference, resolve
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import GameTextRun
 from tiltyard.loop.plan import FarGPU
-from tiltyard.monsters.policy.game_evaluator import STEPS_PER_FIGHT, GameEvaluator, measures
+from tiltyard.monsters.policy.game_evaluator import (
+    STEPS_PER_FIGHT,
+    GameEvaluator,
+    game_metric_names,
+)
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.game_task import GameTask
-from tiltyard.monsters.policy.plans import Plans
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.thoughts import phrases
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.planner_dataset import PlannerDataset
+from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.given import encode_sequences
 from tiltyard.policies.lm.outline import ModelSpec
@@ -51,23 +54,23 @@ class Pupil:
     outline: ModelSpec
 
     @classmethod
-    def of(cls, config: GameTextRun, world: World | None = None) -> Self:
-        briefing = Briefing(world or World.find(config.env, config.rules))
+    def of(cls, config: GameTextRun, world: GameSpec | None = None) -> Self:
+        briefing = GamePrompter(world or GameSpec.find(config.env, config.rules))
         policy, is_tiny = config.policy, takes_phrases(config.policy)
         if is_tiny:
-            policy = with_phrases(policy, phrases(briefing))
+            policy = with_phrases(policy, tokenizer_phrases(briefing))
         elif config.task.system is None:
             config = config.changed("task", system=briefing.system)
         task = GameTask(briefing, config.task.system, plain_thoughts=is_tiny)
         return cls(config, task, ModelSpec.of(policy, config.seed))
 
-    def held_out(self, plans: Plans) -> list[Example]:
+    def held_out(self, plans: PlannerDataset) -> list[Example]:
         return self.own(plans.steps("held_out"))[: STEPS_PER_FIGHT * self.config.eval.episodes]
 
     def held_out_if_any(self, data: str) -> list[Example]:
         """None where the data is gone, or is of another species."""
         try:
-            return self.held_out(Plans(data))
+            return self.held_out(PlannerDataset(data))
         except BadInput:
             return []
 
@@ -129,8 +132,8 @@ class GamePlan(TextPlan):
     def make_for_game(
         cls, config: GameTextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None
     ) -> Self:
-        plans = Plans(config.task.data)
-        world = World.find(config.env, config.rules)
+        plans = PlannerDataset(config.task.data)
+        world = GameSpec.find(config.env, config.rules)
         world.require_restoring()
         world = world.with_lore(plans.card["lore"].get(world.species))
         pupil = Pupil.of(config, world)
@@ -153,7 +156,7 @@ class GamePlan(TextPlan):
             problems=task.problems(examples, need),
             held_out=held_out,
             subject=f"the {world.species} in {world.declaration.name}",
-            evaluation_names=[*MEASURES, *measures(task)],
+            evaluation_names=[*MEASURES, *game_metric_names(task)],
             rules=world.terms.rules,
             files=world.kept | ({PHRASES: json.dumps(known, indent=0)} if known else {}),
         )

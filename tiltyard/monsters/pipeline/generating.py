@@ -25,8 +25,8 @@ from tiltyard.monsters.pipeline.config import GenerateRun
 from tiltyard.monsters.pipeline.planners import Planners
 from tiltyard.monsters.pipeline.record import Record
 from tiltyard.monsters.pipeline.research import in_words, research
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.planner.playing import Commission, PlannerRole
 from tiltyard.monsters.teachers.trajectories import Trajectory
@@ -42,7 +42,7 @@ _MOST_ACTORS = 8  # by default
 @dataclass(frozen=True)
 class Generation:
     config: GenerateRun  # as the run stores it
-    world: World
+    world: GameSpec
     dossier: dict[str, Any]
 
     @classmethod
@@ -50,7 +50,7 @@ class Generation:
         cls, config: GenerateRun, folder: RunFolder, tell: Callable[[str], None] = lambda _: None
     ) -> Self:
         """Once it has planned, its dossier stands, whatever has become of the store."""
-        world = World.find(config.env, config.rules)
+        world = GameSpec.find(config.env, config.rules)
         world.require_restoring()
         is_settled = has_planned(folder)
         dossier = (
@@ -71,7 +71,7 @@ class Generation:
     def roles(self, *, local: bool) -> list[Role]:
         config, teachers = self.config.generate, self.config.teachers
         given = in_words(self.dossier), config.revisions, config.most_steps, self._made_by()
-        build = partial(PlannerRole, Commission(Briefing(self.world), teachers, *given))
+        build = partial(PlannerRole, Commission(GamePrompter(self.world), teachers, *given))
         loads_model = any(
             one.model and not one.url for one in (teachers.planner, teachers.verifier)
         )

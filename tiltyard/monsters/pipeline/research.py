@@ -16,7 +16,7 @@ from tiltyard.monsters.lore.reading import SUFFIXES, read_lore
 from tiltyard.monsters.lore.statements import PARTS
 from tiltyard.monsters.lore.store import IN_MEMORY, LoreStore, open_store
 from tiltyard.monsters.pipeline.config import GenerateRun
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.teachers.models.cached import open_teacher
 from tiltyard.runs.outputs import local_copy
 
@@ -27,7 +27,7 @@ _TOLD_CHARACTERS = 2000  # to a model: of the statements, and again of the encou
 
 
 @contextmanager
-def consulted(config: GenerateRun, world: World) -> Iterator[tuple[LoreStore, str]]:
+def consulted(config: GenerateRun, world: GameSpec) -> Iterator[tuple[LoreStore, str]]:
     """The store, and the species' name in it. Files of lore become a store in memory."""
     given, species = config.lore.store, config.lore.species or world.species
     is_on_s3 = given and given.lower().startswith("s3:")
@@ -47,7 +47,7 @@ def consulted(config: GenerateRun, world: World) -> Iterator[tuple[LoreStore, st
 
 
 def designers_decisions(
-    config: GenerateRun, world: World
+    config: GenerateRun, world: GameSpec
 ) -> tuple[Path, dict[tuple[str, ...], Decision]]:
     """Return the file that has them or would have them, and the decisions."""
     given = config.lore.readings
@@ -73,7 +73,7 @@ def open_judge(config: GenerateRun, tell: Callable[[str], None]) -> EntailmentMo
 
 
 def research(
-    config: GenerateRun, world: World, tell: Callable[[str], None], situation: str | None = None
+    config: GenerateRun, world: GameSpec, tell: Callable[[str], None], situation: str | None = None
 ) -> dict[str, Any]:
     """The dossier as JSON. Its `encounters` are by situation, unless one is asked for."""
     path, decided = designers_decisions(config, world)

@@ -15,8 +15,8 @@ from tiltyard.envs.infos import one_of
 from tiltyard.loop.config import InAnEnvironment
 from tiltyard.monsters.pipeline.families import FamiliesConfig, FamilyStore, folder_name
 from tiltyard.monsters.pipeline.hand_over import Before
-from tiltyard.monsters.policy.plans import read_card
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.policy.planner_dataset import read_card
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
@@ -117,13 +117,13 @@ class Pipeline:
         return [*rows, {"name": path.stem, "page": f"{BASELINE}/report.html"} | best_scores(folder)]
 
 
-def _world(keys: Keys) -> World:
+def _world(keys: Keys) -> GameSpec:
     values = nest(merge(keys))
     played = InAnEnvironment.read({"env": values["env"], "rules": values.get("rules", {})}, "")
-    return World.find(played.env, played.rules)
+    return GameSpec.find(played.env, played.rules)
 
 
-def _random_play(world: World, seed: int, episodes: int) -> Metrics:
+def _random_play(world: GameSpec, seed: int, episodes: int) -> Metrics:
     """Any legal action at every tick, as `eval --baseline random` takes."""
     count, first = min(episodes, _RANDOM_FIGHTS), seeds.first_evaluation_seed(seed)
     match, rng = world.open(count), seeds.generator(seed, "random play")

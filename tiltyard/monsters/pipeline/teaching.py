@@ -17,7 +17,7 @@ from tiltyard.monsters.pipeline.research import (
     designers_decisions,
     reading_lines,
 )
-from tiltyard.monsters.policy.steps.world import World
+from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.teachers.curation.card import summary
 from tiltyard.monsters.teachers.curation.data_set import curate
 from tiltyard.runs.folder import RunFolder
@@ -58,7 +58,7 @@ def check_function(config: GenerateRun | CurateRun, folder: RunFolder) -> None:
             old, new = reprlib.repr(before.get(key)), reprlib.repr(now.get(key))
             raise BadInput(f"A resume cannot change {key}, from {old} to {new}. Start another run.")
     else:
-        world = World.find(config.env, config.rules)
+        world = GameSpec.find(config.env, config.rules)
         world.require_restoring()
         with consulted(config, world):
             designers_decisions(config, world)

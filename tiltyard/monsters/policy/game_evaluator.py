@@ -21,7 +21,7 @@ STEPS_PER_FIGHT = 4  # held-out steps are compared, for each of `eval.episodes`
 _AT_ONCE = 1024
 
 
-def measures(task: GameTask) -> list[str]:
+def game_metric_names(task: GameTask) -> list[str]:
     return [*task.metric_names("steps"), "reward_variance", *task.metric_names("outcome")]
 
 
@@ -50,7 +50,9 @@ class GameEvaluator:
         if broadcast is not None:
             write_weights(self._writer.network, broadcast.weights)
         steps, fights = self._judge(self._steps), self._judge(self._fights)
-        details = Tally.merged([Tally(measures(self._task)), steps.tally, fights.tally]).means()
+        details = Tally.merged(
+            [Tally(game_metric_names(self._task)), steps.tally, fights.tally]
+        ).means()
         return TextEvaluation(
             mean_return=fmean(fights.returns),
             std_return=pstdev(fights.returns),

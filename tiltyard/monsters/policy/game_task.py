@@ -7,11 +7,16 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.monsters.policy.steps import thoughts
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.fights import Fights
-from tiltyard.monsters.policy.steps.moves import NONE, Malformed
-from tiltyard.monsters.policy.steps.verifier import Finding, Verifier, episode_reward, inspect
+from tiltyard.monsters.policy import prompts
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.moves import NO_MOVE, MalformedStep
+from tiltyard.monsters.policy.prompts import GamePrompter
+from tiltyard.monsters.policy.verifier import (
+    StepCheck,
+    StepVerifier,
+    check_without_playing,
+    episode_reward,
+)
 from tiltyard.tasks import similarity
 from tiltyard.tasks.interface import (
     DatasetType,
@@ -40,18 +45,18 @@ class GameTask:
     """A role opens its own copy. With `plain_thoughts`, a model's own words are not imitated."""
 
     stepwise = has_reward = True
-    verifier: Verifier
-    _fights: Fights
+    verifier: StepVerifier
+    _fights: FightBatch
 
     def __init__(
-        self, briefing: Briefing, system: str | None, plain_thoughts: bool = False
+        self, briefing: GamePrompter, system: str | None, plain_thoughts: bool = False
     ) -> None:
         self.briefing, self._plain_thoughts = briefing, plain_thoughts
         self._opening = [{"role": "system", "content": system}] if system else []
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "GameTask":
         opened = copy.copy(self)
-        opened.verifier = Verifier(self.briefing)
+        opened.verifier = StepVerifier(self.briefing)
         return opened
 
     def close(self) -> None:
@@ -81,7 +86,9 @@ class GameTask:
         (step,), moves = problem.example.steps, self.briefing.moves
         thought = step.thought
         if self._plain_thoughts and '"because": "model"' in step.text:
-            thought = thoughts.choice(moves, moves.read(similarity.find_action(step.text) or {})[0])
+            thought = prompts.describe_move(
+                moves, moves.read(similarity.find_action(step.text) or {})[0]
+            )
         return [(self.prompt(problem), f"{OPEN}{thought}{CLOSE}{step.text}")]
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
@@ -107,13 +114,13 @@ class GameTask:
         fights = self._fights
         replies = [one.replies[-1].text for one in episodes]
         features, masks = fights.features[rows], fights.masks[rows]
-        findings = inspect(self.briefing, replies, features, masks)
+        findings = check_without_playing(self.briefing, replies, features, masks)
         worse = self.verifier.are_worse(fights, rows, findings)
         for episode, finding, is_worse in zip(episodes, findings, worse.tolist(), strict=True):
             episode.progress.violations += finding.is_violation
             episode.progress.worse += is_worse
         moves = np.array([one.playable_move for one in findings])
-        stand_ins = moves == NONE
+        stand_ins = moves == NO_MOVE
         moves = np.where(stand_ins, self.briefing.allowed(features, masks).argmax(1), moves)
         fights.play(rows, moves, np.array([one.holds for one in findings]), stand_ins)
 
@@ -131,7 +138,7 @@ class GameTask:
         }
         return Score(episode_reward(won, done.violations, done.worse), parts)
 
-    def restore(self, examples: Sequence[Example]) -> tuple[Fights, Array]:
+    def restore(self, examples: Sequence[Example]) -> tuple[FightBatch, Array]:
         """Plays their fights up to these steps. Also says which come out as they were told."""
         fights = self.verifier.begin([one.columns["fight"].scenario for one in examples])
         earlier = [one.columns["fight"].actions[: one.columns["step"]] for one in examples]
@@ -148,8 +155,8 @@ class GameTask:
     def _move(self, action: similarity.Action) -> tuple[int, int]:
         try:
             return self.briefing.moves.read(action)
-        except Malformed:
-            return NONE, 1
+        except MalformedStep:
+            return NO_MOVE, 1
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
         """Another species' step cannot be played here, so it has no terms for rules and state."""
@@ -163,7 +170,7 @@ class GameTask:
         findings = dict(zip(places, checked, strict=True))
         return [self._step(one, findings.get(place)) for place, one in enumerate(episodes)]
 
-    def _step(self, episode: Episode, finding: Finding | None) -> Score:
+    def _step(self, episode: Episode, finding: StepCheck | None) -> Score:
         """A reply with no action is as unlike the planner's as can be."""
         reply = episode.replies[0]
         step = strip_thoughts(reply.text)
@@ -175,7 +182,7 @@ class GameTask:
         is_whole = bool(start) and not reply.cut_off and similarity.is_one_action(step)
         terms: Metrics = {
             "similarity": similarity.action_similarity(action, wanted),
-            "well_formed": float(is_whole and move[0] != NONE),
+            "well_formed": float(is_whole and move[0] != NO_MOVE),
             "rules": float(finding.fault in (None, "state")) if finding else None,
             "state": finding.came_true if finding else None,
         }

@@ -8,8 +8,14 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import MAX_BYTES
 from tiltyard.monsters.bundles.field import Field
-from tiltyard.monsters.game.exploits import FILE, MOST_EXPLOITS, Exploits, as_text
-from tiltyard.monsters.game.rivals import Rivals, other_side
+from tiltyard.monsters.game.exploits import (
+    FILE,
+    MOST_EXPLOITS,
+    ExploitFile,
+    ExploitOpponents,
+    exploits_to_yaml,
+    opposing_side,
+)
 from tiltyard.monsters.redteam.red_teaming import FORMAT, REPORT, read_keys
 from tiltyard.monsters.redteam.trials import put_to_test
 from tiltyard.monsters.studio.subject import Subject
@@ -31,8 +37,10 @@ def harden(
     keys = found_with | given
     of_the_game = {key: one for key, one in keys.items() if key.startswith("env.kwargs.")}
     old, find_origin = open_subject(source, of_the_game)
-    Rivals.of(file, old.declaration, old.side_name, 1)  # so that a mistake has the user's own line
-    side = other_side(old.declaration, old.side_name, file.side)
+    ExploitOpponents.of(
+        file, old.declaration, old.side_name, 1
+    )  # so that a mistake has the user's own line
+    side = opposing_side(old.declaration, old.side_name, file.side)
     origin = find_origin()
     run = location_of(out) if out else RunFolder.unused(f"{old.stem}-hardened").path
     bouts = old.field.bouts(config.held_out("hardening"))
@@ -61,7 +69,7 @@ def harden(
     return {"path": str(run), "fights": config.fights, "monster_wins": wins, "exploits": listed}
 
 
-def _exploits_at(place: str) -> tuple[Exploits, Keys]:
+def _exploits_at(place: str) -> tuple[ExploitFile, Keys]:
     """Return the exploits, and the keys that they were found with."""
     path = local_folder(place.removesuffix(f"/{FILE}") if "://" in place else place)
     if (path / REPORT).exists() and not (path / FILE).exists():
@@ -72,17 +80,17 @@ def _exploits_at(place: str) -> tuple[Exploits, Keys]:
         raise BadInput(f"{report} is damaged: its keys should all be env.kwargs.*.")
     with refusal_source(place.removesuffix(f"/{FILE}") if "://" in place else report.parent):
         approved_config(keys, RunFolder(report.parent))
-    return Exploits.read(path), read_overrides(keys)
+    return ExploitFile.read(path), read_overrides(keys)
 
 
-def _with_earlier(file: Exploits, side: str, field: Field) -> str:
+def _with_earlier(file: ExploitFile, side: str, field: Field) -> str:
     """As many as fit of those that it was hardened against before, or it would forget them."""
     text = file.text
     listed = list(file.listed)
     earlier = field.terms.exploits
-    if earlier and other_side(field.declaration, field.side_name, earlier.side) == side:
+    if earlier and opposing_side(field.declaration, field.side_name, earlier.side) == side:
         for one in (one for one in earlier.listed if one not in listed):
-            longer = as_text(side, [*listed, one])
+            longer = exploits_to_yaml(side, [*listed, one])
             if len(listed) < MOST_EXPLOITS and len(longer.encode()) <= MAX_BYTES:
                 text = longer
                 listed.append(one)

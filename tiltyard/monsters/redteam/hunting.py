@@ -8,9 +8,8 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game import contract
-from tiltyard.monsters.game.exploits import Exploit
+from tiltyard.monsters.game.exploits import Exploit, opposing_side
 from tiltyard.monsters.game.match import WIN_REWARD
-from tiltyard.monsters.game.rivals import other_side
 from tiltyard.monsters.redteam import invariants
 from tiltyard.monsters.redteam.config import RedTeamConfig
 from tiltyard.monsters.redteam.contest import Contest
@@ -52,10 +51,10 @@ class Hunt:
     def __init__(self, subject: Subject, config: RedTeamConfig, threshold: float) -> None:
         self._subject, self._config, self._threshold = subject, config, threshold
         purpose = "The red team needs to replay fights from their seeds"
-        contract.require(subject.field.source, subject.field.terms, contract.REPLAYING, purpose)
+        contract.require(subject.field.source, subject.field.terms, contract.REPLAY_CHECKS, purpose)
         self.players = None
         if len(subject.declaration.sides) > 1 or config.side:
-            side = other_side(subject.declaration, subject.side_name, config.side)
+            side = opposing_side(subject.declaration, subject.side_name, config.side)
             self.players = Contest(subject, side, config)
         self.win_rates: dict[str, float] = {}  # the best of each way, be it an exploit or not
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import Bout
-from tiltyard.monsters.game.hosting import Hosted
 from tiltyard.monsters.game.interface import Game
+from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.studio.sparring import Sparring, decide, seen_by
 from tiltyard.monsters.studio.subject import Subject
 
@@ -36,7 +36,7 @@ def habits(subject: Subject, side: str, bouts: Sequence[Bout]) -> dict[str, floa
 def against(subject: Subject) -> type[Game]:
     monster, side = subject.monster, subject.side_number
 
-    class Against(Hosted):
+    class Against(CheckedGame):
         def __init__(self, count: int) -> None:
             super().__init__(subject.field.source.open(count).game, count)
             self._npcs = monster.newborn(count)

@@ -15,7 +15,7 @@ from tiltyard.core.references import reference_to
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.monsters.bundles.describing import describe_network, plain_weights
 from tiltyard.monsters.game import exploits
-from tiltyard.monsters.game.exploits import Exploit, Trained
+from tiltyard.monsters.game.exploits import Exploit, ExploitNetwork
 from tiltyard.monsters.redteam.config import RedTeamConfig
 from tiltyard.monsters.redteam.contest import Contest
 from tiltyard.monsters.redteam.hunting import Finding, Hunt
@@ -65,7 +65,9 @@ def red_team(
             (folder / f"{name}.jsonl").write_text(replay.text())
         kept = [one.exploit.model_copy(update={"id": n}) for n, one in found.items() if one.exploit]
         if kept and hunt.players:
-            (folder / exploits.FILE).write_text(exploits.as_text(hunt.players.side, kept), "utf-8")
+            (folder / exploits.FILE).write_text(
+                exploits.exploits_to_yaml(hunt.players.side, kept), "utf-8"
+            )
         report = {
             "format": FORMAT,
             "species": subject.species,
@@ -120,6 +122,6 @@ def _exploiter(subject: Subject, config: RedTeamConfig, players: Contest) -> Exp
         file.write_text(to_yaml({"version": 1, "rules": rules}))
         run = train("exploiter", keys, out=Path(scratch, "run"), local=True, quiet=True)
         model = trained_mode(*open_run(run, None, "best"), "the exploiter").network.model
-    weights = Trained.written(plain_weights(model))
-    network = Trained(**describe_network(model), scores=scores, weights=weights)
+    weights = ExploitNetwork.written(plain_weights(model))
+    network = ExploitNetwork(**describe_network(model), scores=scores, weights=weights)
     return Exploit(id="exploiter", network=network)

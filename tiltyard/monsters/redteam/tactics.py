@@ -7,12 +7,12 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import Bout
-from tiltyard.monsters.game.exploits import Clause, Exploit
-from tiltyard.monsters.game.seats import Seats
+from tiltyard.monsters.game.exploits import Exploit, TacticClause
+from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.studio.sparring import Sparring
 from tiltyard.monsters.studio.subject import Subject
 
-Tactic = tuple[Clause, ...]
+Tactic = tuple[TacticClause, ...]
 # From tactics and a number of bouts, to each one's fitness and kind.
 Measure = Callable[[Sequence[Tactic], int], tuple[Array, Sequence[str]]]
 
@@ -32,7 +32,7 @@ class Vocabulary:
     def __init__(
         self, subject: Subject, side: str, bouts: Sequence[Bout], rng: random.Random
     ) -> None:
-        seats = Seats(subject.declaration, side, None, len(bouts), flat=True)
+        seats = Observer(subject.declaration, side, None, len(bouts), flat=True)
         self._rng = rng
         number, seen = subject.declaration.number(side), []
         dice = np.random.default_rng(rng.getrandbits(32))
@@ -66,7 +66,9 @@ class Vocabulary:
             for sign in "<>"
         )
         return [
-            (Clause(when=when, do=do),) for when in ("always", *conditions) for do in self.actions
+            (TacticClause(when=when, do=do),)
+            for when in ("always", *conditions)
+            for do in self.actions
         ]
 
     def condition(self, feature: str | None = None) -> str:
@@ -75,9 +77,9 @@ class Vocabulary:
         feature = feature or self._rng.choice(list(self._cuts))
         return f"{feature} {self._rng.choice('<>')} {self._rng.choice(self._cuts[feature]):.3g}"
 
-    def clause(self) -> Clause:
+    def clause(self) -> TacticClause:
         when = self.condition() if self._rng.random() < 0.65 else "always"
-        return Clause(when=when, do=self._rng.choice(self.actions))
+        return TacticClause(when=when, do=self._rng.choice(self.actions))
 
     def varied(self, tactic: Tactic) -> Tactic:
         rng, clauses = self._rng, list(tactic)
@@ -88,11 +90,11 @@ class Vocabulary:
         elif way < 0.42 and len(clauses) > 1:
             del clauses[place]
         elif way < 0.8 and old.when != "always":
-            clauses[place] = Clause(when=self.condition(old.when.split()[0]), do=old.do)
+            clauses[place] = TacticClause(when=self.condition(old.when.split()[0]), do=old.do)
         elif way < 0.9:
-            clauses[place] = Clause(when=self.condition(), do=old.do)
+            clauses[place] = TacticClause(when=self.condition(), do=old.do)
         else:
-            clauses[place] = Clause(when=old.when, do=rng.choice(self.actions))
+            clauses[place] = TacticClause(when=old.when, do=rng.choice(self.actions))
         return tuple(clauses)
 
 

@@ -7,8 +7,7 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import Bout
-from tiltyard.monsters.game.exploits import Exploit
-from tiltyard.monsters.game.rivals import Rivals
+from tiltyard.monsters.game.exploits import Exploit, ExploitOpponents
 from tiltyard.monsters.studio.sparring import Sparring
 from tiltyard.monsters.studio.subject import Subject
 
@@ -43,7 +42,9 @@ class Steering:
 
     def __init__(self, subject: Subject, side: str, exploits: Sequence[Exploit], each: int) -> None:
         rules = subject.rules if side == subject.side_name else None
-        self.rivals = Rivals(subject.declaration, side, max(len(exploits), 1) * each, rules)
+        self.rivals = ExploitOpponents(
+            subject.declaration, side, max(len(exploits), 1) * each, rules
+        )
         self.rivals.learn(exploits)
         if exploits:
             self.rivals.assigned = np.arange(len(exploits)).repeat(each)

@@ -15,12 +15,14 @@ from tiltyard.monsters.bundles.calibration import USUAL, mean_states
 from tiltyard.monsters.bundles.field import Field
 from tiltyard.monsters.releases.reconstruction import simulated
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.runtime.telemetry import Fight
+from tiltyard.monsters.runtime.telemetry import TelemetryLine
 
 _RIDGE, _NEWTON_STEPS, _MOST_DEVIATIONS = 10.0, 8, 5
 
 
-def drifted(field: Field, monster: Monster, fights: Sequence[Fight], seeds: range) -> list[Fight]:
+def drifted(
+    field: Field, monster: Monster, fights: Sequence[TelemetryLine], seeds: range
+) -> list[TelemetryLine]:
     levels = np.random.default_rng(0).choice([one["level"] for one in fights], len(seeds))
     usual = mean_states(list(simulated(field, monster, field.bouts(seeds), levels).values()))
     is_unlike = unlike(mean_states(fights), usual)

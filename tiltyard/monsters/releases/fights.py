@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.releases.shelf import Shelf
-from tiltyard.monsters.runtime.arms import is_player_id
+from tiltyard.monsters.runtime.bundle import is_player_id
 from tiltyard.monsters.runtime.telemetry import FORMAT
 
 MOST_LINE = 2**16  # bytes

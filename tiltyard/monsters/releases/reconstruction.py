@@ -19,15 +19,15 @@ from tiltyard.monsters.bundles.field import Bout, Field
 from tiltyard.monsters.game.declaration import Setting
 from tiltyard.monsters.game.scenarios import FORMAT
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.runtime.npcs import Runtime
-from tiltyard.monsters.runtime.telemetry import Fight
+from tiltyard.monsters.runtime.runtime import Runtime
+from tiltyard.monsters.runtime.telemetry import TelemetryLine
 
 MOST_SCENARIOS = 128
 _ROUNDS, _CHANGED, _NUDGE, _RIDGE = 3, 0.3, 0.1, 0.01
 
 
 def matching_settings(
-    field: Field, monster: Monster, fights: Sequence[Fight], tries: int, seed: int
+    field: Field, monster: Monster, fights: Sequence[TelemetryLine], tries: int, seed: int
 ) -> list[dict[str, float]]:
     """One for each of up to `MOST_SCENARIOS` of the fights. Each round simulates `tries`."""
     rng = np.random.default_rng(seed)
@@ -57,8 +57,10 @@ def matching_settings(
     return [dict(zip(settings, one, strict=True)) for one in found.tolist()]
 
 
-def simulated(field: Field, monster: Monster, bouts: list[Bout], levels: Array) -> dict[int, Fight]:
-    written: list[Fight] = []
+def simulated(
+    field: Field, monster: Monster, bouts: list[Bout], levels: Array
+) -> dict[int, TelemetryLine]:
+    written: list[TelemetryLine] = []
     rows: list[int] = []
     runtime = Runtime(monster, telemetry=written.append)
     field.play(runtime, bouts, [runtime.begin(level=one) for one in levels], rows.append)

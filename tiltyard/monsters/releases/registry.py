@@ -14,8 +14,8 @@ from tiltyard.monsters.runtime.bundle import (
     GIT_ATTRIBUTES,
     NO_CONVERSION,
     SIGNATURE,
-    as_hashed,
     hashes_below,
+    restore_line_endings,
 )
 from tiltyard.runs.targets import missed_targets
 
@@ -76,7 +76,7 @@ class Registry:
         for file, digest in entry["files"].items():
             stored = f"files/{entry['name']}/{entry['id']}/{file}"
             content = self.shelf.read(stored) if _FILE.fullmatch(file) else None
-            if content is None or (content := as_hashed(content, digest)) is None:
+            if content is None or (content := restore_line_endings(content, digest)) is None:
                 raise BadInput(f"{self.shelf.place_of(stored)} is missing, or has been changed.")
             yield file, content
 

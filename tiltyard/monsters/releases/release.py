@@ -11,8 +11,15 @@ from tiltyard.monsters.releases.invariants import ARMS, Invariants
 from tiltyard.monsters.releases.registry import Entry, Registry, now, plain_name
 from tiltyard.monsters.releases.shelf import as_bytes
 from tiltyard.monsters.releases.wording import missed_invariant, missed_objective
-from tiltyard.monsters.runtime.arms import BUNDLES, FORMAT, RELEASE
-from tiltyard.monsters.runtime.bundle import GIT_ATTRIBUTES, NO_CONVERSION, ORIGIN, sha256
+from tiltyard.monsters.runtime.bundle import (
+    BUNDLES,
+    FORMAT,
+    GIT_ATTRIBUTES,
+    NO_CONVERSION,
+    ORIGIN,
+    RELEASE,
+    sha256,
+)
 
 STEPS = (10, 25, 50, 100)  # per cent of players
 TESTING, RELEASED, ROLLED_BACK = "testing", "released", "rolled back"

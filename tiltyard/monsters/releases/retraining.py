@@ -21,7 +21,7 @@ from tiltyard.monsters.releases.registry import Entry, Registry
 from tiltyard.monsters.rules.signing import key_name, signing_key
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.runtime.telemetry import Fight, Scribe
+from tiltyard.monsters.runtime.telemetry import TelemetryCounter, TelemetryLine
 from tiltyard.runs.approval_gate import refusal_source
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import require_empty
@@ -120,10 +120,10 @@ def _refuse_early(parent: Entry, key: str | None, out: str | None) -> None:
         raise BadInput(f"{parent['version']} is signed by {parent['signer']}: give that --key.")
 
 
-def _its_own(fights: Iterable[Logged], monster: Monster) -> list[Fight]:
+def _its_own(fights: Iterable[Logged], monster: Monster) -> list[TelemetryLine]:
     """Those that were played out: all, or an even sample."""
-    names = Scribe(monster).names
-    found: list[Fight] = []
+    names = TelemetryCounter(monster).names
+    found: list[TelemetryLine] = []
     rng = random.Random(0)
     own = (one for one in fights if one.bundle == monster.id and one.outcome != "left")
     for seen, one in enumerate(own):

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.game.checking import named_game
-from tiltyard.monsters.game.match import Terms
-from tiltyard.monsters.rules.checking import check, describe_problems, refuse_to_sign
+from tiltyard.monsters.game.commands import game_from_overrides
+from tiltyard.monsters.game.match import MatchConfig
+from tiltyard.monsters.rules.checks import check_rule_file, describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.rules.signing import read_private_key, signed
+from tiltyard.monsters.rules.signing import read_private_key, sign_text
 from tiltyard.runs.files import write_atomically
 from tiltyard.training.keys import Overrides
 
@@ -17,8 +17,8 @@ from tiltyard.training.keys import Overrides
 def check_rules(path: str, overrides: Overrides, trusted_key: str | None) -> dict[str, Any]:
     """Return the file's identity, how often each rule fired, and its problems and notes."""
     file = RuleFile.read(path, trusted_key)
-    source, kwargs = named_game(overrides)
-    findings, fires = check(file, source, Terms.among(kwargs))
+    source, kwargs = game_from_overrides(overrides)
+    findings, fires = check_rule_file(file, source, MatchConfig.among(kwargs))
     found: dict[str, Any] = {"problems": [], "notes": []}
     for one in findings:
         ids = [file.rules[place].id for place in one.rules]
@@ -47,16 +47,16 @@ def sign_rules(
         if not force:
             raise refuse_to_sign(problems)
         warnings.warn(problems, stacklevel=1)
-    write_atomically(target, signed(file.text, signer))
+    write_atomically(target, sign_text(file.text, signer))
     return RuleFile.read(target)
 
 
 def _problems(file: RuleFile, overrides: Overrides) -> str:
     """With no game named, the rules are taken for the arena's if it knows every name in them."""
-    source, kwargs = named_game(overrides)
+    source, kwargs = game_from_overrides(overrides)
     hint = "If they are for another game, name it, as in env.kwargs.command=./game."
     try:
-        problems = describe_problems(file, source, Terms.among(kwargs))
+        problems = describe_problems(file, source, MatchConfig.among(kwargs))
     except BadInput:
         if overrides:
             raise

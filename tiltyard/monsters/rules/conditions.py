@@ -14,7 +14,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.outline import SLOTS, Outline
+from tiltyard.monsters.game.outline import SLOTS, GameLayout
 
 LONGEST, DEEPEST = 1000, 50
 
@@ -58,7 +58,7 @@ _GRAMMAR = (
 )
 
 
-def parse_condition(text: str, outline: Outline) -> Term:
+def parse_condition(text: str, outline: GameLayout) -> Term:
     if len(text) > LONGEST:
         raise BadInput(f"the condition is over {LONGEST:,} characters. Split the rule.")
     plain = " ".join(text.lower().split())
@@ -70,11 +70,11 @@ def parse_condition(text: str, outline: Outline) -> Term:
             tree = ast.parse(plain, mode="eval")
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         raise BadInput(f"cannot read {text!r:.120}. {_GRAMMAR}") from None
-    return _Reader(outline).read(tree.body, 0, inside=False)
+    return _Parser(outline).read(tree.body, 0, inside=False)
 
 
-class _Reader:
-    def __init__(self, outline: Outline) -> None:
+class _Parser:
+    def __init__(self, outline: GameLayout) -> None:
         self._outline = outline
         names = outline.features[: outline.scores.start]
         self._columns = {name.lower(): column for column, name in enumerate(names)}
@@ -141,7 +141,7 @@ def walk(term: Term) -> Iterator[Term]:
             yield from walk(operand)
 
 
-def holds(term: Term, features: Array, outline: Outline) -> Array:
+def holds(term: Term, features: Array, outline: GameLayout) -> Array:
     """[rows] bool. An empty slot's features are NaN here: no comparison with one is true."""
     entities = features[:, outline.entities].reshape(len(features), SLOTS, outline.entity_width)
     with np.errstate(all="ignore"):

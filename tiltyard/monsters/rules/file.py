@@ -11,7 +11,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import read_text
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
-from tiltyard.monsters.rules.signing import Seal, check_trust, open_seal
+from tiltyard.monsters.rules.signing import SignedText, check_trust, read_signature
 
 FORMAT = 1
 MOST_RULES = 1000
@@ -30,16 +30,16 @@ def _as_list(value: Any) -> Any:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
-Text = Annotated[
+NonEmptyText = Annotated[
     str, StringConstraints(strip_whitespace=True, min_length=1), BeforeValidator(_as_text)
 ]
-Actions = Annotated[tuple[Text, ...], BeforeValidator(_as_list)]
+Actions = Annotated[tuple[NonEmptyText, ...], BeforeValidator(_as_list)]
 
 
 class Rule(DocumentPart):
-    id: Text = Field(max_length=LONGEST_ID)
-    reason: Text
-    when: Text = "always"
+    id: NonEmptyText = Field(max_length=LONGEST_ID)
+    reason: NonEmptyText
+    when: NonEmptyText = "always"
     never: Actions = ()
     only: Actions = ()
     prefer: Actions = ()
@@ -75,9 +75,9 @@ class Rule(DocumentPart):
         return self.verb in HARD_VERBS
 
 
-class _Written(DocumentPart):
+class _RuleSchema(DocumentPart):
     format: Format = 1
-    version: Text = Field(max_length=LONGEST_VERSION)
+    version: NonEmptyText = Field(max_length=LONGEST_VERSION)
     rules: tuple[Rule, ...] = Field((), max_length=MOST_RULES)
 
 
@@ -86,7 +86,7 @@ class RuleFile:
     """Read and checked, but for the names in it, which only a game can judge."""
 
     text: str
-    seal: Seal
+    seal: SignedText
     document: Document
     version: str
     rules: tuple[Rule, ...]
@@ -102,11 +102,11 @@ class RuleFile:
     def of(
         cls, text: str, source: str, trusted_key: str | None = None, penalty: float = PENALTY
     ) -> Self:
-        seal = open_seal(text)
+        seal = read_signature(text)
         document = Document(seal.body, source)
         if trusted_key is not None:
             check_trust(seal, trusted_key, document.source)
-        written = document.read(_Written, FORMAT)
+        written = document.read(_RuleSchema, FORMAT)
         seen: dict[str, int] = {}
         for number, rule in enumerate(written.rules):
             if (first := seen.setdefault(rule.id.lower(), number)) != number:

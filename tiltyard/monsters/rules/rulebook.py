@@ -7,12 +7,12 @@ import numpy as np
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.rules.conditions import Term, holds, parse_condition
 from tiltyard.monsters.rules.file import WEIGHT, RuleFile
 
 
-class Verdict(NamedTuple):
+class RuleJudgement(NamedTuple):
     """Each [rows]."""
 
     violations: Array  # hard rules broken
@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 
 class Rulebook:
-    def __init__(self, file: RuleFile | None, outline: Outline) -> None:
+    def __init__(self, file: RuleFile | None, outline: GameLayout) -> None:
         self.rules = file.rules if file else ()
         self._outline, tree = outline, outline.tree
         self.conditions: list[Term] = []
@@ -74,11 +74,11 @@ class Rulebook:
         """[rows, names], which an action has the sum of."""
         return np.asarray(fires.astype(np.float32) @ self._scores)
 
-    def judge(self, fires: Array, masks: Array, actions: Array) -> Verdict:
+    def judge(self, fires: Array, masks: Array, actions: Array) -> RuleJudgement:
         """`masks` has what there was to choose from."""
         counts, penalties = np.zeros((3, len(fires)), np.int64), np.zeros(len(fires), np.float32)
         _judge(self.breaks, self.is_hard, self._costs, fires, masks, actions, counts, penalties)
-        return Verdict(counts[0], counts[1], counts[2], penalties)
+        return RuleJudgement(counts[0], counts[1], counts[2], penalties)
 
 
 @compiled
@@ -116,7 +116,7 @@ def _has_a_choice(mask: Array, breaks: Array) -> bool:
     return can_break and can_keep
 
 
-def _read_condition(file: RuleFile, number: int, outline: Outline) -> Term:
+def _read_condition(file: RuleFile, number: int, outline: GameLayout) -> Term:
     try:
         return parse_condition(file.rules[number].when, outline)
     except BadInput as error:

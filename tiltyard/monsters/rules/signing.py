@@ -30,7 +30,7 @@ _KEY_NAME = re.compile("(?!0{64})[0-9a-fA-F]{64}")
 KEY_FORMS = "a .pub file, or the 64 hex digits that `tiltyard bundle check` prints"
 
 
-class Seal(NamedTuple):
+class SignedText(NamedTuple):
     body: str  # the text that is signed, and the only text that is read
     signer: str | None = None  # the name of the key in its signature line
     is_intact: bool = False
@@ -40,32 +40,32 @@ class Seal(NamedTuple):
         return hashlib.sha256(self.body.encode()).hexdigest()
 
 
-def open_seal(text: str) -> Seal:
+def read_signature(text: str) -> SignedText:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     body = _LINE.sub("", text).rstrip(" \t\n") + "\n"
     if not (lines := _LINE.findall(text)):
-        return Seal(body)
+        return SignedText(body)
     try:
         public, signature = (base64.b64decode(part, validate=True) for part in lines[-1])
         key = Ed25519PublicKey.from_public_bytes(public)
     except ValueError:
-        return Seal(body, "an unreadable key")
+        return SignedText(body, "an unreadable key")
     try:
         key.verify(signature, _PURPOSE + body.encode())
     except InvalidSignature:
-        return Seal(body, public.hex())
-    return Seal(body, public.hex(), True)
+        return SignedText(body, public.hex())
+    return SignedText(body, public.hex(), True)
 
 
-def signed(text: str, key: Ed25519PrivateKey) -> str:
-    body = open_seal(text).body
+def sign_text(text: str, key: Ed25519PrivateKey) -> str:
+    body = read_signature(text).body
     parts = key.public_key().public_bytes_raw(), key.sign(_PURPOSE + body.encode())
     written = " ".join(base64.b64encode(part).decode() for part in parts)
     whole = f"{body}signature: ed25519 {written}\n"
     return whole.replace("\n", "\r\n") if "\r\n" in text else whole
 
 
-def check_trust(seal: Seal, key: str | os.PathLike[str], source: str) -> None:
+def check_trust(seal: SignedText, key: str | os.PathLike[str], source: str) -> None:
     trusted = trusted_bytes(key).hex()
     if seal.signer is None:
         raise BadInput(f"{source} is not signed, and only rules signed by {trusted} are trusted.")

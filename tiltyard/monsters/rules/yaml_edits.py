@@ -34,19 +34,19 @@ _FREE_COMMENTS = re.compile(
 )
 
 
-class Edit(NamedTuple):
+class TextEdit(NamedTuple):
     start: int
     end: int
     text: str
 
 
 @dataclass
-class Node:
+class YamlNode:
     event: Any
     start: int  # after its anchor and its tag
     end: int
     in_flow: bool
-    children: list["Node"] = field(default_factory=list)  # a mapping's keys and values in turn
+    children: list["YamlNode"] = field(default_factory=list)  # a mapping's keys and values in turn
 
     @property
     def is_list(self) -> bool:
@@ -60,12 +60,12 @@ class Node:
     def style(self) -> str:
         return getattr(self.event, "style", None) or ""
 
-    def pairs(self) -> dict[str, tuple["Node", "Node"]]:
+    def pairs(self) -> dict[str, tuple["YamlNode", "YamlNode"]]:
         """Return a mapping's keys and values, by the key in lower case."""
         pairs = zip(self.children[::2], self.children[1::2], strict=True)
         return {getattr(key.event, "value", "").strip().lower(): (key, one) for key, one in pairs}
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator["YamlNode"]:
         yield self
         for child in self.children:
             yield from child.walk()
@@ -90,11 +90,11 @@ class YamlText:
         first = next(one for one in parsed if isinstance(one, events.NodeEvent))
         self.root = self._node(first, parsed, in_flow=False)
 
-    def _node(self, event: Any, following: Iterator[Any], in_flow: bool) -> Node:
+    def _node(self, event: Any, following: Iterator[Any], in_flow: bool) -> YamlNode:
         start, end = event.start_mark.index, event.end_mark.index
         if not isinstance(event, events.AliasEvent) and (event.anchor or event.tag):
             start = self._skip(_ANCHOR_AND_TAG, start)
-        node = Node(event, start, start + len(self._spaced[start:end].rstrip()), in_flow)
+        node = YamlNode(event, start, start + len(self._spaced[start:end].rstrip()), in_flow)
         if isinstance(event, events.CollectionStartEvent):
             while not isinstance(inner := next(following), events.CollectionEndEvent):
                 child = self._node(inner, following, node.is_flow)
@@ -117,24 +117,24 @@ class YamlText:
     def values(self) -> Any:
         return parse_yaml(self._spaced, "the edited file")
 
-    def edited(self, edits: Iterable[Edit]) -> "YamlText":
+    def edited(self, edits: Iterable[TextEdit]) -> "YamlText":
         """Return the edited text. An alias whose anchor is not above it gives way to its value."""
-        new = YamlText(_applied(self.text, edits))
+        new = YamlText(_apply_edits(self.text, edits))
         anchors = {one.event.anchor: one for one in self.root.walk() if not _is_alias(one)}
         seen, orphans = set(), []
         for node in new.root.walk():
             if not _is_alias(node):
                 seen.add(node.event.anchor)
             elif node.event.anchor not in seen:
-                orphans.append(Edit(node.start, node.end, _written_out(node, anchors)))
-        return YamlText(_applied(new.text, orphans)) if orphans else new
+                orphans.append(TextEdit(node.start, node.end, _expand_aliases(node, anchors)))
+        return YamlText(_apply_edits(new.text, orphans)) if orphans else new
 
-    def replacing(self, node: Node, text: str) -> Edit:
+    def replacing(self, node: YamlNode, text: str) -> TextEdit:
         """Return the edit that puts this YAML in the place of a key, or of a key's value."""
         is_empty = node.start == node.end
-        return Edit(node.start, node.end, f" {text}" if is_empty else text)
+        return TextEdit(node.start, node.end, f" {text}" if is_empty else text)
 
-    def setting(self, key: Node, node: Node, value: str, style: str) -> Edit:
+    def setting(self, key: YamlNode, node: YamlNode, value: str, style: str) -> TextEdit:
         """Return the edit that gives a key this text, folded and indented as its old value was."""
         first, *rest = self.text[node.start : node.end].split("\n")
         widths = [len(line.strip()) for line in rest if line.strip()]
@@ -155,7 +155,7 @@ class YamlText:
             text += comment
         return self.replacing(node, text)._replace(end=end)
 
-    def rearranging(self, node: Node, wanted: Sequence[int | str], gap: str = "\n") -> Edit:
+    def rearranging(self, node: YamlNode, wanted: Sequence[int | str], gap: str = "\n") -> TextEdit:
         """Return the edit that leaves a collection with these entries, each with its comments.
 
         A number is the place of an entry that it has, and a text is a new entry. `gap` parts the
@@ -192,9 +192,9 @@ class YamlText:
             text += f"\n{free.rstrip()}"
         if node.is_flow and (has_comment or free) and "\n" not in closing:
             closing = f"\n{first.indent}{closing.lstrip()}"
-        return Edit(start, node.end if node.is_flow else end, text + closing)
+        return TextEdit(start, node.end if node.is_flow else end, text + closing)
 
-    def _entries(self, node: Node) -> tuple[int, list[_Entry], int]:
+    def _entries(self, node: YamlNode) -> tuple[int, list[_Entry], int]:
         """Return where the entries and their comments start, the entries, and where they end."""
         if node.is_flow:
             opening = self._skip(r".(?: *#.*)?", node.start)
@@ -218,13 +218,15 @@ class YamlText:
             entries.append(_Entry(space, free, comments[len(free) :], indent, body, after))
         return opening, entries, end
 
-    def comments(self, node: Node) -> list[list[str]]:
+    def comments(self, node: YamlNode) -> list[list[str]]:
         """Return the comments that move with each item of a list."""
         found = []
         for entry, item in zip(self._entries(node)[1], node.children, strict=True):
             start = item.end - len(entry.body)
             values = (one for one in item.walk() if not one.children)
-            bare = _applied(entry.body, (Edit(v.start - start, v.end - start, "") for v in values))
+            bare = _apply_edits(
+                entry.body, (TextEdit(v.start - start, v.end - start, "") for v in values)
+            )
             found.append(re.findall("#.*", f"{entry.above}{bare}\n{entry.after}"))
         return found
 
@@ -268,23 +270,23 @@ def _without_comma(text: str) -> str:
     return re.sub(rf"\A({_BLANK}),", r"\1", text)
 
 
-def _applied(text: str, edits: Iterable[Edit]) -> str:
+def _apply_edits(text: str, edits: Iterable[TextEdit]) -> str:
     for start, end, new in sorted(edits, reverse=True):
         text = text[:start] + new + text[end:]
     return text
 
 
-def _is_alias(node: Node) -> bool:
+def _is_alias(node: YamlNode) -> bool:
     return isinstance(node.event, events.AliasEvent)
 
 
-def _written_out(node: Node, anchors: dict[str, Node]) -> str:
+def _expand_aliases(node: YamlNode, anchors: dict[str, YamlNode]) -> str:
     node = anchors[node.event.anchor] if _is_alias(node) else node
     if isinstance(node.event, events.ScalarEvent):
         is_a_word = not node.style and re.fullmatch(r"[\w.+~<-]*", node.event.value)
         text = node.event.value.strip()
         return text if is_a_word else scalar(text, True, '"' * ("\n" in text))
-    parts = [_written_out(one, anchors) for one in node.children]
+    parts = [_expand_aliases(one, anchors) for one in node.children]
     if node.is_list:
         return f"[{', '.join(parts)}]"
     return f"{{{', '.join(map(': '.join, zip(parts[::2], parts[1::2], strict=True)))}}}"

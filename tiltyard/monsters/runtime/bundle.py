@@ -7,12 +7,13 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from tiltyard.core.errors import BadInput
+from tiltyard.monsters.rules.signing import KEY_FORMS, trusted_bytes
 from tiltyard.runs.files import read_versioned
 
 FORMAT = 1
@@ -24,6 +25,12 @@ MOST_BYTES = 2**28  # of each file
 GIT_ATTRIBUTES, NO_CONVERSION = ".gitattributes", b"* -text\n"
 _PURPOSE = b"tiltyard bundle 1\n"  # so that nothing else signed with the key passes for one
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+
+RELEASE_FORMAT = 1
+RELEASE, BUNDLES = "release.json", "bundles"
+_BUNDLE_ID = re.compile("[0-9a-f]{12}")  # and so no path that leads out of the channel
+# A platform with no id to give gives one of these to all: nothing, "n/a", or a GUID of zeros.
+_NO_ID = re.compile(r"\s*(n/a|[0-]{16,})?\s*", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -40,9 +47,9 @@ class Bundle:
         path = Path(folder).expanduser()
         if not (path / MANIFEST).is_file():
             raise BadInput(f"{folder} is no bundle: it has no {MANIFEST}.")
-        found, signature = _content(path, MANIFEST), _content(path, SIGNATURE)
+        found, signature = _read_file(path, MANIFEST), _read_file(path, SIGNATURE)
         written = found.replace(b"\r\n", b"\n")  # a manifest is signed with line feeds alone
-        signer = _signer(path, written, signature)
+        signer = _verify_signature(path, written, signature)
         if trusted is not None and trusted != signer:
             raise BadInput(
                 f"{folder} is signed by {signer.hex()}, which is not trusted. "
@@ -53,7 +60,7 @@ class Bundle:
         listed = manifest["files"] | (manifest[ORIGIN] if (path / ORIGIN).exists() else {})
         files = {MANIFEST: written, SIGNATURE: signature}
         for name, digest in listed.items():
-            if (content := as_hashed(_content(path, name), digest)) is not None:
+            if (content := restore_line_endings(_read_file(path, name), digest)) is not None:
                 files[name] = content
             elif found != written:
                 raise BadInput(
@@ -83,18 +90,89 @@ class Bundle:
             (folder / name).write_bytes(content)
 
 
-def seal(folder: Path, facts: Mapping[str, Any], key: Ed25519PrivateKey) -> None:
+class Trust(NamedTuple):
+    """A key always holds. `any_signer` counts only where there is none."""
+
+    key: bytes | None
+    any_signer: bool
+
+    @classmethod
+    def of(cls, key: str | os.PathLike[str] | None, any_signer: bool) -> Self:
+        """Read the key. A blank one, such as an unset variable gives, is no key."""
+        if not isinstance(any_signer, bool):  # the text "false" is true
+            raise BadInput(f"any_signer is True or False, not {any_signer!r}.")
+        if key is None or (isinstance(key, str) and not key.strip()):
+            return cls(None, any_signer)
+        return cls(trusted_bytes(key), any_signer)
+
+    def key_to_load(
+        self, key_option: str = "trusted_key", any_option: str = "any_signer=True"
+    ) -> bytes | None:
+        """Return the key that must have signed, or None if the caller takes any signer."""
+        if self.key is None and not self.any_signer:
+            raise BadInput(
+                f"Loading a bundle needs a trusted key. Give {key_option}: {KEY_FORMS}. "
+                f"To take a bundle from anybody, give {any_option}."
+            )
+        return self.key
+
+    def key_to_follow(self) -> bytes:
+        if self.key is None:
+            raise BadInput(
+                f"Following a release needs a trusted key. Give trusted_key: {KEY_FORMS}."
+            )
+        return self.key
+
+
+class Arm(NamedTuple):
+    bundle: str  # its id
+    label: str  # of the release's step, by which telemetry counts as evidence for it
+
+
+def arm_of(release: Mapping[str, Any], player: str) -> Arm:
+    """A player who has the candidate at one step has it at every later one."""
+    digest = hashlib.sha256(f"{release['salt']}:{player}".encode(errors="replace")).digest()
+    is_chosen = int.from_bytes(digest[:4], "big") % 100 < release["percent"]
+    return Arm(release["candidate" if is_chosen else "stable"], release["label"])
+
+
+def read_arm(channel: Path, player: str) -> Arm:
+    if not is_player_id(player):
+        raise BadInput(
+            f"Following a release needs the player's own id. All players with the id {player!r} "
+            "would get the same bundle."
+        )
+    release = read_versioned(channel / RELEASE, RELEASE_FORMAT)
+    try:
+        arm = arm_of(release, player)
+        has_texts = all(isinstance(one, str) and one for one in (release["salt"], arm.label))
+        if has_texts and 0 <= release["percent"] <= 100 and _BUNDLE_ID.fullmatch(arm.bundle):
+            return arm
+    except (LookupError, TypeError):
+        pass
+    raise BadInput(f"{channel / RELEASE} is damaged.")
+
+
+def is_player_id(player: object) -> bool:
+    return player is not None and not _NO_ID.fullmatch(str(player))
+
+
+def is_bundle(folder: str | os.PathLike[str]) -> bool:
+    return Path(folder, MANIFEST).expanduser().is_file()
+
+
+def sign_bundle(folder: Path, facts: Mapping[str, Any], key: Ed25519PrivateKey) -> None:
     (folder / GIT_ATTRIBUTES).write_bytes(NO_CONVERSION)
     hashes = hashes_below(folder)
     del hashes[GIT_ATTRIBUTES]
     origin = {name: hashes.pop(name) for name in list(hashes) if name.startswith(f"{ORIGIN}/")}
-    written = as_written({"format": FORMAT, **facts, "files": hashes, ORIGIN: origin}, indent=1)
+    written = json_bytes({"format": FORMAT, **facts, "files": hashes, ORIGIN: origin}, indent=1)
     (folder / MANIFEST).write_bytes(written)
     public, signature = key.public_key().public_bytes_raw(), key.sign(_PURPOSE + written)
     (folder / SIGNATURE).write_text(f"{public.hex()} {signature.hex()}")
 
 
-def as_written(values: object, indent: int | None = None) -> bytes:
+def json_bytes(values: object, indent: int | None = None) -> bytes:
     """UTF-8 without escapes, which spares the cores from decoding any."""
     return json.dumps(values, ensure_ascii=False, allow_nan=False, indent=indent).encode()
 
@@ -104,7 +182,7 @@ def hashes_below(folder: Path) -> dict[str, str]:
     return {path.relative_to(folder).as_posix(): sha256(path.read_bytes()) for path in files}
 
 
-def as_hashed(content: bytes, digest: str) -> bytes | None:
+def restore_line_endings(content: bytes, digest: str) -> bytes | None:
     """Return the content with the line endings that give it this hash, or None if none do."""
     if sha256(content) == digest:
         return content
@@ -113,15 +191,11 @@ def as_hashed(content: bytes, digest: str) -> bytes | None:
     return next((one for one in forms if sha256(one) == digest), None)
 
 
-def is_bundle(folder: str | os.PathLike[str]) -> bool:
-    return Path(folder, MANIFEST).expanduser().is_file()
-
-
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _signer(path: Path, manifest: bytes, written: bytes) -> bytes:
+def _verify_signature(path: Path, manifest: bytes, written: bytes) -> bytes:
     try:
         public, signature = (bytes.fromhex(part.decode()) for part in written.split())
         Ed25519PublicKey.from_public_bytes(public).verify(signature, _PURPOSE + manifest)
@@ -130,7 +204,7 @@ def _signer(path: Path, manifest: bytes, written: bytes) -> bytes:
     return public
 
 
-def _content(path: Path, name: str) -> bytes:
+def _read_file(path: Path, name: str) -> bytes:
     if not (_NAME.fullmatch(name) and (path / name).is_file()):
         raise _tampered(path, f"{name} is missing")
     if (path / name).stat().st_size > MOST_BYTES:

@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime.rules import narrowed
 
 FULL = 1000  # levels are whole thousandths, so that every core agrees
-MEMORY = [("level", np.int64), ("wait", np.int64), ("ticks", np.int64)]
+DIFFICULTY_FIELDS = [("level", np.int64), ("wait", np.int64), ("ticks", np.int64)]
 _FIRST_STEP, _LEAST_STEP, _SETTLING = 1.2, 0.25, 8  # of the skill, in logits; and in fights
 _SLACK = 1.0  # beyond the skills that some level suits
 
@@ -72,7 +71,7 @@ class Difficulty:
         wheel = npcs["ticks"] * self._turn % FULL
         is_calm, is_careful = wheel >= levels, wheel >= levels * levels // FULL
         held = (is_calm[:, None] & self._aggressive) | (is_careful[:, None] & self._risky)
-        return narrowed(allowed, ~held)
+        return narrow_masks(allowed, ~held)
 
     def reacts(self, npcs: Array) -> Array:
         """Who takes in this tick. The others go by what they last thought."""
@@ -80,6 +79,12 @@ class Difficulty:
         waits = np.maximum(npcs["wait"], rates * (npcs["wait"] == 0)) - rates
         npcs["wait"] = waits + FULL * (waits <= 0)
         return np.asarray(waits <= 0)
+
+
+def narrow_masks(masks: Array, wanted: Array) -> Array:
+    """Narrow each row's mask to the wanted actions, unless that would leave none."""
+    left = masks & wanted
+    return np.asarray(left | (masks & ~left.any(1, keepdims=True)))
 
 
 def _skill(player: Player) -> float:

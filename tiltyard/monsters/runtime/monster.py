@@ -10,13 +10,12 @@ import numpy as np
 from safetensors.numpy import load
 
 from tiltyard.core.payloads import Array, Weights
-from tiltyard.monsters.game.network import Network
-from tiltyard.monsters.game.outline import Outline
-from tiltyard.monsters.runtime import clocks, difficulty
+from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.monsters.rules.conditions import holds
 from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle
-from tiltyard.monsters.runtime.rules import Rules
-from tiltyard.monsters.runtime.senses import Senses
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.difficulty import DIFFICULTY_FIELDS, FULL, Difficulty, narrow_masks
+from tiltyard.monsters.runtime.network import NumpyNetwork
+from tiltyard.monsters.runtime.observations import CLOCK_FIELDS, Clocks, FeatureEncoder, StateBatch
 
 # Why the policy did not act. For `remote` the local one did, and for the rest the script.
 Cause = IntEnum("Cause", "none missing nan far deadline invalid remote", start=0)
@@ -27,7 +26,7 @@ _AT_ONCE = 256  # rows between looks at the clock, which also stay in the cache
 Ask = Callable[[Array, Array], Callable[[], Array]]
 
 
-class Decided(NamedTuple):
+class Decisions(NamedTuple):
     """Each has a row for an NPC."""
 
     actions: Array
@@ -42,15 +41,18 @@ class Decided(NamedTuple):
 class Monster:
     def __init__(self, described: Mapping[str, Any], weights: Weights, name: str = "") -> None:
         self.described, self.weights, self.id = described, weights, name
-        self.outline = outline = Outline.from_json(described["outline"])
-        self.senses, self.rules = Senses(described, outline), Rules(described, outline)
-        self._clocks = clocks.Clocks(described, outline)
-        self.network = Network(described, outline, weights)
-        self.difficulty = difficulty.Difficulty(described, len(outline.tree.paths))
+        self.outline = outline = GameLayout.from_json(described["outline"])
+        self.senses, self.rules = (
+            FeatureEncoder(described, outline),
+            BundleRules(described, outline),
+        )
+        self._clocks = Clocks(described, outline)
+        self.network = NumpyNetwork(described, outline, weights)
+        self.difficulty = Difficulty(described, len(outline.tree.paths))
         self._script = np.array(described["fallback"])
         self.memory = [
-            *clocks.MEMORY,
-            *difficulty.MEMORY,
+            *CLOCK_FIELDS,
+            *DIFFICULTY_FIELDS,
             ("logits", np.float32, len(outline.tree.nodes)),
             ("is_remote", bool),
         ]
@@ -62,10 +64,12 @@ class Monster:
     def newborn(self, count: int, level: float = 1, more: Sequence[Any] = ()) -> Array:
         """Rows with the fields of `memory`, and any `more`."""
         npcs = np.zeros(count, np.dtype([*self.memory, *more], align=True))
-        npcs["recent"], npcs["level"] = -1, round(level * difficulty.FULL)
+        npcs["recent"], npcs["level"] = -1, round(level * FULL)
         return npcs
 
-    def decide(self, npcs: Array, states: States, deadline: float, ask: Ask | None) -> Decided:
+    def decide(
+        self, npcs: Array, states: StateBatch, deadline: float, ask: Ask | None
+    ) -> Decisions:
         """`npcs` have the fields of `memory`, which it updates, and some legal action each."""
         features, is_nan, is_far = self.senses.sense(states.own, states.entities, states.counts)
         is_blind = states.is_missing | is_nan
@@ -95,7 +99,7 @@ class Monster:
         self._clocks.tick(npcs, actions, kept)
         npcs["ticks"] += 1
         violates = self.rules.are_broken(fires, actions) & ~is_blind
-        return Decided(actions, causes, is_blind, violates, features, masks, kept)
+        return Decisions(actions, causes, is_blind, violates, features, masks, kept)
 
     def _think(
         self, npcs: Array, features: Array, rows: Array, causes: Array, deadline: float
@@ -106,6 +110,37 @@ class Monster:
                 return
             some = rows[first : first + _AT_ONCE]
             npcs["logits"][some] = self.network.logits(features[some])
+
+
+class BundleRules:
+    def __init__(self, described: Mapping[str, Any], outline: GameLayout) -> None:
+        rules, tree = described["rules"], outline.tree
+        self._outline, self._conditions = outline, [rule["when"] for rule in rules]
+        self._most_score = described["most_score"]
+        self._precedence = described["precedence"]  # the hard ones, as they are applied
+        self._forbids = np.zeros((len(rules), len(tree.paths)), bool)
+        self._scores = np.zeros((len(rules), len(tree.names)), np.float32)
+        for number, rule in enumerate(rules):
+            self._forbids[number, rule["forbids"]] = True
+            self._scores[number, rule["names"]] = rule["score"]
+
+    def apply(self, features: Array, is_blind: Array) -> Array:
+        """Fills in the scores, and returns [rows, rules]: which fire. Any may, for the blind."""
+        fires = np.empty((len(features), len(self._conditions)), bool)
+        for number, condition in enumerate(self._conditions):
+            fires[:, number] = holds(condition, features, self._outline) | is_blind
+        scores = fires.astype(np.float32) @ self._scores
+        features[:, self._outline.scores] = scores.clip(-self._most_score, self._most_score)
+        return fires
+
+    def allowed(self, fires: Array, legal: Array) -> Array:
+        """A hard rule that would leave nothing is set aside."""
+        for rule in self._precedence:
+            legal = narrow_masks(legal, ~(fires[:, rule, None] & self._forbids[rule]))
+        return legal
+
+    def are_broken(self, fires: Array, actions: Array) -> Array:
+        return np.asarray((fires & self._forbids.T[actions]).any(1))
 
 
 def _is_among(actions: Array, masks: Array) -> Array:

@@ -3,7 +3,7 @@
 import math
 import os
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,22 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.runtime.difficulty import FULL
-from tiltyard.monsters.runtime.monster import CAUSES, Decided, Monster
+from tiltyard.monsters.runtime.monster import CAUSES, Decisions, Monster
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.runs.files import JsonLines
 
 FORMAT = 1
 OUTCOMES = ("won", "died", "lost", "draw", "left")
 
-Fight = dict[str, Any]
-Sink = Callable[[Fight], object]
+TelemetryLine = dict[str, Any]
+Sink = Callable[[TelemetryLine], object]
+
+RECORDING_FORMAT = 1
+
+RecordingLine = dict[str, Any]
 
 
-class Scribe:
+class TelemetryCounter:
     def __init__(self, monster: Monster) -> None:
         self._monster, senses, tree = monster, monster.senses, monster.outline.tree
         self.names = [*senses.own_names, *(f"entity.{name}" for name in senses.entity_names)]
@@ -38,7 +43,7 @@ class Scribe:
             ("most_ms", np.float64),
         ]
 
-    def add(self, npcs: Array, decided: Decided, milliseconds: float) -> None:
+    def add(self, npcs: Array, decided: Decisions, milliseconds: float) -> None:
         rows, is_sighted = np.arange(len(npcs)), ~decided.is_blind
         npcs["state"] += self._monster.senses.summary(decided.features) * is_sighted[:, None]
         npcs["sighted"] += is_sighted
@@ -52,7 +57,7 @@ class Scribe:
         """The Mahalanobis distance of a mean state, over that which 99% of its own fights keep."""
         return np.asarray(np.linalg.norm((states - self._usual) @ self._whitening.T, axis=-1))
 
-    def fight(self, npc: Any, outcome: str) -> Fight:
+    def fight(self, npc: Any, outcome: str) -> TelemetryLine:
         monster, ticks, sighted = self._monster, int(npc["ticks"]), int(npc["sighted"])
         seconds, state = ticks * monster.described["tick_ms"] / 1000, npc["state"] / max(sighted, 1)
         means = (float(f"{mean:.5g}") for mean in state.tolist())
@@ -76,7 +81,7 @@ class Scribe:
         }
 
 
-def remarks(rating: Any, broken: Any) -> Fight:
+def feedback_fields(rating: Any, broken: Any) -> TelemetryLine:
     """In the types that telemetry has, whatever the game gave."""
     try:
         rating = float(rating) if math.isfinite(float(rating)) else None
@@ -91,3 +96,31 @@ def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | No
         return given
     (path := Path(given).expanduser()).mkdir(parents=True, exist_ok=True)
     return JsonLines(path / f"{name}-{uuid.uuid4().hex[:12]}.jsonl").append
+
+
+def decision_lines(
+    bundle: str, npcs: Array, states: StateBatch, actions: Array
+) -> Iterator[RecordingLine]:
+    """One for each NPC. A state that could not be read has no `own`."""
+    entities = np.split(states.entities, states.counts.cumsum())
+    for row, npc in enumerate(npcs):
+        yield {
+            "recording": RECORDING_FORMAT,
+            "fight": int(npc["serial"]),
+            "bundle": bundle,
+            "level": int(npc["level"]) / FULL,
+            "own": [] if states.is_missing[row] else json_floats(states.own[row]),
+            "entities": [] if states.is_missing[row] else json_floats(entities[row]),
+            "legal": states.legal[row].astype(int).tolist(),
+            "action": int(actions[row]),
+        }
+
+
+def outcome_line(serial: int, outcome: str) -> RecordingLine:
+    return {"recording": RECORDING_FORMAT, "fight": serial, "outcome": outcome}
+
+
+def json_floats(values: Array) -> list[float | None]:
+    """In the fewest digits that give each float32 back, and null for what is no finite number."""
+    short = map(float, values.astype(np.float32).ravel().astype(str))
+    return [one if math.isfinite(one) else None for one in short]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.sides import Side
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.game.declaration import Side
+from tiltyard.monsters.runtime.observations import StateBatch
 
 
 class Atlas:
@@ -50,7 +50,7 @@ class Atlas:
         low, high = self.ranges[feature]
         return min(max(value, low), high)
 
-    def fractional(self, states: States) -> set[str]:
+    def fractional(self, states: StateBatch) -> set[str]:
         """Return the features that are not a whole number in some of these states."""
         flags = (np.nan_to_num(one) % 1 != 0 for one in (states.own, states.entities))
         return set(compress(self.own + self.entity, np.hstack([one.any(0) for one in flags])))

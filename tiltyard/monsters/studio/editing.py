@@ -8,7 +8,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.studio.atlas import Atlas
 from tiltyard.monsters.studio.recordings import Edit
 from tiltyard.monsters.studio.sparring import Sparring, seen_by
@@ -20,17 +20,17 @@ class EditedState:
     """An edit names an entity by its row in the unedited state, wherever the game lists it now."""
 
     atlas: Atlas
-    actual: States  # as the game has it
+    actual: StateBatch  # as the game has it
     rows: Array  # in `actual`, of each entity of the unedited state, or GONE
     pretended: tuple[Edit, ...] = ()  # the edits that the game did not take
     made: tuple[Edit, ...] = ()  # every edit as the game was given it, for a recording
 
     @classmethod
-    def of(cls, atlas: Atlas, states: States, pretended: Sequence[Edit] = ()) -> Self:
+    def of(cls, atlas: Atlas, states: StateBatch, pretended: Sequence[Edit] = ()) -> Self:
         return cls(atlas, _copied(states), np.arange(len(states.entities)), tuple(pretended))
 
     @property
-    def seen(self) -> States:
+    def seen(self) -> StateBatch:
         """The state that the monster is shown."""
         states = self.actual
         for edit in filter(None, map(self._with_its_row, self.pretended)):
@@ -103,9 +103,9 @@ def give(played: Sparring, edit: Edit) -> bool:
     return played.game.edit(0, played.side, edit.entity, edit.feature, edit.value)
 
 
-def _copied(states: States) -> States:
+def _copied(states: StateBatch) -> StateBatch:
     """A game may write its next state into the same arrays."""
-    return States(*map(np.array, states))
+    return StateBatch(*map(np.array, states))
 
 
 def _place_features(atlas: Atlas, edit: Edit) -> list[str]:
@@ -115,11 +115,11 @@ def _place_features(atlas: Atlas, edit: Edit) -> list[str]:
     return [atlas.entity[one] for one in atlas.places] if is_distance and has_places else []
 
 
-def _offsets(atlas: Atlas, states: States) -> Array:
+def _offsets(atlas: Atlas, states: StateBatch) -> Array:
     return np.asarray(atlas.places_of(states.own[0], states.entities) - atlas.place(states.own[0]))
 
 
-def _with_value(atlas: Atlas, states: States, edit: Edit) -> States:
+def _with_value(atlas: Atlas, states: StateBatch, edit: Edit) -> StateBatch:
     """Return the state with that one value changed, and the distances that follow from it."""
     changed = states._replace(own=states.own.copy(), entities=states.entities.copy())
     own, entities = changed.own[0], changed.entities

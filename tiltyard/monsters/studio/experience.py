@@ -10,7 +10,7 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.outline import SLOTS
-from tiltyard.monsters.policy.plans import CARD, Plans
+from tiltyard.monsters.policy.planner_dataset import CARD, PlannerDataset
 from tiltyard.monsters.studio.fights import Fight, follow
 from tiltyard.monsters.studio.plans import Plan, replay_plans
 from tiltyard.monsters.studio.recordings import Recording, Tick, as_states
@@ -108,7 +108,7 @@ class Experience:
             return []
         try:
             plans = self.plans(self.stage)
-            steps = Plans(str(self._data)).steps("train")
+            steps = PlannerDataset(str(self._data)).steps("train")
         except BadInput:
             return []
         kept = {(one.prompt, one.steps[0]) for one in steps}

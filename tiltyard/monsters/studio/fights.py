@@ -8,9 +8,9 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime.monster import Decided, Monster
-from tiltyard.monsters.runtime.recording import numbers
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.monster import Decisions, Monster
+from tiltyard.monsters.runtime.observations import StateBatch
+from tiltyard.monsters.runtime.telemetry import json_floats
 from tiltyard.monsters.studio.atlas import Atlas
 from tiltyard.monsters.studio.recordings import Recording, as_states
 from tiltyard.monsters.studio.sparring import FREE, decide
@@ -21,9 +21,9 @@ class Moments(NamedTuple):
     """All that some decisions depend on, with a row for each."""
 
     npcs: Array
-    states: States
+    states: StateBatch
 
-    def decided(self, monster: Monster) -> Decided:
+    def decided(self, monster: Monster) -> Decisions:
         return decide(monster, self.npcs.copy(), self.states, np.full(len(self.npcs), FREE))
 
 
@@ -73,8 +73,8 @@ class Fight:
         ids = self.ids(atlas)[first:]
         return [
             {
-                "own": numbers(tick.own),
-                "entities": list(map(numbers, entities[row])),
+                "own": json_floats(tick.own),
+                "entities": list(map(json_floats, entities[row])),
                 "ranks": atlas.ranks(entities[row]).tolist(),
                 "ids": ids[row],
                 "action": tick.action,

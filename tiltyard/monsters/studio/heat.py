@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.studio.atlas import Atlas
 from tiltyard.monsters.studio.recordings import Recording, Tick, as_states
 from tiltyard.monsters.studio.subject import Subject
@@ -42,7 +42,7 @@ def _maps(
 
 
 def _intents(
-    subject: Subject, ticks: Sequence[Tick], states: States, health: Array
+    subject: Subject, ticks: Sequence[Tick], states: StateBatch, health: Array
 ) -> dict[str, Any]:
     atlas, tree = subject.atlas, subject.monster.outline.tree
     each = np.split(states.entities, states.counts.cumsum()[:-1])

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.decisions import (
     SUFFIX,
     Decision,
@@ -73,7 +73,7 @@ def read_dossier(path: Path, name: str) -> Dossier:
             stored if "readings" in stored else stored | {"readings": _old_readings(stored)}
         )
         if dossier.game:
-            Outline.from_json(dossier.game.outline)
+            GameLayout.from_json(dossier.game.outline)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise damaged from None
     return dossier
@@ -154,7 +154,7 @@ class DecisionFile:
             if not kept and verdict != "rejected":
                 raise BadInput("Give it a behaviour, or reject it.")
             decision = self._decision(reading, verdict, kept)
-            decision.check(Outline.from_json(self._game.outline))
+            decision.check(GameLayout.from_json(self._game.outline))
         if not self.path.exists():
             for key, one in self.read().items():
                 change_decision(self.path, key, one)

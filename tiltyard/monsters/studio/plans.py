@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import outcome_for
-from tiltyard.monsters.game.match import Terms
-from tiltyard.monsters.policy.steps.fights import Fights
-from tiltyard.monsters.policy.steps.moves import Malformed, Moves
-from tiltyard.monsters.policy.steps.world import Scenario, World
+from tiltyard.monsters.game.match import MatchConfig
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.game_spec import GameSpec, Scenario
+from tiltyard.monsters.policy.moves import MalformedStep, Moves
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.studio.recordings import Facts, Recording, Tick
 from tiltyard.monsters.studio.subject import Subject
@@ -47,9 +47,9 @@ def replay_plans(subject: Subject, stage: Path) -> list[Plan]:
     if not made or (made[0].game, made[0].species) != (field.declaration.name, field.species):
         raise BadInput(f"{stage.name} has no plans for the {field.species}.")
     kept = stage / "rules.yaml"
-    terms = Terms(field.side_name, RuleFile.read(kept) if kept.is_file() else None)
+    terms = MatchConfig(field.side_name, RuleFile.read(kept) if kept.is_file() else None)
     seen = field.declaration, field.side, field.seats.outline
-    world = World(field.source, terms, *seen, field.species, made[0].family, {}, None)
+    world = GameSpec(field.source, terms, *seen, field.species, made[0].family, {}, None)
     moves = Moves(field.side, world.outline)
     with wrap_user_errors("game"), closing(_Filmed(world, moves, made)) as fights:
         starts = [[0] for _ in made]
@@ -59,7 +59,7 @@ def replay_plans(subject: Subject, stage: Path) -> list[Plan]:
                 steps = [
                     moves.read(find_action(made[row].steps[number].reply) or {}) for row in rows
                 ]
-            except Malformed as error:
+            except MalformedStep as error:
                 raise BadInput(f"A plan does not fit this game. {error}") from None
             fights.play(np.array(rows), *np.array(steps).T)
             for row in rows:
@@ -73,8 +73,8 @@ def replay_plans(subject: Subject, stage: Path) -> list[Plan]:
     return plans
 
 
-class _Filmed(Fights):
-    def __init__(self, world: World, moves: Moves, made: Sequence[Trajectory]) -> None:
+class _Filmed(FightBatch):
+    def __init__(self, world: GameSpec, moves: Moves, made: Sequence[Trajectory]) -> None:
         super().__init__(world, moves, len(made))
         self.begin([Scenario(one.scenario, one.seed, one.settings) for one in made])
         self.recordings = [

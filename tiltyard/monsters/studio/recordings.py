@@ -12,9 +12,9 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, ValidationError
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime import recording as lines
+from tiltyard.monsters.runtime import telemetry as lines
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.studio.tail import Tail
 
 MOST_BYTES = 2**28
@@ -89,18 +89,18 @@ class Recording:
         return "".join(json.dumps(line, allow_nan=False) + "\n" for line in self._lines())
 
     def _lines(self) -> Iterator[dict[str, Any]]:
-        start = {"recording": lines.FORMAT, "fight": self.serial}
+        start = {"recording": lines.RECORDING_FORMAT, "fight": self.serial}
         yield start | self.facts.model_dump(exclude_defaults=True)
         for own, entities, legal, action, others, edits in self.ticks:
-            seen = {"own": lines.numbers(own), "entities": lines.numbers(entities)}
+            seen = {"own": lines.json_floats(own), "entities": lines.json_floats(entities)}
             done = {"legal": legal.astype(int).tolist(), "action": action}
             asked = {"others": list(others), "edits": [one.model_dump() for one in edits]}
             yield start | seen | done | {name: one for name, one in asked.items() if one}
         if self.outcome:
-            yield lines.ending(self.serial, self.outcome)
+            yield lines.outcome_line(self.serial, self.outcome)
 
 
-def as_states(ticks: Sequence[Tick], monster: Monster) -> States:
+def as_states(ticks: Sequence[Tick], monster: Monster) -> StateBatch:
     """A row for each. Refuses those of a game with other features or actions."""
     own_width, entity_width = len(monster.senses.own_names), len(monster.senses.entity_names)
     actions = len(monster.outline.tree.paths)
@@ -112,7 +112,7 @@ def as_states(ticks: Sequence[Tick], monster: Monster) -> States:
     own = [one.own if len(one.own) else np.zeros(own_width) for one in ticks]
     entities = np.concatenate([_NOTHING, *(one.entities for one in ticks)])
     counts = np.array([len(one.entities) // max(entity_width, 1) for one in ticks], np.int64)
-    return States(
+    return StateBatch(
         own=np.array(own, np.float32).reshape(len(ticks), own_width),
         entities=entities.reshape(counts.sum(), entity_width),
         counts=counts,
@@ -142,7 +142,7 @@ class Reel:
                 self._add(line)
             self.skipped += not line
         if self.skipped and not self._fights:
-            raise BadInput(f"{name} is no recording of format {lines.FORMAT}.")
+            raise BadInput(f"{name} is no recording of format {lines.RECORDING_FORMAT}.")
         return [one for one in self._fights if one.ticks]
 
     def _add(self, line: _Line) -> None:
@@ -163,7 +163,7 @@ def _parsed(text: bytes) -> _Line | None:
         line = _Line.model_validate_json(text)
     except ValidationError:
         return None
-    return line if line.recording <= lines.FORMAT else None
+    return line if line.recording <= lines.RECORDING_FORMAT else None
 
 
 def _floats(values: list[float | None]) -> Array:

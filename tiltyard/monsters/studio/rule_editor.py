@@ -10,12 +10,12 @@ from pydantic import AfterValidator, BaseModel
 
 from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.monsters.bundles.describing import describe_rules
-from tiltyard.monsters.game.outline import Outline
-from tiltyard.monsters.game.seats import Seats
-from tiltyard.monsters.rules.checking import Finding, check, check_without_play
+from tiltyard.monsters.game.observations import Observer
+from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.monsters.rules.checks import RuleFinding, check_rule_file, check_without_play
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import LONGEST_ID, MOST_WEIGHT, SOFT_VERBS, WEIGHT, Rule, RuleFile
-from tiltyard.monsters.rules.rewriting import comments_of, rewritten
+from tiltyard.monsters.rules.rewrite import rewrite_rules, rule_comments
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.studio.fights import Fight
@@ -48,17 +48,17 @@ class Form(BaseModel):
 def forms_of(file: RuleFile) -> list[Form]:
     return [
         Form(place=place, verb=rule.verb, actions=rule.actions, comments=said, **rule.model_dump())
-        for place, (rule, said) in enumerate(zip(file.rules, comments_of(file), strict=True))
+        for place, (rule, said) in enumerate(zip(file.rules, rule_comments(file), strict=True))
     ]
 
 
-def mistakes(forms: Sequence[Form], outline: Outline) -> list[dict[str, str]]:
+def mistakes(forms: Sequence[Form], outline: GameLayout) -> list[dict[str, str]]:
     """Return each rule's mistakes, by field."""
     ids = [one.id.strip().lower() for one in forms]
     return [_mistakes_in(form, ids[:place], outline) for place, form in enumerate(forms)]
 
 
-def _mistakes_in(form: Form, earlier_ids: Sequence[str], outline: Outline) -> dict[str, str]:
+def _mistakes_in(form: Form, earlier_ids: Sequence[str], outline: GameLayout) -> dict[str, str]:
     found = {}
     own_id = form.id.strip().lower()
     if not 0 < len(own_id) <= LONGEST_ID:
@@ -95,7 +95,7 @@ def _as_file(subject: Subject, rules: tuple[Rule, ...]) -> RuleFile:
 def revised(subject: Subject, file: RuleFile, version: str, forms: Sequence[Form]) -> str:
     """Return the file's text with these rules."""
     places = (one.place for one in forms)
-    return rewritten(file, version, list(zip(places, _rules(subject, forms), strict=True)))
+    return rewrite_rules(file, version, list(zip(places, _rules(subject, forms), strict=True)))
 
 
 def review(subject: Subject, forms: Sequence[Form]) -> dict[str, Any]:
@@ -106,7 +106,7 @@ def review(subject: Subject, forms: Sequence[Form]) -> dict[str, Any]:
     try:
         findings = _findings(subject, unnamed) if rules else []
     except (BadInput, RunFailed) as error:
-        seats = Seats(subject.declaration, subject.side_name, file, 1, flat=False)
+        seats = Observer(subject.declaration, subject.side_name, file, 1, flat=False)
         findings, unplayed = check_without_play(seats), str(error)
     listed = [
         {"isProblem": one.is_problem, "rules": one.rules, "message": one.message(file)}
@@ -116,9 +116,11 @@ def review(subject: Subject, forms: Sequence[Form]) -> dict[str, Any]:
 
 
 @lru_cache(16)
-def _findings(subject: Subject, rules: tuple[Rule, ...]) -> list[Finding]:
+def _findings(subject: Subject, rules: tuple[Rule, ...]) -> list[RuleFinding]:
     """Play the game, but not again for a change to a name or a reason."""
-    return check(_as_file(subject, rules), subject.field.source, subject.field.terms).findings
+    return check_rule_file(
+        _as_file(subject, rules), subject.field.source, subject.field.terms
+    ).findings
 
 
 def preview(subject: Subject, forms: Sequence[Form], fights: Mapping[str, Fight]) -> dict[str, Any]:

@@ -11,21 +11,21 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.field import Bout, outcome_for
 from tiltyard.monsters.game.interface import Game
 from tiltyard.monsters.game.match import WIN_REWARD
-from tiltyard.monsters.game.network import one_thread
-from tiltyard.monsters.runtime.monster import Decided, Monster
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.monster import Decisions, Monster
+from tiltyard.monsters.runtime.network import one_thread
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.studio.recordings import Facts, Recording, Tick
 from tiltyard.monsters.studio.subject import Subject
 
 FREE = Game.SCRIPT  # as the monster's action: it chooses for itself
 
 
-def seen_by(game: Game, side: int) -> States:
+def seen_by(game: Game, side: int) -> StateBatch:
     own, entities, counts = game.state(side)
-    return States(own, entities, counts, game.legal(side), np.zeros(len(own), bool))
+    return StateBatch(own, entities, counts, game.legal(side), np.zeros(len(own), bool))
 
 
-def decide(monster: Monster, npcs: Array, states: States, forced: Array) -> Decided:
+def decide(monster: Monster, npcs: Array, states: StateBatch, forced: Array) -> Decisions:
     """Where an action is forced on it, it remembers that one as its own."""
     is_forced = (forced != FREE)[:, None]
     legal = np.where(is_forced, np.arange(states.legal.shape[1]) == forced[:, None], states.legal)
@@ -72,7 +72,7 @@ class Sparring:
                     watch(self)
         return self
 
-    def step(self, asked: Array, states: States | None = None) -> None:
+    def step(self, asked: Array, states: StateBatch | None = None) -> None:
         """An action that is not legal is as though nothing was asked."""
         self.moved = rows = np.flatnonzero(self.going)
         for side in np.flatnonzero((asked >= 0).any(0)).tolist():

@@ -12,10 +12,9 @@ from pydantic import Field
 from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.yaml_text import read_text
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
-from tiltyard.monsters.runtime.clocks import REMEMBERED
 from tiltyard.monsters.runtime.difficulty import FULL
-from tiltyard.monsters.runtime.recording import numbers
-from tiltyard.monsters.runtime.states import Reader
+from tiltyard.monsters.runtime.observations import REMEMBERED, StateReader
+from tiltyard.monsters.runtime.telemetry import json_floats
 from tiltyard.monsters.studio.fights import Moments
 from tiltyard.monsters.studio.subject import Subject
 
@@ -45,15 +44,15 @@ class _State(DocumentPart):
 def as_json(subject: Subject, moment: Moments) -> dict[str, Any]:
     senses, npc, states = subject.monster.senses, moment.npcs[0], moment.states
     found: dict[str, Any] = {"format": FORMAT, "self": {}, "world": {}}
-    for name, value in zip(senses.own_names, numbers(states.own[0]), strict=True):
+    for name, value in zip(senses.own_names, json_floats(states.own[0]), strict=True):
         group, _, feature = name.partition(".")
         found[group][feature] = value
     memory = {name: npc[name].tolist() for name in ("ticks_left", "ticks", "wait")}
     memory["recent"] = [subject.actions[one] for one in npc["recent"] if one >= 0]
     if npc["level"] < FULL:
-        memory["logits"] = numbers(np.nan_to_num(npc["logits"]))
+        memory["logits"] = json_floats(np.nan_to_num(npc["logits"]))
     nearest_first = states.entities[subject.atlas.ranks(states.entities).argsort()]
-    named = (zip(senses.entity_names, numbers(one), strict=True) for one in nearest_first)
+    named = (zip(senses.entity_names, json_floats(one), strict=True) for one in nearest_first)
     return found | {
         "entities": list(map(dict, named)),
         "legal": [subject.actions[one] for one in np.flatnonzero(states.legal[0])],
@@ -85,7 +84,7 @@ def read_state(subject: Subject, path: Path) -> Moments:
         }
         for name in (one for one in given.legal or () if isinstance(one, str)):
             _find(name, [*tree.names, *subject.actions])
-        states = Reader(senses.own_names, senses.entity_names, tree).from_mappings([state])
+        states = StateReader(senses.own_names, senses.entity_names, tree).from_mappings([state])
         if not states.legal.any():
             raise BadInput(f"legal should have names, or {len(tree.paths)} flags with one set.")
         return Moments(_remembering(subject, given.level, given.memory), states)

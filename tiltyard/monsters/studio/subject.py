@@ -8,8 +8,7 @@ from pathlib import Path
 
 from tiltyard.monsters.bundles.field import Field
 from tiltyard.monsters.game.contract import find_breach
-from tiltyard.monsters.game.declaration import Declaration
-from tiltyard.monsters.game.sides import Side
+from tiltyard.monsters.game.declaration import Declaration, Side
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.runtime.monster import Monster

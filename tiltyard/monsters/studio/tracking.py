@@ -4,7 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.studio.atlas import Atlas
 
 GONE = -1
@@ -12,7 +12,7 @@ MOST_IN_A_TICK = 1.0  # a cost: a move across a quarter of the map, or a change 
 _PLACE_WEIGHT = 4
 
 
-def match_entities(atlas: Atlas, before: States, after: States, most: float = 1e6) -> Array:
+def match_entities(atlas: Atlas, before: StateBatch, after: StateBatch, most: float = 1e6) -> Array:
     """Return the row in `after` of each entity of `before`, or `GONE`. Each has one state.
 
     The pairs are those that differ least in all. A pair that costs `most` is no match.
@@ -24,7 +24,7 @@ def match_entities(atlas: Atlas, before: States, after: States, most: float = 1e
     return rows
 
 
-def _costs(atlas: Atlas, before: States, after: States) -> Array:
+def _costs(atlas: Atlas, before: StateBatch, after: StateBatch) -> Array:
     """Return [before, after]. Place and health count most, since flags can flip at any tick."""
     if not (len(before.entities) and len(after.entities)):
         return np.zeros((len(before.entities), len(after.entities)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.monsters.bundles.field import Bout
-from tiltyard.monsters.runtime.states import States
+from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.studio.editing import EditedState, give
 from tiltyard.monsters.studio.fights import Fight, Moments
 from tiltyard.monsters.studio.recordings import Edit, Recording
@@ -109,7 +109,7 @@ class Sandbox:
 
     def moment_of(self, *states: EditedState) -> Moments:
         """Return the monster's memory at this tick, with a row for each of these states."""
-        seen = States(*map(np.concatenate, zip(*(one.seen for one in states), strict=True)))
+        seen = StateBatch(*map(np.concatenate, zip(*(one.seen for one in states), strict=True)))
         return Moments(self.moment.npcs.repeat(len(states)), seen)
 
     def played_on(self) -> Recording:
@@ -134,7 +134,7 @@ class Sandbox:
             self._played.game.close()
 
 
-def _is_alike(actual: States, recorded: States, was_edited: bool) -> bool:
+def _is_alike(actual: StateBatch, recorded: StateBatch, was_edited: bool) -> bool:
     """Return whether the game is as recorded. After an edit, a recorded value may be pretended."""
     pairs = (actual.own, recorded.own), (actual.entities, recorded.entities)
     return all(

@@ -5,7 +5,7 @@ from itertools import count
 from typing import Literal
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.runtime.recording import numbers
+from tiltyard.monsters.runtime.telemetry import json_floats
 from tiltyard.monsters.studio import state_files
 from tiltyard.monsters.studio.explaining import Decision
 from tiltyard.monsters.studio.heat import heat_maps
@@ -95,8 +95,8 @@ class FightRoutes:
         return {
             "before": Decision(subject, sandbox.moment).summary(),
             "after": Decision(subject, moment).summary(),
-            "own": numbers(moment.states.own),
-            "entities": [None if row == GONE else numbers(entities[row]) for row in rows],
+            "own": json_floats(moment.states.own),
+            "entities": [None if row == GONE else json_floats(entities[row]) for row in rows],
             "pretended": [{"feature": name, "entity": entity} for name, entity in pretended],
             "obstacle": sandbox.obstacle,
         }

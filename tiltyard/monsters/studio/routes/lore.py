@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.game.outline import Outline
+from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.decisions import MOST_BEHAVIOURS, WrittenBehaviour
 from tiltyard.monsters.studio.folder import Folder
 from tiltyard.monsters.studio.lore_review import DecisionFile, Dossier, Verdict, read_dossier, row
@@ -49,7 +49,7 @@ class LoreRoutes:
             "file": str(file.path),
             "isASubstitute": file.is_a_substitute,
             "circumstances": words,
-            "game": _for_menus(Outline.from_json(found.game.outline), found.game.ranges),
+            "game": _for_menus(GameLayout.from_json(found.game.outline), found.game.ranges),
         }
 
     def lore_stamp(self, dossier: str) -> Answer:
@@ -84,7 +84,7 @@ def _stamp(path: Path) -> object:
     return found and (found.st_ino, found.st_size, found.st_mtime_ns)
 
 
-def _for_menus(outline: Outline, ranges: dict[str, tuple[float, float]]) -> Answer:
+def _for_menus(outline: GameLayout, ranges: dict[str, tuple[float, float]]) -> Answer:
     """Return what the page's menus of actions and conditions otherwise take from a monster."""
     slot = outline.features[1 : outline.entity_width]  # after `present`
     entity = [name.replace("entity1.", "entity.") for name in slot]

@@ -7,7 +7,7 @@ from pathlib import Path
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import read_text
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.rules.signing import key_name, read_private_key, signed
+from tiltyard.monsters.rules.signing import key_name, read_private_key, sign_text
 from tiltyard.monsters.runtime.bundle import MANIFEST, ORIGIN
 from tiltyard.monsters.studio import rule_editor
 from tiltyard.monsters.studio.library import Library
@@ -76,7 +76,7 @@ class RuleRoutes:
             findings = rule_editor.review(subject, draft.forms)["findings"]
             if problems := [one["message"] for one in findings if one["isProblem"]]:
                 return {"problems": problems}
-        text = signed(text, self._key) if self._key else text
+        text = sign_text(text, self._key) if self._key else text
         return {"file": SavedVersions(self._folder, subject.stem).save(version, text)}
 
     def _subject(self, monster: str) -> Subject:

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import read_table
-from tiltyard.monsters.policy.plans import CARD, FORMAT
+from tiltyard.monsters.policy.planner_dataset import CARD, FORMAT
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.curation import sifting
 from tiltyard.monsters.teachers.curation.card import card_lines

@@ -15,7 +15,7 @@ from pydantic import Field, ValidationError
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import Row
-from tiltyard.monsters.policy.steps.moves import FIELDS
+from tiltyard.monsters.policy.moves import FIELDS
 from tiltyard.monsters.teachers.trajectories import FORMAT, Trajectory
 from tiltyard.tasks.similarity import find_action, is_one_action, step_start
 

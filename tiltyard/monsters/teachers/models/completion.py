@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tiltyard.monsters.policy.steps.thoughts import reply
+from tiltyard.monsters.policy.prompts import format_reply
 from tiltyard.monsters.teachers.models.questions import LONGEST_THOUGHT
 from tiltyard.monsters.teachers.models.strict_schema import StrictSchema
 
@@ -47,7 +47,7 @@ class Completion:
             if not form.question.is_step:
                 return json.dumps(form.unwrapped(value), ensure_ascii=False)
             action = json.dumps(form.unwrapped(value["action"]))
-            return reply(str(value["think"]).replace("<", ""), action)
+            return format_reply(str(value["think"]).replace("<", ""), action)
         if form.question.is_step and self.thought is not None:
             return f"<think>{self.thought}</think>{self.said}"
         return self.said

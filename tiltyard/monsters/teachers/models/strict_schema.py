@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard.monsters.policy.steps.moves import object_schema
+from tiltyard.monsters.policy.moves import object_schema
 from tiltyard.monsters.teachers.models.questions import Question
 
 Schema = dict[str, Any]

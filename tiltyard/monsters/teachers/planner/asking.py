@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.fights import Fights
-from tiltyard.monsters.policy.steps.moves import Malformed
-from tiltyard.monsters.policy.steps.thoughts import reply
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.moves import MalformedStep
+from tiltyard.monsters.policy.prompts import GamePrompter, format_reply
 from tiltyard.monsters.teachers.models.questions import LONGEST_THOUGHT, Question, Teacher
 from tiltyard.monsters.teachers.planner.proposals import Proposal, Turn
 from tiltyard.tasks.similarity import find_action
@@ -23,15 +22,15 @@ _MENDING = (
 
 
 class ModelPlanner:
-    def __init__(self, briefing: Briefing, teacher: Teacher, lore: Mapping[str, str]) -> None:
+    def __init__(self, briefing: GamePrompter, teacher: Teacher, lore: Mapping[str, str]) -> None:
         """`lore` has the dossier in words, by situation."""
         self._briefing, self._teacher, self._lore = briefing, teacher, lore
 
-    def propose(self, fights: Fights, turns: Sequence[Turn]) -> list[Proposal]:
+    def propose(self, fights: FightBatch, turns: Sequence[Turn]) -> list[Proposal]:
         questions = [self._question(fights, turn) for turn in turns]
         return list(map(Proposal, self._teacher.ask(questions)))
 
-    def _question(self, fights: Fights, turn: Turn) -> Question:
+    def _question(self, fights: FightBatch, turn: Turn) -> Question:
         """A revision's schema leaves out what the verifier has refuted."""
         briefing, scenario = self._briefing, fights.scenarios[turn.row]
         lore = self._lore.get(scenario.name.rpartition("#")[0], self._lore[""])
@@ -51,7 +50,9 @@ class ModelPlanner:
         return Question(messages, briefing.moves.schema(moves, known), True, seed % 2**31)
 
 
-def mended(briefing: Briefing, teacher: Teacher, broken: Sequence[tuple[str, str]]) -> list[str]:
+def mended(
+    briefing: GamePrompter, teacher: Teacher, broken: Sequence[tuple[str, str]]
+) -> list[str]:
     """From (reply, what is wrong with it). A mend that makes a choice of its own is refused."""
     schema = briefing.moves.schema(np.arange(len(briefing.moves)), {})
     questions = [
@@ -62,15 +63,15 @@ def mended(briefing: Briefing, teacher: Teacher, broken: Sequence[tuple[str, str
     return [_mend(briefing, text, one) for (text, _), one in zip(broken, answers, strict=True)]
 
 
-def _mend(briefing: Briefing, text: str, answer: str) -> str:
+def _mend(briefing: GamePrompter, text: str, answer: str) -> str:
     action = find_action(answer[answer.find("{") : answer.rfind("}") + 1]) or {}
     try:
         move, holds = briefing.moves.read(action)
-    except Malformed:
+    except MalformedStep:
         return text
     chosen = [*briefing.moves.names(move), *action["expected"].values()]
     said = iter(re.findall(r"\w+", text.rpartition("</think>")[2].lower()))
     if not all(word.lower() in said for word in chosen):  # each, and in that order
         return text
     thought = split_thought(text).thought.replace("<", "")[:LONGEST_THOUGHT]
-    return reply(thought, briefing.moves.write(move, "model", action["expected"], holds))
+    return format_reply(thought, briefing.moves.write(move, "model", action["expected"], holds))

@@ -17,9 +17,8 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.match import Match
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.moves import NONE
-from tiltyard.monsters.policy.steps.thoughts import READY
+from tiltyard.monsters.policy.moves import NO_MOVE
+from tiltyard.monsters.policy.prompts import READY, GamePrompter
 from tiltyard.policies import objectives
 from tiltyard.policies.distributions import MASKED_LOGIT
 
@@ -32,7 +31,7 @@ _GAMMA, _LAMBDA = 0.995, 0.9  # by tick, and by step
 class Instinct:
     """A move has a weight for each node above its execution, and one for its other execution."""
 
-    def __init__(self, briefing: Briefing, weights: Array | None = None) -> None:
+    def __init__(self, briefing: GamePrompter, weights: Array | None = None) -> None:
         self.briefing, tree = briefing, briefing.world.side.tree
         moves, count = briefing.moves, len(briefing.moves)
         self.parts = np.zeros((len(tree.nodes) + len(tree.paths), count), np.float32)
@@ -77,7 +76,7 @@ class _Choices(NamedTuple):
     seen: Array  # by the critic
 
 
-def practise(briefing: Briefing, ticks: int, seed: int, cancelled: Callable[[], bool]) -> Array:
+def practise(briefing: GamePrompter, ticks: int, seed: int, cancelled: Callable[[], bool]) -> Array:
     """The weights after about so many ticks, by PPO's clipped steps."""
     instinct = Instinct(briefing)
     rng = seeds.generator(seed, "practice")
@@ -104,7 +103,7 @@ class _Practice:
         self._critic = nn.Sequential(nn.Linear(len(self._seen), 64), nn.ReLU(), nn.Linear(64, 1))
         groups: Any = [{"params": [self._weights]}, {"params": self._critic.parameters()}]
         self._adam = torch.optim.Adam(groups, _CRITIC_RATE, fused=True)
-        self._held = np.full(_FIGHTS, NONE)
+        self._held = np.full(_FIGHTS, NO_MOVE)
         match.begin(self._seeds(_FIGHTS))
 
     def _seeds(self, count: int) -> list[int]:
@@ -124,7 +123,7 @@ class _Practice:
 
     def _tick(self) -> tuple[_Choices, Array, Array]:
         features, masks = self._match.view[:2]
-        is_over = self._moves.actions(self._held, masks) == NONE
+        is_over = self._moves.actions(self._held, masks) == NO_MOVE
         rows = np.flatnonzero(is_over | self._moves.is_free(features, masks))
         inputs = self._instinct.inputs(features[rows], masks[rows])
         fitting = self._instinct.briefing.fitting(features[rows], masks[rows])

@@ -8,15 +8,15 @@ import numpy as np
 
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.policy.steps.briefing import Briefing
-from tiltyard.monsters.policy.steps.fights import Fights
-from tiltyard.monsters.policy.steps.verifier import (
-    Finding,
-    Verifier,
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.game_spec import Scenario
+from tiltyard.monsters.policy.prompts import GamePrompter
+from tiltyard.monsters.policy.verifier import (
+    StepCheck,
+    StepVerifier,
     episode_reward,
     moves_and_holds,
 )
-from tiltyard.monsters.policy.steps.world import Scenario
 from tiltyard.monsters.teachers.models.cached import open_teacher
 from tiltyard.monsters.teachers.models.questions import TeachersConfig
 from tiltyard.monsters.teachers.planner.asking import ModelPlanner, mended
@@ -25,14 +25,14 @@ from tiltyard.monsters.teachers.planner.proposals import Planner, Proposal, Turn
 from tiltyard.monsters.teachers.planner.searching import SearchPlanner
 from tiltyard.monsters.teachers.trajectories import FORMAT, Step, Trajectory
 
-Accepted = tuple[Turn, Proposal, Finding]
+Accepted = tuple[Turn, Proposal, StepCheck]
 
 
 @dataclass(frozen=True)
 class Commission:
     """All that a planner's process is given."""
 
-    briefing: Briefing
+    briefing: GamePrompter
     teachers: TeachersConfig
     lore: Mapping[str, str]  # the dossier in words, by situation, and under "" for any other
     revisions: int
@@ -46,7 +46,7 @@ class PlannerRole:
     def __init__(self, commission: Commission, cancelled: Callable[[], bool]) -> None:
         self._commission, self._cancelled = commission, cancelled
         self._briefing = commission.briefing
-        self._verifier = Verifier(commission.briefing)
+        self._verifier = StepVerifier(commission.briefing)
         self._teacher = open_teacher(commission.teachers, "planner", cancelled)
         self._mender = open_teacher(commission.teachers, "verifier", cancelled)
 
@@ -92,7 +92,7 @@ class PlannerRole:
         )
 
     def _settle(
-        self, planner: Planner, fights: Fights, turns: list[Turn], made: list[Trajectory]
+        self, planner: Planner, fights: FightBatch, turns: list[Turn], made: list[Trajectory]
     ) -> list[Accepted]:
         """A fight whose step is still rejected after the last revision ends there."""
         accepted: list[Accepted] = []
@@ -113,8 +113,12 @@ class PlannerRole:
         return accepted
 
     def _check(
-        self, fights: Fights, turns: list[Turn], proposals: list[Proposal], made: list[Trajectory]
-    ) -> tuple[list[Proposal], list[Finding]]:
+        self,
+        fights: FightBatch,
+        turns: list[Turn],
+        proposals: list[Proposal],
+        made: list[Trajectory],
+    ) -> tuple[list[Proposal], list[StepCheck]]:
         rows = np.array([turn.row for turn in turns])
         findings = self._verifier.check(fights, rows, [one.reply for one in proposals])
         broken = [place for place, one in enumerate(findings) if one.fault == "schema"]
@@ -127,7 +131,7 @@ class PlannerRole:
                 proposals[place], findings[place] = Proposal(reply), finding
         return proposals, findings
 
-    def _take(self, fights: Fights, accepted: list[Accepted], made: list[Trajectory]) -> Array:
+    def _take(self, fights: FightBatch, accepted: list[Accepted], made: list[Trajectory]) -> Array:
         """Returns the rows that have moved."""
         rows = np.array([turn.row for turn, *_ in accepted], int)
         if not accepted:
@@ -146,7 +150,7 @@ class PlannerRole:
         self._verifier.close()
 
 
-def _conclude(made: Trajectory, fights: Fights, row: int) -> None:
+def _conclude(made: Trajectory, fights: FightBatch, row: int) -> None:
     measures = fights.measures(row)
     made.won = bool(measures.get("success"))
     made.lore_adherence = measures.get("lore_adherence")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from tiltyard.monsters.policy.steps.fights import Fights
-from tiltyard.monsters.policy.steps.verifier import Finding
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.verifier import StepCheck
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Turn:
     variant: int
     number: int  # of the step, from 0
     prompt: str
-    rejected: list[tuple[str, Finding]] = field(default_factory=list)
+    rejected: list[tuple[str, StepCheck]] = field(default_factory=list)
 
 
 class Proposal(NamedTuple):
@@ -26,4 +26,4 @@ class Proposal(NamedTuple):
 
 
 class Planner(Protocol):
-    def propose(self, fights: Fights, turns: Sequence[Turn]) -> list[Proposal]: ...
+    def propose(self, fights: FightBatch, turns: Sequence[Turn]) -> list[Proposal]: ...

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.policy.steps import thoughts
-from tiltyard.monsters.policy.steps.fights import Fights
-from tiltyard.monsters.policy.steps.verifier import CLEARLY, Verifier
+from tiltyard.monsters.policy import prompts
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.verifier import CLEAR_MARGIN, StepVerifier
 from tiltyard.monsters.teachers.planner.instinct import Instinct
 from tiltyard.monsters.teachers.planner.proposals import Proposal, Turn
 
@@ -18,12 +18,12 @@ TRIALS = 0.05  # of the steps of each variant but the first
 class SearchPlanner:
     """It takes its instinct's favourite, unless another move is seen to gain clearly more."""
 
-    def __init__(self, verifier: Verifier, weights: Array) -> None:
+    def __init__(self, verifier: StepVerifier, weights: Array) -> None:
         self._verifier, self._briefing = verifier, verifier.briefing
         self._instinct = Instinct(verifier.briefing, weights)
         self._moves = verifier.briefing.moves
 
-    def propose(self, fights: Fights, turns: Sequence[Turn]) -> list[Proposal]:
+    def propose(self, fights: FightBatch, turns: Sequence[Turn]) -> list[Proposal]:
         rows = np.array([turn.row for turn in turns])
         places = np.arange(len(turns))
         features, masks = fights.features[rows], fights.masks[rows]
@@ -31,7 +31,7 @@ class SearchPlanner:
         favourites = likings.argmax(1)
         guesses = np.array(list(map(self._guess, [fights] * len(turns), turns, likings)))
         gains = self._verifier.compare(fights, rows, guesses)
-        is_close = gains >= gains.max(1, keepdims=True) - CLEARLY
+        is_close = gains >= gains.max(1, keepdims=True) - CLEAR_MARGIN
         is_trial = guesses != favourites
         moves = np.where(is_trial, guesses, np.where(is_close, likings, -np.inf).argmax(1))
 
@@ -60,7 +60,7 @@ class SearchPlanner:
                 rule = book.rules[number]
                 yield place, (kind, f"{rule.verb} {self._briefing.named_by(rule)[0]}")
 
-    def _guess(self, fights: Fights, turn: Turn, likings: Array) -> int:
+    def _guess(self, fights: FightBatch, turn: Turn, likings: Array) -> int:
         """A later variant departs from the favourite early, and then now and again."""
         favourite = int(likings.argmax())
         if not turn.variant:
@@ -73,5 +73,5 @@ class SearchPlanner:
 
     def _reply(self, move: int, reason: tuple[str, str], changes: dict[str, str]) -> str:
         because, detail = reason
-        thought = thoughts.choice(self._moves, move) + thoughts.REASONS[because].format(detail)
-        return thoughts.reply(thought, self._moves.write(move, because, changes))
+        thought = prompts.describe_move(self._moves, move) + prompts.REASONS[because].format(detail)
+        return prompts.format_reply(thought, self._moves.write(move, because, changes))

@@ -1,0 +1,85 @@
+"""`tiltyard game check`, and how a command that trains nothing is told which game is meant."""
+
+import time
+from contextlib import closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
+from tiltyard.monsters.arena.env import ArenaEnv
+from tiltyard.monsters.game.contract import CONSEQUENCES, FIGHTS, ContractBreach, ContractChecker
+from tiltyard.monsters.game.interface import GameCrashed
+from tiltyard.monsters.game.match import Match, MatchConfig
+from tiltyard.monsters.game.source import GameSource
+from tiltyard.training.keys import Overrides, nest, read_overrides
+
+_ANSWER_SECONDS = 30.0
+_TIMED_FIGHTS, _TIMED_SECONDS = 64, 0.5
+
+
+def game_from_overrides(overrides: Overrides) -> tuple[GameSource, dict[str, Any]]:
+    """By `env.kwargs.*`, as in training, and the arena if they name none."""
+    keys = read_overrides(overrides)
+    for key in (key for key in keys if not key.startswith("env.kwargs.") and key != "env.id"):
+        raise BadInput(f"Only env.kwargs.* can be given here, not {key}.")
+    kwargs = ArenaEnv.read_files(nest(keys).get("env", {}).get("kwargs", {}))
+    return kwargs["game"], kwargs
+
+
+def check_game(overrides: Overrides) -> dict[str, Any]:
+    source, kwargs = game_from_overrides(overrides)
+    terms = MatchConfig(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
+    with wrap_user_errors("game"):
+        trial = ContractChecker(partial(source.open, FIGHTS, _ANSWER_SECONDS), terms)
+    declaration = trial.game.declaration
+    with closing(trial.game):
+        checks = [_run_check(trial, check) for check in CONSEQUENCES]
+    found = {"name": declaration.name, "lessons": list(declaration.lessons), "checks": checks}
+    is_sound = not any(check["breach"] for check in checks)
+    return found | {"ok": is_sound} | (_measure(source, terms) if is_sound else {})
+
+
+def _run_check(trial: ContractChecker, check: str) -> dict[str, str | None]:
+    breach = note = None
+    try:
+        with wrap_user_errors("game"):
+            try:
+                note = trial.run(check)
+            except (ContractBreach, GameCrashed) as error:
+                breach = str(error)
+    except (BadInput, RunFailed) as error:
+        breach = str(error)
+    return {
+        "promise": getattr(trial, check).__doc__,
+        "breach": breach,
+        "rules_out": CONSEQUENCES[check] if breach else None,
+        "note": note,
+    }
+
+
+def _steps_per_second(match: Match) -> float:
+    """Play for a while. As in training, the tick in which a fight begins anew is no step of it."""
+    unheard, steps = np.zeros(_TIMED_FIGHTS, np.int64), 0
+    began = time.perf_counter()
+    while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
+        over = match.over
+        match.step(unheard, (over + steps).tolist())
+        steps += _TIMED_FIGHTS - len(over)
+    return steps / seconds
+
+
+def _measure(source: GameSource, terms: MatchConfig) -> dict[str, Any]:
+    with wrap_user_errors("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
+        match = Match(game, terms._replace(scripted=True))
+        match.begin(range(_TIMED_FIGHTS))
+        match.step(np.zeros(_TIMED_FIGHTS, np.int64))  # This may compile.
+        _steps_per_second(match)  # A game that keeps to a clock first makes up for that wait.
+        rate = _steps_per_second(match)
+    outline = match.seats.outline
+    return {
+        "features": list(outline.features),
+        "actions": len(outline.tree.paths),
+        "steps_per_second": round(rate),
+    }

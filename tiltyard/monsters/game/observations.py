@@ -1,0 +1,241 @@
+"""One side's choosers, from raw states to what a policy needs, and from its actions back."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.jit import compiled, inner
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.declaration import LEVELS, Declaration, Side
+from tiltyard.monsters.game.interface import GameState
+from tiltyard.monsters.game.outline import SLOTS, ActionTree, GameLayout
+from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.rules.rulebook import Rulebook
+
+MOST_FEATURES = 512
+MOST_SCORE = 100.0
+
+REMEMBERED = 10  # actions
+
+_MEMORY = np.dtype(
+    [
+        ("recent", np.int32, REMEMBERED),  # the newest first
+        ("count", np.int32),  # how many of those there are
+        ("ticks_left", np.int32, len(LEVELS)),
+        ("kept", np.int32),  # levels that the next action must take over from the last
+    ]
+)
+
+
+class Observation(NamedTuple):
+    features: Array  # [rows, features]
+    masks: Array  # [rows, actions]: legal in the game, within the hard rules, and on the clocks
+    fires: Array  # [rows, rules]: whose condition holds
+    is_cornered: Array  # [rows]: the hard rules left nothing, so that one has to be broken
+
+
+class Observer:
+    keeps_clocks = True  # not for a chooser that has its own
+
+    def __init__(
+        self, declaration: Declaration, side: str, rules: RuleFile | None, count: int, flat: bool
+    ) -> None:
+        self.abstraction = StateAbstraction(declaration.sides[side], flat)
+        self.outline = self.abstraction.outline
+        self.rulebook = Rulebook(rules, self.outline)
+        self.clocks = ActionClocks(declaration.sides[side], declaration.tick_ms, count, flat)
+
+    def look(self, state: GameState, legal: Array) -> Observation:
+        features = self.abstraction.observe(state)
+        self.clocks.recall(features, self.abstraction.past)
+        fires = self.rulebook.firing(features)
+        scores = self.rulebook.scores(fires)
+        np.clip(scores, -MOST_SCORE, MOST_SCORE, out=features[:, self.outline.scores])
+        allowed = legal & self.rulebook.permitted(fires)
+        is_cornered = ~np.asarray(allowed.any(1))
+        if is_cornered.any():
+            allowed[is_cornered] = self.rulebook.salvage(fires[is_cornered], legal[is_cornered])[0]
+        masks = self.clocks.narrow(allowed)
+        return Observation(features, masks if self.keeps_clocks else allowed, fires, is_cornered)
+
+
+class StateAbstraction:
+    """Features keep the game's own units, so that rules can use them, within the declared ranges.
+
+    It fills in what the game gives. The clocks add the past, and the rules their scores.
+    """
+
+    def __init__(self, side: Side, flat: bool) -> None:
+        tree, own = side.tree, side.features.own_ranges
+        width = 1 + len(side.features.entity)  # with `present`
+        longest = max(map(side.held_for, tree.nodes[: -len(tree.paths)]), default=0) / 1000
+        ranges = {
+            **side.seen,
+            **{f"recent.{name}": (0, 1) for name in tree.names},
+            **{f"last.{name}": (0, 1) for name in tree.names},
+            **{f"clock.{level}": (0, longest) for level in LEVELS[: tree.depth - 1]},
+            **{f"score.{name}": (-MOST_SCORE, MOST_SCORE) for name in tree.names},
+        }
+        if len(ranges) > MOST_FEATURES:
+            slots = SLOTS * width
+            raise BadInput(
+                f"The game's declaration makes {len(ranges):,} features; the limit is "
+                f"{MOST_FEATURES}. {SLOTS} entities take {slots:,}, self and world {len(own):,}, "
+                f"and the names of actions {len(ranges) - slots - len(own):,}."
+            )
+        self.outline = GameLayout(tuple(ranges), width, ActionTree(tree.paths, flat))
+        self.ranges = np.array(list(ranges.values()), np.float32).T.copy()  # [2, features]
+        self.past = slice(self.outline.own.start + len(own), self.outline.scores.start)
+        names = [name.lower() for name in side.features.entity]
+        self._distance = names.index("distance") if names else 0
+
+    @property
+    def space(self) -> Box:
+        return Box(np.minimum(self.ranges[0], 0), np.maximum(self.ranges[1], 0))  # 0 fills a slot
+
+    def observe(self, state: GameState) -> Array:
+        features = np.zeros((len(state.own), len(self.outline.features)), np.float32)
+        _abstract(*state, self._distance, self.ranges, np.empty(SLOTS + 1, np.int64), features)
+        return features
+
+
+class ActionClocks:
+    def __init__(self, side: Side, tick_ms: int, count: int, flat: bool) -> None:
+        tree = side.tree
+        self.memory = np.zeros(count, _MEMORY)
+        self._ancestors = tree.ancestors
+        self._names = np.array([[tree.names.index(name) for name in path] for path in tree.paths])
+        self._name_count, self._seconds = len(tree.names), tick_ms / 1000
+        self._flat = flat
+        above = tree.nodes[: -len(tree.paths)]
+        ticks = [0 if flat else math.ceil(side.held_for(node) / tick_ms) for node in above]
+        self.holds = np.array(ticks, np.int64)  # for each node above the last level
+
+    def forget(self, rows: Array) -> None:
+        self.memory[rows] = 0
+
+    def recall(self, features: Array, past: slice) -> None:
+        """Fills in `recent.*`, `last.*` and `clock.*`."""
+        places = past.start, past.start + self._name_count, past.stop
+        _recall(self.memory, self._names, places, self._seconds, features)
+
+    def narrow(self, allowed: Array) -> Array:
+        """To what keeps the levels that are not due. One with nothing left under it is due."""
+        masks = allowed.copy()
+        if not self._flat:
+            _narrow(self.memory, self._ancestors, masks)
+        return masks
+
+    def tick(self, actions: Array) -> None:
+        """A negative action is none."""
+        _tick(self.memory, self._ancestors, self.holds, actions)
+
+
+@inner
+def _is_nearer(entities: Array, one: int, other: int, distance: int) -> bool:
+    """A tie goes by the other features, so that the game's own order never shows."""
+    if entities[one, distance] != entities[other, distance]:
+        return bool(entities[one, distance] < entities[other, distance])
+    for field in range(entities.shape[1]):
+        if entities[one, field] != entities[other, field]:
+            return bool(entities[one, field] < entities[other, field])
+    return False
+
+
+@inner
+def _copy_within(values: Array, ranges: Array, features: Array, start: int) -> None:
+    low, high, out = ranges[0, start:], ranges[1, start:], features[start:]
+    for field in range(len(values)):
+        value = values[field]  # NaN stays, to be noticed
+        value = low[field] if value < low[field] else value
+        out[field] = high[field] if value > high[field] else value
+
+
+@compiled
+def _abstract(
+    own: Array,
+    entities: Array,
+    counts: Array,
+    distance: int,
+    ranges: Array,
+    nearest: Array,
+    features: Array,
+) -> None:
+    width, first = entities.shape[1] + 1, 0
+    for row in range(len(own)):
+        kept = 0
+        for entity in range(first, first + counts[row]):
+            place = kept
+            while place and _is_nearer(entities, entity, nearest[place - 1], distance):
+                nearest[place] = nearest[place - 1]
+                place -= 1
+            nearest[place] = entity
+            kept = min(kept + 1, SLOTS)
+        first += counts[row]
+        for slot in range(kept):
+            features[row, slot * width] = 1
+            _copy_within(entities[nearest[slot]], ranges, features[row], slot * width + 1)
+        _copy_within(own[row], ranges, features[row], SLOTS * width)
+
+
+@compiled
+def _recall(
+    memory: Array, names: Array, places: tuple[int, int, int], seconds: float, features: Array
+) -> None:
+    recent, last, end = places
+    above = names.shape[1] - 1
+    for row in range(len(memory)):
+        own = memory[row]
+        for age in range(own.count):
+            for level in range(above + 1):
+                features[row, recent + names[own.recent[age], level]] += 1
+        for place in range(recent, last):
+            features[row, place] = np.float64(features[row, place]) / REMEMBERED
+        for level in range(above + 1 if own.count else 0):
+            features[row, last + names[own.recent[0], level]] = 1
+        for level in range(above):
+            features[row, end - above + level] = own.ticks_left[level] * seconds
+
+
+@inner
+def _can_keep(own: Any, level: int, ancestors: Array, allowed: Array) -> bool:
+    held = ancestors[own.recent[0], level]
+    for action in range(len(allowed)):
+        if allowed[action] and ancestors[action, level] == held:
+            return True
+    return False
+
+
+@compiled
+def _narrow(memory: Array, ancestors: Array, masks: Array) -> None:
+    for row in range(len(memory)):
+        own = memory[row]
+        # From the lowest up: an intent whose time is over still waits for its tactic to end.
+        level = ancestors.shape[1] - 2 if own.count else -1
+        while level >= 0 and not (
+            own.ticks_left[level] and _can_keep(own, level, ancestors, masks[row])
+        ):
+            level -= 1
+        own.kept = level + 1
+        if level >= 0:
+            held = ancestors[own.recent[0], level]
+            for action in range(masks.shape[1]):
+                masks[row, action] &= ancestors[action, level] == held
+
+
+@compiled
+def _tick(memory: Array, ancestors: Array, ticks: Array, actions: Array) -> None:
+    for row in range(len(memory)):
+        own, action = memory[row], actions[row]
+        if action < 0:
+            continue
+        for level in range(ancestors.shape[1] - 1):
+            left = own.ticks_left[level] if level < own.kept else ticks[ancestors[action, level]]
+            own.ticks_left[level] = max(left - 1, 0)
+        for age in range(REMEMBERED - 1, 0, -1):
+            own.recent[age] = own.recent[age - 1]
+        own.recent[0] = action
+        own.count = min(own.count + 1, REMEMBERED)

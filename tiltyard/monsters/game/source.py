@@ -1,0 +1,188 @@
+"""Opens a game, and holds its answers to the shapes that it has declared."""
+
+import hashlib
+import inspect
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Array
+from tiltyard.core.references import resolve
+from tiltyard.monsters.game.declaration import read_declaration
+from tiltyard.monsters.game.interface import Game, GameState
+from tiltyard.monsters.game.remote import GameCommand, RemoteGame
+
+_REPLAY = b'{"replay": '  # how a save of ours begins
+
+
+@dataclass(frozen=True)
+class GameSource:
+    """A game that any process can open: its class or its command, and its options."""
+
+    maker: Any
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def find(cls, game: Any, command: Any, options: Any) -> "GameSource":
+        if isinstance(game, GameSource):
+            return game
+        if (game is None) == (command is None):
+            raise BadInput(
+                "Give one game: a program as env.kwargs.command, or module:Class as "
+                "env.kwargs.game."
+            )
+        if not isinstance(options, Mapping | None):
+            raise BadInput("env.kwargs.options is a group of keys, which the game is started with.")
+        if command is not None:
+            return cls(GameCommand.read(command), options or {})
+        maker = resolve(game, "env.kwargs.game") if isinstance(game, str) else game
+        if not (isinstance(maker, type) and issubclass(maker, Game)):
+            raise BadInput("env.kwargs.game should be a subclass of tiltyard.Game.")
+        try:
+            inspect.signature(maker).bind(1, **options or {})
+        except TypeError as error:
+            raise BadInput(f"{maker.__name__}(count, **env.kwargs.options): {error}.") from None
+        return cls(maker, options or {})
+
+    def open(self, count: int, seconds: float | None = None) -> "CheckedGame":
+        """`seconds` limits the wait for each answer of another process."""
+        if isinstance(self.maker, GameCommand):
+            game: Game = RemoteGame(count, self.maker, self.options, seconds)
+        else:
+            game = self.maker(count, **self.options)
+        try:
+            return CheckedGame(game, count)
+        except BaseException:
+            game.close()
+            raise
+
+
+class CheckedGame(Game):
+    """Kernels trust these shapes, so they are checked at every call."""
+
+    def __init__(self, game: Game, count: int) -> None:
+        self.game, self.count = game, count
+        self.declaration = read_declaration(game.declare())
+        self._sides = list(self.declaration.sides.values())
+        self._own_widths = [len(side.features.own_ranges) for side in self._sides]
+        self._action_counts = np.array([len(side.actions) for side in self._sides])
+
+    def declare(self) -> str:
+        return self.game.declare()
+
+    def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
+        self.game.reset(fights, seeds, settings)
+
+    def state(self, side: int) -> GameState:
+        own, entities, counts = self.game.state(side)
+        counts = _shaped(counts, np.int32, (self.count,), "counts of entities")
+        if counts.min() < 0:
+            raise BadInput(f"The game gave {counts.min()} as a count of entities.")
+        shape = int(counts.sum()), len(self._sides[side].features.entity)
+        return GameState(
+            _shaped(own, np.float32, (self.count, self._own_widths[side]), "self and world"),
+            _shaped(entities if shape[0] else np.zeros(shape), np.float32, shape, "entities"),
+            counts,
+        )
+
+    def legal(self, side: int) -> Array:
+        shape = self.count, len(self._sides[side].actions)
+        return _shaped(self.game.legal(side), np.bool_, shape, "legal actions")
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        taken, rewards = self.game.step(actions.copy())
+        taken = _shaped(taken, np.int32, actions.shape, "actions taken")
+        if (taken >= self._action_counts).any():
+            raise BadInput(f"The game took action {taken.max()}, which it has not declared.")
+        return taken, _shaped(rewards, np.float32, actions.shape, "rewards")
+
+    def outcome(self) -> Array:
+        outcomes = _shaped(self.game.outcome(), np.int32, (self.count,), "outcomes")
+        for wrong in outcomes[(outcomes < Game.DRAW) | (outcomes >= len(self._sides))]:
+            raise BadInput(f"The game gave the outcome {wrong}: no side, PLAYING or DRAW.")
+        return outcomes
+
+    def save(self, fight: int) -> bytes | None:
+        return self.game.save(fight)
+
+    def restore(self, fight: int, saved: bytes) -> None:
+        self.game.restore(fight, saved)
+
+    def copy_from(self, other: Self, fights: Array) -> bool:
+        return self.game.copy_from(other.game, fights)
+
+    def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
+        return bool(self.game.edit(fight, side, entity, feature, value))
+
+    def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
+        return self.game.scenery(fight)
+
+    def picture(self, fight: int) -> Array | None:
+        return self.game.picture(fight)
+
+    def close(self) -> None:
+        self.game.close()
+
+
+class ReplayableGame(CheckedGame):
+    def __init__(self, hosted: CheckedGame) -> None:
+        super().__init__(hosted.game, hosted.count)
+        self._logs: dict[int, dict[str, Any]] = {}
+
+    def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
+        super().reset(fights, seeds, settings)
+        for fight, seed, one in zip(fights.tolist(), seeds.tolist(), settings, strict=True):
+            self._logs[fight] = {"seed": seed, "settings": dict(one), "actions": []}
+
+    def step(self, actions: Array) -> tuple[Array, Array]:
+        moving = (actions[:, 0] != Game.WAIT) & (self.outcome() == Game.PLAYING)
+        for fight in np.flatnonzero(moving).tolist():
+            self._logs[fight]["actions"].append(actions[fight].tolist())
+        return super().step(actions)
+
+    def save(self, fight: int) -> bytes:
+        if saved := super().save(fight):
+            return saved
+        return json.dumps({"replay": self._logs[fight], "digest": self._digest(fight)}).encode()
+
+    def _digest(self, fight: int) -> str:
+        """Hash all that the sides see of a fight, to tell whether a replay came out the same."""
+        digest = hashlib.sha256()
+        for side in range(len(self.declaration.sides)):
+            own, entities, counts = self.state(side)
+            first = counts[:fight].sum()
+            digest.update(own[fight].tobytes() + entities[first : first + counts[fight]].tobytes())
+        return digest.hexdigest()[:16]
+
+    def restore(self, fight: int, saved: bytes) -> None:
+        if not saved.startswith(_REPLAY):
+            super().restore(fight, saved)
+            self._logs[fight] = {"actions": []}  # a game that saves needs no log
+            return
+        values = json.loads(saved)
+        log = values["replay"]
+        self.reset(np.array([fight]), np.array([log["seed"]]), [log["settings"]])
+        actions = np.full((self.count, len(self.declaration.sides)), Game.WAIT, np.int32)
+        for taken in log["actions"]:
+            actions[fight] = taken
+            self.step(actions)
+        if values.get("digest") not in (None, self._digest(fight)):
+            raise BadInput(
+                "That fight cannot be restored: the game does not save, and replaying the seed "
+                "gave another fight. Either the game has changed, or it fails "
+                "`tiltyard game check`."
+            )
+
+
+def _shaped(values: Any, dtype: Any, shape: tuple[int, ...], what: str) -> Array:
+    """A copy, since a game may reuse its arrays."""
+    array = np.array(values, dtype, order="C")
+    if array.shape != shape:
+        raise BadInput(
+            f"The game gave {what} shaped {array.shape}, where its declaration makes {shape}."
+        )
+    return array

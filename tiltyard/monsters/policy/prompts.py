@@ -1,0 +1,215 @@
+"""A state of a fight in words, and which moves are in character there."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import cache
+from itertools import combinations, product
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.episode_statistics import lore_rulebook, rules_with_a_choice
+from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.policy.moves import CHANGES, MOST_HOLDS, Moves
+from tiltyard.monsters.rules.file import Rule
+from tiltyard.monsters.rules.rulebook import Rulebook
+
+_LEVELS, _MOST_LEVELS = 20, 200  # in a fact's range: by default, and whatever its game asks for
+_LISTED_WHOLE = 6  # executions of a tactic, up to which `lines` has every choice of them
+_RULE_FIRST = 1000.0  # a designer's soft rule outweighs all lore
+_QUESTION = "Your step?\n"
+_TASK = (
+    "You are the {species} in the game {game}. You are told the state of a fight, and each "
+    "type/tactic that is possible, with the executions that are ready. Choose a tactic, the "
+    "execution to use whenever it is ready, and another to use otherwise. Say what you expect "
+    "of each stake: down, same or up. Reply in exactly this form:\n"
+    "<think>why</think><action>{example}</action>"
+)
+
+_OF_LORE = "Lore: prefer", "Lore: avoid"
+
+READY = "what is ready"  # in the place of a fact
+REASONS = {
+    "practice": "It has won most from here, above all for {}.",
+    "search": "Looking ahead, {} gains clearly less.",
+    "rule": "A rule says to {}.",
+    "lore": "The lore says to {}.",
+    "trial": "A trial, to see what comes of it.",
+    "model": "",  # a language model has words of its own
+}
+_FIELD = re.compile(r'(?= "(?:target|params|otherwise|timing|metadata|expected)": )')
+
+
+class GamePrompter:
+    def __init__(self, world: GameSpec) -> None:
+        self.world, outline = world, world.outline
+        self.moves = Moves(world.side, outline)
+        self.rules = Rulebook(world.terms.rules, outline)
+        self.lore = lore_rulebook(world.terms.lore, outline)
+        self.facts = world.side.facts
+        self._columns = [outline.features.index(name) for name in self.facts]
+        ranges = [world.side.seen[name] for name in self.facts]
+        steps = map(_rounding_step, ranges, self.facts.values())
+        self._steps = np.array(list(steps))
+        self._ends = np.rint(
+            np.array([(min(low, 0), max(high, 0)) for low, high in ranges]).T / self._steps
+        )
+        self._options = cache(self._options_line)
+        self._stated = [
+            [f"{name}: {level * step:.6g}\n" for level in range(int(low), int(high) + 1)]
+            for name, step, low, high in zip(self.facts, self._steps, *self._ends, strict=True)
+        ]
+
+    def __reduce__(self) -> tuple[type, tuple[GameSpec]]:
+        return type(self), (self.world,)
+
+    @property
+    def system(self) -> str:
+        example = self.moves.write(0, "model", dict.fromkeys(self.moves.stakes, "same"))
+        names = {"species": self.world.species, "game": self.world.declaration.name}
+        told = [
+            f"{kind}: {_asks(rule)} when {rule.when}. {rule.reason}"
+            for kind, book in (("Rule", self.rules), ("Lore", self.lore))
+            for rule in book.rules
+        ]
+        return "\n".join([_TASK.format(example=example, **names), *told])
+
+    def levels(self, features: Array) -> Array:
+        """[rows, facts]: each as it is told, in its own steps."""
+        return np.asarray(np.rint(np.nan_to_num(features[:, self._columns]) / self._steps))
+
+    def shares(self, features: Array) -> Array:
+        """The same, from -1 to 1."""
+        return np.asarray(self.levels(features) / np.maximum(np.abs(self._ends).max(0), 1))
+
+    def tell(self, features: Array, masks: Array) -> list[str]:
+        places = (self.levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
+        options = [
+            map(self._options, [branch] * len(masks), map(bytes, masks[:, actions]))
+            for branch, actions in self.moves.branches.items()
+        ]
+        return [
+            "".join([*map(list.__getitem__, self._stated, own), *possible, *advice, _QUESTION])
+            for own, advice, *possible in zip(
+                places, self._advice(features, masks), *options, strict=True
+            )
+        ]
+
+    def _options_line(self, branch: tuple[str, ...], is_ready: bytes) -> str:
+        actions = zip(self.moves.branches[branch], is_ready, strict=True)
+        ready = [self.moves.paths[action][-1] for action, is_one in actions if is_one]
+        return f"{'/'.join(branch)}: {', '.join(ready)}\n" if ready else ""
+
+    def _advice(self, features: Array, masks: Array) -> list[list[str]]:
+        found: list[dict[str, None]] = [{} for _ in features]
+        for kind, book in (("Rule", self.rules), ("Lore", self.lore)):
+            for row, number in np.argwhere(self.applying(book, features, masks)).tolist():
+                rule = book.rules[number]
+                lines = (f"{kind}: {rule.verb} {name}\n" for name in self.named_by(rule))
+                found[row] |= dict.fromkeys(lines)
+        return list(map(list, found))
+
+    def named_by(self, rule: Rule) -> list[str]:
+        """In the game's own letter case."""
+        named = [name.lower() for name in rule.actions]
+        return [name for name in self.world.outline.tree.names if name.lower() in named]
+
+    def applying(self, book: Rulebook, features: Array, masks: Array) -> Array:
+        """[rows, rules]. A preference applies only while it is a choice."""
+        fires = book.firing(features)
+        is_preference = np.array([rule.verb == "prefer" for rule in book.rules], bool)
+        return np.where(is_preference, rules_with_a_choice(book, fires, masks), fires)
+
+    def allowed(self, features: Array, masks: Array) -> Array:
+        """[rows, moves] bool: possible, and set on no execution that a hard rule forbids."""
+        permitted = self.rules.permitted(self.rules.firing(features)) | masks
+        return np.asarray(self.moves.possible(masks) & permitted[:, self.moves.first])
+
+    def fitting(self, features: Array, masks: Array) -> Array:
+        """[rows, moves] bool: the allowed moves that go least against soft rules, and then lore."""
+        now, later = np.zeros((2, *masks.shape), np.float32)
+        for scale, book in ((_RULE_FIRST, self.rules), (1, self.lore)):
+            weights = [scale * rule.weight * (not rule.is_hard) for rule in book.rules]
+            costs = self.applying(book, features, masks) * np.array(weights, np.float32)
+            now += costs @ book.breaks
+            later += (costs * [rule.verb == "avoid" for rule in book.rules]) @ book.breaks
+        allowed = self.allowed(features, masks)
+        costs = later[:, self.moves.first]
+        rows, moves = np.nonzero(allowed & now.any(1)[:, None])
+        costs[rows, moves] += now[rows, self.moves.actions(moves, masks[rows])]
+        least = costs.min(1, where=allowed, initial=np.inf, keepdims=True)
+        return np.asarray(allowed & (costs <= least))
+
+    def lines(self) -> Iterator[str]:
+        """Those that a prompt can have, for a tokenizer to know."""
+        yield from (line for lines in self._stated for line in lines)
+        for branch, actions in self.moves.branches.items():
+            places = range(len(actions))
+            for count in places if len(actions) <= _LISTED_WHOLE else [len(actions) - 1]:
+                for ready in combinations(places, count + 1):
+                    yield self._options(branch, bytes(place in ready for place in places))
+        for asking in ("Rule: never", "Rule: only", "Rule: prefer", "Rule: avoid", *_OF_LORE):
+            yield from (f"{asking} {name}\n" for name in self.world.outline.tree.names)
+        yield _QUESTION
+
+
+def format_reply(thought: str, action: str) -> str:
+    return f"<think>{thought}</think><action>{action}</action>"
+
+
+def describe_move(moves: Moves, move: int) -> str:
+    *branch, first = moves.paths[moves.first[move]]
+    return f"{'/'.join(branch or [first])}: {first}, else {moves.paths[moves.second[move]][-1]}. "
+
+
+def tokenizer_phrases(briefing: GamePrompter) -> list[str]:
+    """All that prompts and the search's replies are made of, for a tokenizer of their own."""
+    return list(
+        dict.fromkeys(
+            [*briefing.lines(), *_thought_phrases(briefing), *_action_phrases(briefing.moves)]
+        )
+    )
+
+
+def _asks(rule: Rule) -> str:
+    return f"{rule.verb} {' or '.join(rule.actions)}"
+
+
+def _rounding_step(ends: tuple[float, float], given: float | None) -> float:
+    """1, 2 or 5 times a power of ten, unless the game gives one."""
+    span = max(ends[1], 0) - min(ends[0], 0)
+    if given and span / given <= _MOST_LEVELS:
+        return given
+    power = 10.0 ** math.floor(math.log10(span / _LEVELS))
+    return next(power * one for one in (1, 2, 5, 10) if power * one * _LEVELS >= span * 0.999)
+
+
+def _thought_phrases(briefing: GamePrompter) -> Iterator[str]:
+    moves, names = briefing.moves, briefing.world.outline.tree.names
+    asked = [f"{verb} {name}" for verb in ("prefer", "avoid") for name in names]
+    fillings = {
+        "practice": [*briefing.facts, READY],
+        "search": ["/".join(path) for path in moves.paths],
+        "rule": asked,
+        "lore": asked,
+        "trial": [""],
+    }
+    yield "<think>"
+    yield from (describe_move(moves, move) for move in range(len(moves)))
+    yield from (REASONS[kind].format(one) for kind, some in fillings.items() for one in some)
+
+
+def _action_phrases(moves: Moves) -> Iterator[str]:
+    outcomes = [
+        dict(zip(moves.stakes, changes, strict=True))
+        for changes in product(CHANGES, repeat=len(moves.stakes))
+    ]
+    actions = [
+        *(moves.write(move, "model", outcomes[0]) for move in range(len(moves))),
+        *(moves.write(0, because, outcomes[0]) for because in REASONS),
+        *(moves.write(0, "model", one) for one in outcomes),
+        *(moves.write(0, "model", outcomes[0], 1 + more) for more in range(MOST_HOLDS)),
+    ]
+    for action in actions:
+        yield from _FIELD.split(format_reply("", action).removeprefix("<think>"))

@@ -1,0 +1,221 @@
+"""The verifier: checks a step's schema, the rules, and what the game really does with it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.interface import Game
+from tiltyard.monsters.game.match import WIN_REWARD
+from tiltyard.monsters.game.source import CheckedGame
+from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.policy.game_spec import Scenario
+from tiltyard.monsters.policy.moves import CHANGES, NO_MOVE, MalformedStep
+from tiltyard.monsters.policy.prompts import GamePrompter
+from tiltyard.tasks.similarity import find_action, is_one_action, step_start
+
+SUCCESS, VIOLATION, WORSE = 1.0, 0.1, 0.05
+CLEAR_MARGIN = 0.15  # of the game's rewards, where a win is 1
+
+Fault = Literal["schema", "rules", "character", "state"]
+
+SECONDS = 2.0
+_SIZES = (64, 512, 2048)  # of the games that it keeps for this: a tick costs by their size
+
+
+@dataclass
+class StepCheck:
+    move: int = NO_MOVE
+    holds: int = 1
+    action: dict[str, Any] = field(default_factory=dict)
+    fault: Fault | None = None
+    why: str = ""
+    changes: dict[str, str] = field(default_factory=dict)  # once it has been rehearsed
+
+    @property
+    def came_true(self) -> float:
+        """The share of what it expected."""
+        right = [real == self.action["expected"][name] for name, real in self.changes.items()]
+        return sum(right) / max(len(right), 1)
+
+    @property
+    def is_violation(self) -> bool:
+        """It cannot be played at all."""
+        return self.fault in ("schema", "rules")
+
+    @property
+    def playable_move(self) -> int:
+        return NO_MOVE if self.is_violation else self.move
+
+
+class StepVerifier:
+    """It opens games as it needs them, and keeps them until it is closed."""
+
+    def __init__(self, briefing: GamePrompter) -> None:
+        self.briefing, self.lookahead = briefing, Lookahead(briefing)
+        self._fights: dict[tuple[str, int], FightBatch] = {}
+
+    def begin(self, scenarios: Sequence[Scenario]) -> FightBatch:
+        """Whatever it began before may be gone."""
+        fights = self._with_room("played", len(scenarios))
+        fights.begin(scenarios)
+        return fights
+
+    def _with_room(self, use: str, count: int) -> FightBatch:
+        size = 4 ** math.ceil((count - 1).bit_length() / 2)  # the next power of four
+        if (use, size) not in self._fights:
+            self._fights[use, size] = FightBatch(self.briefing.world, self.briefing.moves, size)
+        return self._fights[use, size]
+
+    def rehearse(
+        self, fights: FightBatch, rows: Array, moves: Array, holds: Array
+    ) -> list[dict[str, str]]:
+        """How each stake would change. The fights stay as they are."""
+        trial = self._with_room("tried", len(rows))
+        trial.become(fights, rows)
+        changes = trial.play(np.arange(len(rows)), moves, holds).tolist()
+        stakes = self.briefing.moves.stakes
+        return [{name: CHANGES[n] for name, n in zip(stakes, one, strict=True)} for one in changes]
+
+    def check(self, fights: FightBatch, rows: Array, replies: Sequence[str]) -> list[StepCheck]:
+        findings = check_without_playing(
+            self.briefing, replies, fights.features[rows], fights.masks[rows]
+        )
+        if places := [place for place, one in enumerate(findings) if not one.is_violation]:
+            played = [findings[place] for place in places]
+            real = self.rehearse(fights, rows[places], *moves_and_holds(played))
+            for one, changes in zip(played, real, strict=True):
+                wrong = [name for name in changes if changes[name] != one.action["expected"][name]]
+                one.changes = changes
+                if wrong and one.fault is None:
+                    told = " and ".join(f'{name} is "{changes[name]}"' for name in wrong)
+                    one.fault, one.why = "state", f"That is not what happens: after it, {told}."
+        return findings
+
+    def compare(self, fights: FightBatch, rows: Array, moves: Array) -> Array:
+        """[rows, moves]: the gains of these moves, and of their rivals that are in character."""
+        tried = self.briefing.fitting(fights.features[rows], fights.masks[rows])
+        has_rivals = (tried & self.lookahead.rivals).any(1, keepdims=True)
+        tried &= self.lookahead.rivals | ~has_rivals
+        tried[np.arange(len(rows)), moves] = True
+        return self.lookahead.gains(fights, rows, tried)
+
+    def are_worse(self, fights: FightBatch, rows: Array, findings: Sequence[StepCheck]) -> Array:
+        """Out of character, or clearly behind another move that is in character."""
+        worse = np.array([one.fault == "character" for one in findings], bool)
+        if places := [n for n, one in enumerate(findings) if one.fault in (None, "state")]:
+            moves = np.array([findings[place].move for place in places])
+            gains = self.compare(fights, rows[places], moves)
+            worse[places] = gains.max(1) - gains[np.arange(len(moves)), moves] > CLEAR_MARGIN
+        return worse
+
+    def close(self) -> None:
+        self.lookahead.close()
+        while self._fights:
+            self._fights.popitem()[1].close()
+
+
+class Lookahead:
+    """The move lasts one hold of its intent, and the game's own script plays on from there.
+
+    A gain is the game's rewards, less that for winning if the fight is lost. A win adds nothing,
+    or every move that puts it off for a moment would look like a blunder.
+    """
+
+    def __init__(self, briefing: GamePrompter) -> None:
+        world, moves = briefing.world, briefing.moves
+        self._briefing, self._games = briefing, dict[int, CheckedGame]()
+        tick_ms = world.declaration.tick_ms
+        held = [world.side.held_for(path[:1]) if path[1:] else 1 for path in moves.paths]
+        self._held = np.ceil(np.array(held) / tick_ms)[moves.first]
+        self._ticks = min(max(math.ceil(1000 * SECONDS / tick_ms), int(self._held.max())), 200)
+        # One move for each execution is enough to compare with, and half the work.
+        self.rivals = np.isin(np.arange(len(moves)), moves.leading)
+
+    def gains(self, fights: FightBatch, rows: Array, tried: Array) -> Array:
+        """[rows, moves], as `tried` is. -inf for the others."""
+        rules = self._briefing.rules
+        places, moves = np.nonzero(tried)
+        permitted = rules.permitted(rules.firing(fights.features[rows])) | fights.masks[rows]
+        gains = np.full(tried.shape, -np.inf)
+        for first in range(0, len(places), _SIZES[-1]):
+            at, own = places[first : first + _SIZES[-1]], moves[first : first + _SIZES[-1]]
+            gains[at, own] = self._play(fights, rows[at], own, permitted[at])
+        return gains
+
+    def _play(self, fights: FightBatch, rows: Array, moves: Array, permitted: Array) -> Array:
+        count, side = len(rows), fights.match.side
+        size = next(size for size in _SIZES if size >= count)
+        if size not in self._games:
+            self._games[size] = game = self._briefing.world.source.open(size)
+            first = fights.scenarios[0]  # a game need not cope with a fight that never began
+            game.reset(np.arange(size), np.full(size, first.seed), [first.settings] * size)
+        game, gains = self._games[size], np.zeros(count)
+        fights.copy_to(game, rows)
+        actions = np.full((size, len(game.declaration.sides)), Game.WAIT, np.int32)
+        for tick in range(self._ticks):
+            actions[:count] = Game.SCRIPT
+            moves = np.where(tick < self._held[moves], moves, NO_MOVE)
+            if (moves != NO_MOVE).any():
+                own = self._briefing.moves.actions(moves, game.legal(side)[:count] & permitted)
+                actions[:count, side] = np.where(own == NO_MOVE, Game.SCRIPT, own)
+                moves = np.where(own == NO_MOVE, NO_MOVE, moves)
+            is_going = game.outcome()[:count] == Game.PLAYING
+            gains += is_going * game.step(actions)[1][:count, side]
+        outcomes = game.outcome()[:count]
+        return np.asarray(gains - WIN_REWARD * ((outcomes >= 0) & (outcomes != side)))
+
+    def close(self) -> None:
+        while self._games:
+            self._games.popitem()[1].close()
+
+
+def episode_reward(won: bool, violations: int, worse: int) -> float:
+    return SUCCESS * won - VIOLATION * violations - WORSE * worse
+
+
+def check_without_playing(
+    briefing: GamePrompter, replies: Sequence[str], features: Array, masks: Array
+) -> list[StepCheck]:
+    """All that can be said without running the game."""
+    allowed, fitting = briefing.allowed(features, masks), briefing.fitting(features, masks)
+    findings = [_read_step(briefing, reply) for reply in replies]
+    for row, one in enumerate(findings):
+        if one.fault is None and not fitting[row, one.move]:
+            one.fault = "character" if allowed[row, one.move] else "rules"
+            one.why = _explain_fault(briefing, one, features[row : row + 1], masks[row : row + 1])
+    return findings
+
+
+def moves_and_holds(findings: Sequence[StepCheck]) -> tuple[Array, Array]:
+    return np.array([one.move for one in findings]), np.array([one.holds for one in findings])
+
+
+def _read_step(briefing: GamePrompter, reply: str) -> StepCheck:
+    start = step_start(reply)
+    if start is None or not is_one_action(step := reply[start:].strip()):
+        return StepCheck(fault="schema", why="Reply as <think>why</think><action>{JSON}</action>.")
+    action = find_action(step) or {}
+    try:
+        return StepCheck(*briefing.moves.read(action), action)
+    except MalformedStep as error:
+        return StepCheck(action=action, fault="schema", why=str(error))
+
+
+def _explain_fault(
+    briefing: GamePrompter, finding: StepCheck, features: Array, masks: Array
+) -> str:
+    moves, is_hard = briefing.moves, finding.fault == "rules"
+    now = moves.actions(np.array([finding.move]), masks)[0]
+    used = [moves.first[finding.move]] if is_hard else [now, moves.first[finding.move]]
+    name = "/".join(moves.paths[used[-1]])
+    for kind, book in (("rule", briefing.rules), ("lore", briefing.lore)):
+        against = briefing.applying(book, features, masks)[0] & book.breaks[:, used].any(1)
+        for number in np.flatnonzero(against & (book.is_hard == is_hard)):
+            rule = book.rules[number]
+            asked = f"{rule.verb} {' or '.join(briefing.named_by(rule))}"
+            return f"{name} goes against the {kind} {rule.id}, {asked}: {rule.reason}"
+    return f"{name} is not possible now: choose among the tactics that are listed."

@@ -1,0 +1,241 @@
+"""The check that rules pass before they are signed: random play, and then a search."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput, wrap_user_errors
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.game.episode_statistics import rules_with_a_choice
+from tiltyard.monsters.game.match import Match, MatchConfig
+from tiltyard.monsters.game.observations import Observer
+from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.game.source import GameSource
+from tiltyard.monsters.rules.conditions import Term, holds, walk
+from tiltyard.monsters.rules.file import RuleFile
+
+_FIGHTS, _MOST_TICKS, _KEPT_EVERY = 64, 600, 10
+_MADE_UP = 512  # states, where there is no game to play
+_SHOWN = 6  # features of a state
+
+_STATES, _TRIES, _ROUNDS = 512, 8, 200
+
+
+class RuleFinding(NamedTuple):
+    is_problem: bool  # a problem is sure to matter, and a note may
+    rules: list[int]  # their places in the file
+    what: str  # a sentence that lacks only its subject, which is those rules
+
+    def message(self, file: RuleFile) -> str:
+        return f"{' and '.join(file.rules[one].id for one in self.rules)} {self.what}"
+
+    def line(self, file: RuleFile) -> int:
+        return file.document.line(["rules", self.rules[0]])
+
+
+class RuleReport(NamedTuple):
+    findings: list[RuleFinding]
+    fires: Array  # [steps, rules]
+
+
+def check_rule_file(file: RuleFile, source: GameSource, terms: MatchConfig) -> RuleReport:
+    """Check the rules in a game, for the side and the settings of `terms`."""
+    with wrap_user_errors("game"), closing(source.open(_FIGHTS)) as game:
+        match = Match(game, MatchConfig(terms.side, file, None, terms.settings))
+        played = _play_randomly(match)
+    return RuleReport(list(_findings(played, match.seats)), played.fires)
+
+
+def check_without_play(seats: Observer) -> list[RuleFinding]:
+    """Return what the search alone finds, for a monster whose game is not at hand."""
+    low, high = seats.abstraction.ranges
+    features = np.random.default_rng(0).uniform(low, high, (_MADE_UP, len(low)))
+    no_steps = np.zeros((0, len(seats.rulebook.rules)), bool)
+    played = _RandomPlay(features.astype(np.float32), no_steps, no_steps, no_steps)
+    return list(_findings(played, seats))
+
+
+def describe_problems(file: RuleFile, source: GameSource, terms: MatchConfig) -> str:
+    """Return a line for each problem that `rules check` finds, or nothing."""
+    findings = check_rule_file(file, source, terms).findings if file.rules else []
+    return "\n".join(
+        f"{file.document.source}, line {one.line(file)}: {one.message(file)}"
+        for one in findings
+        if one.is_problem
+    )
+
+
+def refuse_to_sign(problems: str) -> BadInput:
+    return BadInput(f"{problems}\nNothing was signed. Mend the rules, or sign them with --force.")
+
+
+class ConditionSearch:
+    def __init__(self, seats: Observer, played: Array) -> None:
+        """A feature that was a whole number throughout `played` is only given whole numbers."""
+        self._book, self._outline = seats.rulebook, seats.outline
+        self._low, self._high = seats.abstraction.ranges
+        self._is_whole = (played % 1 == 0).all(0) & (np.ptp(played, axis=0) > 0)
+        self._is_whole[: self._outline.entities.stop : self._outline.entity_width] = True
+        self._played, self._rng = played, np.random.default_rng(0)
+        self._columns = [self._columns_of(one) for one in self._book.conditions]
+        self.witnesses = [self._satisfying(one) for one in self._book.conditions]
+
+    def _columns_of(self, term: Term) -> list[int]:
+        width, found = self._outline.entity_width, set()
+        for part in walk(term):
+            if part[0] in ("feature", "slot"):
+                found |= set(part[1:])
+            elif part[0] in ("entity", "any", "all", "count"):
+                field = part[1] if part[0] == "entity" else 0
+                found |= set(range(field, SLOTS * width, width))
+        return sorted(found)
+
+    def _vary(self, states: Array, term: Term) -> Array:
+        """To the ends of its features' ranges, between them, and beside its own numbers."""
+        columns, rng = self._columns_of(term), self._rng
+        low = self._low[columns]
+        high = self._high[columns]
+        shape = (len(states), len(columns))
+        numbers = [part[1] for part in walk(term) if part[0] == "number"] or [0]
+        near = rng.choice([*numbers, *np.negative(numbers)], shape).astype(np.float32)
+        nudges = rng.choice([-1, 1], shape) * (high - low) * 10 ** rng.uniform(-6, -0.5, shape)
+        options = low, high, rng.uniform(low, high, shape), near, near + nudges
+        values = np.clip(np.choose(rng.integers(len(options), size=shape), options), low, high)
+        values = np.where(self._is_whole[columns], values.round(), values)
+        varied = states.copy()
+        is_kept = rng.random(shape) < rng.random((len(states), 1)) - 0.3
+        varied[:, columns] = np.where(is_kept, states[:, columns], values)
+        entities = varied[:, self._outline.entities].reshape(len(states), SLOTS, -1)
+        alike = np.flatnonzero(rng.random(len(states)) < 0.2)  # for `all` and a high `count`
+        if any(part[0] in ("all", "count") for part in walk(term)):
+            varied[alike, self._outline.entities] = np.tile(entities[alike, 0], SLOTS)
+        return varied
+
+    def _satisfying(self, term: Term) -> Array:
+        """States in which it holds, built up one `and` at a time."""
+        if len(states := self._played[holds(term, self._played, self._outline)][:_STATES]) == 0:
+            states = self._played
+        parts = list(_conjuncts(term))
+        for count, part in enumerate(parts, 1):
+            so_far: Term = "and", *parts[:count]
+            for _ in range(_TRIES):
+                tried = self._vary(self._rng.choice(states, _STATES), part)
+                tried = np.concatenate([tried, states[:_STATES]])
+                if len(found := tried[holds(so_far, tried, self._outline)]):
+                    break
+            else:
+                return found
+            states = found
+        return states
+
+    def can_hold(self, term: Term) -> bool:
+        return bool(len(self._satisfying(term)))
+
+    def slips(self, rule: int) -> Iterator[str]:
+        """Comparisons that a feature's range decides, as when a % has been left out."""
+        for part in walk(self._book.conditions[rule]):
+            sides = {one[0]: one[1] for one in part[1:] if isinstance(one, tuple)}
+            number = sides.pop("number", None)
+            if part[0] in ("<", "<=", ">", ">=", "==", "!=") and number is not None:
+                for column in (sides[one] for one in ("feature", "slot", "entity") if one in sides):
+                    low, high = self._low[column], self._high[column]
+                    if not low <= np.float32(number) <= high:
+                        name = self._outline.features[column]
+                        name = name.replace("entity1.", "entity.") if "entity" in sides else name
+                        yield f"compares {name}, which is {low:g} to {high:g}, with {number:g}."
+
+    def dead_end(self) -> tuple[list[int], dict[str, float]] | None:
+        """Hard rules that forbid every action at once, and a state in which they do."""
+        hard = [n for n in np.flatnonzero(self._book.is_hard).tolist() if len(self.witnesses[n])]
+        if not self._forbid_all(hard):
+            return None
+        states = self._rng.choice(self._played, _STATES)
+        left = np.full(_STATES, np.inf)
+        for _ in range(_ROUNDS):
+            tried, picks = states.copy(), self._rng.choice(hard, _STATES)
+            for rule in np.unique(picks):  # each state borrows what makes one more rule fire
+                rows = np.flatnonzero(picks == rule)
+                columns = self._columns[rule]
+                lent = self._rng.choice(self.witnesses[rule], len(rows))
+                tried[rows[:, None], np.array(columns, int)] = lent[:, columns]
+            fires = self._book.firing(tried)
+            permitted = self._book.permitted(fires).sum(1)
+            if permitted.min() == 0:
+                return self._blame(tried[permitted.argmin()], fires[permitted.argmin()])
+            is_better = (permitted <= left) | (self._rng.random(_STATES) < 0.02)
+            states[is_better], left[is_better] = tried[is_better], permitted[is_better]
+        return None
+
+    def _forbid_all(self, rules: Sequence[int]) -> bool:
+        return bool(self._book.breaks[list(rules)].any(0).all())
+
+    def _blame(self, state: Array, fires: Array) -> tuple[list[int], dict[str, float]]:
+        rules = np.flatnonzero(fires & self._book.is_hard).tolist()
+        for rule in rules.copy():
+            if self._forbid_all(others := [one for one in rules if one != rule]):
+                rules = others
+        columns = sorted({column for rule in rules for column in self._columns[rule]})
+        return rules, {self._outline.features[one]: float(state[one]) for one in columns}
+
+
+def _conjuncts(term: Term) -> Iterator[Term]:
+    if term[0] == "and":
+        for part in term[1:]:
+            yield from _conjuncts(part)
+    else:
+        yield term
+
+
+class _RandomPlay(NamedTuple):
+    features: Array  # of some steps
+    fires: Array  # [steps, rules], as are the rest
+    set_aside: Array
+    had_a_say: Array  # it could be either kept or broken
+
+
+def _play_randomly(match: Match) -> _RandomPlay:
+    """Play at random in every lesson, and in the last as much as in all the others."""
+    rng = np.random.default_rng(0)
+    lessons = list(match.declaration.lessons)
+    match.lessons = [*(lessons * _FIGHTS)[: _FIGHTS // 2], *lessons[-1:] * (_FIGHTS // 2)]
+    match.begin(range(_FIGHTS))
+    book, features, counted = match.seats.rulebook, [], []
+    for tick in range(_MOST_TICKS):
+        view = match.view
+        playing = np.setdiff1d(np.arange(_FIGHTS), match.over)
+        fires, masks = view.fires[playing], view.masks[playing]
+        set_aside = np.zeros_like(fires)
+        if view.is_cornered.any():
+            set_aside = book.salvage(fires, match.game.legal(match.side)[playing])[1]
+        counted.append((fires, set_aside, rules_with_a_choice(book, fires, masks)))
+        if tick % _KEPT_EVERY == 0:
+            features.append(view.features)
+        actions = (rng.random(view.masks.shape) * view.masks).argmax(1)
+        match.step(actions, rng.integers(2**30, size=len(match.over)).tolist())
+    return _RandomPlay(np.concatenate(features), *np.concatenate(counted, axis=1))
+
+
+def _findings(played: _RandomPlay, seats: Observer) -> Iterator[RuleFinding]:
+    review, is_hard = ConditionSearch(seats, played.features), seats.rulebook.is_hard
+    steps = f"{len(played.fires):,} steps of play"
+    dead_end = review.dead_end()
+    if dead_end:
+        values = [f"{name} is {value:.4g}" for name, value in dead_end[1].items()][:_SHOWN]
+        when = f", as when {', '.join(values)}" if values else ""
+        yield RuleFinding(True, dead_end[0], f"can leave no legal action{when}.")
+    for rule, (fired, set_aside, had_a_say) in enumerate(np.sum(played[1:], axis=1).T):
+        if set_aside and not (dead_end and rule in dead_end[0]):
+            what = f"left none of the game's legal actions in {set_aside:,} of {steps}."
+            yield RuleFinding(True, [rule], what)
+        elif not fired and not len(review.witnesses[rule]):
+            what = "never fires: no values in its features' ranges satisfy it."
+            yield RuleFinding(True, [rule], what)
+        elif not fired and len(played.fires):
+            yield RuleFinding(False, [rule], f"did not fire in {steps}.")
+        elif fired and not is_hard[rule] and not had_a_say:
+            what = "had no say: where it fired, the game or a hard rule had decided."
+            yield RuleFinding(False, [rule], what)
+        for slip in review.slips(rule):
+            yield RuleFinding(False, [rule], slip)

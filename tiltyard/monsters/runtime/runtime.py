@@ -1,0 +1,205 @@
+"""The runtime: a game's NPCs, and the bundle that decides for them."""
+
+import math
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from itertools import compress
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.runtime.bundle import BUNDLES, Bundle, Trust, is_player_id, read_arm, sha256
+from tiltyard.monsters.runtime.difficulty import FULL, Player
+from tiltyard.monsters.runtime.monster import CAUSES, Cause, Monster
+from tiltyard.monsters.runtime.network import one_thread
+from tiltyard.monsters.runtime.observations import StateBatch, StateReader
+from tiltyard.monsters.runtime.remote import Remote
+from tiltyard.monsters.runtime.telemetry import (
+    OUTCOMES,
+    Sink,
+    TelemetryCounter,
+    as_sink,
+    decision_lines,
+    feedback_fields,
+    outcome_line,
+)
+
+_Folder = str | os.PathLike[str]
+NO_ACTION = -1
+_UNKNOWN_ROW = 0  # the row of any NPC that has not begun
+_ROWS, _GENERATIONS = 2**20, 2**11  # a number has both, so that an old one is not a newer NPC's
+
+
+class Runtime:
+    """Once a bundle is loaded, `decide` and `act` raise nothing. One thread at a time may call."""
+
+    def __init__(
+        self,
+        bundle: _Folder | Monster | None = None,
+        *,
+        trusted_key: _Folder | None = None,
+        any_signer: bool = False,
+        deadline_ms: float | None = None,
+        telemetry: _Folder | Sink | None = None,
+        recording: _Folder | Sink | None = None,
+        remote: Remote | None = None,
+    ) -> None:
+        self._trust = Trust.of(trusted_key, any_signer)
+        self._seconds = math.inf if deadline_ms is None else deadline_ms / 1000
+        self._sink, self._recorder = as_sink(telemetry, "fights"), as_sink(recording, "recording")
+        self._ask = remote.ask if remote else None
+        self._causes = np.zeros(len(Cause), np.int64)
+        self._begun: dict[int, dict[str, Any]] = {}  # what telemetry is to say of each
+        self._serial, self._label = 0, ""
+        self._follower: str | None = None  # the player whose arm it has
+        self.id: str | None = None
+        if isinstance(bundle, Monster):
+            self._take(bundle)
+        elif bundle is not None:
+            self.load(bundle)
+
+    def load(self, bundle: _Folder) -> None:
+        """Load a bundle that the trusted key has signed. Fights go on under the new one."""
+        self._take(Monster.of(Bundle.read(bundle, self._trust.key_to_load())))
+        self._label, self._follower = "", None
+
+    def follow(self, channel: _Folder, player: str) -> None:
+        """Loads the bundle that a release gives this player, unless that is the one loaded."""
+        key = self._trust.key_to_follow()
+        arm = read_arm(path := Path(channel).expanduser(), player)
+        if arm.bundle != self.id:
+            bundle = Bundle.read(path / BUNDLES / arm.bundle, key)
+            if bundle.id != arm.bundle:
+                raise BadInput(f"{bundle.path} holds another bundle, {bundle.id}.")
+            self._take(Monster.of(bundle))
+        self._label, self._follower = arm.label, player
+
+    def _take(self, monster: Monster) -> None:
+        if self._begun and monster.described["layout"] != self._monster.described["layout"]:
+            raise BadInput("That bundle has other features or actions. End every fight first.")
+        senses, tree = monster.senses, monster.outline.tree
+        self._monster: Monster = monster
+        self._scribe = TelemetryCounter(monster)
+        self._reader = StateReader(senses.own_names, senses.entity_names, tree)
+        self.id, self.actions = monster.id, tuple(tree.labels)
+        if not self._begun:
+            self._npcs = monster.newborn(1, more=[*self._scribe.memory, ("number", np.int64)])
+            self._free: list[int] = []
+        self._npcs["wait"] = 0  # what they last thought was another network's
+        for told in self._begun.values():
+            told["release"] = ""  # half a fight is evidence of neither
+
+    @property
+    def fallbacks(self) -> dict[str, int]:
+        """Decisions so far that the policy did not make, by cause."""
+        return dict(zip(CAUSES, self._causes[1:].tolist(), strict=True))
+
+    def begin(
+        self, player: Player | None = None, *, level: float | None = None, remote: bool = False
+    ) -> int:
+        """A new NPC's number. It fights at `level`, or else as suits the player, or at its best."""
+        if self.id is None:
+            raise BadInput("Load a bundle first, or follow a release.")
+        if not self._free:
+            self._free = list(range(2 * len(self._npcs) - 1, len(self._npcs) - 1, -1))
+            self._npcs = np.concatenate([self._npcs, self._npcs[[_UNKNOWN_ROW] * len(self._free)]])
+        self._npcs[row := self._free.pop()] = self._npcs[_UNKNOWN_ROW]
+        own, npc = self._npcs[row], self._serial % _GENERATIONS * _ROWS + row
+        if level is not None and math.isfinite(level):
+            own["level"] = int(min(max(level, 0), 1) * FULL + 0.5)
+        elif player:
+            own["level"] = self._monster.difficulty.level(player)
+        own["serial"], own["is_remote"], own["number"] = self._serial, remote, npc
+        known = player.id if player and is_player_id(player.id) else self._follower
+        named = None if known is None else sha256(str(known).encode(errors="replace"))[:16]
+        self._begun[npc], self._serial = {"release": self._label, "player": named}, self._serial + 1
+        return npc
+
+    def decide(self, npcs: Sequence[int] | Array, state: Any, legal: Any = None) -> Array:
+        """Action numbers, from a `GameState` and flags [npcs, actions]. -1 where none is legal."""
+        began = perf_counter()
+        with np.errstate(all="ignore"):
+            return self._decide(npcs, self._reader.from_arrays(len(npcs), state, legal), began)
+
+    def act(self, states: Mapping[int, Any]) -> dict[int, str | None]:
+        """The same by name: each NPC's `Intent/Tactic/Execution`."""
+        began = perf_counter()
+        with np.errstate(all="ignore"):
+            read = self._reader.from_mappings(list(states.values()))
+            actions = self._decide(list(states), read, began).tolist()
+        named = [None if one == NO_ACTION else self.actions[one] for one in actions]
+        return dict(zip(states, named, strict=True))
+
+    def _decide(self, numbers: Any, states: StateBatch, began: float) -> Array:
+        rows = self._rows(numbers)
+        states.is_missing[rows == _UNKNOWN_ROW] = True
+        actions, can_act = np.full(len(rows), NO_ACTION), np.asarray(states.legal.any(1))
+        if not can_act.all():
+            self._causes[Cause.missing] += (states.is_missing & ~can_act).sum()
+            rows, states = rows[can_act], states.of_rows(can_act)
+        if not len(rows):
+            return actions
+        # As bytes, since NumPy copies records field by field.
+        stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
+        own = stored[rows]
+        npcs = own.view(self._npcs.dtype)[:, 0]
+        with one_thread():
+            self.last = decided = self._monster.decide(
+                npcs, states, began + self._seconds, self._ask
+            )
+        if self._sink:
+            self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
+        if self._recorder:
+            lines = decision_lines(self._monster.id, npcs, states, decided.actions)
+            for line in compress(lines, rows != _UNKNOWN_ROW):
+                _write(self._recorder, line)
+        own[rows == _UNKNOWN_ROW] = stored[_UNKNOWN_ROW]
+        stored[rows] = own
+        self._causes += np.bincount(decided.causes, minlength=len(Cause))
+        actions[can_act] = decided.actions
+        return actions
+
+    def _rows(self, numbers: Any) -> Array:
+        if not (
+            isinstance(numbers, np.ndarray) and numbers.dtype.kind == "i" and numbers.ndim == 1
+        ):
+            known = (isinstance(one, int | np.integer) and one in self._begun for one in numbers)
+            numbers = np.array([n if k else 0 for n, k in zip(numbers, known, strict=True)], int)
+        rows = numbers.astype(np.int64) % _ROWS % len(self._npcs)
+        return np.asarray(rows * (self._npcs["number"][rows] == numbers))
+
+    def end(
+        self, npc: int, outcome: str, *, rating: float | None = None, broken: str | None = None
+    ) -> None:
+        """`broken` names an invariant of the game's own that this fight broke."""
+        if outcome not in OUTCOMES:
+            raise unknown_name("outcome", outcome, OUTCOMES)
+        if (told := self._begun.pop(npc, None)) is None:
+            return
+        self._npcs["number"][row := npc % _ROWS] = 0
+        self._free.append(row)
+        if self._sink:
+            fight = (
+                self._scribe.fight(self._npcs[row], outcome)
+                | told
+                | feedback_fields(rating, broken)
+            )
+            _write(self._sink, fight)
+        if self._recorder:
+            _write(self._recorder, outcome_line(int(self._npcs["serial"][row]), outcome))
+
+    def record(self, player: Player, won: bool) -> None:
+        """Once for each of a player's fights, however many NPCs were in it."""
+        self._monster.difficulty.record(player, won)
+
+
+def _write(sink: Sink, line: dict[str, Any]) -> None:
+    try:
+        sink(line)
+    except OSError as error:
+        warnings.warn(f"Some telemetry is lost: {error}", stacklevel=1)
