@@ -11,6 +11,7 @@ from tests.docs.commands import mentions, whole_lines
 from tests.docs.manual import PAGES, ROOT, ROWS, differences, inline, rows_under
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import declared_table
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.loop.config import ControlRun, TextRun
@@ -18,8 +19,7 @@ from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.registry import _SHIPPED, find_policy
-from tiltyard.training.keys import _SHORT
+from tiltyard.policies.registry import find_policy
 
 # A section that no run holds is written under its name, as `RedTeamConfig` is under `redteam.`.
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}
@@ -107,7 +107,7 @@ def loose_sections():
 
 def scopes():
     """The pages that a reader takes before the general ones, the keys, and the settings."""
-    for name in _SHIPPED:
+    for name in declared_table("policies"):
         policy = find_policy(name)
         is_text = issubclass(policy.config_type, TextConfig)
         pages = [f"algorithms/{name}.md", *["algorithms/rlvr.md"] * (name == "srl")]
@@ -153,7 +153,11 @@ def test_every_key_is_in_the_manual_with_its_default(scope):
 
 def test_every_row_is_the_one_place_of_a_key():
     used = {place_of(key, pages) for pages, keys, _ in SCOPES.values() for key in keys}
-    assert {(page, key) for page, key in DOCUMENTED.keys() - used if key not in _SHORT} == set()
+    assert {
+        (page, key)
+        for page, key in DOCUMENTED.keys() - used
+        if key not in declared_table("short_keys")
+    } == set()
 
 
 def test_a_games_arguments_are_the_same():
@@ -166,7 +170,9 @@ def test_a_games_arguments_are_the_same():
 def is_known(key):
     key = re.sub(r"^stages\.\w+\.", "", key)
     key = re.sub(r"^teachers\.(lore|planner|verifier)\.", "teachers.ROLE.", key)
-    return key in ("stages", *_SHORT) or any(f"{key}.".startswith(f"{one}.") for one in KEYS)
+    return key in ("stages", *declared_table("short_keys")) or any(
+        f"{key}.".startswith(f"{one}.") for one in KEYS
+    )
 
 
 @pytest.mark.parametrize("page", PAGES)

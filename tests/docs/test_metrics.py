@@ -3,9 +3,10 @@
 import pytest
 
 from tests.docs.manual import ROOT, differences, rows_under
+from tiltyard.core.plugins import declared_table
 from tiltyard.learner.health import CONTROL_SIGNS, MOST_GAP, TEXT_SIGNS
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.registry import _SHIPPED, find_policy
+from tiltyard.policies.registry import find_policy
 
 SAMPLED = {"policies/text/sampled.py": "cut_off unscored dropped_groups"}
 # Only some runs or only collectors report these, so no learn mode declares them. By their file.
@@ -26,7 +27,7 @@ def rows_of(policy):
     return rows
 
 
-@pytest.mark.parametrize("policy", _SHIPPED)
+@pytest.mark.parametrize("policy", declared_table("policies"))
 def test_the_metrics_are_the_same(policy):
     logged = [*find_policy(policy).learn_mode.monitored]
     for file, names in UNDECLARED.get(policy, {}).items():
@@ -35,7 +36,7 @@ def test_the_metrics_are_the_same(policy):
     assert differences(logged, [name for row in rows_of(policy) for name in row.names]) == []
 
 
-@pytest.mark.parametrize("policy", _SHIPPED)
+@pytest.mark.parametrize("policy", declared_table("policies"))
 def test_the_limits_in_bold_are_those_of_the_warnings(policy):
     is_text = issubclass(find_policy(policy).config_type, TextConfig)
     limits = {

@@ -7,6 +7,7 @@ from typing import Any
 
 
 def register() -> None:
+    """Register the ids now if Gymnasium is loaded, and otherwise when it is imported."""
     if "gymnasium" in sys.modules:
         _register_with(sys.modules["gymnasium"])
     else:
@@ -14,19 +15,10 @@ def register() -> None:
 
 
 def _register_with(gymnasium: ModuleType) -> None:
-    gymnasium.register(
-        "tiltyard/Racing-v0",
-        entry_point="tiltyard.envs.racing.env:RacingEnv",
-        vector_entry_point="tiltyard.envs.racing.env:RacingVectorEnv",
-        max_episode_steps=10_000,
-    )
-    for name in ("Arena", "Game"):
-        classes = f"tiltyard.monsters.{name.lower()}.env:{name}"
-        gymnasium.register(
-            f"tiltyard/{name}-v0",
-            entry_point=f"{classes}Env",
-            vector_entry_point=f"{classes}VectorEnv",
-        )
+    from tiltyard.core.plugins import declared_table  # `import tiltyard` should read no file
+
+    for name, spec in declared_table("environments").items():
+        gymnasium.register(name, **spec)
 
 
 class _OnImport:

@@ -1,55 +1,56 @@
-"""Policies by name."""
+"""Finds the policy that `policy.name` means: a shipped one, a registered one, or module:Class."""
 
 import inspect
 from collections.abc import Mapping
 from typing import Any
 
 from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.core.plugins import declared_table
 from tiltyard.core.references import reference_to, resolve
 from tiltyard.policies.base import Algorithm, Policy, PolicyConfig
 
-_SHIPPED = {
-    name: f"tiltyard.policies.{name}:{name.upper()}"
-    for name in ("ppo", "dqn", "srl", "rlvr", "dpo", "sft")
-} | {"distil": "tiltyard.monsters.policy.distil:DISTIL"}
 _registered: dict[str, str] = {}
 
 
 def register_policy(name: str, policy: type[Policy[Any]]) -> None:
-    """Lets `policy.name=NAME` mean this class."""
-    if name.lower() in _SHIPPED or ":" in name:
+    """Let `policy.name=NAME` mean this class."""
+    if name.lower() in declared_table("policies") or ":" in name:
         raise BadInput(f"A policy cannot be registered as {name}: choose another name.")
     _registered[name.lower()] = reference_to(_checked(policy, name))
 
 
 def find_policy(name: str) -> type[Algorithm]:
-    known = _SHIPPED | _registered
+    """Import and return the policy class of that name."""
+    known = declared_table("policies") | _registered
     if ":" not in name and name.lower() not in known:
         raise unknown_name("policy", name, known)
     return _checked(resolve(known.get(name.lower(), name), "policy.name"), name)
 
 
 def registered_policies() -> dict[str, type[Any]]:
+    """Return the classes that this program has registered, by name."""
     return {name: find_policy(name) for name in _registered}
 
 
 def is_policy(name: str) -> bool:
-    return name in _SHIPPED or name in _registered
+    """Return whether `name` is that of a shipped or registered policy."""
+    return name in declared_table("policies") or name in _registered
 
 
 def stored_name(name: str) -> str:
-    """A run stores a registered policy as module:Class, which other programs can find too."""
+    """Return the name that a run stores. A registered one becomes module:Class, found anywhere."""
     return name if ":" in name else _registered.get(name.lower(), name.lower())
 
 
 def policy_config_type(values: object) -> type[PolicyConfig]:
-    """Of the policy that `policy.*` names."""
+    """Return the config class of the policy that the keys `policy.*` name."""
     if not isinstance(values, Mapping):
         return PolicyConfig
     return find_policy(str(values.get("name", "ppo"))).config_type
 
 
 def read_policy_config(values: object) -> PolicyConfig:
+    """Validate the keys `policy.*` by the config class of the policy that they name."""
     if isinstance(values, Mapping):
         return policy_config_type(values).read(
             {**values, "name": stored_name(str(values.get("name", "ppo")))}, "policy"
