@@ -53,7 +53,7 @@ def evaluate_function(folder: RunFolder, changes: Keys) -> Evaluation:
 def evaluate_in_game(config: GameTextRun, weights: Weights | None, source: str) -> Evaluation:
     """With no weights, the untouched model. With its data gone, there is no similarity."""
     pupil = Pupil.of(config)
-    pupil.task.briefing.world.require_restoring()
+    pupil.task.prompter.spec.require_restoring()
     outline = pupil.outline
     steps = pupil.held_out_if_any(config.task.data)
     broadcast = None if weights is None else Broadcast(0, outline.prepare_weights(weights, source))

@@ -49,7 +49,7 @@ def briefing(tmp_path_factory):
 )
 def test_it_says_why_a_step_fails_and_leaves_the_fight_as_it_was(briefing, reply, fault, why):
     with closing(StepVerifier(briefing)) as verifier:
-        fights = verifier.begin([briefing.world.scenario(0)])
+        fights = verifier.begin([briefing.spec.scenario(0)])
         before = fights.features.copy()
         (finding,) = verifier.check(fights, ROW, [reply])
         assert (finding.fault, why in finding.why) == (fault, True)
@@ -65,7 +65,7 @@ _JSON = st.recursive(
 
 @given(st.sampled_from([name for name in FIELDS if name != "metadata"]), _JSON)
 def test_any_junk_in_a_field_is_a_fault_of_the_schema(briefing, name, junk):
-    features, masks = np.zeros((1, len(briefing.world.outline.features))), np.ones((1, 6), bool)
+    features, masks = np.zeros((1, len(briefing.spec.outline.features))), np.ones((1, 6), bool)
     assert (
         check_without_playing(briefing, [step(**{name: junk})], features, masks)[0].fault
         == "schema"
@@ -78,7 +78,7 @@ def test_looking_ahead_gives_what_each_move_would_gain(saves):
     briefing = GamePrompter(ladder_world(saves=saves))
     with closing(StepVerifier(briefing)) as verifier:
         fights = verifier.begin(
-            [briefing.world.scenario(0)._replace(settings={"top": 30, "birds": 0})]
+            [briefing.spec.scenario(0)._replace(settings={"top": 30, "birds": 0})]
         )
         fights.play(ROW, np.array([0]), np.array([1]))
         gains = verifier.lookahead.gains(fights, ROW, np.ones((1, 6), bool))

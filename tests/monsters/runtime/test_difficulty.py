@@ -33,7 +33,7 @@ def test_wins_settle_at_the_target_though_the_curve_is_wrong_for_the_player(sett
 def test_it_attacks_risks_and_reacts_in_proportion_to_its_level(level):
     npcs = np.zeros(1000, DIFFICULTY_FIELDS)
     npcs["level"], npcs["ticks"] = level, np.arange(1000)
-    allowed = DIFFICULTY.tempered(npcs, np.ones((1000, 3), bool)).sum(0)
+    allowed = DIFFICULTY.restrict(npcs, np.ones((1000, 3), bool)).sum(0)
     assert allowed.tolist() == [level, level**2 // 1000, 1000]
     reactions = sum(DIFFICULTY.reacts(npcs[:1])[0] for _ in range(200))
     assert reactions == pytest.approx(200 / (1 + 6 * (1 - level / 1000)), abs=1.5)

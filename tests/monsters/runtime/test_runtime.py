@@ -66,15 +66,15 @@ def test_it_sees_masks_and_chooses_exactly_as_training_does(tmp_path):
         match = Match(game, field.terms)
         match.begin(range(32))
         while not len(match.over):
-            actions, view = runtime.decide(npcs, *match.given), match.view
+            actions, view = runtime.decide(npcs, *match.raw_state), match.observation
             np.testing.assert_array_equal(runtime.last.features, view.features)
             np.testing.assert_array_equal(runtime.last.masks, view.masks)
             with torch.no_grad():
                 np.testing.assert_array_equal(actions, trained.act(view.features, view.masks)[:, 0])
-            np.testing.assert_array_equal(runtime.last.violates, view.is_cornered)
-            cornered += view.is_cornered.sum()
+            np.testing.assert_array_equal(runtime.last.violates, view.rules_conflict)
+            cornered += view.rules_conflict.sum()
             match.step(actions)
-    assert (match.sheet.steps.min() > 30, cornered > 0) == (True, True)
+    assert (match.statistics.steps.min() > 30, cornered > 0) == (True, True)
 
 
 @given(birds=st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3)), max_size=12))
@@ -86,7 +86,7 @@ def test_the_nearest_entities_are_trainings_in_whatever_order_they_come(both, bi
     )
     field, monster = both
     np.testing.assert_array_equal(
-        monster.senses.sense(*state).features, field.seats.abstraction.observe(state)
+        monster.encoder.encode(*state).features, field.observer.abstraction.observe(state)
     )
 
 

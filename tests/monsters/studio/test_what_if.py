@@ -156,7 +156,7 @@ def test_in_the_arena_ids_follow_units_and_ranks_are_those_of_the_features():
         for pair in zip(one["ids"], own, strict=True)
     }
     assert len(pairs) == len(dict(pairs)) >= 4
-    slots = subject.monster.senses.slots(fight.moments().decided(subject.monster).features)
+    slots = subject.monster.encoder.slots(fight.moments().decided(subject.monster).features)
     for frame, seen in zip(frames, slots, strict=True):
         assert np.allclose(seen[np.subtract(frame["ranks"], 1), 1:], frame["entities"])
 

@@ -121,7 +121,7 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
         check_function(function, folder)
         if isinstance(function, CurateRun):
             return Work(*known, function)
-        rules = GameSpec.find(function.env, function.rules).terms.rules
+        rules = GameSpec.find(function.env, function.rules).match_config.rules
         return Work(*known, function, _teachers(function), rules)
     config = configure(stage.recipe, stage.overrides, folder, offline=True).config
     if not any(config.stop.model_dump().values()) and config.stop.goal is None:
@@ -154,7 +154,7 @@ def _of_text(work: Work, config: TextRun) -> Work:
     if isinstance(config, GameTextRun):
         world = GameSpec.find(config.env, config.rules)
         measured = game_evaluator.game_metric_names(GameTask(GamePrompter(world), None))
-        work = replace(work, rules=world.terms.rules, scores=[*MEASURES, *measured])
+        work = replace(work, rules=world.match_config.rules, scores=[*MEASURES, *measured])
         return replace(work, models=[_in_a_game(config)])
     training = load_splits(config.task)[0]
     for reference in filter(is_reference, config.task.references):

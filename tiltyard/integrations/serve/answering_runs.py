@@ -95,7 +95,7 @@ class _Writing:
 
     def read(self, route: str, body: Body) -> Any:
         if route == "act" and self._task:
-            outline = self._task.briefing.world.outline
+            outline = self._task.prompter.spec.outline
             return game_rows(body, len(outline.features), len(outline.tree.paths))
         refuse_all_but("generate", route)
         if not isinstance(prompt := body.get("prompt"), str | list):
@@ -110,6 +110,6 @@ class _Writing:
         if route == "act" and self._task:
             features, masks = joined(requests)
             moves = np.array(propose_moves(self._writer, self._task, features, masks, Tally()))
-            return parted(self._task.briefing.moves.actions(moves, masks).tolist(), requests)
+            return parted(self._task.prompter.moves.actions(moves, masks).tolist(), requests)
         groups = self._writer.generate(self._dialogue, requests, [0], np.random.default_rng(0))
         return [{"text": "\n".join(one.text for one in own.episode.replies)} for (own,) in groups]

@@ -66,7 +66,7 @@ class Arena(Game):
         return self.fights["outcome"]
 
     def save(self, fight: int) -> bytes:
-        return state.to_json(self.species.name, self.fights[fight], self.units[fight])
+        return state.fight_to_json(self.species.name, self.fights[fight], self.units[fight])
 
     def restore(self, fight: int, saved: bytes) -> None:
         species, *records = state.fight_from_json(saved)
@@ -81,7 +81,7 @@ class Arena(Game):
         return True
 
     def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
-        return side == 0 and state.edit(self._scene(fight), entity, feature, value)
+        return side == 0 and state.edit_feature(self._scene(fight), entity, feature, value)
 
     def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
         pillars = self.fights["pillars"][fight, : self.fights["pillar_count"][fight]].tolist()

@@ -20,7 +20,7 @@ from tiltyard.monsters.arena.state import (
 from tiltyard.monsters.game.outline import ActionPath
 
 Execution = IntEnum(
-    "Do",
+    "Execution",
     "Hold Approach Creep MoveAway Sprint StrafeLeft StrafeRight SeekCover Advance Rest Hide Parry "
     "Dodge Swing Thrust Execute Backstab Shove Special Shoot Stun Blast Call Roar Leap",
 )
@@ -111,7 +111,7 @@ def _rank(scene: Scene, aim: int, place: int) -> float:
         rank = -mechanics.count_neighbours(scene, place)
     elif aim == state.FRAILEST:
         rank = player.most_health
-    return rank + 1e-3 * mechanics.apart(scene.units[MONSTER], player)
+    return rank + 1e-3 * mechanics.distance(scene.units[MONSTER], player)
 
 
 @inner
@@ -124,7 +124,7 @@ def waypoint(fight: Any) -> tuple[float, float]:
 def _is_watched(scene: Scene, within: float) -> bool:
     for place in range(FIRST_PLAYER, FIRST_MINION):
         player, monster = scene.units[place], scene.units[MONSTER]
-        is_near = player.health > 0 and mechanics.apart(player, monster) < within
+        is_near = player.health > 0 and mechanics.distance(player, monster) < within
         if is_near and mechanics.can_see(scene.fight, player, monster):
             return True
     return False

@@ -78,7 +78,7 @@ def _observe_world(scene: Scene, unit: Any, out: Array) -> None:
 @inlined
 def _observe_entity(scene: Scene, place: int, other: int, out: Array) -> None:
     unit, them = scene.units[place], scene.units[other]
-    kind, far = scene.kinds[them.kind], mechanics.apart(unit, them)
+    kind, far = scene.kinds[them.kind], mechanics.distance(unit, them)
     attack = state.RANGED if them.kind == state.KITER else state.MELEE
     is_foe, out_of_reach = (
         mechanics.is_foe(scene, place, other),

@@ -54,7 +54,7 @@ class Creature(_Row):
     traits: list[CreatureFeature] = []
 
 
-_RowType = TypeVar("Row", bound=_Row)
+_RowType = TypeVar("_RowType", bound=_Row)
 
 
 def read_creatures(folder: Path) -> list[Creature]:

@@ -27,7 +27,7 @@ def _choose_target(scene: Scene, place: int) -> int:
     unit, target, least = scene.units[place], NOBODY, math.inf
     for other in range(UNITS):
         if mechanics.is_foe(scene, place, other) and not scene.units[other].hidden:
-            far = mechanics.apart(unit, scene.units[other]) - 2 * unit.skill * (other == MONSTER)
+            far = mechanics.distance(unit, scene.units[other]) - 2 * unit.skill * (other == MONSTER)
             if far < least:
                 target, least = other, far
     return target
@@ -53,7 +53,7 @@ def _scripted_order(scene: Scene, place: int, target: int) -> int:
     unit, monster = scene.units[place], scene.units[MONSTER]
     if target == NOBODY:
         return Order.TakeAltar.value
-    far = mechanics.apart(unit, scene.units[target])
+    far = mechanics.distance(unit, scene.units[target])
     is_threatened = monster.winding_up and monster.target == place and monster.slot <= state.AREA
     if is_threatened and mechanics.can_evade(unit) and _notices(scene, unit):
         return Order.Guard.value
@@ -73,14 +73,14 @@ def _scripted_order(scene: Scene, place: int, target: int) -> int:
 @inner
 def _notices(scene: Scene, unit: Any) -> bool:
     alertness = _ALERTNESS * (2 if unit.kind == state.DEFENDER else 1)
-    return bool(mechanics.chance(scene.fight) < alertness * unit.skill)
+    return bool(mechanics.random_uniform(scene.fight) < alertness * unit.skill)
 
 
 @inner
 def act(scene: Scene, place: int, order: int) -> None:
     """An order that a player cannot carry out is a moment's rest."""
     fight, unit = scene.fight, scene.units[place]
-    if unit.stunned or mechanics.chance(fight) < _HESITATION * (1 - unit.skill):
+    if unit.stunned or mechanics.random_uniform(fight) < _HESITATION * (1 - unit.skill):
         return
     target = _choose_target(scene, place)
     if order == Order.OwnWay:
@@ -117,7 +117,7 @@ def _walk(scene: Scene, place: int, them: Any, order: int) -> None:
         mechanics.go_to(fight, unit, 0.0, 0.0, metres, 1.0)
     elif order >= Order.North:
         angle = (order - Order.North.value) * math.pi / 2
-        mechanics.shift(fight, unit, math.sin(angle), math.cos(angle), metres)
+        mechanics.move_by(fight, unit, math.sin(angle), math.cos(angle), metres)
 
 
 @inner
@@ -140,5 +140,5 @@ def spread_out(scene: Scene, place: int) -> None:
     for other in range(place):
         them = scene.units[other]
         is_friend = them.health > 0 and not mechanics.is_foe(scene, place, other)
-        if is_friend and mechanics.apart(unit, them) < _ELBOW_ROOM:
-            mechanics.shift(scene.fight, unit, unit.x - them.x + 1e-3, unit.y - them.y, 0.15)
+        if is_friend and mechanics.distance(unit, them) < _ELBOW_ROOM:
+            mechanics.move_by(scene.fight, unit, unit.x - them.x + 1e-3, unit.y - them.y, 0.15)

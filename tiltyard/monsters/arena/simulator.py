@@ -42,11 +42,11 @@ def reset(tables: Any, rows: Array, seeds: Array, settings: Array) -> None:
         fight.first_waypoint = int(4 * random_uniform(fight))
         _place_pillars(fight, int(pillars))
         angle = 2 * math.pi * random_uniform(fight)
-        mechanics.enter(scene, MONSTER, 0, -2 * math.cos(angle), -2 * math.sin(angle), 1.0)
+        mechanics.spawn(scene, MONSTER, 0, -2 * math.cos(angle), -2 * math.sin(angle), 1.0)
         for place in range(FIRST_PLAYER, FIRST_PLAYER + fight.players):
             kind = int(style) if style else RUSHER + int(3 * random_uniform(fight))
             way = angle + 0.35 * (place - (count + 1) / 2)
-            mechanics.enter(scene, place, kind, 10.5 * math.cos(way), 10.5 * math.sin(way), might)
+            mechanics.spawn(scene, place, kind, 10.5 * math.cos(way), 10.5 * math.sin(way), might)
             scene.units[place].skill = skill
             mechanics.turn(scene.units[place], 0.0, 0.0, True)
 
@@ -119,7 +119,7 @@ def _tick(scene: Scene, play: Any, order: int) -> None:
 def _pass_time(scene: Scene, place: int) -> None:
     unit, kind = scene.units[place], scene.kinds[scene.units[place].kind]
     if unit.winding_up == 1:
-        mechanics.land(scene, place)
+        mechanics.land_ability(scene, place)
     for slot in range(len(unit.cooldowns)):
         unit.cooldowns[slot] = max(unit.cooldowns[slot] - 1, 0)
     unit.winding_up, unit.buffed = max(unit.winding_up - 1, 0), max(unit.buffed - 1, 0)

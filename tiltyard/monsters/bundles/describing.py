@@ -24,7 +24,7 @@ Described = dict[str, Any]
 
 def describe(field: Field, model: TreeModel) -> Described:
     """What play has yet to show is left open: no state is far, and no level holds anything back."""
-    side, outline, tick_ms = field.side, field.seats.outline, field.declaration.tick_ms
+    side, outline, tick_ms = field.side, field.observer.outline, field.declaration.tick_ms
     tree = outline.tree
     ranges = np.array(list(side.features.all_ranges.values()), np.float32).T
     entity, temper = list(side.features.entity), side.difficulty
@@ -42,9 +42,9 @@ def describe(field: Field, model: TreeModel) -> Described:
         "names": list(tree.names),
         "paths": [list(map(tree.names.index, path)) for path in tree.paths],
         "nodes": tree.ancestors.tolist(),
-        "holds": field.seats.clocks.holds.tolist(),
+        "holds": field.observer.clocks.holds.tolist(),
         "most_score": MOST_SCORE,
-        **describe_rules(field.seats.rulebook),
+        **describe_rules(field.observer.rulebook),
         **describe_network(model),
         "fallback": list(range(len(tree.paths))),
         "difficulty": {
@@ -83,7 +83,7 @@ def describe_rules(book: Rulebook) -> Described:
 
 
 def _actions(field: Field, names: tuple[str, ...] | None) -> list[int]:
-    paths = field.seats.outline.tree.paths
+    paths = field.observer.outline.tree.paths
     return [action for action, path in enumerate(paths) if set(path) & set(names or ())]
 
 

@@ -42,7 +42,7 @@ class Field:
     declared: str  # the declaration's text
     declaration: Declaration
     side_name: str
-    seats: Observer
+    observer: Observer
     species: str
     files: Mapping[str, str]
 
@@ -52,7 +52,7 @@ class Field:
             source = with_rules(find_source(env), rules)
             if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
                 raise BadInput("A bundle is for a game, with no env.wrappers.")
-            terms = MatchConfig.among(source.kwargs)
+            terms = MatchConfig.from_kwargs(source.kwargs)
             with closing(source.kwargs["game"].open(1)) as game:
                 match, declared = Match(game, terms), game.declare()
         side = list(match.declaration.sides)[match.side]
@@ -63,7 +63,7 @@ class Field:
             declared=declared,
             declaration=match.declaration,
             side_name=side,
-            seats=match.seats,
+            observer=match.observer,
             species=species,
             files=source.built_in.files_to_keep(source.kwargs),
         )
@@ -75,7 +75,7 @@ class Field:
     def bouts(self, seeds: Iterable[int], lesson: str | None = None) -> list[Bout]:
         """The fights that these seeds begin in the environment too."""
         lesson = lesson or self.terms.lesson or self.declaration.last_lesson
-        draw = self.terms.draws(self.declaration)
+        draw = self.terms.settings_sampler(self.declaration)
         lesson = self.declaration.find("lesson", lesson)
         return [Bout(seed, draw(lesson, seed)) for seed in seeds]
 
@@ -91,11 +91,11 @@ class Field:
         results: dict[int, Result] = {}
         with wrap_user_errors("game"), closing(self.source.open(len(bouts))) as game, one_thread():
             match, returns = Match(game, self.terms), np.zeros(len(bouts))
-            match.outlasts_crashes = match.seats.keeps_clocks = False
+            match.survives_crashes = match.observer.keeps_clocks = False
             match.begin(*zip(*bouts, strict=True))
             going = np.ones(len(bouts), bool)
             while going.any():
-                (own, entities, counts), legal = match.given
+                (own, entities, counts), legal = match.raw_state
                 state = own[going], entities[np.repeat(going, counts)], counts[going]
                 actions = np.zeros(len(bouts), int)
                 actions[going] = runtime.decide(numbers[going], state, legal[going])
@@ -113,15 +113,15 @@ class Field:
 def _judge_by_its_clocks(match: Match, going: Array, decided: Decisions) -> None:
     """It is no lapse from a soft rule to keep to an intent whose time is not up."""
     is_taken = np.arange(decided.masks.shape[1]) == decided.actions[:, None]
-    match.view.masks[going] &= decided.masks | is_taken
-    match.seats.clocks.memory["kept"][going] = decided.kept
+    match.observation.masks[going] &= decided.masks | is_taken
+    match.observer.clocks.memory["kept"][going] = decided.kept
 
 
 def _result(match: Match, info: dict[str, Any], row: int, earned: float) -> Result:
     told = one_of(info, row, match.game.count)
     winner = int(match.game.outcome()[row])
     metrics = {name: told[key].item() for key, name in match.metrics.items() if key in told}
-    metrics |= {"mean_return": float(earned), "mean_length": int(match.sheet.steps[row])}
+    metrics |= {"mean_return": float(earned), "mean_length": int(match.statistics.steps[row])}
     return Result(outcome_for(match.side, winner), metrics)
 
 

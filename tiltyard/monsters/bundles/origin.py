@@ -49,8 +49,8 @@ class Origin:
         """Opens the game, and so reads the files that `config` names."""
         field = Field.find(config.env, config.rules)
         trained = Spaces.from_json(saved.spaces).outline
-        if trained and trained.to_json() != field.seats.outline.to_json():
-            why = trained.difference(field.seats.outline) or "other features"
+        if trained and trained.to_json() != field.observer.outline.to_json():
+            why = trained.difference(field.observer.outline) or "other features"
             raise BadInput(f"The weights of {run} have {why}.")
         return cls(RunFolder.existing(run), config, saved, field)
 

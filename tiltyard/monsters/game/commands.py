@@ -30,15 +30,15 @@ def game_from_overrides(overrides: Overrides) -> tuple[GameSource, dict[str, Any
 
 def check_game(overrides: Overrides) -> dict[str, Any]:
     source, kwargs = game_from_overrides(overrides)
-    terms = MatchConfig(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
+    match_config = MatchConfig(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
     with wrap_user_errors("game"):
-        trial = ContractChecker(partial(source.open, FIGHTS, _ANSWER_SECONDS), terms)
+        trial = ContractChecker(partial(source.open, FIGHTS, _ANSWER_SECONDS), match_config)
     declaration = trial.game.declaration
     with closing(trial.game):
         checks = [_run_check(trial, check) for check in CONSEQUENCES]
     found = {"name": declaration.name, "lessons": list(declaration.lessons), "checks": checks}
     is_sound = not any(check["breach"] for check in checks)
-    return found | {"ok": is_sound} | (_measure(source, terms) if is_sound else {})
+    return found | {"ok": is_sound} | (_measure(source, match_config) if is_sound else {})
 
 
 def _run_check(trial: ContractChecker, check: str) -> dict[str, str | None]:
@@ -70,14 +70,14 @@ def _steps_per_second(match: Match) -> float:
     return steps / seconds
 
 
-def _measure(source: GameSource, terms: MatchConfig) -> dict[str, Any]:
+def _measure(source: GameSource, match_config: MatchConfig) -> dict[str, Any]:
     with wrap_user_errors("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
-        match = Match(game, terms._replace(scripted=True))
+        match = Match(game, match_config._replace(scripted=True))
         match.begin(range(_TIMED_FIGHTS))
         match.step(np.zeros(_TIMED_FIGHTS, np.int64))  # This may compile.
         _steps_per_second(match)  # A game that keeps to a clock first makes up for that wait.
         rate = _steps_per_second(match)
-    outline = match.seats.outline
+    outline = match.observer.outline
     return {
         "features": list(outline.features),
         "actions": len(outline.tree.paths),

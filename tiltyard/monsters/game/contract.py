@@ -65,10 +65,10 @@ class _Frame(NamedTuple):
     outcomes: Array
 
 
-def find_breach(source: GameSource, terms: MatchConfig, checks: Sequence[str]) -> str | None:
+def find_breach(source: GameSource, match_config: MatchConfig, checks: Sequence[str]) -> str | None:
     """Play the full game briefly, and return where the first of these checks fails."""
     with wrap_user_errors("game"):
-        trial = ContractChecker(partial(source.open, FIGHTS), terms, brief=True)
+        trial = ContractChecker(partial(source.open, FIGHTS), match_config, brief=True)
         with closing(trial.game):
             for check in checks:
                 try:
@@ -79,9 +79,11 @@ def find_breach(source: GameSource, terms: MatchConfig, checks: Sequence[str]) -
     return None
 
 
-def require(source: GameSource, terms: MatchConfig, checks: Sequence[str], purpose: str) -> None:
+def require(
+    source: GameSource, match_config: MatchConfig, checks: Sequence[str], purpose: str
+) -> None:
     """Refuse a game that fails one of these checks. `purpose` says what needs them."""
-    if breach := find_breach(source, terms, checks):
+    if breach := find_breach(source, match_config, checks):
         raise BadInput(
             f"{purpose}, which this game does not allow. {breach} "
             "`tiltyard game check` shows all that is to be mended."
@@ -95,12 +97,12 @@ class ContractChecker:
     """
 
     def __init__(
-        self, open_game: Callable[[], CheckedGame], terms: MatchConfig, brief: bool = False
+        self, open_game: Callable[[], CheckedGame], match_config: MatchConfig, brief: bool = False
     ) -> None:
         self._open, self.game = open_game, open_game()
         self._declaration = self.game.declaration
         try:
-            self._draw = terms.draws(self._declaration)
+            self._draw = match_config.settings_sampler(self._declaration)
         except BadInput:
             self.game.close()
             raise

@@ -199,7 +199,7 @@ class Side(DocumentPart):
             ("feature of self or world", own, self.features.own_ranges),
             ("feature of an entity", entity, [f"entity.{name}" for name in self.features.entity]),
             ("action", held_back, self.tree.names),
-            ("feature", [*self.briefing.facts, *self.briefing.stakes], self.seen),
+            ("feature", [*self.briefing.facts, *self.briefing.stakes], self.feature_ranges),
             ("action", [*self.briefing.targets, *self.glossary.actions, *feared], self.tree.names),
         ):
             for name in (name for name in named if name not in known):
@@ -218,7 +218,7 @@ class Side(DocumentPart):
         return ActionTree(self.actions)
 
     @cached_property
-    def seen(self) -> dict[str, tuple[float, float]]:
+    def feature_ranges(self) -> dict[str, tuple[float, float]]:
         """The range of each feature that the game gives, by its name in an observation."""
         entity = {"present": (0.0, 1.0), **self.features.entity}
         slots = range(1, SLOTS + 1)
@@ -227,7 +227,9 @@ class Side(DocumentPart):
 
     @property
     def facts(self) -> dict[str, float | None]:
-        nearest = (name for name in self.seen if self.features.entity and "entity1." in name)
+        nearest = (
+            name for name in self.feature_ranges if self.features.entity and "entity1." in name
+        )
         return self.briefing.facts or dict.fromkeys([*self.features.own_ranges, *nearest])
 
     @property
@@ -237,7 +239,7 @@ class Side(DocumentPart):
         firsts = (f"{group}.{next(iter(one))}" for group, one in groups.items() if one)
         return self.briefing.stakes or tuple(firsts) or ("entity1.present",)
 
-    def held_for(self, node: ActionPath) -> int:
+    def hold_ms_of(self, node: ActionPath) -> int:
         """In milliseconds."""
         level = LEVELS[len(node) - 1]
         return self.hold_ms.get(node[-1], self.hold_ms.get(level, _DEFAULT_HOLD_MS[level]))
@@ -317,7 +319,7 @@ class Declaration(DocumentPart):
     def number(self, side: str) -> int:
         return list(self.sides).index(side)
 
-    def checked(self, values: object) -> SettingValues:
+    def check_settings(self, values: object) -> SettingValues:
         if not isinstance(values, Mapping):
             raise BadInput(f"Settings are a group of keys, among {', '.join(self.settings)}.")
         named = {self.find("setting", name): value for name, value in values.items()}
@@ -340,7 +342,7 @@ def read_declaration(text: str) -> Declaration:
     def check_settings(values: SettingValues, *place: str) -> None:
         for name, value in values.items():
             try:
-                declaration.checked({name: value})
+                declaration.check_settings({name: value})
             except BadInput as error:
                 raise document.problem([*place, name], str(error)) from None
 
@@ -369,7 +371,7 @@ class SettingsSampler:
         scenarios: Sequence[Sequence[SettingValues]] = (),
     ) -> None:
         self._settings = declaration.settings
-        given = declaration.checked(given or {})
+        given = declaration.check_settings(given or {})
         self._spans = {}
         for number, (name, lesson) in enumerate(declaration.lessons.items(), 1):
             opponents = [[declaration.opponents[one]] for one in lesson.opponents] or [[]]

@@ -47,7 +47,7 @@ class _UnknownKey(ValueError):
 
 
 Format = Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)]
-_Part = TypeVar("Kind", bound=DocumentPart)
+_Part = TypeVar("_Part", bound=DocumentPart)
 
 
 @dataclass(frozen=True)

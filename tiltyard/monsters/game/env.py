@@ -84,13 +84,13 @@ class GameEnvBase(BuiltIn):
             game.close()
             raise
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
-        self.outline, self.metrics = self.match.seats.outline, self.match.metrics
+        self.outline, self.metrics = self.match.observer.outline, self.match.metrics
         # Lessons are the first side's: an empty arena has no players to teach.
         is_fixed = kwargs.get("lesson") or self.match.side
         self.lessons = () if is_fixed else tuple(game.declaration.lessons)
         self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
         actions: Any = Discrete(len(self.outline.tree.paths))
-        self._spaces: tuple[Any, Any] = self.match.seats.abstraction.space, actions
+        self._spaces: tuple[Any, Any] = self.match.observer.abstraction.space, actions
 
     def _host(self, game: CheckedGame) -> CheckedGame:
         return game
@@ -131,7 +131,7 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
         return self._view()
 
     def _view(self) -> tuple[Array, _Info]:
-        return self.match.view.features[0].copy(), {MASK_KEY: self.action_masks()}
+        return self.match.observation.features[0].copy(), {MASK_KEY: self.action_masks()}
 
     def set_lesson(self, name: str) -> None:
         self.set_lessons([self.match.declaration.find("lesson", name)])
@@ -147,11 +147,11 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
     def step(self, action: Any) -> tuple[Array, float, bool, bool, _Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]))
         told = {key: value.item() for key, value in one_of(info, 0, 1).items()}
-        seen, told[MASK_KEY] = self.match.view.features[0].copy(), self.action_masks()
+        seen, told[MASK_KEY] = self.match.observation.features[0].copy(), self.action_masks()
         return seen, rewards.item(), terminated.item(), truncated.item(), told
 
     def action_masks(self) -> Array:
-        return np.array(self.match.view.masks[0])
+        return np.array(self.match.observation.masks[0])
 
     def render(self) -> Any:
         return self._picture()
@@ -180,14 +180,14 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
         if seed is not None:
             self._rngs = list(map(np.random.default_rng, seeds))
         self.match.begin(seeds)
-        return self.match.view.features, {MASK_KEY: self.match.view.masks.copy()}
+        return self.match.observation.features, {MASK_KEY: self.match.observation.masks.copy()}
 
     def _next_seeds(self, rows: Array) -> list[int]:
         return [int(self._rngs[row].integers(TRAINING_SEEDS)) for row in rows.tolist()]
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, _Info]:
         *found, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))
-        view = self.match.view
+        view = self.match.observation
         return view.features, *found, info | {MASK_KEY: view.masks.copy()}  # type: ignore[return-value]
 
     def render(self) -> Any:

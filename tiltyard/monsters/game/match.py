@@ -45,10 +45,10 @@ class MatchConfig(NamedTuple):
     noise: float = 0.0  # its deviation, as a share of each feature's range
 
     @classmethod
-    def among(cls, kwargs: Mapping[str, Any]) -> Self:
+    def from_kwargs(cls, kwargs: Mapping[str, Any]) -> Self:
         return cls(**{key: value for key, value in kwargs.items() if key in cls._fields})
 
-    def draws(self, declaration: Declaration) -> SettingsSampler:
+    def settings_sampler(self, declaration: Declaration) -> SettingsSampler:
         listed = self.scenarios.combinations(declaration) if self.scenarios else []
         return SettingsSampler(declaration, self.settings, [layers for _, layers in listed])
 
@@ -63,30 +63,46 @@ class MatchStep(NamedTuple):
 class Match:
     """`view` is what to act on next, and `given` is the state and the flags that it came from."""
 
-    outlasts_crashes = True
+    survives_crashes = True
 
-    def __init__(self, game: CheckedGame, terms: MatchConfig) -> None:
+    def __init__(self, game: CheckedGame, match_config: MatchConfig) -> None:
         self.game, self.declaration = game, game.declaration
         sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
-        side = self.declaration.find("side", terms.side or sides[0])
-        self.side, self._scripted = sides.index(side), terms.scripted
-        self._draw = terms.draws(self.declaration)
-        self.lessons = [self.declaration.find("lesson", terms.lesson or lessons[-1])] * game.count
-        self.seats = Observer(self.declaration, side, terms.rules, game.count, terms.flat)
-        self.sheet = FightStatistics(self.seats.outline.tree, self.declaration.tick_ms, game.count)
-        self.character = (
-            LoreAdherence(terms.lore, self.seats.outline, game.count) if terms.lore else None
+        side = self.declaration.find("side", match_config.side or sides[0])
+        self.side, self._scripted = sides.index(side), match_config.scripted
+        self._draw = match_config.settings_sampler(self.declaration)
+        self.lessons = [
+            self.declaration.find("lesson", match_config.lesson or lessons[-1])
+        ] * game.count
+        self.observer = Observer(
+            self.declaration, side, match_config.rules, game.count, match_config.flat
         )
-        self.metrics = self.sheet.metrics | ({LORE_ADHERENCE: LORE_ADHERENCE} if terms.lore else {})
+        self.statistics = FightStatistics(
+            self.observer.outline.tree, self.declaration.tick_ms, game.count
+        )
+        self.lore = (
+            LoreAdherence(match_config.lore, self.observer.outline, game.count)
+            if match_config.lore
+            else None
+        )
+        self.metrics = self.statistics.metrics | (
+            {LORE_ADHERENCE: LORE_ADHERENCE} if match_config.lore else {}
+        )
         self.max_steps = self.declaration.max_steps
         self._rows = np.arange(game.count)
         self._seeds = np.zeros(game.count, np.int64)
         self._is_over = np.zeros(game.count, bool)
-        self._hardships = None
-        if terms.exploits or terms.noise:
+        self._perturbations = None
+        if match_config.exploits or match_config.noise:
             given = self.declaration, side, game.count
-            rivals = ExploitOpponents.of(terms.exploits, *given) if terms.exploits else None
-            self._hardships = _Perturbations(self.seats, rivals, terms.exploit_share, terms.noise)
+            opponents = (
+                ExploitOpponents.from_file(match_config.exploits, *given)
+                if match_config.exploits
+                else None
+            )
+            self._perturbations = _Perturbations(
+                self.observer, opponents, match_config.exploit_share, match_config.noise
+            )
 
     def begin(self, seeds: Sequence[int], settings: Sequence[Mapping[str, float]] = ()) -> None:
         """Every fight. Without `settings`, the seeds draw them."""
@@ -95,19 +111,19 @@ class Match:
 
     def _clear(self, rows: Array, seeds: Sequence[int]) -> None:
         self._seeds[rows] = [seed % 2**31 for seed in seeds]
-        self.seats.clocks.forget(rows)
-        self.sheet.begin(rows, [self.declaration.has_foes(self.lessons[row]) for row in rows])
+        self.observer.clocks.forget(rows)
+        self.statistics.begin(rows, [self.declaration.has_foes(self.lessons[row]) for row in rows])
         self._is_over[rows] = False
-        if self.character:
-            self.character.counts[rows] = 0
-        if self._hardships:
-            self._hardships.begin(rows, self._seeds[rows])
+        if self.lore:
+            self.lore.counts[rows] = 0
+        if self._perturbations:
+            self._perturbations.begin(rows, self._seeds[rows])
 
     def _reset_all(self, settings: Sequence[Mapping[str, float]] = ()) -> None:
         while True:  # the game gives up if it keeps crashing
             try:
                 self._reset(self._rows, settings)
-                return self.look()
+                return self.observe()
             except GameCrashed as crash:
                 _warn_of_restart(crash)
 
@@ -119,30 +135,34 @@ class Match:
         ]
         self.game.reset(rows, seeds, settings)
 
-    def look(self) -> None:
+    def observe(self) -> None:
         legal = self.game.legal(self.side)
         legal[self._is_over] = True  # nothing is played there, so a game need not say
-        self.given = self.game.state(self.side), legal
-        self.view = self.seats.look(*self.given)
-        if self._hardships:
-            self._hardships.blur(self.view.features)
-        if not legal[self.view.is_cornered].any(1).all():
+        self.raw_state = self.game.state(self.side), legal
+        self.observation = self.observer.observe(*self.raw_state)
+        if self._perturbations:
+            self._perturbations.blur(self.observation.features)
+        if not legal[self.observation.rules_conflict].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
     def step(self, actions: Array, seeds: Sequence[int] = (), waiting: Any = False) -> MatchStep:
         """One tick of the fights that are not `waiting`. With seeds, those `over` begin anew."""
-        count = self.view.masks.shape[1]
+        count = self.observation.masks.shape[1]
         if actions.shape != self._rows.shape or not 0 <= actions.min() <= actions.max() < count:
             raise BadInput(f"Each fight takes one action, numbered from 0 to {count - 1}.")
-        playing, rows, before = ~(self._is_over | waiting), self.over[: len(seeds)], self.view
+        playing, rows, before = (
+            ~(self._is_over | waiting),
+            self.over[: len(seeds)],
+            self.observation,
+        )
         try:
             turn = self._play(actions, playing)
             if len(rows):
                 self._clear(rows, seeds)
                 self._reset(rows)
-            self.look()
+            self.observe()
         except GameCrashed as crash:
-            if not self.outlasts_crashes:
+            if not self.survives_crashes:
                 raise
             _warn_of_restart(crash)
             self._clear(rows, seeds)
@@ -153,35 +173,35 @@ class Match:
         """The new process has none of these fights, so they end where they were last seen."""
         self._is_over |= lost
         self._reset_all()
-        for now, before in zip(self.view, last_seen, strict=True):
+        for now, before in zip(self.observation, last_seen, strict=True):
             now[lost] = before[lost]
         none = np.zeros_like(lost)
-        return MatchStep(np.zeros(len(lost)), none, lost, self.sheet.info(none, lost))
+        return MatchStep(np.zeros(len(lost)), none, lost, self.statistics.info(none, lost))
 
     def _play(self, asked: Array, playing: Array) -> MatchStep:
-        view, sides = self.view, len(self.declaration.sides)
+        view, sides = self.observation, len(self.declaration.sides)
         # An action outside the mask is judged as it was asked for, and never reaches the game.
         allowed, refused = asked.astype(np.int64), ~view.masks[self._rows, asked]
         allowed[refused] = view.masks[refused].argmax(1)
         actions = np.full((len(playing), sides), Game.SCRIPT, np.int32)
         actions[:, self.side] = Game.SCRIPT if self._scripted else allowed
-        if self._hardships:
-            self._hardships.steer(self.game, playing, actions)
+        if self._perturbations:
+            self._perturbations.steer(self.game, playing, actions)
         actions[~playing] = Game.WAIT
         taken, rewards = self.game.step(actions)
         if self._scripted:
             asked = allowed = np.maximum(taken[:, self.side], 0).astype(np.int64)
-        verdict = self.seats.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
-        if self.character:
-            free = np.flatnonzero(playing & (self.seats.clocks.memory["kept"] == 0))
-            masks = self.seats.rulebook.obedient(view.fires[free], view.masks[free])
-            self.character.add(free, view.features[free], masks, allowed[free])
-        self.seats.clocks.tick(np.where(playing, allowed, -1))
-        self.sheet.add(playing, allowed, verdict)
+        verdict = self.observer.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
+        if self.lore:
+            free = np.flatnonzero(playing & (self.observer.clocks.memory["kept"] == 0))
+            masks = self.observer.rulebook.narrow_to_soft_rules(view.fires[free], view.masks[free])
+            self.lore.add(free, view.features[free], masks, allowed[free])
+        self.observer.clocks.tick(np.where(playing, allowed, -1))
+        self.statistics.add(playing, allowed, verdict)
 
         outcome = self.game.outcome()
         won, terminated = outcome == self.side, playing & (outcome != Game.PLAYING)
-        truncated = playing & ~terminated & (self.sheet.steps >= self.max_steps)
+        truncated = playing & ~terminated & (self.statistics.steps >= self.max_steps)
         ended = terminated | truncated
         self._is_over |= ended
         earned = rewards[:, self.side] + WIN_REWARD * won - verdict.penalties
@@ -189,15 +209,15 @@ class Match:
         return MatchStep(np.where(playing, earned, 0), terminated, truncated, info)
 
     def info(self, won: Array) -> dict[str, Any]:
-        shown = self.character.info() if self.character else {}
-        return self.sheet.info(won, np.zeros_like(won)) | shown
+        shown = self.lore.info() if self.lore else {}
+        return self.statistics.info(won, np.zeros_like(won)) | shown
 
     def memory(self) -> dict[str, Array]:
         """All that is kept of the fights outside the game, with a row for each."""
-        clocks = self.seats.clocks.memory
+        clocks = self.observer.clocks.memory
         fields = {name: clocks[name] for name in ("recent", "count", "ticks_left")}
-        fields |= {"lore": self.character.counts} if self.character else {}
-        return fields | self.sheet.memory() | {"seed": self._seeds, "is_over": self._is_over}
+        fields |= {"lore": self.lore.counts} if self.lore else {}
+        return fields | self.statistics.memory() | {"seed": self._seeds, "is_over": self._is_over}
 
     @property
     def over(self) -> Array:
@@ -222,7 +242,7 @@ def restore_fight(match: Match, fight: int, snapshot: dict[str, Any]) -> None:
             name: np.array(snapshot["memory"][name], rows.dtype).reshape(rows.shape[1:])
             for name, rows in memory.items()
         }
-        is_known = np.isin(values["recent"], np.arange(len(match.seats.outline.tree.paths)))
+        is_known = np.isin(values["recent"], np.arange(len(match.observer.outline.tree.paths)))
         if not (is_known.all() and 0 <= values["count"] <= REMEMBERED):
             raise ValueError("its recent actions are not this game's")
         saved = snapshot["fight"]
@@ -233,7 +253,7 @@ def restore_fight(match: Match, fight: int, snapshot: dict[str, Any]) -> None:
     match.game.restore(fight, saved)
     for name, rows in memory.items():
         rows[fight] = values[name]
-    match.look()
+    match.observe()
 
 
 def _save_as_json(saved: bytes) -> Any:
@@ -246,17 +266,17 @@ def _save_as_json(saved: bytes) -> Any:
 
 class _Perturbations:
     def __init__(
-        self, seats: Observer, rivals: ExploitOpponents | None, share: float, noise: float
+        self, observer: Observer, opponents: ExploitOpponents | None, share: float, noise: float
     ) -> None:
         for name, value in (("exploit_share", share), ("noise", noise)):
             if not (isinstance(value, int | float) and 0 <= value <= 1):
                 raise BadInput(f"env.kwargs.{name} should be a number from 0 to 1.")
-        self._rivals, self._share, self._outline = rivals, share, seats.outline
-        self._given = slice(0, seats.abstraction.past.start)  # the rest are no observations
-        self._low, self._high = seats.abstraction.ranges[:, self._given]
+        self._opponents, self._share, self._outline = opponents, share, observer.outline
+        self._given = slice(0, observer.abstraction.past.start)  # the rest are no observations
+        self._low, self._high = observer.abstraction.ranges[:, self._given]
         self._spread = noise * (self._high - self._low)
         self._spread[: self._outline.entities.stop : self._outline.entity_width] = 0
-        self._is_noisy = np.zeros(len(seats.clocks.memory), bool)
+        self._is_noisy = np.zeros(len(observer.clocks.memory), bool)
         self._rng = np.random.default_rng(0)
 
     def begin(self, rows: Array, seeds: Array) -> None:
@@ -267,11 +287,11 @@ class _Perturbations:
         dice = np.array([np.random.default_rng(seed).random(3) for seed in seeds.tolist()]).T
         is_training = seeds < TRAINING_SEEDS
         self._is_noisy[rows] = is_training & (dice[0] < _NOISY) & self._spread.any()
-        if self._rivals:
+        if self._opponents:
             is_exploited = is_training & (dice[1] < self._share)
-            picks = (dice[2] * len(self._rivals)).astype(int)
-            self._rivals.assigned[rows] = np.where(is_exploited, picks, NO_EXPLOIT)
-            self._rivals.seats.clocks.forget(rows)
+            picks = (dice[2] * len(self._opponents)).astype(int)
+            self._opponents.assigned[rows] = np.where(is_exploited, picks, NO_EXPLOIT)
+            self._opponents.observer.clocks.forget(rows)
 
     def blur(self, features: Array) -> None:
         """After the rules have seen them, so that no hard rule is broken by mistake."""
@@ -283,8 +303,8 @@ class _Perturbations:
         features[self._is_noisy, self._given] = noisy
 
     def steer(self, game: Game, playing: Array, actions: Array) -> None:
-        if self._rivals:
-            actions[:, self._rivals.side] = self._rivals.act(game, playing)
+        if self._opponents:
+            actions[:, self._opponents.side] = self._opponents.act(game, playing)
 
 
 def _warn_of_restart(crash: GameCrashed) -> None:

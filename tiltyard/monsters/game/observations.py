@@ -34,7 +34,7 @@ class Observation(NamedTuple):
     features: Array  # [rows, features]
     masks: Array  # [rows, actions]: legal in the game, within the hard rules, and on the clocks
     fires: Array  # [rows, rules]: whose condition holds
-    is_cornered: Array  # [rows]: the hard rules left nothing, so that one has to be broken
+    rules_conflict: Array  # [rows]: the hard rules left nothing, so that one has to be broken
 
 
 class Observer:
@@ -48,18 +48,20 @@ class Observer:
         self.rulebook = Rulebook(rules, self.outline)
         self.clocks = ActionClocks(declaration.sides[side], declaration.tick_ms, count, flat)
 
-    def look(self, state: GameState, legal: Array) -> Observation:
+    def observe(self, state: GameState, legal: Array) -> Observation:
         features = self.abstraction.observe(state)
         self.clocks.recall(features, self.abstraction.past)
         fires = self.rulebook.firing(features)
         scores = self.rulebook.scores(fires)
         np.clip(scores, -MOST_SCORE, MOST_SCORE, out=features[:, self.outline.scores])
         allowed = legal & self.rulebook.permitted(fires)
-        is_cornered = ~np.asarray(allowed.any(1))
-        if is_cornered.any():
-            allowed[is_cornered] = self.rulebook.salvage(fires[is_cornered], legal[is_cornered])[0]
+        rules_conflict = ~np.asarray(allowed.any(1))
+        if rules_conflict.any():
+            allowed[rules_conflict] = self.rulebook.resolve_conflicts(
+                fires[rules_conflict], legal[rules_conflict]
+            )[0]
         masks = self.clocks.narrow(allowed)
-        return Observation(features, masks if self.keeps_clocks else allowed, fires, is_cornered)
+        return Observation(features, masks if self.keeps_clocks else allowed, fires, rules_conflict)
 
 
 class StateAbstraction:
@@ -71,9 +73,9 @@ class StateAbstraction:
     def __init__(self, side: Side, flat: bool) -> None:
         tree, own = side.tree, side.features.own_ranges
         width = 1 + len(side.features.entity)  # with `present`
-        longest = max(map(side.held_for, tree.nodes[: -len(tree.paths)]), default=0) / 1000
+        longest = max(map(side.hold_ms_of, tree.nodes[: -len(tree.paths)]), default=0) / 1000
         ranges = {
-            **side.seen,
+            **side.feature_ranges,
             **{f"recent.{name}": (0, 1) for name in tree.names},
             **{f"last.{name}": (0, 1) for name in tree.names},
             **{f"clock.{level}": (0, longest) for level in LEVELS[: tree.depth - 1]},
@@ -111,7 +113,7 @@ class ActionClocks:
         self._name_count, self._seconds = len(tree.names), tick_ms / 1000
         self._flat = flat
         above = tree.nodes[: -len(tree.paths)]
-        ticks = [0 if flat else math.ceil(side.held_for(node) / tick_ms) for node in above]
+        ticks = [0 if flat else math.ceil(side.hold_ms_of(node) / tick_ms) for node in above]
         self.holds = np.array(ticks, np.int64)  # for each node above the last level
 
     def forget(self, rows: Array) -> None:

@@ -84,7 +84,7 @@ class ScenarioFile:
         checked = {}
         for name, values in getattr(self.written, group).items():
             try:
-                checked[name] = declaration.checked(values or {})
+                checked[name] = declaration.check_settings(values or {})
             except BadInput as error:
                 raise self.document.problem([group, name], str(error)) from None
         return checked

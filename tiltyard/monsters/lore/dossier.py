@@ -105,7 +105,9 @@ def gather(
 ) -> Dossier:
     """Behaviours come from the lore's own sentences, and never from a teacher's wording."""
     passages = [one for one in store.about(species) if sentences_about(species, one)]
-    dossier = Dossier(species, world.terms.rules.version if world.terms.rules else None)
+    dossier = Dossier(
+        species, world.match_config.rules.version if world.match_config.rules else None
+    )
     glossary = Glossary(world.declaration, world.side, species)
     dossier.readings, dossier.outdated = read_passages(passages, glossary, judge, decisions)
     if teacher:
@@ -170,6 +172,8 @@ def _review(world: GameSpec) -> tuple[ConditionSearch, Rulebook]:
     with closing(match.game):
         match.begin(range(_SAMPLED_FIGHTS))
         for _ in range(_SAMPLED_TICKS):
-            seen.append(match.view.features)
-            match.step((rng.random(match.view.masks.shape) * match.view.masks).argmax(1))
-    return ConditionSearch(match.seats, np.concatenate(seen)), match.seats.rulebook
+            seen.append(match.observation.features)
+            match.step(
+                (rng.random(match.observation.masks.shape) * match.observation.masks).argmax(1)
+            )
+    return ConditionSearch(match.observer, np.concatenate(seen)), match.observer.rulebook

@@ -73,7 +73,7 @@ class Teacher:
             features, masks = fights.features[is_alike], fights.masks[is_alike]
         if not is_alike.any():
             return None
-        moves = task.briefing.moves
+        moves = task.prompter.moves
         texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
         chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
         return HeldOutSteps(features, masks, moves.actions(chosen, masks))

@@ -80,7 +80,7 @@ class Pupil:
         return min(self.outline.chat.max_tokens, 8 * self.outline.config.max_new_tokens)
 
     def own(self, steps: list[Example]) -> list[Example]:
-        species = self.task.briefing.world.species
+        species = self.task.prompter.spec.species
         if found := [step for step in steps if step.columns["species"] == species]:
             return found
         raise BadInput(
@@ -147,7 +147,7 @@ class GamePlan(TextPlan):
         examples = task.fights(plans.training_seeds()) if need == "outcome" else steps
         known = outline.config.model_kwargs.get(PHRASES)
         return cls.sized(
-            pupil.config.noting(world.files, world.terms.rules),
+            pupil.config.noting(world.files, world.match_config.rules),
             outline,
             longest * (2 if need == "pair" else 1),
             resumed,
@@ -157,8 +157,8 @@ class GamePlan(TextPlan):
             held_out=held_out,
             subject=f"the {world.species} in {world.declaration.name}",
             evaluation_names=[*MEASURES, *game_metric_names(task)],
-            rules=world.terms.rules,
-            files=world.kept | ({PHRASES: json.dumps(known, indent=0)} if known else {}),
+            rules=world.match_config.rules,
+            files=world.files_to_keep | ({PHRASES: json.dumps(known, indent=0)} if known else {}),
         )
 
     def evaluator(self) -> Role:

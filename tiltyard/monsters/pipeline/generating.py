@@ -61,11 +61,11 @@ class Generation:
         if config.teachers.lore.model and not config.teachers.lore.url:
             release_memory()  # a planner needs the GPU that it ran on
         world = world.with_lore(dossier["as_rules"])
-        return cls(config.noting(world.files, world.terms.rules), world, dossier)
+        return cls(config.noting(world.files, world.match_config.rules), world, dossier)
 
     def keep(self, folder: RunFolder) -> None:
         write_atomically(folder.path / DOSSIER, to_json(self.dossier, indent=1))
-        for name, text in self.world.kept.items():
+        for name, text in self.world.files_to_keep.items():
             folder.keep(name, text)
 
     def roles(self, *, local: bool) -> list[Role]:
@@ -97,7 +97,7 @@ class Generation:
         named = {"model", "adapter", "temperature"}
         otherwise = {"lore": "extraction", "planner": "search", "verifier": "game"}
         teachers = {role: self.config.teachers.of(role) for role in otherwise}
-        rules, lore = self.world.terms.rules, self.world.terms.lore
+        rules, lore = self.world.match_config.rules, self.world.match_config.lore
         return {
             role: one.model_dump(include=named) if one.model else otherwise[role]
             for role, one in teachers.items()

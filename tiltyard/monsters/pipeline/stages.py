@@ -131,7 +131,7 @@ def _random_play(world: GameSpec, seed: int, episodes: int) -> Metrics:
     with closing(match.game):
         match.begin(range(first, first + count))
         while going.any():
-            masks = match.view.masks
+            masks = match.observation.masks
             turn = match.step((rng.random(masks.shape) * masks).argmax(1), [0] * len(match.over))
             for row in np.flatnonzero(going & (turn.terminated | turn.truncated)).tolist():
                 told, going[row] = one_of(turn.info, row, count), False

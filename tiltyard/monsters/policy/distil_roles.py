@@ -38,7 +38,7 @@ class DistilCollector(Collector):
     """
 
     def __init__(self, tutor: DistilTeacher, *given: Any, cancelled: Callable[[], bool]) -> None:
-        self._task, self._moves = tutor.task, tutor.task.briefing.moves
+        self._task, self._moves = tutor.task, tutor.task.prompter.moves
         self._writer = TextGenerator(
             tutor.blueprint.network(), tutor.chat, tutor.blueprint.config, cancelled
         )
@@ -76,10 +76,10 @@ def propose_moves(
     writer: TextGenerator, task: GameTask, features: Array, masks: Array, tally: Tally
 ) -> list[int]:
     """An illegal step is counted as the model wrote it, and is no move."""
-    problems = [Problem(Example(text), 0) for text in task.briefing.tell(features, masks)]
+    problems = [Problem(Example(text), 0) for text in task.prompter.prompts(features, masks)]
     groups = writer.generate(task, problems, [0], np.random.default_rng(0))
     replies = ["".join(one.text for one in played.episode.replies) for (played,) in groups]
-    findings = check_without_playing(task.briefing, replies, features, masks)
+    findings = check_without_playing(task.prompter, replies, features, masks)
     for finding in findings:
         tally.add({ILLEGAL: finding.is_violation})
     return [one.playable_move for one in findings]

@@ -18,13 +18,13 @@ _UNCHANGED = 1e-3  # of a stake's range
 class FightBatch:
     """It has room for `count`. Its arrays have a row for each of the `scenarios` that it began."""
 
-    def __init__(self, world: GameSpec, moves: Moves, count: int) -> None:
-        self.match, self._moves = world.open(count), moves
-        self.match.outlasts_crashes = False  # the role that holds these fights is lost with them
+    def __init__(self, spec: GameSpec, moves: Moves, count: int) -> None:
+        self.match, self._moves = spec.open(count), moves
+        self.match.survives_crashes = False  # the role that holds these fights is lost with them
         self.count, self.scenarios = count, list[Scenario]()
-        self._stakes = [world.outline.features.index(name) for name in moves.stakes]
+        self._stakes = [spec.outline.features.index(name) for name in moves.stakes]
         self._least_change = _UNCHANGED * np.ptp(
-            [world.side.seen[name] for name in moves.stakes], 1
+            [spec.side.feature_ranges[name] for name in moves.stakes], 1
         )
 
     def begin(self, scenarios: Sequence[Scenario]) -> None:
@@ -37,14 +37,14 @@ class FightBatch:
 
     @property
     def features(self) -> Array:
-        return self.match.view.features[: len(self.scenarios)]
+        return self.match.observation.features[: len(self.scenarios)]
 
     @property
     def masks(self) -> Array:
-        return self.match.view.masks[: len(self.scenarios)]
+        return self.match.observation.masks[: len(self.scenarios)]
 
     @property
-    def going(self) -> Array:
+    def running(self) -> Array:
         return np.setdiff1d(np.arange(len(self.scenarios)), self.match.over)
 
     def play(self, rows: Array, moves: Array, holds: Array, stand_ins: Any = False) -> Array:
@@ -52,16 +52,18 @@ class FightBatch:
         before = self.features[rows][:, self._stakes]
         held, left = np.full(self.count, NO_MOVE), np.zeros(self.count, int)
         held[rows], left[rows] = moves, holds
-        if self.match.character:
-            self.match.character.is_stood_in_for[rows] = stand_ins
+        if self.match.lore:
+            self.match.lore.is_stood_in_for[rows] = stand_ins
         while True:
-            view = self.match.view
+            view = self.match.observation
             actions = self._moves.actions(held, view.masks)
             actions[self.match.over] = NO_MOVE
             if (waiting := actions == NO_MOVE).all():
                 break
             self.tick(actions, waiting)
-            left -= self._moves.is_free(self.match.view.features, self.match.view.masks)
+            left -= self._moves.is_free(
+                self.match.observation.features, self.match.observation.masks
+            )
             held[waiting | (left <= 0)] = NO_MOVE
         change = self.features[rows][:, self._stakes] - before
         return np.asarray(1 + np.sign(change) * (np.abs(change) > self._least_change), int)
@@ -73,7 +75,7 @@ class FightBatch:
         for row in np.flatnonzero(turn.terminated | turn.truncated).tolist():
             self.endings[row] = self._told(turn.info, row)
 
-    def measures(self, row: int) -> dict[str, Any]:
+    def metrics(self, row: int) -> dict[str, Any]:
         """As it ended, or so far."""
         return self.endings.get(row) or self._told(self.match.info(np.zeros(self.count, bool)), row)
 
@@ -100,7 +102,7 @@ class FightBatch:
         theirs = other.match.memory()
         for name, own in self.match.memory().items():
             own[: len(rows)] = theirs[name][rows]
-        self.match.look()
+        self.match.observe()
 
     def close(self) -> None:
         self.match.game.close()

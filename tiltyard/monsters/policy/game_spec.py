@@ -32,7 +32,7 @@ class Scenario(NamedTuple):
 @dataclass(frozen=True)
 class GameSpec:
     source: GameSource
-    terms: MatchConfig
+    match_config: MatchConfig
     declaration: Declaration
     side: Side
     outline: GameLayout
@@ -54,20 +54,20 @@ class GameSpec:
                 f"tiltyard/Arena-v0 or tiltyard/Game-v0, not {source.name}."
             )
         game = source.kwargs["game"]
-        terms = MatchConfig.among(source.kwargs)
+        match_config = MatchConfig.from_kwargs(source.kwargs)
         for key in ("flat", "scripted", "lesson", "max_episode_steps", "exploits", "noise"):
             if source.kwargs.get(key):
                 raise BadInput(f"A language model plays the full game: drop env.kwargs.{key}.")
         with closing(game.open(1)) as opened:
-            match = Match(opened, terms)
+            match = Match(opened, match_config)
         name, side = list(match.declaration.sides.items())[match.side]
         species, family = source.built_in.character(source.kwargs) or (name, name)
         return cls(
             source=game,
-            terms=terms,
+            match_config=match_config,
             declaration=match.declaration,
             side=side,
-            outline=match.seats.outline,
+            outline=match.observer.outline,
             species=species,
             family=family,
             files=source.built_in.files_to_keep(source.kwargs),
@@ -77,24 +77,27 @@ class GameSpec:
     def require_restoring(self) -> None:
         """Refuse a game in which a step cannot be tried in a copy, or a plan be played again."""
         purpose = "The planner and its language models need to restore and replay fights"
-        contract.require(self.source, self.terms, contract.PLANNING_CHECKS, purpose)
+        contract.require(self.source, self.match_config, contract.PLANNING_CHECKS, purpose)
 
     def with_lore(self, text: str | None) -> Self:
         """Its behaviours, as a rule file. Those of `env.kwargs.lore` stand."""
-        if self.terms.lore or not text:
+        if self.match_config.lore or not text:
             return self
-        terms = self.terms._replace(lore=RuleFile.of(text, "the lore"))
-        return replace(self, terms=terms, files={**self.files, "lore": text})
+        match_config = self.match_config._replace(lore=RuleFile.of(text, "the lore"))
+        return replace(self, match_config=match_config, files={**self.files, "lore": text})
 
     @property
-    def kept(self) -> dict[str, str]:
+    def files_to_keep(self) -> dict[str, str]:
         """What a run keeps a copy of."""
-        return {**self.files, **({"rules": self.terms.rules.text} if self.terms.rules else {})}
+        return {
+            **self.files,
+            **({"rules": self.match_config.rules.text} if self.match_config.rules else {}),
+        }
 
     def open(self, count: int) -> Match:
         game = self.source.open(count)
         try:
-            return Match(game, self.terms)
+            return Match(game, self.match_config)
         except BaseException:
             game.close()
             raise
@@ -102,15 +105,15 @@ class GameSpec:
     @cached_property
     def situations(self) -> list[Situation]:
         """In the order in which `SettingsSampler` has them."""
-        if self.terms.scenarios:
-            return [one for one, _ in self.terms.scenarios.combinations(self.declaration)]
+        if self.match_config.scenarios:
+            return [one for one, _ in self.match_config.scenarios.combinations(self.declaration)]
         (place,), (difficulty,), _ = default_groups(self.declaration).values()
         opponents = self.declaration.lessons[place].opponents or ("any",)
         return [Situation(place, difficulty, players) for players in opponents]
 
     @cached_property
     def _draws(self) -> SettingsSampler:
-        return self.terms.draws(self.declaration)
+        return self.match_config.settings_sampler(self.declaration)
 
     def situation(self, seed: int) -> Situation:
         return self.situations[self._draws.option(self.declaration.last_lesson, seed)]

@@ -49,41 +49,41 @@ class GameTask:
     _fights: FightBatch
 
     def __init__(
-        self, briefing: GamePrompter, system: str | None, plain_thoughts: bool = False
+        self, prompter: GamePrompter, system: str | None, plain_thoughts: bool = False
     ) -> None:
-        self.briefing, self._plain_thoughts = briefing, plain_thoughts
+        self.prompter, self._plain_thoughts = prompter, plain_thoughts
         self._opening = [{"role": "system", "content": system}] if system else []
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "GameTask":
         opened = copy.copy(self)
-        opened.verifier = StepVerifier(self.briefing)
+        opened.verifier = StepVerifier(self.prompter)
         return opened
 
     def close(self) -> None:
         self.verifier.close()
 
     def fights(self, seeds: Iterable[int]) -> list[Example]:
-        scenarios = map(self.briefing.world.scenario, seeds)
+        scenarios = map(self.prompter.spec.scenario, seeds)
         return [Example(one.name, columns={"scenario": one}) for one in scenarios]
 
     def problems(self, examples: Iterable[Example], need: DatasetType) -> list[Problem]:
         return [Problem(example, 0 if example.steps else None) for example in examples]
 
     def metric_names(self, need: DatasetType) -> list[str]:
-        intents = (f"intent/{name}" for name in self.briefing.world.outline.tree.intents)
+        intents = (f"intent/{name}" for name in self.prompter.spec.outline.tree.intents)
         return [*STEP_PARTS] if need == "steps" else [*FIGHT_PARTS, "time_to_kill", *intents]
 
     def prompt(self, problem: Problem) -> Messages:
         if scenario := problem.example.columns.get("scenario"):
             fight = self.verifier.begin([scenario])
-            return self._asking(self.briefing.tell(fight.features, fight.masks)[0])
+            return self._asking(self.prompter.prompts(fight.features, fight.masks)[0])
         return self._asking(str(problem.example.prompt))
 
     def _asking(self, text: str) -> Messages:
         return [*self._opening, {"role": "user", "content": text}]
 
     def demonstration(self, problem: Problem) -> list[PromptCompletion]:
-        (step,), moves = problem.example.steps, self.briefing.moves
+        (step,), moves = problem.example.steps, self.prompter.moves
         thought = step.thought
         if self._plain_thoughts and '"because": "model"' in step.text:
             thought = prompts.describe_move(
@@ -105,7 +105,7 @@ class GameTask:
         self._play(episodes, rows)
         for episode in episodes:
             episode.progress.ending = fights.endings.get(episode.progress.row, {})
-        told = self.briefing.tell(fights.features[rows], fights.masks[rows])
+        told = self.prompter.prompts(fights.features[rows], fights.masks[rows])
         pairs = zip(episodes, told, strict=True)
         return [None if one.progress.ending else self._asking(text) for one, text in pairs]
 
@@ -114,14 +114,14 @@ class GameTask:
         fights = self._fights
         replies = [one.replies[-1].text for one in episodes]
         features, masks = fights.features[rows], fights.masks[rows]
-        findings = check_without_playing(self.briefing, replies, features, masks)
+        findings = check_without_playing(self.prompter, replies, features, masks)
         worse = self.verifier.are_worse(fights, rows, findings)
         for episode, finding, is_worse in zip(episodes, findings, worse.tolist(), strict=True):
             episode.progress.violations += finding.is_violation
             episode.progress.worse += is_worse
         moves = np.array([one.playable_move for one in findings])
         stand_ins = moves == NO_MOVE
-        moves = np.where(stand_ins, self.briefing.allowed(features, masks).argmax(1), moves)
+        moves = np.where(stand_ins, self.prompter.allowed(features, masks).argmax(1), moves)
         fights.play(rows, moves, np.array([one.holds for one in findings]), stand_ins)
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
@@ -143,18 +143,18 @@ class GameTask:
         fights = self.verifier.begin([one.columns["fight"].scenario for one in examples])
         earlier = [one.columns["fight"].actions[: one.columns["step"]] for one in examples]
         for number in range(max(map(len, earlier))):
-            rows = [row for row in fights.going.tolist() if number < len(earlier[row])]
+            rows = [row for row in fights.running.tolist() if number < len(earlier[row])]
             if rows:
                 taken = np.array([self._move(earlier[row][number]) for row in rows])
                 fights.play(np.array(rows), *taken.T)
-        told = self.briefing.tell(fights.features, fights.masks)
+        told = self.prompter.prompts(fights.features, fights.masks)
         return fights, np.array(
             [text == one.prompt for text, one in zip(told, examples, strict=True)]
         )
 
     def _move(self, action: similarity.Action) -> tuple[int, int]:
         try:
-            return self.briefing.moves.read(action)
+            return self.prompter.moves.read(action)
         except MalformedStep:
             return NO_MOVE, 1
 

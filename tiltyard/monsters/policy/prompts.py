@@ -42,14 +42,14 @@ _FIELD = re.compile(r'(?= "(?:target|params|otherwise|timing|metadata|expected)"
 
 
 class GamePrompter:
-    def __init__(self, world: GameSpec) -> None:
-        self.world, outline = world, world.outline
-        self.moves = Moves(world.side, outline)
-        self.rules = Rulebook(world.terms.rules, outline)
-        self.lore = lore_rulebook(world.terms.lore, outline)
-        self.facts = world.side.facts
+    def __init__(self, spec: GameSpec) -> None:
+        self.spec, outline = spec, spec.outline
+        self.moves = Moves(spec.side, outline)
+        self.rules = Rulebook(spec.match_config.rules, outline)
+        self.lore = lore_rulebook(spec.match_config.lore, outline)
+        self.facts = spec.side.facts
         self._columns = [outline.features.index(name) for name in self.facts]
-        ranges = [world.side.seen[name] for name in self.facts]
+        ranges = [spec.side.feature_ranges[name] for name in self.facts]
         steps = map(_rounding_step, ranges, self.facts.values())
         self._steps = np.array(list(steps))
         self._ends = np.rint(
@@ -62,12 +62,12 @@ class GamePrompter:
         ]
 
     def __reduce__(self) -> tuple[type, tuple[GameSpec]]:
-        return type(self), (self.world,)
+        return type(self), (self.spec,)
 
     @property
     def system(self) -> str:
         example = self.moves.write(0, "model", dict.fromkeys(self.moves.stakes, "same"))
-        names = {"species": self.world.species, "game": self.world.declaration.name}
+        names = {"species": self.spec.species, "game": self.spec.declaration.name}
         told = [
             f"{kind}: {_asks(rule)} when {rule.when}. {rule.reason}"
             for kind, book in (("Rule", self.rules), ("Lore", self.lore))
@@ -79,11 +79,11 @@ class GamePrompter:
         """[rows, facts]: each as it is told, in its own steps."""
         return np.asarray(np.rint(np.nan_to_num(features[:, self._columns]) / self._steps))
 
-    def shares(self, features: Array) -> Array:
+    def scaled_facts(self, features: Array) -> Array:
         """The same, from -1 to 1."""
         return np.asarray(self.levels(features) / np.maximum(np.abs(self._ends).max(0), 1))
 
-    def tell(self, features: Array, masks: Array) -> list[str]:
+    def prompts(self, features: Array, masks: Array) -> list[str]:
         places = (self.levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
         options = [
             map(self._options, [branch] * len(masks), map(bytes, masks[:, actions]))
@@ -113,7 +113,7 @@ class GamePrompter:
     def named_by(self, rule: Rule) -> list[str]:
         """In the game's own letter case."""
         named = [name.lower() for name in rule.actions]
-        return [name for name in self.world.outline.tree.names if name.lower() in named]
+        return [name for name in self.spec.outline.tree.names if name.lower() in named]
 
     def applying(self, book: Rulebook, features: Array, masks: Array) -> Array:
         """[rows, rules]. A preference applies only while it is a choice."""
@@ -126,7 +126,7 @@ class GamePrompter:
         permitted = self.rules.permitted(self.rules.firing(features)) | masks
         return np.asarray(self.moves.possible(masks) & permitted[:, self.moves.first])
 
-    def fitting(self, features: Array, masks: Array) -> Array:
+    def in_character(self, features: Array, masks: Array) -> Array:
         """[rows, moves] bool: the allowed moves that go least against soft rules, and then lore."""
         now, later = np.zeros((2, *masks.shape), np.float32)
         for scale, book in ((_RULE_FIRST, self.rules), (1, self.lore)):
@@ -150,7 +150,7 @@ class GamePrompter:
                 for ready in combinations(places, count + 1):
                     yield self._options(branch, bytes(place in ready for place in places))
         for asking in ("Rule: never", "Rule: only", "Rule: prefer", "Rule: avoid", *_OF_LORE):
-            yield from (f"{asking} {name}\n" for name in self.world.outline.tree.names)
+            yield from (f"{asking} {name}\n" for name in self.spec.outline.tree.names)
         yield _QUESTION
 
 
@@ -163,11 +163,11 @@ def describe_move(moves: Moves, move: int) -> str:
     return f"{'/'.join(branch or [first])}: {first}, else {moves.paths[moves.second[move]][-1]}. "
 
 
-def tokenizer_phrases(briefing: GamePrompter) -> list[str]:
+def tokenizer_phrases(prompter: GamePrompter) -> list[str]:
     """All that prompts and the search's replies are made of, for a tokenizer of their own."""
     return list(
         dict.fromkeys(
-            [*briefing.lines(), *_thought_phrases(briefing), *_action_phrases(briefing.moves)]
+            [*prompter.lines(), *_thought_phrases(prompter), *_action_phrases(prompter.moves)]
         )
     )
 
@@ -185,11 +185,11 @@ def _rounding_step(ends: tuple[float, float], given: float | None) -> float:
     return next(power * one for one in (1, 2, 5, 10) if power * one * _LEVELS >= span * 0.999)
 
 
-def _thought_phrases(briefing: GamePrompter) -> Iterator[str]:
-    moves, names = briefing.moves, briefing.world.outline.tree.names
+def _thought_phrases(prompter: GamePrompter) -> Iterator[str]:
+    moves, names = prompter.moves, prompter.spec.outline.tree.names
     asked = [f"{verb} {name}" for verb in ("prefer", "avoid") for name in names]
     fillings = {
-        "practice": [*briefing.facts, READY],
+        "practice": [*prompter.facts, READY],
         "search": ["/".join(path) for path in moves.paths],
         "rule": asked,
         "lore": asked,

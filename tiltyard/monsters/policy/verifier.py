@@ -54,8 +54,8 @@ class StepCheck:
 class StepVerifier:
     """It opens games as it needs them, and keeps them until it is closed."""
 
-    def __init__(self, briefing: GamePrompter) -> None:
-        self.briefing, self.lookahead = briefing, Lookahead(briefing)
+    def __init__(self, prompter: GamePrompter) -> None:
+        self.prompter, self.lookahead = prompter, Lookahead(prompter)
         self._fights: dict[tuple[str, int], FightBatch] = {}
 
     def begin(self, scenarios: Sequence[Scenario]) -> FightBatch:
@@ -67,26 +67,26 @@ class StepVerifier:
     def _with_room(self, use: str, count: int) -> FightBatch:
         size = 4 ** math.ceil((count - 1).bit_length() / 2)  # the next power of four
         if (use, size) not in self._fights:
-            self._fights[use, size] = FightBatch(self.briefing.world, self.briefing.moves, size)
+            self._fights[use, size] = FightBatch(self.prompter.spec, self.prompter.moves, size)
         return self._fights[use, size]
 
-    def rehearse(
+    def simulate(
         self, fights: FightBatch, rows: Array, moves: Array, holds: Array
     ) -> list[dict[str, str]]:
         """How each stake would change. The fights stay as they are."""
         trial = self._with_room("tried", len(rows))
         trial.become(fights, rows)
         changes = trial.play(np.arange(len(rows)), moves, holds).tolist()
-        stakes = self.briefing.moves.stakes
+        stakes = self.prompter.moves.stakes
         return [{name: CHANGES[n] for name, n in zip(stakes, one, strict=True)} for one in changes]
 
     def check(self, fights: FightBatch, rows: Array, replies: Sequence[str]) -> list[StepCheck]:
         findings = check_without_playing(
-            self.briefing, replies, fights.features[rows], fights.masks[rows]
+            self.prompter, replies, fights.features[rows], fights.masks[rows]
         )
         if places := [place for place, one in enumerate(findings) if not one.is_violation]:
             played = [findings[place] for place in places]
-            real = self.rehearse(fights, rows[places], *moves_and_holds(played))
+            real = self.simulate(fights, rows[places], *moves_and_holds(played))
             for one, changes in zip(played, real, strict=True):
                 wrong = [name for name in changes if changes[name] != one.action["expected"][name]]
                 one.changes = changes
@@ -97,7 +97,7 @@ class StepVerifier:
 
     def compare(self, fights: FightBatch, rows: Array, moves: Array) -> Array:
         """[rows, moves]: the gains of these moves, and of their rivals that are in character."""
-        tried = self.briefing.fitting(fights.features[rows], fights.masks[rows])
+        tried = self.prompter.in_character(fights.features[rows], fights.masks[rows])
         has_rivals = (tried & self.lookahead.rivals).any(1, keepdims=True)
         tried &= self.lookahead.rivals | ~has_rivals
         tried[np.arange(len(rows)), moves] = True
@@ -125,11 +125,11 @@ class Lookahead:
     or every move that puts it off for a moment would look like a blunder.
     """
 
-    def __init__(self, briefing: GamePrompter) -> None:
-        world, moves = briefing.world, briefing.moves
-        self._briefing, self._games = briefing, dict[int, CheckedGame]()
-        tick_ms = world.declaration.tick_ms
-        held = [world.side.held_for(path[:1]) if path[1:] else 1 for path in moves.paths]
+    def __init__(self, prompter: GamePrompter) -> None:
+        spec, moves = prompter.spec, prompter.moves
+        self._prompter, self._games = prompter, dict[int, CheckedGame]()
+        tick_ms = spec.declaration.tick_ms
+        held = [spec.side.hold_ms_of(path[:1]) if path[1:] else 1 for path in moves.paths]
         self._held = np.ceil(np.array(held) / tick_ms)[moves.first]
         self._ticks = min(max(math.ceil(1000 * SECONDS / tick_ms), int(self._held.max())), 200)
         # One move for each execution is enough to compare with, and half the work.
@@ -137,7 +137,7 @@ class Lookahead:
 
     def gains(self, fights: FightBatch, rows: Array, tried: Array) -> Array:
         """[rows, moves], as `tried` is. -inf for the others."""
-        rules = self._briefing.rules
+        rules = self._prompter.rules
         places, moves = np.nonzero(tried)
         permitted = rules.permitted(rules.firing(fights.features[rows])) | fights.masks[rows]
         gains = np.full(tried.shape, -np.inf)
@@ -150,7 +150,7 @@ class Lookahead:
         count, side = len(rows), fights.match.side
         size = next(size for size in _SIZES if size >= count)
         if size not in self._games:
-            self._games[size] = game = self._briefing.world.source.open(size)
+            self._games[size] = game = self._prompter.spec.source.open(size)
             first = fights.scenarios[0]  # a game need not cope with a fight that never began
             game.reset(np.arange(size), np.full(size, first.seed), [first.settings] * size)
         game, gains = self._games[size], np.zeros(count)
@@ -160,7 +160,7 @@ class Lookahead:
             actions[:count] = Game.SCRIPT
             moves = np.where(tick < self._held[moves], moves, NO_MOVE)
             if (moves != NO_MOVE).any():
-                own = self._briefing.moves.actions(moves, game.legal(side)[:count] & permitted)
+                own = self._prompter.moves.actions(moves, game.legal(side)[:count] & permitted)
                 actions[:count, side] = np.where(own == NO_MOVE, Game.SCRIPT, own)
                 moves = np.where(own == NO_MOVE, NO_MOVE, moves)
             is_going = game.outcome()[:count] == Game.PLAYING
@@ -178,15 +178,15 @@ def episode_reward(won: bool, violations: int, worse: int) -> float:
 
 
 def check_without_playing(
-    briefing: GamePrompter, replies: Sequence[str], features: Array, masks: Array
+    prompter: GamePrompter, replies: Sequence[str], features: Array, masks: Array
 ) -> list[StepCheck]:
     """All that can be said without running the game."""
-    allowed, fitting = briefing.allowed(features, masks), briefing.fitting(features, masks)
-    findings = [_read_step(briefing, reply) for reply in replies]
+    allowed, fitting = prompter.allowed(features, masks), prompter.in_character(features, masks)
+    findings = [_read_step(prompter, reply) for reply in replies]
     for row, one in enumerate(findings):
         if one.fault is None and not fitting[row, one.move]:
             one.fault = "character" if allowed[row, one.move] else "rules"
-            one.why = _explain_fault(briefing, one, features[row : row + 1], masks[row : row + 1])
+            one.why = _explain_fault(prompter, one, features[row : row + 1], masks[row : row + 1])
     return findings
 
 
@@ -194,28 +194,28 @@ def moves_and_holds(findings: Sequence[StepCheck]) -> tuple[Array, Array]:
     return np.array([one.move for one in findings]), np.array([one.holds for one in findings])
 
 
-def _read_step(briefing: GamePrompter, reply: str) -> StepCheck:
+def _read_step(prompter: GamePrompter, reply: str) -> StepCheck:
     start = step_start(reply)
     if start is None or not is_one_action(step := reply[start:].strip()):
         return StepCheck(fault="schema", why="Reply as <think>why</think><action>{JSON}</action>.")
     action = find_action(step) or {}
     try:
-        return StepCheck(*briefing.moves.read(action), action)
+        return StepCheck(*prompter.moves.read(action), action)
     except MalformedStep as error:
         return StepCheck(action=action, fault="schema", why=str(error))
 
 
 def _explain_fault(
-    briefing: GamePrompter, finding: StepCheck, features: Array, masks: Array
+    prompter: GamePrompter, finding: StepCheck, features: Array, masks: Array
 ) -> str:
-    moves, is_hard = briefing.moves, finding.fault == "rules"
+    moves, is_hard = prompter.moves, finding.fault == "rules"
     now = moves.actions(np.array([finding.move]), masks)[0]
     used = [moves.first[finding.move]] if is_hard else [now, moves.first[finding.move]]
     name = "/".join(moves.paths[used[-1]])
-    for kind, book in (("rule", briefing.rules), ("lore", briefing.lore)):
-        against = briefing.applying(book, features, masks)[0] & book.breaks[:, used].any(1)
+    for kind, book in (("rule", prompter.rules), ("lore", prompter.lore)):
+        against = prompter.applying(book, features, masks)[0] & book.breaks[:, used].any(1)
         for number in np.flatnonzero(against & (book.is_hard == is_hard)):
             rule = book.rules[number]
-            asked = f"{rule.verb} {' or '.join(briefing.named_by(rule))}"
+            asked = f"{rule.verb} {' or '.join(prompter.named_by(rule))}"
             return f"{name} goes against the {kind} {rule.id}, {asked}: {rule.reason}"
     return f"{name} is not possible now: choose among the tactics that are listed."

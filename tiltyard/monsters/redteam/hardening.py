@@ -37,7 +37,7 @@ def harden(
     keys = found_with | given
     of_the_game = {key: one for key, one in keys.items() if key.startswith("env.kwargs.")}
     old, find_origin = open_subject(source, of_the_game)
-    ExploitOpponents.of(
+    ExploitOpponents.from_file(
         file, old.declaration, old.side_name, 1
     )  # so that a mistake has the user's own line
     side = opposing_side(old.declaration, old.side_name, file.side)

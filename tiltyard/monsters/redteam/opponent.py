@@ -39,7 +39,7 @@ def against(subject: Subject) -> type[Game]:
     class Against(CheckedGame):
         def __init__(self, count: int) -> None:
             super().__init__(subject.field.source.open(count).game, count)
-            self._npcs = monster.newborn(count)
+            self._npcs = monster.new_npcs(count)
 
         def reset(
             self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]
@@ -47,7 +47,7 @@ def against(subject: Subject) -> type[Game]:
             """Against the players and places that the monster is judged on."""
             settings = [one.settings for one in subject.field.bouts(seeds.tolist())]
             super().reset(fights, seeds, settings)
-            self._npcs[fights] = monster.newborn(1)
+            self._npcs[fights] = monster.new_npcs(1)
 
         def step(self, actions: Array) -> tuple[Array, Array]:
             moving = (actions[:, side] == Game.SCRIPT) & (self.outcome() == Game.PLAYING)

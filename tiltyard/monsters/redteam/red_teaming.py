@@ -122,6 +122,6 @@ def _exploiter(subject: Subject, config: RedTeamConfig, players: Contest) -> Exp
         file.write_text(to_yaml({"version": 1, "rules": rules}))
         run = train("exploiter", keys, out=Path(scratch, "run"), local=True, quiet=True)
         model = trained_mode(*open_run(run, None, "best"), "the exploiter").network.model
-    weights = ExploitNetwork.written(plain_weights(model))
+    weights = ExploitNetwork.encode_weights(plain_weights(model))
     network = ExploitNetwork(**describe_network(model), scores=scores, weights=weights)
     return Exploit(id="exploiter", network=network)

@@ -32,30 +32,30 @@ class Vocabulary:
     def __init__(
         self, subject: Subject, side: str, bouts: Sequence[Bout], rng: random.Random
     ) -> None:
-        seats = Observer(subject.declaration, side, None, len(bouts), flat=True)
+        observer = Observer(subject.declaration, side, None, len(bouts), flat=True)
         self._rng = rng
         number, seen = subject.declaration.number(side), []
         dice = np.random.default_rng(rng.getrandbits(32))
         held = np.zeros(len(bouts), int)
-        self.actions = seats.outline.tree.labels
+        self.actions = observer.outline.tree.labels
 
         def steer(played: Sparring, asked: Array) -> None:
-            seen.append(seats.abstraction.observe(played.game.state(number))[played.going])
+            seen.append(observer.abstraction.observe(played.game.state(number))[played.going])
             is_due = dice.random(len(held)) < 0.15
             held[is_due] = dice.integers(len(self.actions), size=is_due.sum())
             held[::2] = played.game.SCRIPT
             asked[:, number] = held
 
         Sparring(subject, bouts).play(steer)
-        own = range(seats.outline.own.start, seats.abstraction.past.start)
+        own = range(observer.outline.own.start, observer.abstraction.past.start)
         features = np.concatenate(seen)
         self._cuts: dict[str, list[float]] = {}
-        for column in (*range(seats.outline.entity_width), *own):
+        for column in (*range(observer.outline.entity_width), *own):
             quantiles = np.quantile(features[:, column], np.linspace(0, 1, 13), method="nearest")
             values = np.unique(quantiles[np.isfinite(quantiles)])
             if len(values) > 1:
                 midpoints = (values[1:] + values[:-1]) / 2
-                self._cuts[seats.outline.features[column]] = midpoints.tolist()
+                self._cuts[observer.outline.features[column]] = midpoints.tolist()
 
     def singles(self) -> list[Tactic]:
         """Each action: always, and either side of a low, a middling and a high value."""

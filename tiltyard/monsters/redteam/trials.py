@@ -45,7 +45,7 @@ class Steering:
         self.rivals = ExploitOpponents(
             subject.declaration, side, max(len(exploits), 1) * each, rules
         )
-        self.rivals.learn(exploits)
+        self.rivals.add(exploits)
         if exploits:
             self.rivals.assigned = np.arange(len(exploits)).repeat(each)
 

@@ -89,7 +89,7 @@ def scenario_files(field: Field, found: Sequence[Mapping[str, float]]) -> tuple[
         {
             name: value
             for layer in (lesson.settings, *layers, terms.settings or {})
-            for name, value in declaration.checked(layer).items()
+            for name, value in declaration.check_settings(layer).items()
         }
         for layers in layered
     ]

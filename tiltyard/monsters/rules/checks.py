@@ -40,26 +40,26 @@ class RuleReport(NamedTuple):
     fires: Array  # [steps, rules]
 
 
-def check_rule_file(file: RuleFile, source: GameSource, terms: MatchConfig) -> RuleReport:
+def check_rule_file(file: RuleFile, source: GameSource, match_config: MatchConfig) -> RuleReport:
     """Check the rules in a game, for the side and the settings of `terms`."""
     with wrap_user_errors("game"), closing(source.open(_FIGHTS)) as game:
-        match = Match(game, MatchConfig(terms.side, file, None, terms.settings))
+        match = Match(game, MatchConfig(match_config.side, file, None, match_config.settings))
         played = _play_randomly(match)
-    return RuleReport(list(_findings(played, match.seats)), played.fires)
+    return RuleReport(list(_findings(played, match.observer)), played.fires)
 
 
-def check_without_play(seats: Observer) -> list[RuleFinding]:
+def check_without_play(observer: Observer) -> list[RuleFinding]:
     """Return what the search alone finds, for a monster whose game is not at hand."""
-    low, high = seats.abstraction.ranges
+    low, high = observer.abstraction.ranges
     features = np.random.default_rng(0).uniform(low, high, (_MADE_UP, len(low)))
-    no_steps = np.zeros((0, len(seats.rulebook.rules)), bool)
+    no_steps = np.zeros((0, len(observer.rulebook.rules)), bool)
     played = _RandomPlay(features.astype(np.float32), no_steps, no_steps, no_steps)
-    return list(_findings(played, seats))
+    return list(_findings(played, observer))
 
 
-def describe_problems(file: RuleFile, source: GameSource, terms: MatchConfig) -> str:
+def describe_problems(file: RuleFile, source: GameSource, match_config: MatchConfig) -> str:
     """Return a line for each problem that `rules check` finds, or nothing."""
-    findings = check_rule_file(file, source, terms).findings if file.rules else []
+    findings = check_rule_file(file, source, match_config).findings if file.rules else []
     return "\n".join(
         f"{file.document.source}, line {one.line(file)}: {one.message(file)}"
         for one in findings
@@ -72,10 +72,10 @@ def refuse_to_sign(problems: str) -> BadInput:
 
 
 class ConditionSearch:
-    def __init__(self, seats: Observer, played: Array) -> None:
+    def __init__(self, observer: Observer, played: Array) -> None:
         """A feature that was a whole number throughout `played` is only given whole numbers."""
-        self._book, self._outline = seats.rulebook, seats.outline
-        self._low, self._high = seats.abstraction.ranges
+        self._book, self._outline = observer.rulebook, observer.outline
+        self._low, self._high = observer.abstraction.ranges
         self._is_whole = (played % 1 == 0).all(0) & (np.ptp(played, axis=0) > 0)
         self._is_whole[: self._outline.entities.stop : self._outline.entity_width] = True
         self._played, self._rng = played, np.random.default_rng(0)
@@ -201,14 +201,14 @@ def _play_randomly(match: Match) -> _RandomPlay:
     lessons = list(match.declaration.lessons)
     match.lessons = [*(lessons * _FIGHTS)[: _FIGHTS // 2], *lessons[-1:] * (_FIGHTS // 2)]
     match.begin(range(_FIGHTS))
-    book, features, counted = match.seats.rulebook, [], []
+    book, features, counted = match.observer.rulebook, [], []
     for tick in range(_MOST_TICKS):
-        view = match.view
+        view = match.observation
         playing = np.setdiff1d(np.arange(_FIGHTS), match.over)
         fires, masks = view.fires[playing], view.masks[playing]
         set_aside = np.zeros_like(fires)
-        if view.is_cornered.any():
-            set_aside = book.salvage(fires, match.game.legal(match.side)[playing])[1]
+        if view.rules_conflict.any():
+            set_aside = book.resolve_conflicts(fires, match.game.legal(match.side)[playing])[1]
         counted.append((fires, set_aside, rules_with_a_choice(book, fires, masks)))
         if tick % _KEPT_EVERY == 0:
             features.append(view.features)
@@ -217,8 +217,8 @@ def _play_randomly(match: Match) -> _RandomPlay:
     return _RandomPlay(np.concatenate(features), *np.concatenate(counted, axis=1))
 
 
-def _findings(played: _RandomPlay, seats: Observer) -> Iterator[RuleFinding]:
-    review, is_hard = ConditionSearch(seats, played.features), seats.rulebook.is_hard
+def _findings(played: _RandomPlay, observer: Observer) -> Iterator[RuleFinding]:
+    review, is_hard = ConditionSearch(observer, played.features), observer.rulebook.is_hard
     steps = f"{len(played.fires):,} steps of play"
     dead_end = review.dead_end()
     if dead_end:

@@ -18,7 +18,7 @@ def check_rules(path: str, overrides: Overrides, trusted_key: str | None) -> dic
     """Return the file's identity, how often each rule fired, and its problems and notes."""
     file = RuleFile.read(path, trusted_key)
     source, kwargs = game_from_overrides(overrides)
-    findings, fires = check_rule_file(file, source, MatchConfig.among(kwargs))
+    findings, fires = check_rule_file(file, source, MatchConfig.from_kwargs(kwargs))
     found: dict[str, Any] = {"problems": [], "notes": []}
     for one in findings:
         ids = [file.rules[place].id for place in one.rules]
@@ -56,7 +56,7 @@ def _problems(file: RuleFile, overrides: Overrides) -> str:
     source, kwargs = game_from_overrides(overrides)
     hint = "If they are for another game, name it, as in env.kwargs.command=./game."
     try:
-        problems = describe_problems(file, source, MatchConfig.among(kwargs))
+        problems = describe_problems(file, source, MatchConfig.from_kwargs(kwargs))
     except BadInput:
         if overrides:
             raise

@@ -53,12 +53,12 @@ class Rulebook:
         """[rows, actions] bool"""
         return np.asarray(fires.astype(np.float32) @ self._forbids == 0)
 
-    def obedient(self, fires: Array, masks: Array) -> Array:
+    def narrow_to_soft_rules(self, fires: Array, masks: Array) -> Array:
         """`masks`, narrowed to the actions that keep every soft rule, where there are any."""
         kept = masks & ((fires & ~self.is_hard).astype(np.float32) @ self.breaks == 0)
         return np.where(kept.any(1, keepdims=True), kept, masks)
 
-    def salvage(self, fires: Array, legal: Array) -> tuple[Array, Array]:
+    def resolve_conflicts(self, fires: Array, legal: Array) -> tuple[Array, Array]:
         """Where the hard rules leave nothing: what is allowed, and [rows, rules] those set aside.
 
         Each `never` is applied and then each `only`, in the file's order, unless it leaves nothing.

@@ -63,7 +63,7 @@ class Difficulty:
         player.skill = min(max(skill + step * (won - expected), least), most)
         player.fights += 1
 
-    def tempered(self, npcs: Array, allowed: Array) -> Array:
+    def restrict(self, npcs: Array, allowed: Array) -> Array:
         """It may attack for a share of each turn of a wheel, and take risks for less of it."""
         levels = npcs["level"]
         if (levels == FULL).all():

@@ -42,7 +42,7 @@ class Monster:
     def __init__(self, described: Mapping[str, Any], weights: Weights, name: str = "") -> None:
         self.described, self.weights, self.id = described, weights, name
         self.outline = outline = GameLayout.from_json(described["outline"])
-        self.senses, self.rules = (
+        self.encoder, self.rules = (
             FeatureEncoder(described, outline),
             BundleRules(described, outline),
         )
@@ -61,7 +61,7 @@ class Monster:
     def of(cls, bundle: Bundle) -> Self:
         return cls(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS]), bundle.id)
 
-    def newborn(self, count: int, level: float = 1, more: Sequence[Any] = ()) -> Array:
+    def new_npcs(self, count: int, level: float = 1, more: Sequence[Any] = ()) -> Array:
         """Rows with the fields of `memory`, and any `more`."""
         npcs = np.zeros(count, np.dtype([*self.memory, *more], align=True))
         npcs["recent"], npcs["level"] = -1, round(level * FULL)
@@ -71,13 +71,13 @@ class Monster:
         self, npcs: Array, states: StateBatch, deadline: float, ask: Ask | None
     ) -> Decisions:
         """`npcs` have the fields of `memory`, which it updates, and some legal action each."""
-        features, is_nan, is_far = self.senses.sense(states.own, states.entities, states.counts)
+        features, is_nan, is_far = self.encoder.encode(states.own, states.entities, states.counts)
         is_blind = states.is_missing | is_nan
         causes = np.where(is_nan, Cause.nan, is_far * Cause.far)
         causes[states.is_missing] = Cause.missing
         self._clocks.recall(npcs, features)
         fires = self.rules.apply(features, is_blind)
-        allowed = self.difficulty.tempered(npcs, self.rules.allowed(fires, states.legal))
+        allowed = self.difficulty.restrict(npcs, self.rules.allowed(fires, states.legal))
         masks, kept = self._clocks.narrow(npcs, allowed)
 
         bosses = np.flatnonzero(npcs["is_remote"] & (causes == 0))

@@ -112,7 +112,7 @@ class FeatureEncoder:
         self._bounds = np.hsplit(np.array(described["bounds"], np.float32), widths)
         self.own = slice(outline.own.start, outline.own.start + widths[0])
 
-    def sense(self, own: Array, entities: Array, counts: Array) -> EncodedStates:
+    def encode(self, own: Array, entities: Array, counts: Array) -> EncodedStates:
         rows = np.repeat(np.arange(len(own)), counts)
         is_nan = np.asarray(~np.isfinite(own).all(1))
         if not np.isfinite(entities).all():

@@ -82,13 +82,13 @@ class Runtime:
     def _take(self, monster: Monster) -> None:
         if self._begun and monster.described["layout"] != self._monster.described["layout"]:
             raise BadInput("That bundle has other features or actions. End every fight first.")
-        senses, tree = monster.senses, monster.outline.tree
+        encoder, tree = monster.encoder, monster.outline.tree
         self._monster: Monster = monster
-        self._scribe = TelemetryCounter(monster)
-        self._reader = StateReader(senses.own_names, senses.entity_names, tree)
+        self._counter = TelemetryCounter(monster)
+        self._reader = StateReader(encoder.own_names, encoder.entity_names, tree)
         self.id, self.actions = monster.id, tuple(tree.labels)
         if not self._begun:
-            self._npcs = monster.newborn(1, more=[*self._scribe.memory, ("number", np.int64)])
+            self._npcs = monster.new_npcs(1, more=[*self._counter.memory, ("number", np.int64)])
             self._free: list[int] = []
         self._npcs["wait"] = 0  # what they last thought was another network's
         for told in self._begun.values():
@@ -153,7 +153,7 @@ class Runtime:
                 npcs, states, began + self._seconds, self._ask
             )
         if self._sink:
-            self._scribe.add(npcs, decided, 1000 * (perf_counter() - began))
+            self._counter.add(npcs, decided, 1000 * (perf_counter() - began))
         if self._recorder:
             lines = decision_lines(self._monster.id, npcs, states, decided.actions)
             for line in compress(lines, rows != _UNKNOWN_ROW):
@@ -185,7 +185,7 @@ class Runtime:
         self._free.append(row)
         if self._sink:
             fight = (
-                self._scribe.fight(self._npcs[row], outcome)
+                self._counter.fight(self._npcs[row], outcome)
                 | told
                 | feedback_fields(rating, broken)
             )

@@ -28,8 +28,8 @@ RecordingLine = dict[str, Any]
 
 class TelemetryCounter:
     def __init__(self, monster: Monster) -> None:
-        self._monster, senses, tree = monster, monster.senses, monster.outline.tree
-        self.names = [*senses.own_names, *(f"entity.{name}" for name in senses.entity_names)]
+        self._monster, encoder, tree = monster, monster.encoder, monster.outline.tree
+        self.names = [*encoder.own_names, *(f"entity.{name}" for name in encoder.entity_names)]
         self._intent_of = tree.intent_of
         drift = monster.described["drift"]
         self._usual, self._whitening = np.array(drift["mean"]), np.array(drift["whitening"])
@@ -45,7 +45,7 @@ class TelemetryCounter:
 
     def add(self, npcs: Array, decided: Decisions, milliseconds: float) -> None:
         rows, is_sighted = np.arange(len(npcs)), ~decided.is_blind
-        npcs["state"] += self._monster.senses.summary(decided.features) * is_sighted[:, None]
+        npcs["state"] += self._monster.encoder.summary(decided.features) * is_sighted[:, None]
         npcs["sighted"] += is_sighted
         npcs["causes"][rows, decided.causes] += 1
         npcs["intents"][rows, self._intent_of[decided.actions]] += 1

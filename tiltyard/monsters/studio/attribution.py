@@ -41,7 +41,7 @@ def effects(
     These are Shapley values, sampled as by Strumbelj and Kononenko (2014): a usual state becomes
     this one a feature at a time, in a random order. The masks and the rules' scores stay.
     """
-    rng, given = np.random.default_rng(0), monster.senses.own.stop
+    rng, given = np.random.default_rng(0), monster.encoder.own.stop
     starts, ends = _paired(monster, background, features, rng)
     players = np.minimum(np.arange(len(features)), given)  # all of the past is one
     totals = np.zeros(given + 1)
@@ -71,7 +71,7 @@ def _paired(
     starts = background.copy()
     ends = np.tile(features, (len(background), 1))
     starts[:, monster.outline.scores] = features[monster.outline.scores]
-    usual, own = monster.senses.slots(starts), monster.senses.slots(ends)
+    usual, own = monster.encoder.slots(starts), monster.encoder.slots(ends)
     is_empty = usual[:, :, 0] == 0
     if not is_empty.all():
         usual[is_empty, 1:] = rng.choice(usual[~is_empty], is_empty.sum())[:, 1:]

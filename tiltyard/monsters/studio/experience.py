@@ -74,7 +74,7 @@ class Experience:
     @cached_property
     def ranges(self) -> Array:
         """[2, features], of those that the game gives."""
-        widths = [len(self.subject.monster.senses.own_names)]
+        widths = [len(self.subject.monster.encoder.own_names)]
         own, entity = np.hsplit(np.array(self.subject.monster.described["ranges"]), widths)
         slot = np.hstack([[[0], [1]], entity])  # with `present`
         return np.hstack([np.tile(slot, SLOTS), own]).astype(np.float32)
@@ -87,8 +87,8 @@ class Experience:
             found = np.zeros((_BACKGROUND, len(monster.outline.features)), np.float32)
             given = rng.uniform(self.ranges[0], self.ranges[1], (_BACKGROUND, self.ranges.shape[1]))
             found[:, : given.shape[1]] = given
-            slots = monster.senses.slots(found)
-            slots[:, :, 0] = slots[:, :, 0].round() * bool(monster.senses.entity_names)
+            slots = monster.encoder.slots(found)
+            slots[:, :, 0] = slots[:, :, 0].round() * bool(monster.encoder.entity_names)
             return found
         found = np.concatenate([one.moments().decided(monster).features for one in self.fights])
         return rng.choice(found, _BACKGROUND)
@@ -121,7 +121,7 @@ class Experience:
 
     def _scaled(self, ticks: list[Tick]) -> Array:
         states = as_states(ticks, self.subject.monster)
-        return self._in_ranges(self.subject.monster.senses.sense(*states[:3]).features)
+        return self._in_ranges(self.subject.monster.encoder.encode(*states[:3]).features)
 
     def _in_ranges(self, features: Array) -> Array:
         return np.asarray(features[..., : self.ranges.shape[1]] / np.ptp(self.ranges, axis=0))

@@ -31,7 +31,7 @@ class Decision:
         self._legal = moment.states.legal
         self._fires = monster.rules.apply(self._features.copy(), decided.is_blind)
         self._lawful = monster.rules.allowed(self._fires, self._legal)
-        self._allowed = monster.difficulty.tempered(moment.npcs, self._lawful)
+        self._allowed = monster.difficulty.restrict(moment.npcs, self._lawful)
         self.chances = self._chances(self._masks)
 
     def _chances(self, masks: Array) -> Array:

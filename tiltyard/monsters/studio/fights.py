@@ -30,7 +30,7 @@ class Moments(NamedTuple):
 class Fight:
     def __init__(self, monster: Monster, recording: Recording) -> None:
         self.monster, self.recording = monster, recording
-        self._npc = monster.newborn(1, recording.facts.level)
+        self._npc = monster.new_npcs(1, recording.facts.level)
         self._npc["serial"] = recording.serial
         self._before: list[Array] = []
         self._ids: list[list[int]] = []

@@ -48,7 +48,7 @@ def replay_plans(subject: Subject, stage: Path) -> list[Plan]:
         raise BadInput(f"{stage.name} has no plans for the {field.species}.")
     kept = stage / "rules.yaml"
     terms = MatchConfig(field.side_name, RuleFile.read(kept) if kept.is_file() else None)
-    seen = field.declaration, field.side, field.seats.outline
+    seen = field.declaration, field.side, field.observer.outline
     world = GameSpec(field.source, terms, *seen, field.species, made[0].family, {}, None)
     moves = Moves(field.side, world.outline)
     with wrap_user_errors("game"), closing(_Filmed(world, moves, made)) as fights:
@@ -91,7 +91,7 @@ class _Filmed(FightBatch):
         ]
 
     def tick(self, actions: Array, waiting: Array) -> None:
-        (own, entities, counts), legal = self.match.given
+        (own, entities, counts), legal = self.match.raw_state
         theirs = np.split(entities, counts.cumsum())
         for row in np.flatnonzero(~waiting).tolist():
             seen = own[row], theirs[row].ravel(), legal[row]

@@ -102,7 +102,7 @@ class Recording:
 
 def as_states(ticks: Sequence[Tick], monster: Monster) -> StateBatch:
     """A row for each. Refuses those of a game with other features or actions."""
-    own_width, entity_width = len(monster.senses.own_names), len(monster.senses.entity_names)
+    own_width, entity_width = len(monster.encoder.own_names), len(monster.encoder.entity_names)
     actions = len(monster.outline.tree.paths)
     for one in ticks:
         is_ragged = len(one.entities) % entity_width if entity_width else len(one.entities)

@@ -106,8 +106,8 @@ def review(subject: Subject, forms: Sequence[Form]) -> dict[str, Any]:
     try:
         findings = _findings(subject, unnamed) if rules else []
     except (BadInput, RunFailed) as error:
-        seats = Observer(subject.declaration, subject.side_name, file, 1, flat=False)
-        findings, unplayed = check_without_play(seats), str(error)
+        observer = Observer(subject.declaration, subject.side_name, file, 1, flat=False)
+        findings, unplayed = check_without_play(observer), str(error)
     listed = [
         {"isProblem": one.is_problem, "rules": one.rules, "message": one.message(file)}
         for one in findings

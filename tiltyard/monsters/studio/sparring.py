@@ -42,7 +42,7 @@ class Sparring:
     ) -> None:
         self.subject, self.side, self._bouts = subject, subject.side_number, bouts
         count = len(bouts)
-        self.npcs = subject.monster.newborn(count, level)
+        self.npcs = subject.monster.new_npcs(count, level)
         self.going, self.ticks = np.ones(count, bool), np.zeros(count, int)
         self.winners = np.full(count, Game.PLAYING)  # still that, for one that was cut off
         self.returns = np.zeros((count, len(subject.declaration.sides)))

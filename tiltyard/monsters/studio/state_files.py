@@ -42,7 +42,7 @@ class _State(DocumentPart):
 
 
 def as_json(subject: Subject, moment: Moments) -> dict[str, Any]:
-    senses, npc, states = subject.monster.senses, moment.npcs[0], moment.states
+    senses, npc, states = subject.monster.encoder, moment.npcs[0], moment.states
     found: dict[str, Any] = {"format": FORMAT, "self": {}, "world": {}}
     for name, value in zip(senses.own_names, json_floats(states.own[0]), strict=True):
         group, _, feature = name.partition(".")
@@ -71,7 +71,7 @@ def read_state(subject: Subject, path: Path) -> Moments:
         text = text.expandtabs()
     given = Document(text, str(path)).read(_State, FORMAT)
     features = subject.side.features
-    tree, senses = subject.monster.outline.tree, subject.monster.senses
+    tree, senses = subject.monster.outline.tree, subject.monster.encoder
     try:
         state = {
             "self": _values(given.own, list(features.own), "self."),
@@ -110,7 +110,7 @@ def _find(name: str, known: Sequence[str]) -> int:
 
 
 def _remembering(subject: Subject, level: float, memory: _Memory) -> Any:
-    npcs = subject.monster.newborn(1, level)
+    npcs = subject.monster.new_npcs(1, level)
     npcs["recent"][0, : len(memory.recent)] = [_find(one, subject.actions) for one in memory.recent]
     npcs["ticks"] = memory.ticks
     if memory.recent:

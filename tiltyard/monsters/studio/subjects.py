@@ -61,7 +61,7 @@ def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) ->
     @cache
     def find_origin() -> Origin:
         found = _readable_origin(run_within(bundle), keys, may_read)
-        if found.field.seats.outline.to_json() != monster.described["outline"]:
+        if found.field.observer.outline.to_json() != monster.described["outline"]:
             raise BadInput(
                 f"The game has other features or actions now than {source} was made for."
             )
@@ -82,7 +82,7 @@ def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) ->
 def _side_of(monster: Monster, declaration: Declaration) -> str:
     """The first that has its actions and features."""
     sides = [(one.actions, *one.features.own_ranges) for one in declaration.sides.values()]
-    place = sides.index((monster.outline.tree.paths, *monster.senses.own_names))
+    place = sides.index((monster.outline.tree.paths, *monster.encoder.own_names))
     return list(declaration.sides)[place]
 
 

@@ -43,7 +43,7 @@ class ModelPlanner:
             messages.append({"role": "user", "content": _REVISING.format(why=finding.why)})
         findings = [finding for _, finding in turn.rejected]
         has_strayed = any(finding.fault == "character" for finding in findings)
-        narrow = briefing.fitting if has_strayed else briefing.allowed
+        narrow = briefing.in_character if has_strayed else briefing.allowed
         moves = np.flatnonzero(narrow(fights.features[[turn.row]], fights.masks[[turn.row]])[0])
         known = {one.move: one.changes for one in findings if one.changes and one.holds == 1}
         seed = zlib.crc32(f"{scenario.seed} {turn.variant} {turn.number} {len(findings)}".encode())

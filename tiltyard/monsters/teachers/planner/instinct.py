@@ -32,7 +32,7 @@ class Instinct:
     """A move has a weight for each node above its execution, and one for its other execution."""
 
     def __init__(self, briefing: GamePrompter, weights: Array | None = None) -> None:
-        self.briefing, tree = briefing, briefing.world.side.tree
+        self.briefing, tree = briefing, briefing.spec.side.tree
         moves, count = briefing.moves, len(briefing.moves)
         self.parts = np.zeros((len(tree.nodes) + len(tree.paths), count), np.float32)
         self.parts[tree.ancestors[moves.first].T, np.arange(count)] = 1
@@ -42,14 +42,14 @@ class Instinct:
 
     def inputs(self, features: Array, masks: Array) -> Array:
         """The root makes the difference between near and touching count for more."""
-        shares = self.briefing.shares(features)
+        shares = self.briefing.scaled_facts(features)
         roots = 2 * np.sign(shares) * np.sqrt(np.abs(shares))
         return np.hstack([roots, masks, np.ones((len(masks), 1))], dtype=np.float32)
 
     def likings(self, features: Array, masks: Array) -> Array:
         """[rows, moves], and -inf for those that are not in character."""
         sums = self.inputs(features, masks) @ self.weights @ self.parts
-        return np.where(self.briefing.fitting(features, masks), sums, -np.inf)
+        return np.where(self.briefing.in_character(features, masks), sums, -np.inf)
 
     def unbound(self, features: Array, masks: Array) -> Array:
         """[rows]: the favourite, were there no lore and no soft rule."""
@@ -80,7 +80,7 @@ def practise(briefing: GamePrompter, ticks: int, seed: int, cancelled: Callable[
     """The weights after about so many ticks, by PPO's clipped steps."""
     instinct = Instinct(briefing)
     rng = seeds.generator(seed, "practice")
-    match = briefing.world.open(_FIGHTS)
+    match = briefing.spec.open(_FIGHTS)
     with closing(match.game):
         practice = _Practice(instinct, match, rng)
         rounds = -(-ticks // (_FIGHTS * _TICKS))
@@ -94,11 +94,11 @@ def practise(briefing: GamePrompter, ticks: int, seed: int, cancelled: Callable[
 class _Practice:
     def __init__(self, instinct: Instinct, match: Match, rng: np.random.Generator) -> None:
         self._instinct, self._match, self._rng = instinct, match, rng
-        self._moves, outline = instinct.briefing.moves, match.seats.outline
+        self._moves, outline = instinct.briefing.moves, match.observer.outline
         self._seen = np.r_[
-            : outline.entity_width, outline.own.start : match.seats.abstraction.past.start
+            : outline.entity_width, outline.own.start : match.observer.abstraction.past.start
         ]
-        self._scale = 1 / np.abs(match.seats.abstraction.ranges[:, self._seen]).max(0)
+        self._scale = 1 / np.abs(match.observer.abstraction.ranges[:, self._seen]).max(0)
         self._weights = nn.Parameter(torch.from_numpy(instinct.weights))  # the same memory
         self._critic = nn.Sequential(nn.Linear(len(self._seen), 64), nn.ReLU(), nn.Linear(64, 1))
         groups: Any = [{"params": [self._weights]}, {"params": self._critic.parameters()}]
@@ -122,11 +122,11 @@ class _Practice:
                 self._adam.step()
 
     def _tick(self) -> tuple[_Choices, Array, Array]:
-        features, masks = self._match.view[:2]
+        features, masks = self._match.observation[:2]
         is_over = self._moves.actions(self._held, masks) == NO_MOVE
         rows = np.flatnonzero(is_over | self._moves.is_free(features, masks))
         inputs = self._instinct.inputs(features[rows], masks[rows])
-        fitting = self._instinct.briefing.fitting(features[rows], masks[rows])
+        fitting = self._instinct.briefing.in_character(features[rows], masks[rows])
         with torch.no_grad():
             logs = self._log_probs(torch.from_numpy(inputs), torch.from_numpy(fitting)).numpy()
         totals = np.exp(logs).cumsum(1)
@@ -147,7 +147,7 @@ class _Practice:
         def values(seen: Array) -> Array:
             return np.asarray(self._critic(torch.from_numpy(seen))[:, 0].numpy())
 
-        ahead, found = values(self._see(self._match.view.features)), []
+        ahead, found = values(self._see(self._match.observation.features)), []
         for choices, rewards, ended in reversed(ticks):
             ahead = (rewards + _GAMMA * ahead * ~ended).astype(np.float32)
             returns, expected = ahead[choices.rows], values(choices.seen)

@@ -60,24 +60,24 @@ class PlannerRole:
         else:
             assert instinct is not None
             planner = SearchPlanner(self._verifier, instinct)
-        scenarios = list(map(self._briefing.world.scenario, seeds))
+        scenarios = list(map(self._briefing.spec.scenario, seeds))
         fights = self._verifier.begin([one for one in scenarios for _ in range(variants)])
         made = [self._begun(one, variant) for one in scenarios for variant in range(variants)]
-        rows, number = fights.going, 0
+        rows, number = fights.running, 0
         while len(rows) and number != self._commission.most_steps:
-            prompts = self._briefing.tell(fights.features[rows], fights.masks[rows])
+            prompts = self._briefing.prompts(fights.features[rows], fights.masks[rows])
             turns = [
                 Turn(row, row % variants, number, prompt)
                 for row, prompt in zip(rows.tolist(), prompts, strict=True)
             ]
             rows = self._take(fights, self._settle(planner, fights, turns, made), made)
-            rows, number = np.intersect1d(rows, fights.going), number + 1
+            rows, number = np.intersect1d(rows, fights.running), number + 1
         for row, one in enumerate(made):
             _conclude(one, fights, row)
         return made
 
     def _begun(self, scenario: Scenario, variant: int) -> Trajectory:
-        world = self._briefing.world
+        world = self._briefing.spec
         return Trajectory(
             format=FORMAT,
             game=world.declaration.name,
@@ -151,7 +151,7 @@ class PlannerRole:
 
 
 def _conclude(made: Trajectory, fights: FightBatch, row: int) -> None:
-    measures = fights.measures(row)
+    measures = fights.metrics(row)
     made.won = bool(measures.get("success"))
     made.lore_adherence = measures.get("lore_adherence")
     made.game_return = round(float(fights.returns[row]), 4)

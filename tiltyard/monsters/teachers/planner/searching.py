@@ -19,9 +19,9 @@ class SearchPlanner:
     """It takes its instinct's favourite, unless another move is seen to gain clearly more."""
 
     def __init__(self, verifier: StepVerifier, weights: Array) -> None:
-        self._verifier, self._briefing = verifier, verifier.briefing
-        self._instinct = Instinct(verifier.briefing, weights)
-        self._moves = verifier.briefing.moves
+        self._verifier, self._briefing = verifier, verifier.prompter
+        self._instinct = Instinct(verifier.prompter, weights)
+        self._moves = verifier.prompter.moves
 
     def propose(self, fights: FightBatch, turns: Sequence[Turn]) -> list[Proposal]:
         rows = np.array([turn.row for turn in turns])
@@ -42,7 +42,7 @@ class SearchPlanner:
             passed_over = "/".join(self._moves.paths[self._moves.first[favourites[place]]])
             reasons[place] = "trial" if is_trial[place] else "search", passed_over
 
-        changes = self._verifier.rehearse(fights, rows, moves, np.ones_like(moves))
+        changes = self._verifier.simulate(fights, rows, moves, np.ones_like(moves))
         replies = map(self._reply, moves.tolist(), reasons, changes)
         return list(map(Proposal, replies, is_trial.tolist(), (~is_close[places, moves]).tolist()))
 
