@@ -14,8 +14,8 @@ from benchmarks.sleepers import IdleLearner, Sleeper
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
+from tiltyard.loop.driver import run_loop
 from tiltyard.loop.recorder import Recorder
-from tiltyard.loop.recovery import run_to_the_end
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
@@ -91,7 +91,7 @@ def _ceiling(sleepers: int) -> Ceiling:
     with folder.claim(resume=False), Site(local=False).backend(signals) as backend:
         plan = _sleeping_plan(sleepers)
         recorder = Recorder(folder, plan, None, Watcher(quiet=True))
-        run_to_the_end(plan, backend, recorder, folder.requests, signals)
+        run_loop(plan, backend, recorder, folder.requests, signals)
     first, last = seen[WARM_UP_UPDATES], seen[-2]
     rollouts, seconds, driver, learner = (b - a for a, b in zip(first, last, strict=True))
     return Ceiling(

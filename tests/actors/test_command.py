@@ -1,7 +1,7 @@
 import pytest
 
 from tests.running import make_plan
-from tiltyard.actors.command import Command
+from tiltyard.actors.command import CommandActor
 from tiltyard.core.payloads import Envelope, UpdateReport
 from tiltyard.policies.kl_controller import adapt_kl_coef
 
@@ -10,7 +10,7 @@ DECAYING = {"policy.name": "dqn", "policy.epsilon": {"start": 1, "end": 0, "step
 
 def command(keys, state=()):
     policy = make_plan(keys).blueprint.policy
-    return Command(type(policy), policy.config, dict(state))
+    return CommandActor(type(policy), policy.config, dict(state))
 
 
 def observe(actor, kl=None, returns=()):

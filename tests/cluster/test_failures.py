@@ -51,7 +51,7 @@ class Nodes:
 def nodes(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"rig": 1}')
-        patch.setattr("tiltyard.loop.crew.PLACING_SECONDS", 2)
+        patch.setattr("tiltyard.loop.pool.PLACEMENT_SECONDS", 2)
         with connected():
             patch.setattr("tiltyard.cluster.ray_backend.LOOK_SECONDS", 0.1)
             nodes = Nodes()

@@ -4,7 +4,7 @@ import pytest
 
 from tests.docs.manual import ROOT, differences, rows_under
 from tiltyard.core.plugins import declared_table
-from tiltyard.learner.health import CONTROL_SIGNS, MOST_GAP, TEXT_SIGNS
+from tiltyard.learner.health import CONTROL_CHECKS, MAX_LOG_PROB_GAP, TEXT_CHECKS
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import find_policy
 
@@ -41,8 +41,8 @@ def test_the_limits_in_bold_are_those_of_the_warnings(policy):
     is_text = issubclass(find_policy(policy).config_type, TextConfig)
     limits = {
         sign.metric: f"{sign.side.capitalize()} {sign.limit:g}"
-        for sign in (TEXT_SIGNS if is_text else CONTROL_SIGNS).values()
-    } | {"train/log_prob_gap": f"Over {MOST_GAP:g}"}
+        for sign in (TEXT_CHECKS if is_text else CONTROL_CHECKS).values()
+    } | {"train/log_prob_gap": f"Over {MAX_LOG_PROB_GAP:g}"}
     for row in rows_of(policy):
         in_bold = row.cells[-1].split("**")[1] if "**" in row.cells[-1] else None
         assert in_bold == limits.get(f"train/{row.names[0]}"), row.names

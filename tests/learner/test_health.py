@@ -1,6 +1,6 @@
 import pytest
 
-from tiltyard.learner.health import Health
+from tiltyard.learner.health import HealthMonitor
 
 SIGNS = [
     ("entropy", 0.05, 0.5, "policy.entropy_coef"),
@@ -15,7 +15,7 @@ SIGNS = [
 def warnings(
     metrics, returns=lambda update: 10, goal=100, episodes=lambda update: update, score=None
 ):
-    health, found = Health(goal), []
+    health, found = HealthMonitor(goal), []
     for update in range(1, 61):
         row = {
             "train/mean_return": returns(update),
@@ -78,7 +78,7 @@ def test_a_critic_that_falls_but_is_still_good_is_no_cause():
 
 def test_a_gap_between_collector_and_learner_is_told_at_once_unless_lag_explains_it():
     def told(gap, lag):
-        health = Health(None)
+        health = HealthMonitor(None)
         row = {"train/mean_return": 1, "train/episodes": 1, "eval/mean_return": None}
         row |= {"train/log_prob_gap": gap, "policy_lag": lag}
         return health.observe(row) + health.observe(row)

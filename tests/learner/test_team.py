@@ -39,7 +39,7 @@ def learn(keys, rank, place, results, updates):
     plan = make_plan(keys | {"learner.count": 2})
     torch.manual_seed(0)
     learner = plan.learners()[rank].build()
-    learner.meet(place, HERE)
+    learner.join_team(place, HERE)
     answers = [learner.update(settings, payload) for settings, payload in updates]
     sockets = psutil.Process().net_connections()
     results.put((answers, {one.laddr.ip for one in sockets if one.status == "LISTEN"}))
@@ -61,7 +61,7 @@ def test_two_learners_give_the_update_of_one(case):
     forking = multiprocessing.get_context("fork")  # a new process would import torch again
     results = forking.Queue()
     # Across machines, the first learner listens for the others.
-    place = roles.learner.host_meeting(HERE, AFAR if case == "dqn" else HERE)
+    place = roles.learner.host_rendezvous(HERE, AFAR if case == "dqn" else HERE)
     assert isinstance(place, tuple) == (case == "dqn")
     for rank in range(2):
         arguments = CASES[case], rank, place, results, updates

@@ -10,11 +10,11 @@ import pytest
 from tests.running import column, rows, status, told, toy, train, train_text
 from tests.toy_envs import Counting
 from tiltyard import RunFailed
-from tiltyard.actors.command import Command
+from tiltyard.actors.command import CommandActor
 from tiltyard.core.errors import ActorLost, ResultLost
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.learner.learner import Learner
-from tiltyard.loop import faults
+from tiltyard.loop import pool
 from tiltyard.loop.backend import RoleHost
 
 QUICK = {"collect.actors": 2, "collect.timeout": 0.3, "stop.updates": 8}
@@ -109,13 +109,13 @@ def test_a_first_reset_that_hangs_is_named_before_the_run_starts(run, tmp_path):
 
 
 def test_a_wait_for_another_s_hang_is_no_calm_spell(monkeypatch):
-    clock, record = itertools.count(step=400), faults.Faults()
-    monkeypatch.setattr(faults, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    clock, record = itertools.count(step=400), pool.FailureCounter()
+    monkeypatch.setattr(pool, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     for _ in range(4):
-        record.note_loss("collector 1", ActorLost("It hung."))
-        record.note_work("collector 1")
+        record.record_failure("collector 1", ActorLost("It hung."))
+        record.record_work("collector 1")
     with pytest.raises(RunFailed, match="It hung"):
-        record.note_loss("collector 1", ActorLost("It hung."))
+        record.record_failure("collector 1", ActorLost("It hung."))
 
 
 @pytest.mark.parametrize("max_lag", [0, 2])
@@ -145,14 +145,14 @@ def test_a_language_model_goes_back_and_ends_as_a_resume_would(tmp_path, monkeyp
     keys = {"checkpoint.every": 2, "stop.updates": 4}
     train_text(tmp_path / "resumed", "rlvr", keys | {"stop.updates": 2})
     train_text(tmp_path / "resumed", "rlvr", keys, resume=True)
-    calls, observe = itertools.count(1), Command.observe
+    calls, observe = itertools.count(1), CommandActor.observe
 
     def losing_the_fourth(*given):
         if next(calls) == 4:
             raise ActorLost("It has gone.")
         return observe(*given)
 
-    monkeypatch.setattr(Command, "observe", losing_the_fourth)
+    monkeypatch.setattr(CommandActor, "observe", losing_the_fourth)
     lost = train_text(tmp_path / "lost", "rlvr", keys)
     assert len(told(lost, "recovery")) == 1
     assert column(lost, "train/loss") == column(tmp_path / "resumed", "train/loss")
@@ -161,13 +161,13 @@ def test_a_language_model_goes_back_and_ends_as_a_resume_would(tmp_path, monkeyp
 def test_only_work_after_a_calm_spell_clears_a_role_s_record(monkeypatch):
     def lose(record, times):
         for _ in range(times):
-            record.note_loss("collector 1", ActorLost("It died."))
-            record.note_work("collector 1")
+            record.record_failure("collector 1", ActorLost("It died."))
+            record.record_work("collector 1")
 
     with pytest.raises(RunFailed, match="It died"):
-        lose(faults.Faults(), 5)
-    monkeypatch.setattr(faults, "CALM_SECONDS", -1)
-    lose(faults.Faults(), 20)
+        lose(pool.FailureCounter(), 5)
+    monkeypatch.setattr(pool, "CALM_SECONDS", -1)
+    lose(pool.FailureCounter(), 20)
 
 
 @pytest.mark.parametrize("max_lag", [0, 1])

@@ -7,7 +7,7 @@ import pytest
 
 import tiltyard
 from tests.running import cli_here, column, status, told, toy, train
-from tiltyard.actors.command import Command, Limits
+from tiltyard.actors.command import CommandActor, Limits
 from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.training.recipe import read_recipe
@@ -36,7 +36,7 @@ def test_it_follows_the_clock_only_where_there_is_no_count(monkeypatch):
     monkeypatch.setattr(time, "monotonic", itertools.count(1, 10).__next__)
 
     def second_rate(limits, state=()):
-        command = Command(PPO, PPOConfig(lr=FALLING), dict(state), None, limits)
+        command = CommandActor(PPO, PPOConfig(lr=FALLING), dict(state), None, limits)
         command.request([])
         return command.request([]).learn["lr"]
 

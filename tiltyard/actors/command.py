@@ -16,7 +16,7 @@ RECENT_EPISODES = 100
 
 
 @dataclass(frozen=True)
-class Orders:
+class CommandOutput:
     """Where the run stands, and what the roles are to use next."""
 
     counters: Counters
@@ -40,7 +40,7 @@ class Limits(NamedTuple):
 ENDLESS = Limits()
 
 
-class Command:
+class CommandActor:
     def __init__(
         self,
         policy: type[Algorithm],
@@ -64,7 +64,7 @@ class Command:
         self._requests_seen: int = state.get("requests_seen", 0)
         self._tallied: Metrics = {}
 
-    def observe(self, envelopes: Sequence[Envelope], report: UpdateReport) -> Orders:
+    def observe(self, envelopes: Sequence[Envelope], report: UpdateReport) -> CommandOutput:
         """Once for each update."""
         steps = sum(envelope.steps for envelope in envelopes)
         self._counters = Counters(self._counters.updates + 1, self._counters.steps + steps)
@@ -81,14 +81,14 @@ class Command:
         news = self._curriculum.observe(tally, kl) if self._curriculum else None
         return replace(self._orders(), news=news)
 
-    def request(self, requests: Sequence[Mapping[str, Any]]) -> Orders:
+    def request(self, requests: Sequence[Mapping[str, Any]]) -> CommandOutput:
         """A requested value holds, over any schedule or controller, until it is set to None."""
         for changes in requests:
             self._requested |= changes
         self._requests_seen += len(requests)
         return self._orders()
 
-    def _orders(self) -> Orders:
+    def _orders(self) -> CommandOutput:
         now = time.monotonic()
         self._seconds, self._timed_at = self._seconds + now - (self._timed_at or now), now
         counters = replace(self._counters, progress=self._progress())
@@ -102,7 +102,7 @@ class Command:
         rate = requested.get("lr", getattr(self._mode.config, "lr", None))
         is_cut_short = settings.get("lr") == 0 and counters.progress < 1
         lessons = self._curriculum.settings() if self._curriculum else {}
-        return Orders(
+        return CommandOutput(
             counters=self._counters,
             collect={name: settings[name] for name in self._policy.collect_mode.settings} | lessons,
             learn={name: settings[name] for name in self._policy.learn_mode.settings},

@@ -22,7 +22,7 @@ import psutil
 from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
 from tiltyard.core.threads import is_set_by_job
 from tiltyard.integrations.rllib.registry import keeping_registrations
-from tiltyard.loop.stopping import signals_deferred
+from tiltyard.loop.stopping import defer_signals
 from tiltyard.runs.disk import closed_in_forks
 
 # It is added to the raylet's. With Ray's own 15, a role gives way to every other program.
@@ -158,7 +158,7 @@ def _in_own_session(popen: Any, reaper: Any) -> Any:
     """A signal to the driver's process group must not take the learner before it has saved."""
 
     def start(*arguments: Any, **options: Any) -> Any:
-        with signals_deferred():  # or a process might be started that the reaper never hears of
+        with defer_signals():  # or a process might be started that the reaper never hears of
             process = popen(*arguments, **options, start_new_session=True)
             print(process.pid, psutil.Process(process.pid).create_time(), file=reaper, flush=True)
         return process

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
-Row = Mapping[str, Any]
+_Row = Mapping[str, Any]
 
 FEWEST_UPDATES, MOST_UPDATES = 10, 300  # in the window, which is otherwise a third of the run
 LASTING = 0.8  # the share of the window in which a sign must show
@@ -16,7 +16,7 @@ FALL, POOR = 0.2, 0.5  # how far explained variance must fall, likewise, and to 
 
 
 @dataclass(frozen=True)
-class Sign:
+class HealthCheck:
     metric: str
     side: str
     limit: float
@@ -26,69 +26,69 @@ class Sign:
         return value < self.limit if self.side == "under" else value > self.limit
 
 
-Signs = Mapping[str, Sign]
+HealthChecks = Mapping[str, HealthCheck]
 
-CONTROL_SIGNS = {
-    "Entropy": Sign(
+CONTROL_CHECKS = {
+    "Entropy": HealthCheck(
         "train/entropy",
         "under",
         0.1,
         "The policy has stopped exploring: raise policy.entropy_coef or lower policy.lr.",
     ),
-    "The actions' spread": Sign(
+    "The actions' spread": HealthCheck(
         "train/action_std",
         "under",
         0.05,
         "With so little entropy the policy has stopped exploring: raise policy.entropy_coef "
         "or policy.initial_std.",
     ),
-    "KL": Sign(
+    "KL": HealthCheck(
         "train/kl",
         "over",
         0.1,
         "Each update moves the policy too far: lower policy.lr or set policy.target_kl.",
     ),
-    "Explained variance": Sign(
+    "Explained variance": HealthCheck(
         "train/explained_variance",
         "under",
         0,
         "The critic is worse than a constant: try a larger collect.steps, and "
         "policy.normalise_rewards=true if it is off.",
     ),
-    "The gradient norm": Sign(
+    "The gradient norm": HealthCheck(
         "train/grad_norm",
         "over",
         10,
         "Scale the rewards down (for PPO, policy.normalise_rewards=true), or lower policy.lr.",
     ),
-    "The clip fraction": Sign(
+    "The clip fraction": HealthCheck(
         "train/clip_fraction",
         "over",
         0.3,
         "Many samples give no gradient: lower policy.lr, policy.epochs or collect.max_lag.",
     ),
 }
-TEXT_SIGNS = {
-    "The share of completions cut off": Sign(
+TEXT_CHECKS = {
+    "The share of completions cut off": HealthCheck(
         "train/cut_off", "over", 0.5, "Raise policy.max_new_tokens, or ask for shorter answers."
     ),
-    "The share of groups dropped": Sign(
+    "The share of groups dropped": HealthCheck(
         "train/dropped_groups",
         "over",
         0.9,
         "Their attempts earn the same: try a higher policy.temperature, or other problems.",
     ),
-    "KL": Sign(
+    "KL": HealthCheck(
         "train/kl", "over", 1, "The model has drifted far: lower policy.lr or raise policy.kl_coef."
     ),
-    "The clip fraction": CONTROL_SIGNS["The clip fraction"],
+    "The clip fraction": CONTROL_CHECKS["The clip fraction"],
 }
 _DIVERGING = "diverging"
 _CRASHED = (
     "The game crashed and was started again. Its fights were cut off there, and train/crash_rate "
     "counts them. `tiltyard game check` may show the cause."
 )
-MOST_GAP = 0.1  # between log-probabilities at lag 0; bfloat16 rounds by a few hundredths
+MAX_LOG_PROB_GAP = 0.1  # between log-probabilities at lag 0; bfloat16 rounds by a few hundredths
 _MISMATCH = (
     "With the same weights, the collector's and the learner's log-probabilities differ by {:.2g} "
     "on average, which is more than rounding. The model is then not trained on what it samples: "
@@ -100,19 +100,19 @@ _NOTHING_KEPT = (
 )
 
 
-class Health:
+class HealthMonitor:
     """Gives each warning once. It counts only the updates that bring news of the return."""
 
-    def __init__(self, goal: float | None, signs: Signs = CONTROL_SIGNS) -> None:
+    def __init__(self, goal: float | None, signs: HealthChecks = CONTROL_CHECKS) -> None:
         self._signs = signs
         self._goal = goal
-        self._rows: deque[Row] = deque(maxlen=MOST_UPDATES)
+        self._rows: deque[_Row] = deque(maxlen=MOST_UPDATES)
         self._counted = 0
         self._episodes = 0
         self._evaluated = -math.inf
         self._given: set[str] = set()
 
-    def observe(self, row: Row) -> list[str]:
+    def observe(self, row: _Row) -> list[str]:
         if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
         if row.get("train/dropped_groups") == 1 and row["update"] == 1:
@@ -121,7 +121,7 @@ class Health:
             self._given.add(_CRASHED)
             return [_CRASHED]
         gap = row.get("train/log_prob_gap") or 0
-        if gap > MOST_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._given:
+        if gap > MAX_LOG_PROB_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._given:
             self._given.add(_MISMATCH)
             return [_MISMATCH.format(gap)]
         if (latest := self._news(row)) is None:
@@ -137,13 +137,13 @@ class Health:
         self._given |= found.keys()
         return fresh
 
-    def _news(self, row: Row) -> float | None:
+    def _news(self, row: _Row) -> float | None:
         """Where episodes never end, the evaluations are all that there is."""
         before, self._episodes = self._episodes, row["train/episodes"]
         source = "train/mean_return" if self._episodes else "eval/mean_return"
         return None if 0 < self._episodes == before else row[source]
 
-    def _judge(self, window: Sequence[Row]) -> dict[str, str]:
+    def _judge(self, window: Sequence[_Row]) -> dict[str, str]:
         returns = _halves(window, "return")
         assert returns is not None
         if returns[1] - returns[0] > RISE * abs(returns[0]):
@@ -153,7 +153,7 @@ class Health:
         return _lasting_signs(window, self._signs)
 
 
-def _lasting_signs(window: Sequence[Row], signs: Signs) -> dict[str, str]:
+def _lasting_signs(window: Sequence[_Row], signs: HealthChecks) -> dict[str, str]:
     found = {}
     for name, sign in signs.items():
         # A density's entropy depends on the units, and may be below 0 in a sound policy.
@@ -168,7 +168,7 @@ def _lasting_signs(window: Sequence[Row], signs: Signs) -> dict[str, str]:
     return found
 
 
-def _diverging(window: Sequence[Row], returns: tuple[float, float]) -> dict[str, str]:
+def _diverging(window: Sequence[_Row], returns: tuple[float, float]) -> dict[str, str]:
     explained = _halves(window, "train/explained_variance")
     if explained is None or explained[1] > min(explained[0] - FALL, POOR):
         return {}
@@ -179,11 +179,11 @@ def _diverging(window: Sequence[Row], returns: tuple[float, float]) -> dict[str,
     }
 
 
-def _known(rows: Sequence[Row], metric: str) -> list[float]:
+def _known(rows: Sequence[_Row], metric: str) -> list[float]:
     return [row[metric] for row in rows if row.get(metric) is not None]
 
 
-def _halves(window: Sequence[Row], metric: str) -> tuple[float, float] | None:
+def _halves(window: Sequence[_Row], metric: str) -> tuple[float, float] | None:
     middle = len(window) // 2
     earlier, later = _known(window[:middle], metric), _known(window[middle:], metric)
     return (fmean(earlier), fmean(later)) if earlier and later else None

@@ -59,11 +59,11 @@ class Learner:
         if state:
             self._restore(state)
 
-    def host_meeting(self, *whereabouts: Mapping[str, Any]) -> Place:
+    def host_rendezvous(self, *whereabouts: Mapping[str, Any]) -> Place:
         machines = {(one["node"], one["address"]) for one in whereabouts}
         return self._meeting.host(whereabouts[0]["address"], one_machine=len(machines) == 1)
 
-    def meet(self, place: Place, own: Mapping[str, Any]) -> None:
+    def join_team(self, place: Place, own: Mapping[str, Any]) -> None:
         self._meeting.join(place, own["address"])
         self._meeting.check_alike(self._network)
 

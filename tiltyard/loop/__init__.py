@@ -1,1 +1,1 @@
-"""The driver, what it keeps between roles, and the back ends' interface."""
+"""The training loop and its back ends' interface. Start reading at `driver.py`."""

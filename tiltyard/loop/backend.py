@@ -10,85 +10,102 @@ from tiltyard.core.errors import ActorLost, wrap_user_errors
 from tiltyard.core.seeds import seed_globals
 from tiltyard.core.threads import stop_spinning
 
-# Stands for an answer. Passed as an argument of a call, it arrives as that answer.
+POLL_SECONDS = 0.1  # No single wait is longer, so that a signal is noticed soon.
+
+# A future stands for a call's result. Passed as an argument of a call, it arrives as that result.
 Future = NewType("Future", object)
 
 
 @dataclass(frozen=True)
 class Role:
+    """A description of one actor: how to build it, and what it needs."""
+
     name: str
     build: Callable[..., Any]
-    seed: int  # for the global generators, which users' code may draw from
+    seed: int  # This seeds the global generators, which users' code may draw from.
     threads: int = 1
-    cancellable: bool = False  # `build` takes `cancelled`, a function to ask between steps
-    beside: str | None = None  # the title of an earlier role, whose process this one shares
-    resources: Mapping[str, float] = field(default_factory=dict)  # to reserve, by Ray's names
-    number: int | None = None  # from 1, where there are several
+    cancellable: bool = False  # If so, `build` takes `cancelled`, to call between steps.
+    beside: str | None = None  # The role shares the process of the earlier one with this title.
+    resources: Mapping[str, float] = field(default_factory=dict)  # These go by Ray's names.
+    number: int | None = None  # Several roles of one name are numbered from 1.
 
     @property
     def title(self) -> str:
+        """The role's name in messages, such as "collector 2" or "the learner"."""
         name = "command actor" if self.name == "command" else self.name
         return f"{name} {self.number}" if self.number else f"the {name}"
 
     @property
     def needs(self) -> str:
+        """The resources that the role reserves, in words."""
         return describe_resources(self.resources)
 
 
 def describe_resources(resources: Mapping[str, float]) -> str:
+    """Return the resources as text, such as "2 CPU, 1 GPU"."""
     return ", ".join(f"{amount:g} {name}" for name, amount in resources.items())
 
 
 class Actor(Protocol):
-    role: Role
-    started: Future  # its pid, node and address, once it is built
+    """A handle to a role that a back end has started."""
 
-    def call(self, method: str, *arguments: Any) -> Future: ...
+    role: Role
+    started: Future  # This gives the pid, node and address once the role is built.
+
+    def call(self, method: str, *arguments: Any) -> Future:
+        """Call a method of the role, and return a future for its result."""
 
     def call_for_pair(self, method: str, *arguments: Any) -> tuple[Future, Future]:
-        """So that the driver can read the small half, and pass the large half on unread."""
+        """Call a method that returns a pair, and return a future for each half.
+
+        The driver can then read the small half, and pass the large half on unread.
+        """
 
     def loss(self) -> ActorLost | None:
-        """If it is known to be dead. Costs no call."""
+        """Return the cause if the actor is known to be dead, without calling it."""
 
-    def awaits_room(self) -> bool: ...
+    def awaits_room(self) -> bool:
+        """Return whether the actor may still be waiting for a node with free resources."""
 
 
 class Backend(Protocol):
-    def check_room(self, roles: Sequence[Role]) -> str | None:
-        """Refuses what can never be placed. Returns a note where that will take a while."""
+    """The place where roles run: Ray, or this process."""
 
-    def start(self, role: Role) -> Actor: ...
+    def check_room(self, roles: Sequence[Role]) -> str | None:
+        """Refuse roles that can never be placed, and return a note if placing will be slow."""
+
+    def start(self, role: Role) -> Actor:
+        """Start building the role, and return its handle."""
 
     def dismiss(self, actor: Any) -> None:
-        """Frees what a lost actor still holds."""
+        """Free what a lost actor still holds."""
 
     def wait(self, futures: Sequence[Future], seconds: float) -> list[Future]:
-        """Some that are ready, or none after so many seconds."""
+        """Return some futures that are ready, or none if `seconds` pass first."""
 
     def get(self, future: Future) -> Any:
-        """Raises what the call raised, as `BadInput`, `RunFailed`, `ActorLost` or `Cancelled`."""
+        """Return the result, or raise `BadInput`, `RunFailed`, `ActorLost` or `Cancelled`."""
 
     def interrupt(self) -> None:
-        """Cuts short the calls that no checkpoint needs."""
+        """Cut short the calls that no checkpoint needs."""
 
     def close(self) -> None:
-        """Ends calls in progress, lets each role close, and frees what `start` took."""
+        """End the calls in progress, let each role close, and free what `start` took."""
 
 
 class RoleHost:
-    """Runs one role in the same way on every back end."""
+    """A wrapper that seeds, builds and calls one role in the same way on every back end."""
 
     def __init__(self, role: Role, cancelled: Callable[[], bool]) -> None:
         self._name = role.name
-        if torch := sys.modules.get("torch"):  # a role that needs none is spared its 300 MB
+        if torch := sys.modules.get("torch"):  # A role that needs no torch is spared its 300 MB.
             torch.set_num_threads(role.threads)
             if role.threads > 1:
                 stop_spinning()
             torch.manual_seed(role.seed)
         seed_globals(role.seed)
         self._role: Any = None
-        self.failure: ActorLost | None = None  # calls that were queued behind it get it too
+        self.failure: ActorLost | None = None  # Every later call raises this too.
         try:
             with wrap_user_errors(role.name):
                 self._role = role.build(cancelled=cancelled) if role.cancellable else role.build()
@@ -96,6 +113,7 @@ class RoleHost:
             self.failure = lost
 
     def call(self, method: str, *arguments: Any) -> Any:
+        """Call the role's method. If that raises `ActorLost`, close the role for good."""
         if self.failure:
             raise self.failure
         try:
@@ -103,11 +121,12 @@ class RoleHost:
                 return getattr(self._role, method)(*arguments)
         except ActorLost as lost:
             self.failure = lost
-            with suppress(Exception):  # its successor may need the same ports and files
+            with suppress(Exception):  # Its replacement may need the same ports and files.
                 self.close()
             raise
 
     def close(self) -> None:
+        """Close the role, if it has a `close` method and is still open."""
         role, self._role = self._role, None
         if hasattr(role, "close"):
             with wrap_user_errors(self._name):

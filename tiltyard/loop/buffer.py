@@ -8,72 +8,83 @@ from tiltyard.actors.collector import CollectConfig
 from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Envelope, Settings
 from tiltyard.loop.backend import Actor, Backend, Future
-from tiltyard.loop.crew import Crew
+from tiltyard.loop.pool import TrainingActors
 
 
 @dataclass
-class _Lane:
+class _Queue:
     arrived: deque[tuple[Envelope, Future]] = field(default_factory=deque)
-    running: tuple[Future, Future] | None = None  # an envelope and its payload
+    running: tuple[Future, Future] | None = None  # These are an envelope and its payload.
 
 
 class RolloutBuffer:
-    """An update takes one rollout from each collector at work, in their order, so a seed repeats.
+    """The rollouts between the collectors and the learner, held as references.
 
-    A collector is asked for more only if the learner will take that rollout within `max_lag`
-    versions of the weights that it is given. Nothing is collected only to be dropped.
+    An update takes one rollout from each working collector, in their order, so a seed repeats. A
+    collector is asked for more only if the learner will take that rollout within `max_lag` versions
+    of the weights that it is given. Nothing is collected only to be dropped.
     """
 
-    def __init__(self, backend: Backend, crew: Crew, config: CollectConfig) -> None:
+    def __init__(self, backend: Backend, actors: TrainingActors, config: CollectConfig) -> None:
         self._backend = backend
-        self._crew = crew
+        self._actors = actors
         self._config = config
-        self._lanes: dict[Actor, _Lane] = {}
-        self._rollout_bytes = 0  # the largest so far
+        self._queues: dict[Actor, _Queue] = {}
+        self._rollout_bytes = 0  # This is the largest rollout so far.
 
     @property
     def running(self) -> list[Future]:
-        return [lane.running[0] for lane in self._lanes.values() if lane.running]
+        """The futures of the envelopes that are being collected."""
+        return [queue.running[0] for queue in self._queues.values() if queue.running]
 
-    def issue(self, weights: Future, settings: Settings, *, learning: int, wanted: float) -> None:
-        """`learning` counts the batches that the learner has; `wanted`, those and all to come."""
-        self._follow_crew(admit=not self._lanes)
-        batches = min(self._config.max_lag + 1, wanted, self._batches_that_fit())
-        for collector, lane in self._lanes.items():
-            if not lane.running and len(lane.arrived) + learning < batches:
-                lane.running = collector.call_for_pair("collect", weights, settings)
+    def issue(
+        self, weights: Future, settings: Settings, *, in_learner: int, remaining: float
+    ) -> None:
+        """Ask each idle collector for a rollout, as far as the bounds allow.
 
-    def _follow_crew(self, *, admit: bool) -> None:
-        """A newcomer is admitted between two batches, so that the others do not wait for it."""
-        self._lanes = {
-            collector: self._lanes.get(collector) or _Lane()
-            for collector in self._crew.collectors
-            if admit or collector in self._lanes
+        `in_learner` counts the batches that the learner already has. `remaining` counts those and
+        all that the run is still sure to need.
+        """
+        self._sync_queues(admit_new=not self._queues)
+        batches = min(self._config.max_lag + 1, remaining, self._batches_that_fit())
+        for collector, queue in self._queues.items():
+            if not queue.running and len(queue.arrived) + in_learner < batches:
+                queue.running = collector.call_for_pair("collect", weights, settings)
+
+    def _sync_queues(self, *, admit_new: bool) -> None:
+        """Drop lost collectors. New ones join between batches, so that no other waits for them."""
+        self._queues = {
+            collector: self._queues.get(collector) or _Queue()
+            for collector in self._actors.collectors
+            if admit_new or collector in self._queues
         }
 
     def _batches_that_fit(self) -> int:
-        """One, until a rollout has shown its size: without that one nothing could be learned."""
-        batch_bytes = self._rollout_bytes * len(self._lanes)
+        """Return how many batches fit in `buffer_mb`. One is always allowed."""
+        batch_bytes = self._rollout_bytes * len(self._queues)
         return max(1, int(self._config.buffer_mb * 2**20 // batch_bytes)) if batch_bytes else 1
 
     def receive(self, ready: Collection[Future]) -> None:
-        for collector, lane in list(self._lanes.items()):
-            if lane.running and lane.running[0] in ready:
+        """Queue the rollouts that are `ready`, and replace any collector that was lost."""
+        for collector, queue in list(self._queues.items()):
+            if queue.running and queue.running[0] in ready:
                 try:
-                    envelope: Envelope = self._backend.get(lane.running[0])
+                    envelope: Envelope = self._backend.get(queue.running[0])
                 except ActorLost as lost:
-                    del self._lanes[collector]
-                    self._crew.replace(collector, lost)
+                    del self._queues[collector]
+                    self._actors.replace(collector, lost)
                     continue
-                self._crew.note_work(collector)
+                self._actors.record_work(collector)
                 self._rollout_bytes = max(self._rollout_bytes, envelope.size_bytes)
-                lane.arrived.append((envelope, lane.running[1]))
-                lane.running = None
+                queue.arrived.append((envelope, queue.running[1]))
+                queue.running = None
 
     def has_batch(self) -> bool:
-        return bool(self._lanes) and all(lane.arrived for lane in self._lanes.values())
+        """Return whether a rollout has arrived from every working collector."""
+        return bool(self._queues) and all(queue.arrived for queue in self._queues.values())
 
     def take(self) -> tuple[list[Envelope], list[Future]]:
-        taken = [lane.arrived.popleft() for lane in self._lanes.values()]
-        self._follow_crew(admit=True)
+        """Remove one batch, and return its envelopes and the references to its payloads."""
+        taken = [queue.arrived.popleft() for queue in self._queues.values()]
+        self._sync_queues(admit_new=True)
         return [envelope for envelope, _ in taken], [payload for _, payload in taken]

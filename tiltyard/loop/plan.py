@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from tiltyard.actors.command import Command, Limits
+from tiltyard.actors.command import CommandActor, Limits
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
@@ -16,7 +16,7 @@ from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Weights
 from tiltyard.core.schedules import Counters
 from tiltyard.core.threads import requested_threads
-from tiltyard.learner.health import Signs
+from tiltyard.learner.health import HealthChecks
 from tiltyard.learner.learner import Learner
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig, scoring_of
@@ -63,7 +63,7 @@ class Plan(ABC):
     is_local: bool = False
     shared: bool = False  # the learners' processes hold the collectors and the evaluator
 
-    signs: ClassVar[Signs]
+    signs: ClassVar[HealthChecks]
     stall_advice: ClassVar[str]
 
     @abstractmethod
@@ -104,7 +104,9 @@ class Plan(ABC):
         state = self.state.get("command", {})
         stop = self.config.stop
         limits = Limits(stop.steps, stop.updates, stop.seconds)
-        build = partial(Command, find_policy(config.name), config, state, self.curriculum, limits)
+        build = partial(
+            CommandActor, find_policy(config.name), config, state, self.curriculum, limits
+        )
         return Role("command", build, self._seed("command", self.first_counters))
 
     def roles(self) -> list[Role]:

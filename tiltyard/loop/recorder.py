@@ -7,14 +7,15 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 from typing import Any, Protocol
 
+from tiltyard.actors.command import CommandOutput
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.actors.text_evaluator import TextEvaluation
 from tiltyard.core.errors import ActorLost
-from tiltyard.core.payloads import Weights
+from tiltyard.core.payloads import Envelope, Metrics, UpdateReport, Weights
 from tiltyard.core.schedules import Counters
-from tiltyard.learner.health import Health
+from tiltyard.learner.health import HealthMonitor
 from tiltyard.loop.plan import Plan
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.files import write_atomically
@@ -22,19 +23,26 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import render_run
 from tiltyard.runs.report.tensorboard import TensorBoardLog
 
-REFRESH_SECONDS = 1.0  # of status.json and TensorBoard
-STALL_SECONDS = 120.0  # without an update, before the user is told
+REFRESH_SECONDS = 1.0  # status.json and TensorBoard are written this often.
+STALL_SECONDS = 120.0  # The user is told when no update has come for this long.
 
 
 class Display(Protocol):
-    def starting(self, doing: str) -> None: ...
+    """Where a run shows its progress to the user."""
 
-    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None: ...
+    def starting(self, doing: str) -> None:
+        """Show what the run is doing before its first update."""
 
-    def tell(self, kind: str, message: str) -> None: ...
+    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+        """Show the latest row of metrics."""
+
+    def tell(self, kind: str, message: str) -> None:
+        """Show an event, such as a warning or a recovery."""
 
 
 class Recorder:
+    """The only writer of a training run's metrics, events, status, checkpoints and report."""
+
     def __init__(
         self, folder: RunFolder, plan: Plan, best: Checkpoint | None, display: Display
     ) -> None:
@@ -42,9 +50,9 @@ class Recorder:
         self._display = display
         self._created = self._refreshed = time.monotonic()
         self._stalled_at, self._has_stalled = math.inf, False
-        self._unwritten: list[Mapping[str, Any]] = []  # rows that the disk has refused
-        self._undigested: list[Mapping[str, Any]] = []
-        self.unscored_best: Checkpoint | None = None  # whose score was for another task
+        self._unwritten: list[Mapping[str, Any]] = []  # The disk has refused these rows.
+        self._unprocessed: list[Mapping[str, Any]] = []
+        self.unscored_best: Checkpoint | None = None  # Its score was for another task.
         if best and not plan.scores_as(best):
             self.unscored_best, best = best, None
         self.status: dict[str, Any] = {
@@ -65,10 +73,14 @@ class Recorder:
         self._start_from(plan)
 
     def _start_from(self, plan: Plan) -> None:
-        """Cuts the logs back to its checkpoint. A recovery has happened all the same, and stays."""
-        self._plan, self._health = plan, Health(plan.goal, plan.signs)
+        """Cut the logs back to the plan's checkpoint, but keep the record of every recovery."""
+        self._plan, self._health = plan, HealthMonitor(plan.goal, plan.signs)
         folder, first = self._folder, plan.first_update
-        kept = [one for one in folder.events if one["update"] > first and one["kind"] == "recovery"]
+        kept = [
+            event
+            for event in folder.events
+            if event["update"] > first and event["kind"] == "recovery"
+        ]
         folder.metrics.cut_after(first)
         folder.events.cut_after(first)
         for event in kept:
@@ -79,105 +91,117 @@ class Recorder:
         for row in folder.metrics:
             self._note_position(row)
             self._tensorboard.add(row)
-            self._health.observe(row)  # so that no warning is given again
+            self._health.observe(row)  # No warning is then given twice.
         self._refresh()
 
-    def go_back(self, lost: ActorLost) -> Plan:
-        """Returns the plan from the last checkpoint."""
+    def roll_back(self, lost: ActorLost) -> Plan:
+        """Cut the logs back to the last checkpoint, and return the plan that resumes from it."""
         reached = self.status["update"]
-        self._undigested.clear()
+        self._unprocessed.clear()
         self._tensorboard.close()
         saved = self._folder.checkpoints.newest("last", with_state=True)
         self._start_from(self._plan.resumed(saved) if saved else self._plan)
         back = f"Going back from update {reached:,} to the checkpoint at {self.status['update']:,}."
-        self.tell("recovery", f"{lost} {back if saved else 'Starting again.'}")
-        self.tell_of_replay()
+        self.log_event("recovery", f"{lost} {back if saved else 'Starting again.'}")
+        self.log_replay_loss()
         return self._plan
 
-    def tell_of_replay(self) -> None:
+    def log_replay_loss(self) -> None:
+        """Log a note if the checkpoint being resumed could not hold the whole replay."""
         replay = self._plan.state.get("learner", {}).get("replay")
         over = "The replay was over checkpoint.replay_mb"
         if replay == {}:
-            self.tell("note", f"{over}, so it warms up again.")
+            self.log_event("note", f"{over}, so it warms up again.")
         elif replay and (left_out := replay.get("left_out")):
-            self.tell("note", f"{over}, so it goes on without its oldest {left_out:,} steps.")
+            self.log_event("note", f"{over}, so it goes on without its oldest {left_out:,} steps.")
 
     @property
     def counters(self) -> Counters:
+        """The updates and steps of the last row that was written."""
         return Counters(self.status["update"], self.status["steps"])
 
     def list_actors(self, actors: Sequence[Mapping[str, Any]]) -> None:
+        """Put the running actors' roles and locations in the status."""
         self.status["actors"] = actors
         self._refresh()
 
     def show_start(self, doing: str) -> None:
+        """Show the progress of start-up, unless training has begun."""
         if self.status["state"] == "starting":
             self._display.starting(doing)
 
     def begin(self) -> None:
+        """Mark the run as running, and note how long its start-up took."""
         startup = self.status["startup_seconds"] or round(time.monotonic() - self._created, 2)
         self.status |= {"state": "running", "reason": None, "startup_seconds": startup}
-        self._expect_an_update()
+        self._reset_stall_timer()
         self._refresh()
 
     def append(self, row: Mapping[str, Any]) -> None:
+        """Write an update's row of metrics, and leave the slower work to `process_rows`."""
         self._unwritten.append(row)
         self._write_rows()
-        self._expect_an_update()
+        self._reset_stall_timer()
 
     def _write_rows(self) -> None:
         while self._unwritten:
             self._folder.metrics.append(row := self._unwritten[0])
             self._note_position(row)
-            self._undigested.append(self._unwritten.pop(0))
+            self._unprocessed.append(self._unwritten.pop(0))
 
     def make_room(self) -> None:
-        """Frees room on the disk for a last checkpoint, and keeps some for the report."""
+        """Free room on the disk for a last checkpoint, and keep some for the report."""
         self._folder.status_file.make_room(0.75)
 
-    def _expect_an_update(self) -> None:
+    def _reset_stall_timer(self) -> None:
         self._stalled_at = math.inf if self._has_stalled else time.monotonic() + STALL_SECONDS
 
     def amend_last(self, values: Mapping[str, Any]) -> None:
+        """Add values to the last row of metrics."""
         self._folder.metrics.amend(self.status["update"], values)
 
     def _note_position(self, row: Mapping[str, Any]) -> None:
         self.status |= {name: row[name] for name in ("update", "steps", "seconds")}
 
-    def digest(self) -> None:
-        """The slower work on new rows, for when the collectors are busy again."""
-        while self._undigested:
-            row = self._undigested.pop(0)
+    def process_rows(self) -> None:
+        """Show, chart and check the new rows. The driver calls this while the roles are busy."""
+        while self._unprocessed:
+            row = self._unprocessed.pop(0)
             self._tensorboard.add(row)
             counters = Counters(row["update"], row["steps"])
             self._display.progress(
                 row, self._plan.config.stop.seconds_left(counters, row["seconds"])
             )
             for warning in self._health.observe(row):
-                self.tell("warning", warning)
+                self.log_event("warning", warning)
         for warning in self._folder.warnings():
-            self.tell("warning", warning)
+            self.log_event("warning", warning)
         if time.monotonic() > self._stalled_at:
             self._stalled_at, self._has_stalled = math.inf, True
-            self.tell("note", f"No update for {STALL_SECONDS:.0f} s. {self._plan.stall_advice}")
+            self.log_event(
+                "note", f"No update for {STALL_SECONDS:.0f} s. {self._plan.stall_advice}"
+            )
         if time.monotonic() - self._refreshed > REFRESH_SECONDS:
             self._refresh()
 
-    def tell(self, kind: str, message: str) -> None:
+    def log_event(self, kind: str, message: str) -> None:
+        """Write an event to the run's log, and show it."""
         self._folder.events.append(
             {"update": self.status["update"], "kind": kind, "message": message}
         )
         self._display.tell(kind, message)
 
-    def keep_answers(self, counters: Counters, evaluation: Evaluation) -> None:
-        if isinstance(evaluation, TextEvaluation) and evaluation.answers:
-            self._folder.write_answers(counters.updates, evaluation.answers)
+    def save_answers(self, counters: Counters, evaluation: Evaluation) -> None:
+        """Write the answers that a language model gave in its evaluation, if there are any."""
+        if answers := getattr(evaluation, "answers", None):
+            self._folder.write_answers(counters.updates, answers)
 
     def is_best(self, mean_return: float) -> bool:
-        """A tie goes to the later weights, which have had more training."""
+        """Return whether this score is the best. A tie goes to the later weights."""
         return self.status["best"] is None or mean_return >= self.status["best"]["mean_return"]
 
     def save_best(self, counters: Counters, weights: Weights, evaluation: Evaluation) -> None:
+        """Save the weights as the `best` checkpoint."""
         checkpoint = self._checkpoint(counters, weights, mean_return=evaluation.mean_return)
         self._folder.checkpoints.save("best", checkpoint, keep=1)
         self.status["best"], self.unscored_best = _summary(checkpoint), None
@@ -185,8 +209,9 @@ class Recorder:
             self._folder.write_route(counters.updates, evaluation.route)
 
     def save_last(self, counters: Counters, weights: Weights, state: Mapping[str, Any]) -> None:
+        """Save a `last` checkpoint, with all the state that a resume needs."""
         self._write_rows()
-        self._folder.metrics.sync()  # no checkpoint may be ahead of the rows on the disk
+        self._folder.metrics.sync()  # No checkpoint may be ahead of the rows on the disk.
         checkpoint = self._checkpoint(counters, weights, state=state)
         self._folder.checkpoints.save("last", checkpoint, self._plan.config.checkpoint.keep)
         self.status["checkpoint"] = counters.updates
@@ -197,15 +222,16 @@ class Recorder:
         return Checkpoint(counters.updates, counters.steps, config, spaces, weights, **rest)
 
     def end(self, state: str, reason: str) -> None:
+        """Write the final status and the report."""
         self._folder.status_file.make_room()
-        self.digest()
+        self.process_rows()
         self.status |= {"state": state, "reason": reason}
         self._refresh()
         self._tensorboard.close()
         write_atomically(self._folder.report_path, render_run(self._folder, self.status))
 
-    def end_somehow(self, state: str, reason: str) -> None:
-        """Ends a run after an error, with as much as the disk still takes."""
+    def end_after_error(self, state: str, reason: str) -> None:
+        """End the run like `end`, but write only as much as the disk still takes."""
         try:
             self.end(state, reason)
         except OSError:
@@ -239,3 +265,39 @@ class Recorder:
 
 def _summary(best: Checkpoint) -> dict[str, Any]:
     return {"update": best.update, "steps": best.steps, "mean_return": best.mean_return}
+
+
+def make_row(
+    command: CommandOutput,
+    envelopes: Sequence[Envelope],
+    report: UpdateReport,
+    evaluation: Metrics,
+    seconds: float,
+    lap: dict[str, float],
+) -> dict[str, Any]:
+    """Return one update's row of `metrics.jsonl`."""
+    # When collectors run ahead, they may have acted under different settings: the oldest counts.
+    oldest = min(envelopes, key=lambda envelope: envelope.version)
+    busy = {
+        name: fmean(envelope.seconds[name] for envelope in envelopes) for name in oldest.seconds
+    }
+    return {
+        "update": command.counters.updates,
+        "steps": command.counters.steps,
+        "seconds": round(seconds, 6),
+        "policy_lag": command.counters.updates - 1 - oldest.version,
+        "collectors": len(envelopes),
+        **prefix_metrics("train", command.metrics | report.metrics),
+        **prefix_metrics("settings", {**oldest.settings, **report.settings}),
+        **prefix_metrics("eval", evaluation),
+        **prefix_metrics("time", {name: round(spent, 6) for name, spent in (lap | busy).items()}),
+        "time/learner_idle_share": report.idle_share,
+    }
+
+
+def prefix_metrics(group: str, values: Mapping[str, float | None]) -> Metrics:
+    """Return the values under `group/name`, with None for any that is not finite."""
+    return {
+        f"{group}/{name}": value if value is not None and math.isfinite(value) else None
+        for name, value in values.items()
+    }

@@ -15,38 +15,42 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import Cancelled, Stopped
 from tiltyard.core.schedules import Counters
 
-_ECHO_SECONDS = 1.0  # `timeout` and some supervisors send one request twice
+_ECHO_SECONDS = 1.0  # `timeout` and some supervisors send one request twice.
 
 
 class StopConfig(Section):
+    """The `stop.*` keys. A run ends at the first limit that it reaches."""
+
     steps: int | None = Field(None, ge=1)
     updates: int | None = Field(None, ge=1)
     seconds: float | None = Field(None, gt=0)
     goal: float | None = Field(None, alias="return")
 
     def reached(self, counters: Counters, seconds: float, score: float | None) -> str | None:
-        """The key of the limit that ends the run."""
+        """Return the key of the limit that has been reached, if any."""
         if score is not None and self.goal is not None and score >= self.goal:
             return "stop.return"
-        standing = {
+        limits = {
             "stop.steps": (counters.steps, self.steps),
             "stop.updates": (counters.updates, self.updates),
             "stop.seconds": (seconds, self.seconds),
         }
-        for key, (value, limit) in standing.items():
+        for key, (value, limit) in limits.items():
             if limit is not None and value >= limit:
                 return key
         return None
 
-    def sure_updates(self, counters: Counters, most_steps_each: int) -> float:
-        """How many more updates the counted limits are sure to allow."""
+    def sure_updates(self, counters: Counters, max_steps_per_update: int) -> float:
+        """Return how many more updates the limits on steps and updates are sure to allow."""
         return min(
-            math.ceil((self.steps - counters.steps) / most_steps_each) if self.steps else math.inf,
+            math.ceil((self.steps - counters.steps) / max_steps_per_update)
+            if self.steps
+            else math.inf,
             self.updates - counters.updates if self.updates else math.inf,
         )
 
     def seconds_left(self, counters: Counters, seconds: float) -> float | None:
-        """At the pace so far, and at the most: the goal may come sooner."""
+        """Estimate the time left at the pace so far. Reaching the goal may end the run sooner."""
         limits = (
             (counters.steps, self.steps),
             (counters.updates, self.updates),
@@ -56,20 +60,72 @@ class StopConfig(Section):
         return max(0.0, seconds / done - seconds) if done else None
 
 
-@contextmanager
-def _handled_by(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
-    """Handles the signals that ask for a stop. Only the main thread can."""
-    with ExitStack() as previous:
-        if threading.current_thread() is threading.main_thread():
-            hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):  # `nohup` keeps its effect
-                previous.callback(signal.signal, number, signal.signal(number, handler))
-        yield
+class StopSignals:
+    """A handler that turns Ctrl-C or SIGTERM into a stop at the next safe point.
+
+    A second signal stops the run at once.
+    """
+
+    def __init__(self, acknowledge: Callable[[], None] = lambda: None) -> None:
+        self._acknowledge = acknowledge
+        self._interruptible = False
+        self.received: int | None = None
+        self._received_at = 0.0
+        self._handling = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._handling.enter_context(_handle_stop_signals(self._on_signal))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._handling.close()
+
+    def _on_signal(self, number: int, _: FrameType | None) -> None:
+        if self.received is None:
+            self.received, self._received_at = number, time.monotonic()
+            self._acknowledge()
+            if self._interruptible:
+                raise Cancelled
+        elif time.monotonic() - self._received_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
+
+    def requested(self) -> bool:
+        """Return whether a signal has asked for a stop."""
+        return self.received is not None
+
+    def stopped(self) -> Stopped:
+        """Return the exception to raise once the run has saved."""
+        return Stopped(self.received or 0)
+
+    def check(self) -> None:
+        """Raise `Cancelled` if a stop has been requested."""
+        if self.requested():
+            raise Cancelled
+
+    @contextmanager
+    def at_once(self) -> Iterator[None]:
+        """Let a signal cut short library code whose `except Exception` would hide `Cancelled`."""
+        self.check()
+        try:
+            with raise_on_signal():
+                yield
+        except Stopped as stopped:
+            signal.raise_signal(stopped.number)  # The earlier handler must see it too.
+            raise Cancelled from None
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Let a signal cut short work that no checkpoint needs, even an environment that hangs."""
+        self._interruptible = True
+        try:
+            yield
+        finally:
+            self._interruptible = False
 
 
 @contextmanager
-def stopping_at_once() -> Iterator[None]:
-    """Makes a signal raise `Stopped`, in work that has nothing to save."""
+def raise_on_signal() -> Iterator[None]:
+    """Make a signal raise `Stopped` at once, for work that has nothing to save."""
     received: list[int] = []
     echo_ends = -math.inf
 
@@ -81,80 +137,33 @@ def stopping_at_once() -> Iterator[None]:
             raise Stopped(number)
 
     try:
-        with _handled_by(stop):
+        with _handle_stop_signals(stop):
             yield
     except Exception:
         if not received:  # Compiled code may turn the interruption into an error of its own.
             raise
-    if received:  # Or it may swallow it.
+    if received:  # Compiled code may also swallow the interruption.
         raise Stopped(received[0]) from None
 
 
 @contextmanager
-def signals_deferred() -> Iterator[None]:
-    """Holds back a request to stop until the block has ended."""
+def defer_signals() -> Iterator[None]:
+    """Hold back a request to stop until the block has ended."""
     received: list[int] = []
     try:
-        with _handled_by(lambda number, _: received.append(number)):
+        with _handle_stop_signals(lambda number, _: received.append(number)):
             yield
     finally:
         for number in received[:1]:
             signal.raise_signal(number)
 
 
-class StopSignals:
-    """Ctrl-C and SIGTERM ask for a stop at the next safe point. A second one does not wait."""
-
-    def __init__(self, acknowledge: Callable[[], None] = lambda: None) -> None:
-        self._acknowledge = acknowledge
-        self._interruptible = False
-        self.received: int | None = None
-        self._received_at = 0.0
-        self._handling = ExitStack()
-
-    def __enter__(self) -> Self:
-        self._handling.enter_context(_handled_by(self._note))
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._handling.close()
-
-    def _note(self, number: int, _: FrameType | None) -> None:
-        if self.received is None:
-            self.received, self._received_at = number, time.monotonic()
-            self._acknowledge()
-            if self._interruptible:
-                raise Cancelled
-        elif time.monotonic() - self._received_at > _ECHO_SECONDS:
-            raise KeyboardInterrupt
-
-    def requested(self) -> bool:
-        return self.received is not None
-
-    def stopped(self) -> Stopped:
-        """What to raise once the run has saved."""
-        return Stopped(self.received or 0)
-
-    def check(self) -> None:
-        if self.requested():
-            raise Cancelled
-
-    @contextmanager
-    def at_once(self) -> Iterator[None]:
-        """Cuts short a library's work, whose `except Exception` would swallow `Cancelled`."""
-        self.check()
-        try:
-            with stopping_at_once():
-                yield
-        except Stopped as stopped:
-            signal.raise_signal(stopped.number)  # for the handler that was there before
-            raise Cancelled from None
-
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Work that no checkpoint needs is cut short at once, even in an environment that hangs."""
-        self._interruptible = True
-        try:
-            yield
-        finally:
-            self._interruptible = False
+@contextmanager
+def _handle_stop_signals(handler: Callable[[int, FrameType | None], None]) -> Iterator[None]:
+    """Install `handler` for the signals that ask for a stop. Only the main thread can."""
+    with ExitStack() as previous:
+        if threading.current_thread() is threading.main_thread():
+            hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+            for number in (signal.SIGINT, signal.SIGTERM, *hang_up):  # `nohup` still works.
+                previous.callback(signal.signal, number, signal.signal(number, handler))
+        yield

@@ -5,14 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tiltyard.actors.command import Orders
+from tiltyard.actors.command import CommandOutput
 from tiltyard.core.errors import ResultLost
 from tiltyard.core.payloads import Envelope, UpdateReport
 from tiltyard.loop.backend import Backend, Future
-from tiltyard.loop.crew import Crew
+from tiltyard.loop.pool import TrainingActors
 
-# One that runs and one that waits: the learner need not idle while an answer travels.
-MOST_IN_FLIGHT = 2
+# One update runs while another waits, so the learner need not idle while a result travels.
+MAX_IN_FLIGHT = 2
 
 
 @dataclass(frozen=True)
@@ -20,66 +20,75 @@ class _Update:
     envelopes: list[Envelope]
     report: Future
     weights: Future
-    orders: Future
-    unheard: list[Future]  # the orders, and the other learners' answers
+    command_output: Future
+    pending: list[Future]  # These are the command's output and the other learners' results.
 
 
-class Updates:
-    """`orders` and `weights` are as of the last update that the driver has finished.
+class UpdateQueue:
+    """The updates that have been submitted to the learners and not yet finished.
 
-    Every learner holds the same state, so the first one speaks for all.
+    `finished` and `weights` are as of the last update that the driver has finished. Every learner
+    holds the same state, so only the first is asked for its report and its weights.
     """
 
-    def __init__(self, backend: Backend, crew: Crew) -> None:
+    def __init__(self, backend: Backend, actors: TrainingActors) -> None:
         self._backend = backend
-        self._learner, *self._partners = crew.learners
-        self._command = crew.command
+        self._learner, *self._other_learners = actors.learners
+        self._command = actors.command
         self._in_flight: deque[_Update] = deque()
         self.weights = self._learner.call("broadcast")
-        self.orders: Orders = backend.get(self._command.call("request", []))
-        self.newest = self.orders  # whose settings to use: ahead of `orders` after a request
+        self.finished: CommandOutput = backend.get(self._command.call("request", []))
+        self.newest = self.finished  # This has the settings to use, and a request moves it on.
 
     def __len__(self) -> int:
         return len(self._in_flight)
 
     @property
-    def awaited(self) -> list[Future]:
-        return self._in_flight[0].unheard if self._in_flight else []
+    def pending_futures(self) -> list[Future]:
+        """The futures that the oldest update still waits for."""
+        return self._in_flight[0].pending if self._in_flight else []
 
     def submit(self, envelopes: list[Envelope], payloads: list[Future]) -> None:
+        """Send a batch's payloads to the learners, and chain their report to the command actor."""
         settings = self.newest.learn
         report, weights = self._learner.call_for_pair("update", settings, *payloads)
-        helping = [partner.call("learn", settings, *payloads) for partner in self._partners]
-        orders = self._command.call("observe", envelopes, report)
-        self._in_flight.append(_Update(envelopes, report, weights, orders, [orders, *helping]))
+        shares = [learner.call("learn", settings, *payloads) for learner in self._other_learners]
+        command_output = self._command.call("observe", envelopes, report)
+        self._in_flight.append(
+            _Update(envelopes, report, weights, command_output, [command_output, *shares])
+        )
 
-    def hear(self, ready: Collection[Future]) -> bool:
-        """Whether the oldest is done. One that failed stays in flight, so it is never saved."""
-        for future in [future for future in self.awaited if future in ready]:
+    def receive(self, ready: Collection[Future]) -> bool:
+        """Take the results that are `ready`, and return whether the oldest update is done.
+
+        An update that failed stays in flight, so that it is never saved.
+        """
+        for future in [future for future in self.pending_futures if future in ready]:
             update = self._in_flight[0]
             try:
-                self._backend.get(update.report if future is update.orders else future)
+                self._backend.get(update.report if future is update.command_output else future)
             except ResultLost:
-                if self._partners:  # some may have had the rollout, and be waiting for the rest
+                if self._other_learners:  # Some may have the rollout, and wait for the rest.
                     raise
-                self._in_flight.popleft()  # a rollout went with its node, so it never began
+                self._in_flight.popleft()  # A rollout went with its node, so it never began.
                 return False
-            update.unheard.remove(future)
-        return bool(self._in_flight) and not self.awaited
+            update.pending.remove(future)
+        return bool(self._in_flight) and not self.pending_futures
 
     def finish(self) -> tuple[list[Envelope], UpdateReport]:
-        """The oldest, once it has been heard."""
+        """Remove the oldest update, which must be done, and return its envelopes and report."""
         update = self._in_flight[0]
         report = self._backend.get(update.report)
-        self.orders = self._backend.get(update.orders)
+        self.finished = self._backend.get(update.command_output)
         self.weights = update.weights
-        if self.orders.requests_seen == self.newest.requests_seen:
-            self.newest = self.orders
+        if self.finished.requests_seen == self.newest.requests_seen:
+            self.newest = self.finished
         return self._in_flight.popleft().envelopes, report
 
     def request(self, requests: Sequence[dict[str, Any]]) -> None:
+        """Pass the user's changes of settings to the command actor."""
         self.newest = self._backend.get(self._command.call("request", requests))
 
-    def ask_for_state(self, replay_bytes: float) -> Future:
-        """The learner's, for a checkpoint, with no update in flight."""
+    def request_state(self, replay_bytes: float) -> Future:
+        """Ask for the learner's state for a checkpoint. No update may be in flight."""
         return self._learner.call("state", replay_bytes)

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 from tiltyard.core.errors import Cancelled
+from tiltyard.loop.driver import run_loop
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
-from tiltyard.loop.recovery import run_to_the_end
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configuring import configure
@@ -36,7 +36,7 @@ def launch(
         except BaseException as error:
             console.clear()
             interrupted = isinstance(error, KeyboardInterrupt)
-            recorder.end_somehow(
+            recorder.end_after_error(
                 "stopped" if interrupted else "failed", str(error) or "interrupted"
             )
             raise
@@ -53,7 +53,7 @@ def _run(
 ) -> None:
     try:
         with site.backend(signals) as backend:
-            limit = run_to_the_end(plan, backend, recorder, folder.requests, signals)
+            limit = run_loop(plan, backend, recorder, folder.requests, signals)
     except Cancelled:
         recorder.end("stopped", str(signals.stopped()))
     else:
@@ -84,15 +84,15 @@ def _prepare(
 
 def _tell_of_plan(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
     for note in plan.notes:
-        recorder.tell("warning", note)
+        recorder.log_event("warning", note)
     _tell_of_resume(recorder, plan, changes)
     if plan.rules:
-        recorder.tell("rules", f"Under the rules of {plan.rules.describe()}.")
+        recorder.log_event("rules", f"Under the rules of {plan.rules.describe()}.")
 
 
 def _tell_of_resume(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
     if not plan.state:
         return
     changed = f", with {', '.join(changes)}" if changes else ""
-    recorder.tell("resume", f"Resumed from update {plan.first_update}{changed}.")
-    recorder.tell_of_replay()
+    recorder.log_event("resume", f"Resumed from update {plan.first_update}{changed}.")
+    recorder.log_replay_loss()

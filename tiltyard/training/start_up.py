@@ -8,7 +8,7 @@ from typing import Any
 
 from tiltyard.core.progress import progress_listener
 from tiltyard.core.threads import in_background
-from tiltyard.loop.stopping import stopping_at_once
+from tiltyard.loop.stopping import raise_on_signal
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 
@@ -34,7 +34,7 @@ def starting(doing: str, folder: RunFolder, console: Console) -> Iterator[None]:
                 console.starting(status["reason"])
 
     try:
-        with in_background(show, "start-up"), stopping_at_once(), progress_listener(hear):
+        with in_background(show, "start-up"), raise_on_signal(), progress_listener(hear):
             yield
     finally:
         console.clear()

@@ -1,75 +1,60 @@
-"""The planners at work on a back end. One that is lost is replaced, and its work done again."""
+"""A pool of planner actors. When one is lost, it is replaced and its call is made again."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tiltyard.core.errors import ActorLost
-from tiltyard.loop.backend import Backend, Future, Role
-from tiltyard.loop.driver import POLL_SECONDS
-from tiltyard.loop.faults import Faults
+from tiltyard.loop.backend import POLL_SECONDS, Actor, Backend, Future, Role
+from tiltyard.loop.pool import ActorPool, FailureCounter
 from tiltyard.loop.stopping import StopSignals
 
-Call = tuple[Any, ...]  # a method's name, and its arguments
 
+class Planners(ActorPool):
+    """Interchangeable planners that share out a list of calls."""
 
-class Planners:
     def __init__(
         self,
         backend: Backend,
         roles: Sequence[Role],
         signals: StopSignals,
-        tell: Callable[[str, str], None] = lambda *_: None,
+        log_event: Callable[[str, str], None] = lambda *_: None,
         list_actors: Callable[[list[dict[str, Any]]], None] = lambda _: None,
     ) -> None:
-        self._backend = backend
+        super().__init__(backend, FailureCounter(), log_event, list_actors)
         self._signals = signals
-        self._faults = Faults()
-        self._tell, self._list_actors = tell, list_actors
-        if wait := backend.check_room(roles):
-            tell("note", wait)
-        self._actors = list(map(backend.start, roles))
-        self._whereabouts: dict[int, dict[str, Any]] = {}  # of those that are built
+        if note := backend.check_room(roles):
+            log_event("note", note)
+        for role in roles:
+            self._start_actor(role, lambda _, same=role: same)  # type: ignore[misc]
 
-    def answers(self, calls: Sequence[Call]) -> Iterator[Any]:
-        """In the calls' order, whichever is done first."""
-        waiting, done = deque(range(len(calls))), dict[int, Any]()
-        busy: dict[int, tuple[Future, int]] = {}
-        for number in range(len(calls)):
-            while number not in done:
+    def answers(self, calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+        """Yield the calls' results in order. A call is a method's name, then its arguments."""
+        waiting, results = deque(range(len(calls))), dict[int, Any]()
+        running: dict[Future, tuple[Actor, int]] = {}
+        for wanted in range(len(calls)):
+            while wanted not in results:
                 self._signals.check()
-                for place in sorted(self._whereabouts.keys() - busy.keys())[: len(waiting)]:
-                    busy[place] = self._actors[place].call(*calls[waiting[0]]), waiting.popleft()
-                for place, future in self._ready(busy):
-                    job = busy.pop(place)[1] if place in busy else None
+                busy = {actor for actor, _ in running.values()}
+                for slot in self._slots:
+                    if waiting and slot.location and slot.actor not in busy:
+                        index = waiting.popleft()
+                        running[slot.actor.call(*calls[index])] = slot.actor, index
+                starting = self._starting()
+                for future in self._backend.wait([*running, *starting], POLL_SECONDS):
+                    if future in starting:
+                        self._finish_start(starting[future])
+                        self._publish()
+                        continue
+                    actor, index = running.pop(future)
                     try:
-                        self._take(place, self._backend.get(future), job, done)
+                        results[index] = self._backend.get(future)
+                        self.record_work(actor)
                     except ActorLost as lost:
-                        waiting.extendleft(() if job is None else [job])
-                        self._replace(place, lost)
-            yield done.pop(number)
+                        waiting.appendleft(index)
+                        self.replace(actor, lost)
+            yield results.pop(wanted)
 
-    def _ready(self, busy: dict[int, tuple[Future, int]]) -> list[tuple[int, Future]]:
-        places = {future: place for place, (future, _) in busy.items()} | {
-            actor.started: place
-            for place, actor in enumerate(self._actors)
-            if place not in self._whereabouts
-        }
-        return [(places[one], one) for one in self._backend.wait(list(places), POLL_SECONDS)]
-
-    def _take(self, place: int, answer: Any, job: int | None, done: dict[int, Any]) -> None:
-        if job is None:
-            self._whereabouts[place] = {"role": "planner", **answer}
-            self._list_actors(list(self._whereabouts.values()))
-        else:
-            done[job] = answer
-            self._faults.note_work(self._actors[place].role.title)
-
-    def _replace(self, place: int, lost: ActorLost) -> None:
-        self._signals.check()
-        role = self._actors[place].role
-        self._backend.dismiss(self._actors[place])
-        self._faults.note_loss(role.title, lost)
-        self._tell("recovery", f"{lost} Replacing {role.title}.")
-        self._whereabouts.pop(place, None)
-        self._actors[place] = self._backend.start(role)
+    def replace(self, actor: Actor, lost: ActorLost) -> None:
+        self._signals.check()  # The signal that stops the run may be what killed the actor.
+        super().replace(actor, lost)

@@ -17,7 +17,7 @@ from tiltyard.core.errors import wrap_user_errors
 from tiltyard.core.schedules import Counters
 from tiltyard.core.threads import cap_threads
 from tiltyard.envs.probe import Environment
-from tiltyard.learner.health import CONTROL_SIGNS
+from tiltyard.learner.health import CONTROL_CHECKS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import ControlRun
 from tiltyard.loop.plan import (
@@ -47,7 +47,7 @@ class ControlPlan(Plan):
     blueprint: Blueprint
     environment: Environment
 
-    signs = CONTROL_SIGNS
+    signs = CONTROL_CHECKS
     stall_advice = (
         "An environment that hangs is replaced after collect.timeout; if it is only slow, a "
         "smaller collect.steps gives updates sooner."

@@ -17,7 +17,7 @@ from tiltyard.core.progress import report
 from tiltyard.core.schedules import Counters
 from tiltyard.core.scoped_cache import cached_in_scope
 from tiltyard.core.threads import cap_threads
-from tiltyard.learner.health import TEXT_SIGNS
+from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
@@ -47,7 +47,7 @@ class TextPlan(Plan):
     problems: list[Problem]
     held_out: list[Example]
 
-    signs = TEXT_SIGNS
+    signs = TEXT_CHECKS
     stall_advice = "A smaller collect.steps or policy.max_new_tokens gives updates sooner."
 
     @classmethod
