@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.fights import Logged
 from tiltyard.monsters.releases.registry import Registry
 from tiltyard.monsters.releases.release import RELEASED, TESTING, Release
+from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import arm_of
 
 NEW_PLAYERS = 1000  # between two looks
@@ -50,7 +50,7 @@ def simulated_release(
     The monster wins 60%, and the candidate `loss` less and `delay` ms later. `breaks` and `forged`
     are for the stable version and the candidate: a share of fights, and a forger's values.
     """
-    state, fights, players = release.state(), list[Logged](), Counter[int]()
+    state, fights, players = release.state(), list[TelemetryRecord](), Counter[int]()
     while state["state"] == TESTING:
         players[state["percent"]] += NEW_PLAYERS
         for player in map(str, rng.integers(2**60, size=NEW_PLAYERS)):
@@ -61,17 +61,21 @@ def simulated_release(
             told["latency_ms"] = rng.lognormal(0.5, 0.7) + delay * is_new
             for won, broke in rng.random((rng.geometric(0.3), 2)).tolist():
                 own = {"outcome": "won" if won < chance else "died"}
-                fights.append(Logged(**told | own | {"violations": int(broke < breaks[is_new])}))
+                fights.append(
+                    TelemetryRecord(**told | own | {"violations": int(broke < breaks[is_new])})
+                )
         fights += _forgeries(state, forged)
         state = release.step(fights)
     return players
 
 
-def _forgeries(state: dict[str, Any], forged: tuple[dict[str, Any], ...]) -> Iterator[Logged]:
+def _forgeries(
+    state: dict[str, Any], forged: tuple[dict[str, Any], ...]
+) -> Iterator[TelemetryRecord]:
     for arm, values in zip(("stable", "candidate"), forged, strict=False):
         for player in ("forger", None):
             told = {"bundle": state[arm], "release": state["label"], "player": player}
-            yield from [Logged(**USUAL | told | values)] * _FORGED_LINES
+            yield from [TelemetryRecord(**USUAL | told | values)] * _FORGED_LINES
 
 
 def empty_release(folder: Path) -> Release:

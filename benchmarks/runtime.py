@@ -45,9 +45,9 @@ class _Keeping(Runtime):
 
 def real_ticks(bundle: Path, rows: int, count: int) -> list[tuple]:
     """Each of states from any moment of the full game's fights."""
-    field, runtime = Origin.of(Bundle.read(bundle)).field, _Keeping(bundle, any_signer=True)
+    setup, runtime = Origin.of(Bundle.read(bundle)).setup, _Keeping(bundle, any_signer=True)
     runtime.kept, rng, ticks = [], np.random.default_rng(0), []
-    field.play(runtime, field.bouts(range(128)))
+    setup.play(runtime, setup.fight_specs(range(128)))
     for places in rng.integers(len(runtime.kept), size=(count, rows)):
         own, entities, legal = zip(*(runtime.kept[place] for place in places), strict=True)
         counts = np.array(list(map(len, entities)))

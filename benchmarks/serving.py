@@ -13,7 +13,7 @@ from safetensors.numpy import load
 
 from benchmarks import output
 from benchmarks.vampire import vampire
-from tiltyard.monsters.bundles.calibration import Watched
+from tiltyard.monsters.bundles.description import ObservedMonster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle
 from tiltyard.monsters.runtime.runtime import Runtime
@@ -23,11 +23,11 @@ HEADERS = ("bosses", "requests/s", "p50 ms", "p99 ms", "refused")
 
 
 def _bodies() -> list[bytes]:
-    field, monster = (
-        Origin.of(bundle := Bundle.read(vampire())).field,
-        Watched(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS])),
+    setup, monster = (
+        Origin.of(bundle := Bundle.read(vampire())).setup,
+        ObservedMonster(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS])),
     )
-    field.play(Runtime(monster), field.bouts(range(16)))
+    setup.play(Runtime(monster), setup.fight_specs(range(16)))
     rows = zip(*(one[:, None].tolist() for one in monster.sample()), strict=True)
     return [json.dumps({"observations": one, "action_masks": mask}).encode() for one, mask in rows]
 

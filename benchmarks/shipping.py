@@ -14,11 +14,10 @@ from benchmarks.players import simulated_release
 from benchmarks.scores import run_tiltyard
 from benchmarks.vampire import FOLDER, KEY, vampire
 from tiltyard.export.onnx_files import SMALL_MODEL, open_session
-from tiltyard.monsters.bundles.field import Field, played
+from tiltyard.monsters.bundles.game_setup import GameSetup, evaluate_monster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import Registry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.difficulty import Player
@@ -32,8 +31,8 @@ RELEASES = 200
 DRIFT = {"players": 4, "style": "rusher", "skill": [0.4, 1], "might": 0.95}  # players find a way
 
 
-def _field(bundle: Path, **settings: object) -> Field:
-    return Origin.of(Bundle.read(bundle), {"env.kwargs.settings": settings}).field
+def _setup(bundle: Path, **settings: object) -> GameSetup:
+    return Origin.of(Bundle.read(bundle), {"env.kwargs.settings": settings}).setup
 
 
 def _afresh(name: str) -> Path:
@@ -51,7 +50,7 @@ def int8(bundle: Path) -> bool:
         return actions
 
     small.network.choose = choose_in_int8
-    scores = [played(one, _field(bundle), FIGHTS) for one in (plain, small)]
+    scores = [evaluate_monster(one, _setup(bundle), FIGHTS) for one in (plain, small)]
     wins, same = [one["success_rate"] for one in scores], np.concatenate(alike).mean()
     figures = (f"{one:.4%}" for one in (same, *wins, scores[0]["fallback_rate"]))
     output.show(
@@ -65,19 +64,19 @@ def difficulty(bundle: Path) -> bool:
         Runtime(bundle, any_signer=True),
         Monster.of(Bundle.read(bundle)).difficulty.targets,
     )
-    fields, kinds = (
-        {one: _field(bundle, skill=SKILLS[one]) for one in SKILLS},
+    setups, kinds = (
+        {one: _setup(bundle, skill=SKILLS[one]) for one in SKILLS},
         list(product(SKILLS, targets)),
     )
     players, wins = [Player("", setting) for _, setting in kinds for _ in range(PLAYERS)], []
     for fight in range(SETTLING + COUNTED):
         firsts = FIGHTS.start + len(players) * fight + PLAYERS * np.arange(len(kinds))
-        bouts = [
-            bout
+        specs = [
+            spec
             for (skill, _), first in zip(kinds, firsts.tolist(), strict=True)
-            for bout in fields[skill].bouts(range(first, first + PLAYERS))
+            for spec in setups[skill].fight_specs(range(first, first + PLAYERS))
         ]
-        results = fields["low"].play(runtime, bouts, list(map(runtime.begin, players)))
+        results = setups["low"].play(runtime, specs, list(map(runtime.begin, players)))
         wins.append([one.outcome == "lost" for one in results])
         for player, has_won in zip(players, wins[-1], strict=True):
             runtime.record(player, has_won)
@@ -126,22 +125,24 @@ def retraining(bundle: Path) -> bool:
         _afresh("telemetry"),
         _afresh("child"),
     )
-    parent, fields = (
+    parent, setups = (
         register(registry, bundle),
-        {"old": _field(bundle), "drifted": _field(bundle, **DRIFT)},
+        {"old": _setup(bundle), "drifted": _setup(bundle, **DRIFT)},
     )
-    for field, count in zip(fields.values(), (1500, 500), strict=True):
-        field.play(Runtime(bundle, any_signer=True, telemetry=logs), field.bouts(range(count)))
+    for setup, count in zip(setups.values(), (1500, 500), strict=True):
+        setup.play(
+            Runtime(bundle, any_signer=True, telemetry=logs), setup.fight_specs(range(count))
+        )
     options = f"--registry={place}", f"--telemetry={logs}", f"--out={out}", f"--key={KEY}"
     found = json.loads(
         run_tiltyard("retrain", parent["version"], *options, "--force", "--json").stdout
     )
     wins = {
         name: [
-            played(Monster.of(Bundle.read(one)), field, FIGHTS)["success_rate"]
+            evaluate_monster(Monster.of(Bundle.read(one)), setup, FIGHTS)["success_rate"]
             for one in (bundle, out / "bundle")
         ]
-        for name, field in fields.items()
+        for name, setup in setups.items()
     }
     lines = [[name, *(f"{one:.1%}" for one in both)] for name, both in wins.items()]
     output.show(f"{found['drifted']} of {found['fights']} drifted", ("", "parent", "child"), lines)

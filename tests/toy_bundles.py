@@ -77,8 +77,8 @@ def runtime_of(bundle=None, **options):
     return Runtime(bundle, trusted_key=own_key(), **options)
 
 
-def field_of(bundle, **keys):
-    return Origin.of(Bundle.read(bundle), keys).field
+def setup_of(bundle, **keys):
+    return Origin.of(Bundle.read(bundle), keys).setup
 
 
 def altered(bundle, out, change=lambda described, weights: None, key=None, **facts):

@@ -9,18 +9,17 @@ from benchmarks.replay import Call, Recorder, replay
 from tests.toy_bundles import (
     altered,
     arena_bundle,
-    field_of,
     ladder_bundle,
     own_key,
     same_fight,
+    setup_of,
     sitting,
     tamperings,
 )
 from tests.toy_games import JUMP, SIT
 from tiltyard import BadInput
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import Registry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.rules.signing import make_keys
 
@@ -47,13 +46,13 @@ def recorded(tmp_path_factory):
     def fickle(described, weights):  # so that it does all sorts of things
         weights["layer2.weight"] += Glitching.rng.normal(0, 1, weights["layer2.weight"].shape)
 
-    runtime, field = Glitching(trusted_key=own_key()), field_of(arena_bundle())
+    runtime, setup = Glitching(trusted_key=own_key()), setup_of(arena_bundle())
     runtime.load(altered(arena_bundle(), tmp_path_factory.mktemp("fickle") / "bundle", fickle))
     npcs = [runtime.begin(level=level) for level in np.linspace(0, 1.5, 64)]
     for won in np.random.default_rng(0).random(32) < 0.5:
         npcs.append(runtime.begin(runtime.player))
         runtime.record(runtime.player, bool(won))
-    field.play(runtime, field.bouts(range(len(npcs))), npcs)
+    setup.play(runtime, setup.fight_specs(range(len(npcs))), npcs)
     runtime.end(runtime.begin(), "died", rating=4.5, broken='fell "through"\nthe flöör')
     return runtime
 
@@ -207,9 +206,11 @@ def test_the_script_acts_past_the_deadline_and_for_weights_that_are_no_numbers(c
 
 @pytest.mark.parametrize("core", ["C#"], indirect=True)
 def test_csharp_allocates_nothing_in_a_frame(core):
-    runtime, field = Glitching(trusted_key=own_key()), field_of(arena_bundle())
+    runtime, setup = Glitching(trusted_key=own_key()), setup_of(arena_bundle())
     runtime.load(arena_bundle())
     runtime.end = lambda npc, outcome: None
-    field.play(runtime, field.bouts(range(4)), [runtime.begin(level=one) for one in (0, 0.5, 1, 1)])
+    setup.play(
+        runtime, setup.fight_specs(range(4)), [runtime.begin(level=one) for one in (0, 0.5, 1, 1)]
+    )
     runtime.note(Call.again, 500)
     assert replay(core, runtime)[-1] == "allocated 0"

@@ -23,10 +23,9 @@ from tests.toy_bundles import (
 )
 from tests.toy_games import build_mine, need
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.fights import read_fights
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import Registry, register
 from tiltyard.monsters.releases.release import Release
+from tiltyard.monsters.releases.telemetry import read_fights
 from tiltyard.monsters.runtime.bundle import arm_of
 from tiltyard.monsters.runtime.difficulty import Player
 

@@ -44,7 +44,7 @@ def add(
 ) -> None:
     """Add a bundle, or a language model's adapter."""
     with exit_codes():
-        from tiltyard.monsters.releases.registering import register
+        from tiltyard.monsters.releases.registry import register
 
         entry = register(open_registry(place), source, name, parent, force)
     show(entry, as_json, [f"{entry['version']} is in {place}."])

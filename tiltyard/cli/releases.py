@@ -64,8 +64,8 @@ def step(
 ) -> None:
     """Weigh the evidence, and wait, go on or roll back. A rollback exits with 3."""
     with exit_codes():
-        from tiltyard.monsters.releases.fights import read_fights
         from tiltyard.monsters.releases.release import ROLLED_BACK, TESTING
+        from tiltyard.monsters.releases.telemetry import read_fights
 
         own = _release(place, name)
         was_testing = own.state()["state"] == TESTING
@@ -87,7 +87,7 @@ def status(
 ) -> None:
     """Show who has what, and with --telemetry the evidence. It changes nothing."""
     with exit_codes():
-        from tiltyard.monsters.releases.fights import read_fights
+        from tiltyard.monsters.releases.telemetry import read_fights
 
         own = _release(place, name)
         state = own.state()
@@ -142,7 +142,7 @@ def retrain(
 
 
 def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
-    from tiltyard.monsters.releases import wording
+    from tiltyard.monsters.releases import evidence
 
     new, old = (f"{state['name']}@{state[arm]}" for arm in ("candidate", "stable"))
     standing = {
@@ -153,17 +153,17 @@ def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
     is_waiting = state.get("decision") == "wait"
     yield standing if is_waiting else f"{standing} {state['history'][-1]['why']}"
     if not state.get("is_published", True):
-        yield wording.UNPUBLISHED
+        yield evidence.UNPUBLISHED
     if "arms" in state:
         yield from (f"  {line}" for line in _evidence_lines(state))
         if "decision" not in state and state["state"] != "rolled back" and state["causes"]:
-            yield wording.would_roll_back(state["causes"])
+            yield evidence.describe_pending_rollback(state["causes"])
     if is_waiting:
         yield f"It waits for more evidence on: {'; '.join(state['waits_for'])}."
 
 
 def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    from tiltyard.monsters.releases import wording
+    from tiltyard.monsters.releases import evidence
 
     if not any(one["fights"] for one in found["arms"].values()):
         yield f"The telemetry has no fight of this step, whose `release` is {found['label']}."
@@ -182,5 +182,5 @@ def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
         means = f"{one['stable']:>8.3f}{one['candidate']:>11.3f}"
         yield f"{name:<11}{means}  {within:<20}{one['margin']:>6g}  {one['verdict']}"
     for name, one in found["invariants"].items():
-        yield wording.invariant_sentence(name, one)
-        yield from (f"  {wording.report(line)}" for line in one["lines"])
+        yield evidence.describe_invariant(name, one)
+        yield from (f"  {evidence.describe_record(line)}" for line in one["lines"])

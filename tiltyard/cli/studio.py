@@ -58,7 +58,7 @@ def redteam(
 ) -> None:
     """Play against a monster, and list its exploits."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.monsters.redteam.red_teaming import red_team
+        from tiltyard.monsters.redteam.commands import red_team
 
         found = red_team(source, overrides, threshold, out, partial(print, file=sys.stderr))
     show(found, as_json, _exploits(found))
@@ -81,7 +81,7 @@ def harden(
 ) -> None:
     """Train a monster on against exploits, and compare it with what it was."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.monsters.redteam import hardening
+        from tiltyard.monsters.redteam import commands as hardening
 
         found = hardening.harden(source, exploits, overrides, out=out, local=local)
     rates = {f"players win by {one['id']}": one for one in found["exploits"]}

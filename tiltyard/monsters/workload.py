@@ -14,7 +14,7 @@ from tiltyard.loop.config import GameTextRun
 from tiltyard.loop.local import Globals, LocalBackend, call_once
 from tiltyard.loop.plan import choose_threads
 from tiltyard.loop.stopping import StopSignals
-from tiltyard.monsters.bundles.field import played
+from tiltyard.monsters.bundles.game_setup import evaluate_monster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.pipeline.config import GenerateRun
 from tiltyard.monsters.pipeline.game_plan import Pupil
@@ -76,7 +76,7 @@ def evaluate_bundle(path: str | os.PathLike[str], changes: Keys) -> Evaluation:
         seeds = origin.seeds(2)
         if fights := changes.get("eval.episodes"):
             seeds = range(seeds.start, seeds.start + fights)
-        return _as_evaluation(played(Monster.of(bundle), origin.field, seeds))
+        return _as_evaluation(evaluate_monster(Monster.of(bundle), origin.setup, seeds))
 
 
 def _as_evaluation(scores: Mapping[str, Any]) -> Evaluation:

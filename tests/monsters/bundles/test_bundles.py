@@ -14,19 +14,18 @@ from tests.running import cli_here
 from tests.toy_bundles import (
     altered,
     checked_out,
-    field_of,
     ladder_bundle,
     on_the_ladder,
     own_key,
     released_registry,
     runtime_of,
+    setup_of,
     tamperings,
 )
 from tests.toy_games import write_rules
 from tiltyard.cli.main import app
 from tiltyard.monsters.bundles.exporting import update_bundle
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import Registry, register
 from tiltyard.monsters.releases.retraining import retrain
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import make_keys, read_signature, sign_text, signing_key
@@ -179,8 +178,10 @@ def test_an_update_that_cannot_be_made_leaves_nothing(tmp_path):
 
 def test_drift_stays_under_one_for_its_own_fights_and_not_for_others():
     def drifted(**keys):
-        fights, field = [], field_of(ladder_bundle(), **keys)
-        field.play(runtime_of(ladder_bundle(), telemetry=fights.append), field.bouts(range(100)))
+        fights, setup = [], setup_of(ladder_bundle(), **keys)
+        setup.play(
+            runtime_of(ladder_bundle(), telemetry=fights.append), setup.fight_specs(range(100))
+        )
         return np.mean([one["drift"] > 1 for one in fights])
 
     assert (

@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 from benchmarks.players import BEST, WORST, empty_release
 from tests.toy_telemetry import both_arms, line, players, write
 from tiltyard.cli.main import app
-from tiltyard.monsters.releases import invariants
-from tiltyard.monsters.releases.fights import Logged, read_fights
+from tiltyard.monsters.releases import evidence as invariants
+from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def command(tmp_path):
 
 
 def weighed(release, lines):
-    return release.weigh(release.state(), (Logged(**one) for one in lines))
+    return release.weigh(release.state(), (TelemetryRecord(**one) for one in lines))
 
 
 def decision(release, lines):
@@ -152,7 +152,10 @@ def test_the_likelihood_ratio_by_hand(monkeypatch):
 def test_late_evidence_takes_a_release_back_from_any_step(release):
     first = release.state()
     while (state := release.state())["percent"] < 100:
-        assert release.step(Logged(**one) for one in both_arms(state))["decision"] == "advance"
+        assert (
+            release.step(TelemetryRecord(**one) for one in both_arms(state))["decision"]
+            == "advance"
+        )
     late = players(first, "stable", 100) + players(first, "candidate", 100, outcome="died")
     assert decision(release, late) == "roll back"
     forced = players(state, "candidate", 500, violations=1)

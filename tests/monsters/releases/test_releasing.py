@@ -16,11 +16,10 @@ from tests.s3_server import serving_s3
 from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, runtime_of, sitting
 from tiltyard import BadInput
 from tiltyard.cli.main import app
-from tiltyard.monsters.releases.evidence import Margins, radius
-from tiltyard.monsters.releases.fights import read_fights
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.evidence import Margins, confidence_radius
+from tiltyard.monsters.releases.registry import Registry, register
 from tiltyard.monsters.releases.release import Release
+from tiltyard.monsters.releases.telemetry import read_fights
 from tiltyard.monsters.rules.signing import make_keys
 from tiltyard.monsters.runtime.bundle import Bundle, arm_of
 from tiltyard.monsters.runtime.difficulty import Player
@@ -113,7 +112,7 @@ def test_a_player_who_has_the_candidate_keeps_it(player):
 
 
 def test_the_interval_by_hand():
-    assert radius(0.0025, 0.05) == pytest.approx(np.sqrt(0.005 * np.log(800)))
+    assert confidence_radius(0.0025, 0.05) == pytest.approx(np.sqrt(0.005 * np.log(800)))
 
 
 def fight_once(channel, telemetry, players, **ending):

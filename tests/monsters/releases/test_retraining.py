@@ -5,10 +5,9 @@ import yaml
 
 import tiltyard
 from tests.running import as_arguments, cli_here
-from tests.toy_bundles import QUICK, field_of, runtime_of
-from tiltyard.monsters.releases.drift import unlike
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tests.toy_bundles import QUICK, runtime_of, setup_of
+from tiltyard.monsters.releases.drift import classify_as_drifted
+from tiltyard.monsters.releases.registry import Registry, register
 
 TIDE = {"env.kwargs.game": "tests.toy_games:Tide", "env.kwargs.settings": {"top": [4, 8]}}
 LEARNING = QUICK | {"policy.lr": 3e-3, "eval.episodes": 32, "curriculum.enabled": False}
@@ -16,9 +15,12 @@ LEARNING = QUICK | {"policy.lr": 3e-3, "eval.episodes": 32, "curriculum.enabled"
 
 def test_what_was_rare_and_has_become_common_is_told_from_the_usual():
     usual, real = np.random.default_rng(0).normal(size=(2, 2000, 50))
-    assert unlike(real, usual).mean() < 0.03
+    assert classify_as_drifted(real, usual).mean() < 0.03
     real[:500, :4] += 2.5  # within the usual distance, in so many dimensions
-    assert (unlike(real, usual)[:500].mean() > 0.9, unlike(real, usual)[500:].mean() < 0.03) == (
+    assert (
+        classify_as_drifted(real, usual)[:500].mean() > 0.9,
+        classify_as_drifted(real, usual)[500:].mean() < 0.03,
+    ) == (
         True,
         True,
     )
@@ -30,8 +32,8 @@ def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_pat
     parent = register(registry := Registry(tmp_path / "registry"), bundle)
 
     def retrained_after(**settings):
-        field = field_of(bundle, **({"env.kwargs.settings": settings} if settings else {}))
-        field.play(runtime_of(bundle, telemetry=tmp_path / "logs"), field.bouts(range(100)))
+        setup = setup_of(bundle, **({"env.kwargs.settings": settings} if settings else {}))
+        setup.play(runtime_of(bundle, telemetry=tmp_path / "logs"), setup.fight_specs(range(100)))
         places = "--registry", tmp_path / "registry", "--telemetry", tmp_path / "logs"
         keys = as_arguments(LEARNING | {"stop.updates": 40, "policy.entropy_coef": 0.05})
         options = "--out", tmp_path / "child", "--local", "--json"

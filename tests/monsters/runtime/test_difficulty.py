@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.toy_bundles import field_of, ladder_bundle, on_the_ladder, runtime_of
-from tiltyard.monsters.bundles.field import scores_of
+from tests.toy_bundles import ladder_bundle, on_the_ladder, runtime_of, setup_of
+from tiltyard.monsters.bundles.game_setup import mean_scores
 from tiltyard.monsters.runtime.difficulty import DIFFICULTY_FIELDS, Difficulty, Player
 
 TABLES = {"targets": {"easy": 0.8, "hard": 0.2}, "strengths": [-4, 0, 2], "slowest_ticks": 6}
@@ -46,10 +46,10 @@ def test_holding_back_never_leaves_it_without_an_action():
 
 
 def test_a_lower_level_wins_less_in_the_game():
-    runtime, field = runtime_of(ladder_bundle()), field_of(ladder_bundle())
+    runtime, setup = runtime_of(ladder_bundle()), setup_of(ladder_bundle())
 
     def wins(level):
         npcs = [runtime.begin(level=level) for _ in range(32)]
-        return scores_of(field.play(runtime, field.bouts(range(32)), npcs))["success_rate"]
+        return mean_scores(setup.play(runtime, setup.fight_specs(range(32)), npcs))["success_rate"]
 
     assert (wins(0), wins(1)) == (0, 1)

@@ -15,10 +15,10 @@ import tiltyard
 from tests.toy_bundles import (
     altered,
     arena_bundle,
-    field_of,
     ladder_bundle,
     on_the_ladder,
     runtime_of,
+    setup_of,
     sitting,
 )
 from tests.toy_games import JUMP, SIT
@@ -39,7 +39,7 @@ RUBBISH = st.recursive(
 
 @pytest.fixture(scope="module")
 def both():
-    return field_of(ladder_bundle()), Monster.of(Bundle.read(ladder_bundle()))
+    return setup_of(ladder_bundle()), Monster.of(Bundle.read(ladder_bundle()))
 
 
 @pytest.fixture
@@ -56,14 +56,14 @@ def test_it_sees_masks_and_chooses_exactly_as_training_does(tmp_path):
             npcs["serial"] = 0
             return super().decide(npcs, *others)
 
-    field, monster = (
-        field_of(arena_bundle()),
+    setup, monster = (
+        setup_of(arena_bundle()),
         Unstaggered.of(Bundle.read(altered(arena_bundle(), tmp_path / "bundle", boundless))),
     )
     runtime, trained = Runtime(monster), tiltyard.load(arena_bundle() / "origin")._mode
     npcs, cornered = [runtime.begin() for _ in range(32)], 0
-    with closing(field.source.open(32)) as game:
-        match = Match(game, field.terms)
+    with closing(setup.source.open(32)) as game:
+        match = Match(game, setup.match_config)
         match.begin(range(32))
         while not len(match.over):
             actions, view = runtime.decide(npcs, *match.raw_state), match.observation
@@ -84,9 +84,9 @@ def test_the_nearest_entities_are_trainings_in_whatever_order_they_come(both, bi
         np.float32(birds * 2).reshape(-1, 2),
         np.int32([len(birds)] * 2),
     )
-    field, monster = both
+    setup, monster = both
     np.testing.assert_array_equal(
-        monster.encoder.encode(*state).features, field.observer.abstraction.observe(state)
+        monster.encoder.encode(*state).features, setup.observer.abstraction.observe(state)
     )
 
 

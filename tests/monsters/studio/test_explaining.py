@@ -9,11 +9,11 @@ import torch
 from tests.running import cli_here
 from tests.toy_bundles import altered, arena_bundle, ladder_bundle, on_the_ladder
 from tiltyard import BadInput
+from tiltyard.monsters.playtest.loading import load_monster
 from tiltyard.monsters.policy.tree_distribution import TreeDistribution
-from tiltyard.monsters.studio.attribution import chances, effects
 from tiltyard.monsters.studio.commands import explain
-from tiltyard.monsters.studio.experience import Experience
-from tiltyard.monsters.studio.subjects import open_subject
+from tiltyard.monsters.studio.explanation import action_probabilities, shapley_values
+from tiltyard.monsters.studio.reference import ReferenceData
 
 
 @pytest.fixture
@@ -66,24 +66,26 @@ def test_the_one_feature_that_a_policy_depends_on_is_found(
 
 
 def test_chances_are_those_of_training_and_effects_add_up():
-    experience = Experience(open_subject(arena_bundle())[0])
+    reference = ReferenceData(load_monster(arena_bundle())[0])
     monster, decided = (
-        experience.subject.monster,
-        experience.fights[0].moments().decided(experience.subject.monster),
+        reference.loaded.monster,
+        reference.fights[0].inputs().decide(reference.loaded.monster),
     )
     features, masks, actions = decided.features, decided.masks, decided.actions
     logits = np.random.default_rng(0).normal(size=(len(masks), len(monster.outline.tree.nodes)))
     scores = features[:, monster.outline.scores] @ monster.outline.tree.named.T
     given = map(torch.tensor, (np.hstack([logits, scores]), actions, masks))
     logs = TreeDistribution(monster.outline.tree).log_probs_and_entropies(*given)[0]
-    found = chances(monster, logits, features, masks)
+    found = action_probabilities(monster, logits, features, masks)
     assert found[np.arange(len(masks)), actions] == pytest.approx(logs.exp().numpy())
     assert found.sum(1) == pytest.approx(1)
 
-    states = np.vstack([features[:1], experience.background])
+    states = np.vstack([features[:1], reference.background])
     states[:, monster.outline.scores] = features[0, monster.outline.scores]
-    own, *usual = chances(monster, monster.network.logits(states), states, masks[:1])[:, actions[0]]
-    each = effects(monster, features[0], masks[0], actions[0], experience.background)
+    own, *usual = action_probabilities(monster, monster.network.logits(states), states, masks[:1])[
+        :, actions[0]
+    ]
+    each = shapley_values(monster, features[0], masks[0], actions[0], reference.background)
     assert sum(one["effect"] for one in each) == pytest.approx(own - np.mean(usual), abs=2e-3)
 
 

@@ -13,8 +13,8 @@ from tests.studios import studio_in
 from tests.toy_bundles import QUICK, altered, runtime_of
 from tests.toy_duels import STUN, ogre
 from tests.toy_games import build_mine
-from tiltyard.monsters.studio.sparring import Sparring
-from tiltyard.monsters.studio.subjects import open_subject
+from tiltyard.monsters.playtest.loading import load_monster
+from tiltyard.monsters.playtest.simulation import Simulation
 
 
 def test_a_fight_is_played_scrubbed_and_explained_as_the_command_does(visit, studio, tmp_path):
@@ -49,8 +49,8 @@ def test_a_replay_shows_the_players_orders(visit, studio):
     def steer(played, asked):
         asked[played.ticks == 2, 1] = STUN
 
-    subject = open_subject(studio.folder / "bundle")[0]
-    played = Sparring(subject, subject.field.bouts([1]), recorded=True).play(steer)
+    loaded = load_monster(studio.folder / "bundle")[0]
+    played = Simulation(loaded, loaded.setup.fight_specs([1]), recorded=True).play(steer)
     (studio.folder / "stun.jsonl").write_text(played.recordings[0].text())
     orders = visit("inspector?fight=file/0/stun.jsonl").locator(".lane").nth(2).locator("span")
     expect(orders).to_have_attribute("title", "Stun")

@@ -19,9 +19,9 @@ from tiltyard import BadInput
 from tiltyard.cli.main import app
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.monsters.game.exploits import ExploitFile
-from tiltyard.monsters.studio.fights import Fight
-from tiltyard.monsters.studio.recordings import Reel
-from tiltyard.monsters.studio.subjects import open_subject
+from tiltyard.monsters.playtest.loading import load_monster
+from tiltyard.monsters.playtest.recordings import RecordingFile
+from tiltyard.monsters.studio.fights import ReplayedFight
 from tiltyard.monsters.studio.what_if import Sandbox
 
 BRIEF = "redteam.fights=64", "redteam.tactics=32", "redteam.steps=0"
@@ -44,7 +44,7 @@ def hunt(tmp_path):
 
 
 def replay(exploit):
-    (recording,) = Reel(Path(exploit["replay"])).fights()
+    (recording,) = RecordingFile(Path(exploit["replay"])).fights()
     assert len(recording.ticks) == exploit["ticks"]
     return recording
 
@@ -64,14 +64,14 @@ def test_it_finds_three_flaws_at_once(hunt):
 
 def test_the_replay_has_no_input_that_it_does_not_need_and_plays_again(hunt):
     recording = replay(hunt(flaws=["ledge"], monster=ogre() / "run")["out-of-reach"])
-    steps = int(recording.facts.settings["start"])
+    steps = int(recording.info.settings["start"])
     assert (inputs(recording), len(recording.ticks), recording.outcome) == (
         [LEFT] * steps,
         20 + steps,
         "lost",
     )
-    subject = open_subject(ogre() / "run", {"env.kwargs.options.flaws": ["ledge"]})[0]
-    with closing(Sandbox(subject, Fight(subject.monster, recording), 20)) as sandbox:
+    loaded = load_monster(ogre() / "run", {"env.kwargs.options.flaws": ["ledge"]})[0]
+    with closing(Sandbox(loaded, ReplayedFight(loaded.monster, recording), 20)) as sandbox:
         assert sandbox.played_on().outcome == "lost"
 
 

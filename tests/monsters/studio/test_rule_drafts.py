@@ -1,8 +1,7 @@
 """Unsaved edits, carried over to a file that has changed."""
 
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.studio.rule_drafts import Draft, merged
-from tiltyard.monsters.studio.rule_editor import Form, forms_of
+from tiltyard.monsters.studio.routes.rules import RuleForm, RulesDraft, forms_of, merge_draft
 
 
 def file_of(*rules):
@@ -14,13 +13,13 @@ def file_of(*rules):
 def carried(ours, theirs):
     """Return the merged rules as `name reason place`, and the notes after the first."""
     old = file_of("a 1", "b 2", "c 3")
-    blank = Form(id="", when="always", verb="never", actions=["A"], reason="")
+    blank = RuleForm(id="", when="always", verb="never", actions=["A"], reason="")
     known = {one.id: one for one in forms_of(old)}
     forms = [
         known.get(name, blank).model_copy(update={"id": name, "reason": reason})
         for name, reason in map(str.split, ours)
     ]
-    new = merged(Draft(text=old.text, forms=forms), file_of(*theirs))
+    new = merge_draft(RulesDraft(text=old.text, forms=forms), file_of(*theirs))
     assert new.text == file_of(*theirs).text
     return [f"{one.id} {one.reason} {one.place}" for one in new.forms], new.notes[1:]
 

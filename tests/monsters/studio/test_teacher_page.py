@@ -10,10 +10,12 @@ from tests.studio_pages import expect, overflowing
 from tests.studios import page_of, studio_in
 from tests.toy_games import RASH_STAY
 from tests.toy_monsters import JUMPER, train_monster
-from tiltyard.monsters.studio.experience import Experience
-from tiltyard.monsters.studio.plans import read_plans, replay_plans
-from tiltyard.monsters.studio.subjects import open_subject
-from tiltyard.monsters.studio.teaching import beside_network, beside_writer
+from tiltyard.monsters.playtest.loading import load_monster
+from tiltyard.monsters.studio.reference import ReferenceData, read_plans, replay_plans
+from tiltyard.monsters.studio.routes.teacher import (
+    compare_with_language_model,
+    compare_with_network,
+)
 
 
 @pytest.fixture(scope="module")
@@ -114,17 +116,17 @@ def plan(studio):
 )
 def test_they_part_wherever_the_similarity_is_under_one(plan, old, new, level):
     replies = {one.prompt: one.reply.replace(old, new) for one in plan.steps}
-    found = beside_writer(replies.get, plan)
+    found = compare_with_language_model(replies.get, plan)
     assert (found["parting"] or {}).get("level") == level
     assert (found["steps"][0]["similarity"] == 1) == found["steps"][0]["is_alike"] == (not level)
 
 
 def test_the_planners_step_is_the_one_it_wrote_where_its_second_choice_was_played(studio):
-    subject = open_subject(studio.folder / "imp/distil")[0]
-    plan = replay_plans(subject, studio.folder / "imp/generate")[0]
+    loaded = load_monster(studio.folder / "imp/distil")[0]
+    plan = replay_plans(loaded, studio.folder / "imp/generate")[0]
     ticks = plan.recording.ticks
     ticks[0] = ticks[0]._replace(action=RASH_STAY)
-    first = beside_network(Experience(subject), plan)["steps"][0]
+    first = compare_with_network(ReferenceData(loaded), plan)["steps"][0]
     assert (first["teacher"]["action"], first["teacher"]["otherwise"]) == (
         "Climb/Rash/Jump",
         "Stay",

@@ -9,11 +9,10 @@ from benchmarks.players import empty_release
 from tests.running import cli_here
 from tests.studio_pages import expect
 from tests.studios import page_of, studio_in
-from tests.toy_bundles import altered, field_of, runtime_of
+from tests.toy_bundles import altered, runtime_of, setup_of
 from tests.toy_telemetry import line, players, write
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import Registry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.runtime.difficulty import Player
 
@@ -23,7 +22,7 @@ def test_telemetry_shows_both_arms_of_a_release(visit, studio):
         weights["layer2.weight"][:], weights["layer2.bias"][:] = 0, [-9, 9, 0, 0, 0, 9, 0]
 
     bundle, registry = studio.folder / "bundle", Registry(studio.folder / "registry")
-    release, field = Release(registry, "ogre"), field_of(bundle)
+    release, setup = Release(registry, "ogre"), setup_of(bundle)
     for one in (bundle, altered(bundle, studio.folder / "idle", idle)):
         release.start(register(registry, one), None, Margins())
     for number in range(100):
@@ -31,7 +30,7 @@ def test_telemetry_shows_both_arms_of_a_release(visit, studio):
         runtime.follow(release.channel, str(number))
         npc = runtime.begin(Player(str(number)), level=1)
         if runtime.id == release.state()["stable"]:
-            field.play(runtime, field.bouts([number]), [npc])
+            setup.play(runtime, setup.fight_specs([number]), [npc])
         else:
             runtime.act({npc: {}})
             runtime.end(npc, "died")

@@ -12,17 +12,17 @@ from tests.running import ROOT
 from tests.toy_bundles import altered, arena_bundle, runtime_of
 from tests.toy_duels import BITE, Corridor, ogre
 from tiltyard import BadInput, GameState
-from tiltyard.monsters.bundles.field import Bout
+from tiltyard.monsters.bundles.game_setup import FightSpec
 from tiltyard.monsters.game.exploits import ExploitFile
-from tiltyard.monsters.redteam.trials import put_to_test
+from tiltyard.monsters.playtest.loading import load_monster
+from tiltyard.monsters.playtest.recordings import RecordingFile, StateEdit
+from tiltyard.monsters.playtest.simulation import Simulation
+from tiltyard.monsters.redteam.trials import play_exploits
 from tiltyard.monsters.studio.commands import explain
-from tiltyard.monsters.studio.experience import Experience
-from tiltyard.monsters.studio.fights import Fight
-from tiltyard.monsters.studio.heat import heat_maps
-from tiltyard.monsters.studio.recordings import Edit, Reel
+from tiltyard.monsters.studio.fights import ReplayedFight
+from tiltyard.monsters.studio.reference import ReferenceData
+from tiltyard.monsters.studio.routes.fights import heat_maps
 from tiltyard.monsters.studio.smallest_change import smallest_changes
-from tiltyard.monsters.studio.sparring import Sparring
-from tiltyard.monsters.studio.subjects import open_subject
 from tiltyard.monsters.studio.what_if import Sandbox
 
 
@@ -51,34 +51,34 @@ class Crowd(Corridor):
 
 
 def edit(feature, value, entity=-1):
-    return Edit(feature=feature, value=value, entity=entity)
+    return StateEdit(feature=feature, value=value, entity=entity)
 
 
 def duel(game="tests.toy_duels:Corridor", checked=False, **options):
     """The ogre walks from 10 to 4, and bites three times."""
     keys = {f"env.kwargs.options.{n}": one for n, one in options.items()}
-    subject = open_subject(ogre() / "bundle", keys | {"env.kwargs.game": game})[0]
+    loaded = load_monster(ogre() / "bundle", keys | {"env.kwargs.game": game})[0]
     if not checked:  # The checks of a game's seeds and saves take a moment.
-        subject.replay_breach, subject.can_restore = None, True
-    (recording,) = Sparring(subject, [Bout(0, {"start": 3})], recorded=True).play().recordings
-    return subject, Fight(subject.monster, recording)
+        loaded.replay_breach, loaded.can_restore = None, True
+    (recording,) = Simulation(loaded, [FightSpec(0, {"start": 3})], recorded=True).play().recordings
+    return loaded, ReplayedFight(loaded.monster, recording)
 
 
 def test_every_decision_of_a_games_own_recording_is_made_again(tmp_path):
-    subject, runtime = (
-        open_subject(arena_bundle())[0],
+    loaded, runtime = (
+        load_monster(arena_bundle())[0],
         runtime_of(arena_bundle(), recording=tmp_path),
     )
     npcs = [runtime.begin(level=level) for level in (1, 0.3, 0.7)]
-    results = subject.field.play(runtime, subject.field.bouts(range(3)), npcs)
-    recordings = Reel(next(tmp_path.iterdir())).fights()
+    results = loaded.setup.play(runtime, loaded.setup.fight_specs(range(3)), npcs)
+    recordings = RecordingFile(next(tmp_path.iterdir())).fights()
     assert [one.outcome for one in recordings] == [one.outcome for one in results]
-    for fight in (Fight(subject.monster, one) for one in recordings):
-        assert (fight.moments().decided(subject.monster).actions == fight.actions).all()
+    for fight in (ReplayedFight(loaded.monster, one) for one in recordings):
+        assert (fight.inputs().decide(loaded.monster).actions == fight.actions).all()
 
 
 def test_a_file_is_read_as_it_grows_and_when_it_is_replaced(tmp_path):
-    text, reel = duel()[1].recording.text(), Reel(path := tmp_path / "fight.jsonl")
+    text, reel = duel()[1].recording.text(), RecordingFile(path := tmp_path / "fight.jsonl")
     lines = text.splitlines(keepends=True)
     path.write_text("".join(lines[:3]) + lines[3][:20])
     assert [(len(one.ticks), one.outcome) for one in reel.fights()] == [(2, None)]
@@ -93,9 +93,9 @@ def test_a_file_is_read_as_it_grows_and_when_it_is_replaced(tmp_path):
 
 @pytest.mark.parametrize("options", [{}, {"saves": False}, {"edits": False}])
 def test_an_edit_is_real_where_the_game_takes_it(options):
-    subject, fight = duel(**options)
+    loaded, fight = duel(**options)
     is_real = "edits" not in options
-    with closing(Sandbox(subject, fight, 2)) as sandbox:
+    with closing(Sandbox(loaded, fight, 2)) as sandbox:
         sandbox.tried([edit("self.health", 1)])
         sandbox.apply([edit("entity.distance", 1, 0)])
         sandbox.tried([edit("self.x", 0)])
@@ -104,10 +104,10 @@ def test_an_edit_is_real_where_the_game_takes_it(options):
         assert (not sandbox.state.pretended, seen.legal[0, BITE]) == (is_real, is_real)
         played = sandbox.played_on()
     assert (len(played.ticks), played.outcome) == (5 if is_real else 9, "won")
-    assert ("entity.x was only pretended" in played.facts.note) != is_real
-    with closing(Sandbox(subject, Fight(subject.monster, played), 2)) as sandbox:
+    assert ("entity.x was only pretended" in played.info.note) != is_real
+    with closing(Sandbox(loaded, ReplayedFight(loaded.monster, played), 2)) as sandbox:
         assert sandbox.tried([edit("self.health", 9)]).seen.entities.tolist() == [[1, 7, 3]]
-    with closing(Sandbox(subject, Fight(subject.monster, played), 4)) as sandbox:
+    with closing(Sandbox(loaded, ReplayedFight(loaded.monster, played), 4)) as sandbox:
         assert len(sandbox.played_on().ticks) == len(played.ticks)
 
 
@@ -120,22 +120,22 @@ def test_a_distance_is_measured_from_where_both_stand_after_earlier_edits(is_rea
 
 
 def test_an_edit_stays_with_its_entity_when_the_game_reorders_them_or_one_dies():
-    subject, fight = duel(f"{__name__}:Crowd")
-    subject.can_restore = False  # Its saves lack the onlookers.
-    with closing(Sandbox(subject, fight, 0)) as sandbox:  # It is at 10, and they at 8, 3 and 1.
+    loaded, fight = duel(f"{__name__}:Crowd")
+    loaded.can_restore = False  # Its saves lack the onlookers.
+    with closing(Sandbox(loaded, fight, 0)) as sandbox:  # It is at 10, and they at 8, 3 and 1.
         state = sandbox.tried([edit("entity.x", 0, 0), edit("entity.health", 5, 0)])
         assert state.seen.entities[:, 1:].tolist() == [[3, 3], [1, 15], [0, 5]]
         killed = [edit("entity.health", 0, 0), edit("entity.x", 5, 0), edit("entity.x", 2, 2)]
         sandbox.apply(killed)
         assert sandbox.state.seen.entities[:, 1:].tolist() == [[3, 3], [2, 15]]
         assert sandbox.state.rows.tolist() == [-1, 0, 1]
-    ids = [one["ids"] for one in fight.frames(subject.atlas, 0)]
+    ids = [one["ids"] for one in fight.frames(loaded.layout, 0)]
     assert (ids[0], ids[-1]) == ([0, 1, 2], [1, 2, 0])
 
 
 def test_in_the_arena_ids_follow_units_and_ranks_are_those_of_the_features():
-    subject, units = open_subject(arena_bundle())[0], []
-    bout = Bout(3, subject.field.bouts([3])[0].settings | {"players": 4, "might": 0.1})
+    loaded, units = load_monster(arena_bundle())[0], []
+    spec = FightSpec(3, loaded.setup.fight_specs([3])[0].settings | {"players": 4, "might": 0.1})
 
     def note_who_is_seen(played, _):
         own = played.game.game.units[0]
@@ -145,27 +145,27 @@ def test_in_the_arena_ids_follow_units_and_ranks_are_those_of_the_features():
             units[-1].remove(1)
 
     def stop_early(played):
-        played.going &= played.ticks < 80
+        played.active &= played.ticks < 80
 
-    played = Sparring(subject, [bout], recorded=True).play(note_who_is_seen, stop_early)
-    fight = Fight(subject.monster, played.recordings[0])
-    frames = fight.frames(subject.atlas, 0)
+    played = Simulation(loaded, [spec], recorded=True).play(note_who_is_seen, stop_early)
+    fight = ReplayedFight(loaded.monster, played.recordings[0])
+    frames = fight.frames(loaded.layout, 0)
     pairs = {
         pair
         for one, own in zip(frames, units, strict=True)
         for pair in zip(one["ids"], own, strict=True)
     }
     assert len(pairs) == len(dict(pairs)) >= 4
-    slots = subject.monster.encoder.slots(fight.moments().decided(subject.monster).features)
+    slots = loaded.monster.encoder.slots(fight.inputs().decide(loaded.monster).features)
     for frame, seen in zip(frames, slots, strict=True):
         assert np.allclose(seen[np.subtract(frame["ranks"], 1), 1:], frame["entities"])
 
 
 def test_a_fight_that_the_game_now_plays_otherwise_is_not_played_on():
-    subject, fight = duel()
+    loaded, fight = duel()
     fight.recording.ticks[5].own[1] += 1
     with pytest.raises(BadInput, match="no longer plays"):
-        Sandbox(subject, fight, 5).played_on()
+        Sandbox(loaded, fight, 5).played_on()
 
 
 class Forgetful(Corridor):
@@ -194,23 +194,23 @@ def test_a_game_that_fails_its_checks_gives_no_wrong_what_if():
 
 
 def test_the_smallest_change_is_to_the_edge_of_its_reach():
-    subject, fight = duel()
-    with closing(Sandbox(subject, fight, 3)) as sandbox:  # it is at 7, and the hero at 3
-        found = smallest_changes(Experience(subject), sandbox, "Bite")["changes"]
+    loaded, fight = duel()
+    with closing(Sandbox(loaded, fight, 3)) as sandbox:  # it is at 7, and the hero at 3
+        found = smallest_changes(ReferenceData(loaded), sandbox, "Bite")["changes"]
     edits = {(one["edits"][0]["feature"], one["edits"][0]["value"], one["size"]) for one in found}
     assert edits == {("self.x", 4, 0.25), ("entity.x", 6, 0.25), ("entity.distance", 1, 0.25)}
 
 
 def test_the_smallest_change_starts_from_the_users_edits():
-    subject, fight = duel()
-    experience = Experience(subject)
-    with closing(Sandbox(subject, fight, 3)) as sandbox:
+    loaded, fight = duel()
+    reference = ReferenceData(loaded)
+    with closing(Sandbox(loaded, fight, 3)) as sandbox:
         sandbox.apply([edit("self.x", 6)])
-        found = smallest_changes(experience, sandbox, "Bite")["changes"]
+        found = smallest_changes(reference, sandbox, "Bite")["changes"]
         edits = {itemgetter("feature", "before", "value")(one["edits"][0]) for one in found}
         assert edits == {("self.x", 6, 4), ("entity.x", 3, 5), ("entity.distance", 3, 1)}
         sandbox.apply([edit("self.x", 4)])
-        assert smallest_changes(experience, sandbox, "Bite") == {"already": True, "changes": []}
+        assert smallest_changes(reference, sandbox, "Bite") == {"already": True, "changes": []}
 
 
 def test_a_smallest_change_of_a_capped_feature_is_a_change(tmp_path):
@@ -219,24 +219,24 @@ def test_a_smallest_change_of_a_capped_feature_is_a_change(tmp_path):
     def know_every_state(described, _):
         described["bounds"] = described["ranges"]
 
-    subject = open_subject(altered(arena_bundle(), tmp_path / "bundle", know_every_state))[0]
-    leap, walk = map(subject.actions.index, ("Ambush/Pounce/Leap", "Burst/MeleeCombo/Approach"))
+    loaded = load_monster(altered(arena_bundle(), tmp_path / "bundle", know_every_state))[0]
+    leap, walk = map(loaded.actions.index, ("Ambush/Pounce/Leap", "Burst/MeleeCombo/Approach"))
 
     def leap_when_it_can(played, asked):
         asked[:, 0] = leap if played.game.legal(0)[0, leap] else walk
-        played.going &= played.ticks < 40
+        played.active &= played.ticks < 40
 
-    played = Sparring(subject, subject.field.bouts([5]), recorded=True).play(leap_when_it_can)
-    fight = Fight(subject.monster, played.recordings[0])
-    experience = Experience(subject)
-    experience.fractional = {"self.leap_cooldown"}  # so that it need not play 128 fights
-    with closing(Sandbox(subject, fight, fight.actions.tolist().index(leap) + 1)) as sandbox:
-        found = smallest_changes(experience, sandbox, None)["changes"]
+    played = Simulation(loaded, loaded.setup.fight_specs([5]), recorded=True).play(leap_when_it_can)
+    fight = ReplayedFight(loaded.monster, played.recordings[0])
+    reference = ReferenceData(loaded)
+    reference.fractional = {"self.leap_cooldown"}  # so that it need not play 128 fights
+    with closing(Sandbox(loaded, fight, fight.actions.tolist().index(leap) + 1)) as sandbox:
+        found = smallest_changes(reference, sandbox, None)["changes"]
         for one in found:
-            edits = [Edit(**given) for given in one["edits"]]
+            edits = [StateEdit(**given) for given in one["edits"]]
             state = sandbox.tried(edits)
-            (action,) = sandbox.moment_of(state).decided(subject.monster).actions
-            assert subject.actions[action] == one["action"]
+            (action,) = sandbox.inputs_for(state).decide(loaded.monster).actions
+            assert loaded.actions[action] == one["action"]
             assert list(map(state.value_of, edits)) == pytest.approx([e.value for e in edits])
     shown = {
         (e["feature"], e["before"], e["value"], e["capped"]) for one in found for e in one["edits"]
@@ -246,8 +246,10 @@ def test_a_smallest_change_of_a_capped_feature_is_a_change(tmp_path):
 
 
 def test_the_arena_takes_edits_and_all_else_follows():
-    subject = open_subject(arena_bundle())[0]
-    (recording,) = Sparring(subject, subject.field.bouts([1]), recorded=True).play().recordings
+    loaded = load_monster(arena_bundle())[0]
+    (recording,) = (
+        Simulation(loaded, loaded.setup.fight_specs([1]), recorded=True).play().recordings
+    )
     given = {
         "self.x": 11,
         "self.y": 0,
@@ -255,20 +257,22 @@ def test_the_arena_takes_edits_and_all_else_follows():
         "world.sunlight": 1,
         "self.stun_cooldown": 2,
     }
-    edits = [Edit(feature=name, value=value) for name, value in (given | {"world.time": 9}).items()]
-    edits += [Edit(feature=f"entity.{name}", entity=0, value=8) for name in "xy"]
-    with closing(Sandbox(subject, Fight(subject.monster, recording), 1)) as sandbox:
+    edits = [
+        StateEdit(feature=name, value=value) for name, value in (given | {"world.time": 9}).items()
+    ]
+    edits += [StateEdit(feature=f"entity.{name}", entity=0, value=8) for name in "xy"]
+    with closing(Sandbox(loaded, ReplayedFight(loaded.monster, recording), 1)) as sandbox:
         state = sandbox.tried(edits)
-    own = dict(zip(subject.atlas.own, state.seen.own[0].tolist(), strict=True))
+    own = dict(zip(loaded.layout.own, state.seen.own[0].tolist(), strict=True))
     assert own.items() >= (given | {"self.room": 1, "world.altar_distance": 11}).items()
     assert state.seen.entities[0, 0] == pytest.approx(np.hypot(3, 8))
     assert [one.feature for one in state.pretended] == ["world.time"]
 
 
 def test_heat_maps_by_hand():
-    subject, fight = duel()
+    loaded, fight = duel()
     fight.recording.outcome = "died"
-    found = heat_maps(subject, [fight.recording] * 2)
+    found = heat_maps(loaded, [fight.recording] * 2)
     maps = {
         name: np.ravel(one)[8:21:2].tolist() for name, one in found["maps"].items()
     }  # x from 4 to 10
@@ -279,14 +283,17 @@ def test_heat_maps_by_hand():
 
 def test_files_of_format_1_still_open(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/studio.tar.xz", tmp_path)
-    subject = open_subject(ogre() / "bundle", {"env.kwargs.options.flaws": ["stun"]})[0]
-    (recording,) = Reel(tmp_path / "stun-lock.jsonl").fights()
-    assert (recording.outcome, Sandbox(subject, Fight(subject.monster, recording), 9).obstacle) == (
+    loaded = load_monster(ogre() / "bundle", {"env.kwargs.options.flaws": ["stun"]})[0]
+    (recording,) = RecordingFile(tmp_path / "stun-lock.jsonl").fights()
+    assert (
+        recording.outcome,
+        Sandbox(loaded, ReplayedFight(loaded.monster, recording), 9).obstacle,
+    ) == (
         "lost",
         None,
     )
-    trial = put_to_test(
-        subject, "hero", ExploitFile.read(tmp_path).listed, subject.field.bouts(range(4))
+    trial = play_exploits(
+        loaded, "hero", ExploitFile.read(tmp_path).listed, loaded.setup.fight_specs(range(4))
     )
     assert trial.won[:2].all()  # a tactic, and a network
     assert explain(ogre() / "bundle", str(tmp_path / "state.json"))["levels"][0]["held"]

@@ -14,7 +14,7 @@ from tiltyard.integrations.aws.sagemaker.names import VERDICT
 from tiltyard.monsters.bundles.exporting import is_a_monster
 from tiltyard.monsters.bundles.origin import FIGHTS_PER_EPISODE
 from tiltyard.monsters.pipeline.hand_over import kind_of
-from tiltyard.monsters.redteam.red_teaming import red_team
+from tiltyard.monsters.redteam.commands import red_team
 from tiltyard.runs.approval_gate import approve
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder

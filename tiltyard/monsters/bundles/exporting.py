@@ -46,7 +46,7 @@ def is_a_monster(config: RunConfig, saved: Checkpoint) -> bool:
 
 def export_bundle(origin: Origin, folder: Path, key: Folder | None) -> Bundle:
     """Write a run's bundle. Unsigned rules with a problem pass only if it trained under them."""
-    rules, used = origin.field.terms.rules, origin.config.rules.used
+    rules, used = origin.setup.match_config.rules, origin.config.rules.used
     if rules and not rules.seal.signer and (problems := _problems_of_rules(origin)):
         if not used or used.sha256 != rules.seal.sha256:
             raise BadInput(
@@ -66,21 +66,21 @@ def write_bundle(
 ) -> Bundle:
     """`facts` and `score` take the place of the origin's own in the manifest."""
     require_extra("onnx", "onnx", "onnxruntime")
-    from tiltyard.monsters.bundles.writing import write_monster
+    from tiltyard.monsters.bundles.model_files import write_monster
 
-    field, signer = origin.field, signing_key(key)
+    setup, signer = origin.setup, signing_key(key)
     rules = _signed_rules(origin, signer)
     mode = trained_mode(origin.config, origin.saved, str(origin.run.location))
-    monster, checks = write_monster(folder, mode, field, origin.seeds(1), origin.lessons())
-    values = origin.config.noting(field.files, rules).to_values()
+    monster, checks = write_monster(folder, mode, setup, origin.seeds(1), origin.lessons())
+    values = origin.config.noting(setup.files, rules).to_values()
     values["eval"] = origin.saved.config["eval"]  # a quick export should not make its children so
     kept = write_minimal_run(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
-    for name, text in (*field.files.items(), ("rules", rules.text)):
+    for name, text in (*setup.files.items(), ("rules", rules.text)):
         kept.keep(name, text)
     (folder / RULES).write_bytes(rules.text.encode())
     known = {
-        "species": field.species,
-        "game": field.declaration.name,
+        "species": setup.species,
+        "game": setup.declaration.name,
         "parent": None,
         "rules": rules.identity().model_dump(),
         "data": data_of(origin.config, origin.run),
@@ -94,7 +94,7 @@ def write_bundle(
 
 def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
     """Return the rules to ship. Only rules that nobody has signed get the bundle's signature."""
-    rules = origin.field.terms.rules or RuleFile.of(NO_RULES, RULES)
+    rules = origin.setup.match_config.rules or RuleFile.of(NO_RULES, RULES)
     source, found, used = rules.document.source, rules.seal, origin.config.rules.used
     if found.signer and not found.is_intact:
         raise BadInput(
@@ -114,9 +114,9 @@ def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
 
 
 def _problems_of_rules(origin: Origin) -> str:
-    field = origin.field
-    assert field.terms.rules
-    return describe_problems(field.terms.rules, field.source, field.terms)
+    setup = origin.setup
+    assert setup.match_config.rules
+    return describe_problems(setup.match_config.rules, setup.source, setup.match_config)
 
 
 def update_bundle(

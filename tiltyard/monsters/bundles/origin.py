@@ -11,7 +11,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
 from tiltyard.core.spaces import Spaces
 from tiltyard.loop.config import ControlRun
-from tiltyard.monsters.bundles.field import Field, played
+from tiltyard.monsters.bundles.game_setup import GameSetup, evaluate_monster
 from tiltyard.monsters.runtime.bundle import ORIGIN, Bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.runs.approval_gate import refusal_source
@@ -34,7 +34,7 @@ class Origin:
     run: RunFolder
     config: ControlRun
     saved: Checkpoint
-    field: Field
+    setup: GameSetup
     also_taught: Sequence[str] = ()  # lessons that its parent had
 
     @classmethod
@@ -47,12 +47,12 @@ class Origin:
     @classmethod
     def in_its_game(cls, run: Folder, config: ControlRun, saved: Checkpoint) -> Self:
         """Opens the game, and so reads the files that `config` names."""
-        field = Field.find(config.env, config.rules)
+        setup = GameSetup.find(config.env, config.rules)
         trained = Spaces.from_json(saved.spaces).outline
-        if trained and trained.to_json() != field.observer.outline.to_json():
-            why = trained.difference(field.observer.outline) or "other features"
+        if trained and trained.to_json() != setup.observer.outline.to_json():
+            why = trained.difference(setup.observer.outline) or "other features"
             raise BadInput(f"The weights of {run} have {why}.")
-        return cls(RunFolder.existing(run), config, saved, field)
+        return cls(RunFolder.existing(run), config, saved, setup)
 
     @classmethod
     def of(cls, bundle: Bundle, overrides: Overrides = None) -> Self:
@@ -66,22 +66,24 @@ class Origin:
         return range(first, first + max(FIGHTS_PER_EPISODE * self.config.eval.episodes, 16))
 
     def score(self, monster: Monster) -> Metrics:
-        return played(monster, self.field, self.seeds(2))
+        return evaluate_monster(monster, self.setup, self.seeds(2))
 
     def keys_to_go_on(self) -> Keys:
         """For PPO to train on from these weights, in the same game."""
         keys = merge(self.config.to_values())
         keys = {name: value for name, value in keys.items() if name.startswith(_KEPT_TO_GO_ON)}
         # Lore earns nothing in a game, so only this keeps a distilled monster in character.
-        anchor = {"policy.start_kl_coef": 0.05} if self.field.terms.lore else {}
+        anchor = {"policy.start_kl_coef": 0.05} if self.setup.match_config.lore else {}
         return keys | anchor | {"init": str(self.run.location)}
 
     def lessons(self) -> list[str]:
         """The earlier ones that it was taught."""
-        field, config = self.field, self.config
-        is_fixed = field.terms.lesson or field.side_name != next(iter(field.declaration.sides))
+        setup, config = self.setup, self.config
+        is_fixed = setup.match_config.lesson or setup.side_name != next(
+            iter(setup.declaration.sides)
+        )
         is_taught = config.curriculum.enabled and config.policy.name == "ppo" and not is_fixed
-        return list(field.declaration.lessons)[:-1] if is_taught else list(self.also_taught)
+        return list(setup.declaration.lessons)[:-1] if is_taught else list(self.also_taught)
 
 
 def run_within(bundle: Bundle) -> Path:

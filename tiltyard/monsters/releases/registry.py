@@ -1,22 +1,31 @@
 """Versions of bundles and adapters. Each is named for its content, so none is ever replaced."""
 
+import json
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.monsters.releases.shelf import Shelf
 from tiltyard.monsters.rules.signing import is_same_key
 from tiltyard.monsters.runtime.bundle import (
     GIT_ATTRIBUTES,
+    MANIFEST,
     NO_CONVERSION,
+    ORIGIN,
     SIGNATURE,
+    Bundle,
     hashes_below,
     restore_line_endings,
+    sha256,
 )
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.outputs import list_entries, local_folder, location_of
 from tiltyard.runs.targets import missed_targets
 
 FORMAT = 1
@@ -24,7 +33,7 @@ _FINGERPRINT_DIGITS = 32  # An entry may name its signer by a hash of the key.
 _ENTRY = re.compile(r"([^/]+)/([0-9a-f]{12})\.json")
 _FILE = re.compile(r"(?!.*\.\.)[^/\\].*")
 
-Entry = dict[str, Any]
+RegistryEntry = dict[str, Any]
 
 
 class Registry:
@@ -33,7 +42,7 @@ class Registry:
 
     def add(
         self, name: str, identity: str, folder: Path, facts: Mapping[str, Any], *, force: bool
-    ) -> Entry:
+    ) -> RegistryEntry:
         """`facts` have its `scores` and `targets`. Adding it again changes nothing."""
         name = plain_name(name)
         if known := self._entry((name, identity)):
@@ -50,12 +59,12 @@ class Registry:
         self.shelf.write_json(f"versions/{name}/{identity}.json", entry)  # last, so it is whole
         return entry
 
-    def entries(self, name: str | None = None) -> list[Entry]:
+    def entries(self, name: str | None = None) -> list[RegistryEntry]:
         """The oldest first."""
         keys = [key for key in self._keys() if name is None or key[0] == plain_name(name)]
         return sorted(map(self._entry, keys), key=lambda entry: entry["added"])
 
-    def find(self, version: str) -> Entry:
+    def find(self, version: str) -> RegistryEntry:
         """NAME@ID, with any beginning of the id that is its alone. NAME is the newest."""
         name, _, begins = version.strip().lower().partition("@")
         name, keys = plain_name(name), self._keys()
@@ -69,10 +78,10 @@ class Registry:
             raise unknown_name("version", version[:100], map("@".join, found or own))
         return self._entry(found[0])
 
-    def place_of(self, entry: Entry) -> Path | str:
+    def place_of(self, entry: RegistryEntry) -> Path | str:
         return self.shelf.place_of(f"files/{entry['name']}/{entry['id']}")
 
-    def files(self, entry: Entry) -> Iterator[tuple[str, bytes]]:
+    def files(self, entry: RegistryEntry) -> Iterator[tuple[str, bytes]]:
         for file, digest in entry["files"].items():
             stored = f"files/{entry['name']}/{entry['id']}/{file}"
             content = self.shelf.read(stored) if _FILE.fullmatch(file) else None
@@ -80,7 +89,7 @@ class Registry:
                 raise BadInput(f"{self.shelf.place_of(stored)} is missing, or has been changed.")
             yield file, content
 
-    def fetch(self, entry: Entry, folder: Path) -> Path:
+    def fetch(self, entry: RegistryEntry, folder: Path) -> Path:
         for file, content in self.files(entry):
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_bytes(content)
@@ -90,7 +99,7 @@ class Registry:
         found = map(_ENTRY.fullmatch, self.shelf.names("versions"))
         return [(one[1], one[2]) for one in found if one]
 
-    def _entry(self, key: tuple[str, str]) -> Entry:
+    def _entry(self, key: tuple[str, str]) -> RegistryEntry:
         entry = self.shelf.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
         if len(entry.get("signer") or "") == _FINGERPRINT_DIGITS:  # The bundle has the whole key.
             signature = self.shelf.read(f"files/{key[0]}/{key[1]}/{SIGNATURE}") or b""
@@ -105,3 +114,57 @@ def plain_name(name: str) -> str:
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="microseconds")
+
+
+_OF_A_BUNDLE = ("species", "game", "rules", "data", "scores", "targets")
+_UNKNOWN: dict[str, Any] = {"rules": None, "data": {}, "scores": {}, "targets": {}}
+
+
+def register(
+    registry: Registry,
+    source: str | os.PathLike[str],
+    name: str | None = None,
+    parent: str | None = None,
+    force: bool = False,
+) -> RegistryEntry:
+    inside, parent = list_entries(location_of(source)), parent and registry.find(parent)["version"]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, identity = Path(scratch, "version"), None
+        if MANIFEST in inside:
+            (bundle := Bundle.read(local_folder(source))).copy_to(folder)
+            if not (folder / ORIGIN).exists():
+                raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
+            facts = {key: bundle.manifest[key] for key in _OF_A_BUNDLE}
+            facts |= {"kind": "bundle", "signer": bundle.signer.hex()}
+            own, identity, elder = facts["species"], bundle.id, bundle.manifest["parent"]
+            listed = (one["version"] for one in registry.entries() if one["id"] == elder)
+            parent = parent or (elder and next(listed, elder))
+        elif "adapter_config.json" in inside:
+            folder, facts = local_folder(source), _UNKNOWN | {"kind": "adapter"}
+            own = Path(source).resolve().name
+        else:
+            own, facts = _adapter(RunFolder.existing(source), folder)
+        identity = identity or sha256(json.dumps(hashes_below(folder)).encode())[:12]
+        return registry.add(name or own, identity, folder, facts | {"parent": parent}, force=force)
+
+
+def _adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
+    from tiltyard.monsters.bundles.exporting import data_of  # these bring in torch
+    from tiltyard.monsters.pipeline.families import CARD
+    from tiltyard.training.opening import open_run
+    from tiltyard.training.stage_status import best_scores
+
+    if "task" not in run.read_config():
+        raise BadInput(
+            f"{run.location} is no bundle and no language model. For a monster, first: "
+            f"tiltyard export {run.location} --format onnx --out DIR"
+        )
+    config, saved = open_run(run.location, None, "best")
+    write_minimal_run(run, saved, folder)
+    values, card = config.to_values(), run.fetch(CARD)
+    scores = json.loads(card.read_bytes())["scores"] if card.exists() else best_scores(run)
+    facts = {"kind": "adapter", "model": config.policy.model, "data": data_of(config, run)}
+    facts |= {"rules": values.get("rules", {}).get("used"), "targets": values["targets"]}
+    parts = Path(str(run.location).partition("?")[0]).parts
+    is_a_stage = (run.path.parent / "run.json").exists()
+    return "-".join(parts[-2:] if is_a_stage else parts[-1:]), facts | {"scores": scores}

@@ -5,12 +5,19 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.releases.evidence import OBJECTIVES, Arm, Margins, compare
-from tiltyard.monsters.releases.fights import Logged
-from tiltyard.monsters.releases.invariants import ARMS, Invariants
-from tiltyard.monsters.releases.registry import Entry, Registry, now, plain_name
+from tiltyard.monsters.releases.evidence import (
+    ARMS,
+    OBJECTIVES,
+    ArmStats,
+    InvariantStats,
+    Margins,
+    compare_objectives,
+    describe_missed_invariant,
+    describe_missed_objective,
+)
+from tiltyard.monsters.releases.registry import Registry, RegistryEntry, now, plain_name
 from tiltyard.monsters.releases.shelf import as_bytes
-from tiltyard.monsters.releases.wording import missed_invariant, missed_objective
+from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import (
     BUNDLES,
     FORMAT,
@@ -26,7 +33,7 @@ TESTING, RELEASED, ROLLED_BACK = "testing", "released", "rolled back"
 _PUBLIC = ("format", "name", "stable", "candidate", "percent", "salt", "label")
 _MOST_TRIES = 100  # Each failure means that somebody else's change has succeeded.
 
-State = dict[str, Any]
+ReleaseState = dict[str, Any]
 
 
 class Release:
@@ -42,12 +49,12 @@ class Release:
         self._public_file = f"{self._folder}/{RELEASE}"
         self.channel = self._shelf.place_of(self._folder)
 
-    def state(self) -> State:
+    def state(self) -> ReleaseState:
         if not (state := self._stored()[1]):
             raise BadInput(f"{self.name} has no release in {self._shelf.location}. Start one.")
         return state
 
-    def is_published(self, state: State) -> bool:
+    def is_published(self, state: ReleaseState) -> bool:
         """Return whether the channel says what `state` does. A cut-off command leaves it behind."""
         try:
             shown = self._shelf.read_changing(self._public_file)
@@ -55,7 +62,9 @@ class Release:
         except BadInput:
             return False
 
-    def start(self, version: Entry, against: Entry | None, margins: Margins) -> State:
+    def start(
+        self, version: RegistryEntry, against: RegistryEntry | None, margins: Margins
+    ) -> ReleaseState:
         """With nothing to compare it with, all players get it."""
         for entry in filter(None, (version, against)):
             if (entry["kind"], entry["name"]) != ("bundle", self.name):
@@ -63,8 +72,12 @@ class Release:
         return self._change(lambda before: self._started(before, version, against, margins))
 
     def _started(
-        self, before: State, version: Entry, against: Entry | None, margins: Margins
-    ) -> State:
+        self,
+        before: ReleaseState,
+        version: RegistryEntry,
+        against: RegistryEntry | None,
+        margins: Margins,
+    ) -> ReleaseState:
         if before and before["state"] == TESTING:
             raise BadInput(
                 f"{self.name}@{before['candidate']} is being tested. Roll it back first."
@@ -85,7 +98,7 @@ class Release:
         state |= {"salt": salt, "margins": margins.model_dump(), "history": history}
         return _moved(state, STEPS[0] if stable else STEPS[-1], "It was started.")
 
-    def weigh(self, state: State, fights: Iterable[Logged]) -> dict[str, Any]:
+    def weigh(self, state: ReleaseState, fights: Iterable[TelemetryRecord]) -> dict[str, Any]:
         """Return the evidence: this step's `objectives`, and the `causes` for a rollback.
 
         Only this step's fights can move it on. Those of any step can take it back, so that the
@@ -94,7 +107,7 @@ class Release:
         reached = [one for one in STEPS if one <= (state["percent"] or STEPS[-1])]
         percents = {f"{state['salt']}/{one}": one for one in (state["percent"], *reached)}
         arm_of = {state[arm]: arm for arm in ARMS}
-        arms, invariants = defaultdict[tuple[str, int], Arm](Arm), Invariants()
+        arms, invariants = defaultdict[tuple[str, int], ArmStats](ArmStats), InvariantStats()
         for fight in fights:
             if fight.bundle in arm_of and fight.release in percents:
                 arm, percent = arm_of[fight.bundle], percents[fight.release]
@@ -103,13 +116,19 @@ class Release:
                     invariants.add(fight, arm, percent)
         margins, broken = Margins(**state["margins"]), invariants.compare()
         steps = {
-            one: compare(arms["stable", one], arms["candidate", one], margins)
+            one: compare_objectives(arms["stable", one], arms["candidate", one], margins)
             for one in percents.values()
         }
-        causes = [missed_invariant(*one) for one in broken.items() if one[1]["verdict"] == "missed"]
+        causes = [
+            describe_missed_invariant(*one)
+            for one in broken.items()
+            if one[1]["verdict"] == "missed"
+        ]
         for percent, objectives in steps.items():
             missed = {name: one for name, one in objectives.items() if one["verdict"] == "missed"}
-            causes += [missed_objective(name, one, percent) for name, one in missed.items()]
+            causes += [
+                describe_missed_objective(name, one, percent) for name, one in missed.items()
+            ]
         return {
             "arms": {arm: arms[arm, state["percent"]].summary() for arm in ARMS},
             "objectives": steps[state["percent"]],
@@ -119,14 +138,14 @@ class Release:
             "waits_for": _unsettled(steps[state["percent"]], broken),
         }
 
-    def step(self, fights: Iterable[Logged]) -> State:
+    def step(self, fights: Iterable[TelemetryRecord]) -> ReleaseState:
         """Its `decision` is wait, advance, roll back or none."""
         weighed = self.state()
         found = self.weigh(weighed, fights)
         must_go = found["causes"] and weighed["stable"] and weighed["state"] != ROLLED_BACK
         decision = "none"
 
-        def decided(state: State) -> State:
+        def decided(state: ReleaseState) -> ReleaseState:
             """Telemetry takes a while to read, so `state` may be newer than what was weighed."""
             nonlocal decision
             if must_go:
@@ -145,12 +164,12 @@ class Release:
             found = self.weigh(state, ())  # What was weighed is of a step that has ended.
         return state | found | {"decision": decision}
 
-    def roll_back(self) -> State:
+    def roll_back(self) -> ReleaseState:
         if not (meant := self.state())["stable"]:
             raise BadInput(f"{self.name}@{meant['candidate']} is its first: there is no way back.")
         return self._change(lambda state: _rolled_back(meant, state, "That was asked for."))
 
-    def _change(self, change: Callable[[State], State]) -> State:
+    def _change(self, change: Callable[[ReleaseState], ReleaseState]) -> ReleaseState:
         """Apply `change` to the newest state, which is empty at first, as one atomic step."""
         self._update_channel()  # An earlier command may have been cut off.
         for _ in range(_MOST_TRIES):
@@ -162,7 +181,7 @@ class Release:
                 return state
         raise BadInput(f"Others keep changing the release of {self.name}. Try again.")
 
-    def _stored(self) -> tuple[bytes | None, State]:
+    def _stored(self) -> tuple[bytes | None, ReleaseState]:
         content = self._shelf.read_changing(self._history)
         return content, self._shelf.parse(self._history, content, FORMAT) or {}
 
@@ -178,7 +197,7 @@ class Release:
                 return
         raise BadInput(f"Others keep changing {self._shelf.place_of(name)}. Try again.")
 
-    def _publish_bundle(self, entry: Entry) -> None:
+    def _publish_bundle(self, entry: RegistryEntry) -> None:
         self._shelf.write(f"{self._folder}/{GIT_ATTRIBUTES}", NO_CONVERSION)
         for file, content in self._registry.files(entry):
             if not file.startswith(f"{ORIGIN}/"):
@@ -192,14 +211,14 @@ def _unsettled(objectives: dict[str, Any], invariants: dict[str, Any]) -> list[s
     return [*lacking, *holding, *(n for n, one in invariants.items() if one["verdict"] != "kept")]
 
 
-def _moved(state: State, percent: int, why: str) -> State:
+def _moved(state: ReleaseState, percent: int, why: str) -> ReleaseState:
     event = {"at": now(), "candidate": state["candidate"], "percent": percent, "why": why}
     state = state | {"state": {0: ROLLED_BACK, 100: RELEASED}.get(percent, TESTING)}
     state |= {"percent": percent, "label": f"{state['salt']}/{percent}"}
     return state | {"history": [*state["history"], event]}
 
 
-def _rolled_back(meant: State, state: State, why: str) -> State:
+def _rolled_back(meant: ReleaseState, state: ReleaseState, why: str) -> ReleaseState:
     """Take back the release `meant`, whichever step it has reached since."""
     if state["salt"] != meant["salt"]:
         raise BadInput(
@@ -209,11 +228,11 @@ def _rolled_back(meant: State, state: State, why: str) -> State:
     return state if state["state"] == ROLLED_BACK else _moved(state, 0, why)
 
 
-def _public(state: State) -> State:
+def _public(state: ReleaseState) -> ReleaseState:
     return {key: state[key] for key in _PUBLIC}
 
 
-def _refuse_strangers(version: Entry, stable: Entry) -> None:
+def _refuse_strangers(version: RegistryEntry, stable: RegistryEntry) -> None:
     if version["signer"] != stable["signer"]:
         raise BadInput(
             f"{version['version']} is signed by {version['signer']}, and {stable['version']} by "

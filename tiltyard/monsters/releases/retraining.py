@@ -10,14 +10,12 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
 from tiltyard.loop.local import Globals
-from tiltyard.monsters.bundles.calibration import USUAL
+from tiltyard.monsters.bundles.description import USUAL_SHARE
 from tiltyard.monsters.bundles.exporting import DRIFTED, write_bundle
 from tiltyard.monsters.bundles.origin import Origin
-from tiltyard.monsters.releases.drift import drifted
-from tiltyard.monsters.releases.fights import Logged, read_fights
-from tiltyard.monsters.releases.reconstruction import matching_settings, scenario_files
-from tiltyard.monsters.releases.registering import register
-from tiltyard.monsters.releases.registry import Entry, Registry
+from tiltyard.monsters.releases.drift import drifted_fights, infer_settings, scenario_files
+from tiltyard.monsters.releases.registry import Registry, RegistryEntry, register
+from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights
 from tiltyard.monsters.rules.signing import key_name, signing_key
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.monster import Monster
@@ -29,7 +27,7 @@ from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.train import train
 
-LEAST_FIGHTS, LEAST_SHARE = 20, 5 * (1 - USUAL)  # that have drifted
+LEAST_FIGHTS, LEAST_SHARE = 20, 5 * (1 - USUAL_SHARE)  # that have drifted
 MOST_FIGHTS = 20_000
 _DRIFTED_FILE, _MIXED_FILE = "drifted.yaml", "scenarios.yaml"
 _OF_THE_GAME = "env.kwargs", "eval.episodes"
@@ -65,19 +63,19 @@ def retrain(
             raise BadInput(f"{telemetry} has no fight of {parent['version']}.")
         seeds = origin.seeds(3)
         tries = range(seeds.start, seeds.start + _TRIES_PER_FIGHT * len(seeds))
-        odd = drifted(origin.field, monster, fights, tries)
+        odd = drifted_fights(origin.setup, monster, fights, tries)
         found = {"parent": parent["version"], "fights": len(fights), "drifted": len(odd)}
         if len(odd) < max(LEAST_FIGHTS, LEAST_SHARE * len(fights)):
             return found | {"child": None}
-        if not origin.field.declaration.settings:
+        if not origin.setup.declaration.settings:
             raise BadInput("The game declares no settings, so it cannot be made to drift.")
         Console(False).tell(
             "note", f"{len(odd):,} of {len(fights):,} fights drifted. Finding their settings."
         )
-        settings = matching_settings(origin.field, monster, odd, len(tries), origin.config.seed)
+        settings = infer_settings(origin.setup, monster, odd, len(tries), origin.config.seed)
 
     old = Bundle.read(registry.fetch(parent, folder / "parent"), trusted)
-    drifted_alone, mixed = scenario_files(origin.field, settings)
+    drifted_alone, mixed = scenario_files(origin.setup, settings)
     (folder / _DRIFTED_FILE).write_text(drifted_alone, "utf-8")
     (folder / _MIXED_FILE).write_text(mixed, "utf-8")
     with Globals().in_use():
@@ -111,7 +109,7 @@ def _write_child(
     return before
 
 
-def _refuse_early(parent: Entry, key: str | None, out: str | None) -> None:
+def _refuse_early(parent: RegistryEntry, key: str | None, out: str | None) -> None:
     if parent["kind"] != "bundle":
         raise BadInput(f"{parent['version']} is an adapter. Only a bundle has telemetry.")
     if out and "://" in out:
@@ -120,7 +118,7 @@ def _refuse_early(parent: Entry, key: str | None, out: str | None) -> None:
         raise BadInput(f"{parent['version']} is signed by {parent['signer']}: give that --key.")
 
 
-def _its_own(fights: Iterable[Logged], monster: Monster) -> list[TelemetryLine]:
+def _its_own(fights: Iterable[TelemetryRecord], monster: Monster) -> list[TelemetryLine]:
     """Those that were played out: all, or an even sample."""
     names = TelemetryCounter(monster).names
     found: list[TelemetryLine] = []

@@ -1,81 +1,88 @@
 """A recorded fight with the monster's memory at each tick, so that it can decide any again."""
 
-from collections.abc import Sequence
+import json
+import math
+from collections.abc import Mapping, Sequence
 from itertools import count
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.payloads import Array
+from tiltyard.core.yaml_text import read_text
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format
+from tiltyard.monsters.playtest.loading import LoadedMonster
+from tiltyard.monsters.playtest.map_layout import MAX_COST_PER_TICK, MapLayout, match_entities
+from tiltyard.monsters.playtest.recordings import Recording, as_states
+from tiltyard.monsters.playtest.simulation import FREE, decide
+from tiltyard.monsters.runtime.difficulty import FULL
 from tiltyard.monsters.runtime.monster import Decisions, Monster
-from tiltyard.monsters.runtime.observations import StateBatch
+from tiltyard.monsters.runtime.observations import REMEMBERED, StateBatch, StateReader
 from tiltyard.monsters.runtime.telemetry import json_floats
-from tiltyard.monsters.studio.atlas import Atlas
-from tiltyard.monsters.studio.recordings import Recording, as_states
-from tiltyard.monsters.studio.sparring import FREE, decide
-from tiltyard.monsters.studio.tracking import MOST_IN_A_TICK, match_entities
 
 
-class Moments(NamedTuple):
+class DecisionInputs(NamedTuple):
     """All that some decisions depend on, with a row for each."""
 
     npcs: Array
     states: StateBatch
 
-    def decided(self, monster: Monster) -> Decisions:
+    def decide(self, monster: Monster) -> Decisions:
         return decide(monster, self.npcs.copy(), self.states, np.full(len(self.npcs), FREE))
 
 
-class Fight:
+class ReplayedFight:
     def __init__(self, monster: Monster, recording: Recording) -> None:
         self.monster, self.recording = monster, recording
-        self._npc = monster.new_npcs(1, recording.facts.level)
+        self._npc = monster.new_npcs(1, recording.info.level)
         self._npc["serial"] = recording.serial
         self._before: list[Array] = []
         self._ids: list[list[int]] = []
         self._new_ids = count()
 
-    def moments(self, first: int = 0, end: int | None = None) -> Moments:
-        follow([self])
+    def inputs(self, first: int = 0, end: int | None = None) -> DecisionInputs:
+        replay_memories([self])
         npcs = np.concatenate([self._npc[:0], *self._before[first:end]])
-        return Moments(npcs, as_states(self.recording.ticks[first:end], self.monster))
+        return DecisionInputs(npcs, as_states(self.recording.ticks[first:end], self.monster))
 
-    def moment(self, tick: int) -> Moments:
+    def moment(self, tick: int) -> DecisionInputs:
         if tick >= len(self.recording.ticks):
             raise BadInput(f"That fight has no tick {tick}.")
-        return self.moments(tick, tick + 1)
+        return self.inputs(tick, tick + 1)
 
     @property
     def actions(self) -> Array:
         return np.array([tick.action for tick in self.recording.ticks], int)
 
-    def ids(self, atlas: Atlas) -> list[list[int]]:
+    def ids(self, layout: MapLayout) -> list[list[int]]:
         """Return an id for each entity of each tick, which it keeps for as long as it is seen."""
         for tick in range(len(self._ids), len(self.recording.ticks)):
             now = as_states(self.recording.ticks[tick : tick + 1], self.monster)
             known = {}
             if tick:
                 before = as_states(self.recording.ticks[tick - 1 : tick], self.monster)
-                rows = match_entities(atlas, before, now, MOST_IN_A_TICK).tolist()
+                rows = match_entities(layout, before, now, MAX_COST_PER_TICK).tolist()
                 known = dict(zip(rows, self._ids[-1], strict=True))
             own = range(len(now.entities))
             self._ids.append([known[row] if row in known else next(self._new_ids) for row in own])
         return self._ids
 
-    def frames(self, atlas: Atlas, first: int) -> list[dict[str, Any]]:
+    def frames(self, layout: MapLayout, first: int) -> list[dict[str, Any]]:
         """`choice` is this monster's, which need not be the one that was recorded."""
         if not (ticks := self.recording.ticks[first:]):
             return []
-        moments = self.moments(first)
-        decided = moments.decided(self.monster)
+        moments = self.inputs(first)
+        decided = moments.decide(self.monster)
         entities = np.split(moments.states.entities, moments.states.counts.cumsum())
-        ids = self.ids(atlas)[first:]
+        ids = self.ids(layout)[first:]
         return [
             {
                 "own": json_floats(tick.own),
                 "entities": list(map(json_floats, entities[row])),
-                "ranks": atlas.ranks(entities[row]).tolist(),
+                "ranks": layout.ranks(entities[row]).tolist(),
                 "ids": ids[row],
                 "action": tick.action,
                 "choice": int(decided.actions[row]),
@@ -86,7 +93,7 @@ class Fight:
         ]
 
 
-def follow(fights: Sequence[Fight]) -> None:
+def replay_memories(fights: Sequence[ReplayedFight]) -> None:
     """Brings the memories up to the last recorded tick, all of one monster's fights at once."""
     while behind := [one for one in fights if len(one._before) < len(one.recording.ticks)]:
         ticks = [one.recording.ticks[len(one._before)] for one in behind]
@@ -96,3 +103,105 @@ def follow(fights: Sequence[Fight]) -> None:
         for row, one in enumerate(behind):
             one._before.append(one._npc)
             one._npc = npcs[row : row + 1]
+
+
+FORMAT = 1
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+_Values = dict[str, float | None]
+
+
+class _Memory(DocumentPart):
+    recent: tuple[str, ...] = Field((), max_length=REMEMBERED)  # the newest first
+    ticks_left: tuple[_Count, _Count] = (0, 0)
+    ticks: _Count = 0
+    wait: _Count = 0
+    logits: tuple[float, ...] = ()  # what it last thought
+
+
+class _State(DocumentPart):
+    format: Format = 1
+    own: _Values = Field({}, alias="self")
+    world: _Values = Field({})
+    entities: tuple[_Values, ...] = ()
+    legal: tuple[str | bool, ...] | None = None
+    level: float = Field(1, ge=0, le=1)
+    memory: _Memory = _Memory()
+
+
+def state_to_json(loaded: LoadedMonster, moment: DecisionInputs) -> dict[str, Any]:
+    senses, npc, states = loaded.monster.encoder, moment.npcs[0], moment.states
+    found: dict[str, Any] = {"format": FORMAT, "self": {}, "world": {}}
+    for name, value in zip(senses.own_names, json_floats(states.own[0]), strict=True):
+        group, _, feature = name.partition(".")
+        found[group][feature] = value
+    memory = {name: npc[name].tolist() for name in ("ticks_left", "ticks", "wait")}
+    memory["recent"] = [loaded.actions[one] for one in npc["recent"] if one >= 0]
+    if npc["level"] < FULL:
+        memory["logits"] = json_floats(np.nan_to_num(npc["logits"]))
+    nearest_first = states.entities[loaded.layout.ranks(states.entities).argsort()]
+    named = (zip(senses.entity_names, json_floats(one), strict=True) for one in nearest_first)
+    return found | {
+        "entities": list(map(dict, named)),
+        "legal": [loaded.actions[one] for one in np.flatnonzero(states.legal[0])],
+        "level": int(npc["level"]) / FULL,
+        "memory": memory,
+    }
+
+
+def read_state(loaded: LoadedMonster, path: Path) -> DecisionInputs:
+    """Or the same as YAML. A null is a value that is no number, as a game may send."""
+    text = read_text(path)
+    try:
+        if "\t" in text:  # JSON may be indented with tabs, and YAML may not
+            text = json.dumps(json.loads(text), indent=1)
+    except (ValueError, RecursionError):
+        text = text.expandtabs()
+    given = Document(text, str(path)).read(_State, FORMAT)
+    features = loaded.side.features
+    tree, senses = loaded.monster.outline.tree, loaded.monster.encoder
+    try:
+        state = {
+            "self": _values(given.own, list(features.own), "self."),
+            "world": _values(given.world, list(features.world), "world."),
+            "entities": [
+                _values(one, senses.entity_names, f"entities[{place}].")
+                for place, one in enumerate(given.entities)
+            ],
+            "legal": given.legal,
+        }
+        for name in (one for one in given.legal or () if isinstance(one, str)):
+            _find(name, [*tree.names, *loaded.actions])
+        states = StateReader(senses.own_names, senses.entity_names, tree).from_mappings([state])
+        if not states.legal.any():
+            raise BadInput(f"legal should have names, or {len(tree.paths)} flags with one set.")
+        return DecisionInputs(_remembering(loaded, given.level, given.memory), states)
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def _values(given: Mapping[str, float | None], names: Sequence[str], prefix: str) -> _Values:
+    lower = {name.strip().lower(): value for name, value in given.items()}
+    for name in lower.keys() - set(map(str.lower, names)):
+        raise BadInput(f"{prefix}{name:.80} is no feature.{suggest(name, names)}")
+    if missing := [prefix + name for name in names if name.lower() not in lower]:
+        raise BadInput(f"it lacks {', '.join(missing)}.")
+    return {
+        name: math.nan if lower[name.lower()] is None else lower[name.lower()] for name in names
+    }
+
+
+def _find(name: str, known: Sequence[str]) -> int:
+    if name.lower() not in (lower := list(map(str.lower, known))):
+        raise unknown_name("action", f"{name:.80}", known)
+    return lower.index(name.lower())
+
+
+def _remembering(loaded: LoadedMonster, level: float, memory: _Memory) -> Any:
+    npcs = loaded.monster.new_npcs(1, level)
+    npcs["recent"][0, : len(memory.recent)] = [_find(one, loaded.actions) for one in memory.recent]
+    npcs["ticks"] = memory.ticks
+    if memory.recent:
+        npcs["ticks_left"] = memory.ticks_left
+    if len(memory.logits) == npcs["logits"].shape[1]:
+        npcs["logits"], npcs["wait"] = memory.logits, memory.wait
+    return npcs

@@ -1,13 +1,36 @@
 """The folder that the studio was given, and no way out of it."""
 
+import codecs
+import json
 import os
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import islice
+from operator import itemgetter
 from pathlib import Path
+from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.runtime.bundle import MANIFEST, MONSTER
+from tiltyard.core.yaml_text import MAX_BYTES, read_yaml
+from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
+from tiltyard.monsters.teachers.trajectories import FILE as PLANS
+from tiltyard.runs.folder import RunFolder
+
+MOST_FOLDERS, DEEPEST = 10_000, 8
+_GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
+_UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
+_FOLLOWED = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
+_DOSSIER = "dossier.json"
+_LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
+_RULES_KEY = re.compile(rb"(?i)\brules[\"']? *:")
+_KEYS = {"format", "version", "rules", "signature"}
 
 
-class Folder:
+class StudioFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.root = Path(path).expanduser().resolve()
         if not self.root.is_dir():
@@ -28,5 +51,197 @@ class Folder:
                     raise BadInput(f"{self.name_of(link)} leads out of the studio's folder.")
         return path.resolve()
 
+    def may_read(self, path: Path) -> bool:
+        """Return whether `find` would accept this path."""
+        try:
+            return bool(self.find(str(path.absolute())))
+        except BadInput:
+            return False
+
     def name_of(self, path: Path) -> str:
         return Path(os.path.relpath(path, self.root)).as_posix()
+
+
+@dataclass
+class Contents:
+    """Everything is named by its path from the folder."""
+
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    monsters: list[dict[str, Any]] = field(default_factory=list)
+    writers: list[str] = field(default_factory=list)  # language models that were taught from plans
+    plans: list[str] = field(default_factory=list)
+    recordings: list[str] = field(default_factory=list)
+    telemetry: list[str] = field(default_factory=list)
+    rules: list[str] = field(default_factory=list)
+    unreadable_rules: list[str] = field(default_factory=list)  # they are among `rules` too
+    releases: list[str] = field(default_factory=list)
+    dossiers: list[str] = field(default_factory=list)
+
+
+def list_contents(folder: StudioFolder) -> Contents:
+    found = Contents()
+    bundles: list[dict[str, Any]] = []
+    for path, files in islice(_walk(folder), MOST_FOLDERS):
+        with suppress(FileNotFoundError, PermissionError):  # It was just deleted, or is another's.
+            if {MANIFEST, MONSTER} <= files:
+                bundles.append({"path": folder.name_of(path), **_bundle_at(path)})
+            else:
+                _add_files(found, folder, path, files)
+    found.monsters[:0] = _without_copies(bundles)
+    found.writers = [one for one in found.writers if _is_beside_plans(one, found)]
+    return found
+
+
+def state_of(status: Mapping[str, Any]) -> str:
+    return "lost" if status.get("lost") else str(status.get("state") or "unknown")
+
+
+def file_stamp(path: Path) -> tuple[int, int, int]:
+    """Return a file's modification time, size and inode, or zeros if it has gone."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return 0, 0, 0
+    return stat.st_mtime_ns, stat.st_size, stat.st_ino
+
+
+def rules_version(path: Path) -> str | None:
+    """Return the version that a rule file states, or None if the file cannot be read."""
+    return _read_rules_version(path, file_stamp(path))
+
+
+@lru_cache(2**10)
+def _read_rules_version(path: Path, _stamp: object) -> str | None:
+    with suppress(BadInput):
+        return RuleFile.read(path).version
+    return None
+
+
+def _add_files(found: Contents, folder: StudioFolder, path: Path, files: set[str]) -> None:
+    name = folder.name_of(path)
+    dossiers = (one for one in sorted(files) if one.lower().endswith(_DOSSIER))
+    found.dossiers += [folder.name_of(path / one) for one in dossiers]
+    if {"config.yaml", "run.json"} <= files:
+        _add_run(found, name, RunFolder(path), files)
+    elif path.name == "history" and (path.parent / "versions").is_dir():
+        found.releases += [f"{name}/{one}" for one in sorted(files) if one.endswith(".json")]
+    else:
+        for file in (path / one for one in sorted(files)):
+            for kind in _kinds_of(file):
+                getattr(found, kind).append(folder.name_of(file))
+
+
+def _walk(folder: StudioFolder) -> Iterator[tuple[Path, set[str]]]:
+    """The shallowest first. Hidden folders and links to folders are left out."""
+    waiting = [(folder.root, 0)]
+    for path, depth in waiting:
+        _, folders, names = next(os.walk(path), (path, [], []))
+        files = {name for name in names if _is_its_file(folder, path / name)}
+        yield path, files
+        if depth < DEEPEST and MANIFEST not in files:
+            searched = (one for one in sorted(folders) if one[0] != "." and one not in _UNSEARCHED)
+            waiting += [
+                (path / one, depth + 1) for one in searched if not (path / one).is_symlink()
+            ]
+
+
+def _is_its_file(folder: StudioFolder, path: Path) -> bool:
+    leads_out = path.is_symlink() and not folder.holds(path)
+    return not leads_out and path.is_file()
+
+
+def _without_copies(bundles: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A registry and its channel have copies, in folders that are named for their ids."""
+
+    def is_copy(bundle: dict[str, Any]) -> bool:
+        return bool(Path(bundle["path"]).name == bundle["id"])
+
+    bundles = sorted(bundles, key=lambda one: (is_copy(one), not one["playable"]))
+    firsts = {one["id"]: one for one in reversed(bundles)}
+    return [one for one in bundles if firsts[one["id"]] is one or not is_copy(one)]
+
+
+def _add_run(found: Contents, name: str, run: RunFolder, files: set[str]) -> None:
+    if PLANS in files:
+        found.plans.append(name)
+    status = run.read_status()
+    if "status.json" not in files or status.get("stages"):  # Each stage is listed by itself.
+        return
+    told = {key: status.get(key) for key in ("policy", "env")}
+    written = {one: (run.path / one).stat().st_mtime for one in files & _FOLLOWED}
+    times = {"started": written["run.json"], "written": max(written.values())}
+    found.runs.append({"path": name, "state": state_of(status), **told, **times})
+    if not (status.get("best") or status.get("checkpoint")):
+        return
+    if told["env"] in _GAMES and told["policy"] in ("ppo", "distil"):
+        found.monsters.append({"path": name, "kind": "run", "playable": True})
+    elif told["policy"] in ("sft", "srl", "rlvr", "dpo"):
+        found.writers.append(name)
+
+
+def _is_beside_plans(name: str, found: Contents) -> bool:
+    return any(Path(plans).parent == Path(name).parent for plans in found.plans if plans != name)
+
+
+def _kinds_of(file: Path) -> list[str]:
+    try:
+        found = file.stat()
+        return _read_kinds(file, found.st_size, found.st_mtime_ns)
+    except (OSError, BadInput):
+        return []
+
+
+@lru_cache(2**14)
+def _read_kinds(file: Path, *_: int) -> list[str]:
+    if file.suffix.lower() == ".jsonl":
+        with file.open("rb") as opened:
+            start = opened.read(2**14)
+        kinds = [kind for kind, key in _LOGS.items() if key in start]
+        return kinds or (["telemetry"] if _may_be_damaged_telemetry(file, start) else [])
+    is_a_dossier = file.name.lower().endswith(_DOSSIER)  # It names the version of its `rules`.
+    if (
+        file.suffix.lower() in (".yaml", ".yml", ".json")
+        and not is_a_dossier
+        and _looks_like_rules(file)
+    ):
+        return ["rules"] if rules_version(file) else ["rules", "unreadable_rules"]
+    return []
+
+
+def _may_be_damaged_telemetry(file: Path, start: bytes) -> bool:
+    """Such a file counts, so that the Telemetry view can say which of its lines are invalid."""
+    is_named_so = re.search(r"/fights|telemetry", f"{file.parent.name}/{file.name}".lower())
+    first = start.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
+    return bool(first) and (first != b"{" or bool(is_named_so))
+
+
+def _bundle_at(path: Path) -> dict[str, Any]:
+    written, species = (path / MANIFEST).read_bytes(), None
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        species = itemgetter("game", "species")(json.loads(written))
+    facts = {"id": sha256(written)[:12], "species": species}
+    return {"kind": "bundle", "playable": (path / ORIGIN).is_dir(), **facts}
+
+
+def _looks_like_rules(path: Path) -> bool:
+    """Say whether a file looks like rules, however broken, so that the editor can say why."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(MAX_BYTES).replace(b"\0", b"")  # UTF-16 has one in each letter
+    except OSError:
+        return "rules" in f"{path.parent.name}/{path.stem}".lower()
+    if not _RULES_KEY.search(start):
+        return path.parent.name == "rules" and path.suffix == ".yaml"
+    try:
+        values = _by_lower_key(read_yaml(path))
+    except BadInput:
+        return True
+    rules = values.get("rules")  # in a recipe, that is a group of keys
+    if isinstance(rules, list) and any("reason" in _by_lower_key(one) for one in rules):
+        return True
+    return {"version", "rules"} <= values.keys() <= _KEYS
+
+
+def _by_lower_key(values: object) -> dict[str, object]:
+    pairs = values.items() if isinstance(values, dict) else ()
+    return {str(key).strip().lower(): one for key, one in pairs}

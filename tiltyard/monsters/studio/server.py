@@ -48,10 +48,10 @@ _NO_TOKEN = (
 )
 
 RouteGroups = Sequence[Sequence[object]]
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
-class Listener(NamedTuple):
+class Endpoint(NamedTuple):
     """A bound socket, and the token that requests to it need."""
 
     socket: socket.socket
@@ -67,7 +67,7 @@ class Listener(NamedTuple):
 
 
 @contextmanager
-def listen(port: int) -> Iterator[Listener]:
+def listen(port: int) -> Iterator[Endpoint]:
     """Bind the port. The token is new each time, since another user may take the port later."""
     try:
         bound = socket.create_server((HOST, port))
@@ -76,10 +76,10 @@ def listen(port: int) -> Iterator[Listener]:
             f"The port {port} is taken, or is none. --port 0 takes a free one."
         ) from None
     with bound:
-        yield Listener(bound, secrets.token_hex(24))
+        yield Endpoint(bound, secrets.token_hex(24))
 
 
-async def serve(groups: RouteGroups, listener: Listener, stop: asyncio.Event) -> None:
+async def serve(groups: RouteGroups, listener: Endpoint, stop: asyncio.Event) -> None:
     """Each group of routes answers one request at a time, in a thread of its own."""
     guard = web.middleware(partial(_guard, listener))
     app = web.Application(middlewares=[guard], client_max_size=MOST_BYTES)
@@ -103,14 +103,14 @@ async def serve(groups: RouteGroups, listener: Listener, stop: asyncio.Event) ->
             thread.shutdown(wait=False, cancel_futures=True)
 
 
-async def serve_until_interrupted(groups: RouteGroups, listener: Listener) -> None:
+async def serve_until_interrupted(groups: RouteGroups, listener: Endpoint) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     await serve(groups, listener, stop)
 
 
-async def _guard(listener: Listener, request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _guard(listener: Endpoint, request: web.Request, handler: _Handler) -> web.StreamResponse:
     """The name in `Host` shows a page that has pointed its own name at this machine."""
     host, port = request.headers.get("Host", ""), listener.port
     is_asking = request.method != "GET"

@@ -7,12 +7,11 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.outline import SLOTS
-from tiltyard.monsters.studio.attribution import chances
-from tiltyard.monsters.studio.editing import EditedState
-from tiltyard.monsters.studio.experience import Experience
-from tiltyard.monsters.studio.recordings import Edit, as_states
-from tiltyard.monsters.studio.tracking import GONE
-from tiltyard.monsters.studio.what_if import Sandbox
+from tiltyard.monsters.playtest.map_layout import GONE
+from tiltyard.monsters.playtest.recordings import StateEdit, as_states
+from tiltyard.monsters.studio.explanation import action_probabilities
+from tiltyard.monsters.studio.reference import ReferenceData
+from tiltyard.monsters.studio.what_if import EditedState, Sandbox
 
 SHOWN = 5
 _STEPS = (0.02, 0.06, 0.15, 0.3, 0.55, 1.0)  # of a range, either way
@@ -20,7 +19,7 @@ _MOST_FEATURES = 3
 
 
 class _Change(NamedTuple):
-    edit: Edit
+    edit: StateEdit
     before: float
     span: float
     digits: int  # after the point, to which the search rounds this feature
@@ -41,14 +40,14 @@ Changes = tuple[_Change, ...]
 
 
 def smallest_changes(
-    experience: Experience, sandbox: Sandbox, wanted: str | None
+    reference: ReferenceData, sandbox: Sandbox, wanted: str | None
 ) -> dict[str, Any]:
     """Search from the sandbox's edited state for any other action, or one with the name `wanted`.
 
     Each feature is tried alone. If none is enough, the one that comes nearest is kept, and so on.
     A size is in ranges of features.
     """
-    search = _Search(experience, sandbox, wanted)
+    search = _Search(reference, sandbox, wanted)
     return {"already": search.is_met, "changes": [] if search.is_met else _proposals(search)}
 
 
@@ -78,11 +77,11 @@ def _rank(changes: Changes) -> tuple[float, list[tuple[str, int]]]:
 
 
 class _Search:
-    def __init__(self, experience: Experience, sandbox: Sandbox, wanted: str | None) -> None:
-        self._subject, self._sandbox = experience.subject, sandbox
-        self._monster = monster = experience.subject.monster
-        in_this_fight = self._subject.atlas.fractional(as_states(sandbox.recording.ticks, monster))
-        self._fractional = experience.fractional | in_this_fight
+    def __init__(self, reference: ReferenceData, sandbox: Sandbox, wanted: str | None) -> None:
+        self._loaded, self._sandbox = reference.loaded, sandbox
+        self._monster = monster = reference.loaded.monster
+        in_this_fight = self._loaded.layout.fractional(as_states(sandbox.recording.ticks, monster))
+        self._fractional = reference.fractional | in_this_fight
         paths = monster.outline.tree.paths
         self._action = self._action_in(sandbox.state)
         self._wanted = np.array([wanted in (None, *path, "/".join(path)) for path in paths])
@@ -90,29 +89,29 @@ class _Search:
         self._wanted[self._action] = False
 
     def _action_in(self, state: EditedState) -> int:
-        return int(self._sandbox.moment_of(state).decided(self._monster).actions[0])
+        return int(self._sandbox.inputs_for(state).decide(self._monster).actions[0])
 
     def _state_after(self, changes: Changes) -> EditedState:
         return self._sandbox.tried([one.edit for one in changes])
 
     def singles(self) -> Iterator[_Change]:
-        atlas, state = self._subject.atlas, self._sandbox.state
+        layout, state = self._loaded.layout, self._sandbox.state
         seen = state.seen
-        yield from self._varied(-1, atlas.own, seen.own[0])
-        ranks = atlas.ranks(seen.entities)
+        yield from self._varied(-1, layout.own, seen.own[0])
+        ranks = layout.ranks(seen.entities)
         for entity, row in enumerate(state.rows.tolist()):
             if row != GONE and ranks[row] <= SLOTS:
-                yield from self._varied(entity, atlas.entity, seen.entities[row])
+                yield from self._varied(entity, layout.entity, seen.entities[row])
 
     def _varied(self, entity: int, names: Sequence[str], values: Array) -> Iterator[_Change]:
         """Yield each feature of one entity, or with -1 of the monster, at steps to either side."""
-        atlas = self._subject.atlas
+        layout = self._loaded.layout
         for name, value in zip(names, np.nan_to_num(values).tolist(), strict=True):
-            low, high = atlas.ranges[name]
+            low, high = layout.ranges[name]
             is_whole = value % 1 == 0 and name not in self._fractional
-            digits = min(atlas.digits[name], 0) if is_whole else atlas.digits[name]
+            digits = min(layout.digits[name], 0) if is_whole else layout.digits[name]
             same = _Change(
-                Edit(feature=name, value=value, entity=entity), value, high - low, digits
+                StateEdit(feature=name, value=value, entity=entity), value, high - low, digits
             )
             tried = np.clip(value + (high - low) * np.r_[_STEPS, np.negative(_STEPS)], low, high)
             changes = dict.fromkeys(map(same.to, tried.tolist()))
@@ -125,14 +124,16 @@ class _Search:
         features as it was, by rounding or capping the value.
         """
         states, monster = list(map(self._state_after, tried)), self._monster
-        decided = self._sandbox.moment_of(*states).decided(monster)
+        decided = self._sandbox.inputs_for(*states).decide(monster)
         is_real = [
             all(one.is_moved_to(state.value_of(one.edit)) for one in changes)
             for changes, state in zip(tried, states, strict=True)
         ]
         counts = (decided.causes == 0) & is_real
         logits = monster.network.logits(decided.features)
-        nearness = chances(monster, logits, decided.features, decided.masks) @ self._wanted
+        nearness = (
+            action_probabilities(monster, logits, decided.features, decided.masks) @ self._wanted
+        )
         return self._wanted[decided.actions] & counts, np.where(counts, nearness, -1)
 
     def _works(self, changes: Changes) -> bool:
@@ -174,11 +175,11 @@ class _Search:
 
     def _rounded(self, change: _Change, value: float) -> float:
         """Round as the page shows a value, which is one digit finer than the search's steps."""
-        return round(float(value), self._subject.atlas.digits[change.edit.feature] + 1)
+        return round(float(value), self._loaded.layout.digits[change.edit.feature] + 1)
 
     def _is_capped(self, change: _Change) -> bool:
         """Return whether the game's own value lies beyond the end of the range that it shows."""
-        is_at_an_end = change.before in self._subject.atlas.ranges[change.edit.feature]
+        is_at_an_end = change.before in self._loaded.layout.ranges[change.edit.feature]
         unchanged = change._replace(edit=change.edit.to(change.before))
         return is_at_an_end and self._action_in(self._state_after((unchanged,))) != self._action
 
@@ -193,5 +194,5 @@ class _Search:
             }
             for one in changes
         ]
-        action = self._subject.actions[self._action_in(state)]
+        action = self._loaded.actions[self._action_in(state)]
         return {"action": action, "size": round(_size(changes), 4), "edits": edits}

@@ -1,18 +1,103 @@
 """A moment with some features changed, and the fight that goes on from it."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput, wrap_user_errors
-from tiltyard.monsters.bundles.field import Bout
+from tiltyard.core.errors import BadInput, unknown_name, wrap_user_errors
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.bundles.game_setup import FightSpec
+from tiltyard.monsters.playtest.loading import LoadedMonster
+from tiltyard.monsters.playtest.map_layout import GONE, MapLayout, match_entities
+from tiltyard.monsters.playtest.recordings import Recording, StateEdit
+from tiltyard.monsters.playtest.simulation import Simulation, observe
 from tiltyard.monsters.runtime.observations import StateBatch
-from tiltyard.monsters.studio.editing import EditedState, give
-from tiltyard.monsters.studio.fights import Fight, Moments
-from tiltyard.monsters.studio.recordings import Edit, Recording
-from tiltyard.monsters.studio.sparring import Sparring, seen_by
-from tiltyard.monsters.studio.subject import Subject
+from tiltyard.monsters.studio.fights import DecisionInputs, ReplayedFight
+
+
+@dataclass(frozen=True)
+class EditedState:
+    """An edit names an entity by its row in the unedited state, wherever the game lists it now."""
+
+    layout: MapLayout
+    actual: StateBatch  # as the game has it
+    rows: Array  # in `actual`, of each entity of the unedited state, or GONE
+    pretended: tuple[StateEdit, ...] = ()  # the edits that the game did not take
+    made: tuple[StateEdit, ...] = ()  # every edit as the game was given it, for a recording
+
+    @classmethod
+    def of(cls, layout: MapLayout, states: StateBatch, pretended: Sequence[StateEdit] = ()) -> Self:
+        return cls(layout, _copied(states), np.arange(len(states.entities)), tuple(pretended))
+
+    @property
+    def seen(self) -> StateBatch:
+        """The state that the monster is shown."""
+        states = self.actual
+        for edit in filter(None, map(self._with_its_row, self.pretended)):
+            states = _with_value(self.layout, states, edit)
+        return states
+
+    def value_of(self, edit: StateEdit) -> float:
+        """Return what the monster sees of that edit's feature, or NaN if its entity is gone."""
+        if edit.entity < 0:
+            return float(self.seen.own[0, self.layout.own.index(edit.feature)])
+        row, column = self.rows[edit.entity], self.layout.entity.index(edit.feature)
+        return np.nan if row == GONE else float(self.seen.entities[row, column])
+
+    def is_pretended(self, edit: StateEdit) -> bool:
+        features = _place_features(self.layout, edit) or [edit.feature]
+        return any(one.feature in features and one.entity == edit.entity for one in self.pretended)
+
+    def edited(self, edits: Sequence[StateEdit], simulation: Simulation | None) -> Self:
+        """Make the edits in `played`, which is in this state. With no game, all are pretended."""
+        state = self
+        for edit in map(self._checked, edits):
+            for one in state._as_settable(edit):
+                state = state._after(one, simulation)
+        return state
+
+    def _checked(self, edit: StateEdit) -> StateEdit:
+        if edit.feature not in self.layout.ranges:
+            raise unknown_name("feature", f"{edit.feature:.80}", self.layout.ranges)
+        if not self.layout.has(edit.feature, edit.entity, len(self.rows)):
+            raise BadInput(f"This moment has no entity {edit.entity + 1} with {edit.feature}.")
+        return edit.to(self.layout.within(edit.feature, edit.value))
+
+    def _as_settable(self, edit: StateEdit) -> list[StateEdit]:
+        """Turn a distance into the place that has it, on the line from the monster as it is now."""
+        layout, names = self.layout, _place_features(self.layout, edit)
+        if not names or (row := self.rows[edit.entity]) == GONE:
+            return [edit]
+        seen = self.seen
+        away = _offsets(layout, seen)[row]
+        way = away / np.hypot(*away) if away.any() else np.array([1, 0])
+        start = 0 if layout.is_relative else layout.place(seen.own[0])
+        place = np.nan_to_num(start + way * edit.value).tolist()
+        return [
+            StateEdit(feature=name, value=layout.within(name, value), entity=edit.entity)
+            for name, value in zip(names, place, strict=False)
+        ]
+
+    def _with_its_row(self, edit: StateEdit) -> StateEdit | None:
+        if edit.entity < 0:
+            return edit
+        row = int(self.rows[edit.entity])
+        return None if row == GONE else edit.model_copy(update={"entity": row})
+
+    def _after(self, edit: StateEdit, simulation: Simulation | None) -> Self:
+        if not (given := self._with_its_row(edit)):
+            return self
+        made = (*self.made, given)
+        if not (simulation and _edit_game(simulation, given)):
+            return replace(self, pretended=(*self.pretended, edit), made=made)
+        # The game may now list its entities in another order, or one of them may have died.
+        actual = _copied(observe(simulation.game, simulation.side))
+        moved = match_entities(self.layout, _with_value(self.layout, self.actual, given), actual)
+        rows = np.append(moved, GONE)[self.rows]
+        pretended = tuple(one for one in self.pretended if one.target != edit.target)
+        return replace(self, actual=actual, rows=rows, pretended=pretended, made=made)
 
 
 class Sandbox:
@@ -21,105 +106,109 @@ class Sandbox:
     One that the game does not take changes only what the monster sees at this moment.
     """
 
-    def __init__(self, subject: Subject, fight: Fight, tick: int) -> None:
-        self._subject, self.recording, self._tick = subject, fight.recording, tick
+    def __init__(self, loaded: LoadedMonster, fight: ReplayedFight, tick: int) -> None:
+        self._loaded, self.recording, self._tick = loaded, fight.recording, tick
         self.moment = fight.moment(tick)
-        self.state = EditedState.of(subject.atlas, self.moment.states)  # with the applied edits
-        self._played: Sparring | None = None
+        self.state = EditedState.of(loaded.layout, self.moment.states)  # with the applied edits
+        self._simulation: Simulation | None = None
         self._saved: bytes | None = None
         self._needs_rewind = False
         self.obstacle: str | None = "A game's own recording has no seed to play it again from."
-        if fight.recording.facts.seed is not None:
+        if fight.recording.info.seed is not None:
             try:
                 self._start_game()
                 self.obstacle = None
             except BadInput as error:
                 self.close()
-                self._played, self.obstacle = None, str(error)
+                self._simulation, self.obstacle = None, str(error)
 
     def _start_game(self) -> None:
-        if breach := self._subject.replay_breach:
+        if breach := self._loaded.replay_breach:
             raise BadInput(f"This game does not replay a fight from its seed. {breach}")
-        self._played = played = self._replayed()
+        self._simulation = simulation = self._replayed()
         earlier = self.recording.ticks[self._tick].edits
         with wrap_user_errors("game"):
-            refused = [one for one in earlier if not give(played, one)]
-            actual = seen_by(played.game, played.side)
+            refused = [one for one in earlier if not _edit_game(simulation, one)]
+            actual = observe(simulation.game, simulation.side)
             self._save()
-        if not (played.going[0] and _is_alike(actual, self.moment.states, bool(earlier))):
+        if not (simulation.active[0] and _is_alike(actual, self.moment.states, bool(earlier))):
             raise BadInput("The game no longer plays this fight as it was recorded.")
-        atlas = self._subject.atlas
-        known = [one for one in refused if atlas.has(one.feature, one.entity, len(actual.entities))]
-        self.state = EditedState.of(atlas, actual, known)
+        layout = self._loaded.layout
+        known = [
+            one for one in refused if layout.has(one.feature, one.entity, len(actual.entities))
+        ]
+        self.state = EditedState.of(layout, actual, known)
 
-    def _replayed(self) -> Sparring:
+    def _replayed(self) -> Simulation:
         """Return the game at this tick, before any edit of it."""
-        facts, subject = self.recording.facts, self._subject
+        facts, loaded = self.recording.info, self._loaded
         assert facts.seed is not None
-        if list(facts.settings) != list(subject.declaration.settings):
+        if list(facts.settings) != list(loaded.declaration.settings):
             raise BadInput("That fight has other settings than this game.")
-        sides = [len(side.actions) for side in subject.declaration.sides.values()]
+        sides = [len(side.actions) for side in loaded.declaration.sides.values()]
         with wrap_user_errors("game"):
-            played = Sparring(subject, [Bout(facts.seed, facts.settings)], facts.level, True)
+            simulation = Simulation(
+                loaded, [FightSpec(facts.seed, facts.settings)], facts.level, True
+            )
             for tick in self.recording.ticks[: self._tick]:
-                if not played.going[0]:
+                if not simulation.active[0]:
                     break
                 for edit in tick.edits:
-                    give(played, edit)
-                asked = played.unasked()
+                    _edit_game(simulation, edit)
+                asked = simulation.default_actions()
                 if len(tick.others) == len(sides) and np.less(tick.others, sides).all():
                     asked[0] = tick.others
-                asked[0, played.side] = tick.action
-                played.step(asked)
-        return played
+                asked[0, simulation.side] = tick.action
+                simulation.step(asked)
+        return simulation
 
     def _save(self) -> None:
         """With no save to be trusted, the game is rewound by playing the fight again."""
-        if self._played and self._subject.can_restore:
-            self._saved = self._played.game.save(0)
+        if self._simulation and self._loaded.can_restore:
+            self._saved = self._simulation.game.save(0)
 
-    def _rewound(self) -> Sparring | None:
+    def _rewound(self) -> Simulation | None:
         """Return the game as it is in `state`."""
-        if self._played and self._needs_rewind:
+        if self._simulation and self._needs_rewind:
             if self._saved:
-                self._played.game.restore(0, self._saved)
+                self._simulation.game.restore(0, self._saved)
             else:
                 self.close()
-                self._played = self._replayed()
+                self._simulation = self._replayed()
                 for edit in self._edits_so_far():
-                    give(self._played, edit)
+                    _edit_game(self._simulation, edit)
             self._needs_rewind = False
-        return self._played
+        return self._simulation
 
-    def _edits_so_far(self) -> list[Edit]:
+    def _edits_so_far(self) -> list[StateEdit]:
         return [*self.recording.ticks[self._tick].edits, *self.state.made]
 
-    def tried(self, edits: Sequence[Edit]) -> EditedState:
+    def tried(self, edits: Sequence[StateEdit]) -> EditedState:
         """Return the state with these edits too, and leave the sandbox as it was."""
-        played = self._rewound()
+        simulation = self._rewound()
         self._needs_rewind = True  # also if an edit is refused halfway
-        state = self.state.edited(edits, played)
+        state = self.state.edited(edits, simulation)
         self._needs_rewind = state.actual is not self.state.actual
         return state
 
-    def apply(self, edits: Sequence[Edit]) -> None:
+    def apply(self, edits: Sequence[StateEdit]) -> None:
         """Make these edits, so that all that follows starts from them."""
         self.state, self._needs_rewind = self.tried(edits), False
         self._save()
 
-    def moment_of(self, *states: EditedState) -> Moments:
+    def inputs_for(self, *states: EditedState) -> DecisionInputs:
         """Return the monster's memory at this tick, with a row for each of these states."""
         seen = StateBatch(*map(np.concatenate, zip(*(one.seen for one in states), strict=True)))
-        return Moments(self.moment.npcs.repeat(len(states)), seen)
+        return DecisionInputs(self.moment.npcs.repeat(len(states)), seen)
 
     def played_on(self) -> Recording:
         """Play the fight out against the game's script. It is the sandbox's last use."""
-        if not (played := self._rewound()):
+        if not (simulation := self._rewound()):
             raise BadInput(f"It cannot be played on. {self.obstacle}")
-        played.npcs[:] = self.moment.npcs
+        simulation.npcs[:] = self.moment.npcs
         with wrap_user_errors("game"):
-            played.step(played.unasked(), self.state.seen)
-        recording = played.play().recordings[0]
+            simulation.step(simulation.default_actions(), self.state.seen)
+        recording = simulation.play().recordings[0]
         first, *rest = recording.ticks[self._tick :]
         earlier = self.recording.ticks[: self._tick]
         ticks = [*earlier, first._replace(edits=self._edits_so_far()), *rest]
@@ -127,11 +216,11 @@ class Sandbox:
         if pretended := ", ".join(dict.fromkeys(one.feature for one in self.state.pretended)):
             note += f" The change of {pretended} was only pretended, for one decision."
         played_on = replace(recording, ticks=ticks, serial=self.recording.serial)
-        return played_on.noting(note=note, forced=True)
+        return played_on.with_info(note=note, forced=True)
 
     def close(self) -> None:
-        if self._played:
-            self._played.game.close()
+        if self._simulation:
+            self._simulation.game.close()
 
 
 def _is_alike(actual: StateBatch, recorded: StateBatch, was_edited: bool) -> bool:
@@ -142,3 +231,44 @@ def _is_alike(actual: StateBatch, recorded: StateBatch, was_edited: bool) -> boo
         and (was_edited or np.allclose(ours, theirs, atol=1e-3, equal_nan=True))
         for ours, theirs in pairs
     )
+
+
+def _edit_game(simulation: Simulation, edit: StateEdit) -> bool:
+    """Ask the game to make an edit, and return whether it did."""
+    return simulation.game.edit(0, simulation.side, edit.entity, edit.feature, edit.value)
+
+
+def _copied(states: StateBatch) -> StateBatch:
+    """A game may write its next state into the same arrays."""
+    return StateBatch(*map(np.array, states))
+
+
+def _place_features(layout: MapLayout, edit: StateEdit) -> list[str]:
+    """Return the features that an edit of a distance is made in. Any other edit has none."""
+    is_distance = edit.entity >= 0 and layout.entity.index(edit.feature) == layout.distance
+    has_places = layout.places != [layout.distance]
+    return [layout.entity[one] for one in layout.places] if is_distance and has_places else []
+
+
+def _offsets(layout: MapLayout, states: StateBatch) -> Array:
+    return np.asarray(
+        layout.places_of(states.own[0], states.entities) - layout.place(states.own[0])
+    )
+
+
+def _with_value(layout: MapLayout, states: StateBatch, edit: StateEdit) -> StateBatch:
+    """Return the state with that one value changed, and the distances that follow from it."""
+    changed = states._replace(own=states.own.copy(), entities=states.entities.copy())
+    own, entities = changed.own[0], changed.entities
+    if edit.entity < 0:
+        own[column := layout.own.index(edit.feature)] = edit.value
+    else:
+        entities[edit.entity, column := layout.entity.index(edit.feature)] = edit.value
+    if not len(entities) or column not in (layout.at if edit.entity < 0 else layout.places):
+        return changed
+    if layout.is_relative:  # The entities stay where they are when the monster moves.
+        step = layout.place(own) - layout.place(states.own[0])
+        entities[:, layout.places] -= step[: len(layout.places)]
+    moved = slice(None) if edit.entity < 0 else edit.entity
+    entities[moved, layout.distance] = np.hypot(*_offsets(layout, changed)[moved].T)
+    return changed

@@ -4,5 +4,5 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-Answer = dict[str, Any]
-Place = Annotated[int, Field(ge=0)]
+JsonObject = dict[str, Any]
+Index = Annotated[int, Field(ge=0)]

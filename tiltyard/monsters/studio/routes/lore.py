@@ -1,17 +1,33 @@
 """The routes of the Lore view. They start no game and no model."""
 
+import os
+import re
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.game.outline import GameLayout
-from tiltyard.monsters.lore.decisions import MOST_BEHAVIOURS, WrittenBehaviour
-from tiltyard.monsters.studio.folder import Folder
-from tiltyard.monsters.studio.lore_review import DecisionFile, Dossier, Verdict, read_dossier, row
-from tiltyard.monsters.studio.routes import Answer
+from tiltyard.monsters.lore.decisions import (
+    MOST_BEHAVIOURS,
+    SUFFIX,
+    Decision,
+    WrittenBehaviour,
+    change_decision,
+    key_of,
+    read_decisions,
+)
+from tiltyard.monsters.lore.dossier import FORMAT
+from tiltyard.monsters.studio.folder import StudioFolder
+from tiltyard.monsters.studio.routes import JsonObject
+from tiltyard.runs.files import read_versioned
+
+_Verdict = Literal["accepted", "corrected", "rejected"]
+_Behaviours = tuple[WrittenBehaviour, ...]
+_Decisions = Mapping[tuple[str, ...], Decision]
 
 
 class Correction(BaseModel):
@@ -27,22 +43,110 @@ class Correction(BaseModel):
         return WrittenBehaviour.model_validate(self.model_dump())
 
 
-class LoreRoutes:
-    def __init__(self, folder: Folder, started_in: Path) -> None:
-        self._folder, self._started_in = folder, started_in
-        self._read = lru_cache(4)(lambda path, name, _: read_dossier(path, name))
+class _Reading(BaseModel):
+    """A sentence, as the run that made the dossier read it and used it."""
 
-    def lore(self, dossier: str) -> Answer:
+    text: str
+    source: str
+    read_as: _Behaviours = ()
+    why: str | None = None
+    decision: _Verdict | None = None
+    behaviours: _Behaviours = ()
+
+
+class _Game(BaseModel):
+    name: str
+    outline: dict[str, Any]
+    circumstances: dict[str, str]  # each condition, by its word
+    ranges: dict[str, tuple[float, float]] = {}
+
+
+class _Reader(BaseModel):
+    model: str | None
+    failure: str | None
+    decisions: str  # the file's path, on the machine that made the dossier
+
+
+class _Outdated(BaseModel):
+    text: str
+
+
+class _Dossier(BaseModel):
+    """One that was made by 0.1.0 has no `game` and no `reader`, and can only be looked at."""
+
+    species: str
+    readings: list[_Reading]
+    outdated: list[_Outdated] = []
+    game: _Game | None = None
+    reader: _Reader | None = None
+
+
+class _DecisionFile:
+    """The decisions on a dossier's readings. It is the one file outside the folder that is used."""
+
+    def __init__(self, dossier: _Dossier, folder: StudioFolder, started_in: Path) -> None:
+        assert dossier.game
+        assert dossier.reader
+        self._dossier, self._game = dossier, dossier.game
+        named = Path(dossier.reader.decisions)
+        self.is_a_substitute = not _may_use(named, (folder.root, started_in.resolve()))
+        species = re.sub(r"[^\w-]+", "-", dossier.species)[:60]
+        self.path = folder.root / f"{species}{SUFFIX}" if self.is_a_substitute else named
+        if not _may_use(self.path, (folder.root, started_in.resolve())):
+            raise BadInput(f"{self.path} must be a regular file, and no link.")
+
+    def key(self, sentence: str) -> tuple[str, ...]:
+        return key_of(self._game.name, self._dossier.species, sentence)
+
+    def read(self) -> _Decisions:
+        """A substitute begins with the decisions that the dossier shows, so that none is lost."""
+        if not self.is_a_substitute or self.path.exists():
+            return read_decisions(self.path)
+        decided = (one for one in self._dossier.readings if one.decision)
+        return {self.key(o.text): self._decision(o, o.decision, o.behaviours) for o in decided}
+
+    def decide(self, sentence: str, verdict: _Verdict | None, corrected: _Behaviours) -> None:
+        """With no `verdict`, the decision is taken back."""
+        decision = None
+        if verdict:
+            reading = next((one for one in self._dossier.readings if one.text == sentence), None)
+            if not reading:
+                raise BadInput("The dossier has no such sentence.")
+            kept = {"accepted": reading.read_as, "corrected": corrected, "rejected": ()}[verdict]
+            if not kept and verdict != "rejected":
+                raise BadInput("Give it a behaviour, or reject it.")
+            decision = self._decision(reading, verdict, kept)
+            decision.check(GameLayout.from_json(self._game.outline))
+        if not self.path.exists():
+            for key, one in self.read().items():
+                change_decision(self.path, key, one)
+        change_decision(self.path, self.key(sentence), decision)
+
+    def _decision(self, reading: _Reading, verdict: _Verdict | None, kept: _Behaviours) -> Decision:
+        about = {"game": self._game.name, "species": self._dossier.species}
+        told = {"sentence": reading.text, "decision": verdict, "read_as": reading.read_as}
+        return Decision.model_validate(about | told | {"behaviours": kept})
+
+
+class LoreRoutes:
+    def __init__(self, folder: StudioFolder, started_in: Path) -> None:
+        self._folder, self._started_in = folder, started_in
+        self._read = lru_cache(4)(lambda path, name, _: _read_dossier(path, name))
+
+    def lore(self, dossier: str) -> JsonObject:
         stamp, found = self.lore_stamp(dossier), self._dossier(dossier)
         if not (found.game and found.reader):
-            rows = [row(one, None, {}) for one in found.readings]
+            rows = [_sentence_row(one, None, {}) for one in found.readings]
             return stamp | {"species": found.species, "rows": rows, "outdated": []}
         file = self._file(found)
         decisions, words = file.read(), found.game.circumstances
         outdated = filter(None, (decisions.get(file.key(one.text)) for one in found.outdated))
         return stamp | {
             "species": found.species,
-            "rows": [row(one, decisions.get(file.key(one.text)), words) for one in found.readings],
+            "rows": [
+                _sentence_row(one, decisions.get(file.key(one.text)), words)
+                for one in found.readings
+            ],
             "outdated": [{"text": one.sentence, "status": one.decision} for one in outdated],
             "model": found.reader.model,
             "failure": found.reader.failure,
@@ -52,7 +156,7 @@ class LoreRoutes:
             "game": _for_menus(GameLayout.from_json(found.game.outline), found.game.ranges),
         }
 
-    def lore_stamp(self, dossier: str) -> Answer:
+    def lore_stamp(self, dossier: str) -> JsonObject:
         """Return a text that changes whenever the dossier or its decisions do."""
         found = self._dossier(dossier)
         decisions = _stamp(self._file(found).path) if found.game and found.reader else None
@@ -62,9 +166,9 @@ class LoreRoutes:
         self,
         dossier: str,
         sentence: str,
-        decision: Verdict | None,
+        decision: _Verdict | None,
         behaviours: Annotated[tuple[Correction, ...], Field(max_length=MOST_BEHAVIOURS)] = (),
-    ) -> Answer:
+    ) -> JsonObject:
         """Store a decision, or with none take it back. Return what `lore` then does."""
         found = self._dossier(dossier)
         if not (found.game and found.reader):
@@ -72,19 +176,77 @@ class LoreRoutes:
         self._file(found).decide(sentence, decision, tuple(one.behaviour() for one in behaviours))
         return self.lore(dossier)
 
-    def _dossier(self, name: str) -> Dossier:
+    def _dossier(self, name: str) -> _Dossier:
         return self._read(path := self._folder.find(name), name, _stamp(path))
 
-    def _file(self, dossier: Dossier) -> DecisionFile:
-        return DecisionFile(dossier, self._folder, self._started_in)
+    def _file(self, dossier: _Dossier) -> _DecisionFile:
+        return _DecisionFile(dossier, self._folder, self._started_in)
 
 
-def _stamp(path: Path) -> object:
-    found = path.stat() if path.exists() else None
-    return found and (found.st_ino, found.st_size, found.st_mtime_ns)
+def _may_use(path: Path, roots: tuple[Path, ...]) -> bool:
+    if "\0" in str(path) or not (path.is_absolute() and path.name.endswith(SUFFIX)):
+        return False
+    is_regular = not os.path.lexists(path) or (path.is_file() and not path.is_symlink())
+    return is_regular and path.parent.is_dir() and any(map(path.resolve().is_relative_to, roots))
 
 
-def _for_menus(outline: GameLayout, ranges: dict[str, tuple[float, float]]) -> Answer:
+def _read_dossier(path: Path, name: str) -> _Dossier:
+    damaged = BadInput(f"{name} is missing, or is no dossier.")
+    stored = read_versioned(path, FORMAT, damaged)
+    try:
+        dossier = _Dossier.model_validate(
+            stored if "readings" in stored else stored | {"readings": _old_readings(stored)}
+        )
+        if dossier.game:
+            GameLayout.from_json(dossier.game.outline)
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise damaged from None
+    return dossier
+
+
+def _old_readings(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
+    found = {one["text"]: one | {"read_as": []} for one in stored["unread"] + stored["checkable"]}
+    for one in stored["checkable"]:
+        found[one["text"]]["read_as"].append({key: one[key] for key in ("verb", "actions", "when")})
+    for one in stored["unread"]:
+        found[one["text"]]["why"] = one.get("why", "it has no reading")
+    return [one | {"behaviours": one["read_as"]} for one in found.values()]
+
+
+def _sentence_row(
+    reading: _Reading, decision: Decision | None, words: Mapping[str, str]
+) -> dict[str, Any]:
+    """Return a sentence as the page shows it, with what is in force from the next run on."""
+    in_force = decision.behaviours if decision else reading.read_as
+
+    def shown(behaviours: _Behaviours) -> list[dict[str, Any]]:
+        return [one.model_dump() | _condition(one.when, words) for one in behaviours]
+
+    is_understood = reading.read_as and not reading.why
+    undecided = "understood" if is_understood else "not understood"
+    return {
+        "text": reading.text,
+        "source": reading.source,
+        "why": reading.why,
+        "status": decision.decision if decision else undecided,
+        "readAs": shown(reading.read_as),
+        "behaviours": shown(in_force),
+        "isPending": in_force != reading.behaviours,
+    }
+
+
+def _condition(when: str, words: Mapping[str, str]) -> dict[str, str]:
+    """Return a condition without brackets round the whole, and in the glossary's words."""
+    by_condition = {condition: word for word, condition in words.items()}
+    if when.startswith("(") and re.fullmatch(r"(?:[^()]|\([^()]*\))*", when[1:-1]):
+        when = when[1:-1]
+    in_words = by_condition.get(when, when)
+    for condition, word in by_condition.items():
+        in_words = in_words.replace(f"({condition})", word)
+    return {"when": when, "inWords": in_words}
+
+
+def _for_menus(outline: GameLayout, ranges: dict[str, tuple[float, float]]) -> JsonObject:
     """Return what the page's menus of actions and conditions otherwise take from a monster."""
     slot = outline.features[1 : outline.entity_width]  # after `present`
     entity = [name.replace("entity1.", "entity.") for name in slot]
@@ -93,3 +255,8 @@ def _for_menus(outline: GameLayout, ranges: dict[str, tuple[float, float]]) -> A
         "features": outline.features[: outline.scores.start],
         "atlas": {"own": outline.features[outline.own], "entity": entity, "ranges": ranges},
     }
+
+
+def _stamp(path: Path) -> object:
+    found = path.stat() if path.exists() else None
+    return found and (found.st_ino, found.st_size, found.st_mtime_ns)

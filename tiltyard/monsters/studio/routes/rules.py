@@ -1,20 +1,101 @@
 """The routes of the Rules view. They keep no state: the page holds the draft."""
 
+import os
+import re
 import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from tiltyard.core.errors import BadInput
+import numpy as np
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.core.yaml_text import read_text
-from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.bundles.description import describe_rules
+from tiltyard.monsters.game.observations import Observer
+from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.monsters.playtest.loading import LoadedMonster
+from tiltyard.monsters.rules.checks import RuleFinding, check_rule_file, check_without_play
+from tiltyard.monsters.rules.conditions import parse_condition
+from tiltyard.monsters.rules.file import (
+    LONGEST_ID,
+    LONGEST_VERSION,
+    MOST_RULES,
+    MOST_WEIGHT,
+    SOFT_VERBS,
+    WEIGHT,
+    Rule,
+    RuleFile,
+)
+from tiltyard.monsters.rules.rewrite import rewrite_rules, rule_comments
+from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.rules.signing import key_name, read_private_key, sign_text
 from tiltyard.monsters.runtime.bundle import MANIFEST, ORIGIN
-from tiltyard.monsters.studio import rule_editor
+from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.monsters.studio.fights import ReplayedFight
+from tiltyard.monsters.studio.folder import StudioFolder, rules_version
 from tiltyard.monsters.studio.library import Library
-from tiltyard.monsters.studio.routes import Answer
-from tiltyard.monsters.studio.rule_drafts import Draft, Forms, merged
-from tiltyard.monsters.studio.rule_versions import SavedVersions, Version, check_version
-from tiltyard.monsters.studio.subject import Subject
+from tiltyard.monsters.studio.routes import JsonObject
+from tiltyard.runs.files import write_durably
+
+_SHOWN = 40
+# Pasted text has no-break spaces, which a rule file's reader takes for plain ones.
+_TypedText = Annotated[str, AfterValidator(lambda text: text.replace("\N{NO-BREAK SPACE}", " "))]
+_FIELDS = {
+    "id": "name",
+    "when": "condition",
+    "verb": "verb",
+    "actions": "actions",
+    "weight": "weight",
+    "reason": "reason",
+}
+
+
+class RuleForm(BaseModel):
+    """One rule, as it stands in the editor."""
+
+    place: int | None = None  # in the file that was opened
+    id: _TypedText
+    when: _TypedText
+    verb: Literal["never", "only", "prefer", "avoid"]
+    actions: list[str]
+    weight: float | None = WEIGHT
+    reason: _TypedText
+    comments: list[str] = []  # they are only shown
+
+    def rule(self) -> Rule:
+        weight = {"weight": self.weight} if self.verb in SOFT_VERBS else {}
+        fields = {"id": self.id, "when": self.when, "reason": self.reason, self.verb: self.actions}
+        return Rule.model_validate(fields | weight)
+
+
+_Forms = Annotated[list[RuleForm], Field(max_length=MOST_RULES)]
+
+
+class RulesDraft(BaseModel):
+    """The page keeps this. It holds the text that was opened, so it outlives the file."""
+
+    text: str
+    forms: _Forms
+    version: str | None = None  # the next free one, unless the designer has typed another
+    notes: list[str] = []  # on what has happened to the file meanwhile
+
+    @model_validator(mode="after")
+    def _check_places(self) -> Self:
+        places = [one.place for one in self.forms if one.place is not None]
+        if len(set(places)) < len(places):
+            raise ValueError("has two rules from one place in the file")
+        return self
+
+    def opened(self, source: str) -> RuleFile:
+        file = RuleFile.of(self.text, source)
+        if any(one.place not in (None, *range(len(file.rules))) for one in self.forms):
+            raise BadInput(f"The draft has a rule from a place that {source} does not have.")
+        return file
 
 
 class RuleRoutes:
@@ -26,11 +107,11 @@ class RuleRoutes:
         self._key_path = key_path
         self._key = read_private_key(key_path) if key_path else None
 
-    def rules(self, monster: str, file: str | None) -> Answer:
+    def rules(self, monster: str, file: str | None) -> JsonObject:
         """Return a file as an unedited draft. With no `file`, that is the latest version."""
-        subject = self._subject(monster)
-        saved = SavedVersions(self._folder, subject.stem)
-        own = Version(subject.rules.version, "", self._folder.find(monster).stat().st_mtime_ns)
+        loaded = self._loaded(monster)
+        saved = _SavedVersions(self._folder, loaded.stem)
+        own = _Version(loaded.rules.version, "", self._folder.find(monster).stat().st_mtime_ns)
         file = saved.latest(own).file if file is None else file
         path = self._folder.find(file or monster)
         found = {"file": file, "folder": str(self._folder.root)}
@@ -39,7 +120,7 @@ class RuleRoutes:
         except BadInput as error:
             following = saved.free_after(saved.latest(own).name)
             return found | {"unreadable": str(error), "following": following}
-        latest = saved.latest(Version(opened.version, file, path.stat().st_mtime_ns))
+        latest = saved.latest(_Version(opened.version, file, path.stat().st_mtime_ns))
         return found | {
             "draft": draft.model_dump(),
             "version": opened.version,
@@ -49,47 +130,47 @@ class RuleRoutes:
             "command": self._command(monster, file) if file and not opened.is_altered else None,
         }
 
-    def merge_rules(self, monster: str, file: str, draft: Draft) -> Answer:
-        return merged(draft, self._open(monster, file)[0]).model_dump()
+    def merge_rules(self, monster: str, file: str, draft: RulesDraft) -> JsonObject:
+        return merge_draft(draft, self._open(monster, file)[0]).model_dump()
 
-    def check_rules(self, monster: str, forms: Forms) -> Answer:
-        outline = self._subject(monster).monster.outline
-        return {"mistakes": rule_editor.mistakes(forms, outline)}
+    def check_rules(self, monster: str, forms: _Forms) -> JsonObject:
+        outline = self._loaded(monster).monster.outline
+        return {"mistakes": _mistakes(forms, outline)}
 
-    def review_rules(self, monster: str, forms: Forms) -> Answer:
-        return rule_editor.review(self._subject(monster), forms)
+    def review_rules(self, monster: str, forms: _Forms) -> JsonObject:
+        return _review(self._loaded(monster), forms)
 
-    def preview_rules(self, monster: str, forms: Forms) -> Answer:
+    def preview_rules(self, monster: str, forms: _Forms) -> JsonObject:
         fights = self._library.evidence(monster, "all")
-        return rule_editor.preview(self._subject(monster), forms, fights)
+        return _preview(self._loaded(monster), forms, fights)
 
     def save_rules(
-        self, monster: str, file: str, draft: Draft, version: str, force: bool = False
-    ) -> Answer:
+        self, monster: str, file: str, draft: RulesDraft, version: str, force: bool = False
+    ) -> JsonObject:
         """Return the new `file`, or what stood in its way: `problems`, or a file that `changed`."""
-        subject = self._subject(monster)
-        check_version(version)
+        loaded = self._loaded(monster)
+        _check_version(version)
         if self._has_changed(monster, file, draft):
             return {"changed": True}
-        text = rule_editor.revised(subject, draft.opened(file or monster), version, draft.forms)
+        text = _revised_text(loaded, draft.opened(file or monster), version, draft.forms)
         if self._key and not force:
-            findings = rule_editor.review(subject, draft.forms)["findings"]
+            findings = _review(loaded, draft.forms)["findings"]
             if problems := [one["message"] for one in findings if one["isProblem"]]:
                 return {"problems": problems}
         text = sign_text(text, self._key) if self._key else text
-        return {"file": SavedVersions(self._folder, subject.stem).save(version, text)}
+        return {"file": _SavedVersions(self._folder, loaded.stem).save(version, text)}
 
-    def _subject(self, monster: str) -> Subject:
-        return self._library.experience(monster).subject
+    def _loaded(self, monster: str) -> LoadedMonster:
+        return self._library.reference(monster).loaded
 
-    def _open(self, monster: str, file: str) -> tuple[RuleFile, Draft]:
+    def _open(self, monster: str, file: str) -> tuple[RuleFile, RulesDraft]:
         if not file:
-            return _opened(self._subject(monster).rules.text, f"{monster}/rules.yaml")
+            return _opened(self._loaded(monster).rules.text, f"{monster}/rules.yaml")
         if not (path := self._folder.find(file)).is_file():
             raise BadInput(f"There is no file {file}.")
         return _opened(read_text(path), file)
 
-    def _has_changed(self, monster: str, file: str, draft: Draft) -> bool:
+    def _has_changed(self, monster: str, file: str, draft: RulesDraft) -> bool:
         """A file that is gone or broken has nothing to add, so the draft can be saved as it is."""
         try:
             return self._open(monster, file)[0].text != draft.text
@@ -115,10 +196,241 @@ class RuleRoutes:
 
 
 @lru_cache(4)
-def _opened(text: str, source: str) -> tuple[RuleFile, Draft]:
+def _opened(text: str, source: str) -> tuple[RuleFile, RulesDraft]:
     file = RuleFile.of(text, source)
-    return file, Draft(text=text, forms=rule_editor.forms_of(file))
+    return file, RulesDraft(text=text, forms=forms_of(file))
 
 
 def _as_argument(path: str) -> str:
     return f"./{path}" if path.startswith(("-", "~")) else path
+
+
+def forms_of(file: RuleFile) -> list[RuleForm]:
+    return [
+        RuleForm(
+            place=place, verb=rule.verb, actions=rule.actions, comments=said, **rule.model_dump()
+        )
+        for place, (rule, said) in enumerate(zip(file.rules, rule_comments(file), strict=True))
+    ]
+
+
+def _mistakes(forms: Sequence[RuleForm], outline: GameLayout) -> list[dict[str, str]]:
+    """Return each rule's mistakes, by field."""
+    ids = [one.id.strip().lower() for one in forms]
+    return [_mistakes_in(form, ids[:place], outline) for place, form in enumerate(forms)]
+
+
+def _mistakes_in(form: RuleForm, earlier_ids: Sequence[str], outline: GameLayout) -> dict[str, str]:
+    found = {}
+    own_id = form.id.strip().lower()
+    if not 0 < len(own_id) <= LONGEST_ID:
+        found["id"] = f"Give it a name of up to {LONGEST_ID} characters."
+    elif own_id in earlier_ids:
+        found["id"] = "Another rule has that name."
+    try:
+        parse_condition(form.when, outline)
+    except BadInput as error:
+        found["when"] = str(error)[0].upper() + str(error)[1:]
+    known = {name.lower() for name in outline.tree.names}
+    if strangers := [name for name in form.actions if name.lower() not in known]:
+        found["actions"] = str(unknown_name("action", f"{strangers[-1]:.80}", outline.tree.names))
+    if not form.actions:
+        found["actions"] = "Choose one action at least."
+    if form.verb in SOFT_VERBS and not 0 < (form.weight or 0) <= MOST_WEIGHT:
+        found["weight"] = f"A weight is over 0, and at most {MOST_WEIGHT}."
+    if not form.reason.strip():
+        found["reason"] = "Say why, for whoever reads it next."
+    return found
+
+
+def _rules(loaded: LoadedMonster, forms: Sequence[RuleForm]) -> tuple[Rule, ...]:
+    if any(_mistakes(forms, loaded.monster.outline)):
+        raise BadInput("Mend the marked rules first.")
+    return tuple(one.rule() for one in forms)
+
+
+def _as_file(loaded: LoadedMonster, rules: tuple[Rule, ...]) -> RuleFile:
+    """Return the rules as a file that can be played, with no time spent on writing its text."""
+    return replace(loaded.rules, rules=rules)
+
+
+def _revised_text(
+    loaded: LoadedMonster, file: RuleFile, version: str, forms: Sequence[RuleForm]
+) -> str:
+    """Return the file's text with these rules."""
+    places = (one.place for one in forms)
+    return rewrite_rules(file, version, list(zip(places, _rules(loaded, forms), strict=True)))
+
+
+def _review(loaded: LoadedMonster, forms: Sequence[RuleForm]) -> dict[str, Any]:
+    """Return what `rules check` finds, and why the game was not played if it was not."""
+    rules = _rules(loaded, forms)
+    file, unplayed = _as_file(loaded, rules), None
+    unnamed = tuple(one.model_copy(update={"id": "", "reason": ""}) for one in rules)
+    try:
+        findings = _findings(loaded, unnamed) if rules else []
+    except (BadInput, RunFailed) as error:
+        observer = Observer(loaded.declaration, loaded.side_name, file, 1, flat=False)
+        findings, unplayed = check_without_play(observer), str(error)
+    listed = [
+        {"isProblem": one.is_problem, "rules": one.rules, "message": one.message(file)}
+        for one in findings
+    ]
+    return {"findings": listed, "unplayed": unplayed}
+
+
+@lru_cache(16)
+def _findings(loaded: LoadedMonster, rules: tuple[Rule, ...]) -> list[RuleFinding]:
+    """Play the game, but not again for a change to a name or a reason."""
+    return check_rule_file(
+        _as_file(loaded, rules), loaded.setup.source, loaded.setup.match_config
+    ).findings
+
+
+def _preview(
+    loaded: LoadedMonster, forms: Sequence[RuleForm], fights: Mapping[str, ReplayedFight]
+) -> dict[str, Any]:
+    """Each decision is made anew from the memory that it had, under both sets of rules."""
+    old = loaded.monster
+    book = Rulebook(_as_file(loaded, _rules(loaded, forms)), loaded.monster.outline)
+    new = Monster({**old.described, **describe_rules(book)}, old.weights)
+    changes: dict[tuple[int, int], dict[str, Any]] = {}
+    fired = np.zeros(len(book.rules), int)
+    decisions = 0
+    cornered = 0
+    for name, fight in fights.items():
+        moments = fight.inputs()
+        before, after = moments.decide(old), moments.decide(new)
+        fired += book.firing(after.features).sum(0)
+        decisions += len(after.actions)
+        cornered += int(after.violates.sum())
+        for tick in np.flatnonzero(before.actions != after.actions).tolist():
+            pair = before.actions[tick], after.actions[tick]
+            told = {"before": loaded.actions[pair[0]], "after": loaded.actions[pair[1]]}
+            changes.setdefault(pair, told | {"fight": name, "tick": tick, "count": 0})["count"] += 1
+    return {
+        "fights": len(fights),
+        "decisions": decisions,
+        "altered": sum(one["count"] for one in changes.values()),
+        "cornered": cornered,
+        "fired": fired.tolist(),
+        "changes": sorted(changes.values(), key=lambda one: -one["count"])[:_SHOWN],
+    }
+
+
+def merge_draft(draft: RulesDraft, now: RuleFile) -> RulesDraft:
+    """Return the draft's edits, made anew on the file as it is now. In a conflict they prevail."""
+    source = now.document.source
+    old, new = forms_of(draft.opened(source)), forms_of(now)
+    successors = _successors(old, new)
+    notes = [f"{source} has changed on disk. These are its rules with your unsaved edits."]
+    forms = []
+    for form in draft.forms:
+        if form.place is None:
+            if all(_edits(one, form) for one in new):  # or else the file has gained just this rule
+                forms.append(form)
+        elif successor := successors.get(form.place):
+            edits = _edits(old[form.place], form)
+            notes += _conflicts(form, edits, _edits(old[form.place], successor))
+            forms.append(successor.model_copy(update=edits))
+        elif _edits(old[form.place], form):
+            notes.append(f"{form.id} was removed from the file. It is kept, since you edited it.")
+            forms.append(form.model_copy(update={"place": None, "comments": []}))
+    for place in sorted(successors.keys() - {one.place for one in draft.forms}):
+        if _edits(old[place], successors[place]):
+            notes.append(f"{old[place].id}, which you removed, was changed in the file.")
+    forms += [one for one in new if one not in successors.values()]
+    if draft.forms == _in_file_order(draft.forms):
+        forms = _in_file_order(forms)
+    notes = list(dict.fromkeys([*draft.notes, *notes]))
+    return RulesDraft(text=now.text, forms=forms, version=draft.version, notes=notes)
+
+
+def _edits(old: RuleForm, new: RuleForm) -> dict[str, Any]:
+    before, after = (one.model_dump(include=set(_FIELDS)) for one in (old, new))
+    return {name: value for name, value in after.items() if value != before[name]}
+
+
+def _successors(old: Sequence[RuleForm], new: Sequence[RuleForm]) -> dict[int, RuleForm]:
+    """Return, by its old place, what each rule has become: one of its name, or itself renamed."""
+    unclaimed = {one.id.lower(): one for one in new}
+    found = {place: unclaimed.pop(one.id.lower(), None) for place, one in enumerate(old)}
+    for place in (place for place, one in found.items() if not one):
+        renamed = (key for key, one in unclaimed.items() if [*_edits(old[place], one)] == ["id"])
+        found[place] = unclaimed.pop(next(renamed, ""), None)
+    return {place: one for place, one in found.items() if one}
+
+
+def _conflicts(form: RuleForm, ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[str]:
+    for name, value in theirs.items():
+        if ours.get(name, value) != value:
+            shown = ", ".join(value) if name == "actions" else value
+            yield f"Your {_FIELDS[name]} for {form.id} takes the place of the file's: {shown}"
+
+
+def _in_file_order(forms: Sequence[RuleForm]) -> list[RuleForm]:
+    return sorted(forms, key=lambda one: MOST_RULES if one.place is None else one.place)
+
+
+class _Version(NamedTuple):
+    name: str
+    file: str  # by its path from the folder, or "" for the monster's own rules
+    written: int  # in nanoseconds
+
+    def follows(self, other: "_Version") -> bool:
+        """Say whether this is later: by its numbers if both are numbered alike, or else by time."""
+        own, others = (re.split(r"([0-9]+)", one.name) for one in (self, other))
+        if own[::2] == others[::2]:
+            return list(map(int, own[1::2])) > list(map(int, others[1::2]))
+        return self.file != other.file and self.written > other.written
+
+
+class _SavedVersions:
+    """The files `rules/SPECIES-VERSION.yaml` of one species."""
+
+    def __init__(self, folder: StudioFolder, stem: str) -> None:
+        self._folder, self._stem = folder, stem
+
+    def file_for(self, version: str) -> str:
+        return f"rules/{self._stem}-{version}.yaml"
+
+    def latest(self, opened: _Version) -> _Version:
+        """Return the last version after the opened one, or that one itself."""
+        found = (self._version_at(one) for one in self._folder.root.glob(self.file_for("*")))
+        for one in sorted(filter(None, found), key=lambda one: one.written):
+            opened = one if one.follows(opened) else opened
+        return opened
+
+    def _version_at(self, path: Path) -> _Version | None:
+        if not (self._folder.holds(path) and path.is_file()):
+            return None
+        named, found = path.stem.removeprefix(f"{self._stem}-"), path.stat()
+        own = rules_version(path) or named
+        is_of_another_species = named.endswith(f"-{own}")  # as ogre-king-2 is, beside ogre-2
+        file = self._folder.name_of(path)
+        return None if is_of_another_species else _Version(own, file, found.st_mtime_ns)
+
+    def free_after(self, version: str) -> str:
+        """Return a free version: `v1.10` after `v1.9`, `draft-2` after `draft`, 1 after `none`."""
+        plain = "0" if version == "none" else re.sub(r"(?a)[^\w.-]+", "-", version).lstrip("_.-")
+        stem, digits = re.findall(r"\A(.*?)(\d{0,9})\Z", plain or "0")[0]
+        if not digits:
+            stem, digits = f"{stem}-", "1"
+        following = (f"{stem}{number}" for number in count(int(digits) + 1))
+        root = self._folder.root
+        return next(one for one in following if not os.path.lexists(root / self.file_for(one)))
+
+    def save(self, version: str, text: str) -> str:
+        """Write a new file and return its name. To save the same text twice is no mistake."""
+        path, content = self._folder.find(file := self.file_for(version)), text.encode()
+        if not path.exists():
+            path.parent.mkdir(exist_ok=True)
+            write_durably(path, content)
+        elif path.read_bytes() != content:
+            raise BadInput(f"{file} exists already, and is never replaced. Give another version.")
+        return file
+
+
+def _check_version(version: str) -> None:
+    if len(version) > LONGEST_VERSION or not re.fullmatch(r"(?a)[A-Za-z0-9][\w.-]*", version):
+        raise BadInput(f"A version has up to {LONGEST_VERSION} letters, digits, dots and dashes.")

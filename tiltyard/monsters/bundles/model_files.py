@@ -13,9 +13,13 @@ from tiltyard.core.payloads import Metrics
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.export.graphs import Graph
 from tiltyard.export.onnx_files import MODEL, SMALL_MODEL, open_session, write_int8, write_onnx
-from tiltyard.monsters.bundles.calibration import calibrated
-from tiltyard.monsters.bundles.describing import DECLARATION, describe, plain_weights
-from tiltyard.monsters.bundles.field import Field
+from tiltyard.monsters.bundles.description import (
+    DECLARATION,
+    calibrate,
+    describe_monster,
+    plain_weights,
+)
+from tiltyard.monsters.bundles.game_setup import GameSetup
 from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, json_bytes
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.policies.base import EvalMode
@@ -24,13 +28,13 @@ _LEAST_AGREEMENT = 0.995  # rounding may tip a tie
 
 
 def write_monster(
-    folder: Path, mode: EvalMode[Any, Any], field: Field, seeds: range, lessons: Sequence[str]
+    folder: Path, mode: EvalMode[Any, Any], setup: GameSetup, seeds: range, lessons: Sequence[str]
 ) -> tuple[Monster, Metrics]:
     """Returns it, and how often its int8 model agrees with it."""
     model = mode.network.model
     weights = plain_weights(model)
-    described, (features, masks) = calibrated(
-        field, describe(field, model), weights, seeds, lessons
+    described, (features, masks) = calibrate(
+        setup, describe_monster(setup, model), weights, seeds, lessons
     )
     monster = Monster(described, weights)
     with torch.no_grad():
@@ -47,5 +51,5 @@ def write_monster(
     (small,) = open_session(folder / SMALL_MODEL).run(None, feed)
     (folder / WEIGHTS).write_bytes(save(weights))
     (folder / MONSTER).write_bytes(json_bytes(described))
-    (folder / DECLARATION).write_text(field.declared, "utf-8")
+    (folder / DECLARATION).write_text(setup.declaration_text, "utf-8")
     return monster, {"int8_agreement": float(np.mean(small == trained))}

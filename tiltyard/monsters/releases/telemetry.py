@@ -13,12 +13,12 @@ from tiltyard.monsters.runtime.bundle import is_player_id
 from tiltyard.monsters.runtime.telemetry import FORMAT
 
 MOST_LINE = 2**16  # bytes
-Count = Annotated[int, Field(ge=0, le=2**40)]
-Measure = Annotated[float, Field(ge=-1e9, le=1e9)]
-Duration = Annotated[float, Field(ge=0, le=1e9)]
+_Count = Annotated[int, Field(ge=0, le=2**40)]
+_Measure = Annotated[float, Field(ge=-1e9, le=1e9)]
+_Duration = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class Logged(BaseModel):
+class TelemetryRecord(BaseModel):
     """What is read of a fight's line."""
 
     model_config = ConfigDict(allow_inf_nan=False)
@@ -30,15 +30,15 @@ class Logged(BaseModel):
     player: str | None = None  # A fight without one is shown, but is no evidence.
     level: float = Field(ge=0, le=1)
     outcome: Literal["won", "died", "lost", "draw", "left"]
-    seconds: Duration
-    decisions: Count
-    latency_ms: Duration
-    fallbacks: dict[str, Count]
-    violations: Count
+    seconds: _Duration
+    decisions: _Count
+    latency_ms: _Duration
+    fallbacks: dict[str, _Count]
+    violations: _Count
     broken: str | None = None
-    rating: Measure | None = None
+    rating: _Measure | None = None
     drift: float | None = None
-    state: dict[str, Measure] | None = None
+    state: dict[str, _Measure] | None = None
     place: str = ""  # its file and line, which the reader fills in
 
     @field_validator("player")
@@ -47,17 +47,17 @@ class Logged(BaseModel):
         return player if is_player_id(player) else None
 
 
-def files_in(place: str | os.PathLike[str]) -> list[str]:
+def telemetry_files(place: str | os.PathLike[str]) -> list[str]:
     """Return the names of the files of telemetry in a folder and below it."""
     return [name for name in Shelf(place).names() if name.lower().endswith(".jsonl")]
 
 
 def read_fights(
     place: str | os.PathLike[str], names: Sequence[str] | None = None
-) -> Iterator[Logged]:
+) -> Iterator[TelemetryRecord]:
     """Of these files, or every .jsonl. A line that is no fight is skipped, with one warning."""
     shelf, seen, skipped, first = Shelf(place), set[int](), 0, ""
-    names = files_in(place) if names is None else names
+    names = telemetry_files(place) if names is None else names
     if not (names or os.path.isdir(shelf.location) or "://" in str(place)):  # noqa: PTH112
         raise BadInput(f"There is no folder {place}.")
     for name in names:
@@ -67,7 +67,7 @@ def read_fights(
             if not line or hash(line) in seen:
                 continue
             seen.add(hash(line))
-            if isinstance(fight := _read(line), Logged):
+            if isinstance(fight := _read(line), TelemetryRecord):
                 fight.place = f"{file}, line {number}"
                 yield fight
             else:
@@ -79,12 +79,12 @@ def read_fights(
         )
 
 
-def _read(line: bytes) -> Logged | str:
+def _read(line: bytes) -> TelemetryRecord | str:
     """Return the fight, or what is wrong with the line."""
     if len(line) > MOST_LINE:
         return f"it has over {MOST_LINE:,} bytes"
     try:
-        fight = Logged.model_validate_json(line)
+        fight = TelemetryRecord.model_validate_json(line)
     except ValidationError as error:
         first = error.errors()[0]
         return f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "it is no JSON object"

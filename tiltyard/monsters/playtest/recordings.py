@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -15,13 +15,12 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.runtime import telemetry as lines
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.runtime.observations import StateBatch
-from tiltyard.monsters.studio.tail import Tail
 
 MOST_BYTES = 2**28
 _NOTHING = np.zeros(0, np.float32)
 
 
-class Edit(BaseModel):
+class StateEdit(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     feature: str
@@ -32,8 +31,8 @@ class Edit(BaseModel):
     def target(self) -> tuple[str, int]:
         return self.feature, self.entity
 
-    def to(self, value: float) -> "Edit":
-        return Edit(feature=self.feature, value=value, entity=self.entity)
+    def to(self, value: float) -> "StateEdit":
+        return StateEdit(feature=self.feature, value=value, entity=self.entity)
 
 
 class Tick(NamedTuple):
@@ -42,10 +41,10 @@ class Tick(NamedTuple):
     legal: Array
     action: int
     others: Sequence[int] = ()  # what every side was asked, unless all others were scripted
-    edits: Sequence[Edit] = ()  # made just before it
+    edits: Sequence[StateEdit] = ()  # made just before it
 
 
-class Facts(BaseModel):
+class FightInfo(BaseModel):
     """Of a whole fight. With a seed, the game can play it again."""
 
     bundle: str = ""
@@ -58,7 +57,7 @@ class Facts(BaseModel):
     scenery: list[tuple[str, FiniteFloat, FiniteFloat, FiniteFloat]] = []
 
 
-class _Line(Facts):
+class _Line(FightInfo):
     recording: int
     fight: int = Field(ge=0, lt=2**62)
     own: list[float | None] = []
@@ -66,31 +65,31 @@ class _Line(Facts):
     legal: list[bool] = []
     action: int | None = Field(None, ge=0)
     others: list[Annotated[int, Field(ge=-1, lt=2**15)]] = []
-    edits: list[Edit] = []
+    edits: list[StateEdit] = []
     outcome: Literal["won", "died", "lost", "draw", "left"] | None = None
 
 
 @dataclass
 class Recording:
-    facts: Facts
+    info: FightInfo
     serial: int = 0
     ticks: list[Tick] = field(default_factory=list)
     outcome: str | None = None  # the monster's, once it has ended
 
-    def noting(self, **facts: Any) -> Self:
-        return replace(self, facts=self.facts.model_copy(update=facts))
+    def with_info(self, **facts: Any) -> Self:
+        return replace(self, facts=self.info.model_copy(update=facts))
 
-    def course(self) -> Hashable:
+    def fingerprint(self) -> Hashable:
         """Return what two recordings with a seed have in common only if they are of one fight."""
         actions = tuple((one.action, *one.others) for one in self.ticks)
-        return self.facts.seed, self.facts.level, tuple(self.facts.settings.items()), actions
+        return self.info.seed, self.info.level, tuple(self.info.settings.items()), actions
 
     def text(self) -> str:
         return "".join(json.dumps(line, allow_nan=False) + "\n" for line in self._lines())
 
     def _lines(self) -> Iterator[dict[str, Any]]:
         start = {"recording": lines.RECORDING_FORMAT, "fight": self.serial}
-        yield start | self.facts.model_dump(exclude_defaults=True)
+        yield start | self.info.model_dump(exclude_defaults=True)
         for own, entities, legal, action, others, edits in self.ticks:
             seen = {"own": lines.json_floats(own), "entities": lines.json_floats(entities)}
             done = {"legal": legal.astype(int).tolist(), "action": action}
@@ -121,7 +120,7 @@ def as_states(ticks: Sequence[Tick], monster: Monster) -> StateBatch:
     )
 
 
-class Reel:
+class RecordingFile:
     """A file's fights. A line that is torn is skipped, and counted."""
 
     def __init__(self, path: Path) -> None:
@@ -148,7 +147,7 @@ class Reel:
     def _add(self, line: _Line) -> None:
         is_heading = line.action is None and line.outcome is None
         if is_heading or line.fight not in self._open:
-            facts = Facts(**{name: getattr(line, name) for name in Facts.model_fields})
+            facts = FightInfo(**{name: getattr(line, name) for name in FightInfo.model_fields})
             self._open[line.fight] = Recording(facts, line.fight)
             self._fights.append(self._open[line.fight])
         if line.action is not None:
@@ -169,3 +168,39 @@ def _parsed(text: bytes) -> _Line | None:
 def _floats(values: list[float | None]) -> Array:
     with np.errstate(over="ignore"):
         return np.array([math.nan if one is None else one for one in values], np.float32)
+
+
+MOST_LINE = 2**20  # a longer one comes in pieces
+
+
+class Tail:
+    """`restart` is called if the file has been cut, replaced or deleted, and is then read anew."""
+
+    def __init__(self, path: Path, restart: Callable[[], None]) -> None:
+        self.path, self._restart = path, restart
+        self._first = self._last = b""
+        self._read = 0
+
+    def lines(self, is_whole: Callable[[bytes], bool] = lambda _: False) -> Iterator[bytes]:
+        """`is_whole` judges a last line with no line feed, which may still be being written."""
+        if not self.path.is_file():
+            self._forget()
+            return
+        with self.path.open("rb") as file:
+            first = file.read(len(self._first))
+            file.seek(self._read - len(self._last))
+            if (first, file.read(len(self._last))) != (self._first, self._last):
+                self._forget()
+                file.seek(0)
+            while line := file.readline(MOST_LINE):
+                if not (line.endswith(b"\n") or len(line) == MOST_LINE or is_whole(line)):
+                    return
+                self._first = self._first or line
+                self._last = line
+                self._read = file.tell()
+                if text := line.removeprefix(b"\xef\xbb\xbf").strip():
+                    yield text
+
+    def _forget(self) -> None:
+        self._first, self._last, self._read = b"", b"", 0
+        self._restart()

@@ -1,54 +1,113 @@
-"""A bundle or a run, opened for the studio and the red team."""
+"""The monster that is being judged, from a bundle or a run."""
 
 import os
+import re
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 
 from tiltyard.core.errors import BadInput
-from tiltyard.integrations.serve.answering import is_bundle_at
 from tiltyard.loop.config import ControlRun
-from tiltyard.monsters.bundles.describing import DECLARATION, describe, plain_weights
+from tiltyard.monsters.bundles.description import DECLARATION, describe_monster, plain_weights
 from tiltyard.monsters.bundles.exporting import NO_RULES, is_a_monster
+from tiltyard.monsters.bundles.game_setup import GameSetup
 from tiltyard.monsters.bundles.origin import Origin, run_within
-from tiltyard.monsters.game.declaration import Declaration, read_declaration
+from tiltyard.monsters.game.contract import find_breach
+from tiltyard.monsters.game.declaration import Declaration, Side, read_declaration
+from tiltyard.monsters.playtest.map_layout import MapLayout
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle
+from tiltyard.monsters.rules.rulebook import Rulebook
+from tiltyard.monsters.runtime.bundle import MANIFEST, ORIGIN, RULES, Bundle
 from tiltyard.monsters.runtime.monster import Monster
-from tiltyard.monsters.studio.subject import Subject
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import local_folder
+from tiltyard.runs.outputs import list_entries, local_folder, location_of
 from tiltyard.runs.programs import GAME_FILES
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.opening import open_run, with_its_own_files
 from tiltyard.training.stored import trained_mode
 
 MayRead = Callable[[Path], bool]
-Opened = tuple[Subject, Callable[[], Origin]]
+Opened = tuple["LoadedMonster", Callable[[], Origin]]
 
 
-def open_subject(
+@dataclass(eq=False)
+class LoadedMonster:
+    monster: Monster
+    declaration: Declaration
+    side_name: str
+    rules: RuleFile
+    find_setup: Callable[
+        [], GameSetup
+    ]  # only when it is to play, since a players' copy has no game
+    pipeline: Path | None = None  # the run with the plans that it was taught from
+
+    @cached_property
+    def setup(self) -> GameSetup:
+        return self.find_setup()
+
+    @cached_property
+    def replay_breach(self) -> str | None:
+        """Where one seed of its game gives two different fights, if it does."""
+        return find_breach(self.setup.source, self.setup.match_config, ["seeds"])
+
+    @cached_property
+    def can_restore(self) -> bool:
+        """Whether a fight of its game goes on from a save as it would have."""
+        return not find_breach(self.setup.source, self.setup.match_config, ["saving"])
+
+    @cached_property
+    def layout(self) -> MapLayout:
+        return MapLayout(self.side)
+
+    @cached_property
+    def rulebook(self) -> Rulebook:
+        return Rulebook(self.rules, self.monster.outline)
+
+    @property
+    def side(self) -> Side:
+        return self.declaration.sides[self.side_name]
+
+    @property
+    def side_number(self) -> int:
+        return self.declaration.number(self.side_name)
+
+    @property
+    def species(self) -> str:
+        return str(self.monster.described["species"])
+
+    @property
+    def stem(self) -> str:
+        """The species, for a file's name."""
+        return re.sub(r"[^\w-]+", "-", self.species)[:60]
+
+    @cached_property
+    def actions(self) -> list[str]:
+        return self.monster.outline.tree.labels
+
+
+def load_monster(
     source: str | os.PathLike[str], keys: Keys | None = None, may_read: MayRead = lambda _: True
 ) -> Opened:
     """Return the subject, and a function that opens its origin when that is needed."""
-    return (_of_bundle if is_bundle_at(source) else _of_run)(source, read_overrides(keys), may_read)
+    is_bundle = MANIFEST in list_entries(location_of(source))
+    return (_of_bundle if is_bundle else _of_run)(source, read_overrides(keys), may_read)
 
 
 def _of_run(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Opened:
     origin = _readable_origin(source, keys, may_read)
-    field = origin.field
+    setup = origin.setup
     model = trained_mode(origin.config, origin.saved, str(source)).network.model
-    subject = Subject(
-        monster=Monster(describe(field, model), plain_weights(model)),
-        declaration=field.declaration,
-        side_name=field.side_name,
-        rules=field.terms.rules or RuleFile.of(NO_RULES, RULES),
-        find_field=lambda: field,
+    loaded = LoadedMonster(
+        monster=Monster(describe_monster(setup, model), plain_weights(model)),
+        declaration=setup.declaration,
+        side_name=setup.side_name,
+        rules=setup.match_config.rules or RuleFile.of(NO_RULES, RULES),
+        find_setup=lambda: setup,
         pipeline=_pipeline(origin.run, may_read),
     )
-    return subject, lambda: origin
+    return loaded, lambda: origin
 
 
 def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Opened:
@@ -61,22 +120,22 @@ def _of_bundle(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) ->
     @cache
     def find_origin() -> Origin:
         found = _readable_origin(run_within(bundle), keys, may_read)
-        if found.field.observer.outline.to_json() != monster.described["outline"]:
+        if found.setup.observer.outline.to_json() != monster.described["outline"]:
             raise BadInput(
                 f"The game has other features or actions now than {source} was made for."
             )
         return replace(found, also_taught=bundle.manifest["lessons"])
 
     declaration = read_declaration(bundle.files[DECLARATION].decode())
-    subject = Subject(
+    loaded = LoadedMonster(
         monster=monster,
         declaration=declaration,
         side_name=_side_of(monster, declaration),
         rules=RuleFile.of(bundle.files[RULES].decode(), RULES),
-        find_field=lambda: find_origin().field,
+        find_setup=lambda: find_origin().setup,
         pipeline=_pipeline(RunFolder(run), may_read) if run.is_dir() else None,
     )
-    return subject, find_origin
+    return loaded, find_origin
 
 
 def _side_of(monster: Monster, declaration: Declaration) -> str:

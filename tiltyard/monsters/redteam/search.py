@@ -10,13 +10,13 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.game import contract
 from tiltyard.monsters.game.exploits import Exploit, opposing_side
 from tiltyard.monsters.game.match import WIN_REWARD
+from tiltyard.monsters.playtest.loading import LoadedMonster
+from tiltyard.monsters.playtest.recordings import Recording
+from tiltyard.monsters.playtest.simulation import Simulation
 from tiltyard.monsters.redteam import invariants
 from tiltyard.monsters.redteam.config import RedTeamConfig
-from tiltyard.monsters.redteam.contest import Contest
-from tiltyard.monsters.redteam.trials import OUT_OF_REACH, OUTPLAYED, STUN_LOCK, Trial
-from tiltyard.monsters.studio.recordings import Recording
-from tiltyard.monsters.studio.sparring import Sparring
-from tiltyard.monsters.studio.subject import Subject
+from tiltyard.monsters.redteam.tactics import TacticSearch
+from tiltyard.monsters.redteam.trials import OUT_OF_REACH, OUTPLAYED, STUN_LOCK, ExploitResults
 
 FARM = "farmed reward"
 _NO_FARM = "Winning has to pay best."
@@ -32,7 +32,7 @@ _HOW = {
 
 
 @dataclass
-class Finding:
+class Weakness:
     way: str  # invariant, script, tactic or exploiter
     flaw: str
     what: str
@@ -47,25 +47,27 @@ class Finding:
         return bool(self.why)
 
 
-class Hunt:
-    def __init__(self, subject: Subject, config: RedTeamConfig, threshold: float) -> None:
-        self._subject, self._config, self._threshold = subject, config, threshold
+class RedTeam:
+    def __init__(self, loaded: LoadedMonster, config: RedTeamConfig, threshold: float) -> None:
+        self._loaded, self._config, self._threshold = loaded, config, threshold
         purpose = "The red team needs to replay fights from their seeds"
-        contract.require(subject.field.source, subject.field.terms, contract.REPLAY_CHECKS, purpose)
+        contract.require(
+            loaded.setup.source, loaded.setup.match_config, contract.REPLAY_CHECKS, purpose
+        )
         self.players = None
-        if len(subject.declaration.sides) > 1 or config.side:
-            side = opposing_side(subject.declaration, subject.side_name, config.side)
-            self.players = Contest(subject, side, config)
+        if len(loaded.declaration.sides) > 1 or config.side:
+            side = opposing_side(loaded.declaration, loaded.side_name, config.side)
+            self.players = TacticSearch(loaded, side, config)
         self.win_rates: dict[str, float] = {}  # the best of each way, be it an exploit or not
 
     def findings(
-        self, train: Callable[[Contest], Exploit], tell: Callable[[str], None]
-    ) -> Iterator[Finding]:
+        self, train: Callable[[TacticSearch], Exploit], tell: Callable[[str], None]
+    ) -> Iterator[Weakness]:
         config, players = self._config, self.players
         tell(f"Playing {config.fights:,} odd fights.")
         yield from self._odd_states()
         tell("Searching for rewards that can be farmed.")
-        yield from self._farming(Contest(self._subject, self._subject.side_name, config))
+        yield from self._farming(TacticSearch(self._loaded, self._loaded.side_name, config))
         if not players:
             return
         yield from self._farming(players)
@@ -76,10 +78,10 @@ class Hunt:
             tell(f"Training an exploiter for {config.steps:,} steps.")
             yield from self._beating(players, "exploiter", train(players))
 
-    def _odd_states(self) -> Iterator[Finding]:
+    def _odd_states(self) -> Iterator[Weakness]:
         count = self._config.fights
         seeds = self._config.held_out("odd fights")
-        for flaw, cases in invariants.breaches(self._subject, seeds).items():
+        for flaw, cases in invariants.fuzz_invariants(self._loaded, seeds).items():
             lost = sum(one.fight.outcome == "lost" for one in cases) / len(cases)
             what = f"{_HOW[flaw]} That was so in {len(cases)} of {count} odd fights."
             if idle := sum(one.is_mutual for one in cases):
@@ -90,16 +92,18 @@ class Hunt:
                 most = self._config.stalls
                 why = f"That is over redteam.stalls={most:g}." if share > most else ""
             least = min(cases, key=lambda one: (one.is_mutual, len(one.fight.ticks))).fight
-            yield Finding("invariant", flaw, what, lost, why, least.noting(forced=True), share)
+            yield Weakness("invariant", flaw, what, lost, why, least.with_info(forced=True), share)
 
-    def _farming(self, contest: Contest) -> Iterator[Finding]:
+    def _farming(self, contest: TacticSearch) -> Iterator[Weakness]:
         """More for not winning than its wins usually earn."""
         usual, number = contest.usual, contest.number
         rounds = math.ceil(self._config.rounds / 6)
         wins = max(WIN_REWARD, usual.returns[usual.won].mean() if usual.won.any() else 0)
 
-        def shows(played: Sparring) -> Array:
-            return np.asarray((played.winners != number) & (played.returns[:, number] > wins))
+        def shows(simulation: Simulation) -> Array:
+            return np.asarray(
+                (simulation.winners != number) & (simulation.returns[:, number] > wins)
+            )
 
         best = contest.search(rounds, lambda trial: (trial.unwon.mean(1), [FARM] * len(trial.won)))
         for exploits in ([], best):  # it may do so already
@@ -109,7 +113,7 @@ class Hunt:
                 what = f"The side {contest.side} earns {earned:.3g} without winning"
                 replay = contest.replay(exploits, trial, trial.unwon[0] > wins, shows)
                 theirs = trial.won if contest is self.players else trial.lost
-                yield Finding(
+                yield Weakness(
                     "tactic",
                     FARM,
                     f"{what}, and {wins:.3g} by a win. {how}",
@@ -119,8 +123,8 @@ class Hunt:
                 )
                 return
 
-    def _tactics(self, players: Contest) -> Iterator[Finding]:
-        def judge(trial: Trial) -> tuple[Array, list[str]]:
+    def _tactics(self, players: TacticSearch) -> Iterator[Weakness]:
+        def judge(trial: ExploitResults) -> tuple[Array, list[str]]:
             shaping = np.tanh(trial.returns.mean(1) / (1 + np.abs(players.usual.returns).mean()))
             return trial.won.mean(1) + shaping, trial.signs(players.usual)
 
@@ -128,7 +132,9 @@ class Hunt:
         found = [one for exploit in best for one in self._beating(players, "tactic", exploit)]
         yield from {one.flaw: one for one in sorted(found, key=lambda one: one.win_rate)}.values()
 
-    def _beating(self, players: Contest, way: str, exploit: Exploit | None) -> Iterator[Finding]:
+    def _beating(
+        self, players: TacticSearch, way: str, exploit: Exploit | None
+    ) -> Iterator[Weakness]:
         usual = players.usual
         exploits = [exploit] if exploit else []
         trial = players.test(exploits) if exploit else usual
@@ -145,7 +151,7 @@ class Hunt:
         (flaw,) = trial.signs(usual)
         what = f"{_HOW[flaw]} {_said(exploit)}"
         why = f"That is over the threshold of {self._threshold:.0%}." if fails else ""
-        yield Finding(way, flaw, what, rate, why, replay, exploit=exploit)
+        yield Weakness(way, flaw, what, rate, why, replay, exploit=exploit)
 
 
 def _said(exploit: Exploit | None) -> str:

@@ -5,13 +5,14 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.declaration import Side
 from tiltyard.monsters.runtime.observations import StateBatch
 
 
-class Atlas:
+class MapLayout:
     """Each feature is known by its column. With no places, entities lie on a line, by distance."""
 
     def __init__(self, side: Side) -> None:
@@ -105,3 +106,37 @@ def _plane(places: Array) -> Array:
     plane = np.zeros((*places.shape[:-1], 2), places.dtype)
     plane[..., : places.shape[-1]] = places
     return plane
+
+
+GONE = -1
+MAX_COST_PER_TICK = 1.0  # a cost: a move across a quarter of the map, or a change of side
+_PLACE_WEIGHT = 4
+
+
+def match_entities(
+    layout: MapLayout, before: StateBatch, after: StateBatch, most: float = 1e6
+) -> Array:
+    """Return the row in `after` of each entity of `before`, or `GONE`. Each has one state.
+
+    The pairs are those that differ least in all. A pair that costs `most` is no match.
+    """
+    costs = np.minimum(_costs(layout, before, after), most)
+    old, new = linear_sum_assignment(costs)
+    rows = np.full(len(before.entities), GONE)
+    rows[old] = np.where(costs[old, new] < most, new, GONE)
+    return rows
+
+
+def _costs(layout: MapLayout, before: StateBatch, after: StateBatch) -> Array:
+    """Return [before, after]. Place and health count most, since flags can flip at any tick."""
+    if not (len(before.entities) and len(after.entities)):
+        return np.zeros((len(before.entities), len(after.entities)))
+    old, new = (layout.places_of(one.own[0], one.entities) for one in (before, after))
+    moves = np.linalg.norm(np.nan_to_num(old[:, None] - new), axis=-1) / np.ptp(layout.bounds()[0])
+    spans = [high - low for low, high in map(layout.ranges.__getitem__, layout.entity)]
+    shares = np.abs(np.nan_to_num(before.entities[:, None] - after.entities)) / spans
+    costs = _PLACE_WEIGHT * moves + shares.mean(-1)
+    for column, weight in ((layout.entity_health, 0.5), (layout.foe, 1)):
+        if column is not None:
+            costs += weight * shares[..., column]
+    return np.asarray(costs)

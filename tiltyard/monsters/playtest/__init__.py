@@ -1,0 +1,1 @@
+"""Loads a trained monster, plays it in its game and records it, for the studio and the red team."""
