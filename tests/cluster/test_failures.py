@@ -53,7 +53,7 @@ def nodes(monkeypatch):
         patch.setenv("RAY_OVERRIDE_RESOURCES", '{"rig": 1}')
         patch.setattr("tiltyard.loop.pool.PLACEMENT_SECONDS", 2)
         with connected():
-            patch.setattr("tiltyard.cluster.ray_backend.LOOK_SECONDS", 0.1)
+            patch.setattr("tiltyard.cluster.ray_backend.POLL_SECONDS", 0.1)
             nodes = Nodes()
             yield nodes
             if nodes.cluster.worker_nodes:

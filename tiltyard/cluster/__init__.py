@@ -4,13 +4,13 @@ import importlib
 from typing import Any
 
 # Both belong to integrations, which lie above this folder. Users look for them here, with Ray.
-_HOMES = {
+_MODULES = {
     "trainable": "tiltyard.integrations.tune.trials.template",
     "application": "tiltyard.integrations.serve.application",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'tiltyard.cluster' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)

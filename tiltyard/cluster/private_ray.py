@@ -1,4 +1,4 @@
-"""A Ray for one run, which listens on loopback alone, contacts nothing, and leaves nothing.
+"""Connects to the user's Ray, or starts a private one that keeps to loopback and leaves nothing.
 
 Left to its defaults, a new head listens on the LAN, asks the cloud metadata addresses where it is,
 and writes a token into the user's home.
@@ -11,174 +11,94 @@ import site
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
-from unittest import mock
+from typing import IO, Any
 
 import psutil
 
-from tiltyard.cluster.hushing import hush_unread_errors, hushing_notices
+from tiltyard.cluster import ray_internals
 from tiltyard.core.threads import is_set_by_job
-from tiltyard.integrations.rllib.registry import keeping_registrations
 from tiltyard.loop.stopping import defer_signals
 from tiltyard.runs.disk import closed_in_forks
 
 # It is added to the raylet's. With Ray's own 15, a role gives way to every other program.
 _NICENESS = "RAY_worker_niceness"
 _VARIABLES = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # every port on 127.0.0.1, on Linux too
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Every port is on 127.0.0.1, on Linux too.
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
     "RAY_AUTH_MODE": "token",
-    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # one for this process, since Ray keeps the first
-    "PYTHONBREAKPOINT": "",  # Ray will change it; listed here so that it is put back
-    "RAY_COLOR_PREFIX": "0",  # with the next, what a role prints stays plain text
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # A process has one, since Ray keeps the first.
+    "PYTHONBREAKPOINT": "",  # Ray will change it. It is listed so that it is put back.
+    "RAY_COLOR_PREFIX": "0",  # With this and the next, what a role prints stays plain text.
     "RAY_DEDUP_LOGS": "0",
     _NICENESS: "0",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # an environment may render on the GPU
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # An environment may render on the GPU.
 }
 
 
-def names_a_cluster() -> bool:
-    """Whether the user has a Ray of their own: by RAY_ADDRESS, as in a job, or by `ray.init`."""
+def has_user_cluster() -> bool:
+    """Return whether the user has a Ray of their own, by `RAY_ADDRESS` or by `ray.init`."""
     if "ray" in sys.modules and sys.modules["ray"].is_initialized():
         return True
     return os.environ.get("RAY_ADDRESS", "local") not in ("", "local")
 
 
-def usual_priority() -> dict[str, Any]:
-    """Returns the runtime environment that keeps workers on a user's cluster from being niced."""
+def priority_runtime_env() -> dict[str, Any]:
+    """Return the runtime environment that keeps workers on a user's cluster from being niced."""
     return {"env_vars": {_NICENESS: os.environ.get(_NICENESS, "0")}}
 
 
 @contextmanager
 def connected() -> Iterator[None]:
-    """Joins the user's cluster, changing nothing about it, or else starts a private one."""
+    """Join the user's cluster, changing nothing about it, or else start a private one."""
     with ExitStack() as stack:
-        private = not names_a_cluster()
-        if private:
-            stack.enter_context(_variables(_VARIABLES))
-        import ray  # only now: it reads those variables as it is imported
+        is_private = not has_user_cluster()
+        if is_private:
+            stack.enter_context(environment_variables(_VARIABLES))
+        import ray  # It reads those variables as it is imported.
 
-        hush_unread_errors()
+        ray_internals.filter_unhandled_errors()
         if not ray.is_initialized():
-            stack.enter_context(keeping_registrations())
-            stack.enter_context(hushing_notices())
-        if private:
-            _start_head(stack)
-        elif not ray.is_initialized():
-            stack.callback(ray.shutdown)
-            # Ray sets it for a job whose entry point reserves resources, and refuses it twice.
-            _init(runtime_env=None if is_set_by_job(_NICENESS) else usual_priority())
+            stack.enter_context(ray_internals.preserved_tune_registry())
+            stack.enter_context(ray_internals.filtered_notices())
+            if is_private:
+                _start_head(stack)
+            else:
+                # Ray sets it for a job whose entry point reserves resources, and refuses it twice.
+                runtime_env = None if is_set_by_job(_NICENESS) else priority_runtime_env()
+                _init(stack, runtime_env=runtime_env)
         yield
 
 
 @contextmanager
-def head(address: str, variables: dict[str, str]) -> Iterator[None]:
-    """For other machines to join, where `variables` take it off loopback."""
+def head_node(address: str, variables: dict[str, str]) -> Iterator[None]:
+    """Start a head that other machines can join, if `variables` take it off loopback."""
     with ExitStack() as stack:
-        stack.enter_context(_variables(_VARIABLES | variables))
-        stack.enter_context(hushing_notices())
+        stack.enter_context(environment_variables(_VARIABLES | variables))
+        stack.enter_context(ray_internals.filtered_notices())
         _start_head(stack, _node_ip_address=address)
         yield
 
 
 @contextmanager
-def node(
+def worker_node(
     address: str, head: tuple[str, int], variables: dict[str, str]
 ) -> Iterator[Callable[[], bool]]:
-    """Joins a `head`. What it yields says whether the node is still alive."""
+    """Join a `head_node`, and yield a function that says whether this node is still alive."""
     with ExitStack() as stack:
-        stack.enter_context(_variables(_VARIABLES | variables))
-        from ray._private.node import Node
-        from ray._private.parameter import RayParams
-
-        # `ray start --address` does the same, but refuses a head on loopback.
-        with _starting(stack) as home:
-            parameters = RayParams(
-                gcs_address=f"{head[0]}:{head[1]}",
-                node_ip_address=address,
-                temp_dir=home,
-                min_worker_port=0,  # with the next three, any that are free
-                max_worker_port=0,
-                node_manager_port=0,
-                dashboard_agent_listen_port=0,
-            )
-            started = Node(parameters, head=False, shutdown_at_exit=False, spawn_reaper=False)
-        raylet = started.all_processes["raylet"][0].process
+        stack.enter_context(environment_variables(_VARIABLES | variables))
+        with _isolated_start(stack) as home:
+            raylet = ray_internals.start_worker_node(address, f"{head[0]}:{head[1]}", home)
         yield lambda: raylet.poll() is None
 
 
-def _start_head(stack: ExitStack, **options: Any) -> None:
-    import ray
-
-    with _starting(stack) as home:
-        stack.callback(ray.shutdown)
-        _init(address="local", include_dashboard=False, _temp_dir=home, **options)
-
-
 @contextmanager
-def _starting(stack: ExitStack) -> Iterator[str]:
-    """Yields a folder for Ray. What is started meanwhile ends when `stack` closes."""
-    from ray._private import node, ray_constants, services
-
-    # Short, since Ray's sockets lie below it and a socket's path may have 107 bytes.
-    home = Path(tempfile.mkdtemp(prefix="ty-", dir="/tmp"))
-    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    reaper = stack.enter_context(_reaper(home))
-    # The user's program may have imported Ray before the variables were set.
-    is_networked = os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "1"
-    stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", is_networked))
-    with (
-        # A fixed set of machines needs no autoscaler or dashboard, which are slow to start.
-        mock.patch.object(node.Node, "start_monitor"),
-        mock.patch.object(node.Node, "start_api_server"),
-        # That file in the home folder is what Ray takes in place of the metadata look-up.
-        _variables({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}),
-        mock.patch.object(services, "ConsolePopen", _in_own_session(services.ConsolePopen, reaper)),
-    ):
-        yield str(home)
-
-
-def _init(**options: Any) -> None:
-    """`ray.init`, without the SIGTERM handlers that would exit before a checkpoint is saved."""
-    import ray
-    from ray._private import ray_constants, utils
-
-    with (
-        mock.patch.object(utils, "set_sigterm_handler"),
-        mock.patch.object(ray_constants, "RAY_DISABLE_FAILURE_SIGNAL_HANDLER", True),
-    ):
-        ray.init(logging_level=logging.ERROR, **options)
-
-
-def _in_own_session(popen: Any, reaper: Any) -> Any:
-    """A signal to the driver's process group must not take the learner before it has saved."""
-
-    def start(*arguments: Any, **options: Any) -> Any:
-        with defer_signals():  # or a process might be started that the reaper never hears of
-            process = popen(*arguments, **options, start_new_session=True)
-            print(process.pid, psutil.Process(process.pid).create_time(), file=reaper, flush=True)
-        return process
-
-    return start
-
-
-@contextmanager
-def _reaper(home: Path) -> Iterator[Any]:
-    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), str(home)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, text=True, start_new_session=True
-    ) as reaper:
-        assert reaper.stdin
-        with closed_in_forks(reaper.stdin.fileno()):  # It waits until every copy has closed.
-            yield reaper.stdin
-
-
-@contextmanager
-def _variables(values: dict[str, str]) -> Iterator[None]:
+def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set environment variables for the length of the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -189,3 +109,53 @@ def _variables(values: dict[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def _start_head(stack: ExitStack, **options: Any) -> None:
+    with _isolated_start(stack) as home:
+        _init(stack, address="local", include_dashboard=False, _temp_dir=home, **options)
+
+
+def _init(stack: ExitStack, **options: Any) -> None:
+    import ray
+
+    stack.callback(ray.shutdown)
+    with ray_internals.without_signal_handlers():
+        ray.init(logging_level=logging.ERROR, **options)
+
+
+@contextmanager
+def _isolated_start(stack: ExitStack) -> Iterator[str]:
+    """Yield a folder for Ray. The processes that it starts meanwhile end when `stack` closes."""
+    is_networked = os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "1"
+    stack.enter_context(ray_internals.network_mode(is_networked))
+    # The path is short, since Ray's sockets lie below it and a socket's path may have 107 bytes.
+    home = Path(tempfile.mkdtemp(prefix="ty-", dir="/tmp"))
+    # With this file in the home folder, Ray does not ask the cloud metadata addresses.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    reaper = stack.enter_context(_reaper(home))
+    with (
+        ray_internals.without_autoscaler_or_dashboard(),
+        environment_variables({"HOME": str(home), "PYTHONUSERBASE": site.getuserbase()}),
+        ray_internals.process_launcher(partial(_start_in_own_session, reaper)),
+    ):
+        yield str(home)
+
+
+def _start_in_own_session(reaper: IO[str], *arguments: Any, **options: Any) -> Any:
+    """Start a process out of reach of signals to our group, so that the learner can still save."""
+    with defer_signals():  # Otherwise a process might start that the reaper is never told of.
+        process = subprocess.Popen(*arguments, **options, start_new_session=True)
+        print(process.pid, psutil.Process(process.pid).create_time(), file=reaper, flush=True)
+    return process
+
+
+@contextmanager
+def _reaper(home: Path) -> Iterator[IO[str]]:
+    command = [sys.executable, "-P", str(Path(__file__).with_name("reaper.py")), str(home)]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, text=True, start_new_session=True
+    ) as reaper:
+        assert reaper.stdin
+        with closed_in_forks(reaper.stdin.fileno()):  # It waits until every copy has closed.
+            yield reaper.stdin

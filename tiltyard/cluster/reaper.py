@@ -15,10 +15,10 @@ from contextlib import suppress
 
 import psutil
 
-PATIENCE_SECONDS = 5
+_TIMEOUT_SECONDS = 5
 
 
-def members(sessions: Mapping[int, float]) -> list[psutil.Process]:
+def _processes_in(sessions: Mapping[int, float]) -> list[psutil.Process]:
     ours = {session for session, began in sessions.items() if not _is_reused(session, began)}
     found = []
     for process in psutil.process_iter():
@@ -29,7 +29,7 @@ def members(sessions: Mapping[int, float]) -> list[psutil.Process]:
 
 
 def _is_reused(session: int, began: float) -> bool:
-    """An id is free again once its session is empty, and a stranger may have it by now."""
+    # An id is free again once its session is empty, and a stranger may have it by now.
     try:
         return abs(psutil.Process(session).create_time() - began) > 1
     except psutil.Error:
@@ -37,9 +37,10 @@ def _is_reused(session: int, began: float) -> bool:
 
 
 def main() -> None:
+    """Wait for standard input to close, then kill what is left and remove Ray's folder."""
     sessions = {int(session): float(began) for session, began in map(str.split, sys.stdin)}
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while (left := members(sessions)) and time.monotonic() < deadline:
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while (left := _processes_in(sessions)) and time.monotonic() < deadline:
         for process in left:
             with suppress(psutil.Error):
                 process.kill()

@@ -13,13 +13,14 @@ from tiltyard.core.errors import BadInput
 
 
 def refuse_stale_wheel(installed: Distribution, job_folder: Path) -> None:
+    """Raise `BadInput` if Ray's installation differs from the wheel in the job's folder."""
     origin = json.loads(installed.read_text("direct_url.json") or "{}").get("url", "")
     submitted = job_folder / unquote(origin.rpartition("/")[2])
     # Any other installation is the node's own, and none of Ray's making.
     if "/working_dir_files/" not in origin or not zipfile.is_zipfile(submitted):
         return
     with zipfile.ZipFile(submitted) as wheel:
-        for name in (one for one in wheel.namelist() if one.startswith("tiltyard/")):
+        for name in (path for path in wheel.namelist() if path.startswith("tiltyard/")):
             file = Path(str(installed.locate_file(name)))
             if not (file.is_dir() or (file.is_file() and file.read_bytes() == wheel.read(name))):
                 raise BadInput(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from tiltyard.cluster.private_ray import connected, names_a_cluster
+from tiltyard.cluster.private_ray import connected, has_user_cluster
 from tiltyard.integrations.rllib.bridge import RLLIB
 from tiltyard.loop.backend import Backend
 from tiltyard.loop.config import RunConfig
@@ -27,7 +27,7 @@ class Site:
     def __init__(self, *, local: bool, lasting: ExitStack | None = None) -> None:
         self.local = local
         self.signal: int | None = None  # that came too late to stop the last run
-        self.has_collectors_here = not local and not names_a_cluster()
+        self.has_collectors_here = not local and not has_user_cluster()
         self._lasting = lasting
 
     def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
@@ -54,7 +54,7 @@ class Site:
 
     def _measure_gpu(self, share: float) -> GPU:
         with self.backend(StopSignals()):
-            from tiltyard.cluster.room import measure_gpu
+            from tiltyard.cluster.resources import measure_gpu
 
             return measure_gpu(share)
 

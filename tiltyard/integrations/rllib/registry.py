@@ -1,14 +1,12 @@
 """Environments that were registered with `ray.tune.register_env`."""
 
 import copy
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from gymnasium.vector import VectorEnv
 
+from tiltyard.cluster.ray_internals import registered_env_creator
 from tiltyard.core.errors import BadInput
 from tiltyard.envs.source import Env, EnvConfig, EnvSource
 
@@ -43,28 +41,7 @@ class TuneSource(EnvSource):
 
 
 def find_registered(config: EnvConfig) -> TuneSource | None:
-    tune = _tune_registry()
-    if not (tune and config.id.isascii()):
+    """Return the environment that `ray.tune.register_env` has under `env.id`, if any."""
+    if (creator := registered_env_creator(config.id)) is None:
         return None
-    if not tune._global_registry.contains(tune.ENV_CREATOR, config.id):
-        return None
-    creator = tune._global_registry.get(tune.ENV_CREATOR, config.id)
     return TuneSource(config.id, creator, dict(config.kwargs), config.count)
-
-
-def _tune_registry() -> Any:
-    """None where nothing has imported it, and so nothing is registered."""
-    return sys.modules.get("ray.tune.registry")
-
-
-@contextmanager
-def keeping_registrations() -> Iterator[None]:
-    """Tune moves them into a Ray as it connects, and they would end with that connection."""
-    tune = _tune_registry()
-    kept = dict(tune._global_registry._to_flush) if tune else {}
-    try:
-        yield
-    finally:
-        if tune:
-            tune._global_registry._to_flush = kept | tune._global_registry._to_flush
-            tune._global_registry._prefix = None  # the id of the job that has ended

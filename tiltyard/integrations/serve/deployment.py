@@ -3,7 +3,6 @@
 import _thread
 import asyncio
 import hmac
-import importlib
 import json
 import logging
 import signal
@@ -27,7 +26,8 @@ from ray.serve.exceptions import RayServeException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
-from tiltyard.cluster.ray_health import RayHealth
+from tiltyard.cluster.health import RayMonitor
+from tiltyard.cluster.ray_internals import bind_replica_port
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.integrations.serve.request_bodies import Bodies, Refused
 
@@ -51,7 +51,7 @@ class Server:
     def __init__(
         self, load: Callable[[], Any], token: str | None, batch: int, most_bytes: int
     ) -> None:
-        _listen_on_this_node_alone()
+        bind_replica_port(ray.util.get_node_ip_address())
         _keep_to_share_of_gpu()
         self._models, self._bodies = load(), Bodies(most_bytes, _most_arriving(batch))
         self._waiting, self._most_waiting = 0, _most_waiting(batch)
@@ -122,15 +122,6 @@ class Server:
         return list(await asyncio.to_thread(self._models, requests))
 
 
-def _listen_on_this_node_alone() -> None:
-    """Once it is made, a replica opens a port on every interface, even in a Ray on loopback."""
-    replica: Any = importlib.import_module("ray.serve._private.replica")
-    node = ray.util.get_node_ip_address()
-    listen = replica.add_port_to_grpc_server
-    own = f"[{node}]:0" if ":" in node else f"{node}:0"
-    replica.add_port_to_grpc_server = lambda server, _: listen(server, own)
-
-
 def _keep_to_share_of_gpu() -> None:
     """Ray leaves that to each process. A language model is sized by this fraction too."""
     if 0 < (share := ray.get_runtime_context().get_assigned_resources().get("GPU", 0)) < 1:
@@ -164,8 +155,8 @@ def run(application: Any, host: str, port: int, ready: Callable[[], object]) -> 
     """
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     signals = _Signals()
-    health = RayHealth(lambda _: _thread.interrupt_main())
-    with health.watching():
+    health = RayMonitor(lambda _: _thread.interrupt_main())
+    with health.running():
         try:
             with signals.ending_the_wait():
                 _deploy(application, host, port)
@@ -173,7 +164,7 @@ def run(application: Any, host: str, port: int, ready: Callable[[], object]) -> 
                 while not health.failure:
                     sleep(_LOOK_SECONDS)
         finally:
-            if not health.look_now():
+            if not health.check():
                 with (
                     signals.ending_the_wait(_DELETE_SECONDS),
                     suppress(RayError, RayServeException),

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Protocol
 import ray
 from ray import tune
 
-from tiltyard.cluster.printed import bound_printed_output
+from tiltyard.cluster.ray_internals import trial_storage_path
+from tiltyard.cluster.worker import limit_log_files
 from tiltyard.envs.watchdog import watchdog
 
 Config = Mapping[str, Any]
@@ -54,15 +55,13 @@ class RunTrainable(tune.Trainable):
         return config
 
     def folder(self) -> Path:
-        storage: Any = self._storage
-        is_local = storage is not None and storage.storage_filesystem.type_name == "local"
-        return Path(storage.trial_fs_path if is_local else self.logdir, "run")
+        return Path(trial_storage_path(self) or self.logdir, "run")
 
     def setup(self, config: dict[str, Any]) -> None:
         # Nothing else gets out of a hung environment.
         watchdog.may_end_process = self.is_actor()  # type: ignore[no-untyped-call]
         if watchdog.may_end_process:  # Only a worker prints into files.
-            bound_printed_output()
+            limit_log_files()
         cpus = int(self.trial_resources.head_cpus) if self.trial_resources else 1
         self.run = self.template.open(self.trial_name, self.folder(), self.values(config), cpus)
 

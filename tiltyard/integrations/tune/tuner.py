@@ -6,19 +6,18 @@ since Tune's own snapshots are pickles, trail a kill, and lack the scheduler's s
 
 import logging
 import math
-import os
 import shutil
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
-from unittest import mock
 
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
 
+from tiltyard.cluster.private_ray import environment_variables
 from tiltyard.core.errors import RunFailed
 from tiltyard.integrations.tune.trainable import Config, RunTrainable, Template, as_result
 
@@ -186,7 +185,7 @@ def _emptied(folder: Path) -> Iterator[None]:
 @contextmanager
 def _quietly() -> Iterator[None]:
     _silence_tune()
-    with mock.patch.dict(os.environ, _QUIET), warnings.catch_warnings():
+    with environment_variables(_QUIET), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
 

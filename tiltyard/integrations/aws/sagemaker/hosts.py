@@ -24,7 +24,7 @@ Found = TypeVar("Found")
 def leading(hosts: Sequence[str]) -> Iterator[None]:
     """Within it, Ray is connected and has every host."""
     address = _address_of(hosts[0])
-    with private_ray.head(address, _variables(hosts, address)):
+    with private_ray.head_node(address, _variables(hosts, address)):
         import ray
 
         def all_have_joined() -> bool:
@@ -41,7 +41,7 @@ def follow(hosts: Sequence[str]) -> None:
     own = _patiently(lambda: _route_to(head), f"The head, {hosts[0]}, did not answer")
     # Every host is signalled at once, and the head needs this one until it has saved.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    with private_ray.node(own, head, _variables(hosts, own)) as is_alive:
+    with private_ray.worker_node(own, head, _variables(hosts, own)) as is_alive:
         print(f"Joined {hosts[0]}, which has the run's log.", flush=True)
         while is_alive() and not _has_gone(head):
             time.sleep(_LOOK_SECONDS)

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tiltyard.cluster.private_ray import names_a_cluster
+from tiltyard.cluster.private_ray import has_user_cluster
 from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.integrations.tune.sweeps.definition import COUNTERS, Sweep
 from tiltyard.integrations.tune.sweeps.space import Space
@@ -49,7 +49,7 @@ def _configs(sweep: Sweep, values: Keys) -> list[RunConfig]:
 def _first_sound_plan(sweep: Sweep) -> Plan:
     """A fault of some trials is theirs to fail by. One that all those tried have is the sweep's."""
     trials, errors = list(sweep.trials.values()), []
-    site = Site(local=not names_a_cluster())  # on one machine, a trial is as a rule one process
+    site = Site(local=not has_user_cluster())  # on one machine, a trial is as a rule one process
     places = {(len(trials) - 1) * step // (MOST_PLANS - 1) for step in range(MOST_PLANS)}
     for place in sorted(places):
         try:

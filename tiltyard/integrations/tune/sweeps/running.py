@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tiltyard.cluster.private_ray import connected, names_a_cluster
+from tiltyard.cluster.private_ray import connected, has_user_cluster
 from tiltyard.core.errors import BadInput, Cancelled, RayDied
 from tiltyard.integrations.tune.sweeps.checks import checked, steered, steps_between_reports
 from tiltyard.integrations.tune.sweeps.definition import Sweep
@@ -24,7 +24,7 @@ from tiltyard.training.post_mortem import leave_cause
 
 def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict[str, Any], int]:
     """Returns the sweep's status, and the signal that stopped it or else 0."""
-    home = None if names_a_cluster() else str(Path.home())
+    home = None if has_user_cluster() else str(Path.home())
     # Before the checks, whose imports each trial will make for itself.
     template = TrialTemplate.here(sweep.recipe, sweep.overrides, home)
     sweep, plan = checked(sweep, is_new=not folder.has_begun())
@@ -71,14 +71,14 @@ def _run_trials(
     signals: StopSignals,
     make_scheduler: Callable[[], Any],
 ) -> None:
-    is_private = not names_a_cluster()
+    is_private = not has_user_cluster()
     with ExitStack() as stack:
         try:
             with signals.at_once():
                 stack.enter_context(connected())
         except Cancelled:
             raise signals.stopped() from None
-        from tiltyard.cluster.ray_health import RayHealth  # `connected` has imported Ray
+        from tiltyard.cluster.health import RayMonitor  # `connected` has imported Ray
         from tiltyard.integrations.tune.sweep_watch import SweepWatch
         from tiltyard.integrations.tune.tuner import TuneSweep
 
@@ -88,8 +88,8 @@ def _run_trials(
                 raise BadInput(f"{shortage}.")
             ledger.warn(f"{shortage}. It waits for the autoscaler to add more.")
         ledger.begin()
-        watch = SweepWatch(health := RayHealth(leave_cause))
-        with health.watching():
+        watch = SweepWatch(health := RayMonitor(leave_cause))
+        with health.running():
             experiment.run(make_scheduler(), ledger, lambda: watch.must_stop(signals.requested()))
         if health.failure and not signals.requested():
             raise RayDied(health.failure)

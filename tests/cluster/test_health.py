@@ -15,8 +15,8 @@ import psutil
 import pytest
 
 from tests.running import is_running, wait_until
+from tiltyard.cluster.health import FROZEN_POLLS, FreezeDetector
 from tiltyard.cluster.private_ray import connected
-from tiltyard.cluster.stillness import FROZEN_LOOKS, Stillness
 from tiltyard.core.errors import ActorLost
 from tiltyard.loop.backend import Role
 
@@ -30,12 +30,11 @@ def plain_role():
             return ctypes.PyDLL(None).sleep(seconds)
 
         def write(self, text, times):
-            import ray
+            from tiltyard.cluster.ray_internals import worker_log_files
 
             for descriptor in (1, 2):
                 os.write(descriptor, text * times)
-            worker = ray._private.worker.global_worker
-            return worker.get_out_file_path(), worker.get_err_file_path()
+            return worker_log_files()
 
         def close(self):
             if self.mark:
@@ -56,7 +55,7 @@ def _ray():
 def backend(_ray, monkeypatch):
     from tiltyard.cluster import ray_backend
 
-    monkeypatch.setattr(ray_backend, "LOOK_SECONDS", 0.05)
+    monkeypatch.setattr(ray_backend, "POLL_SECONDS", 0.05)
     with closing(ray_backend.RayBackend()) as backend:
         yield backend
 
@@ -93,24 +92,24 @@ def test_closing_wakes_a_frozen_role_and_waits_for_no_import(backend, tmp_path, 
 
 
 def test_a_sweep_ends_a_frozen_process_of_its_job(backend, monkeypatch):
-    from tiltyard.cluster.ray_health import RayHealth
+    from tiltyard.cluster.health import RayMonitor
     from tiltyard.integrations.tune import sweep_watch
 
-    monkeypatch.setattr(sweep_watch, "LOOK_SECONDS", 0)
-    (_, process), watch = started(backend), sweep_watch.SweepWatch(RayHealth(print))
+    monkeypatch.setattr(sweep_watch, "POLL_SECONDS", 0)
+    (_, process), watch = started(backend), sweep_watch.SweepWatch(RayMonitor(print))
     process.suspend()
     wait_until(lambda: watch.must_stop(False) or not is_running(process), seconds=30)
     assert not is_running(process)
 
 
 def test_what_a_role_prints_does_not_pile_up_and_goes_on_arriving(backend, monkeypatch):
-    from tiltyard.cluster.printed import MOST_BYTES
+    from tiltyard.cluster.worker import MAX_LOG_BYTES
 
     # Reading `capsys` empties it, which would lose what Ray's thread writes at that moment.
     monkeypatch.setattr(sys, "stdout", shown := io.StringIO())
     monkeypatch.setattr(sys, "stderr", shown)
     actor, _ = started(backend)
-    paths = backend.get(actor.call("write", b"x" * 2**16 + b"\n", MOST_BYTES // 2**16))
+    paths = backend.get(actor.call("write", b"x" * 2**16 + b"\n", MAX_LOG_BYTES // 2**16))
     wait_until(lambda: all(Path(path).stat().st_size < 2**16 for path in paths), seconds=30)
     backend.get(actor.call("write", b"later\n", 1))
     assert [Path(path).read_bytes() for path in paths] == [b"later\n"] * 2
@@ -122,17 +121,17 @@ def test_a_process_that_works_between_its_stops_is_not_frozen():
         process.send_signal(signal.SIGSTOP)
         wait_until(lambda: process.status() == psutil.STATUS_STOPPED)
 
-    stillness = Stillness()
+    detector = FreezeDetector()
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as child:
         process = psutil.Process(child.pid)
         try:
-            for _ in range(FROZEN_LOOKS + 2):
+            for _ in range(FROZEN_POLLS + 2):
                 used = sum(process.cpu_times()[:2])
                 process.resume()
                 wait_until(lambda used=used: sum(process.cpu_times()[:2]) > used)
                 stop()
-                assert not stillness.is_frozen(process)
-            verdicts = [stillness.is_frozen(process) for _ in range(FROZEN_LOOKS)]
+                assert not detector.is_frozen(process)
+            verdicts = [detector.is_frozen(process) for _ in range(FROZEN_POLLS)]
         finally:
             child.kill()
-    assert verdicts == [False] * (FROZEN_LOOKS - 1) + [True]
+    assert verdicts == [False] * (FROZEN_POLLS - 1) + [True]
