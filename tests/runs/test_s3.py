@@ -20,9 +20,9 @@ from tests.s3_server import serving_s3
 from tiltyard import BadInput, RunFailed
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3 import courier, heartbeat
-from tiltyard.runs.s3.bucket import parse_address
-from tiltyard.runs.s3.checkpoints import RemoteCheckpoints
+from tiltyard.runs.s3 import heartbeat, sync
+from tiltyard.runs.s3.checkpoints import S3Checkpoints
+from tiltyard.runs.store import parse_address
 from tiltyard.training.steering import change_settings
 
 ENDLESS = {"stop.updates": None, "stop.steps": None, "stop.return": None}
@@ -37,8 +37,8 @@ def server():
 @pytest.fixture
 def s3(server, monkeypatch, tmp_path):
     monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.2)
-    monkeypatch.setattr(courier, "REST_SECONDS", 0.1)
-    monkeypatch.setattr(courier, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(sync, "REST_SECONDS", 0.1)
+    monkeypatch.setattr(sync, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(server, "refuses", lambda *_: False)
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
@@ -249,9 +249,7 @@ def test_a_best_that_is_saved_again_stays_whole_if_the_upload_fails(s3):
 def test_a_run_is_live_while_its_resume_downloads(s3, monkeypatch):
     monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 3)
     address, seen = s3.address("downloading"), []
-    monkeypatch.setattr(
-        RemoteCheckpoints, "hold", lambda _: seen.append(RunFolder(address).is_live())
-    )
+    monkeypatch.setattr(S3Checkpoints, "hold", lambda _: seen.append(RunFolder(address).is_live()))
     with RunFolder(address).claim(resume=False):
         assert seen == [True]
 

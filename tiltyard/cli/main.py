@@ -23,7 +23,7 @@ from tiltyard.cli import (
 )
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
-from tiltyard.runs.job_paths import is_in_job_folder
+from tiltyard.runs.paths import is_in_job_folder
 
 app = typer.Typer(
     help="Train agents on a Ray actor-learner loop.",

@@ -65,7 +65,7 @@ def evaluate(
     """Score a run's policy."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
         from tiltyard.actors.text_evaluator import TextEvaluation
-        from tiltyard.runs.job_paths import is_in_job_folder, persistent_path
+        from tiltyard.runs.paths import is_in_job_folder, persistent_path
         from tiltyard.training import stored
 
         if video and is_in_job_folder(video):

@@ -1,12 +1,9 @@
 """Everything that the driver writes into the run folder, and shows to the user."""
 
 import math
-import os
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
@@ -18,10 +15,10 @@ from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import HealthMonitor
 from tiltyard.loop.plan import Plan
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import render_run
 from tiltyard.runs.report.tensorboard import TensorBoardLog
+from tiltyard.runs.status import new_status
 
 REFRESH_SECONDS = 1.0  # status.json and TensorBoard are written this often.
 STALL_SECONDS = 120.0  # The user is told when no update has come for this long.
@@ -55,11 +52,7 @@ class Recorder:
         self.unscored_best: Checkpoint | None = None  # Its score was for another task.
         if best and not plan.scores_as(best):
             self.unscored_best, best = best, None
-        self.status: dict[str, Any] = {
-            "state": "starting",
-            "reason": "Starting the roles",
-            "pid": os.getpid(),
-            "actors": [],
+        self.status = new_status("starting", "Starting the roles") | {
             "policy": plan.config.policy.name,
             "env": plan.subject,
             "goal": plan.goal,
@@ -226,9 +219,8 @@ class Recorder:
         self._folder.status_file.make_room()
         self.process_rows()
         self.status |= {"state": state, "reason": reason}
-        self._refresh()
         self._tensorboard.close()
-        write_atomically(self._folder.report_path, render_run(self._folder, self.status))
+        self._folder.write_status(self.status, lambda: render_run(self._folder, self.status))
 
     def end_after_error(self, state: str, reason: str) -> None:
         """End the run like `end`, but write only as much as the disk still takes."""
@@ -241,17 +233,8 @@ class Recorder:
                     step()
 
     def _write_report_anywhere(self) -> None:
-        page = render_run(self._folder, self.status)
-        try:
-            write_atomically(self._folder.report_path, page)
-        except OSError:
-            descriptor, path = tempfile.mkstemp(".html", "tiltyard-report-")
-            os.close(descriptor)
-            try:
-                Path(path).write_text(page, "utf-8")  # A replaced file would be open to all users.
-            except OSError:
-                Path(path).unlink()
-                raise
+        path = self._folder.status_file.write_report_anywhere(render_run(self._folder, self.status))
+        if path != self._folder.report_path:
             self._display.tell("warning", f"The run's folder refused the report. It is in {path}.")
 
     def _write_status(self) -> None:

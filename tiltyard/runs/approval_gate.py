@@ -23,7 +23,8 @@ from tiltyard.runs import approvals
 from tiltyard.runs.checkpoints import DamagedCheckpoint
 from tiltyard.runs.files import read_versioned
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.job_paths import relocate_paths, was_submitted
+from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.paths import relocate_paths, was_submitted
 from tiltyard.runs.programs import (
     COMMAND,
     KEPT,
@@ -35,7 +36,6 @@ from tiltyard.runs.programs import (
     programs_in,
     programs_in_origin,
 )
-from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
 
 VARIABLE = "TILTYARD_APPROVED"
 _CODE_LENGTH = 20  # hex digits: too many to find another program with the same code

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tiltyard.core.machine import config_folder
-from tiltyard.runs.job_paths import without_job_folder
+from tiltyard.runs.paths import without_job_folder
 from tiltyard.runs.programs import Program
 
 # Those that came from the driver of this process, or that could not be written down.

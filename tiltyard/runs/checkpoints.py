@@ -17,8 +17,8 @@ from pydantic import Field
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array, Weights
-from tiltyard.runs.files import read_versioned, to_json, write_durably
-from tiltyard.runs.job_paths import relocate_paths
+from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_atomically
+from tiltyard.runs.paths import relocate_paths
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
@@ -26,18 +26,22 @@ _PLAIN_FIELDS = ("update", "steps", "mean_return", "config", "spaces")
 
 
 class DamagedCheckpoint(BadInput):
-    """Unlike a checkpoint of a later release, it will never open."""
+    """A checkpoint's files are missing or have changed, so no release will ever open it."""
 
 
 class CheckpointConfig(Section):
+    """The keys `checkpoint.*`, which say how often a run is saved and how much is kept."""
+
     every: int | None = Field(50, ge=1)
-    seconds: float | None = Field(300, gt=0)  # bounds what a loss costs where updates are slow
+    seconds: float | None = Field(300, gt=0)  # This limits what a crash costs on slow updates.
     keep: int = Field(3, ge=1)
     replay_mb: float = Field(256, ge=0)  # of a larger replay, the newest steps are saved
 
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A run's weights and config at one update, with the state that a resume needs."""
+
     update: int
     steps: int
     config: dict[str, Any]
@@ -48,55 +52,50 @@ class Checkpoint:
 
 
 class CheckpointStore:
-    """`last-N` resumes a run at update N. `best-N` holds the weights that scored highest."""
+    """A run's checkpoints: `last-N` resumes at update N, and `best-N` has the best weights."""
 
     def __init__(self, folder: Path, run: str | None = None) -> None:
         self.folder = folder
         self._run = run or folder.parent  # for messages
 
     def path_of(self, kind: str, update: int) -> Path:
+        """Return the folder of the `best` or `last` checkpoint at that update."""
         return self.folder / f"{kind}-{update:08d}"
 
     def paths(self, kind: str) -> list[Path]:
+        """Return the folders of that kind, from the earliest update to the latest."""
         found = [path for path in self.folder.glob("*") if re.fullmatch(rf"{kind}-\d+", path.name)]
         return sorted(found, key=lambda path: update_of(path.name))
 
     def save(self, kind: str, checkpoint: Checkpoint, keep: int) -> None:
-        earlier = self.paths(kind)
+        """Write a checkpoint whole or not at all, and then remove all but `keep` of its kind."""
         final = self.path_of(kind, checkpoint.update)
-        partial = self.folder / ".partial"
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        try:
+        earlier = [path for path in self.paths(kind) if path != final]
+        with atomic_folder(final, prefix=".") as partial:
+            partial.mkdir(parents=True)
             _write(partial, checkpoint)
-        except OSError:
-            shutil.rmtree(partial, ignore_errors=True)  # a full disk needs the room for the report
-            raise
-        if final in earlier:
-            earlier.remove(final)
-            self._remove(final)
-        partial.rename(final)
         _sync_folder(self.folder)
         for path in earlier[: max(0, len(earlier) + 1 - keep)]:
             self._remove(path)
 
     def _remove(self, path: Path) -> None:
-        """Renames it first, so that half of a checkpoint never bears a checkpoint's name."""
+        """Rename it first, so that half of a checkpoint never bears a checkpoint's name."""
         removed = self.folder / ".removed"
         shutil.rmtree(removed, ignore_errors=True)
-        shutil.rmtree(path.rename(removed), ignore_errors=True)  # an uploader may be in it
+        shutil.rmtree(path.rename(removed), ignore_errors=True)  # An upload may be reading it.
 
     def newest(self, kind: str, *, with_state: bool = False) -> Checkpoint | None:
+        """Read the latest checkpoint of that kind, or return None if there is none."""
         while paths := self.paths(kind):
             try:
-                return _read(paths[-1], self._name(paths[-1]), with_state)
+                return _read(paths[-1], self._label(paths[-1]), with_state)
             except BadInput:
-                if paths[-1].exists():  # otherwise a live run has just replaced it
+                if paths[-1].exists():  # Otherwise a live run has just replaced it.
                     raise
         return None
 
     def drop_damaged(self) -> list[str]:
-        """For a copy that was cut short. Returns their names."""
+        """Remove the checkpoints that an interrupted copy left torn, and return their names."""
         dropped = []
         for path in (*self.paths("last"), *self.paths("best")):
             try:
@@ -106,11 +105,11 @@ class CheckpointStore:
                 dropped.append(path.name)
         return dropped
 
-    def _name(self, path: Path) -> str:
+    def _label(self, path: Path) -> str:
         return str(path)
 
     def choose(self, kind: str) -> Checkpoint:
-        """The best, or the last where there is no best."""
+        """Read the `best` or `last` checkpoint. The last stands in where there is no best."""
         if kind not in ("best", "last"):
             raise unknown_name("checkpoint", kind, ["best", "last"])
         checkpoint = self.newest(kind) or self.newest("last")
@@ -120,6 +119,7 @@ class CheckpointStore:
 
 
 def update_of(name: str) -> int:
+    """Return the update in the name of a checkpoint's folder."""
     return int(name.rpartition("-")[2])
 
 
@@ -131,17 +131,17 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
         data = safetensors.numpy.save(
             {key: np.asarray(array, order="C") for key, array in content.items()}
         )
-        write_durably(folder / f"{name}.safetensors", data)
+        write_atomically(folder / f"{name}.safetensors", data)
         body[f"{name}_sha256"] = _digest(data)
     manifest = {"format": FORMAT, "sha256": _digest_of_json(body), "checkpoint": body}
-    write_durably(folder / MANIFEST, to_json(manifest, indent=1).encode())
+    write_atomically(folder / MANIFEST, to_json(manifest, indent=1))
     _sync_folder(folder)
 
 
-def _read(folder: Path, called: str, with_state: bool) -> Checkpoint:
+def _read(folder: Path, label: str, with_state: bool) -> Checkpoint:
     def damaged(name: str) -> BadInput:
         return DamagedCheckpoint(
-            f"The checkpoint {called} is damaged: {name} is missing or has changed. "
+            f"The checkpoint {label} is damaged: {name} is missing or has changed. "
             "Restore it, or move that folder away to fall back on another, if there is one."
         )
 
@@ -164,7 +164,7 @@ def _read(folder: Path, called: str, with_state: bool) -> Checkpoint:
 
 
 def _pull_arrays(value: Any, arrays: dict[str, Array]) -> Any:
-    """`value` for JSON: its arrays move to `arrays`, and keys that are not text become pairs."""
+    """Return a value for JSON. Its arrays move to `arrays`, and keys that are not text pair up."""
     if isinstance(value, np.ndarray | np.generic):
         arrays[str(len(arrays))] = np.asarray(value)
         return {"$array": str(len(arrays) - 1)}

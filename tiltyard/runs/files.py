@@ -1,9 +1,13 @@
-"""Writing that a kill at any moment cannot tear, and reading that checks a format's version."""
+"""Atomic writes, which a kill at any moment cannot tear, and reads that check a format version."""
 
 import fcntl
 import json
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+import tempfile
+import uuid
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -11,26 +15,64 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 
 
-def write_durably(path: Path, content: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+def write_atomically(
+    path: Path,
+    content: str | bytes | Iterable[bytes],
+    *,
+    durable: bool = True,
+    concurrent: bool = False,
+) -> None:
+    """Replace a file so that a reader finds the old content or the new, never a part.
 
-
-def write_atomically(path: Path, text: str, *, durable: bool = True) -> None:
-    """A reader finds the old text or the new, never a part."""
-    partial = path.with_name(f".{path.name}.partial")
+    A `durable` file also outlasts a power cut. Give `concurrent` where no lock keeps other writers
+    away. Without it, each write reuses the temporary name that a killed one may have left.
+    """
+    partial = path.with_name(f".{uuid.uuid4().hex if concurrent else path.name}.partial")
+    content = content.encode() if isinstance(content, str) else content
     try:
-        if durable:
-            write_durably(partial, text.encode())
-        else:
-            partial.write_bytes(text.encode())
-    except OSError:
+        with partial.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+    except BaseException:
         with suppress(OSError):
             partial.unlink()
         raise
     partial.replace(path)
+
+
+@contextmanager
+def atomic_folder(path: Path, prefix: str | None = None) -> Iterator[Path]:
+    """Yield a path at which to build a folder, which then takes the place of `path` whole.
+
+    The temporary names begin with `prefix`. A later call clears what a kill left under them.
+    """
+    prefix = prefix or f".{path.name}."
+    new, old = (path.with_name(prefix + word) for word in ("partial", "removed"))
+    for stale in (new, old):
+        shutil.rmtree(stale, ignore_errors=True)
+    try:
+        yield new
+    except OSError:
+        shutil.rmtree(new, ignore_errors=True)  # A full disk needs the room for the report.
+        raise
+    if path.exists():
+        path.rename(old)
+    new.rename(path)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+class ScratchFolder:
+    """A temporary folder that is removed when this object goes, unless it is kept."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="tiltyard-"))
+        self._removal = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+    def keep(self) -> None:
+        """Leave the folder in place, even after the program has ended."""
+        self._removal.detach()
 
 
 @contextmanager
@@ -42,21 +84,39 @@ def folder_lock(folder: Path) -> Iterator[None]:
 
 
 def to_json(values: object, indent: int | None = None) -> str:
+    """Return strict JSON, with no NaN, that ends in a newline."""
     return json.dumps(values, indent=indent, allow_nan=False) + "\n"
 
 
-def read_versioned(path: Path, newest: int, damaged: BadInput | None = None) -> dict[str, Any]:
-    """A JSON object whose `format` this release knows."""
-    try:
-        stored: dict[str, Any] = json.loads(path.read_bytes())
-        too_new = stored["format"] > newest
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        raise damaged or BadInput(f"{path} is damaged or missing.") from None
-    if too_new:
+def check_format(found: int, newest: int, source: object) -> None:
+    """Raise `BadInput` if `source` was stored in a later format than this release reads."""
+    if found > newest:
         raise BadInput(
-            f"{path} has format {stored['format']}, and this release reads up to {newest}. "
-            "Upgrade Tiltyard."
+            f"{source} has format {found}, and needs a newer Tiltyard: this one reads up to "
+            f"format {newest}. Upgrade Tiltyard."
         )
+
+
+def read_versioned(path: Path, newest: int, damaged: BadInput | None = None) -> dict[str, Any]:
+    """Read a JSON object whose `format` is at most `newest`. `damaged` is raised for any other."""
+    damaged = damaged or BadInput(f"{path} is damaged or missing.")
+    try:
+        return parse_versioned(path.read_bytes(), newest, path, damaged)
+    except OSError:
+        raise damaged from None
+
+
+def parse_versioned(
+    content: bytes, newest: int, source: object, damaged: BadInput | None = None
+) -> dict[str, Any]:
+    """Do as `read_versioned` does, with content that has been read from `source` already."""
+    try:
+        stored: dict[str, Any] = json.loads(content)
+        check_format(stored["format"], newest, source)
+    except BadInput:
+        raise
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise damaged or BadInput(f"{source} is damaged.") from None
     return stored
 
 
@@ -67,7 +127,7 @@ class JsonLines:
         self.path = path
 
     def append(self, row: object) -> None:
-        """A line that a full disk cuts short is taken back, or the next would be joined to it."""
+        """Add a row. If a full disk cuts its line short, the part is taken back."""
         line = to_json(row).encode()
         with self.path.open("ab", buffering=0) as file:
             length = file.tell()
@@ -79,6 +139,7 @@ class JsonLines:
                 raise
 
     def sync(self) -> None:
+        """Wait until all rows are on the disk."""
         with self.path.open("ab") as file:
             os.fsync(file.fileno())
 
@@ -86,7 +147,7 @@ class JsonLines:
         return (row for row, _ in self._rows_and_ends())
 
     def cut_after(self, update: float) -> None:
-        """Drops later rows, and a last line that was never finished."""
+        """Drop the rows after that update, and a last line that was never finished."""
         length = 0
         for row, end in self._rows_and_ends():
             if row["update"] > update:
@@ -96,12 +157,9 @@ class JsonLines:
             file.truncate(length)
 
     def amend(self, update: int, values: Mapping[str, Any]) -> None:
-        amended = JsonLines(self.path.with_name(f".{self.path.name}.partial"))
-        with amended.path.open("w") as file:
-            for row in self:
-                file.write(to_json({**row, **values} if row["update"] == update else row))
-        amended.sync()
-        amended.path.replace(self.path)
+        """Add values to the rows of one update, by writing the whole log again."""
+        rows = ({**row, **values} if row["update"] == update else row for row in self)
+        write_atomically(self.path, (to_json(row).encode() for row in rows))
 
     def _rows_and_ends(self) -> Iterator[tuple[dict[str, Any], int]]:
         if not self.path.exists():

@@ -1,27 +1,25 @@
-"""A run folder: what lies where, and who may write to it."""
+"""A run folder: which files it has, and who may write to it."""
 
 import errno
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.routes import Route
 from tiltyard.core.yaml_text import read_yaml, to_yaml
 from tiltyard.runs import approvals
-from tiltyard.runs.checkpoints import CheckpointStore
-from tiltyard.runs.disk import Disk, in_use
+from tiltyard.runs.disk import DiskStorage, in_use_error
 from tiltyard.runs.files import JsonLines, read_versioned, to_json, write_atomically
-from tiltyard.runs.job_paths import is_in_job_folder, persistent_path, relocate_paths
 from tiltyard.runs.passwords import without_passwords
+from tiltyard.runs.paths import is_in_job_folder, is_url, persistent_path, relocate_paths
 from tiltyard.runs.programs import programs_in, programs_in_origin
-from tiltyard.runs.requests import Requests
-from tiltyard.runs.s3.bucket import Prefix, is_url
-from tiltyard.runs.s3.mirror import Mirror
+from tiltyard.runs.s3.mirror import S3Mirror
 from tiltyard.runs.status import StatusFile, has_live_state, mark_lost, read_status_file
+from tiltyard.runs.store import S3Store
 
 FORMAT = 1
 _CLAIMS = {".lock", ".heartbeat"}
@@ -31,59 +29,45 @@ _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
 
 
-class Storage(Protocol):
-    """Where a run is kept: `Disk`, or a `Mirror` of S3. Either is written as the folder `path`."""
-
-    @property
-    def location(self) -> Path | str: ...
-    @property
-    def path(self) -> Path: ...
-    @property
-    def checkpoints(self) -> CheckpointStore: ...
-    @property
-    def requests(self) -> Requests: ...
-
-    def below(self, name: str) -> "Storage": ...
-    def fetch(self, name: str, *, again: bool = False) -> Path: ...
-    def entries(self) -> set[str] | None: ...
-    def is_live(self) -> bool: ...
-    def held(self) -> AbstractContextManager[None]: ...
-    def hurry(self) -> None: ...
-    def warnings(self) -> list[str]: ...
-
-
 class RunFolder:
-    """`location` is what users call it: a path, or an s3:// address. `path` is always local."""
+    """The files of one run, on a disk or on S3.
 
-    def __init__(self, place: str | os.PathLike[str] | Storage) -> None:
+    `location` is what users call it: a path, or an s3:// address. `path` is always local.
+    """
+
+    def __init__(self, place: str | os.PathLike[str] | DiskStorage) -> None:
         if isinstance(place, str | os.PathLike):
-            place = Mirror.of(Prefix.at(place)) if is_url(place) else Disk(persistent_path(place))
+            place = (
+                S3Mirror.of(S3Store.at(place))
+                if is_url(place)
+                else DiskStorage(persistent_path(place))
+            )
         self._storage = place
         self.location, self.path = place.location, place.path
         self.checkpoints, self.requests = place.checkpoints, place.requests
         self.config_path = self.path / "config.yaml"
         self.status_file = StatusFile(self.path)
-        self.report_path = self.path / "report.html"
+        self.report_path = self.status_file.report_path
         self.tensorboard_path = self.path / "tensorboard"
 
     @property
     def metrics(self) -> JsonLines:
+        """The log that has a row for each update."""
         return JsonLines(self._storage.fetch("metrics.jsonl"))
 
     @property
     def events(self) -> JsonLines:
+        """The log of warnings, notes and recoveries."""
         return JsonLines(self._storage.fetch("events.jsonl"))
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> Self:
-        """A run with stages stands for the last one that has begun."""
+        """Open a run that must exist. A run with stages stands for its last stage to begin."""
         folder = cls(path)
-        if not folder.has_begun() and is_in_job_folder(
-            path
-        ):  # it may have been submitted with the job
-            folder = cls(Disk(Path(path).absolute()))
+        if not folder.has_begun() and is_in_job_folder(path):  # It may have come with the job.
+            folder = cls(DiskStorage(Path(path).absolute()))
         if folder.has_begun() and (stages := list(map(folder.stage, folder.stage_names()))):
-            folder = next((one for one in stages[::-1] if one.has_begun()), stages[0])
+            folder = next((stage for stage in stages[::-1] if stage.has_begun()), stages[0])
             path = folder.location
         if not folder.has_begun() and has_live_state(folder.read_status()):
             raise BadInput(f"{path} is still starting. Try again once it has begun to train.")
@@ -92,54 +76,62 @@ class RunFolder:
         return folder
 
     def stage_names(self) -> list[str]:
+        """Return the names of the run's stages in order, or none if it has no stages."""
         return list(self.read_origin().get("stages", ())) if self.has_begun() else []
 
     def stage(self, name: str) -> Self:
+        """Return the folder of one stage, or of another run that lies within this one."""
         return type(self)(self._storage.below(name))
 
     @classmethod
     def unused(cls, name: str) -> Self:
-        """runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
+        """Return runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
         return cls(
             next(path for one in names if not (path := persistent_path(f"runs/{one}")).exists())
         )
 
     def has_begun(self) -> bool:
+        """Return whether the run has stored its config."""
         return self._storage.fetch("config.yaml").is_file()
 
     def read_config(self) -> dict[str, Any]:
-        """Return it to be shown or compared. To act on it, pass it through `approved` first."""
+        """Return the stored config. To act on it, pass it through `approved_config` first."""
         config = relocate_paths(read_yaml(self._storage.fetch("config.yaml")))
         if not isinstance(config, dict):
             raise BadInput(f"The config.yaml of {self.location} is damaged: it holds no keys.")
         return config
 
     def read_origin(self) -> dict[str, Any]:
-        """The recipe and the overrides that the config came from."""
+        """Return the recipe and the overrides that the config came from."""
         return dict(relocate_paths(read_versioned(self._storage.fetch("run.json"), FORMAT)))
 
     def write_config(
         self, config: Mapping[str, Any], origin: Mapping[str, Any], *, is_copy: bool = False
     ) -> None:
-        """Store them, and approve what they name. A copy's origin may be somebody else's."""
+        """Store the config and its origin, and approve the programs that they name.
+
+        The origin of a copy may be somebody else's, so it is not approved.
+        """
         approvals.remember(programs_in(config) | programs_in_origin({} if is_copy else origin))
         config, origin = without_passwords(config), without_passwords(origin)
         write_atomically(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
         write_atomically(self.config_path, to_yaml(config))
 
     def keep(self, name: str, text: str) -> None:
-        """A copy of a file that it trains with, which its owner will go on editing."""
+        """Store a copy of a YAML file that the run trains with, since the original may change."""
         write_atomically(self.path / f"{name}.yaml", text)
 
     def kept(self, name: str) -> Path | None:
+        """Return the path of the copy that `keep` stored, or None if there is none."""
         return path if (path := self._storage.fetch(f"{name}.yaml")).is_file() else None
 
     def fetch(self, name: str) -> Path:
+        """Return the local path of one of the run's files, which is downloaded if it is on S3."""
         return self._storage.fetch(name)
 
     def beside(self, path: str) -> str:
-        """Where another stage of its run lies, or a file of one, should the run have been moved."""
+        """Return where a stored path into a sibling stage leads, if the run has been moved."""
         is_there = "://" in path or os.path.exists(path)  # noqa: PTH110
         if is_there or not (isinstance(self.location, Path) and path.startswith("/")):
             return path
@@ -147,11 +139,14 @@ class RunFolder:
         moved = (run.joinpath(*parts[-depth:]) for depth in (2, 1) if (run / "run.json").exists())
         return str(next(filter(os.path.exists, moved), path))
 
-    def write_status(self, status: Mapping[str, Any]) -> None:
-        self.status_file.write(status)
+    def write_status(
+        self, status: Mapping[str, Any], report: Callable[[], str] | None = None
+    ) -> None:
+        """Write status.json, and then report.html if there is a function that renders it."""
+        self.status_file.write(status, report)
 
     def read_status(self) -> dict[str, Any]:
-        """Returns the status, which says that a run is live only if its driver is.
+        """Return the status, which says that a run is live only if its driver is.
 
         It is empty where there is none. On S3, finding that a driver has gone takes 15 s.
         """
@@ -164,19 +159,21 @@ class RunFolder:
         return mark_lost(status) if has_live_state(status) and not self.is_live() else status
 
     def write_answers(self, update: int, problems: Sequence[Mapping[str, Any]]) -> None:
-        """Some of the latest evaluation's, for the report."""
+        """Store some answers of the latest evaluation, for the report."""
         answers = {"format": FORMAT, "update": update, "problems": problems}
         write_atomically(self.path / "answers.json", to_json(answers, indent=1))
 
     def read_answers(self) -> dict[str, Any] | None:
+        """Return what `write_answers` stored, or None."""
         return self._read_if_there("answers.json")
 
     def write_route(self, update: int, route: Route) -> None:
-        """That of the best evaluation's first episode, for the report."""
+        """Store the route of the best evaluation's first episode, for the report."""
         stored = {"format": FORMAT, "update": update, **route.to_json()}
         write_atomically(self.path / "route.json", to_json(stored))
 
     def read_route(self) -> dict[str, Any] | None:
+        """Return what `write_route` stored, or None."""
         return self._read_if_there("route.json")
 
     def _read_if_there(self, name: str) -> dict[str, Any] | None:
@@ -185,7 +182,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:
-        """Holds the folder for one live run. On leaving, all that was written is in its place."""
+        """Hold the folder for one live run. On leaving, all that was written is in its place."""
         try:
             self._check_claim(resume)
         except OSError as error:
@@ -195,7 +192,7 @@ class RunFolder:
 
     @contextmanager
     def naming_disk_faults(self) -> Iterator[None]:
-        """Turns the error of a full or unwritable disk into `RunFailed`."""
+        """Turn the error of a full or unwritable disk into `RunFailed`."""
         try:
             yield
         except OSError as error:
@@ -212,7 +209,7 @@ class RunFolder:
             else:
                 raise
             again = f"{remedy}, and train again"
-            if os.path.isfile(self.config_path):  # noqa: PTH113 - this one never raises
+            if os.path.isfile(self.config_path):  # noqa: PTH113 - This one never raises.
                 again = (
                     f"Any checkpoint from before is whole. {again} with --out {self.location} "
                     "--resume"
@@ -221,7 +218,7 @@ class RunFolder:
 
     def _check_claim(self, resume: bool) -> None:
         if self.is_live():
-            raise in_use(self.location)
+            raise in_use_error(self.location)
         if (entries := self._storage.entries()) is None:
             if resume:
                 raise BadInput(f"There is no run to resume in {self.location}.")
@@ -231,24 +228,25 @@ class RunFolder:
                     f"{self.location} already holds a run. "
                     "Add --resume to go on with it, or give another --out."
                 )
-        elif _others_among(entries):
+        elif _foreign_entries(entries):
             raise BadInput(
                 f"{self.location} holds other files. Give a new or empty folder as --out."
             )
 
     def is_live(self) -> bool:
+        """Return whether some driver holds the run at this moment."""
         return self._storage.is_live()
 
     def hurry(self) -> None:
-        """The process may soon be killed, so no upload should wait. Safe in a signal handler."""
+        """Start waiting uploads now, as the process may be killed. A signal handler may call it."""
         self._storage.hurry()
 
     def warnings(self) -> list[str]:
-        """New trouble with uploads. Raises `RunFailed`, once, if another run has taken over."""
+        """Return new trouble with uploads. Raise `RunFailed`, once, if another run took over."""
         return self._storage.warnings()
 
 
-def _others_among(entries: set[str]) -> set[str]:
-    """A status.json is taken for ours only where a run has claimed the folder."""
+def _foreign_entries(entries: set[str]) -> set[str]:
+    """Return the names that are not a run's. A status.json is a run's only beside a claim."""
     others = entries - _CLAIMS - _LEFT_BY_A_KILLED_START
     return others - _LEFT_BESIDE_A_CLAIM if entries & _CLAIMS else others

@@ -1,4 +1,4 @@
-"""A database's URL without its password, for messages and for all that a run stores."""
+"""Takes the password out of a database's URL, for messages and for all that a run stores."""
 
 import re
 from collections.abc import Mapping
@@ -8,12 +8,13 @@ POSTGRES = ("postgresql://", "postgres://")
 
 
 def without_password(text: str) -> str:
-    """It still opens the database where PGPASSWORD or ~/.pgpass has the password."""
+    """Return the URL without its password, which PGPASSWORD or ~/.pgpass can then supply."""
     text = re.sub(r"(://[^:/]*):.*@", r"\1@", text)
     return re.sub(r"(?<=[?&])password=[^&]*&|[?&]password=[^&]*$", "", text)
 
 
 def without_passwords(values: Any) -> Any:
+    """Return nested values in which no PostgreSQL URL has its password."""
     if isinstance(values, Mapping):
         return {key: without_passwords(value) for key, value in values.items()}
     if isinstance(values, list):

@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 class Requests:
-    """Numbered from 1 and kept for good, so that a resume finds those it has not yet seen."""
+    """A run's requests, numbered from 1 and kept for good, so that a resume finds unseen ones."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -21,16 +21,17 @@ class Requests:
         return self._folder / f"{number:06d}.json"
 
     def add(self, changes: Mapping[str, Any]) -> None:
-        """A value is a number, a schedule, or None to hand the setting back to the config."""
+        """Request changes. A value is a number, a schedule, or None to follow the config again."""
         self._store({"format": FORMAT, "settings": changes})
 
     def _store(self, request: Mapping[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
-        with folder_lock(self._folder):  # or two requests could take the same number
-            number = next(one for one in itertools.count(1) if not self._path(one).exists())
+        with folder_lock(self._folder):  # Otherwise two requests could take the same number.
+            number = next(n for n in itertools.count(1) if not self._path(n).exists())
             write_atomically(self._path(number), to_json(request))
 
     def after(self, seen: int) -> list[dict[str, Any]]:
+        """Return the changes of each request after the first `seen`."""
         return [request["settings"] for request in self._stored_after(seen)]
 
     def _stored_after(self, seen: int) -> list[dict[str, Any]]:
@@ -41,6 +42,7 @@ class Requests:
 
 
 def describe_changes(changes: Mapping[str, Any]) -> str:
+    """Return the changes of a request as a phrase for the user."""
     return ", ".join(
         f"policy.{name}" + (" follows the config" if value is None else f"={json.dumps(value)}")
         for name, value in changes.items()

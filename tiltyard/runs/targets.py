@@ -9,6 +9,8 @@ from tiltyard.core.config import Section
 
 
 class Target(Section):
+    """The range in which one score must lie."""
+
     min: float | None = None
     max: float | None = None
 
@@ -22,7 +24,7 @@ class Target(Section):
 def missed_targets(
     targets: Mapping[str, Mapping[str, float | None] | None], scores: Mapping[str, float | None]
 ) -> list[str]:
-    """Each in words."""
+    """Return a phrase for each target that the scores miss."""
     found = []
     scores = {name.lower(): score for name, score in scores.items()}
     for name, target in targets.items():

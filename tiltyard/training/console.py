@@ -14,8 +14,8 @@ from typing import Any, TextIO
 
 from tiltyard.core.errors import count_noun
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.paths import join_location
 from tiltyard.runs.report.side_by_side import comparison_lines
-from tiltyard.runs.s3.bucket import join_location
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _QUIET_START_SECONDS = 3.0  # before a plain line says that the run is still starting

@@ -11,8 +11,7 @@ from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.rllib_paths import rllib_folder
-from tiltyard.runs.s3.bucket import is_url
+from tiltyard.runs.paths import is_url, rllib_folder
 from tiltyard.training.keys import Keys, merge, nest
 from tiltyard.training.recipe import Recipe
 

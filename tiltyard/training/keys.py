@@ -13,8 +13,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_reference, reference_to
 from tiltyard.core.yaml_text import MAX_DEPTH
 from tiltyard.monsters.rules.signing import is_key_name
-from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
-from tiltyard.runs.s3.bucket import is_url
+from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.paths import is_url
 from tiltyard.training.arguments import STORED, absolute, read_argument
 from tiltyard.training.spelling import Blank, Text, Word, parse_value
 

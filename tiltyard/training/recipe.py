@@ -7,7 +7,7 @@ from pathlib import Path
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import read_yaml
 from tiltyard.recipes.shipped import shipped_recipes
-from tiltyard.runs.job_paths import relocate_paths
+from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import Keys, flatten, merge
 from tiltyard.training.spelling import RecipeLoader
 

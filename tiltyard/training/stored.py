@@ -25,7 +25,7 @@ from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
 from tiltyard.policies.chance import Chance
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB_PREFIX
+from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB_PREFIX
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.training.opening import NO_ENV, open_run, with_its_own_files
 from tiltyard.workloads.control.fitting import find_environment

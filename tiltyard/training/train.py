@@ -14,7 +14,7 @@ from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.job_paths import copy_out_of_job, is_in_job_folder
+from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
 from tiltyard.runs.programs import programs_in_origin
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, Overrides, read_overrides

@@ -22,7 +22,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.integrations.aws import hyperparameters, project
 from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
 from tiltyard.recipes.shipped import shipped_recipes
-from tiltyard.runs.job_paths import relocate_paths
+from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import read_overrides
 
 LACKING = {  # what these recipes leave to their user

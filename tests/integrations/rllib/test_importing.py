@@ -37,7 +37,7 @@ from tests.toy_rllib import (
 from tiltyard.integrations.rllib import pickles
 from tiltyard.policies.distributions import log_probs_and_entropies
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.rllib_paths import CONSTRUCTOR
+from tiltyard.runs.paths import CONSTRUCTOR
 
 MODULE = "learner_group/learner/rl_module/default_policy"
 BRIEF = {"env.count": 2, "collect.steps": 12, "eval.episodes": 1, "stop.updates": 1}

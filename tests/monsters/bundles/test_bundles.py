@@ -118,7 +118,7 @@ def test_retrain_believes_a_bundles_signature_and_not_its_entry(tmp_path):
     swapped = altered(ladder_bundle(), tmp_path / "swapped", key=make_keys(tmp_path / "theirs")[0])
     entry = register(registry := Registry(tmp_path / "registry"), swapped)
     stored = f"versions/climber/{entry['id']}.json"
-    registry.shelf.write_json(stored, entry | {"signer": own_key()})
+    registry.store.write_json(stored, entry | {"signer": own_key()})
     with pytest.raises(tiltyard.BadInput, match="which is not trusted"):
         retrain(registry, "climber", "unread", None, out=None, key=None, local=True, force=False)
 

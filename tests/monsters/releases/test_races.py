@@ -20,17 +20,18 @@ WORKER = """
 import json, sys
 from typer.testing import CliRunner
 from tiltyard.cli.main import app
-from tiltyard.runtime.releasing.shelf import Shelf
+from tiltyard.runs.store import LocalStore, S3Store
 
-given, said, replace_if = sys.stdin, sys.stdout, Shelf.replace_if
+given, said = sys.stdin, sys.stdout
 
 def after_the_others(self, name, *rest):
     if name.startswith("history") and pauses:
         print(pauses.pop(), file=said, flush=True)
         given.readline()
-    return replace_if(self, name, *rest)
+    return replace_if[type(self)](self, name, *rest)
 
-Shelf.replace_if = after_the_others
+replace_if = {kind: kind.replace_if for kind in (LocalStore, S3Store)}
+LocalStore.replace_if = S3Store.replace_if = after_the_others
 for line in given:
     pauses = ["ready"]
     result = CliRunner().invoke(app, json.loads(line), catch_exceptions=False)
@@ -122,14 +123,14 @@ def test_a_rollback_that_was_cut_off_is_told_of_and_finished(s3, tmp_path):
 
 
 def test_a_write_between_s3s_check_and_its_put_is_not_overwritten(s3):
-    shelf, once = Registry(s3.address("between")).shelf, threading.Lock()
-    assert shelf.replace_if("file", None, b"first")
-    assert not shelf.replace_if("file", None, b"again")
+    store, once = Registry(s3.address("between")).store, threading.Lock()
+    assert store.replace_if("file", None, b"first")
+    assert not store.replace_if("file", None, b"again")
 
     def intervene(method, _):
         if method == "PUT" and once.acquire(blocking=False):
             s3.write("between/file", b"theirs")
 
     s3.refuses = intervene
-    assert not shelf.replace_if("file", b"first", b"ours")
+    assert not store.replace_if("file", b"first", b"ours")
     assert s3.read("between/file") == b"theirs"

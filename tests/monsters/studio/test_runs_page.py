@@ -10,7 +10,7 @@ from tests.running import rows, wait_until
 from tests.studio_pages import button, expect, hurry, overflowing
 from tests.studios import page_of, studio_in
 from tests.toy_duels import ogre
-from tiltyard.runs.disk import Disk
+from tiltyard.runs.disk import DiskStorage
 
 
 def write_run(path, losses, setting="lr", state="finished"):
@@ -121,7 +121,7 @@ def test_a_chart_says_what_each_figure_is(page, tmp_path):
 
 def test_a_page_outlives_its_studio_and_needs_the_next_ones_token(browser, tmp_path):
     write_run(tmp_path / "a", [1], state="running")
-    with Disk(tmp_path / "a").held(), browser.browser.new_context() as profile:
+    with DiskStorage(tmp_path / "a").held(), browser.browser.new_context() as profile:
         with studio_in(tmp_path) as first:
             (page := profile.new_page()).goto(f"{first.origin}#runs")
             expect(page.get_by_role("alert")).to_contain_text("Open the whole address")

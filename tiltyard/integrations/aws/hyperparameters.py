@@ -8,7 +8,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import parse_yaml
-from tiltyard.runs.job_paths import relocate_paths
+from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.spelling import Text
 

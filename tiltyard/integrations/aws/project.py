@@ -13,10 +13,10 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.integrations.aws.sagemaker.container import PROJECT, ROOT
 from tiltyard.integrations.aws.sagemaker.plan_files import DEFINITION, PLAN
-from tiltyard.runs.job_paths import OUTSIDE
 from tiltyard.runs.passwords import without_passwords
-from tiltyard.runs.rllib_paths import RLLIB_PREFIX as RLLIB
-from tiltyard.runs.s3.bucket import parse_address
+from tiltyard.runs.paths import OUTSIDE
+from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.store import parse_address
 from tiltyard.training.keys import TEXTS, Keys
 
 MOST_FILES, MOST_BYTES = 20_000, 20 * 10**9

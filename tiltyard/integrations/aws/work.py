@@ -36,7 +36,7 @@ from tiltyard.policies.registry import find_policy
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3.bucket import is_url
+from tiltyard.runs.paths import is_url
 from tiltyard.tasks.dataset import load_splits
 from tiltyard.tasks.interface import Example
 from tiltyard.tasks.task import TextTask, resolve_task_defaults

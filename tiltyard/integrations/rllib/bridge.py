@@ -13,7 +13,7 @@ from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.ppo import PPOConfig
 from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.runs.rllib_paths import RLLIB_PREFIX, rllib_folder
+from tiltyard.runs.paths import RLLIB_PREFIX, rllib_folder
 from tiltyard.workloads.control.bridge import Bridge
 
 if TYPE_CHECKING:

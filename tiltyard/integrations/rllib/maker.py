@@ -21,7 +21,7 @@ from tiltyard.integrations.rllib.actions import ActionColumns
 from tiltyard.integrations.rllib.model import ModuleModel
 from tiltyard.integrations.rllib.observations import RllibObservations, is_flat
 from tiltyard.policies.ppo import PPOConfig
-from tiltyard.runs.rllib_paths import RLLIB_PREFIX
+from tiltyard.runs.paths import RLLIB_PREFIX
 
 
 class ModuleOptions(Section):

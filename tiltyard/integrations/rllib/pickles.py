@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders
-from tiltyard.runs.rllib_paths import CONSTRUCTOR, RLLIB_PREFIX, STATES
+from tiltyard.runs.paths import CONSTRUCTOR, RLLIB_PREFIX, STATES
 
 _MODULES = Path("learner_group/learner/rl_module")
 _ONLY_MODULE = "default_policy"

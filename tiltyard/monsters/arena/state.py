@@ -11,6 +11,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.yaml_text import read_yaml
 from tiltyard.monsters.arena.species import Ability, Fighter, Species, Summon
+from tiltyard.runs.files import check_format
 
 TICK = 0.1  # seconds
 HALF = 12.0  # from the altar, in the middle, to a wall
@@ -155,8 +156,7 @@ def fight_from_json(saved: bytes) -> tuple[str, Array, Array]:
     fight, units = np.zeros((), FIGHT), np.zeros(UNITS, UNIT)
     try:
         written = json.loads(saved)
-        if written["format"] != SAVE_FORMAT:
-            raise BadInput(f"The fight is in format {written['format']}: upgrade Tiltyard.")
+        check_format(written["format"], SAVE_FORMAT, "The fight")
         for name in _FIGHT_FIELDS:
             _set_field(fight, name, written[name])
         for name in UNIT.names or ():

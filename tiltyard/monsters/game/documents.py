@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError, model_val
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import locate, parse_yaml
+from tiltyard.runs.files import check_format
 
 YamlPath = Sequence[str | int]  # the keys and indices that lead to a value
 
@@ -60,8 +61,8 @@ class Document:
         if not isinstance(values, Mapping):
             raise BadInput(f"{self.source} should hold the keys {', '.join(kind.key_names())}.")
         found = next((one for key, one in values.items() if str(key).lower() == "format"), 1)
-        if isinstance(found, int) and found > newest_format:
-            raise self.problem(["format"], f"format {found} needs a newer Tiltyard.")
+        if isinstance(found, int):
+            check_format(found, newest_format, self.source)
         try:
             return kind.model_validate(values)
         except ValidationError as error:

@@ -14,6 +14,7 @@ from tiltyard.monsters.lore import embedding, ranking
 from tiltyard.monsters.lore.databases import Database, Postgres, SQLite, is_url
 from tiltyard.monsters.lore.passages import Kind, Passage, topic_of
 from tiltyard.monsters.lore.words import FILLERS, stems
+from tiltyard.runs.files import check_format
 from tiltyard.runs.passwords import POSTGRES, without_password
 
 FORMAT = 2
@@ -66,8 +67,7 @@ class LoreStore:
                 raise _no_store(name)
             return
         ((found, self.embedder),) = database.run("SELECT format, embedder FROM lore_settings")
-        if found > FORMAT:
-            raise BadInput(f"{name} has format {found}, which needs a newer Tiltyard.")
+        check_format(found, FORMAT, name)
         if embedder not in (None, self.embedder):
             raise BadInput(f"{name} was made with --embedder {self.embedder}. Make another store.")
 

@@ -13,7 +13,7 @@ from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.job_paths import persistent_path
+from tiltyard.runs.paths import persistent_path
 
 if TYPE_CHECKING:
     from tiltyard.workloads.text.workload import TextAgent

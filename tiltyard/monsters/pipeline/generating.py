@@ -31,7 +31,7 @@ from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.planner.playing import Commission, PlannerRole
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.policies.gpu import release_memory
-from tiltyard.runs.files import read_versioned, to_json, write_atomically, write_durably
+from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
 
 DOSSIER, INSTINCT = "dossier.json", "instinct.safetensors"
@@ -122,7 +122,7 @@ class Generation:
         if not (self.config.teachers.planner.model or has_planned(folder)):
             record.display.working(f"Practising for {config.practice:,} ticks")
             (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
-            write_durably(folder.path / INSTINCT, save({"weights": weights}))
+            write_atomically(folder.path / INSTINCT, save({"weights": weights}))
         instinct = self.instinct(folder)
         path = folder.fetch(trajectories.FILE)
         done = _cut_to_whole_scenarios(path, config.variants)

@@ -8,7 +8,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.monsters.teachers.trajectories import FILE
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3.bucket import join_location
+from tiltyard.runs.paths import join_location
 from tiltyard.training.keys import Keys, merge
 from tiltyard.training.resuming import relocated
 from tiltyard.training.stage_keys import CONTROL, FUNCTIONS, TEXT

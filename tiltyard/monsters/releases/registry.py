@@ -11,7 +11,6 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
-from tiltyard.monsters.releases.shelf import Shelf
 from tiltyard.monsters.rules.signing import is_same_key
 from tiltyard.monsters.runtime.bundle import (
     GIT_ATTRIBUTES,
@@ -26,6 +25,7 @@ from tiltyard.monsters.runtime.bundle import (
 )
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import list_entries, local_folder, location_of
+from tiltyard.runs.store import open_store
 from tiltyard.runs.targets import missed_targets
 
 FORMAT = 1
@@ -38,7 +38,7 @@ RegistryEntry = dict[str, Any]
 
 class Registry:
     def __init__(self, place: str | os.PathLike[str]) -> None:
-        self.shelf = Shelf(place)
+        self.store = open_store(place)
 
     def add(
         self, name: str, identity: str, folder: Path, facts: Mapping[str, Any], *, force: bool
@@ -51,12 +51,12 @@ class Registry:
         if missed and not force:
             raise BadInput(f"It misses its recipe's targets: {'; '.join(missed)}. --force adds it.")
         files = hashes_below(folder)
-        self.shelf.write(f"files/{GIT_ATTRIBUTES}", NO_CONVERSION)
+        self.store.write(f"files/{GIT_ATTRIBUTES}", NO_CONVERSION)
         for file in files:
-            self.shelf.write(f"files/{name}/{identity}/{file}", (folder / file).read_bytes())
+            self.store.write(f"files/{name}/{identity}/{file}", (folder / file).read_bytes())
         entry = {"format": FORMAT, "version": f"{name}@{identity}", "name": name, "id": identity}
         entry |= {"added": now(), **facts, "missed": missed, "files": files}
-        self.shelf.write_json(f"versions/{name}/{identity}.json", entry)  # last, so it is whole
+        self.store.write_json(f"versions/{name}/{identity}.json", entry)  # last, so it is whole
         return entry
 
     def entries(self, name: str | None = None) -> list[RegistryEntry]:
@@ -69,7 +69,7 @@ class Registry:
         name, _, begins = version.strip().lower().partition("@")
         name, keys = plain_name(name), self._keys()
         if not keys:
-            raise BadInput(f"The registry {self.shelf.location} is empty, or is not there.")
+            raise BadInput(f"The registry {self.store.location} is empty, or is not there.")
         if not (own := [key for key in keys if key[0] == name]):
             raise unknown_name("name", name[:80], {key[0] for key in keys})
         if not begins:
@@ -79,14 +79,14 @@ class Registry:
         return self._entry(found[0])
 
     def place_of(self, entry: RegistryEntry) -> Path | str:
-        return self.shelf.place_of(f"files/{entry['name']}/{entry['id']}")
+        return self.store.place_of(f"files/{entry['name']}/{entry['id']}")
 
     def files(self, entry: RegistryEntry) -> Iterator[tuple[str, bytes]]:
         for file, digest in entry["files"].items():
             stored = f"files/{entry['name']}/{entry['id']}/{file}"
-            content = self.shelf.read(stored) if _FILE.fullmatch(file) else None
+            content = self.store.read(stored) if _FILE.fullmatch(file) else None
             if content is None or (content := restore_line_endings(content, digest)) is None:
-                raise BadInput(f"{self.shelf.place_of(stored)} is missing, or has been changed.")
+                raise BadInput(f"{self.store.place_of(stored)} is missing, or has been changed.")
             yield file, content
 
     def fetch(self, entry: RegistryEntry, folder: Path) -> Path:
@@ -96,13 +96,13 @@ class Registry:
         return folder
 
     def _keys(self) -> list[tuple[str, str]]:
-        found = map(_ENTRY.fullmatch, self.shelf.names("versions"))
+        found = map(_ENTRY.fullmatch, self.store.names("versions"))
         return [(one[1], one[2]) for one in found if one]
 
     def _entry(self, key: tuple[str, str]) -> RegistryEntry:
-        entry = self.shelf.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
+        entry = self.store.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
         if len(entry.get("signer") or "") == _FINGERPRINT_DIGITS:  # The bundle has the whole key.
-            signature = self.shelf.read(f"files/{key[0]}/{key[1]}/{SIGNATURE}") or b""
+            signature = self.store.read(f"files/{key[0]}/{key[1]}/{SIGNATURE}") or b""
             if is_same_key(entry["signer"], whole := signature[:64].decode("ascii", "replace")):
                 entry["signer"] = whole
         return entry

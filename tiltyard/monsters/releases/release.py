@@ -16,7 +16,6 @@ from tiltyard.monsters.releases.evidence import (
     describe_missed_objective,
 )
 from tiltyard.monsters.releases.registry import Registry, RegistryEntry, now, plain_name
-from tiltyard.monsters.releases.shelf import as_bytes
 from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import (
     BUNDLES,
@@ -27,6 +26,7 @@ from tiltyard.monsters.runtime.bundle import (
     RELEASE,
     sha256,
 )
+from tiltyard.runs.store import json_bytes
 
 STEPS = (10, 25, 50, 100)  # per cent of players
 TESTING, RELEASED, ROLLED_BACK = "testing", "released", "rolled back"
@@ -43,22 +43,22 @@ class Release:
     """
 
     def __init__(self, registry: Registry, name: str) -> None:
-        self._registry, self._shelf = registry, registry.shelf
+        self._registry, self._store = registry, registry.store
         self.name = plain_name(name.partition("@")[0])
         self._folder, self._history = f"releases/{self.name}", f"history/{self.name}.json"
         self._public_file = f"{self._folder}/{RELEASE}"
-        self.channel = self._shelf.place_of(self._folder)
+        self.channel = self._store.place_of(self._folder)
 
     def state(self) -> ReleaseState:
         if not (state := self._stored()[1]):
-            raise BadInput(f"{self.name} has no release in {self._shelf.location}. Start one.")
+            raise BadInput(f"{self.name} has no release in {self._store.location}. Start one.")
         return state
 
     def is_published(self, state: ReleaseState) -> bool:
         """Return whether the channel says what `state` does. A cut-off command leaves it behind."""
         try:
-            shown = self._shelf.read_changing(self._public_file)
-            return self._shelf.parse(self._public_file, shown, FORMAT) == _public(state)
+            shown = self._store.read_changing(self._public_file)
+            return self._store.parse(self._public_file, shown, FORMAT) == _public(state)
         except BadInput:
             return False
 
@@ -176,32 +176,32 @@ class Release:
             stored, before = self._stored()
             if (state := change(before)) == before:
                 return state
-            if self._shelf.replace_if(self._history, stored, as_bytes(state)):
+            if self._store.replace_if(self._history, stored, json_bytes(state)):
                 self._update_channel()
                 return state
         raise BadInput(f"Others keep changing the release of {self.name}. Try again.")
 
     def _stored(self) -> tuple[bytes | None, ReleaseState]:
-        content = self._shelf.read_changing(self._history)
-        return content, self._shelf.parse(self._history, content, FORMAT) or {}
+        content = self._store.read_changing(self._history)
+        return content, self._store.parse(self._history, content, FORMAT) or {}
 
     def _update_channel(self) -> None:
         """The channel is read before the history, so an older state never replaces a newer."""
         name = self._public_file
         for _ in range(_MOST_TRIES):
-            shown = self._shelf.read_changing(name)
+            shown = self._store.read_changing(name)
             if not (state := self._stored()[1]):
                 return
-            wanted = as_bytes(_public(state))
-            if shown == wanted or self._shelf.replace_if(name, shown, wanted):
+            wanted = json_bytes(_public(state))
+            if shown == wanted or self._store.replace_if(name, shown, wanted):
                 return
-        raise BadInput(f"Others keep changing {self._shelf.place_of(name)}. Try again.")
+        raise BadInput(f"Others keep changing {self._store.place_of(name)}. Try again.")
 
     def _publish_bundle(self, entry: RegistryEntry) -> None:
-        self._shelf.write(f"{self._folder}/{GIT_ATTRIBUTES}", NO_CONVERSION)
+        self._store.write(f"{self._folder}/{GIT_ATTRIBUTES}", NO_CONVERSION)
         for file, content in self._registry.files(entry):
             if not file.startswith(f"{ORIGIN}/"):
-                self._shelf.write(f"{self._folder}/{BUNDLES}/{entry['id']}/{file}", content)
+                self._store.write(f"{self._folder}/{BUNDLES}/{entry['id']}/{file}", content)
 
 
 def _unsettled(objectives: dict[str, Any], invariants: dict[str, Any]) -> list[str]:

@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.releases.shelf import Shelf
 from tiltyard.monsters.runtime.bundle import is_player_id
 from tiltyard.monsters.runtime.telemetry import FORMAT
+from tiltyard.runs.store import open_store
 
 MOST_LINE = 2**16  # bytes
 _Count = Annotated[int, Field(ge=0, le=2**40)]
@@ -49,20 +49,20 @@ class TelemetryRecord(BaseModel):
 
 def telemetry_files(place: str | os.PathLike[str]) -> list[str]:
     """Return the names of the files of telemetry in a folder and below it."""
-    return [name for name in Shelf(place).names() if name.lower().endswith(".jsonl")]
+    return [name for name in open_store(place).names() if name.lower().endswith(".jsonl")]
 
 
 def read_fights(
     place: str | os.PathLike[str], names: Sequence[str] | None = None
 ) -> Iterator[TelemetryRecord]:
     """Of these files, or every .jsonl. A line that is no fight is skipped, with one warning."""
-    shelf, seen, skipped, first = Shelf(place), set[int](), 0, ""
+    store, seen, skipped, first = open_store(place), set[int](), 0, ""
     names = telemetry_files(place) if names is None else names
-    if not (names or os.path.isdir(shelf.location) or "://" in str(place)):  # noqa: PTH112
+    if not (names or os.path.isdir(store.location) or "://" in str(place)):  # noqa: PTH112
         raise BadInput(f"There is no folder {place}.")
     for name in names:
-        content = (shelf.read(name) or b"").removeprefix(b"\xef\xbb\xbf")
-        file = shelf.place_of(name)
+        content = (store.read(name) or b"").removeprefix(b"\xef\xbb\xbf")
+        file = store.place_of(name)
         for number, line in enumerate(map(bytes.strip, content.splitlines()), 1):
             if not line or hash(line) in seen:
                 continue

@@ -12,8 +12,7 @@ from tiltyard.runs.approval_gate import programs_in_sweep
 from tiltyard.runs.disk import LOCK, claim_folder
 from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.job_paths import relocate_paths
-from tiltyard.runs.s3.bucket import is_url
+from tiltyard.runs.paths import is_url, relocate_paths
 from tiltyard.runs.status import StatusFile
 
 FORMAT = 1

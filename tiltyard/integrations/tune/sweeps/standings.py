@@ -86,9 +86,8 @@ def publish(
     try:
         if (best := trials[0]).rank:
             write_atomically(folder.best_path, _recipe_of(sweep, best, folder.trial(best.name)))
-        write_atomically(folder.report_path, page)
     finally:
-        folder.status_file.write(status)
+        folder.status_file.write(status, lambda: page)
     return status
 
 

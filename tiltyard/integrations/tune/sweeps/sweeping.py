@@ -14,7 +14,7 @@ from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own, programs_in_sweep, require_approval
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.job_paths import copy_out_of_job, is_in_job_folder
+from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
 from tiltyard.training.console import Console
 from tiltyard.training.post_mortem import post_mortem
 from tiltyard.training.recipe import find_recipe
@@ -41,7 +41,7 @@ def sweep(
     if resume and out is None:
         raise BadInput("--resume needs --out DIR, the folder of the sweep to go on with.")
     if resume and out is not None:
-        copy_out_of_job(out, known_by="sweep.json")
+        copy_out_of_job(out, marker="sweep.json")
     name = find_recipe(recipe).stem if recipe else ""
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
     with folder.claim(resume=resume), post_mortem(folder.path):

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from tiltyard.runs.checkpoints import CheckpointStore
-from tiltyard.runs.files import read_versioned, to_json, write_atomically
+from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys
 from tiltyard.training.steering import change_settings
@@ -91,12 +91,5 @@ def _best_return(folder: RunFolder) -> float:
 
 
 def _replace(path: Path, checkpoint: Path) -> None:
-    """By renaming, so that a kill never leaves a mixture of two runs."""
-    new, old = (path.with_name(f".{path.name}.{word}") for word in ("partial", "removed"))
-    for stale in (new, old):
-        shutil.rmtree(stale, ignore_errors=True)
-    shutil.copytree(checkpoint, new, ignore=shutil.ignore_patterns(_LABEL))
-    if path.exists():
-        path.rename(old)
-    new.rename(path)
-    shutil.rmtree(old, ignore_errors=True)
+    with atomic_folder(path) as partial:
+        shutil.copytree(checkpoint, partial, ignore=shutil.ignore_patterns(_LABEL))

@@ -40,7 +40,7 @@ from tiltyard.monsters.studio.fights import ReplayedFight
 from tiltyard.monsters.studio.folder import StudioFolder, rules_version
 from tiltyard.monsters.studio.library import Library
 from tiltyard.monsters.studio.routes import JsonObject
-from tiltyard.runs.files import write_durably
+from tiltyard.runs.files import write_atomically
 
 _SHOWN = 40
 # Pasted text has no-break spaces, which a rule file's reader takes for plain ones.
@@ -425,7 +425,7 @@ class _SavedVersions:
         path, content = self._folder.find(file := self.file_for(version)), text.encode()
         if not path.exists():
             path.parent.mkdir(exist_ok=True)
-            write_durably(path, content)
+            write_atomically(path, content, concurrent=True)
         elif path.read_bytes() != content:
             raise BadInput(f"{file} exists already, and is never replaced. Give another version.")
         return file

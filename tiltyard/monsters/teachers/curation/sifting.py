@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from pydantic import Field, ValidationError
 
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import Row
 from tiltyard.monsters.policy.moves import FIELDS
 from tiltyard.monsters.teachers.trajectories import FORMAT, Trajectory
+from tiltyard.runs.files import check_format
 from tiltyard.tasks.similarity import find_action, is_one_action, step_start
 
 _DECIMAL = re.compile(r"\d+\.\d+")
@@ -102,8 +102,8 @@ def valid_fights(rows: Iterable[Row], config: CurateConfig, dropped: Dropped) ->
 def _read(row: Row) -> Fight | str:
     """Or what is wrong with it."""
     values = {name.lower(): value for name, value in row.values.items()}
-    if isinstance(found := values.get("format"), int) and found > FORMAT:
-        raise BadInput(f"{row.place}, has format {found}, which needs a newer Tiltyard.")
+    if isinstance(found := values.get("format"), int):
+        check_format(found, FORMAT, f"{row.place},")
     try:
         made = Trajectory.model_validate(values)
     except ValidationError as error:

@@ -13,6 +13,7 @@ from typing import Any
 
 from tiltyard.core.errors import Cancelled
 from tiltyard.monsters.teachers.models.questions import Answer, Question, TeachersConfig
+from tiltyard.runs.files import write_atomically
 
 
 class AnswerCache:
@@ -34,9 +35,7 @@ class AnswerCache:
         if path := self._path(question):
             with suppress(OSError):  # a cache that cannot be written costs only time
                 path.parent.mkdir(parents=True, exist_ok=True)
-                partial = path.with_suffix(f".{os.getpid()}")
-                partial.write_text(json.dumps(answer))
-                partial.replace(path)
+                write_atomically(path, json.dumps(answer), durable=False, concurrent=True)
 
 
 class CachedTeacher:
