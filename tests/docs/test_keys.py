@@ -1,19 +1,22 @@
 """Tables headed Key, or a prefix of keys. A row's defaults are in the order of its keys."""
 
 import importlib
+import pkgutil
 import re
 from contextlib import suppress
 from typing import NamedTuple
 
 import pytest
 
+import tiltyard
 from tests.docs.commands import mentions, whole_lines
-from tests.docs.manual import PAGES, ROOT, ROWS, differences, inline, rows_under
+from tests.docs.manual import PAGES, ROWS, differences, inline, rows_under
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.yaml_text import parse_yaml
+from tiltyard.integrations.aws.sagemaker.config import JobConfig
 from tiltyard.loop.config import ControlRun, TextRun
 from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
@@ -29,7 +32,6 @@ NO_SECTIONS = {
     *("PolicyConfig", "RunConfig", "FunctionRun", "InAnEnvironment", "JobConfig"),
     *("Part", "Instance", "Orders"),
 }
-SECTION = re.compile(r"^class ([A-Z]\w+)\((?:Section|JobConfig)\)", re.MULTILINE)
 PATTERNS = {"targets.SCORE": "targets", "collect.resources.*": "collect.resources"}
 WORDS = object()  # a cell that is no value
 
@@ -89,15 +91,20 @@ def held_by(section):
 
 
 def plain_sections():
-    for path in sorted((ROOT / "tiltyard").rglob("*.py")):
-        module = ".".join(path.relative_to(ROOT).with_suffix("").parts)
-        for name in SECTION.findall(path.read_text()):
-            if name not in NO_SECTIONS:
-                yield getattr(importlib.import_module(module), name)
+    for module in pkgutil.walk_packages(tiltyard.__path__, "tiltyard."):
+        if module.name != "tiltyard.__main__":
+            importlib.import_module(module.name)
+    return [
+        kind
+        for kind in sorted([*Section.__subclasses__(), *JobConfig.__subclasses__()], key=repr)
+        if kind.__module__.startswith("tiltyard.")
+        and kind.__name__[0] != "_"
+        and kind.__name__ not in NO_SECTIONS
+    ]
 
 
 def loose_sections():
-    sections = list(plain_sections())
+    sections = plain_sections()
     holders = (ControlRun, TextRun, GenerateRun, CurateRun, *sections)
     held = {kind for holder in holders for kind in held_by(holder)}
     for section in (one for one in sections if one not in held):

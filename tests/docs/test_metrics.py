@@ -1,38 +1,65 @@
 """The table headed train/ on each algorithm's page."""
 
+import re
+
 import pytest
 
-from tests.docs.manual import ROOT, differences, rows_under
+from tests.docs.manual import differences, rows_under
+from tests.running import rows, train, train_text
+from tests.toy_monsters import train_monster
 from tiltyard.core.plugins import declared_table
 from tiltyard.learner.health import CONTROL_CHECKS, MAX_LOG_PROB_GAP, TEXT_CHECKS
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import find_policy
 
-SAMPLED = {"policies/text/sampled.py": "cut_off unscored dropped_groups"}
-# Only some runs or only collectors report these, so no learn mode declares them. By their file.
-UNDECLARED = {
-    "ppo": {"policies/ppo.py": "action_std start_kl"},
-    "distil": {"actors/tutoring.py": "teacher_violation_rate"},
-    "rlvr": SAMPLED
-    | {"envs/tasks/outcomes.py": "success_rate reward/NAME", "envs/tasks/task.py": "step_reward"},
-    "srl": SAMPLED
-    | {"envs/tasks/step_rewards.py": "well_formed similarity exact_match rules state"},
+# The loop and the game log these under any algorithm, so other pages describe them.
+OF_THE_LOOP = {"mean_return", "mean_length", "episodes"}
+OF_THE_GAME = {
+    *("success_rate", "violation_rate", "compliance", "time_to_kill", "crash_rate"),
+    *("intent/Climb", "intent/Rest"),
 }
 
 
+def accept(action):
+    return True
+
+
+def moves():
+    return [{"question": f"{n}?", "steps": ['{"move": 1}'], "answer": "1"} for n in range(20)]
+
+
+def logged_by(policy, run):
+    """Train for one update with every option that adds a metric, and return the names logged."""
+    keys, shared = {"stop.updates": 1}, OF_THE_LOOP
+    match policy:
+        case "ppo":
+            train(run, keys | {"env.id": "Pendulum-v1", "policy.start_kl_coef": 0.1})
+        case "dqn":
+            train(run, keys, policy)
+        case "distil":
+            keys |= {"stages": ["generate", "curate", "sft", "distil"], "generate.practice": 0}
+            train_monster(run, keys)
+            run, shared = run / "distil", shared | OF_THE_GAME
+        case "srl":
+            keys |= {"task.step_reward": "composite", "task.data": moves}
+            train_text(run, policy, keys | {"task.rule_check": accept, "task.state_check": accept})
+        case _:
+            train_text(run, policy, keys)
+    (row,) = rows(run)
+    names = {key.removeprefix("train/") for key in row if key.startswith("train/")}
+    return {re.sub("^reward/.*", "reward/NAME", name) for name in names - shared}
+
+
 def rows_of(policy):
-    rows = [row for row in rows_under("train/") if row.page == f"algorithms/{policy}.md"]
+    listed = [row for row in rows_under("train/") if row.page == f"algorithms/{policy}.md"]
     if policy == "srl":  # as its page says
-        rows += rows_of("rlvr")[2:]
-    return rows
+        listed += rows_of("rlvr")[2:]
+    return listed
 
 
 @pytest.mark.parametrize("policy", declared_table("policies"))
-def test_the_metrics_are_the_same(policy):
-    logged = [*find_policy(policy).learn_mode.monitored]
-    for file, names in UNDECLARED.get(policy, {}).items():
-        source = (ROOT / "tiltyard" / file).read_text().replace("{name}", "NAME")
-        logged += [name for name in names.split() if f'"{name}"' in source]
+def test_the_metrics_are_the_same(policy, run):
+    logged = logged_by(policy, run)
     assert differences(logged, [name for row in rows_of(policy) for name in row.names]) == []
 
 
