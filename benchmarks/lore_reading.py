@@ -14,12 +14,12 @@ from benchmarks import output
 from tiltyard.monsters.game.declaration import Side, read_declaration
 from tiltyard.monsters.game.observations import StateAbstraction
 from tiltyard.monsters.game.outline import GameLayout
-from tiltyard.monsters.lore.entailment import DEFAULT, EntailmentModel, Judge, NoJudge
 from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.models import DEFAULT_READER, NliModel, NoNliModel, PretrainedNliModel
 from tiltyard.monsters.lore.prose import markdown_passages
 from tiltyard.monsters.lore.readings import Reading, read_passages
 from tiltyard.monsters.rules.conditions import holds, parse_condition
-from tiltyard.monsters.teachers.models.questions import TeachersConfig
+from tiltyard.monsters.teachers.questions import TeachersConfig
 
 ROOT = Path(__file__).parents[1]
 GAMES = {"arena": "tiltyard/monsters/arena/game.yaml", "mine": "examples/mine/game.yaml"}
@@ -58,7 +58,7 @@ def _labelled(case: dict[str, Any], key: str) -> Iterator[Rule]:
         yield Rule(verb, one[verb], _states(case["game"], one["when"]))
 
 
-def read(case: dict[str, Any], judge: Judge) -> list[Reading]:
+def read(case: dict[str, Any], judge: NliModel) -> list[Reading]:
     declaration, side, *_ = _game(case["game"])
     text = f"# {case['species'].title()}\n\n{case['text']}"
     passages = list(markdown_passages(text, Path("lore.md")))
@@ -113,8 +113,10 @@ def cases_in(name: str) -> list[dict[str, Any]]:
 
 
 def main() -> int:
-    model = EntailmentModel(DEFAULT, TeachersConfig().cache, output.progress, is_optional=False)
-    judges: dict[str, Judge] = {"no model": NoJudge(), "entailment": model}
+    model = PretrainedNliModel(
+        DEFAULT_READER, TeachersConfig().cache, output.progress, is_optional=False
+    )
+    judges: dict[str, NliModel] = {"no model": NoNliModel(), "entailment": model}
     totals = {
         f"{half}, {name}": sum((score(one, read(one, judge)) for one in cases_in(half)), Counter())
         for half in ("development", "held_out")

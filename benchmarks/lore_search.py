@@ -11,10 +11,10 @@ import yaml
 
 from benchmarks import output
 from benchmarks.workloads import ROOT
+from tiltyard.monsters.lore.english import stem_set, stems, words
+from tiltyard.monsters.lore.loaders import load_lore
 from tiltyard.monsters.lore.passages import Passage
-from tiltyard.monsters.lore.reading import read_lore
 from tiltyard.monsters.lore.store import IN_MEMORY, LoreStore, open_store
-from tiltyard.monsters.lore.words import stem_set, stems, words
 
 MONSTERS = Path(os.environ.get("MONSTERS") or ROOT / "../shared/data/monsters").resolve()
 QUESTIONS = ROOT / "benchmarks/lore/questions.yaml"
@@ -54,7 +54,7 @@ def main() -> int:
     if not (MONSTERS / "Creature.json").exists():
         output.progress("Lore search is skipped. Name a folder of Open5e's files: MONSTERS=DIR.")
         return 0
-    files = read_lore(MONSTERS)
+    files = load_lore(MONSTERS)
     passages = [one for own in files.values() for one in own]
     sets = yaml.safe_load(QUESTIONS.read_text()) | literal_queries(passages)
     with open_store(IN_MEMORY, create=True) as store:

@@ -42,7 +42,7 @@ def add(
 ) -> None:
     """Read lore into a store. A file that was added before is brought up to date."""
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.monsters.pipeline.commands import add_lore
+        from tiltyard.monsters.commands import add_lore
 
         found = add_lore(paths, store, embedder)
     show(found, as_json, _change_lines(found))
@@ -56,7 +56,7 @@ def remove(
 ) -> None:
     """Take a file's passages out of a store."""
     with exit_codes():
-        from tiltyard.monsters.pipeline.commands import remove_lore
+        from tiltyard.monsters.commands import remove_lore
 
         found = remove_lore(path, store)
     show(found, as_json, _change_lines(found))
@@ -71,7 +71,7 @@ def search(
 ) -> None:
     """Find passages, by keyword and by meaning."""
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.monsters.pipeline.commands import search_lore
+        from tiltyard.monsters.commands import search_lore
 
         found = search_lore(query, limit, store)
     show(found, as_json, _result_lines(found["results"]))
@@ -90,7 +90,7 @@ def dossier(
 ) -> None:
     """Show what the lore says of a species, what a game can check, and where rules disagree."""
     with exit_codes(), stdout_to_stderr():
-        from tiltyard.monsters.pipeline.commands import dossier_of
+        from tiltyard.monsters.commands import dossier_of
 
         found = dossier_of(species, situation, store, overrides)
     show(found, as_json, _dossier_lines(found))
@@ -105,8 +105,8 @@ def curate(
     """Make a data set of a planner's trajectories. More files may follow the first."""
     more = [one for one in overrides or () if "=" not in one or Path(one).exists()]
     with exit_codes():
-        from tiltyard.monsters.pipeline.commands import curate_data
-        from tiltyard.monsters.teachers.curation.card import card_lines
+        from tiltyard.monsters.commands import curate_data
+        from tiltyard.monsters.teachers.curation import card_lines
 
         card = curate_data([file, *more], out, [one for one in overrides or () if one not in more])
     show(card, as_json, card_lines(card))
@@ -146,7 +146,7 @@ def _result_lines(results: list[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _dossier_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    from tiltyard.monsters.pipeline.research import behaviour_line
+    from tiltyard.monsters.lore.dossier import behaviour_line
 
     yield f"The {found['species']}, under the rules of version {found['rules'] or 'none'}"
     said = {

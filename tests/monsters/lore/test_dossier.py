@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from tests.chat_server import chat_server
 from tests.running import cli_here
 from tiltyard import BadInput
-from tiltyard.monsters.lore.passages import LONGEST, passages_of
-from tiltyard.monsters.lore.reading import read_lore
+from tiltyard.monsters.commands import dossier_of
+from tiltyard.monsters.lore.english import sentences
+from tiltyard.monsters.lore.loaders import load_lore
+from tiltyard.monsters.lore.passages import MAX_CHARACTERS, chunk_text
 from tiltyard.monsters.lore.statements import is_supported
-from tiltyard.monsters.lore.words import sentences
-from tiltyard.monsters.pipeline.commands import dossier_of
 
 WOUNDED = "(self.health < 35%)"
 FILES = {
@@ -38,7 +38,7 @@ def test_every_format_gives_the_same_statements_each_with_its_source(tmp_path, n
         ("avoid", "Ambush", "Flank", "world.sunlight"),
         ("prefer", "Retreat", WOUNDED),
     }
-    known = {one.id for one in read_lore(tmp_path / name)[tmp_path / name]}
+    known = {one.id for one in load_lore(tmp_path / name)[tmp_path / name]}
     assert all(one["passage"] in known and name in one["source"] for one in found["checkable"])
 
 
@@ -56,8 +56,8 @@ def test_lore_at_odds_with_itself_is_flagged(tmp_path):
 
 @given(st.lists(st.sampled_from(["word ", "End. ", "\n", "x" * 700, "\x1b"]), max_size=20))
 def test_cutting_into_passages_loses_no_letter(pieces):
-    found = [one.text for one in passages_of([], "".join(pieces), "prose", "")]
-    assert all(len(text) <= LONGEST and "\x1b" not in text for text in found)
+    found = [one.text for one in chunk_text([], "".join(pieces), "prose", "")]
+    assert all(len(text) <= MAX_CHARACTERS and "\x1b" not in text for text in found)
     assert list(filter(str.isalpha, "".join(found))) == list(filter(str.isalpha, "".join(pieces)))
 
 
@@ -95,7 +95,7 @@ def test_another_creatures_lore_is_left_out_and_a_missing_species_is_refused(tmp
 def test_a_statement_needs_its_passages_words_numbers_and_negations(text, holds):
     said = "It hunts in packs of 6. Nobody knows why. It is grey. It never crosses running water."
     said += " It would sooner starve than beg. It is said to sing. It digs when it is cold."
-    assert is_supported(text, *passages_of(["Ghoul"], said, "prose", ""), sentences(said)) == holds
+    assert is_supported(text, *chunk_text(["Ghoul"], said, "prose", ""), sentences(said)) == holds
 
 
 def test_a_models_statement_that_its_passage_does_not_support_is_dropped(tmp_path):

@@ -10,13 +10,13 @@ from tests.fetch_models import READER
 from tests.running import cli_here
 from tests.toy_monsters import arena_world, need_model
 from tiltyard import BadInput
-from tiltyard.monsters.lore import entailment
+from tiltyard.monsters.commands import dossier_of
+from tiltyard.monsters.lore import dossier as research
+from tiltyard.monsters.lore import models
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.passages import Passage
 from tiltyard.monsters.lore.prose import markdown_passages, text_passages
 from tiltyard.monsters.lore.readings import read_passages
-from tiltyard.monsters.pipeline import research
-from tiltyard.monsters.pipeline.commands import dossier_of
 from tiltyard.monsters.rules.conditions import parse_condition
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/format-1/lore.readings.yaml"
@@ -48,7 +48,7 @@ def world():
 def readings(world, text, judge=None, passages=markdown_passages):
     found = list(passages(f"# Ghoul\n\n{text}", Path("lore.md")))
     glossary = Glossary(world.declaration, world.side, "ghoul")
-    return read_passages(found, glossary, judge or entailment.NoJudge(), {})[0]
+    return read_passages(found, glossary, judge or models.NoNliModel(), {})[0]
 
 
 def rules(found):
@@ -287,14 +287,14 @@ def test_a_store_of_format_1_gives_no_rule_where_it_lost_a_lead_in_or_a_row(worl
     passages = [old("Habits", one) for one in ("Bites", "It roars.", "Never", "Rests")]
     passages += [old("Notes", one, "record") for one in ("It hides.", "when: Wounded.")]
     glossary = Glossary(world.declaration, world.side, "ghoul")
-    found = read_passages(passages, glossary, entailment.NoJudge(), {})[0]
+    found = read_passages(passages, glossary, models.NoNliModel(), {})[0]
     assert rules(found) == "prefer Special; prefer Roar"
     assert {"Rests", "It hides."} <= {one.text for one in found if "add its file" in str(one.why)}
 
 
 def test_with_no_model_no_labelled_sentence_gives_a_wrong_rule():
     scores = [
-        lore_reading.score(case, lore_reading.read(case, entailment.NoJudge()))
+        lore_reading.score(case, lore_reading.read(case, models.NoNliModel()))
         for case in lore_reading.cases_in("development")
     ]
     assert sum(one["wrong"] for one in scores) == 0
@@ -302,8 +302,8 @@ def test_with_no_model_no_labelled_sentence_gives_a_wrong_rule():
 
 
 def test_the_model_reads_other_wordings_and_refuses_what_they_do_not_entail(world):
-    assert READER == entailment.DEFAULT
-    judge = entailment.EntailmentModel(need_model(READER), None, print, is_optional=False)
+    assert READER == models.DEFAULT_READER
+    judge = models.PretrainedNliModel(need_model(READER), None, print, is_optional=False)
     for text, expected in {
         "It gives melee a wide berth.": "avoid Burst",
         "When encircled by its foes, it conjures bats.": "prefer Call when crowd",
@@ -355,7 +355,7 @@ def test_the_designers_decisions_outlive_edits_of_the_lore(tmp_path):
 
     found = dossier(tmp_path, lore.replace("It roars", "It never roars"))
     assert in_force(found) == ["avoid Roar when (self.health < 35%)", "prefer Call"]
-    assert "no longer in the lore" in " ".join(research.cautions(found))
+    assert "no longer in the lore" in " ".join(research.dossier_warnings(found))
 
 
 def test_a_decision_that_the_game_cannot_take_is_refused(tmp_path):
@@ -370,10 +370,10 @@ def test_without_the_default_model_plain_forms_are_read_and_a_named_one_is_neede
     tmp_path, monkeypatch
 ):
     (empty := tmp_path / "empty").mkdir()
-    monkeypatch.setattr(research, "DEFAULT", str(empty))
+    monkeypatch.setattr(research, "DEFAULT_READER", str(empty))
     found = dossier(tmp_path, "# Ghoul\nIt bites. It takes to its heels.", **{"lore.reader": None})
     assert (in_force(found), len(found["unread"])) == (["prefer Special"], 1)
-    assert "Only the plain forms" in " ".join(research.cautions(found))
+    assert "Only the plain forms" in " ".join(research.dossier_warnings(found))
     with pytest.raises(BadInput, match="cannot be loaded"):
         dossier(tmp_path, "# Ghoul\nIt takes to its heels.", **{"lore.reader": str(empty)})
 
@@ -383,9 +383,9 @@ def test_a_run_prints_each_sentence_or_says_how_many_more_there_are(tmp_path):
     lines.append("It always bites below 1% health.")  # Its rule is an earlier sentence's too.
     found = dossier(tmp_path, "\n\n".join(["# Ghoul", *lines]))
     told = [line for _, line in research.reading_lines(json.loads(json.dumps(found)))]
-    assert sum("prefer Special" in one for one in told) == research.MOST_PRINTED
-    assert sum("is not understood" in one for one in told) == research.MOST_PRINTED
-    assert "are understood: 4." in told[research.MOST_PRINTED]
+    assert sum("prefer Special" in one for one in told) == research.MAX_PRINTED
+    assert sum("is not understood" in one for one in told) == research.MAX_PRINTED
+    assert "are understood: 4." in told[research.MAX_PRINTED]
     assert "are not understood: 3." in told[-1]
     listed = cli_here(
         "lore", "dossier", "ghoul", "--store", tmp_path / "lore.md", "lore.reader=none"

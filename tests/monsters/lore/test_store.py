@@ -12,11 +12,11 @@ from tests.postgres_server import PASSWORD, postgres
 from tests.running import ROOT, cli_here
 from tests.toy_monsters import PLODDER, actions, need_model, plan
 from tiltyard import BadInput
-from tiltyard.monsters.lore import embedding
-from tiltyard.monsters.lore.dossier import encounters
+from tiltyard.monsters.commands import add_lore, remove_lore, search_lore
+from tiltyard.monsters.lore import models
+from tiltyard.monsters.lore.dossier import find_encounters
 from tiltyard.monsters.lore.passages import Passage
 from tiltyard.monsters.lore.store import open_store
-from tiltyard.monsters.pipeline.commands import add_lore, remove_lore, search_lore
 
 BESTIARY = """# Ghoul
 
@@ -91,7 +91,7 @@ def test_adding_again_changes_nothing_and_an_edit_replaces_only_what_it_touched(
 
 
 def test_a_search_finds_both_a_rare_name_and_a_meaning_that_shares_no_word(store, bestiary):
-    need_model(embedding.DEFAULT)
+    need_model(models.DEFAULT_EMBEDDER)
     cli_here("lore", "add", bestiary, "--store", store)
     found = json.loads(
         cli_here("lore", "search", "zorvath", "--limit=2", "--json", "--store", store)
@@ -137,7 +137,7 @@ def test_the_ten_most_relevant_encounters_are_that_species_own(store, tmp_path):
     path.write_text("\n".join(["species,place,day,outcome", *lines, "imp,crypt,1,won"]))
     add(path, store)
     with open_store(store) as opened:
-        found = encounters(opened, "ghoul", "crypt")
+        found = find_encounters(opened, "ghoul", "crypt")
     assert [("crypt" in one["text"], one["title"]) for one in found] == [
         (place == "crypt", "ghoul") for place in places[:10]
     ]
@@ -192,7 +192,7 @@ def test_context_and_order_are_kept_through_an_edit(store):
 
 
 def test_one_sentence_of_a_long_passage_is_found_once_a_store_is_upgraded(store, bestiary):
-    need_model(embedding.DEFAULT)
+    need_model(models.DEFAULT_EMBEDDER)
     bestiary.write_text(HOARDER)
     add(bestiary, store, None)
 
@@ -222,5 +222,5 @@ def test_a_store_of_format_2_opens_whole(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-2/lore.tar.xz", tmp_path)
     with open_store(store := str(tmp_path / "lore.sqlite")) as opened:
         assert [one.context for one in opened.about("imp")] == [("It never:",), ()]
-    need_model(embedding.DEFAULT)
+    need_model(models.DEFAULT_EMBEDDER)
     assert texts("sunburn", store, 1) == ["It cheats at cards. Daylight scorches its skin."]

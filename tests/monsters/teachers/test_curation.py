@@ -6,7 +6,7 @@ import pytest
 
 from tests.running import cli_here
 from tiltyard import BadInput
-from tiltyard.monsters.pipeline.commands import curate_data
+from tiltyard.monsters.commands import curate_data
 from tiltyard.monsters.policy.planner_dataset import PlannerDataset
 
 

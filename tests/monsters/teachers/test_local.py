@@ -8,8 +8,8 @@ import torch
 
 from tests.toy_teachers import ARCHITECTURES, save_teacher
 from tiltyard.monsters.policy.moves import object_schema
-from tiltyard.monsters.teachers.models.local import LocalModel
-from tiltyard.monsters.teachers.models.questions import Question, TeacherConfig
+from tiltyard.monsters.teachers.local import LocalModel
+from tiltyard.monsters.teachers.questions import Question, TeacherConfig
 from tiltyard.tasks.similarity import find_action, step_start
 
 SCHEMA = object_schema({"go": {"enum": ["up", "down"]}})

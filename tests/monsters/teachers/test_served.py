@@ -11,9 +11,9 @@ from tests.toy_monsters import ladder_world
 from tiltyard import BadInput, RunFailed
 from tiltyard.monsters.lore import statements
 from tiltyard.monsters.policy.prompts import GamePrompter
-from tiltyard.monsters.teachers.models import served
-from tiltyard.monsters.teachers.models.cached import open_teacher
-from tiltyard.monsters.teachers.models.questions import Question, TeachersConfig
+from tiltyard.monsters.teachers import served
+from tiltyard.monsters.teachers.model import open_teacher
+from tiltyard.monsters.teachers.questions import Question, TeachersConfig
 
 MESSAGES = [{"role": "user", "content": "Well?"}]
 QUESTION = Question(MESSAGES, {"const": "A whole answer."})

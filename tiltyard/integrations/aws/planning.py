@@ -21,7 +21,7 @@ from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
 from tiltyard.integrations.aws.sagemaker.names import Names
 from tiltyard.integrations.aws.work import Work, work_of
 from tiltyard.loop.local import Globals
-from tiltyard.monsters.lore.decisions import beside
+from tiltyard.monsters.lore.decisions import default_decisions_path
 from tiltyard.monsters.pipeline.config import GenerateRun
 from tiltyard.monsters.redteam.config import RedTeamConfig
 from tiltyard.runs import approvals
@@ -119,7 +119,7 @@ def _jobs(
 ) -> Iterator[Job]:
     """The user's recipe travels as a file, and the overrides as hyperparameters."""
     for config in (work.config for work in works if isinstance(work.config, GenerateRun)):
-        decided = beside(config.lore.store)
+        decided = default_decisions_path(config.lore.store)
         if decided.is_file():  # A job looks for it in the same place.
             project.carry({"lore.readings": str(decided)})
     own, overrides = (project.carry(_for_the_job(layer)) for layer in (recipe.own, keys))

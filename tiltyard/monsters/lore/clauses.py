@@ -16,45 +16,46 @@ from tiltyard.monsters.lore.english import (
     OPENERS,
     PREPOSITIONS,
     RELATIVES,
-    RESTRICTING,
-    REVERSING,
+    RESTRICTING_PREPOSITIONS,
+    REVERSING_CONJUNCTIONS,
+    Tokens,
+    split_tokens,
     word_set,
 )
 from tiltyard.monsters.lore.glossary import Glossary
-from tiltyard.monsters.lore.words import Tokens, split
 
-_HOW_OFTEN = word_set("never always rarely seldom often usually")
-_BEFORE_A_VERB = _HOW_OFTEN | word_set("it then does will avoids")
+_FREQUENCY_ADVERBS = word_set("never always rarely seldom often usually")
+_BEFORE_A_VERB = _FREQUENCY_ADVERBS | word_set("it then does will avoids")
 _AUXILIARIES = word_set("does do will")
 
 
-class Unread(Exception):
+class NotUnderstood(Exception):
     """What a sentence asks of the monster cannot be told. The text says why."""
 
 
-class Condition(NamedTuple):
+class ConditionClause(NamedTuple):
     link: Literal["when", "unless", "only when"]
     words: Tokens
 
 
 class Clause(NamedTuple):
     deed: Tokens
-    conditions: tuple[Condition, ...]
+    conditions: tuple[ConditionClause, ...]
 
 
-class _Divided(NamedTuple):
-    before: tuple[Condition, ...]
+class _ClauseParts(NamedTuple):
+    before: tuple[ConditionClause, ...]
     deed: Tokens
-    after: tuple[Condition, ...]
+    after: tuple[ConditionClause, ...]
 
 
-def clauses_of(sentence: Tokens, glossary: Glossary) -> list[Clause]:
+def parse_clauses(sentence: Tokens, glossary: Glossary) -> list[Clause]:
     found: list[Clause] = []
-    leading: tuple[Condition, ...] = ()  # these carry over from the clauses before
-    instead: tuple[Condition, ...] = ()
-    for statement in split(sentence, {";", "but"}):
+    leading: tuple[ConditionClause, ...] = ()  # these carry over from the clauses before
+    instead: tuple[ConditionClause, ...] = ()
+    for statement in split_tokens(sentence, {";", "but"}):
         for number, words in enumerate(_cut_into_clauses(statement, glossary)):
-            before, deed, after = _divide(words, glossary)
+            before, deed, after = _split_clause(words, glossary)
             if not (before or after):
                 after = instead
             elif before or number == 0:
@@ -70,12 +71,16 @@ def clauses_of(sentence: Tokens, glossary: Glossary) -> list[Clause]:
     return found
 
 
-def condition_of(words: Tokens) -> Condition:
+def parse_condition_clause(words: Tokens) -> ConditionClause:
     if words[0] == "only":
-        return Condition("only when", words[1:])
+        return ConditionClause("only when", words[1:])
     if words[-1] == "only":
-        return Condition("only when", words[:-1])
-    return Condition("unless", words[1:]) if words[0] in REVERSING else Condition("when", words)
+        return ConditionClause("only when", words[:-1])
+    return (
+        ConditionClause("unless", words[1:])
+        if words[0] in REVERSING_CONJUNCTIONS
+        else ConditionClause("when", words)
+    )
 
 
 def _cut_into_clauses(words: Tokens, glossary: Glossary) -> Iterator[Tokens]:
@@ -92,14 +97,14 @@ def _cut_into_clauses(words: Tokens, glossary: Glossary) -> Iterator[Tokens]:
 def _begins_clause(words: Tokens, start: int, joint: int, glossary: Glossary) -> bool:
     """Tell whether the clause that began at `start` ends at the `and` or comma at `joint`."""
     rest = words[joint + 1 :]
-    this, following = _divide(words[start:joint], glossary), _divide(rest, glossary)
+    this, following = _split_clause(words[start:joint], glossary), _split_clause(rest, glossary)
     if this.deed in ((), ("it",)):
         return False
     if this.before and following.before and following.deed:
         return True  # "When hurt it flees, when cornered it bites."
     begins_with_action = any(one.start == joint + 1 for one in glossary.actions.among(words))
     is_comma_and = words[joint - 1 : joint + 1] == (",", "and")
-    if words[joint] == "," and rest[0] in _HOW_OFTEN and glossary.actions.begins(rest[1:]):
+    if words[joint] == "," and rest[0] in _FREQUENCY_ADVERBS and glossary.actions.begins(rest[1:]):
         return True  # "It bites, never flees."
     if not this.after:  # "It bites, and it is feared." A list of actions stays in one clause.
         return (is_comma_and or (words[joint], rest[0]) == ("and", "it")) and not begins_with_action
@@ -110,10 +115,10 @@ def _begins_clause(words: Tokens, start: int, joint: int, glossary: Glossary) ->
     return begins_deed and rest[:2] not in (("it", "is"), ("it", "has"))
 
 
-def _divide(words: Tokens, glossary: Glossary) -> _Divided:
+def _split_clause(words: Tokens, glossary: Glossary) -> _ClauseParts:
     """Sort the parts of a clause, which commas separate, into its deed and its conditions."""
     before, deed, after = list[Tokens](), list[str](), list[Tokens]()
-    parts = split(words, {","})
+    parts = split_tokens(words, {","})
     was_condition = False  # whether the last part ended in a condition
     for number, part in enumerate(parts, 1):
         conditions = after if deed else before
@@ -133,7 +138,11 @@ def _divide(words: Tokens, glossary: Glossary) -> _Divided:
         was_condition = cut < len(part)
         if was_condition:
             after.append(part[cut:])
-    return _Divided(tuple(map(condition_of, before)), tuple(deed), tuple(map(condition_of, after)))
+    return _ClauseParts(
+        tuple(map(parse_condition_clause, before)),
+        tuple(deed),
+        tuple(map(parse_condition_clause, after)),
+    )
 
 
 def _first_word(part: Tokens) -> str:
@@ -207,7 +216,7 @@ def _condition_start(part: Tokens, glossary: Glossary) -> int:
         phrase = tuple(takewhile(lambda one: one not in CONJUNCTIONS, rest))
         # "Retreat is not in its nature" would be no sentence without the phrase.
         is_predicate = part[at - 1 - (part[at - 1] == "not")] in COPULAS
-        is_condition = word in RESTRICTING or glossary.tells_of_circumstance(phrase)
+        is_condition = word in RESTRICTING_PREPOSITIONS or glossary.tells_of_circumstance(phrase)
         if is_condition and not (is_predicate or glossary.is_about_foes(phrase[1:])):
             return at
     return len(part)

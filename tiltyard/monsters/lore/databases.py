@@ -13,9 +13,9 @@ from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Array
 from tiltyard.runs.passwords import without_password
 
-WAIT_SECONDS = 60  # for another writer
+_LOCK_SECONDS = 60  # for another writer
 _CONNECT_SECONDS = 10
-_VECTORS_AT_ONCE = 10_000  # in memory
+_VECTOR_BATCH = 10_000  # in memory
 _COLUMNS = "id TEXT, source TEXT, place TEXT, kind TEXT, topics TEXT, headings TEXT, body TEXT"
 _TABLES = (
     "CREATE TABLE lore_settings (format INTEGER, embedder TEXT)",
@@ -110,7 +110,7 @@ class SQLite(Database):
     tables = "SELECT name FROM sqlite_master"
 
     def __init__(self, path: Path | str) -> None:
-        self.connection = sqlite3.connect(path, WAIT_SECONDS, isolation_level=None)
+        self.connection = sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)
 
     def pack(self, vector: Array) -> bytes:
         return vector.astype("<f4").tobytes()
@@ -131,7 +131,7 @@ class SQLite(Database):
         self, vector: Array, vectors: str, values: list[Any], most: int
     ) -> dict[int, float]:
         cursor, best = self.connection.execute(vectors, values), dict[int, float]()
-        while rows := cursor.fetchmany(_VECTORS_AT_ONCE):
+        while rows := cursor.fetchmany(_VECTOR_BATCH):
             numbers, packed = zip(*rows, strict=True)
             similarities = np.frombuffer(b"".join(packed), "<f4").reshape(len(rows), -1) @ vector
             for number, similarity in zip(numbers, similarities.tolist(), strict=True):

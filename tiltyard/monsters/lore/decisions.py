@@ -18,8 +18,8 @@ from tiltyard.core.yaml_text import MAX_BYTES, read_text, to_yaml
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.behaviours import Behaviour
+from tiltyard.monsters.lore.english import tokens, words
 from tiltyard.monsters.lore.passages import topic_of
-from tiltyard.monsters.lore.words import tokens, words
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import Actions, NonEmptyText
 from tiltyard.monsters.rules.yaml_edits import YamlNode, YamlText
@@ -27,9 +27,9 @@ from tiltyard.runs.files import write_atomically
 
 FORMAT = 1
 SUFFIX = ".readings.yaml"
-MOST_DECISIONS, MOST_BEHAVIOURS = 5000, 20  # in a file, and of a sentence
+_MAX_DECISIONS, MAX_BEHAVIOURS = 5000, 20  # in a file, and of a sentence
 _SUBJECT = ("game", "species", "sentence")  # the keys that say what a decision is about
-_REWORDED_FROM = 0.6  # of their words, that a sentence and its rewording share
+_MIN_SIMILARITY = 0.6  # of their words, that a sentence and its rewording share
 
 
 class WrittenBehaviour(DocumentPart):
@@ -46,7 +46,7 @@ class Decision(DocumentPart):
     species: NonEmptyText
     sentence: NonEmptyText
     decision: Literal["accepted", "corrected", "rejected"]
-    behaviours: tuple[WrittenBehaviour, ...] = Field((), max_length=MOST_BEHAVIOURS)
+    behaviours: tuple[WrittenBehaviour, ...] = Field((), max_length=MAX_BEHAVIOURS)
     read_as: tuple[WrittenBehaviour, ...] = ()  # what the reader had made of the sentence
 
     @model_validator(mode="after")
@@ -57,7 +57,7 @@ class Decision(DocumentPart):
 
     @property
     def key(self) -> tuple[str, ...]:
-        return key_of(self.game, self.species, self.sentence)
+        return decision_key(self.game, self.species, self.sentence)
 
     def check(self, outline: GameLayout) -> None:
         for one in self.behaviours:
@@ -66,29 +66,31 @@ class Decision(DocumentPart):
                 raise BadInput(f"unknown action {name:.80}.{suggest(name, outline.tree.names)}")
 
 
-class _Written(DocumentPart):
+class _DecisionsDocument(DocumentPart):
     format: Format = 1
-    decisions: tuple[Decision, ...] = Field((), max_length=MOST_DECISIONS)
+    decisions: tuple[Decision, ...] = Field((), max_length=_MAX_DECISIONS)
 
 
-def key_of(game: str, species: str, sentence: str) -> tuple[str, ...]:
+def decision_key(game: str, species: str, sentence: str) -> tuple[str, ...]:
     """Letter case, spacing and punctuation do not count."""
     said = (one for one in tokens(sentence) if one not in ",;:")
     return " ".join(words(game)), topic_of(species), *said
 
 
-def beside(store: str | None) -> Path:
+def default_decisions_path(store: str | None) -> Path:
     """Lore that is no local file or folder has its decisions in the current folder."""
     path = Path(store if store and "://" not in store else "lore").expanduser().resolve()
     return path.parent / f"{path.name if path.is_dir() else path.stem}{SUFFIX}"
 
 
 def read_decisions(path: Path) -> dict[tuple[str, ...], Decision]:
-    return {one.key: one for one in _listed(read_text(path) if path.exists() else "", path)}
+    return {one.key: one for one in _parse(read_text(path) if path.exists() else "", path)}
 
 
-def _listed(text: str, path: Path) -> tuple[Decision, ...]:
-    return Document(text, str(path)).read(_Written, FORMAT).decisions if text.strip() else ()
+def _parse(text: str, path: Path) -> tuple[Decision, ...]:
+    return (
+        Document(text, str(path)).read(_DecisionsDocument, FORMAT).decisions if text.strip() else ()
+    )
 
 
 def change_decision(path: Path, key: tuple[str, ...], decision: Decision | None) -> None:
@@ -97,18 +99,18 @@ def change_decision(path: Path, key: tuple[str, ...], decision: Decision | None)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # or two studios could each lose the other's change
         old = read_text(path) if path.exists() else ""
-        listed = _listed(old, path)
+        listed = _parse(old, path)
         if decision or any(one.key == key for one in listed):
-            text = _changed(old.replace("\r\n", "\n"), listed, key, decision)
+            text = _edit_yaml(old.replace("\r\n", "\n"), listed, key, decision)
             if len(text.encode()) > MAX_BYTES:
                 raise BadInput(f"{path} would be over {MAX_BYTES:,} bytes, the limit.")
-            _listed(text, path)  # A file that cannot be read back is never written.
+            _parse(text, path)  # A file that cannot be read back is never written.
             write_atomically(path, text.replace("\n", "\r\n") if "\r\n" in old else text)
     finally:
         os.close(folder)
 
 
-def _changed(
+def _edit_yaml(
     text: str, listed: Sequence[Decision], key: tuple[str, ...], decision: Decision | None
 ) -> str:
     source = YamlText(text if text.strip() else f"format: {FORMAT}\n")
@@ -118,31 +120,35 @@ def _changed(
     if not listed:
         node, new = source.root, {"decisions": [values]}
         kept = [place for place, name in enumerate(pairs) if name != "decisions"]
-        written = [_written(source, node, new)]
+        written = [_format_entries(source, node, new)]
     elif decision and places:
         node = pairs["decisions"][1].children[places[-1]]
         kept = [place for place, name in enumerate(node.pairs()) if name in _SUBJECT]
-        written = [_written(source, node, {n: v for n, v in values.items() if n not in _SUBJECT})]
+        written = [
+            _format_entries(source, node, {n: v for n, v in values.items() if n not in _SUBJECT})
+        ]
     else:
         node = pairs["decisions"][1]
         kept = [place for place in range(len(listed)) if place not in places]
-        written = [_written(source, node, [values])] if decision else []
+        written = [_format_entries(source, node, [values])] if decision else []
     return source.edited([source.rearranging(node, [*kept, *written])]).text
 
 
-def _written(source: YamlText, node: YamlNode, values: object) -> str:
+def _format_entries(source: YamlText, node: YamlNode, values: object) -> str:
     """Return the entries of a list or a mapping as they would stand in that node."""
     if node.is_flow:
         return json.dumps(values, ensure_ascii=False)[1:-1]
     return to_yaml(values).rstrip().replace("\n", "\n" + " " * source.column(node.start))
 
 
-def overruled(sentence: str, read_as: list[Behaviour], gone: Iterable[Decision]) -> Decision | None:
+def find_reworded(
+    sentence: str, read_as: list[Behaviour], gone: Iterable[Decision]
+) -> Decision | None:
     """Find a decision against this same reading of a sentence that has since been reworded."""
     for one in gone:
         is_same = read_as and [each.plain() for each in one.read_as] == read_as
         if is_same and one.decision != "accepted":
             likeness = SequenceMatcher(None, tokens(one.sentence), tokens(sentence), False).ratio()
-            if likeness >= _REWORDED_FROM:
+            if likeness >= _MIN_SIMILARITY:
                 return one
     return None

@@ -1,9 +1,138 @@
-"""The closed classes of English words that decide what a sentence of lore asserts.
+"""Tokenising and stemming English, and the word lists that decide what a sentence asserts.
 
 The patterns are matched against `tokens` joined by spaces, in which the monster is always `it`.
 """
 
 import re
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Generic, NamedTuple, TypeVar
+
+import snowballstemmer
+
+Stems = tuple[str, ...]
+Tokens = tuple[str, ...]  # words in lower case, numbers, and the marks that divide a sentence
+T = TypeVar("T")
+
+MAX_SENTENCE_TOKENS = 80  # tokens that are read
+
+_STEMMER = snowballstemmer.stemmer("english")
+_WORD = re.compile(r"[^\W_]+")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
+_CONTRACTION = re.compile(r"n['\N{RIGHT SINGLE QUOTATION MARK}]t\b|(?<=\bcan)not\b", re.IGNORECASE)
+_POSSESSIVE = re.compile(r"['\N{RIGHT SINGLE QUOTATION MARK}]s\b")
+_TOKEN = re.compile(r"\d+(?:\.\d+)?%?|[^\W\d_]+|'s\b|[<>]=?|[,;:?]")
+_RESPELLINGS = (
+    (re.compile("\N{RIGHT SINGLE QUOTATION MARK}"), "'"),
+    (re.compile(r"\bwon't"), "will not"),
+    (re.compile(r"\bdon'ts\b"), "do not"),
+    (re.compile(r"\bcan't"), "can not"),
+    (re.compile(r"\b(it|he|she)'s\b"), r"\1 is"),
+    (re.compile(r"'ll\b"), " will"),
+    (re.compile(r"'re\b"), " are"),
+    (re.compile(r"'d\b"), " would"),
+    (_CONTRACTION, " not"),
+    (re.compile(r"(?<=\d) %"), "%"),
+    (re.compile("\N{LESS-THAN OR EQUAL TO}"), "<="),
+    (re.compile("\N{GREATER-THAN OR EQUAL TO}"), ">="),
+    (re.compile(r"^\[x\]"), ""),  # a ticked item
+    (re.compile(r"[][()\N{EM DASH}\N{EN DASH}]| --? "), " , "),
+    (re.compile("[&+]"), " and "),
+    (re.compile("/"), " or "),
+)
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\bft\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+(?=[^a-z])|\n")
+
+
+@lru_cache(maxsize=2**16)
+def stem(word: str) -> str:
+    if word == "its":  # "its hide" is no deed, as "it hides" is
+        return word
+    return str(_STEMMER.stemWord(re.sub(r"(?<=l)ves$", "f", word))) if len(word) < 50 else word
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(_POSSESSIVE.sub("", _CONTRACTION.sub(" not", text)).casefold())
+
+
+def stems(text: str) -> Stems:
+    return tuple(map(stem, words(text)))
+
+
+def stem_set(text: str) -> frozenset[str]:
+    return frozenset(stems(text))
+
+
+def identifier_words(name: str) -> str:
+    """`take cover` for TakeCover, or for take_cover."""
+    return " ".join(words(_CAMEL.sub(" ", name)))
+
+
+def sentences(text: str) -> list[str]:
+    return [sentence for piece in _SENTENCE_END.split(text) if (sentence := piece.strip())]
+
+
+def tokens(text: str) -> Tokens:
+    line = _CAMEL.sub(" ", text).casefold()
+    for written, meant in _RESPELLINGS:
+        line = written.sub(meant, line)
+    return tuple(_TOKEN.findall(line))
+
+
+def split_tokens(said: Tokens, marks: Container[str]) -> list[Tokens]:
+    """Return the pieces between these tokens, without the commas at their ends."""
+    line = " ".join("|" if one in marks else one for one in said)
+    return [tuple(piece) for part in line.split("|") if (piece := part.strip(" ,").split())]
+
+
+def find_phrase(phrase: Stems, among: Sequence[str]) -> int | None:
+    places = range(len(among) - len(phrase) + 1) if phrase else ()
+    return next((at for at in places if tuple(among[at : at + len(phrase)]) == phrase), None)
+
+
+class PhraseMatch(NamedTuple, Generic[T]):
+    start: int
+    end: int
+    meaning: T
+
+
+class PhraseMatcher(Generic[T]):
+    """Finds phrases by their words' keys. Within a phrase, the skipped words do not count."""
+
+    def __init__(
+        self, meanings: Mapping[Tokens, T], key: Callable[[str], str], skipping: Container[str]
+    ) -> None:
+        self._key, self._skipping = key, skipping
+        self._meanings = {
+            tuple(key(word) for word in phrase if word not in skipping): meaning
+            for phrase, meaning in meanings.items()
+        }
+        self._longest = max(map(len, self._meanings), default=0)
+        self.among = lru_cache(2**12)(self._among)  # A sentence's parts are searched many times.
+
+    def _among(self, said: Tokens) -> list[PhraseMatch[T]]:
+        """Return them in order. Of two that begin at one word, the longer counts."""
+        places = [at for at, word in enumerate(said) if word not in self._skipping]
+        keys = tuple(self._key(said[at]) for at in places)
+        found, at = list[PhraseMatch[T]](), 0
+        while at < len(keys):
+            sizes = range(min(self._longest, len(keys) - at), 0, -1)
+            if size := next((one for one in sizes if keys[at : at + one] in self._meanings), 0):
+                meaning = self._meanings[keys[at : at + size]]
+                found.append(PhraseMatch(places[at], places[at + size - 1] + 1, meaning))
+            at += size or 1
+        return found
+
+    def begins(self, said: Tokens) -> bool:
+        """Tell whether the first word begins a phrase."""
+        return any(one.start == 0 for one in self.among(said))
+
+    def places(self, said: Tokens) -> set[int]:
+        """Return the places of the words that are within a phrase."""
+        return {at for one in self.among(said) for at in range(one.start, one.end)}
+
+
+def is_negated(among: Iterable[str]) -> bool:
+    return sum(word in NEGATIONS for word in among) % 2 == 1
 
 
 def one_of(phrases: str) -> str:
@@ -16,6 +145,13 @@ def word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+NEGATIONS = stem_set(
+    "not never no nor neither rarely seldom refuse avoid without unless except unable"
+)
+STOP_WORDS = stem_set(
+    "a an the and or but of to in on at by for from with as is are was were be been it its they "
+    "their them he his him she her this that these those has have had do does did will would can"
+)
 DETERMINERS = word_set("a an the its their this these any every all most each")
 COPULAS = word_set("is are be has have looks seems")
 FOES = word_set(
@@ -25,19 +161,23 @@ FOES = word_set(
 )
 
 # These open a condition. Its opposite is meant after the reversing ones.
-REVERSING = word_set("unless except until")
-CONJUNCTIONS = REVERSING | word_set(
+REVERSING_CONJUNCTIONS = word_set("unless except until")
+CONJUNCTIONS = REVERSING_CONJUNCTIONS | word_set(
     "when whenever if while whilst once provided whether after before upon where wherever facing"
 )
 RELATIVES = word_set("who that which whoever whose")
 # What follows these is taken for a condition, even if the glossary has no word of it.
-RESTRICTING = word_set("in at on under below above against near during amid inside outside within")
+RESTRICTING_PREPOSITIONS = word_set(
+    "in at on under below above against near during amid inside outside within"
+)
 # What follows these is a condition only if the glossary has a word of it.
-PREPOSITIONS = RESTRICTING | word_set("by from with without around among beneath every each")
+PREPOSITIONS = RESTRICTING_PREPOSITIONS | word_set(
+    "by from with without around among beneath every each"
+)
 OPENERS = CONJUNCTIONS | PREPOSITIONS
 
 # A form may have any of these before its verb. Some have two negations, which cancel.
-AFFIRMING = one_of(
+AFFIRMATION = one_of(
     """always, usually, often, mostly, habitually, generally, typically, normally, frequently,
     constantly, routinely, invariably, regularly, simply, quickly, immediately, eagerly, also,
     still, ever, almost always, will, does, do, must, should, uses?, likes? to, likes?, loves? to,
@@ -49,7 +189,7 @@ AFFIRMING = one_of(
     never fails? to, not fail to, not hesitate to, never hesitates? to, never stops?, not stop,
     can not resist, can not help, likes? nothing (?:better|more) than(?: to)?"""
 )
-DENYING = one_of(
+DENIAL = one_of(
     """never, not, can not, can never, neither, no longer, seldom, rarely, hardly ever,
     almost never, refuses? to, avoids?, shuns?, hates? to, hates?, dislikes?, detests?, loathes?,
     despises?, disdains? to, stops?, ceases? to, quits?, gives? up, refrains? from, declines? to,

@@ -3,9 +3,22 @@
 import re
 
 from tiltyard.monsters.game.declaration import Circumstance, Declaration, Side
-from tiltyard.monsters.lore.english import COPULAS, DETERMINERS, FOES, IDIOMS, OPENERS, word_set
+from tiltyard.monsters.lore.english import (
+    COPULAS,
+    DETERMINERS,
+    FOES,
+    IDIOMS,
+    NEGATIONS,
+    OPENERS,
+    STOP_WORDS,
+    PhraseMatcher,
+    Tokens,
+    identifier_words,
+    stem,
+    tokens,
+    word_set,
+)
 from tiltyard.monsters.lore.passages import topic_of
-from tiltyard.monsters.lore.words import FILLERS, NEGATIONS, Phrases, Tokens, spoken, stem, tokens
 
 HEALTH = "self.health"
 _ANY_MONSTER = word_set("creature beast monster species")
@@ -35,14 +48,16 @@ class Glossary:
         self.species = tuple(topic_of(species).split())
         self.has_health = side.features.own_ranges.get(HEALTH) == (0, 1)
         others = [name for name, one in declaration.sides.items() if one != side]
-        named = {word for name in others for word in tokens(spoken(name))}
+        named = {word for name in others for word in tokens(identifier_words(name))}
         self.foes = FOES | named | {word.removesuffix("s") for word in named}
 
         words = side.glossary.actions
-        self.wordings = {name: words.get(name) or (spoken(name),) for name in side.tree.names}
+        self.wordings = {
+            name: words.get(name) or (identifier_words(name),) for name in side.tree.names
+        }
         self.described = frozenset(words)
-        self.actions = Phrases(
-            {tokens(spoken(name)): name for name in side.tree.names}
+        self.actions = PhraseMatcher(
+            {tokens(identifier_words(name)): name for name in side.tree.names}
             | {tokens(word): name for name, some in words.items() for word in some},
             _action_key,
             skipping=DETERMINERS | self.foes,
@@ -51,11 +66,11 @@ class Glossary:
 
         flags = (name for name, ends in side.features.own_ranges.items() if ends == (0, 1))
         self.known = side.glossary.circumstances or tuple(
-            Circumstance(when=name, words=(spoken(name.partition(".")[2]),))
+            Circumstance(when=name, words=(identifier_words(name.partition(".")[2]),))
             for name in flags
             if name != HEALTH
         )
-        self.circumstances = Phrases(
+        self.circumstances = PhraseMatcher(
             {tokens(word): one for one in self.known for word in one.words},
             _circumstance_key,
             skipping=DETERMINERS,
@@ -64,7 +79,7 @@ class Glossary:
     def objects_of(self, action: str) -> frozenset[str]:
         """Return the words that may follow an action's name and leave its meaning as it is."""
         above = {name for path in self._paths if action in path for name in path[:-1]}
-        nouns = {word for name in above for word in tokens(spoken(name))[1:]}
+        nouns = {word for name in above for word in tokens(identifier_words(name))[1:]}
         return self.foes | DETERMINERS | nouns | {"on", "at", "it"}
 
     def is_about_foes(self, words: Tokens) -> bool:
@@ -87,7 +102,7 @@ class Glossary:
                 if said[at : at + 1] == ("'s",):
                     found[-1], at = "its" if found[-1] == "it" else "their", at + 1
             else:
-                found.append(_as_pronoun(said[at], pronouns))
+                found.append(_resolve_pronoun(said[at], pronouns))
                 at += 1
         line = " ".join(found)
         for idiom, meaning in IDIOMS:
@@ -109,7 +124,7 @@ class Glossary:
         if end == len(said) or said[end - 1].endswith("s"):
             return True
         after = said[end]
-        if after in _AFTER_A_SUBJECT or stem(after) in FILLERS | NEGATIONS:
+        if after in _AFTER_A_SUBJECT or stem(after) in STOP_WORDS | NEGATIONS:
             return True
         if after.endswith(("ly", "ed")) or self.actions.begins(said[end:]):
             return True
@@ -146,7 +161,7 @@ class Glossary:
         )
 
 
-def _as_pronoun(word: str, pronouns: frozenset[str]) -> str:
+def _resolve_pronoun(word: str, pronouns: frozenset[str]) -> str:
     """Return `it` or `its` for one of the monster's pronouns, and any other word as it is."""
     if word in PRONOUNS:
         return "it" if word in pronouns else "something"

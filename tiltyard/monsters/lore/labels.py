@@ -1,27 +1,41 @@
 """Reads the headings, lead-ins and cells that stand over a sentence of lore."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tiltyard.monsters.lore.clauses import Condition, clauses_of, condition_of
-from tiltyard.monsters.lore.english import AFFIRMING, DENYING, HEDGE, NEGATIVE, word_set
+from tiltyard.monsters.lore.clauses import ConditionClause, parse_clauses, parse_condition_clause
+from tiltyard.monsters.lore.english import (
+    AFFIRMATION,
+    DENIAL,
+    HEDGE,
+    MAX_SENTENCE_TOKENS,
+    NEGATIVE,
+    Tokens,
+    one_of,
+    stem,
+    stem_set,
+    tokens,
+    word_set,
+)
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.passages import (
     IN_CODE,
     IN_HTML,
+    NEUTRAL_HEADINGS,
     QUOTED,
     SECTIONS,
     STRUCK_OUT,
-    SUBJECTS,
+    Passage,
     section_of,
+    topic_of,
 )
-from tiltyard.monsters.lore.signs import doubt_of_signs
-from tiltyard.monsters.lore.words import LONGEST_SENTENCE, Tokens, stem, stem_set
+from tiltyard.monsters.lore.records import is_short_cell
 
 # A label made of these words says no more than "this is how it behaves".
-NEUTRAL = stem_set(
+_NEUTRAL = stem_set(
     "it its the a of and any these this following things what how is are to do does doing done "
     "habits behaviour behavior tactics strategy combat fighting response reaction reacts action "
     "move attack notes description text summary overview general typical usual preferred "
@@ -30,7 +44,9 @@ NEUTRAL = stem_set(
 )
 _ABILITIES = stem_set("abilities actions attacks moves powers spells skills")
 _PHASES = word_set("phase stage form mode")
-_HARMLESS = SUBJECTS | _ABILITIES | SECTIONS["traits"] | SECTIONS["behaviour"] | stem_set("in with")
+_HARMLESS = (
+    NEUTRAL_HEADINGS | _ABILITIES | SECTIONS["traits"] | SECTIONS["behaviour"] | stem_set("in with")
+)
 _THREATS = SECTIONS["weaknesses"] | SECTIONS["resistances"]
 _MARKUP = {
     STRUCK_OUT: "what stands over it or beside it is struck out",
@@ -39,6 +55,34 @@ _MARKUP = {
     IN_HTML: "it is in a block of HTML",
 }
 
+_CellRole = Literal["deed", "condition", "answer", "species", "figure", "other"]
+
+_UNNAMED = re.compile(r"column \d+")
+_CONDITION_COLUMNS = stem_set(
+    "when if while situation condition trigger state circumstance context phase stage mode stance"
+)
+_CONDITION_WORDS = (
+    _CONDITION_COLUMNS | _NEUTRAL | stem_set("only never not use used avoid often frequency")
+)
+_ACTION_COLUMNS = _NEUTRAL | stem_set("never not will always")
+_NUMBER_COLUMNS = stem_set("damage cooldown cost duration stamina mana id priority")
+_NOTE_COLUMNS = stem_set("notes comments")
+_LINKS = {"only": "only"} | dict.fromkeys(("unless", "until", "except", "exception"), "unless")
+_EMPTY = re.compile(r"[-\N{EM DASH}\N{EN DASH} ]*|n/a|none|nothing", re.IGNORECASE)
+_ANY_TIME = re.compile(r"any ?time|any|default|all", re.IGNORECASE)
+
+_TICKS = "\N{CHECK MARK}\N{HEAVY CHECK MARK}\N{WHITE HEAVY CHECK MARK}"
+_CROSSES = (
+    "\N{BALLOT X}\N{HEAVY BALLOT X}\N{CROSS MARK}\N{HEAVY MULTIPLICATION X}\N{NO ENTRY}"
+    "\N{NO ENTRY SIGN}\N{THUMBS DOWN SIGN}"
+)
+_KNOWN_SYMBOLS = (
+    _TICKS + "<>=+|\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}\N{RIGHTWARDS ARROW}"
+)
+_NEGATING_SYMBOL = re.compile(rf"[{_CROSSES}]|\[ \]|!=|<>|(?<!\w)!(?=\w)")
+_YES = re.compile(rf"(?:{one_of('yes, y, true, always, often, usually')}|[{_TICKS}])\W*", re.I)
+_NO = re.compile(rf"(?:{one_of('no, n, false, never, rarely, seldom')}|[{_CROSSES}])\W*", re.I)
+
 
 class Label(NamedTuple):
     kind: Literal["heading", "lead-in", "condition"]
@@ -46,10 +90,10 @@ class Label(NamedTuple):
 
 
 @dataclass
-class Frame:
+class LabelScope:
     """This is what a sentence's labels, taken together, do to its meaning."""
 
-    conditions: list[Condition] = field(default_factory=list)
+    conditions: list[ConditionClause] = field(default_factory=list)
     is_denied: bool = False  # as under `It never:`
     is_asserted: bool = False  # as under `Habits`, where a bare action is one that it takes
     lists_abilities: bool = False
@@ -61,27 +105,27 @@ class Frame:
     shown: list[str] = field(default_factory=list)  # the labels that bear on the meaning
 
 
-def frame_of(labels: Sequence[Label], glossary: Glossary) -> Frame:
-    frame = Frame()
+def read_labels(labels: Sequence[Label], glossary: Glossary) -> LabelScope:
+    frame = LabelScope()
     for label in labels:
         has_words = any(map(str.isalpha, label.text))
         may_be_adorned = has_words and label.kind == "heading"
-        if doubt := _MARKUP.get(label.text) or doubt_of_signs(label.text, may_be_adorned):
+        if doubt := _MARKUP.get(label.text) or symbol_ambiguity(label.text, may_be_adorned):
             frame.doubt = doubt
         else:
-            _add(frame, label, glossary)
+            _apply_label(frame, label, glossary)
     if frame.opening and frame.is_denied:
         frame.doubt = "its lead-ins are at odds"
     return frame
 
 
-def _add(frame: Frame, label: Label, glossary: Glossary) -> None:
-    conditions, rest = _divide(label, glossary)
+def _apply_label(frame: LabelScope, label: Label, glossary: Glossary) -> None:
+    conditions, rest = _split_label(label, glossary)
     name, said = label.text.rstrip(":."), " ".join(rest)
-    unaffirmed = re.sub(AFFIRMING, "", said)
-    denies = bool(re.search(DENYING, unaffirmed))
-    known = NEUTRAL | _THREATS | set(glossary.species)
-    others = [one for one in re.sub(DENYING, "", unaffirmed).split() if stem(one) not in known]
+    unaffirmed = re.sub(AFFIRMATION, "", said)
+    denies = bool(re.search(DENIAL, unaffirmed))
+    known = _NEUTRAL | _THREATS | set(glossary.species)
+    others = [one for one in re.sub(DENIAL, "", unaffirmed).split() if stem(one) not in known]
     unknown = [one for one in others if stem(one) not in _HARMLESS]
     threats = _THREATS.intersection(map(stem, rest))
     is_sentence = label.kind == "lead-in" and label.text.endswith(".")
@@ -113,14 +157,125 @@ def _add(frame: Frame, label: Label, glossary: Glossary) -> None:
         frame.shown.append(name)
 
 
-def _divide(label: Label, glossary: Glossary) -> tuple[list[Condition], Tokens]:
+def _split_label(label: Label, glossary: Glossary) -> tuple[list[ConditionClause], Tokens]:
     """Return a label's conditions, and the rest of its words."""
     words = tuple(one for one in glossary.normalise(label.text) if one not in ":?")
-    if set(map(stem, words)) <= NEUTRAL | _HARMLESS or len(words) > LONGEST_SENTENCE:
+    if set(map(stem, words)) <= _NEUTRAL | _HARMLESS or len(words) > MAX_SENTENCE_TOKENS:
         return [], words
     is_state = len(words) <= 2 and words[-1].endswith("ed") and not HEDGE.search(words[-1])
     if label.kind == "condition" or is_state or _PHASES.intersection(words):
-        return [condition_of(words)], ()
-    clauses = clauses_of(words, glossary)
+        return [parse_condition_clause(words)], ()
+    clauses = parse_clauses(words, glossary)
     conditions = [one for clause in clauses for one in clause.conditions]
     return conditions, tuple(word for clause in clauses for word in clause.deed)
+
+
+class _Cell(NamedTuple):
+    column: str
+    text: str
+    role: _CellRole
+
+
+def label_row(passage: Passage, glossary: Glossary) -> Iterator[tuple[list[Label], str]]:
+    """Yield the labels and the text of each. The passage's context is its row."""
+    pairs = [one.partition(":")[::2] for one in passage.context or ()]
+    is_one_cell = not pairs[-1][1]
+    pairs[-1] = pairs[-1][0], pairs[-1][1] or passage.text
+    row = [_classify_cell(column, text.strip(), glossary) for column, text in pairs]
+    own = row[-1:] if is_one_cell else [one for one in row if is_short_cell(one.column, one.text)]
+    for cell in (one for one in own if not _EMPTY.fullmatch(one.text)):
+        others = [one for one in row if one is not cell and not _EMPTY.fullmatch(one.text)]
+        if cell.role == "deed" or (cell.role == "other" and is_one_cell):
+            yield from _label_cell(cell, others, glossary)
+        elif cell.role not in ("figure", "species") and _names_an_action(cell.column, glossary):
+            # The column names the action, and the cell says whether it is taken, or when.
+            rest = [one for one in others if not _names_an_action(one.column, glossary)]
+            row_of_one = [*(one for one in rest if one.role != "answer"), cell._replace(column="")]
+            yield from _label_cell(_Cell("", cell.column, "deed"), row_of_one, glossary)
+
+
+def _names_an_action(column: str, glossary: Glossary) -> bool:
+    return bool(glossary.actions.among(tokens(column)))
+
+
+def _classify_cell(column: str, text: str, glossary: Glossary) -> _Cell:
+    column = "" if _UNNAMED.fullmatch(column) else column
+    return _Cell(column, text, _cell_role(column, text, glossary))
+
+
+def _cell_role(column: str, text: str, glossary: Glossary) -> _CellRole:
+    named, words = stem_set(column), glossary.normalise(text)
+    if yes_no_lead_in(text):
+        return "answer"
+    if topic_of(text) == " ".join(glossary.species):
+        return "species"
+    if named & _NUMBER_COLUMNS:
+        return "figure"
+    if (named & _CONDITION_COLUMNS and named <= _CONDITION_WORDS) or (
+        named and named <= _LINKS.keys()
+    ):
+        return "condition"
+    if (
+        glossary.actions.among(words)
+        or section_of([column])
+        or (named and named <= _ACTION_COLUMNS)
+    ):
+        return "deed"
+    if glossary.tells_of_circumstance(glossary.normalise(column)):
+        return "figure" if re.search(r"\d", text) else "deed"
+    return "condition" if glossary.tells_of_circumstance(words) else "other"
+
+
+def _label_cell(
+    cell: _Cell, row: Sequence[_Cell], glossary: Glossary
+) -> Iterator[tuple[list[Label], str]]:
+    """A row with answers in several columns, such as `Hurt: yes; Night: no`, is read for each."""
+    # In a bestiary's row, the cells beside a whole sentence are other facts about the species.
+    is_whole = cell.text.endswith(".") or glossary.tells_of_circumstance(tokens(cell.column))
+    stands_alone = is_whole and any(one.role == "species" for one in row)
+    labels, answers = [Label("heading", cell.column)], []
+    for other in row:
+        if other.role == "condition" and not _ANY_TIME.fullmatch(other.text):
+            labels += _condition_labels(other)
+        elif other.role == "answer" and not stands_alone:
+            answers.append(_answer_labels(other))
+        elif other.role == "other" and not stands_alone:  # It is a condition that is not known.
+            labels.append(Label("condition", f"{other.column} {other.text}".strip()))
+        elif other.role == "deed" and stem_set(other.column) & _NOTE_COLUMNS and not stands_alone:
+            labels.append(Label("heading", other.text))
+    for answer in answers or [[]]:
+        yield [*labels, *answer], cell.text
+
+
+def _condition_labels(cell: _Cell) -> list[Label]:
+    named = tokens(cell.column)
+    link = next((_LINKS[one] for one in named if one in _LINKS), None)
+    if link is None:  # A column such as "Health" is a part of the condition.
+        link = "" if stem_set(cell.column) & _CONDITION_COLUMNS else cell.column
+    denial = [Label("lead-in", "Never:")] if re.search(DENIAL, " ".join(named)) else []
+    return [Label("condition", f"{link} {cell.text}".strip()), *denial]
+
+
+def _answer_labels(cell: _Cell) -> list[Label]:
+    when = [] if stem_set(cell.column) <= _CONDITION_WORDS else [Label("condition", cell.column)]
+    return [*when, Label("lead-in", yes_no_lead_in(cell.text) or "")]
+
+
+def yes_no_lead_in(text: str) -> str | None:
+    """Return `Always:` for a yes or a tick, and `Never:` for a no or a cross."""
+    if "?" in text:
+        return None
+    return "Always:" if _YES.fullmatch(text) else "Never:" if _NO.fullmatch(text) else None
+
+
+def symbol_ambiguity(text: str, may_be_adorned: bool = False) -> str | None:
+    """Say why a text is not read, if it has a sign that may deny it or limit it.
+
+    A heading `may_be_adorned` with a picture, so only a sign of denial counts in one.
+    """
+    signs = _NEGATING_SYMBOL.findall(text)
+    if not may_be_adorned:
+        signs += [
+            o for o in text if unicodedata.category(o) in ("So", "Sm") and o not in _KNOWN_SYMBOLS
+        ]
+    return f'the sign "{signs[0]}" may change what it means' if signs else None

@@ -6,16 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from tiltyard.monsters.lore.words import FILLERS, sentences, stem_set, stems
+from tiltyard.monsters.lore.english import STOP_WORDS, sentences, stem_set, stems
 
-LONGEST = 1000  # characters, which is about all that the embedding model reads
-LONGEST_CONTEXT = 300  # characters of each lead-in or cell
+MAX_CHARACTERS = 1000  # characters, which is about all that the embedding model reads
+_MAX_CONTEXT_CHARACTERS = 300  # characters of each lead-in or cell
 
 # These stand in a passage's context for markup under which a sentence cannot be taken at its word.
 STRUCK_OUT, QUOTED, IN_CODE, IN_HTML = "(removed)", "(quotation)", "(code)", "(HTML)"
 
 # A record says outright whom it is about. So does a stat block, which tells abilities, not habits.
-Kind = Literal["prose", "record", "stat block", "encounter"]
+PassageKind = Literal["prose", "record", "stat block", "encounter"]
 SECTIONS = {
     "traits": stem_set("trait appearance description overview ability stats action lore notes"),
     "behaviour": stem_set("behaviour behavior habit tactics combat strategy fighting"),
@@ -26,7 +26,7 @@ SECTIONS = {
     "encounters": stem_set("encounter logged"),
 }
 # A heading of such words names a subject, and leaves the sentences under it as true as they are.
-SUBJECTS = stem_set(
+NEUTRAL_HEADINGS = stem_set(
     "about ai aggression anatomy approach basic battle bestiary biology body brief character "
     "characteristics comments common content core customs default defence defense defensive desc "
     "design designer details diet disposition ecology entry facts feeding field flavor flavour "
@@ -36,12 +36,12 @@ SUBJECTS = stem_set(
     "quirks remarks role routine senses sheet special standard strengths style techniques "
     "temper temperament tendencies territory tips tricks ways"
 )
-_UNTELLING = FILLERS.union(*SECTIONS.values())
+_NON_TOPIC_WORDS = STOP_WORDS.union(*SECTIONS.values())
 
 
 def topic_of(name: str) -> str:
     """The same for `Vampire`, `The vampires` and `Vampire: habits`."""
-    return " ".join(stem for stem in stems(name) if stem not in _UNTELLING)
+    return " ".join(stem for stem in stems(name) if stem not in _NON_TOPIC_WORDS)
 
 
 def section_of(headings: Sequence[str]) -> str | None:
@@ -60,7 +60,7 @@ def section_of(headings: Sequence[str]) -> str | None:
 class Passage:
     headings: tuple[str, ...]  # from the outermost
     text: str
-    kind: Kind
+    kind: PassageKind
     place: str  # for a citation: "vampire.md, line 7"
     topics: tuple[str, ...]
     # An item's lead-ins, or the cells of a record's row. A store of format 1 did not keep them.
@@ -84,24 +84,28 @@ class Passage:
         return {"id": self.id, "title": self.title, "text": self.text, "source": self.place}
 
 
-def passages_of(
+def chunk_text(
     headings: Sequence[str],
     text: str,
-    kind: Kind,
+    kind: PassageKind,
     place: str,
     file_name: str = "",
     context: Sequence[str] = (),
 ) -> Iterator[Passage]:
     """A long text is cut between sentences. The file's name may be all that says whose it is."""
-    trail = tuple(filter(None, (_tidy(heading)[:200] for heading in headings)))
+    trail = tuple(filter(None, (_clean(heading)[:200] for heading in headings)))
     topics = tuple(dict.fromkeys(filter(None, map(topic_of, (file_name, *trail)))))
     kind = "encounter" if section_of([file_name, *trail]) == "encounters" else kind
     # The end of a lead-in is what leads in.
-    around = tuple(_tidy(one)[-LONGEST_CONTEXT:] for one in context)
+    around = tuple(_clean(one)[-_MAX_CONTEXT_CHARACTERS:] for one in context)
     piece = ""
-    for sentence in sentences("\n".join(map(_tidy, text.splitlines()))):
-        for part in textwrap.wrap(sentence, LONGEST) if len(sentence) > LONGEST else [sentence]:
-            if len(piece) + len(part) >= LONGEST and piece:
+    for sentence in sentences("\n".join(map(_clean, text.splitlines()))):
+        for part in (
+            textwrap.wrap(sentence, MAX_CHARACTERS)
+            if len(sentence) > MAX_CHARACTERS
+            else [sentence]
+        ):
+            if len(piece) + len(part) >= MAX_CHARACTERS and piece:
                 yield Passage(trail, piece, kind, place, topics, around)
                 piece = ""
             if piece:
@@ -111,7 +115,7 @@ def passages_of(
         yield Passage(trail, piece, kind, place, topics, around)
 
 
-def _tidy(text: str) -> str:
+def _clean(text: str) -> str:
     """Without control characters, which a terminal would obey and PostgreSQL refuses."""
     spaced = " ".join(text.split())
     return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))

@@ -1,5 +1,6 @@
 """Passages from Markdown and plain text: one for each paragraph, item or row of a table."""
 
+import html
 import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
@@ -11,39 +12,43 @@ from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.lore.english import CONJUNCTIONS, DENYING, OPENERS
-from tiltyard.monsters.lore.markup import (
-    is_wikitext,
-    text_of_html,
-    wikitext_as_markdown,
-    without_wiki_links,
-)
+from tiltyard.monsters.lore.english import CONJUNCTIONS, DENIAL, OPENERS, sentences, tokens
 from tiltyard.monsters.lore.passages import (
     IN_CODE,
     IN_HTML,
+    NEUTRAL_HEADINGS,
     QUOTED,
     STRUCK_OUT,
-    SUBJECTS,
     Passage,
-    passages_of,
+    chunk_text,
     section_of,
     topic_of,
 )
 from tiltyard.monsters.lore.records import record_passages
-from tiltyard.monsters.lore.words import sentences, tokens
 
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(\w+:.*?)\n---[ \t]*\n", re.DOTALL)
 _TITLE = re.compile(r"^(?:title|name|species):[ \t\"']*([^\n\"']+)", re.MULTILINE | re.IGNORECASE)
 _BULLET = re.compile(r"(\s*)(?:[-*\N{BULLET}]|\d{1,3}[.)])\s+")
 _NO_HEADING = re.compile(r"[.,;!?\N{IDEOGRAPHIC FULL STOP}]$|\w{3}[.!?] ")
-_STRIKING = re.compile(r"<(/?)(?:del|s|strike)\b", re.IGNORECASE)
-_ENCLOSING = re.compile(r"<(/?)(details|del|s|strike)\b", re.IGNORECASE)
+_STRIKE_TAG = re.compile(r"<(/?)(?:del|s|strike)\b", re.IGNORECASE)
+_ENCLOSING_TAG = re.compile(r"<(/?)(details|del|s|strike)\b", re.IGNORECASE)
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]+\1")
 _WRAPPED_LINE = re.compile(r"\n(?![A-Z][\w ]{0,30}:)")  # `Speed: 3` begins a line of its own
-_LONGEST_HEADING = 60
+_MAX_HEADING = 60
 _BOLD_LEVEL = 7  # A line in bold serves as a heading below all the others.
-_MOST_NESTING = 100  # of Markdown's blocks, where a list and its item are two
-_DEEPEST = 40  # columns of indentation that tell items apart
+_MAX_NESTING = 100  # of Markdown's blocks, where a list and its item are two
+_MAX_INDENT = 40  # columns of indentation that tell items apart
+
+_WIKI_LINK = re.compile(r"\[\[(?:[^][|\n]{1,200}\|)?([^][|\n]{1,200})\]\]")
+_WIKI_HEADING = re.compile(r"^(={2,6})([^=\n]+)\1[ \t]*$", re.MULTILINE)
+_WIKI_ITEM = re.compile(r"([*#]+) ?")
+_WIKI_FOOTNOTE = re.compile(r"<ref\b[^<>]*/>|<ref\b[^<>]*>[^<\n]*</ref>")
+_WIKI_BLOCK_EDGE = re.compile(r"\{\|.*|\|\}|\{\{[^}]*|\}\}")  # of a table or a template
+_HIDDEN_HTML = re.compile(
+    r"<!--.*?(?:-->|$)|<(script|style|del|s|strike)\b.*?(?:</\1>|$)", re.I | re.S
+)
+_INLINE_TAG = re.compile(r"</?(?:a|b|i|u|em|strong|span|code)\b[^<>]*>", re.IGNORECASE)
+_TAG = re.compile(r"<[^<>]*>")
 
 
 def markdown_passages(text: str, path: Path) -> Iterator[Passage]:
@@ -51,14 +56,44 @@ def markdown_passages(text: str, path: Path) -> Iterator[Passage]:
     if front := _FRONT_MATTER.match(text):
         title = _TITLE.search(front[1])
         text = "\n" * front[0].count("\n") + text[front.end() :]
-    parser = MarkdownIt("commonmark", {"html": True, "maxNesting": _MOST_NESTING})
-    parsed = parser.enable(["table", "strikethrough"]).parse(without_wiki_links(text))
-    if any(one.level >= _MOST_NESTING - 1 for one in parsed):  # The parser drops what follows.
+    parser = MarkdownIt("commonmark", {"html": True, "maxNesting": _MAX_NESTING})
+    parsed = parser.enable(["table", "strikethrough"]).parse(_strip_wiki_links(text))
+    if any(one.level >= _MAX_NESTING - 1 for one in parsed):  # The parser drops what follows.
         raise BadInput(f"{path} nests its lists or quotations too deeply. The limit is 48 levels.")
-    return _Markdown(path, title[1] if title else "").read(SyntaxTreeNode(parsed).children, ())
+    return _MarkdownWalker(path, title[1] if title else "").read(
+        SyntaxTreeNode(parsed).children, ()
+    )
 
 
-class _LeadIn:
+def text_passages(text: str, path: Path) -> Iterator[Passage]:
+    """A short line that is no sentence, with more below it, is a heading."""
+    if _is_wikitext(text):
+        yield from markdown_passages(_wikitext_to_markdown(text), path)
+        return
+    subject, section, lead = "", "", _LeadInTracker()
+    items: dict[int, tuple[str, ...]] = {}  # the open items' last sentences, by their indentation
+    blocks = list(_blocks(text))
+    for block in blocks:
+        count = _count_headings(block, is_last=block is blocks[-1])
+        for heading in (one.strip("#: ") for one in block.lines[:count]):
+            subject, section = (heading, "") if _may_be_a_name(heading) else (subject, heading)
+            lead = _LeadInTracker()
+        if block.indent is None and block.lines[count + 1 :] and _leads_in(block.lines[count]):
+            lead.before_paragraph(block.lines[count])  # such as `When wounded:`
+            count += 1
+        said = " ".join(block.lines[count:])
+        if block.indent is None:
+            items, context = {}, lead.before_paragraph(said) if said else ()
+        else:
+            items = {at: one for at, one in items.items() if at < block.indent}
+            items = items or {-1: lead.before_items()}
+            context = tuple(one for some in items.values() for one in some)
+            items[block.indent] = _last_sentence(said)
+        place = f"{path.name}, line {block.number + count}"
+        yield from chunk_text([subject, section], said, "prose", place, path.stem, context)
+
+
+class _LeadInTracker:
     """Keeps track of the line that introduces what follows, such as `When wounded:`."""
 
     def __init__(self) -> None:
@@ -79,7 +114,7 @@ class _LeadIn:
         return found
 
 
-class _Markdown:
+class _MarkdownWalker:
     """Walks through a file's blocks, and keeps the headings that stand over the current one."""
 
     def __init__(self, path: Path, title: str) -> None:
@@ -90,15 +125,15 @@ class _Markdown:
     def read(
         self, blocks: Sequence[SyntaxTreeNode], lead_ins: tuple[str, ...]
     ) -> Iterator[Passage]:
-        lead = _LeadIn()
+        lead = _LeadInTracker()
         for block in blocks:
             if block.type == "heading":
-                self._begin_section(int(block.tag[1]), _plain(block) or STRUCK_OUT)
-                lead = _LeadIn()
+                self._begin_section(int(block.tag[1]), _plain_text(block) or STRUCK_OUT)
+                lead = _LeadInTracker()
             elif block.type == "paragraph" and _is_bold_heading(block):
-                level = _BOLD_LEVEL if _may_be_a_name(_plain(block)) else _BOLD_LEVEL + 1
-                self._begin_section(level, _plain(block))
-                lead = _LeadIn()
+                level = _BOLD_LEVEL if _may_be_a_name(_plain_text(block)) else _BOLD_LEVEL + 1
+                self._begin_section(level, _plain_text(block))
+                lead = _LeadInTracker()
             elif block.type == "paragraph":
                 yield from self._paragraph(block, lead_ins, lead)
             elif block.type == "table":
@@ -120,24 +155,24 @@ class _Markdown:
         self._headings = above | {level: heading}
 
     def _paragraph(
-        self, block: SyntaxTreeNode, lead_ins: tuple[str, ...], lead: _LeadIn
+        self, block: SyntaxTreeNode, lead_ins: tuple[str, ...], lead: _LeadInTracker
     ) -> Iterator[Passage]:
-        said = _plain(block)
+        said = _plain_text(block)
         if said or _has_text(block):  # A picture leads into nothing.
             yield from self._passages(block, said, (*lead_ins, *lead.before_paragraph(said)))
 
     def _table(self, table: SyntaxTreeNode, lead_ins: Sequence[str]) -> Iterator[Passage]:
         header, *rows = (row for part in table.children for row in part.children)
-        columns = [_cell(cell) or f"column {at}" for at, cell in enumerate(header.children, 1)]
+        columns = [_cell_text(cell) or f"column {at}" for at, cell in enumerate(header.children, 1)]
         above = [*self._headings.values(), *self._enclosing, *lead_ins]
         for row in rows:
-            cells = dict(zip(columns, map(_cell, row.children), strict=False))
+            cells = dict(zip(columns, map(_cell_text, row.children), strict=False))
             yield from record_passages(cells, self._place(row), self._path.stem, above)
 
     def _html(self, block: SyntaxTreeNode) -> Iterator[Passage]:
         """A tag such as <details> can enclose the blocks of Markdown that follow it."""
-        said, was_open = text_of_html(block.content), len(self._enclosing)
-        for is_closing, tag in _ENCLOSING.findall(block.content):
+        said, was_open = _html_to_text(block.content), len(self._enclosing)
+        for is_closing, tag in _ENCLOSING_TAG.findall(block.content):
             if is_closing:
                 del self._enclosing[-1:]
             else:
@@ -148,8 +183,8 @@ class _Markdown:
     def _passages(
         self, block: SyntaxTreeNode, text: str, lead_ins: Sequence[str]
     ) -> Iterator[Passage]:
-        headings = [*self._headings.values(), *self._enclosing[:_MOST_NESTING]]
-        return passages_of(headings, text, "prose", self._place(block), self._path.stem, lead_ins)
+        headings = [*self._headings.values(), *self._enclosing[:_MAX_NESTING]]
+        return chunk_text(headings, text, "prose", self._place(block), self._path.stem, lead_ins)
 
     def _place(self, block: SyntaxTreeNode) -> str:
         return f"{self._path.name}, line {block.map[0] + 1}" if block.map else self._path.name
@@ -159,12 +194,12 @@ def _is_bold_heading(block: SyntaxTreeNode) -> bool:
     """Tell whether it is a line such as `**Lich**`, which word processors export for a heading."""
     if block.level or not _BOLD_LINE.fullmatch(block.children[0].content):
         return False
-    said = _plain(block)
+    said = _plain_text(block)
     return _is_title(said) and not said.endswith(":")
 
 
-def _cell(cell: SyntaxTreeNode) -> str:
-    return _plain(cell) or (STRUCK_OUT if _has_text(cell) else "")
+def _cell_text(cell: SyntaxTreeNode) -> str:
+    return _plain_text(cell) or (STRUCK_OUT if _has_text(cell) else "")
 
 
 def _has_text(block: SyntaxTreeNode) -> bool:
@@ -176,12 +211,12 @@ def _inline(block: SyntaxTreeNode) -> list[Token]:
     return (token and token.children) or []
 
 
-def _plain(block: SyntaxTreeNode) -> str:
+def _plain_text(block: SyntaxTreeNode) -> str:
     """Return its text, without what is struck out."""
     kept, struck = list[str](), 0
     for token in _inline(block):
         tag = token.content.lower() if token.type == "html_inline" else ""
-        if striking := _STRIKING.match(tag):
+        if striking := _STRIKE_TAG.match(tag):
             struck += -1 if striking[1] else 1
         elif token.tag == "s":
             struck += token.nesting
@@ -208,34 +243,6 @@ class _Block(NamedTuple):
     lines: list[str]
 
 
-def text_passages(text: str, path: Path) -> Iterator[Passage]:
-    """A short line that is no sentence, with more below it, is a heading."""
-    if is_wikitext(text):
-        yield from markdown_passages(wikitext_as_markdown(text), path)
-        return
-    subject, section, lead = "", "", _LeadIn()
-    items: dict[int, tuple[str, ...]] = {}  # the open items' last sentences, by their indentation
-    blocks = list(_blocks(text))
-    for block in blocks:
-        count = _count_headings(block, is_last=block is blocks[-1])
-        for heading in (one.strip("#: ") for one in block.lines[:count]):
-            subject, section = (heading, "") if _may_be_a_name(heading) else (subject, heading)
-            lead = _LeadIn()
-        if block.indent is None and block.lines[count + 1 :] and _leads_in(block.lines[count]):
-            lead.before_paragraph(block.lines[count])  # such as `When wounded:`
-            count += 1
-        said = " ".join(block.lines[count:])
-        if block.indent is None:
-            items, context = {}, lead.before_paragraph(said) if said else ()
-        else:
-            items = {at: one for at, one in items.items() if at < block.indent}
-            items = items or {-1: lead.before_items()}
-            context = tuple(one for some in items.values() for one in some)
-            items[block.indent] = _last_sentence(said)
-        place = f"{path.name}, line {block.number + count}"
-        yield from passages_of([subject, section], said, "prose", place, path.stem, context)
-
-
 def _count_headings(block: _Block, is_last: bool) -> int:
     """Count the headings that it begins with. The file's last line heads nothing."""
     if block.indent is not None:
@@ -253,14 +260,14 @@ def _blocks(text: str) -> Iterator[_Block]:
             yield block
             block = None
         if not is_blank:
-            indent = min(len(bullet[1].expandtabs()), _DEEPEST) if bullet else None
+            indent = min(len(bullet[1].expandtabs()), _MAX_INDENT) if bullet else None
             block = block or _Block(number, indent, [])
             block.lines.append(line[bullet.end() if bullet else 0 :].strip())
 
 
 def _is_short(line: str) -> bool:
     """Tell whether it is a few words that are no sentence."""
-    return len(line) <= _LONGEST_HEADING and len(line.split()) <= 5 and not _NO_HEADING.search(line)
+    return len(line) <= _MAX_HEADING and len(line.split()) <= 5 and not _NO_HEADING.search(line)
 
 
 def _is_title(line: str) -> bool:
@@ -274,7 +281,7 @@ def _leads_in(line: str) -> bool:
 
 def _may_be_a_name(heading: str) -> bool:
     """Tell `Lich` from `Ecology`, where headings have no levels to say which is above the other."""
-    return not set(topic_of(heading).split()) <= SUBJECTS
+    return not set(topic_of(heading).split()) <= NEUTRAL_HEADINGS
 
 
 def _is_label(line: str) -> bool:
@@ -284,4 +291,34 @@ def _is_label(line: str) -> bool:
         return False
     is_state = said[-1].endswith("ed") and not section_of([line])
     has_subject = bool({"it", "they", "always"}.intersection(said))
-    return is_state or has_subject or said[0] in OPENERS or bool(re.search(DENYING, " ".join(said)))
+    return is_state or has_subject or said[0] in OPENERS or bool(re.search(DENIAL, " ".join(said)))
+
+
+def _strip_wiki_links(text: str) -> str:
+    """Turn `[[Beast|beasts]]` into `beasts`."""
+    return _WIKI_LINK.sub(r"\1", text)
+
+
+def _is_wikitext(text: str) -> bool:
+    return bool(_WIKI_HEADING.search(text))
+
+
+def _wikitext_to_markdown(text: str) -> str:
+    """Translate MediaWiki's markup line by line, so that each line keeps its number."""
+    return "\n".join(map(_wiki_line_to_markdown, _WIKI_FOOTNOTE.sub("", text).split("\n")))
+
+
+def _wiki_line_to_markdown(line: str) -> str:
+    if heading := _WIKI_HEADING.fullmatch(line):
+        return f"{'#' * len(heading[1])} {heading[2]}"
+    if _WIKI_BLOCK_EDGE.fullmatch(line.strip()):
+        return "```"
+    if item := _WIKI_ITEM.match(line):
+        line = f"{'  ' * (len(item[1]) - 1)}- {line[item.end() :]}"
+    return line.replace("'''", "**").replace("''", "*")
+
+
+def _html_to_text(source: str) -> str:
+    """Return the text that a browser would show, with a line for each block."""
+    shown = " ".join(_INLINE_TAG.sub("", _HIDDEN_HTML.sub("", source)).split())
+    return html.unescape(_TAG.sub("\n", shown)).strip()

@@ -4,16 +4,22 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tiltyard.monsters.lore.behaviours import NO_MODEL, Behaviour, read_sentence
+from tiltyard.monsters.lore.behaviours import NEEDS_NLI, Behaviour, read_sentence
 from tiltyard.monsters.lore.context import Sentence, sentences_in
-from tiltyard.monsters.lore.decisions import Decision, key_of, overruled
-from tiltyard.monsters.lore.english import AFFIRMING, COPULAS, DENYING
-from tiltyard.monsters.lore.entailment import Judge, NoJudge
+from tiltyard.monsters.lore.decisions import Decision, decision_key, find_reworded
+from tiltyard.monsters.lore.english import (
+    AFFIRMATION,
+    COPULAS,
+    DENIAL,
+    MAX_SENTENCE_TOKENS,
+    sentences,
+    tokens,
+)
 from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.models import NliModel, NoNliModel
 from tiltyard.monsters.lore.passages import Passage, section_of
-from tiltyard.monsters.lore.words import LONGEST_SENTENCE, sentences, tokens
 
-MOST_JUDGED = 1000  # sentences of one species that a model reads
+_MAX_NLI_SENTENCES = 1000  # sentences of one species that a model reads
 _OLD_STORE = "its store did not keep its list or table, so add its file again"
 _MARKDOWN = re.compile(r".*\.(?:md|markdown), line", re.IGNORECASE)
 _CONDITION_CELL = re.compile(r"\b(?:when|if|unless|trigger|condition|situation|state|phase): ")
@@ -40,26 +46,26 @@ class Reading:
 def read_passages(
     passages: Sequence[Passage],
     glossary: Glossary,
-    judge: Judge,
+    judge: NliModel,
     decisions: Mapping[tuple[str, ...], Decision],
 ) -> tuple[list[Reading], list[Decision]]:
     """Return the readings, and the decisions about this species whose sentences are gone."""
-    about = key_of(glossary.game, glossary.name, "")
+    about = decision_key(glossary.game, glossary.name, "")
     found: dict[tuple[str, ...], tuple[Sentence, Passage]] = {}
     for sentence, passage in _sentences(passages, glossary):
-        key = key_of(glossary.game, glossary.name, sentence.text)
+        key = decision_key(glossary.game, glossary.name, sentence.text)
         # Saying it again in an aside takes nothing back.
         if key not in found or not sentence.doubt:
             found[key] = sentence, passage
     gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
-    readings, reader = [], _Reader(glossary, judge)
+    readings, reader = [], _SentenceReader(glossary, judge)
     for key, (sentence, passage) in found.items():
         if decision := decisions.get(key):  # It needs no model, and no other model can change it.
             read_as = [one.plain() for one in decision.read_as]
             readings.append(Reading(sentence.text, passage, tuple(read_as), decision=decision))
             continue
         read_as, why = reader.read(sentence, passage)
-        if earlier := overruled(sentence.text, read_as, gone):
+        if earlier := find_reworded(sentence.text, read_as, gone):
             read_as, why = [], f'you {earlier.decision} the same reading of "{earlier.sentence}"'
         if read_as or _is_about_behaviour(sentence, passage, glossary):
             readings.append(Reading(sentence.text, passage, tuple(read_as), why))
@@ -67,24 +73,24 @@ def read_passages(
 
 
 @dataclass
-class _Reader:
+class _SentenceReader:
     """Reads a sentence by its form if it can, and counts those that it gives to the model."""
 
     glossary: Glossary
-    judge: Judge
+    judge: NliModel
     judged: int = 0
 
     def read(self, sentence: Sentence, passage: Passage) -> tuple[list[Behaviour], str | None]:
-        if len(sentence.words) > LONGEST_SENTENCE:
-            return [], f"it has over {LONGEST_SENTENCE} words"
+        if len(sentence.words) > MAX_SENTENCE_TOKENS:
+            return [], f"it has over {MAX_SENTENCE_TOKENS} words"
         if sentence.doubt:
             return [], sentence.doubt
-        behaviours, why = read_sentence(sentence.words, self.glossary, NoJudge())
-        if why != NO_MODEL or passage.kind == "stat block":
+        behaviours, why = read_sentence(sentence.words, self.glossary, NoNliModel())
+        if why != NEEDS_NLI or passage.kind == "stat block":
             return behaviours, why
         self.judged += 1
-        if self.judged > MOST_JUDGED:
-            return [], f"a model reads at most {MOST_JUDGED:,} sentences of a species"
+        if self.judged > _MAX_NLI_SENTENCES:
+            return [], f"a model reads at most {_MAX_NLI_SENTENCES:,} sentences of a species"
         return read_sentence(sentence.words, self.glossary, self.judge)
 
 
@@ -95,19 +101,19 @@ def _sentences(
     for passage in passages:
         if passage.kind == "prose" and passage.context:
             items.setdefault(passage.context[-1], []).append(passage.text)
-    unplaced = set(_without_their_context(passages, glossary))
+    unplaced = set(_missing_context(passages, glossary))
     for passage in passages:
         if passage.kind == "stat block":
-            yield from ((one, passage) for one in _weaknesses(passage, glossary))
+            yield from ((one, passage) for one in _stat_block_weaknesses(passage, glossary))
             continue
         found = list(sentences_in(passage, glossary))
         if passage.kind == "prose":
-            found = _without_lead_in(found, passage, items)
+            found = _drop_lead_in(found, passage, items)
         for one in found:
             yield one._replace(doubt=_OLD_STORE) if passage in unplaced else one, passage
 
 
-def _without_their_context(passages: Sequence[Passage], glossary: Glossary) -> Iterator[Passage]:
+def _missing_context(passages: Sequence[Passage], glossary: Glossary) -> Iterator[Passage]:
     """Find those from a store of format 1 that a lead-in, or another cell, may have governed."""
     old = [one for one in passages if one.context is None]
     rows = {  # that have a condition among their short cells
@@ -123,7 +129,7 @@ def _without_their_context(passages: Sequence[Passage], glossary: Glossary) -> I
             led = one.headings
 
 
-def _without_lead_in(
+def _drop_lead_in(
     found: list[Sentence], passage: Passage, items: Mapping[str, list[str]]
 ) -> list[Sentence]:
     """Leave out a last line that only leads into items, since it is read with each of them."""
@@ -137,7 +143,7 @@ def _without_lead_in(
     return found
 
 
-def _weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
+def _stat_block_weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
     """A stat block tells what a creature can do, so only its weaknesses are read."""
     if listed := passage.text.partition(" is vulnerable to: ")[2]:
         kinds = listed.rstrip(".").split(", ")
@@ -159,5 +165,5 @@ def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary
         return False
     is_description = "it" not in words or COPULAS.intersection(words[1:2])
     is_named = {"it", "its"}.intersection(words)
-    is_habitual = is_named and re.search(f"{AFFIRMING}|{DENYING}|\\bto\\b", " ".join(words))
+    is_habitual = is_named and re.search(f"{AFFIRMATION}|{DENIAL}|\\bto\\b", " ".join(words))
     return not is_description or bool(is_habitual) or glossary.tells_of_circumstance(words)

@@ -7,17 +7,17 @@ from itertools import islice
 from typing import Any
 
 from tiltyard.monsters.arena.open5e import Creature
-from tiltyard.monsters.lore.passages import Passage, passages_of, section_of
-from tiltyard.monsters.lore.words import spoken
+from tiltyard.monsters.lore.english import identifier_words
+from tiltyard.monsters.lore.passages import Passage, chunk_text, section_of
 
 _SUBJECTS = ("species", "creature", "monster", "name", "subject", "title")
 _HEADINGS = ("section", "category", "kind", "topic", "heading")
-_NAMING = _SUBJECTS, _HEADINGS
+_TITLE_COLUMNS = _SUBJECTS, _HEADINGS
 _TEXTS = ("text", "description", "desc", "lore", "body", "content", "passage", "notes")
-_OF_AN_ENCOUNTER = ("outcome", "result", "winner", "encounter")
-COLUMNS = (*_SUBJECTS, *_HEADINGS, *_TEXTS, *_OF_AN_ENCOUNTER)
-_LONGEST_FIGURE = 40  # characters of a cell that is told with the row's other short ones
-_MOST_CELLS = 32  # of a row, that are kept as the context of each
+_ENCOUNTER_COLUMNS = ("outcome", "result", "winner", "encounter")
+COLUMNS = (*_SUBJECTS, *_HEADINGS, *_TEXTS, *_ENCOUNTER_COLUMNS)
+_MAX_SHORT_CELL = 40  # characters of a cell that is told with the row's other short ones
+_MAX_CONTEXT_CELLS = 32  # of a row, that are kept as the context of each
 
 
 def record_passages(
@@ -27,17 +27,17 @@ def record_passages(
 
     A passage's context is its row, as `COLUMN: CELL`. That of a single cell ends with `COLUMN:`.
     """
-    cells = {spoken(str(name)): cell for name, cell in row.items() if _text(cell)}
-    named = [[name for name in names if _is_name(cells.get(name))][:1] for names in _NAMING]
+    cells = {identifier_words(str(name)): cell for name, cell in row.items() if _text(cell)}
+    named = [[name for name in names if _is_name(cells.get(name))][:1] for names in _TITLE_COLUMNS]
     trail = [*above, *(_text(cells.pop(name)) for names in named for name in names)]
     file_name = "" if named[0] and section_of([file_name]) != "encounters" else file_name
-    if cells.keys() & _OF_AN_ENCOUNTER:
-        yield from passages_of(trail, _listed(cells), "encounter", place, file_name)
+    if cells.keys() & _ENCOUNTER_COLUMNS:
+        yield from chunk_text(trail, _join_cells(cells), "encounter", place, file_name)
         return
-    figures, columns = {}, {spoken(str(name)): _column(name) for name in row}
+    figures, columns = {}, {identifier_words(str(name)): _column_name(name) for name in row}
     whole = [
-        (_column(name), textwrap.shorten(_text(cell)[:400], 200))
-        for name, cell in islice(row.items(), _MOST_CELLS)
+        (_column_name(name), textwrap.shorten(_text(cell)[:400], 200))
+        for name, cell in islice(row.items(), _MAX_CONTEXT_CELLS)
         if _text(cell)
     ]
     for name, cell in cells.items():
@@ -45,31 +45,31 @@ def record_passages(
         for item in cell if isinstance(cell, list) else [cell]:
             if isinstance(item, Mapping):
                 yield from record_passages(item, place, file_name, [*trail, *heading])
-            elif is_figure(name, _text(item)):
+            elif is_short_cell(name, _text(item)):
                 figures[name] = cell
             else:
                 others = [f"{one}: {text}" for one, text in whole if one != columns[name]]
                 where = place, file_name, [*others, f"{columns[name]}:"]
-                yield from passages_of([*trail, *heading], _text(item), "record", *where)
+                yield from chunk_text([*trail, *heading], _text(item), "record", *where)
     context = [f"{column}: {text}" for column, text in whole]
-    yield from passages_of(trail, _listed(figures), "record", place, file_name, context)
+    yield from chunk_text(trail, _join_cells(figures), "record", place, file_name, context)
 
 
-def is_figure(column: str, cell: str) -> bool:
+def is_short_cell(column: str, cell: str) -> bool:
     """Tell whether a cell is told with its row's other short ones, and not by itself."""
-    is_prose = spoken(column) in _TEXTS or section_of([column]) or cell.endswith(".")
-    return len(cell) <= _LONGEST_FIGURE and not is_prose
+    is_prose = identifier_words(column) in _TEXTS or section_of([column]) or cell.endswith(".")
+    return len(cell) <= _MAX_SHORT_CELL and not is_prose
 
 
-def _column(name: Any) -> str:
+def _column_name(name: Any) -> str:
     return str(name).replace(":", " ").replace("_", " ").strip()[:80]
 
 
-def fight_passages(row: Mapping[str, Any], place: str, file_name: str) -> Iterator[Passage]:
+def telemetry_passages(row: Mapping[str, Any], place: str, file_name: str) -> Iterator[Passage]:
     """A line of the runtime's telemetry, without who played or how fast it ran."""
     state = row["state"] if isinstance(row.get("state"), Mapping) else {}
     usual = {
-        spoken(str(name).replace(".", " ")): round(mean, 1)
+        identifier_words(str(name).replace(".", " ")): round(mean, 1)
         for name, mean in state.items()
         if isinstance(mean, int | float) and round(mean, 1) and not str(name).startswith("self.")
     }
@@ -85,7 +85,7 @@ def _text(cell: Any) -> str:
     if isinstance(cell, list):
         return ", ".join(filter(None, map(_text, cell)))
     if isinstance(cell, Mapping):
-        return _listed(cell).rstrip(".")
+        return _join_cells(cell).rstrip(".")
     if isinstance(cell, str):
         return cell.strip()
     return "" if cell is None else _figure(cell)
@@ -95,7 +95,7 @@ def _figure(cell: Any) -> str:
     return json.dumps(cell) if isinstance(cell, int | float) else str(cell)
 
 
-def _listed(cells: Mapping[str, Any]) -> str:
+def _join_cells(cells: Mapping[str, Any]) -> str:
     told = "; ".join(f"{name}: {_text(cell).rstrip('.')}" for name, cell in cells.items())
     return told and f"{told}."
 
@@ -105,7 +105,7 @@ def creature_passages(creature: Creature) -> Iterator[Passage]:
     speeds = {way: getattr(creature, way) for way in ("walk", "fly", "swim", "burrow", "climb")}
     moving = ", ".join(f"{way} {feet:g} ft" for way, feet in speeds.items() if feet) or "none"
     outline = f"Type: {creature.type}; hit points: {creature.hit_points:g}; speed: {moving}."
-    yield from passages_of([name], outline, "stat block", place)
+    yield from chunk_text([name], outline, "stat block", place)
     for heading, state, kinds in (
         ("Weaknesses", "vulnerable", creature.damage_vulnerabilities),
         ("Resistances", "resistant", creature.damage_resistances),
@@ -113,7 +113,7 @@ def creature_passages(creature: Creature) -> Iterator[Passage]:
     ):
         if kinds:
             text = f"The {name.lower()} is {state} to: {', '.join(kinds)}."
-            yield from passages_of([name, heading], text, "stat block", place)
+            yield from chunk_text([name, heading], text, "stat block", place)
     for kind, entries in (("Traits", creature.traits), ("Actions", creature.actions)):
         for entry in entries:
-            yield from passages_of([name, kind, entry.name], entry.desc, "stat block", place)
+            yield from chunk_text([name, kind, entry.name], entry.desc, "stat block", place)

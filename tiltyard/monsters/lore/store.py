@@ -2,25 +2,32 @@
 
 import hashlib
 import json
+import math
 import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.lore import embedding, ranking
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.lore import models
 from tiltyard.monsters.lore.databases import Database, Postgres, SQLite, is_url
-from tiltyard.monsters.lore.passages import Kind, Passage, topic_of
-from tiltyard.monsters.lore.words import FILLERS, stems
+from tiltyard.monsters.lore.english import STOP_WORDS, sentences, stem_set, stems
+from tiltyard.monsters.lore.passages import Passage, PassageKind, topic_of
 from tiltyard.runs.files import check_format
 from tiltyard.runs.passwords import POSTGRES, without_password
 
 FORMAT = 2
 IN_MEMORY = ":memory:"
-MOST_RESULTS, LONGEST_QUERY = 1000, 2000
-_EMBEDDED_AT_ONCE = 2000  # passages, whose vectors are in memory together
+_MAX_RESULTS, _MAX_QUERY = 1000, 2000
+_EMBEDDING_BATCH = 2000  # passages, whose vectors are in memory together
+
+_CANDIDATES = 50  # from each way of searching, at the least
+_WORDS_WEIGHT = 1.5  # over 1, so that a passage with every word beats one that is only alike
+_RANK_OFFSET = 60
 
 
 @contextmanager
@@ -61,7 +68,7 @@ def _no_store(name: str) -> BadInput:
 class LoreStore:
     def __init__(self, database: Database, name: str, create: bool, embedder: str | None) -> None:
         self._database, self.name = database, name
-        self.embedder = embedder or embedding.DEFAULT
+        self.embedder = embedder or models.DEFAULT
         if not self._exists():
             if not create:
                 raise _no_store(name)
@@ -96,7 +103,7 @@ class LoreStore:
             for file, passages in files.items():
                 added, removed = self._replace(str(file), passages)
                 counts.update(added=added, removed=removed)
-            if self.embedder != embedding.NONE:
+            if self.embedder != models.NO_EMBEDDER:
                 self._embed_missing()
         return {"files": len(files), **counts, "passages": len(self)}
 
@@ -125,7 +132,7 @@ class LoreStore:
         gone = [(source, key) for key in had if key not in wanted]
         new, changed = [], []
         for position, (key, one) in enumerate(wanted.items()):
-            whereabouts = one.place, _joined(one.topics), json.dumps(one.context), position
+            whereabouts = one.place, _join_topics(one.topics), json.dumps(one.context), position
             if key not in had:
                 words = " ".join(stems(one.searched))
                 content = one.kind, json.dumps(one.headings), one.text, words
@@ -150,9 +157,9 @@ class LoreStore:
         database = self._database
         has_sentences = "SELECT 1 FROM lore_sentences own WHERE own.number = lore_passages.number"
         missing = list(self._rows(f"NOT EXISTS ({has_sentences})").items())
-        for first in range(0, len(missing), _EMBEDDED_AT_ONCE):
-            part = dict(missing[first : first + _EMBEDDED_AT_ONCE])
-            vectors = ranking.passage_vectors(self.embedder, list(part.values()))
+        for first in range(0, len(missing), _EMBEDDING_BATCH):
+            part = dict(missing[first : first + _EMBEDDING_BATCH])
+            vectors = _embed_passages(self.embedder, list(part.values()))
             wholes, sentences = [], []
             for number, (whole, rows) in zip(part, vectors, strict=True):
                 wholes.append((database.pack(whole), number))
@@ -184,16 +191,18 @@ class LoreStore:
         self, query: str, limit: int, *, encounters_of: str | None = None
     ) -> list[tuple[Passage, float]]:
         """Return passages and their scores, the best first."""
-        if not (query.strip() and len(query) <= LONGEST_QUERY and 1 <= limit <= MOST_RESULTS):
+        if not (query.strip() and len(query) <= _MAX_QUERY and 1 <= limit <= _MAX_RESULTS):
             raise BadInput(
-                f"A search takes 1 to {LONGEST_QUERY:,} characters, and gives 1 to "
-                f"{MOST_RESULTS:,} results."
+                f"A search takes 1 to {_MAX_QUERY:,} characters, and gives 1 to "
+                f"{_MAX_RESULTS:,} results."
             )
-        where, values = ("TRUE", []) if encounters_of is None else _about(encounters_of, "=")
+        where, values = (
+            ("TRUE", []) if encounters_of is None else _species_filter(encounters_of, "=")
+        )
         if not self._database.run(f"SELECT 1 FROM lore_passages WHERE {where} LIMIT 1", values):
             return []
-        words = list(dict.fromkeys(one for one in stems(query) if one not in FILLERS))
-        most = max(2 * limit, ranking.CANDIDATES)
+        words = list(dict.fromkeys(one for one in stems(query) if one not in STOP_WORDS))
+        most = max(2 * limit, _CANDIDATES)
         scores: dict[int, float] = {}
         if encounters_of is not None:  # the latest make up the number, where too few match
             latest = (
@@ -201,20 +210,20 @@ class LoreStore:
             )
             scores = dict(self._database.run(latest, [*values, limit]))
         if words:
-            scores |= ranking.rank_scores(self._database.by_words(words, where, values, most))
+            scores |= _reciprocal_ranks(self._database.by_words(words, where, values, most))
         meanings = self._by_meaning(query, where, values, most)
         passages = self._read(f"number IN ({', '.join(map(str, [-1, *scores, *meanings]))})")
         if meanings:
             rarities, least = self._rarities(words), min(meanings.values())
             for number, passage in passages.items():
-                score = meanings.get(number, least) + ranking.word_score(passage, rarities)
+                score = meanings.get(number, least) + _keyword_score(passage, rarities)
                 scores[number] = scores.get(number, 0) + score
         best = sorted(passages, key=lambda number: (-scores[number], passages[number].id))
         return [(passages[number], scores[number]) for number in best[:limit]]
 
     def _by_meaning(self, query: str, where: str, values: list[Any], most: int) -> dict[int, float]:
         """Score the passages that are nearest in meaning, if the store has an embedder."""
-        if self.embedder == embedding.NONE:
+        if self.embedder == models.NO_EMBEDDER:
             return {}
         vectors = f"SELECT number, embedding FROM lore_passages WHERE {where}"
         if not self._is_format_1():
@@ -223,16 +232,16 @@ class LoreStore:
                 f"FROM lore_passages JOIN lore_sentences USING (number) WHERE {where}"
             )
             values = values * 2
-        vector = embedding.embed(self.embedder, [query])[0]
-        return ranking.meaning_scores(self._database.by_meaning(vector, vectors, values, most))
+        vector = models.embed(self.embedder, [query])[0]
+        return _scale_similarities(self._database.by_meaning(vector, vectors, values, most))
 
     def _rarities(self, words: Sequence[str]) -> dict[str, float]:
         ((count,),) = self._database.run("SELECT count(*) FROM lore_passages")
-        return {word: ranking.rarity(self._database.count_holders(word), count) for word in words}
+        return {word: _idf(self._database.count_holders(word), count) for word in words}
 
     def about(self, species: str) -> list[Passage]:
         """Those under its name, and prose that mentions it. No encounter is among them."""
-        return list(self._read(*_about(species, "!=")).values())
+        return list(self._read(*_species_filter(species, "!=")).values())
 
     def _read(self, where: str, values: Sequence[Any] = ()) -> dict[int, Passage]:
         """Return passages by their numbers. What two files both say is there once."""
@@ -247,23 +256,70 @@ class LoreStore:
         columns = f"source, number, headings, body, kind, place, topics, {last}"
         rows = self._database.run(f"SELECT {columns} FROM lore_passages WHERE {where}", values)
         rows.sort(key=lambda row: (Path(row[0]), row[-1]))
-        return {row[1]: _passage(*row[2:-1]) for row in rows}
+        return {row[1]: _decode_passage(*row[2:-1]) for row in rows}
 
 
-def _passage(
-    headings: str, text: str, kind: Kind, place: str, topics: str, context: str | None
+def _decode_passage(
+    headings: str, text: str, kind: PassageKind, place: str, topics: str, context: str | None
 ) -> Passage:
     above = json.loads(context or "null")
     whereabouts = place, tuple(topics.split("|")[1:-1]), None if above is None else tuple(above)
     return Passage(tuple(json.loads(headings)), text, kind, *whereabouts)
 
 
-def _joined(topics: Sequence[str]) -> str:
+def _join_topics(topics: Sequence[str]) -> str:
     return "|".join(["", *topics, ""])
 
 
-def _about(species: str, is_encounter: str) -> tuple[str, list[Any]]:
+def _species_filter(species: str, is_encounter: str) -> tuple[str, list[Any]]:
     """A stem is letters and digits, so it holds none of LIKE's signs."""
     topic = topic_of(species)
     named = "topics LIKE ? OR (kind IN ('prose', 'encounter') AND ' ' || stems || ' ' LIKE ?)"
     return f"kind {is_encounter} 'encounter' AND ({named})", [f"%|{topic}|%", f"% {topic} %"]
+
+
+def _embed_passages(embedder: str, passages: Sequence[Passage]) -> Iterator[tuple[Array, Array]]:
+    """Yield each passage's own vector, and a row for each of its sentences.
+
+    One sentence is lost in the vector of a long passage. A sentence's row is the mean of its
+    vector alone and its vector under the title, which says whom "it" means.
+    """
+    bare = [sentences(one.text) for one in passages]
+    titled = [
+        [replace(one, text=sentence).searched for sentence in own]
+        for one, own in zip(passages, bare, strict=True)
+    ]
+    texts = [one.searched for one in passages] + [text for own in bare + titled for text in own]
+    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+    vectors = models.embed(embedder, list(rows))
+    for passage, *forms in zip(passages, bare, titled, strict=True):
+        alone, under_title = (vectors[[rows[text] for text in form]] for form in forms)
+        yield vectors[rows[passage.searched]], (alone + under_title) / 2
+
+
+def _reciprocal_ranks(ranking: Sequence[int]) -> dict[int, float]:
+    """Turn an order into scores that are small enough to settle only near ties."""
+    return {number: 1 / (_RANK_OFFSET + rank) for rank, number in enumerate(ranking, 1)}
+
+
+def _scale_similarities(similarities: Mapping[int, float]) -> dict[int, float]:
+    """Scale similarities so that the best is 1 and the fiftieth is 0, whatever a model's range."""
+    nearest = list(similarities.values())[:_CANDIDATES]
+    best, spread = nearest[0], (nearest[0] - nearest[-1]) or 1.0
+    return {number: 1 - (best - one) / spread for number, one in similarities.items()}
+
+
+def _idf(holders: int, passages: int) -> float:
+    """Return a word's inverse document frequency, as BM25 has it."""
+    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
+
+
+def _keyword_score(passage: Passage, rarities: Mapping[str, float]) -> float:
+    """Score a passage by its share of the query's words, each weighed by its rarity.
+
+    The share is squared, because a paraphrase has a word or two in common with many a passage by
+    chance.
+    """
+    held = stem_set(passage.searched)
+    shared = sum(weight for stem, weight in rarities.items() if stem in held)
+    return _WORDS_WEIGHT * (shared / sum(rarities.values())) ** 2 if shared else 0.0

@@ -10,8 +10,8 @@ from tiltyard.core.references import extend_import_path
 from tiltyard.envs.source import EnvConfig
 from tiltyard.loop.config import InAnEnvironment, import_path_of, without_aws
 from tiltyard.monsters.rules.file import RulesConfig
-from tiltyard.monsters.teachers.curation.sifting import CurateConfig
-from tiltyard.monsters.teachers.models.questions import TeachersConfig
+from tiltyard.monsters.teachers.curation import CurateConfig
+from tiltyard.monsters.teachers.questions import TeachersConfig
 
 
 class LoreConfig(Section):

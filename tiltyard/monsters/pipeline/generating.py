@@ -20,15 +20,14 @@ from tiltyard.core.machine import core_count
 from tiltyard.core.payloads import Array, Metrics
 from tiltyard.core.threads import requested_threads
 from tiltyard.loop.backend import Role
-from tiltyard.monsters.lore.dossier import FORMAT
+from tiltyard.monsters.lore.dossier import FORMAT, build_dossier, dossier_prompts
 from tiltyard.monsters.pipeline.config import GenerateRun
 from tiltyard.monsters.pipeline.planners import Planners
 from tiltyard.monsters.pipeline.record import Record
-from tiltyard.monsters.pipeline.research import in_words, research
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.teachers import trajectories
-from tiltyard.monsters.teachers.planner.playing import Commission, PlannerRole
+from tiltyard.monsters.teachers.planners import PlannerRole, PlannerSpec
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.policies.gpu import release_memory
 from tiltyard.runs.files import read_versioned, to_json, write_atomically
@@ -56,7 +55,7 @@ class Generation:
         dossier = (
             read_versioned(folder.fetch(DOSSIER), FORMAT)
             if is_settled
-            else research(config, world, tell)
+            else build_dossier(config, world, tell)
         )
         if config.teachers.lore.model and not config.teachers.lore.url:
             release_memory()  # a planner needs the GPU that it ran on
@@ -70,8 +69,8 @@ class Generation:
 
     def roles(self, *, local: bool) -> list[Role]:
         config, teachers = self.config.generate, self.config.teachers
-        given = in_words(self.dossier), config.revisions, config.most_steps, self._made_by()
-        build = partial(PlannerRole, Commission(GamePrompter(self.world), teachers, *given))
+        given = dossier_prompts(self.dossier), config.revisions, config.most_steps, self._made_by()
+        build = partial(PlannerRole, PlannerSpec(GamePrompter(self.world), teachers, *given))
         loads_model = any(
             one.model and not one.url for one in (teachers.planner, teachers.verifier)
         )

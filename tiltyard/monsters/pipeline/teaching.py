@@ -6,20 +6,19 @@ from functools import partial
 from typing import Any
 
 from tiltyard.core.errors import BadInput, Cancelled
-from tiltyard.monsters.lore.statements import PARTS
+from tiltyard.monsters.lore.dossier import (
+    dossier_warnings,
+    load_decisions,
+    open_lore,
+    reading_lines,
+)
+from tiltyard.monsters.lore.statements import DOSSIER_SECTIONS
 from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
 from tiltyard.monsters.pipeline.generating import Generation, has_planned
 from tiltyard.monsters.pipeline.planners import Planners
 from tiltyard.monsters.pipeline.record import Record
-from tiltyard.monsters.pipeline.research import (
-    cautions,
-    consulted,
-    designers_decisions,
-    reading_lines,
-)
 from tiltyard.monsters.policy.game_spec import GameSpec
-from tiltyard.monsters.teachers.curation.card import summary
-from tiltyard.monsters.teachers.curation.data_set import curate
+from tiltyard.monsters.teachers.curation import card_summary, curate
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console, duration
 from tiltyard.training.keys import merge, nest
@@ -60,8 +59,8 @@ def check_function(config: GenerateRun | CurateRun, folder: RunFolder) -> None:
     else:
         world = GameSpec.find(config.env, config.rules)
         world.require_restoring()
-        with consulted(config, world):
-            designers_decisions(config, world)
+        with open_lore(config, world):
+            load_decisions(config, world)
 
 
 def launch_function(
@@ -84,7 +83,7 @@ def _generate(
     generation: Generation, record: Record, console: Console, site: Site
 ) -> dict[str, Any]:
     world = generation.world
-    record.shown |= {"dossier": generation.dossier, "parts": PARTS}
+    record.shown |= {"dossier": generation.dossier, "parts": DOSSIER_SECTIONS}
     record.note(policy="planner", env=f"the {world.species} in {world.declaration.name}")
     with site.signals(console.stopping) as signals, record.running():
         if not has_planned(record.folder):
@@ -115,7 +114,7 @@ def _tell_of_lore(dossier: dict[str, Any], record: Record) -> None:
     """A misread sentence shows now, and not after the training."""
     for kind, line in reading_lines(dossier):
         record.display.tell(kind, line)
-    for caution in cautions(dossier):
+    for caution in dossier_warnings(dossier):
         record.tell("warning", caution)
 
 
@@ -124,5 +123,5 @@ def _curate(config: CurateRun, record: Record) -> dict[str, Any]:
         record.shown["card"] = card = curate(config.curate, record.folder.path)
         record.note(steps=card["rows"]["train"], version=card["version"])
         record.score(card["held_out_scores"])
-    record.display.tell("note", summary(card))
+    record.display.tell("note", card_summary(card))
     return record.status

@@ -17,7 +17,7 @@ class _Record(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
 
-class Step(_Record):
+class TrajectoryStep(_Record):
     prompt: str = Field(min_length=1)
     reply: str
     trial: bool = False  # a departure from the planner's own best guess
@@ -45,7 +45,7 @@ class Trajectory(_Record):
     rejections: list[str] = Field(default_factory=list)  # the kind of each fault
     repairs: int = 0
     gave_up: str | None = None  # why its last step was rejected for good
-    steps: list[Step] = Field(default_factory=list)
+    steps: list[TrajectoryStep] = Field(default_factory=list)
 
 
 def scores(made: Sequence[Trajectory]) -> Metrics:

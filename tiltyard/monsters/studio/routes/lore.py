@@ -12,12 +12,12 @@ from pydantic import BaseModel, Field
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.decisions import (
-    MOST_BEHAVIOURS,
+    MAX_BEHAVIOURS,
     SUFFIX,
     Decision,
     WrittenBehaviour,
     change_decision,
-    key_of,
+    decision_key,
     read_decisions,
 )
 from tiltyard.monsters.lore.dossier import FORMAT
@@ -96,7 +96,7 @@ class _DecisionFile:
             raise BadInput(f"{self.path} must be a regular file, and no link.")
 
     def key(self, sentence: str) -> tuple[str, ...]:
-        return key_of(self._game.name, self._dossier.species, sentence)
+        return decision_key(self._game.name, self._dossier.species, sentence)
 
     def read(self) -> _Decisions:
         """A substitute begins with the decisions that the dossier shows, so that none is lost."""
@@ -167,7 +167,7 @@ class LoreRoutes:
         dossier: str,
         sentence: str,
         decision: _Verdict | None,
-        behaviours: Annotated[tuple[Correction, ...], Field(max_length=MOST_BEHAVIOURS)] = (),
+        behaviours: Annotated[tuple[Correction, ...], Field(max_length=MAX_BEHAVIOURS)] = (),
     ) -> JsonObject:
         """Store a decision, or with none take it back. Return what `lore` then does."""
         found = self._dossier(dossier)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import product
 
 from tiltyard.monsters.game.declaration import Circumstance
-from tiltyard.monsters.lore.clauses import Condition, Unread
+from tiltyard.monsters.lore.clauses import ConditionClause, NotUnderstood
 from tiltyard.monsters.lore.english import (
     CONJUNCTIONS,
     COPULAS,
@@ -14,23 +14,25 @@ from tiltyard.monsters.lore.english import (
     NEGATIVE,
     OPENERS,
     PREPOSITIONS,
-    REVERSING,
+    REVERSING_CONJUNCTIONS,
+    PhraseMatch,
+    Tokens,
     one_of,
+    split_tokens,
     word_set,
 )
-from tiltyard.monsters.lore.entailment import CERTAIN, LIKELY, SURE, Judge, sentence_of
 from tiltyard.monsters.lore.glossary import HEALTH, Glossary
-from tiltyard.monsters.lore.words import Found, Tokens, split
+from tiltyard.monsters.lore.models import CERTAIN, LIKELY, SURE, NliModel, to_premise
 
 ALWAYS = "always"
 _SHORTLIST = 3  # circumstances that are asked about, for a piece that names none
 _DENIALS = word_set("not no nobody without neither")
-_PLACING = word_set("in at under against during facing by on from with")
+_LOCATING = word_set("in at under against during facing by on from with")
 # These change nothing in what a condition asks.
-_UNTELLING = (
+_NEUTRAL_WORDS = (
     (DETERMINERS - {"every", "each"})
-    | _PLACING
-    | (CONJUNCTIONS - REVERSING - {"before"})
+    | _LOCATING
+    | (CONJUNCTIONS - REVERSING_CONJUNCTIONS - {"before"})
     | word_set(
         "it is are be being has have been there who that which either both gets get becomes become "
         "comes come draws draw strays stands stand stays remains feels finds itself faces fights "
@@ -52,11 +54,13 @@ _MEASURING = _FALLING | word_set(
 )
 
 
-def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: Judge) -> str:
+def read_conditions(
+    conditions: Sequence[ConditionClause], glossary: Glossary, judge: NliModel
+) -> str:
     """Return the condition under which all of them hold, with `only when` read as `unless`."""
     terms = []
     for link, words in conditions:
-        joining, found = _read_pieces(words, glossary, judge)
+        joining, found = _read_operands(words, glossary, judge)
         term = f" {joining} ".join(found)
         if link != "when":
             term = f"not {term}" if len(found) == 1 and _is_one_term(term) else f"not ({term})"
@@ -66,34 +70,36 @@ def read_conditions(conditions: Sequence[Condition], glossary: Glossary, judge: 
     return " and ".join(dict.fromkeys(terms)) or ALWAYS
 
 
-def _read_pieces(words: Tokens, glossary: Glossary, judge: Judge) -> tuple[str, list[str]]:
+def _read_operands(words: Tokens, glossary: Glossary, judge: NliModel) -> tuple[str, list[str]]:
     """Return the word that joins the pieces of one condition, and the term for each."""
-    joining, pieces = _pieces(words)
+    joining, pieces = _split_operands(words)
     found: list[str] = []
     for piece in pieces:
-        if not (term := _read_piece(piece, glossary, judge)):
+        if not (term := _read_operand(piece, glossary, judge)):
             raise _unknown(words)
         if term not in found:
             found.append(term)
     # "Not hurt or alone" has two meanings, and so has "hurt or alone at night".
     is_denied = any(_DENIALS.intersection(one) for one in pieces[:-1])
     if joining == "or" and (is_denied or not _is_one_term(found[-1].removeprefix("not "))):
-        raise Unread(f'"{" ".join(words)}" can be grouped in two ways')
+        raise NotUnderstood(f'"{" ".join(words)}" can be grouped in two ways')
     return joining, found
 
 
-def _unknown(words: Tokens) -> Unread:
+def _unknown(words: Tokens) -> NotUnderstood:
     said = " ".join(words).removeprefix("when ").replace(" 's", "'s")
-    return Unread(f'it tells of "{said}", which could not be read as one of the game\'s conditions')
+    return NotUnderstood(
+        f'it tells of "{said}", which could not be read as one of the game\'s conditions'
+    )
 
 
 def _is_one_term(term: str) -> bool:
     return term.startswith("(") and ") and " not in term and ") or " not in term
 
 
-def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
+def _split_operands(words: Tokens) -> tuple[str, list[Tokens]]:
     """Return the word that joins the pieces, and the pieces."""
-    pieces = split(words, {"and", "or", "nor", ","})
+    pieces = split_tokens(words, {"and", "or", "nor", ","})
     is_mixed = "or" in words and "and" in words
     if not pieces or is_mixed or (words[0] == "whether" and "not" in words):
         raise _unknown(words)
@@ -102,26 +108,26 @@ def _pieces(words: Tokens) -> tuple[str, list[Tokens]]:
     return "or" if "or" in words else "and", pieces
 
 
-def _read_piece(piece: Tokens, glossary: Glossary, judge: Judge) -> str | None:
-    if term := _plain(piece, glossary):
+def _read_operand(piece: Tokens, glossary: Glossary, judge: NliModel) -> str | None:
+    if term := _read_plain(piece, glossary):
         return term
     for at in range(1, len(piece)):  # "Outnumbered in daylight" is two conditions.
         if piece[at] in _BEGINS_ANOTHER and not _DENIALS.intersection(piece[:at]):
-            first, second = _plain(piece[:at], glossary), _plain(piece[at:], glossary)
+            first, second = _read_plain(piece[:at], glossary), _read_plain(piece[at:], glossary)
             if first and second:
                 return f"{first} and {second}"
-    found = _by_meaning(piece, glossary, judge)
+    found = _infer_circumstance(piece, glossary, judge)
     return f"({found.when})" if found else None
 
 
-def _plain(piece: Tokens, glossary: Glossary) -> str | None:
-    return _health(piece, glossary) or _by_form(piece, glossary)
+def _read_plain(piece: Tokens, glossary: Glossary) -> str | None:
+    return _read_health(piece, glossary) or _match_glossary(piece, glossary)
 
 
-def _health(piece: Tokens, glossary: Glossary) -> str | None:
+def _read_health(piece: Tokens, glossary: Glossary) -> str | None:
     """Read a share of the monster's own health, as in `below 25% health`."""
     said = " ".join(piece).replace(" percent", "%")
-    rest = [word for word in said.split() if word not in _UNTELLING | _HEALTH | _MEASURING]
+    rest = [word for word in said.split() if word not in _NEUTRAL_WORDS | _HEALTH | _MEASURING]
     if not (glossary.has_health and _HEALTH.intersection(piece) and len(rest) == 1):
         return None
     share = _SHARES.get(rest[0], rest[0])
@@ -134,16 +140,16 @@ def _health(piece: Tokens, glossary: Glossary) -> str | None:
     return f"({HEALTH} {comparison} {share})"
 
 
-def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
+def _match_glossary(piece: Tokens, glossary: Glossary) -> str | None:
     """Read a piece that has the glossary's words, and no others that could change their sense."""
     found, named = glossary.circumstances.among(piece), glossary.circumstances.places(piece)
     # "Far away" is far, but "the priest is away" is the opposite of a priest.
     named |= {one.end for one in found if piece[one.start : one.end + 1] in _FAR}
     rest = [word for at, word in enumerate(piece) if at not in named]
     denials = sum(word in _DENIALS for word in rest)
-    if not found or denials > 1 or not set(rest) <= _UNTELLING | _DENIALS | glossary.foes:
+    if not found or denials > 1 or not set(rest) <= _NEUTRAL_WORDS | _DENIALS | glossary.foes:
         return None
-    if any(_may_be_anothers(piece, one, glossary) for one in found):
+    if any(_may_have_other_subject(piece, one, glossary) for one in found):
         return None
     whens = list(dict.fromkeys(one.meaning.when for one in found))
     if len(whens) > 1 and any(when.startswith("not ") for when in whens):
@@ -154,7 +160,9 @@ def _by_form(piece: Tokens, glossary: Glossary) -> str | None:
     return f"not {term}" if len(whens) == 1 else f"not ({term})"
 
 
-def _may_be_anothers(piece: Tokens, named: Found[Circumstance], glossary: Glossary) -> bool:
+def _may_have_other_subject(
+    piece: Tokens, named: PhraseMatch[Circumstance], glossary: Glossary
+) -> bool:
     """A state, such as wounded or cornered, is the monster's only if nobody else is named."""
     if not (named.meaning.when.startswith("self.") or piece[named.start].endswith("ed")):
         return False
@@ -166,15 +174,15 @@ def _may_be_anothers(piece: Tokens, named: Found[Circumstance], glossary: Glossa
     return any("by" not in piece[named.end : at] for at in others)  # but "cornered by foes" is its
 
 
-def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance | None:
+def _infer_circumstance(piece: Tokens, glossary: Glossary, judge: NliModel) -> Circumstance | None:
     """Find the circumstance whose `means` the piece entails."""
-    premises = _as_premises(piece)
+    premises = _to_premises(piece)
     by_means = {one.means: one for one in glossary.known if one.means}
     found = glossary.circumstances.among(piece)
     named = {one.meaning for one in found}
     if not premises or not by_means or len(named) > 1:
         return None
-    if any(_may_be_anothers(piece, one, glossary) for one in found):
+    if any(_may_have_other_subject(piece, one, glossary) for one in found):
         return None
     asked = [one.means for one in named if one.means]
     if not named:
@@ -190,7 +198,7 @@ def _by_meaning(piece: Tokens, glossary: Glossary, judge: Judge) -> Circumstance
     return None if is_narrowed and judge.entails([(best, premise)])[0] <= LIKELY else by_means[best]
 
 
-def _may_narrow(piece: Tokens, named: Found[Circumstance]) -> bool:
+def _may_narrow(piece: Tokens, named: PhraseMatch[Circumstance]) -> bool:
     """`A dragon is near` asks more than `near`. `A priest steps up` and `dead of night` do not."""
     before = [word for word in piece[: named.start] if word not in CONJUNCTIONS]
     is_subject = len(before) == 1 and before[0] in ("a", "an", "any") and "it" in piece[named.end :]
@@ -198,7 +206,7 @@ def _may_narrow(piece: Tokens, named: Found[Circumstance]) -> bool:
     return not (is_subject or is_time)
 
 
-def _as_premises(piece: Tokens) -> list[str]:
+def _to_premises(piece: Tokens) -> list[str]:
     """Put it as sentences, unless it has a hedge, a negation or a number, which models misread."""
     said = [word for word in piece if word not in CONJUNCTIONS - {"after", "before", "facing"}]
     line = " ".join(said)
@@ -206,9 +214,9 @@ def _as_premises(piece: Tokens) -> list[str]:
     if has_number or HEDGE.search(line.replace(" it ", " ")) or NEGATIVE.search(line):
         return []
     if {"it", "is", "are"}.intersection(said) or DETERMINERS.intersection(said[:1]):
-        return [sentence_of(said)]
+        return [to_premise(said)]
     # A phrase may tell of the monster, as `in a corner` does, or of the time.
     return [
-        sentence_of(["it", "is", *said]),
+        to_premise(["it", "is", *said]),
         *[f"It is {line}."] * (line.partition(" ")[0] in OPENERS),
     ]

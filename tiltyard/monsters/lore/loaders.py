@@ -13,26 +13,26 @@ from tiltyard.monsters.lore.prose import markdown_passages, text_passages
 from tiltyard.monsters.lore.records import (
     COLUMNS,
     creature_passages,
-    fight_passages,
     record_passages,
+    telemetry_passages,
 )
 
-MOST_FILES, MOST_BYTES, MOST_PASSAGES = 20_000, 2**26, 200_000  # the bytes are each file's
+_MAX_FILES, _MAX_FILE_BYTES, _MAX_PASSAGES = 20_000, 2**26, 200_000  # the bytes are each file's
 _PROSE = {".md": markdown_passages, ".markdown": markdown_passages, ".txt": text_passages}
 SUFFIXES = (*_PROSE, *TABLES)
 _CREATURES = "creature.json"
 _OPEN5E = ("creatureaction.json", "creatureactionattack.json", "creaturetrait.json")
 
 
-def read_lore(path: Path) -> dict[Path, list[Passage]]:
+def load_lore(path: Path) -> dict[Path, list[Passage]]:
     """Each file's passages. All is read before anything is stored."""
     found, count = {}, 0
-    for file in _files(path.resolve()):
+    for file in _find_files(path.resolve()):
         passages = {}
-        for passage in _read(file):
+        for passage in _load_file(file):
             passages[passage.id] = passage
-            if count + len(passages) > MOST_PASSAGES:
-                raise BadInput(f"{path} has over {MOST_PASSAGES:,} passages, the limit.")
+            if count + len(passages) > _MAX_PASSAGES:
+                raise BadInput(f"{path} has over {_MAX_PASSAGES:,} passages, the limit.")
         found[file] = list(passages.values())
         count += len(passages)
     if not count:
@@ -40,39 +40,39 @@ def read_lore(path: Path) -> dict[Path, list[Passage]]:
     return found
 
 
-def _files(path: Path) -> list[Path]:
+def _find_files(path: Path) -> list[Path]:
     if not path.exists():
         raise BadInput(f"Cannot read {path}: there is no such file or folder.")
     if path.is_dir():
-        files = sorted(_below(path))
+        files = sorted(_walk(path))
     elif path.suffix.lower() in SUFFIXES:
         files = [path]
     else:
         raise BadInput(f"{path} is no lore that can be read. Save it as {', '.join(SUFFIXES)}.")
     if not files:
         raise BadInput(f"The folder {path} has no lore ({', '.join(SUFFIXES)}).")
-    return list(dict.fromkeys(map(_with_its_creatures, files)))
+    return list(dict.fromkeys(map(_main_file, files)))
 
 
-def _below(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path) -> Iterator[Path]:
     count = 0
     for file in folder.rglob("*"):
         is_hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
         if file.suffix.lower() in SUFFIXES and not is_hidden and file.is_file():
-            if (count := count + 1) > MOST_FILES:
-                raise BadInput(f"{folder} has over {MOST_FILES:,} files, the limit.")
+            if (count := count + 1) > _MAX_FILES:
+                raise BadInput(f"{folder} has over {_MAX_FILES:,} files, the limit.")
             yield file
 
 
-def _with_its_creatures(file: Path) -> Path:
+def _main_file(file: Path) -> Path:
     """Open5e's files are one source."""
     siblings = file.parent.iterdir() if file.name.lower() in _OPEN5E else ()
     return next((one for one in siblings if one.name.lower() == _CREATURES), file)
 
 
-def _read(file: Path) -> Iterable[Passage]:
-    if (size := file.stat().st_size) > MOST_BYTES:
-        raise BadInput(f"{file} is over {MOST_BYTES // 2**20} MiB, the limit.")
+def _load_file(file: Path) -> Iterable[Passage]:
+    if (size := file.stat().st_size) > _MAX_FILE_BYTES:
+        raise BadInput(f"{file} is over {_MAX_FILE_BYTES // 2**20} MiB, the limit.")
     if not size:
         return ()
     siblings = file.parent.iterdir() if file.name.lower() == _CREATURES else ()
@@ -88,5 +88,5 @@ def _read(file: Path) -> Iterable[Passage]:
 
 def _table_passages(file: Path) -> Iterator[Passage]:
     for row in read_table(file, COLUMNS):
-        read = fight_passages if "telemetry" in row.values else record_passages
+        read = telemetry_passages if "telemetry" in row.values else record_passages
         yield from read(row.values, file.name + row.place.removeprefix(str(file)), file.stem)

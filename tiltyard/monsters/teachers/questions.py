@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 from tiltyard.core.config import Section
 from tiltyard.tasks.interface import Messages
 
-LONGEST_THOUGHT = 120  # characters
+MAX_THOUGHT_CHARACTERS = 120  # characters
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Question:
     most_tokens: int = 256
 
 
-class Answer(NamedTuple):
+class TeacherAnswer(NamedTuple):
     text: str
     is_whole: bool  # one that was cut off is not cached
 
@@ -53,7 +53,7 @@ class TeacherConfig(Section):
         return self
 
 
-TEMPERATURES = {"lore": 0.3, "planner": 0.7, "verifier": 0.0}
+_TEMPERATURES = {"lore": 0.3, "planner": 0.7, "verifier": 0.0}
 
 
 class TeachersConfig(Section):
@@ -66,4 +66,4 @@ class TeachersConfig(Section):
         config: TeacherConfig = getattr(self, role)
         if config.temperature is not None:
             return config
-        return config.model_copy(update={"temperature": TEMPERATURES[role]})
+        return config.model_copy(update={"temperature": _TEMPERATURES[role]})

@@ -24,11 +24,11 @@ from tiltyard.policies.distributions import MASKED_LOGIT
 
 _FIGHTS, _TICKS = 512, 96  # in a round
 _EPOCHS, _MINIBATCHES = 2, 8
-_RATE, _CRITIC_RATE, _CLIP, _ENTROPY = 4e-3, 3e-3, 0.2, 0.015
+_LR, _CRITIC_LR, _CLIP, _ENTROPY = 4e-3, 3e-3, 0.2, 0.015
 _GAMMA, _LAMBDA = 0.995, 0.9  # by tick, and by step
 
 
-class Instinct:
+class MovePrior:
     """A move has a weight for each node above its execution, and one for its other execution."""
 
     def __init__(self, briefing: GamePrompter, weights: Array | None = None) -> None:
@@ -67,7 +67,7 @@ class Instinct:
         return [names[place] for place in terms[:, : facts + 1].argmax(1)]
 
 
-class _Choices(NamedTuple):
+class _Samples(NamedTuple):
     rows: Array
     inputs: Array
     fitting: Array
@@ -76,23 +76,25 @@ class _Choices(NamedTuple):
     seen: Array  # by the critic
 
 
-def practise(briefing: GamePrompter, ticks: int, seed: int, cancelled: Callable[[], bool]) -> Array:
+def train_prior(
+    briefing: GamePrompter, ticks: int, seed: int, cancelled: Callable[[], bool]
+) -> Array:
     """The weights after about so many ticks, by PPO's clipped steps."""
-    instinct = Instinct(briefing)
+    instinct = MovePrior(briefing)
     rng = seeds.generator(seed, "practice")
     match = briefing.spec.open(_FIGHTS)
     with closing(match.game):
-        practice = _Practice(instinct, match, rng)
+        practice = _PriorTrainer(instinct, match, rng)
         rounds = -(-ticks // (_FIGHTS * _TICKS))
         for done in range(rounds):
             if cancelled():
                 raise Cancelled
-            practice.improve(_RATE * (1.05 - done / rounds))
+            practice.improve(_LR * (1.05 - done / rounds))
     return instinct.weights
 
 
-class _Practice:
-    def __init__(self, instinct: Instinct, match: Match, rng: np.random.Generator) -> None:
+class _PriorTrainer:
+    def __init__(self, instinct: MovePrior, match: Match, rng: np.random.Generator) -> None:
         self._instinct, self._match, self._rng = instinct, match, rng
         self._moves, outline = instinct.briefing.moves, match.observer.outline
         self._seen = np.r_[
@@ -102,7 +104,7 @@ class _Practice:
         self._weights = nn.Parameter(torch.from_numpy(instinct.weights))  # the same memory
         self._critic = nn.Sequential(nn.Linear(len(self._seen), 64), nn.ReLU(), nn.Linear(64, 1))
         groups: Any = [{"params": [self._weights]}, {"params": self._critic.parameters()}]
-        self._adam = torch.optim.Adam(groups, _CRITIC_RATE, fused=True)
+        self._adam = torch.optim.Adam(groups, _CRITIC_LR, fused=True)
         self._held = np.full(_FIGHTS, NO_MOVE)
         match.begin(self._seeds(_FIGHTS))
 
@@ -121,7 +123,7 @@ class _Practice:
                 self._loss(*(torch.from_numpy(column[rows]) for column in data)).backward()
                 self._adam.step()
 
-    def _tick(self) -> tuple[_Choices, Array, Array]:
+    def _tick(self) -> tuple[_Samples, Array, Array]:
         features, masks = self._match.observation[:2]
         is_over = self._moves.actions(self._held, masks) == NO_MOVE
         rows = np.flatnonzero(is_over | self._moves.is_free(features, masks))
@@ -136,14 +138,14 @@ class _Practice:
         seen = self._see(features[rows])
         actions = self._moves.actions(self._held, masks)
         turn = self._match.step(actions, self._seeds(len(self._match.over)))
-        choices = _Choices(rows, inputs, fitting, moves, log_probs, seen)
+        choices = _Samples(rows, inputs, fitting, moves, log_probs, seen)
         return choices, turn.rewards, turn.terminated | turn.truncated
 
     def _see(self, features: Array) -> Array:
         return np.asarray(features[:, self._seen] * self._scale)
 
     @torch.no_grad()
-    def _returns(self, ticks: list[tuple[_Choices, Array, Array]]) -> tuple[Array, Array]:
+    def _returns(self, ticks: list[tuple[_Samples, Array, Array]]) -> tuple[Array, Array]:
         def values(seen: Array) -> Array:
             return np.asarray(self._critic(torch.from_numpy(seen))[:, 0].numpy())
 

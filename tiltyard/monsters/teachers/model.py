@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import Cancelled
-from tiltyard.monsters.teachers.models.questions import Answer, Question, TeachersConfig
+from tiltyard.monsters.teachers.questions import Question, TeacherAnswer, TeachersConfig
 from tiltyard.runs.files import write_atomically
 
 
@@ -38,7 +38,7 @@ class AnswerCache:
                 write_atomically(path, json.dumps(answer), durable=False, concurrent=True)
 
 
-class CachedTeacher:
+class TeacherModel:
     def __init__(
         self, teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
     ) -> None:
@@ -46,15 +46,20 @@ class CachedTeacher:
         self._cache = AnswerCache(teachers.cache)
         self._cancelled = cancelled
         names = self._config.model, self._config.adapter
-        self._identity = [*names, *map(stamp_of, names), self._config.url, self._config.temperature]
+        self._identity = [
+            *names,
+            *map(folder_fingerprint, names),
+            self._config.url,
+            self._config.temperature,
+        ]
 
     @cached_property
-    def _answer(self) -> Callable[[Question], Answer]:
+    def _answer(self) -> Callable[[Question], TeacherAnswer]:
         if self._config.url:
-            from tiltyard.monsters.teachers.models.served import ServedModel
+            from tiltyard.monsters.teachers.served import ServedModel
 
             return ServedModel(self._config, self._key).answer
-        from tiltyard.monsters.teachers.models.local import LocalModel
+        from tiltyard.monsters.teachers.local import LocalModel
 
         return LocalModel(self._config, self._key).answer
 
@@ -81,11 +86,11 @@ class CachedTeacher:
 
 def open_teacher(
     teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
-) -> CachedTeacher | None:
-    return CachedTeacher(teachers, role, cancelled) if teachers.of(role).model else None
+) -> TeacherModel | None:
+    return TeacherModel(teachers, role, cancelled) if teachers.of(role).model else None
 
 
-def stamp_of(name: str | None) -> list[tuple[str, int]]:
+def folder_fingerprint(name: str | None) -> list[tuple[str, int]]:
     """A folder that has been trained again is another model."""
     files = sorted(Path(name).iterdir()) if name and os.path.isdir(name) else []  # noqa: PTH112
     return [(file.name, file.stat().st_mtime_ns) for file in files]

@@ -1,5 +1,7 @@
 """A model on this machine, whose every token is held to the question's schema."""
 
+import copy
+import inspect
 import json
 import time
 from typing import Any
@@ -8,21 +10,21 @@ import numpy as np
 import torch
 
 from tiltyard.core.errors import BadInput, RunFailed, require_extra
-from tiltyard.monsters.teachers.models.questions import (
-    LONGEST_THOUGHT,
-    Answer,
+from tiltyard.core.payloads import Array
+from tiltyard.monsters.teachers.questions import (
+    MAX_THOUGHT_CHARACTERS,
     Question,
+    TeacherAnswer,
     TeacherConfig,
 )
-from tiltyard.monsters.teachers.models.reader import Reader
-from tiltyard.policies.gpu import has_bfloat16
+from tiltyard.policies.gpu import disable_cudnn_attention, has_bfloat16
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.memory import resolve_dtype
-from tiltyard.policies.lm.source import ModelSource
+from tiltyard.policies.lm.source import CausalLM, ModelSource
 
-_AS_WE_WRITE_IT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_THOUGHT = rf"/[^<>\n]{{1,{LONGEST_THOUGHT}}}/"
+_JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_THOUGHT = rf"/[^<>\n]{{1,{MAX_THOUGHT_CHARACTERS}}}/"
 
 
 class LocalModel:
@@ -46,7 +48,7 @@ class LocalModel:
         self._chat = ChatTokenizer(tokenizer, outline, text)
         self._words = llguidance.hf.from_tokenizer(tokenizer, eos_token=self._chat.end_id)
         self._added: dict[str, int] = tokenizer.get_added_vocab()
-        self._reader = Reader(self._model)
+        self._reader = _PrefixCache(self._model)
 
     def _adapted(self, model: Any) -> Any:
         require_extra("text", "peft")
@@ -61,7 +63,7 @@ class LocalModel:
                 f"such as `tiltyard export` writes. {cause}"
             ) from None
 
-    def answer(self, question: Question) -> Answer:
+    def answer(self, question: Question) -> TeacherAnswer:
         from llguidance import LLMatcher
 
         prompt = self._chat.encode_prompts([question.messages])[0].tolist()
@@ -88,7 +90,7 @@ class LocalModel:
             written += tokens
         if matcher.is_error():
             raise RunFailed(f"{self._key}.model cannot be held to a schema: {matcher.get_error()}")
-        return Answer(self._text(written, question.is_step), matcher.is_accepting())
+        return TeacherAnswer(self._text(written, question.is_step), matcher.is_accepting())
 
     def _choose(self, ids: list[int], matcher: Any, rng: np.random.Generator) -> int:
         allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
@@ -105,7 +107,7 @@ class LocalModel:
             closing = "" if "</think>" in prefill else self._tag("</think>")
             action = f"{self._tag('<action>')} json {self._tag('</action>')}"
             start = f"{opening} {_THOUGHT} {closing} {action}"
-        schema = json.dumps(question.schema | {"x-guidance": _AS_WE_WRITE_IT})
+        schema = json.dumps(question.schema | {"x-guidance": _JSON_STYLE})
         return f"start: {start}\njson: %json {schema}"
 
     def _tag(self, tag: str) -> str:
@@ -119,3 +121,65 @@ class LocalModel:
         thought, opened, action = text.partition("<action>")
         thought = thought.removeprefix("<think>").removesuffix("</think>")
         return f"<think>{thought}</think>{opened}{action}"
+
+
+class _PrefixCache:
+    """Keeps the model's cache between calls.
+
+    Only full attention's cache can be cropped. A sliding window (Gemma 3) or a recurrent state
+    (Qwen3.5) has forgotten its past, so a copy is kept from where two prompts have parted.
+    """
+
+    def __init__(self, model: CausalLM) -> None:
+        self._model = model
+        takes = inspect.signature(model.forward).parameters  # transformers has renamed it
+        self._argument = "cache" if "cache" in takes else "past_key_values"
+        # Given several tokens at once, Mamba's layers begin again from an empty state.
+        self._goes_on_singly = any("Mamba" in type(one).__name__ for one in model.modules())
+        self._ids: list[int] = []
+        self._cache = self._empty_cache()
+        self._copy: tuple[list[int], Any] = [], self._empty_cache()
+
+    @torch.no_grad()
+    def logits(self, ids: list[int]) -> Array:
+        """Return the logits of the token that follows these."""
+        pairs = enumerate(zip(self._ids, ids[:-1], strict=False))
+        differing = (place for place, (old, new) in pairs if old != new)
+        shared = next(differing, min(len(self._ids), len(ids) - 1))
+        with disable_cudnn_attention():
+            if shared < len(self._ids):
+                self._go_back(shared)
+            found: Array = self._read(ids[shared:]).float().cpu().numpy()
+        return found
+
+    def _go_back(self, length: int) -> None:
+        from transformers import DynamicLayer
+
+        wanted = self._ids[:length]
+        if all(type(layer) is DynamicLayer for layer in self._cache.layers):
+            self._cache.crop(length - len(self._ids))
+            self._ids = wanted
+            return
+        ids, cache = self._copy
+        if ids and wanted[: len(ids)] == ids:
+            self._ids, self._cache = ids, copy.deepcopy(cache)
+            self._read(wanted[len(ids) :])
+        else:
+            self._ids, self._cache = [], self._empty_cache()
+            self._read(wanted)
+            self._copy = wanted, copy.deepcopy(self._cache)
+
+    def _read(self, ids: list[int]) -> Any:
+        size = 1 if self._ids and self._goes_on_singly else max(1, len(ids))
+        options = {"use_cache": True, "logits_to_keep": 1, self._argument: self._cache}
+        logits = None
+        for first in range(0, len(ids), size):
+            given = torch.tensor([ids[first : first + size]], device=self._model.device)
+            logits = self._model(given, **options).logits[0, -1]
+        self._ids = self._ids + ids
+        return logits
+
+    def _empty_cache(self) -> Any:
+        from transformers import DynamicCache
+
+        return DynamicCache(config=self._model.config)

@@ -1,1 +1,0 @@
-"""From trajectories to a data set."""

@@ -1,1 +1,0 @@
-"""The language models that may teach: local, or behind an OpenAI-compatible URL."""

@@ -1,1 +1,0 @@
-"""The planner: plays scenarios step by step, by search or by a language model."""
