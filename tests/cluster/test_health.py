@@ -93,12 +93,12 @@ def test_closing_wakes_a_frozen_role_and_waits_for_no_import(backend, tmp_path, 
 
 def test_a_sweep_ends_a_frozen_process_of_its_job(backend, monkeypatch):
     from tiltyard.cluster.health import RayMonitor
-    from tiltyard.integrations.tune import sweep_watch
+    from tiltyard.integrations.tune import tuner
 
-    monkeypatch.setattr(sweep_watch, "POLL_SECONDS", 0)
-    (_, process), watch = started(backend), sweep_watch.SweepWatch(RayMonitor(print))
+    monkeypatch.setattr(tuner, "POLL_SECONDS", 0)
+    (_, process), watch = started(backend), tuner.SweepMonitor(RayMonitor(print))
     process.suspend()
-    wait_until(lambda: watch.must_stop(False) or not is_running(process), seconds=30)
+    wait_until(lambda: watch.should_stop(False) or not is_running(process), seconds=30)
     assert not is_running(process)
 
 

@@ -12,7 +12,7 @@ from tests.running import make_plan
 from tiltyard import BadInput
 from tiltyard.core.config import parse_bool_arguments
 from tiltyard.core.yaml_text import to_yaml
-from tiltyard.integrations.tune.sweeps.space import read_arguments
+from tiltyard.integrations.tune.search_space import parse_arguments
 from tiltyard.training.keys import merge, nest, read_overrides
 from tiltyard.training.recipe import read_recipe
 
@@ -113,10 +113,10 @@ def test_any_value_is_made_plain_or_refused(key, pieces):
 
 def test_the_choices_of_a_sweep_are_read_as_a_recipe_is():
     with warnings.catch_warnings(action="ignore"):
-        space, _ = read_arguments(["env.kwargs.country=grid(NO,SE)", "seed=randint(1,100)"])
+        space, _ = parse_arguments(["env.kwargs.country=grid(NO,SE)", "seed=randint(1,100)"])
     assert [one.values for one in space.values()] == [["NO", "SE"], [1, 100]]
     with pytest.raises(BadInput, match="could be one number or several"):
-        read_arguments(["collect.steps=grid(512,1,024)"])
+        parse_arguments(["collect.steps=grid(512,1,024)"])
 
 
 def test_no_switches_off_an_environments_and_a_wrappers_flag():

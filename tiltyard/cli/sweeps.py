@@ -44,10 +44,11 @@ def sweep(
 ) -> None:
     """Try many values on Ray Tune, and rank them."""
     with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
-        from tiltyard.integrations.tune.sweeps import definition, sweeping
+        from tiltyard.integrations.tune import command
+        from tiltyard.integrations.tune.sweep import SweepOptions
 
-        options = definition.Options(samples, scheduler, metric, mode, interval)
-        ended = sweeping.sweep(*apart(recipe, arguments), options, out=out, resume=resume)
+        options = SweepOptions(samples, scheduler, metric, mode, interval)
+        ended = command.sweep(*apart(recipe, arguments), options, out=out, resume=resume)
     from tiltyard.cli.ranking import failure, ranking_lines
 
     status = ended.status

@@ -91,8 +91,8 @@ def _of_stages(folder: RunFolder, lost: Status) -> tuple[Status, str]:
 
 
 def _of_sweep(folder: RunFolder, lost: Status) -> tuple[Status, str]:
-    from tiltyard.integrations.tune.sweeps.folder import SweepFolder
-    from tiltyard.integrations.tune.sweeps.standings import ranked, read_standing, status_and_page
+    from tiltyard.integrations.tune.results import rank_trials, read_result, render_results
+    from tiltyard.integrations.tune.sweep import SweepFolder
 
     home = SweepFolder(folder.path)
     sweep = home.read()
@@ -102,8 +102,8 @@ def _of_sweep(folder: RunFolder, lost: Status) -> tuple[Status, str]:
         time.sleep(0.1)
     for trial in trials.values():
         record_loss(trial, lost["reason"])
-    standings = ranked(sweep, [read_standing(sweep, *one) for one in trials.items()])
-    status, page = status_and_page(sweep, home, standings, "failed", lost["reason"])
+    standings = rank_trials(sweep, [read_result(sweep, *one) for one in trials.items()])
+    status, page = render_results(sweep, home, standings, "failed", lost["reason"])
     return lost | {"best": status["best"], "trials": status["trials"]}, page
 
 

@@ -1,8 +1,9 @@
-"""A run as a trial of Ray Tune. What a run is, it is handed from above."""
+"""`tiltyard.cluster.trainable`: a run as a `Trainable` of Ray Tune."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import ray
 from ray import tune
@@ -10,35 +11,27 @@ from ray import tune
 from tiltyard.cluster.ray_internals import trial_storage_path
 from tiltyard.cluster.worker import limit_log_files
 from tiltyard.envs.watchdog import watchdog
-
-Config = Mapping[str, Any]
-Bundle = dict[str, float]
-
-
-class Run(Protocol):
-    def advance(self, cancelled: Callable[[], bool] = ...) -> dict[str, Any]:
-        """Trains up to the next report. Its `state` is `running` in all but the last."""
-
-    def halt(self) -> None:
-        """Saves, and lets go of the folder. `advance` goes on from there."""
-
-    def copy_to(self, checkpoint: Path) -> None: ...
-
-    def take_over(self, checkpoint: Path) -> None:
-        """From this run's `copy_to`, or another's."""
+from tiltyard.integrations.tune.trial import TrialTemplate
+from tiltyard.training.keys import Overrides, read_overrides
+from tiltyard.training.train import read_named_recipe
 
 
-class Template(Protocol):
-    def bundles(self, config: Config, *, has_gpu: bool) -> list[Bundle]:
-        """What to reserve: first for the trial's own process, then for its actors."""
+def trainable(
+    recipe: str | os.PathLike[str] | Mapping[str, Any], overrides: Overrides = None
+) -> type[Any]:
+    """Return a `tune.Trainable` that trains the recipe, with each trial's config as overrides.
 
-    def open(self, name: str, folder: Path, config: Config, cpus: int) -> Run: ...
+    It reports the metrics at each evaluation, and `run`, the path of the trial's run folder.
+    """
+    name, parsed = read_named_recipe(recipe)
+    template = TrialTemplate.capture(parsed, read_overrides(overrides))
+    return type(name, (RunTrainable,), {"template": template})
 
 
 class RunTrainable(tune.Trainable):
-    """A class and not a function, since Tune waits for a class to save before it ends one."""
+    """One run as a trial. It is not a function, since Tune waits only for a class to save."""
 
-    template: ClassVar[Template]
+    template: ClassVar[TrialTemplate]
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -51,10 +44,12 @@ class RunTrainable(tune.Trainable):
         return tune.PlacementGroupFactory([own, *actors])
 
     @staticmethod
-    def values(config: Config) -> Config:
+    def values(config: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the overrides that a trial's config holds."""
         return config
 
     def folder(self) -> Path:
+        """Return the path of this trial's run folder."""
         return Path(trial_storage_path(self) or self.logdir, "run")
 
     def setup(self, config: dict[str, Any]) -> None:
@@ -66,13 +61,13 @@ class RunTrainable(tune.Trainable):
         self.run = self.template.open(self.trial_name, self.folder(), self.values(config), cpus)
 
     def step(self) -> dict[str, Any]:
-        return as_result(self.run.advance())
+        return self.run.step()
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        self.run.copy_to(Path(checkpoint_dir))
+        self.run.save(Path(checkpoint_dir))
 
     def load_checkpoint(self, checkpoint: Any) -> None:
-        self.run.take_over(Path(checkpoint))
+        self.run.restore(Path(checkpoint))
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         self.cleanup()
@@ -80,12 +75,4 @@ class RunTrainable(tune.Trainable):
         return True
 
     def cleanup(self) -> None:
-        self.run.halt()
-
-
-def as_result(report: dict[str, Any]) -> dict[str, Any]:
-    return report | {"done": report["state"] != "running"}
-
-
-def make_trainable(name: str, template: Template) -> type[RunTrainable]:
-    return type(name, (RunTrainable,), {"template": template})
+        self.run.stop()

@@ -1,4 +1,4 @@
-"""A given list of trials, run on Ray Tune.
+"""Runs a sweep's trials on Ray Tune, with its schedulers set up for results of `steps` and `score`.
 
 Nothing of Tune's outlasts the call. A resume is a new experiment over the trials that are left,
 since Tune's own snapshots are pickles, trail a kill, and lack the scheduler's state.
@@ -7,46 +7,52 @@ since Tune's own snapshots are pickles, trail a kill, and lack the scheduler's s
 import logging
 import math
 import shutil
+import time
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar
 
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
+from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
+from tiltyard.cluster.health import POLL_SECONDS, RayMonitor, WorkerMonitor, WorkerProcess
 from tiltyard.cluster.private_ray import environment_variables
+from tiltyard.cluster.ray_internals import job_actors
 from tiltyard.core.errors import RunFailed
-from tiltyard.integrations.tune.trainable import Config, RunTrainable, Template, as_result
+from tiltyard.integrations.tune.results import SweepProgress
+from tiltyard.integrations.tune.trainable import RunTrainable
+from tiltyard.integrations.tune.trial import TrialTemplate
+from tiltyard.training.keys import Keys
 
-RESTARTS = 2  # of a trial whose process died. One that raised would only raise again.
-KEPT_COPIES = 4  # of a run, for PBT: a paused trial must still find the one that it is to take
+_RESTARTS = 2  # This is for a trial whose process died. One that raised would raise again.
+_NUM_TO_KEEP = 4  # Under PBT, a paused trial must still find the one that it is to load.
 _SCRATCH, _STOP = ".tune", "stop"
-_DIED = f"Its process died {RESTARTS + 1} times: it crashed, hung, was killed or ran out of memory."
+_DIED = "Its process died {} times: it crashed, hung, was killed or ran out of memory."
 _QUIET = {
-    "RAY_AIR_NEW_OUTPUT": "0",  # the new one prints its banner at any verbosity
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new one prints its banner at any verbosity.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
 }
+_REDUCTION_FACTOR = 3  # ASHA keeps one trial in so many at each rung.
+_NO_LAST_RUNG = 2**62  # A run ends at its own limits.
 
 
-class Listener(Protocol):
-    def started(self, name: str) -> None: ...
+class _SweepTrainable(RunTrainable):
+    """A trial whose config is `{trial: {name, values}}`.
 
-    def ended(self, name: str, state: str, reason: str | None) -> None: ...
-
-
-class SweepTrainable(RunTrainable):
-    """Its config is `{trial: {name, values}}`. PBT copies all that, so `trial_name` is the name."""
+    PBT copies all of that between trials, so only `trial_name` says which trial this is.
+    """
 
     home: ClassVar[Path]
     metric: ClassVar[str]
-    is_copied: ClassVar[bool]  # only PBT reads Tune's checkpoints
+    uses_checkpoints: ClassVar[bool]  # Only PBT reads Tune's checkpoints.
 
     @staticmethod
-    def values(config: Config) -> Config:
+    def values(config: Mapping[str, Any]) -> Keys:
         return dict(config["trial"]["values"])
 
     def folder(self) -> Path:
@@ -58,31 +64,31 @@ class SweepTrainable(RunTrainable):
 
     def step(self) -> dict[str, Any]:
         try:
-            if not (self.home / "sweep.json").exists():  # its result would be out of reach
+            if not (self.home / "sweep.json").exists():  # Its result would be out of reach.
                 raise RunFailed(
                     f"Its node cannot see {self.home}. Give --out on a disk that all nodes share."
                 )
             # Tune's own stop would wait behind this call, and then kill it unsaved.
-            report = self.run.advance((self.home / _SCRATCH / _STOP).exists)
+            report = self.run.step((self.home / _SCRATCH / _STOP).exists)
         except Exception as error:
-            report = {"state": "failed", "reason": str(error)}
-        return as_result({"steps": 0, "score": report.get(self.metric, math.nan)} | report)
+            report = {"state": "failed", "reason": str(error), "done": True}
+        return {"steps": 0, "score": report.get(self.metric, math.nan)} | report
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        """Tune asks once more as a trial ends, and waits: so a stopped one leaves a whole run."""
-        self.run.halt()
-        if self.is_copied:
+        # Tune calls this as a trial ends, and waits. So a stopped trial leaves a whole run.
+        self.run.stop()
+        if self.uses_checkpoints:
             super().save_checkpoint(checkpoint_dir)
 
 
-class _Watcher(tune.Callback):
-    def __init__(self, listener: Listener, stop: Path, stopping: Callable[[], bool]) -> None:
-        self._listener, self._stop, self._stopping = listener, stop, stopping
-        self._working: list[Trial] = []
+class _SweepCallback(tune.Callback):
+    def __init__(self, progress: SweepProgress, stop: Path, stopping: Callable[[], bool]) -> None:
+        self._progress, self._stop, self._stopping = progress, stop, stopping
+        self._running: list[Trial] = []
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         if not self._stopping():
-            self._listener.started(str(trial))
+            self._progress.on_trial_start(str(trial))
 
     def on_trial_complete(
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
@@ -90,53 +96,55 @@ class _Watcher(tune.Callback):
         state = trial.last_result["state"]
         reason = trial.last_result.get("reason")
         if state == "running":
-            self._listener.ended(str(trial), "stopped", "it had fallen behind the others")
-        elif state != "stopped":  # or else the whole sweep is stopping
-            self._listener.ended(str(trial), state, reason)
+            self._progress.on_trial_end(str(trial), "stopped", "it had fallen behind the others")
+        elif state != "stopped":  # Otherwise the whole sweep is stopping.
+            self._progress.on_trial_end(str(trial), state, reason)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         cause = getattr(trial.get_pickled_error(), "cause", None)
-        self._listener.ended(str(trial), "failed", str(cause or _DIED))
+        self._progress.on_trial_end(str(trial), "failed", str(cause or _DIED.format(_RESTARTS + 1)))
 
     def on_step_end(self, iteration: int, trials: list[Trial], **_: Any) -> None:
         if self._stopping():
             self._stop.touch()
-            trials = self._working
-        self._working = [trial for trial in trials if trial.status == Trial.RUNNING]
+            trials = self._running
+        self._running = [trial for trial in trials if trial.status == Trial.RUNNING]
 
-    def is_over(self) -> bool:
-        return self._stopping() and not self._working
+    def is_done(self) -> bool:
+        return self._stopping() and not self._running
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tune.Callback, ()  # Tune pickles its callbacks, for a restore that never comes
+        return tune.Callback, ()  # Tune pickles its callbacks, but never restores these.
 
 
 class _Stopper(tune.Stopper):
-    def __init__(self, watcher: _Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self, callback: _SweepCallback) -> None:
+        self._callback = callback
 
     def __call__(self, trial_id: str, result: dict[str, Any]) -> bool:
         return False
 
     def stop_all(self) -> bool:
-        return self._watcher.is_over()
+        return self._callback.is_done()
 
 
-class TuneSweep:
-    """Needs a connected Ray."""
+class SweepTuner:
+    """The Tune experiment over a given list of trials. It needs a connected Ray."""
 
     def __init__(
-        self, template: Template, trials: Mapping[str, Config], home: Path, metric: str
+        self, template: TrialTemplate, trials: Mapping[str, Keys], home: Path, metric: str
     ) -> None:
         self._trials = [{"name": name, "values": dict(values)} for name, values in trials.items()]
         self._scratch = home / _SCRATCH
-        self._given = {"template": template, "home": home, "metric": metric}
+        self._attributes = {"template": template, "home": home, "metric": metric}
 
-    def _trainable(self, *, is_copied: bool = False) -> type[SweepTrainable]:
-        return type("trial", (SweepTrainable,), self._given | {"is_copied": is_copied})
+    def _trainable(self, *, uses_checkpoints: bool = False) -> type[_SweepTrainable]:
+        return type(
+            "trial", (_SweepTrainable,), self._attributes | {"uses_checkpoints": uses_checkpoints}
+        )
 
     def shortage(self) -> str | None:
-        """What some trial needs and this Ray does not have, in words."""
+        """Describe a resource that some trial needs and this Ray lacks, if there is one."""
         trainable, has = self._trainable(), ray.cluster_resources()
         for trial in self._trials:
             needs = trainable.default_resource_request({"trial": trial}).required_resources
@@ -145,36 +153,37 @@ class TuneSweep:
                     return f"{trial['name']} needs {amount:g} {name}, and this Ray has {there:g}"
         return None
 
-    def run(self, scheduler: Any, listener: Listener, stopping: Callable[[], bool]) -> None:
-        watcher = _Watcher(listener, self._scratch / _STOP, stopping)
-        is_copied = isinstance(scheduler, tune.schedulers.PopulationBasedTraining)
-        with _emptied(self._scratch), _quietly():
+    def run(self, scheduler: Any, progress: SweepProgress, stopping: Callable[[], bool]) -> None:
+        """Run the trials until all have ended, or until `stopping` returns true."""
+        callback = _SweepCallback(progress, self._scratch / _STOP, stopping)
+        uses_checkpoints = isinstance(scheduler, tune.schedulers.PopulationBasedTraining)
+        with _scratch_folder(self._scratch), _quiet_tune():
             tune.Tuner(
-                self._trainable(is_copied=is_copied),
+                self._trainable(uses_checkpoints=uses_checkpoints),
                 param_space={"trial": tune.grid_search(self._trials)},
                 tune_config=tune.TuneConfig(
                     scheduler=scheduler,
-                    reuse_actors=True,  # or each trial would import torch again
+                    reuse_actors=True,  # Otherwise each trial would import torch again.
                     trial_name_creator=lambda trial: trial.config["trial"]["name"],
                     trial_dirname_creator=lambda trial: trial.trial_id,
                 ),
-                run_config=self._run_config(watcher),
+                run_config=self._run_config(callback),
             ).fit()
 
-    def _run_config(self, watcher: _Watcher) -> tune.RunConfig:
+    def _run_config(self, callback: _SweepCallback) -> tune.RunConfig:
         return tune.RunConfig(
             name=self._scratch.name,
             storage_path=str(self._scratch.parent),
-            callbacks=[watcher],
-            stop=_Stopper(watcher),
-            failure_config=tune.FailureConfig(max_failures=RESTARTS),
-            checkpoint_config=tune.CheckpointConfig(KEPT_COPIES, checkpoint_at_end=True),
+            callbacks=[callback],
+            stop=_Stopper(callback),
+            failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+            checkpoint_config=tune.CheckpointConfig(_NUM_TO_KEEP, checkpoint_at_end=True),
             verbose=0,
         )
 
 
 @contextmanager
-def _emptied(folder: Path) -> Iterator[None]:
+def _scratch_folder(folder: Path) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)
     try:
         yield
@@ -183,7 +192,7 @@ def _emptied(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def _quiet_tune() -> Iterator[None]:
     _silence_tune()
     with environment_variables(_QUIET), warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -191,6 +200,83 @@ def _quietly() -> Iterator[None]:
 
 
 def _silence_tune() -> None:
-    """The sweep says for itself how each trial went."""
+    """Turn off Tune's logs, since the sweep itself says how each trial went."""
     for name in ("ray.tune", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+class SweepMonitor:
+    """Watches a sweep for Ray's death, and kills frozen trials so that Tune restarts them."""
+
+    def __init__(self, health: RayMonitor) -> None:
+        self._health = health
+        self._workers = WorkerMonitor()
+        self._next_poll = 0.0
+
+    def should_stop(self, is_requested: bool) -> bool:
+        """Poll the workers if that is due, and return whether the sweep should stop."""
+        if time.monotonic() > self._next_poll and not self._health.check():
+            self._next_poll = time.monotonic() + POLL_SECONDS
+            processes = {WorkerProcess(*actor) for actor in job_actors()}
+            self._workers.poll(processes, wake=is_requested)
+        return is_requested or self._health.failure is not None
+
+
+class _EndedTrial(str):
+    """Stands for a trial that Tune is not given again."""
+
+    @property
+    def trial_id(self) -> str:
+        return self
+
+
+class ResumableASHA(ASHAScheduler):
+    """ASHA that also counts `histories`, the trials' steps and scores from before a resume."""
+
+    def __init__(
+        self,
+        mode: str,
+        interval: int,
+        histories: Mapping[str, Iterable[tuple[int, float]]],
+        ended: Iterable[str],
+    ) -> None:
+        super().__init__(
+            "steps",
+            "score",
+            mode,
+            _NO_LAST_RUNG,
+            interval,
+            _REDUCTION_FACTOR,
+            stop_last_trials=False,
+        )
+        self._histories = dict(histories)
+        for name in ended:
+            self.on_trial_add(None, _EndedTrial(name))
+
+    def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
+        super().on_trial_add(tune_controller, trial)
+        for steps, score in self._histories.pop(str(trial), ()):
+            self.on_trial_result(tune_controller, trial, {"steps": steps, "score": score})
+
+
+def pbt_scheduler(
+    mode: str,
+    interval: int,
+    mutations: Mapping[str, list[Any] | Callable[[], Any]],
+    clip: Callable[[dict[str, Any]], dict[str, Any]],
+) -> Any:
+    """Return a PBT scheduler whose mutations `clip` keeps within the search space.
+
+    It is not `synch`, which waits for ever if the last trial to arrive has finished or failed.
+    """
+    return PopulationBasedTraining(
+        time_attr="steps",
+        metric="score",
+        mode=mode,
+        perturbation_interval=interval,
+        hyperparam_mutations={"trial": {"values": dict(mutations)}},
+        custom_explore_fn=lambda config: {
+            "trial": config["trial"] | {"values": clip(config["trial"]["values"])}
+        },
+        log_config=False,
+    )

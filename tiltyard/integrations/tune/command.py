@@ -1,4 +1,4 @@
-"""`tiltyard sweep`: reads what is asked and claims the folder, before anything slow is imported."""
+"""`tiltyard sweep`: reads the arguments and claims the folder, before anything slow is imported."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,8 +8,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
-from tiltyard.integrations.tune.sweeps.definition import Options, Sweep
-from tiltyard.integrations.tune.sweeps.folder import SweepFolder
+from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own, programs_in_sweep, require_approval
@@ -22,7 +21,9 @@ from tiltyard.training.train import read_named_recipe
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SweepOutcome:
+    """How a sweep has ended, for the command line to report."""
+
     path: Path
     status: dict[str, Any]
     exit_code: int
@@ -31,11 +32,12 @@ class Outcome:
 def sweep(
     recipe: str | None,
     arguments: Sequence[str],
-    options: Options,
+    options: SweepOptions,
     *,
     out: str | None = None,
     resume: bool = False,
-) -> Outcome:
+) -> SweepOutcome:
+    """Start or resume a sweep, and return once it has ended."""
     if recipe is None and not resume:
         raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
     if resume and out is None:
@@ -45,21 +47,21 @@ def sweep(
     name = find_recipe(recipe).stem if recipe else ""
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
     with folder.claim(resume=resume), post_mortem(folder.path):
-        defined = _define(recipe, arguments, options.checked(), folder)
+        defined = _define(recipe, arguments, options.validated(), folder)
         if is_in_job_folder(out or "runs"):
             print(f"Ray deletes this job's folder, so the sweep is kept in {folder.path}.")
-        from tiltyard.integrations.tune.sweeps.running import run_sweep  # this brings in torch
+        from tiltyard.integrations.tune.runner import run_sweep  # This imports torch.
 
         try:
             status, signal = run_sweep(defined, folder, Console(quiet=False))
         finally:
             with suppress(BadInput):  # A damaged trial must not hide how the sweep has ended.
                 approve_own(RunFolder(folder.path))  # Its trials may have run on other nodes.
-    return Outcome(folder.path, status, 128 + signal if signal else int(not status["best"]))
+    return SweepOutcome(folder.path, status, 128 + signal if signal else int(not status["best"]))
 
 
 def _define(
-    recipe: str | None, arguments: Sequence[str], options: Options, folder: SweepFolder
+    recipe: str | None, arguments: Sequence[str], options: SweepOptions, folder: SweepFolder
 ) -> Sweep:
     if folder.has_begun():
         stored = folder.read()

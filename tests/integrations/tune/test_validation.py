@@ -13,11 +13,10 @@ from tests.toy_text import TINY
 from tests.toy_trials import QUICK
 from tiltyard.cli.main import app
 from tiltyard.core.errors import BadInput
-from tiltyard.integrations.tune.sweeps import running
-from tiltyard.integrations.tune.sweeps.checks import checked
-from tiltyard.integrations.tune.sweeps.definition import Options, Sweep
-from tiltyard.integrations.tune.sweeps.folder import SweepFolder
-from tiltyard.integrations.tune.sweeps.standings import ranked, read_standing
+from tiltyard.integrations.tune import runner
+from tiltyard.integrations.tune.results import rank_trials, read_result
+from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
+from tiltyard.integrations.tune.validation import validate_sweep
 from tiltyard.training.train import read_named_recipe
 
 RECIPE = ("ppo", *as_arguments(QUICK))
@@ -27,7 +26,7 @@ FIXTURE = ROOT / "tests/fixtures/format-1/sweep"
 
 @pytest.fixture(autouse=True)
 def _no_ray(monkeypatch):
-    monkeypatch.setattr(running, "connected", lambda: pytest.fail("Ray was started"))
+    monkeypatch.setattr(runner, "connected", lambda: pytest.fail("Ray was started"))
 
 
 def sweep(out, text, given=RECIPE):
@@ -36,7 +35,9 @@ def sweep(out, text, given=RECIPE):
 
 def settled(recipe, keys, *arguments, **options):
     arguments = [*as_arguments(keys), *arguments]
-    return checked(Sweep.new(read_named_recipe(recipe)[1], arguments, Options(**options), []))[0]
+    return validate_sweep(
+        Sweep.new(read_named_recipe(recipe)[1], arguments, SweepOptions(**options), [])
+    )[0]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,7 @@ def test_a_sweep_of_format_1_opens_whole(run):
     ]
     assert "pay: 2" in (run / "best.yaml").read_text()
     stored = SweepFolder(run).read()
-    more = stored.resumed(None, [], Options(samples=2))
+    more = stored.resumed(None, [], SweepOptions(samples=2))
     assert list(more.trials.values())[:2] == list(stored.trials.values())
     assert (len(more.trials), more.ended) == (4, stored.ended)
 
@@ -96,8 +97,8 @@ def test_a_sweep_of_format_1_opens_whole(run):
 def test_by_a_counter_a_trial_that_was_cut_short_has_no_rank():
     folder = SweepFolder(FIXTURE)
     stored = replace(folder.read(), metric="steps", mode="min")
-    first, second = (read_standing(stored, name, folder.trial(name)) for name in stored.trials)
-    order = ranked(stored, [replace(first, state="stopped", score=1), second])
+    first, second = (read_result(stored, name, folder.trial(name)) for name in stored.trials)
+    order = rank_trials(stored, [replace(first, state="stopped", score=1), second])
     assert [(one.name, one.rank) for one in order] == [("trial-002", 1), ("trial-001", None)]
 
 

@@ -8,8 +8,8 @@ import tiltyard
 from tests.running import column, status, untimed
 from tests.toy_text import TINY
 from tests.toy_trials import QUICK
-from tiltyard.integrations.tune.trials.lineage import values_in_force
-from tiltyard.integrations.tune.trials.template import TrialTemplate
+from tiltyard.integrations.tune.checkpoints import current_values
+from tiltyard.integrations.tune.trial import TrialTemplate
 from tiltyard.training.keys import read_overrides
 from tiltyard.training.train import read_named_recipe
 
@@ -19,19 +19,19 @@ def trial(tmp_path):
     opened = []
 
     def open_trial(name, values, recipe="ppo", keys=QUICK):
-        template = TrialTemplate.here(read_named_recipe(recipe)[1], read_overrides(keys))
+        template = TrialTemplate.capture(read_named_recipe(recipe)[1], read_overrides(keys))
         opened.append(template.open(name, tmp_path / name, values, cpus=1))
         return opened[-1]
 
     yield open_trial
     for one in opened:
-        one.halt()
+        one.stop()
 
 
 def reports(run):
-    found = [run.advance()]
+    found = [run.step()]
     while found[-1]["state"] == "running":
-        found.append(run.advance())
+        found.append(run.step())
     return found
 
 
@@ -54,8 +54,8 @@ def test_every_name_is_in_the_first_report_and_none_is_none(trial):
 
 def test_a_halt_leaves_a_whole_run_which_goes_on(trial, tmp_path):
     one = trial("a", {})
-    update = one.advance()["update"]
-    one.halt()
+    update = one.step()["update"]
+    one.stop()
     ended = status(tmp_path / "a")
     assert [ended["state"], ended["reason"]] == ["stopped", "stopped by Tune"]
     assert ended["checkpoint"] == ended["update"] == update
@@ -66,18 +66,18 @@ def test_a_halt_leaves_a_whole_run_which_goes_on(trial, tmp_path):
 
 def test_a_take_over_sends_settings_as_requests_and_the_rest_as_overrides(trial, tmp_path):
     donor = trial("a", {"policy.lr": 0.1, "policy.epochs": 1})
-    update = donor.advance()["update"]
-    donor.copy_to(tmp_path / "copy")
+    update = donor.step()["update"]
+    donor.save(tmp_path / "copy")
     assert tiltyard.evaluate(tmp_path / "copy").mean_return == 1
     heir = trial("b", {"policy.lr": 0.2, "policy.epochs": 3})
-    heir.take_over(tmp_path / "copy")
+    heir.restore(tmp_path / "copy")
     reports(heir)
     assert heir.folder.requests.after(0) == [{"lr": 0.2}]
     assert heir.folder.read_config()["policy"]["lr"] == 0.1
     assert column(heir.folder.path, "settings/lr") == [0.1] * update + [0.2] * (8 - update)
     assert heir.folder.read_config()["policy"]["epochs"] == 3
     then_and_now = [
-        values_in_force(heir.folder, {"policy.lr": 0.2}, at_steps=steps)["policy.lr"]
+        current_values(heir.folder, {"policy.lr": 0.2}, at_steps=steps)["policy.lr"]
         for steps in (8 * update, 8 * update + 8, None)
     ]
     assert then_and_now == [0.1, 0.2, 0.2]
@@ -86,10 +86,10 @@ def test_a_take_over_sends_settings_as_requests_and_the_rest_as_overrides(trial,
 def test_of_stages_only_the_last_reports_and_is_steered(trial, tmp_path):
     keys = TINY | {"eval.every": 1}
     donor = trial("a", {"stages.rlvr.policy.lr": 0.1}, "srl-rlvr", keys)
-    assert donor.advance()["settings/lr"] == 0.1
-    donor.copy_to(tmp_path / "copy")
+    assert donor.step()["settings/lr"] == 0.1
+    donor.save(tmp_path / "copy")
     heir = trial("b", {"stages.rlvr.policy.lr": 0.2}, "srl-rlvr", keys)
-    heir.take_over(tmp_path / "copy")
+    heir.restore(tmp_path / "copy")
     assert reports(heir)[-1]["state"] == "finished"
     assert untimed(tmp_path / "b/srl") == untimed(tmp_path / "a/srl")
     assert column(tmp_path / "b/rlvr", "settings/lr") == [0.1, 0.2, 0.2]
@@ -110,5 +110,5 @@ CPU, GPU = {"CPU": 1}, {"GPU": 1}
     ],
 )
 def test_what_a_trial_reserves(recipe, values, bundles):
-    template = TrialTemplate.here(read_named_recipe(recipe)[1], {})
+    template = TrialTemplate.capture(read_named_recipe(recipe)[1], {})
     assert template.bundles(values, has_gpu=True) == bundles

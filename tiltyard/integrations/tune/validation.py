@@ -1,13 +1,13 @@
-"""What a sweep can be refused for, found before Ray starts."""
+"""Finds what a sweep must be refused for, before Ray starts."""
 
 from dataclasses import replace
 
 from tiltyard.cluster.private_ray import has_user_cluster
 from tiltyard.core.errors import BadInput, RunFailed, unknown_name
-from tiltyard.integrations.tune.sweeps.definition import COUNTERS, Sweep
-from tiltyard.integrations.tune.sweeps.space import Space
-from tiltyard.integrations.tune.trials.lineage import setting_of
-from tiltyard.integrations.tune.trials.needs import configs_of
+from tiltyard.integrations.tune.checkpoints import setting_name
+from tiltyard.integrations.tune.resources import configs_of
+from tiltyard.integrations.tune.search_space import SearchSpace
+from tiltyard.integrations.tune.sweep import COUNTERS, Sweep
 from tiltyard.loop.config import ControlRun, RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.registry import find_policy
@@ -18,12 +18,12 @@ from tiltyard.training.stages import stage_names
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.text.plan import TextPlan
 
-MOST_PLANS = 6  # to try, since each may read a data set or start a simulator
-INTERVALS = 10  # of a scheduler's in a run, unless the user says
+_MAX_PLANS = 6  # Few are tried, since each may read a data set or start a simulator.
+_INTERVALS = 10  # By default a scheduler compares the trials so many times.
 
 
-def checked(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
-    """With its interval settled, and the plan of one trial's last stage."""
+def validate_sweep(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
+    """Return the sweep with its interval filled in, and the plan of one trial's last stage."""
     first = next(iter(sweep.trials.values()))
     for key, dimension in sweep.space.items():
         for value in dimension.extremes:
@@ -35,10 +35,10 @@ def checked(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
         _check_scheduler(sweep, last_stages)
     elif sweep.interval:
         raise BadInput("--interval is for --scheduler asha or pbt.")
-    plan = _first_sound_plan(sweep)
+    plan = _first_valid_plan(sweep)
     _check_metric(sweep.metric, plan)
     if sweep.scheduler != "none" and not sweep.interval:
-        sweep = replace(sweep, interval=_usual_interval(plan.config))
+        sweep = replace(sweep, interval=_default_interval(plan.config))
     return sweep, plan
 
 
@@ -46,11 +46,11 @@ def _configs(sweep: Sweep, values: Keys) -> list[RunConfig]:
     return configs_of(sweep.recipe, sweep.overrides | values)
 
 
-def _first_sound_plan(sweep: Sweep) -> Plan:
-    """A fault of some trials is theirs to fail by. One that all those tried have is the sweep's."""
+def _first_valid_plan(sweep: Sweep) -> Plan:
+    """Plan a few trials until one succeeds. Only if all fail is the fault the sweep's."""
     trials, errors = list(sweep.trials.values()), []
-    site = Site(local=not has_user_cluster())  # on one machine, a trial is as a rule one process
-    places = {(len(trials) - 1) * step // (MOST_PLANS - 1) for step in range(MOST_PLANS)}
+    site = Site(local=not has_user_cluster())  # On one machine a trial is usually one process.
+    places = {(len(trials) - 1) * step // (_MAX_PLANS - 1) for step in range(_MAX_PLANS)}
     for place in sorted(places):
         try:
             return [*map(site.draft, _configs(sweep, trials[place]))][-1]
@@ -79,30 +79,30 @@ def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
     name = f"--scheduler {sweep.scheduler}"
     if sweep.metric in COUNTERS:
         raise BadInput(f"{name} compares trials on the way, so it cannot go by {sweep.metric}.")
-    if sweep.metric.startswith("eval/") and any(one.eval.every is None for one in configs):
+    if sweep.metric.startswith("eval/") and any(config.eval.every is None for config in configs):
         raise BadInput(f"{name} needs evaluations on the way: give eval.every=N.")
     if sweep.scheduler != "pbt":
         return
-    if not steered(sweep):
+    if not mutable_space(sweep):
         settings = find_policy(configs[0].policy.name).settings()
         raise BadInput(
             f"{name} changes the settings of live runs, so give a range to one of: "
-            f"{', '.join(f'policy.{one}' for one in settings)}."
+            f"{', '.join(f'policy.{setting}' for setting in settings)}."
         )
     if len(configs) < 2:
         raise BadInput(f"{name} needs several trials: give --samples N.")
 
 
-def steered(sweep: Sweep) -> Space:
-    """The part of the space that PBT may change: keys that are a setting of every trial."""
+def mutable_space(sweep: Sweep) -> SearchSpace:
+    """Return the dimensions that PBT may mutate: those that are settings of every trial."""
     stages = stage_names(sweep.recipe, sweep.overrides)
     names = {_configs(sweep, values)[-1].policy.name for values in sweep.trials.values()}
     shared = set.intersection(*(set(find_policy(name).settings()) for name in names))
-    return {key: one for key, one in sweep.space.items() if setting_of(key, stages) in shared}
+    return {key: sweep.space[key] for key in sweep.space if setting_name(key, stages) in shared}
 
 
 def steps_between_reports(config: RunConfig) -> int:
-    """At most: a vector environment spends some on its resets."""
+    """Return the most steps between two results. A vector environment spends some on resets."""
     return _steps_per_update(config) * (config.eval.every or 1)
 
 
@@ -110,11 +110,11 @@ def _steps_per_update(config: RunConfig) -> int:
     return config.collect.steps * (config.env.count if isinstance(config, ControlRun) else 1)
 
 
-def _usual_interval(config: RunConfig) -> int:
-    """One evaluation, where nothing says how long a run will be."""
+def _default_interval(config: RunConfig) -> int:
+    """Return a share of the run, or one evaluation's steps if the run's length is unknown."""
     evaluation, stop = steps_between_reports(config), config.stop
     by_updates = stop.updates and stop.updates * _steps_per_update(config)
     limits = [limit for limit in (stop.steps, by_updates) if limit]
     if stop.goal is not None or not limits:
         return evaluation
-    return max(evaluation, min(limits) // INTERVALS)
+    return max(evaluation, min(limits) // _INTERVALS)

@@ -4,11 +4,10 @@ import pytest
 
 import tiltyard
 from tests.toy_trials import QUICK
-from tiltyard.integrations.tune.sweeps.checks import checked
-from tiltyard.integrations.tune.sweeps.definition import Options, Sweep
-from tiltyard.integrations.tune.sweeps.folder import SweepFolder
-from tiltyard.integrations.tune.sweeps.ledger import Ledger
-from tiltyard.integrations.tune.trials.template import TrialTemplate
+from tiltyard.integrations.tune.results import SweepProgress
+from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
+from tiltyard.integrations.tune.trial import TrialTemplate
+from tiltyard.integrations.tune.validation import validate_sweep
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 from tiltyard.training.keys import read_overrides
@@ -16,11 +15,11 @@ from tiltyard.training.train import read_named_recipe
 
 
 def define(*arguments, **options):
-    return Sweep.new(read_named_recipe("ppo")[1], arguments, Options(**options), [])
+    return Sweep.new(read_named_recipe("ppo")[1], arguments, SweepOptions(**options), [])
 
 
 def table(sweep, folder):
-    status = Ledger(sweep, SweepFolder(folder), Console(quiet=True)).publish("finished")
+    status = SweepProgress(sweep, SweepFolder(folder), Console(quiet=True)).publish("finished")
     return [(trial["name"], trial["score"]) for trial in status["trials"]]
 
 
@@ -55,22 +54,22 @@ def test_the_better_end_of_a_metric_wins_by_default(metric, mode):
 
 def test_a_take_over_never_loses_the_best_weights_of_the_sweep(tmp_path):
     home, sweep = tmp_path / "sweep", define("env.kwargs.pay=grid(2,5)", scheduler="pbt")
-    template = TrialTemplate.here(sweep.recipe, read_overrides(QUICK))
+    template = TrialTemplate.capture(sweep.recipe, read_overrides(QUICK))
     poorer, better = (
         template.open(name, home / name, sweep.trials[name], 1) for name in sweep.trials
     )
     for trial in (poorer, better):
-        trial.advance()
-        trial.copy_to(tmp_path / trial.name)
+        trial.step()
+        trial.save(tmp_path / trial.name)
     better.values = (
         poorer.values
     )  # PBT goes by the latest scores, in which it may have fallen back.
-    better.take_over(tmp_path / poorer.name)
+    better.restore(tmp_path / poorer.name)
     assert table(sweep, home) == [("trial-002-replaced", 5), ("trial-001", 2), ("trial-002", 2)]
     assert tiltyard.evaluate(home / "trial-002-replaced").mean_return == 5
     assert "pay: 5" in (home / "best.yaml").read_text()
 
-    poorer.take_over(tmp_path / better.name)
+    poorer.restore(tmp_path / better.name)
     assert table(sweep, home) == [("trial-001", 5), ("trial-002", 2)]
     assert not (home / "trial-001-replaced").exists()
 
@@ -78,5 +77,5 @@ def test_a_take_over_never_loses_the_best_weights_of_the_sweep(tmp_path):
 def test_a_key_is_refused_only_if_no_trial_would_use_it():
     keys = "env.id=CartPole-v1", "policy.memory=grid(8,16)"
     with pytest.raises(tiltyard.BadInput, match=r"policy\.memory would have no effect"):
-        checked(define(*keys))
-    assert len(checked(define(*keys, "policy.model=grid(null,lstm)"))[0].trials) == 4
+        validate_sweep(define(*keys))
+    assert len(validate_sweep(define(*keys, "policy.model=grid(null,lstm)"))[0].trials) == 4

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 import tiltyard
 from tests.running import ROOT, status
 from tiltyard.cli.main import app
-from tiltyard.integrations.tune.sweeps import running
-from tiltyard.integrations.tune.sweeps.folder import SweepFolder
+from tiltyard.integrations.tune import runner
+from tiltyard.integrations.tune.sweep import SweepFolder
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.post_mortem import record_loss
 
@@ -48,7 +48,7 @@ def test_a_signal_does_not_wait_for_ray_to_start(halfway, monkeypatch):
         signal.raise_signal(signal.SIGTERM)
         pytest.fail("It went on starting Ray.")
 
-    monkeypatch.setattr(running, "connected", connected)
+    monkeypatch.setattr(runner, "connected", connected)
     result = CliRunner().invoke(app, ["sweep", "--out", str(halfway), "--resume"])
     assert result.exit_code == 128 + signal.SIGTERM
     assert (status(halfway)["state"], status(halfway)["reason"]) == (

@@ -1,0 +1,214 @@
+"""The trials' results, read from their run folders, and the files and messages that rank them."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from tiltyard.core.yaml_text import to_yaml
+from tiltyard.integrations.tune.checkpoints import (
+    current_values,
+    last_stage,
+    replaced_run,
+    setting_name,
+)
+from tiltyard.integrations.tune.sweep import COUNTERS, Sweep, SweepFolder
+from tiltyard.runs.files import write_atomically
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.report.comparison import Standing, render_comparison, shown, thinned
+from tiltyard.training.console import Console
+from tiltyard.training.keys import Keys
+
+_REPORT_ONLY = ("curve", "has_report")
+
+
+def metric_history(run: RunFolder, metric: str, steps: str = "steps") -> list[tuple[int, float]]:
+    """Return the steps and the value of each row of a trial's last stage that has the metric."""
+    rows = last_stage(run).metrics
+    return [(row[steps], row[metric]) for row in rows if row.get(metric) is not None]
+
+
+def read_result(sweep: Sweep, name: str, run: RunFolder) -> Standing:
+    """Read the result of the trial `name` from `run`: its own folder, or one that PBT replaced."""
+    is_evaluated = sweep.metric.startswith("eval/")
+    points = metric_history(run, sweep.metric, "eval/steps" if is_evaluated else "steps")
+    counted = _best_checkpoint_points(run, points) if is_evaluated else points[-1:]
+    scored_at, score = counted[0] if counted else (None, None)
+    end = sweep.ended.get(run.path.name) or _final_state(run)
+    status = last_stage(run).read_status()
+    return Standing(
+        name=run.path.name,
+        values=current_values(run, sweep.trials[name], at_steps=scored_at),
+        state=end["state"],
+        reason=end["reason"],
+        score=score,
+        scored_at=scored_at,
+        steps=status.get("steps"),
+        seconds=status.get("seconds"),
+        has_report=run.report_path.exists(),
+        curve=thinned(points),
+    )
+
+
+def _best_checkpoint_points(
+    run: RunFolder, points: list[tuple[int, float]]
+) -> list[tuple[int, float]]:
+    """Return the points with the score of the best checkpoint, since no other weights are kept."""
+    returns = metric_history(run, "eval/mean_return", "eval/steps")
+    steps, _ = max(reversed(returns), key=lambda point: point[1], default=(None, None))
+    score = dict(points).get(steps or 0)
+    return [point for point in points if point[1] == score]
+
+
+def _final_state(run: RunFolder) -> dict[str, Any]:
+    status = {"state": "waiting", "reason": None} | run.read_status()
+    return {"state": "stopped", "reason": "it was killed"} if status.get("lost") else status
+
+
+def rank_trials(sweep: Sweep, results: Sequence[Standing]) -> list[Standing]:
+    """Sort trials from the best. A tie goes to fewer steps, and a failed trial has no rank."""
+    scored = [trial for trial in results if trial.score is not None and trial.state != "failed"]
+    if sweep.metric in COUNTERS:  # Otherwise the trial that had done least would lead.
+        scored = [trial for trial in scored if trial.state == "finished"]
+    scored.sort(key=lambda trial: (-sweep.sign * (trial.score or 0), trial.scored_at))
+    names = {trial.name for trial in scored}
+    rest = [trial for trial in results if trial.name not in names]
+    return [replace(trial, rank=rank) for rank, trial in enumerate(scored, 1)] + rest
+
+
+def render_results(
+    sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
+) -> tuple[dict[str, Any], str]:
+    """Return the sweep's status, and the HTML of its report."""
+    best = trials[0].name if trials[0].rank else None
+    status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best}
+    status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
+    logarithmic = [key for key, dimension in sweep.space.items() if dimension.kind == "loguniform"]
+    page = render_comparison(folder.path.name, status, trials, logarithmic)
+    return status | {"trials": [_summary(trial) for trial in trials]}, page
+
+
+def _write_results(
+    sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
+) -> dict[str, Any]:
+    """Write best.yaml, status.json and the report, and return the status."""
+    if state != "running":
+        folder.status_file.make_room()
+    status, page = render_results(sweep, folder, trials, state, reason)
+    try:
+        if (best := trials[0]).rank:
+            write_atomically(folder.best_path, _best_recipe(sweep, best, folder.trial(best.name)))
+    finally:
+        folder.status_file.write(status, lambda: page)
+    return status
+
+
+def _summary(result: Standing) -> dict[str, Any]:
+    return {key: value for key, value in asdict(result).items() if key not in _REPORT_ONLY}
+
+
+def _best_recipe(sweep: Sweep, best: Standing, run: RunFolder) -> str:
+    """Return the best trial's config, with the settings that earned its score."""
+    config, stages = run.read_config(), run.stage_names()
+    parts = config.get("stages", [config])
+    given = run.read_origin()["overrides"]
+    changed = {key: value for key, value in best.values.items() if value != given.get(key, value)}
+    parts[-1]["policy"] |= {setting_name(key, stages): value for key, value in changed.items()}
+    if "learner.threads" in given and not (sweep.overrides | best.values).get("learner.threads"):
+        for part in parts:
+            part["learner"]["threads"] = None
+    note = "# Its settings changed on the way. These are the ones that it scored with.\n"
+    heading = f"# {best.name}, with {sweep.metric} {best.score:.6g}.\n"
+    return heading + (note if changed else "") + to_yaml(config)
+
+
+class SweepProgress:
+    """Follows the trials as they start and end, tells the user, and keeps the folder current."""
+
+    def __init__(self, sweep: Sweep, folder: SweepFolder, console: Console) -> None:
+        self._sweep, self._folder, self._console = sweep, folder, console
+        self._results = {name: self._read(name) for name in sweep.trials}
+        self._announced: set[str] = set()
+
+    def _read(self, name: str) -> Standing:
+        return read_result(self._sweep, name, self._folder.trial(name))
+
+    def remaining(self) -> dict[str, Keys]:
+        """Return the trials that are still to run, with their current values."""
+        return {name: self._values(name) for name in self._unfinished()}
+
+    def _unfinished(self) -> list[str]:
+        return [
+            name
+            for name, trial in self._results.items()
+            if name not in self._sweep.ended and trial.state != "finished"
+        ]
+
+    def _values(self, name: str) -> Keys:
+        return current_values(self._folder.trial(name), self._sweep.trials[name])
+
+    def has_mutated(self) -> bool:
+        """Return whether the settings of any trial have been changed."""
+        trials = (last_stage(self._folder.trial(name)) for name in self._sweep.trials)
+        return any(trial.requests.after(0) for trial in trials)
+
+    def begin(self) -> None:
+        """Store the sweep, and mark it as running."""
+        self._folder.write(self._sweep)
+        self.publish("running")
+
+    def warn(self, message: str) -> None:
+        """Show the user a warning."""
+        self._console.tell("warning", message)
+
+    def on_trial_start(self, name: str) -> None:
+        """Announce a trial and its values, the first time that it starts."""
+        if name not in self._announced:  # PBT starts a trial again after each pause.
+            self._announced.add(name)
+            values = self._values(name).items()
+            listed = " ".join(f"{key}={shown(value)}" for key, value in values)
+            self._console.tell("note", f"{name} started: {listed}")
+
+    def on_trial_end(self, name: str, state: str, reason: str | None) -> None:
+        """Record how a trial has ended, announce its score, and rank the trials again."""
+        run = self._folder.trial(name)
+        status = run.read_status()
+        is_unrecorded = status.pop("lost", False) or status.get("state", state) != state
+        if state == "failed" and is_unrecorded:  # Its process had no time to record that.
+            run.write_status(status | {"state": state, "reason": reason})
+        self._sweep.ended[name] = {"state": state, "reason": reason or status.get("reason")}
+        self._folder.write(self._sweep)
+        self._results[name] = result = self._read(name)
+        self._console.tell("note", self._end_message(result))
+        self.publish("running")
+
+    def _end_message(self, trial: Standing) -> str:
+        total = len(self._results)
+        score = "no score" if trial.score is None else f"{self._sweep.metric} {trial.score:.6g}"
+        outcome = trial.cause if trial.state == "failed" else score
+        return (
+            f"{trial.name} {trial.state} ({total - len(self._unfinished())} of {total}): {outcome}"
+        )
+
+    def publish(self, state: str, reason: str | None = None) -> dict[str, Any]:
+        """Write the ranking to the sweep's folder, and return the status."""
+        if state != "running":
+            for name in self._announced - self._sweep.ended.keys():
+                self._results[name] = self._read(name)
+        own = rank_trials(self._sweep, list(self._results.values()))
+        trials = own if state == "running" else self._final_ranking()
+        return _write_results(self._sweep, self._folder, trials, state, reason)
+
+    def _final_ranking(self) -> list[Standing]:
+        """Rank the trials, and with them a run that PBT has replaced if that beats them all."""
+        trials = list(self._results.values())
+        runs = {name: replaced_run(self._folder.trial(name)) for name in self._sweep.trials}
+        earlier = [
+            read_result(self._sweep, name, run) for name, run in runs.items() if run.has_begun()
+        ]
+        leader = rank_trials(self._sweep, trials + earlier)[0]
+        return rank_trials(self._sweep, trials if leader.name in runs else [leader, *trials])
+
+    def has_best_trial(self) -> bool:
+        """Return whether any trial has a score that can be ranked."""
+        return self._final_ranking()[0].rank is not None

@@ -1,1 +1,0 @@
-"""`tiltyard sweep`: many trials of one recipe, ranked."""

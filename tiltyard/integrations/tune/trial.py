@@ -1,0 +1,308 @@
+"""One trial: an ordinary run in an ordinary folder, which trains only when Tune asks for a step.
+
+Importing this does not import Ray, since a sweep captures its template before it starts one.
+"""
+
+import gc
+import math
+import os
+import queue
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import cloudpickle
+import gymnasium
+
+from tiltyard.core.errors import BadInput, RunFailed, Stopped
+from tiltyard.core.references import extend_import_path, registered_objects
+from tiltyard.core.schedules import Counters
+from tiltyard.core.threads import cap_threads
+from tiltyard.integrations.tune import checkpoints
+from tiltyard.integrations.tune.resources import Needs
+from tiltyard.loop.stopping import StopConfig, StopSignals
+from tiltyard.policies.registry import register_policy, registered_policies
+from tiltyard.runs import approvals
+from tiltyard.runs.approval_gate import approve_own
+from tiltyard.runs.folder import RunFolder
+from tiltyard.training.console import Console
+from tiltyard.training.keys import Keys, flatten
+from tiltyard.training.launch import launch
+from tiltyard.training.recipe import Recipe
+from tiltyard.training.site import Site
+from tiltyard.training.stages import stage_names
+from tiltyard.training.staging import launch_stages
+
+_RELEASE_SECONDS = 600  # for the trial's previous process to save and release its folder
+_POLL_SECONDS = 0.2
+_Result = dict[str, Any]
+
+
+@dataclass
+class TrialRun:
+    """The run of one trial, which can be stepped, stopped, saved and restored."""
+
+    name: str
+    folder: RunFolder
+    recipe: Recipe
+    overrides: Keys  # All trials share these.
+    values: Keys  # These overrides are this trial's own.
+    cpus: int
+    on_private_ray: bool
+    _changes: Keys = field(default_factory=dict)  # overrides that changed since its checkpoint
+    _stepper: "_Stepper | None" = None
+
+    def step(self, cancelled: Callable[[], bool] = lambda: False) -> _Result:
+        """Train up to the next result, and return it. Its `state` is `running` until the last."""
+        where = {"run": str(self.folder.path)}
+        if self._stepper is None and not self._is_finished() and not cancelled():
+            self._stepper = _Stepper(self._train)
+        if self._stepper and (report := self._stepper.next(cancelled)):
+            return report | where | {"state": "running", "done": False}
+        self.stop()
+        last = _latest_values(checkpoints.last_stage(self.folder).metrics)
+        state = "finished" if self._is_finished() else "stopped"
+        return last | where | {"state": state, "done": True}
+
+    def stop(self) -> None:
+        """Save the run and release its folder. A later `step` resumes it."""
+        if self._stepper:
+            self._stepper.stop()
+            self._stepper = None
+            gc.collect()  # The next run in this process needs the memory of this one's model.
+
+    def save(self, checkpoint: Path) -> None:
+        """Stop, and copy the run into a checkpoint of Tune's."""
+        self.stop()
+        if self.folder.has_begun():
+            checkpoints.save_checkpoint(self.folder, self.name, self.values, checkpoint)
+
+    def restore(self, checkpoint: Path) -> None:
+        """Continue from what this trial or another one has saved."""
+        self.stop()
+        self._wait_for_folder()
+        if any(checkpoint.iterdir()):
+            self._changes = checkpoints.restore(self.folder, self.name, self.values, checkpoint)
+
+    def _is_finished(self) -> bool:
+        return self.folder.read_status().get("state") == "finished"
+
+    def _wait_for_folder(self) -> None:
+        deadline = time.monotonic() + _RELEASE_SECONDS
+        while self.folder.is_live() and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+
+    def _train(self, stepper: "_Stepper") -> None:
+        self._wait_for_folder()
+        with self.folder.claim(resume=self.folder.has_begun()), suppress(Stopped):
+            approve_own(self.folder)  # Another node may have begun it.
+            recipe, overrides = self._stored() if self.folder.has_begun() else self._new()
+            is_local = Needs.of(recipe, overrides).is_local
+            site = _TrialSite(stepper.stopping, local=is_local, is_private=self.on_private_ray)
+            start = launch_stages if stage_names(recipe, overrides) else launch
+            start(recipe, overrides, self.folder, _TrialReporter(stepper.report), site)
+
+    def _new(self) -> tuple[Recipe, Keys]:
+        # Left to itself, each trial's learner would take every core of the machine.
+        overrides = self.overrides | self.values
+        needs = Needs.of(self.recipe, overrides)
+        share = cap_threads(self.cpus // needs.learners or 1)
+        threads = {} if needs.threads else {"learner.threads": share}
+        return self.recipe, overrides | threads
+
+    def _stored(self) -> tuple[Recipe, Keys]:
+        origin = self.folder.read_origin()
+        return Recipe(**origin["recipe"]), origin["overrides"] | self._changes
+
+
+@dataclass(frozen=True)
+class DriverContext:
+    """The state of the user's program that a run relies on, carried to a trial's process."""
+
+    folder: Path
+    import_path: list[str]
+    home: str | None  # This is the user's home folder, if a private Ray has hidden it.
+    definitions: bytes  # They are pickled apart, since loading them needs the import path.
+    approved: frozenset[str]
+
+    @classmethod
+    def capture(cls, keys: object, home: str | None) -> Self:
+        """Record this process's state, with those registered objects that `keys` names."""
+        named = {name: value for name, value in registered_objects().items() if name in repr(keys)}
+        try:
+            definitions = cloudpickle.dumps((named, registered_policies(), gymnasium.registry))
+        except Exception as error:
+            raise BadInput(
+                "An environment, model or policy holds something that cannot be sent to a trial: "
+                f"{error}. Create that inside its constructor."
+            ) from None
+        path = [str(Path(folder).absolute()) for folder in sys.path]
+        return cls(Path.cwd(), path, home, definitions, approvals.approved_digests())
+
+    def apply(self) -> None:
+        """Give this process the recorded state."""
+        if self.home is not None:
+            os.environ["HOME"] = self.home
+        with suppress(OSError):  # Another node may have no such folder.
+            os.chdir(self.folder)
+        approvals.adopt(self.approved)
+        extend_import_path(self.import_path)
+        named, policies, environments = cloudpickle.loads(self.definitions)
+        registered_objects().update(named)
+        for name, policy in policies.items():
+            register_policy(name, policy)
+        gymnasium.registry.update(environments)
+
+
+@dataclass(frozen=True)
+class TrialTemplate:
+    """What all trials of a recipe share."""
+
+    recipe: Recipe
+    overrides: Keys
+    context: DriverContext
+
+    @classmethod
+    def capture(cls, recipe: Recipe, overrides: Keys, home: str | None = None) -> Self:
+        """Make a template with this process's `DriverContext`."""
+        return cls(recipe, overrides, DriverContext.capture([recipe, overrides], home))
+
+    def bundles(self, config: Mapping[str, Any], *, has_gpu: bool) -> list[dict[str, float]]:
+        """Return the trial's placement group bundles: first its own, and then its actors'."""
+        try:
+            needs = Needs.of(self.recipe, self.overrides | self._values(config))
+        except (BadInput, RunFailed):  # The trial will raise it. Here it would end all the others.
+            return [{"CPU": 1}]
+        return needs.bundles(has_gpu=has_gpu)
+
+    def open(self, name: str, folder: Path, config: Mapping[str, Any], cpus: int) -> TrialRun:
+        """Set this process up for a trial, and return its run."""
+        self.context.apply()
+        given = self.recipe, self.overrides, self._values(config)
+        return TrialRun(name, RunFolder(folder), *given, cpus, self.context.home is not None)
+
+    def _values(self, config: Mapping[str, Any]) -> Keys:
+        return flatten(config, self.context.folder)
+
+
+class _Stepper:
+    """Runs `work` in a thread, which pauses at each `report` until the next one is asked for.
+
+    The training loop runs to its end, whereas Tune wants one step at a time.
+    """
+
+    def __init__(self, work: Callable[["_Stepper"], None]) -> None:
+        self.stopping = threading.Event()
+        self._turn = threading.Semaphore(0)
+        self._outcomes: queue.SimpleQueue[_Result | BaseException | None] = queue.SimpleQueue()
+        self._thread = threading.Thread(target=self._run, args=[work], daemon=True)
+        self._thread.start()
+
+    def _run(self, work: Callable[["_Stepper"], None]) -> None:
+        self._turn.acquire()
+        try:
+            work(self)
+        except BaseException as error:
+            self._outcomes.put(error)
+        else:
+            self._outcomes.put(None)
+
+    def report(self, values: _Result) -> None:
+        if not self.stopping.is_set():
+            self._outcomes.put(values)
+            self._turn.acquire()
+
+    def next(self, cancelled: Callable[[], bool]) -> _Result | None:
+        """Return the next report, or None once the work has ended. Raise what the work raised."""
+        self._turn.release()
+        while True:
+            if cancelled():
+                self.stopping.set()
+            with suppress(queue.Empty):
+                outcome = self._outcomes.get(timeout=_POLL_SECONDS)
+                break
+        if isinstance(outcome, BaseException):
+            raise outcome
+        return outcome
+
+    def stop(self) -> None:
+        """Set `stopping`, which the work must watch, and wait for the work to end."""
+        self.stopping.set()
+        self._turn.release()
+        self._thread.join()
+
+
+def _latest_values(rows: Iterable[Mapping[str, Any]], before: _Result | None = None) -> _Result:
+    """Return each metric's last value, or NaN: Tune's schedulers skip that, but not None."""
+    latest = dict(before or {})
+    for row in rows:
+        for name, value in row.items():
+            latest[name] = latest.get(name, math.nan) if value is None else value
+    return latest
+
+
+class _TrialReporter(Console):
+    """Reports each evaluation of the last stage, or each update where it has none on the way."""
+
+    def __init__(self, report: Callable[[_Result], None]) -> None:
+        super().__init__(quiet=True)
+        self._report = report
+        self._is_last_stage = True
+
+    def stage(self, names: Sequence[str], place: int) -> None:
+        self._is_last_stage = place == len(names) - 1
+
+    def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
+        config = folder.read_config()
+        self._stop = StopConfig.read(config["stop"], "stop")
+        self._evaluates = config["eval"]["every"] is not None
+        self._latest = _latest_values(folder.metrics)
+
+    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+        self._latest = _latest_values([row], self._latest)
+        score = row["eval/mean_return"]
+        counters = Counters(row["update"], row["steps"])
+        # The last row waits until the run has ended, so that no scheduler stops a finished run.
+        is_last = self._stop.reached(counters, row["seconds"], score)
+        if self._is_last_stage and not is_last and (score is not None or not self._evaluates):
+            self._report(self._latest)
+
+    def tell(self, kind: str, message: str) -> None:
+        pass  # The message is in the run's events and report.
+
+
+class _StoppedByTune(Stopped):
+    def __init__(self) -> None:
+        super().__init__(signal.SIGTERM)
+        self.args = ("stopped by Tune",)
+
+
+class _TrialSignals(StopSignals):
+    def __init__(self, stopping: threading.Event) -> None:
+        super().__init__()
+        self._stopping = stopping
+
+    def requested(self) -> bool:
+        return self._stopping.is_set()
+
+    def stopped(self) -> Stopped:
+        return _StoppedByTune()
+
+
+class _TrialSite(Site):
+    is_trial = True
+
+    def __init__(self, stopping: threading.Event, *, local: bool, is_private: bool) -> None:
+        super().__init__(local=local)
+        # To a worker, a private Ray looks like the user's own.
+        self.has_collectors_here = is_private and not local
+        self._stopping = stopping
+
+    def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
+        return _TrialSignals(self._stopping)
