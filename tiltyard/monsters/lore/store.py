@@ -68,7 +68,7 @@ def _no_store(name: str) -> BadInput:
 class LoreStore:
     def __init__(self, database: Database, name: str, create: bool, embedder: str | None) -> None:
         self._database, self.name = database, name
-        self.embedder = embedder or models.DEFAULT
+        self.embedder = embedder or models.DEFAULT_EMBEDDER
         if not self._exists():
             if not create:
                 raise _no_store(name)
