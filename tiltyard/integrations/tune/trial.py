@@ -88,7 +88,9 @@ class TrialRun:
         self.stop()
         self._wait_for_folder()
         if any(checkpoint.iterdir()):
-            self._changes = checkpoints.restore(self.folder, self.name, self.values, checkpoint)
+            self._changes = checkpoints.restore_checkpoint(
+                self.folder, self.name, self.values, checkpoint
+            )
 
     def _is_finished(self) -> bool:
         return self.folder.read_status().get("state") == "finished"
