@@ -3,6 +3,7 @@
 import gc
 import json
 import pickle
+import pkgutil
 import shlex
 import shutil
 import sys
@@ -23,7 +24,7 @@ from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, programs_of
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.programs import programs_in, programs_in_origin
+from tiltyard.runs.programs import harmless_references, programs_in, programs_in_origin
 from tiltyard.training.recipe import read_recipe
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
@@ -298,6 +299,16 @@ def test_our_own_code_and_a_registered_environment_need_none(tmp_path, new_user,
     refusal(
         lambda: approved_config(config, folder, ["env.id"])
     )  # Another id would import the module.
+
+
+@pytest.mark.parametrize("reference", sorted(harmless_references()))
+def test_what_needs_no_approval_is_defined_where_its_name_says(reference):
+    """This fails when one moves, and when its old module merely imports it."""
+    module, _, name = reference.partition(":")
+    found = pkgutil.resolve_name(reference)
+    assert (found.__module__, found.__name__) == (module, name)
+    assert not programs_in({"env.id": reference, "policy.name": reference})
+    assert programs_in({"env.id": f"{reference}.__init__"})
 
 
 def test_a_job_approves_the_code_that_was_submitted_with_it(tmp_path, new_user, monkeypatch):

@@ -116,7 +116,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, name, resume):
 
 FORK_AND_DIE = """
 import os, sys
-from tiltyard.core.runs.folder import RunFolder
+from tiltyard.runs.folder import RunFolder
 
 with (folder := RunFolder(sys.argv[1])).claim(resume=False):
     folder.write_status({"state": "running", "update": 7})

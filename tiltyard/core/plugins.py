@@ -53,6 +53,17 @@ class Manifest:
     kept_files: Mapping[str, str] = field(default_factory=dict)  # the name of a run's own copy
     unused_sections: Sequence[str] = ()  # that runs of format 1 store, whatever their environment
 
+    # These tell the approval gate what a stored run of it could start. It also reads `commands`.
+    harmless: Sequence[str] = ()  # further `module:name`s that run nothing their arguments name
+    imported: Sequence[str] = ()  # patterns of keys whose value is imported if it has a colon
+    never_run: Sequence[str] = ()  # patterns of keys under which nothing is a program
+    recipe_keys: Sequence[str] = ()  # that name another recipe to train
+    program_arguments: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by its key
+    kept_arguments: Sequence[str] = ()  # the `env.kwargs.*` that name a data file that a run keeps
+    side_runs: Sequence[str] = ()  # folders of runs that lie beside the stages
+    inner_runs: Mapping[str, str] = field(default_factory=dict)  # a run's folder, by its marker
+    override_files: Mapping[str, str] = field(default_factory=dict)  # the field of stored keys
+
     def claims_run(self, values: Mapping[str, Any]) -> bool:
         """Return whether one of the nested `values` makes the run this workload's."""
         for key, pattern in self.claims.items():

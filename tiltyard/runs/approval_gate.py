@@ -1,7 +1,7 @@
 """The gate between a stored config and the programs that it names, and `tiltyard.approve`.
 
-Whatever acts on a stored config passes it through `approved` first. Reading one to show or
-compare it starts nothing, and needs no approval.
+Whatever acts on a stored config passes it through `approved_config` first. Reading one to show
+or compare it starts nothing, and needs no approval.
 """
 
 import hashlib
@@ -18,27 +18,25 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import is_registered_object
 from tiltyard.runs import approvals
 from tiltyard.runs.checkpoints import DamagedCheckpoint
 from tiltyard.runs.files import read_versioned
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
-from tiltyard.runs.paths import relocate_paths, was_submitted
+from tiltyard.runs.paths import RLLIB_PREFIX, relocate_paths, was_submitted
 from tiltyard.runs.programs import (
-    COMMAND,
     KEPT,
     MODEL,
     MODULE,
     PYTHON_PATH,
-    RECIPE,
     Program,
     programs_in,
     programs_in_origin,
 )
 
 VARIABLE = "TILTYARD_APPROVED"
-_CODE_LENGTH = 20  # hex digits: too many to find another program with the same code
+_CODE_LENGTH = 20  # That is too many hex digits to find another program with the same code.
 # Training and opening write these, and none is a program unless a command names it.
 _DATA = re.compile(
     r".*\.(jsonl?|yaml|safetensors|html|partial|lock|heartbeat)|(.*/)?(__pycache__|tensorboard)/.*"
@@ -48,24 +46,27 @@ _Config = TypeVar("Config", bound=Mapping[str, Any])
 
 @dataclass(frozen=True)
 class Approval:
-    """All that a run, a bundle, a sweep or a red team's folder would start."""
+    """All the programs that a run, a sweep or another stored folder would start."""
 
     source: str
     programs: frozenset[Program]
 
     @property
     def code(self) -> str:
-        """It stands for exactly these programs."""
+        """A short digest that stands for exactly these programs."""
         return approvals.digest_of(self.programs)[:_CODE_LENGTH]
 
     @property
     def command(self) -> str:
+        """The command line that approves these programs."""
         return shlex.join(["tiltyard", "approve", self.source, "--code", self.code])
 
     def lines(self) -> list[str]:
+        """Return the programs as lines of text, in a fixed order."""
         return [line for one in sorted(self.programs) for line in one.lines()]
 
     def to_json(self) -> dict[str, Any]:
+        """Return what `tiltyard approve --json` and the studio show."""
         shown = {"programs": self.lines(), "code": self.code, "command": self.command}
         return {"source": self.source} | shown
 
@@ -78,13 +79,13 @@ class NotApproved(BadInput):
         self.approval = approval
 
     def __str__(self) -> str:
-        one = self.approval
-        shown = "\n".join(f"  {line}" for line in one.lines())
+        approval = self.approval
+        shown = "\n".join(f"  {line}" for line in approval.lines())
         return (
-            f"{one.source} names programs that you have not approved, and nothing was started. "
+            f"{approval.source} names programs that you have not approved, and nothing was started. "
             f"Opening it may run or contact:\n\n{shown}\n\nIf you trust all of that, approve it:"
-            f"\n\n  {one.command}\n\nIn Python that is tiltyard.approve({one.source!r}, "
-            f"{one.code!r}), and in a job or a container {VARIABLE}={one.code}."
+            f"\n\n  {approval.command}\n\nIn Python that is tiltyard.approve({approval.source!r}, "
+            f"{approval.code!r}), and in a job or a container {VARIABLE}={approval.code}."
         )
 
 
@@ -104,6 +105,7 @@ def require_approval(folder: RunFolder, given: Collection[str] = ()) -> None:
 
 
 def programs_of(run: str | os.PathLike[str]) -> Approval:
+    """Return all that a run, a bundle, a sweep or a red team's folder would start."""
     folder = RunFolder(run) if _has_stored_keys(RunFolder(run)) else RunFolder.existing(run)
     return Approval(str(folder.location), frozenset(_stored_in(folder)))
 
@@ -138,7 +140,9 @@ def refusal_source(source: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _has_stored_keys(folder: RunFolder) -> bool:
-    names = ("config.yaml", "origin/config.yaml", "manifest.json", "sweep.json", "redteam.json")
+    inner_runs = declared_table("inner_runs")
+    names = ["config.yaml", *(f"{name}/config.yaml" for name in inner_runs.values())]
+    names += [*inner_runs, "sweep.json", *declared_table("override_files")]
     return any(folder.fetch(name).is_file() for name in names)
 
 
@@ -154,8 +158,8 @@ def _require(needed: Iterable[Program], folder: RunFolder, replaced: Collection[
 
 
 def _stored_in(folder: RunFolder, *, checkpoints: bool = True, depth: int = 2) -> set[Program]:
-    """`depth` reaches the stages of a sweep's trials, and ends a loop of links."""
-    named, parts = set[Program](), ["origin"]  # A bundle has its run there.
+    """Return a folder's programs. `depth` reaches a trial's stages, and ends a loop of links."""
+    named, parts = set[Program](), list(declared_table("inner_runs").values())
     if folder.has_begun():
         named = programs_in(folder.read_config()) | programs_in_origin(folder.read_origin())
         for kind in ("best", "last") if checkpoints else ():
@@ -164,12 +168,14 @@ def _stored_in(folder: RunFolder, *, checkpoints: bool = True, depth: int = 2) -
         imported = {one for one in named if _is_imported(one.key, json.loads(one.value))}
         if imported and folder.checkpoints.newest("last"):  # It will never read its start again.
             named -= imported
-        parts = [*stages, "baseline"] if (stages := folder.stage_names()) else []
+        parts = [*stages, *declared("side_runs")] if (stages := folder.stage_names()) else []
     elif (path := folder.fetch("sweep.json")).is_file():
         named = programs_in_sweep(relocate_paths(read_versioned(path, 1)).get("sweep"))
         parts = [one.name for one in path.parent.glob("trial-*")]
-    elif (path := folder.fetch("redteam.json")).is_file():
-        named = programs_in_origin({"overrides": read_versioned(path, 1).get("keys")})
+    else:
+        for name, field in declared_table("override_files").items():
+            if (path := folder.fetch(name)).is_file():
+                named |= programs_in_origin({"overrides": read_versioned(path, 1).get(field)})
     found = _with_files(named, folder)
     for name in parts if depth else ():
         if re.fullmatch(r"[\w-]+", str(name)) and (part := folder.stage(name)).has_begun():
@@ -195,7 +201,7 @@ def _without_imported(config: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _is_imported(key: str, value: object) -> bool:
-    return key == "init" and str(value).startswith(RLLIB)
+    return key == "init" and str(value).startswith(RLLIB_PREFIX)
 
 
 def _with_files(programs: Iterable[Program], folder: RunFolder) -> set[Program]:
@@ -212,7 +218,8 @@ def _with_files(programs: Iterable[Program], folder: RunFolder) -> set[Program]:
 def _root_of(root: Path) -> Path:
     """Return the outermost folder of a stage's run, a bundle or a sweep."""
     for _ in range(2):
-        marks = ("manifest.json",) if root.name == "origin" else ("run.json", "sweep.json")
+        outer = [mark for mark, name in declared_table("inner_runs").items() if name == root.name]
+        marks = outer or ["run.json", "sweep.json"]
         root = root.parent if any((root.parent / name).is_file() for name in marks) else root
     return root
 
@@ -222,10 +229,10 @@ def _paths(program: Program, folder: RunFolder) -> list[Path]:
     value = json.loads(program.value)
     if program.key == KEPT:
         return [folder.path / f"{value}.yaml"]
-    if program.key not in (COMMAND, PYTHON_PATH, MODEL, RECIPE):
+    if program.key not in (PYTHON_PATH, MODEL, *declared("commands"), *declared("recipe_keys")):
         return []
     words = list(map(str, value)) if isinstance(value, list) else [str(value)]
-    if program.key == COMMAND and isinstance(value, str):
+    if program.key in declared("commands") and isinstance(value, str):
         with suppress(ValueError):  # Such a command cannot start.
             words = [*shlex.split(value), value]
     plain = (word for word in words if word and "\0" not in word)
@@ -268,7 +275,7 @@ def _is_at_hand(program: Program, folder: RunFolder) -> bool:
     value = json.loads(program.value)
     if program.key == PYTHON_PATH:
         return value in sys.path or was_submitted(value)
-    if program.key == COMMAND:
+    if program.key in declared("commands"):
         first = _paths(program, folder)[:1]
         return any(was_submitted(path) and os.access(path, os.X_OK) for path in first)
     return bool(program.modules) and all(_is_own(one, folder) for one in program.modules)

@@ -10,7 +10,7 @@ from tiltyard.core.machine import config_folder
 from tiltyard.runs.paths import without_job_folder
 from tiltyard.runs.programs import Program
 
-# Those that came from the driver of this process, or that could not be written down.
+# These approvals came from the driver of this process, or could not be written down.
 _in_this_process: set[str] = set()
 
 
@@ -20,17 +20,19 @@ def approvals_folder() -> Path:
 
 
 def digest_of(programs: Iterable[Program]) -> str:
+    """Return a digest of the programs that is the same in any order, and in any job."""
     texts = sorted(without_job_folder("\n".join(one.lines())) for one in programs)
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()
 
 
 def is_approved(program: Program) -> bool:
+    """Return whether this user has trained with a program or approved it."""
     digest = digest_of([program])
     return digest in _in_this_process or os.path.isfile(approvals_folder() / digest)  # noqa: PTH113
 
 
 def remember(programs: Iterable[Program]) -> None:
-    """Approve these. With no home to write to, the approval lasts as long as this process."""
+    """Approve programs. With no home to write to, the approval lasts as long as this process."""
     folder = approvals_folder()
     for program in (one for one in programs if not is_approved(one)):
         try:
@@ -46,6 +48,7 @@ def remember(programs: Iterable[Program]) -> None:
 
 
 def forget(programs: Iterable[Program]) -> None:
+    """Withdraw the approval of programs."""
     for digest in (digest_of([one]) for one in programs):
         _in_this_process.discard(digest)
         (approvals_folder() / digest).unlink(missing_ok=True)
@@ -57,4 +60,5 @@ def approved_digests() -> frozenset[str]:
 
 
 def adopt(digests: Iterable[str]) -> None:
+    """Accept another process's approvals for as long as this one lives."""
     _in_this_process.update(digests)

@@ -1,4 +1,7 @@
-"""What a stored config would start: commands, modules, folders of code and remote addresses."""
+"""What a stored config would start: commands, modules, folders of code and remote addresses.
+
+Each workload's manifest adds its own keys, so this imports nothing that a run names.
+"""
 
 import json
 import re
@@ -6,36 +9,25 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tiltyard.core.plugins import declared, declared_table
 from tiltyard.runs.passwords import without_passwords
 
-COMMAND, PYTHON_PATH, MODULE = "env.kwargs.command", "python_path", "env.module"
-MODEL, RECIPE, KEPT = "policy.model", "compare.recipe", "env.files"
+PYTHON_PATH, MODULE, MODEL, KEPT = "python_path", "env.module", "policy.model", "env.files"
 _WRAPPERS = "env.wrappers"
-GAME_FILES = ("species", "scenarios", "lore", "exploits")  # each named by its env.kwargs.*
-Pairs = list[tuple[str, Any]]  # A damaged or hostile file may give one dotted key twice.
+_Pairs = list[tuple[str, Any]]  # A damaged or hostile file may give one dotted key twice.
 
 # These run nothing that their arguments name. Much else in these packages would, and any module
 # also offers whatever it has imported, so a package's name alone proves nothing.
-_HARMLESS = re.compile(
-    r"tiltyard\.recipes\.(custom_workload:(BusyEnv|WideModel)|monster_model:tiny_model"
-    r"|reasoning_task:(problems|tiny_model)|text_workload:(long_prompts|checksum))"
-    r"|tiltyard\.policies\.\w+:(PPO|DQN|SRL|RLVR|DPO|SFT)"
-    r"|tiltyard\.(envs|monsters)\.(arena\.game:Arena|\w+\.env:(Arena|Game|Racing)(Vector)?Env)"
-    r"|gymnasium\.(envs\.[a-z0-9_.]+:\w+Env|wrappers(\.[a-z_]+)*[.:][A-Z]\w+)"
+_HARMLESS_LIBRARIES = re.compile(
+    r"gymnasium\.(envs\.[a-z0-9_.]+:\w+Env|wrappers(\.[a-z_]+)*[.:][A-Z]\w+)"
     r"|ale_py(\.(env|vector_env)|:ALE/[\w-]+)?"
     r"|ray\.rllib\.algorithms\.ppo\.[a-z_.]+:(DefaultPPOTorchRLModule|PPOCatalog)"
 )
 _REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w<].*", re.DOTALL)
 _ADDRESS = re.compile(r"\s*[A-Za-z][\w+.-]*://.*", re.DOTALL)
 # Any text with a colon under these keys is imported or unpickled. Under others, its form decides.
-_IMPORTED = re.compile(
-    r"init|env\.(id|kwargs\.game)|policy\.(name|model|model_kwargs\.catalog_class)"
-    r"|task\.(data|eval_data|reply|rule_check|state_check|reward)|teachers\.\w+\.model"
-)
-_NEVER_RUN = re.compile(
-    r"(stages|aws|targets|learner|rules\.used|policy\.model_kwargs\.phrases"
-    r"|task\.(system|answer|step_prompt|schema|columns))(\..*)?"
-)
+_IMPORTED = ("init", r"env\.id", r"policy\.(name|model|model_kwargs\.catalog_class)")
+_NEVER_RUN = ("stages", "aws", "targets", "learner")
 # transformers takes others that unpickle, or that fetch code from the Hub.
 _PLAIN_MODEL_OPTIONS = re.compile(
     r"(revision|subfolder|cache_dir|local_files_only|(torch_)?dtype)=.*"
@@ -44,8 +36,6 @@ _PLAIN_MODEL_OPTIONS = re.compile(
 _ARGUMENTS = {
     "env.id": ("env.kwargs",),
     MODULE: ("env.id", "env.kwargs"),
-    COMMAND: ("env.kwargs.options",),
-    "env.kwargs.game": ("env.kwargs.options",),
     MODEL: ("policy.model_kwargs",),
 }
 
@@ -56,12 +46,12 @@ class Program:
 
     key: str
     value: str
-    arguments: tuple[str, ...] = ()  # each is KEY=VALUE
+    arguments: tuple[str, ...] = ()  # Each is KEY=VALUE.
     files: str = ""  # a digest of its code, where that is kept in the run's own folder
     modules: tuple[str, ...] = field(default=(), compare=False)
 
     def lines(self) -> list[str]:
-        """Return it in full, and in ASCII, so that no character can hide another."""
+        """Return its full description in ASCII, so that no character can hide another."""
         kept = [f"which is kept in the run's folder (digest {self.files})"] if self.files else []
         more = [*(f"with {one}" for one in self.arguments), *kept]
         return [f"{_escaped(self.key)}={self.value}", *(f"  {line}" for line in more)]
@@ -81,13 +71,24 @@ def programs_in_origin(origin: Mapping[str, Any]) -> set[Program]:
     for layer in (recipe.get("shipped"), recipe.get("own"), origin.get("overrides")):
         keys |= _mapping(layer)
         shared = list(_pairs(keys))
-        stages: dict[str, Pairs] = {}
+        stages: dict[str, _Pairs] = {}
         for key, value in shared:
             if stage := re.fullmatch(r"stages\.([^.]+)\.(.+)", key, re.IGNORECASE | re.DOTALL):
                 stages.setdefault(stage[1], []).extend(_pairs({stage[2]: value}))
         for own in ([], *stages.values()):
             found.update(_programs([*own, *(one for one in shared if one[0] not in dict(own))]))
     return found
+
+
+def harmless_references() -> set[str]:
+    """Return Tiltyard's own classes and functions that a run may name without approval."""
+    environments = declared_table("environments").values()
+    entry_points = (spec[key] for spec in environments for key in spec if "entry_point" in key)
+    return {*declared("harmless"), *declared_table("policies").values(), *entry_points}
+
+
+def _is_harmless(text: str) -> bool:
+    return text in harmless_references() or bool(_HARMLESS_LIBRARIES.fullmatch(text))
 
 
 def _mapping(value: object) -> Mapping[str, Any]:
@@ -105,15 +106,18 @@ def _pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield key, without_passwords(value)
 
 
-def _programs(pairs: Pairs) -> Iterator[Program]:
+def _programs(pairs: _Pairs) -> Iterator[Program]:
+    data_files = declared("kept_arguments")
+    never_run = re.compile(rf"({'|'.join(_NEVER_RUN + declared('never_run'))})(\..*)?")
     for written, value in pairs:
         if (key := written.lower()).startswith(KEPT):
             # The run's own NAME.yaml becomes env.kwargs.NAME, even where that is the command.
             names = [written[len(KEPT) + 1 :]] if key != KEPT else _texts(value)
-            yield from (Program(KEPT, _json(name)) for name in names if name not in GAME_FILES)
-        elif value in (None, "") or _NEVER_RUN.fullmatch(key):
+            yield from (Program(KEPT, _json(name)) for name in names if name not in data_files)
+        elif value in (None, "") or never_run.fullmatch(key):
             continue
-        elif key == RECIPE:  # A file may name anything. A bare name is a shipped recipe's.
+        elif key in declared("recipe_keys"):
+            # A file may name anything. A bare name is a shipped recipe's.
             yield from (
                 Program(key, _json(one)) for one in _texts(value) if re.search("[./~]", one)
             )
@@ -124,7 +128,7 @@ def _programs(pairs: Pairs) -> Iterator[Program]:
                     yield Program(written, _json(one), modules=tuple(names))
         elif key == PYTHON_PATH:
             yield from (Program(key, _json(folder)) for folder in _texts(value))
-        elif key == COMMAND or (key == MODEL and _may_load_code(value, pairs)):
+        elif key in declared("commands") or (key == MODEL and _may_load_code(value, pairs)):
             yield Program(key, _json(value), _arguments(key, pairs))
         else:
             for text in (text for text in _texts(value) if _is_program(key, text)):
@@ -133,18 +137,19 @@ def _programs(pairs: Pairs) -> Iterator[Program]:
 
 
 def _is_dotted_name(text: str) -> bool:
-    return ("." in text or ":" in text) and not _HARMLESS.fullmatch(text)
+    return ("." in text or ":" in text) and not _is_harmless(text)
 
 
 def _is_program(key: str, text: str) -> bool:
-    if _HARMLESS.fullmatch(text):
+    if _is_harmless(text):
         return False
     if key == MODULE or _ADDRESS.fullmatch(text) or _REFERENCE.fullmatch(text):
         return True
-    return bool(_IMPORTED.fullmatch(key)) and ":" in text and not text.startswith("/")
+    is_imported = any(re.fullmatch(pattern, key) for pattern in _IMPORTED + declared("imported"))
+    return is_imported and ":" in text and not text.startswith("/")
 
 
-def _may_load_code(model: object, pairs: Pairs) -> bool:
+def _may_load_code(model: object, pairs: _Pairs) -> bool:
     """Return whether a model's name or folder comes with options that could run its code."""
     given = _below(_ARGUMENTS[MODEL], pairs)
     options = (f"{key.removeprefix('policy.model_kwargs.')}={one}" for key, one in given)
@@ -153,14 +158,15 @@ def _may_load_code(model: object, pairs: Pairs) -> bool:
     return is_pretrained and not is_plain
 
 
-def _arguments(key: str, pairs: Pairs) -> tuple[str, ...]:
-    # A teacher's server is sent the secret in the variable that `key_variable` names.
-    groups = (f"{key[:-3]}key_variable",) if key.endswith(".url") else _ARGUMENTS.get(key, ())
+def _arguments(key: str, pairs: _Pairs) -> tuple[str, ...]:
+    groups = tuple((declared_table("program_arguments") | _ARGUMENTS).get(key, ()))
+    if key.endswith(".url"):  # A server is sent the secret in the variable that this key names.
+        groups = (f"{key[:-3]}key_variable",)
     given = _below(groups, pairs)
     return tuple(sorted({f"{_escaped(name)}={_json(value)}" for name, value in given}))
 
 
-def _below(groups: tuple[str, ...], pairs: Pairs) -> Iterable[tuple[str, Any]]:
+def _below(groups: tuple[str, ...], pairs: _Pairs) -> Iterable[tuple[str, Any]]:
     return ((key, one) for key, one in pairs if key.lower().startswith(groups) and one is not None)
 
 

@@ -4,11 +4,11 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from tiltyard.core.plugins import declared
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.programs import GAME_FILES
 
-_KEPT = (*GAME_FILES, "rules", "phrases")
+_KEPT = (*declared("kept_arguments"), "rules", "phrases")
 
 
 def write_minimal_run(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:

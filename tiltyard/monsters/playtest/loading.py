@@ -8,6 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import declared
 from tiltyard.loop.config import ControlRun
 from tiltyard.monsters.bundles.description import DECLARATION, describe_monster, plain_weights
 from tiltyard.monsters.bundles.exporting import NO_RULES, is_a_monster
@@ -23,7 +24,6 @@ from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import list_entries, local_folder, location_of
-from tiltyard.runs.programs import GAME_FILES
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.opening import open_run, with_its_own_files
 from tiltyard.training.stored import trained_mode
@@ -150,7 +150,9 @@ def _readable_origin(run: str | os.PathLike[str], keys: Keys, may_read: MayRead)
     if not (isinstance(config, ControlRun) and is_a_monster(config, saved)):
         raise BadInput(f"{run} is no monster: that is a game's own network, from ppo or distil.")
     config = with_its_own_files(config, run, keys)
-    for file in filter(None, (config.rules.file, *map(config.env.kwargs.get, GAME_FILES))):
+    for file in filter(
+        None, (config.rules.file, *map(config.env.kwargs.get, declared("kept_arguments")))
+    ):
         is_a_path = "/" in str(file) or Path(str(file)).exists()  # a species may be a name
         if is_a_path and ("://" in str(file) or not may_read(Path(str(file)))):
             raise BadInput(f"{run} has lost its copy of {file}, which the studio may not read.")
