@@ -1,4 +1,4 @@
-"""The arena as Gymnasium's environments."""
+"""The arena as a `Game`, and as Gymnasium environments."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,16 +20,18 @@ from tiltyard.monsters.game.source import GameSource
 
 
 class Arena(Game):
+    """The built-in game, in which a monster of any species fights up to four players."""
+
     def __init__(self, count: int, species: Any = "vampire") -> None:
         self.species = read_species(species)
         self._side = read_declaration(self.declare()).sides["monster"]
-        self._plays = tabulate_actions(self._side.actions)
+        self._actions = tabulate_actions(self._side.actions)
         self.fights = np.zeros(count, FIGHT)
         self.units = np.zeros((count, UNITS), UNIT)
         self.fights["outcome"], self.units["most_health"] = Game.DRAW, 1
         self._tables = self.fights, self.units, *tabulate_fighters(self.species)
         features = self._side.features
-        self._seen = GameState(
+        self._state = GameState(
             np.zeros((count, len(features.own_ranges)), np.float32),
             np.zeros((count * UNITS, len(features.entity)), np.float32),
             np.zeros(count, np.int32),
@@ -40,26 +42,28 @@ class Arena(Game):
 
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
         self.fights[fights], self.units[fights] = np.zeros((), FIGHT), np.zeros((), UNIT)
-        values = np.array([[one[name] for name in simulator.SETTINGS] for one in settings], float)
+        values = np.array([[own[name] for name in simulator.SETTINGS] for own in settings], float)
         simulator.reset(self._tables, fights.astype(np.int64), seeds.astype(np.int64), values)
 
     def state(self, side: int) -> GameState:
-        total = observations.observe(self._tables, side, *self._seen)
-        return self._seen._replace(entities=self._seen.entities[:total])
+        total = observations.observe(self._tables, side, *self._state)
+        return self._state._replace(entities=self._state.entities[:total])
 
     def legal(self, side: int) -> Array:
         if side:
             return np.ones((len(self.fights), len(Order)), bool)
-        legal = np.empty((len(self.fights), len(self._plays)), bool)
-        observations.find_legal(self._tables, self._plays, legal)
+        legal = np.empty((len(self.fights), len(self._actions)), bool)
+        observations.find_legal(self._tables, self._actions, legal)
         return legal
 
     def step(self, actions: Array) -> tuple[Array, Array]:
         taken = actions.astype(np.int32)
         rewards = np.zeros(actions.shape, np.float32)
-        if taken.min() < Game.WAIT or taken[:, 0].max() >= len(self._plays):
-            raise BadInput(f"The monster's actions are numbered from 0 to {len(self._plays) - 1}.")
-        simulator.step(self._tables, self._plays, taken, rewards)
+        if taken.min() < Game.WAIT or taken[:, 0].max() >= len(self._actions):
+            raise BadInput(
+                f"The monster's actions are numbered from 0 to {len(self._actions) - 1}."
+            )
+        simulator.step(self._tables, self._actions, taken, rewards)
         return taken, rewards
 
     def outcome(self) -> Array:
@@ -76,8 +80,8 @@ class Arena(Game):
 
     def copy_from(self, other: Self, fights: Array) -> bool:
         for own, theirs in ((self.fights, other.fights), (self.units, other.units)):
-            as_bytes = [one.view(np.uint8).reshape(len(one), -1) for one in (own, theirs)]
-            as_bytes[0][: len(fights)] = as_bytes[1][fights]  # field by field is far slower
+            as_bytes = [table.view(np.uint8).reshape(len(table), -1) for table in (own, theirs)]
+            as_bytes[0][: len(fights)] = as_bytes[1][fights]  # Copying by field is far slower.
         return True
 
     def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
@@ -95,12 +99,12 @@ class Arena(Game):
 
         scene = self._scene(fight)
         action = scene.fight["action"]
-        doing = self._side.actions[action] if 0 <= action < len(self._plays) else ()
+        doing = self._side.actions[action] if 0 <= action < len(self._actions) else ()
         return draw(scene, self.species.name, doing)
 
 
 class _ArenaEnvBase(GameEnvBase):
-    """A `command` or a `game` takes its place, so that any recipe for it serves other games too."""
+    """A `command` or a `game` replaces the arena, so that the arena's recipes serve any game."""
 
     game_arguments = ("species", *GameEnvBase.game_arguments)
 
@@ -137,8 +141,8 @@ class _ArenaEnvBase(GameEnvBase):
 
 
 class ArenaEnv(_ArenaEnvBase, GameEnv):
-    pass
+    """`tiltyard/Arena-v0`, with one fight at a time."""
 
 
 class ArenaVectorEnv(_ArenaEnvBase, GameVectorEnv):
-    pass
+    """`tiltyard/Arena-v0` as a vector environment."""

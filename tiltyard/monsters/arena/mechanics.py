@@ -1,4 +1,7 @@
-"""The floor, its walls and pillars: who can see whom, and how they get about."""
+"""The mechanics that all units share: line of sight, movement, and abilities.
+
+Every ability has a visible wind-up, and then lands.
+"""
 
 import math
 from typing import Any
@@ -26,50 +29,54 @@ from tiltyard.monsters.arena.state import (
     Scene,
 )
 
-COVER = 1.5  # from a pillar
-CROWD = 3.0
-_TURN_COS, _TURN_SIN = math.cos(0.3), math.sin(0.3)  # in a tick, slowly enough to be outflanked
+COVER = 1.5  # A unit has cover within this many metres of a pillar.
+CROWD = 3.0  # Allies within this many metres are neighbours.
+_TURN_COS, _TURN_SIN = math.cos(0.3), math.sin(0.3)  # A unit turns 0.3 radians a tick.
 _WORD = 2**32 - 1
 
-LUNGE = 0.7  # what a thrust adds to the reach, and how far a target may slip during a wind-up
-_AMBUSH, _GUARDED, _GLANCING = 1.5, 0.25, 0.5  # on the damage
+LUNGE = 0.7  # A thrust adds this to the reach, and a target may slip this far during a wind-up.
+_AMBUSH, _GUARDED, _GLANCING = 1.5, 0.25, 0.5  # multipliers of damage
 _GUARD_TICKS, _DODGE_TICKS, _UNSTUNNABLE_TICKS = 5, 3, 20
 _SHOVE_METRES, _DODGE_METRES = 4.0, 2.5
-_POINT_BLANK = 2.5  # within which a shot only glances
+_POINT_BLANK = 2.5  # A shot from within this many metres only glances.
 
 
 @inner
 def random_uniform(fight: Any) -> float:
-    """Uniform below 1: a counter through MurmurHash3's finaliser, so one number is the state."""
+    """Return a number in [0, 1). It hashes a counter, so one integer is all the random state."""
     fight.random = mixed = (fight.random + 0x9E3779B9) & _WORD
-    mixed = ((mixed ^ mixed >> 16) * 0x85EBCA6B) & _WORD
+    mixed = ((mixed ^ mixed >> 16) * 0x85EBCA6B) & _WORD  # MurmurHash3's finaliser
     mixed = ((mixed ^ mixed >> 13) * 0xC2B2AE35) & _WORD
     return float((mixed ^ mixed >> 16) / 2**32)
 
 
 @inner
 def length(x: float, y: float) -> float:
+    """Return the length of a vector."""
     return math.sqrt(x * x + y * y)
 
 
 @inner
-def distance(one: Any, other: Any) -> float:
-    return length(other.x - one.x, other.y - one.y)
+def distance(unit: Any, other: Any) -> float:
+    """Return the distance between two units' centres."""
+    return length(other.x - unit.x, other.y - unit.y)
 
 
 @inner
 def is_player(place: int) -> bool:
+    """Say whether a place belongs to a player, and not to the monster or a minion."""
     return FIRST_PLAYER <= place < FIRST_MINION
 
 
 @inlined
 def is_foe(scene: Scene, place: int, other: int) -> bool:
-    """And alive."""
+    """Say whether the unit at `other` is alive and on the other side from the one at `place`."""
     return bool(scene.units[other].health > 0 and is_player(place) != is_player(other))
 
 
 @inlined
 def count_neighbours(scene: Scene, place: int) -> int:
+    """Count a unit's living allies within `CROWD` metres."""
     count = 0
     for other in range(UNITS):
         if other != place and scene.units[other].health > 0 and not is_foe(scene, place, other):
@@ -78,11 +85,12 @@ def count_neighbours(scene: Scene, place: int) -> int:
 
 
 @inner
-def can_see(fight: Any, one: Any, other: Any) -> bool:
-    x, y = other.x - one.x, other.y - one.y
+def can_see(fight: Any, unit: Any, other: Any) -> bool:
+    """Say whether no pillar stands between two units."""
+    x, y = other.x - unit.x, other.y - unit.y
     inverse = 1 / max(x * x + y * y, 1e-9)
     for pillar in range(fight.pillar_count):
-        to_x, to_y = fight.pillars[pillar, 0] - one.x, fight.pillars[pillar, 1] - one.y
+        to_x, to_y = fight.pillars[pillar, 0] - unit.x, fight.pillars[pillar, 1] - unit.y
         along = min(max((to_x * x + to_y * y) * inverse, 0.0), 1.0)
         if (to_x - along * x) ** 2 + (to_y - along * y) ** 2 < fight.pillars[pillar, 2] ** 2:
             return False
@@ -91,6 +99,7 @@ def can_see(fight: Any, one: Any, other: Any) -> bool:
 
 @inner
 def has_cover(fight: Any, unit: Any) -> bool:
+    """Say whether a unit is within `COVER` metres of a pillar."""
     for pillar in range(fight.pillar_count):
         x, y = fight.pillars[pillar, 0] - unit.x, fight.pillars[pillar, 1] - unit.y
         if x * x + y * y < (fight.pillars[pillar, 2] + COVER) ** 2:
@@ -100,12 +109,13 @@ def has_cover(fight: Any, unit: Any) -> bool:
 
 @inner
 def faces(unit: Any, other: Any) -> bool:
+    """Say whether `other` is anywhere in front of `unit`."""
     return bool(unit.facing_x * (other.x - unit.x) + unit.facing_y * (other.y - unit.y) >= 0)
 
 
 @inner
 def turn(unit: Any, x: float, y: float, at_once: bool) -> None:
-    """Towards a place."""
+    """Turn a unit towards a point: at once, or slowly enough that it can be outflanked."""
     x, y = x - unit.x, y - unit.y
     far = length(x, y)
     if far < 1e-6:
@@ -120,7 +130,7 @@ def turn(unit: Any, x: float, y: float, at_once: bool) -> None:
 
 @inner
 def move_by(fight: Any, unit: Any, x: float, y: float, metres: float) -> None:
-    """In a direction, going round any pillar in the way."""
+    """Move a unit in the direction (x, y), round any pillar in the way and within the walls."""
     scale = metres / max(length(x, y), 1e-9)
     x, y = x * scale, y * scale
     for pillar in range(fight.pillar_count):
@@ -138,35 +148,38 @@ def move_by(fight: Any, unit: Any, x: float, y: float, metres: float) -> None:
 
 @inlined
 def stride(scene: Scene, unit: Any) -> float:
+    """Return how far a unit moves in a tick. A wind-up halves it."""
     return float(scene.kinds[unit.kind].speed * TICK * (0.5 if unit.winding_up else 1.0))
 
 
 @inner
 def go_to(fight: Any, unit: Any, x: float, y: float, metres: float, short_by: float) -> None:
+    """Move a unit up to `metres` towards a point, and stop `short_by` metres before it."""
     x, y = x - unit.x, y - unit.y
     move_by(fight, unit, x, y, min(metres, max(length(x, y) - short_by, 0.0)))
 
 
 @inner
 def back_away(fight: Any, unit: Any, other: Any, metres: float) -> None:
-    """Along a wall, once it is near one."""
+    """Move a unit away from another, and along the wall once it is near one."""
     x, y, far = unit.x - other.x, unit.y - other.y, max(distance(unit, other), 1e-9)
     if max(abs(unit.x + 2 * x / far), abs(unit.y + 2 * y / far)) > HALF - BODY:
-        side = math.copysign(1.0, y * unit.x - x * unit.y)  # the one with more room
+        side = math.copysign(1.0, y * unit.x - x * unit.y)  # Take the side with more room.
         x, y = -y * side, x * side
     move_by(fight, unit, x, y, metres)
 
 
 @inner
 def circle(fight: Any, unit: Any, other: Any, metres: float, leftwards: float) -> None:
+    """Move a unit round another. `leftwards` is 1 or -1."""
     x, y = other.x - unit.x, other.y - unit.y
-    inwards = metres / (2 * max(length(x, y), 1.0))  # or it would spiral out
+    inwards = metres / (2 * max(length(x, y), 1.0))  # This keeps it from spiralling out.
     move_by(fight, unit, x * inwards - y * leftwards, y * inwards + x * leftwards, metres)
 
 
 @inner
 def seek_cover(fight: Any, unit: Any, other: Any, metres: float) -> None:
-    """Behind the nearest pillar, as `other` sees it."""
+    """Move a unit towards the far side of the nearest pillar, as `other` sees it."""
     nearest, least = NOBODY, math.inf
     for pillar in range(fight.pillar_count):
         far = length(fight.pillars[pillar, 0] - unit.x, fight.pillars[pillar, 1] - unit.y)
@@ -180,6 +193,7 @@ def seek_cover(fight: Any, unit: Any, other: Any, metres: float) -> None:
 
 @inner
 def spawn(scene: Scene, place: int, kind: int, x: float, y: float, might: float) -> None:
+    """Put a new unit of a kind into a place, at full health."""
     unit = scene.units[place]
     unit.kind, unit.x, unit.y, unit.might, unit.facing_x, unit.facing_y = kind, x, y, might, 1, 0
     unit.health = unit.most_health = scene.kinds[kind].health * might
@@ -189,12 +203,14 @@ def spawn(scene: Scene, place: int, kind: int, x: float, y: float, might: float)
 
 @inlined
 def is_ready(scene: Scene, unit: Any, slot: int) -> bool:
+    """Say whether a unit has an ability, off cooldown, and is not winding up another."""
     has_it = scene.abilities[unit.kind, slot].cooldown > 0
     return bool(has_it and not unit.cooldowns[slot] and not unit.winding_up)
 
 
 @inlined
 def can_use(scene: Scene, place: int, slot: int, target: int, further: float) -> bool:
+    """Say whether an ability is ready, with its target in sight and within reach plus `further`."""
     unit = scene.units[place]
     if not is_ready(scene, unit, slot):
         return False
@@ -209,6 +225,7 @@ def can_use(scene: Scene, place: int, slot: int, target: int, further: float) ->
 
 @inner
 def wind_up(scene: Scene, place: int, slot: int, target: int, stroke: int, force: float) -> None:
+    """Start an ability and its cooldown. A hidden unit hits harder, and is revealed."""
     unit = scene.units[place]
     ability, aim = scene.abilities[unit.kind, slot], scene.units[max(target, 0)]
     unit.slot, unit.stroke, unit.target = slot, stroke, max(target, 0)
@@ -219,29 +236,28 @@ def wind_up(scene: Scene, place: int, slot: int, target: int, stroke: int, force
 
 
 @inner
-def centre_of_area(scene: Scene, unit: Any) -> tuple[float, float]:
-    return (unit.aim_x, unit.aim_y) if scene.abilities[unit.kind, AREA].reach else (unit.x, unit.y)
-
-
-@inner
 def is_in_area(scene: Scene, unit: Any, other: Any) -> bool:
-    x, y = centre_of_area(scene, unit)
-    return bool(length(other.x - x, other.y - y) <= scene.abilities[unit.kind, AREA].radius)
+    """Say whether `other` stands where `unit`'s area ability will land."""
+    ability = scene.abilities[unit.kind, AREA]
+    x, y = (unit.aim_x, unit.aim_y) if ability.reach else (unit.x, unit.y)
+    return bool(length(other.x - x, other.y - y) <= ability.radius)
 
 
 @inner
 def can_evade(unit: Any) -> bool:
+    """Say whether a unit can guard or dodge now."""
     return not (unit.evasion_cooldown or unit.winding_up)
 
 
 @inner
 def guard(unit: Any) -> None:
+    """Start a guard, which reduces the damage of blows from the front."""
     unit.guarding, unit.evasion_cooldown = _GUARD_TICKS, 3 * _GUARD_TICKS
 
 
 @inner
 def dodge(fight: Any, unit: Any, other: Any) -> None:
-    """Back and to one side, untouchable on the way."""
+    """Move a unit back and to one side of `other`. It cannot be hit while it dodges."""
     unit.dodging, unit.evasion_cooldown = _DODGE_TICKS, 10 * _DODGE_TICKS
     x, y = unit.x - other.x, unit.y - other.y
     side = math.copysign(1.0, y * unit.x - x * unit.y)
@@ -250,13 +266,14 @@ def dodge(fight: Any, unit: Any, other: Any) -> None:
 
 @inner
 def heal(unit: Any, amount: float) -> None:
-    """Or hurt, below 0. The dead stay dead."""
+    """Add to a living unit's health, up to its maximum. A negative amount hurts it."""
     if unit.health > 0:
         unit.health = min(max(unit.health + amount, 0.0), unit.most_health)
 
 
 @inner
 def land_ability(scene: Scene, place: int) -> None:
+    """Apply the ability that a unit has finished winding up."""
     unit = scene.units[place]
     ability, target = scene.abilities[unit.kind, unit.slot], scene.units[unit.target]
     unit.struck = unit.slot

@@ -1,4 +1,4 @@
-"""The monster's actions. A tactic says whom or what it goes for, and an execution what it does."""
+"""The monster's actions. A tactic chooses the target, and an execution says what is done to it."""
 
 import math
 from enum import IntEnum
@@ -25,15 +25,15 @@ Execution = IntEnum(
     "Dodge Swing Thrust Execute Backstab Shove Special Shoot Stun Blast Call Roar Leap",
 )
 WAYPOINTS = 4
-_WAYPOINT_OUT = 9.5  # from the altar: beyond any pillar
-_FINISHING = 0.35  # of a player's health
-_FOLLOW_THROUGH = 15  # ticks for which a tactic outlasts its ability, so that it keeps its clock
-_REST = 0.004  # of its health in a tick, once it has been left alone for so many:
-_LEFT_ALONE = 15
-_TOE_TO_TOE = 1.4  # metres
-_NOTICED = 2.5  # metres, within which nothing stays hidden
+_WAYPOINT_OUT = 9.5  # metres from the altar, which is beyond any pillar
+_FINISHING = 0.35  # A finishing move needs a player below this share of its health.
+_FOLLOW_THROUGH = 15  # A tactic stays legal this many ticks after its ability is used.
+_REST = 0.004  # the share of its health that the monster regains in a tick of rest
+_LEFT_ALONE = 15  # Resting heals only this many ticks after the last hit.
+_CLOSE_RANGE = 1.4  # metres
+_NOTICED = 2.5  # Nothing stays hidden within this many metres of a player who sees it.
 
-# A tactic's target, and the ability that it is for.
+# Each tactic has a way to choose its target, and the ability that it needs.
 _TACTICS = {
     "UseRanged": (state.NEAREST, state.RANGED),
     "SpecialAbility": (state.NEAREST, state.SPECIAL),
@@ -45,7 +45,7 @@ _TACTICS = {
     "Rally": (state.NEAREST, state.BUFF),
     "Pounce": (state.FRAILEST, state.LEAP),
 }
-# An execution's ability, its stroke, and what its damage is multiplied by.
+# Each of these executions has an ability, a stroke and a multiplier of damage.
 _BLOWS = {
     "Swing": (state.MELEE, state.SWEEP, 1),
     "Thrust": (state.MELEE, state.PIERCE, 1),
@@ -67,7 +67,7 @@ _ACTION = np.dtype(
         *((name, "i8") for name in ("is_stealthy", "guards_altar", "eagerness")),
     ]
 )
-# "Always charging", from the least to the most wanted.
+# The script takes the last of these that is legal.
 _CHARGE = (
     ("MeleeCombo", "Approach"),
     ("MeleeCombo", "Swing"),
@@ -76,7 +76,8 @@ _CHARGE = (
 
 
 def tabulate_actions(paths: tuple[ActionPath, ...]) -> Array:
-    plays = [
+    """Return a record for each action, with what the kernels need to know of it."""
+    table = [
         (
             Execution[execution],
             *_TACTICS.get(tactic, (state.NEAREST, NOTHING)),
@@ -87,11 +88,12 @@ def tabulate_actions(paths: tuple[ActionPath, ...]) -> Array:
         )
         for intent, tactic, execution in paths
     ]
-    return np.array(plays, _ACTION)
+    return np.array(table, _ACTION)
 
 
 @inner
 def choose_targets(scene: Scene) -> None:
+    """Find the player that each way of choosing a target picks."""
     for aim in range(len(scene.fight.targets)):
         scene.fight.targets[aim], least = NOBODY, math.inf
         for place in range(FIRST_PLAYER, FIRST_MINION):
@@ -116,6 +118,7 @@ def _rank(scene: Scene, aim: int, place: int) -> float:
 
 @inner
 def waypoint(fight: Any) -> tuple[float, float]:
+    """Return the position of the next waypoint on the monster's patrol."""
     angle = (fight.first_waypoint + fight.waypoints) * math.pi / 2
     return _WAYPOINT_OUT * math.cos(angle), _WAYPOINT_OUT * math.sin(angle)
 
@@ -131,83 +134,84 @@ def _is_watched(scene: Scene, within: float) -> bool:
 
 
 @inlined
-def is_legal(scene: Scene, play: Any) -> bool:
-    """A stun changes nothing here: the monster goes on choosing, and its body does not follow."""
-    monster, target = scene.units[MONSTER], scene.fight.targets[play.aim]
+def is_legal(scene: Scene, choice: Any) -> bool:
+    """Say whether an action is legal. A stunned monster still chooses, but `act` does nothing."""
+    monster, target = scene.units[MONSTER], scene.fight.targets[choice.aim]
     them = scene.units[max(target, 0)]
-    if play.needs != NOTHING:
-        whole, left = scene.abilities[0, play.needs].cooldown, monster.cooldowns[play.needs]
+    if choice.needs != NOTHING:
+        whole, left = scene.abilities[0, choice.needs].cooldown, monster.cooldowns[choice.needs]
         if not whole or 0 < left < whole - _FOLLOW_THROUGH:
             return False
-    if play.aim == state.WEAKEST and (
+    if choice.aim == state.WEAKEST and (
         target == NOBODY or them.health > _FINISHING * them.most_health
     ):
         return False
-    if play.slot != NOTHING:
-        further = mechanics.LUNGE if play.stroke == state.PIERCE else 0.0
-        is_open = play.do != Execution.Backstab or not mechanics.faces(them, monster)
-        return is_open and mechanics.can_use(scene, MONSTER, play.slot, target, further)
-    if play.do == Execution.Parry or play.do == Execution.Dodge:
+    if choice.slot != NOTHING:
+        further = mechanics.LUNGE if choice.stroke == state.PIERCE else 0.0
+        is_open = choice.do != Execution.Backstab or not mechanics.faces(them, monster)
+        return is_open and mechanics.can_use(scene, MONSTER, choice.slot, target, further)
+    if choice.do == Execution.Parry or choice.do == Execution.Dodge:
         return mechanics.can_evade(monster)
-    return bool(play.do != Execution.Hide or not _is_watched(scene, math.inf))
+    return bool(choice.do != Execution.Hide or not _is_watched(scene, math.inf))
 
 
 @inner
-def scripted_action(scene: Scene, plays: Array) -> int:
-    """The script: run at the nearest player, and hit as hard as it can."""
+def scripted_action(scene: Scene, table: Array) -> int:
+    """Return the script's action: run at the nearest player, and hit as hard as possible."""
     best = 0
-    for action in range(len(plays)):
-        if plays[action].eagerness > plays[best].eagerness and is_legal(scene, plays[action]):
+    for action in range(len(table)):
+        if table[action].eagerness > table[best].eagerness and is_legal(scene, table[action]):
             best = action
     return best
 
 
 @inner
-def act(scene: Scene, play: Any) -> None:
+def act(scene: Scene, choice: Any) -> None:
+    """Carry out the monster's action for one tick."""
     fight, monster = scene.fight, scene.units[MONSTER]
-    if monster.stunned or not is_legal(scene, play):
+    if monster.stunned or not is_legal(scene, choice):
         return
-    target, metres = fight.targets[play.aim], mechanics.stride(scene, monster)
-    them = scene.units[max(target, 0)]  # with no player, itself: a move about it goes nowhere
-    mechanics.turn(monster, them.x, them.y, True)
-    if play.slot != NOTHING:
-        mechanics.wind_up(scene, MONSTER, play.slot, target, play.stroke, play.force)
-    elif play.do == Execution.Parry:
+    target, metres = fight.targets[choice.aim], mechanics.stride(scene, monster)
+    player = scene.units[max(target, 0)]  # With no player left, this is the monster itself.
+    mechanics.turn(monster, player.x, player.y, True)
+    if choice.slot != NOTHING:
+        mechanics.wind_up(scene, MONSTER, choice.slot, target, choice.stroke, choice.force)
+    elif choice.do == Execution.Parry:
         mechanics.guard(monster)
-    elif play.do == Execution.Dodge:
-        mechanics.dodge(fight, monster, them)
-    elif play.do == Execution.Hide:
+    elif choice.do == Execution.Dodge:
+        mechanics.dodge(fight, monster, player)
+    elif choice.do == Execution.Hide:
         monster.hidden = 1
-    elif play.do == Execution.Rest and monster.since_hit >= _LEFT_ALONE:
+    elif choice.do == Execution.Rest and monster.since_hit >= _LEFT_ALONE:
         mechanics.heal(monster, _REST * monster.most_health)
-    elif play.do == Execution.Advance:
-        _patrol(fight, monster, play, metres)
-    elif play.do == Execution.Approach:
+    elif choice.do == Execution.Advance:
+        _patrol(fight, monster, choice, metres)
+    elif choice.do == Execution.Approach:
         mechanics.go_to(
-            fight, monster, them.x, them.y, metres, _approach_distance(scene, play, them)
+            fight, monster, player.x, player.y, metres, _approach_distance(scene, choice, player)
         )
         monster.hidden = 0
     else:
-        _move(fight, monster, them, play.do, metres)
-    if monster.hidden and (not play.is_stealthy or _is_watched(scene, _NOTICED)):
+        _move(fight, monster, player, choice.do, metres)
+    if monster.hidden and (not choice.is_stealthy or _is_watched(scene, _NOTICED)):
         monster.hidden = 0
 
 
 @inner
-def _approach_distance(scene: Scene, play: Any, them: Any) -> float:
-    """For the ability that the tactic is for."""
-    if play.needs == NOTHING or not mechanics.can_see(scene.fight, scene.units[MONSTER], them):
-        return _TOE_TO_TOE
-    return float(max(0.6 * scene.abilities[0, play.needs].reach, _TOE_TO_TOE))
+def _approach_distance(scene: Scene, choice: Any, them: Any) -> float:
+    """Return how near to come for the ability that the tactic needs."""
+    if choice.needs == NOTHING or not mechanics.can_see(scene.fight, scene.units[MONSTER], them):
+        return _CLOSE_RANGE
+    return float(max(0.6 * scene.abilities[0, choice.needs].reach, _CLOSE_RANGE))
 
 
 @inner
 def _move(fight: Any, monster: Any, them: Any, do: int, metres: float) -> None:
     if do == Execution.Creep:
-        mechanics.go_to(fight, monster, them.x, them.y, 0.6 * metres, _TOE_TO_TOE)
+        mechanics.go_to(fight, monster, them.x, them.y, 0.6 * metres, _CLOSE_RANGE)
     elif do == Execution.MoveAway:
         mechanics.back_away(fight, monster, them, metres)
-    elif do == Execution.Sprint:  # faster, with its back turned
+    elif do == Execution.Sprint:  # It is faster, but its back is turned.
         mechanics.back_away(fight, monster, them, 1.3 * metres)
         monster.facing_x, monster.facing_y = -monster.facing_x, -monster.facing_y
     elif do == Execution.StrafeLeft or do == Execution.StrafeRight:
@@ -217,9 +221,9 @@ def _move(fight: Any, monster: Any, them: Any, do: int, metres: float) -> None:
 
 
 @inner
-def _patrol(fight: Any, monster: Any, play: Any, metres: float) -> None:
-    x, y = (0.0, 0.0) if play.guards_altar else waypoint(fight)
+def _patrol(fight: Any, monster: Any, choice: Any, metres: float) -> None:
+    x, y = (0.0, 0.0) if choice.guards_altar else waypoint(fight)
     mechanics.turn(monster, x, y, True)
     mechanics.go_to(fight, monster, x, y, metres, 0.0)
-    if not play.guards_altar and mechanics.length(x - monster.x, y - monster.y) < 1:
+    if not choice.guards_altar and mechanics.length(x - monster.x, y - monster.y) < 1:
         fight.waypoints += 1

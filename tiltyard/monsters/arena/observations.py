@@ -1,4 +1,4 @@
-"""What a side sees, in the order in which game.yaml lists it."""
+"""What each side observes in the arena, in the order in which game.yaml lists the features."""
 
 from typing import Any
 
@@ -20,6 +20,7 @@ _MOST_COOLDOWN = (2.0, 5.0, 2.0, 5.0, 5.0, 5.0, 5.0, 5.0)  # by slot
 
 @inlined
 def party_health(scene: Scene) -> float:
+    """Return the players' total health, as a share of what they began with."""
     health = whole = 0.0
     for place in range(FIRST_PLAYER, FIRST_MINION):
         health += scene.units[place].health
@@ -80,10 +81,8 @@ def _observe_entity(scene: Scene, place: int, other: int, out: Array) -> None:
     unit, them = scene.units[place], scene.units[other]
     kind, far = scene.kinds[them.kind], mechanics.distance(unit, them)
     attack = state.RANGED if them.kind == state.KITER else state.MELEE
-    is_foe, out_of_reach = (
-        mechanics.is_foe(scene, place, other),
-        far - scene.abilities[them.kind, attack].reach,
-    )
+    is_foe = mechanics.is_foe(scene, place, other)
+    out_of_reach = far - scene.abilities[them.kind, attack].reach
     out[0], out[1], out[2] = min(far, 20.0), them.health / them.most_health, is_foe
     out[3] = mechanics.can_see(scene.fight, unit, them)
     out[4] = is_foe * min(kind.threat * them.might / (1 + max(out_of_reach, 0.0) / 4), 40.0)
@@ -111,7 +110,7 @@ def _viewer(scene: Scene, side: int) -> int:
 
 @compiled
 def observe(tables: Any, side: int, own: Array, entities: Array, counts: Array) -> int:
-    """Returns how many entities there are in all."""
+    """Fill in a side's `GameState` for every fight, and return the total number of entities."""
     fights, units, kinds, abilities = tables
     total = 0
     for row in range(len(fights)):
@@ -128,10 +127,11 @@ def observe(tables: Any, side: int, own: Array, entities: Array, counts: Array) 
 
 
 @compiled
-def find_legal(tables: Any, plays: Array, legal: Array) -> None:
+def find_legal(tables: Any, table: Array, legal: Array) -> None:
+    """Fill in which of the monster's actions are legal in every fight."""
     fights, units, kinds, abilities = tables
     for row in range(len(fights)):
         scene = Scene(fights[row], units[row], kinds, abilities)
         monster.choose_targets(scene)
-        for action in range(len(plays)):
-            legal[row, action] = monster.is_legal(scene, plays[action])
+        for action in range(len(table)):
+            legal[row, action] = monster.is_legal(scene, table[action])

@@ -1,4 +1,4 @@
-"""Open5e's creatures, from the files in which its API keeps them: `{model, pk, fields}` each."""
+"""Reads Open5e's creatures from its API's files, whose rows are `{model, pk, fields}`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +10,7 @@ from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables.json_text import JsonCursor
 
-MOST_BYTES = 2**26  # of each file; the whole SRD takes under a fiftieth of it
+MOST_BYTES = 2**26  # This limits each file. The whole SRD takes under a fiftieth of it.
 
 _Feet = Annotated[float, Field(ge=0, le=100_000)]
 _Kinds = Annotated[
@@ -28,7 +28,7 @@ class _Row(BaseModel):
 
 
 class CreatureFeature(_Row):
-    """An action or a trait. Its text is the source: the files' own damage columns are unsound."""
+    """An action or a trait. Only its text is used, since the files' damage columns are unsound."""
 
     parent: str
     desc: str = Field("", max_length=20_000)
@@ -36,6 +36,8 @@ class CreatureFeature(_Row):
 
 
 class Creature(_Row):
+    """A creature's stat block, with its actions and traits."""
+
     type: str = "unknown"
     document: str = "unknown"
     hit_points: float = Field(gt=0, le=100_000)
@@ -58,6 +60,7 @@ _RowType = TypeVar("_RowType", bound=_Row)
 
 
 def read_creatures(folder: Path) -> list[Creature]:
+    """Read Creature.json, and attach the actions and traits from the files beside it."""
     if not folder.is_dir():
         raise BadInput(f"{folder} is no folder. Give the one that holds Creature.json.")
     files = {path.name.lower(): path for path in folder.iterdir()}
@@ -70,9 +73,9 @@ def read_creatures(folder: Path) -> list[Creature]:
             raise BadInput(f"{place}: another creature has the pk {key!r:.80}.")
     for kind in ("action", "trait"):
         if path := files.get(f"creature{kind}.json"):
-            for _, passage, _ in _rows(path, CreatureFeature):
-                if passage.parent in creatures:
-                    getattr(creatures[passage.parent], f"{kind}s").append(passage)
+            for _, feature, _ in _rows(path, CreatureFeature):
+                if feature.parent in creatures:
+                    getattr(creatures[feature.parent], f"{kind}s").append(feature)
     return list(creatures.values())
 
 
@@ -80,8 +83,8 @@ def _rows(path: Path, kind: type[_RowType]) -> Iterator[tuple[str, _RowType, str
     if path.stat().st_size > MOST_BYTES:
         raise BadInput(f"{path} is over {MOST_BYTES // 2**20} MiB, the limit.")
     for row, place in JsonCursor(decode_text(path.read_bytes(), path), path).rows():
-        row = _lowered(row)
-        if "pk" not in row or not (fields := _lowered(row.get("fields"))):
+        row = _lower_keys(row)
+        if "pk" not in row or not (fields := _lower_keys(row.get("fields"))):
             raise BadInput(f"{place}: an Open5e row has a pk and fields.")
         try:
             yield str(row["pk"]), kind.model_validate(fields), place
@@ -90,6 +93,6 @@ def _rows(path: Path, kind: type[_RowType]) -> Iterator[tuple[str, _RowType, str
             raise BadInput(f"{place}: {problem['loc'][0]}: {problem['msg']}.") from None
 
 
-def _lowered(given: Any) -> dict[str, Any]:
+def _lower_keys(given: Any) -> dict[str, Any]:
     pairs = given.items() if isinstance(given, dict) else ()
     return {key.strip().lower(): value for key, value in pairs}

@@ -1,4 +1,4 @@
-"""The players' orders, the three styles that choose among them, and the monster's minions."""
+"""The players' orders, the script that chooses among them, and the monster's minions."""
 
 import math
 from enum import IntEnum
@@ -8,7 +8,7 @@ from tiltyard.core.jit import inlined, inner
 from tiltyard.monsters.arena import mechanics, state
 from tiltyard.monsters.arena.state import MONSTER, NOBODY, NOTHING, UNITS, Scene
 
-# As the declaration lists them.
+# These are in the order in which game.yaml lists them.
 Order = IntEnum(
     "Order",
     "OwnWay Hold Approach Withdraw Circle Attack Power Guard TakeCover TakeAltar "
@@ -16,14 +16,14 @@ Order = IntEnum(
     start=0,
 )
 _HESITATION = 0.35  # the share of ticks that a player of no skill wastes
-_ALERTNESS = 0.25  # the chance in each tick that one of full skill answers a wind-up
+_ALERTNESS = 0.25  # the chance in each tick that a fully skilled player reacts to a wind-up
 _TOO_CLOSE, _FAR_OFF = 4.5, 8.0
 _ELBOW_ROOM = 1.5
 
 
 @inlined
 def _choose_target(scene: Scene, place: int) -> int:
-    """The nearest foe, though a skilled player looks past minions."""
+    """Return the nearest foe's place. A skilled player looks past minions to the monster."""
     unit, target, least = scene.units[place], NOBODY, math.inf
     for other in range(UNITS):
         if mechanics.is_foe(scene, place, other) and not scene.units[other].hidden:
@@ -40,7 +40,7 @@ def _attack_slot(unit: Any) -> int:
 
 @inlined
 def _power_slot(scene: Scene, place: int, target: int) -> int:
-    """The slot of one that it can use now."""
+    """Return the slot of a special ability that the player can use now, or `NOTHING`."""
     for slot in (state.STUN, state.SPECIAL, state.AREA, state.BUFF):
         is_wasted = slot == state.BUFF and scene.units[place].since_hit > 30
         if not is_wasted and mechanics.can_use(scene, place, slot, target, 0.0):
@@ -78,7 +78,7 @@ def _notices(scene: Scene, unit: Any) -> bool:
 
 @inner
 def act(scene: Scene, place: int, order: int) -> None:
-    """An order that a player cannot carry out is a moment's rest."""
+    """Carry out a player's order for one tick. A player who cannot carry it out does nothing."""
     fight, unit = scene.fight, scene.units[place]
     if unit.stunned or mechanics.random_uniform(fight) < _HESITATION * (1 - unit.skill):
         return
@@ -122,6 +122,7 @@ def _walk(scene: Scene, place: int, them: Any, order: int) -> None:
 
 @inner
 def minion_act(scene: Scene, place: int) -> None:
+    """Make a minion chase and bite the nearest player for one tick."""
     unit, target = scene.units[place], _choose_target(scene, place)
     if unit.stunned or target == NOBODY:
         return
@@ -135,7 +136,7 @@ def minion_act(scene: Scene, place: int) -> None:
 
 @inlined
 def spread_out(scene: Scene, place: int) -> None:
-    """Players spread out round their target, and so do minions."""
+    """Push a unit away from any ally that stands too close."""
     unit = scene.units[place]
     for other in range(place):
         them = scene.units[other]

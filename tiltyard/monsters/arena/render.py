@@ -1,4 +1,4 @@
-"""One frame of a video: the arena from above, under a line that says what the monster is doing."""
+"""Draws the arena from above, for videos."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from tiltyard.monsters.arena.simulator import ALTAR
 from tiltyard.monsters.arena.state import HALF, TICK, Scene
 
 SIZE, BAND = 480, 48
-_FINE = 2  # drawn this much larger and then reduced, which smooths the lines
+_FINE = 2  # A frame is drawn this much larger and then reduced, which smooths the lines.
 _SCALE = SIZE * _FINE / (2 * HALF)  # pixels a metre
 _NIGHT, _DAY, _STONE, _INK, _GOLD = "#1f2430", "#5a5238", "#7d8494", "#f4f4f0", "#f2c14e"
 _SHADE = "#12151c"
@@ -20,6 +20,7 @@ _RADII = 0.8, 0.55, 0.55, 0.55, 0.3
 
 
 def draw(scene: Scene, name: str, doing: tuple[str, ...]) -> Array:
+    """Return one RGB frame, under a line that names the species and its action."""
     fight = scene.fight
     floor = _DAY if fight["tick"] >= fight["dawn"] else _NIGHT
     image = Image.new("RGB", (SIZE * _FINE, (SIZE + BAND) * _FINE), floor)
@@ -55,7 +56,7 @@ def _write(
 
 
 def _draw_ability(pen: ImageDraw.ImageDraw, scene: Scene, unit: Any) -> None:
-    """Faint while it is wound up, and bright as it lands."""
+    """Draw an ability faintly during its wind-up, and brightly as it lands."""
     has_landed = unit["struck"] != state.NOTHING
     if not (has_landed or unit["winding_up"]):
         return
@@ -74,7 +75,7 @@ def _draw_ability(pen: ImageDraw.ImageDraw, scene: Scene, unit: Any) -> None:
 
 
 def _draw_unit(pen: ImageDraw.ImageDraw, unit: Any) -> None:
-    """As full as its health."""
+    """Draw a unit as a disc that is filled in proportion to its health."""
     x, y, radius = unit["x"], unit["y"], _RADII[unit["kind"]]
     colour = _COLOURS[unit["kind"]] + ("50" if unit["hidden"] or unit["dodging"] else "ff")
     rim = _INK if unit["guarding"] else _GOLD if unit["buffed"] else None

@@ -1,4 +1,4 @@
-"""How a fight begins, and one tick of it. `tables` is every fight's `Scene`, field by field."""
+"""The arena's reset and step kernels. `tables` holds the fields of `Scene`, for every fight."""
 
 import math
 from typing import Any
@@ -22,22 +22,23 @@ from tiltyard.monsters.arena.state import (
 from tiltyard.monsters.game.interface import Game
 
 SETTINGS = ("players", "skill", "style", "might", "pillars", "dawn", "altar")
-ALTAR = 2.5  # its radius
-_HOLDING_TICKS = 120  # for which the players must have it to themselves
-_ROUND_TICKS = 300  # for the walk round an empty arena
-_CARE = 0.3  # what the monster's own health and the altar are worth, beside the players' health
+ALTAR = 2.5  # the altar's radius
+_HOLDING_TICKS = 120  # The players win by holding the altar alone for this long.
+_ROUND_TICKS = 300  # the time limit for the patrol of an empty arena
+_CARE = 0.3  # the weight of the monster's health and the altar, where the players' health has 1
 _SCRIPT, _WAIT, _PLAYING, _DRAW = Game.SCRIPT, Game.WAIT, Game.PLAYING, Game.DRAW
 
 
 @compiled
 def reset(tables: Any, rows: Array, seeds: Array, settings: Array) -> None:
-    """In records that have been zeroed."""
+    """Begin the fights in `rows`, whose records must have been zeroed."""
     fights, units, kinds, abilities = tables
     for number, row in enumerate(rows):
         scene, fight = Scene(fights[row], units[row], kinds, abilities), fights[row]
         count, skill, style, might, pillars, dawn, altar = settings[number]
         fight.random, fight.outcome, fight.action = seeds[number], _PLAYING, NOTHING
-        fight.random = int(random_uniform(fight) * 2**32)  # so that near seeds share no dice
+        # This keeps near seeds from sharing draws.
+        fight.random = int(random_uniform(fight) * 2**32)
         fight.players, fight.dawn, fight.has_altar = count, round(dawn / TICK), altar
         fight.first_waypoint = int(4 * random_uniform(fight))
         _place_pillars(fight, int(pillars))
@@ -53,21 +54,19 @@ def reset(tables: Any, rows: Array, seeds: Array, settings: Array) -> None:
 
 @inner
 def _place_pillars(fight: Any, count: int) -> None:
-    """Each in its own sixth of a ring, so that none touches another, the altar or a waypoint."""
+    """Put each in its own sixth of a ring, clear of the others, the altar and the waypoints."""
     fight.pillar_count, first = count, 2 * math.pi * random_uniform(fight)
     for pillar in range(count):
         sector = pillar * MOST_PILLARS // count + 0.3 * random_uniform(fight)
         angle, out = first + 2 * math.pi * sector / MOST_PILLARS, 5.5 + 2 * random_uniform(fight)
-        fight.pillars[pillar, 0], fight.pillars[pillar, 1] = (
-            out * math.cos(angle),
-            out * math.sin(angle),
-        )
+        fight.pillars[pillar, 0] = out * math.cos(angle)
+        fight.pillars[pillar, 1] = out * math.sin(angle)
         fight.pillars[pillar, 2] = 0.8 + 0.5 * random_uniform(fight)
 
 
 @compiled
-def step(tables: Any, plays: Array, actions: Array, rewards: Array) -> None:
-    """Writes the script's choices into `actions`."""
+def step(tables: Any, table: Array, actions: Array, rewards: Array) -> None:
+    """Play one tick of every fight, and write the rewards and the script's actions in place."""
     fights, units, kinds, abilities = tables
     for row in range(len(fights)):
         scene, fight = Scene(fights[row], units[row], kinds, abilities), fights[row]
@@ -75,17 +74,17 @@ def step(tables: Any, plays: Array, actions: Array, rewards: Array) -> None:
             continue
         monster.choose_targets(scene)
         if actions[row, 0] == _SCRIPT:
-            actions[row, 0] = monster.scripted_action(scene, plays)
+            actions[row, 0] = monster.scripted_action(scene, table)
         actions[row, 1] = max(actions[row, 1], players.Order.OwnWay.value)
         before, fight.action = _potential(scene), actions[row, 0]
-        _tick(scene, plays[fight.action], actions[row, 1])
+        _tick(scene, table[fight.action], actions[row, 1])
         rewards[row, 0] = _potential(scene) - before
         rewards[row, 1] = -rewards[row, 0]
 
 
 @inner
 def _potential(scene: Scene) -> float:
-    """The reward is the change in this, so that nothing can be earned twice."""
+    """Return the potential whose change is the reward, so that nothing is earned twice."""
     fight, boss = scene.fight, scene.units[MONSTER]
     if fight.players:
         own = boss.health / boss.most_health - fight.objective
@@ -97,8 +96,8 @@ def _potential(scene: Scene) -> float:
 
 
 @inner
-def _tick(scene: Scene, play: Any, order: int) -> None:
-    monster.act(scene, play)
+def _tick(scene: Scene, choice: Any, order: int) -> None:
+    monster.act(scene, choice)
     for place in range(FIRST_PLAYER, UNITS):
         if scene.units[place].health > 0:
             if place < FIRST_MINION:

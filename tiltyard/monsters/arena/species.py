@@ -1,4 +1,4 @@
-"""A species as its YAML file has it."""
+"""A species: the YAML file that gives a monster its health, speed and abilities."""
 
 import os
 from pathlib import Path
@@ -24,12 +24,16 @@ DamageType = Annotated[
 
 
 class Ability(DocumentPart):
+    """The name and the timing that every ability has."""
+
     name: _Words = ""
     windup: _Seconds = 0.3
-    cooldown: _Seconds = 6  # from the start of the wind-up
+    cooldown: _Seconds = 6  # This counts from the start of the wind-up.
 
 
 class Attack(Ability):
+    """An ability that damages or stuns a foe."""
+
     damage: _Amount = 0
     type: DamageType = "physical"
     reach: _Metres = 1.8
@@ -44,25 +48,33 @@ class Attack(Ability):
 
 
 class Melee(Attack):
+    """A quick attack at close range."""
+
     windup: _Seconds = 0.2
     cooldown: _Seconds = 1
 
 
 class Ranged(Melee):
+    """A quick attack from a distance."""
+
     reach: _Metres = 10
 
 
 class Leap(Attack):
+    """An attack that carries the attacker to its target."""
+
     reach: _Metres = 8
 
 
 class Area(Attack):
-    reach: _Metres = 0  # to its centre. At 0 it falls around the attacker.
+    """An attack on every foe within a radius."""
+
+    reach: _Metres = 0  # This is the distance to its centre. At 0 it lands around the attacker.
     radius: float = Field(3, gt=0, le=40)
 
 
 class Summon(Ability):
-    """The health and damage are each minion's."""
+    """An ability that calls minions. `health` and `damage` are each minion's."""
 
     count: int = Field(2, ge=1, le=3)
     health: float = Field(20, gt=0, le=100_000)
@@ -73,6 +85,8 @@ class Summon(Ability):
 
 
 class Buff(Ability):
+    """An ability that heals the user and its allies, and raises their damage for a while."""
+
     boost: float = Field(0, ge=0, le=10)  # the share that it adds to damage
     heal: _Amount = 0
     lasts: _Seconds = 6
@@ -80,6 +94,8 @@ class Buff(Ability):
 
 
 class Abilities(DocumentPart):
+    """A fighter's ability in each slot, if it has one."""
+
     melee: Melee | None = None
     special: Attack | None = None
     ranged: Ranged | None = None
@@ -91,7 +107,7 @@ class Abilities(DocumentPart):
 
 
 class Resistances(DocumentPart):
-    """The share of the damage that is shrugged off. Below 0 is a weakness."""
+    """The share of each type of damage that is resisted. A negative share is a weakness."""
 
     physical: _Resistance = 0
     fire: _Resistance = 0
@@ -100,27 +116,31 @@ class Resistances(DocumentPart):
 
 
 class Fighter(DocumentPart):
+    """The statistics that monsters, players and minions all have."""
+
     health: float = Field(gt=0, le=100_000)
     speed: float = Field(ge=0, le=15)  # metres a second
     regeneration: _Amount = 0  # health a second
-    sunlight_damage: _Amount = 0  # likewise, out of the shade
+    sunlight_damage: _Amount = 0  # health lost each second in sunlight
     resistances: Resistances = Resistances()
     abilities: Abilities = Abilities()
 
 
 class Species(Fighter):
+    """A monster's statistics, with its name and its family."""
+
     format: Format = 1
     name: _Words = Field(min_length=1)
     family: Annotated[_Words, AfterValidator(str.lower)] = Field(min_length=1)
     source: str | None = None  # whom to credit
 
     def to_yaml(self) -> str:
-        """With every default written out."""
+        """Return the species as YAML, with every default written out."""
         return to_yaml({"format": FORMAT, "name": self.name} | self.model_dump(exclude_none=True))
 
 
 def read_species(given: Any) -> Species:
-    """A shipped name or a file."""
+    """Read a species from a shipped name or a YAML file."""
     if isinstance(given, Species):
         return given
     if not isinstance(given, str | os.PathLike):

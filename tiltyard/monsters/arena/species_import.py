@@ -1,10 +1,14 @@
-"""`tiltyard species import`: a folder of species, written whole or not at all."""
+"""`tiltyard species import`, which converts Open5e's creatures into species.
+
+A stat block has from 1 to 600 hit points, and one arena has to suit them all. So health and damage
+grow with the square root of the block's figures.
+"""
 
 import math
 import re
 from itertools import chain, count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import to_yaml
@@ -27,12 +31,8 @@ _RIDERS = re.compile(r"grappled|prone|poisoned|cursed|diseased|hit point maximum
 _Values = dict[str, Any]
 
 
-class _Conversion(NamedTuple):
-    values: _Values  # as its file has them
-    not_expressed: list[str]
-
-
 def import_species(folder: str, out: str) -> dict[str, Any]:
+    """Write a folder of species, whole or not at all, and return what was written and skipped."""
     location = require_empty(out)
     written: dict[str, dict[str, Any]] = {}
     skipped = []
@@ -40,25 +40,26 @@ def import_species(folder: str, out: str) -> dict[str, Any]:
         partial.mkdir()
         for creature in read_creatures(Path(folder).expanduser()):
             values, left = _convert(creature)
-            if not any(one.get("damage") for one in values.get("abilities", {}).values()):
+            if not any(slot.get("damage") for slot in values.get("abilities", {}).values()):
                 skipped.append({"name": creature.name, "reason": "it has no action that hurts."})
                 continue
             Species.model_validate(values)
             stem = "-".join(re.findall(r"\w+", values["name"]))[:60] or "creature"
             names = (f"{stem}{ending}.yaml" for ending in chain([""], map("-{}".format, count(2))))
             name = next(name for name in names if name not in written)
-            notes = ("".join(filter(str.isprintable, one)) for one in left)
+            notes = ("".join(filter(str.isprintable, note)) for note in left)
             heading = "".join(f"# Not expressed: {note}\n" for note in notes)
             (partial / name).write_text(heading + to_yaml(values), "utf-8")
             abilities = list(values["abilities"])
             written[name] = {"name": creature.name, "abilities": abilities, "not_expressed": left}
         if not written:
             raise BadInput(f"{folder} holds no creature with an action that hurts.")
-    species = [{"file": name, **one} for name, one in written.items()]
+    species = [{"file": name, **entry} for name, entry in written.items()]
     return {"out": str(location), "species": species, "skipped": skipped}
 
 
-def _convert(creature: Creature) -> _Conversion:
+def _convert(creature: Creature) -> tuple[_Values, list[str]]:
+    """Return the values of a species' file, and notes on what the arena cannot express."""
     left: list[str] = []
     feet = max(creature.walk, creature.fly, creature.swim, creature.burrow)
     values = {
@@ -75,7 +76,7 @@ def _convert(creature: Creature) -> _Conversion:
     left += [f"{way} speed" for way in ("fly", "swim", "burrow", "climb") if getattr(creature, way)]
     if creature.condition_immunities:
         left.append(f"immunity to being {', '.join(creature.condition_immunities)}")
-    return _Conversion({key: value for key, value in values.items() if value != {}}, left)
+    return {key: value for key, value in values.items() if value != {}}, left
 
 
 def _abilities(creature: Creature, left: list[str]) -> _Values:
@@ -91,8 +92,8 @@ def _abilities(creature: Creature, left: list[str]) -> _Values:
             left.append(action.name + " (legendary)" * (action.action_type != "ACTION"))
 
     # The lightest blow is its ordinary attack, and the heaviest its special one.
-    found.sort(key=lambda one: -one[2].get("damage", 0))
-    blows = [place for place, one in enumerate(found) if one[1] == "melee"]
+    found.sort(key=lambda entry: -entry[2].get("damage", 0))
+    blows = [place for place, entry in enumerate(found) if entry[1] == "melee"]
     slots: _Values = {}
     for place, (action, slot, ability, lost) in enumerate(found):
         if slot == "melee" and place != blows[-1]:
@@ -103,18 +104,20 @@ def _abilities(creature: Creature, left: list[str]) -> _Values:
             left.append(f"{action.name} (its {slot} slot is taken)")
         else:
             slots[slot] = {"name": action.name.lower()[:80], **ability}
-            left += [note for one in lost if (note := f"{action.name}'s {one}") not in left]
+            left += [note for part in lost if (note := f"{action.name}'s {part}") not in left]
     return slots
 
 
 def _read_action(text: str, lost: list[str]) -> dict[str, _Values]:
-    """By slot: a spear is both thrust and thrown."""
+    """Return an action's abilities by slot. A spear has two, since it is thrust and thrown."""
     if re.search(r"magically calls|summon", text):
         lost.append("kinds of creature")
         return {"summon": {"count": 2}}
     hit = _read_damage(text, lost)
     stun = _STUN.search(text.partition("saving throw")[2])
-    lost += dict.fromkeys(f"effect: {one}" for one in _RIDERS.findall(text.partition("hit:")[2]))
+    lost += dict.fromkeys(
+        f"effect: {rider}" for rider in _RIDERS.findall(text.partition("hit:")[2])
+    )
     if stun:
         lost.append(f"effect: {stun[0]} (a stun instead)")
         hit = hit | {"stun": 1.5}
@@ -140,7 +143,7 @@ def _read_action(text: str, lost: list[str]) -> dict[str, _Values]:
 
 
 def _read_damage(text: str, lost: list[str]) -> _Values:
-    """Of the first hit and what is added to it. The largest part gives the type."""
+    """Add up the first hit and what is added to it. The largest part gives the type."""
     found = _DAMAGE.findall(text)
     parts = found[:1] + [part for part in found[1:] if part[0]]
     if not (total := sum(int(amount) for _, amount, _ in parts)):
@@ -148,14 +151,14 @@ def _read_damage(text: str, lost: list[str]) -> _Values:
     kind = max(parts, key=lambda part: int(part[1]))[2]
     main = _TYPES.get(kind, "physical")
     lost += dict.fromkeys(
-        f"{one} damage ({main} instead)" for *_, one in parts if _TYPES.get(one) != main
+        f"{other} damage ({main} instead)" for *_, other in parts if _TYPES.get(other) != main
     )
     drain = {"drain": 0.5} if "regains hit points" in text else {}
     return {"damage": round(4 * math.sqrt(total)), "type": main, **drain}
 
 
 def _metres(feet: str) -> float:
-    """Between two bodies' centres, and never the whole arena."""
+    """Convert a reach to the distance between centres, which never spans the whole arena."""
     return round(min(0.3 + 0.3 * int(feet), 12), 1)
 
 

@@ -1,4 +1,7 @@
-"""The records that the arena's kernels work on. Times are in ticks, and lengths in metres."""
+"""The arena's state: the records that its kernels work on, and building, saving and editing them.
+
+Times are in ticks, and lengths in metres. A unit's `place` is its index in a fight.
+"""
 
 import json
 from functools import cache, lru_cache
@@ -14,7 +17,7 @@ from tiltyard.monsters.arena.species import Ability, Fighter, Species, Summon
 from tiltyard.runs.files import check_format
 
 TICK = 0.1  # seconds
-HALF = 12.0  # from the altar, in the middle, to a wall
+HALF = 12.0  # the distance from the altar, in the middle, to a wall
 BODY = 0.5  # the radius of every unit
 MOST_PILLARS = 6
 MONSTER, FIRST_PLAYER, FIRST_MINION, UNITS = 0, 1, 5, 8  # places in a fight
@@ -26,12 +29,12 @@ SLOTS = ("melee", "special", "ranged", "stun", "area", "summon", "buff", "leap")
 MELEE, SPECIAL, RANGED, STUN, AREA, SUMMON, BUFF, LEAP = range(8)
 DAMAGE_TYPES = ("physical", "fire", "holy", "shadow")
 PLAIN, SWEEP, PIERCE, SHOVE = range(4)  # how a melee blow is struck
-NEAREST, WEAKEST, DEADLIEST, CROWDED, FRAILEST = range(5)  # whom the monster may go for
+NEAREST, WEAKEST, DEADLIEST, CROWDED, FRAILEST = range(5)  # the ways to choose a target
 
 _MINION_SPEED = 5.0
 
 SAVE_FORMAT = 1
-# Kernels look things up by these, unchecked.
+# Kernels index by these fields without checking them, so a loaded fight is checked here.
 _PLACES = {
     "kind": len(KINDS),
     "slot": len(SLOTS),
@@ -39,7 +42,7 @@ _PLACES = {
     "pillar_count": MOST_PILLARS + 1,
 }
 
-_LEAST_HEALTH = 1e-3  # or the entities after it would change places
+_LEAST_HEALTH = 1e-3  # A unit that died would shift the indices of later entities.
 _TIMERS = ("stunned", "since_hit", "evasion_cooldown")
 _NEVER = 2**31
 
@@ -51,7 +54,7 @@ def _fields(kind: str, names: str) -> list[tuple[str, str]]:
 ABILITY = np.dtype(
     [
         *_fields("f8", "damage reach radius drain boost heal"),
-        *_fields("i8", "type windup cooldown stun lasts count"),  # with no cooldown, it is lacking
+        *_fields("i8", "type windup cooldown stun lasts count"),  # A cooldown of 0 means absent.
     ]
 )
 KIND = np.dtype(
@@ -64,12 +67,12 @@ KIND = np.dtype(
 UNIT = np.dtype(
     [
         *_fields("f8", "x y facing_x facing_y health most_health skill"),
-        *_fields("f8", "might boost"),  # on its damage: always, and while it is buffed
-        *_fields("f8", "force aim_x aim_y"),  # of the ability in hand
+        *_fields("f8", "might boost"),  # These scale its damage: always, and while it is buffed.
+        *_fields("f8", "force aim_x aim_y"),  # These belong to the ability being used.
         *_fields("i4", "kind slot stroke target winding_up"),
         *_fields("i4", "stunned unstunnable buffed guarding dodging evasion_cooldown"),
         *_fields("i4", "hidden since_hit lasts"),
-        ("struck", "i4"),  # the slot of what it landed in the last tick
+        ("struck", "i4"),  # the slot of the ability that landed in the last tick
         ("cooldowns", "i4", len(SLOTS)),
     ],
     align=True,
@@ -77,11 +80,11 @@ UNIT = np.dtype(
 FIGHT = np.dtype(
     [
         *_fields("i8", "random tick dawn outcome players has_altar has_begun"),
-        ("action", "i8"),  # the monster's last
+        ("action", "i8"),  # the monster's last action
         *_fields("i8", "first_waypoint waypoints pillar_count"),
         ("objective", "f8"),
         ("pillars", "f8", (MOST_PILLARS, 3)),  # x, y, radius
-        ("targets", "i8", 5),  # worked out from the rest
+        ("targets", "i8", 5),  # These are derived from the rest, and not saved.
     ]
 )
 
@@ -90,7 +93,7 @@ _FIGHT_FIELDS = [name for name in FIGHT.names or () if name != "targets"]
 
 
 class Scene(NamedTuple):
-    """One fight."""
+    """The records of one fight, with the tables that all fights share."""
 
     fight: Any
     units: Array
@@ -99,7 +102,7 @@ class Scene(NamedTuple):
 
 
 def tabulate_fighters(species: Species) -> tuple[Array, Array]:
-    """The `kinds` and `abilities` of a `Scene`."""
+    """Return the `kinds` and `abilities` of a `Scene`, for a species, the players and minions."""
     kinds = np.zeros(len(KINDS), KIND)
     abilities = np.zeros((len(KINDS), len(SLOTS)), ABILITY)
     fighters = species, *_players(), _minion(species.abilities.summon or Summon())
@@ -140,6 +143,7 @@ def _fill_ability(record: np.void, ability: Ability) -> None:
 
 
 def fight_to_json(species: str, fight: Any, units: Array) -> bytes:
+    """Return a fight as JSON in which every number is exact."""
     names = UNIT.names or ()
     columns = zip(*(units[name].tolist() for name in names), strict=True)
     written = {
@@ -151,8 +155,9 @@ def fight_to_json(species: str, fight: Any, units: Array) -> bytes:
     return json.dumps(written).encode()
 
 
-@lru_cache(maxsize=64)  # a search goes back to one fight again and again
+@lru_cache(maxsize=64)  # A search restores the same fight many times.
 def fight_from_json(saved: bytes) -> tuple[str, Array, Array]:
+    """Return a saved fight's species, its record and its units' records, or raise `BadInput`."""
     fight, units = np.zeros((), FIGHT), np.zeros(UNITS, UNIT)
     try:
         written = json.loads(saved)
@@ -181,6 +186,7 @@ def _set_field(records: Array, name: str, given: Any) -> None:
 
 
 def edit_feature(scene: Scene, entity: int, feature: str, value: float) -> bool:
+    """Set a feature that the monster sees. Return False for a derived one, such as cover."""
     group, _, name = feature.partition(".")
     if group == "world":
         return _edit_world(scene.fight, name, value)
@@ -199,7 +205,7 @@ def _edit_world(fight: Any, name: str, value: float) -> bool:
 
 def _edit_unit(scene: Scene, unit: Any, name: str, value: float) -> bool:
     has = scene.abilities["cooldown"][unit["kind"]] > 0
-    slots = {f"{one}_cooldown": slot for slot, one in enumerate(SLOTS) if has[slot]}
+    slots = {f"{key}_cooldown": slot for slot, key in enumerate(SLOTS) if has[slot]}
     slots["attack_cooldown"] = MELEE if has[MELEE] else RANGED
     if name in ("x", "y"):
         unit[name] = np.clip(value, BODY - HALF, HALF - BODY)

@@ -1,1 +1,1 @@
-"""Any game behind one interface: its declaration, its features, the designer's rules."""
+"""Any game behind one interface: its declaration, its observations and its environments."""

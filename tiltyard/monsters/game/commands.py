@@ -1,4 +1,4 @@
-"""`tiltyard game check`, and how a command that trains nothing is told which game is meant."""
+"""`tiltyard game check`, and how a command that trains nothing learns which game is meant."""
 
 import time
 from contextlib import closing
@@ -20,7 +20,7 @@ _TIMED_FIGHTS, _TIMED_SECONDS = 64, 0.5
 
 
 def game_from_overrides(overrides: Overrides) -> tuple[GameSource, dict[str, Any]]:
-    """By `env.kwargs.*`, as in training, and the arena if they name none."""
+    """Return the game that `env.kwargs.*` names, or else the arena, and the parsed arguments."""
     keys = read_overrides(overrides)
     for key in (key for key in keys if not key.startswith("env.kwargs.") and key != "env.id"):
         raise BadInput(f"Only env.kwargs.* can be given here, not {key}.")
@@ -29,30 +29,31 @@ def game_from_overrides(overrides: Overrides) -> tuple[GameSource, dict[str, Any
 
 
 def check_game(overrides: Overrides) -> dict[str, Any]:
+    """Run every check of the contract and, if they all pass, measure the game's speed."""
     source, kwargs = game_from_overrides(overrides)
     match_config = MatchConfig(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
     with wrap_user_errors("game"):
-        trial = ContractChecker(partial(source.open, FIGHTS, _ANSWER_SECONDS), match_config)
-    declaration = trial.game.declaration
-    with closing(trial.game):
-        checks = [_run_check(trial, check) for check in CONSEQUENCES]
+        checker = ContractChecker(partial(source.open, FIGHTS, _ANSWER_SECONDS), match_config)
+    declaration = checker.game.declaration
+    with closing(checker.game):
+        checks = [_run_check(checker, check) for check in CONSEQUENCES]
     found = {"name": declaration.name, "lessons": list(declaration.lessons), "checks": checks}
     is_sound = not any(check["breach"] for check in checks)
     return found | {"ok": is_sound} | (_measure(source, match_config) if is_sound else {})
 
 
-def _run_check(trial: ContractChecker, check: str) -> dict[str, str | None]:
+def _run_check(checker: ContractChecker, check: str) -> dict[str, str | None]:
     breach = note = None
     try:
         with wrap_user_errors("game"):
             try:
-                note = trial.run(check)
+                note = checker.run(check)
             except (ContractBreach, GameCrashed) as error:
                 breach = str(error)
     except (BadInput, RunFailed) as error:
         breach = str(error)
     return {
-        "promise": getattr(trial, check).__doc__,
+        "promise": getattr(checker, check).__doc__,
         "breach": breach,
         "rules_out": CONSEQUENCES[check] if breach else None,
         "note": note,
@@ -60,12 +61,12 @@ def _run_check(trial: ContractChecker, check: str) -> dict[str, str | None]:
 
 
 def _steps_per_second(match: Match) -> float:
-    """Play for a while. As in training, the tick in which a fight begins anew is no step of it."""
-    unheard, steps = np.zeros(_TIMED_FIGHTS, np.int64), 0
+    """Play for a while. As in training, the tick that restarts a fight is not counted."""
+    ignored, steps = np.zeros(_TIMED_FIGHTS, np.int64), 0
     began = time.perf_counter()
     while (seconds := time.perf_counter() - began) < _TIMED_SECONDS:
         over = match.over
-        match.step(unheard, (over + steps).tolist())
+        match.step(ignored, (over + steps).tolist())
         steps += _TIMED_FIGHTS - len(over)
     return steps / seconds
 

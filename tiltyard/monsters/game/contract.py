@@ -1,4 +1,4 @@
-"""Plays a game in ways that show whether it keeps the promises of `Game`."""
+"""Checks that a game keeps the promises of `Game`, by playing it."""
 
 import math
 import time
@@ -17,18 +17,15 @@ from tiltyard.monsters.game.source import CheckedGame, GameSource
 
 FIGHTS, MOST_TICKS = 8, 600
 _MIDWAY, _AFTERWARDS = 5, 60  # ticks
-_SEEDS = (0, 1, 2, 3, *range(2**31 - 4, 2**31))  # both ends of their range
+_SEEDS = (0, 1, 2, 3, *range(2**31 - 4, 2**31))  # These are from both ends of the range of seeds.
 
-_BRIEF_SECONDS = 3.0  # for each play before a stage, so that a slow game does not hold it up
+_BRIEF_SECONDS = 3.0  # This limits each play, so that a slow game does not hold up a stage.
 
 _REWARD = ("the reward",)
 
-REPLAY_CHECKS = ("seeds",)  # the checks that playing a fight again relies on
-PLANNING_CHECKS = (
-    "seeds",
-    "stillness",
-    "saving",
-)  # and those that trying a step in a copy relies on
+REPLAY_CHECKS = ("seeds",)  # Replaying a fight relies on these.
+# Trying a step in a copy relies on these.
+PLANNING_CHECKS = ("seeds", "stillness", "saving")
 _PLANNERS = "`monster` and every stage that plans or trains a language model"
 CONSEQUENCES = {
     "ranges": (
@@ -51,16 +48,16 @@ CONSEQUENCES = {
 }
 
 T = TypeVar("T")
-# Every number that the game gives of one fight, in groups. Each name in a key has a row.
+# This holds every number that the game gives of one fight. Each name in a key has a row.
 _FightValues = dict[tuple[str, ...], Array]
 
 
 class ContractBreach(Exception):
-    """The message says where."""
+    """The game broke a promise of `Game`. The message says where."""
 
 
 class _Frame(NamedTuple):
-    looks: list[_FightValues]
+    values: list[_FightValues]
     legal: list[Array]  # by side
     outcomes: Array
 
@@ -68,12 +65,12 @@ class _Frame(NamedTuple):
 def find_breach(source: GameSource, match_config: MatchConfig, checks: Sequence[str]) -> str | None:
     """Play the full game briefly, and return where the first of these checks fails."""
     with wrap_user_errors("game"):
-        trial = ContractChecker(partial(source.open, FIGHTS), match_config, brief=True)
-        with closing(trial.game):
+        checker = ContractChecker(partial(source.open, FIGHTS), match_config, brief=True)
+        with closing(checker.game):
             for check in checks:
                 try:
                     with suppress(GameCrashed):  # A crash breaks none of these, and is survived.
-                        trial.run(check)
+                        checker.run(check)
                 except ContractBreach as breach:
                     return str(breach)
     return None
@@ -91,9 +88,9 @@ def require(
 
 
 class ContractChecker:
-    """Every check is a method whose docstring is the promise that it checks.
+    """Runs the checks. Each is a method, whose docstring `game check` prints as the promise.
 
-    A `brief` trial plays only the last lesson, and for a limited time.
+    A `brief` checker plays only the last lesson, and for a limited time.
     """
 
     def __init__(
@@ -130,9 +127,9 @@ class ContractChecker:
         }
         for lesson in self._lessons:
             for tick, frame in enumerate(self._play(self.game, lesson, _SEEDS)):
-                looks = list(map(_by_name, frame.looks))
+                fights = list(map(_split_by_name, frame.values))
                 for name, (low, high) in ranges.items():
-                    values = np.concatenate([look[name] for look in looks])
+                    values = np.concatenate([fight[name] for fight in fights])
                     slack = 1e-5 * (high - low)
                     for value in values[~((values >= low - slack) & (values <= high + slack))]:
                         where = f"at tick {tick} of lesson {lesson}"
@@ -179,22 +176,24 @@ class ContractChecker:
             for lesson in self._lessons:
                 ours = self._play(self.game, lesson, _SEEDS)
                 theirs = self._play(fresh, lesson, _SEEDS[::-1])
-                for tick, (one, other) in enumerate(self._in_time(zip(ours, theirs, strict=True))):
+                for tick, (frame, other) in enumerate(
+                    self._in_time(zip(ours, theirs, strict=True))
+                ):
                     when = f"at tick {tick} of two plays of a seed, in lesson {lesson}"
-                    _expect_same(one.looks, other.looks[::-1], when)
+                    _expect_same(frame.values, other.values[::-1], when)
 
     def stillness(self) -> None:
         """A fight stays as it is while it waits, once it has ended, and when another is reset"""
         *_, before = self._play(self.game, self._last, _SEEDS, _MIDWAY)
         self.game.step(np.full((FIGHTS, len(before.legal)), Game.WAIT, np.int32))
-        _expect_same(before.looks, _read_frame(self.game).looks, "after a step of WAIT")
+        _expect_same(before.values, _read_frame(self.game).values, "after a step of WAIT")
         after = self._begin(self.game, self._last, _SEEDS[:1])
-        _expect_same(before.looks[1:], after.looks[1:], "after the reset of another fight")
+        _expect_same(before.values[1:], after.values[1:], "after the reset of another fight")
         for tick in self._in_time(range(self._ticks)):
             ended = np.flatnonzero(after.outcomes != Game.PLAYING)
             self.game.step(_choose_actions(after, _SEEDS, tick))
             before, after = after, _read_frame(self.game)
-            was, now = ([frame.looks[fight] for fight in ended] for frame in (before, after))
+            was, now = ([frame.values[fight] for fight in ended] for frame in (before, after))
             _expect_same(was, now, "after a step of a fight that had ended")
             if len(ended) == FIGHTS:
                 break
@@ -224,7 +223,7 @@ class ContractChecker:
         return "It does not save, so a fight will be restored by replaying it from its seed."
 
     def _in_time(self, items: Iterable[T]) -> Iterator[T]:
-        """Yield them until the time is up. The first few are not timed, as a game may compile."""
+        """Yield items until the time is up. The first few are not timed, as a game may compile."""
         deadline = math.inf
         for number, item in enumerate(items):
             yield item
@@ -254,12 +253,12 @@ def _play_on(
         rewards = game.step(_choose_actions(frame, seeds, tick))[1]
         playing, frame = frame.outcomes == Game.PLAYING, _read_frame(game)
         for fight in np.flatnonzero(playing):
-            frame.looks[fight][_REWARD] = rewards[fight, None]
+            frame.values[fight][_REWARD] = rewards[fight, None]
         yield frame
 
 
 def _choose_actions(frame: _Frame, seeds: Sequence[int], tick: int) -> Array:
-    """At random from the seed, or by the script: each pairing of the two in a quarter of them."""
+    """Play each side at random or by its script. Each pairing gets a quarter of the seeds."""
     actions = np.full((FIGHTS, len(frame.legal)), Game.SCRIPT, np.int32)
     for fight, seed in enumerate(seeds):
         for side, legal in enumerate(frame.legal):
@@ -271,35 +270,35 @@ def _choose_actions(frame: _Frame, seeds: Sequence[int], tick: int) -> Array:
 
 def _read_frame(game: CheckedGame) -> _Frame:
     outcomes = game.outcome()
-    looks: list[_FightValues] = [{("the outcome",): outcome} for outcome in outcomes[:, None]]
+    values: list[_FightValues] = [{("the outcome",): outcome} for outcome in outcomes[:, None]]
     legal = [game.legal(side) for side in range(len(game.declaration.sides))]
     for number, (name, side) in enumerate(game.declaration.sides.items()):
         own, entities, counts = game.state(number)
         labels = tuple(f"{name}'s {feature}" for feature in side.features.all_ranges)
         width, ends = own.shape[1], counts.cumsum()
-        for fight, look in enumerate(looks):
-            look[labels[:width]] = own[fight, :, None]
-            look[labels[width:]] = entities[ends[fight] - counts[fight] : ends[fight]].T
-            look[(f"what is legal for {name}",)] = legal[number][fight, None]
-    return _Frame(looks, legal, outcomes)
+        for fight, group in enumerate(values):
+            group[labels[:width]] = own[fight, :, None]
+            group[labels[width:]] = entities[ends[fight] - counts[fight] : ends[fight]].T
+            group[(f"what is legal for {name}",)] = legal[number][fight, None]
+    return _Frame(values, legal, outcomes)
 
 
-def _by_name(look: _FightValues) -> dict[str, Array]:
-    return {name: rows[at] for names, rows in look.items() for at, name in enumerate(names)}
+def _split_by_name(group: _FightValues) -> dict[str, Array]:
+    return {name: rows[at] for names, rows in group.items() for at, name in enumerate(names)}
 
 
 def _expect_reversed(ours: Sequence[_Frame], game: CheckedGame, cause: str) -> None:
     """Play on in a game that holds our fights in reverse, and compare each tick."""
     theirs = _play_on(game, _read_frame(game), _SEEDS[::-1], _AFTERWARDS)
-    for tick, (one, other) in enumerate(zip(ours, theirs, strict=False)):
-        _expect_same(one.looks, other.looks[::-1], f"{tick} ticks after {cause}")
+    for tick, (frame, other) in enumerate(zip(ours, theirs, strict=False)):
+        _expect_same(frame.values, other.values[::-1], f"{tick} ticks after {cause}")
 
 
 def _expect_same(ours: Sequence[_FightValues], theirs: Sequence[_FightValues], when: str) -> None:
-    for one, other in zip(ours, theirs, strict=True):
-        for names in filter(other.__contains__, one):  # only a step gives a reward
-            if one[names].tobytes() == other[names].tobytes():
+    for first, second in zip(ours, theirs, strict=True):
+        for names in filter(second.__contains__, first):  # Only a step gives a reward.
+            if first[names].tobytes() == second[names].tobytes():
                 continue
-            for name, row, other_row in zip(names, one[names], other[names], strict=True):
+            for name, row, other_row in zip(names, first[names], second[names], strict=True):
                 if row.tobytes() != other_row.tobytes():
                     raise ContractBreach(f"{name[0].upper()}{name[1:]} differs {when}.")

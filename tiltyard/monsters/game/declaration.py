@@ -1,4 +1,4 @@
-"""The one file in which a game declares its sides, settings, opponents and lessons."""
+"""A game's declaration: the YAML file that lists its sides, settings, opponents and lessons."""
 
 import math
 import random
@@ -21,10 +21,10 @@ from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Ide
 from tiltyard.monsters.game.outline import SLOTS, ActionPath, ActionTree
 
 FORMAT = 1
-SettingValues = dict[Identifier, Any]  # of settings, as they are written
+SettingValues = dict[Identifier, Any]  # The values are as the user wrote them.
 
 MOST_ACTIONS = 1024
-LEVELS = ("intent", "tactic")  # those that hold; the last level chooses at every tick
+LEVELS = ("intent", "tactic")  # These are held. The last level is chosen at every tick.
 _DEFAULT_HOLD_MS = {"intent": 800, "tactic": 300}
 _NAME = TypeAdapter(Identifier)
 
@@ -46,7 +46,7 @@ def _check_range(ends: tuple[float, float]) -> tuple[float, float]:
 
 
 def _check_distinct(names: Any) -> Any:
-    """Rules and settings may name them in any letter case."""
+    """Refuse names that differ only in letter case, since rules and settings ignore case."""
     seen: dict[str, str] = {}
     for name in names:
         if seen.setdefault(name.lower(), name) != name:
@@ -64,6 +64,8 @@ _Distinct = AfterValidator(_check_distinct)
 
 
 class Features(DocumentPart):
+    """The range of each feature that a side sees: of itself, of the world and of each entity."""
+
     own: _Ranges = Field(default_factory=dict, alias="self")
     world: _Ranges = Field(default_factory=dict)
     entity: _Ranges = Field(default_factory=dict)
@@ -79,14 +81,17 @@ class Features(DocumentPart):
 
     @property
     def own_ranges(self) -> dict[str, tuple[float, float]]:
-        """In the order of `GameState.own`."""
+        """The ranges of `self.*` and `world.*`, in the order of `GameState.own`."""
         groups = {"self": self.own, "world": self.world}
         return {
-            f"{group}.{name}": ends for group, one in groups.items() for name, ends in one.items()
+            f"{group}.{name}": ends
+            for group, ranges in groups.items()
+            for name, ends in ranges.items()
         }
 
     @property
     def all_ranges(self) -> dict[str, tuple[float, float]]:
+        """The ranges of `self.*`, `world.*` and `entity.*`."""
         return self.own_ranges | {f"entity.{name}": ends for name, ends in self.entity.items()}
 
 
@@ -129,59 +134,65 @@ def _with_steps(facts: Any) -> Any:
 
 
 class BriefingPart(DocumentPart):
-    # Features, each with the step that it is rounded to. By default, all but the farther entities.
+    """The key `briefing`, which says what a language model is told of a state."""
+
+    # Each fact is a feature, with the step that it is rounded to.
     facts: Annotated[
         dict[_Phrase, Annotated[float, Field(gt=0)] | None], BeforeValidator(_with_steps)
     ] = Field({})
-    stakes: tuple[_Phrase, ...] = Field((), max_length=3)  # features whose change a step foretells
-    targets: dict[Identifier, Identifier] = Field(
-        {}
-    )  # whom an action goes for, where that is not the nearest
+    stakes: tuple[_Phrase, ...] = Field((), max_length=3)  # A step predicts how these change.
+    # whom an action goes for, where that is not the nearest
+    targets: dict[Identifier, Identifier] = Field({})
 
 
 class Circumstance(DocumentPart):
+    """A rule's condition, with the words that lore uses for it."""
+
     when: str = Field(min_length=1)
     words: tuple[_Phrase, ...] = Field(min_length=1)
-    means: _Phrase | None = None  # a plain sentence, by which a model knows other wordings
-    if_feared: tuple[Identifier, ...] = ()  # what a monster with this weakness then avoids
+    means: _Phrase | None = None  # A model recognises other wordings by this sentence.
+    if_feared: tuple[Identifier, ...] = ()  # A monster with this weakness avoids these actions.
 
 
 class GlossaryPart(DocumentPart):
+    """The key `glossary`, which maps the words of lore to conditions and actions."""
+
     circumstances: tuple[Circumstance, ...] = Field((), max_length=256)
     actions: dict[Identifier, tuple[_Phrase, ...]] = Field({})
 
 
 class DifficultyPart(DocumentPart):
-    """What a lower level holds back. By default, the actions that are not always legal."""
+    """The actions that low levels hold back. By default, those are the ones not always legal."""
 
     aggressive: tuple[Identifier, ...] | None = None
     risky: tuple[Identifier, ...] | None = None
-    slowest_ms: int = Field(600, ge=0, le=60_000)  # the delay of its reactions at level 0
+    slowest_ms: int = Field(600, ge=0, le=60_000)  # the reaction delay at level 0
     targets: dict[Identifier, Annotated[float, Field(ge=0.01, le=0.99)]] = Field(
         {"easy": 0.8, "normal": 0.55, "hard": 0.3}  # the players' share of wins
     )
 
 
 class MapPart(DocumentPart):
-    """By default, from any features named x, y, health and foe."""
+    """How the studio draws a fight. It defaults to the features named x, y, health and foe."""
 
     at: tuple[str, ...] | None = Field(None, max_length=2)
     entities: tuple[str, ...] | None = Field(None, max_length=2)
-    relative: bool = False  # an entity's place is measured from the chooser's
-    health: str | None = None  # whose loss is damage
-    foe: str | None = None  # a flag, without which every entity is one
-    kinds: tuple[str, ...] = ()  # flags, which name an entity
-    landmarks: dict[Identifier, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field(
-        {}
-    )  # x, y, radius
+    relative: bool = False  # An entity's position is measured from the side's own.
+    health: str | None = None  # A drop in this feature is shown as damage.
+    foe: str | None = None  # Without this flag, every entity is a foe.
+    kinds: tuple[str, ...] = ()  # These flags give an entity its name.
+    # x, y, radius
+    landmarks: dict[Identifier, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field({})
 
     def named(self) -> tuple[list[str], list[str]]:
-        """The chooser's features, and an entity's."""
+        """Return the side's own features that the map uses, and the entities' features."""
         own, entity = [*(self.at or ()), self.health], [*(self.entities or ()), self.foe]
         return list(filter(None, own)), [*filter(None, entity), *self.kinds]
 
 
 class Side(DocumentPart):
+    """One side of a fight: the features that it sees, and the tree of its actions."""
+
     features: Features
     actions: Annotated[tuple[ActionPath, ...], BeforeValidator(_read_tree)]
     hold_ms: dict[Identifier, Annotated[int, Field(ge=1, le=600_000)]] = Field(default_factory=dict)
@@ -192,7 +203,9 @@ class Side(DocumentPart):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        feared = (name for one in self.glossary.circumstances for name in one.if_feared)
+        feared = (
+            name for circumstance in self.glossary.circumstances for name in circumstance.if_feared
+        )
         held_back = *(self.difficulty.aggressive or ()), *(self.difficulty.risky or ())
         own, entity = self.map.named()
         for kind, named, known in (
@@ -215,6 +228,7 @@ class Side(DocumentPart):
 
     @cached_property
     def tree(self) -> ActionTree:
+        """The side's actions as a tree of intents, tactics and executions."""
         return ActionTree(self.actions)
 
     @cached_property
@@ -227,6 +241,7 @@ class Side(DocumentPart):
 
     @property
     def facts(self) -> dict[str, float | None]:
+        """The features in a prompt. They default to the side's own and the nearest entity's."""
         nearest = (
             name for name in self.feature_ranges if self.features.entity and "entity1." in name
         )
@@ -234,24 +249,24 @@ class Side(DocumentPart):
 
     @property
     def stakes(self) -> tuple[str, ...]:
-        """By default, the first of its own features and the first of the world's."""
+        """The features that a step predicts. They default to the first of `self` and of `world`."""
         groups = {"self": self.features.own, "world": self.features.world}
-        firsts = (f"{group}.{next(iter(one))}" for group, one in groups.items() if one)
+        firsts = (f"{group}.{next(iter(ranges))}" for group, ranges in groups.items() if ranges)
         return self.briefing.stakes or tuple(firsts) or ("entity1.present",)
 
     def hold_ms_of(self, node: ActionPath) -> int:
-        """In milliseconds."""
+        """Return for how many milliseconds an intent or a tactic is held once it is chosen."""
         level = LEVELS[len(node) - 1]
         return self.hold_ms.get(node[-1], self.hold_ms.get(level, _DEFAULT_HOLD_MS[level]))
 
 
 class Setting(DocumentPart):
-    """A number that a fight begins with. A choice reaches the game as its place in the list."""
+    """A number that a fight begins with. A choice reaches the game as its index in `choices`."""
 
     range: _ValueRange | None = None
     whole: bool = False
     choices: tuple[Identifier, ...] = ()
-    default: Any = None  # the lowest, or the first
+    default: Any = None  # None means the lowest number, or the first choice.
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -262,11 +277,11 @@ class Setting(DocumentPart):
 
     @property
     def ends(self) -> tuple[float, float]:
-        """The least and the most that a game may be given."""
+        """The lowest and the highest value that a game may be given."""
         return self.range or (0, len(self.choices) - 1)
 
     def span(self, value: Any) -> tuple[float, float]:
-        """The ends between which it is drawn."""
+        """Return the bounds from which a written value is drawn, or raise `ValueError`."""
         if self.range is None:
             names = [name.lower() for name in self.choices]
             if value is not None and str(value).lower() not in names:
@@ -283,15 +298,19 @@ class Setting(DocumentPart):
 
 
 class Lesson(DocumentPart):
+    """One stage of the curriculum: its settings, and the opponents that it is played against."""
+
     settings: SettingValues = Field(default_factory=dict)
-    opponents: tuple[Identifier, ...] = ()  # one is drawn for each fight
+    opponents: tuple[Identifier, ...] = ()  # One is drawn for each fight.
 
 
 class Declaration(DocumentPart):
+    """All that a game declares about itself."""
+
     format: Format
     name: str = Field(min_length=1, max_length=80)
     tick_ms: int = Field(ge=1, le=60_000)
-    max_seconds: float = Field(gt=0, le=86_400)  # a fight that goes on longer is cut off
+    max_seconds: float = Field(gt=0, le=86_400)  # A longer fight is truncated.
     sides: Annotated[dict[Identifier, Side], Field(min_length=1, max_length=16), _Distinct]
     settings: Annotated[dict[Identifier, Setting], Field(max_length=256), _Distinct] = Field({})
     opponents: dict[Identifier, SettingValues] = Field(default_factory=dict)
@@ -301,25 +320,28 @@ class Declaration(DocumentPart):
 
     @property
     def last_lesson(self) -> str:
-        """The full game."""
+        """The name of the last lesson, which is the full game."""
         return list(self.lessons)[-1]
 
     @property
     def max_steps(self) -> int:
+        """The number of ticks after which a fight is truncated."""
         return math.ceil(self.max_seconds * 1000 / self.tick_ms)
 
     def find(self, kind: Literal["side", "lesson", "setting"], name: object) -> str:
-        """Its spelling here."""
+        """Return the declared spelling of a name that is given in any letter case."""
         known = getattr(self, f"{kind}s")
-        for one in known:
-            if one.lower() == str(name).lower():
-                return str(one)
+        for declared in known:
+            if declared.lower() == str(name).lower():
+                return str(declared)
         raise unknown_name(kind, f"{name!s:.80}", known)
 
     def number(self, side: str) -> int:
+        """Return a side's index."""
         return list(self.sides).index(side)
 
     def check_settings(self, values: object) -> SettingValues:
+        """Return the values under their settings' declared names, or raise `BadInput`."""
         if not isinstance(values, Mapping):
             raise BadInput(f"Settings are a group of keys, among {', '.join(self.settings)}.")
         named = {self.find("setting", name): value for name, value in values.items()}
@@ -331,11 +353,13 @@ class Declaration(DocumentPart):
         return named
 
     def has_foes(self, lesson: str) -> bool:
+        """Say whether a lesson is a fight against someone."""
         return bool(self.lessons[lesson].opponents or not self.opponents)
 
 
 @lru_cache(maxsize=8)
 def read_declaration(text: str) -> Declaration:
+    """Parse and validate a declaration, including the settings of its opponents and lessons."""
     document = Document(text.removeprefix("\ufeff"), "The game's declaration")
     declaration = document.read(Declaration, FORMAT)
 
@@ -351,17 +375,18 @@ def read_declaration(text: str) -> Declaration:
     for name, lesson in declaration.lessons.items():
         check_settings(lesson.settings, "lessons", name, "settings")
         place: YamlPath = "lessons", name, "opponents"
-        for stranger in set(lesson.opponents) - set(declaration.opponents):
+        for missing in set(lesson.opponents) - set(declaration.opponents):
             raise document.problem(
-                place, str(unknown_name("opponent", stranger, declaration.opponents))
+                place, str(unknown_name("opponent", missing, declaration.opponents))
             )
     return declaration
 
 
 class SettingsSampler:
-    """Each fight's settings, from its seed. Those given win over an opponent's or lesson's.
+    """Draws each fight's settings from its seed.
 
-    `scenarios`, each in layers of settings, take the place of the last lesson's opponents.
+    `given` settings override an opponent's, and those override a lesson's. `scenarios`, each a list
+    of layers of settings, replace the last lesson's opponents.
     """
 
     def __init__(
@@ -374,9 +399,9 @@ class SettingsSampler:
         given = declaration.check_settings(given or {})
         self._spans = {}
         for number, (name, lesson) in enumerate(declaration.lessons.items(), 1):
-            opponents = [[declaration.opponents[one]] for one in lesson.opponents] or [[]]
+            opponents = [[declaration.opponents[key]] for key in lesson.opponents] or [[]]
             options = (number == len(declaration.lessons) and scenarios) or opponents
-            self._spans[name] = [self._spans_of(lesson.settings, *one, given) for one in options]
+            self._spans[name] = [self._spans_of(lesson.settings, *own, given) for own in options]
 
     def _spans_of(self, *layers: SettingValues) -> list[tuple[float, float, bool]]:
         values = {name.lower(): value for layer in layers for name, value in layer.items()}
@@ -386,7 +411,7 @@ class SettingsSampler:
         ]
 
     def option(self, lesson: str, seed: int) -> int:
-        """Which opponent or scenario that fight has."""
+        """Return the index of the opponent or scenario that a seed draws."""
         return int(random.Random(seed).random() * len(self._spans[lesson]))
 
     def __call__(self, lesson: str, seed: int) -> dict[str, float]:
@@ -395,4 +420,5 @@ class SettingsSampler:
             low + (int(share() * (high - low + 1)) if whole else share() * (high - low))
             for low, high, whole in options[int(share() * len(options))]
         ]
-        return dict(zip(self._settings, array("f", drawn), strict=True))  # as the protocol has them
+        # The protocol has float32.
+        return dict(zip(self._settings, array("f", drawn), strict=True))

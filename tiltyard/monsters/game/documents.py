@@ -1,4 +1,4 @@
-"""YAML files that people write by hand, read into typed parts. A message names the line."""
+"""Hand-written YAML files, validated into typed parts with errors that name the line."""
 
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ Identifier = Annotated[str, AfterValidator(_check_name)]
 
 
 class DocumentPart(Section):
-    """Its keys may be in any letter case, and one with no value counts as left out."""
+    """A group of keys. Keys may be in any letter case, and an empty one counts as left out."""
 
     @model_validator(mode="before")
     @classmethod
@@ -53,10 +53,13 @@ _Part = TypeVar("_Part", bound=DocumentPart)
 
 @dataclass(frozen=True)
 class Document:
+    """The text of a YAML file, which can tell the line of any value in it."""
+
     text: str
-    source: str  # what messages call it
+    source: str  # Messages call the file by this name.
 
     def read(self, kind: type[_Part], newest_format: int) -> _Part:
+        """Validate the text as `kind`, and raise `BadInput` with the line of the first mistake."""
         values = parse_yaml(self._spaced, self.source)
         if not isinstance(values, Mapping):
             raise BadInput(f"{self.source} should hold the keys {', '.join(kind.key_names())}.")
@@ -66,31 +69,36 @@ class Document:
         try:
             return kind.model_validate(values)
         except ValidationError as error:
-            raise self._explained(error.errors()[0]) from None
+            raise self._explain(error.errors()[0]) from None
 
     @property
     def _spaced(self) -> str:
         return self.text.replace("\N{NO-BREAK SPACE}", " ")
 
     def line(self, place: YamlPath) -> int:
+        """Return the number of the line that holds a value."""
         return locate(self._spaced, place)[0]
 
     def as_written(self, place: YamlPath) -> str | None:
+        """Return a scalar's text before YAML gives it a type, so that 1.10 is not 1.1."""
         return locate(self._spaced, place)[1]
 
     def problem(self, place: YamlPath, what: str) -> BadInput:
+        """Return an error that names the file and the line of a value."""
         return BadInput(f"{self.source}, line {self.line(place)}: {what}")
 
-    def _explained(self, problem: Any) -> BadInput:
+    def _explain(self, problem: Any) -> BadInput:
         place = problem["loc"]
         cause = problem.get("ctx", {}).get("error")
         if isinstance(cause, _UnknownKey):
             return self.problem([*place, cause.key], str(cause))
-        key = next((one for one in place[::-1] if isinstance(one, str) and one != "[key]"), "it")
+        key = next(
+            (step for step in place[::-1] if isinstance(step, str) and step != "[key]"), "it"
+        )
         if problem["type"] == "missing":
             return self.problem(place, f"{key} is missing.")
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        if reason.endswith((".", "?")):  # it is whole sentences already
+        if reason.endswith((".", "?")):  # It is in whole sentences already.
             return self.problem(place, f"{key} {reason}")
         if problem["type"] in ("model_type", "dict_type"):
             reason = "should be a group of keys"

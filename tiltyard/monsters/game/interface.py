@@ -1,4 +1,4 @@
-"""All that Tiltyard asks of a game."""
+"""The `Game` interface, which is all that Tiltyard asks of a game."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -17,55 +17,56 @@ class GameState(NamedTuple):
 
 
 class Game(ABC):
-    """Runs `count` fights side by side. It is made as `Game(count, **options)`.
+    """A batch of `count` fights that run side by side. It is made as `Game(count, **options)`.
 
     Sides, actions and features are numbered as the declaration lists them.
     """
 
-    SCRIPT: Final = -1  # as an action: the game's own script chooses for this side
-    WAIT: Final = -2  # as every side's action: this fight stands still
-    PLAYING: Final = -1  # as an outcome, which is otherwise the side that won
+    SCRIPT: Final = -1  # As an action, this lets the game's own script choose for the side.
+    WAIT: Final = -2  # As every side's action, this makes the fight stand still.
+    PLAYING: Final = -1  # This outcome means that the fight has not ended.
     DRAW: Final = -2
 
     @abstractmethod
     def declare(self) -> str:
-        """The YAML text that declares its features, actions, lessons and opponents."""
+        """Return the YAML text that declares the features, actions, lessons and opponents."""
 
     @abstractmethod
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
-        """Begins these fights. The same seed, settings and actions must give the same fight."""
+        """Begin these fights. The same seed, settings and actions must give the same fight."""
 
     @abstractmethod
-    def state(self, side: int) -> GameState: ...
+    def state(self, side: int) -> GameState:
+        """Return what one side knows of every fight."""
 
     @abstractmethod
     def legal(self, side: int) -> Array:
-        """[fights, actions] bool, with one action at least for each fight that is going on."""
+        """Return [fights, actions] bool. Each running fight needs at least one legal action."""
 
     @abstractmethod
     def step(self, actions: Array) -> tuple[Array, Array]:
-        """One tick, from actions [fights, sides]. A fight that has ended stays as it is.
+        """Play one tick with actions [fights, sides]. A fight that has ended stays as it is.
 
-        Returns the actions taken, with the script's choice for `SCRIPT`, and each side's reward
-        for what happened on the way. Tiltyard adds the reward for winning.
+        Return the actions taken, with the script's choice in the place of `SCRIPT`, and each side's
+        reward for the tick. Tiltyard adds the reward for winning.
         """
 
     @abstractmethod
     def outcome(self) -> Array:
-        """[fights]"""
+        """Return, for each fight, `PLAYING`, `DRAW` or the number of the side that won."""
 
     def save(self, fight: int) -> bytes | None:
-        """None from a game that cannot: a fight is then restored by replaying it from its seed."""
+        """Return a fight as bytes. If this returns None, fights are restored by replaying them."""
         return None
 
     def restore(self, fight: int, saved: bytes) -> None:
-        """What was saved from any of its fights."""
+        """Replace a fight with what `save` returned, for this or any other fight of the batch."""
         raise NotImplementedError
 
     def copy_from(self, other: Self, fights: Array) -> bool:
-        """Makes its fight i a copy of the other's `fights[i]`. False from one that cannot save.
+        """Make fight i a copy of `other`'s `fights[i]`. Return False if the game cannot save.
 
-        Looking ahead does little else, so a game that has a quicker way may override this.
+        Lookahead spends most of its time here, so a game with a quicker way should override this.
         """
         saves = {fight: other.save(fight) for fight in set(fights.tolist())}
         for place, fight in enumerate(fights.tolist()):
@@ -75,24 +76,23 @@ class Game(ABC):
         return True
 
     def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
-        """Makes a feature such as `self.health` true of the fight, for the studio's "what if".
+        """Set a feature such as `self.health` for the studio's "what if", or return False.
 
-        `entity` is a place among those that `state` gives that side, for `entity.*`. False for a
-        feature that cannot be set.
+        For `entity.*`, `entity` is an index among the entities that `state` gives that side.
         """
         return False
 
     def scenery(self, fight: int) -> Sequence[tuple[str, float, float, float]]:
-        """What the studio's map shows of this fight's place: each a name, x, y and a radius."""
+        """Return the landmarks for the studio's map, each as a name, x, y and a radius."""
         return ()
 
     def picture(self, fight: int) -> Array | None:
-        """[height, width, 3] uint8, for `eval --video`."""
+        """Return a frame for `eval --video`, as [height, width, 3] uint8."""
         return None
 
     def close(self) -> None:  # noqa: B027
-        pass
+        """Release whatever the game holds."""
 
 
 class GameCrashed(ActorLost):
-    """The game has been started again, and all its fights are lost."""
+    """The game crashed and was restarted, so all its fights are lost."""

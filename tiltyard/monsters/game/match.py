@@ -1,4 +1,4 @@
-"""One side of a game as many fights to learn from. A script or an exploit plays the others."""
+"""A match: a batch of fights, played from one side. Scripts or exploits play the other sides."""
 
 import base64
 import json
@@ -24,36 +24,40 @@ from tiltyard.monsters.rules.file import RuleFile
 
 WIN_REWARD = 1.0
 
-_NOISY = 0.5  # of the fights, so that it goes on seeing clean ones
+_NOISY = 0.5  # Only this share of fights is noisy, so that clean ones are trained on too.
 
 SAVE_FORMAT = 1
 
 
 class MatchConfig(NamedTuple):
-    """How a game is to be played."""
+    """How a game is to be played. The fields are keys of `env.kwargs`."""
 
-    side: str | None = None  # the first
+    side: str | None = None  # The default is the first side.
     rules: RuleFile | None = None
-    lesson: str | None = None  # the last
-    settings: Any = None  # over those of any lesson
+    lesson: str | None = None  # The default is the last lesson.
+    settings: Any = None  # These override the settings of any lesson.
     flat: bool = False
-    scripted: bool = False  # the script plays this side too, whatever the actions
+    scripted: bool = False  # The script plays this side too, whatever the actions.
     scenarios: ScenarioFile | None = None
-    lore: RuleFile | None = None  # behaviours, which are measured and earn nothing
+    lore: RuleFile | None = None  # These behaviours are measured, and earn no reward.
     exploits: ExploitFile | None = None
-    exploit_share: float = 0.5  # of the fights in training
-    noise: float = 0.0  # its deviation, as a share of each feature's range
+    exploit_share: float = 0.5  # the share of training fights that are against an exploit
+    noise: float = 0.0  # the standard deviation, as a share of each feature's range
 
     @classmethod
     def from_kwargs(cls, kwargs: Mapping[str, Any]) -> Self:
+        """Take the fields from an environment's arguments, and ignore the other keys."""
         return cls(**{key: value for key, value in kwargs.items() if key in cls._fields})
 
     def settings_sampler(self, declaration: Declaration) -> SettingsSampler:
+        """Return what draws each fight's settings, from the scenarios if there are any."""
         listed = self.scenarios.combinations(declaration) if self.scenarios else []
         return SettingsSampler(declaration, self.settings, [layers for _, layers in listed])
 
 
 class MatchStep(NamedTuple):
+    """The result of one tick in every fight, in the form of a Gymnasium vector environment."""
+
     rewards: Array
     terminated: Array
     truncated: Array
@@ -61,51 +65,46 @@ class MatchStep(NamedTuple):
 
 
 class Match:
-    """`view` is what to act on next, and `given` is the state and the flags that it came from."""
+    """A batch of fights with rules, clocks and statistics, which is what the environments step.
+
+    `observation` is what to act on next. `raw_state` holds the game's state and legal actions, from
+    which it was made.
+    """
 
     survives_crashes = True
 
-    def __init__(self, game: CheckedGame, match_config: MatchConfig) -> None:
-        self.game, self.declaration = game, game.declaration
+    def __init__(self, game: CheckedGame, config: MatchConfig) -> None:
+        self.game = game
+        self.declaration = declaration = game.declaration
         sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
-        side = self.declaration.find("side", match_config.side or sides[0])
-        self.side, self._scripted = sides.index(side), match_config.scripted
-        self._draw = match_config.settings_sampler(self.declaration)
-        self.lessons = [
-            self.declaration.find("lesson", match_config.lesson or lessons[-1])
-        ] * game.count
-        self.observer = Observer(
-            self.declaration, side, match_config.rules, game.count, match_config.flat
-        )
+        side = self.declaration.find("side", config.side or sides[0])
+        self.side, self._scripted = sides.index(side), config.scripted
+        self._draw = config.settings_sampler(self.declaration)
+        self.lessons = [self.declaration.find("lesson", config.lesson or lessons[-1])] * game.count
+        self.observer = Observer(self.declaration, side, config.rules, game.count, config.flat)
         self.statistics = FightStatistics(
             self.observer.outline.tree, self.declaration.tick_ms, game.count
         )
         self.lore = (
-            LoreAdherence(match_config.lore, self.observer.outline, game.count)
-            if match_config.lore
-            else None
+            LoreAdherence(config.lore, self.observer.outline, game.count) if config.lore else None
         )
         self.metrics = self.statistics.metrics | (
-            {LORE_ADHERENCE: LORE_ADHERENCE} if match_config.lore else {}
+            {LORE_ADHERENCE: LORE_ADHERENCE} if config.lore else {}
         )
         self.max_steps = self.declaration.max_steps
         self._rows = np.arange(game.count)
         self._seeds = np.zeros(game.count, np.int64)
         self._is_over = np.zeros(game.count, bool)
         self._perturbations = None
-        if match_config.exploits or match_config.noise:
-            given = self.declaration, side, game.count
-            opponents = (
-                ExploitOpponents.from_file(match_config.exploits, *given)
-                if match_config.exploits
-                else None
-            )
+        if config.exploits or config.noise:
+            file, count = config.exploits, game.count
+            opponents = ExploitOpponents.from_file(file, declaration, side, count) if file else None
             self._perturbations = _Perturbations(
-                self.observer, opponents, match_config.exploit_share, match_config.noise
+                self.observer, opponents, config.exploit_share, config.noise
             )
 
     def begin(self, seeds: Sequence[int], settings: Sequence[Mapping[str, float]] = ()) -> None:
-        """Every fight. Without `settings`, the seeds draw them."""
+        """Begin every fight anew. Without `settings`, the seeds draw them."""
         self._clear(self._rows, seeds)
         self._reset_all(settings)
 
@@ -120,7 +119,7 @@ class Match:
             self._perturbations.begin(rows, self._seeds[rows])
 
     def _reset_all(self, settings: Sequence[Mapping[str, float]] = ()) -> None:
-        while True:  # the game gives up if it keeps crashing
+        while True:  # A game that keeps crashing raises another error.
             try:
                 self._reset(self._rows, settings)
                 return self.observe()
@@ -136,17 +135,18 @@ class Match:
         self.game.reset(rows, seeds, settings)
 
     def observe(self) -> None:
+        """Read the game's state into `raw_state` and `observation`."""
         legal = self.game.legal(self.side)
-        legal[self._is_over] = True  # nothing is played there, so a game need not say
+        legal[self._is_over] = True  # A game need not give a mask for a fight that has ended.
         self.raw_state = self.game.state(self.side), legal
         self.observation = self.observer.observe(*self.raw_state)
         if self._perturbations:
-            self._perturbations.blur(self.observation.features)
+            self._perturbations.add_noise(self.observation.features)
         if not legal[self.observation.rules_conflict].any(1).all():
             raise BadInput("The game allows no action in a fight that is going on.")
 
     def step(self, actions: Array, seeds: Sequence[int] = (), waiting: Any = False) -> MatchStep:
-        """One tick of the fights that are not `waiting`. With seeds, those `over` begin anew."""
+        """Play one tick of the fights that are not `waiting`. `seeds` restart those `over`."""
         count = self.observation.masks.shape[1]
         if actions.shape != self._rows.shape or not 0 <= actions.min() <= actions.max() < count:
             raise BadInput(f"Each fight takes one action, numbered from 0 to {count - 1}.")
@@ -156,7 +156,7 @@ class Match:
             self.observation,
         )
         try:
-            turn = self._play(actions, playing)
+            result = self._play(actions, playing)
             if len(rows):
                 self._clear(rows, seeds)
                 self._reset(rows)
@@ -166,54 +166,56 @@ class Match:
                 raise
             _warn_of_restart(crash)
             self._clear(rows, seeds)
-            return self._cut_off(playing, before)
-        return turn
+            return self._truncate(playing, before)
+        return result
 
-    def _cut_off(self, lost: Array, last_seen: Observation) -> MatchStep:
-        """The new process has none of these fights, so they end where they were last seen."""
+    def _truncate(self, lost: Array, last_seen: Observation) -> MatchStep:
+        """End the fights that a crash has lost, at their last observation."""
         self._is_over |= lost
         self._reset_all()
         for now, before in zip(self.observation, last_seen, strict=True):
             now[lost] = before[lost]
         none = np.zeros_like(lost)
-        return MatchStep(np.zeros(len(lost)), none, lost, self.statistics.info(none, lost))
+        info = self.statistics.info(won=none, crashed=lost)
+        return MatchStep(rewards=np.zeros(len(lost)), terminated=none, truncated=lost, info=info)
 
     def _play(self, asked: Array, playing: Array) -> MatchStep:
-        view, sides = self.observation, len(self.declaration.sides)
+        seen, sides = self.observation, len(self.declaration.sides)
         # An action outside the mask is judged as it was asked for, and never reaches the game.
-        allowed, refused = asked.astype(np.int64), ~view.masks[self._rows, asked]
-        allowed[refused] = view.masks[refused].argmax(1)
+        allowed, refused = asked.astype(np.int64), ~seen.masks[self._rows, asked]
+        allowed[refused] = seen.masks[refused].argmax(1)
         actions = np.full((len(playing), sides), Game.SCRIPT, np.int32)
         actions[:, self.side] = Game.SCRIPT if self._scripted else allowed
         if self._perturbations:
-            self._perturbations.steer(self.game, playing, actions)
+            self._perturbations.play_exploits(self.game, playing, actions)
         actions[~playing] = Game.WAIT
         taken, rewards = self.game.step(actions)
         if self._scripted:
             asked = allowed = np.maximum(taken[:, self.side], 0).astype(np.int64)
-        verdict = self.observer.rulebook.judge(view.fires, view.masks, asked.astype(np.int64))
+        judgement = self.observer.rulebook.judge(seen.fires, seen.masks, asked.astype(np.int64))
         if self.lore:
             free = np.flatnonzero(playing & (self.observer.clocks.memory["kept"] == 0))
-            masks = self.observer.rulebook.narrow_to_soft_rules(view.fires[free], view.masks[free])
-            self.lore.add(free, view.features[free], masks, allowed[free])
+            masks = self.observer.rulebook.narrow_to_soft_rules(seen.fires[free], seen.masks[free])
+            self.lore.add(free, seen.features[free], masks, allowed[free])
         self.observer.clocks.tick(np.where(playing, allowed, -1))
-        self.statistics.add(playing, allowed, verdict)
+        self.statistics.add(playing, allowed, judgement)
 
         outcome = self.game.outcome()
         won, terminated = outcome == self.side, playing & (outcome != Game.PLAYING)
         truncated = playing & ~terminated & (self.statistics.steps >= self.max_steps)
         ended = terminated | truncated
         self._is_over |= ended
-        earned = rewards[:, self.side] + WIN_REWARD * won - verdict.penalties
+        earned = rewards[:, self.side] + WIN_REWARD * won - judgement.penalties
         info = self.info(won) if ended.any() else {}
         return MatchStep(np.where(playing, earned, 0), terminated, truncated, info)
 
     def info(self, won: Array) -> dict[str, Any]:
-        shown = self.lore.info() if self.lore else {}
-        return self.statistics.info(won, np.zeros_like(won)) | shown
+        """Return each fight's statistics so far, as a vector environment's `info`."""
+        adherence = self.lore.info() if self.lore else {}
+        return self.statistics.info(won, np.zeros_like(won)) | adherence
 
     def memory(self) -> dict[str, Array]:
-        """All that is kept of the fights outside the game, with a row for each."""
+        """Return all the state that the match keeps outside the game, with a row for each fight."""
         clocks = self.observer.clocks.memory
         fields = {name: clocks[name] for name in ("recent", "count", "ticks_left")}
         fields |= {"lore": self.lore.counts} if self.lore else {}
@@ -221,10 +223,12 @@ class Match:
 
     @property
     def over(self) -> Array:
+        """The indices of the fights that have ended."""
         return np.flatnonzero(self._is_over)
 
 
 def save_fight(match: Match, fight: int) -> dict[str, Any]:
+    """Return one fight as JSON values: the game's own save, and the match's memory of it."""
     return {
         "format": SAVE_FORMAT,
         "game": match.declaration.name,
@@ -234,6 +238,7 @@ def save_fight(match: Match, fight: int) -> dict[str, Any]:
 
 
 def restore_fight(match: Match, fight: int, snapshot: dict[str, Any]) -> None:
+    """Replace one fight with what `save_fight` returned, or raise `BadInput`."""
     memory = match.memory()
     try:
         if (snapshot["format"], snapshot["game"]) != (SAVE_FORMAT, match.declaration.name):
@@ -257,7 +262,7 @@ def restore_fight(match: Match, fight: int, snapshot: dict[str, Any]) -> None:
 
 
 def _save_as_json(saved: bytes) -> Any:
-    """A JSON object as it is, where writing it again gives the same bytes. Otherwise base64."""
+    """Keep a JSON object readable if it writes back to the same bytes, and otherwise use base64."""
     with suppress(ValueError):
         if isinstance(values := json.loads(saved), dict) and json.dumps(values).encode() == saved:
             return values
@@ -265,6 +270,8 @@ def _save_as_json(saved: bytes) -> Any:
 
 
 class _Perturbations:
+    """Mixes exploits and observation noise into training fights, and never into evaluation."""
+
     def __init__(
         self, observer: Observer, opponents: ExploitOpponents | None, share: float, noise: float
     ) -> None:
@@ -272,37 +279,38 @@ class _Perturbations:
             if not (isinstance(value, int | float) and 0 <= value <= 1):
                 raise BadInput(f"env.kwargs.{name} should be a number from 0 to 1.")
         self._opponents, self._share, self._outline = opponents, share, observer.outline
-        self._given = slice(0, observer.abstraction.past.start)  # the rest are no observations
-        self._low, self._high = observer.abstraction.ranges[:, self._given]
+        # The rest do not come from the game.
+        self._from_game = slice(0, observer.abstraction.past.start)
+        self._low, self._high = observer.abstraction.ranges[:, self._from_game]
         self._spread = noise * (self._high - self._low)
         self._spread[: self._outline.entities.stop : self._outline.entity_width] = 0
         self._is_noisy = np.zeros(len(observer.clocks.memory), bool)
         self._rng = np.random.default_rng(0)
 
     def begin(self, rows: Array, seeds: Array) -> None:
-        """A fight's seed says what it meets."""
+        """Draw, from each new fight's seed, whether it is noisy and which exploit it meets."""
         if not len(rows):
             return
         self._rng = np.random.default_rng(seeds)
-        dice = np.array([np.random.default_rng(seed).random(3) for seed in seeds.tolist()]).T
+        draws = np.array([np.random.default_rng(seed).random(3) for seed in seeds.tolist()]).T
         is_training = seeds < TRAINING_SEEDS
-        self._is_noisy[rows] = is_training & (dice[0] < _NOISY) & self._spread.any()
+        self._is_noisy[rows] = is_training & (draws[0] < _NOISY) & self._spread.any()
         if self._opponents:
-            is_exploited = is_training & (dice[1] < self._share)
-            picks = (dice[2] * len(self._opponents)).astype(int)
+            is_exploited = is_training & (draws[1] < self._share)
+            picks = (draws[2] * len(self._opponents)).astype(int)
             self._opponents.assigned[rows] = np.where(is_exploited, picks, NO_EXPLOIT)
             self._opponents.observer.clocks.forget(rows)
 
-    def blur(self, features: Array) -> None:
-        """After the rules have seen them, so that no hard rule is broken by mistake."""
-        given = features[self._is_noisy, self._given]
-        noisy = given + self._spread * self._rng.standard_normal(given.shape, np.float32)
+    def add_noise(self, features: Array) -> None:
+        """Add noise after the rules have seen the features, so that noise breaks no hard rule."""
+        clean = features[self._is_noisy, self._from_game]
+        noisy = clean + self._spread * self._rng.standard_normal(clean.shape, np.float32)
         noisy = noisy.clip(self._low, self._high)
         slots = self._outline.entities
-        noisy[:, slots] *= given[:, slots][:, :: slots.stop // SLOTS].repeat(slots.stop // SLOTS, 1)
-        features[self._is_noisy, self._given] = noisy
+        noisy[:, slots] *= clean[:, slots][:, :: slots.stop // SLOTS].repeat(slots.stop // SLOTS, 1)
+        features[self._is_noisy, self._from_game] = noisy
 
-    def steer(self, game: Game, playing: Array, actions: Array) -> None:
+    def play_exploits(self, game: Game, playing: Array, actions: Array) -> None:
         if self._opponents:
             actions[:, self._opponents.side] = self._opponents.act(game, playing)
 

@@ -1,4 +1,7 @@
-"""One side's choosers, from raw states to what a policy needs, and from its actions back."""
+"""Turns a game's raw state into what a policy observes: features and action masks.
+
+`runtime/observations.py` does the same in NumPy, and the two must agree.
+"""
 
 import math
 from typing import Any, NamedTuple
@@ -31,14 +34,18 @@ _MEMORY = np.dtype(
 
 
 class Observation(NamedTuple):
+    """What a policy needs to choose one action in each fight."""
+
     features: Array  # [rows, features]
     masks: Array  # [rows, actions]: legal in the game, within the hard rules, and on the clocks
-    fires: Array  # [rows, rules]: whose condition holds
-    rules_conflict: Array  # [rows]: the hard rules left nothing, so that one has to be broken
+    fires: Array  # [rows, rules]: whether each rule's condition holds
+    rules_conflict: Array  # [rows]: whether the hard rules left no action, so that one must break
 
 
 class Observer:
-    keeps_clocks = True  # not for a chooser that has its own
+    """Builds one side's observations from the game's state, its recent actions and the rules."""
+
+    keeps_clocks = True  # Turn this off for a policy that has clocks of its own.
 
     def __init__(
         self, declaration: Declaration, side: str, rules: RuleFile | None, count: int, flat: bool
@@ -49,6 +56,7 @@ class Observer:
         self.clocks = ActionClocks(declaration.sides[side], declaration.tick_ms, count, flat)
 
     def observe(self, state: GameState, legal: Array) -> Observation:
+        """Return the features and the action masks for a state and its legal actions."""
         features = self.abstraction.observe(state)
         self.clocks.recall(features, self.abstraction.past)
         fires = self.rulebook.firing(features)
@@ -65,9 +73,10 @@ class Observer:
 
 
 class StateAbstraction:
-    """Features keep the game's own units, so that rules can use them, within the declared ranges.
+    """Encodes any state of a game as a fixed vector of named features.
 
-    It fills in what the game gives. The clocks add the past, and the rules their scores.
+    Features keep the game's own units, so that rules can use them, and are clipped to their
+    declared ranges. The clocks fill in the recent actions, and the rules fill in their scores.
     """
 
     def __init__(self, side: Side, flat: bool) -> None:
@@ -96,15 +105,23 @@ class StateAbstraction:
 
     @property
     def space(self) -> Box:
-        return Box(np.minimum(self.ranges[0], 0), np.maximum(self.ranges[1], 0))  # 0 fills a slot
+        """The observation space. It includes 0, which fills an empty entity slot."""
+        return Box(np.minimum(self.ranges[0], 0), np.maximum(self.ranges[1], 0))
 
     def observe(self, state: GameState) -> Array:
+        """Return [fights, features], with the entities sorted from the nearest."""
         features = np.zeros((len(state.own), len(self.outline.features)), np.float32)
         _abstract(*state, self._distance, self.ranges, np.empty(SLOTS + 1, np.int64), features)
         return features
 
 
 class ActionClocks:
+    """Each fight's recent actions, and how long its intent and tactic are still held.
+
+    A level that is held is masked to its current choice. So any policy keeps to the clocks, and
+    PPO's gradient reaches a level only on the steps where it was free to choose.
+    """
+
     def __init__(self, side: Side, tick_ms: int, count: int, flat: bool) -> None:
         tree = side.tree
         self.memory = np.zeros(count, _MEMORY)
@@ -117,33 +134,34 @@ class ActionClocks:
         self.holds = np.array(ticks, np.int64)  # for each node above the last level
 
     def forget(self, rows: Array) -> None:
+        """Clear the memory of fights that begin anew."""
         self.memory[rows] = 0
 
     def recall(self, features: Array, past: slice) -> None:
-        """Fills in `recent.*`, `last.*` and `clock.*`."""
+        """Fill in the features `recent.*`, `last.*` and `clock.*`."""
         places = past.start, past.start + self._name_count, past.stop
         _recall(self.memory, self._names, places, self._seconds, features)
 
     def narrow(self, allowed: Array) -> Array:
-        """To what keeps the levels that are not due. One with nothing left under it is due."""
+        """Return masks that keep the held levels. A level with no allowed action is released."""
         masks = allowed.copy()
         if not self._flat:
             _narrow(self.memory, self._ancestors, masks)
         return masks
 
     def tick(self, actions: Array) -> None:
-        """A negative action is none."""
+        """Record the actions, and advance the clocks. A row with a negative action is skipped."""
         _tick(self.memory, self._ancestors, self.holds, actions)
 
 
 @inner
-def _is_nearer(entities: Array, one: int, other: int, distance: int) -> bool:
-    """A tie goes by the other features, so that the game's own order never shows."""
-    if entities[one, distance] != entities[other, distance]:
-        return bool(entities[one, distance] < entities[other, distance])
+def _is_nearer(entities: Array, entity: int, other: int, distance: int) -> bool:
+    """Break a tie by the other features, so that the game's order of entities never matters."""
+    if entities[entity, distance] != entities[other, distance]:
+        return bool(entities[entity, distance] < entities[other, distance])
     for field in range(entities.shape[1]):
-        if entities[one, field] != entities[other, field]:
-            return bool(entities[one, field] < entities[other, field])
+        if entities[entity, field] != entities[other, field]:
+            return bool(entities[entity, field] < entities[other, field])
     return False
 
 
@@ -151,7 +169,7 @@ def _is_nearer(entities: Array, one: int, other: int, distance: int) -> bool:
 def _copy_within(values: Array, ranges: Array, features: Array, start: int) -> None:
     low, high, out = ranges[0, start:], ranges[1, start:], features[start:]
     for field in range(len(values)):
-        value = values[field]  # NaN stays, to be noticed
+        value = values[field]  # A NaN is kept, so that it is noticed.
         value = low[field] if value < low[field] else value
         out[field] = high[field] if value > high[field] else value
 
@@ -215,7 +233,7 @@ def _can_keep(own: Any, level: int, ancestors: Array, allowed: Array) -> bool:
 def _narrow(memory: Array, ancestors: Array, masks: Array) -> None:
     for row in range(len(memory)):
         own = memory[row]
-        # From the lowest up: an intent whose time is over still waits for its tactic to end.
+        # Start at the lowest level: an intent whose time is over waits for its tactic to end.
         level = ancestors.shape[1] - 2 if own.count else -1
         while level >= 0 and not (
             own.ticks_left[level] and _can_keep(own, level, ancestors, masks[row])

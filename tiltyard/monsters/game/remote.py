@@ -1,4 +1,4 @@
-"""A game in another process, by version 1 of the protocol in docs/game-protocol.md."""
+"""A game in another process, driven by version 1 of the protocol in docs/game-protocol.md."""
 
 import json
 import os
@@ -25,29 +25,31 @@ from tiltyard.monsters.game.declaration import read_declaration
 from tiltyard.monsters.game.interface import Game, GameCrashed, GameState
 
 VERSION = 1
-MOST_CRASHES, STEADY_STEPS = 5, 100  # it is given up after so many, each within so few steps
+# A game is given up after this many crashes, each within so few steps of the one before.
+MOST_CRASHES, STEADY_STEPS = 5, 100
 _HELLO, _RESET, _LOOK, _STEP, _SAVE, _RESTORE, _EDIT = range(1, 8)
 
 LARGEST_FRAME = 2**28
-_EXIT_SECONDS = 2.0  # for a game to leave by itself, once its pipe is closed
+_EXIT_SECONDS = 2.0  # A game has this long to exit once its pipe is closed.
 _KEPT_LINES, _LONGEST_LINE = 10, 300
 
 
 @dataclass(frozen=True)
 class GameCommand:
-    """Never given to a shell. It keeps its folder, so that its paths mean the same to a worker."""
+    """A game's command line, with the folder to run it in. It is never given to a shell."""
 
     words: tuple[str, ...]
     folder: str
 
     @classmethod
     def read(cls, given: object) -> Self:
+        """Parse `env.kwargs.command`, and find the program that it names."""
         try:
             words = shlex.split(given) if isinstance(given, str) else given
         except ValueError as error:
             raise BadInput(f"Cannot read env.kwargs.command: {error}.") from None
         if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
-            words = [os.fspath(given)]  # it may hold spaces
+            words = [os.fspath(given)]  # A path may hold spaces.
         if not isinstance(words, list | tuple) or not words:
             raise BadInput("env.kwargs.command is a program and its arguments, as text or a list.")
         name, *arguments = map(str, words)
@@ -67,8 +69,8 @@ class _Reply:
     def __init__(self, content: bytes, request: str) -> None:
         self._content, self._place, self._request = content, 0, request
         if self.number():
-            said = self.block().decode(errors="replace")
-            raise BadInput(f"The game refused {request}: {json.dumps(said[:500])[1:-1]}")
+            reason = self.block().decode(errors="replace")
+            raise BadInput(f"The game refused {request}: {json.dumps(reason[:500])[1:-1]}")
 
     def array(self, dtype: str, *shape: int) -> Array:
         count = int(np.prod(shape))
@@ -90,6 +92,8 @@ class _Reply:
 
 
 class RemoteGame(Game):
+    """A `Game` whose calls go to another process, which is restarted if it crashes."""
+
     def __init__(
         self, count: int, command: GameCommand, options: Mapping[str, Any], seconds: float | None
     ) -> None:
@@ -99,7 +103,7 @@ class RemoteGame(Game):
         self._sides = len(read_declaration(self._text).sides)
 
     def _start(self) -> str:
-        """Returns the declaration."""
+        """Start the process, and return its declaration."""
         self._process = _GameProcess(self._command, self._seconds)
         self._looks: dict[int, tuple[GameState, Array]] = {}
         self._outcomes = np.full(self._count, Game.PLAYING)
@@ -122,7 +126,7 @@ class RemoteGame(Game):
             raise
         return text
 
-    def _ask(self, request: bytes, name: str) -> _Reply:
+    def _request(self, request: bytes, name: str) -> _Reply:
         try:
             return _Reply(self._process.exchange(request), name)
         except _ProcessEnded as ended:
@@ -134,9 +138,9 @@ class RemoteGame(Game):
                 raise RunFailed(f"It came back with another declaration. {ended}") from None
             raise GameCrashed(str(ended)) from None
 
-    def _change(self, request: bytes, name: str) -> _Reply:
+    def _request_change(self, request: bytes, name: str) -> _Reply:
         self._looks.clear()
-        reply = self._ask(request, name)
+        reply = self._request(request, name)
         self._outcomes = reply.array("<i4", self._count)
         return reply
 
@@ -145,13 +149,13 @@ class RemoteGame(Game):
 
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
         names = b"".join(_block(name.encode()) for name in settings[0])
-        values = np.array([list(one.values()) for one in settings], "<f4").tobytes()
+        values = np.array([list(own.values()) for own in settings], "<f4").tobytes()
         counted = _ints(_RESET, len(settings[0])) + names + _ints(len(fights), *fights, *seeds)
-        self._change(counted + values, "reset").end()
+        self._request_change(counted + values, "reset").end()
 
     def _look(self, side: int) -> tuple[GameState, Array]:
         if side not in self._looks:
-            reply = self._ask(_ints(_LOOK, side), "look")
+            reply = self._request(_ints(_LOOK, side), "look")
             own_width, entity_width, actions = reply.array("<i4", 3).tolist()
             own = reply.array("<f4", self._count, own_width)
             counts = reply.array("<i4", self._count)
@@ -168,7 +172,9 @@ class RemoteGame(Game):
         return self._look(side)[1]
 
     def step(self, actions: Array) -> tuple[Array, Array]:
-        reply = self._change(_ints(_STEP, self._sides) + actions.astype("<i4").tobytes(), "step")
+        reply = self._request_change(
+            _ints(_STEP, self._sides) + actions.astype("<i4").tobytes(), "step"
+        )
         taken, rewards = reply.array("<i4", *actions.shape), reply.array("<f4", *actions.shape)
         reply.end()
         self._steps += 1
@@ -178,16 +184,18 @@ class RemoteGame(Game):
         return self._outcomes
 
     def save(self, fight: int) -> bytes | None:
-        return self._ask(_ints(_SAVE, fight), "save").block() or None
+        return self._request(_ints(_SAVE, fight), "save").block() or None
 
     def restore(self, fight: int, saved: bytes) -> None:
-        self._change(_ints(_RESTORE, fight) + _block(saved), "restore").end()
+        self._request_change(_ints(_RESTORE, fight) + _block(saved), "restore").end()
 
     def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
         named = _block(feature.encode()) + struct.pack("<f", value)
         try:
-            return bool(self._change(_ints(_EDIT, fight, side, entity) + named, "edit").number())
-        except BadInput:  # a game need not know this request
+            return bool(
+                self._request_change(_ints(_EDIT, fight, side, entity) + named, "edit").number()
+            )
+        except BadInput:  # A game need not know this request.
             return False
 
     def close(self) -> None:
@@ -195,11 +203,11 @@ class RemoteGame(Game):
 
 
 class _ProcessEnded(Exception):
-    """The process has gone. The message says how, with its last output."""
+    """The game's process has ended. The message says how, and quotes its last output."""
 
 
 class _GameProcess:
-    """Frames have pipes of their own, since engines log to standard output."""
+    """A game's process. Frames have pipes of their own, since engines log to standard output."""
 
     def __init__(self, command: GameCommand, seconds: float | None) -> None:
         self._command, self._seconds = command, seconds
@@ -215,7 +223,7 @@ class _GameProcess:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                process_group=0,  # Ctrl-C is ours to handle, and a launcher's children end with it
+                process_group=0,  # Ctrl-C is ours to handle, and a launcher's children end with it.
             )
         except OSError as error:
             os.close(self._in)
@@ -225,10 +233,10 @@ class _GameProcess:
             os.close(their_in)
             os.close(their_out)
         os.set_blocking(self._out, False)
-        self._said: deque[bytes] = deque(maxlen=_KEPT_LINES)
-        given = self._process.stdout, self._said
-        self._listener = threading.Thread(target=_read_output, args=given, daemon=True)
-        self._listener.start()
+        self._last_lines: deque[bytes] = deque(maxlen=_KEPT_LINES)
+        arguments = self._process.stdout, self._last_lines
+        self._output_reader = threading.Thread(target=_read_output, args=arguments, daemon=True)
+        self._output_reader.start()
         self.close = weakref.finalize(self, _end_process, self._process, self._in, self._out)
 
     def exchange(self, request: bytes) -> bytes:
@@ -255,7 +263,7 @@ class _GameProcess:
         return b"".join(pieces)
 
     def _wait(self, pipe: int, event: int) -> None:
-        """Asks after the process too, as a child of its own may be holding the pipe open."""
+        """Poll the process too, since a child of it may be holding the pipe open."""
         poller, waited = select.poll(), 0.0
         poller.register(pipe, event)
         while not poller.poll(100):
@@ -270,13 +278,13 @@ class _GameProcess:
 
     def _ended(self) -> _ProcessEnded:
         self.close()
-        self._listener.join(1)
+        self._output_reader.join(1)
         code = self._process.returncode
         how = f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with code {code}"
         return _ProcessEnded(f"The game {self._command} {how}.{self._output()}")
 
     def _output(self) -> str:
-        lines = [line.decode(errors="replace").rstrip() for line in self._said.copy()]
+        lines = [line.decode(errors="replace").rstrip() for line in self._last_lines.copy()]
         shown = ("".join(filter(str.isprintable, line)) for line in lines)
         return " Its last output:" + "".join(f"\n  {line}" for line in shown) if lines else ""
 
@@ -289,10 +297,10 @@ def _block(content: bytes) -> bytes:
     return _ints(len(content)) + content
 
 
-def _read_output(output: IO[bytes], said: deque[bytes]) -> None:
+def _read_output(output: IO[bytes], last_lines: deque[bytes]) -> None:
     with output:
         while line := output.readline(_LONGEST_LINE):
-            said.append(line)
+            last_lines.append(line)
 
 
 def _end_process(process: "subprocess.Popen[bytes]", *pipes: int) -> None:

@@ -1,4 +1,4 @@
-"""A studio's scenarios: places, difficulties and players, each a group of the game's settings."""
+"""The file of scenarios: places, difficulties and players, each a group of a game's settings."""
 
 import os
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _Groups = dict[_Label, SettingValues | None]
 
 
 class Situation(NamedTuple):
+    """The names of one scenario's place, difficulty and players."""
+
     place: str
     difficulty: str
     players: str
@@ -44,32 +46,37 @@ _GROUPS = dict(zip(Situation._fields, ("places", "difficulties", "players"), str
 
 @dataclass(frozen=True)
 class ScenarioFile:
-    """Read and checked, but for the settings in it, which only a game can judge."""
+    """A validated file of scenarios. Its settings are checked later, against a game."""
 
     document: Document
     written: _ScenarioSchema
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file of scenarios, or raise `BadInput` with the line of its first mistake."""
         document = Document(read_text(Path(path).expanduser()), os.fspath(path))
         return cls(document, document.read(_ScenarioSchema, FORMAT))
 
     @property
     def text(self) -> str:
+        """The file's text, of which a run keeps a copy."""
         return self.document.text
 
     def combinations(self, declaration: Declaration) -> list[tuple[Situation, list[SettingValues]]]:
-        """Those listed, or else all. What one leaves open is each of the file's, or the game's."""
+        """Return each scenario with its layers of settings, or all combinations if none is listed.
+
+        A part that a scenario leaves out takes each of the file's values in turn, or the game's.
+        """
         unnamed = default_groups(declaration)
-        own = {kind: self._checked(group, declaration) for kind, group in _GROUPS.items()}
+        own = {kind: self._check_group(group, declaration) for kind, group in _GROUPS.items()}
         found: list[tuple[Situation, list[SettingValues]]] = []
         for number, listed in enumerate(self.written.scenarios or [_ListedScenario()]):
             options = []
             for kind, name in listed:
                 others = declaration.opponents if kind == "players" else {}
-                known = {one.lower(): (one, layer) for one, layer in (others | own[kind]).items()}
+                known = {key.lower(): (key, layer) for key, layer in (others | own[kind]).items()}
                 if name is not None and name.lower() not in known:
-                    why = str(unknown_name(kind, name, [one for one, _ in known.values()]))
+                    why = str(unknown_name(kind, name, [key for key, _ in known.values()]))
                     raise self.document.problem(["scenarios", number, kind], why)
                 every = list((own[kind] or unnamed[kind]).items())
                 options.append(every if name is None else [known[name.lower()]])
@@ -80,7 +87,7 @@ class ScenarioFile:
                     raise BadInput(f"{self.document.source} makes over {MOST_SCENARIOS:,}.")
         return found
 
-    def _checked(self, group: str, declaration: Declaration) -> dict[str, SettingValues]:
+    def _check_group(self, group: str, declaration: Declaration) -> dict[str, SettingValues]:
         checked = {}
         for name, values in getattr(self.written, group).items():
             try:
@@ -91,7 +98,7 @@ class ScenarioFile:
 
 
 def default_groups(declaration: Declaration) -> dict[str, dict[str, Any]]:
-    """With no file: the last lesson, against each of its opponents."""
+    """Return the groups to use without a file: the last lesson, against each of its opponents."""
     name, lesson = list(declaration.lessons.items())[-1]
-    players = {one: declaration.opponents[one] for one in lesson.opponents}
+    players = {key: declaration.opponents[key] for key in lesson.opponents}
     return {"place": {name: {}}, "difficulty": {"normal": {}}, "players": players or {"any": {}}}

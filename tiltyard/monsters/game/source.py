@@ -1,4 +1,4 @@
-"""Opens a game, and holds its answers to the shapes that it has declared."""
+"""Opens a game, and wraps it so that its answers are checked and its fights can be saved."""
 
 import hashlib
 import inspect
@@ -16,7 +16,7 @@ from tiltyard.monsters.game.declaration import read_declaration
 from tiltyard.monsters.game.interface import Game, GameState
 from tiltyard.monsters.game.remote import GameCommand, RemoteGame
 
-_REPLAY = b'{"replay": '  # how a save of ours begins
+_REPLAY = b'{"replay": '  # A save that is a replay begins with this.
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class GameSource:
 
     @classmethod
     def find(cls, game: Any, command: Any, options: Any) -> "GameSource":
+        """Validate `env.kwargs.game`, `command` and `options`, and return the game they name."""
         if isinstance(game, GameSource):
             return game
         if (game is None) == (command is None):
@@ -49,7 +50,7 @@ class GameSource:
         return cls(maker, options or {})
 
     def open(self, count: int, seconds: float | None = None) -> "CheckedGame":
-        """`seconds` limits the wait for each answer of another process."""
+        """Start `count` fights. `seconds` limits the wait for each answer of another process."""
         if isinstance(self.maker, GameCommand):
             game: Game = RemoteGame(count, self.maker, self.options, seconds)
         else:
@@ -62,7 +63,7 @@ class GameSource:
 
 
 class CheckedGame(Game):
-    """Kernels trust these shapes, so they are checked at every call."""
+    """A wrapper that checks the shape of every answer, since the kernels trust those shapes."""
 
     def __init__(self, game: Game, count: int) -> None:
         self.game, self.count = game, count
@@ -79,29 +80,29 @@ class CheckedGame(Game):
 
     def state(self, side: int) -> GameState:
         own, entities, counts = self.game.state(side)
-        counts = _shaped(counts, np.int32, (self.count,), "counts of entities")
+        counts = _checked_copy(counts, np.int32, (self.count,), "counts of entities")
         if counts.min() < 0:
             raise BadInput(f"The game gave {counts.min()} as a count of entities.")
         shape = int(counts.sum()), len(self._sides[side].features.entity)
         return GameState(
-            _shaped(own, np.float32, (self.count, self._own_widths[side]), "self and world"),
-            _shaped(entities if shape[0] else np.zeros(shape), np.float32, shape, "entities"),
+            _checked_copy(own, np.float32, (self.count, self._own_widths[side]), "self and world"),
+            _checked_copy(entities if shape[0] else np.zeros(shape), np.float32, shape, "entities"),
             counts,
         )
 
     def legal(self, side: int) -> Array:
         shape = self.count, len(self._sides[side].actions)
-        return _shaped(self.game.legal(side), np.bool_, shape, "legal actions")
+        return _checked_copy(self.game.legal(side), np.bool_, shape, "legal actions")
 
     def step(self, actions: Array) -> tuple[Array, Array]:
         taken, rewards = self.game.step(actions.copy())
-        taken = _shaped(taken, np.int32, actions.shape, "actions taken")
+        taken = _checked_copy(taken, np.int32, actions.shape, "actions taken")
         if (taken >= self._action_counts).any():
             raise BadInput(f"The game took action {taken.max()}, which it has not declared.")
-        return taken, _shaped(rewards, np.float32, actions.shape, "rewards")
+        return taken, _checked_copy(rewards, np.float32, actions.shape, "rewards")
 
     def outcome(self) -> Array:
-        outcomes = _shaped(self.game.outcome(), np.int32, (self.count,), "outcomes")
+        outcomes = _checked_copy(self.game.outcome(), np.int32, (self.count,), "outcomes")
         for wrong in outcomes[(outcomes < Game.DRAW) | (outcomes >= len(self._sides))]:
             raise BadInput(f"The game gave the outcome {wrong}: no side, PLAYING or DRAW.")
         return outcomes
@@ -129,14 +130,16 @@ class CheckedGame(Game):
 
 
 class ReplayableGame(CheckedGame):
+    """A wrapper that can save any game. If the game cannot, it saves the seed and the actions."""
+
     def __init__(self, hosted: CheckedGame) -> None:
         super().__init__(hosted.game, hosted.count)
         self._logs: dict[int, dict[str, Any]] = {}
 
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
         super().reset(fights, seeds, settings)
-        for fight, seed, one in zip(fights.tolist(), seeds.tolist(), settings, strict=True):
-            self._logs[fight] = {"seed": seed, "settings": dict(one), "actions": []}
+        for fight, seed, values in zip(fights.tolist(), seeds.tolist(), settings, strict=True):
+            self._logs[fight] = {"seed": seed, "settings": dict(values), "actions": []}
 
     def step(self, actions: Array) -> tuple[Array, Array]:
         moving = (actions[:, 0] != Game.WAIT) & (self.outcome() == Game.PLAYING)
@@ -161,7 +164,7 @@ class ReplayableGame(CheckedGame):
     def restore(self, fight: int, saved: bytes) -> None:
         if not saved.startswith(_REPLAY):
             super().restore(fight, saved)
-            self._logs[fight] = {"actions": []}  # a game that saves needs no log
+            self._logs[fight] = {"actions": []}  # A game that saves needs no log.
             return
         values = json.loads(saved)
         log = values["replay"]
@@ -178,8 +181,8 @@ class ReplayableGame(CheckedGame):
             )
 
 
-def _shaped(values: Any, dtype: Any, shape: tuple[int, ...], what: str) -> Array:
-    """A copy, since a game may reuse its arrays."""
+def _checked_copy(values: Any, dtype: Any, shape: tuple[int, ...], what: str) -> Array:
+    """Copy the values, since a game may reuse its arrays."""
     array = np.array(values, dtype, order="C")
     if array.shape != shape:
         raise BadInput(

@@ -25,6 +25,8 @@ ILLEGAL = "teacher_violation_rate"
 
 @dataclass(frozen=True)
 class DistilTeacher:
+    """The trained language model that labels the student's states, with its task."""
+
     task: GameTask
     chat: ChatTokenizer
     blueprint: TextBlueprint
@@ -32,18 +34,18 @@ class DistilTeacher:
 
 
 class DistilCollector(Collector):
-    """Adds the column `label`: the action of the model's step, or -1 where it gives none.
+    """A collector that adds the column `label`: the teacher's action, or -1 if it gives none.
 
-    The student plays alone, so the model is asked afterwards, about a whole rollout at once.
+    The student plays alone, and the teacher is asked afterwards about the whole rollout at once.
     """
 
-    def __init__(self, tutor: DistilTeacher, *given: Any, cancelled: Callable[[], bool]) -> None:
-        self._task, self._moves = tutor.task, tutor.task.prompter.moves
+    def __init__(self, teacher: DistilTeacher, *args: Any, cancelled: Callable[[], bool]) -> None:
+        self._task, self._moves = teacher.task, teacher.task.prompter.moves
         self._writer = TextGenerator(
-            tutor.blueprint.network(), tutor.chat, tutor.blueprint.config, cancelled
+            teacher.blueprint.network(), teacher.chat, teacher.blueprint.config, cancelled
         )
-        write_weights(self._writer.network, tutor.weights)
-        super().__init__(*given, cancelled=cancelled)  # type: ignore[misc]
+        write_weights(self._writer.network, teacher.weights)
+        super().__init__(*args, cancelled=cancelled)  # type: ignore[misc]
         self._held, self._last = np.full(self._envs.rows, NO_MOVE), np.zeros(self._envs.rows, int)
 
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
@@ -75,19 +77,19 @@ class DistilCollector(Collector):
 def propose_moves(
     writer: TextGenerator, task: GameTask, features: Array, masks: Array, tally: Tally
 ) -> list[int]:
-    """An illegal step is counted as the model wrote it, and is no move."""
+    """Return the model's move in each state. An illegal step is tallied, and gives `NO_MOVE`."""
     problems = [Problem(Example(text), 0) for text in task.prompter.prompts(features, masks)]
     groups = writer.generate(task, problems, [0], np.random.default_rng(0))
-    replies = ["".join(one.text for one in played.episode.replies) for (played,) in groups]
-    findings = check_without_playing(task.prompter, replies, features, masks)
-    for finding in findings:
-        tally.add({ILLEGAL: finding.is_violation})
-    return [one.playable_move for one in findings]
+    replies = ["".join(reply.text for reply in played.episode.replies) for (played,) in groups]
+    checks = check_without_playing(task.prompter, replies, features, masks)
+    for check in checks:
+        tally.add({ILLEGAL: check.is_violation})
+    return [check.playable_move for check in checks]
 
 
 @dataclass(frozen=True)
 class HeldOutSteps:
-    """The planner's held-out steps, as a control policy sees them."""
+    """The planner's held-out steps, as a control policy observes them."""
 
     features: Array
     masks: Array
@@ -95,18 +97,18 @@ class HeldOutSteps:
 
 
 class DistilEvaluator(Evaluator):
-    """Its `similarity` is the share of those steps on which it takes the planner's own action."""
+    """An evaluator that adds `similarity`: how often the student takes the planner's action."""
 
     def __init__(
-        self, moments: HeldOutSteps | None, *given: Any, cancelled: Callable[[], bool]
+        self, held_out: HeldOutSteps | None, *args: Any, cancelled: Callable[[], bool]
     ) -> None:
-        super().__init__(*given, cancelled=cancelled)  # type: ignore[misc]
-        self._moments = moments
+        super().__init__(*args, cancelled=cancelled)  # type: ignore[misc]
+        self._held_out = held_out
 
     @torch.no_grad()
     def evaluate(self, broadcast: Broadcast) -> Evaluation:
-        evaluation, alike = super().evaluate(broadcast), None
-        if moments := self._moments:
-            own = self._mode.act(moments.features.copy(), moments.masks)[:, 0]
-            alike = float((own == moments.actions).mean())
-        return replace(evaluation, details={"similarity": alike} | evaluation.details)
+        evaluation, similarity = super().evaluate(broadcast), None
+        if held_out := self._held_out:
+            own = self._mode.act(held_out.features.copy(), held_out.masks)[:, 0]
+            similarity = float((own == held_out.actions).mean())
+        return replace(evaluation, details={"similarity": similarity} | evaluation.details)

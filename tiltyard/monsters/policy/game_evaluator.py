@@ -17,18 +17,20 @@ from tiltyard.policies.lm.generator import TextGenerator
 from tiltyard.policies.lm.solving import REPORTED_PROBLEMS, record
 from tiltyard.tasks.interface import Example
 
-STEPS_PER_FIGHT = 4  # held-out steps are compared, for each of `eval.episodes`
+STEPS_PER_FIGHT = 4  # This many held-out steps are compared for each of `eval.episodes`.
 _AT_ONCE = 1024
 
 
 def game_metric_names(task: GameTask) -> list[str]:
+    """Return the names of the metrics that `GameEvaluator` reports."""
     return [*task.metric_names("steps"), "reward_variance", *task.metric_names("outcome")]
 
 
 class GameEvaluator:
-    """Whatever the policy, the return is the verifier's reward for the fights.
+    """Scores a language model on whole fights, and on the planner's held-out steps.
 
-    They are the ones that a control policy with the same seed is scored on.
+    The return is the verifier's reward. The fights are the same as a control policy's with this
+    seed.
     """
 
     def __init__(
@@ -47,6 +49,7 @@ class GameEvaluator:
         self._writer = TextGenerator(blueprint.network(), chat, blueprint.config, cancelled)
 
     def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
+        """Evaluate the broadcast weights, or the model as it was loaded if there are none."""
         if broadcast is not None:
             write_weights(self._writer.network, broadcast.weights)
         steps, fights = self._judge(self._steps), self._judge(self._fights)
@@ -77,4 +80,5 @@ class GameEvaluator:
         return verdict
 
     def close(self) -> None:
+        """Close the games that the task has opened."""
         self._task.close()

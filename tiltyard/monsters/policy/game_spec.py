@@ -1,4 +1,4 @@
-"""A game, and the terms on which it is played: enough for any process to fight in it."""
+"""A picklable description of a game and how it is played, from which any process can open it."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -22,7 +22,7 @@ from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 
 
 class Scenario(NamedTuple):
-    """One fight to be played. Its seed draws the settings, and then the game's own dice."""
+    """One fight to be played. Its seed drew its settings, and also seeds the game."""
 
     name: str
     seed: int
@@ -31,6 +31,8 @@ class Scenario(NamedTuple):
 
 @dataclass(frozen=True)
 class GameSpec:
+    """The game that a planner or a language model plays, with its side, rules and lore."""
+
     source: GameSource
     match_config: MatchConfig
     declaration: Declaration
@@ -43,11 +45,13 @@ class GameSpec:
 
     @classmethod
     def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
+        """Return the game that the keys `env.*` and `rules.*` name."""
         with wrap_user_errors("game"):
             return cls.of(with_rules(find_source(env), rules))
 
     @classmethod
     def of(cls, source: EnvSource) -> Self:
+        """Describe an environment's game, or refuse one that a language model cannot play."""
         if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
             raise BadInput(
                 f"A language model plays a game, with no env.wrappers: give env.id="
@@ -80,7 +84,7 @@ class GameSpec:
         contract.require(self.source, self.match_config, contract.PLANNING_CHECKS, purpose)
 
     def with_lore(self, text: str | None) -> Self:
-        """Its behaviours, as a rule file. Those of `env.kwargs.lore` stand."""
+        """Return the spec with these behaviours, unless `env.kwargs.lore` has given some."""
         if self.match_config.lore or not text:
             return self
         match_config = self.match_config._replace(lore=RuleFile.of(text, "the lore"))
@@ -88,13 +92,14 @@ class GameSpec:
 
     @property
     def files_to_keep(self) -> dict[str, str]:
-        """What a run keeps a copy of."""
+        """The texts that a run keeps a copy of, by their keys."""
         return {
             **self.files,
             **({"rules": self.match_config.rules.text} if self.match_config.rules else {}),
         }
 
     def open(self, count: int) -> Match:
+        """Start the game, and return a match of `count` fights."""
         game = self.source.open(count)
         try:
             return Match(game, self.match_config)
@@ -104,21 +109,24 @@ class GameSpec:
 
     @cached_property
     def situations(self) -> list[Situation]:
-        """In the order in which `SettingsSampler` has them."""
+        """Every situation, in the order in which `SettingsSampler` numbers them."""
         if self.match_config.scenarios:
-            return [one for one, _ in self.match_config.scenarios.combinations(self.declaration)]
+            return [
+                names for names, _ in self.match_config.scenarios.combinations(self.declaration)
+            ]
         (place,), (difficulty,), _ = default_groups(self.declaration).values()
         opponents = self.declaration.lessons[place].opponents or ("any",)
         return [Situation(place, difficulty, players) for players in opponents]
 
     @cached_property
-    def _draws(self) -> SettingsSampler:
+    def _sampler(self) -> SettingsSampler:
         return self.match_config.settings_sampler(self.declaration)
 
     def situation(self, seed: int) -> Situation:
-        return self.situations[self._draws.option(self.declaration.last_lesson, seed)]
+        """Return the situation that a seed draws."""
+        return self.situations[self._sampler.option(self.declaration.last_lesson, seed)]
 
     def scenario(self, seed: int) -> Scenario:
-        """The fight that this seed begins in the environment too."""
-        settings = self._draws(self.declaration.last_lesson, seed)
+        """Return the fight that a seed begins, which is the same as in the environment."""
+        settings = self._sampler(self.declaration.last_lesson, seed)
         return Scenario(f"{'/'.join(self.situation(seed))}#{seed}", seed, settings)

@@ -42,7 +42,11 @@ class _Progress:
 
 
 class GameTask:
-    """A role opens its own copy. With `plain_thoughts`, a model's own words are not imitated."""
+    """A game as a text task, of which each role opens its own copy.
+
+    With `plain_thoughts`, a demonstration replaces a teacher model's reasoning with a plain
+    statement of its move.
+    """
 
     stepwise = has_reward = True
     verifier: StepVerifier
@@ -55,18 +59,22 @@ class GameTask:
         self._opening = [{"role": "system", "content": system}] if system else []
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "GameTask":
+        """Return a copy of the task with a verifier of its own."""
         opened = copy.copy(self)
         opened.verifier = StepVerifier(self.prompter)
         return opened
 
     def close(self) -> None:
+        """Close the games that the verifier has opened."""
         self.verifier.close()
 
     def fights(self, seeds: Iterable[int]) -> list[Example]:
+        """Return an example for the whole fight that each seed begins."""
         scenarios = map(self.prompter.spec.scenario, seeds)
-        return [Example(one.name, columns={"scenario": one}) for one in scenarios]
+        return [Example(scenario.name, columns={"scenario": scenario}) for scenario in scenarios]
 
     def problems(self, examples: Iterable[Example], need: DatasetType) -> list[Problem]:
+        """Return a problem for each example: its one step, or else the whole fight."""
         return [Problem(example, 0 if example.steps else None) for example in examples]
 
     def metric_names(self, need: DatasetType) -> list[str]:
@@ -74,15 +82,17 @@ class GameTask:
         return [*STEP_PARTS] if need == "steps" else [*FIGHT_PARTS, "time_to_kill", *intents]
 
     def prompt(self, problem: Problem) -> Messages:
+        """Return the messages for a planner's step, or for the first step of a fight."""
         if scenario := problem.example.columns.get("scenario"):
             fight = self.verifier.begin([scenario])
-            return self._asking(self.prompter.prompts(fight.features, fight.masks)[0])
-        return self._asking(str(problem.example.prompt))
+            return self._messages(self.prompter.prompts(fight.features, fight.masks)[0])
+        return self._messages(str(problem.example.prompt))
 
-    def _asking(self, text: str) -> Messages:
+    def _messages(self, text: str) -> Messages:
         return [*self._opening, {"role": "user", "content": text}]
 
     def demonstration(self, problem: Problem) -> list[PromptCompletion]:
+        """Return the prompt of a planner's step, with the planner's reply to it."""
         (step,), moves = problem.example.steps, self.prompter.moves
         thought = step.thought
         if self._plain_thoughts and '"because": "model"' in step.text:
@@ -92,39 +102,42 @@ class GameTask:
         return [(self.prompt(problem), f"{OPEN}{thought}{CLOSE}{step.text}")]
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
-        """The model's step is played as it was written: no mask holds it."""
+        """Play each model's step, unmasked, and return its next prompt, or None at the end."""
         if "scenario" not in episodes[0].problem.example.columns:
             return [None] * len(episodes)
         if episodes[0].progress is None:
-            scenarios = [one.problem.example.columns["scenario"] for one in episodes]
+            scenarios = [episode.problem.example.columns["scenario"] for episode in episodes]
             self._fights = self.verifier.begin(scenarios)
             for row, episode in enumerate(episodes):
                 episode.progress = _Progress(row)
         fights = self._fights
-        rows = np.array([one.progress.row for one in episodes])
+        rows = np.array([episode.progress.row for episode in episodes])
         self._play(episodes, rows)
         for episode in episodes:
             episode.progress.ending = fights.endings.get(episode.progress.row, {})
-        told = self.prompter.prompts(fights.features[rows], fights.masks[rows])
-        pairs = zip(episodes, told, strict=True)
-        return [None if one.progress.ending else self._asking(text) for one, text in pairs]
+        texts = self.prompter.prompts(fights.features[rows], fights.masks[rows])
+        pairs = zip(episodes, texts, strict=True)
+        return [
+            None if episode.progress.ending else self._messages(text) for episode, text in pairs
+        ]
 
     def _play(self, episodes: Sequence[Episode], rows: Array) -> None:
-        """A step that cannot be played is a violation, and the first possible move stands in."""
+        """Count an unplayable step as a violation, and play the first allowed move instead."""
         fights = self._fights
-        replies = [one.replies[-1].text for one in episodes]
+        replies = [episode.replies[-1].text for episode in episodes]
         features, masks = fights.features[rows], fights.masks[rows]
-        findings = check_without_playing(self.prompter, replies, features, masks)
-        worse = self.verifier.are_worse(fights, rows, findings)
-        for episode, finding, is_worse in zip(episodes, findings, worse.tolist(), strict=True):
-            episode.progress.violations += finding.is_violation
+        checks = check_without_playing(self.prompter, replies, features, masks)
+        worse = self.verifier.are_worse(fights, rows, checks)
+        for episode, check, is_worse in zip(episodes, checks, worse.tolist(), strict=True):
+            episode.progress.violations += check.is_violation
             episode.progress.worse += is_worse
-        moves = np.array([one.playable_move for one in findings])
+        moves = np.array([check.playable_move for check in checks])
         stand_ins = moves == NO_MOVE
         moves = np.where(stand_ins, self.prompter.allowed(features, masks).argmax(1), moves)
-        fights.play(rows, moves, np.array([one.holds for one in findings]), stand_ins)
+        fights.play(rows, moves, np.array([check.holds for check in checks]), stand_ins)
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
+        """Score whole fights by winning, less the violations and the clearly worse steps."""
         return list(map(self._outcome, episodes))
 
     def _outcome(self, episode: Episode) -> Score:
@@ -139,17 +152,19 @@ class GameTask:
         return Score(episode_reward(won, done.violations, done.worse), parts)
 
     def restore(self, examples: Sequence[Example]) -> tuple[FightBatch, Array]:
-        """Plays their fights up to these steps. Also says which come out as they were told."""
-        fights = self.verifier.begin([one.columns["fight"].scenario for one in examples])
-        earlier = [one.columns["fight"].actions[: one.columns["step"]] for one in examples]
+        """Replay the examples' fights up to their steps, and say which give the same prompt."""
+        fights = self.verifier.begin([example.columns["fight"].scenario for example in examples])
+        earlier = [
+            example.columns["fight"].actions[: example.columns["step"]] for example in examples
+        ]
         for number in range(max(map(len, earlier))):
             rows = [row for row in fights.running.tolist() if number < len(earlier[row])]
             if rows:
                 taken = np.array([self._move(earlier[row][number]) for row in rows])
                 fights.play(np.array(rows), *taken.T)
-        told = self.prompter.prompts(fights.features, fights.masks)
+        texts = self.prompter.prompts(fights.features, fights.masks)
         return fights, np.array(
-            [text == one.prompt for text, one in zip(told, examples, strict=True)]
+            [text == example.prompt for text, example in zip(texts, examples, strict=True)]
         )
 
     def _move(self, action: similarity.Action) -> tuple[int, int]:
@@ -159,19 +174,19 @@ class GameTask:
             return NO_MOVE, 1
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
-        """Another species' step cannot be played here, so it has no terms for rules and state."""
-        examples = {id(one.problem.example): one.problem.example for one in episodes}
+        """Score single steps. A step that cannot be restored has no `rules` or `state` term."""
+        examples = {id(episode.problem.example): episode.problem.example for episode in episodes}
         fights, is_restored = self.restore(list(examples.values()))
         row_of = {key: row for row, key in enumerate(examples)}
-        rows = np.array([row_of[id(one.problem.example)] for one in episodes])
+        rows = np.array([row_of[id(episode.problem.example)] for episode in episodes])
         places = np.flatnonzero(is_restored[rows]).tolist()
         replies = [episodes[place].replies[0].text for place in places]
         checked = self.verifier.check(fights, rows[places], replies) if places else []
-        findings = dict(zip(places, checked, strict=True))
-        return [self._step(one, findings.get(place)) for place, one in enumerate(episodes)]
+        checks = dict(zip(places, checked, strict=True))
+        return [self._step(episode, checks.get(place)) for place, episode in enumerate(episodes)]
 
-    def _step(self, episode: Episode, finding: StepCheck | None) -> Score:
-        """A reply with no action is as unlike the planner's as can be."""
+    def _step(self, episode: Episode, check: StepCheck | None) -> Score:
+        """Score one reply against the planner's step. A reply with no action scores 0."""
         reply = episode.replies[0]
         step = strip_thoughts(reply.text)
         start = similarity.step_start(reply.text)
@@ -183,8 +198,8 @@ class GameTask:
         terms: Metrics = {
             "similarity": similarity.action_similarity(action, wanted),
             "well_formed": float(is_whole and move[0] != NO_MOVE),
-            "rules": float(finding.fault in (None, "state")) if finding else None,
-            "state": finding.came_true if finding else None,
+            "rules": float(check.fault in (None, "state")) if check else None,
+            "state": check.came_true if check else None,
         }
         alike = {"exact_match": action == wanted, "same_move": move == self._move(wanted)}
         return Score(similarity.composite(terms), terms | alike, start or 0)

@@ -17,38 +17,40 @@ from tiltyard.monsters.game.declaration import Side
 from tiltyard.monsters.game.outline import ActionPath, GameLayout
 
 MOST_MOVES, MOST_HOLDS = 4096, 4
-NO_MOVE = -1  # as a move
+NO_MOVE = -1  # This stands for no move, and for no action.
 FIELDS = ("type", "target", "params", "timing", "metadata", "expected")
 CHANGES = ("down", "same", "up")
 _PARAMS = {1: (), 2: ("execution", "otherwise"), 3: ("tactic", "execution", "otherwise")}
 
 
 class MalformedStep(ValueError):
-    """A step that does not fit the schema. The message is for the model that wrote it."""
+    """A step does not fit the schema. The message is for the model that wrote it."""
 
 
 class Moves:
+    """Numbers a side's moves, and converts between them, actions and a step's JSON."""
+
     def __init__(self, side: Side, outline: GameLayout) -> None:
         self.paths, self._targets = side.actions, side.briefing.targets
         self.stakes = side.stakes
         self.branches: dict[ActionPath, list[int]] = defaultdict(list)  # a tactic's actions
         for action, path in enumerate(self.paths):
             self.branches[path[:-1] or path].append(action)
-        if sum(len(one) * max(len(one) - 1, 1) for one in self.branches.values()) > MOST_MOVES:
+        if sum(n * max(n - 1, 1) for n in map(len, self.branches.values())) > MOST_MOVES:
             raise BadInput(f"The tactics make over {MOST_MOVES:,} pairs of executions: split some.")
         pairs = [
             (first, second, siblings)
             for siblings in self.branches.values()
             for first in siblings
-            for second in [one for one in siblings if one != first] or [first]
+            for second in [other for other in siblings if other != first] or [first]
         ]
         self.first, self.second = np.array([pair[:2] for pair in pairs]).T
         self.leading = np.unique(self.first, return_index=True)[1]  # a move for each action
-        self._liking = np.zeros((len(pairs), len(self.paths)), np.int16)
-        for liking, (first, second, siblings) in zip(self._liking, pairs, strict=True):
+        self._ranks = np.zeros((len(pairs), len(self.paths)), np.int16)
+        for ranks, (first, second, siblings) in zip(self._ranks, pairs, strict=True):
             order = list(dict.fromkeys([first, second, *siblings]))
-            liking[order] = np.arange(len(order), 0, -1)
-        self._uses = (self._liking > 0).T.astype(np.float32)  # [actions, moves]
+            ranks[order] = np.arange(len(order), 0, -1)
+        self._uses = (self._ranks > 0).T.astype(np.float32)  # [actions, moves]
         self._intents = side.tree.ancestors[:, 0]
         self._clocks = [n for n, name in enumerate(outline.features) if name.startswith("clock.")]
         self._params = _PARAMS[len(self.paths[0])]
@@ -58,42 +60,44 @@ class Moves:
         return len(self.first)
 
     def names(self, move: int) -> ActionPath:
-        """Its type, and then its params."""
+        """Return the move's `type`, followed by the values of its `params`."""
         path = self.paths[self.first[move]]
         return (*path, self.paths[self.second[move]][-1]) if self._params else path
 
     def possible(self, masks: Array) -> Array:
-        """[rows, moves] bool"""
+        """Return [rows, moves] bool: the moves whose tactic has some allowed action."""
         return np.asarray(masks.astype(np.float32) @ self._uses > 0)
 
     def actions(self, moves: Array, masks: Array) -> Array:
-        """For this tick. `NO_MOVE` where the move is not possible."""
-        liking = self._liking[moves] * masks
-        return np.where(liking.any(1) & (moves != NO_MOVE), liking.argmax(1), NO_MOVE)
+        """Return each move's action for this tick, or `NO_MOVE` where the move is not possible."""
+        ranks = self._ranks[moves] * masks
+        return np.where(ranks.any(1) & (moves != NO_MOVE), ranks.argmax(1), NO_MOVE)
 
     def is_free(self, features: Array, masks: Array) -> Array:
-        """[rows] bool: whether the intent may change at this tick."""
+        """Return [rows] bool: whether the intent may change at this tick."""
         first = self._intents[masks.argmax(1), None]
         has_others = (masks & (self._intents != first)).any(1)
         return np.asarray(has_others | ~features[:, self._clocks].any(1))
 
     def is_due(self, last_actions: Array, features: Array, masks: Array) -> Array:
-        """[rows] bool: whether the step that those actions were part of has ended."""
-        its_own = self._liking[self.leading[last_actions]] > 0
+        """Return [rows] bool: whether the step that the last actions were part of has ended."""
+        its_own = self._ranks[self.leading[last_actions]] > 0
         return np.asarray(self.is_free(features, masks) | ~(masks & its_own).any(1))
 
     def target(self, move: int) -> str:
+        """Return the name of the move's target, as the declaration's `briefing` gives it."""
         named = (self._targets.get(name) for name in self.paths[self.first[move]][::-1])
         return next(filter(None, named), "nearest")
 
     def write(self, move: int, because: str, changes: Mapping[str, str], holds: int = 1) -> str:
+        """Return a step's JSON, with its reason and the changes that it expects."""
         intent, *params = self.names(move)
         named = dict(zip(self._params, params, strict=True))
         values = intent, self.target(move), named, {"holds": holds}, {"because": because}, changes
         return json.dumps(dict(zip(FIELDS, values, strict=True)))
 
     def read(self, action: Mapping[str, Any]) -> tuple[int, int]:
-        """The move, and for how many holds of its intent."""
+        """Return a step's move and for how many holds it lasts, or raise `MalformedStep`."""
         if missing := [name for name in FIELDS if name not in action]:
             raise MalformedStep(f"The action lacks {', '.join(missing)}.")
         for name in (name for name in FIELDS[2:] if not isinstance(action[name], dict)):
@@ -110,7 +114,7 @@ class Moves:
             raise MalformedStep(f"timing.holds should be a whole number from 1 to {MOST_HOLDS}.")
         expected = action["expected"]
         if set(expected) != set(self.stakes) or any(
-            one not in CHANGES for one in expected.values()
+            change not in CHANGES for change in expected.values()
         ):
             raise MalformedStep(
                 f"expected says {' or '.join(CHANGES)} for {', '.join(self.stakes)}."
@@ -120,13 +124,13 @@ class Moves:
     def _first_unknown(self, names: ActionPath) -> str:
         known = list(self._numbers)
         for place, (kind, name) in enumerate(zip(("type", *self._params), names, strict=True)):
-            if not (narrowed := [one for one in known if one[place] == name]):
-                return str(unknown_name(kind, f"{name:.40}", {one[place] for one in known}))
+            if not (narrowed := [move for move in known if move[place] == name]):
+                return str(unknown_name(kind, f"{name:.40}", {move[place] for move in known}))
             known = narrowed
         raise AssertionError(names)
 
     def schema(self, moves: Array, known: Mapping[int, Mapping[str, str]]) -> dict[str, Any]:
-        """JSON Schema for one of these moves. `known` has what some have been seen to change."""
+        """Return a JSON Schema for one of these moves. `known` fixes the changes seen already."""
         expected = object_schema({name: {"enum": list(CHANGES)} for name in self.stakes})
         options = []
         for move in moves.tolist():
@@ -143,5 +147,6 @@ class Moves:
 
 
 def object_schema(properties: dict[str, Any]) -> dict[str, Any]:
+    """Return the JSON Schema of an object that has exactly these properties."""
     strict = {"required": list(properties), "additionalProperties": False}
     return {"type": "object", "properties": properties} | strict

@@ -1,4 +1,4 @@
-"""A curated data set of a planner's steps, read back as examples."""
+"""Reads a curated data set of a planner's steps as examples."""
 
 import json
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ CARD = "card.json"
 @dataclass(frozen=True)
 class _PlannedFight:
     scenario: Scenario
-    written: str  # its actions
+    written: str  # its actions, as JSON
 
     @property
     def actions(self) -> list[dict[str, Any]]:
@@ -29,6 +29,7 @@ class _PlannedFight:
 
 
 def read_card(folder: str) -> dict[str, Any]:
+    """Read a curated data set's card, or raise `BadInput` if the folder is no such data set."""
     missing = BadInput(
         f"task.data={folder} is no curated data set. In a game, give the folder that "
         "`tiltyard data curate` or the stage curate has written."
@@ -37,7 +38,7 @@ def read_card(folder: str) -> dict[str, Any]:
 
 
 class PlannerDataset:
-    """A step's example has its `fight` and the number of its `step` as columns."""
+    """A curated data set: its card, its steps, its preference pairs and their fights."""
 
     def __init__(self, folder: str) -> None:
         self._folder, self.card = folder, read_card(folder)
@@ -54,7 +55,7 @@ class PlannerDataset:
         return list(table.to_pylist())
 
     def steps(self, part: str, most: int | None = None) -> list[Example]:
-        """`train` or `held_out`. They are shuffled already."""
+        """Return the steps of `train` or `held_out`, with their `fight` and `step` as columns."""
         fights = {
             key: _PlannedFight(
                 Scenario(row["scenario"], row["seed"], json.loads(row["settings"])), row["actions"]
@@ -76,10 +77,12 @@ class PlannerDataset:
         ]
 
     def pairs(self) -> list[Example]:
+        """Return the chosen and rejected replies, for DPO."""
         return [
             Example(row["prompt"], chosen=row["chosen"], rejected=row["rejected"])
             for row in self._rows("pairs")
         ]
 
     def training_seeds(self) -> list[int]:
+        """Return the seeds of the fights that are not held out."""
         return sorted({row["seed"] for row in self._fights.values() if not row["held_out"]})

@@ -1,4 +1,4 @@
-"""A state of a fight in words, and which moves are in character there."""
+"""The text of a step: a state as a prompt, the moves that it allows, and the form of a reply."""
 
 import math
 import re
@@ -12,12 +12,12 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.episode_statistics import lore_rulebook, rules_with_a_choice
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.moves import CHANGES, MOST_HOLDS, Moves
-from tiltyard.monsters.rules.file import Rule
+from tiltyard.monsters.rules.file import SOFT_VERBS, VERBS, Rule
 from tiltyard.monsters.rules.rulebook import Rulebook
 
-_LEVELS, _MOST_LEVELS = 20, 200  # in a fact's range: by default, and whatever its game asks for
-_LISTED_WHOLE = 6  # executions of a tactic, up to which `lines` has every choice of them
-_RULE_FIRST = 1000.0  # a designer's soft rule outweighs all lore
+_LEVELS, _MOST_LEVELS = 20, 200  # the values of a rounded fact: by default, and at most
+_LISTED_WHOLE = 6  # `lines` lists every subset of a tactic's executions up to this many.
+_RULE_FIRST = 1000.0  # A designer's soft rule outweighs all lore.
 _QUESTION = "Your step?\n"
 _TASK = (
     "You are the {species} in the game {game}. You are told the state of a fight, and each "
@@ -27,21 +27,22 @@ _TASK = (
     "<think>why</think><action>{example}</action>"
 )
 
-_OF_LORE = "Lore: prefer", "Lore: avoid"
 
-READY = "what is ready"  # in the place of a fact
+READY = "what is ready"  # This stands in the place of a fact.
 REASONS = {
     "practice": "It has won most from here, above all for {}.",
     "search": "Looking ahead, {} gains clearly less.",
     "rule": "A rule says to {}.",
     "lore": "The lore says to {}.",
     "trial": "A trial, to see what comes of it.",
-    "model": "",  # a language model has words of its own
+    "model": "",  # A language model gives its own reason.
 }
 _FIELD = re.compile(r'(?= "(?:target|params|otherwise|timing|metadata|expected)": )')
 
 
 class GamePrompter:
+    """Writes a game's states as prompts, and says which moves the rules and the lore allow."""
+
     def __init__(self, spec: GameSpec) -> None:
         self.spec, outline = spec, spec.outline
         self.moves = Moves(spec.side, outline)
@@ -66,24 +67,26 @@ class GamePrompter:
 
     @property
     def system(self) -> str:
+        """The system prompt: the task, the form of a reply, and every rule and behaviour."""
         example = self.moves.write(0, "model", dict.fromkeys(self.moves.stakes, "same"))
         names = {"species": self.spec.species, "game": self.spec.declaration.name}
-        told = [
-            f"{kind}: {_asks(rule)} when {rule.when}. {rule.reason}"
+        rules = [
+            f"{kind}: {rule.verb} {' or '.join(rule.actions)} when {rule.when}. {rule.reason}"
             for kind, book in (("Rule", self.rules), ("Lore", self.lore))
             for rule in book.rules
         ]
-        return "\n".join([_TASK.format(example=example, **names), *told])
+        return "\n".join([_TASK.format(example=example, **names), *rules])
 
     def levels(self, features: Array) -> Array:
-        """[rows, facts]: each as it is told, in its own steps."""
+        """Return [rows, facts]: each fact as a whole number of its rounding steps."""
         return np.asarray(np.rint(np.nan_to_num(features[:, self._columns]) / self._steps))
 
     def scaled_facts(self, features: Array) -> Array:
-        """The same, from -1 to 1."""
+        """Return the rounded facts, scaled to lie from -1 to 1."""
         return np.asarray(self.levels(features) / np.maximum(np.abs(self._ends).max(0), 1))
 
     def prompts(self, features: Array, masks: Array) -> list[str]:
+        """Return each state's prompt: its facts, its possible tactics and the rules that apply."""
         places = (self.levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
         options = [
             map(self._options, [branch] * len(masks), map(bytes, masks[:, actions]))
@@ -98,7 +101,7 @@ class GamePrompter:
 
     def _options_line(self, branch: tuple[str, ...], is_ready: bytes) -> str:
         actions = zip(self.moves.branches[branch], is_ready, strict=True)
-        ready = [self.moves.paths[action][-1] for action, is_one in actions if is_one]
+        ready = [self.moves.paths[action][-1] for action, flag in actions if flag]
         return f"{'/'.join(branch)}: {', '.join(ready)}\n" if ready else ""
 
     def _advice(self, features: Array, masks: Array) -> list[list[str]]:
@@ -111,23 +114,23 @@ class GamePrompter:
         return list(map(list, found))
 
     def named_by(self, rule: Rule) -> list[str]:
-        """In the game's own letter case."""
+        """Return a rule's actions in the game's own letter case."""
         named = [name.lower() for name in rule.actions]
         return [name for name in self.spec.outline.tree.names if name.lower() in named]
 
     def applying(self, book: Rulebook, features: Array, masks: Array) -> Array:
-        """[rows, rules]. A preference applies only while it is a choice."""
+        """Return [rows, rules] bool: those that fire. `prefer` counts only if it leaves a choice."""
         fires = book.firing(features)
         is_preference = np.array([rule.verb == "prefer" for rule in book.rules], bool)
         return np.where(is_preference, rules_with_a_choice(book, fires, masks), fires)
 
     def allowed(self, features: Array, masks: Array) -> Array:
-        """[rows, moves] bool: possible, and set on no execution that a hard rule forbids."""
+        """Return [rows, moves] bool: the possible moves whose first execution is not forbidden."""
         permitted = self.rules.permitted(self.rules.firing(features)) | masks
         return np.asarray(self.moves.possible(masks) & permitted[:, self.moves.first])
 
     def in_character(self, features: Array, masks: Array) -> Array:
-        """[rows, moves] bool: the allowed moves that go least against soft rules, and then lore."""
+        """Return [rows, moves] bool: the allowed moves that best keep soft rules, and then lore."""
         now, later = np.zeros((2, *masks.shape), np.float32)
         for scale, book in ((_RULE_FIRST, self.rules), (1, self.lore)):
             weights = [scale * rule.weight * (not rule.is_hard) for rule in book.rules]
@@ -142,29 +145,32 @@ class GamePrompter:
         return np.asarray(allowed & (costs <= least))
 
     def lines(self) -> Iterator[str]:
-        """Those that a prompt can have, for a tokenizer to know."""
+        """Yield every line that a prompt can have, for a tokenizer's vocabulary."""
         yield from (line for lines in self._stated for line in lines)
         for branch, actions in self.moves.branches.items():
             places = range(len(actions))
             for count in places if len(actions) <= _LISTED_WHOLE else [len(actions) - 1]:
                 for ready in combinations(places, count + 1):
                     yield self._options(branch, bytes(place in ready for place in places))
-        for asking in ("Rule: never", "Rule: only", "Rule: prefer", "Rule: avoid", *_OF_LORE):
-            yield from (f"{asking} {name}\n" for name in self.spec.outline.tree.names)
+        for kind, verbs in (("Rule", VERBS), ("Lore", SOFT_VERBS)):
+            for verb, name in product(verbs, self.spec.outline.tree.names):
+                yield f"{kind}: {verb} {name}\n"
         yield _QUESTION
 
 
 def format_reply(thought: str, action: str) -> str:
+    """Return a whole reply: the reasoning, and then the action."""
     return f"<think>{thought}</think><action>{action}</action>"
 
 
 def describe_move(moves: Moves, move: int) -> str:
+    """Return the sentence with which the search planner's reasoning states its move."""
     *branch, first = moves.paths[moves.first[move]]
     return f"{'/'.join(branch or [first])}: {first}, else {moves.paths[moves.second[move]][-1]}. "
 
 
 def tokenizer_phrases(prompter: GamePrompter) -> list[str]:
-    """All that prompts and the search's replies are made of, for a tokenizer of their own."""
+    """Return every phrase of the prompts and of the search planner's replies, for a vocabulary."""
     return list(
         dict.fromkeys(
             [*prompter.lines(), *_thought_phrases(prompter), *_action_phrases(prompter.moves)]
@@ -172,17 +178,15 @@ def tokenizer_phrases(prompter: GamePrompter) -> list[str]:
     )
 
 
-def _asks(rule: Rule) -> str:
-    return f"{rule.verb} {' or '.join(rule.actions)}"
-
-
 def _rounding_step(ends: tuple[float, float], given: float | None) -> float:
-    """1, 2 or 5 times a power of ten, unless the game gives one."""
+    """Return the game's own step, or else 1, 2 or 5 times a power of ten."""
     span = max(ends[1], 0) - min(ends[0], 0)
     if given and span / given <= _MOST_LEVELS:
         return given
     power = 10.0 ** math.floor(math.log10(span / _LEVELS))
-    return next(power * one for one in (1, 2, 5, 10) if power * one * _LEVELS >= span * 0.999)
+    return next(
+        power * factor for factor in (1, 2, 5, 10) if power * factor * _LEVELS >= span * 0.999
+    )
 
 
 def _thought_phrases(prompter: GamePrompter) -> Iterator[str]:
@@ -197,7 +201,7 @@ def _thought_phrases(prompter: GamePrompter) -> Iterator[str]:
     }
     yield "<think>"
     yield from (describe_move(moves, move) for move in range(len(moves)))
-    yield from (REASONS[kind].format(one) for kind, some in fillings.items() for one in some)
+    yield from (REASONS[kind].format(text) for kind, some in fillings.items() for text in some)
 
 
 def _action_phrases(moves: Moves) -> Iterator[str]:
@@ -208,7 +212,7 @@ def _action_phrases(moves: Moves) -> Iterator[str]:
     actions = [
         *(moves.write(move, "model", outcomes[0]) for move in range(len(moves))),
         *(moves.write(0, because, outcomes[0]) for because in REASONS),
-        *(moves.write(0, "model", one) for one in outcomes),
+        *(moves.write(0, "model", outcome) for outcome in outcomes),
         *(moves.write(0, "model", outcomes[0], 1 + more) for more in range(MOST_HOLDS)),
     ]
     for action in actions:

@@ -1,4 +1,4 @@
-"""The verifier: checks a step's schema, the rules, and what the game really does with it."""
+"""The verifier, which checks a step's schema, the rules, and what the game really does with it."""
 
 import math
 from collections.abc import Sequence
@@ -18,53 +18,56 @@ from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.tasks.similarity import find_action, is_one_action, step_start
 
 SUCCESS, VIOLATION, WORSE = 1.0, 0.1, 0.05
-CLEAR_MARGIN = 0.15  # of the game's rewards, where a win is 1
+CLEAR_MARGIN = 0.15  # A move that gains this much less than the best is clearly worse. A win is 1.
 
 Fault = Literal["schema", "rules", "character", "state"]
 
-SECONDS = 2.0
-_SIZES = (64, 512, 2048)  # of the games that it keeps for this: a tick costs by their size
+LOOKAHEAD_SECONDS = 2.0
+_SIZES = (64, 512, 2048)  # The lookahead keeps games of these sizes, since a tick costs by size.
 
 
 @dataclass
 class StepCheck:
+    """What the verifier found out about one reply. `why` explains a fault to the model."""
+
     move: int = NO_MOVE
     holds: int = 1
     action: dict[str, Any] = field(default_factory=dict)
     fault: Fault | None = None
     why: str = ""
-    changes: dict[str, str] = field(default_factory=dict)  # once it has been rehearsed
+    changes: dict[str, str] = field(default_factory=dict)  # These are known once it is simulated.
 
     @property
     def came_true(self) -> float:
-        """The share of what it expected."""
+        """The share of the step's expected changes that really happened."""
         right = [real == self.action["expected"][name] for name, real in self.changes.items()]
         return sum(right) / max(len(right), 1)
 
     @property
     def is_violation(self) -> bool:
-        """It cannot be played at all."""
+        """Whether the step cannot be played at all."""
         return self.fault in ("schema", "rules")
 
     @property
     def playable_move(self) -> int:
+        """The step's move, or `NO_MOVE` if it is a violation."""
         return NO_MOVE if self.is_violation else self.move
 
 
 class StepVerifier:
-    """It opens games as it needs them, and keeps them until it is closed."""
+    """Checks steps in copies of their fights. It keeps the games that it opens until `close`."""
 
     def __init__(self, prompter: GamePrompter) -> None:
         self.prompter, self.lookahead = prompter, Lookahead(prompter)
         self._fights: dict[tuple[str, int], FightBatch] = {}
 
     def begin(self, scenarios: Sequence[Scenario]) -> FightBatch:
-        """Whatever it began before may be gone."""
-        fights = self._with_room("played", len(scenarios))
+        """Begin these fights. The batch that an earlier call returned may be reused for them."""
+        fights = self._batch("played", len(scenarios))
         fights.begin(scenarios)
         return fights
 
-    def _with_room(self, use: str, count: int) -> FightBatch:
+    def _batch(self, use: str, count: int) -> FightBatch:
         size = 4 ** math.ceil((count - 1).bit_length() / 2)  # the next power of four
         if (use, size) not in self._fights:
             self._fights[use, size] = FightBatch(self.prompter.spec, self.prompter.moves, size)
@@ -73,56 +76,64 @@ class StepVerifier:
     def simulate(
         self, fights: FightBatch, rows: Array, moves: Array, holds: Array
     ) -> list[dict[str, str]]:
-        """How each stake would change. The fights stay as they are."""
-        trial = self._with_room("tried", len(rows))
-        trial.become(fights, rows)
+        """Play the moves in a copy of the fights, and return how each stake changes."""
+        trial = self._batch("tried", len(rows))
+        trial.copy_from(fights, rows)
         changes = trial.play(np.arange(len(rows)), moves, holds).tolist()
         stakes = self.prompter.moves.stakes
-        return [{name: CHANGES[n] for name, n in zip(stakes, one, strict=True)} for one in changes]
+        return [{name: CHANGES[n] for name, n in zip(stakes, row, strict=True)} for row in changes]
 
     def check(self, fights: FightBatch, rows: Array, replies: Sequence[str]) -> list[StepCheck]:
-        findings = check_without_playing(
+        """Check each reply's schema and rules, and whether the changes that it expects happen."""
+        checks = check_without_playing(
             self.prompter, replies, fights.features[rows], fights.masks[rows]
         )
-        if places := [place for place, one in enumerate(findings) if not one.is_violation]:
-            played = [findings[place] for place in places]
+        if places := [place for place, check in enumerate(checks) if not check.is_violation]:
+            played = [checks[place] for place in places]
             real = self.simulate(fights, rows[places], *moves_and_holds(played))
-            for one, changes in zip(played, real, strict=True):
-                wrong = [name for name in changes if changes[name] != one.action["expected"][name]]
-                one.changes = changes
-                if wrong and one.fault is None:
-                    told = " and ".join(f'{name} is "{changes[name]}"' for name in wrong)
-                    one.fault, one.why = "state", f"That is not what happens: after it, {told}."
-        return findings
+            for check, changes in zip(played, real, strict=True):
+                wrong = [
+                    name for name in changes if changes[name] != check.action["expected"][name]
+                ]
+                check.changes = changes
+                if wrong and check.fault is None:
+                    actual = " and ".join(f'{name} is "{changes[name]}"' for name in wrong)
+                    check.fault, check.why = (
+                        "state",
+                        f"That is not what happens: after it, {actual}.",
+                    )
+        return checks
 
     def compare(self, fights: FightBatch, rows: Array, moves: Array) -> Array:
-        """[rows, moves]: the gains of these moves, and of their rivals that are in character."""
+        """Return [rows, moves]: the gains of these moves, and of alternatives in character."""
         tried = self.prompter.in_character(fights.features[rows], fights.masks[rows])
-        has_rivals = (tried & self.lookahead.rivals).any(1, keepdims=True)
-        tried &= self.lookahead.rivals | ~has_rivals
+        has_alternatives = (tried & self.lookahead.alternatives).any(1, keepdims=True)
+        tried &= self.lookahead.alternatives | ~has_alternatives
         tried[np.arange(len(rows)), moves] = True
         return self.lookahead.gains(fights, rows, tried)
 
-    def are_worse(self, fights: FightBatch, rows: Array, findings: Sequence[StepCheck]) -> Array:
-        """Out of character, or clearly behind another move that is in character."""
-        worse = np.array([one.fault == "character" for one in findings], bool)
-        if places := [n for n, one in enumerate(findings) if one.fault in (None, "state")]:
-            moves = np.array([findings[place].move for place in places])
+    def are_worse(self, fights: FightBatch, rows: Array, checks: Sequence[StepCheck]) -> Array:
+        """Say which steps are out of character, or clearly behind a move that is in character."""
+        worse = np.array([check.fault == "character" for check in checks], bool)
+        if places := [n for n, check in enumerate(checks) if check.fault in (None, "state")]:
+            moves = np.array([checks[place].move for place in places])
             gains = self.compare(fights, rows[places], moves)
             worse[places] = gains.max(1) - gains[np.arange(len(moves)), moves] > CLEAR_MARGIN
         return worse
 
     def close(self) -> None:
+        """Close every game that was opened."""
         self.lookahead.close()
         while self._fights:
             self._fights.popitem()[1].close()
 
 
 class Lookahead:
-    """The move lasts one hold of its intent, and the game's own script plays on from there.
+    """Measures what a move gains over the next moments, by playing it in a copy of the fight.
 
-    A gain is the game's rewards, less that for winning if the fight is lost. A win adds nothing,
-    or every move that puts it off for a moment would look like a blunder.
+    The move lasts for one hold of its intent, and then the game's script plays on. The gain is the
+    game's rewards, less `WIN_REWARD` if the fight is lost. A win adds nothing, or every move that
+    delays it for a moment would look like a blunder.
     """
 
     def __init__(self, prompter: GamePrompter) -> None:
@@ -131,12 +142,14 @@ class Lookahead:
         tick_ms = spec.declaration.tick_ms
         held = [spec.side.hold_ms_of(path[:1]) if path[1:] else 1 for path in moves.paths]
         self._held = np.ceil(np.array(held) / tick_ms)[moves.first]
-        self._ticks = min(max(math.ceil(1000 * SECONDS / tick_ms), int(self._held.max())), 200)
+        self._ticks = min(
+            max(math.ceil(1000 * LOOKAHEAD_SECONDS / tick_ms), int(self._held.max())), 200
+        )
         # One move for each execution is enough to compare with, and half the work.
-        self.rivals = np.isin(np.arange(len(moves)), moves.leading)
+        self.alternatives = np.isin(np.arange(len(moves)), moves.leading)
 
     def gains(self, fights: FightBatch, rows: Array, tried: Array) -> Array:
-        """[rows, moves], as `tried` is. -inf for the others."""
+        """Return [rows, moves]: the gain of each move that is `tried`, and -inf for the others."""
         rules = self._prompter.rules
         places, moves = np.nonzero(tried)
         permitted = rules.permitted(rules.firing(fights.features[rows])) | fights.masks[rows]
@@ -151,7 +164,7 @@ class Lookahead:
         size = next(size for size in _SIZES if size >= count)
         if size not in self._games:
             self._games[size] = game = self._prompter.spec.source.open(size)
-            first = fights.scenarios[0]  # a game need not cope with a fight that never began
+            first = fights.scenarios[0]  # A game need not cope with a fight that never began.
             game.reset(np.arange(size), np.full(size, first.seed), [first.settings] * size)
         game, gains = self._games[size], np.zeros(count)
         fights.copy_to(game, rows)
@@ -169,29 +182,34 @@ class Lookahead:
         return np.asarray(gains - WIN_REWARD * ((outcomes >= 0) & (outcomes != side)))
 
     def close(self) -> None:
+        """Close every game that was opened."""
         while self._games:
             self._games.popitem()[1].close()
 
 
 def episode_reward(won: bool, violations: int, worse: int) -> float:
+    """Return a fight's reward: its win, less its violations and its clearly worse steps."""
     return SUCCESS * won - VIOLATION * violations - WORSE * worse
 
 
 def check_without_playing(
     prompter: GamePrompter, replies: Sequence[str], features: Array, masks: Array
 ) -> list[StepCheck]:
-    """All that can be said without running the game."""
+    """Check each reply's schema, and its move against the rules and the lore."""
     allowed, fitting = prompter.allowed(features, masks), prompter.in_character(features, masks)
-    findings = [_read_step(prompter, reply) for reply in replies]
-    for row, one in enumerate(findings):
-        if one.fault is None and not fitting[row, one.move]:
-            one.fault = "character" if allowed[row, one.move] else "rules"
-            one.why = _explain_fault(prompter, one, features[row : row + 1], masks[row : row + 1])
-    return findings
+    checks = [_read_step(prompter, reply) for reply in replies]
+    for row, check in enumerate(checks):
+        if check.fault is None and not fitting[row, check.move]:
+            check.fault = "character" if allowed[row, check.move] else "rules"
+            check.why = _explain_fault(
+                prompter, check, features[row : row + 1], masks[row : row + 1]
+            )
+    return checks
 
 
-def moves_and_holds(findings: Sequence[StepCheck]) -> tuple[Array, Array]:
-    return np.array([one.move for one in findings]), np.array([one.holds for one in findings])
+def moves_and_holds(checks: Sequence[StepCheck]) -> tuple[Array, Array]:
+    """Return the steps' moves and their numbers of holds, as two arrays."""
+    return np.array([check.move for check in checks]), np.array([check.holds for check in checks])
 
 
 def _read_step(prompter: GamePrompter, reply: str) -> StepCheck:
@@ -205,12 +223,10 @@ def _read_step(prompter: GamePrompter, reply: str) -> StepCheck:
         return StepCheck(action=action, fault="schema", why=str(error))
 
 
-def _explain_fault(
-    prompter: GamePrompter, finding: StepCheck, features: Array, masks: Array
-) -> str:
-    moves, is_hard = prompter.moves, finding.fault == "rules"
-    now = moves.actions(np.array([finding.move]), masks)[0]
-    used = [moves.first[finding.move]] if is_hard else [now, moves.first[finding.move]]
+def _explain_fault(prompter: GamePrompter, check: StepCheck, features: Array, masks: Array) -> str:
+    moves, is_hard = prompter.moves, check.fault == "rules"
+    now = moves.actions(np.array([check.move]), masks)[0]
+    used = [moves.first[check.move]] if is_hard else [now, moves.first[check.move]]
     name = "/".join(moves.paths[used[-1]])
     for kind, book in (("rule", prompter.rules), ("lore", prompter.lore)):
         against = prompter.applying(book, features, masks)[0] & book.breaks[:, used].any(1)

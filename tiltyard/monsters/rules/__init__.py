@@ -1,1 +1,1 @@
-"""A designer's rules: the file, its conditions, its signature, and its masks and scores."""
+"""A designer's rules: their file and signature, their conditions, and their masks and scores."""

@@ -1,4 +1,4 @@
-"""The check that rules pass before they are signed: random play, and then a search."""
+"""The checks that rules pass before they are signed: random play, and a search of states."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -17,33 +17,39 @@ from tiltyard.monsters.rules.conditions import Term, holds, walk
 from tiltyard.monsters.rules.file import RuleFile
 
 _FIGHTS, _MOST_TICKS, _KEPT_EVERY = 64, 600, 10
-_MADE_UP = 512  # states, where there is no game to play
-_SHOWN = 6  # features of a state
+_MADE_UP = 512  # This many random states stand in for play when there is no game.
+_SHOWN = 6  # A message shows this many features of a state.
 
 _STATES, _TRIES, _ROUNDS = 512, 8, 200
 
 
 class RuleFinding(NamedTuple):
-    is_problem: bool  # a problem is sure to matter, and a note may
-    rules: list[int]  # their places in the file
-    what: str  # a sentence that lacks only its subject, which is those rules
+    """A problem, which is sure to matter, or a note about one or more rules."""
+
+    is_problem: bool
+    rules: list[int]  # their indices in the file
+    what: str  # The rules' ids go before this to make a sentence.
 
     def message(self, file: RuleFile) -> str:
-        return f"{' and '.join(file.rules[one].id for one in self.rules)} {self.what}"
+        """Return the finding as a sentence that begins with the rules' ids."""
+        return f"{' and '.join(file.rules[rule].id for rule in self.rules)} {self.what}"
 
     def line(self, file: RuleFile) -> int:
+        """Return the line on which the first of its rules begins."""
         return file.document.line(["rules", self.rules[0]])
 
 
 class RuleReport(NamedTuple):
+    """What the checks found, and which rules fired on each step of play."""
+
     findings: list[RuleFinding]
     fires: Array  # [steps, rules]
 
 
-def check_rule_file(file: RuleFile, source: GameSource, match_config: MatchConfig) -> RuleReport:
-    """Check the rules in a game, for the side and the settings of `terms`."""
+def check_rule_file(file: RuleFile, source: GameSource, config: MatchConfig) -> RuleReport:
+    """Check the rules in a game, for the side and the settings of `config`."""
     with wrap_user_errors("game"), closing(source.open(_FIGHTS)) as game:
-        match = Match(game, MatchConfig(match_config.side, file, None, match_config.settings))
+        match = Match(game, MatchConfig(side=config.side, rules=file, settings=config.settings))
         played = _play_randomly(match)
     return RuleReport(list(_findings(played, match.observer)), played.fires)
 
@@ -57,30 +63,37 @@ def check_without_play(observer: Observer) -> list[RuleFinding]:
     return list(_findings(played, observer))
 
 
-def describe_problems(file: RuleFile, source: GameSource, match_config: MatchConfig) -> str:
+def describe_problems(file: RuleFile, source: GameSource, config: MatchConfig) -> str:
     """Return a line for each problem that `rules check` finds, or nothing."""
-    findings = check_rule_file(file, source, match_config).findings if file.rules else []
+    findings = check_rule_file(file, source, config).findings if file.rules else []
     return "\n".join(
-        f"{file.document.source}, line {one.line(file)}: {one.message(file)}"
-        for one in findings
-        if one.is_problem
+        f"{file.document.source}, line {finding.line(file)}: {finding.message(file)}"
+        for finding in findings
+        if finding.is_problem
     )
 
 
 def refuse_to_sign(problems: str) -> BadInput:
+    """Return the error that reports these problems, and says how to sign all the same."""
     return BadInput(f"{problems}\nNothing was signed. Mend the rules, or sign them with --force.")
 
 
 class ConditionSearch:
+    """Searches made-up states for rules that never fire, and hard rules that leave no action.
+
+    Play alone would miss a rare corner. "Never fires" means that the search failed, and is no
+    proof.
+    """
+
     def __init__(self, observer: Observer, played: Array) -> None:
-        """A feature that was a whole number throughout `played` is only given whole numbers."""
+        """Start from `played`. A feature that was always whole there is given only whole values."""
         self._book, self._outline = observer.rulebook, observer.outline
         self._low, self._high = observer.abstraction.ranges
         self._is_whole = (played % 1 == 0).all(0) & (np.ptp(played, axis=0) > 0)
         self._is_whole[: self._outline.entities.stop : self._outline.entity_width] = True
         self._played, self._rng = played, np.random.default_rng(0)
-        self._columns = [self._columns_of(one) for one in self._book.conditions]
-        self.witnesses = [self._satisfying(one) for one in self._book.conditions]
+        self._columns = [self._columns_of(term) for term in self._book.conditions]
+        self.witnesses = [self._satisfying(term) for term in self._book.conditions]
 
     def _columns_of(self, term: Term) -> list[int]:
         width, found = self._outline.entity_width, set()
@@ -93,10 +106,9 @@ class ConditionSearch:
         return sorted(found)
 
     def _vary(self, states: Array, term: Term) -> Array:
-        """To the ends of its features' ranges, between them, and beside its own numbers."""
+        """Move the term's features to their bounds, between them, or near the term's constants."""
         columns, rng = self._columns_of(term), self._rng
-        low = self._low[columns]
-        high = self._high[columns]
+        low, high = self._low[columns], self._high[columns]
         shape = (len(states), len(columns))
         numbers = [part[1] for part in walk(term) if part[0] == "number"] or [0]
         near = rng.choice([*numbers, *np.negative(numbers)], shape).astype(np.float32)
@@ -108,13 +120,14 @@ class ConditionSearch:
         is_kept = rng.random(shape) < rng.random((len(states), 1)) - 0.3
         varied[:, columns] = np.where(is_kept, states[:, columns], values)
         entities = varied[:, self._outline.entities].reshape(len(states), SLOTS, -1)
-        alike = np.flatnonzero(rng.random(len(states)) < 0.2)  # for `all` and a high `count`
+        # `all` and `count` need like entities.
+        alike = np.flatnonzero(rng.random(len(states)) < 0.2)
         if any(part[0] in ("all", "count") for part in walk(term)):
             varied[alike, self._outline.entities] = np.tile(entities[alike, 0], SLOTS)
         return varied
 
     def _satisfying(self, term: Term) -> Array:
-        """States in which it holds, built up one `and` at a time."""
+        """Return states in which the term holds, built up one `and` at a time."""
         if len(states := self._played[holds(term, self._played, self._outline)][:_STATES]) == 0:
             states = self._played
         parts = list(_conjuncts(term))
@@ -131,10 +144,11 @@ class ConditionSearch:
         return states
 
     def can_hold(self, term: Term) -> bool:
+        """Say whether the search finds a state in which the condition holds."""
         return bool(len(self._satisfying(term)))
 
-    def slips(self, rule: int) -> Iterator[str]:
-        """Comparisons that a feature's range decides, as when a % has been left out."""
+    def out_of_range_comparisons(self, rule: int) -> Iterator[str]:
+        """Describe each comparison that a feature's range decides, as when a % is left out."""
         for part in walk(self._book.conditions[rule]):
             sides = {one[0]: one[1] for one in part[1:] if isinstance(one, tuple)}
             number = sides.pop("number", None)
@@ -147,7 +161,7 @@ class ConditionSearch:
                         yield f"compares {name}, which is {low:g} to {high:g}, with {number:g}."
 
     def dead_end(self) -> tuple[list[int], dict[str, float]] | None:
-        """Hard rules that forbid every action at once, and a state in which they do."""
+        """Return hard rules that together forbid every action, and a state in which they do."""
         hard = [n for n in np.flatnonzero(self._book.is_hard).tolist() if len(self.witnesses[n])]
         if not self._forbid_all(hard):
             return None
@@ -155,7 +169,7 @@ class ConditionSearch:
         left = np.full(_STATES, np.inf)
         for _ in range(_ROUNDS):
             tried, picks = states.copy(), self._rng.choice(hard, _STATES)
-            for rule in np.unique(picks):  # each state borrows what makes one more rule fire
+            for rule in np.unique(picks):  # Each state borrows values that make one more rule fire.
                 rows = np.flatnonzero(picks == rule)
                 columns = self._columns[rule]
                 lent = self._rng.choice(self.witnesses[rule], len(rows))
@@ -174,10 +188,10 @@ class ConditionSearch:
     def _blame(self, state: Array, fires: Array) -> tuple[list[int], dict[str, float]]:
         rules = np.flatnonzero(fires & self._book.is_hard).tolist()
         for rule in rules.copy():
-            if self._forbid_all(others := [one for one in rules if one != rule]):
+            if self._forbid_all(others := [index for index in rules if index != rule]):
                 rules = others
         columns = sorted({column for rule in rules for column in self._columns[rule]})
-        return rules, {self._outline.features[one]: float(state[one]) for one in columns}
+        return rules, {self._outline.features[index]: float(state[index]) for index in columns}
 
 
 def _conjuncts(term: Term) -> Iterator[Term]:
@@ -189,10 +203,10 @@ def _conjuncts(term: Term) -> Iterator[Term]:
 
 
 class _RandomPlay(NamedTuple):
-    features: Array  # of some steps
+    features: Array  # Only some steps are kept.
     fires: Array  # [steps, rules], as are the rest
     set_aside: Array
-    had_a_say: Array  # it could be either kept or broken
+    had_a_choice: Array  # The rule could be either kept or broken.
 
 
 def _play_randomly(match: Match) -> _RandomPlay:
@@ -203,39 +217,39 @@ def _play_randomly(match: Match) -> _RandomPlay:
     match.begin(range(_FIGHTS))
     book, features, counted = match.observer.rulebook, [], []
     for tick in range(_MOST_TICKS):
-        view = match.observation
+        seen = match.observation
         playing = np.setdiff1d(np.arange(_FIGHTS), match.over)
-        fires, masks = view.fires[playing], view.masks[playing]
+        fires, masks = seen.fires[playing], seen.masks[playing]
         set_aside = np.zeros_like(fires)
-        if view.rules_conflict.any():
+        if seen.rules_conflict.any():
             set_aside = book.resolve_conflicts(fires, match.game.legal(match.side)[playing])[1]
         counted.append((fires, set_aside, rules_with_a_choice(book, fires, masks)))
         if tick % _KEPT_EVERY == 0:
-            features.append(view.features)
-        actions = (rng.random(view.masks.shape) * view.masks).argmax(1)
+            features.append(seen.features)
+        actions = (rng.random(seen.masks.shape) * seen.masks).argmax(1)
         match.step(actions, rng.integers(2**30, size=len(match.over)).tolist())
     return _RandomPlay(np.concatenate(features), *np.concatenate(counted, axis=1))
 
 
 def _findings(played: _RandomPlay, observer: Observer) -> Iterator[RuleFinding]:
-    review, is_hard = ConditionSearch(observer, played.features), observer.rulebook.is_hard
+    search, is_hard = ConditionSearch(observer, played.features), observer.rulebook.is_hard
     steps = f"{len(played.fires):,} steps of play"
-    dead_end = review.dead_end()
+    dead_end = search.dead_end()
     if dead_end:
         values = [f"{name} is {value:.4g}" for name, value in dead_end[1].items()][:_SHOWN]
         when = f", as when {', '.join(values)}" if values else ""
         yield RuleFinding(True, dead_end[0], f"can leave no legal action{when}.")
-    for rule, (fired, set_aside, had_a_say) in enumerate(np.sum(played[1:], axis=1).T):
+    for rule, (fired, set_aside, had_a_choice) in enumerate(np.sum(played[1:], axis=1).T):
         if set_aside and not (dead_end and rule in dead_end[0]):
             what = f"left none of the game's legal actions in {set_aside:,} of {steps}."
             yield RuleFinding(True, [rule], what)
-        elif not fired and not len(review.witnesses[rule]):
+        elif not fired and not len(search.witnesses[rule]):
             what = "never fires: no values in its features' ranges satisfy it."
             yield RuleFinding(True, [rule], what)
         elif not fired and len(played.fires):
             yield RuleFinding(False, [rule], f"did not fire in {steps}.")
-        elif fired and not is_hard[rule] and not had_a_say:
+        elif fired and not is_hard[rule] and not had_a_choice:
             what = "had no say: where it fired, the game or a hard rule had decided."
             yield RuleFinding(False, [rule], what)
-        for slip in review.slips(rule):
-            yield RuleFinding(False, [rule], slip)
+        for note in search.out_of_range_comparisons(rule):
+            yield RuleFinding(False, [rule], note)

@@ -20,10 +20,10 @@ def check_rules(path: str, overrides: Overrides, trusted_key: str | None) -> dic
     source, kwargs = game_from_overrides(overrides)
     findings, fires = check_rule_file(file, source, MatchConfig.from_kwargs(kwargs))
     found: dict[str, Any] = {"problems": [], "notes": []}
-    for one in findings:
-        ids = [file.rules[place].id for place in one.rules]
-        told = {"line": one.line(file), "rules": ids, "message": one.message(file)}
-        found["problems" if one.is_problem else "notes"].append(told)
+    for finding in findings:
+        ids = [file.rules[place].id for place in finding.rules]
+        entry = {"line": finding.line(file), "rules": ids, "message": finding.message(file)}
+        found["problems" if finding.is_problem else "notes"].append(entry)
     if file.is_altered:
         changed = "It has been changed since it was signed."
         line = file.seal.body.count("\n") + 1
@@ -52,7 +52,7 @@ def sign_rules(
 
 
 def _problems(file: RuleFile, overrides: Overrides) -> str:
-    """With no game named, the rules are taken for the arena's if it knows every name in them."""
+    """If no game is named, check the rules in the arena, provided that it knows their names."""
     source, kwargs = game_from_overrides(overrides)
     hint = "If they are for another game, name it, as in env.kwargs.command=./game."
     try:

@@ -18,8 +18,8 @@ from tiltyard.monsters.game.outline import SLOTS, GameLayout
 
 LONGEST, DEEPEST = 1000, 50
 
-# ("number", value), ("feature", column), ("slot", column, that of `present`), ("entity", field),
-# or an operation and its operands.
+# A term is ("number", value), ("feature", column), ("slot", column, the column of `present`),
+# ("entity", field), or an operation followed by its operands.
 Term = tuple[Any, ...]
 
 _SYMBOLS: dict[type, str] = {
@@ -43,7 +43,7 @@ _COMPARISONS: dict[str, Any] = {
     ">": np.greater,
     ">=": np.greater_equal,
     "==": np.equal,
-    "!=": lambda left, right: (left < right) | (left > right),  # NaN: false
+    "!=": lambda left, right: (left < right) | (left > right),  # This is false for NaN.
 }
 _EVERY_SLOT = np.ones((SLOTS, 1), np.float32)
 _QUANTIFIERS = ("any", "all", "count")
@@ -51,7 +51,7 @@ _PERCENTAGE = re.compile(r"(?<![\w.])(\d+\.?\d*|\.\d+) ?%")
 # Python would take these, and the grammar should not depend on Python.
 _FOREIGN = re.compile(r"[^ -~]|[#\\]|\b\d+[_xob]")
 _DOTTED = re.compile(r"\b([a-z_]\w*)\.([a-z_]\w*)")
-_DOT = "\N{MIDDLE DOT}"  # may stand in a Python name, so a feature can be called `self.class`
+_DOT = "\N{MIDDLE DOT}"  # Python allows this in a name, so `self.class` can be a feature.
 _GRAMMAR = (
     "A condition has features, numbers such as 3 or 20%, + - * /, < <= > >= == !=, and, or, not, "
     "and any(...), all(...) or count(...) of entity.*."
@@ -59,6 +59,7 @@ _GRAMMAR = (
 
 
 def parse_condition(text: str, outline: GameLayout) -> Term:
+    """Parse a condition over a game's features, or raise `BadInput` with what is wrong."""
     if len(text) > LONGEST:
         raise BadInput(f"the condition is over {LONGEST:,} characters. Split the rule.")
     plain = " ".join(text.lower().split())
@@ -86,7 +87,7 @@ class _Parser:
             raise BadInput(f"the condition is nested more than {DEEPEST} deep.")
 
         def below(*nodes: ast.AST, inside: bool = inside) -> list[Term]:
-            return [self.read(one, depth + 1, inside) for one in nodes]
+            return [self.read(child, depth + 1, inside) for child in nodes]
 
         match node:
             case ast.Constant(value=int() | float() as value) if abs(value) < 1e30:
@@ -103,10 +104,10 @@ class _Parser:
                 return _SYMBOLS[type(node.op)], *below(node.left, node.right)
             case ast.BoolOp():
                 return _SYMBOLS[type(node.op)], *below(*node.values)
-            case ast.Compare() if all(type(one) in _SYMBOLS for one in node.ops):
+            case ast.Compare() if all(type(op) in _SYMBOLS for op in node.ops):
                 terms = below(node.left, *node.comparators)
                 pairs = zip(node.ops, terms, terms[1:], strict=False)
-                links = [(_SYMBOLS[type(one)], left, right) for one, left, right in pairs]
+                links = [(_SYMBOLS[type(op)], left, right) for op, left, right in pairs]
                 return links[0] if len(links) == 1 else ("and", *links)
             case ast.Call(ast.Name(name), [argument], []) if name in _QUANTIFIERS and not inside:
                 return name, *below(argument, inside=True)
@@ -123,8 +124,8 @@ class _Parser:
             return "entity", self._fields[name]
         if name not in self._columns:
             known = [*self._fields, *self._outline.features[: len(self._columns)]]
-            whole = [one for one in known if one.lower().endswith(f".{name}")]
-            whole.sort(key=lambda one: one.startswith("entity"))
+            whole = [full for full in known if full.lower().endswith(f".{name}")]
+            whole.sort(key=lambda full: full.startswith("entity"))
             hint = f" Did you mean {whole[0]}?" if whole else suggest(name, known)
             raise BadInput(f"unknown feature {name:.80}.{hint}")
         column = self._columns[name]
@@ -135,6 +136,7 @@ class _Parser:
 
 
 def walk(term: Term) -> Iterator[Term]:
+    """Yield a term and every term inside it."""
     yield term
     for operand in term[1:]:
         if isinstance(operand, tuple):
@@ -142,7 +144,7 @@ def walk(term: Term) -> Iterator[Term]:
 
 
 def holds(term: Term, features: Array, outline: GameLayout) -> Array:
-    """[rows] bool. An empty slot's features are NaN here: no comparison with one is true."""
+    """Return [rows] bool: whether the condition holds. No comparison with an empty slot does."""
     entities = features[:, outline.entities].reshape(len(features), SLOTS, outline.entity_width)
     with np.errstate(all="ignore"):
         found = _truth(_value(term, features, entities))
@@ -154,7 +156,7 @@ def _truth(value: Any) -> Any:
 
 
 def _value(term: Term, features: Array, entities: Array) -> Any:
-    """[rows, 1], or inside a quantifier [rows, SLOTS]. All numbers are float32."""
+    """Return [rows, 1], or [rows, SLOTS] inside a quantifier. All numbers are float32."""
     kind = term[0]
     if kind == "number":
         return np.float32(term[1])
@@ -164,7 +166,7 @@ def _value(term: Term, features: Array, entities: Array) -> Any:
         return np.where(features[:, term[2], None] > 0, features[:, term[1], None], np.nan)
     if kind == "entity":
         return entities[:, :, term[1]]
-    operands = [_value(one, features, entities) for one in term[1:]]
+    operands = [_value(operand, features, entities) for operand in term[1:]]
     if kind in _ARITHMETIC:
         return _ARITHMETIC[kind](*operands, dtype=np.float32)
     if kind in _COMPARISONS:
@@ -175,5 +177,5 @@ def _value(term: Term, features: Array, entities: Array) -> Any:
     if kind in ("and", "or"):
         return reduce(np.logical_and if kind == "and" else np.logical_or, truths)
     sought = ~truths[0] if kind == "all" else truths[0]
-    count = ((entities[:, :, 0] > 0) & sought).astype(np.float32) @ _EVERY_SLOT  # sum is slower
+    count = ((entities[:, :, 0] > 0) & sought).astype(np.float32) @ _EVERY_SLOT  # `sum` is slower.
     return count if kind == "count" else (count > 0) == (kind == "any")

@@ -37,6 +37,8 @@ Actions = Annotated[tuple[NonEmptyText, ...], BeforeValidator(_as_list)]
 
 
 class Rule(DocumentPart):
+    """One rule. `never` and `only` make it hard, and `prefer` and `avoid` make it soft."""
+
     id: NonEmptyText = Field(max_length=LONGEST_ID)
     reason: NonEmptyText
     when: NonEmptyText = "always"
@@ -64,14 +66,17 @@ class Rule(DocumentPart):
 
     @property
     def verb(self) -> str:
+        """The one of `never`, `only`, `prefer` and `avoid` that the rule has."""
         return next(verb for verb in VERBS if getattr(self, verb))
 
     @property
     def actions(self) -> tuple[str, ...]:
+        """The names of the actions that follow the verb."""
         return self.never or self.only or self.prefer or self.avoid
 
     @property
     def is_hard(self) -> bool:
+        """Whether the rule masks actions, and does not merely score them."""
         return self.verb in HARD_VERBS
 
 
@@ -83,7 +88,7 @@ class _RuleSchema(DocumentPart):
 
 @dataclass(frozen=True)
 class RuleFile:
-    """Read and checked, but for the names in it, which only a game can judge."""
+    """A validated rule file. Its names are checked later, against a game."""
 
     text: str
     seal: SignedText
@@ -96,12 +101,14 @@ class RuleFile:
     def read(
         cls, path: str | os.PathLike[str], trusted_key: str | None = None, penalty: float = PENALTY
     ) -> Self:
+        """Read a rule file. Given a `trusted_key`, refuse one that this key has not signed."""
         return cls.of(read_text(Path(path).expanduser()), os.fspath(path), trusted_key, penalty)
 
     @classmethod
     def of(
         cls, text: str, source: str, trusted_key: str | None = None, penalty: float = PENALTY
     ) -> Self:
+        """Parse a rule file's text. Messages call the file `source`."""
         seal = read_signature(text)
         document = Document(seal.body, source)
         if trusted_key is not None:
@@ -112,11 +119,12 @@ class RuleFile:
             if (first := seen.setdefault(rule.id.lower(), number)) != number:
                 taken = f"the id {rule.id!r} is taken, on line {document.line(['rules', first])}."
                 raise document.problem(["rules", number, "id"], taken)
-        version = document.as_written(["version"]) or written.version  # 1.10 is not 1.1
+        version = document.as_written(["version"]) or written.version  # 1.10 is not 1.1.
         return cls(text, seal, document, version, written.rules, penalty)
 
     @property
     def is_altered(self) -> bool:
+        """Whether the file has been changed since it was signed."""
         return self.seal.signer is not None and not self.seal.is_intact
 
     def describe(self) -> str:
@@ -126,11 +134,14 @@ class RuleFile:
         return altered if self.is_altered else used
 
     def identity(self) -> "RulesUsed":
+        """Return the version, the digest and the signer, as a run records them."""
         signer = self.seal.signer if self.seal.is_intact else None
         return RulesUsed(version=self.version, sha256=self.seal.sha256, signer=signer)
 
 
 class RulesUsed(Section):
+    """Which rules a run was trained under."""
+
     version: str
     sha256: str
     signer: str | None
@@ -141,12 +152,15 @@ class RulesUsed(Section):
 
 
 class RulesConfig(Section):
+    """The keys `rules.*`."""
+
     file: str | None = None
     trusted_key: str | None = None
-    penalty: float = Field(PENALTY, ge=0)  # for each rule broken, at the default weight
-    used: RulesUsed | None = None  # filled in by the run
+    penalty: float = Field(PENALTY, ge=0)  # the cost of breaking a rule of the default weight
+    used: RulesUsed | None = None  # The run fills this in.
 
     def read_file(self, default: Path | None) -> RuleFile | None:
+        """Read `rules.file`, or else the game's default rules if it has any."""
         if (path := self.file or default) is not None:
             return RuleFile.read(path, self.trusted_key, self.penalty)
         if self.trusted_key is not None:

@@ -11,7 +11,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.monsters.rules.file import VERBS, WEIGHT, Actions, NonEmptyText, Rule, RuleFile
 from tiltyard.monsters.rules.yaml_edits import TextEdit, YamlNode, YamlText, scalar
 
-PlacedRule = tuple[int | None, Rule]  # with its place in the file, unless it is new
+PlacedRule = tuple[int | None, Rule]  # The number is its index in the file, or None if it is new.
 
 _DEFAULTS = {"when": "always", "weight": WEIGHT}
 _READERS: dict[str, TypeAdapter[Any]] = {
@@ -19,7 +19,7 @@ _READERS: dict[str, TypeAdapter[Any]] = {
     **dict.fromkeys(VERBS, TypeAdapter(Actions)),
     "weight": TypeAdapter(float),
 }
-_MOST_PASSES = 64  # a rule takes up to four, and one that copies it by an alias takes its own after
+_MOST_PASSES = 64  # A rule takes up to four passes, and each alias of it takes as many again.
 
 
 def rewrite_rules(file: RuleFile, version: str, drafts: Sequence[PlacedRule]) -> str:
@@ -83,7 +83,7 @@ def _items(source: YamlText, file: RuleFile) -> Any:
 
 
 def _lower(values: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(key).strip().lower(): one for key, one in values.items() if one is not None}
+    return {str(key).strip().lower(): value for key, value in values.items() if value is not None}
 
 
 def _fields(rule: Rule) -> dict[str, Any]:
@@ -107,7 +107,7 @@ def _list_edits(
         listed = f"[{', '.join(_flow_rule(source, rule) for _, rule in drafts)}]"
     else:
         rules = (_block_rule(source, rule, len(margin) + 2) for _, rule in drafts)
-        listed = "\n".join(f"\n{margin}- {one}" for one in rules)
+        listed = "\n".join(f"\n{margin}- {text}" for text in rules)
     if not old:
         pair = f"{_key(source, 'rules')}:{' ' * root.is_flow}{listed}"
         yield source.rearranging(root, [*range(len(root.pairs())), pair])
@@ -162,7 +162,7 @@ def _value(source: YamlText, value: Any, in_flow: bool, margin: str = "") -> str
     if isinstance(value, float):
         return str(value).removesuffix(".0")
     if isinstance(value, tuple):
-        names = [_value(source, one, True) for one in value]
+        names = [_value(source, name, True) for name in value]
         return names[0] if len(names) == 1 else f"[{', '.join(names)}]"
     if "\n" in value:
         return scalar(value, in_flow, "|" if margin and not in_flow else '"', margin)
@@ -174,20 +174,20 @@ def _rule_edits(
 ) -> list[TextEdit]:
     """Return the next edits that bring a rule nearer to what is wanted. They never overlap."""
     own = node.pairs()
-    has = _DEFAULTS | {name: _READERS[name].validate_python(one) for name, one in written.items()}
+    has = _DEFAULTS | {key: _READERS[key].validate_python(raw) for key, raw in written.items()}
     verb = next(name for name in wanted if name in VERBS)
     unwanted = [name for name in written if name not in wanted]
-    for name in (one for one in unwanted if one in VERBS and one in own and verb not in own):
+    for name in (key for key in unwanted if key in VERBS and key in own and verb not in own):
         return [source.replacing(own[name][0], _key(source, verb))]
     if any(name in own for name in unwanted):
         kept = [place for place, name in enumerate(own) if name not in unwanted]
         return [source.rearranging(node, kept)]
     # A key that comes from a merge can only be overridden, and null counts as left out.
-    changes = {name: one for name, one in wanted.items() if has.get(name) != one}
+    changes = {name: value for name, value in wanted.items() if has.get(name) != value}
     changes |= dict.fromkeys(unwanted)
     if edits := [
-        _set_key(source, node, name, one, has.get(name, ()))
-        for name, one in changes.items()
+        _set_key(source, node, name, value, has.get(name, ()))
+        for name, value in changes.items()
         if name in own
     ]:
         return edits
@@ -213,9 +213,9 @@ def _set_key(source: YamlText, mapping: YamlNode, name: str, value: Any, old: An
     key, node = mapping.pairs()[name]
     if node.is_list and node.children:
         dash = "" if node.is_flow else "- "
-        new = {one: dash + _value(source, one, True) for one in value}
+        new = {item: dash + _value(source, item, True) for item in value}
         return source.rearranging(
-            node, [old.index(one) if one in old else new[one] for one in value]
+            node, [old.index(item) if item in old else new[item] for item in value]
         )
     if isinstance(value, tuple) and (len(value) == 1 or len(old) > 1 or node.style in ("|", ">")):
         value = ", ".join(value)  # as in `avoid: Pounce, Stalk`

@@ -1,4 +1,4 @@
-"""Rules at work in one game: hard ones make masks, soft ones scores, and both judge an action."""
+"""Rules applied to one game: hard rules make action masks, and soft rules make scores."""
 
 from typing import NamedTuple
 
@@ -13,15 +13,17 @@ from tiltyard.monsters.rules.file import WEIGHT, RuleFile
 
 
 class RuleJudgement(NamedTuple):
-    """Each [rows]."""
+    """What the rules make of each row's action. Every array is [rows]."""
 
     violations: Array  # hard rules broken
-    occasions: Array  # soft rules that applied, and that the chooser could keep or break
-    lapses: Array  # those of them that it broke
+    occasions: Array  # soft rules that applied, and that could be either kept or broken
+    lapses: Array  # those of the occasions that were broken
     penalties: Array
 
 
 class Rulebook:
+    """A rule file compiled for one game's features and actions."""
+
     def __init__(self, file: RuleFile | None, outline: GameLayout) -> None:
         self.rules = file.rules if file else ()
         self._outline, tree = outline, outline.tree
@@ -43,25 +45,25 @@ class Rulebook:
         self._costs = weights * np.float32(file.penalty / WEIGHT if file else 0)
 
     def firing(self, features: Array) -> Array:
-        """[rows, rules] bool"""
+        """Return [rows, rules] bool: whether each rule's condition holds."""
         fires = np.empty((len(features), len(self.rules)), bool)
         for number, condition in enumerate(self.conditions):
             fires[:, number] = holds(condition, features, self._outline)
         return fires
 
     def permitted(self, fires: Array) -> Array:
-        """[rows, actions] bool"""
+        """Return [rows, actions] bool: the actions that no firing hard rule forbids."""
         return np.asarray(fires.astype(np.float32) @ self._forbids == 0)
 
     def narrow_to_soft_rules(self, fires: Array, masks: Array) -> Array:
-        """`masks`, narrowed to the actions that keep every soft rule, where there are any."""
+        """Narrow the masks to the actions that keep every soft rule, where there are any."""
         kept = masks & ((fires & ~self.is_hard).astype(np.float32) @ self.breaks == 0)
         return np.where(kept.any(1, keepdims=True), kept, masks)
 
     def resolve_conflicts(self, fires: Array, legal: Array) -> tuple[Array, Array]:
-        """Where the hard rules leave nothing: what is allowed, and [rows, rules] those set aside.
+        """Return the allowed actions, and [rows, rules] the hard rules set aside to leave some.
 
-        Each `never` is applied and then each `only`, in the file's order, unless it leaves nothing.
+        Each `never` applies and then each `only`, in the file's order, unless it leaves no action.
         """
         allowed, set_aside = legal.copy(), np.zeros_like(fires)
         for rule in self.precedence:
@@ -71,14 +73,15 @@ class Rulebook:
         return allowed, set_aside
 
     def scores(self, fires: Array) -> Array:
-        """[rows, names], which an action has the sum of."""
+        """Return the soft rules' scores, [rows, names]. An action has the sum of its names'."""
         return np.asarray(fires.astype(np.float32) @ self._scores)
 
     def judge(self, fires: Array, masks: Array, actions: Array) -> RuleJudgement:
-        """`masks` has what there was to choose from."""
+        """Count the rules that each action breaks, given the `masks` that it was chosen from."""
         counts, penalties = np.zeros((3, len(fires)), np.int64), np.zeros(len(fires), np.float32)
         _judge(self.breaks, self.is_hard, self._costs, fires, masks, actions, counts, penalties)
-        return RuleJudgement(counts[0], counts[1], counts[2], penalties)
+        violations, occasions, lapses = counts
+        return RuleJudgement(violations, occasions, lapses, penalties)
 
 
 @compiled
@@ -125,11 +128,10 @@ def _read_condition(file: RuleFile, number: int, outline: GameLayout) -> Term:
 
 def _read_actions(file: RuleFile, number: int, names: tuple[str, ...]) -> list[int]:
     rule, known = file.rules[number], [name.lower() for name in names]
-    actions = rule.actions
-    for place, name in enumerate(actions):
+    for place, name in enumerate(rule.actions):
         if name.lower() not in known:
             hint = suggest(name, names) or f" Valid: {', '.join(names)}."
             raise file.document.problem(
                 ["rules", number, rule.verb, place], f"unknown action {name!r:.80}.{hint}"
             )
-    return [known.index(name.lower()) for name in actions]
+    return [known.index(name.lower()) for name in rule.actions]

@@ -24,23 +24,27 @@ from tiltyard.core.machine import config_folder
 from tiltyard.core.yaml_text import read_text
 
 _LINE = re.compile(r"^signature: *ed25519 +(\S+) +(\S+) *$", re.MULTILINE)
-_PURPOSE = b"tiltyard rules 1\n"  # so that nothing else signed with the key passes for rules
+_PURPOSE = b"tiltyard rules 1\n"  # This keeps other signed data from passing for rules.
 # Anybody can forge a signature for the key of all zeros, which is a likely placeholder.
 _KEY_NAME = re.compile("(?!0{64})[0-9a-fA-F]{64}")
 KEY_FORMS = "a .pub file, or the 64 hex digits that `tiltyard bundle check` prints"
 
 
 class SignedText(NamedTuple):
+    """A rule file's text without its signature line, and what that line says of it."""
+
     body: str  # the text that is signed, and the only text that is read
     signer: str | None = None  # the name of the key in its signature line
     is_intact: bool = False
 
     @property
     def sha256(self) -> str:
+        """The digest of the body, which signing does not change."""
         return hashlib.sha256(self.body.encode()).hexdigest()
 
 
 def read_signature(text: str) -> SignedText:
+    """Split the signature line from a rule file's text, and verify it."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     body = _LINE.sub("", text).rstrip(" \t\n") + "\n"
     if not (lines := _LINE.findall(text)):
@@ -58,6 +62,7 @@ def read_signature(text: str) -> SignedText:
 
 
 def sign_text(text: str, key: Ed25519PrivateKey) -> str:
+    """Return a rule file's text with a new signature line in the place of any old one."""
     body = read_signature(text).body
     parts = key.public_key().public_bytes_raw(), key.sign(_PURPOSE + body.encode())
     written = " ".join(base64.b64encode(part).decode() for part in parts)
@@ -66,6 +71,7 @@ def sign_text(text: str, key: Ed25519PrivateKey) -> str:
 
 
 def check_trust(seal: SignedText, key: str | os.PathLike[str], source: str) -> None:
+    """Raise `BadInput` unless the text is signed by the trusted key, and unchanged."""
     trusted = trusted_bytes(key).hex()
     if seal.signer is None:
         raise BadInput(f"{source} is not signed, and only rules signed by {trusted} are trusted.")
@@ -85,14 +91,19 @@ def trusted_bytes(key: str | os.PathLike[str]) -> bytes:
         # Only one line is shown, in case a private key's text was given.
         shown = text.strip().partition("\n")[0][:200]
         raise BadInput(f"{shown!r} is no trusted key. Give {KEY_FORMS}.")
-    return read_public_key(Path(path)).public_bytes_raw()
+    public = _read_key(Path(path), serialization.load_pem_public_key)
+    if not isinstance(public, Ed25519PublicKey):
+        raise BadInput(f"{Path(path)} is no public Ed25519 key: give the .pub file.")
+    return public.public_bytes_raw()
 
 
 def is_key_name(text: str) -> bool:
+    """Say whether the text is a public key's 64 hex digits."""
     return bool(_KEY_NAME.fullmatch(text.strip()))
 
 
 def key_name(key: Ed25519PrivateKey) -> str:
+    """Return the hex digits of a private key's public half."""
     return key.public_key().public_bytes_raw().hex()
 
 
@@ -104,7 +115,7 @@ def is_same_key(stored: str | None, name: str | None) -> bool:
 
 
 def make_keys(stem: Path) -> tuple[Path, Path]:
-    """STEM.key, which only its owner may read, and STEM.pub."""
+    """Write STEM.key, which only its owner may read, and STEM.pub, and return their paths."""
     name = stem.name.removesuffix(".key").removesuffix(".pub")
     if not name or stem.is_dir():
         raise BadInput(f"Give the keys a name, as in {stem / 'studio'}.")
@@ -123,7 +134,7 @@ def make_keys(stem: Path) -> tuple[Path, Path]:
 
 
 def signing_key(path: str | os.PathLike[str] | None) -> Ed25519PrivateKey:
-    """By default the user's own, which is made on first use."""
+    """Read a private key. The default is the user's own, which is made on first use."""
     if path is None:
         path = config_folder() / "signing.key"
         if not path.exists():
@@ -135,16 +146,10 @@ def signing_key(path: str | os.PathLike[str] | None) -> Ed25519PrivateKey:
 
 
 def read_private_key(path: Path) -> Ed25519PrivateKey:
+    """Read an Ed25519 private key from a PEM file that has no password."""
     key = _read_key(path, lambda pem: serialization.load_pem_private_key(pem, None))
     if not isinstance(key, Ed25519PrivateKey):
         raise BadInput(f"{path} is no private Ed25519 key without a password: give the .key file.")
-    return key
-
-
-def read_public_key(path: Path) -> Ed25519PublicKey:
-    key = _read_key(path, serialization.load_pem_public_key)
-    if not isinstance(key, Ed25519PublicKey):
-        raise BadInput(f"{path} is no public Ed25519 key: give the .pub file.")
     return key
 
 

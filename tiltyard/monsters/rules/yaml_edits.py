@@ -28,13 +28,15 @@ _BLOCKS = ("|", ">")
 _UNFOLDED = 2**30
 _BLANK = r"(?:\s|#.*+)*+"
 _ANCHOR_AND_TAG = re.compile(rf"(?:[&!][^\s,\]}}]*{_BLANK})*")
-# Comments that belong to no item: down to a blank line or a ruled heading, and a parked item.
+# These belong to no item: comments down to a blank line or a ruled heading, and disabled items.
 _FREE_COMMENTS = re.compile(
     r"(?:(?s:.*)^(?:[ \t]*|.*#.*[-=#*~]{3}.*)\n)?(?: *# *- (?s:.*))?", re.MULTILINE
 )
 
 
 class TextEdit(NamedTuple):
+    """Replaces the characters from `start` up to `end`."""
+
     start: int
     end: int
     text: str
@@ -42,6 +44,8 @@ class TextEdit(NamedTuple):
 
 @dataclass
 class YamlNode:
+    """One YAML value, and where it lies in the text."""
+
     event: Any
     start: int  # after its anchor and its tag
     end: int
@@ -50,22 +54,26 @@ class YamlNode:
 
     @property
     def is_list(self) -> bool:
+        """Whether the node is a sequence."""
         return isinstance(self.event, events.SequenceStartEvent)
 
     @property
     def is_flow(self) -> bool:
+        """Whether the node is a collection in brackets or braces."""
         return bool(getattr(self.event, "flow_style", False))
 
     @property
     def style(self) -> str:
+        """A scalar's quote or block indicator, or nothing for a plain one."""
         return getattr(self.event, "style", None) or ""
 
     def pairs(self) -> dict[str, tuple["YamlNode", "YamlNode"]]:
         """Return a mapping's keys and values, by the key in lower case."""
         pairs = zip(self.children[::2], self.children[1::2], strict=True)
-        return {getattr(key.event, "value", "").strip().lower(): (key, one) for key, one in pairs}
+        return {getattr(key.event, "value", "").strip().lower(): (key, val) for key, val in pairs}
 
     def walk(self) -> Iterator["YamlNode"]:
+        """Yield this node and every node below it, in the order of the text."""
         yield self
         for child in self.children:
             yield from child.walk()
@@ -83,11 +91,13 @@ class _Entry(NamedTuple):
 
 
 class YamlText:
+    """A YAML document's text, with the position of every value in it."""
+
     def __init__(self, text: str) -> None:
         self.text = text
-        self._spaced = text.replace("\N{NO-BREAK SPACE}", " ")  # as `Document` reads it
+        self._spaced = text.replace("\N{NO-BREAK SPACE}", " ")  # `Document` does the same.
         parsed = YAML(typ="safe", pure=True).parse(self._spaced)
-        first = next(one for one in parsed if isinstance(one, events.NodeEvent))
+        first = next(event for event in parsed if isinstance(event, events.NodeEvent))
         self.root = self._node(first, parsed, in_flow=False)
 
     def _node(self, event: Any, following: Iterator[Any], in_flow: bool) -> YamlNode:
@@ -109,18 +119,21 @@ class YamlText:
         return found.end() if found else start
 
     def column(self, index: int) -> int:
+        """Return the column of a character, from 0."""
         return index - self.text.rfind("\n", 0, index) - 1
 
     def line_end(self, index: int) -> int:
+        """Return the index of the end of a character's line."""
         return self._skip(".*", index)
 
     def values(self) -> Any:
+        """Parse the text into plain Python values."""
         return parse_yaml(self._spaced, "the edited file")
 
     def edited(self, edits: Iterable[TextEdit]) -> "YamlText":
         """Return the edited text. An alias whose anchor is not above it gives way to its value."""
         new = YamlText(_apply_edits(self.text, edits))
-        anchors = {one.event.anchor: one for one in self.root.walk() if not _is_alias(one)}
+        anchors = {old.event.anchor: old for old in self.root.walk() if not _is_alias(old)}
         seen, orphans = set(), []
         for node in new.root.walk():
             if not _is_alias(node):
@@ -175,9 +188,9 @@ class YamlText:
         closing = self.text[end : node.end] if node.is_flow else ""
         ends_in_comma = self._skip(_BLANK + ",", node.children[-1].end) > node.children[-1].end
         text, has_comment = "", "#" in self.text[node.start : start]
-        for place, one in enumerate(wanted):
-            entry = entries[one] if isinstance(one, int) else _Entry(gap, "", "", "", one, "")
-            space = first.space if place == 0 else gap if one == 0 else entry.space
+        for place, item in enumerate(wanted):
+            entry = entries[item] if isinstance(item, int) else _Entry(gap, "", "", "", item, "")
+            space = first.space if place == 0 else gap if item == 0 else entry.space
             lines = entry.free + entry.above + (entry.indent or first.indent)
             if "\n" in space:
                 text += space + lines
@@ -223,7 +236,7 @@ class YamlText:
         found = []
         for entry, item in zip(self._entries(node)[1], node.children, strict=True):
             start = item.end - len(entry.body)
-            values = (one for one in item.walk() if not one.children)
+            values = (child for child in item.walk() if not child.children)
             bare = _apply_edits(
                 entry.body, (TextEdit(v.start - start, v.end - start, "") for v in values)
             )
@@ -239,13 +252,13 @@ def scalar(
     Lines after the first begin with `margin`.
     """
     yaml, written = YAML(), io.StringIO()
-    yaml.width = width + 1  # the margin is 2, and it folds once it is past this
+    yaml.width = width + 1  # The margin is 2, and a line folds once it is past this.
     holder = CommentedSeq([_STYLES[style](value)])
     holder.fa.set_flow_style() if in_flow else holder.fa.set_block_style()
     yaml.dump(holder, written)
     text = written.getvalue().rstrip()
     if not style and re.fullmatch(r"\d[\d.]*", value) and _reads_as(f"[{value}]", value):
-        return value  # a number, which ruamel.yaml would quote
+        return value  # ruamel.yaml would quote this number.
     if style != '"' and (value == "-" or not _reads_as(text, value)):
         return scalar(value, in_flow, '"')
     return re.sub(r"\n  (?=.)", f"\n{margin}", text[1:-1] if in_flow else text[2:])
@@ -286,7 +299,7 @@ def _expand_aliases(node: YamlNode, anchors: dict[str, YamlNode]) -> str:
         is_a_word = not node.style and re.fullmatch(r"[\w.+~<-]*", node.event.value)
         text = node.event.value.strip()
         return text if is_a_word else scalar(text, True, '"' * ("\n" in text))
-    parts = [_expand_aliases(one, anchors) for one in node.children]
+    parts = [_expand_aliases(child, anchors) for child in node.children]
     if node.is_list:
         return f"[{', '.join(parts)}]"
     return f"{{{', '.join(map(': '.join, zip(parts[::2], parts[1::2], strict=True)))}}}"

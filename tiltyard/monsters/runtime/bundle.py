@@ -1,4 +1,8 @@
-"""A bundle: a monster's files, a manifest of their hashes, and a signature of that manifest."""
+"""Bundles: reading and signing one, whose to trust, and which one a release gives a player.
+
+A bundle is a monster's files, a manifest of their hashes, and a signature of that manifest. The
+counterparts in `adapters/` are `bundle.hpp` and `Bundle.cs`.
+"""
 
 import hashlib
 import json
@@ -19,36 +23,38 @@ from tiltyard.runs.files import read_versioned
 FORMAT = 1
 MANIFEST, SIGNATURE = "manifest.json", "manifest.sig"
 MONSTER, WEIGHTS, RULES = "monster.json", "weights.safetensors", "rules.yaml"
-ORIGIN = "origin"  # the run that it came from, which players need not have
-MOST_BYTES = 2**28  # of each file
+ORIGIN = "origin"  # This folder holds the run that it came from. Players do not need it.
+MOST_BYTES = 2**28  # the limit for each file
 # This file tells git to leave the line endings alone. It is not signed, and need not be there.
 GIT_ATTRIBUTES, NO_CONVERSION = ".gitattributes", b"* -text\n"
-_PURPOSE = b"tiltyard bundle 1\n"  # so that nothing else signed with the key passes for one
+_PURPOSE = b"tiltyard bundle 1\n"  # This keeps other signed data from passing for a bundle.
 _NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 
 RELEASE_FORMAT = 1
 RELEASE, BUNDLES = "release.json", "bundles"
-_BUNDLE_ID = re.compile("[0-9a-f]{12}")  # and so no path that leads out of the channel
+_BUNDLE_ID = re.compile("[0-9a-f]{12}")  # No path that leads out of the channel matches this.
 # A platform with no id to give gives one of these to all: nothing, "n/a", or a GUID of zeros.
 _NO_ID = re.compile(r"\s*(n/a|[0-]{16,})?\s*", re.IGNORECASE | re.ASCII)
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """A bundle whose signature and hashes have been verified, with its files in memory."""
+
     path: Path
     id: str
     signer: bytes  # the public key
     manifest: dict[str, Any]
-    files: dict[str, bytes]  # as they were signed, with the manifest and its signature
+    files: dict[str, bytes]  # These are as they were signed, and include the manifest.
 
     @classmethod
     def read(cls, folder: str | os.PathLike[str], trusted: bytes | None = None) -> Self:
-        """Check a bundle. With no key to trust, it is only known to be as its signer left it."""
+        """Read and verify a bundle. Without a `trusted` key, any signer is accepted."""
         path = Path(folder).expanduser()
         if not (path / MANIFEST).is_file():
             raise BadInput(f"{folder} is no bundle: it has no {MANIFEST}.")
         found, signature = _read_file(path, MANIFEST), _read_file(path, SIGNATURE)
-        written = found.replace(b"\r\n", b"\n")  # a manifest is signed with line feeds alone
+        written = found.replace(b"\r\n", b"\n")  # A manifest is signed with line feeds alone.
         signer = _verify_signature(path, written, signature)
         if trusted is not None and trusted != signer:
             raise BadInput(
@@ -76,7 +82,8 @@ class Bundle:
         return cls(path, sha256(written)[:12], signer, manifest, files)
 
     def summary(self) -> dict[str, Any]:
-        facts = {name: one for name, one in self.manifest.items() if name not in ("files", ORIGIN)}
+        """Return the id, the signer and the manifest's facts, as `bundle check` shows them."""
+        facts = {key: fact for key, fact in self.manifest.items() if key not in ("files", ORIGIN)}
         return {
             "id": self.id,
             "signer": self.signer.hex(),
@@ -85,13 +92,14 @@ class Bundle:
         }
 
     def copy_to(self, folder: Path) -> None:
+        """Write the verified files into a folder."""
         for name, content in (self.files | {GIT_ATTRIBUTES: NO_CONVERSION}).items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_bytes(content)
 
 
 class Trust(NamedTuple):
-    """A key always holds. `any_signer` counts only where there is none."""
+    """Whose bundles may be loaded. `any_signer` counts only if there is no key."""
 
     key: bytes | None
     any_signer: bool
@@ -99,7 +107,7 @@ class Trust(NamedTuple):
     @classmethod
     def of(cls, key: str | os.PathLike[str] | None, any_signer: bool) -> Self:
         """Read the key. A blank one, such as an unset variable gives, is no key."""
-        if not isinstance(any_signer, bool):  # the text "false" is true
+        if not isinstance(any_signer, bool):  # The text "false" would count as true.
             raise BadInput(f"any_signer is True or False, not {any_signer!r}.")
         if key is None or (isinstance(key, str) and not key.strip()):
             return cls(None, any_signer)
@@ -117,6 +125,7 @@ class Trust(NamedTuple):
         return self.key
 
     def key_to_follow(self) -> bytes:
+        """Return the trusted key, without which a release is never followed."""
         if self.key is None:
             raise BadInput(
                 f"Following a release needs a trusted key. Give trusted_key: {KEY_FORMS}."
@@ -125,18 +134,21 @@ class Trust(NamedTuple):
 
 
 class Arm(NamedTuple):
-    bundle: str  # its id
-    label: str  # of the release's step, by which telemetry counts as evidence for it
+    """The side of a release's A/B split that a player is on."""
+
+    bundle: str  # the bundle's id
+    label: str  # This names the release's step, so that telemetry counts as evidence for it.
 
 
 def arm_of(release: Mapping[str, Any], player: str) -> Arm:
-    """A player who has the candidate at one step has it at every later one."""
+    """Return a player's arm. A player who has the candidate at one step keeps it at later ones."""
     digest = hashlib.sha256(f"{release['salt']}:{player}".encode(errors="replace")).digest()
     is_chosen = int.from_bytes(digest[:4], "big") % 100 < release["percent"]
     return Arm(release["candidate" if is_chosen else "stable"], release["label"])
 
 
 def read_arm(channel: Path, player: str) -> Arm:
+    """Return a player's arm of the release in a channel, or raise `BadInput`."""
     if not is_player_id(player):
         raise BadInput(
             f"Following a release needs the player's own id. All players with the id {player!r} "
@@ -145,7 +157,7 @@ def read_arm(channel: Path, player: str) -> Arm:
     release = read_versioned(channel / RELEASE, RELEASE_FORMAT)
     try:
         arm = arm_of(release, player)
-        has_texts = all(isinstance(one, str) and one for one in (release["salt"], arm.label))
+        has_texts = all(isinstance(text, str) and text for text in (release["salt"], arm.label))
         if has_texts and 0 <= release["percent"] <= 100 and _BUNDLE_ID.fullmatch(arm.bundle):
             return arm
     except (LookupError, TypeError):
@@ -154,14 +166,17 @@ def read_arm(channel: Path, player: str) -> Arm:
 
 
 def is_player_id(player: object) -> bool:
+    """Say whether an id is a player's own, and not a platform's placeholder."""
     return player is not None and not _NO_ID.fullmatch(str(player))
 
 
 def is_bundle(folder: str | os.PathLike[str]) -> bool:
+    """Say whether a folder has a manifest, without verifying it."""
     return Path(folder, MANIFEST).expanduser().is_file()
 
 
 def sign_bundle(folder: Path, facts: Mapping[str, Any], key: Ed25519PrivateKey) -> None:
+    """Make a folder a bundle, by writing the manifest of its files and the signature."""
     (folder / GIT_ATTRIBUTES).write_bytes(NO_CONVERSION)
     hashes = hashes_below(folder)
     del hashes[GIT_ATTRIBUTES]
@@ -173,11 +188,12 @@ def sign_bundle(folder: Path, facts: Mapping[str, Any], key: Ed25519PrivateKey) 
 
 
 def json_bytes(values: object, indent: int | None = None) -> bytes:
-    """UTF-8 without escapes, which spares the cores from decoding any."""
+    """Return JSON in UTF-8 without escapes, so that the C++ and C# runtimes need decode none."""
     return json.dumps(values, ensure_ascii=False, allow_nan=False, indent=indent).encode()
 
 
 def hashes_below(folder: Path) -> dict[str, str]:
+    """Return the SHA-256 of every file below a folder, by its relative path."""
     files = sorted(filter(Path.is_file, folder.rglob("*")))
     return {path.relative_to(folder).as_posix(): sha256(path.read_bytes()) for path in files}
 
@@ -188,10 +204,11 @@ def restore_line_endings(content: bytes, digest: str) -> bytes | None:
         return content
     with_line_feeds = content.replace(b"\r\n", b"\n")
     forms = with_line_feeds, with_line_feeds.replace(b"\n", b"\r\n")
-    return next((one for one in forms if sha256(one) == digest), None)
+    return next((form for form in forms if sha256(form) == digest), None)
 
 
 def sha256(content: bytes) -> str:
+    """Return the SHA-256 digest in hex."""
     return hashlib.sha256(content).hexdigest()
 
 

@@ -4,6 +4,7 @@
 
 The strengths were measured at export. The skill is updated as in Elo, so it keeps moving until the
 player wins as often as was aimed for, even where that model is wrong.
+The counterparts in `adapters/` are `difficulty.hpp` and `Difficulty.cs`.
 """
 
 import math
@@ -16,15 +17,15 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 
-FULL = 1000  # levels are whole thousandths, so that every core agrees
+FULL = 1000  # Levels are whole thousandths, so that every runtime agrees.
 DIFFICULTY_FIELDS = [("level", np.int64), ("wait", np.int64), ("ticks", np.int64)]
-_FIRST_STEP, _LEAST_STEP, _SETTLING = 1.2, 0.25, 8  # of the skill, in logits; and in fights
-_SLACK = 1.0  # beyond the skills that some level suits
+_FIRST_STEP, _LEAST_STEP, _SETTLING = 1.2, 0.25, 8  # in logits, logits and fights
+_SLACK = 1.0  # A skill may go this far beyond those that some level suits.
 
 
 @dataclass
 class Player:
-    """Save it with the game. `setting` is one of the bundle's, or the share of fights to win."""
+    """A player's skill, to be saved with the game. `setting` is a name, or a share of wins."""
 
     id: str
     setting: str | float = "normal"
@@ -33,6 +34,8 @@ class Player:
 
 
 class Difficulty:
+    """Matches a monster's level to a player, and weakens the monster at lower levels."""
+
     def __init__(self, described: Mapping[str, Any], actions: int) -> None:
         own = described["difficulty"]
         self.targets: dict[str, float] = own["targets"]
@@ -43,7 +46,7 @@ class Difficulty:
         )
 
     def target(self, player: Player) -> float:
-        """A setting that the bundle lacks is taken for even odds."""
+        """Return the share of fights that the player should win. An unknown setting means half."""
         setting = player.setting
         if isinstance(setting, str) and setting.lower() not in self.targets:
             warnings.warn(f"{setting!r} is none of {', '.join(self.targets)}.", stacklevel=1)
@@ -51,10 +54,12 @@ class Difficulty:
         return min(max(share, 0.01), 0.99) if math.isfinite(share) else 0.5
 
     def level(self, player: Player) -> int:
+        """Return the level, from 0 to `FULL`, at which the player should win that share."""
         wanted = _skill(player) - _logit(self.target(player))
         return int(np.interp(wanted, self._strengths, self._levels) + 0.5)
 
     def record(self, player: Player, won: bool) -> None:
+        """Update the player's skill with the result of a fight."""
         strength = float(np.interp(self.level(player), self._levels, self._strengths))
         skill, odds = _skill(player), _logit(self.target(player))
         expected = (1 + math.tanh((skill - strength) / 2)) / 2
@@ -64,17 +69,17 @@ class Difficulty:
         player.fights += 1
 
     def restrict(self, npcs: Array, allowed: Array) -> Array:
-        """It may attack for a share of each turn of a wheel, and take risks for less of it."""
+        """Mask aggressive actions on some ticks, and risky ones on more, as the level falls."""
         levels = npcs["level"]
         if (levels == FULL).all():
             return allowed
-        wheel = npcs["ticks"] * self._turn % FULL
-        is_calm, is_careful = wheel >= levels, wheel >= levels * levels // FULL
+        phase = npcs["ticks"] * self._turn % FULL
+        is_calm, is_careful = phase >= levels, phase >= levels * levels // FULL
         held = (is_calm[:, None] & self._aggressive) | (is_careful[:, None] & self._risky)
         return narrow_masks(allowed, ~held)
 
     def reacts(self, npcs: Array) -> Array:
-        """Who takes in this tick. The others go by what they last thought."""
+        """Advance the reaction delay, and return which NPCs run the network on this tick."""
         rates = FULL * FULL // (FULL + (FULL - npcs["level"]) * self._slowest)
         waits = np.maximum(npcs["wait"], rates * (npcs["wait"] == 0)) - rates
         npcs["wait"] = waits + FULL * (waits <= 0)

@@ -1,4 +1,7 @@
-"""One bundle's monster: from raw states to actions, for any NPCs."""
+"""One bundle's monster, which turns raw states into actions under the bundle's rules.
+
+The counterparts in `adapters/` are `monster.hpp` and `rules.hpp`, and `Monster.cs` and `Rules.cs`.
+"""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -17,28 +20,30 @@ from tiltyard.monsters.runtime.difficulty import DIFFICULTY_FIELDS, FULL, Diffic
 from tiltyard.monsters.runtime.network import NumpyNetwork
 from tiltyard.monsters.runtime.observations import CLOCK_FIELDS, Clocks, FeatureEncoder, StateBatch
 
-# Why the policy did not act. For `remote` the local one did, and for the rest the script.
+# This says why the policy did not act. For `remote` the local one did, and otherwise the script.
 Cause = IntEnum("Cause", "none missing nan far deadline invalid remote", start=0)
 CAUSES = tuple(cause.name for cause in Cause)[1:]
-_AT_ONCE = 256  # rows between looks at the clock, which also stay in the cache
+_AT_ONCE = 256  # The deadline is checked after this many rows, which also fit in the cache.
 
-# Sends features and masks, and returns what waits for the actions: -1 where none came in time.
+# This sends features and masks, and returns a function that waits for the actions, or for -1s.
 Ask = Callable[[Array, Array], Callable[[], Array]]
 
 
 class Decisions(NamedTuple):
-    """Each has a row for an NPC."""
+    """One tick's actions, and what they were chosen from. Each array has a row for each NPC."""
 
     actions: Array
     causes: Array
     is_blind: Array
-    violates: Array  # the hard rules left nothing, so that it broke one
+    violates: Array  # The hard rules left no action, so one was broken.
     features: Array
     masks: Array
-    kept: Array  # levels of its action that were not due
+    kept: Array  # the number of levels of its action that were held
 
 
 class Monster:
+    """A bundle's network, rules and difficulty. The state of each NPC is kept by the caller."""
+
     def __init__(self, described: Mapping[str, Any], weights: Weights, name: str = "") -> None:
         self.described, self.weights, self.id = described, weights, name
         self.outline = outline = GameLayout.from_json(described["outline"])
@@ -59,10 +64,11 @@ class Monster:
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:
+        """Load the monster of a verified bundle."""
         return cls(json.loads(bundle.files[MONSTER]), load(bundle.files[WEIGHTS]), bundle.id)
 
     def new_npcs(self, count: int, level: float = 1, more: Sequence[Any] = ()) -> Array:
-        """Rows with the fields of `memory`, and any `more`."""
+        """Return the state of new NPCs: rows with the fields of `memory`, and any `more`."""
         npcs = np.zeros(count, np.dtype([*self.memory, *more], align=True))
         npcs["recent"], npcs["level"] = -1, round(level * FULL)
         return npcs
@@ -70,7 +76,7 @@ class Monster:
     def decide(
         self, npcs: Array, states: StateBatch, deadline: float, ask: Ask | None
     ) -> Decisions:
-        """`npcs` have the fields of `memory`, which it updates, and some legal action each."""
+        """Choose an action for each NPC, and update `npcs`. Each must have a legal action."""
         features, is_nan, is_far = self.encoder.encode(states.own, states.entities, states.counts)
         is_blind = states.is_missing | is_nan
         causes = np.where(is_nan, Cause.nan, is_far * Cause.far)
@@ -80,10 +86,10 @@ class Monster:
         allowed = self.difficulty.restrict(npcs, self.rules.allowed(fires, states.legal))
         masks, kept = self._clocks.narrow(npcs, allowed)
 
-        bosses = np.flatnonzero(npcs["is_remote"] & (causes == 0))
-        answer = ask(features[bosses], masks[bosses]) if ask and len(bosses) else None
+        remote = np.flatnonzero(npcs["is_remote"] & (causes == 0))
+        answer = ask(features[remote], masks[remote]) if ask and len(remote) else None
         reacts = self.difficulty.reacts(npcs)
-        self._think(npcs, features, np.flatnonzero(reacts & (causes == 0)), causes, deadline)
+        self._run_network(npcs, features, np.flatnonzero(reacts & (causes == 0)), causes, deadline)
         actions = self.network.choose(npcs["logits"], features, masks)
         is_safe = _is_among(actions, masks) & np.isfinite(npcs["logits"].sum(1))
         causes[(causes == 0) & ~is_safe] = Cause.invalid
@@ -91,17 +97,17 @@ class Monster:
             actions[scripted] = self._script[allowed[scripted][:, self._script].argmax(1)]
             kept[scripted] = npcs["wait"][scripted] = 0
         if answer:
-            theirs, is_local = answer(), causes[bosses] == 0
-            is_taken = _is_among(theirs, masks[bosses]) & is_local
-            actions[bosses[is_taken]] = theirs[is_taken]
-            causes[bosses[is_local & ~is_taken]] = Cause.remote
+            remote_actions, is_local = answer(), causes[remote] == 0
+            is_taken = _is_among(remote_actions, masks[remote]) & is_local
+            actions[remote[is_taken]] = remote_actions[is_taken]
+            causes[remote[is_local & ~is_taken]] = Cause.remote
 
         self._clocks.tick(npcs, actions, kept)
         npcs["ticks"] += 1
         violates = self.rules.are_broken(fires, actions) & ~is_blind
         return Decisions(actions, causes, is_blind, violates, features, masks, kept)
 
-    def _think(
+    def _run_network(
         self, npcs: Array, features: Array, rows: Array, causes: Array, deadline: float
     ) -> None:
         for first in range(0, len(rows), _AT_ONCE):
@@ -113,11 +119,13 @@ class Monster:
 
 
 class BundleRules:
+    """A bundle's rules, which `rules/` parsed at export. They work as `Rulebook` does."""
+
     def __init__(self, described: Mapping[str, Any], outline: GameLayout) -> None:
         rules, tree = described["rules"], outline.tree
         self._outline, self._conditions = outline, [rule["when"] for rule in rules]
         self._most_score = described["most_score"]
-        self._precedence = described["precedence"]  # the hard ones, as they are applied
+        self._precedence = described["precedence"]  # the hard rules, in the order of applying
         self._forbids = np.zeros((len(rules), len(tree.paths)), bool)
         self._scores = np.zeros((len(rules), len(tree.names)), np.float32)
         for number, rule in enumerate(rules):
@@ -125,7 +133,7 @@ class BundleRules:
             self._scores[number, rule["names"]] = rule["score"]
 
     def apply(self, features: Array, is_blind: Array) -> Array:
-        """Fills in the scores, and returns [rows, rules]: which fire. Any may, for the blind."""
+        """Fill in the scores, and return which rules fire. All fire for an NPC that is blind."""
         fires = np.empty((len(features), len(self._conditions)), bool)
         for number, condition in enumerate(self._conditions):
             fires[:, number] = holds(condition, features, self._outline) | is_blind
@@ -134,12 +142,13 @@ class BundleRules:
         return fires
 
     def allowed(self, fires: Array, legal: Array) -> Array:
-        """A hard rule that would leave nothing is set aside."""
+        """Apply the hard rules to the legal actions, skipping any rule that would leave none."""
         for rule in self._precedence:
             legal = narrow_masks(legal, ~(fires[:, rule, None] & self._forbids[rule]))
         return legal
 
     def are_broken(self, fires: Array, actions: Array) -> Array:
+        """Return [rows] bool: whether each action breaks a hard rule that fires."""
         return np.asarray((fires & self._forbids.T[actions]).any(1))
 
 

@@ -1,4 +1,7 @@
-"""The trained network, in NumPy. `policies/ppo_tree.py` defines it."""
+"""The trained network in NumPy. `monsters/policy/tree_ppo.py` defines its result.
+
+The counterparts in `adapters/` are `network.hpp` and `Network.cs`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,17 +12,17 @@ from threadpoolctl import ThreadpoolController
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.monsters.game.outline import SLOTS, GameLayout
 
-_SHUT = np.float32(-1e30)
+_MASKED = np.float32(-1e30)
 _BLAS = ThreadpoolController().select(user_api="blas")
 
 
 def one_thread() -> Any:
-    """Beside a busy game, BLAS's threads wait for a core, and a product takes milliseconds."""
+    """Limit BLAS to one thread. Beside a busy game, more threads wait milliseconds for a core."""
     return _BLAS.limit(limits=1)
 
 
 class NumpyNetwork:
-    """A weight is [inputs, outputs], and takes features in the game's own units."""
+    """The tree policy's forward pass. Weights are [inputs, outputs], for unscaled features."""
 
     def __init__(self, described: Mapping[str, Any], outline: GameLayout, weights: Weights) -> None:
         self._outline, self._weights, tree = outline, weights, outline.tree
@@ -29,7 +32,7 @@ class NumpyNetwork:
         self._levels = tree.upper_levels()
 
     def logits(self, features: Array) -> Array:
-        """[rows, nodes]"""
+        """Return [rows, nodes]: a logit for every node of the action tree."""
         own = features[:, self._outline.own]
         values = np.hstack([own, self._pooled(features, own)])
         for layer in self._layers[:-1]:
@@ -49,23 +52,23 @@ class NumpyNetwork:
         owners, places = np.nonzero(slots[:, :, 0])
         filled = slots[owners, places] @ self._weights["entity.weight"]
         filled += self._dense("own", own)[owners]
-        told = self._dense("attention", np.maximum(filled, 0, out=filled))
+        attention = self._dense("attention", np.maximum(filled, 0, out=filled))
         used = places.max(initial=0) + 1
-        scores = np.full((used, rows, told.shape[1]), _SHUT)
+        scores = np.full((used, rows, attention.shape[1]), _MASKED)
         edges = np.zeros((rows, used, filled.shape[1]), np.float32)
-        scores[places, owners], edges[owners, places] = told, filled
-        most = np.maximum(scores.max(0), 0)  # the edge to itself scores 0
+        scores[places, owners], edges[owners, places] = attention, filled
+        most = np.maximum(scores.max(0), 0)  # The NPC's edge to itself scores 0.
         shares = np.exp(scores - most)
         shares /= shares.sum(0) + np.exp(-most)
-        heads = edges.reshape(rows, used, told.shape[1], -1)
+        heads = edges.reshape(rows, used, attention.shape[1], -1)
         return np.asarray(np.einsum("srh,rshw->rhw", shares, heads).reshape(rows, -1))
 
     def choose(self, logits: Array, features: Array, masks: Array) -> Array:
-        """The likeliest open node at each level. Each gains the best score of its open paths."""
-        # With the rows last, along which NumPy is quick.
+        """Choose the likeliest node at each level. A node gains the best rule score below it."""
+        # The rows go last, since NumPy is quickest along that axis.
         scores, logits = self._named @ features[:, self._outline.scores].T, logits.T
-        scores += _SHUT * ~masks.T
+        scores += _MASKED * ~masks.T
         for nodes, through, places in self._levels:
             chosen = (logits[nodes] + scores[through].max(1)).argmax(0)
-            scores += _SHUT * (places[:, None] != chosen)
+            scores += _MASKED * (places[:, None] != chosen)
         return np.asarray((logits[-len(scores) :] + scores).argmax(0))

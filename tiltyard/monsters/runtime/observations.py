@@ -1,4 +1,8 @@
-"""Whatever a game hands over, as arrays of the right shapes. What does not fit is marked."""
+"""Turns whatever a game hands over into the features that the network trained on.
+
+`game/observations.py` defines the features and the clocks. The counterparts in `adapters/` are
+`senses.hpp` and `clocks.hpp`, and `Senses.cs` and `Clocks.cs`.
+"""
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -13,13 +17,15 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 REMEMBERED = 10
 CLOCK_FIELDS = [
-    ("recent", np.int32, REMEMBERED),  # the newest first, and -1 before there were so many
+    ("recent", np.int32, REMEMBERED),  # The newest is first, and -1 fills the rest.
     ("ticks_left", np.int32, 2),
-    ("serial", np.int64),  # NPCs that began before it
+    ("serial", np.int64),  # the number of NPCs that began before this one
 ]
 
 
 class StateBatch(NamedTuple):
+    """The raw states of some NPCs, as arrays. A state that could not be read `is_missing`."""
+
     own: Array  # [rows, own]
     entities: Array  # [all rows' entities, entity]
     counts: Array  # [rows]
@@ -27,13 +33,15 @@ class StateBatch(NamedTuple):
     is_missing: Array  # [rows]
 
     def of_rows(self, kept: Array) -> Self:
-        """`kept` is [rows] bool."""
+        """Return the states of the rows where `kept`, which is [rows] bool, is true."""
         own, entities, counts, legal, is_missing = self
         theirs = entities[np.repeat(kept, counts)]
         return type(self)(own[kept], theirs, counts[kept], legal[kept], is_missing[kept])
 
 
 class StateReader:
+    """Reads a game's states into a `StateBatch`. It marks malformed ones, and never raises."""
+
     def __init__(self, own: Sequence[str], entity: Sequence[str], tree: ActionTree) -> None:
         self._widths, self._actions = (len(own), len(entity)), len(tree.paths)
         self._own = [name.split(".") for name in own]
@@ -41,7 +49,7 @@ class StateReader:
         self._named = tree.by_name()
 
     def from_arrays(self, rows: int, state: Any, legal: Any) -> StateBatch:
-        """Flags that do not fit leave no legal action, since any might be illegal."""
+        """Read a `GameState` and its flags. Malformed flags leave no action legal."""
         try:
             flags = np.ones((rows, self._actions), bool) if legal is None else np.asarray(legal) > 0
             flags = _shaped(flags, (rows, self._actions))
@@ -60,11 +68,11 @@ class StateReader:
             return self._missing(flags)
 
     def from_mappings(self, states: Sequence[Any]) -> StateBatch:
-        """Each has `self`, `world`, `entities` and perhaps `legal`."""
-        own, nobody, counts, legal, is_missing = self._missing(
+        """Read a mapping for each NPC, with `self`, `world`, `entities` and perhaps `legal`."""
+        own, no_entities, counts, legal, is_missing = self._missing(
             np.zeros((len(states), self._actions), bool)
         )
-        entities = [nobody]
+        entities = [no_entities]
         for row, state in enumerate(states):
             try:
                 legal[row] = self._flags(state.get("legal"))
@@ -79,14 +87,14 @@ class StateReader:
         return StateBatch(own, np.concatenate(entities), counts, legal, is_missing)
 
     def _flags(self, legal: Any) -> Any:
-        """From flags, or from the names of actions at any level. Unknown ones allow nothing."""
+        """Accept flags, or names of actions at any level. An unknown name allows nothing."""
         if legal is None:
             return True
         if isinstance(legal, str | Mapping):
             raise TypeError
-        if all(isinstance(one, str) for one in legal):
+        if all(isinstance(name, str) for name in legal):
             return np.any(
-                [self._named[one] for one in map(str.lower, legal) if one in self._named], 0
+                [self._named[name] for name in map(str.lower, legal) if name in self._named], 0
             )
         return _shaped(np.asarray(legal) > 0, (self._actions,))
 
@@ -97,22 +105,27 @@ class StateReader:
 
 
 class EncodedStates(NamedTuple):
-    features: Array  # [rows, features], with nothing yet of the past or the rules
+    """A batch of features, with the rows that hold a NaN or lie far outside what training saw."""
+
+    features: Array  # [rows, features], without the recent actions and the rules' scores
     is_nan: Array  # [rows]
     is_far: Array
 
 
 class FeatureEncoder:
+    """Encodes raw states as features, as `StateAbstraction` does in training."""
+
     def __init__(self, described: Mapping[str, Any], outline: GameLayout) -> None:
         self.own_names, self.entity_names = described["own"], described["entity"]
         self._outline, self._distance = outline, described["distance"]
         widths = [len(self.own_names)]
-        # Each [own, entity], of [2, features]: the least and the most.
+        # Each is a pair, own and entity, of [2, features]: the lowest and the highest values.
         self._ranges = np.hsplit(np.array(described["ranges"], np.float32), widths)
         self._bounds = np.hsplit(np.array(described["bounds"], np.float32), widths)
         self.own = slice(outline.own.start, outline.own.start + widths[0])
 
     def encode(self, own: Array, entities: Array, counts: Array) -> EncodedStates:
+        """Sort the entities into slots, and clip every feature to its range."""
         rows = np.repeat(np.arange(len(own)), counts)
         is_nan = np.asarray(~np.isfinite(own).all(1))
         if not np.isfinite(entities).all():
@@ -132,11 +145,11 @@ class FeatureEncoder:
         return EncodedStates(features, is_nan, is_far)
 
     def slots(self, features: Array) -> Array:
-        """A view, [rows, SLOTS, width]."""
+        """Return a view of the entity slots, shaped [rows, SLOTS, width]."""
         return features[:, self._outline.entities].reshape(-1, SLOTS, self._outline.entity_width)
 
     def _order(self, entities: Array, rows: Array) -> Array:
-        """By row and distance. A tie goes by the other features, not by the game's order."""
+        """Sort by row and distance. Break a tie by the other features, not by the game's order."""
         ranks = np.argsort(entities[:, self._distance])
         order = ranks[np.argsort(rows[ranks].astype(np.min_scalar_type(rows[-1])), kind="stable")]
         distances = entities[order, self._distance]
@@ -150,44 +163,45 @@ class FeatureEncoder:
         return order
 
     def summary(self, features: Array) -> Array:
-        """[rows, own + entity]: its own features, and the mean entity's."""
+        """Return [rows, own + entity]: each NPC's own features, and the mean over its entities."""
         totals = np.einsum("rsw->rw", self.slots(features))
         return np.hstack([features[:, self.own], totals[:, 1:] / np.maximum(totals[:, :1], 1)])
 
 
 class Clocks:
-    """`npcs` are rows with the fields of `CLOCK_FIELDS`."""
+    """The recent actions and the holds of NPCs, which are rows with `CLOCK_FIELDS`."""
 
     def __init__(self, described: Mapping[str, Any], outline: GameLayout) -> None:
         tree = outline.tree
         self._levels, self._ancestors = tree.depth - 1, tree.ancestors
         self._holds = np.array(described["holds"], np.int32)
         self._seconds = described["tick_ms"] / 1000
-        # With a last row of zeros, for no action.
+        # The last row is all zeros, and stands for no action.
         self._named = np.pad(tree.named, ((0, 1), (0, 0))).astype(np.uint8)
         end, names = outline.scores.start - self._levels, len(tree.names)
         self._recent, self._last = slice(end - 2 * names, end - names), slice(end - names, end)
         self._clocks = slice(end, outline.scores.start)
-        # For each level, [actions, actions]: whether two have the same node there.
-        self._kin = [nodes[:, None] == nodes for nodes in tree.ancestors.T[:-1]]
+        # Each level has [actions, actions]: whether two actions share their node there.
+        self._same_node = [nodes[:, None] == nodes for nodes in tree.ancestors.T[:-1]]
 
     def recall(self, npcs: Array, features: Array) -> None:
+        """Fill in the features `recent.*`, `last.*` and `clock.*`."""
         named = self._named.take(npcs["recent"].T, 0)
         features[:, self._recent] = named.sum(0, dtype=np.uint8) / np.float32(REMEMBERED)
         features[:, self._last] = named[0]
         features[:, self._clocks] = npcs["ticks_left"][:, : self._levels] * self._seconds
 
     def narrow(self, npcs: Array, allowed: Array) -> tuple[Array, Array]:
-        """To what keeps the levels that are not due, and how many those are."""
+        """Return masks that keep the held levels, and how many levels each NPC holds."""
         masks, kept = allowed.copy(), np.zeros(len(npcs), np.int32)
-        for level, kin in enumerate(self._kin):
-            within = allowed & kin.take(npcs["recent"][:, 0], 0)
+        for level, same_node in enumerate(self._same_node):
+            within = allowed & same_node.take(npcs["recent"][:, 0], 0)
             holds = (npcs["ticks_left"][:, level] > 0) & within.any(1)
             masks[holds], kept[holds] = within[holds], level + 1
         return masks, kept
 
     def tick(self, npcs: Array, actions: Array, kept: Array) -> None:
-        """An NPC's first holds are cut short, so that a crowd does not change its mind as one."""
+        """Record the actions. An NPC's first holds are shortened, to stagger a crowd's choices."""
         cut = np.where(npcs["recent"][:, 0] < 0, npcs["serial"], 0)
         for level in range(self._levels):
             hold = self._holds[self._ancestors[actions, level]]

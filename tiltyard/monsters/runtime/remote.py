@@ -12,12 +12,12 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 
-_PATIENCE = 5.0  # seconds after which a late answer's connection is given up
+_TIMEOUT = 5.0  # A connection is given up after this many seconds without an answer.
 _MOST_BYTES = 2**20
 
 
 class Remote:
-    """`last_error` says why the latest request failed, if it did."""
+    """A server that decides for remote NPCs. `last_error` says why the last request failed."""
 
     def __init__(
         self, url: str, *, deadline_ms: float, token: str | None = None, family: str | None = None
@@ -26,7 +26,7 @@ class Remote:
         if address.scheme not in ("http", "https") or not address.hostname:
             raise BadInput("A remote's address begins with http:// or https://.")
         kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
-        self._connection = kind(address.hostname, address.port, timeout=_PATIENCE)
+        self._connection = kind(address.hostname, address.port, timeout=_TIMEOUT)
         self._route, self._seconds = f"{address.path.rstrip('/')}/v1/act", deadline_ms / 1000
         self._headers = {"Content-Type": "application/json"}
         self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
@@ -36,7 +36,7 @@ class Remote:
         self.last_error: str | None = None
 
     def ask(self, features: Array, masks: Array) -> Callable[[], Array]:
-        """While an earlier request is out, none is sent: a slow server is not to be buried."""
+        """Send a request, unless one is still out, and return a function that waits for it."""
         deadline, nothing = perf_counter() + self._seconds, np.full(len(features), -1)
         if self._sent and not self._sent.done():
             return lambda: nothing
@@ -61,7 +61,7 @@ class Remote:
             if reply.status != 200:
                 raise ValueError(f"it answered {reply.status}: {content[:200]!r}")
             actions = np.array(json.loads(content)["actions"], np.int64).reshape(nothing.shape)
-        except Exception as error:  # whatever a server sends, the game goes on
+        except Exception as error:  # The game must go on, whatever a server sends.
             self._connection.close()
             self.last_error = str(error) or type(error).__name__
             return nothing

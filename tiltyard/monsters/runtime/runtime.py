@@ -1,4 +1,7 @@
-"""The runtime: a game's NPCs, and the bundle that decides for them."""
+"""The runtime: a game's NPCs, and the bundle that decides for them.
+
+The counterparts in `adapters/` are `runtime.hpp` and `MonsterRuntime.cs`.
+"""
 
 import math
 import os
@@ -31,12 +34,15 @@ from tiltyard.monsters.runtime.telemetry import (
 
 _Folder = str | os.PathLike[str]
 NO_ACTION = -1
-_UNKNOWN_ROW = 0  # the row of any NPC that has not begun
+_UNKNOWN_ROW = 0  # This row stands for any NPC that has not begun.
 _ROWS, _GENERATIONS = 2**20, 2**11  # a number has both, so that an old one is not a newer NPC's
 
 
 class Runtime:
-    """Once a bundle is loaded, `decide` and `act` raise nothing. One thread at a time may call."""
+    """Decides for a game's NPCs. Once a bundle is loaded, `decide` and `act` never raise.
+
+    Only one thread at a time may call it.
+    """
 
     def __init__(
         self,
@@ -54,32 +60,32 @@ class Runtime:
         self._sink, self._recorder = as_sink(telemetry, "fights"), as_sink(recording, "recording")
         self._ask = remote.ask if remote else None
         self._causes = np.zeros(len(Cause), np.int64)
-        self._begun: dict[int, dict[str, Any]] = {}  # what telemetry is to say of each
+        self._begun: dict[int, dict[str, Any]] = {}  # each NPC's labels for telemetry
         self._serial, self._label = 0, ""
-        self._follower: str | None = None  # the player whose arm it has
+        self._follower: str | None = None  # the player for whom a release is followed
         self.id: str | None = None
         if isinstance(bundle, Monster):
-            self._take(bundle)
+            self._install(bundle)
         elif bundle is not None:
             self.load(bundle)
 
     def load(self, bundle: _Folder) -> None:
         """Load a bundle that the trusted key has signed. Fights go on under the new one."""
-        self._take(Monster.of(Bundle.read(bundle, self._trust.key_to_load())))
+        self._install(Monster.of(Bundle.read(bundle, self._trust.key_to_load())))
         self._label, self._follower = "", None
 
     def follow(self, channel: _Folder, player: str) -> None:
-        """Loads the bundle that a release gives this player, unless that is the one loaded."""
+        """Load the bundle that a release gives this player, unless it is loaded already."""
         key = self._trust.key_to_follow()
         arm = read_arm(path := Path(channel).expanduser(), player)
         if arm.bundle != self.id:
             bundle = Bundle.read(path / BUNDLES / arm.bundle, key)
             if bundle.id != arm.bundle:
                 raise BadInput(f"{bundle.path} holds another bundle, {bundle.id}.")
-            self._take(Monster.of(bundle))
+            self._install(Monster.of(bundle))
         self._label, self._follower = arm.label, player
 
-    def _take(self, monster: Monster) -> None:
+    def _install(self, monster: Monster) -> None:
         if self._begun and monster.described["layout"] != self._monster.described["layout"]:
             raise BadInput("That bundle has other features or actions. End every fight first.")
         encoder, tree = monster.encoder, monster.outline.tree
@@ -90,19 +96,19 @@ class Runtime:
         if not self._begun:
             self._npcs = monster.new_npcs(1, more=[*self._counter.memory, ("number", np.int64)])
             self._free: list[int] = []
-        self._npcs["wait"] = 0  # what they last thought was another network's
-        for told in self._begun.values():
-            told["release"] = ""  # half a fight is evidence of neither
+        self._npcs["wait"] = 0  # Their stored logits came from the old network.
+        for labels in self._begun.values():
+            labels["release"] = ""  # A fight under two bundles is evidence of neither.
 
     @property
     def fallbacks(self) -> dict[str, int]:
-        """Decisions so far that the policy did not make, by cause."""
+        """The number of decisions so far that the policy did not make, by cause."""
         return dict(zip(CAUSES, self._causes[1:].tolist(), strict=True))
 
     def begin(
         self, player: Player | None = None, *, level: float | None = None, remote: bool = False
     ) -> int:
-        """A new NPC's number. It fights at `level`, or else as suits the player, or at its best."""
+        """Add an NPC, and return its number. Its level is `level`, the player's, or the highest."""
         if self.id is None:
             raise BadInput("Load a bundle first, or follow a release.")
         if not self._free:
@@ -121,18 +127,18 @@ class Runtime:
         return npc
 
     def decide(self, npcs: Sequence[int] | Array, state: Any, legal: Any = None) -> Array:
-        """Action numbers, from a `GameState` and flags [npcs, actions]. -1 where none is legal."""
+        """Return each NPC's action number, from a `GameState` and flags [npcs, actions], or -1."""
         began = perf_counter()
         with np.errstate(all="ignore"):
             return self._decide(npcs, self._reader.from_arrays(len(npcs), state, legal), began)
 
     def act(self, states: Mapping[int, Any]) -> dict[int, str | None]:
-        """The same by name: each NPC's `Intent/Tactic/Execution`."""
+        """Return each NPC's `Intent/Tactic/Execution`, from a mapping of its features by name."""
         began = perf_counter()
         with np.errstate(all="ignore"):
             read = self._reader.from_mappings(list(states.values()))
             actions = self._decide(list(states), read, began).tolist()
-        named = [None if one == NO_ACTION else self.actions[one] for one in actions]
+        named = [None if action == NO_ACTION else self.actions[action] for action in actions]
         return dict(zip(states, named, strict=True))
 
     def _decide(self, numbers: Any, states: StateBatch, began: float) -> Array:
@@ -144,7 +150,7 @@ class Runtime:
             rows, states = rows[can_act], states.of_rows(can_act)
         if not len(rows):
             return actions
-        # As bytes, since NumPy copies records field by field.
+        # Rows are copied as bytes, since NumPy copies records field by field.
         stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
         own = stored[rows]
         npcs = own.view(self._npcs.dtype)[:, 0]
@@ -168,7 +174,7 @@ class Runtime:
         if not (
             isinstance(numbers, np.ndarray) and numbers.dtype.kind == "i" and numbers.ndim == 1
         ):
-            known = (isinstance(one, int | np.integer) and one in self._begun for one in numbers)
+            known = (isinstance(npc, int | np.integer) and npc in self._begun for npc in numbers)
             numbers = np.array([n if k else 0 for n, k in zip(numbers, known, strict=True)], int)
         rows = numbers.astype(np.int64) % _ROWS % len(self._npcs)
         return np.asarray(rows * (self._npcs["number"][rows] == numbers))
@@ -176,17 +182,17 @@ class Runtime:
     def end(
         self, npc: int, outcome: str, *, rating: float | None = None, broken: str | None = None
     ) -> None:
-        """`broken` names an invariant of the game's own that this fight broke."""
+        """End an NPC's fight. `broken` names an invariant of the game that the fight broke."""
         if outcome not in OUTCOMES:
             raise unknown_name("outcome", outcome, OUTCOMES)
-        if (told := self._begun.pop(npc, None)) is None:
+        if (labels := self._begun.pop(npc, None)) is None:
             return
         self._npcs["number"][row := npc % _ROWS] = 0
         self._free.append(row)
         if self._sink:
             fight = (
                 self._counter.fight(self._npcs[row], outcome)
-                | told
+                | labels
                 | feedback_fields(rating, broken)
             )
             _write(self._sink, fight)
@@ -194,7 +200,7 @@ class Runtime:
             _write(self._recorder, outcome_line(int(self._npcs["serial"][row]), outcome))
 
     def record(self, player: Player, won: bool) -> None:
-        """Once for each of a player's fights, however many NPCs were in it."""
+        """Update a player's skill. Call it once for each fight, however many NPCs were in it."""
         self._monster.difficulty.record(player, won)
 
 

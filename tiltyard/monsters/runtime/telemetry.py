@@ -1,4 +1,8 @@
-"""What is counted of each fight, and the line of JSON that it becomes."""
+"""The JSON lines that a runtime writes: telemetry for each fight, and recordings of decisions.
+
+The counterparts in `adapters/` are `telemetry.hpp`, `recording.hpp`, `Telemetry.cs` and
+`Recorder.cs`.
+"""
 
 import math
 import os
@@ -27,6 +31,8 @@ RecordingLine = dict[str, Any]
 
 
 class TelemetryCounter:
+    """Keeps counts in each NPC's row, and turns them into a line of telemetry."""
+
     def __init__(self, monster: Monster) -> None:
         self._monster, encoder, tree = monster, monster.encoder, monster.outline.tree
         self.names = [*encoder.own_names, *(f"entity.{name}" for name in encoder.entity_names)]
@@ -34,7 +40,7 @@ class TelemetryCounter:
         drift = monster.described["drift"]
         self._usual, self._whitening = np.array(drift["mean"]), np.array(drift["whitening"])
         self.memory = [
-            ("state", np.float64, (len(self.names),)),  # summed over the ticks that it could see
+            ("state", np.float64, (len(self.names),)),  # the sum over readable states
             ("sighted", np.int64),
             ("causes", np.int64, 1 + len(CAUSES)),
             ("intents", np.int32, (len(tree.intents),)),
@@ -44,6 +50,7 @@ class TelemetryCounter:
         ]
 
     def add(self, npcs: Array, decided: Decisions, milliseconds: float) -> None:
+        """Count one decision of each NPC."""
         rows, is_sighted = np.arange(len(npcs)), ~decided.is_blind
         npcs["state"] += self._monster.encoder.summary(decided.features) * is_sighted[:, None]
         npcs["sighted"] += is_sighted
@@ -54,10 +61,11 @@ class TelemetryCounter:
         npcs["most_ms"] = np.maximum(npcs["most_ms"], milliseconds)
 
     def drift(self, states: Array) -> Array:
-        """The Mahalanobis distance of a mean state, over that which 99% of its own fights keep."""
+        """Return a mean state's Mahalanobis distance. It is below 1 in 99% of training's fights."""
         return np.asarray(np.linalg.norm((states - self._usual) @ self._whitening.T, axis=-1))
 
     def fight(self, npc: Any, outcome: str) -> TelemetryLine:
+        """Return the line of telemetry for an NPC whose fight has ended."""
         monster, ticks, sighted = self._monster, int(npc["ticks"]), int(npc["sighted"])
         seconds, state = ticks * monster.described["tick_ms"] / 1000, npc["state"] / max(sighted, 1)
         means = (float(f"{mean:.5g}") for mean in state.tolist())
@@ -65,7 +73,7 @@ class TelemetryCounter:
             "telemetry": FORMAT,
             "bundle": monster.id,
             "species": monster.described["species"],
-            "serial": int(npc["serial"]),  # so that two fights never have the same line
+            "serial": int(npc["serial"]),  # This keeps two fights' lines apart.
             "level": int(npc["level"]) / FULL,
             "outcome": outcome,
             "seconds": seconds,
@@ -82,7 +90,7 @@ class TelemetryCounter:
 
 
 def feedback_fields(rating: Any, broken: Any) -> TelemetryLine:
-    """In the types that telemetry has, whatever the game gave."""
+    """Return `rating` and `broken` in the types that telemetry has, whatever the game gave."""
     try:
         rating = float(rating) if math.isfinite(float(rating)) else None
     except (TypeError, ValueError, OverflowError):
@@ -91,7 +99,7 @@ def feedback_fields(rating: Any, broken: Any) -> TelemetryLine:
 
 
 def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | None:
-    """In a folder it has a file of its own, so that many processes may share one."""
+    """Return a function that writes lines. In a folder, each process gets a file of its own."""
     if not isinstance(given, str | os.PathLike):
         return given
     (path := Path(given).expanduser()).mkdir(parents=True, exist_ok=True)
@@ -101,7 +109,7 @@ def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | No
 def decision_lines(
     bundle: str, npcs: Array, states: StateBatch, actions: Array
 ) -> Iterator[RecordingLine]:
-    """One for each NPC. A state that could not be read has no `own`."""
+    """Yield a recording's line for each NPC. A state that could not be read has an empty `own`."""
     entities = np.split(states.entities, states.counts.cumsum())
     for row, npc in enumerate(npcs):
         yield {
@@ -117,10 +125,11 @@ def decision_lines(
 
 
 def outcome_line(serial: int, outcome: str) -> RecordingLine:
+    """Return the line that ends a fight in a recording."""
     return {"recording": RECORDING_FORMAT, "fight": serial, "outcome": outcome}
 
 
 def json_floats(values: Array) -> list[float | None]:
-    """In the fewest digits that give each float32 back, and null for what is no finite number."""
+    """Return each float32 in the fewest digits that give it back, or None if it is not finite."""
     short = map(float, values.astype(np.float32).ravel().astype(str))
-    return [one if math.isfinite(one) else None for one in short]
+    return [value if math.isfinite(value) else None for value in short]
