@@ -28,7 +28,7 @@ class FightBatch:
         )
 
     def begin(self, scenarios: Sequence[Scenario]) -> None:
-        """Begin a fight for each scenario. Spare rows repeat the scenarios, and are never played."""
+        """Begin a fight for each scenario. Spare rows repeat them, and are never played."""
         self.scenarios = list(scenarios)
         padded = [scenarios[row % len(scenarios)] for row in range(self.count)]
         self.match.begin([fight.seed for fight in padded], [fight.settings for fight in padded])
@@ -102,7 +102,7 @@ class FightBatch:
             game.step(actions)
 
     def copy_from(self, other: Self, rows: Array) -> None:
-        """Make this batch a copy of another's rows, to try a step. A copy cannot be copied again."""
+        """Make this batch a copy of another's rows. The copy cannot itself be copied."""
         self.begin([other.scenarios[row] for row in rows])
         other.copy_to(self.match.game, rows)
         theirs = other.match.memory()

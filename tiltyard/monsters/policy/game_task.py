@@ -78,6 +78,7 @@ class GameTask:
         return [Problem(example, 0 if example.steps else None) for example in examples]
 
     def metric_names(self, need: DatasetType) -> list[str]:
+        """Return the names of the metrics that a step's or a fight's score has."""
         intents = (f"intent/{name}" for name in self.prompter.spec.outline.tree.intents)
         return [*STEP_PARTS] if need == "steps" else [*FIGHT_PARTS, "time_to_kill", *intents]
 

@@ -119,7 +119,7 @@ class GamePrompter:
         return [name for name in self.spec.outline.tree.names if name.lower() in named]
 
     def applying(self, book: Rulebook, features: Array, masks: Array) -> Array:
-        """Return [rows, rules] bool: those that fire. `prefer` counts only if it leaves a choice."""
+        """Return [rows, rules] bool: those that fire. `prefer` counts only if it is a choice."""
         fires = book.firing(features)
         is_preference = np.array([rule.verb == "prefer" for rule in book.rules], bool)
         return np.where(is_preference, rules_with_a_choice(book, fires, masks), fires)
