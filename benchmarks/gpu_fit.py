@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen2Config
 import tiltyard
 from benchmarks.contenders import RESULTS
 from benchmarks.workloads import GSM8K
-from tiltyard.policies.lm.known_shapes import QWEN_7B
+from tiltyard.policies.lm.source import QWEN_7B
 
 TOKENIZER = "HuggingFaceTB/SmolLM2-135M-Instruct"  # any will do, with random weights
 CONTEXT_BYTES = 2**29  # that CUDA takes beside what torch counts

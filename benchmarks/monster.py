@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from benchmarks import output
 from benchmarks.contenders import RESULTS
 from benchmarks.scores import SEEDS, evaluated, trained
-from tiltyard.tasks.similarity import action_similarity, find_action
+from tiltyard.tasks.step_rewards import action_similarity, find_action
 
 FIGHTS = "--episodes=1000"
 STAGES = ("generate", "sft", "srl", "rlvr", "distil", "baseline")

@@ -9,8 +9,9 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from tiltyard.core import tables
 from tiltyard.core.errors import BadInput
-from tiltyard.core.tables import Row, limits, read_table, table_files
+from tiltyard.core.tables import Row, read_table, table_files
 
 KNOWN = ("prompt", "answer")
 ROWS = [
@@ -131,10 +132,26 @@ def test_a_row_knows_where_it_begins(name, content, places):
         (",prompt,answer,\n0,a,b,,\n", {"prompt": "a", "answer": "b"}),
         ("prompt,answer\na\n", {"prompt": "a", "answer": None}),
         ("prompt\nOne, two; three\n", {"prompt": "One, two; three"}),
+        ("Answer\nprompt,n\na,2\n", {"prompt": "a", "n": "2"}),
+        (
+            "# id, prompt, answer\nid,prompt,answer\n1,a,b",
+            {"id": "1", "prompt": "a", "answer": "b"},
+        ),
+        ("By,Ann\nOn,Monday\nprompt,answer\na,b\n", {"prompt": "a", "answer": "b"}),
     ],
 )
 def test_csv_as_people_lay_it_out(content, expected):
     assert values("a.csv", content) == [expected]
+
+
+def test_a_line_inside_a_quoted_cell_is_never_the_header():
+    rows = [{"n": "1", "prompt": "Fill in:\nprompt|answer\n1|2\n3|4"}, {"n": "2", "prompt": "b"}]
+    assert values("a.csv", as_csv(rows)) == rows
+
+
+def test_a_single_column_is_never_split():
+    prompts = ["a", "b", "c, d", "e; f", "g | h", "i\tj"]
+    assert values("a.csv", "\n".join(["prompt", *prompts])) == [{"prompt": p} for p in prompts]
 
 
 def test_a_very_long_cell():
@@ -197,6 +214,10 @@ REFUSALS = [
     ("a.csv", 'prompt,answer\n1,2\n"3,4\n5,6', "line 3: a quote is not closed"),
     ("a.csv", 'prompt,answer\n"1,2\n"3",4', "line 2: a quote is not closed"),
     ("a.csv", ",".join(map(str, range(4000))) + ",prompt" + "\n1" * 4000, "4,001 columns"),
+    ("a.csv", "prompt,n\na,1\nanswer,prompt\nb,2", "header of a.csv could be line 1 or line 3"),
+    ("a.csv", "word,n\na,1\nb,2\nanswer,3\nc,4", "header of a.csv could be line 1 or line 4"),
+    ("a.csv", "prompt,n;answer\na,1;b", "separator of a.csv could be ',' or ';'"),
+    ("a.csv", "x,m;y,m\n1,5;2,5", "Say which in a new first line, such as sep="),
     ("a.csv", "```csv\nprompt\na\n```", "line 1, is a Markdown fence"),
     ("a.csv", "prompt\né".encode("cp1252"), "line 2, is not UTF-8"),
     ("a.csv", "prompt\na".encode("utf-16-le"), "line 1, is not UTF-8"),
@@ -230,13 +251,13 @@ def test_the_deepest_nesting_is_read():
 
 @pytest.mark.parametrize("name", FORMATS)
 def test_the_limit_on_rows(name, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_ROWS", 3)
+    monkeypatch.setattr(tables, "MAX_ROWS", 3)
     assert values(name, FORMATS[name](ROWS)) == ROWS
     assert "over 3 rows" in refusal(write(name, FORMATS[name](ROWS + ROWS[:1])))
 
 
 def test_the_limit_on_bytes_is_for_a_whole_folder_and_comes_before_reading(monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 10)
+    monkeypatch.setattr(tables, "MAX_BYTES", 10)
     write("set/a.json", "broken")
     write("set/b.json", "broken")
     assert refusal("set") == "set holds over 10 bytes, the limit for a table."
@@ -244,7 +265,7 @@ def test_the_limit_on_bytes_is_for_a_whole_folder_and_comes_before_reading(monke
 
 @pytest.mark.parametrize("cells", [["a" * 100_000], ["a" * 100] * 1000], ids=["long", "repeated"])
 def test_parquet_counts_by_its_uncompressed_size(cells, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_BYTES", 50_000)
+    monkeypatch.setattr(tables, "MAX_BYTES", 50_000)
     path = write("a.parquet", as_parquet(pa.table({"prompt": cells})))
-    assert path.stat().st_size < limits.MAX_BYTES
+    assert path.stat().st_size < tables.MAX_BYTES
     assert "over 50,000 bytes" in refusal(path)

@@ -54,9 +54,9 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     assert SYSTEM in tokenizer.decode(ids["input_ids"][0])
     plain = {"do_sample": False, "repetition_penalty": 1.0, "top_k": None, "top_p": None}
     written = model.generate(**ids, max_new_tokens=6, **plain)[0, ids["input_ids"].shape[1] :]
-    assert agent.generate("1+2?") == agent._writer.chat.text(asked, written.tolist())
+    assert agent.generate("1+2?") == agent._writer.chat.decode(asked, written.tolist())
     passage = TokenSequence.of(ids["input_ids"][0].numpy(), written[:1].numpy())
-    ours = agent._writer.network.read([passage], 1).log_probs[0]
+    ours = agent._writer.network.forward([passage], 1).log_probs[0]
     torch.testing.assert_close(ours, found.log_softmax(0)[written[0]], atol=1e-4, rtol=0)
 
 

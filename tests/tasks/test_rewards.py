@@ -11,10 +11,10 @@ import pytest
 from tests import toy_text
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.references import reference_to
-from tiltyard.tasks import similarity
-from tiltyard.tasks.built_in import ExactReward, JsonReward, MathReward
+from tiltyard.tasks import step_rewards
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Episode, Example, Problem, Reply, SolutionStep
+from tiltyard.tasks.rewards import ExactReward, JsonReward, MathReward
 from tiltyard.tasks.task import TextTask
 
 EXAMPLE = Example("Q", answer="4", columns={"Level": 2})
@@ -69,7 +69,7 @@ def test_a_step_that_is_cut_off_is_a_bad_format():
 
 
 def test_long_texts_that_are_nearly_equal_score_nearly_1():
-    assert similarity.text_similarity("x" + "ab " * 100, "ab " * 100) > 0.99
+    assert step_rewards.text_similarity("x" + "ab " * 100, "ab " * 100) > 0.99
 
 
 def test_the_composite_reward_by_worked_numbers():

@@ -21,10 +21,9 @@ from tests.running import (
     wait_until,
 )
 from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
-from tiltyard.actors.packed_problems import PackedProblems
-from tiltyard.actors.text_collector import DataShard
+from tiltyard.actors.text_collector import DataShard, PackedProblems
+from tiltyard.actors.text_evaluator import pass_at_k
 from tiltyard.policies.lm.chat import ChatTokenizer
-from tiltyard.policies.lm.solving import pass_at_k
 from tiltyard.training.steering import change_settings
 from tiltyard.workloads.text import problems as text_problems
 

@@ -1,9 +1,11 @@
-"""The collector for a text task: takes its share of the problems, and makes groups of attempts."""
+"""The collector for a text task, which turns its shard of the problems into groups."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import count
+from operator import attrgetter
+from typing import Any
 
 from pydantic import Field
 
@@ -15,12 +17,16 @@ from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.generator import TextGenerator
-from tiltyard.tasks.interface import Problem, Task
+from tiltyard.tasks.interface import Example, Problem, SolutionStep, Task
+
+_EXAMPLE_FIELDS = [field.name for field in fields(Example) if field.name != "steps"]
 
 
 class TextCollectConfig(CollectConfig):
+    """The `collect.*` keys of a text run."""
+
     actors: int = Field(1, ge=1, le=4096)
-    steps: int = Field(0, ge=0, le=2**20)  # completions in an update; 0 sizes it for the device
+    steps: int = Field(0, ge=0, le=2**20)  # completions in an update, or 0 to fit the device
     shared: bool | None = None  # whether the learner's process hosts the other roles' models
 
 
@@ -28,62 +34,90 @@ class TextCollectConfig(CollectConfig):
 class DataShard:
     """One collector's part of the stream of problems."""
 
-    place: int
+    index: int
     collectors: int
     groups: int  # in each rollout
-    begun: int  # problems that all collectors took before a resume
+    consumed: int  # problems that all collectors took before a resume
 
     def stream(self, problems: Sequence[Problem], seed: int) -> Iterator[Problem]:
-        """Each pass over the data has an order of its own, and a resume goes on within it."""
+        """Yield problems without end, shuffled for each epoch. A resume continues mid-epoch."""
         shuffled_for = order = None
-        for number in count(self.begun + self.place, self.collectors):
-            epoch, place = divmod(number, len(problems))
+        for number in count(self.consumed + self.index, self.collectors):
+            epoch, offset = divmod(number, len(problems))
             if order is None or epoch != shuffled_for:
                 shuffled_for = epoch
                 order = seeds.generator(seed, "problems", epoch).permutation(len(problems))
-            yield problems[order[place]]
+            yield problems[order[offset]]
 
 
 class TextCollector:
+    """The role that runs a text policy's collect mode."""
+
     def __init__(
         self,
         task: Task,
         problems: Sequence[Problem],
         chat: ChatTokenizer,
         blueprint: TextBlueprint,
-        share: DataShard,
+        shard: DataShard,
         seed: int,
         cancelled: Callable[[], bool],
     ) -> None:
-        kind, config = blueprint.policy.collect_mode, blueprint.config
+        mode, config = blueprint.policy.collect_mode, blueprint.config
         self._task = task.open(cancelled)
-        self._writer = (
-            TextGenerator(blueprint.network(), chat, config, cancelled) if kind.samples else None
+        self._generator = (
+            TextGenerator(blueprint.network(), chat, config, cancelled) if mode.samples else None
         )
-        rng = seeds.generator(seed, "collect", share.place, share.begun)
-        self._mode = kind(config, self._task, chat, self._writer, rng)
-        self._problems = share.stream(problems, seed)
-        self._groups = share.groups
+        rng = seeds.generator(seed, "collect", shard.index, shard.consumed)
+        self._mode = mode(config, self._task, chat, self._generator, rng)
+        self._problems = shard.stream(problems, seed)
+        self._groups = shard.groups
         self._version = -1
 
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, list[Group]]:
-        if self._writer and broadcast.version != self._version:
-            write_weights(self._writer.network, broadcast.weights)
+        """Return one rollout's envelope and groups, made with the broadcast weights."""
+        if self._generator and broadcast.version != self._version:
+            write_weights(self._generator.network, broadcast.weights)
         self._version = broadcast.version
         began = time.perf_counter()
-        made = self._mode.collect(self._problems, self._groups)
-        sampling = time.perf_counter() - began - made.scoring_seconds
+        rollout = self._mode.collect(self._problems, self._groups)
+        sampling = time.perf_counter() - began - rollout.scoring_seconds
         envelope = Envelope(
             version=self._version,
-            steps=made.steps,
-            size_bytes=sum(attempt.size_bytes for group in made.groups for attempt in group),
+            steps=rollout.steps,
+            size_bytes=sum(
+                completion.size_bytes for group in rollout.groups for completion in group
+            ),
             settings=settings,
-            returns=made.returns,
-            lengths=made.lengths,
-            seconds={"environment": made.scoring_seconds, "inference": sampling},
-            tally=made.tally,
+            returns=rollout.returns,
+            lengths=rollout.lengths,
+            seconds={"environment": rollout.scoring_seconds, "inference": sampling},
+            tally=rollout.tally,
         )
-        return envelope, made.groups
+        return envelope, rollout.groups
 
     def close(self) -> None:
+        """End the task's processes."""
         self._task.close()
+
+
+class PackedProblems(Sequence[Problem]):
+    """Problems stored as plain values, which reach a collector many times faster than objects."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        examples = {id(item.example): item.example for item in problems}
+        numbers = {key: number for number, key in enumerate(examples)}
+        values_of, step_of = attrgetter(*_EXAMPLE_FIELDS), attrgetter("text", "thought")
+        self._values = list(map(values_of, examples.values()))
+        self._expert_steps = [tuple(map(step_of, item.steps)) for item in examples.values()]
+        self._examples = [numbers[id(item.example)] for item in problems]
+        self._steps = [item.step for item in problems]
+
+    def __len__(self) -> int:
+        return len(self._examples)
+
+    def __getitem__(self, index: Any) -> Any:
+        number = self._examples[index]
+        steps = tuple(SolutionStep(*step) for step in self._expert_steps[number])
+        values = dict(zip(_EXAMPLE_FIELDS, self._values[number], strict=True))
+        return Problem(Example(**values, steps=steps), self._steps[index])

@@ -7,6 +7,7 @@ from tiltyard.core.errors import BadInput
 
 
 def decode_text(content: bytes, path: Path) -> str:
+    """Decode UTF-8, or UTF-16 with a byte order mark. `path` names the file in the error."""
     wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if wide else "utf-8-sig")

@@ -10,22 +10,23 @@ from tiltyard.core.payloads import Array
 
 @dataclass(frozen=True)
 class TokenSequence:
-    """A prompt and the tokens that follow it."""
+    """A prompt's ids and the completion's ids that follow it."""
 
     prompt: Array  # [P] ids
     tokens: Array  # [T] ids
-    trained: Array  # [T] bool: False for the task's own tokens, between the model's turns
-    credited: Array  # [T] bool: those of the trained that the reward is credited to
+    loss_mask: Array  # [T] bool: False for the task's own tokens, between the model's turns
+    reward_mask: Array  # [T] bool: True for the trained tokens that get the advantage
     log_probs: Array  # [T] float32, as sampled
 
     @classmethod
     def of(cls, prompt: Array, tokens: Array, log_probs: Array | None = None) -> Self:
+        """Return a sequence whose completion is trained on in full."""
         every = np.ones(len(tokens), bool)
         sampled = np.zeros(len(tokens), np.float32) if log_probs is None else log_probs
         return cls(prompt, tokens, every, every, sampled)
 
     def followed_by(self, later: Self) -> Self | None:
-        """The two as one, if the later prompt begins with exactly this passage's ids."""
+        """Join a later turn on, or return None unless its prompt begins with exactly these ids."""
         whole = np.concatenate([self.prompt, self.tokens])
         if not np.array_equal(later.prompt[: len(whole)], whole):
             return None
@@ -34,38 +35,41 @@ class TokenSequence:
         return type(self)(
             self.prompt,
             np.concatenate([self.tokens, between, later.tokens]),
-            np.concatenate([self.trained, unmarked, later.trained]),
-            np.concatenate([self.credited, unmarked, later.credited]),
+            np.concatenate([self.loss_mask, unmarked, later.loss_mask]),
+            np.concatenate([self.reward_mask, unmarked, later.reward_mask]),
             np.concatenate([self.log_probs, unmarked, later.log_probs]),
         )
 
 
 @dataclass(frozen=True)
 class Completion:
-    passages: list[TokenSequence]
+    """All that the model wrote for one problem, in one turn or several, and its reward."""
+
+    sequences: list[TokenSequence]
     reward: float = 0.0
-    sampled_by: int | None = None  # the checksum of the weights
+    weights_checksum: int | None = None  # of the weights that sampled it
 
     @classmethod
     def of(
-        cls, turns: list[TokenSequence], reward: float = 0.0, sampled_by: int | None = None
+        cls, turns: list[TokenSequence], reward: float = 0.0, weights_checksum: int | None = None
     ) -> Self:
-        """Joins turns where it can, so that a conversation goes through the model once."""
-        passages = turns[:1]
+        """Join the turns where possible, so that a conversation goes through the model once."""
+        sequences = turns[:1]
         for turn in turns[1:]:
-            joined = passages[-1].followed_by(turn)
-            passages[-1:] = [joined] if joined else [passages[-1], turn]
-        return cls(passages, reward, sampled_by)
+            joined = sequences[-1].followed_by(turn)
+            sequences[-1:] = [joined] if joined else [sequences[-1], turn]
+        return cls(sequences, reward, weights_checksum)
 
     @property
     def length(self) -> int:
-        """In the model's own tokens."""
-        return sum(int(passage.trained.sum()) for passage in self.passages)
+        """The number of tokens that the model itself wrote."""
+        return sum(int(sequence.loss_mask.sum()) for sequence in self.sequences)
 
     @property
     def size_bytes(self) -> int:
-        return sum(array.nbytes for one in self.passages for array in vars(one).values())
+        """The size of its arrays, which counts against the buffer's bound."""
+        return sum(array.nbytes for seq in self.sequences for array in vars(seq).values())
 
 
-# The attempts at one problem. A preference pair is a group of two, the chosen one first.
+# A group has the completions of one problem. A preference pair is two, the chosen one first.
 Group = list[Completion]

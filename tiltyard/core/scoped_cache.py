@@ -1,4 +1,7 @@
-"""A task's data is read and sized once, though each stage is planned twice: to check and to run."""
+"""A cache that lasts for one block.
+
+Each stage is planned twice, to check it and to run it, but its data should be read only once.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,7 +15,7 @@ _results: ContextVar[dict[str, Any] | None] = ContextVar("results", default=None
 
 @contextmanager
 def cache_scope() -> Iterator[None]:
-    """Keep the results of `once` until this block ends."""
+    """Keep the results of `cached_in_scope` until this block ends."""
     token = _results.set({})
     try:
         yield

@@ -1,4 +1,4 @@
-"""What a language model needs to know of a GPU, measured in a process that has been given it."""
+"""What a GPU offers a model, measured in a process that has been given it."""
 
 import gc
 from collections.abc import Iterator
@@ -11,7 +11,9 @@ import torch
 
 @dataclass(frozen=True)
 class GPU:
-    free: int  # bytes
+    """A GPU's memory in bytes, and whether it computes in bfloat16."""
+
+    free: int
     total: int
     has_bfloat16: bool = True
 

@@ -1,4 +1,4 @@
-"""Supervised fine-tuning: the likelihood of the expert's own tokens, and of no others."""
+"""Supervised fine-tuning. The loss is the mean of -log p(token) over the completions' tokens."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -6,68 +6,84 @@ from typing import Literal
 import torch
 
 from tiltyard.core.groups import Completion, Group, TokenSequence
-from tiltyard.core.payloads import Metrics, Settings, Tally
+from tiltyard.core.payloads import Metrics, Settings
 from tiltyard.core.schedules import NonNegative
-from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextLearn, TextPolicy
-from tiltyard.policies.lm.batches import log_likelihoods, micro_batches, trained_counts
+from tiltyard.policies.lm.base import (
+    DatasetCollect,
+    TextEval,
+    TextEvalResult,
+    TextLearn,
+    TextPolicy,
+    encode_sequences,
+)
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.given import DatasetCollect, encode_sequences
+from tiltyard.policies.lm.network import log_likelihoods, micro_batches, token_counts
 from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Task
 
 
 class SFTConfig(TextConfig):
+    """The `policy.*` keys of SFT."""
+
     lr: NonNegative = 1e-4
-    by_step: bool | None = None  # in SRL's format; by default where the task is stepwise
-    rank_by: Literal["loss", "reward"] = "loss"  # what an evaluation's return is made of
+    by_step: bool | None = None  # Train in SRL's format. None follows `task.stepwise`.
+    rank_by: Literal["loss", "reward"] = "loss"  # An evaluation's return is made of this.
 
 
 class SFTLearn(TextLearn[SFTConfig]):
+    """Takes one gradient step on the cross-entropy of the completions."""
+
     monitored = (*TextLearn.monitored, "entropy")
 
     def update(self, data: Sequence[Sequence[Group]], settings: Settings) -> Metrics:
-        passages = [[one] for rollout in data for (shown,) in rollout for one in shown.passages]
-        batches = micro_batches(self.network, passages[self.team.share(len(passages))])
-        tokens = sum(trained_counts(passages))
-        sums = torch.zeros(2, device=self.network.memory.device)
-        for batch in batches:
-            reading = self.network.read(batch, temperature=1)
-            (-reading.log_probs.sum() / tokens).backward()
-            sums += torch.stack([-reading.log_probs.sum(), reading.entropies.sum()]).detach()
+        completions = [completion for rollout in data for (completion,) in rollout]
+        units = [[sequence] for completion in completions for sequence in completion.sequences]
+        tokens = sum(token_counts(units))
+        sums = torch.zeros(2, device=self.network.device)
+        for batch in micro_batches(self.network, units[self.team.share(len(units))]):
+            output = self.network.forward(batch, temperature=1)
+            loss = -output.log_probs.sum()
+            (loss / tokens).backward()
+            sums += torch.stack([loss, output.entropies.sum()]).detach()
         self.team.sum(sums)
-        loss, entropy = (sums / tokens).tolist()
+        mean_loss, entropy = (sums / tokens).tolist()
         grad_norm = self.optimiser.apply(settings["lr"]).item()
-        return {"loss": loss, "entropy": entropy, "grad_norm": grad_norm, "tokens": tokens}
+        return {"loss": mean_loss, "entropy": entropy, "grad_norm": grad_norm, "tokens": tokens}
 
 
 class SFTCollect(DatasetCollect[SFTConfig]):
+    """Makes a group of one completion from each demonstration."""
+
     def training_texts(self, problem: Problem) -> list[PromptCompletion]:
         return SFT.training_texts(problem, self.task)
 
-    def group(self, passages: list[TokenSequence]) -> Group:
-        return [Completion.of(passages)]
+    def group(self, sequences: list[TokenSequence]) -> Group:
+        return [Completion.of(sequences)]
 
 
 class SFTEval(TextEval[SFTConfig]):
+    """Measures the held-out loss. The return is a completion's mean log-probability."""
+
     @classmethod
     def metric_names(cls, task: Task) -> list[str]:
         return ["loss"]
 
     def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
+        generator, result = self.generator, TextEvalResult()
         problems = self.task.problems(examples, SFT.dataset_type(self.config, self.task))
-        exchanges = [SFT.training_texts(problem, self.task) for problem in problems]
-        passages = [one for group in encode_sequences(self.writer.chat, exchanges) for one in group]
-        sums = log_likelihoods(self.writer.network, passages, self.writer.cancelled)
-        lengths = [len(passage.tokens) for passage in passages]
-        tally = Tally()
-        tally.add({"loss": -sum(sums) / sum(lengths)})
-        if self.config.rank_by == "reward" and self.task.has_reward:
-            return TextEvalResult(tally)
-        return TextEvalResult(
-            tally, [total / n for total, n in zip(sums, lengths, strict=True)], lengths
-        )
+        texts = [SFT.training_texts(problem, self.task) for problem in problems]
+        sequences = [turn for turns in encode_sequences(generator.chat, texts) for turn in turns]
+        sums = log_likelihoods(generator.network, sequences, generator.cancelled)
+        lengths = [len(sequence.tokens) for sequence in sequences]
+        result.tally.add({"loss": -sum(sums) / sum(lengths)})
+        if self.config.rank_by == "loss" or not self.task.has_reward:
+            result.returns = [total / length for total, length in zip(sums, lengths, strict=True)]
+            result.lengths = lengths
+        return result
 
 
 class SFT(TextPolicy):
+    """Imitation of the dataset's completions."""
+
     config_type = SFTConfig
     learn_mode = SFTLearn
     collect_mode = SFTCollect

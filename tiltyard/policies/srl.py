@@ -1,8 +1,16 @@
 """Supervised Reinforcement Learning (Deng et al. 2025, arXiv:2510.25992).
 
-An expert's solution becomes one problem for each step. The model sees the earlier steps, thinks,
-and writes the next; the reward is that step's likeness to the expert's. So there is something to
-learn from even where no whole attempt would ever succeed.
+SRL has something to learn from even where the model never solves a whole problem. It is GRPO, with
+the update of `rlvr.py`, on other prompts and another reward:
+
+- Step-wise prompts. An expert's solution of N steps becomes N problems. Each prompt has the
+  question and the expert's earlier steps, and the model replies `<think>...</think> next step`.
+  `tasks/prompts.py` has the wording.
+- The similarity reward. The thought is free. The step earns difflib's ratio 2M / T to the expert's,
+  from 0 to 1, and a reply in another form earns -1. `tasks/step_rewards.py` computes it, and a
+  variant for steps that are JSON actions.
+- The variance filter. A group whose rewards have a deviation below `min_reward_std` is dropped and
+  replaced. This is RLVR's dynamic sampling, which `SRLCollect` inherits.
 """
 
 from collections.abc import Sequence
@@ -14,55 +22,67 @@ from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
 from tiltyard.core.groups import TokenSequence
+from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextPolicy
-from tiltyard.policies.lm.clipped import ClippedConfig, ClippedLearn
 from tiltyard.policies.lm.generator import SampledEpisode
-from tiltyard.policies.lm.sampled import SampledCollect, SampledCommand
-from tiltyard.policies.lm.solving import record
+from tiltyard.policies.rlvr import GRPOCommand, GRPOLearn, RLVRCollect, RLVRConfig
 from tiltyard.tasks.interface import DatasetType, Episode, Example, Score, Task, turn_text
 
 
-class SRLConfig(ClippedConfig):
+class SRLConfig(RLVRConfig):
+    """The `policy.*` keys of SRL."""
+
+    entropy_coef: NonNegative = 0.0
     kl_penalty_target: float = Field(0.03, gt=0)
     credit: Annotated[Literal["all", "action"], BeforeValidator(lower_case)] = "all"
 
 
-class SRLCollect(SampledCollect[SRLConfig]):
-    need = "steps"
+class SRLCollect(RLVRCollect):
+    """Samples a group of next steps for each prompt, and rewards their similarity."""
+
+    config: SRLConfig
+    dataset_type = "steps"
 
     def score(self, episodes: Sequence[Episode]) -> list[Score]:
         return self.task.score_steps(episodes)
 
-    def passages(self, played: SampledEpisode, score: Score) -> list[TokenSequence]:
-        """A reply in a bad format has no action, and answers for all of its tokens."""
+    def sequences(self, sample: SampledEpisode, score: Score) -> list[TokenSequence]:
+        """Return the reply's tokens. With `credit=action`, the thought's get no advantage.
+
+        A malformed reply has no action, so all of its tokens answer for its reward.
+        """
         if self.config.credit == "all":
-            return played.turns
-        (turn,) = played.turns
-        first = self.chat.token_at(played.episode.prompt, turn.tokens.tolist(), score.action_start)
-        return [replace(turn, credited=np.arange(len(turn.tokens)) >= first)]
+            return sample.turns
+        (turn,) = sample.turns
+        first = self.chat.token_at(sample.episode.prompt, turn.tokens.tolist(), score.action_start)
+        return [replace(turn, reward_mask=np.arange(len(turn.tokens)) >= first)]
 
 
 class SRLEval(TextEval[SRLConfig]):
+    """Scores one greedy reply to each step of the held-out solutions."""
+
     @classmethod
     def metric_names(cls, task: Task) -> list[str]:
         return task.metric_names("steps")
 
     def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
-        task, verdict = self.task, TextEvalResult()
+        task, result = self.task, TextEvalResult()
         problems = task.problems(examples, "steps")
-        for group in self.writer.generate(task, problems, [0], np.random.default_rng(0)):
-            episode = group[0].episode
+        for samples in self.generator.generate(task, problems, [0], np.random.default_rng(0)):
+            episode = samples[0].episode
             expert = turn_text(task.demonstration(episode.problem)[0][1]).partition("</think>")[2]
-            record(verdict, group, task.score_steps([episode]), expert)
-        return verdict
+            result.add(samples, task.score_steps([episode]), expert)
+        return result
 
 
 class SRL(TextPolicy):
+    """GRPO on single steps of an expert's solutions, with the similarity reward."""
+
     config_type = SRLConfig
-    learn_mode = ClippedLearn
+    learn_mode = GRPOLearn
     collect_mode = SRLCollect
     eval_mode = SRLEval
-    command_mode = SampledCommand
+    command_mode = GRPOCommand
 
     @staticmethod
     def dataset_type(config: SRLConfig, task: Task) -> DatasetType:

@@ -22,11 +22,13 @@ Column = Literal[
     "chat_template_kwargs",
 ]
 StepSource = Literal["auto", "list", "headings", "paragraphs", "lines"]
-MOST_TURNS = 1000
+MAX_TURNS = 1000
 _STEP_REWARDS = ("similarity", "composite")
 
 
 class TaskConfig(Section):
+    """The keys that choose a text task's dataset, prompts and rewards."""
+
     data: str
     eval_data: str | None = None
     eval_share: float = Field(0.1, gt=0, lt=1)
@@ -39,7 +41,7 @@ class TaskConfig(Section):
     step_prefill: Literal["<think>", "<think></think>"] | None = "<think>"
     stepwise: bool = False
     reply: str | None = None
-    max_turns: int = Field(8, ge=1, le=MOST_TURNS)
+    max_turns: int = Field(8, ge=1, le=MAX_TURNS)
     reward: dict[str, float] | None = None
     success: float = 1.0
     step_reward: Annotated[
@@ -50,12 +52,12 @@ class TaskConfig(Section):
     rule_check: str | None = None
     state_check: str | None = None
     timeout: float | None = Field(60, gt=0, le=86_400)
-    digest: str | None = None  # of the held-out rows, which a run notes as it begins
+    digest: str | None = None  # A run stores this hash of its held-out rows.
 
     @model_validator(mode="before")
     @classmethod
     def _move_step_reward(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """For `srl`, the reward that a user means is the step's."""
+        """A user who gives `reward=similarity` or `reward=composite` means the step reward."""
         if lower_case(values.get("reward")) in _STEP_REWARDS:
             return {**values, "reward": None, "step_reward": values["reward"]}
         return values
@@ -94,6 +96,6 @@ class TaskConfig(Section):
 
     @property
     def references(self) -> list[str]:
-        """All that may name the user's own code."""
+        """The `module:function` names among the keys, which may be the user's own code."""
         named = self.data, self.eval_data, self.reply, self.rule_check, self.state_check
         return [name for name in (*named, *(self.reward or ())) if name and is_reference(name)]

@@ -1,4 +1,4 @@
-"""What a text task and a language-model policy know of each other."""
+"""The types that a text task and a language-model policy share."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,17 +7,17 @@ from typing import Any, Literal, Protocol
 Message = dict[str, Any]  # It has a role, a content that is text, and perhaps other fields.
 Messages = list[Message]
 AssistantTurn = str | Message  # The assistant's text, or a whole message where there is more to it.
-PromptCompletion = tuple[Messages, AssistantTurn]  # a prompt, and what is to be written after it
+PromptCompletion = tuple[Messages, AssistantTurn]
 DatasetType = Literal["steps", "outcome", "completion", "pair"]  # what a policy asks of each row
 
 # A prompt may open with an entry of this role. It is no message: its `values` are the chat
 # template's other arguments, such as `tools`.
 _ARGUMENTS = "template arguments"
-PARTS = "content_parts"  # A message's content as it was given, where that was in several parts.
+PARTS = "content_parts"  # This key keeps a message's content if it came in several parts.
 
 
 def attach_arguments(messages: Messages, arguments: Mapping[str, Any]) -> Messages:
-    """Return a prompt that takes the chat template's arguments wherever its messages go."""
+    """Return a prompt that carries the chat template's arguments along with its messages."""
     entry = {"role": _ARGUMENTS, "content": "", "values": dict(arguments)}
     return [entry, *messages] if arguments else messages
 
@@ -30,22 +30,26 @@ def split_arguments(prompt: Messages) -> tuple[Messages, dict[str, Any]]:
 
 
 def as_message(turn: AssistantTurn) -> Message:
+    """Return an assistant's turn as a message."""
     return {"role": "assistant", "content": turn} if isinstance(turn, str) else turn
 
 
 def turn_text(turn: AssistantTurn | None) -> str:
+    """Return the text of an assistant's turn, which is empty for None."""
     return str(as_message(turn or "")["content"])
 
 
 @dataclass(frozen=True, slots=True)
 class SolutionStep:
+    """One step of an expert's solution."""
+
     text: str
-    thought: str = ""  # the expert's, which only `sft` imitates
+    thought: str = ""  # Only `sft` imitates the expert's thought.
 
 
 @dataclass(frozen=True, slots=True)
 class Example:
-    """One row of a user's data, as understood."""
+    """One row of a user's dataset, with its columns under our names."""
 
     prompt: str | Messages
     completion: AssistantTurn | None = None
@@ -53,7 +57,7 @@ class Example:
     answer: str | None = None
     chosen: AssistantTurn | None = None
     rejected: AssistantTurn | None = None
-    whole_conversation: bool = False  # the assistant's turns in the prompt are to be learned too
+    whole_conversation: bool = False  # The assistant's turns in the prompt are learned too.
     columns: Mapping[str, Any] = field(default_factory=dict)  # as in the file, for rewards
     place: str = ""
     template_arguments: Mapping[str, Any] = field(default_factory=dict)  # such as `tools`
@@ -61,12 +65,16 @@ class Example:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
+    """What one prompt asks for: a whole example, or one step of its solution."""
+
     example: Example
-    step: int | None = None  # which of the expert's steps is asked for; None for the whole
+    step: int | None = None  # the index of the expert's step, or None for the whole problem
 
 
 @dataclass(frozen=True)
 class Reply:
+    """What the model wrote in one turn."""
+
     text: str  # with tags such as <think>, and without the end token
     ids: Sequence[int] = ()
     cut_off: bool = False
@@ -74,32 +82,39 @@ class Reply:
 
 @dataclass
 class Episode:
-    """One attempt at a problem, as text."""
+    """The model's replies to one problem, as text."""
 
     problem: Problem
     prompt: Messages  # of the latest turn
     replies: list[Reply] = field(default_factory=list)
-    progress: Any = None  # the task's own, where it keeps more than the text
+    progress: Any = None  # A task may keep its own state here.
 
 
 @dataclass(frozen=True)
 class Score:
+    """An episode's reward, and the metrics that are logged beside it."""
+
     reward: float | None  # None where the reward function declined
-    metrics: Mapping[str, float | None]  # each is logged as a mean
-    action_start: int = 0  # the character of a reply at which its thinking is over
+    metrics: Mapping[str, float | None]  # Each is logged as a mean.
+    action_start: int = 0  # the offset in the reply at which its thought is over
 
 
 class PromptSource(Protocol):
-    def prompt(self, problem: Problem) -> Messages: ...
+    """The part of a task that generation needs: the prompt of each turn."""
+
+    def prompt(self, problem: Problem) -> Messages:
+        """Return the prompt of a problem's first turn."""
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
-        """After a reply in each. None ends that episode."""
+        """Return each episode's next prompt after its latest reply, or None to end it."""
 
 
 class Task(PromptSource, Protocol):
+    """Problems, prompts and rewards. `TextTask` makes them from a dataset."""
+
     @property
     def stepwise(self) -> bool:
-        """Whether a whole problem is solved one step for each turn."""
+        """Whether the model solves a whole problem with one step in each turn."""
 
     @property
     def has_reward(self) -> bool:
@@ -111,13 +126,17 @@ class Task(PromptSource, Protocol):
     def close(self) -> None:
         """End the processes that an opened copy has started."""
 
-    def problems(self, examples: Sequence[Example], need: DatasetType) -> list[Problem]: ...
+    def problems(self, examples: Sequence[Example], dataset_type: DatasetType) -> list[Problem]:
+        """Return one problem for each example, or for each of its steps if the type is `steps`."""
 
-    def demonstration(self, problem: Problem) -> list[PromptCompletion]: ...
+    def demonstration(self, problem: Problem) -> list[PromptCompletion]:
+        """Return the expert's completion of a problem, with its prompt, for each turn."""
 
-    def score_steps(self, episodes: Sequence[Episode]) -> list[Score]: ...
+    def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
+        """Reward each episode's reply by its similarity to the expert's step."""
 
-    def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]: ...
+    def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
+        """Reward each episode's answer to a whole problem."""
 
-    def metric_names(self, need: DatasetType) -> list[str]:
-        """Of the scores for steps or for outcomes."""
+    def metric_names(self, dataset_type: DatasetType) -> list[str]:
+        """Return the names of a score's metrics, for `steps` or for `outcome`."""

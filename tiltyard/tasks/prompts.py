@@ -1,9 +1,9 @@
-"""What the model is asked: for a whole problem, or for one step after some others."""
+"""The prompts of a text task: for a whole problem, or for the step after some others."""
 
 import re
 from collections.abc import Sequence
 
-from tiltyard.tasks.cells import is_learned
+from tiltyard.tasks.columns import is_learned
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import (
     Episode,
@@ -18,29 +18,30 @@ from tiltyard.tasks.interface import (
 )
 from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, strip_thoughts
 
-_ASKING = (
+_STEP_REQUEST = (
     "{problem}\n\nThe steps so far:\n{steps}\n"
     "Give the next step only. Reply in exactly this form:\n<think>what to work out next</think>\n"
 )
-STEP_PROMPTS = {
-    "similarity": _ASKING + "the next step",
-    "composite": _ASKING + "<action>the next step, as JSON</action>",
+_STEP_PROMPTS = {
+    "similarity": _STEP_REQUEST + "the next step",
+    "composite": _STEP_REQUEST + "<action>the next step, as JSON</action>",
 }
 
 
 class PromptBuilder:
-    """Needs no data and no reward, so a stored run can use it anywhere."""
+    """Builds prompts and demonstrations. It needs no dataset or reward, so serving uses it too."""
 
     def __init__(self, config: TaskConfig) -> None:
         self.config = config
-        self._template = config.step_prompt or STEP_PROMPTS[config.step_reward or "similarity"]
+        self._template = config.step_prompt or _STEP_PROMPTS[config.step_reward or "similarity"]
 
     @property
     def stepwise(self) -> bool:
+        """Whether the model solves a whole problem with one step in each turn."""
         return self.config.stepwise
 
     def expert_steps(self, example: Example) -> tuple[SolutionStep, ...]:
-        """A model that solves step by step must learn to end with the answer."""
+        """Return the steps to learn. In a stepwise task, the last one must give the answer."""
         steps, config = example.steps, self.config
         if not (config.stepwise and steps and example.answer) or config.step_reward == "composite":
             return steps
@@ -51,7 +52,7 @@ class PromptBuilder:
         return (*steps, SolutionStep(last_line if marked else f"#### {example.answer}"))
 
     def initial_messages(self, example: Example) -> Messages:
-        """A row's own system message beats `task.system`."""
+        """Return a row's prompt as messages. Its own system message overrides `task.system`."""
         prompt, system = example.prompt, self.config.system
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         has_own = messages[0]["role"] == "system"
@@ -59,6 +60,7 @@ class PromptBuilder:
         return attach_arguments(added + messages, example.template_arguments)
 
     def prompt(self, problem: Problem) -> Messages:
+        """Return the first turn's prompt. A step's prompt lists the expert's earlier steps."""
         if problem.step is None and not self.config.stepwise:
             return self.initial_messages(problem.example)
         earlier = problem.example.steps[: problem.step or 0]
@@ -67,16 +69,17 @@ class PromptBuilder:
     def _step_prompt(self, example: Example, steps: Sequence[str]) -> Messages:
         *before, last = self.initial_messages(example)
         parts = {"{problem}": last["content"], "{steps}": "".join(f"{step}\n" for step in steps)}
-        # In one pass, so that braces in the user's text stay text.
+        # One pass fills both, so that braces in the user's text stay text.
         content = re.sub(r"\{problem}|\{steps}", lambda found: parts[found[0]], self._template)
-        begun = [{"role": "assistant", "content": self.config.step_prefill}]
-        return [*before, last | {"content": content}, *begun * bool(self.config.step_prefill)]
+        prefill = [{"role": "assistant", "content": self.config.step_prefill}]
+        return [*before, last | {"content": content}, *prefill * bool(self.config.step_prefill)]
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
+        """Return each episode's next prompt, or None where it has ended."""
         return list(map(self._next_prompt, episodes))
 
     def _next_prompt(self, episode: Episode) -> Messages | None:
-        """A stepwise attempt ends at an answer, or at a step that fails."""
+        """A stepwise episode ends at an answer, or at a step that is empty or cut off."""
         example, replies = episode.problem.example, episode.replies
         if episode.problem.step is not None or not self.stepwise:
             return None
@@ -86,6 +89,7 @@ class PromptBuilder:
         return self._step_prompt(example, steps) if len(steps) < self.config.max_turns else None
 
     def demonstration(self, problem: Problem) -> list[PromptCompletion]:
+        """Return the expert's completion of a problem, with its prompt, for each turn."""
         example = problem.example
         if problem.step is not None:
             step = self.expert_steps(example)[problem.step]
@@ -95,16 +99,16 @@ class PromptBuilder:
             return [(messages, last or "")]
         # Each is given as a message, so that it is a turn of its own even after the assistant's.
         before = len(messages) - len(example.prompt)
-        exchanges: list[PromptCompletion] = [
-            (messages[: before + place], messages[before + place])
-            for place in learned_turns(example)
+        pairs: list[PromptCompletion] = [
+            (messages[: before + index], messages[before + index])
+            for index in learned_turns(example)
         ]
-        return [*exchanges, (messages, as_message(last))] if last else exchanges
+        return [*pairs, (messages, as_message(last))] if last else pairs
 
 
 def learned_turns(example: Example) -> list[int]:
-    """Return the places in a conversation's prompt of the assistant's turns that are learned."""
+    """Return the indices of the assistant's turns in a prompt that are trained on."""
     if not example.whole_conversation or isinstance(example.prompt, str):
         return []
     turns = enumerate(example.prompt[1:], 1)
-    return [place for place, one in turns if one["role"] == "assistant" and is_learned(one)]
+    return [index for index, turn in turns if turn["role"] == "assistant" and is_learned(turn)]

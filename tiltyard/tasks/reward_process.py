@@ -1,4 +1,7 @@
-"""Runs rewards in a process that can be ended, on its main thread, where alarm signals work."""
+"""A process that runs reward functions, so that one that hangs or crashes can be ended.
+
+The functions run on its main thread, where alarm signals work.
+"""
 
 import faulthandler
 import os
@@ -15,7 +18,7 @@ import cloudpickle
 
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed, wrap_user_errors
 
-START_SECONDS = 600  # for the imports of the user's module, which the time limit leaves out
+_START_SECONDS = 600  # for the imports of the user's module, which the time limit leaves out
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5
 _SERVE = "import sys; sys.path[:] = sys.argv[2:]; import {0}; {0}.serve(int(sys.argv[1]))"
@@ -26,7 +29,10 @@ class NoResult(RunFailed):
 
 
 class RewardProcess:
-    """`functions` are keyed by what messages call them. With no time limit they run in place."""
+    """Calls functions in a child process with a time limit, or in place if there is none.
+
+    `functions` are keyed by their names in messages. The child starts at the first call.
+    """
 
     def __init__(
         self,
@@ -40,15 +46,16 @@ class RewardProcess:
         self._process: subprocess.Popen[bytes] | None = None
 
     def call(self, name: str, *arguments: Any) -> Any:
+        """Return the named function's result. Raise `NoResult` if it times out or crashes."""
         if self._seconds is None:
             with wrap_user_errors(name):
                 return self._functions[name](*arguments)
         try:
             if self._process is None:
                 self._start(name)
-            return self._ask((name, arguments, self._seconds), name, self._seconds)
+            return self._request((name, arguments, self._seconds), name, self._seconds)
         except BaseException:
-            self.close()  # it may be in the middle of that call
+            self.close()  # The child may be in the middle of that call.
             raise
 
     def _start(self, name: str) -> None:
@@ -59,16 +66,16 @@ class RewardProcess:
                 f"The task's functions cannot be sent to the process that runs them: {error}. "
                 "task.timeout=null runs them in place."
             ) from None
-        self._connection, theirs = Pipe()
-        with theirs:
+        self._connection, child_end = Pipe()
+        with child_end:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _SERVE.format(__name__), str(theirs.fileno()), *sys.path],
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,  # so that Ctrl-C is the driver's to act on
+                [sys.executable, "-c", _SERVE.format(__name__), str(child_end.fileno()), *sys.path],
+                pass_fds=[child_end.fileno()],
+                start_new_session=True,  # Only the driver acts on Ctrl-C.
             )
-        self._ask(functions, name, START_SECONDS)
+        self._request(functions, name, _START_SECONDS)
 
-    def _ask(self, request: object, name: str, seconds: float) -> Any:
+    def _request(self, request: object, name: str, seconds: float) -> Any:
         try:
             self._connection.send(request)
             deadline = time.monotonic() + seconds
@@ -85,15 +92,17 @@ class RewardProcess:
         return answer
 
     def close(self) -> None:
+        """Kill the child. The next call starts another."""
         if self._process is not None:
             with suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)  # with what a reward has started
+                os.killpg(self._process.pid, signal.SIGKILL)  # This ends a reward's children too.
             self._process.wait()
             self._connection.close()
             self._process = None
 
 
 def serve(descriptor: int) -> None:
+    """Answer calls from the parent until it closes the pipe. This is the child's main function."""
     connection: Connection[Any, Any] = Connection(descriptor)
     functions: dict[str, Callable[..., Any]] = {}
 
@@ -115,7 +124,7 @@ def serve(descriptor: int) -> None:
         answer("task's module", load, connection.recv())
         while True:
             name, arguments, seconds = connection.recv()
-            # Ends a call that hangs even if its caller has been killed, and needs no GIL.
+            # This ends a call that hangs even if its caller has been killed, and needs no GIL.
             faulthandler.dump_traceback_later(seconds + _GRACE_SECONDS, exit=True, file=nowhere)
             answer(name, functions[name], *arguments)
             faulthandler.cancel_dump_traceback_later()

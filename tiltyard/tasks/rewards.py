@@ -1,20 +1,119 @@
-"""The rewards for a whole attempt: which there are, and their weighted sum."""
+"""The rewards for an outcome: the built-in `exact`, `math` and `json`, and their weighted sum."""
 
+import json
+import logging
 import re
 import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import unknown_name
-from tiltyard.tasks import built_in
+from tiltyard.core.errors import BadInput, require_extra, unknown_name
+from tiltyard.core.yaml_text import parse_yaml, read_text
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.interface import Example
+from tiltyard.tasks.interface import Example, Score
 from tiltyard.tasks.reward_process import NoResult, RewardProcess
+from tiltyard.tasks.solutions import find_answer, last_heading, strip_point_zero, strip_thoughts
 from tiltyard.tasks.user_functions import RewardInput, UserFunction
+
+_PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
+_BOLD = re.compile(r"\A\*\*(?=[^*]+\*\*\.?\Z)|(?<=[^*])\*\*(?=\.?\Z)")  # A mark may have opened it.
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_SUPERSCRIPTS = str.maketrans("⁺⁻⁰¹²³⁴⁵⁶⁷⁸⁹−", "+-0123456789-")  # noqa: RUF001
+_EXPONENT = r"[-+\N{MINUS SIGN}]?\d{1,3}"
+_SCIENTIFIC = re.compile(
+    rf"""(?<![\w.^/])(?<!\d,)(\d+\.?\d*|\.\d+)
+    (?: [eE]({_EXPONENT})
+      | \s*(?:[x*\N{{MULTIPLICATION SIGN}}\N{{MIDDLE DOT}}]|\\times|\\cdot)\s*10
+        (?: (?:\^|\*\*)(?:\{{\s*({_EXPONENT})\s*\}}|\(({_EXPONENT})\)|({_EXPONENT}))
+          | ([⁺⁻]?[⁰¹²³⁴⁵⁶⁷⁸⁹]{{1,3}}) )
+    )(?![\d^!]|\.\d)""",
+    re.VERBOSE,
+)
+_EULER = re.compile(r"(?<![a-zA-Z\\])e(?![a-zA-Z])")
+_SPACE_IN_THOUSANDS = re.compile(r"(?<=\d)(?:[^\S\n]|\\,)(?=\d{3}(?!\d))")
+_PLACES, _DIGITS = 6, 5  # A rounded decimal needs so many places, and so many significant digits.
+_FLOAT_NOISE = 1e-14  # relative, as in 0.30000000000000004
+
+
+class OutcomeRewards:
+    """The reward functions that `task.reward` names, with their weights."""
+
+    def __init__(self, config: TaskConfig) -> None:
+        self._weights = config.reward or {}
+        self._success = config.success
+        self._rewards = {name: _find_reward(name, config) for name in self._weights}
+        short = list(map(_short_name, self._weights))
+        self._logged_names = [
+            f"reward/{name}" + (f"_{index + 1}" if short.count(name) > 1 else "")
+            for index, name in enumerate(short)
+        ]
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The names under which success and each reward function are logged."""
+        return ["success_rate", *self._logged_names]
+
+    @property
+    def needs_answers(self) -> bool:
+        """Whether a reward compares with the dataset's answer."""
+        return any(
+            isinstance(reward, ExactReward | MathReward) for reward in self._rewards.values()
+        )
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether no reward is a function of the user's."""
+        return not any(isinstance(reward, UserFunction) for reward in self._rewards.values())
+
+    @property
+    def functions(self) -> dict[str, Callable[..., Any]]:
+        """The functions for the `RewardProcess`, by their names in messages."""
+        return {
+            f"reward {name}": reward.rewards if isinstance(reward, UserFunction) else reward
+            for name, reward in self._rewards.items()
+        }
+
+    def score(self, inputs: Sequence[RewardInput], process: RewardProcess) -> list[Score]:
+        """Return each weighted sum. As in TRL, None adds nothing. The first reward sets success."""
+        by_reward = [self._call(name, inputs, process) for name in self._rewards]
+        scores = []
+        for values in zip(*by_reward, strict=True):
+            pairs = zip(self._weights.values(), values, strict=True)
+            terms = [weight * value for weight, value in pairs if value is not None]
+            success = None if values[0] is None else float(values[0] >= self._success)
+            metrics = dict(zip(self.metric_names, [success, *values], strict=True))
+            scores.append(Score(sum(terms) if terms else None, metrics))
+        return scores
+
+    def _call(
+        self, name: str, inputs: Sequence[RewardInput], process: RewardProcess
+    ) -> Sequence[float | None]:
+        reward = self._rewards[name]
+        if isinstance(reward, UserFunction):
+            found: list[float | None] = process.call(f"reward {name}", inputs)
+            return found
+
+        def check(text: str, answer: str | None) -> float | None:
+            if answer is None and not isinstance(reward, JsonReward):
+                return None
+            if not isinstance(reward, JsonReward):  # An exact match needs no other process.
+                exact = ExactReward(reward.pattern)(text, answer or "")
+                if exact or isinstance(reward, ExactReward):
+                    return exact
+            try:
+                return float(process.call(f"reward {name}", text, answer))
+            except NoResult as error:  # The model may have written 9^9^9^9.
+                warnings.warn(f"{error} That answer counts as wrong.", stacklevel=1)
+                return 0.0
+
+        return [check(item.text, item.example.answer) for item in inputs]
 
 
 def default_reward(examples: Sequence[Example]) -> str | None:
-    """math-verify would take a word for a product of letters, so words get `exact`."""
+    """Choose a reward for the answers. Words get `exact`, as math-verify reads them as products."""
     answers = [example.answer for example in examples if example.answer is not None]
     if not answers or 2 * len(answers) < len(examples):
         return None
@@ -22,85 +121,209 @@ def default_reward(examples: Sequence[Example]) -> str | None:
     return "math" if 2 * mathematical > len(answers) else "exact"
 
 
-class OutcomeRewards:
-    def __init__(self, config: TaskConfig) -> None:
-        self._weights = config.reward or {}
-        self._success = config.success
-        self._rewards = {name: _find(name, config) for name in self._weights}
-        short = list(map(_short_name, self._weights))
-        self._logged = [
-            f"reward/{name}" + (f"_{place + 1}" if short.count(name) > 1 else "")
-            for place, name in enumerate(short)
-        ]
+@dataclass(frozen=True)
+class ExactReward:
+    """Gives 1 if the marked answer, or else the whole text, equals the dataset's answer.
 
-    @property
-    def metric_names(self) -> list[str]:
-        return ["success_rate", *self._logged]
+    Spaces, bold type and a final full stop are ignored.
+    """
 
-    @property
-    def needs_answers(self) -> bool:
-        return any(
-            isinstance(one, built_in.ExactReward | built_in.MathReward)
-            for one in self._rewards.values()
+    pattern: str | None
+
+    def __call__(self, text: str, answer: str) -> float:
+        candidates = [find_answer(text, self.pattern)]
+        if not self.pattern:
+            candidates += [strip_thoughts(text), None if candidates[0] else last_heading(text)]
+        return float(
+            any(
+                candidate is not None and _normalise(candidate) == _normalise(answer)
+                for candidate in candidates
+            )
         )
 
-    @property
-    def is_built_in(self) -> bool:
-        return not any(isinstance(one, UserFunction) for one in self._rewards.values())
 
-    @property
-    def functions(self) -> dict[str, Callable[..., Any]]:
-        return {
-            f"reward {name}": one.rewards if isinstance(one, UserFunction) else one
-            for name, one in self._rewards.items()
-        }
+@dataclass(frozen=True)
+class MathReward:
+    """Gives 1 if math-verify finds the marked answer, or else the last expression, to be equal."""
 
-    def score(
-        self, attempts: Sequence[RewardInput], verifier: RewardProcess
-    ) -> list[tuple[float | None, dict[str, float | None]]]:
-        """As in TRL, a reward that gives None adds nothing. The first reward decides success."""
-        by_reward = [self._call(name, attempts, verifier) for name in self._rewards]
-        scores = []
-        for values in zip(*by_reward, strict=True):
-            pairs = zip(self._weights.values(), values, strict=True)
-            terms = [weight * value for weight, value in pairs if value is not None]
-            success = None if values[0] is None else float(values[0] >= self._success)
-            parts = dict(zip(self.metric_names, [success, *values], strict=True))
-            scores.append((sum(terms) if terms else None, parts))
-        return scores
+    pattern: str | None
 
-    def _call(
-        self, name: str, attempts: Sequence[RewardInput], verifier: RewardProcess
-    ) -> Sequence[float | None]:
-        reward = self._rewards[name]
-        if isinstance(reward, UserFunction):
-            found: list[float | None] = verifier.call(f"reward {name}", attempts)
-            return found
+    def warm_up(self) -> None:
+        """Load sympy and the parser, so that those seconds do not count against a time limit."""
+        MathReward(None)("\\boxed{\\sqrt{1/4}}", "0.5")
 
-        def check(text: str, answer: str | None) -> float | None:
-            if answer is None and not isinstance(reward, built_in.JsonReward):
-                return None
-            if not isinstance(reward, built_in.JsonReward):  # too quick to be worth the journey
-                exact = built_in.ExactReward(reward.pattern)(text, answer or "")
-                if exact or isinstance(reward, built_in.ExactReward):
-                    return exact
-            try:
-                return float(verifier.call(f"reward {name}", text, answer))
-            except NoResult as error:  # as when the model wrote 9^9^9^9
-                warnings.warn(f"{error} That answer counts as wrong.", stacklevel=1)
-                return 0.0
+    def __call__(self, text: str, answer: str) -> float:
+        if ExactReward(self.pattern)(text, answer):
+            return 1.0
+        if (marked := find_answer(text, self.pattern)) is not None:
+            return float(_is_math_equal(marked, answer, is_marked=True))
+        return float(
+            not self.pattern and _is_math_equal(strip_thoughts(text), answer, is_marked=False)
+        )
 
-        return [check(attempt.text, attempt.example.answer) for attempt in attempts]
+
+@dataclass(frozen=True)
+class JsonReward:
+    """Gives 1 for one JSON value, bare or in a code fence, that the schema accepts."""
+
+    schema: dict[str, Any]
+
+    def __call__(self, text: str, _: str | None) -> float:
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        said = strip_thoughts(text)
+        fenced = _FENCED.fullmatch(said)
+        try:
+            value = json.loads(
+                fenced[1] if fenced else said, parse_constant=int
+            )  # This refuses NaN.
+            # The registry is empty, so that a `$ref` fetches nothing.
+            validator = validator_for(self.schema)(self.schema, registry=Registry())
+            return float(validator.is_valid(value))
+        except (ValueError, RecursionError):
+            return 0.0
+
+
+def _find_reward(
+    name: str, config: TaskConfig
+) -> UserFunction | ExactReward | MathReward | JsonReward:
+    if ":" in name:
+        return UserFunction.load(name, "task.reward")
+    match name.lower():
+        case "exact":
+            return ExactReward(config.answer)
+        case "math":
+            require_extra("text", "math_verify")
+            return MathReward(config.answer)
+        case "json":
+            return JsonReward(_load_schema(config.json_schema))
+    raise unknown_name("reward", name, ["exact", "math", "json", "module:function"])
 
 
 def _short_name(name: str) -> str:
-    """`f` for `module:Class.f (object 1)`."""
+    """Return `f` for `module:Class.f (object 1)`."""
     return str(re.findall(r"\w+", name.partition(" (")[0])[-1].lower())
 
 
-def _find(name: str, config: TaskConfig) -> UserFunction | built_in.BuiltIn:
-    if ":" in name:
-        return UserFunction.named(name, "task.reward")
-    if name.lower() not in built_in.NAMES:
-        raise unknown_name("reward", name, [*built_in.NAMES, "module:function"])
-    return built_in.built_in(name.lower(), config)
+def _normalise(text: str) -> str:
+    text = _BOLD.sub("", " ".join(text.split())).removesuffix(".")
+    if _PRINTED_FLOAT.fullmatch(text):  # The file's 0.00005 is read as the number 5e-05.
+        return f"{Decimal(text):f}"
+    return strip_point_zero(text)
+
+
+def _load_schema(given: str | dict[str, Any] | None) -> dict[str, Any]:
+    from jsonschema import SchemaError
+    from jsonschema.validators import validator_for
+
+    if given is None:
+        raise BadInput("The reward json needs task.schema: a JSON Schema, or a file that has one.")
+    schema = _read_schema(Path(given)) if isinstance(given, str) else given
+    if not isinstance(schema, dict):
+        raise BadInput(f"{given} should hold a JSON Schema, which is an object.")
+    try:
+        validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise BadInput(f"task.schema is not a JSON Schema: {error.message}.") from None
+    return schema
+
+
+def _read_schema(path: Path) -> Any:
+    """YAML holds JSON, but for the tabs that it may be indented with."""
+    text = read_text(path)
+    return parse_yaml(text.replace("\t", " ") if text.lstrip().startswith("{") else text, str(path))
+
+
+def _is_math_equal(completion: str, answer: str, *, is_marked: bool) -> bool:
+    """Compare the answer with what a mark points to, or else with a text's last expression."""
+    logging.getLogger("math_verify").setLevel(logging.ERROR)
+    variants = [(_expand_scientific(completion), _expand_scientific(answer))]
+    # Beside `2e - 1`, the text `2e-1` has Euler's number in it and is not 0.2.
+    if is_marked and variants[0] != (completion, answer) and _EULER.search(" ".join(variants[0])):
+        variants.append((completion, answer))
+    return any(
+        _verify(_as_final_answer(text) if is_marked else text, _as_latex(truth))
+        for text, truth in variants
+    )
+
+
+def _expand_scientific(text: str) -> str:
+    """Write scientific notation as a decimal, since math-verify reads 5e-05 as 5e minus 5."""
+
+    def decimal(found: re.Match[str]) -> str:
+        exponent = next(filter(None, found.groups()[1:])).translate(_SUPERSCRIPTS)
+        return f"{Decimal(f'{found[1]}e{exponent}'):f}"
+
+    return _SCIENTIFIC.sub(decimal, text)
+
+
+def _as_final_answer(marked: str) -> str:
+    is_prose = "\\" not in marked and re.search(r"[a-zA-Z]{3}|\*\*", marked)  # "72 clips"
+    return f"The final answer is {marked.replace('**', '')}" if is_prose else _as_latex(marked)
+
+
+def _as_latex(answer: str) -> str:
+    bare = answer.removesuffix(".").replace("\\$", "").replace("$", "")
+    bare = re.sub(r"\\[()\[\]]", "", bare) if bare.startswith(("\\(", "\\[")) else bare
+    if re.fullmatch(r"-?\d{1,3}(\.\d+)?", re.sub(r"(?:\s|\\,)\d{3}", "", bare)):
+        bare = _SPACE_IN_THOUSANDS.sub("", bare)  # In LaTeX, 3 000 is a product.
+    return f"\\boxed{{{bare}}}"
+
+
+def _verify(text: str, truth: str) -> bool:
+    """math-verify rounds to six places, so its yes is checked where that may have misled it."""
+    from math_verify import parse, verify
+
+    found, wanted = parse(text), parse(truth)
+    if not (found and wanted):
+        return False
+    if all(getattr(expression[0], "is_Number", False) for expression in (found, wanted)):
+        return _is_close(found[0], wanted[0]) or bool(found[0] == wanted[0])
+    if not verify(wanted, found):
+        return False
+    numbers = _numbers(found[0])
+    for number in _numbers(wanted[0]):
+        near = [
+            expression
+            for expression in numbers
+            if abs(_value(expression) - _value(number)) <= 10**-_PLACES
+        ]
+        if near and not any(_is_close(expression, number) for expression in near):
+            return False
+    return True
+
+
+def _numbers(parsed: Any) -> list[Any]:
+    """Return the largest parts of an expression, set, equation or matrix that are numbers."""
+    if getattr(parsed, "is_Matrix", False):
+        return [number for entry in parsed.flat() for number in _numbers(entry)]
+    if getattr(parsed, "is_number", False) and _value(parsed).is_finite:
+        return [parsed]
+    return [number for part in getattr(parsed, "args", ()) for number in _numbers(part)]
+
+
+def _value(number: Any) -> Any:
+    return number.doit().evalf(30)
+
+
+def _is_close(first: Any, second: Any) -> bool:
+    """Say whether two numbers are equal, or one is the other as a rounded decimal."""
+    if first.is_Rational and second.is_Rational:
+        return bool(first == second)
+    if not (_value(first).is_finite and _value(second).is_finite):
+        return False
+    gap = abs(_value(first) - _value(second))
+    is_rounded = any(
+        2 * gap * 10**places <= 1 for number in (first, second) if (places := _places(number))
+    )
+    return is_rounded or bool(gap <= abs(_value(second)) * _FLOAT_NOISE)
+
+
+def _places(number: Any) -> int | None:
+    """Return the decimal places to which a number must be right, or None if it is exact."""
+    if _value(number).is_zero or not any(atom.is_Float for atom in number.atoms()):
+        return None
+    written = Decimal(str(abs(_value(number)).evalf(15))).normalize()
+    given = -int(written.as_tuple().exponent) if number.is_Float else 0
+    return max(_PLACES, _DIGITS - 1 - written.adjusted(), given)

@@ -1,4 +1,4 @@
-"""Reading a solution, the expert's or the model's: its thoughts, its steps and its answer."""
+"""Parsing of a solution, the expert's or the model's, into thoughts, steps and an answer."""
 
 import re
 
@@ -25,38 +25,39 @@ _OTHER_MARKS = (
 
 
 def strip_thoughts(text: str) -> str:
-    """A thought that is never closed runs to the end: nothing in it counts as said."""
+    """Remove every `<think>` block. One that is never closed runs to the end of the text."""
     return (_THOUGHT.sub("", text) if OPEN in text else text).strip()
 
 
-def _as_step(text: str) -> str:
+def _clean_step(text: str) -> str:
     """Drop thoughts, and the calculator's notes such as `<<24/4=6>>`, which no model writes."""
     return _CALCULATOR.sub("", strip_thoughts(text))
 
 
 def split_thought(text: str) -> SolutionStep:
-    return SolutionStep(_as_step(text), "\n".join(_THOUGHT.findall(text)).strip())
+    """Separate a step's text from its thoughts."""
+    return SolutionStep(_clean_step(text), "\n".join(_THOUGHT.findall(text)).strip())
 
 
 def split_steps(solution: str, source: StepSource) -> tuple[SolutionStep, ...]:
-    """A last line of `#### answer` is no step."""
+    """Split a solution into steps, as `task.steps` says. A last line `#### answer` is no step."""
     if source in ("auto", "list") and "</action>" in solution:
         pieces = [f"{piece}</action>" for piece in solution.split("</action>")[:-1]]
         return tuple(map(split_thought, pieces))
-    body = _as_step(solution)
+    body = _clean_step(solution)
     before, _, last = body.rpartition("\n")
     body = before if before and _hashed_answer(last) and last.startswith("####") else body
-    pieces = _by_headings(body) if source in ("auto", "headings") else []
+    pieces = _split_headings(body) if source in ("auto", "headings") else []
     if source == "paragraphs":
         pieces = re.split(r"\n[ \t]*\n", body)
     elif source != "headings" and len(pieces) < 2:
-        pieces = _by_lines(body)
+        pieces = _split_lines(body)
     return tuple(SolutionStep(piece.strip()) for piece in pieces if piece.strip())
 
 
-def _by_lines(body: str) -> list[str]:
+def _split_lines(body: str) -> list[str]:
     """Displayed mathematics belongs to the line that leads up to it."""
-    if not any(sign in body for sign in ("\\", "$$", "[asy]")):  # most solutions, and quickly
+    if not any(sign in body for sign in ("\\", "$$", "[asy]")):  # This is the common, quick case.
         return list(filter(str.strip, body.splitlines()))
     pieces: list[list[str]] = []
     depth, in_dollars = 0, False
@@ -72,7 +73,7 @@ def _by_lines(body: str) -> list[str]:
     return ["\n".join(lines) for lines in pieces]
 
 
-def _by_headings(body: str) -> list[str]:
+def _split_headings(body: str) -> list[str]:
     """Only numbers that count up from 1 are headings. What comes before the first joins it."""
     starts: list[int] = []
     for heading in _HEADING.finditer(body):
@@ -82,44 +83,44 @@ def _by_headings(body: str) -> list[str]:
 
 
 def find_answer(text: str, pattern: str | None) -> str | None:
-    """The last match of the user's pattern, or else what one of the usual marks points to."""
+    """Return the last match of the user's pattern, or else the answer in `\\boxed` or the like."""
     text = strip_thoughts(text)
     if pattern is not None:
-        return _last(re.compile(pattern, re.MULTILINE), text)
-    marked = (_last(mark, text) for mark in _OTHER_MARKS)
-    return _boxed(text) or _hashed_answer(text) or next(filter(None, marked), None)
+        return _last_match(re.compile(pattern, re.MULTILINE), text)
+    marked = (_last_match(mark, text) for mark in _OTHER_MARKS)
+    return _boxed_answer(text) or _hashed_answer(text) or next(filter(None, marked), None)
 
 
 def strip_point_zero(answer: str) -> str:
-    """A spreadsheet or pandas writes 5 as 5.0."""
+    """Turn 5.0, as a spreadsheet or pandas writes it, back into 5."""
     return answer[:-2] if re.fullmatch(r"-?\d+\.0", answer) else answer
 
 
 def _hashed_answer(text: str) -> str | None:
     """Find GSM8K's last mark. Above the last line, one that reads as a heading is none."""
-    if answer := _last(_HASHES, text.rpartition("\n")[2]):
+    if answer := _last_match(_HASHES, text.rpartition("\n")[2]):
         return answer
-    marked = (one.strip() for one in reversed(_HASHES.findall(text)))
-    return next((one for one in marked if not _TITLE.match(one)), None)
+    marked = (text_after.strip() for text_after in reversed(_HASHES.findall(text)))
+    return next((text_after for text_after in marked if not _TITLE.match(text_after)), None)
 
 
 def last_heading(text: str) -> str | None:
     """Return what follows the last `####`, which may be a heading or an answer in words."""
-    return _last(_HASHES, strip_thoughts(text))
+    return _last_match(_HASHES, strip_thoughts(text))
 
 
-def _last(pattern: re.Pattern[str], text: str) -> str | None:
+def _last_match(pattern: re.Pattern[str], text: str) -> str | None:
     matches = list(pattern.finditer(text))
     return matches[-1][matches[-1].lastindex or 0].strip() or None if matches else None
 
 
-def _boxed(text: str) -> str | None:
+def _boxed_answer(text: str) -> str | None:
     boxes = list(_BOX.finditer(text))
     if not boxes or boxes[-1][1]:
         return boxes[-1][1] if boxes else None
     rest, depth = text[boxes[-1].end() :], 1
-    for place, character in enumerate(rest):
+    for index, character in enumerate(rest):
         depth += (character == "{") - (character == "}")
         if depth == 0:
-            return rest[:place].strip() or None
+            return rest[:index].strip() or None
     return None

@@ -1,11 +1,11 @@
-"""A text task: its prompts, its turns and its scores."""
+"""The text task, which puts a dataset's prompts and its rewards together."""
 
 import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tiltyard.tasks.config import MOST_TURNS, TaskConfig
+from tiltyard.tasks.config import MAX_TURNS, TaskConfig
 from tiltyard.tasks.examples import is_marked_wrong
 from tiltyard.tasks.interface import (
     DatasetType,
@@ -20,75 +20,69 @@ from tiltyard.tasks.interface import (
 from tiltyard.tasks.prompts import PromptBuilder, learned_turns
 from tiltyard.tasks.reward_process import RewardProcess
 from tiltyard.tasks.rewards import OutcomeRewards, default_reward
-from tiltyard.tasks.similarity import find_action
 from tiltyard.tasks.solutions import CLOSE, OPEN, split_steps, strip_thoughts
-from tiltyard.tasks.step_rewards import StepRewards, default_step_reward
+from tiltyard.tasks.step_rewards import StepRewards, default_step_reward, find_action
 from tiltyard.tasks.user_functions import RewardInput, UserFunction
 
 
-def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
-    """A run stores the rewards that its data called for, and the turns that its steps need."""
-    name = None if config.reward else default_reward(examples)
-    step_reward = config.step_reward or default_step_reward(examples)
-    reward = {name: 1.0} if name else config.reward
-    found: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
-    if config.stepwise and "max_turns" not in config.model_fields_set:
-        needed = max(len(example.steps) for example in examples) + 1  # The last marks the answer.
-        found["max_turns"] = min(max(config.max_turns, needed), MOST_TURNS)
-    return config.model_copy(update=found)
-
-
 class TextTask(PromptBuilder):
-    """Made where the user's functions can be found. A role opens its own copy."""
+    """A task made from a dataset. The driver builds it, and each role opens its own copy."""
 
-    _verifier: RewardProcess
+    _process: RewardProcess
 
     def __init__(self, config: TaskConfig) -> None:
         super().__init__(config)
-        self._outcomes, self._steps = OutcomeRewards(config), StepRewards(config)
-        self._replier = UserFunction.named(config.reply, "task.reply") if config.reply else None
+        self._outcome_rewards, self._step_rewards = OutcomeRewards(config), StepRewards(config)
+        self._reply_function = (
+            UserFunction.load(config.reply, "task.reply") if config.reply else None
+        )
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "TextTask":
-        functions = self._outcomes.functions | self._steps.functions
-        if self._replier:
-            functions[f"function {self._replier.name}"] = self._replier.reply
+        """Return a copy with its own process for the user's functions."""
+        functions = self._outcome_rewards.functions | self._step_rewards.functions
+        if self._reply_function:
+            functions[f"function {self._reply_function.name}"] = self._reply_function.reply
         opened = copy.copy(self)
-        opened._verifier = RewardProcess(functions, self.config.timeout, cancelled)
+        opened._process = RewardProcess(functions, self.config.timeout, cancelled)
         return opened
 
     def close(self) -> None:
-        self._verifier.close()
+        """End the process that runs the user's functions."""
+        self._process.close()
 
     @property
     def has_reward(self) -> bool:
+        """Whether an outcome can be scored."""
         return bool(self.config.reward)
 
     @property
     def has_built_in_rewards_only(self) -> bool:
-        return self._outcomes.is_built_in
+        """Whether no outcome reward is a function of the user's."""
+        return self._outcome_rewards.is_built_in
 
-    def missing(self, example: Example, need: DatasetType) -> str | None:
-        """What the example would need, and has not."""
-        if need == "steps" and not example.steps:
+    def missing(self, example: Example, dataset_type: DatasetType) -> str | None:
+        """Describe what the example lacks for this type of dataset, or return None."""
+        if dataset_type == "steps" and not example.steps:
             return "a worked solution with steps (a column solution or steps; see task.steps)"
-        if need == "steps" and self._steps.is_composite:
+        if dataset_type == "steps" and self._step_rewards.is_composite:
             all_json = all(find_action(step.text) is not None for step in example.steps)
             return None if all_json else "a JSON object in each step, for the composite reward"
-        unanswered = self._outcomes.needs_answers and example.answer is None
-        if need == "outcome" and (unanswered or not self.has_reward):
+        unanswered = self._outcome_rewards.needs_answers and example.answer is None
+        if dataset_type == "outcome" and (unanswered or not self.has_reward):
             return "a final answer (a column answer; see task.answer) or a task.reward of yours"
-        if need == "completion" and not (
+        if dataset_type == "completion" and not (
             example.completion or example.chosen or learned_turns(example)
         ):
             if is_marked_wrong(example.columns):
                 return "a completion that is not labelled false"
             return "a completion, or messages with a turn of the assistant's"
-        if need == "pair" and not (example.chosen and example.rejected):
+        if dataset_type == "pair" and not (example.chosen and example.rejected):
             return "both chosen and rejected"
         return None
 
-    def problems(self, examples: Iterable[Example], need: DatasetType) -> list[Problem]:
-        if need != "steps":
+    def problems(self, examples: Iterable[Example], dataset_type: DatasetType) -> list[Problem]:
+        """Return one problem for each example, or for each of its steps if the type is `steps`."""
+        if dataset_type != "steps":
             return list(map(Problem, examples))
         return [
             Problem(example, step)
@@ -98,37 +92,40 @@ class TextTask(PromptBuilder):
 
     def _next_prompt(self, episode: Episode) -> Messages | None:
         example, last = episode.problem.example, episode.replies[-1]
-        if episode.problem.step is not None or not self._replier:
+        if episode.problem.step is not None or not self._reply_function:
             return super()._next_prompt(episode)
         if last.cut_off or len(episode.replies) >= self.config.max_turns:
             return None
         messages = [*episode.prompt, {"role": "assistant", "content": last.text}]
-        said = self._verifier.call(
-            f"function {self._replier.name}", example, split_arguments(messages)[0]
+        response = self._process.call(
+            f"function {self._reply_function.name}", example, split_arguments(messages)[0]
         )
-        return None if said is None else [*messages, {"role": "user", "content": said}]
+        return None if response is None else [*messages, {"role": "user", "content": response}]
 
-    def metric_names(self, need: DatasetType) -> list[str]:
-        if need == "steps":
-            return self._steps.metric_names
-        return [*self._outcomes.metric_names, "step_reward"]
+    def metric_names(self, dataset_type: DatasetType) -> list[str]:
+        """Return the names of a score's metrics, for `steps` or for `outcome`."""
+        if dataset_type == "steps":
+            return self._step_rewards.metric_names
+        return [*self._outcome_rewards.metric_names, "step_reward"]
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
+        """Reward each episode's reply by its similarity to the expert's step."""
         scores = []
         for episode in episodes:
-            example, place = episode.problem.example, episode.problem.step or 0
+            example, index = episode.problem.example, episode.problem.step or 0
             expert = [step.text for step in self.expert_steps(example)]
-            reply, earlier = episode.replies[0], expert[:place]
-            scores.append(self._steps.score(reply, expert[place], example, earlier, self._verifier))
+            reply, earlier = episode.replies[0], expert[:index]
+            scores.append(
+                self._step_rewards.score(reply, expert[index], example, earlier, self._process)
+            )
         return scores
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
-        """Score whole attempts. `task.step_weight` mixes in the mean step reward."""
-        outcomes = self._outcomes.score(list(map(self._finished, episodes)), self._verifier)
-        scores = [Score(reward, parts) for reward, parts in outcomes]
-        return [self._mixed(*pair) for pair in zip(scores, episodes, strict=True)]
+        """Score whole episodes. `task.step_weight` mixes in the mean step reward."""
+        scores = self._outcome_rewards.score(list(map(self._reward_input, episodes)), self._process)
+        return [self._mix_in_steps(*pair) for pair in zip(scores, episodes, strict=True)]
 
-    def _finished(self, episode: Episode) -> RewardInput:
+    def _reward_input(self, episode: Episode) -> RewardInput:
         example, replies = episode.problem.example, episode.replies
         by_step = self.config.stepwise
         text = "\n".join(reply.text for reply in replies) if by_step else replies[-1].text
@@ -136,26 +133,39 @@ class TextTask(PromptBuilder):
         ids = [token for reply in replies for token in reply.ids]
         return RewardInput(example, text, [*between, {"role": "assistant", "content": text}], ids)
 
-    def _mixed(self, outcome: Score, episode: Episode) -> Score:
+    def _mix_in_steps(self, outcome: Score, episode: Episode) -> Score:
         example, weight = episode.problem.example, self.config.step_weight
         expert = [step.text for step in self.expert_steps(example)] if weight else []
         if not expert or outcome.reward is None:
             return outcome
-        own = self._own_steps(episode)
-        said = [strip_thoughts(reply.text) for reply in own]
+        replies = self._model_steps(episode)
+        texts = [strip_thoughts(reply.text) for reply in replies]
         rewards = [
-            self._steps.score(reply, wanted, example, said[:place], self._verifier).reward or 0.0
-            for place, (reply, wanted) in enumerate(zip(own, expert, strict=False))
+            self._step_rewards.score(reply, wanted, example, texts[:index], self._process).reward
+            or 0.0
+            for index, (reply, wanted) in enumerate(zip(replies, expert, strict=False))
         ]
-        mean = sum(rewards) / max(len(own), len(expert))  # a step too few or too many earns 0
+        mean = sum(rewards) / max(len(replies), len(expert))  # A missing or extra step earns 0.
         mixed = (1 - weight) * outcome.reward + weight * mean
         return replace(outcome, reward=mixed, metrics={**outcome.metrics, "step_reward": mean})
 
-    def _own_steps(self, episode: Episode) -> list[Reply]:
-        """As replies to step prompts. One that was not asked to think is not faulted for it."""
+    def _model_steps(self, episode: Episode) -> list[Reply]:
+        """Recast a solution as replies to step prompts, with no fault for a missing thought."""
         if self.config.stepwise:
             return episode.replies
         texts = [strip_thoughts(reply.text) for reply in episode.replies]
-        if not self._replier:
+        if not self._reply_function:
             texts = [step.text for step in split_steps(texts[0], self.config.steps)]
         return [Reply(f"{OPEN}{CLOSE}{text}") for text in texts]
+
+
+def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
+    """Fill in the rewards that the data calls for, and the turns that its solutions need."""
+    name = None if config.reward else default_reward(examples)
+    step_reward = config.step_reward or default_step_reward(examples)
+    reward = {name: 1.0} if name else config.reward
+    defaults: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
+    if config.stepwise and "max_turns" not in config.model_fields_set:
+        needed = max(len(example.steps) for example in examples) + 1  # The last marks the answer.
+        defaults["max_turns"] = min(max(config.max_turns, needed), MAX_TURNS)
+    return config.model_copy(update=defaults)

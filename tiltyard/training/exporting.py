@@ -11,7 +11,7 @@ from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.exporting import export_bundle, is_a_monster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.policies.base import EvalMode
-from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.training.opening import open_run

@@ -10,7 +10,7 @@ from tests.toy_teachers import ARCHITECTURES, save_teacher
 from tiltyard.monsters.policy.moves import object_schema
 from tiltyard.monsters.teachers.local import LocalModel
 from tiltyard.monsters.teachers.questions import Question, TeacherConfig
-from tiltyard.tasks.similarity import find_action, step_start
+from tiltyard.tasks.step_rewards import find_action, step_start
 
 SCHEMA = object_schema({"go": {"enum": ["up", "down"]}})
 SYSTEM = {"role": "system", "content": "You climb a ladder, and never look down."}

@@ -10,8 +10,8 @@ from tests.running import make_plan
 from tests.toy_text import ARCHITECTURES, TINY
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.groups import TokenSequence
-from tiltyard.policies.lm import shared
-from tiltyard.policies.lm.lora import QuickLinear
+from tiltyard.policies.lm import forward
+from tiltyard.policies.lm.lora import FastLinear
 from tiltyard.policies.lm.sampler import TokenSampler
 
 PROMPTS = [np.arange(10, 19), np.arange(10, 19), np.array([40]), np.arange(30, 34)] * 2
@@ -35,15 +35,15 @@ def shaken(network):
 
 def sample(network, temperature=0.7):
     rng = np.random.default_rng(0)
-    picker = TokenSampler(
+    sampler = TokenSampler(
         [temperature] * len(PROMPTS), [12] * len(PROMPTS), ENDS, rng, lambda: False
     )
-    network.write(PROMPTS, picker)
-    return [TokenSequence.of(prompt, *picker.result(row)) for row, prompt in enumerate(PROMPTS)]
+    network.generate(PROMPTS, sampler)
+    return [TokenSequence.of(prompt, *sampler.result(row)) for row, prompt in enumerate(PROMPTS)]
 
 
-def gradients(network, passages):
-    reading = network.read(passages, 0.7, entropy_trained=True)
+def gradients(network, sequences):
+    reading = network.forward(sequences, 0.7, entropy_grad=True)
     (reading.log_probs.sum() + reading.entropies.sum()).backward()
     return torch.cat([parameter.grad.flatten() for parameter in network.parameters()])
 
@@ -53,11 +53,13 @@ def test_the_learner_and_the_bare_model_agree_with_the_collector(architecture):
     made = blueprint(architecture, {"policy.lora_rank": None})
     network, bare = made.network(), made.source.load(torch.float32)
     assert network.shares_prompts == (architecture in ("gpt2", "llama", "qwen2"))
-    passages = sample(network)
-    assert len({len(one.tokens) for one in passages}) > 2
-    sampled = torch.tensor(np.concatenate([one.log_probs for one in passages]))
-    torch.testing.assert_close(network.read(passages, 0.7).log_probs, sampled, atol=2e-4, rtol=0)
-    for one in passages:
+    sequences = sample(network)
+    assert len({len(one.tokens) for one in sequences}) > 2
+    sampled = torch.tensor(np.concatenate([one.log_probs for one in sequences]))
+    torch.testing.assert_close(
+        network.forward(sequences, 0.7).log_probs, sampled, atol=2e-4, rtol=0
+    )
+    for one in sequences:
         logits = bare(torch.tensor([[*one.prompt, *one.tokens]])).logits[
             0, len(one.prompt) - 1 : -1
         ]
@@ -76,13 +78,13 @@ def test_the_shared_prompt_and_checkpointing_change_no_sample_and_no_gradient(
     def run(made):
         torch.manual_seed(0)
         network = shaken(made.network())
-        passages = sample(network)
-        return network.shares_prompts, passages, gradients(network, passages)
+        sequences = sample(network)
+        return network.shares_prompts, sequences, gradients(network, sequences)
 
     fast = run(made)
     monkeypatch.setattr("tiltyard.policies.lm.network.LOGITS_AT_ONCE", 500)
     checkpointed = run(replace(made, memory=replace(made.memory, checkpointing=True)))
-    monkeypatch.setattr(shared, "may_serve", lambda *_: False)
+    monkeypatch.setattr(forward, "_supports_packing", lambda *_: False)
     plain = run(replace(made, memory=replace(made.memory, max_tokens=99)))  # not the same backbone
     assert (fast[0], plain[0]) == (True, False)
     for other in (checkpointed, plain):
@@ -97,9 +99,9 @@ def test_attention_is_never_left_to_cudnn_and_the_users_switch_is_put_back(archi
     network.model.model.layers[0].self_attn.register_forward_pre_hook(
         lambda *_: allowed.append(torch.backends.cuda.cudnn_sdp_enabled())
     )
-    passages = sample(network)
+    sequences = sample(network)
     decoding = len(allowed)
-    gradients(network, passages)
+    gradients(network, sequences)
     assert allowed == [False] * (decoding + 2)  # the backward pass runs the layer again
     assert torch.backends.cuda.cudnn_sdp_enabled()
 
@@ -118,9 +120,9 @@ def test_no_cudnn_kernel_runs_on_a_gpu():
 def test_checkpointing_keeps_less():
     def saved_bytes(checkpointing):
         network = blueprint("llama", {"policy.gradient_checkpointing": checkpointing}).network()
-        passages, sizes = sample(network), []
+        sequences, sizes = sample(network), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.nbytes), id):
-            network.read(passages, 0.7)
+            network.forward(sequences, 0.7)
         return sum(sizes)
 
     assert saved_bytes(True) < saved_bytes(False) / 3
@@ -131,7 +133,7 @@ def test_a_model_that_ignores_our_positions_keeps_the_plain_path():
     model.register_forward_pre_hook(
         lambda _, given, options: (given, options | {"position_ids": None}), with_kwargs=True
     )
-    shared.adopt(model, 64, "cpu")
+    forward.try_packed_attention(model, 64, "cpu")
     assert model.config._attn_implementation == "sdpa"
 
 
@@ -152,24 +154,24 @@ def test_bfloat16_computes_and_float32_is_trained(rank, device):
         pytest.skip("needs a GPU")
     keys = {"policy.dtype": "bf16", "policy.lora_rank": rank, "learner.device": device}
     network = shaken(blueprint("llama", keys).network())
-    passages = sample(network)
-    sampled = np.concatenate([one.log_probs for one in passages])
-    gap = np.abs(network.read(passages, 0.7).log_probs.detach().cpu().numpy() - sampled)
+    sequences = sample(network)
+    sampled = np.concatenate([one.log_probs for one in sequences])
+    gap = np.abs(network.forward(sequences, 0.7).log_probs.detach().cpu().numpy() - sampled)
     assert gap.mean() < 0.05
-    assert gradients(network, passages).dtype == torch.float32
+    assert gradients(network, sequences).dtype == torch.float32
     seen = []
     network.model.lm_head.register_forward_hook(lambda *called: seen.append(called[2].dtype))
-    network.read(passages, 0.7)
+    network.forward(sequences, 0.7)
     assert seen == [torch.bfloat16]
 
 
 def test_tokens_are_drawn_by_their_tempered_probabilities():
     rows = np.arange(20_000)
     temperatures = [0] + [0.5] * (len(rows) - 1)
-    picker = TokenSampler(
+    sampler = TokenSampler(
         temperatures, [1] * len(rows), (), np.random.default_rng(0), lambda: False
     )
-    tokens = picker.pick(torch.tensor([0.0, 1, 3, 2, 0]).log().expand(len(rows), -1), rows)
+    tokens = sampler.sample(torch.tensor([0.0, 1, 3, 2, 0]).log().expand(len(rows), -1), rows)
     assert tokens[0] == 2
     np.testing.assert_allclose(
         np.bincount(tokens) / len(rows), [0, 1 / 14, 9 / 14, 4 / 14], atol=0.01
@@ -178,12 +180,12 @@ def test_tokens_are_drawn_by_their_tempered_probabilities():
 
 
 def test_nan_logits_are_named():
-    picker = TokenSampler([1], [1], (), np.random.default_rng(0), lambda: False)
+    sampler = TokenSampler([1], [1], (), np.random.default_rng(0), lambda: False)
     with pytest.raises(RunFailed, match="logits are NaN"):
-        picker.pick(torch.full((1, 4), torch.nan), np.arange(1))
+        sampler.sample(torch.full((1, 4), torch.nan), np.arange(1))
 
 
 @pytest.mark.parametrize("rows", [1, 8, 100])
 def test_the_quick_layer_is_a_linear_layer(rows):
-    layer, inputs = QuickLinear(6, 5), torch.randn(1, rows, 6)
+    layer, inputs = FastLinear(6, 5), torch.randn(1, rows, 6)
     torch.testing.assert_close(layer(inputs), torch.nn.Linear.forward(layer, inputs))

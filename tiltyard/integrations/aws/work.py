@@ -26,11 +26,10 @@ from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.policies.blueprint import Blueprint, check_weights
 from tiltyard.policies.lm.base import TextPolicy
+from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.known_shapes import known_meta_model
 from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
-from tiltyard.policies.lm.outline import ModelSpec
-from tiltyard.policies.lm.source import CausalLM, ModelSource
+from tiltyard.policies.lm.source import CausalLM, ModelSource, known_meta_model
 from tiltyard.policies.networks import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.runs.approval_gate import approved_config

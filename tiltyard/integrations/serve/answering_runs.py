@@ -24,7 +24,7 @@ from tiltyard.loop.config import GameTextRun, TextRun
 from tiltyard.monsters.pipeline.game_plan import Pupil
 from tiltyard.monsters.policy.distil_roles import propose_moves
 from tiltyard.policies.base import EvalMode
-from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.tasks.prompts import PromptBuilder
 from tiltyard.training.opening import open_run, with_its_own_files
 from tiltyard.training.stored import trained_mode

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 
 from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
-from tiltyard.core.tables.json_text import JsonCursor
+from tiltyard.core.tables import JsonCursor
 
 MOST_BYTES = 2**26  # This limits each file. The whole SRD takes under a fiftieth of it.
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
+from tiltyard.core.tables import SUFFIXES as TABLES
 from tiltyard.core.tables import read_table
-from tiltyard.core.tables.files import SUFFIXES as TABLES
 from tiltyard.monsters.arena.open5e import read_creatures
 from tiltyard.monsters.lore.passages import Passage
 from tiltyard.monsters.lore.prose import markdown_passages, text_passages

@@ -31,7 +31,7 @@ from tiltyard.policies.networks import parameter_count
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.tasks.similarity import find_action
+from tiltyard.tasks.step_rewards import find_action
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.text.sizing import on_collectors_gpus
 

@@ -23,9 +23,9 @@ from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.monsters.policy.planner_dataset import PlannerDataset
 from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
+from tiltyard.policies.lm.base import encode_sequences
+from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.given import encode_sequences
-from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.workloads.text.plan import TextPlan

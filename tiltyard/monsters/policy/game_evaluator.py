@@ -10,11 +10,10 @@ from tiltyard.core import seeds
 from tiltyard.core.payloads import Broadcast, Tally
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.policies.blueprint import write_weights
-from tiltyard.policies.lm.base import TextEvalResult
+from tiltyard.policies.lm.base import REPORTED_PROBLEMS, TextEvalResult
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.generator import TextGenerator
-from tiltyard.policies.lm.solving import REPORTED_PROBLEMS, record
 from tiltyard.tasks.interface import Example
 
 STEPS_PER_FIGHT = 4  # This many held-out steps are compared for each of `eval.episodes`.
@@ -76,7 +75,7 @@ class GameEvaluator:
             scores = score([played.episode for (played,) in groups])
             for problem, group, one in zip(problems, groups, scores, strict=True):
                 expected = [step.text for step in problem.example.steps]
-                record(verdict, group, [one], expected[0] if expected else None)
+                verdict.add(group, [one], expected[0] if expected else None)
         return verdict
 
     def close(self) -> None:

@@ -17,7 +17,7 @@ from tiltyard.monsters.policy.verifier import (
     check_without_playing,
     episode_reward,
 )
-from tiltyard.tasks import similarity
+from tiltyard.tasks import step_rewards
 from tiltyard.tasks.interface import (
     DatasetType,
     Episode,
@@ -98,7 +98,7 @@ class GameTask:
         thought = step.thought
         if self._plain_thoughts and '"because": "model"' in step.text:
             thought = prompts.describe_move(
-                moves, moves.read(similarity.find_action(step.text) or {})[0]
+                moves, moves.read(step_rewards.find_action(step.text) or {})[0]
             )
         return [(self.prompt(problem), f"{OPEN}{thought}{CLOSE}{step.text}")]
 
@@ -168,7 +168,7 @@ class GameTask:
             [text == example.prompt for text, example in zip(texts, examples, strict=True)]
         )
 
-    def _move(self, action: similarity.Action) -> tuple[int, int]:
+    def _move(self, action: step_rewards.Action) -> tuple[int, int]:
         try:
             return self.prompter.moves.read(action)
         except MalformedStep:
@@ -190,17 +190,17 @@ class GameTask:
         """Score one reply against the planner's step. A reply with no action scores 0."""
         reply = episode.replies[0]
         step = strip_thoughts(reply.text)
-        start = similarity.step_start(reply.text)
-        wanted = similarity.find_action(episode.problem.example.steps[0].text) or {}
-        if (action := similarity.find_action(step)) is None:
+        start = step_rewards.step_start(reply.text)
+        wanted = step_rewards.find_action(episode.problem.example.steps[0].text) or {}
+        if (action := step_rewards.find_action(step)) is None:
             return Score(0.0, dict.fromkeys(STEP_PARTS, 0))
         move = self._move(action)
-        is_whole = bool(start) and not reply.cut_off and similarity.is_one_action(step)
+        is_whole = bool(start) and not reply.cut_off and step_rewards.is_one_action(step)
         terms: Metrics = {
-            "similarity": similarity.action_similarity(action, wanted),
+            "similarity": step_rewards.action_similarity(action, wanted),
             "well_formed": float(is_whole and move[0] != NO_MOVE),
             "rules": float(check.fault in (None, "state")) if check else None,
             "state": check.came_true if check else None,
         }
         alike = {"exact_match": action == wanted, "same_move": move == self._move(wanted)}
-        return Score(similarity.composite(terms), terms | alike, start or 0)
+        return Score(step_rewards.composite(terms), terms | alike, start or 0)

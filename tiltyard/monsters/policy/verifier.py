@@ -15,7 +15,7 @@ from tiltyard.monsters.policy.fight_batch import FightBatch
 from tiltyard.monsters.policy.game_spec import Scenario
 from tiltyard.monsters.policy.moves import CHANGES, NO_MOVE, MalformedStep
 from tiltyard.monsters.policy.prompts import GamePrompter
-from tiltyard.tasks.similarity import find_action, is_one_action, step_start
+from tiltyard.tasks.step_rewards import find_action, is_one_action, step_start
 
 SUCCESS, VIOLATION, WORSE = 1.0, 0.1, 0.05
 CLEAR_MARGIN = 0.15  # A move that gains this much less than the best is clearly worse. A win is 1.

@@ -26,8 +26,8 @@ from tiltyard.monsters.policy.planner_dataset import CARD, PlannerDataset
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.studio.fights import ReplayedFight, replay_memories
 from tiltyard.monsters.teachers.trajectories import FILE, Trajectory
-from tiltyard.tasks.similarity import find_action
 from tiltyard.tasks.solutions import split_thought
+from tiltyard.tasks.step_rewards import find_action
 
 FIGHTS = 128
 _BACKGROUND = 64

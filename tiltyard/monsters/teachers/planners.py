@@ -32,8 +32,8 @@ from tiltyard.monsters.teachers.questions import (
     TeachersConfig,
 )
 from tiltyard.monsters.teachers.trajectories import FORMAT, Trajectory, TrajectoryStep
-from tiltyard.tasks.similarity import find_action
 from tiltyard.tasks.solutions import split_thought
+from tiltyard.tasks.step_rewards import find_action
 
 _EXPLORATION = 0.05  # of the steps of each variant but the first
 

@@ -1,1 +1,1 @@
-"""What the language-model policies stand on: the model, sampling and scoring."""
+"""What the language-model policies share: loading, LoRA, chat templates, sampling and sizing."""

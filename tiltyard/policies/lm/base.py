@@ -1,31 +1,37 @@
-"""What a language-model policy is: the same four modes, over a task in place of spaces."""
+"""The base classes of a language-model policy: the four modes, over a task in place of spaces."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from tiltyard.core.groups import Group
+from tiltyard.core.groups import Group, TokenSequence
 from tiltyard.core.payloads import Metrics, Settings, Tally
 from tiltyard.policies.base import Algorithm, Stateful
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.policies.lm.generator import SampledEpisode, TextGenerator
 from tiltyard.policies.lm.network import LanguageModel
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.team import Team
-from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Task
+from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Score, Task
 
-TextConfigT = TypeVar("TextConfigT", bound=TextConfig)
+REPORTED_PROBLEMS = 6
+_REPORTED_CHARACTERS = 4000
+
+_Config = TypeVar("_Config", bound=TextConfig)
 
 
-class TextLearn(ABC, Generic[TextConfigT]):
+class TextLearn(ABC, Generic[_Config]):
+    """The learn mode, which updates the network from groups of completions."""
+
     settings: ClassVar[tuple[str, ...]] = ("lr",)
     monitored: ClassVar[tuple[str, ...]] = ("loss", "grad_norm", "tokens")
 
-    def __init__(self, config: TextConfigT, network: LanguageModel, team: Team) -> None:
+    def __init__(self, config: _Config, network: LanguageModel, team: Team) -> None:
         self.config = config
         self.network = network
         self.team = team
@@ -33,19 +39,20 @@ class TextLearn(ABC, Generic[TextConfigT]):
         self.setup()
 
     def setup(self) -> None:
-        pass
+        """Build what the algorithm needs beside the optimiser."""
 
     @abstractmethod
     def update(self, data: Sequence[Sequence[Group]], settings: Settings) -> Metrics:
-        """One whole update, from each collector's groups."""
+        """Make one update from each collector's groups, and return its metrics."""
 
     def saved(self) -> Mapping[str, Stateful]:
+        """Return the objects whose state goes into a checkpoint, by name."""
         return {"optimiser": self.optimiser}
 
 
 @dataclass
 class TextRollout:
-    """What a collect mode has made. Dropped groups count in all but `groups`."""
+    """What a collect mode returns. Dropped groups count in every field but `groups`."""
 
     tally: Tally = field(default_factory=Tally)
     groups: list[Group] = field(default_factory=list)
@@ -55,63 +62,129 @@ class TextRollout:
     scoring_seconds: float = 0.0
 
 
-class TextCollect(ABC, Generic[TextConfigT]):
+class TextCollect(ABC, Generic[_Config]):
+    """The collect mode, which turns problems into groups of completions."""
+
     settings: ClassVar[tuple[str, ...]] = ()
-    samples: ClassVar[bool] = False  # if not, it only reads data, and gets no `writer`
+    samples: ClassVar[bool] = False  # A mode that does not sample gets no `generator`.
 
     def __init__(
         self,
-        config: TextConfigT,
+        config: _Config,
         task: Task,
         chat: ChatTokenizer,
-        writer: TextGenerator | None,
+        generator: TextGenerator | None,
         rng: np.random.Generator,
     ) -> None:
         self.config = config
         self.task = task
         self.chat = chat
-        self.writer = writer
+        self.generator = generator
         self.rng = rng
 
     @abstractmethod
-    def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout: ...
+    def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout:
+        """Take problems from the endless stream, and return up to `groups` groups."""
+
+
+class DatasetCollect(TextCollect[_Config]):
+    """A collect mode that tokenises the dataset's own completions, and needs no model."""
+
+    @abstractmethod
+    def training_texts(self, problem: Problem) -> list[PromptCompletion]:
+        """Return the problem's prompts, each with its completion."""
+
+    @abstractmethod
+    def group(self, sequences: list[TokenSequence]) -> Group:
+        """Make a group from one problem's tokenised texts."""
+
+    def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout:
+        texts = list(map(self.training_texts, islice(problems, groups)))
+        batch = list(map(self.group, encode_sequences(self.chat, texts)))
+        lengths = [completion.length for group in batch for completion in group]
+        return TextRollout(groups=batch, steps=len(lengths), lengths=lengths)
+
+
+def encode_sequences(
+    chat: ChatTokenizer, texts: Sequence[Sequence[PromptCompletion]]
+) -> list[list[TokenSequence]]:
+    """Tokenise several problems' texts in one batch, and return each problem's sequences."""
+    encoded = iter(chat.encode_completions([pair for pairs in texts for pair in pairs]))
+    return [[TokenSequence.of(*ids) for ids in islice(encoded, len(pairs))] for pairs in texts]
 
 
 @dataclass
 class TextEvalResult:
-    """What an eval mode has found on held-out examples."""
+    """The scores of some held-out examples."""
 
     tally: Tally = field(default_factory=Tally)
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     cut_off: int = 0
-    answers: list[dict[str, Any]] = field(default_factory=list)  # some answers, for the report
+    answers: list[dict[str, Any]] = field(default_factory=list)  # a few, for the report
+
+    def add(
+        self, samples: Sequence[SampledEpisode], scores: Sequence[Score], expected: str | None
+    ) -> None:
+        """Count the first of one problem's samples. The others are only shown in the report."""
+        self.tally.add(scores[0].metrics)
+        self.returns += [] if scores[0].reward is None else [scores[0].reward]
+        self.lengths.append(samples[0].length)
+        self.cut_off += samples[0].cut_off
+        if len(self.answers) < REPORTED_PROBLEMS:
+            self.answers.append(_report_entry(samples, scores, expected))
 
 
-class TextEval(Generic[TextConfigT]):
-    """What a policy measures on held-out examples, beside solving them."""
+def _report_entry(
+    samples: Sequence[SampledEpisode], scores: Sequence[Score], expected: str | None
+) -> dict[str, Any]:
+    problem = samples[0].episode.problem
+    prompt = problem.example.prompt
+    question = prompt if isinstance(prompt, str) else prompt[-1]["content"]
+    earlier = [step.text for step in problem.example.steps[: problem.step or 0]]
+    answers = [
+        {
+            "text": "\n".join(turn.text for turn in sample.episode.replies)[:_REPORTED_CHARACTERS],
+            "reward": score.reward,
+            "greedy": sample.temperature == 0,
+            "cut_off": sample.cut_off,
+        }
+        for sample, score in zip(samples[:4], scores, strict=False)
+    ]
+    return {
+        "prompt": "\n".join([question, *earlier])[-_REPORTED_CHARACTERS:],
+        "step": None if problem.step is None else problem.step + 1,
+        "expected": expected and expected[:_REPORTED_CHARACTERS],
+        "answers": answers,
+    }
 
-    uses_reference: ClassVar[bool] = False  # If so, `read_reference` comes before `evaluate`.
 
-    def __init__(self, config: TextConfigT, task: Task, writer: TextGenerator) -> None:
+class TextEval(Generic[_Config]):
+    """The eval mode, which adds a policy's own metrics to the evaluator's outcome rewards."""
+
+    uses_reference: ClassVar[bool] = False  # If so, `score_reference` comes before `evaluate`.
+
+    def __init__(self, config: _Config, task: Task, generator: TextGenerator) -> None:
         self.config = config
         self.task = task
-        self.writer = writer
+        self.generator = generator
 
     @classmethod
     def metric_names(cls, task: Task) -> list[str]:
-        """The names in its tally."""
+        """Return the names in the tally of `evaluate`."""
         return []
 
-    def read_reference(self, examples: Sequence[Example]) -> None:
-        """Note what the model makes of the examples, while it has the stage's first weights."""
+    def score_reference(self, examples: Sequence[Example]) -> None:
+        """Keep the examples' scores while the network has the stage's first weights."""
 
     def evaluate(self, examples: Sequence[Example]) -> TextEvalResult:
-        """Without returns of its own, the rewards for whole problems are the return."""
+        """Score the examples. If the result has no returns, the outcome rewards are the return."""
         return TextEvalResult()
 
 
 class TextPolicy(Algorithm):
+    """An algorithm that trains a language model on a text task."""
+
     config_type: ClassVar[type[TextConfig]]
     learn_mode: ClassVar[type[TextLearn[Any]]]
     collect_mode: ClassVar[type[TextCollect[Any]]]
@@ -119,9 +192,10 @@ class TextPolicy(Algorithm):
 
     @staticmethod
     @abstractmethod
-    def dataset_type(config: Any, task: Task) -> DatasetType: ...
+    def dataset_type(config: Any, task: Task) -> DatasetType:
+        """Return what the policy needs of each row of the dataset."""
 
     @staticmethod
     def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
-        """The texts that it reads for a problem. One that samples has none."""
+        """Return the dataset's texts that are trained on. A policy that samples has none."""
         return []

@@ -1,32 +1,43 @@
-"""A language-model policy with its model chosen: what travels to each role."""
+"""A language model's description, which is checked and sized before any role loads weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import available_bytes
+from tiltyard.core.payloads import Weights
+from tiltyard.policies.blueprint import check_shapes
+from tiltyard.policies.gpu import GPU, release_memory
 from tiltyard.policies.lm.base import TextLearn, TextPolicy
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.lora import linear_layers, widths
-from tiltyard.policies.lm.memory import MemoryPlan
-from tiltyard.policies.lm.network import LanguageModel
+from tiltyard.policies.lm.lora import layer_widths, linear_layers
+from tiltyard.policies.lm.memory import MemoryEstimate, MemoryPlan
+from tiltyard.policies.lm.network import VALUE_HEAD, LanguageModel, value_head
 from tiltyard.policies.lm.source import CausalLM, ModelSource
+from tiltyard.policies.networks import parameter_count
+from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
+
+_WORTH_RELEASING = 10**7  # parameters; a garbage collection takes a good part of a second
 
 
 @dataclass(frozen=True)
 class TextBlueprint:
+    """A policy with its model chosen and sized. Each role builds its network from this."""
+
     policy: type[TextPolicy]
     config: TextConfig
     source: ModelSource
     memory: MemoryPlan
-    replan: Callable[[], MemoryPlan] | None = (
-        None  # sizes it again, for the GPU that the role is given
-    )
+    replan: Callable[[], MemoryPlan] | None = None  # Sizes it for the GPU that the role gets.
 
     def network(self) -> LanguageModel:
+        """Load the model, with a new adapter unless all weights are trained."""
         return LanguageModel(
             self.source, self.config, self.replan() if self.replan else self.memory
         )
@@ -34,16 +45,99 @@ class TextBlueprint:
     def learn_mode(
         self, network: Any, rng: np.random.Generator, device: str, team: Team
     ) -> TextLearn[Any]:
+        """Build the policy's learn mode on this network."""
         return self.policy.learn_mode(self.config, network, team)
 
 
-def trained_shapes(outline: CausalLM, config: TextConfig) -> dict[str, tuple[int, ...]]:
-    """Without the value head."""
+@dataclass(frozen=True)
+class ModelSpec:
+    """A run's policy, tokenizer and model shapes, without the model's weights."""
+
+    policy: type[TextPolicy]
+    config: TextConfig
+    source: ModelSource
+    model: CausalLM
+    chat: ChatTokenizer
+
+    @classmethod
+    def of(cls, config: TextConfig, seed: int) -> Self:
+        """Load the tokenizer and the shapes of the model that the config names."""
+        policy, source = find_policy(config.name), ModelSource.of(config, seed)
+        assert issubclass(policy, TextPolicy)
+        model, tokenizer = source.load_meta()
+        return cls(policy, config, source, model, ChatTokenizer(tokenizer, model, config))
+
+    def blueprint(
+        self,
+        device: str,
+        longest: int,
+        *,
+        backbones: int = 1,
+        training: bool = True,
+        gpu: GPU | None = None,
+        share: float = 1,
+    ) -> TextBlueprint:
+        """Size the model for the memory that is free, and refuse what cannot fit.
+
+        Give `gpu` for a role in another process, which reserves `share` of a GPU like that one.
+        """
+        if parameter_count(self.model) > _WORTH_RELEASING:  # An earlier stage's may still be held.
+            release_memory()
+        config, max_tokens = self.config, self.chat.max_tokens
+        estimate = partial(
+            MemoryEstimate.of, self.model, config, device, backbones, training=training
+        )
+        blueprint = partial(TextBlueprint, self.policy, config, self.source)
+        if device == "cpu":
+            return blueprint(
+                estimate().plan(config, device, available_bytes(), longest, max_tokens)
+            )
+        estimates = {has: estimate(has_bfloat16=has) for has in (False, True)}
+        sizing = _GPUSizing(config, estimates, longest, max_tokens)
+        if gpu is None:
+            return blueprint(sizing.plan(GPU.measure()))
+        return blueprint(sizing.plan(gpu), replan=partial(sizing.replan, gpu, share))
+
+    def prepare_weights(self, weights: Weights, source: str) -> Weights:
+        """Check stored weights against the model, and add or drop a value head as needed."""
+        model_weights = {
+            name: array for name, array in weights.items() if not name.startswith(VALUE_HEAD)
+        }
+        check_shapes(trained_shapes(self.model, self.config), model_weights, source)
+        if not self.config.has_value_head:
+            return model_weights
+        head = value_head(self.model).state_dict()
+        return {**{VALUE_HEAD + name: tensor.numpy() for name, tensor in head.items()}, **weights}
+
+
+@dataclass(frozen=True)
+class _GPUSizing:
+    config: TextConfig
+    estimates: Mapping[bool, MemoryEstimate]  # by whether the card has bfloat16
+    longest: int
+    max_tokens: int
+
+    def plan(self, gpu: GPU) -> MemoryPlan:
+        estimate = self.estimates[gpu.has_bfloat16]
+        return estimate.plan(self.config, "cuda", gpu.free, self.longest, self.max_tokens)
+
+    def replan(self, planned: GPU, share: float) -> MemoryPlan:
+        """Size again in the role's process, since Ray may have given it a lesser GPU.
+
+        The estimate covers all the roles in a process, so what they hold already counts as free.
+        """
+        own = GPU.measure(counting_own=True).for_share(share)
+        has_bfloat16 = own.has_bfloat16 and planned.has_bfloat16
+        return self.plan(GPU(min(own.free, planned.free), own.total, has_bfloat16))
+
+
+def trained_shapes(model: CausalLM, config: TextConfig) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each trained weight, apart from the value head's."""
     if (rank := config.lora_rank) is None:
-        return {f"model.{name}": tuple(one.shape) for name, one in outline.named_parameters()}
+        return {f"model.{name}": tuple(weight.shape) for name, weight in model.named_parameters()}
     shapes: dict[str, tuple[int, ...]] = {}
-    for name, layer in linear_layers(outline).items():
-        inputs, outputs = widths(layer)
+    for name, layer in linear_layers(model).items():
+        inputs, outputs = layer_widths(layer)
         shapes |= {f"model.{name}.lora_A": (rank, inputs), f"model.{name}.lora_B": (outputs, rank)}
     if not shapes:
         raise BadInput(f"{config.model} has no linear layer for LoRA. Give policy.lora_rank=null.")

@@ -1,4 +1,4 @@
-"""What a model will take of a device's memory, from its shapes, and how to work within that."""
+"""Estimates of a model's memory from its shapes, and a plan for working within what is free."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,18 +7,18 @@ import torch
 
 from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.lora import linear_layers, widths
+from tiltyard.policies.lm.lora import layer_widths, linear_layers
 from tiltyard.policies.lm.source import CausalLM
 from tiltyard.policies.networks import parameter_count
 
-LOGITS_AT_ONCE = 2**25  # in float32; more are done in pieces, and again for the gradient
+LOGITS_AT_ONCE = 2**25  # More float32 logits are computed in chunks, and again for the gradient.
 _COPIES_OF_LOGITS = 6
 _USABLE = 0.9  # of the free memory; the allocator's fragments take the rest
 _RUNTIME_BYTES = 2**30  # a CUDA context and its workspaces, or the process's libraries
 # Copies of each trained weight: itself, its gradient, two moments, the reference, the collector's
 # and the evaluator's. On a CPU, the broadcast and a checkpoint being written come on top.
 _TRAINED_COPIES = {"cuda": 7, "cpu": 12}
-_MICRO_BATCH_TOKENS = {"cuda": 8192, "cpu": 1024}  # more would be no quicker
+_MICRO_BATCH_TOKENS = {"cuda": 8192, "cpu": 1024}  # More would be no quicker.
 _CACHE_BYTES = {"cuda": 2**36, "cpu": 2**31}
 _WORTH_NOT_CHECKPOINTING = 1024  # tokens in a micro-batch
 _LINEAR_ATTENTION_COPIES = 12  # of its values, in float32, as torch's own operations compute it
@@ -33,17 +33,18 @@ class SamplingCost:
     per_prompt_token: int  # one layer's activations, while the prompts go through the model
 
     def of(self, rows: int, length: int, prompt_tokens: int) -> int:
+        """Return the bytes for `rows` rows of `length` tokens, with `prompt_tokens` to prefill."""
         cache = rows * (self.per_row + length * self.per_cached_token)
         return cache + prompt_tokens * self.per_prompt_token
 
 
 @dataclass(frozen=True)
 class MemoryPlan:
-    """How the model runs here. None of it changes the result, so a run stores none of it."""
+    """How the model runs on this device. None of it changes the result, so no run stores it."""
 
     device: str
     dtype: torch.dtype
-    max_tokens: int  # in one passage
+    max_tokens: int  # in one sequence
     checkpointing: bool
     micro_batch_tokens: int
     sampling_bytes: int  # for one batch
@@ -51,14 +52,14 @@ class MemoryPlan:
 
     @property
     def cache_tokens(self) -> int:
-        """Sampled rows times their length, at once, where groups of four share a prompt."""
+        """The most rows times tokens that can be sampled at once, in groups of four."""
         cost = self.sampling
         return self.sampling_bytes // (cost.per_cached_token + cost.per_prompt_token // 4)
 
 
 @dataclass(frozen=True)
 class MemoryEstimate:
-    """What a model takes, in bytes. These are estimates."""
+    """The bytes that a model is expected to take."""
 
     dtype: torch.dtype
     resident: int
@@ -77,10 +78,11 @@ class MemoryEstimate:
         training: bool,
         has_bfloat16: bool = True,
     ) -> Self:
+        """Estimate from the model's shapes, with `backbones` copies of it on the device."""
         dtype = resolve_dtype(device, config, has_bfloat16=has_bfloat16)
         size, shape = dtype.itemsize, model.config.get_text_config()
         parameters = parameter_count(model)
-        spans = sum(sum(widths(layer)) for layer in linear_layers(model).values())
+        spans = sum(sum(layer_widths(layer)) for layer in linear_layers(model).values())
         trained = parameters if config.lora_rank is None else config.lora_rank * spans
         frozen = 0 if config.lora_rank is None else parameters * size
         vocabulary, width = model.get_output_embeddings().weight.shape
@@ -88,7 +90,7 @@ class MemoryEstimate:
         heads = getattr(shape, "num_attention_heads", 1)
         key_heads = getattr(shape, "num_key_value_heads", None) or heads
         key_width = key_heads * (getattr(shape, "head_dim", None) or width // heads)
-        state, recurring = _linear_attention(shape)
+        state, recurring = _linear_attention_bytes(shape)
         activations = int(1.5 * (spans + _expert_spans(model)) * size) + recurring
         logits = 3 * vocabulary * size
         key_size = 4 if config.lora_rank is None else size  # autocast leaves keys in float32
@@ -103,7 +105,7 @@ class MemoryEstimate:
         )
 
     def min_free_bytes(self, config: TextConfig, longest: int) -> float:
-        """The free memory below which `fit` refuses."""
+        """Return the free memory below which `plan` refuses."""
         checkpointing = config.gradient_checkpointing is not False
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         return (self.resident + max(longest, config.micro_batch_tokens or 0) * per_token) / _USABLE
@@ -111,7 +113,10 @@ class MemoryEstimate:
     def plan(
         self, config: TextConfig, device: str, free: int, longest: int, max_tokens: int
     ) -> MemoryPlan:
-        """`longest` is the most tokens that must go through the model together."""
+        """Choose checkpointing and batch sizes for `free` bytes, or refuse if nothing fits.
+
+        `longest` is the most tokens that must go through the model together.
+        """
         room = int(_USABLE * free) - self.resident
         least = max(longest, config.micro_batch_tokens or 0)
         checkpointing = config.gradient_checkpointing
@@ -120,7 +125,7 @@ class MemoryEstimate:
             checkpointing = room < wanted * self.per_token
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         if room < least * per_token:
-            raise _too_large(
+            raise _too_large_error(
                 config, device, self.dtype, self.min_free_bytes(config, longest), free, least
             )
         return MemoryPlan(
@@ -137,11 +142,15 @@ class MemoryEstimate:
 def _expert_spans(model: CausalLM) -> int:
     """Return the widths of the experts that one token goes through, whose weights are stacked."""
     chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
-    stacks = [one for name, one in model.named_parameters() if "experts" in name and one.ndim == 3]
-    return int(chosen * sum(sum(one.shape[1:]) for one in stacks))
+    stacks = [
+        weight
+        for name, weight in model.named_parameters()
+        if "experts" in name and weight.ndim == 3
+    ]
+    return int(chosen * sum(sum(weight.shape[1:]) for weight in stacks))
 
 
-def _linear_attention(shape: Any) -> tuple[int, int]:
+def _linear_attention_bytes(shape: Any) -> tuple[int, int]:
     """Return the bytes that such layers, as in Qwen3.5, take for a row and for a token."""
     layers = list(getattr(shape, "layer_types", None) or ()).count("linear_attention")
     heads, keys, values = (
@@ -159,7 +168,7 @@ def resolve_dtype(device: str, config: TextConfig, *, has_bfloat16: bool = True)
     return torch.bfloat16 if config.dtype == "bfloat16" else torch.float32
 
 
-def _too_large(
+def _too_large_error(
     config: TextConfig, device: str, dtype: torch.dtype, needed: float, free: int, tokens: int
 ) -> BadInput:
     remedies = {

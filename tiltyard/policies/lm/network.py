@@ -1,7 +1,7 @@
-"""A language model as a policy's network. Its state is its trained weights and nothing else."""
+"""A language model as a policy's network, and the micro-batches that go through it."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -13,25 +13,25 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from tiltyard.core.errors import Cancelled
 from tiltyard.core.groups import TokenSequence
 from tiltyard.core.payloads import Array
 from tiltyard.policies.gpu import disable_cudnn_attention
-from tiltyard.policies.lm import plain, shared
+from tiltyard.policies.lm import forward as paths
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.lora import quicken, with_adapter
+from tiltyard.policies.lm.lora import add_lora, use_fast_linear
 from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
 from tiltyard.policies.lm.sampler import TokenSampler
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 VALUE_HEAD = "value_head."
-
-# Roles in one process stand on one frozen copy, for as long as any of them lives.
+# Roles in one process share one copy of the frozen base model, for as long as any of them lives.
 _backbones: WeakValueDictionary[str, CausalLM] = WeakValueDictionary()
 
 
 @dataclass(frozen=True)
 class TokenOutputs:
-    """One value for each trained token of some passages, end to end."""
+    """The network's outputs for some sequences. Each tensor is [trained tokens]."""
 
     log_probs: Tensor
     entropies: Tensor
@@ -39,11 +39,14 @@ class TokenOutputs:
 
 
 class LanguageModel(nn.Module):
-    """Trained weights are float32, so that small steps are not rounded away."""
+    """A causal model with its adapter and value head. Its state is only the trained weights.
+
+    Trained weights are float32, so that small steps are not rounded away.
+    """
 
     def __init__(self, source: ModelSource, config: TextConfig, memory: MemoryPlan) -> None:
         super().__init__()
-        self.memory = memory
+        self.memory, self.device = memory, memory.device
         if config.lora_rank is None:
             self.model = _load(source, torch.float32, memory).requires_grad_(True)
         else:
@@ -51,59 +54,68 @@ class LanguageModel(nn.Module):
             backbone = _backbones.get(key) or _backbones.setdefault(
                 key, _load(source, memory.dtype, memory)
             )
-            self._holding = [backbone]
-            self.model = with_adapter(backbone, config.lora_rank, config.lora_alpha)
+            self._backbone_ref = [
+                backbone
+            ]  # The list keeps it alive without making it a submodule.
+            self.model = add_lora(backbone, config.lora_rank, config.lora_alpha)
         self.value_head = value_head(self.model) if config.has_value_head else None
-        self.to(memory.device).eval()  # always: dropout would move the ratio off 1
-        self.shares_prompts = shared.is_adopted(self.model)
-        self._path = shared if self.shares_prompts else plain
+        self.to(memory.device).eval()  # Dropout would move the ratio off 1, even in training.
+        self.shares_prompts = paths.uses_packed_attention(self.model)
         self._autocast = partial(
             torch.autocast, memory.device, torch.bfloat16, enabled=self.model.dtype != memory.dtype
         )
-        self._trained = {name: one for name, one in super().named_parameters() if one.requires_grad}
+        self._trained = {
+            name: parameter
+            for name, parameter in super().named_parameters()
+            if parameter.requires_grad
+        }
         if memory.checkpointing:
             _checkpoint_layers(self.model)
 
     @property
     def logit_rows(self) -> int:
-        """That are held in float32 at once."""
+        """The most rows of logits that are held in float32 at once."""
         return max(1, LOGITS_AT_ONCE // len(self.model.get_output_embeddings().weight))
 
     def named_parameters(self, *_: Any, **__: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        """Yield the trained parameters alone."""
         return iter(self._trained.items())
 
     def state_dict(self, *_: Any, **__: Any) -> Any:
+        """Return the trained weights alone."""
         return {name: parameter.detach() for name, parameter in self._trained.items()}
 
     def checksum(self) -> int:
         """Return a number that tells these trained weights from others, alike on every device."""
-        sums = [one.view(torch.int32).sum() for one in self.state_dict().values()]
+        sums = [tensor.view(torch.int32).sum() for tensor in self.state_dict().values()]
         return hash(tuple(torch.stack(sums).tolist()))
 
     @contextmanager
-    def as_it_was(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
-        """With other trained weights for a while, so that a reference needs no second backbone."""
+    def use_weights(self, weights: Mapping[str, Tensor]) -> Iterator[None]:
+        """Swap in other trained weights for a block, so that a reference needs no second model."""
         own = self.state_dict()
         try:
             for name, tensor in weights.items():
-                self._trained[name].data = tensor.to(self.memory.device)
+                self._trained[name].data = tensor.to(self.device)
             yield
         finally:
             for name, tensor in own.items():
                 self._trained[name].data = tensor
 
-    def read(
+    def forward(
         self,
-        passages: Sequence[TokenSequence],
+        sequences: Sequence[TokenSequence],
         temperature: float,
         *,
-        entropy_trained: bool = False,
+        entropy_grad: bool = False,
     ) -> TokenOutputs:
+        """Return the log-probability, entropy and value of each trained token."""
+        run = paths.packed_forward if self.shares_prompts else paths.padded_forward
         with self._autocast(), disable_cudnn_attention():
-            logits, hidden = self._path.read(self.model, passages, self.memory.device)
-        tokens = np.concatenate([one.tokens[one.trained] for one in passages])
+            logits, hidden = run(self.model, sequences, self.device)
+        tokens = np.concatenate([seq.tokens[seq.loss_mask] for seq in sequences])
         chosen = torch.as_tensor(tokens, device=logits.device)
-        measure = partial(_log_probs_and_entropies, temperature, entropy_trained)
+        measure = partial(_log_probs_and_entropies, temperature, entropy_grad)
         rows = self.logit_rows
         if len(logits) > rows and logits.requires_grad:
             measure = partial(checkpoint, measure, use_reentrant=False)
@@ -112,20 +124,23 @@ class LanguageModel(nn.Module):
         values = None if self.value_head is None else self.value_head(hidden.float())[:, 0]
         return TokenOutputs(log_probs, entropies, values)
 
-    def write(self, prompts: Sequence[Array], picker: TokenSampler) -> None:
+    def generate(self, prompts: Sequence[Array], sampler: TokenSampler) -> None:
+        """Generate a completion for each prompt. The sampler chooses the tokens and keeps them."""
+        run = paths.packed_generate if self.shares_prompts else paths.padded_generate
         with torch.no_grad(), self._autocast(), disable_cudnn_attention():
-            self._path.write(self.model, prompts, picker, self.memory.device)
+            run(self.model, prompts, sampler, self.device)
 
 
 def _log_probs_and_entropies(
-    temperature: float, entropy_trained: bool, logits: Tensor, chosen: Tensor
+    temperature: float, entropy_grad: bool, logits: Tensor, chosen: Tensor
 ) -> tuple[Tensor, Tensor]:
     log_probs = (logits.float() / temperature).log_softmax(1)
-    spread = log_probs if entropy_trained else log_probs.detach()
+    spread = log_probs if entropy_grad else log_probs.detach()
     return log_probs.gather(1, chosen[:, None])[:, 0], -torch.linalg.vecdot(spread.exp(), spread)
 
 
 def value_head(model: CausalLM) -> nn.Linear:
+    """Return a new value head for the model, which predicts 0."""
     head = nn.Linear(model.get_output_embeddings().weight.shape[1], 1)
     nn.init.zeros_(head.weight)
     nn.init.zeros_(head.bias)
@@ -134,10 +149,10 @@ def value_head(model: CausalLM) -> nn.Linear:
 
 def _load(source: ModelSource, dtype: torch.dtype, memory: MemoryPlan) -> CausalLM:
     model = source.load(dtype).requires_grad_(False).to(memory.device)
-    quicken(model)
+    use_fast_linear(model)
     with disable_cudnn_attention():
-        shared.adopt(model, memory.max_tokens, memory.device)
-    if not shared.is_adopted(model):
+        paths.try_packed_attention(model, memory.max_tokens, memory.device)
+    if not paths.uses_packed_attention(model):
         warnings.warn(
             f"{source.name} cannot share a group's prompt, so it trains more slowly.", stacklevel=1
         )
@@ -158,3 +173,93 @@ def _checkpoint_layers(model: CausalLM) -> None:
     for layer in model.modules():
         if isinstance(layer, GradientCheckpointingLayer):
             layer.forward = partial(run, layer.forward)
+
+
+class ReferenceModel:
+    """The trained weights as the stage began. Checkpoints hold them, so a resume has them too."""
+
+    def __init__(self, network: LanguageModel) -> None:
+        self._network = network
+        self._weights = {
+            name: tensor.to("cpu", copy=True)
+            for name, tensor in network.state_dict().items()
+            if not name.startswith(VALUE_HEAD)
+        }
+
+    @torch.no_grad()
+    def log_probs(
+        self, batches: Sequence[Sequence[TokenSequence]], temperature: float
+    ) -> list[Tensor]:
+        """Return the reference's log-probabilities of each batch's trained tokens."""
+        with self._network.use_weights(self._weights):
+            return [self._network.forward(batch, temperature).log_probs for batch in batches]
+
+    def state_dict(self) -> Mapping[str, Any]:
+        """Return the reference's weights, for a checkpoint."""
+        return self._weights
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        """Restore the reference's weights from a checkpoint."""
+        self._weights = dict(state)
+
+
+def micro_batches(
+    network: LanguageModel, units: Sequence[Sequence[TokenSequence]]
+) -> list[list[TokenSequence]]:
+    """Split sequences into batches that fit the memory, in order.
+
+    A unit, such as a preference pair, stays in one batch even if it is over the size.
+    """
+    batches: list[list[TokenSequence]] = []
+    size = _BatchSize(network.shares_prompts)
+    for unit in units:
+        if size.add(unit) > network.memory.micro_batch_tokens or not batches:
+            batches.append([])
+            size = _BatchSize(network.shares_prompts)
+            size.add(unit)
+        batches[-1] += unit
+    return batches
+
+
+class _BatchSize:
+    """Counts the tokens that a batch sends through the model, padding included."""
+
+    def __init__(self, shares_prompts: bool) -> None:
+        self._shares_prompts = shares_prompts
+        self._prompts: set[bytes] = set()
+        self._packed = self._rows = self._longest = 0
+
+    def add(self, sequences: Sequence[TokenSequence]) -> int:
+        for seq in sequences:
+            is_new = (content := seq.prompt.tobytes()) not in self._prompts
+            self._prompts.add(content)
+            self._packed += len(seq.tokens) + is_new * len(seq.prompt)
+            self._rows += 1
+            self._longest = max(self._longest, len(seq.prompt) + len(seq.tokens))
+        padded = self._rows * self._longest
+        # Attention pads in any case, and a padded token costs it about an eighth of a whole one.
+        return max(self._packed, padded // 8) if self._shares_prompts else padded
+
+
+def token_counts(batches: Sequence[Sequence[TokenSequence]]) -> list[int]:
+    """Return the number of trained tokens in each batch."""
+    return [sum(int(seq.loss_mask.sum()) for seq in batch) for batch in batches]
+
+
+def sum_by_sequence(per_token: Tensor, sequences: Sequence[TokenSequence]) -> Tensor:
+    """Sum a value for each trained token into one for each sequence."""
+    parts = per_token.split(token_counts([[sequence] for sequence in sequences]))
+    return torch.stack([part.sum() for part in parts])
+
+
+@torch.no_grad()
+def log_likelihoods(
+    network: LanguageModel, sequences: Sequence[TokenSequence], cancelled: Callable[[], bool]
+) -> list[float]:
+    """Return log p(completion) of each sequence, without gradients."""
+    sums: list[float] = []
+    for batch in micro_batches(network, [[sequence] for sequence in sequences]):
+        if cancelled():
+            raise Cancelled
+        sums += sum_by_sequence(network.forward(batch, temperature=1).log_probs, batch).tolist()
+    return sums

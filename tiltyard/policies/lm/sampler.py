@@ -1,4 +1,4 @@
-"""Chooses each next token, and keeps what was chosen. No option but temperature has a say."""
+"""The choice of each next token from the model's logits."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -11,7 +11,10 @@ from tiltyard.core.payloads import Array
 
 
 class TokenSampler:
-    """A row at temperature 0 takes the likeliest token."""
+    """Samples one batch of completions, and keeps their ids and log-probabilities.
+
+    Only the temperature shapes the distribution. A row at temperature 0 takes the likeliest token.
+    """
 
     def __init__(
         self,
@@ -25,16 +28,16 @@ class TokenSampler:
         self._limits = np.array(limits)
         self._end_ids = list(end_ids)
         self._cancelled = cancelled
-        self.longest = max(limits)
-        # Drawn beforehand, so that a row's text does not depend on when the others end.
-        self._draws = rng.random((len(limits), self.longest), np.float32)
+        self.max_new_tokens = max(limits)
+        # These are drawn beforehand, so that a row's text does not depend on when the others end.
+        self._draws = rng.random((len(limits), self.max_new_tokens), np.float32)
         self._tokens = np.zeros(self._draws.shape, np.int64)
         self._log_probs = np.zeros(self._draws.shape, np.float32)
         self._lengths = np.zeros(len(limits), int)
-        self.going = np.ones(len(limits), bool)
+        self.active = np.ones(len(limits), bool)
 
-    def pick(self, logits: Tensor, rows: Array) -> Array:
-        """From [rows, vocabulary], for rows that are going on."""
+    def sample(self, logits: Tensor, rows: Array) -> Array:
+        """Return the next token of each of these active rows, given logits [rows, vocabulary]."""
         if self._cancelled():
             raise Cancelled
         step, temperatures = self._lengths[rows[0]], self._temperatures[rows]
@@ -54,18 +57,18 @@ class TokenSampler:
             likeliest = log_probs.argmax(1, keepdim=True)
             chosen = likeliest.where(greedy, chosen) if temperatures.any() else likeliest
         chosen = chosen.clamp(max=logits.shape[1] - 1)
-        return self._keep(rows, step, chosen[:, 0].cpu().numpy(), log_probs.gather(1, chosen))
+        return self._record(rows, step, chosen[:, 0].cpu().numpy(), log_probs.gather(1, chosen))
 
-    def _keep(self, rows: Array, step: int, tokens: Array, log_probs: Tensor) -> Array:
+    def _record(self, rows: Array, step: int, tokens: Array, log_probs: Tensor) -> Array:
         self._tokens[rows, step] = tokens
         self._log_probs[rows, step] = log_probs[:, 0].cpu().numpy()
         if np.isnan(self._log_probs[rows, step]).any():
             raise RunFailed("The model's logits are NaN. Lower policy.lr, or try another dtype.")
         self._lengths[rows] += 1
-        self.going[rows] = (step + 1 < self._limits[rows]) & ~np.isin(tokens, self._end_ids)
+        self.active[rows] = (step + 1 < self._limits[rows]) & ~np.isin(tokens, self._end_ids)
         return tokens
 
     def result(self, row: int) -> tuple[Array, Array]:
-        """The ids, the end token among them, and their log-probabilities."""
+        """Return a row's ids, with the end token, and their log-probabilities."""
         length = self._lengths[row]
         return self._tokens[row, :length].copy(), self._log_probs[row, :length].copy()

@@ -20,17 +20,28 @@ from tiltyard.policies.lm.config import TextConfig
 CausalLM = Any  # a causal language model of transformers
 _HUB_OPTIONS = ("revision", "subfolder", "trust_remote_code", "cache_dir", "local_files_only")
 _SAMPLES, _SAMPLE_BYTES = 256, 4096  # from each file of weights, which may have many gigabytes
+QWEN_7B: dict[str, Any] = {
+    "vocab_size": 152_064,
+    "hidden_size": 3584,
+    "intermediate_size": 18_944,
+    "num_hidden_layers": 28,
+    "num_attention_heads": 28,
+    "num_key_value_heads": 4,
+}
 
 
 @dataclass(frozen=True)
 class ModelSource:
+    """A model's name or factory, from which any process can load it."""
+
     name: str
     kwargs: Mapping[str, Any]
-    seed: int  # a function's random weights must be the same in every process
+    seed: int  # A factory's random weights must be the same in every process.
     factory: Any = None
 
     @classmethod
     def of(cls, config: TextConfig, seed: int) -> Self:
+        """Resolve `policy.model`, and check that it is the base model that the run expects."""
         require_extra("text", "transformers")
         name = config.model
         if is_reference(name):
@@ -52,7 +63,7 @@ class ModelSource:
         return cls(name, config.model_kwargs, 0)
 
     def pin_weights(self, config: TextConfig) -> TextConfig:
-        """Note which weights the name stands for: a Hub's commit, or a folder's fingerprint."""
+        """Return the config with the weights pinned: to a Hub commit, or a folder's fingerprint."""
         if self.factory:
             return config
         if Path(self.name).is_dir():
@@ -60,17 +71,17 @@ class ModelSource:
         from transformers.utils.hub import cached_file, extract_commit_hash
 
         names = set(_HUB_OPTIONS) - {"trust_remote_code"}
-        with self._loading():
+        with self._explain_errors():
             options = {name: self.kwargs[name] for name in names if name in self.kwargs}
             commit = extract_commit_hash(cached_file(self.name, "config.json", **options), None)
         kwargs = {**config.model_kwargs, "revision": commit} if commit else config.model_kwargs
         return config.model_copy(update={"model_kwargs": kwargs})
 
     def load_meta(self) -> tuple[CausalLM, Any]:
-        """The tokenizer, and the model's shapes. By name or folder, no weight is read."""
-        with self._loading():
+        """Return the model on the meta device, and its tokenizer. A factory gives a real model."""
+        with self._explain_errors():
             if self.factory:
-                return self._make()
+                return self._call_factory()
             from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
             options = {name: self.kwargs[name] for name in _HUB_OPTIONS if name in self.kwargs}
@@ -80,35 +91,36 @@ class ModelSource:
                 raise BadInput(f"policy.model={self.name} is not a causal language model.")
             with torch.device("meta"):
                 model = AutoModelForCausalLM.from_config(config, **trust)
-            with suppress(OSError):  # it lists end tokens, but not every model has one
+            with suppress(OSError):  # This file lists end tokens, but not every model has one.
                 stored = type(model.generation_config).from_pretrained(self.name, **options)
                 model.generation_config = stored
             return model, AutoTokenizer.from_pretrained(self.name, **options | trust)
 
     def load(self, dtype: torch.dtype) -> CausalLM:
-        with self._loading():
+        """Load the model with its weights, in eval mode."""
+        with self._explain_errors():
             if self.factory:
-                return self._make()[0].to(dtype).eval()
+                return self._call_factory()[0].to(dtype).eval()
             from transformers import AutoModelForCausalLM
 
             options = {"trust_remote_code": False, **self.kwargs, "dtype": dtype}
             return AutoModelForCausalLM.from_pretrained(self.name, **options).eval()
 
-    def _make(self) -> tuple[CausalLM, Any]:
+    def _call_factory(self) -> tuple[CausalLM, Any]:
         wanted = f"policy.model={self.name} should be a function that returns (model, tokenizer)."
         if isinstance(self.factory, nn.Module):
             raise BadInput(wanted)
         with torch.random.fork_rng(devices=[]), wrap_user_errors(f"function {self.name}"):
             torch.manual_seed(self.seed)
-            made = self.factory(
+            pair = self.factory(
                 **parse_bool_arguments(self.kwargs, inspect.signature(self.factory).parameters)
             )
-        if not (isinstance(made, tuple) and len(made) == 2 and isinstance(made[0], nn.Module)):
+        if not (isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], nn.Module)):
             raise BadInput(wanted)
-        return copy.deepcopy(made[0]), made[1]  # it may be the user's own object
+        return copy.deepcopy(pair[0]), pair[1]  # It may be the user's own object.
 
     @contextmanager
-    def _loading(self) -> Iterator[None]:
+    def _explain_errors(self) -> Iterator[None]:
         from transformers.utils import logging
 
         logging.disable_progress_bar()
@@ -141,3 +153,14 @@ def _fingerprint(config: TextConfig) -> str | None:
 def _is_an_encoder(config: Any) -> bool:
     """transformers would load BERT as a causal model, with attention that looks ahead."""
     return any(name.endswith("ForMaskedLM") for name in config.architectures or ())
+
+
+def known_meta_model(name: str) -> CausalLM | None:
+    """Return Qwen2.5-7B on the meta device, to size it without the Hub, or None for others."""
+    if name not in ("Qwen/Qwen2.5-7B", "Qwen/Qwen2.5-7B-Instruct"):
+        return None
+    require_extra("text", "transformers")
+    from transformers import Qwen2Config, Qwen2ForCausalLM
+
+    with torch.device("meta"):
+        return Qwen2ForCausalLM(Qwen2Config(**QWEN_7B))

@@ -143,7 +143,7 @@ def _counted(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> tuple[list[tuple[int, int]], int]:
     from tiltyard.loop.config import RunConfig, TextRun  # these bring in torch
-    from tiltyard.policies.lm.outline import ModelSpec
+    from tiltyard.policies.lm.blueprint import ModelSpec
     from tiltyard.workloads.text.problems import Sizer
 
     config = RunConfig.build(nest({"policy.name": "rlvr"}, read_overrides(values)))

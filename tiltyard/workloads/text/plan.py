@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.actors.evaluator import MEASURES
-from tiltyard.actors.packed_problems import PackedProblems
-from tiltyard.actors.text_collector import DataShard, TextCollector
+from tiltyard.actors.text_collector import DataShard, PackedProblems, TextCollector
 from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
@@ -21,11 +20,10 @@ from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
-from tiltyard.policies.lm.blueprint import TextBlueprint, trained_shapes
+from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint, trained_shapes
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.memory import MemoryPlan
-from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits

@@ -12,8 +12,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.groups import TokenSequence
 from tiltyard.core.payloads import Array
 from tiltyard.core.progress import track_rows
-from tiltyard.policies.lm.given import encode_sequences
-from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.base import encode_sequences
+from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.tasks.interface import (
     DatasetType,
     Example,

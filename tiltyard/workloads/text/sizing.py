@@ -4,8 +4,7 @@ from tiltyard.actors.collector import CollectConfig
 from tiltyard.core.errors import BadInput
 from tiltyard.loop.config import TextRun
 from tiltyard.loop.plan import FarGPU
-from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.outline import ModelSpec
+from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint
 
 
 def size_blueprints(

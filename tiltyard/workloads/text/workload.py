@@ -16,8 +16,8 @@ from tiltyard.loop.config import TextRun
 from tiltyard.loop.local import call_once
 from tiltyard.loop.plan import choose_device, choose_threads, starting_point
 from tiltyard.policies.blueprint import write_weights
+from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.generator import TextGenerator
-from tiltyard.policies.lm.outline import ModelSpec
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.columns import Columns
 from tiltyard.tasks.config import TaskConfig

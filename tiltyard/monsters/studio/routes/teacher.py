@@ -18,8 +18,8 @@ from tiltyard.monsters.studio.library import GenerateReply, Library
 from tiltyard.monsters.studio.reference import ReferenceData, ReplayedPlan, read_plans
 from tiltyard.monsters.studio.routes import Index, JsonObject
 from tiltyard.monsters.teachers.trajectories import Trajectory
-from tiltyard.tasks.similarity import Action, action_similarity, find_action
 from tiltyard.tasks.solutions import split_thought
+from tiltyard.tasks.step_rewards import Action, action_similarity, find_action
 
 
 class TeacherRoutes:

@@ -1,4 +1,4 @@
-"""The update of SRL and RLVR, on real roles."""
+"""GRPO, the update that RLVR and SRL share, on real roles."""
 
 from dataclasses import replace
 
@@ -60,8 +60,8 @@ def test_at_lag_0_bfloat16_leaves_the_ratio_at_exactly_1_and_older_samples_keep_
 def test_later_epochs_compare_with_the_first_and_a_real_mismatch_stays_in_sight(lr, clipped):
     roles = text_roles("rlvr", {"policy.epochs": 2, "policy.clip": 0, "policy.lr": lr})
     groups = roles.collect()[1]
-    for attempt in groups[0] + groups[1]:
-        attempt.passages[0].log_probs[:] -= 0.5
+    for completion in groups[0] + groups[1]:
+        completion.sequences[0].log_probs[:] -= 0.5
     found = roles.learner.update(roles.orders.learn, groups)[0].metrics
     assert found["clip_fraction"] == pytest.approx(clipped, abs=0.02)
     assert found["log_prob_gap"] == pytest.approx(0.5, abs=1e-4)
@@ -69,7 +69,7 @@ def test_later_epochs_compare_with_the_first_and_a_real_mismatch_stays_in_sight(
 
 def test_the_loss_by_worked_numbers():
     roles = text_roles("rlvr", {"policy.kl_coef": 0, "policy.entropy_coef": 0.5})
-    first, second = (attempt.passages[0] for attempt in roles.collect()[1][0][:2])
+    first, second = (completion.sequences[0] for completion in roles.collect()[1][0][:2])
     # The first has become e times as likely as it was, and is clipped; the second is as it was.
     stale = replace(first, log_probs=first.log_probs - 1)
     group = [Completion([stale], reward=5), Completion([second], reward=3)]
@@ -124,10 +124,10 @@ def test_the_command_actor_steers_the_kl_coefficient(policy, target):
 
 def test_a_value_heads_rewards_are_normalised_and_clipped_at_5():
     roles = text_roles("rlvr", {"policy.advantage": "value", "policy.gae_lambda": 1})
-    passage = roles.collect()[1][0][0].passages[0]
-    group = [Completion([passage], reward) for reward in [1000.0] + [0.0] * 49]
-    pieces, _ = roles.learner._mode._prepare([group], penalised=False)
-    returns = torch.cat([piece.returns for piece in pieces]).view(50, -1)
+    sequence = roles.collect()[1][0][0].sequences[0]
+    group = [Completion([sequence], reward) for reward in [1000.0] + [0.0] * 49]
+    batches, _ = roles.learner._mode._prepare_batches([group], uses_kl=False)
+    returns = torch.cat([batch.returns for batch in batches]).view(50, -1)
     torch.testing.assert_close(returns[0], torch.full_like(returns[0], 5))  # 7 deviations
     torch.testing.assert_close(returns[1:], torch.full_like(returns[1:], -1 / 7))
 
@@ -137,11 +137,11 @@ def test_the_tasks_own_turns_are_read_but_never_trained_on():
     roles = text_roles("rlvr", keys | {"policy.temperature": 20})
     envelope, groups = roles.collect()
     decode = roles.plan.chat.tokenizer.decode
-    passages = [one for group in groups for attempt in group for one in attempt.passages]
-    joined = [one for one in passages if not one.trained.all()]
+    sequences = [one for group in groups for completion in group for one in completion.sequences]
+    joined = [one for one in sequences if not one.loss_mask.all()]
     assert joined
-    assert all("Again!" in decode(one.tokens[~one.trained]) for one in joined)
-    assert not any("Again!" in decode(one.tokens[one.trained]) for one in passages)
+    assert all("Again!" in decode(one.tokens[~one.loss_mask]) for one in joined)
+    assert not any("Again!" in decode(one.tokens[one.loss_mask]) for one in sequences)
     found = roles.learner.update(roles.orders.learn, groups)[0].metrics
     assert found["tokens"] == sum(envelope.lengths)
     assert found["log_prob_gap"] < 1e-4
@@ -151,15 +151,15 @@ def test_credit_may_go_to_the_actions_tokens_alone():
     keys = {"task.step_prefill": "<think>", "policy.max_new_tokens": 60, "policy.temperature": 20}
     roles = text_roles("srl", keys | {"policy.credit": "action", "collect.steps": 64})
     decode = roles.plan.chat.tokenizer.decode
-    attempts = [attempt for group in roles.collect()[1] for attempt in group]
-    for attempt in attempts:
-        (one,) = attempt.passages
-        thought = decode(one.tokens[~one.credited])
-        assert thought.rstrip().endswith("</think>") if attempt.reward >= 0 else thought == ""
-    assert {attempt.reward >= 0 for attempt in attempts} == {True, False}
-    pieces, _ = roles.learner._mode._prepare([attempts], penalised=False)
-    credited = np.concatenate([attempt.passages[0].credited for attempt in attempts])
-    assert ((torch.cat([piece.advantages for piece in pieces]) != 0).numpy() == credited).all()
+    completions = [completion for group in roles.collect()[1] for completion in group]
+    for completion in completions:
+        (one,) = completion.sequences
+        thought = decode(one.tokens[~one.reward_mask])
+        assert thought.rstrip().endswith("</think>") if completion.reward >= 0 else thought == ""
+    assert {completion.reward >= 0 for completion in completions} == {True, False}
+    batches, _ = roles.learner._mode._prepare_batches([completions], uses_kl=False)
+    credited = np.concatenate([completion.sequences[0].reward_mask for completion in completions])
+    assert ((torch.cat([batch.advantages for batch in batches]) != 0).numpy() == credited).all()
 
 
 def test_a_reward_of_none_is_left_out_and_counted():

@@ -13,10 +13,9 @@ from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.generator import TextGenerator
-from tiltyard.policies.lm.known_shapes import QWEN_7B
 from tiltyard.policies.lm.memory import MemoryEstimate
 from tiltyard.policies.lm.network import LanguageModel
-from tiltyard.policies.lm.source import ModelSource
+from tiltyard.policies.lm.source import QWEN_7B, ModelSource
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.prompts import PromptBuilder
@@ -93,10 +92,10 @@ def test_sampling_stays_within_its_memory_and_uses_much_of_it(kind, group):
     )
     room = 4 * 128 * sized.sampling.per_prompt_token
     network = LanguageModel(source, config, replace(sized, sampling_bytes=room))
-    writer = TextGenerator(network, ChatTokenizer(words, shapes, config), config)
+    generator = TextGenerator(network, ChatTokenizer(words, shapes, config), config)
     problems = [Problem(Example(f"{number:>118}")) for number in range(12 if group == 1 else 3)]
     with Allocations() as allocations:
-        writer.generate(
+        generator.generate(
             PromptBuilder(TaskConfig(data="")), problems, [1] * group, np.random.default_rng(0)
         )
     assert 0.3 * room < allocations.peak <= room

@@ -12,22 +12,22 @@ from tiltyard.core.errors import BadInput
 from tiltyard.policies import objectives
 
 
-def log_likelihood(model, passage):
-    ids = torch.tensor([[*passage.prompt, *passage.tokens]])
-    labels = torch.tensor([[-100] * len(passage.prompt) + passage.tokens.tolist()])
-    return -model(ids, labels=labels).loss.item() * len(passage.tokens)
+def log_likelihood(model, sequence):
+    ids = torch.tensor([[*sequence.prompt, *sequence.tokens]])
+    labels = torch.tensor([[-100] * len(sequence.prompt) + sequence.tokens.tolist()])
+    return -model(ids, labels=labels).loss.item() * len(sequence.tokens)
 
 
 def test_sfts_loss_is_the_models_own_on_the_completion_and_its_end():
     roles = text_roles("sft", {"collect.steps": 3})
     envelope, groups = roles.collect()
-    passages = [group[0].passages[0] for group in groups]
+    sequences = [group[0].sequences[0] for group in groups]
     bare = roles.plan.blueprint.source.load(torch.float32)
-    wanted = -sum(log_likelihood(bare, one) for one in passages) / sum(envelope.lengths)
+    wanted = -sum(log_likelihood(bare, one) for one in sequences) / sum(envelope.lengths)
     assert roles.learner.update(roles.orders.learn, groups)[0].metrics["loss"] == pytest.approx(
         wanted, 1e-5
     )
-    text = roles.plan.chat.tokenizer.decode(passages[0].tokens)
+    text = roles.plan.chat.tokenizer.decode(sequences[0].tokens)
     assert text.startswith("Take ")
     assert text.endswith("</turn>")
 
@@ -39,9 +39,10 @@ def test_sft_learns_every_assistant_turn_of_a_conversation_in_one_pass():
         return [{"messages": [{"role": "system", "content": name}, *said]} for name in "ab"]
 
     roles = text_roles("sft", {"task.data": chats})
-    (passage,) = roles.collect()[1][0][0].passages
+    (sequence,) = roles.collect()[1][0][0].sequences
     assert (
-        roles.plan.chat.tokenizer.decode(passage.tokens[passage.trained]) == "one</turn>two</turn>"
+        roles.plan.chat.tokenizer.decode(sequence.tokens[sequence.loss_mask])
+        == "one</turn>two</turn>"
     )
 
 
@@ -59,7 +60,7 @@ def calls():
 
 def test_a_call_is_learned_and_a_pair_that_differs_only_in_it_has_a_gradient():
     roles = text_roles("dpo", {"task.data": calls} | WITH_TOOLS)
-    pair = [one.passages[0] for one in roles.collect()[1][0]]
+    pair = [one.sequences[0] for one in roles.collect()[1][0]]
     decode = roles.plan.chat.tokenizer.decode
     assert [decode(one.tokens) for one in pair] == [f'[add{{"a": {n}}}]</turn>' for n in (1, 2)]
     assert decode(pair[0].prompt).startswith("<s>add;<turn>u:")
@@ -92,7 +93,7 @@ def test_dpo_starts_at_ln_2_and_then_uses_the_references_log_ratio():
         parameter.data = torch.tensor(weights[f"model.{name}"])
     groups = roles.collect()[1]
     chosen, rejected = (
-        log_likelihood(now, one.passages[0]) - log_likelihood(start, one.passages[0])
+        log_likelihood(now, one.sequences[0]) - log_likelihood(start, one.sequences[0])
         for one in groups[0]
     )
     found = roles.learner.update(roles.orders.learn, groups)[0].metrics

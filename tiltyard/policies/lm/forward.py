@@ -1,0 +1,341 @@
+"""The two ways through a model, for the training pass and for generation.
+
+The padded path works for any causal model, with one padded row for each sequence. It defines the
+result.
+
+The packed path is the fast one. A group's prompt goes through the model once, and no padding goes
+through at all. The model is given one flat run of tokens with their positions. Only attention needs
+to know which tokens belong together, so it alone is replaced.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+from tiltyard.core.groups import TokenSequence
+from tiltyard.core.payloads import Array
+from tiltyard.policies.lm.sampler import TokenSampler
+from tiltyard.policies.lm.source import CausalLM
+
+_ATTENTION_NAME = "tiltyard"
+_UNSUPPORTED_OPTIONS = ("softcap", "s_aux", "alibi", "position_bias")
+
+
+def padded_forward(
+    model: CausalLM, sequences: Sequence[TokenSequence], device: str
+) -> tuple[Tensor, Tensor]:
+    """Return the logits and the hidden state that predict each trained token."""
+    rows = [np.concatenate([seq.prompt, seq.tokens[:-1]]) for seq in sequences]
+    ids = np.zeros((len(rows), max(map(len, rows))), np.int64)  # No token sees right padding.
+    indices = []
+    for number, (row, sequence) in enumerate(zip(rows, sequences, strict=True)):
+        ids[number, : len(row)] = row
+        first = number * ids.shape[1] + len(sequence.prompt) - 1
+        indices.append(first + np.flatnonzero(sequence.loss_mask))
+    input_ids = torch.as_tensor(ids, device=device)
+    with _logits_only_at(model, np.concatenate(indices)) as hidden:
+        logits = model(input_ids, attention_mask=torch.ones_like(input_ids), use_cache=False).logits
+    return logits[0], hidden[0]
+
+
+def padded_generate(
+    model: CausalLM, prompts: Sequence[Array], sampler: TokenSampler, device: str
+) -> None:
+    """Fill the sampler through transformers' `generate`, which keeps the model's own cache."""
+    from transformers import GenerationConfig
+
+    ids, mask = torch.zeros(2, len(prompts), max(map(len, prompts)), dtype=torch.long)
+    for row, prompt in enumerate(prompts):
+        ids[row, -len(prompt) :], mask[row, -len(prompt) :] = torch.tensor(prompt), 1
+
+    def choose(_: Tensor, logits: Tensor) -> Tensor:
+        forced = torch.zeros_like(logits)
+        if len(rows := np.flatnonzero(sampler.active)):
+            forced[rows, sampler.sample(logits[rows], rows)] = 1
+        return forced
+
+    def has_ended(*_: Tensor, **__: object) -> Tensor:
+        return torch.full([len(prompts)], not sampler.active.any(), device=device)
+
+    model.generation_config = GenerationConfig()  # Otherwise the model's own penalties leak in.
+    model.generate(
+        ids.to(device),
+        attention_mask=mask.to(device),
+        generation_config=GenerationConfig(max_new_tokens=sampler.max_new_tokens, use_cache=True),
+        logits_processor=[choose],
+        stopping_criteria=[has_ended],
+    )
+
+
+@contextmanager
+def _logits_only_at(model: CausalLM, indices: Array) -> Iterator[list[Tensor]]:
+    """Give the costly output layer only these positions, and yield the hidden states it gets."""
+    hidden: list[Tensor] = []
+
+    def select(_: nn.Module, inputs: tuple[Tensor]) -> Tensor:
+        flat = inputs[0].flatten(0, 1)
+        hidden.append(flat.index_select(0, torch.as_tensor(indices, device=flat.device)))
+        return hidden[0][None]
+
+    with model.get_output_embeddings().register_forward_pre_hook(select):
+        yield hidden
+
+
+@torch.no_grad()
+def try_packed_attention(model: CausalLM, max_tokens: int, device: str) -> None:
+    """Switch the model to packed attention, if a trial shows that its logits stay the same."""
+    from transformers import AttentionInterface
+
+    if not _supports_packing(model, max_tokens):
+        return
+    AttentionInterface.register(_ATTENTION_NAME, _attention)
+    before = model.config._attn_implementation
+    ids = np.arange(3, 9) % model.get_input_embeddings().num_embeddings
+    sequences = [
+        TokenSequence.of(ids[:3], ids[3:]),
+        TokenSequence.of(ids[:3], ids[:2]),
+        TokenSequence.of(ids[4:], ids),
+    ]
+    wanted = padded_forward(model, sequences, device)[0].float()
+    model.set_attn_implementation(_ATTENTION_NAME)
+    with suppress(NotImplementedError, KeyError, TypeError, RuntimeError, IndexError):
+        error = (
+            packed_forward(model, sequences, device)[0].float() - wanted
+        ).norm() / wanted.norm()
+        sampler = TokenSampler([0], [1], (), np.random.default_rng(0), lambda: False)
+        layers = packed_generate(model, [ids], sampler, device).layer_count
+        all_attend = layers == model.config.get_text_config().num_hidden_layers
+        if all_attend and error < (1e-4 if model.dtype == torch.float32 else 5e-2):
+            return
+    model.set_attn_implementation(before)
+
+
+def uses_packed_attention(model: CausalLM) -> bool:
+    """Return whether `try_packed_attention` has switched this model over."""
+    return bool(model.config._attn_implementation == _ATTENTION_NAME)
+
+
+def _supports_packing(model: CausalLM, max_tokens: int) -> bool:
+    """Rule out layers that recur, or that see only a window shorter than a sequence."""
+    config = model.config.get_text_config()
+    kinds = set(getattr(config, "layer_types", None) or ())
+    windows = [getattr(config, name, None) for name in ("sliding_window", "attention_chunk_size")]
+    return (
+        getattr(model, "_supports_attention_backend", False)
+        and kinds <= {"full_attention", "sliding_attention", "chunked_attention"}
+        and all(not window or window >= max_tokens for window in windows)
+    )
+
+
+def packed_forward(
+    model: CausalLM, sequences: Sequence[TokenSequence], device: str
+) -> tuple[Tensor, Tensor]:
+    """Return the same as `padded_forward`, with each distinct prompt computed once."""
+    prompts, owners = _deduplicate([seq.prompt[:-1] for seq in sequences])
+    # A tail opens with its prompt's last token, which predicts the completion's first.
+    tails = [np.concatenate([seq.prompt[-1:], seq.tokens[:-1]]) for seq in sequences]
+    prompt_layout = _PromptLayout(list(map(len, prompts)), device)
+    layout = _CompletionLayout(prompt_layout, list(map(len, tails)), owners, device)
+    positions = [np.arange(len(prompt)) for prompt in prompts]
+    positions += [len(seq.prompt) - 1 + np.arange(len(seq.tokens)) for seq in sequences]
+    indices = prompt_layout.ends[-1] + np.flatnonzero(
+        np.concatenate([seq.loss_mask for seq in sequences])
+    )
+    with _logits_only_at(model, indices) as hidden:
+        logits = _packed_logits(
+            model, np.concatenate(prompts + tails), np.concatenate(positions), layout, device
+        )
+    return logits, hidden[0]
+
+
+def packed_generate(
+    model: CausalLM, prompts: Sequence[Array], sampler: TokenSampler, device: str
+) -> "_KVCache":
+    """Fill the sampler, with each distinct prompt computed once, and return the cache."""
+    distinct, owners = _deduplicate(prompts)
+    prompt_layout = _PromptLayout(list(map(len, distinct)), device)
+    cache = _KVCache(prompt_layout, owners, sampler.max_new_tokens)
+    positions = np.concatenate([np.arange(length) for length in prompt_layout.lengths])
+    with _logits_only_at(model, prompt_layout.ends - 1):
+        logits = _packed_logits(model, np.concatenate(distinct), positions, cache, device)[owners]
+    rows, positions = np.arange(len(prompts)), prompt_layout.lengths[owners]
+    while True:
+        tokens = sampler.sample(logits, rows)
+        if not (active := sampler.active[rows]).any():
+            return cache
+        if not active.all():
+            order = _drop_finished(cache, active)
+            rows, tokens, positions = rows[order], tokens[order], positions[order]
+        cache.advance()
+        logits = _packed_logits(model, tokens, positions, cache, device)
+        positions = positions + 1
+
+
+def _drop_finished(cache: "_KVCache", active: Array) -> Array:
+    """Shrink the cache to the active rows, and return the old index of each."""
+    order = np.arange(count := int(active.sum()))
+    holes, moved = np.flatnonzero(~active[:count]), count + np.flatnonzero(active[count:])
+    order[holes] = moved
+    cache.drop(count, holes.tolist(), moved.tolist())
+    return order
+
+
+def _deduplicate(prompts: Sequence[Array]) -> tuple[list[Array], list[int]]:
+    """Return the distinct prompts, and the index among them of each prompt."""
+    by_content = {prompt.tobytes(): prompt for prompt in prompts}
+    indices = {content: place for place, content in enumerate(by_content)}
+    return list(by_content.values()), [indices[prompt.tobytes()] for prompt in prompts]
+
+
+def _packed_logits(
+    model: CausalLM, ids: Array, positions: Array, layout: "_Layout", device: str
+) -> Tensor:
+    input_ids, position_ids = (
+        torch.as_tensor(array, device=device)[None] for array in (ids, positions)
+    )
+    logits: Tensor = model(
+        input_ids, position_ids=position_ids, use_cache=False, layout=layout
+    ).logits
+    return logits[0]
+
+
+class _Layout(Protocol):
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        """Compute attention. The inputs and the result are [tokens, heads, width]."""
+
+
+def _attention(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any
+) -> tuple[Tensor, None]:
+    """transformers calls this in each layer, with tensors of [1, heads, tokens, width]."""
+    if mask is not None or any(options.get(name) is not None for name in _UNSUPPORTED_OPTIONS):
+        raise NotImplementedError
+    flat = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
+    return options["layout"].attend(*flat, options.get("scaling"))[None], None
+
+
+class _PromptLayout:
+    """Prompts laid end to end, each of which attends only to itself."""
+
+    def __init__(self, lengths: Sequence[int], device: str) -> None:
+        self.lengths = np.array(lengths)
+        self.ends = self.lengths.cumsum()
+        self.indices, self.real = _pad_indices(self.ends - self.lengths, self.lengths, device)
+        self._kept = self.real.flatten().nonzero()[:, 0]
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        query, key, value = (_gather(flat, self.indices) for flat in (query, key, value))
+        return _attend(query, key, value, None, scale).index_select(0, self._kept)
+
+
+class _CompletionLayout:
+    """Prompts followed by tails. Each tail attends to itself and to the prompt that owns it."""
+
+    def __init__(
+        self, prompts: _PromptLayout, lengths: Sequence[int], owners: Sequence[int], device: str
+    ) -> None:
+        self._prompts = prompts
+        sizes = np.array(lengths)
+        self._places, real = _pad_indices(prompts.ends[-1] + sizes.cumsum() - sizes, sizes, device)
+        self._kept = real.flatten().nonzero()[:, 0]
+        self._seen = torch.cat([prompts.indices[list(owners)], self._places], 1)
+        longest = real.shape[1]
+        causal = torch.ones(longest, longest, dtype=torch.bool, device=device).tril()
+        of_prompt = prompts.real[list(owners), None].expand(-1, longest, -1)
+        self._mask = torch.cat([of_prompt, causal.expand(len(sizes), -1, -1)], 2)[:, None]
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        seen = _gather(key, self._seen), _gather(value, self._seen)
+        tails = _attend(_gather(query, self._places), *seen, self._mask, scale)
+        prompts = self._prompts.attend(query, key, value, scale)
+        return torch.cat([prompts, tails.index_select(0, self._kept)])
+
+
+class _KVCache:
+    """Keys and values for decoding, [rows, heads, prompt + new, width] for each layer.
+
+    It is filled from the prompts once. Rows that have ended are dropped, and cost nothing more.
+    """
+
+    def __init__(self, prompts: _PromptLayout, owners: Sequence[int], new_tokens: int) -> None:
+        self._prompts = prompts
+        self._owners = list(owners)
+        self._new_tokens = new_tokens
+        self._layers: list[list[Tensor]] = []
+        self._layer = 0
+        self._filled = prompts.indices.shape[1]
+        real = prompts.real[self._owners]
+        self._visible = torch.cat([real, real.new_ones(len(real), new_tokens)], 1)[:, None, None]
+        self._decoding = False
+
+    @property
+    def layer_count(self) -> int:
+        return len(self._layers)
+
+    def advance(self) -> None:
+        """Make room for one more token in every row, before a decoding step."""
+        self._decoding, self._layer = True, 0
+        self._filled += 1
+
+    def drop(self, rows: int, holes: Sequence[int], moved: Sequence[int]) -> None:
+        """Copy the rows `moved` into the `holes`, and keep only the first `rows` rows."""
+
+        def shrink(tensor: Tensor) -> Tensor:
+            for hole, source in zip(holes, moved, strict=True):
+                tensor[hole] = tensor[source]
+            return tensor[:rows]
+
+        self._layers = [list(map(shrink, layer)) for layer in self._layers]
+        self._visible = shrink(self._visible)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+        if not self._decoding:
+            self._layers.append([self._allocate(key), self._allocate(value)])
+            return self._prompts.attend(query, key, value, scale)
+        keys, values = (tensor[:, :, : self._filled] for tensor in self._layers[self._layer])
+        self._layer += 1
+        keys[:, :, -1], values[:, :, -1] = key, value
+        # The heads that share a key head stand in for its queries, so no key is repeated.
+        grouped = query.unflatten(1, (key.shape[1], -1))
+        visible = self._visible[..., : self._filled]
+        mixed = scaled_dot_product_attention(grouped, keys, values, visible, scale=scale)
+        return mixed.flatten(1, 2)
+
+    def _allocate(self, flat: Tensor) -> Tensor:
+        prompts = _gather(flat, self._prompts.indices[self._owners])
+        rows, heads, longest, width = prompts.shape
+        room = prompts.new_empty(rows, heads, longest + self._new_tokens, width)
+        room[:, :, :longest] = prompts
+        return room
+
+
+def _pad_indices(starts: Array, lengths: Array, device: str) -> tuple[Tensor, Tensor]:
+    """Return indices [runs, longest] into the flat run, and a mask of those that are no padding."""
+    offsets = np.arange(max(1, lengths.max()))
+    real = offsets < lengths[:, None]
+    indices = np.where(real, starts[:, None] + offsets, 0)
+    return torch.as_tensor(indices, device=device), torch.as_tensor(real, device=device)
+
+
+def _gather(flat: Tensor, indices: Tensor) -> Tensor:
+    """Turn [tokens, heads, width] into [runs, heads, longest, width]."""
+    return (
+        flat.index_select(0, indices.flatten())
+        .view(*indices.shape, *flat.shape[1:])
+        .transpose(1, 2)
+    )
+
+
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scale: float | None
+) -> Tensor:
+    """Return [runs * longest, heads, width]. Attention is causal where there is no mask."""
+    if (sharing := query.shape[1] // key.shape[1]) > 1:
+        key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
+    mixed = scaled_dot_product_attention(query, key, value, mask, 0, mask is None, scale=scale)
+    return mixed.transpose(1, 2).flatten(0, 1)
