@@ -17,7 +17,7 @@ from tiltyard.runs.paths import RLLIB_PREFIX, rllib_folder
 from tiltyard.workloads.control.bridge import Bridge
 
 if TYPE_CHECKING:
-    from tiltyard.integrations.rllib.importing import Imported
+    from tiltyard.integrations.rllib.importing import ImportedCheckpoint
 
 
 class RllibBridge(Bridge):
@@ -29,9 +29,9 @@ class RllibBridge(Bridge):
             return model
         if not isinstance(config, PPOConfig):
             raise BadInput(f"An RLModule can be the model of ppo, but not of {config.name}.")
-        from tiltyard.integrations.rllib.maker import ModuleMaker
+        from tiltyard.integrations.rllib.model import RLModuleFactory
 
-        return ModuleMaker.of(model, config)
+        return RLModuleFactory.of(model, config)
 
     def read_checkpoint(self, name: str) -> Checkpoint | None:
         imported = import_checkpoint(name)
@@ -41,14 +41,14 @@ class RllibBridge(Bridge):
 RLLIB = RllibBridge()
 
 
-def import_checkpoint(name: str) -> "Imported | None":
+def import_checkpoint(name: str) -> "ImportedCheckpoint | None":
     """None unless `name` is `rllib:PATH`. This is the only way to a pickle."""
     folder = rllib_folder(name)
     if folder is None:
         return None
-    from tiltyard.integrations.rllib.importing import Imported
+    from tiltyard.integrations.rllib.importing import ImportedCheckpoint
 
-    return Imported.read(folder)
+    return ImportedCheckpoint.read(folder)
 
 
 def implied_keys(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -61,7 +61,7 @@ def implied_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(init, str) and (imported := import_checkpoint(init)):
         return imported.keys_to_train(values)
     if is_ppo and _names_module(policy.get("model")):
-        from tiltyard.integrations.rllib.maker import refuse_unknown_options
+        from tiltyard.integrations.rllib.model import refuse_unknown_options
 
         if isinstance(kwargs := policy.get("model_kwargs"), Mapping):
             refuse_unknown_options(resolve(policy["model"], "policy.model"), kwargs)

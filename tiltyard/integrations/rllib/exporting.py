@@ -1,5 +1,9 @@
-"""A control policy as a folder that `RLModule.from_checkpoint` loads, with or without Tiltyard."""
+"""Exports a control policy for `RLModule.from_checkpoint`, which then needs no Tiltyard.
 
+The module's code travels in the checkpoint, with all the code that it uses.
+"""
+
+import copy
 import pickle
 import sys
 import warnings
@@ -9,47 +13,56 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import torch
 from ray import cloudpickle
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.models.catalog import Catalog
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.utils.numpy import convert_to_numpy
+from torch import Tensor, nn
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.integrations.rllib.actions import refuse_offsets
-from tiltyard.integrations.rllib.exported import ExportedPolicy, TiltyardModule
-from tiltyard.integrations.rllib.maker import skip_false_deprecation
-from tiltyard.monsters.policy.tree_ppo import TreeEval
+from tiltyard.core.spaces.trees import leaves, pick
+from tiltyard.envs.masks import find_mask
+from tiltyard.integrations.rllib.adapters import ActionAdapter, refuse_offsets
+from tiltyard.integrations.rllib.model import silence_config_deprecation
 from tiltyard.policies.base import EvalMode
+from tiltyard.policies.distributions import MASKED_LOGIT, log_stds_of
 from tiltyard.policies.dqn import DQNEval
 from tiltyard.policies.ppo import PPOEval
 from tiltyard.policies.ppo_lstm import RecurrentEval
 
+_Batch = dict[str, Any]
+
 
 def write_module(mode: EvalMode[Any, Any], out: Path) -> None:
+    """Save the policy of an eval mode in `out`, as an RLModule's checkpoint."""
     spaces = mode.spaces
-    _refuse_other_ways_to_act(mode)
-    skip_false_deprecation()
+    _refuse_unsupported(mode)
+    silence_config_deprecation()
     module = TiltyardModule(
         observation_space=spaces.observation.space,
         action_space=spaces.action.space,
         model_config={"policy": ExportedPolicy(mode.network, spaces)},
     )
     _warn_of_masks(spaces)
-    with _pickling_our_code():
+    with _pickle_by_value():
         try:
             module.save_to_path(out)
         except (TypeError, pickle.PicklingError) as error:
             raise BadInput(f"The model holds something that cannot be pickled: {error}") from None
 
 
-def _refuse_other_ways_to_act(mode: EvalMode[Any, Any]) -> None:
+def _refuse_unsupported(mode: EvalMode[Any, Any]) -> None:
     if type(mode) is RecurrentEval:
         raise BadInput("A policy with a memory cannot be written as an RLModule.")
-    if type(mode) is TreeEval:
-        raise BadInput("A game's policy chooses level by level, which an RLModule cannot.")
     if type(mode) not in (PPOEval, DQNEval):
         raise BadInput(
-            f"{mode.config.name} has an eval mode of its own. Only those of ppo and dqn can be "
-            "written as an RLModule."
+            f"This {mode.config.name} policy has an eval mode of its own ({type(mode).__name__}). "
+            "Only plain ppo and dqn can be written as an RLModule."
         )
     if type(mode) is DQNEval and len(mode.spaces.action.choices) > 1:
         raise BadInput(
@@ -71,11 +84,82 @@ def _warn_of_masks(spaces: Spaces) -> None:
 
 
 @contextmanager
-def _pickling_our_code() -> Iterator[None]:
-    """By value, so the folder needs no Tiltyard, and no later release can break it."""
+def _pickle_by_value() -> Iterator[None]:
+    """Pickle our code by value, so the folder needs no Tiltyard, and no release can break it."""
     package = sys.modules["tiltyard"]
     cloudpickle.register_pickle_by_value(package)
     try:
         yield
     finally:
         cloudpickle.unregister_pickle_by_value(package)
+
+
+class ExportedPolicy(nn.Module):
+    """Maps raw observations to RLlib's `action_dist_inputs`, by the same code as `Agent.act`."""
+
+    def __init__(self, network: Any, spaces: Spaces) -> None:
+        # The PPO or DQN network is taken apart, to leave behind what only training needs.
+        super().__init__()
+        self.spaces = spaces
+        self.normaliser = network.normaliser
+        self.model = network.model
+        self.log_std = getattr(network, "log_std", None)  # A Q-network has none.
+        self.actions = ActionAdapter(spaces.action.space, normalised=True)
+
+    def forward(
+        self, batch: _Batch, *, clipped: bool = False, is_acting: bool = True
+    ) -> tuple[Tensor, Tensor]:
+        observations = convert_to_numpy(batch[Columns.OBS])
+        outputs, values = self._outputs(self._features(observations))
+        mask = find_mask(observations, batch)
+        if mask is None and self.spaces.masked and is_acting:
+            raise ValueError(
+                f"This policy learned with masks, and would take forbidden actions without one. "
+                f"Put it in the batch, as {MASK_KEY}."
+            )
+        if mask is not None and self.spaces.action.choices:
+            outputs = self._masked(outputs, convert_to_numpy(mask))
+        return self.actions.to_rllib(outputs, clipped=clipped), values
+
+    def _features(self, observations: Any) -> Tensor:
+        layout = self.spaces.observation
+        path, _ = next(leaves(layout.space))
+        features = layout.encode_batch(observations, len(pick(observations, path)))
+        return torch.tensor(self.normaliser.normalise(features), device=self.actions.columns.device)
+
+    def _outputs(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        layout, output = self.spaces.action, self.model.eval()(features)
+        if self.log_std is None:
+            return output, output.amax(1)
+        outputs, values = output
+        log_stds = log_stds_of(layout, outputs, self.log_std).expand(len(outputs), -1)
+        return torch.cat([outputs[:, : layout.size], log_stds], dim=1), values.reshape(-1)
+
+    def _masked(self, outputs: Tensor, mask: Any) -> Tensor:
+        allowed = self.spaces.action.encode_masks(mask, len(outputs))
+        forbidden = torch.zeros_like(outputs, dtype=torch.bool)
+        forbidden[:, : allowed.shape[1]] = torch.tensor(~allowed)
+        return outputs.masked_fill(forbidden, MASKED_LOGIT)
+
+
+class TiltyardModule(TorchRLModule, ValueFunctionAPI):
+    """The RLModule that a run is exported as."""
+
+    def setup(self) -> None:
+        config: Any = self.model_config
+        self.policy = copy.deepcopy(config["policy"])
+        spaces, space = self.policy.spaces, self.policy.spaces.action.space
+        self.mask_width = spaces.action.options if spaces.masked else 0
+        # A catalog refuses some observation spaces, and the distribution does not depend on them.
+        catalog = Catalog(gymnasium.spaces.Box(0, 1), space, {})
+        self.action_dist_cls = catalog.get_action_dist_cls("torch")
+
+    def _forward(self, batch: _Batch, **_: Any) -> _Batch:
+        return {Columns.ACTION_DIST_INPUTS: self.policy(batch)[0]}
+
+    def _forward_inference(self, batch: _Batch, **_: Any) -> _Batch:
+        with torch.no_grad():
+            return {Columns.ACTION_DIST_INPUTS: self.policy(batch, clipped=True)[0]}
+
+    def compute_values(self, batch: _Batch, embeddings: Any = None) -> Any:
+        return self.policy(batch, is_acting=False)[1]

@@ -1,5 +1,8 @@
-"""An RLlib PPO checkpoint as one of ours, with the keys that rebuild its model."""
+"""Converts an RLlib PPO checkpoint to one of ours, with the keys that rebuild its model and env."""
 
+import inspect
+import math
+import reprlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,40 +17,43 @@ from ray.rllib.core.rl_module import MultiRLModule, RLModule, RLModuleSpec
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Weights
-from tiltyard.core.references import reference_to
+from tiltyard.core.references import import_module, is_unimportable, reference_to, resolve
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.integrations.rllib import storable
-from tiltyard.integrations.rllib.actions import refuse_offsets
-from tiltyard.integrations.rllib.connectors import Connectors
-from tiltyard.integrations.rllib.env_config import StoredEnv
-from tiltyard.integrations.rllib.exported import TiltyardModule
-from tiltyard.integrations.rllib.maker import ModuleMaker, as_dict
-from tiltyard.integrations.rllib.observations import is_flat
-from tiltyard.integrations.rllib.pickles import Part, locate, unpickle
+from tiltyard.envs.source import EnvConfig
+from tiltyard.integrations.rllib.adapters import is_flat, refuse_offsets
+from tiltyard.integrations.rllib.checkpoint import Component, StoredConnectors, locate, unpickle
+from tiltyard.integrations.rllib.exporting import TiltyardModule
+from tiltyard.integrations.rllib.model import RLModuleFactory, as_dict
+from tiltyard.integrations.rllib.registry import find_registered
 from tiltyard.policies.blueprint import Blueprint, check_shapes, read_weights
 from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.runs.checkpoints import Checkpoint
 
 _MODULE, _FILTER = "model.module.", "model.observations.filter."  # before their weights' names
+# Their effect is all in the weights, so nothing is lost without them.
+_INITIAL_ONLY = ("_initializer", "_initializer_kwargs", "log_std_clip_param")
 
 
 @dataclass(frozen=True)
-class Imported:
+class ImportedCheckpoint:
+    """An RLlib checkpoint as a `Checkpoint`, with what is needed to evaluate or train it."""
+
     checkpoint: Checkpoint
     spec: RLModuleSpec
     options: dict[str, Any]
-    env: StoredEnv
-    gamma: float | None  # that its critic learned with
+    env: "_StoredEnv"
+    gamma: float | None  # Its critic learned with this discount.
     has_critic: bool
     may_lack_its_filter: bool
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        """Import the checkpoint of an algorithm, or of a module that was saved alone."""
         algorithm, module_folder = locate(folder)
         config = _ppo_config(algorithm) if algorithm else {}
-        module = Part.read(module_folder)
+        module = Component.read(module_folder)
         spec = _spec_of(module)
-        connectors = Connectors.read(algorithm) if algorithm else _assumed_connectors(module)
+        connectors = StoredConnectors.read(algorithm) if algorithm else _assumed_connectors(module)
         refuse_offsets(connectors.action_space)
         spaces = Spaces(
             ObservationLayout(connectors.observation_space), ActionLayout(connectors.action_space)
@@ -56,24 +62,24 @@ class Imported:
         weights |= _read_weights(module, connectors, weights)
         checkpoint = Checkpoint(0, 0, {"policy": {"name": "ppo"}}, spaces.to_json(), weights)
         has_critic = not module.keywords.get("inference_only")
-        of_algorithm = StoredEnv.of(config), config.get("gamma")
+        of_algorithm = _StoredEnv.of(config), config.get("gamma")
         is_doubtful = not algorithm and _looks_filtered(module)
         return cls(checkpoint, spec, connectors.options, *of_algorithm, has_critic, is_doubtful)
 
     def keys_to_play(self, given: Mapping[str, Any], *, needs_env: bool) -> dict[str, Any]:
-        """To lie below the `given` values. They hold in this program alone."""
+        """Return defaults for evaluation, below the `given` values. They cannot be stored."""
         self._refuse_lost_filter(given)
         model = {"policy.model": reference_to(self.spec), "policy.model_kwargs": self.options}
         return (self.env.keys(given.get("env")) if needs_env else {}) | model
 
     def keys_to_train(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """A run stores them, and so needs neither the checkpoint nor a pickle again."""
+        """Return defaults for a new run, which stores them and so never needs a pickle again."""
         self._refuse_lost_filter(given)
         if not self.has_critic:
             warnings.warn("The module is inference_only, so its critic starts anew.", stacklevel=1)
         # The policy learned from raw observations, and the critic from raw rewards.
         raw = {"policy.normalise_observations": False, "policy.normalise_rewards": False}
-        model = storable.model_keys(self.spec, self.options, given.get("policy", {}))
+        model = _model_keys(self.spec, self.options, given.get("policy", {}))
         discount = {} if self.gamma is None else {"policy.gamma": float(self.gamma)}
         return self.env.keys(given.get("env")) | model | raw | discount
 
@@ -88,33 +94,35 @@ class Imported:
 
 
 def _ppo_config(folder: Path) -> Mapping[str, Any]:
-    algorithm = Part.read(folder)
+    algorithm = Component.read(folder)
     if not issubclass(algorithm.kind, RllibPPO):
         raise BadInput(f"{folder} is a checkpoint of {algorithm.kind.__name__}, not of PPO.")
     config: Mapping[str, Any] = algorithm.arguments[0]
     return config
 
 
-def _spec_of(module: Part) -> RLModuleSpec:
+def _spec_of(module: Component) -> RLModuleSpec:
     if issubclass(module.kind, MultiRLModule):
         raise BadInput(f"{module.folder} is multi-agent. A run has one agent.")
     if not issubclass(module.kind, RLModule):
         raise BadInput(f"{module.folder} holds a {module.kind.__name__}, not PPO or an RLModule.")
     catalog = module.keywords.get("catalog_class")
-    defaults = {"vf_share_layers": True} if catalog else {}  # a catalog's own, unlike PPO's
+    defaults = (
+        {"vf_share_layers": True} if catalog else {}
+    )  # This is a catalog's default, not PPO's.
     model_config = defaults | as_dict(module.keywords.get("model_config"))
     return RLModuleSpec(module.kind, model_config=model_config, catalog_class=catalog)
 
 
-def _assumed_connectors(module: Part) -> Connectors:
-    """For a module saved alone: RLlib's defaults, and flattening if the environment needs it."""
+def _assumed_connectors(module: Component) -> StoredConnectors:
+    """Return RLlib's default connectors, with flattening if the environment needs it."""
     observation, action = map(module.keywords.get, ("observation_space", "action_space"))
     if observation is None or action is None:
         raise BadInput(f"The RLModule in {module.folder} was saved without its spaces.")
-    return Connectors(observation, action, {"flatten_observations": is_flat(observation)})
+    return StoredConnectors(observation, action, {"flatten_observations": is_flat(observation)})
 
 
-def _looks_filtered(module: Part) -> bool:
+def _looks_filtered(module: Component) -> bool:
     """Tell by the bounds that a MeanStdFilter gives. An export of ours has its filter inside."""
     space = module.keywords.get("observation_space")
     if module.kind.__name__ == TiltyardModule.__name__ or not isinstance(space, Box):
@@ -125,13 +133,13 @@ def _looks_filtered(module: Part) -> bool:
 def _new_weights(spec: RLModuleSpec, options: dict[str, Any], spaces: Spaces) -> dict[str, Any]:
     config = PPOConfig(model_kwargs=options)
     with wrap_user_errors("RLModule"), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)  # for a critic that the checkpoint lacks
-        blueprint = Blueprint(PPO(config, spaces), ModuleMaker.of(spec, config))
+        torch.default_generator.manual_seed(0)  # The checkpoint may lack a critic.
+        blueprint = Blueprint(PPO(config, spaces), RLModuleFactory.of(spec, config))
         return read_weights(blueprint.network())
 
 
-def _read_weights(module: Part, connectors: Connectors, new: Weights) -> Weights:
-    """Strictly, since RLlib's own loading passes over a weight that is missing or left over."""
+def _read_weights(module: Component, connectors: StoredConnectors, new: Weights) -> Weights:
+    """Read the weights strictly. RLlib's own loading skips any that is missing or left over."""
     state = unpickle(module.folder / f"{module.kind.STATE_FILE_NAME}.pkl")
     found = {_MODULE + name: np.asarray(array) for name, array in state.items()}
     needed = found if module.keywords.get("inference_only") else new
@@ -142,3 +150,119 @@ def _read_weights(module: Part, connectors: Connectors, new: Weights) -> Weights
         name: array.reshape(new[name].shape).astype(new[name].dtype)
         for name, array in found.items()
     }
+
+
+@dataclass(frozen=True)
+class _StoredEnv:
+    """A checkpoint's `env` and `env_config`, which become `env.id` and `env.kwargs`."""
+
+    creator: object  # a registered name or a class, or None for a module that was saved alone
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, config: Mapping[str, Any]) -> Self:
+        return cls(config.get("env"), config.get("env_config") or {})
+
+    @property
+    def _id(self) -> str | None:
+        name = reference_to(self.creator) if isinstance(self.creator, type) else self.creator
+        return name if isinstance(name, str) and not is_unimportable(name) else None
+
+    def keys(self, given: object) -> dict[str, Any]:
+        """Return the keys that lie below the user's own `env.*`, which is `given`."""
+        env = given if isinstance(given, Mapping) else {}
+        chosen, own = env.get("id") or self._id, env.get("kwargs") or {}
+        if not (isinstance(chosen, str) and isinstance(own, Mapping)):
+            return {}
+        is_another = chosen != self._id
+        if is_another and (own or not self.options):
+            return {}
+        if (argument := self._options_argument(chosen, env.get("module"))) is None:
+            return {}
+        self._refuse_unstorable(
+            own.get(argument[0]) if argument else own, ".".join(["env.kwargs", *argument])
+        )
+        kept = {
+            key: _to_plain(value) for key, value in self.options.items() if _is_plain({key: value})
+        }
+        return {"env.id": chosen, "env.kwargs": {argument[0]: kept} if argument else kept}
+
+    def _options_argument(self, chosen: str, module: object) -> list[str] | None:
+        """Return the argument that takes them whole, none if each is one, or None if unwanted."""
+        if chosen == self.creator:
+            return []
+        name = chosen.partition(":")[2]
+        if not (name.isidentifier() or is_unimportable(chosen)):
+            if isinstance(module, str):
+                import_module(module, "env.module")
+            return [] if find_registered(EnvConfig(id=chosen)) else None
+        creator = resolve(chosen, "env.id")
+        is_class = isinstance(creator, type)
+        names = list(inspect.signature(creator.__init__ if is_class else creator).parameters)
+        names = names[is_class:]
+        is_the_same = getattr(creator, "__name__", "") == getattr(self.creator, "__name__", None)
+        if is_the_same or names[:1] in (["config"], ["env_config"]):
+            return names[:1]  # RLlib calls a class with the whole `env_config`.
+        return [] if set(self.options) <= set(names) else None
+
+    def _refuse_unstorable(self, given: object, place: str) -> None:
+        named = given if isinstance(given, Mapping) else {}
+        for key, value in self.options.items():
+            if key not in named and not _is_plain({key: value}):
+                raise BadInput(
+                    f"The checkpoint's env_config has a {type(value).__name__} as {key}, and a run "
+                    f"stores only numbers, text, lists and mappings. Give it as {place}.{key}, or "
+                    "give another env.id that makes the whole environment itself."
+                )
+
+
+def _model_keys(
+    spec: RLModuleSpec, options: Mapping[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the model's keys. The user's `policy.*` in `given` may name a class instead."""
+    kwargs = {**options, "model_config": _model_config(spec.model_config)}
+    own = given.get("model_kwargs")
+    if spec.catalog_class and not (isinstance(own, Mapping) and own.get("catalog_class")):
+        kwargs["catalog_class"] = _class_reference(
+            spec.catalog_class, "policy.model_kwargs.catalog_class"
+        )
+    model = given.get("model") or _class_reference(spec.module_class, "policy.model")
+    return {"policy.model": model, "policy.model_kwargs": kwargs}
+
+
+def _class_reference(kind: Any, key: str) -> str:
+    if is_unimportable(name := reference_to(kind)):
+        raise BadInput(
+            f"{kind.__name__} was defined inside the program that wrote this checkpoint, and a "
+            f"run stores no code. Name it, as {key}=module:{kind.__name__}."
+        )
+    return name
+
+
+def _model_config(values: Any) -> dict[str, Any]:
+    for key, value in values.items():
+        if not _is_plain(value) and not key.endswith(_INITIAL_ONLY):
+            raise BadInput(
+                f"The checkpoint can be evaluated, but no run can start from it: its model_config "
+                f"has {key}={reprlib.repr(value)}, and a run stores only numbers, text, lists and "
+                "mappings."
+            )
+    return {key: _to_plain(value) for key, value in values.items() if _is_plain(value)}
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, float | np.floating):
+        return math.isfinite(value)
+    return isinstance(value, str | int | np.integer | np.bool_ | None)
+
+
+def _to_plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _to_plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_to_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value

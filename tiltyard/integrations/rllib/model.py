@@ -1,19 +1,31 @@
-"""An RLModule as the model of our PPO. Its class, and so its sharing of layers, is kept."""
+"""An RLModule as the model of our PPO: `policy.model` as its class, its spec or an instance."""
 
-from typing import Any
+import copy
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from typing import Any, Self
 
 import torch
+from pydantic import Field, JsonValue
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch import torch_distribution
+from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModule, RLModuleSpec
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
+from ray.util import log_once
 from torch import Tensor, nn
 
-from tiltyard.core.errors import BadInput
-from tiltyard.core.spaces import Spaces
+from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.references import resolve
+from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.integrations.rllib.actions import ActionColumns
-from tiltyard.integrations.rllib.observations import RllibObservations
+from tiltyard.integrations.rllib.adapters import ActionAdapter, ObservationAdapter, is_flat
 from tiltyard.policies.distributions import log_probs_and_entropies
+from tiltyard.policies.ppo import PPOConfig
+from tiltyard.runs.paths import RLLIB_PREFIX
 
 _DISTRIBUTIONS = (
     torch_distribution.TorchCategorical,
@@ -23,9 +35,11 @@ _DISTRIBUTIONS = (
 )
 
 
-class ModuleModel(nn.Module):
+class RLModuleModel(nn.Module):
+    """An RLModule behind our model interface. It keeps its class, and so its shared layers."""
+
     def __init__(
-        self, module: Any, observations: RllibObservations, actions: ActionColumns
+        self, module: Any, observations: ObservationAdapter, actions: ActionAdapter
     ) -> None:
         super().__init__()
         self.module = module
@@ -33,18 +47,18 @@ class ModuleModel(nn.Module):
         self.actions = actions
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        answer, values = self._run(features)
-        return self.actions.from_rllib(answer[Columns.ACTION_DIST_INPUTS]), values
+        output, values = self._run(features)
+        return self.actions.from_rllib(output[Columns.ACTION_DIST_INPUTS]), values
 
     def _run(self, features: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """Not through `forward_train`, which would turn dropout on."""
+        # `forward_train` would turn dropout on.
         module, batch = self.module, self._batch(features)
         if isinstance(batch[Columns.OBS], dict):
             # As in RLlib's learner, values come first: its masking module unpacks the batch there.
             values = module.compute_values(batch)
             return module._forward_train(batch), values
-        answer = module._forward_train(batch)
-        return answer, module.compute_values(batch, embeddings=answer.get(Columns.EMBEDDINGS))
+        output = module._forward_train(batch)
+        return output, module.compute_values(batch, embeddings=output.get(Columns.EMBEDDINGS))
 
     def _batch(self, features: Tensor) -> dict[str, Any]:
         batch = {Columns.OBS: self.observations(features)}
@@ -55,26 +69,26 @@ class ModuleModel(nn.Module):
 
     @torch.no_grad()
     def check(self, spaces: Spaces) -> None:
-        """Refuses a module that would act otherwise here than in RLlib."""
+        """Refuse a module that would act otherwise here than in RLlib."""
         self.eval()
         if self.module.is_stateful():
-            raise self._refusal("is recurrent, and PPO here keeps no state between steps")
+            raise self._error("is recurrent, and PPO here keeps no state between steps")
         if not isinstance(self.module, ValueFunctionAPI):
-            raise self._refusal("has no critic: PPO needs ValueFunctionAPI's compute_values")
+            raise self._error("has no critic: PPO needs ValueFunctionAPI's compute_values")
         self._check_outputs(torch.zeros(2, spaces.observation.size))
         self._check_distributions(spaces)
 
     def _check_outputs(self, features: Tensor) -> None:
         acting = self.module.forward_inference(self._batch(features))
         if Columns.ACTIONS in acting or Columns.ACTION_DIST_INPUTS not in acting:
-            raise self._refusal("should give action_dist_inputs, and not choose its own actions")
+            raise self._error("should give action_dist_inputs, and not choose its own actions")
         inputs = acting[Columns.ACTION_DIST_INPUTS]
-        wanted = (2, len(self.actions.places))
+        wanted = (2, len(self.actions.columns))
         if inputs.shape != wanted:
-            raise self._refusal(f"gives action_dist_inputs of {tuple(inputs.shape)}, not {wanted}")
+            raise self._error(f"gives action_dist_inputs of {tuple(inputs.shape)}, not {wanted}")
         learning = self._run(features)[0].get(Columns.ACTION_DIST_INPUTS)
         if learning is None or not torch.allclose(inputs, learning, atol=1e-5, equal_nan=True):
-            raise self._refusal("gives other action_dist_inputs in training than in inference")
+            raise self._error("gives other action_dist_inputs in training than in inference")
 
     def _check_distributions(self, spaces: Spaces) -> None:
         module = self.module
@@ -82,22 +96,165 @@ class ModuleModel(nn.Module):
             # RLlib binds a space's sizes to a distribution by subclassing it.
             plain = kind.__base__ if kind.__name__.endswith("Partial") else kind
             if plain not in _DISTRIBUTIONS or not self._has_our_entropy(kind, spaces):
-                raise self._refusal(
+                raise self._error(
                     f"draws from a {plain.__name__} of its own kind, and PPO here only from "
                     "categorical and Gaussian distributions"
                 )
 
     def _has_our_entropy(self, kind: Any, spaces: Spaces) -> bool:
-        """Finds what a type does not show: a temperature, or an unusual part in a nested one."""
-        layout, places = spaces.action, self.actions.places
-        inputs = torch.linspace(-1, 2, len(places))[None]
+        """Catch what a type does not show: a temperature, or an unusual part in a nested one."""
+        layout, columns = spaces.action, self.actions.columns
+        inputs = torch.linspace(-1, 2, len(columns))[None]
         no_offset = torch.zeros(layout.continuous)
         actions = torch.zeros(1, layout.width)
-        _, ours = log_probs_and_entropies(layout, inputs[:, places], no_offset, actions, None)
+        _, ours = log_probs_and_entropies(layout, inputs[:, columns], no_offset, actions, None)
         try:
             return torch.allclose(kind.from_logits(inputs).entropy(), ours, rtol=1e-4, atol=1e-4)
-        except (ValueError, RuntimeError):  # it has none
+        except (ValueError, RuntimeError):  # It has no entropy.
             return False
 
-    def _refusal(self, reason: str) -> BadInput:
+    def _error(self, reason: str) -> BadInput:
         return BadInput(f"The RLModule {type(self.module).__name__} {reason}.")
+
+
+class _ModuleOptions(Section):
+    """The keys of `policy.model_kwargs` for an RLModule. Runs store them, so their names stay."""
+
+    settings: dict[str, JsonValue] = Field(default_factory=dict, alias="model_config")
+    catalog_class: str | None = None
+    flatten_observations: bool | None = None  # The default is true if the module needs it.
+    filter_clip: float | None = Field(None, gt=0)  # of a checkpoint's MeanStdFilter
+    normalize_actions: bool = True
+
+    @classmethod
+    def from_kwargs(cls, kwargs: Mapping[str, Any]) -> Self:
+        """Read the options, and take any other key as one of `model_config`'s."""
+        own = {key: value for key, value in kwargs.items() if key in cls.key_names()}
+        options = cls.read(own, "policy.model_kwargs")
+        others = {key: value for key, value in kwargs.items() if key not in own}
+        return options.model_copy(update={"settings": options.settings | others})
+
+
+@dataclass(frozen=True)
+class RLModuleFactory:
+    """Builds the model in any process, from options that the driver has read once."""
+
+    module: Any  # an instance, or a spec with its class and `model_config` filled in
+    options: _ModuleOptions
+
+    @classmethod
+    def of(cls, model: Any, config: PPOConfig) -> Self:
+        """Check an RLModule's class, spec or instance against the config, and return a factory."""
+        kind = model if isinstance(model, type) else type(model)
+        if issubclass(kind, MultiRLModule | MultiRLModuleSpec):
+            raise BadInput("policy.model is multi-agent, and a run has one agent. Give one module.")
+        if config.normalise_observations:
+            raise BadInput(
+                "An RLModule takes observations as RLlib gives them, or through its checkpoint's "
+                "own filter. Leave policy.normalise_observations false."
+            )
+        options = _ModuleOptions.from_kwargs(config.model_kwargs)
+        if isinstance(model, RLModule):
+            return cls(_check_instance(model, options), options)
+        spec = RLModuleSpec(model) if isinstance(model, type) else model
+        return cls(_complete_spec(spec, options), options)
+
+    def __call__(self, spaces: Spaces, /, **_: Any) -> RLModuleModel:
+        flatten, clip = self._should_flatten(spaces), self.options.filter_clip
+        observations = ObservationAdapter(spaces.observation, flatten, clip)
+        actions = ActionAdapter(spaces.action.space, normalised=self.options.normalize_actions)
+        self._check_spaces(spaces)
+        model = RLModuleModel(self._build(observations, spaces), observations, actions)
+        model.check(spaces)
+        return model
+
+    def _should_flatten(self, spaces: Spaces) -> bool:
+        module = self.module
+        if self.options.flatten_observations is not None:
+            return self.options.flatten_observations
+        if module.observation_space is not None or isinstance(module, RLModule):
+            return is_flat(module.observation_space)
+        is_default = module.module_class is DefaultPPOTorchRLModule and not module.catalog_class
+        return is_default and len(spaces.observation.space.shape or ()) != 3  # It convolves images.
+
+    def _check_spaces(self, spaces: Spaces) -> None:
+        observation, action = self.module.observation_space, self.module.action_space
+        made_for = Spaces(
+            spaces.observation if observation is None else ObservationLayout(observation),
+            spaces.action if action is None else ActionLayout(action),
+        )
+        if _sizes(made_for) != _sizes(spaces):
+            raise BadInput(f"The RLModule takes {made_for}; this environment has {spaces}.")
+
+    def _build(self, observations: ObservationAdapter, spaces: Spaces) -> Any:
+        if isinstance(self.module, nn.Module):
+            return copy.deepcopy(self.module).cpu()
+        silence_config_deprecation()
+        # The spec's own `build` would hide an AttributeError in `setup` behind another error.
+        return self.module.module_class(
+            observation_space=observations.space,
+            action_space=spaces.action.space,
+            inference_only=False,
+            model_config=copy.deepcopy(self.module.model_config),
+            catalog_class=self.module.catalog_class,
+        )
+
+
+def refuse_unknown_options(model: Any, kwargs: Mapping[str, Any]) -> None:
+    """Refuse a key that RLlib's default module would pass over in silence."""
+    if isinstance(model, RLModule | MultiRLModuleSpec):
+        return
+    spec = RLModuleSpec(model) if isinstance(model, type) else model
+    options = _ModuleOptions.from_kwargs(kwargs)
+    has_own_catalog = options.catalog_class or spec.catalog_class not in (None, PPOCatalog)
+    if spec.module_class in (None, DefaultPPOTorchRLModule) and not has_own_catalog:
+        known = [*asdict(DefaultModelConfig()), *options.key_names()]
+        for key in (key for key in kwargs if key not in known):
+            raise BadInput(
+                f"RLlib's default module has no policy.model_kwargs.{key}.{suggest(key, known)}"
+            )
+
+
+def silence_config_deprecation() -> None:
+    """Suppress the warning about the `RLModuleConfig` that RLlib's own constructor makes."""
+    log_once("RLModule(config=[RLModuleConfig object])")
+
+
+def as_dict(model_config: Any) -> dict[str, Any]:
+    """Return a `model_config` as a dict, whether it is a dataclass, a mapping or None."""
+    is_typed = is_dataclass(model_config) and not isinstance(model_config, type)
+    return asdict(model_config) if is_typed else dict(model_config or {})
+
+
+def _check_instance(module: RLModule, options: _ModuleOptions) -> RLModule:
+    _refuse_other_frameworks(type(module))
+    if module.inference_only:
+        raise BadInput("policy.model is inference_only, so it has no critic. Build it without.")
+    if options.settings or options.catalog_class:
+        raise BadInput("policy.model is built already. To configure it, give its class or a spec.")
+    return module
+
+
+def _complete_spec(spec: RLModuleSpec, options: _ModuleOptions) -> RLModuleSpec:
+    """Return the spec with what RLlib's PPO would fill in."""
+    if spec.load_state_path:
+        raise BadInput(
+            f"The spec's load_state_path is a pickle. If you trust it, give it as "
+            f"init={RLLIB_PREFIX}{spec.load_state_path} instead."
+        )
+    kind, catalog = spec.module_class or DefaultPPOTorchRLModule, spec.catalog_class
+    _refuse_other_frameworks(kind)
+    if options.catalog_class:
+        catalog = resolve(options.catalog_class, "policy.model_kwargs.catalog_class")
+    model_config = {"vf_share_layers": False} | as_dict(spec.model_config) | options.settings
+    return replace(spec, module_class=kind, catalog_class=catalog, model_config=model_config)
+
+
+def _refuse_other_frameworks(kind: type) -> None:
+    if not issubclass(kind, nn.Module):
+        raise BadInput(f"The RLModule {kind.__name__} should be a TorchRLModule.")
+
+
+def _sizes(spaces: Spaces) -> tuple[object, ...]:
+    """Return what must agree, since a module's own space may be a flattened one."""
+    return spaces.observation.size, spaces.action.choices, spaces.action.continuous

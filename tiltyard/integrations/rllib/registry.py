@@ -13,7 +13,7 @@ from tiltyard.envs.source import Env, EnvConfig, EnvSource
 
 @dataclass(frozen=True)
 class TuneSource(EnvSource):
-    """Its maker takes one argument, the `env_config`."""
+    """An environment from Tune's registry, whose creator takes one argument: the `env_config`."""
 
     count: int
 
