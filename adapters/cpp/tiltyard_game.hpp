@@ -16,8 +16,8 @@
 
 namespace tiltyard {
 
-constexpr int kScript = -1;   // as an action: the game's own script chooses
-constexpr int kPlaying = -1;  // as an outcome, which is otherwise the side that won
+constexpr int kScript = -1;   // As an action, this lets the game's own script choose.
+constexpr int kPlaying = -1;  // This outcome means that the fight has not ended.
 constexpr int kDraw = -2;
 
 using Options = std::map<std::string, std::string>;  // env.kwargs.options
@@ -36,13 +36,13 @@ class Fight {
   // The same seed, settings and actions must give the same fight.
   virtual void reset(uint32_t seed, const Settings& settings) = 0;
   virtual View look(int side) const = 0;
-  // One tick. Replace each kScript with the script's choice, and add to each side's reward.
+  // Plays one tick. Replace each kScript with the script's choice, and add to each side's reward.
   virtual void step(std::vector<int>& actions, std::vector<float>& rewards) = 0;
   virtual int outcome() const = 0;
-  // Optional: without these, a fight is restored by replaying it.
+  // These are optional. Without them, a fight is restored by replaying it.
   virtual std::string save() const { return ""; }
   virtual void restore(const std::string&) { throw std::runtime_error("it cannot restore"); }
-  // Optional, for the studio's "what if": makes a feature such as `self.stamina` true of the fight, or
+  // This is optional. It sets a feature such as `self.stamina` for the studio's "what if", or
   // returns false. `entity` is a place among those that `look` gives that side, or -1.
   virtual bool edit(int /*side*/, int /*entity*/, const std::string& /*feature*/, float /*value*/) { return false; }
 };
@@ -114,7 +114,7 @@ class Batch {
 
  private:
   void hello(Reader& in, Writer& out) {
-    in.number();  // Tiltyard's version: it is for Tiltyard to say whether ours will do
+    in.number();  // Skip Tiltyard's version, since Tiltyard judges whether ours will do.
     const int count = in.number();
     Options options;
     for (int left = in.number(); left > 0; --left) {

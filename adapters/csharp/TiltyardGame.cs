@@ -14,34 +14,34 @@ namespace Tiltyard
         /// <summary>The features of `self`, then those of `world`.</summary>
         public float[] Own = new float[0];
         public List<float[]> Entities = new List<float[]>();
-        /// <summary>One for each action.</summary>
+        /// <summary>Holds a flag for each action.</summary>
         public bool[] Legal;
     }
 
     public abstract class Fight
     {
-        /// <summary>As an action: the game's own script chooses.</summary>
+        /// <summary>As an action, this lets the game's own script choose.</summary>
         public const int Script = -1;
-        /// <summary>As outcomes, which are otherwise the side that won.</summary>
+        /// <summary>These are outcomes. Any other outcome is the side that won.</summary>
         public const int Playing = -1, Draw = -2;
 
         /// <summary>The same seed, settings and actions must give the same fight.</summary>
         public abstract void Reset(int seed, IReadOnlyDictionary<string, float> settings);
         public abstract View Look(int side);
-        /// <summary>One tick. Replace each Script with its choice, and add to the rewards.</summary>
+        /// <summary>Plays one tick. Replace each Script with its choice, and add to the rewards.</summary>
         public abstract void Step(int[] actions, float[] rewards);
         public abstract int Outcome { get; }
-        /// <summary>Optional: without these, a fight is restored by replaying it.</summary>
+        /// <summary>These are optional. Without them, a fight is restored by replaying it.</summary>
         public virtual byte[] Save() => new byte[0];
         public virtual void Restore(byte[] saved) { throw new NotSupportedException(); }
         /// <summary>
-        /// Optional, for the studio's "what if": makes a feature such as `self.stamina` true of the fight, or
+        /// This is optional. It sets a feature such as `self.stamina` for the studio's "what if", or
         /// returns false. `entity` is a place among those that Look gives that side, or -1.
         /// </summary>
         public virtual bool Edit(int side, int entity, string feature, float value) => false;
     }
 
-    /// <summary>Given env.kwargs.options.</summary>
+    /// <summary>Makes one fight from env.kwargs.options.</summary>
     public delegate Fight MakeFight(IReadOnlyDictionary<string, string> options);
 
     public sealed class Server
@@ -121,7 +121,7 @@ namespace Tiltyard
 
         void Hello()
         {
-            request.ReadInt32(); // Tiltyard's version: it is for Tiltyard to say whether ours will do
+            request.ReadInt32(); // Skip Tiltyard's version, since Tiltyard judges whether ours will do.
             int count = request.ReadInt32();
             var options = new Dictionary<string, string>();
             for (int left = request.ReadInt32(); left > 0; left--) options.Add(ReadText(), ReadText());

@@ -11,7 +11,7 @@ namespace tiltyard::runtime {
 
 constexpr int kFormat = 1;
 
-// Gives the bytes of a file by its name, from a folder, an archive or a download. False if it cannot.
+// Reads a file by its name, from a folder, an archive or a download. Returns false if it cannot.
 using Files = std::function<bool(const std::string& name, std::string& bytes)>;
 
 inline Files folder(std::string path) {
@@ -72,11 +72,11 @@ struct Bundle {
   std::string id, signer, weights;
   Json monster;
 
-  // Returns why it is refused, or nothing. `trusted` is a public key in hex, or empty for any.
+  // Returns why the bundle is refused, or "". `trusted` is a public key in hex, or empty for any.
   std::string read(const Files& files, const std::string& trusted) {
     std::string found, seal, content;
     if (!files("manifest.json", found) || !files("manifest.sig", seal)) return "It has no manifest.";
-    const std::string written = with_line_endings(found, "\n");  // as every manifest is signed
+    const std::string written = with_line_endings(found, "\n");  // Manifests are signed so.
     seal = normalised(seal);
     signer = seal.substr(0, 64);
     const bool is_whole = seal.size() == 193 && seal[64] == ' ';
@@ -106,7 +106,7 @@ struct Bundle {
 };
 
 struct Arm {
-  std::string bundle, label;  // no bundle where the release cannot be read
+  std::string bundle, label;  // The bundle is empty if the release cannot be read.
 
   static Arm of(const Json& release, const std::string& player) {
     const std::string &salt = release["salt"].text, &step = release["label"].text;

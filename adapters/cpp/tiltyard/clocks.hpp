@@ -7,16 +7,16 @@ namespace tiltyard::runtime {
 
 class Clocks {
  public:
-  // An NPC's first holds are cut short by its `serial`, so that a crowd does not change its mind as one.
+  // An NPC's first holds are cut short by its `serial`, which staggers a crowd's choices.
   explicit Clocks(int serial = 0) : serial_(serial) {}
 
   void recall(const Layout& layout, float* features) const {
     for (int age = 0; age < count_; ++age) {
-      int run = 1;  // most actions repeat the last
+      int run = 1;  // Most actions repeat the last one.
       for (; age + 1 < count_ && recent_[age + 1] == recent_[age]; ++age) ++run;
       for (int name : layout.paths[recent_[age]]) {
         float& share = features[layout.recent_at + name];
-        // In doubles, which round to the floats of training however the compiler divides.
+        // Doubles round to the same floats as in training, however the compiler divides.
         share = static_cast<float>((static_cast<int>(share * kRemembered + 0.5f) + run) * (1.0 / kRemembered));
         if (age + 1 == run) features[layout.last_at + name] = 1;
       }
@@ -26,7 +26,7 @@ class Clocks {
     }
   }
 
-  // Narrows the mask to the levels that are not due, and returns how many those are.
+  // Narrows the mask so that held levels stay as they are, and returns how many are held.
   int hold(const Layout& layout, Mask& mask) const {
     for (int level = layout.levels() - 1; level >= 0; --level) {
       const int *nodes = layout.nodes[level].data(), held = nodes[recent_[0]];

@@ -21,7 +21,7 @@ inline std::string sha256(std::string_view bytes) {
 }
 
 inline bool is_signed(std::string_view key, std::string_view signature, std::string_view message) {
-  ERR_set_mark();  // the game's own calls of OpenSSL share this thread's queue of errors
+  ERR_set_mark();  // The game's own calls of OpenSSL share this thread's queue of errors.
   EVP_PKEY* signer = EVP_PKEY_new_raw_public_key(EVP_PKEY_ED25519, nullptr, bytes_of(key), key.size());
   EVP_MD_CTX* context = EVP_MD_CTX_new();
   const bool holds =

@@ -8,7 +8,7 @@
 
 namespace tiltyard::runtime {
 
-constexpr int kBlock = 32;  // every vector is padded with zeros to whole blocks
+constexpr int kBlock = 32;  // Every vector is padded with zeros to whole blocks.
 
 inline int padded(int count) { return (count + kBlock - 1) / kBlock * kBlock; }
 
@@ -16,7 +16,7 @@ class Layer {
  public:
   int inputs = 0, outputs = 0;
 
-  // `by_output` is for `output`, and otherwise it is for `apply`.
+  // With `by_output`, the weights are laid out for `output`. Otherwise they are for `apply`.
   bool read(const std::string& file, const std::string& name, bool by_output) {
     uint64_t header = 0;  // little-endian, as every engine's platforms are
     if (file.size() < sizeof header) return false;
@@ -66,7 +66,7 @@ class Layer {
   }
 
  private:
-  struct alignas(64) Line {  // of the cache
+  struct alignas(64) Line {  // one cache line
     float values[16];
   };
 
@@ -79,7 +79,7 @@ class Layer {
 
   float* weights() { return reinterpret_cast<float*>(lines_.data()); }
 
-  // As many outputs as stay in registers. It is written out for each, since not every compiler
+  // This computes as many outputs as fit in registers. Each is written out, since not every compiler
   // unrolls a loop.
   template <int kLanes, size_t... kAt>
   TILTYARD_INLINE int sum(const Pass& pass, int first, std::index_sequence<kAt...>) {

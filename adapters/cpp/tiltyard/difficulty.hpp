@@ -7,9 +7,9 @@
 
 namespace tiltyard::runtime {
 
-constexpr int kFull = 1000;  // levels are whole thousandths, so that every core agrees
+constexpr int kFull = 1000;  // Levels are whole thousandths, so that every runtime agrees.
 
-// Save it with the game.
+// A player's skill, which the game should save.
 struct Player {
   std::string id, setting = "normal";
   double skill = 0;
@@ -55,7 +55,7 @@ class Difficulty {
     ++player.fights;
   }
 
-  // It may attack for a share of each turn of a wheel, and take risks for less of it.
+  // Masks aggressive actions on some ticks, and risky ones on more, as the level falls.
   void hold_back(Temper& temper, Mask& allowed) const {
     const bool is_calm = temper.wheel >= temper.level;
     if (temper.wheel >= temper.level * temper.level / kFull) {
@@ -64,7 +64,7 @@ class Difficulty {
     temper.wheel = (temper.wheel + turn_) % kFull;
   }
 
-  // Whether it takes in this tick. Otherwise it goes by what it last thought.
+  // Says whether the network runs on this tick. If not, the NPC reuses its last output.
   bool reacts(Temper& temper) const {
     const int rate = kFull * kFull / (kFull + (kFull - temper.level) * slowest_);
     const int wait = temper.wait ? temper.wait - rate : 0;
@@ -77,7 +77,7 @@ class Difficulty {
 
   static double skill(const Player& player) { return is_finite(static_cast<float>(player.skill)) ? player.skill : 0; }
 
-  // A setting that the bundle lacks is taken for even odds.
+  // An unknown setting means that the player should win half of the fights.
   double odds(const Player& player) const {
     std::string setting = player.setting;
     for (char& letter : setting) letter = static_cast<char>(std::tolower(static_cast<uint8_t>(letter)));

@@ -18,7 +18,7 @@ struct Json {
   std::vector<Json> items;
   std::vector<std::string> keys;  // of an object, one for each item
 
-  // Empty where the text is no JSON.
+  // Returns an empty value if the text is not JSON.
   static Json parse(std::string_view source) {
     Json value;
     return value.read(source, 0) ? value : Json();
@@ -102,7 +102,7 @@ struct Json {
       } else if (rest[at] != 'u') {
         const size_t known = std::string_view("bfnrt").find(rest[at]);
         into += known == rest.npos ? rest[at] : "\b\f\n\r\t"[known];
-      } else {  // A bundle escapes only control characters so.
+      } else {  // A bundle escapes only control characters in this way.
         into += from_hex(rest.substr(std::min(at + 3, rest.size()), 2));
         at += 4;
       }

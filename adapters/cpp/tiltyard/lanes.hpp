@@ -1,4 +1,4 @@
-// Several floats at once. Compilers do not find that by themselves in these loops.
+// SIMD vectors of floats. Compilers do not vectorise the network's loops by themselves.
 #pragma once
 
 #include <cstring>
@@ -42,7 +42,7 @@ struct Lanes {
 
   void add(float factor, const Lanes& other) { add(Lanes{_mm_set1_ps(factor)}, other); }
   void add(const Lanes& one, const Lanes& other) { values = _mm_add_ps(values, _mm_mul_ps(one.values, other.values)); }
-  void rectify() { values = _mm_max_ps(_mm_setzero_ps(), values); }  // in this order, a NaN stays
+  void rectify() { values = _mm_max_ps(_mm_setzero_ps(), values); }  // This order keeps a NaN.
 #else
   float values[kCount];
 
@@ -68,7 +68,7 @@ struct Lanes {
 TILTYARD_INLINE int* list_used(const float* values, int count, int* end) {
   int at = 0;
 #ifdef TILTYARD_SSE
-  // For each four flags: the places of those that are set, and how many they are.
+  // For every pattern of four flags, this lists the places that are set, and their number.
   alignas(16) static constexpr int kPlaces[16][4] = {
       {}, {0}, {1}, {0, 1}, {2}, {0, 2}, {1, 2}, {0, 1, 2},
       {3}, {0, 3}, {1, 3}, {0, 1, 3}, {2, 3}, {0, 2, 3}, {1, 2, 3}, {0, 1, 2, 3}};
@@ -88,7 +88,7 @@ TILTYARD_INLINE int* list_used(const float* values, int count, int* end) {
   return end;
 }
 
-// Of a multiple of `kCount` floats.
+// The length must be a multiple of `kCount`.
 template <int kCount>
 TILTYARD_INLINE float dot(const float* one, const float* other, int count) {
   Lanes<kCount> sum{}, left, right;

@@ -11,7 +11,7 @@ constexpr int kSlots = 8, kRemembered = 10;
 
 using Mask = std::vector<uint8_t>;  // a flag for each action
 
-// By the bits, since engines compile with fast maths, under which no comparison finds a NaN.
+// This reads the bits, since under an engine's fast maths no comparison finds a NaN.
 inline uint32_t magnitude(float value) {
   uint32_t bits;
   std::memcpy(&bits, &value, sizeof bits);
@@ -29,7 +29,7 @@ inline bool are_below(const std::vector<int>& places, int end) {
   return std::all_of(places.begin(), places.end(), [end](int one) { return 0 <= one && one < end; });
 }
 
-// To what is wanted, if that leaves anything.
+// Narrows the mask to the wanted actions, unless that would leave none.
 template <typename Wanted>
 bool narrow(Mask& mask, Wanted is_wanted) {
   uint8_t* flags = mask.data();
@@ -82,7 +82,7 @@ struct Layout {
     return is_sound && std::all_of(holds.begin(), holds.end(), [](int one) { return one > 0; });
   }
 
-  // Those that hold.
+  // Returns the number of levels that are held.
   int levels() const { return size_of(nodes) - 1; }
 };
 

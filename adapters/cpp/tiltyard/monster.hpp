@@ -19,7 +19,7 @@ inline double milliseconds_since(Clock::time_point then) {
   return std::chrono::duration<double, std::milli>(Clock::now() - then).count();
 }
 
-// Posts `request` to /v1/act of `tiltyard serve`. False if there is no `reply` in time.
+// Posts `request` to /v1/act of `tiltyard serve`. Returns false if there is no `reply` in time.
 using Transport = std::function<bool(const std::string& request, double deadline_ms, std::string& reply)>;
 
 struct Remote {
@@ -29,7 +29,7 @@ struct Remote {
 };
 
 struct Npc {
-  int number = 0;  // none once it has ended
+  int number = 0;  // This is 0 once its fight has ended.
   bool is_remote = false;
   Clocks clocks;
   Temper temper;
@@ -43,7 +43,7 @@ class Monster {
   Layout layout;
   Difficulty difficulty;
   Scribe scribe;
-  double waited_ms = 0;  // for remote bosses, which have a deadline of their own
+  double waited_ms = 0;  // Waits for remote bosses have a deadline of their own.
 
   bool read(const Bundle& bundle) {
     const Json& own = bundle.monster;

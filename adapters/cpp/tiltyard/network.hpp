@@ -43,7 +43,7 @@ class Network {
     think_in<4>(layout, features, thought);
   }
 
-  // The likeliest open node at each level. Each gains the best score of its open paths.
+  // Chooses the likeliest node at each level. A node gains the best rule score below it.
   int choose(const Layout& layout, const float* thought, const float* features, const Mask& mask) {
     int *first = open_.data(), *end = first, chosen = -1;
     for (int action = 0, count = size_of(mask); action < count; ++action) {
@@ -64,7 +64,7 @@ class Network {
         if (!is_finite(logit)) return -1;
         if (action == first || logit + scores_[*action] > best) best = logit + scores_[chosen = *action];
       }
-      while (nodes[*first] != nodes[chosen]) ++first;  // a node's paths lie together
+      while (nodes[*first] != nodes[chosen]) ++first;  // A node's paths lie together.
       while (nodes[end[-1]] != nodes[chosen]) --end;
     }
     return chosen;
@@ -101,7 +101,7 @@ class Network {
       entity_.apply<kLanes>(features + count * layout.width, edges + count * edge, true, own);
     }
     for (int head = 0; head < attention_.outputs; ++head) {
-      float shares[kSlots], most = 0;  // the edge to itself scores 0, and carries nothing
+      float shares[kSlots], most = 0;  // The NPC's edge to itself scores 0, and carries nothing.
       for (int slot = 0; slot < count; ++slot) {
         most = std::max(most, shares[slot] = attention_.output<kLanes>(head, edges + slot * edge));
       }

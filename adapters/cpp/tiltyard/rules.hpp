@@ -37,7 +37,7 @@ class Condition {
     kAtLeast, kEqual, kUnequal, kAnd, kOr, kNot, kAny, kAll, kCount
   };
 
-  // False where it has none, as an empty slot's features have not: no comparison is then true.
+  // Returns false if the term has no value, as in an empty slot. No comparison is then true.
   bool value(const float* features, const float* entity, float& found) const {
     if (kind_ <= kEntity) {
       found = kind_ == kNumber ? number_ : (kind_ == kEntity ? entity : features)[column_];
@@ -109,8 +109,8 @@ class Rules {
     return are_below(precedence_, size_of(rules_));
   }
 
-  // Fills in the scores and narrows `allowed`, but for a rule that would leave nothing. For the
-  // blind, any rule may apply.
+  // Fills in the scores and narrows `allowed`, skipping any rule that would leave no action. If
+  // the state could not be read, every rule counts as firing.
   void apply(const Layout& layout, float* features, bool is_blind, Mask& allowed) {
     float* scores = features + layout.scores_at;
     bool has_scores = false;
@@ -142,7 +142,7 @@ class Rules {
     Mask forbids;
     std::vector<int> names;
     float score = 0;
-    bool fires = false;  // in the state that was last applied to
+    bool fires = false;  // whether it fired in the last state
   };
 
   std::vector<Rule> rules_;

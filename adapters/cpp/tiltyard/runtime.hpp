@@ -13,13 +13,13 @@ namespace tiltyard::runtime {
 class Runtime {
  public:
   std::string trusted_key;  // as `tiltyard bundle check` prints it
-  bool any_signer = false;  // with no key, `load` takes anybody's bundle. `follow` never does.
-  double deadline_ms = 0;   // for a whole call of `decide`. 0 is none.
+  bool any_signer = false;  // With no key, `load` takes anybody's bundle. `follow` never does.
+  double deadline_ms = 0;   // This limits a whole call of `decide`. 0 means no limit.
   Remote remote;
   std::function<void(const std::string& line)> telemetry;
   std::function<void(const std::string& line)> recording;  // a line for each decision, for the studio
 
-  // Returns why it is refused, and the old bundle then stays. Fights go on under the new one.
+  // Loads a bundle, under which running fights go on. If it is refused, returns the reason.
   std::string load(const Files& files) {
     if (normalised(trusted_key).empty() && !any_signer) {
       return "Loading a bundle needs a trusted key: " + key_form() + ". To take a bundle from anybody, allow any signer.";
@@ -45,12 +45,12 @@ class Runtime {
   }
 
   std::string id() const { return monster_ ? monster_->id : ""; }
-  // The names of its features and actions, in order. Null until a bundle is loaded.
+  // Returns the names of the features and actions, or null until a bundle is loaded.
   const Layout* layout() const { return monster_ ? &monster_->layout : nullptr; }
   int64_t fallbacks(Cause cause) const { return causes_[cause]; }
 
-  // A new NPC's number, or 0 with no bundle. It fights at `level`, from 0 to 1, or else as suits the
-  // player, or at its best.
+  // Adds an NPC, and returns its number, or 0 with no bundle. It fights at `level`, from 0 to 1, or
+  // else at the level that suits the player, or else at its best.
   int begin(const Player* player = nullptr, std::optional<float> level = std::nullopt, bool is_remote = false) {
     if (!monster_) return 0;
     if (free_.empty()) free_.push_back(size_of(npcs_)), npcs_.emplace_back();
@@ -67,7 +67,7 @@ class Runtime {
     return npc.number;
   }
 
-  // One tick of these NPCs. Each action is legal, or kNoAction where none is. It allocates nothing
+  // Decides one tick. Each action is legal, or kNoAction where none is. It allocates nothing
   // unless one of them is remote, or it is recording.
   void decide(const State* states, size_t count, int* actions) {
     const Clock::time_point began = Clock::now();
@@ -85,7 +85,7 @@ class Runtime {
         npc->tally.most_ms = std::max(npc->tally.most_ms, taken);
       }
     }
-    // Last, so that a slow sink makes nobody late.
+    // This comes last, so that a slow sink makes no NPC miss the deadline.
     for (size_t at = 0; recording && at < count; ++at) write_tick(states[at], actions[at]);
   }
 
@@ -101,18 +101,18 @@ class Runtime {
     npc->number = 0;
     free_.push_back(number % kRows);
     const double level = 1.0 * npc->temper.level / kFull;
-    const int64_t serial = npc->tally.serial;  // a sink may begin another NPC in this row
+    const int64_t serial = npc->tally.serial;  // A sink may begin another NPC in this row.
     if (telemetry) telemetry(monster_->scribe.line(monster_->layout, id(), level, npc->tally, ending));
     if (recording) recording(Recording::ending(serial, ending.outcome));
   }
 
-  // Once for each of a player's fights, however many NPCs were in it.
+  // Updates a player's skill. Call it once for each fight, however many NPCs were in it.
   void record(Player& player, bool won) const {
     if (monster_) monster_->difficulty.record(player, won);
   }
 
  private:
-  // A number has both, so that an old one is not a newer NPC's.
+  // An NPC's number holds its row and a generation, so that a reused row gets a new number.
   static constexpr int kRows = 1 << 20, kBirths = 1 << 11;
 
   static std::string key_form() { return "the 64 hex digits that `tiltyard bundle check` prints"; }
@@ -143,8 +143,8 @@ class Runtime {
     }
     for (Npc& npc : npcs_) {
       npc.thought = monster->newborn(0).thought;
-      npc.temper.wait = 0;        // what it last thought was another network's
-      npc.tally.release.clear();  // half a fight is evidence of neither
+      npc.temper.wait = 0;        // Its last output came from the old network.
+      npc.tally.release.clear();  // A fight under two bundles is evidence of neither.
     }
     monster_ = std::move(monster);
     signer_ = bundle.signer;
@@ -154,10 +154,10 @@ class Runtime {
   }
 
   std::unique_ptr<Monster> monster_;
-  std::vector<Npc> npcs_ = std::vector<Npc>(1);  // 0 is nobody's row
+  std::vector<Npc> npcs_ = std::vector<Npc>(1);  // No NPC has row 0.
   std::vector<int> free_;
   std::string signer_, label_;
-  std::string follower_;  // the player whose arm it has
+  std::string follower_;  // the player for whom a release is followed
   int64_t causes_[kCauses] = {};
   int serial_ = 0;
 };

@@ -27,7 +27,7 @@ struct State {
   }
 };
 
-// Why the policy did not act. For kRemote the local one did, and for the rest the script.
+// Says why the policy did not act. For kRemote the local one did, and otherwise the script.
 enum Cause { kNone, kMissing, kNan, kFar, kDeadline, kInvalid, kRemote, kCauses };
 
 class Senses {
@@ -74,13 +74,13 @@ class Senses {
     return !others;
   }
 
-  // A tie goes by the other features, so that the game's own order never shows.
+  // The other features break a tie, so that the game's order of entities never matters.
   bool is_nearer(const float* one, const float* other) const {
     if (one[distance_] != other[distance_]) return one[distance_] < other[distance_];
     return std::lexicographical_compare(one, one + entity_, other, other + entity_);
   }
 
-  // Returns whether any lies far from all that training saw.
+  // Returns whether any value lies far from all that training saw.
   bool copy_within(const float* values, int first, int count, float* into) const {
     const float *low = ranges_[0].data() + first, *high = ranges_[1].data() + first;
     const float *least = bounds_[0].data() + first, *most = bounds_[1].data() + first;

@@ -7,7 +7,7 @@
 
 namespace tiltyard::runtime {
 
-enum class Outcome { kWon, kDied, kLost, kDraw, kLeft };  // the monster's
+enum class Outcome { kWon, kDied, kLost, kDraw, kLeft };  // from the monster's side
 
 inline const char* name_of(Outcome outcome) {
   static const char* const kNames[] = {"won", "died", "lost", "draw", "left"};
@@ -16,13 +16,13 @@ inline const char* name_of(Outcome outcome) {
 
 struct Ending {
   Outcome outcome = Outcome::kLeft;
-  std::optional<float> rating = std::nullopt;  // the player's, of this fight
+  std::optional<float> rating = std::nullopt;  // the player's rating of this fight
   std::string broken = "";                     // an invariant of the game's own that it broke
 };
 
 struct Tally {
   std::string release, player;
-  std::vector<double> state;  // summed over the ticks that it could see
+  std::vector<double> state;  // the sum over readable states
   std::vector<int> intents;   // by name
   int64_t serial = 0, ticks = 0, sighted = 0, violations = 0, causes[kCauses] = {};
   double total_ms = 0, most_ms = 0;

@@ -27,7 +27,7 @@ namespace Tiltyard.Monsters
         IMonsterBody body;
         State state;
 
-        // From BeginFight on, though it stands still until the director has a bundle.
+        // This is true from BeginFight on. The monster stands still until the director has a bundle.
         public bool IsFighting { get; private set; }
 
         void OnEnable()
@@ -41,7 +41,7 @@ namespace Tiltyard.Monsters
         {
             if (IsFighting) return;
             body = GetComponent<IMonsterBody>();
-            if (Director == null) Director = FindAnyObjectByType<MonsterDirector>();  // a prefab cannot name it
+            if (Director == null) Director = FindAnyObjectByType<MonsterDirector>();  // A prefab cannot name it.
             IsFighting = body != null && Director != null;
             if (IsFighting) Director.Add(this);
             else Debug.LogError("A monster needs an IMonsterBody, and a MonsterDirector.");

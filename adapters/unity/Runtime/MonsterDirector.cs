@@ -5,7 +5,7 @@ using UnityEngine;
 
 namespace Tiltyard.Monsters
 {
-    // One for each species in a scene. It holds the bundle, and decides for its monsters in one batch.
+    // A scene has one for each species. It holds the bundle, and decides for its monsters in one batch.
     public sealed class MonsterDirector : MonoBehaviour
     {
         const string InstallIdKey = "Tiltyard.InstallId";  // in PlayerPrefs
@@ -23,7 +23,7 @@ namespace Tiltyard.Monsters
         [Tooltip("Below persistentDataPath, for the studio: a line for each decision. Empty for no recording.")]
         public string RecordingFolder = "";
 
-        // Not in the scene, or all players would share an id. Until the game gives one, the device's serves.
+        // This is not saved in the scene, or all players would share an id. The device's id is the default.
         [NonSerialized] public Player Player = new Player();
         public readonly MonsterRuntime Runtime = new MonsterRuntime();
 
@@ -68,9 +68,9 @@ namespace Tiltyard.Monsters
             if (Runtime.Layout == null) return;
             float tick = Runtime.Layout.TickMs / 1000f;
             if ((waited += Time.deltaTime) < tick) return;
-            waited = Math.Min(waited - tick, tick);  // a long frame is not made up for
+            waited = Math.Min(waited - tick, tick);  // A long frame is not made up for.
             int count = monsters.Count;
-            monsters.CopyTo(acting);  // since acting may end a fight, or begin one
+            monsters.CopyTo(acting);  // Acting may end a fight, or begin one.
             for (int at = 0; at < count; at++) states[at] = acting[at].Look();
             Runtime.Decide(states, count, actions);
             for (int at = 0; at < count; at++) acting[at].Do(actions[at]);

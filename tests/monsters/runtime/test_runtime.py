@@ -125,7 +125,10 @@ def test_the_script_acts_for_one_npc_within_the_rules_and_that_is_counted(runtim
 
 def test_past_its_deadline_the_script_acts():
     runtime = runtime_of(ladder_bundle(), deadline_ms=0)
-    assert runtime.act({runtime.begin(): on_the_ladder()}).popitem()[1] == "Climb/Rash/Jump"
+    most_used = Monster.of(Bundle.read(ladder_bundle())).described["fallback"][0]
+    chosen = runtime.act({runtime.begin(): on_the_ladder()}).popitem()[1]
+    assert chosen == runtime.actions[most_used]
+    assert chosen.startswith("Climb/")
     assert runtime.fallbacks["deadline"] == 1
 
 

@@ -31,9 +31,8 @@ DAMAGE_TYPES = ("physical", "fire", "holy", "shadow")
 PLAIN, SWEEP, PIERCE, SHOVE = range(4)  # how a melee blow is struck
 NEAREST, WEAKEST, DEADLIEST, CROWDED, FRAILEST = range(5)  # the ways to choose a target
 
-_MINION_SPEED = 5.0
-
 SAVE_FORMAT = 1
+_MINION_SPEED = 5.0
 # Kernels index by these fields without checking them, so a loaded fight is checked here.
 _PLACES = {
     "kind": len(KINDS),
@@ -41,7 +40,6 @@ _PLACES = {
     "target": UNITS,
     "pillar_count": MOST_PILLARS + 1,
 }
-
 _LEAST_HEALTH = 1e-3  # A unit that died would shift the indices of later entities.
 _TIMERS = ("stunned", "since_hit", "evasion_cooldown")
 _NEVER = 2**31

@@ -2,20 +2,18 @@
 
 import time
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
 from tiltyard.monsters.arena.env import ArenaEnv
-from tiltyard.monsters.game.contract import CONSEQUENCES, FIGHTS, ContractBreach, ContractChecker
+from tiltyard.monsters.game.contract import ANSWER_SECONDS, CONSEQUENCES, Breach, ContractChecker
 from tiltyard.monsters.game.interface import GameCrashed
 from tiltyard.monsters.game.match import Match, MatchConfig
 from tiltyard.monsters.game.source import GameSource
 from tiltyard.training.keys import Overrides, nest, read_overrides
 
-_ANSWER_SECONDS = 30.0
 _TIMED_FIGHTS, _TIMED_SECONDS = 64, 0.5
 
 
@@ -31,15 +29,15 @@ def game_from_overrides(overrides: Overrides) -> tuple[GameSource, dict[str, Any
 def check_game(overrides: Overrides) -> dict[str, Any]:
     """Run every check of the contract and, if they all pass, measure the game's speed."""
     source, kwargs = game_from_overrides(overrides)
-    match_config = MatchConfig(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
+    config = MatchConfig(settings=kwargs.get("settings"), scenarios=kwargs.get("scenarios"))
     with wrap_user_errors("game"):
-        checker = ContractChecker(partial(source.open, FIGHTS, _ANSWER_SECONDS), match_config)
+        checker = ContractChecker(source, config)
     declaration = checker.game.declaration
     with closing(checker.game):
         checks = [_run_check(checker, check) for check in CONSEQUENCES]
     found = {"name": declaration.name, "lessons": list(declaration.lessons), "checks": checks}
     is_sound = not any(check["breach"] for check in checks)
-    return found | {"ok": is_sound} | (_measure(source, match_config) if is_sound else {})
+    return found | {"ok": is_sound} | (_measure(source, config) if is_sound else {})
 
 
 def _run_check(checker: ContractChecker, check: str) -> dict[str, str | None]:
@@ -48,7 +46,7 @@ def _run_check(checker: ContractChecker, check: str) -> dict[str, str | None]:
         with wrap_user_errors("game"):
             try:
                 note = checker.run(check)
-            except (ContractBreach, GameCrashed) as error:
+            except (Breach, GameCrashed) as error:
                 breach = str(error)
     except (BadInput, RunFailed) as error:
         breach = str(error)
@@ -71,9 +69,9 @@ def _steps_per_second(match: Match) -> float:
     return steps / seconds
 
 
-def _measure(source: GameSource, match_config: MatchConfig) -> dict[str, Any]:
-    with wrap_user_errors("game"), closing(source.open(_TIMED_FIGHTS, _ANSWER_SECONDS)) as game:
-        match = Match(game, match_config._replace(scripted=True))
+def _measure(source: GameSource, config: MatchConfig) -> dict[str, Any]:
+    with wrap_user_errors("game"), closing(source.open(_TIMED_FIGHTS, ANSWER_SECONDS)) as game:
+        match = Match(game, config._replace(scripted=True))
         match.begin(range(_TIMED_FIGHTS))
         match.step(np.zeros(_TIMED_FIGHTS, np.int64))  # This may compile.
         _steps_per_second(match)  # A game that keeps to a clock first makes up for that wait.

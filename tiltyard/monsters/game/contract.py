@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -16,16 +16,14 @@ from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.game.source import CheckedGame, GameSource
 
 FIGHTS, MOST_TICKS = 8, 600
+ANSWER_SECONDS = 30.0  # `game check` waits this long for each answer of another process.
 _MIDWAY, _AFTERWARDS = 5, 60  # ticks
 _SEEDS = (0, 1, 2, 3, *range(2**31 - 4, 2**31))  # These are from both ends of the range of seeds.
-
 _BRIEF_SECONDS = 3.0  # This limits each play, so that a slow game does not hold up a stage.
-
 _REWARD = ("the reward",)
 
 REPLAY_CHECKS = ("seeds",)  # Replaying a fight relies on these.
-# Trying a step in a copy relies on these.
-PLANNING_CHECKS = ("seeds", "stillness", "saving")
+PLANNING_CHECKS = ("seeds", "stillness", "saving")  # Trying a step in a copy relies on these.
 _PLANNERS = "`monster` and every stage that plans or trains a language model"
 CONSEQUENCES = {
     "ranges": (
@@ -52,7 +50,7 @@ T = TypeVar("T")
 _FightValues = dict[tuple[str, ...], Array]
 
 
-class ContractBreach(Exception):
+class Breach(Exception):
     """The game broke a promise of `Game`. The message says where."""
 
 
@@ -62,25 +60,24 @@ class _Frame(NamedTuple):
     outcomes: Array
 
 
-def find_breach(source: GameSource, match_config: MatchConfig, checks: Sequence[str]) -> str | None:
+def find_breach(source: GameSource, config: MatchConfig, checks: Sequence[str]) -> str | None:
     """Play the full game briefly, and return where the first of these checks fails."""
     with wrap_user_errors("game"):
-        checker = ContractChecker(partial(source.open, FIGHTS), match_config, brief=True)
+        checker = ContractChecker(source, config, brief=True)
         with closing(checker.game):
             for check in checks:
                 try:
-                    with suppress(GameCrashed):  # A crash breaks none of these, and is survived.
-                        checker.run(check)
-                except ContractBreach as breach:
+                    checker.run(check)
+                except GameCrashed:  # A crash breaks none of these promises, and is survived.
+                    continue
+                except Breach as breach:
                     return str(breach)
     return None
 
 
-def require(
-    source: GameSource, match_config: MatchConfig, checks: Sequence[str], purpose: str
-) -> None:
+def require(source: GameSource, config: MatchConfig, checks: Sequence[str], purpose: str) -> None:
     """Refuse a game that fails one of these checks. `purpose` says what needs them."""
-    if breach := find_breach(source, match_config, checks):
+    if breach := find_breach(source, config, checks):
         raise BadInput(
             f"{purpose}, which this game does not allow. {breach} "
             "`tiltyard game check` shows all that is to be mended."
@@ -93,13 +90,12 @@ class ContractChecker:
     A `brief` checker plays only the last lesson, and for a limited time.
     """
 
-    def __init__(
-        self, open_game: Callable[[], CheckedGame], match_config: MatchConfig, brief: bool = False
-    ) -> None:
-        self._open, self.game = open_game, open_game()
+    def __init__(self, source: GameSource, config: MatchConfig, brief: bool = False) -> None:
+        self._open = partial(source.open, FIGHTS, None if brief else ANSWER_SECONDS)
+        self.game = self._open()
         self._declaration = self.game.declaration
         try:
-            self._draw = match_config.settings_sampler(self._declaration)
+            self._draw = config.settings_sampler(self._declaration)
         except BadInput:
             self.game.close()
             raise
@@ -110,10 +106,10 @@ class ContractChecker:
         self._breached: set[str] = set()
 
     def run(self, check: str) -> str | None:
-        """Run one of the checks in `CONSEQUENCES`. Return its note, or raise `ContractBreach`."""
+        """Run one of the checks in `CONSEQUENCES`. Return its note, or raise `Breach`."""
         try:
             note: str | None = getattr(self, check)()
-        except ContractBreach:
+        except Breach:
             self._breached.add(check)
             raise
         return note
@@ -133,18 +129,14 @@ class ContractChecker:
                     slack = 1e-5 * (high - low)
                     for value in values[~((values >= low - slack) & (values <= high + slack))]:
                         where = f"at tick {tick} of lesson {lesson}"
-                        raise ContractBreach(
-                            f"{name} is {value:g} {where}, outside [{low:g}, {high:g}]."
-                        )
+                        raise Breach(f"{name} is {value:g} {where}, outside [{low:g}, {high:g}].")
 
     def actions(self) -> None:
         """A side has a legal action and takes the one given, and its script's are legal"""
         for lesson in self._lessons:
             frame = self._begin(self.game, lesson, _SEEDS)
             if (frame.outcomes != Game.PLAYING).any():
-                raise ContractBreach(
-                    f"A fight of lesson {lesson} has an outcome as soon as it is reset."
-                )
+                raise Breach(f"A fight of lesson {lesson} has an outcome as soon as it is reset.")
             for tick in range(self._ticks):
                 asked = _choose_actions(frame, _SEEDS, tick)
                 where = f"at tick {tick} of lesson {lesson}"
@@ -153,21 +145,15 @@ class ContractChecker:
                 for side, (name, declared) in enumerate(self._declaration.sides.items()):
                     legal, took = frame.legal[side][playing], taken[playing, side]
                     if not legal.any(1).all():
-                        raise ContractBreach(f"{name} has no legal action {where}.")
+                        raise Breach(f"{name} has no legal action {where}.")
                     given = asked[playing, side]
                     if (took < 0).any() or ((given >= 0) & (took != given)).any():
-                        raise ContractBreach(
-                            f"step does not report the action that {name} took, {where}."
-                        )
+                        raise Breach(f"step does not report the action that {name} took, {where}.")
                     for action in took[~legal[np.arange(len(took)), took]]:
                         path = "/".join(declared.actions[action])
-                        raise ContractBreach(
-                            f"The script of {name} chose {path} {where}: it is not legal."
-                        )
+                        raise Breach(f"The script of {name} chose {path} {where}: it is not legal.")
                 if not np.isfinite(rewards).all():
-                    raise ContractBreach(
-                        f"A reward is {rewards[~np.isfinite(rewards)][0]} {where}."
-                    )
+                    raise Breach(f"A reward is {rewards[~np.isfinite(rewards)][0]} {where}.")
                 frame = _read_frame(self.game)
 
     def seeds(self) -> None:
@@ -176,9 +162,8 @@ class ContractChecker:
             for lesson in self._lessons:
                 ours = self._play(self.game, lesson, _SEEDS)
                 theirs = self._play(fresh, lesson, _SEEDS[::-1])
-                for tick, (frame, other) in enumerate(
-                    self._in_time(zip(ours, theirs, strict=True))
-                ):
+                pairs = self._in_time(zip(ours, theirs, strict=True))
+                for tick, (frame, other) in enumerate(pairs):
                     when = f"at tick {tick} of two plays of a seed, in lesson {lesson}"
                     _expect_same(frame.values, other.values[::-1], when)
 
@@ -215,11 +200,9 @@ class ContractChecker:
         if None not in saves:
             return None
         if "seeds" in self._breached:
-            raise ContractBreach("It does not save, and replaying a seed gives another fight.")
+            raise Breach("It does not save, and replaying a seed gives another fight.")
         if "stillness" in self._breached:
-            raise ContractBreach(
-                "It does not save, and replaying one fight would disturb the others."
-            )
+            raise Breach("It does not save, and replaying one fight would disturb the others.")
         return "It does not save, so a fight will be restored by replaying it from its seed."
 
     def _in_time(self, items: Iterable[T]) -> Iterator[T]:
@@ -301,4 +284,4 @@ def _expect_same(ours: Sequence[_FightValues], theirs: Sequence[_FightValues], w
                 continue
             for name, row, other_row in zip(names, first[names], second[names], strict=True):
                 if row.tobytes() != other_row.tobytes():
-                    raise ContractBreach(f"{name[0].upper()}{name[1:]} differs {when}.")
+                    raise Breach(f"{name[0].upper()}{name[1:]} differs {when}.")

@@ -21,13 +21,12 @@ from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Ide
 from tiltyard.monsters.game.outline import SLOTS, ActionPath, ActionTree
 
 FORMAT = 1
-SettingValues = dict[Identifier, Any]  # The values are as the user wrote them.
-
 MOST_ACTIONS = 1024
 LEVELS = ("intent", "tactic")  # These are held. The last level is chosen at every tick.
 _DEFAULT_HOLD_MS = {"intent": 800, "tactic": 300}
 _NAME = TypeAdapter(Identifier)
 
+SettingValues = dict[Identifier, Any]  # The values are as the user wrote them.
 _Phrase = Annotated[str, Field(min_length=1, max_length=80)]
 
 
@@ -141,7 +140,7 @@ class BriefingPart(DocumentPart):
         dict[_Phrase, Annotated[float, Field(gt=0)] | None], BeforeValidator(_with_steps)
     ] = Field({})
     stakes: tuple[_Phrase, ...] = Field((), max_length=3)  # A step predicts how these change.
-    # whom an action goes for, where that is not the nearest
+    # An action that is not listed here targets the nearest entity.
     targets: dict[Identifier, Identifier] = Field({})
 
 
@@ -181,7 +180,7 @@ class MapPart(DocumentPart):
     health: str | None = None  # A drop in this feature is shown as damage.
     foe: str | None = None  # Without this flag, every entity is a foe.
     kinds: tuple[str, ...] = ()  # These flags give an entity its name.
-    # x, y, radius
+    # Each landmark is x, y and a radius.
     landmarks: dict[Identifier, tuple[FiniteFloat, FiniteFloat, FiniteFloat]] = Field({})
 
     def named(self) -> tuple[list[str], list[str]]:

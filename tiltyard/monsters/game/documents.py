@@ -63,7 +63,7 @@ class Document:
         values = parse_yaml(self._spaced, self.source)
         if not isinstance(values, Mapping):
             raise BadInput(f"{self.source} should hold the keys {', '.join(kind.key_names())}.")
-        found = next((one for key, one in values.items() if str(key).lower() == "format"), 1)
+        found = next((own for key, own in values.items() if str(key).lower() == "format"), 1)
         if isinstance(found, int):
             check_format(found, newest_format, self.source)
         try:

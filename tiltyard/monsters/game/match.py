@@ -16,17 +16,15 @@ from tiltyard.monsters.game.declaration import Declaration, SettingsSampler
 from tiltyard.monsters.game.episode_statistics import LORE_ADHERENCE, FightStatistics, LoreAdherence
 from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
 from tiltyard.monsters.game.interface import Game, GameCrashed
-from tiltyard.monsters.game.observations import REMEMBERED, Observation, Observer
+from tiltyard.monsters.game.observations import REMEMBERED, GameObservation, Observer
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.game.scenarios import ScenarioFile
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.rules.file import RuleFile
 
 WIN_REWARD = 1.0
-
-_NOISY = 0.5  # Only this share of fights is noisy, so that clean ones are trained on too.
-
 SAVE_FORMAT = 1
+_NOISY = 0.5  # Only this share of fights is noisy, so that clean ones are trained on too.
 
 
 class MatchConfig(NamedTuple):
@@ -74,34 +72,38 @@ class Match:
     survives_crashes = True
 
     def __init__(self, game: CheckedGame, config: MatchConfig) -> None:
-        self.game = game
-        self.declaration = declaration = game.declaration
-        sides, lessons = list(self.declaration.sides), list(self.declaration.lessons)
-        side = self.declaration.find("side", config.side or sides[0])
+        declaration, count = game.declaration, game.count
+        self.game, self.declaration, sides = game, declaration, list(declaration.sides)
+        side = declaration.find("side", config.side or sides[0])
         self.side, self._scripted = sides.index(side), config.scripted
-        self._draw = config.settings_sampler(self.declaration)
-        self.lessons = [self.declaration.find("lesson", config.lesson or lessons[-1])] * game.count
-        self.observer = Observer(self.declaration, side, config.rules, game.count, config.flat)
-        self.statistics = FightStatistics(
-            self.observer.outline.tree, self.declaration.tick_ms, game.count
-        )
-        self.lore = (
-            LoreAdherence(config.lore, self.observer.outline, game.count) if config.lore else None
-        )
+        self._draw = config.settings_sampler(declaration)
+        self.lessons = [
+            declaration.find("lesson", config.lesson or declaration.last_lesson)
+        ] * count
+        self.observer = observer = Observer(declaration, side, config.rules, count, config.flat)
+        self.statistics = FightStatistics(observer.outline.tree, declaration.tick_ms, count)
+        self.lore = LoreAdherence(config.lore, observer.outline, count) if config.lore else None
         self.metrics = self.statistics.metrics | (
-            {LORE_ADHERENCE: LORE_ADHERENCE} if config.lore else {}
+            {LORE_ADHERENCE: LORE_ADHERENCE} if self.lore else {}
         )
-        self.max_steps = self.declaration.max_steps
-        self._rows = np.arange(game.count)
-        self._seeds = np.zeros(game.count, np.int64)
-        self._is_over = np.zeros(game.count, bool)
+        self.max_steps = declaration.max_steps
+        self._rows = np.arange(count)
+        self._seeds = np.zeros(count, np.int64)
+        self._is_over = np.zeros(count, bool)
         self._perturbations = None
         if config.exploits or config.noise:
-            file, count = config.exploits, game.count
+            file = config.exploits
             opponents = ExploitOpponents.from_file(file, declaration, side, count) if file else None
-            self._perturbations = _Perturbations(
-                self.observer, opponents, config.exploit_share, config.noise
-            )
+            self._perturbations = _Perturbations(observer, opponents, config)
+
+    @classmethod
+    def owning(cls, game: CheckedGame, config: MatchConfig) -> Self:
+        """Return a match of a game that was just opened, and close the game if that fails."""
+        try:
+            return cls(game, config)
+        except BaseException:
+            game.close()
+            raise
 
     def begin(self, seeds: Sequence[int], settings: Sequence[Mapping[str, float]] = ()) -> None:
         """Begin every fight anew. Without `settings`, the seeds draw them."""
@@ -150,11 +152,8 @@ class Match:
         count = self.observation.masks.shape[1]
         if actions.shape != self._rows.shape or not 0 <= actions.min() <= actions.max() < count:
             raise BadInput(f"Each fight takes one action, numbered from 0 to {count - 1}.")
-        playing, rows, before = (
-            ~(self._is_over | waiting),
-            self.over[: len(seeds)],
-            self.observation,
-        )
+        playing, before = ~(self._is_over | waiting), self.observation
+        rows = self.over[: len(seeds)]
         try:
             result = self._play(actions, playing)
             if len(rows):
@@ -169,7 +168,7 @@ class Match:
             return self._truncate(playing, before)
         return result
 
-    def _truncate(self, lost: Array, last_seen: Observation) -> MatchStep:
+    def _truncate(self, lost: Array, last_seen: GameObservation) -> MatchStep:
         """End the fights that a crash has lost, at their last observation."""
         self._is_over |= lost
         self._reset_all()
@@ -207,7 +206,8 @@ class Match:
         self._is_over |= ended
         earned = rewards[:, self.side] + WIN_REWARD * won - judgement.penalties
         info = self.info(won) if ended.any() else {}
-        return MatchStep(np.where(playing, earned, 0), terminated, truncated, info)
+        rewards = np.where(playing, earned, 0)
+        return MatchStep(rewards=rewards, terminated=terminated, truncated=truncated, info=info)
 
     def info(self, won: Array) -> dict[str, Any]:
         """Return each fight's statistics so far, as a vector environment's `info`."""
@@ -273,13 +273,13 @@ class _Perturbations:
     """Mixes exploits and observation noise into training fights, and never into evaluation."""
 
     def __init__(
-        self, observer: Observer, opponents: ExploitOpponents | None, share: float, noise: float
+        self, observer: Observer, opponents: ExploitOpponents | None, config: MatchConfig
     ) -> None:
+        share, noise = config.exploit_share, config.noise
         for name, value in (("exploit_share", share), ("noise", noise)):
             if not (isinstance(value, int | float) and 0 <= value <= 1):
                 raise BadInput(f"env.kwargs.{name} should be a number from 0 to 1.")
         self._opponents, self._share, self._outline = opponents, share, observer.outline
-        # The rest do not come from the game.
         self._from_game = slice(0, observer.abstraction.past.start)
         self._low, self._high = observer.abstraction.ranges[:, self._from_game]
         self._spread = noise * (self._high - self._low)

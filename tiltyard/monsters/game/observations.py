@@ -33,7 +33,7 @@ _MEMORY = np.dtype(
 )
 
 
-class Observation(NamedTuple):
+class GameObservation(NamedTuple):
     """What a policy needs to choose one action in each fight."""
 
     features: Array  # [rows, features]
@@ -55,7 +55,7 @@ class Observer:
         self.rulebook = Rulebook(rules, self.outline)
         self.clocks = ActionClocks(declaration.sides[side], declaration.tick_ms, count, flat)
 
-    def observe(self, state: GameState, legal: Array) -> Observation:
+    def observe(self, state: GameState, legal: Array) -> GameObservation:
         """Return the features and the action masks for a state and its legal actions."""
         features = self.abstraction.observe(state)
         self.clocks.recall(features, self.abstraction.past)
@@ -69,7 +69,9 @@ class Observer:
                 fires[rules_conflict], legal[rules_conflict]
             )[0]
         masks = self.clocks.narrow(allowed)
-        return Observation(features, masks if self.keeps_clocks else allowed, fires, rules_conflict)
+        return GameObservation(
+            features, masks if self.keeps_clocks else allowed, fires, rules_conflict
+        )
 
 
 class StateAbstraction:

@@ -41,10 +41,9 @@ class DistilCollector(Collector):
 
     def __init__(self, teacher: DistilTeacher, *args: Any, cancelled: Callable[[], bool]) -> None:
         self._task, self._moves = teacher.task, teacher.task.prompter.moves
-        self._writer = TextGenerator(
-            teacher.blueprint.network(), teacher.chat, teacher.blueprint.config, cancelled
-        )
-        write_weights(self._writer.network, teacher.weights)
+        network, config = teacher.blueprint.network(), teacher.blueprint.config
+        self._generator = TextGenerator(network, teacher.chat, config, cancelled)
+        write_weights(self._generator.network, teacher.weights)
         super().__init__(*args, cancelled=cancelled)  # type: ignore[misc]
         self._held, self._last = np.full(self._envs.rows, NO_MOVE), np.zeros(self._envs.rows, int)
 
@@ -52,34 +51,33 @@ class DistilCollector(Collector):
         envelope, segment = super().collect(broadcast, settings)
         assert segment.masks is not None
         began = time.perf_counter()
-        features = segment.observations[:-1]
-        masks = segment.masks[:-1]
+        features, masks = segment.observations[:-1], segment.masks[:-1]
         taken = segment.actions[:, :, 0].astype(int)
         before = np.vstack([self._last, taken[:-1]])
         self._last = taken[-1]
         is_due = map(self._moves.is_due, before, features, masks)
         asked = segment.valid & np.array(list(is_due))
         steps, tally = np.full(asked.shape, NO_MOVE), Tally([ILLEGAL])
-        steps[asked] = propose_moves(self._writer, self._task, features[asked], masks[asked], tally)
+        steps[asked] = propose_moves(
+            self._generator, self._task, features[asked], masks[asked], tally
+        )
         labels = np.empty(asked.shape, np.int64)
         for tick in range(len(asked)):
             self._held = np.where(asked[tick], steps[tick], self._held)
             labels[tick] = self._moves.actions(self._held, masks[tick])
         columns = {"label": np.where(segment.valid, labels, NO_MOVE), "asked": asked}
         inference = envelope.seconds["inference"] + time.perf_counter() - began
-        return replace(
-            envelope,
-            seconds={**envelope.seconds, "inference": inference},
-            tally=Tally.merged([envelope.tally, tally]),
-        ), replace(segment, columns={**segment.columns, **columns})
+        seconds = {**envelope.seconds, "inference": inference}
+        envelope = replace(envelope, seconds=seconds, tally=Tally.merged([envelope.tally, tally]))
+        return envelope, replace(segment, columns={**segment.columns, **columns})
 
 
 def propose_moves(
-    writer: TextGenerator, task: GameTask, features: Array, masks: Array, tally: Tally
+    generator: TextGenerator, task: GameTask, features: Array, masks: Array, tally: Tally
 ) -> list[int]:
     """Return the model's move in each state. An illegal step is tallied, and gives `NO_MOVE`."""
     problems = [Problem(Example(text), 0) for text in task.prompter.prompts(features, masks)]
-    groups = writer.generate(task, problems, [0], np.random.default_rng(0))
+    groups = generator.generate(task, problems, [0], np.random.default_rng(0))
     replies = ["".join(reply.text for reply in played.episode.replies) for (played,) in groups]
     checks = check_without_playing(task.prompter, replies, features, masks)
     for check in checks:

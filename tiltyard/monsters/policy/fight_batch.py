@@ -23,9 +23,8 @@ class FightBatch:
         self.match.survives_crashes = False  # A crash must fail the role that holds these fights.
         self.count, self.scenarios = count, list[Scenario]()
         self._stakes = [spec.outline.features.index(name) for name in moves.stakes]
-        self._least_change = _UNCHANGED * np.ptp(
-            [spec.side.feature_ranges[name] for name in moves.stakes], 1
-        )
+        ranges = [spec.side.feature_ranges[name] for name in moves.stakes]
+        self._least_change = _UNCHANGED * np.ptp(ranges, 1)
 
     def begin(self, scenarios: Sequence[Scenario]) -> None:
         """Begin a fight for each scenario. Spare rows repeat them, and are never played."""
@@ -64,9 +63,8 @@ class FightBatch:
             if (waiting := actions == NO_MOVE).all():
                 break
             self.tick(actions, waiting)
-            left -= self._moves.is_free(
-                self.match.observation.features, self.match.observation.masks
-            )
+            now = self.match.observation
+            left -= self._moves.is_free(now.features, now.masks)
             held[waiting | (left <= 0)] = NO_MOVE
         change = self.features[rows][:, self._stakes] - before
         return np.asarray(1 + np.sign(change) * (np.abs(change) > self._least_change), int)
@@ -81,9 +79,8 @@ class FightBatch:
 
     def metrics(self, row: int) -> dict[str, Any]:
         """Return a fight's statistics as it ended, or so far."""
-        return self.endings.get(row) or self._row_of(
-            self.match.info(np.zeros(self.count, bool)), row
-        )
+        nobody_won = np.zeros(self.count, bool)
+        return self.endings.get(row) or self._row_of(self.match.info(nobody_won), row)
 
     def _row_of(self, info: dict[str, Any], row: int) -> dict[str, Any]:
         return {key: value.item() for key, value in one_of(info, row, self.count).items()}

@@ -28,8 +28,7 @@ def game_metric_names(task: GameTask) -> list[str]:
 class GameEvaluator:
     """Scores a language model on whole fights, and on the planner's held-out steps.
 
-    The return is the verifier's reward. The fights are the same as a control policy's with this
-    seed.
+    The return is the verifier's reward, for the same fights as a control policy with this seed.
     """
 
     def __init__(
@@ -45,16 +44,15 @@ class GameEvaluator:
         self._task, first = task.open(cancelled), seeds.first_evaluation_seed(seed)
         self._steps = steps
         self._fights = task.fights(range(first, first + config.episodes))
-        self._writer = TextGenerator(blueprint.network(), chat, blueprint.config, cancelled)
+        self._generator = TextGenerator(blueprint.network(), chat, blueprint.config, cancelled)
 
     def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
         """Evaluate the broadcast weights, or the model as it was loaded if there are none."""
         if broadcast is not None:
-            write_weights(self._writer.network, broadcast.weights)
-        steps, fights = self._judge(self._steps), self._judge(self._fights)
-        details = Tally.merged(
-            [Tally(game_metric_names(self._task)), steps.tally, fights.tally]
-        ).means()
+            write_weights(self._generator.network, broadcast.weights)
+        steps, fights = self._score(self._steps), self._score(self._fights)
+        tallies = [Tally(game_metric_names(self._task)), steps.tally, fights.tally]
+        details = Tally.merged(tallies).means()
         return TextEvaluation(
             mean_return=fmean(fights.returns),
             std_return=pstdev(fights.returns),
@@ -66,17 +64,17 @@ class GameEvaluator:
             answers=steps.answers + fights.answers[: REPORTED_PROBLEMS // 3],
         )
 
-    def _judge(self, examples: Sequence[Example]) -> TextEvalResult:
-        task, verdict = self._task, TextEvalResult()
+    def _score(self, examples: Sequence[Example]) -> TextEvalResult:
+        task, result = self._task, TextEvalResult()
         for first in range(0, len(examples), _AT_ONCE):
             problems = task.problems(examples[first : first + _AT_ONCE], "steps")
-            groups = self._writer.generate(task, problems, [0], np.random.default_rng(0))
-            score = task.score_outcomes if problems[0].step is None else task.score_steps
-            scores = score([played.episode for (played,) in groups])
-            for problem, group, one in zip(problems, groups, scores, strict=True):
+            groups = self._generator.generate(task, problems, [0], np.random.default_rng(0))
+            scorer = task.score_outcomes if problems[0].step is None else task.score_steps
+            scores = scorer([played.episode for (played,) in groups])
+            for problem, group, score in zip(problems, groups, scores, strict=True):
                 expected = [step.text for step in problem.example.steps]
-                verdict.add(group, [one], expected[0] if expected else None)
-        return verdict
+                result.add(group, [score], expected[0] if expected else None)
+        return result
 
     def close(self) -> None:
         """Close the games that the task has opened."""

@@ -93,27 +93,18 @@ class GameSpec:
     @property
     def files_to_keep(self) -> dict[str, str]:
         """The texts that a run keeps a copy of, by their keys."""
-        return {
-            **self.files,
-            **({"rules": self.match_config.rules.text} if self.match_config.rules else {}),
-        }
+        rules = self.match_config.rules
+        return {**self.files, **({"rules": rules.text} if rules else {})}
 
     def open(self, count: int) -> Match:
         """Start the game, and return a match of `count` fights."""
-        game = self.source.open(count)
-        try:
-            return Match(game, self.match_config)
-        except BaseException:
-            game.close()
-            raise
+        return Match.owning(self.source.open(count), self.match_config)
 
     @cached_property
     def situations(self) -> list[Situation]:
         """Every situation, in the order in which `SettingsSampler` numbers them."""
-        if self.match_config.scenarios:
-            return [
-                names for names, _ in self.match_config.scenarios.combinations(self.declaration)
-            ]
+        if scenarios := self.match_config.scenarios:
+            return [situation for situation, _ in scenarios.combinations(self.declaration)]
         (place,), (difficulty,), _ = default_groups(self.declaration).values()
         opponents = self.declaration.lessons[place].opponents or ("any",)
         return [Situation(place, difficulty, players) for players in opponents]

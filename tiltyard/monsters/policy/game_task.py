@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.monsters.policy import prompts
 from tiltyard.monsters.policy.fight_batch import FightBatch
 from tiltyard.monsters.policy.moves import NO_MOVE, MalformedStep
-from tiltyard.monsters.policy.prompts import GamePrompter
+from tiltyard.monsters.policy.prompts import GamePrompter, describe_move
 from tiltyard.monsters.policy.verifier import (
     StepCheck,
     StepVerifier,
@@ -97,9 +96,8 @@ class GameTask:
         (step,), moves = problem.example.steps, self.prompter.moves
         thought = step.thought
         if self._plain_thoughts and '"because": "model"' in step.text:
-            thought = prompts.describe_move(
-                moves, moves.read(step_rewards.find_action(step.text) or {})[0]
-            )
+            move, _ = moves.read(step_rewards.find_action(step.text) or {})
+            thought = describe_move(moves, move)
         return [(self.prompt(problem), f"{OPEN}{thought}{CLOSE}{step.text}")]
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
@@ -117,10 +115,8 @@ class GameTask:
         for episode in episodes:
             episode.progress.ending = fights.endings.get(episode.progress.row, {})
         texts = self.prompter.prompts(fights.features[rows], fights.masks[rows])
-        pairs = zip(episodes, texts, strict=True)
-        return [
-            None if episode.progress.ending else self._messages(text) for episode, text in pairs
-        ]
+        pairs = zip(rows.tolist(), texts, strict=True)
+        return [None if row in fights.endings else self._messages(text) for row, text in pairs]
 
     def _play(self, episodes: Sequence[Episode], rows: Array) -> None:
         """Count an unplayable step as a violation, and play the first allowed move instead."""
@@ -154,19 +150,17 @@ class GameTask:
 
     def restore(self, examples: Sequence[Example]) -> tuple[FightBatch, Array]:
         """Replay the examples' fights up to their steps, and say which give the same prompt."""
-        fights = self.verifier.begin([example.columns["fight"].scenario for example in examples])
-        earlier = [
-            example.columns["fight"].actions[: example.columns["step"]] for example in examples
-        ]
+        columns = [example.columns for example in examples]
+        fights = self.verifier.begin([own["fight"].scenario for own in columns])
+        earlier = [own["fight"].actions[: own["step"]] for own in columns]
         for number in range(max(map(len, earlier))):
             rows = [row for row in fights.running.tolist() if number < len(earlier[row])]
             if rows:
                 taken = np.array([self._move(earlier[row][number]) for row in rows])
                 fights.play(np.array(rows), *taken.T)
         texts = self.prompter.prompts(fights.features, fights.masks)
-        return fights, np.array(
-            [text == example.prompt for text, example in zip(texts, examples, strict=True)]
-        )
+        is_same = [text == example.prompt for text, example in zip(texts, examples, strict=True)]
+        return fights, np.array(is_same)
 
     def _move(self, action: step_rewards.Action) -> tuple[int, int]:
         try:

@@ -26,8 +26,6 @@ _TASK = (
     "of each stake: down, same or up. Reply in exactly this form:\n"
     "<think>why</think><action>{example}</action>"
 )
-
-
 READY = "what is ready"  # This stands in the place of a fact.
 REASONS = {
     "practice": "It has won most from here, above all for {}.",
@@ -51,11 +49,9 @@ class GamePrompter:
         self.facts = spec.side.facts
         self._columns = [outline.features.index(name) for name in self.facts]
         ranges = [spec.side.feature_ranges[name] for name in self.facts]
-        steps = map(_rounding_step, ranges, self.facts.values())
-        self._steps = np.array(list(steps))
-        self._ends = np.rint(
-            np.array([(min(low, 0), max(high, 0)) for low, high in ranges]).T / self._steps
-        )
+        self._steps = np.array(list(map(_rounding_step, ranges, self.facts.values())))
+        ends = np.array([(min(low, 0), max(high, 0)) for low, high in ranges])
+        self._ends = np.rint(ends.T / self._steps)
         self._options = cache(self._options_line)
         self._stated = [
             [f"{name}: {level * step:.6g}\n" for level in range(int(low), int(high) + 1)]
@@ -77,17 +73,17 @@ class GamePrompter:
         ]
         return "\n".join([_TASK.format(example=example, **names), *rules])
 
-    def levels(self, features: Array) -> Array:
+    def _levels(self, features: Array) -> Array:
         """Return [rows, facts]: each fact as a whole number of its rounding steps."""
         return np.asarray(np.rint(np.nan_to_num(features[:, self._columns]) / self._steps))
 
     def scaled_facts(self, features: Array) -> Array:
         """Return the rounded facts, scaled to lie from -1 to 1."""
-        return np.asarray(self.levels(features) / np.maximum(np.abs(self._ends).max(0), 1))
+        return np.asarray(self._levels(features) / np.maximum(np.abs(self._ends).max(0), 1))
 
     def prompts(self, features: Array, masks: Array) -> list[str]:
         """Return each state's prompt: its facts, its possible tactics and the rules that apply."""
-        places = (self.levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
+        places = (self._levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
         options = [
             map(self._options, [branch] * len(masks), map(bytes, masks[:, actions]))
             for branch, actions in self.moves.branches.items()
@@ -124,10 +120,14 @@ class GamePrompter:
         is_preference = np.array([rule.verb == "prefer" for rule in book.rules], bool)
         return np.where(is_preference, rules_with_a_choice(book, fires, masks), fires)
 
+    def permitted(self, features: Array, masks: Array) -> Array:
+        """Return [rows, actions] bool: those that no hard rule forbids, even if not legal yet."""
+        return np.asarray(self.rules.permitted(self.rules.firing(features)) | masks)
+
     def allowed(self, features: Array, masks: Array) -> Array:
         """Return [rows, moves] bool: the possible moves whose first execution is not forbidden."""
-        permitted = self.rules.permitted(self.rules.firing(features)) | masks
-        return np.asarray(self.moves.possible(masks) & permitted[:, self.moves.first])
+        permitted = self.permitted(features, masks)[:, self.moves.first]
+        return np.asarray(self.moves.possible(masks) & permitted)
 
     def in_character(self, features: Array, masks: Array) -> Array:
         """Return [rows, moves] bool: the allowed moves that best keep soft rules, and then lore."""
@@ -171,11 +171,8 @@ def describe_move(moves: Moves, move: int) -> str:
 
 def tokenizer_phrases(prompter: GamePrompter) -> list[str]:
     """Return every phrase of the prompts and of the search planner's replies, for a vocabulary."""
-    return list(
-        dict.fromkeys(
-            [*prompter.lines(), *_thought_phrases(prompter), *_action_phrases(prompter.moves)]
-        )
-    )
+    phrases = *prompter.lines(), *_thought_phrases(prompter), *_action_phrases(prompter.moves)
+    return list(dict.fromkeys(phrases))
 
 
 def _rounding_step(ends: tuple[float, float], given: float | None) -> float:
@@ -184,9 +181,7 @@ def _rounding_step(ends: tuple[float, float], given: float | None) -> float:
     if given and span / given <= _MOST_LEVELS:
         return given
     power = 10.0 ** math.floor(math.log10(span / _LEVELS))
-    return next(
-        power * factor for factor in (1, 2, 5, 10) if power * factor * _LEVELS >= span * 0.999
-    )
+    return next(power * n for n in (1, 2, 5, 10) if power * n * _LEVELS >= span * 0.999)
 
 
 def _thought_phrases(prompter: GamePrompter) -> Iterator[str]:

@@ -19,11 +19,10 @@ from tiltyard.tasks.step_rewards import find_action, is_one_action, step_start
 
 SUCCESS, VIOLATION, WORSE = 1.0, 0.1, 0.05
 CLEAR_MARGIN = 0.15  # A move that gains this much less than the best is clearly worse. A win is 1.
+_HORIZON_MS = 2000  # The lookahead plays this far.
+_SIZES = (64, 512, 2048)  # The lookahead keeps games of these sizes, since a tick costs by size.
 
 Fault = Literal["schema", "rules", "character", "state"]
-
-LOOKAHEAD_SECONDS = 2.0
-_SIZES = (64, 512, 2048)  # The lookahead keeps games of these sizes, since a tick costs by size.
 
 
 @dataclass
@@ -85,23 +84,18 @@ class StepVerifier:
 
     def check(self, fights: FightBatch, rows: Array, replies: Sequence[str]) -> list[StepCheck]:
         """Check each reply's schema and rules, and whether the changes that it expects happen."""
-        checks = check_without_playing(
-            self.prompter, replies, fights.features[rows], fights.masks[rows]
-        )
+        features, masks = fights.features[rows], fights.masks[rows]
+        checks = check_without_playing(self.prompter, replies, features, masks)
         if places := [place for place, check in enumerate(checks) if not check.is_violation]:
             played = [checks[place] for place in places]
             real = self.simulate(fights, rows[places], *moves_and_holds(played))
             for check, changes in zip(played, real, strict=True):
-                wrong = [
-                    name for name in changes if changes[name] != check.action["expected"][name]
-                ]
-                check.changes = changes
+                check.changes, expected = changes, check.action["expected"]
+                wrong = [name for name in changes if changes[name] != expected[name]]
                 if wrong and check.fault is None:
                     actual = " and ".join(f'{name} is "{changes[name]}"' for name in wrong)
-                    check.fault, check.why = (
-                        "state",
-                        f"That is not what happens: after it, {actual}.",
-                    )
+                    check.fault = "state"
+                    check.why = f"That is not what happens: after it, {actual}."
         return checks
 
     def compare(self, fights: FightBatch, rows: Array, moves: Array) -> Array:
@@ -142,17 +136,14 @@ class Lookahead:
         tick_ms = spec.declaration.tick_ms
         held = [spec.side.hold_ms_of(path[:1]) if path[1:] else 1 for path in moves.paths]
         self._held = np.ceil(np.array(held) / tick_ms)[moves.first]
-        self._ticks = min(
-            max(math.ceil(1000 * LOOKAHEAD_SECONDS / tick_ms), int(self._held.max())), 200
-        )
+        self._ticks = min(max(math.ceil(_HORIZON_MS / tick_ms), int(self._held.max())), 200)
         # One move for each execution is enough to compare with, and half the work.
         self.alternatives = np.isin(np.arange(len(moves)), moves.leading)
 
     def gains(self, fights: FightBatch, rows: Array, tried: Array) -> Array:
         """Return [rows, moves]: the gain of each move that is `tried`, and -inf for the others."""
-        rules = self._prompter.rules
         places, moves = np.nonzero(tried)
-        permitted = rules.permitted(rules.firing(fights.features[rows])) | fights.masks[rows]
+        permitted = self._prompter.permitted(fights.features[rows], fights.masks[rows])
         gains = np.full(tried.shape, -np.inf)
         for first in range(0, len(places), _SIZES[-1]):
             at, own = places[first : first + _SIZES[-1]], moves[first : first + _SIZES[-1]]
@@ -196,14 +187,15 @@ def check_without_playing(
     prompter: GamePrompter, replies: Sequence[str], features: Array, masks: Array
 ) -> list[StepCheck]:
     """Check each reply's schema, and its move against the rules and the lore."""
-    allowed, fitting = prompter.allowed(features, masks), prompter.in_character(features, masks)
+    allowed, in_character = (
+        prompter.allowed(features, masks),
+        prompter.in_character(features, masks),
+    )
     checks = [_read_step(prompter, reply) for reply in replies]
     for row, check in enumerate(checks):
-        if check.fault is None and not fitting[row, check.move]:
+        if check.fault is None and not in_character[row, check.move]:
             check.fault = "character" if allowed[row, check.move] else "rules"
-            check.why = _explain_fault(
-                prompter, check, features[row : row + 1], masks[row : row + 1]
-            )
+            check.why = _explain_fault(prompter, check, features[[row]], masks[[row]])
     return checks
 
 

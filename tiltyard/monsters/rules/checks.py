@@ -19,7 +19,6 @@ from tiltyard.monsters.rules.file import RuleFile
 _FIGHTS, _MOST_TICKS, _KEPT_EVERY = 64, 600, 10
 _MADE_UP = 512  # This many random states stand in for play when there is no game.
 _SHOWN = 6  # A message shows this many features of a state.
-
 _STATES, _TRIES, _ROUNDS = 512, 8, 200
 
 
@@ -81,8 +80,7 @@ def refuse_to_sign(problems: str) -> BadInput:
 class ConditionSearch:
     """Searches made-up states for rules that never fire, and hard rules that leave no action.
 
-    Play alone would miss a rare corner. "Never fires" means that the search failed, and is no
-    proof.
+    Play alone would miss a rare corner. "Never fires" is a failed search, and not a proof.
     """
 
     def __init__(self, observer: Observer, played: Array) -> None:
@@ -120,7 +118,7 @@ class ConditionSearch:
         is_kept = rng.random(shape) < rng.random((len(states), 1)) - 0.3
         varied[:, columns] = np.where(is_kept, states[:, columns], values)
         entities = varied[:, self._outline.entities].reshape(len(states), SLOTS, -1)
-        # `all` and `count` need like entities.
+        # `all` and a high `count` need states whose entities are all alike.
         alike = np.flatnonzero(rng.random(len(states)) < 0.2)
         if any(part[0] in ("all", "count") for part in walk(term)):
             varied[alike, self._outline.entities] = np.tile(entities[alike, 0], SLOTS)
@@ -150,10 +148,10 @@ class ConditionSearch:
     def out_of_range_comparisons(self, rule: int) -> Iterator[str]:
         """Describe each comparison that a feature's range decides, as when a % is left out."""
         for part in walk(self._book.conditions[rule]):
-            sides = {one[0]: one[1] for one in part[1:] if isinstance(one, tuple)}
+            sides = {side[0]: side[1] for side in part[1:] if isinstance(side, tuple)}
             number = sides.pop("number", None)
             if part[0] in ("<", "<=", ">", ">=", "==", "!=") and number is not None:
-                for column in (sides[one] for one in ("feature", "slot", "entity") if one in sides):
+                for column in (sides[key] for key in ("feature", "slot", "entity") if key in sides):
                     low, high = self._low[column], self._high[column]
                     if not low <= np.float32(number) <= high:
                         name = self._outline.features[column]

@@ -52,7 +52,7 @@ def sign_rules(
 
 
 def _problems(file: RuleFile, overrides: Overrides) -> str:
-    """If no game is named, check the rules in the arena, provided that it knows their names."""
+    """Check the rules in the named game, or else in the arena if it knows all their names."""
     source, kwargs = game_from_overrides(overrides)
     hint = "If they are for another game, name it, as in env.kwargs.command=./game."
     try:

@@ -140,7 +140,7 @@ class RuleFile:
 
 
 class RulesUsed(Section):
-    """Which rules a run was trained under."""
+    """The identity of the rules that a run was trained under."""
 
     version: str
     sha256: str

@@ -1,8 +1,4 @@
-"""Bundles: reading and signing one, whose to trust, and which one a release gives a player.
-
-A bundle is a monster's files, a manifest of their hashes, and a signature of that manifest. The
-counterparts in `adapters/` are `bundle.hpp` and `Bundle.cs`.
-"""
+"""Bundles, which are a monster's signed files: reading, signing, trust and releases' arms."""
 
 import hashlib
 import json
@@ -39,7 +35,7 @@ _NO_ID = re.compile(r"\s*(n/a|[0-]{16,})?\s*", re.IGNORECASE | re.ASCII)
 
 @dataclass(frozen=True)
 class Bundle:
-    """A bundle whose signature and hashes have been verified, with its files in memory."""
+    """A verified bundle: a monster's files, a manifest of their hashes, and its signature."""
 
     path: Path
     id: str
@@ -84,12 +80,8 @@ class Bundle:
     def summary(self) -> dict[str, Any]:
         """Return the id, the signer and the manifest's facts, as `bundle check` shows them."""
         facts = {key: fact for key, fact in self.manifest.items() if key not in ("files", ORIGIN)}
-        return {
-            "id": self.id,
-            "signer": self.signer.hex(),
-            "public_key": self.signer.hex(),
-            **facts,
-        }
+        signer = self.signer.hex()
+        return {"id": self.id, "signer": signer, "public_key": signer, **facts}
 
     def copy_to(self, folder: Path) -> None:
         """Write the verified files into a folder."""

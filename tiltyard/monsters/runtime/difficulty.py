@@ -4,7 +4,6 @@
 
 The strengths were measured at export. The skill is updated as in Elo, so it keeps moving until the
 player wins as often as was aimed for, even where that model is wrong.
-The counterparts in `adapters/` are `difficulty.hpp` and `Difficulty.cs`.
 """
 
 import math

@@ -1,7 +1,4 @@
-"""One bundle's monster, which turns raw states into actions under the bundle's rules.
-
-The counterparts in `adapters/` are `monster.hpp` and `rules.hpp`, and `Monster.cs` and `Rules.cs`.
-"""
+"""One bundle's monster, which turns raw states into actions under the bundle's rules."""
 
 import json
 from collections.abc import Callable, Mapping, Sequence
@@ -47,20 +44,14 @@ class Monster:
     def __init__(self, described: Mapping[str, Any], weights: Weights, name: str = "") -> None:
         self.described, self.weights, self.id = described, weights, name
         self.outline = outline = GameLayout.from_json(described["outline"])
-        self.encoder, self.rules = (
-            FeatureEncoder(described, outline),
-            BundleRules(described, outline),
-        )
+        self.encoder = FeatureEncoder(described, outline)
+        self.rules = BundleRules(described, outline)
         self._clocks = Clocks(described, outline)
         self.network = NumpyNetwork(described, outline, weights)
         self.difficulty = Difficulty(described, len(outline.tree.paths))
         self._script = np.array(described["fallback"])
-        self.memory = [
-            *CLOCK_FIELDS,
-            *DIFFICULTY_FIELDS,
-            ("logits", np.float32, len(outline.tree.nodes)),
-            ("is_remote", bool),
-        ]
+        own_fields = ("logits", np.float32, len(outline.tree.nodes)), ("is_remote", bool)
+        self.memory = [*CLOCK_FIELDS, *DIFFICULTY_FIELDS, *own_fields]
 
     @classmethod
     def of(cls, bundle: Bundle) -> Self:

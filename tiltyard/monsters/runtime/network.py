@@ -1,7 +1,4 @@
-"""The trained network in NumPy. `monsters/policy/tree_ppo.py` defines its result.
-
-The counterparts in `adapters/` are `network.hpp` and `Network.cs`.
-"""
+"""The trained network in NumPy. `monsters/policy/tree_ppo.py` defines its result."""
 
 from collections.abc import Mapping
 from typing import Any

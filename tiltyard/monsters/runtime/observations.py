@@ -1,8 +1,4 @@
-"""Turns whatever a game hands over into the features that the network trained on.
-
-`game/observations.py` defines the features and the clocks. The counterparts in `adapters/` are
-`senses.hpp` and `clocks.hpp`, and `Senses.cs` and `Clocks.cs`.
-"""
+"""Turns a game's raw states into features, exactly as `game/observations.py` does in training."""
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter
@@ -69,9 +65,8 @@ class StateReader:
 
     def from_mappings(self, states: Sequence[Any]) -> StateBatch:
         """Read a mapping for each NPC, with `self`, `world`, `entities` and perhaps `legal`."""
-        own, no_entities, counts, legal, is_missing = self._missing(
-            np.zeros((len(states), self._actions), bool)
-        )
+        legal = np.zeros((len(states), self._actions), bool)
+        own, no_entities, counts, _, is_missing = self._missing(legal)
         entities = [no_entities]
         for row, state in enumerate(states):
             try:
@@ -93,9 +88,8 @@ class StateReader:
         if isinstance(legal, str | Mapping):
             raise TypeError
         if all(isinstance(name, str) for name in legal):
-            return np.any(
-                [self._named[name] for name in map(str.lower, legal) if name in self._named], 0
-            )
+            known = [self._named[name] for name in map(str.lower, legal) if name in self._named]
+            return np.any(known, 0)
         return _shaped(np.asarray(legal) > 0, (self._actions,))
 
     def _missing(self, legal: Array) -> StateBatch:
@@ -157,9 +151,8 @@ class FeatureEncoder:
         if is_tied.any():
             places = np.flatnonzero(np.r_[is_tied, False] | np.r_[False, is_tied])
             tied = order[places]
-            order[places] = tied[
-                np.lexsort((*entities[tied].T[::-1], distances[places], rows[tied]))
-            ]
+            keys = *entities[tied].T[::-1], distances[places], rows[tied]
+            order[places] = tied[np.lexsort(keys)]
         return order
 
     def summary(self, features: Array) -> Array:

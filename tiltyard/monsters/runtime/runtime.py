@@ -1,7 +1,4 @@
-"""The runtime: a game's NPCs, and the bundle that decides for them.
-
-The counterparts in `adapters/` are `runtime.hpp` and `MonsterRuntime.cs`.
-"""
+"""The runtime: a game's NPCs, and the bundle that decides for them."""
 
 import math
 import os
@@ -35,14 +32,12 @@ from tiltyard.monsters.runtime.telemetry import (
 _Folder = str | os.PathLike[str]
 NO_ACTION = -1
 _UNKNOWN_ROW = 0  # This row stands for any NPC that has not begun.
-_ROWS, _GENERATIONS = 2**20, 2**11  # a number has both, so that an old one is not a newer NPC's
+# An NPC's number holds its row and a generation, so that a reused row gets a new number.
+_ROWS, _GENERATIONS = 2**20, 2**11
 
 
 class Runtime:
-    """Decides for a game's NPCs. Once a bundle is loaded, `decide` and `act` never raise.
-
-    Only one thread at a time may call it.
-    """
+    """Decides for a game's NPCs, on one thread at a time. Once loaded, deciding never raises."""
 
     def __init__(
         self,
@@ -154,10 +149,9 @@ class Runtime:
         stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
         own = stored[rows]
         npcs = own.view(self._npcs.dtype)[:, 0]
+        deadline = began + self._seconds
         with one_thread():
-            self.last = decided = self._monster.decide(
-                npcs, states, began + self._seconds, self._ask
-            )
+            self.last = decided = self._monster.decide(npcs, states, deadline, self._ask)
         if self._sink:
             self._counter.add(npcs, decided, 1000 * (perf_counter() - began))
         if self._recorder:
@@ -171,9 +165,7 @@ class Runtime:
         return actions
 
     def _rows(self, numbers: Any) -> Array:
-        if not (
-            isinstance(numbers, np.ndarray) and numbers.dtype.kind == "i" and numbers.ndim == 1
-        ):
+        if not isinstance(numbers, np.ndarray) or numbers.dtype.kind != "i" or numbers.ndim != 1:
             known = (isinstance(npc, int | np.integer) and npc in self._begun for npc in numbers)
             numbers = np.array([n if k else 0 for n, k in zip(numbers, known, strict=True)], int)
         rows = numbers.astype(np.int64) % _ROWS % len(self._npcs)
@@ -190,12 +182,8 @@ class Runtime:
         self._npcs["number"][row := npc % _ROWS] = 0
         self._free.append(row)
         if self._sink:
-            fight = (
-                self._counter.fight(self._npcs[row], outcome)
-                | labels
-                | feedback_fields(rating, broken)
-            )
-            _write(self._sink, fight)
+            fight = self._counter.fight(self._npcs[row], outcome)
+            _write(self._sink, fight | labels | feedback_fields(rating, broken))
         if self._recorder:
             _write(self._recorder, outcome_line(int(self._npcs["serial"][row]), outcome))
 

@@ -1,8 +1,4 @@
-"""The JSON lines that a runtime writes: telemetry for each fight, and recordings of decisions.
-
-The counterparts in `adapters/` are `telemetry.hpp`, `recording.hpp`, `Telemetry.cs` and
-`Recorder.cs`.
-"""
+"""The JSON lines that a runtime writes: telemetry for each fight, and recordings of decisions."""
 
 import math
 import os
@@ -19,15 +15,11 @@ from tiltyard.monsters.runtime.monster import CAUSES, Decisions, Monster
 from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.runs.files import JsonLines
 
-FORMAT = 1
+FORMAT, RECORDING_FORMAT = 1, 1
 OUTCOMES = ("won", "died", "lost", "draw", "left")
 
 TelemetryLine = dict[str, Any]
 Sink = Callable[[TelemetryLine], object]
-
-RECORDING_FORMAT = 1
-
-RecordingLine = dict[str, Any]
 
 
 class TelemetryCounter:
@@ -108,7 +100,7 @@ def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | No
 
 def decision_lines(
     bundle: str, npcs: Array, states: StateBatch, actions: Array
-) -> Iterator[RecordingLine]:
+) -> Iterator[TelemetryLine]:
     """Yield a recording's line for each NPC. A state that could not be read has an empty `own`."""
     entities = np.split(states.entities, states.counts.cumsum())
     for row, npc in enumerate(npcs):
@@ -124,7 +116,7 @@ def decision_lines(
         }
 
 
-def outcome_line(serial: int, outcome: str) -> RecordingLine:
+def outcome_line(serial: int, outcome: str) -> TelemetryLine:
     """Return the line that ends a fight in a recording."""
     return {"recording": RECORDING_FORMAT, "fight": serial, "outcome": outcome}
 

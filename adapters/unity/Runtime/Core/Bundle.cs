@@ -9,7 +9,7 @@ using System.Text.RegularExpressions;
 
 namespace Tiltyard.Monsters
 {
-    // Gives the bytes of a file by its name, from a folder, an archive or a download. Null if it cannot.
+    // Reads a file by its name, from a folder, an archive or a download. Returns null if it cannot.
     public delegate byte[] Files(string name);
 
     sealed class Refused : Exception
@@ -35,7 +35,7 @@ namespace Tiltyard.Monsters
         {
             byte[] found = files("manifest.json"), sealedWith = files("manifest.sig");
             Refused.Unless(found != null && sealedWith != null, "It has no manifest.");
-            byte[] written = WithLineEndings(found, "\n");  // as every manifest is signed
+            byte[] written = WithLineEndings(found, "\n");  // Manifests are signed so.
             string seal = Normalised(Encoding.ASCII.GetString(sealedWith));
             byte[] message = Encoding.ASCII.GetBytes("tiltyard bundle 1\n").Concat(written).ToArray();
             Refused.Unless(

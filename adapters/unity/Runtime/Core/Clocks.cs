@@ -8,7 +8,7 @@ namespace Tiltyard.Monsters
         readonly int[] recent = new int[Layout.Remembered], ticksLeft = new int[2];
         int count, serial;
 
-        // Its first holds are cut short by `born`, so that a crowd does not change its mind as one.
+        // An NPC's first holds are cut short by `born`, which staggers a crowd's choices.
         public void Begin(int born)
         {
             serial = born;
@@ -32,7 +32,7 @@ namespace Tiltyard.Monsters
             }
         }
 
-        // Makes the mask of what keeps the levels that are not due, and returns how many those are.
+        // Makes a mask in which held levels stay as they are, and returns how many are held.
         public int Hold(Layout layout, bool[] allowed, bool[] mask)
         {
             for (int level = layout.Levels - 1; level >= 0; level--)

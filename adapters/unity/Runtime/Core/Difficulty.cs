@@ -4,7 +4,7 @@ using System.Linq;
 
 namespace Tiltyard.Monsters
 {
-    // Save it with the game.
+    // A player's skill, which the game should save.
     [Serializable]
     public sealed class Player
     {
@@ -21,7 +21,7 @@ namespace Tiltyard.Monsters
 
     sealed class Difficulty
     {
-        public const int Full = 1000;  // levels are whole thousandths, so that every core agrees
+        public const int Full = 1000;  // Levels are whole thousandths, so that every runtime agrees.
         const double FirstStep = 1.2, LeastStep = 0.25, Settling = 8, Slack = 1;
 
         readonly Json targets;
@@ -68,7 +68,7 @@ namespace Tiltyard.Monsters
             player.Fights++;
         }
 
-        // It may attack for a share of each turn of a wheel, and take risks for less of it.
+        // Masks aggressive actions on some ticks, and risky ones on more, as the level falls.
         public void HoldBack(ref Temper temper, bool[] allowed)
         {
             if (temper.Wheel >= temper.Level * temper.Level / Full)
@@ -78,7 +78,7 @@ namespace Tiltyard.Monsters
             temper.Wheel = (temper.Wheel + turn) % Full;
         }
 
-        // Whether it takes in this tick. Otherwise it goes by what it last thought.
+        // Says whether the network runs on this tick. If not, the NPC reuses its last output.
         public bool Reacts(ref Temper temper)
         {
             int rate = Full * Full / (Full + (Full - temper.Level) * slowest);
@@ -89,7 +89,7 @@ namespace Tiltyard.Monsters
 
         static double Skill(Player player) => Layout.IsFinite(player.Skill) ? player.Skill : 0;
 
-        // A setting that the bundle lacks is taken for even odds.
+        // An unknown setting means that the player should win half of the fights.
         double Odds(Player player)
         {
             double share = player.Target;

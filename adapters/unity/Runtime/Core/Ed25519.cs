@@ -28,7 +28,7 @@ namespace Tiltyard.Monsters
         static BigInteger Mod(BigInteger number) => (number % P + P) % P;
         static BigInteger Over(BigInteger top, BigInteger bottom) => Mod(top * BigInteger.ModPow(Mod(bottom), P - 2, P));
 
-        // On -x^2 + y^2 = 1 + d x^2 y^2, at (X / Z, Y / Z).
+        // A point on -x^2 + y^2 = 1 + d x^2 y^2, at (X / Z, Y / Z).
         sealed class Point
         {
             public BigInteger X = 0, Y = 1, Z = 1;

@@ -27,7 +27,7 @@ namespace Tiltyard.Monsters
 
         public static Json Parse(byte[] bytes) => Parse(Encoding.UTF8.GetString(bytes ?? new byte[0]));
 
-        // Empty where the text is no JSON.
+        // Returns an empty value if the text is not JSON.
         public static Json Parse(string source)
         {
             try { return new Reader { Source = source ?? "" }.Value(0); }

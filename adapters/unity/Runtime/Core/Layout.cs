@@ -30,7 +30,7 @@ namespace Tiltyard.Monsters
             Holds = monster["holds"].Wholes;
             TickMs = monster["tick_ms"].Whole;
             Paths = monster["paths"].Items.Select(path => path.Wholes).ToArray();
-            Levels = monster["nodes"][0].Items.Count - 1;  // those that hold
+            Levels = monster["nodes"][0].Items.Count - 1;  // the levels that are held
             Nodes = Enumerable.Range(0, Levels + 1)
                 .Select(level => monster["nodes"].Items.Select(nodes => nodes[level].Whole).ToArray()).ToArray();
             NodeCount = Holds.Length + Actions.Count;

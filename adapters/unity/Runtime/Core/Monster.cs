@@ -7,7 +7,7 @@ namespace Tiltyard.Monsters
 {
     public sealed class Remote
     {
-        // Posts the request to /v1/act of `tiltyard serve`, within so many milliseconds. Null for no reply.
+        // Posts the request to /v1/act of `tiltyard serve`, and returns null if no reply comes in time.
         public Func<string, double, string> Transport;
         public double DeadlineMs = 20;
         public string Family;
@@ -29,7 +29,7 @@ namespace Tiltyard.Monsters
         public readonly Layout Layout;
         public readonly Difficulty Difficulty;
         public readonly Scribe Scribe;
-        public double WaitedMs;  // for remote bosses, which have a deadline of their own
+        public double WaitedMs;  // Waits for remote bosses have a deadline of their own.
         readonly Senses senses;
         readonly Rules rules;
         readonly Network network;
@@ -131,7 +131,7 @@ namespace Tiltyard.Monsters
             });
             string reply;
             try { reply = remote.Transport(request, remote.DeadlineMs); }
-            catch (Exception) { return MonsterRuntime.NoAction; }  // counted, as a late reply is
+            catch (Exception) { return MonsterRuntime.NoAction; }  // This counts as a late reply.
             finally { WaitedMs += MillisecondsSince(began); }
             if (MillisecondsSince(began) > remote.DeadlineMs) return MonsterRuntime.NoAction;
             int[] actions = Json.Parse(reply)["actions"].Wholes;

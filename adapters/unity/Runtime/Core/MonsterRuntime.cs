@@ -10,25 +10,25 @@ namespace Tiltyard.Monsters
     public sealed class MonsterRuntime
     {
         public const int NoAction = -1;
-        const int Rows = 1 << 20, Births = 1 << 11;  // a number has both, so that an old one is not a newer NPC's
+        const int Rows = 1 << 20, Births = 1 << 11;  // A reused row gets a new NPC number.
         const string KeyForm = "the 64 hex digits that `tiltyard bundle check` prints";
 
         public string TrustedKey;  // as `tiltyard bundle check` prints it
-        public bool AnySigner;     // with no key, Load takes anybody's bundle. Follow never does.
-        public double DeadlineMs;  // for a whole call of Decide. 0 is none.
+        public bool AnySigner;     // With no key, Load takes anybody's bundle. Follow never does.
+        public double DeadlineMs;  // This limits a whole call of Decide. 0 means no limit.
         public Remote Remote;
         public Action<string> Telemetry;
         public Action<string> Recording;  // a line for each decision, for the studio
 
-        readonly List<Npc> npcs = new List<Npc> { null };  // 0 is nobody's row
+        readonly List<Npc> npcs = new List<Npc> { null };  // No NPC has row 0.
         readonly Stack<int> free = new Stack<int>();
         readonly long[] causes = new long[Tally.CauseNames.Length];
         Monster monster;
         string signer, label = "";
-        string follower;  // the player whose arm it has
+        string follower;  // the player for whom a release is followed
         int serial;
 
-        // Both null until a bundle is loaded.
+        // Both are null until a bundle is loaded.
         public string Id => monster?.Id;
         public Layout Layout => monster?.Layout;
 
@@ -36,7 +36,7 @@ namespace Tiltyard.Monsters
 
         public static Files Folder(string path) => name => Bundle.ReadFile(Path.Combine(path, name));
 
-        // Returns null, or why it is refused, and the old bundle then stays. Fights go on under the new one.
+        // Loads a bundle, under which running fights go on. Returns null, or why it is refused.
         public string Load(Files files)
         {
             try
@@ -78,8 +78,8 @@ namespace Tiltyard.Monsters
             return null;
         }
 
-        // A new NPC's number, or 0 with no bundle. It fights at `level`, from 0 to 1, or else as suits
-        // the player, or at its best.
+        // Adds an NPC, and returns its number, or 0 with no bundle. It fights at `level`, from 0 to 1,
+        // or else at the level that suits the player, or else at its best.
         public int Begin(Player player = null, float? level = null, bool isRemote = false)
         {
             if (monster == null) return 0;
@@ -105,7 +105,7 @@ namespace Tiltyard.Monsters
             return npc.Number;
         }
 
-        // One tick of the first `count` NPCs. Each action is legal, or NoAction where none is. It
+        // Decides for the first `count` NPCs. Each action is legal, or NoAction where none is. It
         // allocates nothing unless one of them is remote, or it is recording.
         public void Decide(State[] states, int count, int[] actions)
         {
@@ -114,7 +114,7 @@ namespace Tiltyard.Monsters
             for (int at = 0; at < count; at++) actions[at] = Decide(ref states[at], began);
             double taken = Monster.MillisecondsSince(began);
             for (int at = 0; at < count; at++) Time(states[at].Npc, taken);
-            // Last, so that a slow sink makes nobody late.
+            // This comes last, so that a slow sink makes no NPC miss the deadline.
             for (int at = 0; Recording != null && at < count; at++) WriteTick(ref states[at], actions[at]);
         }
 
@@ -138,7 +138,7 @@ namespace Tiltyard.Monsters
             Recording?.Invoke(Recorder.Ending(npc, outcome));
         }
 
-        // Once for each of a player's fights, however many NPCs were in it.
+        // Updates a player's skill. Call it once for each fight, however many NPCs were in it.
         public void Record(Player player, bool won) => monster?.Difficulty.Record(player, won);
 
         // Returns the trusted key as a bundle names it, or "" where there is none.
@@ -190,8 +190,8 @@ namespace Tiltyard.Monsters
             {
                 if (npc == null) continue;
                 npc.Thought = next.NewThought();
-                npc.Temper.Wait = 0;     // what it last thought was another network's
-                npc.Tally.Release = "";  // half a fight is evidence of neither
+                npc.Temper.Wait = 0;     // Its last output came from the old network.
+                npc.Tally.Release = "";  // A fight under two bundles is evidence of neither.
             }
             monster = next;
             signer = bundle.Signer;

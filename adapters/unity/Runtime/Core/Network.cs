@@ -50,7 +50,7 @@ namespace Tiltyard.Monsters
             Array.Copy(values[layers.Length - 1], thought, thought.Length);
         }
 
-        // The likeliest open node at each level. Each gains the best score of its open paths.
+        // Chooses the likeliest node at each level. A node gains the best rule score below it.
         public int Choose(float[] thought, float[] features, bool[] mask)
         {
             int first = 0, end = mask.Length, chosen = -1;
@@ -75,7 +75,7 @@ namespace Tiltyard.Monsters
                     chosen = action;
                 }
                 if (chosen < 0) return chosen;
-                while (nodes[first] != nodes[chosen]) first++;  // a node's paths lie together
+                while (nodes[first] != nodes[chosen]) first++;  // A node's paths lie together.
                 while (nodes[end - 1] != nodes[chosen]) end--;
             }
             return chosen;
@@ -101,7 +101,7 @@ namespace Tiltyard.Monsters
             Array.Clear(into, first, own.Outputs);
             for (int head = 0; head < attention.Outputs; head++)
             {
-                float most = 0;  // the edge to itself scores 0, and carries nothing
+                float most = 0;  // The NPC's edge to itself scores 0, and carries nothing.
                 for (int slot = 0; slot < count; slot++) most = Math.Max(most, shares[slot][head]);
                 float total = (float)Math.Exp(-most);
                 for (int slot = 0; slot < count; slot++) total += shares[slot][head] = (float)Math.Exp(shares[slot][head] - most);

@@ -86,7 +86,7 @@ namespace Tiltyard.Monsters
             public bool[] Forbids;
             public int[] Names;
             public float Score;
-            public bool Fires;  // in the state that was last applied to
+            public bool Fires;  // whether it fired in the last state
         }
 
         readonly Layout layout;
@@ -108,8 +108,8 @@ namespace Tiltyard.Monsters
             precedence = Layout.Below(monster["precedence"].Wholes, rules.Length);
         }
 
-        // Fills in the scores and narrows `allowed`, but for a rule that would leave nothing. For the
-        // blind, any rule may apply.
+        // Fills in the scores and narrows `allowed`, skipping any rule that would leave no action. If
+        // the state could not be read, every rule counts as firing.
         public void Apply(float[] features, bool isBlind, bool[] allowed)
         {
             foreach (Rule rule in rules)

@@ -20,7 +20,7 @@ namespace Tiltyard.Monsters
         }
     }
 
-    // Why the policy did not act. For Remote the local one did, and for the rest the script.
+    // Says why the policy did not act. For Remote the local one did, and otherwise the script.
     public enum Cause { None, Missing, Nan, Far, Deadline, Invalid, Remote }
 
     sealed class Senses
@@ -71,7 +71,7 @@ namespace Tiltyard.Monsters
             return Layout.IsFinite(sum);
         }
 
-        // A tie goes by the other features, so that the game's own order never shows.
+        // The other features break a tie, so that the game's order of entities never matters.
         bool IsNearer(float[] entities, int one, int other)
         {
             int field = distance;
@@ -79,7 +79,7 @@ namespace Tiltyard.Monsters
             return entities[one + field] < entities[other + field];
         }
 
-        // Returns whether any lies far from all that training saw.
+        // Returns whether any value lies far from all that training saw.
         bool CopyWithin(float[] values, int from, int first, int count, float[] features, int to)
         {
             bool isFar = false;

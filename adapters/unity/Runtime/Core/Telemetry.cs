@@ -5,13 +5,13 @@ using System.Linq;
 
 namespace Tiltyard.Monsters
 {
-    public enum Outcome { Won, Died, Lost, Draw, Left }  // the monster's
+    public enum Outcome { Won, Died, Lost, Draw, Left }  // from the monster's side
 
     sealed class Tally
     {
         public static readonly string[] CauseNames = Enum.GetNames(typeof(Cause));
 
-        public readonly double[] State;  // summed over the ticks that it could see
+        public readonly double[] State;  // the sum over readable states
         public readonly long[] Intents, Causes = new long[CauseNames.Length];
         public string Release, Player;
         public long Serial, Ticks, Sighted, Violations;

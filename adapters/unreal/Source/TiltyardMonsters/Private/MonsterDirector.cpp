@@ -44,13 +44,13 @@ bool UMonsterDirector::Load(const FString& Species, const FString& Folder, const
         Bytes.assign(Content.GetData(), Content.GetData() + Content.Num());
         return bIsThere;
     };
-    if (!IsPlayerId(Player.Id)) Player.Id = LoginOrInstallId();  // or all would share an arm
+    if (!IsPlayerId(Player.Id)) Player.Id = LoginOrInstallId();  // Otherwise all would share an arm.
     if (FileName.IsEmpty()) FileName = FGuid::NewGuid().ToString() + TEXT(".jsonl");
     tiltyard::runtime::Runtime& Runtime = RuntimeOf(Species);
     if (!TrustedKey.IsEmpty()) Runtime.trusted_key = TCHAR_TO_UTF8(*TrustedKey);
     Runtime.any_signer = bAnySigner;
     Runtime.telemetry = AppendingTo(FPaths::ProjectSavedDir() / TEXT("Telemetry") / FileName);
-    // A file for each species, since each numbers its fights from 0.
+    // Each species has its own file, since each numbers its fights from 0.
     const FString Recording = FPaths::ProjectSavedDir() / TEXT("Recordings") / (Species + TEXT("-") + FileName);
     Runtime.recording = bIsRecording ? AppendingTo(Recording) : nullptr;
     std::string Release;

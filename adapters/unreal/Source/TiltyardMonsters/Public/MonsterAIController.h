@@ -16,11 +16,11 @@ class TILTYARDMONSTERS_API AMonsterAIController : public AAIController
     GENERATED_BODY()
 
 public:
-    // As it was given to the director's Load.
+    // This is the species' name, as it was given to the director's Load.
     UPROPERTY(EditAnywhere, BlueprintReadWrite, Category = "Tiltyard")
     FString Species;
 
-    // Otherwise it is at its best, whoever plays.
+    // If this is false, the monster fights at its best whoever plays.
     UPROPERTY(EditAnywhere, BlueprintReadWrite, Category = "Tiltyard")
     bool bSuitsThePlayer = true;
 
@@ -32,7 +32,7 @@ public:
     UFUNCTION(BlueprintCallable, Category = "Tiltyard", meta = (AutoCreateRefTerm = "Entities,Legal"))
     int32 GetNextAction(const TArray<float>& Own, const TArray<float>& Entities, const TArray<bool>& Legal, FString& Name);
 
-    // A Rating below 0 is none. Broken names an invariant of the game's own that this fight broke.
+    // A Rating below 0 means no rating. Broken names an invariant of the game's own that this fight broke.
     UFUNCTION(BlueprintCallable, Category = "Tiltyard")
     void EndFight(EMonsterOutcome Outcome, float Rating = -1.0f, FString Broken = TEXT(""));
 

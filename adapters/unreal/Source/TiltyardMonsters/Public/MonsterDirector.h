@@ -14,7 +14,7 @@ THIRD_PARTY_INCLUDES_END
 
 #include "MonsterDirector.generated.h"
 
-// Save it with the game.
+// A player's skill, which the game should save.
 USTRUCT(BlueprintType)
 struct TILTYARDMONSTERS_API FMonsterPlayer
 {
@@ -59,11 +59,11 @@ public:
     UFUNCTION(BlueprintCallable, Category = "Tiltyard")
     bool Load(const FString& Species, const FString& Folder, const FString& TrustedKey, FString& Refusal);
 
-    // Once for each of the player's fights, however many monsters were in it.
+    // Updates the player's skill. Call it once for each fight, however many monsters were in it.
     UFUNCTION(BlueprintCallable, Category = "Tiltyard")
     void RecordFight(const FString& Species, bool bPlayerWon);
 
-    // For C++: a batch, a deadline, or the transport of a remote boss.
+    // C++ code can use the runtime itself for a batch, a deadline, or a remote boss.
     tiltyard::runtime::Runtime& RuntimeOf(const FString& Species) { return Runtimes[TCHAR_TO_UTF8(*Species)]; }
 
 private:
