@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from tiltyard.runs.report.comparison import shown
+from tiltyard.runs.report.sweep_page import format_value
 
 _WIDEST_VALUE = 40
 
@@ -23,7 +23,7 @@ def ranking_lines(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
 
 
 def _cells(trial: Mapping[str, Any], keys: list[str]) -> list[str]:
-    values = (shown(trial["values"][key]) for key in keys)
+    values = (format_value(trial["values"][key]) for key in keys)
     return [
         str(trial["rank"] or "-"),
         trial["name"],

@@ -82,10 +82,11 @@ class NotApproved(BadInput):
         approval = self.approval
         shown = "\n".join(f"  {line}" for line in approval.lines())
         return (
-            f"{approval.source} names programs that you have not approved, and nothing was started. "
-            f"Opening it may run or contact:\n\n{shown}\n\nIf you trust all of that, approve it:"
-            f"\n\n  {approval.command}\n\nIn Python that is tiltyard.approve({approval.source!r}, "
-            f"{approval.code!r}), and in a job or a container {VARIABLE}={approval.code}."
+            f"{approval.source} names programs that you have not approved, and nothing was "
+            f"started. Opening it may run or contact:\n\n{shown}\n\nIf you trust all of that, "
+            f"approve it:\n\n  {approval.command}\n\nIn Python that is "
+            f"tiltyard.approve({approval.source!r}, {approval.code!r}), and in a job or a "
+            f"container {VARIABLE}={approval.code}."
         )
 
 

@@ -109,10 +109,11 @@ def test_a_chart_says_what_each_figure_is(page, tmp_path):
     assert len(set(chart.locator("polyline").evaluate_all(colours))) == len(names)
     expect(legend.first).to_have_text("longlatest8")
     expect(page.locator("figcaption")).to_contain_text("smoothed")
-    chart.hover(position={"x": chart.bounding_box()["width"] - 2, "y": 50})
+    plot = page.locator(".plot")
+    plot.hover(position={"x": plot.bounding_box()["width"] - 2, "y": 50})
     expect(legend.first).to_have_text("longmean near step 99.9K2")  # of 0, 0, 0 and 8
     expect(legend.nth(1)).to_have_text("shortends earlier\N{EN DASH}")
-    chart.hover(position={"x": 2, "y": 50})
+    plot.hover(position={"x": 2, "y": 50})
     expect(legend.nth(1)).to_have_text("shortat step 1001e-9")
     for width in (1000, 360):
         page.set_viewport_size({"width": width, "height": 900})

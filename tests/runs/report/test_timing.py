@@ -1,7 +1,7 @@
 import pytest
 
 from tiltyard.runs.report.history import read_history
-from tiltyard.runs.report.timing import WALL_CLOCK, split, verdict
+from tiltyard.runs.report.timing import WALL_CLOCK, describe_bottleneck, time_shares
 
 
 def history_of(seconds, other=()):
@@ -10,7 +10,9 @@ def history_of(seconds, other=()):
 
 
 def test_the_wall_clock_leaves_out_the_collectors_own_time():
-    shares = split(history_of({"collect": 6, "learn": 3, "loop": 1, "environment": 5}), WALL_CLOCK)
+    shares = time_shares(
+        history_of({"collect": 6, "learn": 3, "loop": 1, "environment": 5}), WALL_CLOCK
+    )
     assert [share.fraction for share in shares] == [0.6, 0.3, 0, 0, 0.1]
 
 
@@ -30,10 +32,10 @@ def test_the_wall_clock_leaves_out_the_collectors_own_time():
     ],
 )
 def test_the_verdict_names_the_bound_and_a_setting(seconds, other, opening, setting):
-    sentence = verdict(history_of(seconds, other))
+    sentence = describe_bottleneck(history_of(seconds, other))
     assert sentence.startswith(opening)
     assert f"`{setting}`" in sentence
 
 
 def test_no_time_gives_no_verdict():
-    assert verdict(history_of({"collect": 0, "learn": None})) is None
+    assert describe_bottleneck(history_of({"collect": 0, "learn": None})) is None

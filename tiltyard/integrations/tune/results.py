@@ -15,7 +15,7 @@ from tiltyard.integrations.tune.checkpoints import (
 from tiltyard.integrations.tune.sweep import COUNTERS, Sweep, SweepFolder
 from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.comparison import Standing, render_comparison, shown, thinned
+from tiltyard.runs.report.sweep_page import Standing, downsample, format_value, render_sweep
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
 
@@ -46,7 +46,7 @@ def read_result(sweep: Sweep, name: str, run: RunFolder) -> Standing:
         steps=status.get("steps"),
         seconds=status.get("seconds"),
         has_report=run.report_path.exists(),
-        curve=thinned(points),
+        curve=downsample(points),
     )
 
 
@@ -84,7 +84,7 @@ def render_results(
     status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best}
     status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
     logarithmic = [key for key, dimension in sweep.space.items() if dimension.kind == "loguniform"]
-    page = render_comparison(folder.path.name, status, trials, logarithmic)
+    page = render_sweep(folder.path.name, status, trials, logarithmic)
     return status | {"trials": [_summary(trial) for trial in trials]}, page
 
 
@@ -166,7 +166,7 @@ class SweepProgress:
         if name not in self._announced:  # PBT starts a trial again after each pause.
             self._announced.add(name)
             values = self._values(name).items()
-            listed = " ".join(f"{key}={shown(value)}" for key, value in values)
+            listed = " ".join(f"{key}={format_value(value)}" for key, value in values)
             self._console.tell("note", f"{name} started: {listed}")
 
     def on_trial_end(self, name: str, state: str, reason: str | None) -> None:

@@ -26,10 +26,12 @@ from pydantic import ValidationError, validate_call
 
 from tiltyard.core.config import describe_problem
 from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.runs import report
 from tiltyard.runs.approval_gate import NotApproved
 
 HOST, MOST_BYTES = "127.0.0.1", 2**21
 _PAGE = Path(__file__).with_name("page")
+_PLOT_STYLES = Path(report.__file__).with_name("templates") / "plot.css"
 _TYPES = {
     ".html": "text/html",
     ".js": "text/javascript",
@@ -92,6 +94,7 @@ async def serve(groups: RouteGroups, listener: Endpoint, stop: asyncio.Event) ->
     for file in filter(lambda one: one.suffix in _TYPES, _PAGE.rglob("*")):
         route = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
         app.router.add_get(f"/{route}", partial(_send, file))
+    app.router.add_get("/plot.css", partial(_send, _PLOT_STYLES))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:

@@ -1,35 +1,58 @@
-"""Curves laid out for the chart template.
+"""The one chart engine: it lays curves out on axes, for the `plot` macro of `charts.html`.
 
 Positions are percentages of the plot from its top left corner, so that a chart stretches to any
-width while its text and strokes keep their size.
+width while its text and strokes keep their size. The axes' arithmetic is decimal: three steps of
+0.1 make 0.3, and a range of 1e308 does not overflow.
 """
 
+import math
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from decimal import Decimal
 
 import numpy as np
 
-from tiltyard.runs.report.axes import Axis, log_axis, steps_axis, value_axis
-from tiltyard.runs.report.formats import number
-from tiltyard.runs.report.thinning import Floats
+from tiltyard.runs.report.formats import in_units_of, number
+from tiltyard.runs.report.history import Floats
 
 Position = tuple[float, float]
 
 MOST_DOTS = 40
 # A peak this many times the median would flatten the rest of a curve on a linear axis.
 SPIKE = 50
+# A range narrower than this, relative to its values, is rounding error and is drawn flat.
+FLAT = Decimal("1e-6")
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The range of one axis, with its labelled ticks."""
+
+    low: Decimal
+    high: Decimal
+    ticks: dict[Decimal, str]  # value to label
+    logarithmic: bool = False
+
+    def place(self, value: float | Decimal) -> float:
+        """Return where a value lies, from 0 at the low end to 1 at the high end."""
+        if self.logarithmic:
+            low, high = self.low.adjusted(), self.high.adjusted()
+            return (float(Decimal(value).log10()) - low) / (high - low)
+        return float((Decimal(value) - self.low) / (self.high - self.low))
 
 
 @dataclass(frozen=True)
 class Series:
+    """The data of one curve, with an optional band around it."""
+
     style: str  # a class in the style sheet
     label: str
     points: Floats  # rows of (steps, value)
     spread: Floats | None = None  # half the height of a band around each point
 
     def outline(self) -> Floats:
-        """The way round the band: out along its top and back along its bottom."""
+        """Return the way round the band: out along its top and back along its bottom."""
         if self.spread is None:
             return np.empty((0, 2))
         offset = np.column_stack([np.zeros_like(self.spread), self.spread])
@@ -39,29 +62,46 @@ class Series:
 
 
 @dataclass(frozen=True)
-class Line:
+class ChartLine:
+    """A series with its points placed in a chart."""
+
     style: str
     label: str
     path: list[Position]
     band: list[Position]
-    dotted: bool
-    readings: list[str]  # "steps value" for each position of the path
+    series: Series
+
+    @property
+    def dotted(self) -> bool:
+        """Whether it has so few points that each is marked."""
+        return len(self.path) <= MOST_DOTS
+
+    def readings(self) -> list[str]:
+        """Return the text "STEPS VALUE" for each position of the path."""
+        readings = [f"{number(steps)} {number(value)}" for steps, value in self.series.points]
+        if self.series.spread is None:
+            return readings
+        pairs = zip(readings, self.series.spread, strict=True)
+        return [f"{reading} ± {number(spread, 3)}" for reading, spread in pairs]
 
 
 @dataclass(frozen=True)
 class Chart:
+    """Two axes and the lines between them, ready to be drawn."""
+
     x: Axis
     y: Axis
-    lines: list[Line]
+    lines: list[ChartLine]
 
     def position(self, steps: float, value: float) -> Position:
+        """Return where a point lies in the plot."""
         return _position(self.x, self.y, steps, value)
 
 
 def large_chart(
     series: Sequence[Series], last_step: float, include: Sequence[float] = ()
 ) -> Chart | None:
-    """Several series on a linear axis that also reaches `include`; None if all are empty."""
+    """Lay out series on a linear axis that also reaches `include`. Return None if all are empty."""
     drawn = [one for one in series if len(one.points)]
     if not drawn:
         return None
@@ -73,6 +113,7 @@ def large_chart(
 
 
 def small_chart(series: Series, last_step: float, *, from_zero: bool = False) -> Chart:
+    """Lay out one series, on a logarithmic axis if a spike would flatten the rest."""
     steps, values = series.points.T
     low, high = 0 if from_zero else values.min(), values.max()
     spiky = low > 0 and high / SPIKE > np.sort(values)[len(values) // 2]
@@ -81,20 +122,62 @@ def small_chart(series: Series, last_step: float, *, from_zero: bool = False) ->
     return Chart(x, y, [_line(series, x, y)])
 
 
-def _line(series: Series, x: Axis, y: Axis) -> Line:
-    readings = [f"{number(steps)} {number(value)}" for steps, value in series.points]
-    if series.spread is not None:
-        pairs = zip(readings, series.spread, strict=True)
-        readings = [f"{reading} ± {number(spread, 3)}" for reading, spread in pairs]
-    return Line(
-        style=series.style,
-        label=series.label,
-        path=[_position(x, y, *point) for point in series.points],
-        band=[_position(x, y, *point) for point in series.outline()],
-        dotted=len(series.points) <= MOST_DOTS,
-        readings=readings,
+def overlay_chart(series: Sequence[Series], *, is_histogram: bool = False) -> Chart:
+    """Lay out series on top of each other in a small chart. A histogram's values are percents."""
+    points = np.concatenate([one.points for one in series])
+    y = value_axis(points[:, 1].min(), points[:, 1].max(), intervals=4)
+    x = steps_axis(points[:, 0].max(), intervals=5, least_step=0 if is_histogram else 1)
+    if is_histogram:
+        y = replace(y, ticks={value: f"{label}%" for value, label in y.ticks.items()})
+    return Chart(x, y, [_line(one, x, y) for one in series])
+
+
+def _line(series: Series, x: Axis, y: Axis) -> ChartLine:
+    path, band = (
+        [_position(x, y, *point) for point in part.tolist()]
+        for part in (series.points, series.outline())
     )
+    return ChartLine(series.style, series.label, path, band, series)
 
 
 def _position(x: Axis, y: Axis, steps: float, value: float) -> Position:
     return round(100 * x.place(steps), 2), round(100 * (1 - y.place(value)), 1)
+
+
+def value_axis(low: float, high: float, intervals: int) -> Axis:
+    """Return an axis from the round number at or below `low` to the one at or above `high`."""
+    start, end = Decimal(str(low)), Decimal(str(high))
+    size = max(abs(start), abs(end))
+    if end - start <= size * FLAT:
+        margin = size / 10 or Decimal(1)
+        start, end = start - margin, end + margin
+    step = _round_step((end - start) / intervals)
+    ticks = _ticks(math.floor(start / step), math.ceil(end / step), step)
+    return Axis(min(ticks), max(ticks), ticks)
+
+
+def steps_axis(last: float, intervals: int, least_step: int = 1) -> Axis:
+    """Return an axis from 0 to exactly `last`, so that a curve fills the width."""
+    end = Decimal(max(last, least_step))
+    step = max(_round_step(end / intervals), Decimal(least_step))
+    return Axis(Decimal(0), end, _ticks(0, math.floor(end / step), step))
+
+
+def log_axis(low: float, high: float, intervals: int) -> Axis:
+    """Return an axis of the powers of ten around two different positive values."""
+    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    stride = math.ceil((last - first) / intervals)
+    values = [Decimal(10) ** power for power in range(first, last + stride, stride)]
+    ticks = {value: in_units_of(value, value) for value in values}
+    return Axis(values[0], values[-1], ticks, logarithmic=True)
+
+
+def _round_step(least: Decimal) -> Decimal:
+    """Return the smallest of 1, 2 or 5 times a power of ten that reaches `least`."""
+    steps = (Decimal(digit).scaleb(least.adjusted()) for digit in (1, 2, 5, 10))
+    return next(step for step in steps if step >= least)
+
+
+def _ticks(first: int, last: int, step: Decimal) -> dict[Decimal, str]:
+    size = max(abs(first), abs(last)) * step
+    return {n * step: in_units_of(n * step, size) for n in range(first, last + 1)}

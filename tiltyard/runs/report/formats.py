@@ -8,7 +8,7 @@ SUFFIXES = ("", "k", "M", "B", "T")
 
 
 def number(value: float | None, digits: int = 4) -> str:
-    """`value` to `digits` significant digits: 0.0123, 487.3, 12.35k, 3e-5."""
+    """Return a value to so many significant digits, as in 0.0123, 487.3, 12.35k or 3e-5."""
     if value is None or not math.isfinite(value):
         return MISSING
     rounded = Decimal(f"{value:.{digits}g}")
@@ -16,7 +16,7 @@ def number(value: float | None, digits: int = 4) -> str:
 
 
 def in_units_of(value: Decimal, size: Decimal) -> str:
-    """Every digit of `value`, in the notation that suits `size`, so an axis has one notation."""
+    """Return every digit of `value` in the notation that suits `size`, as an axis needs."""
     if not value:
         return "0"
     power = size.adjusted()
@@ -29,11 +29,12 @@ def in_units_of(value: Decimal, size: Decimal) -> str:
 
 
 def whole(value: float | None) -> str:
+    """Return a value rounded to a whole number, with commas between the thousands."""
     return MISSING if value is None else f"{value:,.0f}"
 
 
 def duration(seconds: float | None) -> str:
-    """The two largest units: 12 ms, 8.4 s, 3 min 5 s, 2 h 10 min, 3 d 4 h."""
+    """Return a time in its two largest units, as in 12 ms, 8.4 s, 3 min 5 s or 3 d 4 h."""
     if seconds is None:
         return MISSING
     if 0 < seconds < 0.9995:
@@ -49,4 +50,5 @@ def duration(seconds: float | None) -> str:
 
 
 def percent(fraction: float) -> str:
+    """Return a fraction as a whole percentage, which is 0% only for exactly 0."""
     return "<1%" if 0 < fraction < 0.01 else f"{fraction:.0%}"

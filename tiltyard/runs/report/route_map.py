@@ -16,6 +16,8 @@ SHADES = 24
 
 @dataclass(frozen=True)
 class RouteMap:
+    """The shapes and labels that `route.svg` draws, in pixels."""
+
     caption: str
     update: int
     height: int
@@ -30,6 +32,7 @@ class RouteMap:
 
     @classmethod
     def of(cls, stored: Mapping[str, Any]) -> Self:
+        """Lay out a route that a run folder has stored."""
         line = np.array(stored["line"], float)
         (*edges, way), height = _fitted([*map(np.array, stored["edges"]), line[:, :2]])
         speeds = line[:, 2] * 3.6
@@ -53,7 +56,7 @@ class RouteMap:
 
 
 def _fitted(lines: list[Array]) -> tuple[list[Array], int]:
-    """In pixels, turned so that the circuit's long side lies across the page; and the height."""
+    """Return the lines in pixels, with the circuit's long side across the page, and the height."""
     places = [line @ [1, -1j] for line in lines]
     spread = places[0] - places[0].mean()
     places = [one * np.exp(-0.5j * np.angle((spread**2).sum())) for one in places]

@@ -10,10 +10,13 @@ from tensorboardX.record_writer import RecordWriter
 
 
 class TensorBoardLog:
-    """One event for each row: `SummaryWriter` makes one for each number, on a thread of its own."""
+    """An event file with one event for each row of metrics.
+
+    `SummaryWriter` would make one for each number, on a thread of its own.
+    """
 
     def __init__(self, folder: Path) -> None:
-        """Starts afresh. A resume adds the earlier rows again, so that it equals the metrics."""
+        """Start afresh. A resume adds the earlier rows again, so that it equals the metrics."""
         folder.mkdir(exist_ok=True)
         for stale in folder.glob("events.out.tfevents.*.tiltyard"):
             stale.unlink()
@@ -22,6 +25,7 @@ class TensorBoardLog:
         self._writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
 
     def add(self, row: Mapping[str, Any]) -> None:
+        """Write the numbers of one row as an event."""
         event = Event(wall_time=time.time(), step=row["steps"])
         for name, value in row.items():
             if value is not None and name != "steps":
@@ -29,7 +33,9 @@ class TensorBoardLog:
         self._writer.write(event.SerializeToString())
 
     def flush(self) -> None:
+        """Make what has been added visible to TensorBoard."""
         self._writer.flush()
 
     def close(self) -> None:
+        """Flush the event file and close it."""
         self._writer.close()

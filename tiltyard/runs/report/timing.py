@@ -22,25 +22,27 @@ WORTH_OVERLAPPING = 0.2
 
 
 @dataclass(frozen=True)
-class Share:
+class TimeShare:
+    """The time that one part of a run took, and its fraction of the whole."""
+
     part: str
     label: str
     seconds: float
     fraction: float
 
 
-def split(history: History, labels: Mapping[str, str]) -> list[Share]:
-    """How the labelled parts divide their total; nothing if no time was recorded."""
+def time_shares(history: History, labels: Mapping[str, str]) -> list[TimeShare]:
+    """Return how the labelled parts divide their total, or nothing if no time was recorded."""
     spent = {part: max(history.seconds_spent.get(f"time/{part}", 0), 0) for part in labels}
     total = sum(spent.values())
     if not total:
         return []
-    return [Share(part, labels[part], spent[part], spent[part] / total) for part in labels]
+    return [TimeShare(part, labels[part], spent[part], spent[part] / total) for part in labels]
 
 
-def verdict(history: History) -> str | None:
-    """One sentence on what bounds the run, with settings between backticks."""
-    shares = {share.part: share for share in split(history, WALL_CLOCK)}
+def describe_bottleneck(history: History) -> str | None:
+    """Return one sentence on what bounds the run, with settings between backticks."""
+    shares = {share.part: share for share in time_shares(history, WALL_CLOCK)}
     if not shares:
         return None
     largest = max(shares.values(), key=lambda share: share.seconds)
@@ -48,7 +50,7 @@ def verdict(history: History) -> str | None:
     return f"{subject} bounds this run, at {percent(largest.fraction)} of the wall clock: {remedy}."
 
 
-def _diagnose(history: History, shares: Mapping[str, Share], part: str) -> tuple[str, str]:
+def _diagnose(history: History, shares: Mapping[str, TimeShare], part: str) -> tuple[str, str]:
     match part:
         case "collect" if history.is_text:
             return "Collecting", "try a smaller `policy.max_new_tokens` or `policy.refills`"
@@ -71,7 +73,7 @@ def _diagnose(history: History, shares: Mapping[str, Share], part: str) -> tuple
             return "The loop's own work", "try a larger `collect.steps`, for fewer, longer updates"
 
 
-def _overlap(history: History, shares: Mapping[str, Share]) -> str | None:
+def _overlap(history: History, shares: Mapping[str, TimeShare]) -> str | None:
     lag = history.curves.get("policy_lag")
     synchronous = lag is not None and lag.high == 0
     saving = min(shares["collect"].fraction, shares["learn"].fraction)
@@ -80,8 +82,8 @@ def _overlap(history: History, shares: Mapping[str, Share]) -> str | None:
     return None
 
 
-def _collect_faster(history: History, shares: Mapping[str, Share]) -> str:
-    busy = sum(share.seconds for share in split(history, COLLECTOR))
+def _collect_faster(history: History, shares: Mapping[str, TimeShare]) -> str:
+    busy = sum(share.seconds for share in time_shares(history, COLLECTOR))
     if 0 < busy < shares["collect"].seconds / 2:
         return (
             "collectors are busy for under half of that wait, "

@@ -13,11 +13,11 @@ import psutil
 
 from tiltyard.monsters.playtest.recordings import Tail
 from tiltyard.monsters.studio.folder import StudioFolder, list_contents, state_of
+from tiltyard.monsters.studio.plots import draw_plot
 from tiltyard.monsters.studio.routes import JsonObject
 from tiltyard.runs import approval_gate
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.history import History, read_history
-from tiltyard.runs.report.thinning import Curve
+from tiltyard.runs.report.history import Curve, History, read_history
 from tiltyard.training.steering import change_settings
 
 
@@ -31,6 +31,19 @@ class RunRoutes:
 
     def run(self, path: str) -> JsonObject:
         return self._monitor(self._folder.find(path)).look()
+
+    def plots(self, runs: list[tuple[int, str]], metrics: list[str]) -> JsonObject:
+        """Return a plot of each metric. A run is given as its place among the colours, and path."""
+        curves = {place: self._monitor(self._folder.find(path)).curves() for place, path in runs}
+        return {
+            name: draw_plot(points)
+            for name in metrics
+            if (
+                points := {
+                    place: own[name].points() for place, own in curves.items() if name in own
+                }
+            )
+        }
 
     def set(self, path: str, name: str, value: str) -> JsonObject:
         change = f"policy.{name}={value.strip() or 'null'}"
@@ -52,6 +65,10 @@ class _RunMonitor:
         self._events: list[dict[str, Any]] = []
         self._rows = Tail(self._run.metrics.path, self._forget)
         self._told = Tail(self._run.events.path, self._events.clear)
+
+    def curves(self) -> dict[str, Curve]:
+        """Return each metric's curve, with any rows that are new."""
+        return read_history(_objects(self._rows), self._history).curves
 
     def _forget(self) -> None:
         """It has gone back to a checkpoint."""

@@ -17,6 +17,7 @@ from tiltyard.monsters.releases.release import ROLLED_BACK, Release
 from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights, telemetry_files
 from tiltyard.monsters.runtime.monster import CAUSES
 from tiltyard.monsters.studio.folder import StudioFolder, list_contents
+from tiltyard.monsters.studio.plots import draw_plot
 from tiltyard.monsters.studio.routes import JsonObject
 
 
@@ -59,6 +60,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 
 _BINS = 24
+_MOST_PLOTTED = 6  # bundles in one histogram
 MOST_FOLDERS = 200
 
 
@@ -111,7 +113,8 @@ def _summarise_telemetry(
         for bundle, spread in zip(bundles, _spreads(values), strict=True):
             bundle[name] = spread
     bundles.sort(key=lambda one: -one["fights"])
-    return {"bundles": bundles, "releases": releases, "notes": notes}
+    plots = {name: _histogram(bundles[:_MOST_PLOTTED], name) for name in measures}
+    return {"bundles": bundles, "plots": plots, "releases": releases, "notes": notes}
 
 
 def _weighed(history: Path, fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
@@ -172,3 +175,14 @@ def _spread(values: Sequence[float], most: float) -> dict[str, Any]:
         "most": most,
         "shares": (counts / len(values)).tolist(),
     }
+
+
+def _histogram(bundles: Sequence[Mapping[str, Any]], measure: str) -> JsonObject | None:
+    """Return the plot of each bundle's bins as one outline, or None if none has that measure."""
+    outlines = {}
+    for place, bundle in enumerate(bundles):
+        if spread := bundle[measure]:
+            edges = np.linspace(0, spread["most"], _BINS + 1).repeat(2)
+            percents = np.pad(100 * np.repeat(spread["shares"], 2), 1)
+            outlines[place] = np.column_stack([edges, percents])
+    return draw_plot(outlines, is_histogram=True) if outlines else None

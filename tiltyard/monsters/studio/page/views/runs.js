@@ -49,7 +49,8 @@ export async function runs({ contents }) {
   const element = h("div", { oncontents: ({ detail }) => load(detail.runs), ondisconnect });
   // For each ticked run: its `look` and `panel` as of `written`, or else an `error`.
   const opened = new Map();
-  let listed = [];
+  let listed = [],
+    latestCharts;
 
   /** Returns whether there is anything new. */
   async function open({ path, state, started, written }) {
@@ -88,6 +89,13 @@ export async function runs({ contents }) {
     load(listed);
   }
 
+  /** Only the latest answer is drawn. Without a server, the curves stay. */
+  async function drawCharts(read) {
+    const asked = (latestCharts = chartsOf(read, everyMetric.checked));
+    const drawn = await asked.catch((error) => !(error instanceof Disconnected) && problem(error));
+    if (drawn && asked === latestCharts) fill(charts, drawn);
+  }
+
   function draw() {
     const paths = ticked();
     if (!listed.length && !paths.length) return fill(element, NO_RUN);
@@ -101,8 +109,7 @@ export async function runs({ contents }) {
       return { path, place, state, ...found };
     });
     drawList(list, all, paths, toggle);
-    const read = shown.filter((one) => one.look);
-    fill(charts, chartsOf(read, everyMetric.checked));
+    drawCharts(shown.filter((one) => one.look));
     arrange(details, paths.length ? shown.map(detailsOf) : [note("Tick a run, or several.")]);
     arrange(element, [layout]);
   }
@@ -150,12 +157,16 @@ function drawList(list, runs, paths, onchange) {
   [...list.querySelectorAll("input")].find((one) => one.value === focused)?.focus();
 }
 
-function chartsOf(runs, showsAll) {
+async function chartsOf(runs, showsAll) {
   const all = [...new Set(runs.flatMap((one) => Object.keys(one.look.curves)))];
   const others = all.filter((name) => showsAll && name.includes("/") && !FIRST.includes(name));
-  return [...FIRST.filter((name) => all.includes(name)), ...others].map((name) =>
+  const metrics = [...FIRST.filter((name) => all.includes(name)), ...others];
+  if (!metrics.length) return [];
+  const plots = await ask("plots", { runs: runs.map((one) => [one.place, one.path]), metrics });
+  return Object.entries(plots).map(([name, plot]) =>
     lineChart(
       name,
+      plot,
       runs
         .filter((one) => name in one.look.curves)
         .map(({ path, place, look }) => ({ name: path, place, ...look.curves[name] })),

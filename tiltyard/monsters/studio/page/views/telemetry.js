@@ -42,8 +42,7 @@ const OBJECTIVES = {
   rating: { label: "Rating", format: number },
   latency_ms: { label: "Latency, ms: mean", format: number },
 };
-const REFRESH_MS = 10_000,
-  MOST_CHARTED = 6;
+const REFRESH_MS = 10_000;
 
 export async function telemetry() {
   const read = () => ask("telemetry", { folder: place().telemetry });
@@ -56,7 +55,7 @@ export async function telemetry() {
   return element;
 }
 
-function draw({ folder, path, folders, files, bundles, releases, notes }) {
+function draw({ folder, path, folders, files, bundles, plots, releases, notes }) {
   if (folder == null) {
     const call = 'Runtime(bundle, trusted_key=KEY, telemetry="FOLDER/telemetry")';
     return [
@@ -76,12 +75,12 @@ function draw({ folder, path, folders, files, bundles, releases, notes }) {
       note(`${count(files, "file")} in ${path} and below it.`),
     ),
     notes.map(problem),
-    bundles.length > 0 ? allFights(bundles) : empty("No fight could be read from this folder"),
+    bundles.length ? allFights(bundles, plots) : empty("No fight could be read from this folder"),
     releases.map(release),
   ];
 }
 
-function allFights(bundles) {
+function allFights(bundles, plots) {
   const rows = bundles.map((one, n) => [
     swatch(n, `${one.species} ${one.id}`),
     number(one.fights),
@@ -107,18 +106,18 @@ function allFights(bundles) {
     ),
     h(
       "div.tiles",
-      Object.entries(SPREADS).map(([name, title]) =>
-        spread(title, bundles.slice(0, MOST_CHARTED), name),
-      ),
+      Object.keys(SPREADS).map((name) => plots[name] && spread(name, plots[name], bundles)),
     ),
   ];
 }
 
-function spread(title, bundles, name) {
-  const series = bundles
-    .map((one, n) => one[name] && { name: one.id, place: n, ...one[name] })
-    .filter(Boolean);
-  return series.length > 0 && histogram(title, series);
+function spread(name, plot, bundles) {
+  const series = plot.places.map((place) => ({
+    name: bundles[place].id,
+    place,
+    ...bundles[place][name],
+  }));
+  return histogram(SPREADS[name], plot, series);
 }
 
 function release(one) {

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tiltyard.runs.report.axes import log_axis, steps_axis, value_axis
+from tiltyard.runs.report.charts import log_axis, steps_axis, value_axis
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
 

@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.runs.report.axes import Axis, log_axis, value_axis
-from tiltyard.runs.report.charts import Series, large_chart
+from tiltyard.runs.report.charts import Axis, Series, large_chart, log_axis, value_axis
+from tiltyard.runs.report.history import Curve, Floats
 from tiltyard.runs.report.page import template
-from tiltyard.runs.report.thinning import Curve, Floats
 
 CURVE_POINTS = 200
 COLOURED, MOST_CURVES = 6, 16  # of the best trials
@@ -21,6 +20,8 @@ MOST_LABELS, LABEL_ROOM = 6, 36  # along an axis of choices: how many, and their
 
 @dataclass(frozen=True)
 class Standing:
+    """How one trial of a sweep stands: its values, its state, its score and its curve."""
+
     name: str
     values: dict[str, Any]
     state: str
@@ -35,43 +36,45 @@ class Standing:
 
     @property
     def style(self) -> str:
+        """The CSS class that gives the trial its colour."""
         return f"rank-{self.rank}" if self.rank and self.rank <= COLOURED else "outranked"
 
     @property
     def cause(self) -> str:
-        """The reason in one line: of a traceback, its last."""
+        """The reason in one line. For a traceback, that is its last line."""
         return (self.reason or "").strip().rpartition("\n")[2]
 
 
 @dataclass(frozen=True)
-class Scatter:
+class _Scatter:
     key: str
     x: Axis
     y: Axis
     dots: list[tuple[Standing, float]]  # each with its value on `x`
 
 
-def shown(value: Any) -> str:
-    """As it would be typed, and with no control character."""
+def format_value(value: Any) -> str:
+    """Return a value as it would be typed, with no control character."""
     is_plain = isinstance(value, str) and value.isprintable() and value
     return value if is_plain else json.dumps(value, separators=(",", ": "))
 
 
-def thinned(points: Sequence[tuple[int, float]]) -> Floats:
+def downsample(points: Sequence[tuple[int, float]]) -> Floats:
+    """Return the points as a curve of at most `CURVE_POINTS` means."""
     curve = Curve(CURVE_POINTS)
     curve.extend(*np.array(points, np.float64).reshape(-1, 2).T)
     return curve.points()
 
 
-def render_comparison(
+def render_sweep(
     name: str, status: Mapping[str, Any], trials: Sequence[Standing], logarithmic: Collection[str]
 ) -> str:
-    """`trials` come best first. `logarithmic` has the keys that were drawn on that scale."""
+    """Return the page. `trials` come best first, and `logarithmic` names keys on that scale."""
     ranked = [one for one in trials if one.rank]
     keys = list(trials[0].values)
     # The best goes on top, so it is drawn last.
     series = [Series(one.style, one.name, one.curve) for one in ranked[:MOST_CURVES][::-1]]
-    return template("comparison.html").render(
+    return template("sweep.html").render(
         name=name,
         status=status,
         trials=trials,
@@ -80,22 +83,22 @@ def render_comparison(
         states=Counter(one.state for one in trials),
         curves=large_chart(series, last_step=0),
         scatters=[_scatter(key, ranked, key in logarithmic) for key in keys if len(ranked) > 1],
-        shown=shown,
+        format_value=format_value,
     )
 
 
-def _scatter(key: str, trials: Sequence[Standing], logarithmic: bool) -> Scatter:
+def _scatter(key: str, trials: Sequence[Standing], logarithmic: bool) -> _Scatter:
     scores = [one.score or 0 for one in trials]
     x, places = _axis_of([one.values[key] for one in trials], logarithmic)
     y = value_axis(min(scores), max(scores), intervals=4)
-    return Scatter(key, x, y, list(zip(trials, places, strict=True))[::-1])
+    return _Scatter(key, x, y, list(zip(trials, places, strict=True))[::-1])
 
 
 def _axis_of(values: list[Any], logarithmic: bool) -> tuple[Axis, list[float]]:
     """A few different values, or any that are not numbers, each get a place of their own."""
     are_numbers = all(type(value) in (int, float) for value in values)
-    ordered = sorted(values, key=None if are_numbers else shown)
-    labels = list(dict.fromkeys(map(shown, ordered)))
+    ordered = sorted(values, key=None if are_numbers else format_value)
+    labels = list(dict.fromkeys(map(format_value, ordered)))
     if are_numbers and logarithmic and 0 < ordered[0] < ordered[-1]:
         return log_axis(ordered[0], ordered[-1], intervals=4), values
     if are_numbers and len(labels) > MOST_LABELS:
@@ -103,9 +106,9 @@ def _axis_of(values: list[Any], logarithmic: bool) -> tuple[Axis, list[float]]:
     room = LABEL_ROOM // len(labels)
     ticks = {Decimal(place): _cut(label, room) for place, label in enumerate(labels)}
     axis = Axis(Decimal("-0.5"), len(labels) - Decimal("0.5"), ticks if room > 1 else {})
-    return axis, [labels.index(shown(value)) for value in values]
+    return axis, [labels.index(format_value(value)) for value in values]
 
 
 def _cut(label: str, room: int) -> str:
-    """Keeps the end, where paths and names of models differ."""
+    """Shorten a label from its start, since paths and names of models differ at the end."""
     return label if len(label) <= room else f"\N{HORIZONTAL ELLIPSIS}{label[1 - room :]}"
