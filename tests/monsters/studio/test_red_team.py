@@ -187,7 +187,7 @@ def test_exploits_and_noise_reach_a_share_of_training_and_no_evaluation(tmp_path
         (HIDING.replace("left", "lfet"), "line 2: Unknown action lfet. Did you mean Left"),
         (HIDING.replace("self.x", "self.y"), "line 2: unknown feature self.y"),
         ("side: ogre\n" + HIDING, "the monster's own side"),
-        ("exploits: [{id: a}]", "without either a tactic or a network"),
+        ("exploits: [{id: a}]", "needs either a tactic or a network"),
         (
             "exploits:\n- id: a\n  network: {layers: 1, activation: relu, most_logit: 4, "
             "weights: a}",

@@ -112,7 +112,7 @@ def _read_tree(branches: Any) -> tuple[ActionPath, ...]:
     for number, path in enumerate(paths):
         written = "/".join(map(str, path))
         if len(path) != len(paths[0]) or len(path) > len(LEVELS) + 1:
-            raise ValueError(f"should have 1, 2 or 3 levels, as many everywhere, unlike {written}")
+            raise ValueError(f"should have 1 to 3 levels, the same in every path, unlike {written}")
         if path in paths[:number]:
             raise ValueError(f"has {written} twice")
         for level, name in enumerate(path):
@@ -120,7 +120,7 @@ def _read_tree(branches: Any) -> tuple[ActionPath, ...]:
                 _NAME.validate_python(name)
             except ValueError:
                 raise ValueError(
-                    f"has {name!r:.60}, which is no name of letters and digits"
+                    f"has {name!r:.60}, which is not a name of letters and digits"
                 ) from None
             if levels.setdefault(name, level) != level:
                 raise ValueError(f"has {name} at two levels, so a rule could not name it")

@@ -17,9 +17,8 @@ from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import one_of
-from tiltyard.monsters.game import match
 from tiltyard.monsters.game.exploits import ExploitFile
-from tiltyard.monsters.game.match import Match, MatchConfig
+from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
 from tiltyard.monsters.game.scenarios import ScenarioFile
 from tiltyard.monsters.game.source import CheckedGame, GameSource, ReplayableGame
 from tiltyard.monsters.rules.file import RuleFile
@@ -31,7 +30,7 @@ _FILES: dict[str, Any] = {"scenarios": ScenarioFile, "lore": RuleFile, "exploits
 
 
 class GameEnvBase(BuiltIn):
-    """What the two share. A subclass for one game names it in `find_game`."""
+    """What the single and the vector environment share. A subclass may override `find_game`."""
 
     metadata: _Info
     takes_rules = True
@@ -39,15 +38,17 @@ class GameEnvBase(BuiltIn):
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:
+        """Return the game that the environment's arguments name."""
         return GameSource.find(*map(kwargs.get, GameEnvBase.game_arguments))
 
     @classmethod
     def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:
-        """The species and its family, where the game knows of such things."""
+        """Return the monster's species and family, if the game has such things."""
         return None
 
     @classmethod
     def default_lore(cls, kwargs: dict[str, Any]) -> Path | None:
+        """Return the lore that the game comes with, if it has any."""
         return None
 
     @classmethod
@@ -77,63 +78,64 @@ class GameEnvBase(BuiltIn):
             rules = RuleFile.read(rules)
         for flag in (key for key in ("flat", "scripted") if kwargs.get(key) not in (None, 0, 1)):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
-        game = self._host(source.open(count))
-        try:
-            self.match = Match(game, MatchConfig(**kwargs)._replace(rules=rules))
-        except BaseException:
-            game.close()
-            raise
+        config = MatchConfig(**kwargs)._replace(rules=rules)
+        game = self._wrap(source.open(count))
+        self.match = Match.owning(game, config)
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
         self.outline, self.metrics = self.match.observer.outline, self.match.metrics
-        # Lessons are the first side's: an empty arena has no players to teach.
+        # Only the first side has a curriculum: in the first lesson, the others may be absent.
         is_fixed = kwargs.get("lesson") or self.match.side
         self.lessons = () if is_fixed else tuple(game.declaration.lessons)
         self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
         actions: Any = Discrete(len(self.outline.tree.paths))
         self._spaces: tuple[Any, Any] = self.match.observer.abstraction.space, actions
 
-    def _host(self, game: CheckedGame) -> CheckedGame:
+    def _wrap(self, game: CheckedGame) -> CheckedGame:
         return game
 
     def set_lessons(self, names: Sequence[str]) -> None:
-        """For each environment's next fights."""
+        """Set the lesson of each environment's next fights."""
         self.match.lessons = list(names)
 
     def _picture(self) -> Array | None:
         if self.render_mode != "rgb_array":
             return None
         if (picture := self.match.game.picture(0)) is None:
-            raise BadInput("This game draws nothing: that takes a tiltyard.Game with a `picture`.")
+            raise BadInput("This game draws nothing. Only a tiltyard.Game with `picture` does.")
         return picture
 
     def close(self, **_: Any) -> None:
-        if hasattr(self, "match"):  # Gymnasium also closes one that failed to open
+        """Close the game."""
+        if hasattr(self, "match"):  # Gymnasium also closes one that failed to open.
             self.match.game.close()
 
 
 class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
+    """`tiltyard/Game-v0`: one fight at a time of any game, with its action mask in `info`."""
+
     metadata: _Info = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(self, **kwargs: Any) -> None:
         self._open(1, kwargs)
         self.observation_space, self.action_space = self._spaces
 
-    def _host(self, game: CheckedGame) -> CheckedGame:
+    def _wrap(self, game: CheckedGame) -> CheckedGame:
         return ReplayableGame(game)
 
     def save(self) -> _Info:
-        """The fight as it stands, as values that `json.dump` can write."""
-        return match.save_fight(self.match, 0)
+        """Return the fight as it stands, as values that `json.dump` can write."""
+        return save_fight(self.match, 0)
 
     def restore(self, saved: _Info) -> tuple[Array, _Info]:
-        """Returns what `reset` does."""
-        match.restore_fight(self.match, 0, saved)
-        return self._view()
+        """Go back to a saved fight, and return the observation and `info`, as `reset` does."""
+        restore_fight(self.match, 0, saved)
+        return self._observe()
 
-    def _view(self) -> tuple[Array, _Info]:
+    def _observe(self) -> tuple[Array, _Info]:
         return self.match.observation.features[0].copy(), {MASK_KEY: self.action_masks()}
 
     def set_lesson(self, name: str) -> None:
+        """Set the lesson of the next fights."""
         self.set_lessons([self.match.declaration.find("lesson", name)])
 
     def reset(
@@ -142,15 +144,16 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
         super().reset(seed=seed)
         seed = int(self.np_random.integers(TRAINING_SEEDS)) if seed is None else seed
         self.match.begin([seed])
-        return self._view()
+        return self._observe()
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, _Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]))
-        told = {key: value.item() for key, value in one_of(info, 0, 1).items()}
-        seen, told[MASK_KEY] = self.match.observation.features[0].copy(), self.action_masks()
-        return seen, rewards.item(), terminated.item(), truncated.item(), told
+        info = {key: value.item() for key, value in one_of(info, 0, 1).items()}
+        observation, mask_info = self._observe()
+        return observation, rewards.item(), terminated.item(), truncated.item(), info | mask_info
 
     def action_masks(self) -> Array:
+        """Return which actions are allowed now, as sb3-contrib's `MaskablePPO` expects."""
         return np.array(self.match.observation.masks[0])
 
     def render(self) -> Any:
@@ -158,7 +161,7 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
 
 
 class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
-    """Environment i of `reset(seed=s)` plays the fights that a `GameEnv` does with seed s + i."""
+    """A batch of fights. After `reset(seed=s)`, row i plays as a `GameEnv` with seed s + i."""
 
     metadata: _Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
@@ -167,7 +170,7 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = self._spaces
         self.observation_space, self.action_space = (
-            batch_space(one, num_envs) for one in self._spaces
+            batch_space(space, num_envs) for space in self._spaces
         )
         self._rngs = np.random.default_rng().spawn(num_envs)
 
@@ -186,9 +189,9 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
         return [int(self._rngs[row].integers(TRAINING_SEEDS)) for row in rows.tolist()]
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, _Info]:
-        *found, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))
-        view = self.match.observation
-        return view.features, *found, info | {MASK_KEY: view.masks.copy()}  # type: ignore[return-value]
+        *results, info = self.match.step(np.asarray(actions), self._next_seeds(self.match.over))
+        seen = self.match.observation
+        return seen.features, *results, info | {MASK_KEY: seen.masks.copy()}  # type: ignore[return-value]
 
     def render(self) -> Any:
         return None if (picture := self._picture()) is None else (picture,)

@@ -7,24 +7,24 @@ import numpy as np
 
 from tiltyard.core.payloads import Array
 
-SLOTS = 8  # the nearest entities, which are all that an observation holds
+SLOTS = 8  # An observation holds only this many entities, the nearest.
 
 ActionPath = tuple[str, ...]  # a name at each level, from the intent down
 
 
 @dataclass(unsafe_hash=True)
 class ActionTree:
-    """An action is the number of a path. A node is the beginning of one, or a whole one."""
+    """A side's actions. Each action is the index of a path, and a node is a prefix of a path."""
 
     paths: tuple[ActionPath, ...]
-    flat: bool = False  # a path is chosen in one go
+    flat: bool = False  # A flat tree chooses a whole path in one step.
 
     def __post_init__(self) -> None:
-        """No `cached_property`: an export for RLlib pickles this class, and that holds a lock."""
+        """Avoid `cached_property`, whose lock would stop RLlib's export from pickling this."""
         paths = self.paths
         self.depth = 1 if self.flat else len(paths[0])
         self.intents = tuple(dict.fromkeys(path[0] for path in paths))
-        # Both level by level, each once, so that the whole paths are the last nodes.
+        # Names and nodes are listed level by level, so that the whole paths are the last nodes.
         levels = zip(*paths, strict=True)
         lengths = [*range(1, self.depth), len(paths[0])]
         self.names = tuple(dict.fromkeys(name for level in levels for name in level))
@@ -41,17 +41,17 @@ class ActionTree:
 
     @property
     def intent_of(self) -> Array:
-        """[paths]: each one's place among `intents`."""
+        """The index in `intents` of each path's intent."""
         return np.array([self.intents.index(path[0]) for path in self.paths])
 
     def by_name(self) -> dict[str, Array]:
-        """[paths] bool, for a name at any level or a whole path, in lower case."""
+        """Return the [paths] bool that each name or whole path selects, keyed in lower case."""
         names = *self.names, *self.labels
         flags = *self.named.T, *np.eye(len(self.paths), dtype=bool)
         return dict(zip(map(str.lower, names), flags, strict=True))
 
     def upper_levels(self) -> list[tuple[Array, Array, Array]]:
-        """Each one's nodes, the paths through each (repeated to fill), and each path's place."""
+        """Return, for each held level, its nodes, their paths (padded), and each path's node."""
         found = []
         for level in self.ancestors.T[:-1]:
             nodes, places = np.unique(level, return_inverse=True)
@@ -63,9 +63,11 @@ class ActionTree:
 
 @dataclass(frozen=True)
 class GameLayout:
-    """An observation is `SLOTS` entities, the chooser's own features, then a score for each name.
+    """Where each feature lies in an observation, and the tree of actions.
 
-    An entity's first feature says whether the slot is filled.
+    An observation is `SLOTS` entities, the side's own features, and then a score for each action
+    name. An entity's first feature says whether its slot is filled. Environments, networks and
+    bundles hold their layout as `outline`.
     """
 
     features: tuple[str, ...]
@@ -74,17 +76,21 @@ class GameLayout:
 
     @property
     def entities(self) -> slice:
+        """The columns of the entity slots."""
         return slice(0, SLOTS * self.entity_width)
 
     @property
     def own(self) -> slice:
+        """The columns of `self`, `world`, the recent actions and the clocks."""
         return slice(self.entities.stop, self.scores.start)
 
     @property
     def scores(self) -> slice:
+        """The columns of the soft rules' scores."""
         return slice(len(self.features) - len(self.tree.names), len(self.features))
 
     def to_json(self) -> dict[str, Any]:
+        """Return the layout as runs and bundles store it."""
         return {
             "features": list(self.features),
             "entity_width": self.entity_width,
@@ -94,17 +100,18 @@ class GameLayout:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Rebuild a layout from what `to_json` returned."""
         paths = tuple(tuple(action.split("/")) for action in stored["actions"])
         tree = ActionTree(paths, stored["flat"])
         return cls(tuple(stored["features"]), stored["entity_width"], tree)
 
     def difference(self, other: Self) -> str | None:
-        """The first, in words."""
+        """Describe the first difference from another layout, or return None."""
         ours, theirs = self.to_json(), other.to_json()
         for kind in ("features", "actions"):
-            for one, another in zip(ours[kind], theirs[kind], strict=False):
-                if one != another:
-                    return f"{one} among their {kind}, where this game has {another}"
+            for name, other_name in zip(ours[kind], theirs[kind], strict=False):
+                if name != other_name:
+                    return f"{name} among their {kind}, where this game has {other_name}"
         if self.tree.flat != other.tree.flat:
             return f"env.kwargs.flat={str(self.tree.flat).lower()}"
         return None

@@ -120,7 +120,7 @@ class RemoteGame(Game):
             text = reply.block().decode(errors="replace")
             read_declaration(text)
         except _ProcessEnded as ended:
-            raise BadInput(f"It never answered hello. {ended}") from None
+            raise BadInput(f"The game never answered hello. {ended}") from None
         except BaseException:
             self.close()
             raise
@@ -135,7 +135,7 @@ class RemoteGame(Game):
             if self._crashes >= MOST_CRASHES:
                 raise RunFailed(f"{MOST_CRASHES} crashes in quick succession. {ended}") from None
             if self._start() != self._text:
-                raise RunFailed(f"It came back with another declaration. {ended}") from None
+                raise RunFailed(f"The restarted game's declaration differs. {ended}") from None
             raise GameCrashed(str(ended)) from None
 
     def _request_change(self, request: bytes, name: str) -> _Reply:

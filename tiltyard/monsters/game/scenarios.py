@@ -84,7 +84,8 @@ class ScenarioFile:
                 situation = Situation(place[0], difficulty[0], players[0])
                 found.append((situation, [players[1], place[1], difficulty[1]]))
                 if len(found) > MOST_SCENARIOS:
-                    raise BadInput(f"{self.document.source} makes over {MOST_SCENARIOS:,}.")
+                    source = self.document.source
+                    raise BadInput(f"{source} makes over {MOST_SCENARIOS:,} scenarios.")
         return found
 
     def _check_group(self, group: str, declaration: Declaration) -> dict[str, SettingValues]:

@@ -104,7 +104,7 @@ class CheckedGame(Game):
     def outcome(self) -> Array:
         outcomes = _checked_copy(self.game.outcome(), np.int32, (self.count,), "outcomes")
         for wrong in outcomes[(outcomes < Game.DRAW) | (outcomes >= len(self._sides))]:
-            raise BadInput(f"The game gave the outcome {wrong}: no side, PLAYING or DRAW.")
+            raise BadInput(f"The game gave the outcome {wrong}, not a side, PLAYING or DRAW.")
         return outcomes
 
     def save(self, fight: int) -> bytes | None:

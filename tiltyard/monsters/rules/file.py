@@ -53,15 +53,17 @@ class Rule(DocumentPart):
     def _refuse_empty_condition(cls, values: Any) -> Any:
         pairs = values.items() if isinstance(values, dict) else ()
         if any(str(key).lower() == "when" and value is None for key, value in pairs):
-            raise ValueError("has one whose `when` is empty. Write `when: always` if that is meant")
+            raise ValueError("has a rule whose `when` is empty. Write a condition, or `always`")
         return values
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if sum(bool(getattr(self, verb)) for verb in VERBS) != 1:
-            raise ValueError(f"has one, {self.id!r}, without exactly one of {', '.join(VERBS)}")
+            raise ValueError(f"has {self.id!r}, which needs exactly one of {', '.join(VERBS)}")
         if self.is_hard and "weight" in self.model_fields_set:
-            raise ValueError(f"has a hard one, {self.id!r}, with a weight, which is for soft ones")
+            raise ValueError(
+                f"has {self.id!r}, a hard rule with a weight. Only soft rules have one"
+            )
         return self
 
     @property

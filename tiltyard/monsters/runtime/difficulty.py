@@ -48,7 +48,8 @@ class Difficulty:
         """Return the share of fights that the player should win. An unknown setting means half."""
         setting = player.setting
         if isinstance(setting, str) and setting.lower() not in self.targets:
-            warnings.warn(f"{setting!r} is none of {', '.join(self.targets)}.", stacklevel=1)
+            known = ", ".join(self.targets)
+            warnings.warn(f"The difficulty {setting!r} is none of {known}.", stacklevel=1)
         share = self.targets.get(setting.lower(), 0.5) if isinstance(setting, str) else setting
         return min(max(share, 0.01), 0.99) if math.isfinite(share) else 0.5
 
