@@ -21,13 +21,13 @@ if TYPE_CHECKING:
     from tiltyard.monsters.game.interface import GameState as GameState
     from tiltyard.monsters.pipeline.families import Families as Families
     from tiltyard.policies.base import CollectMode as CollectMode
-    from tiltyard.policies.base import CommandMode as CommandMode
     from tiltyard.policies.base import EvalMode as EvalMode
     from tiltyard.policies.base import LearnMode as LearnMode
     from tiltyard.policies.base import Policy as Policy
     from tiltyard.policies.base import PolicyConfig as PolicyConfig
     from tiltyard.policies.base import Replay as Replay
     from tiltyard.policies.base import ReplayConfig as ReplayConfig
+    from tiltyard.policies.command_modes import CommandMode as CommandMode
     from tiltyard.policies.registry import register_policy as register_policy
     from tiltyard.runs.approval_gate import NotApproved as NotApproved
     from tiltyard.runs.approval_gate import approve as approve
@@ -44,7 +44,7 @@ _HOMES = {
     "Agent": "tiltyard.training.stored",
     "BadInput": "tiltyard.core.errors",
     "CollectMode": "tiltyard.policies.base",
-    "CommandMode": "tiltyard.policies.base",
+    "CommandMode": "tiltyard.policies.command_modes",
     "EvalMode": "tiltyard.policies.base",
     "Evaluation": "tiltyard.actors.evaluator",
     "Families": "tiltyard.monsters.pipeline.families",

@@ -3,7 +3,7 @@ import pytest
 from tests.running import make_plan
 from tiltyard.actors.command import CommandActor
 from tiltyard.core.payloads import Envelope, UpdateReport
-from tiltyard.policies.kl_controller import adapt_kl_coef
+from tiltyard.policies.command_modes import adapt_kl_coef
 
 DECAYING = {"policy.name": "dqn", "policy.epsilon": {"start": 1, "end": 0, "steps": 100}}
 

@@ -6,7 +6,7 @@ from tests.running import Roles, rows, train
 from tests.toy_worlds import world
 from tiltyard import RunFailed, load
 from tiltyard.learner.learner import Learner
-from tiltyard.policies.graphs import Graphed
+from tiltyard.policies.optimiser import CudaGraphStep
 from tiltyard.runs.checkpoints import Checkpoint, CheckpointStore
 
 DQN = {
@@ -71,8 +71,7 @@ def test_a_cuda_graph_gives_the_cpu_s_update_and_obeys_a_new_setting(keys):
         for name in wanted:
             np.testing.assert_allclose(found[name], wanted[name], atol=5e-4, err_msg=name)
     np.testing.assert_equal(found, before)
-    mode = gpu.learner._mode
-    assert (getattr(mode, "epochs", None) or mode.steps).step.graph is not None
+    assert gpu.learner._mode._step.graph is not None
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -90,7 +89,7 @@ def test_a_model_that_cannot_be_captured_runs_plainly():
     def reading_the_device(numbers):
         return (numbers * numbers.sum().item(),)
 
-    step, ones = Graphed(reading_the_device), torch.ones(2, device="cuda")
+    step, ones = CudaGraphStep(reading_the_device), torch.ones(2, device="cuda")
     with pytest.warns(UserWarning, match="cannot run as a CUDA graph"):
         answers = [step(ones * count)[0][0].item() for count in range(6)]
     assert (step.graph, answers) == (None, [2 * count**2 for count in range(6)])

@@ -7,8 +7,8 @@ from tests.running import Roles, toy
 from tiltyard import BadInput
 from tiltyard.core.spaces import ActionLayout
 from tiltyard.policies.dqn import DQNConfig, TargetNetwork
-from tiltyard.policies.joint_actions import JointActions
-from tiltyard.policies.networks import QNetwork
+from tiltyard.policies.networks.distributions import JointActions
+from tiltyard.policies.networks.mlp import QNetwork
 
 DQN = {"policy.name": "dqn", "policy.warmup_steps": 0}
 
@@ -35,7 +35,7 @@ def test_the_target_follows_hard_or_soft(keys, expected):
     torch.nn.init.zeros_(online.weight)
     target = TargetNetwork(online, DQNConfig(**keys))
     torch.nn.init.ones_(online.weight)
-    assert [target.follow() or target.model.weight.item() for _ in range(4)] == expected
+    assert [target.update() or target.model.weight.item() for _ in range(4)] == expected
 
 
 def test_duelling_centres_the_advantages_on_the_value():

@@ -8,8 +8,8 @@ from torch import tensor
 
 from tiltyard.core.spaces import ActionLayout
 from tiltyard.policies import objectives
-from tiltyard.policies.distributions import log_probs_and_entropies, most_likely
-from tiltyard.policies.kernels.sampling import Sampler
+from tiltyard.policies.kernels.sampling import ActionSampler
+from tiltyard.policies.networks.distributions import log_probs_and_entropies, most_likely
 
 MIXED = ActionLayout(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([3, 2])]))
 
@@ -103,7 +103,9 @@ def test_the_distribution_equals_torch_s_and_leaves_out_masked_options():
 def test_samples_follow_the_distribution():
     outputs = np.tile(np.float32([0, 9, np.log(3), 0, 0, 1, -2]), (20_000, 1))
     masks, log_std = np.tile(np.bool_([1, 0, 1, 1, 1]), (20_000, 1)), np.log(np.float32([0.5, 2]))
-    actions, log_probs = Sampler(MIXED, np.random.default_rng(0)).sample(outputs, log_std, masks)
+    actions, log_probs = ActionSampler(MIXED, np.random.default_rng(0)).sample(
+        outputs, log_std, masks
+    )
     assert np.bincount(actions[:, 0].astype(int)) / 20_000 == pytest.approx(
         [0.25, 0, 0.75], abs=0.01
     )

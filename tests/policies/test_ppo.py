@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.running import Roles, toy
-from tiltyard.policies.normalisers import RewardNormaliser, RunningMoments
+from tiltyard.policies.networks.normalisers import RewardNormaliser, RunningMoments
 from tiltyard.policies.ppo import PPOConfig
 
 

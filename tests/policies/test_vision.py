@@ -14,8 +14,8 @@ from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.observations import Packing
 from tiltyard.learner.replay import ReplayBuffer, transition_bytes
 from tiltyard.policies.base import LearnMode, ReplayConfig
+from tiltyard.policies.networks.vision import VisionEncoder, unpack_on_device
 from tiltyard.policies.ppo import PPO
-from tiltyard.policies.vision import Encoder, unpacked
 
 STACKED = {"env.wrappers": [{"FrameStackObservation": {"stack_size": 4}}]}
 
@@ -42,7 +42,7 @@ def test_each_usual_shape_of_image_is_read_and_convolved(shape, axes):
     layout = ObservationLayout(pixels(*shape))
     [image] = layout.images
     assert (image.frames, image.height, image.width, image.depth) == axes
-    encoder = Encoder(layout)
+    encoder = VisionEncoder(layout)
     assert encoder(torch.rand(2, layout.size)).shape == (2, encoder.size)
 
 
@@ -76,7 +76,7 @@ def test_weights_are_refused_for_an_image_of_another_shape(tmp_path):
 
 def test_channels_reach_the_convolutions_as_planes():
     layout = ObservationLayout(pixels(2, 6, 7, 3))
-    convolutions = Encoder(layout).images[0]
+    convolutions = VisionEncoder(layout).images[0]
     convolutions.layers = torch.nn.Identity()
     stack = torch.rand(2, 6, 7, 3)
     assert torch.equal(convolutions(stack.reshape(1, -1))[0, 4], stack[1, :, :, 1])
@@ -93,7 +93,7 @@ def test_packing_loses_nothing(seed, count):
     packed = packing.pack(features)
     assert (packed.dtype, packed.shape) == (np.uint8, (count, 3 * 4 + 7 * 7 * 3 + 4))
     np.testing.assert_array_equal(packing.unpack(packed), features)
-    np.testing.assert_allclose(unpacked(packing, torch.tensor(packed)), features, rtol=1e-6)
+    np.testing.assert_allclose(unpack_on_device(packing, torch.tensor(packed)), features, rtol=1e-6)
 
 
 def test_a_rollout_holds_a_byte_for_each_pixel():

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.policy.tree_ppo import TreeEval
 from tiltyard.policies.base import EvalMode
-from tiltyard.policies.distributions import MASKED_LOGIT
 from tiltyard.policies.dqn import DQNEval
-from tiltyard.policies.normalisers import CLIP
+from tiltyard.policies.networks.distributions import MASKED_LOGIT
+from tiltyard.policies.networks.normalisers import CLIP
 from tiltyard.policies.ppo import PPOEval
 from tiltyard.policies.ppo_lstm import RecurrentEval
 

@@ -24,7 +24,7 @@ from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.gpu import GPU
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.networks import parameter_count
+from tiltyard.policies.networks.mlp import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 from tiltyard.runs.checkpoints import Checkpoint

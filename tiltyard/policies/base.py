@@ -1,82 +1,92 @@
 """What a policy is: a config, a model, and four small modes. Each process builds only its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
 from pydantic import Field, JsonValue
-from torch import nn
+from torch import Tensor, nn
 
 from tiltyard.core.config import Section
-from tiltyard.core.payloads import Array, Ending, Metrics, Segment, Settings, Transitions
-from tiltyard.core.schedules import Counters, Range, value_at
+from tiltyard.core.payloads import Array, Segment, Settings, Transitions
+from tiltyard.core.schedules import Range
 from tiltyard.core.spaces import Spaces
+from tiltyard.policies.command_modes import CommandMode
 from tiltyard.policies.team import ALONE, Team
 
 
 class PolicyConfig(Section):
+    """The `policy.*` keys that every algorithm has, and the base of each one's own."""
+
     name: str = "ppo"
     model: str | None = None
     model_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
 
-    # Keys that stored state depends on, so that a resume cannot change them.
+    # Stored state depends on these keys, so a resume cannot change them.
     fixed: ClassVar[tuple[str, ...]] = ()
 
     @classmethod
     def range_of(cls, name: str) -> Range | None:
-        """None for a key that is not of a type that can be a setting."""
+        """Return the range of the key `name`, or None if its type cannot be a setting."""
         marks = cls.model_fields[name].metadata if name in cls.model_fields else []
         return next((mark for mark in marks if isinstance(mark, Range)), None)
 
 
 class ReplayConfig(PolicyConfig):
-    """A policy with this config is off-policy: its learn mode is handed a `Replay`."""
+    """The config of an off-policy algorithm, whose learn mode is handed a `Replay`."""
 
     gamma: float = Field(0.99, ge=0, le=1)
     minibatch: int = Field(64, ge=1, le=2**20)
     replay_size: int = Field(100_000, ge=1)
-    replay_ratio: float = Field(0.25, gt=0, le=1000)  # minibatches for each step collected
+    replay_ratio: float = Field(0.25, gt=0, le=1000)  # minibatches per collected step
     warmup_steps: int = Field(1000, ge=0)
     n_step: int = Field(1, ge=1, le=100)
-    priority_alpha: float = Field(0, ge=0, le=1)  # 0 draws uniformly
-    ignore_done: bool = False  # bootstrap through terminal states too
+    priority_alpha: float = Field(0, ge=0, le=1)  # At 0, sampling is uniform.
+    ignore_done: bool = False  # If so, terminal states are bootstrapped too.
 
     # The stored transitions were made with these.
     fixed: ClassVar[tuple[str, ...]] = ("gamma", "n_step", "ignore_done")
 
 
 class Replay(Protocol):
-    newest: Segment  # what this update added
+    """The replay buffer, as an off-policy learn mode sees it."""
+
+    newest: Segment  # This is the segment that the present update added.
 
     def minibatches(self, beta: float = 1.0) -> Iterator[Transitions]:
-        """As many as `replay_ratio` has earned; none in the warm-up."""
+        """Yield as many minibatches as `replay_ratio` has earned, and none in the warm-up."""
 
-    def prioritise(self, batch: Transitions, errors: Array) -> None: ...
+    def prioritise(self, batch: Transitions, errors: Array) -> None:
+        """Set the priorities of the batch's transitions from their TD errors."""
 
 
 class Stateful(Protocol):
-    def state_dict(self) -> Mapping[str, Any]: ...
+    """Anything that a checkpoint can save and restore in torch's manner."""
 
-    def load_state_dict(self, state: Any, /) -> Any: ...
+    def state_dict(self) -> Mapping[str, Any]:
+        """Return the state as nested dicts of tensors, arrays and plain values."""
+
+    def load_state_dict(self, state: Any, /) -> Any:
+        """Restore what `state_dict` returned."""
 
 
-Config = TypeVar("Config", bound=PolicyConfig)
-Network = TypeVar("Network", bound=nn.Module)
+_Config = TypeVar("Config", bound=PolicyConfig)
+_Network = TypeVar("Network", bound=nn.Module)
 
 
-class Mode(Generic[Config, Network]):
-    """Subclasses prepare what they need in `setup`."""
+class Mode(Generic[_Config, _Network]):
+    """The base of the modes that hold a network: learn, collect and eval."""
 
-    # The config's keys that the command actor sends each time, and that `tiltyard set` may change.
+    # The command actor sends these config keys each time, and `tiltyard set` may change them.
     settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(
         self,
-        config: Config,
+        config: _Config,
         spaces: Spaces,
-        network: Network,
+        network: _Network,
         rng: np.random.Generator,
         device: str = "cpu",
     ) -> None:
@@ -88,73 +98,75 @@ class Mode(Generic[Config, Network]):
         self.setup()
 
     def setup(self) -> None:
-        pass
+        """Prepare whatever the mode needs. It is called once, as the mode is built."""
 
     def tensor(self, array: Array) -> torch.Tensor:
-        """A copy on this mode's device, which a model may change in place."""
+        """Return a copy on this mode's device, which a model may change in place."""
         return torch.tensor(array, device=self.device)
 
 
-class LearnMode(Mode[Config, Network], ABC):
-    monitored: ClassVar[tuple[str, ...]] = ("loss",)  # null until `update` gives them
-    shares_work: ClassVar[bool] = False  # whether it uses `team`, as `learner.count` needs
-    takes_packed: ClassVar[bool] = False  # segments with images as bytes, which it unpacks itself
+class LearnMode(Mode[_Config, _Network], ABC):
+    """The learner's part of a policy, which updates the network."""
 
-    def __init__(self, *given: Any, team: Team = ALONE) -> None:
+    monitored: ClassVar[tuple[str, ...]] = ("loss",)  # Each is null until `update` gives it.
+    shares_work: ClassVar[bool] = False  # If so, it uses `team`, as `learner.count` needs.
+    takes_packed: ClassVar[bool] = False  # If so, it gets images as bytes, and unpacks them itself.
+
+    def __init__(self, *arguments: Any, team: Team = ALONE) -> None:
         self.team = team
-        super().__init__(*given)
+        super().__init__(*arguments)
 
     @abstractmethod
     def update(self, data: Any, settings: Settings) -> Mapping[str, float | None]:
-        """One whole update, from a list of fresh `Segment`s or from a `Replay`."""
+        """Make one whole update from a list of `Segment`s or a `Replay`, and return metrics."""
 
     def saved(self) -> Mapping[str, Stateful]:
-        """What a resume needs beside the network: optimisers, target networks, counts."""
+        """Return what a resume needs beside the network, such as optimisers and targets."""
         return {}
 
 
-class CollectMode(Mode[Config, Network], ABC):
+class CollectMode(Mode[_Config, _Network], ABC):
+    """A collector's part of a policy, which explores."""
+
     @abstractmethod
     def act(
         self, observations: Array, masks: Array | None, settings: Settings
     ) -> tuple[Array, Mapping[str, Array]]:
-        """Exploring actions [N, action width], and columns to record beside them."""
+        """Return exploring actions [N, action width], and columns to record beside them."""
 
     def reset(self, envs: Array) -> None:
-        """These environments begin an episode at the next `act`: forget what was kept of them."""
+        """Forget what was kept of these environments, which begin an episode at the next `act`."""
 
 
-class EvalMode(Mode[Config, Network], ABC):
+class EvalMode(Mode[_Config, _Network], ABC):
+    """The part of a policy that plays without exploring, in evaluation and once it is loaded."""
+
     @abstractmethod
     def act(self, observations: Array, masks: Array | None) -> Array:
-        """Deterministic actions [N, action width]."""
+        """Return deterministic actions [N, action width]."""
 
     def reset(self) -> None:
-        """Every environment begins an episode."""
+        """Forget what was kept of every environment, since all begin an episode."""
 
     def forget(self, rows: Array) -> None:
-        """These alone begin one, as an agent does that joins a game."""
+        """Forget what was kept of these rows alone, as when an agent joins a game."""
 
 
-class CommandMode(Generic[Config]):
-    """By default each setting follows the number or schedule of its name in the config."""
+class TraceableEvalMode(EvalMode[_Config, _Network]):
+    """An eval mode that can also act in torch operations alone, for ONNX and for a server's GPU."""
 
-    ending: Ending | None = None  # set by `observe`, to end the run
+    memory_size = 0  # This is the width of the state that it carries from step to step.
+    is_hierarchical: ClassVar[bool] = False  # If so, it chooses its action level by level.
 
-    def __init__(self, config: Config, names: Sequence[str]) -> None:
-        self.config = config
-        self._numbers = {name: number for name, number in config if name in names}
-        self.memory: dict[str, Any] = {}  # plain values; kept in checkpoints
-
-    def observe(self, metrics: Metrics) -> None:
-        """Once after each update, with its `steps` and what the other modes monitored."""
-
-    def decide(self, counters: Counters) -> dict[str, float]:
-        return {name: value_at(number, counters) for name, number in self._numbers.items()}
+    @abstractmethod
+    def act_in_torch(
+        self, features: Tensor, masks: Tensor | None, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """Return the actions that `act` would, and the next memory, on the device of `features`."""
 
 
 class Algorithm(ABC):
-    """Ties the parts of one algorithm together, for control or for text."""
+    """The config type and the four modes of one algorithm, for control or for text."""
 
     config_type: ClassVar[type[PolicyConfig]]
     learn_mode: ClassVar[Any]
@@ -164,28 +176,30 @@ class Algorithm(ABC):
 
     @classmethod
     def settings(cls) -> tuple[str, ...]:
+        """Return the names of the learn mode's and the collect mode's settings."""
         return tuple(dict.fromkeys([*cls.learn_mode.settings, *cls.collect_mode.settings]))
 
 
-class Policy(Algorithm, Generic[Config]):
+class Policy(Algorithm, Generic[_Config]):
     """An algorithm that acts in an environment."""
 
     learn_mode: ClassVar[type[LearnMode[Any, Any]]]
     collect_mode: ClassVar[type[CollectMode[Any, Any]]]
     eval_mode: ClassVar[type[EvalMode[Any, Any]]]
 
-    def __init__(self, config: Config, spaces: Spaces) -> None:
-        """Raises `BadInput` for spaces that the algorithm cannot serve."""
+    def __init__(self, config: _Config, spaces: Spaces) -> None:
+        """Keep the arguments. A subclass raises `BadInput` for spaces that it cannot serve."""
         self.config = config
         self.spaces = spaces
 
     @abstractmethod
-    def default_model(self) -> nn.Module: ...
+    def default_model(self) -> nn.Module:
+        """Return the model to use when `policy.model` names none."""
 
     def network(self, model: nn.Module) -> nn.Module:
-        """The model with whatever else acting needs. Its state is what is broadcast and saved."""
+        """Wrap the model with what else acting needs. The result's state is broadcast and saved."""
         return model
 
     def prefers_cpu(self, network: nn.Module) -> bool:
-        """For `learner.device=auto`."""
+        """Return whether `learner.device=auto` should use the CPU even if there is a GPU."""
         return False

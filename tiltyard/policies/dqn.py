@@ -1,4 +1,8 @@
-"""Deep Q-learning (Mnih et al. 2015): double, duelling, n-step, with prioritised replay."""
+"""Deep Q-learning (Mnih et al. 2015): double, duelling and n-step, with prioritised replay.
+
+`DQNLearn` is the algorithm: the TD loss, the priorities and the target update. On the CPU, a small
+default model takes each step in `kernels/dqn.py`, which must give the same result.
+"""
 
 import copy
 from collections.abc import Callable, Mapping
@@ -16,24 +20,25 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.policies import objectives
 from tiltyard.policies.base import (
     CollectMode,
-    EvalMode,
     LearnMode,
     Policy,
     Replay,
     ReplayConfig,
     Stateful,
+    TraceableEvalMode,
 )
-from tiltyard.policies.dqn_kernel import MEASURES, CompiledSteps, QBatch
-from tiltyard.policies.graphs import Graphed, upload
-from tiltyard.policies.joint_actions import JointActions
-from tiltyard.policies.kernels.flat import FlatNetwork, is_small
-from tiltyard.policies.networks import Activation, QNetwork, Widths, shape_of
-from tiltyard.policies.normalisers import ObservationNormaliser, RewardNormaliser
-from tiltyard.policies.optimiser import ClippedAdam
-from tiltyard.policies.vision import with_vision
+from tiltyard.policies.kernels.dqn import METRICS, DQNBatch, DQNKernel
+from tiltyard.policies.kernels.mlp import FlatNetwork, is_small
+from tiltyard.policies.networks.distributions import JointActions
+from tiltyard.policies.networks.mlp import Activation, QNetwork, Widths, shape_of
+from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
+from tiltyard.policies.networks.vision import add_vision_encoder
+from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
 
 class DQNConfig(ReplayConfig):
+    """DQN's `policy.*` keys, which docs/algorithms/dqn.md describes."""
+
     lr: NonNegative = 5e-4
     epsilon: Probability = Schedule(start=1.0, end=0.05, steps=20_000)
     double: bool = True
@@ -42,7 +47,7 @@ class DQNConfig(ReplayConfig):
     priority_alpha: float = Field(0.6, ge=0, le=1)
     priority_beta: Probability = Schedule(start=0.4, end=1.0, steps=200_000)
     target_every: int = Field(250, ge=1)  # gradient steps between hard copies
-    target_tau: float | None = Field(None, gt=0, le=1)  # instead, a soft update at every step
+    target_tau: float | None = Field(None, gt=0, le=1)  # If set, every step is a soft update.
     max_grad_norm: float | None = Field(10.0, gt=0)
     normalise_observations: bool = False
     normalise_rewards: bool = False
@@ -56,7 +61,133 @@ class DQNConfig(ReplayConfig):
     )
 
 
+class DQNLearn(LearnMode[DQNConfig, "DQNNetwork"]):
+    """DQN's update: a gradient step on the TD loss for each minibatch that the replay gives."""
+
+    settings = ("lr", "priority_beta")
+    monitored = (*METRICS, "gradient_steps")
+    shares_work = True
+
+    def setup(self) -> None:
+        config, network, is_alone = self.config, self.network, self.team.size == 1
+        self._target = TargetNetwork(network.model, config)
+        self._reward_normaliser = RewardNormaliser(config.gamma)
+        graphed = is_alone and self.device == "cuda"
+        self._step = CudaGraphStep(self._minibatch_step) if graphed else self._minibatch_step
+        self._kernel = None
+        self._optimiser: Any
+        if is_alone and self.device == "cpu" and network.compiled:
+            self._kernel = DQNKernel(
+                network, self._target.model, config.double, config.max_grad_norm
+            )
+            self._optimiser = self._kernel.optimiser
+        else:
+            self._optimiser = ClippedAdam(network, config.max_grad_norm, self.team, graphed)
+
+    def update(self, data: Replay, settings: Settings) -> Metrics:
+        self.network.normaliser.add(data.newest)
+        if self.config.normalise_rewards:
+            self._reward_normaliser.add_returns(data.newest)
+        normalise = self.network.normaliser.frozen()
+        history, deferred = [], []
+        for transitions in data.minibatches(settings["priority_beta"]):
+            batch = self._make_batch(transitions, normalise)
+            errors, metrics = self._gradient_step(batch, settings["lr"])
+            self._target.update()
+            if self.device == "cpu":
+                data.prioritise(transitions, np.asarray(errors))
+            else:  # Reading the errors now would wait for the device.
+                deferred.append((transitions, errors))
+            history.append(metrics)
+        for transitions, errors in deferred:
+            data.prioritise(transitions, errors.cpu().numpy())
+        if history and isinstance(history[0], Tensor):
+            history = torch.stack(history).tolist()
+        means = np.mean(history, axis=0).tolist() if history else [None] * len(METRICS)
+        return dict(zip(METRICS, means, strict=True)) | {"gradient_steps": self._target.steps}
+
+    def _minibatch_step(self, lr: Tensor, *columns: Any) -> tuple[Tensor, Tensor]:
+        """Step along the gradient of the TD loss on this learner's share of a minibatch."""
+        batch: Any = DQNBatch(*columns)
+        values = self.network(batch.features).gather(1, batch.actions[:, None]).squeeze(1)
+        with torch.no_grad():
+            target_values = self._target.model(batch.next_features.clone())
+            selector = self.network(batch.next_features) if self.config.double else target_values
+        errors = values - objectives.q_targets(
+            batch.rewards, batch.discounts, selector, target_values, batch.next_allowed
+        )
+        losses, count = batch.weights * objectives.huber(errors), self.config.minibatch
+        grad_norm = self._optimiser.step(losses.sum() / count, lr)
+
+        own = torch.stack([losses, values, errors.abs(), errors], 1).detach()
+        rows = self.team.gather(own, self.team.share(count), count)
+        return rows[:, -1], torch.cat([rows[:, :-1].mean(0), grad_norm[None]])
+
+    def _gradient_step(self, batch: DQNBatch, lr: float) -> tuple[Any, ...]:
+        """Take one step on either path, and return each row's TD error and each of `METRICS`."""
+        if self._kernel:
+            return self._kernel.step(batch, lr)
+        own = self.team.share(len(batch.features))
+        columns = (
+            None if column is None else to_device(column[own].copy(), self.device)
+            for column in batch
+        )
+        return self._step(to_device(np.float32(lr), self.device), *columns)
+
+    def _make_batch(
+        self, transitions: Transitions, normalise: Callable[[Array], Array]
+    ) -> DQNBatch:
+        actions, rewards = self.network.actions, transitions.rewards
+        if self.config.normalise_rewards:
+            rewards = self._reward_normaliser.scale(rewards)
+        return DQNBatch(
+            features=normalise(transitions.observations),
+            actions=actions.index_of(transitions.actions),
+            rewards=rewards,
+            discounts=transitions.discounts,
+            next_features=normalise(transitions.next_observations),
+            next_allowed=actions.allowed(transitions.next_masks),
+            weights=transitions.weights,
+        )
+
+    def saved(self) -> Mapping[str, Stateful]:
+        parts: dict[str, Stateful] = {"optimiser": self._optimiser, "target": self._target}
+        if self.config.normalise_rewards:
+            parts["reward_normaliser"] = self._reward_normaliser
+        return parts
+
+
+class TargetNetwork:
+    """A slow copy of the model, with the count of gradient steps that times its updates."""
+
+    def __init__(self, online: nn.Module, config: DQNConfig) -> None:
+        self.model = copy.deepcopy(online).requires_grad_(False)
+        self.steps = 0
+        self._online = online
+        self._config = config
+
+    def update(self) -> None:
+        """Count a gradient step, and make a soft update or, when it is due, a hard copy."""
+        self.steps += 1
+        tau = self._config.target_tau
+        if tau is None and self.steps % self._config.target_every:
+            return
+        for target, online in zip(self.model.parameters(), self._online.parameters(), strict=True):
+            target.lerp_(online.detach(), tau or 1.0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return the weights and the count of steps."""
+        return {"model": self.model.state_dict(), "steps": self.steps}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restore what `state_dict` returned."""
+        self.model.load_state_dict(state["model"])
+        self.steps = state["steps"]
+
+
 class DQNNetwork(nn.Module):
+    """A Q-value model, with the observation statistics and the list of joint actions."""
+
     def __init__(self, model: nn.Module, config: DQNConfig, spaces: Spaces) -> None:
         super().__init__()
         self.model = model
@@ -74,117 +205,9 @@ class DQNNetwork(nn.Module):
         return values
 
 
-class TargetNetwork:
-    """A slow copy of the model, with the count that says when it is due to follow."""
-
-    def __init__(self, online: nn.Module, config: DQNConfig) -> None:
-        self.model = copy.deepcopy(online).requires_grad_(False)
-        self.steps = 0
-        self._online = online
-        self._config = config
-
-    def follow(self) -> None:
-        self.steps += 1
-        tau = self._config.target_tau
-        if tau is None and self.steps % self._config.target_every:
-            return
-        for mine, theirs in zip(self.model.parameters(), self._online.parameters(), strict=True):
-            mine.lerp_(theirs.detach(), tau or 1.0)
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"model": self.model.state_dict(), "steps": self.steps}
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.model.load_state_dict(state["model"])
-        self.steps = state["steps"]
-
-
-class DQNLearn(LearnMode[DQNConfig, DQNNetwork]):
-    settings = ("lr", "priority_beta")
-    monitored = (*MEASURES, "gradient_steps")
-    shares_work = True
-
-    def setup(self) -> None:
-        self.target = TargetNetwork(self.network.model, self.config)
-        compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
-        self.steps: Any = CompiledSteps(self) if compiled else AutogradSteps(self)
-        self.reward_normaliser = RewardNormaliser(self.config.gamma)
-
-    def update(self, data: Replay, settings: Settings) -> Metrics:
-        self.network.normaliser.add(data.newest)
-        if self.config.normalise_rewards:
-            self.reward_normaliser.add_returns(data.newest)
-        normalise = self.network.normaliser.frozen()
-        history, unranked = [], []
-        for transitions in data.minibatches(settings["priority_beta"]):
-            errors, measures = self.steps.run(self._prepare(transitions, normalise), settings["lr"])
-            if self.device == "cpu":
-                data.prioritise(transitions, np.asarray(errors))
-            else:  # to read them now would wait for the device
-                unranked.append((transitions, errors))
-            self.target.follow()
-            history.append(measures)
-        for transitions, errors in unranked:
-            data.prioritise(transitions, errors.cpu().numpy())
-        if history and isinstance(history[0], Tensor):
-            history = torch.stack(history).tolist()
-        means = np.mean(history, axis=0).tolist() if history else [None] * len(MEASURES)
-        return dict(zip(MEASURES, means, strict=True)) | {"gradient_steps": self.target.steps}
-
-    def _prepare(self, transitions: Transitions, normalise: Callable[[Array], Array]) -> QBatch:
-        actions, rewards = self.network.actions, transitions.rewards
-        return QBatch(
-            features=normalise(transitions.observations),
-            actions=actions.index_of(transitions.actions),
-            rewards=self.reward_normaliser.scale(rewards)
-            if self.config.normalise_rewards
-            else rewards,
-            discounts=transitions.discounts,
-            next_features=normalise(transitions.next_observations),
-            next_allowed=actions.allowed(transitions.next_masks),
-            weights=transitions.weights,
-        )
-
-    def saved(self) -> Mapping[str, Stateful]:
-        own: dict[str, Stateful] = {"optimiser": self.steps.optimiser, "target": self.target}
-        if self.config.normalise_rewards:
-            own["reward_normaliser"] = self.reward_normaliser
-        return own
-
-
-class AutogradSteps:
-    """The general path, for any model and device. It defines what `dqn_kernel` must compute."""
-
-    def __init__(self, mode: DQNLearn) -> None:
-        self._mode = mode
-        graphed = mode.device == "cuda" and mode.team.size == 1
-        self.optimiser = ClippedAdam(mode.network, mode.config.max_grad_norm, mode.team, graphed)
-        self.step = Graphed(self._step) if graphed else self._step
-
-    def run(self, batch: QBatch, lr: float) -> tuple[Tensor, ...]:
-        """One gradient step. Returns each row's error, and each of `MEASURES`."""
-        device, own = self._mode.device, self._mode.team.share(len(batch.features))
-        columns = (None if one is None else upload(one[own].copy(), device) for one in batch)
-        return self.step(upload(np.float32(lr), device), *columns)
-
-    def _step(self, lr: Tensor, *columns: Any) -> tuple[Tensor, Tensor]:
-        mode, count = self._mode, self._mode.config.minibatch
-        batch: Any = QBatch(*columns)
-        values = mode.network(batch.features).gather(1, batch.actions[:, None]).squeeze(1)
-        with torch.no_grad():
-            judge = mode.target.model(batch.next_features.clone())
-            chooser = mode.network(batch.next_features) if mode.config.double else judge
-        errors = values - objectives.q_targets(
-            batch.rewards, batch.discounts, chooser, judge, batch.next_allowed
-        )
-        losses = batch.weights * objectives.huber(errors)
-        norm = self.optimiser.step(losses.sum() / count, lr)
-        own = torch.stack([losses, values, errors.abs(), errors], 1).detach()
-        rows = mode.team.gather(own, mode.team.share(count), count)
-        return rows[:, -1], torch.cat([rows[:, :-1].mean(0), norm[None]])
-
-
 class DQNCollect(CollectMode[DQNConfig, DQNNetwork]):
+    """DQN's exploration, which is epsilon-greedy among the allowed actions."""
+
     settings = ("epsilon",)
 
     def setup(self) -> None:
@@ -194,7 +217,7 @@ class DQNCollect(CollectMode[DQNConfig, DQNNetwork]):
         self, observations: Array, masks: Array | None, settings: Settings
     ) -> tuple[Array, Mapping[str, Array]]:
         actions, features = self.network.actions, self.network.normaliser.normalise(observations)
-        if self._flat:  # a duelling network's advantages rank actions as its values do
+        if self._flat:  # A duelling network's advantages rank actions as its values do.
             scores = self._flat.outputs(self._flat.mlps[0], features)[:, : actions.count]
         else:
             scores = self.network(self.tensor(features)).numpy()
@@ -202,14 +225,22 @@ class DQNCollect(CollectMode[DQNConfig, DQNNetwork]):
         return actions.best(np.where(exploring, self.rng.random(scores.shape), scores), masks), {}
 
 
-class DQNEval(EvalMode[DQNConfig, DQNNetwork]):
+class DQNEval(TraceableEvalMode[DQNConfig, DQNNetwork]):
+    """DQN's evaluation: it takes the allowed action of the highest value."""
+
     def act(self, observations: Array, masks: Array | None) -> Array:
         values = self.network(self.tensor(self.network.normaliser.normalise(observations)))
         return self.network.actions.best(values.numpy(), masks)
 
+    def act_in_torch(
+        self, features: Tensor, masks: Tensor | None, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        values = self.network.model(self.network.normaliser(features))
+        return self.network.actions.best_in_torch(values, masks), None
+
 
 class DQN(Policy[DQNConfig]):
-    """The default command mode serves: it decays `epsilon` by its schedule."""
+    """An off-policy algorithm for discrete actions. `epsilon` follows its schedule."""
 
     config_type = DQNConfig
     learn_mode = DQNLearn
@@ -227,7 +258,7 @@ class DQN(Policy[DQNConfig]):
     def default_model(self) -> nn.Module:
         config, actions = self.config, JointActions(self.spaces.action).count
         shape = config.hidden, actions, config.activation, config.duelling
-        return with_vision(self.spaces.observation, lambda inputs: QNetwork(inputs, *shape))
+        return add_vision_encoder(self.spaces.observation, lambda inputs: QNetwork(inputs, *shape))
 
     def network(self, model: nn.Module) -> nn.Module:
         return DQNNetwork(model, self.config, self.spaces)

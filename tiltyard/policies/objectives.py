@@ -8,7 +8,7 @@ from torch import Tensor
 
 from tiltyard.core.payloads import Array
 
-MAX_LOG_RATIO = 20.0  # keeps exp() far from float32's limit
+MAX_LOG_RATIO = 20.0  # This keeps exp() far from float32's limit.
 
 
 def _check_same_shape(**arrays: Any) -> None:
@@ -26,7 +26,7 @@ def generalised_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> Array:
-    """GAE (Schulman et al. 2015, arXiv:1506.02438) over [T, N].
+    """Return the GAE advantages (Schulman et al. 2015, arXiv:1506.02438) over [T, N].
 
     A[t] = r[t] + gamma V'[t] - V[t] + gamma lambda A[t + 1]. Only a terminal state has V' = 0,
     but the trace is cut at a time limit too.
@@ -42,36 +42,36 @@ def generalised_advantages(
 
 
 def standardise(advantages: Array) -> Array:
-    """Mean 0 and deviation 1. One sample, or equal ones, give zeros."""
+    """Shift and scale to mean 0 and deviation 1. One sample, or equal ones, give zeros."""
     centred = advantages - advantages.mean(dtype=np.float64)
     return np.asarray(centred / (centred.std() + 1e-8), np.float32)
 
 
 def group_advantages(rewards: Array) -> Array:
-    """GRPO's (r - mean) / deviation within one group. Equal rewards give exactly 0."""
+    """Return GRPO's (r - mean) / deviation within one group. Equal rewards give exactly 0."""
     return standardise(rewards) if np.ptp(rewards) else np.zeros(len(rewards), np.float32)
 
 
 def preference_loss(margins: Tensor) -> Tensor:
-    """DPO's -log sigmoid(m), where m = beta (log-ratio of the chosen - that of the rejected)."""
+    """Return DPO's -log sigmoid(m), where m = beta (chosen log-ratio - rejected log-ratio)."""
     return -torch.nn.functional.logsigmoid(margins)
 
 
 def explained_variance(values: Array, returns: Array) -> float | None:
-    """1 - Var[returns - values] / Var[returns]; None where the returns do not vary."""
+    """Return 1 - Var[returns - values] / Var[returns], or None if the returns do not vary."""
     _check_same_shape(values=values, returns=returns)
     variance = float(returns.var())
     return 1 - float((returns - values).var()) / variance if variance > 1e-12 else None
 
 
 def clipped_surrogate(ratios: Tensor, advantages: Tensor, clip: Any) -> Tensor:
-    """PPO's loss (Schulman et al. 2017, arXiv:1707.06347): -min(r A, clip(r) A)."""
+    """Return PPO's policy loss, -min(r A, clip(r) A) (Schulman et al. 2017, arXiv:1707.06347)."""
     _check_same_shape(ratios=ratios, advantages=advantages)
     return -torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
 def value_loss(values: Tensor, returns: Tensor, old_values: Tensor, clip: float | None) -> Tensor:
-    """Squared error; with `clip`, the larger of that and the error of the clipped value."""
+    """Return the squared error or, with `clip`, the larger of that and the clipped value's."""
     _check_same_shape(values=values, returns=returns, old_values=old_values)
     loss = (values - returns).square()
     if clip is None:
@@ -81,25 +81,31 @@ def value_loss(values: Tensor, returns: Tensor, old_values: Tensor, clip: float 
 
 
 def kl_estimate(log_ratios: Tensor) -> Tensor:
-    """r - 1 - log r: unbiased for KL(acting policy, new policy), and never negative."""
+    """Return r - 1 - log r, which is unbiased for KL(acting, new policy) and never negative."""
     return torch.expm1(log_ratios) - log_ratios
 
 
 def q_targets(
-    rewards: Tensor, discounts: Tensor, chooser: Tensor, judge: Tensor, allowed: Tensor | None
+    rewards: Tensor,
+    discounts: Tensor,
+    selector: Tensor,
+    target_values: Tensor,
+    allowed: Tensor | None,
 ) -> Tensor:
-    """r + discount * judge[argmax chooser], among the actions allowed in the next state.
+    """Return r + discount * target_values[argmax selector], among the allowed next actions.
 
-    Double DQN (van Hasselt et al. 2015, arXiv:1509.06461) chooses with the online network's
-    values [B, A] and judges with the target's; plain DQN passes the target's as both.
+    Double DQN (van Hasselt et al. 2015, arXiv:1509.06461) selects with the online network's values
+    [B, A]. Plain DQN passes the target network's as both.
     """
     _check_same_shape(rewards=rewards, discounts=discounts)
-    _check_same_shape(chooser=chooser, judge=judge)
+    _check_same_shape(selector=selector, target_values=target_values)
     if allowed is not None:
-        chooser = chooser.masked_fill(~allowed, -torch.inf)
-    return rewards + discounts * judge.gather(1, chooser.argmax(1, keepdim=True)).squeeze(1)
+        selector = selector.masked_fill(~allowed, -torch.inf)
+    return rewards + discounts * target_values.gather(1, selector.argmax(1, keepdim=True)).squeeze(
+        1
+    )
 
 
 def huber(errors: Tensor) -> Tensor:
-    """e^2 / 2 up to |e| = 1, and linear from there."""
+    """Return the Huber loss, which is e^2 / 2 up to |e| = 1, and linear from there."""
     return torch.where(errors.abs() < 1, errors.square() / 2, errors.abs() - 0.5)

@@ -1,7 +1,12 @@
-"""Proximal Policy Optimisation (Schulman et al. 2017, arXiv:1707.06347)."""
+"""Proximal Policy Optimisation (Schulman et al. 2017, arXiv:1707.06347).
 
+`PPOLearn` is the algorithm: advantages by GAE, the loss, the epochs and the early stop. On the CPU,
+a small default model runs each epoch in `kernels/ppo.py`, which must give the same result.
+"""
+
+import copy
 from collections.abc import Mapping, Sequence
-from itertools import product
+from itertools import pairwise, product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -22,20 +27,27 @@ from tiltyard.policies.base import (
     Policy,
     PolicyConfig,
     Stateful,
+    TraceableEvalMode,
 )
-from tiltyard.policies.distributions import log_probs_and_entropies, log_stds_of, most_likely
-from tiltyard.policies.kernels.flat import FlatNetwork, is_small
-from tiltyard.policies.kernels.sampling import Sampler
-from tiltyard.policies.kl_controller import KLCommand
-from tiltyard.policies.networks import Activation, ActorCritic, Widths, shape_of
-from tiltyard.policies.normalisers import ObservationNormaliser, RewardNormaliser
-from tiltyard.policies.ppo_anchored import AnchoredEpochs
-from tiltyard.policies.ppo_autograd import AutogradEpochs
-from tiltyard.policies.ppo_kernel import MEASURES, Batch, CompiledEpochs
-from tiltyard.policies.vision import unpacked, with_vision
+from tiltyard.policies.command_modes import KLCommand
+from tiltyard.policies.kernels.mlp import FlatNetwork, is_small
+from tiltyard.policies.kernels.ppo import METRICS, PPOBatch, PPOKernel
+from tiltyard.policies.kernels.sampling import ActionSampler
+from tiltyard.policies.networks.distributions import (
+    log_probs_and_entropies,
+    most_likely,
+    most_likely_in_torch,
+    row_log_stds,
+)
+from tiltyard.policies.networks.mlp import Activation, ActorCritic, Widths, shape_of
+from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
+from tiltyard.policies.networks.vision import add_vision_encoder, unpack_on_device
+from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
 
 class PPOConfig(PolicyConfig):
+    """PPO's `policy.*` keys, which docs/algorithms/ppo.md describes."""
+
     gamma: float = Field(0.99, ge=0, le=1)
     gae_lambda: float = Field(0.95, ge=0, le=1)
     lr: NonNegative = 3e-4
@@ -49,13 +61,13 @@ class PPOConfig(PolicyConfig):
     value_clip: float | None = Field(None, gt=0)
     kl_coef: NonNegative = 0.0
     kl_penalty_target: float = Field(0.01, gt=0)
-    start_kl_coef: float = Field(0.0, ge=0)  # keeps it near the weights that it began with
+    start_kl_coef: float = Field(0.0, ge=0)  # This holds the policy near its first weights.
     normalise_observations: bool = False
     normalise_rewards: bool = False
     hidden: Widths = (64, 64)
     activation: Activation = "tanh"
     initial_std: float = Field(1.0, gt=0)
-    memory: int = Field(64, ge=1, le=4096)  # these two are for policy.model=lstm
+    memory: int = Field(64, ge=1, le=4096)  # This and `sequence` are for policy.model=lstm.
     sequence: int = Field(32, ge=1)
     compiled: bool = True
 
@@ -65,7 +77,203 @@ class PPOConfig(PolicyConfig):
     )
 
 
+class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
+    """PPO's update: several epochs of minibatch steps on one batch of fresh rollouts."""
+
+    settings = ("lr", "clip", "entropy_coef", "kl_coef")
+    monitored = (*METRICS, "explained_variance", "epochs")
+    shares_work = takes_packed = True
+    has_fixed_shapes = True  # A CUDA graph needs every minibatch to have the same shape.
+
+    def setup(self) -> None:
+        config, network = self.config, self.network
+        self._packing = Packing(self.spaces.observation)
+        self._reward_normaliser = RewardNormaliser(config.gamma)
+        self._start = copy.deepcopy(network).requires_grad_(False) if config.start_kl_coef else None
+        self._start_kls: list[Tensor] = []
+
+        has_fast_path = self.has_fixed_shapes and self.team.size == 1 and self._start is None
+        self._graphed = has_fast_path and self.device == "cuda"
+        self._step = CudaGraphStep(self._minibatch_step) if self._graphed else self._minibatch_step
+        self._kernel = None
+        self._optimiser: Any
+        if has_fast_path and self.device == "cpu" and network.compiled:
+            self._kernel = PPOKernel(
+                network, self.spaces, config.value_coef, config.value_clip, config.max_grad_norm
+            )
+            self._optimiser = self._kernel.optimiser
+        else:
+            self._optimiser = ClippedAdam(network, config.max_grad_norm, self.team, self._graphed)
+
+    def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
+        segment = Segment.join(data)
+        if not segment.valid.any():
+            return {}
+        batch, explained_variance = self._make_batch(segment)
+
+        rows, history = np.flatnonzero(segment.valid), []
+        for _ in range(self.config.epochs):
+            history.append(self._epoch(batch, rows, settings))
+            kl = float(history[-1][METRICS.index("kl")])
+            if self.config.target_kl is not None and kl > self.config.target_kl:
+                break  # This is the early stop: the policy has moved far enough.
+
+        # The statistics move only now, so that acting and learning saw the same features.
+        self.network.normaliser.add(segment)
+        metrics: Metrics = dict(zip(METRICS, np.mean(history, axis=0).tolist(), strict=True))
+        metrics |= {"kl": kl, "epochs": len(history), "explained_variance": explained_variance}
+        if self._start_kls:
+            metrics["start_kl"], self._start_kls = torch.stack(self._start_kls).mean().item(), []
+        if self.spaces.action.continuous:
+            sample = torch.as_tensor(batch.features[:: 1 + len(batch.features) // 256]).clone()
+            metrics["action_std"] = self.network.mean_std(self._unpack(sample))
+        return metrics
+
+    def _make_batch(self, segment: Segment) -> tuple[PPOBatch, float | None]:
+        """Return the steps with their advantages and returns, and the explained variance."""
+        config, normalise = self.config, self.network.normaliser.normalise
+        observations = segment.observations.reshape(-1, segment.observations.shape[2])
+        features = self._to_device(normalise(observations))
+        endings = self._to_device(normalise(segment.ending_observations))
+        values, ending_values = self._values(segment, features, endings)
+        values = values.reshape(segment.observations.shape[:2])  # [T + 1, N]
+        rewards = segment.rewards
+        if config.normalise_rewards:
+            rewards = self._reward_normaliser.normalise(segment)
+
+        advantages = objectives.generalised_advantages(
+            rewards,
+            values[:-1],
+            segment.after_each_step(values, ending_values),
+            segment.terminated,
+            segment.ended,
+            config.gamma,
+            config.gae_lambda,
+        )
+        returns, valid = advantages + values[:-1], segment.valid
+        standardised = np.zeros_like(advantages)
+        standardised[valid] = objectives.standardise(advantages[valid])
+
+        columns = segment.masks, segment.actions, segment.columns["log_prob"]
+        flat: Any = (
+            None if column is None else self._to_device(column.reshape(-1, *column.shape[2:]))
+            for column in (*columns, standardised, values, returns)
+        )
+        explained_variance = objectives.explained_variance(values[:-1][valid], returns[valid])
+        return PPOBatch(features, *flat), explained_variance
+
+    def _loss(
+        self, outputs: Tensor, values: Tensor, batch: Any, settings: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Return PPO's loss for each row, stacked on the next five of `METRICS`: [6, B]."""
+        config, limit = self.config, objectives.MAX_LOG_RATIO
+        log_probs, entropy = self.network.log_probs_and_entropies(
+            outputs, batch.actions, batch.masks
+        )
+        log_ratios = (log_probs - batch.log_probs).clamp(-limit, limit)
+        ratios, kl = log_ratios.exp(), objectives.kl_estimate(log_ratios)
+        policy_loss = objectives.clipped_surrogate(ratios, batch.advantages, settings["clip"])
+        value_loss = objectives.value_loss(values, batch.returns, batch.values, config.value_clip)
+        loss = (
+            policy_loss
+            + config.value_coef * value_loss
+            - settings["entropy_coef"] * entropy
+            + settings["kl_coef"] * kl
+        )
+        if self._start is not None:
+            loss = loss + config.start_kl_coef * self._kl_from(self._start, outputs, batch)
+        is_clipped = ((ratios - 1).abs() > settings["clip"]).float()
+        return torch.stack([loss, policy_loss, value_loss, entropy, kl, is_clipped])
+
+    def _kl_from(self, start: "PPONetwork", outputs: Tensor, batch: Any) -> Tensor:
+        """Estimate each row's KL(policy, start) on the actions that were taken."""
+        start_outputs = start(self._unpack(batch.features))[0]
+        then = start.log_probs_and_entropies(start_outputs, batch.actions, batch.masks)[0]
+        now = self.network.log_probs_and_entropies(outputs, batch.actions, batch.masks)[0]
+        limit = objectives.MAX_LOG_RATIO
+        kl = objectives.kl_estimate((then - now).clamp(-limit, limit))
+        self._start_kls.append(kl.detach().mean())
+        return kl
+
+    def _epoch(self, batch: PPOBatch, rows: Array, settings: Settings) -> Array:
+        """Take one pass over the shuffled rows, and return the mean of each of `METRICS`."""
+        order, bounds = self.rng.permutation(rows), self._minibatch_bounds(len(rows))
+        if self._kernel:
+            return self._kernel.epoch(batch, order, bounds, settings)
+        packed_settings, steps = self._pack_settings(settings), []
+        minibatches = map(self._to_device, self._minibatches(order, bounds))
+        for own, weights in zip(*minibatches, strict=True):
+            columns = (None if column is None else column[own] for column in batch)
+            steps.append(self._step(packed_settings, weights, *columns)[0])
+        return self._mean_metrics(steps)
+
+    def _minibatch_step(self, settings: Tensor, weights: Tensor, *columns: Any) -> tuple[Tensor]:
+        batch: Any = PPOBatch(*columns)
+        outputs, values = self.network(self._unpack(batch.features))
+        return (self._optimiser_step(outputs, values, batch, settings, weights),)
+
+    def _optimiser_step(
+        self, outputs: Tensor, values: Tensor, batch: PPOBatch, settings: Tensor, weights: Tensor
+    ) -> Tensor:
+        """Step along the gradient of the weighted loss, and return each of `METRICS`."""
+        by_name = dict(zip(self.settings, settings, strict=True))
+        metrics = self._loss(outputs, values, batch, by_name) @ weights
+        grad_norm = self._optimiser.step(metrics[0], by_name["lr"])
+        return torch.cat([metrics.detach(), grad_norm[None]])
+
+    def saved(self) -> Mapping[str, Stateful]:
+        parts = {"optimiser": self._optimiser, "reward_normaliser": self._reward_normaliser}
+        return parts if self._start is None else parts | {"start": self._start}
+
+    def _minibatch_bounds(self, rows: int) -> Array:
+        """Cut into minibatches of near-equal size, so that no step rests on a few leftover rows."""
+        minibatches = -(-rows // self.config.minibatch)
+        return np.linspace(0, rows, minibatches + 1).round().astype(np.int64)
+
+    def _minibatches(self, order: Array, bounds: Array) -> tuple[Array, Array]:
+        """Return this learner's rows of each minibatch and their weights, padded with weight 0."""
+        largest = int(np.diff(bounds).max())
+        width = self.config.minibatch if self._graphed else -(-largest // self.team.size)
+        rows = np.full((len(bounds) - 1, width), order[0])
+        weights = np.zeros(rows.shape, np.float32)
+        for index, (first, last) in enumerate(pairwise(bounds)):
+            own = order[first:last][self.team.share(last - first)]
+            rows[index, : len(own)], weights[index, : len(own)] = own, 1 / (last - first)
+        return rows, weights
+
+    def _values(self, segment: Segment, features: Any, endings: Any) -> tuple[Array, Array]:
+        """Return the values of the observations, and of those at which episodes ended."""
+        predict = self._kernel.values if self._kernel else self._predict_values
+        return predict(features), predict(endings)
+
+    @torch.no_grad()
+    def _predict_values(self, features: Any) -> Array:
+        own = self.team.share(len(features))
+        chunks = features[own].split(max(self.config.minibatch, 256))
+        values = [self.network(self._unpack(chunk.clone()))[1] for chunk in chunks if len(chunk)]
+        empty = features.new_zeros(0, dtype=torch.float32)
+        return self.team.gather(torch.cat([empty, *values]), own, len(features)).cpu().numpy()
+
+    def _mean_metrics(self, steps: list[Tensor]) -> Array:
+        metrics = torch.stack(steps).mean(0)
+        self.team.sum(metrics[:-1])  # The last is the norm of the summed gradient already.
+        return metrics.cpu().numpy()
+
+    def _pack_settings(self, settings: Settings) -> Tensor:
+        """Return the settings as one tensor, since a CUDA graph would freeze plain numbers."""
+        values = np.array([settings[name] for name in self.settings], np.float32)
+        return to_device(values, self.device)
+
+    def _to_device(self, column: Array) -> Any:
+        return column if self._kernel else to_device(column, self.device)
+
+    def _unpack(self, features: Tensor) -> Tensor:
+        return unpack_on_device(self._packing, features)
+
+
 class PPONetwork(nn.Module):
+    """An actor-critic model, with the observation statistics and the actions' log deviation."""
+
     def __init__(self, model: nn.Module, config: PPOConfig, spaces: Spaces) -> None:
         super().__init__()
         self.model = model
@@ -74,128 +282,41 @@ class PPONetwork(nn.Module):
             torch.full([spaces.action.continuous], config.initial_std).log()
         )
         self.compiled = config.compiled and type(model) is ActorCritic and is_small(model)
-        self.compiled &= not spaces.observation.images  # the kernels cannot unpack
+        self.compiled &= not spaces.observation.images  # The kernels cannot unpack images.
         self._layout = spaces.action
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        answer, rows = self.model(features), len(features)
+        result, rows = self.model(features), len(features)
         outputs = (rows, self._layout.size)
         with_log_stds = (rows, self._layout.size + self._layout.continuous)
-        if shape_of(answer) not in list(product((outputs, with_log_stds), ((rows,), (rows, 1)))):
+        if shape_of(result) not in list(product((outputs, with_log_stds), ((rows,), (rows, 1)))):
             raise BadInput(
                 f"A model for PPO returns (outputs, values), shaped {outputs} and {(rows,)} "
-                f"for {rows} observations. This one gave {shape_of(answer)}."
+                f"for {rows} observations. This one gave {shape_of(result)}."
             )
-        return answer[0], answer[1].reshape(rows)
+        return result[0], result[1].reshape(rows)
 
     def log_probs_and_entropies(
         self, outputs: Tensor, actions: Tensor, masks: Tensor | None
     ) -> tuple[Tensor, Tensor]:
+        """Return each action's log-probability and each row's entropy, both [B]."""
         return log_probs_and_entropies(self._layout, outputs, self.log_std, actions, masks)
 
     @torch.no_grad()
     def mean_std(self, features: Tensor) -> float:
+        """Return the mean standard deviation of the continuous actions at these features."""
         if self.compiled:
             return self.log_std.exp().mean().item()
-        return log_stds_of(self._layout, self(features)[0], self.log_std).exp().mean().item()
-
-
-class PPOLearn(LearnMode[PPOConfig, PPONetwork]):
-    settings = ("lr", "clip", "entropy_coef", "kl_coef")
-    monitored = (*MEASURES, "explained_variance", "epochs")
-    shares_work = takes_packed = True
-
-    def setup(self) -> None:
-        self.packing = Packing(self.spaces.observation)
-        self.epochs = self._make_epochs()
-        self.reward_normaliser = RewardNormaliser(self.config.gamma)
-
-    def _make_epochs(self) -> Any:
-        if self.config.start_kl_coef:
-            return AnchoredEpochs(self)
-        compiled = self.network.compiled and self.device == "cpu" and self.team.size == 1
-        return CompiledEpochs(self) if compiled else AutogradEpochs(self)
-
-    def update(self, data: Sequence[Segment], settings: Settings) -> Metrics:
-        segment = Segment.join(data)
-        if not segment.valid.any():
-            return {}
-        batch, explained = self._prepare(segment)
-        metrics = self._optimise(batch, np.flatnonzero(segment.valid), settings)
-        # Only now, so that the ratio began at 1: acting and learning saw the same features.
-        self.network.normaliser.add(segment)
-        metrics["explained_variance"] = explained
-        if self.config.start_kl_coef:
-            metrics["start_kl"] = self.epochs.take_kl()
-        if self.spaces.action.continuous:
-            some = torch.as_tensor(batch.features[:: 1 + len(batch.features) // 256]).clone()
-            metrics["action_std"] = self.network.mean_std(unpacked(self.packing, some))
-        return metrics
-
-    def _prepare(self, segment: Segment) -> tuple[Batch, float | None]:
-        """And the share of the returns' variance that the values explain."""
-        config, normalise = self.config, self.network.normaliser.normalise
-        observations = segment.observations.reshape(-1, segment.observations.shape[2])
-        features = self.epochs.hold(normalise(observations))
-        endings = self.epochs.hold(normalise(segment.ending_observations))
-        values, ending_values = self._values(segment, features, endings)
-        values = values.reshape(segment.observations.shape[:2])
-        advantages = objectives.generalised_advantages(
-            self.reward_normaliser.normalise(segment)
-            if config.normalise_rewards
-            else segment.rewards,
-            values[:-1],
-            segment.after_each_step(values, ending_values),
-            segment.terminated,
-            segment.ended,
-            config.gamma,
-            config.gae_lambda,
-        )
-        returns, standardised = advantages + values[:-1], np.zeros_like(advantages)
-        standardised[segment.valid] = objectives.standardise(advantages[segment.valid])
-        columns = segment.masks, segment.actions, segment.columns["log_prob"]
-        held: Any = (
-            None if column is None else self.epochs.hold(column.reshape(-1, *column.shape[2:]))
-            for column in (*columns, standardised, values, returns)
-        )
-        explained = objectives.explained_variance(
-            values[:-1][segment.valid], returns[segment.valid]
-        )
-        return Batch(features, *held), explained
-
-    def _values(self, segment: Segment, features: Any, endings: Any) -> tuple[Array, Array]:
-        return self.epochs.values(features), self.epochs.values(endings)
-
-    def _optimise(self, batch: Batch, rows: Array, settings: Settings) -> Metrics:
-        history = []
-        for _ in range(self.config.epochs):
-            history.append(self._epoch(batch, rows, settings))
-            kl = float(history[-1][MEASURES.index("kl")])
-            if self.config.target_kl is not None and kl > self.config.target_kl:
-                break
-        means = dict(zip(MEASURES, np.mean(history, axis=0).tolist(), strict=True))
-        return means | {"kl": kl, "epochs": len(history)}
-
-    def _epoch(self, batch: Batch, rows: Array, settings: Settings) -> Array:
-        order, bounds = self.rng.permutation(rows), self._bounds(len(rows))
-        measures: Array = self.epochs.run(batch, order, bounds, settings)
-        return measures
-
-    def _bounds(self, rows: int) -> Array:
-        """Minibatches of near-equal size, so that no step rests on a few rows left over."""
-        minibatches = -(-rows // self.config.minibatch)
-        return np.linspace(0, rows, minibatches + 1).round().astype(np.int64)
-
-    def saved(self) -> Mapping[str, Stateful]:
-        own = {"optimiser": self.epochs.optimiser, "reward_normaliser": self.reward_normaliser}
-        return own | ({"start": self.epochs.start} if self.config.start_kl_coef else {})
+        return row_log_stds(self._layout, self(features)[0], self.log_std).exp().mean().item()
 
 
 class PPOCollect(CollectMode[PPOConfig, PPONetwork]):
+    """PPO's exploration: it samples each action, and records its log-probability."""
+
     def setup(self) -> None:
         self._flat = FlatNetwork(self.network) if self.network.compiled else None
-        self._sampler = Sampler(self.spaces.action, self.rng)
-        self._log_std = self.network.log_std.detach().numpy()  # new weights are written in place
+        self._sampler = ActionSampler(self.spaces.action, self.rng)
+        self._log_std = self.network.log_std.detach().numpy()  # New weights are written in place.
 
     def act(
         self, observations: Array, masks: Array | None, settings: Settings
@@ -209,13 +330,23 @@ class PPOCollect(CollectMode[PPOConfig, PPONetwork]):
         return actions, {"log_prob": log_probs}
 
 
-class PPOEval(EvalMode[PPOConfig, PPONetwork]):
+class PPOEval(TraceableEvalMode[PPOConfig, PPONetwork]):
+    """PPO's evaluation: it takes the most likely action."""
+
     def act(self, observations: Array, masks: Array | None) -> Array:
         outputs, _ = self.network(self.tensor(self.network.normaliser.normalise(observations)))
         return most_likely(self.spaces.action, outputs.numpy(), masks)
 
+    def act_in_torch(
+        self, features: Tensor, masks: Tensor | None, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        outputs = self.network.model(self.network.normaliser(features))[0]
+        return most_likely_in_torch(self.spaces.action, outputs, masks), None
+
 
 class PPO(Policy[PPOConfig]):
+    """An on-policy actor-critic for any observation and action space."""
+
     config_type = PPOConfig
     learn_mode = PPOLearn
     collect_mode: ClassVar[type[CollectMode[Any, Any]]] = PPOCollect
@@ -224,7 +355,9 @@ class PPO(Policy[PPOConfig]):
 
     def default_model(self) -> nn.Module:
         shape = self.config.hidden, self.spaces.action.size, self.config.activation
-        return with_vision(self.spaces.observation, lambda inputs: ActorCritic(inputs, *shape))
+        return add_vision_encoder(
+            self.spaces.observation, lambda inputs: ActorCritic(inputs, *shape)
+        )
 
     def network(self, model: nn.Module) -> nn.Module:
         return PPONetwork(model, self.config, self.spaces)

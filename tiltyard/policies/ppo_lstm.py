@@ -6,7 +6,7 @@ within one episode, and replays each from the memory recorded at its start.
 
 from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,66 +14,77 @@ from torch import Tensor, nn
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Segment, Settings
-from tiltyard.core.spaces import Spaces
-from tiltyard.policies.distributions import most_likely
-from tiltyard.policies.networks import ActorCritic, Mlp
+from tiltyard.policies.kernels.ppo import PPOBatch
+from tiltyard.policies.networks.distributions import most_likely, most_likely_in_torch
+from tiltyard.policies.networks.lstm import LstmActorCritic
 from tiltyard.policies.ppo import (
     PPO,
     PPOCollect,
-    PPOConfig,
     PPOEval,
     PPOLearn,
     PPONetwork,
 )
-from tiltyard.policies.ppo_autograd import AutogradEpochs
-from tiltyard.policies.ppo_kernel import Batch
-from tiltyard.policies.vision import Encoder
 
 
-class Remembering(nn.Module):
-    """The heads also see the present directly, so they need not wait for the LSTM to learn it."""
+class RecurrentLearn(PPOLearn):
+    """PPO's update, with minibatches of whole sequences."""
 
-    def __init__(self, config: PPOConfig, spaces: Spaces) -> None:
-        super().__init__()
-        self.encoder = Encoder(spaces.observation)
-        self.inlet = Mlp((self.encoder.size, config.memory), config.activation).orthogonalise(
-            2**0.5
+    has_fixed_shapes = False
+
+    def setup(self) -> None:
+        if self.config.start_kl_coef:
+            raise BadInput("policy.start_kl_coef needs a model without memory, not lstm.")
+        super().setup()
+
+    def _epoch(self, batch: PPOBatch, rows: Array, settings: Settings) -> Array:
+        sequences = [self._sequences[index] for index in self.rng.permutation(len(self._sequences))]
+        firsts = np.cumsum([0, *map(len, sequences[:-1])])
+        cuts = np.unique(firsts.searchsorted(self._minibatch_bounds(len(rows))))
+        packed_settings = self._pack_settings(settings)
+        return self._mean_metrics(
+            [self._sequence_step(batch, sequences[a:b], packed_settings) for a, b in pairwise(cuts)]
         )
-        self.lstm = nn.LSTM(config.memory, config.memory)
-        with torch.no_grad():  # the forget gate begins open (Jozefowicz et al. 2015)
-            self.lstm.get_parameter("bias_hh_l0").chunk(4)[1].add_(1)
-        inputs = self.encoder.size + config.memory
-        self.heads = ActorCritic(inputs, config.hidden, spaces.action.size, config.activation)
 
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode)
-        self.lstm.train()  # cuDNN has no backward pass otherwise, and there is no dropout
-        return self
+    def _sequence_step(self, batch: PPOBatch, sequences: list[Array], settings: Tensor) -> Tensor:
+        own = sequences[self.team.share(len(sequences))]
+        weight = 1 / sum(map(len, sequences)) if own else 0.0
+        own = own or sequences[:1]  # A learner with no share must still join the gradient's sum.
+        lengths = [len(sequence) for sequence in own]
+        rows = self._to_device(np.concatenate(own))
+        memory = self._memory[self._to_device(np.array([sequence[0] for sequence in own]))]
+        places = np.concatenate(list(map(np.arange, lengths))), np.arange(len(own)).repeat(lengths)
+        chosen: Any = PPOBatch._make(None if column is None else column[rows] for column in batch)
+        outputs, values, _ = self.network.model(
+            self._unpack(chosen.features), memory, tuple(map(self._to_device, places)), max(lengths)
+        )
+        weights = torch.full_like(values, weight)
+        return self._optimiser_step(outputs, values, chosen, settings, weights)
 
-    def forward(
-        self, features: Tensor, memory: Tensor, places: tuple[Tensor, ...] = (), longest: int = 1
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """Outputs, values, and the memory after the longest sequence.
+    def _values(self, segment: Segment, features: Tensor, endings: Tensor) -> tuple[Array, Array]:
+        self._sequences = cut_sequences(segment, self.config.sequence)
+        self._memory = self._to_device(segment.columns["memory"]).flatten(0, 1)
+        steps, count = segment.valid.shape
+        values, after = self._values_and_memory(features[: steps * count], self._memory)
+        places = self._to_device(segment.ending_places @ [count, 1])
+        following, _ = self._values_and_memory(
+            torch.cat([features[steps * count :], endings]),
+            torch.cat([after[-count:], after[places]]),
+        )
+        return np.concatenate([values, following[:count]]), following[count:]
 
-        `memory` is [sequences, 2 * size]. Each row is a sequence of one step, unless `places` gives
-        each row's step and sequence.
-        """
-        seen = self.encoder(features)
-        inputs = self.inlet(seen).relu()
-        shape = longest, len(memory), inputs.shape[1]
-        padded = inputs.new_zeros(shape).index_put(places, inputs) if places else inputs[None]
-        recalled, after = self.lstm(padded, [one[None].contiguous() for one in memory.chunk(2, 1)])
-        outputs, values = self.heads(torch.cat([seen, recalled[places or 0]], 1))
-        return outputs, values, torch.cat(after, 2)[0]
-
-
-class RecurrentNetwork(PPONetwork):
-    def mean_std(self, features: Tensor) -> float:
-        return self.log_std.detach().exp().mean().item()
+    @torch.no_grad()
+    def _values_and_memory(self, features: Tensor, memory: Tensor) -> tuple[Array, Tensor]:
+        size = max(self.config.minibatch, 256)
+        chunks = [
+            self.network.model(self._unpack(rows), before)
+            for rows, before in zip(features.split(size), memory.split(size), strict=True)
+        ]
+        _, values, after = map(torch.cat, zip(*chunks, strict=True))
+        return values.cpu().numpy(), after
 
 
 def cut_sequences(segment: Segment, longest: int) -> list[Array]:
-    """The valid steps as rows of a flat [T, N] batch, in runs that stay within one episode."""
+    """Return the valid steps' rows in a flat [T, N] batch, as sequences within one episode."""
     count = segment.valid.shape[1]
     opens = np.ones_like(segment.valid)
     opens[1:] = (segment.ended | ~segment.valid)[:-1]
@@ -82,80 +93,22 @@ def cut_sequences(segment: Segment, longest: int) -> list[Array]:
     return [run[first : first + longest] for run in runs for first in range(0, len(run), longest)]
 
 
-class SequenceEpochs(AutogradEpochs):
-    graphable = False  # a minibatch's shape changes with its sequences
+class RecurrentNetwork(PPONetwork):
+    """A `PPONetwork` whose model takes and returns a memory."""
 
-    @torch.no_grad()
-    def one_step(self, features: Tensor, memory: Tensor) -> tuple[Array, Tensor]:
-        """Values, and the memory after them."""
-        size = max(self._mode.config.minibatch, 256)
-        found = [
-            self._mode.network.model(self.features(rows), before)
-            for rows, before in zip(features.split(size), memory.split(size), strict=True)
-        ]
-        _, values, after = map(torch.cat, zip(*found, strict=True))
-        return values.cpu().numpy(), after
-
-    def replay(
-        self, batch: Batch, memory: Tensor, minibatches: list[list[Array]], settings: Settings
-    ) -> Array:
-        """One epoch."""
-        terms = self.terms(settings)
-        return self.mean([self._replay(batch, memory, one, terms) for one in minibatches])
-
-    def _replay(
-        self, batch: Batch, memory: Tensor, sequences: list[Array], terms: Tensor
-    ) -> Tensor:
-        own = sequences[self._mode.team.share(len(sequences))]
-        weight = 1 / sum(map(len, sequences)) if own else 0.0
-        own = own or sequences[:1]
-        lengths = [len(sequence) for sequence in own]
-        rows, firsts = self.hold(np.concatenate(own)), self.hold(np.array([one[0] for one in own]))
-        places = np.concatenate(list(map(np.arange, lengths))), np.arange(len(own)).repeat(lengths)
-        chosen: Any = Batch._make(None if column is None else column[rows] for column in batch)
-        features = self.features(chosen.features)
-        outputs, values, _ = self._mode.network.model(
-            features, memory[firsts], tuple(map(self.hold, places)), max(lengths)
-        )
-        return self.descend(outputs, values, chosen, terms, torch.full_like(values, weight))
-
-
-class RecurrentLearn(PPOLearn):
-    def _make_epochs(self) -> SequenceEpochs:
-        if self.config.start_kl_coef:
-            raise BadInput("policy.start_kl_coef needs a model without memory, not lstm.")
-        return SequenceEpochs(self)
-
-    def _values(self, segment: Segment, features: Tensor, endings: Tensor) -> tuple[Array, Array]:
-        self._sequences = cut_sequences(segment, self.config.sequence)
-        self._memory = self.epochs.hold(segment.columns["memory"]).flatten(0, 1)
-        steps, count = segment.valid.shape
-        values, after = self.epochs.one_step(features[: steps * count], self._memory)
-        places = self.epochs.hold(segment.ending_places @ [count, 1])
-        following, _ = self.epochs.one_step(
-            torch.cat([features[steps * count :], endings]),
-            torch.cat([after[-count:], after[places]]),
-        )
-        return np.concatenate([values, following[:count]]), following[count:]
-
-    def _epoch(self, batch: Batch, rows: Array, settings: Settings) -> Array:
-        sequences = [self._sequences[place] for place in self.rng.permutation(len(self._sequences))]
-        firsts = np.cumsum([0, *map(len, sequences[:-1])])
-        cuts = np.unique(firsts.searchsorted(self._bounds(len(rows))))
-        minibatches = [sequences[a:b] for a, b in pairwise(cuts)]
-        measures: Array = self.epochs.replay(batch, self._memory, minibatches, settings)
-        return measures
+    def mean_std(self, features: Tensor) -> float:
+        return self.log_std.detach().exp().mean().item()
 
 
 class _Memory:
-    """One row for each environment, which begins at zero."""
+    """The LSTM's state while acting, with a row for each environment that begins at zero."""
 
     def __init__(self, network: Any) -> None:
         self._network = network
         self.rows: Array | None = None
 
     def act(self, observations: Array) -> tuple[Array, Array]:
-        """The outputs, and the memory that they came from."""
+        """Advance the memory, and return the outputs and the memory that they came from."""
         size = 2 * self._network.model.lstm.hidden_size
         before = np.zeros((len(observations), size), np.float32) if self.rows is None else self.rows
         features = torch.tensor(self._network.normaliser.normalise(observations))
@@ -169,6 +122,8 @@ class _Memory:
 
 
 class RecurrentCollect(PPOCollect):
+    """PPO's exploration, which also records the memory that each step began with."""
+
     def setup(self) -> None:
         super().setup()
         self._memory = _Memory(self.network)
@@ -185,11 +140,20 @@ class RecurrentCollect(PPOCollect):
 
 
 class RecurrentEval(PPOEval):
+    """PPO's evaluation, with a memory for each environment."""
+
     def setup(self) -> None:
         self._memory = _Memory(self.network)
+        self.memory_size = 2 * self.config.memory
 
     def act(self, observations: Array, masks: Array | None) -> Array:
         return most_likely(self.spaces.action, self._memory.act(observations)[0], masks)
+
+    def act_in_torch(
+        self, features: Tensor, masks: Tensor | None, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        outputs, _, after = self.network.model(self.network.normaliser(features), memory)
+        return most_likely_in_torch(self.spaces.action, outputs, masks), after
 
     def reset(self) -> None:
         self._memory.rows = None
@@ -199,12 +163,15 @@ class RecurrentEval(PPOEval):
 
 
 class RecurrentPPO(PPO):
+    """PPO with the default LSTM model."""
+
     learn_mode = RecurrentLearn
     collect_mode = RecurrentCollect
     eval_mode = RecurrentEval
 
     def default_model(self) -> nn.Module:
-        return Remembering(self.config, self.spaces)
+        config = self.config
+        return LstmActorCritic(self.spaces, config.memory, config.hidden, config.activation)
 
     def network(self, model: nn.Module) -> nn.Module:
         return RecurrentNetwork(model, self.config, self.spaces)

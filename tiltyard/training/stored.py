@@ -22,7 +22,7 @@ from tiltyard.monsters.runtime.bundle import is_bundle
 from tiltyard.monsters.workload import evaluate_bundle, evaluate_function, evaluate_in_game
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
-from tiltyard.policies.chance import Chance
+from tiltyard.policies.random_policy import RandomPolicy
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB_PREFIX
@@ -161,7 +161,7 @@ def _play(
         if baseline == "script":
             environment = environment.scripted()
         if baseline:
-            blueprint = Blueprint(Chance(config.policy, environment.spaces), None)
+            blueprint = Blueprint(RandomPolicy(config.policy, environment.spaces), None)
             saved = replace(saved, weights={})
         else:
             blueprint = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model)

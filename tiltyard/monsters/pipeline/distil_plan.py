@@ -27,7 +27,7 @@ from tiltyard.monsters.policy.distil_roles import (
 )
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.networks import parameter_count
+from tiltyard.policies.networks.mlp import parameter_count
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.outline import ActionTree
-from tiltyard.policies.distributions import MASKED_LOGIT
+from tiltyard.policies.networks.distributions import MASKED_LOGIT
 
 
 class TreeDistribution(nn.Module):

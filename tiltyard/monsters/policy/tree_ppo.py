@@ -15,8 +15,8 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.policy.tree_distribution import TreeDistribution
 from tiltyard.policies.base import CollectMode, EvalMode
-from tiltyard.policies.distributions import MASKED_LOGIT
-from tiltyard.policies.networks import Mlp
+from tiltyard.policies.networks.distributions import MASKED_LOGIT
+from tiltyard.policies.networks.mlp import Mlp
 from tiltyard.policies.ppo import PPO, PPOConfig, PPONetwork
 
 HEADS, HEAD_WIDTH = 4, 16

@@ -20,7 +20,7 @@ from tiltyard.monsters.game.match import Match
 from tiltyard.monsters.policy.moves import NO_MOVE
 from tiltyard.monsters.policy.prompts import READY, GamePrompter
 from tiltyard.policies import objectives
-from tiltyard.policies.distributions import MASKED_LOGIT
+from tiltyard.policies.networks.distributions import MASKED_LOGIT
 
 _FIGHTS, _TICKS = 512, 96  # in a round
 _EPOCHS, _MINIBATCHES = 2, 8

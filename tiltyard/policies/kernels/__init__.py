@@ -1,1 +1,1 @@
-"""Compiled parts that the policies' fast paths share."""
+"""The fast paths, compiled by numba. Tests hold each to the torch code that defines it."""

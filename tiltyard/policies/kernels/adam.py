@@ -1,18 +1,24 @@
 """The clipped Adam step on one flat buffer. `ClippedAdam` defines its result."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
+import numpy as np
 from numpy import float32
 
 from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
+from tiltyard.policies.kernels.matmul import aligned_zeros
+from tiltyard.policies.kernels.mlp import FlatNetwork
 from tiltyard.policies.optimiser import BETAS, EPSILON
 
-_NEGLIGIBLE = float32(1e-30)  # a dead unit's moments would decay into denormals, which are slow
+_NEGLIGIBLE = float32(1e-30)  # A dead unit's moments would decay into slow denormals.
 
 
-class Adam(NamedTuple):
+class AdamState(NamedTuple):
+    """The flat buffers that `adam_step` reads and writes."""
+
     parameters: Array
     gradients: Array
     first_moments: Array
@@ -21,25 +27,54 @@ class Adam(NamedTuple):
     max_norm: float
 
 
+class FlatAdam:
+    """Adam's state for a `FlatNetwork`, saved as `ClippedAdam`'s so either path can resume it."""
+
+    def __init__(self, flat: FlatNetwork, max_norm: float | None) -> None:
+        firsts, seconds = aligned_zeros(2, len(flat.parameters))
+        steps = np.zeros(1)
+        self.adam = AdamState(
+            flat.parameters, flat.gradients, firsts, seconds, steps, max_norm or np.inf
+        )
+        self._moments = list(zip(flat.views(firsts), flat.views(seconds), strict=True))
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return each parameter's moments under torch's names."""
+        step = np.array(self.adam.steps[0], np.float32)
+        moments = {
+            index: {"step": step, "exp_avg": first.copy(), "exp_avg_sq": second.copy()}
+            for index, (first, second) in enumerate(self._moments)
+            if first.size
+        }
+        return {"moments": moments}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Copy saved moments into the flat buffers."""
+        for index, saved in state["moments"].items():
+            first, second = self._moments[index]
+            first[...], second[...] = saved["exp_avg"].numpy(), saved["exp_avg_sq"].numpy()
+            self.adam.steps[0] = float(saved["step"])
+
+
 @inner
-def adam_step(adam: Adam, lr: float) -> float:
-    """Spends and clears the gradient. Returns its norm before clipping."""
+def adam_step(adam: AdamState, lr: float) -> float:
+    """Apply and clear the gradient, and return its norm before clipping."""
     parameters, gradients, firsts, seconds, steps, max_norm = adam
     squares = float32(0)
-    for place in range(len(gradients)):
-        squares += gradients[place] * gradients[place]
+    for index in range(len(gradients)):
+        squares += gradients[index] * gradients[index]
     norm = math.sqrt(squares)
     scale = float32(min(1.0, max_norm / (norm + 1e-6)))
 
     steps[0] += 1
     rate = float32(lr / (1 - BETAS[0] ** steps[0]))
     unbias = float32(1 / (1 - BETAS[1] ** steps[0]))
-    for place in range(len(gradients)):
-        gradient = gradients[place] * scale
-        first = float32(BETAS[0]) * firsts[place] + float32(1 - BETAS[0]) * gradient
-        second = float32(BETAS[1]) * seconds[place] + float32(1 - BETAS[1]) * gradient * gradient
-        parameters[place] -= rate * first / (math.sqrt(second * unbias) + float32(EPSILON))
-        firsts[place] = float32(0) if abs(first) < _NEGLIGIBLE else first
-        seconds[place] = float32(0) if second < _NEGLIGIBLE else second
-        gradients[place] = 0
+    for index in range(len(gradients)):
+        gradient = gradients[index] * scale
+        first = float32(BETAS[0]) * firsts[index] + float32(1 - BETAS[0]) * gradient
+        second = float32(BETAS[1]) * seconds[index] + float32(1 - BETAS[1]) * gradient * gradient
+        parameters[index] -= rate * first / (math.sqrt(second * unbias) + float32(EPSILON))
+        firsts[index] = float32(0) if abs(first) < _NEGLIGIBLE else first
+        seconds[index] = float32(0) if second < _NEGLIGIBLE else second
+        gradients[index] = 0
     return norm

@@ -1,28 +1,36 @@
-"""A matrix product for small matrices, for which BLAS spends as long packing as multiplying.
+"""Small float32 matrices in kernels: aligned buffers, free views, and a product.
 
-A tile of the result stays in vector registers while the inner dimension streams past. numba
-cannot express that, so the tile is written in LLVM's portable vectors, which fit any processor.
+At these sizes BLAS spends as long packing as multiplying. Here a tile of the result stays in vector
+registers while the inner dimension streams past. numba cannot express that, so the tile is written
+in LLVM's portable vectors, which fit any processor.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
 from numpy import uint64
 
 from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
 
-LANES = 16  # every row of a result is a whole number of these
+LANES = 16  # Every row of a result is a whole number of these.
 # Four rows of this width fill half of the registers with AVX-512, and likewise with AVX2 or NEON.
 _WIDE = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else LANES
+NO_MASKS = np.zeros((0, 0), bool)  # This stands for None, for which numba would compile again.
+# A kernel is first called on these, so that roles compile side by side, before the clock starts.
+NO_ROWS, NO_NUMBERS = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
+NO_INDICES = np.zeros(0, np.int64)
 
 
 def _tile(height: int, width: int) -> Any:
-    """An intrinsic for `height` x `width` of out = start + left @ right, at (row, column)."""
+    """Return an intrinsic for `height` x `width` of out = start + left @ right at (row, column)."""
     vector = ir.VectorType(ir.FloatType(), width)
     first_lane = ir.Constant(ir.VectorType(ir.IntType(32), width), [0] * width)
 
@@ -73,9 +81,9 @@ _narrow_tile, _narrow_row = _tile(8, LANES), _tile(1, LANES)
 
 @inner
 def multiply(out: Array, start: Array, left: Array, right: Array, transposed: bool) -> None:
-    """out = start + left @ right, with `left` read transposed if asked. All contiguous float32.
+    """Set out = start + left @ right, with `left` read transposed if asked.
 
-    `start` has one row, or as many as `out`. `left` may have columns to spare.
+    All are contiguous float32. `start` has one row, or as many as `out`. `left` may be too wide.
     """
     rows, width = out.shape
     start_step = width if len(start) > 1 else 0
@@ -95,10 +103,41 @@ def multiply(out: Array, start: Array, left: Array, right: Array, transposed: bo
 
 @inner
 def transpose(out: Array, source: Array) -> None:
-    """out[column, row] = source[row, column]. Either may have columns to spare."""
-    # In strips, to use up a cache line while it is there. Unsigned indices need no wrapping.
+    """Set out[column, row] = source[row, column]. Either may have columns to spare."""
+    # Strips use up a cache line while it is there. Unsigned indices need no wrapping.
     for first in range(0, len(source), LANES):
         rows = min(LANES, len(source) - first)
         for column in range(len(out)):
             for row in range(rows):
                 out[column, uint64(first + row)] = source[uint64(first + row), column]
+
+
+def _type_matrix(context, flat, offset, rows, width):  # type: ignore[no-untyped-def]
+    kind = types.Array(types.float32, 2, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, offset, rows, width = arguments
+        data = context.make_array(signature.args[0])(context, builder, source).data
+        item = context.get_constant(types.intp, 4)
+        return populate_array(
+            context.make_array(kind)(context, builder),
+            data=builder.gep(data, [offset]),
+            shape=[rows, width],
+            strides=[builder.mul(width, item), item],
+            itemsize=item,
+            meminfo=None,
+        )._getvalue()
+
+    return kind(flat, *[types.intp] * 3), emit
+
+
+# In a kernel this is flat.ravel()[offset:][: rows * width].reshape(rows, width), at no cost.
+matrix: Callable[[Array, int, int, int], Array] = intrinsic(_type_matrix)
+
+
+def aligned_zeros(*shape: int) -> Array:
+    """Return float32 zeros on a cache line, since a load that straddles two takes twice as long."""
+    size = int(np.prod(shape))
+    room = np.zeros(size + 16, np.float32)
+    skipped = -room.ctypes.data % 64 // 4
+    return room[skipped : skipped + size].reshape(shape)

@@ -1,19 +1,35 @@
-"""An MLP's forward and backward passes by hand, on blocks of rows that stay in the cache."""
+"""A torch MLP in one flat buffer, with its forward and backward passes written by hand.
 
+The kernels and torch share the parameters. Rows go through in blocks that stay in the cache.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from numpy import float32
+from torch import nn
 
 from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.arrays import matrix
-from tiltyard.policies.kernels.matmul import multiply, transpose
+from tiltyard.policies.kernels.matmul import (
+    LANES,
+    NO_ROWS,
+    aligned_zeros,
+    matrix,
+    multiply,
+    transpose,
+)
+from tiltyard.policies.networks.mlp import Mlp, parameter_count
 
 BLOCK = 64  # rows
-_WIDTH = 3  # its column in `Stack.layers`
+_WIDTH = 3  # This is the width's column in `FlatMlp.layers`.
+MAX_PARAMETERS = 1_000_000  # Past this the weights leave the cache, and BLAS is as fast.
+_View = Callable[[Array], Array]  # This finds a parameter in any buffer of the flat shape.
 
 
-class Stack(NamedTuple):
+class FlatMlp(NamedTuple):
     """One MLP inside a flat buffer. A layer is [inputs + 1, width]: weights, then the bias.
 
     `width` is the layer's outputs rounded up to whole vectors. The padding is zero and stays so.
@@ -31,18 +47,97 @@ class Stack(NamedTuple):
     constants: Array  # a row of zeros and a row of ones
 
 
+class FlatNetwork:
+    """A network of `Mlp`s and plain vectors, whose parameters now live in one flat buffer."""
+
+    def __init__(self, network: nn.Module) -> None:
+        self._size = 0
+        self._views: dict[nn.Parameter | torch.Tensor, _View] = {}
+        self.mlps = [module for module in network.modules() if isinstance(module, Mlp)]
+        tables = {
+            mlp: np.array([self._place_layer(layer) for layer in mlp.linears]) for mlp in self.mlps
+        }
+        self._order = list(network.parameters())
+        for parameter in self._order:
+            if parameter not in self._views:
+                self._place_vector(parameter)
+
+        self.parameters, self.gradients = aligned_zeros(self._size), aligned_zeros(self._size)
+        for parameter in self._order:
+            view = self._views[parameter]
+            view(self.parameters)[...] = parameter.detach().numpy()
+            parameter.data = torch.from_numpy(view(self.parameters))
+        self.flat_mlps = {mlp: self._flatten(mlp, table) for mlp, table in tables.items()}
+        self.outputs(self.mlps[0], NO_ROWS)
+
+    def _place_layer(self, layer: nn.Linear) -> tuple[int, int, int, int]:
+        outputs, inputs = layer.weight.shape
+        offset, width = self._size, _padded(outputs)
+        self._size += (inputs + 1) * width
+        span = slice(offset, self._size)
+        self._views[layer.weight] = lambda flat: flat[span].reshape(-1, width)[:-1, :outputs].T
+        self._views[layer.bias] = lambda flat: flat[span].reshape(-1, width)[-1, :outputs]
+        return offset, inputs, outputs, width
+
+    def _place_vector(self, parameter: nn.Parameter) -> None:
+        span = slice(self._size, self._size + len(parameter))
+        self._size += _padded(len(parameter))
+        self._views[parameter] = lambda flat: flat[span]
+
+    def _flatten(self, mlp: Mlp, layers: Array) -> FlatMlp:
+        widths = layers[:, 3]
+        constants = aligned_zeros(2, max(BLOCK, widths.max()))
+        constants[1] = 1
+        activations, deltas = aligned_zeros(2, len(layers), BLOCK * widths.max())
+        return FlatMlp(
+            layers=layers,
+            relu=mlp.activation == "relu",
+            parameters=self.parameters,
+            gradients=self.gradients,
+            transposed=aligned_zeros(len(layers), (widths[1:] * widths[:-1]).max(initial=LANES)),
+            activations=activations,
+            deltas=deltas,
+            outputs=activations[-1, : BLOCK * widths[-1]].reshape(BLOCK, -1),
+            output_deltas=deltas[-1, : BLOCK * widths[-1]].reshape(BLOCK, -1),
+            constants=constants,
+        )
+
+    def view(self, parameter: nn.Parameter, flat: Array) -> Array:
+        """Return the parameter's part of a flat buffer, in the parameter's shape."""
+        return self._views[parameter](flat)
+
+    def views(self, flat: Array) -> list[Array]:
+        """Return a view of a flat buffer for each parameter, in torch's order."""
+        return [self._views[parameter](flat) for parameter in self._order]
+
+    def outputs(self, mlp: Mlp, features: Array) -> Array:
+        """Return the outputs of one of the network's MLPs, computed by the kernel."""
+        outputs = np.empty((len(features), mlp.linears[-1].out_features), np.float32)
+        predict(self.flat_mlps[mlp], features, outputs)
+        return outputs
+
+
+def is_small(network: nn.Module) -> bool:
+    """Return whether the network is small enough for the kernels to beat torch."""
+    return parameter_count(network) <= MAX_PARAMETERS
+
+
+def _padded(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
 @inner
-def _layer(stack: Stack, index: int) -> tuple[int, int, int, int]:
-    entry = stack.layers[index]
+def _layer(net: FlatMlp, index: int) -> tuple[int, int, int, int]:
+    entry = net.layers[index]
     return entry[0], entry[1], entry[2], entry[_WIDTH]
 
 
 @inner
 def _tanh(values: Array) -> None:
-    """Lambert's continued fraction cut at 21, within 1e-6 of tanh. Unlike libm's, it vectorises."""
+    """Apply tanh to within 1e-6, by Lambert's continued fraction, which vectorises."""
     limit = float32(7.45)
-    for place in range(len(values)):
-        x = values[place]
+    for index in range(len(values)):
+        x = values[index]
         x = limit if x > limit else x
         x = -limit if x < -limit else x
         y = x * x
@@ -54,14 +149,14 @@ def _tanh(values: Array) -> None:
         below = below * y + float32(413513100 / 13749310575)
         above = above * y + float32(1964187225 / 13749310575)
         below = below * y + float32(6547290750 / 13749310575)
-        values[place] = x * (above * y + float32(1)) / (below * y + float32(1))
+        values[index] = x * (above * y + float32(1)) / (below * y + float32(1))
 
 
 @inner
 def _activate(values: Array, relu: bool) -> None:
     if relu:
-        for place in range(len(values)):
-            values[place] = float32(0) if values[place] < 0 else values[place]
+        for index in range(len(values)):
+            values[index] = float32(0) if values[index] < 0 else values[index]
     else:
         _tanh(values)
 
@@ -69,62 +164,62 @@ def _activate(values: Array, relu: bool) -> None:
 @inner
 def _through_activation(deltas: Array, activations: Array, relu: bool) -> None:
     if relu:
-        for place in range(len(deltas)):
-            deltas[place] = deltas[place] if activations[place] > 0 else float32(0)
+        for index in range(len(deltas)):
+            deltas[index] = deltas[index] if activations[index] > 0 else float32(0)
     else:
-        for place in range(len(deltas)):
-            deltas[place] *= float32(1) - activations[place] * activations[place]
+        for index in range(len(deltas)):
+            deltas[index] *= float32(1) - activations[index] * activations[index]
 
 
 @inner
-def forward(stack: Stack, features: Array) -> None:
-    """For at most BLOCK rows. Row r's outputs are then in `stack.outputs[r]`."""
+def forward(net: FlatMlp, features: Array) -> None:
+    """Run at most `BLOCK` rows forward, leaving row r's outputs in `net.outputs[r]`."""
     rows = len(features)
-    for index in range(len(stack.layers)):
-        offset, inputs, _, width = _layer(stack, index)
-        layer = matrix(stack.parameters, offset, inputs + 1, width)
-        sums = matrix(stack.activations[index], 0, rows, width)
+    for index in range(len(net.layers)):
+        offset, inputs, _, width = _layer(net, index)
+        layer = matrix(net.parameters, offset, inputs + 1, width)
+        sums = matrix(net.activations[index], 0, rows, width)
         multiply(sums, layer[inputs:], features, layer[:inputs], False)
-        if index < len(stack.layers) - 1:
-            _activate(stack.activations[index, : rows * width], stack.relu)
+        if index < len(net.layers) - 1:
+            _activate(net.activations[index, : rows * width], net.relu)
         features = sums
 
 
 @inner
-def transpose_weights(stack: Stack) -> None:
-    """Once after the weights change, before any `backward`."""
-    for index in range(1, len(stack.layers)):
-        offset, inputs, outputs, width = _layer(stack, index)
-        weights = matrix(stack.parameters, offset, inputs, width)
-        flipped = matrix(stack.transposed[index], 0, outputs, stack.layers[index - 1, _WIDTH])
+def transpose_weights(net: FlatMlp) -> None:
+    """Refresh the transposed weights, which `backward` needs after every change of them."""
+    for index in range(1, len(net.layers)):
+        offset, inputs, outputs, width = _layer(net, index)
+        weights = matrix(net.parameters, offset, inputs, width)
+        flipped = matrix(net.transposed[index], 0, outputs, net.layers[index - 1, _WIDTH])
         transpose(flipped, weights)
 
 
 @inner
-def backward(stack: Stack, features: Array) -> None:
-    """Adds the gradient of the rows last given to `forward`, from `stack.output_deltas`."""
-    rows, zeros, ones = len(features), stack.constants[:1], stack.constants[1:]
-    for index in range(len(stack.layers) - 1, -1, -1):
-        offset, inputs, outputs, width = _layer(stack, index)
-        width_below = stack.layers[index - 1, _WIDTH]
-        deltas = matrix(stack.deltas[index], 0, rows, width)
-        below = matrix(stack.activations[index - 1], 0, rows, width_below) if index else features
-        gradient = matrix(stack.gradients, offset, inputs + 1, width)
+def backward(net: FlatMlp, features: Array) -> None:
+    """Add the gradient of the rows last given to `forward`, from `net.output_deltas`."""
+    rows, zeros, ones = len(features), net.constants[:1], net.constants[1:]
+    for index in range(len(net.layers) - 1, -1, -1):
+        offset, inputs, outputs, width = _layer(net, index)
+        width_below = net.layers[index - 1, _WIDTH]
+        deltas = matrix(net.deltas[index], 0, rows, width)
+        below = matrix(net.activations[index - 1], 0, rows, width_below) if index else features
+        gradient = matrix(net.gradients, offset, inputs + 1, width)
         multiply(gradient[:inputs], gradient[:inputs], below, deltas, True)
         multiply(gradient[inputs:], gradient[inputs:], ones, deltas, False)
         if index:
-            flipped = matrix(stack.transposed[index], 0, outputs, width_below)
-            deltas_below = stack.deltas[index - 1, : rows * width_below]
+            flipped = matrix(net.transposed[index], 0, outputs, width_below)
+            deltas_below = net.deltas[index - 1, : rows * width_below]
             multiply(matrix(deltas_below, 0, rows, width_below), zeros, deltas, flipped, False)
-            _through_activation(deltas_below, stack.activations[index - 1], stack.relu)
+            _through_activation(deltas_below, net.activations[index - 1], net.relu)
 
 
 @compiled
-def predict(stack: Stack, features: Array, outputs: Array) -> None:
-    """Fills `outputs` for any number of rows."""
+def predict(net: FlatMlp, features: Array, outputs: Array) -> None:
+    """Fill `outputs` for any number of rows."""
     for first in range(0, len(features), BLOCK):
         block = features[first : first + BLOCK]
-        forward(stack, block)
+        forward(net, block)
         for row in range(len(block)):
             for column in range(outputs.shape[1]):
-                outputs[first + row, column] = stack.outputs[row, column]
+                outputs[first + row, column] = net.outputs[row, column]

@@ -1,27 +1,26 @@
-"""DQN's fast path: a gradient step in one compiled call. `dqn.AutogradSteps` defines its result."""
+"""DQN's fast path: a gradient step in one compiled call. `policies/dqn.py` defines its result."""
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from torch import nn
 
 from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels import mlp
-from tiltyard.policies.kernels.adam import Adam, adam_step
-from tiltyard.policies.kernels.arrays import NO_INDICES, NO_MASKS, NO_NUMBERS, NO_ROWS
-from tiltyard.policies.kernels.flat import FlatAdam, FlatNetwork
-from tiltyard.policies.kernels.mlp import BLOCK, Stack
+from tiltyard.policies.kernels.adam import AdamState, FlatAdam, adam_step
+from tiltyard.policies.kernels.matmul import NO_INDICES, NO_MASKS, NO_NUMBERS, NO_ROWS
+from tiltyard.policies.kernels.mlp import BLOCK, FlatMlp, FlatNetwork
 
-if TYPE_CHECKING:
-    from tiltyard.policies.dqn import DQNLearn
-
-MEASURES = ("loss", "mean_q", "td_error", "grad_norm")
-_LOSS, _MEAN_Q, _ERROR, _NORM = range(len(MEASURES))
+METRICS = ("loss", "mean_q", "td_error", "grad_norm")
+_LOSS, _MEAN_Q, _ERROR, _NORM = range(len(METRICS))
 
 
-class QBatch(NamedTuple):
+class DQNBatch(NamedTuple):
+    """One minibatch of transitions, normalised for the network."""
+
     features: Array
-    actions: Array  # indices among the joint actions
+    actions: Array  # These are indices among the joint actions.
     rewards: Array
     discounts: Array
     next_features: Array
@@ -29,42 +28,48 @@ class QBatch(NamedTuple):
     weights: Array
 
 
-class CompiledSteps:
-    def __init__(self, mode: "DQNLearn") -> None:
-        flat = FlatNetwork(mode.network)
-        (self._online,) = flat.stacks.values()
-        (self._target,) = FlatNetwork(mode.target.model).stacks.values()
-        self._actions = mode.network.actions.count
-        self._double = mode.config.double
-        self.optimiser = FlatAdam(flat, mode.config.max_grad_norm)
-        self.run(QBatch(NO_ROWS, NO_INDICES, NO_NUMBERS, NO_NUMBERS, NO_ROWS, None, NO_NUMBERS), 0)
+class DQNKernel:
+    """The compiled gradient step of a `DQNNetwork`, whose parameters it updates in place."""
 
-    def run(self, batch: QBatch, lr: float) -> tuple[Array, Array]:
+    def __init__(
+        self, network: Any, target: nn.Module, double: bool, max_grad_norm: float | None
+    ) -> None:
+        flat = FlatNetwork(network)
+        (self._online,) = flat.flat_mlps.values()
+        (self._target,) = FlatNetwork(target).flat_mlps.values()
+        self._actions = network.actions.count
+        self._double = double
+        self.optimiser = FlatAdam(flat, max_grad_norm)
+        empty = DQNBatch(NO_ROWS, NO_INDICES, NO_NUMBERS, NO_NUMBERS, NO_ROWS, None, NO_NUMBERS)
+        self.step(empty, 0)
+
+    def step(self, batch: DQNBatch, lr: float) -> tuple[Array, Array]:
+        """Take one gradient step, and return each row's TD error and each of `METRICS`."""
         if batch.next_allowed is None:
             batch = batch._replace(next_allowed=NO_MASKS)
-        errors, measures = np.empty(len(batch.features), np.float32), np.zeros(len(MEASURES))
+        errors, metrics = np.empty(len(batch.features), np.float32), np.zeros(len(METRICS))
         networks, adam = (self._online, self._target), self.optimiser.adam
-        _step(*networks, adam, batch, self._actions, self._double, float(lr), errors, measures)
-        return errors, measures
+        _step(*networks, adam, batch, self._actions, self._double, float(lr), errors, metrics)
+        return errors, metrics
 
 
 @compiled
 def _step(
-    online: Stack,
-    target: Stack,
-    adam: Adam,
+    online: FlatMlp,
+    target: FlatMlp,
+    adam: AdamState,
     batch: Any,
     actions: int,
     double: bool,
     lr: float,
     errors: Array,
-    measures: Array,
+    metrics: Array,
 ) -> None:
     if len(errors) == 0:
         return
     share, duelling = 1 / len(errors), online.layers[-1, 2] > actions
-    outputs, deltas, judge = online.outputs, online.output_deltas, target.outputs
-    chooser = outputs if double else judge
+    outputs, deltas, target_values = online.outputs, online.output_deltas, target.outputs
+    selector = outputs if double else target_values
     mlp.transpose_weights(online)
     for first in range(0, len(errors), BLOCK):
         features = batch.features[first : first + BLOCK]
@@ -74,8 +79,8 @@ def _step(
             mlp.forward(online, next_features)
         for row in range(len(features)):
             source = first + row
-            best = _best_allowed(chooser, row, batch.next_allowed, source, actions)
-            future = _value(judge, row, best, actions, duelling)
+            best = _best_allowed(selector, row, batch.next_allowed, source, actions)
+            future = _value(target_values, row, best, actions, duelling)
             errors[source] = -(batch.rewards[source] + batch.discounts[source] * future)
 
         mlp.forward(online, features)
@@ -84,9 +89,9 @@ def _step(
             value = _value(outputs, row, batch.actions[source], actions, duelling)
             errors[source] += value
             error, weight = errors[source], share * batch.weights[source]
-            measures[_LOSS] += weight * (error * error / 2 if abs(error) < 1 else abs(error) - 0.5)
-            measures[_MEAN_Q] += share * value
-            measures[_ERROR] += share * abs(error)
+            metrics[_LOSS] += weight * (error * error / 2 if abs(error) < 1 else abs(error) - 0.5)
+            metrics[_MEAN_Q] += share * value
+            metrics[_ERROR] += share * abs(error)
             slope = weight * min(max(error, -1.0), 1.0)
             for action in range(actions):
                 deltas[row, action] = -slope / actions if duelling else 0.0
@@ -94,7 +99,7 @@ def _step(
             if duelling:
                 deltas[row, actions] = slope
         mlp.backward(online, features)
-    measures[_NORM] = adam_step(adam, lr)
+    metrics[_NORM] = adam_step(adam, lr)
 
 
 @inner

@@ -1,4 +1,4 @@
-"""The baseline that knows nothing: any allowed action, each as likely as another."""
+"""The random baseline, which takes each allowed action with equal probability."""
 
 from typing import Any
 
@@ -6,19 +6,21 @@ from torch import nn
 
 from tiltyard.core.payloads import Array
 from tiltyard.policies.base import EvalMode, Policy
-from tiltyard.policies.distributions import most_likely
+from tiltyard.policies.networks.distributions import most_likely
 
 
-class ChanceEval(EvalMode[Any, Any]):
+class RandomEval(EvalMode[Any, Any]):
+    """An eval mode that ignores the observations."""
+
     def act(self, observations: Array, masks: Array | None) -> Array:
         layout = self.spaces.action
         return most_likely(layout, self.rng.uniform(-1, 1, (len(observations), layout.size)), masks)
 
 
-class Chance(Policy[Any]):
-    """Only for evaluation."""
+class RandomPolicy(Policy[Any]):
+    """A policy with only an eval mode, to compare trained ones with."""
 
-    eval_mode = ChanceEval
+    eval_mode = RandomEval
 
     def default_model(self) -> nn.Module:
         return nn.Identity()

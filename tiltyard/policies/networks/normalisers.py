@@ -28,6 +28,7 @@ class RunningMoments(nn.Module):
         self.register_buffer("variance", torch.ones(size, dtype=torch.float64))
 
     def add(self, rows: Array) -> None:
+        """Merge these rows into the statistics."""
         if not len(rows):
             return
         self.count += len(rows)
@@ -41,11 +42,12 @@ class RunningMoments(nn.Module):
         self.variance.copy_((1 - share) * (self.variance + share * shift**2) + share * variance)
 
     def mean_and_deviation(self) -> tuple[Array, Array]:
+        """Return each column's mean and standard deviation, which is never 0."""
         return self.mean.cpu().numpy(), np.sqrt(self.variance.cpu().numpy() + 1e-8)
 
 
 class ObservationNormaliser(nn.Module):
-    """Part of the network, so its statistics are broadcast, saved, and frozen in evaluation."""
+    """The observations' statistics, which are broadcast and saved as part of the network."""
 
     def __init__(self, layout: ObservationLayout, enabled: bool) -> None:
         super().__init__()
@@ -54,27 +56,35 @@ class ObservationNormaliser(nn.Module):
         self.moments = RunningMoments(layout.size) if enabled else None
 
     def add(self, segment: Segment) -> None:
+        """Merge the segment's valid observations into the statistics."""
         if self.moments is not None:
             for rows in self._packing.in_chunks(segment.observations[:-1][segment.valid]):
                 self.moments.add(rows)
 
     def normalise(self, observations: Array) -> Array:
-        """Packed rows stay packed."""
+        """Return the observations standardised and clipped. Packed rows stay packed."""
         normalise, packing = self.frozen(), self._packing
         if self.moments is None or observations.dtype != np.uint8:
             return normalise(observations)
         chunks = packing.in_chunks(observations)
         return np.concatenate([packing.pack(normalise(rows)) for rows in chunks])
 
+    def forward(self, features: Tensor) -> Tensor:
+        """Do what `normalise` does in torch operations, with the statistics as constants."""
+        if (scaling := self.scaling()) is None:
+            return features
+        shift, scale = (torch.as_tensor(array, device=features.device) for array in scaling)
+        return ((features - shift) / scale).clamp(-CLIP, CLIP)
+
     def frozen(self) -> Callable[[Array], Array]:
-        """For many calls: to read the statistics from a GPU is to wait for it."""
+        """Return a function that normalises, having read the statistics from the device once."""
         if (scaling := self.scaling()) is None:
             return lambda observations: observations
         shift, scale = scaling
         return lambda observations: ((observations - shift) / scale).clip(-CLIP, CLIP)
 
     def scaling(self) -> tuple[Array, Array] | None:
-        """What is taken from each feature, and what the rest is divided by."""
+        """Return each feature's shift and scale, or None if normalising is off."""
         if self.moments is None:
             return None
         mean, deviation = self.moments.mean_and_deviation()
@@ -83,19 +93,21 @@ class ObservationNormaliser(nn.Module):
 
 
 class RewardNormaliser(RunningMoments):
-    """Divides rewards by the running deviation of the discounted return, and keeps their sign."""
+    """A scale for rewards: the running deviation of the discounted return."""
 
     def __init__(self, gamma: float) -> None:
         super().__init__(1)
         self._gamma = gamma
-        self._returns: Any = 0.0  # one for each environment, carried between segments
+        self._returns: Any = 0.0  # Each environment's return is carried between segments.
         self._serials: Array | None = None
 
     def normalise(self, segment: Segment) -> Array:
+        """Add the segment's returns to the statistics, and return its scaled rewards."""
         self.add_returns(segment)
         return self.scale(segment.rewards)
 
     def add_returns(self, segment: Segment) -> None:
+        """Merge the segment's discounted returns into the statistics."""
         if np.ndim(self._returns):
             before = segment.runs_on_from(self._serials)
             self._returns = self._returns[before] * (before >= 0)
@@ -108,5 +120,6 @@ class RewardNormaliser(RunningMoments):
         self.add(returns[segment.valid][:, None])
 
     def scale(self, rewards: Array) -> Array:
+        """Return the rewards divided by the deviation and clipped, so that they keep their sign."""
         deviation = self.mean_and_deviation()[1].astype(np.float32)
         return np.asarray(rewards / deviation).clip(-CLIP, CLIP)

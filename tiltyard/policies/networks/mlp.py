@@ -1,4 +1,4 @@
-"""The default models."""
+"""The default feed-forward models."""
 
 import math
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], Field(max
 
 
 class Mlp(nn.Module):
+    """A multi-layer perceptron with these widths, whose last layer is linear."""
+
     def __init__(self, widths: Sequence[int], activation: Activation) -> None:
         super().__init__()
         self.linears = [nn.Linear(inputs, outputs) for inputs, outputs in pairwise(widths)]
@@ -29,6 +31,7 @@ class Mlp(nn.Module):
         return outputs
 
     def orthogonalise(self, last_gain: float) -> "Mlp":
+        """Initialise the weights orthogonally and the biases to zero, and return the network."""
         for layer in self.linears:
             nn.init.orthogonal_(
                 layer.weight, last_gain if layer is self.linears[-1] else math.sqrt(2)
@@ -38,7 +41,7 @@ class Mlp(nn.Module):
 
 
 class ActorCritic(nn.Module):
-    """Separate networks, so that a large value loss cannot wash out the policy's features."""
+    """Separate policy and value MLPs, so that a large value loss cannot wash out the policy."""
 
     def __init__(self, inputs: int, hidden: Widths, outputs: int, activation: Activation) -> None:
         super().__init__()
@@ -51,7 +54,7 @@ class ActorCritic(nn.Module):
 
 
 class QNetwork(nn.Module):
-    """When duelling (Wang et al. 2015, arXiv:1511.06581), one more output is the state's value."""
+    """An MLP of action values, optionally duelling (Wang et al. 2015, arXiv:1511.06581)."""
 
     def __init__(
         self, inputs: int, hidden: Widths, actions: int, activation: Activation, duelling: bool
@@ -68,14 +71,15 @@ class QNetwork(nn.Module):
         return values + advantages - advantages.mean(1, keepdim=True)
 
 
-def shape_of(answer: object) -> object:
-    """Of whatever a user's model returned, in a form to compare and to print."""
-    if isinstance(answer, Tensor):
-        return tuple(answer.shape)
-    if isinstance(answer, tuple | list):
-        return tuple(shape_of(part) for part in answer)
-    return type(answer).__name__
+def shape_of(output: object) -> object:
+    """Return the shape of whatever a user's model returned, in a form to compare and print."""
+    if isinstance(output, Tensor):
+        return tuple(output.shape)
+    if isinstance(output, tuple | list):
+        return tuple(shape_of(part) for part in output)
+    return type(output).__name__
 
 
 def parameter_count(network: nn.Module) -> int:
+    """Return the number of scalar parameters, trained or frozen."""
     return sum(parameter.numel() for parameter in network.parameters())

@@ -1,4 +1,4 @@
-"""The front of the default models, where an observation holds images."""
+"""The convolutional front of the default models, for observations that hold images."""
 
 from collections.abc import Callable
 
@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.observations import Image, Packing
 
-# Each layer's filters, kernel and stride; then the features that come out.
+# Each of these has every layer's filters, kernel and stride, and then the number of features.
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512  # Mnih et al. 2015
 _SMALL = ((16, 3, 1), (32, 3, 2)), 128
-_NATURE_SIDE = 36  # the least that it can take
+_NATURE_SIDE = 36  # The Nature network takes no smaller image.
 
 
-class Convolutions(nn.Module):
+class ImageEncoder(nn.Module):
+    """A CNN for one image: the Nature network, or a smaller one for a small image."""
+
     def __init__(self, image: Image) -> None:
         super().__init__()
         layers, self.size = _NATURE if min(image.height, image.width) >= _NATURE_SIDE else _SMALL
@@ -36,36 +38,36 @@ class Convolutions(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         frames = features[:, self._columns].unflatten(1, self._shape)
-        seen: Tensor = self.layers(frames.permute(0, 1, 4, 2, 3).flatten(1, 2))
-        return seen
+        encoded: Tensor = self.layers(frames.permute(0, 1, 4, 2, 3).flatten(1, 2))
+        return encoded
 
 
-class Encoder(nn.Module):
-    """Each image through convolutions of its own, and the other features as they are."""
+class VisionEncoder(nn.Module):
+    """An encoder with a CNN for each image, which passes the other features on as they are."""
 
     def __init__(self, layout: ObservationLayout) -> None:
         super().__init__()
-        found = [Convolutions(image) for image in layout.images]
-        self.images = nn.ModuleList(found)
+        encoders = [ImageEncoder(image) for image in layout.images]
+        self.images = nn.ModuleList(encoders)
         self._others = [span.features for span in Packing(layout).spans if not span.frames]
         others = sum(columns.stop - columns.start for columns in self._others)
-        self.size = others + sum(one.size for one in found)
+        self.size = others + sum(encoder.size for encoder in encoders)
 
     def forward(self, features: Tensor) -> Tensor:
         others = [features[:, columns] for columns in self._others]
         return torch.cat([*(image(features) for image in self.images), *others], 1)
 
 
-def with_vision(layout: ObservationLayout, head: Callable[[int], nn.Module]) -> nn.Module:
-    """`head` makes the rest of a model from its number of inputs."""
+def add_vision_encoder(layout: ObservationLayout, head: Callable[[int], nn.Module]) -> nn.Module:
+    """Return `head(number of inputs)`, behind a `VisionEncoder` if there are images."""
     if not layout.images:
         return head(layout.size)
-    encoder = Encoder(layout)
+    encoder = VisionEncoder(layout)
     return nn.Sequential(encoder, head(encoder.size))
 
 
-def unpacked(packing: Packing, rows: Tensor) -> Tensor:
-    """`Packing.unpack` on the device, so that only bytes are copied there."""
+def unpack_on_device(packing: Packing, rows: Tensor) -> Tensor:
+    """Do what `Packing.unpack` does in torch, so that only bytes are copied to the device."""
     if rows.dtype != torch.uint8:
         return rows
     parts = [

@@ -1,0 +1,1 @@
+"""The default models, and the normalisers and action distributions that go around them."""
