@@ -1,7 +1,11 @@
+import pickle
+import subprocess
+import sys
+
 import pytest
 
 from tests.running import make_plan
-from tiltyard.actors.command import CommandActor
+from tiltyard.actors.command import CommandActor, CommandSpec
 from tiltyard.core.payloads import Envelope, UpdateReport
 from tiltyard.policies.command_modes import adapt_kl_coef
 
@@ -10,7 +14,15 @@ DECAYING = {"policy.name": "dqn", "policy.epsilon": {"start": 1, "end": 0, "step
 
 def command(keys, state=()):
     policy = make_plan(keys).blueprint.policy
-    return CommandActor(type(policy), policy.config, dict(state))
+    return CommandActor(CommandSpec.of(type(policy), policy.config), dict(state))
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_the_command_actor_never_loads_torch(name):
+    script = "import pickle, sys; pickle.load(sys.stdin.buffer).build().request([])"
+    script += "; sys.exit('torch' in sys.modules)"
+    role = pickle.dumps(make_plan({"policy.name": name}).command())
+    subprocess.run([sys.executable, "-c", script], input=role, check=True)
 
 
 def observe(actor, kl=None, returns=()):

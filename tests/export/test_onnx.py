@@ -122,7 +122,7 @@ class Wary(Moody):
 def test_a_model_that_a_trace_gets_wrong_leaves_no_file(run, tmp_path, model):
     keys = {"policy.model": model, "policy.normalise_observations": False, "stop.updates": 1}
     train(run, SMALL | keys)
-    with pytest.raises(tiltyard.RunFailed, match="acts otherwise than the policy"):
+    with pytest.raises(tiltyard.RunFailed, match="acts differently from the policy"):
         tiltyard.export_model(run, tmp_path / "out", format="onnx")
     assert not (tmp_path / "out").exists()
 

@@ -5,9 +5,7 @@ from hypothesis import strategies as st
 
 from tests.running import Roles, toy
 from tiltyard import ReplayConfig, Segment
-from tiltyard.learner.n_step import NStep
-from tiltyard.learner.replay import ReplayBuffer
-from tiltyard.learner.sum_tree import SumTree
+from tiltyard.learner.replay import NStepAdder, ReplayBuffer, SumTree
 
 
 def counting(steps, name="Counting", **kwargs):
@@ -28,7 +26,7 @@ def filled(steps, **keys):
     ("ending", "last_discounts"), [("terminated", [0, 0, 0]), ("truncated", [0.125, 0.25, 0.5])]
 )
 def test_n_step_returns_do_not_depend_on_where_segments_end(name, steps, ending, last_discounts):
-    roles, n_step = counting(steps, name, length=4, ending=ending), NStep(3, 0.5, False)
+    roles, n_step = counting(steps, name, length=4, ending=ending), NStepAdder(3, 0.5, False)
     parts = [n_step.transitions(roles.collect()[1]) for _ in range(12 // steps)]
     found = {key: np.concatenate([part[key] for part in parts])[:5].tolist() for key in parts[0]}
     assert found["observations"] == [[0, 0], [0, 1], [0, 2], [0, 3], [1, 0]]
@@ -96,7 +94,7 @@ def test_no_return_runs_from_a_lost_collector_s_steps_into_another_s():
     roles = Roles(toy("Counting", length=100) | {"policy.name": "dqn", "collect.steps": 4})
     first, second = roles.collect()[1], roles.collect()[1]
     successor = Roles(toy("Counting", length=100) | {"policy.name": "dqn", "collect.steps": 4})
-    n_step = NStep(3, 1.0, ignore_done=False)
+    n_step = NStepAdder(3, 1.0, ignore_done=False)
     n_step.transitions(first)
     rows = n_step.transitions(Segment.join([successor.collect()[1], second]))
     # Step k pays k, so three in a row pay 3k + 3. The four old columns bring their steps 3 and 4.

@@ -7,7 +7,7 @@ import pytest
 
 import tiltyard
 from tests.running import cli_here, column, status, told, toy, train
-from tiltyard.actors.command import CommandActor, Limits
+from tiltyard.actors.command import CommandActor, CommandSpec, RunLimits
 from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.training.recipe import read_recipe
@@ -36,13 +36,15 @@ def test_it_follows_the_clock_only_where_there_is_no_count(monkeypatch):
     monkeypatch.setattr(time, "monotonic", itertools.count(1, 10).__next__)
 
     def second_rate(limits, state=()):
-        command = CommandActor(PPO, PPOConfig(lr=FALLING), dict(state), None, limits)
+        command = CommandActor(
+            CommandSpec.of(PPO, PPOConfig(lr=FALLING)), dict(state), None, limits
+        )
         command.request([])
         return command.request([]).learn["lr"]
 
-    assert second_rate(Limits(seconds=40)) == pytest.approx(0.003)
-    assert second_rate(Limits(seconds=40), {"seconds": 20}) == pytest.approx(0.001)
-    assert second_rate(Limits(steps=100, seconds=40)) == second_rate(Limits()) == 0.004
+    assert second_rate(RunLimits(seconds=40)) == pytest.approx(0.003)
+    assert second_rate(RunLimits(seconds=40), {"seconds": 20}) == pytest.approx(0.001)
+    assert second_rate(RunLimits(steps=100, seconds=40)) == second_rate(RunLimits()) == 0.004
 
 
 def test_a_run_that_is_made_longer_takes_its_schedule_along(run):

@@ -21,12 +21,14 @@ from tiltyard.policies.blueprint import Blueprint, write_weights
 
 
 class CollectConfig(Section):
+    """The `collect.*` keys."""
+
     actors: int = Field(2, ge=1, le=4096)
     steps: int = Field(256, ge=1, le=2**20)
     max_lag: int = Field(0, ge=0, le=1024)
-    buffer_mb: float = Field(1024, gt=0)  # for rollouts collected ahead of the learner
-    timeout: float | None = Field(300, gt=0, le=86_400)  # for one environment's step or reset
-    cpus: float = Field(0, ge=0, le=1024)  # these three are reserved by each collector
+    buffer_mb: float = Field(1024, gt=0)  # This bounds the rollouts ahead of the learner.
+    timeout: float | None = Field(300, gt=0, le=86_400)  # This bounds one step or reset.
+    cpus: float = Field(0, ge=0, le=1024)  # Each collector reserves these three.
     gpus: float = Field(0, ge=0, le=64)
     resources: dict[str, Annotated[float, Field(ge=0)]] = Field(default_factory=dict)
 
@@ -43,6 +45,7 @@ class CollectConfig(Section):
 
     @property
     def reserved(self) -> dict[str, float]:
+        """The resources that each collector reserves, by Ray's names."""
         asked = {"CPU": self.cpus, "GPU": self.gpus, **self.resources}
         return {name: amount for name, amount in asked.items() if amount}
 
@@ -56,6 +59,8 @@ class _Step(NamedTuple):
 
 
 class Collector:
+    """The role that steps environments with the policy's collect mode."""
+
     def __init__(
         self,
         environment: Environment,
@@ -72,13 +77,13 @@ class Collector:
         self._version = -1
         self._pack = Packing(environment.spaces.observation).pack
         self._envs = environment.open(len(envs), envs[0])
-        # Random, so that no column of a successor seems to run on from one of its own.
+        # These are random, so that no column of a replacement seems to continue an earlier one.
         self._serials = np.random.default_rng().integers(2**62, size=self._envs.rows)
         self._episodes = _EpisodeTally(self._envs.rows)
         self._late_rewards = LateRewards() if environment.agents else None
         self._first_seed = seeds.first_training_seed(seed, first_update) + envs[0]
         self._lesson_rng = seeds.generator(seed, "lessons", envs[0], first_update)
-        try:  # only once: episodes run on across rollouts
+        try:  # This happens only once, since episodes run on across rollouts.
             if self._envs.timetable:
                 self._envs.timetable.assign(len(environment.lessons) - 1)
             self._envs.reset(self._first_seed)
@@ -88,9 +93,10 @@ class Collector:
 
     @torch.no_grad()
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
+        """Play one rollout with these weights, and return its envelope and its payload."""
         if self._envs.timetable and "lesson" in settings:
             self._envs.timetable.assign(draw_lessons(settings, self._envs.count, self._lesson_rng))
-            if self._version < 0:  # the first episodes began before there was a lesson
+            if self._version < 0:  # The first episodes began before there was a lesson.
                 self._envs.reset(self._first_seed)
         if broadcast.version != self._version:
             write_weights(self._mode.network, broadcast.weights)
@@ -121,7 +127,7 @@ class Collector:
             acted = time.perf_counter()
             outcome = self._envs.step(actions)
             stepping += time.perf_counter() - acted
-            # Copies, in case the mode reuses its arrays.
+            # These are copied in case the mode reuses its arrays.
             copied = {name: np.array(column) for name, column in columns.items()}
             steps.append(_Step(self._pack(observations), masks, actions.copy(), copied, outcome))
             if len(outcome.restarted):
@@ -130,30 +136,31 @@ class Collector:
 
     def _stack(self, steps: list[_Step]) -> Segment:
         observations, masks, actions, columns, outcomes = zip(*steps, strict=True)
-        found = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
-        terminated, truncated = np.array(found["terminated"]), np.array(found["truncated"])
+        fields = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
+        terminated, truncated = np.array(fields["terminated"]), np.array(fields["truncated"])
         masked = self._envs.masks is not None
         return Segment(
             observations=np.array([*observations, self._pack(self._envs.observations)]),
             masks=np.array([*masks, self._envs.masks]) if masked else None,
             actions=np.array(actions, np.float32),
-            rewards=np.array(found["rewards"], np.float32),
+            rewards=np.array(fields["rewards"], np.float32),
             terminated=terminated,
             truncated=truncated,
-            valid=np.array(found["valid"]),
+            valid=np.array(fields["valid"]),
             ending_places=np.argwhere(terminated | truncated),
-            ending_observations=self._pack(np.concatenate(found["ending_observations"])),
-            ending_masks=np.concatenate(found["ending_masks"]) if masked else None,
+            ending_observations=self._pack(np.concatenate(fields["ending_observations"])),
+            ending_masks=np.concatenate(fields["ending_masks"]) if masked else None,
             columns={name: np.array([step[name] for step in columns]) for name in columns[0]},
             serials=self._serials,
         )
 
     def close(self) -> None:
+        """Close the environments."""
         self._envs.close()
 
 
 class _EpisodeTally:
-    """Returns and lengths, carried from one rollout to the next."""
+    """The returns and lengths of unfinished episodes, carried from one rollout to the next."""
 
     def __init__(self, count: int) -> None:
         self._returns = np.zeros(count)

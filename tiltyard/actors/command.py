@@ -4,57 +4,78 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
-from typing import Any, NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple, Self
 
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core.payloads import Ending, Envelope, Metrics, Settings, Tally, UpdateReport
 from tiltyard.core.schedules import Counters, Schedule, read_number, value_at
 from tiltyard.envs.lessons import without_counts
-from tiltyard.policies.base import Algorithm, PolicyConfig
+from tiltyard.policies.command_modes import CommandMode
 
 RECENT_EPISODES = 100
 
 
 @dataclass(frozen=True)
 class CommandOutput:
-    """Where the run stands, and what the roles are to use next."""
+    """The run's counters, and the settings that the roles are to use next."""
 
     counters: Counters
     collect: Settings
     learn: Settings
     requests_seen: int
-    metrics: Metrics  # of the training episodes
-    state: Mapping[str, Any]  # all that a new command actor needs to go on from here
+    metrics: Metrics  # These describe the training episodes.
+    state: Mapping[str, Any]  # A new command actor can go on from this alone.
     ending: Ending | None = None
-    news: str | None = None  # of the curriculum, for the log
+    lesson_message: str | None = None  # The curriculum gives this when a lesson ends.
 
 
-class Limits(NamedTuple):
-    """The lengths at which a run ends."""
+class RunLimits(NamedTuple):
+    """The steps, updates and seconds at which a run ends."""
 
     steps: int | None = None
     updates: int | None = None
     seconds: float | None = None
 
 
-ENDLESS = Limits()
+_NO_LIMITS = RunLimits()
+
+
+class CommandSpec(NamedTuple):
+    """The parts of a policy that its command actor needs."""
+
+    mode: type[CommandMode[Any]]
+    config: Any
+    learn_settings: tuple[str, ...]
+    collect_settings: tuple[str, ...]
+
+    @classmethod
+    def of(cls, policy: Any, config: Any) -> Self:
+        """Take the parts from an `Algorithm` class and its config."""
+        if policy.command_mode.__module__ == CommandMode.__module__:
+            # These modes read only values. Unpickling the config's class would import torch.
+            config = SimpleNamespace(**dict(config))
+        return cls(
+            policy.command_mode, config, policy.learn_mode.settings, policy.collect_mode.settings
+        )
 
 
 class CommandActor:
+    """The role that owns the counters, schedules and curriculum, and never a tensor."""
+
     def __init__(
         self,
-        policy: type[Algorithm],
-        config: PolicyConfig,
+        spec: CommandSpec,
         state: Mapping[str, Any],
         curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None,
-        limits: Limits = ENDLESS,
+        limits: RunLimits = _NO_LIMITS,
     ) -> None:
-        self._policy = policy
+        self._spec = spec
         self._limits = limits
         self._seconds: float = state.get("seconds", 0.0)
         self._timed_at: float | None = None
         self._curriculum = curriculum(state.get("curriculum", {})) if curriculum else None
-        self._mode = policy.command_mode(config, policy.settings())
+        self._mode = spec.mode(spec.config, (*spec.learn_settings, *spec.collect_settings))
         self._mode.memory = dict(state.get("memory", {}))
         self._counters = Counters(**state.get("counters", {}))
         self._episodes: int = state.get("episodes", 0)
@@ -65,11 +86,11 @@ class CommandActor:
         self._tallied: Metrics = {}
 
     def observe(self, envelopes: Sequence[Envelope], report: UpdateReport) -> CommandOutput:
-        """Once for each update."""
+        """Count one update and its episodes, and return the next settings."""
         steps = sum(envelope.steps for envelope in envelopes)
         self._counters = Counters(self._counters.updates + 1, self._counters.steps + steps)
-        returns = [one for envelope in envelopes for one in envelope.returns]
-        lengths = [one for envelope in envelopes for one in envelope.lengths]
+        returns = [value for envelope in envelopes for value in envelope.returns]
+        lengths = [value for envelope in envelopes for value in envelope.lengths]
         kept = max(RECENT_EPISODES, len(returns))
         self._episodes += len(returns)
         self._returns = (self._returns + returns)[-kept:]
@@ -78,17 +99,17 @@ class CommandActor:
         self._tallied = without_counts(tally.means())
         self._mode.observe({"steps": steps} | self._tallied | report.metrics)
         kl = report.metrics.get("kl")
-        news = self._curriculum.observe(tally, kl) if self._curriculum else None
-        return replace(self._orders(), news=news)
+        lesson_message = self._curriculum.observe(tally, kl) if self._curriculum else None
+        return replace(self._output(), lesson_message=lesson_message)
 
     def request(self, requests: Sequence[Mapping[str, Any]]) -> CommandOutput:
-        """A requested value holds, over any schedule or controller, until it is set to None."""
+        """Apply users' requests. Each overrides its schedule or controller until set to None."""
         for changes in requests:
             self._requested |= changes
         self._requests_seen += len(requests)
-        return self._orders()
+        return self._output()
 
-    def _orders(self) -> CommandOutput:
+    def _output(self) -> CommandOutput:
         now = time.monotonic()
         self._seconds, self._timed_at = self._seconds + now - (self._timed_at or now), now
         counters = replace(self._counters, progress=self._progress())
@@ -104,8 +125,8 @@ class CommandActor:
         lessons = self._curriculum.settings() if self._curriculum else {}
         return CommandOutput(
             counters=self._counters,
-            collect={name: settings[name] for name in self._policy.collect_mode.settings} | lessons,
-            learn={name: settings[name] for name in self._policy.learn_mode.settings},
+            collect={name: settings[name] for name in self._spec.collect_settings} | lessons,
+            learn={name: settings[name] for name in self._spec.learn_settings},
             requests_seen=self._requests_seen,
             metrics={
                 "mean_return": fmean(self._returns) if self._returns else None,
@@ -114,11 +135,12 @@ class CommandActor:
                 **self._tallied,
             },
             state=self._state(),
-            ending=self._mode.ending or (_end_of(rate, counters) if is_cut_short else None),
+            ending=self._mode.ending
+            or (_schedule_ending(rate, counters) if is_cut_short else None),
         )
 
     def _progress(self) -> float:
-        """The clock counts only where no count does, so that a seed repeats."""
+        """Return the share of the run that is done. Counts beat the clock, so a seed repeats."""
         limits, counters = self._limits, self._counters
         counted = (counters.steps, limits.steps), (counters.updates, limits.updates)
         shares = [count / limit for count, limit in counted if limit]
@@ -137,8 +159,8 @@ class CommandActor:
         } | ({"curriculum": self._curriculum.state()} if self._curriculum else {})
 
 
-def _end_of(rate: object, counters: Counters) -> Ending | None:
-    """A run ends with its learning rate's schedule. A rate that was given as 0 is left alone."""
+def _schedule_ending(rate: object, counters: Counters) -> Ending | None:
+    """End the run with its learning rate's schedule, but not for a rate that was given as 0."""
     if not (isinstance(rate, Schedule) and rate.stops_at_zero and rate.share_done(counters) >= 1):
         return None
     return Ending(

@@ -16,37 +16,44 @@ from tiltyard.envs.lessons import metrics_of, without_counts
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
-STEP_LIMIT = 10_000  # for an environment with no time limit of its own
-MEASURES = ("mean_return", "std_return", "mean_length", "episodes", "capped_episodes")
+STEP_LIMIT = 10_000  # This is for an environment with no time limit of its own.
+EVAL_METRICS = ("mean_return", "std_return", "mean_length", "episodes", "capped_episodes")
 
 
 class EvalConfig(Section):
+    """The `eval.*` keys of a run in an environment."""
+
     every: int | None = Field(10, ge=1)
     episodes: int = Field(10, ge=1, le=1_000_000)
     max_steps: int | None = Field(None, ge=1)
 
     def step_limit(self, environment: Environment) -> int:
+        """Return the number of steps at which an evaluation episode is cut off."""
         return self.max_steps or environment.source.step_limit or STEP_LIMIT
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The scores of one set of evaluation episodes."""
+
     mean_return: float
     std_return: float
     mean_length: float
     episodes: int
-    capped_episodes: int  # those cut off at the step limit
-    details: Metrics = field(default_factory=dict, kw_only=True)  # whatever else was measured
+    capped_episodes: int  # These were cut off at the step limit.
+    details: Metrics = field(default_factory=dict, kw_only=True)  # These are the other metrics.
     route: Route | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     def metrics(self) -> Metrics:
-        return {name: getattr(self, name) for name in MEASURES} | self.details
+        """Return every score by name, including the `details`."""
+        return {name: getattr(self, name) for name in EVAL_METRICS} | self.details
 
 
 class Evaluator:
-    """Plays in waves of one episode for each environment: short ones get no more say than long.
+    """The role that scores weights with the policy's eval mode.
 
-    Where there are lessons it plays each, and the score is the last one's.
+    It plays in waves of one episode for each environment, so short episodes count no more than long
+    ones.
     """
 
     def __init__(
@@ -69,15 +76,16 @@ class Evaluator:
 
     @torch.no_grad()
     def evaluate(self, broadcast: Broadcast) -> Evaluation:
+        """Score the weights. If there are lessons it plays each, and the last gives the score."""
         write_weights(self._mode.network, broadcast.weights)
         if not (timetable := self._envs.timetable):
             return self._play()
-        marks: Metrics = {}
+        lesson_metrics: Metrics = {}
         for lesson, name in enumerate(timetable.names):
             timetable.assign(lesson)
             last = self._play()
-            marks |= {key: last.details[key] for key in metrics_of([name])}
-        return replace(last, details=without_counts(last.details) | marks)
+            lesson_metrics |= {key: last.details[key] for key in metrics_of([name])}
+        return replace(last, details=without_counts(last.details) | lesson_metrics)
 
     def _play(self) -> Evaluation:
         seeds.seed_globals(self._first_seed)
@@ -94,7 +102,7 @@ class Evaluator:
         )
 
     def _play_wave(self, first_episode: int) -> Array:
-        """A game's return is the mean over the agents that took part."""
+        """Return each episode's return, length and cut-off. A game averages its agents' returns."""
         envs = self._envs
         envs.reset(self._first_seed + first_episode)
         self._mode.reset()
@@ -119,8 +127,9 @@ class Evaluator:
                 break
         capped = acted & ~(outcome.terminated | outcome.truncated)
         envs.tally_infos(np.flatnonzero(capped))
-        totals, agents = (one.reshape(envs.count, -1).sum(1) for one in (returns, took_part))
+        totals, agents = (rows.reshape(envs.count, -1).sum(1) for rows in (returns, took_part))
         return np.array([totals / np.maximum(agents, 1), lengths, playing])
 
     def close(self) -> None:
+        """Close the environments."""
         self._envs.close()

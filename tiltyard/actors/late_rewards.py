@@ -1,4 +1,4 @@
-"""Credits a reward that reaches an agent after it has left to the last step that it took."""
+"""Late rewards: one that reaches an agent after it has left is credited to its last step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,15 +13,15 @@ _Endings = dict[tuple[int, int], tuple[Array, Array | None]]  # by step and row
 
 @dataclass
 class _LastStep:
-    step: int | None  # None once the segment that it lay in has gone to the learner
-    values: list[Array]  # its entry in each of `_stepwise`
+    step: int | None  # This is None once the step's segment has gone to the learner.
+    values: list[Array]  # These are the step's entries in each of `_stepwise`.
     ending: tuple[Array, Array | None]
     late_reward: float = 0.0
     is_withheld: bool = False
 
 
 class LateRewards:
-    """Follows each agent from its leaving until its game is over or it joins again.
+    """A record of each agent from its leaving until its game is over or it joins again.
 
     Within a rollout, a late reward is added to the agent's last step. If the rollout ends first,
     that step is withheld, and the one before it bootstraps as at a time limit. The step is later
@@ -30,7 +30,7 @@ class LateRewards:
 
     def __init__(self) -> None:
         self._away: dict[int, _LastStep] = {}
-        self._pays_late = False  # most games never do, and nothing need be withheld from them
+        self._pays_late = False  # Most games never do, and then nothing is withheld.
 
     def credit(self, segment: Segment, outcomes: Sequence[Outcome]) -> Segment:
         """Change the segment's arrays in place, and return it with its new endings."""

@@ -1,4 +1,4 @@
-"""Signs in the metrics that training is going wrong, each with what to try."""
+"""Health warnings: checks on the metrics that show training going wrong, each with advice."""
 
 import math
 from collections import deque
@@ -9,20 +9,23 @@ from typing import Any
 
 _Row = Mapping[str, Any]
 
-FEWEST_UPDATES, MOST_UPDATES = 10, 300  # in the window, which is otherwise a third of the run
-LASTING = 0.8  # the share of the window in which a sign must show
-RISE = 0.02  # of the return's size, from the window's first half to its second
-FALL, POOR = 0.2, 0.5  # how far explained variance must fall, likewise, and to below what
+_MIN_WINDOW, _MAX_WINDOW = 10, 300  # Between these, the window is a third of the run's updates.
+LASTING = 0.8  # A limit must be passed in this share of the window.
+RISE = 0.02  # The return is rising if it gains this share from one half of the window to the next.
+FALL, POOR = 0.2, 0.5  # Explained variance must fall by the first, to below the second.
 
 
 @dataclass(frozen=True)
 class HealthCheck:
+    """A limit on one metric, and what to try if the metric stays past it."""
+
     metric: str
     side: str
     limit: float
     advice: str
 
-    def shows(self, value: float) -> bool:
+    def is_passed(self, value: float) -> bool:
+        """Return whether the value is on the wrong side of the limit."""
         return value < self.limit if self.side == "under" else value > self.limit
 
 
@@ -88,7 +91,7 @@ _CRASHED = (
     "The game crashed and was started again. Its fights were cut off there, and train/crash_rate "
     "counts them. `tiltyard game check` may show the cause."
 )
-MAX_LOG_PROB_GAP = 0.1  # between log-probabilities at lag 0; bfloat16 rounds by a few hundredths
+MAX_LOG_PROB_GAP = 0.1  # At lag 0, bfloat16 alone makes a gap of a few hundredths.
 _MISMATCH = (
     "With the same weights, the collector's and the learner's log-probabilities differ by {:.2g} "
     "on average, which is more than rounding. The model is then not trained on what it samples: "
@@ -101,75 +104,79 @@ _NOTHING_KEPT = (
 
 
 class HealthMonitor:
-    """Gives each warning once. It counts only the updates that bring news of the return."""
+    """A watcher of a run's metrics, which gives each warning once.
 
-    def __init__(self, goal: float | None, signs: HealthChecks = CONTROL_CHECKS) -> None:
-        self._signs = signs
+    It counts only the updates that bring a new return.
+    """
+
+    def __init__(self, goal: float | None, checks: HealthChecks = CONTROL_CHECKS) -> None:
+        self._checks = checks
         self._goal = goal
-        self._rows: deque[_Row] = deque(maxlen=MOST_UPDATES)
+        self._rows: deque[_Row] = deque(maxlen=_MAX_WINDOW)
         self._counted = 0
         self._episodes = 0
         self._evaluated = -math.inf
-        self._given: set[str] = set()
+        self._warned: set[str] = set()
 
     def observe(self, row: _Row) -> list[str]:
+        """Take one row of metrics, and return any new warnings."""
         if row["eval/mean_return"] is not None:
             self._evaluated = row["eval/mean_return"]
         if row.get("train/dropped_groups") == 1 and row["update"] == 1:
             return [_NOTHING_KEPT]
-        if row.get("train/crash_rate") and _CRASHED not in self._given:
-            self._given.add(_CRASHED)
+        if row.get("train/crash_rate") and _CRASHED not in self._warned:
+            self._warned.add(_CRASHED)
             return [_CRASHED]
         gap = row.get("train/log_prob_gap") or 0
-        if gap > MAX_LOG_PROB_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._given:
-            self._given.add(_MISMATCH)
+        if gap > MAX_LOG_PROB_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._warned:
+            self._warned.add(_MISMATCH)
             return [_MISMATCH.format(gap)]
-        if (latest := self._news(row)) is None:
+        if (latest := self._latest_return(row)) is None:
             return []
         self._rows.append({**row, "return": latest})
         self._counted += 1
-        length = min(max(FEWEST_UPDATES, self._counted // 3), MOST_UPDATES)
+        length = min(max(_MIN_WINDOW, self._counted // 3), _MAX_WINDOW)
         # A long window changes slowly, and need not be judged at every update.
-        if len(self._rows) < length or self._counted % (length // FEWEST_UPDATES):
+        if len(self._rows) < length or self._counted % (length // _MIN_WINDOW):
             return []
-        found = self._judge(list(self._rows)[-length:])
-        fresh = [message for name, message in found.items() if name not in self._given]
-        self._given |= found.keys()
+        warnings = self._check_window(list(self._rows)[-length:])
+        fresh = [message for name, message in warnings.items() if name not in self._warned]
+        self._warned |= warnings.keys()
         return fresh
 
-    def _news(self, row: _Row) -> float | None:
-        """Where episodes never end, the evaluations are all that there is."""
+    def _latest_return(self, row: _Row) -> float | None:
+        """Return the row's return if it is new. Where no episode ends, evaluations supply it."""
         before, self._episodes = self._episodes, row["train/episodes"]
         source = "train/mean_return" if self._episodes else "eval/mean_return"
         return None if 0 < self._episodes == before else row[source]
 
-    def _judge(self, window: Sequence[_Row]) -> dict[str, str]:
-        returns = _halves(window, "return")
+    def _check_window(self, window: Sequence[_Row]) -> dict[str, str]:
+        returns = _half_means(window, "return")
         assert returns is not None
         if returns[1] - returns[0] > RISE * abs(returns[0]):
-            return _diverging(window, returns)
+            return _check_critic(window, returns)
         if self._goal is not None and max(returns[1], self._evaluated) >= self._goal:
             return {}
-        return _lasting_signs(window, self._signs)
+        return _failed_checks(window, self._checks)
 
 
-def _lasting_signs(window: Sequence[_Row], signs: HealthChecks) -> dict[str, str]:
-    found = {}
-    for name, sign in signs.items():
+def _failed_checks(window: Sequence[_Row], checks: HealthChecks) -> dict[str, str]:
+    warnings = {}
+    for name, check in checks.items():
         # A density's entropy depends on the units, and may be below 0 in a sound policy.
-        if sign.metric == "train/entropy" and "train/action_std" in window[-1]:
+        if check.metric == "train/entropy" and "train/action_std" in window[-1]:
             continue
-        values = _known(window, sign.metric)
-        if sum(map(sign.shows, values)) >= LASTING * len(window):
-            found[name] = (
-                f"{name} has stayed {sign.side} {sign.limit:g} (about {median(values):.3g}) for "
-                f"{len(window)} updates, and the return is not rising. {sign.advice}"
+        values = _values(window, check.metric)
+        if sum(map(check.is_passed, values)) >= LASTING * len(window):
+            warnings[name] = (
+                f"{name} has stayed {check.side} {check.limit:g} (about {median(values):.3g}) for "
+                f"{len(window)} updates, and the return is not rising. {check.advice}"
             )
-    return found
+    return warnings
 
 
-def _diverging(window: Sequence[_Row], returns: tuple[float, float]) -> dict[str, str]:
-    explained = _halves(window, "train/explained_variance")
+def _check_critic(window: Sequence[_Row], returns: tuple[float, float]) -> dict[str, str]:
+    explained = _half_means(window, "train/explained_variance")
     if explained is None or explained[1] > min(explained[0] - FALL, POOR):
         return {}
     return {
@@ -179,11 +186,11 @@ def _diverging(window: Sequence[_Row], returns: tuple[float, float]) -> dict[str
     }
 
 
-def _known(rows: Sequence[_Row], metric: str) -> list[float]:
+def _values(rows: Sequence[_Row], metric: str) -> list[float]:
     return [row[metric] for row in rows if row.get(metric) is not None]
 
 
-def _halves(window: Sequence[_Row], metric: str) -> tuple[float, float] | None:
+def _half_means(window: Sequence[_Row], metric: str) -> tuple[float, float] | None:
     middle = len(window) // 2
-    earlier, later = _known(window[:middle], metric), _known(window[middle:], metric)
+    earlier, later = _values(window[:middle], metric), _values(window[middle:], metric)
     return (fmean(earlier), fmean(later)) if earlier and later else None

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 import torch
@@ -14,31 +14,44 @@ from tiltyard.core.config import Section, lower_case
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, Weights
 from tiltyard.core.spaces.observations import Packing
-from tiltyard.learner.meeting import Meeting, Place
+from tiltyard.learner.rendezvous import Rendezvous, StoreAddress
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.policies.base import LearnMode, ReplayConfig
-from tiltyard.policies.blueprint import Blueprint, read_weights, write_weights
-from tiltyard.policies.lm.blueprint import TextBlueprint
+from tiltyard.policies.blueprint import read_weights, write_weights
 from tiltyard.policies.team import ALONE, Team
 
 
 class LearnerConfig(Section):
+    """The `learner.*` keys."""
+
     device: Annotated[Literal["auto", "cpu", "cuda"], BeforeValidator(lower_case)] = "auto"
     threads: int | None = Field(None, ge=1, le=1024)
     count: int = Field(1, ge=1, le=256)
 
 
+class LearnerBlueprint(Protocol):
+    """What the learner needs of a blueprint, for control or for text."""
+
+    def network(self) -> torch.nn.Module:
+        """Build the network."""
+
+    def learn_mode(self, network: Any, rng: np.random.Generator, device: str, team: Team) -> Any:
+        """Build the learn mode around the network."""
+
+
 class Learner:
+    """The role that hands rollouts to the policy's learn mode, and publishes the new weights."""
+
     def __init__(
         self,
-        blueprint: Blueprint | TextBlueprint,
+        blueprint: LearnerBlueprint,
         device: str,
         seed: int,
         weights: Weights | None,
         state: Mapping[str, Any],
         team: Team = ALONE,
     ) -> None:
-        self._meeting = Meeting(team, device)
+        self._rendezvous = Rendezvous(team, device)
         self._done_at: float | None = None
         self._version = 0
         self._rng = seeds.generator(seed, "learn")
@@ -50,37 +63,40 @@ class Learner:
         self._mode = blueprint.learn_mode(self._network, self._rng, device, team)
         self._replay = None
         self._unpack: Callable[[Any], Any] = lambda payload: payload
-        if isinstance(blueprint, Blueprint):
-            spaces = blueprint.policy.spaces
-            if isinstance(blueprint.config, ReplayConfig):
-                self._replay = ReplayBuffer(blueprint.config, spaces, self._rng)
-            elif not (isinstance(self._mode, LearnMode) and self._mode.takes_packed):
-                self._unpack = Packing(spaces.observation).unpacked
+        if isinstance(mode := self._mode, LearnMode):  # Its payloads are `Segment`s.
+            if isinstance(mode.config, ReplayConfig):
+                self._replay = ReplayBuffer(mode.config, mode.spaces, self._rng)
+            elif not mode.takes_packed:
+                self._unpack = Packing(mode.spaces.observation).unpacked
         if state:
             self._restore(state)
 
-    def host_rendezvous(self, *whereabouts: Mapping[str, Any]) -> Place:
-        machines = {(one["node"], one["address"]) for one in whereabouts}
-        return self._meeting.host(whereabouts[0]["address"], one_machine=len(machines) == 1)
+    def host_rendezvous(self, *locations: Mapping[str, Any]) -> StoreAddress:
+        """Open a store for the learners at these locations, and return its address."""
+        machines = {(location["node"], location["address"]) for location in locations}
+        return self._rendezvous.host(locations[0]["address"], one_machine=len(machines) == 1)
 
-    def join_team(self, place: Place, own: Mapping[str, Any]) -> None:
-        self._meeting.join(place, own["address"])
-        self._meeting.check_alike(self._network)
+    def join_team(self, store_address: StoreAddress, location: Mapping[str, Any]) -> None:
+        """Join the other learners, and check that all begin with the same weights."""
+        self._rendezvous.join(store_address, location["address"])
+        self._rendezvous.check_same_weights(self._network)
 
     def broadcast(self) -> Broadcast:
+        """Return a copy of the weights, with their version."""
         return Broadcast(self._version, read_weights(self._network))
 
     def learn(self, settings: Settings, *payloads: Any) -> Metrics:
+        """Make one update from the collectors' payloads, and return its metrics."""
         if self._replay:
             self._replay.add(payloads)
         data: Any = self._replay or list(map(self._unpack, payloads))
-        found = self._mode.update(data, settings)
+        results = self._mode.update(data, settings)
         self._version += 1
         metrics: Metrics = dict.fromkeys(self._mode.monitored)
-        return metrics | {name: _plain_number(value) for name, value in found.items()}
+        return metrics | {name: _plain_number(value) for name, value in results.items()}
 
     def update(self, settings: Settings, *payloads: Any) -> tuple[UpdateReport, Broadcast]:
-        """What the first learner does; the others only `learn`."""
+        """Learn, check the result, and return a report and the weights. Only rank 0 does this."""
         began = time.perf_counter()
         metrics, broadcast = self.learn(settings, *payloads), self.broadcast()
         self._refuse_non_finite(metrics, broadcast.weights)
@@ -106,7 +122,7 @@ class Learner:
             )
 
     def state(self, replay_bytes: float) -> dict[str, Any]:
-        """All that a resume needs beside the weights."""
+        """Return all that a resume needs beside the weights."""
         saved = {name: part.state_dict() for name, part in self._mode.saved().items()}
         return {
             "version": self._version,
@@ -117,7 +133,8 @@ class Learner:
         }
 
     def close(self) -> None:
-        self._meeting.close()
+        """Remove what the rendezvous left behind."""
+        self._rendezvous.close()
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._version = state["version"]
@@ -136,7 +153,7 @@ def _plain_number(value: Any) -> float | None:
 
 
 def _convert(value: Any, kind: type, convert: Any) -> Any:
-    """A copy of nested dicts and lists, with each `kind` in them converted."""
+    """Return a copy of nested dicts and lists, with each `kind` in them converted."""
     if isinstance(value, Mapping):
         return {key: _convert(item, kind, convert) for key, item in value.items()}
     if isinstance(value, list | tuple):

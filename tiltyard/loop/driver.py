@@ -236,8 +236,8 @@ class Driver:
         finally:  # The update stands, whatever became of the evaluation.
             command, lap = self._updates.finished, self._stopwatch.lap()
             self._recorder.append(make_row(command, envelopes, report, evaluation, seconds, lap))
-            if command.news:
-                self._recorder.log_event("lesson", command.news)
+            if command.lesson_message:
+                self._recorder.log_event("lesson", command.lesson_message)
         return self._limit_reached(seconds)
 
     def _evaluate(self, seconds: float) -> Metrics:

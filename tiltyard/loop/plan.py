@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from tiltyard.actors.command import CommandActor, Limits
+from tiltyard.actors.command import CommandActor, CommandSpec, RunLimits
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
@@ -103,9 +103,13 @@ class Plan(ABC):
         config = self.config.policy
         state = self.state.get("command", {})
         stop = self.config.stop
-        limits = Limits(stop.steps, stop.updates, stop.seconds)
+        limits = RunLimits(stop.steps, stop.updates, stop.seconds)
         build = partial(
-            CommandActor, find_policy(config.name), config, state, self.curriculum, limits
+            CommandActor,
+            CommandSpec.of(find_policy(config.name), config),
+            state,
+            self.curriculum,
+            limits,
         )
         return Role("command", build, self._seed("command", self.first_counters))
 

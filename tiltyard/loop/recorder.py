@@ -25,7 +25,7 @@ STALL_SECONDS = 120.0  # The user is told when no update has come for this long.
 
 
 class Display(Protocol):
-    """Where a run shows its progress to the user."""
+    """The console, as the recorder sees it."""
 
     def starting(self, doing: str) -> None:
         """Show what the run is doing before its first update."""

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
-from tiltyard.actors.evaluator import MEASURES, Evaluation
+from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.loop.backend import Role
@@ -80,5 +80,5 @@ def evaluate_bundle(path: str | os.PathLike[str], changes: Keys) -> Evaluation:
 
 
 def _as_evaluation(scores: Mapping[str, Any]) -> Evaluation:
-    details = {name: value for name, value in scores.items() if name not in MEASURES}
-    return Evaluation(*(scores.get(name, 0) for name in MEASURES), details=details)
+    details = {name: value for name, value in scores.items() if name not in EVAL_METRICS}
+    return Evaluation(*(scores.get(name, 0) for name in EVAL_METRICS), details=details)

@@ -8,24 +8,28 @@ from torch import Tensor
 
 from tiltyard.core.errors import ActorLost
 
-_BUCKET = 2**24  # numbers summed in one message
+_BUCKET = 2**24  # At most this many numbers are summed in one message.
 
 
 @dataclass(frozen=True)
 class Team:
-    """All must call `sum` and `gather` in the same order. For a learner alone they cost nothing."""
+    """One learner's view of the data-parallel group.
+
+    All learners must call `sum` and `gather` in the same order. For a lone learner they cost
+    nothing.
+    """
 
     rank: int = 0
     size: int = 1
 
     def share(self, count: int) -> slice:
-        """This learner's rows out of `count`. It may get none."""
+        """Return this learner's rows out of `count`, which may be none."""
         return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
     def sum(self, *tensors: Tensor) -> None:
-        """Replaces each with its sum over the learners."""
+        """Replace each tensor with its sum over the learners."""
         while tensors and self.size > 1:
-            count = _fitting(tensors)
+            count = _bucket_length(tensors)
             bucket, tensors = tensors[:count], tensors[count:]
             flat = torch.cat([tensor.detach().flatten() for tensor in bucket])
             try:
@@ -38,7 +42,7 @@ class Team:
                 tensor.detach().copy_(part.view_as(tensor))
 
     def gather(self, own: Tensor, span: slice, count: int) -> Tensor:
-        """`count` rows, of which each learner brings those in its `span`."""
+        """Return all `count` rows, of which each learner supplies those in its `span`."""
         if self.size == 1:
             return own
         whole = own.new_zeros(count, *own.shape[1:])
@@ -50,8 +54,8 @@ class Team:
 ALONE = Team()
 
 
-def _fitting(tensors: Sequence[Tensor]) -> int:
-    """How many of the first go into one message: at least one, and all of one type."""
+def _bucket_length(tensors: Sequence[Tensor]) -> int:
+    """Return how many leading tensors go into one message: at least one, and all of one type."""
     numbers = 0
     for count, tensor in enumerate(tensors):
         numbers += tensor.numel()

@@ -81,7 +81,6 @@ def _write_policy(mode: EvalMode[Any, Any], form: str, folder: Path) -> None:
 
         return write_module(mode, folder)
     require_extra("onnx", "onnx", "onnxruntime")
-    from tiltyard.export.graphs import Graph, MlAgentsGraph
-    from tiltyard.export.onnx_files import MODEL, write_onnx
+    from tiltyard.export.onnx import MODEL, MlAgentsGraph, OnnxGraph, write_onnx
 
-    return write_onnx(Graph(mode) if form == "onnx" else MlAgentsGraph(mode), folder / MODEL)
+    return write_onnx(OnnxGraph(mode) if form == "onnx" else MlAgentsGraph(mode), folder / MODEL)

@@ -8,7 +8,7 @@ from dataclasses import field
 from dataclasses import replace
 from pathlib import Path
 from tiltyard.actors import text_evaluator
-from tiltyard.actors.evaluator import MEASURES
+from tiltyard.actors.evaluator import EVAL_METRICS
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import import_folder
 from tiltyard.core.references import is_reference
@@ -153,7 +153,7 @@ def _work(stage: Stage, folder: RunFolder, earlier: list[Work]) -> Work:
     if start:
         check_weights(network, start.weights, source)
     teachers = _teacher_of(config, earlier)
-    scores = [*MEASURES, *environment.metric_names, *["similarity"] * len(teachers)]
+    scores = [*EVAL_METRICS, *environment.metric_names, *["similarity"] * len(teachers)]
     arrays = sum(array_bytes(config, environment).values())
     return Work(*known, config, teachers, environment.rules, scores, arrays)
 
@@ -171,7 +171,7 @@ def _of_text(work: Work, config: TextRun) -> Work:
     if isinstance(config, GameTextRun):
         world = GameSpec.find(config.env, config.rules)
         measured = game_evaluator.game_metric_names(GameTask(GamePrompter(world), None))
-        work = replace(work, rules=world.match_config.rules, scores=[*MEASURES, *measured])
+        work = replace(work, rules=world.match_config.rules, scores=[*EVAL_METRICS, *measured])
         return replace(work, models=[_in_a_game(config)])
     training = load_splits(config.task)[0]
     for reference in filter(is_reference, config.task.references):
@@ -181,7 +181,7 @@ def _of_text(work: Work, config: TextRun) -> Work:
     tokens = max(map(_characters, training)) // _CHARACTERS_IN_A_TOKEN + policy.max_new_tokens
     shapes = known_meta_model(policy.model) or ModelSpec.of(policy, config.seed).model
     model = LanguageModel(policy, shapes, min(policy.max_tokens, tokens))
-    scores = [*MEASURES, *text_evaluator.metric_names(kind, task, config.eval)]
+    scores = [*EVAL_METRICS, *text_evaluator.metric_names(kind, task, config.eval)]
     return replace(work, models=[model], scores=scores)
 
 

@@ -10,7 +10,7 @@ import torch
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Tally, Weights
 from tiltyard.envs.masks import find_mask
-from tiltyard.export.acting import Acting, acting
+from tiltyard.export.traceable import TraceablePolicy
 from tiltyard.integrations.serve.answering import (
     Body,
     Model,
@@ -43,11 +43,11 @@ def open_model(run: str) -> Model:
 class _Controlling:
     def __init__(self, mode: EvalMode[Any, Any]) -> None:
         self._mode = mode
-        self._acting = acting(mode)
+        self._acting = TraceablePolicy(mode)
         self._spaces = mode.spaces
         if self._acting.memory_size:
             raise BadInput("A server keeps no memory between requests. Export this policy as ONNX.")
-        is_ours = type(self._acting) is not Acting  # a user's eval mode may compute in NumPy
+        is_ours = self._acting.has_torch_form  # a user's eval mode may compute in NumPy
         self.device = "cuda" if is_ours and torch.cuda.is_available() else "cpu"
         self._acting.to(self.device)
 
@@ -77,7 +77,7 @@ class _Controlling:
             rows = self._mode.act(features, masks if masks.size else None)
         else:
             moved = (torch.tensor(one, device=self.device) for one in (features, masks))
-            rows = self._acting.act(*moved).cpu().numpy()
+            rows = self._acting(*moved)[0].cpu().numpy()
         written = json.dumps(self._spaces.action.decode(rows), default=lambda one: one.tolist())
         return parted(json.loads(written), requests)
 

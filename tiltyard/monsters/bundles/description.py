@@ -12,7 +12,7 @@ from torch import nn
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.monsters.bundles.game_setup import FightSpec, GameSetup
 from tiltyard.monsters.game.observations import MOST_SCORE
-from tiltyard.monsters.policy.tree_ppo import MOST_LOGIT, TreeModel
+from tiltyard.monsters.policy.tree_ppo import MAX_LOGIT, TreeModel
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.runtime.bundle import sha256
 from tiltyard.monsters.runtime.difficulty import FULL
@@ -68,7 +68,7 @@ def describe_monster(setup: GameSetup, model: TreeModel) -> Description:
 
 def describe_network(model: TreeModel) -> Description:
     actor = model.actor
-    return {"layers": len(actor.linears), "activation": actor.activation, "most_logit": MOST_LOGIT}
+    return {"layers": len(actor.linears), "activation": actor.activation, "most_logit": MAX_LOGIT}
 
 
 def describe_rules(book: Rulebook) -> Description:

@@ -11,8 +11,7 @@ from safetensors.numpy import save
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Metrics
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.export.graphs import Graph
-from tiltyard.export.onnx_files import MODEL, SMALL_MODEL, open_session, write_int8, write_onnx
+from tiltyard.export.onnx import MODEL, SMALL_MODEL, OnnxGraph, open_session, write_int8, write_onnx
 from tiltyard.monsters.bundles.description import (
     DECLARATION,
     calibrate,
@@ -45,7 +44,7 @@ def write_monster(
             f"The plain weights act as the policy does in only {agreement:.1%} of states."
         )
 
-    write_onnx(Graph(mode), folder / MODEL, ([features], masks))
+    write_onnx(OnnxGraph(mode), folder / MODEL, ([features], masks))
     write_int8(folder / MODEL, folder / SMALL_MODEL)
     feed = {"observation": features, MASK_KEY: masks.astype(np.float32)}
     (small,) = open_session(folder / SMALL_MODEL).run(None, feed)

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from tiltyard.actors.evaluator import MEASURES
+from tiltyard.actors.evaluator import EVAL_METRICS
 from tiltyard.core.errors import BadInput
 from tiltyard.core.schedules import Counters
 from tiltyard.envs.probe import Environment
@@ -147,7 +147,7 @@ class DistilPlan(ControlPlan):
             "collector_resources": placement.resources,
             "environment": environment,
             "curriculum": None,
-            "evaluation_names": [*MEASURES, "similarity", *environment.metric_names],
+            "evaluation_names": [*EVAL_METRICS, "similarity", *environment.metric_names],
         }
         tutor = teacher.tutor(placement.blueprint)
         return cls(**vars(plan) | own, tutor=tutor, moments=teacher.moments())

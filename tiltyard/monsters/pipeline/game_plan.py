@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
 
-from tiltyard.actors.evaluator import MEASURES
+from tiltyard.actors.evaluator import EVAL_METRICS
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.loop.backend import Role
@@ -156,7 +156,7 @@ class GamePlan(TextPlan):
             problems=task.problems(examples, need),
             held_out=held_out,
             subject=f"the {world.species} in {world.declaration.name}",
-            evaluation_names=[*MEASURES, *game_metric_names(task)],
+            evaluation_names=[*EVAL_METRICS, *game_metric_names(task)],
             rules=world.match_config.rules,
             files=world.files_to_keep | ({PHRASES: json.dumps(known, indent=0)} if known else {}),
         )

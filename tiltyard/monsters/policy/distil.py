@@ -27,7 +27,9 @@ from tiltyard.policies.ppo import PPOConfig
 
 
 class DistilConfig(PolicyConfig):
-    teacher: str  # the run of a language model that plays this game
+    """The `policy.*` keys of `distil`, which docs/algorithms/distil.md describes."""
+
+    teacher: str  # This is the run of a language model that plays this game.
     lr: NonNegative = 2e-3
     epochs: int = Field(4, ge=1)
     minibatch: int = Field(512, ge=1)
@@ -42,6 +44,8 @@ class DistilConfig(PolicyConfig):
 
 
 class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
+    """The student's update: cross-entropy on the teacher's labels, and a value loss."""
+
     settings = ("lr",)
     monitored = ("loss", "value_loss", "grad_norm", "agreement", "labelled", "unmasked_illegal")
 
@@ -54,7 +58,7 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
         labels, asked = segment.columns["label"], segment.columns["asked"]
         if not (known := labels >= 0).any():
             return {"labelled": 0}
-        outputs, returns = self._appraise(segment)
+        outputs, returns = self._outputs_and_returns(segment)
         columns = segment.observations[:-1], segment.masks[:-1], labels, returns
         tensors = [self.tensor(column[known]) for column in columns]
         count = -(-int(known.sum()) // self.config.minibatch)
@@ -73,10 +77,10 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
         }
 
     @torch.no_grad()
-    def _appraise(self, segment: Segment) -> tuple[Array, Array]:
-        """The network's outputs and the returns, each [T, N, ...]."""
-        found = [self.network(self.tensor(one)) for one in segment.observations]
-        outputs, values = (torch.stack(one).cpu().numpy() for one in zip(*found, strict=True))
+    def _outputs_and_returns(self, segment: Segment) -> tuple[Array, Array]:
+        """Return the network's outputs and the returns, each [T, N, ...]."""
+        results = [self.network(self.tensor(step)) for step in segment.observations]
+        outputs, values = (torch.stack(part).cpu().numpy() for part in zip(*results, strict=True))
         endings = self.network(self.tensor(segment.ending_observations))[1].cpu().numpy()
         advantages = objectives.generalised_advantages(
             segment.rewards,
@@ -101,7 +105,7 @@ class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
 
 
 class DISTIL(TreePPO):
-    """It acts as `ppo` does in a game, with the same network."""
+    """A student that acts as `ppo` does in a game, with the same network."""
 
     config_type: ClassVar[Any] = DistilConfig
     learn_mode: ClassVar[Any] = DistilLearn

@@ -19,11 +19,11 @@ from tiltyard.policies.networks.distributions import MASKED_LOGIT
 
 
 class TreeDistribution(nn.Module):
-    siblings: (
-        Tensor  # [paths, depth, widest]: what each of its choices was among. The last node pads.
-    )
+    """The distribution over one action tree's paths."""
+
+    siblings: Tensor  # [paths, depth, widest]: each choice's options, padded with a last node
     ancestors: Tensor  # [paths * depth]
-    places: Tensor  # [paths, depth, 1]: its own among those
+    places: Tensor  # [paths, depth, 1]: the index of the path's own node among those
 
     def __init__(self, tree: ActionTree) -> None:
         super().__init__()
@@ -45,17 +45,17 @@ class TreeDistribution(nn.Module):
     def log_probs_and_entropies(
         self, outputs: Tensor, paths: Tensor, masks: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Each [B]. The entropy is summed over the choices along the path that was taken."""
+        """Return both as [B]. The entropy is summed over the choices along the path taken."""
         logits, scores = outputs[:, : -masks.shape[1]], outputs[:, -masks.shape[1] :].detach()
         scores = scores.masked_fill(~masks, MASKED_LOGIT).repeat_interleave(self._depth, 1)
         best = outputs.new_full((len(outputs), logits.shape[1] + 1), MASKED_LOGIT)
         best.scatter_reduce_(1, self.ancestors.expand_as(scores), scores, "amax")
         among = self.siblings[paths].flatten(1)
         gains = best.gather(1, among)
-        is_shut = gains == MASKED_LOGIT
+        is_closed = gains == MASKED_LOGIT
         options = logits.gather(1, among.clamp(max=logits.shape[1] - 1)) + gains
-        options = options.masked_fill(is_shut, MASKED_LOGIT).unflatten(1, (self._depth, -1))
-        # With the rows last, which torch's softmax over so few options is far quicker at.
+        options = options.masked_fill(is_closed, MASKED_LOGIT).unflatten(1, (self._depth, -1))
+        # With so few options, torch's softmax is far quicker when the rows come last.
         logs = options.permute(1, 2, 0).contiguous().log_softmax(1)
         chosen = logs.gather(1, self.places[paths].permute(1, 2, 0))
         return chosen.sum((0, 1)), -(logs.clamp(min=-60).exp() * logs.clamp(min=-60)).sum((0, 1))
@@ -63,7 +63,7 @@ class TreeDistribution(nn.Module):
     def choose(
         self, outputs: Array, masks: Array | None, rng: np.random.Generator | None
     ) -> tuple[Array, Array]:
-        """Paths and their log-probabilities. With no `rng`, the likeliest node at each level."""
+        """Return paths and log-probabilities. With no `rng`, take each level's likeliest node."""
         rows, (logits, scores) = np.arange(len(outputs)), np.hsplit(outputs, [-self._paths])
         scores = scores if masks is None else np.where(masks, scores, np.float32(MASKED_LOGIT))
         # Paths are in the tree's order, so those through a node lie together.
@@ -79,7 +79,7 @@ class TreeDistribution(nn.Module):
             totals = np.exp(options).cumsum(0)
             if rng is None:
                 places = options.argmax(0)
-            else:  # above 0 and at most the total, so never on a shut node
+            else:  # The draw is above 0 and at most the total, so never on a closed node.
                 places = (totals < (1 - rng.random(len(rows))) * totals[-1]).sum(0)
             log_probs += options[places, rows] - np.log(totals[-1])
             nodes = children[places, rows]

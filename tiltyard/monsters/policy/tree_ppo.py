@@ -4,6 +4,7 @@ The loss and the update are PPO's own. Only the network and the distribution dif
 """
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,15 +15,15 @@ from tiltyard.core.payloads import Array, Settings
 from tiltyard.core.spaces import Spaces
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.policy.tree_distribution import TreeDistribution
-from tiltyard.policies.base import CollectMode, EvalMode
-from tiltyard.policies.networks.distributions import MASKED_LOGIT
+from tiltyard.policies.base import CollectMode, TraceableEvalMode
+from tiltyard.policies.networks.distributions import MASKED_LOGIT, mask_logits
 from tiltyard.policies.networks.mlp import Mlp
 from tiltyard.policies.ppo import PPO, PPOConfig, PPONetwork
 
 HEADS, HEAD_WIDTH = 4, 16
-# Either way. Unbounded, a habit formed before a rule first fires drowns its score, and what the
-# rule asks for is never tried.
-MOST_LOGIT = 4.0
+# A learned logit stays within this bound on either side. Without it, a habit formed before a rule
+# first fires would drown the rule's score, and what the rule asks for would never be tried.
+MAX_LOGIT = 4.0
 
 
 class EntityAttention(nn.Module):
@@ -40,7 +41,7 @@ class EntityAttention(nn.Module):
         nn.init.orthogonal_(self.entity.weight, 2**0.5)
 
     def forward(self, entities: Tensor, own: Tensor) -> Tensor:
-        """[B, HEADS * HEAD_WIDTH], from entities [B, slots, width] that begin with a flag."""
+        """Pool entities [B, slots, width], each led by a presence flag, into [B, pooled width]."""
         edges = (self.entity(entities) + self.own(own)[:, None]).relu_()
         scores = self.attention(edges).masked_fill(entities[:, :, :1] == 0, MASKED_LOGIT)
         weights = nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1)[:, :-1, :, None]
@@ -48,7 +49,7 @@ class EntityAttention(nn.Module):
 
 
 class TreeModel(nn.Module):
-    """A logit for every node of the tree, so each head has its own weights under each parent."""
+    """An actor-critic with a logit for each node, so a head has its own weights per parent."""
 
     scale: Tensor
     named: Tensor
@@ -69,27 +70,33 @@ class TreeModel(nn.Module):
         self.critic = Mlp((*widths, 1), config.activation).orthogonalise(1.0)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        seen = self.see(features)
-        return self.logits(seen, features), self.critic(seen).squeeze(1)
+        encoded = self.encode(features)
+        return self.logits(encoded, features), self.critic(encoded).squeeze(1)
 
-    def see(self, features: Tensor) -> Tensor:
+    def encode(self, features: Tensor) -> Tensor:
+        """Return the chooser's own features beside the pooled entities."""
         slots, own = self.outline.entities, self.outline.own
         entities = features[:, slots].unflatten(1, (SLOTS, -1))
-        if features.is_cpu:  # where shapes may vary, slots that no row fills are left out
+        if features.is_cpu:  # Shapes may vary here, so slots that no row fills are left out.
             filled = entities[:, :, 0].any(0).nonzero()
             entities = entities[:, : int(filled[-1]) + 1 if len(filled) else 1]
-        mine = features[:, own] * self.scale[own]
-        pooled = self.pool(entities * self.scale[: self.outline.entity_width], mine)
-        return torch.cat([mine, pooled], 1)
+        scaled_own = features[:, own] * self.scale[own]
+        pooled = self.pool(entities * self.scale[: self.outline.entity_width], scaled_own)
+        return torch.cat([scaled_own, pooled], 1)
 
-    def logits(self, seen: Tensor, features: Tensor) -> Tensor:
-        """Then each path's score, which is not learned: a changed rule tells without training."""
-        raw = self.actor(seen)
-        learned = raw * (1 + (raw / MOST_LOGIT).square()).rsqrt()
+    def logits(self, encoded: Tensor, features: Tensor) -> Tensor:
+        """Return each node's learned logit, and then each path's score from the rules.
+
+        The scores are not learned, so a changed rule takes effect without training.
+        """
+        raw = self.actor(encoded)
+        learned = raw * (1 + (raw / MAX_LOGIT).square()).rsqrt()
         return torch.cat([learned, features[:, self.outline.scores] @ self.named], 1)
 
 
 class TreeNetwork(PPONetwork):
+    """A `PPONetwork` whose actions are paths through a game's action tree."""
+
     model: TreeModel
 
     def __init__(self, model: nn.Module, config: PPOConfig, spaces: Spaces) -> None:
@@ -109,13 +116,16 @@ class TreeNetwork(PPONetwork):
     def choose(
         self, observations: Array, masks: Array | None, rng: np.random.Generator | None
     ) -> tuple[Array, Array]:
+        """Return actions and log-probabilities: sampled with an `rng`, or else the likeliest."""
         features = torch.from_numpy(observations)
-        logits = self.model.logits(self.model.see(features), features).numpy()
+        logits = self.model.logits(self.model.encode(features), features).numpy()
         actions, log_probs = self.distribution.choose(logits, masks, rng)
         return actions[:, None].astype(np.float32), log_probs
 
 
 class TreeCollect(CollectMode[PPOConfig, TreeNetwork]):
+    """PPO's exploration in a game, which samples a path level by level."""
+
     def act(
         self, observations: Array, masks: Array | None, settings: Settings
     ) -> tuple[Array, Mapping[str, Array]]:
@@ -123,12 +133,36 @@ class TreeCollect(CollectMode[PPOConfig, TreeNetwork]):
         return actions, {"log_prob": log_probs}
 
 
-class TreeEval(EvalMode[PPOConfig, TreeNetwork]):
+class TreeEval(TraceableEvalMode[PPOConfig, TreeNetwork]):
+    """PPO's evaluation in a game, which takes the likeliest node at each level."""
+
+    is_hierarchical = True
+
     def act(self, observations: Array, masks: Array | None) -> Array:
         return self.network.choose(observations, masks, None)[0]
 
+    def act_in_torch(
+        self, features: Tensor, masks: Tensor | None, memory: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        model, constant = self.network.model, partial(torch.as_tensor, device=features.device)
+        outline, width = model.outline, model.outline.entity_width
+        # Unlike `encode`, this keeps every slot, since a trace needs fixed shapes.
+        entities = features[:, outline.entities].reshape(-1, SLOTS, width) * model.scale[:width]
+        own = (features * model.scale)[:, outline.own]
+        outputs = model.logits(torch.cat([own, model.pool(entities, own)], 1), features)
+        nodes = len(outline.tree.nodes)
+        scores = mask_logits(outputs[:, nodes:], masks)
+        for level_nodes, through, places in outline.tree.upper_levels():
+            best = scores[:, constant(through)].amax(2)
+            chosen = (outputs[:, constant(level_nodes)] + best).argmax(1, keepdim=True)
+            scores = mask_logits(scores, chosen == constant(places))
+        leaves = outputs[:, nodes - len(outline.tree.paths) : nodes]
+        return (leaves + scores).argmax(1, keepdim=True).float(), None
+
 
 class TreePPO(PPO):
+    """PPO with the default model of a game."""
+
     collect_mode = TreeCollect
     eval_mode = TreeEval
 

@@ -27,6 +27,7 @@ class LstmActorCritic(nn.Module):
         self.heads = ActorCritic(inputs, hidden, spaces.action.size, activation)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the mode as usual, but keep the LSTM in training mode."""
         super().train(mode)
         self.lstm.train()  # cuDNN has no backward pass otherwise, and there is no dropout.
         return self

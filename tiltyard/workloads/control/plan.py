@@ -11,7 +11,7 @@ from torch import nn
 
 from tiltyard.actors.collector import Collector
 from tiltyard.actors.curriculum import Curriculum
-from tiltyard.actors.evaluator import MEASURES, Evaluator
+from tiltyard.actors.evaluator import EVAL_METRICS, Evaluator
 from tiltyard.core import seeds
 from tiltyard.core.errors import wrap_user_errors
 from tiltyard.core.schedules import Counters
@@ -88,7 +88,7 @@ class ControlPlan(Plan):
             spaces=spaces,
             goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
             most_steps_per_update=rows * config.collect.steps,
-            evaluation_names=[*MEASURES, *environment.metric_names],
+            evaluation_names=[*EVAL_METRICS, *environment.metric_names],
             notes=tuple(_notes(config, environment, blueprint)),
             curriculum=curriculum if lessons and config.curriculum.enabled else None,
             rules=rules,

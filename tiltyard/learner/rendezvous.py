@@ -16,22 +16,25 @@ from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 from tiltyard.core.errors import ActorLost, BadInput
 from tiltyard.policies.team import Team
 
-Place = str | tuple[str, int]  # a file, or an address and a port
+StoreAddress = str | tuple[str, int]  # This is a file, or a host and a port.
 
 # The driver notices a lost learner. This is only for one that is alive and never answers.
-_PATIENCE = timedelta(hours=1)
+_TIMEOUT = timedelta(hours=1)
 
 
-class Meeting:
+class Rendezvous:
+    """One learner's part in forming torch's process group."""
+
     def __init__(self, team: Team, device: str) -> None:
         self._team = team
         self._backend = "nccl" if device == "cuda" else "gloo"
         self._store: Any = None
         self._file: str | None = None
 
-    def host(self, address: str, *, one_machine: bool) -> Place:
+    def host(self, address: str, *, one_machine: bool) -> StoreAddress:
+        """Open the store that the learners join through, and return its address."""
         if one_machine:
-            return str(Path(tempfile.gettempdir(), f"tiltyard-meeting-{uuid.uuid4()}"))
+            return str(Path(tempfile.gettempdir(), f"tiltyard-rendezvous-{uuid.uuid4()}"))
         # Given no socket, torch's store would listen on every interface.
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         listener = socket.create_server((address, 0), family=family)
@@ -45,33 +48,36 @@ class Meeting:
         )
         return address, port
 
-    def join(self, place: Place, address: str) -> None:
+    def join(self, store_address: StoreAddress, address: str) -> None:
+        """Join the process group, on the network interface that has `address`."""
         for name, addresses in psutil.net_if_addrs().items():
-            if any(one.address == address for one in addresses):
+            if any(entry.address == address for entry in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
-        team, self._file = self._team, place if isinstance(place, str) else None
+        team, self._file = self._team, store_address if isinstance(store_address, str) else None
         try:
             store = (
-                FileStore(place, team.size)
-                if isinstance(place, str)
-                else self._store or TCPStore(*place)
+                FileStore(store_address, team.size)
+                if isinstance(store_address, str)
+                else self._store or TCPStore(*store_address)
             )
             dist.init_process_group(
-                self._backend, store=store, rank=team.rank, world_size=team.size, timeout=_PATIENCE
+                self._backend, store=store, rank=team.rank, world_size=team.size, timeout=_TIMEOUT
             )
         except RuntimeError as error:
-            raise ActorLost(f"The learners could not meet at {place}: {error}") from None
+            raise ActorLost(f"The learners could not connect at {store_address}: {error}") from None
 
     def close(self) -> None:
-        """Not sooner, since NCCL goes on reading it."""
+        """Remove the store's file. That must wait until the end, since NCCL goes on reading it."""
         if self._file:
             Path(self._file).unlink(missing_ok=True)
 
-    def check_alike(self, network: torch.nn.Module) -> None:
-        """Learners that began apart would stay apart, and nothing would show it."""
-        own = torch.stack([one.detach().double().sum() for one in network.parameters()])
-        sums = self._team.gather(own[None], self._team.share(self._team.size), self._team.size)
+    def check_same_weights(self, network: torch.nn.Module) -> None:
+        """Refuse learners whose first weights differ, since they would stay apart unnoticed."""
+        checksums = torch.stack([tensor.detach().double().sum() for tensor in network.parameters()])
+        sums = self._team.gather(
+            checksums[None], self._team.share(self._team.size), self._team.size
+        )
         if not torch.allclose(sums, sums[0]):
             raise BadInput(
                 "Each learner built policy.model with other weights. Draw them from torch's or "
