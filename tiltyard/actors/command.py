@@ -54,7 +54,7 @@ class CommandSpec(NamedTuple):
         """Take the parts from an `Algorithm` class and its config."""
         if policy.command_mode.__module__ == CommandMode.__module__:
             # These modes read only values. Unpickling the config's class would import torch.
-            config = SimpleNamespace(**dict(config))
+            config = SimpleNamespace(**vars(config))
         return cls(
             policy.command_mode, config, policy.learn_mode.settings, policy.collect_mode.settings
         )

@@ -61,7 +61,7 @@ class Curriculum:
         return {"lesson": self._lesson + 1, "review": self._config.review}
 
     def observe(self, tally: Tally, kl: float | None) -> str | None:
-        """Take score update's scores, and return a message if the lesson has ended."""
+        """Take one update's scores, and return a message if the lesson has ended."""
         name = self._lessons[self._lesson]
         episodes = tally.total(metric(name, "episodes"))[1]
         if self._is_over or not episodes:
@@ -108,7 +108,7 @@ class Curriculum:
 
 
 def draw_lessons(settings: Settings, count: int, rng: np.random.Generator) -> Array:
-    """Return a lesson for each environment: mostly the present score, or else an earlier score."""
+    """Return a lesson for each environment: mostly the present one, or else an earlier one."""
     present = int(settings["lesson"]) - 1
     earlier = rng.integers(max(present, 1), size=count)
     return np.where(rng.random(count) < settings["review"], earlier, present)

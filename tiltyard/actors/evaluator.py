@@ -102,7 +102,7 @@ class Evaluator:
         )
 
     def _play_wave(self, first_episode: int) -> Array:
-        """Return each episode's return, length and cut-off. A game averages its agents' returns."""
+        """Return each episode's return, length and cut-off. A game's agents are averaged."""
         envs = self._envs
         envs.reset(self._first_seed + first_episode)
         self._mode.reset()

@@ -24,7 +24,7 @@ class HealthCheck:
     limit: float
     advice: str
 
-    def is_passed(self, value: float) -> bool:
+    def is_violated(self, value: float) -> bool:
         """Return whether the value is on the wrong side of the limit."""
         return value < self.limit if self.side == "under" else value > self.limit
 
@@ -167,7 +167,7 @@ def _failed_checks(window: Sequence[_Row], checks: HealthChecks) -> dict[str, st
         if check.metric == "train/entropy" and "train/action_std" in window[-1]:
             continue
         values = _values(window, check.metric)
-        if sum(map(check.is_passed, values)) >= LASTING * len(window):
+        if sum(map(check.is_violated, values)) >= LASTING * len(window):
             warnings[name] = (
                 f"{name} has stayed {check.side} {check.limit:g} (about {median(values):.3g}) for "
                 f"{len(window)} updates, and the return is not rising. {check.advice}"

@@ -72,8 +72,8 @@ class Stateful(Protocol):
         """Restore what `state_dict` returned."""
 
 
-_Config = TypeVar("Config", bound=PolicyConfig)
-_Network = TypeVar("Network", bound=nn.Module)
+_Config = TypeVar("_Config", bound=PolicyConfig)
+_Network = TypeVar("_Network", bound=nn.Module)
 
 
 class Mode(Generic[_Config, _Network]):

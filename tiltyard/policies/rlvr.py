@@ -29,12 +29,12 @@ from tiltyard.core.payloads import Array, Ending, Metrics, Settings, Tally
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
-from tiltyard.policies.kl_controller import KLCommand
+from tiltyard.policies.command_modes import KLCommand
 from tiltyard.policies.lm.base import TextCollect, TextLearn, TextPolicy, TextRollout
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.generator import SampledEpisode
 from tiltyard.policies.lm.network import ReferenceModel, micro_batches, token_counts
-from tiltyard.policies.normalisers import RunningMoments
+from tiltyard.policies.networks.normalisers import RunningMoments
 from tiltyard.tasks.interface import DatasetType, Episode, Problem, Score, Task
 
 _REWARD_CLIP = 5.0  # in deviations, with advantage=value

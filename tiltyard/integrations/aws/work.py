@@ -1,49 +1,36 @@
 """Each stage as it will run, checked as far as that can be done before any has."""
 
 import tempfile
-from collections.abc import Iterator
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import field
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+
 from tiltyard.actors import text_evaluator
 from tiltyard.actors.evaluator import EVAL_METRICS
 from tiltyard.core.errors import BadInput
-from tiltyard.core.references import import_folder
-from tiltyard.core.references import is_reference
-from tiltyard.core.references import resolve
+from tiltyard.core.references import import_folder, is_reference, resolve
 from tiltyard.integrations.aws.evaluation_job import ONLY_STAGE
 from tiltyard.integrations.rllib.bridge import RLLIB
-from tiltyard.loop.config import ControlRun
-from tiltyard.loop.config import GameTextRun
-from tiltyard.loop.config import RunConfig
-from tiltyard.loop.config import TextRun
+from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
 from tiltyard.loop.plan import starting_point
-from tiltyard.monsters.pipeline.config import CurateRun
-from tiltyard.monsters.pipeline.config import GenerateRun
+from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
 from tiltyard.monsters.pipeline.game_plan import Pupil
-from tiltyard.monsters.pipeline.hand_over import Before
-from tiltyard.monsters.pipeline.hand_over import ready
+from tiltyard.monsters.pipeline.hand_over import Before, ready
 from tiltyard.monsters.pipeline.stages import Pipeline
-from tiltyard.monsters.pipeline.teaching import check_function
-from tiltyard.monsters.pipeline.teaching import configure_function
+from tiltyard.monsters.pipeline.teaching import check_function, configure_function
 from tiltyard.monsters.policy import game_evaluator
 from tiltyard.monsters.policy.distil import DistilConfig
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.rules.file import RuleFile
-from tiltyard.policies.blueprint import Blueprint
-from tiltyard.policies.blueprint import check_weights
+from tiltyard.policies.blueprint import Blueprint, check_weights
 from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.memory import MemoryEstimate
-from tiltyard.policies.lm.memory import resolve_dtype
-from tiltyard.policies.lm.source import CausalLM
-from tiltyard.policies.lm.source import ModelSource
-from tiltyard.policies.lm.source import known_meta_model
+from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
+from tiltyard.policies.lm.source import CausalLM, ModelSource, known_meta_model
+from tiltyard.policies.networks.mlp import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
@@ -51,19 +38,14 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import is_url
 from tiltyard.tasks.dataset import load_splits
 from tiltyard.tasks.interface import Example
-from tiltyard.tasks.task import TextTask
-from tiltyard.tasks.task import resolve_task_defaults
+from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.training.configuring import configure
 from tiltyard.training.keys import Keys
 from tiltyard.training.recipe import Recipe
-from tiltyard.training.stage_keys import FUNCTIONS
-from tiltyard.training.stage_keys import stages_of
-from tiltyard.training.stages import Stage
-from tiltyard.training.stages import stage_names
-from tiltyard.workloads.control.fitting import find_environment
-from tiltyard.workloads.control.fitting import with_wrappers_normalisers
+from tiltyard.training.stage_keys import FUNCTIONS, stages_of
+from tiltyard.training.stages import Stage, stage_names
+from tiltyard.workloads.control.fitting import find_environment, with_wrappers_normalisers
 from tiltyard.workloads.control.memory import array_bytes
-from tiltyard.policies.networks.mlp import parameter_count
 
 _CHARACTERS_IN_A_TOKEN = 3  # rather too few
 

@@ -1,19 +1,14 @@
 """The plan of a run on a text task. It reads the data and the model's shapes, but no weights."""
 
-from collections.abc import Mapping
-from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import replace
-from functools import cached_property
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
-from typing import Self
-from tiltyard.actors.text_collector import DataShard
-from tiltyard.actors.text_collector import PackedProblems
-from tiltyard.actors.text_collector import TextCollector
-from tiltyard.actors.text_evaluator import TextEvaluator
-from tiltyard.actors.text_evaluator import metric_names
+from typing import Any, Self
+
+from tiltyard.actors.evaluator import EVAL_METRICS
+from tiltyard.actors.text_collector import DataShard, PackedProblems, TextCollector
+from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights
@@ -24,29 +19,18 @@ from tiltyard.core.threads import cap_threads
 from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import TextRun
-from tiltyard.loop.plan import FarGPU
-from tiltyard.loop.plan import Plan
-from tiltyard.loop.plan import choose_device
-from tiltyard.loop.plan import choose_threads
-from tiltyard.loop.plan import starting_point
-from tiltyard.policies.lm.blueprint import ModelSpec
-from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.lm.blueprint import trained_shapes
+from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
+from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint, trained_shapes
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.memory import MemoryPlan
 from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.tasks.dataset import dataset_digest
-from tiltyard.tasks.dataset import has_named_splits
-from tiltyard.tasks.dataset import load_splits
-from tiltyard.tasks.interface import Example
-from tiltyard.tasks.interface import Problem
-from tiltyard.tasks.task import TextTask
-from tiltyard.tasks.task import resolve_task_defaults
+from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
+from tiltyard.tasks.interface import Example, Problem
+from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.text.problems import Sizer
 from tiltyard.workloads.text.sizing import size_blueprints
-from tiltyard.actors.evaluator import EVAL_METRICS
 
 _MOST_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
 
