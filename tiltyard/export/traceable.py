@@ -6,8 +6,6 @@ from typing import Any
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from tiltyard.policies.base import EvalMode
-
 
 class TraceablePolicy(nn.Module):
     """A module from features, masks and memory to the eval mode's actions and the next memory.
@@ -16,13 +14,12 @@ class TraceablePolicy(nn.Module):
     where it expects arrays, which works if it computes with torch alone.
     """
 
-    def __init__(self, mode: EvalMode[Any, Any]) -> None:
+    def __init__(self, mode: Any) -> None:
         super().__init__()
-        self.mode: Any = mode
-        self.network = mode.network
+        self.mode, self.network = mode, mode.network
         # An inherited form does not count, since the subclass may act in another way.
         self.has_torch_form = "act_in_torch" in vars(type(mode))
-        self.memory_size: int = self.mode.memory_size if self.has_torch_form else 0
+        self.memory_size: int = mode.memory_size if self.has_torch_form else 0
 
     def forward(
         self, features: Tensor, masks: Tensor | None, memory: Tensor | None = None
@@ -32,7 +29,7 @@ class TraceablePolicy(nn.Module):
             return actions, memory
         mode = copy.copy(self.mode)
         mode.tensor = lambda tensor: tensor
-        with _KeepTensors():  # type: ignore[no-untyped-call]
+        with _KeepTensors():
             actions = mode.act(features, masks)
         if not isinstance(actions, Tensor):
             raise TypeError("its eval mode computes with NumPy, and not with torch alone")

@@ -5,6 +5,7 @@ import pickle
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
+
 import cloudpickle
 import numpy as np
 import pytest
@@ -12,28 +13,30 @@ import ray
 import torch
 from ray import tune
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.connectors.env_to_module import FlattenObservations
-from ray.rllib.connectors.env_to_module import MeanStdFilter
-from ray.rllib.connectors.env_to_module import PrevActionsPrevRewards
+from ray.rllib.connectors.env_to_module import (
+    FlattenObservations,
+    MeanStdFilter,
+    PrevActionsPrevRewards,
+)
 from ray.rllib.core.rl_module import RLModuleSpec
 from ray.rllib.examples.envs.classes.multi_agent import MultiAgentCartPole
 from ray.rllib.examples.rl_modules.classes.action_masking_rlm import ActionMaskingTorchRLModule
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
 import tiltyard
-from tests.running import ROOT
-from tests.running import cli
-from tests.running import column
-from tests.running import rows
-from tests.toy_rllib import SPACES
-from tests.toy_rllib import OwnModule
-from tests.toy_rllib import Repeating
-from tests.toy_rllib import assert_acts_alike
-from tests.toy_rllib import play
-from tests.toy_rllib import repeating
-from tests.toy_rllib import small_ppo
+from tests.running import ROOT, cli, column, rows
+from tests.toy_rllib import (
+    SPACES,
+    OwnModule,
+    Repeating,
+    assert_acts_alike,
+    play,
+    repeating,
+    small_ppo,
+)
+from tiltyard.policies.networks.distributions import log_probs_and_entropies
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import CONSTRUCTOR
-from tiltyard.policies.networks.distributions import log_probs_and_entropies
 
 MODULE = "learner_group/learner/rl_module/default_policy"
 BRIEF = {"env.count": 2, "collect.steps": 12, "eval.episodes": 1, "stop.updates": 1}

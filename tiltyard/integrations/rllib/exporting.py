@@ -30,8 +30,8 @@ from tiltyard.envs.masks import find_mask
 from tiltyard.integrations.rllib.adapters import ActionAdapter, refuse_offsets
 from tiltyard.integrations.rllib.model import silence_config_deprecation
 from tiltyard.policies.base import EvalMode
-from tiltyard.policies.distributions import MASKED_LOGIT, log_stds_of
 from tiltyard.policies.dqn import DQNEval
+from tiltyard.policies.networks.distributions import MASKED_LOGIT, row_log_stds
 from tiltyard.policies.ppo import PPOEval
 from tiltyard.policies.ppo_lstm import RecurrentEval
 
@@ -132,7 +132,7 @@ class ExportedPolicy(nn.Module):
         if self.log_std is None:
             return output, output.amax(1)
         outputs, values = output
-        log_stds = log_stds_of(layout, outputs, self.log_std).expand(len(outputs), -1)
+        log_stds = row_log_stds(layout, outputs, self.log_std).expand(len(outputs), -1)
         return torch.cat([outputs[:, : layout.size], log_stds], dim=1), values.reshape(-1)
 
     def _masked(self, outputs: Tensor, mask: Any) -> Tensor:

@@ -2,42 +2,30 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import asdict
-from dataclasses import dataclass
-from dataclasses import is_dataclass
-from dataclasses import replace
-from typing import Any
-from typing import Self
+from dataclasses import asdict, dataclass, is_dataclass, replace
+from typing import Any, Self
+
 import torch
-from pydantic import Field
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.distribution.torch import torch_distribution
-from ray.rllib.core.rl_module import MultiRLModule
-from ray.rllib.core.rl_module import MultiRLModuleSpec
-from ray.rllib.core.rl_module import RLModule
-from ray.rllib.core.rl_module import RLModuleSpec
+from ray.rllib.core.rl_module import MultiRLModule, MultiRLModuleSpec, RLModule, RLModuleSpec
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
 from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.util import log_once
-from torch import Tensor
-from torch import nn
+from torch import Tensor, nn
+
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput
-from tiltyard.core.errors import suggest
+from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
-from tiltyard.core.spaces import ActionLayout
-from tiltyard.core.spaces import ObservationLayout
-from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.integrations.rllib.adapters import ActionAdapter
-from tiltyard.integrations.rllib.adapters import ObservationAdapter
-from tiltyard.integrations.rllib.adapters import is_flat
+from tiltyard.integrations.rllib.adapters import ActionAdapter, ObservationAdapter, is_flat
+from tiltyard.policies.networks.distributions import log_probs_and_entropies
 from tiltyard.policies.ppo import PPOConfig
 from tiltyard.runs.paths import RLLIB_PREFIX
-from tiltyard.policies.networks.distributions import log_probs_and_entropies
 
 _DISTRIBUTIONS = (
     torch_distribution.TorchCategorical,
