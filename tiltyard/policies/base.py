@@ -156,7 +156,6 @@ class TraceableEvalMode(EvalMode[_Config, _Network]):
     """An eval mode that can also act in torch operations alone, for ONNX and for a server's GPU."""
 
     memory_size = 0  # This is the width of the state that it carries from step to step.
-    is_hierarchical: ClassVar[bool] = False  # If so, it chooses its action level by level.
 
     @abstractmethod
     def act_in_torch(

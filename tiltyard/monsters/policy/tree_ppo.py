@@ -136,8 +136,6 @@ class TreeCollect(CollectMode[PPOConfig, TreeNetwork]):
 class TreeEval(TraceableEvalMode[PPOConfig, TreeNetwork]):
     """PPO's evaluation in a game, which takes the likeliest node at each level."""
 
-    is_hierarchical = True
-
     def act(self, observations: Array, masks: Array | None) -> Array:
         return self.network.choose(observations, masks, None)[0]
 
