@@ -13,14 +13,13 @@ from benchmarks.contenders import CORES, RESULTS
 from benchmarks.sleepers import IdleLearner, Sleeper
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.loop.backend import Role
-from tiltyard.loop.config import RunConfig
 from tiltyard.loop.driver import run_loop
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 from tiltyard.training.site import Site
-from tiltyard.workloads.control.bridge import NO_BRIDGE
+from tiltyard.workloads.base import build_workload, make_plan
 from tiltyard.workloads.control.plan import ControlPlan
 
 SECONDS = 8
@@ -126,7 +125,7 @@ def _sleeping_plan(sleepers: int) -> ControlPlan:
         "checkpoint": {"every": None},
         "stop": {"updates": 20},
     }
-    return SleepingPlan.make(RunConfig.build(values), None, NO_BRIDGE)
+    return SleepingPlan(**vars(make_plan(build_workload(values))))
 
 
 if __name__ == "__main__":

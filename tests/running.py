@@ -14,9 +14,9 @@ from typer.testing import CliRunner
 import tiltyard
 from tests.toy_text import TINY
 from tiltyard.cli.main import app
-from tiltyard.loop.config import RunConfig
 from tiltyard.training.keys import nest, read_overrides
-from tiltyard.workloads import planning
+from tiltyard.workloads import base
+from tiltyard.workloads.planning import Machine
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "tiltyard"]
@@ -27,10 +27,10 @@ def toy(name, **kwargs):
     return {"env.id": f"tests.toy_envs:{name}", "env.kwargs": kwargs}
 
 
-def make_plan(keys, **options):
+def make_plan(keys, probe_gpu=None):
     small = {} if "task.data" in keys else SMALL
     values = nest(read_overrides(small | {"collect.actors": 1, "learner.device": "cpu"} | keys))
-    return planning.make_plan(RunConfig.build(values), **options)
+    return base.make_plan(base.build_workload(values), machine=Machine(probe_gpu=probe_gpu))
 
 
 class Roles:

@@ -31,13 +31,13 @@ if TYPE_CHECKING:
     from tiltyard.policies.registry import register_policy as register_policy
     from tiltyard.runs.approval_gate import NotApproved as NotApproved
     from tiltyard.runs.approval_gate import approve as approve
-    from tiltyard.training.exporting import export_model as export_model
-    from tiltyard.training.stored import Agent as Agent
     from tiltyard.training.stored import evaluate as evaluate
+    from tiltyard.training.stored import export_model as export_model
     from tiltyard.training.stored import load as load
     from tiltyard.training.train import Result as Result
     from tiltyard.training.train import train as train
-    from tiltyard.workloads.text.workload import TextAgent as TextAgent
+    from tiltyard.workloads.control.agent import Agent as Agent
+    from tiltyard.workloads.text.agent import TextAgent as TextAgent
 
 # Each is imported on first use, so that `import tiltyard` brings in neither torch nor Ray.
 _HOMES = {

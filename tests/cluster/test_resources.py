@@ -73,10 +73,10 @@ def test_each_learner_of_a_language_model_hosts_a_collector():
 
 def test_a_head_with_no_gpu_sizes_a_model_for_the_cluster_s():
     keys = TINY | {"policy.name": "rlvr", "learner.device": "cuda"}
-    plan = make_plan(keys, far_gpu=lambda _: GPU(24 * 2**30, 24 * 2**30))
+    plan = make_plan(keys, probe_gpu=lambda _: GPU(24 * 2**30, 24 * 2**30))
     assert (plan.blueprint.memory.device, plan.learners()[0].resources) == ("cuda", {"GPU": 1})
     with pytest.raises(BadInput, match=r"GPU memory .* 0\.1 GB is free"):
-        make_plan(keys, far_gpu=lambda _: GPU(10**8, 24 * 2**30))
+        make_plan(keys, probe_gpu=lambda _: GPU(10**8, 24 * 2**30))
 
 
 def test_a_gpu_is_measured_in_a_process_that_ray_has_given_it_to(monkeypatch, run):

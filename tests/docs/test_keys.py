@@ -17,19 +17,20 @@ from tiltyard.core.plugins import declared_table
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.integrations.aws.sagemaker.config import JobConfig
-from tiltyard.loop.config import ControlRun, TextRun
 from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import find_policy
+from tiltyard.workloads.control.config import ControlRun
+from tiltyard.workloads.text.config import TextRun
 
 # A section that no run holds is written under its name, as `RedTeamConfig` is under `redteam.`.
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}
 # These are one key's value, a base of others, or part of a file.
 NO_SECTIONS = {
     *("Schedule", "Target", "WrapperConfig", "RulesUsed"),
-    *("PolicyConfig", "RunConfig", "FunctionRun", "InAnEnvironment", "JobConfig"),
+    *("PolicyConfig", "RunConfig", "StageConfig", "GameConfig", "BaseEvalConfig", "JobConfig"),
     *("Part", "Instance", "Orders"),
 }
 PATTERNS = {"targets.SCORE": "targets", "collect.resources.*": "collect.resources"}

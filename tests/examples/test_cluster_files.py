@@ -15,9 +15,9 @@ from ray.serve.schema import ServeDeploySchema
 from tests.running import ROOT
 from tiltyard.integrations.serve.application import ServeConfig, application
 from tiltyard.integrations.serve.deployment import NAME
-from tiltyard.loop.config import RunConfig
 from tiltyard.training.keys import nest, read_overrides
 from tiltyard.training.recipe import find_recipe, read_recipe
+from tiltyard.workloads.base import build_workload
 
 FILES = ROOT / "examples/cluster"
 
@@ -93,7 +93,9 @@ def test_the_ray_job_fits_kuberays_fields_and_the_schema_of_pods():
 def test_the_ray_jobs_command_is_one_that_train_takes():
     words = shlex.split(read("rayjob.yaml")["spec"]["entrypoint"])
     recipe, *overrides = words[words.index("train") + 1 : words.index("--out")]
-    config = RunConfig.build(nest(read_recipe(find_recipe(recipe)).keys, read_overrides(overrides)))
+    config = build_workload(
+        nest(read_recipe(find_recipe(recipe)).keys, read_overrides(overrides))
+    ).config
     assert config.collect.cpus == 1
 
 

@@ -9,7 +9,7 @@ from tests.toy_text import save_model, sums, write_jsonl
 from tiltyard.core.groups import TokenSequence
 from tiltyard.monsters.pipeline.families import FamilyStore
 from tiltyard.runs.folder import RunFolder
-from tiltyard.workloads.text.workload import problem_of
+from tiltyard.workloads.text.agent import make_problem
 
 SYSTEM = 'Say "{{ 1 }}" %} \\n and\nstop.'
 
@@ -47,7 +47,7 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     asked = [{"role": "user", "content": "1+2?"}]
     for messages in (asked, [{"role": "system", "content": "Its own"}, *asked]):
         (trained,) = agent._writer.chat.encode_prompts(
-            [agent._dialogue.prompt(problem_of(messages))]
+            [agent._dialogue.prompt(make_problem(messages))]
         )
         exported = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
         assert exported["input_ids"] == trained.tolist()

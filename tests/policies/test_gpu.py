@@ -41,7 +41,7 @@ def test_a_process_keeps_within_its_memory_fraction(monkeypatch):
 )
 def test_a_collector_is_sized_for_its_share(gpus, actors, free, each):
     keys = KEYS | {"collect.gpus": gpus, "collect.actors": actors, "learner.device": "cpu"}
-    plan = make_plan(keys, far_gpu=cluster(free, 80))
+    plan = make_plan(keys, probe_gpu=cluster(free, 80))
     (blueprint,) = [one for one in plan.collectors()[0].build.args if hasattr(one, "memory")]
     assert (blueprint.memory.device, gigabytes(blueprint.memory)) == ("cuda", each)
     assert plan.blueprint.memory.device == "cpu"
@@ -49,11 +49,11 @@ def test_a_collector_is_sized_for_its_share(gpus, actors, free, each):
 
 def test_a_share_that_is_too_small_is_refused():
     with pytest.raises(BadInput, match=r"collect\.gpus=0\.01, .* and 0\.8 GB is free"):
-        make_plan(KEYS | {"collect.gpus": 0.01}, far_gpu=cluster(80, 80))
+        make_plan(KEYS | {"collect.gpus": 0.01}, probe_gpu=cluster(80, 80))
 
 
 def test_each_role_sizes_itself_again_for_the_gpu_that_it_is_given(monkeypatch):
-    plan = make_plan(KEYS | {"collect.gpus": 0.5}, far_gpu=cluster(60, 80))
+    plan = make_plan(KEYS | {"collect.gpus": 0.5}, probe_gpu=cluster(60, 80))
     pretend_gpu(monkeypatch, free=10, own=4, total=16, has_bfloat16=False)
     learner, collector = plan.blueprint.replan(), plan.collector_blueprint.replan()
     assert (gigabytes(learner), gigabytes(collector), learner.dtype) == (14, 8, torch.float32)

@@ -20,12 +20,11 @@ from tests.toy_bundles import ladder_bundle
 from tests.toy_envs import Counting
 from tiltyard.cli.main import app, main
 from tiltyard.core import references
-from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, programs_of
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.programs import harmless_references, programs_in, programs_in_origin
-from tiltyard.training.recipe import read_recipe
+from tiltyard.training.recipe import read_recipe, shipped_recipes
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
 

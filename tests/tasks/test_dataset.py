@@ -18,11 +18,16 @@ from tiltyard.tasks.dataset import dataset_digest, load_dataset, load_splits
 from tiltyard.tasks.interface import Episode, Problem, Reply
 from tiltyard.tasks.prompts import PromptBuilder
 from tiltyard.tasks.task import resolve_task_defaults
-from tiltyard.workloads.text.data_check import check_data
+from tiltyard.training.keys import nest, read_overrides
+from tiltyard.workloads.text import data_check
 
 GSM8K = ROOT.parent / "shared/data/gsm8k/train-400.jsonl"
 SOLUTION = 'Take 1, "one".\nAdd 2.\n#### 3'
 IN_PLACE = {"task.timeout": None, "task.reward": "exact"}
+
+
+def check_data(file, overrides=None):
+    return data_check.check_data(nest(read_overrides(overrides), {"task.data": str(file)}))
 
 
 def said(role, content):

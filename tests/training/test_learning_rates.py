@@ -9,8 +9,7 @@ import tiltyard
 from tests.running import cli_here, column, status, told, toy, train
 from tiltyard.actors.command import CommandActor, CommandSpec, RunLimits
 from tiltyard.policies.ppo import PPO, PPOConfig
-from tiltyard.recipes.shipped import shipped_recipes
-from tiltyard.training.recipe import read_recipe
+from tiltyard.training.recipe import read_recipe, shipped_recipes
 
 FALLING = {"start": 0.004, "end": 0}
 COUNTING = toy("Counting")  # an update has 128 steps

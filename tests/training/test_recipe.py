@@ -3,16 +3,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import BadInput
-from tiltyard.loop.config import RunConfig
 from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
-from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.training.keys import nest, read_overrides
-from tiltyard.training.recipe import find_recipe, read_recipe
-from tiltyard.training.stage_keys import stages_of
+from tiltyard.training.pipeline import Stage, make_pipeline
+from tiltyard.training.recipe import find_recipe, read_recipe, shipped_recipes
+from tiltyard.workloads.base import build_workload
+
+
+def validate(values):
+    return build_workload(values).config
 
 
 def build(recipe, *overrides):
-    return RunConfig.build(nest(read_recipe(find_recipe(recipe)).keys, read_overrides(overrides)))
+    return validate(nest(read_recipe(find_recipe(recipe)).keys, read_overrides(overrides)))
 
 
 @pytest.mark.parametrize("name", shipped_recipes())
@@ -20,9 +23,10 @@ def test_every_shipped_recipe_is_valid_and_survives_being_stored(name):
     recipe = read_recipe(find_recipe(name))
     control, text = {"env.id": "any"}, {"policy.model": "any", "task.data": "any"}
     wanted = {"ppo": control, "dqn": control, "distil": {"policy.teacher": "any"}, None: {}}
-    stages = [(stage.kind, stage.keys) for stage in stages_of(recipe, {})]
-    for kind, keys in stages or [("", recipe.keys)]:
-        build = {"generate": GenerateRun, "curate": CurateRun}.get(kind, RunConfig).build
+    stages = make_pipeline(recipe).stages if recipe.stage_names() else [Stage(name, recipe)]
+    for stage in stages:
+        keys = stage.recipe.keys
+        build = {"generate": GenerateRun.build, "curate": CurateRun.build}.get(stage.name, validate)
         config = build(nest(wanted.get(keys.get("policy.name"), text), keys))
         assert build(config.to_values()) == config
 
@@ -228,5 +232,5 @@ def test_any_override_is_taken_or_refused_in_one_line(words, text):
         message = str(error)
     else:
         message = ""
-        assert RunConfig.build(config.to_values()) == config
+        assert validate(config.to_values()) == config
     assert "\n" not in message

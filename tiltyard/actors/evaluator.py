@@ -20,11 +20,16 @@ STEP_LIMIT = 10_000  # This is for an environment with no time limit of its own.
 EVAL_METRICS = ("mean_return", "std_return", "mean_length", "episodes", "capped_episodes")
 
 
-class EvalConfig(Section):
-    """The `eval.*` keys of a run in an environment."""
+class BaseEvalConfig(Section):
+    """The keys `eval.*` that the loop reads, in every kind of run."""
 
     every: int | None = Field(10, ge=1)
     episodes: int = Field(10, ge=1, le=1_000_000)
+
+
+class EvalConfig(BaseEvalConfig):
+    """The `eval.*` keys of a run in an environment."""
+
     max_steps: int | None = Field(None, ge=1)
 
     def step_limit(self, environment: Environment) -> int:

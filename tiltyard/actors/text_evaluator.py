@@ -9,9 +9,8 @@ from typing import Any
 import torch
 from pydantic import Field
 
-from tiltyard.actors.evaluator import Evaluation
+from tiltyard.actors.evaluator import BaseEvalConfig, Evaluation
 from tiltyard.core import seeds
-from tiltyard.core.config import Section
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Tally, Weights
 from tiltyard.policies.blueprint import write_weights
@@ -23,7 +22,7 @@ from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.task import TextTask
 
 
-class TextEvalConfig(Section):
+class TextEvalConfig(BaseEvalConfig):
     """The `eval.*` keys of a text run."""
 
     every: int | None = Field(25, ge=1)

@@ -178,10 +178,10 @@ def _against_budget(estimate: Found) -> str:
 
 
 def _status_lines(found: Found) -> Iterator[str]:
-    from tiltyard.training.console import duration
+    from tiltyard.training.console import format_duration
 
     for step in found["steps"]:
-        took = f" after {duration(step['seconds'])}" if step["seconds"] else ""
+        took = f" after {format_duration(step['seconds'])}" if step["seconds"] else ""
         attempts = f", attempt {len(step['jobs'])}" * (len(step["jobs"]) > 1)
         job = f" ({step['jobs'][-1]}{attempts})" if step["jobs"] else ""
         yield f"{step['name']}: {step['state']}{took}{job}"

@@ -32,9 +32,12 @@ def check_data(
         stdout_to_stderr() if as_json else nullcontext(),
         progress_listener(_progress()),
     ):
+        from tiltyard.training.keys import nest, read_overrides
         from tiltyard.workloads.text import data_check
 
-        found = data_check.check_data(file, overrides)
+        found = data_check.check_data(
+            nest(read_overrides(overrides), read_overrides({"task.data": file}))
+        )
     print(json.dumps(found, default=str) if as_json else "\n".join(_data_lines(found)))
 
 

@@ -84,7 +84,7 @@ def set_settings(run: Run, overrides: Overrides = None) -> None:
     with exit_codes():
         from tiltyard.runs.folder import RunFolder
         from tiltyard.runs.requests import describe_changes
-        from tiltyard.training.steering import change_settings
+        from tiltyard.training.settings import change_settings
 
         changes = change_settings(run, overrides)
         live = RunFolder(run).is_live()
@@ -126,7 +126,7 @@ def approve(
 
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the shipped recipes, or print one to start from."""
-    from tiltyard.recipes.shipped import shipped_recipes, summary
+    from tiltyard.training.recipe import shipped_recipes, summary
 
     shipped = shipped_recipes()
     if name is None:

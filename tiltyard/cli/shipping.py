@@ -56,7 +56,7 @@ def export(
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     with exit_codes():
         from tiltyard.runs.outputs import list_entries
-        from tiltyard.training.exporting import export_model
+        from tiltyard.training.stored import export_model
 
         how: dict[str, Any] = {"format": form, "merge": merge, "checkpoint": checkpoint, "key": key}
         path = export_model(run, out, overrides, **how)

@@ -1,27 +1,16 @@
 """What Tiltyard's own environments may add to Gymnasium's interface."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.routes import Route
-from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.core.spaces import SpaceOutline
 
 
 class BuiltIn:
     metrics: Mapping[str, str] = {}  # keys of `info`, and the metrics that they become
-    outline: GameLayout | None = None
-    takes_rules: ClassVar[bool] = False  # as the argument `rules`
-
-    @classmethod
-    def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
-        """By argument, the YAML text that a run keeps a copy of. From what `read_files` gave."""
-        return {}
-
-    @classmethod
-    def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
-        return None
+    outline: SpaceOutline | None = None
 
     @classmethod
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Tries one environment before a run starts: its spaces, its masks, and whether it is usable."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -27,7 +27,6 @@ from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig, EnvSource
 from tiltyard.envs.vector import VectorBatch
 from tiltyard.envs.watchdog import watchdog
-from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 
 OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
 _OLD_GYM = (
@@ -55,27 +54,12 @@ class Environment:
     is_metered: bool = False  # a wrapper may change its rewards
 
     @property
-    def rules(self) -> RuleFile | None:
-        return self.source.kwargs.get("rules") if self.source.built_in.takes_rules else None
-
-    @property
-    def files(self) -> dict[str, str]:
-        return self.source.built_in.files_to_keep(self.source.kwargs)
-
-    @property
     def metric_names(self) -> list[str]:
         return [*self.metrics.values(), *self._own_metrics]
 
     @property
     def _own_metrics(self) -> list[str]:
         return [*metrics_of(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
-
-    def scripted(self) -> "Environment":
-        """With the game's own script in the policy's place."""
-        if not self.source.built_in.takes_rules:
-            raise BadInput(f"Only a game has a script, and {self.source.name} is none.")
-        kwargs = self.source.kwargs | {"scripted": True}
-        return replace(self, source=replace(self.source, kwargs=kwargs))
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         kind = (
@@ -100,13 +84,13 @@ def probe(
     index: int,
     registry: Registry | None = None,
     timeout: float | None = None,
-    rules: RulesConfig | None = None,
+    prepare: Callable[[EnvSource], EnvSource] = lambda source: source,
     *,
     keeps_normalisers: bool = False,
 ) -> Environment:
     with wrap_user_errors("environment"), ExitStack() as opened:
         try:
-            source = with_rules(find_source(config, registry), rules or RulesConfig())
+            source = prepare(find_source(config, registry))
             source = replace(source, keeps_normalisers=keeps_normalisers)
             made = source.make_vector(1, index) if source.is_vector else source.make_one(index)
             env = made.env
@@ -133,17 +117,6 @@ def probe(
             if any(sign in str(error) for sign in _SIGNS_OF_OLD_GYM):
                 raise BadInput(f"{config.id} cannot be used. {_OLD_GYM}") from None
             raise
-
-
-def with_rules(source: EnvSource, config: RulesConfig) -> EnvSource:
-    if not source.built_in.takes_rules:
-        if config.file or config.trusted_key:
-            raise BadInput(f"Rules are for a game, such as tiltyard/Arena-v0, not {source.name}.")
-        return source
-    if "rules" in source.kwargs:
-        raise BadInput("Give the rules as rules.file, so that the run records them.")
-    rules = config.read_file(source.built_in.default_rules(source.kwargs))
-    return replace(source, kwargs=source.kwargs | {"rules": rules})
 
 
 def _with_what_it_declares(tried: Environment, env: Any) -> Environment:

@@ -8,7 +8,6 @@ from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Broadcast, Metrics
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import Actor, Backend, Future
-from tiltyard.loop.config import scoring_of
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.pool import TrainingActors
 
@@ -37,7 +36,7 @@ class EvaluationSchedule:
         self.is_immediate = actors.evaluator.role.beside is not None
         self._actors = actors
         self._every = config.eval.every
-        self._scoring = scoring_of(config.to_values())
+        self._scoring = config.scoring_keys(config.to_values())
         self._pending: PendingEvaluation | None = None
         known = state if state.get("scoring") == self._scoring else {}
         self.top_score: float | None = known.get("top_score")

@@ -24,6 +24,7 @@ class PolicyConfig(Section):
     model: str | None = None
     model_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
 
+    workload: ClassVar[str] = "control"  # the kind of run, by its name in a workload's manifest
     # Stored state depends on these keys, so a resume cannot change them.
     fixed: ClassVar[tuple[str, ...]] = ()
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -13,11 +13,11 @@ from torch import nn
 from tiltyard.core.config import parse_bool_arguments
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Weights
+from tiltyard.core.plugins import load_plugin
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
-from tiltyard.monsters.policy.tree_ppo import TreePPO
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
-from tiltyard.policies.ppo import PPO, PPOConfig
+from tiltyard.policies.ppo import PPO
 from tiltyard.policies.ppo_lstm import RecurrentPPO
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
@@ -40,8 +40,9 @@ class Blueprint:
         model = adapt(model, config) if adapt else model
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
             raise BadInput("policy.model_kwargs needs a class as policy.model.")
-        if policy is PPO and spaces.outline and model is None:
-            return cls(TreePPO(cast(PPOConfig, config), spaces), None)
+        variant = spaces.outline.policies.get(config.name) if spaces.outline else None
+        if variant and model is None:
+            return cls(load_plugin(variant)(config, spaces), None)
         return cls(policy(config, spaces), model)
 
     @property

@@ -1,1 +1,1 @@
-"""The shipped recipes, and the reader of any recipe."""
+"""The shipped recipes, and the models and tasks that they name. Stored runs name these modules."""

@@ -11,16 +11,14 @@ from pathlib import Path
 from tiltyard.core.config import parse_bool_word
 from tiltyard.core.errors import BadInput
 from tiltyard.core.path_forms import has_file_suffix, is_relative_path
-from tiltyard.training.spelling import Text, Word
+from tiltyard.core.plugins import declared
+from tiltyard.training.recipe_yaml import Text, Word
 
 STORED = Path(os.devnull)  # as a folder: the paths of these keys have been resolved already
-# Our own environments read these, but a user's may have arguments of the same names.
-_FILES = tuple(f"env.kwargs.{one}" for one in ("track", "species", "scenarios", "lore", "exploits"))
-_COMMAND = "env.kwargs.command"
-_FLAGS = ("env.kwargs.flat", "env.kwargs.scripted", "policy.model_kwargs.trust_remote_code")
 
 
 def absolute(text: str, folder: Path) -> str:
+    """Return the absolute path of `text`, which was written in `folder`."""
     if "\0" in text:
         raise BadInput(f"{text!r:.80} is no path: it has a null character.")
     if Path(text).is_absolute():
@@ -34,8 +32,9 @@ def read_argument(key: str, text: str, folder: Path, *, is_listed: bool) -> str 
         return _read_word(key, text)
     if isinstance(text, Text) or text.startswith("/") or "\0" in text:
         return text
-    is_program = key == _COMMAND and not is_listed
-    is_file = key in _FILES and has_file_suffix(text)
+    is_program = key in declared("commands") and not is_listed
+    # A user's environment may have an argument with the same name as one of ours.
+    is_file = key in declared("paths") and has_file_suffix(text)
     if not (_is_program(text, folder) if is_program else is_file or is_relative_path(text)):
         _warn_of_file(key, text, folder)
         return text
@@ -52,7 +51,7 @@ def read_argument(key: str, text: str, folder: Path, *, is_listed: bool) -> str 
 
 
 def _is_program(text: str, folder: Path) -> bool:
-    """With a space, it is a program and its arguments unless a file has that whole name."""
+    """Text with a space is a program and its arguments, unless a file has that whole name."""
     if " " in text:
         return "/" in text and os.path.isfile(folder / text)  # noqa: PTH113 - it never raises
     return has_file_suffix(text) or ("/" in text and "://" not in text and bool(text.strip("./")))
@@ -60,7 +59,7 @@ def _is_program(text: str, folder: Path) -> bool:
 
 def _read_word(key: str, word: Word) -> str | bool:
     truth: bool = parse_bool_word(word)
-    if key in _FLAGS:
+    if key in declared("flags"):
         return truth
     warnings.warn(
         f"{key}: {word} is passed as text, unless it is given to a parameter that is a bool. "

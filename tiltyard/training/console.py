@@ -5,26 +5,33 @@ import shlex
 import shutil
 import socket
 import sys
+import threading
 import time
 from collections import deque
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TextIO
 
 from tiltyard.core.errors import count_noun
+from tiltyard.core.progress import progress_listener
+from tiltyard.core.threads import in_background
+from tiltyard.loop.stopping import raise_on_signal
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import join_location
-from tiltyard.runs.report.side_by_side import comparison_lines
+from tiltyard.runs.status import new_status
 
 LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _QUIET_START_SECONDS = 3.0  # before a plain line says that the run is still starting
 # Rollouts that were collected ahead make updates come in bursts, so a rate spans many of them.
 _RATE_UPDATES, _RATE_SECONDS = 20, 5.0
+_TICK_SECONDS = 0.25
 _ERASE_LINE = "\r\x1b[K"
 
 
 class Console:
+    """Prints a run's progress and events."""
+
     def __init__(self, quiet: bool) -> None:
         self._quiet = quiet
         self._live = sys.stdout.isatty()
@@ -39,29 +46,35 @@ class Console:
         self._evaluated: float | None = None
 
     def kept_from_job(self, folder: RunFolder) -> None:
+        """Say where a Ray job's run is kept, since its own folder is deleted."""
         self._say(
             f"Ray deletes this job's folder, so the run is kept in {folder.location} on "
             f"{socket.gethostname()}. To keep it beyond that machine, give --out s3://BUCKET/NAME."
         )
 
     def uploaded(self, folder: RunFolder) -> None:
+        """Say where the run was uploaded to, if it is not on this disk."""
         if folder.location != folder.path:
             self._say(f"Uploaded to {folder.location}")
 
     def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
+        """Announce a run that trains."""
         self._forget_progress()
         self.beginning(f"Training {status['policy']} on {status['env']}", folder, local)
 
     def beginning(self, what: str, folder: RunFolder, local: bool) -> None:
+        """Say what is being done, where, and into which folder."""
         where = "in this process" if local else "on Ray"
         self._say(f"{what}, {where}, into {_short(folder.location)}")
 
     def starting(self, doing: str) -> None:
+        """Show what a run is doing before its first update."""
         seconds, self._is_starting = time.monotonic() - self._began, True
         if self._live or seconds > _QUIET_START_SECONDS:
-            self.working(f"Starting for {duration(seconds)} | {doing}")
+            self.working(f"Starting for {format_duration(seconds)} | {doing}")
 
     def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+        """Show an update's metrics, if a line is due."""
         if row["update"] <= self._update:  # the run has gone back
             self._forget_progress()
         self._update, recent = row["update"], self._recent
@@ -80,6 +93,7 @@ class Console:
         return not self._quiet and time.monotonic() - self._shown_at >= wait
 
     def working(self, line: str) -> None:
+        """Show a line of progress, if one is due."""
         if not self._is_due():
             return
         self._shown_at = time.monotonic()
@@ -98,13 +112,14 @@ class Console:
         parts = [
             f"{row['steps']:,} {unit}",
             f"{rate:,.0f} {unit}/s" if rate >= 10 else f"{rate:.2f} {unit}/s",
-            f"{name} {_figure(row[key])}",
-            f"eval {_figure(self._evaluated)}",
-            f"{duration(seconds_left)} left" if seconds_left is not None else "no limit",
+            f"{name} {format_figure(row[key])}",
+            f"eval {format_figure(self._evaluated)}",
+            f"{format_duration(seconds_left)} left" if seconds_left is not None else "no limit",
         ]
         return " | ".join(parts)
 
     def tell(self, kind: str, message: str) -> None:
+        """Print an event. A warning goes to standard error, even if the run is quiet."""
         if kind == "warning":
             self.clear()
             _write(sys.stderr, f"Warning: {message}\n")
@@ -112,48 +127,46 @@ class Console:
             self._say(f"Set: {message}" if kind == "set" else message)
 
     def stopping(self) -> None:
-        """Called in a signal handler, where a buffered stream may be in the middle of a write."""
+        """Acknowledge a signal, unbuffered: a signal handler may interrupt a buffered write."""
         if not self._quiet:
             with suppress(OSError):
                 start = "\n" if self._line_is_open else ""
                 os.write(2, f"{start}Stopping. Signal again to quit without saving.\n".encode())
 
     def closing(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
+        """Say why the run ended, its best score, and where its report is."""
         reason = status["reason"]
         self._say(
             f"{reason[0].upper()}{reason[1:]} after {count_noun(status['update'], 'update')}, "
-            f"{status['steps']:,} steps and {duration(status['seconds'])}."
+            f"{status['steps']:,} steps and {format_duration(status['seconds'])}."
         )
         if status["state"] == "stopped":
             self._say(_saved(status) + ("" if self._staged else _resuming(folder)))
         if best := status["best"]:
-            score = _figure(best["mean_return"])
+            score = format_figure(best["mean_return"])
             undone = ", before it went back" * (best["update"] > status["update"])
             self._say(f"Best evaluation return: {score}, at update {best['update']:,}{undone}")
         if not self._staged:
             self._say(f"Report: {_report(folder)}")
 
     def stage(self, names: Sequence[str], place: int) -> None:
+        """Announce the stage at `place`."""
         gap = "\n" if self._staged else ""
         self._say(f"{gap}Stage {place + 1} of {len(names)}: {names[place]}")
         self._began, self._staged = time.monotonic(), True
 
     def how_to_resume(self, folder: RunFolder) -> None:
+        """Print the options that resume a stopped run."""
         self._say(_resuming(folder))
 
-    def overview(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
-        self._say("")
-        for line in comparison_lines(rows := status.get("comparison", ())):
+    def overview(self, folder: RunFolder, lines: Iterable[str]) -> None:
+        """Print the summary of a run with stages."""
+        for line in ("", *lines):
             self._say(line)
-        for stage in (stage for stage in status["stages"] if stage["best"] and not rows):
-            rate = stage["success_rate"]
-            solved = "" if rate is None else f", success rate {rate:.3f}"
-            self._say(
-                f"{stage['name']}: best return {_figure(stage['best']['mean_return'])}{solved}"
-            )
         self._say(f"Report: {_report(folder)}")
 
     def clear(self) -> None:
+        """Erase the live line."""
         if self._line_is_open:
             _write(sys.stdout, _ERASE_LINE)
             self._line_is_open = False
@@ -162,6 +175,31 @@ class Console:
         if not self._quiet:
             self.clear()
             _write(sys.stdout, f"{line}\n")
+
+
+@contextmanager
+def show_start_up(doing: str, folder: RunFolder, console: Console) -> Iterator[None]:
+    """Show progress before the first update. The status is taken back if the run never begins."""
+    status: dict[str, Any] = {"update": 0, "steps": 0} | folder.read_status()
+    status |= new_status("starting", doing)
+    status.pop("lost", None)
+    folder.status_file.write_provisional(status)
+
+    def record(line: str) -> None:
+        status["reason"] = line
+        folder.status_file.write_provisional(status)
+
+    def show(done: threading.Event) -> None:
+        """This runs in a thread, since an import or the loading of a model reports nothing."""
+        while not done.wait(_TICK_SECONDS):
+            with suppress(ValueError):  # The program may have closed its output.
+                console.starting(status["reason"])
+
+    try:
+        with in_background(show, "start-up"), raise_on_signal(), progress_listener(record):
+            yield
+    finally:
+        console.clear()
 
 
 def _saved(status: Mapping[str, Any]) -> str:
@@ -184,14 +222,16 @@ def _write(stream: TextIO, text: str) -> None:
             os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
+    """Return a time as people read it, such as `3 min 20 s`."""
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     minutes, rest = divmod(round(seconds), 60)
     return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
 
 
-def _figure(value: float | None) -> str:
+def format_figure(value: float | None) -> str:
+    """Return a score with about three significant digits, or a dash for none."""
     if value is None:
         return "-"
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"

@@ -1,4 +1,4 @@
-"""Keys as users write them, made into flat mappings from dotted keys to values. Later ones win."""
+"""Reads keys as users write them into flat mappings from dotted keys to values."""
 
 import copy
 import os
@@ -10,44 +10,44 @@ from typing import Any
 import numpy as np
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import is_reference, reference_to
 from tiltyard.core.yaml_text import MAX_DEPTH
-from tiltyard.monsters.rules.signing import is_key_name
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.paths import is_url
 from tiltyard.training.arguments import STORED, absolute, read_argument
-from tiltyard.training.spelling import Blank, Text, Word, parse_value
+from tiltyard.training.recipe_yaml import Blank, Text, Word, parse_value
 
 Keys = dict[str, Any]
 Overrides = Mapping[str, Any] | Iterable[str] | None
 
 MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
-_SECTIONS = (
-    *("env", "task", "policy", "collect", "learner", "eval", "checkpoint", "stop"),
-    *("rules", "curriculum", "lore", "generate", "curate", "families", "compare", "targets"),
-    *("aws", "aws.redteam"),
-    *("teachers", "teachers.lore", "teachers.planner", "teachers.verifier"),
-)
-_USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # below these, letter case counts
+_USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # Below these, letter case counts.
 _WRAPPERS = "env.wrappers"
-_FILES = (
-    *("task.data", "task.eval_data", "task.schema", "rules.file", "rules.trusted_key"),
-    *("lore.store", "lore.readings", "curate.data", "curate.also.", "aws.include", "aws.include."),
-    *("policy.teacher", "teachers.cache", "families.store", "compare.run"),
+# Each workload's manifest adds its own keys to these. `core.plugins.Manifest` explains them.
+_SECTIONS = (
+    *(
+        "policy",
+        "collect",
+        "learner",
+        "eval",
+        "checkpoint",
+        "stop",
+        "targets",
+        "aws",
+        "aws.redteam",
+    ),
+    *declared("groups"),
 )
-_SHORT = {"scenarios": "env.kwargs.scenarios"}
-# On a command line, these are taken as typed and not as YAML.
-TEXTS = ("task.system", "task.answer", "task.step_prompt", "task.step_prefill")
-# In Python, these take the thing itself.
-_OBJECTS = (
-    *("env.id", "policy.name", "policy.model", "task.data", "task.eval_data"),
-    *("task.reward", "task.reward.", "task.reply", "task.rule_check", "task.state_check"),
-)
+_PATHS = ("aws.include", "aws.include.", *declared("paths"))
+_MODELS = ("policy.model", *declared("models"))
+_OBJECTS = ("policy.name", "policy.model", *declared("objects"))
+TEXTS = declared("texts")
 
 
 def read_overrides(overrides: Overrides) -> Keys:
-    """From `key=value` texts, or from a mapping with dotted keys or nested ones."""
+    """Read `key=value` texts, or a mapping with dotted keys or nested ones."""
     if overrides is None or isinstance(overrides, Mapping):
         return flatten(overrides or {}, Path.cwd())
     keys: Keys = {}
@@ -55,11 +55,11 @@ def read_overrides(overrides: Overrides) -> Keys:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise BadInput(f"{text!r} should have the form key=value, with no spaces.")
-        keys |= flatten({key: _typed(key, value, text)}, Path.cwd())
+        keys |= flatten({key: _parse_typed(key, value, text)}, Path.cwd())
     return keys
 
 
-def _typed(key: str, value: str, source: str) -> Any:
+def _parse_typed(key: str, value: str, source: str) -> Any:
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     is_text = key.strip().lower().endswith(TEXTS) and value not in ("", "null") and not is_quoted
     found = value if is_text else parse_value(value, source)
@@ -69,7 +69,7 @@ def _typed(key: str, value: str, source: str) -> Any:
 
 
 def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
-    """Relative paths are resolved from `folder`, where the user wrote them."""
+    """Return dotted keys. Relative paths are resolved from `folder`, where they were written."""
     keys: Keys = {}
     for written, value in values.items():
         key = _canonical(prefix + str(written).strip())
@@ -80,7 +80,7 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
         elif _is_group(key, value):
             found = flatten(value or {}, folder, f"{key}.")
         else:
-            found = {key: _plain(key, value, folder)}
+            found = {key: _read_value(key, value, folder)}
         for twice in found.keys() & keys.keys():
             raise BadInput(f"The key {twice} is given twice.")
         keys |= found
@@ -93,7 +93,7 @@ def _may_be_blank(key: str) -> bool:
 
 
 def _flatten_stages(written: str, value: Any, folder: Path) -> Keys:
-    """As `stages.NAME.KEY`. A list also gives their order."""
+    """Return the keys as `stages.NAME.KEY`. A list of stages also gives their order."""
     _, name, key = [*written.split(".", 2), "", ""][:3]
     if written == STAGE_ORDER or name == "*":
         return {STAGE_ORDER: value}
@@ -125,7 +125,7 @@ def _stage_name(name: object) -> str:
 
 
 def _is_group(key: str, value: Any) -> bool:
-    """Whether its entries merge one by one with those of a recipe below."""
+    """Return whether its entries merge one by one with those of a recipe below."""
     if key not in _SECTIONS + _USERS_OWN or not isinstance(value, Mapping | None):
         return False
     return key in _SECTIONS or not any("." in str(name) for name in value or {})
@@ -135,12 +135,14 @@ def _canonical(key: str) -> str:
     if key.count(".") > MAX_DEPTH:
         raise BadInput(f"The key {key[:40]}... is nested more than {MAX_DEPTH} deep.")
     own = next((name for name in _USERS_OWN if key.lower().startswith(f"{name}.")), None)
-    return own + key[len(own) :] if own else _SHORT.get(key.lower(), key.lower())
+    return (
+        own + key[len(own) :] if own else declared_table("short_keys").get(key.lower(), key.lower())
+    )
 
 
-def _plain(key: str, value: Any, folder: Path) -> Any:
+def _read_value(key: str, value: Any, folder: Path) -> Any:
     if key.startswith(_USERS_OWN) or (key.startswith(_WRAPPERS) and not isinstance(value, Blank)):
-        return _argument(key, value, folder)
+        return _read_arguments(key, value, folder)
     if isinstance(value, Blank):
         if key.startswith("task.schema."):
             return None
@@ -162,60 +164,72 @@ def _plain(key: str, value: Any, folder: Path) -> Any:
     if key == "python_path" and isinstance(value, str | os.PathLike):
         value = [value]
     if isinstance(value, list | tuple):
-        return [_plain(f"{key}.", item, folder) for item in value]
+        return [_read_value(f"{key}.", item, folder) for item in value]
     if isinstance(value, Mapping):
         if key == "task.reward":
             return {
-                _plain(key, name, folder): _plain(key, one, folder) for name, one in value.items()
+                _read_value(key, name, folder): _read_value(key, one, folder)
+                for name, one in value.items()
             }
         if key.startswith("task.schema"):
-            return {_name(name): _plain(f"{key}.", item, folder) for name, item in value.items()}
-        return {str(name).lower(): _plain(f"{key}.", item, folder) for name, item in value.items()}
+            return {
+                _unmarked(name): _read_value(f"{key}.", item, folder)
+                for name, item in value.items()
+            }
+        return {
+            str(name).lower(): _read_value(f"{key}.", item, folder) for name, item in value.items()
+        }
     if isinstance(value, os.PathLike):
         return os.fspath(value) if is_url(value) else absolute(os.fspath(value), folder)
     if isinstance(value, str):
-        return absolute(_name(value), folder) if _is_path(key, value, folder) else _name(value)
+        return (
+            absolute(_unmarked(value), folder) if _is_path(key, value, folder) else _unmarked(value)
+        )
     return value
 
 
-def _argument(key: str, value: Any, folder: Path, *, is_listed: bool = False) -> Any:
+def _read_arguments(key: str, value: Any, folder: Path, *, is_listed: bool = False) -> Any:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, str):
         return read_argument(key, value, folder, is_listed=is_listed)
     if isinstance(value, list | tuple):
-        return [_argument(key, item, folder, is_listed=True) for item in value]
+        return [_read_arguments(key, item, folder, is_listed=True) for item in value]
     if isinstance(value, Mapping):
-        return {_name(name): _argument(f"{key}.{name}", one, folder) for name, one in value.items()}
+        return {
+            _unmarked(name): _read_arguments(f"{key}.{name}", one, folder)
+            for name, one in value.items()
+        }
     if isinstance(value, os.PathLike):
-        return _plain("", value, folder)
+        return _read_value("", value, folder)
     if key.startswith(_WRAPPERS) and callable(value):
         return reference_to(value)
     return None if isinstance(value, Blank) else value
 
 
-def _name(written: Any) -> Any:
+def _unmarked(written: Any) -> Any:
     return str(written) if isinstance(written, Word | Text) else written
 
 
 def _is_path(key: str, text: str, folder: Path) -> bool:
     if key in ("init", "python_path."):
         return not is_url(text)
-    if key == "policy.model" or re.fullmatch(r"teachers\.\w+\.(model|adapter)", key):
+    if key in _MODELS:
         # As in transformers, a folder of that name comes before the Hub's model.
         is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112
         return is_folder or text.startswith(("~", "."))
-    if key == "rules.trusted_key" and is_key_name(text):
+    if (pattern := declared_table("not_paths").get(key)) and re.fullmatch(pattern, text):
         return False
-    return key in _FILES and not is_reference(text) and "://" not in text
+    return key in _PATHS and not is_reference(text) and "://" not in text
 
 
 def merge(*layers: Keys) -> Keys:
-    """Also makes keys of a stored config. Its paths are resolved already, and stay as they are."""
+    """Lay each layer over the one before, as dotted keys. Their paths are resolved already."""
     return flatten(nest(*layers), STORED)
 
 
 def nest(*layers: Keys) -> dict[str, Any]:
+    """Lay each layer over the one before, as nested values."""
     values: dict[str, Any] = {}
     for keys in layers:
         for key, value in keys.items():
@@ -227,3 +241,8 @@ def nest(*layers: Keys) -> dict[str, Any]:
                 place = place[name]
             place[last] = copy.deepcopy(value)
     return values
+
+
+def key_head(key: str) -> str:
+    """Return the key that holds a whole value: `policy.lr` for `policy.lr.end`."""
+    return ".".join(key.split(".")[: 3 if "kwargs." in key else 2])

@@ -1,4 +1,4 @@
-"""One run in a claimed folder, from its checks to its last words."""
+"""Plans one run in a claimed folder, and runs it to its end."""
 
 from functools import partial
 from typing import Any
@@ -8,30 +8,26 @@ from tiltyard.loop.driver import run_loop
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.stopping import StopSignals
+from tiltyard.policies.registry import find_policy
 from tiltyard.runs.folder import RunFolder
-from tiltyard.training.configuring import configure
-from tiltyard.training.console import Console
-from tiltyard.training.idle_keys import refuse_idle_keys
-from tiltyard.training.keys import Keys
+from tiltyard.training.configure import changes_since, checkpoint_to_resume, configure
+from tiltyard.training.console import Console, show_start_up
 from tiltyard.training.recipe import Recipe
-from tiltyard.training.resuming import changes_since, checkpoint_to_resume
 from tiltyard.training.site import Site
-from tiltyard.training.start_up import starting
+from tiltyard.workloads.base import refuse_unused_keys
 
 
-def launch(
-    recipe: Recipe | None, overrides: Keys, folder: RunFolder, console: Console, site: Site
-) -> dict[str, Any]:
-    """Returns the run's status."""
-    with starting("Checking the recipe", folder, console):
+def launch(recipe: Recipe, folder: RunFolder, console: Console, site: Site) -> dict[str, Any]:
+    """Train, and return the run's final status."""
+    with show_start_up("Checking the recipe", folder, console):
         best = folder.checkpoints.newest("best")
-        plan, changes = _prepare(recipe, overrides, folder, site)
-    with site.signals(partial(_stopping, folder, console)) as signals:
+        plan, changes = _plan_and_store(recipe, folder, site)
+    with site.signals(partial(_acknowledge_signal, folder, console)) as signals:
         recorder = Recorder(folder, plan, best, console)
         try:
             with folder.naming_disk_faults():
                 console.opening(folder, recorder.status, site.local)
-                _tell_of_plan(recorder, plan, changes)
+                _record_start(recorder, plan, changes)
                 _run(plan, folder, recorder, site, signals)
         except BaseException as error:
             console.clear()
@@ -60,39 +56,39 @@ def _run(
         recorder.end("finished", f"reached {limit}")
 
 
-def _stopping(folder: RunFolder, console: Console) -> None:
-    folder.hurry()  # `ray job stop` kills 3 s later
+def _acknowledge_signal(folder: RunFolder, console: Console) -> None:
+    folder.hurry()  # `ray job stop` kills the process 3 s later.
     console.stopping()
 
 
-def _prepare(
-    recipe: Recipe | None, overrides: Keys, folder: RunFolder, site: Site
-) -> tuple[Plan, list[str]]:
-    """Writes to the folder only once nothing is left to refuse."""
-    configured = configure(recipe, overrides, folder)
+def _plan_and_store(recipe: Recipe, folder: RunFolder, site: Site) -> tuple[Plan, list[str]]:
+    """Return the plan and a resume's changes. Nothing is written until nothing can be refused."""
+    workload, resolved = configure(recipe, folder)
     if not (folder.has_begun() or site.is_trial):  # A sweep judges all of its trials together.
-        refuse_idle_keys([configured.config], overrides)
-    resumed = checkpoint_to_resume(folder, configured.config)
-    plan = site.plan(configured.config, resumed)
-    if configured.reclaimed and folder.requests.after(0):
-        folder.requests.add(dict.fromkeys(configured.reclaimed))
-    folder.write_config(plan.config.to_values(), configured.origin())
+        refuse_unused_keys([workload], recipe.overrides)
+    resumed = checkpoint_to_resume(folder, workload.config)
+    plan = site.plan(workload, resumed)
+
+    policy = workload.config.policy
+    ranges = {name: policy.range_of(name) for name in find_policy(policy.name).settings()}
+    reclaimed = [name for name in ranges if f"policy.{name}" in resolved.newly_overridden]
+    if reclaimed and folder.requests.after(0):  # A new override beats an earlier `tiltyard set`.
+        folder.requests.add(dict.fromkeys(reclaimed))
+    settings = {name: [allowed.low, allowed.high] for name, allowed in ranges.items() if allowed}
+    folder.write_config(
+        plan.config.to_values(), resolved.recipe.to_origin() | {"settings": settings}
+    )
     for name, text in plan.files.items():
         folder.keep(name, text)
     return plan, changes_since(resumed, plan.config) if resumed else []
 
 
-def _tell_of_plan(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
+def _record_start(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
     for note in plan.notes:
         recorder.log_event("warning", note)
-    _tell_of_resume(recorder, plan, changes)
-    if plan.rules:
-        recorder.log_event("rules", f"Under the rules of {plan.rules.describe()}.")
-
-
-def _tell_of_resume(recorder: Recorder, plan: Plan, changes: list[str]) -> None:
-    if not plan.state:
-        return
-    changed = f", with {', '.join(changes)}" if changes else ""
-    recorder.log_event("resume", f"Resumed from update {plan.first_update}{changed}.")
-    recorder.log_replay_loss()
+    if plan.state:
+        changed = f", with {', '.join(changes)}" if changes else ""
+        recorder.log_event("resume", f"Resumed from update {plan.first_update}{changed}.")
+        recorder.log_replay_loss()
+    for kind, message in plan.events:
+        recorder.log_event(kind, message)

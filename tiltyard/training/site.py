@@ -3,24 +3,24 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from tiltyard.cluster.private_ray import connected, has_user_cluster
-from tiltyard.integrations.rllib.bridge import RLLIB
 from tiltyard.loop.backend import Backend
-from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.policies.gpu import GPU
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.training.post_mortem import leave_cause
-from tiltyard.workloads.planning import make_plan
+from tiltyard.workloads.base import Workload, make_plan
+from tiltyard.workloads.planning import Machine
 
 
 class Site:
-    """With `lasting`, a Ray stays up until that closes, for later stages."""
+    """Places a run's roles. Given `lasting`, its Ray stays up for later stages until that closes."""
 
     is_trial = False
 
@@ -31,21 +31,18 @@ class Site:
         self._lasting = lasting
 
     def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
+        """Return what tells the run to stop."""
         return StopSignals(acknowledge)
 
-    def draft(self, config: RunConfig, resumed: Checkpoint | None = None) -> Plan:
+    def draft(self, workload: Workload[Any], resumed: Checkpoint | None = None) -> Plan:
+        """Plan a run for this site, without asking whether its roles have room."""
         may_have_gpus = not self.has_collectors_here or torch.cuda.is_available()
-        return make_plan(
-            config,
-            resumed,
-            collectors_here=self.has_collectors_here,
-            bridge=RLLIB,
-            far_gpu=self._measure_gpu if may_have_gpus and not self.local else None,
-        )
+        probe_gpu = self._measure_gpu if may_have_gpus and not self.local else None
+        return make_plan(workload, resumed, Machine(self.has_collectors_here, probe_gpu))
 
-    def plan(self, config: RunConfig, resumed: Checkpoint | None) -> Plan:
-        """Refuses what there is no room for too, so that the refusal leaves no run behind."""
-        plan = self.draft(config, resumed)
+    def plan(self, workload: Workload[Any], resumed: Checkpoint | None) -> Plan:
+        """Plan a run, and refuse now what there is no room for, so that no run is left behind."""
+        plan, config = self.draft(workload, resumed), workload.config
         lacks_gpus = plan.device == "cuda" and config.learner.count > torch.cuda.device_count()
         if config.collect.reserved or lacks_gpus:
             with self.backend(StopSignals()) as backend:
@@ -60,6 +57,7 @@ class Site:
 
     @contextmanager
     def backend(self, signals: StopSignals) -> Iterator[Backend]:
+        """Open the local back end or the Ray one, starting a private Ray if need be."""
         with ExitStack() as stack:
             if self.local:
                 yield stack.enter_context(closing(LocalBackend(signals)))

@@ -1,101 +1,45 @@
-"""A finished or live run, opened for use: `tiltyard.load` and `tiltyard.evaluate`. No Ray."""
+"""Opens a stored run for `tiltyard.load`, `evaluate` and `export_model`. Nothing here starts Ray."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core.errors import BadInput, unknown_name
-from tiltyard.core.payloads import Array, Broadcast
-from tiltyard.core.spaces import Spaces
-from tiltyard.envs.masks import find_mask
-from tiltyard.integrations.rllib.bridge import RLLIB
-from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
-from tiltyard.loop.local import Globals, call_once
-from tiltyard.monsters.pipeline.distil_plan import moments_if_any, tutored
-from tiltyard.monsters.policy.distil import DistilConfig
-from tiltyard.monsters.runtime.bundle import is_bundle
-from tiltyard.monsters.workload import evaluate_bundle, evaluate_function, evaluate_in_game
-from tiltyard.policies.base import EvalMode
-from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
-from tiltyard.policies.random_policy import RandomPolicy
-from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.core.plugins import declared
+from tiltyard.core.references import extend_import_path
+from tiltyard.loop.config import import_path_of
+from tiltyard.loop.local import Globals
+from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB_PREFIX
-from tiltyard.training.keys import Overrides, read_overrides
-from tiltyard.training.opening import NO_ENV, open_run, with_its_own_files
-from tiltyard.workloads.control.fitting import find_environment
-from tiltyard.workloads.control.plan import evaluator_role
-from tiltyard.workloads.control.video import record_episode
-from tiltyard.workloads.text.workload import TextAgent, evaluate_text
+from tiltyard.training.configure import relocate_stage_inputs
+from tiltyard.training.keys import Keys, Overrides, merge, nest, read_overrides
+from tiltyard.workloads.artefact import find_artefact
+from tiltyard.workloads.base import (
+    EvaluateOptions,
+    ExportOptions,
+    StoredRun,
+    Workload,
+    build_workload,
+)
+from tiltyard.workloads.control.rllib import import_checkpoint
+from tiltyard.workloads.control.workload import NO_ENV
 
-BASELINES = ("random", "script")
-
-
-class Agent:
-    """A trained policy. It takes raw observations, and gives the environment's own actions."""
-
-    def __init__(self, mode: EvalMode[Any, Any]) -> None:
-        self._mode = mode
-
-    @torch.no_grad()
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Give `action_mask` if the environment keeps it outside the observation."""
-        spaces = self._mode.spaces
-        features = np.empty((1, spaces.observation.size), np.float32)
-        spaces.observation.encode(observation, features[0])
-        if not np.isfinite(features).all():
-            feature = int(np.isfinite(features[0]).argmin())
-            raise BadInput(
-                f"The {spaces.observation.field_at(feature)} holds {features[0, feature]}."
-            )
-        masks = self._masks(find_mask(observation, None) if action_mask is None else action_mask)
-        return spaces.action.decode(self._mode.act(features, masks))[0]
-
-    def _masks(self, mask: Any) -> Array | None:
-        spaces = self._mode.spaces
-        if mask is None or not spaces.action.choices:
-            if spaces.masked:
-                raise BadInput(
-                    "This policy learned with masks, and without one may take a forbidden action. "
-                    "Give act an action_mask, which may allow every action."
-                )
-            return None
-        masks = spaces.action.encode_masks(mask, 1)
-        if spaces.action.dead_ends(masks).any():
-            raise BadInput("The action mask allows no action.")
-        return masks
-
-    def reset(self) -> None:
-        """Before each episode, for a policy that remembers."""
-        self._mode.reset()
+_BASELINES = ("random", "script")
+_FORMATS = ("huggingface", "rllib", "onnx", "ml-agents")
 
 
 def load(
     run: str | os.PathLike[str], overrides: Overrides = None, *, checkpoint: str = "best"
 ) -> Any:
-    """The best checkpoint's policy, or the last one's where there is no best.
+    """Return the policy of the best checkpoint, or of the last one where there is no best.
 
-    An `Agent`, or for a language model a `TextAgent`.
+    It is an `Agent`, or for a language model a `TextAgent`.
     """
-    config, saved = open_run(run, overrides, checkpoint)
-    if isinstance(config, TextRun):
-        with Globals().in_use():
-            return TextAgent(config, saved.weights, os.fspath(run))
-    return Agent(trained_mode(config, saved, os.fspath(run)))
-
-
-def trained_mode(config: RunConfig, saved: Checkpoint, source: str) -> EvalMode[Any, Any]:
-    spaces = Spaces.from_json(saved.spaces)
-    with Globals().in_use():
-        mode = Blueprint.of(config.policy, spaces, RLLIB.adapt_model).eval_mode()
-    check_weights(mode.network, saved.weights, source)
-    write_weights(mode.network, saved.weights)
-    return mode
+    workload, stored = open_run(run, overrides, checkpoint)
+    return workload.load(stored)
 
 
 def evaluate(
@@ -107,69 +51,75 @@ def evaluate(
     video: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
 ) -> Evaluation:
-    """Plays the run's own evaluation episodes, or those of another `seed` or `env.kwargs`.
+    """Play the run's own evaluation episodes, or those of another `seed` or `env.kwargs`.
 
     A `baseline` plays them in the policy's place: `random`, or a game's own `script`.
     """
-    if (baseline := baseline and baseline.lower()) not in (None, *BASELINES):
-        raise unknown_name("baseline", str(baseline), BASELINES)
-    changes = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
-    is_ours = not os.fspath(run).startswith(RLLIB_PREFIX) and RunFolder(run).has_begun()
-    if not is_ours and is_bundle(run):
-        if baseline or video or checkpoint != "best":
-            raise BadInput(f"For a baseline, a video or a checkpoint, give {run}/origin.")
-        return evaluate_bundle(run, changes)
-    stage = RunFolder.existing(run) if is_ours else None
-    if stage and {"generate", "curate"} & stage.read_config().keys():
-        if baseline or video or checkpoint != "best":
-            raise BadInput(f"{stage.location} has no weights, no baseline and no video.")
-        return evaluate_function(stage, changes)
+    if (baseline := baseline and baseline.lower()) not in (None, *_BASELINES):
+        raise unknown_name("baseline", str(baseline), _BASELINES)
+    keys = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
+    if not has_weights(run) and (artefact := find_artefact(os.fspath(run))):
+        return artefact.evaluate(keys, has_options=bool(baseline or video or checkpoint != "best"))
     untouched = checkpoint == "untouched"
-    config, saved = open_run(run, changes, "best" if untouched else checkpoint, needs_env=True)
-    if isinstance(config, ControlRun):
-        if untouched:
-            raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
-        config = with_its_own_files(config, run, changes)
-        return _play(config, saved, os.fspath(run), video, baseline)
-    assert isinstance(config, TextRun)
-    if baseline:
-        raise BadInput("A language model's baseline is --checkpoint untouched.")
-    if video is not None:
-        raise BadInput("A text task has no video. Its report shows some answers.")
-    with Globals().in_use():
-        weights = None if untouched else saved.weights
-        source = os.fspath(run)
-        if isinstance(config, GameTextRun):
-            return evaluate_in_game(with_its_own_files(config, run, changes), weights, source)
-        return evaluate_text(config, weights, source)
+    workload, stored = open_run(run, keys, "best" if untouched else checkpoint, needs_env=True)
+    video_path = None if video is None else Path(video)
+    return workload.evaluate(stored, EvaluateOptions(untouched, video_path, baseline))
 
 
-def _play(
-    config: ControlRun,
-    saved: Checkpoint,
-    source: str,
-    video: str | os.PathLike[str] | None,
-    baseline: str | None,
-) -> Evaluation:
-    if config.env.id == NO_ENV:
-        raise BadInput(f"{source} names no environment that can be made here: give env.id=...")
-    with Globals().in_use():
-        untimed = config.changed("collect", timeout=None)
-        environment = find_environment(untimed, RLLIB, None if baseline else saved, source)
-        if isinstance(config.policy, DistilConfig):
-            environment = replace(environment, lessons=())
-        if baseline == "script":
-            environment = environment.scripted()
-        if baseline:
-            blueprint = Blueprint(RandomPolicy(config.policy, environment.spaces), None)
-            saved = replace(saved, weights={})
-        else:
-            blueprint = Blueprint.of(config.policy, environment.spaces, RLLIB.adapt_model)
-            check_weights(blueprint.network(), saved.weights, source)
-        if video is not None:
-            record_episode(config, environment, blueprint, saved.weights, Path(video))
-        role = evaluator_role(config, environment, blueprint)
-        if isinstance(config.policy, DistilConfig) and not baseline:
-            role = tutored(role, moments_if_any(config, environment))
-    evaluation: Evaluation = call_once(role, "evaluate", Broadcast(saved.update, saved.weights))
-    return evaluation
+def export_model(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    overrides: Overrides = None,
+    *,
+    format: str | None = None,
+    merge: bool = False,
+    checkpoint: str = "best",
+    key: str | os.PathLike[str] | None = None,
+) -> Path | str:
+    """Write a run's model into the folder `out`, whole or not at all, and return that folder.
+
+    A language model becomes a LoRA adapter for peft, or with `merge` a whole model for
+    transformers. A control policy takes a `format`: rllib, onnx or ml-agents. As onnx, a monster
+    is written as a bundle, which `key` signs.
+    """
+    if (format := (format or "huggingface").lower()) not in _FORMATS:
+        raise unknown_name("format", format, _FORMATS)
+    location = require_empty(out)
+    workload, stored = open_run(run, overrides, checkpoint)
+    with Globals().in_use(), staged_folder(location) as folder:
+        workload.export(stored, folder, ExportOptions(format, merge, key))
+    return location
+
+
+def open_run(
+    run: str | os.PathLike[str],
+    overrides: Overrides = None,
+    checkpoint: str = "best",
+    *,
+    needs_env: bool = False,
+) -> tuple[Workload[Any], StoredRun]:
+    """Return the workload and a checkpoint of a run's folder, or of `rllib:PATH`."""
+    source, keys = os.fspath(run), read_overrides(overrides)
+    extend_import_path(import_path_of(keys))  # A pickle may name the user's modules.
+    if imported := import_checkpoint(source):
+        implied = {"env.id": NO_ENV} | imported.keys_to_play(nest(keys), needs_env=needs_env)
+        return build_workload(nest(implied, keys)), StoredRun(source, imported.checkpoint, keys)
+    folder = RunFolder.existing(run)
+    for stage in folder.read_config().keys() & declared("stages"):
+        raise BadInput(f"{run} has no weights, since {stage} trains none. Give a later stage.")
+    saved = folder.checkpoints.choose(checkpoint)
+    return build_workload(stored_values(saved.config, folder, keys)), StoredRun(source, saved, keys)
+
+
+def stored_values(config: dict[str, Any], folder: RunFolder, overrides: Keys) -> dict[str, Any]:
+    """Return a stored config under the user's overrides, once what it names has been approved."""
+    keys = merge(approved_config(config, folder, overrides))
+    relocated = relocate_stage_inputs(keys, folder)
+    return nest(config, {key: new for key, new in relocated.items() if new != keys[key]}, overrides)
+
+
+def has_weights(run: str | os.PathLike[str]) -> bool:
+    """Return whether `run` names an RLlib checkpoint, or a run whose last stage trains a policy."""
+    if os.fspath(run).startswith(RLLIB_PREFIX):
+        return True
+    return RunFolder(run).has_begun() and "policy" in RunFolder.existing(run).read_config()

@@ -1,64 +1,68 @@
-"""The plan for any kind of run."""
+"""What every workload's plan decides alike: the starting weights, the device and the threads."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass
 
-from tiltyard.core.references import import_folder
-from tiltyard.core.schedules import Counters, Schedule
-from tiltyard.loop.config import ControlRun, GameTextRun, RunConfig, TextRun
-from tiltyard.loop.local import Globals
-from tiltyard.loop.plan import FarGPU, Plan
-from tiltyard.monsters.pipeline.distil_plan import DistilPlan, with_teachers_lore
-from tiltyard.monsters.pipeline.game_plan import GamePlan
-from tiltyard.monsters.policy.distil import DistilConfig
+import torch
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import core_count
+from tiltyard.core.threads import requested_threads
+from tiltyard.loop.config import RunConfig
+from tiltyard.policies.gpu import GPU
+from tiltyard.policies.networks.mlp import parameter_count
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.workloads.control.bridge import NO_BRIDGE, Bridge
-from tiltyard.workloads.control.memory import check_memory
-from tiltyard.workloads.control.plan import ControlPlan
-from tiltyard.workloads.text.plan import TextPlan
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.paths import rllib_folder
+
+# Measures the GPU that Ray would give to a role that reserves this share of one. It is None where
+# the roles run in this process, or where there can be no GPU.
+GPUProbe = Callable[[float], GPU] | None
+
+_THREADED_FROM = 200_000  # parameters; below that, threads cost more in waking than they save
 
 
-def make_plan(
-    config: RunConfig,
-    resumed: Checkpoint | None = None,
-    *,
-    collectors_here: bool = False,
-    bridge: Bridge = NO_BRIDGE,
-    far_gpu: FarGPU = None,
-) -> Plan:
-    with Globals().in_use():  # the caller's generators stay as they were
-        if isinstance(config, GameTextRun):
-            return _completed(GamePlan.make_for_game(config, resumed, far_gpu))
-        if isinstance(config, TextRun):
-            return _completed(TextPlan.make(config, resumed, far_gpu))
-        assert isinstance(config, ControlRun)
-        is_distil = isinstance(config.policy, DistilConfig)
-        config = with_teachers_lore(config) if is_distil else config
-        plan = ControlPlan.make(config, resumed, bridge, far_gpu)
-        plan = DistilPlan.around(plan, far_gpu) if is_distil else plan
-    check_memory(plan, collectors_here=collectors_here)
-    return _completed(plan)
+@dataclass(frozen=True)
+class Machine:
+    """What a plan knows of where its roles will run."""
+
+    has_collectors: bool = False  # the collectors will be processes on this machine
+    probe_gpu: GPUProbe = None
 
 
-def _completed(plan: Plan) -> Plan:
-    return _with_origins_of_code(replace(plan, notes=(*plan.notes, *_early_end(plan.config))))
-
-
-def _early_end(config: RunConfig) -> Iterator[str]:
-    """Tell of a learning rate that will end the run before the limit in the same unit does."""
-    rate, stop = getattr(config.policy, "lr", None), config.stop
-    if not (isinstance(rate, Schedule) and rate.stops_at_zero):
-        return
-    if rate.share_done(Counters(stop.updates or 0, stop.steps or 0)) > 1:
-        yield (
-            f"policy.lr falls to 0 after {rate.length}, and the run will end there. "
-            "Leave out the schedule's length to let it span the whole run."
+def find_start(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
+    """Return the checkpoint whose weights the run starts from, and its name for messages."""
+    if resumed or not config.init:
+        return resumed, "the checkpoint"
+    if rllib_folder(config.init):
+        raise BadInput(f"Only ppo can start from an RLlib checkpoint, such as init={config.init}.")
+    start = RunFolder.existing(config.init).checkpoints.choose("best")
+    trained_by = start.config["policy"]["name"]
+    if not config.has_model_of(start.config):
+        raise BadInput(
+            f"init={config.init} is a {trained_by} run, which has another kind of model."
         )
+    other = "" if trained_by == config.policy.name else f", a {trained_by} run,"
+    return start, f"init={config.init}{other}"
 
 
-def _with_origins_of_code(plan: Plan) -> Plan:
-    """Notes where the user's code was found, so that the run opens from any folder or program."""
-    config = plan.config
-    folders = [*config.python_path, *filter(None, map(import_folder, config.references))]
-    python_path = tuple(dict.fromkeys(folders))
-    return replace(plan, config=config.model_copy(update={"python_path": python_path}))
+def choose_device(
+    config: RunConfig, *, prefers_cpu: bool = False, probe_gpu: GPUProbe = None
+) -> str:
+    """Return `cpu` or `cuda`. `auto` looks only at this machine, so no cluster rents a GPU."""
+    device = config.learner.device
+    if device == "auto":
+        return "cpu" if prefers_cpu or not torch.cuda.is_available() else "cuda"
+    if device == "cuda" and not (probe_gpu or torch.cuda.is_available()):
+        raise BadInput("learner.device=cuda, but torch finds no GPU here. Use cpu or auto.")
+    return device
+
+
+def choose_threads(config: RunConfig, network: torch.nn.Module, *, busy_cores: int) -> int:
+    """Return each learner's number of threads, given the cores that collectors keep busy."""
+    if config.learner.threads:
+        return config.learner.threads
+    if parameter_count(network) < _THREADED_FROM:
+        return 1
+    spare = (core_count() - busy_cores) // config.learner.count
+    return requested_threads() or max(1, min(8, spare))

@@ -21,9 +21,9 @@ from tests.toy_text import TINY
 from tiltyard.core.errors import BadInput
 from tiltyard.integrations.aws import hyperparameters, project
 from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
-from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import read_overrides
+from tiltyard.training.recipe import shipped_recipes
 
 LACKING = {  # what these recipes leave to their user
     ("ppo", "dqn"): {"env.id": "CartPole-v1"},

@@ -29,13 +29,14 @@ from tests.toy_bundles import (
 from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
-from tiltyard.integrations.serve.answering import Models
 from tiltyard.integrations.serve.application import ServeConfig, serve
+from tiltyard.integrations.serve.models import Models
 from tiltyard.integrations.serve.request_bodies import Bodies, Refused
-from tiltyard.monsters.runtime.bundle import Trust
 from tiltyard.monsters.runtime.remote import Remote
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
+from tiltyard.training.serving import model_loader
+from tiltyard.workloads.artefact import Signers
 
 TOKEN = "open sesame, please"
 ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}
@@ -179,8 +180,8 @@ def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch, tmp
         cluster.application({"source": bundle, "trusted_key": ""})
     for source, key, cause in ((bundle, "ab" * 32, "not trusted"), (run, ours, "no bundle")):
         with pytest.raises(BadInput, match=cause):
-            Models(source, Trust.of(key, any_signer=True))
-    assert Models(bundle, Trust.of(None, any_signer=True))([("act", ASKED)])[0]["actions"]
+            Models(model_loader(source, Signers(key, any_signer=True)))
+    assert Models(model_loader(bundle, Signers(any_signer=True)))([("act", ASKED)])[0]["actions"]
 
 
 def test_a_replica_with_another_home_has_the_users_approvals(monkeypatch, tmp_path):

@@ -11,11 +11,11 @@ from tiltyard.integrations.tune.validation import validate_sweep
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 from tiltyard.training.keys import read_overrides
-from tiltyard.training.train import read_named_recipe
+from tiltyard.training.recipe import read_recipe_source
 
 
 def define(*arguments, **options):
-    return Sweep.new(read_named_recipe("ppo")[1], arguments, SweepOptions(**options), [])
+    return Sweep.new(read_recipe_source("ppo")[1], arguments, SweepOptions(**options), [])
 
 
 def table(sweep, folder):

@@ -12,6 +12,7 @@ import tiltyard
 from tests.running import ROOT, status
 from tiltyard.cli.main import app
 from tiltyard.integrations.tune import runner
+from tiltyard.integrations.tune.results import finish_lost_sweep
 from tiltyard.integrations.tune.sweep import SweepFolder
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.post_mortem import record_loss
@@ -33,7 +34,7 @@ def halfway(run):
 
 
 def test_nothing_of_a_killed_sweep_goes_on_saying_that_it_runs(halfway):
-    record_loss(RunFolder(halfway), "The power went.")
+    record_loss(RunFolder(halfway), "The power went.", finish_lost_sweep)
     ended, trial = status(halfway), status(halfway / "trial-002")
     for one in (ended, trial):
         assert (one["state"], one["reason"], one["lost"]) == ("failed", "The power went.", True)

@@ -11,7 +11,7 @@ from tests.toy_trials import QUICK
 from tiltyard.integrations.tune.checkpoints import current_values
 from tiltyard.integrations.tune.trial import TrialTemplate
 from tiltyard.training.keys import read_overrides
-from tiltyard.training.train import read_named_recipe
+from tiltyard.training.recipe import read_recipe_source
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def trial(tmp_path):
     opened = []
 
     def open_trial(name, values, recipe="ppo", keys=QUICK):
-        template = TrialTemplate.capture(read_named_recipe(recipe)[1], read_overrides(keys))
+        template = TrialTemplate.capture(read_recipe_source(recipe)[1], read_overrides(keys))
         opened.append(template.open(name, tmp_path / name, values, cpus=1))
         return opened[-1]
 
@@ -110,5 +110,5 @@ CPU, GPU = {"CPU": 1}, {"GPU": 1}
     ],
 )
 def test_what_a_trial_reserves(recipe, values, bundles):
-    template = TrialTemplate.capture(read_named_recipe(recipe)[1], {})
+    template = TrialTemplate.capture(read_recipe_source(recipe)[1], {})
     assert template.bundles(values, has_gpu=True) == bundles

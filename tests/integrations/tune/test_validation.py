@@ -17,7 +17,7 @@ from tiltyard.integrations.tune import runner
 from tiltyard.integrations.tune.results import rank_trials, read_result
 from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
 from tiltyard.integrations.tune.validation import validate_sweep
-from tiltyard.training.train import read_named_recipe
+from tiltyard.training.recipe import read_recipe_source
 
 RECIPE = ("ppo", *as_arguments(QUICK))
 LR = "'policy.lr=grid(0.1,0.2)'"
@@ -36,7 +36,7 @@ def sweep(out, text, given=RECIPE):
 def settled(recipe, keys, *arguments, **options):
     arguments = [*as_arguments(keys), *arguments]
     return validate_sweep(
-        Sweep.new(read_named_recipe(recipe)[1], arguments, SweepOptions(**options), [])
+        Sweep.new(read_recipe_source(recipe)[1], arguments, SweepOptions(**options), [])
     )[0]
 
 

@@ -13,10 +13,12 @@ from tests.running import ROOT, cli_here, rows, status
 from tests.toy_games import JUMP, UP, build_mine, ladder
 from tests.toy_gpus import GB, pretend_gpu
 from tests.toy_monsters import JUMPER, LEARNING, PLODDER, TAUGHT, planned, train_monster
-from tiltyard.loop.config import RunConfig
+from tiltyard.monsters.workloads.config import GameRun
+from tiltyard.monsters.workloads.distil import DistilWorkload
 from tiltyard.policies.gpu import GPU
 from tiltyard.runs.folder import RunFolder
-from tiltyard.workloads.planning import make_plan
+from tiltyard.workloads.base import make_plan
+from tiltyard.workloads.planning import Machine
 
 STAGES = ["generate", "curate", "sft", "srl", "rlvr", "distil"]
 
@@ -66,11 +68,13 @@ def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):
 def test_the_teacher_takes_a_gpu_where_it_can_and_otherwise_says_why_not(plodder, monkeypatch):
     def placed(free=80, **keys):
         values = RunFolder.existing(plodder / "distil").read_config()
-        config = RunConfig.build(values).changed("collect", actors=3, gpus=keys.pop("gpus", 0))
+        config = GameRun.build(values).changed("collect", actors=3, gpus=keys.pop("gpus", 0))
         config = config.changed("policy", teacher=str(plodder / "rlvr")).changed("learner", **keys)
-        plan = make_plan(config, far_gpu=lambda share: GPU(free * GB, 80 * GB))
+        plan = make_plan(
+            DistilWorkload(config), machine=Machine(probe_gpu=lambda _: GPU(free * GB, 80 * GB))
+        )
         return (
-            plan.tutor.blueprint.memory.device,
+            plan.teacher.blueprint.memory.device,
             plan.collectors()[0].resources,
             " ".join(plan.notes),
         )
@@ -79,7 +83,7 @@ def test_the_teacher_takes_a_gpu_where_it_can_and_otherwise_says_why_not(plodder
     if torch.cuda.is_available():
         return
     assert placed() == ("cpu", {}, "")  # so small a teacher is no news
-    monkeypatch.setattr("tiltyard.monsters.pipeline.distil_plan._WORTH_A_GPU", 1000)
+    monkeypatch.setattr("tiltyard.monsters.workloads.distil.GPU_FROM_PARAMETERS", 1000)
     assert "The teacher runs on the CPU. This machine has no GPU" in placed()[2]
     pretend_gpu(monkeypatch)
     assert placed() == ("cuda", {"GPU": 0.3333}, "")

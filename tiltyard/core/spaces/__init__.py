@@ -1,11 +1,13 @@
 """Gymnasium's spaces as the flat arrays that policies see."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from gymnasium.spaces import Dict
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import load_plugin, manifests
 from tiltyard.core.spaces.actions import MASK_KEY, ActionLayout
 from tiltyard.core.spaces.matching import (
     action_meaning,
@@ -16,9 +18,20 @@ from tiltyard.core.spaces.matching import (
 )
 from tiltyard.core.spaces.observations import ObservationLayout
 from tiltyard.core.spaces.trees import space_from_json, space_to_json
-from tiltyard.monsters.game.outline import GameLayout
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
+
+
+class SpaceOutline(Protocol):
+    """What an environment says of its spaces' structure, for a model that is built to fit it."""
+
+    policies: ClassVar[Mapping[str, str]]  # by `policy.name`, the variant with such a model
+
+    def to_json(self) -> dict[str, Any]:
+        """Return what a checkpoint stores of it."""
+
+    def difference(self, other: Any) -> str | None:
+        """Describe the first difference from another outline, if there is one."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +41,10 @@ class Spaces:
     observation: ObservationLayout
     action: ActionLayout
     masked: bool = False
-    outline: GameLayout | None = None  # of a game
+    outline: SpaceOutline | None = None
 
     def to_json(self) -> dict[str, Any]:
+        """Return the spaces as a checkpoint stores them."""
         stored = {
             "observation": space_to_json(self.observation.space),
             "action": space_to_json(self.action.space),
@@ -45,7 +59,10 @@ class Spaces:
         observation = ObservationLayout(space_from_json(stored["observation"]))
         declared = space_from_json(stored.get("declared_action", stored["action"]))
         action = ActionLayout(space_from_json(stored["action"]), declared)
-        outline = GameLayout.from_json(stored["outline"]) if "outline" in stored else None
+        outline = None
+        if "outline" in stored:
+            (reader,) = (manifest.outline for manifest in manifests() if manifest.outline)
+            outline = load_plugin(reader).from_json(stored["outline"])
         return cls(observation, action, stored["masked"], outline)
 
     def meanings(self) -> tuple[object, object]:

@@ -11,19 +11,13 @@ from tiltyard.core.payloads import Metrics
 from tiltyard.integrations.aws.sagemaker.config import AwsConfig
 from tiltyard.integrations.aws.sagemaker.container import PROJECT, Processing, unpack
 from tiltyard.integrations.aws.sagemaker.names import VERDICT
-from tiltyard.monsters.bundles.exporting import is_a_monster
-from tiltyard.monsters.bundles.origin import FIGHTS_PER_EPISODE
-from tiltyard.monsters.pipeline.hand_over import kind_of
-from tiltyard.monsters.redteam.commands import red_team
 from tiltyard.runs.approval_gate import approve
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.targets import missed_targets
 from tiltyard.training.keys import Keys, nest, read_overrides
-from tiltyard.training.opening import open_run
-from tiltyard.training.stage_keys import CONTROL, FUNCTIONS
 from tiltyard.training.stage_status import best_scores
-from tiltyard.training.stored import evaluate
+from tiltyard.training.stored import evaluate, has_weights, open_run
 
 FORMAT = 1
 ONLY_STAGE = "train"  # what a recipe without stages is called
@@ -52,38 +46,27 @@ def _verdict(path: Path, keys: Keys, output: Path) -> dict[str, Any]:
     stages = {name: run.stage(name) for name in run.stage_names()} or {ONLY_STAGE: run}
     *earlier, final = stages
     scores = {name: _comparable(best_scores(stages[name])) for name in earlier}
-    scores[final] = _comparable(_scored_anew(last, overrides))
+    tested, exploits = _test(last, overrides, aws, output)
+    scores[final] = _comparable(tested)
     faults = [
         f"{name}: {miss}"
         for name, folder in stages.items()
         for miss in missed_targets(folder.read_config().get("targets", {}), scores[name])
     ]
-    exploits = _exploits(last, overrides, aws, output)
-    faults += [f"{one['id']}: {one['why'].rstrip('.')}" for one in exploits]
+    faults += exploits
     summary = f"It falls short. {'. '.join(faults)}." if faults else "It meets its targets."
     return {"format": FORMAT, "scores": scores, "exploits": len(exploits), "summary": summary}
 
 
-def _scored_anew(last: RunFolder, overrides: Keys) -> Metrics:
-    """A policy's best weights were picked on the run's own episodes, so it plays others."""
-    config = last.read_config()
-    if kind_of(config) in FUNCTIONS:
-        return best_scores(last)
-    if kind_of(config) == CONTROL:
-        episodes = FIGHTS_PER_EPISODE * config["eval"]["episodes"]
-        overrides = {"seed": config["seed"] ^ 1, "eval.episodes": episodes} | overrides
-    return evaluate(last.path, overrides).metrics()
-
-
-def _exploits(last: RunFolder, overrides: Keys, aws: AwsConfig, output: Path) -> list[Any]:
-    """Those that fail a monster."""
-    is_control = kind_of(last.read_config()) == CONTROL
-    if not (is_control and is_a_monster(*open_run(last.path, overrides, "best"))):
-        return []
-    keys = {key: value for key, value in overrides.items() if key.startswith("env.kwargs.")}
-    keys |= {f"redteam.{key}": value for key, value in aws.redteam.items()}
-    report = red_team(str(last.path), keys, aws.threshold, str(output / "redteam"), print)
-    return [one for one in report["exploits"] if one["fails"]]
+def _test(
+    last: RunFolder, overrides: Keys, aws: AwsConfig, output: Path
+) -> tuple[Metrics, list[str]]:
+    """Return the last stage's scores on episodes that did not pick its weights, and its exploits."""
+    if not has_weights(last.path):
+        return best_scores(last), []
+    workload, run = open_run(last.path, overrides)
+    scores = evaluate(last.path, workload.test_keys() | overrides).metrics()
+    return scores, workload.find_exploits(run, aws.redteam, aws.threshold, output / "redteam")
 
 
 def _comparable(scores: Metrics) -> dict[str, float]:

@@ -10,7 +10,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import Keys, read_overrides
-from tiltyard.training.spelling import Text
+from tiltyard.training.recipe_yaml import Text
 
 MOST, LONGEST_KEY, LONGEST_VALUE = 100, 256, 2500
 _SAGEMAKERS_OWN = ("sagemaker_", "_tuning_")

@@ -11,28 +11,29 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.integrations.aws import hyperparameters
-from tiltyard.integrations.aws.hours import Earlier
-from tiltyard.integrations.aws.placing import Placed, cautions, place, place_evaluation
+from tiltyard.integrations.aws.placement import (
+    Earlier,
+    Placed,
+    Work,
+    cautions,
+    place,
+    place_evaluation,
+    work_of,
+)
 from tiltyard.integrations.aws.project import Project
 from tiltyard.integrations.aws.sagemaker import permissions, plan_files
 from tiltyard.integrations.aws.sagemaker.config import AwsConfig
 from tiltyard.integrations.aws.sagemaker.definition import Job, StateMachine
 from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
 from tiltyard.integrations.aws.sagemaker.names import Names
-from tiltyard.integrations.aws.work import Work, work_of
 from tiltyard.loop.local import Globals
-from tiltyard.monsters.lore.decisions import default_decisions_path
-from tiltyard.monsters.pipeline.config import GenerateRun
-from tiltyard.monsters.redteam.config import RedTeamConfig
 from tiltyard.runs import approvals
 from tiltyard.runs.files import to_json
 from tiltyard.runs.outputs import list_entries
 from tiltyard.runs.programs import programs_in_origin
 from tiltyard.runs.targets import Target
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
-from tiltyard.training.recipe import Recipe
-from tiltyard.training.stages import stage_names
-from tiltyard.training.train import read_named_recipe
+from tiltyard.training.recipe import Recipe, read_recipe_source
 
 
 def make_plan(
@@ -50,18 +51,18 @@ def make_plan(
         raise BadInput("--budget is a month's, in dollars: 0 or more.")
     own_table = folder / plan_files.PRICE_TABLE
     table = read_prices(Path(prices or (own_table if own_table.exists() else PRICES)).expanduser())
-    (stem, recipe), keys = read_named_recipe(source), read_overrides(overrides)
+    (stem, recipe), keys = read_recipe_source(source), read_overrides(overrides)
     # What its jobs train will then open on this machine.
     approvals.remember(programs_in_origin({"overrides": recipe.keys | keys}))
     aws = AwsConfig.read(nest(recipe.keys, keys).get("aws", {}), "aws")
-    RedTeamConfig.read(aws.redteam, "aws.redteam")
     earlier = Earlier.at(earlier_run) if earlier_run else None
     with Globals().in_use():
-        works = work_of(recipe, keys)
+        works = work_of(recipe.with_overrides(keys))
+    works[-1].estimate.check_red_team(aws.redteam, "aws.redteam")
     stages = [place(work, aws, table, earlier) for work in works]
     evaluation = place_evaluation(works[-1], aws, table)
-    rules = next((work.rules for work in reversed(works) if work.rules), None)
-    names = Names.of(aws.settled(stem), rules.version if rules else None)
+    rules_versions = (work.estimate.rules_version for work in reversed(works))
+    names = Names.of(aws.settled(stem), next(filter(None, rules_versions), None))
     project = _project(aws)
     jobs = list(_jobs(recipe, keys, works, stages, project))
     targets = {work.name: found for work in works if (found := _targets(work))}
@@ -118,17 +119,15 @@ def _jobs(
     recipe: Recipe, keys: Keys, works: Sequence[Work], stages: Sequence[Placed], project: Project
 ) -> Iterator[Job]:
     """The user's recipe travels as a file, and the overrides as hyperparameters."""
-    for config in (work.config for work in works if isinstance(work.config, GenerateRun)):
-        decided = default_decisions_path(config.lore.store)
-        if decided.is_file():  # A job looks for it in the same place.
-            project.carry({"lore.readings": str(decided)})
+    for work in works:
+        project.carry(dict(work.estimate.side_files))
     own, overrides = (project.carry(_for_the_job(layer)) for layer in (recipe.own, keys))
     source = recipe.shipped_name
     if own or not source:
         source = project.add_recipe(({"extend": source} if source else {}) | own)
     if folders := list(dict.fromkeys(one for work in works for one in work.code_folders)):
         overrides |= project.carry({"python_path": folders})
-    is_staged = bool(stage_names(recipe, keys))
+    is_staged = bool(recipe.with_overrides(keys).stage_names())
     for stage in stages:
         prefix = f"stages.{stage.name}." if is_staged else ""
         overrides |= {prefix + key: value for key, value in stage.keys.items()}
@@ -150,7 +149,7 @@ def _evaluation_job(placed: Placed, aws: AwsConfig) -> Job:
 
 
 def _targets(work: Work) -> dict[str, Target]:
-    return {name: one for name, one in getattr(work.config, "targets", {}).items() if one}
+    return {name: one for name, one in getattr(work.estimate.config, "targets", {}).items() if one}
 
 
 def _estimate(jobs: Sequence[Placed], budget: float) -> dict[str, Any]:
@@ -170,8 +169,8 @@ def _warnings(
 ) -> Iterator[str]:
     for stage, work in zip(stages, works, strict=True):
         yield from cautions(stage, work)
-        for name in sorted(_targets(work).keys() - {one.lower() for one in work.scores}):
-            hint = suggest(name, work.scores)
+        for name in sorted(_targets(work).keys() - {one.lower() for one in work.estimate.metrics}):
+            hint = suggest(name, work.estimate.metrics)
             yield f"{work.name} measures no {name}, so the gate will refuse it.{hint}"
     if unlike := [work.name for work in works if earlier and not earlier.like(work)]:
         yield f"--from has no stage with the policy, model and game of {', '.join(unlike)}."

@@ -14,8 +14,8 @@ from tiltyard.runs.approval_gate import approve, approve_own
 from tiltyard.runs.disk import LOCK
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys
-from tiltyard.training.stages import stage_names
-from tiltyard.training.train import read_named_recipe, train
+from tiltyard.training.recipe import read_recipe_source
+from tiltyard.training.train import train
 
 # The key that each channel gives, unless a hyperparameter does.
 CHANNELS = {
@@ -50,7 +50,7 @@ def run_training_job(container: Training) -> None:
             raise BadInput(f"local=true would leave all hosts idle but {own}.")
         run = container.checkpoints / "run"
         keys = _prepare(container, orders, keys, run)
-        _approve_inputs(read_named_recipe(orders.recipe)[1].keys | keys, run)
+        _approve_inputs(read_recipe_source(orders.recipe)[1].keys | keys, run)
         try:
             with hosts.leading(every) if len(every) > 1 else nullcontext():
                 _train(orders, keys, run)
@@ -63,7 +63,7 @@ def run_training_job(container: Training) -> None:
 def _prepare(container: Training, orders: Orders, keys: Keys, run: Path) -> Keys:
     """What an earlier attempt has left, and what the channels bring."""
     restoring.drop_what_is_torn(run)
-    stages = stage_names(read_named_recipe(orders.recipe)[1], keys)
+    stages = read_recipe_source(orders.recipe)[1].with_overrides(keys).stage_names()
     if orders.stage and not stages:
         raise BadInput(f"{orders.recipe} has no stages: leave out stage={orders.stage}.")
     if orders.stage in stages[1:] and "init" in container.channels:
@@ -98,15 +98,13 @@ def _train(orders: Orders, keys: Keys, run: Path) -> None:
         train(orders.recipe, keys, out=run, local=orders.local, resume=folder.has_begun())
         return
     from tiltyard.training.console import Console  # the next two bring in torch
+    from tiltyard.training.pipeline import make_pipeline
     from tiltyard.training.site import Site
-    from tiltyard.training.staging import launch_stages
 
     with folder.claim(resume=folder.has_begun()), ExitStack() as lasting:
-        recipe, site = (
-            read_named_recipe(orders.recipe)[1],
-            Site(local=orders.local, lasting=lasting),
-        )
-        launch_stages(recipe, keys, folder, Console(quiet=False), site, only=orders.stage)
+        pipeline = make_pipeline(read_recipe_source(orders.recipe)[1].with_overrides(keys))
+        site = Site(local=orders.local, lasting=lasting)
+        pipeline.run(folder, Console(quiet=False), site, only=orders.stage)
 
 
 def _hand_in(run: Path, model: Path) -> None:

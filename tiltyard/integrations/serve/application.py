@@ -12,10 +12,11 @@ from pydantic import Field
 from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, require_extra
-from tiltyard.integrations.serve.answering import Models, check_source, is_bundle_at
-from tiltyard.monsters.runtime.bundle import Trust
+from tiltyard.integrations.serve.models import Models
 from tiltyard.runs import approvals
 from tiltyard.runs.outputs import location_of
+from tiltyard.training.serving import model_loader
+from tiltyard.workloads.artefact import ModelLoader, Signers
 
 TOKEN = "TILTYARD_TOKEN"  # the environment variable
 _LEAST_TOKEN = 16
@@ -33,7 +34,8 @@ class ServeConfig(Section):
 def application(arguments: Mapping[str, Any]) -> Any:
     """For Ray Serve's `import_path`. A cluster listens beyond loopback, so it needs a token."""
     config, token = ServeConfig.read(arguments, "args"), _token(needed_for="a cluster")
-    return _application(config, _trust(config, "args.trusted_key", "args.any_signer: true"), token)
+    load = _loader(config, key_option="args.trusted_key", any_option="args.any_signer: true")
+    return _application(config, load, token)
 
 
 def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], object]) -> None:
@@ -41,39 +43,32 @@ def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], objec
     require_extra("serve", "starlette", "uvicorn")
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
     port = _free(host, port)
-    trust = _trust(config, "--trusted-key", "--any-signer")
-    check_source(str(location_of(config.source)), trust)  # a replica's refusal comes with a trace
+    load = _loader(config, key_option="--trusted-key", any_option="--any-signer")
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve's, of Ray's
     with connected():
         from tiltyard.integrations.serve.deployment import run
 
         address = f"[{host}]" if ":" in host else host
         told = partial(tell, f"Serving {config.source} at http://{address}:{port}")
-        run(_application(config, trust, token), host, port, told)
+        run(_application(config, load, token), host, port, told)
 
 
-def _trust(config: ServeConfig, key_option: str, any_option: str) -> Trust:
-    """Read the key here, since a replica may run on a machine that lacks its file."""
-    source = str(location_of(config.source))
-    trust = Trust.of(config.trusted_key, config.any_signer)
-    if is_bundle_at(source):
-        trust.key_to_load(key_option, any_option)
-    elif config.trusted_key is not None:
-        raise BadInput(f"{key_option} checks a bundle's signature, and {source} is no bundle.")
-    return trust
+def _loader(config: ServeConfig, *, key_option: str, any_option: str) -> ModelLoader:
+    """Check the source here, since a replica's refusal would come with a trace."""
+    signers = Signers(config.trusted_key, config.any_signer, (key_option, any_option))
+    return model_loader(str(location_of(config.source)), signers)
 
 
-def _open_in_replica(source: str, trust: Trust, approved: frozenset[str]) -> Models:
+def _open_in_replica(load: ModelLoader, approved: frozenset[str]) -> Models:
     """Open the models with this user's approvals, since a replica may not see the user's home."""
     approvals.adopt(approved)
-    return Models(source, trust)
+    return Models(load)
 
 
-def _application(config: ServeConfig, trust: Trust, token: str | None) -> Any:
+def _application(config: ServeConfig, load: ModelLoader, token: str | None) -> Any:
     from tiltyard.integrations.serve.deployment import bound
 
-    source = str(location_of(config.source))
-    models = partial(_open_in_replica, source, trust, approvals.approved_digests())
+    models = partial(_open_in_replica, load, approvals.approved_digests())
     return bound(models, token, config.batch, config.most_bytes, config.gpus)
 
 

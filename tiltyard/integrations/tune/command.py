@@ -8,16 +8,15 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
+from tiltyard.integrations.tune.results import finish_lost_sweep
 from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
-from tiltyard.recipes.shipped import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own, programs_in_sweep, require_approval
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
 from tiltyard.training.console import Console
 from tiltyard.training.post_mortem import post_mortem
-from tiltyard.training.recipe import find_recipe
-from tiltyard.training.train import read_named_recipe
+from tiltyard.training.recipe import find_recipe, read_recipe_source, shipped_recipes
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def sweep(
         copy_out_of_job(out, marker="sweep.json")
     name = find_recipe(recipe).stem if recipe else ""
     folder = SweepFolder(RunFolder.unused(f"{name}-sweep").path if out is None else out)
-    with folder.claim(resume=resume), post_mortem(folder.path):
+    with folder.claim(resume=resume), post_mortem(folder.path, finish_lost_sweep):
         defined = _define(recipe, arguments, options.validated(), folder)
         if is_in_job_folder(out or "runs"):
             print(f"Ray deletes this job's folder, so the sweep is kept in {folder.path}.")
@@ -65,7 +64,7 @@ def _define(
 ) -> Sweep:
     if folder.has_begun():
         stored = folder.read()
-        given = read_named_recipe(recipe)[1] if recipe else None
+        given = read_recipe_source(recipe)[1] if recipe else None
         if given:  # To give the command again approves what it names.
             with suppress(BadInput):  # It is only a part of the command.
                 again = Sweep.new(given, arguments, options, [])
@@ -77,4 +76,4 @@ def _define(
         raise BadInput(f"{folder.path} was stopped before it began: give the whole command again.")
     path = find_recipe(recipe)
     beside = [] if path in shipped_recipes().values() else [str(path.parent)]
-    return Sweep.new(read_named_recipe(recipe)[1], arguments, options, [*beside, str(Path.cwd())])
+    return Sweep.new(read_recipe_source(recipe)[1], arguments, options, [*beside, str(Path.cwd())])

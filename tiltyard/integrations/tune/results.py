@@ -1,6 +1,7 @@
 """The trials' results, read from their run folders, and the files and messages that rank them."""
 
 import os
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -18,8 +19,10 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.sweep_page import Standing, downsample, format_value, render_sweep
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
+from tiltyard.training.post_mortem import record_loss
 
 _REPORT_ONLY = ("curve", "has_report")
+_LOST_TRIALS_SECONDS = 10  # for the trials to follow a driver that was killed
 
 
 def metric_history(run: RunFolder, metric: str, steps: str = "steps") -> list[tuple[int, float]]:
@@ -212,3 +215,18 @@ class SweepProgress:
     def has_best_trial(self) -> bool:
         """Return whether any trial has a score that can be ranked."""
         return self._final_ranking()[0].rank is not None
+
+
+def finish_lost_sweep(folder: RunFolder, lost: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """End the trials of a sweep whose driver was killed, and return its status and page."""
+    home = SweepFolder(folder.path)
+    sweep = home.read()
+    trials = {name: home.trial(name) for name in sweep.trials}
+    deadline = time.monotonic() + _LOST_TRIALS_SECONDS
+    while any(map(RunFolder.is_live, trials.values())) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for trial in trials.values():
+        record_loss(trial, lost["reason"])
+    standings = rank_trials(sweep, [read_result(sweep, *item) for item in trials.items()])
+    status, page = render_results(sweep, home, standings, "failed", lost["reason"])
+    return lost | {"best": status["best"], "trials": status["trials"]}, page

@@ -13,7 +13,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.yaml_text import parse_yaml
 from tiltyard.training.keys import STAGE_ORDER, Keys, flatten, read_overrides
-from tiltyard.training.spelling import parse_value
+from tiltyard.training.recipe_yaml import parse_value
 
 MAX_TRIALS = 1000
 LISTS, RANGES = ("grid", "choice"), ("uniform", "loguniform", "randint")

@@ -104,7 +104,7 @@ class Sweep:
         """Return this sweep with any further samples, and with its failed trials to run again."""
         space, overrides = parse_arguments(arguments)
         given = {f"--{name}": value for name, value in asdict(options).items() if value}
-        given |= space | overrides | {"the recipe": self.recipe.succeeded_by(recipe)}
+        given |= space | overrides | {"the recipe": self.recipe.resumed_with(recipe or self.recipe)}
         stored = {f"--{name}": value for name, value in vars(self).items()}
         stored |= self.space | self.overrides | {"the recipe": self.recipe}
         stored["--samples"] = samples = max(self.samples, options.samples or 0)
@@ -120,7 +120,9 @@ class Sweep:
     def from_values(cls, values: Mapping[str, Any]) -> Self:
         """Rebuild a sweep from what `sweep.json` holds."""
         space = {key: Dimension(**dimension) for key, dimension in values["space"].items()}
-        return cls(**{**values, "recipe": Recipe(**values["recipe"]), "space": space})
+        return cls(
+            **{**values, "recipe": Recipe.from_origin({**values, "overrides": {}}), "space": space}
+        )
 
     @property
     def sign(self) -> int:
@@ -166,8 +168,9 @@ class SweepFolder:
 
     def write(self, sweep: Sweep) -> None:
         """Write `sweep.json`, and approve the programs that it names."""
-        approvals.remember(programs_in_sweep(asdict(sweep)))
-        write_atomically(self._sweep_path, to_json({"format": FORMAT, "sweep": asdict(sweep)}, 1))
+        stored = asdict(sweep) | {"recipe": sweep.recipe.to_origin()["recipe"]}
+        approvals.remember(programs_in_sweep(stored))
+        write_atomically(self._sweep_path, to_json({"format": FORMAT, "sweep": stored}, 1))
 
     @contextmanager
     def claim(self, *, resume: bool) -> Iterator[None]:

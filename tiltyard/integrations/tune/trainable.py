@@ -13,7 +13,7 @@ from tiltyard.cluster.worker import limit_log_files
 from tiltyard.envs.watchdog import watchdog
 from tiltyard.integrations.tune.trial import TrialTemplate
 from tiltyard.training.keys import Overrides, read_overrides
-from tiltyard.training.train import read_named_recipe
+from tiltyard.training.recipe import read_recipe_source
 
 
 def trainable(
@@ -23,7 +23,7 @@ def trainable(
 
     It reports the metrics at each evaluation, and `run`, the path of the trial's run folder.
     """
-    name, parsed = read_named_recipe(recipe)
+    name, parsed = read_recipe_source(recipe)
     template = TrialTemplate.capture(parsed, read_overrides(overrides))
     return type(name, (RunTrainable,), {"template": template})
 

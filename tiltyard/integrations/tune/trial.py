@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -34,10 +35,9 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, flatten
 from tiltyard.training.launch import launch
+from tiltyard.training.pipeline import make_pipeline
 from tiltyard.training.recipe import Recipe
 from tiltyard.training.site import Site
-from tiltyard.training.stages import stage_names
-from tiltyard.training.staging import launch_stages
 
 _RELEASE_SECONDS = 600  # for the trial's previous process to save and release its folder
 _POLL_SECONDS = 0.2
@@ -104,23 +104,21 @@ class TrialRun:
         self._wait_for_folder()
         with self.folder.claim(resume=self.folder.has_begun()), suppress(Stopped):
             approve_own(self.folder)  # Another node may have begun it.
-            recipe, overrides = self._stored() if self.folder.has_begun() else self._new()
-            is_local = Needs.of(recipe, overrides).is_local
+            recipe = self._stored() if self.folder.has_begun() else self._new()
+            is_local = Needs.of(recipe).is_local
             site = _TrialSite(stepper.stopping, local=is_local, is_private=self.on_private_ray)
-            start = launch_stages if stage_names(recipe, overrides) else launch
-            start(recipe, overrides, self.folder, _TrialReporter(stepper.report), site)
+            start = make_pipeline(recipe).run if recipe.stage_names() else partial(launch, recipe)
+            start(self.folder, _TrialReporter(stepper.report), site)
 
-    def _new(self) -> tuple[Recipe, Keys]:
+    def _new(self) -> Recipe:
         # Left to itself, each trial's learner would take every core of the machine.
-        overrides = self.overrides | self.values
-        needs = Needs.of(self.recipe, overrides)
+        recipe = self.recipe.with_overrides(self.overrides | self.values)
+        needs = Needs.of(recipe)
         share = cap_threads(self.cpus // needs.learners or 1)
-        threads = {} if needs.threads else {"learner.threads": share}
-        return self.recipe, overrides | threads
+        return recipe.with_overrides({} if needs.threads else {"learner.threads": share})
 
-    def _stored(self) -> tuple[Recipe, Keys]:
-        origin = self.folder.read_origin()
-        return Recipe(**origin["recipe"]), origin["overrides"] | self._changes
+    def _stored(self) -> Recipe:
+        return Recipe.from_origin(self.folder.read_origin()).with_overrides(self._changes)
 
 
 @dataclass(frozen=True)
@@ -178,7 +176,7 @@ class TrialTemplate:
     def bundles(self, config: Mapping[str, Any], *, has_gpu: bool) -> list[dict[str, float]]:
         """Return the trial's placement group bundles: first its own, and then its actors'."""
         try:
-            needs = Needs.of(self.recipe, self.overrides | self._values(config))
+            needs = Needs.of(self.recipe.with_overrides(self.overrides | self._values(config)))
         except (BadInput, RunFailed):  # The trial will raise it. Here it would end all the others.
             return [{"CPU": 1}]
         return needs.bundles(has_gpu=has_gpu)

@@ -1,22 +1,20 @@
 """Finds what a sweep must be refused for, before Ray starts."""
 
 from dataclasses import replace
+from typing import Any
 
 from tiltyard.cluster.private_ray import has_user_cluster
 from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.integrations.tune.checkpoints import setting_name
-from tiltyard.integrations.tune.resources import configs_of
+from tiltyard.integrations.tune.resources import workloads_of
 from tiltyard.integrations.tune.search_space import SearchSpace
 from tiltyard.integrations.tune.sweep import COUNTERS, Sweep
-from tiltyard.loop.config import ControlRun, RunConfig
+from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.registry import find_policy
-from tiltyard.training.idle_keys import refuse_idle_keys
 from tiltyard.training.keys import Keys
 from tiltyard.training.site import Site
-from tiltyard.training.stages import stage_names
-from tiltyard.workloads.control.plan import ControlPlan
-from tiltyard.workloads.text.plan import TextPlan
+from tiltyard.workloads.base import Workload, refuse_unused_keys
 
 _MAX_PLANS = 6  # Few are tried, since each may read a data set or start a simulator.
 _INTERVALS = 10  # By default a scheduler compares the trials so many times.
@@ -27,12 +25,12 @@ def validate_sweep(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
     first = next(iter(sweep.trials.values()))
     for key, dimension in sweep.space.items():
         for value in dimension.extremes:
-            _configs(sweep, first | {key: value})
-    last_stages = [_configs(sweep, values)[-1] for values in sweep.trials.values()]
+            _workloads(sweep, first | {key: value})
+    last_stages = [_workloads(sweep, values)[-1] for values in sweep.trials.values()]
     if is_new:  # A resume could not leave the key out.
-        refuse_idle_keys(last_stages, {*sweep.overrides, *sweep.space})
+        refuse_unused_keys(last_stages, {*sweep.overrides, *sweep.space})
     if sweep.scheduler != "none":
-        _check_scheduler(sweep, last_stages)
+        _check_scheduler(sweep, [workload.config for workload in last_stages])
     elif sweep.interval:
         raise BadInput("--interval is for --scheduler asha or pbt.")
     plan = _first_valid_plan(sweep)
@@ -42,8 +40,8 @@ def validate_sweep(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
     return sweep, plan
 
 
-def _configs(sweep: Sweep, values: Keys) -> list[RunConfig]:
-    return configs_of(sweep.recipe, sweep.overrides | values)
+def _workloads(sweep: Sweep, values: Keys) -> list[Workload[Any]]:
+    return workloads_of(sweep.recipe.with_overrides(sweep.overrides | values))
 
 
 def _first_valid_plan(sweep: Sweep) -> Plan:
@@ -53,7 +51,7 @@ def _first_valid_plan(sweep: Sweep) -> Plan:
     places = {(len(trials) - 1) * step // (_MAX_PLANS - 1) for step in range(_MAX_PLANS)}
     for place in sorted(places):
         try:
-            return [*map(site.draft, _configs(sweep, trials[place]))][-1]
+            return [*map(site.draft, _workloads(sweep, trials[place]))][-1]
         except (BadInput, RunFailed) as error:
             errors.append(error)
     raise errors[0]
@@ -62,15 +60,11 @@ def _first_valid_plan(sweep: Sweep) -> Plan:
 def _check_metric(metric: str, plan: Plan) -> None:
     policy = find_policy(plan.config.policy.name)
     trained = ["mean_return", "mean_length", "episodes", *policy.learn_mode.monitored]
-    if isinstance(plan, TextPlan) and policy.collect_mode.samples:
-        parts = plan.task.part_names(policy.collect_mode.need)
-        trained += [*parts, "cut_off", "unscored", "dropped_groups"]
-    if isinstance(plan, ControlPlan):
-        trained += plan.environment.metric_names
+    trained += plan.training_names
     known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
     known += [f"train/{name}" for name in trained]
     may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
-    may_be_undeclared |= isinstance(plan, ControlPlan) and "/info/" in metric
+    may_be_undeclared |= plan.has_info_metrics and "/info/" in metric
     if metric not in known and not may_be_undeclared:
         raise unknown_name("metric", metric, known)
 
@@ -95,25 +89,21 @@ def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
 
 def mutable_space(sweep: Sweep) -> SearchSpace:
     """Return the dimensions that PBT may mutate: those that are settings of every trial."""
-    stages = stage_names(sweep.recipe, sweep.overrides)
-    names = {_configs(sweep, values)[-1].policy.name for values in sweep.trials.values()}
+    stages = sweep.recipe.with_overrides(sweep.overrides).stage_names()
+    names = {_workloads(sweep, values)[-1].config.policy.name for values in sweep.trials.values()}
     shared = set.intersection(*(set(find_policy(name).settings()) for name in names))
     return {key: sweep.space[key] for key in sweep.space if setting_name(key, stages) in shared}
 
 
 def steps_between_reports(config: RunConfig) -> int:
     """Return the most steps between two results. A vector environment spends some on resets."""
-    return _steps_per_update(config) * (config.eval.every or 1)
-
-
-def _steps_per_update(config: RunConfig) -> int:
-    return config.collect.steps * (config.env.count if isinstance(config, ControlRun) else 1)
+    return config.steps_per_update * (config.eval.every or 1)
 
 
 def _default_interval(config: RunConfig) -> int:
     """Return a share of the run, or one evaluation's steps if the run's length is unknown."""
     evaluation, stop = steps_between_reports(config), config.stop
-    by_updates = stop.updates and stop.updates * _steps_per_update(config)
+    by_updates = stop.updates and stop.updates * config.steps_per_update
     limits = [limit for limit in (stop.steps, by_updates) if limit]
     if stop.goal is not None or not limits:
         return evaluation

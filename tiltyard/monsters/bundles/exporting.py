@@ -32,13 +32,13 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import local_folder, require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
-from tiltyard.training.stored import trained_mode
+from tiltyard.workloads.control.agent import load_eval_mode
 
 DRIFTED = "drifted_success_rate"  # a score that only `retrain` can measure
 NO_RULES = "format: 1\nversion: none\nrules: []\n"
 
 
-def is_a_monster(config: RunConfig, saved: Checkpoint) -> bool:
+def has_game_network(config: RunConfig, saved: Checkpoint) -> bool:
     """A game's own network, which is what the cores run."""
     is_its_own = config.policy.name in ("ppo", "distil") and not config.policy.model
     return is_its_own and "outline" in saved.spaces
@@ -70,9 +70,9 @@ def write_bundle(
 
     setup, signer = origin.setup, signing_key(key)
     rules = _signed_rules(origin, signer)
-    mode = trained_mode(origin.config, origin.saved, str(origin.run.location))
+    mode = load_eval_mode(origin.config, origin.saved, str(origin.run.location))
     monster, checks = write_monster(folder, mode, setup, origin.seeds(1), origin.lessons())
-    values = origin.config.noting(setup.files, rules).to_values()
+    values = origin.config.with_digests(setup.files, rules).to_values()
     values["eval"] = origin.saved.config["eval"]  # a quick export should not make its children so
     kept = write_minimal_run(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
     for name, text in (*setup.files.items(), ("rules", rules.text)):

@@ -11,10 +11,9 @@ from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array, Metrics, Tally
 from tiltyard.envs.finding import find_source
 from tiltyard.envs.infos import one_of
-from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig
 from tiltyard.monsters.game.declaration import Declaration, Side
-from tiltyard.monsters.game.env import GameEnvBase
+from tiltyard.monsters.game.env import GameEnvBase, with_rules
 from tiltyard.monsters.game.interface import Game
 from tiltyard.monsters.game.match import Match, MatchConfig
 from tiltyard.monsters.game.observations import Observer

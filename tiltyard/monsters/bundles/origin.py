@@ -10,15 +10,17 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
 from tiltyard.core.spaces import Spaces
-from tiltyard.loop.config import ControlRun
+from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.game_setup import GameSetup, evaluate_monster
 from tiltyard.monsters.runtime.bundle import ORIGIN, Bundle
 from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.monsters.workloads.config import GameRun
 from tiltyard.runs.approval_gate import refusal_source
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.training.keys import Keys, Overrides, merge, read_overrides
-from tiltyard.training.opening import open_run, with_its_own_files
+from tiltyard.training.keys import Keys, Overrides, merge
+from tiltyard.training.stored import open_run
+from tiltyard.workloads.base import StoredRun
 
 Folder = str | os.PathLike[str]
 FIGHTS_PER_EPISODE = 4  # it is calibrated and scored on so many times `eval.episodes`
@@ -32,21 +34,24 @@ _KEPT_TO_GO_ON = (
 @dataclass(frozen=True)
 class Origin:
     run: RunFolder
-    config: ControlRun
+    config: GameRun
     saved: Checkpoint
     setup: GameSetup
     also_taught: Sequence[str] = ()  # lessons that its parent had
 
     @classmethod
     def at(cls, run: Folder, overrides: Overrides = None, checkpoint: str = "best") -> Self:
-        config, saved = open_run(run, overrides, checkpoint)
-        assert isinstance(config, ControlRun)
-        config = with_its_own_files(config, run, read_overrides(overrides))
-        return cls.in_its_game(run, config, saved)
+        """Open a run's checkpoint in its game, with the run's own copies of the game's files."""
+        workload, stored = open_run(run, overrides, checkpoint)
+        assert isinstance(workload.config, GameRun)
+        return cls.in_its_game(
+            stored, workload.config.with_kept_files(stored.source, stored.overrides)
+        )
 
     @classmethod
-    def in_its_game(cls, run: Folder, config: ControlRun, saved: Checkpoint) -> Self:
+    def in_its_game(cls, stored: StoredRun, config: GameRun) -> Self:
         """Opens the game, and so reads the files that `config` names."""
+        run, saved = stored.source, stored.checkpoint
         setup = GameSetup.find(config.env, config.rules)
         trained = Spaces.from_json(saved.spaces).outline
         if trained and trained.to_json() != setup.observer.outline.to_json():
@@ -84,6 +89,18 @@ class Origin:
         )
         is_taught = config.curriculum.enabled and config.policy.name == "ppo" and not is_fixed
         return list(setup.declaration.lessons)[:-1] if is_taught else list(self.also_taught)
+
+
+def score_bundle(bundle: Bundle, overrides: Keys) -> Metrics:
+    """Play a bundle's test fights in the runtime, under the bundle's own rules."""
+    if "rules.file" in overrides:
+        raise BadInput("A bundle plays by its own rules. `tiltyard bundle update` gives it others.")
+    with Globals().in_use():
+        origin = Origin.of(bundle, overrides)
+        fights = origin.seeds(2)
+        if count := overrides.get("eval.episodes"):
+            fights = range(fights.start, fights.start + count)
+        return evaluate_monster(Monster.of(bundle), origin.setup, fights)
 
 
 def run_within(bundle: Bundle) -> Path:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,12 @@ from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import one_of
+from tiltyard.envs.source import EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
 from tiltyard.monsters.game.scenarios import ScenarioFile
 from tiltyard.monsters.game.source import CheckedGame, GameSource, ReplayableGame
-from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 from tiltyard.runs.outputs import local_copy
 
 _Info = dict[str, Any]
@@ -33,7 +35,6 @@ class GameEnvBase(BuiltIn):
     """What the single and the vector environment share. A subclass may override `find_game`."""
 
     metadata: _Info
-    takes_rules = True
     game_arguments: tuple[str, ...] = ("game", "command", "options")
 
     @classmethod
@@ -47,12 +48,18 @@ class GameEnvBase(BuiltIn):
         return None
 
     @classmethod
+    def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
+        """Return the rule file that the game comes with, if it has one."""
+        return None
+
+    @classmethod
     def default_lore(cls, kwargs: dict[str, Any]) -> Path | None:
         """Return the lore that the game comes with, if it has any."""
         return None
 
     @classmethod
     def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
+        """Return the text of each argument's file, which a run keeps a copy of."""
         return {key: kwargs[key].text for key in _FILES if kwargs.get(key)}
 
     @classmethod
@@ -195,3 +202,20 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
 
     def render(self) -> Any:
         return None if (picture := self._picture()) is None else (picture,)
+
+
+def game_class(source: EnvSource) -> type[GameEnvBase]:
+    """Return the class of a game's environment, and refuse any other environment."""
+    if not issubclass(source.built_in, GameEnvBase):
+        raise BadInput(f"Rules are for a game, such as tiltyard/Arena-v0, not {source.name}.")
+    return source.built_in
+
+
+def with_rules(source: EnvSource, config: RulesConfig) -> EnvSource:
+    """Return a game's source with the rules that `config` names, or else the game's own."""
+    if not (issubclass(source.built_in, GameEnvBase) or config.file or config.trusted_key):
+        return source  # Whoever needs a game will say that this is none.
+    default = game_class(source).default_rules(source.kwargs)
+    if "rules" in source.kwargs:
+        raise BadInput("Give the rules as rules.file, so that the run records them.")
+    return replace(source, kwargs=source.kwargs | {"rules": config.read_file(default)})

@@ -1,7 +1,8 @@
 """What a game's observations and actions mean, so that a policy can be built to their shape."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -73,6 +74,8 @@ class GameLayout:
     features: tuple[str, ...]
     entity_width: int
     tree: ActionTree
+
+    policies: ClassVar[Mapping[str, str]] = {"ppo": "tiltyard.monsters.policy.tree_ppo:TreePPO"}
 
     @property
     def entities(self) -> slice:

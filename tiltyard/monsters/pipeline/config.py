@@ -1,20 +1,19 @@
 """The configs of `generate` and `curate`."""
 
-from collections.abc import Mapping
-from typing import Any, Self
-
 from pydantic import Field
 
 from tiltyard.core.config import Section
-from tiltyard.core.references import extend_import_path
 from tiltyard.envs.source import EnvConfig
-from tiltyard.loop.config import InAnEnvironment, import_path_of, without_aws
+from tiltyard.loop.config import StageConfig
 from tiltyard.monsters.rules.file import RulesConfig
 from tiltyard.monsters.teachers.curation import CurateConfig
 from tiltyard.monsters.teachers.questions import TeachersConfig
+from tiltyard.monsters.workloads.config import GameConfig
 
 
 class LoreConfig(Section):
+    """The keys `lore.*`."""
+
     store: str | None = None  # or files of lore. By default, what the game comes with
     species: str | None = None  # as the lore calls it
     reader: str | None = None  # an entailment model, or `none`
@@ -22,6 +21,8 @@ class LoreConfig(Section):
 
 
 class GenerateConfig(Section):
+    """The keys `generate.*`."""
+
     scenarios: int = Field(100, ge=1, le=1_000_000)
     variants: int = Field(3, ge=1, le=64)
     revisions: int = Field(3, ge=0, le=100)
@@ -31,36 +32,27 @@ class GenerateConfig(Section):
 
 
 class PlannerEvalConfig(Section):
+    """The keys `eval.*` of the stage `generate`."""
+
     episodes: int = Field(128, ge=1, le=1_000_000)
 
 
-class FunctionRun(Section):
-    python_path: tuple[str, ...] = ()
+class GenerateRun(GameConfig, StageConfig):
+    """The config of the stage `generate`."""
 
-    @classmethod
-    def build(cls, values: Mapping[str, Any]) -> Self:
-        extend_import_path(import_path_of(values))
-        sections = {
-            name: kind.read(values.get(name, {}), name)
-            for name, field in cls.model_fields.items()
-            if isinstance(kind := field.annotation, type) and issubclass(kind, Section)
-        }
-        return cls.read(without_aws(values) | sections, "")
-
-    def to_values(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", by_alias=True)
-
-
-class GenerateRun(InAnEnvironment, FunctionRun):
     seed: int = Field(0, ge=0, lt=2**63)
     lore: LoreConfig
     teachers: TeachersConfig
     generate: GenerateConfig
     eval: PlannerEvalConfig
 
+    @property
+    def references(self) -> list[str]:
+        return self.game_references
 
-class CurateRun(FunctionRun):
-    """It plays no game, but tells the next stage which one its data is of."""
+
+class CurateRun(StageConfig):
+    """The config of the stage `curate`. It names a game only to hand it to the next stage."""
 
     curate: CurateConfig
     env: EnvConfig | None = None

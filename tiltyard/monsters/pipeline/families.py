@@ -16,7 +16,7 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import persistent_path
 
 if TYPE_CHECKING:
-    from tiltyard.workloads.text.workload import TextAgent
+    from tiltyard.workloads.text.agent import TextAgent
 
 FORMAT = 1
 CARD, NEAREST = "family.json", "nearest"
@@ -24,6 +24,8 @@ _BACKBONE = ("model", "model_kwargs", "lora_rank", "lora_alpha")
 
 
 class FamiliesConfig(Section):
+    """The keys `families.*`."""
+
     store: str | None = None  # where the last language model's adapter goes
     start: str | None = None  # a family's name, or nearest
 
@@ -39,12 +41,12 @@ class Families:
             raise BadInput(f"{store} is a file. A store of families is a folder.")
 
     def list(self) -> dict[str, dict[str, Any]]:
-        """By name: each one's species, game, backbone and scores."""
+        """Return each family's species, game, backbone and scores, by its name."""
         cards = sorted(self._path.glob(f"[!.]*/{CARD}"))
         return {card.parent.name: read_versioned(card, FORMAT) for card in cards}
 
     def load(self, name: str) -> "TextAgent":
-        """Those that are loaded at one time stand on one copy of the backbone."""
+        """Return a family's language model. Those loaded together share one backbone."""
         from tiltyard.training.stored import load
 
         agent: TextAgent = load(self._folder(name))
@@ -57,9 +59,10 @@ class Families:
 
 
 class FamilyStore(Families):
-    """What training does with one."""
+    """A store of families, with the methods that training uses."""
 
     def check(self, policy: Mapping[str, Any], start: str | None) -> None:
+        """Refuse a policy with another backbone than the store's, or an unknown `start`."""
         if policy["lora_rank"] is None:
             raise BadInput("A family is an adapter, so families.store needs a policy.lora_rank.")
         for name, card in self.list().items():
@@ -74,7 +77,10 @@ class FamilyStore(Families):
             self._folder(start)
 
     def start(self, name: str, family: str, moves: Mapping[str, int]) -> Path | None:
-        """The nearest is its own family, or else the one whose plans use its moves most alike."""
+        """Return the family to start from.
+
+        The nearest is the monster's own, or else the one whose plans use its moves most alike.
+        """
         if name.lower() != NEAREST:
             return self._folder(name)
         cards = self.list()
@@ -84,7 +90,7 @@ class FamilyStore(Families):
         return self._path / max(own, key=own.__getitem__) if own else None
 
     def add(self, family: str, run: RunFolder, card: Mapping[str, Any]) -> Path:
-        """It takes the place of that family's earlier adapter, and touches no other's."""
+        """Store the run's best adapter in place of that family's earlier one."""
         self._path.mkdir(parents=True, exist_ok=True)
         saved = run.checkpoints.choose("best")
         final = self._path / folder_name(family)
@@ -109,6 +115,7 @@ def _shared(policy: Mapping[str, Any], key: str) -> Any:
 
 
 def folder_name(family: str) -> str:
+    """Return the name of a family's folder in a store."""
     return re.sub(r"\W+", "-", family.lower()).strip("-")[:80] or "unnamed"
 
 

@@ -1,57 +1,54 @@
-"""What a stage that trains nothing writes of itself: its status, its events and its page."""
+"""Writes the status, the events and the report of a stage that trains nothing."""
 
-import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from tiltyard.core.payloads import Metrics
-from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import template
+from tiltyard.runs.status import new_status
+from tiltyard.training.console import Console
 
 
-class Display(Protocol):
-    def working(self, line: str) -> None: ...
+class StageRecorder:
+    """Does for `generate` and `curate` what the loop's `Recorder` does for training."""
 
-    def tell(self, kind: str, message: str) -> None: ...
-
-
-class Record:
-    """`shown` is what its page shows beside the status."""
-
-    def __init__(self, folder: RunFolder, kind: str, display: Display) -> None:
-        self.folder, self.display, self._kind = folder, display, kind
+    def __init__(self, folder: RunFolder, kind: str, console: Console) -> None:
+        self.folder, self.console, self._kind = folder, console, kind
         self._began = time.monotonic() - folder.read_status().get("seconds", 0)
-        self.shown: dict[str, Any] = {}
-        self.status: dict[str, Any] = {"pid": os.getpid(), "actors": [], "stage": kind}
-        self.note(state="running", reason=None, update=0, steps=0, best=None)
+        self.page_values: dict[str, Any] = {}  # what the report shows beside the status
+        self.status = new_status("running", stage=kind, update=0, steps=0, best=None)
+        self.update()
 
-    def note(self, **status: Any) -> None:
-        self.status |= status | {"seconds": round(time.monotonic() - self._began, 2)}
-        self.folder.write_status(self.status)
+    def update(self, report: Callable[[], str] | None = None, **fields: Any) -> None:
+        """Write the status with these fields changed."""
+        self.status |= fields | {"seconds": round(time.monotonic() - self._began, 2)}
+        self.folder.write_status(self.status, report)
 
     def tell(self, kind: str, message: str) -> None:
+        """Record an event, and print it."""
         self.folder.events.append({"update": 0, "kind": kind, "message": message})
-        self.display.tell(kind, message)
+        self.console.tell(kind, message)
 
     def score(self, scores: Metrics) -> None:
-        self.note(scores=scores, best={"mean_return": scores["mean_return"]})
+        """Record the stage's scores on the held-out fights."""
+        self.update(scores=scores, best={"mean_return": scores["mean_return"]})
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        """Write the final status and the report when the block ends, however it ends."""
         try:
             yield
         except BaseException as error:
             state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
-            self._end(state, str(error) or "interrupted")
+            self.update(self._render, state=state, reason=str(error) or "interrupted", actors=[])
             raise
-        self._end("finished", None)
+        self.update(self._render, state="finished", reason=None, actors=[])
 
-    def _end(self, state: str, reason: str | None) -> None:
-        self.note(state=state, reason=reason, actors=[])
-        page = template(f"{self._kind}.html").render(
-            name=self.folder.path.name, status=self.status, events=self.folder.events, **self.shown
+    def _render(self) -> str:
+        folder, page = self.folder, template(f"{self._kind}.html", __package__)
+        return page.render(
+            name=folder.path.name, status=self.status, events=folder.events, **self.page_values
         )
-        write_atomically(self.folder.report_path, page)

@@ -1,141 +1,322 @@
-"""What a monster's run does around its stages: its family's adapter, and those to compare with."""
+"""A monster's pipeline: stages of several kinds, which hand on a game, data, weights or a teacher."""
 
+import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
-from tiltyard.core.payloads import Metrics, Tally
-from tiltyard.envs.infos import one_of
-from tiltyard.loop.config import InAnEnvironment
+from tiltyard.loop.local import Globals
+from tiltyard.monsters.pipeline.comparison import score_random_play, write_comparison
 from tiltyard.monsters.pipeline.families import FamiliesConfig, FamilyStore, folder_name
-from tiltyard.monsters.pipeline.hand_over import Before
+from tiltyard.monsters.pipeline.planner_stages import PLANNER_STAGES, PlannerStage
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.planner_dataset import read_card
+from tiltyard.monsters.teachers.trajectories import FILE
+from tiltyard.monsters.workloads.config import GameConfig
+from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun
+from tiltyard.policies.lm.blueprint import trained_shapes
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.paths import join_location
+from tiltyard.training.configure import (
+    configure,
+    kept_file_names,
+    policy_keys,
+    relocate_stage_inputs,
+)
 from tiltyard.training.console import Console
-from tiltyard.training.keys import Keys, merge, nest
+from tiltyard.training.keys import Keys, key_head, merge, nest
 from tiltyard.training.launch import launch
+from tiltyard.training.pipeline import (
+    CheckedStage,
+    Pipeline,
+    PreviousStage,
+    Stage,
+    check_run,
+    stage_of,
+    without_keys,
+)
 from tiltyard.training.recipe import Recipe, find_recipe, read_recipe
 from tiltyard.training.site import Site
-from tiltyard.training.stage_keys import TEXT
 from tiltyard.training.stage_status import best_scores
-from tiltyard.training.stages import Stage
+from tiltyard.training.stored import evaluate
+from tiltyard.workloads.base import Workload, find_manifest
+from tiltyard.workloads.estimate import Estimate
 
 BASELINE = "baseline"  # the folder of compare.recipe's run
-_RANDOM_FIGHTS = 1024  # at most
+_TEXT, _CONTROL = _TRAINING = "text", "control"
+# These kinds of stage take a key or a section. Every kind takes the others.
+_TAKERS = {
+    **dict.fromkeys(("lore", "teachers", "generate"), ("generate",)),
+    **dict.fromkeys(("seed", "eval.episodes"), ("generate", *_TRAINING)),
+    **dict.fromkeys(("policy", "collect", "learner", "eval", "checkpoint", "stop"), _TRAINING),
+    **dict.fromkeys(("task", "policy.model", "policy.model_kwargs", "eval.samples"), (_TEXT,)),
+    **dict.fromkeys(("curriculum", "eval.max_steps"), (_CONTROL,)),
+    "targets": _TRAINING,
+    "curate": ("curate",),
+    "families": (),  # These two are the whole run's.
+    "compare": (),
+}
+# Each kind of stage takes this key from a stage of that kind. For control, only distil does.
+_INPUTS = {
+    "curate": ("curate.data", "generate"),
+    _TEXT: ("task.data", "curate"),
+    _CONTROL: ("policy.teacher", _TEXT),
+}
+_GAME_KEYS = ("env.id", "env.module", "env.kwargs.", "rules.file", "rules.penalty")
 
 
 class CompareConfig(Section):
+    """The keys `compare.*`."""
+
     recipe: str | None = None  # trained after the last stage, where the first is generate
     run: str | None = None  # one that is trained already, in its place
 
 
-class Pipeline:
-    def __init__(self, recipe: Recipe, overrides: Keys, stages: Sequence[Stage]) -> None:
-        values = nest(recipe.keys, overrides)
-        self.families = FamiliesConfig.read(values.get("families", {}), "families")
-        self.compare = CompareConfig.read(values.get("compare", {}), "compare")
-        self._limits = {key: one for key, one in overrides.items() if key.startswith("stop.")}
-        self._stages, self._texts = stages, [one.name for one in stages if one.kind == TEXT]
-        self._store = FamilyStore(self.families.store) if self.families.store else None
+def make_monster_pipeline(recipe: Recipe) -> Pipeline:
+    """Return a `MonsterPipeline` if the recipe has stages of several kinds, even if few run now."""
+    kinds = {_kind(stage_of(recipe, name)) for name in recipe.stage_names()}
+    is_mixed = len(kinds) > 1 or {*kinds, *recipe.listed_stages()} & PLANNER_STAGES.keys()
+    return MonsterPipeline(recipe) if is_mixed else Pipeline(recipe)
 
-    def to_values(self) -> dict[str, Any]:
-        return {"families": self.families.model_dump(), "compare": self.compare.model_dump()}
 
-    def check(self, configs: Mapping[str, Mapping[str, Any]]) -> None:
-        if self.families.start and not self._store:
+class MonsterPipeline(Pipeline):
+    """Runs generate, curate, a language model's stages and distil, and compares them at the end."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._kinds = {name: _kind(stage_of(recipe, name)) for name in recipe.stage_names()}
+        super().__init__(recipe)
+        values = nest(recipe.keys)
+        self._families = FamiliesConfig.read(values.get("families", {}), "families")
+        self._compare = CompareConfig.read(values.get("compare", {}), "compare")
+        self._store = FamilyStore(self._families.store) if self._families.store else None
+        self._texts = [name for name, kind in self._kinds.items() if kind == _TEXT]
+
+    def workloads(self) -> list[Workload[Any]]:
+        if len(self.stages) > 1 or self._kinds[self.names[0]] in PLANNER_STAGES:
+            raise BadInput("Sweep one training stage of it, as in stages=[rlvr] init=RUN/srl.")
+        nowhere = RunFolder(os.devnull)
+        return [configure(self._hand_over(self.stages[0], None, nowhere).recipe, nowhere)[0]]
+
+    def _split_stages(self) -> list[Stage]:
+        """A common key skips the stages of a kind, or with a policy, that has no use for it."""
+        stages = [stage_of(self.recipe, name) for name in self._kinds]
+        trained = [stage for stage in stages if self._kinds[stage.name] in _TRAINING]
+        known = {stage.name: policy_keys(stage.recipe.keys) for stage in trained}
+        usual = (policy_keys({"policy.name": name}) for name in ("sft", "srl", "rlvr", "distil"))
+        anywhere, given = (
+            set().union(*known.values(), *usual),
+            self.recipe.own | self.recipe.overrides,
+        )
+        found = []
+        for stage in stages:
+            kind, lacking = self._kinds[stage.name], anywhere - known.get(stage.name, set())
+            others = {
+                key
+                for key in stage.recipe.keys
+                if key_head(key) in lacking or not _takes(kind, key)
+            }
+            for key in (key for key in others if f"stages.{stage.name}.{key}" in given):
+                raise BadInput(f"The stage {stage.name} takes no {key}.")
+            found.append(without_keys(stage, lacking | set(map(key_head, others))))
+        return found
+
+    def _shared_config(self, configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
+        if self._families.start and not self._store:
             raise BadInput("families.start needs families.store, the folder that has the families.")
         if self._store and self._texts and self._texts[-1] in configs:
-            self._store.check(configs[self._texts[-1]]["policy"], self.families.start)
+            self._store.check(configs[self._texts[-1]]["policy"], self._families.start)
         if BASELINE in configs:
             raise BadInput(f"{BASELINE} is the folder of compare.recipe: rename that stage.")
-        if self.compare.run:
-            other = RunFolder.existing(self.compare.run)
+        if self._compare.run:
+            other = RunFolder.existing(self._compare.run)
             approved_config(other.checkpoints.choose("best").config, other)
-        elif self.compare.recipe:
-            find_recipe(self.compare.recipe)
+        elif self._compare.recipe:
+            find_recipe(self._compare.recipe)
+        return {"families": self._families.model_dump(), "compare": self._compare.model_dump()}
 
-    def started(self, stage: Stage, console: Console) -> Stage:
-        """The first language model, from a family's adapter."""
-        start, keys = self.families.start, stage.keys
-        if not (self._store and start and [stage.name] == self._texts[:1]) or keys.get("init"):
+    def _hand_over(self, stage: Stage, previous: PreviousStage | None, folder: RunFolder) -> Stage:
+        """Add what the stage takes from its `init`, or else from the stage before it.
+
+        The user's keys win. A stage that has begun has all of this in its own config.
+        """
+        keys, kind = stage.recipe.keys, self._kinds[stage.name]
+        recipe = stage.recipe.without(lambda key: key == "init")
+        if not folder.has_begun() and keys.get("init"):
+            previous = PreviousStage.at(RunFolder.existing(str(keys["init"])))
+        if folder.has_begun() or previous is None:
+            return Stage(stage.name, recipe)
+        if kind == "generate":
+            raise BadInput("It comes first, and takes no init. For weights, give families.start.")
+        handed = _input_keys(kind, keys, previous) | _game_keys(previous)
+        if keys.get("env.kwargs.command") or keys.get("env.kwargs.game"):
+            handed.pop("env.kwargs.species", None)
+        recipe, earlier = recipe.with_defaults(handed), _stored_kind(previous.config)
+        is_taught = earlier == _TEXT and keys.get("policy.name") == "distil"
+        if earlier in _TRAINING and kind in _TRAINING and not is_taught:
+            recipe = recipe.with_overrides({"init": str(previous.folder.location)})
+        return Stage(stage.name, recipe)
+
+    def _as_planned(self, stage: Stage, previous: PreviousStage | None, folder: RunFolder) -> Stage:
+        return self._hand_over(stage, previous, folder)
+
+    def _check_stage(
+        self, place: int, first: int, previous: PreviousStage | None, folder: RunFolder, site: Site
+    ) -> CheckedStage:
+        stage = self._hand_over(self.stages[place], previous, folder)
+        if planner_stage := self._checked_planner_stage(stage, folder):
+            return CheckedStage(planner_stage.config.to_values())
+        workload = configure(stage.recipe, folder)[0]
+        if place == first:
+            return check_run(workload, folder, site)
+        # Its inputs are still to be made, so only its config, game and model can be checked.
+        config = workload.config
+        if not isinstance(config, GameTextRun):
+            return CheckedStage(config.to_values())
+        with Globals().in_use():
+            game = GameSpec.find(config.env, config.rules)
+            if not {"generate", _TEXT} & {self._kinds[name] for name in self.names[first:place]}:
+                game.require_restoring()  # The first stage of those kinds checks it for them all.
+            shapes = trained_shapes(GameLanguageModel.of(config, game).spec.model, config.policy)
+        return CheckedStage(config.to_values(), (shapes, config.policy.lora_alpha))
+
+    def _estimate_stage(
+        self, stage: Stage, earlier: Sequence[Estimate], folder: RunFolder
+    ) -> Estimate:
+        if planner_stage := self._checked_planner_stage(stage, folder):
+            return planner_stage.estimate()
+        return super()._estimate_stage(stage, earlier, folder)
+
+    def _checked_planner_stage(self, stage: Stage, folder: RunFolder) -> PlannerStage | None:
+        if not (build := PLANNER_STAGES.get(self._kinds[stage.name])):
+            return None
+        planner_stage = build(stage.recipe, folder)
+        planner_stage.check()
+        return planner_stage
+
+    def _takes_weights(self, stage: Stage, earlier: Stage) -> bool:
+        is_same_kind = self._kinds[stage.name] == self._kinds[earlier.name]
+        return is_same_kind and super()._takes_weights(stage, earlier)
+
+    def _uses(self, stage: Stage, key: str) -> bool:
+        is_curating = key.removeprefix(f"stages.{stage.name}.").startswith("curate.")
+        return super()._uses(stage, key) and (is_curating or self._kinds[stage.name] != "curate")
+
+    def _run_stage(
+        self, stage: Stage, folder: RunFolder, console: Console, site: Site
+    ) -> dict[str, Any]:
+        if build := PLANNER_STAGES.get(self._kinds[stage.name]):
+            with folder.claim(resume=folder.has_begun()):
+                return build(stage.recipe, folder).run(console, site)
+        if self._store and [stage.name] == self._texts[:1] and not folder.has_begun():
+            stage = self._start_from_family(self._store, stage, console)
+        status = super()._run_stage(stage, folder, console, site)
+        if self._store and [stage.name] == self._texts[-1:]:
+            _keep_family(self._store, folder, console)
+        return status
+
+    def _start_from_family(self, store: FamilyStore, stage: Stage, console: Console) -> Stage:
+        start, keys = self._families.start, stage.recipe.keys
+        if not start or keys.get("init"):
             return stage
-        family, moves = _world(keys).family, read_card(keys["task.data"])["moves"]
-        if (path := self._store.start(start, family, moves)) is None:
+        family, moves = _open_game(keys).family, read_card(keys["task.data"])["moves"]
+        if (path := store.start(start, family, moves)) is None:
             console.tell("note", "The store has no family yet, so this one starts from nothing.")
             return stage
         console.tell("note", f"Starting from the family {path.name}.")
-        return replace(stage, overrides=stage.overrides | {"init": str(path)})
+        return Stage(stage.name, stage.recipe.with_overrides({"init": str(path)}))
 
-    def keep_family(self, name: str, folder: RunFolder, console: Console) -> None:
-        """After the last language model's stage."""
-        if not (self._store and [name] == self._texts[-1:]):
-            return
-        world, data = _world(Before.at(folder).game()), folder.read_config()["task"]["data"]
-        card = {"species": world.species, "game": world.declaration.name}
-        rest = {"scores": best_scores(folder), "moves": read_card(data)["moves"]}
-        earlier = self._store.list().get(folder_name(world.family))
-        path = self._store.add(world.family, folder, card | rest)
-        console.tell("note", f"The adapter of the family {world.family} is in {path}.")
-        if earlier and earlier["species"] != world.species:
-            lost = f"the {earlier['species']}'s, which is still in {earlier['run']}"
-            console.tell("warning", f"It takes the place of {lost}.")
-
-    def others(self, parent: RunFolder, console: Console, site: Site) -> list[dict[str, Any]]:
-        """Rows for the comparison: random play, and then any baseline."""
-        last = Before.at(parent.stage(self._stages[-1].name))
-        if "eval" not in last.config or not (last.config.get("env") and last.folder.read_status()):
-            return []
+    def _finish(self, folder: RunFolder, console: Console, site: Site) -> None:
+        last = PreviousStage.at(folder.stage(self.names[-1]))
+        if site.signal or "eval" not in last.config or not last.config.get("env"):
+            return super()._finish(folder, console, site)
         episodes, seed = last.config["eval"]["episodes"], last.config["seed"]
-        keys = last.game() | {"seed": seed, "eval.episodes": episodes}
+        keys = _game_keys(last) | {"seed": seed, "eval.episodes": episodes}
         keys |= {"python_path": last.config["python_path"]}
         try:
-            rows = [{"name": "random"} | _random_play(_world(keys), seed, episodes)]
-        except BadInput:  # its stages play no game
-            return []
-        is_whole = self._stages[0].kind == "generate" and self._stages[-1].kind == "control"
-        if self.compare.run:
-            from tiltyard.training.stored import evaluate
+            random = {"name": "random"} | score_random_play(_open_game(keys), seed, episodes)
+        except BadInput:  # Its stages play no game.
+            return super()._finish(folder, console, site)
+        baselines = self._score_baselines(keys, folder, console, site)
+        return console.overview(folder, write_comparison(folder, random, baselines))
 
-            name = RunFolder.existing(self.compare.run).path.name
-            return [*rows, {"name": name} | evaluate(self.compare.run, keys).metrics()]
-        if not (self.compare.recipe and is_whole):
-            return rows
-        path, folder = find_recipe(self.compare.recipe), parent.stage(BASELINE)
+    def _score_baselines(
+        self, keys: Keys, parent: RunFolder, console: Console, site: Site
+    ) -> list[dict[str, Any]]:
+        """Evaluate `compare.run`, or train `compare.recipe`, in the game that `keys` describe."""
+        if run := self._compare.run:
+            return [{"name": RunFolder.existing(run).path.name} | evaluate(run, keys).metrics()]
+        kinds = list(self._kinds.values())
+        if not (self._compare.recipe and kinds[0] == "generate" and kinds[-1] == _CONTROL):
+            return []
+        path, folder = find_recipe(self._compare.recipe), parent.stage(BASELINE)
         if folder.read_status().get("state") != "finished":
             console.tell("note", f"\nTo compare with: {path.stem}")
+            overrides = self.recipe.overrides
+            limits = {key: overrides[key] for key in overrides if key.startswith("stop.")}
             with folder.claim(resume=folder.has_begun()):
-                given = {} if folder.has_begun() else keys
-                launch(read_recipe(path), given | self._limits, folder, console, site)
-        return [*rows, {"name": path.stem, "page": f"{BASELINE}/report.html"} | best_scores(folder)]
+                given = limits if folder.has_begun() else keys | limits
+                launch(read_recipe(path).with_overrides(given), folder, console, site)
+        return [{"name": path.stem, "page": f"{BASELINE}/report.html"} | best_scores(folder)]
 
 
-def _world(keys: Keys) -> GameSpec:
+def _kind(stage: Stage) -> str:
+    """Return generate, curate, text or control."""
+    if stage.name in PLANNER_STAGES and not stage.has_own_policy:
+        return stage.name
+    return _TEXT if find_manifest(nest(stage.recipe.keys))[1] == _TEXT else _CONTROL
+
+
+def _stored_kind(config: Mapping[str, Any]) -> str:
+    trained = _TEXT if "task" in config else _CONTROL
+    return next((kind for kind in PLANNER_STAGES if kind in config), trained)
+
+
+def _takes(kind: str, key: str) -> bool:
+    names = ".".join(key.split(".")[:2]), key.partition(".")[0]
+    return kind in next((_TAKERS[name] for name in names if name in _TAKERS), [kind])
+
+
+def _game_keys(stage: PreviousStage) -> Keys:
+    """Return a stage's game, by its own copies of the files, which nobody goes on editing."""
+    stored = relocate_stage_inputs(merge(dict(stage.config)), stage.folder)
+    keys = {key: value for key, value in stored.items() if key.startswith(_GAME_KEYS) and value}
+    for key, name in kept_file_names(stored).items():
+        if stage.folder.kept(name):
+            keys[key] = str(join_location(stage.folder.location, f"{name}.yaml"))
+    return keys
+
+
+def _input_keys(kind: str, keys: Keys, previous: PreviousStage) -> Keys:
+    """Return what the stage before has made, or else what that stage worked from itself."""
+    if kind == _CONTROL and keys.get("policy.name") != "distil":
+        return {}
+    (key, maker), folder = _INPUTS[kind], previous.folder
+    if _stored_kind(previous.config) == maker:
+        place = folder.location
+        return {key: str(join_location(place, FILE) if maker == "generate" else place)}
+    if own := relocate_stage_inputs(merge(dict(previous.config)), folder).get(key):
+        return {key: own}
+    if key in keys:
+        return {}
+    wanted = "a language model's" if maker == _TEXT else f"the stage {maker}"
+    raise BadInput(f"It follows {wanted}, and not {folder.path.name}. Or give {key}.")
+
+
+def _keep_family(store: FamilyStore, folder: RunFolder, console: Console) -> None:
+    game = _open_game(_game_keys(PreviousStage.at(folder)))
+    moves = read_card(folder.read_config()["task"]["data"])["moves"]
+    card = {"species": game.species, "game": game.declaration.name}
+    earlier = store.list().get(folder_name(game.family))
+    path = store.add(game.family, folder, card | {"scores": best_scores(folder), "moves": moves})
+    console.tell("note", f"The adapter of the family {game.family} is in {path}.")
+    if earlier and earlier["species"] != game.species:
+        lost = f"the {earlier['species']}'s, which is still in {earlier['run']}"
+        console.tell("warning", f"It takes the place of {lost}.")
+
+
+def _open_game(keys: Keys) -> GameSpec:
     values = nest(merge(keys))
-    played = InAnEnvironment.read({"env": values["env"], "rules": values.get("rules", {})}, "")
-    return GameSpec.find(played.env, played.rules)
-
-
-def _random_play(world: GameSpec, seed: int, episodes: int) -> Metrics:
-    """Any legal action at every tick, as `eval --baseline random` takes."""
-    count, first = min(episodes, _RANDOM_FIGHTS), seeds.first_evaluation_seed(seed)
-    match, rng = world.open(count), seeds.generator(seed, "random play")
-    tally, going = Tally(), np.ones(count, bool)
-    with closing(match.game):
-        match.begin(range(first, first + count))
-        while going.any():
-            masks = match.observation.masks
-            turn = match.step((rng.random(masks.shape) * masks).argmax(1), [0] * len(match.over))
-            for row in np.flatnonzero(going & (turn.terminated | turn.truncated)).tolist():
-                told, going[row] = one_of(turn.info, row, count), False
-                tally.add(
-                    {name: told[key].item() for key, name in match.metrics.items() if key in told}
-                )
-    return {"episodes": count, **tally.means()}
+    config = GameConfig.read({"env": values["env"], "rules": values.get("rules", {})}, "")
+    return GameSpec.find(config.env, config.rules)

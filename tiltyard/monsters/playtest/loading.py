@@ -9,9 +9,8 @@ from pathlib import Path
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared
-from tiltyard.loop.config import ControlRun
 from tiltyard.monsters.bundles.description import DECLARATION, describe_monster, plain_weights
-from tiltyard.monsters.bundles.exporting import NO_RULES, is_a_monster
+from tiltyard.monsters.bundles.exporting import NO_RULES, has_game_network
 from tiltyard.monsters.bundles.game_setup import GameSetup
 from tiltyard.monsters.bundles.origin import Origin, run_within
 from tiltyard.monsters.game.contract import find_breach
@@ -21,12 +20,13 @@ from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.runtime.bundle import MANIFEST, ORIGIN, RULES, Bundle
 from tiltyard.monsters.runtime.monster import Monster
+from tiltyard.monsters.workloads.config import GameRun
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import list_entries, local_folder, location_of
 from tiltyard.training.keys import Keys, read_overrides
-from tiltyard.training.opening import open_run, with_its_own_files
-from tiltyard.training.stored import trained_mode
+from tiltyard.training.stored import open_run
+from tiltyard.workloads.control.agent import load_eval_mode
 
 MayRead = Callable[[Path], bool]
 Opened = tuple["LoadedMonster", Callable[[], Origin]]
@@ -98,7 +98,7 @@ def load_monster(
 def _of_run(source: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Opened:
     origin = _readable_origin(source, keys, may_read)
     setup = origin.setup
-    model = trained_mode(origin.config, origin.saved, str(source)).network.model
+    model = load_eval_mode(origin.config, origin.saved, str(source)).network.model
     loaded = LoadedMonster(
         monster=Monster(describe_monster(setup, model), plain_weights(model)),
         declaration=setup.declaration,
@@ -146,17 +146,18 @@ def _side_of(monster: Monster, declaration: Declaration) -> str:
 
 
 def _readable_origin(run: str | os.PathLike[str], keys: Keys, may_read: MayRead) -> Origin:
-    config, saved = open_run(run, keys, "best")
-    if not (isinstance(config, ControlRun) and is_a_monster(config, saved)):
+    workload, stored = open_run(run, keys)
+    config = workload.config
+    if not (isinstance(config, GameRun) and has_game_network(config, stored.checkpoint)):
         raise BadInput(f"{run} is no monster: that is a game's own network, from ppo or distil.")
-    config = with_its_own_files(config, run, keys)
+    config = config.with_kept_files(stored.source, keys)
     for file in filter(
         None, (config.rules.file, *map(config.env.kwargs.get, declared("kept_arguments")))
     ):
         is_a_path = "/" in str(file) or Path(str(file)).exists()  # a species may be a name
         if is_a_path and ("://" in str(file) or not may_read(Path(str(file)))):
             raise BadInput(f"{run} has lost its copy of {file}, which the studio may not read.")
-    return Origin.in_its_game(run, config, saved)
+    return Origin.in_its_game(stored, config)
 
 
 def _pipeline(run: RunFolder, may_read: MayRead) -> Path | None:

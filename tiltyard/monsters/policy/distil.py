@@ -42,6 +42,8 @@ class DistilConfig(PolicyConfig):
 
     fixed = ("hidden", "activation")
 
+    workload: ClassVar[str] = "distil"
+
 
 class DistilLearn(LearnMode[DistilConfig, TreeNetwork]):
     """The student's update: cross-entropy on the teacher's labels, and a value loss."""

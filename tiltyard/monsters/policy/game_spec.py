@@ -9,11 +9,10 @@ from typing import NamedTuple, Self
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.envs.finding import find_source
-from tiltyard.envs.probe import with_rules
 from tiltyard.envs.source import EnvConfig, EnvSource
 from tiltyard.monsters.game import contract
 from tiltyard.monsters.game.declaration import Declaration, SettingsSampler, Side
-from tiltyard.monsters.game.env import GameEnvBase
+from tiltyard.monsters.game.env import GameEnvBase, with_rules
 from tiltyard.monsters.game.match import Match, MatchConfig
 from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.game.scenarios import Situation, default_groups

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array, Settings
 from tiltyard.core.spaces import Spaces
-from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.game.outline import SLOTS, GameLayout
 from tiltyard.monsters.policy.tree_distribution import TreeDistribution
 from tiltyard.policies.base import CollectMode, TraceableEvalMode
 from tiltyard.policies.networks.distributions import MASKED_LOGIT, mask_logits
@@ -56,7 +56,7 @@ class TreeModel(nn.Module):
 
     def __init__(self, config: PPOConfig, spaces: Spaces) -> None:
         super().__init__()
-        assert spaces.outline
+        assert isinstance(spaces.outline, GameLayout)
         box = spaces.observation.space
         assert isinstance(box, Box)
         self.outline = outline = spaces.outline

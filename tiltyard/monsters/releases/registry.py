@@ -151,15 +151,16 @@ def register(
 def _adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
     from tiltyard.monsters.bundles.exporting import data_of  # these bring in torch
     from tiltyard.monsters.pipeline.families import CARD
-    from tiltyard.training.opening import open_run
     from tiltyard.training.stage_status import best_scores
+    from tiltyard.training.stored import open_run
 
     if "task" not in run.read_config():
         raise BadInput(
             f"{run.location} is no bundle and no language model. For a monster, first: "
             f"tiltyard export {run.location} --format onnx --out DIR"
         )
-    config, saved = open_run(run.location, None, "best")
+    workload, stored = open_run(run.location)
+    config, saved = workload.config, stored.checkpoint
     write_minimal_run(run, saved, folder)
     values, card = config.to_values(), run.fetch(CARD)
     scores = json.loads(card.read_bytes())["scores"] if card.exists() else best_scores(run)

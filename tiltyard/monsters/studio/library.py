@@ -22,7 +22,7 @@ from tiltyard.monsters.studio.folder import StudioFolder, list_contents
 from tiltyard.monsters.studio.reference import ReferenceData
 from tiltyard.monsters.studio.what_if import Sandbox
 from tiltyard.training.stored import load
-from tiltyard.workloads.text.workload import TextAgent
+from tiltyard.workloads.text.agent import TextAgent
 
 MOST_RECORDED, _KEPT = 1000, 64
 Edits = Annotated[list[StateEdit], Field(max_length=4096)]

@@ -38,6 +38,8 @@ class TextConfig(PolicyConfig):
 
     fixed: ClassVar[tuple[str, ...]] = ("lora_rank", "lora_alpha")
 
+    workload: ClassVar[str] = "text"
+
     @property
     def steps_per_problem(self) -> int:
         """The number of completions in a group."""

@@ -13,36 +13,37 @@ from tiltyard.actors.collector import Collector
 from tiltyard.actors.curriculum import Curriculum
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluator
 from tiltyard.core import seeds
-from tiltyard.core.errors import wrap_user_errors
+from tiltyard.core.errors import BadInput, wrap_user_errors
+from tiltyard.core.machine import available_bytes
 from tiltyard.core.schedules import Counters
+from tiltyard.core.spaces.observations import Packing
 from tiltyard.core.threads import cap_threads
 from tiltyard.envs.probe import Environment
 from tiltyard.learner.health import CONTROL_CHECKS
+from tiltyard.learner.replay import transition_bytes
 from tiltyard.loop.backend import Role
-from tiltyard.loop.config import ControlRun
-from tiltyard.loop.plan import (
-    FarGPU,
-    Plan,
-    check_learners,
-    choose_device,
-    choose_threads,
-    starting_point,
-)
-from tiltyard.monsters.policy.tree_ppo import TreePPO
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.plan import Plan
 from tiltyard.policies.base import ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.workloads.control.bridge import Bridge
-from tiltyard.workloads.control.fitting import (
+from tiltyard.workloads.control import rllib
+from tiltyard.workloads.control.config import ControlRun
+from tiltyard.workloads.control.environment import (
     count_returns_alike,
-    find_environment,
+    enable_normalisers,
     stored_spaces,
-    with_wrappers_normalisers,
 )
+from tiltyard.workloads.estimate import PROCESS_BYTES
+from tiltyard.workloads.planning import Machine, choose_device, choose_threads
+
+_COPIES_OF_A_STEP = 4  # as played, stored, joined and prepared
 
 
 @dataclass(frozen=True, kw_only=True)
 class ControlPlan(Plan):
+    """The roles of a run whose collectors each step a share of the environments."""
+
     config: ControlRun
     blueprint: Blueprint
     environment: Environment
@@ -52,48 +53,53 @@ class ControlPlan(Plan):
         "An environment that hangs is replaced after collect.timeout; if it is only slow, a "
         "smaller collect.steps gives updates sooner."
     )
+    has_info_metrics = True
 
     @classmethod
     def make(
-        cls, config: ControlRun, resumed: Checkpoint | None, bridge: Bridge, far_gpu: FarGPU = None
+        cls,
+        config: ControlRun,
+        environment: Environment,
+        start: Checkpoint | None,
+        source: str,
+        machine: Machine,
+        *,
+        resumed: Checkpoint | None,
     ) -> Self:
-        start, source = starting_point(config, resumed, bridge)
-        environment = find_environment(config, bridge, start, source)
-        config = with_wrappers_normalisers(
-            config, environment, start, is_resumed=resumed is not None
-        )
-        blueprint = Blueprint.of(config.policy, environment.spaces, bridge.adapt_model)
-        check_learners(config, blueprint.policy.learn_mode)
-        network = _tried_network(blueprint)
+        """Plan a run in `environment` from the weights of `start`, which messages call `source`."""
+        config = enable_normalisers(config, environment, start, is_resumed=resumed is not None)
+        blueprint = Blueprint.of(config.policy, environment.spaces, rllib.adapt_model)
+        _check_learners(config, blueprint.policy.learn_mode)
+        network = _try_network(blueprint)
         if start is not None:
             check_weights(network, start.weights, source)
         module = config.env.module or environment.source.registered_by
         collecting = config.collect.actors if config.collect.max_lag else 0
-        rules, lessons = environment.rules, environment.lessons
-        curriculum = partial(Curriculum, config.curriculum, lessons, config.env.count)
-        rows = config.env.count * (environment.agents or 1)
-        spaces = stored_spaces(environment)
+        curriculum = partial(Curriculum, config.curriculum, environment.lessons, config.env.count)
+        prefers_cpu, spaces = blueprint.policy.prefers_cpu(network), stored_spaces(environment)
+        device = choose_device(config, prefers_cpu=prefers_cpu, probe_gpu=machine.probe_gpu)
+        _check_memory(config, environment, machine)
         return cls(
-            config=config.changed("env", module=module).noting(environment.files, rules),
+            config=config.changed("env", module=module),
             blueprint=blueprint,
             environment=environment,
-            device=choose_device(
-                config, prefers_cpu=blueprint.policy.prefers_cpu(network), far_gpu=far_gpu
-            ),
+            device=device,
             learner_threads=choose_threads(config, network, busy_cores=collecting),
             kind_of_weights=(shapes_of(network), environment.spaces.meanings()),
             weights=start.weights if start else None,
-            state=_state_to_go_on_from(resumed, spaces) if resumed else {},
+            state=_resumed_state(resumed, spaces) if resumed else {},
             subject=config.env.id,
             spaces=spaces,
             goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
-            most_steps_per_update=rows * config.collect.steps,
+            most_steps_per_update=config.steps_per_update * (environment.agents or 1),
             evaluation_names=[*EVAL_METRICS, *environment.metric_names],
-            notes=tuple(_notes(config, environment, blueprint)),
-            curriculum=curriculum if lessons and config.curriculum.enabled else None,
-            rules=rules,
-            files=environment.files | ({"rules": rules.text} if rules else {}),
+            training_names=environment.metric_names,
+            notes=tuple(_warnings(config, environment)),
+            curriculum=curriculum if environment.lessons and config.curriculum.enabled else None,
         )
+
+    def scores_as(self, saved: Checkpoint) -> bool:
+        return super().scores_as(saved) and count_returns_alike(saved.spaces, self.spaces)
 
     def evaluator(self) -> Role:
         return evaluator_role(self.config, self.environment, self.blueprint)
@@ -113,7 +119,7 @@ class ControlPlan(Plan):
         )
 
 
-def _state_to_go_on_from(resumed: Checkpoint, spaces: Mapping[str, Any]) -> Mapping[str, Any]:
+def _resumed_state(resumed: Checkpoint, spaces: Mapping[str, Any]) -> Mapping[str, Any]:
     """Leave out the recent returns if they were counted in another way."""
     if count_returns_alike(resumed.spaces, spaces):
         return resumed.state
@@ -121,29 +127,22 @@ def _state_to_go_on_from(resumed: Checkpoint, spaces: Mapping[str, Any]) -> Mapp
 
 
 def evaluator_role(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Role:
+    """Return the evaluator of a policy, in training or afterwards."""
     build = partial(
         Evaluator, environment, blueprint, config.evaluation_envs, config.eval, config.seed
     )
     return Role("evaluator", build, seeds.first_evaluation_seed(config.seed), cancellable=True)
 
 
-def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -> Iterator[str]:
+def _warnings(config: ControlRun, environment: Environment) -> Iterator[str]:
     yield from environment.source.cautions()
     for kind in environment.normalisers if environment.source.keeps_normalisers else ():
         yield (
             f"These weights learned behind {kind.name}, whose statistics were not saved with "
             "them, so it gathers them anew. A run from new weights keeps them in its checkpoints."
         )
-    if (rules := environment.rules) and rules.seal.signer and not rules.seal.is_intact:
-        yield f"{rules.document.source} has been changed since it was signed."
-    has_soft_rules = rules and not all(rule.is_hard for rule in rules.rules)
-    if has_soft_rules and not isinstance(blueprint.policy, TreePPO):
-        yield (
-            "Soft rules steer only ppo's default model, on a game's own features and actions. "
-            "This policy has to learn them from their penalties."
-        )
     if isinstance(policy := config.policy, ReplayConfig):
-        each = config.env.count * (environment.agents or 1) * config.collect.steps
+        each = config.steps_per_update * (environment.agents or 1)
         if config.stop.sure_updates(Counters(), each) * each <= policy.warmup_steps:
             yield (
                 f"This run ends within policy.warmup_steps={policy.warmup_steps:,}, so it learns "
@@ -154,10 +153,50 @@ def _notes(config: ControlRun, environment: Environment, blueprint: Blueprint) -
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
 
 
-def _tried_network(blueprint: Blueprint) -> nn.Module:
-    """Acts once, so that a model of the wrong shape is refused now and not in a worker."""
+def _try_network(blueprint: Blueprint) -> nn.Module:
+    """Act once, so that a model of the wrong shape is refused now and not in a worker."""
     with wrap_user_errors("model"), torch.no_grad():
         mode = blueprint.eval_mode()
         mode.act(np.zeros((2, mode.spaces.observation.size), np.float32), None)
     network: nn.Module = mode.network
     return network
+
+
+def _check_learners(config: RunConfig, learn_mode: Any) -> None:
+    if config.learner.count > getattr(config.policy, "minibatch", config.learner.count):
+        raise BadInput(f"learner.count={config.learner.count} is more than policy.minibatch.")
+    if config.learner.count > 1 and not learn_mode.shares_work:
+        raise BadInput(
+            f"learner.count={config.learner.count}, but the learn mode of {config.policy.name} "
+            "does not share its work among learners. Give 1."
+        )
+
+
+def array_bytes(config: ControlRun, environment: Environment) -> dict[str, int]:
+    """Return the bytes that the learner will hold, by the keys that say how many."""
+    spaces = environment.spaces
+    row_bytes = transition_bytes(spaces, environment.stack_size)
+    steps = config.steps_per_update * (environment.agents or 1)
+    step_bytes = (
+        Packing(spaces.observation).size + 4 * spaces.action.width + spaces.action.options + 16
+    )
+    rollouts = f"env.count={config.env.count} with collect.steps={config.collect.steps}"
+    needs = {rollouts: steps * step_bytes * _COPIES_OF_A_STEP}
+    if isinstance(config.policy, ReplayConfig):
+        size = config.policy.replay_size
+        needs[f"The replay, at policy.replay_size={size},"] = size * row_bytes
+    return needs
+
+
+def _check_memory(config: ControlRun, environment: Environment, machine: Machine) -> None:
+    """Refuse at the start a run that would run out of memory hours in."""
+    needs = array_bytes(config, environment)
+    if machine.has_collectors:
+        needs[f"collect.actors={config.collect.actors}"] = config.collect.actors * PROCESS_BYTES
+    free = available_bytes()
+    if sum(needs.values()) > free:
+        largest = max(needs, key=lambda name: needs[name])
+        raise BadInput(
+            f"{largest} needs {needs[largest] / 1e9:,.1f} GB of memory, the whole run "
+            f"{sum(needs.values()) / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. Lower it."
+        )

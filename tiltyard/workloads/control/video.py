@@ -18,9 +18,9 @@ from tiltyard.core.errors import BadInput, install_line, wrap_user_errors
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.envs.batch import EnvBatch, EnvironmentRaised
 from tiltyard.envs.probe import Environment
-from tiltyard.loop.config import ControlRun
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.blueprint import Blueprint, write_weights
+from tiltyard.workloads.control.config import ControlRun
 
 SUFFIXES = (".gif", ".webp", ".mp4")
 MAX_FRAMES = 1000  # of a picture, since all are held in memory until they are written

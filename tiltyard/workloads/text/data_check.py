@@ -27,7 +27,6 @@ from tiltyard.tasks.interface import (
     turn_text,
 )
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
-from tiltyard.training.keys import Overrides, nest, read_overrides
 
 NEEDS: dict[str, DatasetType] = {
     "sft": "completion",
@@ -41,8 +40,8 @@ _ROWS_AT_ONCE = 256
 _ROUGH_TOKEN = re.compile(r"[A-Za-z]{1,8}|\S")
 
 
-def check_data(file: str, overrides: Overrides = None) -> dict[str, Any]:
-    values = nest(read_overrides(overrides), read_overrides({"task.data": file}))
+def check_data(values: dict[str, Any]) -> dict[str, Any]:
+    """Describe the file that the nested keys `values` give as `task.data`."""
     if others := values.keys() - {"task", "policy", "python_path"}:
         raise BadInput(f"data check takes task.* and policy.* keys, not {min(others)}.")
     extend_import_path(values.get("python_path", ()))
@@ -142,12 +141,17 @@ def _batches(examples: Sequence[Example], doing: str, size: int) -> Iterator[lis
 def _counted(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> tuple[list[tuple[int, int]], int]:
-    from tiltyard.loop.config import RunConfig, TextRun  # these bring in torch
     from tiltyard.policies.lm.blueprint import ModelSpec
-    from tiltyard.workloads.text.problems import Sizer
+    from tiltyard.policies.lm.config import TextConfig
+    from tiltyard.policies.registry import policy_config_type
+    from tiltyard.workloads.text.config import TextRun  # These bring in torch.
+    from tiltyard.workloads.text.problems import ProblemFilter
 
-    config = RunConfig.build(nest({"policy.name": "rlvr"}, read_overrides(values)))
-    assert isinstance(config, TextRun)
+    if isinstance(policy := values["policy"], dict):
+        policy = {"name": "rlvr"} | policy
+    if not issubclass(policy_config_type(policy), TextConfig):
+        raise BadInput("data check is for a language model's policy: sft, dpo, srl or rlvr.")
+    config = TextRun.build(values | {"policy": policy})
     outline = ModelSpec.of(config.policy, config.seed)
 
     def count(rows: list[Example]) -> list[tuple[int, int]]:
@@ -168,7 +172,7 @@ def _counted(
 
     batches = _batches(examples, "Tokenising", _ROWS_AT_ONCE)
     lengths = [pair for batch in batches for pair in count(batch)]
-    return lengths, Sizer(outline, task).longest_prompt
+    return lengths, ProblemFilter(outline, task).longest_prompt
 
 
 def _spread(lengths: list[int]) -> dict[str, int] | None:

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+from tiltyard.actors.collector import CollectConfig
 from tiltyard.actors.evaluator import EVAL_METRICS
 from tiltyard.actors.text_collector import DataShard, PackedProblems, TextCollector
 from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
@@ -18,8 +19,7 @@ from tiltyard.core.scoped_cache import cached_in_scope
 from tiltyard.core.threads import cap_threads
 from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
-from tiltyard.loop.config import TextRun
-from tiltyard.loop.plan import FarGPU, Plan, choose_device, choose_threads, starting_point
+from tiltyard.loop.plan import Plan
 from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint, trained_shapes
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
@@ -29,18 +29,21 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
-from tiltyard.workloads.text.problems import Sizer
-from tiltyard.workloads.text.sizing import size_blueprints
+from tiltyard.workloads.planning import GPUProbe, choose_device, choose_threads, find_start
+from tiltyard.workloads.text.config import TextRun
+from tiltyard.workloads.text.problems import ProblemFilter
 
-_MOST_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
+_MAX_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
 
 
 @dataclass(frozen=True, kw_only=True)
 class TextPlan(Plan):
+    """The roles of a language model's run, and the problems that they work on."""
+
     config: TextRun
     blueprint: TextBlueprint
     collector_blueprint: TextBlueprint
-    task: Any  # a `TextTask`, or a `GameTask`
+    task: Any  # a `TextTask`, or another workload's `Task`
     chat: ChatTokenizer
     problems: list[Problem]
     held_out: list[Example]
@@ -49,79 +52,81 @@ class TextPlan(Plan):
     stall_advice = "A smaller collect.steps or policy.max_new_tokens gives updates sooner."
 
     @classmethod
-    def make(cls, config: TextRun, resumed: Checkpoint | None, far_gpu: FarGPU = None) -> Self:
+    def make(cls, config: TextRun, resumed: Checkpoint | None, probe_gpu: GPUProbe = None) -> Self:
+        """Read the data and the model's shapes, and size the run to fit its device."""
         # A run that began with no digest set no split apart by name, and its scores rest on that.
-        is_noted = not resumed or bool(resumed.config["task"].get("digest"))
-        training, held, notes = load_splits(config.task, named_splits=is_noted)
-        if not is_noted and has_named_splits(config.task.data):
+        has_digest = not resumed or bool(resumed.config["task"].get("digest"))
+        training, held, notes = load_splits(config.task, named_splits=has_digest)
+        if not has_digest and has_named_splits(config.task.data):
             notes = [
                 *notes,
                 f"This run goes on as it began, with every file in {config.task.data}.",
             ]
         config = config.model_copy(update={"task": resolve_task_defaults(config.task, training)})
-        config = config.changed("task", digest=dataset_digest(held) if is_noted else None)
+        config = config.changed("task", digest=dataset_digest(held) if has_digest else None)
         task = TextTask(config.task)
         report(f"Loading the tokenizer of {config.policy.model}")
-        outline = ModelSpec.of(config.policy, config.seed)
-        sizer = Sizer(outline, task)
-        sized = cached_in_scope(
-            (id(training), config.task, config.policy), lambda: sizer.training(training)
+        spec = ModelSpec.of(config.policy, config.seed)
+        problem_filter = ProblemFilter(spec, task)
+        filtered = cached_in_scope(
+            (id(training), config.task, config.policy), lambda: problem_filter.training(training)
         )
-        held_out, held_sized = sizer.held_out(held, config.eval.episodes)
-        notes = list(dict.fromkeys([*notes, *sized.notes, *held_sized.notes]))
-        return cls.sized(
+        held_out, held_filtered = problem_filter.held_out(held, config.eval.episodes)
+        notes = list(dict.fromkeys([*notes, *filtered.notes, *held_filtered.notes]))
+        return cls.for_problems(
             config,
-            outline,
-            sized.longest,
+            spec,
+            filtered.longest,
             resumed,
-            far_gpu,
+            probe_gpu,
             notes,
             task=task,
-            problems=sized.fitting,
+            problems=filtered.fitting,
             held_out=held_out,
             subject=Path(config.task.data).name,
-            evaluation_names=[*EVAL_METRICS, *metric_names(outline.policy, task, config.eval)],
+            evaluation_names=[*EVAL_METRICS, *metric_names(spec.policy, task, config.eval)],
         )
 
     @classmethod
-    def sized(
+    def for_problems(
         cls,
         config: TextRun,
-        outline: ModelSpec,
+        spec: ModelSpec,
         longest: int,
         resumed: Checkpoint | None,
-        far_gpu: FarGPU,
+        probe_gpu: GPUProbe,
         notes: Sequence[str] = (),
         **work: Any,
     ) -> Self:
-        """For problems of up to `longest` tokens. `work` has the fields that say what they are."""
-        start, source = starting_point(config, resumed)
-        config, outline = _pinned(config, outline, start)
-        device = choose_device(config, far_gpu=far_gpu)
-        shared = _is_shared(config, outline, device)
-        backbones = _backbones(config, outline, device, shared)
-        blueprint, sampler = size_blueprints(config, outline, device, longest, backbones, far_gpu)
-        config = _with_batch(config, outline, blueprint.memory, longest)
-        of_start = _check_start(config.policy, start.config["policy"], source) if start else []
+        """Plan for problems of up to `longest` tokens. `work` has the fields that describe them."""
+        start, source = find_start(config, resumed)
+        config, spec = _pin_base_weights(config, spec, start)
+        device = choose_device(config, probe_gpu=probe_gpu)
+        shared = _is_shared(config, spec, device)
+        backbones = _count_backbones(config, spec, device, shared)
+        blueprint, sampler = _size_blueprints(config, spec, device, longest, backbones, probe_gpu)
+        config = _choose_batch(config, spec, blueprint.memory, longest)
+        start_notes = _check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not shared else 0
         return cls(
             config=config,
             blueprint=blueprint,
             collector_blueprint=sampler,
-            chat=outline.chat,
+            chat=spec.chat,
             device=device,
-            learner_threads=choose_threads(config, outline.model, busy_cores=busy),
+            learner_threads=choose_threads(config, spec.model, busy_cores=busy),
             kind_of_weights=(
-                trained_shapes(outline.model, config.policy),
+                trained_shapes(spec.model, config.policy),
                 config.policy.lora_alpha,
             ),
-            weights=outline.prepare_weights(start.weights, source) if start else None,
+            weights=spec.prepare_weights(start.weights, source) if start else None,
             state=resumed.state if resumed else {},
             spaces={},
             goal=config.stop.goal,
             most_steps_per_update=config.collect.steps * config.policy.rounds,
-            notes=(*notes, *of_start),
+            notes=(*notes, *start_notes),
             shared=shared,
+            training_names=_training_names(spec, work["task"]),
             **work,
         )
 
@@ -138,7 +143,7 @@ class TextPlan(Plan):
     def collector(self, place: int, counters: Counters) -> Role:
         collect, each = self.config.collect, self.config.policy.steps_per_problem
         actors, first = collect.actors, self.first_counters.steps // each
-        begun = first + (counters.steps // each - first) // actors * actors  # keeps to its own
+        begun = first + (counters.steps // each - first) // actors * actors  # It keeps to its own.
         share = DataShard(place, actors, len(range(place, collect.steps // each, actors)), begun)
         given = self.task, self._packed, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
@@ -162,17 +167,24 @@ class TextPlan(Plan):
         return replace(role, threads=host.threads, beside=host.title, resources={})
 
 
+def _training_names(spec: ModelSpec, task: Any) -> list[str]:
+    if not spec.policy.collect_mode.samples:
+        return []
+    rewards = task.metric_names(spec.policy.dataset_type(spec.config, task))
+    return [*rewards, "cut_off", "unscored", "dropped_groups"]
+
+
 def reference_weights(state: Mapping[str, Any], start: Weights | None) -> Weights:
     """Return a stage's first weights: those in a checkpoint's state, or else its start."""
     return state.get("learner", {}).get("mode", {}).get("reference") or start or {}
 
 
-def _pinned(
-    config: TextRun, outline: ModelSpec, start: Checkpoint | None
+def _pin_base_weights(
+    config: TextRun, spec: ModelSpec, start: Checkpoint | None
 ) -> tuple[TextRun, ModelSpec]:
     """Hold the run to one set of base weights: those of its start, unless the user names others."""
-    if outline.source.factory:
-        return config, outline
+    if spec.source.factory:
+        return config, spec
     policy = config.policy
     before = (
         start.config["policy"] if start and start.config["policy"]["model"] == policy.model else {}
@@ -181,12 +193,12 @@ def _pinned(
         policy = policy.model_copy(
             update={"model_kwargs": {**policy.model_kwargs, "revision": revision}}
         )
-        outline = ModelSpec.of(policy, config.seed)
+        spec = ModelSpec.of(policy, config.seed)
     if before.get("fingerprint") and "fingerprint" not in policy.model_fields_set:
         policy = policy.model_copy(update={"fingerprint": before["fingerprint"]})
     policy = ModelSource.of(policy, config.seed).pin_weights(policy)
-    outline = replace(outline, config=policy, source=ModelSource.of(policy, config.seed))
-    return config.model_copy(update={"policy": policy}), outline
+    spec = replace(spec, config=policy, source=ModelSource.of(policy, config.seed))
+    return config.model_copy(update={"policy": policy}), spec
 
 
 def _revision(policy: Mapping[str, Any]) -> Any:
@@ -206,15 +218,15 @@ def _check_start(config: TextConfig, before: dict[str, Any], source: str) -> lis
     return [f"The weights of {source} were trained on the revision {_revision(before)}, not this."]
 
 
-def _is_shared(config: TextRun, outline: ModelSpec, device: str) -> bool:
-    """Roles that take turns gain nothing from processes that would each load the model."""
+def _is_shared(config: TextRun, spec: ModelSpec, device: str) -> bool:
+    """Return whether the roles share a process. Those that take turns need one model only."""
     collect = config.collect
     if collect.shared and collect.reserved:
         raise BadInput(
             "With collect.shared=true the collectors are in the learner's process, and can "
             "reserve nothing: leave out collect.cpus, collect.gpus and collect.resources."
         )
-    samples = outline.policy.collect_mode.samples
+    samples = spec.policy.collect_mode.samples
     apart = collect.shared is False or bool(collect.reserved)
     if apart and samples and device == "cuda" and not collect.gpus:
         raise BadInput(
@@ -224,23 +236,55 @@ def _is_shared(config: TextRun, outline: ModelSpec, device: str) -> bool:
     return not apart and (collect.shared or take_turns or device == "cuda")
 
 
-def _backbones(config: TextRun, outline: ModelSpec, device: str, shared: bool) -> int:
-    """On one device. Collectors that reserve something may well be on other machines."""
+def _count_backbones(config: TextRun, spec: ModelSpec, device: str, shared: bool) -> int:
+    """Count the model's copies on one device. Collectors that reserve may well be elsewhere."""
     if device == "cuda":
         return 1
-    sampling = outline.policy.collect_mode.samples and not config.collect.reserved
+    sampling = spec.policy.collect_mode.samples and not config.collect.reserved
     return config.learner.count + (0 if shared else 1 + config.collect.actors * sampling)
 
 
-def _with_batch(config: TextRun, outline: ModelSpec, fit: MemoryPlan, longest: int) -> TextRun:
+def _choose_batch(config: TextRun, spec: ModelSpec, memory: MemoryPlan, longest: int) -> TextRun:
     collect, each = config.collect, config.policy.steps_per_problem
-    samples = outline.policy.collect_mode.samples
+    samples = spec.policy.collect_mode.samples
     if collect.steps % each:
         raise BadInput(
             f"collect.steps={collect.steps} counts an update's completions, which come in groups "
             f"of {each}. Give a multiple of {each}."
         )
-    fitting = min(_MOST_COMPLETIONS[fit.device], fit.cache_tokens // longest if samples else 32)
+    fitting = min(
+        _MAX_COMPLETIONS[memory.device], memory.cache_tokens // longest if samples else 32
+    )
     steps = collect.steps or each * max(collect.actors, fitting // each)
     actors = min(collect.actors, steps // each)
     return config.changed("collect", steps=steps, actors=actors, max_lag=collect.max_lag * samples)
+
+
+def _size_blueprints(
+    config: TextRun,
+    spec: ModelSpec,
+    device: str,
+    longest: int,
+    backbones: int,
+    probe_gpu: GPUProbe,
+) -> tuple[TextBlueprint, TextBlueprint]:
+    """Return the learners' blueprint and the collectors'. In one process they are the same."""
+    gpu = probe_gpu(1) if probe_gpu and device == "cuda" else None
+    learning = spec.blueprint(device, longest, backbones=backbones, gpu=gpu)
+    if not (probe_gpu and config.collect.gpus and spec.policy.collect_mode.samples):
+        return learning, learning
+    return learning, collector_gpu_blueprint(config.collect, spec, longest, probe_gpu)
+
+
+def collector_gpu_blueprint(
+    collect: CollectConfig, spec: ModelSpec, longest: int, probe_gpu: GPUProbe
+) -> TextBlueprint:
+    """Size a model that only samples for the share of a GPU that each collector reserves."""
+    if probe_gpu is None:  # the collectors are in this process, and share one copy
+        return spec.blueprint("cuda", longest, training=False)
+    share = min(1.0, collect.gpus)
+    gpu = probe_gpu(share).for_share(share, collect.actors)
+    try:
+        return spec.blueprint("cuda", longest, training=False, gpu=gpu, share=share)
+    except BadInput as error:
+        raise BadInput(f"In a collector with collect.gpus={collect.gpus:g}, {error}") from None

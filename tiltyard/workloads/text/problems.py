@@ -27,11 +27,13 @@ from tiltyard.tasks.task import TextTask
 _ROWS_AT_ONCE = 128
 _ROWS_ALWAYS_MEASURED = 1024  # spread over the data, and so all of a small task
 
-Sizes = list[int | None]  # for each problem of a row: its tokens, or None if they are too many
+_Lengths = list[int | None]  # for each problem of a row: its tokens, or None if they are too many
 
 
 @dataclass
-class Sized:
+class FilteredProblems:
+    """The problems that fit the model, and those that are too long for it."""
+
     fitting: list[Problem] = field(default_factory=list)
     over_long: list[Problem] = field(default_factory=list)
     longest: int = 0  # tokens that one fitting problem sends through the model together
@@ -39,80 +41,95 @@ class Sized:
 
 
 @dataclass(frozen=True)
-class Sizer:
-    outline: ModelSpec
+class ProblemFilter:
+    """Turns examples into problems, without those that the policy or the model cannot use."""
+
+    spec: ModelSpec
     task: TextTask
 
     @property
     def longest_prompt(self) -> int:
-        """A prompt must leave room for an answer, though not for the longest."""
-        most = self.outline.chat.max_tokens
-        return most - max(1, min(self.outline.config.max_new_tokens, most // 4))
+        """The most tokens in a prompt. It leaves room for an answer, though not for the longest."""
+        most = self.spec.chat.max_tokens
+        return most - max(1, min(self.spec.config.max_new_tokens, most // 4))
 
     @property
-    def _need(self) -> DatasetType:
-        return self.outline.policy.dataset_type(self.outline.config, self.task)
+    def _dataset_type(self) -> DatasetType:
+        return self.spec.policy.dataset_type(self.spec.config, self.task)
 
-    def training(self, examples: Sequence[Example]) -> Sized:
-        return self._size(examples, self._need, "training")
+    def training(self, examples: Sequence[Example]) -> FilteredProblems:
+        """Return the problems to train on."""
+        return self._filter(examples, self._dataset_type, "training")
 
-    def held_out(self, examples: Sequence[Example], most: int) -> tuple[list[Example], Sized]:
-        """Answers alone will do for any policy. A row with a step too long is left out whole."""
-        has_none = all(self.task.missing(example, self._need) for example in examples)
-        sized = self._size(
-            examples, "outcome" if has_none and self.task.has_reward else self._need, "held-out"
+    def held_out(
+        self, examples: Sequence[Example], most: int
+    ) -> tuple[list[Example], FilteredProblems]:
+        """Return up to `most` examples to evaluate on, and what was left out.
+
+        Answers alone will do for any policy. A row with one step too long is left out whole.
+        """
+        has_none = all(self.task.missing(example, self._dataset_type) for example in examples)
+        filtered = self._filter(
+            examples,
+            "outcome" if has_none and self.task.has_reward else self._dataset_type,
+            "held-out",
         )
-        kept = {id(one.example): one.example for one in sized.fitting}
-        for problem in sized.over_long:
+        kept = {id(one.example): one.example for one in filtered.fitting}
+        for problem in filtered.over_long:
             kept.pop(id(problem.example), None)
         if not kept:
-            raise BadInput(f"No held-out problem is whole. {sized.notes[-1]}")
-        return list(kept.values())[:most], sized
+            raise BadInput(f"No held-out problem is whole. {filtered.notes[-1]}")
+        return list(kept.values())[:most], filtered
 
-    def _size(self, examples: Sequence[Example], need: DatasetType, kind: str) -> Sized:
-        usable, notes = self._usable(examples, need, kind)
-        samples = self.outline.policy.collect_mode.samples or need == "outcome"
+    def _filter(
+        self, examples: Sequence[Example], dataset_type: DatasetType, kind: str
+    ) -> FilteredProblems:
+        usable, notes = self._usable(examples, dataset_type, kind)
+        samples = self.spec.policy.collect_mode.samples or dataset_type == "outcome"
         rows, shapes, sizes = [], [], []
         for example in track_rows(usable, f"Sizing the {kind} rows", len(usable)):
-            rows.append(self.task.problems([example], need))
-            exchanges = self._longest_exchanges(rows[-1], samples)
-            shapes.append(_shape(exchanges, example))
-            sizes.append(max(map(_bytes, exchanges)))
+            rows.append(self.task.problems([example], dataset_type))
+            texts = self._longest_texts(rows[-1], samples)
+            shapes.append(_shape(texts, example))
+            sizes.append(max(map(_bytes, texts)))
         firsts: dict[Hashable, int] = {}
-        kin = [firsts.setdefault(shape, place) for place, shape in enumerate(shapes)]
-        sized = Sized(notes=notes + self._ignored([rows[one] for one in firsts.values()], samples))
-        measured = self._measure_some(rows, sizes, kin, samples)
+        first_of_shape = [firsts.setdefault(shape, place) for place, shape in enumerate(shapes)]
+        filtered = FilteredProblems(
+            notes=notes
+            + self._warn_of_ignored_fields([rows[one] for one in firsts.values()], samples)
+        )
+        measured = self._measure_some(rows, sizes, first_of_shape, samples)
         for place, row in enumerate(rows):
             for problem, tokens in zip(row, measured.get(place, [0] * len(row)), strict=True):
-                (sized.over_long if tokens is None else sized.fitting).append(problem)
-                sized.longest = max(sized.longest, tokens or 0)
-        if sized.over_long:
+                (filtered.over_long if tokens is None else filtered.fitting).append(problem)
+                filtered.longest = max(filtered.longest, tokens or 0)
+        if filtered.over_long:
             fault = "leave no room to answer" if samples else "do not end"
-            sized.notes.append(self._over_long_note(sized, f"{kind} prompts", fault))
-        return sized
+            filtered.notes.append(self._over_long_note(filtered, f"{kind} prompts", fault))
+        return filtered
 
-    def _longest_exchanges(self, row: list[Problem], samples: bool) -> list[PromptCompletion]:
+    def _longest_texts(self, row: list[Problem], samples: bool) -> list[PromptCompletion]:
         """Return a row's texts, without the earlier turns of a conversation that its last has."""
         if samples:
             return [(self.task.prompt(row[-1]), "")]
-        together = self.outline.config.steps_per_problem
-        shown = (self.outline.policy.training_texts(problem, self.task) for problem in row)
-        return [one for exchanges in shown for one in exchanges[-together:]]
+        together = self.spec.config.steps_per_problem
+        shown = (self.spec.policy.training_texts(problem, self.task) for problem in row)
+        return [one for texts in shown for one in texts[-together:]]
 
     def _measure_some(
-        self, rows: list[list[Problem]], sizes: list[int], kin: list[int], samples: bool
-    ) -> dict[int, Sizes]:
+        self, rows: list[list[Problem]], sizes: list[int], first_of_shape: list[int], samples: bool
+    ) -> dict[int, _Lengths]:
         """Tokenise only the rows that might be too long, or be the longest. Collectors do the rest.
 
-        `sizes` are the rows' bytes, and `kin` has the place of the first row of each one's shape.
+        `sizes` are the rows' bytes, and `first_of_shape` has the place of the first row of each one's shape.
         A token is at least a byte, and that first row has all that the template adds. So a row has
         at most that row's tokens and its own bytes. The longest row is judged by the highest rate
         of tokens to bytes that is seen, since it only sizes the batches.
         """
-        measured: dict[int, Sizes] = {}
+        measured: dict[int, _Lengths] = {}
         tokens = np.zeros(len(rows), int)  # 0 until it is measured
         size = np.array(sizes)
-        limit = self.longest_prompt if samples else self.outline.chat.max_tokens
+        limit = self.longest_prompt if samples else self.spec.chat.max_tokens
 
         def measure(places: Sequence[int]) -> None:
             each = iter(track_rows(places, "Tokenising", len(places)))
@@ -125,46 +142,48 @@ class Sizer:
             return list(np.flatnonzero(wanted & (tokens == 0)))
 
         spread = range(0, len(rows), -(-len(rows) // _ROWS_ALWAYS_MEASURED))
-        measure(sorted({*kin, *spread, *np.argsort(-size)[:_ROWS_ALWAYS_MEASURED].tolist()}))
-        measure(unmeasured(tokens[kin] + size > limit))
+        measure(
+            sorted({*first_of_shape, *spread, *np.argsort(-size)[:_ROWS_ALWAYS_MEASURED].tolist()})
+        )
+        measure(unmeasured(tokens[first_of_shape] + size > limit))
         fitting = tokens[tokens <= limit].max(initial=0)
         large = (tokens > 0) & (size >= np.median(size))  # The template's tokens swamp a small row.
         rate = (tokens[large] / np.maximum(size[large], 1)).max(initial=1 / 8)
         measure(unmeasured(size * rate > fitting))
         return measured
 
-    def _measure(self, rows: list[list[Problem]], samples: bool) -> list[tuple[Sizes, int]]:
+    def _measure(self, rows: list[list[Problem]], samples: bool) -> list[tuple[_Lengths, int]]:
         """Return each row's sizes, and the tokens of its longest text. A refusal names its row."""
         try:
-            return list(self._sampled(rows) if samples else self._given(rows))
+            return list(self._measure_prompts(rows) if samples else self._measure_texts(rows))
         except BadInput as error:
             if len(rows) == 1:
                 raise BadInput(f"{rows[0][0].example.place}: {error}") from None
         return [found for row in rows for found in self._measure([row], samples)]
 
-    def _ignored(self, rows: list[list[Problem]], samples: bool) -> list[str]:
+    def _warn_of_ignored_fields(self, rows: list[list[Problem]], samples: bool) -> list[str]:
         """Warn of what the data has and the model will not see, once for each kind."""
         places: dict[str, str] = {}
         for row in rows:
-            prompt, turn = self._longest_exchanges(row, samples)[0]
+            prompt, turn = self._longest_texts(row, samples)[0]
             with suppress(BadInput):  # Measuring the row will raise it, with the row's place.
-                for name in self.outline.chat.template.ignored_fields(prompt, turn or None):
+                for name in self.spec.chat.template.ignored_fields(prompt, turn or None):
                     places.setdefault(name, row[0].example.place)
-        model = self.outline.config.model
+        model = self.spec.config.model
         return [
             f"{place} has {name}, which no chat template in use shows to {model}."
             for name, place in places.items()
         ]
 
     def _usable(
-        self, examples: Sequence[Example], need: DatasetType, kind: str
+        self, examples: Sequence[Example], dataset_type: DatasetType, kind: str
     ) -> tuple[list[Example], list[str]]:
-        lacks = [self.task.missing(example, need) for example in examples]
+        lacks = [self.task.missing(example, dataset_type) for example in examples]
         usable = [example for example, lack in zip(examples, lacks, strict=True) if not lack]
         if len(usable) == len(examples):
             return usable, []
         first, lack = next(pair for pair in zip(examples, lacks, strict=True) if pair[1])
-        cause = f"{first.place}: {self.outline.config.name} needs {lack}."
+        cause = f"{first.place}: {self.spec.config.name} needs {lack}."
         share = f"{len(examples) - len(usable):,} of {len(examples):,} {kind} rows"
         if not usable:
             raise BadInput(f"{cause} `tiltyard data check` shows how a file is understood.")
@@ -172,9 +191,9 @@ class Sizer:
             raise BadInput(f"{cause} task.skip_unusable=true leaves out such rows: {share}.")
         return usable, [f"{share} are left out, such as {cause}"]
 
-    def _sampled(self, rows: list[list[Problem]]) -> Iterator[tuple[Sizes, int]]:
+    def _measure_prompts(self, rows: list[list[Problem]]) -> Iterator[tuple[_Lengths, int]]:
         """A row's prompts grow step by step, so its last says how many tokens any may reach."""
-        most, new = self.outline.chat.max_tokens, self.outline.config.max_new_tokens
+        most, new = self.spec.chat.max_tokens, self.spec.config.max_new_tokens
         new = most if self.task.config.reply else new
         for row, last in zip(rows, self._prompt_lengths([row[-1] for row in rows]), strict=True):
             fitting = len(row)
@@ -185,53 +204,53 @@ class Sizer:
             yield [min(most, last + new)] * fitting + [None] * (len(row) - fitting), last
 
     def _prompt_lengths(self, problems: list[Problem]) -> list[int]:
-        return list(
-            map(len, self.outline.chat.encode_prompts(list(map(self.task.prompt, problems))))
-        )
+        return list(map(len, self.spec.chat.encode_prompts(list(map(self.task.prompt, problems)))))
 
-    def _given(self, rows: list[list[Problem]]) -> Iterator[tuple[Sizes, int]]:
-        policy, chat = self.outline.policy, self.outline.chat
+    def _measure_texts(self, rows: list[list[Problem]]) -> Iterator[tuple[_Lengths, int]]:
+        policy, chat = self.spec.policy, self.spec.chat
         shown = [policy.training_texts(one, self.task) for row in rows for one in row]
-        groups, together = encode_sequences(chat, shown), self.outline.config.steps_per_problem
-        if self._need == "pair":
-            for exchanges, group in zip(shown, groups, strict=True):
-                self._refuse_alike(exchanges, group)
+        groups, together = encode_sequences(chat, shown), self.spec.config.steps_per_problem
+        if self._dataset_type == "pair":
+            for texts, group in zip(shown, groups, strict=True):
+                self._refuse_alike(texts, group)
         lengths = (max(len(one.prompt) + len(one.tokens) for one in group) for group in groups)
         for row in rows:
             own = list(islice(lengths, len(row)))
             yield [together * one if one <= chat.max_tokens else None for one in own], max(own)
 
-    def _refuse_alike(self, exchanges: list[PromptCompletion], pair: list[TokenSequence]) -> None:
+    def _refuse_alike(self, texts: list[PromptCompletion], pair: list[TokenSequence]) -> None:
         """A pair whose only difference the template hides would give no gradient."""
-        chosen, rejected = (as_message(turn) for _, turn in exchanges)
+        chosen, rejected = (as_message(turn) for _, turn in texts)
         differing = sorted(key for key in chosen | rejected if chosen.get(key) != rejected.get(key))
         is_hidden = differing and "content" not in differing
         if is_hidden and np.array_equal(pair[0].tokens, pair[1].tokens):
             raise BadInput(
                 f"chosen and rejected differ only in {', '.join(differing)}, and are the same in "
-                f"the chat template of {self.outline.config.model}."
+                f"the chat template of {self.spec.config.model}."
             )
 
-    def _over_long_note(self, sized: Sized, what: str, fault: str) -> str:
-        most, first = self.outline.chat.max_tokens, sized.over_long[0].example.place
-        key = "policy.max_tokens" if most == self.outline.config.max_tokens else "the model's limit"
+    def _over_long_note(self, filtered: FilteredProblems, what: str, fault: str) -> str:
+        most, first = self.spec.chat.max_tokens, filtered.over_long[0].example.place
+        key = "policy.max_tokens" if most == self.spec.config.max_tokens else "the model's limit"
         cause = f"{fault} within {most:,} tokens ({key}). The first is at {first}."
-        if not sized.fitting:
+        if not filtered.fitting:
             raise BadInput(f"All {what} {cause}")
-        share = f"{len(sized.over_long):,} of {len(sized.over_long) + len(sized.fitting):,}"
+        share = (
+            f"{len(filtered.over_long):,} of {len(filtered.over_long) + len(filtered.fitting):,}"
+        )
         return f"{share} {what} are left out, since they {cause}"
 
 
-def _shape(exchanges: list[PromptCompletion], example: Example) -> Hashable:
+def _shape(texts: list[PromptCompletion], example: Example) -> Hashable:
     """Rows of one shape differ only in their words, so a template treats them alike."""
-    prompt, turns = exchanges[-1][0], [as_message(turn) for _, turn in exchanges[-2:]]
+    prompt, turns = texts[-1][0], [as_message(turn) for _, turn in texts[-2:]]
     fields = tuple((one["role"], *one, len(one.get("tool_calls", ()))) for one in (*prompt, *turns))
     others = {key: one for key, one in example.template_arguments.items() if key != "tools"}
     return fields, repr(others), turns[0]["content"] == turns[-1]["content"]
 
 
-def _bytes(exchange: PromptCompletion) -> int:
-    prompt, turn = exchange
+def _bytes(text: PromptCompletion) -> int:
+    prompt, turn = text
     return sum(len(_as_text(one).encode(errors="replace")) for one in (*prompt, as_message(turn)))
 
 

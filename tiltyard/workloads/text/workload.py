@@ -1,116 +1,199 @@
-"""A language model's run, opened for use."""
+"""The text workload: a language model that learns from a task by SFT, DPO, SRL or RLVR."""
 
+import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
-import numpy as np
-
-from tiltyard.actors.text_evaluator import TextEvaluation, TextEvaluator
+from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
+from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Broadcast, Weights
-from tiltyard.core.tables import Row
+from tiltyard.core.references import is_reference, resolve
+from tiltyard.export.hugging_face import write_model
 from tiltyard.loop.backend import Role
-from tiltyard.loop.config import TextRun
-from tiltyard.loop.local import call_once
-from tiltyard.loop.plan import choose_device, choose_threads, starting_point
-from tiltyard.policies.blueprint import write_weights
+from tiltyard.loop.local import Globals, call_once
+from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.blueprint import ModelSpec
-from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
+from tiltyard.policies.lm.source import CausalLM, known_meta_model
+from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.policies.registry import find_policy
+from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.tasks.columns import Columns
-from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.dataset import load_eval_examples
-from tiltyard.tasks.examples import read_example
-from tiltyard.tasks.interface import Messages, Problem
-from tiltyard.tasks.prompts import PromptBuilder
-from tiltyard.tasks.task import TextTask
-from tiltyard.workloads.text.plan import reference_weights
-from tiltyard.workloads.text.problems import Sizer
+from tiltyard.tasks.dataset import load_eval_examples, load_splits
+from tiltyard.tasks.interface import Example
+from tiltyard.tasks.task import TextTask, resolve_task_defaults
+from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun, Workload
+from tiltyard.workloads.estimate import RAY_BYTES, Demand, Estimate, Host, TrainingEstimate
+from tiltyard.workloads.planning import Machine, choose_threads, find_start
+from tiltyard.workloads.text.agent import ServedLanguageModel, TextAgent, inference_device
+from tiltyard.workloads.text.config import TextRun
+from tiltyard.workloads.text.plan import TextPlan, reference_weights
+from tiltyard.workloads.text.problems import ProblemFilter
 
-SAMPLES = 4  # for pass@k, unless eval.samples says
+_PASS_AT_K_SAMPLES = 4  # unless eval.samples says
+_CHARACTERS_PER_TOKEN = 3  # rather too few, so that an estimate is on the safe side
 
-
-class TextAgent:
-    """A trained language model, with the run's own system prompt and chat template."""
-
-    def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
-        outline = ModelSpec.of(config.policy, config.seed)
-        self._writer = trained_writer(config, outline, weights, source)
-        self._dialogue = PromptBuilder(config.task)
-
-    def generate(
-        self,
-        prompt: str | Messages,
-        *,
-        tools: Sequence[Any] | None = None,
-        chat_template_kwargs: Mapping[str, Any] | None = None,
-        temperature: float = 0,
-        seed: int | None = None,
-    ) -> str:
-        """Write the likeliest tokens by default. A stepwise task is answered step by step.
-
-        `tools` and `chat_template_kwargs` go to the chat template, as those columns of the data do.
-        """
-        if not 0 <= temperature <= 100:
-            raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
-        problem, rng = problem_of(prompt, tools, chat_template_kwargs), np.random.default_rng(seed)
-        ((played,),) = self._writer.generate(self._dialogue, [problem], [temperature], rng)
-        if not played.episode.replies:
-            most = self._writer.chat.max_tokens
-            raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
-        return "\n".join(reply.text for reply in played.episode.replies)
+TextRunT = TypeVar("TextRunT", bound=TextRun)
 
 
-def trained_writer(
-    config: TextRun, outline: ModelSpec, weights: Weights, source: str
-) -> TextGenerator:
-    weights = outline.prepare_weights(weights, source)
-    network = outline.blueprint(device_for(config), 1, training=False).network()
-    write_weights(network, weights)
-    return TextGenerator(network, outline.chat, config.policy)
+class TextWorkload(Workload[TextRunT]):
+    """A run of a language model."""
+
+    config_type: Any = TextRun
+
+    def plan(self, resumed: Checkpoint | None, machine: Machine) -> TextPlan:
+        return TextPlan.make(self.config, resumed, machine.probe_gpu)
+
+    def load(self, run: StoredRun) -> TextAgent:
+        with Globals().in_use():
+            return TextAgent(self.config, run.checkpoint.weights, run.source)
+
+    def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
+        if options.baseline:
+            raise BadInput("A language model's baseline is --checkpoint untouched.")
+        if options.video is not None:
+            raise BadInput("A text task has no video. Its report shows some answers.")
+        with Globals().in_use():
+            spec, build = self._evaluator(run)
+            broadcast = None
+            if not options.untouched:
+                broadcast = Broadcast(0, spec.prepare_weights(run.checkpoint.weights, run.source))
+            role = Role(
+                "evaluator", build, 0, choose_threads(self.config, spec.model, busy_cores=0)
+            )
+            evaluation: Evaluation = call_once(role, "evaluate", broadcast)
+        return evaluation
+
+    def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
+        if options.format != "huggingface":
+            raise BadInput(
+                f"{run.source} is a language model, and --format {options.format} is for control "
+                "policies."
+            )
+        config = self.config
+        if "policy.dtype" not in run.overrides:  # bfloat16 would round small changes away.
+            config = config.changed("policy", dtype="float32")
+        spec = ModelSpec.of(config.policy, config.seed)
+        weights = spec.prepare_weights(run.checkpoint.weights, run.source)
+        write_model(spec, weights, folder, system=config.task.system, merge=options.merge)
+
+    def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> "TextEstimate":
+        config, policy = self.config, self.config.policy
+        if reads_init:
+            find_start(config, None)
+        training = load_splits(config.task)[0]
+        for reference in filter(is_reference, config.task.references):
+            resolve(reference, "task")
+        task, algorithm = (
+            TextTask(resolve_task_defaults(config.task, training)),
+            find_policy(policy.name),
+        )
+        assert issubclass(algorithm, TextPolicy)
+        tokens = max(map(_characters, training)) // _CHARACTERS_PER_TOKEN + policy.max_new_tokens
+        shapes = known_meta_model(policy.model) or ModelSpec.of(policy, config.seed).model
+        return TextEstimate(
+            config=config,
+            models=[LanguageModelSize(policy, shapes, min(policy.max_tokens, tokens))],
+            metrics=[*EVAL_METRICS, *metric_names(algorithm, task, config.eval)],
+        )
+
+    def serve(self, run: StoredRun) -> ServedLanguageModel:
+        spec = ModelSpec.of(self.config.policy, self.config.seed)
+        return ServedLanguageModel(self.config, spec, run.checkpoint.weights, run.source)
+
+    def _evaluator(self, run: StoredRun) -> tuple[ModelSpec, Callable[..., Any]]:
+        """Return the model, and the function that builds an evaluator of it."""
+        config = self.config
+        if config.eval.samples is None:
+            config = config.changed("eval", samples=_PASS_AT_K_SAMPLES)
+        task, spec = TextTask(config.task), ModelSpec.of(config.policy, config.seed)
+        held_out = load_eval_examples(config.task, named_splits=bool(config.task.digest))
+        examples, filtered = ProblemFilter(spec, task).held_out(held_out, config.eval.episodes)
+        for note in filtered.notes:
+            warnings.warn(note, stacklevel=4)
+        blueprint = spec.blueprint(inference_device(config), filtered.longest, training=False)
+        given = task, examples, spec.chat, blueprint, config.eval, config.seed
+        return spec, partial(TextEvaluator, *given, self._reference_weights(spec, run.source))
+
+    def _reference_weights(self, spec: ModelSpec, run: str) -> Weights:
+        if not spec.policy.eval_mode.uses_reference:
+            return {}
+        if last := RunFolder.existing(run).checkpoints.newest("last", with_state=True):
+            return reference_weights(last.state, None)
+        start, source = find_start(self.config, None)
+        return spec.prepare_weights(start.weights, source) if start else {}
 
 
-def problem_of(prompt: str | Messages, tools: Any = None, template_kwargs: Any = None) -> Problem:
-    row = Row({"prompt": prompt, "tools": tools, "kwargs": template_kwargs}, "generate")
-    columns: Columns = {"prompt": "prompt", "tools": "tools", "chat_template_kwargs": "kwargs"}
-    return Problem(read_example(row, columns, TaskConfig(data="")))
+def _characters(example: Example) -> int:
+    solution = example.completion or example.chosen or "".join(step.text for step in example.steps)
+    return len(str(example.prompt)) + len(str(solution))
 
 
-def evaluate_text(config: TextRun, weights: Weights | None, source: str) -> TextEvaluation:
-    """With no weights, the untouched model."""
-    if config.eval.samples is None:
-        config = config.changed("eval", samples=SAMPLES)
-    task = TextTask(config.task)
-    outline = ModelSpec.of(config.policy, config.seed)
-    held = load_eval_examples(config.task, named_splits=bool(config.task.digest))
-    examples, sized = Sizer(outline, task).held_out(held, config.eval.episodes)
-    for note in sized.notes:
-        warnings.warn(note, stacklevel=3)
-    broadcast = None if weights is None else Broadcast(0, outline.prepare_weights(weights, source))
-    blueprint = outline.blueprint(device_for(config), sized.longest, training=False)
-    reference = _reference(config, outline, source)
-    build = partial(
-        TextEvaluator, task, examples, outline.chat, blueprint, config.eval, config.seed, reference
-    )
-    threads = choose_threads(config, outline.model, busy_cores=0)
-    role = Role("evaluator", build, 0, threads)
-    evaluation: TextEvaluation = call_once(role, "evaluate", broadcast)
-    return evaluation
+@dataclass(frozen=True)
+class LanguageModelSize:
+    """The size of a language model, from its shapes alone."""
+
+    config: TextConfig
+    shapes: CausalLM
+    tokens: int
+
+    @property
+    def parameters(self) -> int:
+        """The number of its parameters."""
+        return parameter_count(self.shapes)
+
+    def weight_bytes(self, device: str) -> int:
+        """Return the size of its weights on that device."""
+        return self.parameters * resolve_dtype(device, self.config).itemsize
+
+    def min_bytes(self, device: str, *, training: bool, backbones: int = 1) -> float:
+        """Return the least memory in which it can work."""
+        memory = MemoryEstimate.of(self.shapes, self.config, device, backbones, training=training)
+        return memory.min_free_bytes(self.config, self.tokens)
 
 
-def _reference(config: TextRun, outline: ModelSpec, run: str) -> Weights:
-    if not outline.policy.eval_mode.uses_reference:
-        return {}
-    if last := RunFolder.existing(run).checkpoints.newest("last", with_state=True):
-        return reference_weights(last.state, None)
-    start, source = starting_point(config, None)
-    return outline.prepare_weights(start.weights, source) if start else {}
+@dataclass(frozen=True, kw_only=True)
+class TextEstimate(TrainingEstimate):
+    """The needs of a language model's run."""
 
+    config: TextRun
+    turns: int = 1  # that the model writes in each of the run's steps
 
-def device_for(config: TextRun) -> str:
-    """A run that was trained on a GPU opens without one."""
-    return choose_device(
-        config.changed("learner", device="auto"), prefers_cpu=config.learner.device == "cpu"
-    )
+    def training_demand(self, hosts: int, host: Host) -> Demand:
+        collect, (model,) = self.config.collect, self.models
+        collectors, learners = self._roles_per_host(hosts)
+        if self._uses_gpu(host):
+            gpus = learners + math.ceil(collect.gpus * collectors)
+            loading = gpus * model.weight_bytes("cuda")  # Each passes through the host's memory.
+            each = model.min_bytes("cuda", training=True)
+            return Demand(RAY_BYTES + loading, collect.cpus * collectors, gpus, each, gpus + 1)
+        take_turns = collect.shared or (collectors <= learners and not collect.max_lag)
+        backbones = learners + (0 if take_turns else collectors + 1)
+        memory = RAY_BYTES + model.min_bytes("cpu", training=True, backbones=backbones)
+        return Demand(memory, collect.cpus * collectors, busy_cpus=8)
+
+    def evaluation_demand(self, host: Host) -> Demand:
+        return self._inference_demand(1, on_gpu=self._uses_gpu(host))
+
+    def spread(self, gpus: int) -> tuple[Self, dict[str, int]]:
+        """Put a learner on each GPU that can have a problem of its own. Updates stay the same."""
+        config = self.config
+        count = min(gpus, config.collect.steps // config.policy.steps_per_problem or gpus)
+        if count < 2 or config.collect.reserved:
+            return self, {}
+        config = config.changed("learner", count=count).changed("collect", actors=count)
+        return replace(self, config=config), {"learner.count": count, "collect.actors": count}
+
+    def _uses_gpu(self, host: Host) -> bool:
+        device = self.config.learner.device
+        return super()._uses_gpu(host) if device == "auto" else device == "cuda"
+
+    def _guess_step_seconds(self, gpus: int) -> float:
+        passes = 4  # one to generate, one forward, and two for the backward pass
+        return passes * self._forward_seconds(gpus) * self.turns

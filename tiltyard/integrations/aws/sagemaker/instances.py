@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import Field, ValidationError
@@ -10,20 +9,10 @@ from pydantic import Field, ValidationError
 from tiltyard.core.config import Section, describe_problem
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.tables import Row, read_table
+from tiltyard.workloads.estimate import Demand
 
 PRICES = Path(__file__).with_name("prices.csv")
 _USABLE = 0.9  # of an instance's memory: its system and SageMaker's agents take the rest
-
-
-@dataclass(frozen=True)
-class Demand:
-    """Of each host. Memory is in bytes."""
-
-    memory: float
-    cpus: float = 0  # that it reserves
-    gpus: int = 0
-    gpu_memory: float = 0  # on each
-    busy_cpus: float = 1  # that it can use
 
 
 class Instance(Section):

@@ -18,7 +18,7 @@ from tiltyard.monsters.studio.routes import JsonObject
 from tiltyard.runs import approval_gate
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.history import Curve, History, read_history
-from tiltyard.training.steering import change_settings
+from tiltyard.training.settings import change_settings
 
 
 class RunRoutes:

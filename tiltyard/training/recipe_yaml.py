@@ -38,6 +38,8 @@ class Text(str):
 
 
 class RecipeLoader(Loader):
+    """Marks blanks, words and tagged text, and refuses commas that could be read two ways."""
+
     def __init__(self, text: str) -> None:
         super().__init__(text)
         self._text = text

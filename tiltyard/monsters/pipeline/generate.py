@@ -23,7 +23,7 @@ from tiltyard.loop.backend import Role
 from tiltyard.monsters.lore.dossier import FORMAT, build_dossier, dossier_prompts
 from tiltyard.monsters.pipeline.config import GenerateRun
 from tiltyard.monsters.pipeline.planners import Planners
-from tiltyard.monsters.pipeline.record import Record
+from tiltyard.monsters.pipeline.record import StageRecorder
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.teachers import trajectories
@@ -35,47 +35,51 @@ from tiltyard.runs.folder import RunFolder
 
 DOSSIER, INSTINCT = "dossier.json", "instinct.safetensors"
 _SEARCHED_AT_ONCE = 256  # fights
-_MOST_ACTORS = 8  # by default
+MAX_PLANNERS = 8  # by default
 
 
 @dataclass(frozen=True)
 class Generation:
+    """One run of `generate`: its game, its dossier, and the work that its planners do."""
+
     config: GenerateRun  # as the run stores it
-    world: GameSpec
+    game: GameSpec
     dossier: dict[str, Any]
 
     @classmethod
     def of(
         cls, config: GenerateRun, folder: RunFolder, tell: Callable[[str], None] = lambda _: None
     ) -> Self:
-        """Once it has planned, its dossier stands, whatever has become of the store."""
-        world = GameSpec.find(config.env, config.rules)
-        world.require_restoring()
+        """Open the game and read the lore. A run that has planned keeps its stored dossier."""
+        game = GameSpec.find(config.env, config.rules)
+        game.require_restoring()
         is_settled = has_planned(folder)
         dossier = (
             read_versioned(folder.fetch(DOSSIER), FORMAT)
             if is_settled
-            else build_dossier(config, world, tell)
+            else build_dossier(config, game, tell)
         )
         if config.teachers.lore.model and not config.teachers.lore.url:
             release_memory()  # a planner needs the GPU that it ran on
-        world = world.with_lore(dossier["as_rules"])
-        return cls(config.noting(world.files, world.match_config.rules), world, dossier)
+        game = game.with_lore(dossier["as_rules"])
+        return cls(config.with_digests(game.files, game.match_config.rules), game, dossier)
 
     def keep(self, folder: RunFolder) -> None:
+        """Store the dossier and copies of the game's files in the run."""
         write_atomically(folder.path / DOSSIER, to_json(self.dossier, indent=1))
-        for name, text in self.world.files_to_keep.items():
+        for name, text in self.game.files_to_keep.items():
             folder.keep(name, text)
 
     def roles(self, *, local: bool) -> list[Role]:
+        """Return the planners: one for each GPU or core, within `generate.actors`."""
         config, teachers = self.config.generate, self.config.teachers
         given = dossier_prompts(self.dossier), config.revisions, config.most_steps, self._made_by()
-        build = partial(PlannerRole, PlannerSpec(GamePrompter(self.world), teachers, *given))
+        build = partial(PlannerRole, PlannerSpec(GamePrompter(self.game), teachers, *given))
         loads_model = any(
             one.model and not one.url for one in (teachers.planner, teachers.verifier)
         )
         on_gpu = loads_model and torch.cuda.is_available()
-        usual = torch.cuda.device_count() if on_gpu else min(core_count(), _MOST_ACTORS)
+        usual = torch.cuda.device_count() if on_gpu else min(core_count(), MAX_PLANNERS)
         count = 1 if local else min(config.actors or usual, -(-config.scenarios // self._at_once))
         return [
             Role(
@@ -96,7 +100,7 @@ class Generation:
         named = {"model", "adapter", "temperature"}
         otherwise = {"lore": "extraction", "planner": "search", "verifier": "game"}
         teachers = {role: self.config.teachers.of(role) for role in otherwise}
-        rules, lore = self.world.match_config.rules, self.world.match_config.lore
+        rules, lore = self.game.match_config.rules, self.game.match_config.lore
         return {
             role: one.model_dump(include=named) if one.model else otherwise[role]
             for role, one in teachers.items()
@@ -109,17 +113,18 @@ class Generation:
 
     @property
     def _at_once(self) -> int:
-        """Scenarios in a call. A model's are few, so that a stop loses little."""
+        """The scenarios in one call. A model is given few, so that a stop loses little."""
         planner = self.config.teachers.planner
         fights = _SEARCHED_AT_ONCE
         if planner.model:
             fights = planner.concurrency if planner.url else 1
         return max(1, fights // self.config.generate.variants)
 
-    def run(self, planners: Planners, record: Record) -> None:
-        config, folder = self.config.generate, record.folder
+    def run(self, planners: Planners, recorder: StageRecorder) -> None:
+        """Plan the scenarios that are still missing, and then score the planner."""
+        config, folder = self.config.generate, recorder.folder
         if not (self.config.teachers.planner.model or has_planned(folder)):
-            record.display.working(f"Practising for {config.practice:,} ticks")
+            recorder.console.working(f"Practising for {config.practice:,} ticks")
             (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
             write_atomically(folder.path / INSTINCT, save({"weights": weights}))
         instinct = self.instinct(folder)
@@ -132,20 +137,23 @@ class Generation:
                 file.write("".join(f"{one.model_dump_json()}\n" for one in made))
                 file.flush()
                 done += len(made) // config.variants
-                record.note(scenarios=done)
-                record.display.working(f"{done:,} of {config.scenarios:,} scenarios planned")
+                recorder.update(scenarios=done)
+                recorder.console.working(f"{done:,} of {config.scenarios:,} scenarios planned")
             os.fsync(file.fileno())
         made = list(_read(path))
-        record.note(
+        recorder.update(
             scenarios=done,
             steps=sum(len(one.steps) for one in made),
             made=trajectories.scores(made),
         )
-        record.shown["steps"] = list(islice(chain.from_iterable(one.steps for one in made), 12))
+        recorder.page_values["steps"] = list(
+            islice(chain.from_iterable(one.steps for one in made), 12)
+        )
         episodes = min(self.config.eval.episodes, config.scenarios)
-        record.score(self.evaluate(planners, instinct, episodes))
+        recorder.score(self.evaluate(planners, instinct, episodes))
 
     def instinct(self, folder: RunFolder) -> Array | None:
+        """Return the weights that guide the search, or None if a language model plans."""
         if self.config.teachers.planner.model:
             return None
         try:
@@ -154,7 +162,7 @@ class Generation:
             raise BadInput(f"The {INSTINCT} of {folder.location} is damaged or missing.") from None
 
     def evaluate(self, planners: Planners, instinct: Array | None, episodes: int) -> Metrics:
-        """On the fights that every later stage is scored on."""
+        """Score the planner on the fights that every later stage is scored on."""
         first = seeds.first_evaluation_seed(self.config.seed)
         played = self._play(planners, range(first, first + episodes), 1, instinct)
         return trajectories.scores(list(chain.from_iterable(played)))
@@ -169,12 +177,13 @@ class Generation:
 
 
 def has_planned(folder: RunFolder) -> bool:
+    """Return whether the stage has stored any trajectory."""
     path = folder.fetch(trajectories.FILE)
     return path.exists() and path.stat().st_size > 0
 
 
 def _cut_to_whole_scenarios(path: Path, variants: int) -> int:
-    """A kill may have torn the last one. Returns how many there are."""
+    """Drop a last scenario that a kill has torn, and return how many are left."""
     if not path.exists():
         return 0
     whole = end = size = 0

@@ -10,7 +10,7 @@ from tiltyard.training.keys import Overrides, read_overrides
 
 
 def change_settings(run: str | os.PathLike[str], overrides: Overrides) -> dict[str, object]:
-    """Imports neither the policy nor torch: the run has stored each setting's range."""
+    """Leave a checked change for a live run. The run has stored each range, so no torch loads."""
     folder = RunFolder.existing(run)
     settings = folder.read_origin()["settings"]
     ranges = {f"policy.{name}": ends for name, ends in settings.items()}

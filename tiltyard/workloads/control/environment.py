@@ -1,6 +1,6 @@
-"""Holds an environment to the one that stored weights were trained on."""
+"""Opens a run's environment, and checks it against the one that its weights were trained on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,10 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.matching import other_bounds
 from tiltyard.envs.normalising import NORMALISERS
 from tiltyard.envs.probe import Environment, probe
-from tiltyard.loop.config import ControlRun
+from tiltyard.envs.source import EnvSource
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.workloads.control.bridge import Bridge
+from tiltyard.workloads.control import rllib
+from tiltyard.workloads.control.config import ControlRun
 
 
 def stored_spaces(environment: Environment) -> dict[str, Any]:
@@ -25,21 +26,27 @@ def stored_spaces(environment: Environment) -> dict[str, Any]:
 
 
 def count_returns_alike(spaces: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
-    """The first release counted what wrappers paid, and left out an agent's late rewards."""
+    """Return whether two checkpoints count returns alike.
+
+    Format 1 counted what wrappers paid, and left out an agent's late rewards.
+    """
     ours, theirs = (one.get("wrappers", {}).get("own_return", False) for one in (spaces, others))
     return bool(ours == theirs)
 
 
 def find_environment(
-    config: ControlRun, bridge: Bridge, start: Checkpoint | None, source: str
+    config: ControlRun,
+    start: Checkpoint | None,
+    source: str,
+    prepare: Callable[[EnvSource], EnvSource],
 ) -> Environment:
     """Return the environment as the weights of `start` know it, or refuse it if it is another."""
     environment = probe(
         config.env,
         config.evaluation_envs.stop,
-        bridge.find_env,
+        rllib.find_env,
         config.collect.timeout,
-        config.rules,
+        prepare,
         keeps_normalisers=start is not None and _learned_behind_normalisers(start, config),
     )
     if start is None:
@@ -54,7 +61,7 @@ def find_environment(
 
 
 def _learned_behind_normalisers(start: Checkpoint, config: ControlRun) -> bool:
-    """Weights of the first release, or of RLlib, did unless the wrapper is new to them."""
+    """Weights of format 1, or of RLlib, learned behind a Normalize wrapper unless it is new."""
     before = [one["name"] for one in start.config.get("env", {}).get("wrappers", ())]
     now = [one.name for one in config.env.wrappers]
     is_added = "env" in start.config and any(
@@ -81,7 +88,7 @@ def _difference_of_wrappers(
     return other_bounds(trained, environment.spaces.observation.space)
 
 
-def with_wrappers_normalisers(
+def enable_normalisers(
     config: ControlRun, environment: Environment, start: Checkpoint | None, *, is_resumed: bool
 ) -> ControlRun:
     """Turn on those of the policy's normalisers that work in the place of a wrapper."""

@@ -1,0 +1,108 @@
+"""A control policy in a game, which trains under the designer's rules and ships as a bundle."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tiltyard.actors.evaluator import Evaluation
+from tiltyard.envs.finding import find_source
+from tiltyard.envs.probe import Environment
+from tiltyard.envs.source import EnvSource
+from tiltyard.monsters.bundles.exporting import export_bundle, has_game_network
+from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.game.env import game_class, with_rules
+from tiltyard.monsters.policy.tree_ppo import TreePPO
+from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.workloads.config import GameRun, rules_events
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun
+from tiltyard.workloads.control.plan import ControlPlan
+from tiltyard.workloads.control.workload import ControlEstimate, ControlWorkload
+from tiltyard.workloads.estimate import Estimate
+from tiltyard.workloads.planning import Machine
+
+
+class GameWorkload(ControlWorkload[GameRun]):
+    """PPO, DQN or a user's own policy, playing one side of a game."""
+
+    config_type = GameRun
+
+    def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
+        plan = super().plan(resumed, machine)
+        source = plan.environment.source
+        rules, files = source.kwargs.get("rules"), game_class(source).files_to_keep(source.kwargs)
+        assert isinstance(plan.config, GameRun)
+        return replace(
+            plan,
+            config=plan.config.with_digests(files, rules),
+            notes=(*plan.notes, *(_warn_of_rules(rules, plan) if rules else ())),
+            events=rules_events(rules),
+            files=files | ({"rules": rules.text} if rules else {}),
+        )
+
+    def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
+        return ControlWorkload.evaluate(
+            type(self)(self.config.with_kept_files(run.source, run.overrides)), run, options
+        )
+
+    def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
+        is_bundle = options.format == "onnx" and has_game_network(self.config, run.checkpoint)
+        if options.merge or not is_bundle:
+            return super().export(run, folder, options)
+        export_bundle(
+            Origin.in_its_game(run, self.config.with_kept_files(run.source, run.overrides)),
+            folder,
+            options.key,
+        )
+        return None
+
+    def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> ControlEstimate:
+        estimate = super().estimate(earlier, reads_init=reads_init)
+        rules = self._prepare_source(find_source(self.config.env)).kwargs["rules"]
+        return _GameEstimate(**vars(estimate) | {"rules_version": rules and rules.version})
+
+    def find_exploits(
+        self, run: StoredRun, keys: Mapping[str, Any], threshold: float, out: Path
+    ) -> list[str]:
+        if not has_game_network(self.config, run.checkpoint):
+            return []
+        from tiltyard.monsters.redteam.commands import red_team  # Training never needs it.
+
+        given = {
+            key: value for key, value in run.overrides.items() if key.startswith("env.kwargs.")
+        }
+        given |= {f"redteam.{key}": value for key, value in keys.items()}
+        exploits = red_team(run.source, given, threshold, str(out), print)["exploits"]
+        return [f"{each['id']}: {each['why'].rstrip('.')}" for each in exploits if each["fails"]]
+
+    def _prepare_source(self, source: EnvSource) -> EnvSource:
+        return with_rules(source, self.config.rules)
+
+    def _evaluation_environment(
+        self, environment: Environment, baseline: str | None
+    ) -> Environment:
+        if baseline != "script":
+            return environment
+        source = environment.source
+        return replace(
+            environment, source=replace(source, kwargs=source.kwargs | {"scripted": True})
+        )
+
+
+class _GameEstimate(ControlEstimate):
+    def check_red_team(self, keys: Mapping[str, Any], section: str) -> None:
+        from tiltyard.monsters.redteam.config import RedTeamConfig
+
+        RedTeamConfig.read(keys, section)
+
+
+def _warn_of_rules(rules: RuleFile, plan: ControlPlan) -> Iterator[str]:
+    if rules.seal.signer and not rules.seal.is_intact:
+        yield f"{rules.document.source} has been changed since it was signed."
+    has_soft_rules = not all(rule.is_hard for rule in rules.rules)
+    if has_soft_rules and not isinstance(plan.blueprint.policy, TreePPO):
+        yield (
+            "Soft rules steer only ppo's default model, on a game's own features and actions. "
+            "This policy has to learn them from their penalties."
+        )

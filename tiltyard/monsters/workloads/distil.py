@@ -1,0 +1,205 @@
+"""`distil`: a small policy learns a game from a language model that sits beside each collector."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+from tiltyard.actors.evaluator import EVAL_METRICS
+from tiltyard.core.errors import BadInput
+from tiltyard.core.schedules import Counters
+from tiltyard.envs.probe import Environment
+from tiltyard.loop.backend import Role
+from tiltyard.monsters.policy.distil import DistilConfig
+from tiltyard.monsters.policy.distil_roles import (
+    DistilCollector,
+    DistilEvaluator,
+    DistilTeacher,
+    HeldOutSteps,
+)
+from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.workloads.control import GameWorkload
+from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun, GameTextWorkload
+from tiltyard.policies.blueprint import Blueprint
+from tiltyard.policies.lm.blueprint import TextBlueprint
+from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.runs.approval_gate import approved_config
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.tasks.step_rewards import find_action
+from tiltyard.workloads.control.plan import ControlPlan
+from tiltyard.workloads.control.workload import ControlEstimate
+from tiltyard.workloads.estimate import GPU_FROM_PARAMETERS, Estimate
+from tiltyard.workloads.planning import GPUProbe, Machine
+from tiltyard.workloads.text.plan import collector_gpu_blueprint
+from tiltyard.workloads.text.workload import TextEstimate
+
+
+class DistilWorkload(GameWorkload):
+    """A student that plays the full game alone, since that is all that its teacher knows."""
+
+    def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
+        config = self.config
+        if lore := self._teacher_folder().kept(
+            "lore"
+        ):  # It tells the teacher what is in character.
+            config = config.changed("env", kwargs={"lore": str(lore)} | config.env.kwargs)
+        plan = GameWorkload(config).plan(resumed, machine)
+        environment = replace(plan.environment, lessons=())
+        teacher = self._open_teacher(environment)
+        placement = _Placement.of(plan, teacher.model, machine.probe_gpu)
+        own: dict[str, Any] = {
+            "notes": (*plan.notes, *placement.notes),
+            "environment": environment,
+            "curriculum": None,
+            "evaluation_names": [*EVAL_METRICS, "similarity", *environment.metric_names],
+            "training_names": environment.metric_names,
+        }
+        return _DistilPlan(
+            **vars(plan) | own,
+            teacher=teacher.for_collectors(placement.blueprint),
+            collector_resources=placement.resources,
+            held_out=teacher.held_out_steps(),
+        )
+
+    def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> ControlEstimate:
+        estimate = super().estimate(earlier, reads_init=reads_init)
+        if taught := [each for each in earlier if isinstance(each, TextEstimate)]:
+            models = taught[-1].models
+        else:
+            folder = self._teacher_folder()
+            models = [_teacher_workload(folder.read_config(), folder).model_size()]
+        return replace(estimate, models=models, metrics=[*estimate.metrics, "similarity"])
+
+    def _evaluation_environment(
+        self, environment: Environment, baseline: str | None
+    ) -> Environment:
+        return super()._evaluation_environment(replace(environment, lessons=()), baseline)
+
+    def _evaluator(
+        self, environment: Environment, blueprint: Blueprint, baseline: str | None
+    ) -> Role:
+        role = super()._evaluator(environment, blueprint, baseline)
+        if baseline:
+            return role
+        try:
+            return _with_similarity(role, self._open_teacher(environment).held_out_steps())
+        except BadInput:  # A student outlives its teacher's folder, and needs no extra.
+            return _with_similarity(role, None)
+
+    def _teacher_folder(self) -> RunFolder:
+        assert isinstance(self.config.policy, DistilConfig)
+        return RunFolder.existing(self.config.policy.teacher)
+
+    def _open_teacher(self, environment: Environment) -> "_TeacherRun":
+        """The teacher is told of the student's game, whatever game it was trained in."""
+        folder = self._teacher_folder()
+        _require_teacher(folder.read_config(), folder)
+        saved = folder.checkpoints.choose("best")
+        config = _teacher_workload(saved.config, folder).config
+        config = config.changed("eval", episodes=self.config.eval.episodes)
+        return _TeacherRun(
+            GameLanguageModel.of(config, GameSpec.of(environment.source)), saved, folder
+        )
+
+
+def _require_teacher(config: Mapping[str, Any], folder: RunFolder) -> None:
+    if not {"env", "task"} <= config.keys():
+        raise BadInput(
+            "A student is distilled from the run of a language model that plays its game, and "
+            f"policy.teacher={folder.location} is none."
+        )
+
+
+def _teacher_workload(config: dict[str, Any], folder: RunFolder) -> GameTextWorkload:
+    _require_teacher(config, folder)
+    return GameTextWorkload(GameTextRun.build(approved_config(config, folder)))
+
+
+@dataclass(frozen=True)
+class _TeacherRun:
+    model: GameLanguageModel
+    saved: Checkpoint
+    folder: RunFolder
+
+    def for_collectors(self, blueprint: TextBlueprint) -> DistilTeacher:
+        spec, source = self.model.spec, f"policy.teacher={self.folder.location}"
+        weights = spec.prepare_weights(self.saved.weights, source)
+        return DistilTeacher(self.model.task, spec.chat, blueprint, weights)
+
+    def held_out_steps(self) -> HeldOutSteps | None:
+        """Return the planner's held-out steps, or None if its data is gone or of another game."""
+        data = self.folder.beside(self.model.config.task.data)
+        if not (steps := self.model.held_out_if_any(data)):
+            return None
+        with closing(self.model.task.open()) as task:
+            fights, is_alike = task.restore(steps)
+            features, masks = fights.features[is_alike], fights.masks[is_alike]
+        if not is_alike.any():
+            return None
+        moves = task.prompter.moves
+        texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
+        chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
+        return HeldOutSteps(features, masks, moves.actions(chosen, masks))
+
+
+@dataclass(frozen=True)
+class _Placement:
+    """Where the teacher runs, what each collector reserves, and what the user is told of it."""
+
+    blueprint: TextBlueprint
+    resources: Mapping[str, float]
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, plan: ControlPlan, model: GameLanguageModel, probe_gpu: GPUProbe) -> Self:
+        """Place the teacher. Unless `collect.gpus` says, the collectors divide the spare GPUs."""
+        collect, learner = plan.config.collect, plan.config.learner
+        given = model.spec, model.usual_length, probe_gpu
+        if collect.gpus and (probe_gpu or torch.cuda.is_available()):
+            return cls(collector_gpu_blueprint(collect, *given), collect.reserved)
+        taken = learner.count if probe_gpu and plan.device == "cuda" else 0
+        if not torch.cuda.is_available():
+            why = "This machine has no GPU. On a cluster that has one, give collect.gpus=1."
+        elif learner.device == "cpu":
+            why = "That follows from learner.device=cpu. For a GPU, give collect.gpus=1."
+        elif (spare := torch.cuda.device_count() - taken) < 1:
+            why = "The learners have every GPU. Give learner.device=auto, so that they take none."
+        else:
+            share = 10_000 // math.ceil(collect.actors / spare) / 10_000  # as finely as Ray counts
+            sharing = collect.model_copy(update={"gpus": share})
+            try:
+                return cls(collector_gpu_blueprint(sharing, *given), sharing.reserved)
+            except BadInput as error:
+                why = str(error)
+        blueprint = model.spec.blueprint("cpu", model.usual_length, training=False)
+        is_large = parameter_count(model.spec.model) >= GPU_FROM_PARAMETERS
+        is_surprising = is_large or collect.gpus or torch.cuda.is_available()
+        notes = (f"The teacher runs on the CPU. {why}",) if is_surprising else ()
+        return cls(blueprint, collect.reserved, notes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _DistilPlan(ControlPlan):
+    teacher: DistilTeacher
+    collector_resources: Mapping[str, float]
+    held_out: HeldOutSteps | None
+
+    def collector(self, place: int, counters: Counters) -> Role:
+        role = super().collector(place, counters)
+        assert isinstance(role.build, partial)
+        build = partial(DistilCollector, self.teacher, *role.build.args)
+        return replace(role, build=build, resources=self.collector_resources)
+
+    def evaluator(self) -> Role:
+        return _with_similarity(super().evaluator(), self.held_out)
+
+
+def _with_similarity(evaluator: Role, held_out: HeldOutSteps | None) -> Role:
+    assert isinstance(evaluator.build, partial)
+    return replace(evaluator, build=partial(DistilEvaluator, held_out, *evaluator.build.args))

@@ -1,0 +1,183 @@
+"""The `Workload` protocol, and the one place that asks what kind of run a recipe is."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from tiltyard.actors.evaluator import Evaluation
+from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import Manifest, load_plugin, manifests
+from tiltyard.core.references import extend_import_path, import_folder
+from tiltyard.core.schedules import Counters, Schedule
+from tiltyard.loop.config import RunConfig, import_path_of
+from tiltyard.loop.local import Globals
+from tiltyard.loop.plan import Plan
+from tiltyard.policies.registry import policy_config_type
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.folder import RunFolder
+from tiltyard.workloads.estimate import Estimate
+from tiltyard.workloads.planning import Machine
+from tiltyard.workloads.serving import ServedModel
+
+RunConfigT = TypeVar("RunConfigT", bound=RunConfig)
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """A checkpoint that the user has opened."""
+
+    source: str  # the run's folder, as the user named it
+    checkpoint: Checkpoint
+    overrides: Mapping[str, Any]  # the keys that the user changed in its config
+
+
+@dataclass(frozen=True)
+class EvaluateOptions:
+    """The options of `tiltyard eval`. A workload refuses those that it has no use for."""
+
+    untouched: bool = False  # evaluate the model as it was before training
+    video: Path | None = None
+    baseline: str | None = None
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    """The options of `tiltyard export`. A workload refuses those that it has no use for."""
+
+    format: str
+    merge: bool = False
+    key: str | os.PathLike[str] | None = None
+
+
+@dataclass(frozen=True)
+class InitRun:
+    """The run whose weights a new run will start from."""
+
+    config: Mapping[str, Any]
+    name: str  # for messages
+    folder: RunFolder | None = None  # None for an earlier stage that has not run yet
+
+
+class Workload(ABC, Generic[RunConfigT]):
+    """One kind of run, with its validated config.
+
+    A subclass names its `config_type` and implements `plan`, `load`, `evaluate` and `export`. The
+    methods after those are optional.
+    """
+
+    config_type: type[RunConfigT]
+
+    def __init__(self, config: RunConfigT) -> None:
+        self.config = config
+
+    @abstractmethod
+    def plan(self, resumed: Checkpoint | None, machine: Machine) -> Plan:
+        """Return the roles of the run. Whatever can be refused is refused here, before they start."""
+
+    @abstractmethod
+    def load(self, run: StoredRun) -> Any:
+        """Return the trained agent, for `tiltyard.load`."""
+
+    @abstractmethod
+    def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
+        """Score the checkpoint in this process."""
+
+    @abstractmethod
+    def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
+        """Write the trained model into the empty `folder`."""
+
+    @classmethod
+    def default_keys(
+        cls, values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
+    ) -> dict[str, Any]:
+        """Return dotted keys that follow from a new run's model. They yield to the user's own.
+
+        `values` are all of the recipe's keys, nested, and `given` are those that the user wrote.
+        """
+        return {}
+
+    def unused_keys(self) -> dict[str, str]:
+        """Return the keys of `policy` that this config makes no use of, each with the reason."""
+        return {}
+
+    def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> Estimate:
+        """Return what the run will need of a machine that is not this one, loading no weights."""
+        raise BadInput(f"A {self.config.policy.name} run cannot be planned for another machine.")
+
+    def serve(self, run: StoredRun) -> ServedModel:
+        """Return the model that answers requests, for `tiltyard serve`."""
+        raise BadInput(f"A {self.config.policy.name} run cannot be served.")
+
+    def test_keys(self) -> dict[str, Any]:
+        """Return overrides for an evaluation on other episodes than those that chose the best."""
+        return {}
+
+    def find_exploits(
+        self, run: StoredRun, keys: Mapping[str, Any], threshold: float, out: Path
+    ) -> list[str]:
+        """Search for ways to beat the model, and describe each that should keep it from shipping."""
+        return []
+
+
+def find_manifest(values: Mapping[str, Any]) -> tuple[Manifest, str]:
+    """Return the manifest that takes a run with the nested keys `values`, and its workload's name.
+
+    The policy says which workload it needs. Where several manifests offer that one, the first that
+    claims the run has it, and otherwise the last.
+    """
+    extend_import_path(import_path_of(values))
+    name = policy_config_type(values.get("policy", {})).workload
+    offering = [manifest for manifest in manifests() if name in manifest.workloads]
+    if not offering:
+        raise BadInput(f"The policy needs the workload {name}, which is not registered.")
+    return next((each for each in offering if each.claims_run(values)), offering[-1]), name
+
+
+def find_workload(values: Mapping[str, Any]) -> type[Workload[Any]]:
+    """Import and return the workload of a run with the nested keys `values`."""
+    manifest, name = find_manifest(values)
+    workload: type[Workload[Any]] = load_plugin(manifest.workloads[name])
+    return workload
+
+
+def build_workload(values: Mapping[str, Any]) -> Workload[Any]:
+    """Choose the workload for nested keys, and validate them into its config."""
+    workload = find_workload(values)
+    return workload(workload.config_type.build(values))
+
+
+def make_plan(
+    workload: Workload[Any], resumed: Checkpoint | None = None, machine: Machine | None = None
+) -> Plan:
+    """Plan a run, and record where its code was found, so that it opens from any folder."""
+    with Globals().in_use():  # The caller's random generators stay as they were.
+        plan = workload.plan(resumed, machine or Machine())
+    config = plan.config
+    folders = [*config.python_path, *filter(None, map(import_folder, config.references))]
+    config = config.model_copy(update={"python_path": tuple(dict.fromkeys(folders))})
+    return replace(plan, config=config, notes=(*plan.notes, *_warn_of_early_end(config)))
+
+
+def refuse_unused_keys(workloads: Sequence[Workload[Any]], given: Collection[str]) -> None:
+    """Refuse a `given` key that is off its default, and that none of the workloads would use."""
+    policies = [workload.config.policy for workload in workloads]
+    for name, reason in workloads[0].unused_keys().items():
+        if f"policy.{name}" in given and all(name in each.unused_keys() for each in workloads):
+            default = type(policies[0]).model_fields[name].default
+            if any(getattr(policy, name) != default for policy in policies):
+                raise BadInput(f"policy.{name} would have no effect: {reason}. Leave it out.")
+
+
+def _warn_of_early_end(config: RunConfig) -> Iterator[str]:
+    """Warn of a learning rate that will end the run before the limit in the same unit does."""
+    rate, stop = getattr(config.policy, "lr", None), config.stop
+    if not (isinstance(rate, Schedule) and rate.stops_at_zero):
+        return
+    if rate.share_done(Counters(stop.updates or 0, stop.steps or 0)) > 1:
+        yield (
+            f"policy.lr falls to 0 after {rate.length}, and the run will end there. "
+            "Leave out the schedule's length to let it span the whole run."
+        )

@@ -1,0 +1,131 @@
+"""The config of a control run, and the keys that follow from its model."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from tiltyard.actors.curriculum import CurriculumConfig
+from tiltyard.actors.evaluator import EvalConfig
+from tiltyard.core.errors import BadInput
+from tiltyard.core.plugins import declared
+from tiltyard.core.references import extend_import_path, is_unimportable
+from tiltyard.envs.source import EnvConfig
+from tiltyard.loop.config import RunConfig, import_path_of
+from tiltyard.policies.registry import policy_config_type
+from tiltyard.runs.approval_gate import approved_config
+from tiltyard.workloads.base import InitRun
+from tiltyard.workloads.control import rllib
+
+# These keys say what a default model's weights compute, so they come with the weights of `init`.
+_MODEL_KEYS = ("hidden", "activation", "memory", "duelling", "normalise_observations")
+
+
+class ControlRun(RunConfig):
+    """The config of a policy that plays an environment."""
+
+    env: EnvConfig
+    eval: EvalConfig
+    curriculum: CurriculumConfig
+
+    subject = "env"
+
+    @classmethod
+    def _validate(cls, values: Mapping[str, Any]) -> Self:
+        unused = set(declared("unused_sections")) - set(cls.key_names())
+        return super()._validate({key: values[key] for key in values if key not in unused})
+
+    def _resolved(self) -> Self:
+        # A collector with no environment would have nothing to do.
+        return self.changed("collect", actors=min(self.collect.actors, self.env.count))
+
+    @classmethod
+    def scoring_keys(cls, values: Mapping[str, Any]) -> list[Any]:
+        env, evaluation = values["env"], values["eval"]
+        return [
+            env["kwargs"],
+            evaluation["episodes"],
+            evaluation.get("max_steps"),
+            *env.get("wrappers", ()),
+            # An object that is given or registered again may be another.
+            *(name for name in (env["id"], env.get("module")) if name and is_unimportable(name)),
+        ]
+
+    @classmethod
+    def has_model_of(cls, values: Mapping[str, Any]) -> bool:
+        return "env" in values and "task" not in values
+
+    @property
+    def evaluation_envs(self) -> range:
+        """The indices of the evaluator's environments, which follow those of training."""
+        return range(self.env.count, self.env.count + min(self.eval.episodes, self.env.count))
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.env.count * self.collect.steps
+
+    @property
+    def references(self) -> list[str]:
+        return [*env_references(self.env), *super().references]
+
+
+def env_references(env: EnvConfig) -> list[str]:
+    """Return the values under `env` that may name the user's own code."""
+    wrappers = [name for wrapper in env.wrappers for name in wrapper.references]
+    return [env.id, f"{env.module}:", *wrappers]
+
+
+def default_policy_keys(
+    values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
+) -> dict[str, Any]:
+    """Return the keys that come with the user's own model, with `init`, or with RLlib's."""
+    policy, own = values.get("policy", {}), given.get("policy", {})
+    if not (isinstance(policy, Mapping) and isinstance(own, Mapping)):
+        return {}  # Validation will name the fault.
+    defaults: dict[str, Any] = {}
+    has_own_model = str(own.get("model")).lower() not in ("none", "lstm")
+    if has_own_model and policy.get("normalise_observations"):
+        defaults["normalise_observations"] = False  # It may have been trained on raw features.
+    if init and "policy" in init.config and ControlRun.has_model_of(init.config):
+        defaults |= _inherit_model(init, policy, own)
+    keys = {f"policy.{name}": value for name, value in defaults.items()}
+    return keys | rllib.implied_keys({**values, "policy": {**policy, **defaults, **own}})
+
+
+def _inherit_model(
+    init: InitRun, policy: Mapping[str, Any], own: Mapping[str, Any]
+) -> dict[str, Any]:
+    before = init.config["policy"]
+    if init.folder:  # Only its model is taken over, and the folders with its code.
+        taken = {key: init.config[key] for key in ("python_path", "policy") if key in init.config}
+        replaced = ["policy.model"] if own.get("model") else []
+        not_taken = [
+            f"policy.{key}" for key in before.keys() - {"model", "model_kwargs", *_MODEL_KEYS}
+        ]
+        approved_config(taken, init.folder, [*not_taken, *replaced])
+    extend_import_path(import_path_of(init.config))
+    _refuse_other_activation(before, own, init.name)
+    shared = before.keys() & policy_config_type(policy).key_names()
+    inherited = {name: before[name] for name in _MODEL_KEYS if name in shared}
+    if not (model := before.get("model")):
+        return inherited
+    arguments = {"model_kwargs": before["model_kwargs"]}
+    if not own.get("model"):
+        return inherited | {"model": model} | arguments
+    # The user's class may have moved to another module.
+    return inherited | (arguments if _bare_name(str(own["model"])) == _bare_name(model) else {})
+
+
+def _bare_name(reference: str) -> str:
+    return reference.rpartition(":")[2].partition(" (")[0]
+
+
+def _refuse_other_activation(
+    before: Mapping[str, Any], own: Mapping[str, Any], source: str
+) -> None:
+    """Refuse the one difference that the shapes of the weights do not show."""
+    old, new = before.get("activation"), own.get("activation")
+    is_default_model = (before.get("model") or "lstm").lower() == "lstm"
+    if is_default_model and old and new and str(new).lower() != old:
+        raise BadInput(
+            f"The weights of {source} were trained with policy.activation={old}, and would "
+            f"compute something else with {new}. Leave that key out."
+        )

@@ -1,0 +1,181 @@
+"""The control workload: PPO, DQN or a user's own policy in an environment."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
+from tiltyard.core.errors import BadInput, require_extra
+from tiltyard.core.payloads import Broadcast
+from tiltyard.envs.probe import Environment
+from tiltyard.envs.source import EnvSource
+from tiltyard.loop.backend import Role
+from tiltyard.loop.local import Globals, call_once
+from tiltyard.policies.blueprint import Blueprint, check_weights
+from tiltyard.policies.random_policy import RandomPolicy
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.workloads.base import EvaluateOptions, ExportOptions, InitRun, StoredRun, Workload
+from tiltyard.workloads.control import rllib
+from tiltyard.workloads.control.agent import Agent, ServedPolicy, load_eval_mode
+from tiltyard.workloads.control.config import ControlRun, default_policy_keys
+from tiltyard.workloads.control.environment import enable_normalisers, find_environment
+from tiltyard.workloads.control.plan import ControlPlan, array_bytes, evaluator_role
+from tiltyard.workloads.control.video import record_episode
+from tiltyard.workloads.estimate import PROCESS_BYTES, Demand, Estimate, Host, TrainingEstimate
+from tiltyard.workloads.planning import Machine, find_start
+
+NO_ENV = "(none)"  # An RLlib checkpoint need not name one, and only evaluation needs it.
+_TEST_EPISODES = 4  # times `eval.episodes`
+_STEPS_PER_SECOND = 5000  # a guess, for estimates
+
+ControlRunT = TypeVar("ControlRunT", bound=ControlRun)
+
+
+class ControlWorkload(Workload[ControlRunT]):
+    """A run in a Gymnasium or PettingZoo environment."""
+
+    config_type: Any = ControlRun
+
+    def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
+        start, source = self._find_start(resumed)
+        environment = find_environment(self.config, start, source, self._prepare_source)
+        return ControlPlan.make(self.config, environment, start, source, machine, resumed=resumed)
+
+    def load(self, run: StoredRun) -> Agent:
+        return Agent(load_eval_mode(self.config, run.checkpoint, run.source))
+
+    def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
+        config, saved, baseline = self.config, run.checkpoint, options.baseline
+        if options.untouched:
+            raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
+        if config.env.id == NO_ENV:
+            raise BadInput(
+                f"{run.source} names no environment that can be made here: give env.id=..."
+            )
+        with Globals().in_use():
+            untimed, start = config.changed("collect", timeout=None), None if baseline else saved
+            environment = find_environment(untimed, start, run.source, self._prepare_source)
+            environment = self._evaluation_environment(environment, baseline)
+            weights = {} if baseline else saved.weights
+            if baseline:
+                blueprint = Blueprint(RandomPolicy(config.policy, environment.spaces), None)
+            else:
+                blueprint = Blueprint.of(config.policy, environment.spaces, rllib.adapt_model)
+                check_weights(blueprint.network(), weights, run.source)
+            if options.video is not None:
+                record_episode(config, environment, blueprint, weights, options.video)
+            role = self._evaluator(environment, blueprint, baseline)
+        evaluation: Evaluation = call_once(role, "evaluate", Broadcast(saved.update, weights))
+        return evaluation
+
+    def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
+        if options.format == "huggingface":
+            raise BadInput(
+                f"{run.source} is a {self.config.policy.name} run. Only language models are "
+                "written for Hugging Face: give --format rllib, onnx or ml-agents."
+            )
+        if options.merge:
+            raise BadInput("--merge is for a language model's adapter.")
+        if options.key is not None:
+            raise BadInput("--key signs a bundle, which is a monster's with --format onnx.")
+        mode = load_eval_mode(self.config, run.checkpoint, run.source)
+        if options.format == "rllib":
+            return rllib.export_module(mode, folder)
+        require_extra("onnx", "onnx", "onnxruntime")
+        from tiltyard.export.onnx import (
+            MODEL,
+            MlAgentsGraph,
+            OnnxGraph,  # These need the extra.
+            write_onnx,
+        )
+
+        graph = OnnxGraph(mode) if options.format == "onnx" else MlAgentsGraph(mode)
+        return write_onnx(graph, folder / MODEL)
+
+    @classmethod
+    def default_keys(
+        cls, values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
+    ) -> dict[str, Any]:
+        return default_policy_keys(values, given, init)
+
+    def unused_keys(self) -> dict[str, str]:
+        policy = self.config.policy  # A user's own policy may read any of its keys.
+        model, unused = (policy.model or "").lower(), dict[str, str]()
+        shaping = "it shapes the default model, and yours takes policy.model_kwargs"
+        if policy.name in ("ppo", "dqn") and model not in ("", "lstm"):
+            names = {"hidden", "activation", "duelling"} & set(policy.key_names())
+            unused |= dict.fromkeys(sorted(names), shaping)
+        if policy.name == "ppo" and model != "lstm":
+            unused |= dict.fromkeys(("memory", "sequence"), "it is for policy.model=lstm")
+        if policy.name == "dqn" and getattr(policy, "target_tau", None):
+            unused["target_every"] = "policy.target_tau updates the target at every gradient step"
+        return unused
+
+    def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> "ControlEstimate":
+        start, source = self._find_start(None) if reads_init else (None, "")
+        environment = find_environment(self.config, start, source, self._prepare_source)
+        config = enable_normalisers(self.config, environment, start, is_resumed=False)
+        network = Blueprint.of(config.policy, environment.spaces, rllib.adapt_model).network()
+        if start:
+            check_weights(network, start.weights, source)
+        return ControlEstimate(
+            config=config,
+            metrics=[*EVAL_METRICS, *environment.metric_names],
+            array_bytes=sum(array_bytes(config, environment).values()),
+        )
+
+    def serve(self, run: StoredRun) -> ServedPolicy:
+        return ServedPolicy(load_eval_mode(self.config, run.checkpoint, run.source))
+
+    def test_keys(self) -> dict[str, Any]:
+        config = self.config
+        return {"seed": config.seed ^ 1, "eval.episodes": _TEST_EPISODES * config.eval.episodes}
+
+    def _find_start(self, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
+        init = self.config.init
+        if init and not resumed and (imported := rllib.import_checkpoint(init)):
+            return imported.checkpoint, f"init={init}"
+        return find_start(self.config, resumed)
+
+    def _prepare_source(self, source: EnvSource) -> EnvSource:
+        """Return the environment's source with any arguments that other sections give it."""
+        return source
+
+    def _evaluation_environment(
+        self, environment: Environment, baseline: str | None
+    ) -> Environment:
+        if baseline == "script":
+            raise BadInput(f"Only a game has a script, and {environment.source.name} is none.")
+        return environment
+
+    def _evaluator(
+        self, environment: Environment, blueprint: Blueprint, baseline: str | None
+    ) -> Role:
+        return evaluator_role(self.config, environment, blueprint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControlEstimate(TrainingEstimate):
+    """The needs of a control run. Any `models` are teachers that each collector loads."""
+
+    array_bytes: int  # that each learner holds
+
+    def training_demand(self, hosts: int, host: Host) -> Demand:
+        collect, on_gpu = self.config.collect, self.config.learner.device == "cuda"
+        collectors, learners = self._roles_per_host(hosts)
+        teachers = self._inference_demand(collectors, on_gpu=bool(collect.gpus))
+        return Demand(
+            memory=teachers.memory + learners * (PROCESS_BYTES + self.array_bytes),
+            cpus=collect.cpus * collectors,
+            gpus=math.ceil(collect.gpus * collectors) + learners * on_gpu,
+            gpu_memory=teachers.gpu_memory / min(1, collect.gpus or 1),
+            busy_cpus=collectors * max(1, collect.cpus) + learners + 1,
+        )
+
+    def _guess_step_seconds(self, gpus: int) -> float:
+        return 1 / _STEPS_PER_SECOND + self._forward_seconds(gpus)
+
+    def _asked_steps(self, stored: Mapping[str, Any]) -> int:
+        return int(stored["collect"]["steps"] * stored["env"]["count"])

@@ -1,0 +1,103 @@
+"""A trained language model in use: in the user's own program, and behind a server."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Weights
+from tiltyard.core.tables import Row
+from tiltyard.policies.blueprint import write_weights
+from tiltyard.policies.lm.blueprint import ModelSpec
+from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.tasks.columns import Columns
+from tiltyard.tasks.config import TaskConfig
+from tiltyard.tasks.examples import read_example
+from tiltyard.tasks.interface import Messages, Problem
+from tiltyard.tasks.prompts import PromptBuilder
+from tiltyard.workloads.planning import choose_device
+from tiltyard.workloads.serving import RequestBody, ServedModel, require_route
+from tiltyard.workloads.text.config import TextRun
+
+
+class TextAgent:
+    """A trained language model, with the run's own system prompt and chat template."""
+
+    def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
+        spec = ModelSpec.of(config.policy, config.seed)
+        self._generator = load_generator(config, spec, weights, source)
+        self._prompts = PromptBuilder(config.task)
+
+    def generate(
+        self,
+        prompt: str | Messages,
+        *,
+        tools: Sequence[Any] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        temperature: float = 0,
+        seed: int | None = None,
+    ) -> str:
+        """Return the model's answer, greedily by default. A stepwise task goes step by step.
+
+        `tools` and `chat_template_kwargs` go to the chat template, as those columns of the data do.
+        """
+        if not 0 <= temperature <= 100:
+            raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
+        problem, rng = (
+            make_problem(prompt, tools, chat_template_kwargs),
+            np.random.default_rng(seed),
+        )
+        ((played,),) = self._generator.generate(self._prompts, [problem], [temperature], rng)
+        if not played.episode.replies:
+            most = self._generator.chat.max_tokens
+            raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
+        return "\n".join(reply.text for reply in played.episode.replies)
+
+
+def load_generator(
+    config: TextRun, spec: ModelSpec, weights: Weights, source: str
+) -> TextGenerator:
+    """Load the model with a checkpoint's weights, ready to generate."""
+    weights = spec.prepare_weights(weights, source)
+    network = spec.blueprint(inference_device(config), 1, training=False).network()
+    write_weights(network, weights)
+    return TextGenerator(network, spec.chat, config.policy)
+
+
+def make_problem(prompt: str | Messages, tools: Any = None, template_kwargs: Any = None) -> Problem:
+    """Read a prompt just as a row of the data is read."""
+    row = Row({"prompt": prompt, "tools": tools, "kwargs": template_kwargs}, "generate")
+    columns: Columns = {"prompt": "prompt", "tools": "tools", "chat_template_kwargs": "kwargs"}
+    return Problem(read_example(row, columns, TaskConfig(data="")))
+
+
+def inference_device(config: TextRun) -> str:
+    """Return the device for a trained model. One that trained on a GPU opens without one."""
+    return choose_device(
+        config.changed("learner", device="auto"), prefers_cpu=config.learner.device == "cpu"
+    )
+
+
+class ServedLanguageModel(ServedModel):
+    """A language model behind a server, which answers each prompt greedily."""
+
+    def __init__(self, config: TextRun, spec: ModelSpec, weights: Weights, source: str) -> None:
+        self.device = inference_device(config)
+        self._generator = load_generator(config, spec, weights, source)
+        self._prompts = PromptBuilder(config.task)
+
+    def read(self, route: str, body: RequestBody) -> Any:
+        require_route("generate", route)
+        if not isinstance(prompt := body.get("prompt"), str | list):
+            raise BadInput("prompt should be a text, or a list of messages.")
+        problem = make_problem(prompt, body.get("tools"), body.get("chat_template_kwargs"))
+        (tokens,) = self._generator.chat.encode_prompts([self._prompts.prompt(problem)])
+        if len(tokens) >= (most := self._generator.chat.max_tokens):
+            raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
+        return problem
+
+    def answer(self, route: str, requests: Sequence[Any]) -> list[dict[str, Any]]:
+        groups = self._generator.generate(self._prompts, requests, [0], np.random.default_rng(0))
+        replies = (group[0].episode.replies for group in groups)
+        return [{"text": "\n".join(reply.text for reply in each)} for each in replies]
