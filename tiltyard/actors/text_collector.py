@@ -1,9 +1,9 @@
-"""The collector for a text task, which turns its shard of the problems into groups."""
+"""The collector for a text task, which turns its share of the problems into groups."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from itertools import count
+from itertools import chain, count
 from operator import attrgetter
 from typing import Any
 
@@ -85,9 +85,7 @@ class TextCollector:
         envelope = Envelope(
             version=self._version,
             steps=rollout.steps,
-            size_bytes=sum(
-                completion.size_bytes for group in rollout.groups for completion in group
-            ),
+            size_bytes=sum(completion.size_bytes for completion in chain(*rollout.groups)),
             settings=settings,
             returns=rollout.returns,
             lengths=rollout.lengths,

@@ -40,7 +40,7 @@ class TextEvaluation(Evaluation):
 
 def metric_names(policy: type[TextPolicy], task: TextTask, config: TextEvalConfig) -> list[str]:
     """Return the names in an evaluation's details."""
-    passes = [f"pass@{k}" for k in _reported_ks(config.samples or 0)]
+    passes = _reported_ks(config.samples or 0)
     outcome = [*task.metric_names("outcome"), *passes] if task.has_reward else ["success_rate"]
     return [*outcome, *policy.eval_mode.metric_names(task)]
 
@@ -104,14 +104,12 @@ class TextEvaluator:
         task, count, result = self._task, self._samples, TextEvalResult()
         problems = list(map(Problem, self._examples))
         temperatures = [0, *[self._generator.config.temperature] * count]
-        rng = seeds.generator(self._seed, "evaluation")
+        rng, ks = seeds.generator(self._seed, "evaluation"), _reported_ks(count)
         for samples in self._generator.generate(task, problems, temperatures, rng):
             scores = task.score_outcomes([sample.episode for sample in samples])
             result.add(samples, scores, samples[0].episode.problem.example.answer)
             passed = sum(score.metrics["success_rate"] == 1 for score in scores[1:])
-            result.tally.add(
-                {f"pass@{k}": pass_at_k(k, count, passed) for k in _reported_ks(count)}
-            )
+            result.tally.add({name: pass_at_k(k, count, passed) for name, k in ks.items()})
         return result
 
     def close(self) -> None:
@@ -124,5 +122,6 @@ def pass_at_k(k: int, samples: int, passed: int) -> float:
     return 1 - math.comb(samples - passed, k) / math.comb(samples, k)
 
 
-def _reported_ks(samples: int) -> list[int]:
-    return sorted({2**power for power in range(samples.bit_length())} | {samples} - {0})
+def _reported_ks(samples: int) -> dict[str, int]:
+    ks = {2**power for power in range(samples.bit_length())} | {samples} - {0}
+    return {f"pass@{k}": k for k in sorted(ks)}

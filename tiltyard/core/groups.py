@@ -51,14 +51,14 @@ class Completion:
 
     @classmethod
     def of(
-        cls, turns: list[TokenSequence], reward: float = 0.0, weights_checksum: int | None = None
+        cls, turns: list[TokenSequence], reward: float = 0.0, checksum: int | None = None
     ) -> Self:
         """Join the turns where possible, so that a conversation goes through the model once."""
         sequences = turns[:1]
         for turn in turns[1:]:
             joined = sequences[-1].followed_by(turn)
             sequences[-1:] = [joined] if joined else [sequences[-1], turn]
-        return cls(sequences, reward, weights_checksum)
+        return cls(sequences, reward, checksum)
 
     @property
     def length(self) -> int:

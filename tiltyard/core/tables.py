@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import islice, zip_longest
+from itertools import islice, starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +107,10 @@ def _file_rows(file: Path, known: Collection[str]) -> Iterator[Row]:
     suffix = file.suffix.lower()
     if suffix == ".parquet":
         return _parquet_rows(file)
-    return (_csv_rows if suffix in (".csv", ".tsv") else _json_rows)(_read_text(file), file, known)
+    text = _read_text(file)
+    if suffix in (".csv", ".tsv"):
+        return _csv_rows(text, file, known)
+    return starmap(_make_row, _json_records(text, file, known))
 
 
 def _read_text(file: Path) -> str:
@@ -305,12 +308,9 @@ def _header_candidates(
         yield _Header(separator, line, cells, count, is_title, is_comment, support)
 
 
-def _json_rows(text: str, path: Path, known: Collection[str]) -> Iterator[Row]:
-    _check_size(path, rows=text.count("\n{"))  # This refuses JSON Lines before parsing.
-    return (_make_row(record, place) for record, place in _json_records(text, path, known))
-
-
 def _json_records(text: str, path: Path, known: Collection[str]) -> Iterable[tuple[Any, str]]:
+    """Return each row with its place, from JSON Lines or any shape in which JSON holds a table."""
+    _check_size(path, rows=text.count("\n{"))  # This refuses too many JSON Lines before parsing.
     cursor = JsonCursor(text, path)
     if path.suffix.lower() != ".json" or cursor.next_character != "{":
         return cursor.rows()
@@ -369,7 +369,7 @@ class JsonCursor:
     """
 
     def __init__(self, text: str, path: Path) -> None:
-        self._read_text, self._path = text, path
+        self._text, self._path = text, path
         self._position, self._line = 0, 1
         self._decoder = json.JSONDecoder(object_pairs_hook=self._object)
         self._move(0)
@@ -382,7 +382,7 @@ class JsonCursor:
     @property
     def next_character(self) -> str:
         """The next character that is not a space, or an empty string at the end."""
-        return self._read_text[self._position : self._position + 1]
+        return self._text[self._position : self._position + 1]
 
     def rows(self) -> Iterator[tuple[Any, str]]:
         """Yield each remaining value with its place. An array stands for its items."""
@@ -414,7 +414,7 @@ class JsonCursor:
     def _read_value(self) -> tuple[Any, str]:
         place = self.place
         try:
-            value, end = self._decoder.raw_decode(self._read_text, self._position)
+            value, end = self._decoder.raw_decode(self._text, self._position)
         except json.JSONDecodeError as error:
             raise self._error(_describe_json_error(error)) from None
         except RecursionError:
@@ -439,9 +439,9 @@ class JsonCursor:
         self._move(self._position + 1)
 
     def _move(self, end: int) -> None:
-        space = _SPACE.match(self._read_text, end)
+        space = _SPACE.match(self._text, end)
         assert space
-        self._line += self._read_text.count("\n", self._position, space.end())
+        self._line += self._text.count("\n", self._position, space.end())
         self._position = space.end()
 
     def _error(self, problem: str) -> BadInput:

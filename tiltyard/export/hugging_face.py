@@ -79,7 +79,7 @@ def _write_tokenizer(chat: ChatTokenizer, system: str | None, out: Path) -> None
 
 
 def _system_prompt_template(system: str) -> str:
-    """As in training, a conversation's own system message wins. Jinja drops the last line break."""
+    """A conversation's own system message wins, as in training. Jinja drops the last line break."""
     message = json.dumps({"role": "system", "content": system}, ensure_ascii=False)
     return (
         "{% if messages[0]['role'] != 'system' %}"
@@ -90,14 +90,11 @@ def _system_prompt_template(system: str) -> str:
 def _line_joining_template(chat: ChatTokenizer) -> str:
     """Join messages by line breaks, inside the special tokens that the tokenizer adds to a text."""
     encoded = chat.tokenizer("a", return_special_tokens_mask=True)
-    tokens, added = (
-        chat.tokenizer.convert_ids_to_tokens(encoded["input_ids"]),
-        encoded["special_tokens_mask"],
-    )
+    tokens = chat.tokenizer.convert_ids_to_tokens(encoded["input_ids"])
+    added = encoded["special_tokens_mask"]
     first, last = added.index(0), len(added) - added[::-1].index(0)
-    start, end = (
-        json.dumps("".join(part), ensure_ascii=False) for part in (tokens[:first], tokens[last:])
-    )
+    start = json.dumps("".join(tokens[:first]), ensure_ascii=False)
+    end = json.dumps("".join(tokens[last:]), ensure_ascii=False)
     joined = "messages | map(attribute='content') | join('\\n')"
     return f"{{{{ {start} ~ ({joined}) ~ {end} }}}}"
 

@@ -25,13 +25,7 @@ from tiltyard.policies.lm.base import (
     encode_sequences,
 )
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.network import (
-    ReferenceModel,
-    log_likelihoods,
-    micro_batches,
-    sum_by_sequence,
-    token_counts,
-)
+from tiltyard.policies.lm.network import ReferenceModel, sum_by_sequence, token_counts
 from tiltyard.tasks.interface import (
     DatasetType,
     Example,
@@ -66,12 +60,11 @@ class DPOLearn(TextLearn[DPOConfig]):
     def update(self, data: Sequence[Sequence[Group]], settings: Settings) -> Metrics:
         pairs = [[side.sequences[0] for side in group] for rollout in data for group in rollout]
         own = self.team.share(len(pairs))
-        batches = micro_batches(self.network, pairs[own])
+        batches = self.network.micro_batches(pairs[own])
         own_margins = [torch.zeros(0, device=self.network.device)]
         for batch, reference in zip(batches, self.reference.log_probs(batches, 1), strict=True):
-            log_ratios = sum_by_sequence(
-                self.network.forward(batch, 1).log_probs - reference, batch
-            )
+            log_probs = self.network.forward(batch, temperature=1).log_probs
+            log_ratios = sum_by_sequence(log_probs - reference, batch)
             margins = self.config.beta * (log_ratios[0::2] - log_ratios[1::2])
             (objectives.preference_loss(margins).sum() / len(pairs)).backward()
             own_margins.append(margins.detach())
@@ -88,8 +81,14 @@ class DPOLearn(TextLearn[DPOConfig]):
 class DPOCollect(DatasetCollect[DPOConfig]):
     """Makes a group of two from each pair, with the chosen completion first."""
 
-    def training_texts(self, problem: Problem) -> list[PromptCompletion]:
-        return DPO.training_texts(problem, self.task)
+    @staticmethod
+    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
+        prompt, example = task.prompt(problem), problem.example
+        turns = [example.chosen or "", example.rejected or ""]
+        # If one side is a whole message, neither may continue the prompt's last message.
+        if not all(isinstance(turn, str) for turn in turns):
+            turns = list(map(as_message, turns))
+        return [(prompt, turn) for turn in turns]
 
     def group(self, sequences: list[TokenSequence]) -> Group:
         return [Completion([sequence]) for sequence in sequences]
@@ -121,7 +120,7 @@ class DPOEval(TextEval[DPOConfig]):
     def _gaps_and_lengths(self, examples: Sequence[Example]) -> tuple[list[float], list[int]]:
         texts = [DPO.training_texts(Problem(example), self.task) for example in examples]
         sequences = [side for pair in encode_sequences(self.generator.chat, texts) for side in pair]
-        sums = log_likelihoods(self.generator.network, sequences, self.generator.cancelled)
+        sums = self.generator.network.log_likelihoods(sequences, self.generator.cancelled)
         gaps = [chosen - rejected for chosen, rejected in zip(sums[0::2], sums[1::2], strict=True)]
         return gaps, [len(sequence.tokens) for sequence in sequences]
 
@@ -137,12 +136,3 @@ class DPO(TextPolicy):
     @staticmethod
     def dataset_type(config: DPOConfig, task: Task) -> DatasetType:
         return "pair"
-
-    @staticmethod
-    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
-        prompt, example = task.prompt(problem), problem.example
-        turns = [example.chosen or "", example.rejected or ""]
-        # If one side is a whole message, neither may continue the prompt's last message.
-        if not all(isinstance(turn, str) for turn in turns):
-            turns = list(map(as_message, turns))
-        return [(prompt, turn) for turn in turns]

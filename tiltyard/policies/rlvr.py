@@ -33,7 +33,7 @@ from tiltyard.policies.command_modes import KLCommand
 from tiltyard.policies.lm.base import TextCollect, TextLearn, TextPolicy, TextRollout
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.generator import SampledEpisode
-from tiltyard.policies.lm.network import ReferenceModel, micro_batches, token_counts
+from tiltyard.policies.lm.network import ReferenceModel, token_counts
 from tiltyard.policies.networks.normalisers import RunningMoments
 from tiltyard.tasks.interface import DatasetType, Episode, Problem, Score, Task
 
@@ -139,9 +139,8 @@ class GRPOLearn(TextLearn[RLVRConfig]):
     def _loss(self, batch: _MicroBatch, settings: Settings) -> dict[str, Tensor]:
         """Return each token's loss, and the terms that are logged beside it."""
         clip, entropy_coef = settings["clip"], settings["entropy_coef"]
-        new = self.network.forward(
-            batch.sequences, self.config.temperature, entropy_grad=entropy_coef > 0
-        )
+        temperature = self.config.temperature
+        new = self.network.forward(batch.sequences, temperature, entropy_grad=entropy_coef > 0)
         if batch.old_log_probs is None:
             # Sampling and training round differently, most of all in bfloat16. With the same
             # weights on both sides that is only noise, which `log_prob_gap` still shows.
@@ -200,7 +199,7 @@ class GRPOLearn(TextLearn[RLVRConfig]):
         completions = [completion for group in groups for completion in group]
         sequences = [sequence for completion in completions for sequence in completion.sequences]
         units, share = [[sequence] for sequence in sequences], self.team.share(len(sequences))
-        batches, counts = micro_batches(self.network, units[share]), token_counts(units)
+        batches, counts = self.network.micro_batches(units[share]), token_counts(units)
         own = slice(sum(counts[: share.start]), sum(counts[: share.stop]))  # this learner's tokens
 
         if self.config.advantage == "value":

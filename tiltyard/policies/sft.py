@@ -17,7 +17,7 @@ from tiltyard.policies.lm.base import (
     encode_sequences,
 )
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.network import log_likelihoods, micro_batches, token_counts
+from tiltyard.policies.lm.network import token_counts
 from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Task
 
 
@@ -39,7 +39,7 @@ class SFTLearn(TextLearn[SFTConfig]):
         units = [[sequence] for completion in completions for sequence in completion.sequences]
         tokens = sum(token_counts(units))
         sums = torch.zeros(2, device=self.network.device)
-        for batch in micro_batches(self.network, units[self.team.share(len(units))]):
+        for batch in self.network.micro_batches(units[self.team.share(len(units))]):
             output = self.network.forward(batch, temperature=1)
             loss = -output.log_probs.sum()
             (loss / tokens).backward()
@@ -53,8 +53,9 @@ class SFTLearn(TextLearn[SFTConfig]):
 class SFTCollect(DatasetCollect[SFTConfig]):
     """Makes a group of one completion from each demonstration."""
 
-    def training_texts(self, problem: Problem) -> list[PromptCompletion]:
-        return SFT.training_texts(problem, self.task)
+    @staticmethod
+    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
+        return task.demonstration(problem)
 
     def group(self, sequences: list[TokenSequence]) -> Group:
         return [Completion.of(sequences)]
@@ -72,7 +73,7 @@ class SFTEval(TextEval[SFTConfig]):
         problems = self.task.problems(examples, SFT.dataset_type(self.config, self.task))
         texts = [SFT.training_texts(problem, self.task) for problem in problems]
         sequences = [turn for turns in encode_sequences(generator.chat, texts) for turn in turns]
-        sums = log_likelihoods(generator.network, sequences, generator.cancelled)
+        sums = generator.network.log_likelihoods(sequences, generator.cancelled)
         lengths = [len(sequence.tokens) for sequence in sequences]
         result.tally.add({"loss": -sum(sums) / sum(lengths)})
         if self.config.rank_by == "loss" or not self.task.has_reward:
@@ -93,7 +94,3 @@ class SFT(TextPolicy):
     def dataset_type(config: SFTConfig, task: Task) -> DatasetType:
         by_step = task.stepwise if config.by_step is None else config.by_step
         return "steps" if by_step else "completion"
-
-    @staticmethod
-    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
-        return task.demonstration(problem)

@@ -76,10 +76,8 @@ def load_splits(config: TaskConfig, *, named_splits: bool = True) -> TrainEvalSp
 
 def load_eval_examples(config: TaskConfig, *, named_splits: bool = True) -> list[Example]:
     """Return the held-out examples. With `eval_data`, that needs no training data."""
-    return (
-        _load_eval_data(config, named_splits)
-        or load_splits(config, named_splits=named_splits).held_out
-    )
+    examples = _load_eval_data(config, named_splits)
+    return examples or load_splits(config, named_splits=named_splits).held_out
 
 
 def load_dataset(
@@ -126,9 +124,8 @@ def _load_splits(config: TaskConfig, named_splits: bool) -> TrainEvalSplit:
     if (twice := len(keyed) - len(unseen)) == 0:
         return TrainEvalSplit(unseen, held, data.notes)
     if unseen and named_splits:
-        note = (
-            f"Training leaves out {count_noun(twice, 'row')} with the prompt of a held-out problem."
-        )
+        rows = count_noun(twice, "row")
+        note = f"Training leaves out {rows} with the prompt of a held-out problem."
         return TrainEvalSplit(unseen, held, [*data.notes, note])
     shared = len(held_keys.intersection(key for key, _ in keyed))
     note = f"{shared:,} of the held-out problems are in the training data too."
@@ -163,9 +160,7 @@ def _problem_key(example: Example) -> bytes:
 
 
 def _file_stamps(config: TaskConfig) -> list[tuple[Path, int, int]]:
-    sources = [
-        source for source in (config.data, config.eval_data) if source and not is_reference(source)
-    ]
+    sources = [name for name in (config.data, config.eval_data) if name and not is_reference(name)]
     files = [file for source in sources for file in table_files(Path(source)) if file.exists()]
     return [(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
@@ -179,7 +174,8 @@ def _read_files(path: Path, config: TaskConfig, key: str, named_splits: bool) ->
     files = table_files(path)
     is_for_training = key == "task.data"
     if is_for_training and config.eval_data:
-        files = _exclude(files, Path(config.eval_data)) or files
+        eval_path = Path(config.eval_data).resolve()  # It may be a file or folder inside this one.
+        files = [file for file in files if not file.resolve().is_relative_to(eval_path)] or files
     splits = _split_files(files, path)
     if not splits.held_out:
         return read(files)
@@ -188,11 +184,6 @@ def _read_files(path: Path, config: TaskConfig, key: str, named_splits: bool) ->
     held = [] if config.eval_data else read(splits.held_out).examples
     note = _describe_splits(splits, path, is_evaluated=bool(held))
     return replace(read(splits.training), held_out=held, notes=[note])
-
-
-def _exclude(files: Sequence[Path], eval_data: Path) -> list[Path]:
-    """Leave out the files that are the held-out data, or lie in its folder."""
-    return [file for file in files if not file.resolve().is_relative_to(eval_data.resolve())]
 
 
 def _describe_splits(splits: _NamedSplits[Path], folder: Path, *, is_evaluated: bool) -> str:
@@ -218,9 +209,8 @@ def _from_rows(rows: list[Row], source: str, config: TaskConfig) -> Dataset:
         raise BadInput(f"{source} has no rows.")
     columns = detect_columns(rows, config, source)
     each = track_rows(rows, f"Checking {Path(source).name}", len(rows))
-    return Dataset(
-        columns, _drop_placeholders([read_example(row, columns, config) for row in each])
-    )
+    examples = [read_example(row, columns, config) for row in each]
+    return Dataset(columns, _drop_placeholders(examples))
 
 
 def _drop_placeholders(examples: list[Example]) -> list[Example]:
@@ -229,10 +219,7 @@ def _drop_placeholders(examples: list[Example]) -> list[Example]:
     others = [answer for answer in answers if answer not in _NO_NUMBER]
     if not len(answers) > len(others) > len(answers) / 2 or not all(map(_NUMBER.fullmatch, others)):
         return examples
-    return [
-        replace(example, answer=None) if example.answer in _NO_NUMBER else example
-        for example in examples
-    ]
+    return [replace(row, answer=None) if row.answer in _NO_NUMBER else row for row in examples]
 
 
 def _comparable(value: Any) -> Any:
@@ -262,13 +249,8 @@ def _classify_names(names: set[str]) -> dict[str, str]:
 
     A word that all the names have tells nothing, as in `code_eval_train` and `code_eval_test`.
     """
-    words = {
-        name: [
-            str(match.lastgroup)
-            for match in _SPLIT_WORD.finditer(_CAMEL_CASE.sub(" ", name).lower())
-        ]
-        for name in names
-    }
+    matches = {name: _SPLIT_WORD.finditer(_CAMEL_CASE.sub(" ", name).lower()) for name in names}
+    words = {name: [str(match.lastgroup) for match in matches[name]] for name in names}
     for split in _SPLIT_WORDS:
         while words and all(split in splits for splits in words.values()):
             for splits in words.values():

@@ -1,5 +1,9 @@
-"""The reading of one row of a user's dataset into an `Example`."""
+"""The reading of one row of a user's dataset into an `Example`, cell by cell.
 
+The conversation formats of TRL, ShareGPT, HH-RLHF and OpenAI are known.
+"""
+
+import json
 import os
 import re
 import reprlib
@@ -8,23 +12,13 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import Row
-from tiltyard.tasks.columns import (
-    BadCell,
-    Columns,
-    as_json,
-    as_messages,
-    as_reply,
-    as_text,
-    as_tools,
-    drop_nulls,
-    get_column,
-    is_empty,
-    parse_cell,
-)
+from tiltyard.tasks.columns import Columns, get_column, parse_cell
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import (
+    PARTS,
     AssistantTurn,
     Example,
+    Message,
     Messages,
     SolutionStep,
     as_message,
@@ -44,6 +38,12 @@ _LABELS = ("label", "labels")
 # What pandas, databases and people write for a missing value. `None` and `NA` may be answers.
 _NO_ANSWER = re.compile(r"[nN]/[aA]\.?|-?nan|NaN|NAN|null|NULL|<NA>|NaT|\\N")
 _SENTENCE = re.compile(r"[a-z]{2,} [a-z]{2,} ")  # It goes on from "The answer is".
+# These are the names of ShareGPT, HH-RLHF and OpenAI's first form of function calls.
+_ROLES = {"human": "user", "gpt": "assistant", "observation": "tool", "function": "tool"}
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
+_SHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|(VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
+_BESIDE_CONTENT = ("tool_calls", "reasoning_content", "reasoning", "thinking")
+_LARGEST_WHOLE_FLOAT = 2**53
 
 _Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 
@@ -51,8 +51,8 @@ _Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
     """Read a row's prompt, solution, answer and preferences. A bad row is named by its line."""
     found = {ours: get_column(row.values, theirs) for ours, theirs in columns.items()}
-    found = drop_nulls(found) if row.is_padded else found
-    cells: _Cells = {ours: None if is_empty(cell) else cell for ours, cell in found.items()}
+    found = _drop_nulls(found) if row.is_padded else found
+    cells: _Cells = {ours: None if _is_empty(cell) else cell for ours, cell in found.items()}
     try:
         cells = {**cells, **_from_conversation(cells), **_from_pair(cells)}
         is_wrong, arguments = is_marked_wrong(row.values), _template_arguments(cells)
@@ -69,7 +69,7 @@ def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
             place=row.place,
             template_arguments=arguments,
         )
-    except BadCell as error:
+    except _BadCell as error:
         raise BadInput(f"{row.place}: {error}.") from None
     return _drop_padded_arguments(example) if "tools" in arguments else example
 
@@ -84,11 +84,10 @@ def is_marked_wrong(values: Mapping[str, Any]) -> bool:
 def _template_arguments(cells: _Cells) -> dict[str, Any]:
     given = parse_cell(cells.get("chat_template_kwargs")) or {}
     if not isinstance(given, Mapping):
-        raise BadCell(f"chat_template_kwargs should be an object, not {reprlib.repr(given)}")
-    tools = as_tools(cells["tools"]) if cells.get("tools") is not None else None
-    return {key: value for key, value in given.items() if value is not None} | (
-        {"tools": tools} if tools else {}
-    )
+        raise _BadCell(f"chat_template_kwargs should be an object, not {reprlib.repr(given)}")
+    tools = _as_tools(cells["tools"]) if cells.get("tools") is not None else None
+    arguments = {key: value for key, value in given.items() if value is not None}
+    return arguments | {"tools": tools} if tools else arguments
 
 
 def _drop_padded_arguments(example: Example) -> Example:
@@ -112,9 +111,9 @@ def _drop_padded_arguments(example: Example) -> Example:
 def _from_conversation(cells: _Cells) -> _Cells:
     if cells.get("messages") is None:
         return {}
-    messages = as_messages(cells["messages"], "messages")
+    messages = _as_messages(cells["messages"], "messages")
     if messages is None:
-        raise BadCell("messages should be a list of {role, content}")
+        raise _BadCell("messages should be a list of {role, content}")
     if messages[-1]["role"] != "assistant":
         return {"prompt": messages}
     return {"prompt": messages[:-1] or None, "completion": cells.get("completion") or messages[-1:]}
@@ -124,45 +123,42 @@ def _from_pair(cells: _Cells) -> _Cells:
     """Split off the prompt, where it is the start that chosen and rejected share."""
     if cells.get("chosen") is None or cells.get("rejected") is None:
         return {}
-    chosen, rejected = (as_messages(cells[name], name) for name in ("chosen", "rejected"))
+    chosen, rejected = (_as_messages(cells[name], name) for name in ("chosen", "rejected"))
     if chosen and rejected and len(chosen) > 1:
         if chosen[:-1] != rejected[:-1]:
-            raise BadCell("chosen and rejected should differ only in their last message")
-        given = as_messages(cells.get("prompt"), "prompt") or []
+            raise _BadCell("chosen and rejected should differ only in their last message")
+        given = _as_messages(cells.get("prompt"), "prompt") or []
         before = given if chosen[: len(given)] != given else []
         sides = {"chosen": chosen[-1:], "rejected": rejected[-1:]}
         follows_own = chosen[-2]["role"] == "assistant"
         return {"prompt": before + chosen[:-1], "follows_own_turn": follows_own, **sides}
     if chosen or cells.get("prompt") is not None:
         return {}
-    first, second = as_text(cells["chosen"], "chosen"), as_text(cells["rejected"], "rejected")
+    first, second = _as_text(cells["chosen"], "chosen"), _as_text(cells["rejected"], "rejected")
     shared = os.path.commonprefix([first, second])  # noqa: RUF071 - these are no paths
     cut = max(shared.rfind(" "), shared.rfind("\n"), 0)
     return {"prompt": first[:cut] or None, "chosen": first[cut:], "rejected": second[cut:]}
 
 
 def _pair_side(cells: _Cells, name: str) -> AssistantTurn | None:
-    """After a turn of the assistant's, only a whole message begins another."""
-    turn = as_reply(cells.get(name), name)
+    """Only a whole message can begin a new turn after one of the assistant's."""
+    turn = _as_reply(cells.get(name), name)
     return as_message(turn) if turn and cells.get("follows_own_turn") else turn
 
 
 def _prompt(cells: _Cells) -> str | Messages:
     if cells.get("prompt") is None:
-        raise BadCell("there is no prompt")
-    messages = as_messages(cells["prompt"], "prompt")
+        raise _BadCell("there is no prompt")
+    messages = _as_messages(cells["prompt"], "prompt")
     if messages is None:
-        parts = (
-            as_text(cells[name], name)
-            for name in ("prompt", "context")
-            if cells.get(name) is not None
-        )
+        filled = [name for name in ("prompt", "context") if cells.get(name) is not None]
+        parts = [_as_text(cells[name], name) for name in filled]
         messages = [{"role": "user", "content": "\n\n".join(parts)}]
         if cells.get("system") is None:
             return str(messages[0]["content"])
     if cells.get("system") is None or messages[0]["role"] == "system":
         return messages
-    return [{"role": "system", "content": as_text(cells["system"], "system")}, *messages]
+    return [{"role": "system", "content": _as_text(cells["system"], "system")}, *messages]
 
 
 def _solution(
@@ -171,14 +167,14 @@ def _solution(
     """Return the solution as one text and as steps. Either may be made from the other."""
     given = cells.get("completion")
     listed = parse_cell(cells.get("steps"))
-    if listed is None and not as_messages(given, "completion"):
+    if listed is None and not _as_messages(given, "completion"):
         is_list = isinstance(given, list) or config.steps == "list"
         given, listed = (None, parse_cell(given)) if is_list else (given, None)
-    completion = as_reply(given, "completion")
+    completion = _as_reply(given, "completion")
     if listed is None or (isinstance(listed, str) and config.steps != "list"):
         return completion or listed, split_steps(listed or _solution_text(completion), config.steps)
     if not isinstance(listed, list):
-        raise BadCell(f"the steps should be a list, not {reprlib.repr(listed)}")
+        raise _BadCell(f"the steps should be a list, not {reprlib.repr(listed)}")
     steps = tuple(step for step in map(_step, listed) if step.text)
     texts = [
         f"{OPEN}{step.thought}{CLOSE}{step.text}" if step.thought else step.text for step in steps
@@ -195,10 +191,10 @@ def _solution_text(completion: AssistantTurn | None) -> str:
 
 def _step(item: Any) -> SolutionStep:
     if not isinstance(item, Mapping):
-        return split_thought(as_text(item, "each step"))
+        return split_thought(_as_text(item, "each step"))
     is_wrapped = isinstance(item.get("action"), Mapping)
     action, thought = (item["action"], item.get("think")) if is_wrapped else (item, None)
-    return SolutionStep(f"<action>{as_json(action)}</action>", str(thought or ""))
+    return SolutionStep(f"<action>{_as_json(action)}</action>", str(thought or ""))
 
 
 def _answer(
@@ -206,8 +202,8 @@ def _answer(
 ) -> str | None:
     """Read the row's answer. Only a final answer that the solution marks fills an empty cell."""
     if isinstance(cell, Mapping | list | bool):
-        return as_json(cell)
-    if cell is not None and not _is_no_answer(text := as_text(cell, "answer").strip()):
+        return _as_json(cell)
+    if cell is not None and not _is_no_answer(text := _as_text(cell, "answer").strip()):
         answer = find_answer(text, config.answer) or text
     else:
         text = _solution_text(completion).strip()
@@ -219,4 +215,167 @@ def _answer(
 
 
 def _is_no_answer(text: str) -> bool:
-    return is_empty(text) or bool(_NO_ANSWER.fullmatch(text))
+    return _is_empty(text) or bool(_NO_ANSWER.fullmatch(text))
+
+
+class _BadCell(ValueError):
+    """A cell cannot be read. Whoever catches this adds the row's place to the message."""
+
+
+def _is_empty(cell: Any) -> bool:
+    """Say whether a cell holds nothing, or only a spreadsheet's error such as `#DIV/0!`."""
+    if isinstance(cell, str):
+        return not (text := cell.strip()) or bool(_SHEET_ERROR.fullmatch(text))
+    is_nan = cell != cell
+    return cell is None or cell == [] or is_nan
+
+
+def _drop_nulls(cell: Any, spared: tuple[str, ...] = ()) -> Any:
+    """Drop the keys whose value is null, at any depth, but for what the `spared` keys hold."""
+    if isinstance(cell, list):
+        return [_drop_nulls(item, spared) for item in cell]
+    if not isinstance(cell, Mapping):
+        return cell
+    return {
+        key: value if key in spared else _drop_nulls(value, spared)
+        for key, value in cell.items()
+        if value is not None or key in spared
+    }
+
+
+def _as_text(cell: Any, name: str) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bool) or not isinstance(cell, int | float):
+        raise _BadCell(f"{name} should be text, not {reprlib.repr(cell)}")
+    is_whole = isinstance(cell, float) and cell.is_integer() and abs(cell) <= _LARGEST_WHOLE_FLOAT
+    return str(int(cell) if is_whole else cell)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)
+
+
+def _as_messages(cell: Any, name: str) -> Messages | None:
+    """Read a cell as a conversation, or return None if it is not one."""
+    if cell is None:
+        return None
+    if isinstance(cell, str) and _SPEAKER.match(cell):
+        parts = _SPEAKER.split(cell)[1:]
+        cell = [
+            {"from": who, "value": text} for who, text in zip(parts[::2], parts[1::2], strict=True)
+        ]
+    listed = parse_cell(cell)
+    if name != "prompt" and isinstance(listed, dict) and _is_assistant_message(listed):
+        listed = [listed]
+    if not (isinstance(listed, list) and listed and isinstance(listed[0], Mapping)):
+        return None
+    if not listed[0].keys() & {"role", "from"} and (isinstance(cell, str) or name == "completion"):
+        return None  # This is text that happens to be JSON, or a list of actions.
+    return [_parse_message(message, name) for message in listed]
+
+
+def _is_assistant_message(lone: Mapping[str, Any]) -> bool:
+    """Tell one message from a JSON answer that happens to have a key `role`."""
+    if lone.get("from") in ("gpt", "function_call"):
+        return "value" in lone
+    return lone.get("role") == "assistant" and not lone.keys().isdisjoint(("content", "tool_calls"))
+
+
+def _parse_message(given: Any, name: str) -> Message:
+    # A table gives every message the keys of all, as nulls or as empty lists.
+    fields = given.items() if isinstance(given, Mapping) else ()
+    message = {key: value for key, value in fields if value is not None}
+    role = message.pop("from", message.get("role"))
+    content = message.pop("value", message.get("content"))
+    if not isinstance(role, str):
+        raise _BadCell(f"each message in {name} should have a role and a content")
+    calls = message.pop("tool_calls", None) or message.pop("function_call", None)
+    if role == "function_call":  # ShareGPT writes calls so.
+        role, content, calls = "assistant", None, content
+    role = _ROLES.get(role.lower(), role.lower())
+    if calls := _parse_tool_calls(calls, name):
+        message["tool_calls"] = calls
+    if content is None and any(message.get(key) for key in _BESIDE_CONTENT):
+        content = ""
+    if role == "tool" and isinstance(content, Mapping | list | bool) and not _is_parts(content):
+        content = _as_json(content)
+    parts = content if isinstance(content, list) else [content]
+    texts = [_text_of_part(part, name) for part in parts]
+    if len(texts) > 1:
+        message[PARTS] = [{"type": "text", "text": text} for text in texts]
+    return message | {"role": role, "content": "".join(texts)}
+
+
+def _is_parts(content: Any) -> bool:
+    is_listed = isinstance(content, list) and bool(content)
+    return is_listed and all(
+        isinstance(part, Mapping) and part.get("type") == "text" for part in content
+    )
+
+
+def _text_of_part(part: Any, name: str) -> str:
+    if isinstance(part, Mapping) and part.get("text") is None and "type" in part:
+        raise _BadCell(f"a message in {name} has a part of type {part['type']!r}, which is no text")
+    text = part.get("text") if isinstance(part, Mapping) else part
+    return _as_text(text, f"the content of a message in {name}")
+
+
+def _parse_objects(cell: Any) -> list[Any]:
+    """Read a list of objects, or a lone one. The list, or each object, may be JSON text."""
+    listed = None if _is_empty(cell) else parse_cell(cell)
+    listed = list(listed) if isinstance(listed, list | tuple) else [listed] * (listed is not None)
+    return list(map(parse_cell, listed))
+
+
+def _parse_tool_calls(cell: Any, name: str) -> list[dict[str, Any]]:
+    """Give calls the form that chat templates read. A null inside `arguments` is an argument."""
+    calls = []
+    for given in _parse_objects(cell):
+        call = _drop_nulls(given, spared=("arguments",))
+        function = parse_cell(call.get("function", call)) if isinstance(call, Mapping) else None
+        if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
+            raise _BadCell(f"each tool call in {name} should have a function with a name")
+        if "function" not in call:
+            call = {"type": "function"} | {key: call[key] for key in ("id",) if key in call}
+            function = {key: value for key, value in function.items() if key not in call}
+        arguments = {} if _is_empty(function.get("arguments")) else function["arguments"]
+        calls.append(call | {"function": {**function, "arguments": arguments}})
+    return calls
+
+
+def _as_tools(cell: Any) -> list[Any]:
+    """Read JSON schemas of functions. From Python they may be the functions themselves."""
+    tools = _drop_nulls(_parse_objects(cell), spared=("default", "const"))
+    if not all(isinstance(tool, Mapping) or callable(tool) for tool in tools):
+        raise _BadCell(f"tools should be a list of JSON schemas, not {reprlib.repr(cell)}")
+    return list(map(_parse_parameters, tools))
+
+
+def _parse_parameters(tool: Any) -> Any:
+    if not isinstance(tool, dict):
+        return tool
+    inner = (key for key in ("function", "parameters") if key in tool)
+    return tool | {key: _parse_parameters(parse_cell(tool[key])) for key in inner}
+
+
+def _as_reply(cell: Any, name: str) -> AssistantTurn | None:
+    """Read the assistant's turn: its text, or its whole message where that has other fields."""
+    if messages := _as_messages(cell, name):
+        if len(messages) > 1:
+            raise _BadCell(f"{name} holds several messages. A conversation goes in messages")
+        (message,) = messages
+        if not is_learned(message):
+            return None
+        if message.keys() == {"role", "content"}:
+            return str(message["content"])
+        return message | {"role": "assistant"}
+    if cell is None:
+        return None
+    return _as_json(cell) if isinstance(cell, Mapping) else _as_text(cell, name)
+
+
+def is_learned(message: Message) -> bool:
+    """Say whether a turn has something to learn. In OpenAI's format a weight of 0 skips it."""
+    has_something = any(message.get(key) for key in ("content", *_BESIDE_CONTENT))
+    return has_something and message.get("weight") != 0

@@ -112,13 +112,8 @@ class PromptSource(Protocol):
 class Task(PromptSource, Protocol):
     """Problems, prompts and rewards. `TextTask` makes them from a dataset."""
 
-    @property
-    def stepwise(self) -> bool:
-        """Whether the model solves a whole problem with one step in each turn."""
-
-    @property
-    def has_reward(self) -> bool:
-        """Whether an outcome can be scored."""
+    stepwise: bool  # The model solves a whole problem with one step in each turn.
+    has_reward: bool  # An outcome can be scored.
 
     def open(self, cancelled: Callable[[], bool]) -> "Task":
         """Return a copy that can score, for one role. Scoring stops once `cancelled` says so."""

@@ -3,14 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from tiltyard.tasks.columns import is_learned
 from tiltyard.tasks.config import TaskConfig
+from tiltyard.tasks.examples import is_learned
 from tiltyard.tasks.interface import (
     Episode,
     Example,
     Messages,
     Problem,
     PromptCompletion,
+    PromptSource,
     SolutionStep,
     as_message,
     attach_arguments,
@@ -28,17 +29,12 @@ _STEP_PROMPTS = {
 }
 
 
-class PromptBuilder:
+class PromptBuilder(PromptSource):
     """Builds prompts and demonstrations. It needs no dataset or reward, so serving uses it too."""
 
     def __init__(self, config: TaskConfig) -> None:
-        self.config = config
+        self.config, self.stepwise = config, config.stepwise
         self._template = config.step_prompt or _STEP_PROMPTS[config.step_reward or "similarity"]
-
-    @property
-    def stepwise(self) -> bool:
-        """Whether the model solves a whole problem with one step in each turn."""
-        return self.config.stepwise
 
     def expert_steps(self, example: Example) -> tuple[SolutionStep, ...]:
         """Return the steps to learn. In a stepwise task, the last one must give the answer."""
@@ -75,7 +71,6 @@ class PromptBuilder:
         return [*before, last | {"content": content}, *prefill * bool(self.config.step_prefill)]
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
-        """Return each episode's next prompt, or None where it has ended."""
         return list(map(self._next_prompt, episodes))
 
     def _next_prompt(self, episode: Episode) -> Messages | None:

@@ -46,27 +46,14 @@ class OutcomeRewards:
         self._success = config.success
         self._rewards = {name: _find_reward(name, config) for name in self._weights}
         short = list(map(_short_name, self._weights))
-        self._logged_names = [
+        logged = [
             f"reward/{name}" + (f"_{index + 1}" if short.count(name) > 1 else "")
             for index, name in enumerate(short)
         ]
-
-    @property
-    def metric_names(self) -> list[str]:
-        """The names under which success and each reward function are logged."""
-        return ["success_rate", *self._logged_names]
-
-    @property
-    def needs_answers(self) -> bool:
-        """Whether a reward compares with the dataset's answer."""
-        return any(
-            isinstance(reward, ExactReward | MathReward) for reward in self._rewards.values()
-        )
-
-    @property
-    def is_built_in(self) -> bool:
-        """Whether no reward is a function of the user's."""
-        return not any(isinstance(reward, UserFunction) for reward in self._rewards.values())
+        self.metric_names = ["success_rate", *logged]
+        kinds = set(map(type, self._rewards.values()))
+        self.needs_answers = ExactReward in kinds or MathReward in kinds
+        self.is_built_in = UserFunction not in kinds
 
     @property
     def functions(self) -> dict[str, Callable[..., Any]]:
@@ -134,12 +121,8 @@ class ExactReward:
         candidates = [find_answer(text, self.pattern)]
         if not self.pattern:
             candidates += [strip_thoughts(text), None if candidates[0] else last_heading(text)]
-        return float(
-            any(
-                candidate is not None and _normalise(candidate) == _normalise(answer)
-                for candidate in candidates
-            )
-        )
+        found = (_normalise(candidate) for candidate in candidates if candidate is not None)
+        return float(_normalise(answer) in found)
 
 
 @dataclass(frozen=True)
@@ -157,9 +140,8 @@ class MathReward:
             return 1.0
         if (marked := find_answer(text, self.pattern)) is not None:
             return float(_is_math_equal(marked, answer, is_marked=True))
-        return float(
-            not self.pattern and _is_math_equal(strip_thoughts(text), answer, is_marked=False)
-        )
+        visible = strip_thoughts(text)
+        return float(not self.pattern and _is_math_equal(visible, answer, is_marked=False))
 
 
 @dataclass(frozen=True)
@@ -172,12 +154,10 @@ class JsonReward:
         from jsonschema.validators import validator_for
         from referencing import Registry
 
-        said = strip_thoughts(text)
-        fenced = _FENCED.fullmatch(said)
+        text = strip_thoughts(text)
+        fenced = _FENCED.fullmatch(text)
         try:
-            value = json.loads(
-                fenced[1] if fenced else said, parse_constant=int
-            )  # This refuses NaN.
+            value = json.loads(fenced[1] if fenced else text, parse_constant=int)  # NaN fails.
             # The registry is empty, so that a `$ref` fetches nothing.
             validator = validator_for(self.schema)(self.schema, registry=Registry())
             return float(validator.is_valid(value))
@@ -284,12 +264,8 @@ def _verify(text: str, truth: str) -> bool:
         return False
     numbers = _numbers(found[0])
     for number in _numbers(wanted[0]):
-        near = [
-            expression
-            for expression in numbers
-            if abs(_value(expression) - _value(number)) <= 10**-_PLACES
-        ]
-        if near and not any(_is_close(expression, number) for expression in near):
+        near = [other for other in numbers if abs(_value(other) - _value(number)) <= 10**-_PLACES]
+        if near and not any(_is_close(other, number) for other in near):
             return False
     return True
 
@@ -314,9 +290,7 @@ def _is_close(first: Any, second: Any) -> bool:
     if not (_value(first).is_finite and _value(second).is_finite):
         return False
     gap = abs(_value(first) - _value(second))
-    is_rounded = any(
-        2 * gap * 10**places <= 1 for number in (first, second) if (places := _places(number))
-    )
+    is_rounded = any(2 * gap * 10**n <= 1 for n in (_places(first), _places(second)) if n)
     return is_rounded or bool(gap <= abs(_value(second)) * _FLOAT_NOISE)
 
 

@@ -66,15 +66,14 @@ def _split_lines(body: str) -> list[str]:
         if not pieces or not (depth or in_dollars or opens):
             pieces.append([])
         pieces[-1].append(line)
-        depth = max(
-            0, depth + len(_OPENS_DISPLAY.findall(line)) - len(_CLOSES_DISPLAY.findall(line))
-        )
+        opened = len(_OPENS_DISPLAY.findall(line)) - len(_CLOSES_DISPLAY.findall(line))
+        depth = max(0, depth + opened)
         in_dollars ^= line.count("$$") % 2 == 1
     return ["\n".join(lines) for lines in pieces]
 
 
 def _split_headings(body: str) -> list[str]:
-    """Only numbers that count up from 1 are headings. What comes before the first joins it."""
+    """A heading's number must count up from 1. Text before the first heading joins its step."""
     starts: list[int] = []
     for heading in _HEADING.finditer(body):
         if int(heading[1] or heading[2]) == len(starts) + 1:

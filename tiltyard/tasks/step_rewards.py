@@ -14,11 +14,21 @@ from tiltyard.tasks.reward_process import RewardProcess
 from tiltyard.tasks.solutions import CLOSE, OPEN, strip_thoughts
 from tiltyard.tasks.user_functions import UserFunction
 
-BAD_FORMAT = -1.0
+_BAD_FORMAT = -1.0
 _TERM_WEIGHTS = {"similarity": 0.4, "rules": 0.3, "well_formed": 0.2, "state": 0.1}
 _FIELD_WEIGHTS = {"type": 0.3, "target": 0.25, "params": 0.2, "timing": 0.15, "metadata": 0.1}
 _MAX_ACTION_DEPTH = 64
 Action = dict[str, Any]
+
+
+def _similarity_reward(reply: Reply, expert: str) -> Score:
+    """A malformed reply logs no `similarity`, so that a better format cannot raise that metric."""
+    if (start := _whole_step_start(reply)) is None:
+        return Score(_BAD_FORMAT, {"well_formed": 0, "exact_match": 0})
+    step = reply.text[start:].strip()
+    ratio = text_similarity(step, expert)
+    metrics = {"well_formed": 1, "similarity": ratio, "exact_match": float(step == expert)}
+    return Score(ratio, metrics, start)
 
 
 class StepRewards:
@@ -26,22 +36,14 @@ class StepRewards:
 
     def __init__(self, config: TaskConfig) -> None:
         self.is_composite = config.step_reward == "composite"
-        named = {
-            "rules": ("rule_check", config.rule_check),
-            "state": ("state_check", config.state_check),
-        }
-        self._checks = {
-            term: UserFunction.load(reference, f"task.{key}")
-            for term, (key, reference) in named.items()
-            if reference
-        }
+        self._checks: dict[str, UserFunction] = {}
+        if config.rule_check:
+            self._checks["rules"] = UserFunction.load(config.rule_check, "task.rule_check")
+        if config.state_check:
+            self._checks["state"] = UserFunction.load(config.state_check, "task.state_check")
         if self._checks and not self.is_composite:
             raise BadInput("task.rule_check and task.state_check need task.step_reward=composite.")
-
-    @property
-    def metric_names(self) -> list[str]:
-        """The names that are logged beside the reward."""
-        return ["well_formed", "similarity", "exact_match", *self._checks]
+        self.metric_names = ["well_formed", "similarity", "exact_match", *self._checks]
 
     @property
     def functions(self) -> dict[str, Callable[..., Any]]:
@@ -56,28 +58,9 @@ class StepRewards:
         earlier: Sequence[str],
         process: RewardProcess,
     ) -> Score:
-        """Reward a reply by its similarity to the expert's step, given the earlier steps.
-
-        `similarity` is logged for well-formed replies alone, so that the format cannot raise it.
-        """
-        if self.is_composite:
-            return self._score_composite(reply, expert, example, earlier, process)
-        start = _whole_step_start(reply)
-        if start is None:
-            return Score(BAD_FORMAT, {"well_formed": 0, "exact_match": 0})
-        step = reply.text[start:].strip()
-        ratio = text_similarity(step, expert)
-        metrics = {"well_formed": 1, "similarity": ratio, "exact_match": float(step == expert)}
-        return Score(ratio, metrics, start)
-
-    def _score_composite(
-        self,
-        reply: Reply,
-        expert: str,
-        example: Example,
-        earlier: Sequence[str],
-        process: RewardProcess,
-    ) -> Score:
+        """Reward a reply by its similarity to the expert's step, given the earlier steps."""
+        if not self.is_composite:
+            return _similarity_reward(reply, expert)
         step, start = strip_thoughts(reply.text), _whole_step_start(reply)
         action = find_action(step)
         wanted = find_action(expert) or {}

@@ -15,6 +15,7 @@ from tiltyard.tasks.interface import (
     Problem,
     Reply,
     Score,
+    Task,
     split_arguments,
 )
 from tiltyard.tasks.prompts import PromptBuilder, learned_turns
@@ -25,54 +26,41 @@ from tiltyard.tasks.step_rewards import StepRewards, default_step_reward, find_a
 from tiltyard.tasks.user_functions import RewardInput, UserFunction
 
 
-class TextTask(PromptBuilder):
+class TextTask(PromptBuilder, Task):
     """A task made from a dataset. The driver builds it, and each role opens its own copy."""
 
     _process: RewardProcess
 
     def __init__(self, config: TaskConfig) -> None:
         super().__init__(config)
-        self._outcome_rewards, self._step_rewards = OutcomeRewards(config), StepRewards(config)
-        self._reply_function = (
-            UserFunction.load(config.reply, "task.reply") if config.reply else None
-        )
+        self._outcomes, self._steps = OutcomeRewards(config), StepRewards(config)
+        self.has_reward = bool(config.reward)
+        self.has_built_in_rewards_only = self._outcomes.is_built_in
+        self._replier = UserFunction.load(config.reply, "task.reply") if config.reply else None
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "TextTask":
-        """Return a copy with its own process for the user's functions."""
-        functions = self._outcome_rewards.functions | self._step_rewards.functions
-        if self._reply_function:
-            functions[f"function {self._reply_function.name}"] = self._reply_function.reply
+        functions = self._outcomes.functions | self._steps.functions
+        if self._replier:
+            functions[f"function {self._replier.name}"] = self._replier.reply
         opened = copy.copy(self)
         opened._process = RewardProcess(functions, self.config.timeout, cancelled)
         return opened
 
     def close(self) -> None:
-        """End the process that runs the user's functions."""
         self._process.close()
-
-    @property
-    def has_reward(self) -> bool:
-        """Whether an outcome can be scored."""
-        return bool(self.config.reward)
-
-    @property
-    def has_built_in_rewards_only(self) -> bool:
-        """Whether no outcome reward is a function of the user's."""
-        return self._outcome_rewards.is_built_in
 
     def missing(self, example: Example, dataset_type: DatasetType) -> str | None:
         """Describe what the example lacks for this type of dataset, or return None."""
         if dataset_type == "steps" and not example.steps:
             return "a worked solution with steps (a column solution or steps; see task.steps)"
-        if dataset_type == "steps" and self._step_rewards.is_composite:
+        if dataset_type == "steps" and self._steps.is_composite:
             all_json = all(find_action(step.text) is not None for step in example.steps)
             return None if all_json else "a JSON object in each step, for the composite reward"
-        unanswered = self._outcome_rewards.needs_answers and example.answer is None
+        unanswered = self._outcomes.needs_answers and example.answer is None
         if dataset_type == "outcome" and (unanswered or not self.has_reward):
             return "a final answer (a column answer; see task.answer) or a task.reward of yours"
-        if dataset_type == "completion" and not (
-            example.completion or example.chosen or learned_turns(example)
-        ):
+        has_text = example.completion or example.chosen
+        if dataset_type == "completion" and not (has_text or learned_turns(example)):
             if is_marked_wrong(example.columns):
                 return "a completion that is not labelled false"
             return "a completion, or messages with a turn of the assistant's"
@@ -81,7 +69,6 @@ class TextTask(PromptBuilder):
         return None
 
     def problems(self, examples: Iterable[Example], dataset_type: DatasetType) -> list[Problem]:
-        """Return one problem for each example, or for each of its steps if the type is `steps`."""
         if dataset_type != "steps":
             return list(map(Problem, examples))
         return [
@@ -92,37 +79,33 @@ class TextTask(PromptBuilder):
 
     def _next_prompt(self, episode: Episode) -> Messages | None:
         example, last = episode.problem.example, episode.replies[-1]
-        if episode.problem.step is not None or not self._reply_function:
+        if episode.problem.step is not None or not self._replier:
             return super()._next_prompt(episode)
         if last.cut_off or len(episode.replies) >= self.config.max_turns:
             return None
         messages = [*episode.prompt, {"role": "assistant", "content": last.text}]
         response = self._process.call(
-            f"function {self._reply_function.name}", example, split_arguments(messages)[0]
+            f"function {self._replier.name}", example, split_arguments(messages)[0]
         )
         return None if response is None else [*messages, {"role": "user", "content": response}]
 
     def metric_names(self, dataset_type: DatasetType) -> list[str]:
-        """Return the names of a score's metrics, for `steps` or for `outcome`."""
         if dataset_type == "steps":
-            return self._step_rewards.metric_names
-        return [*self._outcome_rewards.metric_names, "step_reward"]
+            return self._steps.metric_names
+        return [*self._outcomes.metric_names, "step_reward"]
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
-        """Reward each episode's reply by its similarity to the expert's step."""
         scores = []
         for episode in episodes:
             example, index = episode.problem.example, episode.problem.step or 0
             expert = [step.text for step in self.expert_steps(example)]
             reply, earlier = episode.replies[0], expert[:index]
-            scores.append(
-                self._step_rewards.score(reply, expert[index], example, earlier, self._process)
-            )
+            scores.append(self._steps.score(reply, expert[index], example, earlier, self._process))
         return scores
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
         """Score whole episodes. `task.step_weight` mixes in the mean step reward."""
-        scores = self._outcome_rewards.score(list(map(self._reward_input, episodes)), self._process)
+        scores = self._outcomes.score(list(map(self._reward_input, episodes)), self._process)
         return [self._mix_in_steps(*pair) for pair in zip(scores, episodes, strict=True)]
 
     def _reward_input(self, episode: Episode) -> RewardInput:
@@ -141,8 +124,7 @@ class TextTask(PromptBuilder):
         replies = self._model_steps(episode)
         texts = [strip_thoughts(reply.text) for reply in replies]
         rewards = [
-            self._step_rewards.score(reply, wanted, example, texts[:index], self._process).reward
-            or 0.0
+            self._steps.score(reply, wanted, example, texts[:index], self._process).reward or 0.0
             for index, (reply, wanted) in enumerate(zip(replies, expert, strict=False))
         ]
         mean = sum(rewards) / max(len(replies), len(expert))  # A missing or extra step earns 0.
@@ -154,7 +136,7 @@ class TextTask(PromptBuilder):
         if self.config.stepwise:
             return episode.replies
         texts = [strip_thoughts(reply.text) for reply in episode.replies]
-        if not self._reply_function:
+        if not self._replier:
             texts = [step.text for step in split_steps(texts[0], self.config.steps)]
         return [Reply(f"{OPEN}{CLOSE}{text}") for text in texts]
 

@@ -82,29 +82,25 @@ class UserFunction:
     def _call_as_verl(self, item: RewardInput) -> Any:
         row = item.example.columns
         truth = get_column(row, "reward_model.ground_truth")
-        return self._start_call(
-            {
-                "data_source": get_column(row, "data_source"),
-                "solution_str": item.text,
-                "ground_truth": item.example.answer if truth is None else truth,
-                "extra_info": parse_cell(get_column(row, "extra_info")) or {},
-            }
-        )
+        arguments = {
+            "data_source": get_column(row, "data_source"),
+            "solution_str": item.text,
+            "ground_truth": item.example.answer if truth is None else truth,
+            "extra_info": parse_cell(get_column(row, "extra_info")) or {},
+        }
+        return self._start_call(arguments)
 
     def reply(self, example: Example, messages: Messages) -> str | None:
         """Call it as `task.reply`, and return the next user message, or None to end."""
-        response = self._call(_row_arguments(example) | {"messages": messages})
-        if not isinstance(response, str | None):
-            raise RunFailed(
-                f"{self.name} should return text or None, not {reprlib.repr(response)}."
-            )
-        return response
+        text = self._call(_row_arguments(example) | {"messages": messages})
+        if not isinstance(text, str | None):
+            raise RunFailed(f"{self.name} should return text or None, not {reprlib.repr(text)}.")
+        return text
 
     def check(self, example: Example, action: Any, steps: list[Any]) -> float | None:
         """Call it as `task.rule_check` or `task.state_check` on one action."""
-        return self._to_reward(
-            self._call(_row_arguments(example) | {"action": action, "steps": steps})
-        )
+        result = self._call(_row_arguments(example) | {"action": action, "steps": steps})
+        return self._to_reward(result)
 
     def _call(self, offered: dict[str, Any]) -> Any:
         return _await_all([self._start_call(offered)])[0]
@@ -113,11 +109,8 @@ class UserFunction:
         """Call by keyword, and with no more than the function takes. It may give an awaitable."""
         parameters = inspect.signature(self.function).parameters.values()
         lowered = {name.lower(): value for name, value in offered.items()}
-        taken = (
-            dict(offered)
-            if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-            else {}
-        )
+        takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
+        taken = dict(offered) if takes_all else {}
         for parameter in parameters:
             if parameter.kind in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL):
                 continue

@@ -133,7 +133,7 @@ def test_a_model_that_ignores_our_positions_keeps_the_plain_path():
     model.register_forward_pre_hook(
         lambda _, given, options: (given, options | {"position_ids": None}), with_kwargs=True
     )
-    forward.try_packed_attention(model, 64, "cpu")
+    forward.try_packed_attention(model, 64)
     assert model.config._attn_implementation == "sdpa"
 
 

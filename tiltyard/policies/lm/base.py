@@ -62,25 +62,18 @@ class TextRollout:
     scoring_seconds: float = 0.0
 
 
+@dataclass
 class TextCollect(ABC, Generic[_Config]):
     """The collect mode, which turns problems into groups of completions."""
 
     settings: ClassVar[tuple[str, ...]] = ()
     samples: ClassVar[bool] = False  # A mode that does not sample gets no `generator`.
 
-    def __init__(
-        self,
-        config: _Config,
-        task: Task,
-        chat: ChatTokenizer,
-        generator: TextGenerator | None,
-        rng: np.random.Generator,
-    ) -> None:
-        self.config = config
-        self.task = task
-        self.chat = chat
-        self.generator = generator
-        self.rng = rng
+    config: _Config
+    task: Task
+    chat: ChatTokenizer
+    generator: TextGenerator | None
+    rng: np.random.Generator
 
     @abstractmethod
     def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout:
@@ -90,8 +83,9 @@ class TextCollect(ABC, Generic[_Config]):
 class DatasetCollect(TextCollect[_Config]):
     """A collect mode that tokenises the dataset's own completions, and needs no model."""
 
+    @staticmethod
     @abstractmethod
-    def training_texts(self, problem: Problem) -> list[PromptCompletion]:
+    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
         """Return the problem's prompts, each with its completion."""
 
     @abstractmethod
@@ -99,7 +93,7 @@ class DatasetCollect(TextCollect[_Config]):
         """Make a group from one problem's tokenised texts."""
 
     def collect(self, problems: Iterator[Problem], groups: int) -> TextRollout:
-        texts = list(map(self.training_texts, islice(problems, groups)))
+        texts = [self.training_texts(problem, self.task) for problem in islice(problems, groups)]
         batch = list(map(self.group, encode_sequences(self.chat, texts)))
         lengths = [completion.length for group in batch for completion in group]
         return TextRollout(groups=batch, steps=len(lengths), lengths=lengths)
@@ -159,15 +153,15 @@ def _report_entry(
     }
 
 
+@dataclass
 class TextEval(Generic[_Config]):
     """The eval mode, which adds a policy's own metrics to the evaluator's outcome rewards."""
 
     uses_reference: ClassVar[bool] = False  # If so, `score_reference` comes before `evaluate`.
 
-    def __init__(self, config: _Config, task: Task, generator: TextGenerator) -> None:
-        self.config = config
-        self.task = task
-        self.generator = generator
+    config: _Config
+    task: Task
+    generator: TextGenerator
 
     @classmethod
     def metric_names(cls, task: Task) -> list[str]:
@@ -195,7 +189,8 @@ class TextPolicy(Algorithm):
     def dataset_type(config: Any, task: Task) -> DatasetType:
         """Return what the policy needs of each row of the dataset."""
 
-    @staticmethod
-    def training_texts(problem: Problem, task: Task) -> list[PromptCompletion]:
+    @classmethod
+    def training_texts(cls, problem: Problem, task: Task) -> list[PromptCompletion]:
         """Return the dataset's texts that are trained on. A policy that samples has none."""
-        return []
+        mode = cls.collect_mode
+        return mode.training_texts(problem, task) if issubclass(mode, DatasetCollect) else []

@@ -38,9 +38,8 @@ class TextBlueprint:
 
     def network(self) -> LanguageModel:
         """Load the model, with a new adapter unless all weights are trained."""
-        return LanguageModel(
-            self.source, self.config, self.replan() if self.replan else self.memory
-        )
+        memory = self.replan() if self.replan else self.memory
+        return LanguageModel(self.source, self.config, memory)
 
     def learn_mode(
         self, network: Any, rng: np.random.Generator, device: str, team: Team
@@ -83,15 +82,12 @@ class ModelSpec:
         """
         if parameter_count(self.model) > _WORTH_RELEASING:  # An earlier stage's may still be held.
             release_memory()
-        config, max_tokens = self.config, self.chat.max_tokens
-        estimate = partial(
-            MemoryEstimate.of, self.model, config, device, backbones, training=training
-        )
+        model, config, max_tokens = self.model, self.config, self.chat.max_tokens
+        estimate = partial(MemoryEstimate.of, model, config, device, backbones, training=training)
         blueprint = partial(TextBlueprint, self.policy, config, self.source)
         if device == "cpu":
-            return blueprint(
-                estimate().plan(config, device, available_bytes(), longest, max_tokens)
-            )
+            memory = estimate().plan(config, device, available_bytes(), longest, max_tokens)
+            return blueprint(memory)
         estimates = {has: estimate(has_bfloat16=has) for has in (False, True)}
         sizing = _GPUSizing(config, estimates, longest, max_tokens)
         if gpu is None:
@@ -100,12 +96,10 @@ class ModelSpec:
 
     def prepare_weights(self, weights: Weights, source: str) -> Weights:
         """Check stored weights against the model, and add or drop a value head as needed."""
-        model_weights = {
-            name: array for name, array in weights.items() if not name.startswith(VALUE_HEAD)
-        }
-        check_shapes(trained_shapes(self.model, self.config), model_weights, source)
+        body = {name: array for name, array in weights.items() if not name.startswith(VALUE_HEAD)}
+        check_shapes(trained_shapes(self.model, self.config), body, source)
         if not self.config.has_value_head:
-            return model_weights
+            return body
         head = value_head(self.model).state_dict()
         return {**{VALUE_HEAD + name: tensor.numpy() for name, tensor in head.items()}, **weights}
 

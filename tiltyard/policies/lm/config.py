@@ -13,9 +13,7 @@ Precision = Literal["auto", "float32", "bfloat16"]
 
 def _normalise_dtype(value: object) -> object:
     name = lower_case(value)
-    return (
-        {"bf16": "bfloat16", "fp32": "float32"}.get(name, name) if isinstance(name, str) else name
-    )
+    return {"bf16": "bfloat16", "fp32": "float32"}.get(str(name), name)
 
 
 class TextConfig(PolicyConfig):

@@ -10,7 +10,7 @@ to know which tokens belong together, so it alone is replaced.
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -26,9 +26,7 @@ _ATTENTION_NAME = "tiltyard"
 _UNSUPPORTED_OPTIONS = ("softcap", "s_aux", "alibi", "position_bias")
 
 
-def padded_forward(
-    model: CausalLM, sequences: Sequence[TokenSequence], device: str
-) -> tuple[Tensor, Tensor]:
+def padded_forward(model: CausalLM, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Tensor]:
     """Return the logits and the hidden state that predict each trained token."""
     rows = [np.concatenate([seq.prompt, seq.tokens[:-1]]) for seq in sequences]
     ids = np.zeros((len(rows), max(map(len, rows))), np.int64)  # No token sees right padding.
@@ -37,15 +35,13 @@ def padded_forward(
         ids[number, : len(row)] = row
         first = number * ids.shape[1] + len(sequence.prompt) - 1
         indices.append(first + np.flatnonzero(sequence.loss_mask))
-    input_ids = torch.as_tensor(ids, device=device)
+    input_ids = torch.as_tensor(ids, device=model.device)
     with _logits_only_at(model, np.concatenate(indices)) as hidden:
         logits = model(input_ids, attention_mask=torch.ones_like(input_ids), use_cache=False).logits
     return logits[0], hidden[0]
 
 
-def padded_generate(
-    model: CausalLM, prompts: Sequence[Array], sampler: TokenSampler, device: str
-) -> None:
+def padded_generate(model: CausalLM, prompts: Sequence[Array], sampler: TokenSampler) -> None:
     """Fill the sampler through transformers' `generate`, which keeps the model's own cache."""
     from transformers import GenerationConfig
 
@@ -60,12 +56,12 @@ def padded_generate(
         return forced
 
     def has_ended(*_: Tensor, **__: object) -> Tensor:
-        return torch.full([len(prompts)], not sampler.active.any(), device=device)
+        return torch.full([len(prompts)], not sampler.active.any(), device=model.device)
 
     model.generation_config = GenerationConfig()  # Otherwise the model's own penalties leak in.
     model.generate(
-        ids.to(device),
-        attention_mask=mask.to(device),
+        ids.to(model.device),
+        attention_mask=mask.to(model.device),
         generation_config=GenerationConfig(max_new_tokens=sampler.max_new_tokens, use_cache=True),
         logits_processor=[choose],
         stopping_criteria=[has_ended],
@@ -87,7 +83,7 @@ def _logits_only_at(model: CausalLM, indices: Array) -> Iterator[list[Tensor]]:
 
 
 @torch.no_grad()
-def try_packed_attention(model: CausalLM, max_tokens: int, device: str) -> None:
+def try_packed_attention(model: CausalLM, max_tokens: int) -> None:
     """Switch the model to packed attention, if a trial shows that its logits stay the same."""
     from transformers import AttentionInterface
 
@@ -101,14 +97,12 @@ def try_packed_attention(model: CausalLM, max_tokens: int, device: str) -> None:
         TokenSequence.of(ids[:3], ids[:2]),
         TokenSequence.of(ids[4:], ids),
     ]
-    wanted = padded_forward(model, sequences, device)[0].float()
+    wanted = padded_forward(model, sequences)[0].float()
     model.set_attn_implementation(_ATTENTION_NAME)
     with suppress(NotImplementedError, KeyError, TypeError, RuntimeError, IndexError):
-        error = (
-            packed_forward(model, sequences, device)[0].float() - wanted
-        ).norm() / wanted.norm()
+        error = (packed_forward(model, sequences)[0].float() - wanted).norm() / wanted.norm()
         sampler = TokenSampler([0], [1], (), np.random.default_rng(0), lambda: False)
-        layers = packed_generate(model, [ids], sampler, device).layer_count
+        layers = len(packed_generate(model, [ids], sampler).layers)
         all_attend = layers == model.config.get_text_config().num_hidden_layers
         if all_attend and error < (1e-4 if model.dtype == torch.float32 else 5e-2):
             return
@@ -132,87 +126,65 @@ def _supports_packing(model: CausalLM, max_tokens: int) -> bool:
     )
 
 
-def packed_forward(
-    model: CausalLM, sequences: Sequence[TokenSequence], device: str
-) -> tuple[Tensor, Tensor]:
+def packed_forward(model: CausalLM, sequences: Sequence[TokenSequence]) -> tuple[Tensor, Tensor]:
     """Return the same as `padded_forward`, with each distinct prompt computed once."""
     prompts, owners = _deduplicate([seq.prompt[:-1] for seq in sequences])
     # A tail opens with its prompt's last token, which predicts the completion's first.
     tails = [np.concatenate([seq.prompt[-1:], seq.tokens[:-1]]) for seq in sequences]
-    prompt_layout = _PromptLayout(list(map(len, prompts)), device)
-    layout = _CompletionLayout(prompt_layout, list(map(len, tails)), owners, device)
+    prefix = _PromptLayout(list(map(len, prompts)), model.device)
+    layout = _CompletionLayout(prefix, list(map(len, tails)), owners)
     positions = [np.arange(len(prompt)) for prompt in prompts]
     positions += [len(seq.prompt) - 1 + np.arange(len(seq.tokens)) for seq in sequences]
-    indices = prompt_layout.ends[-1] + np.flatnonzero(
-        np.concatenate([seq.loss_mask for seq in sequences])
-    )
+    indices = prefix.ends[-1] + np.flatnonzero(np.concatenate([seq.loss_mask for seq in sequences]))
+    ids = np.concatenate(prompts + tails)
     with _logits_only_at(model, indices) as hidden:
-        logits = _packed_logits(
-            model, np.concatenate(prompts + tails), np.concatenate(positions), layout, device
-        )
+        logits = _packed_logits(model, ids, np.concatenate(positions), layout)
     return logits, hidden[0]
 
 
-def packed_generate(
-    model: CausalLM, prompts: Sequence[Array], sampler: TokenSampler, device: str
-) -> "_KVCache":
+def packed_generate(model: CausalLM, prompts: Sequence[Array], sampler: TokenSampler) -> "_KVCache":
     """Fill the sampler, with each distinct prompt computed once, and return the cache."""
     distinct, owners = _deduplicate(prompts)
-    prompt_layout = _PromptLayout(list(map(len, distinct)), device)
-    cache = _KVCache(prompt_layout, owners, sampler.max_new_tokens)
-    positions = np.concatenate([np.arange(length) for length in prompt_layout.lengths])
-    with _logits_only_at(model, prompt_layout.ends - 1):
-        logits = _packed_logits(model, np.concatenate(distinct), positions, cache, device)[owners]
-    rows, positions = np.arange(len(prompts)), prompt_layout.lengths[owners]
+    prefix = _PromptLayout(list(map(len, distinct)), model.device)
+    cache = _KVCache(prefix, owners, sampler.max_new_tokens)
+    positions = np.concatenate([np.arange(length) for length in prefix.lengths])
+    with _logits_only_at(model, prefix.ends - 1):
+        logits = _packed_logits(model, np.concatenate(distinct), positions, cache)[owners]
+    rows, positions = np.arange(len(prompts)), prefix.lengths[owners]
     while True:
         tokens = sampler.sample(logits, rows)
         if not (active := sampler.active[rows]).any():
             return cache
         if not active.all():
-            order = _drop_finished(cache, active)
+            order = cache.keep(active)
             rows, tokens, positions = rows[order], tokens[order], positions[order]
         cache.advance()
-        logits = _packed_logits(model, tokens, positions, cache, device)
+        logits = _packed_logits(model, tokens, positions, cache)
         positions = positions + 1
-
-
-def _drop_finished(cache: "_KVCache", active: Array) -> Array:
-    """Shrink the cache to the active rows, and return the old index of each."""
-    order = np.arange(count := int(active.sum()))
-    holes, moved = np.flatnonzero(~active[:count]), count + np.flatnonzero(active[count:])
-    order[holes] = moved
-    cache.drop(count, holes.tolist(), moved.tolist())
-    return order
 
 
 def _deduplicate(prompts: Sequence[Array]) -> tuple[list[Array], list[int]]:
     """Return the distinct prompts, and the index among them of each prompt."""
     by_content = {prompt.tobytes(): prompt for prompt in prompts}
-    indices = {content: place for place, content in enumerate(by_content)}
+    indices = {content: index for index, content in enumerate(by_content)}
     return list(by_content.values()), [indices[prompt.tobytes()] for prompt in prompts]
 
 
 def _packed_logits(
-    model: CausalLM, ids: Array, positions: Array, layout: "_Layout", device: str
-) -> Tensor:
-    input_ids, position_ids = (
-        torch.as_tensor(array, device=device)[None] for array in (ids, positions)
-    )
-    logits: Tensor = model(
-        input_ids, position_ids=position_ids, use_cache=False, layout=layout
-    ).logits
-    return logits[0]
-
-
-class _Layout(Protocol):
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
-        """Compute attention. The inputs and the result are [tokens, heads, width]."""
+    model: CausalLM, ids: Array, positions: Array, layout: "_CompletionLayout | _KVCache"
+) -> Any:
+    input_ids = torch.as_tensor(ids, device=model.device)[None]
+    position_ids = torch.as_tensor(positions, device=input_ids.device)[None]
+    return model(input_ids, position_ids=position_ids, use_cache=False, layout=layout).logits[0]
 
 
 def _attention(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, mask: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    """transformers calls this in each layer, with tensors of [1, heads, tokens, width]."""
+    """transformers calls this in each layer, with tensors of [1, heads, tokens, width].
+
+    Each layout's `attend` takes and returns [tokens, heads, width].
+    """
     if mask is not None or any(options.get(name) is not None for name in _UNSUPPORTED_OPTIONS):
         raise NotImplementedError
     flat = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
@@ -222,7 +194,7 @@ def _attention(
 class _PromptLayout:
     """Prompts laid end to end, each of which attends only to itself."""
 
-    def __init__(self, lengths: Sequence[int], device: str) -> None:
+    def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self.lengths = np.array(lengths)
         self.ends = self.lengths.cumsum()
         self.indices, self.real = _pad_indices(self.ends - self.lengths, self.lengths, device)
@@ -237,13 +209,13 @@ class _CompletionLayout:
     """Prompts followed by tails. Each tail attends to itself and to the prompt that owns it."""
 
     def __init__(
-        self, prompts: _PromptLayout, lengths: Sequence[int], owners: Sequence[int], device: str
+        self, prompts: _PromptLayout, lengths: Sequence[int], owners: Sequence[int]
     ) -> None:
-        self._prompts = prompts
+        self._prompts, device = prompts, prompts.real.device
         sizes = np.array(lengths)
-        self._places, real = _pad_indices(prompts.ends[-1] + sizes.cumsum() - sizes, sizes, device)
+        self._indices, real = _pad_indices(prompts.ends[-1] + sizes.cumsum() - sizes, sizes, device)
         self._kept = real.flatten().nonzero()[:, 0]
-        self._seen = torch.cat([prompts.indices[list(owners)], self._places], 1)
+        self._seen = torch.cat([prompts.indices[list(owners)], self._indices], 1)
         longest = real.shape[1]
         causal = torch.ones(longest, longest, dtype=torch.bool, device=device).tril()
         of_prompt = prompts.real[list(owners), None].expand(-1, longest, -1)
@@ -251,7 +223,7 @@ class _CompletionLayout:
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         seen = _gather(key, self._seen), _gather(value, self._seen)
-        tails = _attend(_gather(query, self._places), *seen, self._mask, scale)
+        tails = _attend(_gather(query, self._indices), *seen, self._mask, scale)
         prompts = self._prompts.attend(query, key, value, scale)
         return torch.cat([prompts, tails.index_select(0, self._kept)])
 
@@ -266,38 +238,38 @@ class _KVCache:
         self._prompts = prompts
         self._owners = list(owners)
         self._new_tokens = new_tokens
-        self._layers: list[list[Tensor]] = []
+        self.layers: list[list[Tensor]] = []
         self._layer = 0
         self._filled = prompts.indices.shape[1]
         real = prompts.real[self._owners]
         self._visible = torch.cat([real, real.new_ones(len(real), new_tokens)], 1)[:, None, None]
         self._decoding = False
 
-    @property
-    def layer_count(self) -> int:
-        return len(self._layers)
-
     def advance(self) -> None:
         """Make room for one more token in every row, before a decoding step."""
         self._decoding, self._layer = True, 0
         self._filled += 1
 
-    def drop(self, rows: int, holes: Sequence[int], moved: Sequence[int]) -> None:
-        """Copy the rows `moved` into the `holes`, and keep only the first `rows` rows."""
+    def keep(self, active: Array) -> Array:
+        """Shrink to the active rows, by moving the last into the holes. Return their old order."""
+        order = np.arange(rows := int(active.sum()))
+        holes, moved = np.flatnonzero(~active[:rows]), rows + np.flatnonzero(active[rows:])
+        order[holes] = moved
 
         def shrink(tensor: Tensor) -> Tensor:
-            for hole, source in zip(holes, moved, strict=True):
+            for hole, source in zip(holes.tolist(), moved.tolist(), strict=True):
                 tensor[hole] = tensor[source]
             return tensor[:rows]
 
-        self._layers = [list(map(shrink, layer)) for layer in self._layers]
+        self.layers = [list(map(shrink, layer)) for layer in self.layers]
         self._visible = shrink(self._visible)
+        return order
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
         if not self._decoding:
-            self._layers.append([self._allocate(key), self._allocate(value)])
+            self.layers.append([self._allocate(key), self._allocate(value)])
             return self._prompts.attend(query, key, value, scale)
-        keys, values = (tensor[:, :, : self._filled] for tensor in self._layers[self._layer])
+        keys, values = (tensor[:, :, : self._filled] for tensor in self.layers[self._layer])
         self._layer += 1
         keys[:, :, -1], values[:, :, -1] = key, value
         # The heads that share a key head stand in for its queries, so no key is repeated.
@@ -314,7 +286,7 @@ class _KVCache:
         return room
 
 
-def _pad_indices(starts: Array, lengths: Array, device: str) -> tuple[Tensor, Tensor]:
+def _pad_indices(starts: Array, lengths: Array, device: torch.device) -> tuple[Tensor, Tensor]:
     """Return indices [runs, longest] into the flat run, and a mask of those that are no padding."""
     offsets = np.arange(max(1, lengths.max()))
     real = offsets < lengths[:, None]
@@ -324,11 +296,8 @@ def _pad_indices(starts: Array, lengths: Array, device: str) -> tuple[Tensor, Te
 
 def _gather(flat: Tensor, indices: Tensor) -> Tensor:
     """Turn [tokens, heads, width] into [runs, heads, longest, width]."""
-    return (
-        flat.index_select(0, indices.flatten())
-        .view(*indices.shape, *flat.shape[1:])
-        .transpose(1, 2)
-    )
+    rows = flat.index_select(0, indices.flatten())
+    return rows.view(*indices.shape, *flat.shape[1:]).transpose(1, 2)
 
 
 def _attend(

@@ -53,13 +53,11 @@ def linear_layers(model: CausalLM) -> dict[str, nn.Module]:
     """Return the layers that LoRA adapts: the text decoder's linear layers, but not the head."""
     from transformers.pytorch_utils import Conv1D
 
-    head, decoder = model.get_output_embeddings(), set(model.get_decoder().modules())
+    adapted = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
     return {
         name: module
         for name, module in model.named_modules()
-        if type(module) in (nn.Linear, FastLinear, Conv1D)
-        and module is not head
-        and module in decoder
+        if type(module) in (nn.Linear, FastLinear, Conv1D) and module in adapted
     }
 
 

@@ -125,9 +125,8 @@ class MemoryEstimate:
             checkpointing = room < wanted * self.per_token
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         if room < least * per_token:
-            raise _too_large_error(
-                config, device, self.dtype, self.min_free_bytes(config, longest), free, least
-            )
+            needed = self.min_free_bytes(config, longest)
+            raise _too_large_error(config, device, self.dtype, needed, free, least)
         return MemoryPlan(
             device,
             self.dtype,
@@ -142,12 +141,8 @@ class MemoryEstimate:
 def _expert_spans(model: CausalLM) -> int:
     """Return the widths of the experts that one token goes through, whose weights are stacked."""
     chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
-    stacks = [
-        weight
-        for name, weight in model.named_parameters()
-        if "experts" in name and weight.ndim == 3
-    ]
-    return int(chosen * sum(sum(weight.shape[1:]) for weight in stacks))
+    experts = [weight for name, weight in model.named_parameters() if "experts" in name]
+    return int(chosen * sum(sum(weight.shape[1:]) for weight in experts if weight.ndim == 3))
 
 
 def _linear_attention_bytes(shape: Any) -> tuple[int, int]:

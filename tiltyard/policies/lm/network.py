@@ -24,6 +24,7 @@ from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
 from tiltyard.policies.lm.sampler import TokenSampler
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 
+_Batch = Sequence[TokenSequence]
 VALUE_HEAD = "value_head."
 # Roles in one process share one copy of the frozen base model, for as long as any of them lives.
 _backbones: WeakValueDictionary[str, CausalLM] = WeakValueDictionary()
@@ -51,12 +52,8 @@ class LanguageModel(nn.Module):
             self.model = _load(source, torch.float32, memory).requires_grad_(True)
         else:
             key = repr((source, memory.dtype, memory.device, memory.max_tokens))
-            backbone = _backbones.get(key) or _backbones.setdefault(
-                key, _load(source, memory.dtype, memory)
-            )
-            self._backbone_ref = [
-                backbone
-            ]  # The list keeps it alive without making it a submodule.
+            backbone = _backbones[key] = _backbones.get(key) or _load(source, memory.dtype, memory)
+            self._backbone_ref = [backbone]  # A list keeps it alive, but not as a submodule.
             self.model = add_lora(backbone, config.lora_rank, config.lora_alpha)
         self.value_head = value_head(self.model) if config.has_value_head else None
         self.to(memory.device).eval()  # Dropout would move the ratio off 1, even in training.
@@ -64,11 +61,8 @@ class LanguageModel(nn.Module):
         self._autocast = partial(
             torch.autocast, memory.device, torch.bfloat16, enabled=self.model.dtype != memory.dtype
         )
-        self._trained = {
-            name: parameter
-            for name, parameter in super().named_parameters()
-            if parameter.requires_grad
-        }
+        parameters = super().named_parameters()
+        self._trained = {name: weight for name, weight in parameters if weight.requires_grad}
         if memory.checkpointing:
             _checkpoint_layers(self.model)
 
@@ -104,7 +98,7 @@ class LanguageModel(nn.Module):
 
     def forward(
         self,
-        sequences: Sequence[TokenSequence],
+        sequences: _Batch,
         temperature: float,
         *,
         entropy_grad: bool = False,
@@ -112,7 +106,7 @@ class LanguageModel(nn.Module):
         """Return the log-probability, entropy and value of each trained token."""
         run = paths.packed_forward if self.shares_prompts else paths.padded_forward
         with self._autocast(), disable_cudnn_attention():
-            logits, hidden = run(self.model, sequences, self.device)
+            logits, hidden = run(self.model, sequences)
         tokens = np.concatenate([seq.tokens[seq.loss_mask] for seq in sequences])
         chosen = torch.as_tensor(tokens, device=logits.device)
         measure = partial(_log_probs_and_entropies, temperature, entropy_grad)
@@ -124,11 +118,33 @@ class LanguageModel(nn.Module):
         values = None if self.value_head is None else self.value_head(hidden.float())[:, 0]
         return TokenOutputs(log_probs, entropies, values)
 
+    @torch.no_grad()
+    def log_likelihoods(self, sequences: _Batch, cancelled: Callable[[], bool]) -> list[float]:
+        """Return log p(completion) of each sequence, without gradients."""
+        sums: list[float] = []
+        for batch in self.micro_batches([[sequence] for sequence in sequences]):
+            if cancelled():
+                raise Cancelled
+            sums += sum_by_sequence(self.forward(batch, temperature=1).log_probs, batch).tolist()
+        return sums
+
+    def micro_batches(self, units: Sequence[_Batch]) -> list[list[TokenSequence]]:
+        """Split sequences into batches that fit the memory. A unit, such as a pair, stays whole."""
+        batches: list[list[TokenSequence]] = []
+        size = _BatchSize(self.shares_prompts)
+        for unit in units:
+            if size.add(unit) > self.memory.micro_batch_tokens or not batches:
+                batches.append([])
+                size = _BatchSize(self.shares_prompts)
+                size.add(unit)
+            batches[-1] += unit
+        return batches
+
     def generate(self, prompts: Sequence[Array], sampler: TokenSampler) -> None:
         """Generate a completion for each prompt. The sampler chooses the tokens and keeps them."""
         run = paths.packed_generate if self.shares_prompts else paths.padded_generate
         with torch.no_grad(), self._autocast(), disable_cudnn_attention():
-            run(self.model, prompts, sampler, self.device)
+            run(self.model, prompts, sampler)
 
 
 def _log_probs_and_entropies(
@@ -151,7 +167,7 @@ def _load(source: ModelSource, dtype: torch.dtype, memory: MemoryPlan) -> Causal
     model = source.load(dtype).requires_grad_(False).to(memory.device)
     use_fast_linear(model)
     with disable_cudnn_attention():
-        paths.try_packed_attention(model, memory.max_tokens, memory.device)
+        paths.try_packed_attention(model, memory.max_tokens)
     if not paths.uses_packed_attention(model):
         warnings.warn(
             f"{source.name} cannot share a group's prompt, so it trains more slowly.", stacklevel=1
@@ -187,9 +203,7 @@ class ReferenceModel:
         }
 
     @torch.no_grad()
-    def log_probs(
-        self, batches: Sequence[Sequence[TokenSequence]], temperature: float
-    ) -> list[Tensor]:
+    def log_probs(self, batches: Sequence[_Batch], temperature: float) -> list[Tensor]:
         """Return the reference's log-probabilities of each batch's trained tokens."""
         with self._network.use_weights(self._weights):
             return [self._network.forward(batch, temperature).log_probs for batch in batches]
@@ -203,24 +217,6 @@ class ReferenceModel:
         self._weights = dict(state)
 
 
-def micro_batches(
-    network: LanguageModel, units: Sequence[Sequence[TokenSequence]]
-) -> list[list[TokenSequence]]:
-    """Split sequences into batches that fit the memory, in order.
-
-    A unit, such as a preference pair, stays in one batch even if it is over the size.
-    """
-    batches: list[list[TokenSequence]] = []
-    size = _BatchSize(network.shares_prompts)
-    for unit in units:
-        if size.add(unit) > network.memory.micro_batch_tokens or not batches:
-            batches.append([])
-            size = _BatchSize(network.shares_prompts)
-            size.add(unit)
-        batches[-1] += unit
-    return batches
-
-
 class _BatchSize:
     """Counts the tokens that a batch sends through the model, padding included."""
 
@@ -229,7 +225,7 @@ class _BatchSize:
         self._prompts: set[bytes] = set()
         self._packed = self._rows = self._longest = 0
 
-    def add(self, sequences: Sequence[TokenSequence]) -> int:
+    def add(self, sequences: _Batch) -> int:
         for seq in sequences:
             is_new = (content := seq.prompt.tobytes()) not in self._prompts
             self._prompts.add(content)
@@ -241,25 +237,12 @@ class _BatchSize:
         return max(self._packed, padded // 8) if self._shares_prompts else padded
 
 
-def token_counts(batches: Sequence[Sequence[TokenSequence]]) -> list[int]:
+def token_counts(batches: Sequence[_Batch]) -> list[int]:
     """Return the number of trained tokens in each batch."""
     return [sum(int(seq.loss_mask.sum()) for seq in batch) for batch in batches]
 
 
-def sum_by_sequence(per_token: Tensor, sequences: Sequence[TokenSequence]) -> Tensor:
+def sum_by_sequence(per_token: Tensor, sequences: _Batch) -> Tensor:
     """Sum a value for each trained token into one for each sequence."""
     parts = per_token.split(token_counts([[sequence] for sequence in sequences]))
     return torch.stack([part.sum() for part in parts])
-
-
-@torch.no_grad()
-def log_likelihoods(
-    network: LanguageModel, sequences: Sequence[TokenSequence], cancelled: Callable[[], bool]
-) -> list[float]:
-    """Return log p(completion) of each sequence, without gradients."""
-    sums: list[float] = []
-    for batch in micro_batches(network, [[sequence] for sequence in sequences]):
-        if cancelled():
-            raise Cancelled
-        sums += sum_by_sequence(network.forward(batch, temperature=1).log_probs, batch).tolist()
-    return sums

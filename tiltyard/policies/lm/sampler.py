@@ -57,11 +57,9 @@ class TokenSampler:
             likeliest = log_probs.argmax(1, keepdim=True)
             chosen = likeliest.where(greedy, chosen) if temperatures.any() else likeliest
         chosen = chosen.clamp(max=logits.shape[1] - 1)
-        return self._record(rows, step, chosen[:, 0].cpu().numpy(), log_probs.gather(1, chosen))
-
-    def _record(self, rows: Array, step: int, tokens: Array, log_probs: Tensor) -> Array:
+        tokens = chosen[:, 0].cpu().numpy()
         self._tokens[rows, step] = tokens
-        self._log_probs[rows, step] = log_probs[:, 0].cpu().numpy()
+        self._log_probs[rows, step] = log_probs.gather(1, chosen)[:, 0].cpu().numpy()
         if np.isnan(self._log_probs[rows, step]).any():
             raise RunFailed("The model's logits are NaN. Lower policy.lr, or try another dtype.")
         self._lengths[rows] += 1

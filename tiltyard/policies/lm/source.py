@@ -51,11 +51,8 @@ class ModelSource:
                 f"policy.model={name} is an adapter or a run, not a whole model. Start from a run "
                 "with init=RUN, or from what `tiltyard export RUN --merge` writes."
             )
-        if (
-            config.fingerprint
-            and config.lora_rank
-            and _fingerprint(config) not in (None, config.fingerprint)
-        ):
+        is_pinned = config.fingerprint and config.lora_rank
+        if is_pinned and _fingerprint(config) not in (None, config.fingerprint):
             raise BadInput(
                 f"The weights in {name} are not those that this adapter was trained on. Give the "
                 "folder that has them as policy.model, or policy.fingerprint=null to use these."
@@ -112,9 +109,8 @@ class ModelSource:
             raise BadInput(wanted)
         with torch.random.fork_rng(devices=[]), wrap_user_errors(f"function {self.name}"):
             torch.manual_seed(self.seed)
-            pair = self.factory(
-                **parse_bool_arguments(self.kwargs, inspect.signature(self.factory).parameters)
-            )
+            parameters = inspect.signature(self.factory).parameters
+            pair = self.factory(**parse_bool_arguments(self.kwargs, parameters))
         if not (isinstance(pair, tuple) and len(pair) == 2 and isinstance(pair[0], nn.Module)):
             raise BadInput(wanted)
         return copy.deepcopy(pair[0]), pair[1]  # It may be the user's own object.
