@@ -50,9 +50,9 @@ class Studio:
 @contextmanager
 def studio_in(folder, key=None, port=0):
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
-    with server.listen(port) as listener:
-        serving = server.serve(routes_for(folder, key and str(key)), listener, stop)
-        studio = Studio(folder, listener.address)
+    with server.listen(port) as endpoint:
+        serving = server.serve(routes_for(folder, key and str(key)), endpoint, stop)
+        studio = Studio(folder, endpoint.address)
         (thread := threading.Thread(target=loop.run_until_complete, args=[serving])).start()
         try:
             yield studio

@@ -15,11 +15,11 @@ from tiltyard.core.errors import count_noun
 if TYPE_CHECKING:
     from tiltyard.monsters.releases.release import Release
 
-release = typer.Typer(help="Bring a version to players, step by step.", no_args_is_help=True)
+release = typer.Typer(help="Release a version to players in steps.", no_args_is_help=True)
 
 ROLLBACK_EXIT_CODE = 3
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="As the registry has it.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The name in the registry.")]
 _TELEMETRY = typer.Option(metavar="DIR", help="The runtime's .jsonl files, or their s3:// address.")
 
 
@@ -41,7 +41,7 @@ def start(
     place: Place = DEFAULT,
     as_json: AsJson = False,
 ) -> None:
-    """Give a version to 10% of players, or a name's first to all."""
+    """Give a version to 10% of players, or to all if it is the first version."""
     with exit_codes():
         from tiltyard.monsters.releases.evidence import Margins
         from tiltyard.training.keys import read_overrides
@@ -49,7 +49,7 @@ def start(
         find, own = open_registry(place).find, _release(place, version)
         allowed = Margins.read(read_overrides(margins), "")
         state = own.start(find(version), find(against) if against else None, allowed)
-    show(state, as_json, [*_release_lines(state), f"Games follow {own.channel}."])
+    show(state, as_json, [*_release_lines(state), f"Games read it from {own.channel}."])
 
 
 @release.command("step")
@@ -57,12 +57,13 @@ def step(
     name: Name,
     telemetry: Annotated[str, _TELEMETRY],
     watch: Annotated[
-        float | None, typer.Option(metavar="SECONDS", min=0.1, help="Again so often, to the end.")
+        float | None,
+        typer.Option(metavar="SECONDS", min=0.1, help="Repeat until the release ends."),
     ] = None,
     place: Place = DEFAULT,
     as_json: AsJson = False,
 ) -> None:
-    """Weigh the evidence, and wait, go on or roll back. A rollback exits with 3."""
+    """Compare the two versions, then wait, advance or roll back. A rollback exits with 3."""
     with exit_codes():
         from tiltyard.monsters.releases.release import ROLLED_BACK, TESTING
         from tiltyard.monsters.releases.telemetry import read_fights
@@ -85,7 +86,7 @@ def status(
     place: Place = DEFAULT,
     as_json: AsJson = False,
 ) -> None:
-    """Show who has what, and with --telemetry the evidence. It changes nothing."""
+    """Show which players have which version, and with --telemetry how the versions compare."""
     with exit_codes():
         from tiltyard.monsters.releases.telemetry import read_fights
 
@@ -99,7 +100,7 @@ def status(
 
 @release.command("rollback")
 def rollback(name: Name, place: Place = DEFAULT, as_json: AsJson = False) -> None:
-    """Give every player the version before."""
+    """Give every player the previous version."""
     with exit_codes():
         state = _release(place, name).roll_back()
     show(state, as_json, _release_lines(state))
@@ -132,7 +133,9 @@ def retrain(
             local=local,
             force=force,
         )
-    lines = [f"Only {found['drifted']:,} of {found['fights']:,} fights drifted: it needs no child."]
+    lines = [
+        f"Only {found['drifted']:,} of {found['fights']:,} fights drifted, so nothing was trained."
+    ]
     if found["child"]:
         lines = [
             f"{found['child']} is in {place}, as a child of {found['parent']}.",
@@ -159,7 +162,7 @@ def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
         if "decision" not in state and state["state"] != "rolled back" and state["causes"]:
             yield evidence.describe_pending_rollback(state["causes"])
     if is_waiting:
-        yield f"It waits for more evidence on: {'; '.join(state['waits_for'])}."
+        yield f"The release waits for more evidence on: {'; '.join(state['waits_for'])}."
 
 
 def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
@@ -174,7 +177,7 @@ def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
             )
             yield f"{arm}: {fights} of {players}, with {deaths}. {one['drifted']:,} drifted."
         if one["unnamed"]:
-            yield f"  Fights that name no player are no evidence: {one['unnamed']:,} of these."
+            yield f"  Fights that name no player do not count: {one['unnamed']:,} of these."
     if found["objectives"]:
         yield f"{'':<11}{'stable':>8}{'candidate':>11}  {'change, within':<20}{'margin':>6}"
     for name, one in found["objectives"].items():

@@ -133,7 +133,7 @@ def test_a_bad_version_reaches_a_tenth_and_is_taken_back_by_itself(release, lazy
     assert fight_once(release.channel, logs, players).count(bad) == pytest.approx(100, abs=45)
     options = ["--telemetry", str(logs), "--watch=1", "--registry", str(tmp_path / "registry")]
     told = CliRunner().invoke(app, ["release", "step", "climber", *options])
-    assert (told.exit_code, "Because it missed wins at 10%" in told.stdout) == (3, True)
+    assert (told.exit_code, "because it missed wins at 10%" in told.stdout) == (3, True)
     assert bad not in fight_once(release.channel, logs, players)
     assert not list(release.channel.rglob("origin"))
 

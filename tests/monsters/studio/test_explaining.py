@@ -66,7 +66,7 @@ def test_the_one_feature_that_a_policy_depends_on_is_found(
 
 
 def test_chances_are_those_of_training_and_effects_add_up():
-    reference = ReferenceData(load_monster(arena_bundle())[0])
+    reference = ReferenceData(load_monster(arena_bundle()))
     monster, decided = (
         reference.loaded.monster,
         reference.fights[0].inputs().decide(reference.loaded.monster),
@@ -121,7 +121,7 @@ def test_a_state_as_people_save_it_is_the_same(explained):
         ({"self": {"height": 1}}, "lacks world.time, world.wind"),
         (
             on_the_ladder() | {"self": {"hieght": 1}},
-            "self.hieght is no feature. Did you mean height",
+            "self.hieght is not a feature. Did you mean height",
         ),
         (on_the_ladder("tall"), "height: 'tall' should be a valid number"),
         (on_the_ladder(legal=["Jmup"]), "Did you mean Jump"),

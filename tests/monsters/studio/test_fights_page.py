@@ -49,9 +49,9 @@ def test_a_replay_shows_the_players_orders(visit, studio):
     def steer(played, asked):
         asked[played.ticks == 2, 1] = STUN
 
-    loaded = load_monster(studio.folder / "bundle")[0]
+    loaded = load_monster(studio.folder / "bundle")
     played = Simulation(loaded, loaded.setup.fight_specs([1]), recorded=True).play(steer)
-    (studio.folder / "stun.jsonl").write_text(played.recordings[0].text())
+    (studio.folder / "stun.jsonl").write_text(played.recordings[0].to_jsonl())
     orders = visit("inspector?fight=file/0/stun.jsonl").locator(".lane").nth(2).locator("span")
     expect(orders).to_have_attribute("title", "Stun")
 
@@ -152,7 +152,7 @@ def test_an_address_names_one_fight_or_none(studio):
 
     shutil.rmtree(studio.folder / "bundle")
     altered(ogre() / "bundle", studio.folder / "bundle")
-    assert "has new weights" in studio.refusal("explain", **moment, edition=played["edition"])
+    assert "has new weights" in studio.refusal("explain", **moment, revision=played["revision"])
 
 
 def test_heat_maps_count_each_recorded_fight_of_the_species_once(studio):

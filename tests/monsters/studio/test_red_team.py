@@ -70,9 +70,9 @@ def test_the_replay_has_no_input_that_it_does_not_need_and_plays_again(hunt):
         20 + steps,
         "lost",
     )
-    loaded = load_monster(ogre() / "run", {"env.kwargs.options.flaws": ["ledge"]})[0]
+    loaded = load_monster(ogre() / "run", {"env.kwargs.options.flaws": ["ledge"]})
     with closing(Sandbox(loaded, ReplayedFight(loaded.monster, recording), 20)) as sandbox:
-        assert sandbox.played_on().outcome == "lost"
+        assert sandbox.play_on().outcome == "lost"
 
 
 def test_a_flaw_that_is_mended_is_gone_while_another_stays(hunt):

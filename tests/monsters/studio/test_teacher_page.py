@@ -39,7 +39,7 @@ def column(page, number):
 def test_the_planner_stands_beside_students_that_have_learned_nothing(visit):
     page = visit("teacher?monster=imp/distil")
     expect(page.locator("tbody q").first).to_contain_text("Jump")
-    expect(page.locator(".parting")).to_have_count(1)
+    expect(page.locator(".divergence")).to_have_count(1)
     expect(page.locator(".sticks")).to_contain_text("self.height: ")
     page.get_by_role("link", name="Inspect that moment").click()
     expect(page.locator(".why")).to_contain_text("In the recording it is")
@@ -117,12 +117,12 @@ def plan(studio):
 def test_they_part_wherever_the_similarity_is_under_one(plan, old, new, level):
     replies = {one.prompt: one.reply.replace(old, new) for one in plan.steps}
     found = compare_with_language_model(replies.get, plan)
-    assert (found["parting"] or {}).get("level") == level
+    assert (found["divergence"] or {}).get("level") == level
     assert (found["steps"][0]["similarity"] == 1) == found["steps"][0]["is_alike"] == (not level)
 
 
 def test_the_planners_step_is_the_one_it_wrote_where_its_second_choice_was_played(studio):
-    loaded = load_monster(studio.folder / "imp/distil")[0]
+    loaded = load_monster(studio.folder / "imp/distil")
     plan = replay_plans(loaded, studio.folder / "imp/generate")[0]
     ticks = plan.recording.ticks
     ticks[0] = ticks[0]._replace(action=RASH_STAY)

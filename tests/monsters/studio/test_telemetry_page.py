@@ -72,7 +72,7 @@ def test_each_folder_is_named_and_weighed_as_the_command_line_does(browser, tmp_
             "tuesday/fights.jsonl, line 10 (no player, broken: <b>fell</b>)"
         )
         menu.select_option("trial")
-        expect(view).to_contain_text("A step would roll it back, because it missed latency_ms")
+        expect(view).to_contain_text("would roll the candidate back, because it missed latency_ms")
         menu.select_option("torn")
         expect(view).to_contain_text("skipped: 1, from")
         expect(view).to_contain_text("No fight could be read")

@@ -57,7 +57,7 @@ def edit(feature, value, entity=-1):
 def duel(game="tests.toy_duels:Corridor", checked=False, **options):
     """The ogre walks from 10 to 4, and bites three times."""
     keys = {f"env.kwargs.options.{n}": one for n, one in options.items()}
-    loaded = load_monster(ogre() / "bundle", keys | {"env.kwargs.game": game})[0]
+    loaded = load_monster(ogre() / "bundle", keys | {"env.kwargs.game": game})
     if not checked:  # The checks of a game's seeds and saves take a moment.
         loaded.replay_breach, loaded.can_restore = None, True
     (recording,) = Simulation(loaded, [FightSpec(0, {"start": 3})], recorded=True).play().recordings
@@ -66,7 +66,7 @@ def duel(game="tests.toy_duels:Corridor", checked=False, **options):
 
 def test_every_decision_of_a_games_own_recording_is_made_again(tmp_path):
     loaded, runtime = (
-        load_monster(arena_bundle())[0],
+        load_monster(arena_bundle()),
         runtime_of(arena_bundle(), recording=tmp_path),
     )
     npcs = [runtime.begin(level=level) for level in (1, 0.3, 0.7)]
@@ -78,17 +78,17 @@ def test_every_decision_of_a_games_own_recording_is_made_again(tmp_path):
 
 
 def test_a_file_is_read_as_it_grows_and_when_it_is_replaced(tmp_path):
-    text, reel = duel()[1].recording.text(), RecordingFile(path := tmp_path / "fight.jsonl")
+    text, file = duel()[1].recording.to_jsonl(), RecordingFile(path := tmp_path / "fight.jsonl")
     lines = text.splitlines(keepends=True)
     path.write_text("".join(lines[:3]) + lines[3][:20])
-    assert [(len(one.ticks), one.outcome) for one in reel.fights()] == [(2, None)]
+    assert [(len(one.ticks), one.outcome) for one in file.fights()] == [(2, None)]
     path.write_text(text + "\n" + text.replace("\n", "\r\n").strip())
-    assert [one.text() for one in reel.fights()] == [text, text]
+    assert [one.to_jsonl() for one in file.fights()] == [text, text]
     path.write_text("".join([lines[0], "\0" * 999 + "\n", *lines[2:4], *[text] * 3]))
-    assert ([len(one.ticks) for one in reel.fights()], reel.skipped) == ([2, 9, 9, 9], 1)
+    assert ([len(one.ticks) for one in file.fights()], file.skipped) == ([2, 9, 9, 9], 1)
     path.write_text(text.replace('g": 1', 'g": 2'))
-    with pytest.raises(BadInput, match="no recording of format 1"):
-        reel.fights()
+    with pytest.raises(BadInput, match="not a recording of format 1"):
+        file.fights()
 
 
 @pytest.mark.parametrize("options", [{}, {"saves": False}, {"edits": False}])
@@ -96,45 +96,45 @@ def test_an_edit_is_real_where_the_game_takes_it(options):
     loaded, fight = duel(**options)
     is_real = "edits" not in options
     with closing(Sandbox(loaded, fight, 2)) as sandbox:
-        sandbox.tried([edit("self.health", 1)])
+        sandbox.try_edits([edit("self.health", 1)])
         sandbox.apply([edit("entity.distance", 1, 0)])
-        sandbox.tried([edit("self.x", 0)])
-        seen = sandbox.tried([]).seen
+        sandbox.try_edits([edit("self.x", 0)])
+        seen = sandbox.try_edits([]).observed
         assert (seen.own.tolist(), seen.entities.tolist()) == ([[18, 8]], [[1, 7, 3]])
         assert (not sandbox.state.pretended, seen.legal[0, BITE]) == (is_real, is_real)
-        played = sandbox.played_on()
+        played = sandbox.play_on()
     assert (len(played.ticks), played.outcome) == (5 if is_real else 9, "won")
     assert ("entity.x was only pretended" in played.info.note) != is_real
     with closing(Sandbox(loaded, ReplayedFight(loaded.monster, played), 2)) as sandbox:
-        assert sandbox.tried([edit("self.health", 9)]).seen.entities.tolist() == [[1, 7, 3]]
+        assert sandbox.try_edits([edit("self.health", 9)]).observed.entities.tolist() == [[1, 7, 3]]
     with closing(Sandbox(loaded, ReplayedFight(loaded.monster, played), 4)) as sandbox:
-        assert len(sandbox.played_on().ticks) == len(played.ticks)
+        assert len(sandbox.play_on().ticks) == len(played.ticks)
 
 
 @pytest.mark.parametrize("is_real", [True, False])
 def test_a_distance_is_measured_from_where_both_stand_after_earlier_edits(is_real):
     with closing(Sandbox(*duel(edits=is_real), 2)) as sandbox:  # It is at 8, and the hero at 3.
         for moved, x in ((edit("self.x", 1), 3), (edit("entity.x", 12, 0), 10)):
-            state = sandbox.tried([moved, edit("entity.distance", 2, 0)])
-            assert state.seen.entities.tolist() == [[2, x, 3]]
+            state = sandbox.try_edits([moved, edit("entity.distance", 2, 0)])
+            assert state.observed.entities.tolist() == [[2, x, 3]]
 
 
 def test_an_edit_stays_with_its_entity_when_the_game_reorders_them_or_one_dies():
     loaded, fight = duel(f"{__name__}:Crowd")
     loaded.can_restore = False  # Its saves lack the onlookers.
     with closing(Sandbox(loaded, fight, 0)) as sandbox:  # It is at 10, and they at 8, 3 and 1.
-        state = sandbox.tried([edit("entity.x", 0, 0), edit("entity.health", 5, 0)])
-        assert state.seen.entities[:, 1:].tolist() == [[3, 3], [1, 15], [0, 5]]
+        state = sandbox.try_edits([edit("entity.x", 0, 0), edit("entity.health", 5, 0)])
+        assert state.observed.entities[:, 1:].tolist() == [[3, 3], [1, 15], [0, 5]]
         killed = [edit("entity.health", 0, 0), edit("entity.x", 5, 0), edit("entity.x", 2, 2)]
         sandbox.apply(killed)
-        assert sandbox.state.seen.entities[:, 1:].tolist() == [[3, 3], [2, 15]]
+        assert sandbox.state.observed.entities[:, 1:].tolist() == [[3, 3], [2, 15]]
         assert sandbox.state.rows.tolist() == [-1, 0, 1]
     ids = [one["ids"] for one in fight.frames(loaded.layout, 0)]
     assert (ids[0], ids[-1]) == ([0, 1, 2], [1, 2, 0])
 
 
 def test_in_the_arena_ids_follow_units_and_ranks_are_those_of_the_features():
-    loaded, units = load_monster(arena_bundle())[0], []
+    loaded, units = load_monster(arena_bundle()), []
     spec = FightSpec(3, loaded.setup.fight_specs([3])[0].settings | {"players": 4, "might": 0.1})
 
     def note_who_is_seen(played, _):
@@ -165,7 +165,7 @@ def test_a_fight_that_the_game_now_plays_otherwise_is_not_played_on():
     loaded, fight = duel()
     fight.recording.ticks[5].own[1] += 1
     with pytest.raises(BadInput, match="no longer plays"):
-        Sandbox(loaded, fight, 5).played_on()
+        Sandbox(loaded, fight, 5).play_on()
 
 
 class Forgetful(Corridor):
@@ -185,8 +185,8 @@ class Unseeded(Corridor):
 
 def test_a_game_that_fails_its_checks_gives_no_wrong_what_if():
     with closing(Sandbox(*duel(f"{__name__}:Forgetful", checked=True), 2)) as sandbox:
-        sandbox.tried([edit("self.health", 1)])
-        assert sandbox.tried([edit("self.x", 9)]).seen.own.tolist() == [[18, 9]]
+        sandbox.try_edits([edit("self.health", 1)])
+        assert sandbox.try_edits([edit("self.x", 9)]).observed.own.tolist() == [[18, 9]]
     assert (
         "does not replay a fight"
         in Sandbox(*duel(f"{__name__}:Unseeded", checked=True), 2).obstacle
@@ -219,7 +219,7 @@ def test_a_smallest_change_of_a_capped_feature_is_a_change(tmp_path):
     def know_every_state(described, _):
         described["bounds"] = described["ranges"]
 
-    loaded = load_monster(altered(arena_bundle(), tmp_path / "bundle", know_every_state))[0]
+    loaded = load_monster(altered(arena_bundle(), tmp_path / "bundle", know_every_state))
     leap, walk = map(loaded.actions.index, ("Ambush/Pounce/Leap", "Burst/MeleeCombo/Approach"))
 
     def leap_when_it_can(played, asked):
@@ -234,7 +234,7 @@ def test_a_smallest_change_of_a_capped_feature_is_a_change(tmp_path):
         found = smallest_changes(reference, sandbox, None)["changes"]
         for one in found:
             edits = [StateEdit(**given) for given in one["edits"]]
-            state = sandbox.tried(edits)
+            state = sandbox.try_edits(edits)
             (action,) = sandbox.inputs_for(state).decide(loaded.monster).actions
             assert loaded.actions[action] == one["action"]
             assert list(map(state.value_of, edits)) == pytest.approx([e.value for e in edits])
@@ -246,7 +246,7 @@ def test_a_smallest_change_of_a_capped_feature_is_a_change(tmp_path):
 
 
 def test_the_arena_takes_edits_and_all_else_follows():
-    loaded = load_monster(arena_bundle())[0]
+    loaded = load_monster(arena_bundle())
     (recording,) = (
         Simulation(loaded, loaded.setup.fight_specs([1]), recorded=True).play().recordings
     )
@@ -262,10 +262,10 @@ def test_the_arena_takes_edits_and_all_else_follows():
     ]
     edits += [StateEdit(feature=f"entity.{name}", entity=0, value=8) for name in "xy"]
     with closing(Sandbox(loaded, ReplayedFight(loaded.monster, recording), 1)) as sandbox:
-        state = sandbox.tried(edits)
-    own = dict(zip(loaded.layout.own, state.seen.own[0].tolist(), strict=True))
+        state = sandbox.try_edits(edits)
+    own = dict(zip(loaded.layout.own, state.observed.own[0].tolist(), strict=True))
     assert own.items() >= (given | {"self.room": 1, "world.altar_distance": 11}).items()
-    assert state.seen.entities[0, 0] == pytest.approx(np.hypot(3, 8))
+    assert state.observed.entities[0, 0] == pytest.approx(np.hypot(3, 8))
     assert [one.feature for one in state.pretended] == ["world.time"]
 
 
@@ -283,7 +283,7 @@ def test_heat_maps_by_hand():
 
 def test_files_of_format_1_still_open(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/studio.tar.xz", tmp_path)
-    loaded = load_monster(ogre() / "bundle", {"env.kwargs.options.flaws": ["stun"]})[0]
+    loaded = load_monster(ogre() / "bundle", {"env.kwargs.options.flaws": ["stun"]})
     (recording,) = RecordingFile(tmp_path / "stun-lock.jsonl").fights()
     assert (
         recording.outcome,

@@ -1,4 +1,4 @@
-"""A game in which the runtime plays, just as it will on a player's machine."""
+"""A game as a run has set it up, and the evaluation of a monster in it through the runtime."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
@@ -25,20 +25,26 @@ from tiltyard.monsters.runtime.runtime import Runtime
 
 
 class FightSpec(NamedTuple):
+    """The seed and the settings that start one fight."""
+
     seed: int
     settings: Mapping[str, float]
 
 
 class FightResult(NamedTuple):
-    outcome: str  # as telemetry has it
+    """How one fight ended for the monster, and training's metrics of it."""
+
+    outcome: str  # "won", "lost" or "draw"
     metrics: Metrics
 
 
 @dataclass(frozen=True)
 class GameSetup:
+    """A game, with the side, species and rules that a run's config chooses in it."""
+
     source: GameSource
     match_config: MatchConfig
-    declaration_text: str  # the declaration's text
+    declaration_text: str
     declaration: Declaration
     side_name: str
     observer: Observer
@@ -47,6 +53,7 @@ class GameSetup:
 
     @classmethod
     def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
+        """Open the game that the config names, read its declaration, and close it again."""
         with wrap_user_errors("game"):
             source = with_rules(find_source(env), rules)
             if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
@@ -69,10 +76,11 @@ class GameSetup:
 
     @property
     def side(self) -> Side:
+        """The declaration of the monster's side."""
         return self.declaration.sides[self.side_name]
 
     def fight_specs(self, seeds: Iterable[int], lesson: str | None = None) -> list[FightSpec]:
-        """The fights that these seeds begin in the environment too."""
+        """Return the fights that the training environment would start from these seeds."""
         lesson = lesson or self.match_config.lesson or self.declaration.last_lesson
         draw = self.match_config.settings_sampler(self.declaration)
         lesson = self.declaration.find("lesson", lesson)
@@ -83,63 +91,71 @@ class GameSetup:
         runtime: Runtime,
         specs: Sequence[FightSpec],
         npcs: Sequence[int] | None = None,
-        ended: Callable[[int], Any] = lambda row: None,
+        on_end: Callable[[int], Any] = lambda row: None,
     ) -> list[FightResult]:
-        """Training's own rulebook judges each action. `ended` hears of each bout's end."""
-        numbers = np.array([runtime.begin() for _ in specs] if npcs is None else npcs)
+        """Let the runtime play the fights in one batch, as it would on a player's machine.
+
+        Training's own `Match` judges and scores each action. `on_end` is given a fight's row when
+        that fight ends.
+        """
+        npc_ids = np.array([runtime.begin() for _ in specs] if npcs is None else npcs)
         results: dict[int, FightResult] = {}
         with wrap_user_errors("game"), closing(self.source.open(len(specs))) as game, one_thread():
             match, returns = Match(game, self.match_config), np.zeros(len(specs))
             match.survives_crashes = match.observer.keeps_clocks = False
             match.begin(*zip(*specs, strict=True))
-            going = np.ones(len(specs), bool)
-            while going.any():
+            active = np.ones(len(specs), bool)
+            while active.any():
                 (own, entities, counts), legal = match.raw_state
-                state = own[going], entities[np.repeat(going, counts)], counts[going]
+                state = own[active], entities[np.repeat(active, counts)], counts[active]
                 actions = np.zeros(len(specs), int)
-                actions[going] = runtime.decide(numbers[going], state, legal[going])
-                _judge_by_its_clocks(match, going, runtime.last)
+                actions[active] = runtime.decide(npc_ids[active], state, legal[active])
+                _use_runtime_clocks(match, active, runtime.last)
                 turn = match.step(actions)
                 returns += turn.rewards
                 for row in np.flatnonzero(turn.terminated | turn.truncated).tolist():
                     results[row] = _result(match, turn.info, row, returns[row])
-                    going[row] = False
-                    runtime.end(int(numbers[row]), results[row].outcome)
-                    ended(row)
+                    active[row] = False
+                    runtime.end(int(npc_ids[row]), results[row].outcome)
+                    on_end(row)
         return [results[row] for row in range(len(specs))]
 
 
-def _judge_by_its_clocks(match: Match, going: Array, decided: Decisions) -> None:
-    """It is no lapse from a soft rule to keep to an intent whose time is not up."""
-    is_taken = np.arange(decided.masks.shape[1]) == decided.actions[:, None]
-    match.observation.masks[going] &= decided.masks | is_taken
-    match.observer.clocks.memory["kept"][going] = decided.kept
-
-
-def _result(match: Match, info: dict[str, Any], row: int, earned: float) -> FightResult:
-    told = one_of(info, row, match.game.count)
-    winner = int(match.game.outcome()[row])
-    metrics = {name: told[key].item() for key, name in match.metrics.items() if key in told}
-    metrics |= {"mean_return": float(earned), "mean_length": int(match.statistics.steps[row])}
-    return FightResult(outcome_for(match.side, winner), metrics)
-
-
-def outcome_for(side: int, winner: int) -> str:
-    return "draw" if winner in (Game.PLAYING, Game.DRAW) else "won" if winner == side else "lost"
+def evaluate_monster(monster: Monster, setup: GameSetup, seeds: range) -> Metrics:
+    """Score a monster at full strength as it ships, with its staggered clocks and fallback."""
+    runtime = Runtime(monster)
+    results = setup.play(runtime, setup.fight_specs(seeds))
+    decisions = sum(result.metrics["mean_length"] or 0 for result in results)
+    rate = sum(runtime.fallbacks.values()) / decisions
+    spread = float(np.std([result.metrics["mean_return"] or 0 for result in results]))
+    return mean_scores(results) | {"std_return": spread, "fallback_rate": rate}
 
 
 def mean_scores(results: Sequence[FightResult]) -> Metrics:
+    """Return the mean of each metric over the fights, and the number of fights."""
     tally = Tally(["success_rate", "violation_rate", "compliance", "time_to_kill"])
     for result in results:
         tally.add(result.metrics)
     return {"episodes": len(results), **tally.means()}
 
 
-def evaluate_monster(monster: Monster, setup: GameSetup, seeds: range) -> Metrics:
-    """At its best, and just as it is shipped: with staggered clocks, and its fallback."""
-    runtime = Runtime(monster)
-    results = setup.play(runtime, setup.fight_specs(seeds))
-    decisions = sum(one.metrics["mean_length"] or 0 for one in results)
-    rate = sum(runtime.fallbacks.values()) / decisions
-    spread = float(np.std([one.metrics["mean_return"] or 0 for one in results]))
-    return mean_scores(results) | {"std_return": spread, "fallback_rate": rate}
+def outcome_for(side: int, winner: int) -> str:
+    """Return "won", "lost" or "draw" for a side. A fight that was cut off is a draw."""
+    return "draw" if winner in (Game.PLAYING, Game.DRAW) else "won" if winner == side else "lost"
+
+
+def _use_runtime_clocks(match: Match, active: Array, decided: Decisions) -> None:
+    """Give the match the runtime's clocks, so that a held intent breaks no soft rule."""
+    is_taken = np.arange(decided.masks.shape[1]) == decided.actions[:, None]
+    match.observation.masks[active] &= decided.masks | is_taken
+    match.observer.clocks.memory["kept"][active] = decided.kept
+
+
+def _result(match: Match, info: dict[str, Any], row: int, total_reward: float) -> FightResult:
+    fight_info = one_of(info, row, match.game.count)
+    winner = int(match.game.outcome()[row])
+    metrics = {
+        name: fight_info[key].item() for key, name in match.metrics.items() if key in fight_info
+    }
+    metrics |= {"mean_return": float(total_reward), "mean_length": int(match.statistics.steps[row])}
+    return FightResult(outcome_for(match.side, winner), metrics)

@@ -1,4 +1,4 @@
-"""The least of a run that still opens as one: its config, its own files and one set of weights."""
+"""The smallest folder that still opens as a run: its config, its own files and its best weights."""
 
 import shutil
 from dataclasses import replace
@@ -12,6 +12,7 @@ _KEPT = (*declared("kept_arguments"), "rules", "phrases")
 
 
 def write_minimal_run(run: RunFolder, saved: Checkpoint, path: Path) -> RunFolder:
+    """Copy a run to `path` with one checkpoint, and without the training state."""
     copy = RunFolder(path)
     copy.checkpoints.save("best", replace(saved, state={}), keep=1)
     copy.write_config(saved.config, run.read_origin(), is_copy=True)

@@ -1,4 +1,4 @@
-"""Writes a monster's files for a game, having played it and held each to the trained policy."""
+"""Writes a bundle's model files, and checks them against the trained policy."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,23 +23,26 @@ from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, json_bytes
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.policies.base import EvalMode
 
-_LEAST_AGREEMENT = 0.995  # rounding may tip a tie
+_LEAST_AGREEMENT = 0.995  # Rounding may tip a tie.
 
 
 def write_monster(
     folder: Path, mode: EvalMode[Any, Any], setup: GameSetup, seeds: range, lessons: Sequence[str]
 ) -> tuple[Monster, Metrics]:
-    """Returns it, and how often its int8 model agrees with it."""
+    """Calibrate the policy's monster, and write its weights, ONNX models and description.
+
+    Return the monster, and how often the int8 model agrees with the policy.
+    """
     model = mode.network.model
     weights = plain_weights(model)
-    described, (features, masks) = calibrate(
+    description, (features, masks) = calibrate(
         setup, describe_monster(setup, model), weights, seeds, lessons
     )
-    monster = Monster(described, weights)
+    monster = Monster(description, weights)
     with torch.no_grad():
         trained = mode.act(features.copy(), masks)[:, 0]
-    own = monster.network.choose(monster.network.logits(features), features, masks)
-    if (agreement := np.mean(own == trained)) < _LEAST_AGREEMENT:
+    plain = monster.network.choose(monster.network.logits(features), features, masks)
+    if (agreement := np.mean(plain == trained)) < _LEAST_AGREEMENT:
         raise RunFailed(
             f"The plain weights act as the policy does in only {agreement:.1%} of states."
         )
@@ -47,8 +50,8 @@ def write_monster(
     write_onnx(OnnxGraph(mode), folder / MODEL, ([features], masks))
     write_int8(folder / MODEL, folder / SMALL_MODEL)
     feed = {"observation": features, MASK_KEY: masks.astype(np.float32)}
-    (small,) = open_session(folder / SMALL_MODEL).run(None, feed)
+    (int8_actions,) = open_session(folder / SMALL_MODEL).run(None, feed)
     (folder / WEIGHTS).write_bytes(save(weights))
-    (folder / MONSTER).write_bytes(json_bytes(described))
+    (folder / MONSTER).write_bytes(json_bytes(description))
     (folder / DECLARATION).write_text(setup.declaration_text, "utf-8")
-    return monster, {"int8_agreement": float(np.mean(small == trained))}
+    return monster, {"int8_agreement": float(np.mean(int8_actions == trained))}

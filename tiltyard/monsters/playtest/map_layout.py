@@ -1,4 +1,4 @@
-"""Where things are in a state, by the declaration's `map`."""
+"""Where the monster and the entities of a state are on the map, and which entity is which."""
 
 import math
 from itertools import compress
@@ -11,21 +11,28 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.declaration import Side
 from tiltyard.monsters.runtime.observations import StateBatch
 
+GONE = -1
+MAX_COST_PER_TICK = 1.0  # This is the cost of crossing a quarter of the map, or of changing side.
+_PLACE_WEIGHT = 4
+
 
 class MapLayout:
-    """Each feature is known by its column. With no places, entities lie on a line, by distance."""
+    """The columns of a state that hold positions, health and sides, by the declaration's `map`.
+
+    If the game gives no positions, entities lie on a line at their distances.
+    """
 
     def __init__(self, side: Side) -> None:
         self.own = list(side.features.own_ranges)
         self.ranges = side.features.all_ranges
         self.entity = [f"entity.{name}" for name in side.features.entity]
-        # The digits after the point that divide each range into at least 100 steps.
+        # This many decimals divide each range into at least 100 steps.
         self.digits = {
             name: 2 - math.floor(math.log10(high - low))
             for name, (low, high) in self.ranges.items()
         }
-        given = side.map
-        self._map = given
+        declared = side.map
+        self._map = declared
 
         def own(*names: str) -> list[int]:
             return _columns(self.own, names)
@@ -33,28 +40,31 @@ class MapLayout:
         def entity(*names: str) -> list[int]:
             return _columns(self.entity, names)
 
-        self.at = own(*given.at or ("self.x", "self.y"))
-        self.places = entity(*given.entities or ("entity.x", "entity.y"))
-        self.is_relative = given.relative or not self.places
+        self.at = own(*declared.at or ("self.x", "self.y"))
+        self.places = entity(*declared.entities or ("entity.x", "entity.y"))
+        self.is_relative = declared.relative or not self.places
         self.distance = next(iter(entity("entity.distance")), None)
         self.places = self.places or entity("entity.distance")
-        self.health = next(iter(own(given.health or "self.health", *side.stakes)), None)
+        self.health = next(iter(own(declared.health or "self.health", *side.stakes)), None)
         self.entity_health = next(iter(entity("entity.health")), None)
-        self.foe = next(iter(entity(given.foe or "entity.foe")), None)
-        self._kinds = entity(*given.kinds)
+        self.foe = next(iter(entity(declared.foe or "entity.foe")), None)
+        self._kinds = entity(*declared.kinds)
 
     def has(self, feature: str, entity: int, count: int) -> bool:
         """Return whether a state of `count` entities has that feature. The monster is -1."""
         return feature in self.own if entity < 0 else entity < count and feature in self.entity
 
     def within(self, feature: str, value: float) -> float:
+        """Return the value, clipped to the feature's range."""
         low, high = self.ranges[feature]
         return min(max(value, low), high)
 
     def fractional(self, states: StateBatch) -> set[str]:
         """Return the features that are not a whole number in some of these states."""
-        flags = (np.nan_to_num(one) % 1 != 0 for one in (states.own, states.entities))
-        return set(compress(self.own + self.entity, np.hstack([one.any(0) for one in flags])))
+        flags = (np.nan_to_num(values) % 1 != 0 for values in (states.own, states.entities))
+        return set(
+            compress(self.own + self.entity, np.hstack([columns.any(0) for columns in flags]))
+        )
 
     def ranks(self, entities: Array) -> Array:
         """Return each entity's number as features and rules have it: the nearest is `entity1`."""
@@ -63,23 +73,25 @@ class MapLayout:
         return np.lexsort((*entities.T[::-1], entities[:, self.distance])).argsort() + 1
 
     def place(self, own: Array) -> Array:
-        """[..., 2]: the monster's."""
+        """Return the monster's position, as [..., 2]."""
         return _plane(own[..., self.at])
 
     def places_of(self, own: Array, entities: Array) -> Array:
-        """[entities, 2]"""
+        """Return the absolute position of each entity, as [entities, 2]."""
         return np.asarray(_plane(entities[:, self.places]) + self.is_relative * self.place(own))
 
     def nearest_foe(self, entities: Array) -> float:
+        """Return the distance to the nearest foe, or NaN if there is none."""
         foes = entities if self.foe is None else entities[entities[:, self.foe] > 0]
         return float(foes[:, self.distance].min()) if len(foes) else np.nan
 
     def bounds(self) -> list[tuple[float, float]]:
-        """Of x, and of y where there is one."""
-        names = [self.own[one] for one in self.at] or [self.entity[one] for one in self.places]
+        """Return the range of x, and the range of y if the map has one."""
+        names = [self.own[i] for i in self.at] or [self.entity[i] for i in self.places]
         return [self.ranges[name] for name in names] or [(-1, 1)]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the layout as the studio's page reads it."""
         return {
             "own": self.own,
             "entity": self.entity,
@@ -93,8 +105,38 @@ class MapLayout:
             "foe": self.foe,
             "kinds": self._kinds,
             "bounds": self.bounds(),
-            "landmarks": [(name, *one) for name, one in self._map.landmarks.items()],
+            "landmarks": [(name, *circle) for name, circle in self._map.landmarks.items()],
         }
+
+
+def match_entities(
+    layout: MapLayout, before: StateBatch, after: StateBatch, max_cost: float = 1e6
+) -> Array:
+    """Return the row in `after` of each entity of `before`, or `GONE`. Each holds one state.
+
+    A game gives its entities no ids, so they are paired at the least total cost of their
+    differences. A pair that costs `max_cost` or more is not a match.
+    """
+    costs = np.minimum(_costs(layout, before, after), max_cost)
+    old, new = linear_sum_assignment(costs)
+    rows = np.full(len(before.entities), GONE)
+    rows[old] = np.where(costs[old, new] < max_cost, new, GONE)
+    return rows
+
+
+def _costs(layout: MapLayout, before: StateBatch, after: StateBatch) -> Array:
+    """Return [before, after]. Place and health count most, since flags can flip at any tick."""
+    if not (len(before.entities) and len(after.entities)):
+        return np.zeros((len(before.entities), len(after.entities)))
+    old, new = (layout.places_of(state.own[0], state.entities) for state in (before, after))
+    moves = np.linalg.norm(np.nan_to_num(old[:, None] - new), axis=-1) / np.ptp(layout.bounds()[0])
+    spans = [high - low for low, high in map(layout.ranges.__getitem__, layout.entity)]
+    shares = np.abs(np.nan_to_num(before.entities[:, None] - after.entities)) / spans
+    costs = _PLACE_WEIGHT * moves + shares.mean(-1)
+    for column, weight in ((layout.entity_health, 0.5), (layout.foe, 1)):
+        if column is not None:
+            costs += weight * shares[..., column]
+    return np.asarray(costs)
 
 
 def _columns(known: list[str], names: tuple[str, ...]) -> list[int]:
@@ -106,37 +148,3 @@ def _plane(places: Array) -> Array:
     plane = np.zeros((*places.shape[:-1], 2), places.dtype)
     plane[..., : places.shape[-1]] = places
     return plane
-
-
-GONE = -1
-MAX_COST_PER_TICK = 1.0  # a cost: a move across a quarter of the map, or a change of side
-_PLACE_WEIGHT = 4
-
-
-def match_entities(
-    layout: MapLayout, before: StateBatch, after: StateBatch, most: float = 1e6
-) -> Array:
-    """Return the row in `after` of each entity of `before`, or `GONE`. Each has one state.
-
-    The pairs are those that differ least in all. A pair that costs `most` is no match.
-    """
-    costs = np.minimum(_costs(layout, before, after), most)
-    old, new = linear_sum_assignment(costs)
-    rows = np.full(len(before.entities), GONE)
-    rows[old] = np.where(costs[old, new] < most, new, GONE)
-    return rows
-
-
-def _costs(layout: MapLayout, before: StateBatch, after: StateBatch) -> Array:
-    """Return [before, after]. Place and health count most, since flags can flip at any tick."""
-    if not (len(before.entities) and len(after.entities)):
-        return np.zeros((len(before.entities), len(after.entities)))
-    old, new = (layout.places_of(one.own[0], one.entities) for one in (before, after))
-    moves = np.linalg.norm(np.nan_to_num(old[:, None] - new), axis=-1) / np.ptp(layout.bounds()[0])
-    spans = [high - low for low, high in map(layout.ranges.__getitem__, layout.entity)]
-    shares = np.abs(np.nan_to_num(before.entities[:, None] - after.entities)) / spans
-    costs = _PLACE_WEIGHT * moves + shares.mean(-1)
-    for column, weight in ((layout.entity_health, 0.5), (layout.foe, 1)):
-        if column is not None:
-            costs += weight * shares[..., column]
-    return np.asarray(costs)

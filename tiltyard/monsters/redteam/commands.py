@@ -1,18 +1,16 @@
-"""`tiltyard redteam`: the hunt, the exploiter's training, and the folder of what was found."""
+"""`tiltyard redteam`, which finds exploits, and `tiltyard harden`, which trains against them."""
 
 import os
 import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import MAX_BYTES
 from tiltyard.monsters.bundles.game_setup import GameSetup
-from tiltyard.monsters.game import exploits
 from tiltyard.monsters.game.exploits import (
     FILE,
     MOST_EXPLOITS,
@@ -23,7 +21,6 @@ from tiltyard.monsters.game.exploits import (
 )
 from tiltyard.monsters.playtest.loading import LoadedMonster, load_monster
 from tiltyard.monsters.redteam.config import RedTeamConfig
-from tiltyard.monsters.redteam.exploiter import train_exploiter
 from tiltyard.monsters.redteam.search import RedTeam, Weakness
 from tiltyard.monsters.redteam.trials import play_exploits
 from tiltyard.runs import approvals
@@ -36,96 +33,65 @@ from tiltyard.runs.programs import programs_in
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
 from tiltyard.training.train import train
 
-FORMAT = 1
-REPORT = "redteam.json"
-_TOLD = ("way", "flaw", "what", "win_rate", "share", "fails", "why")
+_FORMAT = 1
+_REPORT = "redteam.json"
+_REPORTED_FIELDS = ("way", "flaw", "what", "win_rate", "share", "fails", "why")
 
 
 def red_team(
-    source: str,
-    overrides: Overrides,
-    threshold: float,
-    out: str | None,
-    tell: Callable[[str], None],
+    source: str, overrides: Overrides, threshold: float, out: str | None, log: Callable[[str], None]
 ) -> dict[str, Any]:
-    """`passed` is false if any of its `exploits` fails."""
+    """Write a monster's weaknesses to a folder, and return the report. `passed` is its verdict."""
     config, keys = _read_keys(overrides)
     for key in (key for key in keys if not key.startswith("env.kwargs.")):
         raise BadInput(f"Only redteam.* and env.kwargs.* can be given here, not {key}.")
     if not 0 <= threshold <= 1:
         raise BadInput("--threshold is the players' share of wins, from 0 to 1.")
-    loaded = load_monster(source, keys)[0]
+    loaded = load_monster(source, keys)
     location = require_empty(out or RunFolder.unused(f"{loaded.stem}-redteam").path)
     if isinstance(location, Path) and not next(filter(Path.exists, location.parents)).is_dir():
         raise BadInput(f"--out {out} would lie below a file.")
     with staged_folder(location) as folder:
         folder.mkdir()
-        hunt = RedTeam(loaded, config, threshold)
-        found = _named(hunt.findings(partial(train_exploiter, loaded, config), tell))
+        team = RedTeam(loaded, config, threshold)
+        weaknesses = _by_unique_name(team.find_weaknesses(log))
         monster = os.path.relpath(source, location) if isinstance(location, Path) else None
-        for name, one in found.items():
-            replay = one.replay.with_info(note=one.what, monster=monster)
-            (folder / f"{name}.jsonl").write_text(replay.text())
-        kept = [one.exploit.model_copy(update={"id": n}) for n, one in found.items() if one.exploit]
-        if kept and hunt.players:
-            (folder / exploits.FILE).write_text(
-                exploits.exploits_to_yaml(hunt.players.side, kept), "utf-8"
-            )
+        for name, weakness in weaknesses.items():
+            replay = weakness.replay.with_info(note=weakness.what, monster=monster)
+            (folder / f"{name}.jsonl").write_text(replay.to_jsonl())
+        kept = [w.exploit.model_copy(update={"id": n}) for n, w in weaknesses.items() if w.exploit]
+        if kept and team.players:
+            (folder / FILE).write_text(exploits_to_yaml(team.players.side, kept), "utf-8")
         report = {
-            "format": FORMAT,
+            "format": _FORMAT,
             "species": loaded.species,
             "bundle": loaded.monster.id or None,
             "path": str(location),
             "keys": keys,
             "fights": config.fights,
             "threshold": threshold,
-            "win_rates": hunt.win_rates,
-            "exploits": [_listed(name, one, location) for name, one in found.items()],
-            "passed": not any(one.fails for one in found.values()),
+            "win_rates": team.win_rates,
+            "exploits": [_report_entry(name, w, location) for name, w in weaknesses.items()],
+            "passed": not any(w.fails for w in weaknesses.values()),
         }
         approvals.remember(programs_in(keys))  # `harden` will take them from the report.
-        (folder / REPORT).write_text(to_json(report, indent=1))
+        (folder / _REPORT).write_text(to_json(report, indent=1))
     return report
 
 
-def _listed(name: str, found: Weakness, location: Path | str) -> dict[str, Any]:
-    replay = {
-        "replay": str(join_location(location, f"{name}.jsonl")),
-        "ticks": len(found.replay.ticks),
-    }
-    return {"id": name, **{key: getattr(found, key) for key in _TOLD}, **replay}
-
-
-def _read_keys(overrides: Overrides) -> tuple[RedTeamConfig, Keys]:
-    """Its own, and the rest."""
-    keys = read_overrides(overrides)
-    own = {key: keys.pop(key) for key in list(keys) if key.startswith("redteam.")}
-    return RedTeamConfig.read(nest(own).get("redteam", {}), "redteam"), keys
-
-
-def _named(findings: Iterable[Weakness]) -> dict[str, Weakness]:
-    named, seen = {}, Counter[str]()
-    for one in sorted(findings, key=lambda one: -one.win_rate):
-        name = one.flaw.replace(" ", "-") if one.way in ("tactic", "invariant") else one.way
-        seen[name] += 1
-        named[f"{name}-{seen[name]}".removesuffix("-1")] = one
-    return named
-
-
 def harden(
-    source: str, found: str, overrides: Overrides, *, out: str | None, local: bool
+    source: str, exploits_path: str, overrides: Overrides, *, out: str | None, local: bool
 ) -> dict[str, Any]:
-    """Returns win rates before and after, on fights that nothing has seen so far."""
-    file, found_with = _exploits_at(found)
+    """Train a monster against exploits, and return win rates before and after on unseen fights."""
+    file, found_with = _read_exploits(exploits_path)
     config, given = _read_keys(overrides)
     keys = found_with | given
-    of_the_game = {key: one for key, one in keys.items() if key.startswith("env.kwargs.")}
-    old, find_origin = load_monster(source, of_the_game)
-    ExploitOpponents.from_file(
-        file, old.declaration, old.side_name, 1
-    )  # so that a mistake has the user's own line
+    game_keys = {key: value for key, value in keys.items() if key.startswith("env.kwargs.")}
+    old = load_monster(source, game_keys)
+    # This is built only to report a mistake in the file by its line.
+    ExploitOpponents.from_file(file, old.declaration, old.side_name, 1)
     side = opposing_side(old.declaration, old.side_name, file.side)
-    origin = find_origin()
+    origin = old.find_origin()
     run = location_of(out) if out else RunFolder.unused(f"{old.stem}-hardened").path
     specs = old.setup.fight_specs(config.held_out("hardening"))
 
@@ -134,48 +100,69 @@ def harden(
         return [ordinary, *play_exploits(loaded, side, file.listed, specs).won.mean(1)]
 
     before = win_rates(old)
-    for one, rate in zip(file.listed, before[1:], strict=True):
+    for exploit, rate in zip(file.listed, before[1:], strict=True):
         if not rate:
-            warnings.warn(
-                f"{one.id} wins no fight against this monster in this game.", stacklevel=1
-            )
+            warnings.warn(f"{exploit.id} wins no fight against this monster.", stacklevel=1)
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, FILE).write_text(_with_earlier(file, side, origin.setup), "utf-8")
+        Path(scratch, FILE).write_text(_merge_earlier_exploits(file, side, origin.setup), "utf-8")
         own = {
             "env.kwargs.exploits": Path(scratch, FILE),
             "targets": origin.saved.config["targets"],
         }
         train("harden", origin.keys_to_go_on() | read_overrides(own) | keys, out=run, local=local)
 
-    rates = before, win_rates(load_monster(run)[0])
+    rates = before, win_rates(load_monster(run))
     wins, *others = ({"before": float(a), "after": float(b)} for a, b in zip(*rates, strict=True))
-    listed = [{"id": one.id, **rate} for one, rate in zip(file.listed, others, strict=True)]
+    listed = [{"id": exploit.id, **rate} for exploit, rate in zip(file.listed, others, strict=True)]
     return {"path": str(run), "fights": config.fights, "monster_wins": wins, "exploits": listed}
 
 
-def _exploits_at(place: str) -> tuple[ExploitFile, Keys]:
+def _report_entry(name: str, weakness: Weakness, location: Path | str) -> dict[str, Any]:
+    fields = {key: getattr(weakness, key) for key in _REPORTED_FIELDS}
+    replay = str(join_location(location, f"{name}.jsonl"))
+    return {"id": name, **fields, "replay": replay, "ticks": len(weakness.replay.ticks)}
+
+
+def _read_keys(overrides: Overrides) -> tuple[RedTeamConfig, Keys]:
+    """Return the red team's config, and the keys that are not its own."""
+    keys = read_overrides(overrides)
+    own = {key: keys.pop(key) for key in list(keys) if key.startswith("redteam.")}
+    return RedTeamConfig.read(nest(own).get("redteam", {}), "redteam"), keys
+
+
+def _by_unique_name(weaknesses: Iterable[Weakness]) -> dict[str, Weakness]:
+    named, seen = {}, Counter[str]()
+    for weakness in sorted(weaknesses, key=lambda w: -w.win_rate):
+        is_named_by_flaw = weakness.way in ("tactic", "invariant")
+        name = weakness.flaw.replace(" ", "-") if is_named_by_flaw else weakness.way
+        seen[name] += 1
+        named[f"{name}-{seen[name]}".removesuffix("-1")] = weakness
+    return named
+
+
+def _read_exploits(location: str) -> tuple[ExploitFile, Keys]:
     """Return the exploits, and the keys that they were found with."""
-    path = local_folder(place.removesuffix(f"/{FILE}") if "://" in place else place)
-    if (path / REPORT).exists() and not (path / FILE).exists():
-        raise BadInput(f"{place} has no tactic or exploiter to train against.")
-    report = (path if path.is_dir() else path.parent) / REPORT
-    keys = (read_versioned(report, FORMAT).get("keys") if report.is_file() else None) or {}
+    path = local_folder(location.removesuffix(f"/{FILE}") if "://" in location else location)
+    if (path / _REPORT).exists() and not (path / FILE).exists():
+        raise BadInput(f"{location} has no tactic or exploiter to train against.")
+    report = (path if path.is_dir() else path.parent) / _REPORT
+    keys = (read_versioned(report, _FORMAT).get("keys") if report.is_file() else None) or {}
     if not (isinstance(keys, dict) and all(key.startswith("env.kwargs.") for key in keys)):
         raise BadInput(f"{report} is damaged: its keys should all be env.kwargs.*.")
-    with refusal_source(place.removesuffix(f"/{FILE}") if "://" in place else report.parent):
+    with refusal_source(location.removesuffix(f"/{FILE}") if "://" in location else report.parent):
         approved_config(keys, RunFolder(report.parent))
     return ExploitFile.read(path), read_overrides(keys)
 
 
-def _with_earlier(file: ExploitFile, side: str, field: GameSetup) -> str:
-    """As many as fit of those that it was hardened against before, or it would forget them."""
+def _merge_earlier_exploits(file: ExploitFile, side: str, setup: GameSetup) -> str:
+    """Add as many of the monster's earlier exploits as fit, or it would forget them."""
     text = file.text
     listed = list(file.listed)
-    earlier = field.match_config.exploits
-    if earlier and opposing_side(field.declaration, field.side_name, earlier.side) == side:
-        for one in (one for one in earlier.listed if one not in listed):
-            longer = exploits_to_yaml(side, [*listed, one])
+    earlier = setup.match_config.exploits
+    if earlier and opposing_side(setup.declaration, setup.side_name, earlier.side) == side:
+        for exploit in (old for old in earlier.listed if old not in listed):
+            longer = exploits_to_yaml(side, [*listed, exploit])
             if len(listed) < MOST_EXPLOITS and len(longer.encode()) <= MAX_BYTES:
                 text = longer
-                listed.append(one)
+                listed.append(exploit)
     return text

@@ -1,4 +1,4 @@
-"""The red team's ways of playing, and what each of them finds."""
+"""The red team's four methods: odd fights, the game's script, tactics and an exploiter."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,130 +15,129 @@ from tiltyard.monsters.playtest.recordings import Recording
 from tiltyard.monsters.playtest.simulation import Simulation
 from tiltyard.monsters.redteam import invariants
 from tiltyard.monsters.redteam.config import RedTeamConfig
+from tiltyard.monsters.redteam.exploiter import train_exploiter
 from tiltyard.monsters.redteam.tactics import TacticSearch
 from tiltyard.monsters.redteam.trials import OUT_OF_REACH, OUTPLAYED, STUN_LOCK, ExploitResults
 
-FARM = "farmed reward"
-_NO_FARM = "Winning has to pay best."
-_HOW = {
+_FARMED = "farmed reward"
+_DESCRIPTIONS = {
     STUN_LOCK: "The monster is kept from acting.",
     OUT_OF_REACH: "The monster can act, and does next to no harm.",
     OUTPLAYED: "The monster fights, and loses.",
-    invariants.ILLEGAL: "The game and the hard rules left it no action.",
-    invariants.NOT_FINITE: "A feature, a reward or the network's output was no finite number.",
-    invariants.STUCK: "It stayed as it was until time ran out, with somebody there.",
-    invariants.LOOP: "It repeated itself to no end until time ran out.",
+    invariants.ILLEGAL: "The game and the hard rules left the monster no action.",
+    invariants.NOT_FINITE: "A feature, a reward or the network's output was NaN or infinite.",
+    invariants.STUCK: "The monster stood still until time ran out, with somebody in sight.",
+    invariants.LOOP: "The monster repeated itself and gained nothing until time ran out.",
 }
 
 
 @dataclass
 class Weakness:
+    """One flaw that the red team found, with a replay that shows it."""
+
     way: str  # invariant, script, tactic or exploiter
     flaw: str
     what: str
-    win_rate: float  # the players'
-    why: str  # it fails, or nothing
+    win_rate: float  # the players' share of wins
+    why: str  # This says why the monster fails the test, and is empty if it does not.
     replay: Recording
-    share: float | None = None  # of the odd fights
-    exploit: Exploit | None = None  # to train against
+    share: float | None = None  # the share of the odd fights that show it
+    exploit: Exploit | None = None  # `harden` can train against this.
 
     @property
     def fails(self) -> bool:
+        """Whether this weakness makes the monster fail the test."""
         return bool(self.why)
 
 
 class RedTeam:
+    """Tries every method against one monster. `win_rates` has the best that each method reached."""
+
     def __init__(self, loaded: LoadedMonster, config: RedTeamConfig, threshold: float) -> None:
         self._loaded, self._config, self._threshold = loaded, config, threshold
-        purpose = "The red team needs to replay fights from their seeds"
-        contract.require(
-            loaded.setup.source, loaded.setup.match_config, contract.REPLAY_CHECKS, purpose
-        )
+        setup, purpose = loaded.setup, "The red team needs to replay fights from their seeds"
+        contract.require(setup.source, setup.match_config, contract.REPLAY_CHECKS, purpose)
         self.players = None
         if len(loaded.declaration.sides) > 1 or config.side:
             side = opposing_side(loaded.declaration, loaded.side_name, config.side)
             self.players = TacticSearch(loaded, side, config)
-        self.win_rates: dict[str, float] = {}  # the best of each way, be it an exploit or not
+        self.win_rates: dict[str, float] = {}
 
-    def findings(
-        self, train: Callable[[TacticSearch], Exploit], tell: Callable[[str], None]
-    ) -> Iterator[Weakness]:
+    def find_weaknesses(self, log: Callable[[str], None]) -> Iterator[Weakness]:
+        """Yield each weakness as it is found. `log` is told which method is running."""
         config, players = self._config, self.players
-        tell(f"Playing {config.fights:,} odd fights.")
-        yield from self._odd_states()
-        tell("Searching for rewards that can be farmed.")
-        yield from self._farming(TacticSearch(self._loaded, self._loaded.side_name, config))
+        log(f"Playing {config.fights:,} odd fights.")
+        yield from self._broken_invariants()
+        log("Searching for rewards that can be farmed.")
+        yield from self._reward_farming(TacticSearch(self._loaded, self._loaded.side_name, config))
         if not players:
             return
-        yield from self._farming(players)
-        yield from self._beating(players, "script", None)
-        tell(f"Searching the tactics of the side {players.side}.")
-        yield from self._tactics(players)
+        yield from self._reward_farming(players)
+        yield from self._check_win_rate(players, "script", None)
+        log(f"Searching the tactics of the side {players.side}.")
+        yield from self._winning_tactics(players)
         if config.steps:
-            tell(f"Training an exploiter for {config.steps:,} steps.")
-            yield from self._beating(players, "exploiter", train(players))
+            log(f"Training an exploiter for {config.steps:,} steps.")
+            exploiter = train_exploiter(self._loaded, config, players)
+            yield from self._check_win_rate(players, "exploiter", exploiter)
 
-    def _odd_states(self) -> Iterator[Weakness]:
+    def _broken_invariants(self) -> Iterator[Weakness]:
         count = self._config.fights
         seeds = self._config.held_out("odd fights")
         for flaw, cases in invariants.fuzz_invariants(self._loaded, seeds).items():
-            lost = sum(one.fight.outcome == "lost" for one in cases) / len(cases)
-            what = f"{_HOW[flaw]} That was so in {len(cases)} of {count} odd fights."
-            if idle := sum(one.is_mutual for one in cases):
-                what += f" In {idle} the others stood still too, as may be right before a guard."
+            lost = sum(case.fight.outcome == "lost" for case in cases) / len(cases)
+            what = f"{_DESCRIPTIONS[flaw]} That happened in {len(cases)} of {count} odd fights."
+            if idle := sum(case.is_mutual for case in cases):
+                what += f" In {idle} the others stood still too, which may be right for a guard."
             share = (len(cases) - idle) / count
-            why = "That may never happen."
+            why = "That must never happen."
             if flaw in (invariants.STUCK, invariants.LOOP):
                 most = self._config.stalls
                 why = f"That is over redteam.stalls={most:g}." if share > most else ""
-            least = min(cases, key=lambda one: (one.is_mutual, len(one.fight.ticks))).fight
-            yield Weakness("invariant", flaw, what, lost, why, least.with_info(forced=True), share)
+            clearest = min(cases, key=lambda case: (case.is_mutual, len(case.fight.ticks))).fight
+            replay = clearest.with_info(forced=True)
+            yield Weakness("invariant", flaw, what, lost, why, replay, share)
 
-    def _farming(self, contest: TacticSearch) -> Iterator[Weakness]:
-        """More for not winning than its wins usually earn."""
-        usual, number = contest.usual, contest.number
-        rounds = math.ceil(self._config.rounds / 6)
+    def _reward_farming(self, search: TacticSearch) -> Iterator[Weakness]:
+        """Look for play that earns more without winning than the side's wins usually do."""
+        usual, side = search.usual, search.side_number
         wins = max(WIN_REWARD, usual.returns[usual.won].mean() if usual.won.any() else 0)
 
-        def shows(simulation: Simulation) -> Array:
-            return np.asarray(
-                (simulation.winners != number) & (simulation.returns[:, number] > wins)
-            )
+        def fitness_of(results: ExploitResults) -> tuple[Array, list[str]]:
+            return results.returns_without_wins.mean(1), [_FARMED] * len(results.won)
 
-        best = contest.search(rounds, lambda trial: (trial.unwon.mean(1), [FARM] * len(trial.won)))
-        for exploits in ([], best):  # it may do so already
-            trial = contest.test(exploits) if exploits else usual
-            if (earned := trial.unwon.mean()) > wins:
-                how = _said(exploits[0]) if exploits else "It does so as it is."
-                what = f"The side {contest.side} earns {earned:.3g} without winning"
-                replay = contest.replay(exploits, trial, trial.unwon[0] > wins, shows)
-                theirs = trial.won if contest is self.players else trial.lost
-                yield Weakness(
-                    "tactic",
-                    FARM,
-                    f"{what}, and {wins:.3g} by a win. {how}",
-                    float(theirs.mean()),
-                    _NO_FARM,
-                    replay,
-                )
+        def shows_flaw(replayed: Simulation) -> Array:
+            return np.asarray((replayed.winners != side) & (replayed.returns[:, side] > wins))
+
+        best = search.search(math.ceil(self._config.rounds / 6), fitness_of)
+        for exploits in ([], best):  # The side's usual play may do so already.
+            results = search.evaluate(exploits) if exploits else usual
+            earned = results.returns_without_wins
+            if earned.mean() > wins:
+                how = _describe_player(exploits[0]) if exploits else "It does so in usual play."
+                what = f"The side {search.side} earns {earned.mean():.3g} without winning"
+                what += f", and {wins:.3g} by a win. {how}"
+                replay = search.replay(exploits, results, earned[0] > wins, shows_flaw)
+                rate = float((results.won if search is self.players else results.lost).mean())
+                yield Weakness("tactic", _FARMED, what, rate, "Winning has to pay best.", replay)
                 return
 
-    def _tactics(self, players: TacticSearch) -> Iterator[Weakness]:
-        def judge(trial: ExploitResults) -> tuple[Array, list[str]]:
-            shaping = np.tanh(trial.returns.mean(1) / (1 + np.abs(players.usual.returns).mean()))
-            return trial.won.mean(1) + shaping, trial.signs(players.usual)
+    def _winning_tactics(self, players: TacticSearch) -> Iterator[Weakness]:
+        def fitness_of(results: ExploitResults) -> tuple[Array, list[str]]:
+            shaping = np.tanh(results.returns.mean(1) / (1 + np.abs(players.usual.returns).mean()))
+            return results.won.mean(1) + shaping, results.flaws(players.usual)
 
-        best = players.search(self._config.rounds, judge)
-        found = [one for exploit in best for one in self._beating(players, "tactic", exploit)]
-        yield from {one.flaw: one for one in sorted(found, key=lambda one: one.win_rate)}.values()
+        best = players.search(self._config.rounds, fitness_of)
+        found = [w for exploit in best for w in self._check_win_rate(players, "tactic", exploit)]
+        yield from {w.flaw: w for w in sorted(found, key=lambda w: w.win_rate)}.values()
 
-    def _beating(
+    def _check_win_rate(
         self, players: TacticSearch, way: str, exploit: Exploit | None
     ) -> Iterator[Weakness]:
         usual = players.usual
         exploits = [exploit] if exploit else []
-        trial = players.test(exploits) if exploit else usual
-        rate = float(trial.won.mean())
+        results = players.evaluate(exploits) if exploit else usual
+        rate = float(results.won.mean())
         scripts_rate = self.win_rates.get("script", 0)
         self.win_rates[way] = max(self.win_rates.get(way, 0), rate)
         fails = rate > self._threshold
@@ -146,15 +145,16 @@ class RedTeam:
         beats_the_script = exploit and rate >= scripts_rate + self._config.margin
         if not (fails_anew or beats_the_script):
             return
-        cases = trial.won[0] & ~usual.won[0] if exploit else trial.won[0]
-        replay = players.replay(exploits, trial, cases, lambda one: one.winners == players.number)
-        (flaw,) = trial.signs(usual)
-        what = f"{_HOW[flaw]} {_said(exploit)}"
+        cases = results.won[0] & ~usual.won[0] if exploit else results.won[0]
+        side = players.side_number
+        replay = players.replay(exploits, results, cases, lambda fights: fights.winners == side)
+        (flaw,) = results.flaws(usual)
+        what = f"{_DESCRIPTIONS[flaw]} {_describe_player(exploit)}"
         why = f"That is over the threshold of {self._threshold:.0%}." if fails else ""
         yield Weakness(way, flaw, what, rate, why, replay, exploit=exploit)
 
 
-def _said(exploit: Exploit | None) -> str:
+def _describe_player(exploit: Exploit | None) -> str:
     if not exploit:
         return "The game's own script plays."
     if exploit.network:

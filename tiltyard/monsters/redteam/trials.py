@@ -1,4 +1,4 @@
-"""Exploits put to the test, all in one batch, and the signs of how each works."""
+"""Plays exploits against a monster in one batch, and shrinks a fight to a minimal replay."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,55 +14,44 @@ from tiltyard.monsters.playtest.recordings import Recording
 from tiltyard.monsters.playtest.simulation import FREE, Simulation
 
 STUN_LOCK, OUT_OF_REACH, OUTPLAYED = "stun lock", "out of reach", "outplayed"
-_LOCKED, _HARMLESS = 0.5, 0.25  # of its ticks; and of what it usually earns
+_LOCKED_SHARE = 0.5  # A stun-locked monster is helpless in over this share of its ticks.
+_HARMLESS_SHARE = 0.25  # A harmless monster earns under this share of its usual reward.
+ShowsFlaw = Callable[[Simulation], Array]  # It returns a flag for each fight.
+_ROUNDS, _MOST_PIECES = 14, 64
 
 
 class ExploitResults(NamedTuple):
-    """Each is [exploits, bouts], and of the side that the exploits play."""
+    """The results of the side that the exploits played. Each array is [exploits, fights]."""
 
     won: Array
     lost: Array
     returns: Array
     ticks: Array
     helpless: Array  # the share of the monster's ticks in which it had no choice, or was stunned
-    harm: Array  # all the rewards over 0 that the monster had
+    harm: Array  # the sum of the monster's positive rewards
 
     @property
-    def unwon(self) -> Array:
-        """The returns, with 0 for a win."""
+    def returns_without_wins(self) -> Array:
+        """The returns, with 0 for each fight that was won."""
         return np.asarray(self.returns * ~self.won)
 
-    def signs(self, usual: "ExploitResults") -> list[str]:
-        is_locked = self.helpless.mean(1) > max(_LOCKED, usual.helpless.mean() + _LOCKED / 2)
-        is_harmless = self.harm.mean(1) < _HARMLESS * usual.harm.mean()
-        signs = np.select([is_locked, is_harmless], [STUN_LOCK, OUT_OF_REACH], OUTPLAYED)
-        return list(signs.tolist())
-
-
-class _ExploitPlayer:
-    """Each exploit plays `each` bouts in a row. With none, the side plays as it usually does."""
-
-    def __init__(
-        self, loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], each: int
-    ) -> None:
-        rules = loaded.rules if side == loaded.side_name else None
-        self.rivals = ExploitOpponents(
-            loaded.declaration, side, max(len(exploits), 1) * each, rules
+    def flaws(self, usual: "ExploitResults") -> list[str]:
+        """Name the flaw that each exploit uses, by comparing it with the side's usual play."""
+        is_locked = self.helpless.mean(1) > max(
+            _LOCKED_SHARE, usual.helpless.mean() + _LOCKED_SHARE / 2
         )
-        self.rivals.add(exploits)
-        if exploits:
-            self.rivals.assigned = np.arange(len(exploits)).repeat(each)
-
-    def __call__(self, simulation: Simulation, asked: Array) -> None:
-        asked[:, self.rivals.side] = self.rivals.act(simulation.game, simulation.active)
+        is_harmless = self.harm.mean(1) < _HARMLESS_SHARE * usual.harm.mean()
+        names = np.select([is_locked, is_harmless], [STUN_LOCK, OUT_OF_REACH], OUTPLAYED)
+        return list(names.tolist())
 
 
 def play_exploits(
     loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], specs: Sequence[FightSpec]
 ) -> ExploitResults:
-    set_actions = _ExploitPlayer(loaded, side, exploits, len(specs))
-    every = list(specs) * max(len(exploits), 1)
-    helpless, harm = np.zeros((2, len(every)))
+    """Let each exploit play `side` in all these fights. With no exploit, play the side as usual."""
+    player = _ExploitPlayer(loaded, side, exploits, len(specs))
+    all_specs = list(specs) * max(len(exploits), 1)
+    helpless, harm = np.zeros((2, len(all_specs)))
     stuns = [n for n, name in enumerate(loaded.layout.own) if name.lower().startswith("self.stun")]
 
     def on_step(simulation: Simulation) -> None:
@@ -72,16 +61,17 @@ def play_exploits(
         )
         harm[:] += simulation.rewards[:, simulation.side].clip(0)
 
-    simulation = Simulation(loaded, every).play(set_actions, on_step)
-    own = set_actions.rivals.side
-    ends = simulation.winners == own, (simulation.winners >= 0) & (simulation.winners != own)
-    found = *ends, simulation.returns[:, own], simulation.ticks, helpless / simulation.ticks, harm
-    return ExploitResults(*(one.reshape(-1, len(specs)) for one in found))
-
-
-ShowsFlaw = Callable[[Simulation], Array]  # [bouts]: whether each is a case of it
-
-_ROUNDS, _MOST_PIECES = 14, 64
+    simulation = Simulation(loaded, all_specs).play(player, on_step)
+    number = player.opponents.side
+    ends = simulation.winners == number, (simulation.winners >= 0) & (simulation.winners != number)
+    columns = (
+        *ends,
+        simulation.returns[:, number],
+        simulation.ticks,
+        helpless / simulation.ticks,
+        harm,
+    )
+    return ExploitResults(*(column.reshape(-1, len(specs)) for column in columns))
 
 
 def minimal_replay(
@@ -89,17 +79,21 @@ def minimal_replay(
     side: str,
     exploits: Sequence[Exploit],
     specs: Sequence[FightSpec],
-    shows: ShowsFlaw,
+    shows_flaw: ShowsFlaw,
 ) -> Recording:
-    """As delta debugging does (Zeller 2002), it hands ever smaller stretches back to the script."""
-    set_actions = _ExploitPlayer(loaded, side, exploits, len(specs))
-    simulation = Simulation(loaded, specs, recorded=True).play(set_actions)
-    number = set_actions.rivals.side
-    row = int(np.lexsort((simulation.ticks, ~shows(simulation)))[0])
+    """Return the shortest fight that shows the flaw, without the inputs that it does not need.
+
+    As in delta debugging (Zeller 2002), ever smaller stretches of the inputs are handed back to the
+    game's script.
+    """
+    player = _ExploitPlayer(loaded, side, exploits, len(specs))
+    simulation = Simulation(loaded, specs, recorded=True).play(player)
+    number = player.opponents.side
+    row = int(np.lexsort((simulation.ticks, ~shows_flaw(simulation)))[0])
     best, pieces = simulation.recordings[row], 2
     if number == simulation.side:
         return best.with_info(forced=bool(exploits))
-    inputs = np.array([one.others[number] if one.others else FREE for one in best.ticks])
+    inputs = np.array([tick.others[number] if tick.others else FREE for tick in best.ticks])
     for _ in range(_ROUNDS):
         if not len(given := np.flatnonzero(inputs != FREE)):
             break
@@ -108,10 +102,13 @@ def minimal_replay(
             [np.where(np.isin(np.arange(len(inputs)), cut), FREE, inputs) for cut in cuts]
         )
         simulation = Simulation(loaded, [specs[row]] * len(tried), recorded=True)
-        simulation.play(partial(_enter, number, tried), partial(_cut_off, len(inputs)))
-        if (works := shows(simulation)).any():
-            least = int(np.lexsort((simulation.ticks, ~works))[0])
-            best, inputs = simulation.recordings[least], tried[least, : simulation.ticks[least]]
+        simulation.play(partial(_replay_inputs, number, tried), partial(_cut_off, len(inputs)))
+        if (works := shows_flaw(simulation)).any():
+            shortest = int(np.lexsort((simulation.ticks, ~works))[0])
+            best, inputs = (
+                simulation.recordings[shortest],
+                tried[shortest, : simulation.ticks[shortest]],
+            )
         elif pieces >= len(given) or 2 * pieces > _MOST_PIECES:
             break
         else:
@@ -119,9 +116,27 @@ def minimal_replay(
     return best
 
 
-def _enter(side: int, inputs: Array, simulation: Simulation, asked: Array) -> None:
-    asked[:, side] = inputs[:, simulation.ticks.max()]
+class _ExploitPlayer:
+    """Lets each exploit play `each` consecutive fights. With none, the side plays as usual."""
+
+    def __init__(
+        self, loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], each: int
+    ) -> None:
+        rules = loaded.rules if side == loaded.side_name else None
+        self.opponents = ExploitOpponents(
+            loaded.declaration, side, max(len(exploits), 1) * each, rules
+        )
+        self.opponents.add(exploits)
+        if exploits:
+            self.opponents.assigned = np.arange(len(exploits)).repeat(each)
+
+    def __call__(self, simulation: Simulation, actions: Array) -> None:
+        actions[:, self.opponents.side] = self.opponents.act(simulation.game, simulation.active)
 
 
-def _cut_off(most: int, simulation: Simulation) -> None:
-    simulation.active &= simulation.ticks < most
+def _replay_inputs(side: int, inputs: Array, simulation: Simulation, actions: Array) -> None:
+    actions[:, side] = inputs[:, simulation.ticks.max()]
+
+
+def _cut_off(max_ticks: int, simulation: Simulation) -> None:
+    simulation.active &= simulation.ticks < max_ticks

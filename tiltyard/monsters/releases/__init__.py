@@ -1,1 +1,1 @@
-"""The studio's side of shipping: the registry, telemetry as evidence, and staged releases."""
+"""What happens after export: the registry, staged releases, telemetry, and retraining on drift."""

@@ -1,4 +1,4 @@
-"""Versions of bundles and adapters. Each is named for its content, so none is ever replaced."""
+"""The registry of bundles and adapters. A version is named by its content, and never replaced."""
 
 import json
 import os
@@ -32,56 +32,68 @@ FORMAT = 1
 _FINGERPRINT_DIGITS = 32  # An entry may name its signer by a hash of the key.
 _ENTRY = re.compile(r"([^/]+)/([0-9a-f]{12})\.json")
 _FILE = re.compile(r"(?!.*\.\.)[^/\\].*")
-
 RegistryEntry = dict[str, Any]
+_MANIFEST_KEYS = ("species", "game", "rules", "data", "scores", "targets")
+_NO_FACTS: dict[str, Any] = {"rules": None, "data": {}, "scores": {}, "targets": {}}
 
 
 class Registry:
+    """The stored versions in one folder or below one S3 address."""
+
     def __init__(self, place: str | os.PathLike[str]) -> None:
         self.store = open_store(place)
 
     def add(
         self, name: str, identity: str, folder: Path, facts: Mapping[str, Any], *, force: bool
     ) -> RegistryEntry:
-        """`facts` have its `scores` and `targets`. Adding it again changes nothing."""
+        """Store a folder as a version, unless it is there already, and return its entry.
+
+        A version whose `scores` in `facts` miss its `targets` is refused without `force`.
+        """
         name = plain_name(name)
         if known := self._entry((name, identity)):
             return known
         missed = missed_targets(facts["targets"], facts["scores"])
         if missed and not force:
-            raise BadInput(f"It misses its recipe's targets: {'; '.join(missed)}. --force adds it.")
+            raise BadInput(
+                f"The version misses its recipe's targets: {'; '.join(missed)}. "
+                "Use --force to add it anyway."
+            )
         files = hashes_below(folder)
         self.store.write(f"files/{GIT_ATTRIBUTES}", NO_CONVERSION)
         for file in files:
             self.store.write(f"files/{name}/{identity}/{file}", (folder / file).read_bytes())
         entry = {"format": FORMAT, "version": f"{name}@{identity}", "name": name, "id": identity}
         entry |= {"added": now(), **facts, "missed": missed, "files": files}
-        self.store.write_json(f"versions/{name}/{identity}.json", entry)  # last, so it is whole
+        # The entry is written last, so that a version is listed only once it is whole.
+        self.store.write_json(f"versions/{name}/{identity}.json", entry)
         return entry
 
     def entries(self, name: str | None = None) -> list[RegistryEntry]:
-        """The oldest first."""
+        """Return the versions of one name, or of all, the oldest first."""
         keys = [key for key in self._keys() if name is None or key[0] == plain_name(name)]
         return sorted(map(self._entry, keys), key=lambda entry: entry["added"])
 
     def find(self, version: str) -> RegistryEntry:
-        """NAME@ID, with any beginning of the id that is its alone. NAME is the newest."""
-        name, _, begins = version.strip().lower().partition("@")
+        """Return the entry of NAME@ID, or the newest of NAME. A unique prefix will do as ID."""
+        name, _, prefix = version.strip().lower().partition("@")
         name, keys = plain_name(name), self._keys()
         if not keys:
             raise BadInput(f"The registry {self.store.location} is empty, or is not there.")
         if not (own := [key for key in keys if key[0] == name]):
             raise unknown_name("name", name[:80], {key[0] for key in keys})
-        if not begins:
+        if not prefix:
             return self.entries(name)[-1]
-        if len(found := [key for key in own if key[1].startswith(begins)]) != 1:
+        if len(found := [key for key in own if key[1].startswith(prefix)]) != 1:
             raise unknown_name("version", version[:100], map("@".join, found or own))
         return self._entry(found[0])
 
     def place_of(self, entry: RegistryEntry) -> Path | str:
+        """Return where a version's files are stored."""
         return self.store.place_of(f"files/{entry['name']}/{entry['id']}")
 
     def files(self, entry: RegistryEntry) -> Iterator[tuple[str, bytes]]:
+        """Yield the name and the content of each of a version's files, checked against its hash."""
         for file, digest in entry["files"].items():
             stored = f"files/{entry['name']}/{entry['id']}/{file}"
             content = self.store.read(stored) if _FILE.fullmatch(file) else None
@@ -90,14 +102,15 @@ class Registry:
             yield file, content
 
     def fetch(self, entry: RegistryEntry, folder: Path) -> Path:
+        """Copy a version's files into a folder, and return that folder."""
         for file, content in self.files(entry):
             (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_bytes(content)
         return folder
 
     def _keys(self) -> list[tuple[str, str]]:
-        found = map(_ENTRY.fullmatch, self.store.names("versions"))
-        return [(one[1], one[2]) for one in found if one]
+        matches = map(_ENTRY.fullmatch, self.store.names("versions"))
+        return [(match[1], match[2]) for match in matches if match]
 
     def _entry(self, key: tuple[str, str]) -> RegistryEntry:
         entry = self.store.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
@@ -108,18 +121,6 @@ class Registry:
         return entry
 
 
-def plain_name(name: str) -> str:
-    return re.sub(r"\W+", "-", name.lower()).strip("-")[:80] or "unnamed"
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="microseconds")
-
-
-_OF_A_BUNDLE = ("species", "game", "rules", "data", "scores", "targets")
-_UNKNOWN: dict[str, Any] = {"rules": None, "data": {}, "scores": {}, "targets": {}}
-
-
 def register(
     registry: Registry,
     source: str | os.PathLike[str],
@@ -127,6 +128,7 @@ def register(
     parent: str | None = None,
     force: bool = False,
 ) -> RegistryEntry:
+    """Add a bundle, a language model's run or a peft adapter, as `tiltyard registry add` does."""
     inside, parent = list_entries(location_of(source)), parent and registry.find(parent)["version"]
     with tempfile.TemporaryDirectory() as scratch:
         folder, identity = Path(scratch, "version"), None
@@ -134,29 +136,31 @@ def register(
             (bundle := Bundle.read(local_folder(source))).copy_to(folder)
             if not (folder / ORIGIN).exists():
                 raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
-            facts = {key: bundle.manifest[key] for key in _OF_A_BUNDLE}
+            facts = {key: bundle.manifest[key] for key in _MANIFEST_KEYS}
             facts |= {"kind": "bundle", "signer": bundle.signer.hex()}
-            own, identity, elder = facts["species"], bundle.id, bundle.manifest["parent"]
-            listed = (one["version"] for one in registry.entries() if one["id"] == elder)
-            parent = parent or (elder and next(listed, elder))
+            own_name, identity, parent_id = facts["species"], bundle.id, bundle.manifest["parent"]
+            listed = (e["version"] for e in registry.entries() if e["id"] == parent_id)
+            parent = parent or (parent_id and next(listed, parent_id))
         elif "adapter_config.json" in inside:
-            folder, facts = local_folder(source), _UNKNOWN | {"kind": "adapter"}
-            own = Path(source).resolve().name
+            folder, facts = local_folder(source), _NO_FACTS | {"kind": "adapter"}
+            own_name = Path(source).resolve().name
         else:
-            own, facts = _adapter(RunFolder.existing(source), folder)
+            own_name, facts = _export_adapter(RunFolder.existing(source), folder)
         identity = identity or sha256(json.dumps(hashes_below(folder)).encode())[:12]
-        return registry.add(name or own, identity, folder, facts | {"parent": parent}, force=force)
+        return registry.add(
+            name or own_name, identity, folder, facts | {"parent": parent}, force=force
+        )
 
 
-def _adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
-    from tiltyard.monsters.bundles.exporting import data_of  # these bring in torch
+def _export_adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
+    from tiltyard.monsters.bundles.exporting import data_of  # These modules load torch.
     from tiltyard.monsters.pipeline.families import CARD
     from tiltyard.training.stage_status import best_scores
     from tiltyard.training.stored import open_run
 
     if "task" not in run.read_config():
         raise BadInput(
-            f"{run.location} is no bundle and no language model. For a monster, first: "
+            f"{run.location} is neither a bundle nor a language model. Export a monster first: "
             f"tiltyard export {run.location} --format onnx --out DIR"
         )
     workload, stored = open_run(run.location)
@@ -169,3 +173,13 @@ def _adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
     parts = Path(str(run.location).partition("?")[0]).parts
     is_a_stage = (run.path.parent / "run.json").exists()
     return "-".join(parts[-2:] if is_a_stage else parts[-1:]), facts | {"scores": scores}
+
+
+def plain_name(name: str) -> str:
+    """Return a name in the lower-case form that is safe in a path."""
+    return re.sub(r"\W+", "-", name.lower()).strip("-")[:80] or "unnamed"
+
+
+def now() -> str:
+    """Return the time in UTC, as text that sorts in order."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")

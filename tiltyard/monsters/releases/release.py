@@ -37,9 +37,10 @@ ReleaseState = dict[str, Any]
 
 
 class Release:
-    """Of one name. Its channel is a folder that games read, with nothing that they may not see.
+    """The staged release of one monster. Its `channel` is the public folder that games read.
 
-    The history file decides, and changes only by compare-and-swap. The channel follows it.
+    The history file is the source of truth, and changes only by compare-and-swap. The channel
+    follows it.
     """
 
     def __init__(self, registry: Registry, name: str) -> None:
@@ -50,28 +51,29 @@ class Release:
         self.channel = self._store.place_of(self._folder)
 
     def state(self) -> ReleaseState:
-        if not (state := self._stored()[1]):
+        """Return the release's stored state, or raise `BadInput` if none was ever started."""
+        if not (state := self._read_history()[1]):
             raise BadInput(f"{self.name} has no release in {self._store.location}. Start one.")
         return state
 
     def is_published(self, state: ReleaseState) -> bool:
-        """Return whether the channel says what `state` does. A cut-off command leaves it behind."""
+        """Return whether the channel agrees with `state`. An interrupted command leaves it old."""
         try:
             shown = self._store.read_changing(self._public_file)
-            return self._store.parse(self._public_file, shown, FORMAT) == _public(state)
+            return self._store.parse(self._public_file, shown, FORMAT) == _public_part(state)
         except BadInput:
             return False
 
     def start(
         self, version: RegistryEntry, against: RegistryEntry | None, margins: Margins
     ) -> ReleaseState:
-        """With nothing to compare it with, all players get it."""
+        """Give a version to the first share of players, or to all if there is no other version."""
         for entry in filter(None, (version, against)):
             if (entry["kind"], entry["name"]) != ("bundle", self.name):
-                raise BadInput(f"{entry['version']} is no bundle of {self.name}.")
-        return self._change(lambda before: self._started(before, version, against, margins))
+                raise BadInput(f"{entry['version']} is not a bundle of {self.name}.")
+        return self._change(lambda before: self._start_state(before, version, against, margins))
 
-    def _started(
+    def _start_state(
         self,
         before: ReleaseState,
         version: RegistryEntry,
@@ -87,25 +89,27 @@ class Release:
         )
         stable = against["id"] if against else current
         if stable == version["id"]:
-            raise BadInput(f"{version['version']} is what players have already.")
+            raise BadInput(f"{version['version']} is already the version that players have.")
         if stable:
-            _refuse_strangers(version, against or self._registry.find(f"{self.name}@{stable}"))
+            _require_same_signer(version, against or self._registry.find(f"{self.name}@{stable}"))
         for entry in filter(None, (version, against)):
             self._publish_bundle(entry)
         history = before.get("history", [])
         state = {"format": FORMAT, "name": self.name, "stable": stable, "candidate": version["id"]}
         salt = sha256(f"{version['id']} {len(history)}".encode())[:8]
         state |= {"salt": salt, "margins": margins.model_dump(), "history": history}
-        return _moved(state, STEPS[0] if stable else STEPS[-1], "It was started.")
+        if not stable:
+            return _at_percent(state, STEPS[-1], "It is the first version, so it needs no test.")
+        return _at_percent(state, STEPS[0], "This is the first step of the release.")
 
     def weigh(self, state: ReleaseState, fights: Iterable[TelemetryRecord]) -> dict[str, Any]:
-        """Return the evidence: this step's `objectives`, and the `causes` for a rollback.
+        """Return the evidence: this step's `objectives`, and any `causes` for a rollback.
 
-        Only this step's fights can move it on. Those of any step can take it back, so that the
-        outcome does not depend on which files arrived first.
+        Only this step's fights can advance the release. Those of any step can roll it back, so that
+        the outcome does not depend on which files arrived first.
         """
-        reached = [one for one in STEPS if one <= (state["percent"] or STEPS[-1])]
-        percents = {f"{state['salt']}/{one}": one for one in (state["percent"], *reached)}
+        reached = [step for step in STEPS if step <= (state["percent"] or STEPS[-1])]
+        percents = {f"{state['salt']}/{step}": step for step in (state["percent"], *reached)}
         arm_of = {state[arm]: arm for arm in ARMS}
         arms, invariants = defaultdict[tuple[str, int], ArmStats](ArmStats), InvariantStats()
         for fight in fights:
@@ -116,64 +120,77 @@ class Release:
                     invariants.add(fight, arm, percent)
         margins, broken = Margins(**state["margins"]), invariants.compare()
         steps = {
-            one: compare_objectives(arms["stable", one], arms["candidate", one], margins)
-            for one in percents.values()
+            step: compare_objectives(arms["stable", step], arms["candidate", step], margins)
+            for step in percents.values()
         }
         causes = [
-            describe_missed_invariant(*one)
-            for one in broken.items()
-            if one[1]["verdict"] == "missed"
+            describe_missed_invariant(name, result)
+            for name, result in broken.items()
+            if result["verdict"] == "missed"
         ]
         for percent, objectives in steps.items():
-            missed = {name: one for name, one in objectives.items() if one["verdict"] == "missed"}
+            missed = {
+                name: result for name, result in objectives.items() if result["verdict"] == "missed"
+            }
             causes += [
-                describe_missed_objective(name, one, percent) for name, one in missed.items()
+                describe_missed_objective(name, result, percent) for name, result in missed.items()
             ]
         return {
             "arms": {arm: arms[arm, state["percent"]].summary() for arm in ARMS},
             "objectives": steps[state["percent"]],
             "invariants": broken,
-            "broken": {name: one["fights"] for name, one in broken.items()},
+            "broken": {name: result["fights"] for name, result in broken.items()},
             "causes": causes,
-            "waits_for": _unsettled(steps[state["percent"]], broken),
+            "waits_for": _waiting_for(steps[state["percent"]], broken),
         }
 
     def step(self, fights: Iterable[TelemetryRecord]) -> ReleaseState:
-        """Its `decision` is wait, advance, roll back or none."""
+        """Weigh the fights and act on them. The `decision` is wait, advance, roll back or none."""
         weighed = self.state()
-        found = self.weigh(weighed, fights)
-        must_go = found["causes"] and weighed["stable"] and weighed["state"] != ROLLED_BACK
+        evidence = self.weigh(weighed, fights)
+        must_roll_back = (
+            evidence["causes"] and weighed["stable"] and weighed["state"] != ROLLED_BACK
+        )
         decision = "none"
 
-        def decided(state: ReleaseState) -> ReleaseState:
-            """Telemetry takes a while to read, so `state` may be newer than what was weighed."""
+        def decide(state: ReleaseState) -> ReleaseState:
+            # Telemetry takes a while to read, so `state` may be newer than what was weighed.
             nonlocal decision
-            if must_go:
+            if must_roll_back:
                 decision = "roll back"
-                return _rolled_back(weighed, state, f"Because {'; '.join(found['causes'])}.")
-            if state == weighed and state["state"] == TESTING and not found["waits_for"]:
+                return _roll_back(
+                    weighed, state, f"That is because {'; '.join(evidence['causes'])}."
+                )
+            if state == weighed and state["state"] == TESTING and not evidence["waits_for"]:
                 decision, percent = "advance", STEPS[STEPS.index(state["percent"]) + 1]
-                return _moved(state, percent, "It kept its objectives.")
+                return _at_percent(
+                    state, percent, "The candidate met its objectives at the last step."
+                )
             decision = "wait" if state["state"] == TESTING else "none"
             if state["state"] == ROLLED_BACK and state != weighed:
                 decision = "roll back"
             return state
 
-        state = self._change(decided)
+        state = self._change(decide)
         if state != weighed and decision in ("wait", "none"):
-            found = self.weigh(state, ())  # What was weighed is of a step that has ended.
-        return state | found | {"decision": decision}
+            evidence = self.weigh(state, ())  # What was weighed is of a step that has ended.
+        return state | evidence | {"decision": decision}
 
     def roll_back(self) -> ReleaseState:
+        """Give every player the stable version again."""
         if not (meant := self.state())["stable"]:
-            raise BadInput(f"{self.name}@{meant['candidate']} is its first: there is no way back.")
-        return self._change(lambda state: _rolled_back(meant, state, "That was asked for."))
+            raise BadInput(
+                f"{self.name}@{meant['candidate']} has no earlier version to roll back to."
+            )
+        return self._change(
+            lambda state: _roll_back(meant, state, "The rollback was requested by hand.")
+        )
 
     def _change(self, change: Callable[[ReleaseState], ReleaseState]) -> ReleaseState:
         """Apply `change` to the newest state, which is empty at first, as one atomic step."""
         self._update_channel()  # An earlier command may have been cut off.
         for _ in range(_MOST_TRIES):
-            stored, before = self._stored()
+            stored, before = self._read_history()
             if (state := change(before)) == before:
                 return state
             if self._store.replace_if(self._history, stored, json_bytes(state)):
@@ -181,18 +198,18 @@ class Release:
                 return state
         raise BadInput(f"Others keep changing the release of {self.name}. Try again.")
 
-    def _stored(self) -> tuple[bytes | None, ReleaseState]:
+    def _read_history(self) -> tuple[bytes | None, ReleaseState]:
         content = self._store.read_changing(self._history)
         return content, self._store.parse(self._history, content, FORMAT) or {}
 
     def _update_channel(self) -> None:
-        """The channel is read before the history, so an older state never replaces a newer."""
+        """Write the channel. Reading it before the history keeps an old state from winning."""
         name = self._public_file
         for _ in range(_MOST_TRIES):
             shown = self._store.read_changing(name)
-            if not (state := self._stored()[1]):
+            if not (state := self._read_history()[1]):
                 return
-            wanted = json_bytes(_public(state))
+            wanted = json_bytes(_public_part(state))
             if shown == wanted or self._store.replace_if(name, shown, wanted):
                 return
         raise BadInput(f"Others keep changing {self._store.place_of(name)}. Try again.")
@@ -204,35 +221,43 @@ class Release:
                 self._store.write(f"{self._folder}/{BUNDLES}/{entry['id']}/{file}", content)
 
 
-def _unsettled(objectives: dict[str, Any], invariants: dict[str, Any]) -> list[str]:
+def _waiting_for(objectives: dict[str, Any], invariants: dict[str, Any]) -> list[str]:
     """Return the objectives and invariants that keep a release from moving on."""
-    lacking = [name for name, one in OBJECTIVES.items() if one.is_needed and name not in objectives]
-    holding = [name for name, one in objectives.items() if one["holds"]]
-    return [*lacking, *holding, *(n for n, one in invariants.items() if one["verdict"] != "kept")]
+    lacking = [
+        name
+        for name, objective in OBJECTIVES.items()
+        if objective.is_needed and name not in objectives
+    ]
+    holding = [name for name, result in objectives.items() if result["holds"]]
+    return [
+        *lacking,
+        *holding,
+        *(n for n, result in invariants.items() if result["verdict"] != "kept"),
+    ]
 
 
-def _moved(state: ReleaseState, percent: int, why: str) -> ReleaseState:
+def _at_percent(state: ReleaseState, percent: int, why: str) -> ReleaseState:
     event = {"at": now(), "candidate": state["candidate"], "percent": percent, "why": why}
     state = state | {"state": {0: ROLLED_BACK, 100: RELEASED}.get(percent, TESTING)}
     state |= {"percent": percent, "label": f"{state['salt']}/{percent}"}
     return state | {"history": [*state["history"], event]}
 
 
-def _rolled_back(meant: ReleaseState, state: ReleaseState, why: str) -> ReleaseState:
+def _roll_back(meant: ReleaseState, state: ReleaseState, why: str) -> ReleaseState:
     """Take back the release `meant`, whichever step it has reached since."""
     if state["salt"] != meant["salt"]:
         raise BadInput(
             f"The release was changed meanwhile: {state['name']}@{state['candidate']} has been "
             f"started after {meant['candidate']}, and was left alone. Read `release status`."
         )
-    return state if state["state"] == ROLLED_BACK else _moved(state, 0, why)
+    return state if state["state"] == ROLLED_BACK else _at_percent(state, 0, why)
 
 
-def _public(state: ReleaseState) -> ReleaseState:
+def _public_part(state: ReleaseState) -> ReleaseState:
     return {key: state[key] for key in _PUBLIC}
 
 
-def _refuse_strangers(version: RegistryEntry, stable: RegistryEntry) -> None:
+def _require_same_signer(version: RegistryEntry, stable: RegistryEntry) -> None:
     if version["signer"] != stable["signer"]:
         raise BadInput(
             f"{version['version']} is signed by {version['signer']}, and {stable['version']} by "

@@ -1,4 +1,4 @@
-"""Telemetry as it comes back from players' machines, some of it torn and some sent twice."""
+"""Reads the telemetry that players' machines send, some of it incomplete and some sent twice."""
 
 import os
 import warnings
@@ -12,14 +12,14 @@ from tiltyard.monsters.runtime.bundle import is_player_id
 from tiltyard.monsters.runtime.telemetry import FORMAT
 from tiltyard.runs.store import open_store
 
-MOST_LINE = 2**16  # bytes
+_MAX_LINE_BYTES = 2**16
 _Count = Annotated[int, Field(ge=0, le=2**40)]
 _Measure = Annotated[float, Field(ge=-1e9, le=1e9)]
 _Duration = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class TelemetryRecord(BaseModel):
-    """What is read of a fight's line."""
+    """One line of telemetry, which reports one fight."""
 
     model_config = ConfigDict(allow_inf_nan=False)
 
@@ -39,7 +39,7 @@ class TelemetryRecord(BaseModel):
     rating: _Measure | None = None
     drift: float | None = None
     state: dict[str, _Measure] | None = None
-    place: str = ""  # its file and line, which the reader fills in
+    place: str = ""  # `read_fights` fills in the file and the line.
 
     @field_validator("player")
     @classmethod
@@ -55,7 +55,10 @@ def telemetry_files(place: str | os.PathLike[str]) -> list[str]:
 def read_fights(
     place: str | os.PathLike[str], names: Sequence[str] | None = None
 ) -> Iterator[TelemetryRecord]:
-    """Of these files, or every .jsonl. A line that is no fight is skipped, with one warning."""
+    """Yield each fight once, from the named files or else from every .jsonl file in `place`.
+
+    Invalid lines are skipped, with one warning for all of them.
+    """
     store, seen, skipped, first = open_store(place), set[int](), 0, ""
     names = telemetry_files(place) if names is None else names
     if not (names or os.path.isdir(store.location) or "://" in str(place)):  # noqa: PTH112
@@ -67,25 +70,25 @@ def read_fights(
             if not line or hash(line) in seen:
                 continue
             seen.add(hash(line))
-            if isinstance(fight := _read(line), TelemetryRecord):
+            if isinstance(fight := _parse_line(line), TelemetryRecord):
                 fight.place = f"{file}, line {number}"
                 yield fight
             else:
-                skipped = skipped + 1
+                skipped += 1
                 first = first or f"{file}, line {number} ({fight})"
     if skipped:
         warnings.warn(
-            f"Lines that are no fight were skipped: {skipped:,}, from {first}.", stacklevel=1
+            f"Invalid telemetry lines were skipped: {skipped:,}, from {first}.", stacklevel=1
         )
 
 
-def _read(line: bytes) -> TelemetryRecord | str:
+def _parse_line(line: bytes) -> TelemetryRecord | str:
     """Return the fight, or what is wrong with the line."""
-    if len(line) > MOST_LINE:
-        return f"it has over {MOST_LINE:,} bytes"
+    if len(line) > _MAX_LINE_BYTES:
+        return f"it has over {_MAX_LINE_BYTES:,} bytes"
     try:
         fight = TelemetryRecord.model_validate_json(line)
     except ValidationError as error:
         first = error.errors()[0]
-        return f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "it is no JSON object"
+        return f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "it is not a JSON object"
     return fight if fight.telemetry <= FORMAT else "its format needs a newer Tiltyard"

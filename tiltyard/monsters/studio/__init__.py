@@ -1,1 +1,1 @@
-"""What a designer judges a monster with: the studio's views and their server, and the red team."""
+"""The studio: a local web page on which a designer watches, questions and edits monsters."""

@@ -1,4 +1,4 @@
-"""`tiltyard studio` and `tiltyard explain`."""
+"""The commands `tiltyard studio` and `tiltyard explain`."""
 
 import asyncio
 import os
@@ -35,15 +35,15 @@ def routes_for(path: str | os.PathLike[str], key: str | None) -> server.RouteGro
     ]
 
 
-def serve_studio(folder: str, port: int, key: str | None, tell: Callable[[str], None]) -> None:
+def serve_studio(folder: str, port: int, key: str | None, log: Callable[[str], None]) -> None:
+    """Serve the folder's studio until the process is interrupted. `log` is given its address."""
     routes = routes_for(folder, key)
-    with server.listen(port) as listener:
-        tell(f"The studio is at {listener.address} until Ctrl-C.")
-        asyncio.run(server.serve_until_interrupted(routes, listener))
+    with server.listen(port) as endpoint:
+        log(f"The studio is at {endpoint.address} until Ctrl-C.")
+        asyncio.run(server.serve_until_interrupted(routes, endpoint))
 
 
 def explain(source: str, state: str) -> dict[str, Any]:
-    loaded = load_monster(source)[0]
-    return Explanation(loaded, read_state(loaded, local_copy(state))).explained(
-        ReferenceData(loaded)
-    )
+    """Return the explanation of what a bundle's or a run's monster does in a state file."""
+    loaded = load_monster(source)
+    return Explanation(loaded, read_state(loaded, local_copy(state))).full(ReferenceData(loaded))

@@ -1,4 +1,4 @@
-"""Why a monster did what it did in one state."""
+"""Explains one decision: its probability, its alternatives, and the features and rules at work."""
 
 from typing import Any
 
@@ -13,58 +13,70 @@ from tiltyard.monsters.runtime.monster import Cause, Monster
 from tiltyard.monsters.studio.fights import DecisionInputs
 from tiltyard.monsters.studio.reference import ReferenceData
 
-SHOWN, FEATURES = 3, 6
+_SHOWN, _FEATURES_SHOWN = 3, 6
 _LEAST_EFFECT = 0.002
 _LEVELS = {1: ("action",), 2: ("intent", "execution"), 3: ("intent", "tactic", "execution")}
+_PAST = "its last actions"
+_MASKED_SCORE = -1e30
 
 
 class Explanation:
-    """One moment, taken apart."""
+    """One decision of a monster, made again with every intermediate result kept."""
 
-    def __init__(self, loaded: LoadedMonster, moment: DecisionInputs) -> None:
-        self._loaded, self._monster, self._before = loaded, loaded.monster, moment.npcs
-        monster, after = loaded.monster, moment.npcs.copy()
-        decided = decide(monster, after, moment.states, np.array([FREE]))
+    def __init__(self, loaded: LoadedMonster, inputs: DecisionInputs) -> None:
+        self._loaded, self._monster, self._npc = loaded, loaded.monster, inputs.npcs
+        monster, after = loaded.monster, inputs.npcs.copy()
+        decided = decide(monster, after, inputs.states, np.array([FREE]))
         self.action, self.cause = int(decided.actions[0]), Cause(decided.causes[0])
         self._kept, self._features, self._masks = decided.kept[0], decided.features, decided.masks
         self._logits = np.nan_to_num(after["logits"])
-        self._legal = moment.states.legal
+        self._legal = inputs.states.legal
         self._fires = monster.rules.apply(self._features.copy(), decided.is_blind)
-        self._lawful = monster.rules.allowed(self._fires, self._legal)
-        self._allowed = monster.difficulty.restrict(moment.npcs, self._lawful)
-        self.chances = self._chances(self._masks)
+        self._allowed_by_rules = monster.rules.allowed(self._fires, self._legal)
+        self._allowed = monster.difficulty.restrict(inputs.npcs, self._allowed_by_rules)
+        self.probabilities = self._probabilities(self._masks)
 
-    def _chances(self, masks: Array) -> Array:
+    def _probabilities(self, masks: Array) -> Array:
         return np.asarray(
             action_probabilities(self._monster, self._logits, self._features, masks)[0]
         )
 
     def summary(self) -> dict[str, Any]:
+        """Return the action, its probability, the alternatives, the rules and the difficulty."""
         return {
             "action": self._loaded.actions[self.action],
             "fallback": self.cause.name if self.cause else None,
-            "confidence": None if self.cause else round(float(self.chances[self.action]), 4),
+            "confidence": None if self.cause else round(float(self.probabilities[self.action]), 4),
             "levels": [] if self.cause else self._levels(),
             "alternatives": [] if self.cause else self._alternatives(),
             "rules": self._rules(),
             "difficulty": self._difficulty(),
         }
 
-    def explained(self, reference: ReferenceData) -> dict[str, Any]:
-        found = self.features(reference) | {"note": reference.no_fights_reason}
-        return self.summary() | found | {"examples": reference.nearest(self._features[0], SHOWN)}
+    def full(self, reference: ReferenceData) -> dict[str, Any]:
+        """Return the summary, the features that mattered, and the nearest training examples."""
+        features = self.features(reference) | {"note": reference.no_fights_reason}
+        return (
+            self.summary() | features | {"examples": reference.nearest(self._features[0], _SHOWN)}
+        )
 
     def features(self, reference: ReferenceData) -> dict[str, Any]:
-        """Where its clocks leave the features no say, it is `as_if_free` of them."""
-        found = [] if self.cause else self._effects(self._masks, reference)
-        as_if_free = bool(self._kept and not found)
-        found = self._effects(self._allowed, reference) if as_if_free else found
-        return {"features": found, "as_if_free": as_if_free}
+        """Return the features that mattered most.
+
+        If a clock holds the action so that no feature matters, they are computed as though it did
+        not, and `as_if_free` is true.
+        """
+        effects = [] if self.cause else self._effects(self._masks, reference)
+        as_if_free = bool(self._kept and not effects)
+        effects = self._effects(self._allowed, reference) if as_if_free else effects
+        return {"features": effects, "as_if_free": as_if_free}
 
     def _effects(self, masks: Array, reference: ReferenceData) -> list[dict[str, Any]]:
-        given = self._features[0], masks[0], self.action, reference.background
-        found = shapley_values(self._monster, *given)[:FEATURES] if masks.sum() > 1 else []
-        return [one for one in found if abs(one["effect"]) >= _LEAST_EFFECT]
+        arguments = self._features[0], masks[0], self.action, reference.background
+        effects = (
+            shapley_values(self._monster, *arguments)[:_FEATURES_SHOWN] if masks.sum() > 1 else []
+        )
+        return [effect for effect in effects if abs(effect["effect"]) >= _LEAST_EFFECT]
 
     def _levels(self) -> list[dict[str, Any]]:
         shares = _level_probabilities(self._monster, self._logits, self._features, self._masks)
@@ -81,26 +93,26 @@ class Explanation:
         ]
 
     def _alternatives(self) -> list[dict[str, Any]]:
-        """After the open ones come those that a clock holds off, with their chance without it."""
+        """Return the open actions, and then the held-off ones with their chance if free."""
         is_open = self._masks[0]
-        shares = np.where(is_open, self.chances, self._chances(self._allowed))
-        order = [one for one in np.lexsort((-shares, ~is_open)) if self._allowed[0, one]]
+        shares = np.where(is_open, self.probabilities, self._probabilities(self._allowed))
+        order = [action for action in np.lexsort((-shares, ~is_open)) if self._allowed[0, action]]
         return [
             {
-                "action": self._loaded.actions[one],
-                "chance": round(float(shares[one]), 4),
-                "held": not is_open[one],
+                "action": self._loaded.actions[action],
+                "chance": round(float(shares[action]), 4),
+                "held": not is_open[action],
             }
-            for one in order
-            if one != self.action
-        ][:SHOWN]
+            for action in order
+            if action != self.action
+        ][:_SHOWN]
 
     def _rules(self) -> list[dict[str, Any]]:
-        book, found = self._loaded.rulebook, []
+        book, fired = self._loaded.rulebook, []
         for number in np.flatnonzero(self._fires[0]).tolist():
             rule, against = book.rules[number], book.breaks[number] & self._legal[0]
             score = rule.weight * (1 if rule.verb == "prefer" else -1)
-            found.append(
+            fired.append(
                 {
                     "id": rule.id,
                     "when": rule.when,
@@ -108,32 +120,35 @@ class Explanation:
                     "verb": rule.verb,
                     "actions": rule.actions,
                     "score": None if rule.is_hard else score,
-                    "masked": self._named(against & ~self._lawful[0]) if rule.is_hard else [],
+                    "masked": self._action_names(against & ~self._allowed_by_rules[0])
+                    if rule.is_hard
+                    else [],
                     "kept": not book.breaks[number, self.action],
                 }
             )
-        return found
+        return fired
 
     def _difficulty(self) -> dict[str, Any]:
-        level = int(self._before["level"][0])
+        level = int(self._npc["level"][0])
         return {
             "level": level / FULL,
-            "held_back": self._named(self._lawful[0] & ~self._allowed[0]),
-            "reacted": bool(self._monster.difficulty.reacts(self._before.copy())[0]),
+            "held_back": self._action_names(self._allowed_by_rules[0] & ~self._allowed[0]),
+            "reacted": bool(self._monster.difficulty.reacts(self._npc.copy())[0]),
         }
 
-    def _named(self, flags: Array) -> list[str]:
-        return [self._loaded.actions[one] for one in np.flatnonzero(flags)]
+    def _action_names(self, flags: Array) -> list[str]:
+        return [self._loaded.actions[action] for action in np.flatnonzero(flags)]
 
 
-PAST = "its last actions"
-_SHUT = -1e30
+def action_probabilities(monster: Monster, logits: Array, features: Array, masks: Array) -> Array:
+    """Return each action's probability as `TreeDistribution` has it, as [rows, actions]."""
+    return np.asarray(_level_probabilities(monster, logits, features, masks).prod(0) * masks)
 
 
 def _level_probabilities(monster: Monster, logits: Array, features: Array, masks: Array) -> Array:
-    """[depth, rows, paths]: each path's node among its siblings, as `TreeDistribution` has it."""
-    tree, found = monster.outline.tree, []
-    scores = np.where(masks, features[:, monster.outline.scores] @ tree.named.T, _SHUT)
+    """Return each node's probability among its siblings, as [depth, rows, paths]."""
+    tree, levels = monster.outline.tree, []
+    scores = np.where(masks, features[:, monster.outline.scores] @ tree.named.T, _MASKED_SCORE)
     parents = np.zeros(len(tree.paths), int)
     for level in tree.ancestors.T:
         nodes, firsts, places = np.unique(level, return_index=True, return_inverse=True)
@@ -141,53 +156,48 @@ def _level_probabilities(monster: Monster, logits: Array, features: Array, masks
         for parent in np.unique(parents):
             family = parents[firsts] == parent
             options[:, family] = softmax(options[:, family], axis=1)
-        found.append(options[:, places])
+        levels.append(options[:, places])
         parents = level
-    return np.array(found)
-
-
-def action_probabilities(monster: Monster, logits: Array, features: Array, masks: Array) -> Array:
-    """[rows, paths]"""
-    return np.asarray(_level_probabilities(monster, logits, features, masks).prod(0) * masks)
+    return np.array(levels)
 
 
 def shapley_values(
     monster: Monster, features: Array, masks: Array, action: int, background: Array
 ) -> list[dict[str, Any]]:
-    """What each feature adds to the action's chance, over that in usual states: the largest first.
+    """Return what each feature adds to the action's probability, the largest effect first.
 
-    These are Shapley values, sampled as by Strumbelj and Kononenko (2014): a usual state becomes
-    this one a feature at a time, in a random order. The masks and the rules' scores stay.
+    The values are sampled as by Strumbelj and Kononenko (2014): a usual state from `background`
+    becomes this one a feature at a time, in a random order. The masks and the rules' scores stay.
     """
-    rng, given = np.random.default_rng(0), monster.encoder.own.stop
-    starts, ends = _paired(monster, background, features, rng)
-    players = np.minimum(np.arange(len(features)), given)  # all of the past is one
-    totals = np.zeros(given + 1)
+    rng, past = np.random.default_rng(0), monster.encoder.own.stop
+    starts, ends = _start_and_end_states(monster, background, features, rng)
+    players = np.minimum(np.arange(len(features)), past)  # The whole past counts as one feature.
+    totals = np.zeros(past + 1)
     for start, end in zip(starts, ends, strict=True):
         order = rng.permutation(np.unique(players[start != end]))
-        turns = np.zeros(given + 1, int)
+        turns = np.zeros(past + 1, int)
         turns[order] = np.arange(1, len(order) + 1)
         mixed = np.where(turns[players] <= np.arange(len(order) + 1)[:, None], end, start)
         likelihoods = action_probabilities(
             monster, monster.network.logits(mixed), mixed, masks[None]
         )
         totals[order] += np.diff(likelihoods[:, action]) / len(starts)
-    names = [*monster.outline.features[:given], PAST]
+    names = [*monster.outline.features[:past], _PAST]
     return [
         {
-            "name": names[one],
-            "value": None if one == given else float(f"{features[one]:.4g}"),
-            "usual": None if one == given else float(f"{starts[:, one].mean():.3g}"),
-            "effect": round(float(totals[one]), 4),
+            "name": names[i],
+            "value": None if i == past else float(f"{features[i]:.4g}"),
+            "usual": None if i == past else float(f"{starts[:, i].mean():.3g}"),
+            "effect": round(float(totals[i]), 4),
         }
-        for one in np.argsort(-np.abs(totals), kind="stable").tolist()
+        for i in np.argsort(-np.abs(totals), kind="stable").tolist()
     ]
 
 
-def _paired(
+def _start_and_end_states(
     monster: Monster, background: Array, features: Array, rng: np.random.Generator
 ) -> tuple[Array, Array]:
-    """An empty slot is given some entity's features, so that only `present` says it is empty."""
+    """Fill each empty slot with some entity's features, so that only `present` tells it apart."""
     starts = background.copy()
     ends = np.tile(features, (len(background), 1))
     starts[:, monster.outline.scores] = features[monster.outline.scores]

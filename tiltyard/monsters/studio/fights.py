@@ -1,4 +1,7 @@
-"""A recorded fight with the monster's memory at each tick, so that it can decide any again."""
+"""Replays a recorded fight to recover the monster's memory, and reads and writes state files.
+
+A state file is one tick as JSON: what `Runtime.act` takes, with the level and the memory.
+"""
 
 import json
 import math
@@ -25,36 +28,42 @@ from tiltyard.monsters.runtime.telemetry import json_floats
 
 
 class DecisionInputs(NamedTuple):
-    """All that some decisions depend on, with a row for each."""
+    """The memories and the states that decisions depend on, with one row for each decision."""
 
     npcs: Array
     states: StateBatch
 
     def decide(self, monster: Monster) -> Decisions:
+        """Let a monster make the decisions, without changing the memories."""
         return decide(monster, self.npcs.copy(), self.states, np.full(len(self.npcs), FREE))
 
 
 class ReplayedFight:
+    """A recording with the monster's memory before each tick, so any tick can be decided again."""
+
     def __init__(self, monster: Monster, recording: Recording) -> None:
         self.monster, self.recording = monster, recording
         self._npc = monster.new_npcs(1, recording.info.level)
         self._npc["serial"] = recording.serial
-        self._before: list[Array] = []
+        self._memories: list[Array] = []
         self._ids: list[list[int]] = []
         self._new_ids = count()
 
     def inputs(self, first: int = 0, end: int | None = None) -> DecisionInputs:
+        """Return the inputs of the ticks from `first` up to `end`."""
         replay_memories([self])
-        npcs = np.concatenate([self._npc[:0], *self._before[first:end]])
+        npcs = np.concatenate([self._npc[:0], *self._memories[first:end]])
         return DecisionInputs(npcs, as_states(self.recording.ticks[first:end], self.monster))
 
-    def moment(self, tick: int) -> DecisionInputs:
+    def inputs_at(self, tick: int) -> DecisionInputs:
+        """Return the inputs of one tick, or raise `BadInput` if the fight has no such tick."""
         if tick >= len(self.recording.ticks):
             raise BadInput(f"That fight has no tick {tick}.")
         return self.inputs(tick, tick + 1)
 
     @property
     def actions(self) -> Array:
+        """The action that was recorded at each tick."""
         return np.array([tick.action for tick in self.recording.ticks], int)
 
     def ids(self, layout: MapLayout) -> list[list[int]]:
@@ -71,12 +80,15 @@ class ReplayedFight:
         return self._ids
 
     def frames(self, layout: MapLayout, first: int) -> list[dict[str, Any]]:
-        """`choice` is this monster's, which need not be the one that was recorded."""
+        """Return the ticks from `first` on, as the page draws them.
+
+        `choice` is this monster's decision, which may differ from the recorded `action`.
+        """
         if not (ticks := self.recording.ticks[first:]):
             return []
-        moments = self.inputs(first)
-        decided = moments.decide(self.monster)
-        entities = np.split(moments.states.entities, moments.states.counts.cumsum())
+        inputs = self.inputs(first)
+        decided = inputs.decide(self.monster)
+        entities = np.split(inputs.states.entities, inputs.states.counts.cumsum())
         ids = self.ids(layout)[first:]
         return [
             {
@@ -94,15 +106,17 @@ class ReplayedFight:
 
 
 def replay_memories(fights: Sequence[ReplayedFight]) -> None:
-    """Brings the memories up to the last recorded tick, all of one monster's fights at once."""
-    while behind := [one for one in fights if len(one._before) < len(one.recording.ticks)]:
-        ticks = [one.recording.ticks[len(one._before)] for one in behind]
-        npcs = np.concatenate([one._npc for one in behind])
+    """Bring the memories up to the last recorded tick, for one monster's fights in one batch."""
+    while behind := [
+        fight for fight in fights if len(fight._memories) < len(fight.recording.ticks)
+    ]:
+        ticks = [fight.recording.ticks[len(fight._memories)] for fight in behind]
+        npcs = np.concatenate([fight._npc for fight in behind])
         monster = behind[0].monster
-        decide(monster, npcs, as_states(ticks, monster), np.array([one.action for one in ticks]))
-        for row, one in enumerate(behind):
-            one._before.append(one._npc)
-            one._npc = npcs[row : row + 1]
+        decide(monster, npcs, as_states(ticks, monster), np.array([tick.action for tick in ticks]))
+        for row, fight in enumerate(behind):
+            fight._memories.append(fight._npc)
+            fight._npc = npcs[row : row + 1]
 
 
 FORMAT = 1
@@ -115,7 +129,7 @@ class _Memory(DocumentPart):
     ticks_left: tuple[_Count, _Count] = (0, 0)
     ticks: _Count = 0
     wait: _Count = 0
-    logits: tuple[float, ...] = ()  # what it last thought
+    logits: tuple[float, ...] = ()  # These are the network's last output.
 
 
 class _State(DocumentPart):
@@ -128,31 +142,32 @@ class _State(DocumentPart):
     memory: _Memory = _Memory()
 
 
-def state_to_json(loaded: LoadedMonster, moment: DecisionInputs) -> dict[str, Any]:
-    senses, npc, states = loaded.monster.encoder, moment.npcs[0], moment.states
-    found: dict[str, Any] = {"format": FORMAT, "self": {}, "world": {}}
+def state_to_json(loaded: LoadedMonster, inputs: DecisionInputs) -> dict[str, Any]:
+    """Return one tick as the contents of a state file."""
+    senses, npc, states = loaded.monster.encoder, inputs.npcs[0], inputs.states
+    state: dict[str, Any] = {"format": FORMAT, "self": {}, "world": {}}
     for name, value in zip(senses.own_names, json_floats(states.own[0]), strict=True):
         group, _, feature = name.partition(".")
-        found[group][feature] = value
+        state[group][feature] = value
     memory = {name: npc[name].tolist() for name in ("ticks_left", "ticks", "wait")}
-    memory["recent"] = [loaded.actions[one] for one in npc["recent"] if one >= 0]
+    memory["recent"] = [loaded.actions[action] for action in npc["recent"] if action >= 0]
     if npc["level"] < FULL:
         memory["logits"] = json_floats(np.nan_to_num(npc["logits"]))
     nearest_first = states.entities[loaded.layout.ranks(states.entities).argsort()]
-    named = (zip(senses.entity_names, json_floats(one), strict=True) for one in nearest_first)
-    return found | {
+    named = (zip(senses.entity_names, json_floats(entity), strict=True) for entity in nearest_first)
+    return state | {
         "entities": list(map(dict, named)),
-        "legal": [loaded.actions[one] for one in np.flatnonzero(states.legal[0])],
+        "legal": [loaded.actions[action] for action in np.flatnonzero(states.legal[0])],
         "level": int(npc["level"]) / FULL,
         "memory": memory,
     }
 
 
 def read_state(loaded: LoadedMonster, path: Path) -> DecisionInputs:
-    """Or the same as YAML. A null is a value that is no number, as a game may send."""
+    """Read a state file, in JSON or YAML. A null stands for NaN, which a game may send."""
     text = read_text(path)
     try:
-        if "\t" in text:  # JSON may be indented with tabs, and YAML may not
+        if "\t" in text:  # JSON may be indented with tabs, and YAML may not.
             text = json.dumps(json.loads(text), indent=1)
     except (ValueError, RecursionError):
         text = text.expandtabs()
@@ -161,28 +176,30 @@ def read_state(loaded: LoadedMonster, path: Path) -> DecisionInputs:
     tree, senses = loaded.monster.outline.tree, loaded.monster.encoder
     try:
         state = {
-            "self": _values(given.own, list(features.own), "self."),
-            "world": _values(given.world, list(features.world), "world."),
+            "self": _feature_values(given.own, list(features.own), "self."),
+            "world": _feature_values(given.world, list(features.world), "world."),
             "entities": [
-                _values(one, senses.entity_names, f"entities[{place}].")
-                for place, one in enumerate(given.entities)
+                _feature_values(entity, senses.entity_names, f"entities[{index}].")
+                for index, entity in enumerate(given.entities)
             ],
             "legal": given.legal,
         }
-        for name in (one for one in given.legal or () if isinstance(one, str)):
-            _find(name, [*tree.names, *loaded.actions])
+        for name in (item for item in given.legal or () if isinstance(item, str)):
+            _action_index(name, [*tree.names, *loaded.actions])
         states = StateReader(senses.own_names, senses.entity_names, tree).from_mappings([state])
         if not states.legal.any():
             raise BadInput(f"legal should have names, or {len(tree.paths)} flags with one set.")
-        return DecisionInputs(_remembering(loaded, given.level, given.memory), states)
+        return DecisionInputs(_npc_with_memory(loaded, given.level, given.memory), states)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
-def _values(given: Mapping[str, float | None], names: Sequence[str], prefix: str) -> _Values:
+def _feature_values(
+    given: Mapping[str, float | None], names: Sequence[str], prefix: str
+) -> _Values:
     lower = {name.strip().lower(): value for name, value in given.items()}
     for name in lower.keys() - set(map(str.lower, names)):
-        raise BadInput(f"{prefix}{name:.80} is no feature.{suggest(name, names)}")
+        raise BadInput(f"{prefix}{name:.80} is not a feature.{suggest(name, names)}")
     if missing := [prefix + name for name in names if name.lower() not in lower]:
         raise BadInput(f"it lacks {', '.join(missing)}.")
     return {
@@ -190,15 +207,17 @@ def _values(given: Mapping[str, float | None], names: Sequence[str], prefix: str
     }
 
 
-def _find(name: str, known: Sequence[str]) -> int:
+def _action_index(name: str, known: Sequence[str]) -> int:
     if name.lower() not in (lower := list(map(str.lower, known))):
         raise unknown_name("action", f"{name:.80}", known)
     return lower.index(name.lower())
 
 
-def _remembering(loaded: LoadedMonster, level: float, memory: _Memory) -> Any:
+def _npc_with_memory(loaded: LoadedMonster, level: float, memory: _Memory) -> Any:
     npcs = loaded.monster.new_npcs(1, level)
-    npcs["recent"][0, : len(memory.recent)] = [_find(one, loaded.actions) for one in memory.recent]
+    npcs["recent"][0, : len(memory.recent)] = [
+        _action_index(name, loaded.actions) for name in memory.recent
+    ]
     npcs["ticks"] = memory.ticks
     if memory.recent:
         npcs["ticks_left"] = memory.ticks_left

@@ -1,4 +1,4 @@
-"""The folder that the studio was given, and no way out of it."""
+"""The folder that the studio serves: safe paths within it, and a listing of what it holds."""
 
 import codecs
 import json
@@ -20,17 +20,19 @@ from tiltyard.monsters.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
 from tiltyard.monsters.teachers.trajectories import FILE as PLANS
 from tiltyard.runs.folder import RunFolder
 
-MOST_FOLDERS, DEEPEST = 10_000, 8
+_MAX_FOLDERS, _MAX_DEPTH = 10_000, 8
 _GAMES = ("tiltyard/Arena-v0", "tiltyard/Game-v0")
 _UNSEARCHED = ("checkpoints", "tensorboard", "requests", "node_modules", "__pycache__")
-_FOLLOWED = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
+_RUN_FILES = {"run.json", "status.json", "metrics.jsonl", "events.jsonl"}
 _DOSSIER = "dossier.json"
 _LOGS = {"recordings": b'"recording":', "telemetry": b'"telemetry":'}
 _RULES_KEY = re.compile(rb"(?i)\brules[\"']? *:")
-_KEYS = {"format", "version", "rules", "signature"}
+_RULE_FILE_KEYS = {"format", "version", "rules", "signature"}
 
 
 class StudioFolder:
+    """The only folder whose files the page may read or write."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.root = Path(path).expanduser().resolve()
         if not self.root.is_dir():
@@ -39,14 +41,15 @@ class StudioFolder:
             raise BadInput(f"{path} is a bundle, which is never changed. Give the folder it is in.")
 
     def holds(self, path: Path) -> bool:
+        """Return whether the path is inside the folder, after links are resolved."""
         return Path(os.path.realpath(path)).is_relative_to(self.root)
 
     def find(self, name: str) -> Path:
-        """A file, or a folder with no link in it that leads out. It need not exist yet."""
+        """Resolve a name from the page, which need not exist yet. Refuse links that lead out."""
         if "\0" in name or not self.holds(path := self.root / name):
             raise BadInput(f"{name!r:.200} is outside the studio's folder.")
         for above, folders, files in os.walk(path):
-            for link in (Path(above, one) for one in (*folders, *files)):
+            for link in (Path(above, entry) for entry in (*folders, *files)):
                 if link.is_symlink() and not self.holds(link):
                     raise BadInput(f"{self.name_of(link)} leads out of the studio's folder.")
         return path.resolve()
@@ -59,40 +62,44 @@ class StudioFolder:
             return False
 
     def name_of(self, path: Path) -> str:
+        """Return the name by which the page knows a path."""
         return Path(os.path.relpath(path, self.root)).as_posix()
 
 
 @dataclass
 class Contents:
-    """Everything is named by its path from the folder."""
+    """What the folder holds, each thing named by its path from the folder."""
 
     runs: list[dict[str, Any]] = field(default_factory=list)
     monsters: list[dict[str, Any]] = field(default_factory=list)
-    writers: list[str] = field(default_factory=list)  # language models that were taught from plans
+    language_models: list[str] = field(default_factory=list)  # These were taught from plans.
     plans: list[str] = field(default_factory=list)
     recordings: list[str] = field(default_factory=list)
     telemetry: list[str] = field(default_factory=list)
     rules: list[str] = field(default_factory=list)
-    unreadable_rules: list[str] = field(default_factory=list)  # they are among `rules` too
+    unreadable_rules: list[str] = field(default_factory=list)  # These are among `rules` too.
     releases: list[str] = field(default_factory=list)
     dossiers: list[str] = field(default_factory=list)
 
 
 def list_contents(folder: StudioFolder) -> Contents:
-    found = Contents()
+    """Search the folder, and recognise each thing by its files or by its first lines."""
+    contents = Contents()
     bundles: list[dict[str, Any]] = []
-    for path, files in islice(_walk(folder), MOST_FOLDERS):
+    for path, files in islice(_walk(folder), _MAX_FOLDERS):
         with suppress(FileNotFoundError, PermissionError):  # It was just deleted, or is another's.
             if {MANIFEST, MONSTER} <= files:
                 bundles.append({"path": folder.name_of(path), **_bundle_at(path)})
             else:
-                _add_files(found, folder, path, files)
-    found.monsters[:0] = _without_copies(bundles)
-    found.writers = [one for one in found.writers if _is_beside_plans(one, found)]
-    return found
+                _add_files(contents, folder, path, files)
+    contents.monsters[:0] = _without_copies(bundles)
+    models = contents.language_models
+    contents.language_models = [name for name in models if _is_beside_plans(name, contents)]
+    return contents
 
 
 def state_of(status: Mapping[str, Any]) -> str:
+    """Return a run's state, or "lost" if its driver has died."""
     return "lost" if status.get("lost") else str(status.get("state") or "unknown")
 
 
@@ -117,99 +124,87 @@ def _read_rules_version(path: Path, _stamp: object) -> str | None:
     return None
 
 
-def _add_files(found: Contents, folder: StudioFolder, path: Path, files: set[str]) -> None:
+def _add_files(contents: Contents, folder: StudioFolder, path: Path, files: set[str]) -> None:
     name = folder.name_of(path)
-    dossiers = (one for one in sorted(files) if one.lower().endswith(_DOSSIER))
-    found.dossiers += [folder.name_of(path / one) for one in dossiers]
+    dossiers = (n for n in sorted(files) if n.lower().endswith(_DOSSIER))
+    contents.dossiers += [folder.name_of(path / n) for n in dossiers]
     if {"config.yaml", "run.json"} <= files:
-        _add_run(found, name, RunFolder(path), files)
+        _add_run(contents, name, RunFolder(path), files)
     elif path.name == "history" and (path.parent / "versions").is_dir():
-        found.releases += [f"{name}/{one}" for one in sorted(files) if one.endswith(".json")]
+        contents.releases += [f"{name}/{n}" for n in sorted(files) if n.endswith(".json")]
     else:
-        for file in (path / one for one in sorted(files)):
-            for kind in _kinds_of(file):
-                getattr(found, kind).append(folder.name_of(file))
+        for file in (path / n for n in sorted(files)):
+            with suppress(OSError, BadInput):
+                for kind in _read_kinds(file, file_stamp(file)):
+                    getattr(contents, kind).append(folder.name_of(file))
 
 
 def _walk(folder: StudioFolder) -> Iterator[tuple[Path, set[str]]]:
-    """The shallowest first. Hidden folders and links to folders are left out."""
+    """Yield each folder and its files, the shallowest first. Skip hidden and linked folders."""
     waiting = [(folder.root, 0)]
     for path, depth in waiting:
         _, folders, names = next(os.walk(path), (path, [], []))
-        files = {name for name in names if _is_its_file(folder, path / name)}
+        files = {name for name in names if _is_file_inside(folder, path / name)}
         yield path, files
-        if depth < DEEPEST and MANIFEST not in files:
-            searched = (one for one in sorted(folders) if one[0] != "." and one not in _UNSEARCHED)
-            waiting += [
-                (path / one, depth + 1) for one in searched if not (path / one).is_symlink()
-            ]
+        if depth < _MAX_DEPTH and MANIFEST not in files:
+            searched = (path / n for n in sorted(folders) if n[0] != "." and n not in _UNSEARCHED)
+            waiting += [(sub, depth + 1) for sub in searched if not sub.is_symlink()]
 
 
-def _is_its_file(folder: StudioFolder, path: Path) -> bool:
+def _is_file_inside(folder: StudioFolder, path: Path) -> bool:
     leads_out = path.is_symlink() and not folder.holds(path)
     return not leads_out and path.is_file()
 
 
 def _without_copies(bundles: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A registry and its channel have copies, in folders that are named for their ids."""
+    """Drop the copies that a registry and its channel keep in folders named after their ids."""
 
     def is_copy(bundle: dict[str, Any]) -> bool:
         return bool(Path(bundle["path"]).name == bundle["id"])
 
-    bundles = sorted(bundles, key=lambda one: (is_copy(one), not one["playable"]))
-    firsts = {one["id"]: one for one in reversed(bundles)}
-    return [one for one in bundles if firsts[one["id"]] is one or not is_copy(one)]
+    bundles = sorted(bundles, key=lambda b: (is_copy(b), not b["playable"]))
+    firsts = {b["id"]: b for b in reversed(bundles)}
+    return [b for b in bundles if firsts[b["id"]] is b or not is_copy(b)]
 
 
-def _add_run(found: Contents, name: str, run: RunFolder, files: set[str]) -> None:
+def _add_run(contents: Contents, name: str, run: RunFolder, files: set[str]) -> None:
     if PLANS in files:
-        found.plans.append(name)
+        contents.plans.append(name)
     status = run.read_status()
     if "status.json" not in files or status.get("stages"):  # Each stage is listed by itself.
         return
-    told = {key: status.get(key) for key in ("policy", "env")}
-    written = {one: (run.path / one).stat().st_mtime for one in files & _FOLLOWED}
+    about = {key: status.get(key) for key in ("policy", "env")}
+    written = {file: (run.path / file).stat().st_mtime for file in files & _RUN_FILES}
     times = {"started": written["run.json"], "written": max(written.values())}
-    found.runs.append({"path": name, "state": state_of(status), **told, **times})
+    contents.runs.append({"path": name, "state": state_of(status), **about, **times})
     if not (status.get("best") or status.get("checkpoint")):
         return
-    if told["env"] in _GAMES and told["policy"] in ("ppo", "distil"):
-        found.monsters.append({"path": name, "kind": "run", "playable": True})
-    elif told["policy"] in ("sft", "srl", "rlvr", "dpo"):
-        found.writers.append(name)
+    if about["env"] in _GAMES and about["policy"] in ("ppo", "distil"):
+        contents.monsters.append({"path": name, "kind": "run", "playable": True})
+    elif about["policy"] in ("sft", "srl", "rlvr", "dpo"):
+        contents.language_models.append(name)
 
 
-def _is_beside_plans(name: str, found: Contents) -> bool:
-    return any(Path(plans).parent == Path(name).parent for plans in found.plans if plans != name)
-
-
-def _kinds_of(file: Path) -> list[str]:
-    try:
-        found = file.stat()
-        return _read_kinds(file, found.st_size, found.st_mtime_ns)
-    except (OSError, BadInput):
-        return []
+def _is_beside_plans(name: str, contents: Contents) -> bool:
+    return any(Path(plans).parent == Path(name).parent for plans in contents.plans if plans != name)
 
 
 @lru_cache(2**14)
-def _read_kinds(file: Path, *_: int) -> list[str]:
+def _read_kinds(file: Path, _stamp: object) -> list[str]:
     if file.suffix.lower() == ".jsonl":
         with file.open("rb") as opened:
             start = opened.read(2**14)
         kinds = [kind for kind, key in _LOGS.items() if key in start]
         return kinds or (["telemetry"] if _may_be_damaged_telemetry(file, start) else [])
     is_a_dossier = file.name.lower().endswith(_DOSSIER)  # It names the version of its `rules`.
-    if (
-        file.suffix.lower() in (".yaml", ".yml", ".json")
-        and not is_a_dossier
-        and _looks_like_rules(file)
-    ):
+    may_be_rules = file.suffix.lower() in (".yaml", ".yml", ".json") and not is_a_dossier
+    if may_be_rules and _looks_like_rules(file):
         return ["rules"] if rules_version(file) else ["rules", "unreadable_rules"]
     return []
 
 
 def _may_be_damaged_telemetry(file: Path, start: bytes) -> bool:
-    """Such a file counts, so that the Telemetry view can say which of its lines are invalid."""
+    """Accept a damaged file too, so that the Telemetry view can name its invalid lines."""
     is_named_so = re.search(r"/fights|telemetry", f"{file.parent.name}/{file.name}".lower())
     first = start.removeprefix(codecs.BOM_UTF8).lstrip()[:1]
     return bool(first) and (first != b"{" or bool(is_named_so))
@@ -224,10 +219,10 @@ def _bundle_at(path: Path) -> dict[str, Any]:
 
 
 def _looks_like_rules(path: Path) -> bool:
-    """Say whether a file looks like rules, however broken, so that the editor can say why."""
+    """Return whether a file looks like rules, however broken, so that the editor can say why."""
     try:
         with path.open("rb") as file:
-            start = file.read(MAX_BYTES).replace(b"\0", b"")  # UTF-16 has one in each letter
+            start = file.read(MAX_BYTES).replace(b"\0", b"")  # UTF-16 text is half zeros.
     except OSError:
         return "rules" in f"{path.parent.name}/{path.stem}".lower()
     if not _RULES_KEY.search(start):
@@ -236,12 +231,12 @@ def _looks_like_rules(path: Path) -> bool:
         values = _by_lower_key(read_yaml(path))
     except BadInput:
         return True
-    rules = values.get("rules")  # in a recipe, that is a group of keys
-    if isinstance(rules, list) and any("reason" in _by_lower_key(one) for one in rules):
+    rules = values.get("rules")  # In a recipe, this is a group of keys.
+    if isinstance(rules, list) and any("reason" in _by_lower_key(rule) for rule in rules):
         return True
-    return {"version", "rules"} <= values.keys() <= _KEYS
+    return {"version", "rules"} <= values.keys() <= _RULE_FILE_KEYS
 
 
 def _by_lower_key(values: object) -> dict[str, object]:
     pairs = values.items() if isinstance(values, dict) else ()
-    return {str(key).strip().lower(): one for key, one in pairs}
+    return {str(key).strip().lower(): value for key, value in pairs}

@@ -1,14 +1,13 @@
-"""The monsters and fights that the page names, each opened once and then kept."""
+"""Opens and caches the monsters, language models and fights that the page names."""
 
 import base64
-import hashlib
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field, TypeAdapter
 
@@ -16,22 +15,22 @@ from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
 from tiltyard.monsters.playtest.loading import LoadedMonster, load_monster
 from tiltyard.monsters.playtest.recordings import Recording, RecordingFile, StateEdit, as_states
 from tiltyard.monsters.playtest.simulation import Simulation
-from tiltyard.monsters.runtime.bundle import MANIFEST
+from tiltyard.monsters.runtime.bundle import MANIFEST, sha256
 from tiltyard.monsters.studio.fights import ReplayedFight, replay_memories
-from tiltyard.monsters.studio.folder import StudioFolder, list_contents
+from tiltyard.monsters.studio.folder import StudioFolder, file_stamp, list_contents
 from tiltyard.monsters.studio.reference import ReferenceData
 from tiltyard.monsters.studio.what_if import Sandbox
 from tiltyard.training.stored import load
 from tiltyard.workloads.text.agent import TextAgent
 
-MOST_RECORDED, _KEPT = 1000, 64
+_MAX_RECORDED, _CACHED = 1000, 64
 Edits = Annotated[list[StateEdit], Field(max_length=4096)]
 _Stored = tuple[Annotated[int, Field(ge=0)], str, Edits]
 _STORED = TypeAdapter[_Stored](_Stored)
-GenerateReply = Callable[[str], str]  # a language model, from a prompt to its reply
+GenerateReply = Callable[[str], str]  # It takes a prompt, and returns the reply.
 
 
-class Recorded(NamedTuple):
+class RecordedFights(NamedTuple):
     """The recorded fights that count as a monster's own, and those that do not."""
 
     fights: dict[str, ReplayedFight]  # by name
@@ -39,68 +38,78 @@ class Recorded(NamedTuple):
 
 
 class Library:
-    """Opens what the page names.
+    """A cache of the folder's monsters and fights, by the names that the page uses.
 
     A fight is `seed/SEED/LEVEL`, `file/NUMBER/PATH`, `plan/NUMBER/STAGE` or `changed/CHANGE/FIGHT`.
     """
 
     def __init__(self, folder: StudioFolder) -> None:
         self.folder = folder
-        self._played_on: dict[str, Recording] = {}
+        self._branches: dict[str, Recording] = {}
+        self._load = partial(load_monster, may_read=folder.may_read)
         # The second argument of each cache is a stamp, which changes when the weights do.
         self._species = lru_cache(256)(lambda path, _: _species_of(self._load(path)))
         self._reference = lru_cache(4)(lambda path, _: ReferenceData(self._load(path)))
         self._language_model = lru_cache(1)(lambda path, _: _load_language_model(path))
         self._recording_file = lru_cache(16)(RecordingFile)
-        self._simulate = lru_cache(_KEPT)(_simulate)
+        self._simulate = lru_cache(_CACHED)(_simulate)
         self._fights: dict[tuple[int, int], ReplayedFight] = {}
 
-    def _load(self, path: Path) -> LoadedMonster:
-        return load_monster(path, may_read=self.folder.may_read)[0]
-
     def reference(self, monster: str) -> ReferenceData:
-        return self._reference(path := self.folder.find(monster), _stamp(path))
+        """Return the reference data of a run or a bundle, loading it if its weights are new."""
+        return self._reference(path := self.folder.find(monster), _weights_stamp(path))
 
-    def edition(self, monster: str) -> str:
+    def monster(self, name: str, revision: str | None = None) -> LoadedMonster:
+        """Return a run's or a bundle's monster. Refuse if its weights are no longer `revision`."""
+        if revision not in (None, self.revision(name)):
+            raise BadInput(f"{name} has new weights. Reload the page to see it with them.")
+        return self.reference(name).loaded
+
+    def revision(self, monster: str) -> str:
         """Return a name for the monster's weights, which changes when they do."""
-        return hashlib.sha256(repr(_stamp(self.folder.find(monster))).encode()).hexdigest()[:12]
+        return _digest(repr(_weights_stamp(self.folder.find(monster))))
 
     def language_model(self, run: str) -> GenerateReply:
-        return self._language_model(path := self.folder.find(run), _stamp(path))
+        """Return a function that generates replies with a run's language model."""
+        return self._language_model(path := self.folder.find(run), _weights_stamp(path))
 
     def recordings(self, file: str) -> list[Recording]:
+        """Return the fights that a file has so far."""
         if not (path := self.folder.find(file)).is_file():
             raise BadInput(f"There is no file {file}.")
         return self._recording_file(path).fights()
 
     @contextmanager
     def sandbox(
-        self, monster: str, name: str, tick: int, edits: Sequence[StateEdit]
+        self, monster: str, name: str, tick: int, edits: Edits, revision: str | None
     ) -> Iterator[Sandbox]:
         """Open that moment of a fight, with the edits made."""
-        loaded, fight = self.reference(monster).loaded, self.fight(monster, name)
+        loaded, fight = self.monster(monster, revision), self.fight(monster, name)
         with wrap_user_errors("game"), closing(Sandbox(loaded, fight, tick)) as sandbox:
             sandbox.apply(edits)
             yield sandbox
 
-    def play_on(self, monster: str, source: str, tick: int, edits: list[StateEdit]) -> str:
+    def play_on(
+        self, monster: str, source: str, tick: int, edits: Edits, revision: str | None
+    ) -> str:
         """Return the name of the fight that goes on from there."""
-        with self.sandbox(monster, source, tick, edits) as sandbox:
-            recording = sandbox.played_on()
-        name = f"changed/{_Branch(tick, _digest(recording), edits).encoded()}/{source}"
-        self._played_on.setdefault(name, recording)
-        if len(self._played_on) > _KEPT:
-            del self._played_on[next(iter(self._played_on))]
+        with self.sandbox(monster, source, tick, edits, revision) as sandbox:
+            recording = sandbox.play_on()
+        name = f"changed/{_Branch(tick, _digest(recording.to_jsonl()), edits).encode()}/{source}"
+        self._branches.setdefault(name, recording)
+        if len(self._branches) > _CACHED:
+            del self._branches[next(iter(self._branches))]
         return name
 
     def fight(self, monster: str, name: str) -> ReplayedFight:
-        return self._fight(self.reference(monster).loaded, self._recording(monster, name))
+        """Return the named fight, with this monster's memory at each tick."""
+        return self._fight(self.monster(monster), self._recording(monster, name))
 
     def _fight(self, loaded: LoadedMonster, recording: Recording) -> ReplayedFight:
-        key = id(loaded.monster), id(recording)  # which the fight keeps alive
+        key = id(loaded.monster), id(recording)  # The fight keeps both objects alive.
         fight = self._fights.pop(key, None) or ReplayedFight(loaded.monster, recording)
         self._fights[key] = fight
-        if len(self._fights) > MOST_RECORDED + _KEPT:
+        if len(self._fights) > _MAX_RECORDED + _CACHED:
             del self._fights[next(iter(self._fights))]
         return fight
 
@@ -116,108 +125,103 @@ class Library:
             case ["plan", number, path] if _is_count(number):
                 if int(number) < len(plans := reference.plans(self.folder.find(path))):
                     return plans[int(number)].recording
-            case ["changed", text, source] if change := _Branch.decoded(text):
-                if name not in self._played_on:
-                    again = self.play_on(monster, source, change.tick, change.edits)
+            case ["changed", text, source] if change := _Branch.decode(text):
+                if name not in self._branches:
+                    again = self.play_on(monster, source, change.tick, change.edits, None)
                     if again != name:
                         raise BadInput(f"{monster} does not play on from that change as it did.")
-                return self._played_on[name]
+                return self._branches[name]
         raise BadInput(f"There is no fight {name:.200}.")
 
-    def evidence(
-        self, monster: str, source: Literal["simulated", "all"]
-    ) -> dict[str, ReplayedFight]:
-        """Return its simulated fights by name, and with `all` its recorded ones too."""
-        reference, found = self.reference(monster), dict[str, ReplayedFight]()
-        if source == "all":
-            found |= self.recorded(monster).fights
-            replay_memories(list(found.values()))
+    def sample_fights(self, monster: str, recorded: bool = False) -> dict[str, ReplayedFight]:
+        """Return the monster's simulated fights by name, and if asked its recorded ones too."""
+        reference = self.reference(monster)
+        fights = self.recorded(monster).fights if recorded else {}
+        replay_memories(list(fights.values()))
         if not reference.no_fights_reason:
-            found |= {f"seed/{one.recording.info.seed}/1": one for one in reference.fights}
-        if not found:
+            fights |= {f"seed/{f.recording.info.seed}/1": f for f in reference.fights}
+        if not fights:
             raise BadInput(reference.no_fights_reason)
-        return found
+        return fights
 
-    def recorded(self, monster: str) -> Recorded:
+    def recorded(self, monster: str) -> RecordedFights:
         """Find the fights of any run or bundle of its species. A copy of a fight counts once."""
-        loaded, contents = self.reference(monster).loaded, list_contents(self.folder)
-        found, courses = Recorded({}, Counter()), set[object]()
+        loaded, contents = self.monster(monster), list_contents(self.folder)
+        recorded, fingerprints = RecordedFights({}, Counter()), set[object]()
 
         @cache
-        def why_not_kin(player: str | None) -> str | None:
+        def why_not_same_species(player: str | None) -> str | None:
             if player is None:
                 return "The monster that played is not in this folder."
-            listed = next(one for one in contents.monsters if one["path"] == player)
+            listed = next(m for m in contents.monsters if m["path"] == player)
             try:
-                is_kin = player == monster or self._species_in(listed) == _species_of(loaded)
+                is_same = player == monster or self._species_in(listed) == _species_of(loaded)
             except (BadInput, RunFailed) as error:
                 return str(error)
-            return None if is_kin else "Another species played."
+            return None if is_same else "Another species played."
 
         def why_left_out(recording: Recording, file: str) -> str | None:
             if not _fits(loaded, recording):
                 return "It has other features or actions."
-            if why := why_not_kin(_player(recording, file, contents.monsters)):
+            if why := why_not_same_species(_player(recording, file, contents.monsters)):
                 return why
             if recording.info.forced:
                 return "It was changed, or the monster's actions were not its own."
-            if recording.info.seed is not None and recording.fingerprint() in courses:
+            if recording.info.seed is not None and recording.fingerprint() in fingerprints:
                 return "It is a copy of another."
-            is_full = len(found.fights) == MOST_RECORDED
-            return f"The limit is {MOST_RECORDED:,} fights." if is_full else None
+            is_full = len(recorded.fights) == _MAX_RECORDED
+            return f"The limit is {_MAX_RECORDED:,} fights." if is_full else None
 
         for file in contents.recordings:
             try:
                 recordings = self.recordings(file)
             except BadInput as error:
-                found.files[file, str(error)] = 0
+                recorded.files[file, str(error)] = 0
                 continue
-            for number, one in enumerate(recordings):
-                found.files[file, why := why_left_out(one, file)] += 1
+            for number, candidate in enumerate(recordings):
+                recorded.files[file, why := why_left_out(candidate, file)] += 1
                 if not why:
-                    courses.add(one.fingerprint())
-                    found.fights[f"file/{number}/{file}"] = self._fight(loaded, one)
-        return found
+                    fingerprints.add(candidate.fingerprint())
+                    recorded.fights[f"file/{number}/{file}"] = self._fight(loaded, candidate)
+        return recorded
 
     def _species_in(self, listed: dict[str, Any]) -> object:
-        """A bundle states its game and species, and a run has to be opened for them."""
+        """Return the game and the species. A bundle states them, but a run has to be opened."""
         if listed["kind"] == "bundle":
             return listed["species"]
-        return self._species(path := self.folder.find(listed["path"]), _stamp(path))
+        return self._species(path := self.folder.find(listed["path"]), _weights_stamp(path))
 
-    def listed(self, file: str) -> dict[str, Any]:
-        """Each of its fights, with the monster that played it where that is here."""
+    def list_fights(self, file: str) -> dict[str, Any]:
+        """Return each fight of a file, with the monster that played it if that is here."""
         monsters = list_contents(self.folder).monsters
         fights = [
-            {
-                "outcome": one.outcome,
-                "ticks": len(one.ticks),
-                "monster": _player(one, file, monsters),
-            }
-            for one in self.recordings(file)
+            {"outcome": r.outcome, "ticks": len(r.ticks), "monster": _player(r, file, monsters)}
+            for r in self.recordings(file)
         ]
         return {"fights": fights, "skipped": self._recording_file(self.folder.find(file)).skipped}
 
 
 class _Branch(NamedTuple):
+    """The part of a `changed/` name that says how to play that fight again from its source."""
+
     tick: int
-    digest: str  # of the fight that came of it, so that the name never stands for another
+    digest: str  # The resulting fight's digest keeps the name from ever meaning another fight.
     edits: list[StateEdit]
 
     @classmethod
-    def decoded(cls, text: str) -> Self | None:
+    def decode(cls, text: str) -> Self | None:
         try:
             return cls(*_STORED.validate_json(base64.urlsafe_b64decode(text + "==")))
         except ValueError:
             return None
 
-    def encoded(self) -> str:
+    def encode(self) -> str:
         stored = _STORED.dump_json((self.tick, self.digest, self.edits), exclude_defaults=True)
         return base64.urlsafe_b64encode(stored).decode().rstrip("=")
 
 
-def _digest(recording: Recording) -> str:
-    return hashlib.sha256(recording.text().encode()).hexdigest()[:12]
+def _digest(text: str) -> str:
+    return sha256(text.encode())[:12]
 
 
 def _load_language_model(run: Path) -> GenerateReply:
@@ -235,32 +239,23 @@ def _is_count(text: str) -> bool:
 
 
 def _player(recording: Recording, file: str, monsters: list[dict[str, Any]]) -> str | None:
-    facts = recording.info
-    beside = facts.monster and os.path.normpath(Path(file).parent / facts.monster)
-    own = (
-        one["path"] for one in monsters if facts.bundle == one.get("id") or beside == one["path"]
-    )
+    info = recording.info
+    beside = info.monster and os.path.normpath(Path(file).parent / info.monster)
+    own = (m["path"] for m in monsters if info.bundle == m.get("id") or beside == m["path"])
     return next(own, None)
 
 
 def _simulate(loaded: LoadedMonster, seed: int, level: float) -> Recording:
-    return (
-        Simulation(loaded, loaded.setup.fight_specs([seed]), level, recorded=True)
-        .play()
-        .recordings[0]
-    )
+    specs = loaded.setup.fight_specs([seed])
+    return Simulation(loaded, specs, level, recorded=True).play().recordings[0]
 
 
-def _stamp(path: Path) -> object:
-    """It changes when a run has better weights, or a bundle is replaced."""
+def _weights_stamp(path: Path) -> object:
+    """Return a value that changes when a run has better weights, or a bundle is replaced."""
     if (path / MANIFEST).is_file():
-        return (path / MANIFEST).stat().st_mtime_ns
+        return file_stamp(path / MANIFEST)
     best = sorted(path.glob("checkpoints/best-*")) or sorted(path.glob("checkpoints/last-*"))
-    return (
-        [(one.name, one.stat().st_ino, one.stat().st_mtime_ns) for one in best][-1]
-        if best
-        else None
-    )
+    return (best[-1].name, file_stamp(best[-1])) if best else None
 
 
 def _fits(loaded: LoadedMonster, recording: Recording) -> bool:

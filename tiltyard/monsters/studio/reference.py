@@ -1,4 +1,4 @@
-"""What a monster is used to: fights like those it trained on, and the examples it was taught."""
+"""The fights and training examples that a monster's decisions are compared with."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -29,13 +29,15 @@ from tiltyard.monsters.teachers.trajectories import FILE, Trajectory
 from tiltyard.tasks.solutions import split_thought
 from tiltyard.tasks.step_rewards import find_action
 
-FIGHTS = 128
+_FIGHTS = 128
 _BACKGROUND = 64
-MOST_PLANS = 100
+_MAX_PLANS = 100
 
 
 class ReplayedPlan(NamedTuple):
-    made: Trajectory
+    """One of the planner's fights, played again so that it has every tick."""
+
+    trajectory: Trajectory
     recording: Recording
     starts: list[int]  # the tick of each step, and then the end
 
@@ -43,27 +45,31 @@ class ReplayedPlan(NamedTuple):
 class _Example(NamedTuple):
     recording: Recording
     tick: int
-    plan: int | None = None  # its place among the planner's fights
+    plan: int | None = None  # its index among the planner's fights
     thought: str | None = None
 
 
 class ReferenceData:
+    """What is usual for one monster: fights like those in training, and the plans it was taught."""
+
     def __init__(self, loaded: LoadedMonster) -> None:
         self.loaded, self._plans = loaded, dict[Path, tuple[object, list[ReplayedPlan]]]()
-        self.stage, self._data = (self._stage_with(name) for name in (FILE, CARD))
+        self.stage, self._data = (self._find_stage(name) for name in (FILE, CARD))
 
-    def _stage_with(self, name: str) -> Path | None:
-        found = self.loaded.pipeline and sorted(self.loaded.pipeline.glob(f"*/{name}"))
-        return found[0].parent if found else None
+    def _find_stage(self, name: str) -> Path | None:
+        files = self.loaded.pipeline and sorted(self.loaded.pipeline.glob(f"*/{name}"))
+        return files[0].parent if files else None
 
     @cached_property
     def fights(self) -> list[ReplayedFight]:
-        """On training's own seeds and scenarios."""
+        """The monster's fights on training's own seeds and scenarios."""
         first, loaded = seeds.first_training_seed(0, 0), self.loaded
         simulation = Simulation(
-            loaded, loaded.setup.fight_specs(range(first, first + FIGHTS)), recorded=True
+            loaded, loaded.setup.fight_specs(range(first, first + _FIGHTS)), recorded=True
         )
-        fights = [ReplayedFight(loaded.monster, one) for one in simulation.play().recordings]
+        fights = [
+            ReplayedFight(loaded.monster, recording) for recording in simulation.play().recordings
+        ]
         replay_memories(fights)
         return fights
 
@@ -77,7 +83,7 @@ class ReferenceData:
 
     @cached_property
     def no_fights_reason(self) -> str | None:
-        """Why it has no fights, if it has none."""
+        """Why the monster cannot play its fights, or None if it can."""
         try:
             _ = self.fights
         except BadInput as error:
@@ -87,14 +93,12 @@ class ReferenceData:
     @cached_property
     def fractional(self) -> set[str]:
         """The features that are not always whole numbers in its fights, as flags and counts are."""
-        ticks = (
-            [] if self.no_fights_reason else [t for one in self.fights for t in one.recording.ticks]
-        )
+        ticks = [] if self.no_fights_reason else [t for f in self.fights for t in f.recording.ticks]
         return self.loaded.layout.fractional(as_states(ticks, self.loaded.monster))
 
     @cached_property
     def ranges(self) -> Array:
-        """[2, features], of those that the game gives."""
+        """The declared range of each feature that the game gives, as [2, features]."""
         widths = [len(self.loaded.monster.encoder.own_names)]
         own, entity = np.hsplit(np.array(self.loaded.monster.described["ranges"]), widths)
         slot = np.hstack([[[0], [1]], entity])  # with `present`
@@ -102,29 +106,31 @@ class ReferenceData:
 
     @cached_property
     def background(self) -> Array:
-        """[rows, features]: usual states, or without its game any within the ranges."""
+        """Usual states as [rows, features]. With no game, they are drawn within the ranges."""
         rng, monster = np.random.default_rng(0), self.loaded.monster
         if self.no_fights_reason:
-            found = np.zeros((_BACKGROUND, len(monster.outline.features)), np.float32)
+            states = np.zeros((_BACKGROUND, len(monster.outline.features)), np.float32)
             given = rng.uniform(self.ranges[0], self.ranges[1], (_BACKGROUND, self.ranges.shape[1]))
-            found[:, : given.shape[1]] = given
-            slots = monster.encoder.slots(found)
+            states[:, : given.shape[1]] = given
+            slots = monster.encoder.slots(states)
             slots[:, :, 0] = slots[:, :, 0].round() * bool(monster.encoder.entity_names)
-            return found
-        found = np.concatenate([one.inputs().decide(monster).features for one in self.fights])
-        return rng.choice(found, _BACKGROUND)
+            return states
+        states = np.concatenate([fight.inputs().decide(monster).features for fight in self.fights])
+        return rng.choice(states, _BACKGROUND)
 
     @cached_property
     def _examples(self) -> tuple[list[_Example], Array]:
-        """PPO keeps no example, so a monster with no teacher has those of its own fights."""
-        examples = self._taught() or [
-            _Example(one.recording, tick)
-            for one in self.fights
-            for tick in range(len(one.recording.ticks))
+        """The examples and their states. PPO keeps none, so its monster's own fights serve."""
+        examples = self._taught_examples() or [
+            _Example(fight.recording, tick)
+            for fight in self.fights
+            for tick in range(len(fight.recording.ticks))
         ]
-        return examples, self._scaled([one.recording.ticks[one.tick] for one in examples])
+        return examples, self._scaled(
+            [example.recording.ticks[example.tick] for example in examples]
+        )
 
-    def _taught(self) -> list[_Example]:
+    def _taught_examples(self) -> list[_Example]:
         if not (self.stage and self._data):
             return []
         try:
@@ -132,11 +138,11 @@ class ReferenceData:
             steps = PlannerDataset(str(self._data)).steps("train")
         except BadInput:
             return []
-        kept = {(one.prompt, one.steps[0]) for one in steps}
+        kept = {(step.prompt, step.steps[0]) for step in steps}
         return [
             _Example(plan.recording, start, number, split_thought(step.reply).thought)
             for number, plan in enumerate(plans)
-            for step, start in zip(plan.made.steps, plan.starts, strict=False)
+            for step, start in zip(plan.trajectory.steps, plan.starts, strict=False)
             if (step.prompt, split_thought(step.reply)) in kept
         ]
 
@@ -148,20 +154,20 @@ class ReferenceData:
         return np.asarray(features[..., : self.ranges.shape[1]] / np.ptp(self.ranges, axis=0))
 
     def nearest(self, features: Array, count: int) -> list[dict[str, Any]]:
-        """Each from another fight. A distance is in whole ranges of features."""
+        """Return the nearest examples, each from another fight. Distance is in feature ranges."""
         if self.no_fights_reason:
             return []
         examples, states = self._examples
         distances = np.linalg.norm(states - self._in_ranges(features), axis=1)
-        found: dict[int, dict[str, Any]] = {}
-        for place in distances.argsort(kind="stable").tolist():
-            if len(found) == count:
+        by_fight: dict[int, dict[str, Any]] = {}
+        for index in distances.argsort(kind="stable").tolist():
+            if len(by_fight) == count:
                 break
-            recording, tick, plan, thought = examples[place]
-            if id(recording) not in found:
-                found[id(recording)] = {
+            recording, tick, plan, thought = examples[index]
+            if id(recording) not in by_fight:
+                by_fight[id(recording)] = {
                     "source": "own" if plan is None else "planner",
-                    "distance": round(float(distances[place]), 4),
+                    "distance": round(float(distances[index]), 4),
                     "action": self.loaded.actions[recording.ticks[tick].action],
                     "outcome": recording.outcome,
                     "seed": recording.info.seed,
@@ -169,36 +175,41 @@ class ReferenceData:
                     "tick": tick,
                     "thought": thought,
                 }
-        return list(found.values())
+        return list(by_fight.values())
 
 
 def read_plans(stage: Path) -> list[Trajectory]:
-    """The first of those that are the planner's own best."""
+    """Return the first of a stage's trajectories that are the planner's best, and not variants."""
     try:
         with (stage / FILE).open("rb") as file:
             whole = (line for line in file if line.endswith(b"\n") and line.strip())
-            made = map(Trajectory.model_validate_json, whole)
-            return list(islice((one for one in made if one.steps and not one.variant), MOST_PLANS))
+            trajectories = map(Trajectory.model_validate_json, whole)
+            return list(islice((t for t in trajectories if t.steps and not t.variant), _MAX_PLANS))
     except (OSError, ValidationError):
         raise BadInput(f"{stage.name}/{FILE} is damaged or missing.") from None
 
 
 def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
-    made, setup = read_plans(stage), loaded.setup
-    if not made or (made[0].game, made[0].species) != (setup.declaration.name, setup.species):
+    """Play a stage's plans again in the monster's game, and check that they end as they did."""
+    trajectories, setup = read_plans(stage), loaded.setup
+    if not trajectories or (trajectories[0].game, trajectories[0].species) != (
+        setup.declaration.name,
+        setup.species,
+    ):
         raise BadInput(f"{stage.name} has no plans for the {setup.species}.")
     kept = stage / "rules.yaml"
     terms = MatchConfig(setup.side_name, RuleFile.read(kept) if kept.is_file() else None)
     seen = setup.declaration, setup.side, setup.observer.outline
-    world = GameSpec(setup.source, terms, *seen, setup.species, made[0].family, {}, None)
+    world = GameSpec(setup.source, terms, *seen, setup.species, trajectories[0].family, {}, None)
     moves = Moves(setup.side, world.outline)
-    with wrap_user_errors("game"), closing(_RecordedFights(world, moves, made)) as fights:
-        starts = [[0] for _ in made]
-        for number in range(max(len(one.steps) for one in made)):
-            rows = [row for row, one in enumerate(made) if number < len(one.steps)]
+    with wrap_user_errors("game"), closing(_RecordedFights(world, moves, trajectories)) as fights:
+        starts = [[0] for _ in trajectories]
+        for number in range(max(len(t.steps) for t in trajectories)):
+            rows = [row for row, t in enumerate(trajectories) if number < len(t.steps)]
             try:
                 steps = [
-                    moves.read(find_action(made[row].steps[number].reply) or {}) for row in rows
+                    moves.read(find_action(trajectories[row].steps[number].reply) or {})
+                    for row in rows
                 ]
             except MalformedStep as error:
                 raise BadInput(f"A plan does not fit this game. {error}") from None
@@ -207,28 +218,28 @@ def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
                 starts[row].append(len(fights.recordings[row].ticks))
         for recording, winner in zip(fights.recordings, fights.match.game.outcome(), strict=True):
             recording.outcome = outcome_for(fights.match.side, winner)
-    plans = list(map(ReplayedPlan, made, fights.recordings, starts))
-    for one in plans:
-        if one.made.won != (one.recording.outcome == "won") or 0 in np.diff(one.starts):
+    plans = list(map(ReplayedPlan, trajectories, fights.recordings, starts))
+    for plan in plans:
+        if plan.trajectory.won != (plan.recording.outcome == "won") or 0 in np.diff(plan.starts):
             raise BadInput(f"The game or the species has changed since {stage.name} was planned.")
     return plans
 
 
 class _RecordedFights(FightBatch):
-    def __init__(self, world: GameSpec, moves: Moves, made: Sequence[Trajectory]) -> None:
-        super().__init__(world, moves, len(made))
-        self.begin([Scenario(one.scenario, one.seed, one.settings) for one in made])
+    def __init__(self, world: GameSpec, moves: Moves, trajectories: Sequence[Trajectory]) -> None:
+        super().__init__(world, moves, len(trajectories))
+        self.begin([Scenario(t.scenario, t.seed, t.settings) for t in trajectories])
         self.recordings = [
             Recording(
                 FightInfo(
-                    note=f"The planner, in {one.scenario}.",
+                    note=f"The planner, in {plan.scenario}.",
                     forced=True,
-                    seed=one.seed,
-                    settings=one.settings,
+                    seed=plan.seed,
+                    settings=plan.settings,
                     scenery=list(self.match.game.scenery(row)),
                 )
             )
-            for row, one in enumerate(made)
+            for row, plan in enumerate(trajectories)
         ]
 
     def tick(self, actions: Array, waiting: Array) -> None:

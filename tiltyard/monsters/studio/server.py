@@ -61,10 +61,12 @@ class Endpoint(NamedTuple):
 
     @property
     def port(self) -> int:
+        """The port that is bound, which the system chooses if 0 was asked for."""
         return int(self.socket.getsockname()[1])
 
     @property
     def address(self) -> str:
+        """The address to open in a browser, with the token in it."""
         return f"http://{HOST}:{self.port}/?token={self.token}"
 
 
@@ -75,30 +77,32 @@ def listen(port: int) -> Iterator[Endpoint]:
         bound = socket.create_server((HOST, port))
     except (OSError, OverflowError):
         raise BadInput(
-            f"The port {port} is taken, or is none. --port 0 takes a free one."
+            f"The port {port} is taken or invalid. Use --port 0 to get a free one."
         ) from None
     with bound:
         yield Endpoint(bound, secrets.token_hex(24))
 
 
-async def serve(groups: RouteGroups, listener: Endpoint, stop: asyncio.Event) -> None:
-    """Each group of routes answers one request at a time, in a thread of its own."""
-    guard = web.middleware(partial(_guard, listener))
+async def serve(groups: RouteGroups, endpoint: Endpoint, stop: asyncio.Event) -> None:
+    """Serve until `stop` is set. Each group of routes has one thread, for one request at a time."""
+    guard = web.middleware(partial(_guard, endpoint))
     app = web.Application(middlewares=[guard], client_max_size=MOST_BYTES)
     threads = [ThreadPoolExecutor(1) for _ in groups]
     for group, thread in zip(groups, threads, strict=True):
         methods = (inspect.getmembers(routes, inspect.ismethod) for routes in group)
         for name, method in chain.from_iterable(methods):
             if not name.startswith("_"):
-                app.router.add_post(f"/api/{name}", partial(_answer, thread, validate_call(method)))
-    for file in filter(lambda one: one.suffix in _TYPES, _PAGE.rglob("*")):
+                app.router.add_post(
+                    f"/api/{name}", partial(_call_route, thread, validate_call(method))
+                )
+    for file in filter(lambda path: path.suffix in _TYPES, _PAGE.rglob("*")):
         route = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
-        app.router.add_get(f"/{route}", partial(_send, file))
+        app.router.add_get(f"/{route}", partial(_send_file, file))
     app.router.add_get("/plot.css", partial(_send, _PLOT_STYLES))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener.socket).start()
+        await web.SockSite(runner, endpoint.socket).start()
         await stop.wait()
     finally:
         await runner.cleanup()
@@ -106,23 +110,24 @@ async def serve(groups: RouteGroups, listener: Endpoint, stop: asyncio.Event) ->
             thread.shutdown(wait=False, cancel_futures=True)
 
 
-async def serve_until_interrupted(groups: RouteGroups, listener: Endpoint) -> None:
+async def serve_until_interrupted(groups: RouteGroups, endpoint: Endpoint) -> None:
+    """Serve until SIGINT or SIGTERM."""
     stop = asyncio.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await serve(groups, listener, stop)
+    await serve(groups, endpoint, stop)
 
 
-async def _guard(listener: Endpoint, request: web.Request, handler: _Handler) -> web.StreamResponse:
-    """The name in `Host` shows a page that has pointed its own name at this machine."""
-    host, port = request.headers.get("Host", ""), listener.port
-    is_asking = request.method != "GET"
+async def _guard(endpoint: Endpoint, request: web.Request, handler: _Handler) -> web.StreamResponse:
+    """Refuse other origins, and calls with no token. The `Host` check stops DNS rebinding."""
+    host, port = request.headers.get("Host", ""), endpoint.port
+    is_api_call = request.method != "GET"
     is_ours = host in (f"{name}:{port}".removesuffix(":80") for name in (HOST, "localhost"))
     if not is_ours or request.headers.get("Origin", f"http://{host}") != f"http://{host}":
         response: web.StreamResponse = _refusal(403, "The studio answers only its own page.")
-    elif is_asking and not _has_token(request, listener.token):
+    elif is_api_call and not _has_token(request, endpoint.token):
         response = _refusal(401, _NO_TOKEN)
-    elif is_asking and request.content_type != "application/json":  # as another site's form has it
+    elif is_api_call and request.content_type != "application/json":  # No HTML form sends JSON.
         response = _refusal(415, "Send JSON.")
     else:
         response = await handler(request)
@@ -132,21 +137,25 @@ async def _guard(listener: Endpoint, request: web.Request, handler: _Handler) ->
 
 def _has_token(request: web.Request, token: str) -> bool:
     """Accept the token where Jupyter does: in the address, or as `Authorization: token ...`."""
-    given = request.query.get("token") or request.headers.get("Authorization", "")
-    return given.isascii() and secrets.compare_digest(given.removeprefix("token "), token)
+    sent = request.query.get("token") or request.headers.get("Authorization", "")
+    return sent.isascii() and secrets.compare_digest(sent.removeprefix("token "), token)
 
 
-async def _send(file: Path, _: web.Request) -> web.Response:
+async def _send_file(file: Path, _: web.Request) -> web.Response:
     return web.Response(body=file.read_bytes(), content_type=_TYPES[file.suffix], charset="utf-8")
 
 
-async def _answer(thread: ThreadPoolExecutor, method: Any, request: web.Request) -> web.Response:
+async def _call_route(
+    thread: ThreadPoolExecutor, method: Any, request: web.Request
+) -> web.Response:
     try:
-        given = dict(json.loads(await request.read()))
+        arguments = dict(json.loads(await request.read()))
     except (ValueError, TypeError, RecursionError):
         return _refusal(400, "Send one JSON object.")
     try:
-        work = asyncio.get_running_loop().run_in_executor(thread, lambda: _finite(method(**given)))
+        work = asyncio.get_running_loop().run_in_executor(
+            thread, lambda: _without_nans(method(**arguments))
+        )
         return web.json_response(await work)
     except ValidationError as error:
         return _refusal(400, describe_problem(error, ""))
@@ -163,10 +172,10 @@ def _refusal(status: int, message: str, **details: Any) -> web.Response:
     return web.json_response({"error": message, **details}, status=status)
 
 
-def _finite(value: Any) -> Any:
-    """A browser reads no NaN in JSON."""
+def _without_nans(value: Any) -> Any:
+    """Replace NaN and infinity with None, since a browser cannot parse them in JSON."""
     if isinstance(value, dict):
-        return {key: _finite(one) for key, one in value.items()}
+        return {key: _without_nans(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_finite, value))
+        return list(map(_without_nans, value))
     return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,4 +1,4 @@
-"""The least that would have had to differ for a monster to act otherwise."""
+"""Searches for a counterfactual: the smallest edit of a state that changes the decision."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,8 +13,8 @@ from tiltyard.monsters.studio.explanation import action_probabilities
 from tiltyard.monsters.studio.reference import ReferenceData
 from tiltyard.monsters.studio.what_if import EditedState, Sandbox
 
-SHOWN = 5
-_STEPS = (0.02, 0.06, 0.15, 0.3, 0.55, 1.0)  # of a range, either way
+_SHOWN = 5
+_STEPS = (0.02, 0.06, 0.15, 0.3, 0.55, 1.0)  # shares of a range, up and down
 _MOST_FEATURES = 3
 
 
@@ -22,7 +22,7 @@ class _Change(NamedTuple):
     edit: StateEdit
     before: float
     span: float
-    digits: int  # after the point, to which the search rounds this feature
+    digits: int  # The search rounds this feature to this many decimals.
 
     @property
     def size(self) -> float:
@@ -36,16 +36,17 @@ class _Change(NamedTuple):
         return abs(value - self.before) >= 10.0**-self.digits / 2
 
 
-Changes = tuple[_Change, ...]
+_Changes = tuple[_Change, ...]
 
 
 def smallest_changes(
     reference: ReferenceData, sandbox: Sandbox, wanted: str | None
 ) -> dict[str, Any]:
-    """Search from the sandbox's edited state for any other action, or one with the name `wanted`.
+    """Return the smallest edits that lead to another action, or to one with the name `wanted`.
 
-    Each feature is tried alone. If none is enough, the one that comes nearest is kept, and so on.
-    A size is in ranges of features.
+    The search starts from the sandbox's edited state, and tries each feature alone. If none is
+    enough, it keeps the one that comes nearest and adds another. A size is measured in feature
+    ranges.
     """
     search = _Search(reference, sandbox, wanted)
     return {"already": search.is_met, "changes": [] if search.is_met else _proposals(search)}
@@ -53,27 +54,29 @@ def smallest_changes(
 
 def _proposals(search: "_Search") -> list[dict[str, Any]]:
     kept = tuple[_Change, ...]()
-    singles = list(search.singles())
+    singles = list(search.single_changes())
     for _ in range(_MOST_FEATURES):
-        changed = {one.edit.target for one in kept}
-        tried = [(*kept, one) for one in singles if one.edit.target not in changed]
+        changed = {change.edit.target for change in kept}
+        tried = [(*kept, change) for change in singles if change.edit.target not in changed]
         if not tried:
             break
-        works, nearness = search.judge(tried)
-        ranked = sorted((tried[one] for one in np.flatnonzero(works)), key=_size)
-        least = sorted({one[-1].edit.target: one for one in ranked[::-1]}.values(), key=_size)
-        if narrowed := set(filter(None, map(search.narrowed, least[: 2 * SHOWN]))):
-            return list(map(search.shown, sorted(narrowed, key=_rank)[:SHOWN]))
-        kept = tried[int(np.where(works, -1, nearness).argmax())]
+        works, probability = search.evaluate(tried)
+        ranked = sorted((tried[i] for i in np.flatnonzero(works)), key=_size)
+        least = sorted(
+            {changes[-1].edit.target: changes for changes in ranked[::-1]}.values(), key=_size
+        )
+        if narrowed := set(filter(None, map(search.minimise, least[: 2 * _SHOWN]))):
+            return list(map(search.to_json, sorted(narrowed, key=_rank)[:_SHOWN]))
+        kept = tried[int(np.where(works, -1, probability).argmax())]
     return []
 
 
-def _size(changes: Changes) -> float:
-    return sum(one.size for one in changes)
+def _size(changes: _Changes) -> float:
+    return sum(change.size for change in changes)
 
 
-def _rank(changes: Changes) -> tuple[float, list[tuple[str, int]]]:
-    return _size(changes), [one.edit.target for one in changes]
+def _rank(changes: _Changes) -> tuple[float, list[tuple[str, int]]]:
+    return _size(changes), [change.edit.target for change in changes]
 
 
 class _Search:
@@ -91,19 +94,19 @@ class _Search:
     def _action_in(self, state: EditedState) -> int:
         return int(self._sandbox.inputs_for(state).decide(self._monster).actions[0])
 
-    def _state_after(self, changes: Changes) -> EditedState:
-        return self._sandbox.tried([one.edit for one in changes])
+    def _state_after(self, changes: _Changes) -> EditedState:
+        return self._sandbox.try_edits([change.edit for change in changes])
 
-    def singles(self) -> Iterator[_Change]:
+    def single_changes(self) -> Iterator[_Change]:
         layout, state = self._loaded.layout, self._sandbox.state
-        seen = state.seen
-        yield from self._varied(-1, layout.own, seen.own[0])
+        seen = state.observed
+        yield from self._changes_of(-1, layout.own, seen.own[0])
         ranks = layout.ranks(seen.entities)
         for entity, row in enumerate(state.rows.tolist()):
             if row != GONE and ranks[row] <= SLOTS:
-                yield from self._varied(entity, layout.entity, seen.entities[row])
+                yield from self._changes_of(entity, layout.entity, seen.entities[row])
 
-    def _varied(self, entity: int, names: Sequence[str], values: Array) -> Iterator[_Change]:
+    def _changes_of(self, entity: int, names: Sequence[str], values: Array) -> Iterator[_Change]:
         """Yield each feature of one entity, or with -1 of the monster, at steps to either side."""
         layout = self._loaded.layout
         for name, value in zip(names, np.nan_to_num(values).tolist(), strict=True):
@@ -115,62 +118,62 @@ class _Search:
             )
             tried = np.clip(value + (high - low) * np.r_[_STEPS, np.negative(_STEPS)], low, high)
             changes = dict.fromkeys(map(same.to, tried.tolist()))
-            yield from (one for one in changes if one.is_moved_to(one.edit.value))
+            yield from (change for change in changes if change.is_moved_to(change.edit.value))
 
-    def judge(self, tried: Sequence[Changes]) -> tuple[Array, Array]:
-        """Return whether each works, and how near it comes.
+    def evaluate(self, tried: Sequence[_Changes]) -> tuple[Array, Array]:
+        """Return whether each set of changes works, and the probability of a wanted action.
 
-        One does not count if the fallback script acts on it, or if the game leaves one of its
-        features as it was, by rounding or capping the value.
+        A set does not count if the fallback script decides, or if the game rounds or caps one of
+        its values back to what it was.
         """
         states, monster = list(map(self._state_after, tried)), self._monster
         decided = self._sandbox.inputs_for(*states).decide(monster)
         is_real = [
-            all(one.is_moved_to(state.value_of(one.edit)) for one in changes)
+            all(change.is_moved_to(state.value_of(change.edit)) for change in changes)
             for changes, state in zip(tried, states, strict=True)
         ]
         counts = (decided.causes == 0) & is_real
         logits = monster.network.logits(decided.features)
-        nearness = (
+        probability = (
             action_probabilities(monster, logits, decided.features, decided.masks) @ self._wanted
         )
-        return self._wanted[decided.actions] & counts, np.where(counts, nearness, -1)
+        return self._wanted[decided.actions] & counts, np.where(counts, probability, -1)
 
-    def _works(self, changes: Changes) -> bool:
-        return bool(changes and self.judge([changes])[0][0])
+    def _works(self, changes: _Changes) -> bool:
+        return bool(changes and self.evaluate([changes])[0][0])
 
-    def narrowed(self, changes: Changes) -> Changes | None:
+    def minimise(self, changes: _Changes) -> _Changes | None:
         """Leave out each change that is not needed, and bring the others back by halving."""
-        for place in reversed(range(len(changes))):
-            if self._works(without := (*changes[:place], *changes[place + 1 :])):
+        for i in reversed(range(len(changes))):
+            if self._works(without := (*changes[:i], *changes[i + 1 :])):
                 changes = without
                 continue
-            too_little = changes[place].to(changes[place].before).edit.value
+            too_little = changes[i].to(changes[i].before).edit.value
             while True:
-                enough = changes[place].edit.value
-                halfway = changes[place].to((too_little + enough) / 2)
+                enough = changes[i].edit.value
+                halfway = changes[i].to((too_little + enough) / 2)
                 if halfway.edit.value in (too_little, enough):
                     break
-                if self._works(tried := (*changes[:place], halfway, *changes[place + 1 :])):
+                if self._works(tried := (*changes[:i], halfway, *changes[i + 1 :])):
                     changes = tried
                 else:
                     too_little = halfway.edit.value
-        return self._as_the_game_has_them(changes)
+        return self._settle(changes)
 
-    def _as_the_game_has_them(self, changes: Changes) -> Changes | None:
+    def _settle(self, changes: _Changes) -> _Changes | None:
         """Return the values that the game makes of these, if it takes those as they are.
 
         It may count a time in ticks, say, or stop a move at a wall.
         """
-        settled = self._as_seen(changes)
-        return settled if self._works(settled) and self._as_seen(settled) == settled else None
+        settled = self._as_observed(changes)
+        return settled if self._works(settled) and self._as_observed(settled) == settled else None
 
-    def _as_seen(self, changes: Changes) -> Changes:
+    def _as_observed(self, changes: _Changes) -> _Changes:
         state = self._state_after(changes)
-        values = (np.nan_to_num(state.value_of(one.edit)) for one in changes)
+        values = (np.nan_to_num(state.value_of(change.edit)) for change in changes)
         return tuple(
-            one._replace(edit=one.edit.to(self._rounded(one, value)))
-            for one, value in zip(changes, values, strict=True)
+            change._replace(edit=change.edit.to(self._rounded(change, value)))
+            for change, value in zip(changes, values, strict=True)
         )
 
     def _rounded(self, change: _Change, value: float) -> float:
@@ -183,16 +186,16 @@ class _Search:
         unchanged = change._replace(edit=change.edit.to(change.before))
         return is_at_an_end and self._action_in(self._state_after((unchanged,))) != self._action
 
-    def shown(self, changes: Changes) -> dict[str, Any]:
+    def to_json(self, changes: _Changes) -> dict[str, Any]:
         state = self._state_after(changes)
         edits = [
-            one.edit.model_dump()
+            change.edit.model_dump()
             | {
-                "before": self._rounded(one, one.before),
-                "capped": self._is_capped(one),
-                "pretended": state.is_pretended(one.edit),
+                "before": self._rounded(change, change.before),
+                "capped": self._is_capped(change),
+                "pretended": state.is_pretended(change.edit),
             }
-            for one in changes
+            for change in changes
         ]
         action = self._loaded.actions[self._action_in(state)]
         return {"action": action, "size": round(_size(changes), 4), "edits": edits}

@@ -10,7 +10,7 @@ const VERBS = [
 
 export const newBehaviour = () => ({ verb: "prefer", actions: [], when: "always" });
 
-/** It edits `behaviours` in place. `circumstances` has the glossary's conditions, by word. */
+/** The form edits `behaviours` in place. `circumstances` maps words to conditions. */
 export function behaviourForm(game, circumstances, behaviours) {
   const form = h("div.stack");
   const words = Object.entries(circumstances).map(([word, when]) => [when, word]);

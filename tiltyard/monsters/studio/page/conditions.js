@@ -34,10 +34,10 @@ function readTest({ before, piece }, known) {
   return { ...test, before, spelling: { [plainTest(test)]: piece } };
 }
 
-function readClause({ before, piece }, { features, atlas }) {
+function readClause({ before, piece }, { features, layout }) {
   const [, quantifier, inner] = piece.match(/^(any|not any|all)\((.*)\)$/is) ?? [];
   const parts = pieces(quantifier ? inner : piece);
-  const tests = parts.map((one) => readTest(one, quantifier ? atlas.entity : features));
+  const tests = parts.map((one) => readTest(one, quantifier ? layout.entity : features));
   const canShow = tests.every(Boolean) && !parts.map(jointOf).includes("or");
   return canShow && { before, quantifier: quantifier?.toLowerCase(), tests };
 }
@@ -67,9 +67,9 @@ function write({ joint, clauses }) {
 }
 
 export function conditionBuilder(monster, text, onchange) {
-  const { atlas } = monster,
+  const { layout } = monster,
     rows = h("div.clauses");
-  const features = [...atlas.own, ...monster.features.filter((one) => !atlas.own.includes(one))];
+  const features = [...layout.own, ...monster.features.filter((one) => !layout.own.includes(one))];
   const oninput = () => {
     onchange(box.value);
     condition = read(box.value, monster);
@@ -88,7 +88,7 @@ export function conditionBuilder(monster, text, onchange) {
     written();
     draw();
   };
-  const rangeOf = (feature) => atlas.ranges[feature.replace(/^entity\d\./, "entity.")];
+  const rangeOf = (feature) => layout.ranges[feature.replace(/^entity\d\./, "entity.")];
   const newTest = (feature) => {
     const [low, high] = rangeOf(feature) ?? [0, 1];
     return { feature, sign: "<", value: `${(low + high) / 2}` };
@@ -117,7 +117,7 @@ export function conditionBuilder(monster, text, onchange) {
             )),
       menu(
         "Feature",
-        clause.quantifier ? atlas.entity.map((one) => [one, one.slice(7)]) : features,
+        clause.quantifier ? layout.entity.map((one) => [one, one.slice(7)]) : features,
         test.feature,
         changing((one) => {
           test.feature = one;
@@ -145,7 +145,7 @@ export function conditionBuilder(monster, text, onchange) {
       small("×", remove, "Remove this test"),
       clause.quantifier &&
         place === clause.tests.length - 1 &&
-        small("+ and its…", () => clause.tests.push(newTest(atlas.entity[0]))),
+        small("+ and its…", () => clause.tests.push(newTest(layout.entity[0]))),
     );
   }
 
@@ -181,9 +181,9 @@ export function conditionBuilder(monster, text, onchange) {
         "div.test",
         !clauses.length && h("span.joint", "Always"),
         small("+ a test", () => clauses.push({ tests: [newTest(features[0])] })),
-        atlas.entity.length > 0 &&
+        layout.entity.length > 0 &&
           small("+ a test of entities", () =>
-            clauses.push({ quantifier: "any", tests: [newTest(atlas.entity[0])] }),
+            clauses.push({ quantifier: "any", tests: [newTest(layout.entity[0])] }),
           ),
       ),
     );

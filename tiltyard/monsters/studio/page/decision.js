@@ -1,5 +1,5 @@
 // The parts of an explanation.
-import { link } from "./asking.js";
+import { link } from "./client.js";
 import { bar } from "./charts.js";
 import { badge, colour, count, h, note, number, percent } from "./dom.js";
 
@@ -49,7 +49,7 @@ export function choice(monster, decision) {
   ];
 }
 
-/** What the recording has, where that is not this monster's decision. */
+/** Shows the recorded action, if it differs from this monster's decision. */
 export function recorded(monster, frame, decision) {
   const path = monster.actions[frame.action].join("/");
   return path !== decision.action && note("In the recording it is ", action(monster, path), ".");

@@ -2,7 +2,7 @@
 
 const DRAWN = new Set(["svg", "g", "circle", "rect", "line", "path", "polyline", "text", "title"]);
 
-/** As in h("button.primary", { onclick }, "Save"). The properties may be left out. */
+/** Makes an element, as in h("button.primary", { onclick }, "Save"). Properties are optional. */
 export function h(selector, ...rest) {
   const [tag, ...classes] = selector.split(".");
   const element = DRAWN.has(tag)
@@ -25,7 +25,7 @@ export function fill(element, ...children) {
   return element;
 }
 
-/** Like `fill`, but an equal child is left in place, so that a menu which is open stays so. */
+/** Works like `fill`, but leaves an equal child in place, so that an open menu stays open. */
 export function refill(element, child) {
   if (!child?.isEqualNode(element.firstChild)) fill(element, child);
 }
@@ -56,7 +56,7 @@ export function problem(error) {
   return h("p.problem", { role: "alert" }, error.message ?? error);
 }
 
-/** Its button sends `approve` up to the page's frame. */
+/** Shows a request for approval, whose button sends `approve` up to the page's frame. */
 function approvalRequest({ source, programs, code, command }) {
   const approve = new CustomEvent("approve", { bubbles: true, detail: { source, code } });
   return h(

@@ -5,12 +5,12 @@ import { shortName } from "./map.js";
 const isClose = (one, other) => Math.abs(one - other) <= 1e-6 * Math.max(Math.abs(other), 1e-6);
 
 /**
- * The row of one feature. `read()` gives its { value, isChanged, isPretended }, or null while an
+ * Makes one feature's row. `read()` gives its { value, isChanged, isPretended }, or null while an
  * answer is awaited. The box shows the value that is used, or says what that is while it is typed.
  */
-export function field(atlas, feature, label, read, write) {
-  const [min, max] = atlas.ranges[feature];
-  let typing = null; // the control that the user is in the middle of
+export function field(layout, feature, label, read, write) {
+  const [min, max] = layout.ranges[feature];
+  let typing = null; // This is the control that the user is typing in.
 
   function oninput({ target }) {
     typing = target;
@@ -41,7 +41,7 @@ export function field(atlas, feature, label, read, write) {
     row.classList.toggle("changed", used.isChanged);
   }
 
-  const digits = Math.max(atlas.digits[feature] + 1, 0);
+  const digits = Math.max(layout.digits[feature] + 1, 0);
   const shared = { min, max, oninput, onchange: finish, onblur: finish };
   const slider = h("input", {
     ...shared,

@@ -1,5 +1,5 @@
-// Which fight is looked at: one that is played now, or one from a file.
-import { ask, go, place } from "./asking.js";
+// The menus that choose a fight: a new one from a seed, or one from a file.
+import { ask, go, place } from "./client.js";
 import { count, h, labelled, menu, note } from "./dom.js";
 
 export const chosenFight = () => place().fight ?? "seed/1/1";

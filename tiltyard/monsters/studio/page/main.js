@@ -8,7 +8,7 @@ import {
   repeat,
   storeToken,
   token,
-} from "./asking.js";
+} from "./client.js";
 import { empty, fill, h, labelled, menu, problem, refill } from "./dom.js";
 import { heat } from "./views/heat.js";
 import { inspector } from "./views/inspector.js";
@@ -34,7 +34,7 @@ const [nav, chooser, connection, main] = ["nav", "#chooser", "#connection", "mai
   document.querySelector(one),
 );
 let visits = 0,
-  drawnFrom = null; // The token and the files that the view was drawn from, while it is connected.
+  drawnFrom = null; // While connected, this is the token and the files that the view is from.
 
 const filesIn = ({ runs: _, ...files }) => JSON.stringify(files);
 
@@ -73,7 +73,7 @@ function chooseMonster(monster) {
 }
 
 /** A view can listen for `contents`, which brings the folder's latest, and for `disconnect`. */
-const tellView = (type, detail) =>
+const notifyView = (type, detail) =>
   main.firstElementChild?.dispatchEvent(new CustomEvent(type, { detail }));
 
 function showConnection(error) {
@@ -85,7 +85,7 @@ function disconnect(error) {
   if (!(error instanceof Disconnected)) throw error;
   drawnFrom = null;
   showConnection(error);
-  tellView("disconnect");
+  notifyView("disconnect");
 }
 
 /** A view is drawn anew for a restarted studio, and where it was waiting for a file to appear. */
@@ -98,7 +98,7 @@ async function poll() {
     visit();
   } else {
     if (chooser.firstChild) showMonsters(contents);
-    tellView("contents", contents);
+    notifyView("contents", contents);
   }
 }
 

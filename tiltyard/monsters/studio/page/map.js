@@ -1,25 +1,25 @@
-// A moment of a fight from above. The atlas says which features are places.
+// Draws one tick of a fight from above. The layout says which features are positions.
 import { colour, fill, h, number } from "./dom.js";
 
 const SIZE = 600;
 
 export const shortName = (feature) => feature.replace(/^\w+\./, "");
-export const placeOf = (atlas, own) => [own[atlas.at[0]] ?? 0, own[atlas.at[1]] ?? 0];
-const isFoe = (atlas, entity) => atlas.foe == null || entity[atlas.foe] > 0;
+export const placeOf = (layout, own) => [own[layout.at[0]] ?? 0, own[layout.at[1]] ?? 0];
+const isFoe = (layout, entity) => layout.foe == null || entity[layout.foe] > 0;
 
 /** As in explanations and rules, the nearest is 1. One that only a change revealed comes last. */
 const numberOf = ({ ranks }, row) => ranks[row] ?? row + 1;
 
-export function entityName(atlas, state, row) {
+export function entityName(layout, state, row) {
   const entity = state.entities[row],
-    kind = atlas.kinds.find((column) => entity[column] > 0);
-  const side = isFoe(atlas, entity) ? "foe" : "ally";
-  return `${kind == null ? side : shortName(atlas.entity[kind])} ${numberOf(state, row)}`;
+    kind = layout.kinds.find((column) => entity[column] > 0);
+  const side = isFoe(layout, entity) ? "foe" : "ally";
+  return `${kind == null ? side : shortName(layout.entity[kind])} ${numberOf(state, row)}`;
 }
 
-/** An empty map, and the ways between the game's units and its own. */
-export function ground(atlas, scenery = [], label = "Map") {
-  const [[west, east], depths] = atlas.bounds,
+/** Returns an empty map, and the conversions between the game's units and the page's. */
+export function emptyMap(layout, scenery = [], label = "Map") {
+  const [[west, east], depths] = layout.bounds,
     reach = (east - west) / 7;
   const [south, north] = depths ?? [-reach, reach],
     scale = SIZE / (east - west);
@@ -31,7 +31,7 @@ export function ground(atlas, scenery = [], label = "Map") {
     "aria-label": label,
   });
   const things = [
-    ...atlas.landmarks.map((one) => ["landmark", ...one]),
+    ...layout.landmarks.map((one) => ["landmark", ...one]),
     ...scenery.map((one) => ["scenery", ...one]),
   ];
   const marks = things.map(([kind, name, x, y, radius]) => {
@@ -62,10 +62,10 @@ export function ground(atlas, scenery = [], label = "Map") {
   return { svg: fill(svg, shaft, marks), toPage, toGame, width: SIZE, height };
 }
 
-/** With `onmove`, its figures can be dragged. That is told an entity's row, or -1, and a place. */
+/** With `onmove`, figures can be dragged. It is given an entity's row, or -1, and a position. */
 export function fightMap(monster, scenery, onmove) {
-  const { atlas } = monster,
-    { svg, toPage, toGame } = ground(atlas, scenery),
+  const { layout } = monster,
+    { svg, toPage, toGame } = emptyMap(layout, scenery),
     layer = h("g");
   let held = null;
   svg.append(layer);
@@ -103,44 +103,44 @@ export function fightMap(monster, scenery, onmove) {
 
   function share(names, values, column) {
     if (values[column] == null) return null;
-    const [low, high] = atlas.ranges[names[column]];
+    const [low, high] = layout.ranges[names[column]];
     return Math.min(Math.max((values[column] - low) / (high - low), 0), 1);
   }
 
   function show(state, trail = []) {
     const { own, entities, ranks } = state;
-    const here = placeOf(atlas, own),
-      from = atlas.relative ? here : [0, 0];
+    const here = placeOf(layout, own),
+      from = layout.relative ? here : [0, 0];
     const others = entities.map((entity, row) => {
       if (!entity) return null;
-      const kind = atlas.kinds.findIndex((column) => entity[column] > 0),
-        isAlly = !isFoe(atlas, entity);
+      const kind = layout.kinds.findIndex((column) => entity[column] > 0),
+        isAlly = !isFoe(layout, entity);
       return figure(
         row,
-        from.map((start, axis) => start + (entity[atlas.places[axis]] ?? 0)),
+        from.map((start, axis) => start + (entity[layout.places[axis]] ?? 0)),
         {
-          name: entityName(atlas, state, row),
+          name: entityName(layout, state, row),
           text: numberOf(state, row),
           isFixed: row >= ranks.length,
           radius: isAlly ? 8 : 12,
           tint: isAlly ? "var(--ally)" : colour([0, 2, 4, 5, 6, 7][(kind + 1) % 6]),
-          health: isAlly ? null : share(atlas.entity, entity, atlas.entityHealth),
-          label: kind >= 0 && shortName(atlas.entity[atlas.kinds[kind]]),
+          health: isAlly ? null : share(layout.entity, entity, layout.entityHealth),
+          label: kind >= 0 && shortName(layout.entity[layout.kinds[kind]]),
         },
       );
     });
     fill(
       layer,
       h("polyline.trail", {
-        points: trail.map((one) => toPage(placeOf(atlas, one.own))).join(" "),
+        points: trail.map((one) => toPage(placeOf(layout, one.own))).join(" "),
       }),
       figure(-1, here, {
         name: monster.species,
         label: monster.species,
         tint: "var(--monster)",
         radius: 17,
-        isFixed: !atlas.at.length,
-        health: share(atlas.own, own, atlas.health),
+        isFixed: !layout.at.length,
+        health: share(layout.own, own, layout.health),
       }),
       others,
     );

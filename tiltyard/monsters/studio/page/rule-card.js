@@ -9,7 +9,7 @@ const VERBS = [
   ["avoid", "Avoid"],
 ];
 
-/** The chosen actions, each of which can be removed, and a menu of the others. */
+/** Shows the chosen actions, each of which can be removed, and a menu of the others. */
 export function actionChooser(monster, chosen, onchange) {
   const names = monster.actions[0].flatMap((_, depth) => monster.actions.map((one) => one[depth]));
   const isChosen = (name) => chosen.some((one) => one.toLowerCase() === name.toLowerCase());

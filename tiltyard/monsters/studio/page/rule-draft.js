@@ -1,5 +1,5 @@
 // The one place that holds unsaved rules. The browser's storage keeps them for each file.
-import { ask } from "./asking.js";
+import { ask } from "./client.js";
 
 const PREFIX = "rule-draft ";
 const keyOf = (folder, monster, file) => PREFIX + JSON.stringify([folder, file || [monster]]);
@@ -21,7 +21,7 @@ export const onOtherTab = (listener) =>
 export class RuleDraft {
   #key;
   #unedited;
-  isKept = true; // False if the browser has refused to store it.
+  isKept = true; // This is false if the browser has refused to store the draft.
 
   /** Returns the draft of what the route `rules` opened, or null if there is nothing to edit. */
   static async of(monster, { folder, file, draft: unedited }) {

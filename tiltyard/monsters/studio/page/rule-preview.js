@@ -1,5 +1,5 @@
 // What edited rules would alter in the monster's fights.
-import { ask, link } from "./asking.js";
+import { ask, link } from "./client.js";
 import { action } from "./decision.js";
 import { count, figure, h, note, percent, problem } from "./dom.js";
 

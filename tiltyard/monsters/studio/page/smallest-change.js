@@ -1,5 +1,5 @@
-// The search for the least that would change a decision, on top of the user's own edits.
-import { showing } from "./asking.js";
+// The search for the smallest edit that changes a decision, on top of the user's own edits.
+import { renderLatest } from "./client.js";
 import { action } from "./decision.js";
 import { card, fill, h, labelled, menu, note } from "./dom.js";
 
@@ -28,7 +28,7 @@ export function smallestChange(monster, search) {
     );
   }
 
-  const show = showing(found, async () => {
+  const show = renderLatest(found, async () => {
     const own = (asked = Symbol());
     const { already, changes, nameOf, adopt } = await search(wanted.value || null);
     if (own !== asked) return null;

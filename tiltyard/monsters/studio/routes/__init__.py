@@ -1,8 +1,8 @@
-"""What the page may ask. Each public method of a class here is the route `/api/NAME`."""
+"""The server side of the page's views. Each public method of a `*Routes` class is `/api/NAME`."""
 
 from typing import Annotated, Any
 
 from pydantic import Field
 
-JsonObject = dict[str, Any]
+Json = dict[str, Any]
 Index = Annotated[int, Field(ge=0)]

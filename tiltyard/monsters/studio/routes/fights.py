@@ -1,4 +1,4 @@
-"""The routes of the Inspector, What if and Heat maps views."""
+"""The Inspector, What if and Heat maps views."""
 
 import os
 from collections.abc import Sequence
@@ -7,31 +7,34 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.map_layout import GONE, MapLayout
 from tiltyard.monsters.playtest.recordings import Recording, Tick, as_states
 from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.runtime.telemetry import json_floats
-from tiltyard.monsters.studio import fights as state_files
 from tiltyard.monsters.studio.explanation import Explanation
+from tiltyard.monsters.studio.fights import state_to_json
 from tiltyard.monsters.studio.library import Edits, Library
-from tiltyard.monsters.studio.routes import Index, JsonObject
+from tiltyard.monsters.studio.routes import Index, Json
 from tiltyard.monsters.studio.smallest_change import smallest_changes
 from tiltyard.runs.files import write_atomically
 
-Edition = str | None  # of the monster's weights, as the page was told it with the fight
+_Revision = str | None  # The page sends back the revision of the weights that drew its fight.
+_CELLS, _HEALTHS, _DISTANCES = 24, 5, 8
 
 
 class FightRoutes:
+    """The routes that show a monster's fights, and explain or change their decisions."""
+
     def __init__(self, library: Library, signs: bool) -> None:
         self._folder = library.folder
         self._library = library
         self._signs = signs
 
-    def monster(self, monster: str) -> JsonObject:
-        loaded = self._loaded(monster)
+    def monster(self, monster: str) -> Json:
+        """Return what the page needs to draw any fight of this monster."""
+        loaded = self._library.monster(monster)
         outline, sides = loaded.monster.outline, loaded.declaration.sides
         return {
             "species": loaded.species,
@@ -40,27 +43,28 @@ class FightRoutes:
             "actions": outline.tree.paths,
             "features": outline.features[: outline.scores.start],
             "side": loaded.side_number,
-            "sides": [[name, list(map("/".join, one.actions))] for name, one in sides.items()],
-            "atlas": loaded.layout.to_json(),
+            "sides": [[name, list(map("/".join, side.actions))] for name, side in sides.items()],
+            "layout": loaded.layout.to_json(),
             "signs": self._signs,
         }
 
-    def recordings(self, file: str) -> JsonObject:
-        return self._library.listed(file)
+    def recordings(self, file: str) -> Json:
+        """List the fights in a file."""
+        return self._library.list_fights(file)
 
-    def fight(
-        self, monster: str, fight: str, first: Index = 0, edition: Edition = None
-    ) -> JsonObject:
-        layout, edition = self._loaded(monster, edition).layout, self._library.edition(monster)
-        own = self._library.fight(monster, fight)
-        shown = {"frames": own.frames(layout, first), "outcome": own.recording.outcome}
-        return own.recording.info.model_dump() | shown | {"edition": edition}
+    def fight(self, monster: str, fight: str, first: Index = 0, revision: _Revision = None) -> Json:
+        """Return a fight's frames from tick `first` on."""
+        layout = self._library.monster(monster, revision).layout
+        revision = self._library.revision(monster)
+        replayed = self._library.fight(monster, fight)
+        shown = {"frames": replayed.frames(layout, first), "outcome": replayed.recording.outcome}
+        return replayed.recording.info.model_dump() | shown | {"revision": revision}
 
-    def save_fight(self, monster: str, fight: str, edition: Edition = None) -> JsonObject:
+    def save_fight(self, monster: str, fight: str, revision: _Revision = None) -> Json:
         """Write the fight to a new file, or name the file that has it already."""
-        stem, folder = self._loaded(monster, edition).stem, self._folder.find("fights")
+        stem, folder = self._library.monster(monster, revision).stem, self._folder.find("fights")
         beside = os.path.relpath(self._folder.find(monster), folder)
-        text = self._library.fight(monster, fight).recording.with_info(monster=beside).text()
+        text = self._library.fight(monster, fight).recording.with_info(monster=beside).to_jsonl()
         folder.mkdir(exist_ok=True)
         for number in count(1):
             if not os.path.lexists(path := folder / f"{stem}-{number}.jsonl"):
@@ -70,38 +74,31 @@ class FightRoutes:
                 break
         return {"file": self._folder.name_of(path)}
 
-    def _check(self, monster: str, edition: Edition) -> None:
-        """Refuse a page whose fight was drawn with other weights than the monster has."""
-        if edition not in (None, self._library.edition(monster)):
-            raise BadInput(f"{monster} has new weights. Reload the page to see it with them.")
-
-    def _loaded(self, monster: str, edition: Edition = None) -> LoadedMonster:
-        self._check(monster, edition)
-        return self._library.reference(monster).loaded
-
-    def explain(self, monster: str, fight: str, tick: Index, edition: Edition = None) -> JsonObject:
-        loaded, reference = self._loaded(monster, edition), self._library.reference(monster)
-        moment = self._library.fight(monster, fight).moment(tick)
+    def explain(self, monster: str, fight: str, tick: Index, revision: _Revision = None) -> Json:
+        """Explain the decision at one tick, and return that tick as a state file too."""
+        loaded = self._library.monster(monster, revision)
+        reference = self._library.reference(monster)
+        inputs = self._library.fight(monster, fight).inputs_at(tick)
         return {
-            "explanation": Explanation(loaded, moment).explained(reference),
-            "state": state_files.as_json(loaded, moment),
+            "explanation": Explanation(loaded, inputs).full(reference),
+            "state": state_to_json(loaded, inputs),
             "plans": reference.stage and self._folder.name_of(reference.stage),
         }
 
     def what_if(
-        self, monster: str, fight: str, tick: Index, edits: Edits, edition: Edition = None
-    ) -> JsonObject:
-        """Its `entities` are in the fight's order, with null for one that is gone, then any new."""
-        loaded = self._loaded(monster, edition)
-        with self._library.sandbox(monster, fight, tick, edits) as sandbox:
-            moment, rows = sandbox.inputs_for(sandbox.state), sandbox.state.rows.tolist()
-        entities = moment.states.entities
+        self, monster: str, fight: str, tick: Index, edits: Edits, revision: _Revision = None
+    ) -> Json:
+        """Return the decision before and after the edits. An entity that is gone stays as null."""
+        loaded = self._library.monster(monster, revision)
+        with self._library.sandbox(monster, fight, tick, edits, revision) as sandbox:
+            inputs, rows = sandbox.inputs_for(sandbox.state), sandbox.state.rows.tolist()
+        entities = inputs.states.entities
         rows += [row for row in range(len(entities)) if row not in rows]
-        pretended = dict.fromkeys(one.target for one in edits if sandbox.state.is_pretended(one))
+        pretended = dict.fromkeys(e.target for e in edits if sandbox.state.is_pretended(e))
         return {
-            "before": Explanation(loaded, sandbox.moment).summary(),
-            "after": Explanation(loaded, moment).summary(),
-            "own": json_floats(moment.states.own),
+            "before": Explanation(loaded, sandbox.inputs).summary(),
+            "after": Explanation(loaded, inputs).summary(),
+            "own": json_floats(inputs.states.own),
             "entities": [None if row == GONE else json_floats(entities[row]) for row in rows],
             "pretended": [{"feature": name, "entity": entity} for name, entity in pretended],
             "obstacle": sandbox.obstacle,
@@ -114,36 +111,34 @@ class FightRoutes:
         tick: Index,
         wanted: str | None,
         edits: Edits,
-        edition: Edition = None,
-    ) -> JsonObject:
-        self._check(monster, edition)
-        with self._library.sandbox(monster, fight, tick, edits) as sandbox:
+        revision: _Revision = None,
+    ) -> Json:
+        """Search for the smallest further edits that would change the decision."""
+        with self._library.sandbox(monster, fight, tick, edits, revision) as sandbox:
             return smallest_changes(self._library.reference(monster), sandbox, wanted)
 
     def play_on(
-        self, monster: str, fight: str, tick: Index, edits: Edits, edition: Edition = None
-    ) -> JsonObject:
-        self._check(monster, edition)
-        return {"fight": self._library.play_on(monster, fight, tick, edits)}
+        self, monster: str, fight: str, tick: Index, edits: Edits, revision: _Revision = None
+    ) -> Json:
+        """Play the fight on from the edited tick, and return the new fight's name."""
+        return {"fight": self._library.play_on(monster, fight, tick, edits, revision)}
 
-    def heat(self, monster: str, source: Literal["simulated", "recorded"]) -> JsonObject:
-        """Its `files` say which recordings are counted, and why each other one is not."""
+    def heat(self, monster: str, source: Literal["simulated", "recorded"]) -> Json:
+        """Return the heat maps. `files` says which recordings count, and why the others do not."""
         if source == "simulated":
-            fights, files = self._library.evidence(monster, source), []
+            fights, files = self._library.sample_fights(monster), []
         else:
             fights, counts = self._library.recorded(monster)
             files = [{"file": file, "fights": n, "why": why} for (file, why), n in counts.items()]
-        recordings = [one.recording for one in fights.values()]
-        maps = heat_maps(self._loaded(monster), recordings) if fights else {"fights": 0}
+        recordings = [fight.recording for fight in fights.values()]
+        maps = heat_maps(self._library.monster(monster), recordings) if fights else {"fights": 0}
         return maps | {"files": files}
 
 
-_CELLS, _HEALTHS, _DISTANCES = 24, 5, 8
-
-
 def heat_maps(loaded: LoadedMonster, recordings: Sequence[Recording]) -> dict[str, Any]:
+    """Count where a monster goes, is hurt and dies, and its intents by health and distance."""
     layout = loaded.layout
-    ticks = [tick for one in recordings for tick in one.ticks]
+    ticks = [tick for recording in recordings for tick in recording.ticks]
     states = as_states(ticks, loaded.monster)
     own = np.where(states.is_missing[:, None], np.nan, states.own)
     health = np.ones(len(own)) if layout.health is None else own[:, layout.health]
@@ -158,14 +153,17 @@ def heat_maps(loaded: LoadedMonster, recordings: Sequence[Recording]) -> dict[st
 def _maps(
     layout: MapLayout, recordings: Sequence[Recording], own: Array, health: Array
 ) -> dict[str, Any]:
-    lasts = np.cumsum([len(one.ticks) for one in recordings]) - 1
+    lasts = np.cumsum([len(recording.ticks) for recording in recordings]) - 1
     damage = np.nan_to_num(-np.diff(health, append=0)).clip(0)
-    damage[lasts] = 0  # a fight's last state is before its last blow
+    damage[lasts] = 0  # A fight's last state comes before its last blow.
     deaths = np.zeros(len(own))
-    deaths[lasts] = [one.outcome in ("died", "lost") for one in recordings]
+    deaths[lasts] = [recording.outcome in ("died", "lost") for recording in recordings]
     weights = {"position": np.ones(len(own)), "damage": damage, "deaths": deaths}
     places = layout.place(own)
-    return {name: _grid(places, layout.bounds(), one).tolist() for name, one in weights.items()}
+    bounds = layout.bounds()
+    cells = (_CELLS, _CELLS if len(bounds) == 2 else 1)  # A game on a line has one y.
+    spans = [*bounds, (-1, 1)][:2]
+    return {k: _histogram(places, cells, spans, w).round(4).tolist() for k, w in weights.items()}
 
 
 def _intents(
@@ -173,9 +171,9 @@ def _intents(
 ) -> dict[str, Any]:
     layout, tree = loaded.layout, loaded.monster.outline.tree
     each = np.split(states.entities, states.counts.cumsum()[:-1])
-    distances = np.array([layout.nearest_foe(one) if len(one) else np.nan for one in each])
+    distances = np.array([layout.nearest_foe(rows) if len(rows) else np.nan for rows in each])
     if len(known := distances[np.isfinite(distances)]):
-        cell = np.ceil(np.quantile(known, 0.98) / _DISTANCES * 2) / 2  # up to the next half
+        cell = np.ceil(np.quantile(known, 0.98) / _DISTANCES * 2) / 2  # This rounds up to a half.
         farthest = float(cell * _DISTANCES)
         distances = distances.clip(0, farthest)
     else:
@@ -184,17 +182,11 @@ def _intents(
     intents = tree.intent_of[[tick.action for tick in ticks]]
     pairs = np.column_stack([distances, health])
     cells, spans = (_DISTANCES, _HEALTHS), [(0, farthest or 1), healths]
-    counts = [_counted(pairs[intents == one], cells, spans) for one in range(len(tree.intents))]
+    counts = [_histogram(pairs[intents == i], cells, spans) for i in range(len(tree.intents))]
     return {"counts": np.stack(counts, -1).tolist(), "distances": spans[0], "healths": healths}
 
 
-def _grid(places: Array, bounds: Sequence[tuple[float, float]], weights: Array) -> Array:
-    """[x, y], with one y in a game on a line."""
-    cells = (_CELLS, _CELLS if len(bounds) == 2 else 1)
-    return _counted(places, cells, [*bounds, (-1, 1)][:2], weights).round(4)
-
-
-def _counted(points: Array, cells: tuple[int, int], spans: Any, weights: Any = None) -> Array:
+def _histogram(points: Array, cells: tuple[int, int], spans: Any, weights: Any = None) -> Array:
     kept = np.isfinite(points).all(1)
     given = None if weights is None else weights[kept]
     return np.histogramdd(points[kept], cells, spans, weights=given)[0]

@@ -1,4 +1,4 @@
-"""The routes of the Lore view. They start no game and no model."""
+"""The Lore view: a dossier's readings and the decisions on them. It starts no game or model."""
 
 import os
 import re
@@ -21,8 +21,8 @@ from tiltyard.monsters.lore.decisions import (
     read_decisions,
 )
 from tiltyard.monsters.lore.dossier import FORMAT
-from tiltyard.monsters.studio.folder import StudioFolder
-from tiltyard.monsters.studio.routes import JsonObject
+from tiltyard.monsters.studio.folder import StudioFolder, file_stamp
+from tiltyard.monsters.studio.routes import Json
 from tiltyard.runs.files import read_versioned
 
 _Verdict = Literal["accepted", "corrected", "rejected"]
@@ -30,7 +30,7 @@ _Behaviours = tuple[WrittenBehaviour, ...]
 _Decisions = Mapping[tuple[str, ...], Decision]
 
 
-class Correction(BaseModel):
+class _Correction(BaseModel):
     """One behaviour as it stands in the page's form."""
 
     verb: str
@@ -57,14 +57,14 @@ class _Reading(BaseModel):
 class _Game(BaseModel):
     name: str
     outline: dict[str, Any]
-    circumstances: dict[str, str]  # each condition, by its word
+    circumstances: dict[str, str]  # This maps each glossary word to its condition.
     ranges: dict[str, tuple[float, float]] = {}
 
 
 class _Reader(BaseModel):
     model: str | None
     failure: str | None
-    decisions: str  # the file's path, on the machine that made the dossier
+    decisions: str  # This path is on the machine that made the dossier.
 
 
 class _Outdated(BaseModel):
@@ -72,7 +72,7 @@ class _Outdated(BaseModel):
 
 
 class _Dossier(BaseModel):
-    """One that was made by 0.1.0 has no `game` and no `reader`, and can only be looked at."""
+    """The parts of a dossier that the view reads. One from 0.1.0 has no `game` or `reader`."""
 
     species: str
     readings: list[_Reading]
@@ -82,7 +82,7 @@ class _Dossier(BaseModel):
 
 
 class _DecisionFile:
-    """The decisions on a dossier's readings. It is the one file outside the folder that is used."""
+    """The designer's decisions on a dossier. No other file outside the folder is ever used."""
 
     def __init__(self, dossier: _Dossier, folder: StudioFolder, started_in: Path) -> None:
         assert dossier.game
@@ -99,17 +99,17 @@ class _DecisionFile:
         return decision_key(self._game.name, self._dossier.species, sentence)
 
     def read(self) -> _Decisions:
-        """A substitute begins with the decisions that the dossier shows, so that none is lost."""
+        """Return the decisions. A substitute file starts with those that the dossier shows."""
         if not self.is_a_substitute or self.path.exists():
             return read_decisions(self.path)
-        decided = (one for one in self._dossier.readings if one.decision)
-        return {self.key(o.text): self._decision(o, o.decision, o.behaviours) for o in decided}
+        decided = (r for r in self._dossier.readings if r.decision)
+        return {self.key(r.text): self._decision(r, r.decision, r.behaviours) for r in decided}
 
     def decide(self, sentence: str, verdict: _Verdict | None, corrected: _Behaviours) -> None:
-        """With no `verdict`, the decision is taken back."""
+        """Store a decision on a sentence. With no `verdict`, remove the decision."""
         decision = None
         if verdict:
-            reading = next((one for one in self._dossier.readings if one.text == sentence), None)
+            reading = next((r for r in self._dossier.readings if r.text == sentence), None)
             if not reading:
                 raise BadInput("The dossier has no such sentence.")
             kept = {"accepted": reading.read_as, "corrected": corrected, "rejected": ()}[verdict]
@@ -118,66 +118,68 @@ class _DecisionFile:
             decision = self._decision(reading, verdict, kept)
             decision.check(GameLayout.from_json(self._game.outline))
         if not self.path.exists():
-            for key, one in self.read().items():
-                change_decision(self.path, key, one)
+            for key, earlier in self.read().items():
+                change_decision(self.path, key, earlier)
         change_decision(self.path, self.key(sentence), decision)
 
     def _decision(self, reading: _Reading, verdict: _Verdict | None, kept: _Behaviours) -> Decision:
         about = {"game": self._game.name, "species": self._dossier.species}
-        told = {"sentence": reading.text, "decision": verdict, "read_as": reading.read_as}
-        return Decision.model_validate(about | told | {"behaviours": kept})
+        decided = {"sentence": reading.text, "decision": verdict, "read_as": reading.read_as}
+        return Decision.model_validate(about | decided | {"behaviours": kept})
 
 
 class LoreRoutes:
+    """The routes that show how each sentence of lore was read, and store decisions on that."""
+
     def __init__(self, folder: StudioFolder, started_in: Path) -> None:
         self._folder, self._started_in = folder, started_in
         self._read = lru_cache(4)(lambda path, name, _: _read_dossier(path, name))
 
-    def lore(self, dossier: str) -> JsonObject:
-        stamp, found = self.lore_stamp(dossier), self._dossier(dossier)
-        if not (found.game and found.reader):
-            rows = [_sentence_row(one, None, {}) for one in found.readings]
-            return stamp | {"species": found.species, "rows": rows, "outdated": []}
-        file = self._file(found)
-        decisions, words = file.read(), found.game.circumstances
-        outdated = filter(None, (decisions.get(file.key(one.text)) for one in found.outdated))
+    def lore(self, dossier: str) -> Json:
+        """Return a dossier's sentences, each with its reading and any decision on it."""
+        stamp, parsed = self.lore_stamp(dossier), self._dossier(dossier)
+        if not (parsed.game and parsed.reader):
+            rows = [_sentence_row(r, None, {}) for r in parsed.readings]
+            return stamp | {"species": parsed.species, "rows": rows, "outdated": []}
+        file = self._file(parsed)
+        decisions, words = file.read(), parsed.game.circumstances
+        outdated = filter(None, (decisions.get(file.key(old.text)) for old in parsed.outdated))
         return stamp | {
-            "species": found.species,
+            "species": parsed.species,
             "rows": [
-                _sentence_row(one, decisions.get(file.key(one.text)), words)
-                for one in found.readings
+                _sentence_row(r, decisions.get(file.key(r.text)), words) for r in parsed.readings
             ],
-            "outdated": [{"text": one.sentence, "status": one.decision} for one in outdated],
-            "model": found.reader.model,
-            "failure": found.reader.failure,
+            "outdated": [{"text": d.sentence, "status": d.decision} for d in outdated],
+            "model": parsed.reader.model,
+            "failure": parsed.reader.failure,
             "file": str(file.path),
             "isASubstitute": file.is_a_substitute,
             "circumstances": words,
-            "game": _for_menus(GameLayout.from_json(found.game.outline), found.game.ranges),
+            "game": _for_menus(GameLayout.from_json(parsed.game.outline), parsed.game.ranges),
         }
 
-    def lore_stamp(self, dossier: str) -> JsonObject:
+    def lore_stamp(self, dossier: str) -> Json:
         """Return a text that changes whenever the dossier or its decisions do."""
-        found = self._dossier(dossier)
-        decisions = _stamp(self._file(found).path) if found.game and found.reader else None
-        return {"stamp": repr((_stamp(self._folder.find(dossier)), decisions))}
+        parsed = self._dossier(dossier)
+        decisions = file_stamp(self._file(parsed).path) if parsed.game and parsed.reader else None
+        return {"stamp": repr((file_stamp(self._folder.find(dossier)), decisions))}
 
     def decide_lore(
         self,
         dossier: str,
         sentence: str,
         decision: _Verdict | None,
-        behaviours: Annotated[tuple[Correction, ...], Field(max_length=MAX_BEHAVIOURS)] = (),
-    ) -> JsonObject:
-        """Store a decision, or with none take it back. Return what `lore` then does."""
-        found = self._dossier(dossier)
-        if not (found.game and found.reader):
+        behaviours: Annotated[tuple[_Correction, ...], Field(max_length=MAX_BEHAVIOURS)] = (),
+    ) -> Json:
+        """Store a decision, or remove it if `decision` is None. Then return what `lore` does."""
+        parsed = self._dossier(dossier)
+        if not (parsed.game and parsed.reader):
             raise BadInput(f"{dossier} is from an earlier release. Make a new one to decide on.")
-        self._file(found).decide(sentence, decision, tuple(one.behaviour() for one in behaviours))
+        self._file(parsed).decide(sentence, decision, tuple(b.behaviour() for b in behaviours))
         return self.lore(dossier)
 
     def _dossier(self, name: str) -> _Dossier:
-        return self._read(path := self._folder.find(name), name, _stamp(path))
+        return self._read(path := self._folder.find(name), name, file_stamp(path))
 
     def _file(self, dossier: _Dossier) -> _DecisionFile:
         return _DecisionFile(dossier, self._folder, self._started_in)
@@ -191,7 +193,7 @@ def _may_use(path: Path, roots: tuple[Path, ...]) -> bool:
 
 
 def _read_dossier(path: Path, name: str) -> _Dossier:
-    damaged = BadInput(f"{name} is missing, or is no dossier.")
+    damaged = BadInput(f"{name} is missing, or is not a dossier.")
     stored = read_versioned(path, FORMAT, damaged)
     try:
         dossier = _Dossier.model_validate(
@@ -205,12 +207,16 @@ def _read_dossier(path: Path, name: str) -> _Dossier:
 
 
 def _old_readings(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
-    found = {one["text"]: one | {"read_as": []} for one in stored["unread"] + stored["checkable"]}
-    for one in stored["checkable"]:
-        found[one["text"]]["read_as"].append({key: one[key] for key in ("verb", "actions", "when")})
-    for one in stored["unread"]:
-        found[one["text"]]["why"] = one.get("why", "it has no reading")
-    return [one | {"behaviours": one["read_as"]} for one in found.values()]
+    readings = {
+        entry["text"]: entry | {"read_as": []} for entry in stored["unread"] + stored["checkable"]
+    }
+    for entry in stored["checkable"]:
+        readings[entry["text"]]["read_as"].append(
+            {key: entry[key] for key in ("verb", "actions", "when")}
+        )
+    for entry in stored["unread"]:
+        readings[entry["text"]]["why"] = entry.get("why", "it has no reading")
+    return [entry | {"behaviours": entry["read_as"]} for entry in readings.values()]
 
 
 def _sentence_row(
@@ -220,7 +226,7 @@ def _sentence_row(
     in_force = decision.behaviours if decision else reading.read_as
 
     def shown(behaviours: _Behaviours) -> list[dict[str, Any]]:
-        return [one.model_dump() | _condition(one.when, words) for one in behaviours]
+        return [b.model_dump() | _condition(b.when, words) for b in behaviours]
 
     is_understood = reading.read_as and not reading.why
     undecided = "understood" if is_understood else "not understood"
@@ -246,17 +252,12 @@ def _condition(when: str, words: Mapping[str, str]) -> dict[str, str]:
     return {"when": when, "inWords": in_words}
 
 
-def _for_menus(outline: GameLayout, ranges: dict[str, tuple[float, float]]) -> JsonObject:
+def _for_menus(outline: GameLayout, ranges: dict[str, tuple[float, float]]) -> Json:
     """Return what the page's menus of actions and conditions otherwise take from a monster."""
     slot = outline.features[1 : outline.entity_width]  # after `present`
     entity = [name.replace("entity1.", "entity.") for name in slot]
     return {
         "actions": outline.tree.paths,
         "features": outline.features[: outline.scores.start],
-        "atlas": {"own": outline.features[outline.own], "entity": entity, "ranges": ranges},
+        "layout": {"own": outline.features[outline.own], "entity": entity, "ranges": ranges},
     }
-
-
-def _stamp(path: Path) -> object:
-    found = path.stat() if path.exists() else None
-    return found and (found.st_ino, found.st_size, found.st_mtime_ns)

@@ -1,4 +1,4 @@
-"""The routes of the Teacher view."""
+"""The Teacher view: a planner's steps beside what its student would do in the same states."""
 
 import json
 from collections import Counter
@@ -16,47 +16,53 @@ from tiltyard.monsters.studio.explanation import Explanation
 from tiltyard.monsters.studio.fights import ReplayedFight
 from tiltyard.monsters.studio.library import GenerateReply, Library
 from tiltyard.monsters.studio.reference import ReferenceData, ReplayedPlan, read_plans
-from tiltyard.monsters.studio.routes import Index, JsonObject
+from tiltyard.monsters.studio.routes import Index, Json
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.tasks.solutions import split_thought
 from tiltyard.tasks.step_rewards import Action, action_similarity, find_action
 
 
 class TeacherRoutes:
+    """The routes that compare a planner's fights with a network or a language model."""
+
     def __init__(self, library: Library) -> None:
         self._folder = library.folder
         self._library = library
 
-    def planner(self, monster: str) -> JsonObject:
+    def planner(self, monster: str) -> Json:
         """Name the stage whose plans the monster was taught from, if that is in the folder."""
         stage = self._library.reference(monster).stage
         return {"plans": stage and self._folder.name_of(stage)}
 
     def teacher(
-        self, monster: str | None, plans: str, number: Index, writer: str | None
-    ) -> JsonObject:
-        """Compare a fight's steps with those of the language model `writer`, or else the monster.
+        self, monster: str | None, plans: str, number: Index, language_model: str | None
+    ) -> Json:
+        """Compare a fight's steps with those of a language model, or else those of the monster.
 
-        `starts` has each step's tick. It is None where no monster's game can replay the fight.
+        `starts` has each step's tick. It is None if no monster's game can replay the fight.
         """
-        every = read_plans(stage := self._folder.find(plans))
-        if number >= len(every):
-            raise BadInput(f"There is no fight {number + 1} of {plans}: the last is {len(every)}.")
-        made, replayed = every[number], None
-        if writer:
-            beside = compare_with_language_model(self._library.language_model(writer), made)
+        trajectories = read_plans(stage := self._folder.find(plans))
+        if number >= len(trajectories):
+            raise BadInput(
+                f"There is no fight {number + 1} of {plans}: the last is {len(trajectories)}."
+            )
+        trajectory, replayed = trajectories[number], None
+        if language_model:
+            comparison = compare_with_language_model(
+                self._library.language_model(language_model), trajectory
+            )
             if monster:
                 with suppress(BadInput):  # It may be of another species, or have no game.
                     replayed = self._library.reference(monster).plans(stage)[number]
         elif monster:
             reference = self._library.reference(monster)
             replayed = reference.plans(stage)[number]
-            beside = compare_with_network(reference, replayed)
+            comparison = compare_with_network(reference, replayed)
         else:
             raise BadInput("Name a monster or a language model as the student.")
-        outcome = "won" if made.won else "did not win"
-        return beside | {
-            "plans": [one.scenario for one in every],
+        outcome = "won" if trajectory.won else "did not win"
+        return comparison | {
+            "plans": [t.scenario for t in trajectories],
             "outcome": replayed.recording.outcome if replayed else outcome,
             "starts": replayed.starts if replayed else None,
         }
@@ -76,13 +82,13 @@ _LEVELS = {
 
 
 def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> dict[str, Any]:
-    """A step's similarity is the share of levels that agree, over all its ticks."""
+    """Compare each step with the monster's choices, by the share of tree levels that agree."""
     loaded = reference.loaded
     fight = ReplayedFight(loaded.monster, plan.recording)
     taught, chosen = fight.actions, fight.inputs().decide(loaded.monster).actions
     paths, names = np.array(loaded.side.tree.ancestors), loaded.actions
     agreed = (paths[taught] == paths[chosen]).mean(1)
-    rows = _planner_steps(plan.made)
+    rows = _planner_steps(plan.trajectory)
     for row, (start, end) in zip(rows, pairwise(plan.starts), strict=True):
         pairs = Counter(zip(chosen[start:end], taught[start:end], strict=True))
         row["similarity"] = float(agreed[start:end].mean())
@@ -91,26 +97,33 @@ def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> dict[s
             {"student": names[own], "teacher": names[planners], "ticks": ticks}
             for (own, planners), ticks in pairs.items()
         ]
-    if parting := _first_divergence(plan.made, rows):
+    if divergence := _first_divergence(plan.trajectory, rows):
         tick = int((taught != chosen).argmax())
-        decision = Explanation(loaded, fight.inputs(tick, tick + 1))
-        parting |= decision.features(reference) | {
+        explanation = Explanation(loaded, fight.inputs(tick, tick + 1))
+        divergence |= explanation.features(reference) | {
             "tick": tick,
             "level": _level(names[taught[tick]], names[chosen[tick]]),
             "teacher": names[taught[tick]],
             "student": names[chosen[tick]],
-            "confidence": decision.summary()["confidence"],
-            "teachers_chance": round(float(decision.chances[taught[tick]]), 4),
+            "confidence": explanation.summary()["confidence"],
+            "teachers_chance": round(float(explanation.probabilities[taught[tick]]), 4),
         }
-    alone = Simulation(loaded, [FightSpec(plan.made.seed, plan.made.settings)]).play()
-    return {"steps": rows, "parting": parting, "alone": outcome_for(alone.side, alone.winners[0])}
+    alone = Simulation(loaded, [FightSpec(plan.trajectory.seed, plan.trajectory.settings)]).play()
+    return {
+        "steps": rows,
+        "divergence": divergence,
+        "alone": outcome_for(alone.side, alone.winners[0]),
+    }
 
 
-def compare_with_language_model(write: GenerateReply, made: Trajectory) -> dict[str, Any]:
-    """A step's similarity is the one that SRL rewards. It is alike only if every field is."""
-    rows = _planner_steps(made)
-    for row, step in zip(rows, made.steps, strict=True):
-        reply = write(step.prompt)
+def compare_with_language_model(generate: GenerateReply, trajectory: Trajectory) -> dict[str, Any]:
+    """Compare each step with the model's reply, by the similarity that SRL rewards.
+
+    A step is alike only if every field is.
+    """
+    rows = _planner_steps(trajectory)
+    for row, step in zip(rows, trajectory.steps, strict=True):
+        reply = generate(step.prompt)
         taught, own = find_action(step.reply) or {}, find_action(reply)
         differences = list(_differences(taught, own)) if own else []
         row |= {
@@ -119,16 +132,16 @@ def compare_with_language_model(write: GenerateReply, made: Trajectory) -> dict[
             "is_alike": bool(own) and not differences,
             "differences": differences,
         }
-    if parting := _first_divergence(made, rows):
-        fields = [one["field"] for one in rows[parting["step"]]["differences"]]
+    if divergence := _first_divergence(trajectory, rows):
+        fields = [d["field"] for d in rows[divergence["step"]]["differences"]]
         named = (level for field, level in _LEVELS.items() if field in fields)
-        parting["level"] = next(named, f"field {fields[0]}" if fields else "form of the reply")
-    return {"steps": rows, "parting": parting}
+        divergence["level"] = next(named, f"field {fields[0]}" if fields else "form of the reply")
+    return {"steps": rows, "divergence": divergence}
 
 
-def _planner_steps(made: Trajectory) -> list[_Row]:
+def _planner_steps(trajectory: Trajectory) -> list[_Row]:
     """Return the planner's steps as it wrote them, which are the same beside every student."""
-    return [{"teacher": _step(one.reply)} for one in made.steps]
+    return [{"teacher": _step(step.reply)} for step in trajectory.steps]
 
 
 def _step(reply: str) -> dict[str, Any]:
@@ -146,12 +159,12 @@ def _step(reply: str) -> dict[str, Any]:
 def _differences(taught: Action, own: Action, above: str = "") -> Iterator[dict[str, Any]]:
     """Yield each field that differs, with both values as JSON. One that is absent is None."""
     for name in taught | own:
-        if all(isinstance(one.get(name), dict) for one in (taught, own)):
+        if all(isinstance(action.get(name), dict) for action in (taught, own)):
             yield from _differences(taught[name], own[name], f"{above}{name}.")
             continue
         teacher, student = (
-            json.dumps(one[name], sort_keys=True, ensure_ascii=False) if name in one else None
-            for one in (taught, own)
+            json.dumps(action[name], sort_keys=True, ensure_ascii=False) if name in action else None
+            for action in (taught, own)
         )
         if teacher != student:
             yield {"field": f"{above}{name}", "teacher": teacher, "student": student}
@@ -159,11 +172,11 @@ def _differences(taught: Action, own: Action, above: str = "") -> Iterator[dict[
 
 def _level(teacher: str, student: str) -> str:
     upper = zip(("intent", "tactic"), teacher.split("/")[:-1], student.split("/"), strict=False)
-    return next((name for name, one, other in upper if one != other), "execution")
+    return next((name for name, taught, chosen in upper if taught != chosen), "execution")
 
 
-def _first_divergence(made: Trajectory, rows: list[_Row]) -> dict[str, Any] | None:
-    for number, (row, step) in enumerate(zip(rows, made.steps, strict=True)):
+def _first_divergence(trajectory: Trajectory, rows: list[_Row]) -> dict[str, Any] | None:
+    for number, (row, step) in enumerate(zip(rows, trajectory.steps, strict=True)):
         if not row["is_alike"]:
             return {"step": number, "prompt": step.prompt}
     return None

@@ -1,4 +1,4 @@
-"""The route of the Telemetry view."""
+"""The Telemetry view: what players' machines report of each bundle, and each release's evidence."""
 
 import shlex
 import warnings
@@ -10,58 +10,55 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.monsters.releases import evidence
-from tiltyard.monsters.releases.evidence import OBJECTIVES, PlayerMeans, fallback_share
+from tiltyard.monsters.releases.evidence import (
+    OBJECTIVES,
+    UNPUBLISHED,
+    PlayerMeans,
+    describe_invariant,
+    describe_pending_rollback,
+    describe_record,
+    fallback_share,
+)
 from tiltyard.monsters.releases.registry import Registry
 from tiltyard.monsters.releases.release import ROLLED_BACK, Release
 from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights, telemetry_files
 from tiltyard.monsters.runtime.monster import CAUSES
-from tiltyard.monsters.studio.folder import StudioFolder, list_contents
+from tiltyard.monsters.studio.folder import StudioFolder, file_stamp, list_contents
 from tiltyard.monsters.studio.plots import draw_plot
-from tiltyard.monsters.studio.routes import JsonObject
+from tiltyard.monsters.studio.routes import Json
 
 
 class TelemetryRoutes:
-    """The files are read again only once one of them has changed."""
+    """The route that summarises telemetry. It reads the files again only when one has changed."""
 
     def __init__(self, folder: StudioFolder) -> None:
         self._folder = folder
-        self._summary = lru_cache(1)(self._summarise)
+        self._summary = lru_cache(1)(lambda _stamps, *sources: _summarise_telemetry(*sources))
 
-    def telemetry(self, folder: str | None = None) -> JsonObject:
+    def telemetry(self, folder: str | None = None) -> Json:
         """Return one folder's telemetry, from the very files that `--telemetry` would read."""
-        found, root = list_contents(self._folder), self._folder.root
-        folders = _telemetry_folders({one: _stamp(root / one)[0] for one in found.telemetry})
+        contents, root = list_contents(self._folder), self._folder.root
+        folders = _telemetry_folders(
+            {name: file_stamp(root / name)[0] for name in contents.telemetry}
+        )
         chosen = next(iter(folders), None) if folder is None else folder
         path = root if chosen is None else self._folder.find(chosen)
         is_there = chosen is not None and path.is_dir()
         files = tuple(telemetry_files(path)) if is_there else ()
-        histories = tuple(map(self._folder.find, found.releases))
-        channels = (one.parents[1] / f"releases/{one.stem}/release.json" for one in histories)
-        stamps = tuple(map(_stamp, (*(path / one for one in files), *histories, *channels)))
-        summary = self._summary(path if is_there else root, files, histories, stamps)
+        histories = tuple(map(self._folder.find, contents.releases))
+        channels = (
+            history.parents[1] / f"releases/{history.stem}/release.json" for history in histories
+        )
+        stamps = tuple(map(file_stamp, (*(path / name for name in files), *histories, *channels)))
+        summary = self._summary(stamps, path if is_there else root, files, histories)
         missing = [] if is_there or chosen is None else [f"There is no folder {chosen}."]
         where = {"folder": chosen, "folders": folders, "path": str(path), "files": len(files)}
         return summary | where | {"notes": [*missing, *summary["notes"]]}
 
-    def _summarise(
-        self, path: Path, files: Sequence[str], histories: Sequence[Path], _: object
-    ) -> JsonObject:
-        return _summarise_telemetry(path, files, histories)
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    """A file may go at any moment, as old telemetry is cleared away."""
-    try:
-        found = path.stat()
-    except OSError:
-        return 0, 0
-    return found.st_mtime_ns, found.st_size
-
 
 _BINS = 24
 _MOST_PLOTTED = 6  # bundles in one histogram
-MOST_FOLDERS = 200
+_MAX_FOLDERS = 200
 
 
 def _telemetry_folders(changed: Mapping[str, int]) -> list[str]:
@@ -74,12 +71,12 @@ def _telemetry_folders(changed: Mapping[str, int]) -> list[str]:
     for file, time in changed.items():
         for folder in PurePosixPath(file).parents:
             below[folder].append(time)
-    # One that holds nothing but a single folder of telemetry is only a vaguer name for that.
-    vague = {one.parent for one in below if one.parts and below[one] == below[one.parent]}
-    named = sorted(below.keys() - vague, key=lambda one: (not one.parts, len(one.parts), one))
-    outermost = [one for one in named if not any(up.parts and up in named for up in one.parents)]
-    first = max(outermost, key=lambda one: (max(below[one]), bool(one.parts)), default=None)
-    return [str(one) for one in dict.fromkeys([first, *named]) if one][:MOST_FOLDERS]
+    # A folder that holds nothing but one folder of telemetry is only a vaguer name for that.
+    vague = {path.parent for path in below if path.parts and below[path] == below[path.parent]}
+    named = sorted(below.keys() - vague, key=lambda path: (not path.parts, len(path.parts), path))
+    outermost = [path for path in named if not any(up.parts and up in named for up in path.parents)]
+    first = max(outermost, key=lambda path: (max(below[path]), bool(path.parts)), default=None)
+    return [str(path) for path in dict.fromkeys([first, *named]) if path][:_MAX_FOLDERS]
 
 
 def _summarise_telemetry(
@@ -88,55 +85,59 @@ def _summarise_telemetry(
     """Return what the `files` of one folder say. Releases are weighed as `release status` does."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        fights = [one.model_copy(update={"state": None}) for one in read_fights(folder, files)]
+        fights = [fight.model_copy(update={"state": None}) for fight in read_fights(folder, files)]
     by_bundle = defaultdict(list)
     for fight in fights:
         by_bundle[fight.bundle].append(fight)
-    releases, notes = [], [str(one.message) for one in caught]
+    releases, notes = [], [str(warning.message) for warning in caught]
     for history in histories:
         try:
             options = ["--registry", str(history.parents[1]), "--telemetry", str(folder)]
             command = shlex.join(["tiltyard", "release", "status", history.stem, *options])
-            releases.append(_weighed(history, fights) | {"command": command if files else None})
+            releases.append(
+                _release_evidence(history, fights) | {"command": command if files else None}
+            )
         except (ValueError, LookupError, TypeError):
             notes.append(f"The release of {history.stem} is damaged, or needs a newer Tiltyard.")
     measures: dict[str, Callable[[TelemetryRecord], float | None]] = {
-        "time_to_kill": lambda one: one.seconds if one.outcome == "won" else None,
-        "latency_ms": lambda one: one.latency_ms if one.decisions else None,
-        "drift": lambda one: one.drift,
+        "time_to_kill": lambda fight: fight.seconds if fight.outcome == "won" else None,
+        "latency_ms": lambda fight: fight.latency_ms if fight.decisions else None,
+        "drift": lambda fight: fight.drift,
     }
-    bundles: list[dict[str, Any]] = [{"id": name} | _counts(own) for name, own in by_bundle.items()]
+    bundles: list[dict[str, Any]] = [
+        {"id": name} | _bundle_stats(group) for name, group in by_bundle.items()
+    ]
     for name, measure in measures.items():
         values = [
-            [v for one in own if (v := measure(one)) is not None] for own in by_bundle.values()
+            [v for f in group if (v := measure(f)) is not None] for group in by_bundle.values()
         ]
-        for bundle, spread in zip(bundles, _spreads(values), strict=True):
+        for bundle, spread in zip(bundles, _histograms(values), strict=True):
             bundle[name] = spread
-    bundles.sort(key=lambda one: -one["fights"])
-    plots = {name: _histogram(bundles[:_MOST_PLOTTED], name) for name in measures}
+    bundles.sort(key=lambda bundle: -bundle["fights"])
+    plots = {name: _plot_histograms(bundles[:_MOST_PLOTTED], name) for name in measures}
     return {"bundles": bundles, "plots": plots, "releases": releases, "notes": notes}
 
 
-def _weighed(history: Path, fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
+def _release_evidence(history: Path, fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
     release = Release(Registry(history.parents[1]), history.stem)
-    found = (state := release.state()) | release.weigh(state, fights)
+    evidence = (state := release.state()) | release.weigh(state, fights)
     reports = [
         {
-            "sentence": evidence.describe_invariant(name, one),
-            "verdict": one["verdict"],
-            "lines": list(map(evidence.describe_record, one["lines"])),
+            "sentence": describe_invariant(name, invariant),
+            "verdict": invariant["verdict"],
+            "lines": list(map(describe_record, invariant["lines"])),
         }
-        for name, one in found["invariants"].items()
+        for name, invariant in evidence["invariants"].items()
     ]
-    problems = [] if release.is_published(state) else [evidence.UNPUBLISHED]
-    if found["causes"] and state["state"] != ROLLED_BACK:
-        problems.append(evidence.describe_pending_rollback(found["causes"]))
-    return found | {"reports": reports, "problems": problems}
+    problems = [] if release.is_published(state) else [UNPUBLISHED]
+    if evidence["causes"] and state["state"] != ROLLED_BACK:
+        problems.append(describe_pending_rollback(evidence["causes"]))
+    return evidence | {"reports": reports, "problems": problems}
 
 
-def _counts(fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
-    """Every share is a mean over players, as a release's are. With no player, it is over fights."""
-    named = [one for one in fights if one.player]
+def _bundle_stats(fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
+    """Return a bundle's rates as means over players, or over fights if none names a player."""
+    named = [f for f in fights if f.player]
 
     def share(of: Callable[[TelemetryRecord], float | None]) -> float | None:
         means = PlayerMeans()
@@ -147,27 +148,27 @@ def _counts(fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
     def falls_back(cause: str, fight: TelemetryRecord) -> float:
         return fallback_share(fight, fight.fallbacks.get(cause, 0))
 
-    causes = [cause for cause in CAUSES if any(one.fallbacks.get(cause) for one in fights)]
+    causes = [cause for cause in CAUSES if any(f.fallbacks.get(cause) for f in fights)]
     return {
-        "species": Counter(one.species for one in fights).most_common(1)[0][0],
+        "species": Counter(f.species for f in fights).most_common(1)[0][0],
         "fights": len(fights),
-        "players": len({one.player for one in named}),
-        "death_rate": share(lambda one: None if one.outcome == "left" else one.outcome == "died"),
+        "players": len({f.player for f in named}),
+        "death_rate": share(lambda f: None if f.outcome == "left" else f.outcome == "died"),
         "win_rate": share(OBJECTIVES["wins"].of),
-        "drifted": share(lambda one: (one.drift or 0) > 1),
+        "drifted": share(lambda f: (f.drift or 0) > 1),
         "fallbacks": {cause: share(partial(falls_back, cause)) for cause in causes},
     }
 
 
-def _spreads(values: Sequence[Sequence[float]]) -> list[dict[str, Any] | None]:
-    """On one scale, so that they can be laid over each other. The last bin has all beyond it."""
-    ends = (np.quantile(one, 0.99, method="lower") for one in values if one)
+def _histograms(values: Sequence[Sequence[float]]) -> list[dict[str, Any] | None]:
+    """Return histograms on one scale, so that they can be overlaid. The last bin is open."""
+    ends = (np.quantile(group, 0.99, method="lower") for group in values if group)
     most = float(max(ends, default=0))
     most = most if most > 0 else 1.0
-    return [_spread(one, most) if one else None for one in values]
+    return [_histogram(group, most) if group else None for group in values]
 
 
-def _spread(values: Sequence[float], most: float) -> dict[str, Any]:
+def _histogram(values: Sequence[float], most: float) -> dict[str, Any]:
     counts, _ = np.histogram(np.clip(values, 0, most), _BINS, (0, most))
     return {
         "median": float(np.median(values)),
@@ -177,7 +178,7 @@ def _spread(values: Sequence[float], most: float) -> dict[str, Any]:
     }
 
 
-def _histogram(bundles: Sequence[Mapping[str, Any]], measure: str) -> JsonObject | None:
+def _plot_histograms(bundles: Sequence[Mapping[str, Any]], measure: str) -> JsonObject | None:
     """Return the plot of each bundle's bins as one outline, or None if none has that measure."""
     outlines = {}
     for place, bundle in enumerate(bundles):

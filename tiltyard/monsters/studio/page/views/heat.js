@@ -1,4 +1,4 @@
-import { ask, go, place } from "../asking.js";
+import { ask, go, place } from "../client.js";
 import { swatch } from "../charts.js";
 import {
   card,
@@ -13,7 +13,7 @@ import {
   problem,
   table,
 } from "../dom.js";
-import { ground } from "../map.js";
+import { emptyMap } from "../map.js";
 
 const MAPS = {
   position: ["Position", 0, "decisions"],
@@ -63,7 +63,7 @@ function recordings(files) {
 }
 
 function heatMap(monster, grid, title, tint, unit) {
-  const { svg, width, height } = ground(monster.atlas, [], title),
+  const { svg, width, height } = emptyMap(monster.layout, [], title),
     most = Math.max(...grid.flat());
   const [wide, tall] = [width / grid.length, height / grid[0].length];
   svg.prepend(
@@ -141,7 +141,7 @@ function intents(monster, { counts, distances, healths }) {
   return card(
     "Intent by health and distance",
     note(
-      `Up: ${monster.atlas.own[monster.atlas.health] ?? "health"}. Across: the distance to the nearest foe.`,
+      `Up: ${monster.layout.own[monster.layout.health] ?? "health"}. Across: the distance to the nearest foe.`,
     ),
     h("div.scrolls", h("table.intents", rows.reverse(), h("tr", h("th"), foot))),
     h(

@@ -1,4 +1,4 @@
-import { ask, go, link, place, remember, repeat, showing } from "../asking.js";
+import { ask, go, link, place, remember, repeat, renderLatest } from "../client.js";
 import * as parts from "../decision.js";
 import { badge, card, fill, h, menu, problem, refill } from "../dom.js";
 import { chosenFight, chosenTick, fightChooser } from "../fight-chooser.js";
@@ -12,15 +12,15 @@ const TRAIL = 25,
 export async function inspector({ contents, monster }) {
   const named = { monster: monster.path, fight: chosenFight() };
   const chooser = h("div", await fightChooser(contents, monster));
-  const oncontents = showing(h("div"), async ({ detail }) =>
+  const oncontents = renderLatest(h("div"), async ({ detail }) =>
     refill(chooser, await fightChooser(detail, monster)),
   );
   const toolbar = h("div.toolbar", { oncontents }, chooser);
   const fight = await ask("fight", named).catch((error) => ({ error }));
   if (fight.error) return [toolbar, problem(fight.error)];
 
-  const { frames, edition } = fight,
-    given = { ...named, edition },
+  const { frames, revision } = fight,
+    given = { ...named, revision },
     map = fightMap(monster, fight.scenery),
     line = timeline(monster, scrub);
   const why = h("section.card.why"),
@@ -39,7 +39,7 @@ export async function inspector({ contents, monster }) {
     quiet = 0,
     isFollowing = !fight.outcome && place().tick == null;
 
-  const explain = showing(why, async (at) => {
+  const explain = renderLatest(why, async (at) => {
     const { explanation, state: moment, plans } = await ask("explain", { ...given, tick: at });
     return [
       parts.choice(monster, explanation),
@@ -116,7 +116,7 @@ export async function inspector({ contents, monster }) {
   }
 
   const saving = h("span");
-  const save = showing(saving, async () => {
+  const save = renderLatest(saving, async () => {
     const { file } = await ask("save_fight", given);
     if (saving.isConnected) go({ fight: `file/0/${file}`, tick });
   });

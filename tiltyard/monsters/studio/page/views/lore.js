@@ -1,4 +1,4 @@
-import { ask, go, place, remember, showing } from "../asking.js";
+import { ask, go, place, remember, renderLatest } from "../client.js";
 import { behaviourForm, newBehaviour } from "../behaviour-form.js";
 import { badge, card, empty, figure, fill, h, labelled, menu, note, problem } from "../dom.js";
 
@@ -10,7 +10,7 @@ const STATUSES = {
   corrected: "kept",
   rejected: "hard",
 };
-const corrections = new Map(); // The open forms, by dossier and sentence, whatever view is shown.
+const corrections = new Map(); // Open forms, by dossier and sentence, outlast the view.
 
 const command = (species) =>
   h("code", `tiltyard lore dossier ${species} --store LORE --json > dossier.json`);
@@ -28,7 +28,7 @@ export async function lore({ contents }) {
   remember({ dossier });
   const body = h("div.stack"),
     chooser = h("span");
-  let stamp = null; // Of the files that `body` was drawn from.
+  let stamp = null; // This identifies the files that `body` was drawn from.
 
   function draw(found) {
     stamp = found.stamp;
@@ -57,7 +57,7 @@ export async function lore({ contents }) {
     if (!offered.isEqualNode(chooser.firstChild)) fill(chooser, offered);
   }
 
-  const watch = showing(h("div"), refresh);
+  const watch = renderLatest(h("div"), refresh);
   const oncontents = ({ detail }) => {
     showDossiers(detail);
     watch();
@@ -96,7 +96,7 @@ function summary({ species, rows, file, isASubstitute, model, failure }) {
 /** Returns buttons, each a label and its work, and below them the reason if that fails. */
 function buttons(...offered) {
   const outcome = h("div");
-  const run = showing(outcome, async (work) => void (await work()));
+  const run = renderLatest(outcome, async (work) => void (await work()));
   // A second click would land on whichever button the first one has put in its place.
   const button = ([label, work, kind = "button"]) =>
     h(kind, { onclick: ({ detail }) => detail < 2 && run(work) }, label);
@@ -118,7 +118,7 @@ const outdated = (found, decide) =>
 
 function sentences(dossier, found, decide) {
   const { show } = place();
-  // By how it was read, and not by its status, so that a decision does not move a sentence.
+  // A sentence is sorted by its reading and not its status, so that a decision does not move it.
   const rows = found.rows
     .filter((one) => !show || one.status === show)
     .toSorted((a, b) => Boolean(b.why) - Boolean(a.why));

@@ -1,4 +1,4 @@
-import { ask, go, link, place, remember, showing } from "../asking.js";
+import { ask, go, link, place, remember, renderLatest } from "../client.js";
 import { badge, card, count, fill, h, labelled, menu, note, problem, refill } from "../dom.js";
 import { markFindings, markMistakes, ruleCard } from "../rule-card.js";
 import { hasDraft, onOtherTab, RuleDraft } from "../rule-draft.js";
@@ -19,7 +19,7 @@ export async function rules({ contents, monster }) {
   const chooser = h("span"),
     standing = h("span.toolbar");
   const showFiles = (listed) => refill(chooser, fileMenu(listed, monster, opened));
-  const watch = showing(h("div"), async () => {
+  const watch = renderLatest(h("div"), async () => {
     const isSame = JSON.stringify(await open(opened.file)) === JSON.stringify(opened);
     if (!isSame && chooser.isConnected) redraw();
   });
@@ -72,9 +72,9 @@ function editor(monster, opened, draft, standing) {
     effect = h("div.stack"),
     saving = h("div.stack"),
     trying = h("div.stack");
-  const check = showing(verdict, () => checked(monster, forms, list));
-  const preview = showing(effect, () => rulePreview(monster, forms));
-  const save = showing(saving, async (force) => {
+  const check = renderLatest(verdict, () => checked(monster, forms, list));
+  const preview = renderLatest(effect, () => rulePreview(monster, forms));
+  const save = renderLatest(saving, async (force) => {
     root.inert = true; // An edit or a second click would come too late for this version.
     const problems = await saved(monster, opened, draft, force).finally(() => {
       root.inert = false;

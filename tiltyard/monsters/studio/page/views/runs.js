@@ -1,4 +1,4 @@
-import { ask, Disconnected, place, remember } from "../asking.js";
+import { ask, Disconnected, place, remember } from "../client.js";
 import { lineChart, swatch } from "../charts.js";
 import {
   badge,
@@ -47,7 +47,7 @@ export async function runs({ contents }) {
     h("div.stack", charts, details),
   );
   const element = h("div", { oncontents: ({ detail }) => load(detail.runs), ondisconnect });
-  // For each ticked run: its `look` and `panel` as of `written`, or else an `error`.
+  // Each ticked run has its `look` and `panel` as of `written`, or else an `error`.
   const opened = new Map();
   let listed = [],
     latestCharts;
@@ -119,7 +119,7 @@ export async function runs({ contents }) {
   return element;
 }
 
-/** Like `fill`, but a child that stays is never taken out, and so keeps the focus. */
+/** Works like `fill`, but never takes out a child that stays, so that it keeps the focus. */
 function arrange(parent, children) {
   for (const one of [...parent.children]) if (!children.includes(one)) one.remove();
   children.forEach((one, n) => {
@@ -179,7 +179,7 @@ function detailsOf({ path, place, state, look, panel, error }) {
   return card(swatch(place, path), error ? problem(error) : note("Opening…"));
 }
 
-/** It lasts as long as its run, so that what is being typed into it does. */
+/** The panel lasts as long as its run, so that a redraw loses nothing that is being typed. */
 function runPanel(path, settings) {
   const [head, health, actors, answer] = [h("div.stack"), h("div.part"), h("div.part"), h("div")];
   const values = settings.map(() => h("b"));

@@ -1,4 +1,4 @@
-import { ask, go, link, place } from "../asking.js";
+import { ask, go, link, place } from "../client.js";
 import { bar } from "../charts.js";
 import * as parts from "../decision.js";
 import {
@@ -34,18 +34,17 @@ export async function teacher({ contents, monster }) {
   const plans = place().plans ?? own ?? contents.plans[0],
     number = Number(place().plan ?? 0);
   // The planner's own student comes first: its network, or else a language model.
-  const writers = contents.writers.filter((one) => parent(one) === parent(plans));
-  const writer = (place().writer ?? (plans !== own && writers.at(-1))) || null;
-  const found = await ask("teacher", { monster: network, plans, number, writer }).catch(
-    (error) => ({ error }),
-  );
+  const models = contents.language_models.filter((one) => parent(one) === parent(plans));
+  const model = (place().writer ?? (plans !== own && models.at(-1))) || null;
+  const given = { monster: network, plans, number, language_model: model };
+  const found = await ask("teacher", given).catch((error) => ({ error }));
   const choice = (label, ...rest) => labelled(label, menu(label, ...rest));
-  const students = [...(network ? [["", network]] : []), ...writers];
+  const students = [...(network ? [["", network]] : []), ...models];
   const fights = found.plans?.map((one, n) => [n, `${n + 1}: ${one}`]);
   const toolbar = h(
     "div.toolbar",
     choice("Teacher", contents.plans, plans, (one) => go({ plans: one, plan: null, writer: null })),
-    students.length > 0 && choice("Student", students, writer, (one) => go({ writer: one })),
+    students.length > 0 && choice("Student", students, model, (one) => go({ writer: one })),
     found.plans && choice("Fight", fights, number, (plan) => go({ plan })),
   );
   if (!students.length) return [toolbar, empty(`No student of ${plans} here yet`)];
@@ -54,16 +53,16 @@ export async function teacher({ contents, monster }) {
     return [toolbar, problem(found.error), number !== 0 && first];
   }
 
-  const { steps, parting, starts } = found,
+  const { steps, divergence, starts } = found,
     at = (tick) => link("inspector", { fight: `plan/${number}/${plans}`, tick });
-  const partingMoment = parting && starts && at(parting.tick ?? starts[parting.step]);
+  const divergenceLink = divergence && starts && at(divergence.tick ?? starts[divergence.step]);
   const rows = steps.map((one, step) =>
     h(
       "tr",
-      { class: step === parting?.step ? "parting" : !one.is_alike && "differs" },
+      { class: step === divergence?.step ? "divergence" : !one.is_alike && "differs" },
       h("td", starts ? h("a", { href: at(starts[step]) }, step + 1) : step + 1),
       h("td", written(monster, one.teacher)),
-      h("td", writer ? reply(monster, one) : choices(monster, one)),
+      h("td", model ? reply(monster, one) : choices(monster, one)),
       h(
         "td",
         h("b", similarity(one.similarity)),
@@ -74,7 +73,7 @@ export async function teacher({ contents, monster }) {
   const mean = steps.reduce((sum, one) => sum + one.similarity, 0) / steps.length;
   return [
     toolbar,
-    !writer &&
+    !model &&
       plans !== own &&
       h("p.told", `${monster.path} is not known to have learned from ${plans}.`),
     h(
@@ -92,15 +91,15 @@ export async function teacher({ contents, monster }) {
       ),
       h(
         "div.sticks",
-        parting
-          ? whereTheyPart(monster, steps[parting.step], parting, partingMoment)
+        divergence
+          ? divergenceCard(monster, steps[divergence.step], divergence, divergenceLink)
           : card("They never part", note("Every step of this fight is alike.")),
       ),
     ),
   ];
 }
 
-/** A step as the planner or a language model wrote it. */
+/** Shows a step as the planner or a language model wrote it. */
 function written(monster, { action, otherwise, thought }) {
   return [
     action ? parts.action(monster, action) : "It names no action.",
@@ -140,23 +139,23 @@ function choices(monster, step) {
   );
 }
 
-function whereTheyPart(monster, step, parting, href) {
+function divergenceCard(monster, step, divergence, href) {
   const student = step.choices
     ? [
-        parts.action(monster, parting.student),
+        parts.action(monster, divergence.student),
         note(
-          `At tick ${parting.tick} the planner's step comes to `,
-          parts.action(monster, parting.teacher),
-          `. The student gives that ${percent(parting.teachers_chance)}, and its own choice ${percent(parting.confidence)}.`,
+          `At tick ${divergence.tick} the planner's step comes to `,
+          parts.action(monster, divergence.teacher),
+          `. The student gives that ${percent(divergence.teachers_chance)}, and its own choice ${percent(divergence.confidence)}.`,
         ),
       ]
     : reply(monster, step);
   return card(
-    `They first part at step ${parting.step + 1}, in the ${parting.level}`,
+    `They first part at step ${divergence.step + 1}, in the ${divergence.level}`,
     parts.part("The planner", written(monster, step.teacher)),
     parts.part("The student", student),
-    parting.features && parts.features(parting),
-    parts.part("What the planner was told", h("pre", parting.prompt)),
+    divergence.features && parts.features(divergence),
+    parts.part("What the planner was told", h("pre", divergence.prompt)),
     href && h("div.toolbar", h("a.button", { href }, "Inspect that moment")),
   );
 }

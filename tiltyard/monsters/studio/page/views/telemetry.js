@@ -1,4 +1,4 @@
-import { ask, go, place, remember, repeat } from "../asking.js";
+import { ask, go, place, remember, repeat } from "../client.js";
 import { bar, histogram, swatch } from "../charts.js";
 import {
   badge,

@@ -1,4 +1,4 @@
-import { ask, go, link, remember, showing } from "../asking.js";
+import { ask, go, link, remember, renderLatest } from "../client.js";
 import * as parts from "../decision.js";
 import { card, fill, h, labelled, menu, note, problem } from "../dom.js";
 import { field } from "../fields.js";
@@ -15,15 +15,15 @@ const valuesIn = (state, row) => (row < 0 ? state.own : state.entities[row]);
 const listed = (names) => [...new Set(names)].join(", ");
 
 export async function whatIf({ monster }) {
-  const { atlas } = monster,
+  const { layout } = monster,
     named = { monster: monster.path, fight: chosenFight() };
-  const { frames, scenery, edition } = await ask("fight", named);
+  const { frames, scenery, revision } = await ask("fight", named);
   const map = fightMap(monster, scenery, drag),
     search = smallestChange(monster, findChanges);
   const [steps, chooser, values] = [h("div.toolbar"), h("div"), h("div.fields")],
     outcome = h("section.card.outcome");
-  let wish = { edits: [] }, // the tick and the edits that the user has asked for
-    shown, // the last wish that was answered, its tick's frame, and the answer
+  let query = { edits: [] }, // This is the tick and the edits that the user has asked for.
+    shown, // This is the last query that was answered, its tick's frame, and the answer.
     group = "self",
     fields = [];
 
@@ -32,32 +32,32 @@ export async function whatIf({ monster }) {
     const rows = edits
       .filter(({ id }) => isIn(frame, id))
       .map(({ feature, id, value }) => ({ feature, value, entity: frame.ids.indexOf(id) }));
-    return { ...named, edition, tick, edits: rows };
+    return { ...named, revision, tick, edits: rows };
   }
 
   const nameIn = (frame) => (edit) =>
     edit.entity < 0
       ? edit.feature
-      : `${entityName(atlas, frame, edit.entity)}: ${shortName(edit.feature)}`;
+      : `${entityName(layout, frame, edit.entity)}: ${shortName(edit.feature)}`;
 
   function change(asked) {
-    wish = { ...wish, ...asked };
+    query = { ...query, ...asked };
     search.forget();
     return update();
   }
 
   /** Edits are made in order. One gesture replaces its own earlier steps, and nothing else. */
   function edit(id, pairs) {
-    const edits = [...wish.edits],
+    const edits = [...query.edits],
       isRedone = (one) => one?.id === id && pairs.some(([feature]) => feature === one.feature);
     while (isRedone(edits.at(-1))) edits.pop();
     change({ edits: [...edits, ...pairs.map(([feature, value]) => ({ feature, id, value }))] });
   }
 
   function drag(row, to) {
-    const from = row >= 0 && atlas.relative ? placeOf(atlas, shown.answer.own) : [0, 0];
-    const [names, columns] = row < 0 ? [atlas.own, atlas.at] : [atlas.entity, atlas.places];
-    const rounded = (name, value) => [name, +value.toFixed(Math.max(atlas.digits[name] + 1, 0))];
+    const from = row >= 0 && layout.relative ? placeOf(layout, shown.answer.own) : [0, 0];
+    const [names, columns] = row < 0 ? [layout.own, layout.at] : [layout.entity, layout.places];
+    const rounded = (name, value) => [name, +value.toFixed(Math.max(layout.digits[name] + 1, 0))];
     edit(
       idAt(shown.frame, row),
       columns.map((column, axis) => rounded(names[column], to[axis] - from[axis])),
@@ -65,11 +65,11 @@ export async function whatIf({ monster }) {
   }
 
   async function findChanges(wanted) {
-    const start = wish,
+    const start = query,
       frame = frames[start.tick];
     function adopt(found) {
       const added = found.map((one) => ({ ...one, id: idAt(frame, one.entity) }));
-      wish = { ...start, edits: [...start.edits, ...added] };
+      query = { ...start, edits: [...start.edits, ...added] };
       update();
     }
     const found = await ask("smallest_change", { ...request(start), wanted });
@@ -97,7 +97,7 @@ export async function whatIf({ monster }) {
   function fieldOf(feature, row, column) {
     const { frame } = shown,
       read = () => {
-        if (shown.wish !== wish) return null;
+        if (shown.query !== query) return null;
         const value = valuesIn(shown.answer, row)?.[column];
         return {
           value,
@@ -108,7 +108,7 @@ export async function whatIf({ monster }) {
         };
       };
     const write = (value) => edit(idAt(frame, row), [[feature, value]]);
-    return field(atlas, feature, nameIn(frame)({ feature, entity: row }), read, write);
+    return field(layout, feature, nameIn(frame)({ feature, entity: row }), read, write);
   }
 
   function showFields(chosen) {
@@ -118,10 +118,10 @@ export async function whatIf({ monster }) {
     const groups = [
       ["self", monster.species],
       ["world", "The world"],
-      ...nearestFirst.map((one) => [frame.ids[one], entityName(atlas, frame, one)]),
+      ...nearestFirst.map((one) => [frame.ids[one], entityName(layout, frame, one)]),
     ];
     group = row >= 0 || chosen === "world" ? chosen : "self";
-    fields = (row < 0 ? atlas.own : atlas.entity).flatMap((name, column) =>
+    fields = (row < 0 ? layout.own : layout.entity).flatMap((name, column) =>
       row >= 0 || name.startsWith(`${group}.`) ? fieldOf(name, row, column) : [],
     );
     fill(chooser, labelled("Values of", menu("Values of", groups, group, showFields)));
@@ -132,19 +132,19 @@ export async function whatIf({ monster }) {
     fields.forEach((one) => one.refresh());
   }
 
-  const update = showing(outcome, async () => {
-    const asked = wish,
+  const update = renderLatest(outcome, async () => {
+    const asked = query,
       answer = await ask("what_if", request(asked));
     const frame = frames[asked.tick],
       isNewTick = frame !== shown?.frame;
-    shown = { wish: asked, frame, answer };
+    shown = { query: asked, frame, answer };
     map.show({ ...answer, ranks: frame.ranks });
     if (isNewTick) showFields(group);
     else fields.forEach((one) => one.refresh());
     return [decisions(shown), remarks(shown), buttons(shown)];
   });
 
-  function decisions({ wish, frame, answer: { before, after } }) {
+  function decisions({ query, frame, answer: { before, after } }) {
     const recorded = monster.actions[frame.action].join("/"),
       isOther = after.action !== before.action;
     return [
@@ -153,7 +153,7 @@ export async function whatIf({ monster }) {
         parts.choice(monster, before),
         parts.recorded(monster, frame, before),
       ),
-      request(wish).edits.length
+      request(query).edits.length
         ? h(
             "div.after",
             { class: isOther && "other" },
@@ -165,8 +165,8 @@ export async function whatIf({ monster }) {
     ];
   }
 
-  function remarks({ wish, frame, answer: { pretended, obstacle } }) {
-    const unused = wish.edits.filter(({ id }) => !isIn(frame, id));
+  function remarks({ query, frame, answer: { pretended, obstacle } }) {
+    const unused = query.edits.filter(({ id }) => !isIn(frame, id));
     return [
       pretended.length > 0 &&
         h(
@@ -186,15 +186,15 @@ export async function whatIf({ monster }) {
 
   function buttons({ answer }) {
     const playOn = () =>
-      ask("play_on", request(wish)).then(
-        ({ fight }) => go({ fight, tick: wish.tick }, "inspector"),
+      ask("play_on", request(query)).then(
+        ({ fight }) => go({ fight, tick: query.tick }, "inspector"),
         (error) => outcome.append(problem(error)),
       );
     const undo = () => change({ edits: [] });
     return h(
       "div.toolbar",
       h("button.primary", { onclick: playOn, disabled: !!answer.obstacle }, "Play on from here"),
-      h("button", { onclick: undo, disabled: !wish.edits.length }, "Undo all"),
+      h("button", { onclick: undo, disabled: !query.edits.length }, "Undo all"),
     );
   }
 

@@ -1,4 +1,4 @@
-// The server, and the address bar, which holds all that a link needs.
+// Calls the server, and keeps the page's state in the address bar so that every view has a link.
 import { fill, problem } from "./dom.js";
 
 /** The studio has stopped, or does not accept this page's token. */
@@ -42,12 +42,12 @@ export async function ask(route, given = {}) {
   return answer;
 }
 
-/** Keeps `element` showing the newest wish. Those made while it waits are skipped, but for the last. */
-export function showing(element, render) {
+/** Returns a function that renders into `element`. Of calls made while it waits, the last runs. */
+export function renderLatest(element, render) {
   let next = null,
     isWaiting = false;
-  return async (...wish) => {
-    next = wish;
+  return async (...args) => {
+    next = args;
     if (isWaiting) return;
     isWaiting = true;
     element.setAttribute("aria-busy", "true");
@@ -61,7 +61,7 @@ export function showing(element, render) {
   };
 }
 
-/** For as long as `element` is on the page, or until `work` returns true. */
+/** Repeats `work` while `element` is on the page, until it returns true. */
 export async function repeat(element, milliseconds, work) {
   do await new Promise((done) => setTimeout(done, milliseconds));
   while (element.isConnected && (document.hidden || !(await work().catch(() => false))));
