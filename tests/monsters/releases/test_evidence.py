@@ -44,7 +44,10 @@ def meeting(state, arm, many, **values):
 def test_a_slow_candidate_is_rolled_back_whatever_one_more_line_says(release, command):
     state = release.state()
     lines = [*both_arms(state, latency_ms=50), line(state, "candidate", "x", latency_ms=60_000)]
-    evidence = "missed latency_ms at 10%, with 50 for 3,001 players against 2 for 6,000"
+    evidence = (
+        "missed latency_ms at 10%: the candidate's mean is 50 over 3,001 players, "
+        "the stable version's is 2 over 6,000"
+    )
     result = command("step", lines)
     assert (result.exit_code, evidence in result.stdout) == (3, True)
     assert evidence in release.state()["history"][-1]["why"]

@@ -186,9 +186,8 @@ def calibrate(
     taught = [spec for name in lessons for spec in setup.fight_specs(seeds[:per_level], name)]
     npcs = [runtime.begin(level=level) for level in [*levels.repeat(per_level), *[1] * len(taught)]]
     results = setup.play(runtime, specs[:per_level] * _LEVELS + taught, npcs)
-    losses = np.reshape(
-        [result.outcome == "lost" for result in results[: per_level * _LEVELS]], (_LEVELS, -1)
-    )
+    is_lost = [result.outcome == "lost" for result in results[: per_level * _LEVELS]]
+    losses = np.reshape(is_lost, (_LEVELS, -1))
 
     ranges = np.array(description["ranges"])
     seen = np.vstack([best.observed_ranges(ranges), others.observed_ranges(ranges)])

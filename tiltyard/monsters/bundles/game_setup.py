@@ -152,10 +152,8 @@ def _use_runtime_clocks(match: Match, active: Array, decided: Decisions) -> None
 
 
 def _result(match: Match, info: dict[str, Any], row: int, total_reward: float) -> FightResult:
-    fight_info = one_of(info, row, match.game.count)
+    own = one_of(info, row, match.game.count)
     winner = int(match.game.outcome()[row])
-    metrics = {
-        name: fight_info[key].item() for key, name in match.metrics.items() if key in fight_info
-    }
+    metrics = {name: own[key].item() for key, name in match.metrics.items() if key in own}
     metrics |= {"mean_return": float(total_reward), "mean_length": int(match.statistics.steps[row])}
     return FightResult(outcome_for(match.side, winner), metrics)

@@ -35,17 +35,14 @@ def write_monster(
     """
     model = mode.network.model
     weights = plain_weights(model)
-    description, (features, masks) = calibrate(
-        setup, describe_monster(setup, model), weights, seeds, lessons
-    )
+    uncalibrated = describe_monster(setup, model)
+    description, (features, masks) = calibrate(setup, uncalibrated, weights, seeds, lessons)
     monster = Monster(description, weights)
     with torch.no_grad():
         trained = mode.act(features.copy(), masks)[:, 0]
     plain = monster.network.choose(monster.network.logits(features), features, masks)
     if (agreement := np.mean(plain == trained)) < _LEAST_AGREEMENT:
-        raise RunFailed(
-            f"The plain weights act as the policy does in only {agreement:.1%} of states."
-        )
+        raise RunFailed(f"The plain weights match the policy in only {agreement:.1%} of states.")
 
     write_onnx(OnnxGraph(mode), folder / MODEL, ([features], masks))
     write_int8(folder / MODEL, folder / SMALL_MODEL)

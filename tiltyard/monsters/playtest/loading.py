@@ -3,42 +3,28 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from dataclasses import replace
-from functools import cache
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
+
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared
-from tiltyard.monsters.bundles.description import DECLARATION
-from tiltyard.monsters.bundles.description import describe_monster
-from tiltyard.monsters.bundles.description import plain_weights
-from tiltyard.monsters.bundles.exporting import NO_RULES
-from tiltyard.monsters.bundles.exporting import has_game_network
+from tiltyard.monsters.bundles.description import DECLARATION, describe_monster, plain_weights
+from tiltyard.monsters.bundles.exporting import NO_RULES, has_game_network
 from tiltyard.monsters.bundles.game_setup import GameSetup
-from tiltyard.monsters.bundles.origin import Origin
-from tiltyard.monsters.bundles.origin import run_within
+from tiltyard.monsters.bundles.origin import Origin, run_within
 from tiltyard.monsters.game.contract import find_breach
-from tiltyard.monsters.game.declaration import Declaration
-from tiltyard.monsters.game.declaration import Side
-from tiltyard.monsters.game.declaration import read_declaration
+from tiltyard.monsters.game.declaration import Declaration, Side, read_declaration
 from tiltyard.monsters.playtest.map_layout import MapLayout
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.rulebook import Rulebook
-from tiltyard.monsters.runtime.bundle import MANIFEST
-from tiltyard.monsters.runtime.bundle import ORIGIN
-from tiltyard.monsters.runtime.bundle import RULES
-from tiltyard.monsters.runtime.bundle import Bundle
+from tiltyard.monsters.runtime.bundle import MANIFEST, ORIGIN, RULES, Bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.workloads.config import GameRun
-from tiltyard.runs.approval_gate import approved_config
-from tiltyard.runs.approval_gate import refusal_source
+from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import list_entries
-from tiltyard.runs.outputs import local_folder
-from tiltyard.runs.outputs import location_of
-from tiltyard.training.keys import Keys
-from tiltyard.training.keys import read_overrides
+from tiltyard.runs.outputs import list_entries, local_folder, location_of
+from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.stored import open_run
 from tiltyard.workloads.control.agent import load_eval_mode
 

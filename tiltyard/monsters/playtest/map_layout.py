@@ -62,9 +62,7 @@ class MapLayout:
     def fractional(self, states: StateBatch) -> set[str]:
         """Return the features that are not a whole number in some of these states."""
         flags = (np.nan_to_num(values) % 1 != 0 for values in (states.own, states.entities))
-        return set(
-            compress(self.own + self.entity, np.hstack([columns.any(0) for columns in flags]))
-        )
+        return set(compress(self.own + self.entity, np.hstack([flag.any(0) for flag in flags])))
 
     def ranks(self, entities: Array) -> Array:
         """Return each entity's number as features and rules have it: the nearest is `entity1`."""

@@ -67,13 +67,10 @@ def fuzz_invariants(loaded: LoadedMonster, seeds: range) -> dict[str, list[Invar
     for (name, row), end in first_ticks.items():
         failures[name].append(InvariantFailure(_truncated(simulation.recordings[row], end), False))
     for row in np.flatnonzero(simulation.winners == simulation.game.PLAYING).tolist():
-        if stall := _find_stall(
-            loaded, simulation.recordings[row], free_from[row], rewards[:, row]
-        ):
+        fight = simulation.recordings[row]
+        if stall := _find_stall(loaded, fight, free_from[row], rewards[:, row]):
             name, end, is_mutual = stall
-            failures[name].append(
-                InvariantFailure(_truncated(simulation.recordings[row], end), is_mutual)
-            )
+            failures[name].append(InvariantFailure(_truncated(fight, end), is_mutual))
     return failures
 
 

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -70,9 +71,8 @@ class TacticSearch:
         fitness, kinds = measure(elites, _SELECTION_FIGHTS)
         for kind, best in {kinds[i]: elites[i] for i in fitness.argsort()}.items():
             fitness, option_kinds = measure(options := _sub_tactics(best), _SELECTION_FIGHTS)
-            is_as_good = (fitness >= fitness[-1] - _SHORTENING_TOLERANCE) & (
-                np.array(option_kinds) == kind
-            )
+            is_same_kind = np.array(option_kinds) == kind
+            is_as_good = (fitness >= fitness[-1] - _SHORTENING_TOLERANCE) & is_same_kind
             tactics.append(options[is_as_good.argmax()] if is_as_good.any() else best)
         return _as_exploits(tactics)
 
@@ -103,9 +103,8 @@ class _TacticSpace:
         self.actions = observer.outline.tree.labels
 
         def set_actions(simulation: Simulation, actions: Array) -> None:
-            seen.append(
-                observer.abstraction.observe(simulation.game.state(number))[simulation.active]
-            )
+            state = simulation.game.state(number)
+            seen.append(observer.abstraction.observe(state)[simulation.active])
             is_due = action_rng.random(len(held)) < 0.15
             held[is_due] = action_rng.integers(len(self.actions), size=is_due.sum())
             held[::2] = simulation.game.SCRIPT
@@ -130,19 +129,15 @@ class _TacticSpace:
             for sixths in (0, 3, 5)
             for sign in "<>"
         )
-        return [
-            (TacticClause(when=when, do=do),)
-            for when in ("always", *conditions)
-            for do in self.actions
-        ]
+        clauses = product(("always", *conditions), self.actions)
+        return [(TacticClause(when=when, do=do),) for when, do in clauses]
 
     def random_condition(self, feature: str | None = None) -> str:
         if not self._thresholds:
             return "always"
         feature = feature or self._rng.choice(list(self._thresholds))
-        return (
-            f"{feature} {self._rng.choice('<>')} {self._rng.choice(self._thresholds[feature]):.3g}"
-        )
+        sign = self._rng.choice("<>")
+        return f"{feature} {sign} {self._rng.choice(self._thresholds[feature]):.3g}"
 
     def random_clause(self) -> TacticClause:
         when = self.random_condition() if self._rng.random() < 0.65 else "always"
@@ -157,9 +152,8 @@ class _TacticSpace:
         elif roll < 0.42 and len(clauses) > 1:
             del clauses[index]
         elif roll < 0.8 and old.when != "always":
-            clauses[index] = TacticClause(
-                when=self.random_condition(old.when.split()[0]), do=old.do
-            )
+            feature = old.when.split()[0]
+            clauses[index] = TacticClause(when=self.random_condition(feature), do=old.do)
         elif roll < 0.9:
             clauses[index] = TacticClause(when=self.random_condition(), do=old.do)
         else:
@@ -190,10 +184,8 @@ def _evolve(
         tried = list(dict.fromkeys([*elites, *children]))[: max(size, len(elites) + size // 2)]
         fitness, kinds = measure(tried, _ROUND_FIGHTS)
         order = _ranked(fitness - _CLAUSE_COST * np.array(list(map(len, tried))))
-        by_kind = (
-            [n for n in order if kinds[n] == kind][:_ELITES_PER_KIND] for kind in sorted(set(kinds))
-        )
-        elites = [tried[i] for indices in by_kind for i in indices]
+        by_kind = ([i for i in order if kinds[i] == kind] for kind in sorted(set(kinds)))
+        elites = [tried[i] for indices in by_kind for i in indices[:_ELITES_PER_KIND]]
     return elites
 
 

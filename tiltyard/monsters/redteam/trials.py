@@ -37,9 +37,8 @@ class ExploitResults(NamedTuple):
 
     def flaws(self, usual: "ExploitResults") -> list[str]:
         """Name the flaw that each exploit uses, by comparing it with the side's usual play."""
-        is_locked = self.helpless.mean(1) > max(
-            _LOCKED_SHARE, usual.helpless.mean() + _LOCKED_SHARE / 2
-        )
+        limit = max(_LOCKED_SHARE, usual.helpless.mean() + _LOCKED_SHARE / 2)
+        is_locked = self.helpless.mean(1) > limit
         is_harmless = self.harm.mean(1) < _HARMLESS_SHARE * usual.harm.mean()
         names = np.select([is_locked, is_harmless], [STUN_LOCK, OUT_OF_REACH], OUTPLAYED)
         return list(names.tolist())
@@ -56,21 +55,15 @@ def play_exploits(
 
     def on_step(simulation: Simulation) -> None:
         states = simulation.last[0]
-        helpless[simulation.stepped] += (states.legal.sum(1) <= 1) | (states.own[:, stuns] > 0).any(
-            1
-        )
+        is_stunned = (states.own[:, stuns] > 0).any(1)
+        helpless[simulation.stepped] += (states.legal.sum(1) <= 1) | is_stunned
         harm[:] += simulation.rewards[:, simulation.side].clip(0)
 
     simulation = Simulation(loaded, all_specs).play(player, on_step)
     number = player.opponents.side
     ends = simulation.winners == number, (simulation.winners >= 0) & (simulation.winners != number)
-    columns = (
-        *ends,
-        simulation.returns[:, number],
-        simulation.ticks,
-        helpless / simulation.ticks,
-        harm,
-    )
+    ticks = simulation.ticks
+    columns = *ends, simulation.returns[:, number], ticks, helpless / ticks, harm
     return ExploitResults(*(column.reshape(-1, len(specs)) for column in columns))
 
 
@@ -98,17 +91,14 @@ def minimal_replay(
         if not len(given := np.flatnonzero(inputs != FREE)):
             break
         cuts = np.array_split(given, min(pieces, len(given)))
-        tried = np.array(
-            [np.where(np.isin(np.arange(len(inputs)), cut), FREE, inputs) for cut in cuts]
-        )
+        ticks = np.arange(len(inputs))
+        tried = np.array([np.where(np.isin(ticks, cut), FREE, inputs) for cut in cuts])
         simulation = Simulation(loaded, [specs[row]] * len(tried), recorded=True)
         simulation.play(partial(_replay_inputs, number, tried), partial(_cut_off, len(inputs)))
         if (works := shows_flaw(simulation)).any():
             shortest = int(np.lexsort((simulation.ticks, ~works))[0])
-            best, inputs = (
-                simulation.recordings[shortest],
-                tried[shortest, : simulation.ticks[shortest]],
-            )
+            best = simulation.recordings[shortest]
+            inputs = tried[shortest, : simulation.ticks[shortest]]
         elif pieces >= len(given) or 2 * pieces > _MOST_PIECES:
             break
         else:
@@ -123,9 +113,8 @@ class _ExploitPlayer:
         self, loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], each: int
     ) -> None:
         rules = loaded.rules if side == loaded.side_name else None
-        self.opponents = ExploitOpponents(
-            loaded.declaration, side, max(len(exploits), 1) * each, rules
-        )
+        count = max(len(exploits), 1) * each
+        self.opponents = ExploitOpponents(loaded.declaration, side, count, rules)
         self.opponents.add(exploits)
         if exploits:
             self.opponents.assigned = np.arange(len(exploits)).repeat(each)

@@ -37,9 +37,7 @@ def drifted_fights(
     levels = np.random.default_rng(0).choice([fight["level"] for fight in fights], len(seeds))
     usual = mean_states(list(_simulate(setup, monster, setup.fight_specs(seeds), levels).values()))
     is_unlike = classify_as_drifted(mean_states(fights), usual)
-    return [
-        fight for fight, flag in zip(fights, is_unlike, strict=True) if flag or fight["drift"] > 1
-    ]
+    return [f for f, flag in zip(fights, is_unlike, strict=True) if flag or f["drift"] > 1]
 
 
 def classify_as_drifted(real: Array, usual: Array) -> Array:

@@ -127,9 +127,8 @@ def _compare_objective(
     lead, fewest = objective.better * change + margin, min(len(old), len(new))
     is_open = fewest < LEAST_PLAYERS or abs(lead) <= reach
     verdict = "open" if is_open else "kept" if lead > 0 else "missed"
-    is_beyond = (
-        fewest > 1 and _robust_gain(objective.better * old, objective.better * new) < -margin
-    )
+    sign = objective.better
+    is_beyond = fewest > 1 and _robust_gain(sign * old, sign * new) < -margin
     return {
         "stable": float(old.mean()),
         "candidate": float(new.mean()),
@@ -185,7 +184,7 @@ _INVARIANTS: dict[str, Callable[[TelemetryRecord], object]] = {
 }
 ARMS = ("stable", "candidate")
 # Between equal versions, a likelihood ratio ever reaches R with a chance of at most 1 / R.
-_RATIO_TO_ROLL_BACK, _RATIO_TO_HOLD = 100, 3
+_LOG_TO_ROLL_BACK, _LOG_TO_HOLD = np.log(100), np.log(3)
 _RISKS = np.geomspace(1.5, 1000, 24)  # The candidate may break one this many times as often.
 _NEGLIGIBLE = 1e-4  # This share of players is ignored, or two false reports could hold a release.
 _MOST_FIGHTS = 20  # At most this many of a player's fights count as exposure.
@@ -249,12 +248,8 @@ class InvariantStats:
             old, new = ([shares[step] for player, step in own if player] for own in met)
             others = sorted(new)[1:]  # The player who counts most against it is left out.
             ratio = log_likelihood_ratio(old, others)
-            holds = (
-                ratio >= np.log(_RATIO_TO_HOLD) and len(others) > _NEGLIGIBLE * players["candidate"]
-            )
-            verdict = (
-                "missed" if ratio >= np.log(_RATIO_TO_ROLL_BACK) else "open" if holds else "kept"
-            )
+            holds = ratio >= _LOG_TO_HOLD and len(others) > _NEGLIGIBLE * players["candidate"]
+            verdict = "missed" if ratio >= _LOG_TO_ROLL_BACK else "open" if holds else "kept"
             results[name] = {
                 "stable": {"met": len(old), "players": players["stable"]},
                 "candidate": {"met": len(new), "players": players["candidate"]},

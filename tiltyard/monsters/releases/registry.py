@@ -147,9 +147,8 @@ def register(
         else:
             own_name, facts = _export_adapter(RunFolder.existing(source), folder)
         identity = identity or sha256(json.dumps(hashes_below(folder)).encode())[:12]
-        return registry.add(
-            name or own_name, identity, folder, facts | {"parent": parent}, force=force
-        )
+        facts = facts | {"parent": parent}
+        return registry.add(name or own_name, identity, folder, facts, force=force)
 
 
 def _export_adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:

@@ -84,9 +84,7 @@ class Release:
             raise BadInput(
                 f"{self.name}@{before['candidate']} is being tested. Roll it back first."
             )
-        current = (
-            before["candidate" if before["state"] == RELEASED else "stable"] if before else None
-        )
+        current = before.get("candidate" if before.get("state") == RELEASED else "stable")
         stable = against["id"] if against else current
         if stable == version["id"]:
             raise BadInput(f"{version['version']} is already the version that players have.")
@@ -129,12 +127,9 @@ class Release:
             if result["verdict"] == "missed"
         ]
         for percent, objectives in steps.items():
-            missed = {
-                name: result for name, result in objectives.items() if result["verdict"] == "missed"
-            }
-            causes += [
-                describe_missed_objective(name, result, percent) for name, result in missed.items()
-            ]
+            for name, result in objectives.items():
+                if result["verdict"] == "missed":
+                    causes.append(describe_missed_objective(name, result, percent))
         return {
             "arms": {arm: arms[arm, state["percent"]].summary() for arm in ARMS},
             "objectives": steps[state["percent"]],
@@ -148,9 +143,8 @@ class Release:
         """Weigh the fights and act on them. The `decision` is wait, advance, roll back or none."""
         weighed = self.state()
         evidence = self.weigh(weighed, fights)
-        must_roll_back = (
-            evidence["causes"] and weighed["stable"] and weighed["state"] != ROLLED_BACK
-        )
+        causes = "; ".join(evidence["causes"])
+        must_roll_back = causes and weighed["stable"] and weighed["state"] != ROLLED_BACK
         decision = "none"
 
         def decide(state: ReleaseState) -> ReleaseState:
@@ -158,14 +152,10 @@ class Release:
             nonlocal decision
             if must_roll_back:
                 decision = "roll back"
-                return _roll_back(
-                    weighed, state, f"That is because {'; '.join(evidence['causes'])}."
-                )
+                return _roll_back(weighed, state, f"That is because {causes}.")
             if state == weighed and state["state"] == TESTING and not evidence["waits_for"]:
                 decision, percent = "advance", STEPS[STEPS.index(state["percent"]) + 1]
-                return _at_percent(
-                    state, percent, "The candidate met its objectives at the last step."
-                )
+                return _at_percent(state, percent, "The candidate passed the previous step.")
             decision = "wait" if state["state"] == TESTING else "none"
             if state["state"] == ROLLED_BACK and state != weighed:
                 decision = "roll back"
@@ -179,12 +169,8 @@ class Release:
     def roll_back(self) -> ReleaseState:
         """Give every player the stable version again."""
         if not (meant := self.state())["stable"]:
-            raise BadInput(
-                f"{self.name}@{meant['candidate']} has no earlier version to roll back to."
-            )
-        return self._change(
-            lambda state: _roll_back(meant, state, "The rollback was requested by hand.")
-        )
+            raise BadInput(f"{self.name} has no earlier version to roll back to.")
+        return self._change(lambda state: _roll_back(meant, state, "A user requested that."))
 
     def _change(self, change: Callable[[ReleaseState], ReleaseState]) -> ReleaseState:
         """Apply `change` to the newest state, which is empty at first, as one atomic step."""
@@ -223,17 +209,10 @@ class Release:
 
 def _waiting_for(objectives: dict[str, Any], invariants: dict[str, Any]) -> list[str]:
     """Return the objectives and invariants that keep a release from moving on."""
-    lacking = [
-        name
-        for name, objective in OBJECTIVES.items()
-        if objective.is_needed and name not in objectives
-    ]
+    lacking = [n for n, o in OBJECTIVES.items() if o.is_needed and n not in objectives]
     holding = [name for name, result in objectives.items() if result["holds"]]
-    return [
-        *lacking,
-        *holding,
-        *(n for n, result in invariants.items() if result["verdict"] != "kept"),
-    ]
+    unsettled = [name for name, result in invariants.items() if result["verdict"] != "kept"]
+    return [*lacking, *holding, *unsettled]
 
 
 def _at_percent(state: ReleaseState, percent: int, why: str) -> ReleaseState:

@@ -90,9 +90,7 @@ def retrain(
     try:
         entry = register(registry, folder / "bundle", parent["name"], parent["version"], force)
     except BadInput as error:
-        raise BadInput(
-            f"The child is in {folder / 'bundle'}, and not registered. {error}"
-        ) from None
+        raise BadInput(f"The child in {folder / 'bundle'} was not registered. {error}") from None
     return summary | {"child": entry["version"], "parent_scores": before, "scores": entry["scores"]}
 
 
@@ -131,9 +129,8 @@ def _sample_own_fights(fights: Iterable[TelemetryRecord], monster: Monster) -> l
         index = seen if seen < _MAX_FIGHTS else rng.randrange(seen + 1)
         if index < _MAX_FIGHTS and fight.state and fight.state.keys() >= set(names):
             state = {name: fight.state[name] for name in names}
-            sample[index : index + 1] = [
-                {"level": fight.level, "drift": fight.drift or 0, "state": state}
-            ]
+            line = {"level": fight.level, "drift": fight.drift or 0, "state": state}
+            sample[index : index + 1] = [line]
     return sample
 
 
@@ -150,7 +147,4 @@ def _child_targets(old: Bundle, before: Metrics) -> dict[str, Any]:
     targets = dict(old.manifest["targets"])
     least = (targets.get("success_rate") or {}).get("min") or 0
     kept = max(least, round((before["success_rate"] or 0) - _MAX_LOSS, 4))
-    return targets | {
-        "success_rate": {"min": kept},
-        DRIFTED: {"min": before[DRIFTED]},
-    }
+    return targets | {"success_rate": {"min": kept}, DRIFTED: {"min": before[DRIFTED]}}

@@ -37,9 +37,8 @@ class Explanation:
         self.probabilities = self._probabilities(self._masks)
 
     def _probabilities(self, masks: Array) -> Array:
-        return np.asarray(
-            action_probabilities(self._monster, self._logits, self._features, masks)[0]
-        )
+        batch = action_probabilities(self._monster, self._logits, self._features, masks)
+        return np.asarray(batch[0])
 
     def summary(self) -> dict[str, Any]:
         """Return the action, its probability, the alternatives, the rules and the difficulty."""
@@ -56,9 +55,8 @@ class Explanation:
     def full(self, reference: ReferenceData) -> dict[str, Any]:
         """Return the summary, the features that mattered, and the nearest training examples."""
         features = self.features(reference) | {"note": reference.no_fights_reason}
-        return (
-            self.summary() | features | {"examples": reference.nearest(self._features[0], _SHOWN)}
-        )
+        examples = reference.nearest(self._features[0], _SHOWN)
+        return self.summary() | features | {"examples": examples}
 
     def features(self, reference: ReferenceData) -> dict[str, Any]:
         """Return the features that mattered most.
@@ -73,10 +71,10 @@ class Explanation:
 
     def _effects(self, masks: Array, reference: ReferenceData) -> list[dict[str, Any]]:
         arguments = self._features[0], masks[0], self.action, reference.background
-        effects = (
-            shapley_values(self._monster, *arguments)[:_FEATURES_SHOWN] if masks.sum() > 1 else []
-        )
-        return [effect for effect in effects if abs(effect["effect"]) >= _LEAST_EFFECT]
+        effects = shapley_values(self._monster, *arguments) if masks.sum() > 1 else []
+        return [
+            effect for effect in effects[:_FEATURES_SHOWN] if abs(effect["effect"]) >= _LEAST_EFFECT
+        ]
 
     def _levels(self) -> list[dict[str, Any]]:
         shares = _level_probabilities(self._monster, self._logits, self._features, self._masks)
@@ -178,9 +176,8 @@ def shapley_values(
         turns = np.zeros(past + 1, int)
         turns[order] = np.arange(1, len(order) + 1)
         mixed = np.where(turns[players] <= np.arange(len(order) + 1)[:, None], end, start)
-        likelihoods = action_probabilities(
-            monster, monster.network.logits(mixed), mixed, masks[None]
-        )
+        logits = monster.network.logits(mixed)
+        likelihoods = action_probabilities(monster, logits, mixed, masks[None])
         totals[order] += np.diff(likelihoods[:, action]) / len(starts)
     names = [*monster.outline.features[:past], _PAST]
     return [

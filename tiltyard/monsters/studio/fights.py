@@ -107,9 +107,7 @@ class ReplayedFight:
 
 def replay_memories(fights: Sequence[ReplayedFight]) -> None:
     """Bring the memories up to the last recorded tick, for one monster's fights in one batch."""
-    while behind := [
-        fight for fight in fights if len(fight._memories) < len(fight.recording.ticks)
-    ]:
+    while behind := [f for f in fights if len(f._memories) < len(f.recording.ticks)]:
         ticks = [fight.recording.ticks[len(fight._memories)] for fight in behind]
         npcs = np.concatenate([fight._npc for fight in behind])
         monster = behind[0].monster
@@ -215,9 +213,8 @@ def _action_index(name: str, known: Sequence[str]) -> int:
 
 def _npc_with_memory(loaded: LoadedMonster, level: float, memory: _Memory) -> Any:
     npcs = loaded.monster.new_npcs(1, level)
-    npcs["recent"][0, : len(memory.recent)] = [
-        _action_index(name, loaded.actions) for name in memory.recent
-    ]
+    recent = [_action_index(name, loaded.actions) for name in memory.recent]
+    npcs["recent"][0, : len(recent)] = recent
     npcs["ticks"] = memory.ticks
     if memory.recent:
         npcs["ticks_left"] = memory.ticks_left

@@ -64,12 +64,9 @@ class ReferenceData:
     def fights(self) -> list[ReplayedFight]:
         """The monster's fights on training's own seeds and scenarios."""
         first, loaded = seeds.first_training_seed(0, 0), self.loaded
-        simulation = Simulation(
-            loaded, loaded.setup.fight_specs(range(first, first + _FIGHTS)), recorded=True
-        )
-        fights = [
-            ReplayedFight(loaded.monster, recording) for recording in simulation.play().recordings
-        ]
+        specs = loaded.setup.fight_specs(range(first, first + _FIGHTS))
+        recordings = Simulation(loaded, specs, recorded=True).play().recordings
+        fights = [ReplayedFight(loaded.monster, recording) for recording in recordings]
         replay_memories(fights)
         return fights
 
@@ -126,9 +123,7 @@ class ReferenceData:
             for fight in self.fights
             for tick in range(len(fight.recording.ticks))
         ]
-        return examples, self._scaled(
-            [example.recording.ticks[example.tick] for example in examples]
-        )
+        return examples, self._scaled([e.recording.ticks[e.tick] for e in examples])
 
     def _taught_examples(self) -> list[_Example]:
         if not (self.stage and self._data):
@@ -192,10 +187,8 @@ def read_plans(stage: Path) -> list[Trajectory]:
 def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
     """Play a stage's plans again in the monster's game, and check that they end as they did."""
     trajectories, setup = read_plans(stage), loaded.setup
-    if not trajectories or (trajectories[0].game, trajectories[0].species) != (
-        setup.declaration.name,
-        setup.species,
-    ):
+    own = setup.declaration.name, setup.species
+    if not trajectories or (trajectories[0].game, trajectories[0].species) != own:
         raise BadInput(f"{stage.name} has no plans for the {setup.species}.")
     kept = stage / "rules.yaml"
     terms = MatchConfig(setup.side_name, RuleFile.read(kept) if kept.is_file() else None)
@@ -207,10 +200,8 @@ def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
         for number in range(max(len(t.steps) for t in trajectories)):
             rows = [row for row, t in enumerate(trajectories) if number < len(t.steps)]
             try:
-                steps = [
-                    moves.read(find_action(trajectories[row].steps[number].reply) or {})
-                    for row in rows
-                ]
+                replies = (trajectories[row].steps[number].reply for row in rows)
+                steps = [moves.read(find_action(reply) or {}) for reply in replies]
             except MalformedStep as error:
                 raise BadInput(f"A plan does not fit this game. {error}") from None
             fights.play(np.array(rows), *np.array(steps).T)

@@ -76,9 +76,7 @@ def listen(port: int) -> Iterator[Endpoint]:
     try:
         bound = socket.create_server((HOST, port))
     except (OSError, OverflowError):
-        raise BadInput(
-            f"The port {port} is taken or invalid. Use --port 0 to get a free one."
-        ) from None
+        raise BadInput(f"Port {port} is taken or invalid. --port 0 takes a free one.") from None
     with bound:
         yield Endpoint(bound, secrets.token_hex(24))
 
@@ -92,13 +90,12 @@ async def serve(groups: RouteGroups, endpoint: Endpoint, stop: asyncio.Event) ->
         methods = (inspect.getmembers(routes, inspect.ismethod) for routes in group)
         for name, method in chain.from_iterable(methods):
             if not name.startswith("_"):
-                app.router.add_post(
-                    f"/api/{name}", partial(_call_route, thread, validate_call(method))
-                )
+                handler = partial(_call_route, thread, validate_call(method))
+                app.router.add_post(f"/api/{name}", handler)
     for file in filter(lambda path: path.suffix in _TYPES, _PAGE.rglob("*")):
         route = file.relative_to(_PAGE).as_posix().removesuffix("index.html")
         app.router.add_get(f"/{route}", partial(_send_file, file))
-    app.router.add_get("/plot.css", partial(_send, _PLOT_STYLES))
+    app.router.add_get("/plot.css", partial(_send_file, _PLOT_STYLES))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -153,9 +150,8 @@ async def _call_route(
     except (ValueError, TypeError, RecursionError):
         return _refusal(400, "Send one JSON object.")
     try:
-        work = asyncio.get_running_loop().run_in_executor(
-            thread, lambda: _without_nans(method(**arguments))
-        )
+        loop = asyncio.get_running_loop()
+        work = loop.run_in_executor(thread, lambda: _without_nans(method(**arguments)))
         return web.json_response(await work)
     except ValidationError as error:
         return _refusal(400, describe_problem(error, ""))

@@ -62,9 +62,8 @@ def _proposals(search: "_Search") -> list[dict[str, Any]]:
             break
         works, probability = search.evaluate(tried)
         ranked = sorted((tried[i] for i in np.flatnonzero(works)), key=_size)
-        least = sorted(
-            {changes[-1].edit.target: changes for changes in ranked[::-1]}.values(), key=_size
-        )
+        by_feature = {changes[-1].edit.target: changes for changes in ranked[::-1]}
+        least = sorted(by_feature.values(), key=_size)
         if narrowed := set(filter(None, map(search.minimise, least[: 2 * _SHOWN]))):
             return list(map(search.to_json, sorted(narrowed, key=_rank)[:_SHOWN]))
         kept = tried[int(np.where(works, -1, probability).argmax())]
@@ -113,9 +112,8 @@ class _Search:
             low, high = layout.ranges[name]
             is_whole = value % 1 == 0 and name not in self._fractional
             digits = min(layout.digits[name], 0) if is_whole else layout.digits[name]
-            same = _Change(
-                StateEdit(feature=name, value=value, entity=entity), value, high - low, digits
-            )
+            edit = StateEdit(feature=name, value=value, entity=entity)
+            same = _Change(edit, value, high - low, digits)
             tried = np.clip(value + (high - low) * np.r_[_STEPS, np.negative(_STEPS)], low, high)
             changes = dict.fromkeys(map(same.to, tried.tolist()))
             yield from (change for change in changes if change.is_moved_to(change.edit.value))
@@ -134,10 +132,8 @@ class _Search:
         ]
         counts = (decided.causes == 0) & is_real
         logits = monster.network.logits(decided.features)
-        probability = (
-            action_probabilities(monster, logits, decided.features, decided.masks) @ self._wanted
-        )
-        return self._wanted[decided.actions] & counts, np.where(counts, probability, -1)
+        chances = action_probabilities(monster, logits, decided.features, decided.masks)
+        return self._wanted[decided.actions] & counts, np.where(counts, chances @ self._wanted, -1)
 
     def _works(self, changes: _Changes) -> bool:
         return bool(changes and self.evaluate([changes])[0][0])

@@ -140,9 +140,8 @@ class Sandbox:
             refused = [e for e in earlier if not _edit_game(simulation, e)]
             actual = observe(simulation.game, simulation.side)
             self._save()
-        if not (
-            simulation.active[0] and _matches_recording(actual, self.inputs.states, bool(earlier))
-        ):
+        is_same = _matches_recording(actual, self.inputs.states, bool(earlier))
+        if not (simulation.active[0] and is_same):
             raise BadInput("The game no longer plays this fight as it was recorded.")
         layout = self._loaded.layout
         known = [e for e in refused if layout.has(e.feature, e.entity, len(actual.entities))]
@@ -205,9 +204,8 @@ class Sandbox:
 
     def inputs_for(self, *states: EditedState) -> DecisionInputs:
         """Return the monster's memory at this tick, with a row for each of these states."""
-        seen = StateBatch(
-            *map(np.concatenate, zip(*(state.observed for state in states), strict=True))
-        )
+        columns = zip(*(state.observed for state in states), strict=True)
+        seen = StateBatch(*map(np.concatenate, columns))
         return DecisionInputs(self.inputs.npcs.repeat(len(states)), seen)
 
     def play_on(self) -> Recording:
@@ -261,9 +259,8 @@ def _place_features(layout: MapLayout, edit: StateEdit) -> list[str]:
 
 
 def _offsets(layout: MapLayout, states: StateBatch) -> Array:
-    return np.asarray(
-        layout.places_of(states.own[0], states.entities) - layout.place(states.own[0])
-    )
+    own = states.own[0]
+    return np.asarray(layout.places_of(own, states.entities) - layout.place(own))
 
 
 def _with_value(layout: MapLayout, states: StateBatch, edit: StateEdit) -> StateBatch:

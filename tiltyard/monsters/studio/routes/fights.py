@@ -135,7 +135,7 @@ class FightRoutes:
         return maps | {"files": files}
 
 
-def heat_maps(loaded: LoadedMonster, recordings: Sequence[Recording]) -> dict[str, Any]:
+def heat_maps(loaded: LoadedMonster, recordings: Sequence[Recording]) -> Json:
     """Count where a monster goes, is hurt and dies, and its intents by health and distance."""
     layout = loaded.layout
     ticks = [tick for recording in recordings for tick in recording.ticks]
@@ -150,9 +150,7 @@ def heat_maps(loaded: LoadedMonster, recordings: Sequence[Recording]) -> dict[st
     }
 
 
-def _maps(
-    layout: MapLayout, recordings: Sequence[Recording], own: Array, health: Array
-) -> dict[str, Any]:
+def _maps(layout: MapLayout, recordings: Sequence[Recording], own: Array, health: Array) -> Json:
     lasts = np.cumsum([len(recording.ticks) for recording in recordings]) - 1
     damage = np.nan_to_num(-np.diff(health, append=0)).clip(0)
     damage[lasts] = 0  # A fight's last state comes before its last blow.
@@ -168,7 +166,7 @@ def _maps(
 
 def _intents(
     loaded: LoadedMonster, ticks: Sequence[Tick], states: StateBatch, health: Array
-) -> dict[str, Any]:
+) -> Json:
     layout, tree = loaded.layout, loaded.monster.outline.tree
     each = np.split(states.entities, states.counts.cumsum()[:-1])
     distances = np.array([layout.nearest_foe(rows) if len(rows) else np.nan for rows in each])

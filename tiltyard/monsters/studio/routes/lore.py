@@ -56,7 +56,7 @@ class _Reading(BaseModel):
 
 class _Game(BaseModel):
     name: str
-    outline: dict[str, Any]
+    outline: Json
     circumstances: dict[str, str]  # This maps each glossary word to its condition.
     ranges: dict[str, tuple[float, float]] = {}
 
@@ -206,26 +206,21 @@ def _read_dossier(path: Path, name: str) -> _Dossier:
     return dossier
 
 
-def _old_readings(stored: Mapping[str, Any]) -> list[dict[str, Any]]:
-    readings = {
-        entry["text"]: entry | {"read_as": []} for entry in stored["unread"] + stored["checkable"]
-    }
+def _old_readings(stored: Mapping[str, Any]) -> list[Json]:
+    readings = {e["text"]: e | {"read_as": []} for e in stored["unread"] + stored["checkable"]}
     for entry in stored["checkable"]:
-        readings[entry["text"]]["read_as"].append(
-            {key: entry[key] for key in ("verb", "actions", "when")}
-        )
+        behaviour = {key: entry[key] for key in ("verb", "actions", "when")}
+        readings[entry["text"]]["read_as"].append(behaviour)
     for entry in stored["unread"]:
         readings[entry["text"]]["why"] = entry.get("why", "it has no reading")
     return [entry | {"behaviours": entry["read_as"]} for entry in readings.values()]
 
 
-def _sentence_row(
-    reading: _Reading, decision: Decision | None, words: Mapping[str, str]
-) -> dict[str, Any]:
+def _sentence_row(reading: _Reading, decision: Decision | None, words: Mapping[str, str]) -> Json:
     """Return a sentence as the page shows it, with what is in force from the next run on."""
     in_force = decision.behaviours if decision else reading.read_as
 
-    def shown(behaviours: _Behaviours) -> list[dict[str, Any]]:
+    def shown(behaviours: _Behaviours) -> list[Json]:
         return [b.model_dump() | _condition(b.when, words) for b in behaviours]
 
     is_understood = reading.read_as and not reading.why

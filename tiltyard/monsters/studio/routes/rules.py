@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
@@ -278,7 +278,7 @@ def _rules(loaded: LoadedMonster, forms: Sequence[RuleForm]) -> tuple[Rule, ...]
     return tuple(form.rule() for form in forms)
 
 
-def _review(loaded: LoadedMonster, forms: Sequence[RuleForm]) -> dict[str, Any]:
+def _review(loaded: LoadedMonster, forms: Sequence[RuleForm]) -> Json:
     """Return what `rules check` finds, and why the game was not played if it was not."""
     rules = _rules(loaded, forms)
     file, unplayed = replace(loaded.rules, rules=rules), None
@@ -330,7 +330,7 @@ def merge_draft(draft: RulesDraft, now: RuleFile) -> RulesDraft:
     return RulesDraft(text=now.text, forms=forms, version=draft.version, notes=notes)
 
 
-def _edits(old: RuleForm, new: RuleForm) -> dict[str, Any]:
+def _edits(old: RuleForm, new: RuleForm) -> Json:
     before, after = (form.model_dump(exclude={"place", "comments"}) for form in (old, new))
     return {name: value for name, value in after.items() if value != before[name]}
 
@@ -345,7 +345,7 @@ def _successors(old: Sequence[RuleForm], new: Sequence[RuleForm]) -> dict[int, R
     return {place: form for place, form in found.items() if form}
 
 
-def _conflicts(form: RuleForm, ours: dict[str, Any], theirs: dict[str, Any]) -> Iterator[str]:
+def _conflicts(form: RuleForm, ours: Json, theirs: Json) -> Iterator[str]:
     for name, value in theirs.items():
         if ours.get(name, value) != value:
             shown = ", ".join(value) if name == "actions" else value

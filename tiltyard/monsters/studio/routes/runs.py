@@ -7,7 +7,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -63,7 +62,7 @@ class _RunMonitor:
 
     def __init__(self, path: Path) -> None:
         self._run, self._history = RunFolder(path), History()
-        self._events: list[dict[str, Any]] = []
+        self._events: list[Json] = []
         # The metrics start over when the run goes back to a checkpoint.
         self._metric_lines = Tail(self._run.metrics.path, self._history.curves.clear)
         self._event_lines = Tail(self._run.events.path, self._events.clear)
@@ -72,7 +71,7 @@ class _RunMonitor:
         """Return each metric's curve, with any rows that are new."""
         return read_history(_json_lines(self._metric_lines), self._history).curves
 
-    def poll(self) -> dict[str, Any]:
+    def poll(self) -> Json:
         status = self._run.read_status()
         state = state_of(status)
         history = read_history(_json_lines(self._metric_lines), self._history)
@@ -84,12 +83,8 @@ class _RunMonitor:
             "curves": {name: _curve_json(curve) for name, curve in history.curves.items()},
             "warnings": warnings[-_EVENTS:],
             "earlier_warnings": len(warnings[:-_EVENTS]),
-            "events": [event for event in self._events if event.get("kind") != "warning"][
-                -_EVENTS:
-            ],
-            "actors": [
-                actor | {"state": _activity(actor, state)} for actor in status.get("actors", ())
-            ],
+            "events": [e for e in self._events if e.get("kind") != "warning"][-_EVENTS:],
+            "actors": [a | {"state": _activity(a, state)} for a in status.get("actors", ())],
             "settings": [
                 {"name": name, "range": ends, "value": history.last(f"settings/{name}")}
                 for name, ends in self._run.read_origin().get("settings", {}).items()
@@ -97,18 +92,18 @@ class _RunMonitor:
         }
 
 
-def _curve_json(curve: Curve) -> dict[str, Any]:
+def _curve_json(curve: Curve) -> Json:
     """Return a curve's points, each the mean of `width` values, and its last value as it came."""
     return {"points": curve.points().tolist(), "width": curve.width, "latest": curve.last}
 
 
-def _json_lines(tail: Tail) -> Iterator[dict[str, Any]]:
+def _json_lines(tail: Tail) -> Iterator[Json]:
     for line in tail.lines():
         with suppress(ValueError, TypeError, RecursionError):
             yield dict(json.loads(line))
 
 
-def _activity(actor: dict[str, Any], state: str) -> str:
+def _activity(actor: Json, state: str) -> str:
     if state not in ("starting", "running"):
         return "ended"
     if actor.get("node") != socket.gethostname():

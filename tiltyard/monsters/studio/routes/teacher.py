@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -43,14 +42,12 @@ class TeacherRoutes:
         """
         trajectories = read_plans(stage := self._folder.find(plans))
         if number >= len(trajectories):
-            raise BadInput(
-                f"There is no fight {number + 1} of {plans}: the last is {len(trajectories)}."
-            )
+            last = len(trajectories)
+            raise BadInput(f"There is no fight {number + 1} of {plans}: the last is {last}.")
         trajectory, replayed = trajectories[number], None
         if language_model:
-            comparison = compare_with_language_model(
-                self._library.language_model(language_model), trajectory
-            )
+            generate = self._library.language_model(language_model)
+            comparison = compare_with_language_model(generate, trajectory)
             if monster:
                 with suppress(BadInput):  # It may be of another species, or have no game.
                     replayed = self._library.reference(monster).plans(stage)[number]
@@ -68,8 +65,6 @@ class TeacherRoutes:
         }
 
 
-_Row = dict[str, Any]
-
 _LEVELS = {
     "type": "intent",
     "params.tactic": "tactic",
@@ -81,7 +76,7 @@ _LEVELS = {
 }
 
 
-def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> dict[str, Any]:
+def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> Json:
     """Compare each step with the monster's choices, by the share of tree levels that agree."""
     loaded = reference.loaded
     fight = ReplayedFight(loaded.monster, plan.recording)
@@ -109,14 +104,11 @@ def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> dict[s
             "teachers_chance": round(float(explanation.probabilities[taught[tick]]), 4),
         }
     alone = Simulation(loaded, [FightSpec(plan.trajectory.seed, plan.trajectory.settings)]).play()
-    return {
-        "steps": rows,
-        "divergence": divergence,
-        "alone": outcome_for(alone.side, alone.winners[0]),
-    }
+    outcome = outcome_for(alone.side, alone.winners[0])
+    return {"steps": rows, "divergence": divergence, "alone": outcome}
 
 
-def compare_with_language_model(generate: GenerateReply, trajectory: Trajectory) -> dict[str, Any]:
+def compare_with_language_model(generate: GenerateReply, trajectory: Trajectory) -> Json:
     """Compare each step with the model's reply, by the similarity that SRL rewards.
 
     A step is alike only if every field is.
@@ -139,12 +131,12 @@ def compare_with_language_model(generate: GenerateReply, trajectory: Trajectory)
     return {"steps": rows, "divergence": divergence}
 
 
-def _planner_steps(trajectory: Trajectory) -> list[_Row]:
+def _planner_steps(trajectory: Trajectory) -> list[Json]:
     """Return the planner's steps as it wrote them, which are the same beside every student."""
     return [{"teacher": _step(step.reply)} for step in trajectory.steps]
 
 
-def _step(reply: str) -> dict[str, Any]:
+def _step(reply: str) -> Json:
     action = find_action(reply) or {}
     params = action["params"] if isinstance(action.get("params"), dict) else {}
     names = action.get("type"), params.get("tactic"), params.get("execution")
@@ -156,7 +148,7 @@ def _step(reply: str) -> dict[str, Any]:
     }
 
 
-def _differences(taught: Action, own: Action, above: str = "") -> Iterator[dict[str, Any]]:
+def _differences(taught: Action, own: Action, above: str = "") -> Iterator[Json]:
     """Yield each field that differs, with both values as JSON. One that is absent is None."""
     for name in taught | own:
         if all(isinstance(action.get(name), dict) for action in (taught, own)):
@@ -175,7 +167,7 @@ def _level(teacher: str, student: str) -> str:
     return next((name for name, taught, chosen in upper if taught != chosen), "execution")
 
 
-def _first_divergence(trajectory: Trajectory, rows: list[_Row]) -> dict[str, Any] | None:
+def _first_divergence(trajectory: Trajectory, rows: list[Json]) -> Json | None:
     for number, (row, step) in enumerate(zip(rows, trajectory.steps, strict=True)):
         if not row["is_alike"]:
             return {"step": number, "prompt": step.prompt}

@@ -38,17 +38,13 @@ class TelemetryRoutes:
     def telemetry(self, folder: str | None = None) -> Json:
         """Return one folder's telemetry, from the very files that `--telemetry` would read."""
         contents, root = list_contents(self._folder), self._folder.root
-        folders = _telemetry_folders(
-            {name: file_stamp(root / name)[0] for name in contents.telemetry}
-        )
+        folders = _telemetry_folders({n: file_stamp(root / n)[0] for n in contents.telemetry})
         chosen = next(iter(folders), None) if folder is None else folder
         path = root if chosen is None else self._folder.find(chosen)
         is_there = chosen is not None and path.is_dir()
         files = tuple(telemetry_files(path)) if is_there else ()
         histories = tuple(map(self._folder.find, contents.releases))
-        channels = (
-            history.parents[1] / f"releases/{history.stem}/release.json" for history in histories
-        )
+        channels = (file.parents[1] / f"releases/{file.stem}/release.json" for file in histories)
         stamps = tuple(map(file_stamp, (*(path / name for name in files), *histories, *channels)))
         summary = self._summary(stamps, path if is_there else root, files, histories)
         missing = [] if is_there or chosen is None else [f"There is no folder {chosen}."]
@@ -79,9 +75,7 @@ def _telemetry_folders(changed: Mapping[str, int]) -> list[str]:
     return [str(path) for path in dict.fromkeys([first, *named]) if path][:_MAX_FOLDERS]
 
 
-def _summarise_telemetry(
-    folder: Path, files: Sequence[str], histories: Sequence[Path]
-) -> dict[str, Any]:
+def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence[Path]) -> Json:
     """Return what the `files` of one folder say. Releases are weighed as `release status` does."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -94,9 +88,8 @@ def _summarise_telemetry(
         try:
             options = ["--registry", str(history.parents[1]), "--telemetry", str(folder)]
             command = shlex.join(["tiltyard", "release", "status", history.stem, *options])
-            releases.append(
-                _release_evidence(history, fights) | {"command": command if files else None}
-            )
+            evidence = _release_evidence(history, fights)
+            releases.append(evidence | {"command": command if files else None})
         except (ValueError, LookupError, TypeError):
             notes.append(f"The release of {history.stem} is damaged, or needs a newer Tiltyard.")
     measures: dict[str, Callable[[TelemetryRecord], float | None]] = {
@@ -104,13 +97,9 @@ def _summarise_telemetry(
         "latency_ms": lambda fight: fight.latency_ms if fight.decisions else None,
         "drift": lambda fight: fight.drift,
     }
-    bundles: list[dict[str, Any]] = [
-        {"id": name} | _bundle_stats(group) for name, group in by_bundle.items()
-    ]
+    bundles: list[Json] = [{"id": name} | _bundle_stats(own) for name, own in by_bundle.items()]
     for name, measure in measures.items():
-        values = [
-            [v for f in group if (v := measure(f)) is not None] for group in by_bundle.values()
-        ]
+        values = [[v for v in map(measure, group) if v is not None] for group in by_bundle.values()]
         for bundle, spread in zip(bundles, _histograms(values), strict=True):
             bundle[name] = spread
     bundles.sort(key=lambda bundle: -bundle["fights"])
@@ -118,7 +107,7 @@ def _summarise_telemetry(
     return {"bundles": bundles, "plots": plots, "releases": releases, "notes": notes}
 
 
-def _release_evidence(history: Path, fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
+def _release_evidence(history: Path, fights: Sequence[TelemetryRecord]) -> Json:
     release = Release(Registry(history.parents[1]), history.stem)
     evidence = (state := release.state()) | release.weigh(state, fights)
     reports = [
@@ -135,7 +124,7 @@ def _release_evidence(history: Path, fights: Sequence[TelemetryRecord]) -> dict[
     return evidence | {"reports": reports, "problems": problems}
 
 
-def _bundle_stats(fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
+def _bundle_stats(fights: Sequence[TelemetryRecord]) -> Json:
     """Return a bundle's rates as means over players, or over fights if none names a player."""
     named = [f for f in fights if f.player]
 
@@ -160,7 +149,7 @@ def _bundle_stats(fights: Sequence[TelemetryRecord]) -> dict[str, Any]:
     }
 
 
-def _histograms(values: Sequence[Sequence[float]]) -> list[dict[str, Any] | None]:
+def _histograms(values: Sequence[Sequence[float]]) -> list[Json | None]:
     """Return histograms on one scale, so that they can be overlaid. The last bin is open."""
     ends = (np.quantile(group, 0.99, method="lower") for group in values if group)
     most = float(max(ends, default=0))
@@ -168,7 +157,7 @@ def _histograms(values: Sequence[Sequence[float]]) -> list[dict[str, Any] | None
     return [_histogram(group, most) if group else None for group in values]
 
 
-def _histogram(values: Sequence[float], most: float) -> dict[str, Any]:
+def _histogram(values: Sequence[float], most: float) -> Json:
     counts, _ = np.histogram(np.clip(values, 0, most), _BINS, (0, most))
     return {
         "median": float(np.median(values)),
@@ -178,7 +167,7 @@ def _histogram(values: Sequence[float], most: float) -> dict[str, Any]:
     }
 
 
-def _plot_histograms(bundles: Sequence[Mapping[str, Any]], measure: str) -> JsonObject | None:
+def _plot_histograms(bundles: Sequence[Mapping[str, Any]], measure: str) -> Json | None:
     """Return the plot of each bundle's bins as one outline, or None if none has that measure."""
     outlines = {}
     for place, bundle in enumerate(bundles):
