@@ -14,6 +14,7 @@ from benchmarks import output
 from tiltyard.monsters.game.declaration import Side, read_declaration
 from tiltyard.monsters.game.observations import StateAbstraction
 from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.monsters.lore.context import put_in_context
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.models import DEFAULT_READER, NliModel, NoNliModel, PretrainedNliModel
 from tiltyard.monsters.lore.prose import markdown_passages
@@ -58,11 +59,12 @@ def _labelled(case: dict[str, Any], key: str) -> Iterator[Rule]:
         yield Rule(verb, one[verb], _states(case["game"], one["when"]))
 
 
-def read(case: dict[str, Any], judge: NliModel) -> list[Reading]:
+def read(case: dict[str, Any], nli: NliModel) -> list[Reading]:
     declaration, side, *_ = _game(case["game"])
     text = f"# {case['species'].title()}\n\n{case['text']}"
     passages = list(markdown_passages(text, Path("lore.md")))
-    return read_passages(passages, Glossary(declaration, side, case["species"]), judge, {})[0]
+    glossary = Glossary(declaration, side, case["species"])
+    return read_passages(put_in_context(passages, glossary), glossary, nli, {})[0]
 
 
 def score(case: dict[str, Any], readings: list[Reading]) -> Counter[str]:
@@ -116,11 +118,11 @@ def main() -> int:
     model = PretrainedNliModel(
         DEFAULT_READER, TeachersConfig().cache, output.progress, is_optional=False
     )
-    judges: dict[str, NliModel] = {"no model": NoNliModel(), "entailment": model}
+    nlis: dict[str, NliModel] = {"no model": NoNliModel(), "entailment": model}
     totals = {
-        f"{half}, {name}": sum((score(one, read(one, judge)) for one in cases_in(half)), Counter())
+        f"{half}, {name}": sum((score(one, read(one, nli)) for one in cases_in(half)), Counter())
         for half in ("development", "held_out")
-        for name, judge in judges.items()
+        for name, nli in nlis.items()
     }
     columns = "habits", "caught", "rules", "wrong", "inverted", "unlisted"
     lines = [[name, *(str(found[one]) for one in columns)] for name, found in totals.items()]

@@ -27,7 +27,7 @@ Queries = Mapping[str, Sequence[str]]  # each with the titles of the passages th
 
 def literal_queries(passages: Sequence[Passage]) -> dict[str, Queries]:
     """Make queries from the passages' own words, which a gain on paraphrases must not cost."""
-    holders = Counter(stem for one in passages for stem in stem_set(one.searched))
+    holders = Counter(stem for one in passages for stem in stem_set(one.search_text))
     rare = {
         word: [one.title]
         for one in passages

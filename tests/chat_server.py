@@ -91,6 +91,7 @@ class _Handler(BaseHTTPRequestHandler):
         server = self.server
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         server.requests.append(request | {"path": self.path, "key": self.headers["Authorization"]})
+        server.headers.append(dict(self.headers))
         trouble = server.troubles.pop(0) if server.troubles else None
         if trouble == "silence":
             server.closing.wait()
@@ -105,8 +106,12 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(trouble if isinstance(trouble, int) else 200)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Retry-After", "7")
+        self.send_header("Location", f"{server.url}/elsewhere")
         self.end_headers()
         with suppress(OSError):
+            while trouble == "trickle" and body and not server.closing.wait(0.05):
+                self.wfile.write(body[0].encode())
+                body = body[1:]
             self.wfile.write(body.encode()[: 20 if trouble == "torn" else None])
 
     def log_message(self, *_):
@@ -117,10 +122,11 @@ class _Handler(BaseHTTPRequestHandler):
 def chat_server(answer=obeying, troubles=()):
     """Serves what `answer` returns for a request: a text or a completion, or a raised `Refusal`.
 
-    A trouble is a status, `silence`, `torn` or `length`. Each spoils one request.
+    A trouble is a status, `silence`, `trickle`, `torn` or `length`. Each spoils one request.
     """
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.answer, server.troubles, server.requests = answer, list(troubles), []
+        server.headers = []
         server.closing, server.url = threading.Event(), f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         try:

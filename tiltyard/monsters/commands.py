@@ -1,4 +1,4 @@
-"""The commands `lore` and `data curate`."""
+"""What the commands `lore` and `data curate` do. Each function returns what `--json` prints."""
 
 import sys
 from functools import partial
@@ -12,44 +12,45 @@ from tiltyard.training.keys import Overrides, nest, read_overrides
 
 
 def add_lore(paths: list[str], store: str, embedder: str | None) -> dict[str, Any]:
-    files = {
-        file: one for path in paths for file, one in load_lore(Path(path).expanduser()).items()
-    }
+    """Load these files and folders into a store, which is made if it does not exist."""
+    files: dict[Path, Any] = {}
+    for path in paths:
+        files |= load_lore(Path(path).expanduser())
     with open_store(store, create=True, embedder=embedder) as opened:
         return {"store": opened.name, **opened.add(files)}
 
 
 def remove_lore(path: str, store: str) -> dict[str, Any]:
+    """Take the passages of a file or a folder out of a store."""
     with open_store(store) as opened:
         return {"store": opened.name, **opened.remove(Path(path).expanduser())}
 
 
 def search_lore(query: str, limit: int, store: str) -> dict[str, Any]:
+    """Find the passages that best answer a query."""
     with open_store(store) as opened:
-        found = opened.search(query, limit)
-    return {"query": query, "results": [one.to_json() | {"score": score} for one, score in found]}
+        hits = opened.search(query, limit)
+    return {"query": query, "results": [hit.to_json() | {"score": score} for hit, score in hits]}
 
 
 def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -> dict[str, Any]:
-    """Set against the game and rules that the keys name, as in training."""
+    """Build a species' dossier for the game and rules that the keys name, as training does."""
     from tiltyard.monsters.lore.dossier import build_dossier
     from tiltyard.monsters.pipeline.config import GenerateRun
     from tiltyard.monsters.policy.game_spec import GameSpec
 
     given = read_overrides({"lore.store": store, "lore.species": species})
-    config = GenerateRun.build(
-        nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))
-    )
-    return build_dossier(
-        config, GameSpec.find(config.env, config.rules), partial(print, file=sys.stderr), situation
-    )
+    keys = nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))
+    config, notify = GenerateRun.build(keys), partial(print, file=sys.stderr)
+    spec = GameSpec.find(config.env, config.rules)
+    return build_dossier(config.lore, config.teachers, spec, notify, situation)
 
 
 def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:
-    """Returns the card."""
+    """Curate these files of trajectories into the new folder `out`, and return the card."""
     from tiltyard.monsters.teachers.curation import CurateConfig, curate
 
-    keys = {key.removeprefix("curate."): one for key, one in read_overrides(overrides).items()}
+    keys = {key.removeprefix("curate."): value for key, value in read_overrides(overrides).items()}
     config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
     with staged_folder(require_empty(out)) as folder:
         return curate(config, folder)

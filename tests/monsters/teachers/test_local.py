@@ -70,7 +70,7 @@ def test_what_was_read_before_changes_no_logit_and_is_not_read_again(tmp_path, a
     prompts = [model._chat.encode_prompts([one.messages])[0].tolist() for one in asked]
     for ids in [*prompts, [*prompts[-1], 70], [*prompts[-1], 70, 71, 72], prompts[0][5:]]:
         wanted = model._model(torch.tensor([ids])).logits[0, -1]
-        np.testing.assert_allclose(model._reader.logits(ids), wanted, atol=1e-4)
+        np.testing.assert_allclose(model._prefix_cache.logits(ids), wanted, atol=1e-4)
 
     assert all(model.answer(one).is_whole for one in asked[:2])
     passes = fed_to(model)

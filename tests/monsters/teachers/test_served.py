@@ -45,11 +45,16 @@ def test_a_passing_trouble_is_waited_out(trouble, wait, waits):
 
 @pytest.mark.parametrize(
     ("trouble", "cause"),
-    [(429, "answered 429"), ("silence", "took over 0.2 s"), ("torn", "cut off")],
+    [
+        (429, "answered 429"),
+        ("silence", "took over 0.2 s"),
+        ("trickle", "took over 0.2 s"),
+        ("torn", "cut off"),
+    ],
 )
 def test_a_lasting_trouble_fails_with_its_cause(trouble, cause):
     with chat_server(troubles=[trouble] * 3) as server, pytest.raises(RunFailed, match=cause):
-        ask(server, timeout=0.2 if trouble == "silence" else 60)
+        ask(server, timeout=0.2 if "took over" in cause else 60)
 
 
 def test_a_reply_that_runs_out_of_tokens_gets_more_and_is_never_cached(tmp_path):
@@ -68,6 +73,59 @@ def test_a_wrong_key_is_not_tried_again(monkeypatch):
     (request,) = server.requests
     assert (request["path"], request["key"]) == ("/v1/chat/completions", "Bearer open-sesame")
     assert request["temperature"] == 0.7
+
+
+@pytest.mark.parametrize("key", ["", "open-sesame"])
+def test_nothing_that_is_meant_for_openai_or_a_proxy_is_used(monkeypatch, key):
+    monkeypatch.setenv("TILTYARD_API_KEY", key)
+    for name in ("API_KEY", "ADMIN_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{name}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Team: private\nAuthorization: Bearer private")
+    with chat_server() as server, chat_server() as other:
+        for name in ("OPENAI_BASE_URL", "http_proxy", "all_proxy"):
+            monkeypatch.setenv(name, other.url)
+        monkeypatch.setenv("no_proxy", "")
+        assert ask(server) == ANSWER
+    assert "private" not in str(server.headers)
+    assert (server.requests[0]["key"], other.requests) == (f"Bearer {key}" if key else None, [])
+
+
+def test_a_redirect_is_not_followed():
+    with chat_server(troubles=[307]) as server, pytest.raises(BadInput, match="answered 307"):
+        ask(server)
+    assert len(server.requests) == 1
+
+
+@pytest.mark.parametrize("path", ["", "/v1/", "/v1/chat/completions"])
+def test_a_url_keeps_its_query_whichever_path_it_has(path):
+    with chat_server() as server:
+        ask(server, url=f"{server.url.removesuffix('/v1')}{path}?api-version=1")
+    assert server.requests[0]["path"] == "/v1/chat/completions?api-version=1"
+
+
+@pytest.mark.parametrize("key", ["open-sesame", "open-sesame\nagain"])
+def test_a_key_is_in_no_message_even_if_the_server_repeats_it(monkeypatch, key):
+    monkeypatch.setenv("TILTYARD_API_KEY", key)
+    with chat_server(refusing(f"Wrong key: {key}.")) as server, pytest.raises(BadInput) as error:
+        ask(server)
+    assert "sesame" not in str(error.value)
+
+
+def test_a_reply_that_is_too_long_is_given_up():
+    with chat_server(lambda _: "x" * 2**22) as server, pytest.raises(RunFailed, match="too long"):
+        ask(server, retries=0)
+
+
+def test_a_server_that_is_gone_fails_with_that_cause():
+    with chat_server() as server:
+        pass
+    with pytest.raises(RunFailed, match="no connection"):
+        ask(server)
+
+
+def test_half_of_a_surrogate_pair_is_not_passed_on():
+    with chat_server(lambda _: json.dumps({"answer": "Up \ud83d"})) as server:
+        assert ask(server) == '"Up ?"'
 
 
 def refusing(message, is_refused=lambda _: True, answer=obeying):

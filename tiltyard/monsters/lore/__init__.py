@@ -1,1 +1,1 @@
-"""Lore: read from files, kept in a store, searched, and gathered into dossiers."""
+"""Lore: split into passages, searched, read as behaviours, and gathered into dossiers."""

@@ -1,4 +1,4 @@
-"""The two databases that lore is kept in. Only their indexes differ: `store.py` has the rest."""
+"""The two databases that can hold lore. Only their indexes differ, and `store.py` has the rest."""
 
 import sqlite3
 from abc import ABC, abstractmethod
@@ -13,9 +13,9 @@ from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Array
 from tiltyard.runs.passwords import without_password
 
-_LOCK_SECONDS = 60  # for another writer
+_LOCK_SECONDS = 60  # to wait for another writer
 _CONNECT_SECONDS = 10
-_VECTOR_BATCH = 10_000  # in memory
+_VECTOR_BATCH = 10_000  # vectors in memory at once
 _COLUMNS = "id TEXT, source TEXT, place TEXT, kind TEXT, topics TEXT, headings TEXT, body TEXT"
 _TABLES = (
     "CREATE TABLE lore_settings (format INTEGER, embedder TEXT)",
@@ -30,12 +30,8 @@ _NEW_COLUMNS = (
 _BY_PASSAGE = "CREATE INDEX lore_by_passage ON lore_sentences (number)"
 
 
-def is_url(location: str) -> bool:
-    return "://" in location
-
-
 class Database(ABC):
-    """Statements have `?` for their values. A `where` is SQL of ours, never a user's text."""
+    """A connection. Statements have `?` for their values, and a `where` is never a user's text."""
 
     connection: Any
     failure: type[Exception]
@@ -45,17 +41,20 @@ class Database(ABC):
     tables: str  # lists their names
 
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
-        cursor = self.connection.execute(self._dialect(statement), values)
+        """Execute a statement, and return its rows."""
+        cursor = self.connection.execute(self._placeholders(statement), values)
         return list(cursor.fetchall()) if cursor.description else []
 
     def run_each(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
-        self.connection.cursor().executemany(self._dialect(statement), rows)
+        """Execute a statement once for each row of values."""
+        self.connection.cursor().executemany(self._placeholders(statement), rows)
 
-    def _dialect(self, statement: str) -> str:
+    def _placeholders(self, statement: str) -> str:
         return statement
 
     @contextmanager
     def writing(self) -> Iterator[None]:
+        """Hold the lock for writing, and commit at the end unless something was raised."""
         try:
             for statement in self.lock:
                 self.run(statement)
@@ -66,19 +65,22 @@ class Database(ABC):
         self.connection.commit()
 
     @abstractmethod
-    def pack(self, vector: Array) -> Any: ...
+    def pack(self, vector: Array) -> Any:
+        """Return a vector as the database stores it."""
 
     @abstractmethod
-    def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
-        """The numbers of passages that have any of them, the best first."""
+    def keyword_search(
+        self, stems: Sequence[str], where: str, values: list[Any], limit: int
+    ) -> list[int]:
+        """Return the numbers of the passages that have any of these stems, the best first."""
 
     @abstractmethod
-    def count_holders(self, stem: str) -> int:
+    def document_frequency(self, stem: str) -> int:
         """Count the passages that have this stem."""
 
     @abstractmethod
-    def by_meaning(
-        self, vector: Array, vectors: str, values: list[Any], most: int
+    def vector_search(
+        self, vector: Array, vectors: str, values: list[Any], limit: int
     ) -> dict[int, float]:
         """Return the nearest passages' numbers, each with the similarity of its nearest vector.
 
@@ -87,6 +89,8 @@ class Database(ABC):
 
 
 class SQLite(Database):
+    """A file, with FTS5 for keywords and exact search in NumPy for vectors."""
+
     failure = sqlite3.Error
     schema = (
         *_TABLES,
@@ -115,20 +119,22 @@ class SQLite(Database):
     def pack(self, vector: Array) -> bytes:
         return vector.astype("<f4").tobytes()
 
-    def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
+    def keyword_search(
+        self, stems: Sequence[str], where: str, values: list[Any], limit: int
+    ) -> list[int]:
         rows = self.run(
             "SELECT number FROM (SELECT rowid AS hit, rank FROM lore_index WHERE lore_index MATCH ?"
             f") CROSS JOIN lore_passages ON number = hit WHERE {where} ORDER BY rank, id LIMIT ?",
-            [" OR ".join(f'"{stem}"' for stem in stems), *values, most],
+            [" OR ".join(f'"{stem}"' for stem in stems), *values, limit],
         )
         return [number for (number,) in rows]
 
-    def count_holders(self, stem: str) -> int:
+    def document_frequency(self, stem: str) -> int:
         query = "SELECT count(*) FROM lore_index WHERE lore_index MATCH ?"
         return int(self.run(query, [f'"{stem}"'])[0][0])
 
-    def by_meaning(
-        self, vector: Array, vectors: str, values: list[Any], most: int
+    def vector_search(
+        self, vector: Array, vectors: str, values: list[Any], limit: int
     ) -> dict[int, float]:
         cursor, best = self.connection.execute(vectors, values), dict[int, float]()
         while rows := cursor.fetchmany(_VECTOR_BATCH):
@@ -136,10 +142,12 @@ class SQLite(Database):
             similarities = np.frombuffer(b"".join(packed), "<f4").reshape(len(rows), -1) @ vector
             for number, similarity in zip(numbers, similarities.tolist(), strict=True):
                 best[number] = max(similarity, best.get(number, similarity))
-        return dict(sorted(best.items(), key=lambda pair: (-pair[1], pair[0]))[:most])
+        return dict(sorted(best.items(), key=lambda pair: (-pair[1], pair[0]))[:limit])
 
 
 class Postgres(Database):
+    """A PostgreSQL server, with its text search for keywords and pgvector for vectors."""
+
     schema = (
         "CREATE EXTENSION IF NOT EXISTS vector",
         *_TABLES,
@@ -171,14 +179,16 @@ class Postgres(Database):
             cause = without_password(str(error).partition("\n")[0])
             raise BadInput(f"Cannot reach {without_password(url)}: {cause}") from None
 
-    def _dialect(self, statement: str) -> str:
+    def _placeholders(self, statement: str) -> str:
         return statement.replace("?", "%s")
 
     def pack(self, vector: Array) -> str:
         return str(vector.tolist())
 
-    def by_words(self, stems: Sequence[str], where: str, values: list[Any], most: int) -> list[int]:
-        """ts_rank knows nothing of a word's rarity, so each word is weighed as BM25 weighs it."""
+    def keyword_search(
+        self, stems: Sequence[str], where: str, values: list[Any], limit: int
+    ) -> list[int]:
+        """Weigh each word by its rarity as BM25 does, since ts_rank knows nothing of that."""
         rows = self.run(
             "WITH found AS (SELECT number, id, ts_rank(terms, word, 1) AS rank, "
             "count(*) OVER (PARTITION BY stem) AS holders "
@@ -187,20 +197,20 @@ class Postgres(Database):
             "SELECT number FROM found GROUP BY number, id ORDER BY sum(rank * ln(1 + "
             "((SELECT count(*) FROM lore_passages) - holders + 0.5) / (holders + 0.5))) DESC, id "
             "LIMIT ?",
-            [list(stems), *values, most],
+            [list(stems), *values, limit],
         )
         return [number for (number,) in rows]
 
-    def count_holders(self, stem: str) -> int:
+    def document_frequency(self, stem: str) -> int:
         query = "SELECT count(*) FROM lore_passages WHERE terms @@ plainto_tsquery('simple', ?)"
         return int(self.run(query, [stem])[0][0])
 
-    def by_meaning(
-        self, vector: Array, vectors: str, values: list[Any], most: int
+    def vector_search(
+        self, vector: Array, vectors: str, values: list[Any], limit: int
     ) -> dict[int, float]:
         rows = self.run(  # <#> is the negative of the inner product.
             f"SELECT number, -min(embedding <#> ?::vector) AS best FROM ({vectors}) vectors "
             "GROUP BY number ORDER BY best DESC, number LIMIT ?",
-            [self.pack(vector), *values, most],
+            [self.pack(vector), *values, limit],
         )
         return dict(rows)

@@ -4,7 +4,7 @@ The patterns are matched against `tokens` joined by spaces, in which the monster
 """
 
 import re
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import lru_cache
 from typing import Generic, NamedTuple, TypeVar
 
@@ -14,7 +14,7 @@ Stems = tuple[str, ...]
 Tokens = tuple[str, ...]  # words in lower case, numbers, and the marks that divide a sentence
 T = TypeVar("T")
 
-MAX_SENTENCE_TOKENS = 80  # tokens that are read
+MAX_TOKENS = 80  # A longer sentence is not read.
 
 _STEMMER = snowballstemmer.stemmer("english")
 _WORD = re.compile(r"[^\W_]+")
@@ -45,103 +45,110 @@ _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\bft\.)(?<!\be\.g\.)(?<!\bi\.e\.)\s+(
 
 @lru_cache(maxsize=2**16)
 def stem(word: str) -> str:
-    if word == "its":  # "its hide" is no deed, as "it hides" is
+    """Return a lower-case word's Snowball stem, with `wolves` read as `wolf`."""
+    if word == "its":  # Otherwise "its hide" would match "it hides".
         return word
     return str(_STEMMER.stemWord(re.sub(r"(?<=l)ves$", "f", word))) if len(word) < 50 else word
 
 
 def words(text: str) -> list[str]:
+    """Return a text's words in lower case, with `n't` spelt out and possessives dropped."""
     return _WORD.findall(_POSSESSIVE.sub("", _CONTRACTION.sub(" not", text)).casefold())
 
 
 def stems(text: str) -> Stems:
+    """Return the stem of each word, in order."""
     return tuple(map(stem, words(text)))
 
 
 def stem_set(text: str) -> frozenset[str]:
+    """Return the distinct stems of a text's words."""
     return frozenset(stems(text))
 
 
-def identifier_words(name: str) -> str:
-    """`take cover` for TakeCover, or for take_cover."""
+def split_name(name: str) -> str:
+    """Turn `TakeCover` or `take_cover` into `take cover`."""
     return " ".join(words(_CAMEL.sub(" ", name)))
 
 
 def sentences(text: str) -> list[str]:
+    """Split a text at the ends of its sentences and lines."""
     return [sentence for piece in _SENTENCE_END.split(text) if (sentence := piece.strip())]
 
 
 def tokens(text: str) -> Tokens:
+    """Split a text into words, numbers and dividing marks, with contractions spelt out."""
     line = _CAMEL.sub(" ", text).casefold()
-    for written, meant in _RESPELLINGS:
-        line = written.sub(meant, line)
+    for pattern, replacement in _RESPELLINGS:
+        line = pattern.sub(replacement, line)
     return tuple(_TOKEN.findall(line))
 
 
-def split_tokens(said: Tokens, marks: Container[str]) -> list[Tokens]:
-    """Return the pieces between these tokens, without the commas at their ends."""
-    line = " ".join("|" if one in marks else one for one in said)
+def split_tokens(sentence: Tokens, marks: Container[str]) -> list[Tokens]:
+    """Return the pieces between these marks, without the commas at their ends."""
+    line = " ".join("|" if token in marks else token for token in sentence)
     return [tuple(piece) for part in line.split("|") if (piece := part.strip(" ,").split())]
 
 
-def find_phrase(phrase: Stems, among: Sequence[str]) -> int | None:
-    places = range(len(among) - len(phrase) + 1) if phrase else ()
-    return next((at for at in places if tuple(among[at : at + len(phrase)]) == phrase), None)
-
-
 class PhraseMatch(NamedTuple, Generic[T]):
+    """The span of tokens that a phrase covers, and the value that the phrase stands for."""
+
     start: int
     end: int
-    meaning: T
+    value: T
 
 
 class PhraseMatcher(Generic[T]):
-    """Finds phrases by their words' keys. Within a phrase, the skipped words do not count."""
+    """A finder of phrases, which compares words by `key` and ignores the skipped words."""
 
     def __init__(
-        self, meanings: Mapping[Tokens, T], key: Callable[[str], str], skipping: Container[str]
+        self, values: Mapping[Tokens, T], key: Callable[[str], str], skipping: Container[str]
     ) -> None:
         self._key, self._skipping = key, skipping
-        self._meanings = {
-            tuple(key(word) for word in phrase if word not in skipping): meaning
-            for phrase, meaning in meanings.items()
+        self._values = {
+            tuple(key(word) for word in phrase if word not in skipping): value
+            for phrase, value in values.items()
         }
-        self._longest = max(map(len, self._meanings), default=0)
-        self.among = lru_cache(2**12)(self._among)  # A sentence's parts are searched many times.
+        self._longest = max(map(len, self._values), default=0)
+        self.find = lru_cache(2**12)(self._find)  # A sentence's parts are searched often.
 
-    def _among(self, said: Tokens) -> list[PhraseMatch[T]]:
-        """Return them in order. Of two that begin at one word, the longer counts."""
-        places = [at for at, word in enumerate(said) if word not in self._skipping]
-        keys = tuple(self._key(said[at]) for at in places)
+    def _find(self, sentence: Tokens) -> list[PhraseMatch[T]]:
+        """Return the matches in order. Of two that begin at one word, the longer counts."""
+        kept = [at for at, word in enumerate(sentence) if word not in self._skipping]
+        keys = tuple(self._key(sentence[at]) for at in kept)
         found, at = list[PhraseMatch[T]](), 0
         while at < len(keys):
             sizes = range(min(self._longest, len(keys) - at), 0, -1)
-            if size := next((one for one in sizes if keys[at : at + one] in self._meanings), 0):
-                meaning = self._meanings[keys[at : at + size]]
-                found.append(PhraseMatch(places[at], places[at + size - 1] + 1, meaning))
+            if size := next((n for n in sizes if keys[at : at + n] in self._values), 0):
+                value = self._values[keys[at : at + size]]
+                found.append(PhraseMatch(kept[at], kept[at + size - 1] + 1, value))
             at += size or 1
         return found
 
-    def begins(self, said: Tokens) -> bool:
+    def matches_start(self, sentence: Tokens) -> bool:
         """Tell whether the first word begins a phrase."""
-        return any(one.start == 0 for one in self.among(said))
+        return any(match.start == 0 for match in self.find(sentence))
 
-    def places(self, said: Tokens) -> set[int]:
-        """Return the places of the words that are within a phrase."""
-        return {at for one in self.among(said) for at in range(one.start, one.end)}
+    def covered(self, sentence: Tokens) -> set[int]:
+        """Return the positions of the tokens that are within a phrase."""
+        return {at for match in self.find(sentence) for at in range(match.start, match.end)}
 
 
-def is_negated(among: Iterable[str]) -> bool:
-    return sum(word in NEGATIONS for word in among) % 2 == 1
+def is_negated(stemmed: Iterable[str]) -> bool:
+    """Tell whether these stems hold an odd number of negations."""
+    return sum(word in NEGATIONS for word in stemmed) % 2 == 1
 
 
 def one_of(phrases: str) -> str:
     """Return a pattern for any of these phrases, which commas separate, longest first."""
-    listed = sorted((" ".join(one.split()) for one in phrases.split(",")), key=len, reverse=True)
+    listed = sorted(
+        (" ".join(phrase.split()) for phrase in phrases.split(",")), key=len, reverse=True
+    )
     return rf"\b(?:{'|'.join(listed)})\b"
 
 
 def word_set(text: str) -> frozenset[str]:
+    """Return the set of a text's words, as they are written."""
     return frozenset(text.split())
 
 
@@ -161,19 +168,15 @@ FOES = word_set(
 )
 
 # These open a condition. Its opposite is meant after the reversing ones.
-REVERSING_CONJUNCTIONS = word_set("unless except until")
-CONJUNCTIONS = REVERSING_CONJUNCTIONS | word_set(
+REVERSING = word_set("unless except until")
+CONJUNCTIONS = REVERSING | word_set(
     "when whenever if while whilst once provided whether after before upon where wherever facing"
 )
 RELATIVES = word_set("who that which whoever whose")
 # What follows these is taken for a condition, even if the glossary has no word of it.
-RESTRICTING_PREPOSITIONS = word_set(
-    "in at on under below above against near during amid inside outside within"
-)
+RESTRICTING = word_set("in at on under below above against near during amid inside outside within")
 # What follows these is a condition only if the glossary has a word of it.
-PREPOSITIONS = RESTRICTING_PREPOSITIONS | word_set(
-    "by from with without around among beneath every each"
-)
+PREPOSITIONS = RESTRICTING | word_set("by from with without around among beneath every each")
 OPENERS = CONJUNCTIONS | PREPOSITIONS
 
 # A form may have any of these before its verb. Some have two negations, which cancel.

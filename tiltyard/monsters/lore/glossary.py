@@ -13,7 +13,7 @@ from tiltyard.monsters.lore.english import (
     STOP_WORDS,
     PhraseMatcher,
     Tokens,
-    identifier_words,
+    split_name,
     stem,
     tokens,
     word_set,
@@ -30,35 +30,23 @@ _AFTER_A_SUBJECT = (
 _PAST = re.compile(r"(?<!e)ed$")
 
 
-def _action_key(word: str) -> str:
-    """A past tense or a passive, as in `it is charmed`, tells of no habit."""
-    return word if _PAST.search(word) else stem(word)
-
-
-def _circumstance_key(word: str) -> str:
-    """Only the plural is folded, since `dies` does not mean `dying`."""
-    return re.sub(r"(?<=[cs]h)es$|(?<!s)s$", "", word)
-
-
 class Glossary:
-    """It has the game's own names for its actions and flags, and what its declaration adds."""
+    """The game's names for its actions and flags, with the words that its declaration adds."""
 
     def __init__(self, declaration: Declaration, side: Side, species: str) -> None:
         self.game, self.name = declaration.name, species
         self.species = tuple(topic_of(species).split())
         self.has_health = side.features.own_ranges.get(HEALTH) == (0, 1)
-        others = [name for name, one in declaration.sides.items() if one != side]
-        named = {word for name in others for word in tokens(identifier_words(name))}
+        others = [name for name, other in declaration.sides.items() if other != side]
+        named = {word for name in others for word in tokens(split_name(name))}
         self.foes = FOES | named | {word.removesuffix("s") for word in named}
 
         words = side.glossary.actions
-        self.wordings = {
-            name: words.get(name) or (identifier_words(name),) for name in side.tree.names
-        }
+        self.wordings = {name: words.get(name) or (split_name(name),) for name in side.tree.names}
         self.described = frozenset(words)
         self.actions = PhraseMatcher(
-            {tokens(identifier_words(name)): name for name in side.tree.names}
-            | {tokens(word): name for name, some in words.items() for word in some},
+            {tokens(split_name(name)): name for name in side.tree.names}
+            | {tokens(word): name for name, synonyms in words.items() for word in synonyms},
             _action_key,
             skipping=DETERMINERS | self.foes,
         )
@@ -66,12 +54,12 @@ class Glossary:
 
         flags = (name for name, ends in side.features.own_ranges.items() if ends == (0, 1))
         self.known = side.glossary.circumstances or tuple(
-            Circumstance(when=name, words=(identifier_words(name.partition(".")[2]),))
+            Circumstance(when=name, words=(split_name(name.partition(".")[2]),))
             for name in flags
             if name != HEALTH
         )
         self.circumstances = PhraseMatcher(
-            {tokens(word): one for one in self.known for word in one.words},
+            {tokens(word): entry for entry in self.known for word in entry.words},
             _circumstance_key,
             skipping=DETERMINERS,
         )
@@ -79,66 +67,67 @@ class Glossary:
     def objects_of(self, action: str) -> frozenset[str]:
         """Return the words that may follow an action's name and leave its meaning as it is."""
         above = {name for path in self._paths if action in path for name in path[:-1]}
-        nouns = {word for name in above for word in tokens(identifier_words(name))[1:]}
+        nouns = {word for name in above for word in tokens(split_name(name))[1:]}
         return self.foes | DETERMINERS | nouns | {"on", "at", "it"}
 
     def is_about_foes(self, words: Tokens) -> bool:
+        """Tell whether these words name the monster's foes and nothing else."""
         return bool(words) and set(words) <= self.foes | DETERMINERS
 
-    def tells_of_circumstance(self, words: Tokens) -> bool:
-        """A word within an action's phrase, as `close` is in `close combat`, does not count."""
-        named = self.actions.places(words)
-        found = [one for one in self.circumstances.among(words) if one.start not in named]
-        found = [one for one in found if words[one.start : one.start + 2] != ("far", "from")]
+    def has_circumstance(self, words: Tokens) -> bool:
+        """Tell whether they name a circumstance. `Close` in `close combat` does not count."""
+        named = self.actions.covered(words)
+        found = [hit for hit in self.circumstances.find(words) if hit.start not in named]
+        found = [hit for hit in found if words[hit.start : hit.start + 2] != ("far", "from")]
         return bool(found) or any(word.endswith("%") for word in words)
 
     def normalise(self, text: str, pronouns: frozenset[str] = PRONOUNS) -> Tokens:
-        """Return its tokens, with the monster as `it`. Other pronouns become `something`."""
-        said, found, at = tokens(text), list[str](), 0
-        while at < len(said):
-            if size := self._name_length(said, at):
-                found = self._with_it(found)
+        """Tokenise a text, with the monster as `it`. Other pronouns become `something`."""
+        raw, found, at = tokens(text), list[str](), 0
+        while at < len(raw):
+            if size := self._name_length(raw, at):
+                found = self._replace_name(found)
                 at += size
-                if said[at : at + 1] == ("'s",):
+                if raw[at : at + 1] == ("'s",):
                     found[-1], at = "its" if found[-1] == "it" else "their", at + 1
             else:
-                found.append(_resolve_pronoun(said[at], pronouns))
+                found.append(_resolve_pronoun(raw[at], pronouns))
                 at += 1
         line = " ".join(found)
         for idiom, meaning in IDIOMS:
             line = " ".join(idiom.sub(meaning, line).split())
         return tuple(line.strip(" ,").split())
 
-    def _name_length(self, said: Tokens, at: int) -> int:
+    def _name_length(self, raw: Tokens, at: int) -> int:
         """Count the words that name the monster here, which are none in `a ghoul hunter`."""
         size = len(self.species)
-        if not size or tuple(map(stem, said[at : at + size])) != self.species:
-            is_short_name = said[at] in _ANY_MONSTER or (stem(said[at]),) == self.species[-1:]
-            if not (is_short_name and at and said[at - 1] in ("the", "this")):
+        if not size or tuple(map(stem, raw[at : at + size])) != self.species:
+            is_short_name = raw[at] in _ANY_MONSTER or (stem(raw[at]),) == self.species[-1:]
+            if not (is_short_name and at and raw[at - 1] in ("the", "this")):
                 return 0
             size = 1  # "the beast", or "the hound" for a bone hound
-        return size if self._ends_the_name(said, at, at + size) else 0
+        return size if self._ends_the_name(raw, at, at + size) else 0
 
-    def _ends_the_name(self, said: Tokens, start: int, end: int) -> bool:
+    def _ends_the_name(self, raw: Tokens, start: int, end: int) -> bool:
         """Tell whether what follows the species' name is no noun that the name describes."""
-        if end == len(said) or said[end - 1].endswith("s"):
+        if end == len(raw) or raw[end - 1].endswith("s"):
             return True
-        after = said[end]
+        after = raw[end]
         if after in _AFTER_A_SUBJECT or stem(after) in STOP_WORDS | NEGATIONS:
             return True
-        if after.endswith(("ly", "ed")) or self.actions.begins(said[end:]):
+        if after.endswith(("ly", "ed")) or self.actions.matches_start(raw[end:]):
             return True
         # "The ghoul hunts" has a verb, and so has "a wounded ghoul hunts rats".
-        has_determiner = start > 0 and said[start - 1] in {*DETERMINERS, "no"}
-        is_last_word = stem(after) == stem(said[-1])
+        has_determiner = start > 0 and raw[start - 1] in {*DETERMINERS, "no"}
+        is_last_word = stem(after) == stem(raw[-1])
         return after.endswith("s") and (has_determiner or (start > 0 and not is_last_word))
 
-    def _with_it(self, before: list[str]) -> list[str]:
+    def _replace_name(self, before: list[str]) -> list[str]:
         """Return the words before the species' name, with `it` in the place of the name.
 
         `A wounded ghoul` becomes `when wounded, it`, and `no ghoul` becomes `it never`.
         """
-        start = max((at + 1 for at, one in enumerate(before) if one in ",;:"), default=0)
+        start = max((at + 1 for at, word in enumerate(before) if word in ",;:"), default=0)
         earlier, own = before[:start], before[start:]
         if own == ["no"]:
             return [*earlier, "it", "never"]
@@ -154,11 +143,21 @@ class Glossary:
         return [*earlier, "when", *adjectives, ",", "it", *(["never"] if own[0] == "no" else [])]
 
     def _is_a_variant(self, adjectives: Tokens) -> bool:
-        """A `fire ghoul` is another creature, where a `cornered ghoul` is this one in a state."""
+        """Tell a `fire ghoul`, which is another creature, from a `cornered ghoul`."""
         return any(
-            not (one.meaning.when.startswith("self.") or adjectives[one.start].endswith("ed"))
-            for one in self.circumstances.among(adjectives)
+            not (match.value.when.startswith("self.") or adjectives[match.start].endswith("ed"))
+            for match in self.circumstances.find(adjectives)
         )
+
+
+def _action_key(word: str) -> str:
+    """Stem a word, unless it is a past tense or a passive, which describes no habit."""
+    return word if _PAST.search(word) else stem(word)
+
+
+def _circumstance_key(word: str) -> str:
+    """Fold only the plural, since `dies` does not mean `dying`."""
+    return re.sub(r"(?<=[cs]h)es$|(?<!s)s$", "", word)
 
 
 def _resolve_pronoun(word: str, pronouns: frozenset[str]) -> str:

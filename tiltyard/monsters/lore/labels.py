@@ -1,4 +1,4 @@
-"""Reads the headings, lead-ins and cells that stand over a sentence of lore."""
+"""Reads the labels that stand over a sentence: its headings, lead-ins and neighbouring cells."""
 
 import re
 import unicodedata
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from tiltyard.monsters.lore.clauses import ConditionClause, parse_clauses, parse_condition_clause
+from tiltyard.monsters.lore.clauses import Subclause, parse_clauses, parse_subclause
 from tiltyard.monsters.lore.english import (
     AFFIRMATION,
     DENIAL,
     HEDGE,
-    MAX_SENTENCE_TOKENS,
+    MAX_TOKENS,
     NEGATIVE,
     Tokens,
     one_of,
@@ -22,12 +22,9 @@ from tiltyard.monsters.lore.english import (
 )
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.passages import (
-    IN_CODE,
-    IN_HTML,
-    NEUTRAL_HEADINGS,
-    QUOTED,
+    MARKUP_DOUBTS,
+    PLAIN_HEADINGS,
     SECTIONS,
-    STRUCK_OUT,
     Passage,
     section_of,
     topic_of,
@@ -45,25 +42,17 @@ _NEUTRAL = stem_set(
 _ABILITIES = stem_set("abilities actions attacks moves powers spells skills")
 _PHASES = word_set("phase stage form mode")
 _HARMLESS = (
-    NEUTRAL_HEADINGS | _ABILITIES | SECTIONS["traits"] | SECTIONS["behaviour"] | stem_set("in with")
+    PLAIN_HEADINGS | _ABILITIES | SECTIONS["traits"] | SECTIONS["behaviour"] | {"in", "with"}
 )
 _THREATS = SECTIONS["weaknesses"] | SECTIONS["resistances"]
-_MARKUP = {
-    STRUCK_OUT: "what stands over it or beside it is struck out",
-    QUOTED: "it is in a quotation",
-    IN_CODE: "it is in a block of code, or is indented as one",
-    IN_HTML: "it is in a block of HTML",
-}
 
-_CellRole = Literal["deed", "condition", "answer", "species", "figure", "other"]
+_CellRole = Literal["action", "condition", "answer", "species", "number", "other"]
 
 _UNNAMED = re.compile(r"column \d+")
-_CONDITION_COLUMNS = stem_set(
+_WHEN_COLUMNS = stem_set(
     "when if while situation condition trigger state circumstance context phase stage mode stance"
 )
-_CONDITION_WORDS = (
-    _CONDITION_COLUMNS | _NEUTRAL | stem_set("only never not use used avoid often frequency")
-)
+_WHEN_WORDS = _WHEN_COLUMNS | _NEUTRAL | stem_set("only never not use used avoid often frequency")
 _ACTION_COLUMNS = _NEUTRAL | stem_set("never not will always")
 _NUMBER_COLUMNS = stem_set("damage cooldown cost duration stamina mana id priority")
 _NOTE_COLUMNS = stem_set("notes comments")
@@ -76,7 +65,7 @@ _CROSSES = (
     "\N{BALLOT X}\N{HEAVY BALLOT X}\N{CROSS MARK}\N{HEAVY MULTIPLICATION X}\N{NO ENTRY}"
     "\N{NO ENTRY SIGN}\N{THUMBS DOWN SIGN}"
 )
-_KNOWN_SYMBOLS = (
+_READABLE = (
     _TICKS + "<>=+|\N{LESS-THAN OR EQUAL TO}\N{GREATER-THAN OR EQUAL TO}\N{RIGHTWARDS ARROW}"
 )
 _NEGATING_SYMBOL = re.compile(rf"[{_CROSSES}]|\[ \]|!=|<>|(?<!\w)!(?=\w)")
@@ -85,89 +74,92 @@ _NO = re.compile(rf"(?:{one_of('no, n, false, never, rarely, seldom')}|[{_CROSSE
 
 
 class Label(NamedTuple):
+    """A heading, a lead-in such as `It never:`, or a condition from a table's cell."""
+
     kind: Literal["heading", "lead-in", "condition"]
     text: str
 
 
 @dataclass
 class LabelScope:
-    """This is what a sentence's labels, taken together, do to its meaning."""
+    """What a sentence's labels, taken together, do to its meaning."""
 
-    conditions: list[ConditionClause] = field(default_factory=list)
+    conditions: list[Subclause] = field(default_factory=list)
     is_denied: bool = False  # as under `It never:`
     is_asserted: bool = False  # as under `Habits`, where a bare action is one that it takes
     lists_abilities: bool = False
     lists_threats: bool = False  # as under `Immunities`, where an action is done to the monster
     lists_weaknesses: bool = False
     opening: Tokens = ()  # a lead-in that begins the sentence, such as `It is able to:`
-    stranger: str | None = None  # a label that may give a fragment another subject
+    other_subject: str | None = None  # a label that may give a fragment another subject
     doubt: str | None = None  # why nothing under these labels may be read
     shown: list[str] = field(default_factory=list)  # the labels that bear on the meaning
 
 
 def read_labels(labels: Sequence[Label], glossary: Glossary) -> LabelScope:
-    frame = LabelScope()
+    """Combine a sentence's labels, given from the outermost, into one scope."""
+    scope = LabelScope()
     for label in labels:
         has_words = any(map(str.isalpha, label.text))
-        may_be_adorned = has_words and label.kind == "heading"
-        if doubt := _MARKUP.get(label.text) or symbol_ambiguity(label.text, may_be_adorned):
-            frame.doubt = doubt
+        allows_pictures = has_words and label.kind == "heading"
+        if doubt := MARKUP_DOUBTS.get(label.text) or symbol_doubt(label.text, allows_pictures):
+            scope.doubt = doubt
         else:
-            _apply_label(frame, label, glossary)
-    if frame.opening and frame.is_denied:
-        frame.doubt = "its lead-ins are at odds"
-    return frame
+            _apply_label(scope, label, glossary)
+    if scope.opening and scope.is_denied:
+        scope.doubt = "its lead-ins are at odds"
+    return scope
 
 
-def _apply_label(frame: LabelScope, label: Label, glossary: Glossary) -> None:
+def _apply_label(scope: LabelScope, label: Label, glossary: Glossary) -> None:
     conditions, rest = _split_label(label, glossary)
-    name, said = label.text.rstrip(":."), " ".join(rest)
-    unaffirmed = re.sub(AFFIRMATION, "", said)
+    name, text = label.text.rstrip(":."), " ".join(rest)
+    unaffirmed = re.sub(AFFIRMATION, "", text)
     denies = bool(re.search(DENIAL, unaffirmed))
     known = _NEUTRAL | _THREATS | set(glossary.species)
-    others = [one for one in re.sub(DENIAL, "", unaffirmed).split() if stem(one) not in known]
-    unknown = [one for one in others if stem(one) not in _HARMLESS]
+    others = [word for word in re.sub(DENIAL, "", unaffirmed).split() if stem(word) not in known]
+    unknown = [word for word in others if stem(word) not in _HARMLESS]
     threats = _THREATS.intersection(map(stem, rest))
     is_sentence = label.kind == "lead-in" and label.text.endswith(".")
     opens = bool(unknown) and label.kind == "lead-in" and not is_sentence
 
-    frame.conditions += conditions
+    scope.conditions += conditions
     is_of_habits = section_of([label.text]) == "behaviour"
-    frame.is_asserted |= bool(conditions) or unaffirmed != said or is_of_habits
-    frame.lists_abilities |= bool(rest) and set(map(stem, rest)) <= _ABILITIES
+    scope.is_asserted |= bool(conditions) or unaffirmed != text or is_of_habits
+    scope.lists_abilities |= bool(rest) and set(map(stem, rest)) <= _ABILITIES
     if threats:
-        frame.lists_threats = True
+        scope.lists_threats = True
         is_plain = set(map(stem, others)) <= stem_set("known main key common")
-        frame.lists_weaknesses = is_plain and threats <= SECTIONS["weaknesses"]
+        scope.lists_weaknesses = is_plain and threats <= SECTIONS["weaknesses"]
 
     doubt = None
-    is_unclear = HEDGE.search(said) or NEGATIVE.search(" ".join(others))
+    is_unclear = HEDGE.search(text) or NEGATIVE.search(" ".join(others))
     if is_unclear or (denies and (threats or (others and not opens))):
         doubt = f'it stands under "{name}"'
     elif opens:
-        frame.opening += rest
+        scope.opening += rest
     elif unknown and not is_sentence:  # such as `Elder`, `Old behaviour` or `Nightmare difficulty`
         doubt = f'it stands under "{name}", which may limit when or of whom it is true'
     elif others or (len(rest) > 1 and rest[-1] == "it" and rest[-2] != "let"):  # `How to fight it`
-        frame.stranger = label.text
+        scope.other_subject = label.text
     else:
-        frame.is_denied |= denies
-    frame.doubt = doubt or frame.doubt
+        scope.is_denied |= denies
+    scope.doubt = doubt or scope.doubt
     if conditions or denies or opens or doubt:
-        frame.shown.append(name)
+        scope.shown.append(name)
 
 
-def _split_label(label: Label, glossary: Glossary) -> tuple[list[ConditionClause], Tokens]:
+def _split_label(label: Label, glossary: Glossary) -> tuple[list[Subclause], Tokens]:
     """Return a label's conditions, and the rest of its words."""
-    words = tuple(one for one in glossary.normalise(label.text) if one not in ":?")
-    if set(map(stem, words)) <= _NEUTRAL | _HARMLESS or len(words) > MAX_SENTENCE_TOKENS:
+    words = tuple(word for word in glossary.normalise(label.text) if word not in ":?")
+    if set(map(stem, words)) <= _NEUTRAL | _HARMLESS or len(words) > MAX_TOKENS:
         return [], words
     is_state = len(words) <= 2 and words[-1].endswith("ed") and not HEDGE.search(words[-1])
     if label.kind == "condition" or is_state or _PHASES.intersection(words):
-        return [parse_condition_clause(words)], ()
+        return [parse_subclause(words)], ()
     clauses = parse_clauses(words, glossary)
-    conditions = [one for clause in clauses for one in clause.conditions]
-    return conditions, tuple(word for clause in clauses for word in clause.deed)
+    conditions = [condition for clause in clauses for condition in clause.conditions]
+    return conditions, tuple(word for clause in clauses for word in clause.main)
 
 
 class _Cell(NamedTuple):
@@ -177,30 +169,26 @@ class _Cell(NamedTuple):
 
 
 def label_row(passage: Passage, glossary: Glossary) -> Iterator[tuple[list[Label], str]]:
-    """Yield the labels and the text of each. The passage's context is its row."""
-    pairs = [one.partition(":")[::2] for one in passage.context or ()]
+    """Yield the labels and the text of each cell of a record that may describe an action."""
+    pairs = [line.partition(":")[::2] for line in passage.context or ()]
     is_one_cell = not pairs[-1][1]
     pairs[-1] = pairs[-1][0], pairs[-1][1] or passage.text
-    row = [_classify_cell(column, text.strip(), glossary) for column, text in pairs]
-    own = row[-1:] if is_one_cell else [one for one in row if is_short_cell(one.column, one.text)]
-    for cell in (one for one in own if not _EMPTY.fullmatch(one.text)):
-        others = [one for one in row if one is not cell and not _EMPTY.fullmatch(one.text)]
-        if cell.role == "deed" or (cell.role == "other" and is_one_cell):
+    cells = [("" if _UNNAMED.fullmatch(column) else column, text.strip()) for column, text in pairs]
+    row = [_Cell(column, text, _cell_role(column, text, glossary)) for column, text in cells]
+    own = row[-1:] if is_one_cell else [c for c in row if is_short_cell(c.column, c.text)]
+    for cell in (c for c in own if not _EMPTY.fullmatch(c.text)):
+        others = [c for c in row if c is not cell and not _EMPTY.fullmatch(c.text)]
+        if cell.role == "action" or (cell.role == "other" and is_one_cell):
             yield from _label_cell(cell, others, glossary)
-        elif cell.role not in ("figure", "species") and _names_an_action(cell.column, glossary):
+        elif cell.role not in ("number", "species") and _names_an_action(cell.column, glossary):
             # The column names the action, and the cell says whether it is taken, or when.
-            rest = [one for one in others if not _names_an_action(one.column, glossary)]
-            row_of_one = [*(one for one in rest if one.role != "answer"), cell._replace(column="")]
-            yield from _label_cell(_Cell("", cell.column, "deed"), row_of_one, glossary)
+            rest = [c for c in others if not _names_an_action(c.column, glossary)]
+            row_of_one = [*(c for c in rest if c.role != "answer"), cell._replace(column="")]
+            yield from _label_cell(_Cell("", cell.column, "action"), row_of_one, glossary)
 
 
 def _names_an_action(column: str, glossary: Glossary) -> bool:
-    return bool(glossary.actions.among(tokens(column)))
-
-
-def _classify_cell(column: str, text: str, glossary: Glossary) -> _Cell:
-    column = "" if _UNNAMED.fullmatch(column) else column
-    return _Cell(column, text, _cell_role(column, text, glossary))
+    return bool(glossary.actions.find(tokens(column)))
 
 
 def _cell_role(column: str, text: str, glossary: Glossary) -> _CellRole:
@@ -210,29 +198,23 @@ def _cell_role(column: str, text: str, glossary: Glossary) -> _CellRole:
     if topic_of(text) == " ".join(glossary.species):
         return "species"
     if named & _NUMBER_COLUMNS:
-        return "figure"
-    if (named & _CONDITION_COLUMNS and named <= _CONDITION_WORDS) or (
-        named and named <= _LINKS.keys()
-    ):
+        return "number"
+    if (named & _WHEN_COLUMNS and named <= _WHEN_WORDS) or (named and named <= _LINKS.keys()):
         return "condition"
-    if (
-        glossary.actions.among(words)
-        or section_of([column])
-        or (named and named <= _ACTION_COLUMNS)
-    ):
-        return "deed"
-    if glossary.tells_of_circumstance(glossary.normalise(column)):
-        return "figure" if re.search(r"\d", text) else "deed"
-    return "condition" if glossary.tells_of_circumstance(words) else "other"
+    if glossary.actions.find(words) or section_of([column]) or (named and named <= _ACTION_COLUMNS):
+        return "action"
+    if glossary.has_circumstance(glossary.normalise(column)):
+        return "number" if re.search(r"\d", text) else "action"
+    return "condition" if glossary.has_circumstance(words) else "other"
 
 
 def _label_cell(
     cell: _Cell, row: Sequence[_Cell], glossary: Glossary
 ) -> Iterator[tuple[list[Label], str]]:
-    """A row with answers in several columns, such as `Hurt: yes; Night: no`, is read for each."""
+    """Yield a cell once for each answer in its row, such as `Hurt: yes` and `Night: no`."""
     # In a bestiary's row, the cells beside a whole sentence are other facts about the species.
-    is_whole = cell.text.endswith(".") or glossary.tells_of_circumstance(tokens(cell.column))
-    stands_alone = is_whole and any(one.role == "species" for one in row)
+    is_whole = cell.text.endswith(".") or glossary.has_circumstance(tokens(cell.column))
+    stands_alone = is_whole and any(other.role == "species" for other in row)
     labels, answers = [Label("heading", cell.column)], []
     for other in row:
         if other.role == "condition" and not _ANY_TIME.fullmatch(other.text):
@@ -241,7 +223,7 @@ def _label_cell(
             answers.append(_answer_labels(other))
         elif other.role == "other" and not stands_alone:  # It is a condition that is not known.
             labels.append(Label("condition", f"{other.column} {other.text}".strip()))
-        elif other.role == "deed" and stem_set(other.column) & _NOTE_COLUMNS and not stands_alone:
+        elif other.role == "action" and stem_set(other.column) & _NOTE_COLUMNS and not stands_alone:
             labels.append(Label("heading", other.text))
     for answer in answers or [[]]:
         yield [*labels, *answer], cell.text
@@ -249,15 +231,15 @@ def _label_cell(
 
 def _condition_labels(cell: _Cell) -> list[Label]:
     named = tokens(cell.column)
-    link = next((_LINKS[one] for one in named if one in _LINKS), None)
+    link = next((_LINKS[word] for word in named if word in _LINKS), None)
     if link is None:  # A column such as "Health" is a part of the condition.
-        link = "" if stem_set(cell.column) & _CONDITION_COLUMNS else cell.column
+        link = "" if stem_set(cell.column) & _WHEN_COLUMNS else cell.column
     denial = [Label("lead-in", "Never:")] if re.search(DENIAL, " ".join(named)) else []
     return [Label("condition", f"{link} {cell.text}".strip()), *denial]
 
 
 def _answer_labels(cell: _Cell) -> list[Label]:
-    when = [] if stem_set(cell.column) <= _CONDITION_WORDS else [Label("condition", cell.column)]
+    when = [] if stem_set(cell.column) <= _WHEN_WORDS else [Label("condition", cell.column)]
     return [*when, Label("lead-in", yes_no_lead_in(cell.text) or "")]
 
 
@@ -268,14 +250,14 @@ def yes_no_lead_in(text: str) -> str | None:
     return "Always:" if _YES.fullmatch(text) else "Never:" if _NO.fullmatch(text) else None
 
 
-def symbol_ambiguity(text: str, may_be_adorned: bool = False) -> str | None:
-    """Say why a text is not read, if it has a sign that may deny it or limit it.
+def symbol_doubt(text: str, allows_pictures: bool = False) -> str | None:
+    """Say why a text is not read, if it has a symbol that may deny it or limit it.
 
-    A heading `may_be_adorned` with a picture, so only a sign of denial counts in one.
+    A heading may have a picture, so with `allows_pictures` only a symbol of denial counts.
     """
-    signs = _NEGATING_SYMBOL.findall(text)
-    if not may_be_adorned:
-        signs += [
-            o for o in text if unicodedata.category(o) in ("So", "Sm") and o not in _KNOWN_SYMBOLS
+    symbols = _NEGATING_SYMBOL.findall(text)
+    if not allows_pictures:
+        symbols += [
+            c for c in text if unicodedata.category(c) in ("So", "Sm") and c not in _READABLE
         ]
-    return f'the sign "{signs[0]}" may change what it means' if signs else None
+    return f'the sign "{symbols[0]}" may change what it means' if symbols else None

@@ -1,6 +1,7 @@
-"""Finds the files of lore at a path, and hands each to the reader of its format."""
+"""Finds the files of lore at a path, and turns each into passages according to its format."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 from tiltyard.core.decoding import decode_text
@@ -8,16 +9,11 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import SUFFIXES as TABLES
 from tiltyard.core.tables import read_table
 from tiltyard.monsters.arena.open5e import read_creatures
+from tiltyard.monsters.lore import records
 from tiltyard.monsters.lore.passages import Passage
 from tiltyard.monsters.lore.prose import markdown_passages, text_passages
-from tiltyard.monsters.lore.records import (
-    COLUMNS,
-    creature_passages,
-    record_passages,
-    telemetry_passages,
-)
 
-_MAX_FILES, _MAX_FILE_BYTES, _MAX_PASSAGES = 20_000, 2**26, 200_000  # the bytes are each file's
+_MAX_FILES, _MAX_FILE_BYTES, _MAX_PASSAGES = 20_000, 2**26, 200_000
 _PROSE = {".md": markdown_passages, ".markdown": markdown_passages, ".txt": text_passages}
 SUFFIXES = (*_PROSE, *TABLES)
 _CREATURES = "creature.json"
@@ -25,7 +21,7 @@ _OPEN5E = ("creatureaction.json", "creatureactionattack.json", "creaturetrait.js
 
 
 def load_lore(path: Path) -> dict[Path, list[Passage]]:
-    """Each file's passages. All is read before anything is stored."""
+    """Return the passages of each file at a path, which may be a file or a folder."""
     found, count = {}, 0
     for file in _find_files(path.resolve()):
         passages = {}
@@ -65,9 +61,9 @@ def _walk(folder: Path) -> Iterator[Path]:
 
 
 def _main_file(file: Path) -> Path:
-    """Open5e's files are one source."""
+    """Return the file that stands for this one. All of Open5e's files are one source."""
     siblings = file.parent.iterdir() if file.name.lower() in _OPEN5E else ()
-    return next((one for one in siblings if one.name.lower() == _CREATURES), file)
+    return next((sibling for sibling in siblings if sibling.name.lower() == _CREATURES), file)
 
 
 def _load_file(file: Path) -> Iterable[Passage]:
@@ -76,8 +72,8 @@ def _load_file(file: Path) -> Iterable[Passage]:
     if not size:
         return ()
     siblings = file.parent.iterdir() if file.name.lower() == _CREATURES else ()
-    if any(one.name.lower() in _OPEN5E for one in siblings):
-        return (one for made in map(creature_passages, read_creatures(file.parent)) for one in made)
+    if any(sibling.name.lower() in _OPEN5E for sibling in siblings):
+        return chain.from_iterable(map(records.creature_passages, read_creatures(file.parent)))
     if reader := _PROSE.get(file.suffix.lower()):
         text = decode_text(file.read_bytes(), file).replace("\r\n", "\n").replace("\r", "\n")
         if "\0" in text:
@@ -87,6 +83,6 @@ def _load_file(file: Path) -> Iterable[Passage]:
 
 
 def _table_passages(file: Path) -> Iterator[Passage]:
-    for row in read_table(file, COLUMNS):
-        read = telemetry_passages if "telemetry" in row.values else record_passages
+    for row in read_table(file, records.COLUMNS):
+        read = records.telemetry_passages if "telemetry" in row.values else records.record_passages
         yield from read(row.values, file.name + row.place.removeprefix(str(file)), file.stem)

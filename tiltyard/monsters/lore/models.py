@@ -1,4 +1,4 @@
-"""Texts as unit vectors, by a sentence-embedding model."""
+"""The two pretrained models: sentence embeddings, and natural-language inference (NLI)."""
 
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
@@ -13,34 +13,31 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.lore.english import sentences
 from tiltyard.monsters.teachers.model import AnswerCache, folder_fingerprint
 
-DEFAULT_EMBEDDER, NO_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2", "none"
-_MAX_TOKENS, _BATCH_SIZE = 256, 32
-_KEYWORD_ADVICE = (
-    f"A store made with --embedder {NO_EMBEDDER} searches by keyword alone, and needs no model."
-)
-
-DEFAULT_READER, NO_READER = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli", "none"
+DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+DEFAULT_READER = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"
+NONE = "none"  # in the place of either name
 # These are chances of entailment. The highest is for a reading that no word of the lore names.
 CERTAIN, SURE, PROBABLE, LIKELY = 0.993, 0.9, 0.8, 0.5
-_MAX_NLI_TOKENS = 256
+_BATCH_SIZE = 32
+_ENCODING = {"return_tensors": "pt", "padding": True, "truncation": True, "max_length": 256}
+_KEYWORD_ADVICE = "A store made with --embedder none searches by keyword alone, and needs no model."
 
 NliPair = tuple[str, str]  # a premise and a hypothesis
 
 
 def embed(name: str, texts: Sequence[str], advice: str = _KEYWORD_ADVICE) -> Array:
-    """The mean over each text's tokens, as sentence-transformers pools these models."""
+    """Return a unit vector for each text, mean-pooled as sentence-transformers does it."""
     import torch
 
     failure = f"The embedding model {name} cannot be loaded. {advice}".strip()
     tokenizer, model = _load_pretrained(name, "AutoModel", failure)
     vectors = np.zeros((len(texts), model.config.hidden_size), np.float32)
-    by_length = np.argsort(list(map(len, texts)), kind="stable")  # so that little is padding
+    by_length = np.argsort(list(map(len, texts)), kind="stable")  # This keeps padding low.
     for first in range(0, len(texts), _BATCH_SIZE):
         rows = by_length[first : first + _BATCH_SIZE]
-        options = {"padding": True, "truncation": True, "max_length": _MAX_TOKENS}
-        given = tokenizer([texts[row] for row in rows], return_tensors="pt", **options)
+        batch = tokenizer([texts[row] for row in rows], **_ENCODING)
         with torch.no_grad():
-            states = model(**given).last_hidden_state * given["attention_mask"][:, :, None]
+            states = model(**batch).last_hidden_state * batch["attention_mask"][:, :, None]
         vectors[rows] = torch.nn.functional.normalize(states.sum(1)).numpy()
     return vectors
 
@@ -50,14 +47,18 @@ class NliUnavailable(Exception):
 
 
 class NliModel(Protocol):
+    """A judge of whether one sentence entails another."""
+
     def entails(self, pairs: Sequence[NliPair]) -> list[float]:
         """Return the chance that each premise entails its hypothesis."""
 
     def nearest(self, text: str, others: Sequence[str], count: int) -> list[str]:
-        """Return those of the others that are worth asking about."""
+        """Return the `count` texts among `others` that are nearest in meaning to this one."""
 
 
-class NoNliModel:
+class NoNliModel(NliModel):
+    """The stand-in where there is no model, with which only the plain forms are read."""
+
     name = failure = None
 
     def entails(self, pairs: Sequence[NliPair]) -> list[float]:
@@ -67,33 +68,33 @@ class NoNliModel:
         raise NliUnavailable
 
 
-class PretrainedNliModel:
-    """It is loaded when first needed, which is never if all that is asked is in the cache."""
+class PretrainedNliModel(NliModel):
+    """A transformers classifier, loaded only when something is asked that is not in the cache."""
 
     def __init__(
-        self, name: str, cache_folder: str | None, tell: Callable[[str], None], is_optional: bool
+        self, name: str, cache_folder: str | None, notify: Callable[[str], None], is_optional: bool
     ) -> None:
         self.name, self._cache = name, AnswerCache(cache_folder)
         self.failure: str | None = None  # why an optional model could not be loaded
         self._identity = [name, folder_fingerprint(name)]
-        self._tell, self._is_optional, self._has_begun = tell, is_optional, False
+        self._notify, self._is_optional, self._has_begun = notify, is_optional, False
 
     def entails(self, pairs: Sequence[NliPair]) -> list[float]:
-        found = {pair: self._cache.recall([self._identity, pair]) for pair in pairs}
+        found = {pair: self._cache.get([self._identity, pair]) for pair in pairs}
         if missing := [pair for pair, chance in found.items() if chance is None]:
             with self._running():
                 found |= zip(missing, _classify(self.name, missing), strict=True)
             for pair in missing:
-                self._cache.keep([self._identity, pair], found[pair])
+                self._cache.put([self._identity, pair], found[pair])
         return [found[pair] for pair in pairs]
 
     def nearest(self, text: str, others: Sequence[str], count: int) -> list[str]:
         question = [DEFAULT_EMBEDDER, text, others]
-        if (ranked := self._cache.recall(question)) is None:
+        if (ranked := self._cache.get(question)) is None:
             with self._running():
-                likeness = _embed_cached(tuple(others)) @ _embed_cached((text,))[0]
-            ranked = (-likeness).argsort(kind="stable").tolist()
-            self._cache.keep(question, ranked)
+                similarity = _embed_cached(tuple(others)) @ _embed_cached((text,))[0]
+            ranked = (-similarity).argsort(kind="stable").tolist()
+            self._cache.put(question, ranked)
         return [others[place] for place in ranked[:count]]
 
     @contextmanager
@@ -102,7 +103,7 @@ class PretrainedNliModel:
             raise NliUnavailable
         if not self._has_begun:
             self._has_begun = True
-            self._tell(f"Reading the lore with {self.name}, which is downloaded on first use.")
+            self._notify(f"Reading the lore with {self.name}, which is downloaded on first use.")
         try:
             yield
         except BadInput as error:
@@ -113,7 +114,7 @@ class PretrainedNliModel:
 
 
 def to_premise(words: Sequence[str]) -> str:
-    """Name the monster outright, since a model cannot tell one `it` from another."""
+    """Write tokens as a sentence that names the monster, since a model cannot resolve `it`."""
     first = words.index("it") if "it" in words else len(words)
     named = [
         "the monster" if at == first else "the monster's" if word == "its" and at < first else word
@@ -131,21 +132,15 @@ def _embed_cached(texts: tuple[str, ...]) -> Any:
 def _classify(name: str, pairs: Sequence[NliPair]) -> list[float]:
     import torch
 
-    tokenizer, model, label = _load_classifier(name)
-    premises, hypotheses = map(list, zip(*pairs, strict=True))
-    options = {"padding": True, "truncation": True, "max_length": _MAX_NLI_TOKENS}
-    with torch.no_grad():
-        logits = model(**tokenizer(premises, hypotheses, return_tensors="pt", **options)).logits
-    return [round(chance, 4) for chance in logits.softmax(1)[:, label].tolist()]
-
-
-def _load_classifier(name: str) -> tuple[Any, Any, int]:
     failure = f"The entailment model {name} cannot be loaded."
     tokenizer, model = _load_pretrained(name, "AutoModelForSequenceClassification", failure)
     labels = {text.casefold(): number for number, text in model.config.id2label.items()}
-    if "entailment" not in labels:
+    if (label := labels.get("entailment")) is None:
         raise BadInput(f"{name} is no entailment model: none of its labels is `entailment`.")
-    return tokenizer, model, labels["entailment"]
+    premises, hypotheses = map(list, zip(*pairs, strict=True))
+    with torch.no_grad():
+        logits = model(**tokenizer(premises, hypotheses, **_ENCODING)).logits
+    return [round(chance, 4) for chance in logits.softmax(1)[:, label].tolist()]
 
 
 def _load_pretrained(name: str, auto_class: str, failure: str) -> tuple[Any, Any]:
@@ -164,11 +159,11 @@ def _load_once(name: str, auto_class: str) -> tuple[Any, Any]:
 
     transformers.utils.logging.disable_progress_bar()
 
-    def load(is_here: bool) -> tuple[Any, Any]:
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=is_here)
-        model = getattr(transformers, auto_class).from_pretrained(name, local_files_only=is_here)
+    def load(offline: bool) -> tuple[Any, Any]:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, local_files_only=offline)
+        model = getattr(transformers, auto_class).from_pretrained(name, local_files_only=offline)
         return tokenizer, model.float().eval()
 
     with suppress(OSError, ValueError):  # A copy on this machine needs no network.
-        return load(is_here=True)
-    return load(is_here=False)
+        return load(offline=True)
+    return load(offline=False)

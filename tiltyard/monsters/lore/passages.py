@@ -1,4 +1,4 @@
-"""A passage: the piece of lore that is stored, found and cited."""
+"""The passage, which is the chunk of lore that is stored, retrieved and cited."""
 
 import hashlib
 import textwrap
@@ -13,8 +13,14 @@ _MAX_CONTEXT_CHARACTERS = 300  # characters of each lead-in or cell
 
 # These stand in a passage's context for markup under which a sentence cannot be taken at its word.
 STRUCK_OUT, QUOTED, IN_CODE, IN_HTML = "(removed)", "(quotation)", "(code)", "(HTML)"
+MARKUP_DOUBTS = {
+    STRUCK_OUT: "what stands over it or beside it is struck out",
+    QUOTED: "it is in a quotation",
+    IN_CODE: "it is in a block of code, or is indented as one",
+    IN_HTML: "it is in a block of HTML",
+}
 
-# A record says outright whom it is about. So does a stat block, which tells abilities, not habits.
+# A record or a stat block names its creature. A stat block lists abilities, and not habits.
 PassageKind = Literal["prose", "record", "stat block", "encounter"]
 SECTIONS = {
     "traits": stem_set("trait appearance description overview ability stats action lore notes"),
@@ -26,7 +32,7 @@ SECTIONS = {
     "encounters": stem_set("encounter logged"),
 }
 # A heading of such words names a subject, and leaves the sentences under it as true as they are.
-NEUTRAL_HEADINGS = stem_set(
+PLAIN_HEADINGS = stem_set(
     "about ai aggression anatomy approach basic battle bestiary biology body brief character "
     "characteristics comments common content core customs default defence defense defensive desc "
     "design designer details diet disposition ecology entry facts feeding field flavor flavour "
@@ -40,12 +46,12 @@ _NON_TOPIC_WORDS = STOP_WORDS.union(*SECTIONS.values())
 
 
 def topic_of(name: str) -> str:
-    """The same for `Vampire`, `The vampires` and `Vampire: habits`."""
+    """Return a name's key. It is the same for `Vampire`, `The vampires` and `Vampire: habits`."""
     return " ".join(stem for stem in stems(name) if stem not in _NON_TOPIC_WORDS)
 
 
 def section_of(headings: Sequence[str]) -> str | None:
-    """By the innermost heading that names one."""
+    """Return the section that the innermost of these headings names, if any names one."""
     found = (
         name
         for heading in headings[::-1]
@@ -58,29 +64,35 @@ def section_of(headings: Sequence[str]) -> str | None:
 
 @dataclass(frozen=True)
 class Passage:
+    """A paragraph, list item or cell of lore, with the headings and context above it."""
+
     headings: tuple[str, ...]  # from the outermost
     text: str
     kind: PassageKind
     place: str  # for a citation: "vampire.md, line 7"
     topics: tuple[str, ...]
-    # An item's lead-ins, or the cells of a record's row. A store of format 1 did not keep them.
+    # These are an item's lead-ins, or the cells of a row. A store of format 1 did not keep them.
     context: tuple[str, ...] | None = ()
 
     @property
     def id(self) -> str:
+        """A hash of the content, which stays the same when the passage moves."""
         above = [*self.headings, *(self.context or ())]
         content = "\n".join([*map(str.casefold, above), self.text])
         return hashlib.sha256(content.encode()).hexdigest()[:12]
 
     @property
     def title(self) -> str:
+        """The headings as one line."""
         return " > ".join(self.headings)
 
     @property
-    def searched(self) -> str:
+    def search_text(self) -> str:
+        """The text under its title, as it is indexed and embedded."""
         return f"{self.title or ' '.join(self.topics)}: {self.text}"
 
     def to_json(self) -> dict[str, Any]:
+        """Return the passage as search results show it."""
         return {"id": self.id, "title": self.title, "text": self.text, "source": self.place}
 
 
@@ -92,12 +104,12 @@ def chunk_text(
     file_name: str = "",
     context: Sequence[str] = (),
 ) -> Iterator[Passage]:
-    """A long text is cut between sentences. The file's name may be all that says whose it is."""
+    """Cut a text into passages between sentences. The file's name counts among their topics."""
     trail = tuple(filter(None, (_clean(heading)[:200] for heading in headings)))
     topics = tuple(dict.fromkeys(filter(None, map(topic_of, (file_name, *trail)))))
     kind = "encounter" if section_of([file_name, *trail]) == "encounters" else kind
     # The end of a lead-in is what leads in.
-    around = tuple(_clean(one)[-_MAX_CONTEXT_CHARACTERS:] for one in context)
+    around = tuple(_clean(line)[-_MAX_CONTEXT_CHARACTERS:] for line in context)
     piece = ""
     for sentence in sentences("\n".join(map(_clean, text.splitlines()))):
         for part in (
@@ -116,6 +128,6 @@ def chunk_text(
 
 
 def _clean(text: str) -> str:
-    """Without control characters, which a terminal would obey and PostgreSQL refuses."""
+    """Fold spaces, and drop the control characters that a terminal obeys and PostgreSQL refuses."""
     spaced = " ".join(text.split())
     return spaced if spaced.isprintable() else "".join(filter(str.isprintable, spaced))

@@ -1,4 +1,4 @@
-"""Passages from Markdown and plain text: one for each paragraph, item or row of a table."""
+"""Passages from Markdown, MediaWiki and plain text: one for each paragraph, item or table row."""
 
 import html
 import re
@@ -16,7 +16,7 @@ from tiltyard.monsters.lore.english import CONJUNCTIONS, DENIAL, OPENERS, senten
 from tiltyard.monsters.lore.passages import (
     IN_CODE,
     IN_HTML,
-    NEUTRAL_HEADINGS,
+    PLAIN_HEADINGS,
     QUOTED,
     STRUCK_OUT,
     Passage,
@@ -33,32 +33,32 @@ _NO_HEADING = re.compile(r"[.,;!?\N{IDEOGRAPHIC FULL STOP}]$|\w{3}[.!?] ")
 _STRIKE_TAG = re.compile(r"<(/?)(?:del|s|strike)\b", re.IGNORECASE)
 _ENCLOSING_TAG = re.compile(r"<(/?)(details|del|s|strike)\b", re.IGNORECASE)
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_]+\1")
-_WRAPPED_LINE = re.compile(r"\n(?![A-Z][\w ]{0,30}:)")  # `Speed: 3` begins a line of its own
+_WRAPPED_LINE = re.compile(r"\n(?![A-Z][\w ]{0,30}:)")  # `Speed: 3` begins a new line.
 _MAX_HEADING = 60
 _BOLD_LEVEL = 7  # A line in bold serves as a heading below all the others.
 _MAX_NESTING = 100  # of Markdown's blocks, where a list and its item are two
 _MAX_INDENT = 40  # columns of indentation that tell items apart
 
+# This finds `beasts` in `[[Beast|beasts]]`.
 _WIKI_LINK = re.compile(r"\[\[(?:[^][|\n]{1,200}\|)?([^][|\n]{1,200})\]\]")
 _WIKI_HEADING = re.compile(r"^(={2,6})([^=\n]+)\1[ \t]*$", re.MULTILINE)
 _WIKI_ITEM = re.compile(r"([*#]+) ?")
 _WIKI_FOOTNOTE = re.compile(r"<ref\b[^<>]*/>|<ref\b[^<>]*>[^<\n]*</ref>")
 _WIKI_BLOCK_EDGE = re.compile(r"\{\|.*|\|\}|\{\{[^}]*|\}\}")  # of a table or a template
-_HIDDEN_HTML = re.compile(
-    r"<!--.*?(?:-->|$)|<(script|style|del|s|strike)\b.*?(?:</\1>|$)", re.I | re.S
-)
+_HIDDEN = re.compile(r"<!--.*?(?:-->|$)|<(script|style|del|s|strike)\b.*?(?:</\1>|$)", re.I | re.S)
 _INLINE_TAG = re.compile(r"</?(?:a|b|i|u|em|strong|span|code)\b[^<>]*>", re.IGNORECASE)
 _TAG = re.compile(r"<[^<>]*>")
 
 
 def markdown_passages(text: str, path: Path) -> Iterator[Passage]:
+    """Yield the passages of a Markdown file. A title in its front matter is the top heading."""
     title = None
     if front := _FRONT_MATTER.match(text):
         title = _TITLE.search(front[1])
         text = "\n" * front[0].count("\n") + text[front.end() :]
     parser = MarkdownIt("commonmark", {"html": True, "maxNesting": _MAX_NESTING})
-    parsed = parser.enable(["table", "strikethrough"]).parse(_strip_wiki_links(text))
-    if any(one.level >= _MAX_NESTING - 1 for one in parsed):  # The parser drops what follows.
+    parsed = parser.enable(["table", "strikethrough"]).parse(_WIKI_LINK.sub(r"\1", text))
+    if any(token.level >= _MAX_NESTING - 1 for token in parsed):  # The parser drops what follows.
         raise BadInput(f"{path} nests its lists or quotations too deeply. The limit is 48 levels.")
     return _MarkdownWalker(path, title[1] if title else "").read(
         SyntaxTreeNode(parsed).children, ()
@@ -66,42 +66,43 @@ def markdown_passages(text: str, path: Path) -> Iterator[Passage]:
 
 
 def text_passages(text: str, path: Path) -> Iterator[Passage]:
-    """A short line that is no sentence, with more below it, is a heading."""
-    if _is_wikitext(text):
-        yield from markdown_passages(_wikitext_to_markdown(text), path)
+    """Yield a text file's passages. A short line that is no sentence may be a heading."""
+    if _WIKI_HEADING.search(text):  # MediaWiki is translated line by line, to keep the numbers.
+        lines = _WIKI_FOOTNOTE.sub("", text).split("\n")
+        yield from markdown_passages("\n".join(map(_wiki_line_to_markdown, lines)), path)
         return
     subject, section, lead = "", "", _LeadInTracker()
     items: dict[int, tuple[str, ...]] = {}  # the open items' last sentences, by their indentation
     blocks = list(_blocks(text))
     for block in blocks:
         count = _count_headings(block, is_last=block is blocks[-1])
-        for heading in (one.strip("#: ") for one in block.lines[:count]):
+        for heading in (line.strip("#: ") for line in block.lines[:count]):
             subject, section = (heading, "") if _may_be_a_name(heading) else (subject, heading)
             lead = _LeadInTracker()
         if block.indent is None and block.lines[count + 1 :] and _leads_in(block.lines[count]):
             lead.before_paragraph(block.lines[count])  # such as `When wounded:`
             count += 1
-        said = " ".join(block.lines[count:])
+        body = " ".join(block.lines[count:])
         if block.indent is None:
-            items, context = {}, lead.before_paragraph(said) if said else ()
+            items, context = {}, lead.before_paragraph(body) if body else ()
         else:
-            items = {at: one for at, one in items.items() if at < block.indent}
+            items = {at: group for at, group in items.items() if at < block.indent}
             items = items or {-1: lead.before_items()}
-            context = tuple(one for some in items.values() for one in some)
-            items[block.indent] = _last_sentence(said)
+            context = tuple(line for group in items.values() for line in group)
+            items[block.indent] = _last_sentence(body)
         place = f"{path.name}, line {block.number + count}"
-        yield from chunk_text([subject, section], said, "prose", place, path.stem, context)
+        yield from chunk_text([subject, section], body, "prose", place, path.stem, context)
 
 
 class _LeadInTracker:
-    """Keeps track of the line that introduces what follows, such as `When wounded:`."""
+    """The line that introduces what follows, such as `When wounded:`."""
 
     def __init__(self) -> None:
         self._open: tuple[str, ...] = ()
         self._last: tuple[str, ...] = ()
 
     def before_paragraph(self, text: str) -> tuple[str, ...]:
-        """A line that is no whole sentence governs the paragraphs below it, up to the next."""
+        """Return a paragraph's lead-in, which governs all paragraphs up to the next lead-in."""
         self._last = _last_sentence(text) or (STRUCK_OUT,)
         if _leads_in(text):
             self._open = self._last
@@ -115,7 +116,7 @@ class _LeadInTracker:
 
 
 class _MarkdownWalker:
-    """Walks through a file's blocks, and keeps the headings that stand over the current one."""
+    """A walk through a file's blocks, which keeps the headings over the current block."""
 
     def __init__(self, path: Path, title: str) -> None:
         self._path = path
@@ -137,7 +138,7 @@ class _MarkdownWalker:
             elif block.type == "paragraph":
                 yield from self._paragraph(block, lead_ins, lead)
             elif block.type == "table":
-                captions = [one for one in lead.before_items() if one.endswith(":")]
+                captions = [line for line in lead.before_items() if line.endswith(":")]
                 yield from self._table(block, [*captions, *lead_ins])
             elif block.type in ("fence", "code_block"):
                 yield from self._passages(block, block.content, (IN_CODE,))
@@ -151,15 +152,15 @@ class _MarkdownWalker:
                 yield from self.read(block.children, lead_ins)
 
     def _begin_section(self, level: int, heading: str) -> None:
-        above = {at: one for at, one in self._headings.items() if at < level}
+        above = {at: text for at, text in self._headings.items() if at < level}
         self._headings = above | {level: heading}
 
     def _paragraph(
         self, block: SyntaxTreeNode, lead_ins: tuple[str, ...], lead: _LeadInTracker
     ) -> Iterator[Passage]:
-        said = _plain_text(block)
-        if said or _has_text(block):  # A picture leads into nothing.
-            yield from self._passages(block, said, (*lead_ins, *lead.before_paragraph(said)))
+        text = _plain_text(block)
+        if text or _has_text(block):  # A picture leads into nothing.
+            yield from self._passages(block, text, (*lead_ins, *lead.before_paragraph(text)))
 
     def _table(self, table: SyntaxTreeNode, lead_ins: Sequence[str]) -> Iterator[Passage]:
         header, *rows = (row for part in table.children for row in part.children)
@@ -170,15 +171,15 @@ class _MarkdownWalker:
             yield from record_passages(cells, self._place(row), self._path.stem, above)
 
     def _html(self, block: SyntaxTreeNode) -> Iterator[Passage]:
-        """A tag such as <details> can enclose the blocks of Markdown that follow it."""
-        said, was_open = _html_to_text(block.content), len(self._enclosing)
+        """Yield its text, and track tags such as <details> that enclose the blocks after it."""
+        text, was_open = _html_to_text(block.content), len(self._enclosing)
         for is_closing, tag in _ENCLOSING_TAG.findall(block.content):
             if is_closing:
                 del self._enclosing[-1:]
             else:
-                self._enclosing.append(said if tag.lower() == "details" else STRUCK_OUT)
-        if len(self._enclosing) <= was_open or not _is_short(said):
-            yield from self._passages(block, said, (IN_HTML,))
+                self._enclosing.append(text if tag.lower() == "details" else STRUCK_OUT)
+        if len(self._enclosing) <= was_open or not _is_short(text):
+            yield from self._passages(block, text, (IN_HTML,))
 
     def _passages(
         self, block: SyntaxTreeNode, text: str, lead_ins: Sequence[str]
@@ -194,8 +195,8 @@ def _is_bold_heading(block: SyntaxTreeNode) -> bool:
     """Tell whether it is a line such as `**Lich**`, which word processors export for a heading."""
     if block.level or not _BOLD_LINE.fullmatch(block.children[0].content):
         return False
-    said = _plain_text(block)
-    return _is_title(said) and not said.endswith(":")
+    text = _plain_text(block)
+    return _is_title(text) and not text.endswith(":")
 
 
 def _cell_text(cell: SyntaxTreeNode) -> str:
@@ -203,7 +204,7 @@ def _cell_text(cell: SyntaxTreeNode) -> str:
 
 
 def _has_text(block: SyntaxTreeNode) -> bool:
-    return any(one.type == "text" and one.content.strip() for one in _inline(block))
+    return any(token.type == "text" and token.content.strip() for token in _inline(block))
 
 
 def _inline(block: SyntaxTreeNode) -> list[Token]:
@@ -236,10 +237,10 @@ def _last_sentence(text: str) -> tuple[str, ...]:
 
 
 class _Block(NamedTuple):
-    """This is a paragraph or an item of plain text."""
+    """A paragraph or an item of plain text."""
 
     number: int  # of its first line
-    indent: int | None  # only an item has one
+    indent: int | None  # Only an item has one.
     lines: list[str]
 
 
@@ -281,31 +282,18 @@ def _leads_in(line: str) -> bool:
 
 def _may_be_a_name(heading: str) -> bool:
     """Tell `Lich` from `Ecology`, where headings have no levels to say which is above the other."""
-    return not set(topic_of(heading).split()) <= NEUTRAL_HEADINGS
+    return not set(topic_of(heading).split()) <= PLAIN_HEADINGS
 
 
 def _is_label(line: str) -> bool:
     """Tell a short line such as `When wounded` or `Never does` from a creature's name."""
-    said = tokens(line)
-    if not said:
+    words = tokens(line)
+    if not words:
         return False
-    is_state = said[-1].endswith("ed") and not section_of([line])
-    has_subject = bool({"it", "they", "always"}.intersection(said))
-    return is_state or has_subject or said[0] in OPENERS or bool(re.search(DENIAL, " ".join(said)))
-
-
-def _strip_wiki_links(text: str) -> str:
-    """Turn `[[Beast|beasts]]` into `beasts`."""
-    return _WIKI_LINK.sub(r"\1", text)
-
-
-def _is_wikitext(text: str) -> bool:
-    return bool(_WIKI_HEADING.search(text))
-
-
-def _wikitext_to_markdown(text: str) -> str:
-    """Translate MediaWiki's markup line by line, so that each line keeps its number."""
-    return "\n".join(map(_wiki_line_to_markdown, _WIKI_FOOTNOTE.sub("", text).split("\n")))
+    is_state = words[-1].endswith("ed") and not section_of([line])
+    has_subject = bool({"it", "they", "always"}.intersection(words))
+    is_denial = bool(re.search(DENIAL, " ".join(words)))
+    return is_state or has_subject or is_denial or words[0] in OPENERS
 
 
 def _wiki_line_to_markdown(line: str) -> str:
@@ -320,5 +308,5 @@ def _wiki_line_to_markdown(line: str) -> str:
 
 def _html_to_text(source: str) -> str:
     """Return the text that a browser would show, with a line for each block."""
-    shown = " ".join(_INLINE_TAG.sub("", _HIDDEN_HTML.sub("", source)).split())
+    shown = " ".join(_INLINE_TAG.sub("", _HIDDEN.sub("", source)).split())
     return html.unescape(_TAG.sub("\n", shown)).strip()

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from tiltyard.monsters.lore.behaviours import NEEDS_NLI, Behaviour, read_sentence
-from tiltyard.monsters.lore.context import Sentence, sentences_in
+from tiltyard.monsters.lore.context import Contexts, Sentence
 from tiltyard.monsters.lore.decisions import Decision, decision_key, find_reworded
 from tiltyard.monsters.lore.english import (
     AFFIRMATION,
     COPULAS,
     DENIAL,
-    MAX_SENTENCE_TOKENS,
+    MAX_TOKENS,
     sentences,
     tokens,
 )
@@ -29,6 +30,8 @@ _SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)"
 
 @dataclass(frozen=True)
 class Reading:
+    """A sentence of lore, the behaviours that it was read as, and any decision on them."""
+
     text: str
     passage: Passage
     read_as: tuple[Behaviour, ...] = ()
@@ -37,32 +40,32 @@ class Reading:
 
     @property
     def behaviours(self) -> tuple[Behaviour, ...]:
-        """Return those that are in force."""
+        """The behaviours that are in force. The designer's decision prevails."""
         if self.decision:
-            return tuple(one.plain() for one in self.decision.behaviours)
+            return tuple(written.to_behaviour() for written in self.decision.behaviours)
         return self.read_as
 
 
 def read_passages(
-    passages: Sequence[Passage],
+    contexts: Contexts,
     glossary: Glossary,
-    judge: NliModel,
+    nli: NliModel,
     decisions: Mapping[tuple[str, ...], Decision],
 ) -> tuple[list[Reading], list[Decision]]:
     """Return the readings, and the decisions about this species whose sentences are gone."""
     about = decision_key(glossary.game, glossary.name, "")
     found: dict[tuple[str, ...], tuple[Sentence, Passage]] = {}
-    for sentence, passage in _sentences(passages, glossary):
+    for sentence, passage in _sentences(contexts, glossary):
         key = decision_key(glossary.game, glossary.name, sentence.text)
         # Saying it again in an aside takes nothing back.
         if key not in found or not sentence.doubt:
             found[key] = sentence, passage
-    gone = [one for key, one in decisions.items() if key[:2] == about and key not in found]
-    readings, reader = [], _SentenceReader(glossary, judge)
+    gone = [old for key, old in decisions.items() if key[:2] == about and key not in found]
+    readings, reader = [], _SentenceReader(glossary, nli)
     for key, (sentence, passage) in found.items():
         if decision := decisions.get(key):  # It needs no model, and no other model can change it.
-            read_as = [one.plain() for one in decision.read_as]
-            readings.append(Reading(sentence.text, passage, tuple(read_as), decision=decision))
+            stored = tuple(written.to_behaviour() for written in decision.read_as)
+            readings.append(Reading(sentence.text, passage, stored, decision=decision))
             continue
         read_as, why = reader.read(sentence, passage)
         if earlier := find_reworded(sentence.text, read_as, gone):
@@ -74,64 +77,61 @@ def read_passages(
 
 @dataclass
 class _SentenceReader:
-    """Reads a sentence by its form if it can, and counts those that it gives to the model."""
+    """A reader that tries the plain forms first, and limits how much it gives to the model."""
 
     glossary: Glossary
-    judge: NliModel
-    judged: int = 0
+    nli: NliModel
+    inferred: int = 0
 
     def read(self, sentence: Sentence, passage: Passage) -> tuple[list[Behaviour], str | None]:
-        if len(sentence.words) > MAX_SENTENCE_TOKENS:
-            return [], f"it has over {MAX_SENTENCE_TOKENS} words"
+        if len(sentence.words) > MAX_TOKENS:
+            return [], f"it has over {MAX_TOKENS} words"
         if sentence.doubt:
             return [], sentence.doubt
         behaviours, why = read_sentence(sentence.words, self.glossary, NoNliModel())
         if why != NEEDS_NLI or passage.kind == "stat block":
             return behaviours, why
-        self.judged += 1
-        if self.judged > _MAX_NLI_SENTENCES:
+        self.inferred += 1
+        if self.inferred > _MAX_NLI_SENTENCES:
             return [], f"a model reads at most {_MAX_NLI_SENTENCES:,} sentences of a species"
-        return read_sentence(sentence.words, self.glossary, self.judge)
+        return read_sentence(sentence.words, self.glossary, self.nli)
 
 
-def _sentences(
-    passages: Sequence[Passage], glossary: Glossary
-) -> Iterator[tuple[Sentence, Passage]]:
-    items: dict[str, list[str]] = {heading: [] for one in passages for heading in one.headings}
-    for passage in passages:
+def _sentences(contexts: Contexts, glossary: Glossary) -> Iterator[tuple[Sentence, Passage]]:
+    items: dict[str, list[str]] = {line: [] for passage in contexts for line in passage.headings}
+    for passage in contexts:
         if passage.kind == "prose" and passage.context:
             items.setdefault(passage.context[-1], []).append(passage.text)
-    unplaced = set(_missing_context(passages, glossary))
-    for passage in passages:
+    unplaced = set(_missing_context(list(contexts), glossary))
+    for passage, found in contexts.items():
         if passage.kind == "stat block":
-            yield from ((one, passage) for one in _stat_block_weaknesses(passage, glossary))
-            continue
-        found = list(sentences_in(passage, glossary))
-        if passage.kind == "prose":
+            yield from zip(_stat_block_weaknesses(passage, glossary), repeat(passage))
+        elif passage.kind == "prose":
             found = _drop_lead_in(found, passage, items)
-        for one in found:
-            yield one._replace(doubt=_OLD_STORE) if passage in unplaced else one, passage
+        if passage in unplaced:
+            found = [sentence._replace(doubt=_OLD_STORE) for sentence in found]
+        yield from zip(found, repeat(passage))
 
 
 def _missing_context(passages: Sequence[Passage], glossary: Glossary) -> Iterator[Passage]:
-    """Find those from a store of format 1 that a lead-in, or another cell, may have governed."""
-    old = [one for one in passages if one.context is None]
-    rows = {  # that have a condition among their short cells
-        one.place for one in old if one.kind == "record" and _CONDITION_CELL.search(one.text)
-    }
+    """Find the passages of a format-1 store that a lead-in or another cell may have governed."""
+    old = [passage for passage in passages if passage.context is None]
+    cells = [passage for passage in old if passage.kind == "record"]
+    conditional = {cell.place for cell in cells if _CONDITION_CELL.search(cell.text)}
     led = None  # the headings under which a lead-in was last seen
-    for one in old:
-        is_in_table = one.kind == "record" and (one.place in rows or _MARKDOWN.match(one.place))
-        if is_in_table or one.headings == led:
-            yield one
-        is_whole = one.text.endswith((".", "!", "?")) or glossary.actions.among(tokens(one.text))
-        if one.text.endswith(":") or not is_whole:
-            led = one.headings
+    for passage in old:
+        text, place = passage.text, passage.place
+        is_in_table = passage.kind == "record" and (place in conditional or _MARKDOWN.match(place))
+        if is_in_table or passage.headings == led:
+            yield passage
+        is_whole = text.endswith((".", "!", "?")) or glossary.actions.find(tokens(text))
+        if text.endswith(":") or not is_whole:
+            led = passage.headings
 
 
 def _drop_lead_in(
-    found: list[Sentence], passage: Passage, items: Mapping[str, list[str]]
-) -> list[Sentence]:
+    found: Sequence[Sentence], passage: Passage, items: Mapping[str, list[str]]
+) -> Sequence[Sentence]:
     """Leave out a last line that only leads into items, since it is read with each of them."""
     last = sentences(passage.text)[-1]
     if not (found and last in items and found[-1].text.endswith(last)):
@@ -144,7 +144,7 @@ def _drop_lead_in(
 
 
 def _stat_block_weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sentence]:
-    """A stat block tells what a creature can do, so only its weaknesses are read."""
+    """Yield a stat block's weaknesses. The rest says what a creature can do, and is not read."""
     if listed := passage.text.partition(" is vulnerable to: ")[2]:
         kinds = listed.rstrip(".").split(", ")
     else:
@@ -156,9 +156,9 @@ def _stat_block_weaknesses(passage: Passage, glossary: Glossary) -> Iterator[Sen
 
 
 def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary) -> bool:
-    """When in doubt it is, since a habit that is listed nowhere goes unnoticed."""
+    """Tell whether to list a sentence. In doubt, do: a habit that is not listed goes unnoticed."""
     words, section = sentence.words, section_of(passage.headings)
-    names_an_action = glossary.actions.among(tokens(sentence.text))  # Its labels may name it.
+    names_an_action = glossary.actions.find(tokens(sentence.text))  # Its labels may name it.
     if section in ("behaviour", "weaknesses") or names_an_action:
         return True
     if section in ("history", "factions", "resistances"):
@@ -166,4 +166,4 @@ def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary
     is_description = "it" not in words or COPULAS.intersection(words[1:2])
     is_named = {"it", "its"}.intersection(words)
     is_habitual = is_named and re.search(f"{AFFIRMATION}|{DENIAL}|\\bto\\b", " ".join(words))
-    return not is_description or bool(is_habitual) or glossary.tells_of_circumstance(words)
+    return not is_description or bool(is_habitual) or glossary.has_circumstance(words)

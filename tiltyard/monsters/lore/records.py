@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 from tiltyard.monsters.arena.open5e import Creature
-from tiltyard.monsters.lore.english import identifier_words
+from tiltyard.monsters.lore.english import split_name
 from tiltyard.monsters.lore.passages import Passage, chunk_text, section_of
 
 _SUBJECTS = ("species", "creature", "monster", "name", "subject", "title")
@@ -16,25 +16,26 @@ _TITLE_COLUMNS = _SUBJECTS, _HEADINGS
 _TEXTS = ("text", "description", "desc", "lore", "body", "content", "passage", "notes")
 _ENCOUNTER_COLUMNS = ("outcome", "result", "winner", "encounter")
 COLUMNS = (*_SUBJECTS, *_HEADINGS, *_TEXTS, *_ENCOUNTER_COLUMNS)
-_MAX_SHORT_CELL = 40  # characters of a cell that is told with the row's other short ones
-_MAX_CONTEXT_CELLS = 32  # of a row, that are kept as the context of each
+_MAX_SHORT_CELL = 40  # characters
+_MAX_CONTEXT_CELLS = 32  # A row's further cells are left out of the context.
 
 
 def record_passages(
     row: Mapping[str, Any], place: str, file_name: str, above: Sequence[str] = ()
 ) -> Iterator[Passage]:
-    """A column's name heads its cell. A row with an outcome is one logged encounter.
+    """Yield a passage for each long cell, and one for all of the short cells together.
 
-    A passage's context is its row, as `COLUMN: CELL`. That of a single cell ends with `COLUMN:`.
+    A column's name heads its cell. A row with an outcome is one logged encounter. A passage's
+    context is its row, as `COLUMN: CELL`. That of a single cell ends with `COLUMN:`.
     """
-    cells = {identifier_words(str(name)): cell for name, cell in row.items() if _text(cell)}
+    cells = {split_name(str(name)): cell for name, cell in row.items() if _text(cell)}
     named = [[name for name in names if _is_name(cells.get(name))][:1] for names in _TITLE_COLUMNS]
     trail = [*above, *(_text(cells.pop(name)) for names in named for name in names)]
     file_name = "" if named[0] and section_of([file_name]) != "encounters" else file_name
     if cells.keys() & _ENCOUNTER_COLUMNS:
         yield from chunk_text(trail, _join_cells(cells), "encounter", place, file_name)
         return
-    figures, columns = {}, {identifier_words(str(name)): _column_name(name) for name in row}
+    short, columns = {}, {split_name(str(name)): _column_name(name) for name in row}
     whole = [
         (_column_name(name), textwrap.shorten(_text(cell)[:400], 200))
         for name, cell in islice(row.items(), _MAX_CONTEXT_CELLS)
@@ -46,61 +47,29 @@ def record_passages(
             if isinstance(item, Mapping):
                 yield from record_passages(item, place, file_name, [*trail, *heading])
             elif is_short_cell(name, _text(item)):
-                figures[name] = cell
+                short[name] = cell
             else:
-                others = [f"{one}: {text}" for one, text in whole if one != columns[name]]
+                others = [f"{key}: {text}" for key, text in whole if key != columns[name]]
                 where = place, file_name, [*others, f"{columns[name]}:"]
                 yield from chunk_text([*trail, *heading], _text(item), "record", *where)
     context = [f"{column}: {text}" for column, text in whole]
-    yield from chunk_text(trail, _join_cells(figures), "record", place, file_name, context)
-
-
-def is_short_cell(column: str, cell: str) -> bool:
-    """Tell whether a cell is told with its row's other short ones, and not by itself."""
-    is_prose = identifier_words(column) in _TEXTS or section_of([column]) or cell.endswith(".")
-    return len(cell) <= _MAX_SHORT_CELL and not is_prose
-
-
-def _column_name(name: Any) -> str:
-    return str(name).replace(":", " ").replace("_", " ").strip()[:80]
+    yield from chunk_text(trail, _join_cells(short), "record", place, file_name, context)
 
 
 def telemetry_passages(row: Mapping[str, Any], place: str, file_name: str) -> Iterator[Passage]:
-    """A line of the runtime's telemetry, without who played or how fast it ran."""
+    """Yield the encounter in a line of telemetry, without who played or how fast it ran."""
     state = row["state"] if isinstance(row.get("state"), Mapping) else {}
-    usual = {
-        identifier_words(str(name).replace(".", " ")): round(mean, 1)
+    means = {
+        split_name(str(name).replace(".", " ")): round(mean, 1)
         for name, mean in state.items()
         if isinstance(mean, int | float) and round(mean, 1) and not str(name).startswith("self.")
     }
-    told = {name: row.get(name) for name in ("species", "outcome", "seconds", "level", "rating")}
-    yield from record_passages(told | {"mostly": row.get("intent")} | usual, place, file_name)
-
-
-def _is_name(cell: Any) -> bool:
-    return isinstance(cell, str) and len(cell) <= 200
-
-
-def _text(cell: Any) -> str:
-    if isinstance(cell, list):
-        return ", ".join(filter(None, map(_text, cell)))
-    if isinstance(cell, Mapping):
-        return _join_cells(cell).rstrip(".")
-    if isinstance(cell, str):
-        return cell.strip()
-    return "" if cell is None else _figure(cell)
-
-
-def _figure(cell: Any) -> str:
-    return json.dumps(cell) if isinstance(cell, int | float) else str(cell)
-
-
-def _join_cells(cells: Mapping[str, Any]) -> str:
-    told = "; ".join(f"{name}: {_text(cell).rstrip('.')}" for name, cell in cells.items())
-    return told and f"{told}."
+    summary = {name: row.get(name) for name in ("species", "outcome", "seconds", "level", "rating")}
+    yield from record_passages(summary | {"mostly": row.get("intent")} | means, place, file_name)
 
 
 def creature_passages(creature: Creature) -> Iterator[Passage]:
+    """Yield an Open5e creature's figures, weaknesses, resistances, traits and actions."""
     name, place = creature.name, f"Open5e, {creature.document}, {creature.name}"
     speeds = {way: getattr(creature, way) for way in ("walk", "fly", "swim", "burrow", "climb")}
     moving = ", ".join(f"{way} {feet:g} ft" for way, feet in speeds.items() if feet) or "none"
@@ -117,3 +86,34 @@ def creature_passages(creature: Creature) -> Iterator[Passage]:
     for kind, entries in (("Traits", creature.traits), ("Actions", creature.actions)):
         for entry in entries:
             yield from chunk_text([name, kind, entry.name], entry.desc, "stat block", place)
+
+
+def is_short_cell(column: str, cell: str) -> bool:
+    """Tell whether a cell shares one passage with its row's other short cells."""
+    is_prose = split_name(column) in _TEXTS or section_of([column]) or cell.endswith(".")
+    return len(cell) <= _MAX_SHORT_CELL and not is_prose
+
+
+def _column_name(name: Any) -> str:
+    return str(name).replace(":", " ").replace("_", " ").strip()[:80]
+
+
+def _is_name(cell: Any) -> bool:
+    return isinstance(cell, str) and len(cell) <= 200
+
+
+def _text(cell: Any) -> str:
+    if isinstance(cell, list):
+        return ", ".join(filter(None, map(_text, cell)))
+    if isinstance(cell, Mapping):
+        return _join_cells(cell).rstrip(".")
+    if isinstance(cell, str):
+        return cell.strip()
+    if isinstance(cell, int | float):
+        return json.dumps(cell)
+    return "" if cell is None else str(cell)
+
+
+def _join_cells(cells: Mapping[str, Any]) -> str:
+    line = "; ".join(f"{name}: {_text(cell).rstrip('.')}" for name, cell in cells.items())
+    return line and f"{line}."

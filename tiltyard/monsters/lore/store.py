@@ -1,4 +1,4 @@
-"""The lore store: each file's passages, found by keyword and by meaning."""
+"""The lore store: each file's passages, with hybrid search by keyword and by embedding."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.lore import models
-from tiltyard.monsters.lore.databases import Database, Postgres, SQLite, is_url
+from tiltyard.monsters.lore.databases import Database, Postgres, SQLite
 from tiltyard.monsters.lore.english import STOP_WORDS, sentences, stem_set, stems
 from tiltyard.monsters.lore.passages import Passage, PassageKind, topic_of
 from tiltyard.runs.files import check_format
@@ -26,7 +26,7 @@ _MAX_RESULTS, _MAX_QUERY = 1000, 2000
 _EMBEDDING_BATCH = 2000  # passages, whose vectors are in memory together
 
 _CANDIDATES = 50  # from each way of searching, at the least
-_WORDS_WEIGHT = 1.5  # over 1, so that a passage with every word beats one that is only alike
+_WORDS_WEIGHT = 1.5  # It is over 1, so that having every word beats being only similar.
 _RANK_OFFSET = 60
 
 
@@ -34,7 +34,7 @@ _RANK_OFFSET = 60
 def open_store(
     location: str, *, create: bool = False, embedder: str | None = None
 ) -> Iterator["LoreStore"]:
-    """A SQLite file or a postgresql:// URL."""
+    """Open the store in a SQLite file or at a postgresql:// URL, and close it at the end."""
     name = without_password(location)
     try:
         database = _connect(location, create)
@@ -51,7 +51,7 @@ def open_store(
 def _connect(location: str, create: bool) -> Database:
     if location.lower().startswith(POSTGRES):
         return Postgres(location)
-    if is_url(location):
+    if "://" in location:
         raise BadInput("A lore store is a SQLite file, or a postgresql:// URL.")
     path = Path(location).expanduser()
     if create:
@@ -66,6 +66,8 @@ def _no_store(name: str) -> BadInput:
 
 
 class LoreStore:
+    """The passages of many files, in one database with one embedding model."""
+
     def __init__(self, database: Database, name: str, create: bool, embedder: str | None) -> None:
         self._database, self.name = database, name
         self.embedder = embedder or models.DEFAULT_EMBEDDER
@@ -82,16 +84,11 @@ class LoreStore:
         return ("lore_settings",) in self._database.run(self._database.tables)
 
     def _is_format_1(self) -> bool:
-        """Such a store is read as it is, and is upgraded only when something is added to it."""
+        """Tell whether it is an old store, which is upgraded only when something is added."""
         return bool(self._database.run("SELECT 1 FROM lore_settings WHERE format = 1"))
 
-    def _upgrade(self) -> None:
-        for statement in self._database.upgrade:
-            self._database.run(statement)
-        self._database.run("UPDATE lore_settings SET format = ?", [FORMAT])
-
     def add(self, files: Mapping[Path, Sequence[Passage]]) -> dict[str, int]:
-        """A file's passages replace those that it had. All or nothing is stored."""
+        """Replace each file's passages with these, all or none, and count the changes."""
         database, counts = self._database, Counter(added=0, removed=0)
         with database.writing():
             if not self._exists():
@@ -99,11 +96,13 @@ class LoreStore:
                     database.run(statement)
                 database.run("INSERT INTO lore_settings VALUES (?, ?)", [1, self.embedder])
             if self._is_format_1():
-                self._upgrade()
+                for statement in database.upgrade:
+                    database.run(statement)
+                database.run("UPDATE lore_settings SET format = ?", [FORMAT])
             for file, passages in files.items():
                 added, removed = self._replace(str(file), passages)
                 counts.update(added=added, removed=removed)
-            if self.embedder != models.NO_EMBEDDER:
+            if self.embedder != models.NONE:
                 self._embed_missing()
         return {"files": len(files), **counts, "passages": len(self)}
 
@@ -112,12 +111,9 @@ class LoreStore:
         database = self._database
         wanted = {passage.id: passage for passage in passages}
         digest = hashlib.sha256(" ".join(wanted).encode()).hexdigest()
-        known = dict(
-            database.run(
-                "SELECT * FROM lore_sources WHERE source = ? OR digest = ?", [source, digest]
-            )
-        )
-        moved = [one for one in known if source not in known and not Path(one).exists()]
+        query = "SELECT * FROM lore_sources WHERE source = ? OR digest = ?"
+        known = dict(database.run(query, [source, digest]))
+        moved = [path for path in known if source not in known and not Path(path).exists()]
         if moved:
             for table in ("lore_sources", "lore_passages"):
                 database.run(f"UPDATE {table} SET source = ? WHERE source = ?", [source, moved[0]])
@@ -128,17 +124,18 @@ class LoreStore:
     def _write_passages(self, source: str, wanted: Mapping[str, Passage]) -> tuple[int, int]:
         database = self._database
         query = "SELECT id, place, topics, context, position FROM lore_passages WHERE source = ?"
-        had = {key: tuple(rest) for key, *rest in database.run(query, [source])}
-        gone = [(source, key) for key in had if key not in wanted]
+        stored = {key: tuple(rest) for key, *rest in database.run(query, [source])}
+        gone = [(source, key) for key in stored if key not in wanted]
         new, changed = [], []
-        for position, (key, one) in enumerate(wanted.items()):
-            whereabouts = one.place, _join_topics(one.topics), json.dumps(one.context), position
-            if key not in had:
-                words = " ".join(stems(one.searched))
-                content = one.kind, json.dumps(one.headings), one.text, words
-                new.append((*whereabouts, source, key, *content))
-            elif had[key] != whereabouts:
-                changed.append((*whereabouts, source, key))
+        for position, (key, passage) in enumerate(wanted.items()):
+            topics = "|".join(["", *passage.topics, ""])
+            metadata = passage.place, topics, json.dumps(passage.context), position
+            if key not in stored:
+                words = " ".join(stems(passage.search_text))
+                content = passage.kind, json.dumps(passage.headings), passage.text, words
+                new.append((*metadata, source, key, *content))
+            elif stored[key] != metadata:
+                changed.append((*metadata, source, key))
         database.run_each("DELETE FROM lore_passages WHERE source = ? AND id = ?", gone)
         database.run_each(
             "UPDATE lore_passages SET place = ?, topics = ?, context = ?, position = ? "
@@ -168,7 +165,7 @@ class LoreStore:
             database.run_each("INSERT INTO lore_sentences VALUES (?, ?)", sentences)
 
     def remove(self, path: Path) -> dict[str, int]:
-        """What came from that file, or from that folder."""
+        """Remove what came from a file or a folder, and count the changes."""
         database, before = self._database, len(self)
         with database.writing():
             sources = database.run("SELECT source FROM lore_sources")
@@ -177,12 +174,8 @@ class LoreStore:
                 raise BadInput(f"Nothing in {self.name} came from {path}.")
             for table in ("lore_sources", "lore_passages"):
                 database.run_each(f"DELETE FROM {table} WHERE source = ?", gone)
-        return {
-            "files": len(gone),
-            "added": 0,
-            "removed": before - len(self),
-            "passages": len(self),
-        }
+        left = len(self)
+        return {"files": len(gone), "added": 0, "removed": before - left, "passages": left}
 
     def __len__(self) -> int:
         return int(self._database.run("SELECT count(DISTINCT id) FROM lore_passages")[0][0])
@@ -196,34 +189,34 @@ class LoreStore:
                 f"A search takes 1 to {_MAX_QUERY:,} characters, and gives 1 to "
                 f"{_MAX_RESULTS:,} results."
             )
-        where, values = (
-            ("TRUE", []) if encounters_of is None else _species_filter(encounters_of, "=")
-        )
+        where, values = ("TRUE", []) if encounters_of is None else _where_about(encounters_of, "=")
         if not self._database.run(f"SELECT 1 FROM lore_passages WHERE {where} LIMIT 1", values):
             return []
-        words = list(dict.fromkeys(one for one in stems(query) if one not in STOP_WORDS))
-        most = max(2 * limit, _CANDIDATES)
+        words = list(dict.fromkeys(word for word in stems(query) if word not in STOP_WORDS))
+        count = max(2 * limit, _CANDIDATES)
         scores: dict[int, float] = {}
-        if encounters_of is not None:  # the latest make up the number, where too few match
+        if encounters_of is not None:  # Where too few match, the latest make up the number.
             latest = (
                 f"SELECT number, 0 FROM lore_passages WHERE {where} ORDER BY number DESC LIMIT ?"
             )
             scores = dict(self._database.run(latest, [*values, limit]))
         if words:
-            scores |= _reciprocal_ranks(self._database.by_words(words, where, values, most))
-        meanings = self._by_meaning(query, where, values, most)
-        passages = self._read(f"number IN ({', '.join(map(str, [-1, *scores, *meanings]))})")
-        if meanings:
-            rarities, least = self._rarities(words), min(meanings.values())
+            scores |= _reciprocal_ranks(self._database.keyword_search(words, where, values, count))
+        similar = self._vector_scores(query, where, values, count)
+        passages = self._read(f"number IN ({', '.join(map(str, [-1, *scores, *similar]))})")
+        if similar:
+            idf, least = self._idf(words), min(similar.values())
             for number, passage in passages.items():
-                score = meanings.get(number, least) + _keyword_score(passage, rarities)
+                score = similar.get(number, least) + _keyword_score(passage, idf)
                 scores[number] = scores.get(number, 0) + score
         best = sorted(passages, key=lambda number: (-scores[number], passages[number].id))
         return [(passages[number], scores[number]) for number in best[:limit]]
 
-    def _by_meaning(self, query: str, where: str, values: list[Any], most: int) -> dict[int, float]:
+    def _vector_scores(
+        self, query: str, where: str, values: list[Any], count: int
+    ) -> dict[int, float]:
         """Score the passages that are nearest in meaning, if the store has an embedder."""
-        if self.embedder == models.NO_EMBEDDER:
+        if self.embedder == models.NONE:
             return {}
         vectors = f"SELECT number, embedding FROM lore_passages WHERE {where}"
         if not self._is_format_1():
@@ -233,15 +226,17 @@ class LoreStore:
             )
             values = values * 2
         vector = models.embed(self.embedder, [query])[0]
-        return _scale_similarities(self._database.by_meaning(vector, vectors, values, most))
+        return _scale_similarities(self._database.vector_search(vector, vectors, values, count))
 
-    def _rarities(self, words: Sequence[str]) -> dict[str, float]:
-        ((count,),) = self._database.run("SELECT count(*) FROM lore_passages")
-        return {word: _idf(self._database.count_holders(word), count) for word in words}
+    def _idf(self, words: Sequence[str]) -> dict[str, float]:
+        """Return each word's inverse document frequency, as BM25 has it."""
+        ((total,),) = self._database.run("SELECT count(*) FROM lore_passages")
+        counts = {word: self._database.document_frequency(word) for word in words}
+        return {word: math.log(1 + (total - n + 0.5) / (n + 0.5)) for word, n in counts.items()}
 
     def about(self, species: str) -> list[Passage]:
-        """Those under its name, and prose that mentions it. No encounter is among them."""
-        return list(self._read(*_species_filter(species, "!=")).values())
+        """Return what stands under a species' name or mentions it in prose, except encounters."""
+        return list(self._read(*_where_about(species, "!=")).values())
 
     def _read(self, where: str, values: Sequence[Any] = ()) -> dict[int, Passage]:
         """Return passages by their numbers. What two files both say is there once."""
@@ -263,16 +258,12 @@ def _decode_passage(
     headings: str, text: str, kind: PassageKind, place: str, topics: str, context: str | None
 ) -> Passage:
     above = json.loads(context or "null")
-    whereabouts = place, tuple(topics.split("|")[1:-1]), None if above is None else tuple(above)
-    return Passage(tuple(json.loads(headings)), text, kind, *whereabouts)
+    metadata = place, tuple(topics.split("|")[1:-1]), None if above is None else tuple(above)
+    return Passage(tuple(json.loads(headings)), text, kind, *metadata)
 
 
-def _join_topics(topics: Sequence[str]) -> str:
-    return "|".join(["", *topics, ""])
-
-
-def _species_filter(species: str, is_encounter: str) -> tuple[str, list[Any]]:
-    """A stem is letters and digits, so it holds none of LIKE's signs."""
+def _where_about(species: str, is_encounter: str) -> tuple[str, list[Any]]:
+    """Return a WHERE clause and its values. A stem holds none of LIKE's wildcards."""
     topic = topic_of(species)
     named = "topics LIKE ? OR (kind IN ('prose', 'encounter') AND ' ' || stems || ' ' LIKE ?)"
     return f"kind {is_encounter} 'encounter' AND ({named})", [f"%|{topic}|%", f"% {topic} %"]
@@ -284,17 +275,19 @@ def _embed_passages(embedder: str, passages: Sequence[Passage]) -> Iterator[tupl
     One sentence is lost in the vector of a long passage. A sentence's row is the mean of its
     vector alone and its vector under the title, which says whom "it" means.
     """
-    bare = [sentences(one.text) for one in passages]
+    bare = [sentences(passage.text) for passage in passages]
     titled = [
-        [replace(one, text=sentence).searched for sentence in own]
-        for one, own in zip(passages, bare, strict=True)
+        [replace(passage, text=sentence).search_text for sentence in own]
+        for passage, own in zip(passages, bare, strict=True)
     ]
-    texts = [one.searched for one in passages] + [text for own in bare + titled for text in own]
+    texts = [passage.search_text for passage in passages] + [
+        text for own in bare + titled for text in own
+    ]
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
     vectors = models.embed(embedder, list(rows))
     for passage, *forms in zip(passages, bare, titled, strict=True):
         alone, under_title = (vectors[[rows[text] for text in form]] for form in forms)
-        yield vectors[rows[passage.searched]], (alone + under_title) / 2
+        yield vectors[rows[passage.search_text]], (alone + under_title) / 2
 
 
 def _reciprocal_ranks(ranking: Sequence[int]) -> dict[int, float]:
@@ -306,20 +299,15 @@ def _scale_similarities(similarities: Mapping[int, float]) -> dict[int, float]:
     """Scale similarities so that the best is 1 and the fiftieth is 0, whatever a model's range."""
     nearest = list(similarities.values())[:_CANDIDATES]
     best, spread = nearest[0], (nearest[0] - nearest[-1]) or 1.0
-    return {number: 1 - (best - one) / spread for number, one in similarities.items()}
+    return {number: 1 - (best - score) / spread for number, score in similarities.items()}
 
 
-def _idf(holders: int, passages: int) -> float:
-    """Return a word's inverse document frequency, as BM25 has it."""
-    return math.log(1 + (passages - holders + 0.5) / (holders + 0.5))
-
-
-def _keyword_score(passage: Passage, rarities: Mapping[str, float]) -> float:
+def _keyword_score(passage: Passage, idf: Mapping[str, float]) -> float:
     """Score a passage by its share of the query's words, each weighed by its rarity.
 
     The share is squared, because a paraphrase has a word or two in common with many a passage by
     chance.
     """
-    held = stem_set(passage.searched)
-    shared = sum(weight for stem, weight in rarities.items() if stem in held)
-    return _WORDS_WEIGHT * (shared / sum(rarities.values())) ** 2 if shared else 0.0
+    held = stem_set(passage.search_text)
+    shared = sum(weight for stem, weight in idf.items() if stem in held)
+    return _WORDS_WEIGHT * (shared / sum(idf.values())) ** 2 if shared else 0.0

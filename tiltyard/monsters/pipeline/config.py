@@ -5,19 +5,11 @@ from pydantic import Field
 from tiltyard.core.config import Section
 from tiltyard.envs.source import EnvConfig
 from tiltyard.loop.config import StageConfig
+from tiltyard.monsters.lore.dossier import LoreConfig
 from tiltyard.monsters.rules.file import RulesConfig
 from tiltyard.monsters.teachers.curation import CurateConfig
 from tiltyard.monsters.teachers.questions import TeachersConfig
 from tiltyard.monsters.workloads.config import GameConfig
-
-
-class LoreConfig(Section):
-    """The keys `lore.*`."""
-
-    store: str | None = None  # or files of lore. By default, what the game comes with
-    species: str | None = None  # as the lore calls it
-    reader: str | None = None  # an entailment model, or `none`
-    readings: str | None = None  # the designer's decisions. By default they lie beside the store.
 
 
 class GenerateConfig(Section):

@@ -57,7 +57,7 @@ class Generation:
         dossier = (
             read_versioned(folder.fetch(DOSSIER), FORMAT)
             if is_settled
-            else build_dossier(config, game, tell)
+            else build_dossier(config.lore, config.teachers, game, tell)
         )
         if config.teachers.lore.model and not config.teachers.lore.url:
             release_memory()  # a planner needs the GPU that it ran on

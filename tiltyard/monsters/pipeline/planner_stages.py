@@ -88,8 +88,8 @@ class GenerateStage(PlannerStage):
         if not has_planned(self._folder):
             game = GameSpec.find(self.config.env, self.config.rules)
             game.require_restoring()
-            with open_lore(self.config, game):
-                load_decisions(self.config, game)
+            with open_lore(self.config.lore, game):
+                load_decisions(self.config.lore, game)
             return
         before = merge(self._folder.read_config())
         now = merge(Generation.of(self.config, self._folder).config.to_values())

@@ -1,1 +1,1 @@
-"""What makes a monster's lessons: lore, the planner, and the curation of its plans."""
+"""The teachers of a monster: language models, the planner, and the curation of its plans."""

@@ -1,4 +1,4 @@
-"""A model on this machine, whose every token is held to the question's schema."""
+"""A teacher's model that runs in this process, with decoding constrained to a JSON schema."""
 
 import copy
 import inspect
@@ -11,12 +11,7 @@ import torch
 
 from tiltyard.core.errors import BadInput, RunFailed, require_extra
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.teachers.questions import (
-    MAX_THOUGHT_CHARACTERS,
-    Question,
-    TeacherAnswer,
-    TeacherConfig,
-)
+from tiltyard.monsters.teachers.questions import MAX_THOUGHT, Question, TeacherAnswer, TeacherConfig
 from tiltyard.policies.gpu import disable_cudnn_attention, has_bfloat16
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
@@ -24,17 +19,17 @@ from tiltyard.policies.lm.memory import resolve_dtype
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-_THOUGHT = rf"/[^<>\n]{{1,{MAX_THOUGHT_CHARACTERS}}}/"
+_THOUGHT = rf"/[^<>\n]{{1,{MAX_THOUGHT}}}/"
 
 
 class LocalModel:
-    """Answers one question at a time."""
+    """A transformers model that answers one question at a time."""
 
-    def __init__(self, config: TeacherConfig, key: str) -> None:
+    def __init__(self, config: TeacherConfig, section: str) -> None:
         require_extra("text", "transformers", "llguidance")
         import llguidance.hf
 
-        self._config, self._key = config, key
+        self._config, self._section = config, section
         text = TextConfig(model=config.model or "", max_tokens=2**21)
         device = "cuda" if torch.cuda.is_available() else "cpu"
         dtype = resolve_dtype(device, text, has_bfloat16=device == "cuda" and has_bfloat16())
@@ -43,14 +38,14 @@ class LocalModel:
             outline, tokenizer = source.load_meta()
             model = source.load(dtype)
         except BadInput as error:
-            raise BadInput(str(error).replace("policy.model", f"{key}.model")) from None
-        self._model = (self._adapted(model) if config.adapter else model).to(device)
+            raise BadInput(str(error).replace("policy.model", f"{section}.model")) from None
+        self._model = (self._merge_adapter(model) if config.adapter else model).to(device)
         self._chat = ChatTokenizer(tokenizer, outline, text)
-        self._words = llguidance.hf.from_tokenizer(tokenizer, eos_token=self._chat.end_id)
-        self._added: dict[str, int] = tokenizer.get_added_vocab()
-        self._reader = _PrefixCache(self._model)
+        self._vocabulary = llguidance.hf.from_tokenizer(tokenizer, eos_token=self._chat.end_id)
+        self._added_tokens: dict[str, int] = tokenizer.get_added_vocab()
+        self._prefix_cache = _PrefixCache(self._model)
 
-    def _adapted(self, model: Any) -> Any:
+    def _merge_adapter(self, model: Any) -> Any:
         require_extra("text", "peft")
         from peft import PeftModel
 
@@ -59,48 +54,51 @@ class LocalModel:
         except (OSError, ValueError, RuntimeError) as error:
             cause = " ".join(str(error).split())[:200]
             raise BadInput(
-                f"{self._key}.adapter={self._config.adapter} is no peft adapter of its model, "
+                f"{self._section}.adapter={self._config.adapter} is no peft adapter of its model, "
                 f"such as `tiltyard export` writes. {cause}"
             ) from None
 
     def answer(self, question: Question) -> TeacherAnswer:
+        """Sample an answer that fits the question's schema."""
         from llguidance import LLMatcher
 
         prompt = self._chat.encode_prompts([question.messages])[0].tolist()
         prefill = self._chat.decode(question.messages, [])
-        if prefill and "</think>" not in prefill and not question.is_step:  # JSON is no thought
+        if prefill and "</think>" not in prefill and not question.is_step:  # JSON is no thought.
             prompt += self._chat.tokenizer.encode("\n</think>\n\n", add_special_tokens=False)
-        if len(prompt) + question.most_tokens > self._chat.max_tokens:
+        if len(prompt) + question.max_tokens > self._chat.max_tokens:
             raise BadInput(
-                f"{self._key}.model takes {self._chat.max_tokens:,} tokens, too few for a prompt "
-                f"of {len(prompt):,} and its answer."
+                f"{self._section}.model takes {self._chat.max_tokens:,} tokens, too few for a "
+                f"prompt of {len(prompt):,} and its answer."
             )
-        matcher = LLMatcher(self._words, self._grammar(question, prefill), log_level=0)
+        matcher = LLMatcher(self._vocabulary, self._grammar(question, prefill), log_level=0)
         rng, written = np.random.default_rng(question.seed), list[int]()
         deadline = time.monotonic() + self._config.timeout
-        while not matcher.is_stopped() and len(written) < question.most_tokens:
+        while not matcher.is_stopped() and len(written) < question.max_tokens:
             if time.monotonic() > deadline:
                 raise RunFailed(
-                    f"{self._key}.model took over {self._config.timeout:g} s for one answer. "
-                    f"Raise {self._key}.timeout."
+                    f"{self._section}.model took over {self._config.timeout:g} s for one answer. "
+                    f"Raise {self._section}.timeout."
                 )
             # Where the schema leaves no choice, the model need not be asked.
-            tokens = matcher.compute_ff_tokens() or [self._choose(prompt + written, matcher, rng)]
+            tokens = matcher.compute_ff_tokens() or [self._sample(prompt + written, matcher, rng)]
             matcher.consume_tokens(tokens)
             written += tokens
         if matcher.is_error():
-            raise RunFailed(f"{self._key}.model cannot be held to a schema: {matcher.get_error()}")
-        return TeacherAnswer(self._text(written, question.is_step), matcher.is_accepting())
+            raise RunFailed(
+                f"{self._section}.model cannot be held to a schema: {matcher.get_error()}"
+            )
+        return TeacherAnswer(self._decode(written, question.is_step), matcher.is_accepting())
 
-    def _choose(self, ids: list[int], matcher: Any, rng: np.random.Generator) -> int:
+    def _sample(self, ids: list[int], matcher: Any, rng: np.random.Generator) -> int:
         allowed = np.flatnonzero(np.frombuffer(matcher.compute_logit_bias(), np.uint8))
-        logits = self._reader.logits(ids)
+        logits = self._prefix_cache.logits(ids)
         allowed = allowed[allowed < len(logits)]
         noise = (self._config.temperature or 0) * rng.gumbel(size=len(allowed))
         return int(allowed[(logits[allowed] + noise).argmax()])
 
     def _grammar(self, question: Question, prefill: str) -> str:
-        """A step's thought is opened and closed once, whatever the chat template has written."""
+        """Return a grammar that opens and closes a step's thought once, after any prefill."""
         start = "json"
         if question.is_step:
             opening = "" if prefill else self._tag("<think>")
@@ -111,11 +109,13 @@ class LocalModel:
         return f"start: {start}\njson: %json {schema}"
 
     def _tag(self, tag: str) -> str:
-        """llguidance takes an added token such as Qwen3's <think> for special: no text matches."""
-        return f"<[{self._added[tag]}]>" if tag in self._added else json.dumps(tag)
+        """Match a tag by its id if it is an added token, for which llguidance matches no text."""
+        return f"<[{self._added_tokens[tag]}]>" if tag in self._added_tokens else json.dumps(tag)
 
-    def _text(self, written: list[int], is_step: bool) -> str:
-        text: str = self._words.decode_str([one for one in written if one != self._chat.end_id])
+    def _decode(self, written: list[int], is_step: bool) -> str:
+        text: str = self._vocabulary.decode_str(
+            [token for token in written if token != self._chat.end_id]
+        )
         if not is_step:
             return text
         thought, opened, action = text.partition("<action>")
@@ -124,7 +124,7 @@ class LocalModel:
 
 
 class _PrefixCache:
-    """Keeps the model's cache between calls.
+    """A model's KV cache, kept between calls so that a shared prefix is computed once.
 
     Only full attention's cache can be cropped. A sliding window (Gemma 3) or a recurrent state
     (Qwen3.5) has forgotten its past, so a copy is kept from where two prompts have parted.
@@ -132,13 +132,13 @@ class _PrefixCache:
 
     def __init__(self, model: CausalLM) -> None:
         self._model = model
-        takes = inspect.signature(model.forward).parameters  # transformers has renamed it
-        self._argument = "cache" if "cache" in takes else "past_key_values"
+        parameters = inspect.signature(model.forward).parameters  # Its name varies by architecture.
+        self._argument = "cache" if "cache" in parameters else "past_key_values"
         # Given several tokens at once, Mamba's layers begin again from an empty state.
-        self._goes_on_singly = any("Mamba" in type(one).__name__ for one in model.modules())
+        self._steps_one_token = any("Mamba" in type(module).__name__ for module in model.modules())
         self._ids: list[int] = []
         self._cache = self._empty_cache()
-        self._copy: tuple[list[int], Any] = [], self._empty_cache()
+        self._snapshot: tuple[list[int], Any] = [], self._empty_cache()
 
     @torch.no_grad()
     def logits(self, ids: list[int]) -> Array:
@@ -148,11 +148,11 @@ class _PrefixCache:
         shared = next(differing, min(len(self._ids), len(ids) - 1))
         with disable_cudnn_attention():
             if shared < len(self._ids):
-                self._go_back(shared)
-            found: Array = self._read(ids[shared:]).float().cpu().numpy()
+                self._rewind(shared)
+            found: Array = self._forward(ids[shared:]).float().cpu().numpy()
         return found
 
-    def _go_back(self, length: int) -> None:
+    def _rewind(self, length: int) -> None:
         from transformers import DynamicLayer
 
         wanted = self._ids[:length]
@@ -160,22 +160,22 @@ class _PrefixCache:
             self._cache.crop(length - len(self._ids))
             self._ids = wanted
             return
-        ids, cache = self._copy
+        ids, cache = self._snapshot
         if ids and wanted[: len(ids)] == ids:
             self._ids, self._cache = ids, copy.deepcopy(cache)
-            self._read(wanted[len(ids) :])
+            self._forward(wanted[len(ids) :])
         else:
             self._ids, self._cache = [], self._empty_cache()
-            self._read(wanted)
-            self._copy = wanted, copy.deepcopy(self._cache)
+            self._forward(wanted)
+            self._snapshot = wanted, copy.deepcopy(self._cache)
 
-    def _read(self, ids: list[int]) -> Any:
-        size = 1 if self._ids and self._goes_on_singly else max(1, len(ids))
+    def _forward(self, ids: list[int]) -> Any:
+        size = 1 if self._ids and self._steps_one_token else max(1, len(ids))
         options = {"use_cache": True, "logits_to_keep": 1, self._argument: self._cache}
         logits = None
         for first in range(0, len(ids), size):
-            given = torch.tensor([ids[first : first + size]], device=self._model.device)
-            logits = self._model(given, **options).logits[0, -1]
+            batch = torch.tensor([ids[first : first + size]], device=self._model.device)
+            logits = self._model(batch, **options).logits[0, -1]
         self._ids = self._ids + ids
         return logits
 

@@ -11,13 +11,64 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import Cancelled
+from tiltyard.core.errors import Cancelled, require_extra
 from tiltyard.monsters.teachers.questions import Question, TeacherAnswer, TeachersConfig
 from tiltyard.runs.files import write_atomically
 
 
+class TeacherModel:
+    """The local or served model of one of the teachers' roles."""
+
+    def __init__(
+        self, teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
+    ) -> None:
+        self._config, self._section = teachers.of(role), f"teachers.{role}"
+        self._cache = AnswerCache(teachers.cache)
+        self._cancelled = cancelled
+        names = self._config.model, self._config.adapter
+        versions = map(folder_fingerprint, names)
+        self._identity = [*names, *versions, self._config.url, self._config.temperature]
+
+    @cached_property
+    def _answer(self) -> Callable[[Question], TeacherAnswer]:
+        if self._config.url:
+            require_extra("text", "openai")
+            from tiltyard.monsters.teachers.served import ServedModel
+
+            return ServedModel(self._config, self._section).answer
+        from tiltyard.monsters.teachers.local import LocalModel
+
+        return LocalModel(self._config, self._section).answer
+
+    def ask(self, questions: Sequence[Question]) -> list[str]:
+        """Return each question's answer, from the cache where it is there."""
+        keys = [[self._identity, astuple(question)] for question in questions]
+        texts = list(map(self._cache.get, keys))
+        missing = [index for index, text in enumerate(texts) if not text]
+        batch_size = self._config.concurrency if self._config.url else 1
+        with ThreadPoolExecutor(batch_size) as threads:
+            for first in range(0, len(missing), batch_size):
+                if self._cancelled():
+                    raise Cancelled
+                batch = missing[first : first + batch_size]
+                asked = [questions[index] for index in batch]
+                answers = (threads.map if len(asked) > 1 else map)(self._answer, asked)
+                for index, answer in zip(batch, answers, strict=True):
+                    texts[index] = answer.text
+                    if answer.is_whole:
+                        self._cache.put(keys[index], answer.text)
+        return [str(text or "") for text in texts]
+
+
+def open_teacher(
+    teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
+) -> TeacherModel | None:
+    """Return a role's model, or None if the config names none."""
+    return TeacherModel(teachers, role, cancelled) if teachers.of(role).model else None
+
+
 class AnswerCache:
-    """Keeps a file for each question. Both the question and its answer are JSON."""
+    """A folder with a file for each question's answer. Both must be JSON values."""
 
     def __init__(self, folder: str | None) -> None:
         self._folder = Path(folder).expanduser() if folder else None
@@ -26,71 +77,21 @@ class AnswerCache:
         key = hashlib.sha256(json.dumps(question).encode()).hexdigest()
         return self._folder and self._folder / key[:2] / f"{key[2:]}.json"
 
-    def recall(self, question: Any) -> Any:
+    def get(self, question: Any) -> Any:
+        """Return a question's stored answer, or None."""
         with suppress(OSError, ValueError):
             return json.loads(path.read_bytes()) if (path := self._path(question)) else None
         return None
 
-    def keep(self, question: Any, answer: Any) -> None:
+    def put(self, question: Any, answer: Any) -> None:
+        """Store a question's answer, unless the cache is off."""
         if path := self._path(question):
-            with suppress(OSError):  # a cache that cannot be written costs only time
+            with suppress(OSError):  # A cache that cannot be written costs only time.
                 path.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(path, json.dumps(answer), durable=False, concurrent=True)
 
 
-class TeacherModel:
-    def __init__(
-        self, teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
-    ) -> None:
-        self._config, self._key = teachers.of(role), f"teachers.{role}"
-        self._cache = AnswerCache(teachers.cache)
-        self._cancelled = cancelled
-        names = self._config.model, self._config.adapter
-        self._identity = [
-            *names,
-            *map(folder_fingerprint, names),
-            self._config.url,
-            self._config.temperature,
-        ]
-
-    @cached_property
-    def _answer(self) -> Callable[[Question], TeacherAnswer]:
-        if self._config.url:
-            from tiltyard.monsters.teachers.served import ServedModel
-
-            return ServedModel(self._config, self._key).answer
-        from tiltyard.monsters.teachers.local import LocalModel
-
-        return LocalModel(self._config, self._key).answer
-
-    def ask(self, questions: Sequence[Question]) -> list[str]:
-        found = [self._cache.recall(self._asked(one)) for one in questions]
-        missing = [place for place, text in enumerate(found) if not text]
-        at_once = self._config.concurrency if self._config.url else 1
-        with ThreadPoolExecutor(at_once) as threads:
-            for first in range(0, len(missing), at_once):
-                if self._cancelled():
-                    raise Cancelled
-                places = missing[first : first + at_once]
-                asked = [questions[place] for place in places]
-                answers = (threads.map if len(asked) > 1 else map)(self._answer, asked)
-                for place, answer in zip(places, answers, strict=True):
-                    found[place] = answer.text
-                    if answer.is_whole:
-                        self._cache.keep(self._asked(questions[place]), answer.text)
-        return [str(text or "") for text in found]
-
-    def _asked(self, question: Question) -> list[Any]:
-        return [self._identity, astuple(question)]
-
-
-def open_teacher(
-    teachers: TeachersConfig, role: str, cancelled: Callable[[], bool] = lambda: False
-) -> TeacherModel | None:
-    return TeacherModel(teachers, role, cancelled) if teachers.of(role).model else None
-
-
 def folder_fingerprint(name: str | None) -> list[tuple[str, int]]:
-    """A folder that has been trained again is another model."""
+    """List a model folder's files with their times, which change when it is trained again."""
     files = sorted(Path(name).iterdir()) if name and os.path.isdir(name) else []  # noqa: PTH112
     return [(file.name, file.stat().st_mtime_ns) for file in files]

@@ -1,21 +1,21 @@
-"""Scenarios played through: the planner proposes, the verifier checks, and the game goes on."""
+"""The planners, which propose a fight's steps by search or by a language model, and their role."""
 
 import random
 import re
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from itertools import compress, product, starmap
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.policy import prompts
 from tiltyard.monsters.policy.fight_batch import FightBatch
 from tiltyard.monsters.policy.game_spec import Scenario
 from tiltyard.monsters.policy.moves import MalformedStep
-from tiltyard.monsters.policy.prompts import GamePrompter, format_reply
+from tiltyard.monsters.policy.prompts import REASONS, GamePrompter, describe_move, format_reply
 from tiltyard.monsters.policy.verifier import (
     CLEAR_MARGIN,
     StepCheck,
@@ -23,19 +23,14 @@ from tiltyard.monsters.policy.verifier import (
     episode_reward,
     moves_and_holds,
 )
-from tiltyard.monsters.teachers.model import open_teacher
+from tiltyard.monsters.teachers.model import TeacherModel, open_teacher
 from tiltyard.monsters.teachers.prior import MovePrior, train_prior
-from tiltyard.monsters.teachers.questions import (
-    MAX_THOUGHT_CHARACTERS,
-    Question,
-    Teacher,
-    TeachersConfig,
-)
+from tiltyard.monsters.teachers.questions import MAX_THOUGHT, Question, TeachersConfig
 from tiltyard.monsters.teachers.trajectories import FORMAT, Trajectory, TrajectoryStep
 from tiltyard.tasks.solutions import split_thought
 from tiltyard.tasks.step_rewards import find_action
 
-_EXPLORATION = 0.05  # of the steps of each variant but the first
+_EXPLORATION = 0.05  # the share of steps that are trials, in each variant but the first
 
 _REVISION_PROMPT = "The verifier rejects that step. {why} Give the step again, corrected."
 _REPAIR_PROMPT = (
@@ -48,11 +43,11 @@ _REPAIR_PROMPT = (
 class PlannerSpec:
     """All that a planner's process is given."""
 
-    briefing: GamePrompter
+    prompter: GamePrompter
     teachers: TeachersConfig
-    lore: Mapping[str, str]  # the dossier in words, by situation, and under "" for any other
+    lore: Mapping[str, str]  # the dossier as a prompt for each situation, and under "" for others
     revisions: int
-    most_steps: int | None
+    max_steps: int | None
     made_by: dict[str, Any]
 
 
@@ -61,7 +56,7 @@ class _StepRequest:
     """One step that is wanted, in one fight."""
 
     row: int
-    variant: int
+    trajectory: Trajectory
     number: int  # of the step, from 0
     prompt: str
     rejected: list[tuple[str, StepCheck]] = field(default_factory=list)
@@ -69,257 +64,252 @@ class _StepRequest:
 
 class _Proposal(NamedTuple):
     reply: str
-    is_trial: bool = False  # a departure from its own best guess, which is not to be imitated
-    is_worse: bool | None = None  # known to one that has looked ahead
+    is_trial: bool = False  # whether it explores, and so is not to be imitated
+    is_worse: bool | None = None  # Only a planner that has looked ahead knows this.
 
 
 _Accepted = tuple[_StepRequest, _Proposal, StepCheck]
-
-
-class Planner(Protocol):
-    def propose(self, fights: FightBatch, turns: Sequence[_StepRequest]) -> list[_Proposal]: ...
+_Planner = Callable[[FightBatch, Sequence[_StepRequest]], list[_Proposal]]
 
 
 class PlannerRole:
-    """The role `planner`."""
+    """The role that plays scenarios: a planner proposes each step, and the verifier checks it."""
 
-    def __init__(self, commission: PlannerSpec, cancelled: Callable[[], bool]) -> None:
-        self._commission, self._cancelled = commission, cancelled
-        self._briefing = commission.briefing
-        self._verifier = StepVerifier(commission.briefing)
-        self._teacher = open_teacher(commission.teachers, "planner", cancelled)
-        self._mender = open_teacher(commission.teachers, "verifier", cancelled)
+    def __init__(self, spec: PlannerSpec, cancelled: Callable[[], bool]) -> None:
+        self._spec, self._cancelled = spec, cancelled
+        self._prompter = spec.prompter
+        self._verifier = StepVerifier(spec.prompter)
+        self._teacher = open_teacher(spec.teachers, "planner", cancelled)
+        self._repairer = open_teacher(spec.teachers, "verifier", cancelled)
 
     def practise(self, ticks: int, seed: int) -> Array:
-        return train_prior(self._briefing, ticks, seed, self._cancelled)
+        """Train the search's prior for about this many ticks, and return its weights."""
+        return train_prior(self._prompter, ticks, seed, self._cancelled)
 
-    def play(self, seeds: Sequence[int], variants: int, instinct: Array | None) -> list[Trajectory]:
-        planner: Planner
+    def play(self, seeds: Sequence[int], variants: int, prior: Array | None) -> list[Trajectory]:
+        """Play each variant of these seeds' scenarios. Only the search needs the `prior`."""
+        planner: _Planner
         if self._teacher:
-            planner = _ModelPlanner(self._briefing, self._teacher, self._commission.lore)
+            planner = _ModelPlanner(self._prompter, self._teacher, self._spec.lore).propose
         else:
-            assert instinct is not None
-            planner = _SearchPlanner(self._verifier, instinct)
-        scenarios = list(map(self._briefing.spec.scenario, seeds))
-        fights = self._verifier.begin([one for one in scenarios for _ in range(variants)])
-        made = [self._begun(one, variant) for one in scenarios for variant in range(variants)]
+            assert prior is not None
+            planner = _SearchPlanner(self._verifier, prior).propose
+        scenarios = list(map(self._prompter.spec.scenario, seeds))
+        fights = self._verifier.begin([scenario for scenario in scenarios for _ in range(variants)])
+        trajectories = list(starmap(self._new_trajectory, product(scenarios, range(variants))))
         rows, number = fights.running, 0
-        while len(rows) and number != self._commission.most_steps:
-            prompts = self._briefing.prompts(fights.features[rows], fights.masks[rows])
-            turns = [
-                _StepRequest(row, row % variants, number, prompt)
+        while len(rows) and number != self._spec.max_steps:
+            prompts = self._prompter.prompts(fights.features[rows], fights.masks[rows])
+            requests = [
+                _StepRequest(row, trajectories[row], number, prompt)
                 for row, prompt in zip(rows.tolist(), prompts, strict=True)
             ]
-            rows = self._take(fights, self._settle(planner, fights, turns, made), made)
+            rows = self._apply(fights, self._propose_and_revise(planner, fights, requests))
             rows, number = np.intersect1d(rows, fights.running), number + 1
-        for row, one in enumerate(made):
-            _record_outcome(one, fights, row)
-        return made
+        for row, trajectory in enumerate(trajectories):
+            _record_outcome(trajectory, fights, row)
+        return trajectories
 
-    def _begun(self, scenario: Scenario, variant: int) -> Trajectory:
-        world = self._briefing.spec
+    def _new_trajectory(self, scenario: Scenario, variant: int) -> Trajectory:
+        game = self._prompter.spec
         return Trajectory(
             format=FORMAT,
-            game=world.declaration.name,
-            species=world.species,
-            family=world.family,
+            game=game.declaration.name,
+            species=game.species,
+            family=game.family,
             scenario=scenario.name,
             seed=scenario.seed,
             settings=scenario.settings,
             variant=variant,
-            made_by=self._commission.made_by,
-            lore=world.files.get("lore"),
+            made_by=self._spec.made_by,
+            lore=game.files.get("lore"),
         )
 
-    def _settle(
-        self,
-        planner: Planner,
-        fights: FightBatch,
-        turns: list[_StepRequest],
-        made: list[Trajectory],
+    def _propose_and_revise(
+        self, planner: _Planner, fights: FightBatch, requests: list[_StepRequest]
     ) -> list[_Accepted]:
-        """A fight whose step is still rejected after the last revision ends there."""
+        """Return the accepted steps. A fight whose last revision is rejected ends there."""
         accepted: list[_Accepted] = []
-        for _ in range(1 + self._commission.revisions):
+        for _ in range(1 + self._spec.revisions):
             if self._cancelled():
                 raise Cancelled
-            proposals, findings = self._check(fights, turns, planner.propose(fights, turns), made)
-            for turn, proposal, finding in zip(turns, proposals, findings, strict=True):
-                if finding.fault:
-                    turn.rejected.append((proposal.reply, finding))
-                    made[turn.row].rejections.append(finding.fault)
+            proposals, checks = self._check(fights, requests, planner(fights, requests))
+            for request, proposal, check in zip(requests, proposals, checks, strict=True):
+                if check.fault:
+                    request.rejected.append((proposal.reply, check))
+                    request.trajectory.rejections.append(check.fault)
                 else:
-                    accepted.append((turn, proposal, finding))
-            if not (turns := [one for one, its in zip(turns, findings, strict=True) if its.fault]):
+                    accepted.append((request, proposal, check))
+            if not (requests := list(compress(requests, [check.fault for check in checks]))):
                 break
-        for turn in turns:
-            made[turn.row].gave_up = turn.rejected[-1][1].why
+        for request in requests:
+            request.trajectory.gave_up = request.rejected[-1][1].why
         return accepted
 
     def _check(
-        self,
-        fights: FightBatch,
-        turns: list[_StepRequest],
-        proposals: list[_Proposal],
-        made: list[Trajectory],
+        self, fights: FightBatch, requests: list[_StepRequest], proposals: list[_Proposal]
     ) -> tuple[list[_Proposal], list[StepCheck]]:
-        rows = np.array([turn.row for turn in turns])
-        findings = self._verifier.check(fights, rows, [one.reply for one in proposals])
-        broken = [place for place, one in enumerate(findings) if one.fault == "schema"]
-        if self._mender and broken:
-            given = [(proposals[place].reply, findings[place].why) for place in broken]
-            replies = _repair_replies(self._briefing, self._mender, given)
-            again = self._verifier.check(fights, rows[broken], replies)
-            for place, reply, finding in zip(broken, replies, again, strict=True):
-                made[rows[place]].repairs += finding.fault != "schema"
-                proposals[place], findings[place] = _Proposal(reply), finding
-        return proposals, findings
+        rows = np.array([request.row for request in requests])
+        checks = self._verifier.check(fights, rows, [proposal.reply for proposal in proposals])
+        broken = [index for index, check in enumerate(checks) if check.fault == "schema"]
+        if self._repairer and broken:
+            faults = [(proposals[index].reply, checks[index].why) for index in broken]
+            replies = _repair_replies(self._prompter, self._repairer, faults)
+            rechecks = self._verifier.check(fights, rows[broken], replies)
+            for index, reply, check in zip(broken, replies, rechecks, strict=True):
+                requests[index].trajectory.repairs += check.fault != "schema"
+                proposals[index], checks[index] = _Proposal(reply), check
+        return proposals, checks
 
-    def _take(self, fights: FightBatch, accepted: list[_Accepted], made: list[Trajectory]) -> Array:
-        """Returns the rows that have moved."""
-        rows = np.array([turn.row for turn, *_ in accepted], int)
+    def _apply(self, fights: FightBatch, accepted: list[_Accepted]) -> Array:
+        """Play and record the accepted steps, and return the rows that have moved."""
+        rows = np.array([request.row for request, *_ in accepted], int)
         if not accepted:
             return rows
-        findings = [one[2] for one in accepted]
-        worse = [one[1].is_worse for one in accepted]
+        checks = [check for *_, check in accepted]
+        worse = [proposal.is_worse for _, proposal, _ in accepted]
         if None in worse:
-            worse = self._verifier.are_worse(fights, rows, findings).tolist()
-        for (turn, proposal, _), is_worse in zip(accepted, worse, strict=True):
-            marks = {"trial": proposal.is_trial, "worse": is_worse, "revisions": len(turn.rejected)}
-            made[turn.row].steps.append(
-                TrajectoryStep(prompt=turn.prompt, reply=proposal.reply, **marks)
-            )
-        fights.play(rows, *moves_and_holds(findings))
+            worse = self._verifier.are_worse(fights, rows, checks).tolist()
+        for (request, proposal, _), is_worse in zip(accepted, worse, strict=True):
+            step = TrajectoryStep(prompt=request.prompt, reply=proposal.reply, worse=is_worse)
+            step.trial, step.revisions = proposal.is_trial, len(request.rejected)
+            request.trajectory.steps.append(step)
+        fights.play(rows, *moves_and_holds(checks))
         return rows
 
     def close(self) -> None:
+        """Close the games that the verifier has opened."""
         self._verifier.close()
 
 
-def _record_outcome(made: Trajectory, fights: FightBatch, row: int) -> None:
-    measures = fights.metrics(row)
-    made.won = bool(measures.get("success"))
-    made.lore_adherence = measures.get("lore_adherence")
-    made.game_return = round(float(fights.returns[row]), 4)
-    violations = sum(fault in ("schema", "rules") for fault in made.rejections)
-    made.reward = episode_reward(made.won, violations, sum(step.worse for step in made.steps))
+def _record_outcome(trajectory: Trajectory, fights: FightBatch, row: int) -> None:
+    metrics = fights.metrics(row)
+    trajectory.won = bool(metrics.get("success"))
+    trajectory.lore_adherence = metrics.get("lore_adherence")
+    trajectory.game_return = round(float(fights.returns[row]), 4)
+    violations = sum(fault in ("schema", "rules") for fault in trajectory.rejections)
+    worse = sum(step.worse for step in trajectory.steps)
+    trajectory.reward = episode_reward(trajectory.won, violations, worse)
 
 
 class _SearchPlanner:
-    """It takes its instinct's favourite, unless another move is seen to gain clearly more."""
+    """A planner that takes the prior's best move, unless a look ahead finds a better one."""
 
     def __init__(self, verifier: StepVerifier, weights: Array) -> None:
-        self._verifier, self._briefing = verifier, verifier.prompter
-        self._instinct = MovePrior(verifier.prompter, weights)
+        self._verifier, self._prompter = verifier, verifier.prompter
+        self._prior = MovePrior(verifier.prompter, weights)
         self._moves = verifier.prompter.moves
 
-    def propose(self, fights: FightBatch, turns: Sequence[_StepRequest]) -> list[_Proposal]:
-        rows = np.array([turn.row for turn in turns])
-        places = np.arange(len(turns))
+    def propose(self, fights: FightBatch, requests: Sequence[_StepRequest]) -> list[_Proposal]:
+        rows = np.array([request.row for request in requests])
         features, masks = fights.features[rows], fights.masks[rows]
-        likings = self._instinct.likings(features, masks)
-        favourites = likings.argmax(1)
-        guesses = np.array(list(map(self._guess, [fights] * len(turns), turns, likings)))
+        logits = self._prior.logits(features, masks)
+        favourites = logits.argmax(1)
+        guesses = np.array(list(map(self._explore, requests, logits)))
         gains = self._verifier.compare(fights, rows, guesses)
         is_close = gains >= gains.max(1, keepdims=True) - CLEAR_MARGIN
         is_trial = guesses != favourites
-        moves = np.where(is_trial, guesses, np.where(is_close, likings, -np.inf).argmax(1))
+        moves = np.where(is_trial, guesses, np.where(is_close, logits, -np.inf).argmax(1))
 
-        reasons = [("practice", one) for one in self._instinct.grounds(features, masks, likings)]
-        for place, reason in self._in_character(features, masks, moves):
-            reasons[place] = reason
-        for place in np.flatnonzero(moves != favourites).tolist():
-            passed_over = "/".join(self._moves.paths[self._moves.first[favourites[place]]])
-            reasons[place] = "trial" if is_trial[place] else "search", passed_over
+        reasons = [("practice", fact) for fact in self._prior.explain(features, masks, logits)]
+        for index, reason in self._rule_reasons(features, masks, moves):
+            reasons[index] = reason
+        for index in np.flatnonzero(moves != favourites).tolist():
+            passed_over = "/".join(self._moves.paths[self._moves.first[favourites[index]]])
+            reasons[index] = "trial" if is_trial[index] else "search", passed_over
 
         changes = self._verifier.simulate(fights, rows, moves, np.ones_like(moves))
         replies = map(self._reply, moves.tolist(), reasons, changes)
-        return list(map(_Proposal, replies, is_trial.tolist(), (~is_close[places, moves]).tolist()))
+        is_worse = ~is_close[np.arange(len(moves)), moves]
+        return list(map(_Proposal, replies, is_trial.tolist(), is_worse.tolist()))
 
-    def _in_character(
+    def _rule_reasons(
         self, features: Array, masks: Array, moves: Array
     ) -> Iterator[tuple[int, tuple[str, str]]]:
-        """What it is to avoid explains a choice only where that would have been the favourite."""
-        unbound = self._moves.first[self._instinct.unbound(features, masks)]
-        for kind, book in (("lore", self._briefing.lore), ("rule", self._briefing.rules)):
-            applying = self._briefing.applying(book, features, masks) & ~book.is_hard
+        """Yield the rules that explain moves. An `avoid` counts only if it barred the best one."""
+        unconstrained = self._moves.first[self._prior.best_unconstrained(features, masks)]
+        for kind, book in (("lore", self._prompter.lore), ("rule", self._prompter.rules)):
+            applying = self._prompter.applying(book, features, masks) & ~book.is_hard
             is_kept = ~book.breaks[:, self._moves.actions(moves, masks)].T
-            is_asked = np.array([rule.verb == "prefer" for rule in book.rules], bool)
-            has_a_say = is_asked | book.breaks[:, unbound].T
-            for place, number in np.argwhere(applying & is_kept & has_a_say).tolist():
+            is_prefer = np.array([rule.verb == "prefer" for rule in book.rules], bool)
+            is_decisive = is_prefer | book.breaks[:, unconstrained].T
+            for index, number in np.argwhere(applying & is_kept & is_decisive).tolist():
                 rule = book.rules[number]
-                yield place, (kind, f"{rule.verb} {self._briefing.named_by(rule)[0]}")
+                yield index, (kind, f"{rule.verb} {self._prompter.named_by(rule)[0]}")
 
-    def _guess(self, fights: FightBatch, turn: _StepRequest, likings: Array) -> int:
-        """A later variant departs from the favourite early, and then now and again."""
-        favourite = int(likings.argmax())
-        if not turn.variant:
+    def _explore(self, request: _StepRequest, logits: Array) -> int:
+        """Choose a first guess. Later variants leave the best move early, and then at random."""
+        favourite, variant = int(logits.argmax()), request.trajectory.variant
+        if not variant:
             return favourite
-        dice = random.Random(f"{fights.scenarios[turn.row].seed} {turn.variant} {turn.number}")
-        if turn.number != turn.variant and dice.random() >= _EXPLORATION:
+        rng = random.Random(f"{request.trajectory.seed} {variant} {request.number}")
+        if request.number != variant and rng.random() >= _EXPLORATION:
             return favourite
-        others = np.isfinite(likings) & (self._moves.first != self._moves.first[favourite])
-        return int(dice.choice(np.flatnonzero(others).tolist() or [favourite]))
+        others = np.isfinite(logits) & (self._moves.first != self._moves.first[favourite])
+        return int(rng.choice(np.flatnonzero(others).tolist() or [favourite]))
 
     def _reply(self, move: int, reason: tuple[str, str], changes: dict[str, str]) -> str:
         because, detail = reason
-        thought = prompts.describe_move(self._moves, move) + prompts.REASONS[because].format(detail)
-        return prompts.format_reply(thought, self._moves.write(move, because, changes))
+        thought = describe_move(self._moves, move) + REASONS[because].format(detail)
+        return format_reply(thought, self._moves.write(move, because, changes))
 
 
+@dataclass
 class _ModelPlanner:
-    def __init__(self, briefing: GamePrompter, teacher: Teacher, lore: Mapping[str, str]) -> None:
-        """`lore` has the dossier in words, by situation."""
-        self._briefing, self._teacher, self._lore = briefing, teacher, lore
+    """A planner that asks a language model for each step."""
 
-    def propose(self, fights: FightBatch, turns: Sequence[_StepRequest]) -> list[_Proposal]:
-        questions = [self._question(fights, turn) for turn in turns]
-        return list(map(_Proposal, self._teacher.ask(questions)))
+    prompter: GamePrompter
+    teacher: TeacherModel
+    lore: Mapping[str, str]
 
-    def _question(self, fights: FightBatch, turn: _StepRequest) -> Question:
-        """A revision's schema leaves out what the verifier has refuted."""
-        briefing, scenario = self._briefing, fights.scenarios[turn.row]
-        lore = self._lore.get(scenario.name.rpartition("#")[0], self._lore[""])
+    def propose(self, fights: FightBatch, requests: Sequence[_StepRequest]) -> list[_Proposal]:
+        questions = [self._question(fights, request) for request in requests]
+        return list(map(_Proposal, self.teacher.ask(questions)))
+
+    def _question(self, fights: FightBatch, request: _StepRequest) -> Question:
+        """Build the question. A revision's schema leaves out what the verifier has refuted."""
+        prompter, scenario, rows = self.prompter, fights.scenarios[request.row], [request.row]
+        lore = self.lore.get(scenario.name.rpartition("#")[0], self.lore[""])
         messages = [
-            {"role": "system", "content": f"{briefing.system}\n{lore}".strip()},
-            {"role": "user", "content": turn.prompt},
+            {"role": "system", "content": f"{prompter.system}\n{lore}".strip()},
+            {"role": "user", "content": request.prompt},
         ]
-        for text, finding in turn.rejected:
+        for text, check in request.rejected:
             messages.append({"role": "assistant", "content": text})
-            messages.append({"role": "user", "content": _REVISION_PROMPT.format(why=finding.why)})
-        findings = [finding for _, finding in turn.rejected]
-        has_strayed = any(finding.fault == "character" for finding in findings)
-        narrow = briefing.in_character if has_strayed else briefing.allowed
-        moves = np.flatnonzero(narrow(fights.features[[turn.row]], fights.masks[[turn.row]])[0])
-        known = {one.move: one.changes for one in findings if one.changes and one.holds == 1}
-        seed = zlib.crc32(f"{scenario.seed} {turn.variant} {turn.number} {len(findings)}".encode())
-        return Question(messages, briefing.moves.schema(moves, known), True, seed % 2**31)
+            messages.append({"role": "user", "content": _REVISION_PROMPT.format(why=check.why)})
+        checks = [check for _, check in request.rejected]
+        has_strayed = any(check.fault == "character" for check in checks)
+        narrow = prompter.in_character if has_strayed else prompter.allowed
+        moves = np.flatnonzero(narrow(fights.features[rows], fights.masks[rows])[0])
+        known = {c.move: c.changes for c in checks if c.changes and c.holds == 1}
+        name = f"{scenario.seed} {request.trajectory.variant} {request.number} {len(checks)}"
+        seed = zlib.crc32(name.encode()) % 2**31
+        return Question(messages, prompter.moves.schema(moves, known), is_step=True, seed=seed)
 
 
 def _repair_replies(
-    briefing: GamePrompter, teacher: Teacher, broken: Sequence[tuple[str, str]]
+    prompter: GamePrompter, teacher: TeacherModel, broken: Sequence[tuple[str, str]]
 ) -> list[str]:
-    """From (reply, what is wrong with it). A mend that makes a choice of its own is refused."""
-    schema = briefing.moves.schema(np.arange(len(briefing.moves)), {})
+    """Have a model repair malformed replies, each of which comes with what is wrong with it."""
+    schema = prompter.moves.schema(np.arange(len(prompter.moves)), {})
     questions = [
         Question([{"role": "user", "content": _REPAIR_PROMPT.format(why=why, reply=text)}], schema)
         for text, why in broken
     ]
-    answers = teacher.ask(questions)
-    return [
-        _accept_repair(briefing, text, one) for (text, _), one in zip(broken, answers, strict=True)
-    ]
+    pairs = zip(broken, teacher.ask(questions), strict=True)
+    return [_accept_repair(prompter, text, answer) for (text, _), answer in pairs]
 
 
-def _accept_repair(briefing: GamePrompter, text: str, answer: str) -> str:
+def _accept_repair(prompter: GamePrompter, text: str, answer: str) -> str:
+    """Return the repaired reply, or the original if the repair makes a choice of its own."""
     action = find_action(answer[answer.find("{") : answer.rfind("}") + 1]) or {}
     try:
-        move, holds = briefing.moves.read(action)
+        move, holds = prompter.moves.read(action)
     except MalformedStep:
         return text
-    chosen = [*briefing.moves.names(move), *action["expected"].values()]
-    said = iter(re.findall(r"\w+", text.rpartition("</think>")[2].lower()))
-    if not all(word.lower() in said for word in chosen):  # each, and in that order
+    chosen = [*prompter.moves.names(move), *action["expected"].values()]
+    words = iter(re.findall(r"\w+", text.rpartition("</think>")[2].lower()))
+    if not all(word.lower() in words for word in chosen):  # The iterator checks their order too.
         return text
-    thought = split_thought(text).thought.replace("<", "")[:MAX_THOUGHT_CHARACTERS]
-    return format_reply(thought, briefing.moves.write(move, "model", action["expected"], holds))
+    thought = split_thought(text).thought.replace("<", "")[:MAX_THOUGHT]
+    return format_reply(thought, prompter.moves.write(move, "model", action["expected"], holds))

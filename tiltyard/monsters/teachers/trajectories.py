@@ -1,4 +1,4 @@
-"""A trajectory, as one line of `trajectories.jsonl`, and what a set of them scores."""
+"""A trajectory, which is one line of `trajectories.jsonl`, and the scores of a set of them."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,15 +18,17 @@ class _Record(BaseModel):
 
 
 class TrajectoryStep(_Record):
+    """A prompt, and the planner's reply that the verifier accepted."""
+
     prompt: str = Field(min_length=1)
     reply: str
     trial: bool = False  # a departure from the planner's own best guess
-    worse: bool = False  # clearly so, by the verifier
+    worse: bool = False  # whether the verifier found a clearly better move
     revisions: int = 0
 
 
 class Trajectory(_Record):
-    """Its steps are those that the verifier accepted."""
+    """One variant of one scenario, as the planner played it."""
 
     format: Literal[1]
     game: str
@@ -48,31 +50,31 @@ class Trajectory(_Record):
     steps: list[TrajectoryStep] = Field(default_factory=list)
 
 
-def scores(made: Sequence[Trajectory]) -> Metrics:
-    """As an evaluation has them. A violation is a proposal that could not be played."""
-    rewards = [one.reward for one in made]
-    steps = [step for one in made for step in one.steps]
-    faults = Counter(fault for one in made for fault in one.rejections)
+def scores(fights: Sequence[Trajectory]) -> Metrics:
+    """Return an evaluation's metrics. A violation is a proposal that could not be played."""
+    rewards = [fight.reward for fight in fights]
+    steps = [step for fight in fights for step in fight.steps]
+    faults = Counter(fault for fight in fights for fault in fight.rejections)
     proposals = len(steps) + faults.total()
-    wanted = len(steps) + sum(bool(one.gave_up) for one in made)
+    wanted = len(steps) + sum(bool(fight.gave_up) for fight in fights)
     revised = sum(step.revisions > 0 for step in steps)
-    for one in made:  # a step that it gave up on was revised too, if it was rejected twice
-        revised += len(one.rejections) - sum(step.revisions for step in one.steps) > 1
-    shown = [one.lore_adherence for one in made if one.lore_adherence is not None]
+    for fight in fights:  # A step that was given up was revised too, if it was rejected twice.
+        revised += len(fight.rejections) - sum(step.revisions for step in fight.steps) > 1
+    shown = [fight.lore_adherence for fight in fights if fight.lore_adherence is not None]
     return {
         "mean_return": fmean(rewards),
         "std_return": pstdev(rewards),
-        "mean_length": len(steps) / len(made),
-        "episodes": len(made),
+        "mean_length": len(steps) / len(fights),
+        "episodes": len(fights),
         "capped_episodes": 0,
-        "similarity": None,  # it is what the others are compared with
-        "success_rate": fmean(one.won for one in made),
+        "similarity": None,  # The planner is what the other stages are compared with.
+        "success_rate": fmean(fight.won for fight in fights),
         "violation_rate": (faults["schema"] + faults["rules"]) / max(proposals, 1),
         "reward_variance": pvariance(rewards),
         "worse_rate": sum(step.worse for step in steps) / max(len(steps), 1),
         "lore_adherence": fmean(shown) if shown else None,
         "acceptance_rate": len(steps) / max(proposals, 1),
         "revision_rate": revised / max(wanted, 1),
-        "repair_rate": sum(one.repairs for one in made) / max(proposals, 1),
-        "given_up_rate": fmean(bool(one.gave_up) for one in made),
+        "repair_rate": sum(fight.repairs for fight in fights) / max(proposals, 1),
+        "given_up_rate": fmean(bool(fight.gave_up) for fight in fights),
     }

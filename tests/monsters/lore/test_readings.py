@@ -11,9 +11,16 @@ from tests.running import cli_here
 from tests.toy_monsters import arena_world, need_model
 from tiltyard import BadInput
 from tiltyard.monsters.commands import dossier_of
-from tiltyard.monsters.lore import dossier as research
 from tiltyard.monsters.lore import models
+from tiltyard.monsters.lore.context import put_in_context
+from tiltyard.monsters.lore.dossier import (
+    MAX_PRINTED,
+    behaviour_line,
+    dossier_warnings,
+    reading_lines,
+)
 from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.models import NoNliModel
 from tiltyard.monsters.lore.passages import Passage
 from tiltyard.monsters.lore.prose import markdown_passages, text_passages
 from tiltyard.monsters.lore.readings import read_passages
@@ -45,14 +52,14 @@ def world():
     return arena_world()
 
 
-def readings(world, text, judge=None, passages=markdown_passages):
+def readings(world, text, nli=None, passages=markdown_passages):
     found = list(passages(f"# Ghoul\n\n{text}", Path("lore.md")))
     glossary = Glossary(world.declaration, world.side, "ghoul")
-    return read_passages(found, glossary, judge or models.NoNliModel(), {})[0]
+    return read_passages(put_in_context(found, glossary), glossary, nli or NoNliModel(), {})[0]
 
 
 def rules(found):
-    lines = [research.behaviour_line(one._asdict()) for each in found for one in each.behaviours]
+    lines = [behaviour_line(one._asdict()) for each in found for one in each.behaviours]
     line = "; ".join(lines)
     for condition, word in SHORT.items():
         line = line.replace(condition, word)
@@ -287,14 +294,14 @@ def test_a_store_of_format_1_gives_no_rule_where_it_lost_a_lead_in_or_a_row(worl
     passages = [old("Habits", one) for one in ("Bites", "It roars.", "Never", "Rests")]
     passages += [old("Notes", one, "record") for one in ("It hides.", "when: Wounded.")]
     glossary = Glossary(world.declaration, world.side, "ghoul")
-    found = read_passages(passages, glossary, models.NoNliModel(), {})[0]
+    found = read_passages(put_in_context(passages, glossary), glossary, NoNliModel(), {})[0]
     assert rules(found) == "prefer Special; prefer Roar"
     assert {"Rests", "It hides."} <= {one.text for one in found if "add its file" in str(one.why)}
 
 
 def test_with_no_model_no_labelled_sentence_gives_a_wrong_rule():
     scores = [
-        lore_reading.score(case, lore_reading.read(case, models.NoNliModel()))
+        lore_reading.score(case, lore_reading.read(case, NoNliModel()))
         for case in lore_reading.cases_in("development")
     ]
     assert sum(one["wrong"] for one in scores) == 0
@@ -303,7 +310,7 @@ def test_with_no_model_no_labelled_sentence_gives_a_wrong_rule():
 
 def test_the_model_reads_other_wordings_and_refuses_what_they_do_not_entail(world):
     assert READER == models.DEFAULT_READER
-    judge = models.PretrainedNliModel(need_model(READER), None, print, is_optional=False)
+    nli = models.PretrainedNliModel(need_model(READER), None, print, is_optional=False)
     for text, expected in {
         "It gives melee a wide berth.": "avoid Burst",
         "When encircled by its foes, it conjures bats.": "prefer Call when crowd",
@@ -313,7 +320,7 @@ def test_the_model_reads_other_wordings_and_refuses_what_they_do_not_entail(worl
         "It raises its voice.": "",
         "It cuts off any retreat.": "",
     }.items():
-        assert rules(readings(world, text, judge)) == expected, text
+        assert rules(readings(world, text, nli)) == expected, text
 
 
 _WORDS = "it its never only when unless near hurt bites , ; : but ghoul and or nor in who 5% below"
@@ -337,7 +344,7 @@ def dossier(tmp_path, text, **keys):
 
 
 def in_force(found):
-    return sorted(map(research.behaviour_line, found["checkable"]))
+    return sorted(map(behaviour_line, found["checkable"]))
 
 
 def test_the_designers_decisions_outlive_edits_of_the_lore(tmp_path):
@@ -355,7 +362,7 @@ def test_the_designers_decisions_outlive_edits_of_the_lore(tmp_path):
 
     found = dossier(tmp_path, lore.replace("It roars", "It never roars"))
     assert in_force(found) == ["avoid Roar when (self.health < 35%)", "prefer Call"]
-    assert "no longer in the lore" in " ".join(research.dossier_warnings(found))
+    assert "no longer in the lore" in " ".join(dossier_warnings(found))
 
 
 def test_a_decision_that_the_game_cannot_take_is_refused(tmp_path):
@@ -370,10 +377,10 @@ def test_without_the_default_model_plain_forms_are_read_and_a_named_one_is_neede
     tmp_path, monkeypatch
 ):
     (empty := tmp_path / "empty").mkdir()
-    monkeypatch.setattr(research, "DEFAULT_READER", str(empty))
+    monkeypatch.setattr(models, "DEFAULT_READER", str(empty))
     found = dossier(tmp_path, "# Ghoul\nIt bites. It takes to its heels.", **{"lore.reader": None})
     assert (in_force(found), len(found["unread"])) == (["prefer Special"], 1)
-    assert "Only the plain forms" in " ".join(research.dossier_warnings(found))
+    assert "Only the plain forms" in " ".join(dossier_warnings(found))
     with pytest.raises(BadInput, match="cannot be loaded"):
         dossier(tmp_path, "# Ghoul\nIt takes to its heels.", **{"lore.reader": str(empty)})
 
@@ -382,10 +389,10 @@ def test_a_run_prints_each_sentence_or_says_how_many_more_there_are(tmp_path):
     lines = [f"It bites below {n}% health. It lurks in cave {n}." for n in range(1, 44)]
     lines.append("It always bites below 1% health.")  # Its rule is an earlier sentence's too.
     found = dossier(tmp_path, "\n\n".join(["# Ghoul", *lines]))
-    told = [line for _, line in research.reading_lines(json.loads(json.dumps(found)))]
-    assert sum("prefer Special" in one for one in told) == research.MAX_PRINTED
-    assert sum("is not understood" in one for one in told) == research.MAX_PRINTED
-    assert "are understood: 4." in told[research.MAX_PRINTED]
+    told = [line for _, line in reading_lines(json.loads(json.dumps(found)))]
+    assert sum("prefer Special" in one for one in told) == MAX_PRINTED
+    assert sum("is not understood" in one for one in told) == MAX_PRINTED
+    assert "are understood: 4." in told[MAX_PRINTED]
     assert "are not understood: 3." in told[-1]
     listed = cli_here(
         "lore", "dossier", "ghoul", "--store", tmp_path / "lore.md", "lore.reader=none"
