@@ -28,7 +28,7 @@ from moto.stepfunctions.parser.asl.component.state.exec.state_task.service impor
 from tests import containers
 from tests.s3_server import in_place_of_aws
 from tiltyard.cli import aws as commands
-from tiltyard.integrations.aws.sagemaker import account, retries
+from tiltyard.integrations.aws import account, state_machine
 
 ACCOUNT = "123456789012"
 
@@ -225,7 +225,7 @@ def serving_aws(folder):
             mock.patch.dict(default_user_config, stepfunctions={"execute_state_machine": True}),
             mock.patch.object(state_task_factory, "state_task_service_for", _task_type(aws)),
             mock.patch.object(retrier_decl, "time"),  # its sleep between attempts
-            mock.patch.object(retries, "_WAIT_SECONDS", 0),
+            mock.patch.object(state_machine, "_WAIT_SECONDS", 0),
             mock.patch.object(account, "SETTLING_SECONDS", 0),
             mock.patch.object(commands, "FOLLOW_SECONDS", 0.5),
         ):

@@ -51,5 +51,5 @@ def test_an_installed_copy_trains(tmp_path, route):
     assert (elsewhere / "runs/cartpole/report.html").exists()
     assert (site / "tiltyard/monsters/studio/page/views/runs.js").exists()
     assert (site / "tiltyard/monsters/studio/page/index.html").exists()
-    assert (site / "tiltyard/integrations/aws/sagemaker/prices.csv").exists()
+    assert (site / "tiltyard/integrations/aws/prices.csv").exists()
     assert list(site.rglob("*.nbi"))  # it was this copy that ran, and compiled its kernels

@@ -16,7 +16,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.yaml_text import parse_yaml
-from tiltyard.integrations.aws.sagemaker.config import JobConfig
+from tiltyard.integrations.aws.config import JobConfig
 from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun

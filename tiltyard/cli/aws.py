@@ -22,7 +22,7 @@ from tiltyard.cli.conventions import (
 from tiltyard.core.errors import BadInput, count_noun, unknown_name
 
 if TYPE_CHECKING:
-    from tiltyard.integrations.aws.sagemaker.plan_files import PlanFiles
+    from tiltyard.integrations.aws.plan_files import PlanFiles
 
 FOLLOW_SECONDS = 15
 
@@ -71,11 +71,11 @@ def run(
     """Make what a plan needs in your account, and start it."""
     with exit_codes():
         files = _opened(folder)
-        from tiltyard.integrations.aws.sagemaker.account import Account, calling_aws
+        from tiltyard.integrations.aws.account import Account, translate_aws_errors
 
         if files.summary["estimate"]["runs_a_month"] == 0 and not force:
             raise BadInput(f"{_against_budget(files.summary['estimate'])} --force starts it.")
-        with calling_aws():
+        with translate_aws_errors():
             started = Account(files, partial(print, file=sys.stderr)).start(
                 resume=resume, force=force
             )
@@ -95,9 +95,9 @@ def status(
     """Say how far an execution has come. Exits with 1 if it has failed."""
     with exit_codes():
         files = _opened(folder)
-        from tiltyard.integrations.aws.sagemaker.account import Account, calling_aws
+        from tiltyard.integrations.aws.account import Account, translate_aws_errors
 
-        with calling_aws():
+        with translate_aws_errors():
             account, shown = Account(files, print), list[str]()
             while True:
                 found = account.progress(execution)
@@ -121,23 +121,23 @@ def job(
 ) -> None:
     """The image's entry point."""
     with exit_codes():
-        from tiltyard.integrations.aws.sagemaker.container import Processing, Training
+        from tiltyard.integrations.aws.container import ProcessingContainer, TrainingContainer
 
         if kind == "evaluate":
             from tiltyard.integrations.aws.evaluation_job import run_evaluation_job
 
-            return run_evaluation_job(Processing(Path(root).resolve()), overrides or [])
+            return run_evaluation_job(ProcessingContainer(Path(root).resolve()), overrides or [])
         if kind != "train":
             raise unknown_name("kind of job", kind, ["train", "evaluate"])
         if overrides:
             raise BadInput("A training job takes its keys as hyperparameters.")
         from tiltyard.integrations.aws.training_job import run_training_job
 
-        return run_training_job(Training(Path(root).resolve()))
+        return run_training_job(TrainingContainer(Path(root).resolve()))
 
 
 def _opened(folder: str) -> "PlanFiles":
-    from tiltyard.integrations.aws.sagemaker.plan_files import PlanFiles
+    from tiltyard.integrations.aws.plan_files import PlanFiles
 
     return PlanFiles.at(folder)
 

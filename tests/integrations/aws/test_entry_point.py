@@ -31,8 +31,8 @@ from tests.toy_text import TINY
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput
 from tiltyard.core.errors import RunFailed
-from tiltyard.integrations.aws.sagemaker import hosts
-from tiltyard.integrations.aws.sagemaker.container import Training
+from tiltyard.integrations.aws import hosts
+from tiltyard.integrations.aws.container import TrainingContainer
 
 QUICK = SMALL | {"recipe": "ppo", "local": True, "stop.updates": 4}
 # Says which Ray node it is on.
@@ -120,9 +120,9 @@ def test_a_head_whose_name_resolves_late_is_waited_for(monkeypatch):
         return answer
 
     monkeypatch.setattr(socket, "gethostbyname", resolve)
-    monkeypatch.setattr(hosts, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(hosts, "_POLL_SECONDS", 0)
     assert hosts._address_of("algo-1") == "10.0.0.1"
-    monkeypatch.setattr(hosts, "GATHERING_SECONDS", 0)
+    monkeypatch.setattr(hosts, "JOIN_SECONDS", 0)
     with pytest.raises(RunFailed, match="The name algo-1 was not found"):
         hosts._address_of("algo-1")
 
@@ -214,7 +214,7 @@ def test_bad_input_lands_in_the_failure_file(tmp_path, command, keys, cause):
 def test_a_download_that_failed_is_not_marked_as_bad_input(tmp_path):
     refusal = BadInput("The model cannot be loaded.")
     refusal.__context__ = ConnectionResetError()
-    with pytest.raises(BadInput), Training(tmp_path).reporting():
+    with pytest.raises(BadInput), TrainingContainer(tmp_path).reporting():
         raise refusal
     assert (tmp_path / "output/failure").read_text() == "The model cannot be loaded."
 

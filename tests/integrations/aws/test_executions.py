@@ -16,7 +16,7 @@ from tests.aws_server import ACCOUNT, RequestFailed
 from tests.running import ROOT, as_arguments, status
 from tests.toy_monsters import JUMPER, SMALL
 from tiltyard.core.yaml_text import to_yaml
-from tiltyard.integrations.aws.sagemaker.container import Training
+from tiltyard.integrations.aws.container import TrainingContainer
 
 FIXTURE = ROOT / "tests/fixtures/format-1/aws-plan"
 MEETING = {
@@ -166,7 +166,7 @@ def test_only_what_may_pass_is_tried_again(aws, command):
     assert operations(aws) == ["CreateTrainingJob"] * 3
 
     def taking_bad_input(kind, request, root):
-        with suppress(tiltyard.BadInput), Training(root).reporting():
+        with suppress(tiltyard.BadInput), TrainingContainer(root).reporting():
             raise tiltyard.BadInput("There is no module maze.")
         return 2, ""
 

@@ -20,7 +20,7 @@ from tests.toy_games import build_mine
 from tests.toy_text import TINY
 from tiltyard.core.errors import BadInput
 from tiltyard.integrations.aws import hyperparameters, project
-from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
+from tiltyard.integrations.aws.instances import PRICES, read_prices
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import read_overrides
 from tiltyard.training.recipe import shipped_recipes

@@ -8,9 +8,8 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
-from tiltyard.integrations.aws.sagemaker.config import AwsConfig
-from tiltyard.integrations.aws.sagemaker.container import PROJECT, Processing, unpack
-from tiltyard.integrations.aws.sagemaker.names import VERDICT
+from tiltyard.integrations.aws.config import VERDICT, AwsConfig
+from tiltyard.integrations.aws.container import PROJECT, ProcessingContainer, unpack
 from tiltyard.runs.approval_gate import approve
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder
@@ -23,7 +22,7 @@ FORMAT = 1
 ONLY_STAGE = "train"  # what a recipe without stages is called
 
 
-def run_evaluation_job(container: Processing, arguments: Sequence[str]) -> None:
+def run_evaluation_job(container: ProcessingContainer, arguments: Sequence[str]) -> None:
     """A model that falls short is no failure of the job's: that is for the gate to say."""
     with container.reporting(), tempfile.TemporaryDirectory() as scratch:
         container.check_gpus()

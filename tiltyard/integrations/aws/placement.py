@@ -9,10 +9,10 @@ from typing import Any, Self
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import import_folder
+from tiltyard.integrations.aws.config import AwsConfig, JobConfig
 from tiltyard.integrations.aws.evaluation_job import ONLY_STAGE
-from tiltyard.integrations.aws.sagemaker.config import AwsConfig, JobConfig
-from tiltyard.integrations.aws.sagemaker.definition import EVALUATE
-from tiltyard.integrations.aws.sagemaker.instances import Instance, Prices, choose
+from tiltyard.integrations.aws.instances import Instance, Prices, choose_instance
+from tiltyard.integrations.aws.state_machine import EVALUATE
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys, nest
 from tiltyard.training.pipeline import estimate_run, make_pipeline
@@ -122,7 +122,7 @@ def place(work: Work, aws: AwsConfig, prices: Prices, earlier: Earlier | None) -
         host = Host(instance.cpus, instance.gpus, is_named=job.instance is not None)
         return estimate.training_demand(job.hosts, host)
 
-    instance = choose(prices, job.instance, demand_on, called)
+    instance = choose_instance(prices, job.instance, demand_on, called)
     is_spread_by_user = {"learner.count", "collect.actors"} & work.keys.keys()
     if demand_on(instance).gpus and not job.local and not is_spread_by_user:
         estimate, keys = estimate.spread(instance.gpus * job.hosts)
@@ -145,7 +145,7 @@ def place_evaluation(last: Work, aws: AwsConfig, prices: Prices) -> Placed:
             f"aws.eval_instance: SageMaker has no processing jobs on {aws.eval_instance}."
         )
     usable = {name: one for name, one in prices.items() if one.processing}
-    instance = choose(usable, aws.eval_instance, demand_on, "the evaluation")
+    instance = choose_instance(usable, aws.eval_instance, demand_on, "the evaluation")
     duration = Duration(_EVALUATING_HOURS * 3600, "guessed")
     job = aws.model_copy(update={"hosts": 1})
     return Placed(EVALUATE, job, instance, demand_on(instance), duration)

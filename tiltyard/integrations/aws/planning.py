@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.integrations.aws import hyperparameters
+from tiltyard.integrations.aws import hyperparameters, iam, plan_files
+from tiltyard.integrations.aws.config import AwsConfig, ResourceNames
+from tiltyard.integrations.aws.instances import PRICES, read_prices
 from tiltyard.integrations.aws.placement import (
     Earlier,
     Placed,
@@ -21,11 +23,7 @@ from tiltyard.integrations.aws.placement import (
     work_of,
 )
 from tiltyard.integrations.aws.project import Project
-from tiltyard.integrations.aws.sagemaker import permissions, plan_files
-from tiltyard.integrations.aws.sagemaker.config import AwsConfig
-from tiltyard.integrations.aws.sagemaker.definition import Job, StateMachine
-from tiltyard.integrations.aws.sagemaker.instances import PRICES, read_prices
-from tiltyard.integrations.aws.sagemaker.names import Names
+from tiltyard.integrations.aws.state_machine import Job, StateMachine
 from tiltyard.loop.local import Globals
 from tiltyard.runs import approvals
 from tiltyard.runs.files import to_json
@@ -62,7 +60,7 @@ def make_plan(
     stages = [place(work, aws, table, earlier) for work in works]
     evaluation = place_evaluation(works[-1], aws, table)
     rules_versions = (work.estimate.rules_version for work in reversed(works))
-    names = Names.of(aws.settled(stem), next(filter(None, rules_versions), None))
+    names = ResourceNames.of(aws.settled(stem), next(filter(None, rules_versions), None))
     project = _project(aws)
     jobs = list(_jobs(recipe, keys, works, stages, project))
     targets = {work.name: found for work in works if (found := _targets(work))}
@@ -83,8 +81,8 @@ def make_plan(
         }
         documents = {
             plan_files.DEFINITION: machine.definition(),
-            plan_files.STATES_POLICY: permissions.for_states(names),
-            plan_files.JOB_POLICY: permissions.for_jobs(names, project.addresses),
+            plan_files.STATES_POLICY: iam.state_machine_policy(names),
+            plan_files.JOB_POLICY: iam.job_policy(names, project.addresses),
         }
         summary["digests"] = {name: plan_files.digest_of(one) for name, one in documents.items()}
         documents[plan_files.PLAN] = summary

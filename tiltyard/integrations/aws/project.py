@@ -11,8 +11,8 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import to_yaml
-from tiltyard.integrations.aws.sagemaker.container import PROJECT, ROOT
-from tiltyard.integrations.aws.sagemaker.plan_files import DEFINITION, PLAN
+from tiltyard.integrations.aws.container import PROJECT, ROOT
+from tiltyard.integrations.aws.plan_files import DEFINITION, PLAN
 from tiltyard.runs.passwords import without_passwords
 from tiltyard.runs.paths import OUTSIDE
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from tiltyard.integrations.aws.sagemaker.container import unpack
+from tiltyard.integrations.aws.container import unpack
 from tiltyard.runs.folder import RunFolder
 
 

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Stopped
-from tiltyard.integrations.aws import hyperparameters, restoring
-from tiltyard.integrations.aws.sagemaker import hosts
-from tiltyard.integrations.aws.sagemaker.container import PROJECT, Training
+from tiltyard.integrations.aws import hosts, hyperparameters, restoring
+from tiltyard.integrations.aws.container import PROJECT, TrainingContainer
 from tiltyard.runs.approval_gate import approve, approve_own
 from tiltyard.runs.disk import LOCK
 from tiltyard.runs.folder import RunFolder
@@ -36,7 +35,7 @@ class Orders(Section):
     local: bool = False
 
 
-def run_training_job(container: Training) -> None:
+def run_training_job(container: TrainingContainer) -> None:
     with container.reporting():
         own, every = container.hosts
         container.check_gpus()
@@ -45,14 +44,14 @@ def run_training_job(container: Training) -> None:
         orders = Orders.read({key: keys.pop(key) for key in Orders.key_names() if key in keys}, "")
         if own != every[0]:
             _from_channels(container, skipped={"init"})  # its roles may need the model's folder
-            return hosts.follow(every)
+            return hosts.run_worker(every)
         if orders.local and len(every) > 1:
             raise BadInput(f"local=true would leave all hosts idle but {own}.")
         run = container.checkpoints / "run"
         keys = _prepare(container, orders, keys, run)
         _approve_inputs(read_recipe_source(orders.recipe)[1].keys | keys, run)
         try:
-            with hosts.leading(every) if len(every) > 1 else nullcontext():
+            with hosts.cluster_head(every) if len(every) > 1 else nullcontext():
                 _train(orders, keys, run)
         except Stopped:
             _hand_in(run, container.model)  # SageMaker keeps a stopped job's model too
@@ -60,7 +59,7 @@ def run_training_job(container: Training) -> None:
         return _hand_in(run, container.model)
 
 
-def _prepare(container: Training, orders: Orders, keys: Keys, run: Path) -> Keys:
+def _prepare(container: TrainingContainer, orders: Orders, keys: Keys, run: Path) -> Keys:
     """What an earlier attempt has left, and what the channels bring."""
     restoring.drop_what_is_torn(run)
     stages = read_recipe_source(orders.recipe)[1].with_overrides(keys).stage_names()
@@ -81,7 +80,7 @@ def _approve_inputs(keys: Keys, run: Path) -> None:
                 approve(source)
 
 
-def _from_channels(container: Training, skipped: set[str]) -> Keys:
+def _from_channels(container: TrainingContainer, skipped: set[str]) -> Keys:
     keys: Keys = {}
     for name in sorted(container.channels.keys() - {*CHANNELS, PROJECT}):
         print(f"The channel {name} gives no key. A key may name its path.", flush=True)

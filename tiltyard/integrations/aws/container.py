@@ -8,26 +8,29 @@ import sys
 import tarfile
 import traceback
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from tiltyard.core.errors import BadInput, RunFailed
 
 ROOT = "/opt/ml"
-PROJECT = "project"  # the channel with the user's own files, and the folder that they go to
-BAD_INPUT = "Bad input: "  # begins a failure that another attempt would only repeat
+PROJECT = "project"  # the channel with the user's own files, and their folder
+BAD_INPUT = "Bad input: "  # This begins a failure that a retry would only repeat.
 _ARCHIVES = (".tar", ".tar.gz", ".tgz")
-_SHOWN = 1024  # characters of a failure
+_MAX_FAILURE_LENGTH = 1024
 
 
 @dataclass(frozen=True)
 class Container:
+    """What the containers of both kinds of job have in common. `root` is /opt/ml."""
+
     root: Path
+    failure_file: ClassVar[str]
 
     def enter_project(self, channel: Path | None) -> None:
-        """It becomes the current folder, as the user's own was."""
+        """Unpack the user's files, and make their folder the current one."""
         (folder := self.root / PROJECT).mkdir(exist_ok=True)
         if channel:
             unpack(channel, folder)
@@ -35,7 +38,7 @@ class Container:
         sys.path.insert(0, str(folder))
 
     def check_gpus(self) -> None:
-        """Otherwise a job would rent a GPU, and work on the CPU."""
+        """Fail if torch cannot use the host's GPU, since the job would pay for it in vain."""
         if (self.root / "../../dev/nvidiactl").exists():
             import torch
 
@@ -59,28 +62,35 @@ class Container:
         return values
 
     @contextmanager
-    def _reporting_to(self, name: str) -> Iterator[None]:
+    def reporting(self) -> Iterator[None]:
+        """Write an exception's cause to the file from which SageMaker shows it."""
         try:
             yield
         except Exception as error:
             if self.root.is_dir():
                 (self.root / "output").mkdir(exist_ok=True)
-                (self.root / "output" / name).write_text(_cause(error), "utf-8", "replace")
+                (self.root / self.failure_file).write_text(_cause(error), "utf-8", "replace")
             raise
 
 
-class Training(Container):
+class TrainingContainer(Container):
+    """The inputs and outputs of a training job."""
+
+    failure_file = "output/failure"
+
     @property
     def hyperparameters(self) -> dict[str, Any]:
+        """The job's hyperparameters, as SageMaker has written them."""
         return self._read("input/config/hyperparameters.json")
 
     @property
     def channels(self) -> dict[str, Path]:
-        return {one.name.lower(): one for one in self.root.glob("input/data/*") if one.is_dir()}
+        """The folder of each input channel, by its name in lower case."""
+        return {item.name.lower(): item for item in self.root.glob("input/data/*") if item.is_dir()}
 
     @property
     def hosts(self) -> tuple[str, list[str]]:
-        """This one's name, and all of them with the head first."""
+        """This host's name, and the names of all hosts with the head first."""
         config = self._read("input/config/resourceconfig.json")
         own, hosts = config.get("current_host"), config.get("hosts")
         if not (isinstance(own, str) and isinstance(hosts, list) and own in hosts):
@@ -89,39 +99,41 @@ class Training(Container):
 
     @property
     def checkpoints(self) -> Path:
+        """The folder that SageMaker syncs to S3, and restores for a retry."""
         return self.root / "checkpoints"
 
     @property
     def model(self) -> Path:
+        """The folder that SageMaker uploads as `model.tar.gz`."""
         return self.root / "model"
 
     def opened(self, channel: str) -> Path:
-        """Its one file, what its one archive holds, or else its folder."""
+        """Return a channel's only file, or the contents of its only archive, or its folder."""
         folder = self.channels[channel]
         if _archive_in(folder):
             return unpack(folder, self.root / "unpacked" / channel)
         inside = list(folder.iterdir())
         return inside[0] if len(inside) == 1 else folder
 
-    def reporting(self) -> AbstractContextManager[None]:
-        return self._reporting_to("failure")
 
+class ProcessingContainer(Container):
+    """The inputs and outputs of a processing job."""
 
-class Processing(Container):
+    failure_file = "output/message"
+
     def input(self, name: str) -> Path | None:
+        """Return the folder of a named input, or None if the job has no such input."""
         listed = self._job.get("ProcessingInputs") or ()
-        found = [one["S3Input"]["LocalPath"] for one in listed if one["InputName"] == name]
+        found = [item["S3Input"]["LocalPath"] for item in listed if item["InputName"] == name]
         return self._local(found[0]) if found else None
 
     @property
     def output(self) -> Path:
+        """The folder that SageMaker uploads when the job ends."""
         listed = (self._job.get("ProcessingOutputConfig") or {}).get("Outputs")
         if not listed:
             raise BadInput("The job has no output, so its verdict would be lost.")
         return self._local(listed[0]["S3Output"]["LocalPath"])
-
-    def reporting(self) -> AbstractContextManager[None]:
-        return self._reporting_to("message")
 
     @property
     def _job(self) -> dict[str, Any]:
@@ -132,7 +144,7 @@ class Processing(Container):
 
 
 def unpack(channel: Path, folder: Path) -> Path:
-    """SageMaker hands over an earlier job's model as the archive that it made of it."""
+    """Copy a channel into `folder`, or extract it if it is one archive, as an earlier model is."""
     if not (archive := _archive_in(channel)):
         return Path(shutil.copytree(channel, folder, dirs_exist_ok=True))
     try:
@@ -149,17 +161,17 @@ def _archive_in(folder: Path) -> Path | None:
 
 
 def _cause(error: Exception) -> str:
-    """A traceback ends with its cause, and only the beginning is shown: so the middle goes."""
+    """Return the failure's text. If it is too long its middle goes, since the cause comes last."""
     is_ours = isinstance(error, BadInput | RunFailed | OSError)
     text = str(error) if is_ours else "".join(traceback.format_exception(error)).rstrip()
-    if isinstance(error, BadInput) and not _is_from_the_network(error):
+    if isinstance(error, BadInput) and not _is_network_error(error):
         text = BAD_INPUT + text
-    kept = _SHOWN // 2 - 4
-    return text if len(text) <= _SHOWN else f"{text[:kept]}\n...\n{text[-kept:]}"
+    kept = _MAX_FAILURE_LENGTH // 2 - 4
+    return text if len(text) <= _MAX_FAILURE_LENGTH else f"{text[:kept]}\n...\n{text[-kept:]}"
 
 
-def _is_from_the_network(error: BaseException | None) -> bool:
-    """A model that could not be downloaded is refused too, but may come the next time."""
+def _is_network_error(error: BaseException | None) -> bool:
+    # A model that could not be downloaded is refused too, but may come the next time.
     if error is None or isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
         return error is not None
-    return _is_from_the_network(error.__context__)
+    return _is_network_error(error.__context__)

@@ -68,7 +68,7 @@ def _plain(cell: object) -> str:
     return "" if cell is None else str(cell).strip().strip("$").strip().lower().replace(",", ".")
 
 
-def choose(
+def choose_instance(
     prices: Prices, named: str | None, demand_on: Callable[[Instance], Demand], job: str
 ) -> Instance:
     """The one that is named, or the cheapest with room and, if possible, a core for each role."""

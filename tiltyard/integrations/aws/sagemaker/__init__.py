@@ -1,1 +1,0 @@
-"""SageMaker's contracts, and the state machine that runs a recipe's jobs."""

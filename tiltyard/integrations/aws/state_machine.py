@@ -1,0 +1,309 @@
+"""The Step Functions state machine: a training job for each stage, an evaluation, and a gate.
+
+A model that passes the gate is registered as a model package.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.integrations.aws.config import VERDICT, JobConfig, ResourceNames
+from tiltyard.integrations.aws.container import BAD_INPUT, PROJECT, ROOT
+from tiltyard.runs.targets import Target
+
+# A stage's own name is in lower case, so none is one of these.
+EVALUATE, READ, GATE, REGISTER = "Evaluate", "Read the verdict", "Gate", "Register"
+_MODEL = "$.model.address"  # of the last job
+_BRIEF_RETRY = {"ErrorEquals": ["States.TaskFailed"], "IntervalSeconds": 5, "MaxAttempts": 5}
+_MAX_ARGUMENT_LENGTH = 256  # of a container
+_MAX_PROCESSING_SECONDS = 120 * 3600
+_State = dict[str, Any]
+_WAIT_SECONDS = 30
+_MAX_REQUEST_RETRIES = 10
+_TRANSIENT_ERRORS = (
+    "ThrottlingException",
+    "Status Code: 5",
+    "Unable to execute HTTP request",
+    "Could not assume role",  # A new role gives this for a while.
+)
+# A job that has no quota yet has cost nothing, so it is tried for an hour.
+_QUOTA_RETRY = {
+    "ErrorEquals": ["SageMaker.ResourceLimitExceededException"],
+    "IntervalSeconds": 60,
+    "MaxAttempts": 6,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """One SageMaker job of the state machine."""
+
+    name: str
+    instance: str
+    config: JobConfig
+    parameters: Mapping[str, str]  # its hyperparameters, or its arguments
+
+
+@dataclass(frozen=True)
+class StateMachine:
+    """The jobs of a plan, and the targets that its gate checks."""
+
+    names: ResourceNames
+    project: str | None  # the S3 key of the user's own files
+    stages: Sequence[Job]
+    evaluation: Job
+    targets: Mapping[str, Mapping[str, Target]]  # by stage
+
+    def definition(self) -> dict[str, Any]:
+        """Return the definition, in the Amazon States Language."""
+        order = [_entry_state(job.name) for job in (*self.stages, self.evaluation)]
+        states = _start_states(order[0])
+        for job, next_state in zip(self.stages, order[1:], strict=True):
+            states |= _job_states(job, self._training_task(job) | {"Next": _ended_state(job)})
+            states |= _stop_check_states(job, next_state)
+        states |= _job_states(self.evaluation, self._evaluation_task() | {"Next": READ})
+        states |= _with_failure_path(READ, self._read_task() | {"Next": GATE})
+        states |= self._gate_states()
+        states |= _with_failure_path(REGISTER, self._register_task() | {"End": True})
+        return {"Comment": self.names.title, "StartAt": next(iter(states)), "States": states}
+
+    def _training_task(self, job: Job) -> _State:
+        config, seconds = job.config, round(job.config.hours * 3600)
+        channels = {PROJECT: {"S3Uri": self.names.s3_uri(self.project)}} if self.project else {}
+        if job is not self.stages[0]:
+            channels["init"] = {"S3Uri.$": _MODEL}
+        request = {
+            "TrainingJobName.$": self._unique_name(job),
+            "RoleArn": self.names.job_role,
+            "AlgorithmSpecification": {
+                "TrainingImage": self.names.image,
+                "TrainingInputMode": "File",
+            },
+            "HyperParameters": dict(job.parameters),
+            "ResourceConfig": _resources(job, config.hosts),
+            "StoppingCondition": {"MaxRuntimeInSeconds": seconds}
+            | ({"MaxWaitTimeInSeconds": 2 * seconds} if config.spot else {}),
+            "EnableManagedSpotTraining": config.spot,
+            # The path does not have the job's unique name, so that a retry resumes.
+            "CheckpointConfig": {
+                "S3Uri.$": self._run_uri(f"{job.name}/checkpoints/"),
+                "LocalPath": f"{ROOT}/checkpoints",
+            },
+            "OutputDataConfig": {"S3OutputPath.$": self._run_uri(job.name)},
+        }
+        if channels:
+            request["InputDataConfig"] = [_channel(*pair) for pair in channels.items()]
+        return self._task("sagemaker:createTrainingJob.sync", request, _QUOTA_RETRY) | {
+            "ResultSelector": {
+                "address.$": "$.ModelArtifacts.S3ModelArtifacts",
+                "status.$": "$.TrainingJobStatus",
+            },
+            "ResultPath": "$.model",
+        }
+
+    def _evaluation_task(self) -> _State:
+        job, inputs = self.evaluation, {"model": {"S3Uri.$": _MODEL}}
+        if self.project:
+            inputs[PROJECT] = {"S3Uri": self.names.s3_uri(self.project)}
+        output = {
+            "S3Uri.$": self._run_uri(EVALUATE),
+            "LocalPath": f"{ROOT}/processing/evaluation",
+            "S3UploadMode": "EndOfJob",
+        }
+        arguments = ["evaluate", *(f"{key}={value}" for key, value in job.parameters.items())]
+        for argument in (text for text in arguments if len(text) > _MAX_ARGUMENT_LENGTH):
+            raise BadInput(
+                f"{argument:.60}... is too long for the evaluation's job. With its key, SageMaker "
+                f"allows it {_MAX_ARGUMENT_LENGTH} characters."
+            )
+        seconds = min(round(job.config.hours * 3600), _MAX_PROCESSING_SECONDS)
+        request = {
+            "ProcessingJobName.$": self._unique_name(job),
+            "RoleArn": self.names.job_role,
+            "AppSpecification": {"ImageUri": self.names.image, "ContainerArguments": arguments},
+            "ProcessingResources": {"ClusterConfig": _resources(job, 1)},
+            "StoppingCondition": {"MaxRuntimeInSeconds": seconds},
+            "ProcessingInputs": [_processing_input(*pair) for pair in inputs.items()],
+            "ProcessingOutputConfig": {
+                "Outputs": [{"OutputName": "evaluation", "S3Output": output}]
+            },
+        }
+        task = self._task("sagemaker:createProcessingJob.sync", request, _QUOTA_RETRY)
+        return task | {"ResultPath": None}
+
+    def _read_task(self) -> _State:
+        key = f"States.Format('{self.names.folder}/runs/{{}}/{EVALUATE}/{VERDICT}', $.run)"
+        request = {"Bucket": self.names.bucket, "Key.$": key}
+        return self._task("aws-sdk:s3:getObject", request, _BRIEF_RETRY) | {
+            "ResultSelector": {"verdict.$": "States.StringToJson($.Body)"},
+            "ResultPath": "$.evaluation",
+        }
+
+    def _gate_states(self) -> dict[str, _State]:
+        verdict = "$.evaluation.verdict"
+        conditions = [{"Variable": f"{verdict}.exploits", "NumericEquals": 0}]
+        for stage, targets in self.targets.items():
+            for name, target in targets.items():
+                conditions += _target_conditions(
+                    f"{verdict}.scores{_field(stage)}{_field(name)}", target
+                )
+        choices = [{"And": conditions, "Next": REGISTER}]
+        return {
+            GATE: {"Type": "Choice", "Choices": choices, "Default": "Refused"},
+            "Refused": {"Type": "Fail", "Error": "Refused", "CausePath": f"{verdict}.summary"},
+        }
+
+    def _register_task(self) -> _State:
+        verdict = {"ContentType": "application/json"}
+        verdict["S3Uri.$"] = self._run_uri(f"{EVALUATE}/{VERDICT}")
+        request = {
+            "ModelPackageGroupName": self.names.title,
+            "ClientToken.$": "States.Hash($$.Execution.Id, 'MD5')",  # A retry adds no other.
+            "ModelApprovalStatus": "PendingManualApproval",
+            "InferenceSpecification": {
+                "Containers": [{"Image": self.names.image, "ModelDataUrl.$": _MODEL}],
+                "SupportedContentTypes": ["application/json"],
+                "SupportedResponseMIMETypes": ["application/json"],
+            },
+            "ModelMetrics": {"ModelQuality": {"Statistics": verdict}},
+            "CustomerMetadataProperties": {"rules_version": self.names.rules, "run.$": "$.run"},
+        }
+        # Step Functions has no integration of its own for this call.
+        return self._task("aws-sdk:sagemaker:createModelPackage", request, _BRIEF_RETRY) | {
+            "ResultSelector": {"arn.$": "$.ModelPackageArn"},
+            "ResultPath": "$.package",
+        }
+
+    def _task(self, call: str, request: Mapping[str, Any], retry: _State) -> _State:
+        resource = f"arn:{self.names.partition}:states:::{call}"
+        return {"Type": "Task", "Resource": resource, "Parameters": request, "Retry": [retry]}
+
+    def _unique_name(self, job: Job) -> str:
+        return f"States.Format('{self.names.job_name(job.name.lower())}-{{}}', States.UUID())"
+
+    def _run_uri(self, path: str) -> str:
+        return f"States.Format('{self.names.s3_uri(self.names.folder)}/runs/{{}}/{path}', $.run)"
+
+
+def _start_states(first: str) -> dict[str, _State]:
+    """Return the states that continue the run that the input names, or else begin one."""
+    choices = [{"Variable": "$.run", "IsPresent": True, "Next": first}]
+    return {
+        "Has a run": {"Type": "Choice", "Choices": choices, "Default": "Name the run"},
+        "Name the run": {
+            "Type": "Pass",
+            "Parameters": {"run.$": "$$.Execution.Name"},
+            "Next": first,
+        },
+    }
+
+
+def _with_failure_path(name: str, task: _State) -> dict[str, _State]:
+    failed = f"{name} failed"
+    catch = [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": failed}]
+    return {name: task | {"Catch": catch}, failed: _fail_state(failed)}
+
+
+def _job_states(job: Job, task: _State) -> dict[str, _State]:
+    failed = f"{job.name} failed"
+    return _retry_states(job.name, task, job.config.retries, failed) | {failed: _fail_state(failed)}
+
+
+def _fail_state(error: str) -> _State:
+    return {"Type": "Fail", "Error": error, "CausePath": "$.error.Cause"}
+
+
+def _ended_state(job: Job) -> str:
+    return f"{job.name} ended"
+
+
+def _stop_check_states(job: Job, next_state: str) -> dict[str, _State]:
+    """Return the states that fail a stopped job, which has a model and may count as a success."""
+    stopped = f"{job.name} stopped"
+    choices = [{"Variable": "$.model.status", "StringEquals": "Completed", "Next": next_state}]
+    cause = f"{job.name} was stopped, by hand or at aws.hours. `aws run --resume` goes on."
+    return {
+        _ended_state(job): {"Type": "Choice", "Choices": choices, "Default": stopped},
+        stopped: {"Type": "Fail", "Error": stopped, "Cause": cause},
+    }
+
+
+def _resources(job: Job, hosts: int) -> dict[str, Any]:
+    disk = job.config.disk_gb
+    return {"InstanceType": job.instance, "InstanceCount": hosts, "VolumeSizeInGB": disk}
+
+
+def _channel(name: str, address: Mapping[str, str]) -> dict[str, Any]:
+    source = {**address, "S3DataType": "S3Prefix", "S3DataDistributionType": "FullyReplicated"}
+    return {"ChannelName": name, "DataSource": {"S3DataSource": source}}
+
+
+def _processing_input(name: str, address: Mapping[str, str]) -> dict[str, Any]:
+    how = {"LocalPath": f"{ROOT}/processing/{name}", "S3DataType": "S3Prefix"}
+    return {"InputName": name, "S3Input": {**address, **how, "S3InputMode": "File"}}
+
+
+def _target_conditions(score: str, target: Target) -> list[dict[str, Any]]:
+    # Comparing a score that is not there would end the execution, with no cause given.
+    tests = {
+        "IsPresent": True,
+        "NumericGreaterThanEquals": target.min,
+        "NumericLessThanEquals": target.max,
+    }
+    return [{"Variable": score, test: limit} for test, limit in tests.items() if limit is not None]
+
+
+def _field(name: str) -> str:
+    if not re.fullmatch(r"[\w/ -]+", name, re.ASCII):
+        raise BadInput(f"The gate cannot read targets.{name}: it takes letters, digits, / and -.")
+    return f".{name}" if name.isidentifier() else f"['{name}']"
+
+
+def _entry_state(name: str) -> str:
+    """Return the name of the state by which a job's step is entered."""
+    return f"{name} begins"
+
+
+def _retry_states(name: str, task: _State, retries: int, failed: str) -> dict[str, _State]:
+    """Return the task with the states that decide whether to retry it, from its entry state on.
+
+    A `Retry` sees only an error's name. SageMaker has one name for a throttled request and for an
+    invalid one, and one for every failed job. So a `Choice` reads the cause.
+    """
+    choice, waits = f"{name} again?", f"{name} waits"
+    conditions = {
+        "jobs": [
+            {"Variable": "$.error.Error", "StringEquals": "States.TaskFailed"},
+            {"Not": _cause_has(BAD_INPUT)},
+            {"Variable": "$.retried.jobs", "NumericLessThan": retries},
+        ],
+        "requests": [
+            {"Variable": "$.error.Error", "StringMatches": "SageMaker.*"},
+            {"Or": [_cause_has(text) for text in _TRANSIENT_ERRORS]},
+            {"Variable": "$.retried.requests", "NumericLessThan": _MAX_REQUEST_RETRIES},
+        ],
+    }
+    counters = {kind: f"{name} +1 {kind}" for kind in conditions}
+    choices = [{"And": all_of, "Next": counters[kind]} for kind, all_of in conditions.items()]
+    catch = [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": choice}]
+    states = {
+        _entry_state(name): _counter_state(dict.fromkeys(conditions, 0), name),
+        name: task | {"Catch": catch},
+        choice: {"Type": "Choice", "Choices": choices, "Default": failed},
+        waits: {"Type": "Wait", "Seconds": _WAIT_SECONDS, "Next": name},
+    }
+    for kind, state in counters.items():
+        counts = {f"{item}.$": f"$.retried.{item}" for item in conditions}
+        counts[f"{kind}.$"] = f"States.MathAdd($.retried.{kind}, 1)"
+        states[state] = _counter_state(counts, waits)
+    return states
+
+
+def _counter_state(counts: dict[str, Any], next_state: str) -> _State:
+    return {"Type": "Pass", "Parameters": counts, "ResultPath": "$.retried", "Next": next_state}
+
+
+def _cause_has(text: str) -> dict[str, str]:
+    return {"Variable": "$.error.Cause", "StringMatches": f"*{text}*"}
