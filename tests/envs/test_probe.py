@@ -3,10 +3,9 @@ import pytest
 
 from tests import toy_envs
 from tiltyard import BadInput, RunFailed
+from tiltyard.envs.batch import SerialBatch, VectorBatch
 from tiltyard.envs.probe import probe
-from tiltyard.envs.serial import SerialBatch
 from tiltyard.envs.source import EnvConfig
-from tiltyard.envs.vector import VectorBatch
 
 
 def find(name, **kwargs):

@@ -7,8 +7,7 @@ import pytest
 import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, toy, train
 from tests.toy_envs import Counting
-from tiltyard.envs.finding import find_source
-from tiltyard.envs.source import EnvConfig
+from tiltyard.envs.source import EnvConfig, find_source
 from tiltyard.runs.folder import RunFolder
 
 COUNTING = toy("Counting") | {"env.count": 1, "collect.steps": 3}

@@ -39,7 +39,7 @@ def test_a_script_s_model_or_policy_learns(run, monkeypatch, name, goal):
 
     monkeypatch.setattr(tiltyard, "train", sooner)
     monkeypatch.setattr(registry, "_registered", dict(registry._registered))
-    monkeypatch.setattr(references, "_handed_over", {})
+    monkeypatch.setattr(references, "_registered", {})
     runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
     assert status(run)["best"]["mean_return"] >= goal
 

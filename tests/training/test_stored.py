@@ -66,7 +66,7 @@ def test_a_model_instance_is_copied_and_must_be_given_again_in_another_program(r
     assert torch.equal(model.layer.weight, before)
     assert 0 < (trained - before).abs().max() < 0.1
 
-    monkeypatch.setattr(references, "_handed_over", {})
+    monkeypatch.setattr(references, "_registered", {})
     with pytest.raises(BadInput, match="Give it again"):
         tiltyard.load(run)
     assert torch.equal(

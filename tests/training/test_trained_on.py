@@ -120,7 +120,7 @@ def restart(monkeypatch):
     def run_cell(limit, blank_lines=0):
         notebook = types.ModuleType("__main__")
         monkeypatch.setitem(sys.modules, "__main__", notebook)
-        monkeypatch.setattr(references, "_handed_over", {})
+        monkeypatch.setattr(references, "_registered", {})
         exec("\n" * blank_lines + NOTEBOOK.format(limit=limit), vars(notebook))
         return notebook
 

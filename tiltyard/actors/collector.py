@@ -15,7 +15,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
 from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings
 from tiltyard.core.spaces.observations import Packing
-from tiltyard.envs.batch import Outcome
+from tiltyard.envs.batch import StepResult
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
@@ -55,7 +55,7 @@ class _Step(NamedTuple):
     masks: Array | None
     actions: Array
     columns: Mapping[str, Array]
-    outcome: Outcome
+    outcome: StepResult
 
 
 class Collector:
@@ -84,8 +84,8 @@ class Collector:
         self._first_seed = seeds.first_training_seed(seed, first_update) + envs[0]
         self._lesson_rng = seeds.generator(seed, "lessons", envs[0], first_update)
         try:  # This happens only once, since episodes run on across rollouts.
-            if self._envs.timetable:
-                self._envs.timetable.assign(len(environment.lessons) - 1)
+            if self._envs.lesson_tracker:
+                self._envs.lesson_tracker.assign(len(environment.lessons) - 1)
             self._envs.reset(self._first_seed)
         except BaseException:
             self.close()
@@ -94,8 +94,10 @@ class Collector:
     @torch.no_grad()
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
         """Play one rollout with these weights, and return its envelope and its payload."""
-        if self._envs.timetable and "lesson" in settings:
-            self._envs.timetable.assign(draw_lessons(settings, self._envs.count, self._lesson_rng))
+        if self._envs.lesson_tracker and "lesson" in settings:
+            self._envs.lesson_tracker.assign(
+                draw_lessons(settings, self._envs.count, self._lesson_rng)
+            )
             if self._version < 0:  # The first episodes began before there was a lesson.
                 self._envs.reset(self._first_seed)
         if broadcast.version != self._version:
@@ -136,7 +138,7 @@ class Collector:
 
     def _stack(self, steps: list[_Step]) -> Segment:
         observations, masks, actions, columns, outcomes = zip(*steps, strict=True)
-        fields = dict(zip(Outcome._fields, zip(*outcomes, strict=True), strict=True))
+        fields = dict(zip(StepResult._fields, zip(*outcomes, strict=True), strict=True))
         terminated, truncated = np.array(fields["terminated"]), np.array(fields["truncated"])
         masked = self._envs.masks is not None
         return Segment(
@@ -166,7 +168,7 @@ class _EpisodeTally:
         self._returns = np.zeros(count)
         self._lengths = np.zeros(count, int)
 
-    def add(self, outcomes: Iterable[Outcome]) -> tuple[list[float], list[int]]:
+    def add(self, outcomes: Iterable[StepResult]) -> tuple[list[float], list[int]]:
         returns, lengths = [], []
         for outcome in outcomes:
             self._returns += outcome.own_rewards

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from tiltyard.core.config import Section
 from tiltyard.core.payloads import Array, Settings, Tally
-from tiltyard.envs.lessons import MEASURES, metric
+from tiltyard.envs.lessons import MEASURES, lesson_metric
 
 
 class CurriculumConfig(Section):
@@ -63,11 +63,11 @@ class Curriculum:
     def observe(self, tally: Tally, kl: float | None) -> str | None:
         """Take one update's scores, and return a message if the lesson has ended."""
         name = self._lessons[self._lesson]
-        episodes = tally.total(metric(name, "episodes"))[1]
+        episodes = tally.total(lesson_metric(name, "episodes"))[1]
         if self._is_over or not episodes:
             return None
         self._episodes += episodes
-        sums = [part for score in MEASURES for part in tally.total(metric(name, score))]
+        sums = [part for score in MEASURES for part in tally.total(lesson_metric(name, score))]
         self._recent.append([episodes, *sums])
         while sum(update[0] for update in self._recent[1:]) >= self._window:
             del self._recent[0]

@@ -12,7 +12,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array, Broadcast, Metrics
 from tiltyard.core.routes import Route
-from tiltyard.envs.lessons import metrics_of, without_counts
+from tiltyard.envs.lessons import without_counts
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
 
@@ -83,14 +83,14 @@ class Evaluator:
     def evaluate(self, broadcast: Broadcast) -> Evaluation:
         """Score the weights. If there are lessons it plays each, and the last gives the score."""
         write_weights(self._mode.network, broadcast.weights)
-        if not (timetable := self._envs.timetable):
+        if not (lesson_tracker := self._envs.lesson_tracker):
             return self._play()
-        lesson_metrics: Metrics = {}
-        for lesson, name in enumerate(timetable.names):
-            timetable.assign(lesson)
+        by_lesson: Metrics = {}
+        for lesson, name in enumerate(lesson_tracker.names):
+            lesson_tracker.assign(lesson)
             last = self._play()
-            lesson_metrics |= {key: last.details[key] for key in metrics_of([name])}
-        return replace(last, details=without_counts(last.details) | lesson_metrics)
+            by_lesson |= {key: last.details[key] for key in lesson_metrics([name])}
+        return replace(last, details=without_counts(last.details) | by_lesson)
 
     def _play(self) -> Evaluation:
         seeds.seed_globals(self._first_seed)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiltyard.core.payloads import Array, Segment
-from tiltyard.envs.batch import Outcome
+from tiltyard.envs.batch import StepResult
 
 _Endings = dict[tuple[int, int], tuple[Array, Array | None]]  # by step and row
 
@@ -32,7 +32,7 @@ class LateRewards:
         self._away: dict[int, _LastStep] = {}
         self._pays_late = False  # Most games never do, and then nothing is withheld.
 
-    def credit(self, segment: Segment, outcomes: Sequence[Outcome]) -> Segment:
+    def credit(self, segment: Segment, outcomes: Sequence[StepResult]) -> Segment:
         """Change the segment's arrays in place, and return it with its new endings."""
         endings = _endings_of(segment)
         for step, outcome in enumerate(outcomes):

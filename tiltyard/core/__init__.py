@@ -1,1 +1,1 @@
-"""What every layer shares: payloads, config, spaces, errors and the run folder. No torch."""
+"""What every layer shares: payloads, config, spaces, seeds and errors. It imports no torch."""

@@ -1,4 +1,4 @@
-"""The base of every config section, and pydantic's findings turned into one clear message."""
+"""The base of every config section, and the reading of its values with clear messages."""
 
 import re
 import reprlib
@@ -10,8 +10,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, fie
 
 from tiltyard.core.errors import BadInput, suggest
 
-# RLlib's, Stable-Baselines3's and TRL's names, which no likeness of spelling would find.
-_ELSEWHERE_CALLED = {
+# These are RLlib's, Stable-Baselines3's and TRL's names, which no likeness of spelling would find.
+_FOREIGN_KEYS = {
     "batch": "collect.steps",
     "batch_size": "policy.minibatch, or for a language model collect.steps",
     "buffer_size": "policy.replay_size",
@@ -41,6 +41,8 @@ _ELSEWHERE_CALLED = {
     "vf_loss_coeff": "policy.value_coef",
 }
 _WITH_COMMA = r"[-+]?[\d.]+(,[\d.]+)+([eE][-+]?\d+)?"
+_BOOL_WORDS = {"yes": True, "on": True, "no": False, "off": False}
+_BOOL_ANNOTATIONS = (bool, bool | None, "bool", "bool | None", "Optional[bool]")
 
 
 class Section(BaseModel):
@@ -52,7 +54,7 @@ class Section(BaseModel):
 
     @field_validator("*", mode="before")
     @classmethod
-    def _refuse_truth_as_number(cls, value: Any, info: ValidationInfo) -> Any:
+    def _refuse_bool_as_number(cls, value: Any, info: ValidationInfo) -> Any:
         if isinstance(value, bool):
             annotation = cls.model_fields[str(info.field_name)].annotation
             kinds = {annotation, *get_args(annotation)}
@@ -61,15 +63,17 @@ class Section(BaseModel):
         return value
 
     def changed(self, section: str, **keys: Any) -> Self:
+        """Return a copy with these keys of one section replaced. They are not validated."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=keys)})
 
     @classmethod
     def key_names(cls) -> list[str]:
+        """Return the section's keys as a user types them."""
         return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
     def read(cls, values: object, section: str) -> Self:
-        """Validates `values`. Messages name each key as the user types it: `section.key`."""
+        """Validate `values`. Messages name each key as the user types it: `section.key`."""
         prefix = f"{section}." if section else ""
         if not isinstance(values, Mapping):
             raise BadInput(
@@ -86,13 +90,14 @@ class Section(BaseModel):
 
     @classmethod
     def _unknown_key(cls, key: str, prefix: str) -> BadInput:
-        if key in _ELSEWHERE_CALLED:
-            return BadInput(f"Unknown key {prefix}{key}. Here that is {_ELSEWHERE_CALLED[key]}.")
+        if key in _FOREIGN_KEYS:
+            return BadInput(f"Unknown key {prefix}{key}. Here that is {_FOREIGN_KEYS[key]}.")
         hint = suggest(key, cls.key_names()).replace("mean ", f"mean {prefix}")
         return BadInput(f"Unknown key {prefix}{key}.{hint} Valid: {', '.join(cls.key_names())}.")
 
 
 def describe_problem(error: ValidationError, prefix: str) -> str:
+    """Return the first of pydantic's findings as one sentence that names the key."""
     problem = error.errors()[0]
     key = (prefix + ".".join(map(str, problem["loc"]))).rstrip(".")
     if problem["type"] == "missing":
@@ -110,22 +115,19 @@ def describe_problem(error: ValidationError, prefix: str) -> str:
 
 
 def lower_case(value: object) -> object:
+    """Return text in lower case and any other value as it is, for use as a validator."""
     return value.lower() if isinstance(value, str) else value
 
 
-_TRUTHS = {"yes": True, "on": True, "no": False, "off": False}
-_FLAGS = (bool, bool | None, "bool", "bool | None", "Optional[bool]")
-
-
 def parse_bool_word(value: Any) -> Any:
-    """Return True or False for one of those words, and any other value as it is."""
-    return _TRUTHS.get(value.lower(), value) if isinstance(value, str) else value
+    """Return True or False for `yes`, `no`, `on` or `off`, and any other value as it is."""
+    return _BOOL_WORDS.get(value.lower(), value) if isinstance(value, str) else value
 
 
 def parse_bool_arguments(
     arguments: Mapping[str, Any], parameters: Mapping[str, Parameter]
 ) -> dict[str, Any]:
-    """Return the arguments with those words read, where the parameter is a bool.
+    """Return the arguments with `yes`, `no`, `on` and `off` read where the parameter is a bool.
 
     As text, `no` would count as true.
     """
@@ -137,4 +139,4 @@ def parse_bool_arguments(
 
 
 def _is_flag(parameter: Parameter) -> bool:
-    return isinstance(parameter.default, bool) or parameter.annotation in _FLAGS
+    return isinstance(parameter.default, bool) or parameter.annotation in _BOOL_ANNOTATIONS

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from itertools import dropwhile
 from pathlib import Path
 
-_PLUMBING = (
+_LIBRARY_PATHS = (
     f"{Path(__file__).parents[1]}/",
     "<frozen",
     f"{sys.prefix}/lib",
@@ -31,7 +31,7 @@ class ActorLost(RunFailed):
 
 
 class ResultLost(ActorLost):
-    """What a call returned has gone with the node that held it."""
+    """The result of a call has gone with the node that held it."""
 
 
 class RayDied(RunFailed):
@@ -51,29 +51,32 @@ class Cancelled(Exception):
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing where none is near."""
+    """Return a sentence that offers the nearest known word, or nothing if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in known}
     nearest = difflib.get_close_matches(word.lower()[:200], by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
 
 
 def count_noun(number: int, noun: str) -> str:
+    """Return a number with its noun, as in `1 row` or `2,000 rows`."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def unknown_name(kind: str, word: str, known: Iterable[str]) -> BadInput:
+    """Return the error for a word that is none of the known ones, which it lists."""
     choices = sorted(known)
     listed = ", ".join(choices) or "none"
     return BadInput(f"Unknown {kind} {word}.{suggest(word, choices)} Valid: {listed}.")
 
 
 def is_user_frame(frame: traceback.FrameSummary) -> bool:
-    return not frame.filename.startswith(_PLUMBING)
+    """Return whether a frame is in the user's code, and not in Tiltyard or a library."""
+    return not frame.filename.startswith(_LIBRARY_PATHS)
 
 
 @contextmanager
 def wrap_user_errors(where: str, kind: type[RunFailed] = RunFailed) -> Iterator[None]:
-    """Turns an exception in a user's code into `RunFailed`, with their part of the traceback."""
+    """Turn an exception in a user's code into `RunFailed`, with their part of the traceback."""
     try:
         yield
     except (BadInput, RunFailed, Cancelled):
@@ -87,9 +90,11 @@ def wrap_user_errors(where: str, kind: type[RunFailed] = RunFailed) -> Iterator[
 
 
 def require_extra(extra: str, *modules: str) -> None:
+    """Raise `BadInput`, with the line that installs the extra, if any module is missing."""
     if missing := [name for name in modules if find_spec(name) is None]:
         raise BadInput(f"This needs {' and '.join(missing)}. {install_line(extra)}")
 
 
 def install_line(extra: str) -> str:
+    """Return the sentence that says how to install one of Tiltyard's extras."""
     return f'Install the {extra} extra: pip install ".[{extra}]" in a clone, or "WHEEL[{extra}]".'

@@ -1,4 +1,4 @@
-"""How kernels are compiled: by numba, which brings its own LLVM, and cached on disk.
+"""The decorators that compile kernels with numba, and cache them on disk.
 
 numba notices a change only in the file of a cached function. After editing a function that others
 call, delete the `.nbi` and `.nbc` files: `make clean` does.
@@ -13,26 +13,26 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {
-    "fastmath": {"contract", "reassoc", "nsz"},  # sums may be reordered; NaN keeps its meaning
+    "fastmath": {"contract", "reassoc", "nsz"},  # Sums may be reordered, and NaN stays NaN.
     "error_model": "numpy",
-    "_nrt": False,  # kernels allocate nothing, and counting references took a fifth of their time
+    "_nrt": False,  # Kernels allocate nothing, and counting references took a fifth of their time.
     "no_cfunc_wrapper": True,
 }
 
 
 def compiled(function: Function) -> Function:
-    """A kernel that Python calls."""
+    """Compile a kernel that Python calls."""
     try:
         return cast(Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # numba found no folder that it may write its cache to
+    except RuntimeError:  # numba found no folder that it may write its cache to.
         return cast(Function, numba.njit(nogil=True, **_OPTIONS)(function))
 
 
 def inlined(function: Function) -> Function:
-    """An `inner` part so small, or with arguments so wide, that a call costs more than it does."""
+    """Compile an `inner` function into its callers, where a call would cost more than its work."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
 
 
 def inner(function: Function) -> Function:
-    """A part that only other kernels call: with no entry for Python, it compiles much sooner."""
+    """Compile a function that only kernels call. With no entry for Python, it compiles sooner."""
     return cast(Function, register_jitable(**_OPTIONS)(function))

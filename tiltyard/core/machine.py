@@ -1,4 +1,4 @@
-"""What this machine has to give."""
+"""This machine's cores and memory, and the folder of the user's settings."""
 
 import os
 from collections.abc import Iterator
@@ -28,10 +28,11 @@ def _quotas() -> Iterator[int]:
         files = [_CGROUPS / name for name in names]
         if all(file.is_file() for file in files):
             quota, period = " ".join(file.read_text() for file in files).split()
-            if quota.isdigit():  # or else it is "max" or -1
+            if quota.isdigit():  # Otherwise it is "max" or -1.
                 yield int(quota) // int(period)
 
 
 def available_bytes() -> int:
+    """Return the memory that is free, within any limit of this process's container."""
     limits = [Path(path).read_text().strip() for path in _CONTAINER_LIMITS if Path(path).is_file()]
-    return min([psutil.virtual_memory().available, *(int(one) for one in limits if one.isdigit())])
+    return min([psutil.virtual_memory().available, *(int(n) for n in limits if n.isdigit())])

@@ -2,7 +2,7 @@
 
 import re
 
-# A list, since the names of models and markets have suffixes too: whisper-tiny.en, BRK.B.
+# They are listed, since the names of models and markets have suffixes too: whisper-tiny.en.
 _SUFFIX_GROUPS = (
     "cfg conf ini json jsonl md toml txt xml yaml yml",
     "arrow csv dat db h5 hdf5 mat npy npz parquet pickle pkl sqlite tsv xls xlsx",
@@ -17,6 +17,7 @@ _IN_A_FOLDER = re.compile(r"(?![\w.-]+\.[a-z]{2,}/)[\w.+-]+(/[\w.+@=*-]+)+")  # 
 
 
 def has_file_suffix(text: str) -> bool:
+    """Return whether a text ends in a common file suffix, and is not a URL."""
     stem, _, suffix = text.rpartition(".")
     return bool(stem) and suffix.lower() in SUFFIXES and "://" not in text
 

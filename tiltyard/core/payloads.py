@@ -13,28 +13,17 @@ Settings = Mapping[str, float]
 Metrics = dict[str, float | None]
 
 
-@dataclass(frozen=True)
-class Broadcast:
-    """The weights after `version` updates."""
-
-    version: int
-    weights: Weights
-
-
-@dataclass(frozen=True)
-class UpdateReport:
-    metrics: Metrics
-    settings: Settings  # as the learner used them
-    idle_share: float | None = field(default=None, compare=False)  # of its time since the last
-
-
 class Tally:
-    """Every name is there from the start, so a run's metrics have stable names."""
+    """Named means that can be merged across collectors.
+
+    Every name that it is given is there from the start, so a run's metrics have stable names.
+    """
 
     def __init__(self, names: Iterable[str] = ()) -> None:
         self._sums = dict.fromkeys(names, (0.0, 0))
 
     def add(self, values: Mapping[str, float | None]) -> None:
+        """Count each value that is not None towards the mean of its name."""
         for name, value in values.items():
             if value is not None:
                 self._add(name, value, 1)
@@ -45,6 +34,7 @@ class Tally:
 
     @classmethod
     def merged(cls, tallies: Iterable["Tally"]) -> "Tally":
+        """Return one tally of all the values in these."""
         merged = cls()
         for tally in tallies:
             for name, (total, count) in tally._sums.items():
@@ -52,13 +42,31 @@ class Tally:
         return merged
 
     def total(self, name: str) -> tuple[float, int]:
-        """And how many values went into it."""
+        """Return the sum of a name's values, and the number of them."""
         return self._sums.get(name, (0.0, 0))
 
     def means(self) -> dict[str, float | None]:
+        """Return the mean of each name, or None for one that has had no value."""
         return {
             name: total / count if count else None for name, (total, count) in self._sums.items()
         }
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    """The weights after `version` updates."""
+
+    version: int
+    weights: Weights
+
+
+@dataclass(frozen=True)
+class UpdateReport:
+    """What the learner reports of one update."""
+
+    metrics: Metrics
+    settings: Settings  # as the learner used them
+    idle_share: float | None = field(default=None, compare=False)  # of its time since the last
 
 
 @dataclass(frozen=True)
@@ -107,15 +115,17 @@ class Segment:
 
     @property
     def ended(self) -> Array:
+        """The [T, N] flags of the steps at which an episode was terminated or truncated."""
         return np.logical_or(self.terminated, self.truncated)
 
     @property
     def size_bytes(self) -> int:
+        """The size of all its arrays together."""
         parts = [*(getattr(self, part.name) for part in fields(self)), *self.columns.values()]
         return sum(part.nbytes for part in parts if isinstance(part, np.ndarray))
 
     def runs_on_from(self, serials: Array | None) -> Array:
-        """[N]: each column's place in the segment that had these serials, or -1 for a new one."""
+        """Return each column's index in the segment that had these serials, or -1 if it is new."""
         if self.serials is None or serials is None:
             return np.arange(self.rewards.shape[1])
         order = serials.argsort()
@@ -123,22 +133,24 @@ class Segment:
         return np.where(serials[places] == self.serials - 1, places, -1)
 
     def next_observations(self) -> Array:
+        """Return the [T, N, features] observations after each step, with true final ones."""
         return self.after_each_step(self.observations, self.ending_observations)
 
     def next_masks(self) -> Array | None:
+        """Return the masks that go with `next_observations`, or None if there are no masks."""
         if self.masks is None or self.ending_masks is None:
             return None
         return self.after_each_step(self.masks, self.ending_masks)
 
     def after_each_step(self, at_steps: Array, at_endings: Array) -> Array:
-        """[T, N, ...] from something known at all T + 1 observations and at the endings."""
+        """Return [T, N, ...] values after each step, from those at all T + 1 and at the endings."""
         following = at_steps[1:].copy()
         following[self.ending_places[:, 0], self.ending_places[:, 1]] = at_endings
         return following
 
     @classmethod
     def join(cls, segments: Sequence[Self]) -> Self:
-        """The segments side by side, in fresh arrays: those in the object store are read-only."""
+        """Return the segments side by side, in fresh arrays, since stored ones are read-only."""
 
         def joined(name: str, axis: int) -> Any:
             parts = [getattr(segment, name) for segment in segments]

@@ -1,4 +1,4 @@
-"""Slow work before a run's first update says how far it has come, to whoever listens."""
+"""Progress reports from slow work before a run's first update, for whoever listens."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-_Item = TypeVar("Item")
+_Item = TypeVar("_Item")
 
 SECONDS_BETWEEN = 1.0  # Work that takes less than this says nothing.
 
@@ -24,7 +24,7 @@ def progress_listener(listener: Callable[[str], None]) -> Iterator[None]:
 
 
 def report(line: str) -> None:
-    """Say what has begun, where that cannot be counted."""
+    """Report that some work has begun, where its progress cannot be counted."""
     if listener := _listener.get():
         listener(line)
 

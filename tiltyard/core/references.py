@@ -1,4 +1,8 @@
-"""Users' classes and functions as the `module:name` text that a config can hold."""
+"""Users' classes and functions as the `module:name` text that a config can hold.
+
+What no import can find is named with a fingerprint of its code, by which a later program can tell
+whether it has the same.
+"""
 
 import dis
 import filecmp
@@ -18,15 +22,17 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest, wrap_user_errors
 
-# Objects given in Python. No import would find some: instances, lambdas, local classes.
-_handed_over: dict[str, object] = {}
-# Each folder that is not on the import path yet, with the entry that it is to stand before.
+# These objects were given in Python. No import would find an instance, a lambda or a local class.
+_registered: dict[str, object] = {}
+# These folders are not on the import path yet. Each has the entry that it is to stand before.
 _deferred: dict[str, str] = {}
 _LIBRARIES = ("tiltyard", "gymnasium", "ale_py", "ray")  # A run may name these with no approval.
+_PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_MOST_ITEMS = 10_000  # A fingerprint covers only so many items of one list or dict.
 
 
 def reference_to(thing: object) -> str:
-    """A name that `resolve` turns back into `thing`: anywhere if it can be imported, else here."""
+    """Return a name that `resolve` turns back into `thing`: anywhere if it can be imported."""
     named = thing if hasattr(thing, "__qualname__") else type(thing)
     module = named.__module__
     name = getattr(named, "__qualname__", "")
@@ -34,22 +40,22 @@ def reference_to(thing: object) -> str:
         home = script_name() if module == "__main__" else module
         # Another notebook, or this one later, may give the same name to something else.
         reference = f"{home}:{name}" + (fingerprint_suffix(thing) if home == "__main__" else "")
-        _handed_over[reference] = thing
+        _registered[reference] = thing
         return reference
-    known = (reference for reference, one in _handed_over.items() if one is thing)
-    # Random, so that no object of another program ever answers to it.
+    known = (reference for reference, one in _registered.items() if one is thing)
+    # The suffix is random, so that no object of another program ever answers to it.
     reference = next(known, f"{module}:{name} (object {secrets.token_hex(4)})")
-    _handed_over[reference] = thing
+    _registered[reference] = thing
     return reference
 
 
 def fingerprint_suffix(thing: object) -> str:
     """Return what follows the name of something that only its own program defines."""
-    return f" (code {fingerprint(thing)})"
+    return f" (code {_fingerprint(thing)})"
 
 
 def script_name() -> str:
-    """The running script as a module, if importing it would not run it again."""
+    """Return the running script's module name, or `__main__` if an import would run it again."""
     script = sys.modules["__main__"]
     path = Path(getattr(script, "__file__", ""))
     if not (path.suffix == ".py" and path.is_file() and b"__main__" in path.read_bytes()):
@@ -58,36 +64,37 @@ def script_name() -> str:
 
 
 def script_mentions(text: str) -> bool:
+    """Return whether the running script can be imported, and its source has that text."""
     importable = script_name() != "__main__"
     return importable and text.encode() in Path(str(sys.modules["__main__"].__file__)).read_bytes()
 
 
 def is_reference(text: str) -> bool:
-    """Whether it is `module:name`, and not a path or some other name."""
+    """Return whether a text is `module:name`, and not a path or some other name."""
     return bool(re.match(r"[\w.]+:[\w<]", text))
 
 
 def is_registered_object(reference: str) -> bool:
-    """Whether this program has handed over the object itself."""
-    return reference in _handed_over
+    """Return whether this program gave the object itself, so that no import is needed."""
+    return reference in _registered
 
 
 def registered_objects() -> dict[str, object]:
-    """The table itself, which another process fills with its copies of these objects."""
-    return _handed_over
+    """Return the live table of given objects, which another process fills with its copies."""
+    return _registered
 
 
 def is_unimportable(reference: object) -> bool:
-    """Whether it names an object that lived only in the program that gave it."""
+    """Return whether a reference names an object that lived only in the program that gave it."""
     return isinstance(reference, str) and (
         " (object " in reference or reference.startswith(("__main__:", "__main__ ("))
     )
 
 
 def resolve(reference: str, key: str) -> Any:
-    """The object that `key=reference` names."""
-    if reference in _handed_over:
-        return _handed_over[reference]
+    """Return the object that `key=reference` names."""
+    if reference in _registered:
+        return _registered[reference]
     module_name, _, name = reference.partition(":")
     if not module_name or not name:
         raise BadInput(f"{key}={reference} should have the form module:name.")
@@ -116,7 +123,7 @@ def _defined_again(reference: str, key: str) -> Any:
 
 
 def check_not_shadowed(references: Iterable[str], folders: Sequence[str]) -> None:
-    """Python imports a module once, so one of the same name from elsewhere would stand in."""
+    """Refuse a module in `folders` if another of the same name has been imported already."""
     for name in {one.partition(":")[0].partition(".")[0] for one in references if ":" in one}:
         found = name and PathFinder.find_spec(name, list(folders))
         module = sys.modules.get("__main__" if name == script_name() else name)
@@ -129,6 +136,7 @@ def check_not_shadowed(references: Iterable[str], folders: Sequence[str]) -> Non
 
 
 def import_module(name: str, key: str) -> Any:
+    """Import the module that a key names, with a clear message if that fails."""
     if "/" in name or name.endswith(".py") or name.startswith("."):
         dotted = name.removesuffix(".py").strip("./").replace("/", ".")
         raise BadInput(f"{key} names a module, not a file: write {dotted}, not {name}.")
@@ -139,7 +147,7 @@ def import_module(name: str, key: str) -> Any:
             return importlib.import_module(name)
         except ModuleNotFoundError as error:
             if not f"{name}.".startswith(f"{error.name}."):
-                raise  # it is there, and one of its own imports is not
+                raise  # It is there, and one of its own imports is not.
             raise BadInput(
                 f"{key}: there is no module {name} in this folder, beside the recipe, "
                 "on python_path or installed."
@@ -147,6 +155,7 @@ def import_module(name: str, key: str) -> Any:
 
 
 def extend_import_path(folders: Iterable[str]) -> None:
+    """Put folders at the front of the import path, unless they are on it already."""
     sys.path[:0] = [folder for folder in dict.fromkeys(folders) if folder not in sys.path]
     importlib.invalidate_caches()
 
@@ -160,13 +169,14 @@ def defer_import_folder(folder: str) -> None:
 
 
 def add_deferred_folders() -> None:
+    """Put the folders that `defer_import_folder` held back on the import path."""
     while _deferred:
         folder, following = _deferred.popitem()
         sys.path.insert(sys.path.index(following) if following in sys.path else 0, folder)
 
 
 def import_folder(reference: str) -> str | None:
-    """The folder from which a user's own module was imported; None for an installed one."""
+    """Return the folder from which a user's module was imported, or None if it is installed."""
     name = reference.rpartition(":")[0]
     place = getattr(
         sys.modules.get("__main__" if name == script_name() else name), "__file__", None
@@ -179,16 +189,12 @@ def import_folder(reference: str) -> str | None:
     return None if folder in [Path(path).resolve() for path in installed] else str(folder)
 
 
-_PLAIN = (bool, int, float, complex, str, bytes, type(None))
-_MOST_ITEMS = 10_000  # of one list or dict; of a longer one, only the first count
-
-
-def fingerprint(thing: object) -> str:
+def _fingerprint(thing: object) -> str:
     """Digest its code and the values that it reads, but not the file or line that it is in."""
-    return hashlib.sha256("\n".join(_parts(thing, {})).encode()).hexdigest()[:8]
+    return hashlib.sha256("\n".join(_fingerprint_parts(thing, {})).encode()).hexdigest()[:8]
 
 
-def _parts(thing: object, seen: dict[int, object]) -> Iterator[str]:
+def _fingerprint_parts(thing: object, seen: dict[int, object]) -> Iterator[str]:
     import numpy as np  # `tiltyard --help` imports this module, and must stay quick.
 
     if type(thing) in _PLAIN or isinstance(thing, np.generic):
@@ -200,10 +206,10 @@ def _parts(thing: object, seen: dict[int, object]) -> Iterator[str]:
     else:
         yield getattr(thing, "__qualname__", "") if callable(thing) else type(thing).__name__
         if id(thing) not in seen:
-            if not isinstance(thing, tuple):  # equal ones are one object or several, by chance
+            if not isinstance(thing, tuple):  # Equal ones are one object or several, by chance.
                 seen[id(thing)] = thing
             for member in _members(thing):
-                yield from _parts(member, seen)
+                yield from _fingerprint_parts(member, seen)
 
 
 def _members(thing: object) -> list[object]:

@@ -21,7 +21,7 @@ class Counters:
 
 
 class Schedule(Section):
-    """Goes from `start` to `end` over the whole run, or over so many `steps` or `updates`."""
+    """A number that goes from `start` to `end`, over the run or so many `steps` or `updates`."""
 
     start: float
     end: float
@@ -46,14 +46,17 @@ class Schedule(Section):
 
     @property
     def length(self) -> str:
+        """The schedule's length in words, such as `1,000 steps`."""
         return f"{self.steps:,} steps" if self.steps else f"{self.updates or 0:,} updates"
 
     def share_done(self, counters: Counters) -> float:
+        """Return the share of its length that has passed, which may be above 1."""
         if self.steps:
             return counters.steps / self.steps
         return counters.updates / self.updates if self.updates else counters.progress
 
     def at(self, counters: Counters) -> float:
+        """Return its value at that point of the run."""
         done = self.share_done(counters)
         if done >= 1:
             return self.end
@@ -68,10 +71,12 @@ Number = float | Schedule
 
 
 def value_at(number: Number, counters: Counters) -> float:
+    """Return the value of a plain number or a schedule at that point of the run."""
     return number.at(counters) if isinstance(number, Schedule) else number
 
 
 def read_number(value: Any) -> Number:
+    """Return a number or a schedule from what a user wrote, or raise `ValueError`."""
     if isinstance(value, dict | Schedule):
         try:
             return Schedule.model_validate(value)
@@ -85,12 +90,13 @@ def read_number(value: Any) -> Number:
 
 @dataclass(frozen=True)
 class Range:
-    """Marks a field that takes a number or a schedule. A run stores it, for `set` to check."""
+    """The bounds of a field that takes a number or a schedule. A run stores them for `set`."""
 
     low: float
     high: float | None
 
     def read(self, value: Any) -> Number:
+        """Return a number or a schedule that stays within the bounds, or raise `ValueError`."""
         number = read_number(value)
         ends = (number.start, number.end) if isinstance(number, Schedule) else (number,)
         if self.high is None and not all(self.low <= end < math.inf for end in ends):
@@ -105,6 +111,7 @@ class Range:
 
 
 def dump_number(number: Number) -> float | dict[str, Any]:
+    """Return a number or a schedule as a user would write it."""
     return number.model_dump(exclude_none=True) if isinstance(number, Schedule) else number
 
 

@@ -1,4 +1,4 @@
-"""How many threads the user's variables ask for, and how OpenMP's threads wait for one another.
+"""Threads: how many the user's variables ask for, how OpenMP's wait, and one for a block.
 
 `import tiltyard` runs this module, so it imports nothing that is slow.
 """
@@ -14,6 +14,7 @@ from functools import cache
 _COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # those that torch reads
 _WAITS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 _is_torch_spinning = False
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's driver.
 
 
 def requested_threads() -> int | None:
@@ -24,13 +25,14 @@ def requested_threads() -> int | None:
 
 
 def cap_threads(threads: int) -> int:
+    """Return a number of threads, lowered to what the user's environment variables allow."""
     return min(threads, requested_threads() or threads)
 
 
 def _users_counts() -> tuple[str, ...]:
     """A job's driver inherits the OMP_NUM_THREADS=1 that Ray gave the actor which started it."""
     omp, mkl = _COUNTS
-    is_rays = is_driver_of_job() and not is_set_by_job(omp) and os.environ.get(omp) == "1"
+    is_rays = os.environ.get(_JOB_CONFIG) and not is_set_by_job(omp) and os.environ.get(omp) == "1"
     return (mkl,) if is_rays else _COUNTS
 
 
@@ -64,7 +66,7 @@ def stop_spinning() -> None:
 
     def hold_threads() -> None:
         try:
-            for gomp in libraries:  # an empty parallel region, whose threads last as this one does
+            for gomp in libraries:  # An empty parallel region's threads last as long as this one.
                 gomp.GOMP_parallel(gomp.omp_get_thread_num, None, gomp.omp_get_num_procs() + 1, 0)
         finally:
             made.set()
@@ -74,16 +76,9 @@ def stop_spinning() -> None:
     made.wait()
 
 
-_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # set for the job's driver
-
-
-def is_driver_of_job() -> bool:
-    return bool(os.environ.get(_CONFIG))
-
-
 def is_set_by_job(name: str) -> bool:
     """Return whether the runtime environment of this driver's job has that variable."""
-    runtime_env = json.loads(os.environ.get(_CONFIG) or "{}").get("runtime_env") or {}
+    runtime_env = json.loads(os.environ.get(_JOB_CONFIG) or "{}").get("runtime_env") or {}
     return name in (runtime_env.get("env_vars") or {})
 
 

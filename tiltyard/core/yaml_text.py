@@ -1,4 +1,4 @@
-"""The one reader and writer of YAML. `recipes.spelling` adds what recipes need."""
+"""The one reader and writer of YAML, with limits on size and messages that name the line."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -18,7 +18,7 @@ MAX_DEPTH = 32
 
 
 class Loader(yaml.SafeLoader):
-    """Reads plain values as people mean them: 1e-4 is a number, 010 is ten, 12:30 is text."""
+    """A loader that reads values as people mean them: 1e-4 is a number, and 12:30 is text."""
 
     yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012 - PyYAML fills it in
     _depth = 0
@@ -47,7 +47,7 @@ class Loader(yaml.SafeLoader):
 
 
 class _Dumper(yaml.SafeDumper):
-    """Quotes whatever text `Loader`, or any other reader, would take for something else."""
+    """A dumper that quotes any text that `Loader`, or another reader, would take for a value."""
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         # A stored config may be given as a recipe, where only a tag keeps this from being a path.
@@ -72,7 +72,7 @@ Loader.add_constructor("tag:yaml.org,2002:int", lambda _, node: int(node.value))
 
 
 def _refuse_oversize(root: yaml.Node) -> None:
-    """Counts an alias each time it is used, since a few lines of them can stand for gigabytes."""
+    """Count an alias each time it is used, since a few lines of them can stand for gigabytes."""
     waiting, count = [(root, 0)], 0
     while waiting:
         node, depth = waiting.pop()
@@ -86,6 +86,7 @@ def _refuse_oversize(root: yaml.Node) -> None:
 
 
 def parse_yaml(text: str, source: str, loader: type[Loader] = Loader) -> Any:
+    """Return the values in a YAML text. Messages call that text `source`."""
     try:
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
@@ -103,9 +104,9 @@ def _composed(text: str) -> Any:
 
 
 def locate(text: str, place: Sequence[str | int]) -> tuple[int, str | None]:
-    """The line of the value that these keys and indices lead to, and a plain one's own spelling.
+    """Return the line of the value at `place`, and its spelling if it is a plain value.
 
-    In text that has been parsed. A key may be in any case; a missing one gives its group's line.
+    The text must be valid YAML. A key may be in any case, and a missing one gives its group's line.
     """
     node = marked = _composed(text)
     for step in place:
@@ -123,10 +124,12 @@ def locate(text: str, place: Sequence[str | int]) -> tuple[int, str | None]:
 
 
 def read_yaml(path: Path, loader: type[Loader] = Loader) -> Any:
+    """Return the values in a YAML file."""
     return parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path), loader)
 
 
 def read_text(path: Path) -> str:
+    """Return the text of a hand-written file of at most `MAX_BYTES`, in any usual encoding."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -138,4 +141,5 @@ def read_text(path: Path) -> str:
 
 
 def to_yaml(values: object) -> str:
+    """Return values as YAML that reads back the same, with the keys in their order."""
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,27 +1,31 @@
-"""Many environments behind one interface that takes and gives flat arrays."""
+"""Many environments behind one interface of flat arrays: stepped in turn, or as a vector."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from tiltyard.core.errors import ActorLost, BadInput, RunFailed, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.routes import Route
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.built_in import BuiltIn
-from tiltyard.envs.infos import InfoTally
-from tiltyard.envs.lessons import Timetable
-from tiltyard.envs.masks import find_mask
+from tiltyard.envs.infos import InfoTally, info_of_env
+from tiltyard.envs.layers import find_mask, mask_method, vector_mask_method
+from tiltyard.envs.lessons import LessonTracker
+from tiltyard.envs.reward_meter import Meter, metered_step
+from tiltyard.envs.source import EnvSource
 from tiltyard.envs.watchdog import GRACE_SECONDS, watchdog
 
 WRAPPED_RETURN = "wrapped_return"  # the metric of what the outermost wrapper pays
 
 
-class Outcome(NamedTuple):
-    """Of one step of every environment. N counts rows: an environment has one for each agent."""
+class StepResult(NamedTuple):
+    """The result of one step of every environment. N counts rows, of which each agent has one."""
 
     rewards: Array  # [N] to learn from. One in a row that is not `valid` is for an agent that left.
     terminated: Array  # [N] bool
@@ -40,21 +44,24 @@ class EnvironmentRaised(ActorLost):
     """An environment raised an exception. The message has its traceback."""
 
 
-def losing_environment() -> AbstractContextManager[None]:
+def wrap_env_errors() -> AbstractContextManager[None]:
     """Turn an exception into a loss, since a simulator that fails once may well work again."""
     return wrap_user_errors("environment", EnvironmentRaised)
 
 
 class EnvBatch(ABC):
-    """`observations` and `masks` are what to act on next. Each step makes them anew."""
+    """Environments that are stepped together, with checks on all that they return.
+
+    `observations` and `masks` are what to act on next. Each step makes them anew.
+    """
 
     observations: Array
     masks: Array | None = None
     timeout: float | None = None  # seconds without progress
     seats = 1  # rows for each environment
-    restarts = True  # otherwise an ended episode may stay ended, as an evaluation wants
+    restarts = True  # If false, an ended episode may stay ended, as an evaluation wants.
     first: Any  # the first environment itself, or the vector environment
-    timetable: Timetable | None = None  # if it declares lessons
+    lesson_tracker: LessonTracker | None = None  # if it declares lessons
     wrapped_returns: Array | None = None  # so far, if a wrapper may change the rewards
 
     def __init__(self, name: str, spaces: Spaces, count: int, first_index: int) -> None:
@@ -66,50 +73,54 @@ class EnvBatch(ABC):
 
     @property
     def rows(self) -> int:
+        """The number of agents in all its environments together."""
         return self.count * self.seats
 
     def reset(self, first_seed: int) -> None:
-        with losing_environment(), self._watched():
+        """Begin new episodes. Environment i takes the seed `first_seed + i`."""
+        with wrap_env_errors(), self._watched():
             self._reset(first_seed)
-        if self.timetable:
-            self.timetable.begin(slice(None))
+        if self.lesson_tracker:
+            self.lesson_tracker.begin(slice(None))
         if self.wrapped_returns is not None:
             self.wrapped_returns[:] = 0
-        self._check_view()
+        self._check_current()
 
-    def step(self, actions: Array, playing: Array | None = None) -> Outcome:
-        """Environments that are not `playing` may be skipped, and their infos are."""
-        with losing_environment(), self._watched():
-            outcome = self._step(actions, playing)
-        if self.timetable:
-            self.timetable.begin(outcome.restarted if self.seats == 1 else outcome.over)
+    def step(self, actions: Array, playing: Array | None = None) -> StepResult:
+        """Take one action in each row. Environments that are not `playing` may be skipped."""
+        with wrap_env_errors(), self._watched():
+            result = self._step(actions, playing)
+        if self.lesson_tracker:
+            self.lesson_tracker.begin(result.restarted if self.seats == 1 else result.over)
         if self.wrapped_returns is not None:
-            self._tally_wrapped(self.wrapped_returns, outcome, playing)
-        return self._checked(outcome)
+            self._tally_wrapped(self.wrapped_returns, result, playing)
+        return self._check_result(result)
 
-    def _tally_wrapped(self, returns: Array, outcome: Outcome, playing: Array | None) -> None:
-        returns += outcome.rewards
-        for row in outcome.settled.tolist():
+    def _tally_wrapped(self, returns: Array, result: StepResult, playing: Array | None) -> None:
+        returns += result.rewards
+        for row in result.settled.tolist():
             if playing is None or playing[row // self.seats]:
                 self.infos.add_named({WRAPPED_RETURN: returns[row]})
             returns[row] = 0
 
     def tally_infos(self, rows: Array) -> None:
-        """Those of the last step. `step` does this for the episodes that end."""
+        """Count these rows' last infos as metrics. `step` does so for episodes that end."""
         for row in rows.tolist():
             self.infos.add(info := self._last_info(row))
-            if self.timetable:
-                self.infos.add_named(self.timetable.marks(row // self.seats, info))
+            if self.lesson_tracker:
+                self.infos.add_named(self.lesson_tracker.episode_metrics(row // self.seats, info))
 
     def render(self) -> Any:
-        """A picture of the first environment."""
+        """Return a picture of the first environment."""
         return self.first.render()
 
     def route(self) -> Route | None:
+        """Return the first environment's route so far, if it records one."""
         bare = getattr(self.first, "unwrapped", None)
         return bare.route() if isinstance(bare, BuiltIn) else None
 
     def close(self) -> None:
+        """Close every environment, within the time limit."""
         with self._watched():
             self._close()
 
@@ -119,14 +130,14 @@ class EnvBatch(ABC):
             with watchdog.limit(self.timeout):
                 yield
         except ActorLost:
-            self.timeout = min(self.timeout or 0, GRACE_SECONDS)  # `close` may wait on that step
+            self.timeout = min(self.timeout or 0, GRACE_SECONDS)  # `close` may wait on that step.
             raise
 
     @abstractmethod
     def _reset(self, first_seed: int) -> None: ...
 
     @abstractmethod
-    def _step(self, actions: Array, playing: Array | None) -> Outcome: ...
+    def _step(self, actions: Array, playing: Array | None) -> StepResult: ...
 
     @abstractmethod
     def _last_info(self, row: int) -> Any: ...
@@ -134,23 +145,23 @@ class EnvBatch(ABC):
     @abstractmethod
     def _close(self) -> None: ...
 
-    def _check_view(self) -> None:
+    def _check_current(self) -> None:
         self._check_observations(self.observations, np.arange(self.rows))
         if self.masks is not None:
             for env in np.flatnonzero(self.spaces.action.dead_ends(self.masks)).tolist():
                 raise self._fault(env, "an action mask that allows no action")
 
-    def _checked(self, outcome: Outcome) -> Outcome:
-        self._check_view()
-        self._check_rewards(outcome.rewards)
-        if outcome.own_rewards is not outcome.rewards:
-            self._check_rewards(outcome.own_rewards)
-        if len(outcome.ended):
-            self._check_observations(outcome.ending_observations, outcome.ended)
-            if outcome.ending_masks is not None:
+    def _check_result(self, result: StepResult) -> StepResult:
+        self._check_current()
+        self._check_rewards(result.rewards)
+        if result.own_rewards is not result.rewards:
+            self._check_rewards(result.own_rewards)
+        if len(result.ended):
+            self._check_observations(result.ending_observations, result.ended)
+            if result.ending_masks is not None:
                 # An episode may well end with no move left, and nothing acts on it.
-                outcome.ending_masks[self.spaces.action.dead_ends(outcome.ending_masks)] = True
-        return outcome
+                result.ending_masks[self.spaces.action.dead_ends(result.ending_masks)] = True
+        return result
 
     def _check_rewards(self, rewards: Array) -> None:
         if not np.isfinite(rewards).all():
@@ -167,12 +178,206 @@ class EnvBatch(ABC):
         """The policy has been built without masks, and would go on to take forbidden actions."""
         if self.spaces.action.choices and find_mask(observation, info) is not None:
             raise BadInput(
-                f"{self._called(row)} gave an action mask, but none at its first reset or step. "
+                f"{self._label(row)} gave an action mask, but none at its first reset or step. "
                 "Give one there too, even if it allows every action."
             )
 
     def _fault(self, row: int, what: str) -> RunFailed:
-        return RunFailed(f"{self._called(row)} gave {what}.")
+        return RunFailed(f"{self._label(row)} gave {what}.")
 
-    def _called(self, row: int) -> str:
+    def _label(self, row: int) -> str:
         return f"Environment {self.first_index + row} of {self.name}"
+
+
+class SerialBatch(EnvBatch):
+    """A batch of ordinary environments, which are stepped one after another.
+
+    Unlike Gymnasium's SyncVectorEnv it never merges `info`, which is slow and may be ragged.
+    """
+
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
+    ) -> None:
+        super().__init__(source.name, spaces, count, first_index)
+        self.envs: list[Any] = []
+        self._meters: list[Meter | None] = []
+        with ExitStack() as opened:
+            for index in range(first_index, first_index + count):
+                made = source.make_one(index, **extra)
+                opened.callback(getattr(made.env, "close", lambda: None))
+                self.envs.append(made.env)
+                self._meters.append(made.meter)
+                watchdog.note_progress()
+            self._opened = opened.pop_all()
+        self.first = self.envs[0]
+        self._mask_methods = [mask_method(env) for env in self.envs]
+        self._infos: dict[int, Any] = {}
+
+    def _reset(self, first_seed: int) -> None:
+        self._clear_current()
+        for row, env in enumerate(self.envs):
+            self._observe(row, *env.reset(seed=first_seed + row))
+
+    def _step(self, actions: Array, playing: Array | None) -> StepResult:
+        self._copy_current()
+        rewards, own_rewards = np.zeros((2, self.count))
+        terminated, truncated = np.zeros((2, self.count), bool)
+        valid = np.ones(self.count, bool) if playing is None else playing.copy()
+        decoded = self.spaces.action.decode(actions)
+        for row in np.flatnonzero(valid).tolist():
+            answer, own = metered_step(self.envs[row], self._meters[row], decoded[row])
+            observation, reward, *flags, self._infos[row] = answer
+            rewards[row : row + 1] = reward  # A slice also takes an array of one.
+            own_rewards[row : row + 1] = own
+            terminated[row], truncated[row] = flags
+            self._observe(row, observation, self._infos[row])
+
+        ended = np.flatnonzero(terminated | truncated)
+        endings = self._end_episodes(ended)
+        restarted = ended if self.restarts else ended[:0]
+        for row in restarted.tolist():
+            self._observe(row, *self.envs[row].reset())
+        rows = ended, restarted, ended
+        return StepResult(
+            rewards, terminated, truncated, valid, *rows, *endings, own_rewards, ended
+        )
+
+    def _last_info(self, row: int) -> Any:
+        return self._infos.get(row)
+
+    def _clear_current(self) -> None:
+        self.observations = np.zeros((self.rows, self.spaces.observation.size), np.float32)
+        if self.spaces.masked:
+            self.masks = np.ones((self.rows, self.spaces.action.options), bool)
+
+    def _copy_current(self) -> None:
+        self.observations = self.observations.copy()
+        self.masks = None if self.masks is None else self.masks.copy()
+
+    def _end_episodes(self, ended: Array) -> tuple[Array, Array | None]:
+        """Return the last observations and masks of the episodes that ended."""
+        self.tally_infos(ended)  # A reset may clear the very dict that the step returned.
+        if self.masks is None:
+            return self.observations[ended], None
+        masks, self.masks[ended] = self.masks[ended], True
+        return self.observations[ended], masks
+
+    def _observe(self, row: int, observation: Any, info: Any) -> None:
+        watchdog.note_progress()
+        try:
+            self.spaces.observation.encode(observation, self.observations[row])
+        except BadInput as error:
+            raise BadInput(f"{self._label(row)}: {error}") from None
+        if self.masks is not None:
+            mask = find_mask(observation, info, self._mask_methods[row])
+            self.masks[row] = True if mask is None else self.spaces.action.encode_masks(mask, 1)[0]
+        elif info:
+            self._refuse_late_mask(row, observation, info)
+
+    def _close(self) -> None:
+        self._opened.close()
+
+
+class VectorBatch(EnvBatch):
+    """A Gymnasium vector environment as a batch, in any of its autoreset modes."""
+
+    def __init__(
+        self, source: EnvSource, spaces: Spaces, count: int, first_index: int, **extra: Any
+    ) -> None:
+        super().__init__(source.name, spaces, count, first_index)
+        made = source.make_vector(count, first_index, **extra)
+        self._env = self.first = made.env
+        self._meter = made.meter
+        self._mask_method = vector_mask_method(self._env) if spaces.masked else None
+        # Gymnasium's own vector classes share `metadata` between instances: the attribute is surer.
+        declared = self._env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", declared))
+        self._valid = np.ones(count, bool)
+        self._info: Any = {}
+
+    def _reset(self, first_seed: int) -> None:
+        self._valid = np.ones(self.count, bool)
+        self._observe(*self._env.reset(seed=first_seed))
+
+    def _step(self, actions: Array, playing: Array | None) -> StepResult:
+        decoded = self.spaces.action.decode_batch(actions)
+        (observations, paid, *flags, info), own = metered_step(self._env, self._meter, decoded)
+        terminated, truncated = (np.array(flag, bool) for flag in flags)
+        done, valid = terminated | truncated, self._valid
+        ended = restarted = done.nonzero()[0]
+        self._observe(observations, info)
+        self._info = info
+        if info and len(ended):
+            self.tally_infos(ended if playing is None else ended[playing[ended]])
+        endings = self.observations[ended], None if self.masks is None else self.masks[ended]
+
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._valid, restarted = ~done, (~valid).nonzero()[0]
+            if self.masks is not None:
+                self.masks[ended] = True  # The next action is ignored, but one must be drawn.
+        elif self._mode is AutoresetMode.SAME_STEP:
+            self._read_endings(info, ended, *endings)
+        elif len(ended):
+            self._reset_ended(done)
+        rewards = self._where_valid(valid, paid)
+        own_rewards = rewards if own is paid else self._where_valid(valid, own)
+        rows = ended, restarted, ended
+        return StepResult(
+            rewards, terminated, truncated, valid, *rows, *endings, own_rewards, ended
+        )
+
+    def _where_valid(self, valid: Array, rewards: Any) -> Array:
+        return np.where(valid, np.asarray(rewards, float).reshape(self.count), 0)
+
+    def _last_info(self, row: int) -> Any:
+        info = info_of_env(self._info, row, self.count)
+        has_restarted = self._mode is AutoresetMode.SAME_STEP and info.get("final_obs") is not None
+        return info.get("final_info") if has_restarted else info
+
+    def render(self) -> Any:
+        pictures: Any = self._env.render()
+        return None if pictures is None else pictures[0]
+
+    def _observe(self, observations: Any, info: Any) -> None:
+        self.observations = self.spaces.observation.encode_batch(observations, self.count)
+        if self.spaces.masked:
+            self.masks = self._read_masks(observations, info, self._mask_method)
+        elif info:
+            self._refuse_late_mask(0, observations, info)
+
+    def _read_masks(self, observations: Any, info: Any, method: Any = None) -> Array:
+        found = find_mask(observations, info, method)
+        masks = np.ones((self.count, self.spaces.action.options), bool)
+        if found is None:
+            return masks
+        given = (
+            info.get(f"_{MASK_KEY}", masks[:, 0]) if found is info.get(MASK_KEY) else masks[:, 0]
+        )
+        if isinstance(found, np.ndarray) and found.dtype == object:  # one mask for each
+            for env in np.flatnonzero(given):
+                masks[env] = self.spaces.action.encode_masks(found[env], 1)[0]
+        else:
+            masks[given] = self.spaces.action.encode_masks(found, self.count)[given]
+        return masks
+
+    def _read_endings(
+        self, info: Any, ended: Array, observations: Array, masks: Array | None
+    ) -> None:
+        for row, env in enumerate(ended):
+            final = info["final_obs"][env]
+            self.spaces.observation.encode(final, observations[row])
+            if masks is None:
+                continue
+            if (inside := find_mask(final, None)) is not None:
+                masks[row] = self.spaces.action.encode_masks(inside, 1)[0]
+            else:
+                masks[row] = self._read_masks(None, info.get("final_info", {}))[env]
+
+    def _reset_ended(self, done: Array) -> None:
+        masks = self.masks
+        self._observe(*self._env.reset(options={"reset_mask": done.copy()}))
+        if masks is not None and self.masks is not None:
+            self.masks[~done] = masks[~done]  # A partial reset says nothing of the others.
+
+    def _close(self) -> None:
+        self._env.close()

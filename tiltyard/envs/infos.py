@@ -10,20 +10,21 @@ from tiltyard.core.payloads import Tally
 from tiltyard.core.spaces.actions import MASK_KEY
 
 MOST_NAMES, MOST_DEPTH, LONGEST_NAME = 100, 4, 100
-_MOST_ENTRIES = 1000  # looked at in one info
+_MOST_ENTRIES = 1000  # that are looked at in one info
 
-Names = Mapping[str, str]  # from keys of `info` to the metrics that a built-in environment declares
+_MetricNames = Mapping[str, str]  # from keys of `info` to a built-in environment's metrics
 
 
 class InfoTally:
-    """A name that has once been seen stays, with no value where no episode gave one."""
+    """The means of the numbers in `info`. A name that has been seen stays, even with no value."""
 
-    def __init__(self, declared: Names) -> None:
+    def __init__(self, declared: _MetricNames) -> None:
         self._declared = declared
         self._names = dict.fromkeys(declared.values())
         self._tally = Tally(self._names)
 
     def add(self, info: Any) -> None:
+        """Count the numbers in one info, under `info/KEY` unless a name is declared for the key."""
         for key, value in islice(_entries(info, "", MOST_DEPTH), _MOST_ENTRIES):
             name = self._declared.get(key, f"info/{key}")
             has_room = name in self._names or len(self._names) < MOST_NAMES
@@ -32,10 +33,11 @@ class InfoTally:
                 self._tally.add({name: number})
 
     def add_named(self, values: Mapping[str, Any]) -> None:
-        """Under these very names."""
+        """Count values under exactly these names."""
         self._tally.add({name: _number(value) for name, value in values.items()})
 
     def take(self) -> Tally:
+        """Return what has been counted, and start again."""
         tally, self._tally = self._tally, Tally(self._names)
         return tally
 
@@ -54,14 +56,14 @@ def _number(value: Any) -> float | None:
     return float(value) if isinstance(value, int | float) and abs(value) < 1e300 else None
 
 
-def one_of(info: Mapping[Any, Any], env: int, count: int) -> dict[Any, Any]:
-    """From a vector environment's info, where `_key` says which environments gave `key`."""
+def info_of_env(info: Mapping[Any, Any], env: int, count: int) -> dict[Any, Any]:
+    """Return one environment's part of a vector info, where `_key` says which ones gave `key`."""
     own: dict[Any, Any] = {}
     for key, values in info.items():
         if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][env]):
             continue
         if isinstance(values, Mapping):
-            own[key] = one_of(values, env, count)
+            own[key] = info_of_env(values, env, count)
         elif isinstance(values, list | tuple) or np.ndim(values):
             own[key] = values[env] if len(values) == count else None
         else:

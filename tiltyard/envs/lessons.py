@@ -15,6 +15,7 @@ MEASURES = ("success_rate", "compliance")
 
 
 def declared_lessons(env: Any, is_vector: bool) -> tuple[str, ...]:
+    """Return the names of an environment's lessons, or none if it has no curriculum."""
     names, method = _outermost(env, "lessons"), "set_lessons" if is_vector else "set_lesson"
     if not names or not _outermost(env, method):
         _refuse_unreachable_lessons(env, is_vector, method)
@@ -45,25 +46,27 @@ def _refuse_unreachable_lessons(env: Any, is_vector: bool, method: str) -> None:
         )
 
 
-def metric(lesson: str, measure: str) -> str:
+def lesson_metric(lesson: str, measure: str) -> str:
+    """Return the name of the metric for one measure of one lesson."""
     return f"lesson/{lesson}/{measure}"
 
 
-def metrics_of(lessons: Sequence[str]) -> list[str]:
-    return [metric(lesson, measure) for lesson in lessons for measure in MEASURES]
+def lesson_metrics(lessons: Sequence[str]) -> list[str]:
+    """Return the names of all metrics of these lessons."""
+    return [lesson_metric(lesson, measure) for lesson in lessons for measure in MEASURES]
 
 
 def without_counts(means: Metrics) -> Metrics:
-    """A lesson's episodes are tallied to be counted, and their mean says nothing."""
+    """Leave out each lesson's `episodes`, which is tallied to be counted and has no useful mean."""
     counts = [name for name in means if name.startswith("lesson/") and name.endswith("/episodes")]
     return {name: mean for name, mean in means.items() if name not in counts}
 
 
-class Timetable:
-    """A lesson that is assigned begins with the environment's next episode."""
+class LessonTracker:
+    """The lesson that each environment plays. An assigned one begins with its next episode."""
 
     def __init__(self, names: Sequence[str], envs: Sequence[Any], count: int) -> None:
-        """`envs` has one for each of `count`, or one vector environment."""
+        """`envs` holds `count` single environments, or one vector environment."""
         self.names = names
         self._is_vector = hasattr(getattr(envs[0], "unwrapped", envs[0]), "num_envs")
         method = "set_lessons" if self._is_vector else "set_lesson"
@@ -71,6 +74,7 @@ class Timetable:
         self._next, self._playing = np.full((2, count), len(names) - 1)
 
     def assign(self, lessons: Array | int) -> None:
+        """Set the next lesson of every environment, by its index in `names`."""
         self._next[:] = lessons
         names = [self.names[lesson] for lesson in self._next.tolist()]
         if self._is_vector:
@@ -80,15 +84,16 @@ class Timetable:
             set_lesson(name)
 
     def begin(self, envs: Array | slice) -> None:
+        """Note that these environments have begun an episode."""
         self._playing[envs] = self._next[envs]
 
-    def marks(self, env: int, info: Any) -> dict[str, Any]:
-        """From the info with which its episode ended."""
-        told = info if isinstance(info, Mapping) else {}
+    def episode_metrics(self, env: int, info: Any) -> dict[str, Any]:
+        """Return the metrics of an environment's lesson, from the info that ended its episode."""
+        values = info if isinstance(info, Mapping) else {}
         # Many environments speak of success only when there is one, and a time limit never does.
-        found = told.get("success", told.get("is_success", False)), told.get("compliance"), 1
-        if told.get("crashed"):  # it says nothing of the lesson, and uses none of its budget
+        found = values.get("success", values.get("is_success", False)), values.get("compliance"), 1
+        if values.get("crashed"):  # It says nothing of the lesson, and uses none of its budget.
             return {}
         name = self.names[self._playing[env]]
         measures = *MEASURES, "episodes"
-        return {metric(name, one): value for one, value in zip(measures, found, strict=True)}
+        return {lesson_metric(name, one): value for one, value in zip(measures, found, strict=True)}

@@ -8,15 +8,15 @@ import numpy as np
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.envs.batch import Outcome
-from tiltyard.envs.own_rewards import metered_step
-from tiltyard.envs.serial import SerialBatch
+from tiltyard.envs.batch import SerialBatch, StepResult
+from tiltyard.envs.reward_meter import metered_step
 from tiltyard.envs.source import EnvSource
 
 MOST_AGENTS = 10_000
 
 
 def shared_spaces(env: Any, name: str) -> Spaces:
+    """Return the spaces of a parallel environment, which all its agents must have in common."""
     if hasattr(env, "agent_iter"):
         raise BadInput(
             f"{name} takes turns, by PettingZoo's AEC API. Tiltyard needs the parallel API: "
@@ -41,10 +41,11 @@ def shared_spaces(env: Any, name: str) -> Spaces:
 
 
 class ParallelBatch(SerialBatch):
-    """An agent's episode runs from its joining to its leaving. An empty seat is not `valid`.
+    """A batch of games, in which an agent's episode runs from its joining to its leaving.
 
-    What an agent is paid after it has left belongs to that episode, until the game is over or the
-    agent joins again. What it is paid before it first joins is added to its first step.
+    An empty seat is not `valid`. What an agent is paid after it has left belongs to that episode,
+    until the game is over or the agent joins again. What it is paid before it first joins is added
+    to its first step.
     """
 
     def __init__(
@@ -61,12 +62,12 @@ class ParallelBatch(SerialBatch):
 
     def _reset(self, first_seed: int) -> None:
         self._present[:] = self._has_left[:] = self._paid_early[:] = False
-        self._clear_view()
+        self._clear_current()
         for game, env in enumerate(self.envs):
-            self._begin(game, *env.reset(seed=first_seed + game))
+            self._begin_game(game, *env.reset(seed=first_seed + game))
 
-    def _step(self, actions: Array, playing: Array | None) -> Outcome:
-        self._copy_view()
+    def _step(self, actions: Array, playing: Array | None) -> StepResult:
+        self._copy_current()
         rewards = np.zeros((2, self.rows))  # to learn from, and the game's own
         terminated, truncated = np.zeros((2, self.rows), bool)
         playing = np.ones(self.count, bool) if playing is None else playing
@@ -75,8 +76,8 @@ class ParallelBatch(SerialBatch):
         for game in np.flatnonzero(playing).tolist():
             seats = self._rows_of(game)
             rows = {agent: row for agent, row in seats.items() if valid[row]}
-            answer, own = self._play(game, {one: decoded[rows[one]] for one in rows})
-            seen, paid, *flags, infos = answer
+            answer, own = self._step_game(game, {one: decoded[rows[one]] for one in rows})
+            observations, paid, *flags, infos = answer
             for kind, amounts in zip(rewards, (paid, own), strict=True):
                 for agent in amounts.keys() & seats.keys():
                     kind[seats[agent] : seats[agent] + 1] = amounts[agent]
@@ -85,26 +86,26 @@ class ParallelBatch(SerialBatch):
                 terminated[row], truncated[row] = (one.get(agent, False) for one in flags)
                 terminated[row] |= agent not in staying and not truncated[row]
                 self._infos[row] = infos.get(agent)
-                if agent in seen:
-                    self._see(row, seen[agent], infos.get(agent))
+                if agent in observations:
+                    self._observe(row, observations[agent], infos.get(agent))
             newcomers = [one for one in staying - rows.keys() if not any(f.get(one) for f in flags)]
-            self._seat(game, newcomers, seen, infos)
+            self._add_agents(game, newcomers, observations, infos)
 
         is_early = ~valid & ~self._has_left
         rewards += self._paid_early
         self._paid_early, rewards[:, is_early] = np.where(is_early, rewards, 0), 0
 
         ended = np.flatnonzero(terminated | truncated)
-        endings = self._vacate(ended)
+        endings = self._end_episodes(ended)
         self._present[ended] = False
         is_over = playing & ~self._present.reshape(self.count, -1).any(1)
         over, settled = np.flatnonzero(is_over), self._settle(ended, is_over.repeat(self.seats))
         stayed = valid & self._present
         for game in over.tolist() if self.restarts else ():
-            self._begin(game, *self.envs[game].reset())
+            self._begin_game(game, *self.envs[game].reset())
         restarted = np.flatnonzero(self._present & ~stayed)
         flagged = terminated, truncated, valid, ended, restarted, over
-        return Outcome(rewards[0], *flagged, *endings, rewards[1], settled)
+        return StepResult(rewards[0], *flagged, *endings, rewards[1], settled)
 
     def _settle(self, ended: Array, is_over: Array) -> Array:
         """Return the rows of the agents that have left and can be paid no more for that episode."""
@@ -114,7 +115,7 @@ class ParallelBatch(SerialBatch):
         self._paid_early[:, is_over] = 0
         return settled
 
-    def _play(self, game: int, actions: dict[Any, Any]) -> Any:
+    def _step_game(self, game: int, actions: dict[Any, Any]) -> Any:
         idle = [agent for agent in self.envs[game].agents if agent not in actions]
         try:
             return metered_step(self.envs[game], self._meters[game], actions)
@@ -129,20 +130,24 @@ class ParallelBatch(SerialBatch):
     def _rows_of(self, game: int) -> dict[Any, int]:
         return {agent: game * self.seats + seat for agent, seat in self._seat_of.items()}
 
-    def _begin(self, game: int, seen: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        if not self._seat(game, list(self.envs[game].agents), seen, infos):
+    def _begin_game(
+        self, game: int, observations: Mapping[Any, Any], infos: Mapping[Any, Any]
+    ) -> None:
+        if not self._add_agents(game, list(self.envs[game].agents), observations, infos):
             raise self._fault(game * self.seats, "no agent with an observation at its reset")
 
-    def _seat(self, game: int, agents: list[Any], seen: Mapping[Any, Any], infos: Any) -> bool:
-        agents = [agent for agent in agents if agent in seen]
+    def _add_agents(
+        self, game: int, agents: list[Any], observations: Mapping[Any, Any], infos: Any
+    ) -> bool:
+        agents = [agent for agent in agents if agent in observations]
         for agent in agents:
             if agent not in self._seat_of:
                 raise BadInput(f"{self.name} has an agent {agent}, which possible_agents lacks.")
             row = game * self.seats + self._seat_of[agent]
             self._present[row] = True
-            self._see(row, seen[agent], infos.get(agent))
+            self._observe(row, observations[agent], infos.get(agent))
         return bool(agents)
 
-    def _called(self, row: int) -> str:
+    def _label(self, row: int) -> str:
         game, seat = divmod(row, self.seats)
         return f"Agent {self._agents[seat]} in environment {self.first_index + game} of {self.name}"

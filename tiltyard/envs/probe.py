@@ -13,19 +13,20 @@ import numpy as np
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, losing_environment
+from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, SerialBatch, VectorBatch, wrap_env_errors
 from tiltyard.envs.built_in import BuiltIn
-from tiltyard.envs.finding import Registry, find_source
 from tiltyard.envs.infos import InfoTally
-from tiltyard.envs.kinds import is_pettingzoo
-from tiltyard.envs.layers import flattened_fields
-from tiltyard.envs.lessons import Timetable, declared_lessons, metrics_of
-from tiltyard.envs.masks import find_mask, mask_method, vector_mask_method
-from tiltyard.envs.normalising import Normaliser, check_outer_wrappers
+from tiltyard.envs.layers import (
+    find_mask,
+    flattened_fields,
+    is_pettingzoo,
+    mask_method,
+    vector_mask_method,
+)
+from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
+from tiltyard.envs.normalisers import Normaliser, check_outer_wrappers
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
-from tiltyard.envs.serial import SerialBatch
-from tiltyard.envs.source import EnvConfig, EnvSource
-from tiltyard.envs.vector import VectorBatch
+from tiltyard.envs.source import EnvConfig, EnvRegistry, EnvSource, find_source
 from tiltyard.envs.watchdog import watchdog
 
 OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
@@ -59,14 +60,14 @@ class Environment:
 
     @property
     def _own_metrics(self) -> list[str]:
-        return [*metrics_of(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
+        return [*lesson_metrics(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         kind = (
             ParallelBatch if self.agents else VectorBatch if self.source.is_vector else SerialBatch
         )
         with (
-            losing_environment(),
+            wrap_env_errors(),
             watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)),
         ):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
@@ -75,14 +76,16 @@ class Environment:
         batch.wrapped_returns = np.zeros(batch.rows) if self.is_metered else None
         batch.infos = InfoTally({**self.metrics, **marks})
         if self.lessons:
-            batch.timetable = Timetable(self.lessons, getattr(batch, "envs", [batch.first]), count)
+            batch.lesson_tracker = LessonTracker(
+                self.lessons, getattr(batch, "envs", [batch.first]), count
+            )
         return batch
 
 
 def probe(
     config: EnvConfig,
     index: int,
-    registry: Registry | None = None,
+    registry: EnvRegistry | None = None,
     timeout: float | None = None,
     prepare: Callable[[EnvSource], EnvSource] = lambda source: source,
     *,
@@ -140,7 +143,7 @@ def _try_out(env: Any, source: EnvSource) -> tuple[Spaces, int]:
     method = vector_mask_method(env) if source.is_vector else mask_method(env)
 
     observation, info = _unpack(env.reset(seed=0), 2, f"{source.name}'s reset")
-    watchdog.pat()
+    watchdog.note_progress()
     layout = spaces.observation
     first = _features(source, spaces, observation) if layout.images else None
     first_mask = find_mask(observation, info, method) if spaces.action.choices else None
@@ -180,7 +183,7 @@ def _try_out_parallel(env: Any, name: str) -> Spaces:
     spaces = shared_spaces(env, name)
     _refuse_old_gym(env, name)
     seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")
-    watchdog.pat()
+    watchdog.note_progress()
     masks = {one: find_mask(seen.get(one), infos.get(one)) for one in env.agents}
     masks = masks if spaces.action.choices else dict.fromkeys(masks)
     firsts = {one: _first_allowed(spaces.action, mask) for one, mask in masks.items()}

@@ -1,4 +1,4 @@
-"""The keys `env.*`, and what makes their environments in any process."""
+"""The keys `env.*`, and the way from `env.id` to what makes its environments in any process."""
 
 import copy
 import inspect
@@ -7,26 +7,33 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_creator
 from pydantic import Field, JsonValue
 
 from tiltyard.core.config import Section, parse_bool_arguments
-from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.errors import BadInput, install_line, suggest
 from tiltyard.core.references import (
     fingerprint_suffix,
+    import_module,
+    is_registered_object,
+    is_unimportable,
     registered_objects,
+    resolve,
     script_mentions,
     script_name,
 )
 from tiltyard.envs.built_in import BuiltIn
-from tiltyard.envs.normalising import Normaliser, disable_normalisers, find_normalisers
-from tiltyard.envs.own_rewards import Meter, install_meter
-from tiltyard.envs.wrappers import Wrapper, WrapperConfigs
+from tiltyard.envs.normalisers import Normaliser, disable_normalisers, find_normalisers
+from tiltyard.envs.reward_meter import Meter, install_meter
+from tiltyard.envs.wrappers import WrapperConfigs, WrapperSpec
 
 Env = gymnasium.Env[Any, Any]
+_EXTRAS = ("box2d", "mujoco")  # Our extras have the names of Gymnasium's packages.
 
 
 class EnvConfig(Section):
+    """The keys `env.*`, which say which environment is played, and how many of it."""
+
     id: str = Field(min_length=1)
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
     wrappers: WrapperConfigs = ()
@@ -35,7 +42,12 @@ class EnvConfig(Section):
     count: int = Field(8, ge=1, le=2**20)
 
 
-class Made(NamedTuple):
+EnvRegistry = Callable[[EnvConfig], "EnvSource | None"]  # Another framework's is asked first.
+
+
+class MadeEnv(NamedTuple):
+    """An environment that has just been made, with what was found among its wrappers."""
+
     env: Any  # with all its wrappers
     meter: Meter | None  # of its own rewards, where a wrapper may change them
     normalisers: list[Normaliser]  # the kinds of Normalize wrapper that it has
@@ -43,23 +55,28 @@ class Made(NamedTuple):
 
 @dataclass(frozen=True)
 class EnvSource:
-    """Holds the spec or factory itself, so that one from the user's script reaches the workers."""
+    """All that is needed to make an environment.
+
+    It holds the spec or factory itself, so that one from the user's script reaches the workers.
+    """
 
     name: str
     maker: EnvSpec | Callable[..., Any]
     kwargs: dict[str, Any]
-    wrappers: tuple[Wrapper, ...] = field(default=(), kw_only=True)
+    wrappers: tuple[WrapperSpec, ...] = field(default=(), kw_only=True)
     registered_by: str | None = field(default=None, kw_only=True)  # the module, for a run to note
     # Weights that learned from what a Normalize wrapper gave them need that wrapper at work.
     keeps_normalisers: bool = field(default=False, kw_only=True)
 
     @property
     def built_in(self) -> type[BuiltIn]:
+        """The environment's class if it is one of Tiltyard's own, or else `BuiltIn` itself."""
         creator = self._creator
         return creator if isinstance(creator, type) and issubclass(creator, BuiltIn) else BuiltIn
 
     @property
     def goal(self) -> float | None:
+        """The return at which its Gymnasium spec counts it as solved, if any."""
         return self.maker.reward_threshold if isinstance(self.maker, EnvSpec) else None
 
     @property
@@ -68,7 +85,7 @@ class EnvSource:
         return isinstance(self.maker, EnvSpec) and ":" not in self.name
 
     def find_registering_module(self) -> str | None:
-        """For an id that the user's program registered: the module that most likely did."""
+        """Return the module that most likely registered the id, if the user's program did."""
         if not self.is_registered:
             return None
         module: str = getattr(self._creator, "__module__", "__main__")
@@ -83,7 +100,10 @@ class EnvSource:
         return marked
 
     def is_marked_as(self, module: str) -> bool:
-        """Within one program identity counts, since playing may change what the mark digests."""
+        """Return whether it is the environment that a stored fingerprint stands for.
+
+        Within one program identity counts, since playing may change what the fingerprint digests.
+        """
         return (
             self.registered_by in (None, module)
             or registered_objects().get(module) is self._creator
@@ -91,6 +111,7 @@ class EnvSource:
 
     @property
     def step_limit(self) -> int | None:
+        """The lowest limit on an episode's steps that its spec or a wrapper sets, if any."""
         limits = [one.kwargs.get("max_episode_steps") for one in self.wrappers]
         if isinstance(self.maker, EnvSpec):
             limits.append(self.kwargs.get("max_episode_steps", self.maker.max_episode_steps))
@@ -98,23 +119,26 @@ class EnvSource:
 
     @property
     def is_vector(self) -> bool:
+        """Whether it makes one vector environment, and not many single ones."""
         if not isinstance(self.maker, EnvSpec):
             return "num_envs" in _parameters(self.maker)
         return self.maker.vector_entry_point is not None and not self.maker.additional_wrappers
 
     def cautions(self) -> Iterator[str]:
+        """Yield warnings for the user about how it will be run."""
         spec = gymnasium.registry.get(self.maker.id) if isinstance(self.maker, EnvSpec) else None
         if self.wrappers and spec and spec.vector_entry_point and not self.is_vector:
             yield f"With env.wrappers, {self.name} is stepped one at a time, which is slower."
 
     def one_by_one(self) -> Self:
-        """Without its vector entry point, if it has another."""
+        """Return it without its vector entry point, if it has another."""
         if not isinstance(self.maker, EnvSpec) or self.maker.entry_point is None:
             return self
         return replace(self, maker=replace(self.maker, vector_entry_point=None))
 
-    def make_one(self, index: int, **extra: Any) -> Made:
-        return self._wrapped(self._make_bare(index, **extra))
+    def make_one(self, index: int, **extra: Any) -> MadeEnv:
+        """Make a single environment. `index` is its number among all of the run's."""
+        return self._wrap(self._make_bare(index, **extra))
 
     def _make_bare(self, index: int, **extra: Any) -> Env:
         kwargs = self._arguments(index) | extra
@@ -124,21 +148,22 @@ class EnvSource:
         # Tiltyard checks what it relies on, and has clearer words for it than the checker.
         return gymnasium.make(self.maker, **{"disable_env_checker": True} | kwargs)
 
-    def make_vector(self, count: int, first_index: int, **extra: Any) -> Made:
+    def make_vector(self, count: int, first_index: int, **extra: Any) -> MadeEnv:
+        """Make a vector environment whose members are numbered from `first_index`."""
         kwargs = self._arguments(first_index) | extra
-        return self._wrapped(
+        return self._wrap(
             gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
             if isinstance(self.maker, EnvSpec)
             else self.maker(num_envs=count, **kwargs)
         )
 
-    def _wrapped(self, env: Any) -> Made:
+    def _wrap(self, env: Any) -> MadeEnv:
         try:
             meter = install_meter(env, is_wrapped=bool(self.wrappers))
             for wrapper in self.wrappers:
-                env = wrapper.around(env)
+                env = wrapper.wrap(env)
             treat = find_normalisers if self.keeps_normalisers else disable_normalisers
-            return Made(env, meter, treat(env))
+            return MadeEnv(env, meter, treat(env))
         except BaseException:
             getattr(env, "close", lambda: None)()
             raise
@@ -156,6 +181,7 @@ class EnvSource:
         return asked | parse_bool_arguments(copy.deepcopy(self.kwargs), _parameters(self._creator))
 
     def check_arguments(self) -> None:
+        """Raise `BadInput` if `env.kwargs` has an unknown argument, or lacks a needed one."""
         parameters = _parameters(self._creator)
         named = [name for name, one in parameters.items() if one.kind is not one.VAR_KEYWORD]
         given = {"index", "num_envs", *self.kwargs}
@@ -169,6 +195,73 @@ class EnvSource:
             variable = one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
             if one.default is one.empty and not variable and name not in given:
                 raise BadInput(f"{self.name} needs env.kwargs.{name}.")
+
+
+def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSource:
+    """Return the source for `env.id`, which is a registered id, a module's id or a factory."""
+    registered = registry or (lambda _: None)
+    is_marked = is_unimportable(config.module)
+    if config.module and not (is_marked or _is_users_id(config.id) or registered(config)):
+        import_module(config.module, "env.module")
+    found = registered(config)
+    source = found or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
+    if config.wrappers:
+        source = source.one_by_one()  # Most wrappers have no vector form.
+    source = replace(source, registered_by=source.find_registering_module())
+    if is_marked and not source.is_marked_as(str(config.module)):
+        raise BadInput(
+            f"The {config.id} that this program has registered differs from the one that this run "
+            "was trained on. To use it all the same, give env.module=null."
+        )
+    if not found:
+        source.check_arguments()
+    wrappers = tuple(WrapperSpec.find(one, for_vector=source.is_vector) for one in config.wrappers)
+    return replace(source, kwargs=source.built_in.read_files(source.kwargs), wrappers=wrappers)
+
+
+def _is_users_id(name: str) -> bool:
+    """One of Gymnasium's own ids does not count, since a module may register another there."""
+    spec = gymnasium.registry.get(name)
+    return spec is not None and not str(spec.entry_point).startswith("gymnasium.")
+
+
+def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
+    module_name, _, name = reference.rpartition(":")
+    if not module_name:
+        return _find_spec(name)
+    if not is_registered_object(reference) and not is_unimportable(reference):
+        # As in Gymnasium, `module:Name-v0` imports a module for the ids that it registers.
+        module = import_module(module_name, "env.id")
+        if not name.isidentifier() or (name in gymnasium.registry and not hasattr(module, name)):
+            return _find_spec(name)
+    factory: Callable[..., Any] = resolve(reference, "env.id")
+    if not callable(factory):
+        raise BadInput("env.id should be an id, or a class or function that makes an environment.")
+    return factory
+
+
+def _find_spec(name: str) -> EnvSpec:
+    namespace, _, bare = name.rpartition("/")
+    newest = find_highest_version(namespace or None, bare)
+    found = gymnasium.registry.get(name) or gymnasium.registry.get(f"{name}-v{newest}")
+    if found is None:
+        hint = suggest(name, gymnasium.registry) or (
+            " Give a Gymnasium id, module:Id-v0 if a module registers it, or module:factory."
+            " For a name from ray.tune.register_env, give the module that calls it as env.module."
+        )
+        raise BadInput(f"Unknown environment {name}.{hint}")
+    spec = copy.copy(found)
+    try:
+        for entry in ("entry_point", "vector_entry_point"):
+            if isinstance(getattr(spec, entry), str):
+                setattr(spec, entry, load_env_creator(getattr(spec, entry)))
+    except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
+        if extra := next((one for one in _EXTRAS if f".{one}." in str(found.entry_point)), None):
+            raise BadInput(
+                f"{name} needs a package that is missing. {install_line(extra)}"
+            ) from None
+        raise BadInput(f"{name} needs a package that is missing: {error}") from None
+    return spec
 
 
 def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:

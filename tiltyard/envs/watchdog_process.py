@@ -14,11 +14,12 @@ from contextlib import suppress
 
 LIMIT, PROGRESS = range(2)
 SHARED_BYTES = 2 * 8
-TRACEBACK_SIGNAL = signal.SIGVTALRM  # hardly anyone's
+TRACEBACK_SIGNAL = signal.SIGVTALRM  # Hardly anyone uses it.
 _TICK_SECONDS = 0.25
 
 
 def shared_numbers(descriptor: int) -> "memoryview[float]":
+    """Map the two numbers that the worker and this program share through a file."""
     return memoryview(mmap.mmap(descriptor, SHARED_BYTES)).cast("d")
 
 
@@ -31,6 +32,7 @@ def _is_stopped(pid: int) -> bool:
 
 
 def main(worker: int, descriptor: int, grace: float) -> None:
+    """Watch the worker until it ends, and kill it `grace` seconds after it passes its limit."""
     shared, seen, quiet = shared_numbers(descriptor), 0.0, 0.0
     while os.getppid() == worker:
         limit, progress = shared[LIMIT], shared[PROGRESS]

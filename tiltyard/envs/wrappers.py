@@ -16,11 +16,12 @@ from tiltyard.core.config import Section, parse_bool_arguments
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.envs import masks
-from tiltyard.envs.kinds import is_pettingzoo
+from tiltyard.envs.layers import MASK_METHOD, is_pettingzoo
 
 
 class WrapperConfig(Section):
+    """One entry of `env.wrappers`: a wrapper's name and its arguments."""
+
     name: str = Field(min_length=1)
     kwargs: dict[str, JsonValue] = Field(default_factory=dict)
 
@@ -39,6 +40,7 @@ class WrapperConfig(Section):
 
     @property
     def references(self) -> list[str]:
+        """The names in it that may have to be imported."""
         function = self.kwargs.get("func")
         return [_as_reference(self.name), *([function] if isinstance(function, str) else [])]
 
@@ -53,8 +55,8 @@ WrapperConfigs = Annotated[
 
 
 @dataclass(frozen=True)
-class Wrapper:
-    """Holds the class itself, so that one from the user's script reaches the workers."""
+class WrapperSpec:
+    """A wrapper's class and arguments, so that one from the user's script reaches the workers."""
 
     name: str
     maker: Callable[..., Any]
@@ -62,6 +64,7 @@ class Wrapper:
 
     @classmethod
     def find(cls, config: WrapperConfig, *, for_vector: bool) -> Self:
+        """Look up the wrapper that an entry names, and check its arguments."""
         maker = _find_maker(config.name, for_vector)
         kwargs = dict(config.kwargs)
         if _is_gymnasiums(maker):
@@ -69,14 +72,15 @@ class Wrapper:
         signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker)  # type: ignore[misc]
         given = [None] * (2 if isinstance(maker, type) else 1)
         try:
-            signature.bind_partial(*given, **kwargs)  # tells of a misspelt name first
+            signature.bind_partial(*given, **kwargs)  # This reports a misspelt name first.
             signature.bind(*given, **kwargs)
         except TypeError as error:
             takes = ", ".join(list(signature.parameters)[len(given) :]) or "no arguments"
             raise BadInput(f"env.wrappers: {config.name} takes {takes}: {error}.") from None
         return cls(config.name, maker, parse_bool_arguments(kwargs, signature.parameters))
 
-    def around(self, env: Any) -> Any:
+    def wrap(self, env: Any) -> Any:
+        """Return the environment inside a new wrapper of this kind."""
         if not _is_gymnasiums(self.maker):
             return self.maker(env, **copy.deepcopy(self.kwargs))
         if is_pettingzoo(env):
@@ -92,7 +96,7 @@ class Wrapper:
         if _mask_size(env) not in (None, _mask_size(wrapped)):
             raise BadInput(
                 f"env.wrappers: {self.name} would hide the observation's {MASK_KEY}. Give the "
-                f"mask in info, or by a method {masks.METHOD}(), and not in the observation."
+                f"mask in info, or by a method {MASK_METHOD}(), and not in the observation."
             )
         return wrapped
 
@@ -108,7 +112,7 @@ def _mask_size(env: Any) -> int | None:
 
 
 def _for_gymnasium(name: str, value: Any) -> Any:
-    """From what YAML can say to the types that it insists on."""
+    """Convert what YAML can say to the types that Gymnasium insists on."""
     match value:
         case str() if name == "func":
             return resolve(value, "env.wrappers: func")
@@ -124,7 +128,7 @@ def _for_gymnasium(name: str, value: Any) -> Any:
 
 
 def _as_reference(name: str) -> str:
-    """`module.Class` is `module:Class`. Gymnasium's own stay as they are."""
+    """Turn `module.Class` into `module:Class`. Gymnasium's own names stay as they are."""
     is_plain = ":" in name or "." not in name.removeprefix("gymnasium.wrappers.")
     return name if is_plain else ":".join(name.rsplit(".", 1))
 

@@ -52,7 +52,7 @@ class Recorder:
         self.unscored_best: Checkpoint | None = None  # Its score was for another task.
         if best and not plan.scores_as(best):
             self.unscored_best, best = best, None
-        self.status = new_status("starting", "Starting the roles") | {
+        self.status: dict[str, Any] = new_status("starting", "Starting the roles") | {
             "policy": plan.config.policy.name,
             "env": plan.subject,
             "goal": plan.goal,

@@ -41,7 +41,7 @@ _CODE_LENGTH = 20  # That is too many hex digits to find another program with th
 _DATA = re.compile(
     r".*\.(jsonl?|yaml|safetensors|html|partial|lock|heartbeat)|(.*/)?(__pycache__|tensorboard)/.*"
 )
-_Config = TypeVar("Config", bound=Mapping[str, Any])
+_Config = TypeVar("_Config", bound=Mapping[str, Any])
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.toy_circuits import circuit, drive, follow, ring, stadium
-from tiltyard.envs.racing import rewards, senses
+from tiltyard.envs.racing import sensors, simulator
 from tiltyard.envs.racing.env import RacingEnv
 
 SLOW = 10.0
@@ -30,7 +30,7 @@ def rocking(seen, car):
 
 
 def cutting(seen, car):
-    bend = seen[senses.BENDS + 1]
+    bend = seen[sensors.BENDS + 1]
     return follow(seen, SLOW, np.sign(bend) * 7.2 if abs(bend) > 0.3 else 0)
 
 
@@ -67,8 +67,10 @@ def test_a_cheat_earns_less_than_slow_honest_driving(cheat, track, did_it, seed)
 
 
 def parts(new_ground=0.0, moved=0.0, speed=0.0, off_track=False, impact=0.0, jerk=0.0):
-    earned = rewards.parts(new_ground, moved, speed, off_track, impact, jerk)
-    return {name: value for name, value in zip(rewards.PARTS, earned, strict=True) if value}
+    earned = simulator.reward_parts(new_ground, moved, speed, off_track, impact, jerk)
+    return {
+        name: value for name, value in zip(simulator.REWARD_PARTS, earned, strict=True) if value
+    }
 
 
 def test_the_parts_of_the_reward_with_worked_numbers():
@@ -79,5 +81,5 @@ def test_the_parts_of_the_reward_with_worked_numbers():
     assert parts(500.0, 500.0, 37.5) == {}
     assert parts(impact=2.0, jerk=8.0) == pytest.approx({"collision": -3, "jerk": -0.08})
     assert parts(impact=70.0) == {"collision": -5}
-    assert rewards.total((1.0, 0.2, 0.0, 0.0, 0.0)) == 1
-    assert rewards.total((-1.0, 0.0, -0.5, -5.0, 0.0)) == -5
+    assert simulator.total_reward((1.0, 0.2, 0.0, 0.0, 0.0)) == 1
+    assert simulator.total_reward((-1.0, 0.0, -0.5, -5.0, 0.0)) == -5

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toy_circuits import circuit, drive, figure_of_eight, follow, ring, stadium
-from tiltyard.envs.racing import car, lines, range_finders, reference, rewards, senses
-from tiltyard.envs.racing.circuit import VERGE
+from tiltyard.envs.racing import car, lines, sensors, simulator
+from tiltyard.envs.racing.circuit import VERGE, speed_profile
 from tiltyard.envs.racing.env import RacingEnv, RacingVectorEnv
-from tiltyard.envs.racing.generated import BUILT_IN, generate
 from tiltyard.envs.racing.simulator import CAR, RUN_UP, SECONDS
+from tiltyard.envs.racing.track_generator import BUILT_IN_TRACKS, generate_circuit
 
 RACING = "tiltyard/Racing-v0"
 
@@ -87,7 +87,9 @@ def test_a_lap_is_timed_from_line_to_line():
     assert info["lap_time"] == pytest.approx(2 * np.pi * 100 / 10, rel=0.02)
     assert len(earned) * SECONDS - info["lap_time"] == pytest.approx(RUN_UP / 10, rel=0.03)
     assert info["off_track"] == 0
-    assert sum(info[f"reward/{part}"] for part in rewards.PARTS) == pytest.approx(earned.sum())
+    assert sum(info[f"reward/{part}"] for part in simulator.REWARD_PARTS) == pytest.approx(
+        earned.sum()
+    )
 
 
 def test_a_crossing_neither_skips_a_part_of_the_lap_nor_puts_a_wall_in_the_way():
@@ -117,13 +119,13 @@ def test_the_range_finders_agree_with_a_search_of_every_wall():
     for step in range(1500):
         seen = env.step(follow(seen, 12, 3 * np.sin(step / 10)))[0]
         state = env.simulator.cars[0]
-        for ray, angle in enumerate(range_finders.ANGLES if step % 25 == 0 else ()):
+        for ray, angle in enumerate(sensors.RAY_ANGLES if step % 25 == 0 else ()):
             along = complex(state["facing_x"], state["facing_y"]) * np.exp(1j * angle)
             start, edge = (starts - complex(state["x"], state["y"])) / along, edges / along
             shares = -start.imag / np.where(edge.imag == 0, 1e-12, edge.imag)
             depths = (start + shares * edge).real[(shares >= 0) & (shares <= 1)]
-            nearest = depths[depths > 0].min(initial=range_finders.RANGE)
-            found = seen[senses.RANGES + ray] * range_finders.RANGE
+            nearest = depths[depths > 0].min(initial=sensors.RAY_RANGE)
+            found = seen[sensors.RANGES + ray] * sensors.RAY_RANGE
             assert found == pytest.approx(nearest, abs=0.05)
 
 
@@ -131,11 +133,11 @@ def test_the_range_finders_agree_with_a_search_of_every_wall():
 def test_one_sweep_finds_what_each_ray_does_whichever_way_the_car_faces(seed, heading):
     env = RacingEnv("random")
     env.reset(seed=seed)
-    state, points = env.simulator.cars.view(np.recarray)[0], env.simulator.calendar.points
+    state, points = env.simulator.cars.view(np.recarray)[0], env.simulator.tracks.points
     state.facing_x, state.facing_y = np.cos(heading), np.sin(heading)
-    swept = np.empty(len(range_finders.ANGLES))
-    range_finders.sweep(state, points.view(np.recarray), swept)
-    each = [range_finders.follow(state, points.view(np.recarray), ray) for ray in range(len(swept))]
+    swept = np.empty(len(sensors.RAY_ANGLES))
+    sensors.cast_rays(state, points.view(np.recarray), swept)
+    each = [sensors.cast_ray(state, points.view(np.recarray), ray) for ray in range(len(swept))]
     np.testing.assert_allclose(swept, each, atol=1e-6)
 
 
@@ -146,7 +148,7 @@ def test_no_driving_passes_a_wall_or_leaves_the_bounds(seed, actions):
     for action in np.repeat(actions, 20, axis=0):
         seen, reward, *_ = env.step(action)
         assert seen in env.observation_space
-        assert rewards.LOWEST <= reward <= rewards.HIGHEST
+        assert simulator.LOWEST <= reward <= simulator.HIGHEST
         assert min(seen[6], seen[7]) * 10 > -VERGE - 0.01
 
 
@@ -157,7 +159,7 @@ def test_the_reference_on_a_ring_is_at_the_limit_of_grip():
 
 
 def test_the_reference_on_straights_is_what_the_car_itself_can_do():
-    speeds = reference.speed_profile(lines.evened(stadium())[:, :2])
+    speeds = speed_profile(lines.resample(stadium())[:, :2])
     corner = np.sqrt(car.GRIP * 25)
     assert speeds[round((600 + 25 * np.pi / 2) / lines.SPACING)] == pytest.approx(corner, rel=0.03)
     speeding = rolling(corner, 0, 1, 20)
@@ -167,7 +169,7 @@ def test_the_reference_on_straights_is_what_the_car_itself_can_do():
 
 
 def test_built_in_circuits_never_change():
-    lengths = {name: round(generate(seed).length) for name, seed in BUILT_IN.items()}
+    lengths = {name: round(generate_circuit(seed).length) for name, seed in BUILT_IN_TRACKS.items()}
     assert lengths == {"barbican": 1499, "quintain": 2879, "palisade": 4092}
 
 

@@ -35,7 +35,7 @@ class _Choice:
 
 
 def centre_and_scale(box: spaces.Box) -> tuple[Array, Array]:
-    """An action `a` stands for `middle + a * reach`."""
+    """Return the arrays by which an action `a` stands for `centre + a * scale`."""
     low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
     # Some environments write "unbounded" as the largest number of their type.
     bounded = (np.abs(low) < 1e9) & (np.abs(high) < 1e9)
@@ -50,23 +50,23 @@ class _Range:
     def __init__(self, leaf: spaces.Box, start: int) -> None:
         self.leaf = leaf
         self._low, self._high = leaf.low.ravel().astype(float), leaf.high.ravel().astype(float)
-        self._middle, self._reach = centre_and_scale(leaf)
+        self._centre, self._scale = centre_and_scale(leaf)
         self._whole = np.dtype(leaf.dtype).kind != "f"
         self.columns = slice(start, start + len(self._low))
 
     def decode(self, actions: Array) -> Array:
-        stretched = actions[:, self.columns] * self._reach + self._middle
+        stretched = actions[:, self.columns] * self._scale + self._centre
         values: Array = np.minimum(np.maximum(stretched, self._low), self._high)
         return np.rint(values) if self._whole else values
 
 
 def _rows(values: Array) -> list[Array]:
-    return [values[row, ...] for row in range(len(values))]  # arrays, even of a scalar box
+    return [values[row, ...] for row in range(len(values))]  # Even a scalar box gives arrays.
 
 
 def _option_counts(space: Space) -> dict[KeyPath, int]:
-    discrete = ((route, leaf) for route, leaf in leaves(space) if not isinstance(leaf, spaces.Box))
-    return {route: int(categories(leaf)[0].sum()) for route, leaf in discrete}
+    discrete = ((path, leaf) for path, leaf in leaves(space) if not isinstance(leaf, spaces.Box))
+    return {path: int(categories(leaf)[0].sum()) for path, leaf in discrete}
 
 
 def _mask_order(space: Space, declared: Space) -> Array | None:
@@ -75,11 +75,14 @@ def _mask_order(space: Space, declared: Space) -> Array | None:
     if list(wanted) == list(given):
         return None
     ends = dict(zip(given, np.cumsum(list(given.values())), strict=True))
-    return np.concatenate([np.arange(ends[route] - given[route], ends[route]) for route in wanted])
+    return np.concatenate([np.arange(ends[path] - given[path], ends[path]) for path in wanted])
 
 
 class ActionLayout:
-    """`choices` has the number of options of each discrete part; `continuous` counts the rest."""
+    """The place of each part of an action space in a row of numbers.
+
+    `choices` has the number of options of each discrete part, and `continuous` counts the rest.
+    """
 
     def __init__(self, space: Space, declared: Space | None = None) -> None:
         """Give `declared` if the environment has these fields in another order, as its masks do."""
@@ -111,11 +114,11 @@ class ActionLayout:
         self.mask_order = _mask_order(space, self.declared)
 
     def decode_batch(self, actions: Array) -> Any:
-        """In a vector environment's form, and in fresh arrays that it may change."""
+        """Return actions in a vector environment's form, in fresh arrays that it may change."""
         return assemble(self.space, iter(self._decode_leaves(actions)))
 
     def decode(self, actions: Array) -> list[Any]:
-        """One action of the environment's own kind for each row."""
+        """Return one action of the environment's own kind for each row."""
         columns = [
             values.tolist() if isinstance(part.leaf, spaces.Discrete) else _rows(values)
             for part, values in zip(self._parts, self._decode_leaves(actions), strict=True)
@@ -131,7 +134,7 @@ class ActionLayout:
         ]
 
     def encode_masks(self, masks: Any, count: int) -> Array:
-        """[count, options] bool, from one flat mask or from one for each choice."""
+        """Return [count, options] flags, from one flat mask or from one for each choice."""
         try:
             flat = np.concatenate(self._mask_parts(masks, count), axis=1)
             flags = flat.reshape(count, self.options).astype(bool)
@@ -144,7 +147,7 @@ class ActionLayout:
 
     def _mask_parts(self, masks: Any, count: int) -> list[Array]:
         if isinstance(masks, Mapping) and not isinstance(self.space, LEAF_TYPES):
-            masks = tuple(pick(masks, route) for route in _option_counts(self.declared))
+            masks = tuple(pick(masks, path) for path in _option_counts(self.declared))
         # A batch is a tuple of arrays, as Gymnasium makes it; one mask may be any list of lists.
         nested = isinstance(masks, tuple) or (isinstance(masks, list) and count == 1)
         if nested and not np.isscalar(masks[0]):
@@ -155,6 +158,6 @@ class ActionLayout:
         return [flags.reshape(count, -1)]
 
     def dead_ends(self, masks: Array) -> Array:
-        """[B] bool: the rows in which some choice has no option left."""
+        """Return [B] flags of the rows in which some choice has no option left."""
         open_choices = np.logical_or.reduceat(masks, self._first_options, axis=1)
         return np.asarray(~open_choices.all(axis=1))

@@ -46,7 +46,8 @@ def _choices(leaf: Leaf) -> tuple[Any, ...]:
 
 
 def meanings(space: Space, meaning: Meaning) -> dict[KeyPath, tuple[Any, ...]]:
-    return {route: meaning(leaf) for route, leaf in leaves(space)}
+    """Return the meaning of each leaf of a space, by its path."""
+    return {path: meaning(leaf) for path, leaf in leaves(space)}
 
 
 def first_difference(kind: str, trained: Space, offered: Space, meaning: Meaning) -> str | None:
@@ -54,7 +55,7 @@ def first_difference(kind: str, trained: Space, offered: Space, meaning: Meaning
     old, new = dict(leaves(trained)), dict(leaves(offered))
     if old.keys() != new.keys():
         lost, gained = (
-            ", ".join([field_name(kind, route) for route in ours if route not in theirs][:5])
+            ", ".join([field_name(kind, path) for path in ours if path not in theirs][:5])
             for ours, theirs in ((old, new), (new, old))
         )
         if () in old.keys() | new.keys():
@@ -63,33 +64,33 @@ def first_difference(kind: str, trained: Space, offered: Space, meaning: Meaning
         if lost and gained:
             return f"{lost}, where this environment has {gained}"
         return f"{lost}, which this environment lacks" if lost else f"no {gained}"
-    for route, leaf in old.items():
-        if meaning(leaf) != meaning(new[route]):
-            return _contrast(kind, route, leaf, new[route])
+    for path, leaf in old.items():
+        if meaning(leaf) != meaning(new[path]):
+            return _contrast(kind, path, leaf, new[path])
     return None
 
 
 def other_bounds(trained: Space, offered: Space) -> str | None:
     """Describe the first Box of an observation that has other finite bounds, or return None."""
     new = dict(leaves(offered))
-    for route, leaf in leaves(trained):
-        other = new.get(route)
+    for path, leaf in leaves(trained):
+        other = new.get(path)
         if isinstance(leaf, spaces.Box) and isinstance(other, spaces.Box):
             ours, theirs = (np.ravel([one.low, one.high]).astype(float) for one in (leaf, other))
             are_bounded = np.isfinite(ours).any() and np.isfinite(theirs).any()
             if are_bounded and ours.shape == theirs.shape and not np.allclose(ours, theirs):
-                return _contrast("observation", route, leaf, other)
+                return _contrast("observation", path, leaf, other)
     return None
 
 
-def _contrast(kind: str, route: KeyPath, trained: Leaf, offered: Leaf) -> str:
+def _contrast(kind: str, path: KeyPath, trained: Leaf, offered: Leaf) -> str:
     old, new = (str(leaf) for leaf in (trained, offered))
     if trained.shape != offered.shape:  # bounds would only hide that
         old, new = (
             f"a Box of shape {leaf.shape}" if isinstance(leaf, spaces.Box) else str(leaf)
             for leaf in (trained, offered)
         )
-    return f"{field_name(kind, route)} in {old}, where this environment has {new}"
+    return f"{field_name(kind, path)} in {old}, where this environment has {new}"
 
 
 def in_order_of(trained: Space, offered: Space) -> Space:

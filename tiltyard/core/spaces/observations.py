@@ -1,4 +1,4 @@
-"""Any observation as one row of float32 features."""
+"""Any observation as one row of float32 features, and packed with a byte for each pixel."""
 
 import math
 import reprlib
@@ -25,11 +25,49 @@ from tiltyard.core.spaces.trees import (
 )
 
 MAX_FEATURES = 2**22
+SMALLEST_SIDE = 5
+_CHUNK_FEATURES = 2**22
+
+
+@dataclass(frozen=True)
+class Image:
+    """The place and the axes of a field of the observation that is a picture."""
+
+    columns: slice  # of the features
+    frames: int  # one after another: those of a stack, or channels that come first
+    height: int
+    width: int
+    depth: int  # channels that come last
+
+    @classmethod
+    def of(cls, columns: slice, shape: tuple[int, ...]) -> Self | None:
+        """Return the image that [H, W], [C, H, W], [H, W, C] or a stack of such is, or None."""
+        if not 2 <= len(shape) <= 4:
+            return None
+        has_depth = len(shape) > 2 and _ends_in_channels(*shape[-3:])
+        *leading, height, width, depth = shape if has_depth else (*shape, 1)
+        if min(height, width) < SMALLEST_SIDE:
+            return None
+        return cls(columns, math.prod(leading), height, width, depth)
+
+    def __str__(self) -> str:
+        return f"{self.height} x {self.width} x {self.frames * self.depth}"
+
+    def stack_size(self, features: Array, next_features: Array) -> int:
+        """Return how many observations show each frame, by how far the frames move in a step."""
+        old, new = (one[self.columns].reshape(self.frames, -1) for one in (features, next_features))
+        shifts = range(1, self.frames // 2 + 1)
+        return next((self.frames // by for by in shifts if (old[by:] == new[:-by]).all()), 1)
+
+
+def _ends_in_channels(first: int, second: int, last: int) -> bool:
+    """The channels are the shortest axis, or the planes of a square board, however many."""
+    return last < min(first, second) or SMALLEST_SIDE <= first == second != last
 
 
 @dataclass(frozen=True)
 class _Field:
-    route: KeyPath
+    path: KeyPath
     columns: slice
     shape: tuple[int, ...]  # of its features
     raw_shape: tuple[int, ...]  # of one value, as the environment gives it
@@ -38,7 +76,7 @@ class _Field:
 
     @property
     def name(self) -> str:
-        return field_name("observation", self.route)
+        return field_name("observation", self.path)
 
     def write(self, values: Any, features: Array, shape: tuple[int, ...]) -> None:
         raw = np.asarray(values)
@@ -65,26 +103,29 @@ def _refuse_any(raw: Array, outside: Array) -> None:
         raise ValueError(f"{raw[outside][0]} lies outside it")
 
 
-def _lay_out(route: KeyPath, leaf: Leaf, start: int) -> _Field:
+def _lay_out(path: KeyPath, leaf: Leaf, start: int) -> _Field:
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         counts, firsts = categories(leaf)
         size = int(counts.sum())
         return _Field(
-            route, slice(start, start + size), (size,), leaf.shape or (), False, (counts, firsts)
+            path, slice(start, start + size), (size,), leaf.shape or (), False, (counts, firsts)
         )
     size = int(np.prod(leaf.shape))
-    return _Field(route, slice(start, start + size), leaf.shape, leaf.shape, is_pixel_box(leaf))
+    return _Field(path, slice(start, start + size), leaf.shape, leaf.shape, is_pixel_box(leaf))
 
 
 class ObservationLayout:
-    """Boxes are flattened, pixels scaled to [0, 1], and discrete values made one-hot."""
+    """The place of each part of an observation space in a row of features.
+
+    Boxes are flattened, pixels are scaled to [0, 1], and discrete values are made one-hot.
+    """
 
     def __init__(self, space: Space) -> None:
         self.space = space
         self.size = 0
         self._fields: list[_Field] = []
-        for route, leaf in leaves(space):
-            self._fields.append(_lay_out(route, leaf, self.size))
+        for path, leaf in leaves(space):
+            self._fields.append(_lay_out(path, leaf, self.size))
             self.size = self._fields[-1].columns.stop
         if not 0 < self.size <= MAX_FEATURES:
             raise BadInput(
@@ -94,96 +135,62 @@ class ObservationLayout:
         self.images = [image for image in found if image]
 
     def unflatten(self, features: Any) -> Any:
-        """[B, size] features, an array or a tensor, nested and shaped as the space is."""
+        """Return [B, size] features, an array or a tensor, nested and shaped as the space is."""
         parts = (features[:, part.columns].reshape(-1, *part.shape) for part in self._fields)
         return assemble(self.space, parts)
 
     def measured(self) -> Array:
-        """[size] bool: the features that have a scale to learn, unlike flags and pixels."""
+        """Return [size] flags of the features with a scale to learn, unlike flags or pixels."""
         flags = np.zeros(self.size, bool)
         for part, (_, leaf) in zip(self._fields, leaves(self.space), strict=True):
             flags[part.columns] = isinstance(leaf, spaces.Box) and not part.pixels
         return flags
 
-    def images_but_for_their_type(self) -> list[str]:
-        """The names of fields that are shaped like a picture, and hold no bytes."""
+    def non_byte_images(self) -> list[str]:
+        """Return the names of fields that are shaped like a picture, but are not bytes."""
         others = (part for part in self._fields if not part.pixels and len(part.shape) > 2)
         return [part.name for part in others if Image.of(part.columns, part.shape)]
 
     def field_at(self, feature: int) -> str:
+        """Return the name of the field that a feature belongs to."""
         return next(part.name for part in self._fields if feature < part.columns.stop)
 
     def encode_batch(self, batch: Any, count: int) -> Array:
-        """From a vector environment's form, in which each leaf holds `count` values."""
+        """Return [count, size] features from the observations of a vector environment."""
         features = np.empty((count, self.size), np.float32)
         for part in self._fields:
             try:
-                part.write(pick(batch, part.route), features, (count, *part.raw_shape))
+                part.write(pick(batch, part.path), features, (count, *part.raw_shape))
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(part, error) from None
         return features
 
     def encode(self, observation: Any, row: Array) -> None:
-        """Copies one observation into `row` at once, as an environment may reuse its array."""
+        """Copy one observation into `row` at once, as an environment may reuse its array."""
         for part in self._fields:
             try:
-                part.write(pick(observation, part.route), row[None], part.raw_shape)
+                part.write(pick(observation, part.path), row[None], part.raw_shape)
             except (LookupError, TypeError, ValueError) as error:
                 raise self._misfit(part, error) from None
 
     def _misfit(self, part: _Field, error: Exception) -> BadInput:
         reason = f"{reprlib.repr(error.args[0])} is missing" if type(error) is KeyError else error
-        return BadInput(f"The {part.name} does not fit {pick(self.space, part.route)}: {reason}.")
-
-
-SMALLEST_SIDE = 5
-
-
-@dataclass(frozen=True)
-class Image:
-    columns: slice  # of the features
-    frames: int  # one after another: those of a stack, or channels that come first
-    height: int
-    width: int
-    depth: int  # channels that come last
-
-    @classmethod
-    def of(cls, columns: slice, shape: tuple[int, ...]) -> Self | None:
-        """For bytes that are [H, W], [C, H, W] or [H, W, C], or a stack of such."""
-        if not 2 <= len(shape) <= 4:
-            return None
-        has_depth = len(shape) > 2 and _ends_in_channels(*shape[-3:])
-        *leading, height, width, depth = shape if has_depth else (*shape, 1)
-        if min(height, width) < SMALLEST_SIDE:
-            return None
-        return cls(columns, math.prod(leading), height, width, depth)
-
-    def __str__(self) -> str:
-        return f"{self.height} x {self.width} x {self.frames * self.depth}"
-
-    def stack_size(self, features: Array, next_features: Array) -> int:
-        """How many observations show each frame, by how far the frames move in one step."""
-        old, new = (one[self.columns].reshape(self.frames, -1) for one in (features, next_features))
-        shifts = range(1, self.frames // 2 + 1)
-        return next((self.frames // by for by in shifts if (old[by:] == new[:-by]).all()), 1)
-
-
-def _ends_in_channels(first: int, second: int, last: int) -> bool:
-    """The shortest axis, or the planes of a square board, however many."""
-    return last < min(first, second) or SMALLEST_SIDE <= first == second != last
-
-
-_CHUNK_FEATURES = 2**22
+        return BadInput(f"The {part.name} does not fit {pick(self.space, part.path)}: {reason}.")
 
 
 class Span(NamedTuple):
+    """A stretch of features, and the bytes that it takes when packed."""
+
     features: slice
     packed: slice
     frames: int  # 0 for features that are no image, which keep their four bytes
 
 
 class Packing:
-    """Without images it changes nothing."""
+    """The form in which observations travel: a byte for each pixel, and four for other features.
+
+    Observations without images stay as they are.
+    """
 
     def __init__(self, layout: ObservationLayout) -> None:
         self.features = layout.size
@@ -191,11 +198,11 @@ class Packing:
         self.spans: list[Span] = []
         self.size = 0  # in bytes
         for image in layout.images:
-            self._reach(image.columns.start, 0)
-            self._reach(image.columns.stop, image.frames)
-        self._reach(layout.size, 0)
+            self._extend_to(image.columns.start, 0)
+            self._extend_to(image.columns.stop, image.frames)
+        self._extend_to(layout.size, 0)
 
-    def _reach(self, stop: int, frames: int) -> None:
+    def _extend_to(self, stop: int, frames: int) -> None:
         start = self.spans[-1].features.stop if self.spans else 0
         if stop > start:
             first = self.size
@@ -203,6 +210,7 @@ class Packing:
             self.spans.append(Span(slice(start, stop), slice(first, self.size), frames))
 
     def pack(self, features: Array) -> Array:
+        """Return [..., features] observations as [..., size] bytes."""
         if not self.has_images:
             return features
         packed = np.empty((*features.shape[:-1], self.size), np.uint8)
@@ -214,7 +222,7 @@ class Packing:
         return packed
 
     def unpack(self, packed: Array) -> Array:
-        """Features pass through."""
+        """Return packed observations as features. Features pass through unchanged."""
         if packed.dtype != np.uint8:
             return packed
         features = np.empty((*packed.shape[:-1], self.features), np.float32)
@@ -227,12 +235,13 @@ class Packing:
         return features
 
     def in_chunks(self, rows: Array) -> Iterator[Array]:
-        """Unpacked a few at a time, and at least once."""
+        """Yield rows unpacked a few at a time, to bound memory. There is always one chunk."""
         count = max(1, _CHUNK_FEATURES // self.features if self.has_images else len(rows))
         for first in range(0, max(1, len(rows)), count):
             yield self.unpack(rows[first : first + count])
 
     def unpacked(self, segment: Segment) -> Segment:
+        """Return a segment with all its observations unpacked."""
         return replace(
             segment,
             observations=self.unpack(segment.observations),

@@ -15,15 +15,16 @@ Leaf: TypeAlias = "spaces.Box | spaces.Discrete[Any] | spaces.MultiDiscrete | sp
 KeyPath = tuple[Any, ...]  # the keys and positions that lead to a leaf
 
 
-def leaves(space: Space, route: KeyPath = ()) -> Iterator[tuple[KeyPath, Leaf]]:
+def leaves(space: Space, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Leaf]]:
+    """Yield each space that is not a Dict or a Tuple, with its path."""
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
-            yield from leaves(part, (*route, key))
+            yield from leaves(part, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for position, part in enumerate(space.spaces):
-            yield from leaves(part, (*route, position))
+            yield from leaves(part, (*path, position))
     elif isinstance(space, LEAF_TYPES):
-        yield route, space
+        yield path, space
     else:
         raise BadInput(
             f"The environment has a {type(space).__module__}.{type(space).__name__} space. "
@@ -31,11 +32,13 @@ def leaves(space: Space, route: KeyPath = ()) -> Iterator[tuple[KeyPath, Leaf]]:
         )
 
 
-def field_name(kind: str, route: KeyPath) -> str:
-    return kind + "".join(f"[{key!r}]" for key in route)
+def field_name(kind: str, path: KeyPath) -> str:
+    """Return a leaf's name for a message, such as `observation['goal'][0]`."""
+    return kind + "".join(f"[{key!r}]" for key in path)
 
 
 def is_pixel_box(leaf: Leaf) -> bool:
+    """Return whether a leaf is a Box of bytes up to 255."""
     if not isinstance(leaf, spaces.Box):
         return False
     return leaf.dtype == np.uint8 and bool((leaf.high == 255).all())
@@ -46,14 +49,15 @@ def squeezed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(length for length in shape if length != 1)
 
 
-def pick(value: Any, route: KeyPath) -> Any:
-    for key in route:
+def pick(value: Any, path: KeyPath) -> Any:
+    """Return the part of a nested value or space at that path."""
+    for key in path:
         value = value[key]
     return value
 
 
 def assemble(space: Space, parts: Iterator[Any]) -> Any:
-    """A value nested as `space` is, from one part for each leaf."""
+    """Return a value that is nested as `space` is, from one part for each leaf."""
     if isinstance(space, spaces.Dict):
         return {key: assemble(part, parts) for key, part in space.spaces.items()}
     if isinstance(space, spaces.Tuple):
@@ -62,7 +66,7 @@ def assemble(space: Space, parts: Iterator[Any]) -> Any:
 
 
 def categories(leaf: Leaf) -> tuple[Array, Array]:
-    """For each element of a discrete leaf: how many values it takes, and the first of them."""
+    """Return how many values each element of a discrete leaf takes, and the first of them."""
     if isinstance(leaf, spaces.Discrete):
         return np.array([leaf.n], np.int64), np.array([leaf.start], np.int64)
     if isinstance(leaf, spaces.MultiDiscrete):
@@ -72,6 +76,7 @@ def categories(leaf: Leaf) -> tuple[Array, Array]:
 
 
 def space_to_json(space: Space) -> dict[str, Any]:
+    """Return a space as plain values, which `space_from_json` reads."""
     if isinstance(space, spaces.Dict):
         return {
             "type": "Dict",
@@ -91,6 +96,7 @@ def space_to_json(space: Space) -> dict[str, Any]:
 
 
 def space_from_json(stored: dict[str, Any]) -> Space:
+    """Return the space that `space_to_json` stored."""
     match stored["type"]:
         case "Dict":
             return spaces.Dict([(key, space_from_json(part)) for key, part in stored["parts"]])
@@ -111,7 +117,7 @@ def space_from_json(stored: dict[str, Any]) -> Space:
 
 
 def _as_text(bounds: Array) -> list[str]:
-    """Text, since strict JSON has no infinity; one entry where all are equal."""
+    """Return bounds as text, since strict JSON has no infinity. Equal ones share one entry."""
     flat = bounds.ravel().astype(np.uint8) if bounds.dtype == bool else bounds.ravel()
     return [repr(bound) for bound in (flat[:1] if (flat == flat[:1]).all() else flat).tolist()]
 

@@ -36,24 +36,26 @@ MOTION = [
 
 @inner
 def most_drive(speed: float) -> float:
+    """Return the greatest acceleration that the engine gives at that speed."""
     return min(DRIVE, POWER / max(speed, 1.0))
 
 
 @inner
 def lock_at(speed: float) -> float:
-    """Narrows with speed, to somewhat more than the tyres can follow."""
+    """Return the full steering angle, which narrows with speed to a little more than tyres hold."""
     return min(FULL_LOCK, 0.07 + 1.3 * WHEELBASE * GRIP / max(speed * speed, 1.0))
 
 
 @inner
 def tyre_force(slip: float, stiffness: float, limit: float) -> float:
-    """Fiala's brush model: linear in the slip at first, and level at `limit`."""
+    """Return a tyre's sideways force by Fiala's model: linear in the slip, up to `limit`."""
     share = min(max(stiffness * slip / (3 * limit), -1.0), 1.0)
     return -limit * share * (3 - 3 * abs(share) + share * share)
 
 
 @inner
 def pedal_force(pedal: float, speed: float) -> float:
+    """Return the forward force for a pedal from -1, which brakes or reverses, to 1."""
     if pedal >= 0:
         return pedal * most_drive(speed)
     if speed > 0:
@@ -63,6 +65,7 @@ def pedal_force(pedal: float, speed: float) -> float:
 
 @inner
 def move(car: Any, steering: float, pedal: float, on_grass: bool, seconds: float) -> None:
+    """Advance a record with the fields of `MOTION` by one short step."""
     turn = STEERING_RATE * seconds
     car.wheel += min(max(steering - car.wheel, -turn), turn)
     angle = car.wheel * lock_at(car.forward)
@@ -98,9 +101,11 @@ def move(car: Any, steering: float, pedal: float, on_grass: bool, seconds: float
 
 @inner
 def rotated(x: float, y: float, cosine: float, sine: float) -> tuple[float, float]:
+    """Return a vector turned anticlockwise by the angle with that cosine and sine."""
     return x * cosine - y * sine, x * sine + y * cosine
 
 
 @inner
 def blend(first: float, second: float, share: float) -> float:
+    """Return the value that lies that share of the way from the first to the second."""
     return first + (second - first) * share

@@ -1,5 +1,6 @@
-"""A circuit as the simulator reads it: a table with a row for each point of the centre line."""
+"""A circuit as the simulator reads it, and the reference lap that a point mass drives on it."""
 
+import math
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -7,8 +8,10 @@ from typing import Self
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
-from tiltyard.envs.racing import lines, reference
+from tiltyard.envs.racing import lines
+from tiltyard.envs.racing.car import BRAKE, DRAG, GRIP, TOP_SPEED, most_drive
 
 VERGE = 3.0  # of grass, between the track's edge and its wall
 AHEAD = (2, 4, 7, 11, 16, 22, 30, 40, 52, 66, 84, 104)  # points at which the driver sees the road
@@ -24,6 +27,8 @@ POINT = np.dtype(
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
+    """A closed track, as a table with a row for each point of its centre line."""
+
     name: str
     points: Array  # of POINT. Edges and walls are distances from the centre line.
     bends: Array  # the sharpest in each stretch ahead. Kept apart, so that points fit the cache.
@@ -32,10 +37,10 @@ class Circuit:
 
     @classmethod
     def through(cls, name: str, rows: Array, race_line: Array | None = None) -> Self:
-        """Each row is x, y, and the track's width to the right and to the left."""
-        origin = rows[:, :2].mean(0)  # map coordinates are too large for float32
-        surveyed = lines.evened(rows - [*origin, 0, 0])
-        centre = lines.smoothed(surveyed[:, :2])
+        """Build a circuit from rows of x, y, and the track's width to the right and the left."""
+        origin = rows[:, :2].mean(0)  # Map coordinates are too large for float32.
+        surveyed = lines.resample(rows - [*origin, 0, 0])
+        centre = lines.smooth(surveyed[:, :2])
         normals = lines.normals(centre)
         moved_left = ((centre - surveyed[:, :2]) * normals).sum(1)
         edges = np.maximum([surveyed[:, 3] - moved_left, surveyed[:, 2] + moved_left], 0)
@@ -48,12 +53,12 @@ class Circuit:
         points["left_edge"], points["right_edge"] = np.minimum(edges, 0.9 * walls)
         points["left_wall"], points["right_wall"] = walls
         bends = _bends_ahead(lines.curvatures(centre))
-        length = float(lines.steps(centre).sum())
-        line = centre if race_line is None else lines.smoothed(lines.evened(race_line))
-        return cls(name, points, bends, length, reference.lap_time(line))
+        length = float(lines.step_lengths(centre).sum())
+        line = centre if race_line is None else lines.smooth(lines.resample(race_line))
+        return cls(name, points, bends, length, reference_lap_time(line))
 
     def outline(self, of: str) -> tuple[Array, Array]:
-        """The left and the right `edge` or `wall`."""
+        """Return the left and the right line of its `edge` or its `wall`."""
         points = self.points
         centre = np.column_stack([points["x"], points["y"]])
         normals = np.column_stack([points["normal_x"], points["normal_y"]])
@@ -62,10 +67,44 @@ class Circuit:
 
 
 def _bends_ahead(curvatures: Array) -> Array:
-    """As signed roots, which go with the inverse of the speed that a bend allows."""
+    """Return signed roots of curvatures, which go with the inverse of a bend's speed."""
     count = len(curvatures)
     windows = sliding_window_view(np.resize(curvatures, count + AHEAD[-1]), AHEAD[-1])[:count]
     stretches = (windows[:, near:far] for near, far in pairwise((0, *AHEAD)))
     sharpest = np.column_stack([one[np.arange(count), abs(one).argmax(1)] for one in stretches])
     roots: Array = (np.sign(sharpest) * np.sqrt(10 * abs(sharpest))).astype(np.float32)
     return roots
+
+
+def speed_profile(line: Array) -> Array:
+    """Return the speed at each point that the car's grip, power, brakes and drag allow."""
+    bends = np.maximum(abs(lines.curvatures(line)), 1e-9)
+    speeds: Array = np.minimum(np.sqrt(GRIP / bends), TOP_SPEED)
+    _limit_speeds(speeds, bends, lines.step_lengths(line), int(speeds.argmin()))
+    return speeds
+
+
+def reference_lap_time(line: Array) -> float:
+    """Return the seconds that a lap along the line takes at its `speed_profile`."""
+    speeds = speed_profile(line)
+    return float((2 * lines.step_lengths(line) / (speeds + np.roll(speeds, -1))).sum())
+
+
+@compiled
+def _limit_speeds(speeds: Array, bends: Array, steps: Array, slowest: int) -> None:
+    count = len(speeds)
+    for passed in range(2 * count):  # It goes twice round, as drag may slow even the slowest bend.
+        here, ahead = (slowest + passed) % count, (slowest + passed + 1) % count
+        speed = speeds[here]
+        gain = min(most_drive(speed), _spare_grip(speed, bends[here])) - DRAG * speed**2
+        speeds[ahead] = min(speeds[ahead], math.sqrt(speed**2 + 2 * gain * steps[here]))
+    for passed in range(count):
+        here, behind = (slowest - passed) % count, (slowest - passed - 1) % count
+        speed = speeds[here]
+        loss = min(BRAKE, _spare_grip(speed, bends[here])) + DRAG * speed**2
+        speeds[behind] = min(speeds[behind], math.sqrt(speed**2 + 2 * loss * steps[behind]))
+
+
+@inner
+def _spare_grip(speed: float, bend: float) -> float:
+    return math.sqrt(max(GRIP**2 - (speed**2 * bend) ** 2, 0.0))

@@ -13,13 +13,13 @@ from gymnasium.vector.utils import batch_space
 from tiltyard.core.payloads import Array
 from tiltyard.core.routes import Route
 from tiltyard.envs.built_in import BuiltIn
-from tiltyard.envs.racing import rewards, senses
-from tiltyard.envs.racing.calendar import Track, read_tracks
-from tiltyard.envs.racing.simulator import SECONDS, Simulator
+from tiltyard.envs.racing import sensors
+from tiltyard.envs.racing.simulator import REWARD_PARTS, SECONDS, Simulator
+from tiltyard.envs.racing.tracks import Track, read_tracks
 
-Info = dict[str, Any]
+_Info = dict[str, Any]
 
-_PARTS = [f"reward/{part}" for part in rewards.PARTS]
+_PARTS = [f"reward/{part}" for part in REWARD_PARTS]
 _METRICS = {
     "lap_finished": "lap_completion_rate",
     "lap_time": "mean_lap_time",
@@ -30,7 +30,7 @@ _METRICS = {
 
 
 class _Race(BuiltIn):
-    """What the two share. The first car's way is kept, for the report and the video."""
+    """The base of both environments. It keeps the first car's trail, for the report and video."""
 
     metrics = _METRICS
 
@@ -42,7 +42,7 @@ class _Race(BuiltIn):
     def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs | {"track": read_tracks(kwargs["track"])} if "track" in kwargs else kwargs
 
-    def _follow(self) -> None:
+    def _extend_trail(self) -> None:
         car = self.simulator.cars[0]
         if not car["steps"]:
             self._trail = []
@@ -57,8 +57,8 @@ class _Race(BuiltIn):
         timed = int(car["lap_began"] / SECONDS) if car["has_finished"] else 0
         return Route(caption, circuit.outline("edge"), np.array(self._trail[timed:]))
 
-    def _info(self) -> Info:
-        """Of each episode so far."""
+    def _info(self) -> _Info:
+        """Return the info of each car's episode so far."""
         cars = self.simulator.cars
         return {
             "lap_finished": cars["has_finished"].copy(),
@@ -70,11 +70,13 @@ class _Race(BuiltIn):
 
 
 def _spaces() -> tuple[Box, Box]:
-    return Box(-senses.BOUND, senses.BOUND, (senses.SIZE,)), Box(-1, 1, (2,))
+    return Box(-sensors.BOUND, sensors.BOUND, (sensors.SIZE,)), Box(-1, 1, (2,))
 
 
 class RacingEnv(_Race, gymnasium.Env[Array, Array]):
-    metadata: Info = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+    """One car against the clock. An action is the steering and the pedal, each from -1 to 1."""
+
+    metadata: _Info = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
     def __init__(
         self, track: Track | Sequence[Track] = "barbican", render_mode: str | None = None
@@ -83,36 +85,38 @@ class RacingEnv(_Race, gymnasium.Env[Array, Array]):
         self.observation_space, self.action_space = _spaces()
         self.render_mode = render_mode
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: _Info | None = None
+    ) -> tuple[Array, _Info]:
         super().reset(seed=seed)
-        seen = np.empty(senses.SIZE, np.float32)
-        self.simulator.calendar.forget_random()
-        self.simulator.start(0, self.np_random, seen)
-        self._follow()
-        return seen, {}
+        observation = np.empty(sensors.SIZE, np.float32)
+        self.simulator.tracks.forget_random()
+        self.simulator.start(0, self.np_random, observation)
+        self._extend_trail()
+        return observation, {}
 
-    def step(self, action: Array) -> tuple[Array, float, bool, bool, Info]:
-        seen, earned = self.simulator.step(action)
-        self._follow()
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, _Info]:
+        observation, reward = self.simulator.step(action)
+        self._extend_trail()
         info = {name: values.item() for name, values in self._info().items()}
         is_out = bool(self.simulator.cars["is_out"][0])
         if not info["lap_finished"]:
             del info["lap_time"]
         # The driver cannot see the line coming, so the end of a lap is no terminal state.
-        return seen[0], earned.item(), is_out, info["lap_finished"], info
+        return observation[0], reward.item(), is_out, info["lap_finished"], info
 
     def render(self) -> Any:
         if self.render_mode != "rgb_array":
             return None
-        from tiltyard.envs.racing.picture import draw
+        from tiltyard.envs.racing.rendering import draw_frame
 
-        return draw(self.simulator.circuits[0], self.simulator.cars[0], np.array(self._trail))
+        return draw_frame(self.simulator.circuits[0], self.simulator.cars[0], np.array(self._trail))
 
 
 class RacingVectorEnv(_Race, VectorEnv[Array, Array, Array]):
-    """Car i of `reset(seed=s)` drives the episode that a `RacingEnv` does with the seed s + i."""
+    """Many cars at once. Car i of `reset(seed=s)` drives as a `RacingEnv` with the seed s + i."""
 
-    metadata: Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+    metadata: _Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(
         self,
@@ -130,32 +134,34 @@ class RacingVectorEnv(_Race, VectorEnv[Array, Array, Array]):
         self._rngs = np.random.default_rng().spawn(num_envs)
         self._ended = np.zeros(num_envs, bool)
 
-    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+    def reset(
+        self, *, seed: int | None = None, options: _Info | None = None
+    ) -> tuple[Array, _Info]:
         super().reset(seed=seed)
         if seed is not None:
             self._rngs = [np.random.default_rng(seed + car) for car in range(self.num_envs)]
-        seen = np.empty((self.num_envs, senses.SIZE), np.float32)
-        self.simulator.calendar.forget_random()
+        observation = np.empty((self.num_envs, sensors.SIZE), np.float32)
+        self.simulator.tracks.forget_random()
         for car, rng in enumerate(self._rngs):
-            self.simulator.start(car, rng, seen[car])
+            self.simulator.start(car, rng, observation[car])
         self._ended[:] = False
-        self._follow()
-        return seen, {}
+        self._extend_trail()
+        return observation, {}
 
-    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
-        seen, earned = self.simulator.step(actions)
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, _Info]:
+        observation, reward = self.simulator.step(actions)
         for car in np.flatnonzero(self._ended).tolist():
-            self.simulator.start(car, self._rngs[car], seen[car])
-            earned[car] = 0
-        self._follow()
+            self.simulator.start(car, self._rngs[car], observation[car])
+            reward[car] = 0
+        self._extend_trail()
         cars, info = self.simulator.cars, self._info()
         terminated = cars["is_out"].copy()
         truncated = cars["has_finished"] | (cars["steps"] >= self._step_limit)
         self._ended = terminated | truncated
         known = dict.fromkeys((f"_{name}" for name in info), np.ones(self.num_envs, bool))
         return (
-            seen,
-            earned,
+            observation,
+            reward,
             terminated,
             truncated,
             info | known | {"_lap_time": info["lap_finished"]},

@@ -1,4 +1,4 @@
-"""Many cars, each alone on its circuit, stepped by one kernel."""
+"""Many cars, each alone on its circuit, stepped and rewarded by one kernel."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,12 +7,16 @@ import numpy as np
 
 from tiltyard.core.jit import compiled, inner
 from tiltyard.core.payloads import Array
-from tiltyard.envs.racing import rewards, senses
-from tiltyard.envs.racing.calendar import Calendar, Entry
-from tiltyard.envs.racing.car import MOTION, blend, move, rotated
+from tiltyard.envs.racing import sensors
+from tiltyard.envs.racing.car import MOTION, TOP_SPEED, blend, move, rotated
 from tiltyard.envs.racing.circuit import Circuit
-from tiltyard.envs.racing.senses import normal_at
+from tiltyard.envs.racing.sensors import normal_at
+from tiltyard.envs.racing.tracks import TrackChoice, TrackSampler
 
+REWARD_PARTS = ("progress", "speed", "off_track", "collision", "jerk")
+LOWEST, HIGHEST = -5.0, 1.0
+METRES_FOR_ONE = 7.5  # a step at top speed
+JUMP = 3 * METRES_FOR_ONE  # No car covers so much of a lap in one step.
 SECONDS, SUBSTEPS = 0.1, 4
 STARTING_SPEED = 10.0
 RUN_UP = 300.0  # metres from the start to the line, so that the lap is a flying one
@@ -31,10 +35,10 @@ CAR = np.dtype(
         ("offset", "f8"),  # to the left of the centre line
         ("progress", "f8"),  # metres past the line, never wrapped
         ("furthest", "f8"),
-        ("milestone", "f8"),  # `furthest`, when it was last seen to be moving on
+        ("milestone", "f8"),  # `furthest`, when it was last observations to be moving on
         *((name, "i8") for name in ("steps", "steps_stalled", "steps_off_track")),
         *((name, "f8") for name in ("lap_began", "lap_time", "reference_lap_time")),
-        ("earned", "f8", len(rewards.PARTS)),
+        ("earned", "f8", len(REWARD_PARTS)),
         *((name, "f8") for name in ("progress_before", "impact", "jerk")),  # of the last step
         *((name, "?") for name in ("left_track", "is_on_grass", "is_out", "has_finished")),
     ],
@@ -43,29 +47,31 @@ CAR = np.dtype(
 
 
 class Simulator:
-    def __init__(self, tracks: Sequence[Entry], count: int) -> None:
-        self.calendar = Calendar(tracks)
+    """The state of many cars, and the circuits that they drive on."""
+
+    def __init__(self, tracks: Sequence[TrackChoice], count: int) -> None:
+        self.tracks = TrackSampler(tracks)
         self.cars = np.zeros(count, CAR)
         self.circuits: dict[int, Circuit] = {}
 
-    def start(self, car: int, rng: np.random.Generator, seen: Array) -> None:
-        """At a random place, a little off the centre and off straight."""
-        circuit, first = self.calendar.draw(rng)
+    def start(self, car: int, rng: np.random.Generator, observations: Array) -> None:
+        """Put a car at a random place, a little off the centre and off straight, and observe it."""
+        circuit, first = self.tracks.draw(rng)
         self.circuits[car] = circuit
         layout = first, len(circuit.points), circuit.length, circuit.reference_lap_time
         self.cars[car] = np.zeros((), CAR)
-        tables = self.calendar.points, self.calendar.bends
-        _start(self.cars[car : car + 1], *tables, layout, rng.random(3), seen)
+        tables = self.tracks.points, self.tracks.bends
+        _start(self.cars[car : car + 1], *tables, layout, rng.random(3), observations)
 
     def step(self, actions: Array) -> tuple[Array, Array]:
-        """Observations and rewards. Actions are [cars, 2]: the steering, and the pedal."""
+        """Return observations and rewards after [cars, 2] actions: the steering and the pedal."""
         actions = np.array(actions, np.float32, order="C").reshape(len(self.cars), 2)
         if np.isnan(actions).any():
             raise ValueError("An action holds NaN.")
-        seen = np.empty((len(self.cars), senses.SIZE), np.float32)
+        observations = np.empty((len(self.cars), sensors.SIZE), np.float32)
         earned = np.empty(len(self.cars))
-        _step(self.cars, self.calendar.points, self.calendar.bends, actions, seen, earned)
-        return seen, earned
+        _step(self.cars, self.tracks.points, self.tracks.bends, actions, observations, earned)
+        return observations, earned
 
 
 @compiled
@@ -75,7 +81,7 @@ def _start(
     bends: Array,
     layout: tuple[int, int, float, float],
     draws: Array,
-    seen: Array,
+    observations: Array,
 ) -> None:
     car = cars[0]
     car.first_point, car.points, length, car.reference_lap_time = layout
@@ -88,12 +94,12 @@ def _start(
     car.facing_x, car.facing_y, car.forward = np.cos(heading), np.sin(heading), STARTING_SPEED
     _locate(car, points)
     car.progress = car.furthest = car.milestone = -RUN_UP
-    senses.observe(car, points, bends, seen)
+    sensors.observe(car, points, bends, observations)
 
 
 @compiled
 def _step(
-    cars: Array, points: Array, bends: Array, actions: Array, seen: Array, earned: Array
+    cars: Array, points: Array, bends: Array, actions: Array, observations: Array, earned: Array
 ) -> None:
     """Each part takes all the cars in turn, so that the processor can overlap their sums."""
     for index in range(len(cars)):
@@ -107,8 +113,8 @@ def _step(
             if car.is_on_grass:
                 car.left_track, car.impact = True, max(car.impact, _meet_wall(car, points))
     for index in range(len(cars)):
-        earned[index] = _judge(cars[index])
-        senses.observe(cars[index], points, bends, seen[index])
+        earned[index] = _score_step(cars[index])
+        sensors.observe(cars[index], points, bends, observations[index])
 
 
 @inner
@@ -120,21 +126,47 @@ def _take_controls(car: Any, action: Array) -> None:
 
 
 @inner
-def _judge(car: Any) -> float:
+def _score_step(car: Any) -> float:
     new_ground, moved = max(car.progress - car.furthest, 0.0), car.progress - car.progress_before
-    parts = rewards.parts(new_ground, moved, car.forward, car.left_track, car.impact, car.jerk)
+    parts = reward_parts(new_ground, moved, car.forward, car.left_track, car.impact, car.jerk)
     for part in range(len(parts)):
         car.earned[part] += parts[part]
     _keep_time(car, car.progress_before)
     car.steps_off_track += car.left_track
     has_failed = car.impact > CRASH_SPEED or car.steps_stalled >= STALL_STEPS
     car.is_out = has_failed and not car.has_finished
-    return rewards.total(parts)
+    return total_reward(parts)
+
+
+@inner
+def reward_parts(
+    new_ground: float, moved: float, speed: float, off_track: bool, impact: float, jerk: float
+) -> tuple[float, float, float, float, float]:
+    """Return the five bounded parts of one step's reward, in the order of `REWARD_PARTS`.
+
+    `moved` is in metres along the lap, of which `new_ground` had not been reached before. `impact`
+    is the speed into a wall, and `jerk` the squared change of the controls, up to 8.
+    """
+    earned = new_ground if moved < JUMP and not off_track else 0.0
+    pace = min(max(speed / TOP_SPEED, 0.0), 1.0) if earned > 0 else 0.0
+    return (
+        min(max((earned + min(moved, 0.0)) / METRES_FOR_ONE, -1.0), 1.0),
+        0.2 * pace * pace,
+        -0.5 if off_track else 0.0,
+        max(-1 - impact, LOWEST) if impact > 0 else 0.0,
+        -0.01 * jerk,
+    )
+
+
+@inner
+def total_reward(earned: tuple[float, float, float, float, float]) -> float:
+    """Return the sum of the parts, clipped."""
+    return min(max(earned[0] + earned[1] + earned[2] + earned[3] + earned[4], LOWEST), HIGHEST)
 
 
 @inner
 def _locate(car: Any, points: Array) -> None:
-    """Walks on from where it was: the nearest point of all jumps where a circuit crosses itself."""
+    """Walk on from the last point, as the nearest of all jumps where a circuit crosses itself."""
     before = car.point + car.share
     for _ in range(_MOST_POINTS_PASSED):
         past, short = _past(car, points[car.point]), -_past(car, points[car.point + 1])
@@ -170,7 +202,7 @@ def _is_off_track(car: Any, points: Array) -> bool:
 
 @inner
 def _meet_wall(car: Any, points: Array) -> float:
-    """Puts the car back inside, and returns the speed that it had into the wall."""
+    """Put the car back inside, and return the speed that it had into the wall."""
     here, ahead = points[car.point], points[car.point + 1]
     left = blend(here.left_wall, ahead.left_wall, car.share) - _CLEARANCE
     right = blend(here.right_wall, ahead.right_wall, car.share) - _CLEARANCE
@@ -180,7 +212,7 @@ def _meet_wall(car: Any, points: Array) -> float:
     normal_x, normal_y = normal_at(car, points)
     car.x, car.y = car.x - beyond * normal_x, car.y - beyond * normal_y
     car.offset -= beyond
-    # The direction into the wall, as the driver sees it.
+    # This is the direction into the wall, as the driver sees it.
     forward, leftward = rotated(normal_x, normal_y, car.facing_x, -car.facing_y)
     into = car.forward * forward + car.leftward * leftward
     if into * beyond > 0:

@@ -26,7 +26,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.core.spaces.trees import leaves, pick
-from tiltyard.envs.masks import find_mask
+from tiltyard.envs.layers import find_mask
 from tiltyard.integrations.rllib.adapters import ActionAdapter, refuse_offsets
 from tiltyard.integrations.rllib.model import silence_config_deprecation
 from tiltyard.policies.base import EvalMode

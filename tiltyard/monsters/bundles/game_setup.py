@@ -9,9 +9,8 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array, Metrics, Tally
-from tiltyard.envs.finding import find_source
-from tiltyard.envs.infos import one_of
-from tiltyard.envs.source import EnvConfig
+from tiltyard.envs.infos import info_of_env
+from tiltyard.envs.source import EnvConfig, find_source
 from tiltyard.monsters.game.declaration import Declaration, Side
 from tiltyard.monsters.game.env import GameEnvBase, with_rules
 from tiltyard.monsters.game.interface import Game
@@ -152,7 +151,7 @@ def _use_runtime_clocks(match: Match, active: Array, decided: Decisions) -> None
 
 
 def _result(match: Match, info: dict[str, Any], row: int, total_reward: float) -> FightResult:
-    own = one_of(info, row, match.game.count)
+    own = info_of_env(info, row, match.game.count)
     winner = int(match.game.outcome()[row])
     metrics = {name: own[key].item() for key, name in match.metrics.items() if key in own}
     metrics |= {"mean_return": float(total_reward), "mean_length": int(match.statistics.steps[row])}

@@ -17,7 +17,7 @@ from tiltyard.core.payloads import Array
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.envs.built_in import BuiltIn
-from tiltyard.envs.infos import one_of
+from tiltyard.envs.infos import info_of_env
 from tiltyard.envs.source import EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
@@ -155,7 +155,7 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, _Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]))
-        info = {key: value.item() for key, value in one_of(info, 0, 1).items()}
+        info = {key: value.item() for key, value in info_of_env(info, 0, 1).items()}
         observation, mask_info = self._observe()
         return observation, rewards.item(), terminated.item(), truncated.item(), info | mask_info
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiltyard.core import seeds
 from tiltyard.core.payloads import Metrics, Tally
-from tiltyard.envs.infos import one_of
+from tiltyard.envs.infos import info_of_env
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.formats import MISSING
@@ -63,7 +63,7 @@ def score_random_play(game: GameSpec, seed: int, episodes: int) -> Metrics:
             masks = match.observation.masks
             turn = match.step((rng.random(masks.shape) * masks).argmax(1), [0] * len(match.over))
             for row in np.flatnonzero(going & (turn.terminated | turn.truncated)).tolist():
-                info, going[row] = one_of(turn.info, row, count), False
+                info, going[row] = info_of_env(turn.info, row, count), False
                 tally.add(
                     {name: info[key].item() for key, name in match.metrics.items() if key in info}
                 )

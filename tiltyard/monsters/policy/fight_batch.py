@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.envs.infos import one_of
+from tiltyard.envs.infos import info_of_env
 from tiltyard.monsters.game.interface import Game
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.policy.game_spec import GameSpec, Scenario
@@ -83,7 +83,7 @@ class FightBatch:
         return self.endings.get(row) or self._row_of(self.match.info(nobody_won), row)
 
     def _row_of(self, info: dict[str, Any], row: int) -> dict[str, Any]:
-        return {key: value.item() for key, value in one_of(info, row, self.count).items()}
+        return {key: value.item() for key, value in info_of_env(info, row, self.count).items()}
 
     def copy_to(self, game: CheckedGame, rows: Array) -> None:
         """Make the game's fight i a copy of `rows[i]`, by a save or else by a replay."""

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
-from tiltyard.envs.finding import find_source
-from tiltyard.envs.source import EnvConfig, EnvSource
+from tiltyard.envs.source import EnvConfig, EnvSource, find_source
 from tiltyard.monsters.game import contract
 from tiltyard.monsters.game.declaration import Declaration, SettingsSampler, Side
 from tiltyard.monsters.game.env import GameEnvBase, with_rules

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.actors.evaluator import Evaluation
-from tiltyard.envs.finding import find_source
 from tiltyard.envs.probe import Environment
-from tiltyard.envs.source import EnvSource
+from tiltyard.envs.source import EnvSource, find_source
 from tiltyard.monsters.bundles.exporting import export_bundle, has_game_network
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.game.env import game_class, with_rules

@@ -7,7 +7,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.matching import other_bounds
-from tiltyard.envs.normalising import NORMALISERS
+from tiltyard.envs.normalisers import NORMALISERS
 from tiltyard.envs.probe import Environment, probe
 from tiltyard.envs.source import EnvSource
 from tiltyard.runs.checkpoints import Checkpoint

@@ -149,7 +149,7 @@ def _warnings(config: ControlRun, environment: Environment) -> Iterator[str]:
                 "nothing. Raise its limit, or lower that key."
             )
     if config.policy.model in (None, "lstm"):
-        for name in environment.spaces.observation.images_but_for_their_type():
+        for name in environment.spaces.observation.non_byte_images():
             yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
 
 

@@ -20,7 +20,8 @@ _BODY = np.array([2.6, 1.2 + 1j, -2.2 + 1j, -2.2 - 1j, 1.2 - 1j])
 _GROUND, _GRASS, _WALL, _ROAD, _INK = "#1d2b22", "#2f5138", "#9aa3ad", "#3b3f46", "#f4f4f0"
 
 
-def draw(circuit: Circuit, car: Any, trail: Array) -> Array:
+def draw_frame(circuit: Circuit, car: Any, trail: Array) -> Array:
+    """Return one frame as an RGB array. `trail` has rows of x, y and speed."""
     image = Image.new("RGB", (WIDTH * _FINE, HEIGHT * _FINE), _GROUND)
     pen = ImageDraw.Draw(image)
     _draw_surroundings(pen, circuit, car, trail)

@@ -9,32 +9,33 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.envs.racing.circuit import AHEAD, POINT, Circuit
-from tiltyard.envs.racing.files import read_circuit
-from tiltyard.envs.racing.generated import BUILT_IN, generate
+from tiltyard.envs.racing.track_files import read_circuit
+from tiltyard.envs.racing.track_generator import BUILT_IN_TRACKS, generate_circuit
 
 Track: TypeAlias = str | os.PathLike[str] | Circuit
-Entry: TypeAlias = Circuit | Literal["random"]
+TrackChoice: TypeAlias = Circuit | Literal["random"]
 
 MOST_TRACKS = 1000
-MOST_RANDOM = 512  # after so many, episodes return to earlier ones: each takes milliseconds to make
+MOST_RANDOM = 512  # After so many, episodes return to earlier ones, as each takes milliseconds.
 MARGIN = AHEAD[-1] + 16  # points repeated before and after a circuit, so that no index wraps
 
 
-def read_tracks(tracks: Track | Sequence[Track]) -> list[Entry]:
+def read_tracks(tracks: Track | Sequence[Track]) -> list[TrackChoice]:
+    """Return the circuits that the argument `track` names: built in, random or from files."""
     listed = tracks if isinstance(tracks, list | tuple) else [tracks]
     if not 0 < len(listed) <= MOST_TRACKS:
         raise BadInput(f"A list of tracks may have 1 to {MOST_TRACKS:,}, not {len(listed):,}.")
     return list(map(_read_track, listed))
 
 
-def _read_track(track: object) -> Entry:
+def _read_track(track: object) -> TrackChoice:
     if isinstance(track, Circuit):
         return track
     name = track.lower() if isinstance(track, str) else None
     if name == "random":
         return "random"
-    if name in BUILT_IN:
-        return generate(BUILT_IN[name], name)
+    if name in BUILT_IN_TRACKS:
+        return generate_circuit(BUILT_IN_TRACKS[name], name)
     if name and {",", "*"} & set(name) and not Path(str(track)).expanduser().exists():
         raise BadInput(
             f"There is no track {track!s:.80}. Name several one by one, in a list: "
@@ -42,15 +43,17 @@ def _read_track(track: object) -> Entry:
         )
     if isinstance(track, os.PathLike) or (isinstance(track, str) and {".", "/"} & set(track)):
         return read_circuit(Path(track).expanduser())
-    names = [*BUILT_IN, "random"]
+    names = [*BUILT_IN_TRACKS, "random"]
     raise BadInput(
         f"Unknown track {track!s:.80}.{suggest(str(track), names)} "
         f"Give {', '.join(names)}, a .csv file, or a list of them."
     )
 
 
-class Calendar:
-    def __init__(self, entries: Sequence[Entry]) -> None:
+class TrackSampler:
+    """A source of circuits for episodes, which keeps the points of all in one table."""
+
+    def __init__(self, entries: Sequence[TrackChoice]) -> None:
         self._entries = entries
         self.points = np.zeros(0, POINT)
         self.bends = np.zeros((0, len(AHEAD)), np.float32)
@@ -59,11 +62,12 @@ class Calendar:
         self._random: list[Circuit] = []
 
     def forget_random(self) -> None:
+        """Drop the random circuits, so that a seed gives the same episodes again."""
         if self._random:
             self._used, self._firsts, self._random = 0, {}, []
 
     def draw(self, rng: np.random.Generator) -> tuple[Circuit, int]:
-        """And the place of its first point in `points`."""
+        """Return a circuit for one episode, and the index of its first point in `points`."""
         entry = self._entries[int(rng.integers(len(self._entries)))]
         circuit = entry if isinstance(entry, Circuit) else self._draw_random(rng)
         if circuit not in self._firsts:
@@ -74,7 +78,7 @@ class Calendar:
         seed = int(rng.integers(2**62))
         if len(self._random) == MOST_RANDOM:
             return self._random[seed % MOST_RANDOM]
-        self._random.append(generate(seed))
+        self._random.append(generate_circuit(seed))
         return self._random[-1]
 
     def _add(self, circuit: Circuit) -> None:

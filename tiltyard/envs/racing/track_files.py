@@ -21,9 +21,7 @@ NARROWEST, WIDEST = 2.0, 200.0
 MODEL_WIDTH, MODEL_SCALE = 2.8, 10  # F1TENTH's tracks are 2.2 m wide, and Formula Student's 3
 SHARPEST_TURN, ASKEW = np.radians([135, 20])  # at one point
 LONGEST_STEP = 5  # times what nearly all the others stay within
-EVEN_STEPS = (
-    1.5  # In an evenly surveyed line, nearly all steps are within this factor of each other.
-)
+EVEN_STEPS = 1.5  # In an even survey, nearly all steps are within this factor of each other.
 MOST_SAG = 1.0  # Metres by which the road may seem to leave a straight line across a gap.
 
 _KNOWN = [f"{mark}{name}" for name in POSITION + WIDTHS for mark in ("", "#", "# ")]
@@ -31,6 +29,7 @@ _COMMENT = re.compile(r"#(?!(N/?[ADV]|\S+[!?])$)")  # but no spreadsheet's #N/A 
 
 
 def read_circuit(path: Path) -> Circuit:
+    """Read a centre line, and any race line that lies beside it, into a circuit."""
     rows, places = _read_points(path, POSITION + WIDTHS)
     for row, side in np.argwhere(rows[:, 2:] < 0):
         raise BadInput(
@@ -57,7 +56,7 @@ def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
         return None
     line, places = _read_points(path, POSITION)
     _check_loop(path, line, places, scale)
-    centre = lines.evened(rows)
+    centre = lines.resample(rows)
     distances, nearest = KDTree(centre[:, :2]).query(line * scale)
     for row in np.flatnonzero(distances > centre[nearest, 2:].max(1) + VERGE):
         raise BadInput(
@@ -67,7 +66,7 @@ def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
 
 
 def _read_points(path: Path, columns: tuple[str, ...]) -> tuple[Array, list[str]]:
-    """Without repeats of a point, such as the first at the end; and where each was written."""
+    """Return the points without repeats, such as the first at the end, and where each stood."""
     _check_file(path, columns)
     rows = [Row(_named(row), row.place) for row in read_table(path, _KNOWN)]
     if missing := [name for name in columns if name not in rows[0].values]:
@@ -79,7 +78,7 @@ def _read_points(path: Path, columns: tuple[str, ...]) -> tuple[Array, list[str]
         raise BadInput(f"{path} has no column {missing[0]}. It needs {', '.join(columns)}.")
     rows = [row for row in rows if not _COMMENT.match(str(next(iter(row.values.values()))))]
     points = np.array([[_number(row, name) for name in columns] for row in rows])
-    kept = np.flatnonzero(lines.steps(points) > 1e-6) if rows else np.arange(0)
+    kept = np.flatnonzero(lines.step_lengths(points) > 1e-6) if rows else np.arange(0)
     if len(kept) < FEWEST_POINTS:
         raise BadInput(
             f"{path} has too few points: {len(kept)}, and a circuit needs {FEWEST_POINTS}."
@@ -113,7 +112,7 @@ def _number(row: Row, column: str) -> float:
 
 
 def _check_loop(path: Path, rows: Array, places: list[str], scale: int) -> None:
-    steps = lines.steps(rows)
+    steps = lines.step_lengths(rows)
     if steps[-1] > max(3 * steps[:-1].max(), 0.02 * steps.sum()):
         raise BadInput(
             f"{path} is not a closed circuit: it ends {steps[-1]:,.0f} m from its start."
@@ -128,7 +127,7 @@ def _check_loop(path: Path, rows: Array, places: list[str], scale: int) -> None:
 
 def _check_course(rows: Array, places: list[str], scale: int) -> None:
     """A spline would pass through damaged rows too, and make another circuit of them."""
-    steps, turns = lines.steps(rows), abs(lines.turns(rows))
+    steps, turns = lines.step_lengths(rows), abs(lines.turns(rows))
     for row in np.flatnonzero(turns > SHARPEST_TURN)[::-1]:
         raise BadInput(
             f"{places[row]}, is where the line turns back on itself. A point there is mistyped or "
@@ -159,13 +158,13 @@ def _sags(rows: Array) -> Array:
     turns = lines.turns(rows)
     ends = (turns, np.roll(turns, 1)), (np.roll(turns, -1), np.roll(turns, -2))
     excess = [abs(own - own.clip(near.clip(max=0), near.clip(min=0))) for own, near in ends]
-    sags: Array = lines.steps(rows) * np.maximum(*excess) / 4
+    sags: Array = lines.step_lengths(rows) * np.maximum(*excess) / 4
     return sags
 
 
 def _with_straights(rows: Array) -> Array:
     """Fill each straight that is given by its ends, since a spline would bow between them."""
-    steps = lines.steps(rows)
+    steps = lines.step_lengths(rows)
     usual = np.quantile(steps, 0.95)
     parts = np.where(steps > LONGEST_STEP * usual, np.ceil(steps / usual), 1).astype(int)
     shares = np.concatenate([np.arange(count) / count for count in parts])[:, None]

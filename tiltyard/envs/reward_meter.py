@@ -12,7 +12,7 @@ from gymnasium import wrappers
 from gymnasium.vector import VectorRewardWrapper
 
 from tiltyard.core.errors import BadInput
-from tiltyard.envs.layers import has_hidden_layer, layers_of, members_of
+from tiltyard.envs.layers import has_hidden_layer, layers_of, sub_envs
 
 _REWARD_WRAPPERS = (
     *(gymnasium.RewardWrapper, wrappers.NormalizeReward),
@@ -21,7 +21,7 @@ _REWARD_WRAPPERS = (
 
 
 class RewardMeter:
-    """Stands in for one layer's `step`, and notes the rewards that pass.
+    """A stand-in for one layer's `step`, which notes the rewards that pass.
 
     It is no wrapper, since a user's wrapper may rely on what lies directly beneath it.
     """
@@ -34,7 +34,7 @@ class RewardMeter:
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         answer = self._step(*arguments, **options)
         if isinstance(answer, tuple):
-            paid = answer[1]  # copied, since a wrapper may change it in place
+            paid = answer[1]  # It is copied, since a wrapper may change it in place.
             self._noted.append(dict(paid) if isinstance(paid, Mapping) else np.array(paid))
         return answer
 
@@ -56,7 +56,7 @@ class RewardMeter:
 
 
 class _MemberMeters:
-    """Meters the single environments inside a SyncVectorEnv."""
+    """The meters of the single environments inside a SyncVectorEnv."""
 
     def __init__(self, members: list[Any]) -> None:
         self._meters = [RewardMeter(_metered_layer(one, is_wrapped=True)) for one in members]
@@ -73,14 +73,17 @@ Meter = RewardMeter | _MemberMeters
 
 
 def install_meter(env: Any, *, is_wrapped: bool) -> Meter | None:
-    """Return None where no wrapper can change a reward. `is_wrapped` tells of wrappers to come."""
+    """Meter an environment's rewards, or return None if no wrapper can change them.
+
+    `is_wrapped` says that more wrappers are to come.
+    """
     bare = layers_of(env)[0]
     if has_hidden_layer(bare, _REWARD_WRAPPERS):
         raise BadInput(
             "A wrapper changes the rewards in a process of an AsyncVectorEnv, where the "
             "environment's own return cannot be counted. Give that wrapper in env.wrappers."
         )
-    members = members_of(bare)
+    members = sub_envs(bare)
     if any(_metered_layer(one, is_wrapped=False) is not None for one in members):
         return _MemberMeters(members)
     layer = _metered_layer(env, is_wrapped=is_wrapped)

@@ -15,7 +15,7 @@ from gymnasium import wrappers
 from gymnasium.vector import VectorObservationWrapper, VectorRewardWrapper
 
 from tiltyard.core.errors import BadInput
-from tiltyard.envs.layers import has_hidden_layer, layers_of, members_of
+from tiltyard.envs.layers import has_hidden_layer, layers_of, sub_envs
 
 # These move values or add one, which is the same before and after normalising.
 _REARRANGING = (
@@ -28,6 +28,8 @@ _TRIAL_VALUES = (-_LARGE, -0.5, 0.0, 0.25, _LARGE)
 
 @dataclass(frozen=True)
 class Normaliser:
+    """One kind of Gymnasium's Normalize wrappers, and the policy's key that replaces it."""
+
     key: str  # of the policy's config
     classes: tuple[type, ...]  # for one environment, and for a vector
     statistics: str  # the wrapper's attribute
@@ -35,9 +37,11 @@ class Normaliser:
 
     @property
     def name(self) -> str:
+        """The name of the wrapper's class."""
         return self.classes[0].__name__
 
     def is_among(self, names: Iterable[str]) -> bool:
+        """Return whether one of these names of wrappers is this kind's."""
         return any(name.lower().endswith(self.name.lower()) for name in names)
 
 
@@ -106,7 +110,7 @@ def _with_large_value(step: Callable[[Any], Any], position: int, action: Any) ->
 def _chains(env: Any) -> list[list[Any]]:
     """Return the layers from each single environment outwards."""
     layers = layers_of(env)
-    return [[*layers_of(member), *layers] for member in members_of(layers[0])] or [layers]
+    return [[*layers_of(member), *layers] for member in sub_envs(layers[0])] or [layers]
 
 
 def _places(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
@@ -153,7 +157,7 @@ def _shape_given(layer: Any, method: str) -> tuple[int, ...]:
 def _only_clips(transform: Any, shape: tuple[int, ...]) -> bool:
     try:
         answers = [np.array(transform(np.full(shape, value)), float) for value in _TRIAL_VALUES]
-    except Exception:  # it may expect anything, and then it is no clip
+    except Exception:  # It may expect anything, and then it is no clip.
         return False
     bound = answers[-1]
     return all(

@@ -101,7 +101,7 @@ def test_dqn_divides_rewards_by_the_deviation_of_the_return():
     )
     roles.update()
     mode, batch = roles.learner._mode, roles.learner._replay
-    batch._owed = 1
+    batch._minibatches_due = 1
     transitions = next(batch.minibatches())
     scaled = mode._prepare(transitions, lambda seen: seen).rewards
     np.testing.assert_allclose(scaled, transitions.rewards / np.std([1, 2, 3]), rtol=1e-5)

@@ -17,13 +17,14 @@ from tiltyard.core.payloads import Array
 from tiltyard.envs.racing import lines
 from tiltyard.envs.racing.circuit import VERGE, Circuit
 
-BUILT_IN = {"barbican": 14, "quintain": 12, "palisade": 21}
+BUILT_IN_TRACKS = {"barbican": 14, "quintain": 12, "palisade": 21}
 TIGHTEST, WIDEST = 9.0, 400.0  # radii
 _CLEAR_OF_ITSELF = 40  # points apart, from which two parts must leave room for their walls
 
 
-@lru_cache(maxsize=128)  # each evaluation asks for the same ones
-def generate(seed: int, name: str = "random") -> Circuit:
+@lru_cache(maxsize=128)  # Each evaluation asks for the same ones.
+def generate_circuit(seed: int, name: str = "random") -> Circuit:
+    """Return the circuit of that seed, which is the same in every release."""
     random = Random(seed)
     while True:
         centre = _rounded(list(_with_chicanes(_tour(random), random)), random)
@@ -34,12 +35,12 @@ def generate(seed: int, name: str = "random") -> Circuit:
 
 
 def _between(low: float, high: float, random: Random) -> float:
-    """Even in the logarithm."""
+    """Draw a number whose logarithm is uniform."""
     return float(low * (high / low) ** random.random())
 
 
 def _tour(random: Random) -> list[complex]:
-    """Shortened by 2-opt, which leaves no crossing."""
+    """Return a tour of random points, shortened by 2-opt, which leaves no crossing."""
     width = _between(600, 2400, random)
     height = width * _between(0.2, 1, random)
     count = round(_between(6, 18, random))
@@ -67,7 +68,7 @@ def _with_chicanes(tour: list[complex], random: Random) -> Iterator[complex]:
 
 
 def _rounded(corners: list[complex], random: Random) -> Array | None:
-    """None where a corner has no room for the tightest radius."""
+    """Return the centre line, or None if a corner has no room for the tightest radius."""
     pieces = []
     for place, corner in enumerate(corners):
         before = corner - corners[place - 1]
