@@ -15,7 +15,7 @@ def register() -> None:
 
 
 def _register_with(gymnasium: ModuleType) -> None:
-    from tiltyard.core.plugins import declared_table  # `import tiltyard` should read no file
+    from tiltyard.core.plugins import declared_table  # `import tiltyard` should read no file.
 
     for name, spec in declared_table("environments").items():
         gymnasium.register(name, **spec)

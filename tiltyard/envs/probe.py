@@ -29,13 +29,13 @@ from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.source import EnvConfig, EnvRegistry, EnvSource, find_source
 from tiltyard.envs.watchdog import watchdog
 
-OPENING_SECONDS = 300.0  # at the least: a simulator that steps quickly may still start slowly
+OPENING_SECONDS = 300.0  # A simulator that steps quickly may still start slowly.
 _OLD_GYM = (
     "It follows the old Gym interface. Subclass gymnasium.Env, let reset(*, seed=None, "
     "options=None) return (observation, info), and let step return "
     "(observation, reward, terminated, truncated, info)."
 )
-# How an old Gym class fails in `gymnasium.make`, and inside the wrappers that it adds.
+# An old Gym class fails thus in `gymnasium.make`, and inside the wrappers that it adds.
 _SIGNS_OF_OLD_GYM = ("inherit from the gymnasium.Env", "(expected 5, got 4)")
 
 
@@ -52,10 +52,11 @@ class Environment:
     lessons: tuple[str, ...] = ()
     normalisers: tuple[Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
     flattened_fields: tuple[str, ...] = ()  # in the order in which a wrapper has joined them
-    is_metered: bool = False  # a wrapper may change its rewards
+    is_metered: bool = False  # A wrapper may change its rewards.
 
     @property
     def metric_names(self) -> list[str]:
+        """The names of the metrics that are known before any episode has ended."""
         return [*self.metrics.values(), *self._own_metrics]
 
     @property
@@ -63,6 +64,7 @@ class Environment:
         return [*lesson_metrics(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
+        """Make a batch of `count` environments, which are numbered from `first_index`."""
         kind = (
             ParallelBatch if self.agents else VectorBatch if self.source.is_vector else SerialBatch
         )
@@ -71,14 +73,13 @@ class Environment:
             watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)),
         ):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
-        marks = {name: name for name in self._own_metrics}
+        own_metrics = {name: name for name in self._own_metrics}
         batch.timeout = self.timeout
         batch.wrapped_returns = np.zeros(batch.rows) if self.is_metered else None
-        batch.infos = InfoTally({**self.metrics, **marks})
+        batch.infos = InfoTally({**self.metrics, **own_metrics})
         if self.lessons:
-            batch.lesson_tracker = LessonTracker(
-                self.lessons, getattr(batch, "envs", [batch.first]), count
-            )
+            envs = getattr(batch, "envs", [batch.first])
+            batch.lesson_tracker = LessonTracker(self.lessons, envs, count)
         return batch
 
 
@@ -91,6 +92,10 @@ def probe(
     *,
     keeps_normalisers: bool = False,
 ) -> Environment:
+    """Make one environment, take a step in it, and return what that shows.
+
+    `prepare` may change the source first. Raises `BadInput` if the environment cannot be used.
+    """
     with wrap_user_errors("environment"), ExitStack() as opened:
         try:
             source = prepare(find_source(config, registry))
@@ -100,20 +105,20 @@ def probe(
             opened.callback(getattr(env, "close", lambda: None))
             with watchdog.limit(timeout):
                 if is_pettingzoo(env):
-                    spaces = _try_out_parallel(env, source.name)
-                    tried = Environment(source, spaces, timeout, len(env.possible_agents))
+                    spaces = _probe_parallel(env, source.name)
+                    probed = Environment(source, spaces, timeout, len(env.possible_agents))
                 else:
-                    spaces, stack_size = _try_out(env, source)
-                    tried = Environment(source, spaces, timeout, None, stack_size)
+                    spaces, stack_size = _probe_single(env, source)
+                    probed = Environment(source, spaces, timeout, None, stack_size)
                     disabled = () if keeps_normalisers else made.normalisers
                     check_outer_wrappers(env, disabled, partial(_play_once, env, source, spaces))
-            tried = replace(
-                tried,
+            probed = replace(
+                probed,
                 normalisers=tuple(made.normalisers),
                 flattened_fields=tuple(flattened_fields(env)),
                 is_metered=made.meter is not None,
             )
-            return _with_what_it_declares(tried, env)
+            return _add_declarations(probed, env)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
@@ -122,20 +127,20 @@ def probe(
             raise
 
 
-def _with_what_it_declares(tried: Environment, env: Any) -> Environment:
-    tried = replace(tried, lessons=declared_lessons(env, tried.source.is_vector))
+def _add_declarations(probed: Environment, env: Any) -> Environment:
+    probed = replace(probed, lessons=declared_lessons(env, probed.source.is_vector))
     if not isinstance(bare := getattr(env, "unwrapped", env), BuiltIn):
-        return tried
+        return probed
     # A wrapper that changes a space takes the meaning out of it.
     is_plain = (
-        _read_spaces(bare, tried.source).to_json() == _read_spaces(env, tried.source).to_json()
+        _read_spaces(bare, probed.source).to_json() == _read_spaces(env, probed.source).to_json()
     )
-    spaces = replace(tried.spaces, outline=bare.outline if is_plain else None)
-    return replace(tried, spaces=spaces, metrics=bare.metrics)
+    spaces = replace(probed.spaces, outline=bare.outline if is_plain else None)
+    return replace(probed, spaces=spaces, metrics=bare.metrics)
 
 
-def _try_out(env: Any, source: EnvSource) -> tuple[Spaces, int]:
-    """Its spaces, and its `stack_size`."""
+def _probe_single(env: Any, source: EnvSource) -> tuple[Spaces, int]:
+    """Return its spaces and its `stack_size`."""
     if isinstance(env, gymnasium.vector.VectorEnv) and not source.is_vector:
         raise BadInput(f"{source.name} makes a vector environment, so it must take num_envs.")
     _refuse_old_gym(env, source.name)
@@ -179,7 +184,7 @@ def _features(source: EnvSource, spaces: Spaces, observation: Any) -> Array:
     return features
 
 
-def _try_out_parallel(env: Any, name: str) -> Spaces:
+def _probe_parallel(env: Any, name: str) -> Spaces:
     spaces = shared_spaces(env, name)
     _refuse_old_gym(env, name)
     seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")

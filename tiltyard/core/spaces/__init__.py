@@ -56,6 +56,7 @@ class Spaces:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Return the spaces that `to_json` stored."""
         observation = ObservationLayout(space_from_json(stored["observation"]))
         declared = space_from_json(stored.get("declared_action", stored["action"]))
         action = ActionLayout(space_from_json(stored["action"]), declared)
@@ -77,17 +78,19 @@ class Spaces:
 
         Raises `BadInput` for any difference that changes what a number means.
         """
-        seen, done = self.observation.space, self.action.space
+        observed, offered = self.observation.space, self.action.space
         difference = (
             (trained.outline and self.outline and trained.outline.difference(self.outline))
-            or first_difference("observation", trained.observation.space, seen, observation_meaning)
-            or first_difference("action", trained.action.space, done, action_meaning)
+            or first_difference(
+                "observation", trained.observation.space, observed, observation_meaning
+            )
+            or first_difference("action", trained.action.space, offered, action_meaning)
         )
         if difference:
             raise BadInput(f"The weights of {source} were trained with {difference}.")
-        action = ActionLayout(in_order_of(trained.action.space, done), declared=done)
-        observation = ObservationLayout(in_order_of(trained.observation.space, seen))
-        mask = seen.spaces.get(MASK_KEY) if isinstance(seen, Dict) else None
+        action = ActionLayout(in_order_of(trained.action.space, offered), declared=offered)
+        observation = ObservationLayout(in_order_of(trained.observation.space, observed))
+        mask = observed.spaces.get(MASK_KEY) if isinstance(observed, Dict) else None
         if action.mask_order is not None and not isinstance(mask, Dict | None):
             raise BadInput(
                 f"The weights of {source} were trained with the action's fields in another order, "
