@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import ModelRegistry
 from tiltyard.monsters.releases.release import RELEASED, TESTING, Release
 from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import arm_of
@@ -80,7 +80,10 @@ def _forgeries(
 
 def empty_release(folder: Path) -> Release:
     """Return a release at 10%, of two versions that have no files."""
-    registry, facts = Registry(folder / "registry"), {"targets": {}, "scores": {}, "signer": ""}
+    registry, facts = (
+        ModelRegistry(folder / "registry"),
+        {"targets": {}, "scores": {}, "signer": ""},
+    )
     (nothing := folder / "nothing").mkdir(parents=True)
     old, new = (
         registry.add("boss", one * 12, nothing, facts | {"kind": "bundle"}, force=False)

@@ -17,7 +17,7 @@ from tiltyard.export.onnx import SMALL_MODEL, open_session
 from tiltyard.monsters.bundles.game_setup import GameSetup, evaluate_monster
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.difficulty import Player
@@ -91,7 +91,7 @@ def difficulty(bundle: Path) -> bool:
 
 
 def release(bundle: Path) -> bool:
-    registry, rng, lines = Registry(_afresh("releases")), np.random.default_rng(0), []
+    registry, rng, lines = ModelRegistry(_afresh("releases")), np.random.default_rng(0), []
     (stable := _afresh("stable")).mkdir()
     facts = register(registry, bundle)
     old, new = (
@@ -121,7 +121,7 @@ def release(bundle: Path) -> bool:
 
 def retraining(bundle: Path) -> bool:
     registry, logs, out = (
-        Registry(place := _afresh("registry")),
+        ModelRegistry(place := _afresh("registry")),
         _afresh("telemetry"),
         _afresh("child"),
     )

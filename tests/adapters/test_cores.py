@@ -19,7 +19,7 @@ from tests.toy_bundles import (
 from tests.toy_games import JUMP, SIT
 from tiltyard import BadInput
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.rules.signing import make_keys
 
@@ -127,7 +127,7 @@ def test_tables_that_do_not_fit_are_refused_whoever_signed_them(core, tmp_path, 
 
 
 def test_it_takes_the_same_arm_and_swaps_in_the_middle_of_a_fight(core, tmp_path):
-    registry, runtime = Registry(tmp_path / "registry"), Recorder(trusted_key=own_key())
+    registry, runtime = ModelRegistry(tmp_path / "registry"), Recorder(trusted_key=own_key())
     release = Release(registry, "climber")
     for path in (ladder_bundle(), altered(ladder_bundle(), tmp_path / "lazy", sitting)):
         release.start(register(registry, path), None, Margins())

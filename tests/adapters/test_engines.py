@@ -23,7 +23,7 @@ from tests.toy_bundles import (
 )
 from tests.toy_games import build_mine, need
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.releases.telemetry import read_fights
 from tiltyard.monsters.runtime.bundle import arm_of
@@ -120,7 +120,7 @@ def test_the_example_game_runs_a_released_bundle_and_follows_a_rollback(tmp_path
     keys = QUICK | {"stop.updates": 1, "eval.episodes": 4, "targets.success_rate": None}
     tiltyard.train(recipe, keys, out=run, local=True, quiet=True)
     first = tiltyard.export_model(run, tmp_path / "first", format="onnx")
-    release = Release(registry := Registry(tmp_path / "registry"), "troll")
+    release = Release(registry := ModelRegistry(tmp_path / "registry"), "troll")
     for path in (first, altered(first, tmp_path / "second", data={"other": 1})):
         state = release.start(register(registry, path), None, Margins())
     player = next(one for one in map(str, range(99)) if arm_of(state, one)[0] == state["candidate"])

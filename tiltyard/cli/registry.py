@@ -10,7 +10,7 @@ from tiltyard.cli.conventions import AsJson, NewFolder, exit_codes, show
 from tiltyard.cli.shipping import score_lines
 
 if TYPE_CHECKING:
-    from tiltyard.monsters.releases.registry import Registry
+    from tiltyard.monsters.releases.registry import ModelRegistry
 
 registry = typer.Typer(help="Keep versions of bundles and adapters.", no_args_is_help=True)
 
@@ -25,10 +25,10 @@ Version = Annotated[str, typer.Argument(metavar="VERSION", help="NAME@ID, or NAM
 Force = Annotated[bool, typer.Option("--force", help="Register it though it misses its targets.")]
 
 
-def open_registry(place: str) -> "Registry":
-    from tiltyard.monsters.releases.registry import Registry
+def open_registry(place: str) -> "ModelRegistry":
+    from tiltyard.monsters.releases.registry import ModelRegistry
 
-    return Registry(place)
+    return ModelRegistry(place)
 
 
 @registry.command("add")

@@ -25,7 +25,7 @@ from tests.toy_bundles import (
 from tests.toy_games import write_rules
 from tiltyard.cli.main import app
 from tiltyard.monsters.bundles.exporting import update_bundle
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.retraining import retrain
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import make_keys, read_signature, sign_text, signing_key
@@ -116,7 +116,7 @@ def test_a_bundle_gets_a_new_key_only_if_its_old_one_is_named(tmp_path):
 
 def test_retrain_believes_a_bundles_signature_and_not_its_entry(tmp_path):
     swapped = altered(ladder_bundle(), tmp_path / "swapped", key=make_keys(tmp_path / "theirs")[0])
-    entry = register(registry := Registry(tmp_path / "registry"), swapped)
+    entry = register(registry := ModelRegistry(tmp_path / "registry"), swapped)
     stored = f"versions/climber/{entry['id']}.json"
     registry.store.write_json(stored, entry | {"signer": own_key()})
     with pytest.raises(tiltyard.BadInput, match="which is not trusted"):
@@ -140,10 +140,10 @@ def test_export_signs_no_new_rules_that_the_check_rejects(tmp_path):
 
 def test_a_registry_that_git_converted_gives_the_bundles_that_were_stored(tmp_path):
     stored, key = released_registry(tmp_path)
-    registry = Registry(checked_out(stored, tmp_path / "clone"))
+    registry = ModelRegistry(checked_out(stored, tmp_path / "clone"))
     entry = registry.find("climber@ddb5")
     assert b"\r\n" in (tmp_path / "clone/files/climber" / entry["id"] / "rules.yaml").read_bytes()
-    assert list(registry.files(entry)) == list(Registry(stored).files(entry))
+    assert list(registry.files(entry)) == list(ModelRegistry(stored).files(entry))
     assert entry["signer"] == key
 
 

@@ -12,7 +12,7 @@ from benchmarks.players import empty_release
 from tests.running import ROOT
 from tests.s3_server import serving_s3
 from tests.toy_telemetry import players, write
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import ModelRegistry
 from tiltyard.monsters.releases.release import Release
 
 # It runs a command for each line, and waits for the others just before its first write of each.
@@ -81,7 +81,7 @@ def place(request, s3, tmp_path):
 
 
 def test_no_change_is_lost_and_none_is_made_twice(race, place, tmp_path):
-    registry = Registry(place)
+    registry = ModelRegistry(place)
     release, start = Release(registry, "boss"), ["start", "boss@b", "wins=1", "level=1"]
     start += ["fallbacks=1"]
 
@@ -112,7 +112,7 @@ def test_a_rollback_that_was_cut_off_is_told_of_and_finished(s3, tmp_path):
     empty_release(tmp_path)
     for file in ("history/boss.json", "releases/boss/release.json"):
         s3.write(f"cut/{file}", (tmp_path / "registry" / file).read_bytes())
-    release = Release(Registry(s3.address("cut")), "boss")
+    release = Release(ModelRegistry(s3.address("cut")), "boss")
     s3.refuses = lambda method, key: method == "PUT" and key.endswith("release.json")
     with pytest.raises(OSError, match="Access Denied"):
         release.roll_back()
@@ -123,7 +123,7 @@ def test_a_rollback_that_was_cut_off_is_told_of_and_finished(s3, tmp_path):
 
 
 def test_a_write_between_s3s_check_and_its_put_is_not_overwritten(s3):
-    store, once = Registry(s3.address("between")).store, threading.Lock()
+    store, once = ModelRegistry(s3.address("between")).store, threading.Lock()
     assert store.replace_if("file", None, b"first")
     assert not store.replace_if("file", None, b"again")
 

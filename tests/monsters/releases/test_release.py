@@ -17,7 +17,7 @@ from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, runtime_of,
 from tiltyard import BadInput
 from tiltyard.cli.main import app
 from tiltyard.monsters.releases.evidence import Margins, confidence_radius
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.releases.telemetry import read_fights
 from tiltyard.monsters.rules.signing import make_keys
@@ -45,7 +45,7 @@ def lazy(tmp_path):
 @pytest.fixture
 def release(tmp_path, lazy):
     """With the lazy one at 10%."""
-    own = Release(registry := Registry(tmp_path / "registry"), "climber")
+    own = Release(registry := ModelRegistry(tmp_path / "registry"), "climber")
     for path in (ladder_bundle(), lazy):
         own.start(register(registry, path), None, Margins())
     return own
@@ -78,7 +78,7 @@ def test_versions_are_added_listed_shown_fetched_and_released(place, lazy, tmp_p
 def test_what_misses_its_targets_is_refused_unless_forced(tmp_path):
     poor = altered(ladder_bundle(), tmp_path / "poor", scores={"success_rate": 0.5})
     with pytest.raises(BadInput, match=r"success_rate is 0\.5, under 0\.9"):
-        register(registry := Registry(tmp_path / "registry"), poor)
+        register(registry := ModelRegistry(tmp_path / "registry"), poor)
     assert registry.entries() == []
     assert register(registry, poor, force=True)["missed"]
 
@@ -86,7 +86,7 @@ def test_what_misses_its_targets_is_refused_unless_forced(tmp_path):
 def test_an_adapter_comes_back_as_a_run_and_is_held_to_its_targets(run, tmp_path):
     train_text(run, "sft", {"targets.mean_return.max": -100, "policy.lora_rank": 2})
     with pytest.raises(BadInput, match=r"mean_return is .*, over -100"):
-        register(registry := Registry(tmp_path / "registry"), run)
+        register(registry := ModelRegistry(tmp_path / "registry"), run)
     got = registry.fetch(entry := register(registry, run, "Sums", force=True), tmp_path / "got")
     assert (entry["name"], entry["kind"]) == ("sums", "adapter")
     assert tiltyard.load(got).generate("1+2") == tiltyard.load(run).generate("1+2")
@@ -98,7 +98,7 @@ def test_an_adapter_comes_back_as_a_run_and_is_held_to_its_targets(run, tmp_path
 
 
 def test_a_stored_file_that_has_changed_is_not_handed_out(tmp_path):
-    entry = register(registry := Registry(tmp_path), ladder_bundle())
+    entry = register(registry := ModelRegistry(tmp_path), ladder_bundle())
     next(tmp_path.rglob("model.onnx")).write_text("other")
     with pytest.raises(BadInput, match="has been changed"):
         registry.fetch(entry, tmp_path / "got")
@@ -183,7 +183,7 @@ def test_a_release_refuses_what_games_would(release, tmp_path):
 
 def test_what_was_stored_in_format_1_opens_whole(tmp_path):
     shutil.unpack_archive(ROOT / "tests/fixtures/format-1/registry.tar.xz", tmp_path)
-    release = Release(registry := Registry(tmp_path / "registry"), "climber")
+    release = Release(registry := ModelRegistry(tmp_path / "registry"), "climber")
     state = release.step(read_fights(tmp_path / "telemetry"))
     assert (state["percent"], state["arms"]["stable"]["fights"] > 0) == (10, True)
     first = registry.entries()[0]

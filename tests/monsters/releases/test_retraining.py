@@ -7,7 +7,7 @@ import tiltyard
 from tests.running import as_arguments, cli_here
 from tests.toy_bundles import QUICK, runtime_of, setup_of
 from tiltyard.monsters.releases.drift import classify_as_drifted
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 
 TIDE = {"env.kwargs.game": "tests.toy_games:Tide", "env.kwargs.settings": {"top": [4, 8]}}
 LEARNING = QUICK | {"policy.lr": 3e-3, "eval.episodes": 32, "curriculum.enabled": False}
@@ -29,7 +29,7 @@ def test_what_was_rare_and_has_become_common_is_told_from_the_usual():
 def test_a_child_wins_back_a_planted_drift_and_keeps_its_old_scores(run, tmp_path):
     tiltyard.train("game", TIDE | LEARNING | {"stop.updates": 8}, out=run, local=True, quiet=True)
     bundle = tiltyard.export_model(run, tmp_path / "bundle", format="onnx")
-    parent = register(registry := Registry(tmp_path / "registry"), bundle)
+    parent = register(registry := ModelRegistry(tmp_path / "registry"), bundle)
 
     def retrained_after(**settings):
         setup = setup_of(bundle, **({"env.kwargs.settings": settings} if settings else {}))

@@ -12,7 +12,7 @@ from tests.studios import page_of, studio_in
 from tests.toy_bundles import altered, runtime_of, setup_of
 from tests.toy_telemetry import line, players, write
 from tiltyard.monsters.releases.evidence import Margins
-from tiltyard.monsters.releases.registry import Registry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
 from tiltyard.monsters.runtime.difficulty import Player
 
@@ -21,7 +21,7 @@ def test_telemetry_shows_both_arms_of_a_release(visit, studio):
     def idle(described, weights):
         weights["layer2.weight"][:], weights["layer2.bias"][:] = 0, [-9, 9, 0, 0, 0, 9, 0]
 
-    bundle, registry = studio.folder / "bundle", Registry(studio.folder / "registry")
+    bundle, registry = studio.folder / "bundle", ModelRegistry(studio.folder / "registry")
     release, setup = Release(registry, "ogre"), setup_of(bundle)
     for one in (bundle, altered(bundle, studio.folder / "idle", idle)):
         release.start(register(registry, one), None, Margins())

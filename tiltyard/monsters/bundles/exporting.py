@@ -1,4 +1,4 @@
-"""A monster's run as a bundle, and a bundle with other rules."""
+"""Exports a monster's run as a bundle, and updates a bundle with other rules."""
 
 import os
 import warnings
@@ -15,7 +15,7 @@ from tiltyard.core.payloads import Metrics
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
-from tiltyard.monsters.bundles.origin import Folder, Origin
+from tiltyard.monsters.bundles.origin import Origin, StrPath
 from tiltyard.monsters.policy.planner_dataset import read_card
 from tiltyard.monsters.rules.checks import describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
@@ -34,20 +34,20 @@ from tiltyard.runs.outputs import local_folder, require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.workloads.control.agent import load_eval_mode
 
-DRIFTED = "drifted_success_rate"  # a score that only `retrain` can measure
+DRIFTED = "drifted_success_rate"  # Only `retrain` can measure this score.
 NO_RULES = "format: 1\nversion: none\nrules: []\n"
 
 
 def has_game_network(config: RunConfig, saved: Checkpoint) -> bool:
-    """A game's own network, which is what the cores run."""
+    """Return whether a run trained the game's own network, the only one that the runtime runs."""
     is_its_own = config.policy.name in ("ppo", "distil") and not config.policy.model
     return is_its_own and "outline" in saved.spaces
 
 
-def export_bundle(origin: Origin, folder: Path, key: Folder | None) -> Bundle:
+def export_bundle(origin: Origin, folder: Path, key: StrPath | None) -> Bundle:
     """Write a run's bundle. Unsigned rules with a problem pass only if it trained under them."""
     rules, used = origin.setup.match_config.rules, origin.config.rules.used
-    if rules and not rules.seal.signer and (problems := _problems_of_rules(origin)):
+    if rules and not rules.seal.signer and (problems := _rule_problems(origin)):
         if not used or used.sha256 != rules.seal.sha256:
             raise BadInput(
                 f"{problems}\nNothing was exported. To ship these rules as they are, sign them "
@@ -60,11 +60,11 @@ def export_bundle(origin: Origin, folder: Path, key: Folder | None) -> Bundle:
 def write_bundle(
     origin: Origin,
     folder: Path,
-    key: Folder | None,
+    key: StrPath | None,
     facts: Mapping[str, Any] | None = None,
     score: Callable[[Monster], Metrics] | None = None,
 ) -> Bundle:
-    """`facts` and `score` take the place of the origin's own in the manifest."""
+    """Write and sign a bundle. `facts` and `score` replace the origin's own in the manifest."""
     require_extra("onnx", "onnx", "onnxruntime")
     from tiltyard.monsters.bundles.model_files import write_monster
 
@@ -73,7 +73,7 @@ def write_bundle(
     mode = load_eval_mode(origin.config, origin.saved, str(origin.run.location))
     monster, checks = write_monster(folder, mode, setup, origin.seeds(1), origin.lessons())
     values = origin.config.with_digests(setup.files, rules).to_values()
-    values["eval"] = origin.saved.config["eval"]  # a quick export should not make its children so
+    values["eval"] = origin.saved.config["eval"]  # Children must not inherit a quick export's keys.
     kept = write_minimal_run(origin.run, replace(origin.saved, config=values), folder / ORIGIN)
     for name, text in (*setup.files.items(), ("rules", rules.text)):
         kept.keep(name, text)
@@ -83,7 +83,7 @@ def write_bundle(
         "game": setup.declaration.name,
         "parent": None,
         "rules": rules.identity().model_dump(),
-        "data": data_of(origin.config, origin.run),
+        "data": data_provenance(origin.config, origin.run),
         "lessons": origin.lessons(),
         "targets": values["targets"],
         "scores": (score or origin.score)(monster) | checks,
@@ -95,40 +95,40 @@ def write_bundle(
 def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
     """Return the rules to ship. Only rules that nobody has signed get the bundle's signature."""
     rules = origin.setup.match_config.rules or RuleFile.of(NO_RULES, RULES)
-    source, found, used = rules.document.source, rules.seal, origin.config.rules.used
-    if found.signer and not found.is_intact:
+    source, seal, used = rules.document.source, rules.seal, origin.config.rules.used
+    if seal.signer and not seal.is_intact:
         raise BadInput(
-            f"{source} has been changed since it was signed by {found.signer}. If the change is "
+            f"{source} has been changed since it was signed by {seal.signer}. If the change is "
             f"meant, sign it again first: tiltyard rules sign {source} --key FILE.key"
         )
     # Whoever changes a run's copy can take its signature off too, or sign it with another key.
     is_the_runs_copy = source == str(origin.run.kept("rules"))
-    if is_the_runs_copy and used and used.signer and not is_same_key(used.signer, found.signer):
+    if is_the_runs_copy and used and used.signer and not is_same_key(used.signer, seal.signer):
         raise BadInput(
             f"{source} has lost the signature that it had in training. Restore it, or give the "
             "rules to ship as rules.file=FILE."
         )
     # Git's conversion of a file with mixed line endings could not be undone.
     text = rules.text.replace("\r\n", "\n")
-    return RuleFile.of(text if found.is_intact else sign_text(text, key), RULES)
+    return RuleFile.of(text if seal.is_intact else sign_text(text, key), RULES)
 
 
-def _problems_of_rules(origin: Origin) -> str:
+def _rule_problems(origin: Origin) -> str:
     setup = origin.setup
     assert setup.match_config.rules
     return describe_problems(setup.match_config.rules, setup.source, setup.match_config)
 
 
 def update_bundle(
-    path: Folder,
-    rules: Folder,
-    out: Folder | None,
-    key: Folder | None,
+    path: StrPath,
+    rules: StrPath,
+    out: StrPath | None,
+    key: StrPath | None,
     overrides: Overrides,
     force: bool = False,
     trusted_key: str | None = None,
 ) -> dict[str, Any]:
-    """Return the new one's summary, with the old one's scores on the same fights.
+    """Write a bundle with other rules, and return its summary with the old bundle's scores.
 
     The new signature vouches for the old weights, so `key` or `trusted_key` must have signed those.
     """
@@ -140,21 +140,23 @@ def update_bundle(
             "signed. If the first is yours too, give its file as --key. To move a bundle to a new "
             "key, give the old one as --trusted-key."
         )
-    location = require_empty(out or _beside(path, RuleFile.read(rules).version))
+    location = require_empty(out or _default_update_path(path, RuleFile.read(rules).version))
     with Globals().in_use(), staged_folder(location) as folder:
         origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
-        if problems := _problems_of_rules(origin):
+        if problems := _rule_problems(origin):
             if not force:
                 raise refuse_to_sign(problems)
             warnings.warn(problems, stacklevel=1)
-        targets = {name: one for name, one in old.manifest["targets"].items() if name != DRIFTED}
+        targets = {
+            name: bound for name, bound in old.manifest["targets"].items() if name != DRIFTED
+        }
         facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
         new = write_bundle(origin, folder, key, facts)
         before = Origin.of(old, given).score(Monster.of(old))
     return new.summary() | {"path": str(location), "parent_scores": before}
 
 
-def _beside(path: Folder, version: str) -> Path:
+def _default_update_path(path: StrPath, version: str) -> Path:
     if "://" in os.fspath(path):
         raise BadInput("Give --out, for the new bundle.")
     whole = Path(path).expanduser().resolve()
@@ -162,13 +164,13 @@ def _beside(path: Folder, version: str) -> Path:
     return whole.with_name(f"{whole.name}-rules-{plain}")
 
 
-def data_of(config: RunConfig, run: RunFolder) -> dict[str, Any]:
-    """The digests of its own files, and the version of a data set that is still there."""
+def data_provenance(config: RunConfig, run: RunFolder) -> dict[str, Any]:
+    """Return the digests of a run's own files, and its data set's version if it still exists."""
     values = config.to_values()
-    found = dict(values.get("env", {}).get("files") or {})
+    provenance = dict(values.get("env", {}).get("files") or {})
     with suppress(BadInput, KeyError):
         if teacher := values["policy"].get("teacher"):
             values = RunFolder.existing(run.beside(teacher)).read_config()
-        found["data_set"] = Path(data := values["task"]["data"]).name
-        found["data_set"] = read_card(run.beside(data))["version"]
-    return found
+        provenance["data_set"] = Path(data := values["task"]["data"]).name
+        provenance["data_set"] = read_card(run.beside(data))["version"]
+    return provenance

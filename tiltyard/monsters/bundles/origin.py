@@ -22,10 +22,10 @@ from tiltyard.training.keys import Keys, Overrides, merge
 from tiltyard.training.stored import open_run
 from tiltyard.workloads.base import StoredRun
 
-Folder = str | os.PathLike[str]
-FIGHTS_PER_EPISODE = 4  # it is calibrated and scored on so many times `eval.episodes`
-_PAST_THE_BESTS = 2**21  # seeds: the best weights were picked on the first ones
-_KEPT_TO_GO_ON = (
+StrPath = str | os.PathLike[str]
+FIGHTS_PER_EPISODE = 4  # Calibration and scoring each play this many times `eval.episodes`.
+_SEED_STRIDE = 2**21  # This skips the first seeds, on which the best weights were chosen.
+_FINE_TUNING_KEYS = (
     *("seed", "python_path", "env.id", "env.kwargs", "policy.hidden", "policy.activation"),
     *("rules.penalty", "rules.file"),
 )
@@ -33,24 +33,25 @@ _KEPT_TO_GO_ON = (
 
 @dataclass(frozen=True)
 class Origin:
+    """A checkpoint of a monster's run, with the run's config and its game."""
+
     run: RunFolder
     config: GameRun
     saved: Checkpoint
     setup: GameSetup
-    also_taught: Sequence[str] = ()  # lessons that its parent had
+    parent_lessons: Sequence[str] = ()
 
     @classmethod
-    def at(cls, run: Folder, overrides: Overrides = None, checkpoint: str = "best") -> Self:
+    def at(cls, run: StrPath, overrides: Overrides = None, checkpoint: str = "best") -> Self:
         """Open a run's checkpoint in its game, with the run's own copies of the game's files."""
         workload, stored = open_run(run, overrides, checkpoint)
         assert isinstance(workload.config, GameRun)
-        return cls.in_its_game(
-            stored, workload.config.with_kept_files(stored.source, stored.overrides)
-        )
+        config = workload.config.with_kept_files(stored.source, stored.overrides)
+        return cls.from_stored(stored, config)
 
     @classmethod
-    def in_its_game(cls, stored: StoredRun, config: GameRun) -> Self:
-        """Opens the game, and so reads the files that `config` names."""
+    def from_stored(cls, stored: StoredRun, config: GameRun) -> Self:
+        """Open the game, which reads the files that `config` names, and check the weights fit."""
         run, saved = stored.source, stored.checkpoint
         setup = GameSetup.find(config.env, config.rules)
         trained = Spaces.from_json(saved.spaces).outline
@@ -61,34 +62,34 @@ class Origin:
 
     @classmethod
     def of(cls, bundle: Bundle, overrides: Overrides = None) -> Self:
+        """Open the reduced run that a bundle carries in `origin/`."""
         with refusal_source(bundle.path):
-            found = cls.at(run_within(bundle), overrides)
-        return replace(found, also_taught=bundle.manifest["lessons"])
+            origin = cls.at(origin_folder(bundle), overrides)
+        return replace(origin, parent_lessons=bundle.manifest["lessons"])
 
     def seeds(self, use: int) -> range:
-        """Of fights that it never trained on, and others for each use."""
-        first = seeds.first_evaluation_seed(self.config.seed) + _PAST_THE_BESTS * use
+        """Return the seeds of fights that were never trained on. Each `use` gets other seeds."""
+        first = seeds.first_evaluation_seed(self.config.seed) + _SEED_STRIDE * use
         return range(first, first + max(FIGHTS_PER_EPISODE * self.config.eval.episodes, 16))
 
     def score(self, monster: Monster) -> Metrics:
+        """Return a monster's scores on this run's test fights."""
         return evaluate_monster(monster, self.setup, self.seeds(2))
 
-    def keys_to_go_on(self) -> Keys:
-        """For PPO to train on from these weights, in the same game."""
+    def fine_tuning_keys(self) -> Keys:
+        """Return the keys with which PPO trains on from these weights, in the same game."""
         keys = merge(self.config.to_values())
-        keys = {name: value for name, value in keys.items() if name.startswith(_KEPT_TO_GO_ON)}
+        keys = {name: value for name, value in keys.items() if name.startswith(_FINE_TUNING_KEYS)}
         # Lore earns nothing in a game, so only this keeps a distilled monster in character.
         anchor = {"policy.start_kl_coef": 0.05} if self.setup.match_config.lore else {}
         return keys | anchor | {"init": str(self.run.location)}
 
     def lessons(self) -> list[str]:
-        """The earlier ones that it was taught."""
+        """Return the lessons that the monster was taught before the last one."""
         setup, config = self.setup, self.config
-        is_fixed = setup.match_config.lesson or setup.side_name != next(
-            iter(setup.declaration.sides)
-        )
+        is_fixed = setup.match_config.lesson or setup.declaration.number(setup.side_name) > 0
         is_taught = config.curriculum.enabled and config.policy.name == "ppo" and not is_fixed
-        return list(setup.declaration.lessons)[:-1] if is_taught else list(self.also_taught)
+        return list(setup.declaration.lessons)[:-1] if is_taught else list(self.parent_lessons)
 
 
 def score_bundle(bundle: Bundle, overrides: Keys) -> Metrics:
@@ -103,7 +104,8 @@ def score_bundle(bundle: Bundle, overrides: Keys) -> Metrics:
         return evaluate_monster(Monster.of(bundle), origin.setup, fights)
 
 
-def run_within(bundle: Bundle) -> Path:
+def origin_folder(bundle: Bundle) -> Path:
+    """Return a bundle's `origin/` folder. Raise `BadInput` for a players' copy, which has none."""
     if not (bundle.path / ORIGIN).is_dir():
         raise BadInput(f"{bundle.path} is a players' copy, with no {ORIGIN}/. Get the registry's.")
     return bundle.path / ORIGIN

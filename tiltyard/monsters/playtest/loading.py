@@ -12,7 +12,7 @@ from tiltyard.core.plugins import declared
 from tiltyard.monsters.bundles.description import DECLARATION, describe_monster, plain_weights
 from tiltyard.monsters.bundles.exporting import NO_RULES, has_game_network
 from tiltyard.monsters.bundles.game_setup import GameSetup
-from tiltyard.monsters.bundles.origin import Origin, run_within
+from tiltyard.monsters.bundles.origin import Origin, origin_folder
 from tiltyard.monsters.game.contract import find_breach
 from tiltyard.monsters.game.declaration import Declaration, Side, read_declaration
 from tiltyard.monsters.playtest.map_layout import MapLayout
@@ -124,10 +124,10 @@ def _from_bundle(source: str | os.PathLike[str], keys: Keys, may_read: _MayRead)
 
     @cache
     def find_origin() -> Origin:
-        origin = _readable_origin(run_within(bundle), keys, may_read)
+        origin = _readable_origin(origin_folder(bundle), keys, may_read)
         if origin.setup.observer.outline.to_json() != monster.described["outline"]:
             raise BadInput(f"The game's features or actions have changed since {source} was made.")
-        return replace(origin, also_taught=bundle.manifest["lessons"])
+        return replace(origin, parent_lessons=bundle.manifest["lessons"])
 
     declaration = read_declaration(bundle.files[DECLARATION].decode())
     return LoadedMonster(
@@ -158,7 +158,7 @@ def _readable_origin(run: str | os.PathLike[str], keys: Keys, may_read: _MayRead
         is_a_path = "/" in str(file) or Path(str(file)).exists()  # A species may be a plain name.
         if is_a_path and ("://" in str(file) or not may_read(Path(str(file)))):
             raise BadInput(f"{run} has lost its copy of {file}, which the studio may not read.")
-    return Origin.in_its_game(stored, config)
+    return Origin.from_stored(stored, config)
 
 
 def _pipeline_folder(run: RunFolder, may_read: _MayRead) -> Path | None:

@@ -109,7 +109,9 @@ def harden(
             "env.kwargs.exploits": Path(scratch, FILE),
             "targets": origin.saved.config["targets"],
         }
-        train("harden", origin.keys_to_go_on() | read_overrides(own) | keys, out=run, local=local)
+        train(
+            "harden", origin.fine_tuning_keys() | read_overrides(own) | keys, out=run, local=local
+        )
 
     rates = before, win_rates(load_monster(run))
     wins, *others = ({"before": float(a), "after": float(b)} for a, b in zip(*rates, strict=True))

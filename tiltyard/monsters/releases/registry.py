@@ -37,7 +37,7 @@ _MANIFEST_KEYS = ("species", "game", "rules", "data", "scores", "targets")
 _NO_FACTS: dict[str, Any] = {"rules": None, "data": {}, "scores": {}, "targets": {}}
 
 
-class Registry:
+class ModelRegistry:
     """The stored versions in one folder or below one S3 address."""
 
     def __init__(self, place: str | os.PathLike[str]) -> None:
@@ -122,7 +122,7 @@ class Registry:
 
 
 def register(
-    registry: Registry,
+    registry: ModelRegistry,
     source: str | os.PathLike[str],
     name: str | None = None,
     parent: str | None = None,
@@ -152,7 +152,7 @@ def register(
 
 
 def _export_adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
-    from tiltyard.monsters.bundles.exporting import data_of  # These modules load torch.
+    from tiltyard.monsters.bundles.exporting import data_provenance  # These modules load torch.
     from tiltyard.monsters.pipeline.families import CARD
     from tiltyard.training.stage_status import best_scores
     from tiltyard.training.stored import open_run
@@ -167,7 +167,7 @@ def _export_adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:
     write_minimal_run(run, saved, folder)
     values, card = config.to_values(), run.fetch(CARD)
     scores = json.loads(card.read_bytes())["scores"] if card.exists() else best_scores(run)
-    facts = {"kind": "adapter", "model": config.policy.model, "data": data_of(config, run)}
+    facts = {"kind": "adapter", "model": config.policy.model, "data": data_provenance(config, run)}
     facts |= {"rules": values.get("rules", {}).get("used"), "targets": values["targets"]}
     parts = Path(str(run.location).partition("?")[0]).parts
     is_a_stage = (run.path.parent / "run.json").exists()

@@ -15,7 +15,7 @@ from tiltyard.monsters.releases.evidence import (
     describe_missed_invariant,
     describe_missed_objective,
 )
-from tiltyard.monsters.releases.registry import Registry, RegistryEntry, now, plain_name
+from tiltyard.monsters.releases.registry import ModelRegistry, RegistryEntry, now, plain_name
 from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import (
     BUNDLES,
@@ -43,7 +43,7 @@ class Release:
     follows it.
     """
 
-    def __init__(self, registry: Registry, name: str) -> None:
+    def __init__(self, registry: ModelRegistry, name: str) -> None:
         self._registry, self._store = registry, registry.store
         self.name = plain_name(name.partition("@")[0])
         self._folder, self._history = f"releases/{self.name}", f"history/{self.name}.json"

@@ -14,7 +14,7 @@ from tiltyard.monsters.bundles.description import USUAL_SHARE
 from tiltyard.monsters.bundles.exporting import DRIFTED, write_bundle
 from tiltyard.monsters.bundles.origin import Origin
 from tiltyard.monsters.releases.drift import drifted_fights, infer_settings, scenario_files
-from tiltyard.monsters.releases.registry import Registry, RegistryEntry, register
+from tiltyard.monsters.releases.registry import ModelRegistry, RegistryEntry, register
 from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights
 from tiltyard.monsters.rules.signing import key_name, signing_key
 from tiltyard.monsters.runtime.bundle import Bundle
@@ -36,7 +36,7 @@ _TRIES_PER_FIGHT = 2  # This many fights are simulated for each that a monster i
 
 
 def retrain(
-    registry: Registry,
+    registry: ModelRegistry,
     version: str,
     telemetry: str,
     overrides: Overrides,
@@ -84,7 +84,7 @@ def retrain(
     with Globals().in_use():
         origin = Origin.of(old, game_keys)
         drifted_origin = Origin.of(old, game_keys | _scenario_keys(folder / _DRIFTED_FILE))
-    keys = origin.keys_to_go_on() | _scenario_keys(folder / _MIXED_FILE) | given
+    keys = origin.fine_tuning_keys() | _scenario_keys(folder / _MIXED_FILE) | given
     train("retrain", keys, out=folder / "run", local=local)
     before = _write_child(old, origin, drifted_origin, folder, key)
     try:
@@ -104,7 +104,7 @@ def _write_child(
 
     with Globals().in_use():
         before = score(Monster.of(old))
-        child = replace(Origin.at(folder / "run"), also_taught=origin.lessons())
+        child = replace(Origin.at(folder / "run"), parent_lessons=origin.lessons())
         facts = {"parent": old.id, "targets": _child_targets(old, before)}
         write_bundle(child, folder / "bundle", key, facts, score)
     return before

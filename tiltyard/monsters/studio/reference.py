@@ -25,6 +25,7 @@ from tiltyard.monsters.policy.moves import MalformedStep, Moves
 from tiltyard.monsters.policy.planner_dataset import CARD, PlannerDataset
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.studio.fights import ReplayedFight, replay_memories
+from tiltyard.monsters.studio.folder import file_stamp
 from tiltyard.monsters.teachers.trajectories import FILE, Trajectory
 from tiltyard.tasks.solutions import split_thought
 from tiltyard.tasks.step_rewards import find_action
@@ -72,8 +73,7 @@ class ReferenceData:
 
     def plans(self, stage: Path) -> list[ReplayedPlan]:
         """Return the planner's fights, which are played again whenever their file has changed."""
-        file = stage / FILE
-        stamp = file.is_file() and (file.stat().st_size, file.stat().st_mtime_ns)
+        stamp = file_stamp(stage / FILE)
         if stage not in self._plans or self._plans[stage][0] != stamp:
             self._plans[stage] = stamp, replay_plans(self.loaded, stage)
         return self._plans[stage][1]
@@ -191,11 +191,13 @@ def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
     if not trajectories or (trajectories[0].game, trajectories[0].species) != own:
         raise BadInput(f"{stage.name} has no plans for the {setup.species}.")
     kept = stage / "rules.yaml"
-    terms = MatchConfig(setup.side_name, RuleFile.read(kept) if kept.is_file() else None)
+    match_config = MatchConfig(setup.side_name, RuleFile.read(kept) if kept.is_file() else None)
     seen = setup.declaration, setup.side, setup.observer.outline
-    world = GameSpec(setup.source, terms, *seen, setup.species, trajectories[0].family, {}, None)
-    moves = Moves(setup.side, world.outline)
-    with wrap_user_errors("game"), closing(_RecordedFights(world, moves, trajectories)) as fights:
+    spec = GameSpec(
+        setup.source, match_config, *seen, setup.species, trajectories[0].family, {}, None
+    )
+    moves = Moves(setup.side, spec.outline)
+    with wrap_user_errors("game"), closing(_RecordedFights(spec, moves, trajectories)) as fights:
         starts = [[0] for _ in trajectories]
         for number in range(max(len(t.steps) for t in trajectories)):
             rows = [row for row, t in enumerate(trajectories) if number < len(t.steps)]
@@ -217,21 +219,14 @@ def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
 
 
 class _RecordedFights(FightBatch):
-    def __init__(self, world: GameSpec, moves: Moves, trajectories: Sequence[Trajectory]) -> None:
-        super().__init__(world, moves, len(trajectories))
+    def __init__(self, spec: GameSpec, moves: Moves, trajectories: Sequence[Trajectory]) -> None:
+        super().__init__(spec, moves, len(trajectories))
         self.begin([Scenario(t.scenario, t.seed, t.settings) for t in trajectories])
-        self.recordings = [
-            Recording(
-                FightInfo(
-                    note=f"The planner, in {plan.scenario}.",
-                    forced=True,
-                    seed=plan.seed,
-                    settings=plan.settings,
-                    scenery=list(self.match.game.scenery(row)),
-                )
-            )
-            for row, plan in enumerate(trajectories)
-        ]
+        self.recordings: list[Recording] = []
+        for row, plan in enumerate(trajectories):
+            scenery, note = list(self.match.game.scenery(row)), f"The planner, in {plan.scenario}."
+            info = FightInfo(seed=plan.seed, settings=plan.settings, scenery=scenery)
+            self.recordings.append(Recording(info).with_info(note=note, forced=True))
 
     def tick(self, actions: Array, waiting: Array) -> None:
         (own, entities, counts), legal = self.match.raw_state

@@ -118,7 +118,7 @@ class Sandbox:
     def __init__(self, loaded: LoadedMonster, fight: ReplayedFight, tick: int) -> None:
         self._loaded, self.recording, self._tick = loaded, fight.recording, tick
         self.inputs = fight.inputs_at(tick)
-        self.state = EditedState.start(loaded.layout, self.inputs.states)  # with the applied edits
+        self.state = EditedState.start(loaded.layout, self.inputs.states)
         self._simulation: Simulation | None = None
         self._saved: bytes | None = None
         self._needs_rewind = False

@@ -50,7 +50,7 @@ class GameWorkload(ControlWorkload[GameRun]):
         if options.merge or not is_bundle:
             return super().export(run, folder, options)
         export_bundle(
-            Origin.in_its_game(run, self.config.with_kept_files(run.source, run.overrides)),
+            Origin.from_stored(run, self.config.with_kept_files(run.source, run.overrides)),
             folder,
             options.key,
         )

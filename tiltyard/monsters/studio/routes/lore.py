@@ -89,11 +89,12 @@ class _DecisionFile:
         assert dossier.reader
         self._dossier, self._game = dossier, dossier.game
         named = Path(dossier.reader.decisions)
-        self.is_a_substitute = not _may_use(named, (folder.root, started_in.resolve()))
+        roots = folder.root, started_in.resolve()
+        self.is_a_substitute = not _may_use(named, roots)
         species = re.sub(r"[^\w-]+", "-", dossier.species)[:60]
         self.path = folder.root / f"{species}{SUFFIX}" if self.is_a_substitute else named
-        if not _may_use(self.path, (folder.root, started_in.resolve())):
-            raise BadInput(f"{self.path} must be a regular file, and no link.")
+        if not _may_use(self.path, roots):
+            raise BadInput(f"{self.path} must be a regular file, and not a link.")
 
     def key(self, sentence: str) -> tuple[str, ...]:
         return decision_key(self._game.name, self._dossier.species, sentence)
@@ -196,9 +197,8 @@ def _read_dossier(path: Path, name: str) -> _Dossier:
     damaged = BadInput(f"{name} is missing, or is not a dossier.")
     stored = read_versioned(path, FORMAT, damaged)
     try:
-        dossier = _Dossier.model_validate(
-            stored if "readings" in stored else stored | {"readings": _old_readings(stored)}
-        )
+        readings = {} if "readings" in stored else {"readings": _old_readings(stored)}
+        dossier = _Dossier.model_validate(stored | readings)
         if dossier.game:
             GameLayout.from_json(dossier.game.outline)
     except (ValueError, LookupError, TypeError, AttributeError):

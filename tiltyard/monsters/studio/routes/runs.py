@@ -19,6 +19,8 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.history import Curve, History, read_history
 from tiltyard.training.settings import change_settings
 
+_EVENTS = 20
+
 
 class RunRoutes:
     """The routes that list the folder, and that follow, steer and approve a run."""
@@ -54,9 +56,6 @@ class RunRoutes:
         return {"programs": approval_gate.approve(self._folder.find(source), code)}
 
 
-_EVENTS = 20
-
-
 class _RunMonitor:
     """Follows one run. Each poll reads only the lines that have been added."""
 
@@ -74,19 +73,19 @@ class _RunMonitor:
     def poll(self) -> Json:
         status = self._run.read_status()
         state = state_of(status)
-        history = read_history(_json_lines(self._metric_lines), self._history)
+        curves = self.curves()
         self._events += list(_json_lines(self._event_lines))
         warnings = [event for event in self._events if event.get("kind") == "warning"]
         return {
             **{name: status.get(name) for name in ("reason", "update", "steps", "seconds")},
             "state": state,
-            "curves": {name: _curve_json(curve) for name, curve in history.curves.items()},
+            "curves": {name: _curve_json(curve) for name, curve in curves.items()},
             "warnings": warnings[-_EVENTS:],
             "earlier_warnings": len(warnings[:-_EVENTS]),
             "events": [e for e in self._events if e.get("kind") != "warning"][-_EVENTS:],
             "actors": [a | {"state": _activity(a, state)} for a in status.get("actors", ())],
             "settings": [
-                {"name": name, "range": ends, "value": history.last(f"settings/{name}")}
+                {"name": name, "range": ends, "value": self._history.last(f"settings/{name}")}
                 for name, ends in self._run.read_origin().get("settings", {}).items()
             ],
         }

@@ -19,13 +19,17 @@ from tiltyard.monsters.releases.evidence import (
     describe_record,
     fallback_share,
 )
-from tiltyard.monsters.releases.registry import Registry
+from tiltyard.monsters.releases.registry import ModelRegistry
 from tiltyard.monsters.releases.release import ROLLED_BACK, Release
 from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights, telemetry_files
 from tiltyard.monsters.runtime.monster import CAUSES
 from tiltyard.monsters.studio.folder import StudioFolder, file_stamp, list_contents
 from tiltyard.monsters.studio.plots import draw_plot
 from tiltyard.monsters.studio.routes import Json
+
+_BINS = 24
+_MOST_PLOTTED = 6  # bundles in one histogram
+_MAX_FOLDERS = 200
 
 
 class TelemetryRoutes:
@@ -50,11 +54,6 @@ class TelemetryRoutes:
         missing = [] if is_there or chosen is None else [f"There is no folder {chosen}."]
         where = {"folder": chosen, "folders": folders, "path": str(path), "files": len(files)}
         return summary | where | {"notes": [*missing, *summary["notes"]]}
-
-
-_BINS = 24
-_MOST_PLOTTED = 6  # bundles in one histogram
-_MAX_FOLDERS = 200
 
 
 def _telemetry_folders(changed: Mapping[str, int]) -> list[str]:
@@ -108,7 +107,7 @@ def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence
 
 
 def _release_evidence(history: Path, fights: Sequence[TelemetryRecord]) -> Json:
-    release = Release(Registry(history.parents[1]), history.stem)
+    release = Release(ModelRegistry(history.parents[1]), history.stem)
     evidence = (state := release.state()) | release.weigh(state, fights)
     reports = [
         {
