@@ -31,7 +31,7 @@ OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "polic
 NO_SECTIONS = {
     *("Schedule", "Target", "WrapperConfig", "RulesUsed"),
     *("PolicyConfig", "RunConfig", "StageConfig", "GameConfig", "BaseEvalConfig", "JobConfig"),
-    *("Part", "Instance", "Orders"),
+    *("Part", "Instance", "JobArguments"),
 }
 PATTERNS = {"targets.SCORE": "targets", "collect.resources.*": "collect.resources"}
 WORDS = object()  # a cell that is no value

@@ -139,7 +139,7 @@ def job(
 def _opened(folder: str) -> "PlanFiles":
     from tiltyard.integrations.aws.plan_files import PlanFiles
 
-    return PlanFiles.at(folder)
+    return PlanFiles.open(folder)
 
 
 def _plan_lines(found: Found, out: str) -> Iterator[str]:

@@ -60,7 +60,7 @@ class AwsConfig(JobConfig):
     threshold: float = Field(0.5, ge=0, le=1)  # the red team's
     redteam: dict[str, Any] = Field(default_factory=dict)
 
-    def settled(self, recipe: str) -> Self:
+    def with_defaults(self, recipe: str) -> Self:
         """Return this config with the default name and region filled in."""
         default = (
             os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"

@@ -62,7 +62,7 @@ class Container:
         return values
 
     @contextmanager
-    def reporting(self) -> Iterator[None]:
+    def reporting_failure(self) -> Iterator[None]:
         """Write an exception's cause to the file from which SageMaker shows it."""
         try:
             yield
@@ -107,7 +107,7 @@ class TrainingContainer(Container):
         """The folder that SageMaker uploads as `model.tar.gz`."""
         return self.root / "model"
 
-    def opened(self, channel: str) -> Path:
+    def channel_path(self, channel: str) -> Path:
         """Return a channel's only file, or the contents of its only archive, or its folder."""
         folder = self.channels[channel]
         if _archive_in(folder):
@@ -148,8 +148,8 @@ def unpack(channel: Path, folder: Path) -> Path:
     if not (archive := _archive_in(channel)):
         return Path(shutil.copytree(channel, folder, dirs_exist_ok=True))
     try:
-        with tarfile.open(archive) as opened:
-            opened.extractall(folder, filter="data")
+        with tarfile.open(archive) as tar:
+            tar.extractall(folder, filter="data")
     except (tarfile.TarError, EOFError) as error:
         raise BadInput(f"{archive} cannot be unpacked: {str(error).splitlines()[0]}") from None
     return folder

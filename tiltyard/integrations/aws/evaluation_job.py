@@ -23,8 +23,8 @@ ONLY_STAGE = "train"  # what a recipe without stages is called
 
 
 def run_evaluation_job(container: ProcessingContainer, arguments: Sequence[str]) -> None:
-    """A model that falls short is no failure of the job's: that is for the gate to say."""
-    with container.reporting(), tempfile.TemporaryDirectory() as scratch:
+    """Score the input model and write the verdict. A poor model is no failure of the job."""
+    with container.reporting_failure(), tempfile.TemporaryDirectory() as scratch:
         container.check_gpus()
         container.enter_project(container.input(PROJECT))
         if (model := container.input("model")) is None:
@@ -60,7 +60,7 @@ def _verdict(path: Path, keys: Keys, output: Path) -> dict[str, Any]:
 def _test(
     last: RunFolder, overrides: Keys, aws: AwsConfig, output: Path
 ) -> tuple[Metrics, list[str]]:
-    """Return the last stage's scores on episodes that did not pick its weights, and its exploits."""
+    """Return the last stage's scores on held-out episodes, and its exploits."""
     if not has_weights(last.path):
         return best_scores(last), []
     workload, run = open_run(last.path, overrides)
@@ -69,6 +69,6 @@ def _test(
 
 
 def _comparable(scores: Metrics) -> dict[str, float]:
-    """By the names that targets have, and without what was not measured."""
-    measured = {name: one for name, one in scores.items() if isinstance(one, int | float)}
-    return {name.lower(): one for name, one in measured.items() if math.isfinite(one)}
+    """Return the finite scores, under the lower-case names that targets have."""
+    measured = {name: score for name, score in scores.items() if isinstance(score, int | float)}
+    return {name.lower(): score for name, score in measured.items() if math.isfinite(score)}

@@ -17,7 +17,7 @@ _PORT_VARIABLE, _DEFAULT_PORT = "RAY_GCS_SERVER_PORT", 6379
 JOIN_SECONDS = 1800  # Hosts finish their downloads at different times.
 _POLL_SECONDS = 0.5
 
-_T = TypeVar("Found")
+_T = TypeVar("_T")
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Keys as SageMaker's hyperparameters, each of which is text, and back."""
+"""Converts between keys and SageMaker's hyperparameters, each of which is text."""
 
 import json
 import re
@@ -12,17 +12,20 @@ from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.recipe_yaml import Text
 
-MOST, LONGEST_KEY, LONGEST_VALUE = 100, 256, 2500
-_SAGEMAKERS_OWN = ("sagemaker_", "_tuning_")
+_MAX_COUNT, _MAX_KEY_LENGTH, _MAX_VALUE_LENGTH = 100, 256, 2500
+_RESERVED_PREFIXES = ("sagemaker_", "_tuning_")
 
 
 def write(keys: Keys) -> dict[str, str]:
+    """Return the keys as hyperparameters, and refuse what SageMaker would not take."""
     written = {key: _as_text(value) for key, value in keys.items()}
     advice = "Put it in a recipe file."
-    if len(written) > MOST:
-        raise BadInput(f"A job takes {MOST} keys at most. Put the overrides in a recipe file.")
+    if len(written) > _MAX_COUNT:
+        raise BadInput(
+            f"A job takes {_MAX_COUNT} keys at most. Put the overrides in a recipe file."
+        )
     for key, text in written.items():
-        if len(key) > LONGEST_KEY or len(text) > LONGEST_VALUE:
+        if len(key) > _MAX_KEY_LENGTH or len(text) > _MAX_VALUE_LENGTH:
             raise BadInput(f"{key[:80]} is too long for a job's hyperparameter. {advice}")
         if key.endswith(".$"):
             raise BadInput(f"Step Functions would take {key} for a path. {advice}")
@@ -30,7 +33,7 @@ def write(keys: Keys) -> dict[str, str]:
 
 
 def _as_text(value: object) -> str:
-    """Text that could be read as something else is quoted, and quoted again as the SDK does."""
+    """Return a value as text. Ambiguous text is quoted, and quoted again as the SDK does."""
     if isinstance(value, Text) or not isinstance(value, str):
         return _as_json(value)
     is_plain = re.fullmatch(r"[A-Za-z/][\w./-]*", value) and value not in ("NaN", "Infinity")
@@ -40,20 +43,20 @@ def _as_text(value: object) -> str:
 
 
 def _as_json(value: object) -> str:
-    """With YAML's tag before a text that the job would otherwise take for a path."""
+    """Return JSON, with YAML's tag before a text that the job would otherwise take for a path."""
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_as_json, value))}]"
     if isinstance(value, dict):
-        pairs = (f"{json.dumps(str(key))}: {_as_json(one)}" for key, one in value.items())
+        pairs = (f"{json.dumps(str(key))}: {_as_json(item)}" for key, item in value.items())
         return f"{{{', '.join(pairs)}}}"
     return ("!!str " if isinstance(value, Text) else "") + json.dumps(value)
 
 
 def read(hyperparameters: Mapping[str, Any]) -> Keys:
-    """SageMaker's Python SDK writes each as JSON. Other clients write it as on a command line."""
+    """Return the keys in hyperparameters, whether written as JSON or as on a command line."""
     keys: Keys = {}
     for key, value in hyperparameters.items():
-        if not key.startswith(_SAGEMAKERS_OWN):
+        if not key.startswith(_RESERVED_PREFIXES):
             keys |= _read_one(key, _unquoted(value))
     return dict(relocate_paths(keys))
 

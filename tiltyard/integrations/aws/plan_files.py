@@ -29,7 +29,7 @@ class PlanFiles:
     names: ResourceNames
 
     @classmethod
-    def at(cls, path: str) -> Self:
+    def open(cls, path: str) -> Self:
         """Open the plan in a folder."""
         if not (file := Path(path, PLAN).expanduser()).is_file():
             raise BadInput(f"{path} has no {PLAN}. Make it: tiltyard aws plan RECIPE --out {path}")
@@ -40,7 +40,7 @@ class PlanFiles:
             raise BadInput(f"{file} is damaged, or not Tiltyard's. Plan into another folder.")
         return cls(file.parent, summary, ResourceNames(**summary["names"]))
 
-    def edited(self) -> list[str]:
+    def edited_documents(self) -> list[str]:
         """Return the names of the documents that have changed since they were planned."""
         return [
             name

@@ -12,15 +12,16 @@ from typing import Any
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.integrations.aws import hyperparameters, iam, plan_files
 from tiltyard.integrations.aws.config import AwsConfig, ResourceNames
-from tiltyard.integrations.aws.instances import PRICES, read_prices
-from tiltyard.integrations.aws.placement import (
-    Earlier,
-    Placed,
-    Work,
-    cautions,
-    place,
-    place_evaluation,
-    work_of,
+from tiltyard.integrations.aws.instances import (
+    PRICES,
+    ReferenceRun,
+    SizedJob,
+    StageEstimate,
+    estimate_stages,
+    read_prices,
+    size_evaluation_job,
+    size_training_job,
+    sizing_warnings,
 )
 from tiltyard.integrations.aws.project import Project
 from tiltyard.integrations.aws.state_machine import Job, StateMachine
@@ -43,8 +44,11 @@ def make_plan(
     prices: str | None,
     budget: float,
 ) -> dict[str, Any]:
-    """Returns what plan.json holds. An earlier plan in `out` is replaced, but for its prices."""
-    folder = _usable(out)
+    """Write a plan into `out`, and return what its plan.json holds.
+
+    An earlier plan in that folder is replaced, except for its price table.
+    """
+    folder = _check_folder(out)
     if not 0 <= budget < math.inf:
         raise BadInput("--budget is a month's, in dollars: 0 or more.")
     own_table = folder / plan_files.PRICE_TABLE
@@ -53,17 +57,17 @@ def make_plan(
     # What its jobs train will then open on this machine.
     approvals.remember(programs_in_origin({"overrides": recipe.keys | keys}))
     aws = AwsConfig.read(nest(recipe.keys, keys).get("aws", {}), "aws")
-    earlier = Earlier.at(earlier_run) if earlier_run else None
+    reference = ReferenceRun.open(earlier_run) if earlier_run else None
     with Globals().in_use():
-        works = work_of(recipe.with_overrides(keys))
-    works[-1].estimate.check_red_team(aws.redteam, "aws.redteam")
-    stages = [place(work, aws, table, earlier) for work in works]
-    evaluation = place_evaluation(works[-1], aws, table)
-    rules_versions = (work.estimate.rules_version for work in reversed(works))
-    names = ResourceNames.of(aws.settled(stem), next(filter(None, rules_versions), None))
-    project = _project(aws)
-    jobs = list(_jobs(recipe, keys, works, stages, project))
-    targets = {work.name: found for work in works if (found := _targets(work))}
+        stages = estimate_stages(recipe.with_overrides(keys))
+    stages[-1].estimate.check_red_team(aws.redteam, "aws.redteam")
+    sized_jobs = [size_training_job(stage, aws, table, reference) for stage in stages]
+    evaluation = size_evaluation_job(stages[-1], aws, table)
+    rules_versions = (stage.estimate.rules_version for stage in reversed(stages))
+    names = ResourceNames.of(aws.with_defaults(stem), next(filter(None, rules_versions), None))
+    project = _new_project(aws)
+    jobs = list(_jobs(recipe, keys, stages, sized_jobs, project))
+    targets = {stage.name: found for stage in stages if (found := _targets(stage))}
     with tempfile.TemporaryDirectory() as scratch:
         archive, key = Path(scratch, plan_files.ARCHIVE), None
         if project.files:
@@ -76,29 +80,28 @@ def make_plan(
             "project": key,
             "files": sorted(project.files),
             "targets": sum(map(len, targets.values())),
-            "estimate": _estimate([*stages, evaluation], budget),
-            "warnings": list(_warnings(recipe.keys | keys, works, stages, earlier)),
+            "estimate": _estimate([*sized_jobs, evaluation], budget),
+            "warnings": list(_warnings(recipe.keys | keys, stages, sized_jobs, reference)),
         }
         documents = {
             plan_files.DEFINITION: machine.definition(),
             plan_files.STATES_POLICY: iam.state_machine_policy(names),
             plan_files.JOB_POLICY: iam.job_policy(names, project.addresses),
         }
-        summary["digests"] = {name: plan_files.digest_of(one) for name, one in documents.items()}
+        summary["digests"] = {name: plan_files.digest_of(doc) for name, doc in documents.items()}
         documents[plan_files.PLAN] = summary
         _write(folder, documents, archive, has_own_prices=prices is not None)
     return summary
 
 
-def _usable(out: str) -> Path:
+def _check_folder(out: str) -> Path:
     if "://" in out:
         raise BadInput(f"A plan goes into a folder, not {out}. `aws run` uploads what jobs need.")
     folder = Path(out).expanduser()
-    if (inside := list_entries(folder)) - {
-        plan_files.PRICE_TABLE
-    } and plan_files.PLAN not in inside:
+    inside = list_entries(folder) - {plan_files.PRICE_TABLE}
+    if inside and plan_files.PLAN not in inside:
         raise BadInput(f"{out} holds something else. Give a new folder, or an earlier plan's.")
-    if plan_files.PLAN in inside and (edited := plan_files.PlanFiles.at(out).edited()):
+    if inside and (edited := plan_files.PlanFiles.open(out).edited_documents()):
         raise BadInput(
             f"Planning again would lose your edits to {folder / edited[0]}. Move it away, plan, "
             "and make them again."
@@ -106,51 +109,56 @@ def _usable(out: str) -> Path:
     return folder
 
 
-def _project(aws: AwsConfig) -> Project:
+def _new_project(aws: AwsConfig) -> Project:
     if missing := [path for path in aws.include if not Path(path).exists()]:
         raise BadInput(f"aws.include: there is no {missing[0]}.")
-    (project := Project()).carry({"aws.include": aws.include})
+    (project := Project()).include({"aws.include": aws.include})
     return project
 
 
 def _jobs(
-    recipe: Recipe, keys: Keys, works: Sequence[Work], stages: Sequence[Placed], project: Project
+    recipe: Recipe,
+    keys: Keys,
+    stages: Sequence[StageEstimate],
+    sized_jobs: Sequence[SizedJob],
+    project: Project,
 ) -> Iterator[Job]:
-    """The user's recipe travels as a file, and the overrides as hyperparameters."""
-    for work in works:
-        project.carry(dict(work.estimate.side_files))
-    own, overrides = (project.carry(_for_the_job(layer)) for layer in (recipe.own, keys))
+    # The user's recipe travels as a file, and the overrides as hyperparameters.
+    for stage in stages:
+        project.include(dict(stage.estimate.side_files))
+    own, overrides = (project.include(_without_aws_keys(layer)) for layer in (recipe.own, keys))
     source = recipe.shipped_name
     if own or not source:
         source = project.add_recipe(({"extend": source} if source else {}) | own)
-    if folders := list(dict.fromkeys(one for work in works for one in work.code_folders)):
-        overrides |= project.carry({"python_path": folders})
+    if folders := list(dict.fromkeys(path for stage in stages for path in stage.code_folders)):
+        overrides |= project.include({"python_path": folders})
     is_staged = bool(recipe.with_overrides(keys).stage_names())
-    for stage in stages:
-        prefix = f"stages.{stage.name}." if is_staged else ""
-        overrides |= {prefix + key: value for key, value in stage.keys.items()}
-    for stage in stages:
-        orders = {"recipe": source, "stage": is_staged and stage.name, "local": stage.job.local}
-        given = {key: value for key, value in orders.items() if value} | overrides
-        yield Job(stage.name, stage.instance.instance, stage.job, hyperparameters.write(given))
+    for job in sized_jobs:
+        prefix = f"stages.{job.name}." if is_staged else ""
+        overrides |= {prefix + key: value for key, value in job.keys.items()}
+    for job in sized_jobs:
+        arguments = {"recipe": source, "stage": is_staged and job.name, "local": job.config.local}
+        given = {key: value for key, value in arguments.items() if value} | overrides
+        yield Job(job.name, job.instance.instance, job.config, hyperparameters.write(given))
 
 
-def _for_the_job(keys: Keys) -> Keys:
-    """A stage's own `aws.*` stay, since they may be all that names it."""
+def _without_aws_keys(keys: Keys) -> Keys:
+    # A stage's own `aws.*` stay, since they may be all that names it.
     return {key: value for key, value in keys.items() if not key.startswith("aws.")}
 
 
-def _evaluation_job(placed: Placed, aws: AwsConfig) -> Job:
+def _evaluation_job(job: SizedJob, aws: AwsConfig) -> Job:
     given = {f"aws.redteam.{key}": json.dumps(value) for key, value in aws.redteam.items()}
     given["aws.threshold"] = str(aws.threshold)
-    return Job(placed.name, placed.instance.instance, placed.job, given)
+    return Job(job.name, job.instance.instance, job.config, given)
 
 
-def _targets(work: Work) -> dict[str, Target]:
-    return {name: one for name, one in getattr(work.estimate.config, "targets", {}).items() if one}
+def _targets(stage: StageEstimate) -> dict[str, Target]:
+    targets = getattr(stage.estimate.config, "targets", {})
+    return {name: target for name, target in targets.items() if target}
 
 
-def _estimate(jobs: Sequence[Placed], budget: float) -> dict[str, Any]:
+def _estimate(jobs: Sequence[SizedJob], budget: float) -> dict[str, Any]:
     rows = [job.row() for job in jobs]
     dollars = sum(row["dollars"] for row in rows)
     return {
@@ -163,16 +171,20 @@ def _estimate(jobs: Sequence[Placed], budget: float) -> dict[str, Any]:
 
 
 def _warnings(
-    keys: Keys, works: Sequence[Work], stages: Sequence[Placed], earlier: Earlier | None
+    keys: Keys,
+    stages: Sequence[StageEstimate],
+    sized_jobs: Sequence[SizedJob],
+    reference: ReferenceRun | None,
 ) -> Iterator[str]:
-    for stage, work in zip(stages, works, strict=True):
-        yield from cautions(stage, work)
-        for name in sorted(_targets(work).keys() - {one.lower() for one in work.estimate.metrics}):
-            hint = suggest(name, work.estimate.metrics)
-            yield f"{work.name} measures no {name}, so the gate will refuse it.{hint}"
-    if unlike := [work.name for work in works if earlier and not earlier.like(work)]:
+    for job, stage in zip(sized_jobs, stages, strict=True):
+        yield from sizing_warnings(job, stage)
+        for name in sorted(_targets(stage).keys() - map(str.lower, stage.estimate.metrics)):
+            hint = suggest(name, stage.estimate.metrics)
+            yield f"{stage.name} measures no {name}, so the gate will refuse it.{hint}"
+    unlike = [stage.name for stage in stages if reference and not reference.similar_stage(stage)]
+    if unlike:
         yield f"--from has no stage with the policy, model and game of {', '.join(unlike)}."
-    if not any(map(_targets, works)):
+    if not any(map(_targets, stages)):
         yield "With no targets the gate passes any score. Give one: targets.mean_return.min=N"
     if keys.get("env.kwargs.command") and not keys.get("aws.include"):
         yield "The jobs get the game's program alone. Give any file that it reads as aws.include."

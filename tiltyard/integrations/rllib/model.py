@@ -23,6 +23,7 @@ from tiltyard.core.references import resolve
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.spaces.actions import MASK_KEY
 from tiltyard.integrations.rllib.adapters import ActionAdapter, ObservationAdapter, is_flat
+from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.networks.distributions import log_probs_and_entropies
 from tiltyard.policies.ppo import PPOConfig
 from tiltyard.runs.paths import RLLIB_PREFIX
@@ -117,7 +118,7 @@ class RLModuleModel(nn.Module):
         return BadInput(f"The RLModule {type(self.module).__name__} {reason}.")
 
 
-class _ModuleOptions(Section):
+class ModuleOptions(Section):
     """The keys of `policy.model_kwargs` for an RLModule. Runs store them, so their names stay."""
 
     settings: dict[str, JsonValue] = Field(default_factory=dict, alias="model_config")
@@ -140,7 +141,7 @@ class RLModuleFactory:
     """Builds the model in any process, from options that the driver has read once."""
 
     module: Any  # an instance, or a spec with its class and `model_config` filled in
-    options: _ModuleOptions
+    options: ModuleOptions
 
     @classmethod
     def of(cls, model: Any, config: PPOConfig) -> Self:
@@ -153,7 +154,7 @@ class RLModuleFactory:
                 "An RLModule takes observations as RLlib gives them, or through its checkpoint's "
                 "own filter. Leave policy.normalise_observations false."
             )
-        options = _ModuleOptions.from_kwargs(config.model_kwargs)
+        options = ModuleOptions.from_kwargs(config.model_kwargs)
         if isinstance(model, RLModule):
             return cls(_check_instance(model, options), options)
         spec = RLModuleSpec(model) if isinstance(model, type) else model
@@ -200,12 +201,12 @@ class RLModuleFactory:
         )
 
 
-def refuse_unknown_options(model: Any, kwargs: Mapping[str, Any]) -> None:
+def _refuse_unknown_options(model: Any, kwargs: Mapping[str, Any]) -> None:
     """Refuse a key that RLlib's default module would pass over in silence."""
     if isinstance(model, RLModule | MultiRLModuleSpec):
         return
     spec = RLModuleSpec(model) if isinstance(model, type) else model
-    options = _ModuleOptions.from_kwargs(kwargs)
+    options = ModuleOptions.from_kwargs(kwargs)
     has_own_catalog = options.catalog_class or spec.catalog_class not in (None, PPOCatalog)
     if spec.module_class in (None, DefaultPPOTorchRLModule) and not has_own_catalog:
         known = [*asdict(DefaultModelConfig()), *options.key_names()]
@@ -226,7 +227,7 @@ def as_dict(model_config: Any) -> dict[str, Any]:
     return asdict(model_config) if is_typed else dict(model_config or {})
 
 
-def _check_instance(module: RLModule, options: _ModuleOptions) -> RLModule:
+def _check_instance(module: RLModule, options: ModuleOptions) -> RLModule:
     _refuse_other_frameworks(type(module))
     if module.inference_only:
         raise BadInput("policy.model is inference_only, so it has no critic. Build it without.")
@@ -235,7 +236,7 @@ def _check_instance(module: RLModule, options: _ModuleOptions) -> RLModule:
     return module
 
 
-def _complete_spec(spec: RLModuleSpec, options: _ModuleOptions) -> RLModuleSpec:
+def _complete_spec(spec: RLModuleSpec, options: ModuleOptions) -> RLModuleSpec:
     """Return the spec with what RLlib's PPO would fill in."""
     if spec.load_state_path:
         raise BadInput(
@@ -258,3 +259,26 @@ def _refuse_other_frameworks(kind: type) -> None:
 def _sizes(spaces: Spaces) -> tuple[object, ...]:
     """Return what must agree, since a module's own space may be a flattened one."""
     return spaces.observation.size, spaces.action.choices, spaces.action.continuous
+
+
+def adapt_module(model: Any, config: PolicyConfig) -> Any:
+    """Return a factory for an RLModule, and any other model as it is."""
+    if not _is_module(model):
+        return model
+    if not isinstance(config, PPOConfig):
+        raise BadInput(f"An RLModule can be the model of ppo, but not of {config.name}.")
+    return RLModuleFactory.of(model, config)
+
+
+def module_keys(model: Any, policy: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the keys that an RLModule implies. It expects observations as RLlib gives them."""
+    if not _is_module(model):
+        return {}
+    if isinstance(kwargs := policy.get("model_kwargs"), Mapping):
+        _refuse_unknown_options(model, kwargs)
+    return {"policy.normalise_observations": False}
+
+
+def _is_module(model: object) -> bool:
+    kind = model if isinstance(model, type) else type(model)
+    return issubclass(kind, RLModule) or isinstance(model, RLModuleSpec | MultiRLModuleSpec)

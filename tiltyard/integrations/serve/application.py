@@ -1,9 +1,10 @@
-"""`tiltyard serve`, and the same application for a RayService."""
+"""`tiltyard serve`, the same application for a RayService, and the models that both route to."""
 
 import ipaddress
 import os
 import socket
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,18 +12,20 @@ from pydantic import Field
 
 from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput, require_extra
-from tiltyard.integrations.serve.models import Models
+from tiltyard.core.errors import BadInput, require_extra, unknown_name
 from tiltyard.runs import approvals
 from tiltyard.runs.outputs import location_of
 from tiltyard.training.serving import model_loader
 from tiltyard.workloads.artefact import ModelLoader, Signers
+from tiltyard.workloads.serving import RequestBody, ServedModel
 
 TOKEN = "TILTYARD_TOKEN"  # the environment variable
-_LEAST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 
 
 class ServeConfig(Section):
+    """The options of `tiltyard serve`, which are also the `args` of a RayService."""
+
     source: str
     trusted_key: str | None = None  # of a bundle
     any_signer: bool = False
@@ -32,25 +35,25 @@ class ServeConfig(Section):
 
 
 def application(arguments: Mapping[str, Any]) -> Any:
-    """For Ray Serve's `import_path`. A cluster listens beyond loopback, so it needs a token."""
+    """Build the application for Ray Serve's `import_path`. On a cluster it needs a token."""
     config, token = ServeConfig.read(arguments, "args"), _token(needed_for="a cluster")
     load = _loader(config, key_option="args.trusted_key", any_option="args.any_signer: true")
     return _application(config, load, token)
 
 
-def serve(config: ServeConfig, host: str, port: int, tell: Callable[[str], object]) -> None:
-    """Until it is interrupted."""
+def serve(config: ServeConfig, host: str, port: int, log: Callable[[str], object]) -> None:
+    """Serve a run or a bundle until interrupted. `log` is told the address once it is ready."""
     require_extra("serve", "starlette", "uvicorn")
     token = _token(needed_for=None if _is_loopback(host) else f"--host {host}")
-    port = _free(host, port)
+    port = _free_port(host, port)
     load = _loader(config, key_option="--trusted-key", any_option="--any-signer")
-    os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve's, of Ray's
+    os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Serve causes Ray's own.
     with connected():
         from tiltyard.integrations.serve.deployment import run
 
         address = f"[{host}]" if ":" in host else host
-        told = partial(tell, f"Serving {config.source} at http://{address}:{port}")
-        run(_application(config, load, token), host, port, told)
+        ready = partial(log, f"Serving {config.source} at http://{address}:{port}")
+        run(_application(config, load, token), host, port, ready)
 
 
 def _loader(config: ServeConfig, *, key_option: str, any_option: str) -> ModelLoader:
@@ -59,25 +62,25 @@ def _loader(config: ServeConfig, *, key_option: str, any_option: str) -> ModelLo
     return model_loader(str(location_of(config.source)), signers)
 
 
-def _open_in_replica(load: ModelLoader, approved: frozenset[str]) -> Models:
+def _open_in_replica(load: ModelLoader, approved: frozenset[str]) -> "ModelRouter":
     """Open the models with this user's approvals, since a replica may not see the user's home."""
     approvals.adopt(approved)
-    return Models(load)
+    return ModelRouter(load)
 
 
 def _application(config: ServeConfig, load: ModelLoader, token: str | None) -> Any:
-    from tiltyard.integrations.serve.deployment import bound
+    from tiltyard.integrations.serve.deployment import bind
 
     models = partial(_open_in_replica, load, approvals.approved_digests())
-    return bound(models, token, config.batch, config.most_bytes, config.gpus)
+    return bind(models, token, config.batch, config.most_bytes, config.gpus)
 
 
 def _token(needed_for: str | None) -> str | None:
     token = os.environ.get(TOKEN, "").strip() or None
     if needed_for and not token:
         raise BadInput(f"Others could reach {needed_for}: set a secret in {TOKEN} first.")
-    if token and needed_for and len(token) < _LEAST_TOKEN:
-        raise BadInput(f"{TOKEN} needs {_LEAST_TOKEN} characters at least.")
+    if token and needed_for and len(token) < _MIN_TOKEN_LENGTH:
+        raise BadInput(f"{TOKEN} needs {_MIN_TOKEN_LENGTH} characters at least.")
     return token
 
 
@@ -88,11 +91,56 @@ def _is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _free(host: str, port: int) -> int:
-    """Serve would try a port that is taken for minutes. 0 is any."""
+def _free_port(host: str, port: int) -> int:
+    """Return the port, or any free one for 0. Serve would retry a taken one for minutes."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         with socket.create_server((host, port), family=family) as probe:
             return int(probe.getsockname()[1])
     except (OSError, OverflowError) as error:
         raise BadInput(f"Cannot listen on {host}, port {port}: {error}") from None
+
+
+class ModelRouter:
+    """A server's models, by family. A bad request is refused alone, and the others are answered."""
+
+    def __init__(self, load: ModelLoader) -> None:
+        self._models = load()
+        self.device = next(iter(self._models.values())).device
+
+    def __call__(
+        self, requests: Sequence[tuple[str, RequestBody]]
+    ) -> list[dict[str, Any] | Exception]:
+        answers: list[Any] = [None] * len(requests)
+        groups = defaultdict[tuple[str, str], dict[int, Any]](dict)
+        for index, (route, body) in enumerate(requests):
+            try:
+                family = self._family(body.get("family"))
+                request = self._models[family].read(route, body)
+                groups[family, route][index] = request
+            except BadInput as error:
+                answers[index] = error
+            except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
+                answers[index] = BadInput(f"The request cannot be read: {error!a:.200}")
+        for (family, route), group in groups.items():
+            results = _answer_batch(self._models[family], route, list(group.values()))
+            for index, answer in zip(group, results, strict=True):
+                answers[index] = answer
+        return answers
+
+    def _family(self, name: object) -> str:
+        if name is None and len(self._models) == 1:
+            return next(iter(self._models))
+        if (family := str(name).lower()[:80]) not in self._models:
+            raise unknown_name("family", family, filter(None, self._models))
+        return family
+
+
+def _answer_batch(model: ServedModel, route: str, requests: list[Any]) -> list[Any]:
+    """Answer the requests together. Should the model fail, each is tried alone."""
+    try:
+        return model.answer(route, requests)
+    except Exception as error:
+        if len(requests) == 1:
+            return [error]
+    return [_answer_batch(model, route, [request])[0] for request in requests]

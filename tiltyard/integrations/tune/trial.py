@@ -26,18 +26,20 @@ from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.core.schedules import Counters
 from tiltyard.core.threads import cap_threads
 from tiltyard.integrations.tune import checkpoints
-from tiltyard.integrations.tune.resources import Needs
+from tiltyard.loop.config import RunConfig
 from tiltyard.loop.stopping import StopConfig, StopSignals
 from tiltyard.policies.registry import register_policy, registered_policies
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own
 from tiltyard.runs.folder import RunFolder
+from tiltyard.training.configure import configure
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, flatten
 from tiltyard.training.launch import launch
 from tiltyard.training.pipeline import make_pipeline
 from tiltyard.training.recipe import Recipe
 from tiltyard.training.site import Site
+from tiltyard.workloads.base import Workload
 
 _RELEASE_SECONDS = 600  # for the trial's previous process to save and release its folder
 _POLL_SECONDS = 0.2
@@ -105,7 +107,7 @@ class TrialRun:
         with self.folder.claim(resume=self.folder.has_begun()), suppress(Stopped):
             approve_own(self.folder)  # Another node may have begun it.
             recipe = self._stored() if self.folder.has_begun() else self._new()
-            is_local = Needs.of(recipe).is_local
+            is_local = _TrialResources.of(recipe).is_local
             site = _TrialSite(stepper.stopping, local=is_local, is_private=self.on_private_ray)
             start = make_pipeline(recipe).run if recipe.stage_names() else partial(launch, recipe)
             start(self.folder, _TrialReporter(stepper.report), site)
@@ -113,9 +115,9 @@ class TrialRun:
     def _new(self) -> Recipe:
         # Left to itself, each trial's learner would take every core of the machine.
         recipe = self.recipe.with_overrides(self.overrides | self.values)
-        needs = Needs.of(recipe)
-        share = cap_threads(self.cpus // needs.learners or 1)
-        return recipe.with_overrides({} if needs.threads else {"learner.threads": share})
+        resources = _TrialResources.of(recipe)
+        share = cap_threads(self.cpus // resources.learners or 1)
+        return recipe.with_overrides({} if resources.threads else {"learner.threads": share})
 
     def _stored(self) -> Recipe:
         return Recipe.from_origin(self.folder.read_origin()).with_overrides(self._changes)
@@ -176,10 +178,12 @@ class TrialTemplate:
     def bundles(self, config: Mapping[str, Any], *, has_gpu: bool) -> list[dict[str, float]]:
         """Return the trial's placement group bundles: first its own, and then its actors'."""
         try:
-            needs = Needs.of(self.recipe.with_overrides(self.overrides | self._values(config)))
+            resources = _TrialResources.of(
+                self.recipe.with_overrides(self.overrides | self._values(config))
+            )
         except (BadInput, RunFailed):  # The trial will raise it. Here it would end all the others.
             return [{"CPU": 1}]
-        return needs.bundles(has_gpu=has_gpu)
+        return resources.bundles(has_gpu=has_gpu)
 
     def open(self, name: str, folder: Path, config: Mapping[str, Any], cpus: int) -> TrialRun:
         """Set this process up for a trial, and return its run."""
@@ -306,3 +310,50 @@ class _TrialSite(Site):
 
     def signals(self, acknowledge: Callable[[], None]) -> StopSignals:
         return _TrialSignals(self._stopping)
+
+
+def workloads_of(recipe: Recipe) -> list[Workload[Any]]:
+    """Return the workload of each stage, as a new run would have it."""
+    if recipe.stage_names():
+        return make_pipeline(recipe).workloads()
+    return [configure(recipe, RunFolder(os.devnull))[0]]
+
+
+@dataclass(frozen=True)
+class _TrialResources:
+    """What a trial reserves, and whether its roles need processes of their own."""
+
+    threads: int | None  # of each learner, if the user has said
+    learners: int
+    device: str
+    prefers_gpu: bool
+    collectors: list[dict[str, float]]  # a bundle for each one that is placed
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> Self:
+        """Return the resources of the recipe's most demanding stage."""
+        stages = [cls._read(workload.config) for workload in workloads_of(recipe)]
+        return max(stages, key=lambda s: (len(s.collectors), s.learners, s.device, s.threads or 0))
+
+    @classmethod
+    def _read(cls, config: RunConfig) -> Self:
+        learner = config.learner
+        collect = config.collect
+        collectors = [collect.reserved] * collect.actors if collect.reserved else []
+        return cls(learner.threads, learner.count, learner.device, config.prefers_gpu, collectors)
+
+    @property
+    def is_local(self) -> bool:
+        """Whether one process will do. It imports torch once, and has no actor to wait for."""
+        return self.learners == 1 and not self.collectors
+
+    def bundles(self, *, has_gpu: bool) -> list[dict[str, float]]:
+        """Return the placement group's bundles."""
+        on_gpu = self.device == "cuda" or (self.device == "auto" and self.prefers_gpu and has_gpu)
+        gpu: dict[str, float] = {"GPU": 1} if on_gpu else {}
+        cpus: dict[str, float] = {"CPU": (self.threads or 1) * self.learners}
+        if self.is_local:
+            return [cpus | gpu]
+        # With no more than `train` would reserve, a trial fits wherever its run would.
+        own = {} if any("CPU" in bundle for bundle in self.collectors) else cpus
+        return [own, *([gpu] * self.learners if gpu else []), *self.collectors]

@@ -6,9 +6,9 @@ from typing import Any
 from tiltyard.cluster.private_ray import has_user_cluster
 from tiltyard.core.errors import BadInput, RunFailed, unknown_name
 from tiltyard.integrations.tune.checkpoints import setting_name
-from tiltyard.integrations.tune.resources import workloads_of
 from tiltyard.integrations.tune.search_space import SearchSpace
 from tiltyard.integrations.tune.sweep import COUNTERS, Sweep
+from tiltyard.integrations.tune.trial import workloads_of
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.registry import find_policy

@@ -29,7 +29,7 @@ def adapt_model(model: Any, config: PolicyConfig) -> Any:
     """Return what `policy.model` names in a form that a blueprint can build."""
     if "ray.rllib" not in sys.modules:  # No RLModule can exist yet.
         return model
-    return load_plugin("tiltyard.integrations.rllib.bridge:adapt_module")(model, config)
+    return load_plugin("tiltyard.integrations.rllib.model:adapt_module")(model, config)
 
 
 def import_checkpoint(name: str) -> Any:
@@ -60,4 +60,4 @@ def implied_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     model = resolve(name, "policy.model") if is_reference(name) or is_unimportable(name) else None
     if "ray.rllib" not in sys.modules:
         return {}
-    return dict(load_plugin("tiltyard.integrations.rllib.bridge:module_keys")(model, policy))
+    return dict(load_plugin("tiltyard.integrations.rllib.model:module_keys")(model, policy))

@@ -214,7 +214,7 @@ def test_bad_input_lands_in_the_failure_file(tmp_path, command, keys, cause):
 def test_a_download_that_failed_is_not_marked_as_bad_input(tmp_path):
     refusal = BadInput("The model cannot be loaded.")
     refusal.__context__ = ConnectionResetError()
-    with pytest.raises(BadInput), TrainingContainer(tmp_path).reporting():
+    with pytest.raises(BadInput), TrainingContainer(tmp_path).reporting_failure():
         raise refusal
     assert (tmp_path / "output/failure").read_text() == "The model cannot be loaded."
 

@@ -166,7 +166,7 @@ def test_only_what_may_pass_is_tried_again(aws, command):
     assert operations(aws) == ["CreateTrainingJob"] * 3
 
     def taking_bad_input(kind, request, root):
-        with suppress(tiltyard.BadInput), TrainingContainer(root).reporting():
+        with suppress(tiltyard.BadInput), TrainingContainer(root).reporting_failure():
             raise tiltyard.BadInput("There is no module maze.")
         return 2, ""
 

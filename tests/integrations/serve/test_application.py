@@ -11,13 +11,13 @@ from tests.running import ROOT, toy, train, train_text
 from tests.toy_envs import Masked
 from tests.toy_games import UP, ladder
 from tests.toy_monsters import TAUGHT, planned
-from tiltyard.integrations.serve.models import Models
+from tiltyard.integrations.serve.application import ModelRouter
 from tiltyard.training.serving import model_loader
 from tiltyard.workloads.artefact import Signers
 
 
 def served(source):
-    return Models(model_loader(source, Signers()))
+    return ModelRouter(model_loader(source, Signers()))
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

@@ -29,9 +29,8 @@ from tests.toy_bundles import (
 from tests.toy_games import SIT, ladder
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
-from tiltyard.integrations.serve.application import ServeConfig, serve
-from tiltyard.integrations.serve.models import Models
-from tiltyard.integrations.serve.request_bodies import Bodies, Refused
+from tiltyard.integrations.serve.application import ModelRouter, ServeConfig, serve
+from tiltyard.integrations.serve.deployment import BodyReader, HttpError
 from tiltyard.monsters.runtime.remote import Remote
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
@@ -139,8 +138,8 @@ def test_a_body_that_stalls_is_given_up():
         yield b"{"
         await asyncio.Event().wait()
 
-    with pytest.raises(Refused, match="took too long"):
-        asyncio.run(Bodies(100, 4, seconds=0.01).receive(stalling(), 99))
+    with pytest.raises(HttpError, match="took too long"):
+        asyncio.run(BodyReader(100, 4, seconds=0.01).receive(stalling(), 99))
 
 
 def test_it_ends_when_its_raylet_dies():
@@ -180,15 +179,17 @@ def test_a_bundle_is_served_only_with_its_key_or_for_any_signer(monkeypatch, tmp
         cluster.application({"source": bundle, "trusted_key": ""})
     for source, key, cause in ((bundle, "ab" * 32, "not trusted"), (run, ours, "no bundle")):
         with pytest.raises(BadInput, match=cause):
-            Models(model_loader(source, Signers(key, any_signer=True)))
-    assert Models(model_loader(bundle, Signers(any_signer=True)))([("act", ASKED)])[0]["actions"]
+            ModelRouter(model_loader(source, Signers(key, any_signer=True)))
+    assert ModelRouter(model_loader(bundle, Signers(any_signer=True)))([("act", ASKED)])[0][
+        "actions"
+    ]
 
 
 def test_a_replica_with_another_home_has_the_users_approvals(monkeypatch, tmp_path):
     run = str(ladder_bundle() / "origin")  # It names the module of its game.
     monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)
     monkeypatch.setattr(
-        "tiltyard.integrations.serve.deployment.bound", lambda load, *_: pickle.dumps(load)
+        "tiltyard.integrations.serve.deployment.bind", lambda load, *_: pickle.dumps(load)
     )
     monkeypatch.setattr(approvals, "_in_this_process", set())
     with_approvals = cluster.application({"source": run})

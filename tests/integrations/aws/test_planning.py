@@ -167,7 +167,7 @@ def test_links_are_followed_once_and_only_real_plans_stay_out(tmp_path):
         (folder / "plan.json").touch()
     Path("assets/maps").symlink_to(tmp_path / "maps")
     Path("assets/round").symlink_to(".")
-    (packed := project.Project()).carry({"aws.include": str(Path("assets").absolute())})
+    (packed := project.Project()).include({"aws.include": str(Path("assets").absolute())})
     assert sorted(packed.files) == ["assets/maps/plan.json", "assets/plan.json"]
 
 
@@ -198,10 +198,10 @@ def test_planning_again_keeps_an_edited_definition(plan, command):
 
 def test_what_a_project_refuses(monkeypatch):
     with pytest.raises(BadInput, match="has a password"):
-        project.Project().carry({"lore.store": "postgresql://me:secret@db/lore"})
-    monkeypatch.setattr(project, "MOST_FILES", 3)
+        project.Project().include({"lore.store": "postgresql://me:secret@db/lore"})
+    monkeypatch.setattr(project, "MAX_FILES", 3)
     with pytest.raises(BadInput, match="over 3 files"):
-        project.Project().carry({"aws.include": [str(ROOT / "examples")]})
+        project.Project().include({"aws.include": [str(ROOT / "examples")]})
 
 
 def test_the_policies_name_their_resources(plan):
