@@ -81,7 +81,7 @@ def _ceiling(sleepers: int) -> Ceiling:
     seen = []
 
     class Watcher(Console):
-        def progress(self, row: dict, seconds_left: float | None) -> None:
+        def show_update(self, row: dict, seconds_left: float | None) -> None:
             seen.append(
                 (row["steps"], row["seconds"], time.process_time(), row["train/cpu_seconds"])
             )

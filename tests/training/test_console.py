@@ -17,8 +17,8 @@ LINE = "12,000 steps | 6,000 steps/s | return 21.5 | eval - | 1 min 5 s left"
 
 def test_a_pipe_gets_plain_lines_and_not_too_many(capsys):
     display = Console(quiet=False)
-    display.progress(ROW, 65)
-    display.progress(ROW, 64)
+    display.show_update(ROW, 65)
+    display.show_update(ROW, 64)
     assert capsys.readouterr().out == LINE + "\n"
 
 
@@ -26,8 +26,8 @@ def test_a_terminal_gets_one_line_that_makes_way_for_messages(capsys, monkeypatc
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("COLUMNS", "31")
     display = Console(quiet=False)
-    display.progress(ROW, 65)
-    display.tell("note", "Hello.")
+    display.show_update(ROW, 65)
+    display.log_event("note", "Hello.")
     erase = console._ERASE_LINE
     assert capsys.readouterr().out == f"{erase}{LINE[:30]}{erase}Hello.\n"
 
@@ -42,8 +42,10 @@ def test_time_left_is_to_the_nearest_limit():
 def test_after_going_back_the_speed_and_the_evaluation_start_anew(capsys, monkeypatch):
     monkeypatch.setattr(console, "PLAIN_SECONDS", 0)
     display = Console(quiet=False)
-    display.progress(ROW | {"update": 9, "steps": 36_000, "seconds": 1, "eval/mean_return": 9}, 65)
-    display.progress(ROW, 65)
+    display.show_update(
+        ROW | {"update": 9, "steps": 36_000, "seconds": 1, "eval/mean_return": 9}, 65
+    )
+    display.show_update(ROW, 65)
     assert capsys.readouterr().out.splitlines()[1] == LINE
 
 
@@ -53,7 +55,9 @@ def test_the_speed_is_true_when_updates_come_in_bursts_and_follows_a_change(caps
     display, seconds = Console(quiet=False), 0.0
     for update in range(1, 81):
         seconds += 0.004 if update % 2 == 0 else 19.996 if update < 40 else 9.996
-        display.progress(ROW | {"update": update, "steps": 3000 * update, "seconds": seconds}, 65)
+        display.show_update(
+            ROW | {"update": update, "steps": 3000 * update, "seconds": seconds}, 65
+        )
     rates = [line.split(" | ")[1] for line in capsys.readouterr().out.splitlines()]
     assert set(rates[19:40]) == {"300 steps/s"}
     assert set(rates[59:]) == {"600 steps/s"}

@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -12,12 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import (
-    AsJson,
-    Overrides,
+    JsonOption,
+    OverridesArgument,
     exit_codes,
     printable,
     show,
-    stdout_to_stderr,
 )
 from tiltyard.core.errors import BadInput, count_noun, unknown_name
 
@@ -28,26 +26,28 @@ FOLLOW_SECONDS = 15
 
 aws = typer.Typer(help="Run a recipe on SageMaker, with Step Functions.", no_args_is_help=True)
 
-Plan = Annotated[str, typer.Argument(metavar="DIR", help="What `aws plan` has written.")]
-Found = Mapping[str, Any]
+_PlanArgument = Annotated[
+    str, typer.Argument(metavar="DIR", help="The folder that `aws plan` wrote.")
+]
+_Fields = Mapping[str, Any]
 
 
 @aws.command()
 def plan(
     recipe: Annotated[str, typer.Argument(metavar="RECIPE", help="A shipped name or a YAML file.")],
     out: Annotated[str, typer.Option(metavar="DIR", help="A new folder, or an earlier plan's.")],
-    overrides: Overrides = None,
+    overrides: OverridesArgument = None,
     earlier_run: Annotated[
-        str | None, typer.Option("--from", metavar="RUN", help="A run whose speed to go by.")
+        str | None, typer.Option("--from", metavar="RUN", help="Estimate from this run's speed.")
     ] = None,
     prices: Annotated[
         str | None, typer.Option(metavar="FILE", help="A price table.  [default: DIR/prices.csv]")
     ] = None,
-    budget: Annotated[float, typer.Option(metavar="DOLLARS", help="For a month.")] = 5000,
-    as_json: AsJson = False,
+    budget: Annotated[float, typer.Option(metavar="DOLLARS", help="The monthly budget.")] = 5000,
+    as_json: JsonOption = False,
 ) -> None:
     """Write the state machine and its IAM policies, and estimate the cost."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(reserve_stdout=as_json):
         from tiltyard.integrations.aws.planning import make_plan
 
         given: dict[str, Any] = {"earlier_run": earlier_run, "prices": prices, "budget": budget}
@@ -59,16 +59,16 @@ def plan(
 
 @aws.command()
 def run(
-    folder: Plan,
+    folder: _PlanArgument,
     resume: Annotated[
         bool, typer.Option("--resume", help="Go on from the last execution's checkpoints.")
     ] = False,
     force: Annotated[
-        bool, typer.Option("--force", help="Over the budget, or beside a running execution.")
+        bool, typer.Option("--force", help="Start even over budget, or beside a running execution.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Make what a plan needs in your account, and start it."""
+    """Create a plan's resources in your account, and start it."""
     with exit_codes():
         files = _opened(folder)
         from tiltyard.integrations.aws.account import Account, translate_aws_errors
@@ -85,12 +85,12 @@ def run(
 
 @aws.command()
 def status(
-    folder: Plan,
+    folder: _PlanArgument,
     execution: Annotated[
         str | None, typer.Option(metavar="NAME", help="[default: the last from DIR]")
     ] = None,
-    follow: Annotated[bool, typer.Option("--follow", help="Until it has ended.")] = False,
-    as_json: AsJson = False,
+    follow: Annotated[bool, typer.Option("--follow", help="Keep reporting until it ends.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Say how far an execution has come. Exits with 1 if it has failed."""
     with exit_codes():
@@ -115,11 +115,11 @@ def status(
 
 @aws.command()
 def job(
-    kind: Annotated[str, typer.Argument(metavar="train|evaluate", help="As SageMaker gives it.")],
-    overrides: Overrides = None,
+    kind: Annotated[str, typer.Argument(metavar="train|evaluate", help="The kind of job.")],
+    overrides: OverridesArgument = None,
     root: Annotated[str, typer.Option(metavar="DIR", help="SageMaker's folder.")] = "/opt/ml",
 ) -> None:
-    """The image's entry point."""
+    """Run a SageMaker job. This is the image's entry point."""
     with exit_codes():
         from tiltyard.integrations.aws.container import ProcessingContainer, TrainingContainer
 
@@ -142,7 +142,7 @@ def _opened(folder: str) -> "PlanFiles":
     return PlanFiles.open(folder)
 
 
-def _plan_lines(found: Found, out: str) -> Iterator[str]:
+def _plan_lines(found: _Fields, out: str) -> Iterator[str]:
     estimate, names = found["estimate"], found["names"]
     rows = [("Job", "Instance", "Needs", "Hours", "", "Cost")]
     for job in estimate["jobs"]:
@@ -166,7 +166,7 @@ def _plan_lines(found: Found, out: str) -> Iterator[str]:
     yield f"To start it: tiltyard aws run {out}"
 
 
-def _against_budget(estimate: Found) -> str:
+def _against_budget(estimate: _Fields) -> str:
     budget, runs = (
         f"${estimate['budget']:,.2f}".removesuffix(".00") + " a month",
         estimate["runs_a_month"],
@@ -177,7 +177,7 @@ def _against_budget(estimate: Found) -> str:
     return f"At on-demand prices, {budget} pays for {times}."
 
 
-def _status_lines(found: Found) -> Iterator[str]:
+def _status_lines(found: _Fields) -> Iterator[str]:
     from tiltyard.training.console import format_duration
 
     for step in found["steps"]:

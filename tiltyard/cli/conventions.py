@@ -6,34 +6,42 @@ import os
 import signal
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
 from tiltyard.core.errors import BadInput, RunFailed, Stopped
 
-AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-NewFolder = Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")]
-Overrides = Annotated[
+JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+OutOption = Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")]
+OverridesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy.lr=1e-3.")
 ]
-Run = Annotated[str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")]
+RunArgument = Annotated[
+    str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")
+]
 
 
 def printable(text: str) -> str:
-    """So that no control character in a user's file reaches the terminal."""
-    return "".join(one if one.isprintable() or one == "\n" else " " for one in text)
+    """Return text without the control characters that a user's file may hold."""
+    return "".join(item if item.isprintable() or item == "\n" else " " for item in text)
 
 
 def show(found: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
+    """Print a command's result, as one JSON object or as lines of text."""
     print(json.dumps(found) if as_json else "\n".join(map(printable, lines)))
 
 
 @contextmanager
-def exit_codes() -> Iterator[None]:
+def exit_codes(*, reserve_stdout: bool = False) -> Iterator[None]:
+    """Turn errors into a message and an exit code.
+
+    With `reserve_stdout`, what the block prints goes to standard error, apart from the result.
+    """
     try:
-        yield
+        with _stdout_to_stderr() if reserve_stdout else nullcontext():
+            yield
     except (BadInput, RunFailed, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
@@ -44,8 +52,8 @@ def exit_codes() -> Iterator[None]:
 
 
 @contextmanager
-def stdout_to_stderr() -> Iterator[None]:
-    """At the descriptor, since a simulator may print from C."""
+def _stdout_to_stderr() -> Iterator[None]:
+    """Redirect the descriptor too, since a simulator may print from C."""
     kept = os.dup(1)
     os.dup2(2, 1)
     try:

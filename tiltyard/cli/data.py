@@ -5,12 +5,11 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, stdout_to_stderr
+from tiltyard.cli.conventions import JsonOption, OverridesArgument, exit_codes
 from tiltyard.core.progress import progress_listener
 
 data = typer.Typer(help="Work with data for language models.", no_args_is_help=True)
@@ -23,15 +22,11 @@ _PROGRESS_SECONDS = 5
 @data.command("check")
 def check_data(
     file: Annotated[str, typer.Argument(metavar="FILE", help="A data file, or a folder of them.")],
-    overrides: Overrides = None,
-    as_json: AsJson = False,
+    overrides: OverridesArgument = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Show how a file is understood, and score its own solutions."""
-    with (
-        exit_codes(),
-        stdout_to_stderr() if as_json else nullcontext(),
-        progress_listener(_progress()),
-    ):
+    with exit_codes(reserve_stdout=as_json), progress_listener(_progress()):
         from tiltyard.training.keys import nest, read_overrides
         from tiltyard.workloads.text import data_check
 
@@ -89,8 +84,8 @@ def _range(spread: Mapping[str, int]) -> str:
 def _token_lines(tokens: Mapping[str, Any]) -> Iterator[str]:
     yield f"Tokens    {tokens['tokenizer'] or 'estimated: give policy.model=MODEL to count them'}"
     for name in ("prompt", "completion"):
-        if one := tokens[name]:
-            yield f"          {name}s {_range(one)}"
+        if item := tokens[name]:
+            yield f"          {name}s {_range(item)}"
     if tokens["over_long"]:
         yield (
             f"          {tokens['over_long']:,} prompts are over {tokens['prompt_limit']:,} and "

@@ -9,25 +9,24 @@ from typing import Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import (
-    AsJson,
-    NewFolder,
+    JsonOption,
+    OutOption,
     exit_codes,
     printable,
     show,
-    stdout_to_stderr,
 )
 
 rules = typer.Typer(help="Check and sign a designer's rules.", no_args_is_help=True)
 species = typer.Typer(help="Work with the arena's species.", no_args_is_help=True)
 game = typer.Typer(help="Work with a game of your own.", no_args_is_help=True)
 
-RuleFile = Annotated[str, typer.Argument(metavar="FILE", help="The rules, as YAML.")]
+_RulesArgument = Annotated[str, typer.Argument(metavar="FILE", help="The rules, as YAML.")]
 _WHICH_GAME = "Which game, as in training: env.kwargs.command=./game. The arena by default."
 
 
 @rules.command("check")
 def check_rules(
-    file: RuleFile,
+    file: _RulesArgument,
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
     ] = None,
@@ -35,10 +34,10 @@ def check_rules(
         str | None,
         typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Find unknown names, rules that never fire, and rules that leave no action."""
-    with exit_codes(), stdout_to_stderr():
+    with exit_codes(reserve_stdout=True):
         from tiltyard.monsters.rules import commands
 
         found = commands.check_rules(file, overrides, key)
@@ -49,7 +48,7 @@ def check_rules(
 @rules.command()
 def keygen(
     name: Annotated[
-        str, typer.Argument(metavar="[NAME]", help="For NAME.key and NAME.pub.")
+        str, typer.Argument(metavar="[NAME]", help="Names the files NAME.key and NAME.pub.")
     ] = "rules",
 ) -> None:
     """Make an Ed25519 key pair."""
@@ -63,16 +62,18 @@ def keygen(
 
 @rules.command()
 def sign(
-    file: RuleFile,
+    file: _RulesArgument,
     key: Annotated[str, typer.Option(metavar="FILE.key", help="The private key.")],
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
     ] = None,
-    out: Annotated[str | None, typer.Option(metavar="FILE", help="Otherwise in place.")] = None,
+    out: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Write here, and leave FILE unchanged.")
+    ] = None,
     force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
 ) -> None:
     """Check the rules, and add a signature as the last line."""
-    with exit_codes(), stdout_to_stderr():
+    with exit_codes(reserve_stdout=True):
         from tiltyard.monsters.rules import commands
 
         signed = commands.sign_rules(file, key, out, overrides, force)
@@ -81,7 +82,7 @@ def sign(
 
 @rules.command()
 def verify(
-    file: RuleFile,
+    file: _RulesArgument,
     key: Annotated[
         str,
         typer.Option(metavar="KEY", help="The key that you trust: a .pub file, or 64 hex digits."),
@@ -98,8 +99,8 @@ def verify(
 @species.command("import")
 def import_species(
     folder: Annotated[str, typer.Argument(metavar="DIR", help="Open5e's Creature*.json files.")],
-    out: NewFolder,
-    as_json: AsJson = False,
+    out: OutOption,
+    as_json: JsonOption = False,
 ) -> None:
     """Convert Open5e creatures, and list what could not be expressed."""
     with exit_codes():
@@ -118,14 +119,14 @@ def check_game(
             help="The program, in quotes if it has arguments, or module:Class.",
         ),
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Play a game, and say where it breaks the contract."""
     first, *rest = arguments or [""]
     if first and not first.startswith("env."):
         kind = "game" if re.fullmatch(r"[\w.]+:\w+", first) else "command"
         arguments = [f"env.kwargs.{kind}={json.dumps(first, ensure_ascii=False)}", *rest]
-    with exit_codes(), stdout_to_stderr():
+    with exit_codes(reserve_stdout=True):
         from tiltyard.monsters.game import commands
 
         found = commands.check_game(arguments)
@@ -139,19 +140,19 @@ def _rule_lines(found: Mapping[str, Any], file: str) -> Iterator[str]:
         kind = "hard" if rule["hard"] else "soft"
         yield f"  {kind}  fired in {rule['fired']:6.1%}  {rule['id']}"
     for kind in ("note", "problem"):
-        for one in found[f"{kind}s"]:
-            yield f"{kind.title()}: {file}, line {one['line']}: {one['message']}"
+        for item in found[f"{kind}s"]:
+            yield f"{kind.title()}: {file}, line {item['line']}: {item['message']}"
     if not found["problems"]:
         yield "No problem found."
 
 
 def _import_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    for one in found["species"]:
-        yield f"{one['file']}: {', '.join(one['abilities'])}"
-        if one["not_expressed"]:
-            yield f"  not expressed: {'; '.join(one['not_expressed'])}"
-    for one in found["skipped"]:
-        yield f"Skipped {one['name']}: {one['reason']}"
+    for item in found["species"]:
+        yield f"{item['file']}: {', '.join(item['abilities'])}"
+        if item["not_expressed"]:
+            yield f"  not expressed: {'; '.join(item['not_expressed'])}"
+    for item in found["skipped"]:
+        yield f"Skipped {item['name']}: {item['reason']}"
     yield f"Wrote {len(found['species']):,} species to {found['out']}."
 
 

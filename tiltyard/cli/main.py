@@ -9,18 +9,8 @@ from pathlib import Path
 
 import typer
 
-from tiltyard.cli import (
-    aws,
-    data,
-    games,
-    monsters,
-    registry,
-    releases,
-    runs,
-    shipping,
-    studio,
-    sweeps,
-)
+from tiltyard.cli import aws, data, games, lore, releases, runs, shipping, studio, sweeps
+from tiltyard.cli.releases import registry
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.runs.paths import is_in_job_folder
@@ -42,22 +32,22 @@ app.command("set")(runs.set_settings)
 app.command()(runs.approve)
 app.command()(runs.recipes)
 app.command()(shipping.serve)
-app.command()(releases.retrain)
+app.command()(registry.retrain)
 app.command()(studio.studio)
 app.command()(studio.explain)
 app.command()(studio.redteam)
 app.command()(studio.harden)
 
-data.data.command("curate")(monsters.curate)
+data.data.command("curate")(lore.curate)
 app.add_typer(data.data, name="data")
 app.add_typer(games.rules, name="rules")
 app.add_typer(games.species, name="species")
 app.add_typer(games.game, name="game")
-app.add_typer(monsters.lore, name="lore")
-app.add_typer(monsters.families, name="families")
+app.add_typer(lore.lore, name="lore")
+app.add_typer(lore.families, name="families")
 app.add_typer(shipping.bundle, name="bundle")
-app.add_typer(registry.registry, name="registry")
-app.add_typer(releases.release, name="release")
+app.add_typer(releases.registry, name="registry")
+app.add_typer(registry.release, name="release")
 app.add_typer(aws.aws, name="aws")
 
 # These open what somebody else may have made, and may be run from inside its folder.
@@ -68,6 +58,7 @@ _OPENING_COMMANDS = {
 
 
 def main() -> None:
+    """Set the process up for a command, and run it."""
     # As under `python -m`, the user's own modules are found in the folder that they are in.
     if str(Path.cwd()) not in sys.path:
         defer_import_folder(str(Path.cwd()))
@@ -77,7 +68,7 @@ def main() -> None:
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    if isinstance(sys.stdout, io.TextIOWrapper):  # lore need not fit the terminal's encoding
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Lore need not fit the terminal's encoding.
         sys.stdout.reconfigure(errors="replace")
     if is_in_job_folder(Path.cwd()):
         _check_installation()

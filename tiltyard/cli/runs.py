@@ -1,17 +1,22 @@
-"""The commands `train`, `eval`, `set` and `recipes`."""
+"""The commands `train`, `eval`, `set`, `approve` and `recipes`."""
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import AsJson, Overrides, Run, exit_codes, show, stdout_to_stderr
+from tiltyard.cli.conventions import (
+    JsonOption,
+    OverridesArgument,
+    RunArgument,
+    exit_codes,
+    show,
+)
 from tiltyard.core.errors import BadInput, unknown_name
 
-Recipe = Annotated[
+RecipeArgument = Annotated[
     str | None,
     typer.Argument(metavar="RECIPE", help="A shipped name or a YAML file. Optional with --resume."),
 ]
@@ -19,8 +24,8 @@ _BASICS = ("mean_return", "std_return", "mean_length", "episodes", "capped_episo
 
 
 def train(
-    recipe: Recipe = None,
-    overrides: Overrides = None,
+    recipe: RecipeArgument = None,
+    overrides: OverridesArgument = None,
     out: Annotated[
         str | None,
         typer.Option(metavar="RUN", help="A folder, or s3://BUCKET/NAME.  [default: runs/RECIPE]"),
@@ -29,31 +34,35 @@ def train(
         bool, typer.Option("--local", help="Run in one process, without Ray.")
     ] = False,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the last checkpoint.")
+        bool, typer.Option("--resume", help="Continue from the last checkpoint.")
     ] = False,
 ) -> None:
     """Train from a recipe."""
     with exit_codes():
         from tiltyard.training import train
 
-        train.train(*apart(recipe, overrides), out=out, local=local, resume=resume)
+        train.train(*split_arguments(recipe, overrides), out=out, local=local, resume=resume)
 
 
-def apart(recipe: str | None, overrides: list[str] | None) -> tuple[str | None, list[str]]:
-    """A resume may have no recipe, and then the first override stands in its place."""
+def split_arguments(
+    recipe: str | None, overrides: list[str] | None
+) -> tuple[str | None, list[str]]:
+    """Return the recipe and the overrides. A resume may leave the recipe out."""
     if recipe and "=" in recipe and not Path(recipe).exists():
         return None, [recipe, *(overrides or [])]
     return recipe, overrides or []
 
 
 def evaluate(
-    run: Run,
-    overrides: Overrides = None,
-    episodes: Annotated[int | None, typer.Option(metavar="N", help="How many to play.")] = None,
+    run: RunArgument,
+    overrides: OverridesArgument = None,
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", help="How many episodes to play.")
+    ] = None,
     checkpoint: Annotated[
-        str, typer.Option(metavar="best|last|untouched", help="Whose weights.")
+        str, typer.Option(metavar="best|last|untouched", help="Which weights to use.")
     ] = "best",
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
     video: Annotated[
         str | None, typer.Option(metavar="FILE", help="Record an episode as .gif, .webp or .mp4.")
     ] = None,
@@ -63,7 +72,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a run's policy."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(reserve_stdout=as_json):
         from tiltyard.actors.text_evaluator import TextEvaluation
         from tiltyard.runs.paths import is_in_job_folder, persistent_path
         from tiltyard.training import stored
@@ -79,7 +88,7 @@ def evaluate(
     print(json.dumps(metrics) if as_json else "\n".join(_evaluation_lines(metrics, is_text)))
 
 
-def set_settings(run: Run, overrides: Overrides = None) -> None:
+def set_settings(run: RunArgument, overrides: OverridesArgument = None) -> None:
     """Change a setting of a live run."""
     with exit_codes():
         from tiltyard.runs.folder import RunFolder
@@ -94,19 +103,19 @@ def set_settings(run: Run, overrides: Overrides = None) -> None:
 
 def approve(
     run: Annotated[
-        str, typer.Argument(metavar="RUN", help="Or a bundle, a sweep or a red team's folder.")
+        str, typer.Argument(metavar="RUN", help="A run, a bundle, a sweep or a red team's folder.")
     ],
     code: Annotated[
         str | None,
         typer.Option("--code", metavar="CODE", help="Approve only what a refusal has shown."),
     ] = None,
     only_show: Annotated[
-        bool, typer.Option("--show", help="List them, and approve nothing.")
+        bool, typer.Option("--show", help="List the programs, and approve nothing.")
     ] = False,
     revoke: Annotated[bool, typer.Option("--revoke", help="Take the approval back.")] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Let the programs that somebody else's run names start."""
+    """Allow the programs that somebody else's run names to start."""
     with exit_codes():
         from tiltyard.runs import approval_gate, approvals
 
@@ -131,8 +140,8 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
     shipped = shipped_recipes()
     if name is None:
         width = max(map(len, shipped))
-        for one, path in shipped.items():
-            print(f"{one:<{width}}  {summary(path)}")
+        for recipe, path in shipped.items():
+            print(f"{recipe:<{width}}  {summary(path)}")
         return
     with exit_codes():
         if name.lower() not in shipped:
@@ -144,7 +153,7 @@ def _evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
     what, unit = ("held-out problems, with answers", "tokens") if is_text else ("episodes", "steps")
     if is_text and "worse_rate" in score:
         what = "fights, with answers"
-    spread = round(score["std_return"], 12)  # equal returns leave a rounding error
+    spread = round(score["std_return"], 12)  # Equal returns leave a rounding error.
     yield (
         f"Return {score['mean_return']:.6g} ± {spread:.3g} over {score['episodes']:,} "
         f"{what} of {score['mean_length']:,.1f} {unit} on average."

@@ -1,33 +1,32 @@
 """The commands `export`, `bundle` and `serve`."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from typing import Annotated, Any
 
 import typer
 
 from tiltyard.cli.conventions import (
-    AsJson,
-    NewFolder,
-    Overrides,
-    Run,
+    JsonOption,
+    OutOption,
+    OverridesArgument,
+    RunArgument,
     exit_codes,
     show,
-    stdout_to_stderr,
 )
 
 bundle = typer.Typer(help="Check a monster's bundle, or give it other rules.", no_args_is_help=True)
 
-BundlePath = Annotated[
+_BundleArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE", help="A folder, or its s3:// address.")
 ]
-Key = Annotated[
+KeyOption = Annotated[
     str | None,
     typer.Option(
-        metavar="FILE", help="To sign a bundle.  [default: ~/.config/tiltyard/signing.key]"
+        metavar="FILE",
+        help="The key that signs a bundle.  [default: ~/.config/tiltyard/signing.key]",
     ),
 ]
-TrustedKey = Annotated[
+_TrustedKeyOption = Annotated[
     str | None,
     typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
 ]
@@ -38,9 +37,9 @@ _SCORES = (
 
 
 def export(
-    run: Run,
-    out: NewFolder,
-    overrides: Overrides = None,
+    run: RunArgument,
+    out: OutOption,
+    overrides: OverridesArgument = None,
     form: Annotated[
         str | None,
         typer.Option(
@@ -49,9 +48,13 @@ def export(
             help="huggingface, or for a control policy onnx, ml-agents or rllib.",
         ),
     ] = None,
-    merge: Annotated[bool, typer.Option("--merge", help="A whole model, not an adapter.")] = False,
-    checkpoint: Annotated[str, typer.Option(metavar="best|last", help="Whose weights.")] = "best",
-    key: Key = None,
+    merge: Annotated[
+        bool, typer.Option("--merge", help="Write a whole model, not an adapter.")
+    ] = False,
+    checkpoint: Annotated[
+        str, typer.Option(metavar="best|last", help="Which weights to use.")
+    ] = "best",
+    key: KeyOption = None,
 ) -> None:
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     with exit_codes():
@@ -67,11 +70,11 @@ def export(
 
 @bundle.command("check")
 def check_bundle(
-    path: BundlePath,
-    trusted_key: TrustedKey = None,
-    as_json: AsJson = False,
+    path: _BundleArgument,
+    trusted_key: _TrustedKeyOption = None,
+    as_json: JsonOption = False,
 ) -> None:
-    """Check its signature and hashes, and show what it is."""
+    """Check a bundle's signature and hashes, and describe it."""
     with exit_codes():
         from tiltyard.monsters.rules.signing import trusted_bytes
         from tiltyard.monsters.runtime.bundle import Bundle
@@ -84,22 +87,22 @@ def check_bundle(
 
 @bundle.command("update")
 def update_bundle(
-    path: BundlePath,
+    path: _BundleArgument,
     rules: Annotated[str, typer.Option(metavar="FILE", help="The new rules.")],
-    overrides: Overrides = None,
+    overrides: OverridesArgument = None,
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="[default: BUNDLE-rules-VERSION]")
     ] = None,
-    key: Key = None,
+    key: KeyOption = None,
     trusted_key: Annotated[
         str | None,
         typer.Option(metavar="KEY", help="The key that signed BUNDLE.  [default: the signing key]"),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Make, sign and evaluate a version with other rules, with no training."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    """Make, sign and evaluate a bundle with new rules, without training."""
+    with exit_codes(reserve_stdout=as_json):
         from tiltyard.monsters.bundles import exporting
 
         found = exporting.update_bundle(path, rules, out, key, overrides, force, trusted_key)
@@ -107,19 +110,23 @@ def update_bundle(
 
 
 def serve(
-    source: Annotated[str, typer.Argument(metavar="BUNDLE_OR_RUN", help="Or a store of families.")],
+    source: Annotated[
+        str,
+        typer.Argument(metavar="BUNDLE_OR_RUN", help="A bundle, a run, or a store of families."),
+    ],
     host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="Beyond loopback it needs TILTYARD_TOKEN.")
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs TILTYARD_TOKEN.")
     ] = "127.0.0.1",
-    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8000,
-    batch: Annotated[int, typer.Option(metavar="N", help="The most requests at once.")] = 32,
-    most_bytes: Annotated[int, typer.Option(metavar="N", help="Of a request.")] = 2**22,
-    trusted_key: TrustedKey = None,
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free port.")] = 8000,
+    batch: Annotated[int, typer.Option(metavar="N", help="The most requests in a batch.")] = 32,
+    most_bytes: Annotated[int, typer.Option(metavar="N", help="The largest request, in bytes.")] = 2
+    ** 22,
+    trusted_key: _TrustedKeyOption = None,
     any_signer: Annotated[
         bool, typer.Option("--any-signer", help="Serve a bundle whoever signed it.")
     ] = False,
 ) -> None:
-    """Answer over HTTP, with Ray Serve, until it is interrupted."""
+    """Serve a model over HTTP with Ray Serve, until interrupted."""
     with exit_codes():
         from tiltyard.integrations.serve import application
 
@@ -138,6 +145,7 @@ def _bundle_lines(found: Mapping[str, Any]) -> Iterator[str]:
 
 
 def score_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    """Yield a version's scores beside its parent's, and the targets that it misses."""
     from tiltyard.runs.targets import missed_targets
 
     scores, before = found["scores"], found.get("parent_scores", {})
@@ -147,7 +155,7 @@ def score_lines(found: Mapping[str, Any]) -> Iterator[str]:
         earlier = "" if before.get(name) is None else f"   (its parent: {before[name]:.3f})"
         yield f"  {name:<20} {scores[name]:>7.3f}{earlier}"
     yield from (
-        f"It misses a target: {one}." for one in missed_targets(found.get("targets", {}), scores)
+        f"It misses a target: {item}." for item in missed_targets(found.get("targets", {}), scores)
     )
 
 

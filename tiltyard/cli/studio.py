@@ -2,25 +2,31 @@
 
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
 from functools import partial
 from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import AsJson, Overrides, exit_codes, show, stdout_to_stderr
+from tiltyard.cli.conventions import (
+    JsonOption,
+    OverridesArgument,
+    exit_codes,
+    show,
+)
 
-Monster = Annotated[str, typer.Argument(metavar="BUNDLE_OR_RUN", help="A monster's.")]
-Found = Mapping[str, Any]
+_MonsterArgument = Annotated[
+    str, typer.Argument(metavar="BUNDLE_OR_RUN", help="A monster's bundle or run.")
+]
+_Fields = Mapping[str, Any]
 
 
 def studio(
     folder: Annotated[
-        str, typer.Argument(metavar="FOLDER", help="With runs, bundles or telemetry.")
+        str, typer.Argument(metavar="FOLDER", help="A folder of runs, bundles or telemetry.")
     ],
-    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free one.")] = 8642,
+    port: Annotated[int, typer.Option(metavar="N", help="0 takes a free port.")] = 8642,
     key: Annotated[
-        str | None, typer.Option(metavar="FILE", help="To sign the rules it saves.")
+        str | None, typer.Option(metavar="FILE", help="The key that signs saved rules.")
     ] = None,
 ) -> None:
     """Serve the designers' page on this machine, until it is interrupted."""
@@ -31,12 +37,14 @@ def studio(
 
 
 def explain(
-    source: Monster,
-    state: Annotated[str, typer.Argument(metavar="STATE.json", help="As the inspector saves one.")],
-    as_json: AsJson = False,
+    source: _MonsterArgument,
+    state: Annotated[
+        str, typer.Argument(metavar="STATE.json", help="A state that the Inspector saved.")
+    ],
+    as_json: JsonOption = False,
 ) -> None:
     """Say what a monster does in one state, and why."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(reserve_stdout=as_json):
         from tiltyard.monsters.studio import commands
 
         found = commands.explain(source, state)
@@ -44,7 +52,7 @@ def explain(
 
 
 def redteam(
-    source: Monster,
+    source: _MonsterArgument,
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as redteam.steps=0.")
     ] = None,
@@ -54,10 +62,10 @@ def redteam(
     out: Annotated[
         str | None, typer.Option(metavar="DIR", help="[default: runs/SPECIES-redteam]")
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Play against a monster, and list its exploits."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    with exit_codes(reserve_stdout=as_json):
         from tiltyard.monsters.redteam.commands import red_team
 
         found = red_team(source, overrides, threshold, out, partial(print, file=sys.stderr))
@@ -66,43 +74,44 @@ def redteam(
 
 
 def harden(
-    source: Monster,
+    source: _MonsterArgument,
     exploits: Annotated[
         str, typer.Argument(metavar="EXPLOITS", help="The red team's folder, or a file.")
     ],
-    overrides: Overrides = None,
+    overrides: OverridesArgument = None,
     out: Annotated[
         str | None, typer.Option(metavar="RUN", help="[default: runs/SPECIES-hardened]")
     ] = None,
     local: Annotated[
         bool, typer.Option("--local", help="Run in one process, without Ray.")
     ] = False,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
-    """Train a monster on against exploits, and compare it with what it was."""
-    with exit_codes(), stdout_to_stderr() if as_json else nullcontext():
+    """Train a monster further against exploits, and compare it with before."""
+    with exit_codes(reserve_stdout=as_json):
         from tiltyard.monsters.redteam import commands as hardening
 
         found = hardening.harden(source, exploits, overrides, out=out, local=local)
-    rates = {f"players win by {one['id']}": one for one in found["exploits"]}
+    rates = {f"players win by {item['id']}": item for item in found["exploits"]}
     rates["it wins ordinary fights"] = found["monster_wins"]
     width = max(map(len, rates))
     lines = [
-        f"{name:<{width}} {one['before']:>7.1%} {one['after']:>7.1%}" for name, one in rates.items()
+        f"{name:<{width}} {item['before']:>7.1%} {item['after']:>7.1%}"
+        for name, item in rates.items()
     ]
     title = f"Over {found['fights']:,} new fights"
     show(found, as_json, [f"\n{title:<{width}}  before   after", *lines])
 
 
-def _explanation(found: Found) -> Iterator[str]:
+def _explanation(found: _Fields) -> Iterator[str]:
     if found["fallback"]:
         yield f"{found['action']}, by the fallback script ({found['fallback']})."
     else:
-        held = [one["name"] for one in found["levels"] if one["held"]]
+        held = [item["name"] for item in found["levels"] if item["held"]]
         holding = f" Its clock holds it to {'/'.join(held)}." if held else ""
         yield f"{found['action']}, with a confidence of {found['confidence']:.0%}.{holding}"
     difficulty = found["difficulty"]
-    held_back = [f"It holds back {one}." for one in difficulty["held_back"]]
+    held_back = [f"It holds back {item}." for item in difficulty["held_back"]]
     if not difficulty["reacted"]:
         held_back.append("It goes by what it thought earlier.")
     mattered = "What mattered, in points of its chance"
@@ -122,35 +131,35 @@ def _explanation(found: Found) -> Iterator[str]:
             yield from (f"  {line}" for line in lines)
 
 
-def _alternative_line(one: Found) -> str:
-    line = f"{one['chance']:>5.0%}  {one['action']}"
-    return f"{line}, were it not held" if one["held"] else line
+def _alternative_line(item: _Fields) -> str:
+    line = f"{item['chance']:>5.0%}  {item['action']}"
+    return f"{line}, were it not held" if item["held"] else line
 
 
-def _feature_line(one: Found) -> str:
-    line = f"{100 * one['effect']:>+5.1f}  {one['name']}"
-    if one["value"] is None:
+def _feature_line(item: _Fields) -> str:
+    line = f"{100 * item['effect']:>+5.1f}  {item['name']}"
+    if item["value"] is None:
         return line
-    return f"{line} is {one['value']:g}, and usually {one['usual']:g}"
+    return f"{line} is {item['value']:g}, and usually {item['usual']:g}"
 
 
-def _rule_line(one: Found) -> str:
-    return f"{one['id']}: {one['verb']} {', '.join(one['actions'])}. {one['reason']}"
+def _rule_line(item: _Fields) -> str:
+    return f"{item['id']}: {item['verb']} {', '.join(item['actions'])}. {item['reason']}"
 
 
-def _example_line(one: Found) -> str:
-    line = f"{one['action']}, at tick {one['tick']} of seed {one['seed']} ({one['outcome']})"
-    return f"{line}. The planner thought: {one['thought']}" if one["thought"] else line
+def _example_line(item: _Fields) -> str:
+    line = f"{item['action']}, at tick {item['tick']} of seed {item['seed']} ({item['outcome']})"
+    return f"{line}. The planner thought: {item['thought']}" if item["thought"] else line
 
 
-def _exploits(found: Found) -> Iterator[str]:
+def _exploits(found: _Fields) -> Iterator[str]:
     for way, rate in found["win_rates"].items():
         how = "the game's own script" if way == "script" else f"the best {way}"
         yield f"With {how}, players win {rate:.0%} of {found['fights']:,} fights."
-    for one in found["exploits"]:
-        yield f"\n{one['id']}: players win {one['win_rate']:.0%}{'. FAILS' * one['fails']}"
-        if one["fails"]:
-            yield f"  {one['why']}"
-        yield f"  {one['what']}\n  A replay of {one['ticks']} ticks: {one['replay']}"
+    for item in found["exploits"]:
+        yield f"\n{item['id']}: players win {item['win_rate']:.0%}{'. FAILS' * item['fails']}"
+        if item["fails"]:
+            yield f"  {item['why']}"
+        yield f"  {item['what']}\n  A replay of {item['ticks']} ticks: {item['replay']}"
     verdict = "\nIt passes." if found["passed"] else "\nIt fails."
     yield verdict if found["exploits"] else "No exploit was found."

@@ -27,13 +27,13 @@ STALL_SECONDS = 120.0  # The user is told when no update has come for this long.
 class Display(Protocol):
     """The console, as the recorder sees it."""
 
-    def starting(self, doing: str) -> None:
+    def show_starting(self, doing: str) -> None:
         """Show what the run is doing before its first update."""
 
-    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+    def show_update(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
         """Show the latest row of metrics."""
 
-    def tell(self, kind: str, message: str) -> None:
+    def log_event(self, kind: str, message: str) -> None:
         """Show an event, such as a warning or a recovery."""
 
 
@@ -121,7 +121,7 @@ class Recorder:
     def show_start(self, doing: str) -> None:
         """Show the progress of start-up, unless training has begun."""
         if self.status["state"] == "starting":
-            self._display.starting(doing)
+            self._display.show_starting(doing)
 
     def begin(self) -> None:
         """Mark the run as running, and note how long its start-up took."""
@@ -162,7 +162,7 @@ class Recorder:
             row = self._unprocessed.pop(0)
             self._tensorboard.add(row)
             counters = Counters(row["update"], row["steps"])
-            self._display.progress(
+            self._display.show_update(
                 row, self._plan.config.stop.seconds_left(counters, row["seconds"])
             )
             for warning in self._health.observe(row):
@@ -182,7 +182,7 @@ class Recorder:
         self._folder.events.append(
             {"update": self.status["update"], "kind": kind, "message": message}
         )
-        self._display.tell(kind, message)
+        self._display.log_event(kind, message)
 
     def save_answers(self, counters: Counters, evaluation: Evaluation) -> None:
         """Write the answers that a language model gave in its evaluation, if there are any."""
@@ -235,7 +235,9 @@ class Recorder:
     def _write_report_anywhere(self) -> None:
         path = self._folder.status_file.write_report_anywhere(render_run(self._folder, self.status))
         if path != self._folder.report_path:
-            self._display.tell("warning", f"The run's folder refused the report. It is in {path}.")
+            self._display.log_event(
+                "warning", f"The run's folder refused the report. It is in {path}."
+            )
 
     def _write_status(self) -> None:
         self._folder.write_status(self.status)

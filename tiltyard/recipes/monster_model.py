@@ -47,7 +47,7 @@ def tiny_model(
 
 
 def _drawn(text: str, *shape: int) -> Array:
-    """By a hash, which no release of a library changes. Even, with a variance of 1."""
+    """Return uniform numbers of variance 1 from a hash, which no release of a library changes."""
     content = hashlib.shake_256(text.encode()).digest(2 * math.prod(shape))
     return np.array(np.frombuffer(content, "<i2").reshape(shape) * (3**0.5 / 2**15), np.float32)
 

@@ -19,6 +19,7 @@ _SYMBOLS = ["<end>", "<think>", "</think>", "#### ", "\n", "=", *_OPERATORS, *"0
 
 
 def problems(count: int = 5000) -> list[dict[str, Any]]:
+    """Return arithmetic problems with their solution steps, the same ones every time."""
     rng = random.Random(0)
     made = (_problem(rng) for _ in range(count))
     return [problem for problem in made if int(problem["answer"])]  # 00000 would be a good guess

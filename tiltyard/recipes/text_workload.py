@@ -9,6 +9,7 @@ _SENTENCES = 12  # with the request and SmolLM2's chat template, about 192 token
 
 
 def long_prompts(count: int = 256) -> list[dict[str, Any]]:
+    """Return long prompts of numbers, the same ones every time."""
     rng = random.Random(0)
     return [{"prompt": [{"role": "user", "content": _ledger(rng)}]} for _ in range(count)]
 

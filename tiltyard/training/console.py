@@ -45,35 +45,35 @@ class Console:
         self._recent = deque([(0, 0.0)])  # steps and seconds, over the span of the rate
         self._evaluated: float | None = None
 
-    def kept_from_job(self, folder: RunFolder) -> None:
+    def show_job_location(self, folder: RunFolder) -> None:
         """Say where a Ray job's run is kept, since its own folder is deleted."""
         self._say(
             f"Ray deletes this job's folder, so the run is kept in {folder.location} on "
             f"{socket.gethostname()}. To keep it beyond that machine, give --out s3://BUCKET/NAME."
         )
 
-    def uploaded(self, folder: RunFolder) -> None:
+    def show_upload(self, folder: RunFolder) -> None:
         """Say where the run was uploaded to, if it is not on this disk."""
         if folder.location != folder.path:
             self._say(f"Uploaded to {folder.location}")
 
-    def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
+    def show_training(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
         """Announce a run that trains."""
         self._forget_progress()
-        self.beginning(f"Training {status['policy']} on {status['env']}", folder, local)
+        self.announce(f"Training {status['policy']} on {status['env']}", folder, local)
 
-    def beginning(self, what: str, folder: RunFolder, local: bool) -> None:
+    def announce(self, what: str, folder: RunFolder, local: bool) -> None:
         """Say what is being done, where, and into which folder."""
         where = "in this process" if local else "on Ray"
         self._say(f"{what}, {where}, into {_short(folder.location)}")
 
-    def starting(self, doing: str) -> None:
+    def show_starting(self, doing: str) -> None:
         """Show what a run is doing before its first update."""
         seconds, self._is_starting = time.monotonic() - self._began, True
         if self._live or seconds > _QUIET_START_SECONDS:
-            self.working(f"Starting for {format_duration(seconds)} | {doing}")
+            self.show_status(f"Starting for {format_duration(seconds)} | {doing}")
 
-    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+    def show_update(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
         """Show an update's metrics, if a line is due."""
         if row["update"] <= self._update:  # the run has gone back
             self._forget_progress()
@@ -86,13 +86,13 @@ class Console:
         if self._is_starting:  # The first update is shown at once.
             self._is_starting, self._shown_at = False, -float("inf")
         if self._is_due():
-            self.working(self._progress_line(row, seconds_left))
+            self.show_status(self._progress_line(row, seconds_left))
 
     def _is_due(self) -> bool:
         wait = LIVE_SECONDS if self._live else PLAIN_SECONDS
         return not self._quiet and time.monotonic() - self._shown_at >= wait
 
-    def working(self, line: str) -> None:
+    def show_status(self, line: str) -> None:
         """Show a line of progress, if one is due."""
         if not self._is_due():
             return
@@ -118,7 +118,7 @@ class Console:
         ]
         return " | ".join(parts)
 
-    def tell(self, kind: str, message: str) -> None:
+    def log_event(self, kind: str, message: str) -> None:
         """Print an event. A warning goes to standard error, even if the run is quiet."""
         if kind == "warning":
             self.clear()
@@ -126,14 +126,14 @@ class Console:
         else:
             self._say(f"Set: {message}" if kind == "set" else message)
 
-    def stopping(self) -> None:
+    def acknowledge_signal(self) -> None:
         """Acknowledge a signal, unbuffered: a signal handler may interrupt a buffered write."""
         if not self._quiet:
             with suppress(OSError):
                 start = "\n" if self._line_is_open else ""
                 os.write(2, f"{start}Stopping. Signal again to quit without saving.\n".encode())
 
-    def closing(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
+    def show_end(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
         """Say why the run ended, its best score, and where its report is."""
         reason = status["reason"]
         self._say(
@@ -149,17 +149,17 @@ class Console:
         if not self._staged:
             self._say(f"Report: {_report(folder)}")
 
-    def stage(self, names: Sequence[str], place: int) -> None:
+    def show_stage(self, names: Sequence[str], place: int) -> None:
         """Announce the stage at `place`."""
         gap = "\n" if self._staged else ""
         self._say(f"{gap}Stage {place + 1} of {len(names)}: {names[place]}")
         self._began, self._staged = time.monotonic(), True
 
-    def how_to_resume(self, folder: RunFolder) -> None:
+    def show_resume_hint(self, folder: RunFolder) -> None:
         """Print the options that resume a stopped run."""
         self._say(_resuming(folder))
 
-    def overview(self, folder: RunFolder, lines: Iterable[str]) -> None:
+    def show_summary(self, folder: RunFolder, lines: Iterable[str]) -> None:
         """Print the summary of a run with stages."""
         for line in ("", *lines):
             self._say(line)
@@ -193,7 +193,7 @@ def show_start_up(doing: str, folder: RunFolder, console: Console) -> Iterator[N
         """This runs in a thread, since an import or the loading of a model reports nothing."""
         while not done.wait(_TICK_SECONDS):
             with suppress(ValueError):  # The program may have closed its output.
-                console.starting(status["reason"])
+                console.show_starting(status["reason"])
 
     try:
         with in_background(show, "start-up"), raise_on_signal(), progress_listener(record):

@@ -26,7 +26,7 @@ def launch(recipe: Recipe, folder: RunFolder, console: Console, site: Site) -> d
         recorder = Recorder(folder, plan, best, console)
         try:
             with folder.naming_disk_faults():
-                console.opening(folder, recorder.status, site.local)
+                console.show_training(folder, recorder.status, site.local)
                 _record_start(recorder, plan, changes)
                 _run(plan, folder, recorder, site, signals)
         except BaseException as error:
@@ -37,10 +37,10 @@ def launch(recipe: Recipe, folder: RunFolder, console: Console, site: Site) -> d
             )
             raise
     if recorder.status["state"] == "stopped":
-        console.closing(folder, recorder.status)
+        console.show_end(folder, recorder.status)
         raise signals.stopped()
     site.signal = signals.received
-    console.closing(folder, recorder.status)
+    console.show_end(folder, recorder.status)
     return recorder.status
 
 
@@ -58,7 +58,7 @@ def _run(
 
 def _acknowledge_signal(folder: RunFolder, console: Console) -> None:
     folder.hurry()  # `ray job stop` kills the process 3 s later.
-    console.stopping()
+    console.acknowledge_signal()
 
 
 def _plan_and_store(recipe: Recipe, folder: RunFolder, site: Site) -> tuple[Plan, list[str]]:

@@ -90,7 +90,7 @@ class Pipeline:
         try:
             for place in range(first, end):
                 write_pipeline_status(folder, "running")
-                console.stage(self.names, place)
+                console.show_stage(self.names, place)
                 own = folder.stage(self.names[place])
                 previous = PreviousStage.at(folder.stage(self.names[place - 1])) if place else None
                 stage = self._hand_over(self.stages[place], previous, own)
@@ -107,7 +107,7 @@ class Pipeline:
                 state = "stopped" if stopped else "failed"
                 write_pipeline_status(folder, state, str(error) or "interrupted")
             if stopped:
-                console.how_to_resume(folder)
+                console.show_resume_hint(folder)
             raise
         return status
 
@@ -161,7 +161,7 @@ class Pipeline:
             return launch(stage.recipe, folder, console, site)
 
     def _finish(self, folder: RunFolder, console: Console, site: Site) -> None:
-        console.overview(folder, stage_lines(write_pipeline_status(folder, "finished")))
+        console.show_summary(folder, stage_lines(write_pipeline_status(folder, "finished")))
 
     def _estimate_stage(
         self, stage: Stage, earlier: Sequence[Estimate], folder: RunFolder
@@ -184,7 +184,7 @@ class Pipeline:
     def _check_stages(
         self, first: int, end: int, parent: RunFolder, site: Site
     ) -> list[dict[str, Any]]:
-        """Return the stages' configs. What a later one would refuse is refused before any starts."""
+        """Return the stages' configs. A later stage's faults are refused before any starts."""
         folders = [parent.stage(name) for name in self.names]
         checked = [CheckedStage(folder.read_config()) for folder in folders[:first]]
         for place in range(first, end):

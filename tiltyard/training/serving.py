@@ -4,7 +4,7 @@ from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.outputs import list_entries, location_of
 from tiltyard.workloads.artefact import ModelLoader, Signers, find_artefact
-from tiltyard.workloads.serving import ServedModel
+from tiltyard.workloads.serving import ServingModel
 
 
 def model_loader(source: str, signers: Signers) -> ModelLoader:
@@ -21,7 +21,7 @@ def require_servable(run: str) -> None:
     approved_config(folder.checkpoints.choose("best").config, folder)
 
 
-def serve_run(run: str) -> ServedModel:
+def serve_run(run: str) -> ServingModel:
     """Load the best checkpoint of a run, ready to answer requests."""
     from tiltyard.training.stored import open_run  # It brings in torch.
 

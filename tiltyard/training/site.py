@@ -20,7 +20,7 @@ from tiltyard.workloads.planning import Machine
 
 
 class Site:
-    """Places a run's roles. Given `lasting`, its Ray stays up for later stages until that closes."""
+    """Places a run's roles. Given `lasting`, Ray stays up for later stages until that closes."""
 
     is_trial = False
 

@@ -1,4 +1,4 @@
-"""Opens a stored run for `tiltyard.load`, `evaluate` and `export_model`. Nothing here starts Ray."""
+"""Opens a stored run for `tiltyard.load`, `evaluate` and `export_model`. None starts Ray."""
 
 import os
 from pathlib import Path

@@ -66,7 +66,7 @@ def train(
         cache_scope(),
     ):
         if is_in_job_folder("runs" if out is None else out):
-            console.kept_from_job(folder)
+            console.show_job_location(folder)
         approvals.remember(programs_in_origin(given.to_origin()))  # The user has named these.
         if recipe is None:
             given = _stored_recipe(folder, given.overrides)
@@ -80,9 +80,9 @@ def _announcing_upload(folder: RunFolder, console: Console) -> Iterator[None]:
     try:
         yield
     except Stopped:
-        console.uploaded(folder)
+        console.show_upload(folder)
         raise
-    console.uploaded(folder)
+    console.show_upload(folder)
 
 
 def _launch(recipe: Recipe, folder: RunFolder, console: Console, local: bool) -> dict[str, Any]:

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import load_plugin, manifests
-from tiltyard.workloads.serving import ServedModel
+from tiltyard.workloads.serving import ServingModel
 
 if TYPE_CHECKING:  # A server of bundles loads no torch.
     from tiltyard.actors.evaluator import Evaluation
 
-ModelLoader = Callable[[], dict[str, ServedModel]]  # by family, or one under the name ""
+ModelLoader = Callable[[], dict[str, ServingModel]]  # by family, or one under the name ""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.estimate import Estimate
 from tiltyard.workloads.planning import Machine
-from tiltyard.workloads.serving import ServedModel
+from tiltyard.workloads.serving import ServingModel
 
 RunConfigT = TypeVar("RunConfigT", bound=RunConfig)
 
@@ -75,7 +75,7 @@ class Workload(ABC, Generic[RunConfigT]):
 
     @abstractmethod
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> Plan:
-        """Return the roles of the run. Whatever can be refused is refused here, before they start."""
+        """Return the roles of the run. Refuse here whatever can be known to fail."""
 
     @abstractmethod
     def load(self, run: StoredRun) -> Any:
@@ -107,7 +107,7 @@ class Workload(ABC, Generic[RunConfigT]):
         """Return what the run will need of a machine that is not this one, loading no weights."""
         raise BadInput(f"A {self.config.policy.name} run cannot be planned for another machine.")
 
-    def serve(self, run: StoredRun) -> ServedModel:
+    def serve(self, run: StoredRun) -> ServingModel:
         """Return the model that answers requests, for `tiltyard serve`."""
         raise BadInput(f"A {self.config.policy.name} run cannot be served.")
 
@@ -118,7 +118,7 @@ class Workload(ABC, Generic[RunConfigT]):
     def find_exploits(
         self, run: StoredRun, keys: Mapping[str, Any], threshold: float, out: Path
     ) -> list[str]:
-        """Search for ways to beat the model, and describe each that should keep it from shipping."""
+        """Search for ways to beat the model, and describe those that should stop it shipping."""
         return []
 
 

@@ -14,7 +14,7 @@ MAX_ROWS = 1024  # observations in a request
 RequestBody = Mapping[str, Any]
 
 
-class ServedModel(Protocol):
+class ServingModel(Protocol):
     """A trained model that answers requests in batches."""
 
     device: str

@@ -17,7 +17,7 @@ from tiltyard.runs import approvals
 from tiltyard.runs.outputs import location_of
 from tiltyard.training.serving import model_loader
 from tiltyard.workloads.artefact import ModelLoader, Signers
-from tiltyard.workloads.serving import RequestBody, ServedModel
+from tiltyard.workloads.serving import RequestBody, ServingModel
 
 TOKEN = "TILTYARD_TOKEN"  # the environment variable
 _MIN_TOKEN_LENGTH = 16
@@ -136,7 +136,7 @@ class ModelRouter:
         return family
 
 
-def _answer_batch(model: ServedModel, route: str, requests: list[Any]) -> list[Any]:
+def _answer_batch(model: ServingModel, route: str, requests: list[Any]) -> list[Any]:
     """Answer the requests together. Should the model fail, each is tried alone."""
     try:
         return model.answer(route, requests)

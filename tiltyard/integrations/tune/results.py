@@ -162,7 +162,7 @@ class SweepProgress:
 
     def warn(self, message: str) -> None:
         """Show the user a warning."""
-        self._console.tell("warning", message)
+        self._console.log_event("warning", message)
 
     def on_trial_start(self, name: str) -> None:
         """Announce a trial and its values, the first time that it starts."""
@@ -170,7 +170,7 @@ class SweepProgress:
             self._announced.add(name)
             values = self._values(name).items()
             listed = " ".join(f"{key}={format_value(value)}" for key, value in values)
-            self._console.tell("note", f"{name} started: {listed}")
+            self._console.log_event("note", f"{name} started: {listed}")
 
     def on_trial_end(self, name: str, state: str, reason: str | None) -> None:
         """Record how a trial has ended, announce its score, and rank the trials again."""
@@ -182,7 +182,7 @@ class SweepProgress:
         self._sweep.ended[name] = {"state": state, "reason": reason or status.get("reason")}
         self._folder.write(self._sweep)
         self._results[name] = result = self._read(name)
-        self._console.tell("note", self._end_message(result))
+        self._console.log_event("note", self._end_message(result))
         self.publish("running")
 
     def _end_message(self, trial: Standing) -> str:

@@ -33,8 +33,8 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
     progress = SweepProgress(sweep, folder, console)
     for note in plan.notes:
         progress.warn(note)
-    console.tell("note", _opening_message(sweep, len(progress.remaining())))
-    with StopSignals(console.stopping) as signals:
+    console.log_event("note", _opening_message(sweep, len(progress.remaining())))
+    with StopSignals(console.acknowledge_signal) as signals:
         try:
             if progress.remaining():
                 scheduler = partial(_scheduler, sweep, folder, steps_between_reports(plan.config))

@@ -259,16 +259,16 @@ class _TrialReporter(Console):
         self._report = report
         self._is_last_stage = True
 
-    def stage(self, names: Sequence[str], place: int) -> None:
+    def show_stage(self, names: Sequence[str], place: int) -> None:
         self._is_last_stage = place == len(names) - 1
 
-    def opening(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
+    def show_training(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
         config = folder.read_config()
         self._stop = StopConfig.read(config["stop"], "stop")
         self._evaluates = config["eval"]["every"] is not None
         self._latest = _latest_values(folder.metrics)
 
-    def progress(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
+    def show_update(self, row: Mapping[str, Any], seconds_left: float | None) -> None:
         self._latest = _latest_values([row], self._latest)
         score = row["eval/mean_return"]
         counters = Counters(row["update"], row["steps"])
@@ -277,7 +277,7 @@ class _TrialReporter(Console):
         if self._is_last_stage and not is_last and (score is not None or not self._evaluates):
             self._report(self._latest)
 
-    def tell(self, kind: str, message: str) -> None:
+    def log_event(self, kind: str, message: str) -> None:
         pass  # The message is in the run's events and report.
 
 

@@ -124,7 +124,7 @@ class Generation:
         """Plan the scenarios that are still missing, and then score the planner."""
         config, folder = self.config.generate, recorder.folder
         if not (self.config.teachers.planner.model or has_planned(folder)):
-            recorder.console.working(f"Practising for {config.practice:,} ticks")
+            recorder.console.show_status(f"Practising for {config.practice:,} ticks")
             (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
             write_atomically(folder.path / INSTINCT, save({"weights": weights}))
         instinct = self.instinct(folder)
@@ -138,7 +138,7 @@ class Generation:
                 file.flush()
                 done += len(made) // config.variants
                 recorder.update(scenarios=done)
-                recorder.console.working(f"{done:,} of {config.scenarios:,} scenarios planned")
+                recorder.console.show_status(f"{done:,} of {config.scenarios:,} scenarios planned")
             os.fsync(file.fileno())
         made = list(_read(path))
         recorder.update(

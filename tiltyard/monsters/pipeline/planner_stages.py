@@ -101,31 +101,31 @@ class GenerateStage(PlannerStage):
 
     def run(self, console: Console, site: Site) -> dict[str, Any]:
         folder = self._folder
-        generation = Generation.of(self.config, folder, partial(console.tell, "note"))
+        generation = Generation.of(self.config, folder, partial(console.log_event, "note"))
         folder.write_config(generation.config.to_values(), self._origin)
         generation.keep(folder)
         game, planner = generation.game, self.config.teachers.planner.model or "search"
-        console.beginning(f"Planning for the {game.species} by {planner}", folder, site.local)
+        console.announce(f"Planning for the {game.species} by {planner}", folder, site.local)
         recorder = StageRecorder(folder, "generate", console)
         recorder.page_values |= {"dossier": generation.dossier, "parts": DOSSIER_SECTIONS}
         recorder.update(policy="planner", env=f"the {game.species} in {game.declaration.name}")
-        with site.signals(console.stopping) as signals, recorder.running():
+        with site.signals(console.acknowledge_signal) as signals, recorder.running():
             if not has_planned(folder):  # A misread sentence shows now, and not after training.
                 for kind, line in reading_lines(generation.dossier):
-                    console.tell(kind, line)
+                    console.log_event(kind, line)
                 for caution in dossier_warnings(generation.dossier):
-                    recorder.tell("warning", caution)
+                    recorder.log_event("warning", caution)
             try:
                 with site.backend(signals) as backend:
                     roles = generation.roles(local=site.local)
-                    callbacks = recorder.tell, lambda actors: recorder.update(actors=actors)
+                    callbacks = recorder.log_event, lambda actors: recorder.update(actors=actors)
                     generation.run(Planners(backend, roles, signals, *callbacks), recorder)
             except Cancelled:
                 raise signals.stopped() from None
             finally:
                 console.clear()
         site.signal = signals.received
-        console.tell("note", _describe_planning(recorder.status))
+        console.log_event("note", _describe_planning(recorder.status))
         return recorder.status
 
     def estimate(self) -> Estimate:
@@ -161,7 +161,7 @@ class CurateStage(PlannerStage):
             recorder.page_values["card"] = card = curate(self.config.curate, self._folder.path)
             recorder.update(steps=card["rows"]["train"], version=card["version"])
             recorder.score(card["held_out_scores"])
-        console.tell("note", card_summary(card))
+        console.log_event("note", card_summary(card))
         return recorder.status
 
     def estimate(self) -> Estimate:

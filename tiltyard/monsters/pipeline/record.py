@@ -27,10 +27,10 @@ class StageRecorder:
         self.status |= fields | {"seconds": round(time.monotonic() - self._began, 2)}
         self.folder.write_status(self.status, report)
 
-    def tell(self, kind: str, message: str) -> None:
+    def log_event(self, kind: str, message: str) -> None:
         """Record an event, and print it."""
         self.folder.events.append({"update": 0, "kind": kind, "message": message})
-        self.console.tell(kind, message)
+        self.console.log_event(kind, message)
 
     def score(self, scores: Metrics) -> None:
         """Record the stage's scores on the held-out fights."""

@@ -1,4 +1,4 @@
-"""A monster's pipeline: stages of several kinds, which hand on a game, data, weights or a teacher."""
+"""A monster's pipeline, whose stages hand on a game, data, weights or a teacher."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -222,9 +222,11 @@ class MonsterPipeline(Pipeline):
             return stage
         family, moves = _open_game(keys).family, read_card(keys["task.data"])["moves"]
         if (path := store.start(start, family, moves)) is None:
-            console.tell("note", "The store has no family yet, so this one starts from nothing.")
+            console.log_event(
+                "note", "The store has no family yet, so this one starts from nothing."
+            )
             return stage
-        console.tell("note", f"Starting from the family {path.name}.")
+        console.log_event("note", f"Starting from the family {path.name}.")
         return Stage(stage.name, stage.recipe.with_overrides({"init": str(path)}))
 
     def _finish(self, folder: RunFolder, console: Console, site: Site) -> None:
@@ -239,7 +241,7 @@ class MonsterPipeline(Pipeline):
         except BadInput:  # Its stages play no game.
             return super()._finish(folder, console, site)
         baselines = self._score_baselines(keys, folder, console, site)
-        return console.overview(folder, write_comparison(folder, random, baselines))
+        return console.show_summary(folder, write_comparison(folder, random, baselines))
 
     def _score_baselines(
         self, keys: Keys, parent: RunFolder, console: Console, site: Site
@@ -252,7 +254,7 @@ class MonsterPipeline(Pipeline):
             return []
         path, folder = find_recipe(self._compare.recipe), parent.stage(BASELINE)
         if folder.read_status().get("state") != "finished":
-            console.tell("note", f"\nTo compare with: {path.stem}")
+            console.log_event("note", f"\nTo compare with: {path.stem}")
             overrides = self.recipe.overrides
             limits = {key: overrides[key] for key in overrides if key.startswith("stop.")}
             with folder.claim(resume=folder.has_begun()):
@@ -310,10 +312,10 @@ def _keep_family(store: FamilyStore, folder: RunFolder, console: Console) -> Non
     card = {"species": game.species, "game": game.declaration.name}
     earlier = store.list().get(folder_name(game.family))
     path = store.add(game.family, folder, card | {"scores": best_scores(folder), "moves": moves})
-    console.tell("note", f"The adapter of the family {game.family} is in {path}.")
+    console.log_event("note", f"The adapter of the family {game.family} is in {path}.")
     if earlier and earlier["species"] != game.species:
         lost = f"the {earlier['species']}'s, which is still in {earlier['run']}"
-        console.tell("warning", f"It takes the place of {lost}.")
+        console.log_event("warning", f"It takes the place of {lost}.")
 
 
 def _open_game(keys: Keys) -> GameSpec:

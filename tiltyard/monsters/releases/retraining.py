@@ -72,7 +72,7 @@ def retrain(
             return summary | {"child": None}
         if not origin.setup.declaration.settings:
             raise BadInput("The game declares no settings, so it cannot be made to drift.")
-        Console(False).tell(
+        Console(False).log_event(
             "note", f"{len(drifted):,} of {len(fights):,} fights drifted. Finding their settings."
         )
         settings = infer_settings(origin.setup, monster, drifted, len(tries), origin.config.seed)

@@ -1,1 +1,1 @@
-"""The kinds of run in a game: a control policy, a language model, and a student distilled from it."""
+"""The kinds of run in a game: a control policy, a language model, and its student."""

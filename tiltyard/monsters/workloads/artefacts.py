@@ -1,4 +1,4 @@
-"""What `eval` and `serve` take besides a run: a bundle, a store of families, and a planner's stages.
+"""What `eval` and `serve` take besides a run: a bundle, a family store, and a planner's stages.
 
 A server of bundles loads no torch, so whatever needs it is imported where it is used.
 """

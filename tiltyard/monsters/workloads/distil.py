@@ -150,7 +150,7 @@ class _TeacherRun:
 
 @dataclass(frozen=True)
 class _Placement:
-    """Where the teacher runs, what each collector reserves, and what the user is told of it."""
+    """The teacher's device, what each collector reserves for it, and any warning about that."""
 
     blueprint: TextBlueprint
     resources: Mapping[str, float]

@@ -41,7 +41,7 @@ from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun
 from tiltyard.workloads.estimate import Estimate
 from tiltyard.workloads.planning import Machine, find_start
 from tiltyard.workloads.serving import RequestBody, join_requests, split_actions
-from tiltyard.workloads.text.agent import ServedLanguageModel, TextAgent, inference_device
+from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
 from tiltyard.workloads.text.config import TextRun
 from tiltyard.workloads.text.plan import TextPlan
 from tiltyard.workloads.text.workload import LanguageModelSize, TextEstimate, TextWorkload
@@ -134,7 +134,7 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
             turns=_STEPS_PER_FIGHT_GUESS if config.policy.name == "rlvr" else 1,
         )
 
-    def serve(self, run: StoredRun) -> ServedLanguageModel:
+    def serve(self, run: StoredRun) -> ServingLanguageModel:
         return _ServedGameModel(
             GameLanguageModel.of(self.config.with_kept_files(run.source, run.overrides)), run
         )
@@ -264,7 +264,7 @@ class _GameTextPlan(TextPlan):
         return replace(role, build=partial(GameEvaluator, *given, self.config.seed))
 
 
-class _ServedGameModel(ServedLanguageModel):
+class _ServedGameModel(ServingLanguageModel):
     """A language model that also acts: with its step's action, or -1 if that cannot be played."""
 
     def __init__(self, model: GameLanguageModel, run: StoredRun) -> None:

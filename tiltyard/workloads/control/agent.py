@@ -20,7 +20,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.control.rllib import adapt_model
 from tiltyard.workloads.serving import (
     RequestBody,
-    ServedModel,
+    ServingModel,
     join_requests,
     read_observations,
     require_route,
@@ -67,7 +67,7 @@ class Agent:
         self._mode.reset()
 
 
-class ServedPolicy(ServedModel):
+class ServingPolicy(ServingModel):
     """A control policy behind a server, on a GPU if there is one."""
 
     def __init__(self, mode: EvalMode[Any, Any]) -> None:

@@ -29,6 +29,7 @@ MAX_FRAMES = 1000  # of a picture, since all are held in memory until they are w
 def record_episode(
     config: ControlRun, environment: Environment, blueprint: Blueprint, weights: Weights, path: Path
 ) -> None:
+    """Play the first evaluation episode, and write its frames to `path`."""
     if path.suffix.lower() not in SUFFIXES or not path.parent.is_dir() or path.is_dir():
         raise BadInput("--video takes a .gif, .webp or .mp4 file in a folder that exists.")
     mode = blueprint.eval_mode()
@@ -65,7 +66,7 @@ def _frames(batch: EnvBatch, mode: EvalMode[Any, Any], limit: int) -> Iterator[A
 
 
 def _in_colour(frame: Any, name: str) -> Array:
-    """Bytes of red, green and blue, also from grey, and from floats up to 1."""
+    """Return a frame as RGB bytes. It may be grey, or hold floats up to 1."""
     if np.ndim(frame) not in (2, 3) or (frame := np.atleast_3d(frame)).shape[2] not in (1, 3, 4):
         raise BadInput(f"--video needs {name} to render an rgb_array.")
     if frame.dtype.kind == "f" and frame.max() <= 1:
@@ -102,10 +103,10 @@ def _write_film(frames: Iterator[Array], rate: float, path: Path) -> None:
         *("-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"),  # as players need it
         f"file:{path}",  # or a name that begins with - or holds a colon means something else
     ]
-    with TemporaryFile("w+") as said:
-        with suppress(BrokenPipeError), Popen(command, stdin=PIPE, stderr=said) as ffmpeg:
+    with TemporaryFile("w+") as errors:
+        with suppress(BrokenPipeError), Popen(command, stdin=PIPE, stderr=errors) as ffmpeg:
             assert ffmpeg.stdin
             ffmpeg.stdin.writelines(frame.data for frame in chain([first], frames))
         if ffmpeg.wait():
-            said.seek(0)
-            raise BadInput(f"{path} could not be written. ffmpeg says: {said.readline().strip()}")
+            errors.seek(0)
+            raise BadInput(f"{path} could not be written. ffmpeg says: {errors.readline().strip()}")

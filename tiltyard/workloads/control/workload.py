@@ -18,7 +18,7 @@ from tiltyard.policies.random_policy import RandomPolicy
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import EvaluateOptions, ExportOptions, InitRun, StoredRun, Workload
 from tiltyard.workloads.control import rllib
-from tiltyard.workloads.control.agent import Agent, ServedPolicy, load_eval_mode
+from tiltyard.workloads.control.agent import Agent, ServingPolicy, load_eval_mode
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
 from tiltyard.workloads.control.environment import enable_normalisers, find_environment
 from tiltyard.workloads.control.plan import ControlPlan, array_bytes, evaluator_role
@@ -126,8 +126,8 @@ class ControlWorkload(Workload[ControlRunT]):
             array_bytes=sum(array_bytes(config, environment).values()),
         )
 
-    def serve(self, run: StoredRun) -> ServedPolicy:
-        return ServedPolicy(load_eval_mode(self.config, run.checkpoint, run.source))
+    def serve(self, run: StoredRun) -> ServingPolicy:
+        return ServingPolicy(load_eval_mode(self.config, run.checkpoint, run.source))
 
     def test_keys(self) -> dict[str, Any]:
         config = self.config

@@ -17,7 +17,7 @@ from tiltyard.tasks.examples import read_example
 from tiltyard.tasks.interface import Messages, Problem
 from tiltyard.tasks.prompts import PromptBuilder
 from tiltyard.workloads.planning import choose_device
-from tiltyard.workloads.serving import RequestBody, ServedModel, require_route
+from tiltyard.workloads.serving import RequestBody, ServingModel, require_route
 from tiltyard.workloads.text.config import TextRun
 
 
@@ -79,7 +79,7 @@ def inference_device(config: TextRun) -> str:
     )
 
 
-class ServedLanguageModel(ServedModel):
+class ServingLanguageModel(ServingModel):
     """A language model behind a server, which answers each prompt greedily."""
 
     def __init__(self, config: TextRun, spec: ModelSpec, weights: Weights, source: str) -> None:

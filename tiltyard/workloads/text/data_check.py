@@ -69,7 +69,7 @@ def check_data(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _others(example: Example, columns: Columns) -> list[str]:
-    """Only a reward of the user's sees these."""
+    """Return the columns that only a user's own reward function sees."""
     read = {part.lower() for name in columns.values() for part in (name, name.partition(".")[0])}
     return [name for name in example.columns if name.lower() not in read]
 

@@ -121,10 +121,10 @@ class ProblemFilter:
     ) -> dict[int, _Lengths]:
         """Tokenise only the rows that might be too long, or be the longest. Collectors do the rest.
 
-        `sizes` are the rows' bytes, and `first_of_shape` has the place of the first row of each one's shape.
-        A token is at least a byte, and that first row has all that the template adds. So a row has
-        at most that row's tokens and its own bytes. The longest row is judged by the highest rate
-        of tokens to bytes that is seen, since it only sizes the batches.
+        `sizes` are the rows' bytes, and `first_of_shape` has the place of the first row that is
+        shaped like each. A token is at least a byte, and that first row has all that the template
+        adds. So a row has at most that row's tokens and its own bytes. The longest row is judged by
+        the highest rate of tokens to bytes that is seen, since it only sizes the batches.
         """
         measured: dict[int, _Lengths] = {}
         tokens = np.zeros(len(rows), int)  # 0 until it is measured

@@ -31,7 +31,7 @@ from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun, Workload
 from tiltyard.workloads.estimate import RAY_BYTES, Demand, Estimate, Host, TrainingEstimate
 from tiltyard.workloads.planning import Machine, choose_threads, find_start
-from tiltyard.workloads.text.agent import ServedLanguageModel, TextAgent, inference_device
+from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
 from tiltyard.workloads.text.config import TextRun
 from tiltyard.workloads.text.plan import TextPlan, reference_weights
 from tiltyard.workloads.text.problems import ProblemFilter
@@ -103,9 +103,9 @@ class TextWorkload(Workload[TextRunT]):
             metrics=[*EVAL_METRICS, *metric_names(algorithm, task, config.eval)],
         )
 
-    def serve(self, run: StoredRun) -> ServedLanguageModel:
+    def serve(self, run: StoredRun) -> ServingLanguageModel:
         spec = ModelSpec.of(self.config.policy, self.config.seed)
-        return ServedLanguageModel(self.config, spec, run.checkpoint.weights, run.source)
+        return ServingLanguageModel(self.config, spec, run.checkpoint.weights, run.source)
 
     def _evaluator(self, run: StoredRun) -> tuple[ModelSpec, Callable[..., Any]]:
         """Return the model, and the function that builds an evaluator of it."""

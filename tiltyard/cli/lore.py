@@ -8,12 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import (
-    AsJson,
-    NewFolder,
-    Overrides,
+    JsonOption,
+    OutOption,
+    OverridesArgument,
     exit_codes,
     show,
-    stdout_to_stderr,
 )
 from tiltyard.core.errors import BadInput
 
@@ -21,7 +20,7 @@ lore = typer.Typer(help="Keep and search a studio's lore.", no_args_is_help=True
 families = typer.Typer(help="Work with the families' adapters.", no_args_is_help=True)
 
 DEFAULT_STORE = "lore.sqlite"
-Store = Annotated[
+_StoreOption = Annotated[
     str, typer.Option(metavar="FILE|URL", help="A SQLite file, or a postgresql:// URL.")
 ]
 _PARTS = ("traits", "behaviour", "weaknesses", "resistances", "history", "factions", "encounters")
@@ -33,15 +32,17 @@ def add(
         list[str],
         typer.Argument(metavar="PATH...", help="Markdown, text, JSON, CSV, Open5e, or a folder."),
     ],
-    store: Store = DEFAULT_STORE,
+    store: _StoreOption = DEFAULT_STORE,
     embedder: Annotated[
         str | None,
-        typer.Option(metavar="MODEL|none", help="For a new store.  [default: all-MiniLM-L6-v2]"),
+        typer.Option(
+            metavar="MODEL|none", help="A new store's model.  [default: all-MiniLM-L6-v2]"
+        ),
     ] = None,
-    as_json: AsJson = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Read lore into a store. A file that was added before is brought up to date."""
-    with exit_codes(), stdout_to_stderr():
+    with exit_codes(reserve_stdout=True):
         from tiltyard.monsters.commands import add_lore
 
         found = add_lore(paths, store, embedder)
@@ -51,8 +52,8 @@ def add(
 @lore.command()
 def remove(
     path: Annotated[str, typer.Argument(metavar="PATH", help="A file or folder that was added.")],
-    store: Store = DEFAULT_STORE,
-    as_json: AsJson = False,
+    store: _StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
 ) -> None:
     """Take a file's passages out of a store."""
     with exit_codes():
@@ -65,12 +66,12 @@ def remove(
 @lore.command()
 def search(
     query: Annotated[str, typer.Argument(metavar="QUERY")],
-    limit: Annotated[int, typer.Option(metavar="N", help="The most passages.")] = 5,
-    store: Store = DEFAULT_STORE,
-    as_json: AsJson = False,
+    limit: Annotated[int, typer.Option(metavar="N", help="The most passages to show.")] = 5,
+    store: _StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
 ) -> None:
     """Find passages, by keyword and by meaning."""
-    with exit_codes(), stdout_to_stderr():
+    with exit_codes(reserve_stdout=True):
         from tiltyard.monsters.commands import search_lore
 
         found = search_lore(query, limit, store)
@@ -79,17 +80,21 @@ def search(
 
 @lore.command()
 def dossier(
-    species: Annotated[str, typer.Argument(metavar="SPECIES", help="As the lore calls it.")],
+    species: Annotated[
+        str, typer.Argument(metavar="SPECIES", help="The species' name in the lore.")
+    ],
     overrides: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="The game, rules and model, as in training."),
     ] = None,
-    situation: Annotated[str, typer.Option(metavar="TEXT", help="To find encounters by.")] = "",
-    store: Store = DEFAULT_STORE,
-    as_json: AsJson = False,
+    situation: Annotated[
+        str, typer.Option(metavar="TEXT", help="Find the encounters that are like this.")
+    ] = "",
+    store: _StoreOption = DEFAULT_STORE,
+    as_json: JsonOption = False,
 ) -> None:
     """Show what the lore says of a species, what a game can check, and where rules disagree."""
-    with exit_codes(), stdout_to_stderr():
+    with exit_codes(reserve_stdout=True):
         from tiltyard.monsters.commands import dossier_of
 
         found = dossier_of(species, situation, store, overrides)
@@ -98,24 +103,28 @@ def dossier(
 
 def curate(
     file: Annotated[str, typer.Argument(metavar="FILE", help="Trajectories, or their run.")],
-    out: NewFolder,
-    overrides: Overrides = None,
-    as_json: AsJson = False,
+    out: OutOption,
+    overrides: OverridesArgument = None,
+    as_json: JsonOption = False,
 ) -> None:
     """Make a data set of a planner's trajectories. More files may follow the first."""
-    more = [one for one in overrides or () if "=" not in one or Path(one).exists()]
+    more = [item for item in overrides or () if "=" not in item or Path(item).exists()]
     with exit_codes():
         from tiltyard.monsters.commands import curate_data
         from tiltyard.monsters.teachers.curation import card_lines
 
-        card = curate_data([file, *more], out, [one for one in overrides or () if one not in more])
+        card = curate_data(
+            [file, *more], out, [item for item in overrides or () if item not in more]
+        )
     show(card, as_json, card_lines(card))
 
 
 @families.command("list")
 def list_families(
-    store: Annotated[str, typer.Argument(metavar="STORE", help="What families.store named.")],
-    as_json: AsJson = False,
+    store: Annotated[
+        str, typer.Argument(metavar="STORE", help="The folder that families.store named.")
+    ],
+    as_json: JsonOption = False,
 ) -> None:
     """List a store's families. Each opens as a run, at STORE/NAME."""
     with exit_codes():
@@ -130,8 +139,8 @@ def list_families(
 def _change_lines(found: Mapping[str, Any]) -> Iterator[str]:
     files = f"{found['files']:,} file{'s' * (found['files'] != 1)}"
     changes = [f"{found[kind]:,} {kind}" for kind in ("added", "removed") if found[kind]]
-    told = f"Passages from {files}: {' and '.join(changes)}" if changes else f"No change in {files}"
-    yield f"{told}. {found['store']} has {found['passages']:,}."
+    text = f"Passages from {files}: {' and '.join(changes)}" if changes else f"No change in {files}"
+    yield f"{text}. {found['store']} has {found['passages']:,}."
 
 
 def _wrapped(text: str) -> str:
@@ -139,8 +148,8 @@ def _wrapped(text: str) -> str:
 
 
 def _result_lines(results: list[Mapping[str, Any]]) -> Iterator[str]:
-    for one in results:
-        yield f"{one['title'] or '(no heading)'}  [{one['source']}]\n{_wrapped(one['text'])}"
+    for item in results:
+        yield f"{item['title'] or '(no heading)'}  [{item['source']}]\n{_wrapped(item['text'])}"
     if not results:
         yield "Nothing found."
 
@@ -149,32 +158,33 @@ def _dossier_lines(found: Mapping[str, Any]) -> Iterator[str]:
     from tiltyard.monsters.lore.dossier import behaviour_line
 
     yield f"The {found['species']}, under the rules of version {found['rules'] or 'none'}"
-    said = {
+    parts = {
         part.capitalize(): [f"{o['text']} [{o['source']}]" for o in found[part]] for part in _PARTS
     }
-    said["Checked in a fight"] = [
-        f"{behaviour_line(one)}: {reading['text']}"
+    parts["Checked in a fight"] = [
+        f"{behaviour_line(item)}: {reading['text']}"
         for reading in found["readings"]
-        for one in reading["behaviours"]
+        for item in reading["behaviours"]
     ]
-    said["Not understood, in whole or in part"] = [
-        f"{one['text']} [{one['source']}]: {one['why']}" for one in found["unread"]
+    parts["Not understood, in whole or in part"] = [
+        f"{item['text']} [{item['source']}]: {item['why']}" for item in found["unread"]
     ]
-    said["Decided by you"] = [
-        f"{one['text']} ({one['decision']})" for one in found["readings"] if one["decision"]
+    parts["Decided by you"] = [
+        f"{item['text']} ({item['decision']})" for item in found["readings"] if item["decision"]
     ] + [
-        f"{one['text']} ({one['decision']}, and no longer in the lore)" for one in found["outdated"]
+        f"{item['text']} ({item['decision']}, and no longer in the lore)"
+        for item in found["outdated"]
     ]
-    said["Only plain forms were read"] = list(filter(None, [found["reader"]["failure"]]))
-    said["At odds with itself"] = [
-        f"{one['text']} But: {one['against']['text']}" for one in found["contradictions"]
+    parts["Only plain forms were read"] = list(filter(None, [found["reader"]["failure"]]))
+    parts["At odds with itself"] = [
+        f"{item['text']} But: {item['against']['text']}" for item in found["contradictions"]
     ]
-    said["In conflict with the rules"] = [
-        f"{one['text']} The rule {one['rule']} says: {one['which_says']}"
-        for one in found["conflicts"]
+    parts["In conflict with the rules"] = [
+        f"{item['text']} The rule {item['rule']} says: {item['which_says']}"
+        for item in found["conflicts"]
     ]
-    said["Dropped"] = [f"{one['text']} ({one['why']})" for one in found["dropped"]]
-    for heading, lines in said.items():
+    parts["Dropped"] = [f"{item['text']} ({item['why']})" for item in found["dropped"]]
+    for heading, lines in parts.items():
         yield from [f"\n{heading}", *map(_wrapped, lines)] if lines else ()
 
 
