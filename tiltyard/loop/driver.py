@@ -197,7 +197,7 @@ class Driver:
         self._feed_learner()
         if self._plan.shared:  # Later, the learner would answer only after a whole rollout.
             self._save_if_due()
-        remaining = self._config.stop.sure_updates(self._counters, self._plan.most_steps_per_update)
+        remaining = self._config.stop.sure_updates(self._counters, self._plan.max_steps_per_update)
         weights, settings = self._updates.weights, self._updates.newest.collect
         with self._stopwatch.phase("collect"):
             self._buffer.issue(

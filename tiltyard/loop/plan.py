@@ -12,7 +12,7 @@ from tiltyard.core import seeds
 from tiltyard.core.payloads import Weights
 from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import HealthChecks
-from tiltyard.learner.learner import Learner
+from tiltyard.learner.learner import Learner, LearnerBlueprint
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
 from tiltyard.policies.registry import find_policy
@@ -24,33 +24,33 @@ from tiltyard.runs.checkpoints import Checkpoint
 class Plan(ABC):
     """All that the loop knows of a run. Each workload has a subclass."""
 
-    config: RunConfig  # as the run stores it
-    blueprint: Any  # builds the policy's modes in each role
+    config: RunConfig  # This is the config as the run stores it.
+    blueprint: LearnerBlueprint  # Each role builds its own mode from this.
     device: str
     learner_threads: int
-    kind_of_weights: object  # equal where one stage can take over from another
-    weights: Weights | None  # to start from
-    state: Mapping[str, Any]  # of the checkpoint to resume
+    kind_of_weights: object  # A stage can take over from another if theirs are equal.
+    weights: Weights | None  # The learner starts from these.
+    state: Mapping[str, Any]  # This comes from the checkpoint that is resumed.
 
-    subject: str  # the environment or the data, in a few words
-    spaces: dict[str, Any]  # for checkpoints
+    subject: str  # This names the environment or the data in a few words.
+    spaces: dict[str, Any]  # Checkpoints store this.
     goal: float | None
-    most_steps_per_update: int
+    max_steps_per_update: int
     evaluation_names: list[str]
-    training_names: list[str]  # the metrics under train/ that collectors add to the policy's
-    notes: tuple[str, ...] = ()  # warnings for the user, as the run begins
-    events: tuple[tuple[str, str], ...] = ()  # the kind and message of each to record then
-    curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # from its saved state
-    files: Mapping[str, str] = field(default_factory=dict)  # texts to keep, by name
+    training_names: list[str]  # Collectors add these metrics to the policy's, under train/.
+    notes: tuple[str, ...] = ()  # The user is warned of these as the run begins.
+    events: tuple[tuple[str, str], ...] = ()  # Each is a kind and a message, to log then too.
+    curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # It takes its state.
+    files: Mapping[str, str] = field(default_factory=dict)  # The run keeps these texts.
     is_local: bool = False
-    shared: bool = False  # the learners' processes hold the collectors and the evaluator
+    shared: bool = False  # If so, the learners' processes hold the collectors and the evaluator.
 
-    signs: ClassVar[HealthChecks]
+    health_checks: ClassVar[HealthChecks]
     stall_advice: ClassVar[str]
-    has_info_metrics: ClassVar[bool] = False  # the run may find more metrics as it goes
+    has_info_metrics: ClassVar[bool] = False  # If so, the run may find more metrics as it goes.
 
     @abstractmethod
-    def collector(self, place: int, counters: Counters) -> Role:
+    def collector(self, index: int, counters: Counters, /) -> Role:
         """Return a collector that begins at `counters`, with new episodes or problems."""
 
     @abstractmethod
@@ -59,13 +59,13 @@ class Plan(ABC):
 
     def collectors(self) -> list[Role]:
         """Return the collectors that the run starts with."""
-        places = range(self.config.collect.actors)
-        return [self.collector(place, self.first_counters) for place in places]
+        indices = range(self.config.collect.actors)
+        return [self.collector(index, self.first_counters) for index in indices]
 
     def learners(self) -> list[Role]:
         """Return the learners. They share one seed, since all draw the same minibatches."""
-        given = self.blueprint, self.device, self.config.seed, self.weights
-        build = partial(Learner, *given, self.state.get("learner", {}))
+        arguments = self.blueprint, self.device, self.config.seed, self.weights
+        build = partial(Learner, *arguments, self.state.get("learner", {}))
         seed = self._seed("learner", self.first_counters)
         return [
             Role(
@@ -90,13 +90,8 @@ class Plan(ABC):
         state = self.state.get("command", {})
         stop = self.config.stop
         limits = RunLimits(stop.steps, stop.updates, stop.seconds)
-        build = partial(
-            CommandActor,
-            CommandSpec.of(find_policy(config.name), config),
-            state,
-            self.curriculum,
-            limits,
-        )
+        spec = CommandSpec.of(find_policy(config.name), config)
+        build = partial(CommandActor, spec, state, self.curriculum, limits)
         return Role("command", build, self._seed("command", self.first_counters))
 
     def roles(self) -> list[Role]:
@@ -122,5 +117,5 @@ class Plan(ABC):
         """The number of updates that were made before this start."""
         return self.first_counters.updates
 
-    def _seed(self, role: str, counters: Counters, place: int = 0) -> int:
-        return int(seeds.generator(self.config.seed, role, place, counters.updates).integers(2**32))
+    def _seed(self, role: str, counters: Counters, index: int = 0) -> int:
+        return int(seeds.generator(self.config.seed, role, index, counters.updates).integers(2**32))

@@ -67,7 +67,7 @@ class Recorder:
 
     def _start_from(self, plan: Plan) -> None:
         """Cut the logs back to the plan's checkpoint, but keep the record of every recovery."""
-        self._plan, self._health = plan, HealthMonitor(plan.goal, plan.signs)
+        self._plan, self._health = plan, HealthMonitor(plan.goal, plan.health_checks)
         folder, first = self._folder, plan.first_update
         kept = [
             event

@@ -1,4 +1,4 @@
-"""A policy with its model chosen: what travels to each role, so that it can build its own mode."""
+"""The blueprint from which each role builds its own mode, and the copying of weights."""
 
 import copy
 import inspect
@@ -22,20 +22,23 @@ from tiltyard.policies.ppo_lstm import RecurrentPPO
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 
-Adapter = Callable[[Any, PolicyConfig], Any]  # turns another framework's model into a factory
+Adapter = Callable[[Any, PolicyConfig], Any]  # This makes a factory of another framework's model.
 
 
 @dataclass(frozen=True)
 class Blueprint:
+    """A policy with its model chosen, which is sent to every role."""
+
     policy: Policy[Any]
-    model: Any  # a user's class, factory or instance; None for the policy's own
+    model: Any  # This is a user's class, factory or instance, or None for the default model.
 
     @classmethod
     def of(cls, config: PolicyConfig, spaces: Spaces, adapt: Adapter | None = None) -> Self:
+        """Choose the policy and the model that the config names for these spaces."""
         policy = find_policy(config.name)
         assert issubclass(policy, Policy)
         if (config.model or "").lower() == "lstm":
-            return cls(_recurrent(policy, config, spaces), None)
+            return cls(_recurrent_policy(policy, config, spaces), None)
         model = resolve(config.model, "policy.model") if config.model else None
         model = adapt(model, config) if adapt else model
         if config.model_kwargs and (model is None or isinstance(model, nn.Module)):
@@ -47,14 +50,16 @@ class Blueprint:
 
     @property
     def config(self) -> PolicyConfig:
+        """The `policy.*` keys."""
         config: PolicyConfig = self.policy.config
         return config
 
     def network(self) -> nn.Module:
-        # Always in eval mode: dropout would make the policy that learns differ from one that acted.
+        """Build a new network, in torch's eval mode."""
+        # In training mode, dropout would make the policy that learns differ from one that acted.
         model = self._model().eval()
         if any(map(nn.parameter.is_lazy, model.parameters())):
-            model(torch.zeros(1, self.policy.spaces.observation.size))  # gives them their shapes
+            model(torch.zeros(1, self.policy.spaces.observation.size))  # This fixes their shapes.
         return self.policy.network(model).eval()
 
     def _model(self) -> nn.Module:
@@ -81,18 +86,21 @@ class Blueprint:
     def learn_mode(
         self, network: Any, rng: np.random.Generator, device: str, team: Team
     ) -> LearnMode[Any, Any]:
+        """Build the learn mode around the learner's network."""
         spaces = self.policy.spaces
         return self.policy.learn_mode(self.config, spaces, network, rng, device, team=team)
 
     def collect_mode(self, rng: np.random.Generator) -> CollectMode[Any, Any]:
+        """Build a collect mode with a network of its own."""
         return self.policy.collect_mode(self.policy.config, self.policy.spaces, self.network(), rng)
 
     def eval_mode(self) -> EvalMode[Any, Any]:
+        """Build an eval mode with a network of its own."""
         rng = np.random.default_rng(0)
         return self.policy.eval_mode(self.policy.config, self.policy.spaces, self.network(), rng)
 
 
-def _recurrent(policy: type[Policy[Any]], config: Any, spaces: Spaces) -> Policy[Any]:
+def _recurrent_policy(policy: type[Policy[Any]], config: Any, spaces: Spaces) -> Policy[Any]:
     if policy is not PPO:
         raise BadInput(
             f"policy.model=lstm is for ppo. Give {config.name} its last few observations instead: "
@@ -104,11 +112,12 @@ def _recurrent(policy: type[Policy[Any]], config: Any, spaces: Spaces) -> Policy
 
 
 def read_weights(network: nn.Module) -> dict[str, Array]:
+    """Return a copy of the network's state as arrays."""
     return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 
 
 def write_weights(network: nn.Module, weights: Weights) -> None:
-    """In place, since a compiled kernel may share the parameters' memory."""
+    """Copy weights into the network in place, since a kernel may share the parameters' memory."""
     for name, tensor in network.state_dict().items():
         if tensor.is_cpu:
             tensor.numpy()[...] = weights[name]
@@ -116,15 +125,18 @@ def write_weights(network: nn.Module, weights: Weights) -> None:
             tensor.copy_(torch.tensor(weights[name]))
 
 
-def shapes_of(network: nn.Module) -> dict[str, tuple[int, ...]]:
+def weight_shapes(network: nn.Module) -> dict[str, tuple[int, ...]]:
+    """Return the shape of each tensor in the network's state, by name."""
     return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
 
 
 def check_weights(network: nn.Module, weights: Weights, source: object) -> None:
-    check_shapes(shapes_of(network), weights, source)
+    """Raise `BadInput`, naming `source`, if the weights do not fit the network."""
+    check_shapes(weight_shapes(network), weights, source)
 
 
 def check_shapes(wanted: dict[str, tuple[int, ...]], weights: Weights, source: object) -> None:
+    """Raise `BadInput`, naming `source`, unless the weights have exactly these shapes."""
     found = {name: array.shape for name, array in weights.items()}
     for name in sorted(wanted | found):
         if wanted.get(name) != found.get(name):

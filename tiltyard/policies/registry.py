@@ -16,7 +16,7 @@ def register_policy(name: str, policy: type[Policy[Any]]) -> None:
     """Let `policy.name=NAME` mean this class."""
     if name.lower() in declared_table("policies") or ":" in name:
         raise BadInput(f"A policy cannot be registered as {name}: choose another name.")
-    _registered[name.lower()] = reference_to(_checked(policy, name))
+    _registered[name.lower()] = reference_to(_check_policy(policy, name))
 
 
 def find_policy(name: str) -> type[Algorithm]:
@@ -24,7 +24,7 @@ def find_policy(name: str) -> type[Algorithm]:
     known = declared_table("policies") | _registered
     if ":" not in name and name.lower() not in known:
         raise unknown_name("policy", name, known)
-    return _checked(resolve(known.get(name.lower(), name), "policy.name"), name)
+    return _check_policy(resolve(known.get(name.lower(), name), "policy.name"), name)
 
 
 def registered_policies() -> dict[str, type[Any]]:
@@ -58,7 +58,7 @@ def read_policy_config(values: object) -> PolicyConfig:
     return PolicyConfig.read(values, "policy")
 
 
-def _checked(policy: object, name: str) -> type[Algorithm]:
+def _check_policy(policy: object, name: str) -> type[Algorithm]:
     if not (isinstance(policy, type) and issubclass(policy, Algorithm)):
         raise BadInput(f"The policy {name} should be a subclass of tiltyard.Policy.")
     parts = ("config_type", "learn_mode", "collect_mode", "eval_mode")

@@ -25,7 +25,7 @@ from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.base import ReplayConfig
-from tiltyard.policies.blueprint import Blueprint, check_weights, shapes_of
+from tiltyard.policies.blueprint import Blueprint, check_weights, weight_shapes
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.config import ControlRun
@@ -48,7 +48,7 @@ class ControlPlan(Plan):
     blueprint: Blueprint
     environment: Environment
 
-    signs = CONTROL_CHECKS
+    health_checks = CONTROL_CHECKS
     stall_advice = (
         "An environment that hangs is replaced after collect.timeout; if it is only slow, a "
         "smaller collect.steps gives updates sooner."
@@ -85,13 +85,13 @@ class ControlPlan(Plan):
             environment=environment,
             device=device,
             learner_threads=choose_threads(config, network, busy_cores=collecting),
-            kind_of_weights=(shapes_of(network), environment.spaces.meanings()),
+            kind_of_weights=(weight_shapes(network), environment.spaces.meanings()),
             weights=start.weights if start else None,
             state=_resumed_state(resumed, spaces) if resumed else {},
             subject=config.env.id,
             spaces=spaces,
             goal=environment.source.goal if config.stop.goal is None else config.stop.goal,
-            most_steps_per_update=config.steps_per_update * (environment.agents or 1),
+            max_steps_per_update=config.steps_per_update * (environment.agents or 1),
             evaluation_names=[*EVAL_METRICS, *environment.metric_names],
             training_names=environment.metric_names,
             notes=tuple(_warnings(config, environment)),

@@ -48,7 +48,7 @@ class TextPlan(Plan):
     problems: list[Problem]
     held_out: list[Example]
 
-    signs = TEXT_CHECKS
+    health_checks = TEXT_CHECKS
     stall_advice = "A smaller collect.steps or policy.max_new_tokens gives updates sooner."
 
     @classmethod
@@ -123,7 +123,7 @@ class TextPlan(Plan):
             state=resumed.state if resumed else {},
             spaces={},
             goal=config.stop.goal,
-            most_steps_per_update=config.collect.steps * config.policy.rounds,
+            max_steps_per_update=config.collect.steps * config.policy.rounds,
             notes=(*notes, *start_notes),
             shared=shared,
             training_names=_training_names(spec, work["task"]),
