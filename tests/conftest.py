@@ -1,4 +1,5 @@
 import gc
+import os
 import subprocess
 import sys
 
@@ -28,6 +29,13 @@ def _own_key_and_approvals(tmp_path_factory):
         for name in ("TILTYARD_APPROVED", "TILTYARD_REGISTRY", "TILTYARD_TOKEN"):
             patch.delenv(name, raising=False)
         make_keys(home / "tiltyard/signing")
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _forked_ray_workers():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(ROOT / "tests/fork_server"), prepend=os.pathsep)
         yield
 
 
