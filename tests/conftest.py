@@ -1,12 +1,11 @@
 import gc
-import os
-import subprocess
 import sys
 
 import pytest
 from hypothesis import settings
 
 from tests.browsers import chromium
+from tests.forks import PYTHONPATH, ForkedCommand
 from tests.running import COMMAND, ROOT, rows, wait_until
 from tiltyard.monsters.rules.signing import make_keys
 
@@ -34,8 +33,9 @@ def _own_key_and_approvals(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="session")
 def _forked_ray_workers():
+    """Let the workers of every Ray share their imports, as fork_servers/ explains."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYTHONPATH", str(ROOT / "tests/fork_server"), prepend=os.pathsep)
+        patch.setenv("PYTHONPATH", PYTHONPATH)
         yield
 
 
@@ -52,19 +52,12 @@ def run(tmp_path):
 
 @pytest.fixture
 def launch(run):
-    """Starts `tiltyard train` in a process group of its own, and waits for so many rows."""
+    """Return a function that starts `tiltyard train` in a new session, and waits for rows."""
     started = []
 
-    def start(*arguments, until_rows, **options):
-        process = subprocess.Popen(
-            [*COMMAND, "train", *map(str, arguments), "--out", str(run)],
-            cwd=ROOT,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            start_new_session=True,
-            **options,
-        )
+    def start(*arguments, until_rows):
+        arguments = "train", *arguments, "--out", run
+        process = ForkedCommand(COMMAND, arguments, ROOT, merge_stderr=True)
         started.append(process)
         wait_until(lambda: process.poll() is not None or len(rows(run)) >= until_rows)
         assert process.poll() is None, process.communicate()[0]

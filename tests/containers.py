@@ -9,6 +9,7 @@ import sys
 import tarfile
 from pathlib import Path
 
+from tests.forks import ForkedCommand
 from tests.running import ROOT
 
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1])
@@ -41,10 +42,15 @@ def start(root, *arguments, variables=None):
     """In an empty folder, and with no approvals, so that it has only what the job was given."""
     program, *fixed = ENTRYPOINT[ENTRYPOINT.index("--") + 1 :]  # tini only passes signals on
     (empty := root.with_name("empty")).mkdir(exist_ok=True)
+    command = [Path(sys.executable).with_name(program)]
+    arguments = [*fixed, *arguments, "--root", root]
+    env = {**(variables or os.environ), "XDG_CONFIG_HOME": str(root.with_name("config"))}
+    if not variables:
+        return ForkedCommand(command, arguments, empty, env, merge_stderr=True)
     return subprocess.Popen(
-        [Path(sys.executable).with_name(program), *fixed, *arguments, "--root", root],
+        [*command, *arguments],
         cwd=empty,
-        env={**(variables or os.environ), "XDG_CONFIG_HOME": str(root.with_name("config"))},
+        env=env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

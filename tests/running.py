@@ -12,6 +12,7 @@ import torch
 from typer.testing import CliRunner
 
 import tiltyard
+from tests.forks import ForkedCommand
 from tests.toy_text import TINY
 from tiltyard.cli.main import app
 from tiltyard.training.keys import nest, read_overrides
@@ -98,8 +99,13 @@ def as_arguments(keys):
 
 
 def cli(*arguments, cwd=ROOT, **options):
-    command = [*COMMAND, *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=300, **options)
+    """Run a command in a process of its own, and return as `subprocess.run` does."""
+    process = ForkedCommand(COMMAND, arguments, cwd, **options)
+    try:
+        stdout, stderr = process.communicate()
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
 def cli_here(*arguments):
