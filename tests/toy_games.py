@@ -69,7 +69,7 @@ class Ladder(tiltyard.Game):
             self.flaw, self.fights[:] = None, np.nan
             raise GameCrashed("It fell.")
         counts = self.fights[:, 4].astype(int)
-        birds = [(n + 1, n) for many in counts for n in random.Random(0).sample(range(many), many)]
+        birds = [bird for many in counts[counts > 0].tolist() for bird in _shuffled_birds(many)]
         own = self.fights[:, :3] * [1, {"range": 99, "nan": np.nan}.get(self.flaw, 1), 1]
         return tiltyard.GameState(own[:, : 2 if self.flaw == "narrow" else 3], birds, counts)
 
@@ -98,6 +98,11 @@ class Ladder(tiltyard.Game):
     def restore(self, fight, saved):
         kept = 2 if self.flaw == "forgetful" else 5
         self.fights[fight, :kept] = np.frombuffer(saved)[:kept]
+
+
+@cache
+def _shuffled_birds(count):
+    return [(n + 1, n) for n in random.Random(0).sample(range(count), count)]
 
 
 def ladder(count=None, rules=None, **kwargs):
