@@ -64,7 +64,7 @@ class ActionTree:
 
 @dataclass(frozen=True)
 class GameLayout:
-    """Where each feature lies in an observation, and the tree of actions.
+    """The place of each feature in an observation, and the tree of actions.
 
     An observation is `SLOTS` entities, the side's own features, and then a score for each action
     name. An entity's first feature says whether its slot is filled. Environments, networks and
