@@ -106,7 +106,7 @@ def get(
 ) -> None:
     """Fetch a version's files, each checked against its hash."""
     with exit_codes():
-        from tiltyard.runs.outputs import require_empty, staged_folder
+        from tiltyard.runs.store import require_empty, staged_folder
 
         opened = _open_registry(place)
         entry = opened.find(version)

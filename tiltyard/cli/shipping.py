@@ -58,7 +58,7 @@ def export(
 ) -> None:
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
     with exit_codes():
-        from tiltyard.runs.outputs import list_entries
+        from tiltyard.runs.store import list_entries
         from tiltyard.training.stored import export_model
 
         how: dict[str, Any] = {"format": form, "merge": merge, "checkpoint": checkpoint, "key": key}
@@ -78,7 +78,7 @@ def check_bundle(
     with exit_codes():
         from tiltyard.monsters.rules.signing import trusted_bytes
         from tiltyard.monsters.runtime.bundle import Bundle
-        from tiltyard.runs.outputs import local_folder
+        from tiltyard.runs.store import local_folder
 
         key = None if trusted_key is None else trusted_bytes(trusted_key)
         found = Bundle.read(local_folder(path), key).summary()

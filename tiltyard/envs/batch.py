@@ -13,12 +13,11 @@ from tiltyard.core.payloads import Array
 from tiltyard.core.routes import Route
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import InfoTally, info_of_env
 from tiltyard.envs.layers import find_mask, mask_method, vector_mask_method
 from tiltyard.envs.lessons import LessonTracker
 from tiltyard.envs.reward_meter import Meter, metered_step
-from tiltyard.envs.source import EnvSource
+from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.envs.watchdog import GRACE_SECONDS, watchdog
 
 WRAPPED_RETURN = "wrapped_return"  # the metric of what the outermost wrapper pays

@@ -14,7 +14,6 @@ from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, SerialBatch, VectorBatch, wrap_env_errors
-from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import InfoTally
 from tiltyard.envs.layers import (
     find_mask,
@@ -26,7 +25,7 @@ from tiltyard.envs.layers import (
 from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
 from tiltyard.envs.normalisers import Normaliser, check_outer_wrappers
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
-from tiltyard.envs.source import EnvConfig, EnvRegistry, EnvSource, find_source
+from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, find_source
 from tiltyard.envs.watchdog import watchdog
 
 OPENING_SECONDS = 300.0  # A simulator that steps quickly may still start slowly.

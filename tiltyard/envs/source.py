@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -22,7 +22,8 @@ from tiltyard.core.references import (
     script_mentions,
     script_name,
 )
-from tiltyard.envs.built_in import BuiltIn
+from tiltyard.core.routes import Route
+from tiltyard.core.spaces import SpaceOutline
 from tiltyard.envs.normalisers import Normaliser, disable_normalisers, find_normalisers
 from tiltyard.envs.reward_meter import Meter, install_meter
 from tiltyard.envs.wrappers import WrapperConfigs, WrapperSpec
@@ -43,6 +44,29 @@ class EnvConfig(Section):
 
 
 EnvRegistry = Callable[[EnvConfig], "EnvSource | None"]  # Another framework's is asked first.
+
+
+class BuiltIn:
+    """The base of Tiltyard's own environments, which may declare metrics and read files."""
+
+    metrics: Mapping[str, str] = {}  # from keys of `info` to the metrics that they become
+    outline: SpaceOutline | None = None
+
+    @classmethod
+    def read_files(cls, kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments with their files read, so that no worker needs those files."""
+        return kwargs
+
+    @staticmethod
+    def refuse_others(kwargs: Mapping[str, Any], known: Sequence[str]) -> None:
+        """Raise `BadInput` for any argument that is not among the known ones."""
+        for key in (key for key in kwargs if key not in known):
+            hint = suggest(key, known) or f" Valid: {', '.join(known)}."
+            raise BadInput(f"This environment takes no env.kwargs.{key}.{hint}")
+
+    def route(self) -> Route | None:
+        """Return the route of the first environment's episode so far, if it records one."""
+        return None
 
 
 class MadeEnv(NamedTuple):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tiltyard.monsters.lore.loaders import load_lore
 from tiltyard.monsters.lore.store import open_store
-from tiltyard.runs.outputs import require_empty, staged_folder
+from tiltyard.runs.store import require_empty, staged_folder
 from tiltyard.training.keys import Overrides, nest, read_overrides
 
 

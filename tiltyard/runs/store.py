@@ -1,4 +1,4 @@
-"""Files by name, in a local folder or below an s3:// address, on `pyarrow.fs`.
+"""Files in a local folder or below an s3:// address, on `pyarrow.fs`, for inputs and results.
 
 pyarrow and boto3 are imported on first use, since a run on a local disk needs neither.
 """
@@ -7,16 +7,24 @@ import io
 import os
 import re
 import shutil
+import tempfile
+import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 from urllib.parse import parse_qsl
 
 from tiltyard.core.errors import BadInput
-from tiltyard.runs.files import folder_lock, parse_versioned, to_json, write_atomically
+from tiltyard.runs.files import (
+    ScratchFolder,
+    folder_lock,
+    parse_versioned,
+    to_json,
+    write_atomically,
+)
 from tiltyard.runs.paths import is_url, join_location, persistent_path
 
 _CHUNK = 16 * 2**20  # bytes in one request
@@ -24,6 +32,7 @@ _CHUNK = 16 * 2**20  # bytes in one request
 _ADDRESS = re.compile(r"s3://?(?P<path>[\w.-]+(/[^?]*)?)(?P<options>\?.*)?", re.I | re.A | re.S)
 # S3 answers with these if the object has changed, is being changed, or has gone.
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_scratch = cache(ScratchFolder)
 
 
 def open_store(place: str | os.PathLike[str]) -> "FileStore":
@@ -33,6 +42,69 @@ def open_store(place: str | os.PathLike[str]) -> "FileStore":
     if (folder := persistent_path(place)).is_file():
         raise BadInput(f"{place} is a file. Give a folder, or s3://BUCKET/NAME.")
     return LocalStore(folder)
+
+
+def location_of(out: str | os.PathLike[str]) -> Path | str:
+    """Return the address in its plain form, or the absolute path that outlasts a job."""
+    return str(S3Store.at(out)) if is_url(out) else persistent_path(out)
+
+
+def require_empty(out: str | os.PathLike[str]) -> Path | str:
+    """Return the location for a result, or raise `BadInput` if it holds something already."""
+    if list_entries(location := location_of(out)):
+        raise BadInput(f"{out} holds something already. Give a new or empty folder as --out.")
+    return location
+
+
+def list_entries(out: Path | str) -> set[str]:
+    """Return the names in a folder, or a file's own name."""
+    if isinstance(out, str):
+        return S3Store.at(out).entries()
+    return {path.name for path in (out.iterdir() if out.is_dir() else [out]) if path.exists()}
+
+
+def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
+    """Return a file, or the file of that name in a folder. One on S3 is downloaded first."""
+    if not is_url(location):
+        return Path(location, name).expanduser()
+    start, mark, options = str(join_location(str(location), name) if name else location).partition(
+        "?"
+    )
+    folder, _, name = start.rpartition("/")
+    path = _scratch().path / uuid.uuid4().hex / name
+    S3Store.at(folder + mark + options).download(name, path)
+    return path
+
+
+def local_folder(location: str | os.PathLike[str]) -> Path:
+    """Return a folder. One on S3 is downloaded first, and lasts as long as this process."""
+    if not is_url(location):
+        return Path(location).expanduser()
+    store = S3Store.at(location)
+    path = _scratch().path / uuid.uuid4().hex
+    for name in store.names():
+        store.download(name, path / name)
+    return path
+
+
+@contextmanager
+def staged_folder(out: Path | str) -> Iterator[Path]:
+    """Yield a path at which to make a folder, whose files move to `out` if nothing is raised."""
+    beside = out.parent if isinstance(out, Path) else None
+    if beside:
+        beside.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=beside, prefix=".") as scratch:
+        yield (built := Path(scratch, "partial"))
+        if isinstance(out, str):
+            store = S3Store.at(out)
+            for path in filter(Path.is_file, built.rglob("*")):
+                with path.open("rb") as file:
+                    store.upload(path.relative_to(built).as_posix(), file)
+        elif not out.exists():
+            built.rename(out)
+        else:  # It may be the folder that the user's shell is in.
+            for path in built.iterdir():
+                path.rename(out / path.name)
 
 
 class FileStore(ABC):

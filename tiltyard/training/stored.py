@@ -12,8 +12,8 @@ from tiltyard.loop.config import import_path_of
 from tiltyard.loop.local import Globals
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import require_empty, staged_folder
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB_PREFIX
+from tiltyard.runs.store import require_empty, staged_folder
 from tiltyard.training.configure import relocate_stage_inputs
 from tiltyard.training.keys import Keys, Overrides, merge, nest, read_overrides
 from tiltyard.workloads.artefact import find_artefact

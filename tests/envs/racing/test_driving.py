@@ -10,7 +10,7 @@ from tiltyard.envs.racing import car, lines, sensors, simulator
 from tiltyard.envs.racing.circuit import VERGE, speed_profile
 from tiltyard.envs.racing.env import RacingEnv, RacingVectorEnv
 from tiltyard.envs.racing.simulator import CAR, RUN_UP, SECONDS
-from tiltyard.envs.racing.track_generator import BUILT_IN_TRACKS, generate_circuit
+from tiltyard.envs.racing.tracks import BUILT_IN_TRACKS, generate_circuit
 
 RACING = "tiltyard/Racing-v0"
 

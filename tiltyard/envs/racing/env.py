@@ -12,10 +12,10 @@ from gymnasium.vector.utils import batch_space
 
 from tiltyard.core.payloads import Array
 from tiltyard.core.routes import Route
-from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.racing import sensors
 from tiltyard.envs.racing.simulator import REWARD_PARTS, SECONDS, Simulator
 from tiltyard.envs.racing.tracks import Track, read_tracks
+from tiltyard.envs.source import BuiltIn
 
 _Info = dict[str, Any]
 

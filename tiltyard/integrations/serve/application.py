@@ -14,7 +14,7 @@ from tiltyard.cluster.private_ray import connected
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, require_extra, unknown_name
 from tiltyard.runs import approvals
-from tiltyard.runs.outputs import location_of
+from tiltyard.runs.store import location_of
 from tiltyard.training.serving import model_loader
 from tiltyard.workloads.artefact import ModelLoader, Signers
 from tiltyard.workloads.serving import RequestBody, ServingModel

@@ -14,7 +14,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.yaml_text import to_yaml
 from tiltyard.monsters.arena.open5e import Creature, CreatureFeature, read_creatures
 from tiltyard.monsters.arena.species import FORMAT, Species
-from tiltyard.runs.outputs import require_empty, staged_folder
+from tiltyard.runs.store import require_empty, staged_folder
 
 _TYPES = {
     **dict.fromkeys(("bludgeoning", "piercing", "slashing"), "physical"),

@@ -30,7 +30,7 @@ from tiltyard.monsters.runtime.bundle import ORIGIN, RULES, Bundle, sign_bundle
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import local_folder, require_empty, staged_folder
+from tiltyard.runs.store import local_folder, require_empty, staged_folder
 from tiltyard.training.keys import Overrides, read_overrides
 from tiltyard.workloads.control.agent import load_eval_mode
 

@@ -16,15 +16,14 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.envs.built_in import BuiltIn
 from tiltyard.envs.infos import info_of_env
-from tiltyard.envs.source import EnvSource
+from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
 from tiltyard.monsters.game.scenarios import ScenarioFile
 from tiltyard.monsters.game.source import CheckedGame, GameSource, ReplayableGame
 from tiltyard.monsters.rules.file import RuleFile, RulesConfig
-from tiltyard.runs.outputs import local_copy
+from tiltyard.runs.store import local_copy
 
 _Info = dict[str, Any]
 

@@ -42,7 +42,7 @@ from tiltyard.monsters.rules.file import MOST_RULES
 from tiltyard.monsters.rules.rulebook import Rulebook
 from tiltyard.monsters.teachers.model import open_teacher
 from tiltyard.monsters.teachers.questions import TeachersConfig
-from tiltyard.runs.outputs import local_copy
+from tiltyard.runs.store import local_copy
 
 FORMAT = 1
 _MAX_ENCOUNTERS = 10

@@ -23,7 +23,7 @@ from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.workloads.config import GameRun
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import list_entries, local_folder, location_of
+from tiltyard.runs.store import list_entries, local_folder, location_of
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.stored import open_run
 from tiltyard.workloads.control.agent import load_eval_mode

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.policy.game_spec import Scenario
 from tiltyard.runs.files import read_versioned
-from tiltyard.runs.outputs import local_copy
+from tiltyard.runs.store import local_copy
 from tiltyard.tasks.interface import Example
 from tiltyard.tasks.solutions import split_thought
 

@@ -27,9 +27,9 @@ from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.files import read_versioned, to_json
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import local_folder, location_of, require_empty, staged_folder
 from tiltyard.runs.paths import join_location
 from tiltyard.runs.programs import programs_in
+from tiltyard.runs.store import local_folder, location_of, require_empty, staged_folder
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
 from tiltyard.training.train import train
 

@@ -24,8 +24,7 @@ from tiltyard.monsters.runtime.bundle import (
     sha256,
 )
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import list_entries, local_folder, location_of
-from tiltyard.runs.store import open_store
+from tiltyard.runs.store import list_entries, local_folder, location_of, open_store
 from tiltyard.runs.targets import missed_targets
 
 FORMAT = 1

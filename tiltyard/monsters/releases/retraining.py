@@ -22,7 +22,7 @@ from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.monsters.runtime.telemetry import TelemetryCounter, TelemetryLine
 from tiltyard.runs.approval_gate import refusal_source
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import require_empty
+from tiltyard.runs.store import require_empty
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.train import train

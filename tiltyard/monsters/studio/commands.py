@@ -19,7 +19,7 @@ from tiltyard.monsters.studio.routes.rules import RuleRoutes
 from tiltyard.monsters.studio.routes.runs import RunRoutes
 from tiltyard.monsters.studio.routes.teacher import TeacherRoutes
 from tiltyard.monsters.studio.routes.telemetry import TelemetryRoutes
-from tiltyard.runs.outputs import local_copy
+from tiltyard.runs.store import local_copy
 
 
 def routes_for(path: str | os.PathLike[str], key: str | None) -> server.RouteGroups:

@@ -23,7 +23,7 @@ from tiltyard.monsters.policy.planner_dataset import CARD, FORMAT
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.runs.files import check_format, to_json, write_atomically
-from tiltyard.runs.outputs import local_copy
+from tiltyard.runs.store import local_copy
 from tiltyard.tasks.step_rewards import find_action, is_one_action, step_start
 
 _Rows = list[dict[str, Any]]

@@ -16,7 +16,7 @@ from tiltyard.monsters.pipeline.families import Families
 from tiltyard.monsters.runtime.bundle import MANIFEST, Bundle, Trust
 from tiltyard.monsters.runtime.monster import Monster
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.outputs import list_entries, local_folder, location_of
+from tiltyard.runs.store import list_entries, local_folder, location_of
 from tiltyard.training.keys import Keys
 from tiltyard.training.serving import require_servable, serve_run
 from tiltyard.workloads.artefact import Artefact, ModelLoader, Signers

@@ -10,8 +10,7 @@ from tiltyard.runs.disk import DiskStorage
 from tiltyard.runs.files import ScratchFolder
 from tiltyard.runs.s3.checkpoints import S3Checkpoints
 from tiltyard.runs.s3.heartbeat import Heartbeat, TakenOver
-from tiltyard.runs.s3.requests import S3Requests
-from tiltyard.runs.s3.sync import SyncThreads, Uploader
+from tiltyard.runs.s3.sync import S3Requests, SyncThreads, Uploader
 from tiltyard.runs.store import S3Error, S3Store
 
 

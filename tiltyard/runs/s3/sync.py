@@ -1,18 +1,21 @@
-"""Keeps the bucket up with a live run's mirror, from threads, so the loop never waits for S3."""
+"""Keeps a live run's mirror and bucket in step, from threads, so the loop never waits for S3."""
 
+import secrets
 import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tiltyard.core.errors import BadInput
+from tiltyard.runs.files import read_versioned, to_json
+from tiltyard.runs.requests import FORMAT, Requests
 from tiltyard.runs.s3 import heartbeat
 from tiltyard.runs.s3.checkpoints import S3Checkpoints
 from tiltyard.runs.s3.heartbeat import Heartbeat, TakenOver
-from tiltyard.runs.s3.requests import S3Requests
 from tiltyard.runs.store import S3Store
 
 REST_SECONDS = 2.0  # between rounds of uploads, or as long as the last round took
@@ -29,7 +32,7 @@ class SyncThreads:
     """
 
     def __init__(
-        self, uploader: "Uploader", beats: Heartbeat, requests: S3Requests, where_copy_is: str
+        self, uploader: "Uploader", beats: Heartbeat, requests: "S3Requests", where_copy_is: str
     ) -> None:
         self._uploader, self._heartbeat, self._requests = uploader, beats, requests
         self._where_copy_is = where_copy_is  # a sentence that says where the mirror is
@@ -181,3 +184,35 @@ class Uploader:
                         name = path.relative_to(self._mirror).as_posix()
                         versions[name] = seen.st_ino, seen.st_size, seen.st_mtime_ns
         return versions
+
+
+class S3Requests(Requests):
+    """The requests of a run on S3, where two senders cannot agree on the next number.
+
+    Each leaves its request in `inbox/` under a name of its own, and the driver numbers them.
+    """
+
+    def __init__(self, run: S3Store, mirror: Path) -> None:
+        super().__init__(mirror / "requests")
+        self._inbox = run / "inbox"
+        self._arrival = mirror / ".request"
+        self._numbered: set[str] | None = None  # known once this process holds the run
+
+    def add(self, changes: Mapping[str, Any]) -> None:
+        if self._numbered is not None:
+            super().add(changes)
+            return
+        request = to_json({"format": FORMAT, "settings": changes}).encode()
+        self._inbox.write(f"{time.time_ns()}-{secrets.token_hex(4)}.json", request)
+
+    def receive(self) -> None:
+        """Number the new requests in `inbox/`. The earlier ones must be in the mirror already."""
+        if self._numbered is None:
+            self._numbered = {request.get("inbox", "") for request in self._stored_after(0)}
+        for name in self._inbox.names_by_age():
+            if name not in self._numbered:
+                self._inbox.download(name, self._arrival)
+                damaged = BadInput(f"{self._inbox / name} is not a request. Remove it.")
+                request = read_versioned(self._arrival, FORMAT, damaged)
+                self._store(request | {"inbox": name})
+                self._numbered.add(name)
