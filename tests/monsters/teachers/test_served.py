@@ -111,6 +111,11 @@ def test_a_key_is_in_no_message_even_if_the_server_repeats_it(monkeypatch, key):
     assert "sesame" not in str(error.value)
 
 
+def test_a_url_whose_port_is_no_number_is_refused():
+    with pytest.raises(BadInput, match=r"teachers\.planner"):
+        TeachersConfig.read({"planner": {"model": "sage", "url": "http://127.0.0.1:x"}}, "teachers")
+
+
 def test_a_reply_that_is_too_long_is_given_up():
     with chat_server(lambda _: "x" * 2**22) as server, pytest.raises(RunFailed, match="too long"):
         ask(server, retries=0)

@@ -78,7 +78,7 @@ def build_dossier(
         encounters: Any = find_encounters(store, species, situation or "")
         if situation is None:
             situations = spec.situations[: _MAX_SITUATIONS if encounters else 0]
-            encounters = {"": encounters}
+            encounters = {"": encounters}  # These serve a situation that has none of its own.
             for names in situations:
                 encounters["/".join(names)] = find_encounters(store, species, " ".join(names))
     glossary = Glossary(spec.declaration, spec.side, species)

@@ -280,9 +280,8 @@ def _embed_passages(embedder: str, passages: Sequence[Passage]) -> Iterator[tupl
         [replace(passage, text=sentence).search_text for sentence in own]
         for passage, own in zip(passages, bare, strict=True)
     ]
-    texts = [passage.search_text for passage in passages] + [
-        text for own in bare + titled for text in own
-    ]
+    texts = [passage.search_text for passage in passages]
+    texts += [text for own in bare + titled for text in own]
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
     vectors = models.embed(embedder, list(rows))
     for passage, *forms in zip(passages, bare, titled, strict=True):
