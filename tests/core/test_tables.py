@@ -125,7 +125,6 @@ def test_a_row_knows_where_it_begins(name, content, places):
     ("content", "expected"),
     [
         ("My set, v2, final\n# prompt\n;\n PROMPT ;n\n1,5;2\n", {"PROMPT": "1,5", "n": "2"}),
-        ("Exported,today\nprompt,n\nanswer,2\n", {"prompt": "answer", "n": "2"}),
         ("Track,,\n# metres, east, north\nx,y,w\n1,2,3\n", {"x": "1", "y": "2", "w": "3"}),
         ("x;y\n1,5;2,5\n", {"x": "1,5", "y": "2,5"}),
         ('prompt, answer\na, "b, c"\n', {"prompt": "a", "answer": "b, c"}),
@@ -137,11 +136,23 @@ def test_a_row_knows_where_it_begins(name, content, places):
             "# id, prompt, answer\nid,prompt,answer\n1,a,b",
             {"id": "1", "prompt": "a", "answer": "b"},
         ),
+    ],
+)
+@pytest.mark.filterwarnings("error")
+def test_csv_as_people_lay_it_out(content, expected):
+    assert values("a.csv", content) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("Exported,today\nprompt,n\nanswer,2\n", {"prompt": "answer", "n": "2"}),
         ("By,Ann\nOn,Monday\nprompt,answer\na,b\n", {"prompt": "a", "answer": "b"}),
     ],
 )
-def test_csv_as_people_lay_it_out(content, expected):
-    assert values("a.csv", content) == [expected]
+def test_a_full_row_above_the_header_is_left_out_with_a_warning(content, expected):
+    with pytest.warns(UserWarning, match=r"a\.csv is read as the header.* Line 1 is left out"):
+        assert values("a.csv", content) == [expected]
 
 
 def test_a_line_inside_a_quoted_cell_is_never_the_header():

@@ -7,6 +7,7 @@ row begins, for messages, the search for a CSV's header, and limits on size.
 import csv
 import json
 import re
+import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -243,6 +244,12 @@ def _find_header(sample: str, path: Path, known: Collection[str]) -> _Header:
     choose = _header_by_names if any(row.known for row in rows) else _header_by_shape
     header, rivals = choose(rows)
     if not rivals:
+        if above := _rows_above(header, rows):
+            warnings.warn(
+                f"Line {header.line} of {path} is read as the header, since it has a known column. "
+                f"Line {above[0].line} is left out, although it has the shape of a header too.",
+                stacklevel=1,
+            )
         return header if len(header.cells) > 1 else replace(header, separator=_NO_SEPARATOR)
     rival = rivals[0]
     if rival.line != header.line and (rival.known or rival.separator == header.separator):
@@ -268,12 +275,16 @@ def _header_by_names(rows: list[_Header]) -> tuple[_Header, list[_Header]]:
     )
     if first.line < header.line and not first.is_title:
         return header, [first]
-    table = [row for row in rows if row.separator == header.separator and not row.is_title]
-    above = [row for row in table if row.line < header.line]
+    above = _rows_above(header, rows)
     if header.known == 1 and len(above) > 1:  # A cell of the data may happen to be such a name.
         return header, above
     same_line = [row for row in rows if (row.line, row.known) == (header.line, header.known)]
     return header, [row for row in same_line if row is not header and len(row.cells) > 1]
+
+
+def _rows_above(header: _Header, rows: list[_Header]) -> list[_Header]:
+    table = (row for row in rows if row.separator == header.separator and not row.is_title)
+    return [row for row in table if row.line < header.line]
 
 
 def _header_by_shape(rows: list[_Header]) -> tuple[_Header, list[_Header]]:

@@ -266,27 +266,23 @@ class RLVRCollect(TextCollect[RLVRConfig]):
         return rollout
 
     def _add_group(
-        self,
-        rollout: TextRollout,
-        samples: list[SampledEpisode],
-        scores: list[Score],
-        checksum: int,
+        self, rollout: TextRollout, group: list[SampledEpisode], scores: list[Score], checksum: int
     ) -> None:
-        group = []
-        for sample, score in zip(samples, scores, strict=True):
+        kept = []
+        for sample, score in zip(group, scores, strict=True):
             unscored = score.reward is None
             rollout.tally.add({**score.metrics, "cut_off": sample.cut_off, "unscored": unscored})
             if score.reward is not None:
-                group.append(Completion.of(self.sequences(sample, score), score.reward, checksum))
-        rewards = [completion.reward for completion in group]
+                kept.append(Completion.of(self.sequences(sample, score), score.reward, checksum))
+        rewards = [completion.reward for completion in kept]
         is_relative = self.config.advantage == "group"
         dropped = not rewards or (is_relative and pstdev(rewards) < self.config.min_reward_std)
         if not dropped:
-            rollout.groups.append(group)
+            rollout.groups.append(kept)
         rollout.tally.add({"dropped_groups": dropped})
-        rollout.steps += len(samples)
+        rollout.steps += len(group)
         rollout.returns += rewards
-        rollout.lengths += [sample.length for sample in samples]
+        rollout.lengths += [sample.length for sample in group]
 
 
 class GRPOCommand(KLCommand):

@@ -259,5 +259,4 @@ def _classify_names(names: set[str]) -> dict[str, str]:
 
 
 def _split_files(files: Sequence[Path], folder: Path) -> _NamedSplits[Path]:
-    """Sort a folder's files by their paths inside it."""
     return _split_by_name(files, lambda file: file.relative_to(folder).as_posix())

@@ -141,7 +141,7 @@ def _from_pair(cells: _Cells) -> _Cells:
 
 
 def _pair_side(cells: _Cells, name: str) -> AssistantTurn | None:
-    """Only a whole message can begin a new turn after one of the assistant's."""
+    """A new turn after one of the assistant's must be given as a whole message."""
     turn = _as_reply(cells.get(name), name)
     return as_message(turn) if turn and cells.get("follows_own_turn") else turn
 

@@ -110,10 +110,7 @@ def default_reward(examples: Sequence[Example]) -> str | None:
 
 @dataclass(frozen=True)
 class ExactReward:
-    """Gives 1 if the marked answer, or else the whole text, equals the dataset's answer.
-
-    Spaces, bold type and a final full stop are ignored.
-    """
+    """Gives 1 if the marked answer, or else the text, matches but for spaces, bold and a stop."""
 
     pattern: str | None
 
@@ -199,7 +196,11 @@ def _load_schema(given: str | dict[str, Any] | None) -> dict[str, Any]:
 
     if given is None:
         raise BadInput("The reward json needs task.schema: a JSON Schema, or a file that has one.")
-    schema = _read_schema(Path(given)) if isinstance(given, str) else given
+    schema: Any = given
+    if isinstance(given, str):
+        text = read_text(Path(given))
+        is_json = text.lstrip().startswith("{")  # YAML reads JSON too, unless tabs indent it.
+        schema = parse_yaml(text.replace("\t", " ") if is_json else text, given)
     if not isinstance(schema, dict):
         raise BadInput(f"{given} should hold a JSON Schema, which is an object.")
     try:
@@ -207,12 +208,6 @@ def _load_schema(given: str | dict[str, Any] | None) -> dict[str, Any]:
     except SchemaError as error:
         raise BadInput(f"task.schema is not a JSON Schema: {error.message}.") from None
     return schema
-
-
-def _read_schema(path: Path) -> Any:
-    """YAML holds JSON, but for the tabs that it may be indented with."""
-    text = read_text(path)
-    return parse_yaml(text.replace("\t", " ") if text.lstrip().startswith("{") else text, str(path))
 
 
 def _is_math_equal(completion: str, answer: str, *, is_marked: bool) -> bool:

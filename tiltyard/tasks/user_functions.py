@@ -53,10 +53,8 @@ class UserFunction:
         """Call it as a reward: once for all as in TRL, or once for each as in verl."""
         if "solution_str" in inspect.signature(self.function).parameters:
             scores = _await_all([self._call_as_verl(item) for item in inputs])
-            return [
-                self._to_reward(score.get("score", score) if isinstance(score, Mapping) else score)
-                for score in scores
-            ]
+            values = (got.get("score", got) if isinstance(got, Mapping) else got for got in scores)
+            return list(map(self._to_reward, values))
         result = self._call_as_trl(inputs)
         result = result.tolist() if hasattr(result, "tolist") else result
         if not isinstance(result, list | tuple) or len(result) != len(inputs):

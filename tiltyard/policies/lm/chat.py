@@ -130,10 +130,8 @@ class ChatTokenizer:
     ) -> list[Array]:
         """Encode texts that begin as the template renders their sources, with its start token."""
         if self.template.is_used and getattr(self.tokenizer, "sanitize_control_tokens", False):
-            return [
-                self._encode_sanitised(text, *source)
-                for text, source in zip(texts, sources, strict=True)
-            ]
+            pairs = zip(texts, sources, strict=True)
+            return [self._encode_sanitised(text, *source) for text, source in pairs]
         return self._encode(texts, special=not self.template.is_used)
 
     def _encode_sanitised(self, text: str, messages: Messages, add_prompt: bool) -> Array:

@@ -97,11 +97,7 @@ class LanguageModel(nn.Module):
                 self._trained[name].data = tensor
 
     def forward(
-        self,
-        sequences: _Batch,
-        temperature: float,
-        *,
-        entropy_grad: bool = False,
+        self, sequences: _Batch, temperature: float, *, entropy_grad: bool = False
     ) -> TokenOutputs:
         """Return the log-probability, entropy and value of each trained token."""
         run = paths.packed_forward if self.shares_prompts else paths.padded_forward
