@@ -96,7 +96,7 @@ def test_an_earlier_releases_dossier_is_shown_and_a_damaged_one_is_named(tmp_pat
     (tmp_path / "torn-dossier.json").write_text(json.dumps(old)[:-9])
     with studio_in(tmp_path) as studio:
         contents, rows = studio.ask("contents"), studio.ask("lore", dossier="dossier.json")["rows"]
-        assert "is no dossier" in studio.refusal("lore", dossier="torn-dossier.json")
+        assert "is not a dossier" in studio.refusal("lore", dossier="torn-dossier.json")
     assert (contents["dossiers"], contents["rules"]) == (["dossier.json", "torn-dossier.json"], [])
     assert [(one["status"], len(one["behaviours"])) for one in rows] == [
         ("not understood", 0),
