@@ -1,6 +1,6 @@
 """Tiltyard: a fast actor-learner system on Ray. These names are the whole public API."""
 
-import importlib
+import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from tiltyard import cluster as cluster  # for `tiltyard.cluster.trainable`; it imports nothing
@@ -40,48 +40,49 @@ if TYPE_CHECKING:
     from tiltyard.workloads.text.agent import TextAgent as TextAgent
 
 # Each is imported on first use, so that `import tiltyard` brings in neither torch nor Ray.
-_HOMES = {
-    "Agent": "tiltyard.training.stored",
-    "BadInput": "tiltyard.core.errors",
-    "CollectMode": "tiltyard.policies.base",
-    "CommandMode": "tiltyard.policies.command_modes",
-    "EvalMode": "tiltyard.policies.base",
-    "Evaluation": "tiltyard.actors.evaluator",
-    "Families": "tiltyard.monsters.pipeline.families",
-    "Game": "tiltyard.monsters.game.interface",
-    "GameState": "tiltyard.monsters.game.interface",
-    "LearnMode": "tiltyard.policies.base",
-    "NonNegative": "tiltyard.core.schedules",
-    "NotApproved": "tiltyard.runs.approval_gate",
-    "Policy": "tiltyard.policies.base",
-    "PolicyConfig": "tiltyard.policies.base",
-    "Probability": "tiltyard.core.schedules",
-    "Replay": "tiltyard.policies.base",
-    "ReplayConfig": "tiltyard.policies.base",
-    "Result": "tiltyard.training.train",
-    "RunFailed": "tiltyard.core.errors",
-    "Segment": "tiltyard.core.payloads",
-    "Spaces": "tiltyard.core.spaces",
-    "TextAgent": "tiltyard.workloads.text.workload",
-    "TextEvaluation": "tiltyard.actors.text_evaluator",
-    "Transitions": "tiltyard.core.payloads",
-    "approve": "tiltyard.runs.approval_gate",
-    "evaluate": "tiltyard.training.stored",
-    "export_model": "tiltyard.training.exporting",
-    "load": "tiltyard.training.stored",
-    "register_policy": "tiltyard.policies.registry",
-    "train": "tiltyard.training.train",
-}
-__all__ = sorted(_HOMES)
+_PUBLIC = (
+    "tiltyard.actors.evaluator:Evaluation",
+    "tiltyard.actors.text_evaluator:TextEvaluation",
+    "tiltyard.core.errors:BadInput",
+    "tiltyard.core.errors:RunFailed",
+    "tiltyard.core.payloads:Segment",
+    "tiltyard.core.payloads:Transitions",
+    "tiltyard.core.schedules:NonNegative",
+    "tiltyard.core.schedules:Probability",
+    "tiltyard.core.spaces:Spaces",
+    "tiltyard.monsters.game.interface:Game",
+    "tiltyard.monsters.game.interface:GameState",
+    "tiltyard.monsters.pipeline.families:Families",
+    "tiltyard.policies.base:CollectMode",
+    "tiltyard.policies.base:EvalMode",
+    "tiltyard.policies.base:LearnMode",
+    "tiltyard.policies.base:Policy",
+    "tiltyard.policies.base:PolicyConfig",
+    "tiltyard.policies.base:Replay",
+    "tiltyard.policies.base:ReplayConfig",
+    "tiltyard.policies.command_modes:CommandMode",
+    "tiltyard.policies.registry:register_policy",
+    "tiltyard.runs.approval_gate:NotApproved",
+    "tiltyard.runs.approval_gate:approve",
+    "tiltyard.training.stored:evaluate",
+    "tiltyard.training.stored:export_model",
+    "tiltyard.training.stored:load",
+    "tiltyard.training.train:Result",
+    "tiltyard.training.train:train",
+    "tiltyard.workloads.control.agent:Agent",
+    "tiltyard.workloads.text.agent:TextAgent",
+)
+_REFERENCES = {reference.partition(":")[2]: reference for reference in _PUBLIC}
+__all__ = sorted(_REFERENCES)
 
 _threads.prefer_sleeping()
 _ids.register()
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _REFERENCES:
         raise AttributeError(f"module 'tiltyard' has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+    return pkgutil.resolve_name(_REFERENCES[name])
 
 
 def __dir__() -> list[str]:

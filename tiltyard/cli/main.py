@@ -10,7 +10,6 @@ from pathlib import Path
 import typer
 
 from tiltyard.cli import aws, data, games, lore, releases, runs, shipping, studio, sweeps
-from tiltyard.cli.releases import registry
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.runs.paths import is_in_job_folder
@@ -32,7 +31,7 @@ app.command("set")(runs.set_settings)
 app.command()(runs.approve)
 app.command()(runs.recipes)
 app.command()(shipping.serve)
-app.command()(registry.retrain)
+app.command()(releases.retrain)
 app.command()(studio.studio)
 app.command()(studio.explain)
 app.command()(studio.redteam)
@@ -47,7 +46,7 @@ app.add_typer(lore.lore, name="lore")
 app.add_typer(lore.families, name="families")
 app.add_typer(shipping.bundle, name="bundle")
 app.add_typer(releases.registry, name="registry")
-app.add_typer(registry.release, name="release")
+app.add_typer(releases.release, name="release")
 app.add_typer(aws.aws, name="aws")
 
 # These open what somebody else may have made, and may be run from inside its folder.

@@ -110,12 +110,12 @@ class RunConfig(StageConfig):
     @classmethod
     def scoring_keys(cls, values: Mapping[str, Any]) -> list[Any]:
         """Return what two stored configs must share for their evaluations to be compared."""
-        raise NotImplementedError
+        return [values[cls.subject], values["eval"]["episodes"]]
 
     @classmethod
     def has_model_of(cls, values: Mapping[str, Any]) -> bool:
         """Return whether a run with the stored config `values` trains the same kind of model."""
-        raise NotImplementedError
+        return cls.subject in values
 
     @property
     def steps_per_update(self) -> int:

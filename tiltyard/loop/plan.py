@@ -1,7 +1,7 @@
 """A plan is what a workload hands to the loop: the roles to start, and their first state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -26,18 +26,18 @@ class Plan(ABC):
 
     config: RunConfig  # This is the config as the run stores it.
     blueprint: LearnerBlueprint  # Each role builds its own mode from this.
-    device: str
-    learner_threads: int
+    device: str = "cpu"
+    learner_threads: int = 1
     kind_of_weights: object  # A stage can take over from another if theirs are equal.
     weights: Weights | None  # The learner starts from these.
     state: Mapping[str, Any]  # This comes from the checkpoint that is resumed.
 
     subject: str  # This names the environment or the data in a few words.
-    spaces: dict[str, Any]  # Checkpoints store this.
-    goal: float | None
+    spaces: dict[str, Any] = field(default_factory=dict)  # Checkpoints store this.
+    goal: float | None = None  # This return counts as solved.
     max_steps_per_update: int
     evaluation_names: list[str]
-    training_names: list[str]  # Collectors add these metrics to the policy's, under train/.
+    training_names: Sequence[str] = ()  # Collectors add these metrics under train/.
     notes: tuple[str, ...] = ()  # The user is warned of these as the run begins.
     events: tuple[tuple[str, str], ...] = ()  # Each is a kind and a message, to log then too.
     curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # It takes its state.
@@ -45,8 +45,8 @@ class Plan(ABC):
     is_local: bool = False
     shared: bool = False  # If so, the learners' processes hold the collectors and the evaluator.
 
-    health_checks: ClassVar[HealthChecks]
-    stall_advice: ClassVar[str]
+    health_checks: ClassVar[HealthChecks] = {}
+    stall_advice: ClassVar[str] = "A smaller collect.steps gives updates sooner."
     has_info_metrics: ClassVar[bool] = False  # If so, the run may find more metrics as it goes.
 
     @abstractmethod

@@ -31,10 +31,6 @@ class TextRun(RunConfig):
         task = {key: value for key, value in values["task"].items() if key not in ignored}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
 
-    @classmethod
-    def has_model_of(cls, values: Mapping[str, Any]) -> bool:
-        return "task" in values
-
     @property
     def references(self) -> list[str]:
         return [*self.task.references, *super().references]

@@ -121,7 +121,6 @@ class TextPlan(Plan):
             ),
             weights=spec.prepare_weights(start.weights, source) if start else None,
             state=resumed.state if resumed else {},
-            spaces={},
             goal=config.stop.goal,
             max_steps_per_update=config.collect.steps * config.policy.rounds,
             notes=(*notes, *start_notes),
