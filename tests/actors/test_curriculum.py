@@ -115,7 +115,7 @@ def test_a_wrappers_lessons_count_and_an_episode_that_tells_no_success_has_faile
     roles = Roles(keys | {"policy.epochs": 1})
     roles.update()
     assert roles.orders.metrics["lesson/easy/success_rate"] == 0.25
-    assert (roles.orders.news, roles.orders.collect["lesson"]) == (None, 1)
+    assert (roles.orders.lesson_message, roles.orders.collect["lesson"]) == (None, 1)
 
 
 def test_lessons_inside_a_vector_environment_are_not_passed_over():

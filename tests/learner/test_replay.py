@@ -79,7 +79,7 @@ def test_the_oldest_are_overwritten_and_a_smaller_replay_keeps_the_newest(steps)
     smaller = ReplayBuffer(ReplayConfig(replay_size=2), roles.plan.environment.spaces, None)
     smaller.restore(state)
     assert smaller.state(2**20)["rows"]["rewards"].tolist() == [2 * steps - 1, 2 * steps]
-    assert replay.state(most_bytes=10) == {}
+    assert replay.state(max_bytes=10) == {}
 
 
 def test_a_checkpoint_keeps_the_newest_rows_of_a_replay_that_does_not_fit():
