@@ -89,12 +89,13 @@ def local_folder(location: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def staged_folder(out: Path | str) -> Iterator[Path]:
-    """Yield a path at which to make a folder, whose files move to `out` if nothing is raised."""
+    """Yield an empty folder, whose files move to `out` if nothing is raised."""
     beside = out.parent if isinstance(out, Path) else None
     if beside:
         beside.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=beside, prefix=".") as scratch:
-        yield (built := Path(scratch, "partial"))
+        (built := Path(scratch, "partial")).mkdir()
+        yield built
         if isinstance(out, str):
             store = S3Store.at(out)
             for path in filter(Path.is_file, built.rglob("*")):

@@ -37,7 +37,6 @@ def import_species(folder: str, out: str) -> dict[str, Any]:
     written: dict[str, dict[str, Any]] = {}
     skipped = []
     with staged_folder(location) as partial:
-        partial.mkdir()
         for creature in read_creatures(Path(folder).expanduser()):
             values, left = _convert(creature)
             if not any(slot.get("damage") for slot in values.get("abilities", {}).values()):

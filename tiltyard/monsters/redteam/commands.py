@@ -52,7 +52,6 @@ def red_team(
     if isinstance(location, Path) and not next(filter(Path.exists, location.parents)).is_dir():
         raise BadInput(f"--out {out} would lie below a file.")
     with staged_folder(location) as folder:
-        folder.mkdir()
         team = RedTeam(loaded, config, threshold)
         weaknesses = _by_unique_name(team.find_weaknesses(log))
         monster = os.path.relpath(source, location) if isinstance(location, Path) else None
