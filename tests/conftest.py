@@ -1,10 +1,13 @@
 import gc
+import os
 import sys
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
 
 from tests.browsers import chromium
+from tests.fork_servers.sitecustomize import PYTEST_FOLDER, PYTEST_PID
 from tests.forks import PYTHONPATH, ForkedCommand
 from tests.running import COMMAND, ROOT, rows, wait_until
 from tiltyard.monsters.rules.signing import make_keys
@@ -12,6 +15,17 @@ from tiltyard.monsters.rules.signing import make_keys
 gc.set_threshold(10_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from scanning the great many objects that imports make."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)
@@ -34,8 +48,11 @@ def _own_key_and_approvals(tmp_path_factory):
 @pytest.fixture(autouse=True, scope="session")
 def _forked_ray_workers():
     """Let the workers of every Ray share their imports, as fork_servers/ explains."""
-    with pytest.MonkeyPatch.context() as patch:
+    # The folder's path is short, since a socket's path may have only 107 bytes.
+    with pytest.MonkeyPatch.context() as patch, TemporaryDirectory(dir="/tmp") as folder:
         patch.setenv("PYTHONPATH", PYTHONPATH)
+        patch.setenv(PYTEST_PID, str(os.getpid()))
+        patch.setenv(PYTEST_FOLDER, folder)
         yield
 
 

@@ -15,17 +15,25 @@ import socket
 import sys
 
 PRELOADED = "torch torch._dynamo numba pydantic.main"
-ALSO_PRELOADED = "TESTS_ALSO_PRELOAD"  # This variable names more modules for Ray's workers.
-COMMAND_CHANNEL = "TESTS_COMMAND_CHANNEL"  # This one holds the descriptor of a socket.
+# These are the names of variables.
+COMMAND_CHANNEL = "TESTS_COMMAND_CHANNEL"  # It holds the descriptor of a socket.
+PYTEST_PID, PYTEST_FOLDER = "TESTS_PYTEST_PID", "TESTS_PYTEST_FOLDER"
 
 
 def fork_ray_worker():
-    """Keep a raylet's first worker process as a server, to which the later ones hand over.
+    """Keep the first worker process as a server, to which the later ones hand over.
 
-    The workers are therefore still descendants of the raylet, and in its session.
+    The Rays that pytest starts share one server. A Ray that a command starts has its own, so that
+    its workers are still the command's descendants, which it must be seen to end.
     """
-    (raylet,) = (word for word in sys.argv if word.startswith("--raylet-name="))
-    address = f"{raylet.partition('=')[2]}.fork"  # It lies in Ray's private folder.
+    import psutil
+
+    owner = psutil.Process().parent()  # the raylet
+    if is_shared := str(owner.ppid()) == os.environ.get(PYTEST_PID):
+        owner, address = owner.parent(), f"{os.environ[PYTEST_FOLDER]}/workers"
+    else:
+        (raylet,) = (word for word in sys.argv if word.startswith("--raylet-name="))
+        address = f"{raylet.partition('=')[2]}.workers"  # It lies in Ray's private folder.
     request = pickle.dumps((sys.argv[1:], dict(os.environ), os.getcwd()))  # noqa: PTH109
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
         try:
@@ -33,15 +41,19 @@ def fork_ray_worker():
         except OSError:
             channel.sendto(request, address)
             os._exit(0)
-        preload(f"ray {PRELOADED} {os.environ.get(ALSO_PRELOADED, '')}")
+        if is_shared:  # It leaves the raylet's session, which ends with this Ray.
+            if os.fork():
+                os._exit(0)
+            os.setsid()
+        preload(f"ray {PRELOADED}")
         channel.settimeout(1)
         while not (request and fork() == 0):
-            if os.getppid() != int(os.environ["RAY_RAYLET_PID"]):
-                os._exit(0)
             try:
                 request = channel.recv(2**20)
             except TimeoutError:
                 request = None
+                if not owner.is_running():
+                    os._exit(0)
     os.setpgid(0, 0)  # Ray may end a worker by its process group.
     become(*pickle.loads(request))
 
