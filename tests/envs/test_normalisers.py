@@ -103,7 +103,7 @@ def test_dqn_divides_rewards_by_the_deviation_of_the_return():
     mode, batch = roles.learner._mode, roles.learner._replay
     batch._minibatches_due = 1
     transitions = next(batch.minibatches())
-    scaled = mode._prepare(transitions, lambda seen: seen).rewards
+    scaled = mode._make_batch(transitions, lambda seen: seen).rewards
     np.testing.assert_allclose(scaled, transitions.rewards / np.std([1, 2, 3]), rtol=1e-5)
 
 
