@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from benchmarks import lore_reading
 from tests.fetch_models import READER
-from tests.running import cli_here
+from tests.running import ROOT, cli_here
 from tests.toy_monsters import arena_world, need_model
 from tiltyard import BadInput
 from tiltyard.monsters.commands import dossier_of
@@ -26,7 +26,7 @@ from tiltyard.monsters.lore.prose import markdown_passages, text_passages
 from tiltyard.monsters.lore.readings import read_passages
 from tiltyard.monsters.rules.conditions import parse_condition
 
-FIXTURE = Path(__file__).parents[1] / "fixtures/format-1/lore.readings.yaml"
+FIXTURE = ROOT / "tests/fixtures/format-1/lore.readings.yaml"
 SHORT = {
     "(self.health < 35%)": "hurt",
     "(not world.sunlight)": "night",
