@@ -59,7 +59,9 @@ def test_whatever_a_manifest_names_is_there():
             *manifest.workloads.values(),
             *manifest.policies.values(),
             *(spec[key] for spec in specs for key in ("entry_point", "vector_entry_point")),
-            *filter(None, (manifest.pipeline, manifest.artefacts, manifest.outline)),
+            *filter(
+                None, (manifest.pipeline, manifest.artefacts, manifest.red_team, manifest.outline)
+            ),
         ]
         assert all(callable(plugins.load_plugin(name)) for name in names)
 

@@ -33,6 +33,7 @@ class Manifest:
     environments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by Gymnasium id
     pipeline: str | None = None  # makes the `Pipeline` of a recipe with stages
     artefacts: str | None = None  # finds the `Artefact` at a path
+    red_team: str | None = None  # validates the keys of `Workload.find_exploits`
     outline: str | None = None  # reads a stored `Spaces.outline`
 
     # These say which runs it takes from the workloads after it.

@@ -89,9 +89,6 @@ class Estimate(ABC):
         """Return the estimate with its work spread over so many GPUs, and the keys that do it."""
         return self, {}
 
-    def check_red_team(self, keys: Mapping[str, Any], section: str) -> None:  # noqa: B027
-        """Refuse keys that `Workload.find_exploits` could not use."""
-
     @property
     def parallel_roles(self) -> int:
         """The most hosts that it has work for."""

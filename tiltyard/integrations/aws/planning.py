@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.plugins import load_plugin, manifests
 from tiltyard.integrations.aws import hyperparameters, iam, plan_files
 from tiltyard.integrations.aws.config import AwsConfig, ResourceNames
 from tiltyard.integrations.aws.instances import (
@@ -60,7 +61,8 @@ def make_plan(
     reference = ReferenceRun.open(earlier_run) if earlier_run else None
     with Globals().in_use():
         stages = estimate_stages(recipe.with_overrides(keys))
-    stages[-1].estimate.check_red_team(aws.redteam, "aws.redteam")
+    for config in filter(None, (manifest.red_team for manifest in manifests())):
+        load_plugin(config).read(aws.redteam, "aws.redteam")
     sized_jobs = [size_training_job(stage, aws, table, reference) for stage in stages]
     evaluation = size_evaluation_job(stages[-1], aws, table)
     rules_versions = (stage.estimate.rules_version for stage in reversed(stages))

@@ -59,7 +59,7 @@ class GameWorkload(ControlWorkload[GameRun]):
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> ControlEstimate:
         estimate = super().estimate(earlier, reads_init=reads_init)
         rules = self._prepare_source(find_source(self.config.env)).kwargs["rules"]
-        return _GameEstimate(**vars(estimate) | {"rules_version": rules and rules.version})
+        return replace(estimate, rules_version=rules and rules.version)
 
     def find_exploits(
         self, run: StoredRun, keys: Mapping[str, Any], threshold: float, out: Path
@@ -87,13 +87,6 @@ class GameWorkload(ControlWorkload[GameRun]):
         return replace(
             environment, source=replace(source, kwargs=source.kwargs | {"scripted": True})
         )
-
-
-class _GameEstimate(ControlEstimate):
-    def check_red_team(self, keys: Mapping[str, Any], section: str) -> None:
-        from tiltyard.monsters.redteam.config import RedTeamConfig
-
-        RedTeamConfig.read(keys, section)
 
 
 def _warn_of_rules(rules: RuleFile, plan: ControlPlan) -> Iterator[str]:
