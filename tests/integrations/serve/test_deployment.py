@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from types import SimpleNamespace
 
+import cloudpickle
 import psutil
 import pytest
 import urllib3
@@ -189,7 +190,7 @@ def test_a_replica_with_another_home_has_the_users_approvals(monkeypatch, tmp_pa
     run = str(ladder_bundle() / "origin")  # It names the module of its game.
     monkeypatch.setenv("TILTYARD_TOKEN", TOKEN)
     monkeypatch.setattr(
-        "tiltyard.integrations.serve.deployment.bind", lambda load, *_: pickle.dumps(load)
+        "tiltyard.integrations.serve.deployment.bind", lambda load, *_: cloudpickle.dumps(load)
     )
     monkeypatch.setattr(approvals, "_in_this_process", set())
     with_approvals = cluster.application({"source": run})
