@@ -52,9 +52,9 @@ def test_slow_planning_has_a_status_and_shows_its_progress(run, capsys, monkeypa
 def test_the_status_says_what_starts_until_the_run_trains(run, monkeypatch):
     write, seen = RunFolder.write_status, {}
 
-    def noting(folder, status):
+    def noting(folder, status, *page):
         seen.setdefault(status["state"], set()).add(status["reason"])
-        write(folder, status)
+        write(folder, status, *page)
 
     monkeypatch.setattr(RunFolder, "write_status", noting)
     train(run)
