@@ -18,7 +18,7 @@ from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
-from tiltyard.training.site import Site
+from tiltyard.training.launch import Site
 from tiltyard.workloads.base import build_workload, make_plan
 from tiltyard.workloads.control.plan import ControlPlan
 

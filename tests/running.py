@@ -17,7 +17,7 @@ from tests.toy_text import TINY
 from tiltyard.cli.main import app
 from tiltyard.training.keys import nest, read_overrides
 from tiltyard.workloads import base
-from tiltyard.workloads.planning import Machine
+from tiltyard.workloads.base import Machine
 
 ROOT = Path(__file__).parents[1]
 COMMAND = [sys.executable, "-m", "tiltyard"]

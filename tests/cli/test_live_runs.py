@@ -20,7 +20,7 @@ from tests.running import (
     train,
     wait_until,
 )
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 ENDLESS = SMALL | {"stop.steps": None, "collect.actors": 1}
 

@@ -26,7 +26,7 @@ from tests.running import (
 from tiltyard import BadInput
 from tiltyard.cluster.private_ray import connected
 from tiltyard.loop.recorder import Recorder
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 
 class Nodes:

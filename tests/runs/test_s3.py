@@ -23,7 +23,7 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.s3 import heartbeat, sync
 from tiltyard.runs.s3.checkpoints import S3Checkpoints
 from tiltyard.runs.store import parse_address
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 ENDLESS = {"stop.updates": None, "stop.steps": None, "stop.return": None}
 

@@ -10,7 +10,7 @@ from tiltyard import BadInput, RunFailed
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.route_map import RouteMap
 from tiltyard.training import recipe as reading
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 
 def resume(run, keys, recipe="ppo"):

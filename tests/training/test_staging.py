@@ -6,7 +6,7 @@ import yaml
 import tiltyard
 from tests.running import SMALL, column, rows, status, train_text, untimed
 from tests.toy_text import write_jsonl
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 
 def config(run):

@@ -11,7 +11,7 @@ from tiltyard.core import progress
 from tiltyard.core.errors import Stopped
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training import console
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 
 def opening_with(work):

@@ -24,7 +24,7 @@ from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
 from tiltyard.actors.text_collector import DataShard, PackedProblems
 from tiltyard.actors.text_evaluator import pass_at_k
 from tiltyard.policies.lm.chat import ChatTokenizer
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 from tiltyard.workloads.text import problems as text_problems
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import typer
 
-from tiltyard.cli import aws, data, games, lore, releases, runs, shipping, studio, sweeps
+from tiltyard.cli import aws, data, games, releases, runs, shipping, studio
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.runs.paths import is_in_job_folder
@@ -24,7 +24,7 @@ app = typer.Typer(
 )
 
 app.command()(runs.train)
-app.command()(sweeps.sweep)
+app.command()(runs.sweep)
 app.command("eval")(runs.evaluate)
 app.command()(shipping.export)
 app.command("set")(runs.set_settings)
@@ -37,13 +37,13 @@ app.command()(studio.explain)
 app.command()(studio.redteam)
 app.command()(studio.harden)
 
-data.data.command("curate")(lore.curate)
+data.data.command("curate")(games.curate)
 app.add_typer(data.data, name="data")
 app.add_typer(games.rules, name="rules")
 app.add_typer(games.species, name="species")
 app.add_typer(games.game, name="game")
-app.add_typer(lore.lore, name="lore")
-app.add_typer(lore.families, name="families")
+app.add_typer(games.lore, name="lore")
+app.add_typer(games.families, name="families")
 app.add_typer(shipping.bundle, name="bundle")
 app.add_typer(releases.registry, name="registry")
 app.add_typer(releases.release, name="release")

@@ -1,6 +1,9 @@
-"""The commands `train`, `eval`, `set`, `approve` and `recipes`."""
+"""The commands `train`, `sweep`, `eval`, `set`, `approve` and `recipes`."""
 
 import json
+import os
+import shlex
+import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,15 +19,16 @@ from tiltyard.cli.conventions import (
 )
 from tiltyard.core.errors import BadInput, unknown_name
 
-RecipeArgument = Annotated[
+_RecipeArgument = Annotated[
     str | None,
     typer.Argument(metavar="RECIPE", help="A shipped name or a YAML file. Optional with --resume."),
 ]
 _BASICS = ("mean_return", "std_return", "mean_length", "episodes", "capped_episodes")
+_WIDEST_VALUE = 40  # in the ranking of a sweep
 
 
 def train(
-    recipe: RecipeArgument = None,
+    recipe: _RecipeArgument = None,
     overrides: OverridesArgument = None,
     out: Annotated[
         str | None,
@@ -41,16 +45,56 @@ def train(
     with exit_codes():
         from tiltyard.training import train
 
-        train.train(*split_arguments(recipe, overrides), out=out, local=local, resume=resume)
+        train.train(*_split_arguments(recipe, overrides), out=out, local=local, resume=resume)
 
 
-def split_arguments(
-    recipe: str | None, overrides: list[str] | None
-) -> tuple[str | None, list[str]]:
-    """Return the recipe and the overrides. A resume may leave the recipe out."""
-    if recipe and "=" in recipe and not Path(recipe).exists():
-        return None, [recipe, *(overrides or [])]
-    return recipe, overrides or []
+def sweep(
+    recipe: _RecipeArgument = None,
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=RANGE|VALUE]...",
+            help="Such as 'policy.lr=loguniform(1e-4,1e-2)'. Also grid, choice, uniform, randint.",
+        ),
+    ] = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Trials at each point of the grid.  [default: 1]"),
+    ] = None,
+    scheduler: Annotated[
+        str | None,
+        typer.Option(metavar="none|asha|pbt", help="How poor trials are stopped or changed."),
+    ] = None,
+    interval: Annotated[
+        int | None, typer.Option(metavar="STEPS", help="Steps between comparisons of trials.")
+    ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="What to rank by.  [default: eval/mean_return]"),
+    ] = None,
+    mode: Annotated[
+        str | None, typer.Option(metavar="max|min", help="Whether high or low is best.")
+    ] = None,
+    out: Annotated[
+        str | None,
+        typer.Option(metavar="DIR", help="The sweep's folder.  [default: runs/RECIPE-sweep]"),
+    ] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Run the trials that are left.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Try many values on Ray Tune, and rank them."""
+    with exit_codes(reserve_stdout=as_json):
+        from tiltyard.integrations.tune import command
+        from tiltyard.integrations.tune.sweep import SweepOptions
+
+        options = SweepOptions(samples, scheduler, metric, mode, interval)
+        ended = command.sweep(*_split_arguments(recipe, arguments), options, out=out, resume=resume)
+
+    status = ended.status
+    print(json.dumps(status) if as_json else "\n".join(_ranking_lines(status, ended.path)))
+    if status["state"] == "failed":
+        print(f"Error: {_describe_failure(status)}", file=sys.stderr)
+    raise typer.Exit(ended.exit_code)
 
 
 def evaluate(
@@ -93,7 +137,7 @@ def set_settings(run: RunArgument, overrides: OverridesArgument = None) -> None:
     with exit_codes():
         from tiltyard.runs.folder import RunFolder
         from tiltyard.runs.requests import describe_changes
-        from tiltyard.training.settings import change_settings
+        from tiltyard.training.train import change_settings
 
         changes = change_settings(run, overrides)
         live = RunFolder(run).is_live()
@@ -149,6 +193,15 @@ def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None
     print(shipped[name.lower()].read_text("utf-8"), end="")
 
 
+def _split_arguments(
+    recipe: str | None, overrides: list[str] | None
+) -> tuple[str | None, list[str]]:
+    """Return the recipe and the overrides. A resume may leave the recipe out."""
+    if recipe and "=" in recipe and not Path(recipe).exists():
+        return None, [recipe, *(overrides or [])]
+    return recipe, overrides or []
+
+
 def _evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
     what, unit = ("held-out problems, with answers", "tokens") if is_text else ("episodes", "steps")
     if is_text and "worse_rate" in score:
@@ -165,3 +218,52 @@ def _evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
     for name, value in score.items():
         if name not in _BASICS and not (is_text and value is None):
             yield f"  {name:<{width}} {'none' if value is None else f'{value:.3f}'}"
+
+
+def _ranking_lines(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    keys = list(status["trials"][0]["values"])
+    table = [["rank", "trial", status["metric"], *keys, "steps", "state"]]
+    table += [_cells(trial, keys) for trial in status["trials"]]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    yield ""
+    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    yield ""
+    yield from _next_steps(status, _short(folder))
+
+
+def _cells(trial: Mapping[str, Any], keys: list[str]) -> list[str]:
+    from tiltyard.runs.report.sweep_page import format_value
+
+    values = (format_value(trial["values"][key]) for key in keys)
+    return [
+        str(trial["rank"] or "-"),
+        trial["name"],
+        "-" if trial["score"] is None else f"{trial['score']:.6g}",
+        *(
+            item if len(item) <= _WIDEST_VALUE else f"...{item[3 - _WIDEST_VALUE :]}"
+            for item in values
+        ),
+        f"{trial['steps'] or 0:,}",
+        trial["state"],
+    ]
+
+
+def _next_steps(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    if status["best"]:
+        yield f"Best run: {folder / status['best']}"
+        yield f"To train with its values: tiltyard train {shlex.quote(str(folder / 'best.yaml'))}"
+    yield f"Report: {folder / 'report.html'}"
+    if status["state"] == "stopped":
+        yield f"Stopped. To go on: tiltyard sweep --out {shlex.quote(str(folder))} --resume"
+
+
+def _short(path: Path) -> Path:
+    return Path(os.path.relpath(path)) if path.is_relative_to(Path.cwd()) else path
+
+
+def _describe_failure(status: Mapping[str, Any]) -> str:
+    """Say why a sweep has no best trial."""
+    failed = [trial for trial in status["trials"] if trial["state"] == "failed"]
+    if not failed:
+        return f"No trial has any {status['metric']}. Give them longer, or another --metric."
+    return f"No trial ended well. {failed[0]['name']} failed first:\n{failed[0]['reason']}"

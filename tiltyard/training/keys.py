@@ -1,21 +1,28 @@
-"""Reads keys as users write them into flat mappings from dotted keys to values."""
+"""Reads keys as users write them into flat mappings from dotted keys to values.
+
+The arguments of the user's environment, wrappers and model reach them as written. Only what has the
+form of a path is changed, to an absolute one. What is on the disk decides no argument's value, but
+it may bring a warning.
+"""
 
 import copy
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tiltyard.core.config import parse_bool_word
 from tiltyard.core.errors import BadInput
+from tiltyard.core.path_forms import has_file_suffix, is_relative_path
 from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import is_reference, reference_to
 from tiltyard.core.yaml_text import MAX_DEPTH
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.paths import is_url
-from tiltyard.training.arguments import STORED, absolute, read_argument
 from tiltyard.training.recipe_yaml import Blank, Text, Word, parse_value
 
 Keys = dict[str, Any]
@@ -26,24 +33,13 @@ STAGE_ORDER = "stages.*"  # the names in a list of stages
 _USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # Below these, letter case counts.
 _WRAPPERS = "env.wrappers"
 # Each workload's manifest adds its own keys to these. `core.plugins.Manifest` explains them.
-_SECTIONS = (
-    *(
-        "policy",
-        "collect",
-        "learner",
-        "eval",
-        "checkpoint",
-        "stop",
-        "targets",
-        "aws",
-        "aws.redteam",
-    ),
-    *declared("groups"),
-)
+_COMMON_SECTIONS = ("policy", "collect", "learner", "eval", "checkpoint", "stop", "targets")
+_SECTIONS = (*_COMMON_SECTIONS, "aws", "aws.redteam", *declared("groups"))
 _PATHS = ("aws.include", "aws.include.", *declared("paths"))
 _MODELS = ("policy.model", *declared("models"))
 _OBJECTS = ("policy.name", "policy.model", *declared("objects"))
 TEXTS = declared("texts")
+_STORED = Path(os.devnull)  # as a folder: the paths of these keys have been resolved already
 
 
 def read_overrides(overrides: Overrides) -> Keys:
@@ -57,15 +53,6 @@ def read_overrides(overrides: Overrides) -> Keys:
             raise BadInput(f"{text!r} should have the form key=value, with no spaces.")
         keys |= flatten({key: _parse_typed(key, value, text)}, Path.cwd())
     return keys
-
-
-def _parse_typed(key: str, value: str, source: str) -> Any:
-    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-    is_text = key.strip().lower().endswith(TEXTS) and value not in ("", "null") and not is_quoted
-    found = value if is_text else parse_value(value, source)
-    if isinstance(found, Blank) and not key.strip().lower().endswith(TEXTS):
-        raise BadInput(f"{source.strip()} has no value. Give one, or null for none.")
-    return None if isinstance(found, Blank) else found
 
 
 def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
@@ -85,6 +72,40 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
             raise BadInput(f"The key {twice} is given twice.")
         keys |= found
     return keys
+
+
+def merge(*layers: Keys) -> Keys:
+    """Lay each layer over the one before, as dotted keys. Their paths are resolved already."""
+    return flatten(nest(*layers), _STORED)
+
+
+def nest(*layers: Keys) -> dict[str, Any]:
+    """Lay each layer over the one before, as nested values."""
+    values: dict[str, Any] = {}
+    for keys in layers:
+        for key, value in keys.items():
+            *route, last = key.split(".")
+            place = values
+            for name in route:
+                if not isinstance(place.get(name), dict):
+                    place[name] = {}
+                place = place[name]
+            place[last] = copy.deepcopy(value)
+    return values
+
+
+def key_head(key: str) -> str:
+    """Return the key that holds a whole value: `policy.lr` for `policy.lr.end`."""
+    return ".".join(key.split(".")[: 3 if "kwargs." in key else 2])
+
+
+def _parse_typed(key: str, value: str, source: str) -> Any:
+    is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+    is_text = key.strip().lower().endswith(TEXTS) and value not in ("", "null") and not is_quoted
+    found = value if is_text else parse_value(value, source)
+    if isinstance(found, Blank) and not key.strip().lower().endswith(TEXTS):
+        raise BadInput(f"{source.strip()} has no value. Give one, or null for none.")
+    return None if isinstance(found, Blank) else found
 
 
 def _may_be_blank(key: str) -> bool:
@@ -156,7 +177,7 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
         return reference_to(value)
     if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
         path = value.removeprefix(RLLIB)
-        return RLLIB + absolute(path, folder) if path and "://" not in path else value
+        return RLLIB + _absolute(path, folder) if path and "://" not in path else value
     if key == "env.id" and hasattr(value, "step"):
         raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
     if isinstance(value, np.generic | np.ndarray):
@@ -180,10 +201,12 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
             str(name).lower(): _read_value(f"{key}.", item, folder) for name, item in value.items()
         }
     if isinstance(value, os.PathLike):
-        return os.fspath(value) if is_url(value) else absolute(os.fspath(value), folder)
+        return os.fspath(value) if is_url(value) else _absolute(os.fspath(value), folder)
     if isinstance(value, str):
         return (
-            absolute(_unmarked(value), folder) if _is_path(key, value, folder) else _unmarked(value)
+            _absolute(_unmarked(value), folder)
+            if _is_path(key, value, folder)
+            else _unmarked(value)
         )
     return value
 
@@ -192,7 +215,7 @@ def _read_arguments(key: str, value: Any, folder: Path, *, is_listed: bool = Fal
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, str):
-        return read_argument(key, value, folder, is_listed=is_listed)
+        return _read_text_argument(key, value, folder, is_listed=is_listed)
     if isinstance(value, list | tuple):
         return [_read_arguments(key, item, folder, is_listed=True) for item in value]
     if isinstance(value, Mapping):
@@ -205,6 +228,59 @@ def _read_arguments(key: str, value: Any, folder: Path, *, is_listed: bool = Fal
     if key.startswith(_WRAPPERS) and callable(value):
         return reference_to(value)
     return None if isinstance(value, Blank) else value
+
+
+def _read_text_argument(key: str, text: str, folder: Path, *, is_listed: bool) -> str | bool:
+    """Return what the user's code gets for `text`, which was written in `folder`."""
+    if isinstance(text, Word):
+        return _read_word(key, text)
+    if isinstance(text, Text) or text.startswith("/") or "\0" in text:
+        return text
+    is_program = key in declared("commands") and not is_listed
+    # A user's environment may have an argument with the same name as one of ours.
+    is_file = key in declared("paths") and has_file_suffix(text)
+    if not (_is_program(text, folder) if is_program else is_file or is_relative_path(text)):
+        _warn_of_file(key, text, folder)
+        return text
+    if folder == _STORED:
+        return Text(text)
+    path = _absolute(text, folder)
+    if not (is_program or is_file or text[0] in ".~" or "*" in text or os.path.exists(path)):  # noqa: PTH110
+        warnings.warn(
+            f"{key}: {text} is passed as the path {path}, where there is no file. "
+            f"Write ./{text} if that is meant, or !!str {text} to pass the text.",
+            stacklevel=1,
+        )
+    return path
+
+
+def _is_program(text: str, folder: Path) -> bool:
+    """Text with a space is a program and its arguments, unless a file has that whole name."""
+    if " " in text:
+        return "/" in text and os.path.isfile(folder / text)  # noqa: PTH113 - it never raises
+    return has_file_suffix(text) or ("/" in text and "://" not in text and bool(text.strip("./")))
+
+
+def _read_word(key: str, word: Word) -> str | bool:
+    truth: bool = parse_bool_word(word)
+    if key in declared("flags"):
+        return truth
+    warnings.warn(
+        f"{key}: {word} is passed as text, unless it is given to a parameter that is a bool. "
+        f'Write {str(truth).lower()}, or "{word}" in quotes, to say which you mean.',
+        stacklevel=1,
+    )
+    return str(word)
+
+
+def _warn_of_file(key: str, text: str, folder: Path) -> None:
+    could_be_one = ("/" in text or Path(text).suffix[1:2].isalpha()) and text.strip("./")
+    if could_be_one and os.path.exists(folder / text):  # noqa: PTH110 - it never raises
+        warnings.warn(
+            f"{key}: {text} is passed as that text. If you mean the path {_absolute(text, folder)}, "
+            f"write ./{text}, which is found from any folder.",
+            stacklevel=1,
+        )
 
 
 def _unmarked(written: Any) -> Any:
@@ -223,26 +299,10 @@ def _is_path(key: str, text: str, folder: Path) -> bool:
     return key in _PATHS and not is_reference(text) and "://" not in text
 
 
-def merge(*layers: Keys) -> Keys:
-    """Lay each layer over the one before, as dotted keys. Their paths are resolved already."""
-    return flatten(nest(*layers), STORED)
-
-
-def nest(*layers: Keys) -> dict[str, Any]:
-    """Lay each layer over the one before, as nested values."""
-    values: dict[str, Any] = {}
-    for keys in layers:
-        for key, value in keys.items():
-            *route, last = key.split(".")
-            place = values
-            for name in route:
-                if not isinstance(place.get(name), dict):
-                    place[name] = {}
-                place = place[name]
-            place[last] = copy.deepcopy(value)
-    return values
-
-
-def key_head(key: str) -> str:
-    """Return the key that holds a whole value: `policy.lr` for `policy.lr.end`."""
-    return ".".join(key.split(".")[: 3 if "kwargs." in key else 2])
+def _absolute(text: str, folder: Path) -> str:
+    """Return the absolute path of `text`, which was written in `folder`."""
+    if "\0" in text:
+        raise BadInput(f"{text!r:.80} is no path: it has a null character.")
+    if Path(text).is_absolute():
+        return text
+    return os.path.realpath(folder / os.path.expanduser(text))  # noqa: PTH111 - it never raises

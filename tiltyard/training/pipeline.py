@@ -26,9 +26,8 @@ from tiltyard.training.configure import (
 )
 from tiltyard.training.console import Console, show_start_up
 from tiltyard.training.keys import key_head, merge, nest
-from tiltyard.training.launch import launch
+from tiltyard.training.launch import Site, launch
 from tiltyard.training.recipe import Recipe
-from tiltyard.training.site import Site
 from tiltyard.training.stage_status import stage_lines, write_pipeline_status
 from tiltyard.workloads.base import InitRun, Workload, find_manifest
 from tiltyard.workloads.estimate import Estimate

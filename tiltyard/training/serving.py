@@ -3,8 +3,7 @@
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.store import list_entries, location_of
-from tiltyard.workloads.artefact import ModelLoader, Signers, find_artefact
-from tiltyard.workloads.serving import ServingModel
+from tiltyard.workloads.serving import ModelLoader, ServingModel, Signers, find_artefact
 
 
 def model_loader(source: str, signers: Signers) -> ModelLoader:

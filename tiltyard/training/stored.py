@@ -16,7 +16,6 @@ from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB_PREFIX
 from tiltyard.runs.store import require_empty, staged_folder
 from tiltyard.training.configure import relocate_stage_inputs
 from tiltyard.training.keys import Keys, Overrides, merge, nest, read_overrides
-from tiltyard.workloads.artefact import find_artefact
 from tiltyard.workloads.base import (
     EvaluateOptions,
     ExportOptions,
@@ -26,6 +25,7 @@ from tiltyard.workloads.base import (
 )
 from tiltyard.workloads.control.rllib import import_checkpoint
 from tiltyard.workloads.control.workload import NO_ENV
+from tiltyard.workloads.serving import find_artefact
 
 _BASELINES = ("random", "script")
 _FORMATS = ("huggingface", "rllib", "onnx", "ml-agents")

@@ -1,13 +1,15 @@
-"""`tiltyard.train`: reads the recipe and claims the folder, before anything slow is imported."""
+"""Starts a run, and changes its settings while it is live. Neither imports torch until it must."""
 
 import os
+import reprlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput, Stopped
+from tiltyard.core.errors import BadInput, Stopped, suggest
+from tiltyard.core.schedules import Range, dump_number
 from tiltyard.core.scoped_cache import cache_scope
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import require_approval
@@ -75,6 +77,30 @@ def train(
     return Result(folder.location, status["update"], status["steps"], status["seconds"], best)
 
 
+def change_settings(run: str | os.PathLike[str], overrides: Overrides) -> dict[str, object]:
+    """Leave a checked change for a live run. The run has stored each range, so no torch loads."""
+    folder = RunFolder.existing(run)
+    settings = folder.read_origin()["settings"]
+    ranges = {f"policy.{name}": ends for name, ends in settings.items()}
+    changes: dict[str, object] = {}
+    for key, value in read_overrides(overrides).items():
+        if key not in ranges:
+            hint = suggest(key.removeprefix("policy."), settings).replace("mean ", "mean policy.")
+            raise BadInput(
+                f"{key} is not a setting of this run.{hint} "
+                f"Valid: {', '.join(ranges) or 'none'}. Other keys change on --resume."
+            )
+        try:
+            number = None if value is None else dump_number(Range(*ranges[key]).read(value))
+        except ValueError as error:
+            raise BadInput(f"{key}={reprlib.repr(value)}: {error}.") from None
+        changes[key.removeprefix("policy.")] = number
+    if not changes:
+        raise BadInput(f"Give key=value, for one of: {', '.join(ranges)}.")
+    folder.requests.add(changes)
+    return changes
+
+
 @contextmanager
 def _announcing_upload(folder: RunFolder, console: Console) -> Iterator[None]:
     try:
@@ -87,9 +113,11 @@ def _announcing_upload(folder: RunFolder, console: Console) -> Iterator[None]:
 
 def _launch(recipe: Recipe, folder: RunFolder, console: Console, local: bool) -> dict[str, Any]:
     with show_start_up("Loading the libraries", folder, console):
-        from tiltyard.training.launch import launch  # These bring in torch.
+        from tiltyard.training.launch import (
+            Site,
+            launch,  # These bring in torch.
+        )
         from tiltyard.training.pipeline import make_pipeline
-        from tiltyard.training.site import Site
 
     if folder.stage_names():
         require_approval(folder, recipe.overrides)

@@ -1,13 +1,18 @@
-"""What a workload gives to a server, and the checks of a request that its models share."""
+"""What a workload gives to a server: its models, and the artefacts that stand in for runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
+from tiltyard.core.plugins import load_plugin, manifests
+
+if TYPE_CHECKING:  # A server of bundles loads no torch.
+    from tiltyard.actors.evaluator import Evaluation
 
 MAX_ROWS = 1024  # observations in a request
 
@@ -26,10 +31,50 @@ class ServingModel(Protocol):
         """Return the answer to each of the requests that `read` has accepted."""
 
 
-def require_route(own: str, route: str) -> None:
-    """Refuse a request to any route but the model's `own`."""
-    if route != own:
-        raise BadInput(f"This model answers at /v1/{own}, not /v1/{route}.")
+ModelLoader = Callable[[], dict[str, ServingModel]]  # by family, or one under the name ""
+
+
+@dataclass(frozen=True)
+class Signers:
+    """Whose signed artefacts a server may load, and what the user calls the two options."""
+
+    trusted_key: str | None = None
+    any_signer: bool = False
+    option_names: tuple[str, str] = ("trusted_key", "any_signer")
+
+    def refuse_key(self, source: str) -> None:
+        """Refuse a trusted key for something that carries no signature."""
+        if self.trusted_key is not None:
+            raise BadInput(
+                f"{self.option_names[0]} checks a bundle's signature, and {source} is no bundle."
+            )
+
+
+@dataclass(frozen=True)
+class Artefact:
+    """A folder that `eval` or `serve` may be given in place of a run."""
+
+    source: str
+
+    def evaluate(self, overrides: dict[str, Any], *, has_options: bool) -> "Evaluation":
+        """Score it. `has_options` says that a baseline, a video or a checkpoint was asked for."""
+        raise BadInput(f"{self.source} is no run, and cannot be evaluated.")
+
+    def model_loader(self, signers: Signers) -> ModelLoader:
+        """Refuse what may not be loaded, and return a function that loads it in a replica."""
+        raise BadInput(f"{self.source} has no weights, and cannot be served.")
+
+
+def find_artefact(source: str) -> Artefact | None:
+    """Ask each workload that stores artefacts whether `source` is one of its own."""
+    finders = (load_plugin(manifest.artefacts) for manifest in manifests() if manifest.artefacts)
+    return next(filter(None, (find(source) for find in finders)), None)
+
+
+def require_route(expected: str, route: str) -> None:
+    """Refuse a request to any route but the one at which the model answers."""
+    if route != expected:
+        raise BadInput(f"This model answers at /v1/{expected}, not /v1/{route}.")
 
 
 def read_observations(body: RequestBody) -> list[Any]:

@@ -13,7 +13,7 @@ from tests.toy_games import UP, ladder
 from tests.toy_monsters import TAUGHT, planned
 from tiltyard.integrations.serve.application import ModelRouter
 from tiltyard.training.serving import model_loader
-from tiltyard.workloads.artefact import Signers
+from tiltyard.workloads.serving import Signers
 
 
 def served(source):

@@ -36,7 +36,7 @@ from tiltyard.monsters.runtime.remote import Remote
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
 from tiltyard.training.serving import model_loader
-from tiltyard.workloads.artefact import Signers
+from tiltyard.workloads.serving import Signers
 
 TOKEN = "open sesame, please"
 ASKED = {"observations": [ladder().reset(seed=0)[0].tolist()], "action_masks": [[1] * 6]}

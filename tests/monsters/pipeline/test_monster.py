@@ -17,8 +17,7 @@ from tiltyard.monsters.workloads.config import GameRun
 from tiltyard.monsters.workloads.distil import DistilWorkload
 from tiltyard.policies.gpu import GPU
 from tiltyard.runs.folder import RunFolder
-from tiltyard.workloads.base import make_plan
-from tiltyard.workloads.planning import Machine
+from tiltyard.workloads.base import Machine, make_plan
 
 STAGES = ["generate", "curate", "sft", "srl", "rlvr", "distil"]
 

@@ -13,8 +13,7 @@ from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.base import Algorithm, PolicyConfig
-from tiltyard.workloads.base import Workload
-from tiltyard.workloads.planning import find_start
+from tiltyard.workloads.base import Workload, find_start
 
 
 class BanditConfig(Section):

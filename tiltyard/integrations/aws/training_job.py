@@ -106,8 +106,8 @@ def _train(arguments: JobArguments, keys: Keys, run: Path) -> None:
         train(arguments.recipe, keys, out=run, local=arguments.local, resume=folder.has_begun())
         return
     from tiltyard.training.console import Console  # The next two import torch.
+    from tiltyard.training.launch import Site
     from tiltyard.training.pipeline import make_pipeline
-    from tiltyard.training.site import Site
 
     with folder.claim(resume=folder.has_begun()), ExitStack() as lasting:
         pipeline = make_pipeline(read_recipe_source(arguments.recipe)[1].with_overrides(keys))

@@ -16,8 +16,7 @@ from tiltyard.core.errors import BadInput, require_extra, unknown_name
 from tiltyard.runs import approvals
 from tiltyard.runs.store import location_of
 from tiltyard.training.serving import model_loader
-from tiltyard.workloads.artefact import ModelLoader, Signers
-from tiltyard.workloads.serving import RequestBody, ServingModel
+from tiltyard.workloads.serving import ModelLoader, RequestBody, ServingModel, Signers
 
 TOKEN = "TILTYARD_TOKEN"  # the environment variable
 _MIN_TOKEN_LENGTH = 16

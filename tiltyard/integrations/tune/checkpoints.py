@@ -8,7 +8,7 @@ from tiltyard.runs.checkpoints import CheckpointStore
 from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 FORMAT = 1
 _LABEL = "trial.json"

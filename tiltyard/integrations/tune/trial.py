@@ -35,10 +35,9 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configure import configure
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, flatten
-from tiltyard.training.launch import launch
+from tiltyard.training.launch import Site, launch
 from tiltyard.training.pipeline import make_pipeline
 from tiltyard.training.recipe import Recipe
-from tiltyard.training.site import Site
 from tiltyard.workloads.base import Workload
 
 _RELEASE_SECONDS = 600  # for the trial's previous process to save and release its folder

@@ -13,7 +13,7 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.registry import find_policy
 from tiltyard.training.keys import Keys
-from tiltyard.training.site import Site
+from tiltyard.training.launch import Site
 from tiltyard.workloads.base import Workload, refuse_unused_keys
 
 _MAX_PLANS = 6  # Few are tried, since each may read a data set or start a simulator.

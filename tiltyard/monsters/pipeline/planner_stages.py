@@ -35,8 +35,8 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configure import ResolvedKeys, resume_keys
 from tiltyard.training.console import Console, format_duration
 from tiltyard.training.keys import Keys, merge, nest
+from tiltyard.training.launch import Site
 from tiltyard.training.recipe import Recipe
-from tiltyard.training.site import Site
 from tiltyard.training.stored import stored_values
 from tiltyard.workloads.estimate import Demand, Duration, Estimate, Host
 from tiltyard.workloads.text.workload import LanguageModelSize

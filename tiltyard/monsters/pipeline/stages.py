@@ -27,7 +27,7 @@ from tiltyard.training.configure import (
 )
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, key_head, merge, nest
-from tiltyard.training.launch import launch
+from tiltyard.training.launch import Site, launch
 from tiltyard.training.pipeline import (
     CheckedStage,
     Pipeline,
@@ -38,7 +38,6 @@ from tiltyard.training.pipeline import (
     without_keys,
 )
 from tiltyard.training.recipe import Recipe, find_recipe, read_recipe
-from tiltyard.training.site import Site
 from tiltyard.training.stage_status import best_scores
 from tiltyard.training.stored import evaluate
 from tiltyard.workloads.base import Workload, find_manifest

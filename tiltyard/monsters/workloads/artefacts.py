@@ -19,9 +19,11 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.store import list_entries, local_folder, location_of
 from tiltyard.training.keys import Keys
 from tiltyard.training.serving import require_servable, serve_run
-from tiltyard.workloads.artefact import Artefact, ModelLoader, Signers
 from tiltyard.workloads.serving import (
+    Artefact,
+    ModelLoader,
     RequestBody,
+    Signers,
     join_requests,
     read_observations,
     require_route,

@@ -15,11 +15,10 @@ from tiltyard.monsters.policy.tree_ppo import TreePPO
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.workloads.config import GameRun, rules_events
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun
+from tiltyard.workloads.base import EvaluateOptions, ExportOptions, Machine, StoredRun
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.control.workload import ControlEstimate, ControlWorkload
 from tiltyard.workloads.estimate import Estimate
-from tiltyard.workloads.planning import Machine
 
 
 class GameWorkload(ControlWorkload[GameRun]):

@@ -32,10 +32,10 @@ from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.step_rewards import find_action
+from tiltyard.workloads.base import GPUProbe, Machine
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.control.workload import ControlEstimate
 from tiltyard.workloads.estimate import GPU_FROM_PARAMETERS, Estimate
-from tiltyard.workloads.planning import GPUProbe, Machine
 from tiltyard.workloads.text.plan import collector_gpu_blueprint
 from tiltyard.workloads.text.workload import TextEstimate
 

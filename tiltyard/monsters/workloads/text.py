@@ -37,9 +37,8 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example, Problem
-from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun
+from tiltyard.workloads.base import EvaluateOptions, ExportOptions, Machine, StoredRun, find_start
 from tiltyard.workloads.estimate import Estimate
-from tiltyard.workloads.planning import Machine, find_start
 from tiltyard.workloads.serving import RequestBody, join_requests, split_actions
 from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
 from tiltyard.workloads.text.config import TextRun

@@ -1,7 +1,7 @@
-"""The plan of a run in an environment."""
+"""The plan of a run in an environment, which must be the one that its weights were trained on."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -16,9 +16,13 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.machine import available_bytes
 from tiltyard.core.schedules import Counters
+from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.matching import other_bounds
 from tiltyard.core.spaces.observations import Packing
 from tiltyard.core.threads import cap_threads
-from tiltyard.envs.probe import Environment
+from tiltyard.envs.normalisers import NORMALISERS
+from tiltyard.envs.probe import Environment, probe
+from tiltyard.envs.source import EnvSource
 from tiltyard.learner.health import CONTROL_CHECKS
 from tiltyard.learner.replay import transition_bytes
 from tiltyard.loop.backend import Role
@@ -27,15 +31,10 @@ from tiltyard.loop.plan import Plan
 from tiltyard.policies.base import ReplayConfig
 from tiltyard.policies.blueprint import Blueprint, check_weights, weight_shapes
 from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.workloads.base import Machine, choose_device, choose_threads
 from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.config import ControlRun
-from tiltyard.workloads.control.environment import (
-    count_returns_alike,
-    enable_normalisers,
-    stored_spaces,
-)
 from tiltyard.workloads.estimate import PROCESS_BYTES
-from tiltyard.workloads.planning import Machine, choose_device, choose_threads
 
 _COPIES_OF_A_STEP = 4  # as played, stored, joined and prepared
 
@@ -76,7 +75,7 @@ class ControlPlan(Plan):
         module = config.env.module or environment.source.registered_by
         collecting = config.collect.actors if config.collect.max_lag else 0
         curriculum = partial(Curriculum, config.curriculum, environment.lessons, config.env.count)
-        prefers_cpu, spaces = blueprint.policy.prefers_cpu(network), stored_spaces(environment)
+        prefers_cpu, spaces = blueprint.policy.prefers_cpu(network), _stored_spaces(environment)
         device = choose_device(config, prefers_cpu=prefers_cpu, probe_gpu=machine.probe_gpu)
         _check_memory(config, environment, machine)
         return cls(
@@ -99,14 +98,14 @@ class ControlPlan(Plan):
         )
 
     def scores_as(self, saved: Checkpoint) -> bool:
-        return super().scores_as(saved) and count_returns_alike(saved.spaces, self.spaces)
+        return super().scores_as(saved) and _count_returns_alike(saved.spaces, self.spaces)
 
     def evaluator(self) -> Role:
         return evaluator_role(self.config, self.environment, self.blueprint)
 
-    def collector(self, place: int, counters: Counters) -> Role:
+    def collector(self, index: int, counters: Counters) -> Role:
         count, collect = self.config.env.count, self.config.collect
-        envs = range(count * place // collect.actors, count * (place + 1) // collect.actors)
+        envs = range(count * index // collect.actors, count * (index + 1) // collect.actors)
         given = self.environment, self.blueprint, envs, collect.steps, self.config.seed
         return Role(
             "collector",
@@ -115,13 +114,106 @@ class ControlPlan(Plan):
             threads=cap_threads(max(1, int(collect.cpus))),
             cancellable=True,
             resources=collect.reserved,
-            number=place + 1,
+            number=index + 1,
         )
+
+
+def find_environment(
+    config: ControlRun,
+    start: Checkpoint | None,
+    source: str,
+    prepare: Callable[[EnvSource], EnvSource],
+) -> Environment:
+    """Return the environment as the weights of `start` know it, or refuse it if it is another."""
+    environment = probe(
+        config.env,
+        config.evaluation_envs.stop,
+        rllib.find_env,
+        config.collect.timeout,
+        prepare,
+        keeps_normalisers=start is not None and _learned_behind_normalisers(start, config),
+    )
+    if start is None:
+        return environment
+    trained, offered = Spaces.from_json(start.spaces), environment.spaces
+    if "env" not in start.config and trained.observation.space.shape == (offered.observation.size,):
+        trained = replace(trained, observation=offered.observation)  # RLlib has flattened it
+    arranged = offered.arranged_as(trained, source)
+    if difference := _difference_of_wrappers(start, config, environment):
+        raise BadInput(f"The weights of {source} were trained with {difference}.")
+    return replace(environment, spaces=arranged)
+
+
+def _learned_behind_normalisers(start: Checkpoint, config: ControlRun) -> bool:
+    """Weights of format 1, or of RLlib, learned behind a Normalize wrapper unless it is new."""
+    before = [wrapper["name"] for wrapper in start.config.get("env", {}).get("wrappers", ())]
+    now = [wrapper.name for wrapper in config.env.wrappers]
+    is_added = "env" in start.config and any(
+        kind.is_among(now) and not kind.is_among(before) for kind in NORMALISERS
+    )
+    return bool(start.spaces.get("wrappers", {}).get("normalise", not is_added))
+
+
+def _difference_of_wrappers(
+    start: Checkpoint, config: ControlRun, environment: Environment
+) -> str | None:
+    """Describe a change beneath the spaces that changes what the observation's numbers mean."""
+    before, now = start.spaces.get("wrappers", {}), list(environment.flattened_fields)
+    if (fields := before.get("flattened_fields")) and now and fields != now:
+        return (
+            f"FlattenObservation on the fields {', '.join(fields)}, where this environment has "
+            f"{', '.join(now)}. Restore that order"
+        )
+    wrappers = config.to_values()["env"]["wrappers"]
+    if "env" not in start.config or start.config["env"].get("wrappers", []) == wrappers:
+        return None
+    # Bounds may grow with a level's size, but those that a wrapper changes show a new scale.
+    trained = Spaces.from_json(start.spaces).observation.space
+    return other_bounds(trained, environment.spaces.observation.space)
+
+
+def enable_normalisers(
+    config: ControlRun, environment: Environment, start: Checkpoint | None, *, is_resumed: bool
+) -> ControlRun:
+    """Turn on those of the policy's normalisers that work in the place of a wrapper."""
+    for kind in () if environment.source.keeps_normalisers else environment.normalisers:
+        if not hasattr(config.policy, kind.key):
+            raise BadInput(
+                f"The statistics of {kind.name} can be saved only by a policy that has the key "
+                f"{kind.key}, and {config.policy.name} has none. Leave that wrapper out."
+            )
+        is_fixed = is_resumed or kind.key == "normalise_observations"
+        if start and is_fixed and start.config["policy"].get(kind.key) is not True:
+            raise BadInput(
+                f"These weights were trained without {kind.name} and without policy.{kind.key}. "
+                "Leave that wrapper out, or start a run from new weights."
+            )
+        config = config.changed("policy", **{kind.key: True})
+    return config
+
+
+def _stored_spaces(environment: Environment) -> dict[str, Any]:
+    """Return what a checkpoint keeps: the spaces, and what wrappers did beneath them."""
+    wrappers = {
+        "normalise": environment.source.keeps_normalisers and bool(environment.normalisers),
+        "flattened_fields": list(environment.flattened_fields),
+        "own_return": environment.is_metered or bool(environment.agents),
+    }
+    return environment.spaces.to_json() | {"wrappers": wrappers}
+
+
+def _count_returns_alike(spaces: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
+    """Return whether two checkpoints count returns alike.
+
+    Format 1 counted what wrappers paid, and left out an agent's late rewards.
+    """
+    ours, theirs = (each.get("wrappers", {}).get("own_return", False) for each in (spaces, others))
+    return bool(ours == theirs)
 
 
 def _resumed_state(resumed: Checkpoint, spaces: Mapping[str, Any]) -> Mapping[str, Any]:
     """Leave out the recent returns if they were counted in another way."""
-    if count_returns_alike(resumed.spaces, spaces):
+    if _count_returns_alike(resumed.spaces, spaces):
         return resumed.state
     return {**resumed.state, "command": resumed.state["command"] | {"returns": [], "lengths": []}}
 

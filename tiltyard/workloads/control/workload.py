@@ -16,15 +16,27 @@ from tiltyard.loop.local import Globals, call_once
 from tiltyard.policies.blueprint import Blueprint, check_weights
 from tiltyard.policies.random_policy import RandomPolicy
 from tiltyard.runs.checkpoints import Checkpoint
-from tiltyard.workloads.base import EvaluateOptions, ExportOptions, InitRun, StoredRun, Workload
+from tiltyard.workloads.base import (
+    EvaluateOptions,
+    ExportOptions,
+    InitRun,
+    Machine,
+    StoredRun,
+    Workload,
+    find_start,
+)
 from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.agent import Agent, ServingPolicy, load_eval_mode
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
-from tiltyard.workloads.control.environment import enable_normalisers, find_environment
-from tiltyard.workloads.control.plan import ControlPlan, array_bytes, evaluator_role
+from tiltyard.workloads.control.plan import (
+    ControlPlan,
+    array_bytes,
+    enable_normalisers,
+    evaluator_role,
+    find_environment,
+)
 from tiltyard.workloads.control.video import record_episode
 from tiltyard.workloads.estimate import PROCESS_BYTES, Demand, Estimate, Host, TrainingEstimate
-from tiltyard.workloads.planning import Machine, find_start
 
 NO_ENV = "(none)"  # An RLlib checkpoint need not name one, and only evaluation needs it.
 _TEST_EPISODES = 4  # times `eval.episodes`

@@ -16,7 +16,7 @@ from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.examples import read_example
 from tiltyard.tasks.interface import Messages, Problem
 from tiltyard.tasks.prompts import PromptBuilder
-from tiltyard.workloads.planning import choose_device
+from tiltyard.workloads.base import choose_device
 from tiltyard.workloads.serving import RequestBody, ServingModel, require_route
 from tiltyard.workloads.text.config import TextRun
 

@@ -29,7 +29,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
-from tiltyard.workloads.planning import GPUProbe, choose_device, choose_threads, find_start
+from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads, find_start
 from tiltyard.workloads.text.config import TextRun
 from tiltyard.workloads.text.problems import ProblemFilter
 

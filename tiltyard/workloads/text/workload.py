@@ -28,9 +28,16 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.dataset import load_eval_examples, load_splits
 from tiltyard.tasks.interface import Example
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
-from tiltyard.workloads.base import EvaluateOptions, ExportOptions, StoredRun, Workload
+from tiltyard.workloads.base import (
+    EvaluateOptions,
+    ExportOptions,
+    Machine,
+    StoredRun,
+    Workload,
+    choose_threads,
+    find_start,
+)
 from tiltyard.workloads.estimate import RAY_BYTES, Demand, Estimate, Host, TrainingEstimate
-from tiltyard.workloads.planning import Machine, choose_threads, find_start
 from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
 from tiltyard.workloads.text.config import TextRun
 from tiltyard.workloads.text.plan import TextPlan, reference_weights

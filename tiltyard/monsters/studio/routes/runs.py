@@ -17,7 +17,7 @@ from tiltyard.monsters.studio.routes import Json
 from tiltyard.runs import approval_gate
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.history import Curve, History, read_history
-from tiltyard.training.settings import change_settings
+from tiltyard.training.train import change_settings
 
 _EVENTS = 20
 
