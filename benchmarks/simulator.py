@@ -8,7 +8,7 @@ import numpy as np
 
 import tiltyard  # noqa: F401  (registers the id)
 from benchmarks import output
-from tiltyard.envs.racing.sensors import BEARINGS
+from tiltyard.envs.racing.simulator import BEARINGS
 
 ENVS, STEPS, ROUNDS = 256, 2000, 5
 RACING_TARGET, ARENA_TARGET = 1_000_000, 200_000

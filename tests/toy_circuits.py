@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tiltyard.envs.racing import sensors
+from tiltyard.envs.racing import simulator
 from tiltyard.envs.racing.circuit import Circuit
 
 HEADER = "# x_m,y_m,w_tr_right_m,w_tr_left_m"
@@ -43,7 +43,7 @@ def write(path, rows, header=HEADER, separator=","):
 
 def follow(seen, speed=12.0, aside=0.0):
     """Holds a speed, and aims `aside` metres to the left of the centre line."""
-    steering = 3 * (seen[sensors.BEARINGS + 1] + aside / 10)
+    steering = 3 * (seen[simulator.BEARINGS + 1] + aside / 10)
     return np.clip([steering, 5 * (speed / 50 - seen[0])], -1, 1).astype(np.float32)
 
 

@@ -4,7 +4,7 @@ import pkgutil
 from typing import TYPE_CHECKING, Any
 
 from tiltyard import cluster as cluster  # for `tiltyard.cluster.trainable`; it imports nothing
-from tiltyard.core import threads as _threads
+from tiltyard.core import machine as _machine
 from tiltyard.envs import ids as _ids
 
 if TYPE_CHECKING:
@@ -75,7 +75,7 @@ _PUBLIC = (
 _REFERENCES = {reference.partition(":")[2]: reference for reference in _PUBLIC}
 __all__ = sorted(_REFERENCES)
 
-_threads.prefer_sleeping()
+_machine.prefer_sleeping()
 _ids.register()
 
 

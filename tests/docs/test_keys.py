@@ -15,7 +15,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
 from tiltyard.core.schedules import Schedule
-from tiltyard.core.yaml_text import parse_yaml
+from tiltyard.core.text_files import parse_yaml
 from tiltyard.integrations.aws.config import JobConfig
 from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig

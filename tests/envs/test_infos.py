@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.running import rows, train
 from tests.toy_envs import Counting
-from tiltyard.envs.infos import MOST_NAMES, InfoTally
+from tiltyard.envs.batch import MOST_NAMES, InfoTally
 
 
 class Telling(Counting):

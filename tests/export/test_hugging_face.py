@@ -6,7 +6,7 @@ import torch
 import tiltyard
 from tests.running import cli, cli_here, train, train_text
 from tests.toy_text import save_model, sums, write_jsonl
-from tiltyard.core.groups import TokenSequence
+from tiltyard.core.payloads import TokenSequence
 from tiltyard.monsters.pipeline.families import FamilyStore
 from tiltyard.runs.folder import RunFolder
 from tiltyard.workloads.text.agent import make_problem

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from tests.running import text_roles
-from tiltyard.core.groups import Completion
+from tiltyard.core.payloads import Completion
 from tiltyard.policies import objectives
 from tiltyard.policies.blueprint import write_weights
 

@@ -11,7 +11,7 @@ import tiltyard
 from tests.running import Roles, column, make_plan, train
 from tests.toy_worlds import Cockpit, Spot, world
 from tiltyard.core.spaces import ObservationLayout
-from tiltyard.core.spaces.observations import Packing
+from tiltyard.core.spaces.layouts import Packing
 from tiltyard.learner.replay import ReplayBuffer, transition_bytes
 from tiltyard.policies.base import LearnMode, ReplayConfig
 from tiltyard.policies.networks.vision import VisionEncoder, unpack_on_device

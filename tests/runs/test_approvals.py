@@ -22,8 +22,8 @@ from tiltyard.cli.main import app, main
 from tiltyard.core import references
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, programs_of
+from tiltyard.runs.approvals import harmless_references, programs_in, programs_in_origin
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.programs import harmless_references, programs_in, programs_in_origin
 from tiltyard.training.recipe import read_recipe, shipped_recipes
 
 FIXTURES = ROOT / "tests/fixtures/format-1"

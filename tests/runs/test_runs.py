@@ -9,9 +9,9 @@ import pytest
 
 from tiltyard import BadInput
 from tiltyard.runs.checkpoints import Checkpoint, CheckpointStore
+from tiltyard.runs.disk import Requests
 from tiltyard.runs.files import JsonLines
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.requests import Requests
 from tiltyard.runs.status import KILLED
 
 STATE = {"by_number": {0: {"step": np.float32(3)}}, "list": [np.arange(3), None, 2**100, np.inf]}

@@ -20,8 +20,7 @@ from tests.s3_server import serving_s3
 from tiltyard import BadInput, RunFailed
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.s3 import heartbeat, sync
-from tiltyard.runs.s3.checkpoints import S3Checkpoints
+from tiltyard.runs.s3 import Heartbeat, S3Checkpoints
 from tiltyard.runs.store import parse_address
 from tiltyard.training.train import change_settings
 
@@ -36,9 +35,9 @@ def server():
 
 @pytest.fixture
 def s3(server, monkeypatch, tmp_path):
-    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.2)
-    monkeypatch.setattr(sync, "REST_SECONDS", 0.1)
-    monkeypatch.setattr(sync, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("tiltyard.runs.s3.BEAT_SECONDS", 0.2)
+    monkeypatch.setattr("tiltyard.runs.s3.REST_SECONDS", 0.1)
+    monkeypatch.setattr("tiltyard.runs.s3.PATIENCE_SECONDS", 0)
     monkeypatch.setattr(server, "refuses", lambda *_: False)
     (tmp_path / "tmp").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "tmp"))
@@ -133,8 +132,8 @@ def test_a_status_says_running_only_while_the_heart_beats(s3, monkeypatch):
         folder.write_status({"state": "running"})
         wait_until(lambda: "status.json" in s3.keys("dead"))
         assert RunFolder(address).read_status() == {"state": "running"}
-        monkeypatch.setattr(heartbeat.Heartbeat, "end", lambda *_, **__: None)  # as on kill -9
-    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 0.3)
+        monkeypatch.setattr(Heartbeat, "end", lambda *_, **__: None)  # as on kill -9
+    monkeypatch.setattr("tiltyard.runs.s3.SILENCE_SECONDS", 0.3)
     found = RunFolder(address).read_status()
     assert (found["state"], found["lost"]) == ("failed", True)
 
@@ -148,7 +147,7 @@ def test_an_address_serves_one_run_at_a_time(s3):
 
 
 def test_a_killed_run_of_format_1_resumes_once_it_has_been_silent(s3, monkeypatch, tmp_path):
-    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 0.3)
+    monkeypatch.setattr("tiltyard.runs.s3.SILENCE_SECONDS", 0.3)
     for folder in (ROOT / "tests/fixtures/format-1" / name for name in ("ppo", "s3")):
         for path in filter(Path.is_file, folder.rglob("*")):
             s3.write(f"killed/{path.relative_to(folder)}", path.read_bytes())
@@ -247,7 +246,7 @@ def test_a_best_that_is_saved_again_stays_whole_if_the_upload_fails(s3):
 
 
 def test_a_run_is_live_while_its_resume_downloads(s3, monkeypatch):
-    monkeypatch.setattr(heartbeat, "SILENCE_SECONDS", 3)
+    monkeypatch.setattr("tiltyard.runs.s3.SILENCE_SECONDS", 3)
     address, seen = s3.address("downloading"), []
     monkeypatch.setattr(S3Checkpoints, "hold", lambda _: seen.append(RunFolder(address).is_live()))
     with RunFolder(address).claim(resume=False):

@@ -9,15 +9,14 @@ import pytest
 from tests.running import ROOT
 from tests.toy_text import sums, write_jsonl
 from tiltyard.cli.data import _data_lines
-from tiltyard.core import progress
+from tiltyard.core import start_up
 from tiltyard.core.errors import BadInput
 from tiltyard.core.references import reference_to
-from tiltyard.core.scoped_cache import cache_scope
+from tiltyard.core.start_up import cache_scope
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.dataset import dataset_digest, load_dataset, load_splits
 from tiltyard.tasks.interface import Episode, Problem, Reply
-from tiltyard.tasks.prompts import PromptBuilder
-from tiltyard.tasks.task import resolve_task_defaults
+from tiltyard.tasks.task import PromptBuilder, resolve_task_defaults
 from tiltyard.training.keys import nest, read_overrides
 from tiltyard.workloads.text import data_check
 
@@ -312,9 +311,9 @@ def test_no_held_out_row_is_trained_on_wherever_it_lies(tmp_path):
 
 
 def test_data_is_read_once_until_it_changes_and_says_how_far_it_is(tmp_path, monkeypatch):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(start_up, "SECONDS_BETWEEN", 0)
     config, lines = TaskConfig(data=write_jsonl(tmp_path / "d.jsonl", sums())), []
-    with cache_scope(), progress.progress_listener(lines.append):
+    with cache_scope(), start_up.progress_listener(lines.append):
         parts = load_splits(config)
         assert load_splits(config.model_copy(update={"reward": {"exact": 1}})) is parts
         assert lines.count("Checking d.jsonl: 19 of 20 rows") == 1

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.running import make_plan
 from tiltyard import BadInput
 from tiltyard.core.config import parse_bool_arguments
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.integrations.tune.search_space import parse_arguments
 from tiltyard.training.keys import merge, nest, read_overrides
 from tiltyard.training.recipe import read_recipe

@@ -8,7 +8,7 @@ from tests.running import ROOT, column, rows, status, told, toy, train
 from tests.toy_envs import Faulty
 from tiltyard import BadInput, RunFailed
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.route_map import RouteMap
+from tiltyard.runs.report.page import RouteMap
 from tiltyard.training import recipe as reading
 from tiltyard.training.train import change_settings
 

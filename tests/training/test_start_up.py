@@ -7,7 +7,7 @@ import pytest
 from tests.running import status, train, wait_until
 from tests.toy_envs import Counting
 from tiltyard import BadInput
-from tiltyard.core import progress
+from tiltyard.core import start_up
 from tiltyard.core.errors import Stopped
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training import console
@@ -31,13 +31,13 @@ def files(run):
 
 
 def test_slow_planning_has_a_status_and_shows_its_progress(run, capsys, monkeypatch):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN", 0)
+    monkeypatch.setattr(start_up, "SECONDS_BETWEEN", 0)
     monkeypatch.setattr(console, "_QUIET_START_SECONDS", 0)
     monkeypatch.setattr(console, "PLAIN_SECONDS", 0)
     seen = []
 
     def work():
-        list(progress.track_rows(range(3), "Reading", 3))
+        list(start_up.track_rows(range(3), "Reading", 3))
         seen.append(RunFolder(run).read_status())
         wait_until(lambda: "| Reading: 2 of 3 rows\n" in capsys.readouterr().out, seconds=30)
         with pytest.raises(BadInput, match="is still starting"):

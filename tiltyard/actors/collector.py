@@ -14,7 +14,7 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
 from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings
-from tiltyard.core.spaces.observations import Packing
+from tiltyard.core.spaces.layouts import Packing
 from tiltyard.envs.batch import StepResult
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights

@@ -10,8 +10,7 @@ from pydantic import Field
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import Cancelled
-from tiltyard.core.payloads import Array, Broadcast, Metrics
-from tiltyard.core.routes import Route
+from tiltyard.core.payloads import Array, Broadcast, Metrics, Route
 from tiltyard.envs.lessons import lesson_metrics, without_counts
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights

@@ -11,8 +11,7 @@ from pydantic import Field
 
 from tiltyard.actors.collector import CollectConfig
 from tiltyard.core import seeds
-from tiltyard.core.groups import Group
-from tiltyard.core.payloads import Broadcast, Envelope, Settings
+from tiltyard.core.payloads import Broadcast, Envelope, Group, Settings
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.lm.chat import ChatTokenizer

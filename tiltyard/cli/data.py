@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from tiltyard.cli.conventions import JsonOption, OverridesArgument, exit_codes
-from tiltyard.core.progress import progress_listener
+from tiltyard.core.start_up import progress_listener
 
 data = typer.Typer(help="Work with data for language models.", no_args_is_help=True)
 

@@ -10,13 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiltyard.cli.conventions import (
-    JsonOption,
-    OverridesArgument,
-    RunArgument,
-    exit_codes,
-    show,
-)
+from tiltyard.cli.conventions import JsonOption, OverridesArgument, RunArgument, exit_codes, show
 from tiltyard.core.errors import BadInput, unknown_name
 
 _RecipeArgument = Annotated[
@@ -135,8 +129,8 @@ def evaluate(
 def set_settings(run: RunArgument, overrides: OverridesArgument = None) -> None:
     """Change a setting of a live run."""
     with exit_codes():
+        from tiltyard.runs.disk import describe_changes
         from tiltyard.runs.folder import RunFolder
-        from tiltyard.runs.requests import describe_changes
         from tiltyard.training.train import change_settings
 
         changes = change_settings(run, overrides)

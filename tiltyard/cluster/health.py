@@ -19,7 +19,7 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tiltyard.cluster import ray_internals
-from tiltyard.core.threads import in_background
+from tiltyard.core.machine import in_background
 
 POLL_SECONDS = 0.5
 FROZEN_POLLS = 10

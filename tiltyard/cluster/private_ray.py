@@ -20,7 +20,7 @@ from typing import IO, Any
 import psutil
 
 from tiltyard.cluster import ray_internals
-from tiltyard.core.threads import is_set_by_job
+from tiltyard.core.machine import is_set_by_job
 from tiltyard.loop.stopping import defer_signals
 from tiltyard.runs.disk import closed_in_forks
 

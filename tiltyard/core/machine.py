@@ -1,14 +1,103 @@
-"""This machine's cores and memory, and the folder of the user's settings."""
+"""This machine's cores and memory, the threads that may use them, and the user's config folder.
 
+`import tiltyard` runs this module, so it imports nothing that is slow.
+"""
+
+import json
 import os
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
-import psutil
+_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # those that torch reads
+_WAITS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
+_is_torch_spinning = False
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's driver.
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _CPU_QUOTAS = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # versions 2 and 1
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def requested_threads() -> int | None:
+    """Return the number of threads that the user's environment variables give each process."""
+    # OpenMP takes a list, whose first number is for the outermost loops.
+    given = [os.environ.get(name, "").partition(",")[0].strip() for name in _users_counts()]
+    return min((int(one) for one in given if one.isdecimal() and int(one)), default=None)
+
+
+def cap_threads(threads: int) -> int:
+    """Return a number of threads, lowered to what the user's environment variables allow."""
+    return min(threads, requested_threads() or threads)
+
+
+def _users_counts() -> tuple[str, ...]:
+    """A job's driver inherits the OMP_NUM_THREADS=1 that Ray gave the actor which started it."""
+    omp, mkl = _COUNTS
+    is_rays = os.environ.get(_JOB_CONFIG) and not is_set_by_job(omp) and os.environ.get(omp) == "1"
+    return (mkl,) if is_rays else _COUNTS
+
+
+def prefer_sleeping() -> None:
+    """Make OpenMP's threads sleep while they wait, unless the user has chosen how they do.
+
+    By default they spin for milliseconds after each operation. On a busy machine that keeps the
+    thread for which they wait off its core. OpenMP reads the variable once, as torch is imported.
+    """
+    global _is_torch_spinning
+    if not any(map(os.environ.get, _WAITS)):
+        os.environ["OMP_WAIT_POLICY"] = "passive"
+        _is_torch_spinning = "torch" in sys.modules
+
+
+@cache
+def stop_spinning() -> None:
+    """Do as `prefer_sleeping` does, in a program that had imported torch before Tiltyard.
+
+    GNU's OpenMP has no call for it. But its manual says that it spins only 100 times while it has
+    more threads than there are CPUs, so it is given that many, which sleep from then on.
+    """
+    if not _is_torch_spinning:
+        return
+    from threadpoolctl import ThreadpoolController
+
+    libraries = [
+        one.dynlib for one in ThreadpoolController().select(prefix="libgomp").lib_controllers
+    ]
+    made = threading.Event()
+
+    def hold_threads() -> None:
+        try:
+            for gomp in libraries:  # An empty parallel region's threads last as long as this one.
+                gomp.GOMP_parallel(gomp.omp_get_thread_num, None, gomp.omp_get_num_procs() + 1, 0)
+        finally:
+            made.set()
+        threading.Event().wait()
+
+    threading.Thread(target=hold_threads, name="sleeping OpenMP threads", daemon=True).start()
+    made.wait()
+
+
+def is_set_by_job(name: str) -> bool:
+    """Return whether the runtime environment of this driver's job has that variable."""
+    runtime_env = json.loads(os.environ.get(_JOB_CONFIG) or "{}").get("runtime_env") or {}
+    return name in (runtime_env.get("env_vars") or {})
+
+
+@contextmanager
+def in_background(work: Callable[[threading.Event], None], name: str) -> Iterator[None]:
+    """Run `work` in a thread. Leaving the block sets its event, and waits for it to return."""
+    done = threading.Event()
+    thread = threading.Thread(target=work, args=[done], name=name, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
 
 
 def config_folder() -> Path:
@@ -34,5 +123,7 @@ def _quotas() -> Iterator[int]:
 
 def available_bytes() -> int:
     """Return the memory that is free, within any limit of this process's container."""
+    import psutil
+
     limits = [Path(path).read_text().strip() for path in _CONTAINER_LIMITS if Path(path).is_file()]
     return min([psutil.virtual_memory().available, *(int(n) for n in limits if n.isdigit())])

@@ -16,9 +16,9 @@ from itertools import islice, starmap, zip_longest
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
-from tiltyard.core.progress import track_rows
+from tiltyard.core.start_up import track_rows
+from tiltyard.core.text_files import decode_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 MAX_BYTES = 2_000_000_000

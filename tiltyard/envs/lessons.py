@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.envs.layers import layers_of
+from tiltyard.envs.wrappers import layers_of
 
 MOST_LESSONS = 32
 MEASURES = ("success_rate", "compliance")

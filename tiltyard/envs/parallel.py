@@ -9,8 +9,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.envs.batch import SerialBatch, StepResult
-from tiltyard.envs.reward_meter import metered_step
 from tiltyard.envs.source import EnvSource
+from tiltyard.envs.wrappers import metered_step
 
 MOST_AGENTS = 10_000
 

@@ -13,20 +13,27 @@ import numpy as np
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.envs.batch import WRAPPED_RETURN, EnvBatch, SerialBatch, VectorBatch, wrap_env_errors
-from tiltyard.envs.infos import InfoTally
-from tiltyard.envs.layers import (
+from tiltyard.envs.batch import (
+    WRAPPED_RETURN,
+    EnvBatch,
+    InfoTally,
+    SerialBatch,
+    VectorBatch,
+    wrap_env_errors,
+)
+from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
+from tiltyard.envs.parallel import ParallelBatch, shared_spaces
+from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, find_source
+from tiltyard.envs.watchdog import watchdog
+from tiltyard.envs.wrappers import (
+    Normaliser,
+    check_outer_wrappers,
     find_mask,
     flattened_fields,
     is_pettingzoo,
     mask_method,
     vector_mask_method,
 )
-from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
-from tiltyard.envs.normalisers import Normaliser, check_outer_wrappers
-from tiltyard.envs.parallel import ParallelBatch, shared_spaces
-from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, find_source
-from tiltyard.envs.watchdog import watchdog
 
 OPENING_SECONDS = 300.0  # A simulator that steps quickly may still start slowly.
 _OLD_GYM = (

@@ -1,157 +1,357 @@
-"""`env.wrappers`: from the list that a user writes to the wrappers themselves."""
+"""Looks through an environment's wrappers, whoever put them there, for masks and rewards.
 
-import copy
-import inspect
-import pkgutil
-from collections.abc import Callable, Mapping
+A policy learns from what the outermost wrapper pays, but returns are counted from the environment's
+own rewards, which a meter notes before wrappers clip, scale or shape them.
+
+Gymnasium's Normalize wrappers keep statistics in each environment, where no checkpoint, evaluation
+or export has them. So they are set to pass values through, and the policy's normaliser takes over.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, Self
+from functools import partial
+from typing import Any
 
 import gymnasium
 import numpy as np
-from gymnasium.error import DependencyNotInstalled
-from pydantic import BeforeValidator, Field, JsonValue, model_validator
+from gymnasium import spaces, wrappers
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    SyncVectorEnv,
+    VectorObservationWrapper,
+    VectorRewardWrapper,
+)
 
-from tiltyard.core.config import Section, parse_bool_arguments
-from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.references import resolve
-from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.envs.layers import MASK_METHOD, is_pettingzoo
+from tiltyard.core.errors import BadInput
+from tiltyard.core.spaces.layouts import MASK_KEY
 
+MASK_METHOD = "action_masks"
 
-class WrapperConfig(Section):
-    """One entry of `env.wrappers`: a wrapper's name and its arguments."""
+_REWARD_WRAPPERS = (
+    *(gymnasium.RewardWrapper, wrappers.NormalizeReward),
+    *(VectorRewardWrapper, wrappers.vector.NormalizeReward),
+)
 
-    name: str = Field(min_length=1)
-    kwargs: dict[str, JsonValue] = Field(default_factory=dict)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_short_forms(cls, written: Any) -> Any:
-        match written:
-            case str():
-                return {"name": written}
-            case {"name": name, **rest} | {"id": name, **rest}:
-                return {"name": name, **(rest if "kwargs" in rest else {"kwargs": rest})}
-            case Mapping() if len(written) == 1:
-                [(name, kwargs)] = written.items()
-                return {"name": name, "kwargs": kwargs or {}}
-        raise ValueError("should be a wrapper's name, or {Name: {argument: value}}")
-
-    @property
-    def references(self) -> list[str]:
-        """The names in it that may have to be imported."""
-        function = self.kwargs.get("func")
-        return [_as_reference(self.name), *([function] if isinstance(function, str) else [])]
+# These move values or add one, which is the same before and after normalising.
+_REARRANGING = (
+    *("FlattenObservation", "ReshapeObservation", "DtypeObservation", "DelayObservation"),
+    "TimeAwareObservation",
+)
+_LARGE = 1e4
+_TRIAL_VALUES = (-_LARGE, -0.5, 0.0, 0.25, _LARGE)
 
 
-def _listed(written: Any) -> Any:
-    return [written] if isinstance(written, str | Mapping) else written or []
+def layers_of(env: Any) -> list[Any]:
+    """Return the bare environment and then each wrapper, from the innermost to `env` itself."""
+    layers = [env]
+    while hasattr(inner := getattr(layers[0], "__dict__", {}).get("env"), "step"):
+        if any(inner is layer for layer in layers):
+            break
+        layers.insert(0, inner)
+    return layers
 
 
-WrapperConfigs = Annotated[
-    tuple[WrapperConfig, ...], BeforeValidator(_listed), Field(max_length=64)
-]
+def sub_envs(bare: Any) -> list[Any]:
+    """Return the single environments that a vector environment steps in this process."""
+    return list(bare.envs) if isinstance(bare, SyncVectorEnv) else []
+
+
+def flattened_fields(env: Any) -> list[str]:
+    """Return the names of the Dict fields that a FlattenObservation joins, in its order."""
+    layers = layers_of(env)
+    for layer in (*layers, *(one for own in sub_envs(layers[0])[:1] for one in layers_of(own))):
+        if isinstance(layer, wrappers.FlattenObservation):
+            return _field_names(layer.env.observation_space)
+        if isinstance(layer, wrappers.vector.FlattenObservation):
+            return _field_names(layer.env.single_observation_space)
+    return []
+
+
+def _field_names(space: Any) -> list[str]:
+    if isinstance(space, spaces.Tuple):
+        return [name for part in space.spaces for name in _field_names(part)]
+    parts = space.items() if isinstance(space, spaces.Dict) else ()
+    return [name for key, part in parts for name in (str(key), *_field_names(part))]
+
+
+def has_hidden_layer(bare: Any, classes: tuple[type, ...]) -> bool:
+    """Return whether a wrapper of these classes runs in a process of an AsyncVectorEnv."""
+    if not isinstance(bare, AsyncVectorEnv):
+        return False
+    # Only its text can be had from there, which names each wrapper: <Outer<Inner<Env>>>.
+    named = set(re.findall(r"<(\w+)", "".join(bare.call("__str__"))))
+    return any(kind.__name__ in named for root in classes for kind in _with_subclasses(root))
+
+
+def _with_subclasses(root: type[Any]) -> Iterator[type]:
+    yield root
+    for subclass in root.__subclasses__():
+        yield from _with_subclasses(subclass)
+
+
+def is_pettingzoo(env: Any) -> bool:
+    """Return whether an environment has PettingZoo's interface, without importing PettingZoo."""
+    homes = (kind.__module__.partition(".")[0] for kind in type(env).__mro__)
+    return "pettingzoo" in homes or hasattr(env, "possible_agents")
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """Return `action_masks` of the outermost wrapper that has it, or of the environment."""
+    methods = (getattr(layer, MASK_METHOD, None) for layer in reversed(layers_of(env)))
+    return next(filter(callable, methods), None)
+
+
+def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:
+    """Return the mask in the observation, in the info or from the method, or else None."""
+    for place in (observation, info):
+        if isinstance(place, Mapping) and place.get(MASK_KEY) is not None:
+            return place[MASK_KEY]
+    return method() if method else None
+
+
+def vector_mask_method(env: Any) -> Callable[[], Any] | None:
+    """Do as `mask_method` does, but also ask the members of a Sync- or AsyncVectorEnv."""
+    inner = env.unwrapped
+    if (own := mask_method(env)) or not hasattr(inner, "call"):
+        return own
+    if not all(inner.call("has_wrapper_attr", MASK_METHOD)):
+        return None
+    return lambda: np.fromiter(inner.call(MASK_METHOD), object)
+
+
+class RewardMeter:
+    """A stand-in for one layer's `step`, which notes the rewards that pass.
+
+    It is no wrapper, since a user's wrapper may rely on what lies directly beneath it.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        self._step: Callable[..., Any] = layer.step
+        self._noted: list[Any] = []
+        layer.step = self
+
+    def __call__(self, *arguments: Any, **options: Any) -> Any:
+        answer = self._step(*arguments, **options)
+        if isinstance(answer, tuple):
+            paid = answer[1]  # It is copied, since a wrapper may change it in place.
+            self._noted.append(dict(paid) if isinstance(paid, Mapping) else np.array(paid))
+        return answer
+
+    def clear(self) -> None:
+        """Forget the steps that a wrapper took within a reset."""
+        self._noted.clear()
+
+    def take(self, paid: Any) -> Any:
+        """Return the sum since `clear`, since a wrapper that skips frames takes several steps.
+
+        Where a wrapper has made rewards of another form, as from several objectives, its own
+        reward `paid` is the only one that there is to count.
+        """
+        if not self._noted or not all(_is_like(one, paid) for one in self._noted):
+            return paid
+        if not isinstance(paid, Mapping):
+            return sum(self._noted)
+        return {agent: sum(one.get(agent, 0) for one in self._noted) for agent in paid}
+
+
+class _MemberMeters:
+    """The meters of the single environments inside a SyncVectorEnv."""
+
+    def __init__(self, members: list[Any]) -> None:
+        self._meters = [RewardMeter(_metered_layer(one, is_wrapped=True)) for one in members]
+
+    def clear(self) -> None:
+        for meter in self._meters:
+            meter.clear()
+
+    def take(self, paid: Any) -> Any:
+        return np.array([meter.take(one) for meter, one in zip(self._meters, paid, strict=True)])
+
+
+Meter = RewardMeter | _MemberMeters
+
+
+def install_meter(env: Any, *, is_wrapped: bool) -> Meter | None:
+    """Meter an environment's rewards, or return None if no wrapper can change them.
+
+    `is_wrapped` says that more wrappers are to come.
+    """
+    bare = layers_of(env)[0]
+    if has_hidden_layer(bare, _REWARD_WRAPPERS):
+        raise BadInput(
+            "A wrapper changes the rewards in a process of an AsyncVectorEnv, where the "
+            "environment's own return cannot be counted. Give that wrapper in env.wrappers."
+        )
+    members = sub_envs(bare)
+    if any(_metered_layer(one, is_wrapped=False) is not None for one in members):
+        return _MemberMeters(members)
+    layer = _metered_layer(env, is_wrapped=is_wrapped)
+    return RewardMeter(layer) if hasattr(layer, "step") else None
+
+
+def metered_step(env: Any, meter: Meter | None, action: Any) -> tuple[Any, Any]:
+    """Return the answer of `env.step`, and the environment's own reward."""
+    if meter is None:
+        answer = env.step(action)
+        return answer, answer[1]
+    meter.clear()
+    answer = env.step(action)
+    return answer, meter.take(answer[1])
+
+
+def _metered_layer(env: Any, *, is_wrapped: bool) -> Any:
+    """Other wrappers that a factory applies are part of the environment, and may set its task."""
+    beneath = (one.env for one in layers_of(env) if isinstance(one, _REWARD_WRAPPERS))
+    return next(beneath, env if is_wrapped else None)
+
+
+def _is_like(own: Any, paid: Any) -> bool:
+    if isinstance(own, Mapping) and isinstance(paid, Mapping):
+        return not own.keys().isdisjoint(paid) and all(np.size(one) == 1 for one in own.values())
+    is_either_a_mapping = isinstance(own, Mapping) or isinstance(paid, Mapping)
+    return not is_either_a_mapping and own.dtype != object and own.size == np.size(paid)
 
 
 @dataclass(frozen=True)
-class WrapperSpec:
-    """A wrapper's class and arguments, so that one from the user's script reaches the workers."""
+class Normaliser:
+    """One kind of Gymnasium's Normalize wrappers, and the policy's key that replaces it."""
 
-    name: str
-    maker: Callable[..., Any]
-    kwargs: dict[str, Any]
+    key: str  # of the policy's config
+    classes: tuple[type, ...]  # for one environment, and for a vector
+    statistics: str  # the wrapper's attribute
+    transformers: dict[type, str]  # wrappers of the same values, and the method of each
 
-    @classmethod
-    def find(cls, config: WrapperConfig, *, for_vector: bool) -> Self:
-        """Look up the wrapper that an entry names, and check its arguments."""
-        maker = _find_maker(config.name, for_vector)
-        kwargs = dict(config.kwargs)
-        if _is_gymnasiums(maker):
-            kwargs = {name: _for_gymnasium(name, value) for name, value in kwargs.items()}
-        signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker)  # type: ignore[misc]
-        given = [None] * (2 if isinstance(maker, type) else 1)
-        try:
-            signature.bind_partial(*given, **kwargs)  # This reports a misspelt name first.
-            signature.bind(*given, **kwargs)
-        except TypeError as error:
-            takes = ", ".join(list(signature.parameters)[len(given) :]) or "no arguments"
-            raise BadInput(f"env.wrappers: {config.name} takes {takes}: {error}.") from None
-        return cls(config.name, maker, parse_bool_arguments(kwargs, signature.parameters))
+    @property
+    def name(self) -> str:
+        """The name of the wrapper's class."""
+        return self.classes[0].__name__
 
-    def wrap(self, env: Any) -> Any:
-        """Return the environment inside a new wrapper of this kind."""
-        if not _is_gymnasiums(self.maker):
-            return self.maker(env, **copy.deepcopy(self.kwargs))
-        if is_pettingzoo(env):
+    def is_among(self, names: Iterable[str]) -> bool:
+        """Return whether one of these names of wrappers is this kind's."""
+        return any(name.lower().endswith(self.name.lower()) for name in names)
+
+
+NORMALISERS = (
+    Normaliser(
+        "normalise_observations",
+        (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+        "obs_rms",
+        {gymnasium.ObservationWrapper: "observation", VectorObservationWrapper: "observations"},
+    ),
+    Normaliser(
+        "normalise_rewards",
+        (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+        "return_rms",
+        {gymnasium.RewardWrapper: "reward", VectorRewardWrapper: "rewards"},
+    ),
+)
+
+
+def find_normalisers(env: Any) -> list[Normaliser]:
+    """Return the kinds of wrapper round `env` that gather statistics."""
+    return [kind for kind in NORMALISERS if _places(kind, env)]
+
+
+def disable_normalisers(env: Any) -> list[Normaliser]:
+    """Make those wrappers pass values through, and return their kinds."""
+    found = find_normalisers(env)
+    for kind in found:
+        for wrapper, outer_layers in _places(kind, env):
+            _disable(kind, wrapper)
+            for layer in outer_layers:
+                _disable_clipping(kind, layer)
+    return found
+
+
+def check_outer_wrappers(
+    env: Any, kinds: Iterable[Normaliser], play: Callable[[], tuple[Any, Any]]
+) -> None:
+    """Refuse a wrapper of the user's that would cut or squash what is no longer normalised.
+
+    `play` takes one step, and returns the features and the reward. It leaves `env` spoilt.
+    """
+    layers = _chains(env)[0]
+    for kind in kinds:
+        position = NORMALISERS.index(kind)  # also that of its value in the answer of `step`
+        place = next(place for place, one in enumerate(layers) if isinstance(one, kind.classes))
+        inner, *outer = layers[place:]
+        own = [one for one in outer if not type(one).__module__.startswith("gymnasium.")]
+        if not own:
+            continue
+        inner.step = partial(_with_large_value, inner.step, position)
+        if np.abs(play()[position]).max() < _LARGE / 2:
             raise BadInput(
-                f"env.wrappers: {self.name} is for one agent. Several need a wrapper that is made "
-                "for PettingZoo, given as module:name."
+                f"{' or '.join(type(one).__name__ for one in own)} changes the values that "
+                f"{kind.name} has normalised. The policy keeps those statistics, and clips at 10 "
+                f"itself: leave out a clip, or put {kind.name} outside that wrapper."
             )
-        try:
-            wrapped = self.maker(env, **copy.deepcopy(self.kwargs))
-        except (AssertionError, TypeError, ValueError, DependencyNotInstalled) as error:
-            cause = str(error) or "it does not suit these arguments, or this environment's spaces"
-            raise BadInput(f"env.wrappers: {self.name} refuses: {cause.rstrip('.')}.") from None
-        if _mask_size(env) not in (None, _mask_size(wrapped)):
-            raise BadInput(
-                f"env.wrappers: {self.name} would hide the observation's {MASK_KEY}. Give the "
-                f"mask in info, or by a method {MASK_METHOD}(), and not in the observation."
-            )
-        return wrapped
 
 
-def _is_gymnasiums(maker: object) -> bool:
-    return getattr(maker, "__module__", "").startswith("gymnasium.")
+def _with_large_value(step: Callable[[Any], Any], position: int, action: Any) -> tuple[Any, ...]:
+    answer = list(step(action))
+    answer[position] = answer[position] * 0 + _LARGE
+    return tuple(answer)
 
 
-def _mask_size(env: Any) -> int | None:
-    space = env.observation_space
-    has_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
-    return gymnasium.spaces.flatdim(space[MASK_KEY]) if has_mask else None
+def _chains(env: Any) -> list[list[Any]]:
+    """Return the layers from each single environment outwards."""
+    layers = layers_of(env)
+    return [[*layers_of(member), *layers] for member in sub_envs(layers[0])] or [layers]
 
 
-def _for_gymnasium(name: str, value: Any) -> Any:
-    """Convert what YAML can say to the types that Gymnasium insists on."""
-    match value:
-        case str() if name == "func":
-            return resolve(value, "env.wrappers: func")
-        case str() if name == "dtype":
-            if value not in np.sctypeDict:
-                raise BadInput(f"env.wrappers: NumPy has no dtype {value}.")
-            return np.sctypeDict[value]
-        case list():
-            return np.array(value, np.float32) if name[:4] in ("min_", "max_") else tuple(value)
-        case float() if name == "max_episode_steps" and value.is_integer():
-            return int(value)
-    return value
-
-
-def _as_reference(name: str) -> str:
-    """Turn `module.Class` into `module:Class`. Gymnasium's own names stay as they are."""
-    is_plain = ":" in name or "." not in name.removeprefix("gymnasium.wrappers.")
-    return name if is_plain else ":".join(name.rsplit(".", 1))
-
-
-def _find_maker(name: str, for_vector: bool) -> Callable[..., Any]:
-    if ":" in (reference := _as_reference(name)):
-        maker: Callable[..., Any] = resolve(reference, "env.wrappers")
-    else:
-        package = "gymnasium.wrappers.vector" if for_vector else "gymnasium.wrappers"
-        maker = _find_gymnasiums(name.rpartition(".")[2], pkgutil.resolve_name(package))
-    if not callable(maker):
-        raise BadInput(f"env.wrappers: {name} should be a class or a function.")
-    return maker
-
-
-def _find_gymnasiums(name: str, package: Any) -> Any:
-    known = {one.lower(): one for one in package.__all__ if one[0].isupper()}
-    if name.lower() not in known:
+def _places(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
+    """Return each such wrapper with the layers outside it. A frozen one is a fixed function."""
+    layers = layers_of(env)
+    if has_hidden_layer(layers[0], kind.classes) and any(layers[0].call("update_running_mean")):
         raise BadInput(
-            f"env.wrappers: {package.__name__} has no {name}.{suggest(name, known.values())} "
-            "Give your own as module:Class."
+            f"{kind.name} keeps its statistics in a process of an AsyncVectorEnv, where they "
+            f"cannot be saved. Leave it out, and give policy.{kind.key}=true."
         )
+    return [
+        (layer, chain[place + 1 :])
+        for chain in _chains(env)
+        for place, layer in enumerate(chain)
+        if isinstance(layer, kind.classes) and layer.update_running_mean  # type: ignore[attr-defined]
+    ]
+
+
+def _disable(kind: Normaliser, wrapper: Any) -> None:
+    wrapper.update_running_mean, wrapper.epsilon = False, 0.0
+    statistics = getattr(wrapper, kind.statistics)
+    statistics.mean, statistics.var = np.zeros_like(statistics.mean), np.ones_like(statistics.var)
+
+
+def _disable_clipping(kind: Normaliser, layer: Any) -> None:
+    """A clip that was meant for normalised values would cut raw ones. The policy clips its own."""
+    method = next((name for one, name in kind.transformers.items() if isinstance(layer, one)), None)
+    if method is None or isinstance(layer, kind.classes) or type(layer).__name__ in _REARRANGING:
+        return
+    if not _only_clips(getattr(layer, method), _shape_given(layer, method)):
+        raise BadInput(
+            f"{type(layer).__name__} changes the values that {kind.name} has normalised. The "
+            f"policy keeps those statistics, so put {kind.name} outside it."
+        )
+    setattr(layer, method, _unchanged)
+
+
+def _shape_given(layer: Any, method: str) -> tuple[int, ...]:
+    if method.startswith("observation"):
+        return tuple(layer.env.observation_space.shape or ())
+    return (layer.num_envs,) if method == "rewards" else ()
+
+
+def _only_clips(transform: Any, shape: tuple[int, ...]) -> bool:
     try:
-        return getattr(package, known[name.lower()])
-    except DependencyNotInstalled as error:
-        raise BadInput(f"env.wrappers: {name} needs a package that is missing: {error}") from None
+        answers = [np.array(transform(np.full(shape, value)), float) for value in _TRIAL_VALUES]
+    except Exception:  # It may expect anything, and then it is no clip.
+        return False
+    bound = answers[-1]
+    return all(
+        answer.shape == shape and np.allclose(answer, np.clip(value, -bound, bound))
+        for value, answer in zip(_TRIAL_VALUES, answers, strict=True)
+    ) and bool((bound >= 1).all())
+
+
+def _unchanged(value: Any) -> Any:
+    return value

@@ -20,8 +20,7 @@ from torch import Tensor, nn
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces.actions import MASK_KEY, centre_and_scale
-from tiltyard.core.spaces.observations import Image
+from tiltyard.core.spaces.layouts import MASK_KEY, Image, centre_and_scale
 from tiltyard.core.spaces.trees import KeyPath, Leaf, assemble, categories, is_pixel_box, leaves
 from tiltyard.export.traceable import TraceablePolicy
 from tiltyard.policies.base import EvalMode

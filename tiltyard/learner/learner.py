@@ -13,7 +13,7 @@ from tiltyard.core import seeds
 from tiltyard.core.config import Section, lower_case
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, Weights
-from tiltyard.core.spaces.observations import Packing
+from tiltyard.core.spaces.layouts import Packing
 from tiltyard.learner.rendezvous import Rendezvous, StoreAddress
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.policies.base import LearnMode, ReplayConfig

@@ -13,7 +13,7 @@ import numpy as np
 from tiltyard.core.jit import compiled
 from tiltyard.core.payloads import Array, Segment, Transitions
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.observations import Packing
+from tiltyard.core.spaces.layouts import Packing
 from tiltyard.policies.base import Replay, ReplayConfig
 
 _MIN_ERROR = 1e-6  # With this added, every transition can still be sampled.

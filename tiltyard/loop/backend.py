@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, NewType, Protocol
 
 from tiltyard.core.errors import ActorLost, wrap_user_errors
+from tiltyard.core.machine import stop_spinning
 from tiltyard.core.seeds import seed_globals
-from tiltyard.core.threads import stop_spinning
 
 POLL_SECONDS = 0.1  # No single wait is longer, so that a signal is noticed soon.
 

@@ -33,7 +33,7 @@ from tiltyard.loop.pool import FailureCounter, TrainingActors
 from tiltyard.loop.recorder import Recorder, make_row, prefix_metrics
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.updates import MAX_IN_FLIGHT, UpdateQueue
-from tiltyard.runs.requests import Requests, describe_changes
+from tiltyard.runs.disk import Requests, describe_changes
 
 _STATEFUL_ROLES = "its learner or command actor"
 _PHASES = ("collect", "learn", "evaluate", "checkpoint")

@@ -12,8 +12,7 @@ from collections.abc import Mapping, Sequence
 import torch
 from pydantic import Field
 
-from tiltyard.core.groups import Completion, Group, TokenSequence
-from tiltyard.core.payloads import Metrics, Settings
+from tiltyard.core.payloads import Completion, Group, Metrics, Settings, TokenSequence
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
 from tiltyard.policies.lm.base import (

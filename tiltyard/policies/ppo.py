@@ -18,7 +18,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics, Segment, Settings
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.observations import Packing
+from tiltyard.core.spaces.layouts import Packing
 from tiltyard.policies import objectives
 from tiltyard.policies.base import (
     CollectMode,

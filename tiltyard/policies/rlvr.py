@@ -24,8 +24,16 @@ from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
 from tiltyard.core.config import lower_case
-from tiltyard.core.groups import Completion, Group, TokenSequence
-from tiltyard.core.payloads import Array, Ending, Metrics, Settings, Tally
+from tiltyard.core.payloads import (
+    Array,
+    Completion,
+    Ending,
+    Group,
+    Metrics,
+    Settings,
+    Tally,
+    TokenSequence,
+)
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful

@@ -5,8 +5,7 @@ from typing import Literal
 
 import torch
 
-from tiltyard.core.groups import Completion, Group, TokenSequence
-from tiltyard.core.payloads import Metrics, Settings
+from tiltyard.core.payloads import Completion, Group, Metrics, Settings, TokenSequence
 from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.lm.base import (
     DatasetCollect,

@@ -5,7 +5,7 @@ the update of `rlvr.py`, on other prompts and another reward:
 
 - Step-wise prompts. An expert's solution of N steps becomes N problems. Each prompt has the
   question and the expert's earlier steps, and the model replies `<think>...</think> next step`.
-  `tasks/prompts.py` has the wording.
+  `tasks/task.py` has the wording.
 - The similarity reward. The thought is free. The step earns difflib's ratio 2M / T to the expert's,
   from 0 to 1, and a reply in another form earns -1. `tasks/step_rewards.py` computes it, and a
   variant for steps that are JSON actions.
@@ -21,7 +21,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
-from tiltyard.core.groups import TokenSequence
+from tiltyard.core.payloads import TokenSequence
 from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextPolicy
 from tiltyard.policies.lm.generator import SampledEpisode

@@ -21,11 +21,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import is_registered_object
 from tiltyard.runs import approvals
-from tiltyard.runs.checkpoints import DamagedCheckpoint
-from tiltyard.runs.files import read_versioned
-from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.paths import RLLIB_PREFIX, relocate_paths, was_submitted
-from tiltyard.runs.programs import (
+from tiltyard.runs.approvals import (
     KEPT,
     MODEL,
     MODULE,
@@ -34,6 +30,10 @@ from tiltyard.runs.programs import (
     programs_in,
     programs_in_origin,
 )
+from tiltyard.runs.checkpoints import DamagedCheckpoint
+from tiltyard.runs.files import read_versioned
+from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.paths import RLLIB_PREFIX, relocate_paths, was_submitted
 
 VARIABLE = "TILTYARD_APPROVED"
 _CODE_LENGTH = 20  # That is too many hex digits to find another program with the same code.

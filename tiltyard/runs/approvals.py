@@ -1,17 +1,198 @@
-"""The programs that this user has trained with or approved, which are kept outside any run."""
+"""The programs that a stored config would start, and those that this user has approved.
+
+A program is a command, a module, a folder of code or a remote address. Each workload's manifest
+adds its own keys, so this imports nothing that a run names. Approvals are kept outside any run.
+"""
 
 import hashlib
+import json
 import os
+import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tiltyard.core.machine import config_folder
-from tiltyard.runs.paths import without_job_folder
-from tiltyard.runs.programs import Program
+from tiltyard.core.plugins import declared, declared_table
+from tiltyard.runs.paths import without_job_folder, without_passwords
+
+PYTHON_PATH, MODULE, MODEL, KEPT = "python_path", "env.module", "policy.model", "env.files"
+_WRAPPERS = "env.wrappers"
+_Pairs = list[tuple[str, Any]]  # A damaged or hostile file may give one dotted key twice.
+
+# These run nothing that their arguments name. Much else in these packages would, and any module
+# also offers whatever it has imported, so a package's name alone proves nothing.
+_HARMLESS_LIBRARIES = re.compile(
+    r"gymnasium\.(envs\.[a-z0-9_.]+:\w+Env|wrappers(\.[a-z_]+)*[.:][A-Z]\w+)"
+    r"|ale_py(\.(env|vector_env)|:ALE/[\w-]+)?"
+    r"|ray\.rllib\.algorithms\.ppo\.[a-z_.]+:(DefaultPPOTorchRLModule|PPOCatalog)"
+)
+_REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w<].*", re.DOTALL)
+_ADDRESS = re.compile(r"\s*[A-Za-z][\w+.-]*://.*", re.DOTALL)
+# Any text with a colon under these keys is imported or unpickled. Under others, its form decides.
+_IMPORTED = ("init", r"env\.id", r"policy\.(name|model|model_kwargs\.catalog_class)")
+_NEVER_RUN = ("stages", "aws", "targets", "learner")
+# transformers takes others that unpickle, or that fetch code from the Hub.
+_PLAIN_MODEL_OPTIONS = re.compile(
+    r"(revision|subfolder|cache_dir|local_files_only|(torch_)?dtype)=.*"
+    r"|trust_remote_code=False|attn_implementation=\w+"
+)
+_ARGUMENTS = {
+    "env.id": ("env.kwargs",),
+    MODULE: ("env.id", "env.kwargs"),
+    MODEL: ("policy.model_kwargs",),
+}
 
 # These approvals came from the driver of this process, or could not be written down.
 _in_this_process: set[str] = set()
+
+
+@dataclass(frozen=True, order=True)
+class Program:
+    """One thing that would be started, imported or contacted. Its values are JSON text."""
+
+    key: str
+    value: str
+    arguments: tuple[str, ...] = ()  # Each is KEY=VALUE.
+    files: str = ""  # a digest of its code, where that is kept in the run's own folder
+    modules: tuple[str, ...] = field(default=(), compare=False)
+
+    def lines(self) -> list[str]:
+        """Return its full description in ASCII, so that no character can hide another."""
+        kept = [f"which is kept in the run's folder (digest {self.files})"] if self.files else []
+        more = [*(f"with {one}" for one in self.arguments), *kept]
+        return [f"{_escaped(self.key)}={self.value}", *(f"  {line}" for line in more)]
+
+
+def programs_in(config: Mapping[str, Any]) -> set[Program]:
+    """Return what a config names. Its keys may be nested or dotted."""
+    return set(_programs(list(_pairs(config))))
+
+
+def programs_in_origin(origin: Mapping[str, Any]) -> set[Program]:
+    """Return what the recipe and overrides of a run.json name, in any stage.
+
+    A resume may take a layer away, and so uncover a value in the layer below it.
+    """
+    recipe, keys, found = _mapping(origin.get("recipe")), dict[str, Any](), set[Program]()
+    for layer in (recipe.get("shipped"), recipe.get("own"), origin.get("overrides")):
+        keys |= _mapping(layer)
+        shared = list(_pairs(keys))
+        stages: dict[str, _Pairs] = {}
+        for key, value in shared:
+            if stage := re.fullmatch(r"stages\.([^.]+)\.(.+)", key, re.IGNORECASE | re.DOTALL):
+                stages.setdefault(stage[1], []).extend(_pairs({stage[2]: value}))
+        for own in ([], *stages.values()):
+            found.update(_programs([*own, *(one for one in shared if one[0] not in dict(own))]))
+    return found
+
+
+def harmless_references() -> set[str]:
+    """Return Tiltyard's own classes and functions that a run may name without approval."""
+    environments = declared_table("environments").values()
+    entry_points = (spec[key] for spec in environments for key in spec if "entry_point" in key)
+    return {*declared("harmless"), *declared_table("policies").values(), *entry_points}
+
+
+def _is_harmless(text: str) -> bool:
+    return text in harmless_references() or bool(_HARMLESS_LIBRARIES.fullmatch(text))
+
+
+def _mapping(value: object) -> Mapping[str, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def _pairs(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in values.items():
+        key = f"{prefix}{str(name).strip()}"
+        if isinstance(value, Mapping) and key.lower() not in (_WRAPPERS, "task.reward"):
+            yield from _pairs(value, f"{key}.")
+        elif key.lower().startswith("task.reward."):  # The function's name is the key.
+            yield "task.reward", key[len("task.reward.") :]
+        else:
+            yield key, without_passwords(value)
+
+
+def _programs(pairs: _Pairs) -> Iterator[Program]:
+    data_files = declared("kept_arguments")
+    never_run = re.compile(rf"({'|'.join(_NEVER_RUN + declared('never_run'))})(\..*)?")
+    for written, value in pairs:
+        if (key := written.lower()).startswith(KEPT):
+            # The run's own NAME.yaml becomes env.kwargs.NAME, even where that is the command.
+            names = [written[len(KEPT) + 1 :]] if key != KEPT else _texts(value)
+            yield from (Program(KEPT, _json(name)) for name in names if name not in data_files)
+        elif value in (None, "") or never_run.fullmatch(key):
+            continue
+        elif key in declared("recipe_keys"):
+            # A file may name anything. A bare name is a shipped recipe's.
+            yield from (
+                Program(key, _json(one)) for one in _texts(value) if re.search("[./~]", one)
+            )
+        elif key.startswith(_WRAPPERS):
+            for one in value if isinstance(value, list | tuple) else [value]:
+                texts = _texts([written[len(_WRAPPERS) :], one])
+                if names := [text for text in texts if _is_dotted_name(text)]:
+                    yield Program(written, _json(one), modules=tuple(names))
+        elif key == PYTHON_PATH:
+            yield from (Program(key, _json(folder)) for folder in _texts(value))
+        elif key in declared("commands") or (key == MODEL and _may_load_code(value, pairs)):
+            yield Program(key, _json(value), _arguments(key, pairs))
+        else:
+            for text in (text for text in _texts(value) if _is_program(key, text)):
+                modules = () if _ADDRESS.fullmatch(text) else (text,)
+                yield Program(key, _json(text), _arguments(key, pairs), modules=modules)
+
+
+def _is_dotted_name(text: str) -> bool:
+    return ("." in text or ":" in text) and not _is_harmless(text)
+
+
+def _is_program(key: str, text: str) -> bool:
+    if _is_harmless(text):
+        return False
+    if key == MODULE or _ADDRESS.fullmatch(text) or _REFERENCE.fullmatch(text):
+        return True
+    is_imported = any(re.fullmatch(pattern, key) for pattern in _IMPORTED + declared("imported"))
+    return is_imported and ":" in text and not text.startswith("/")
+
+
+def _may_load_code(model: object, pairs: _Pairs) -> bool:
+    """Return whether a model's name or folder comes with options that could run its code."""
+    given = _below(_ARGUMENTS[MODEL], pairs)
+    options = (f"{key.removeprefix('policy.model_kwargs.')}={one}" for key, one in given)
+    is_pretrained = ":" not in str(model) or str(model).startswith("/")
+    is_plain = str(model).lower() == "lstm" or all(map(_PLAIN_MODEL_OPTIONS.fullmatch, options))
+    return is_pretrained and not is_plain
+
+
+def _arguments(key: str, pairs: _Pairs) -> tuple[str, ...]:
+    groups = tuple((declared_table("program_arguments") | _ARGUMENTS).get(key, ()))
+    if key.endswith(".url"):  # A server is sent the secret in the variable that this key names.
+        groups = (f"{key[:-3]}key_variable",)
+    given = _below(groups, pairs)
+    return tuple(sorted({f"{_escaped(name)}={_json(value)}" for name, value in given}))
+
+
+def _below(groups: tuple[str, ...], pairs: _Pairs) -> Iterable[tuple[str, Any]]:
+    return ((key, one) for key, one in pairs if key.lower().startswith(groups) and one is not None)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for part in value.items() if isinstance(value, Mapping) else value:
+            yield from _texts(part)
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, default=str)
+
+
+def _escaped(key: str) -> str:
+    return _json(key)[1:-1]
 
 
 def approvals_folder() -> Path:

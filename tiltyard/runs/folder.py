@@ -9,15 +9,20 @@ from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.core.routes import Route
-from tiltyard.core.yaml_text import read_yaml, to_yaml
+from tiltyard.core.payloads import Route
+from tiltyard.core.text_files import read_yaml, to_yaml
 from tiltyard.runs import approvals
+from tiltyard.runs.approvals import programs_in, programs_in_origin
 from tiltyard.runs.disk import DiskStorage, in_use_error
 from tiltyard.runs.files import JsonLines, read_versioned, to_json, write_atomically
-from tiltyard.runs.passwords import without_passwords
-from tiltyard.runs.paths import is_in_job_folder, is_url, persistent_path, relocate_paths
-from tiltyard.runs.programs import programs_in, programs_in_origin
-from tiltyard.runs.s3.mirror import S3Mirror
+from tiltyard.runs.paths import (
+    is_in_job_folder,
+    is_url,
+    persistent_path,
+    relocate_paths,
+    without_passwords,
+)
+from tiltyard.runs.s3 import S3Mirror
 from tiltyard.runs.status import StatusFile, has_live_state, mark_lost, read_status_file
 from tiltyard.runs.store import S3Store
 

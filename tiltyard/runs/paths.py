@@ -1,4 +1,4 @@
-"""What a path stands for: an s3:// address, an RLlib checkpoint, or a place in a job's folder.
+"""What a location stands for: an address, an RLlib checkpoint, or a path in a job's folder.
 
 A job runs in a copy of the user's folder, which is deleted afterwards. So its results go elsewhere,
 and the paths that it stored are mended when they are read.
@@ -7,6 +7,7 @@ and the paths that it stored are mended when they are read.
 import os
 import re
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ RLLIB_PREFIX = "rllib:"
 CONSTRUCTOR = "class_and_ctor_args.pkl"  # in the folder of each part of a checkpoint
 STATES = ("algorithm_state.pkl", "policy_state.pkl")  # The old API stack has only these.
 
+POSTGRES = ("postgresql://", "postgres://")
+
 
 def is_url(place: str | os.PathLike[str]) -> bool:
     """Return whether a place is an address, such as s3://BUCKET/NAME, and not a local path."""
@@ -39,6 +42,22 @@ def join_location(location: Path | str, name: str) -> Path | str:
         return location / name
     start, mark, options = location.partition("?")
     return f"{start}/{name}{mark}{options}"
+
+
+def without_password(text: str) -> str:
+    """Return the URL without its password, which PGPASSWORD or ~/.pgpass can then supply."""
+    text = re.sub(r"(://[^:/]*):.*@", r"\1@", text)
+    return re.sub(r"(?<=[?&])password=[^&]*&|[?&]password=[^&]*$", "", text)
+
+
+def without_passwords(values: Any) -> Any:
+    """Return nested values in which no PostgreSQL URL has its password."""
+    if isinstance(values, Mapping):
+        return {key: without_passwords(value) for key, value in values.items()}
+    if isinstance(values, list):
+        return list(map(without_passwords, values))
+    is_postgres = isinstance(values, str) and values.lower().startswith(POSTGRES)
+    return without_password(values) if is_postgres else values
 
 
 def persistent_path(path: str | os.PathLike[str]) -> Path:

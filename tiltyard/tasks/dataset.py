@@ -13,13 +13,17 @@ from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, TypeVar
 
 from tiltyard.core.errors import BadInput, count_noun, wrap_user_errors
-from tiltyard.core.progress import track_rows
 from tiltyard.core.references import is_reference, resolve
-from tiltyard.core.scoped_cache import cached_in_scope
+from tiltyard.core.start_up import cached_in_scope, track_rows
 from tiltyard.core.tables import Row, read_table, table_files
-from tiltyard.tasks.columns import Columns, detect_columns, expected_names, get_column
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.examples import read_example
+from tiltyard.tasks.examples import (
+    Columns,
+    detect_columns,
+    expected_names,
+    get_column,
+    read_example,
+)
 from tiltyard.tasks.interface import Example
 
 _MAX_HELD_OUT = 1000  # problems, where they are split from the training data

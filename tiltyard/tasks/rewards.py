@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, require_extra, unknown_name
-from tiltyard.core.yaml_text import parse_yaml, read_text
+from tiltyard.core.text_files import parse_yaml, read_text
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example, Score
-from tiltyard.tasks.reward_process import NoResult, RewardProcess
+from tiltyard.tasks.reward_process import NoResult, RewardInput, RewardProcess, UserFunction
 from tiltyard.tasks.solutions import find_answer, last_heading, strip_point_zero, strip_thoughts
-from tiltyard.tasks.user_functions import RewardInput, UserFunction
 
 _PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
 _BOLD = re.compile(r"\A\*\*(?=[^*]+\*\*\.?\Z)|(?<=[^*])\*\*(?=\.?\Z)")  # A mark may have opened it.

@@ -10,9 +10,8 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example, Reply, Score
-from tiltyard.tasks.reward_process import RewardProcess
+from tiltyard.tasks.reward_process import RewardProcess, UserFunction
 from tiltyard.tasks.solutions import CLOSE, OPEN, strip_thoughts
-from tiltyard.tasks.user_functions import UserFunction
 
 _BAD_FORMAT = -1.0
 _TERM_WEIGHTS = {"similarity": 0.4, "rules": 0.3, "well_formed": 0.2, "state": 0.1}

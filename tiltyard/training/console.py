@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from tiltyard.core.errors import count_noun
-from tiltyard.core.progress import progress_listener
-from tiltyard.core.threads import in_background
+from tiltyard.core.machine import in_background
+from tiltyard.core.start_up import progress_listener
 from tiltyard.loop.stopping import raise_on_signal
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import join_location

@@ -17,10 +17,9 @@ import numpy as np
 
 from tiltyard.core.config import parse_bool_word
 from tiltyard.core.errors import BadInput
-from tiltyard.core.path_forms import has_file_suffix, is_relative_path
 from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import is_reference, reference_to
-from tiltyard.core.yaml_text import MAX_DEPTH
+from tiltyard.core.text_files import MAX_DEPTH, has_file_suffix, is_relative_path
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.paths import is_url
 from tiltyard.training.recipe_yaml import Blank, Text, Word, parse_value

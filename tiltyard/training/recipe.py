@@ -13,7 +13,7 @@ from typing import Any, Self
 from tiltyard import recipes
 from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.references import extend_import_path
-from tiltyard.core.yaml_text import read_yaml
+from tiltyard.core.text_files import read_yaml
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import STAGE_ORDER, Keys, flatten, merge, read_overrides
 from tiltyard.training.recipe_yaml import RecipeLoader

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import yaml
 
-from tiltyard.core.yaml_text import Loader, parse_yaml
+from tiltyard.core.text_files import Loader, parse_yaml
 
 _NULL, _BOOL, _STR = (f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "str"))
 _AS_TEXT = "!text"

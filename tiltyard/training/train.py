@@ -10,12 +10,12 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, Stopped, suggest
 from tiltyard.core.schedules import Range, dump_number
-from tiltyard.core.scoped_cache import cache_scope
+from tiltyard.core.start_up import cache_scope
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import require_approval
+from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
-from tiltyard.runs.programs import programs_in_origin
 from tiltyard.training.console import Console, show_start_up
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.post_mortem import post_mortem

@@ -14,11 +14,10 @@ import torch
 
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.core.errors import BadInput
-from tiltyard.core.machine import core_count
+from tiltyard.core.machine import core_count, requested_threads
 from tiltyard.core.plugins import Manifest, load_plugin, manifests
 from tiltyard.core.references import extend_import_path, import_folder
 from tiltyard.core.schedules import Counters, Schedule
-from tiltyard.core.threads import requested_threads
 from tiltyard.loop.config import RunConfig, import_path_of
 from tiltyard.loop.local import Globals
 from tiltyard.loop.plan import Plan

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.toy_circuits import circuit, drive, follow, ring, stadium
-from tiltyard.envs.racing import sensors, simulator
+from tiltyard.envs.racing import simulator
 from tiltyard.envs.racing.env import RacingEnv
 
 SLOW = 10.0
@@ -30,7 +30,7 @@ def rocking(seen, car):
 
 
 def cutting(seen, car):
-    bend = seen[sensors.BENDS + 1]
+    bend = seen[simulator.BENDS + 1]
     return follow(seen, SLOW, np.sign(bend) * 7.2 if abs(bend) > 0.3 else 0)
 
 

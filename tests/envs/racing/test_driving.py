@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toy_circuits import circuit, drive, figure_of_eight, follow, ring, stadium
-from tiltyard.envs.racing import car, lines, sensors, simulator
-from tiltyard.envs.racing.circuit import VERGE, speed_profile
+from tiltyard.envs.racing import car, simulator
+from tiltyard.envs.racing.circuit import SPACING, VERGE, resample, speed_profile
 from tiltyard.envs.racing.env import RacingEnv, RacingVectorEnv
 from tiltyard.envs.racing.simulator import CAR, RUN_UP, SECONDS
 from tiltyard.envs.racing.tracks import BUILT_IN_TRACKS, generate_circuit
@@ -119,13 +119,13 @@ def test_the_range_finders_agree_with_a_search_of_every_wall():
     for step in range(1500):
         seen = env.step(follow(seen, 12, 3 * np.sin(step / 10)))[0]
         state = env.simulator.cars[0]
-        for ray, angle in enumerate(sensors.RAY_ANGLES if step % 25 == 0 else ()):
+        for ray, angle in enumerate(simulator.RAY_ANGLES if step % 25 == 0 else ()):
             along = complex(state["facing_x"], state["facing_y"]) * np.exp(1j * angle)
             start, edge = (starts - complex(state["x"], state["y"])) / along, edges / along
             shares = -start.imag / np.where(edge.imag == 0, 1e-12, edge.imag)
             depths = (start + shares * edge).real[(shares >= 0) & (shares <= 1)]
-            nearest = depths[depths > 0].min(initial=sensors.RAY_RANGE)
-            found = seen[sensors.RANGES + ray] * sensors.RAY_RANGE
+            nearest = depths[depths > 0].min(initial=simulator.RAY_RANGE)
+            found = seen[simulator.RANGES + ray] * simulator.RAY_RANGE
             assert found == pytest.approx(nearest, abs=0.05)
 
 
@@ -135,9 +135,9 @@ def test_one_sweep_finds_what_each_ray_does_whichever_way_the_car_faces(seed, he
     env.reset(seed=seed)
     state, points = env.simulator.cars.view(np.recarray)[0], env.simulator.tracks.points
     state.facing_x, state.facing_y = np.cos(heading), np.sin(heading)
-    swept = np.empty(len(sensors.RAY_ANGLES))
-    sensors.cast_rays(state, points.view(np.recarray), swept)
-    each = [sensors.cast_ray(state, points.view(np.recarray), ray) for ray in range(len(swept))]
+    swept = np.empty(len(simulator.RAY_ANGLES))
+    simulator.cast_rays(state, points.view(np.recarray), swept)
+    each = [simulator.cast_ray(state, points.view(np.recarray), ray) for ray in range(len(swept))]
     np.testing.assert_allclose(swept, each, atol=1e-6)
 
 
@@ -159,9 +159,9 @@ def test_the_reference_on_a_ring_is_at_the_limit_of_grip():
 
 
 def test_the_reference_on_straights_is_what_the_car_itself_can_do():
-    speeds = speed_profile(lines.resample(stadium())[:, :2])
+    speeds = speed_profile(resample(stadium())[:, :2])
     corner = np.sqrt(car.GRIP * 25)
-    assert speeds[round((600 + 25 * np.pi / 2) / lines.SPACING)] == pytest.approx(corner, rel=0.03)
+    assert speeds[round((600 + 25 * np.pi / 2) / SPACING)] == pytest.approx(corner, rel=0.03)
     speeding = rolling(corner, 0, 1, 20)
     assert speeds[120] == pytest.approx(np.interp(300, speeding.x, speeding.forward), rel=0.02)
     braking = rolling(speeds[200], 0, -1, 4)

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 
 from tests.toy_circuits import HEADER, circuit, ring, stadium, write
 from tiltyard import BadInput
-from tiltyard.envs.racing.track_files import read_circuit
-from tiltyard.envs.racing.tracks import read_tracks
+from tiltyard.envs.racing.tracks import read_circuit, read_tracks
 
 
 def test_a_tum_file_gives_its_circuit_with_each_width_on_its_own_side(tmp_path):

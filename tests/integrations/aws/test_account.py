@@ -15,7 +15,7 @@ import tiltyard
 from tests.aws_server import ACCOUNT, RequestFailed
 from tests.running import ROOT, as_arguments, status
 from tests.toy_monsters import JUMPER, SMALL
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.integrations.aws.container import TrainingContainer
 
 FIXTURE = ROOT / "tests/fixtures/format-1/aws-plan"

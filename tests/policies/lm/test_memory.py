@@ -18,7 +18,7 @@ from tiltyard.policies.lm.network import LanguageModel
 from tiltyard.policies.lm.source import QWEN_7B, ModelSource
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Example, Problem
-from tiltyard.tasks.prompts import PromptBuilder
+from tiltyard.tasks.task import PromptBuilder
 
 
 def fit(gigabytes, **keys):

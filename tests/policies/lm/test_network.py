@@ -9,7 +9,7 @@ import torch
 from tests.running import make_plan
 from tests.toy_text import ARCHITECTURES, TINY
 from tiltyard.core.errors import RunFailed
-from tiltyard.core.groups import TokenSequence
+from tiltyard.core.payloads import TokenSequence
 from tiltyard.policies.lm import forward
 from tiltyard.policies.lm.lora import FastLinear
 from tiltyard.policies.lm.sampler import TokenSampler

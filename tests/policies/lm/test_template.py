@@ -12,11 +12,10 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import Row
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.tasks.columns import detect_columns
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.examples import read_example
+from tiltyard.tasks.examples import detect_columns, read_example
 from tiltyard.tasks.interface import Problem, attach_arguments
-from tiltyard.tasks.prompts import PromptBuilder
+from tiltyard.tasks.task import PromptBuilder
 
 ASKED = [{"role": "user", "content": "Hi"}]
 TOOLS = [toy_text.SCHEMA]

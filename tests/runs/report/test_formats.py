@@ -1,6 +1,6 @@
 import pytest
 
-from tiltyard.runs.report.formats import MISSING, duration, number, percent
+from tiltyard.runs.report.charts import MISSING, duration, number, percent
 
 
 @pytest.mark.parametrize(

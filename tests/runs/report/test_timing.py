@@ -1,7 +1,7 @@
 import pytest
 
 from tiltyard.runs.report.history import read_history
-from tiltyard.runs.report.timing import WALL_CLOCK, describe_bottleneck, time_shares
+from tiltyard.runs.report.page import WALL_CLOCK, describe_bottleneck, time_shares
 
 
 def history_of(seconds, other=()):

@@ -10,10 +10,8 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from tiltyard.core.payloads import Array
-from tiltyard.core.routes import Route
-from tiltyard.envs.racing import sensors
-from tiltyard.envs.racing.simulator import REWARD_PARTS, SECONDS, Simulator
+from tiltyard.core.payloads import Array, Route
+from tiltyard.envs.racing.simulator import FEATURE_BOUND, FEATURES, REWARD_PARTS, SECONDS, Simulator
 from tiltyard.envs.racing.tracks import Track, read_tracks
 from tiltyard.envs.source import BuiltIn
 
@@ -70,7 +68,7 @@ class _Race(BuiltIn):
 
 
 def _spaces() -> tuple[Box, Box]:
-    return Box(-sensors.BOUND, sensors.BOUND, (sensors.SIZE,)), Box(-1, 1, (2,))
+    return Box(-FEATURE_BOUND, FEATURE_BOUND, (FEATURES,)), Box(-1, 1, (2,))
 
 
 class RacingEnv(_Race, gymnasium.Env[Array, Array]):
@@ -89,7 +87,7 @@ class RacingEnv(_Race, gymnasium.Env[Array, Array]):
         self, *, seed: int | None = None, options: _Info | None = None
     ) -> tuple[Array, _Info]:
         super().reset(seed=seed)
-        observation = np.empty(sensors.SIZE, np.float32)
+        observation = np.empty(FEATURES, np.float32)
         self.simulator.tracks.forget_random()
         self.simulator.start(0, self.np_random, observation)
         self._extend_trail()
@@ -140,7 +138,7 @@ class RacingVectorEnv(_Race, VectorEnv[Array, Array, Array]):
         super().reset(seed=seed)
         if seed is not None:
             self._rngs = [np.random.default_rng(seed + car) for car in range(self.num_envs)]
-        observation = np.empty((self.num_envs, sensors.SIZE), np.float32)
+        observation = np.empty((self.num_envs, FEATURES), np.float32)
         self.simulator.tracks.forget_random()
         for car, rng in enumerate(self._rngs):
             self.simulator.start(car, rng, observation[car])

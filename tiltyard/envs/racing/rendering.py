@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tiltyard.core.payloads import Array
-from tiltyard.core.routes import speed_colour
+from tiltyard.core.payloads import Array, speed_colour
 from tiltyard.envs.racing.car import TOP_SPEED
 from tiltyard.envs.racing.circuit import Circuit
 from tiltyard.envs.racing.simulator import SECONDS

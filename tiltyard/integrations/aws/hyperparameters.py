@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import parse_yaml
+from tiltyard.core.text_files import parse_yaml
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.recipe_yaml import Text

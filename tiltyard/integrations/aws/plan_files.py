@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
+from tiltyard.core.text_files import decode_text
 from tiltyard.integrations.aws.config import ANY_ACCOUNT, ResourceNames
 from tiltyard.runs.files import read_versioned, write_atomically
 

@@ -28,8 +28,8 @@ from tiltyard.integrations.aws.project import Project
 from tiltyard.integrations.aws.state_machine import Job, StateMachine
 from tiltyard.loop.local import Globals
 from tiltyard.runs import approvals
+from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.files import to_json
-from tiltyard.runs.programs import programs_in_origin
 from tiltyard.runs.store import list_entries
 from tiltyard.runs.targets import Target
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.integrations.aws.container import PROJECT, ROOT
 from tiltyard.integrations.aws.plan_files import DEFINITION, PLAN
-from tiltyard.runs.passwords import without_passwords
-from tiltyard.runs.paths import OUTSIDE
+from tiltyard.runs.paths import OUTSIDE, without_passwords
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.store import parse_address
 from tiltyard.training.keys import TEXTS, Keys

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ObservationLayout
-from tiltyard.core.spaces.actions import centre_and_scale
+from tiltyard.core.spaces.layouts import centre_and_scale
 from tiltyard.core.spaces.trees import KeyPath, Leaf, Space, assemble, categories, leaves, pick
 
 

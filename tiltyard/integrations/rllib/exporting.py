@@ -24,9 +24,9 @@ from torch import Tensor, nn
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.actions import MASK_KEY
+from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.core.spaces.trees import leaves, pick
-from tiltyard.envs.layers import find_mask
+from tiltyard.envs.wrappers import find_mask
 from tiltyard.integrations.rllib.adapters import ActionAdapter, refuse_offsets
 from tiltyard.integrations.rllib.model import silence_config_deprecation
 from tiltyard.policies.base import EvalMode

@@ -21,7 +21,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
-from tiltyard.core.spaces.actions import MASK_KEY
+from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.integrations.rllib.adapters import ActionAdapter, ObservationAdapter, is_flat
 from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.networks.distributions import log_probs_and_entropies

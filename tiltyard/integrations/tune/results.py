@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.integrations.tune.checkpoints import (
     current_values,
     last_stage,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.yaml_text import parse_yaml
+from tiltyard.core.text_files import parse_yaml
 from tiltyard.training.keys import STAGE_ORDER, Keys, flatten, read_overrides
 from tiltyard.training.recipe_yaml import parse_value
 

@@ -22,9 +22,9 @@ import cloudpickle
 import gymnasium
 
 from tiltyard.core.errors import BadInput, RunFailed, Stopped
+from tiltyard.core.machine import cap_threads
 from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.core.schedules import Counters
-from tiltyard.core.threads import cap_threads
 from tiltyard.integrations.tune import checkpoints
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.stopping import StopConfig, StopSignals

@@ -6,9 +6,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
-from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import JsonCursor
+from tiltyard.core.text_files import decode_text
 
 MOST_BYTES = 2**26  # This limits each file. The whole SRD takes under a fiftieth of it.
 

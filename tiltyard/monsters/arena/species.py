@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.yaml_text import read_text, to_yaml
+from tiltyard.core.text_files import read_text, to_yaml
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 
 FORMAT = 1

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.monsters.arena.open5e import Creature, CreatureFeature, read_creatures
 from tiltyard.monsters.arena.species import FORMAT, Species
 from tiltyard.runs.store import require_empty, staged_folder

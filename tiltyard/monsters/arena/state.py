@@ -12,7 +12,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.yaml_text import read_yaml
+from tiltyard.core.text_files import read_yaml
 from tiltyard.monsters.arena.species import Ability, Fighter, Species, Summon
 from tiltyard.runs.files import check_format
 

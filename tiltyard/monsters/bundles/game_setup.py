@@ -9,7 +9,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array, Metrics, Tally
-from tiltyard.envs.infos import info_of_env
+from tiltyard.envs.batch import info_of_env
 from tiltyard.envs.source import EnvConfig, find_source
 from tiltyard.monsters.game.declaration import Declaration, Side
 from tiltyard.monsters.game.env import GameEnvBase, with_rules

@@ -10,7 +10,7 @@ from safetensors.numpy import save
 
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import Metrics
-from tiltyard.core.spaces.actions import MASK_KEY
+from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.export.onnx import MODEL, SMALL_MODEL, OnnxGraph, open_session, write_int8, write_onnx
 from tiltyard.monsters.bundles.description import (
     DECLARATION,

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, ValidationError, model_val
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.yaml_text import locate, parse_yaml
+from tiltyard.core.text_files import locate, parse_yaml
 from tiltyard.runs.files import check_format
 
 YamlPath = Sequence[str | int]  # the keys and indices that lead to a value

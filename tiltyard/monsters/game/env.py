@@ -15,8 +15,8 @@ from gymnasium.vector.utils import batch_space
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.seeds import TRAINING_SEEDS
-from tiltyard.core.spaces.actions import MASK_KEY
-from tiltyard.envs.infos import info_of_env
+from tiltyard.core.spaces.layouts import MASK_KEY
+from tiltyard.envs.batch import info_of_env
 from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight

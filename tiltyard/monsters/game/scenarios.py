@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import Field
 
 from tiltyard.core.errors import BadInput, unknown_name
-from tiltyard.core.yaml_text import read_text
+from tiltyard.core.text_files import read_text
 from tiltyard.monsters.game.declaration import Declaration, SettingValues
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 

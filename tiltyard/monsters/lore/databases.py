@@ -11,7 +11,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Array
-from tiltyard.runs.passwords import without_password
+from tiltyard.runs.paths import without_password
 
 _LOCK_SECONDS = 60  # to wait for another writer
 _CONNECT_SECONDS = 10

@@ -14,7 +14,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.yaml_text import MAX_BYTES, read_text, to_yaml
+from tiltyard.core.text_files import MAX_BYTES, read_text, to_yaml
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.behaviours import Behaviour

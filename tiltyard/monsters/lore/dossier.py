@@ -14,7 +14,7 @@ import numpy as np
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.monsters.lore import models
 from tiltyard.monsters.lore.behaviours import Behaviour
 from tiltyard.monsters.lore.context import put_in_context

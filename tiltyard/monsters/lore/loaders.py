@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import SUFFIXES as TABLES
 from tiltyard.core.tables import read_table
+from tiltyard.core.text_files import decode_text
 from tiltyard.monsters.arena.open5e import read_creatures
 from tiltyard.monsters.lore import records
 from tiltyard.monsters.lore.passages import Passage

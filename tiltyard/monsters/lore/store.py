@@ -18,7 +18,7 @@ from tiltyard.monsters.lore.databases import Database, Postgres, SQLite
 from tiltyard.monsters.lore.english import STOP_WORDS, sentences, stem_set, stems
 from tiltyard.monsters.lore.passages import Passage, PassageKind, topic_of
 from tiltyard.runs.files import check_format
-from tiltyard.runs.passwords import POSTGRES, without_password
+from tiltyard.runs.paths import POSTGRES, without_password
 
 FORMAT = 2
 IN_MEMORY = ":memory:"

@@ -9,10 +9,10 @@ import numpy as np
 
 from tiltyard.core import seeds
 from tiltyard.core.payloads import Metrics, Tally
-from tiltyard.envs.infos import info_of_env
+from tiltyard.envs.batch import info_of_env
 from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.formats import MISSING
+from tiltyard.runs.report.charts import MISSING
 from tiltyard.runs.report.page import template
 from tiltyard.runs.status import new_status
 from tiltyard.training.stage_status import best_scores, stage_summaries

@@ -16,9 +16,8 @@ from safetensors.numpy import load, save
 
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
-from tiltyard.core.machine import core_count
+from tiltyard.core.machine import core_count, requested_threads
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.core.threads import requested_threads
 from tiltyard.loop.backend import Role
 from tiltyard.monsters.lore.dossier import FORMAT, build_dossier, dossier_prompts
 from tiltyard.monsters.pipeline.config import GenerateRun

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.envs.infos import info_of_env
+from tiltyard.envs.batch import info_of_env
 from tiltyard.monsters.game.interface import Game
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.policy.game_spec import GameSpec, Scenario

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import MAX_BYTES
+from tiltyard.core.text_files import MAX_BYTES
 from tiltyard.monsters.bundles.game_setup import GameSetup
 from tiltyard.monsters.game.exploits import (
     FILE,
@@ -25,10 +25,10 @@ from tiltyard.monsters.redteam.search import RedTeam, Weakness
 from tiltyard.monsters.redteam.trials import play_exploits
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, refusal_source
+from tiltyard.runs.approvals import programs_in
 from tiltyard.runs.files import read_versioned, to_json
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import join_location
-from tiltyard.runs.programs import programs_in
 from tiltyard.runs.store import local_folder, location_of, require_empty, staged_folder
 from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
 from tiltyard.training.train import train

@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 from scipy.special import expit
 
 from tiltyard.core.payloads import Array
-from tiltyard.core.yaml_text import to_yaml
+from tiltyard.core.text_files import to_yaml
 from tiltyard.monsters.bundles.description import USUAL_SHARE, mean_states
 from tiltyard.monsters.bundles.game_setup import FightSpec, GameSetup
 from tiltyard.monsters.game.declaration import Setting

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, StringConstraints, model_validator
 
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import read_text
+from tiltyard.core.text_files import read_text
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.rules.signing import SignedText, check_trust, read_signature
 

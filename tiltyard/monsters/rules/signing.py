@@ -21,7 +21,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import config_folder
-from tiltyard.core.yaml_text import read_text
+from tiltyard.core.text_files import read_text
 
 _LINE = re.compile(r"^signature: *ed25519 +(\S+) +(\S+) *$", re.MULTILINE)
 _PURPOSE = b"tiltyard rules 1\n"  # This keeps other signed data from passing for rules.

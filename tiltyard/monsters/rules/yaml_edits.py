@@ -15,7 +15,7 @@ from ruamel.yaml import YAML, events, scalarstring
 from ruamel.yaml.comments import CommentedSeq
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import parse_yaml
+from tiltyard.core.text_files import parse_yaml
 
 _STYLES = {
     "": scalarstring.PlainScalarString,

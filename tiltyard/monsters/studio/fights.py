@@ -15,7 +15,7 @@ from pydantic import Field
 
 from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.payloads import Array
-from tiltyard.core.yaml_text import read_text
+from tiltyard.core.text_files import read_text
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.map_layout import MAX_COST_PER_TICK, MapLayout, match_entities

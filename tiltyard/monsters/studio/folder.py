@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.yaml_text import MAX_BYTES, read_yaml
+from tiltyard.core.text_files import MAX_BYTES, read_yaml
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.runtime.bundle import MANIFEST, MONSTER, ORIGIN, sha256
 from tiltyard.monsters.teachers.trajectories import FILE as PLANS

@@ -15,7 +15,7 @@ from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Tally
 from tiltyard.core.references import is_reference, resolve
-from tiltyard.core.yaml_text import read_yaml
+from tiltyard.core.text_files import read_yaml
 from tiltyard.loop.backend import Role
 from tiltyard.monsters.policy.distil_roles import propose_moves
 from tiltyard.monsters.policy.game_evaluator import (

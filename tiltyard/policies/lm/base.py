@@ -8,8 +8,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from tiltyard.core.groups import Group, TokenSequence
-from tiltyard.core.payloads import Metrics, Settings, Tally
+from tiltyard.core.payloads import Group, Metrics, Settings, Tally, TokenSequence
 from tiltyard.policies.base import Algorithm, Stateful
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig

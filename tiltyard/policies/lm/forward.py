@@ -17,8 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from tiltyard.core.groups import TokenSequence
-from tiltyard.core.payloads import Array
+from tiltyard.core.payloads import Array, TokenSequence
 from tiltyard.policies.lm.sampler import TokenSampler
 from tiltyard.policies.lm.source import CausalLM
 

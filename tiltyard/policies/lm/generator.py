@@ -6,8 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from tiltyard.core.groups import TokenSequence
-from tiltyard.core.payloads import Array
+from tiltyard.core.payloads import Array, TokenSequence
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.network import LanguageModel

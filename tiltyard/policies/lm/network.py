@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from tiltyard.core.errors import Cancelled
-from tiltyard.core.groups import TokenSequence
-from tiltyard.core.payloads import Array
+from tiltyard.core.payloads import Array, TokenSequence
 from tiltyard.policies.gpu import disable_cudnn_attention
 from tiltyard.policies.lm import forward as paths
 from tiltyard.policies.lm.config import TextConfig

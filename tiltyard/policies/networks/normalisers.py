@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tiltyard.core.payloads import Array, Segment
 from tiltyard.core.spaces import ObservationLayout
-from tiltyard.core.spaces.observations import Packing
+from tiltyard.core.spaces.layouts import Packing
 
 CLIP = 10.0
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tiltyard.core.spaces import ObservationLayout
-from tiltyard.core.spaces.observations import Image, Packing
+from tiltyard.core.spaces.layouts import Image, Packing
 
 # Each of these has every layer's filters, kernel and stride, and then the number of features.
 _NATURE = ((32, 8, 4), (64, 4, 2), (64, 3, 1)), 512  # Mnih et al. 2015

@@ -5,20 +5,46 @@ from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from itertools import groupby
+from typing import Any, Self
 
 import jinja2
+import numpy as np
 
+from tiltyard.core.payloads import Array, speed_colour
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report import formats, timing
-from tiltyard.runs.report.charts import Chart, Series, large_chart, small_chart
-from tiltyard.runs.report.formats import number
+from tiltyard.runs.report.charts import (
+    Chart,
+    Series,
+    duration,
+    large_chart,
+    number,
+    percent,
+    small_chart,
+    whole,
+)
 from tiltyard.runs.report.history import History, read_history
-from tiltyard.runs.report.route_map import RouteMap
 
 MOST_EVENTS = 200
 _IN_THE_RETURN_CHART = ("eval/mean_return", "eval/std_return", "eval/update", "eval/steps")
 _LOOP_METRICS = ("policy_lag", "collectors", "time/learner_idle_share")
+
+WALL_CLOCK = {
+    "collect": "Waiting for rollouts",
+    "learn": "Waiting for the learner",
+    "evaluate": "Waiting for the evaluator",
+    "checkpoint": "Saving checkpoints",
+    "loop": "The rest of the loop",
+}
+COLLECTOR = {"environment": "Stepping environments", "inference": "Choosing actions"}
+TEXT_COLLECTOR = {"environment": "Scoring", "inference": "Sampling, or reading data"}
+
+# Overlap saves at most the shorter of collecting and learning; below this share it is not worth
+# the stale data.
+WORTH_OVERLAPPING = 0.2
+
+WIDTH, TALLEST, MARGIN, LEGEND = 1000, 620, 14, 44
+SHADES = 24
 
 
 @dataclass
@@ -85,11 +111,9 @@ def render_report(
         returns=_return_chart(history, include=[goal, best_return]),
         warnings=warnings,
         changes=changes,
-        verdict=timing.describe_bottleneck(history),
-        wall_clock=timing.time_shares(history, timing.WALL_CLOCK),
-        collector=timing.time_shares(
-            history, timing.TEXT_COLLECTOR if history.is_text else timing.COLLECTOR
-        ),
+        verdict=describe_bottleneck(history),
+        wall_clock=time_shares(history, WALL_CLOCK),
+        collector=time_shares(history, TEXT_COLLECTOR if history.is_text else COLLECTOR),
         throughput=_throughput_chart(history),
         groups=_metric_groups(history),
         actors=actors,
@@ -111,10 +135,10 @@ def template(name: str, package: str | None = None) -> jinja2.Template:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        number=formats.number,
-        whole=formats.whole,
-        duration=formats.duration,
-        percent=formats.percent,
+        number=number,
+        whole=whole,
+        duration=duration,
+        percent=percent,
     )
     return environment.get_template(name)
 
@@ -184,3 +208,139 @@ def _group(history: History, title: str, style: str, keys: Iterable[str]) -> _Me
 
 def _last_step(history: History) -> float:
     return history.last("steps") or 0
+
+
+@dataclass(frozen=True)
+class TimeShare:
+    """The time that one part of a run took, and its fraction of the whole."""
+
+    part: str
+    label: str
+    seconds: float
+    fraction: float
+
+
+def time_shares(history: History, labels: Mapping[str, str]) -> list[TimeShare]:
+    """Return how the labelled parts divide their total, or nothing if no time was recorded."""
+    spent = {part: max(history.seconds_spent.get(f"time/{part}", 0), 0) for part in labels}
+    total = sum(spent.values())
+    if not total:
+        return []
+    return [TimeShare(part, labels[part], spent[part], spent[part] / total) for part in labels]
+
+
+def describe_bottleneck(history: History) -> str | None:
+    """Return one sentence on what bounds the run, with settings between backticks."""
+    shares = {share.part: share for share in time_shares(history, WALL_CLOCK)}
+    if not shares:
+        return None
+    largest = max(shares.values(), key=lambda share: share.seconds)
+    subject, remedy = _diagnose(history, shares, largest.part)
+    return f"{subject} bounds this run, at {percent(largest.fraction)} of the wall clock: {remedy}."
+
+
+def _diagnose(history: History, shares: Mapping[str, TimeShare], part: str) -> tuple[str, str]:
+    match part:
+        case "collect" if history.is_text:
+            return "Collecting", "try a smaller `policy.max_new_tokens` or `policy.refills`"
+        case "learn" if history.is_text:
+            return (
+                "Learning",
+                "a GPU is the remedy, and `policy.kl_coef=0` saves the reference pass"
+                if "train/kl" in history.curves
+                else "a GPU is the remedy",
+            )
+        case "collect":
+            return "Collecting", _overlap(history, shares) or _collect_faster(history, shares)
+        case "learn":
+            return "Learning", _overlap(history, shares) or _learn_faster(history)
+        case "evaluate":
+            return "Evaluation", "try a larger `eval.every` or fewer `eval.episodes`"
+        case "checkpoint":
+            return "Checkpointing", "try a larger `checkpoint.every`"
+        case _:
+            return "The loop's own work", "try a larger `collect.steps`, for fewer, longer updates"
+
+
+def _overlap(history: History, shares: Mapping[str, TimeShare]) -> str | None:
+    lag = history.curves.get("policy_lag")
+    synchronous = lag is not None and lag.high == 0
+    saving = min(shares["collect"].fraction, shares["learn"].fraction)
+    if synchronous and saving >= WORTH_OVERLAPPING:
+        return "collecting and learning take turns, so try `collect.max_lag=1` to overlap them"
+    return None
+
+
+def _collect_faster(history: History, shares: Mapping[str, TimeShare]) -> str:
+    busy = sum(share.seconds for share in time_shares(history, COLLECTOR))
+    if 0 < busy < shares["collect"].seconds / 2:
+        return (
+            "collectors are busy for under half of that wait, "
+            "so try a larger `collect.steps` to spread the cost of each call"
+        )
+    return "try more `collect.actors`, if there are cores to spare"
+
+
+def _learn_faster(history: History) -> str:
+    if "train/epochs" in history.curves:
+        return "try fewer `policy.epochs` or a larger `policy.minibatch`"
+    return "try fewer gradient steps for each update, or a faster `learner.device`"
+
+
+@dataclass(frozen=True)
+class RouteMap:
+    """The shapes and labels that `route.svg` draws, in pixels."""
+
+    caption: str
+    update: int
+    height: int
+    road: str  # a path
+    strokes: list[tuple[str, str]]  # the colour and path of each stretch of one shade
+    end: tuple[float, float]
+    slowest: float  # km/h
+    fastest: float
+
+    width = WIDTH
+    shades = tuple(speed_colour(shade / (SHADES - 1)) for shade in range(SHADES))
+
+    @classmethod
+    def of(cls, stored: Mapping[str, Any]) -> Self:
+        """Lay out a route that a run folder has stored."""
+        line = np.array(stored["line"], float)
+        (*edges, way), height = _fitted([*map(np.array, stored["edges"]), line[:, :2]])
+        speeds = line[:, 2] * 3.6
+        shades = np.rint((speeds - speeds.min()) / max(np.ptp(speeds), 1e-9) * (SHADES - 1))
+        strokes = []
+        for shade, run in groupby(range(1, len(way)), key=lambda step: int(shades[step])):
+            steps = list(run)
+            strokes.append((cls.shades[shade], _path(way[steps[0] - 1 : steps[-1] + 1])))
+        road = "".join(f"{_path(edge)}Z" for edge in edges)
+        end = tuple(way[-1].round(1).tolist())
+        return cls(
+            stored["caption"],
+            stored["update"],
+            height,
+            road,
+            strokes,
+            end,
+            speeds.min(),
+            speeds.max(),
+        )
+
+
+def _fitted(lines: list[Array]) -> tuple[list[Array], int]:
+    """Return the lines in pixels, with the circuit's long side across the page, and the height."""
+    places = [line @ [1, -1j] for line in lines]
+    spread = places[0] - places[0].mean()
+    places = [one * np.exp(-0.5j * np.angle((spread**2).sum())) for one in places]
+    lines = [np.column_stack([one.real, one.imag]) for one in places]
+    low = np.vstack(lines).min(0)
+    size = np.ptp(np.vstack(lines), axis=0)
+    scale = min((WIDTH - 2 * MARGIN) / size[0], TALLEST / size[1])
+    corner = (WIDTH - size[0] * scale) / 2, MARGIN
+    height = round(size[1] * scale) + 2 * MARGIN + LEGEND
+    return [(line - low) * scale + corner for line in lines], height
+
+
+def _path(points: Array) -> str:
+    return "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points)

@@ -10,7 +10,7 @@ import torch
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
-from tiltyard.envs.layers import find_mask
+from tiltyard.envs.wrappers import find_mask
 from tiltyard.export.traceable import TraceablePolicy
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals

@@ -14,15 +14,13 @@ from tiltyard.actors.curriculum import Curriculum
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluator
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, wrap_user_errors
-from tiltyard.core.machine import available_bytes
+from tiltyard.core.machine import available_bytes, cap_threads
 from tiltyard.core.schedules import Counters
-from tiltyard.core.spaces import Spaces
-from tiltyard.core.spaces.matching import other_bounds
-from tiltyard.core.spaces.observations import Packing
-from tiltyard.core.threads import cap_threads
-from tiltyard.envs.normalisers import NORMALISERS
+from tiltyard.core.spaces import Spaces, other_bounds
+from tiltyard.core.spaces.layouts import Packing
 from tiltyard.envs.probe import Environment, probe
 from tiltyard.envs.source import EnvSource
+from tiltyard.envs.wrappers import NORMALISERS
 from tiltyard.learner.health import CONTROL_CHECKS
 from tiltyard.learner.replay import transition_bytes
 from tiltyard.loop.backend import Role

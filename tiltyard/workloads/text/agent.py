@@ -11,11 +11,10 @@ from tiltyard.core.tables import Row
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.generator import TextGenerator
-from tiltyard.tasks.columns import Columns
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.examples import read_example
+from tiltyard.tasks.examples import Columns, read_example
 from tiltyard.tasks.interface import Messages, Problem
-from tiltyard.tasks.prompts import PromptBuilder
+from tiltyard.tasks.task import PromptBuilder
 from tiltyard.workloads.base import choose_device
 from tiltyard.workloads.serving import RequestBody, ServingModel, require_route
 from tiltyard.workloads.text.config import TextRun

@@ -10,11 +10,11 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Tally
-from tiltyard.core.progress import track_rows
 from tiltyard.core.references import extend_import_path
-from tiltyard.tasks.columns import Columns
+from tiltyard.core.start_up import track_rows
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.dataset import load_dataset
+from tiltyard.tasks.examples import Columns
 from tiltyard.tasks.interface import (
     PARTS,
     DatasetType,

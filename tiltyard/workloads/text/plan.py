@@ -12,11 +12,10 @@ from tiltyard.actors.text_collector import DataShard, PackedProblems, TextCollec
 from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import cap_threads
 from tiltyard.core.payloads import Weights
-from tiltyard.core.progress import report
 from tiltyard.core.schedules import Counters
-from tiltyard.core.scoped_cache import cached_in_scope
-from tiltyard.core.threads import cap_threads
+from tiltyard.core.start_up import cached_in_scope, report
 from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.plan import Plan

@@ -9,9 +9,8 @@ from itertools import islice
 import numpy as np
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.groups import TokenSequence
-from tiltyard.core.payloads import Array
-from tiltyard.core.progress import track_rows
+from tiltyard.core.payloads import Array, TokenSequence
+from tiltyard.core.start_up import track_rows
 from tiltyard.policies.lm.base import encode_sequences
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.tasks.interface import (

@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, Field, ValidationError, model_validator
 
 from tiltyard.core.errors import BadInput, RunFailed, unknown_name
-from tiltyard.core.yaml_text import read_text
+from tiltyard.core.text_files import read_text
 from tiltyard.monsters.bundles.description import describe_rules
 from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.game.outline import GameLayout

@@ -1,5 +1,9 @@
-"""The one reader and writer of YAML, with limits on size and messages that name the line."""
+"""The text that users write: its encoding, YAML, and which of its values have the form of a path.
 
+This is the one reader and writer of YAML. It limits a file's size, and its messages name the line.
+"""
+
+import codecs
 import re
 from collections.abc import Hashable, Sequence
 from functools import lru_cache
@@ -8,13 +12,33 @@ from typing import Any
 
 import yaml
 
-from tiltyard.core.decoding import decode_text
 from tiltyard.core.errors import BadInput
-from tiltyard.core.path_forms import is_relative_path
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
+
+
+_PLAIN_VALUES = {
+    "null": r"~|null|Null|NULL|None|",
+    "bool": r"(?i:true|false|yes|no|on|off)",
+    "int": r"[-+]?\d+(_\d+)*",
+    "float": r"[-+]?((\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:\.inf))|(?i:\.nan)",
+    "merge": r"<<",
+}
+
+# They are listed, since the names of models and markets have suffixes too: whisper-tiny.en.
+_SUFFIX_GROUPS = (
+    "cfg conf ini json jsonl md toml txt xml yaml yml",
+    "arrow csv dat db h5 hdf5 mat npy npz parquet pickle pkl sqlite tsv xls xlsx",
+    "bin ckpt onnx pt pth safetensors",
+    "bmp gif jpeg jpg mp4 png svg wav",
+    "fmu map mjcf obj sdf stl sumocfg tmx urdf usd wad",
+    "exe gz jar lua py sh tar x86_64 zip",
+)
+SUFFIXES = frozenset(" ".join(_SUFFIX_GROUPS).split())
+_FROM_A_FOLDER = re.compile(r"(\.\.?|~)/(?!.*( -|://)).*")  # but not a command with its options
+_IN_A_FOLDER = re.compile(r"(?![\w.-]+\.[a-z]{2,}/)[\w.+-]+(/[\w.+@=*-]+)+")  # but not on a host
 
 
 class Loader(yaml.SafeLoader):
@@ -56,13 +80,6 @@ class _Dumper(yaml.SafeDumper):
         return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
 
 
-_PLAIN_VALUES = {
-    "null": r"~|null|Null|NULL|None|",
-    "bool": r"(?i:true|false|yes|no|on|off)",
-    "int": r"[-+]?\d+(_\d+)*",
-    "float": r"[-+]?((\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?|(?i:\.inf))|(?i:\.nan)",
-    "merge": r"<<",
-}
 for _kind, _pattern in _PLAIN_VALUES.items():
     for _side in (Loader, _Dumper):
         _side.add_implicit_resolver(
@@ -143,3 +160,26 @@ def read_text(path: Path) -> str:
 def to_yaml(values: object) -> str:
     """Return values as YAML that reads back the same, with the keys in their order."""
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    """Decode UTF-8, or UTF-16 with a byte order mark. `path` names the file in the error."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def has_file_suffix(text: str) -> bool:
+    """Return whether a text ends in a common file suffix, and is not a URL."""
+    stem, _, suffix = text.rpartition(".")
+    return bool(stem) and suffix.lower() in SUFFIXES and "://" not in text
+
+
+def is_relative_path(text: str) -> bool:
+    """Return whether it begins with `./`, `../` or `~/`, or has the form of `maps/first.txt`."""
+    if _FROM_A_FOLDER.fullmatch(text):
+        return bool(text.strip("./"))
+    return has_file_suffix(text) and bool(_IN_A_FOLDER.fullmatch(text))

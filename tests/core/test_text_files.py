@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import BadInput
-from tiltyard.core.yaml_text import MAX_BYTES, parse_yaml, read_yaml, to_yaml
+from tiltyard.core.text_files import MAX_BYTES, parse_yaml, read_yaml, to_yaml
 
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

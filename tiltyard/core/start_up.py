@@ -1,16 +1,23 @@
-"""Progress reports from slow work before a run's first update, for whoever listens."""
+"""Progress reports and a cache for the slow work before a run's first update, such as reading data.
+
+Each stage is planned twice, to check it and to run it, but its data should be read only once.
+"""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
 
 SECONDS_BETWEEN = 1.0  # Work that takes less than this says nothing.
 
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+
+_Result = TypeVar("_Result")
+
+_results: ContextVar[dict[str, Any] | None] = ContextVar("results", default=None)
 
 
 @contextmanager
@@ -38,3 +45,23 @@ def track_rows(items: Iterable[_Item], doing: str, total: int | None = None) -> 
             listener(f"{doing}: {done:,}{whole} rows")
             reported_at = time.monotonic()
         yield item
+
+
+@contextmanager
+def cache_scope() -> Iterator[None]:
+    """Keep the results of `cached_in_scope` until this block ends."""
+    token = _results.set({})
+    try:
+        yield
+    finally:
+        _results.reset(token)
+
+
+def cached_in_scope(inputs: object, compute: Callable[[], _Result]) -> _Result:
+    """Compute a result, or return the one kept for inputs with the same `repr`."""
+    if (results := _results.get()) is None:
+        return compute()
+    if (key := repr(inputs)) not in results:
+        results[key] = compute()
+    result: _Result = results[key]
+    return result

@@ -7,7 +7,7 @@ import pytest
 
 from tests.running import ROOT, make_plan
 from tiltyard.core import machine
-from tiltyard.core.threads import requested_threads
+from tiltyard.core.machine import requested_threads
 
 WIDE = {"policy.hidden": [512, 512]}
 # Prints the CPU time that waiting threads burn, before and after a role with two threads starts.
