@@ -39,7 +39,7 @@ def main() -> int:
     shutil.rmtree(folder := FOLDER / "red-team", ignore_errors=True)
     folder.mkdir(parents=True)
     rules, flawed, hardened = (folder / name for name in ("rules.yaml", "flawed", "hardened"))
-    rules.write_text(RuleFile.read(vampire() / "rules.yaml").seal.body + HOLY_GROUND)
+    rules.write_text(RuleFile.read(vampire() / "rules.yaml").document.text + HOLY_GROUND)
     run_tiltyard(
         "bundle", "update", str(vampire()), f"--rules={rules}", f"--out={flawed}", f"--key={KEY}"
     )

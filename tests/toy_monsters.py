@@ -8,7 +8,7 @@ import pytest
 import tiltyard
 from tests.toy_games import DECLARATION, LADDER
 from tiltyard.envs.source import EnvConfig
-from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.rules.file import RulesConfig
 
 JUMPER = "# Climber\n\n## Habits\n\nIt jumps.\n"

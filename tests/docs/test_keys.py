@@ -19,7 +19,8 @@ from tiltyard.core.text_files import parse_yaml
 from tiltyard.integrations.aws.config import JobConfig
 from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
-from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
+from tiltyard.monsters.pipeline.generate import GenerateRun
+from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import find_policy
 from tiltyard.workloads.control.config import ControlRun

@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard import BadInput
-from tiltyard.monsters.pipeline.config import CurateRun, GenerateRun
+from tiltyard.monsters.pipeline.generate import GenerateRun
+from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.training.keys import nest, read_overrides
 from tiltyard.training.pipeline import Stage, make_pipeline
 from tiltyard.training.recipe import find_recipe, read_recipe, shipped_recipes

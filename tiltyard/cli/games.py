@@ -48,7 +48,7 @@ def check_rules(
 ) -> None:
     """Find unknown names, rules that never fire, and rules that leave no action."""
     with exit_codes(reserve_stdout=True):
-        from tiltyard.monsters.rules import commands
+        from tiltyard.monsters.game import commands
 
         found = commands.check_rules(file, overrides, key)
     show(found, as_json, _rule_lines(found, file))
@@ -84,7 +84,7 @@ def sign(
 ) -> None:
     """Check the rules, and add a signature as the last line."""
     with exit_codes(reserve_stdout=True):
-        from tiltyard.monsters.rules import commands
+        from tiltyard.monsters.game import commands
 
         signed = commands.sign_rules(file, key, out, overrides, force)
     print(printable(f"{out or file} is {signed.identity()}."))
@@ -114,9 +114,9 @@ def import_species(
 ) -> None:
     """Convert Open5e creatures, and list what could not be expressed."""
     with exit_codes():
-        from tiltyard.monsters.arena import species_import
+        from tiltyard.monsters.arena import open5e
 
-        found = species_import.import_species(folder, out)
+        found = open5e.import_species(folder, out)
     show(found, as_json, _import_lines(found))
 
 

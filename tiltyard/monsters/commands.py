@@ -35,9 +35,9 @@ def search_lore(query: str, limit: int, store: str) -> dict[str, Any]:
 
 def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -> dict[str, Any]:
     """Build a species' dossier for the game and rules that the keys name, as training does."""
+    from tiltyard.monsters.game.spec import GameSpec
     from tiltyard.monsters.lore.dossier import build_dossier
-    from tiltyard.monsters.pipeline.config import GenerateRun
-    from tiltyard.monsters.policy.game_spec import GameSpec
+    from tiltyard.monsters.pipeline.generate import GenerateRun
 
     given = read_overrides({"lore.store": store, "lore.species": species})
     keys = nest({"env.id": "tiltyard/Arena-v0"}, given, read_overrides(overrides))

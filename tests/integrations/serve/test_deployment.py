@@ -32,7 +32,7 @@ from tests.watching import strays, watched_variables
 from tiltyard import BadInput, cluster
 from tiltyard.integrations.serve.application import ModelRouter, ServeConfig, serve
 from tiltyard.integrations.serve.deployment import BodyReader, HttpError
-from tiltyard.monsters.runtime.remote import Remote
+from tiltyard.monsters.runtime.runtime import Remote
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
 from tiltyard.training.serving import model_loader

@@ -10,10 +10,11 @@ import pytest
 from tests.running import cli_here, make_plan
 from tests.toy_games import at_random, named
 from tiltyard import BadInput, Game
+from tiltyard.monsters.arena.behaviour import Order
 from tiltyard.monsters.arena.env import Arena
-from tiltyard.monsters.arena.players import Order
 from tiltyard.monsters.arena.species import SHIPPED, Species
-from tiltyard.monsters.game.declaration import SettingsSampler, read_declaration
+from tiltyard.monsters.game.declaration import read_declaration
+from tiltyard.monsters.game.scenarios import SettingsSampler
 
 DECLARATION = read_declaration(Arena(1).declare())
 PATHS = DECLARATION.sides["monster"].actions
@@ -203,6 +204,9 @@ def test_a_fight_goes_on_from_its_json_and_an_unsound_one_is_refused():
     np.testing.assert_equal([other.step(0) for _ in range(60)], [env.step(0) for _ in range(60)])
     with pytest.raises(BadInput, match="a vampire's, not a lich's"):
         gymnasium.make("tiltyard/Arena-v0", species="lich").unwrapped.restore(saved)
+    for number, why in ((0, "has format 0, which never existed"), (2, "needs a newer Tiltyard")):
+        with pytest.raises(BadInput, match=why):
+            other.restore(saved | {"fight": saved["fight"] | {"format": number}})
     saved["fight"]["units"][0]["target"] = 99
     with pytest.raises(BadInput, match="target should be from 0 to 7"):
         other.restore(saved)

@@ -6,8 +6,8 @@ import pytest
 
 from tests.running import cli_here
 from tiltyard import BadInput
+from tiltyard.monsters.arena.open5e import import_species
 from tiltyard.monsters.arena.species import SHIPPED, read_species
-from tiltyard.monsters.arena.species_import import import_species
 
 TOAD = {
     "name": "Bog Toad",

@@ -14,7 +14,8 @@ from tests.toy_games import (
     write_rules,
 )
 from tiltyard import BadInput
-from tiltyard.monsters.game.declaration import SettingsSampler, read_declaration
+from tiltyard.monsters.game.declaration import read_declaration
+from tiltyard.monsters.game.scenarios import SettingsSampler
 
 
 def test_gymnasium_accepts_a_game():

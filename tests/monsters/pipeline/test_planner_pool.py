@@ -6,7 +6,7 @@ from tiltyard.core.errors import ActorLost, RunFailed
 from tiltyard.loop.backend import Role
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.stopping import StopSignals
-from tiltyard.monsters.pipeline.planners import Planners
+from tiltyard.monsters.pipeline.generate import Planners
 
 
 def square_all(numbers, fatal):

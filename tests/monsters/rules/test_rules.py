@@ -11,7 +11,7 @@ from tests.running import cli_here
 from tests.toy_games import DOWN, JUMP, LADDER, SIT, STAY, UP, ladder, named, write_rules
 from tiltyard import BadInput
 from tiltyard.cli.main import app
-from tiltyard.monsters.rules.commands import check_rules
+from tiltyard.monsters.game.commands import check_rules
 from tiltyard.monsters.rules.conditions import holds, parse_condition
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import make_keys
@@ -202,7 +202,7 @@ def test_what_the_check_rejects_is_signed_only_by_force(tmp_path):
         sign = "rules", "sign", (path := write_rules(tmp_path, *rules)), *keys, "--key", key
         with pytest.raises(AssertionError, match=f"(?s){problem}.*Nothing was signed"):
             cli_here(*sign)
-        assert RuleFile.read(path).seal.signer is None
+        assert RuleFile.read(path).signer is None
     with pytest.warns(UserWarning, match=problem):
         cli_here(*sign, "--force")
     assert ", signed by " in RuleFile.read(path).describe()

@@ -8,7 +8,7 @@ import pytest
 
 from tests.toy_bundles import ladder_bundle, on_the_ladder, runtime_of
 from tests.toy_games import JUMP, SIT
-from tiltyard.monsters.runtime.remote import Remote
+from tiltyard.monsters.runtime.runtime import Remote
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from tests.running import cli_here
 from tests.toy_bundles import altered, arena_bundle, ladder_bundle, on_the_ladder
 from tiltyard import BadInput
 from tiltyard.monsters.playtest.loading import load_monster
-from tiltyard.monsters.policy.tree_distribution import TreeDistribution
+from tiltyard.monsters.policy.tree_ppo import TreeDistribution
 from tiltyard.monsters.studio.commands import explain
 from tiltyard.monsters.studio.explanation import action_probabilities, shapley_values
 from tiltyard.monsters.studio.reference import ReferenceData

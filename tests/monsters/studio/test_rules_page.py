@@ -128,7 +128,7 @@ def test_edits_outlast_a_reload_and_a_change_on_disk_and_change_nothing_else(vis
     head, rest = theirs.replace("< 9", "< 8").replace("t: 4", "t: 5").split("rules:\n")
     first, second = rest.split("\n\n")
     saved = RuleFile.read(studio.folder / "rules/ogre-5.yaml")
-    assert saved.seal.body == f"{head}rules:\n{second}\n{first}\n"
+    assert saved.document.text == f"{head}rules:\n{second}\n{first}\n"
 
 
 def test_what_the_check_rejects_is_marked_and_not_signed_unasked(visit, studio, monkeypatch):

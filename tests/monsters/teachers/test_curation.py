@@ -7,7 +7,7 @@ import pytest
 from tests.running import cli_here
 from tiltyard import BadInput
 from tiltyard.monsters.commands import curate_data
-from tiltyard.monsters.policy.planner_dataset import PlannerDataset
+from tiltyard.monsters.policy.game_task import PlannerDataset
 
 
 def step(prompt, intent="Climb", **marks):

@@ -8,9 +8,8 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.arena import observations, simulator, state
-from tiltyard.monsters.arena.monster import tabulate_actions
-from tiltyard.monsters.arena.players import Order
+from tiltyard.monsters.arena import simulator, state
+from tiltyard.monsters.arena.behaviour import Order, tabulate_actions
 from tiltyard.monsters.arena.species import read_species
 from tiltyard.monsters.arena.state import FIGHT, UNIT, UNITS, Scene, tabulate_fighters
 from tiltyard.monsters.game.declaration import read_declaration
@@ -42,18 +41,18 @@ class Arena(Game):
 
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
         self.fights[fights], self.units[fights] = np.zeros((), FIGHT), np.zeros((), UNIT)
-        values = np.array([[own[name] for name in simulator.SETTINGS] for own in settings], float)
+        values = np.array([[row[name] for name in simulator.SETTINGS] for row in settings], float)
         simulator.reset(self._tables, fights.astype(np.int64), seeds.astype(np.int64), values)
 
     def state(self, side: int) -> GameState:
-        total = observations.observe(self._tables, side, *self._state)
+        total = simulator.observe(self._tables, side, *self._state)
         return self._state._replace(entities=self._state.entities[:total])
 
     def legal(self, side: int) -> Array:
         if side:
             return np.ones((len(self.fights), len(Order)), bool)
         legal = np.empty((len(self.fights), len(self._actions)), bool)
-        observations.find_legal(self._tables, self._actions, legal)
+        simulator.find_legal(self._tables, self._actions, legal)
         return legal
 
     def step(self, actions: Array) -> tuple[Array, Array]:
@@ -79,8 +78,8 @@ class Arena(Game):
         self.fights[fight], self.units[fight] = records
 
     def copy_from(self, other: Self, fights: Array) -> bool:
-        for own, theirs in ((self.fights, other.fights), (self.units, other.units)):
-            as_bytes = [table.view(np.uint8).reshape(len(table), -1) for table in (own, theirs)]
+        for ours, theirs in ((self.fights, other.fights), (self.units, other.units)):
+            as_bytes = [table.view(np.uint8).reshape(len(table), -1) for table in (ours, theirs)]
             as_bytes[0][: len(fights)] = as_bytes[1][fights]  # Copying by field is far slower.
         return True
 
@@ -117,8 +116,8 @@ class _ArenaEnvBase(GameEnvBase):
     @classmethod
     def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
         source = kwargs["game"]
-        own = {"species": source.options["species"].to_yaml()} if source.maker is Arena else {}
-        return own | super().files_to_keep(kwargs)
+        files = {"species": source.options["species"].to_yaml()} if source.maker is Arena else {}
+        return files | super().files_to_keep(kwargs)
 
     @classmethod
     def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:

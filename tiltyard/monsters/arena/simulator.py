@@ -1,16 +1,19 @@
-"""The arena's reset and step kernels. `tables` holds the fields of `Scene`, for every fight."""
+"""The kernels that `Arena` calls, to reset, step and observe every fight.
+
+`tables` holds the fields of `Scene`. Features are in the order in which game.yaml lists them.
+"""
 
 import math
 from typing import Any
 
 from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.arena import mechanics, monster, players
+from tiltyard.monsters.arena import behaviour, mechanics, state
 from tiltyard.monsters.arena.mechanics import random_uniform
-from tiltyard.monsters.arena.observations import party_health
 from tiltyard.monsters.arena.state import (
     FIRST_MINION,
     FIRST_PLAYER,
+    HALF,
     MONSTER,
     MOST_PILLARS,
     NOTHING,
@@ -26,6 +29,7 @@ ALTAR = 2.5  # the altar's radius
 _HOLDING_TICKS = 120  # The players win by holding the altar alone for this long.
 _ROUND_TICKS = 300  # the time limit for the patrol of an empty arena
 _CARE = 0.3  # the weight of the monster's health and the altar, where the players' health has 1
+_MOST_COOLDOWN = (2.0, 5.0, 2.0, 5.0, 5.0, 5.0, 5.0, 5.0)  # by slot
 _SCRIPT, _WAIT, _PLAYING, _DRAW = Game.SCRIPT, Game.WAIT, Game.PLAYING, Game.DRAW
 
 
@@ -72,10 +76,10 @@ def step(tables: Any, table: Array, actions: Array, rewards: Array) -> None:
         scene, fight = Scene(fights[row], units[row], kinds, abilities), fights[row]
         if fight.outcome != _PLAYING or actions[row, 0] == _WAIT:
             continue
-        monster.choose_targets(scene)
+        behaviour.choose_targets(scene)
         if actions[row, 0] == _SCRIPT:
-            actions[row, 0] = monster.scripted_action(scene, table)
-        actions[row, 1] = max(actions[row, 1], players.Order.OwnWay.value)
+            actions[row, 0] = behaviour.scripted_action(scene, table)
+        actions[row, 1] = max(actions[row, 1], behaviour.Order.OwnWay.value)
         before, fight.action = _potential(scene), actions[row, 0]
         _tick(scene, table[fight.action], actions[row, 1])
         rewards[row, 0] = _potential(scene) - before
@@ -88,23 +92,23 @@ def _potential(scene: Scene) -> float:
     fight, boss = scene.fight, scene.units[MONSTER]
     if fight.players:
         own = boss.health / boss.most_health - fight.objective
-        return float(_CARE * own - party_health(scene))
-    x, y = monster.waypoint(fight)
+        return float(_CARE * own - _party_health(scene))
+    x, y = behaviour.waypoint(fight)
     return float(
-        (fight.waypoints - mechanics.length(x - boss.x, y - boss.y) / 14) / monster.WAYPOINTS
+        (fight.waypoints - mechanics.length(x - boss.x, y - boss.y) / 14) / behaviour.WAYPOINTS
     )
 
 
 @inner
 def _tick(scene: Scene, choice: Any, order: int) -> None:
-    monster.act(scene, choice)
+    behaviour.monster_act(scene, choice)
     for place in range(FIRST_PLAYER, UNITS):
         if scene.units[place].health > 0:
             if place < FIRST_MINION:
-                players.act(scene, place, order)
+                behaviour.player_act(scene, place, order)
             else:
-                players.minion_act(scene, place)
-            players.spread_out(scene, place)
+                behaviour.minion_act(scene, place)
+            behaviour.spread_out(scene, place)
     for place in range(UNITS):
         scene.units[place].struck = NOTHING
         if scene.units[place].health > 0:
@@ -152,7 +156,126 @@ def _outcome(scene: Scene) -> int:
     if scene.units[MONSTER].health <= 0 or fight.objective >= 1:
         return 1
     if fight.players:
-        return _PLAYING if party_health(scene) else 0
-    if fight.waypoints >= monster.WAYPOINTS:
+        return _PLAYING if _party_health(scene) else 0
+    if fight.waypoints >= behaviour.WAYPOINTS:
         return 0
     return _DRAW if fight.tick >= _ROUND_TICKS else _PLAYING
+
+
+@compiled
+def observe(tables: Any, side: int, own: Array, entities: Array, counts: Array) -> int:
+    """Fill in a side's `GameState` for every fight, and return the total number of entities."""
+    fights, units, kinds, abilities = tables
+    total = 0
+    for row in range(len(fights)):
+        scene = Scene(fights[row], units[row], kinds, abilities)
+        place, first = _viewer(scene, side), total
+        _observe_self(scene, place, own[row])
+        _observe_world(scene, scene.units[place], own[row, 21:])
+        for other in range(UNITS):
+            if other != place and scene.units[other].health > 0 and not scene.units[other].hidden:
+                _observe_entity(scene, place, other, entities[total])
+                total += 1
+        counts[row] = total - first
+    return total
+
+
+@compiled
+def find_legal(tables: Any, table: Array, legal: Array) -> None:
+    """Fill in which of the monster's actions are legal in every fight."""
+    fights, units, kinds, abilities = tables
+    for row in range(len(fights)):
+        scene = Scene(fights[row], units[row], kinds, abilities)
+        behaviour.choose_targets(scene)
+        for action in range(len(table)):
+            legal[row, action] = behaviour.is_legal(scene, table[action])
+
+
+@inlined
+def _party_health(scene: Scene) -> float:
+    """Return the players' total health, as a share of what they began with."""
+    health = whole = 0.0
+    for place in range(FIRST_PLAYER, FIRST_MINION):
+        health += scene.units[place].health
+        whole += scene.units[place].most_health
+    return health / whole if whole else 0.0
+
+
+@inlined
+def _count_alive(scene: Scene, first: int, end: int) -> int:
+    count = 0
+    for place in range(first, end):
+        count += scene.units[place].health > 0
+    return count
+
+
+@inlined
+def _cooldown(scene: Scene, unit: Any, slot: int) -> float:
+    has_it, most = scene.abilities[unit.kind, slot].cooldown > 0, _MOST_COOLDOWN[slot]
+    return float(min(unit.cooldowns[slot] * TICK, most) if has_it else most)
+
+
+@inner
+def _is_in_danger(scene: Scene, place: int) -> bool:
+    for other in range(UNITS):
+        them = scene.units[other]
+        is_casting = them.winding_up and them.slot == state.AREA
+        if is_casting and mechanics.is_foe(scene, place, other):  # noqa: SIM102
+            if mechanics.is_in_area(scene, them, scene.units[place]):
+                return True
+    return False
+
+
+@inner
+def _observe_self(scene: Scene, place: int, out: Array) -> None:
+    unit = scene.units[place]
+    out[0], out[1], out[2] = unit.health / max(unit.most_health, 1e-9), unit.x, unit.y
+    out[3] = HALF - max(abs(unit.x), abs(unit.y))
+    out[4], out[5] = min(unit.stunned * TICK, 3.0), min(unit.winding_up * TICK, 1.0)
+    out[6], out[7] = min(unit.buffed * TICK, 10.0), unit.hidden
+    out[8], out[9] = mechanics.has_cover(scene.fight, unit), _is_in_danger(scene, place)
+    out[10], out[11] = min(unit.since_hit * TICK, 3.0), _count_alive(scene, FIRST_MINION, UNITS)
+    out[12] = min(unit.evasion_cooldown * TICK, 3.0)
+    for slot in range(len(_MOST_COOLDOWN)):
+        out[13 + slot] = _cooldown(scene, unit, slot)
+
+
+@inner
+def _observe_world(scene: Scene, unit: Any, out: Array) -> None:
+    fight, boss = scene.fight, scene.units[MONSTER]
+    out[0] = fight.has_begun * min(1 + int(3 * (1 - boss.health / boss.most_health)), 3)
+    out[1], out[2] = min(fight.tick * TICK, 60.0), _count_alive(scene, FIRST_PLAYER, FIRST_MINION)
+    out[3], out[4], out[5] = _party_health(scene), fight.objective, mechanics.length(unit.x, unit.y)
+    out[6], out[7] = min(fight.waypoints / behaviour.WAYPOINTS, 1.0), fight.tick >= fight.dawn
+
+
+@inlined
+def _observe_entity(scene: Scene, place: int, other: int, out: Array) -> None:
+    unit, them = scene.units[place], scene.units[other]
+    kind, far = scene.kinds[them.kind], mechanics.distance(unit, them)
+    attack = state.RANGED if them.kind == state.KITER else state.MELEE
+    is_foe = mechanics.is_foe(scene, place, other)
+    out_of_reach = far - scene.abilities[them.kind, attack].reach
+    out[0], out[1], out[2] = min(far, 20.0), them.health / them.most_health, is_foe
+    out[3] = mechanics.can_see(scene.fight, unit, them)
+    out[4] = is_foe * min(kind.threat * them.might / (1 + max(out_of_reach, 0.0) / 4), 40.0)
+    out[5], out[6], out[7] = mechanics.has_cover(scene.fight, them), them.x, them.y
+    out[8], out[9] = not mechanics.faces(them, unit), mechanics.count_neighbours(scene, other)
+    for style in range(3):
+        out[10 + style] = them.kind == state.RUSHER + style
+    out[13] = them.skill
+    for damage_type in range(4):
+        out[14 + damage_type] = kind.resistances[damage_type]
+    out[18], out[19] = _cooldown(scene, them, attack), _MOST_COOLDOWN[-1]
+    for slot in (state.SPECIAL, state.STUN, state.AREA, state.BUFF):
+        out[19] = min(out[19], _cooldown(scene, them, slot))
+    out[20], out[21] = min(them.winding_up * TICK, 1.0), min(them.stunned * TICK, 3.0)
+    out[22], out[23] = them.buffed > 0, them.guarding + them.dodging > 0
+
+
+@inner
+def _viewer(scene: Scene, side: int) -> int:
+    for place in range(FIRST_PLAYER, FIRST_MINION):
+        if side and scene.units[place].health > 0:
+            return place
+    return FIRST_PLAYER if side else MONSTER

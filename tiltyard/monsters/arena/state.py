@@ -85,8 +85,6 @@ FIGHT = np.dtype(
         ("targets", "i8", 5),  # These are derived from the rest, and not saved.
     ]
 )
-
-
 _FIGHT_FIELDS = [name for name in FIGHT.names or () if name != "targets"]
 
 
@@ -160,6 +158,8 @@ def fight_from_json(saved: bytes) -> tuple[str, Array, Array]:
     try:
         written = json.loads(saved)
         check_format(written["format"], SAVE_FORMAT, "The fight")
+        if written["format"] != SAVE_FORMAT:
+            raise ValueError(f"it has format {written['format']}, which never existed")
         for name in _FIGHT_FIELDS:
             _set_field(fight, name, written[name])
         for name in UNIT.names or ():

@@ -16,7 +16,7 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.monsters.bundles.origin import Origin, StrPath
-from tiltyard.monsters.policy.planner_dataset import read_card
+from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.rules.checks import describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.rules.signing import (
@@ -47,8 +47,8 @@ def has_game_network(config: RunConfig, saved: Checkpoint) -> bool:
 def export_bundle(origin: Origin, folder: Path, key: StrPath | None) -> Bundle:
     """Write a run's bundle. Unsigned rules with a problem pass only if it trained under them."""
     rules, used = origin.setup.match_config.rules, origin.config.rules.used
-    if rules and not rules.seal.signer and (problems := _rule_problems(origin)):
-        if not used or used.sha256 != rules.seal.sha256:
+    if rules and not rules.signer and (problems := _rule_problems(origin)):
+        if not used or used.sha256 != rules.sha256:
             raise BadInput(
                 f"{problems}\nNothing was exported. To ship these rules as they are, sign them "
                 "first with `tiltyard rules sign --force`."
@@ -95,22 +95,22 @@ def write_bundle(
 def _signed_rules(origin: Origin, key: Ed25519PrivateKey) -> RuleFile:
     """Return the rules to ship. Only rules that nobody has signed get the bundle's signature."""
     rules = origin.setup.match_config.rules or RuleFile.of(NO_RULES, RULES)
-    source, seal, used = rules.document.source, rules.seal, origin.config.rules.used
-    if seal.signer and not seal.is_intact:
+    source, used = rules.document.source, origin.config.rules.used
+    if rules.is_altered:
         raise BadInput(
-            f"{source} has been changed since it was signed by {seal.signer}. If the change is "
+            f"{source} has been changed since it was signed by {rules.signer}. If the change is "
             f"meant, sign it again first: tiltyard rules sign {source} --key FILE.key"
         )
     # Whoever changes a run's copy can take its signature off too, or sign it with another key.
     is_the_runs_copy = source == str(origin.run.kept("rules"))
-    if is_the_runs_copy and used and used.signer and not is_same_key(used.signer, seal.signer):
+    if is_the_runs_copy and used and used.signer and not is_same_key(used.signer, rules.signer):
         raise BadInput(
             f"{source} has lost the signature that it had in training. Restore it, or give the "
             "rules to ship as rules.file=FILE."
         )
     # Git's conversion of a file with mixed line endings could not be undone.
     text = rules.text.replace("\r\n", "\n")
-    return RuleFile.of(text if seal.is_intact else sign_text(text, key), RULES)
+    return RuleFile.of(text if rules.is_intact else sign_text(text, key), RULES)
 
 
 def _rule_problems(origin: Origin) -> str:

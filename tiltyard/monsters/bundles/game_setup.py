@@ -2,22 +2,17 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array, Metrics, Tally
-from tiltyard.envs.batch import info_of_env
-from tiltyard.envs.source import EnvConfig, find_source
-from tiltyard.monsters.game.declaration import Declaration, Side
-from tiltyard.monsters.game.env import GameEnvBase, with_rules
+from tiltyard.envs.source import EnvSource
+from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.interface import Game
-from tiltyard.monsters.game.match import Match, MatchConfig
-from tiltyard.monsters.game.observations import Observer
-from tiltyard.monsters.game.source import GameSource
-from tiltyard.monsters.rules.file import RulesConfig
+from tiltyard.monsters.game.match import Match
+from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.runtime.monster import Decisions, Monster
 from tiltyard.monsters.runtime.network import one_thread
 from tiltyard.monsters.runtime.runtime import Runtime
@@ -37,53 +32,19 @@ class FightResult(NamedTuple):
     metrics: Metrics
 
 
-@dataclass(frozen=True)
-class GameSetup:
-    """A game, with the side, species and rules that a run's config chooses in it."""
+class GameSetup(GameSpec):
+    """A game for a monster's network, which the runtime plays."""
 
-    source: GameSource
-    match_config: MatchConfig
-    declaration_text: str
-    declaration: Declaration
-    side_name: str
-    observer: Observer
-    species: str
-    files: Mapping[str, str]
-
-    @classmethod
-    def find(cls, env: EnvConfig, rules: RulesConfig) -> Self:
-        """Open the game that the config names, read its declaration, and close it again."""
-        with wrap_user_errors("game"):
-            source = with_rules(find_source(env), rules)
-            if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
-                raise BadInput("A bundle is for a game, with no env.wrappers.")
-            match_config = MatchConfig.from_kwargs(source.kwargs)
-            with closing(source.kwargs["game"].open(1)) as game:
-                match, declared = Match(game, match_config), game.declare()
-        side = list(match.declaration.sides)[match.side]
-        species = (source.built_in.character(source.kwargs) or (side,))[0]
-        return cls(
-            source=source.kwargs["game"],
-            match_config=match_config,
-            declaration_text=declared,
-            declaration=match.declaration,
-            side_name=side,
-            observer=match.observer,
-            species=species,
-            files=source.built_in.files_to_keep(source.kwargs),
-        )
-
-    @property
-    def side(self) -> Side:
-        """The declaration of the monster's side."""
-        return self.declaration.sides[self.side_name]
+    @staticmethod
+    def _check_source(source: EnvSource) -> None:
+        if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
+            raise BadInput("A bundle is for a game, with no env.wrappers.")
 
     def fight_specs(self, seeds: Iterable[int], lesson: str | None = None) -> list[FightSpec]:
         """Return the fights that the training environment would start from these seeds."""
         lesson = lesson or self.match_config.lesson or self.declaration.last_lesson
-        draw = self.match_config.settings_sampler(self.declaration)
         lesson = self.declaration.find("lesson", lesson)
-        return [FightSpec(seed, draw(lesson, seed)) for seed in seeds]
+        return [FightSpec(seed, self._sampler(lesson, seed)) for seed in seeds]
 
     def play(
         self,
@@ -151,8 +112,7 @@ def _use_runtime_clocks(match: Match, active: Array, decided: Decisions) -> None
 
 
 def _result(match: Match, info: dict[str, Any], row: int, total_reward: float) -> FightResult:
-    own = info_of_env(info, row, match.game.count)
     winner = int(match.game.outcome()[row])
-    metrics = {name: own[key].item() for key, name in match.metrics.items() if key in own}
+    metrics = match.metrics_of(info, row)
     metrics |= {"mean_return": float(total_reward), "mean_length": int(match.statistics.steps[row])}
     return FightResult(outcome_for(match.side, winner), metrics)

@@ -146,8 +146,8 @@ class ContractChecker:
                     legal, took = frame.legal[side][playing], taken[playing, side]
                     if not legal.any(1).all():
                         raise Breach(f"{name} has no legal action {where}.")
-                    given = asked[playing, side]
-                    if (took < 0).any() or ((given >= 0) & (took != given)).any():
+                    wanted = asked[playing, side]
+                    if (took < 0).any() or ((wanted >= 0) & (took != wanted)).any():
                         raise Breach(f"step does not report the action that {name} took, {where}.")
                     for action in took[~legal[np.arange(len(took)), took]]:
                         path = "/".join(declared.actions[action])

@@ -1,10 +1,9 @@
 """A game's declaration: the YAML file that lists its sides, settings, opponents and lessons."""
 
 import math
-import random
-from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
+from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -17,7 +16,7 @@ from pydantic import (
 )
 
 from tiltyard.core.errors import BadInput, suggest, unknown_name
-from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Identifier, YamlPath
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Identifier
 from tiltyard.monsters.game.outline import SLOTS, ActionPath, ActionTree
 
 FORMAT = 1
@@ -53,13 +52,9 @@ def _check_distinct(names: Any) -> Any:
     return names
 
 
-_ValueRange = Annotated[
-    tuple[float, float], BeforeValidator(_read_range), AfterValidator(_check_range)
-]
-
-
-_Ranges = Annotated[dict[Identifier, _ValueRange], AfterValidator(_check_distinct)]
 _Distinct = AfterValidator(_check_distinct)
+_Range = Annotated[tuple[float, float], BeforeValidator(_read_range), AfterValidator(_check_range)]
+_Ranges = Annotated[dict[Identifier, _Range], _Distinct]
 
 
 class Features(DocumentPart):
@@ -202,9 +197,7 @@ class Side(DocumentPart):
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:
-        feared = (
-            name for circumstance in self.glossary.circumstances for name in circumstance.if_feared
-        )
+        feared = chain.from_iterable(entry.if_feared for entry in self.glossary.circumstances)
         held_back = *(self.difficulty.aggressive or ()), *(self.difficulty.risky or ())
         own, entity = self.map.named()
         for kind, named, known in (
@@ -241,9 +234,8 @@ class Side(DocumentPart):
     @property
     def facts(self) -> dict[str, float | None]:
         """The features in a prompt. They default to the side's own and the nearest entity's."""
-        nearest = (
-            name for name in self.feature_ranges if self.features.entity and "entity1." in name
-        )
+        names = ["present", *self.features.entity] if self.features.entity else []
+        nearest = (f"entity1.{name}" for name in names)
         return self.briefing.facts or dict.fromkeys([*self.features.own_ranges, *nearest])
 
     @property
@@ -262,7 +254,7 @@ class Side(DocumentPart):
 class Setting(DocumentPart):
     """A number that a fight begins with. A choice reaches the game as its index in `choices`."""
 
-    range: _ValueRange | None = None
+    range: _Range | None = None
     whole: bool = False
     choices: tuple[Identifier, ...] = ()
     default: Any = None  # None means the lowest number, or the first choice.
@@ -373,51 +365,7 @@ def read_declaration(text: str) -> Declaration:
         check_settings(values, "opponents", name)
     for name, lesson in declaration.lessons.items():
         check_settings(lesson.settings, "lessons", name, "settings")
-        place: YamlPath = "lessons", name, "opponents"
         for missing in set(lesson.opponents) - set(declaration.opponents):
-            raise document.problem(
-                place, str(unknown_name("opponent", missing, declaration.opponents))
-            )
+            error = unknown_name("opponent", missing, declaration.opponents)
+            raise document.problem(["lessons", name, "opponents"], str(error))
     return declaration
-
-
-class SettingsSampler:
-    """Draws each fight's settings from its seed.
-
-    `given` settings override an opponent's, and those override a lesson's. `scenarios`, each a list
-    of layers of settings, replace the last lesson's opponents.
-    """
-
-    def __init__(
-        self,
-        declaration: Declaration,
-        given: object,
-        scenarios: Sequence[Sequence[SettingValues]] = (),
-    ) -> None:
-        self._settings = declaration.settings
-        given = declaration.check_settings(given or {})
-        self._spans = {}
-        for number, (name, lesson) in enumerate(declaration.lessons.items(), 1):
-            opponents = [[declaration.opponents[key]] for key in lesson.opponents] or [[]]
-            options = (number == len(declaration.lessons) and scenarios) or opponents
-            self._spans[name] = [self._spans_of(lesson.settings, *own, given) for own in options]
-
-    def _spans_of(self, *layers: SettingValues) -> list[tuple[float, float, bool]]:
-        values = {name.lower(): value for layer in layers for name, value in layer.items()}
-        return [
-            (*setting.span(values.get(name.lower(), setting.default)), setting.whole)
-            for name, setting in self._settings.items()
-        ]
-
-    def option(self, lesson: str, seed: int) -> int:
-        """Return the index of the opponent or scenario that a seed draws."""
-        return int(random.Random(seed).random() * len(self._spans[lesson]))
-
-    def __call__(self, lesson: str, seed: int) -> dict[str, float]:
-        share, options = random.Random(seed).random, self._spans[lesson]
-        drawn = [
-            low + (int(share() * (high - low + 1)) if whole else share() * (high - low))
-            for low, high, whole in options[int(share() * len(options))]
-        ]
-        # The protocol has float32.
-        return dict(zip(self._settings, array("f", drawn), strict=True))

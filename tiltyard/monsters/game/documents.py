@@ -63,9 +63,9 @@ class Document:
         values = parse_yaml(self._spaced, self.source)
         if not isinstance(values, Mapping):
             raise BadInput(f"{self.source} should hold the keys {', '.join(kind.key_names())}.")
-        found = next((own for key, own in values.items() if str(key).lower() == "format"), 1)
-        if isinstance(found, int):
-            check_format(found, newest_format, self.source)
+        written = next((value for key, value in values.items() if str(key).lower() == "format"), 1)
+        if isinstance(written, int):
+            check_format(written, newest_format, self.source)
         try:
             return kind.model_validate(values)
         except ValidationError as error:
@@ -75,35 +75,34 @@ class Document:
     def _spaced(self) -> str:
         return self.text.replace("\N{NO-BREAK SPACE}", " ")
 
-    def line(self, place: YamlPath) -> int:
+    def line(self, path: YamlPath) -> int:
         """Return the number of the line that holds a value."""
-        return locate(self._spaced, place)[0]
+        return locate(self._spaced, path)[0]
 
-    def as_written(self, place: YamlPath) -> str | None:
+    def as_written(self, path: YamlPath) -> str | None:
         """Return a scalar's text before YAML gives it a type, so that 1.10 is not 1.1."""
-        return locate(self._spaced, place)[1]
+        return locate(self._spaced, path)[1]
 
-    def problem(self, place: YamlPath, what: str) -> BadInput:
+    def problem(self, path: YamlPath, what: str) -> BadInput:
         """Return an error that names the file and the line of a value."""
-        return BadInput(f"{self.source}, line {self.line(place)}: {what}")
+        return BadInput(f"{self.source}, line {self.line(path)}: {what}")
 
     def _explain(self, problem: Any) -> BadInput:
-        place = problem["loc"]
+        path = problem["loc"]
         cause = problem.get("ctx", {}).get("error")
         if isinstance(cause, _UnknownKey):
-            return self.problem([*place, cause.key], str(cause))
-        key = next(
-            (step for step in place[::-1] if isinstance(step, str) and step != "[key]"), "it"
-        )
+            return self.problem([*path, cause.key], str(cause))
+        keys = [step for step in path if isinstance(step, str) and step != "[key]"]
+        key = keys[-1] if keys else "it"
         if problem["type"] == "missing":
-            return self.problem(place, f"{key} is missing.")
+            return self.problem(path, f"{key} is missing.")
         reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
         if reason.endswith((".", "?")):  # It is in whole sentences already.
-            return self.problem(place, f"{key} {reason}")
+            return self.problem(path, f"{key} {reason}")
         if problem["type"] in ("model_type", "dict_type"):
             reason = "should be a group of keys"
         elif problem["type"] == "tuple_type":
             reason = "should be a list"
-        if isinstance(problem["input"], Mapping) or "[key]" in place:
-            return self.problem(place, f"{key} {reason}.")
-        return self.problem(place, f"{key}: {reprlib.repr(problem['input'])} {reason}.")
+        if isinstance(problem["input"], Mapping) or "[key]" in path:
+            return self.problem(path, f"{key} {reason}.")
+        return self.problem(path, f"{key}: {reprlib.repr(problem['input'])} {reason}.")

@@ -16,12 +16,11 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.core.spaces.layouts import MASK_KEY
-from tiltyard.envs.batch import info_of_env
 from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.monsters.game.exploits import ExploitFile
 from tiltyard.monsters.game.match import Match, MatchConfig, restore_fight, save_fight
 from tiltyard.monsters.game.scenarios import ScenarioFile
-from tiltyard.monsters.game.source import CheckedGame, GameSource, ReplayableGame
+from tiltyard.monsters.game.source import GameSource, ReplayableGame
 from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 from tiltyard.runs.store import local_copy
 
@@ -74,7 +73,7 @@ class GameEnvBase(BuiltIn):
             others[key] = _FILES[key].read(local_copy(others[key]))
         return others | {"game": cls.find_game(kwargs)}
 
-    def _open(self, count: int, kwargs: dict[str, Any]) -> None:
+    def _open(self, count: int, kwargs: dict[str, Any], *, saves: bool) -> None:
         kwargs = dict(self.read_files(kwargs))
         rules = kwargs.get("rules", self.default_rules(kwargs))
         source = kwargs.pop("game")
@@ -85,8 +84,8 @@ class GameEnvBase(BuiltIn):
         for flag in (key for key in ("flat", "scripted") if kwargs.get(key) not in (None, 0, 1)):
             raise BadInput(f"env.kwargs.{flag} should be true or false.")
         config = MatchConfig(**kwargs)._replace(rules=rules)
-        game = self._wrap(source.open(count))
-        self.match = Match.owning(game, config)
+        game = source.open(count)
+        self.match = Match.owning(ReplayableGame(game) if saves else game, config)
         self.match.max_steps = min(self.match.max_steps, limit or self.match.max_steps)
         self.outline, self.metrics = self.match.observer.outline, self.match.metrics
         # Only the first side has a curriculum: in the first lesson, the others may be absent.
@@ -95,9 +94,6 @@ class GameEnvBase(BuiltIn):
         self.metadata = self.metadata | {"render_fps": 1000 / game.declaration.tick_ms}
         actions: Any = Discrete(len(self.outline.tree.paths))
         self._spaces: tuple[Any, Any] = self.match.observer.abstraction.space, actions
-
-    def _wrap(self, game: CheckedGame) -> CheckedGame:
-        return game
 
     def set_lessons(self, names: Sequence[str]) -> None:
         """Set the lesson of each environment's next fights."""
@@ -122,11 +118,8 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
     metadata: _Info = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 
     def __init__(self, **kwargs: Any) -> None:
-        self._open(1, kwargs)
+        self._open(1, kwargs, saves=True)
         self.observation_space, self.action_space = self._spaces
-
-    def _wrap(self, game: CheckedGame) -> CheckedGame:
-        return ReplayableGame(game)
 
     def save(self) -> _Info:
         """Return the fight as it stands, as values that `json.dump` can write."""
@@ -154,7 +147,7 @@ class GameEnv(GameEnvBase, gymnasium.Env[Array, Any]):
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, _Info]:
         rewards, terminated, truncated, info = self.match.step(np.array([action]))
-        info = {key: value.item() for key, value in info_of_env(info, 0, 1).items()}
+        info = self.match.info_of(info, 0)
         observation, mask_info = self._observe()
         return observation, rewards.item(), terminated.item(), truncated.item(), info | mask_info
 
@@ -172,7 +165,7 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
     metadata: _Info = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     def __init__(self, num_envs: int = 1, **kwargs: Any) -> None:
-        self._open(num_envs, kwargs)
+        self._open(num_envs, kwargs, saves=False)
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = self._spaces
         self.observation_space, self.action_space = (

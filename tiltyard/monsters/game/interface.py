@@ -69,10 +69,10 @@ class Game(ABC):
         Lookahead spends most of its time here, so a game with a quicker way should override this.
         """
         saves = {fight: other.save(fight) for fight in set(fights.tolist())}
-        for place, fight in enumerate(fights.tolist()):
+        for row, fight in enumerate(fights.tolist()):
             if (saved := saves[fight]) is None:
                 return False
-            self.restore(place, saved)
+            self.restore(row, saved)
         return True
 
     def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:

@@ -1,4 +1,7 @@
-"""A match: a batch of fights, played from one side. Scripts or exploits play the other sides."""
+"""A match: a batch of fights that is played from one side, with the statistics of each fight.
+
+Scripts or exploits play the other sides.
+"""
 
 import base64
 import json
@@ -10,21 +13,25 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.payloads import Array
+from tiltyard.core.payloads import Array, Metrics
 from tiltyard.core.seeds import TRAINING_SEEDS
-from tiltyard.monsters.game.declaration import Declaration, SettingsSampler
-from tiltyard.monsters.game.episode_statistics import LORE_ADHERENCE, FightStatistics, LoreAdherence
+from tiltyard.envs.batch import info_of_env
+from tiltyard.monsters.game.declaration import Declaration
 from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
 from tiltyard.monsters.game.interface import Game, GameCrashed
 from tiltyard.monsters.game.observations import REMEMBERED, GameObservation, Observer
-from tiltyard.monsters.game.outline import SLOTS
-from tiltyard.monsters.game.scenarios import ScenarioFile
+from tiltyard.monsters.game.outline import SLOTS, ActionTree, GameLayout
+from tiltyard.monsters.game.scenarios import ScenarioFile, SettingsSampler
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.rules.rulebook import RuleJudgement, lore_rulebook, rules_with_a_choice
 
 WIN_REWARD = 1.0
 SAVE_FORMAT = 1
 _NOISY = 0.5  # Only this share of fights is noisy, so that clean ones are trained on too.
+SHOWN_FROM = 0.5  # A behaviour is shown if it is kept on this share of its occasions.
+LORE_ADHERENCE = "lore_adherence"
+_COUNTS = ("steps", "violations", "occasions", "lapses")
 
 
 class MatchConfig(NamedTuple):
@@ -77,15 +84,14 @@ class Match:
         side = declaration.find("side", config.side or sides[0])
         self.side, self._scripted = sides.index(side), config.scripted
         self._draw = config.settings_sampler(declaration)
-        self.lessons = [
-            declaration.find("lesson", config.lesson or declaration.last_lesson)
-        ] * count
+        lesson = declaration.find("lesson", config.lesson or declaration.last_lesson)
+        self.lessons = [lesson] * count
         self.observer = observer = Observer(declaration, side, config.rules, count, config.flat)
-        self.statistics = FightStatistics(observer.outline.tree, declaration.tick_ms, count)
-        self.lore = LoreAdherence(config.lore, observer.outline, count) if config.lore else None
-        self.metrics = self.statistics.metrics | (
-            {LORE_ADHERENCE: LORE_ADHERENCE} if self.lore else {}
-        )
+        self.statistics = _FightStatistics(observer.outline.tree, declaration.tick_ms, count)
+        self.lore = _LoreAdherence(config.lore, observer.outline, count) if config.lore else None
+        self.metrics = self.statistics.metrics  # the metric that each key of `info` becomes
+        if self.lore:
+            self.metrics[LORE_ADHERENCE] = LORE_ADHERENCE
         self.max_steps = declaration.max_steps
         self._rows = np.arange(count)
         self._seeds = np.zeros(count, np.int64)
@@ -214,6 +220,15 @@ class Match:
         adherence = self.lore.info() if self.lore else {}
         return self.statistics.info(won, np.zeros_like(won)) | adherence
 
+    def info_of(self, info: dict[str, Any], row: int) -> dict[str, Any]:
+        """Return one fight's part of an `info`, as Python numbers."""
+        return {key: value.item() for key, value in info_of_env(info, row, self.game.count).items()}
+
+    def metrics_of(self, info: dict[str, Any], row: int) -> Metrics:
+        """Return one fight's part of an `info`, under the names that training reports."""
+        values = self.info_of(info, row)
+        return {name: values[key] for key, name in self.metrics.items() if key in values}
+
     def memory(self) -> dict[str, Array]:
         """Return all the state that the match keeps outside the game, with a row for each fight."""
         clocks = self.observer.clocks.memory
@@ -267,6 +282,86 @@ def _save_as_json(saved: bytes) -> Any:
         if isinstance(values := json.loads(saved), dict) and json.dumps(values).encode() == saved:
             return values
     return base64.b64encode(saved).decode()
+
+
+class _FightStatistics:
+    """Counts what happens in each fight, and turns the counts into metrics."""
+
+    def __init__(self, tree: ActionTree, tick_ms: int, count: int) -> None:
+        self._shares = [f"intent/{name}" for name in tree.intents]
+        same = "violation_rate", "compliance", "time_to_kill", *self._shares
+        self.metrics = {"success": "success_rate", **{k: k for k in same}, "crashed": "crash_rate"}
+        self._intent_of = tree.intent_of
+        self._seconds = tick_ms / 1000
+        self._counts = np.zeros((len(_COUNTS), count), np.int64)
+        self.steps: Array = self._counts[0]  # a view of each fight's length so far, in ticks
+        self._intents = np.zeros((count, len(tree.intents)), np.int64)
+        self._has_foes = np.ones(count, bool)
+
+    def memory(self) -> dict[str, Array]:
+        """Return views of the counts, with a row for each fight, for saving and copying."""
+        counts = dict(zip(_COUNTS, self._counts, strict=True))
+        return counts | {"intents": self._intents, "has_foes": self._has_foes}
+
+    def begin(self, rows: Array, has_foes: list[bool]) -> None:
+        """Clear the counts of fights that begin anew."""
+        self._counts[:, rows] = self._intents[rows] = 0
+        self._has_foes[rows] = has_foes
+
+    def add(self, playing: Array, actions: Array, judgement: RuleJudgement) -> None:
+        """Count one tick of the fights that are `playing`."""
+        self._counts += playing * np.array(
+            [playing, judgement.violations > 0, judgement.occasions, judgement.lapses]
+        )
+        self._intents[np.arange(len(actions)), self._intent_of[actions]] += playing
+
+    def info(self, won: Array, crashed: Array) -> dict[str, Any]:
+        """Return each fight's statistics. As in Gymnasium, `_key` says which rows have `key`."""
+        steps, violations, occasions, lapses = self._counts
+        shares = self._intents.T / np.maximum(steps, 1)
+        columns = {
+            "success": (won, ~crashed),
+            "violation_rate": (violations / np.maximum(steps, 1), steps > 0),
+            "compliance": (1 - lapses / np.maximum(occasions, 1), occasions > 0),
+            "time_to_kill": (steps * self._seconds, won & self._has_foes),
+            **{key: (row, steps > 0) for key, row in zip(self._shares, shares, strict=True)},
+            "crashed": (crashed, np.ones_like(won)),
+        }
+        return {key: values for key, (values, _) in columns.items()} | {
+            f"_{key}": is_present for key, (_, is_present) in columns.items()
+        }
+
+
+class _LoreAdherence:
+    """Counts how often a monster keeps to the behaviours of its lore, which are soft rules.
+
+    Only ticks on which the intent is free are counted, since a committed monster has no choice.
+    """
+
+    def __init__(self, lore: RuleFile, outline: GameLayout, count: int) -> None:
+        self.book = lore_rulebook(lore, outline)
+        self.counts = np.zeros((count, 2, len(self.book.rules)), np.int64)  # kept, and lapsed
+        self.is_stood_in_for = np.zeros(count, bool)  # A stand-in move earns no credit.
+
+    def add(self, rows: Array, features: Array, masks: Array, actions: Array) -> None:
+        """Count one tick. Where two behaviours conflict, keeping one does not break the other."""
+        if not len(rows):
+            return
+        occasions = rules_with_a_choice(self.book, self.book.firing(features), masks)
+        broken = occasions.astype(np.float32) @ self.book.breaks
+        fewest = broken.min(1, where=masks, initial=np.inf)
+        could_do_better = broken[np.arange(len(rows)), actions] > fewest
+        is_broken = self.book.breaks[:, actions].T
+        is_absent = self.is_stood_in_for[rows, None]
+        self.counts[rows, 0] += occasions & ~is_broken & ~is_absent
+        self.counts[rows, 1] += occasions & (is_broken & could_do_better[:, None] | is_absent)
+
+    def info(self) -> dict[str, Array]:
+        """Return the share of behaviours that each fight showed, among those that applied in it."""
+        kept, occasions = self.counts[:, 0], self.counts.sum(1)
+        arisen = (occasions > 0).sum(1)
+        shown = ((occasions > 0) & (kept >= SHOWN_FROM * occasions)).sum(1)
+        return {LORE_ADHERENCE: shown / np.maximum(arisen, 1), f"_{LORE_ADHERENCE}": arisen > 0}
 
 
 class _Perturbations:

@@ -20,7 +20,6 @@ from tiltyard.monsters.rules.rulebook import Rulebook
 
 MOST_FEATURES = 512
 MOST_SCORE = 100.0
-
 REMEMBERED = 10  # actions
 
 _MEMORY = np.dtype(
@@ -65,13 +64,11 @@ class Observer:
         allowed = legal & self.rulebook.permitted(fires)
         rules_conflict = ~np.asarray(allowed.any(1))
         if rules_conflict.any():
-            allowed[rules_conflict] = self.rulebook.resolve_conflicts(
-                fires[rules_conflict], legal[rules_conflict]
-            )[0]
-        masks = self.clocks.narrow(allowed)
-        return GameObservation(
-            features, masks if self.keeps_clocks else allowed, fires, rules_conflict
-        )
+            stuck = fires[rules_conflict], legal[rules_conflict]
+            allowed[rules_conflict], _ = self.rulebook.resolve_conflicts(*stuck)
+        narrowed = self.clocks.narrow(allowed)
+        masks = narrowed if self.keeps_clocks else allowed
+        return GameObservation(features, masks, fires, rules_conflict)
 
 
 class StateAbstraction:

@@ -53,13 +53,13 @@ class ActionTree:
 
     def upper_levels(self) -> list[tuple[Array, Array, Array]]:
         """Return, for each held level, its nodes, their paths (padded), and each path's node."""
-        found = []
+        levels = []
         for level in self.ancestors.T[:-1]:
-            nodes, places = np.unique(level, return_inverse=True)
-            widest = np.bincount(places).max()
+            nodes, indices = np.unique(level, return_inverse=True)
+            widest = np.bincount(indices).max()
             through = [np.resize(np.flatnonzero(level == node), widest) for node in nodes]
-            found.append((nodes, np.array(through), places))
-        return found
+            levels.append((nodes, np.array(through), indices))
+        return levels
 
 
 @dataclass(frozen=True)

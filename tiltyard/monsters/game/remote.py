@@ -42,14 +42,14 @@ class GameCommand:
     folder: str
 
     @classmethod
-    def read(cls, given: object) -> Self:
+    def read(cls, value: object) -> Self:
         """Parse `env.kwargs.command`, and find the program that it names."""
         try:
-            words = shlex.split(given) if isinstance(given, str) else given
+            words = shlex.split(value) if isinstance(value, str) else value
         except ValueError as error:
             raise BadInput(f"Cannot read env.kwargs.command: {error}.") from None
-        if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.isfile(given)):  # noqa: PTH113
-            words = [os.fspath(given)]  # A path may hold spaces.
+        if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isfile(value)):  # noqa: PTH113
+            words = [os.fspath(value)]  # A path may hold spaces.
         if not isinstance(words, list | tuple) or not words:
             raise BadInput("env.kwargs.command is a program and its arguments, as text or a list.")
         name, *arguments = map(str, words)
@@ -67,16 +67,16 @@ class GameCommand:
 
 class _Reply:
     def __init__(self, content: bytes, request: str) -> None:
-        self._content, self._place, self._request = content, 0, request
+        self._content, self._offset, self._request = content, 0, request
         if self.number():
             reason = self.block().decode(errors="replace")
             raise BadInput(f"The game refused {request}: {json.dumps(reason[:500])[1:-1]}")
 
     def array(self, dtype: str, *shape: int) -> Array:
         count = int(np.prod(shape))
-        start = self._place
-        self._place = self._place + count * np.dtype(dtype).itemsize
-        if min(shape) < 0 or self._place > len(self._content):
+        start = self._offset
+        self._offset += count * np.dtype(dtype).itemsize
+        if min(shape) < 0 or self._offset > len(self._content):
             raise BadInput(f"The game's answer to {self._request} is shorter than it should be.")
         return np.frombuffer(self._content, dtype, count, start).reshape(shape)
 
@@ -87,7 +87,7 @@ class _Reply:
         return self.array("u1", self.number()).tobytes()
 
     def end(self) -> None:
-        if self._place < len(self._content):
+        if self._offset < len(self._content):
             raise BadInput(f"The game's answer to {self._request} is longer than it should be.")
 
 
@@ -149,7 +149,7 @@ class RemoteGame(Game):
 
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:
         names = b"".join(_block(name.encode()) for name in settings[0])
-        values = np.array([list(own.values()) for own in settings], "<f4").tobytes()
+        values = np.array([list(row.values()) for row in settings], "<f4").tobytes()
         counted = _ints(_RESET, len(settings[0])) + names + _ints(len(fights), *fights, *seeds)
         self._request_change(counted + values, "reset").end()
 
@@ -172,9 +172,8 @@ class RemoteGame(Game):
         return self._look(side)[1]
 
     def step(self, actions: Array) -> tuple[Array, Array]:
-        reply = self._request_change(
-            _ints(_STEP, self._sides) + actions.astype("<i4").tobytes(), "step"
-        )
+        request = _ints(_STEP, self._sides) + actions.astype("<i4").tobytes()
+        reply = self._request_change(request, "step")
         taken, rewards = reply.array("<i4", *actions.shape), reply.array("<f4", *actions.shape)
         reply.end()
         self._steps += 1
@@ -190,11 +189,9 @@ class RemoteGame(Game):
         self._request_change(_ints(_RESTORE, fight) + _block(saved), "restore").end()
 
     def edit(self, fight: int, side: int, entity: int, feature: str, value: float) -> bool:
-        named = _block(feature.encode()) + struct.pack("<f", value)
+        request = _ints(_EDIT, fight, side, entity) + _block(feature.encode())
         try:
-            return bool(
-                self._request_change(_ints(_EDIT, fight, side, entity) + named, "edit").number()
-            )
+            return bool(self._request_change(request + struct.pack("<f", value), "edit").number())
         except BadInput:  # A game need not know this request.
             return False
 

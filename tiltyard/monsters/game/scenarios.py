@@ -1,6 +1,12 @@
-"""The file of scenarios: places, difficulties and players, each a group of a game's settings."""
+"""The file of scenarios, and the drawing of each fight's settings.
+
+A scenario is a place, a difficulty and some players, each of them a group of a game's settings.
+"""
 
 import os
+import random
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
@@ -68,25 +74,27 @@ class ScenarioFile:
         A part that a scenario leaves out takes each of the file's values in turn, or the game's.
         """
         unnamed = default_groups(declaration)
-        own = {kind: self._check_group(group, declaration) for kind, group in _GROUPS.items()}
-        found: list[tuple[Situation, list[SettingValues]]] = []
+        groups = {kind: self._check_group(group, declaration) for kind, group in _GROUPS.items()}
+        scenarios: list[tuple[Situation, list[SettingValues]]] = []
         for number, listed in enumerate(self.written.scenarios or [_ListedScenario()]):
             options = []
             for kind, name in listed:
                 others = declaration.opponents if kind == "players" else {}
-                known = {key.lower(): (key, layer) for key, layer in (others | own[kind]).items()}
+                known = {
+                    key.lower(): (key, layer) for key, layer in (others | groups[kind]).items()
+                }
                 if name is not None and name.lower() not in known:
                     why = str(unknown_name(kind, name, [key for key, _ in known.values()]))
                     raise self.document.problem(["scenarios", number, kind], why)
-                every = list((own[kind] or unnamed[kind]).items())
+                every = list((groups[kind] or unnamed[kind]).items())
                 options.append(every if name is None else [known[name.lower()]])
             for place, difficulty, players in product(*options):
                 situation = Situation(place[0], difficulty[0], players[0])
-                found.append((situation, [players[1], place[1], difficulty[1]]))
-                if len(found) > MOST_SCENARIOS:
+                scenarios.append((situation, [players[1], place[1], difficulty[1]]))
+                if len(scenarios) > MOST_SCENARIOS:
                     source = self.document.source
                     raise BadInput(f"{source} makes over {MOST_SCENARIOS:,} scenarios.")
-        return found
+        return scenarios
 
     def _check_group(self, group: str, declaration: Declaration) -> dict[str, SettingValues]:
         checked = {}
@@ -103,3 +111,47 @@ def default_groups(declaration: Declaration) -> dict[str, dict[str, Any]]:
     name, lesson = list(declaration.lessons.items())[-1]
     players = {key: declaration.opponents[key] for key in lesson.opponents}
     return {"place": {name: {}}, "difficulty": {"normal": {}}, "players": players or {"any": {}}}
+
+
+class SettingsSampler:
+    """Draws each fight's settings from its seed.
+
+    `overrides` come before an opponent's settings, and those before a lesson's. `scenarios`, each a
+    list of layers of settings, replace the last lesson's opponents.
+    """
+
+    def __init__(
+        self,
+        declaration: Declaration,
+        overrides: object,
+        scenarios: Sequence[Sequence[SettingValues]] = (),
+    ) -> None:
+        self._settings = declaration.settings
+        overrides = declaration.check_settings(overrides or {})
+        self._spans = {}
+        for number, (name, lesson) in enumerate(declaration.lessons.items(), 1):
+            opponents = [[declaration.opponents[key]] for key in lesson.opponents] or [[]]
+            options = (number == len(declaration.lessons) and scenarios) or opponents
+            self._spans[name] = [
+                self._spans_of(lesson.settings, *layers, overrides) for layers in options
+            ]
+
+    def _spans_of(self, *layers: SettingValues) -> list[tuple[float, float, bool]]:
+        values = {name.lower(): value for layer in layers for name, value in layer.items()}
+        return [
+            (*setting.span(values.get(name.lower(), setting.default)), setting.whole)
+            for name, setting in self._settings.items()
+        ]
+
+    def option(self, lesson: str, seed: int) -> int:
+        """Return the index of the opponent or scenario that a seed draws."""
+        return int(random.Random(seed).random() * len(self._spans[lesson]))
+
+    def __call__(self, lesson: str, seed: int) -> dict[str, float]:
+        share, options = random.Random(seed).random, self._spans[lesson]
+        drawn = [
+            low + (int(share() * (high - low + 1)) if whole else share() * (high - low))
+            for low, high, whole in options[int(share() * len(options))]
+        ]
+        # The protocol has float32.
+        return dict(zip(self._settings, array("f", drawn), strict=True))

@@ -27,10 +27,8 @@ class GameSource:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def find(cls, game: Any, command: Any, options: Any) -> "GameSource":
+    def find(cls, game: Any, command: Any, options: Any) -> Self:
         """Validate `env.kwargs.game`, `command` and `options`, and return the game they name."""
-        if isinstance(game, GameSource):
-            return game
         if (game is None) == (command is None):
             raise BadInput(
                 "Give one game: a program as env.kwargs.command, or module:Class as "
@@ -132,8 +130,8 @@ class CheckedGame(Game):
 class ReplayableGame(CheckedGame):
     """A wrapper that can save any game. If the game cannot, it saves the seed and the actions."""
 
-    def __init__(self, hosted: CheckedGame) -> None:
-        super().__init__(hosted.game, hosted.count)
+    def __init__(self, checked: CheckedGame) -> None:
+        super().__init__(checked.game, checked.count)
         self._logs: dict[int, dict[str, Any]] = {}
 
     def reset(self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]) -> None:

@@ -15,6 +15,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.text_files import to_yaml
+from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.lore import models
 from tiltyard.monsters.lore.behaviours import Behaviour
 from tiltyard.monsters.lore.context import put_in_context
@@ -35,7 +36,6 @@ from tiltyard.monsters.lore.statements import (
     sentences_about,
 )
 from tiltyard.monsters.lore.store import IN_MEMORY, LoreStore, open_store
-from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.rules.checks import ConditionSearch
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import MOST_RULES

@@ -66,11 +66,10 @@ class FamilyStore(Families):
         if policy["lora_rank"] is None:
             raise BadInput("A family is an adapter, so families.store needs a policy.lora_rank.")
         for name, card in self.list().items():
-            for key in (
-                key for key in _BACKBONE if _shared(card["backbone"], key) != _shared(policy, key)
-            ):
+            theirs = card["backbone"]
+            for key in (key for key in _BACKBONE if _shared(theirs, key) != _shared(policy, key)):
                 raise BadInput(
-                    f"The family {name} in {self._path} has policy.{key}={card['backbone'][key]}. "
+                    f"The family {name} in {self._path} has policy.{key}={theirs[key]}. "
                     "A store's families share one backbone: give the same, or another store."
                 )
         if start and start.lower() != NEAREST:
@@ -83,11 +82,10 @@ class FamilyStore(Families):
         """
         if name.lower() != NEAREST:
             return self._folder(name)
-        cards = self.list()
-        own = {
-            one: (one == folder_name(family), _cosine(moves, cards[one]["moves"])) for one in cards
-        }
-        return self._path / max(own, key=own.__getitem__) if own else None
+        likeness = {key: _cosine(moves, card["moves"]) for key, card in self.list().items()}
+        if folder_name(family) in likeness:
+            return self._path / folder_name(family)
+        return self._path / max(likeness, key=likeness.__getitem__) if likeness else None
 
     def add(self, family: str, run: RunFolder, card: Mapping[str, Any]) -> Path:
         """Store the run's best adapter in place of that family's earlier one."""
@@ -111,7 +109,7 @@ def _shared(policy: Mapping[str, Any], key: str) -> Any:
     """Each family notes its own commit of a Hub's model, and loads on that."""
     if key != "model_kwargs":
         return policy[key]
-    return {name: one for name, one in policy[key].items() if name != "revision"}
+    return {name: value for name, value in policy[key].items() if name != "revision"}
 
 
 def folder_name(family: str) -> str:

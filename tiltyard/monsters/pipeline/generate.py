@@ -1,44 +1,227 @@
-"""The stage `generate`: lore becomes a dossier, and planners play the scenarios."""
+"""The stage `generate`: lore becomes a dossier, and a pool of planners plays the scenarios."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import reprlib
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
 import torch
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
 from tiltyard.core import seeds
-from tiltyard.core.errors import BadInput
+from tiltyard.core.config import Section
+from tiltyard.core.errors import ActorLost, BadInput, Cancelled
 from tiltyard.core.machine import core_count, requested_threads
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.loop.backend import Role
-from tiltyard.monsters.lore.dossier import FORMAT, build_dossier, dossier_prompts
-from tiltyard.monsters.pipeline.config import GenerateRun
-from tiltyard.monsters.pipeline.planners import Planners
-from tiltyard.monsters.pipeline.record import StageRecorder
-from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.loop.backend import POLL_SECONDS, Actor, Backend, Future, Role
+from tiltyard.loop.config import StageConfig
+from tiltyard.loop.local import LocalBackend
+from tiltyard.loop.pool import ActorPool, FailureCounter
+from tiltyard.loop.stopping import StopSignals
+from tiltyard.monsters.game.spec import GameSpec
+from tiltyard.monsters.lore.decisions import default_decisions_path
+from tiltyard.monsters.lore.dossier import (
+    FORMAT,
+    LoreConfig,
+    build_dossier,
+    dossier_prompts,
+    dossier_warnings,
+    load_decisions,
+    open_lore,
+    reading_lines,
+)
+from tiltyard.monsters.lore.statements import DOSSIER_SECTIONS
+from tiltyard.monsters.pipeline.planner_stages import PlannerStage, StageRecorder, stored_env_id
+from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.planners import PlannerRole, PlannerSpec
+from tiltyard.monsters.teachers.questions import TeacherConfig, TeachersConfig
 from tiltyard.monsters.teachers.trajectories import Trajectory
+from tiltyard.monsters.workloads.config import GameConfig
 from tiltyard.policies.gpu import release_memory
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.source import ModelSource, known_meta_model
 from tiltyard.runs.files import read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
+from tiltyard.training.console import Console, format_duration
+from tiltyard.training.keys import Keys, merge
+from tiltyard.training.launch import Site
+from tiltyard.training.stored import stored_values
+from tiltyard.workloads.estimate import Demand, Duration, Estimate, Host
+from tiltyard.workloads.text.workload import LanguageModelSize
 
 DOSSIER, INSTINCT = "dossier.json", "instinct.safetensors"
 _SEARCHED_AT_ONCE = 256  # fights
-MAX_PLANNERS = 8  # by default
+_MAX_PLANNERS = 8  # by default
+_SETTLED = (  # A resume cannot change these once it has planned.
+    *("seed", "env.id", "env.files", "rules.used", "lore.species", "lore.reader"),
+    *("generate.variants", "generate.revisions", "generate.most_steps", "generate.practice"),
+    *(f"teachers.{role}.{key}" for role in ("lore", "planner") for key in ("model", "adapter")),
+)
+# These two are guesses, for estimates.
+_STEPS_PER_FIGHT = 20
+_SEARCHED_FIGHT_SECONDS = 0.3
+
+
+class GenerateConfig(Section):
+    """The keys `generate.*`."""
+
+    scenarios: int = Field(100, ge=1, le=1_000_000)
+    variants: int = Field(3, ge=1, le=64)
+    revisions: int = Field(3, ge=0, le=100)
+    most_steps: int | None = Field(None, ge=1)  # of a fight
+    practice: int = Field(12_000_000, ge=0, le=10**10)  # ticks, for the search's first guesses
+    actors: int | None = Field(None, ge=1, le=1024)
+
+
+class PlannerEvalConfig(Section):
+    """The keys `eval.*` of the stage `generate`."""
+
+    episodes: int = Field(128, ge=1, le=1_000_000)
+
+
+class GenerateRun(GameConfig, StageConfig):
+    """The config of the stage `generate`."""
+
+    seed: int = Field(0, ge=0, lt=2**63)
+    lore: LoreConfig
+    teachers: TeachersConfig
+    generate: GenerateConfig
+    eval: PlannerEvalConfig
+
+    @property
+    def references(self) -> list[str]:
+        return self.game_references
+
+
+class GenerateStage(PlannerStage):
+    """Reads the lore into a dossier, and has planners play the scenarios."""
+
+    config_type = GenerateRun
+    config: GenerateRun
+
+    def check(self) -> None:
+        if not _has_planned(self._folder):
+            game = GameSpec.find(self.config.env, self.config.rules)
+            game.require_restoring()
+            with open_lore(self.config.lore, game):
+                load_decisions(self.config.lore, game)
+            return
+        before = merge(self._folder.read_config())
+        now = merge(_Generation.of(self.config, self._folder).config.to_values())
+        for keys in (before, now):  # The plans depend on the rules' text, whoever signed it.
+            keys["rules.used"] = (keys.get("rules.used") or {}).get("sha256")
+        for key in (key for key in _SETTLED if before.get(key) != now.get(key)):
+            old, new = reprlib.repr(before.get(key)), reprlib.repr(now.get(key))
+            raise BadInput(f"A resume cannot change {key}, from {old} to {new}. Start another run.")
+
+    def run(self, console: Console, site: Site) -> dict[str, Any]:
+        folder = self._folder
+        generation = _Generation.of(self.config, folder, partial(console.log_event, "note"))
+        folder.write_config(generation.config.to_values(), self._origin)
+        write_atomically(folder.path / DOSSIER, to_json(generation.dossier, indent=1))
+        for name, text in generation.game.files_to_keep.items():
+            folder.keep(name, text)
+        game, planner = generation.game, self.config.teachers.planner.model or "search"
+        console.announce(f"Planning for the {game.species} by {planner}", folder, site.local)
+        recorder = StageRecorder(folder, "generate", console)
+        recorder.page_values |= {"dossier": generation.dossier, "parts": DOSSIER_SECTIONS}
+        recorder.update(policy="planner", env=f"the {game.species} in {game.declaration.name}")
+        with site.signals(console.acknowledge_signal) as signals, recorder.running():
+            if not _has_planned(folder):  # A misread sentence shows now, and not after training.
+                for kind, line in reading_lines(generation.dossier):
+                    console.log_event(kind, line)
+                for caution in dossier_warnings(generation.dossier):
+                    recorder.log_event("warning", caution)
+            try:
+                with site.backend(signals) as backend:
+                    roles = generation.roles(local=site.local)
+                    callbacks = recorder.log_event, lambda actors: recorder.update(actors=actors)
+                    generation.run(Planners(backend, roles, signals, *callbacks), recorder)
+            except Cancelled:
+                raise signals.stopped() from None
+            finally:
+                console.clear()
+        site.signal = signals.received
+        console.log_event("note", _describe_planning(recorder.status))
+        return recorder.status
+
+    def estimate(self) -> Estimate:
+        config, teachers = self.config, self.config.teachers
+        rules = GameSpec.find(config.env, config.rules).match_config.rules
+        local = filter(_is_local, (teachers.lore, teachers.planner, teachers.verifier))
+        decisions = default_decisions_path(config.lore.store)  # A job looks in the same place.
+        return _GenerateEstimate(
+            config=config,
+            models=list(map(_teacher_size, local)),
+            rules_version=rules.version if rules else None,
+            side_files={"lore.readings": str(decisions)} if decisions.is_file() else {},
+        )
+
+
+class Planners(ActorPool):
+    """Planners that share out a list of calls. A lost one is replaced, and its call repeated."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        roles: Sequence[Role],
+        signals: StopSignals,
+        log_event: Callable[[str, str], None] = lambda *_: None,
+        list_actors: Callable[[list[dict[str, Any]]], None] = lambda _: None,
+    ) -> None:
+        super().__init__(backend, FailureCounter(), log_event, list_actors)
+        self._signals = signals
+        if note := backend.check_room(roles):
+            log_event("note", note)
+        for role in roles:
+            self._start_actor(role, lambda _, same=role: same)  # type: ignore[misc]
+
+    def answers(self, calls: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+        """Yield the calls' results in order. A call is a method's name, then its arguments."""
+        waiting, results = deque(range(len(calls))), dict[int, Any]()
+        running: dict[Future, tuple[Actor, int]] = {}
+        for wanted in range(len(calls)):
+            while wanted not in results:
+                self._signals.check()
+                busy = {actor for actor, _ in running.values()}
+                for slot in self._slots:
+                    if waiting and slot.location and slot.actor not in busy:
+                        index = waiting.popleft()
+                        running[slot.actor.call(*calls[index])] = slot.actor, index
+                starting = self._starting()
+                for future in self._backend.wait([*running, *starting], POLL_SECONDS):
+                    if future in starting:
+                        self._finish_start(starting[future])
+                        self._publish()
+                        continue
+                    actor, index = running.pop(future)
+                    try:
+                        results[index] = self._backend.get(future)
+                        self.record_work(actor)
+                    except ActorLost as lost:
+                        waiting.appendleft(index)
+                        self.replace(actor, lost)
+            yield results.pop(wanted)
+
+    def replace(self, actor: Actor, lost: ActorLost) -> None:
+        self._signals.check()  # The signal that stops the run may be what killed the actor.
+        super().replace(actor, lost)
 
 
 @dataclass(frozen=True)
-class Generation:
+class _Generation:
     """One run of `generate`: its game, its dossier, and the work that its planners do."""
 
     config: GenerateRun  # as the run stores it
@@ -47,53 +230,40 @@ class Generation:
 
     @classmethod
     def of(
-        cls, config: GenerateRun, folder: RunFolder, tell: Callable[[str], None] = lambda _: None
+        cls, config: GenerateRun, folder: RunFolder, notify: Callable[[str], None] = lambda _: None
     ) -> Self:
         """Open the game and read the lore. A run that has planned keeps its stored dossier."""
         game = GameSpec.find(config.env, config.rules)
         game.require_restoring()
-        is_settled = has_planned(folder)
+        is_settled = _has_planned(folder)
         dossier = (
             read_versioned(folder.fetch(DOSSIER), FORMAT)
             if is_settled
-            else build_dossier(config.lore, config.teachers, game, tell)
+            else build_dossier(config.lore, config.teachers, game, notify)
         )
-        if config.teachers.lore.model and not config.teachers.lore.url:
-            release_memory()  # a planner needs the GPU that it ran on
+        if _is_local(config.teachers.lore):
+            release_memory()  # A planner needs the GPU that the lore's model ran on.
         game = game.with_lore(dossier["as_rules"])
         return cls(config.with_digests(game.files, game.match_config.rules), game, dossier)
-
-    def keep(self, folder: RunFolder) -> None:
-        """Store the dossier and copies of the game's files in the run."""
-        write_atomically(folder.path / DOSSIER, to_json(self.dossier, indent=1))
-        for name, text in self.game.files_to_keep.items():
-            folder.keep(name, text)
 
     def roles(self, *, local: bool) -> list[Role]:
         """Return the planners: one for each GPU or core, within `generate.actors`."""
         config, teachers = self.config.generate, self.config.teachers
-        given = dossier_prompts(self.dossier), config.revisions, config.most_steps, self._made_by()
-        build = partial(PlannerRole, PlannerSpec(GamePrompter(self.game), teachers, *given))
-        loads_model = any(
-            one.model and not one.url for one in (teachers.planner, teachers.verifier)
+        settings = (
+            dossier_prompts(self.dossier),
+            config.revisions,
+            config.most_steps,
+            self._made_by(),
         )
+        build = partial(PlannerRole, PlannerSpec(GamePrompter(self.game), teachers, *settings))
+        loads_model = _is_local(teachers.planner) or _is_local(teachers.verifier)
         on_gpu = loads_model and torch.cuda.is_available()
-        usual = torch.cuda.device_count() if on_gpu else min(core_count(), MAX_PLANNERS)
+        usual = torch.cuda.device_count() if on_gpu else min(core_count(), _MAX_PLANNERS)
         count = 1 if local else min(config.actors or usual, -(-config.scenarios // self._at_once))
-        return [
-            Role(
-                "planner",
-                build,
-                self.config.seed % 2**32,
-                threads=(requested_threads() or max(1, core_count() // count))
-                if loads_model
-                else 1,
-                cancellable=True,
-                resources={"GPU": 1} if on_gpu else {},
-                number=place + 1,
-            )
-            for place in range(count)
-        ]
+        threads = (requested_threads() or max(1, core_count() // count)) if loads_model else 1
+        seed, resources = self.config.seed % 2**32, {"GPU": 1} if on_gpu else {}
+        role = Role("planner", build, seed, threads=threads, cancellable=True, resources=resources)
+        return [replace(role, number=number) for number in range(1, count + 1)]
 
     def _made_by(self) -> dict[str, Any]:
         named = {"model", "adapter", "temperature"}
@@ -101,8 +271,8 @@ class Generation:
         teachers = {role: self.config.teachers.of(role) for role in otherwise}
         rules, lore = self.game.match_config.rules, self.game.match_config.lore
         return {
-            role: one.model_dump(include=named) if one.model else otherwise[role]
-            for role, one in teachers.items()
+            role: teacher.model_dump(include=named) if teacher.model else otherwise[role]
+            for role, teacher in teachers.items()
         } | {
             "rules_version": rules and rules.version,
             "lore_version": lore and lore.version,
@@ -122,7 +292,7 @@ class Generation:
     def run(self, planners: Planners, recorder: StageRecorder) -> None:
         """Plan the scenarios that are still missing, and then score the planner."""
         config, folder = self.config.generate, recorder.folder
-        if not (self.config.teachers.planner.model or has_planned(folder)):
+        if not (self.config.teachers.planner.model or _has_planned(folder)):
             recorder.console.show_status(f"Practising for {config.practice:,} ticks")
             (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
             write_atomically(folder.path / INSTINCT, save({"weights": weights}))
@@ -130,24 +300,19 @@ class Generation:
         path = folder.fetch(trajectories.FILE)
         done = _cut_to_whole_scenarios(path, config.variants)
         first = seeds.first_training_seed(self.config.seed, 0)
-        left = range(first + done, first + config.scenarios)
+        remaining = range(first + done, first + config.scenarios)
         with path.open("a", encoding="utf-8") as file:
-            for made in self._play(planners, left, config.variants, instinct):
-                file.write("".join(f"{one.model_dump_json()}\n" for one in made))
+            for made in self._play(planners, remaining, config.variants, instinct):
+                file.write("".join(f"{fight.model_dump_json()}\n" for fight in made))
                 file.flush()
                 done += len(made) // config.variants
                 recorder.update(scenarios=done)
                 recorder.console.show_status(f"{done:,} of {config.scenarios:,} scenarios planned")
             os.fsync(file.fileno())
         made = list(_read(path))
-        recorder.update(
-            scenarios=done,
-            steps=sum(len(one.steps) for one in made),
-            made=trajectories.scores(made),
-        )
-        recorder.page_values["steps"] = list(
-            islice(chain.from_iterable(one.steps for one in made), 12)
-        )
+        steps = [step for trajectory in made for step in trajectory.steps]
+        recorder.update(scenarios=done, steps=len(steps), made=trajectories.scores(made))
+        recorder.page_values["steps"] = steps[:12]
         episodes = min(self.config.eval.episodes, config.scenarios)
         recorder.score(self.evaluate(planners, instinct, episodes))
 
@@ -170,12 +335,27 @@ class Generation:
         self, planners: Planners, scenarios: Sequence[int], variants: int, instinct: Array | None
     ) -> Iterator[list[Trajectory]]:
         firsts = range(0, len(scenarios), size := self._at_once)
-        return planners.answers(
-            [("play", scenarios[n : n + size], variants, instinct) for n in firsts]
-        )
+        calls = [("play", scenarios[n : n + size], variants, instinct) for n in firsts]
+        return planners.answers(calls)
 
 
-def has_planned(folder: RunFolder) -> bool:
+def score_planner_stage(folder: RunFolder, overrides: Keys) -> Metrics:
+    """Have the planner play again, or return the scores of a data set's held-out fights."""
+    values = stored_values(folder.read_config(), folder, overrides)
+    if "curate" in values:
+        for key in overrides.keys() - {"eval.episodes"}:
+            raise BadInput(f"{folder.location} is a data set, and {key} changes nothing in it.")
+        return dict(read_card(str(folder.location))["held_out_scores"])
+    if not _has_planned(folder):
+        raise BadInput(f"{folder.location} has planned nothing yet.")
+    config = GenerateRun.build(values).with_kept_files(str(folder.location), overrides)
+    generation = _Generation.of(config, folder)
+    with closing(LocalBackend()) as backend:
+        planners = Planners(backend, generation.roles(local=True), StopSignals())
+        return generation.evaluate(planners, generation.instinct(folder), config.eval.episodes)
+
+
+def _has_planned(folder: RunFolder) -> bool:
     """Return whether the stage has stored any trajectory."""
     path = folder.fetch(trajectories.FILE)
     return path.exists() and path.stat().st_size > 0
@@ -202,3 +382,55 @@ def _read(path: Path) -> Iterator[Trajectory]:
                 yield Trajectory.model_validate_json(line)
             except ValidationError:
                 raise BadInput(f"{path}, line {number}, is damaged. Cut the file there.") from None
+
+
+def _describe_planning(status: Mapping[str, Any]) -> str:
+    made, scores = status["made"], status["scores"]
+    return (
+        f"Planned {status['steps']:,} steps in {status['scenarios']:,} scenarios and "
+        f"{format_duration(status['seconds'])}. {made['acceptance_rate']:.1%} of the proposals "
+        f"were accepted, {made['revision_rate']:.1%} of the steps were revised, and "
+        f"{made['given_up_rate']:.1%} of the fights were given up.\n"
+        f"The planner wins {scores['success_rate']:.1%} of {scores['episodes']:,} held-out fights."
+    )
+
+
+def _is_local(teacher: TeacherConfig) -> bool:
+    return bool(teacher.model and not teacher.url)
+
+
+def _teacher_size(teacher: TeacherConfig) -> LanguageModelSize:
+    config = TextConfig(model=teacher.model)
+    shapes = known_meta_model(config.model) or ModelSource.of(config, 0).load_meta()[0]
+    return LanguageModelSize(config, shapes, 2048)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _GenerateEstimate(Estimate):
+    config: GenerateRun
+
+    def is_as_fast_as(self, stored: Mapping[str, Any]) -> bool:
+        if "generate" not in stored or stored_env_id(stored) != self.config.env.id:
+            return False
+        models = stored["teachers"]["planner"]["model"], self.config.teachers.planner.model
+        return len({str(model).rpartition("/")[2] for model in models}) == 1  # It may have moved.
+
+    def duration(self, gpus: int, like: RunFolder | None) -> Duration:
+        fights = self.config.generate.scenarios * self.config.generate.variants
+        if like is None:
+            each = _SEARCHED_FIGHT_SECONDS + 4 * _STEPS_PER_FIGHT * self._forward_seconds(gpus)
+            return Duration(fights * each, "guessed")
+        status = like.read_status()
+        planned = status["scenarios"] * like.read_config()["generate"]["variants"]
+        return Duration(fights * status["seconds"] / planned, "measured")
+
+    def training_demand(self, hosts: int, host: Host) -> Demand:
+        on_gpu = self._uses_gpu(host)
+        usual = max(1, host.gpus) if on_gpu else min(host.cpus, _MAX_PLANNERS)
+        planners = math.ceil((self.config.generate.actors or usual) / hosts)
+        demand = self._inference_demand(planners, on_gpu=on_gpu)
+        return replace(demand, gpus=planners * on_gpu, busy_cpus=1 if on_gpu else _MAX_PLANNERS)
+
+    @property
+    def parallel_roles(self) -> int:
+        return self.config.generate.actors or _MAX_PLANNERS

@@ -1,17 +1,26 @@
-"""A monster's pipeline, whose stages hand on a game, data, weights or a teacher."""
+"""A monster's pipeline, whose stages hand on a game, data, weights or a teacher.
+
+At the end, it sets the stages beside random play, the planner and a baseline.
+"""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Metrics, Tally
 from tiltyard.loop.local import Globals
-from tiltyard.monsters.pipeline.comparison import score_random_play, write_comparison
+from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.pipeline.families import FamiliesConfig, FamilyStore, folder_name
-from tiltyard.monsters.pipeline.planner_stages import PLANNER_STAGES, PlannerStage
-from tiltyard.monsters.policy.game_spec import GameSpec
-from tiltyard.monsters.policy.planner_dataset import read_card
+from tiltyard.monsters.pipeline.generate import GenerateStage
+from tiltyard.monsters.pipeline.planner_stages import CurateStage, PlannerStage
+from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.teachers.trajectories import FILE
 from tiltyard.monsters.workloads.config import GameConfig
 from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun
@@ -19,6 +28,9 @@ from tiltyard.policies.lm.blueprint import trained_shapes
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import join_location
+from tiltyard.runs.report.charts import MISSING
+from tiltyard.runs.report.page import template
+from tiltyard.runs.status import new_status
 from tiltyard.training.configure import (
     configure,
     kept_file_names,
@@ -38,12 +50,13 @@ from tiltyard.training.pipeline import (
     without_keys,
 )
 from tiltyard.training.recipe import Recipe, find_recipe, read_recipe
-from tiltyard.training.stage_status import best_scores
+from tiltyard.training.stage_status import best_scores, stage_summaries
 from tiltyard.training.stored import evaluate
 from tiltyard.workloads.base import Workload, find_manifest
 from tiltyard.workloads.estimate import Estimate
 
 BASELINE = "baseline"  # the folder of compare.recipe's run
+_PLANNER_STAGES: dict[str, type[PlannerStage]] = {"generate": GenerateStage, "curate": CurateStage}
 _TEXT, _CONTROL = _TRAINING = "text", "control"
 # These kinds of stage take a key or a section. Every kind takes the others.
 _TAKERS = {
@@ -64,6 +77,18 @@ _INPUTS = {
     _CONTROL: ("policy.teacher", _TEXT),
 }
 _GAME_KEYS = ("env.id", "env.module", "env.kwargs.", "rules.file", "rules.penalty")
+_RANDOM_FIGHTS = 1024  # at most
+_COLUMNS = {
+    "success_rate": "Wins",
+    "violation_rate": "Violations",
+    "lore_adherence": "Lore adherence",
+    "similarity": "Similarity",
+    "same_move": "Same move",
+    "reward": "Reward",
+    "episodes": "Fights",
+}
+_FORMS = {"similarity": ".3f", "reward": ".3f", "episodes": ","}
+_Row = Mapping[str, Any]
 
 
 class CompareConfig(Section):
@@ -76,7 +101,7 @@ class CompareConfig(Section):
 def make_monster_pipeline(recipe: Recipe) -> Pipeline:
     """Return a `MonsterPipeline` if the recipe has stages of several kinds, even if few run now."""
     kinds = {_kind(stage_of(recipe, name)) for name in recipe.stage_names()}
-    is_mixed = len(kinds) > 1 or {*kinds, *recipe.listed_stages()} & PLANNER_STAGES.keys()
+    is_mixed = len(kinds) > 1 or {*kinds, *recipe.listed_stages()} & _PLANNER_STAGES.keys()
     return MonsterPipeline(recipe) if is_mixed else Pipeline(recipe)
 
 
@@ -93,7 +118,7 @@ class MonsterPipeline(Pipeline):
         self._texts = [name for name, kind in self._kinds.items() if kind == _TEXT]
 
     def workloads(self) -> list[Workload[Any]]:
-        if len(self.stages) > 1 or self._kinds[self.names[0]] in PLANNER_STAGES:
+        if len(self.stages) > 1 or self._kinds[self.names[0]] in _PLANNER_STAGES:
             raise BadInput("Sweep one training stage of it, as in stages=[rlvr] init=RUN/srl.")
         nowhere = RunFolder(os.devnull)
         return [configure(self._hand_over(self.stages[0], None, nowhere).recipe, nowhere)[0]]
@@ -104,22 +129,17 @@ class MonsterPipeline(Pipeline):
         trained = [stage for stage in stages if self._kinds[stage.name] in _TRAINING]
         known = {stage.name: policy_keys(stage.recipe.keys) for stage in trained}
         usual = (policy_keys({"policy.name": name}) for name in ("sft", "srl", "rlvr", "distil"))
-        anywhere, given = (
-            set().union(*known.values(), *usual),
-            self.recipe.own | self.recipe.overrides,
-        )
-        found = []
+        anywhere = set().union(*known.values(), *usual)
+        written = self.recipe.own | self.recipe.overrides
+        pruned = []
         for stage in stages:
             kind, lacking = self._kinds[stage.name], anywhere - known.get(stage.name, set())
-            others = {
-                key
-                for key in stage.recipe.keys
-                if key_head(key) in lacking or not _takes(kind, key)
-            }
-            for key in (key for key in others if f"stages.{stage.name}.{key}" in given):
+            keys = stage.recipe.keys
+            others = {key for key in keys if key_head(key) in lacking or not _takes(kind, key)}
+            for key in (key for key in others if f"stages.{stage.name}.{key}" in written):
                 raise BadInput(f"The stage {stage.name} takes no {key}.")
-            found.append(without_keys(stage, lacking | set(map(key_head, others))))
-        return found
+            pruned.append(without_keys(stage, lacking | set(map(key_head, others))))
+        return pruned
 
     def _shared_config(self, configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
         if self._families.start and not self._store:
@@ -188,7 +208,7 @@ class MonsterPipeline(Pipeline):
         return super()._estimate_stage(stage, earlier, folder)
 
     def _checked_planner_stage(self, stage: Stage, folder: RunFolder) -> PlannerStage | None:
-        if not (build := PLANNER_STAGES.get(self._kinds[stage.name])):
+        if not (build := _PLANNER_STAGES.get(self._kinds[stage.name])):
             return None
         planner_stage = build(stage.recipe, folder)
         planner_stage.check()
@@ -205,7 +225,7 @@ class MonsterPipeline(Pipeline):
     def _run_stage(
         self, stage: Stage, folder: RunFolder, console: Console, site: Site
     ) -> dict[str, Any]:
-        if build := PLANNER_STAGES.get(self._kinds[stage.name]):
+        if build := _PLANNER_STAGES.get(self._kinds[stage.name]):
             with folder.claim(resume=folder.has_begun()):
                 return build(stage.recipe, folder).run(console, site)
         if self._store and [stage.name] == self._texts[:1] and not folder.has_begun():
@@ -236,11 +256,11 @@ class MonsterPipeline(Pipeline):
         keys = _game_keys(last) | {"seed": seed, "eval.episodes": episodes}
         keys |= {"python_path": last.config["python_path"]}
         try:
-            random = {"name": "random"} | score_random_play(_open_game(keys), seed, episodes)
+            random = {"name": "random"} | _score_random_play(_open_game(keys), seed, episodes)
         except BadInput:  # Its stages play no game.
             return super()._finish(folder, console, site)
         baselines = self._score_baselines(keys, folder, console, site)
-        return console.show_summary(folder, write_comparison(folder, random, baselines))
+        return console.show_summary(folder, _write_comparison(folder, random, baselines))
 
     def _score_baselines(
         self, keys: Keys, parent: RunFolder, console: Console, site: Site
@@ -264,14 +284,14 @@ class MonsterPipeline(Pipeline):
 
 def _kind(stage: Stage) -> str:
     """Return generate, curate, text or control."""
-    if stage.name in PLANNER_STAGES and not stage.has_own_policy:
+    if stage.name in _PLANNER_STAGES and not stage.has_own_policy:
         return stage.name
     return _TEXT if find_manifest(nest(stage.recipe.keys))[1] == _TEXT else _CONTROL
 
 
 def _stored_kind(config: Mapping[str, Any]) -> str:
     trained = _TEXT if "task" in config else _CONTROL
-    return next((kind for kind in PLANNER_STAGES if kind in config), trained)
+    return next((kind for kind in _PLANNER_STAGES if kind in config), trained)
 
 
 def _takes(kind: str, key: str) -> bool:
@@ -295,10 +315,10 @@ def _input_keys(kind: str, keys: Keys, previous: PreviousStage) -> Keys:
         return {}
     (key, maker), folder = _INPUTS[kind], previous.folder
     if _stored_kind(previous.config) == maker:
-        place = folder.location
-        return {key: str(join_location(place, FILE) if maker == "generate" else place)}
-    if own := relocate_stage_inputs(merge(dict(previous.config)), folder).get(key):
-        return {key: own}
+        location = folder.location
+        return {key: str(join_location(location, FILE) if maker == "generate" else location)}
+    if its_input := relocate_stage_inputs(merge(dict(previous.config)), folder).get(key):
+        return {key: its_input}
     if key in keys:
         return {}
     wanted = "a language model's" if maker == _TEXT else f"the stage {maker}"
@@ -321,3 +341,52 @@ def _open_game(keys: Keys) -> GameSpec:
     values = nest(merge(keys))
     config = GameConfig.read({"env": values["env"], "rules": values.get("rules", {})}, "")
     return GameSpec.find(config.env, config.rules)
+
+
+def _write_comparison(folder: RunFolder, random: _Row, baselines: Sequence[_Row]) -> list[str]:
+    """Write a finished run's status and report with the table, and return the table's lines."""
+    rows = [
+        {key: row.get(key) for key in ("name", "page", *_COLUMNS)}
+        for row in (random, *_stage_rows(folder), *baselines)
+    ]
+    status = new_status("finished", stages=stage_summaries(folder), comparison=rows)
+    values = {"name": folder.path.name, "status": status, "columns": _COLUMNS, "cells": _cells}
+    folder.write_status(status, partial(template("side_by_side.html", __package__).render, values))
+    table = [["", *_COLUMNS.values()], *([str(row["name"]), *_cells(row)] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = (
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, rest, widths[1:])])
+        for name, *rest in table
+    )
+    return [line.replace(MISSING, "-") for line in lines]
+
+
+def _score_random_play(game: GameSpec, seed: int, episodes: int) -> Metrics:
+    """Score a random legal action at every tick, as `eval --baseline random` does."""
+    count, first = min(episodes, _RANDOM_FIGHTS), seeds.first_evaluation_seed(seed)
+    match, rng = game.open(count), seeds.generator(seed, "random play")
+    tally, going = Tally(), np.ones(count, bool)
+    with closing(match.game):
+        match.begin(range(first, first + count))
+        while going.any():
+            masks = match.observation.masks
+            turn = match.step((rng.random(masks.shape) * masks).argmax(1), [0] * len(match.over))
+            for row in np.flatnonzero(going & (turn.terminated | turn.truncated)).tolist():
+                tally.add(match.metrics_of(turn.info, row))
+                going[row] = False
+    return {"episodes": count, **tally.means()}
+
+
+def _cells(row: _Row) -> list[str]:
+    values = ((row.get(key), _FORMS.get(key, ".1%")) for key in _COLUMNS)
+    return [MISSING if value is None else format(value, form) for value, form in values]
+
+
+def _stage_rows(folder: RunFolder) -> Iterator[_Row]:
+    for name in folder.stage_names():
+        config, scores = folder.stage(name).read_config(), best_scores(folder.stage(name))
+        row = {"name": "planner" if "generate" in config else name, "page": f"{name}/report.html"}
+        if "generate" in config or "task" in config:  # Their return is the verifier's reward.
+            yield scores | row | {"reward": scores.get("mean_return")}
+        elif "curate" not in config:  # A network writes no text, so only its move can be alike.
+            yield scores | row | {"similarity": None, "same_move": scores.get("similarity")}

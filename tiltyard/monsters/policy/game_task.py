@@ -1,21 +1,32 @@
-"""A game as a text task. A problem is one of the planner's steps, or a whole fight."""
+"""A game as a text task, and the curated data set of a planner's steps that it trains on.
+
+A problem is one of the planner's steps, or a whole fight.
+"""
 
 import copy
+import json
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Metrics
-from tiltyard.monsters.policy.fight_batch import FightBatch
+from tiltyard.monsters.game.spec import Scenario
 from tiltyard.monsters.policy.moves import NO_MOVE, MalformedStep
 from tiltyard.monsters.policy.prompts import GamePrompter, describe_move
 from tiltyard.monsters.policy.verifier import (
+    FightBatch,
     StepCheck,
     StepVerifier,
     check_without_playing,
     episode_reward,
 )
+from tiltyard.runs.files import read_versioned
+from tiltyard.runs.store import local_copy
 from tiltyard.tasks import step_rewards
 from tiltyard.tasks.interface import (
     DatasetType,
@@ -26,10 +37,12 @@ from tiltyard.tasks.interface import (
     PromptCompletion,
     Score,
 )
-from tiltyard.tasks.solutions import CLOSE, OPEN, strip_thoughts
+from tiltyard.tasks.solutions import CLOSE, OPEN, split_thought, strip_thoughts
 
 STEP_PARTS = ("similarity", "exact_match", "same_move", "well_formed", "rules", "state")
 FIGHT_PARTS = ("success_rate", "violation_rate", "worse_rate", "lore_adherence", "compliance")
+FORMAT = 1
+CARD = "card.json"
 
 
 @dataclass
@@ -138,21 +151,21 @@ class GameTask:
         return list(map(self._outcome, episodes))
 
     def _outcome(self, episode: Episode) -> Score:
-        done = episode.progress or _Progress(0)
+        progress = episode.progress or _Progress(0)
         steps = max(len(episode.replies), 1)
-        won = bool(done.ending.get("success"))
-        parts = {name: done.ending.get(name) for name in self.metric_names("outcome")} | {
+        won = bool(progress.ending.get("success"))
+        parts = {name: progress.ending.get(name) for name in self.metric_names("outcome")} | {
             "success_rate": won,
-            "violation_rate": done.violations / steps,
-            "worse_rate": done.worse / steps,
+            "violation_rate": progress.violations / steps,
+            "worse_rate": progress.worse / steps,
         }
-        return Score(episode_reward(won, done.violations, done.worse), parts)
+        return Score(episode_reward(won, progress.violations, progress.worse), parts)
 
     def restore(self, examples: Sequence[Example]) -> tuple[FightBatch, Array]:
         """Replay the examples' fights up to their steps, and say which give the same prompt."""
         columns = [example.columns for example in examples]
-        fights = self.verifier.begin([own["fight"].scenario for own in columns])
-        earlier = [own["fight"].actions[: own["step"]] for own in columns]
+        fights = self.verifier.begin([step["fight"].scenario for step in columns])
+        earlier = [json.loads(step["fight"].actions)[: step["step"]] for step in columns]
         for number in range(max(map(len, earlier))):
             rows = [row for row in fights.running.tolist() if number < len(earlier[row])]
             if rows:
@@ -174,11 +187,11 @@ class GameTask:
         fights, is_restored = self.restore(list(examples.values()))
         row_of = {key: row for row, key in enumerate(examples)}
         rows = np.array([row_of[id(episode.problem.example)] for episode in episodes])
-        places = np.flatnonzero(is_restored[rows]).tolist()
-        replies = [episodes[place].replies[0].text for place in places]
-        checked = self.verifier.check(fights, rows[places], replies) if places else []
-        checks = dict(zip(places, checked, strict=True))
-        return [self._step(episode, checks.get(place)) for place, episode in enumerate(episodes)]
+        indices = np.flatnonzero(is_restored[rows]).tolist()
+        replies = [episodes[index].replies[0].text for index in indices]
+        checked = self.verifier.check(fights, rows[indices], replies) if indices else []
+        checks = dict(zip(indices, checked, strict=True))
+        return [self._step(episode, checks.get(index)) for index, episode in enumerate(episodes)]
 
     def _step(self, episode: Episode, check: StepCheck | None) -> Score:
         """Score one reply against the planner's step. A reply with no action scores 0."""
@@ -198,3 +211,69 @@ class GameTask:
         }
         alike = {"exact_match": action == wanted, "same_move": move == self._move(wanted)}
         return Score(step_rewards.composite(terms), terms | alike, start or 0)
+
+
+@dataclass(frozen=True)
+class _PlannedFight:
+    scenario: Scenario
+    actions: str  # They stay as JSON until the fight is replayed.
+
+
+def read_card(folder: str) -> dict[str, Any]:
+    """Read a curated data set's card, or raise `BadInput` if the folder is no such data set."""
+    missing = BadInput(
+        f"task.data={folder} is no curated data set. In a game, give the folder that "
+        "`tiltyard data curate` or the stage curate has written."
+    )
+    return read_versioned(local_copy(folder, CARD), FORMAT, missing)
+
+
+class PlannerDataset:
+    """A curated data set: its card, its steps, its preference pairs and their fights."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder, self.card = folder, read_card(folder)
+        self._fights = {row["fight"]: row for row in self._rows("fights")}
+
+    def _rows(self, name: str) -> list[dict[str, Any]]:
+        path = local_copy(self._folder, f"{name}.parquet")
+        try:
+            table = pq.read_table(path)
+        except (OSError, pa.ArrowException):
+            raise BadInput(f"{path} is damaged or missing. Curate the data again.") from None
+        if (table.schema.metadata or {}).get(b"tiltyard.version") != self.card["version"].encode():
+            raise BadInput(f"{path} is not of the version in {CARD}. Curate the data again.")
+        return list(table.to_pylist())
+
+    def steps(self, part: str, most: int | None = None) -> list[Example]:
+        """Return the steps of `train` or `held_out`, with their `fight` and `step` as columns."""
+        fights = {
+            key: _PlannedFight(
+                Scenario(row["scenario"], row["seed"], json.loads(row["settings"])), row["actions"]
+            )
+            for key, row in self._fights.items()
+        }
+        return [
+            Example(
+                row["prompt"],
+                steps=(split_thought(row["completion"]),),
+                columns={
+                    "fight": fights[row["fight"]],
+                    "step": row["step"],
+                    "species": row["species"],
+                },
+                place=f"{part}.parquet, row {number}",
+            )
+            for number, row in enumerate(self._rows(part)[:most], 1)
+        ]
+
+    def pairs(self) -> list[Example]:
+        """Return the chosen and rejected replies, for DPO."""
+        return [
+            Example(row["prompt"], chosen=row["chosen"], rejected=row["rejected"])
+            for row in self._rows("pairs")
+        ]
+
+    def training_seeds(self) -> list[int]:
+        """Return the seeds of the fights that are not held out."""
+        return sorted({row["seed"] for row in self._fights.values() if not row["held_out"]})

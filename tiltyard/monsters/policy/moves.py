@@ -81,8 +81,8 @@ class Moves:
 
     def is_due(self, last_actions: Array, features: Array, masks: Array) -> Array:
         """Return [rows] bool: whether the step that the last actions were part of has ended."""
-        its_own = self._ranks[self.leading[last_actions]] > 0
-        return np.asarray(self.is_free(features, masks) | ~(masks & its_own).any(1))
+        same_tactic = self._ranks[self.leading[last_actions]] > 0
+        return np.asarray(self.is_free(features, masks) | ~(masks & same_tactic).any(1))
 
     def target(self, move: int) -> str:
         """Return the name of the move's target, as the declaration's `briefing` gives it."""
@@ -123,9 +123,9 @@ class Moves:
 
     def _first_unknown(self, names: ActionPath) -> str:
         known = list(self._numbers)
-        for place, (kind, name) in enumerate(zip(("type", *self._params), names, strict=True)):
-            if not (narrowed := [move for move in known if move[place] == name]):
-                return str(unknown_name(kind, f"{name:.40}", {move[place] for move in known}))
+        for level, (kind, name) in enumerate(zip(("type", *self._params), names, strict=True)):
+            if not (narrowed := [move for move in known if move[level] == name]):
+                return str(unknown_name(kind, f"{name:.40}", {move[level] for move in known}))
             known = narrowed
         raise AssertionError(names)
 

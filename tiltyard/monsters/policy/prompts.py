@@ -9,11 +9,10 @@ from itertools import combinations, product
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.episode_statistics import lore_rulebook, rules_with_a_choice
-from tiltyard.monsters.policy.game_spec import GameSpec
+from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.policy.moves import CHANGES, MOST_HOLDS, Moves
 from tiltyard.monsters.rules.file import SOFT_VERBS, VERBS, Rule
-from tiltyard.monsters.rules.rulebook import Rulebook
+from tiltyard.monsters.rules.rulebook import Rulebook, lore_rulebook, rules_with_a_choice
 
 _LEVELS, _MOST_LEVELS = 20, 200  # the values of a rounded fact: by default, and at most
 _LISTED_WHOLE = 6  # `lines` lists every subset of a tactic's executions up to this many.
@@ -83,15 +82,15 @@ class GamePrompter:
 
     def prompts(self, features: Array, masks: Array) -> list[str]:
         """Return each state's prompt: its facts, its possible tactics and the rules that apply."""
-        places = (self._levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
+        levels = (self._levels(features).clip(*self._ends) - self._ends[0]).astype(int).tolist()
         options = [
             map(self._options, [branch] * len(masks), map(bytes, masks[:, actions]))
             for branch, actions in self.moves.branches.items()
         ]
         return [
-            "".join([*map(list.__getitem__, self._stated, own), *possible, *advice, _QUESTION])
-            for own, advice, *possible in zip(
-                places, self._advice(features, masks), *options, strict=True
+            "".join([*map(list.__getitem__, self._stated, row), *possible, *advice, _QUESTION])
+            for row, advice, *possible in zip(
+                levels, self._advice(features, masks), *options, strict=True
             )
         ]
 
@@ -101,13 +100,13 @@ class GamePrompter:
         return f"{'/'.join(branch)}: {', '.join(ready)}\n" if ready else ""
 
     def _advice(self, features: Array, masks: Array) -> list[list[str]]:
-        found: list[dict[str, None]] = [{} for _ in features]
+        advice: list[dict[str, None]] = [{} for _ in features]
         for kind, book in (("Rule", self.rules), ("Lore", self.lore)):
             for row, number in np.argwhere(self.applying(book, features, masks)).tolist():
                 rule = book.rules[number]
                 lines = (f"{kind}: {rule.verb} {name}\n" for name in self.named_by(rule))
-                found[row] |= dict.fromkeys(lines)
-        return list(map(list, found))
+                advice[row] |= dict.fromkeys(lines)
+        return list(map(list, advice))
 
     def named_by(self, rule: Rule) -> list[str]:
         """Return a rule's actions in the game's own letter case."""
@@ -148,10 +147,10 @@ class GamePrompter:
         """Yield every line that a prompt can have, for a tokenizer's vocabulary."""
         yield from (line for lines in self._stated for line in lines)
         for branch, actions in self.moves.branches.items():
-            places = range(len(actions))
-            for count in places if len(actions) <= _LISTED_WHOLE else [len(actions) - 1]:
-                for ready in combinations(places, count + 1):
-                    yield self._options(branch, bytes(place in ready for place in places))
+            indices = range(len(actions))
+            for count in indices if len(actions) <= _LISTED_WHOLE else [len(actions) - 1]:
+                for ready in combinations(indices, count + 1):
+                    yield self._options(branch, bytes(index in ready for index in indices))
         for kind, verbs in (("Rule", VERBS), ("Lore", SOFT_VERBS)):
             for verb, name in product(verbs, self.spec.outline.tree.names):
                 yield f"{kind}: {verb} {name}\n"
@@ -175,11 +174,11 @@ def tokenizer_phrases(prompter: GamePrompter) -> list[str]:
     return list(dict.fromkeys(phrases))
 
 
-def _rounding_step(ends: tuple[float, float], given: float | None) -> float:
+def _rounding_step(ends: tuple[float, float], declared: float | None) -> float:
     """Return the game's own step, or else 1, 2 or 5 times a power of ten."""
     span = max(ends[1], 0) - min(ends[0], 0)
-    if given and span / given <= _MOST_LEVELS:
-        return given
+    if declared and span / declared <= _MOST_LEVELS:
+        return declared
     power = 10.0 ** math.floor(math.log10(span / _LEVELS))
     return next(power * n for n in (1, 2, 5, 10) if power * n * _LEVELS >= span * 0.999)
 

@@ -1,9 +1,12 @@
-"""The verifier, which checks a step's schema, the rules, and what the game really does with it."""
+"""The verifier, which checks a step's schema, the rules, and what the game really does with it.
+
+It tries steps in a `FightBatch`, whose fights are played a whole step at a time and can be copied.
+"""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -11,9 +14,8 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.interface import Game
 from tiltyard.monsters.game.match import WIN_REWARD
 from tiltyard.monsters.game.source import CheckedGame
-from tiltyard.monsters.policy.fight_batch import FightBatch
-from tiltyard.monsters.policy.game_spec import Scenario
-from tiltyard.monsters.policy.moves import CHANGES, NO_MOVE, MalformedStep
+from tiltyard.monsters.game.spec import GameSpec, Scenario
+from tiltyard.monsters.policy.moves import CHANGES, NO_MOVE, MalformedStep, Moves
 from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.tasks.step_rewards import find_action, is_one_action, step_start
 
@@ -21,8 +23,103 @@ SUCCESS, VIOLATION, WORSE = 1.0, 0.1, 0.05
 CLEAR_MARGIN = 0.15  # A move that gains this much less than the best is clearly worse. A win is 1.
 _HORIZON_MS = 2000  # The lookahead plays this far.
 _SIZES = (64, 512, 2048)  # The lookahead keeps games of these sizes, since a tick costs by size.
+_UNCHANGED = 1e-3  # A stake that moves by less than this share of its range is the same.
 
 Fault = Literal["schema", "rules", "character", "state"]
+
+
+class FightBatch:
+    """Up to `count` fights. Its arrays have a row for each of the scenarios that it began."""
+
+    def __init__(self, spec: GameSpec, moves: Moves, count: int) -> None:
+        self.match, self._moves = spec.open(count), moves
+        self.match.survives_crashes = False  # A crash must fail the role that holds these fights.
+        self.count, self.scenarios = count, list[Scenario]()
+        self._stakes = [spec.outline.features.index(name) for name in moves.stakes]
+        ranges = [spec.side.feature_ranges[name] for name in moves.stakes]
+        self._least_change = _UNCHANGED * np.ptp(ranges, 1)
+
+    def begin(self, scenarios: Sequence[Scenario]) -> None:
+        """Begin a fight for each scenario. Spare rows repeat them, and are never played."""
+        self.scenarios = list(scenarios)
+        padded = [scenarios[row % len(scenarios)] for row in range(self.count)]
+        self.match.begin([fight.seed for fight in padded], [fight.settings for fight in padded])
+        self._ticks: list[Array] = []  # Each tick has every fight's action, or WAIT.
+        self.returns = np.zeros(len(scenarios))  # sums of the game's own rewards
+        self.endings: dict[int, dict[str, Any]] = {}
+
+    @property
+    def features(self) -> Array:
+        """The current observation of each fight."""
+        return self.match.observation.features[: len(self.scenarios)]
+
+    @property
+    def masks(self) -> Array:
+        """The current action mask of each fight."""
+        return self.match.observation.masks[: len(self.scenarios)]
+
+    @property
+    def running(self) -> Array:
+        """The rows of the fights that have not ended."""
+        return np.setdiff1d(np.arange(len(self.scenarios)), self.match.over)
+
+    def play(self, rows: Array, moves: Array, holds: Array, stand_ins: Any = False) -> Array:
+        """Play one step in these rows, and return [rows, stakes] of indices into `CHANGES`."""
+        before = self.features[rows][:, self._stakes]
+        held, left = np.full(self.count, NO_MOVE), np.zeros(self.count, int)
+        held[rows], left[rows] = moves, holds
+        if self.match.lore:
+            self.match.lore.is_stood_in_for[rows] = stand_ins
+        while True:
+            actions = self._moves.actions(held, self.match.observation.masks)
+            actions[self.match.over] = NO_MOVE
+            if (waiting := actions == NO_MOVE).all():
+                break
+            self.tick(actions, waiting)
+            now = self.match.observation
+            left -= self._moves.is_free(now.features, now.masks)
+            held[waiting | (left <= 0)] = NO_MOVE
+        change = self.features[rows][:, self._stakes] - before
+        return np.asarray(1 + np.sign(change) * (np.abs(change) > self._least_change), int)
+
+    def tick(self, actions: Array, waiting: Array) -> None:
+        """Play one tick of the fights that are not `waiting`, and record it for replays."""
+        result = self.match.step(np.maximum(actions, 0), waiting=waiting)
+        self._ticks.append(np.where(waiting, Game.WAIT, actions))
+        self.returns += result.rewards[: len(self.returns)]
+        for row in np.flatnonzero(result.terminated | result.truncated).tolist():
+            self.endings[row] = self.match.info_of(result.info, row)
+
+    def metrics(self, row: int) -> dict[str, Any]:
+        """Return a fight's statistics as it ended, or so far."""
+        nobody_won = np.zeros(self.count, bool)
+        return self.endings.get(row) or self.match.info_of(self.match.info(nobody_won), row)
+
+    def copy_to(self, game: CheckedGame, rows: Array) -> None:
+        """Make the game's fight i a copy of `rows[i]`, by a save or else by a replay."""
+        if game.copy_from(self.match.game, rows):
+            return
+        scenarios = [self.scenarios[row] for row in rows]
+        _, seeds, settings = zip(*scenarios, strict=True)
+        game.reset(np.arange(len(rows)), np.array(seeds), settings)
+        actions = np.full((game.count, len(game.declaration.sides)), Game.WAIT, np.int32)
+        for taken in self._ticks:
+            actions[: len(rows)] = np.where(taken[rows, None] < 0, Game.WAIT, Game.SCRIPT)
+            actions[: len(rows), self.match.side] = taken[rows]
+            game.step(actions)
+
+    def copy_from(self, other: Self, rows: Array) -> None:
+        """Make this batch a copy of another's rows. The copy cannot itself be copied."""
+        self.begin([other.scenarios[row] for row in rows])
+        other.copy_to(self.match.game, rows)
+        theirs = other.match.memory()
+        for name, ours in self.match.memory().items():
+            ours[: len(rows)] = theirs[name][rows]
+        self.match.observe()
+
+    def close(self) -> None:
+        """Close the game."""
+        self.match.game.close()
 
 
 @dataclass
@@ -86,9 +183,9 @@ class StepVerifier:
         """Check each reply's schema and rules, and whether the changes that it expects happen."""
         features, masks = fights.features[rows], fights.masks[rows]
         checks = check_without_playing(self.prompter, replies, features, masks)
-        if places := [place for place, check in enumerate(checks) if not check.is_violation]:
-            played = [checks[place] for place in places]
-            real = self.simulate(fights, rows[places], *moves_and_holds(played))
+        if indices := [index for index, check in enumerate(checks) if not check.is_violation]:
+            played = [checks[index] for index in indices]
+            real = self.simulate(fights, rows[indices], *moves_and_holds(played))
             for check, changes in zip(played, real, strict=True):
                 check.changes, expected = changes, check.action["expected"]
                 wrong = [name for name in changes if changes[name] != expected[name]]
@@ -109,10 +206,10 @@ class StepVerifier:
     def are_worse(self, fights: FightBatch, rows: Array, checks: Sequence[StepCheck]) -> Array:
         """Say which steps are out of character, or clearly behind a move that is in character."""
         worse = np.array([check.fault == "character" for check in checks], bool)
-        if places := [n for n, check in enumerate(checks) if check.fault in (None, "state")]:
-            moves = np.array([checks[place].move for place in places])
-            gains = self.compare(fights, rows[places], moves)
-            worse[places] = gains.max(1) - gains[np.arange(len(moves)), moves] > CLEAR_MARGIN
+        if indices := [n for n, check in enumerate(checks) if check.fault in (None, "state")]:
+            moves = np.array([checks[index].move for index in indices])
+            gains = self.compare(fights, rows[indices], moves)
+            worse[indices] = gains.max(1) - gains[np.arange(len(moves)), moves] > CLEAR_MARGIN
         return worse
 
     def close(self) -> None:
@@ -142,12 +239,12 @@ class Lookahead:
 
     def gains(self, fights: FightBatch, rows: Array, tried: Array) -> Array:
         """Return [rows, moves]: the gain of each move that is `tried`, and -inf for the others."""
-        places, moves = np.nonzero(tried)
+        indices, moves = np.nonzero(tried)
         permitted = self._prompter.permitted(fights.features[rows], fights.masks[rows])
         gains = np.full(tried.shape, -np.inf)
-        for first in range(0, len(places), _SIZES[-1]):
-            at, own = places[first : first + _SIZES[-1]], moves[first : first + _SIZES[-1]]
-            gains[at, own] = self._play(fights, rows[at], own, permitted[at])
+        for first in range(0, len(indices), _SIZES[-1]):
+            at, some_moves = indices[first : first + _SIZES[-1]], moves[first : first + _SIZES[-1]]
+            gains[at, some_moves] = self._play(fights, rows[at], some_moves, permitted[at])
         return gains
 
     def _play(self, fights: FightBatch, rows: Array, moves: Array, permitted: Array) -> Array:
@@ -164,9 +261,9 @@ class Lookahead:
             actions[:count] = Game.SCRIPT
             moves = np.where(tick < self._held[moves], moves, NO_MOVE)
             if (moves != NO_MOVE).any():
-                own = self._prompter.moves.actions(moves, game.legal(side)[:count] & permitted)
-                actions[:count, side] = np.where(own == NO_MOVE, Game.SCRIPT, own)
-                moves = np.where(own == NO_MOVE, NO_MOVE, moves)
+                chosen = self._prompter.moves.actions(moves, game.legal(side)[:count] & permitted)
+                actions[:count, side] = np.where(chosen == NO_MOVE, Game.SCRIPT, chosen)
+                moves = np.where(chosen == NO_MOVE, NO_MOVE, moves)
             is_going = game.outcome()[:count] == Game.PLAYING
             gains += is_going * game.step(actions)[1][:count, side]
         outcomes = game.outcome()[:count]
@@ -187,10 +284,8 @@ def check_without_playing(
     prompter: GamePrompter, replies: Sequence[str], features: Array, masks: Array
 ) -> list[StepCheck]:
     """Check each reply's schema, and its move against the rules and the lore."""
-    allowed, in_character = (
-        prompter.allowed(features, masks),
-        prompter.in_character(features, masks),
-    )
+    allowed = prompter.allowed(features, masks)
+    in_character = prompter.in_character(features, masks)
     checks = [_read_step(prompter, reply) for reply in replies]
     for row, check in enumerate(checks):
         if check.fault is None and not in_character[row, check.move]:

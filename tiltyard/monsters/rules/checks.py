@@ -8,13 +8,13 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.game.episode_statistics import rules_with_a_choice
 from tiltyard.monsters.game.match import Match, MatchConfig
 from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.game.source import GameSource
 from tiltyard.monsters.rules.conditions import Term, holds, walk
 from tiltyard.monsters.rules.file import RuleFile
+from tiltyard.monsters.rules.rulebook import rules_with_a_choice
 
 _FIGHTS, _MOST_TICKS, _KEPT_EVERY = 64, 600, 10
 _MADE_UP = 512  # This many random states stand in for play when there is no game.
@@ -94,14 +94,14 @@ class ConditionSearch:
         self.witnesses = [self._satisfying(term) for term in self._book.conditions]
 
     def _columns_of(self, term: Term) -> list[int]:
-        width, found = self._outline.entity_width, set()
+        width, columns = self._outline.entity_width, set()
         for part in walk(term):
             if part[0] in ("feature", "slot"):
-                found |= set(part[1:])
+                columns |= set(part[1:])
             elif part[0] in ("entity", "any", "all", "count"):
                 field = part[1] if part[0] == "entity" else 0
-                found |= set(range(field, SLOTS * width, width))
-        return sorted(found)
+                columns |= set(range(field, SLOTS * width, width))
+        return sorted(columns)
 
     def _vary(self, states: Array, term: Term) -> Array:
         """Move the term's features to their bounds, between them, or near the term's constants."""
@@ -134,11 +134,11 @@ class ConditionSearch:
             for _ in range(_TRIES):
                 tried = self._vary(self._rng.choice(states, _STATES), part)
                 tried = np.concatenate([tried, states[:_STATES]])
-                if len(found := tried[holds(so_far, tried, self._outline)]):
+                if len(satisfying := tried[holds(so_far, tried, self._outline)]):
                     break
             else:
-                return found
-            states = found
+                return satisfying
+            states = satisfying
         return states
 
     def can_hold(self, term: Term) -> bool:

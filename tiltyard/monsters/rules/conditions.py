@@ -147,8 +147,8 @@ def holds(term: Term, features: Array, outline: GameLayout) -> Array:
     """Return [rows] bool: whether the condition holds. No comparison with an empty slot does."""
     entities = features[:, outline.entities].reshape(len(features), SLOTS, outline.entity_width)
     with np.errstate(all="ignore"):
-        found = _truth(_value(term, features, entities))
-    return found[:, 0] if found.ndim else np.full(len(features), found)
+        truth = _truth(_value(term, features, entities))
+    return truth[:, 0] if truth.ndim else np.full(len(features), truth)
 
 
 def _truth(value: Any) -> Any:

@@ -1,5 +1,6 @@
 """A rule file as it is written, and the keys `rules.*` that name one."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.text_files import read_text
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
-from tiltyard.monsters.rules.signing import SignedText, check_trust, read_signature
+from tiltyard.monsters.rules.signing import check_trust, read_signature
 
 FORMAT = 1
 MOST_RULES = 1000
@@ -93,11 +94,12 @@ class RuleFile:
     """A validated rule file. Its names are checked later, against a game."""
 
     text: str
-    seal: SignedText
-    document: Document
+    document: Document  # Its text is what is signed, so it lacks the signature line.
     version: str
     rules: tuple[Rule, ...]
-    penalty: float = PENALTY
+    penalty: float
+    signer: str | None  # the key that the signature line names, whether or not it verifies
+    is_intact: bool
 
     @classmethod
     def read(
@@ -111,10 +113,10 @@ class RuleFile:
         cls, text: str, source: str, trusted_key: str | None = None, penalty: float = PENALTY
     ) -> Self:
         """Parse a rule file's text. Messages call the file `source`."""
-        seal = read_signature(text)
-        document = Document(seal.body, source)
+        signed = read_signature(text)
+        document = Document(signed.body, source)
         if trusted_key is not None:
-            check_trust(seal, trusted_key, document.source)
+            check_trust(signed, trusted_key, source)
         written = document.read(_RuleSchema, FORMAT)
         seen: dict[str, int] = {}
         for number, rule in enumerate(written.rules):
@@ -122,12 +124,17 @@ class RuleFile:
                 taken = f"the id {rule.id!r} is taken, on line {document.line(['rules', first])}."
                 raise document.problem(["rules", number, "id"], taken)
         version = document.as_written(["version"]) or written.version  # 1.10 is not 1.1.
-        return cls(text, seal, document, version, written.rules, penalty)
+        return cls(text, document, version, written.rules, penalty, signed.signer, signed.is_intact)
+
+    @property
+    def sha256(self) -> str:
+        """The digest of the text, which signing does not change."""
+        return hashlib.sha256(self.document.text.encode()).hexdigest()
 
     @property
     def is_altered(self) -> bool:
         """Whether the file has been changed since it was signed."""
-        return self.seal.signer is not None and not self.seal.is_intact
+        return self.signer is not None and not self.is_intact
 
     def describe(self) -> str:
         """Return the version and the digest, and what has become of the signature."""
@@ -137,8 +144,8 @@ class RuleFile:
 
     def identity(self) -> "RulesUsed":
         """Return the version, the digest and the signer, as a run records them."""
-        signer = self.seal.signer if self.seal.is_intact else None
-        return RulesUsed(version=self.version, sha256=self.seal.sha256, signer=signer)
+        signer = self.signer if self.is_intact else None
+        return RulesUsed(version=self.version, sha256=self.sha256, signer=signer)
 
 
 class RulesUsed(Section):

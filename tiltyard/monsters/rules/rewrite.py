@@ -44,18 +44,18 @@ def rewrite_rules(file: RuleFile, version: str, drafts: Sequence[PlacedRule]) ->
 def rule_comments(file: RuleFile) -> list[list[str]]:
     """Return the comments that belong to each rule."""
     with suppress(BadInput, YAMLError):
-        source = YamlText(file.seal.body)
+        source = YamlText(file.document.text)
         if items := _items(source, file):
             return source.comments(items)
     return [[] for _ in file.rules]
 
 
 def _edit_text(file: RuleFile, version: str, drafts: Sequence[PlacedRule]) -> str:
-    text = file.seal.body if file.seal.signer else file.text
+    text = file.document.text if file.signer else file.text
     source = YamlText(text.replace("\r\n", "\n").replace("\r", "\n"))
     if version != file.version:
         source = source.edited([_set_key(source, source.root, "version", version)])
-    if [place for place, _ in drafts] != list(range(len(file.rules))):
+    if [index for index, _ in drafts] != list(range(len(file.rules))):
         source = source.edited(_list_edits(source, _items(source, file), drafts))
     # An edit can reach other rules through an anchor. The next pass gives them their values back.
     for _ in range(_MOST_PASSES):
@@ -173,22 +173,22 @@ def _rule_edits(
     source: YamlText, node: YamlNode, written: Mapping[str, Any], wanted: Mapping[str, Any]
 ) -> list[TextEdit]:
     """Return the next edits that bring a rule nearer to what is wanted. They never overlap."""
-    own = node.pairs()
-    has = _DEFAULTS | {key: _READERS[key].validate_python(raw) for key, raw in written.items()}
+    pairs = node.pairs()
+    current = _DEFAULTS | {key: _READERS[key].validate_python(raw) for key, raw in written.items()}
     verb = next(name for name in wanted if name in VERBS)
     unwanted = [name for name in written if name not in wanted]
-    for name in (key for key in unwanted if key in VERBS and key in own and verb not in own):
-        return [source.replacing(own[name][0], _key(source, verb))]
-    if any(name in own for name in unwanted):
-        kept = [place for place, name in enumerate(own) if name not in unwanted]
+    for name in (key for key in unwanted if key in VERBS and key in pairs and verb not in pairs):
+        return [source.replacing(pairs[name][0], _key(source, verb))]
+    if any(name in pairs for name in unwanted):
+        kept = [index for index, name in enumerate(pairs) if name not in unwanted]
         return [source.rearranging(node, kept)]
     # A key that comes from a merge can only be overridden, and null counts as left out.
-    changes = {name: value for name, value in wanted.items() if has.get(name) != value}
+    changes = {name: value for name, value in wanted.items() if current.get(name) != value}
     changes |= dict.fromkeys(unwanted)
     if edits := [
-        _set_key(source, node, name, value, has.get(name, ()))
+        _set_key(source, node, name, value, current.get(name, ()))
         for name, value in changes.items()
-        if name in own
+        if name in pairs
     ]:
         return edits
     return [_add_keys(source, node, changes, verb)] if changes else []
@@ -202,8 +202,8 @@ def _add_keys(
     entries: list[int | str] = list(range(len(names)))
     for name, value in values.items():
         before = {"when": "id", "weight": verb}.get(name)
-        place = entries.index(names.index(before)) + 1 if before in names else len(entries)
-        entries.insert(place, f"{_key(source, name)}: {_value(source, value, node.is_flow)}")
+        index = entries.index(names.index(before)) + 1 if before in names else len(entries)
+        entries.insert(index, f"{_key(source, name)}: {_value(source, value, node.is_flow)}")
     return source.rearranging(node, entries)
 
 

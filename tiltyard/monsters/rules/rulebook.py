@@ -84,6 +84,20 @@ class Rulebook:
         return RuleJudgement(violations, occasions, lapses, penalties)
 
 
+def lore_rulebook(lore: RuleFile | None, outline: GameLayout) -> Rulebook:
+    """Return the lore's behaviours as a rulebook, and refuse any hard rule among them."""
+    book = Rulebook(lore, outline)
+    if lore and book.is_hard.any():
+        raise BadInput(f"{lore.document.source} has a hard rule. Lore has only prefer and avoid.")
+    return book
+
+
+def rules_with_a_choice(book: Rulebook, fires: Array, masks: Array) -> Array:
+    """Return [rows, rules] bool: the rules that fire, and that could be either kept or broken."""
+    breaking = masks.astype(np.float32) @ book.breaks.T.astype(np.float32)
+    return np.asarray(fires & (breaking > 0) & (breaking < masks.sum(1)[:, None]))
+
+
 @compiled
 def _judge(
     breaks: Array,
@@ -128,10 +142,10 @@ def _read_condition(file: RuleFile, number: int, outline: GameLayout) -> Term:
 
 def _read_actions(file: RuleFile, number: int, names: tuple[str, ...]) -> list[int]:
     rule, known = file.rules[number], [name.lower() for name in names]
-    for place, name in enumerate(rule.actions):
+    for index, name in enumerate(rule.actions):
         if name.lower() not in known:
             hint = suggest(name, names) or f" Valid: {', '.join(names)}."
             raise file.document.problem(
-                ["rules", number, rule.verb, place], f"unknown action {name!r:.80}.{hint}"
+                ["rules", number, rule.verb, index], f"unknown action {name!r:.80}.{hint}"
             )
     return [known.index(name.lower()) for name in rule.actions]

@@ -37,11 +37,6 @@ class SignedText(NamedTuple):
     signer: str | None = None  # the name of the key in its signature line
     is_intact: bool = False
 
-    @property
-    def sha256(self) -> str:
-        """The digest of the body, which signing does not change."""
-        return hashlib.sha256(self.body.encode()).hexdigest()
-
 
 def read_signature(text: str) -> SignedText:
     """Split the signature line from a rule file's text, and verify it."""
@@ -70,15 +65,15 @@ def sign_text(text: str, key: Ed25519PrivateKey) -> str:
     return whole.replace("\n", "\r\n") if "\r\n" in text else whole
 
 
-def check_trust(seal: SignedText, key: str | os.PathLike[str], source: str) -> None:
+def check_trust(signed: SignedText, key: str | os.PathLike[str], source: str) -> None:
     """Raise `BadInput` unless the text is signed by the trusted key, and unchanged."""
     trusted = trusted_bytes(key).hex()
-    if seal.signer is None:
+    if signed.signer is None:
         raise BadInput(f"{source} is not signed, and only rules signed by {trusted} are trusted.")
-    if not seal.is_intact:
+    if not signed.is_intact:
         raise BadInput(f"{source} has been changed since it was signed.")
-    if seal.signer != trusted:
-        raise BadInput(f"{source} is signed by {seal.signer}, not by the trusted key {trusted}.")
+    if signed.signer != trusted:
+        raise BadInput(f"{source} is signed by {signed.signer}, not by the trusted key {trusted}.")
 
 
 def trusted_bytes(key: str | os.PathLike[str]) -> bytes:

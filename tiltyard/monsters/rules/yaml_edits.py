@@ -115,8 +115,8 @@ class YamlText:
         return node
 
     def _skip(self, pattern: str | re.Pattern[str], start: int) -> int:
-        found = re.compile(pattern).match(self._spaced, start)
-        return found.end() if found else start
+        match = re.compile(pattern).match(self._spaced, start)
+        return match.end() if match else start
 
     def column(self, index: int) -> int:
         """Return the column of a character, from 0."""
@@ -171,7 +171,7 @@ class YamlText:
     def rearranging(self, node: YamlNode, wanted: Sequence[int | str], gap: str = "\n") -> TextEdit:
         """Return the edit that leaves a collection with these entries, each with its comments.
 
-        A number is the place of an entry that it has, and a text is a new entry. `gap` parts the
+        A number is the index of an entry that it has, and a text is a new entry. `gap` parts the
         entries of a block that has only one to go by.
         """
         start, entries, end = self._entries(node)
@@ -181,16 +181,16 @@ class YamlText:
         elif node.is_flow:
             gap = "\n" if "\n" in first.space else " "
         free = ""
-        for place, entry in enumerate(entries):
+        for index, entry in enumerate(entries):
             free += entry.free
-            if place in wanted:
-                entries[place], free = entry._replace(free=free), ""
+            if index in wanted:
+                entries[index], free = entry._replace(free=free), ""
         closing = self.text[end : node.end] if node.is_flow else ""
         ends_in_comma = self._skip(_BLANK + ",", node.children[-1].end) > node.children[-1].end
         text, has_comment = "", "#" in self.text[node.start : start]
-        for place, item in enumerate(wanted):
+        for index, item in enumerate(wanted):
             entry = entries[item] if isinstance(item, int) else _Entry(gap, "", "", "", item, "")
-            space = first.space if place == 0 else gap if item == 0 else entry.space
+            space = first.space if index == 0 else gap if item == 0 else entry.space
             lines = entry.free + entry.above + (entry.indent or first.indent)
             if "\n" in space:
                 text += space + lines
@@ -198,7 +198,7 @@ class YamlText:
                 text += "\n" + lines
             else:
                 text += space + lines.lstrip()
-            has_comma = node.is_flow and (place < len(wanted) - 1 or ends_in_comma)
+            has_comma = node.is_flow and (index < len(wanted) - 1 or ends_in_comma)
             text += entry.body + "," * has_comma + entry.after
             has_comment = "#" in entry.after
         if free:
@@ -233,15 +233,15 @@ class YamlText:
 
     def comments(self, node: YamlNode) -> list[list[str]]:
         """Return the comments that move with each item of a list."""
-        found = []
+        comments = []
         for entry, item in zip(self._entries(node)[1], node.children, strict=True):
             start = item.end - len(entry.body)
             values = (child for child in item.walk() if not child.children)
             bare = _apply_edits(
                 entry.body, (TextEdit(v.start - start, v.end - start, "") for v in values)
             )
-            found.append(re.findall("#.*", f"{entry.above}{bare}\n{entry.after}"))
-        return found
+            comments.append(re.findall("#.*", f"{entry.above}{bare}\n{entry.after}"))
+        return comments
 
 
 def scalar(

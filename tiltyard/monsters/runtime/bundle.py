@@ -49,8 +49,8 @@ class Bundle:
         path = Path(folder).expanduser()
         if not (path / MANIFEST).is_file():
             raise BadInput(f"{folder} is no bundle: it has no {MANIFEST}.")
-        found, signature = _read_file(path, MANIFEST), _read_file(path, SIGNATURE)
-        written = found.replace(b"\r\n", b"\n")  # A manifest is signed with line feeds alone.
+        on_disk, signature = _read_file(path, MANIFEST), _read_file(path, SIGNATURE)
+        written = on_disk.replace(b"\r\n", b"\n")  # A manifest is signed with line feeds alone.
         signer = _verify_signature(path, written, signature)
         if trusted is not None and trusted != signer:
             raise BadInput(
@@ -64,7 +64,7 @@ class Bundle:
         for name, digest in listed.items():
             if (content := restore_line_endings(_read_file(path, name), digest)) is not None:
                 files[name] = content
-            elif found != written:
+            elif on_disk != written:
                 raise BadInput(
                     f"The line endings of the bundle {path} have been converted, as git does, and "
                     f"{name} cannot be restored. Copy the bundle again, with `* -text` in a "

@@ -36,12 +36,12 @@ class Difficulty:
     """Matches a monster's level to a player, and weakens the monster at lower levels."""
 
     def __init__(self, described: Mapping[str, Any], actions: int) -> None:
-        own = described["difficulty"]
-        self.targets: dict[str, float] = own["targets"]
-        self._strengths, self._slowest = own["strengths"], own["slowest_ticks"]
-        self._levels, self._turn = np.linspace(0, FULL, len(self._strengths)), own["turn"]
+        table = described["difficulty"]
+        self.targets: dict[str, float] = table["targets"]
+        self._strengths, self._slowest = table["strengths"], table["slowest_ticks"]
+        self._levels, self._turn = np.linspace(0, FULL, len(self._strengths)), table["turn"]
         self._aggressive, self._risky = (
-            np.isin(np.arange(actions), own[kind]) for kind in ("aggressive", "risky")
+            np.isin(np.arange(actions), table[kind]) for kind in ("aggressive", "risky")
         )
 
     def target(self, player: Player) -> float:

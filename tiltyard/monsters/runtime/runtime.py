@@ -1,13 +1,17 @@
-"""The runtime: a game's NPCs, and the bundle that decides for them."""
+"""The runtime, which keeps a game's NPCs and has a bundle or a server decide for them."""
 
+import json
 import math
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from http.client import HTTPConnection, HTTPSConnection
 from itertools import compress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 
@@ -18,7 +22,6 @@ from tiltyard.monsters.runtime.difficulty import FULL, Player
 from tiltyard.monsters.runtime.monster import CAUSES, Cause, Monster
 from tiltyard.monsters.runtime.network import one_thread
 from tiltyard.monsters.runtime.observations import StateBatch, StateReader
-from tiltyard.monsters.runtime.remote import Remote
 from tiltyard.monsters.runtime.telemetry import (
     OUTCOMES,
     Sink,
@@ -34,6 +37,64 @@ NO_ACTION = -1
 _UNKNOWN_ROW = 0  # This row stands for any NPC that has not begun.
 # An NPC's number holds its row and a generation, so that a reused row gets a new number.
 _ROWS, _GENERATIONS = 2**20, 2**11
+_TIMEOUT = 5.0  # A connection is given up after this many seconds without an answer.
+_MOST_BYTES = 2**20  # of a server's answer
+
+
+class Remote:
+    """The client of `tiltyard serve`, which never makes a frame wait past its deadline.
+
+    `last_error` says why the last request failed.
+    """
+
+    def __init__(
+        self, url: str, *, deadline_ms: float, token: str | None = None, family: str | None = None
+    ) -> None:
+        address = urlsplit(url)
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise BadInput("A remote's address begins with http:// or https://.")
+        kind = HTTPSConnection if address.scheme == "https" else HTTPConnection
+        self._connection = kind(address.hostname, address.port, timeout=_TIMEOUT)
+        self._route, self._seconds = f"{address.path.rstrip('/')}/v1/act", deadline_ms / 1000
+        self._headers = {"Content-Type": "application/json"}
+        self._headers |= {"Authorization": f"Bearer {token}"} if token else {}
+        self._named = {"family": family} if family else {}
+        self._thread = ThreadPoolExecutor(1, "tiltyard-remote")
+        self._sent: Future[Array] | None = None
+        self.last_error: str | None = None
+
+    def ask(self, features: Array, masks: Array) -> Callable[[], Array]:
+        """Send a request, unless one is still out, and return a function that waits for it."""
+        deadline, nothing = perf_counter() + self._seconds, np.full(len(features), -1)
+        if self._sent and not self._sent.done():
+            return lambda: nothing
+        self._sent = sent = self._thread.submit(self._post, features, masks, nothing)
+
+        def answer() -> Array:
+            try:
+                return sent.result(max(deadline - perf_counter(), 0))
+            except TimeoutError:
+                self.last_error = "it missed the deadline"
+                return nothing
+
+        return answer
+
+    def _post(self, features: Array, masks: Array, nothing: Array) -> Array:
+        asked = {"observations": features.tolist(), "action_masks": masks.astype(int).tolist()}
+        try:
+            body = json.dumps(asked | self._named).encode()
+            self._connection.request("POST", self._route, body, self._headers)
+            reply = self._connection.getresponse()
+            content = reply.read(_MOST_BYTES)
+            if reply.status != 200:
+                raise ValueError(f"it answered {reply.status}: {content[:200]!r}")
+            actions = np.array(json.loads(content)["actions"], np.int64).reshape(nothing.shape)
+        except Exception as error:  # The game must go on, whatever a server sends.
+            self._connection.close()
+            self.last_error = str(error) or type(error).__name__
+            return nothing
+        self.last_error = None
+        return actions
 
 
 class Runtime:
@@ -110,12 +171,12 @@ class Runtime:
             self._free = list(range(2 * len(self._npcs) - 1, len(self._npcs) - 1, -1))
             self._npcs = np.concatenate([self._npcs, self._npcs[[_UNKNOWN_ROW] * len(self._free)]])
         self._npcs[row := self._free.pop()] = self._npcs[_UNKNOWN_ROW]
-        own, npc = self._npcs[row], self._serial % _GENERATIONS * _ROWS + row
+        record, npc = self._npcs[row], self._serial % _GENERATIONS * _ROWS + row
         if level is not None and math.isfinite(level):
-            own["level"] = int(min(max(level, 0), 1) * FULL + 0.5)
+            record["level"] = int(min(max(level, 0), 1) * FULL + 0.5)
         elif player:
-            own["level"] = self._monster.difficulty.level(player)
-        own["serial"], own["is_remote"], own["number"] = self._serial, remote, npc
+            record["level"] = self._monster.difficulty.level(player)
+        record["serial"], record["is_remote"], record["number"] = self._serial, remote, npc
         known = player.id if player and is_player_id(player.id) else self._follower
         named = None if known is None else sha256(str(known).encode(errors="replace"))[:16]
         self._begun[npc], self._serial = {"release": self._label, "player": named}, self._serial + 1
@@ -147,8 +208,8 @@ class Runtime:
             return actions
         # Rows are copied as bytes, since NumPy copies records field by field.
         stored = self._npcs.view(np.uint8).reshape(len(self._npcs), -1)
-        own = stored[rows]
-        npcs = own.view(self._npcs.dtype)[:, 0]
+        copied = stored[rows]
+        npcs = copied.view(self._npcs.dtype)[:, 0]
         deadline = began + self._seconds
         with one_thread():
             self.last = decided = self._monster.decide(npcs, states, deadline, self._ask)
@@ -158,8 +219,8 @@ class Runtime:
             lines = decision_lines(self._monster.id, npcs, states, decided.actions)
             for line in compress(lines, rows != _UNKNOWN_ROW):
                 _write(self._recorder, line)
-        own[rows == _UNKNOWN_ROW] = stored[_UNKNOWN_ROW]
-        stored[rows] = own
+        copied[rows == _UNKNOWN_ROW] = stored[_UNKNOWN_ROW]
+        stored[rows] = copied
         self._causes += np.bincount(decided.causes, minlength=len(Cause))
         actions[can_act] = decided.actions
         return actions

@@ -90,11 +90,11 @@ def feedback_fields(rating: Any, broken: Any) -> TelemetryLine:
     return {"rating": rating, "broken": str(broken)[:1000] if broken else None}
 
 
-def as_sink(given: str | os.PathLike[str] | Sink | None, name: str) -> Sink | None:
+def as_sink(target: str | os.PathLike[str] | Sink | None, name: str) -> Sink | None:
     """Return a function that writes lines. In a folder, each process gets a file of its own."""
-    if not isinstance(given, str | os.PathLike):
-        return given
-    (path := Path(given).expanduser()).mkdir(parents=True, exist_ok=True)
+    if not isinstance(target, str | os.PathLike):
+        return target
+    (path := Path(target).expanduser()).mkdir(parents=True, exist_ok=True)
     return JsonLines(path / f"{name}-{uuid.uuid4().hex[:12]}.jsonl").append
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -16,13 +17,13 @@ from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.game_setup import outcome_for
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.game.outline import SLOTS
+from tiltyard.monsters.game.spec import GameSpec, Scenario
 from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.recordings import FightInfo, Recording, Tick, as_states
 from tiltyard.monsters.playtest.simulation import Simulation
-from tiltyard.monsters.policy.fight_batch import FightBatch
-from tiltyard.monsters.policy.game_spec import GameSpec, Scenario
+from tiltyard.monsters.policy.game_task import CARD, PlannerDataset
 from tiltyard.monsters.policy.moves import MalformedStep, Moves
-from tiltyard.monsters.policy.planner_dataset import CARD, PlannerDataset
+from tiltyard.monsters.policy.verifier import FightBatch
 from tiltyard.monsters.rules.file import RuleFile
 from tiltyard.monsters.studio.fights import ReplayedFight, replay_memories
 from tiltyard.monsters.studio.folder import file_stamp
@@ -192,10 +193,7 @@ def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
         raise BadInput(f"{stage.name} has no plans for the {setup.species}.")
     kept = stage / "rules.yaml"
     match_config = MatchConfig(setup.side_name, RuleFile.read(kept) if kept.is_file() else None)
-    seen = setup.declaration, setup.side, setup.observer.outline
-    spec = GameSpec(
-        setup.source, match_config, *seen, setup.species, trajectories[0].family, {}, None
-    )
+    spec = replace(setup, match_config=match_config)
     moves = Moves(setup.side, spec.outline)
     with wrap_user_errors("game"), closing(_RecordedFights(spec, moves, trajectories)) as fights:
         starts = [[0] for _ in trajectories]

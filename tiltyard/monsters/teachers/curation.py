@@ -18,8 +18,8 @@ from pydantic import Field, ValidationError
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.tables import Row, read_table
+from tiltyard.monsters.policy.game_task import CARD, FORMAT
 from tiltyard.monsters.policy.moves import FIELDS
-from tiltyard.monsters.policy.planner_dataset import CARD, FORMAT
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.runs.files import check_format, to_json, write_atomically

@@ -12,12 +12,12 @@ import numpy as np
 
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.policy.fight_batch import FightBatch
-from tiltyard.monsters.policy.game_spec import Scenario
+from tiltyard.monsters.game.spec import Scenario
 from tiltyard.monsters.policy.moves import MalformedStep
 from tiltyard.monsters.policy.prompts import REASONS, GamePrompter, describe_move, format_reply
 from tiltyard.monsters.policy.verifier import (
     CLEAR_MARGIN,
+    FightBatch,
     StepCheck,
     StepVerifier,
     episode_reward,

@@ -74,7 +74,7 @@ class _FamilyStore(Artefact):
 
 class _PlannerStage(Artefact):
     def evaluate(self, overrides: Keys, *, has_options: bool) -> "Evaluation":
-        from tiltyard.monsters.pipeline.planner_stages import score_planner_stage
+        from tiltyard.monsters.pipeline.generate import score_planner_stage
 
         folder = RunFolder.existing(self.source)
         if has_options:
@@ -110,11 +110,8 @@ class _ServedBundle:
 
 def read_game_rows(body: RequestBody, layout: GameLayout) -> tuple[Array, Array]:
     """Return the checked features and action masks of a request to act in a game."""
-    rows, width, actions = (
-        len(read_observations(body)),
-        len(layout.features),
-        len(layout.tree.paths),
-    )
+    rows = len(read_observations(body))
+    width, actions = len(layout.features), len(layout.tree.paths)
     try:
         with np.errstate(over="ignore"):
             features = np.array(body["observations"], np.float32)

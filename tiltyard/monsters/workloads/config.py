@@ -44,13 +44,13 @@ class GameConfig(Section):
             return config
         if not (kept := RunFolder.existing(run).kept("rules")):
             return config
-        found = RuleFile.read(kept).identity()
-        has_its_signer = is_same_key(used.signer, found.signer)
+        identity = RuleFile.read(kept).identity()
+        has_its_signer = is_same_key(used.signer, identity.signer)
         if self.rules.trusted_key and not has_its_signer:  # The key's file may be gone.
             raise BadInput(
                 f"{kept} has been changed: it has lost the signature it had in training."
             )
-        if found.sha256 != used.sha256 or not has_its_signer:
+        if identity.sha256 != used.sha256 or not has_its_signer:
             warnings.warn(f"These weights were trained under {used}, not {kept}.", stacklevel=4)
         trusted_key = overrides.get("rules.trusted_key")
         return config.changed("rules", file=str(kept), trusted_key=trusted_key)

@@ -40,20 +40,16 @@ class GameWorkload(ControlWorkload[GameRun]):
         )
 
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
-        return ControlWorkload.evaluate(
-            type(self)(self.config.with_kept_files(run.source, run.overrides)), run, options
-        )
+        config = self.config.with_kept_files(run.source, run.overrides)
+        return ControlWorkload.evaluate(type(self)(config), run, options)
 
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
         is_bundle = options.format == "onnx" and has_game_network(self.config, run.checkpoint)
         if options.merge or not is_bundle:
-            return super().export(run, folder, options)
-        export_bundle(
-            Origin.from_stored(run, self.config.with_kept_files(run.source, run.overrides)),
-            folder,
-            options.key,
-        )
-        return None
+            super().export(run, folder, options)
+        else:
+            config = self.config.with_kept_files(run.source, run.overrides)
+            export_bundle(Origin.from_stored(run, config), folder, options.key)
 
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> ControlEstimate:
         estimate = super().estimate(earlier, reads_init=reads_init)
@@ -67,9 +63,7 @@ class GameWorkload(ControlWorkload[GameRun]):
             return []
         from tiltyard.monsters.redteam.commands import red_team  # Training never needs it.
 
-        given = {
-            key: value for key, value in run.overrides.items() if key.startswith("env.kwargs.")
-        }
+        given = {key: run.overrides[key] for key in run.overrides if key.startswith("env.kwargs.")}
         given |= {f"redteam.{key}": value for key, value in keys.items()}
         exploits = red_team(run.source, given, threshold, str(out), print)["exploits"]
         return [f"{each['id']}: {each['why'].rstrip('.')}" for each in exploits if each["fails"]]
@@ -82,14 +76,12 @@ class GameWorkload(ControlWorkload[GameRun]):
     ) -> Environment:
         if baseline != "script":
             return environment
-        source = environment.source
-        return replace(
-            environment, source=replace(source, kwargs=source.kwargs | {"scripted": True})
-        )
+        kwargs = environment.source.kwargs | {"scripted": True}
+        return replace(environment, source=replace(environment.source, kwargs=kwargs))
 
 
 def _warn_of_rules(rules: RuleFile, plan: ControlPlan) -> Iterator[str]:
-    if rules.seal.signer and not rules.seal.is_intact:
+    if rules.is_altered:
         yield f"{rules.document.source} has been changed since it was signed."
     has_soft_rules = not all(rule.is_hard for rule in rules.rules)
     if has_soft_rules and not isinstance(plan.blueprint.policy, TreePPO):

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,14 +15,14 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.schedules import Counters
 from tiltyard.envs.probe import Environment
 from tiltyard.loop.backend import Role
+from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.policy.distil import DistilConfig
-from tiltyard.monsters.policy.distil_roles import (
+from tiltyard.monsters.policy.roles import (
     DistilCollector,
     DistilEvaluator,
     DistilTeacher,
     HeldOutSteps,
 )
-from tiltyard.monsters.policy.game_spec import GameSpec
 from tiltyard.monsters.workloads.control import GameWorkload
 from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun, GameTextWorkload
 from tiltyard.policies.blueprint import Blueprint
@@ -44,27 +44,26 @@ class DistilWorkload(GameWorkload):
     """A student that plays the full game alone, since that is all that its teacher knows."""
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
-        config = self.config
-        if lore := self._teacher_folder().kept(
-            "lore"
-        ):  # It tells the teacher what is in character.
+        config, folder = self.config, self._teacher_folder()
+        if lore := folder.kept("lore"):  # It tells the teacher what is in character.
             config = config.changed("env", kwargs={"lore": str(lore)} | config.env.kwargs)
         plan = GameWorkload(config).plan(resumed, machine)
         environment = replace(plan.environment, lessons=())
-        teacher = self._open_teacher(environment)
-        placement = _Placement.of(plan, teacher.model, machine.probe_gpu)
-        own: dict[str, Any] = {
-            "notes": (*plan.notes, *placement.notes),
+        teacher, saved = self._open_teacher(folder, environment)
+        blueprint, resources, notes = _place_teacher(plan, teacher, machine.probe_gpu)
+        weights = teacher.spec.prepare_weights(saved.weights, f"policy.teacher={folder.location}")
+        changes: dict[str, Any] = {
+            "notes": (*plan.notes, *notes),
             "environment": environment,
             "curriculum": None,
             "evaluation_names": [*EVAL_METRICS, "similarity", *environment.metric_names],
             "training_names": environment.metric_names,
         }
         return _DistilPlan(
-            **vars(plan) | own,
-            teacher=teacher.for_collectors(placement.blueprint),
-            collector_resources=placement.resources,
-            held_out=teacher.held_out_steps(),
+            **vars(plan) | changes,
+            teacher=DistilTeacher(teacher.task, teacher.spec.chat, blueprint, weights),
+            collector_resources=resources,
+            held_out=_held_out_steps(teacher, folder),
         )
 
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> ControlEstimate:
@@ -88,7 +87,9 @@ class DistilWorkload(GameWorkload):
         if baseline:
             return role
         try:
-            return _with_similarity(role, self._open_teacher(environment).held_out_steps())
+            folder = self._teacher_folder()
+            teacher, _ = self._open_teacher(folder, environment)
+            return _with_similarity(role, _held_out_steps(teacher, folder))
         except BadInput:  # A student outlives its teacher's folder, and needs no extra.
             return _with_similarity(role, None)
 
@@ -96,16 +97,15 @@ class DistilWorkload(GameWorkload):
         assert isinstance(self.config.policy, DistilConfig)
         return RunFolder.existing(self.config.policy.teacher)
 
-    def _open_teacher(self, environment: Environment) -> "_TeacherRun":
+    def _open_teacher(
+        self, folder: RunFolder, environment: Environment
+    ) -> tuple[GameLanguageModel, Checkpoint]:
         """The teacher is told of the student's game, whatever game it was trained in."""
-        folder = self._teacher_folder()
         _require_teacher(folder.read_config(), folder)
         saved = folder.checkpoints.choose("best")
         config = _teacher_workload(saved.config, folder).config
         config = config.changed("eval", episodes=self.config.eval.episodes)
-        return _TeacherRun(
-            GameLanguageModel.of(config, GameSpec.of(environment.source)), saved, folder
-        )
+        return GameLanguageModel.of(config, GameSpec.of(environment.source)), saved
 
 
 def _require_teacher(config: Mapping[str, Any], folder: RunFolder) -> None:
@@ -121,67 +121,52 @@ def _teacher_workload(config: dict[str, Any], folder: RunFolder) -> GameTextWork
     return GameTextWorkload(GameTextRun.build(approved_config(config, folder)))
 
 
-@dataclass(frozen=True)
-class _TeacherRun:
-    model: GameLanguageModel
-    saved: Checkpoint
-    folder: RunFolder
-
-    def for_collectors(self, blueprint: TextBlueprint) -> DistilTeacher:
-        spec, source = self.model.spec, f"policy.teacher={self.folder.location}"
-        weights = spec.prepare_weights(self.saved.weights, source)
-        return DistilTeacher(self.model.task, spec.chat, blueprint, weights)
-
-    def held_out_steps(self) -> HeldOutSteps | None:
-        """Return the planner's held-out steps, or None if its data is gone or of another game."""
-        data = self.folder.beside(self.model.config.task.data)
-        if not (steps := self.model.held_out_if_any(data)):
-            return None
-        with closing(self.model.task.open()) as task:
-            fights, is_alike = task.restore(steps)
-            features, masks = fights.features[is_alike], fights.masks[is_alike]
-        if not is_alike.any():
-            return None
-        moves = task.prompter.moves
-        texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
-        chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
-        return HeldOutSteps(features, masks, moves.actions(chosen, masks))
+def _held_out_steps(teacher: GameLanguageModel, folder: RunFolder) -> HeldOutSteps | None:
+    """Return the planner's held-out steps, or None if its data is gone or of another game."""
+    data = folder.beside(teacher.config.task.data)
+    if not (steps := teacher.held_out_if_any(data)):
+        return None
+    with closing(teacher.task.open()) as task:
+        fights, is_alike = task.restore(steps)
+        features, masks = fights.features[is_alike], fights.masks[is_alike]
+    if not is_alike.any():
+        return None
+    moves = task.prompter.moves
+    texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
+    chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
+    return HeldOutSteps(features, masks, moves.actions(chosen, masks))
 
 
-@dataclass(frozen=True)
-class _Placement:
-    """The teacher's device, what each collector reserves for it, and any warning about that."""
+def _place_teacher(
+    plan: ControlPlan, model: GameLanguageModel, probe_gpu: GPUProbe
+) -> tuple[TextBlueprint, Mapping[str, float], tuple[str, ...]]:
+    """Return the teacher on its device, what each collector reserves for it, and any warning.
 
-    blueprint: TextBlueprint
-    resources: Mapping[str, float]
-    notes: tuple[str, ...] = ()
-
-    @classmethod
-    def of(cls, plan: ControlPlan, model: GameLanguageModel, probe_gpu: GPUProbe) -> Self:
-        """Place the teacher. Unless `collect.gpus` says, the collectors divide the spare GPUs."""
-        collect, learner = plan.config.collect, plan.config.learner
-        given = model.spec, model.usual_length, probe_gpu
-        if collect.gpus and (probe_gpu or torch.cuda.is_available()):
-            return cls(collector_gpu_blueprint(collect, *given), collect.reserved)
-        taken = learner.count if probe_gpu and plan.device == "cuda" else 0
-        if not torch.cuda.is_available():
-            why = "This machine has no GPU. On a cluster that has one, give collect.gpus=1."
-        elif learner.device == "cpu":
-            why = "That follows from learner.device=cpu. For a GPU, give collect.gpus=1."
-        elif (spare := torch.cuda.device_count() - taken) < 1:
-            why = "The learners have every GPU. Give learner.device=auto, so that they take none."
-        else:
-            share = 10_000 // math.ceil(collect.actors / spare) / 10_000  # as finely as Ray counts
-            sharing = collect.model_copy(update={"gpus": share})
-            try:
-                return cls(collector_gpu_blueprint(sharing, *given), sharing.reserved)
-            except BadInput as error:
-                why = str(error)
-        blueprint = model.spec.blueprint("cpu", model.usual_length, training=False)
-        is_large = parameter_count(model.spec.model) >= GPU_FROM_PARAMETERS
-        is_surprising = is_large or collect.gpus or torch.cuda.is_available()
-        notes = (f"The teacher runs on the CPU. {why}",) if is_surprising else ()
-        return cls(blueprint, collect.reserved, notes)
+    Unless `collect.gpus` says otherwise, the collectors divide the spare GPUs.
+    """
+    collect, learner = plan.config.collect, plan.config.learner
+    sizing = model.spec, model.usual_length, probe_gpu
+    if collect.gpus and (probe_gpu or torch.cuda.is_available()):
+        return collector_gpu_blueprint(collect, *sizing), collect.reserved, ()
+    taken = learner.count if probe_gpu and plan.device == "cuda" else 0
+    if not torch.cuda.is_available():
+        why = "This machine has no GPU. On a cluster that has one, give collect.gpus=1."
+    elif learner.device == "cpu":
+        why = "That follows from learner.device=cpu. For a GPU, give collect.gpus=1."
+    elif (spare := torch.cuda.device_count() - taken) < 1:
+        why = "The learners have every GPU. Give learner.device=auto, so that they take none."
+    else:
+        share = 10_000 // math.ceil(collect.actors / spare) / 10_000  # as finely as Ray counts
+        sharing = collect.model_copy(update={"gpus": share})
+        try:
+            return collector_gpu_blueprint(sharing, *sizing), sharing.reserved, ()
+        except BadInput as error:
+            why = str(error)
+    blueprint = model.spec.blueprint("cpu", model.usual_length, training=False)
+    is_large = parameter_count(model.spec.model) >= GPU_FROM_PARAMETERS
+    is_surprising = is_large or collect.gpus or torch.cuda.is_available()
+    notes = (f"The teacher runs on the CPU. {why}",) if is_surprising else ()
+    return blueprint, collect.reserved, notes
 
 
 @dataclass(frozen=True, kw_only=True)

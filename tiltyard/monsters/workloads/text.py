@@ -4,6 +4,7 @@ import heapq
 import inspect
 import json
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,16 +18,15 @@ from tiltyard.core.payloads import Tally
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.core.text_files import read_yaml
 from tiltyard.loop.backend import Role
-from tiltyard.monsters.policy.distil_roles import propose_moves
-from tiltyard.monsters.policy.game_evaluator import (
+from tiltyard.monsters.game.spec import GameSpec
+from tiltyard.monsters.policy.game_task import GameTask, PlannerDataset
+from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
+from tiltyard.monsters.policy.roles import (
     STEPS_PER_FIGHT,
     GameEvaluator,
     game_metric_names,
+    propose_moves,
 )
-from tiltyard.monsters.policy.game_spec import GameSpec
-from tiltyard.monsters.policy.game_task import GameTask
-from tiltyard.monsters.policy.planner_dataset import PlannerDataset
-from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
 from tiltyard.monsters.workloads.artefacts import read_game_rows
 from tiltyard.monsters.workloads.config import GameConfig, rules_events
 from tiltyard.policies.lm.base import encode_sequences
@@ -47,8 +47,8 @@ from tiltyard.workloads.text.workload import LanguageModelSize, TextEstimate, Te
 
 _STEPS_PER_FIGHT_GUESS = 20
 PHRASES = "phrases"  # the argument of a model's function, and the name that a run keeps them by
-_MEASURED = 32  # of the longest steps, which are also played again to check the data
-_SPARE = 1.25  # a fight may bring a longer prompt than any in the data
+_MEASURED = 32  # This many steps are measured for length, and replayed to check the data.
+_SPARE = 1.25  # A fight may bring a longer prompt than any in the data.
 
 
 class GameTextRun(GameConfig, TextRun):
@@ -87,7 +87,7 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         if dataset_type == "pair" and not (steps := dataset.pairs()):
             raise BadInput(f"{config.task.data} has no preference pairs: raise generate.variants.")
         examples = task.fights(dataset.training_seeds()) if dataset_type == "outcome" else steps
-        known = spec.config.model_kwargs.get(PHRASES)
+        phrases = spec.config.model_kwargs.get(PHRASES)
         return _GameTextPlan.for_problems(
             model.config.with_digests(game.files, rules),
             spec,
@@ -100,16 +100,16 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
             subject=f"the {game.species} in {game.declaration.name}",
             evaluation_names=[*EVAL_METRICS, *game_metric_names(task)],
             events=rules_events(rules),
-            files=game.files_to_keep | ({PHRASES: json.dumps(known, indent=0)} if known else {}),
+            files=game.files_to_keep
+            | ({PHRASES: json.dumps(phrases, indent=0)} if phrases else {}),
         )
 
     def load(self, run: StoredRun) -> TextAgent:
         return self._apart_from_game(run).load(run)
 
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
-        return TextWorkload.evaluate(
-            type(self)(self.config.with_kept_files(run.source, run.overrides)), run, options
-        )
+        config = self.config.with_kept_files(run.source, run.overrides)
+        return TextWorkload.evaluate(type(self)(config), run, options)
 
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
         if options.format != "huggingface":
@@ -134,9 +134,8 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         )
 
     def serve(self, run: StoredRun) -> ServingLanguageModel:
-        return _ServedGameModel(
-            GameLanguageModel.of(self.config.with_kept_files(run.source, run.overrides)), run
-        )
+        config = self.config.with_kept_files(run.source, run.overrides)
+        return _ServedGameModel(GameLanguageModel.of(config), run)
 
     def model_size(self) -> LanguageModelSize:
         """Return the model's size, with a guess at the length of its prompts."""
@@ -149,8 +148,8 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         model.task.prompter.spec.require_restoring()
         steps, spec = model.held_out_if_any(config.task.data), model.spec
         blueprint = spec.blueprint(inference_device(config), model.usual_length, training=False)
-        given = model.task, steps, spec.chat, blueprint, config.eval, config.seed
-        return spec, partial(GameEvaluator, *given)
+        arguments = model.task, steps, spec.chat, blueprint, config.eval, config.seed
+        return spec, partial(GameEvaluator, *arguments)
 
     def _apart_from_game(self, run: StoredRun) -> TextWorkload[TextRun]:
         """Return the model as a plain text run. Its kept phrases spare it opening the game."""
@@ -167,8 +166,8 @@ def _takes_phrases(policy: TextConfig) -> bool:
     return inspect.isfunction(factory) and PHRASES in inspect.signature(factory).parameters
 
 
-def _with_phrases(policy: TextConfig, known: Sequence[str]) -> TextConfig:
-    return policy.model_copy(update={"model_kwargs": {**policy.model_kwargs, PHRASES: known}})
+def _with_phrases(policy: TextConfig, phrases: Sequence[str]) -> TextConfig:
+    return policy.model_copy(update={"model_kwargs": {**policy.model_kwargs, PHRASES: phrases}})
 
 
 @dataclass(frozen=True)
@@ -193,9 +192,13 @@ class GameLanguageModel:
 
     def held_out(self, dataset: PlannerDataset) -> list[Example]:
         """Return the planner's steps that evaluation compares the model with."""
-        return self._own_steps(dataset.steps("held_out"))[
-            : STEPS_PER_FIGHT * self.config.eval.episodes
-        ]
+        species, steps = self.task.prompter.spec.species, dataset.steps("held_out")
+        if of_species := [step for step in steps if step.columns["species"] == species]:
+            return of_species[: STEPS_PER_FIGHT * self.config.eval.episodes]
+        raise BadInput(
+            f"task.data={self.config.task.data} has too few steps of the {species}: it has those "
+            f"of the {steps[0].columns['species']}. Generate some for this species."
+        )
 
     def held_out_if_any(self, data: str) -> list[Example]:
         """Return the held-out steps, or none if the data is gone or is of another species."""
@@ -209,24 +212,13 @@ class GameLanguageModel:
         """A guess at the tokens in a prompt and its reply, where there is no data to measure."""
         return min(self.spec.chat.max_tokens, 8 * self.spec.config.max_new_tokens)
 
-    def _own_steps(self, steps: list[Example]) -> list[Example]:
-        species = self.task.prompter.spec.species
-        if found := [step for step in steps if step.columns["species"] == species]:
-            return found
-        raise BadInput(
-            f"task.data={self.config.task.data} has too few steps of the {species}: it has those "
-            f"of the {steps[0].columns['species']}. Generate some for this species."
-        )
-
     def longest(self, steps: Sequence[Example]) -> int:
         """Return the most tokens in a prompt and its reply, and refuse a model without room."""
         chat, most = self.spec.chat, self.spec.config.max_new_tokens
         problems = [Problem(step, 0) for step in heapq.nlargest(_MEASURED, steps, _characters)]
-        sequences = [
-            one for (one,) in encode_sequences(chat, list(map(self.task.demonstration, problems)))
-        ]
-        prompt = max(len(one.prompt) for one in sequences)
-        reply = max(len(one.tokens) for one in sequences)
+        sequences = encode_sequences(chat, list(map(self.task.demonstration, problems)))
+        prompt = max(len(sequence.prompt) for (sequence,) in sequences)
+        reply = max(len(sequence.tokens) for (sequence,) in sequences)
         if reply > most:
             raise BadInput(f"A step takes up to {reply} tokens. Raise policy.max_new_tokens.")
         if prompt + reply > chat.max_tokens:
@@ -238,11 +230,8 @@ class GameLanguageModel:
 
     def check_replay(self, steps: Sequence[Example]) -> None:
         """Refuse data whose fights go otherwise when they are played again in this game."""
-        opened = self.task.open()
-        try:
-            _, is_alike = opened.restore(steps[:_MEASURED])
-        finally:
-            opened.close()
+        with closing(self.task.open()) as task:
+            _, is_alike = task.restore(steps[:_MEASURED])
         if not is_alike.all():
             raise BadInput(
                 f"The fights of task.data={self.config.task.data} go otherwise in this game. They "
@@ -259,8 +248,8 @@ def _characters(step: Example) -> int:
 class _GameTextPlan(TextPlan):
     def evaluator(self) -> Role:
         role = super().evaluator()
-        given = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
-        return replace(role, build=partial(GameEvaluator, *given, self.config.seed))
+        arguments = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
+        return replace(role, build=partial(GameEvaluator, *arguments, self.config.seed))
 
 
 class _ServedGameModel(ServingLanguageModel):

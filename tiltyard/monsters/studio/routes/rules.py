@@ -210,9 +210,9 @@ class RuleRoutes:
             return False
 
     def _signature(self, file: RuleFile) -> str:
-        if not file.seal.is_intact:
+        if not file.is_intact:
             return "changed since it was signed" if file.is_altered else "unsigned"
-        is_anothers = self._key and key_name(self._key) != file.seal.signer
+        is_anothers = self._key and key_name(self._key) != file.signer
         return "signed by another key" if is_anothers else "signed"
 
     def _command(self, monster: str, file: str) -> str | None:

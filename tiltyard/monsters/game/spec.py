@@ -10,11 +10,12 @@ from typing import NamedTuple, Self
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.envs.source import EnvConfig, EnvSource, find_source
 from tiltyard.monsters.game import contract
-from tiltyard.monsters.game.declaration import Declaration, SettingsSampler, Side
-from tiltyard.monsters.game.env import GameEnvBase, with_rules
+from tiltyard.monsters.game.declaration import Declaration, Side
+from tiltyard.monsters.game.env import GameEnvBase, game_class, with_rules
 from tiltyard.monsters.game.match import Match, MatchConfig
+from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.game.outline import GameLayout
-from tiltyard.monsters.game.scenarios import Situation, default_groups
+from tiltyard.monsters.game.scenarios import SettingsSampler, Situation, default_groups
 from tiltyard.monsters.game.source import GameSource
 from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 
@@ -29,13 +30,14 @@ class Scenario(NamedTuple):
 
 @dataclass(frozen=True)
 class GameSpec:
-    """The game that a planner or a language model plays, with its side, rules and lore."""
+    """A game, with the side, species, rules and lore that a run's config chooses in it."""
 
     source: GameSource
     match_config: MatchConfig
+    declaration_text: str
     declaration: Declaration
-    side: Side
-    outline: GameLayout
+    side_name: str
+    observer: Observer
     species: str
     family: str
     files: Mapping[str, str]  # the text of each of `env.kwargs` that names one
@@ -49,32 +51,48 @@ class GameSpec:
 
     @classmethod
     def of(cls, source: EnvSource) -> Self:
-        """Describe an environment's game, or refuse one that a language model cannot play."""
+        """Open an environment's game, read its declaration, and close it again."""
+        cls._check_source(source)
+        env_class, kwargs = game_class(source), source.kwargs
+        match_config = MatchConfig.from_kwargs(kwargs)
+        with closing(kwargs["game"].open(1)) as game:
+            match, declaration_text = Match(game, match_config), game.declare()
+        side = list(match.declaration.sides)[match.side]
+        species, family = env_class.character(kwargs) or (side, side)
+        return cls(
+            source=kwargs["game"],
+            match_config=match_config,
+            declaration_text=declaration_text,
+            declaration=match.declaration,
+            side_name=side,
+            observer=match.observer,
+            species=species,
+            family=family,
+            files=env_class.files_to_keep(kwargs),
+            default_lore=env_class.default_lore(kwargs),
+        )
+
+    @staticmethod
+    def _check_source(source: EnvSource) -> None:
+        """Refuse what a planner or a language model cannot play. A network's game allows more."""
         if not issubclass(source.built_in, GameEnvBase) or source.wrappers:
             raise BadInput(
                 f"A language model plays a game, with no env.wrappers: give env.id="
                 f"tiltyard/Arena-v0 or tiltyard/Game-v0, not {source.name}."
             )
-        game = source.kwargs["game"]
-        match_config = MatchConfig.from_kwargs(source.kwargs)
         for key in ("flat", "scripted", "lesson", "max_episode_steps", "exploits", "noise"):
             if source.kwargs.get(key):
                 raise BadInput(f"A language model plays the full game: drop env.kwargs.{key}.")
-        with closing(game.open(1)) as opened:
-            match = Match(opened, match_config)
-        name, side = list(match.declaration.sides.items())[match.side]
-        species, family = source.built_in.character(source.kwargs) or (name, name)
-        return cls(
-            source=game,
-            match_config=match_config,
-            declaration=match.declaration,
-            side=side,
-            outline=match.observer.outline,
-            species=species,
-            family=family,
-            files=source.built_in.files_to_keep(source.kwargs),
-            default_lore=source.built_in.default_lore(source.kwargs),
-        )
+
+    @property
+    def side(self) -> Side:
+        """The declaration of the monster's side."""
+        return self.declaration.sides[self.side_name]
+
+    @property
+    def outline(self) -> GameLayout:
+        """The layout of that side's observations and actions."""
+        return self.observer.outline
 
     def require_restoring(self) -> None:
         """Refuse a game in which a step cannot be tried in a copy, or a plan be played again."""

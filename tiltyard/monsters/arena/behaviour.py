@@ -1,4 +1,8 @@
-"""The monster's actions. A tactic chooses the target, and an execution says what is done to it."""
+"""What the monster, the players and the minions do in one tick, and the scripts that play them.
+
+In a monster's action, the tactic chooses the target, and the execution says what is done to it.
+The players are all given one order.
+"""
 
 import math
 from enum import IntEnum
@@ -15,6 +19,7 @@ from tiltyard.monsters.arena.state import (
     MONSTER,
     NOBODY,
     NOTHING,
+    UNITS,
     Scene,
 )
 from tiltyard.monsters.game.outline import ActionPath
@@ -73,6 +78,18 @@ _CHARGE = (
     ("MeleeCombo", "Swing"),
     ("SpecialAbility", "Special"),
 )
+
+# These are in the order in which game.yaml lists them.
+Order = IntEnum(
+    "Order",
+    "OwnWay Hold Approach Withdraw Circle Attack Power Guard TakeCover TakeAltar "
+    "North East South West",
+    start=0,
+)
+_HESITATION = 0.35  # the share of ticks that a player of no skill wastes
+_ALERTNESS = 0.25  # the chance in each tick that a fully skilled player reacts to a wind-up
+_TOO_CLOSE, _FAR_OFF = 4.5, 8.0
+_ELBOW_ROOM = 1.5
 
 
 def tabulate_actions(paths: tuple[ActionPath, ...]) -> Array:
@@ -135,7 +152,7 @@ def _is_watched(scene: Scene, within: float) -> bool:
 
 @inlined
 def is_legal(scene: Scene, choice: Any) -> bool:
-    """Say whether an action is legal. A stunned monster still chooses, but `act` does nothing."""
+    """Say whether an action is legal. A stunned monster still chooses, to no effect."""
     monster, target = scene.units[MONSTER], scene.fight.targets[choice.aim]
     them = scene.units[max(target, 0)]
     if choice.needs != NOTHING:
@@ -166,7 +183,7 @@ def scripted_action(scene: Scene, table: Array) -> int:
 
 
 @inner
-def act(scene: Scene, choice: Any) -> None:
+def monster_act(scene: Scene, choice: Any) -> None:
     """Carry out the monster's action for one tick."""
     fight, monster = scene.fight, scene.units[MONSTER]
     if monster.stunned or not is_legal(scene, choice):
@@ -192,7 +209,7 @@ def act(scene: Scene, choice: Any) -> None:
         )
         monster.hidden = 0
     else:
-        _move(fight, monster, player, choice.do, metres)
+        _move_monster(fight, monster, player, choice.do, metres)
     if monster.hidden and (not choice.is_stealthy or _is_watched(scene, _NOTICED)):
         monster.hidden = 0
 
@@ -206,7 +223,7 @@ def _approach_distance(scene: Scene, choice: Any, them: Any) -> float:
 
 
 @inner
-def _move(fight: Any, monster: Any, them: Any, do: int, metres: float) -> None:
+def _move_monster(fight: Any, monster: Any, them: Any, do: int, metres: float) -> None:
     if do == Execution.Creep:
         mechanics.go_to(fight, monster, them.x, them.y, 0.6 * metres, _CLOSE_RANGE)
     elif do == Execution.MoveAway:
@@ -227,3 +244,127 @@ def _patrol(fight: Any, monster: Any, choice: Any, metres: float) -> None:
     mechanics.go_to(fight, monster, x, y, metres, 0.0)
     if not choice.guards_altar and mechanics.length(x - monster.x, y - monster.y) < 1:
         fight.waypoints += 1
+
+
+@inlined
+def _nearest_foe(scene: Scene, place: int) -> int:
+    """Return the nearest foe's place. A skilled player looks past minions to the monster."""
+    unit, target, least = scene.units[place], NOBODY, math.inf
+    for other in range(UNITS):
+        if mechanics.is_foe(scene, place, other) and not scene.units[other].hidden:
+            far = mechanics.distance(unit, scene.units[other]) - 2 * unit.skill * (other == MONSTER)
+            if far < least:
+                target, least = other, far
+    return target
+
+
+@inner
+def _attack_slot(unit: Any) -> int:
+    return state.RANGED if unit.kind == state.KITER else state.MELEE
+
+
+@inlined
+def _power_slot(scene: Scene, place: int, target: int) -> int:
+    """Return the slot of a special ability that the player can use now, or `NOTHING`."""
+    for slot in (state.STUN, state.SPECIAL, state.AREA, state.BUFF):
+        is_wasted = slot == state.BUFF and scene.units[place].since_hit > 30
+        if not is_wasted and mechanics.can_use(scene, place, slot, target, 0.0):
+            return slot
+    return NOTHING
+
+
+@inner
+def _scripted_order(scene: Scene, place: int, target: int) -> int:
+    unit, monster = scene.units[place], scene.units[MONSTER]
+    if target == NOBODY:
+        return Order.TakeAltar.value
+    far = mechanics.distance(unit, scene.units[target])
+    is_threatened = monster.winding_up and monster.target == place and monster.slot <= state.AREA
+    if is_threatened and mechanics.can_evade(unit) and _notices(scene, unit):
+        return Order.Guard.value
+    if _power_slot(scene, place, target) != NOTHING:
+        return Order.Power.value
+    if mechanics.can_use(scene, place, _attack_slot(unit), target, 0.0):
+        return Order.Attack.value
+    if unit.kind == state.DEFENDER and scene.fight.has_altar and far > _FAR_OFF:
+        return Order.TakeAltar.value
+    if unit.kind == state.KITER and far < _TOO_CLOSE:
+        return Order.Withdraw.value
+    if unit.kind == state.KITER and far < _FAR_OFF:
+        return Order.Circle.value
+    return Order.Approach.value
+
+
+@inner
+def _notices(scene: Scene, unit: Any) -> bool:
+    alertness = _ALERTNESS * (2 if unit.kind == state.DEFENDER else 1)
+    return bool(mechanics.random_uniform(scene.fight) < alertness * unit.skill)
+
+
+@inner
+def player_act(scene: Scene, place: int, order: int) -> None:
+    """Carry out a player's order for one tick. A player who cannot carry it out does nothing."""
+    fight, unit = scene.fight, scene.units[place]
+    if unit.stunned or mechanics.random_uniform(fight) < _HESITATION * (1 - unit.skill):
+        return
+    target = _nearest_foe(scene, place)
+    if order == Order.OwnWay:
+        order = _scripted_order(scene, place, target)
+    them = scene.units[place if target == NOBODY else target]
+    if not unit.winding_up:
+        mechanics.turn(unit, them.x, them.y, False)
+    if order == Order.Attack or order == Order.Power:
+        slot = _attack_slot(unit) if order == Order.Attack else _power_slot(scene, place, target)
+        if slot != NOTHING and mechanics.can_use(scene, place, slot, target, 0.0):
+            mechanics.wind_up(scene, place, slot, target, state.PLAIN, 1.0)
+    elif order == Order.Guard and mechanics.can_evade(unit):
+        if unit.kind == state.KITER:
+            mechanics.dodge(fight, unit, them)
+        else:
+            mechanics.guard(unit)
+    else:
+        _move_player(scene, place, them, order)
+
+
+@inner
+def _move_player(scene: Scene, place: int, them: Any, order: int) -> None:
+    fight, unit = scene.fight, scene.units[place]
+    metres = mechanics.stride(scene, unit)
+    if order == Order.Approach:
+        mechanics.go_to(fight, unit, them.x, them.y, metres, 1.4)
+    elif order == Order.Withdraw:
+        mechanics.back_away(fight, unit, them, metres)
+    elif order == Order.Circle:
+        mechanics.circle(fight, unit, them, metres, 1.0 if place % 2 else -1.0)
+    elif order == Order.TakeCover:
+        mechanics.seek_cover(fight, unit, them, metres)
+    elif order == Order.TakeAltar:
+        mechanics.go_to(fight, unit, 0.0, 0.0, metres, 1.0)
+    elif order >= Order.North:
+        angle = (order - Order.North.value) * math.pi / 2
+        mechanics.move_by(fight, unit, math.sin(angle), math.cos(angle), metres)
+
+
+@inner
+def minion_act(scene: Scene, place: int) -> None:
+    """Make a minion chase and bite the nearest player for one tick."""
+    unit, target = scene.units[place], _nearest_foe(scene, place)
+    if unit.stunned or target == NOBODY:
+        return
+    them = scene.units[target]
+    mechanics.turn(unit, them.x, them.y, True)
+    if mechanics.can_use(scene, place, state.MELEE, target, 0.0):
+        mechanics.wind_up(scene, place, state.MELEE, target, state.PLAIN, 1.0)
+    else:
+        mechanics.go_to(scene.fight, unit, them.x, them.y, mechanics.stride(scene, unit), 1.2)
+
+
+@inlined
+def spread_out(scene: Scene, place: int) -> None:
+    """Push a unit away from any ally that stands too close."""
+    unit = scene.units[place]
+    for other in range(place):
+        them = scene.units[other]
+        is_friend = them.health > 0 and not mechanics.is_foe(scene, place, other)
+        if is_friend and mechanics.distance(unit, them) < _ELBOW_ROOM:
+            mechanics.move_by(scene.fight, unit, unit.x - them.x + 1e-3, unit.y - them.y, 0.15)
