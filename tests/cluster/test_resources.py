@@ -6,7 +6,7 @@ from tests.running import make_plan, train_text
 from tests.toy_gpus import pretend_gpu
 from tests.toy_text import TINY
 from tiltyard import BadInput
-from tiltyard.cluster import resources
+from tiltyard.cluster import ray_backend
 from tiltyard.cluster.private_ray import connected
 from tiltyard.policies.gpu import GPU
 
@@ -25,8 +25,8 @@ def check(monkeypatch, tmp_path):
 
     def on(*nodes, labels=None):
         listed = [{"Alive": True, "Resources": one, "Labels": labels or {}} for one in nodes]
-        monkeypatch.setattr(resources.ray, "nodes", lambda: listed)
-        return resources.check_resources(make_plan(RIGS).roles())
+        monkeypatch.setattr(ray_backend.ray, "nodes", lambda: listed)
+        return ray_backend.check_resources(make_plan(RIGS).roles())
 
     return on
 
@@ -87,10 +87,10 @@ def test_a_gpu_is_measured_in_a_process_that_ray_has_given_it_to(monkeypatch, ru
     def measure():
         return GPU(10**8 * (1 + int(os.environ["CUDA_VISIBLE_DEVICES"])), 10**10)
 
-    monkeypatch.setattr(resources, "_measure", measure)
+    monkeypatch.setattr(ray_backend, "_measure", measure)
     with connected():
-        occupant = resources.ray.remote(num_gpus=1)(type("Occupant", (), {})).remote()
-        resources.ray.get(occupant.__ray_ready__.remote())
+        occupant = ray_backend.ray.remote(num_gpus=1)(type("Occupant", (), {})).remote()
+        ray_backend.ray.get(occupant.__ray_ready__.remote())
         pretend_gpu(monkeypatch, count=2)  # as the driver sees GPU 0
         with pytest.raises(BadInput, match=r"GPU memory .* 0\.2 GB is free"):
             train_text(run, "rlvr", {"learner.device": "auto"}, local=False)

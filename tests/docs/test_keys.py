@@ -16,7 +16,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
 from tiltyard.core.schedules import Schedule
 from tiltyard.core.text_files import parse_yaml
-from tiltyard.integrations.aws.config import JobConfig
+from tiltyard.integrations.aws.plan import JobConfig
 from tiltyard.monsters.game.env import GameEnvBase
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.generate import GenerateRun

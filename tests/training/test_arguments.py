@@ -12,7 +12,7 @@ from tests.running import make_plan
 from tiltyard import BadInput
 from tiltyard.core.config import parse_bool_arguments
 from tiltyard.core.text_files import to_yaml
-from tiltyard.integrations.tune.search_space import parse_arguments
+from tiltyard.integrations.tune.sweep import parse_arguments
 from tiltyard.training.keys import merge, nest, read_overrides
 from tiltyard.training.recipe import read_recipe
 

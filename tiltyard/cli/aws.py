@@ -20,7 +20,7 @@ from tiltyard.cli.conventions import (
 from tiltyard.core.errors import BadInput, count_noun, unknown_name
 
 if TYPE_CHECKING:
-    from tiltyard.integrations.aws.plan_files import PlanFiles
+    from tiltyard.integrations.aws.plan import PlanFiles
 
 FOLLOW_SECONDS = 15
 
@@ -137,7 +137,7 @@ def job(
 
 
 def _opened(folder: str) -> "PlanFiles":
-    from tiltyard.integrations.aws.plan_files import PlanFiles
+    from tiltyard.integrations.aws.plan import PlanFiles
 
     return PlanFiles.open(folder)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 # Both belong to integrations, which lie above this folder. Users look for them here, with Ray.
 _MODULES = {
-    "trainable": "tiltyard.integrations.tune.trainable",
+    "trainable": "tiltyard.integrations.tune.tuner",
     "application": "tiltyard.integrations.serve.application",
 }
 

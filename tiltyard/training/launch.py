@@ -62,7 +62,7 @@ class Site:
 
     def _measure_gpu(self, share: float) -> GPU:
         with self.backend(StopSignals()):
-            from tiltyard.cluster.resources import measure_gpu
+            from tiltyard.cluster.ray_backend import measure_gpu
 
             return measure_gpu(share)
 

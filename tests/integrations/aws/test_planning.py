@@ -19,8 +19,10 @@ from tests.running import ROOT, SMALL, as_arguments, cli_here, status, train
 from tests.toy_games import build_mine
 from tests.toy_text import TINY
 from tiltyard.core.errors import BadInput
-from tiltyard.integrations.aws import hyperparameters, project
+from tiltyard.integrations.aws import planning
 from tiltyard.integrations.aws.instances import PRICES, read_prices
+from tiltyard.integrations.aws.planning import Project
+from tiltyard.integrations.aws.training_job import read_hyperparameters, write_hyperparameters
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import read_overrides
 from tiltyard.training.recipe import shipped_recipes
@@ -167,7 +169,7 @@ def test_links_are_followed_once_and_only_real_plans_stay_out(tmp_path):
         (folder / "plan.json").touch()
     Path("assets/maps").symlink_to(tmp_path / "maps")
     Path("assets/round").symlink_to(".")
-    (packed := project.Project()).include({"aws.include": str(Path("assets").absolute())})
+    (packed := Project()).include({"aws.include": str(Path("assets").absolute())})
     assert sorted(packed.files) == ["assets/maps/plan.json", "assets/plan.json"]
 
 
@@ -198,10 +200,10 @@ def test_planning_again_keeps_an_edited_definition(plan, command):
 
 def test_what_a_project_refuses(monkeypatch):
     with pytest.raises(BadInput, match="has a password"):
-        project.Project().include({"lore.store": "postgresql://me:secret@db/lore"})
-    monkeypatch.setattr(project, "MAX_FILES", 3)
+        Project().include({"lore.store": "postgresql://me:secret@db/lore"})
+    monkeypatch.setattr(planning, "MAX_FILES", 3)
     with pytest.raises(BadInput, match="over 3 files"):
-        project.Project().include({"aws.include": [str(ROOT / "examples")]})
+        Project().include({"aws.include": [str(ROOT / "examples")]})
 
 
 def test_the_policies_name_their_resources(plan):
@@ -285,18 +287,18 @@ VALUES = st.recursive(
 
 @given(st.sampled_from(["policy.lr", "task.system", "env.kwargs.Name"]), VALUES)
 def test_any_value_survives_as_a_hyperparameter(key, value):
-    assert hyperparameters.read(hyperparameters.write({key: value})) == {key: value}
+    assert read_hyperparameters(write_hyperparameters({key: value})) == {key: value}
 
 
 @pytest.mark.parametrize("text", ["!!str a/b.txt", "[{c: !!str ./a}, 'NO', 1e-05]"])
 def test_a_text_in_the_form_of_a_path_is_text_in_the_job_too(text):
     keys = read_overrides(f"env.kwargs.name={text}")
-    assert hyperparameters.read(hyperparameters.write(keys)) == keys
+    assert read_hyperparameters(write_hyperparameters(keys)) == keys
 
 
 @pytest.mark.parametrize("text", ["[64, 64]", "[64,64]", '"[64, 64]"'])
 def test_a_hyperparameter_may_be_quoted(text):
-    assert hyperparameters.read({"policy.hidden": text}) == {"policy.hidden": [64, 64]}
+    assert read_hyperparameters({"policy.hidden": text}) == {"policy.hidden": [64, 64]}
 
 
 @pytest.mark.parametrize(
@@ -304,7 +306,7 @@ def test_a_hyperparameter_may_be_quoted(text):
 )
 def test_what_no_hyperparameter_can_hold(keys):
     with pytest.raises(BadInput, match="in a recipe file"):
-        hyperparameters.write(keys)
+        write_hyperparameters(keys)
 
 
 def test_training_here_ignores_where_it_would_run(run):

@@ -31,7 +31,7 @@ from tests.toy_text import TINY
 from tests.watching import strays, watched_variables
 from tiltyard import BadInput
 from tiltyard.core.errors import RunFailed
-from tiltyard.integrations.aws import hosts
+from tiltyard.integrations.aws import training_job
 from tiltyard.integrations.aws.container import TrainingContainer
 
 QUICK = SMALL | {"recipe": "ppo", "local": True, "stop.updates": 4}
@@ -120,11 +120,11 @@ def test_a_head_whose_name_resolves_late_is_waited_for(monkeypatch):
         return answer
 
     monkeypatch.setattr(socket, "gethostbyname", resolve)
-    monkeypatch.setattr(hosts, "_POLL_SECONDS", 0)
-    assert hosts._address_of("algo-1") == "10.0.0.1"
-    monkeypatch.setattr(hosts, "JOIN_SECONDS", 0)
+    monkeypatch.setattr(training_job, "_POLL_SECONDS", 0)
+    assert training_job._address_of("algo-1") == "10.0.0.1"
+    monkeypatch.setattr(training_job, "JOIN_SECONDS", 0)
     with pytest.raises(RunFailed, match="The name algo-1 was not found"):
-        hosts._address_of("algo-1")
+        training_job._address_of("algo-1")
 
 
 @pytest.mark.parametrize(

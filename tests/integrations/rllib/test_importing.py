@@ -150,7 +150,7 @@ def test_a_run_starts_from_it_and_never_needs_it_again(saved, case, run, tmp_pat
     assert rows(run)[0]["train/kl"] == pytest.approx(0, abs=1e-8)  # it learns on what it sampled
 
     shutil.rmtree("copy")
-    monkeypatch.setattr("tiltyard.integrations.rllib.checkpoint.pickle", None)
+    monkeypatch.setattr("tiltyard.integrations.rllib.importing.pickle", None)
     agent = tiltyard.load(run)
     assert_acts_alike(agent, theirs.observations, theirs.actions)
     values, _ = values_and_entropies(agent, theirs.observations)

@@ -5,9 +5,9 @@ import pytest
 import tiltyard
 from tests.toy_trials import QUICK
 from tiltyard.integrations.tune.results import SweepProgress
+from tiltyard.integrations.tune.runner import validate_sweep
 from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
 from tiltyard.integrations.tune.trial import TrialTemplate
-from tiltyard.integrations.tune.validation import validate_sweep
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
 from tiltyard.training.keys import read_overrides

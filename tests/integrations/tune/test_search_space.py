@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tiltyard.core.errors import BadInput
-from tiltyard.integrations.tune.search_space import Dimension, parse_arguments, sample_trials
+from tiltyard.integrations.tune.sweep import Dimension, parse_arguments, sample_trials
 
 ENDS = st.lists(st.floats(1e-12, 1e12), min_size=2, max_size=2, unique=True).map(sorted)
 

@@ -8,7 +8,7 @@ import tiltyard
 from tests.running import column, status, untimed
 from tests.toy_text import TINY
 from tests.toy_trials import QUICK
-from tiltyard.integrations.tune.checkpoints import current_values
+from tiltyard.integrations.tune.results import current_values
 from tiltyard.integrations.tune.trial import TrialTemplate
 from tiltyard.training.keys import read_overrides
 from tiltyard.training.recipe import read_recipe_source

@@ -15,8 +15,8 @@ from tiltyard.cli.main import app
 from tiltyard.core.errors import BadInput
 from tiltyard.integrations.tune import runner
 from tiltyard.integrations.tune.results import rank_trials, read_result
+from tiltyard.integrations.tune.runner import validate_sweep
 from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
-from tiltyard.integrations.tune.validation import validate_sweep
 from tiltyard.training.recipe import read_recipe_source
 
 RECIPE = ("ppo", *as_arguments(QUICK))

@@ -11,8 +11,8 @@ from tests.toy_text import ARCHITECTURES, TINY
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import TokenSequence
 from tiltyard.policies.lm import forward
+from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.lora import FastLinear
-from tiltyard.policies.lm.sampler import TokenSampler
 
 PROMPTS = [np.arange(10, 19), np.arange(10, 19), np.array([40]), np.arange(30, 34)] * 2
 pytestmark = pytest.mark.filterwarnings("ignore:.*cannot share a group")

@@ -13,10 +13,15 @@ from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ProfileNotFound
 
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.integrations.aws import plan_files
-from tiltyard.integrations.aws.config import parse_image
-from tiltyard.integrations.aws.iam import trust_policy
-from tiltyard.integrations.aws.plan_files import PlanFiles
+from tiltyard.integrations.aws.plan import (
+    ARCHIVE,
+    DEFINITION,
+    JOB_POLICY,
+    STATES_POLICY,
+    PlanFiles,
+    parse_image,
+)
+from tiltyard.integrations.aws.state_machine import trust_policy
 
 SETTLING_SECONDS = 10  # until a new role or definition is known everywhere
 _ENDS = {"TaskSucceeded": "finished", "TaskFailed": "failed", "TaskTimedOut": "failed"}
@@ -45,7 +50,7 @@ class Account:
 
     def start(self, *, resume: bool, force: bool) -> dict[str, Any]:
         """Create what is missing and start an execution. Every refusal comes before any change."""
-        definition = self._plan.document(plan_files.DEFINITION)
+        definition = self._plan.document(DEFINITION)
         roles = self._roles()
         self._check_image()
         name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
@@ -111,8 +116,8 @@ class Account:
     def _roles(self) -> list[tuple[str, str, str]]:
         """Return the name, service and policy of each role that the user has not given."""
         roles = (
-            (self._names.job_role, "sagemaker", plan_files.JOB_POLICY),
-            (self._names.states_role, "states", plan_files.STATES_POLICY),
+            (self._names.job_role, "sagemaker", JOB_POLICY),
+            (self._names.states_role, "states", STATES_POLICY),
         )
         return [
             (arn.rpartition("/")[2], service, self._plan.document(file))
@@ -156,7 +161,7 @@ class Account:
         # The key has the archive's digest, so an object that is there is the same.
         s3, bucket, key = self._client("s3"), self._names.bucket, self._plan.summary["project"]
         if key and not s3.list_objects_v2(Bucket=bucket, Prefix=key)["KeyCount"]:
-            s3.upload_file(str(self._plan.path / plan_files.ARCHIVE), bucket, key)
+            s3.upload_file(str(self._plan.path / ARCHIVE), bucket, key)
             self._log(f"Uploaded {self._names.s3_uri(key)}")
 
     def _create_role(self, name: str, service: str, policy: str) -> bool:

@@ -8,8 +8,8 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Metrics
-from tiltyard.integrations.aws.config import VERDICT, AwsConfig
 from tiltyard.integrations.aws.container import PROJECT, ProcessingContainer, unpack
+from tiltyard.integrations.aws.plan import VERDICT, AwsConfig
 from tiltyard.runs.approval_gate import approve
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder

@@ -14,8 +14,8 @@ from tiltyard.core.config import Section, describe_problem
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import import_folder
 from tiltyard.core.tables import Row, read_table
-from tiltyard.integrations.aws.config import AwsConfig, JobConfig
 from tiltyard.integrations.aws.evaluation_job import ONLY_STAGE
+from tiltyard.integrations.aws.plan import AwsConfig, JobConfig
 from tiltyard.integrations.aws.state_machine import EVALUATE
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.keys import Keys, nest

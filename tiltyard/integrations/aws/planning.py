@@ -1,8 +1,13 @@
-"""`tiltyard aws plan`: a recipe as a state machine, with its permissions and its cost."""
+"""`tiltyard aws plan`: a recipe as a state machine, with its permissions, files and cost."""
 
+import hashlib
+import io
 import json
 import math
+import os
 import shutil
+import sys
+import tarfile
 import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -11,8 +16,8 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.plugins import load_plugin, manifests
-from tiltyard.integrations.aws import hyperparameters, iam, plan_files
-from tiltyard.integrations.aws.config import AwsConfig, ResourceNames
+from tiltyard.core.text_files import to_yaml
+from tiltyard.integrations.aws.container import PROJECT, ROOT
 from tiltyard.integrations.aws.instances import (
     PRICES,
     ReferenceRun,
@@ -24,16 +29,40 @@ from tiltyard.integrations.aws.instances import (
     size_training_job,
     sizing_warnings,
 )
-from tiltyard.integrations.aws.project import Project
-from tiltyard.integrations.aws.state_machine import Job, StateMachine
+from tiltyard.integrations.aws.plan import (
+    ARCHIVE,
+    DEFINITION,
+    FORMAT,
+    JOB_POLICY,
+    PLAN,
+    PRICE_TABLE,
+    STATES_POLICY,
+    AwsConfig,
+    PlanFiles,
+    ResourceNames,
+    digest_of,
+)
+from tiltyard.integrations.aws.state_machine import (
+    Job,
+    StateMachine,
+    job_policy,
+    state_machine_policy,
+)
+from tiltyard.integrations.aws.training_job import write_hyperparameters
 from tiltyard.loop.local import Globals
 from tiltyard.runs import approvals
 from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.files import to_json
-from tiltyard.runs.store import list_entries
+from tiltyard.runs.paths import OUTSIDE, without_passwords
+from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.store import list_entries, parse_address
 from tiltyard.runs.targets import Target
-from tiltyard.training.keys import Keys, Overrides, nest, read_overrides
+from tiltyard.training.keys import TEXTS, Keys, Overrides, nest, read_overrides
 from tiltyard.training.recipe import Recipe, read_recipe_source
+
+MAX_FILES, MAX_BYTES = 20_000, 20 * 10**9
+_RECIPE = ".tiltyard/recipe.yaml"
+_IMAGE_FOLDERS = ("/bin/", "/dev/", "/proc/", "/sys/", "/usr/", f"{sys.prefix}/")
 
 
 def make_plan(
@@ -52,7 +81,7 @@ def make_plan(
     folder = _check_folder(out)
     if not 0 <= budget < math.inf:
         raise BadInput("--budget is a month's, in dollars: 0 or more.")
-    own_table = folder / plan_files.PRICE_TABLE
+    own_table = folder / PRICE_TABLE
     table = read_prices(Path(prices or (own_table if own_table.exists() else PRICES)).expanduser())
     (stem, recipe), keys = read_recipe_source(source), read_overrides(overrides)
     # What its jobs train will then open on this machine.
@@ -71,12 +100,12 @@ def make_plan(
     jobs = list(_jobs(recipe, keys, stages, sized_jobs, project))
     targets = {stage.name: found for stage in stages if (found := _targets(stage))}
     with tempfile.TemporaryDirectory() as scratch:
-        archive, key = Path(scratch, plan_files.ARCHIVE), None
+        archive, key = Path(scratch, ARCHIVE), None
         if project.files:
             key = f"{names.folder}/data/{project.pack(archive)}/{archive.name}"
         machine = StateMachine(names, key, jobs, _evaluation_job(evaluation, aws), targets)
         summary = {
-            "format": plan_files.FORMAT,
+            "format": FORMAT,
             "names": asdict(names),
             "given_roles": [role for role in (aws.job_role, aws.states_role) if role],
             "project": key,
@@ -86,12 +115,12 @@ def make_plan(
             "warnings": list(_warnings(recipe.keys | keys, stages, sized_jobs, reference)),
         }
         documents = {
-            plan_files.DEFINITION: machine.definition(),
-            plan_files.STATES_POLICY: iam.state_machine_policy(names),
-            plan_files.JOB_POLICY: iam.job_policy(names, project.addresses),
+            DEFINITION: machine.definition(),
+            STATES_POLICY: state_machine_policy(names),
+            JOB_POLICY: job_policy(names, project.addresses),
         }
-        summary["digests"] = {name: plan_files.digest_of(doc) for name, doc in documents.items()}
-        documents[plan_files.PLAN] = summary
+        summary["digests"] = {name: digest_of(doc) for name, doc in documents.items()}
+        documents[PLAN] = summary
         _write(folder, documents, archive, has_own_prices=prices is not None)
     return summary
 
@@ -100,15 +129,109 @@ def _check_folder(out: str) -> Path:
     if "://" in out:
         raise BadInput(f"A plan goes into a folder, not {out}. `aws run` uploads what jobs need.")
     folder = Path(out).expanduser()
-    inside = list_entries(folder) - {plan_files.PRICE_TABLE}
-    if inside and plan_files.PLAN not in inside:
+    inside = list_entries(folder) - {PRICE_TABLE}
+    if inside and PLAN not in inside:
         raise BadInput(f"{out} holds something else. Give a new folder, or an earlier plan's.")
-    if inside and (edited := plan_files.PlanFiles.open(out).edited_documents()):
+    if inside and (edited := PlanFiles.open(out).edited_documents()):
         raise BadInput(
             f"Planning again would lose your edits to {folder / edited[0]}. Move it away, plan, "
             "and make them again."
         )
     return folder
+
+
+class Project:
+    """The files for a job. They mirror the current folder, with the rest below `OUTSIDE`."""
+
+    def __init__(self) -> None:
+        self.addresses: set[str] = set()  # The jobs read each BUCKET/KEY for themselves.
+        self.files: dict[str, Path | bytes] = {}
+        self.size = 0
+        self._base = Path.cwd().resolve()
+
+    def include(self, keys: Keys) -> Keys:
+        """Add the files that `keys` name, and return the keys with the paths that a job has."""
+        return {key: self._include_value(key, value) for key, value in keys.items()}
+
+    def add_recipe(self, keys: Keys) -> str:
+        """Add a recipe file with these keys, and return its path in the job."""
+        self.files[_RECIPE] = to_yaml(keys).encode()
+        return _RECIPE
+
+    def _include_value(self, key: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._include_value(key, item) for item in value]
+        if isinstance(value, dict):
+            return {name: self._include_value(key, item) for name, item in value.items()}
+        if not isinstance(value, str) or key.endswith(TEXTS):
+            return value
+        if without_passwords(value) != value:
+            raise BadInput(f"{key} has a password, which the plan would keep. Give files instead.")
+        if value.startswith(f"{RLLIB}/"):
+            return RLLIB + self._include_value(key, value.removeprefix(RLLIB))
+        if value.lower().startswith("s3://"):
+            self.addresses.add(parse_address(value)[0])
+        return (
+            self._include_path(key, value) if value.startswith("/") and value.strip("/") else value
+        )
+
+    def _include_path(self, key: str, text: str) -> str:
+        path = Path(os.path.normpath(text))
+        is_outside = not path.is_relative_to(self._base)
+        if is_outside and (text.startswith(_IMAGE_FOLDERS) or not os.path.exists(path)):  # noqa: PTH110
+            return text
+        for file in _files_in(path, ".py" if key.endswith("python_path") else ""):
+            if (name := self._name_of(file)) not in self.files:
+                self.files[name] = file
+                self.size += file.stat().st_size
+            if len(self.files) > MAX_FILES or self.size > MAX_BYTES:
+                raise BadInput(
+                    f"With {key}={text} a job would get over {MAX_FILES:,} files or "
+                    f"{MAX_BYTES // 10**9} GB. Name a smaller folder, or build it into the image."
+                )
+        return os.path.normpath(f"{ROOT}/{PROJECT}/{self._name_of(path)}")
+
+    def _name_of(self, path: Path) -> str:
+        if path.is_relative_to(self._base):
+            return path.relative_to(self._base).as_posix()
+        return f"{OUTSIDE}{path}"
+
+    def pack(self, path: Path) -> str:
+        """Write the archive, and return a digest that only the files' names and contents change.
+
+        It is an archive because S3 would forget which files are executable.
+        """
+        with tarfile.open(path, "w") as archive:
+            for name, source in sorted(self.files.items()):
+                entry = tarfile.TarInfo(name)
+                is_file = isinstance(source, Path)
+                entry.mode = 0o755 if is_file and os.access(source, os.X_OK) else 0o644
+                with source.open("rb") if isinstance(source, Path) else io.BytesIO(source) as file:
+                    entry.size = file.seek(0, os.SEEK_END)
+                    file.seek(0)
+                    archive.addfile(entry, file)
+        with path.open("rb") as packed:
+            return hashlib.file_digest(packed, "sha256").hexdigest()[:16]
+
+
+def _files_in(path: Path, suffix: str) -> Iterator[Path]:
+    """Yield the files below `path`, but no hidden ones (which may be keys), venvs or plans."""
+    if path.is_file():
+        yield path
+    seen = set()  # Links may lead round in a circle.
+    for folder, subfolders, names in os.walk(path, followlinks=True):
+        is_foreign = (
+            "pyvenv.cfg" in names or "conda-meta" in subfolders or {PLAN, DEFINITION} <= {*names}
+        )
+        if is_foreign or os.path.realpath(folder) in seen:
+            subfolders.clear()
+            continue
+        seen.add(os.path.realpath(folder))
+        subfolders[:] = sorted(
+            name for name in subfolders if not name.startswith((".", "__pycache__"))
+        )
+        wanted = (name for name in names if name.endswith(suffix) and not name.startswith("."))
+        yield from filter(Path.is_file, map(Path(folder).joinpath, wanted))
 
 
 def _new_project(aws: AwsConfig) -> Project:
@@ -141,7 +264,7 @@ def _jobs(
     for job in sized_jobs:
         arguments = {"recipe": source, "stage": is_staged and job.name, "local": job.config.local}
         given = {key: value for key, value in arguments.items() if value} | overrides
-        yield Job(job.name, job.instance.instance, job.config, hyperparameters.write(given))
+        yield Job(job.name, job.instance.instance, job.config, write_hyperparameters(given))
 
 
 def _without_aws_keys(keys: Keys) -> Keys:
@@ -199,7 +322,7 @@ def _write(folder: Path, documents: dict[str, Any], archive: Path, *, has_own_pr
     (folder / archive.name).unlink(missing_ok=True)
     if archive.exists():
         shutil.move(archive, folder)
-    if not (has_own_prices or (folder / plan_files.PRICE_TABLE).exists()):
-        shutil.copyfile(PRICES, folder / plan_files.PRICE_TABLE)
+    if not (has_own_prices or (folder / PRICE_TABLE).exists()):
+        shutil.copyfile(PRICES, folder / PRICE_TABLE)
     for name, document in documents.items():
         (folder / name).write_text(to_json(document, indent=2), "utf-8")

@@ -1,16 +1,17 @@
-"""The Step Functions state machine: a training job for each stage, an evaluation, and a gate.
+"""The Step Functions state machine, and the IAM policies of its role and of its jobs' role.
 
-A model that passes the gate is registered as a model package.
+It runs a training job for each stage, an evaluation, and a gate. A model that passes the gate is
+registered as a model package.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.integrations.aws.config import VERDICT, JobConfig, ResourceNames
 from tiltyard.integrations.aws.container import BAD_INPUT, PROJECT, ROOT
+from tiltyard.integrations.aws.plan import VERDICT, JobConfig, ResourceNames, parse_image
 from tiltyard.runs.targets import Target
 
 # A stage's own name is in lower case, so none is one of these.
@@ -19,7 +20,7 @@ _MODEL = "$.model.address"  # of the last job
 _BRIEF_RETRY = {"ErrorEquals": ["States.TaskFailed"], "IntervalSeconds": 5, "MaxAttempts": 5}
 _MAX_ARGUMENT_LENGTH = 256  # of a container
 _MAX_PROCESSING_SECONDS = 120 * 3600
-_State = dict[str, Any]
+_Json = dict[str, Any]
 _WAIT_SECONDS = 30
 _MAX_REQUEST_RETRIES = 10
 _TRANSIENT_ERRORS = (
@@ -34,6 +35,7 @@ _QUOTA_RETRY = {
     "IntervalSeconds": 60,
     "MaxAttempts": 6,
 }
+_JOB_KINDS = {"Training": "training-job", "Processing": "processing-job"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class StateMachine:
         states |= _with_failure_path(REGISTER, self._register_task() | {"End": True})
         return {"Comment": self.names.title, "StartAt": next(iter(states)), "States": states}
 
-    def _training_task(self, job: Job) -> _State:
+    def _training_task(self, job: Job) -> _Json:
         config, seconds = job.config, round(job.config.hours * 3600)
         channels = {PROJECT: {"S3Uri": self.names.s3_uri(self.project)}} if self.project else {}
         if job is not self.stages[0]:
@@ -103,7 +105,7 @@ class StateMachine:
             "ResultPath": "$.model",
         }
 
-    def _evaluation_task(self) -> _State:
+    def _evaluation_task(self) -> _Json:
         job, inputs = self.evaluation, {"model": {"S3Uri.$": _MODEL}}
         if self.project:
             inputs[PROJECT] = {"S3Uri": self.names.s3_uri(self.project)}
@@ -133,7 +135,7 @@ class StateMachine:
         task = self._task("sagemaker:createProcessingJob.sync", request, _QUOTA_RETRY)
         return task | {"ResultPath": None}
 
-    def _read_task(self) -> _State:
+    def _read_task(self) -> _Json:
         key = f"States.Format('{self.names.folder}/runs/{{}}/{EVALUATE}/{VERDICT}', $.run)"
         request = {"Bucket": self.names.bucket, "Key.$": key}
         return self._task("aws-sdk:s3:getObject", request, _BRIEF_RETRY) | {
@@ -141,7 +143,7 @@ class StateMachine:
             "ResultPath": "$.evaluation",
         }
 
-    def _gate_states(self) -> dict[str, _State]:
+    def _gate_states(self) -> dict[str, _Json]:
         verdict = "$.evaluation.verdict"
         conditions = [{"Variable": f"{verdict}.exploits", "NumericEquals": 0}]
         for stage, targets in self.targets.items():
@@ -155,7 +157,7 @@ class StateMachine:
             "Refused": {"Type": "Fail", "Error": "Refused", "CausePath": f"{verdict}.summary"},
         }
 
-    def _register_task(self) -> _State:
+    def _register_task(self) -> _Json:
         verdict = {"ContentType": "application/json"}
         verdict["S3Uri.$"] = self._run_uri(f"{EVALUATE}/{VERDICT}")
         request = {
@@ -176,7 +178,7 @@ class StateMachine:
             "ResultPath": "$.package",
         }
 
-    def _task(self, call: str, request: Mapping[str, Any], retry: _State) -> _State:
+    def _task(self, call: str, request: Mapping[str, Any], retry: _Json) -> _Json:
         resource = f"arn:{self.names.partition}:states:::{call}"
         return {"Type": "Task", "Resource": resource, "Parameters": request, "Retry": [retry]}
 
@@ -187,7 +189,7 @@ class StateMachine:
         return f"States.Format('{self.names.s3_uri(self.names.folder)}/runs/{{}}/{path}', $.run)"
 
 
-def _start_states(first: str) -> dict[str, _State]:
+def _start_states(first: str) -> dict[str, _Json]:
     """Return the states that continue the run that the input names, or else begin one."""
     choices = [{"Variable": "$.run", "IsPresent": True, "Next": first}]
     return {
@@ -200,18 +202,18 @@ def _start_states(first: str) -> dict[str, _State]:
     }
 
 
-def _with_failure_path(name: str, task: _State) -> dict[str, _State]:
+def _with_failure_path(name: str, task: _Json) -> dict[str, _Json]:
     failed = f"{name} failed"
     catch = [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": failed}]
     return {name: task | {"Catch": catch}, failed: _fail_state(failed)}
 
 
-def _job_states(job: Job, task: _State) -> dict[str, _State]:
+def _job_states(job: Job, task: _Json) -> dict[str, _Json]:
     failed = f"{job.name} failed"
     return _retry_states(job.name, task, job.config.retries, failed) | {failed: _fail_state(failed)}
 
 
-def _fail_state(error: str) -> _State:
+def _fail_state(error: str) -> _Json:
     return {"Type": "Fail", "Error": error, "CausePath": "$.error.Cause"}
 
 
@@ -219,7 +221,7 @@ def _ended_state(job: Job) -> str:
     return f"{job.name} ended"
 
 
-def _stop_check_states(job: Job, next_state: str) -> dict[str, _State]:
+def _stop_check_states(job: Job, next_state: str) -> dict[str, _Json]:
     """Return the states that fail a stopped job, which has a model and may count as a success."""
     stopped = f"{job.name} stopped"
     choices = [{"Variable": "$.model.status", "StringEquals": "Completed", "Next": next_state}]
@@ -266,7 +268,7 @@ def _entry_state(name: str) -> str:
     return f"{name} begins"
 
 
-def _retry_states(name: str, task: _State, retries: int, failed: str) -> dict[str, _State]:
+def _retry_states(name: str, task: _Json, retries: int, failed: str) -> dict[str, _Json]:
     """Return the task with the states that decide whether to retry it, from its entry state on.
 
     A `Retry` sees only an error's name. SageMaker has one name for a throttled request and for an
@@ -301,9 +303,127 @@ def _retry_states(name: str, task: _State, retries: int, failed: str) -> dict[st
     return states
 
 
-def _counter_state(counts: dict[str, Any], next_state: str) -> _State:
+def _counter_state(counts: dict[str, Any], next_state: str) -> _Json:
     return {"Type": "Pass", "Parameters": counts, "ResultPath": "$.retried", "Next": next_state}
 
 
 def _cause_has(text: str) -> dict[str, str]:
     return {"Variable": "$.error.Cause", "StringMatches": f"*{text}*"}
+
+
+def state_machine_policy(names: ResourceNames) -> _Json:
+    """Return the policy that lets the state machine run the plan's jobs and register a model."""
+    runs = _s3_arn(names, f"{names.bucket}/{names.name}/rules-*/runs/*")
+    jobs = [
+        _allow(
+            f"Run{kind}Jobs",
+            [f"sagemaker:{verb}{kind}Job" for verb in ("Create", "Describe", "Stop")]
+            + ["sagemaker:AddTags", "sagemaker:ListTags"],  # Step Functions tags what it starts.
+            [names.arn("sagemaker", f"{resource}/{names.job_prefix}*")],
+        )
+        for kind, resource in _JOB_KINDS.items()
+    ]
+    rules = [f"rule/StepFunctionsGetEventsForSageMaker{kind}JobsRule" for kind in _JOB_KINDS]
+    packages = f"model-package-group/{names.title}", f"model-package/{names.title}/*"
+    return _policy(
+        *jobs,
+        _allow(
+            "HearOfTheirEnd",
+            ["events:DescribeRule", "events:PutRule", "events:PutTargets"],
+            [names.arn("events", rule) for rule in rules],
+        ),
+        _allow(
+            "GiveThemTheirRole",
+            ["iam:PassRole"],
+            [names.job_role],
+            StringEquals={"iam:PassedToService": "sagemaker.amazonaws.com"},
+        ),
+        _allow("ReadResults", ["s3:GetObject"], [f"{runs}/{VERDICT}", f"{runs}/model.tar.gz"]),
+        _allow(
+            "Register",
+            ["sagemaker:CreateModelPackage"],
+            [names.arn("sagemaker", package) for package in packages],
+        ),
+        _allow(
+            "FindTheImage", ["ecr:BatchGetImage", "ecr:DescribeImages"], [_repository_arn(names)]
+        ),
+    )
+
+
+def job_policy(names: ResourceNames, also_read: Iterable[str]) -> _Json:
+    """Return the policy of the jobs. `also_read` has each `BUCKET/KEY` that the recipe names."""
+    own = f"{names.bucket}/{names.name}/"
+    runs = _s3_arn(names, f"{own}rules-*/runs/*")
+    read = [own, *sorted(set(also_read))]
+    groups = [names.arn("logs", f"log-group:/aws/sagemaker/{kind}Jobs") for kind in _JOB_KINDS]
+    pulling = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
+    return _policy(
+        *(_allow_listing(names, number, location) for number, location in enumerate(read, 1)),
+        _allow(
+            "Read",
+            ["s3:GetObject"],
+            [_s3_arn(names, _prefix_pattern(location)) for location in read],
+        ),
+        _allow("Write", ["s3:AbortMultipartUpload", "s3:PutObject"], [runs]),
+        _allow("DropOldCheckpoints", ["s3:DeleteObject"], [f"{runs}/checkpoints/*"]),
+        _allow("PullTheImage", pulling, [_repository_arn(names)]),
+        _allow("LogInToEcr", ["ecr:GetAuthorizationToken"], ["*"]),  # It has no resource.
+        _allow(
+            "OpenLogs",
+            ["logs:CreateLogGroup", "logs:DescribeLogStreams"],
+            [f"{group}:*" for group in groups],
+        ),
+        _allow(
+            "WriteLogs",
+            ["logs:CreateLogStream", "logs:PutLogEvents"],
+            [f"{group}:log-stream:{names.job_prefix}*" for group in groups],
+        ),
+        _allow(
+            "ReportUsage",
+            ["cloudwatch:PutMetricData"],
+            ["*"],  # It has no resource.
+            StringLike={"cloudwatch:namespace": "/aws/sagemaker/*"},
+        ),
+    )
+
+
+def trust_policy(service: str, names: ResourceNames) -> _Json:
+    """Return the policy that lets `service` assume a role, for this account alone."""
+    return _policy(
+        {
+            "Effect": "Allow",
+            "Principal": {"Service": f"{service}.amazonaws.com"},
+            "Action": "sts:AssumeRole",
+            "Condition": {"StringEqualsIfExists": {"aws:SourceAccount": names.account}},
+        }
+    )
+
+
+def _allow_listing(names: ResourceNames, number: int, location: str) -> _Json:
+    bucket, _, keys = _prefix_pattern(location).partition("/")
+    resource = [_s3_arn(names, bucket)]
+    return _allow(f"List{number}", ["s3:ListBucket"], resource, StringLike={"s3:prefix": keys})
+
+
+def _prefix_pattern(location: str) -> str:
+    # IAM would read the user's own `*`, `?` and `$` as wildcards and variables.
+    literal = "".join(f"${{{char}}}" if char in "*?$" else char for char in location)
+    return f"{literal}*" if "/" in location else f"{literal}/*"
+
+
+def _s3_arn(names: ResourceNames, path: str) -> str:
+    return f"arn:{names.partition}:s3:::{path}"
+
+
+def _repository_arn(names: ResourceNames) -> str:
+    account, region, name = parse_image(names.image)
+    return f"arn:{names.partition}:ecr:{region}:{account}:repository/{name}"
+
+
+def _allow(name: str, actions: Sequence[str], resources: Sequence[str], **condition: Any) -> _Json:
+    statement = {"Sid": name, "Effect": "Allow", "Action": actions, "Resource": resources}
+    return statement | ({"Condition": condition} if condition else {})
+
+
+def _policy(*statements: _Json) -> _Json:
+    return {"Version": "2012-10-17", "Statement": list(statements)}

@@ -1,23 +1,36 @@
-"""What the image does as a training job: a whole recipe, or one stage of it."""
+"""What the image does as a training job: a whole recipe, or one stage of it.
+
+The job's keys travel as SageMaker's hyperparameters, each of which is text. Several hosts form one
+Ray cluster, with the first as its head.
+"""
 
 import hashlib
+import ipaddress
 import json
+import os
 import re
 import shutil
+import signal
+import socket
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext, suppress
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
+from tiltyard.cluster import private_ray
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput, Stopped
-from tiltyard.integrations.aws import hosts, hyperparameters
+from tiltyard.core.errors import BadInput, RunFailed, Stopped
+from tiltyard.core.text_files import parse_yaml
 from tiltyard.integrations.aws.container import PROJECT, TrainingContainer, unpack
 from tiltyard.runs.approval_gate import approve, approve_own
 from tiltyard.runs.disk import LOCK
 from tiltyard.runs.folder import RunFolder
-from tiltyard.training.keys import Keys
+from tiltyard.runs.paths import relocate_paths
+from tiltyard.training.keys import Keys, read_overrides
 from tiltyard.training.recipe import read_recipe_source
+from tiltyard.training.recipe_yaml import Text
 from tiltyard.training.train import train
 
 # The key that each channel gives, unless a hyperparameter does.
@@ -29,6 +42,13 @@ CHANNELS = {
     "rules": "rules.file",
     "init": "init",
 }
+_MAX_COUNT, _MAX_KEY_LENGTH, _MAX_VALUE_LENGTH = 100, 256, 2500
+_RESERVED_PREFIXES = ("sagemaker_", "_tuning_")
+_PORT_VARIABLE, _DEFAULT_PORT = "RAY_GCS_SERVER_PORT", 6379
+JOIN_SECONDS = 1800  # Hosts finish their downloads at different times.
+_POLL_SECONDS = 0.5
+
+_T = TypeVar("_T")
 
 
 class JobArguments(Section):
@@ -45,20 +65,20 @@ def run_training_job(container: TrainingContainer) -> None:
         host, all_hosts = container.hosts
         container.check_gpus()
         container.enter_project(container.channels.get(PROJECT))
-        keys = hyperparameters.read(container.hyperparameters)
+        keys = read_hyperparameters(container.hyperparameters)
         arguments = JobArguments.read(
             {key: keys.pop(key) for key in JobArguments.key_names() if key in keys}, ""
         )
         if host != all_hosts[0]:
             _from_channels(container, skipped={"init"})  # Its roles may need the model's folder.
-            return hosts.run_worker(all_hosts)
+            return _run_worker(all_hosts)
         if arguments.local and len(all_hosts) > 1:
             raise BadInput(f"local=true would leave all hosts idle but {host}.")
         run = container.checkpoints / "run"
         keys = _prepare(container, arguments, keys, run)
         _approve_inputs(read_recipe_source(arguments.recipe)[1].keys | keys, run)
         try:
-            with hosts.cluster_head(all_hosts) if len(all_hosts) > 1 else nullcontext():
+            with _cluster_head(all_hosts) if len(all_hosts) > 1 else nullcontext():
                 _train(arguments, keys, run)
         except Stopped:
             _save_model(run, container.model)  # SageMaker keeps a stopped job's model too.
@@ -169,3 +189,132 @@ def _digest(stages: Sequence[RunFolder]) -> str:
         for path in (stage.checkpoints.paths("best") or stage.checkpoints.paths("last"))[-1:]:
             digest.update((path / "weights.safetensors").read_bytes())
     return digest.hexdigest()
+
+
+def write_hyperparameters(keys: Keys) -> dict[str, str]:
+    """Return the keys as hyperparameters, and refuse what SageMaker would not take."""
+    written = {key: _as_text(value) for key, value in keys.items()}
+    advice = "Put it in a recipe file."
+    if len(written) > _MAX_COUNT:
+        raise BadInput(
+            f"A job takes {_MAX_COUNT} keys at most. Put the overrides in a recipe file."
+        )
+    for key, text in written.items():
+        if len(key) > _MAX_KEY_LENGTH or len(text) > _MAX_VALUE_LENGTH:
+            raise BadInput(f"{key[:80]} is too long for a job's hyperparameter. {advice}")
+        if key.endswith(".$"):
+            raise BadInput(f"Step Functions would take {key} for a path. {advice}")
+    return written
+
+
+def _as_text(value: object) -> str:
+    """Return a value as text. Ambiguous text is quoted, and quoted again as the SDK does."""
+    if isinstance(value, Text) or not isinstance(value, str):
+        return _as_json(value)
+    is_plain = re.fullmatch(r"[A-Za-z/][\w./-]*", value) and value not in ("NaN", "Infinity")
+    if is_plain and parse_yaml(value, value) == value:
+        return value
+    return json.dumps(json.dumps(value))
+
+
+def _as_json(value: object) -> str:
+    """Return JSON, with YAML's tag before a text that the job would otherwise take for a path."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_as_json, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{json.dumps(str(key))}: {_as_json(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    return ("!!str " if isinstance(value, Text) else "") + json.dumps(value)
+
+
+def read_hyperparameters(hyperparameters: Mapping[str, Any]) -> Keys:
+    """Return the keys in hyperparameters, whether written as JSON or as on a command line."""
+    keys: Keys = {}
+    for key, value in hyperparameters.items():
+        if not key.startswith(_RESERVED_PREFIXES):
+            keys |= _read_hyperparameter(key, _unquoted(value))
+    return dict(relocate_paths(keys))
+
+
+def _read_hyperparameter(key: str, value: Any) -> Keys:
+    if isinstance(value, str) and not (value.startswith('"') and _unquoted(value) != value):
+        return read_overrides(f"{key}={value}")
+    return read_overrides({key: _unquoted(value)})
+
+
+def _unquoted(value: Any) -> Any:
+    with suppress(ValueError, TypeError, RecursionError):
+        return json.loads(value)
+    return value
+
+
+@contextmanager
+def _cluster_head(hosts: Sequence[str]) -> Iterator[None]:
+    """Start the head, and enter the block once every host has joined it."""
+    address = _address_of(hosts[0])
+    with private_ray.head_node(address, _ray_variables(hosts, address)):
+        import ray
+
+        def all_have_joined() -> bool:
+            return sum(node["Alive"] for node in ray.nodes()) >= len(hosts)
+
+        _retry(all_have_joined, f"Not all {len(hosts)} hosts joined {hosts[0]}")
+        print(f"{len(hosts)} hosts have formed one Ray cluster.", flush=True)
+        yield
+
+
+def _run_worker(hosts: Sequence[str]) -> None:
+    """Join the head as a worker node, and return once it has gone. Its exit code is the job's."""
+    head = _address_of(hosts[0]), _head_port()
+    own = _retry(lambda: _local_address(head), f"The head, {hosts[0]}, did not answer")
+    # Every host is signalled at once, and the head needs this one until it has saved.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    with private_ray.worker_node(own, head, _ray_variables(hosts, own)) as is_alive:
+        print(f"Joined {hosts[0]}, which has the run's log.", flush=True)
+        while is_alive() and not _has_gone(head):
+            time.sleep(_POLL_SECONDS)
+
+
+def _ray_variables(hosts: Sequence[str], address: str) -> dict[str, str]:
+    # The job's own network keeps strangers out. The token only keeps jobs apart.
+    job = " ".join([os.environ.get("TRAINING_JOB_ARN", ""), *hosts])
+    token = os.environ.get("RAY_AUTH_TOKEN") or hashlib.sha256(job.encode()).hexdigest()
+    is_networked = not ipaddress.ip_address(address).is_loopback
+    return {
+        "RAY_AUTH_TOKEN": token,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": str(int(is_networked)),
+        _PORT_VARIABLE: str(_head_port()),
+    }
+
+
+def _head_port() -> int:
+    return int(os.environ.get(_PORT_VARIABLE) or _DEFAULT_PORT)
+
+
+def _address_of(host: str) -> str:
+    return _retry(lambda: socket.gethostbyname(host), f"The name {host} was not found")
+
+
+def _local_address(head: tuple[str, int]) -> str:
+    """Return this host's address, as the head sees it."""
+    with socket.create_connection(head, timeout=10) as connection:
+        return str(connection.getsockname()[0])
+
+
+def _has_gone(head: tuple[str, int]) -> bool:
+    # Silence may be a busy network, and Ray ends the node itself if that lasts.
+    try:
+        _local_address(head)
+    except OSError as error:
+        return isinstance(error, ConnectionRefusedError)
+    return False
+
+
+def _retry(attempt: Callable[[], _T], failure: str) -> _T:
+    deadline = time.monotonic() + JOIN_SECONDS
+    while time.monotonic() < deadline:
+        with suppress(OSError):
+            if found := attempt():
+                return found
+        time.sleep(_POLL_SECONDS)
+    raise RunFailed(f"{failure} in {JOIN_SECONDS:g} s.")

@@ -27,8 +27,11 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.core.spaces.trees import leaves, pick
 from tiltyard.envs.wrappers import find_mask
-from tiltyard.integrations.rllib.adapters import ActionAdapter, refuse_offsets
-from tiltyard.integrations.rllib.model import silence_config_deprecation
+from tiltyard.integrations.rllib.model import (
+    ActionAdapter,
+    refuse_offsets,
+    silence_config_deprecation,
+)
 from tiltyard.policies.base import EvalMode
 from tiltyard.policies.dqn import DQNEval
 from tiltyard.policies.networks.distributions import MASKED_LOGIT, row_log_stds

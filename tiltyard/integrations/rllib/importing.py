@@ -1,11 +1,16 @@
-"""Converts an RLlib PPO checkpoint to one of ours, with the keys that rebuild its model and env."""
+"""Converts an RLlib PPO checkpoint to one of ours, with the keys that rebuild its model and env.
+
+This is the one place where RLlib's pickles are loaded. Restoring an `Algorithm` instead would start
+a Ray, and make its environments.
+"""
 
 import inspect
 import math
+import pickle
 import reprlib
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,25 +18,63 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from ray.rllib.algorithms.ppo import PPO as RllibPPO  # noqa: N811
+from ray.rllib.connectors import env_to_module, module_to_env
+from ray.rllib.connectors.common.flatten_observations import FlattenObservations
 from ray.rllib.core.rl_module import MultiRLModule, RLModule, RLModuleSpec
+from ray.rllib.utils.filter import RunningStat
+from ray.rllib.utils.numpy import SMALL_NUMBER
 
 from tiltyard.core.errors import BadInput, wrap_user_errors
-from tiltyard.core.payloads import Weights
-from tiltyard.core.references import import_module, is_unimportable, reference_to, resolve
+from tiltyard.core.payloads import Array, Weights
+from tiltyard.core.references import (
+    add_deferred_folders,
+    import_module,
+    is_unimportable,
+    reference_to,
+    resolve,
+)
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.core.spaces.trees import Space
 from tiltyard.envs.source import EnvConfig
-from tiltyard.integrations.rllib.adapters import is_flat, refuse_offsets
-from tiltyard.integrations.rllib.checkpoint import Component, StoredConnectors, locate, unpickle
 from tiltyard.integrations.rllib.exporting import TiltyardModule
-from tiltyard.integrations.rllib.model import RLModuleFactory, as_dict
+from tiltyard.integrations.rllib.model import (
+    RLModuleFactory,
+    as_dict,
+    holds_floats,
+    is_flat,
+    refuse_offsets,
+)
 from tiltyard.integrations.rllib.registry import find_registered
 from tiltyard.policies.blueprint import Blueprint, check_shapes, read_weights
 from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.runs.paths import CONSTRUCTOR, RLLIB_PREFIX, STATES
 
-_MODULE, _FILTER = "model.module.", "model.observations.filter."  # before their weights' names
+_MODULE_PREFIX, _FILTER_PREFIX = (
+    "model.module.",
+    "model.observations.filter.",
+)  # before their weights' names
 # Their effect is all in the weights, so nothing is lost without them.
 _INITIAL_ONLY = ("_initializer", "_initializer_kwargs", "log_std_clip_param")
+_MODULES_FOLDER = Path("learner_group/learner/rl_module")
+_DEFAULT_POLICY = "default_policy"
+_PASS_THROUGH = {  # These only move data about.
+    env_to_module.AddObservationsFromEpisodesToBatch,
+    env_to_module.AddStatesFromEpisodesToBatch,
+    env_to_module.AddTimeDimToBatchAndZeroPad,
+    env_to_module.BatchIndividualItems,
+    env_to_module.NumpyToTensor,
+    module_to_env.GetActions,
+    module_to_env.ListifyDataForVectorEnv,
+    module_to_env.RemoveSingleTsTimeRankFromBatch,
+    module_to_env.TensorToNumpy,
+    module_to_env.UnBatchToIndividualItems,
+}
+_SUPPORTED = {
+    FlattenObservations,
+    env_to_module.MeanStdFilter,
+    module_to_env.NormalizeAndClipActions,
+}
 
 
 @dataclass(frozen=True)
@@ -49,11 +92,11 @@ class ImportedCheckpoint:
     @classmethod
     def read(cls, folder: Path) -> Self:
         """Import the checkpoint of an algorithm, or of a module that was saved alone."""
-        algorithm, module_folder = locate(folder)
+        algorithm, module_folder = _locate(folder)
         config = _ppo_config(algorithm) if algorithm else {}
-        module = Component.read(module_folder)
+        module = _Component.read(module_folder)
         spec = _spec_of(module)
-        connectors = StoredConnectors.read(algorithm) if algorithm else _assumed_connectors(module)
+        connectors = _StoredConnectors.read(algorithm) if algorithm else _assumed_connectors(module)
         refuse_offsets(connectors.action_space)
         spaces = Spaces(
             ObservationLayout(connectors.observation_space), ActionLayout(connectors.action_space)
@@ -93,15 +136,78 @@ class ImportedCheckpoint:
             )
 
 
+@dataclass(frozen=True)
+class _Component:
+    """One `Checkpointable` of RLlib's: its class, its constructor's arguments and its folder."""
+
+    folder: Path
+    kind: Any
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        """Unpickle the class and the arguments that `folder` holds."""
+        stored = _unpickle(folder / CONSTRUCTOR)
+        match stored:
+            case {"class": type() as kind, "ctor_args_and_kwargs": (arguments, keywords)}:
+                return cls(folder, kind, tuple(arguments), keywords)
+        raise BadInput(f"{folder / CONSTRUCTOR} is not as RLlib writes it.")
+
+
+@dataclass(frozen=True)
+class _StoredConnectors:
+    """What a checkpoint's connectors did to observations and actions outside the module."""
+
+    observation_space: Space  # the environment's
+    action_space: Space
+    options: dict[str, Any]  # for `policy.model_kwargs`
+    statistics: dict[str, Array] = field(default_factory=dict)  # of the filter
+
+    @classmethod
+    def read(cls, algorithm: Path) -> Self:
+        """Read an algorithm's connector pipelines, and refuse what cannot be reproduced."""
+        try:
+            return cls._read(algorithm)
+        except LookupError as error:
+            raise BadInput(
+                f"The connectors of {algorithm} lack {error}: it is from another version of Ray."
+            ) from None
+
+    @classmethod
+    def _read(cls, algorithm: Path) -> Self:
+        runner = algorithm / "env_runner" if (algorithm / "env_runner").is_dir() else algorithm
+        env_pipeline = _Component.read(runner / "env_to_module_connector")
+        found = _supported_connectors(env_pipeline) | _supported_connectors(
+            _Component.read(runner / "module_to_env_connector")
+        )
+        actions = found.get(module_to_env.NormalizeAndClipActions, {})
+        options = {
+            "flatten_observations": FlattenObservations in found,
+            "normalize_actions": bool(actions.get("normalize_actions")),
+        }
+        observation_space, action_space = env_pipeline.arguments
+        if FlattenObservations in found:
+            refuse_offsets(observation_space)
+        if env_to_module.MeanStdFilter not in found:
+            return cls(observation_space, action_space, options)
+        if next(iter(found)) is env_to_module.MeanStdFilter and not holds_floats(observation_space):
+            raise _unsupported(
+                env_pipeline, f"MeanStdFilter on {observation_space}, not on a Box of floats"
+            )
+        clip, statistics = _read_filter(env_pipeline)
+        return cls(observation_space, action_space, options | {"filter_clip": clip}, statistics)
+
+
 def _ppo_config(folder: Path) -> Mapping[str, Any]:
-    algorithm = Component.read(folder)
+    algorithm = _Component.read(folder)
     if not issubclass(algorithm.kind, RllibPPO):
         raise BadInput(f"{folder} is a checkpoint of {algorithm.kind.__name__}, not of PPO.")
     config: Mapping[str, Any] = algorithm.arguments[0]
     return config
 
 
-def _spec_of(module: Component) -> RLModuleSpec:
+def _spec_of(module: _Component) -> RLModuleSpec:
     if issubclass(module.kind, MultiRLModule):
         raise BadInput(f"{module.folder} is multi-agent. A run has one agent.")
     if not issubclass(module.kind, RLModule):
@@ -114,15 +220,15 @@ def _spec_of(module: Component) -> RLModuleSpec:
     return RLModuleSpec(module.kind, model_config=model_config, catalog_class=catalog)
 
 
-def _assumed_connectors(module: Component) -> StoredConnectors:
+def _assumed_connectors(module: _Component) -> _StoredConnectors:
     """Return RLlib's default connectors, with flattening if the environment needs it."""
     observation, action = map(module.keywords.get, ("observation_space", "action_space"))
     if observation is None or action is None:
         raise BadInput(f"The RLModule in {module.folder} was saved without its spaces.")
-    return StoredConnectors(observation, action, {"flatten_observations": is_flat(observation)})
+    return _StoredConnectors(observation, action, {"flatten_observations": is_flat(observation)})
 
 
-def _looks_filtered(module: Component) -> bool:
+def _looks_filtered(module: _Component) -> bool:
     """Tell by the bounds that a MeanStdFilter gives. An export of ours has its filter inside."""
     space = module.keywords.get("observation_space")
     if module.kind.__name__ == TiltyardModule.__name__ or not isinstance(space, Box):
@@ -138,14 +244,16 @@ def _new_weights(spec: RLModuleSpec, options: dict[str, Any], spaces: Spaces) ->
         return read_weights(blueprint.network())
 
 
-def _read_weights(module: Component, connectors: StoredConnectors, new: Weights) -> Weights:
+def _read_weights(module: _Component, connectors: _StoredConnectors, new: Weights) -> Weights:
     """Read the weights strictly. RLlib's own loading skips any that is missing or left over."""
-    state = unpickle(module.folder / f"{module.kind.STATE_FILE_NAME}.pkl")
-    found = {_MODULE + name: np.asarray(array) for name, array in state.items()}
+    state = _unpickle(module.folder / f"{module.kind.STATE_FILE_NAME}.pkl")
+    found = {_MODULE_PREFIX + name: np.asarray(array) for name, array in state.items()}
     needed = found if module.keywords.get("inference_only") else new
-    shapes = {name: new[name].shape for name in new if name.startswith(_MODULE) and name in needed}
+    shapes = {
+        name: new[name].shape for name in new if name.startswith(_MODULE_PREFIX) and name in needed
+    }
     check_shapes(shapes, found, module.folder)
-    found |= {_FILTER + name: array for name, array in connectors.statistics.items()}
+    found |= {_FILTER_PREFIX + name: array for name, array in connectors.statistics.items()}
     return {
         name: array.reshape(new[name].shape).astype(new[name].dtype)
         for name, array in found.items()
@@ -266,3 +374,93 @@ def _to_plain(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_to_plain(item) for item in value]
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _unpickle(path: Path) -> Any:
+    """Load a pickle, and say what to do if it is missing or cannot be loaded."""
+    if not path.is_file():
+        is_msgpack = path.with_suffix(".msgpack").is_file()
+        advice = "Save it without use_msgpack." if is_msgpack else "Copy the whole checkpoint."
+        raise BadInput(f"{path} is missing. {advice}")
+    add_deferred_folders()  # A pickle may name the user's modules.
+    try:
+        return pickle.loads(path.read_bytes())
+    except ModuleNotFoundError as error:
+        raise BadInput(
+            f"{path} needs the module {error.name}. Install it, or give its folder as python_path."
+        ) from None
+    except Exception as error:
+        raise BadInput(
+            f"{path} cannot be loaded ({type(error).__name__}: {error}). It is damaged, or from "
+            "another version of Python or Ray."
+        ) from None
+
+
+def _locate(folder: Path) -> tuple[Path | None, Path]:
+    """Return the algorithm's folder, if there is one, and the module's.
+
+    A module inside an algorithm's checkpoint means nothing without that algorithm's connectors.
+    """
+    if not (folder / CONSTRUCTOR).is_file():
+        raise _not_a_checkpoint(folder)
+    inside = (_MODULES_FOLDER / _DEFAULT_POLICY).parts
+    for depth in range(len(inside) + 1):
+        root = Path(*folder.parts[: len(folder.parts) - depth])
+        is_within = folder == root.joinpath(*inside[:depth])
+        if is_within and (root / _MODULES_FOLDER).is_dir() and (root / CONSTRUCTOR).is_file():
+            return root, _only_module(root / _MODULES_FOLDER)
+    return None, _only_module(folder) if (folder / _DEFAULT_POLICY).is_dir() else folder
+
+
+def _not_a_checkpoint(folder: Path) -> BadInput:
+    if any((folder / name).exists() for name in STATES):
+        return BadInput(f"{folder} is from RLlib's old API stack, which has no RLModule.")
+    below = sorted(folder.glob(f"checkpoint_*/{CONSTRUCTOR}"))  # A Tune trial's folder has these.
+    hint = f" Did you mean {RLLIB_PREFIX}{below[-1].parent}?" if below else ""
+    return BadInput(f"{folder} is no RLlib checkpoint: it has no {CONSTRUCTOR}.{hint}")
+
+
+def _only_module(folder: Path) -> Path:
+    names = sorted(path.parent.name for path in folder.glob(f"*/{CONSTRUCTOR}"))
+    if names != [_DEFAULT_POLICY]:
+        raise BadInput(
+            f"{folder} is multi-agent, with the modules {', '.join(names)}. A run has one agent."
+        )
+    return folder / _DEFAULT_POLICY
+
+
+def _supported_connectors(pipeline: _Component) -> dict[type, dict[str, Any]]:
+    """Return the arguments of each connector that changes anything, in their order."""
+    found: dict[type, dict[str, Any]] = {}
+    for kind, _, keywords in pipeline.keywords["connectors"]:
+        if kind is env_to_module.AgentToModuleMapping:
+            raise BadInput(f"{pipeline.folder.parent} is multi-agent. A run has one agent.")
+        if kind in _PASS_THROUGH:
+            continue
+        if kind not in _SUPPORTED or kind in found:
+            raise _unsupported(pipeline, kind.__name__)
+        if keywords.get("keys_to_remove"):
+            raise _unsupported(pipeline, f"{kind.__name__} with keys_to_remove")
+        found[kind] = keywords
+    return found
+
+
+def _read_filter(pipeline: _Component) -> tuple[float, dict[str, Array]]:
+    state = _unpickle(pipeline.folder / "MeanStdFilter/state.pkl")[None]  # the only agent's
+    running = RunningStat.from_state(state["running_stats"][0])
+    if running.n < 2:
+        raise _unsupported(pipeline, "a MeanStdFilter that was saved without its statistics")
+    statistics = {
+        "mean": running.mean if state["de_mean_to_zero"] else np.zeros(running.shape),
+        "deviation": running.std + SMALL_NUMBER
+        if state["de_std_to_one"]
+        else np.ones(running.shape),
+    }
+    return float(state["clip_by_value"] or np.finfo(np.float32).max), statistics
+
+
+def _unsupported(pipeline: _Component, what: str) -> BadInput:
+    return BadInput(
+        f"{pipeline.folder} has {what}, without which the policy would act otherwise. Only one "
+        "FlattenObservations, one MeanStdFilter and RLlib's default connectors are carried over."
+    )

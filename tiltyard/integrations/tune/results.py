@@ -7,12 +7,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from tiltyard.core.text_files import to_yaml
-from tiltyard.integrations.tune.checkpoints import (
-    current_values,
-    last_stage,
-    replaced_run,
-    setting_name,
-)
 from tiltyard.integrations.tune.sweep import COUNTERS, Sweep, SweepFolder
 from tiltyard.runs.files import write_atomically
 from tiltyard.runs.folder import RunFolder
@@ -23,6 +17,38 @@ from tiltyard.training.post_mortem import record_loss
 
 _REPORT_ONLY = ("curve", "has_report")
 _LOST_TRIALS_SECONDS = 10  # for the trials to follow a driver that was killed
+
+
+def last_stage(folder: RunFolder) -> RunFolder:
+    """Return the stage by which a trial is scored and mutated, since stages' returns differ."""
+    return folder.stage(names[-1]) if (names := folder.stage_names()) else folder
+
+
+def setting_name(key: str, stages: list[str]) -> str:
+    """Return `lr` for `policy.lr`, also as a key of the last stage, and "" for any other key."""
+    key = key.removeprefix(f"stages.{stages[-1]}.") if stages else key
+    return key.removeprefix("policy.") if key.startswith("policy.") else ""
+
+
+def current_values(folder: RunFolder, sampled: Keys, *, at_steps: int | None = None) -> Keys:
+    """Return a trial's values as PBT or `tiltyard set` has left them, now or `at_steps`."""
+    if not folder.has_begun():
+        return sampled
+    given = folder.read_origin()["overrides"]
+    stages = folder.stage_names()
+    requests = last_stage(folder).requests.after(0)
+    requested = {name: value for request in requests for name, value in request.items()}
+    if requested and at_steps is not None:
+        rows = last_stage(folder).metrics
+        row = next((row for row in rows if row["steps"] >= at_steps), {})
+        requested = {name: row.get(f"settings/{name}") for name in requested}
+    found = {key: requested.get(setting_name(key, stages)) for key in sampled}
+    return {key: given.get(key, sampled[key]) if new is None else new for key, new in found.items()}
+
+
+def replaced_run(folder: RunFolder) -> RunFolder:
+    """Return the folder that keeps a trial's best run once it has taken over a poorer one."""
+    return RunFolder(folder.path.with_name(f"{folder.path.name}-replaced"))
 
 
 def metric_history(run: RunFolder, metric: str, steps: str = "steps") -> list[tuple[int, float]]:

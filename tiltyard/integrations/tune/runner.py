@@ -1,27 +1,30 @@
-"""Runs a sweep in a claimed folder, from its validation to its ranking."""
+"""Runs a sweep in a claimed folder. Whatever can be refused is refused before Ray starts."""
 
 import random
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiltyard.cluster.private_ray import connected, has_user_cluster
-from tiltyard.core.errors import BadInput, Cancelled, RayDied, count_noun
-from tiltyard.integrations.tune.results import SweepProgress, metric_history
-from tiltyard.integrations.tune.search_space import LISTS, SearchSpace
-from tiltyard.integrations.tune.sweep import Sweep, SweepFolder
-from tiltyard.integrations.tune.trial import TrialTemplate
-from tiltyard.integrations.tune.validation import (
-    mutable_space,
-    steps_between_reports,
-    validate_sweep,
-)
+from tiltyard.core.errors import BadInput, Cancelled, RayDied, RunFailed, count_noun, unknown_name
+from tiltyard.integrations.tune.results import SweepProgress, metric_history, setting_name
+from tiltyard.integrations.tune.sweep import COUNTERS, LISTS, SearchSpace, Sweep, SweepFolder
+from tiltyard.integrations.tune.trial import TrialTemplate, workloads_of
+from tiltyard.loop.config import RunConfig
+from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopSignals
+from tiltyard.policies.registry import find_policy
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
+from tiltyard.training.launch import Site
 from tiltyard.training.post_mortem import leave_cause
+from tiltyard.workloads.base import Workload, refuse_unused_keys
+
+_MAX_PLANS = 6  # Few are tried, since each may read a data set or start a simulator.
+_INTERVALS = 10  # By default a scheduler compares the trials so many times.
 
 
 def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict[str, Any], int]:
@@ -120,3 +123,93 @@ def _scheduler(sweep: Sweep, folder: SweepFolder, report_steps: int) -> Any:
 
 def _clip(space: SearchSpace, values: Keys) -> Keys:
     return values | {key: dimension.clip(values[key]) for key, dimension in space.items()}
+
+
+def validate_sweep(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
+    """Return the sweep with its interval filled in, and the plan of one trial's last stage."""
+    first = next(iter(sweep.trials.values()))
+    for key, dimension in sweep.space.items():
+        for value in dimension.extremes:
+            _workloads(sweep, first | {key: value})
+    last_stages = [_workloads(sweep, values)[-1] for values in sweep.trials.values()]
+    if is_new:  # A resume could not leave the key out.
+        refuse_unused_keys(last_stages, {*sweep.overrides, *sweep.space})
+    if sweep.scheduler != "none":
+        _check_scheduler(sweep, [workload.config for workload in last_stages])
+    elif sweep.interval:
+        raise BadInput("--interval is for --scheduler asha or pbt.")
+    plan = _first_valid_plan(sweep)
+    _check_metric(sweep.metric, plan)
+    if sweep.scheduler != "none" and not sweep.interval:
+        sweep = replace(sweep, interval=_default_interval(plan.config))
+    return sweep, plan
+
+
+def _workloads(sweep: Sweep, values: Keys) -> list[Workload[Any]]:
+    return workloads_of(sweep.recipe.with_overrides(sweep.overrides | values))
+
+
+def _first_valid_plan(sweep: Sweep) -> Plan:
+    """Plan a few trials until one succeeds. Only if all fail is the fault the sweep's."""
+    trials, errors = list(sweep.trials.values()), []
+    site = Site(local=not has_user_cluster())  # On one machine a trial is usually one process.
+    places = {(len(trials) - 1) * step // (_MAX_PLANS - 1) for step in range(_MAX_PLANS)}
+    for place in sorted(places):
+        try:
+            return [*map(site.draft, _workloads(sweep, trials[place]))][-1]
+        except (BadInput, RunFailed) as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _check_metric(metric: str, plan: Plan) -> None:
+    policy = find_policy(plan.config.policy.name)
+    trained = ["mean_return", "mean_length", "episodes", *policy.learn_mode.monitored]
+    trained += plan.training_names
+    known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
+    known += [f"train/{name}" for name in trained]
+    may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
+    may_be_undeclared |= plan.has_info_metrics and "/info/" in metric
+    if metric not in known and not may_be_undeclared:
+        raise unknown_name("metric", metric, known)
+
+
+def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
+    name = f"--scheduler {sweep.scheduler}"
+    if sweep.metric in COUNTERS:
+        raise BadInput(f"{name} compares trials on the way, so it cannot go by {sweep.metric}.")
+    if sweep.metric.startswith("eval/") and any(config.eval.every is None for config in configs):
+        raise BadInput(f"{name} needs evaluations on the way: give eval.every=N.")
+    if sweep.scheduler != "pbt":
+        return
+    if not mutable_space(sweep):
+        settings = find_policy(configs[0].policy.name).settings()
+        raise BadInput(
+            f"{name} changes the settings of live runs, so give a range to one of: "
+            f"{', '.join(f'policy.{setting}' for setting in settings)}."
+        )
+    if len(configs) < 2:
+        raise BadInput(f"{name} needs several trials: give --samples N.")
+
+
+def mutable_space(sweep: Sweep) -> SearchSpace:
+    """Return the dimensions that PBT may mutate: those that are settings of every trial."""
+    stages = sweep.recipe.with_overrides(sweep.overrides).stage_names()
+    names = {_workloads(sweep, values)[-1].config.policy.name for values in sweep.trials.values()}
+    shared = set.intersection(*(set(find_policy(name).settings()) for name in names))
+    return {key: sweep.space[key] for key in sweep.space if setting_name(key, stages) in shared}
+
+
+def steps_between_reports(config: RunConfig) -> int:
+    """Return the most steps between two results. A vector environment spends some on resets."""
+    return config.steps_per_update * (config.eval.every or 1)
+
+
+def _default_interval(config: RunConfig) -> int:
+    """Return a share of the run, or one evaluation's steps if the run's length is unknown."""
+    evaluation, stop = steps_between_reports(config), config.stop
+    by_updates = stop.updates and stop.updates * config.steps_per_update
+    limits = [limit for limit in (stop.steps, by_updates) if limit]
+    if stop.goal is not None or not limits:
+        return evaluation
+    return max(evaluation, min(limits) // _INTERVALS)

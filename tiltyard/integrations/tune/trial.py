@@ -7,6 +7,7 @@ import gc
 import math
 import os
 import queue
+import shutil
 import signal
 import sys
 import threading
@@ -25,12 +26,14 @@ from tiltyard.core.errors import BadInput, RunFailed, Stopped
 from tiltyard.core.machine import cap_threads
 from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.core.schedules import Counters
-from tiltyard.integrations.tune import checkpoints
+from tiltyard.integrations.tune.results import last_stage, replaced_run, setting_name
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.stopping import StopConfig, StopSignals
 from tiltyard.policies.registry import register_policy, registered_policies
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own
+from tiltyard.runs.checkpoints import CheckpointStore
+from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configure import configure
 from tiltyard.training.console import Console
@@ -38,11 +41,14 @@ from tiltyard.training.keys import Keys, flatten
 from tiltyard.training.launch import Site, launch
 from tiltyard.training.pipeline import make_pipeline
 from tiltyard.training.recipe import Recipe
+from tiltyard.training.train import change_settings
 from tiltyard.workloads.base import Workload
 
 _RELEASE_SECONDS = 600  # for the trial's previous process to save and release its folder
 _POLL_SECONDS = 0.2
 _Result = dict[str, Any]
+_CHECKPOINT_FORMAT = 1
+_LABEL = "trial.json"
 
 
 @dataclass
@@ -67,7 +73,7 @@ class TrialRun:
         if self._stepper and (report := self._stepper.next(cancelled)):
             return report | where | {"state": "running", "done": False}
         self.stop()
-        last = _latest_values(checkpoints.last_stage(self.folder).metrics)
+        last = _latest_values(last_stage(self.folder).metrics)
         state = "finished" if self._is_finished() else "stopped"
         return last | where | {"state": state, "done": True}
 
@@ -82,16 +88,14 @@ class TrialRun:
         """Stop, and copy the run into a checkpoint of Tune's."""
         self.stop()
         if self.folder.has_begun():
-            checkpoints.save_checkpoint(self.folder, self.name, self.values, checkpoint)
+            save_checkpoint(self.folder, self.name, self.values, checkpoint)
 
     def restore(self, checkpoint: Path) -> None:
         """Continue from what this trial or another one has saved."""
         self.stop()
         self._wait_for_folder()
         if any(checkpoint.iterdir()):
-            self._changes = checkpoints.restore_checkpoint(
-                self.folder, self.name, self.values, checkpoint
-            )
+            self._changes = restore_checkpoint(self.folder, self.name, self.values, checkpoint)
 
     def _is_finished(self) -> bool:
         return self.folder.read_status().get("state") == "finished"
@@ -356,3 +360,58 @@ class _TrialResources:
         # With no more than `train` would reserve, a trial fits wherever its run would.
         own = {} if any("CPU" in bundle for bundle in self.collectors) else cpus
         return [own, *([gpu] * self.learners if gpu else []), *self.collectors]
+
+
+def save_checkpoint(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> None:
+    """Copy a run into `checkpoint`, labelled with its trial's name and values."""
+    shutil.copytree(folder.path, checkpoint, ignore=_older_checkpoints, dirs_exist_ok=True)
+    write_atomically(
+        checkpoint / _LABEL,
+        to_json({"format": _CHECKPOINT_FORMAT, "trial": name, "values": values}),
+    )
+
+
+def _older_checkpoints(place: str, _: list[str]) -> list[str]:
+    return [path.name for path in CheckpointStore(Path(place)).paths("last")[:-1]]
+
+
+def restore_checkpoint(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> Keys:
+    """Continue a trial from `checkpoint`, and send its changed settings to the command actor.
+
+    Return the changed values that are not settings, which the resume takes as overrides.
+    """
+    label = read_versioned(checkpoint / _LABEL, _CHECKPOINT_FORMAT)
+    if label["trial"] != name:
+        _keep_if_better(folder, RunFolder(checkpoint))
+    if label["trial"] != name or not folder.has_begun():
+        _replace(folder.path, checkpoint)
+    run = RunFolder.existing(folder.path)
+    stages = folder.stage_names()
+    if label["trial"] != name:
+        message = f"Took over the weights and the history of {label['trial']}."
+        update = run.read_status()["checkpoint"]
+        run.events.append({"update": update, "kind": "note", "message": message})
+
+    changed = {key: value for key, value in values.items() if value != label["values"].get(key)}
+    known = run.read_origin()["settings"]
+    settings = {key: found for key in changed if (found := setting_name(key, stages)) in known}
+    if settings:
+        change_settings(run.path, {f"policy.{settings[key]}": changed[key] for key in settings})
+    return {key: value for key, value in changed.items() if key not in settings}
+
+
+def _keep_if_better(folder: RunFolder, source: RunFolder) -> None:
+    """Keep a run that has fallen behind, if its best weights beat those that replace them."""
+    if _best_return(folder) > max(_best_return(source), _best_return(replaced_run(folder))):
+        _replace(replaced_run(folder).path, folder.path)
+
+
+def _best_return(folder: RunFolder) -> float:
+    best = last_stage(folder).read_status().get("best")
+    return float(best["mean_return"]) if best else -math.inf
+
+
+def _replace(path: Path, checkpoint: Path) -> None:
+    """Replace a folder by renaming, so that a kill never leaves a mixture of two runs."""
+    with atomic_folder(path) as partial:
+        shutil.copytree(checkpoint, partial, ignore=shutil.ignore_patterns(_LABEL))

@@ -9,8 +9,8 @@ import numpy as np
 from tiltyard.core.payloads import Array, TokenSequence
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.network import LanguageModel
-from tiltyard.policies.lm.sampler import TokenSampler
 from tiltyard.tasks.interface import Episode, Problem, PromptSource, Reply
 
 _MAX_ROWS = 1024  # sampled at once

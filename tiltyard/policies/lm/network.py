@@ -18,9 +18,9 @@ from tiltyard.core.payloads import Array, TokenSequence
 from tiltyard.policies.gpu import disable_cudnn_attention
 from tiltyard.policies.lm import forward as paths
 from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.lora import add_lora, use_fast_linear
 from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
-from tiltyard.policies.lm.sampler import TokenSampler
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 _Batch = Sequence[TokenSequence]
