@@ -284,3 +284,14 @@ def test_on_ray_stages_run_with_collectors_of_their_own_under_lag(run):
     found = rows(run / "rlvr")
     assert found[0]["train/log_prob_gap"] < 1e-4  # so the first stage's adapter reached them
     assert max(row["policy_lag"] for row in found) == 1
+
+
+@pytest.mark.parametrize(("policy", "score"), [("sft", "loss"), ("rlvr", "return")])
+def test_the_terminal_counts_completions_from_the_first_line_to_the_last(
+    run, capsys, policy, score
+):
+    train_text(run, policy, {"stop.updates": 1}, quiet=False)
+    printed = capsys.readouterr().out
+    assert f" completions/s | {score} " in printed
+    assert f"after 1 update, {status(run)['steps']} completions and " in printed
+    assert " held-out problems, with answers of " in next(tiltyard.evaluate(run).summary_lines())

@@ -87,3 +87,9 @@ def test_training_cartpole_imports_no_games_language_models_or_integrations(run)
     folders = ("monsters", "policies.lm", "tasks", "workloads.text", "integrations")
     unwanted = ("transformers", *(f"tiltyard.{folder}" for folder in folders))
     assert [name for name in loaded if name.startswith(unwanted)] == []
+
+
+@pytest.mark.parametrize("keys", [{"rules.fle": "rules.yaml"}, {"rules": "rules.yaml"}])
+def test_mistyped_rules_are_refused_outside_a_game_too(run, keys):
+    with pytest.raises(tiltyard.BadInput, match="Unknown key rules"):
+        train(run, keys)

@@ -1,7 +1,8 @@
 """The evaluator: plays eval mode on fixed seeds, so that scores can be compared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -48,9 +49,28 @@ class Evaluation:
     details: Metrics = field(default_factory=dict, kw_only=True)  # These are the other metrics.
     route: Route | None = field(default=None, kw_only=True, repr=False, compare=False)
 
+    # These word the summary: what was played, the unit of its length, and the key that limits it.
+    _wording: ClassVar[tuple[str, str, str]] = "episodes", "steps", "eval.max_steps"
+    _lists_missing: ClassVar[bool] = True  # If so, the summary has the details with no value.
+
     def metrics(self) -> Metrics:
         """Return every score by name, including the `details`."""
         return {name: getattr(self, name) for name in EVAL_METRICS} | self.details
+
+    def summary_lines(self) -> Iterator[str]:
+        """Yield the scores as `tiltyard eval` prints them."""
+        played, unit, limit = self._wording
+        spread = round(self.std_return, 12)  # Equal returns leave a rounding error.
+        yield (
+            f"Return {self.mean_return:.6g} ± {spread:.3g} over {self.episodes:,} "
+            f"{played} of {self.mean_length:,.1f} {unit} on average."
+        )
+        if self.capped_episodes:
+            yield f"{self.capped_episodes:,} of them were cut off at the limit, {limit}."
+        width = max(19, *map(len, self.metrics()))
+        for name, value in self.details.items():
+            if name not in EVAL_METRICS and (value is not None or self._lists_missing):
+                yield f"  {name:<{width}} {'none' if value is None else f'{value:.3f}'}"
 
 
 class Evaluator:

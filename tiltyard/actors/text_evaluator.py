@@ -37,6 +37,9 @@ class TextEvaluation(Evaluation):
     success_rate: float | None  # of the greedy answers; None where nothing checks them
     answers: list[dict[str, Any]] = field(repr=False)
 
+    _wording = "held-out problems, with answers", "tokens", "policy.max_new_tokens"
+    _lists_missing = False
+
 
 def metric_names(policy: type[TextPolicy], task: TextTask, config: TextEvalConfig) -> list[str]:
     """Return the names in an evaluation's details."""

@@ -3,24 +3,23 @@
 import json
 import sys
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tiltyard.cli.conventions import (
+    Fields,
     JsonOption,
     OverridesArgument,
-    exit_codes,
+    format_table,
     printable,
+    reserve_stdout,
     show,
 )
 from tiltyard.core.errors import BadInput, count_noun, unknown_name
-
-if TYPE_CHECKING:
-    from tiltyard.integrations.aws.plan import PlanFiles
 
 FOLLOW_SECONDS = 15
 
@@ -29,7 +28,6 @@ aws = typer.Typer(help="Run a recipe on SageMaker, with Step Functions.", no_arg
 _PlanArgument = Annotated[
     str, typer.Argument(metavar="DIR", help="The folder that `aws plan` wrote.")
 ]
-_Fields = Mapping[str, Any]
 
 
 @aws.command()
@@ -47,13 +45,14 @@ def plan(
     as_json: JsonOption = False,
 ) -> None:
     """Write the state machine and its IAM policies, and estimate the cost."""
-    with exit_codes(reserve_stdout=as_json):
+    with reserve_stdout(as_json):
         from tiltyard.integrations.aws.planning import make_plan
 
-        given: dict[str, Any] = {"earlier_run": earlier_run, "prices": prices, "budget": budget}
-        found = make_plan(recipe, overrides, out, **given)
-    show(found, as_json, _plan_lines(found, out))
-    for warning in found["warnings"]:
+        result = make_plan(
+            recipe, overrides, out, earlier_run=earlier_run, prices=prices, budget=budget
+        )
+    show(result, as_json, _plan_lines(result, out))
+    for warning in result["warnings"]:
         print(f"Warning: {printable(warning)}", file=sys.stderr)
 
 
@@ -69,16 +68,14 @@ def run(
     as_json: JsonOption = False,
 ) -> None:
     """Create a plan's resources in your account, and start it."""
-    with exit_codes():
-        files = _opened(folder)
-        from tiltyard.integrations.aws.account import Account, translate_aws_errors
+    from tiltyard.integrations.aws.account import Account, translate_aws_errors
+    from tiltyard.integrations.aws.plan import PlanFiles
 
-        if files.summary["estimate"]["runs_a_month"] == 0 and not force:
-            raise BadInput(f"{_against_budget(files.summary['estimate'])} --force starts it.")
-        with translate_aws_errors():
-            started = Account(files, partial(print, file=sys.stderr)).start(
-                resume=resume, force=force
-            )
+    files = PlanFiles.open(folder)
+    if files.summary["estimate"]["runs_a_month"] == 0 and not force:
+        raise BadInput(f"{_against_budget(files.summary['estimate'])} --force starts it.")
+    with translate_aws_errors():
+        started = Account(files, partial(print, file=sys.stderr)).start(resume=resume, force=force)
     lines = [f"Started {started['execution']}, into {started['files']}"]
     show(started, as_json, [*lines, f"To follow it: tiltyard aws status {folder} --follow"])
 
@@ -93,24 +90,24 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Say how far an execution has come. Exits with 1 if it has failed."""
-    with exit_codes():
-        files = _opened(folder)
-        from tiltyard.integrations.aws.account import Account, translate_aws_errors
+    from tiltyard.integrations.aws.account import Account, translate_aws_errors
+    from tiltyard.integrations.aws.plan import PlanFiles
 
-        with translate_aws_errors():
-            account, shown = Account(files, print), list[str]()
-            while True:
-                found = account.progress(execution)
-                execution, lines = found["execution"], list(_status_lines(found))
-                for line in (line for line in lines if line not in shown and not as_json):
-                    print(printable(line), flush=True)
-                if not (follow and found["status"] == "RUNNING"):
-                    break
-                shown = lines
-                time.sleep(FOLLOW_SECONDS)
+    files = PlanFiles.open(folder)
+    with translate_aws_errors():
+        account, shown = Account(files, print), list[str]()
+        while True:
+            result = account.progress(execution)
+            execution, lines = result["execution"], list(_status_lines(result))
+            for line in (line for line in lines if line not in shown and not as_json):
+                print(printable(line), flush=True)
+            if not (follow and result["status"] == "RUNNING"):
+                break
+            shown = lines
+            time.sleep(FOLLOW_SECONDS)
     if as_json:
-        print(json.dumps(found))
-    raise typer.Exit(0 if found["status"] in ("RUNNING", "SUCCEEDED") else 1)
+        print(json.dumps(result))
+    raise typer.Exit(0 if result["status"] in ("RUNNING", "SUCCEEDED") else 1)
 
 
 @aws.command()
@@ -120,73 +117,60 @@ def job(
     root: Annotated[str, typer.Option(metavar="DIR", help="SageMaker's folder.")] = "/opt/ml",
 ) -> None:
     """Run a SageMaker job. This is the image's entry point."""
-    with exit_codes():
-        from tiltyard.integrations.aws.container import ProcessingContainer, TrainingContainer
+    from tiltyard.integrations.aws.container import ProcessingContainer, TrainingContainer
 
-        if kind == "evaluate":
-            from tiltyard.integrations.aws.evaluation_job import run_evaluation_job
+    if kind == "evaluate":
+        from tiltyard.integrations.aws.evaluation_job import run_evaluation_job
 
-            return run_evaluation_job(ProcessingContainer(Path(root).resolve()), overrides or [])
-        if kind != "train":
-            raise unknown_name("kind of job", kind, ["train", "evaluate"])
-        if overrides:
-            raise BadInput("A training job takes its keys as hyperparameters.")
-        from tiltyard.integrations.aws.training_job import run_training_job
+        return run_evaluation_job(ProcessingContainer(Path(root).resolve()), overrides or [])
+    if kind != "train":
+        raise unknown_name("kind of job", kind, ["train", "evaluate"])
+    if overrides:
+        raise BadInput("A training job takes its keys as hyperparameters.")
+    from tiltyard.integrations.aws.training_job import run_training_job
 
-        return run_training_job(TrainingContainer(Path(root).resolve()))
-
-
-def _opened(folder: str) -> "PlanFiles":
-    from tiltyard.integrations.aws.plan import PlanFiles
-
-    return PlanFiles.open(folder)
+    return run_training_job(TrainingContainer(Path(root).resolve()))
 
 
-def _plan_lines(found: _Fields, out: str) -> Iterator[str]:
-    estimate, names = found["estimate"], found["names"]
+def _plan_lines(result: Fields, out: str) -> Iterator[str]:
+    estimate, names = result["estimate"], result["names"]
     rows = [("Job", "Instance", "Needs", "Hours", "", "Cost")]
     for job in estimate["jobs"]:
         instance = f"{job['hosts']} x " * (job["hosts"] > 1) + job["instance"]
-        on_gpus = f", {job['gpus']} x {job['gpu_memory_gb']:g} GB of GPU" * bool(
-            job["gpu_memory_gb"]
-        )
-        needs = f"{job['memory_gb']:g} GB{on_gpus}"
+        needs = f"{job['memory_gb']:g} GB"
+        if job["gpu_memory_gb"]:
+            needs += f", {job['gpus']} x {job['gpu_memory_gb']:g} GB of GPU"
         figures = f"{job['hours']:.2f}", job["basis"], f"${job['dollars']:,.2f}"
         rows.append((job["name"], instance, needs, *figures))
     rows.append(("In all", "", "", f"{estimate['hours']:.2f}", "", f"${estimate['dollars']:,.2f}"))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = zip(row, "<<<><>", widths, strict=True)
-        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells)
+    yield from format_table(rows, "<<<><>")
     yield f"\n{_against_budget(estimate)}"
     if any(job["basis"] == "guessed" for job in estimate["jobs"][:-1]):
         yield "A guess may be ten times off. --from RUN goes by a run's own speed."
-    carried = f", with {len(found['files']):,} of your files" * bool(found["files"])
+    carried = f", with {len(result['files']):,} of your files" * bool(result["files"])
     yield f"Wrote {out}, for {names['region']} and the image {names['image']}{carried}."
     yield f"To start it: tiltyard aws run {out}"
 
 
-def _against_budget(estimate: _Fields) -> str:
-    budget, runs = (
-        f"${estimate['budget']:,.2f}".removesuffix(".00") + " a month",
-        estimate["runs_a_month"],
-    )
-    if runs == 0:
+def _against_budget(estimate: Fields) -> str:
+    budget = f"${estimate['budget']:,.2f}".removesuffix(".00") + " a month"
+    if (runs := estimate["runs_a_month"]) == 0:
         return f"One run, at ${estimate['dollars']:,.2f}, is over the budget of {budget}."
     times = "any number of runs" if runs is None else count_noun(runs, "run")
     return f"At on-demand prices, {budget} pays for {times}."
 
 
-def _status_lines(found: _Fields) -> Iterator[str]:
+def _status_lines(result: Fields) -> Iterator[str]:
     from tiltyard.training.console import format_duration
 
-    for step in found["steps"]:
+    for step in result["steps"]:
         took = f" after {format_duration(step['seconds'])}" if step["seconds"] else ""
         attempts = f", attempt {len(step['jobs'])}" * (len(step["jobs"]) > 1)
         job = f" ({step['jobs'][-1]}{attempts})" if step["jobs"] else ""
         yield f"{step['name']}: {step['state']}{took}{job}"
-        if step["cause"] and found["status"] == "RUNNING":
+        if step["cause"] and result["status"] == "RUNNING":
             yield f"  Its last attempt: {step['cause']}"
-    yield f"The execution {found['execution']}: {found['status'].lower().replace('_', ' ')}"
+    yield f"The execution {result['execution']}: {result['status'].lower().replace('_', ' ')}"
     for name in ("cause", "model", "package"):
-        yield from [f"{name.capitalize()}: {found[name]}"] if found[name] else ()
+        if result[name]:
+            yield f"{name.capitalize()}: {result[name]}"

@@ -1,19 +1,20 @@
-"""What every command does alike: `--json`, overrides, and the exit codes that errors become."""
+"""What the commands share: their common options, and how they print a result."""
 
 import ctypes
 import json
 import os
-import signal
 import sys
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, redirect_stdout
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, redirect_stdout
 from typing import Annotated, Any
 
 import typer
 
-from tiltyard.core.errors import BadInput, RunFailed, Stopped
+Fields = Mapping[str, Any]  # a result, as `--json` prints it
 
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+LocalOption = Annotated[bool, typer.Option("--local", help="Run in one process, without Ray.")]
+SignAnywayOption = Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")]
 OutOption = Annotated[str, typer.Option(metavar="DIR", help="A new or empty folder.")]
 OverridesArgument = Annotated[
     list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Such as policy.lr=1e-3.")
@@ -21,41 +22,38 @@ OverridesArgument = Annotated[
 RunArgument = Annotated[
     str, typer.Argument(metavar="RUN", help="A run's folder, or its s3:// address.")
 ]
+TrustedKeyOption = Annotated[
+    str | None,
+    typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
+]
 
 
 def printable(text: str) -> str:
     """Return text without the control characters that a user's file may hold."""
-    return "".join(item if item.isprintable() or item == "\n" else " " for item in text)
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
 
 
-def show(found: Mapping[str, Any], as_json: bool, lines: Iterable[str]) -> None:
+def show(result: Fields, as_json: bool, lines: Iterable[str]) -> None:
     """Print a command's result, as one JSON object or as lines of text."""
-    print(json.dumps(found) if as_json else "\n".join(map(printable, lines)))
+    print(json.dumps(result, default=str) if as_json else "\n".join(map(printable, lines)))
+
+
+def format_table(rows: Sequence[Sequence[str]], sides: str = "") -> Iterator[str]:
+    """Yield the rows in columns. `sides` has `<` or `>` for each column, and `<` is the default."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = zip(row, sides.ljust(len(row), "<"), widths, strict=True)
+        yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in cells).rstrip()
 
 
 @contextmanager
-def exit_codes(*, reserve_stdout: bool = False) -> Iterator[None]:
-    """Turn errors into a message and an exit code.
-
-    With `reserve_stdout`, what the block prints goes to standard error, apart from the result.
-    """
-    try:
-        with _stdout_to_stderr() if reserve_stdout else nullcontext():
-            yield
-    except (BadInput, RunFailed, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
-    except KeyboardInterrupt as error:
-        raise typer.Exit(
-            error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
-        ) from None
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Redirect the descriptor too, since a simulator may print from C."""
+def reserve_stdout(is_wanted: bool = True) -> Iterator[None]:
+    """Send what the block prints to standard error, so that the result stands alone."""
+    if not is_wanted:
+        yield
+        return
     kept = os.dup(1)
-    os.dup2(2, 1)
+    os.dup2(2, 1)  # A simulator may print from C.
     try:
         with redirect_stdout(sys.stderr):
             yield

@@ -3,21 +3,25 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from tiltyard.cli.conventions import (
+    Fields,
     JsonOption,
     OutOption,
     OverridesArgument,
-    exit_codes,
+    SignAnywayOption,
+    TrustedKeyOption,
+    format_table,
     printable,
+    reserve_stdout,
     show,
 )
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, count_noun
 
 rules = typer.Typer(help="Check and sign a designer's rules.", no_args_is_help=True)
 species = typer.Typer(help="Work with the arena's species.", no_args_is_help=True)
@@ -27,6 +31,9 @@ families = typer.Typer(help="Work with the families' adapters.", no_args_is_help
 
 _RulesArgument = Annotated[str, typer.Argument(metavar="FILE", help="The rules, as YAML.")]
 _WHICH_GAME = "Which game, as in training: env.kwargs.command=./game. The arena by default."
+_GameArgument = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
+]
 _DEFAULT_STORE = "lore.sqlite"
 _StoreOption = Annotated[
     str, typer.Option(metavar="FILE|URL", help="A SQLite file, or a postgresql:// URL.")
@@ -37,22 +44,17 @@ _PARTS = ("traits", "behaviour", "weaknesses", "resistances", "history", "factio
 @rules.command("check")
 def check_rules(
     file: _RulesArgument,
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
-    ] = None,
-    key: Annotated[
-        str | None,
-        typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
-    ] = None,
+    overrides: _GameArgument = None,
+    key: TrustedKeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find unknown names, rules that never fire, and rules that leave no action."""
-    with exit_codes(reserve_stdout=True):
+    with reserve_stdout():
         from tiltyard.monsters.game import commands
 
-        found = commands.check_rules(file, overrides, key)
-    show(found, as_json, _rule_lines(found, file))
-    raise typer.Exit(1 if found["problems"] else 0)
+        result = commands.check_rules(file, overrides, key)
+    show(result, as_json, _rule_lines(result, file))
+    raise typer.Exit(1 if result["problems"] else 0)
 
 
 @rules.command()
@@ -62,10 +64,9 @@ def keygen(
     ] = "rules",
 ) -> None:
     """Make an Ed25519 key pair."""
-    with exit_codes():
-        from tiltyard.monsters.rules.signing import make_keys, trusted_bytes
+    from tiltyard.monsters.rules.signing import make_keys, trusted_bytes
 
-        private, public = make_keys(Path(name).expanduser())
+    private, public = make_keys(Path(name).expanduser())
     print(f"Wrote {private}, which signs and should stay secret, and {public}, which verifies.")
     print(f"Its public key is {trusted_bytes(public).hex()}.")
 
@@ -74,16 +75,14 @@ def keygen(
 def sign(
     file: _RulesArgument,
     key: Annotated[str, typer.Option(metavar="FILE.key", help="The private key.")],
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help=_WHICH_GAME)
-    ] = None,
+    overrides: _GameArgument = None,
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="Write here, and leave FILE unchanged.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
+    force: SignAnywayOption = False,
 ) -> None:
     """Check the rules, and add a signature as the last line."""
-    with exit_codes(reserve_stdout=True):
+    with reserve_stdout():
         from tiltyard.monsters.game import commands
 
         signed = commands.sign_rules(file, key, out, overrides, force)
@@ -99,10 +98,9 @@ def verify(
     ],
 ) -> None:
     """Refuse a file that is unsigned, changed, or signed with another key."""
-    with exit_codes():
-        from tiltyard.monsters.rules import file as rule_file
+    from tiltyard.monsters.rules import file as rule_file
 
-        verified = rule_file.RuleFile.read(file, key)
+    verified = rule_file.RuleFile.read(file, key)
     print(printable(f"{file} is {verified.identity()}, and unchanged."))
 
 
@@ -113,11 +111,10 @@ def import_species(
     as_json: JsonOption = False,
 ) -> None:
     """Convert Open5e creatures, and list what could not be expressed."""
-    with exit_codes():
-        from tiltyard.monsters.arena import open5e
+    from tiltyard.monsters.arena import open5e
 
-        found = open5e.import_species(folder, out)
-    show(found, as_json, _import_lines(found))
+    result = open5e.import_species(folder, out)
+    show(result, as_json, _import_lines(result))
 
 
 @game.command("check")
@@ -136,12 +133,12 @@ def check_game(
     if first and not first.startswith("env."):
         kind = "game" if re.fullmatch(r"[\w.]+:\w+", first) else "command"
         arguments = [f"env.kwargs.{kind}={json.dumps(first, ensure_ascii=False)}", *rest]
-    with exit_codes(reserve_stdout=True):
+    with reserve_stdout():
         from tiltyard.monsters.game import commands
 
-        found = commands.check_game(arguments)
-    show(found, as_json, _game_lines(found))
-    raise typer.Exit(0 if found["ok"] else 1)
+        result = commands.check_game(arguments)
+    show(result, as_json, _game_lines(result))
+    raise typer.Exit(0 if result["ok"] else 1)
 
 
 @lore.command()
@@ -160,11 +157,11 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Read lore into a store. A file that was added before is brought up to date."""
-    with exit_codes(reserve_stdout=True):
+    with reserve_stdout():
         from tiltyard.monsters.commands import add_lore
 
-        found = add_lore(paths, store, embedder)
-    show(found, as_json, _change_lines(found))
+        result = add_lore(paths, store, embedder)
+    show(result, as_json, _change_lines(result))
 
 
 @lore.command()
@@ -174,11 +171,10 @@ def remove(
     as_json: JsonOption = False,
 ) -> None:
     """Take a file's passages out of a store."""
-    with exit_codes():
-        from tiltyard.monsters.commands import remove_lore
+    from tiltyard.monsters.commands import remove_lore
 
-        found = remove_lore(path, store)
-    show(found, as_json, _change_lines(found))
+    result = remove_lore(path, store)
+    show(result, as_json, _change_lines(result))
 
 
 @lore.command()
@@ -189,11 +185,11 @@ def search(
     as_json: JsonOption = False,
 ) -> None:
     """Find passages, by keyword and by meaning."""
-    with exit_codes(reserve_stdout=True):
+    with reserve_stdout():
         from tiltyard.monsters.commands import search_lore
 
-        found = search_lore(query, limit, store)
-    show(found, as_json, _result_lines(found["results"]))
+        result = search_lore(query, limit, store)
+    show(result, as_json, _result_lines(result["results"]))
 
 
 @lore.command()
@@ -212,11 +208,11 @@ def dossier(
     as_json: JsonOption = False,
 ) -> None:
     """Show what the lore says of a species, what a game can check, and where rules disagree."""
-    with exit_codes(reserve_stdout=True):
+    with reserve_stdout():
         from tiltyard.monsters.commands import dossier_of
 
-        found = dossier_of(species, situation, store, overrides)
-    show(found, as_json, _dossier_lines(found))
+        result = dossier_of(species, situation, store, overrides)
+    show(result, as_json, _dossier_lines(result))
 
 
 def curate(
@@ -226,14 +222,11 @@ def curate(
     as_json: JsonOption = False,
 ) -> None:
     """Make a data set of a planner's trajectories. More files may follow the first."""
-    more = [item for item in overrides or () if "=" not in item or Path(item).exists()]
-    with exit_codes():
-        from tiltyard.monsters.commands import curate_data
-        from tiltyard.monsters.teachers.curation import card_lines
+    from tiltyard.monsters.commands import curate_data
+    from tiltyard.monsters.teachers.curation import card_lines
 
-        card = curate_data(
-            [file, *more], out, [item for item in overrides or () if item not in more]
-        )
+    more = [word for word in overrides or () if "=" not in word or Path(word).exists()]
+    card = curate_data([file, *more], out, [word for word in overrides or () if word not in more])
     show(card, as_json, card_lines(card))
 
 
@@ -245,109 +238,110 @@ def list_families(
     as_json: JsonOption = False,
 ) -> None:
     """List a store's families. Each opens as a run, at STORE/NAME."""
-    with exit_codes():
-        from tiltyard.monsters.pipeline.families import Families
+    from tiltyard.monsters.pipeline.families import Families
 
-        found = Families(store).list()
-        if not (found or Path(store).expanduser().is_dir()):
-            raise BadInput(f"There is no folder {store}.")
-    show({"families": found}, as_json, _family_lines(found, store))
+    result = Families(store).list()
+    if not (result or Path(store).expanduser().is_dir()):
+        raise BadInput(f"There is no folder {store}.")
+    show({"families": result}, as_json, _family_lines(result, store))
 
 
-def _rule_lines(found: Mapping[str, Any], file: str) -> Iterator[str]:
-    yield f"Version {found['version']}, over {found['steps']:,} steps of random play:"
-    for rule in found["rules"]:
+def _rule_lines(result: Fields, file: str) -> Iterator[str]:
+    yield f"Version {result['version']}, over {result['steps']:,} steps of random play:"
+    for rule in result["rules"]:
         kind = "hard" if rule["hard"] else "soft"
         yield f"  {kind}  fired in {rule['fired']:6.1%}  {rule['id']}"
     for kind in ("note", "problem"):
-        for item in found[f"{kind}s"]:
+        for item in result[f"{kind}s"]:
             yield f"{kind.title()}: {file}, line {item['line']}: {item['message']}"
-    if not found["problems"]:
+    if not result["problems"]:
         yield "No problem found."
 
 
-def _import_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    for item in found["species"]:
+def _import_lines(result: Fields) -> Iterator[str]:
+    for item in result["species"]:
         yield f"{item['file']}: {', '.join(item['abilities'])}"
         if item["not_expressed"]:
             yield f"  not expressed: {'; '.join(item['not_expressed'])}"
-    for item in found["skipped"]:
+    for item in result["skipped"]:
         yield f"Skipped {item['name']}: {item['reason']}"
-    yield f"Wrote {len(found['species']):,} species to {found['out']}."
+    yield f"Wrote {len(result['species']):,} species to {result['out']}."
 
 
-def _game_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    yield f"{found['name']}, with the lessons {', '.join(found['lessons'])}"
-    for check in found["checks"]:
+def _game_lines(result: Fields) -> Iterator[str]:
+    yield f"{result['name']}, with the lessons {', '.join(result['lessons'])}"
+    for check in result["checks"]:
         yield f"{'BROKEN' if check['breach'] else 'ok':<8}{check['promise']}"
         if said := check["breach"] or check["note"]:
             yield from (f"{'':<10}{line}" for line in said.splitlines())
         if check["rules_out"]:
             yield f"{'':<10}This rules out {check['rules_out']}"
-    if found["ok"]:
+    if result["ok"]:
         yield (
-            f"It keeps the contract: {len(found['features']):,} features, {found['actions']:,} "
-            f"actions, about {found['steps_per_second']:,} steps a second."
+            f"It keeps the contract: {len(result['features']):,} features, {result['actions']:,} "
+            f"actions, about {result['steps_per_second']:,} steps a second."
         )
 
 
-def _change_lines(found: Mapping[str, Any]) -> Iterator[str]:
-    files = f"{found['files']:,} file{'s' * (found['files'] != 1)}"
-    changes = [f"{found[kind]:,} {kind}" for kind in ("added", "removed") if found[kind]]
+def _change_lines(result: Fields) -> Iterator[str]:
+    files = count_noun(result["files"], "file")
+    changes = [f"{result[kind]:,} {kind}" for kind in ("added", "removed") if result[kind]]
     text = f"Passages from {files}: {' and '.join(changes)}" if changes else f"No change in {files}"
-    yield f"{text}. {found['store']} has {found['passages']:,}."
+    yield f"{text}. {result['store']} has {result['passages']:,}."
 
 
 def _wrapped(text: str) -> str:
     return textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="    ")
 
 
-def _result_lines(results: list[Mapping[str, Any]]) -> Iterator[str]:
+def _result_lines(results: list[Fields]) -> Iterator[str]:
     for item in results:
         yield f"{item['title'] or '(no heading)'}  [{item['source']}]\n{_wrapped(item['text'])}"
     if not results:
         yield "Nothing found."
 
 
-def _dossier_lines(found: Mapping[str, Any]) -> Iterator[str]:
+def _dossier_lines(result: Fields) -> Iterator[str]:
     from tiltyard.monsters.lore.dossier import behaviour_line
 
-    yield f"The {found['species']}, under the rules of version {found['rules'] or 'none'}"
+    yield f"The {result['species']}, under the rules of version {result['rules'] or 'none'}"
     parts = {
-        part.capitalize(): [f"{o['text']} [{o['source']}]" for o in found[part]] for part in _PARTS
+        part.capitalize(): [f"{fact['text']} [{fact['source']}]" for fact in result[part]]
+        for part in _PARTS
     }
     parts["Checked in a fight"] = [
         f"{behaviour_line(item)}: {reading['text']}"
-        for reading in found["readings"]
+        for reading in result["readings"]
         for item in reading["behaviours"]
     ]
     parts["Not understood, in whole or in part"] = [
-        f"{item['text']} [{item['source']}]: {item['why']}" for item in found["unread"]
+        f"{item['text']} [{item['source']}]: {item['why']}" for item in result["unread"]
     ]
     parts["Decided by you"] = [
-        f"{item['text']} ({item['decision']})" for item in found["readings"] if item["decision"]
+        f"{item['text']} ({item['decision']})" for item in result["readings"] if item["decision"]
     ] + [
         f"{item['text']} ({item['decision']}, and no longer in the lore)"
-        for item in found["outdated"]
+        for item in result["outdated"]
     ]
-    parts["Only plain forms were read"] = list(filter(None, [found["reader"]["failure"]]))
+    parts["Only plain forms were read"] = list(filter(None, [result["reader"]["failure"]]))
     parts["At odds with itself"] = [
-        f"{item['text']} But: {item['against']['text']}" for item in found["contradictions"]
+        f"{item['text']} But: {item['against']['text']}" for item in result["contradictions"]
     ]
     parts["In conflict with the rules"] = [
         f"{item['text']} The rule {item['rule']} says: {item['which_says']}"
-        for item in found["conflicts"]
+        for item in result["conflicts"]
     ]
-    parts["Dropped"] = [f"{item['text']} ({item['why']})" for item in found["dropped"]]
+    parts["Dropped"] = [f"{item['text']} ({item['why']})" for item in result["dropped"]]
     for heading, lines in parts.items():
         yield from [f"\n{heading}", *map(_wrapped, lines)] if lines else ()
 
 
-def _family_lines(found: Mapping[str, Any], store: str) -> Iterator[str]:
-    width = max(map(len, found), default=0)
-    for name, card in found.items():
+def _family_lines(result: Fields, store: str) -> Iterator[str]:
+    rows = []
+    for name, card in result.items():
         wins = card["scores"].get("success_rate")
         scored = "" if wins is None else f", wins {wins:.1%}"
-        yield f"{name:<{width}}  the {card['species']} in {card['game']}{scored}"
-    models = {card["backbone"]["model"] for card in found.values()}
-    yield f"On the backbone {', '.join(models)}." if found else f"{store} has no family."
+        rows.append((name, f"the {card['species']} in {card['game']}{scored}"))
+    yield from format_table(rows)
+    models = {card["backbone"]["model"] for card in result.values()}
+    yield f"On the backbone {', '.join(models)}." if result else f"{store} has no family."

@@ -1,20 +1,40 @@
-"""The program `tiltyard`, put together from its commands."""
+"""The program `tiltyard`: its commands, and the exit codes that their errors become."""
 
 import atexit
 import gc
 import io
+import signal
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from tiltyard.cli import aws, data, games, releases, runs, shipping, studio
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, RunFailed, Stopped
 from tiltyard.core.references import add_deferred_folders, defer_import_folder
 from tiltyard.runs.paths import is_in_job_folder
 
+
+class _Program(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """Run any command, and turn its errors into a message and an exit code."""
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # The reader has gone, as after `| head`, and Typer ends quietly.
+            raise
+        except (BadInput, RunFailed, OSError) as error:
+            print(f"Error: {error}", file=sys.stderr)
+            raise typer.Exit(2 if isinstance(error, BadInput) else 1) from None
+        except KeyboardInterrupt as error:
+            code = error.exit_code if isinstance(error, Stopped) else 128 + signal.SIGINT
+            raise typer.Exit(code) from None
+
+
 app = typer.Typer(
+    cls=_Program,
     help="Train agents on a Ray actor-learner loop.",
     add_completion=False,
     no_args_is_help=True,

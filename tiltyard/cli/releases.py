@@ -2,16 +2,19 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tiltyard.cli.conventions import (
+    Fields,
     JsonOption,
+    LocalOption,
     OutOption,
     OverridesArgument,
-    exit_codes,
+    format_table,
+    reserve_stdout,
     show,
 )
 from tiltyard.cli.shipping import KeyOption, score_lines
@@ -22,7 +25,9 @@ if TYPE_CHECKING:
     from tiltyard.monsters.releases.release import Release
 
 registry = typer.Typer(help="Keep versions of bundles and adapters.", no_args_is_help=True)
+release = typer.Typer(help="Release a version to players in steps.", no_args_is_help=True)
 
+ROLLBACK_EXIT_CODE = 3
 _DEFAULT_REGISTRY = "registry"
 _RegistryOption = Annotated[
     str,
@@ -40,11 +45,20 @@ _ForceOption = Annotated[
     bool, typer.Option("--force", help="Register it though it misses its targets.")
 ]
 
+_NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The name in the registry.")]
+_TELEMETRY = typer.Option(metavar="DIR", help="The runtime's .jsonl files, or their s3:// address.")
 
-def _open_registry(place: str) -> "ModelRegistry":
+
+def _open_registry(location: str) -> "ModelRegistry":
     from tiltyard.monsters.releases.registry import ModelRegistry
 
-    return ModelRegistry(place)
+    return ModelRegistry(location)
+
+
+def _release(location: str, name: str) -> "Release":
+    from tiltyard.monsters.releases.release import Release
+
+    return Release(_open_registry(location), name)
 
 
 @registry.command("add")
@@ -57,87 +71,57 @@ def add(
         str | None, typer.Option(metavar="VERSION", help="The version that it came from.")
     ] = None,
     force: _ForceOption = False,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Add a bundle, or a language model's adapter."""
-    with exit_codes():
-        from tiltyard.monsters.releases.registry import register
+    from tiltyard.monsters.releases.registry import register
 
-        entry = register(_open_registry(place), source, name, parent, force)
-    show(entry, as_json, [f"{entry['version']} is in {place}."])
+    entry = register(_open_registry(location), source, name, parent, force)
+    show(entry, as_json, [f"{entry['version']} is in {location}."])
 
 
 @registry.command("list")
 def list_versions(
     name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """List the versions, the oldest first."""
-    with exit_codes():
-        entries = _open_registry(place).entries(name)
-    width = max((len(item["version"]) for item in entries), default=0)
-    lines = [_version_line(item, width) for item in entries]
-    show({"versions": entries}, as_json, lines or [f"{place} has no version."])
+    entries = _open_registry(location).entries(name)
+    lines = list(format_table(list(map(_version_cells, entries))))
+    show({"versions": entries}, as_json, lines or [f"{location} has no version."])
 
 
 @registry.command("show")
 def show_version(
     version: _VersionArgument,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Show a version's data, rules, parent and scores."""
-    with exit_codes():
-        entry = _open_registry(place).find(version)
+    entry = _open_registry(location).find(version)
     known = (
         f"{key.capitalize()}: {json.dumps(entry[key])}" for key in ("rules", "data") if entry[key]
     )
-    show(entry, as_json, [_version_line(entry, 0), *known, *score_lines(entry)])
+    show(entry, as_json, [*format_table([_version_cells(entry)]), *known, *score_lines(entry)])
 
 
 @registry.command("get")
 def get(
     version: _VersionArgument,
     out: OutOption,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Fetch a version's files, each checked against its hash."""
-    with exit_codes():
-        from tiltyard.runs.store import require_empty, staged_folder
+    from tiltyard.runs.store import require_empty, staged_folder
 
-        opened = _open_registry(place)
-        entry = opened.find(version)
-        with staged_folder(require_empty(out)) as folder:
-            opened.fetch(entry, folder)
+    opened = _open_registry(location)
+    entry = opened.find(version)
+    with staged_folder(require_empty(out)) as folder:
+        opened.fetch(entry, folder)
     show(entry, as_json, [f"Wrote {entry['version']} to {out}."])
-
-
-def _version_line(entry: Mapping[str, Any], width: int) -> str:
-    wins = entry["scores"].get("success_rate")
-    notes = [
-        *([] if wins is None else [f"wins {wins:.1%}"]),
-        *([f"from {entry['parent']}"] if entry["parent"] else []),
-        *(["forced"] if entry["missed"] else []),
-    ]
-    added = entry["added"][:16].replace("T", " ")
-    return f"{entry['version']:<{width}}  {entry['kind']:<7}  {added}  {', '.join(notes)}".rstrip()
-
-
-release = typer.Typer(help="Release a version to players in steps.", no_args_is_help=True)
-
-ROLLBACK_EXIT_CODE = 3
-
-_NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The name in the registry.")]
-_TELEMETRY = typer.Option(metavar="DIR", help="The runtime's .jsonl files, or their s3:// address.")
-
-
-def _release(place: str, name: str) -> "Release":
-    from tiltyard.monsters.releases.release import Release
-
-    return Release(_open_registry(place), name)
 
 
 @release.command("start")
@@ -149,18 +133,17 @@ def start(
     against: Annotated[
         str | None, typer.Option(metavar="VERSION", help="[default: what players have]")
     ] = None,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Give a version to 10% of players, or to all if it is the first version."""
-    with exit_codes():
-        from tiltyard.monsters.releases.evidence import Margins
-        from tiltyard.training.keys import read_overrides
+    from tiltyard.monsters.releases.evidence import Margins
+    from tiltyard.training.keys import read_overrides
 
-        find, own = _open_registry(place).find, _release(place, version)
-        allowed = Margins.read(read_overrides(margins), "")
-        state = own.start(find(version), find(against) if against else None, allowed)
-    show(state, as_json, [*_release_lines(state), f"Games read it from {own.channel}."])
+    find, current = _open_registry(location).find, _release(location, version)
+    allowed = Margins.read(read_overrides(margins), "")
+    state = current.start(find(version), find(against) if against else None, allowed)
+    show(state, as_json, [*_release_lines(state), f"Games read it from {current.channel}."])
 
 
 @release.command("step")
@@ -171,20 +154,19 @@ def step(
         float | None,
         typer.Option(metavar="SECONDS", min=0.1, help="Repeat until the release ends."),
     ] = None,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Compare the two versions, then wait, advance or roll back. A rollback exits with 3."""
-    with exit_codes():
-        from tiltyard.monsters.releases.release import ROLLED_BACK, TESTING
-        from tiltyard.monsters.releases.telemetry import read_fights
+    from tiltyard.monsters.releases.release import ROLLED_BACK, TESTING
+    from tiltyard.monsters.releases.telemetry import read_fights
 
-        own = _release(place, name)
-        was_testing = own.state()["state"] == TESTING
-        while (state := own.step(read_fights(telemetry)))["state"] == TESTING and watch:
-            if state["decision"] != "wait" and not as_json:
-                show(state, False, _release_lines(state))
-            time.sleep(watch)
+    current = _release(location, name)
+    was_testing = current.state()["state"] == TESTING
+    while (state := current.step(read_fights(telemetry)))["state"] == TESTING and watch:
+        if state["decision"] != "wait" and not as_json:
+            show(state, False, _release_lines(state))
+        time.sleep(watch)
     show(state, as_json, _release_lines(state))
     if state["decision"] == "roll back" or (was_testing and state["state"] == ROLLED_BACK):
         raise typer.Exit(ROLLBACK_EXIT_CODE)
@@ -194,28 +176,26 @@ def step(
 def status(
     name: _NameArgument,
     telemetry: Annotated[str | None, _TELEMETRY] = None,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Show which players have which version, and with --telemetry how the versions compare."""
-    with exit_codes():
-        from tiltyard.monsters.releases.telemetry import read_fights
+    from tiltyard.monsters.releases.telemetry import read_fights
 
-        own = _release(place, name)
-        state = own.state()
-        state["is_published"] = own.is_published(state)
-        if telemetry:
-            state |= own.weigh(state, read_fights(telemetry))
+    current = _release(location, name)
+    state = current.state()
+    state["is_published"] = current.is_published(state)
+    if telemetry:
+        state |= current.weigh(state, read_fights(telemetry))
     show(state, as_json, _release_lines(state))
 
 
 @release.command("rollback")
 def rollback(
-    name: _NameArgument, place: _RegistryOption = _DEFAULT_REGISTRY, as_json: JsonOption = False
+    name: _NameArgument, location: _RegistryOption = _DEFAULT_REGISTRY, as_json: JsonOption = False
 ) -> None:
     """Give every player the previous version."""
-    with exit_codes():
-        state = _release(place, name).roll_back()
+    state = _release(location, name).roll_back()
     show(state, as_json, _release_lines(state))
 
 
@@ -227,37 +207,39 @@ def retrain(
         str | None, typer.Option(metavar="DIR", help="[default: runs/NAME-retrained]")
     ] = None,
     key: KeyOption = None,
-    local: Annotated[bool, typer.Option("--local", help="Train without Ray.")] = False,
+    local: LocalOption = False,
     force: _ForceOption = False,
-    place: _RegistryOption = _DEFAULT_REGISTRY,
+    location: _RegistryOption = _DEFAULT_REGISTRY,
     as_json: JsonOption = False,
 ) -> None:
     """Train a version on the fights that drifted, and register its child."""
-    with exit_codes(reserve_stdout=as_json):
+    with reserve_stdout(as_json):
         from tiltyard.monsters.releases import retraining
 
-        found = retraining.retrain(
-            _open_registry(place),
-            version,
-            telemetry,
-            overrides,
-            out=out,
-            key=key,
-            local=local,
-            force=force,
+        opened = _open_registry(location)
+        result = retraining.retrain(
+            opened, version, telemetry, overrides, out=out, key=key, local=local, force=force
         )
-    lines = [
-        f"Only {found['drifted']:,} of {found['fights']:,} fights drifted, so nothing was trained."
+    if result["child"]:
+        added = f"{result['child']} is in {location}, as a child of {result['parent']}."
+        show(result, as_json, [added, *score_lines(result)])
+    else:
+        share = f"{result['drifted']:,} of {result['fights']:,}"
+        show(result, as_json, [f"Only {share} fights drifted, so nothing was trained."])
+
+
+def _version_cells(entry: Fields) -> list[str]:
+    wins = entry["scores"].get("success_rate")
+    notes = [
+        *([] if wins is None else [f"wins {wins:.1%}"]),
+        *([f"from {entry['parent']}"] if entry["parent"] else []),
+        *(["forced"] if entry["missed"] else []),
     ]
-    if found["child"]:
-        lines = [
-            f"{found['child']} is in {place}, as a child of {found['parent']}.",
-            *score_lines(found),
-        ]
-    show(found, as_json, lines)
+    added = entry["added"][:16].replace("T", " ")
+    return [entry["version"], entry["kind"], added, ", ".join(notes)]
 
 
-def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
+def _release_lines(state: Fields) -> Iterator[str]:
     from tiltyard.monsters.releases import evidence
 
     new, old = (f"{state['name']}@{state[arm]}" for arm in ("candidate", "stable"))
@@ -278,12 +260,12 @@ def _release_lines(state: Mapping[str, Any]) -> Iterator[str]:
         yield f"The release waits for more evidence on: {'; '.join(state['waits_for'])}."
 
 
-def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
+def _evidence_lines(result: Fields) -> Iterator[str]:
     from tiltyard.monsters.releases import evidence
 
-    if not any(item["fights"] for item in found["arms"].values()):
-        yield f"The telemetry has no fight of this step, whose `release` is {found['label']}."
-    for arm, item in found["arms"].items():
+    if not any(item["fights"] for item in result["arms"].values()):
+        yield f"The telemetry has no fight of this step, whose `release` is {result['label']}."
+    for arm, item in result["arms"].items():
         if item["fights"]:
             fights, players, deaths = (
                 count_noun(item[f"{noun}s"], noun) for noun in ("fight", "player", "death")
@@ -291,12 +273,12 @@ def _evidence_lines(found: Mapping[str, Any]) -> Iterator[str]:
             yield f"{arm}: {fights} of {players}, with {deaths}. {item['drifted']:,} drifted."
         if item["unnamed"]:
             yield f"  Fights that name no player do not count: {item['unnamed']:,} of these."
-    if found["objectives"]:
+    if result["objectives"]:
         yield f"{'':<11}{'stable':>8}{'candidate':>11}  {'change, within':<20}{'margin':>6}"
-    for name, item in found["objectives"].items():
+    for name, item in result["objectives"].items():
         within = "{:+.3f} to {:+.3f}".format(*item["interval"])
         means = f"{item['stable']:>8.3f}{item['candidate']:>11.3f}"
         yield f"{name:<11}{means}  {within:<20}{item['margin']:>6g}  {item['verdict']}"
-    for name, item in found["invariants"].items():
+    for name, item in result["invariants"].items():
         yield evidence.describe_invariant(name, item)
         yield from (f"  {evidence.describe_record(line)}" for line in item["lines"])

@@ -1,24 +1,32 @@
 """The commands `train`, `sweep`, `eval`, `set`, `approve` and `recipes`."""
 
-import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tiltyard.cli.conventions import JsonOption, OverridesArgument, RunArgument, exit_codes, show
+from tiltyard.cli.conventions import (
+    Fields,
+    JsonOption,
+    LocalOption,
+    OverridesArgument,
+    RunArgument,
+    format_table,
+    reserve_stdout,
+    show,
+)
 from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.runs.paths import is_in_job_folder, persistent_path
 
 _RecipeArgument = Annotated[
     str | None,
     typer.Argument(metavar="RECIPE", help="A shipped name or a YAML file. Optional with --resume."),
 ]
-_BASICS = ("mean_return", "std_return", "mean_length", "episodes", "capped_episodes")
-_WIDEST_VALUE = 40  # in the ranking of a sweep
+_MAX_CELL = 40  # characters of a value in the ranking of a sweep
 
 
 def train(
@@ -28,18 +36,15 @@ def train(
         str | None,
         typer.Option(metavar="RUN", help="A folder, or s3://BUCKET/NAME.  [default: runs/RECIPE]"),
     ] = None,
-    local: Annotated[
-        bool, typer.Option("--local", help="Run in one process, without Ray.")
-    ] = False,
+    local: LocalOption = False,
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue from the last checkpoint.")
     ] = False,
 ) -> None:
     """Train from a recipe."""
-    with exit_codes():
-        from tiltyard.training import train
+    from tiltyard.training import train
 
-        train.train(*_split_arguments(recipe, overrides), out=out, local=local, resume=resume)
+    train.train(*_split_arguments(recipe, overrides), out=out, local=local, resume=resume)
 
 
 def sweep(
@@ -77,7 +82,7 @@ def sweep(
     as_json: JsonOption = False,
 ) -> None:
     """Try many values on Ray Tune, and rank them."""
-    with exit_codes(reserve_stdout=as_json):
+    with reserve_stdout(as_json):
         from tiltyard.integrations.tune import command
         from tiltyard.integrations.tune.sweep import SweepOptions
 
@@ -85,7 +90,7 @@ def sweep(
         ended = command.sweep(*_split_arguments(recipe, arguments), options, out=out, resume=resume)
 
     status = ended.status
-    print(json.dumps(status) if as_json else "\n".join(_ranking_lines(status, ended.path)))
+    show(status, as_json, _ranking_lines(status, _short(ended.path)))
     if status["state"] == "failed":
         print(f"Error: {_describe_failure(status)}", file=sys.stderr)
     raise typer.Exit(ended.exit_code)
@@ -110,31 +115,27 @@ def evaluate(
     ] = None,
 ) -> None:
     """Score a run's policy."""
-    with exit_codes(reserve_stdout=as_json):
-        from tiltyard.actors.text_evaluator import TextEvaluation
-        from tiltyard.runs.paths import is_in_job_folder, persistent_path
+    with reserve_stdout(as_json):
         from tiltyard.training import stored
 
         if video and is_in_job_folder(video):
-            persistent_path(video).parent.mkdir(parents=True, exist_ok=True)
-            print(f"Ray deletes this job's folder, so the video goes to {persistent_path(video)}.")
             video = str(persistent_path(video))
+            Path(video).parent.mkdir(parents=True, exist_ok=True)
+            print(f"Ray deletes this job's folder, so the video goes to {video}.")
         score = stored.evaluate(
             run, overrides, episodes=episodes, checkpoint=checkpoint, video=video, baseline=baseline
         )
-    metrics, is_text = score.metrics(), isinstance(score, TextEvaluation)
-    print(json.dumps(metrics) if as_json else "\n".join(_evaluation_lines(metrics, is_text)))
+    show(score.metrics(), as_json, score.summary_lines())
 
 
 def set_settings(run: RunArgument, overrides: OverridesArgument = None) -> None:
     """Change a setting of a live run."""
-    with exit_codes():
-        from tiltyard.runs.disk import describe_changes
-        from tiltyard.runs.folder import RunFolder
-        from tiltyard.training.train import change_settings
+    from tiltyard.runs.disk import describe_changes
+    from tiltyard.runs.folder import RunFolder
+    from tiltyard.training.train import change_settings
 
-        changes = change_settings(run, overrides)
-        live = RunFolder(run).is_live()
+    changes = change_settings(run, overrides)
+    live = RunFolder(run).is_live()
     when = "sent to the live run" if live else "when the run is resumed, as it is not live now"
     print(f"{describe_changes(changes)}, {when}.")
 
@@ -154,37 +155,38 @@ def approve(
     as_json: JsonOption = False,
 ) -> None:
     """Allow the programs that somebody else's run names to start."""
-    with exit_codes():
-        from tiltyard.runs import approval_gate, approvals
+    from tiltyard.runs import approval_gate, approvals
 
-        if sum([code is not None, only_show, revoke]) > 1:
-            raise BadInput("Give only one of --code, --show and --revoke.")
-        found = approval_gate.programs_of(run)
-        if revoke:
-            approvals.forget(found.programs)
-        elif not only_show:
-            approval_gate.approve(run, found.code if code is None else code)
-        is_approved = all(map(approvals.is_approved, found.programs))
-    state = "These are approved." if is_approved else f"To approve them: {found.command}"
-    lines = [f"{found.source} names:", *(f"  {line}" for line in found.lines()), state]
-    nothing = [f"{found.source} names nothing that needs an approval."]
-    show(found.to_json() | {"approved": is_approved}, as_json, lines if found.programs else nothing)
+    if sum([code is not None, only_show, revoke]) > 1:
+        raise BadInput("Give only one of --code, --show and --revoke.")
+    approval = approval_gate.programs_of(run)
+    if revoke:
+        approvals.forget(approval.programs)
+    elif not only_show:
+        approval_gate.approve(run, approval.code if code is None else code)
+    is_approved = all(map(approvals.is_approved, approval.programs))
+    state = "These are approved." if is_approved else f"To approve them: {approval.command}"
+    lines = [f"{approval.source} names:", *(f"  {line}" for line in approval.lines()), state]
+    nothing = [f"{approval.source} names nothing that needs an approval."]
+    show(
+        approval.to_json() | {"approved": is_approved},
+        as_json,
+        lines if approval.programs else nothing,
+    )
 
 
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the shipped recipes, or print one to start from."""
-    from tiltyard.training.recipe import shipped_recipes, summary
+    from tiltyard.training.recipe import shipped_recipes
 
-    shipped = shipped_recipes()
-    if name is None:
-        width = max(map(len, shipped))
-        for recipe, path in shipped.items():
-            print(f"{recipe:<{width}}  {summary(path)}")
-        return
-    with exit_codes():
-        if name.lower() not in shipped:
-            raise unknown_name("recipe", name, shipped)
-    print(shipped[name.lower()].read_text("utf-8"), end="")
+    texts = {recipe: path.read_text("utf-8") for recipe, path in shipped_recipes().items()}
+    if name is None:  # Each opens with a comment that says what it is for.
+        rows = [(recipe, text.splitlines()[0].removeprefix("# ")) for recipe, text in texts.items()]
+        print(*format_table(rows), sep="\n")
+    elif name.lower() in texts:
+        print(texts[name.lower()], end="")
+    else:
+        raise unknown_name("recipe", name, texts)
 
 
 def _split_arguments(
@@ -196,53 +198,11 @@ def _split_arguments(
     return recipe, overrides or []
 
 
-def _evaluation_lines(score: Mapping[str, Any], is_text: bool) -> Iterator[str]:
-    what, unit = ("held-out problems, with answers", "tokens") if is_text else ("episodes", "steps")
-    if is_text and "worse_rate" in score:
-        what = "fights, with answers"
-    spread = round(score["std_return"], 12)  # Equal returns leave a rounding error.
-    yield (
-        f"Return {score['mean_return']:.6g} ± {spread:.3g} over {score['episodes']:,} "
-        f"{what} of {score['mean_length']:,.1f} {unit} on average."
-    )
-    if capped := score["capped_episodes"]:
-        limit = "policy.max_new_tokens" if is_text else "eval.max_steps"
-        yield f"{capped:,} of them were cut off at the limit, {limit}."
-    width = max(19, *map(len, score))
-    for name, value in score.items():
-        if name not in _BASICS and not (is_text and value is None):
-            yield f"  {name:<{width}} {'none' if value is None else f'{value:.3f}'}"
-
-
-def _ranking_lines(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
+def _ranking_lines(status: Fields, folder: Path) -> Iterator[str]:
     keys = list(status["trials"][0]["values"])
     table = [["rank", "trial", status["metric"], *keys, "steps", "state"]]
     table += [_cells(trial, keys) for trial in status["trials"]]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    yield ""
-    yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
-    yield ""
-    yield from _next_steps(status, _short(folder))
-
-
-def _cells(trial: Mapping[str, Any], keys: list[str]) -> list[str]:
-    from tiltyard.runs.report.sweep_page import format_value
-
-    values = (format_value(trial["values"][key]) for key in keys)
-    return [
-        str(trial["rank"] or "-"),
-        trial["name"],
-        "-" if trial["score"] is None else f"{trial['score']:.6g}",
-        *(
-            item if len(item) <= _WIDEST_VALUE else f"...{item[3 - _WIDEST_VALUE :]}"
-            for item in values
-        ),
-        f"{trial['steps'] or 0:,}",
-        trial["state"],
-    ]
-
-
-def _next_steps(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    yield from ("", *format_table(table), "")
     if status["best"]:
         yield f"Best run: {folder / status['best']}"
         yield f"To train with its values: tiltyard train {shlex.quote(str(folder / 'best.yaml'))}"
@@ -251,11 +211,21 @@ def _next_steps(status: Mapping[str, Any], folder: Path) -> Iterator[str]:
         yield f"Stopped. To go on: tiltyard sweep --out {shlex.quote(str(folder))} --resume"
 
 
+def _cells(trial: Fields, keys: list[str]) -> list[str]:
+    from tiltyard.runs.report.sweep_page import format_value
+
+    score = "-" if trial["score"] is None else f"{trial['score']:.6g}"
+    values = (format_value(trial["values"][key]) for key in keys)
+    cut = (text if len(text) <= _MAX_CELL else f"...{text[3 - _MAX_CELL :]}" for text in values)
+    steps = f"{trial['steps'] or 0:,}"
+    return [str(trial["rank"] or "-"), trial["name"], score, *cut, steps, trial["state"]]
+
+
 def _short(path: Path) -> Path:
     return Path(os.path.relpath(path)) if path.is_relative_to(Path.cwd()) else path
 
 
-def _describe_failure(status: Mapping[str, Any]) -> str:
+def _describe_failure(status: Fields) -> str:
     """Say why a sweep has no best trial."""
     failed = [trial for trial in status["trials"] if trial["state"] == "failed"]
     if not failed:

@@ -1,16 +1,19 @@
 """The commands `export`, `bundle` and `serve`."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from collections.abc import Iterator
+from typing import Annotated
 
 import typer
 
 from tiltyard.cli.conventions import (
+    Fields,
     JsonOption,
     OutOption,
     OverridesArgument,
     RunArgument,
-    exit_codes,
+    SignAnywayOption,
+    TrustedKeyOption,
+    reserve_stdout,
     show,
 )
 
@@ -26,10 +29,7 @@ KeyOption = Annotated[
         help="The key that signs a bundle.  [default: ~/.config/tiltyard/signing.key]",
     ),
 ]
-_TrustedKeyOption = Annotated[
-    str | None,
-    typer.Option(metavar="KEY", help="Refuse any other signer: a .pub file, or 64 hex digits."),
-]
+_MAX_BYTES = 2**22
 _SCORES = (
     *("success_rate", "drifted_success_rate", "violation_rate", "compliance", "lore_adherence"),
     *("time_to_kill", "fallback_rate", "int8_agreement", "similarity", "mean_return"),
@@ -57,32 +57,32 @@ def export(
     key: KeyOption = None,
 ) -> None:
     """Write a policy as ONNX, a monster as a bundle, or a language model for transformers."""
-    with exit_codes():
-        from tiltyard.runs.store import list_entries
-        from tiltyard.training.stored import export_model
+    from tiltyard.runs.store import list_entries
+    from tiltyard.training.stored import export_model
 
-        how: dict[str, Any] = {"format": form, "merge": merge, "checkpoint": checkpoint, "key": key}
-        path = export_model(run, out, overrides, **how)
-        print(_exported(path, list_entries(path)))
-        if "manifest.json" in list_entries(path):
-            check_bundle(str(path))
+    path = export_model(
+        run, out, overrides, format=form, merge=merge, checkpoint=checkpoint, key=key
+    )
+    files = list_entries(path)
+    print(_describe_export(path, files))
+    if "manifest.json" in files:
+        check_bundle(str(path))
 
 
 @bundle.command("check")
 def check_bundle(
     path: _BundleArgument,
-    trusted_key: _TrustedKeyOption = None,
+    trusted_key: TrustedKeyOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check a bundle's signature and hashes, and describe it."""
-    with exit_codes():
-        from tiltyard.monsters.rules.signing import trusted_bytes
-        from tiltyard.monsters.runtime.bundle import Bundle
-        from tiltyard.runs.store import local_folder
+    from tiltyard.monsters.rules.signing import trusted_bytes
+    from tiltyard.monsters.runtime.bundle import Bundle
+    from tiltyard.runs.store import local_folder
 
-        key = None if trusted_key is None else trusted_bytes(trusted_key)
-        found = Bundle.read(local_folder(path), key).summary()
-    show(found, as_json, _bundle_lines(found))
+    key = None if trusted_key is None else trusted_bytes(trusted_key)
+    result = Bundle.read(local_folder(path), key).summary()
+    show(result, as_json, _bundle_lines(result))
 
 
 @bundle.command("update")
@@ -98,15 +98,15 @@ def update_bundle(
         str | None,
         typer.Option(metavar="KEY", help="The key that signed BUNDLE.  [default: the signing key]"),
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Sign rules that have problems.")] = False,
+    force: SignAnywayOption = False,
     as_json: JsonOption = False,
 ) -> None:
     """Make, sign and evaluate a bundle with new rules, without training."""
-    with exit_codes(reserve_stdout=as_json):
+    with reserve_stdout(as_json):
         from tiltyard.monsters.bundles import exporting
 
-        found = exporting.update_bundle(path, rules, out, key, overrides, force, trusted_key)
-    show(found, as_json, [f"Wrote a bundle to {found['path']}.", *_bundle_lines(found)])
+        result = exporting.update_bundle(path, rules, out, key, overrides, force, trusted_key)
+    show(result, as_json, [f"Wrote a bundle to {result['path']}.", *_bundle_lines(result)])
 
 
 def serve(
@@ -119,53 +119,52 @@ def serve(
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(metavar="N", help="0 takes a free port.")] = 8000,
     batch: Annotated[int, typer.Option(metavar="N", help="The most requests in a batch.")] = 32,
-    most_bytes: Annotated[int, typer.Option(metavar="N", help="The largest request, in bytes.")] = 2
-    ** 22,
-    trusted_key: _TrustedKeyOption = None,
+    most_bytes: Annotated[
+        int, typer.Option(metavar="N", help="The largest request, in bytes.")
+    ] = _MAX_BYTES,
+    trusted_key: TrustedKeyOption = None,
     any_signer: Annotated[
         bool, typer.Option("--any-signer", help="Serve a bundle whoever signed it.")
     ] = False,
 ) -> None:
     """Serve a model over HTTP with Ray Serve, until interrupted."""
-    with exit_codes():
-        from tiltyard.integrations.serve import application
+    from tiltyard.integrations.serve import application
 
-        given = {"source": source, "batch": batch, "most_bytes": most_bytes}
-        given |= {"trusted_key": trusted_key, "any_signer": any_signer}
-        config = application.ServeConfig.read(given, "")
-        application.serve(config, host, port, lambda line: print(line, flush=True))
+    options = {"source": source, "batch": batch, "most_bytes": most_bytes}
+    options |= {"trusted_key": trusted_key, "any_signer": any_signer}
+    config = application.ServeConfig.read(options, "")
+    application.serve(config, host, port, lambda line: print(line, flush=True))
 
 
-def _bundle_lines(found: Mapping[str, Any]) -> Iterator[str]:
+def _bundle_lines(result: Fields) -> Iterator[str]:
     yield (
-        f"{found['id']} is the {found['species']} of {found['game']}, under the rules of version "
-        f"{found['rules']['version']}.\nIts public key is {found['public_key']}."
+        f"{result['id']} is the {result['species']} of {result['game']}, under the rules of version "
+        f"{result['rules']['version']}.\nIts public key is {result['public_key']}."
     )
-    yield from score_lines(found)
+    yield from score_lines(result)
 
 
-def score_lines(found: Mapping[str, Any]) -> Iterator[str]:
+def score_lines(result: Fields) -> Iterator[str]:
     """Yield a version's scores beside its parent's, and the targets that it misses."""
     from tiltyard.runs.targets import missed_targets
 
-    scores, before = found["scores"], found.get("parent_scores", {})
+    scores, before = result["scores"], result.get("parent_scores", {})
     if scores.get("episodes"):
         yield f"Over {scores['episodes']:,} held-out episodes:"
     for name in (name for name in _SCORES if scores.get(name) is not None):
         earlier = "" if before.get(name) is None else f"   (its parent: {before[name]:.3f})"
         yield f"  {name:<20} {scores[name]:>7.3f}{earlier}"
-    yield from (
-        f"It misses a target: {item}." for item in missed_targets(found.get("targets", {}), scores)
-    )
+    for target in missed_targets(result.get("targets", {}), scores):
+        yield f"It misses a target: {target}."
 
 
-def _exported(path: object, files: set[str]) -> str:
+def _describe_export(path: object, files: set[str]) -> str:
     kinds = {
         "manifest.json": ("a bundle", "tiltyard.runtime and the engines' cores"),
         "model.onnx": ("model.onnx", "ONNX Runtime or Unity. It acts as the policy does"),
         "adapter_config.json": ("an adapter", "peft.AutoPeftModelForCausalLM"),
         "config.json": ("a model", "transformers.AutoModelForCausalLM"),
     }
-    found = (kinds[name] for name in kinds if name in files)
-    what, reader = next(found, ("an RLModule", "RLModule.from_checkpoint"))
+    written = (kinds[name] for name in kinds if name in files)
+    what, reader = next(written, ("an RLModule", "RLModule.from_checkpoint"))
     return f"Wrote {what} to {path}, for {reader}."

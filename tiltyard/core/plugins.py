@@ -52,7 +52,8 @@ class Manifest:
     short_keys: Mapping[str, str] = field(default_factory=dict)
     stage_inputs: Sequence[str] = ()  # that may name a file of an earlier stage
     kept_files: Mapping[str, str] = field(default_factory=dict)  # the name of a run's own copy
-    unused_sections: Sequence[str] = ()  # that runs of format 1 store, whatever their environment
+    # Runs of format 1 store these sections with these keys, whatever their environment.
+    unused_sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     # These tell the approval gate what a stored run of it could start. It also reads `commands`.
     harmless: Sequence[str] = ()  # further `module:name`s that run nothing their arguments name

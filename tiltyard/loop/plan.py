@@ -38,6 +38,7 @@ class Plan(ABC):
     max_steps_per_update: int
     evaluation_names: list[str]
     training_names: Sequence[str] = ()  # Collectors add these metrics under train/.
+    progress_metric: str = "mean_return"  # The progress line shows this one of those under train/.
     notes: tuple[str, ...] = ()  # The user is warned of these as the run begins.
     events: tuple[tuple[str, str], ...] = ()  # Each is a kind and a message, to log then too.
     curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # It takes its state.
@@ -45,6 +46,7 @@ class Plan(ABC):
     is_local: bool = False
     shared: bool = False  # If so, the learners' processes hold the collectors and the evaluator.
 
+    step_noun: ClassVar[str] = "step"  # The terminal calls each of the run's steps this.
     health_checks: ClassVar[HealthChecks] = {}
     stall_advice: ClassVar[str] = "A smaller collect.steps gives updates sooner."
     has_info_metrics: ClassVar[bool] = False  # If so, the run may find more metrics as it goes.

@@ -3,7 +3,6 @@
 import json
 import math
 import reprlib
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -42,13 +41,14 @@ class ResolvedKeys:
 
 def configure(recipe: Recipe, folder: RunFolder) -> tuple[Workload[Any], ResolvedKeys]:
     """Return the workload of the run in `folder`, which is resumed if it has begun."""
-    resolved = resume_keys(recipe, folder) if folder.has_begun() else _new_keys(recipe)
+    is_new = not folder.has_begun()
+    resolved = _new_keys(recipe, find_init(recipe.keys)) if is_new else resume_keys(recipe, folder)
     return build_workload(nest(resolved.keys)), resolved
 
 
 def configure_new(recipe: Recipe, init: InitRun | None) -> Workload[Any]:
     """Return the workload of a run that is only being checked, as if it started from `init`."""
-    return build_workload(nest(_new_keys(recipe, lambda _: init).keys))
+    return build_workload(nest(_new_keys(recipe, init).keys))
 
 
 def policy_keys(keys: Keys) -> set[str]:
@@ -70,14 +70,15 @@ def find_init(keys: Keys) -> InitRun | None:
     return InitRun(folder.read_config(), f"init={init}", folder)
 
 
-def _new_keys(recipe: Recipe, find: Callable[[Keys], InitRun | None] = find_init) -> ResolvedKeys:
+def _new_keys(recipe: Recipe, init: InitRun | None) -> ResolvedKeys:
     if isinstance((recipe.own | recipe.overrides).get("policy.name"), str):
         # A shipped recipe serves another policy too, without the keys which that one lacks.
-        known = policy_keys(recipe.keys)
-        kept = [key for key in recipe.shipped if key_head(key) in known or key[:7] != "policy."]
-        recipe = replace(recipe, shipped={key: recipe.shipped[key] for key in kept})
+        shipped = {key_head(key) for key in recipe.shipped if key.startswith("policy.")}
+        lacking = shipped - policy_keys(recipe.keys)
+        kept = {key: value for key, value in recipe.shipped.items() if key_head(key) not in lacking}
+        recipe = replace(recipe, shipped=kept)
     values, given = nest(recipe.keys), nest(recipe.own, recipe.overrides)
-    defaults = find_workload(values).default_keys(values, given, find(recipe.keys))
+    defaults = find_workload(values).default_keys(values, given, init)
     recipe = recipe.with_defaults(defaults)
     return ResolvedKeys(_span_schedules(recipe.file_keys, recipe.keys), recipe)
 

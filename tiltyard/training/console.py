@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tiltyard.core.errors import count_noun
 from tiltyard.core.machine import in_background
@@ -21,7 +21,10 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import join_location
 from tiltyard.runs.status import new_status
 
-LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
+if TYPE_CHECKING:  # A run shows its start before torch is loaded.
+    from tiltyard.loop.plan import Plan
+
+_LIVE_SECONDS, PLAIN_SECONDS = 0.2, 5.0  # between progress lines
 _QUIET_START_SECONDS = 3.0  # before a plain line says that the run is still starting
 # Rollouts that were collected ahead make updates come in bursts, so a rate spans many of them.
 _RATE_UPDATES, _RATE_SECONDS = 20, 5.0
@@ -38,6 +41,7 @@ class Console:
         self._line_is_open = self._staged = self._is_starting = False
         self._began = time.monotonic()
         self._shown_at = -float("inf")
+        self._step_noun, self._metric = "step", "mean_return"
         self._forget_progress()
 
     def _forget_progress(self) -> None:
@@ -57,10 +61,11 @@ class Console:
         if folder.location != folder.path:
             self._say(f"Uploaded to {folder.location}")
 
-    def show_training(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
+    def show_training(self, folder: RunFolder, plan: "Plan", local: bool) -> None:
         """Announce a run that trains."""
         self._forget_progress()
-        self.announce(f"Training {status['policy']} on {status['env']}", folder, local)
+        self._step_noun, self._metric = plan.step_noun, plan.progress_metric
+        self.announce(f"Training {plan.config.policy.name} on {plan.subject}", folder, local)
 
     def announce(self, what: str, folder: RunFolder, local: bool) -> None:
         """Say what is being done, where, and into which folder."""
@@ -89,7 +94,7 @@ class Console:
             self.show_status(self._progress_line(row, seconds_left))
 
     def _is_due(self) -> bool:
-        wait = LIVE_SECONDS if self._live else PLAIN_SECONDS
+        wait = _LIVE_SECONDS if self._live else PLAIN_SECONDS
         return not self._quiet and time.monotonic() - self._shown_at >= wait
 
     def show_status(self, line: str) -> None:
@@ -106,13 +111,11 @@ class Console:
     def _progress_line(self, row: Mapping[str, Any], seconds_left: float | None) -> str:
         steps, seconds = self._recent[0]
         rate = (row["steps"] - steps) / max(row["seconds"] - seconds, 1e-6)
-        unit = "completions" if "train/tokens" in row else "steps"
-        is_supervised = unit == "completions" and "train/kl" not in row
-        name, key = ("loss", "train/loss") if is_supervised else ("return", "train/mean_return")
+        unit, name = f"{self._step_noun}s", self._metric.removeprefix("mean_")
         parts = [
             f"{row['steps']:,} {unit}",
             f"{rate:,.0f} {unit}/s" if rate >= 10 else f"{rate:.2f} {unit}/s",
-            f"{name} {format_figure(row[key])}",
+            f"{name} {format_figure(row[f'train/{self._metric}'])}",
             f"eval {format_figure(self._evaluated)}",
             f"{format_duration(seconds_left)} left" if seconds_left is not None else "no limit",
         ]
@@ -138,32 +141,30 @@ class Console:
         reason = status["reason"]
         self._say(
             f"{reason[0].upper()}{reason[1:]} after {count_noun(status['update'], 'update')}, "
-            f"{status['steps']:,} steps and {format_duration(status['seconds'])}."
+            f"{count_noun(status['steps'], self._step_noun)} and {format_duration(status['seconds'])}."
         )
         if status["state"] == "stopped":
-            self._say(_saved(status) + ("" if self._staged else _resuming(folder)))
+            self._say(_checkpoint_note(status) + ("" if self._staged else _resume_hint(folder)))
         if best := status["best"]:
             score = format_figure(best["mean_return"])
             undone = ", before it went back" * (best["update"] > status["update"])
             self._say(f"Best evaluation return: {score}, at update {best['update']:,}{undone}")
         if not self._staged:
-            self._say(f"Report: {_report(folder)}")
+            self._say(_report_line(folder))
 
-    def show_stage(self, names: Sequence[str], place: int) -> None:
-        """Announce the stage at `place`."""
+    def show_stage(self, names: Sequence[str], index: int) -> None:
+        """Announce the stage at `index`."""
         gap = "\n" if self._staged else ""
-        self._say(f"{gap}Stage {place + 1} of {len(names)}: {names[place]}")
+        self._say(f"{gap}Stage {index + 1} of {len(names)}: {names[index]}")
         self._began, self._staged = time.monotonic(), True
 
     def show_resume_hint(self, folder: RunFolder) -> None:
         """Print the options that resume a stopped run."""
-        self._say(_resuming(folder))
+        self._say(_resume_hint(folder))
 
     def show_summary(self, folder: RunFolder, lines: Iterable[str]) -> None:
         """Print the summary of a run with stages."""
-        for line in ("", *lines):
-            self._say(line)
-        self._say(f"Report: {_report(folder)}")
+        self._say("\n".join(["", *lines, _report_line(folder)]))
 
     def clear(self) -> None:
         """Erase the live line."""
@@ -202,14 +203,14 @@ def show_start_up(doing: str, folder: RunFolder, console: Console) -> Iterator[N
         console.clear()
 
 
-def _saved(status: Mapping[str, Any]) -> str:
+def _checkpoint_note(status: Mapping[str, Any]) -> str:
     if status["checkpoint"] == status["update"]:
         return "Checkpoint saved. "
     is_behind = status["checkpoint"] is not None
     return f"The last checkpoint is at update {status['checkpoint']:,}. " if is_behind else ""
 
 
-def _resuming(folder: RunFolder) -> str:
+def _resume_hint(folder: RunFolder) -> str:
     return f"To go on, train again with --out {shlex.quote(_short(folder.location))} --resume"
 
 
@@ -237,8 +238,8 @@ def format_figure(value: float | None) -> str:
     return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
-def _report(folder: RunFolder) -> str:
-    return _short(join_location(folder.location, folder.report_path.name))
+def _report_line(folder: RunFolder) -> str:
+    return f"Report: {_short(join_location(folder.location, folder.report_path.name))}"
 
 
 def _short(path: Path | str) -> str:

@@ -62,14 +62,14 @@ def flatten(values: Mapping[Any, Any], folder: Path, prefix: str = "") -> Keys:
         if isinstance(value, Blank) and _may_be_blank(key):
             value = None
         if key.partition(".")[0] == "stages":
-            found = _flatten_stages(str(written).strip(), value, folder)
+            parsed = _flatten_stages(str(written).strip(), value, folder)
         elif _is_group(key, value):
-            found = flatten(value or {}, folder, f"{key}.")
+            parsed = flatten(value or {}, folder, f"{key}.")
         else:
-            found = {key: _read_value(key, value, folder)}
-        for twice in found.keys() & keys.keys():
+            parsed = {key: _read_value(key, value, folder)}
+        for twice in parsed.keys() & keys.keys():
             raise BadInput(f"The key {twice} is given twice.")
-        keys |= found
+        keys |= parsed
     return keys
 
 
@@ -84,12 +84,12 @@ def nest(*layers: Keys) -> dict[str, Any]:
     for keys in layers:
         for key, value in keys.items():
             *route, last = key.split(".")
-            place = values
+            group = values
             for name in route:
-                if not isinstance(place.get(name), dict):
-                    place[name] = {}
-                place = place[name]
-            place[last] = copy.deepcopy(value)
+                if not isinstance(group.get(name), dict):
+                    group[name] = {}
+                group = group[name]
+            group[last] = copy.deepcopy(value)
     return values
 
 
@@ -101,10 +101,10 @@ def key_head(key: str) -> str:
 def _parse_typed(key: str, value: str, source: str) -> Any:
     is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
     is_text = key.strip().lower().endswith(TEXTS) and value not in ("", "null") and not is_quoted
-    found = value if is_text else parse_value(value, source)
-    if isinstance(found, Blank) and not key.strip().lower().endswith(TEXTS):
+    parsed = value if is_text else parse_value(value, source)
+    if isinstance(parsed, Blank) and not key.strip().lower().endswith(TEXTS):
         raise BadInput(f"{source.strip()} has no value. Give one, or null for none.")
-    return None if isinstance(found, Blank) else found
+    return None if isinstance(parsed, Blank) else parsed
 
 
 def _may_be_blank(key: str) -> bool:
@@ -122,20 +122,19 @@ def _flatten_stages(written: str, value: Any, folder: Path) -> Keys:
         if not isinstance(inner, Mapping):
             raise BadInput(f"{written} is a group of keys, such as {written}.stop.updates.")
         keys = flatten(inner, folder)
-        if any(one == "extend" or one.startswith("stages") for one in keys):
+        if any(key == "extend" or key.startswith("stages") for key in keys):
             raise BadInput(f"The stage {name} cannot have stages or extend a recipe.")
-        return {f"stages.{_stage_name(name)}.{one}": item for one, item in keys.items()}
+        return {f"stages.{_stage_name(name)}.{key}": item for key, item in keys.items()}
     if isinstance(value, Mapping):
         return flatten({f"stages.{name}": keys for name, keys in value.items()}, folder)
     if not isinstance(value, list | tuple) or not 0 < len(value) <= MAX_STAGES:
         raise BadInput(f"stages should be a list of 1 to {MAX_STAGES}, as in [srl, rlvr].")
-    stages = [dict(one) if isinstance(one, Mapping) else {"name": one} for one in value]
+    stages = [dict(item) if isinstance(item, Mapping) else {"name": item} for item in value]
     names = [_stage_name(stage.pop("name", None)) for stage in stages]
     if len(set(names)) < len(names):
         raise BadInput(f"Each stage needs a name of its own, not {', '.join(names)}.")
-    return {STAGE_ORDER: names} | _flatten_stages(
-        "stages", dict(zip(names, stages, strict=True)), folder
-    )
+    by_name = dict(zip(names, stages, strict=True))
+    return {STAGE_ORDER: names} | _flatten_stages("stages", by_name, folder)
 
 
 def _stage_name(name: object) -> str:
@@ -154,10 +153,10 @@ def _is_group(key: str, value: Any) -> bool:
 def _canonical(key: str) -> str:
     if key.count(".") > MAX_DEPTH:
         raise BadInput(f"The key {key[:40]}... is nested more than {MAX_DEPTH} deep.")
-    own = next((name for name in _USERS_OWN if key.lower().startswith(f"{name}.")), None)
-    return (
-        own + key[len(own) :] if own else declared_table("short_keys").get(key.lower(), key.lower())
-    )
+    for group in _USERS_OWN:
+        if key.lower().startswith(f"{group}."):
+            return group + key[len(group) :]
+    return str(declared_table("short_keys").get(key.lower(), key.lower()))
 
 
 def _read_value(key: str, value: Any, folder: Path) -> Any:
@@ -170,9 +169,8 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
             f"{key.rstrip('.')} lacks a value, in line {value.line}. "
             "Give one, or null for none, or leave the key out."
         )
-    if key in _OBJECTS and callable(value):
-        return reference_to(value)
-    if key == "policy.model" and hasattr(value, "build"):  # an RLModuleSpec
+    is_module_spec = key == "policy.model" and hasattr(value, "build")  # RLlib's RLModuleSpec
+    if is_module_spec or (key in _OBJECTS and callable(value)):
         return reference_to(value)
     if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
         path = value.removeprefix(RLLIB)
@@ -186,28 +184,20 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
     if isinstance(value, list | tuple):
         return [_read_value(f"{key}.", item, folder) for item in value]
     if isinstance(value, Mapping):
-        if key == "task.reward":
-            return {
-                _read_value(key, name, folder): _read_value(key, one, folder)
-                for name, one in value.items()
-            }
-        if key.startswith("task.schema"):
-            return {
-                _unmarked(name): _read_value(f"{key}.", item, folder)
-                for name, item in value.items()
-            }
-        return {
-            str(name).lower(): _read_value(f"{key}.", item, folder) for name, item in value.items()
-        }
+        return dict(_read_entry(key, name, item, folder) for name, item in value.items())
     if isinstance(value, os.PathLike):
         return os.fspath(value) if is_url(value) else _absolute(os.fspath(value), folder)
     if isinstance(value, str):
-        return (
-            _absolute(_unmarked(value), folder)
-            if _is_path(key, value, folder)
-            else _unmarked(value)
-        )
+        text = _unmarked(value)
+        return _absolute(text, folder) if _is_path(key, value, folder) else text
     return value
+
+
+def _read_entry(key: str, name: Any, value: Any, folder: Path) -> tuple[Any, Any]:
+    if key == "task.reward":  # Its names may be functions.
+        return _read_value(key, name, folder), _read_value(key, value, folder)
+    name = _unmarked(name) if key.startswith("task.schema") else str(name).lower()
+    return name, _read_value(f"{key}.", value, folder)
 
 
 def _read_arguments(key: str, value: Any, folder: Path, *, is_listed: bool = False) -> Any:
@@ -219,8 +209,8 @@ def _read_arguments(key: str, value: Any, folder: Path, *, is_listed: bool = Fal
         return [_read_arguments(key, item, folder, is_listed=True) for item in value]
     if isinstance(value, Mapping):
         return {
-            _unmarked(name): _read_arguments(f"{key}.{name}", one, folder)
-            for name, one in value.items()
+            _unmarked(name): _read_arguments(f"{key}.{name}", item, folder)
+            for name, item in value.items()
         }
     if isinstance(value, os.PathLike):
         return _read_value("", value, folder)

@@ -90,21 +90,18 @@ def launch(recipe: Recipe, folder: RunFolder, console: Console, site: Site) -> d
         recorder = Recorder(folder, plan, best, console)
         try:
             with folder.naming_disk_faults():
-                console.show_training(folder, recorder.status, site.local)
+                console.show_training(folder, plan, site.local)
                 _record_start(recorder, plan, changes)
                 _run(plan, folder, recorder, site, signals)
         except BaseException as error:
             console.clear()
-            interrupted = isinstance(error, KeyboardInterrupt)
-            recorder.end_after_error(
-                "stopped" if interrupted else "failed", str(error) or "interrupted"
-            )
+            state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
+            recorder.end_after_error(state, str(error) or "interrupted")
             raise
+    console.show_end(folder, recorder.status)
     if recorder.status["state"] == "stopped":
-        console.show_end(folder, recorder.status)
         raise signals.stopped()
     site.signal = signals.received
-    console.show_end(folder, recorder.status)
     return recorder.status
 
 

@@ -78,7 +78,7 @@ class Pipeline:
         self, folder: RunFolder, console: Console, site: Site, only: str | None = None
     ) -> dict[str, Any]:
         """Run the stages that are left, or `only` one of them, and return the last one's status."""
-        first = self._first_to_run(folder) if only is None else self._place_of(only, folder)
+        first = self._first_to_run(folder) if only is None else self._index_of(only, folder)
         end = len(self.stages) if only is None else first + 1
         with show_start_up("Checking the stages", folder, console):
             configs = self._check_stages(first, end, folder, site)
@@ -87,14 +87,14 @@ class Pipeline:
         origin = self.recipe.to_origin() | {"stages": self.names}
         folder.write_config({"stages": listed} | shared, origin)
         try:
-            for place in range(first, end):
+            for index in range(first, end):
                 write_pipeline_status(folder, "running")
-                console.show_stage(self.names, place)
-                own = folder.stage(self.names[place])
-                previous = PreviousStage.at(folder.stage(self.names[place - 1])) if place else None
-                stage = self._hand_over(self.stages[place], previous, own)
-                status = self._run_stage(stage, own, console, site)
-                if site.signal and place + 1 < len(self.stages):  # It came as the stage ended.
+                console.show_stage(self.names, index)
+                stage_folder = folder.stage(self.names[index])
+                previous = PreviousStage.at(folder.stage(self.names[index - 1])) if index else None
+                stage = self._hand_over(self.stages[index], previous, stage_folder)
+                status = self._run_stage(stage, stage_folder, console, site)
+                if site.signal and index + 1 < len(self.stages):  # It came as the stage ended.
                     raise Stopped(site.signal)
             if end < len(self.stages):
                 write_pipeline_status(folder, "stopped", f"{self.names[end]} is next")
@@ -116,17 +116,17 @@ class Pipeline:
 
     def estimates(self, parent: RunFolder) -> list[tuple[Stage, Estimate]]:
         """Return what each stage will need if it runs below `parent`, which is still empty."""
-        found: list[tuple[Stage, Estimate]] = []
+        estimates: list[tuple[Stage, Estimate]] = []
         previous = None
         for stage in self.stages:
             folder = parent.stage(stage.name)
             with _naming_stage(stage):
                 stage = self._as_planned(stage, previous, folder)
-                estimate = self._estimate_stage(stage, [each for _, each in found], folder)
-            found.append((stage, estimate))
+                estimate = self._estimate_stage(stage, [each for _, each in estimates], folder)
+            estimates.append((stage, estimate))
             previous = PreviousStage(folder, estimate.config.to_values())
-        self._shared_config({stage.name: each.config.to_values() for stage, each in found})
-        return found
+        self._shared_config({stage.name: each.config.to_values() for stage, each in estimates})
+        return estimates
 
     def _split_stages(self) -> list[Stage]:
         """A common key of `policy` skips the stages whose policy lacks it."""
@@ -145,9 +145,8 @@ class Pipeline:
         """Return the stage with what it takes from the one before, as it is about to run."""
         if previous is None or folder.has_begun() or "init" in stage.recipe.keys:
             return stage
-        return Stage(
-            stage.name, stage.recipe.with_overrides({"init": str(previous.folder.location)})
-        )
+        recipe = stage.recipe.with_overrides({"init": str(previous.folder.location)})
+        return Stage(stage.name, recipe)
 
     def _as_planned(self, stage: Stage, previous: PreviousStage | None, folder: RunFolder) -> Stage:
         """Return the stage with what can be known of the one before, which has not run yet."""
@@ -168,10 +167,10 @@ class Pipeline:
         return estimate_run(stage.recipe, folder, earlier)
 
     def _check_stage(
-        self, place: int, first: int, previous: PreviousStage | None, folder: RunFolder, site: Site
+        self, index: int, first: int, previous: PreviousStage | None, folder: RunFolder, site: Site
     ) -> CheckedStage:
-        """Plan the stage at `place`, in a run that goes on from the stage at `first`."""
-        recipe = self.stages[place].recipe
+        """Plan the stage at `index`, in a run that goes on from the stage at `first`."""
+        recipe = self.stages[index].recipe
         if previous is None or folder.has_begun() or "init" in recipe.keys:
             return check_run(configure(recipe, folder)[0], folder, site)
         init = InitRun(previous.config, previous.folder.path.name)
@@ -186,10 +185,10 @@ class Pipeline:
         """Return the stages' configs. A later stage's faults are refused before any starts."""
         folders = [parent.stage(name) for name in self.names]
         checked = [CheckedStage(folder.read_config()) for folder in folders[:first]]
-        for place in range(first, end):
-            previous = PreviousStage(folders[place - 1], checked[-1].config) if place else None
-            with _naming_stage(self.stages[place]):
-                checked.append(self._check_stage(place, first, previous, folders[place], site))
+        for index in range(first, end):
+            previous = PreviousStage(folders[index - 1], checked[-1].config) if index else None
+            with _naming_stage(self.stages[index]):
+                checked.append(self._check_stage(index, first, previous, folders[index], site))
         weights = zip(self.stages, (each.kind_of_weights for each in checked), strict=False)
         for (earlier, had), (stage, needs) in pairwise(weights):
             if had and needs and had != needs and self._takes_weights(stage, earlier):
@@ -199,7 +198,7 @@ class Pipeline:
                 )
         return [each.config for each in checked]
 
-    def _place_of(self, name: str, folder: RunFolder) -> int:
+    def _index_of(self, name: str, folder: RunFolder) -> int:
         if name not in self.names:
             raise unknown_name("stage", name, self.names)
         for earlier in self.names[: self.names.index(name)]:
@@ -220,7 +219,7 @@ class Pipeline:
         is_finished = folder.stage(begun[-1]).read_status().get("state") == "finished"
         first = min(len(begun) - (not (is_finished and stored == overrides)), len(self.names) - 1)
         for key in (key for key, value in overrides.items() if (key, value) not in stored.items()):
-            users = [place for place, stage in enumerate(self.stages) if self._uses(stage, key)]
+            users = [index for index, stage in enumerate(self.stages) if self._uses(stage, key)]
             if users and users[-1] < first:
                 raise BadInput(
                     f"{key} is for the stage {self.names[users[-1]]}, and this run has gone past "
@@ -286,10 +285,9 @@ def _naming_stage(stage: Stage) -> Iterator[None]:
 def _as_listed(stage: Stage, config: dict[str, Any], parent: RunFolder) -> dict[str, Any]:
     """Return a stage's config for the whole run's, without the paths of earlier stages."""
     within = f"{str(parent.location).partition('?')[0]}/"
-    is_handed = {key for key, value in merge(config).items() if str(value).startswith(within)}
+    handed_over = {key for key, value in merge(config).items() if str(value).startswith(within)}
     kept = copy.deepcopy(config)
-    for *route, last in (
-        key.split(".") for key in is_handed | ({"init"} - stage.recipe.keys.keys())
-    ):
+    for key in handed_over | ({"init"} - stage.recipe.keys.keys()):
+        *route, last = key.split(".")
         reduce(getitem, route, kept).pop(last, None)
     return {"name": stage.name} | kept

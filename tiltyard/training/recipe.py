@@ -67,11 +67,9 @@ class Recipe:
 
     def without(self, is_unwanted: Callable[[str], bool]) -> Self:
         """Return the recipe with the unwanted keys taken out of every layer."""
-        own, shipped, overrides = (
-            {key: value for key, value in layer.items() if not is_unwanted(key)}
-            for layer in (self.own, self.shipped, self.overrides)
+        return self._map_layers(
+            lambda keys: {key: keys[key] for key in keys if not is_unwanted(key)}
         )
-        return replace(self, own=own, shipped=shipped, overrides=overrides)
 
     def resumed_with(self, given: "Recipe") -> "Recipe":
         """Return what a stored recipe becomes when its run is resumed with the recipe `given`."""
@@ -96,10 +94,10 @@ class Recipe:
     def for_stage(self, name: str) -> Self:
         """Return one stage's recipe. Within each layer, the stage's key beats a common one."""
         is_first = self.stage_names()[0] == name
-        own, shipped, overrides = (
-            _stage_layer(layer, name, is_first=is_first)
-            for layer in (self.own, self.shipped, self.overrides)
-        )
+        return self._map_layers(lambda keys: _stage_layer(keys, name, is_first=is_first))
+
+    def _map_layers(self, change: Callable[[Keys], Keys]) -> Self:
+        own, shipped, overrides = map(change, (self.own, self.shipped, self.overrides))
         return replace(self, own=own, shipped=shipped, overrides=overrides)
 
 
@@ -123,7 +121,7 @@ def find_recipe(recipe: str | os.PathLike[str], folder: Path | None = None) -> P
         return path.absolute()
     if path.is_dir():
         raise BadInput(f"{name} is a folder. A recipe is a shipped name or a YAML file.")
-    nearby = [os.fspath(Path(name).with_name(one.name)) for one in path.parent.glob("*.y*ml")]
+    nearby = [os.fspath(Path(name).with_name(file.name)) for file in path.parent.glob("*.y*ml")]
     raise BadInput(
         f"There is no recipe or file {name}.{suggest(name, [*shipped, *nearby])} "
         "`tiltyard recipes` lists the shipped ones."
@@ -146,11 +144,6 @@ def shipped_recipes() -> dict[str, Path]:
     paths = Path(recipes.__file__).parent.glob("*.yaml")
     ordered = sorted(paths, key=lambda path: (path.stem.startswith("bench"), path.stem))
     return {path.stem: path for path in ordered}
-
-
-def summary(path: Path) -> str:
-    """Return the comment that a recipe opens with, which says what it is for."""
-    return path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
 
 
 def _over_base(keys: Keys, folder: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:

@@ -12,7 +12,7 @@ from tiltyard.loop.config import import_path_of
 from tiltyard.loop.local import Globals
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB_PREFIX
+from tiltyard.runs.paths import RLLIB_PREFIX
 from tiltyard.runs.store import require_empty, staged_folder
 from tiltyard.training.configure import relocate_stage_inputs
 from tiltyard.training.keys import Keys, Overrides, merge, nest, read_overrides
@@ -23,8 +23,7 @@ from tiltyard.workloads.base import (
     Workload,
     build_workload,
 )
-from tiltyard.workloads.control.rllib import import_checkpoint
-from tiltyard.workloads.control.workload import NO_ENV
+from tiltyard.workloads.control.rllib import NO_ENV, import_checkpoint
 from tiltyard.workloads.serving import find_artefact
 
 _BASELINES = ("random", "script")

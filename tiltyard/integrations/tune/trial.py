@@ -28,6 +28,7 @@ from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.core.schedules import Counters
 from tiltyard.integrations.tune.results import last_stage, replaced_run, setting_name
 from tiltyard.loop.config import RunConfig
+from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopConfig, StopSignals
 from tiltyard.policies.registry import register_policy, registered_policies
 from tiltyard.runs import approvals
@@ -265,7 +266,7 @@ class _TrialReporter(Console):
     def show_stage(self, names: Sequence[str], place: int) -> None:
         self._is_last_stage = place == len(names) - 1
 
-    def show_training(self, folder: RunFolder, status: Mapping[str, Any], local: bool) -> None:
+    def show_training(self, folder: RunFolder, plan: Plan, local: bool) -> None:
         config = folder.read_config()
         self._stop = StopConfig.read(config["stop"], "stop")
         self._evaluates = config["eval"]["every"] is not None

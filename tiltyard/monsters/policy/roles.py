@@ -38,6 +38,10 @@ def game_metric_names(task: GameTask) -> list[str]:
     return [*task.metric_names("steps"), "reward_variance", *task.metric_names("outcome")]
 
 
+class _FightEvaluation(TextEvaluation):
+    _wording = "fights, with answers", "tokens", "policy.max_new_tokens"
+
+
 class GameEvaluator:
     """Scores a language model on whole fights, and on the planner's held-out steps.
 
@@ -66,7 +70,7 @@ class GameEvaluator:
         steps, fights = self._score(self._steps), self._score(self._fights)
         tallies = [Tally(game_metric_names(self._task)), steps.tally, fights.tally]
         details = Tally.merged(tallies).means()
-        return TextEvaluation(
+        return _FightEvaluation(
             mean_return=fmean(fights.returns),
             std_return=pstdev(fights.returns),
             mean_length=fmean(fights.lengths),

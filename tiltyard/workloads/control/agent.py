@@ -42,9 +42,8 @@ class Agent:
         spaces.observation.encode(observation, features[0])
         if not np.isfinite(features).all():
             feature = int(np.isfinite(features[0]).argmin())
-            raise BadInput(
-                f"The {spaces.observation.field_at(feature)} holds {features[0, feature]}."
-            )
+            field = spaces.observation.field_at(feature)
+            raise BadInput(f"The {field} holds {features[0, feature]}.")
         masks = self._masks(find_mask(observation, None) if action_mask is None else action_mask)
         return spaces.action.decode(self._mode.act(features, masks))[0]
 
@@ -84,20 +83,19 @@ class ServingPolicy(ServingModel):
         require_route("act", route)
         listed = read_observations(body)
         observation_layout, action_layout = self._spaces.observation, self._spaces.action
-        given = body.get("action_masks") or [find_mask(item, None) for item in listed]
-        if not isinstance(given, list) or len(given) != len(listed):
+        given_masks = body.get("action_masks") or [find_mask(item, None) for item in listed]
+        if not isinstance(given_masks, list) or len(given_masks) != len(listed):
             raise BadInput("action_masks should have a mask for each observation.")
         features = np.empty((len(listed), observation_layout.size), np.float32)
         masks = np.ones((len(listed), action_layout.options), bool)
-        for row, (observation, mask) in enumerate(zip(listed, given, strict=True)):
+        for row, (observation, mask) in enumerate(zip(listed, given_masks, strict=True)):
             observation_layout.encode(observation, features[row])
             if mask is not None and action_layout.choices:
                 masks[row] = action_layout.encode_masks(mask, 1)
             elif self._spaces.masked:
                 raise BadInput("This policy learned with masks: give action_masks.")
-        if not np.isfinite(features).all() or (
-            action_layout.choices and action_layout.dead_ends(masks).any()
-        ):
+        is_stuck = action_layout.choices and action_layout.dead_ends(masks).any()
+        if is_stuck or not np.isfinite(features).all():
             raise BadInput("An observation holds what is no number, or its mask allows nothing.")
         return features, masks
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 from tiltyard.actors.curriculum import CurriculumConfig
 from tiltyard.actors.evaluator import EvalConfig
 from tiltyard.core.errors import BadInput
-from tiltyard.core.plugins import declared
+from tiltyard.core.plugins import declared_table
 from tiltyard.core.references import extend_import_path, is_unimportable
 from tiltyard.envs.source import EnvConfig
 from tiltyard.loop.config import RunConfig, import_path_of
@@ -30,7 +30,13 @@ class ControlRun(RunConfig):
 
     @classmethod
     def _validate(cls, values: Mapping[str, Any]) -> Self:
-        unused = set(declared("unused_sections")) - set(cls.key_names())
+        # Runs of format 1 store sections that only another workload has. A typo is still refused.
+        foreign = declared_table("unused_sections")
+        unused = {
+            name
+            for name in foreign.keys() - set(cls.key_names())
+            if isinstance(values.get(name), Mapping) and values[name].keys() <= set(foreign[name])
+        }
         return super()._validate({key: values[key] for key in values if key not in unused})
 
     def _resolved(self) -> Self:
@@ -97,10 +103,8 @@ def _inherit_model(
     if init.folder:  # Only its model is taken over, and the folders with its code.
         taken = {key: init.config[key] for key in ("python_path", "policy") if key in init.config}
         replaced = ["policy.model"] if own.get("model") else []
-        not_taken = [
-            f"policy.{key}" for key in before.keys() - {"model", "model_kwargs", *_MODEL_KEYS}
-        ]
-        approved_config(taken, init.folder, [*not_taken, *replaced])
+        not_taken = before.keys() - {"model", "model_kwargs", *_MODEL_KEYS}
+        approved_config(taken, init.folder, [*replaced, *(f"policy.{key}" for key in not_taken)])
     extend_import_path(import_path_of(init.config))
     _refuse_other_activation(before, own, init.name)
     shared = before.keys() & policy_config_type(policy).key_names()

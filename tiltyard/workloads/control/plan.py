@@ -104,10 +104,10 @@ class ControlPlan(Plan):
     def collector(self, index: int, counters: Counters) -> Role:
         count, collect = self.config.env.count, self.config.collect
         envs = range(count * index // collect.actors, count * (index + 1) // collect.actors)
-        given = self.environment, self.blueprint, envs, collect.steps, self.config.seed
+        arguments = self.environment, self.blueprint, envs, collect.steps, self.config.seed
         return Role(
             "collector",
-            partial(Collector, *given, counters.updates),
+            partial(Collector, *arguments, counters.updates),
             self._seed("collector", counters, envs[0]),
             threads=cap_threads(max(1, int(collect.cpus))),
             cancellable=True,
@@ -267,9 +267,8 @@ def array_bytes(config: ControlRun, environment: Environment) -> dict[str, int]:
     spaces = environment.spaces
     row_bytes = transition_bytes(spaces, environment.stack_size)
     steps = config.steps_per_update * (environment.agents or 1)
-    step_bytes = (
-        Packing(spaces.observation).size + 4 * spaces.action.width + spaces.action.options + 16
-    )
+    action_bytes = 4 * spaces.action.width + spaces.action.options
+    step_bytes = Packing(spaces.observation).size + action_bytes + 16
     rollouts = f"env.count={config.env.count} with collect.steps={config.collect.steps}"
     needs = {rollouts: steps * step_bytes * _COPIES_OF_A_STEP}
     if isinstance(config.policy, ReplayConfig):

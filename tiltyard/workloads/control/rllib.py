@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import load_plugin
@@ -14,15 +14,15 @@ from tiltyard.policies.ppo import PPOConfig
 from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.paths import RLLIB_PREFIX, rllib_folder
 
+NO_ENV = "(none)"  # An RLlib checkpoint need not name one, and only evaluation needs it.
+
 
 def find_env(config: EnvConfig) -> EnvSource | None:
     """Return the environment if it was registered with `ray.tune.register_env`."""
     if "ray.tune.registry" not in sys.modules:  # Nothing can have been registered.
         return None
-    source: EnvSource | None = load_plugin("tiltyard.integrations.rllib.registry:find_registered")(
-        config
-    )
-    return source
+    find = load_plugin("tiltyard.integrations.rllib.registry:find_registered")
+    return cast(EnvSource | None, find(config))
 
 
 def adapt_model(model: Any, config: PolicyConfig) -> Any:
@@ -34,10 +34,9 @@ def adapt_model(model: Any, config: PolicyConfig) -> Any:
 
 def import_checkpoint(name: str) -> Any:
     """Return the imported checkpoint of `rllib:PATH`, or None. This is the only way to a pickle."""
-    folder = rllib_folder(name)
-    return folder and load_plugin("tiltyard.integrations.rllib.importing:ImportedCheckpoint").read(
-        folder
-    )
+    if not (folder := rllib_folder(name)):
+        return None
+    return load_plugin("tiltyard.integrations.rllib.importing:ImportedCheckpoint").read(folder)
 
 
 def export_module(mode: Any, folder: Path) -> None:

@@ -38,7 +38,6 @@ from tiltyard.workloads.control.plan import (
 from tiltyard.workloads.control.video import record_episode
 from tiltyard.workloads.estimate import PROCESS_BYTES, Demand, Estimate, Host, TrainingEstimate
 
-NO_ENV = "(none)"  # An RLlib checkpoint need not name one, and only evaluation needs it.
 _TEST_EPISODES = 4  # times `eval.episodes`
 _STEPS_PER_SECOND = 5000  # a guess, for estimates
 
@@ -62,7 +61,7 @@ class ControlWorkload(Workload[ControlRunT]):
         config, saved, baseline = self.config, run.checkpoint, options.baseline
         if options.untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
-        if config.env.id == NO_ENV:
+        if config.env.id == rllib.NO_ENV:
             raise BadInput(
                 f"{run.source} names no environment that can be made here: give env.id=..."
             )
@@ -96,15 +95,10 @@ class ControlWorkload(Workload[ControlRunT]):
         if options.format == "rllib":
             return rllib.export_module(mode, folder)
         require_extra("onnx", "onnx", "onnxruntime")
-        from tiltyard.export.onnx import (
-            MODEL,
-            MlAgentsGraph,
-            OnnxGraph,  # These need the extra.
-            write_onnx,
-        )
+        from tiltyard.export import onnx  # It needs the extra.
 
-        graph = OnnxGraph(mode) if options.format == "onnx" else MlAgentsGraph(mode)
-        return write_onnx(graph, folder / MODEL)
+        graph = onnx.OnnxGraph(mode) if options.format == "onnx" else onnx.MlAgentsGraph(mode)
+        return onnx.write_onnx(graph, folder / onnx.MODEL)
 
     @classmethod
     def default_keys(

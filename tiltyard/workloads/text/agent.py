@@ -20,13 +20,35 @@ from tiltyard.workloads.serving import RequestBody, ServingModel, require_route
 from tiltyard.workloads.text.config import TextRun
 
 
-class TextAgent:
+class _TrainedModel:
+    """A model with a checkpoint's weights, ready to generate."""
+
+    def __init__(self, config: TextRun, spec: ModelSpec, weights: Weights, source: str) -> None:
+        self.device = inference_device(config)
+        weights = spec.prepare_weights(weights, source)
+        network = spec.blueprint(self.device, 1, training=False).network()
+        write_weights(network, weights)
+        self._generator = TextGenerator(network, spec.chat, config.policy)
+        self._prompts = PromptBuilder(config.task)
+
+    def _complete(
+        self, problems: Sequence[Problem], temperature: float, seed: int | None
+    ) -> list[list[str]]:
+        """Return each problem's replies. There are none if its prompt is too long."""
+        rng = np.random.default_rng(seed)
+        groups = self._generator.generate(self._prompts, problems, [temperature], rng)
+        return [[reply.text for reply in played.episode.replies] for (played,) in groups]
+
+    def _no_room(self) -> BadInput:
+        most = self._generator.chat.max_tokens
+        return BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
+
+
+class TextAgent(_TrainedModel):
     """A trained language model, with the run's own system prompt and chat template."""
 
     def __init__(self, config: TextRun, weights: Weights, source: str) -> None:
-        spec = ModelSpec.of(config.policy, config.seed)
-        self._generator = load_generator(config, spec, weights, source)
-        self._prompts = PromptBuilder(config.task)
+        super().__init__(config, ModelSpec.of(config.policy, config.seed), weights, source)
 
     def generate(
         self,
@@ -43,25 +65,28 @@ class TextAgent:
         """
         if not 0 <= temperature <= 100:
             raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
-        problem, rng = (
-            make_problem(prompt, tools, chat_template_kwargs),
-            np.random.default_rng(seed),
-        )
-        ((played,),) = self._generator.generate(self._prompts, [problem], [temperature], rng)
-        if not played.episode.replies:
-            most = self._generator.chat.max_tokens
-            raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
-        return "\n".join(reply.text for reply in played.episode.replies)
+        problem = make_problem(prompt, tools, chat_template_kwargs)
+        (replies,) = self._complete([problem], temperature, seed)
+        if not replies:
+            raise self._no_room()
+        return "\n".join(replies)
 
 
-def load_generator(
-    config: TextRun, spec: ModelSpec, weights: Weights, source: str
-) -> TextGenerator:
-    """Load the model with a checkpoint's weights, ready to generate."""
-    weights = spec.prepare_weights(weights, source)
-    network = spec.blueprint(inference_device(config), 1, training=False).network()
-    write_weights(network, weights)
-    return TextGenerator(network, spec.chat, config.policy)
+class ServingLanguageModel(_TrainedModel, ServingModel):
+    """A language model behind a server, which answers each prompt greedily."""
+
+    def read(self, route: str, body: RequestBody) -> Any:
+        require_route("generate", route)
+        if not isinstance(prompt := body.get("prompt"), str | list):
+            raise BadInput("prompt should be a text, or a list of messages.")
+        problem = make_problem(prompt, body.get("tools"), body.get("chat_template_kwargs"))
+        (tokens,) = self._generator.chat.encode_prompts([self._prompts.prompt(problem)])
+        if len(tokens) >= self._generator.chat.max_tokens:
+            raise self._no_room()
+        return problem
+
+    def answer(self, route: str, requests: Sequence[Any]) -> list[dict[str, Any]]:
+        return [{"text": "\n".join(replies)} for replies in self._complete(requests, 0, 0)]
 
 
 def make_problem(prompt: str | Messages, tools: Any = None, template_kwargs: Any = None) -> Problem:
@@ -76,27 +101,3 @@ def inference_device(config: TextRun) -> str:
     return choose_device(
         config.changed("learner", device="auto"), prefers_cpu=config.learner.device == "cpu"
     )
-
-
-class ServingLanguageModel(ServingModel):
-    """A language model behind a server, which answers each prompt greedily."""
-
-    def __init__(self, config: TextRun, spec: ModelSpec, weights: Weights, source: str) -> None:
-        self.device = inference_device(config)
-        self._generator = load_generator(config, spec, weights, source)
-        self._prompts = PromptBuilder(config.task)
-
-    def read(self, route: str, body: RequestBody) -> Any:
-        require_route("generate", route)
-        if not isinstance(prompt := body.get("prompt"), str | list):
-            raise BadInput("prompt should be a text, or a list of messages.")
-        problem = make_problem(prompt, body.get("tools"), body.get("chat_template_kwargs"))
-        (tokens,) = self._generator.chat.encode_prompts([self._prompts.prompt(problem)])
-        if len(tokens) >= (most := self._generator.chat.max_tokens):
-            raise BadInput(f"The prompt leaves no room for an answer within {most:,} tokens.")
-        return problem
-
-    def answer(self, route: str, requests: Sequence[Any]) -> list[dict[str, Any]]:
-        groups = self._generator.generate(self._prompts, requests, [0], np.random.default_rng(0))
-        replies = (group[0].episode.replies for group in groups)
-        return [{"text": "\n".join(reply.text for reply in each)} for each in replies]

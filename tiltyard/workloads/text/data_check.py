@@ -28,13 +28,13 @@ from tiltyard.tasks.interface import (
 )
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 
-NEEDS: dict[str, DatasetType] = {
+_DATASET_TYPES: dict[str, DatasetType] = {
     "sft": "completion",
     "srl": "steps",
     "rlvr": "outcome",
     "dpo": "pair",
 }
-MOST_SCORED = 1000  # rows, spread over the file, where a user's function may be slow or cost money
+_MAX_SCORED = 1000  # rows, spread over the file, where a user's function may be slow or cost money
 _PLACES_SHOWN = 5
 _ROWS_AT_ONCE = 256
 _ROUGH_TOKEN = re.compile(r"[A-Za-z]{1,8}|\S")
@@ -51,24 +51,24 @@ def check_data(values: dict[str, Any]) -> dict[str, Any]:
     config = resolve_task_defaults(config, examples).model_copy(update={"step_weight": 0})
     every = [*examples, *data.held_out]
     with closing(TextTask(config).open()) as task:
-        lacks = {policy: _first_lack(task, every, need) for policy, need in NEEDS.items()}
+        lacks = {policy: _first_lack(task, every, need) for policy, need in _DATASET_TYPES.items()}
         return {
             "rows": len(examples),
             "held_out_rows": len(data.held_out),
             "notes": data.notes,
             "columns": data.columns,
-            "other_columns": _others(examples[0], data.columns),
-            "steps_per_row": _spread([len(one.steps) for one in examples if one.steps]),
+            "other_columns": _other_columns(examples[0], data.columns),
+            "steps_per_row": _spread([len(row.steps) for row in examples if row.steps]),
             "policies": [policy for policy, lack in lacks.items() if not lack],
             "unsuited": {policy: lack for policy, lack in lacks.items() if lack},
             "first": _as_understood(examples[0]),
             "tokens": _token_lengths(task, examples, values),
-            "reward": _own_scores(task, every),
-            "step_reward": None if lacks["srl"] else _own_step_scores(task, examples),
+            "reward": _score_solutions(task, every),
+            "step_reward": None if lacks["srl"] else _score_solution_steps(task, examples),
         }
 
 
-def _others(example: Example, columns: Columns) -> list[str]:
+def _other_columns(example: Example, columns: Columns) -> list[str]:
     """Return the columns that only a user's own reward function sees."""
     read = {part.lower() for name in columns.values() for part in (name, name.partition(".")[0])}
     return [name for name in example.columns if name.lower() not in read]
@@ -96,20 +96,20 @@ def _token_lengths(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> dict[str, Any]:
     """Count by the model's tokenizer, or roughly where no model is given."""
-    turns = [one.completion or one.chosen or "" for one in examples]
+    turns = [row.completion or row.chosen or "" for row in examples]
     if "policy" in values:
-        lengths, limit = _counted(task, examples, values)
+        lengths, limit = _count_tokens(task, examples, values)
     else:
         pairs = track_rows(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
         lengths = [
-            (_roughly(*task.initial_messages(one)), _roughly(as_message(turn)))
-            for one, turn in pairs
+            (_estimate_tokens(*task.initial_messages(row)), _estimate_tokens(as_message(turn)))
+            for row, turn in pairs
         ]
         limit = None
     answered = [length for (_, length), turn in zip(lengths, turns, strict=True) if turn]
     over_long = [
-        one.place
-        for one, (length, _) in zip(examples, lengths, strict=True)
+        row.place
+        for row, (length, _) in zip(examples, lengths, strict=True)
         if limit and length > limit
     ]
     return {
@@ -122,13 +122,9 @@ def _token_lengths(
     }
 
 
-def _roughly(*messages: Message) -> int:
-    texts = (
-        str(one)
-        for message in messages
-        for key, one in message.items()
-        if key not in ("role", PARTS)
-    )
+def _estimate_tokens(*messages: Message) -> int:
+    fields = (field for message in messages for field in message.items())
+    texts = (str(value) for key, value in fields if key not in ("role", PARTS))
     return sum(len(_ROUGH_TOKEN.findall(text)) for text in texts)
 
 
@@ -138,7 +134,7 @@ def _batches(examples: Sequence[Example], doing: str, size: int) -> Iterator[lis
         yield batch
 
 
-def _counted(
+def _count_tokens(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> tuple[list[tuple[int, int]], int]:
     from tiltyard.policies.lm.blueprint import ModelSpec
@@ -152,17 +148,16 @@ def _counted(
     if not issubclass(policy_config_type(policy), TextConfig):
         raise BadInput("data check is for a language model's policy: sft, dpo, srl or rlvr.")
     config = TextRun.build(values | {"policy": policy})
-    outline = ModelSpec.of(config.policy, config.seed)
+    spec = ModelSpec.of(config.policy, config.seed)
+    chat = spec.chat
 
     def count(rows: list[Example]) -> list[tuple[int, int]]:
-        shown = [(task.initial_messages(one), one.completion or one.chosen) for one in rows]
+        shown = [(task.initial_messages(row), row.completion or row.chosen) for row in rows]
         try:
             turns = iter(
-                outline.chat.encode_completions([(prompt, turn) for prompt, turn in shown if turn])
+                chat.encode_completions([(prompt, turn) for prompt, turn in shown if turn])
             )
-            alone = iter(
-                outline.chat.encode_prompts([prompt for prompt, turn in shown if not turn])
-            )
+            alone = iter(chat.encode_prompts([prompt for prompt, turn in shown if not turn]))
             pairs = (next(turns) if turn else (next(alone), ()) for _, turn in shown)
             return [(len(prompt), len(turn)) for prompt, turn in pairs]
         except BadInput as error:
@@ -172,7 +167,7 @@ def _counted(
 
     batches = _batches(examples, "Tokenising", _ROWS_AT_ONCE)
     lengths = [pair for batch in batches for pair in count(batch)]
-    return lengths, ProblemFilter(outline, task).longest_prompt
+    return lengths, ProblemFilter(spec, task).longest_prompt
 
 
 def _spread(lengths: list[int]) -> dict[str, int] | None:
@@ -181,25 +176,24 @@ def _spread(lengths: list[int]) -> dict[str, int] | None:
     return {"min": min(lengths), "median": round(median(lengths)), "max": max(lengths)}
 
 
-def _some(examples: Sequence[Example]) -> Sequence[Example]:
-    return examples[:: -(-len(examples) // MOST_SCORED)] if examples else []
+def _sample(examples: Sequence[Example]) -> Sequence[Example]:
+    return examples[:: -(-len(examples) // _MAX_SCORED)] if examples else []
 
 
-def _own_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] | None:
+def _score_solutions(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] | None:
     """A reward that fails the file's own solutions would teach the model something else."""
     if not task.has_reward:
         return None
-    unanswered = [one for one in examples if task.missing(one, "outcome")]
+    unanswered = [row for row in examples if task.missing(row, "outcome")]
     solved = [
-        one for one in examples if turn_text(one.completion) and not task.missing(one, "outcome")
+        row for row in examples if turn_text(row.completion) and not task.missing(row, "outcome")
     ]
-    scored = solved if task.has_built_in_rewards_only else _some(solved)
+    scored = solved if task.has_built_in_rewards_only else _sample(solved)
     tally, failed = Tally(["mean", "success_rate"]), []
-    for batch in _batches(scored, "Scoring the solutions", MOST_SCORED):
-        replies = [[Reply(turn_text(one.completion))] for one in batch]
-        episodes = list(
-            map(Episode, map(Problem, batch), map(task.initial_messages, batch), replies)
-        )
+    for batch in _batches(scored, "Scoring the solutions", _MAX_SCORED):
+        replies = [[Reply(turn_text(row.completion))] for row in batch]
+        prompts = map(task.initial_messages, batch)
+        episodes = list(map(Episode, map(Problem, batch), prompts, replies))
         for example, score in zip(batch, task.score_outcomes(episodes), strict=True):
             tally.add({"mean": score.reward, **score.metrics})
             failed += [example.place] * (score.metrics["success_rate"] == 0)
@@ -209,26 +203,24 @@ def _own_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] |
         "scored": len(scored),
         **tally.means(),
         "failed_at": failed,
-        "unanswered_at": [one.place for one in unanswered],
+        "unanswered_at": [row.place for row in unanswered],
     }
 
 
-def _own_step_scores(task: TextTask, examples: Sequence[Example]) -> dict[str, Any]:
-    problems = task.problems(_some(examples), "steps")
+def _score_solution_steps(task: TextTask, examples: Sequence[Example]) -> dict[str, Any]:
+    problems = task.problems(_sample(examples), "steps")
     shown = [task.demonstration(problem)[0] for problem in problems]
     episodes = [
-        Episode(one, prompt, [Reply(turn_text(text))])
-        for one, (prompt, text) in zip(problems, shown, strict=True)
+        Episode(problem, prompt, [Reply(turn_text(text))])
+        for problem, (prompt, text) in zip(problems, shown, strict=True)
     ]
-    tally = Tally()
-    failed = []
+    tally, failed = Tally(), []
     for problem, score in zip(problems, task.score_steps(episodes), strict=True):
         tally.add({"mean": score.reward, **score.metrics})
         if not math.isclose(score.reward or 0, 1):
             failed.append(problem.example.place)
-    name = task.config.step_reward
     return {
-        "name": name,
+        "name": task.config.step_reward,
         "scored": len(episodes),
         **tally.means(),
         "failed_at": list(dict.fromkeys(failed)),

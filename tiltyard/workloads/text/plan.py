@@ -47,6 +47,7 @@ class TextPlan(Plan):
     problems: list[Problem]
     held_out: list[Example]
 
+    step_noun = "completion"
     health_checks = TEXT_CHECKS
     stall_advice = "A smaller collect.steps or policy.max_new_tokens gives updates sooner."
 
@@ -57,10 +58,8 @@ class TextPlan(Plan):
         has_digest = not resumed or bool(resumed.config["task"].get("digest"))
         training, held, notes = load_splits(config.task, named_splits=has_digest)
         if not has_digest and has_named_splits(config.task.data):
-            notes = [
-                *notes,
-                f"This run goes on as it began, with every file in {config.task.data}.",
-            ]
+            note = f"This run goes on as it began, with every file in {config.task.data}."
+            notes = [*notes, note]
         config = config.model_copy(update={"task": resolve_task_defaults(config.task, training)})
         config = config.changed("task", digest=dataset_digest(held) if has_digest else None)
         task = TextTask(config.task)
@@ -103,7 +102,10 @@ class TextPlan(Plan):
         device = choose_device(config, probe_gpu=probe_gpu)
         shared = _is_shared(config, spec, device)
         backbones = _count_backbones(config, spec, device, shared)
-        blueprint, sampler = _size_blueprints(config, spec, device, longest, backbones, probe_gpu)
+        gpu = probe_gpu(1) if probe_gpu and device == "cuda" else None
+        blueprint = sampler = spec.blueprint(device, longest, backbones=backbones, gpu=gpu)
+        if probe_gpu and config.collect.gpus and spec.policy.collect_mode.samples:
+            sampler = collector_gpu_blueprint(config.collect, spec, longest, probe_gpu)
         config = _choose_batch(config, spec, blueprint.memory, longest)
         start_notes = _check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not shared else 0
@@ -114,10 +116,7 @@ class TextPlan(Plan):
             chat=spec.chat,
             device=device,
             learner_threads=choose_threads(config, spec.model, busy_cores=busy),
-            kind_of_weights=(
-                trained_shapes(spec.model, config.policy),
-                config.policy.lora_alpha,
-            ),
+            kind_of_weights=(trained_shapes(spec.model, config.policy), config.policy.lora_alpha),
             weights=spec.prepare_weights(start.weights, source) if start else None,
             state=resumed.state if resumed else {},
             goal=config.stop.goal,
@@ -125,43 +124,43 @@ class TextPlan(Plan):
             notes=(*notes, *start_notes),
             shared=shared,
             training_names=_training_names(spec, work["task"]),
+            progress_metric="mean_return" if spec.policy.collect_mode.samples else "loss",
             **work,
         )
 
     def evaluator(self) -> Role:
-        given = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
+        arguments = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
         uses_reference = self.blueprint.policy.eval_mode.uses_reference
         reference = reference_weights(self.state, self.weights) if uses_reference else {}
-        build = partial(TextEvaluator, *given, self.config.seed, reference)
-        role = Role(
-            "evaluator", build, seeds.first_evaluation_seed(self.config.seed), cancellable=True
-        )
+        build = partial(TextEvaluator, *arguments, self.config.seed, reference)
+        seed = seeds.first_evaluation_seed(self.config.seed)
+        role = Role("evaluator", build, seed, cancellable=True)
         return self._beside_learner(role, 0) if self.shared or self.device == "cuda" else role
 
-    def collector(self, place: int, counters: Counters) -> Role:
+    def collector(self, index: int, counters: Counters) -> Role:
         collect, each = self.config.collect, self.config.policy.steps_per_problem
         actors, first = collect.actors, self.first_counters.steps // each
         begun = first + (counters.steps // each - first) // actors * actors  # It keeps to its own.
-        share = DataShard(place, actors, len(range(place, collect.steps // each, actors)), begun)
-        given = self.task, self._packed, self.chat, self.collector_blueprint, share
+        share = DataShard(index, actors, len(range(index, collect.steps // each, actors)), begun)
+        arguments = self.task, self._packed, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
             "collector",
-            partial(TextCollector, *given, self.config.seed),
-            self._seed("collector", counters, place),
+            partial(TextCollector, *arguments, self.config.seed),
+            self._seed("collector", counters, index),
             threads=max(1, cap_threads(int(collect.cpus)) or spare_threads),
             cancellable=True,
             resources=collect.reserved,
-            number=place + 1,
+            number=index + 1,
         )
-        return self._beside_learner(role, place) if self.shared else role
+        return self._beside_learner(role, index) if self.shared else role
 
     @cached_property
     def _packed(self) -> PackedProblems:
         return PackedProblems(self.problems)
 
-    def _beside_learner(self, role: Role, place: int) -> Role:
-        host = self.learners()[place % self.learner_count]
+    def _beside_learner(self, role: Role, index: int) -> Role:
+        host = self.learners()[index % self.learner_count]
         return replace(role, threads=host.threads, beside=host.title, resources={})
 
 
@@ -183,17 +182,14 @@ def _pin_base_weights(
     """Hold the run to one set of base weights: those of its start, unless the user names others."""
     if spec.source.factory:
         return config, spec
-    policy = config.policy
-    before = (
-        start.config["policy"] if start and start.config["policy"]["model"] == policy.model else {}
-    )
-    if (revision := _revision(before)) and not policy.model_kwargs.get("revision"):
-        policy = policy.model_copy(
-            update={"model_kwargs": {**policy.model_kwargs, "revision": revision}}
-        )
-        spec = ModelSpec.of(policy, config.seed)
-    if before.get("fingerprint") and "fingerprint" not in policy.model_fields_set:
-        policy = policy.model_copy(update={"fingerprint": before["fingerprint"]})
+    policy, before = config.policy, start.config["policy"] if start else {}
+    if before.get("model") == policy.model:
+        if (revision := _revision(before)) and not policy.model_kwargs.get("revision"):
+            kwargs = {**policy.model_kwargs, "revision": revision}
+            policy = policy.model_copy(update={"model_kwargs": kwargs})
+            spec = ModelSpec.of(policy, config.seed)
+        if before.get("fingerprint") and "fingerprint" not in policy.model_fields_set:
+            policy = policy.model_copy(update={"fingerprint": before["fingerprint"]})
     policy = ModelSource.of(policy, config.seed).pin_weights(policy)
     spec = replace(spec, config=policy, source=ModelSource.of(policy, config.seed))
     return config.model_copy(update={"policy": policy}), spec
@@ -256,22 +252,6 @@ def _choose_batch(config: TextRun, spec: ModelSpec, memory: MemoryPlan, longest:
     steps = collect.steps or each * max(collect.actors, fitting // each)
     actors = min(collect.actors, steps // each)
     return config.changed("collect", steps=steps, actors=actors, max_lag=collect.max_lag * samples)
-
-
-def _size_blueprints(
-    config: TextRun,
-    spec: ModelSpec,
-    device: str,
-    longest: int,
-    backbones: int,
-    probe_gpu: GPUProbe,
-) -> tuple[TextBlueprint, TextBlueprint]:
-    """Return the learners' blueprint and the collectors'. In one process they are the same."""
-    gpu = probe_gpu(1) if probe_gpu and device == "cuda" else None
-    learning = spec.blueprint(device, longest, backbones=backbones, gpu=gpu)
-    if not (probe_gpu and config.collect.gpus and spec.policy.collect_mode.samples):
-        return learning, learning
-    return learning, collector_gpu_blueprint(config.collect, spec, longest, probe_gpu)
 
 
 def collector_gpu_blueprint(

@@ -67,13 +67,12 @@ class ProblemFilter:
 
         Answers alone will do for any policy. A row with one step too long is left out whole.
         """
-        has_none = all(self.task.missing(example, self._dataset_type) for example in examples)
-        filtered = self._filter(
-            examples,
-            "outcome" if has_none and self.task.has_reward else self._dataset_type,
-            "held-out",
-        )
-        kept = {id(one.example): one.example for one in filtered.fitting}
+        dataset_type = self._dataset_type
+        has_none = all(self.task.missing(example, dataset_type) for example in examples)
+        if has_none and self.task.has_reward:
+            dataset_type = "outcome"
+        filtered = self._filter(examples, dataset_type, "held-out")
+        kept = {id(problem.example): problem.example for problem in filtered.fitting}
         for problem in filtered.over_long:
             kept.pop(id(problem.example), None)
         if not kept:
@@ -92,14 +91,12 @@ class ProblemFilter:
             shapes.append(_shape(texts, example))
             sizes.append(max(map(_bytes, texts)))
         firsts: dict[Hashable, int] = {}
-        first_of_shape = [firsts.setdefault(shape, place) for place, shape in enumerate(shapes)]
-        filtered = FilteredProblems(
-            notes=notes
-            + self._warn_of_ignored_fields([rows[one] for one in firsts.values()], samples)
-        )
+        first_of_shape = [firsts.setdefault(shape, index) for index, shape in enumerate(shapes)]
+        notes += self._warn_of_ignored_fields([rows[index] for index in firsts.values()], samples)
+        filtered = FilteredProblems(notes=notes)
         measured = self._measure_some(rows, sizes, first_of_shape, samples)
-        for place, row in enumerate(rows):
-            for problem, tokens in zip(row, measured.get(place, [0] * len(row)), strict=True):
+        for index, row in enumerate(rows):
+            for problem, tokens in zip(row, measured.get(index, [0] * len(row)), strict=True):
                 (filtered.over_long if tokens is None else filtered.fitting).append(problem)
                 filtered.longest = max(filtered.longest, tokens or 0)
         if filtered.over_long:
@@ -113,14 +110,14 @@ class ProblemFilter:
             return [(self.task.prompt(row[-1]), "")]
         together = self.spec.config.steps_per_problem
         shown = (self.spec.policy.training_texts(problem, self.task) for problem in row)
-        return [one for texts in shown for one in texts[-together:]]
+        return [text for texts in shown for text in texts[-together:]]
 
     def _measure_some(
         self, rows: list[list[Problem]], sizes: list[int], first_of_shape: list[int], samples: bool
     ) -> dict[int, _Lengths]:
         """Tokenise only the rows that might be too long, or be the longest. Collectors do the rest.
 
-        `sizes` are the rows' bytes, and `first_of_shape` has the place of the first row that is
+        `sizes` are the rows' bytes, and `first_of_shape` has the index of the first row that is
         shaped like each. A token is at least a byte, and that first row has all that the template
         adds. So a row has at most that row's tokens and its own bytes. The longest row is judged by
         the highest rate of tokens to bytes that is seen, since it only sizes the batches.
@@ -130,20 +127,19 @@ class ProblemFilter:
         size = np.array(sizes)
         limit = self.longest_prompt if samples else self.spec.chat.max_tokens
 
-        def measure(places: Sequence[int]) -> None:
-            each = iter(track_rows(places, "Tokenising", len(places)))
+        def measure(indices: Sequence[int]) -> None:
+            each = iter(track_rows(indices, "Tokenising", len(indices)))
             while batch := list(islice(each, _ROWS_AT_ONCE)):
-                found = self._measure([rows[place] for place in batch], samples)
-                for place, (of_problems, most) in zip(batch, found, strict=True):
-                    measured[place], tokens[place] = of_problems, max(1, most)
+                lengths = self._measure([rows[index] for index in batch], samples)
+                for index, (of_problems, most) in zip(batch, lengths, strict=True):
+                    measured[index], tokens[index] = of_problems, max(1, most)
 
         def unmeasured(wanted: Array) -> list[int]:
             return list(np.flatnonzero(wanted & (tokens == 0)))
 
         spread = range(0, len(rows), -(-len(rows) // _ROWS_ALWAYS_MEASURED))
-        measure(
-            sorted({*first_of_shape, *spread, *np.argsort(-size)[:_ROWS_ALWAYS_MEASURED].tolist()})
-        )
+        largest = np.argsort(-size)[:_ROWS_ALWAYS_MEASURED].tolist()
+        measure(sorted({*first_of_shape, *spread, *largest}))
         measure(unmeasured(tokens[first_of_shape] + size > limit))
         fitting = tokens[tokens <= limit].max(initial=0)
         large = (tokens > 0) & (size >= np.median(size))  # The template's tokens swamp a small row.
@@ -158,7 +154,7 @@ class ProblemFilter:
         except BadInput as error:
             if len(rows) == 1:
                 raise BadInput(f"{rows[0][0].example.place}: {error}") from None
-        return [found for row in rows for found in self._measure([row], samples)]
+        return [lengths for row in rows for lengths in self._measure([row], samples)]
 
     def _warn_of_ignored_fields(self, rows: list[list[Problem]], samples: bool) -> list[str]:
         """Warn of what the data has and the model will not see, once for each kind."""
@@ -207,15 +203,15 @@ class ProblemFilter:
 
     def _measure_texts(self, rows: list[list[Problem]]) -> Iterator[tuple[_Lengths, int]]:
         policy, chat = self.spec.policy, self.spec.chat
-        shown = [policy.training_texts(one, self.task) for row in rows for one in row]
+        shown = [policy.training_texts(problem, self.task) for row in rows for problem in row]
         groups, together = encode_sequences(chat, shown), self.spec.config.steps_per_problem
         if self._dataset_type == "pair":
             for texts, group in zip(shown, groups, strict=True):
                 self._refuse_alike(texts, group)
-        lengths = (max(len(one.prompt) + len(one.tokens) for one in group) for group in groups)
+        lengths = (max(len(text.prompt) + len(text.tokens) for text in group) for group in groups)
         for row in rows:
-            own = list(islice(lengths, len(row)))
-            yield [together * one if one <= chat.max_tokens else None for one in own], max(own)
+            sizes = list(islice(lengths, len(row)))
+            yield [together * n if n <= chat.max_tokens else None for n in sizes], max(sizes)
 
     def _refuse_alike(self, texts: list[PromptCompletion], pair: list[TokenSequence]) -> None:
         """A pair whose only difference the template hides would give no gradient."""
@@ -234,17 +230,15 @@ class ProblemFilter:
         cause = f"{fault} within {most:,} tokens ({key}). The first is at {first}."
         if not filtered.fitting:
             raise BadInput(f"All {what} {cause}")
-        share = (
-            f"{len(filtered.over_long):,} of {len(filtered.over_long) + len(filtered.fitting):,}"
-        )
-        return f"{share} {what} are left out, since they {cause}"
+        lost, kept = len(filtered.over_long), len(filtered.fitting)
+        return f"{lost:,} of {lost + kept:,} {what} are left out, since they {cause}"
 
 
 def _shape(texts: list[PromptCompletion], example: Example) -> Hashable:
     """Rows of one shape differ only in their words, so a template treats them alike."""
     prompt, turns = texts[-1][0], [as_message(turn) for _, turn in texts[-2:]]
     fields = tuple((one["role"], *one, len(one.get("tool_calls", ()))) for one in (*prompt, *turns))
-    others = {key: one for key, one in example.template_arguments.items() if key != "tools"}
+    others = {key: value for key, value in example.template_arguments.items() if key != "tools"}
     return fields, repr(others), turns[0]["content"] == turns[-1]["content"]
 
 
@@ -255,7 +249,6 @@ def _bytes(text: PromptCompletion) -> int:
 
 def _as_text(message: Message) -> str:
     """Tools and calls count twice, since templates spread them out."""
-    others = (repr(one) for key, one in message.items() if key not in ("role", "content"))
-    return (
-        str(message["content"]) if len(message) == 2 else message["content"] + 2 * "".join(others)
-    )
+    others = (repr(value) for key, value in message.items() if key not in ("role", "content"))
+    content = message["content"]
+    return str(content if len(message) == 2 else content + 2 * "".join(others))

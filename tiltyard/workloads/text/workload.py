@@ -71,9 +71,8 @@ class TextWorkload(Workload[TextRunT]):
             broadcast = None
             if not options.untouched:
                 broadcast = Broadcast(0, spec.prepare_weights(run.checkpoint.weights, run.source))
-            role = Role(
-                "evaluator", build, 0, choose_threads(self.config, spec.model, busy_cores=0)
-            )
+            threads = choose_threads(self.config, spec.model, busy_cores=0)
+            role = Role("evaluator", build, 0, threads)
             evaluation: Evaluation = call_once(role, "evaluate", broadcast)
         return evaluation
 
@@ -97,10 +96,8 @@ class TextWorkload(Workload[TextRunT]):
         training = load_splits(config.task)[0]
         for reference in filter(is_reference, config.task.references):
             resolve(reference, "task")
-        task, algorithm = (
-            TextTask(resolve_task_defaults(config.task, training)),
-            find_policy(policy.name),
-        )
+        task = TextTask(resolve_task_defaults(config.task, training))
+        algorithm = find_policy(policy.name)
         assert issubclass(algorithm, TextPolicy)
         tokens = max(map(_characters, training)) // _CHARACTERS_PER_TOKEN + policy.max_new_tokens
         shapes = known_meta_model(policy.model) or ModelSpec.of(policy, config.seed).model
@@ -125,8 +122,8 @@ class TextWorkload(Workload[TextRunT]):
         for note in filtered.notes:
             warnings.warn(note, stacklevel=4)
         blueprint = spec.blueprint(inference_device(config), filtered.longest, training=False)
-        given = task, examples, spec.chat, blueprint, config.eval, config.seed
-        return spec, partial(TextEvaluator, *given, self._reference_weights(spec, run.source))
+        arguments = task, examples, spec.chat, blueprint, config.eval, config.seed
+        return spec, partial(TextEvaluator, *arguments, self._reference_weights(spec, run.source))
 
     def _reference_weights(self, spec: ModelSpec, run: str) -> Weights:
         if not spec.policy.eval_mode.uses_reference:
