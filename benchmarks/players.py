@@ -12,10 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.monsters.releases.evidence import Margins
+from tiltyard.monsters.releases.evidence import Margins, TelemetryRecord
 from tiltyard.monsters.releases.registry import ModelRegistry
 from tiltyard.monsters.releases.release import RELEASED, TESTING, Release
-from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import arm_of
 
 NEW_PLAYERS = 1000  # between two looks

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import output
 from benchmarks.replay import Call, Recorder, build_cpp, build_csharp, replay
 from benchmarks.vampire import vampire
-from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.runtime.bundle import Bundle
 from tiltyard.monsters.runtime.runtime import Runtime
 

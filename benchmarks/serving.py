@@ -14,7 +14,7 @@ from safetensors.numpy import load
 from benchmarks import output
 from benchmarks.vampire import vampire
 from tiltyard.monsters.bundles.description import ObservedMonster
-from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle
 from tiltyard.monsters.runtime.runtime import Runtime
 

@@ -14,8 +14,7 @@ from benchmarks.players import simulated_release
 from benchmarks.scores import run_tiltyard
 from benchmarks.vampire import FOLDER, KEY, vampire
 from tiltyard.export.onnx import SMALL_MODEL, open_session
-from tiltyard.monsters.bundles.game_setup import GameSetup, evaluate_monster
-from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.bundles.game_setup import GameSetup, Origin, evaluate_monster
 from tiltyard.monsters.releases.evidence import Margins
 from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release

@@ -10,7 +10,6 @@ import urllib.request
 from contextlib import contextmanager
 
 from tiltyard.monsters.studio import server
-from tiltyard.monsters.studio.commands import routes_for
 
 _REFUSED = re.compile(
     r"status of 40[01]|net::ERR_(CONNECTION|EMPTY)"
@@ -51,7 +50,7 @@ class Studio:
 def studio_in(folder, key=None, port=0):
     loop, stop = asyncio.new_event_loop(), asyncio.Event()
     with server.listen(port) as endpoint:
-        serving = server.serve(routes_for(folder, key and str(key)), endpoint, stop)
+        serving = server.serve(server.routes_for(folder, key and str(key)), endpoint, stop)
         studio = Studio(folder, endpoint.address)
         (thread := threading.Thread(target=loop.run_until_complete, args=[serving])).start()
         try:

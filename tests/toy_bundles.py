@@ -16,7 +16,7 @@ from safetensors.numpy import load, save
 import tiltyard
 from tests.running import ROOT
 from tests.toy_games import DECLARATION, LADDER, need, write_rules
-from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.rules.signing import key_name, signing_key
 from tiltyard.monsters.runtime.bundle import MONSTER, WEIGHTS, Bundle, json_bytes, sign_bundle
 from tiltyard.monsters.runtime.runtime import Runtime

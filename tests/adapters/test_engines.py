@@ -22,10 +22,9 @@ from tests.toy_bundles import (
     same_fight,
 )
 from tests.toy_games import build_mine, need
-from tiltyard.monsters.releases.evidence import Margins
+from tiltyard.monsters.releases.evidence import Margins, read_fights
 from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
-from tiltyard.monsters.releases.telemetry import read_fights
 from tiltyard.monsters.runtime.bundle import arm_of
 from tiltyard.monsters.runtime.difficulty import Player
 

@@ -3,21 +3,19 @@
 import json
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
-
+from typing import TYPE_CHECKING
+from typing import Annotated
 import typer
-
-from tiltyard.cli.conventions import (
-    Fields,
-    JsonOption,
-    LocalOption,
-    OutOption,
-    OverridesArgument,
-    format_table,
-    reserve_stdout,
-    show,
-)
-from tiltyard.cli.shipping import KeyOption, score_lines
+from tiltyard.cli.conventions import Fields
+from tiltyard.cli.conventions import JsonOption
+from tiltyard.cli.conventions import LocalOption
+from tiltyard.cli.conventions import OutOption
+from tiltyard.cli.conventions import OverridesArgument
+from tiltyard.cli.conventions import format_table
+from tiltyard.cli.conventions import reserve_stdout
+from tiltyard.cli.conventions import show
+from tiltyard.cli.shipping import KeyOption
+from tiltyard.cli.shipping import score_lines
 from tiltyard.core.errors import count_noun
 
 if TYPE_CHECKING:
@@ -158,8 +156,8 @@ def step(
     as_json: JsonOption = False,
 ) -> None:
     """Compare the two versions, then wait, advance or roll back. A rollback exits with 3."""
+    from tiltyard.monsters.releases.evidence import read_fights
     from tiltyard.monsters.releases.release import ROLLED_BACK, TESTING
-    from tiltyard.monsters.releases.telemetry import read_fights
 
     current = _release(location, name)
     was_testing = current.state()["state"] == TESTING
@@ -180,7 +178,7 @@ def status(
     as_json: JsonOption = False,
 ) -> None:
     """Show which players have which version, and with --telemetry how the versions compare."""
-    from tiltyard.monsters.releases.telemetry import read_fights
+    from tiltyard.monsters.releases.evidence import read_fights
 
     current = _release(location, name)
     state = current.state()

@@ -4,18 +4,14 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated
-
 import typer
-
-from tiltyard.cli.conventions import (
-    Fields,
-    JsonOption,
-    LocalOption,
-    OverridesArgument,
-    format_table,
-    reserve_stdout,
-    show,
-)
+from tiltyard.cli.conventions import Fields
+from tiltyard.cli.conventions import JsonOption
+from tiltyard.cli.conventions import LocalOption
+from tiltyard.cli.conventions import OverridesArgument
+from tiltyard.cli.conventions import format_table
+from tiltyard.cli.conventions import reserve_stdout
+from tiltyard.cli.conventions import show
 
 _MonsterArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE_OR_RUN", help="A monster's bundle or run.")
@@ -32,7 +28,7 @@ def studio(
     ] = None,
 ) -> None:
     """Serve the designers' page on this machine, until it is interrupted."""
-    from tiltyard.monsters.studio.commands import serve_studio
+    from tiltyard.monsters.studio.server import serve_studio
 
     serve_studio(folder, port, key, partial(print, flush=True))
 
@@ -46,9 +42,9 @@ def explain(
 ) -> None:
     """Say what a monster does in one state, and why."""
     with reserve_stdout(as_json):
-        from tiltyard.monsters.studio import commands
+        from tiltyard.monsters.studio.explanation import explain_state
 
-        result = commands.explain(source, state)
+        result = explain_state(source, state)
     show(result, as_json, _explanation(result))
 
 

@@ -19,8 +19,8 @@ from tiltyard import BadInput
 from tiltyard.cli.main import app
 from tiltyard.core.seeds import TRAINING_SEEDS
 from tiltyard.monsters.game.exploits import ExploitFile
-from tiltyard.monsters.playtest.loading import load_monster
 from tiltyard.monsters.playtest.recordings import RecordingFile
+from tiltyard.monsters.playtest.simulation import load_monster
 from tiltyard.monsters.studio.fights import ReplayedFight
 from tiltyard.monsters.studio.what_if import Sandbox
 

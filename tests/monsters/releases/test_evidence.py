@@ -11,7 +11,7 @@ from benchmarks.players import BEST, WORST, empty_release
 from tests.toy_telemetry import both_arms, line, players, write
 from tiltyard.cli.main import app
 from tiltyard.monsters.releases import evidence as invariants
-from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights
+from tiltyard.monsters.releases.evidence import TelemetryRecord, read_fights
 
 
 @pytest.fixture

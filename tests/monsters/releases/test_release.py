@@ -16,10 +16,9 @@ from tests.s3_server import serving_s3
 from tests.toy_bundles import altered, ladder_bundle, on_the_ladder, runtime_of, sitting
 from tiltyard import BadInput
 from tiltyard.cli.main import app
-from tiltyard.monsters.releases.evidence import Margins, confidence_radius
+from tiltyard.monsters.releases.evidence import Margins, confidence_radius, read_fights
 from tiltyard.monsters.releases.registry import ModelRegistry, register
 from tiltyard.monsters.releases.release import Release
-from tiltyard.monsters.releases.telemetry import read_fights
 from tiltyard.monsters.rules.signing import make_keys
 from tiltyard.monsters.runtime.bundle import Bundle, arm_of
 from tiltyard.monsters.runtime.difficulty import Player

@@ -6,8 +6,8 @@ import yaml
 import tiltyard
 from tests.running import as_arguments, cli_here
 from tests.toy_bundles import QUICK, runtime_of, setup_of
-from tiltyard.monsters.releases.drift import classify_as_drifted
 from tiltyard.monsters.releases.registry import ModelRegistry, register
+from tiltyard.monsters.releases.retraining import classify_as_drifted
 
 TIDE = {"env.kwargs.game": "tests.toy_games:Tide", "env.kwargs.settings": {"top": [4, 8]}}
 LEARNING = QUICK | {"policy.lr": 3e-3, "eval.episodes": 32, "curriculum.enabled": False}

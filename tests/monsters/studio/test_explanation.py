@@ -9,10 +9,9 @@ import torch
 from tests.running import cli_here
 from tests.toy_bundles import altered, arena_bundle, ladder_bundle, on_the_ladder
 from tiltyard import BadInput
-from tiltyard.monsters.playtest.loading import load_monster
+from tiltyard.monsters.playtest.simulation import load_monster
 from tiltyard.monsters.policy.tree_ppo import TreeDistribution
-from tiltyard.monsters.studio.commands import explain
-from tiltyard.monsters.studio.explanation import action_probabilities, shapley_values
+from tiltyard.monsters.studio.explanation import action_probabilities, explain_state, shapley_values
 from tiltyard.monsters.studio.reference import ReferenceData
 
 
@@ -20,7 +19,7 @@ from tiltyard.monsters.studio.reference import ReferenceData
 def explained(tmp_path):
     def of(state, bundle=None):
         (tmp_path / "state.json").write_text(state if isinstance(state, str) else json.dumps(state))
-        return explain(bundle or ladder_bundle(), str(tmp_path / "state.json"))
+        return explain_state(bundle or ladder_bundle(), str(tmp_path / "state.json"))
 
     return of
 

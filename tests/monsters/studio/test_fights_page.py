@@ -13,8 +13,7 @@ from tests.studios import studio_in
 from tests.toy_bundles import QUICK, altered, runtime_of
 from tests.toy_duels import STUN, ogre
 from tests.toy_games import build_mine
-from tiltyard.monsters.playtest.loading import load_monster
-from tiltyard.monsters.playtest.simulation import Simulation
+from tiltyard.monsters.playtest.simulation import Simulation, load_monster
 
 
 def test_a_fight_is_played_scrubbed_and_explained_as_the_command_does(visit, studio, tmp_path):

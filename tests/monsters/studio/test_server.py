@@ -15,7 +15,7 @@ from tests.studios import Studio, studio_in
 from tests.toy_duels import ogre
 from tiltyard import BadInput
 from tiltyard.monsters.studio import server
-from tiltyard.monsters.studio.commands import routes_for
+from tiltyard.monsters.studio.server import routes_for
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from tests.studio_pages import expect, overflowing
 from tests.studios import page_of, studio_in
 from tests.toy_games import RASH_STAY
 from tests.toy_monsters import JUMPER, train_monster
-from tiltyard.monsters.playtest.loading import load_monster
+from tiltyard.monsters.playtest.simulation import load_monster
 from tiltyard.monsters.studio.reference import ReferenceData, read_plans, replay_plans
 from tiltyard.monsters.studio.routes.teacher import (
     compare_with_language_model,

@@ -14,16 +14,14 @@ from tests.toy_duels import BITE, Corridor, ogre
 from tiltyard import BadInput, GameState
 from tiltyard.monsters.bundles.game_setup import FightSpec
 from tiltyard.monsters.game.exploits import ExploitFile
-from tiltyard.monsters.playtest.loading import load_monster
 from tiltyard.monsters.playtest.recordings import RecordingFile, StateEdit
-from tiltyard.monsters.playtest.simulation import Simulation
-from tiltyard.monsters.redteam.trials import play_exploits
-from tiltyard.monsters.studio.commands import explain
+from tiltyard.monsters.playtest.simulation import Simulation, load_monster
+from tiltyard.monsters.redteam.tactics import play_exploits
+from tiltyard.monsters.studio.explanation import explain_state
 from tiltyard.monsters.studio.fights import ReplayedFight
 from tiltyard.monsters.studio.reference import ReferenceData
 from tiltyard.monsters.studio.routes.fights import heat_maps
-from tiltyard.monsters.studio.smallest_change import smallest_changes
-from tiltyard.monsters.studio.what_if import Sandbox
+from tiltyard.monsters.studio.what_if import Sandbox, smallest_changes
 
 
 class Crowd(Corridor):
@@ -296,4 +294,4 @@ def test_files_of_format_1_still_open(tmp_path):
         loaded, "hero", ExploitFile.read(tmp_path).listed, loaded.setup.fight_specs(range(4))
     )
     assert trial.won[:2].all()  # a tactic, and a network
-    assert explain(ogre() / "bundle", str(tmp_path / "state.json"))["levels"][0]["held"]
+    assert explain_state(ogre() / "bundle", str(tmp_path / "state.json"))["levels"][0]["held"]

@@ -14,8 +14,8 @@ from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Metrics
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
+from tiltyard.monsters.bundles.game_setup import Origin, StrPath
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
-from tiltyard.monsters.bundles.origin import Origin, StrPath
 from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.rules.checks import describe_problems, refuse_to_sign
 from tiltyard.monsters.rules.file import RuleFile
@@ -133,16 +133,16 @@ def update_bundle(
     The new signature vouches for the old weights, so `key` or `trusted_key` must have signed those.
     """
     trusted = None if trusted_key is None else trusted_bytes(trusted_key)
-    old, given = Bundle.read(local_folder(path), trusted), read_overrides(overrides)
-    if not trusted and (own := key_name(signing_key(key))) != old.signer.hex():
+    old, keys = Bundle.read(local_folder(path), trusted), read_overrides(overrides)
+    if not trusted and (signer := key_name(signing_key(key))) != old.signer.hex():
         raise BadInput(
-            f"{path} is signed by {old.signer.hex()}, and not by your key {own}, so nothing was "
+            f"{path} is signed by {old.signer.hex()}, and not by your key {signer}, so nothing was "
             "signed. If the first is yours too, give its file as --key. To move a bundle to a new "
             "key, give the old one as --trusted-key."
         )
     location = require_empty(out or _default_update_path(path, RuleFile.read(rules).version))
     with Globals().in_use(), staged_folder(location) as folder:
-        origin = Origin.of(old, given | read_overrides({"rules.file": os.fspath(rules)}))
+        origin = Origin.of(old, keys | read_overrides({"rules.file": os.fspath(rules)}))
         if problems := _rule_problems(origin):
             if not force:
                 raise refuse_to_sign(problems)
@@ -152,7 +152,7 @@ def update_bundle(
         }
         facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
         new = write_bundle(origin, folder, key, facts)
-        before = Origin.of(old, given).score(Monster.of(old))
+        before = Origin.of(old, keys).score(Monster.of(old))
     return new.summary() | {"path": str(location), "parent_scores": before}
 
 

@@ -1,6 +1,7 @@
 """Where the monster and the entities of a state are on the map, and which entity is which."""
 
 import math
+from functools import partial
 from itertools import compress
 from typing import Any
 
@@ -31,15 +32,8 @@ class MapLayout:
             name: 2 - math.floor(math.log10(high - low))
             for name, (low, high) in self.ranges.items()
         }
-        declared = side.map
-        self._map = declared
-
-        def own(*names: str) -> list[int]:
-            return _columns(self.own, names)
-
-        def entity(*names: str) -> list[int]:
-            return _columns(self.entity, names)
-
+        self._map = declared = side.map
+        own, entity = partial(_columns, self.own), partial(_columns, self.entity)
         self.at = own(*declared.at or ("self.x", "self.y"))
         self.places = entity(*declared.entities or ("entity.x", "entity.y"))
         self.is_relative = declared.relative or not self.places
@@ -137,7 +131,7 @@ def _costs(layout: MapLayout, before: StateBatch, after: StateBatch) -> Array:
     return np.asarray(costs)
 
 
-def _columns(known: list[str], names: tuple[str, ...]) -> list[int]:
+def _columns(known: list[str], *names: str) -> list[int]:
     lower = [name.lower() for name in known]
     return [lower.index(name.lower()) for name in names if name.lower() in lower]
 

@@ -1,7 +1,6 @@
 """Recorded fights: their contents, and the JSONL files that a game may still be writing them to."""
 
 import json
-import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -64,7 +63,7 @@ class FightInfo(BaseModel):
     scenery: list[tuple[str, FiniteFloat, FiniteFloat, FiniteFloat]] = []
 
 
-@dataclass
+@dataclass(eq=False)
 class Recording:
     """One fight, tick by tick."""
 
@@ -179,7 +178,7 @@ def _parse_line(text: bytes) -> _Line | None:
 
 def _floats(values: list[float | None]) -> Array:
     with np.errstate(over="ignore"):
-        return np.array([math.nan if value is None else value for value in values], np.float32)
+        return np.array(values, np.float32)  # None becomes NaN.
 
 
 class Tail:

@@ -19,10 +19,10 @@ from tiltyard.monsters.game.exploits import (
     exploits_to_yaml,
     opposing_side,
 )
-from tiltyard.monsters.playtest.loading import LoadedMonster, load_monster
+from tiltyard.monsters.playtest.simulation import LoadedMonster, load_monster
 from tiltyard.monsters.redteam.config import RedTeamConfig
 from tiltyard.monsters.redteam.search import RedTeam, Weakness
-from tiltyard.monsters.redteam.trials import play_exploits
+from tiltyard.monsters.redteam.tactics import play_exploits
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, refusal_source
 from tiltyard.runs.approvals import programs_in
@@ -83,8 +83,8 @@ def harden(
 ) -> dict[str, Any]:
     """Train a monster against exploits, and return win rates before and after on unseen fights."""
     file, found_with = _read_exploits(exploits_path)
-    config, given = _read_keys(overrides)
-    keys = found_with | given
+    config, user_keys = _read_keys(overrides)
+    keys = found_with | user_keys
     game_keys = {key: value for key, value in keys.items() if key.startswith("env.kwargs.")}
     old = load_monster(source, game_keys)
     # This is built only to report a mistake in the file by its line.
@@ -104,12 +104,15 @@ def harden(
             warnings.warn(f"{exploit.id} wins no fight against this monster.", stacklevel=1)
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, FILE).write_text(_merge_earlier_exploits(file, side, origin.setup), "utf-8")
-        own = {
+        against = {
             "env.kwargs.exploits": Path(scratch, FILE),
             "targets": origin.saved.config["targets"],
         }
         train(
-            "harden", origin.fine_tuning_keys() | read_overrides(own) | keys, out=run, local=local
+            "harden",
+            origin.fine_tuning_keys() | read_overrides(against) | keys,
+            out=run,
+            local=local,
         )
 
     rates = before, win_rates(load_monster(run))
@@ -127,8 +130,8 @@ def _report_entry(name: str, weakness: Weakness, location: Path | str) -> dict[s
 def _read_keys(overrides: Overrides) -> tuple[RedTeamConfig, Keys]:
     """Return the red team's config, and the keys that are not its own."""
     keys = read_overrides(overrides)
-    own = {key: keys.pop(key) for key in list(keys) if key.startswith("redteam.")}
-    return RedTeamConfig.read(nest(own).get("redteam", {}), "redteam"), keys
+    section = {key: keys.pop(key) for key in list(keys) if key.startswith("redteam.")}
+    return RedTeamConfig.read(nest(section).get("redteam", {}), "redteam"), keys
 
 
 def _by_unique_name(weaknesses: Iterable[Weakness]) -> dict[str, Weakness]:

@@ -1,34 +1,59 @@
-"""The red team's four methods: odd fights, the game's script, tactics and an exploiter."""
+"""The red team's four methods: odd fights, the game's script, tactics and an exploiter.
 
+Odd fights fuzz the monster, and check the invariants that must hold in any state. An exploiter is
+a network that PPO teaches to beat the frozen monster.
+"""
+
+import io
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import redirect_stderr
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from tiltyard.core.payloads import Array
+from tiltyard.core.references import reference_to
+from tiltyard.core.text_files import to_yaml
+from tiltyard.monsters.bundles.description import describe_network, plain_weights
+from tiltyard.monsters.bundles.game_setup import FightSpec
 from tiltyard.monsters.game import contract
-from tiltyard.monsters.game.exploits import Exploit, opposing_side
+from tiltyard.monsters.game.exploits import Exploit, ExploitNetwork, opposing_side
+from tiltyard.monsters.game.interface import Game
 from tiltyard.monsters.game.match import WIN_REWARD
-from tiltyard.monsters.playtest.loading import LoadedMonster
+from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.playtest.recordings import Recording
-from tiltyard.monsters.playtest.simulation import Simulation
-from tiltyard.monsters.redteam import invariants
+from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, Simulation, decide, observe
 from tiltyard.monsters.redteam.config import RedTeamConfig
-from tiltyard.monsters.redteam.exploiter import train_exploiter
-from tiltyard.monsters.redteam.tactics import TacticSearch
-from tiltyard.monsters.redteam.trials import OUT_OF_REACH, OUTPLAYED, STUN_LOCK, ExploitResults
+from tiltyard.monsters.redteam.tactics import (
+    OUT_OF_REACH,
+    OUTPLAYED,
+    STUN_LOCK,
+    ExploitResults,
+    TacticSearch,
+)
+from tiltyard.monsters.runtime.monster import Cause
+from tiltyard.training.stored import open_run
+from tiltyard.training.train import train
+from tiltyard.workloads.control.agent import load_eval_mode
 
+_ILLEGAL, _NOT_FINITE, _STUCK, _LOOP = "no legal action", "not finite", "stuck", "endless loop"
 _FARMED = "farmed reward"
 _DESCRIPTIONS = {
     STUN_LOCK: "The monster is kept from acting.",
     OUT_OF_REACH: "The monster can act, and does next to no harm.",
     OUTPLAYED: "The monster fights, and loses.",
-    invariants.ILLEGAL: "The game and the hard rules left the monster no action.",
-    invariants.NOT_FINITE: "A feature, a reward or the network's output was NaN or infinite.",
-    invariants.STUCK: "The monster stood still until time ran out, with somebody in sight.",
-    invariants.LOOP: "The monster repeated itself and gained nothing until time ran out.",
+    _ILLEGAL: "The game and the hard rules left the monster no action.",
+    _NOT_FINITE: "A feature, a reward or the network's output was NaN or infinite.",
+    _STUCK: "The monster stood still until time ran out, with somebody in sight.",
+    _LOOP: "The monster repeated itself and gained nothing until time ran out.",
 }
+_EXTREME_CHANCE = 0.3  # This is the chance that a setting is put at an end of its range.
+_STALL_SECONDS = 10
 
 
 @dataclass
@@ -78,20 +103,20 @@ class RedTeam:
         yield from self._winning_tactics(players)
         if config.steps:
             log(f"Training an exploiter for {config.steps:,} steps.")
-            exploiter = train_exploiter(self._loaded, config, players)
+            exploiter = _train_exploiter(self._loaded, config, players)
             yield from self._check_win_rate(players, "exploiter", exploiter)
 
     def _broken_invariants(self) -> Iterator[Weakness]:
         count = self._config.fights
         seeds = self._config.held_out("odd fights")
-        for flaw, cases in invariants.fuzz_invariants(self._loaded, seeds).items():
+        for flaw, cases in _fuzz_invariants(self._loaded, seeds).items():
             lost = sum(case.fight.outcome == "lost" for case in cases) / len(cases)
             what = f"{_DESCRIPTIONS[flaw]} That happened in {len(cases)} of {count} odd fights."
             if idle := sum(case.is_mutual for case in cases):
                 what += f" In {idle} the others stood still too, which may be right for a guard."
             share = (len(cases) - idle) / count
             why = "That must never happen."
-            if flaw in (invariants.STUCK, invariants.LOOP):
+            if flaw in (_STUCK, _LOOP):
                 most = self._config.stalls
                 why = f"That is over redteam.stalls={most:g}." if share > most else ""
             clearest = min(cases, key=lambda case: (case.is_mutual, len(case.fight.ticks))).fight
@@ -117,7 +142,7 @@ class RedTeam:
                 how = _describe_player(exploits[0]) if exploits else "It does so in usual play."
                 what = f"The side {search.side} earns {earned.mean():.3g} without winning"
                 what += f", and {wins:.3g} by a win. {how}"
-                replay = search.replay(exploits, results, earned[0] > wins, shows_flaw)
+                replay = search.minimal_replay(exploits, results, earned[0] > wins, shows_flaw)
                 rate = float((results.won if search is self.players else results.lost).mean())
                 yield Weakness("tactic", _FARMED, what, rate, "Winning has to pay best.", replay)
                 return
@@ -128,8 +153,8 @@ class RedTeam:
             return results.won.mean(1) + shaping, results.flaws(players.usual)
 
         best = players.search(self._config.rounds, fitness_of)
-        found = [w for exploit in best for w in self._check_win_rate(players, "tactic", exploit)]
-        yield from {w.flaw: w for w in sorted(found, key=lambda w: w.win_rate)}.values()
+        flaws = [w for exploit in best for w in self._check_win_rate(players, "tactic", exploit)]
+        yield from {w.flaw: w for w in sorted(flaws, key=lambda w: w.win_rate)}.values()
 
     def _check_win_rate(
         self, players: TacticSearch, way: str, exploit: Exploit | None
@@ -147,7 +172,7 @@ class RedTeam:
             return
         cases = results.won[0] & ~usual.won[0] if exploit else results.won[0]
         side = players.side_number
-        replay = players.replay(exploits, results, cases, lambda fights: fights.winners == side)
+        replay = players.minimal_replay(exploits, results, cases, lambda s: s.winners == side)
         (flaw,) = results.flaws(usual)
         what = f"{_DESCRIPTIONS[flaw]} {_describe_player(exploit)}"
         why = f"That is over the threshold of {self._threshold:.0%}." if fails else ""
@@ -160,3 +185,174 @@ def _describe_player(exploit: Exploit | None) -> str:
     if exploit.network:
         return "A network that PPO trained against it plays."
     return f"The tactic: {'; else '.join(map(str, exploit.tactic))}."
+
+
+class _InvariantFailure(NamedTuple):
+    """A fight that broke an invariant, cut at the tick where that shows."""
+
+    fight: Recording
+    is_mutual: bool  # It was a stall in which nobody else did anything either.
+
+
+def _fuzz_invariants(loaded: LoadedMonster, seeds: range) -> dict[str, list[_InvariantFailure]]:
+    """Play one odd fight for each seed, and return the failures of each invariant.
+
+    Settings go to their extremes, and the other sides mash or hold their buttons. The monster is
+    first made to act at random, so that it reaches states which it would keep out of.
+    """
+    rng = np.random.default_rng(seeds.start)
+    first_ticks: dict[tuple[str, int], int] = {}  # by invariant and fight
+    specs = [_with_extreme_settings(loaded, spec, rng) for spec in loaded.setup.fight_specs(seeds)]
+    sizes = np.array([len(side.actions) for side in loaded.declaration.sides.values()])
+    held = rng.integers(-1, sizes, (len(specs), len(sizes)))
+    change_chance = rng.choice([0, 0.02, 0.2, 1], held.shape)
+    free_from = rng.integers(loaded.declaration.max_steps // 4 + 1, size=len(specs))
+    free_from *= rng.random(len(specs)) < 0.5
+    earned: list[Array] = []
+
+    def set_actions(simulation: Simulation, actions: Array) -> None:
+        is_due = rng.random(held.shape) < change_chance
+        held[:] = np.where(is_due, rng.integers(-1, sizes, held.shape), held)
+        actions[:] = held
+        actions[simulation.ticks >= free_from, simulation.side] = FREE
+
+    def on_step(simulation: Simulation) -> None:
+        states, decided = simulation.last
+        rewards = simulation.rewards[simulation.stepped]
+        earned.append(simulation.rewards[:, simulation.side])
+        is_legal = states.legal[np.arange(len(states.legal)), decided.actions]
+        is_garbled = np.isin(decided.causes, (Cause.nan, Cause.invalid))
+        broken = {
+            _ILLEGAL: ~is_legal | (decided.violates & simulation.was_free),
+            _NOT_FINITE: is_garbled | ~np.isfinite(rewards).all(1),
+        }
+        for name, flags in broken.items():
+            for row in simulation.stepped[flags].tolist():
+                first_ticks.setdefault((name, row), simulation.ticks[row])
+
+    simulation = Simulation(loaded, specs, recorded=True).play(set_actions, on_step)
+    rewards = np.array(earned)
+    failures = defaultdict[str, list[_InvariantFailure]](list)
+    for (name, row), end in first_ticks.items():
+        failures[name].append(_InvariantFailure(_truncated(simulation.recordings[row], end), False))
+    for row in np.flatnonzero(simulation.winners == simulation.game.PLAYING).tolist():
+        fight = simulation.recordings[row]
+        if stall := _find_stall(loaded, fight, free_from[row], rewards[:, row]):
+            name, end, is_mutual = stall
+            failures[name].append(_InvariantFailure(_truncated(fight, end), is_mutual))
+    return failures
+
+
+def _truncated(fight: Recording, end: int) -> Recording:
+    return replace(fight, ticks=fight.ticks[:end])
+
+
+def _with_extreme_settings(
+    loaded: LoadedMonster, spec: FightSpec, rng: np.random.Generator
+) -> FightSpec:
+    odd = {
+        name: float(np.float32(rng.choice(setting.ends)))
+        for name, setting in loaded.declaration.settings.items()
+        if rng.random() < _EXTREME_CHANCE
+    }
+    return FightSpec(spec.seed, {**spec.settings, **odd})
+
+
+def _find_stall(
+    loaded: LoadedMonster, fight: Recording, first: int, rewards: Array
+) -> tuple[str, int, bool] | None:
+    """Return the kind of stall in a fight that was cut off, its end, and whether it is mutual.
+
+    A stall is a stretch with somebody in sight in which the monster gains nothing and repeats
+    itself.
+    """
+    layout, ticks = loaded.layout, fight.ticks[first:]
+    window = min(_STALL_SECONDS * 1000 // loaded.declaration.tick_ms, len(fight.ticks) // 2)
+    if not 3 <= window <= len(ticks):
+        return None
+    if layout.entity and not all(len(tick.entities) for tick in ticks[-window:]):
+        return None
+    own = [n for n, name in enumerate(layout.own) if name.startswith("self.")]
+    spans = np.ptp([layout.ranges[layout.own[i]] for i in own], axis=-1) if own else 1
+    states = np.array([[*(tick.own[own] / spans), tick.action] for tick in ticks])
+    for period in range(1, window // 3 + 1):
+        differs = np.flatnonzero((np.abs(states[period:] - states[:-period]) > 1e-3).any(1))
+        began = differs.max(initial=-1) + 1
+        gained = rewards[-(window // period * period) :].sum()
+        if began <= len(ticks) - window and gained <= 1e-6:
+            is_still = np.ptp(states[-window:, :-1], axis=0).max(initial=0) <= 1e-3
+            others = {tick.entities.tobytes() for tick in ticks[-window:]}
+            is_mutual = is_still and len(others) == 1 and bool(layout.entity)
+            return _STUCK if is_still else _LOOP, first + began + window, is_mutual
+    return None
+
+
+def _train_exploiter(
+    loaded: LoadedMonster, config: RedTeamConfig, players: TacticSearch
+) -> Exploit:
+    """Train an exploiter in this process, which alone has the game with the monster in it."""
+    game = {"game": reference_to(_game_against(loaded)), "side": players.side, "flat": True}
+    scores = _script_action_scores(loaded, players.side, players.fresh_fights())
+    rules = [{"id": n, "prefer": n, "weight": w, "reason": "Habit"} for n, w in scores.items()]
+    keys = {"seed": config.seed, "env.kwargs": game, "stop.steps": config.steps}
+    keys["policy.lr"] = {"start": 2e-3, "end": 0}
+    # The run's health warnings would name keys that the user cannot set here.
+    with tempfile.TemporaryDirectory() as scratch, redirect_stderr(io.StringIO()):
+        keys["rules.file"] = file = Path(scratch, "habits.yaml")
+        file.write_text(to_yaml({"version": 1, "rules": rules}))
+        run = train("exploiter", keys, out=Path(scratch, "run"), local=True, quiet=True)
+        workload, stored = open_run(run)
+        model = load_eval_mode(workload.config, stored.checkpoint, "the exploiter").network.model
+    weights = ExploitNetwork.encode_weights(plain_weights(model))
+    network = ExploitNetwork(**describe_network(model), scores=scores, weights=weights)
+    return Exploit(id="exploiter", network=network)
+
+
+def _script_action_scores(
+    loaded: LoadedMonster, side: str, specs: Sequence[FightSpec]
+) -> dict[str, float]:
+    """Return action scores under which two choices in three are like the script's.
+
+    An exploiter starts from these. From scratch, it may never become as good as the script.
+    """
+    number = loaded.declaration.number(side)
+    paths = loaded.declaration.sides[side].actions
+    taken = Counter[str]()
+
+    def on_step(simulation: Simulation) -> None:
+        actions = simulation.taken[simulation.stepped, number]
+        taken.update(paths[action][-1] for action in actions if action >= 0)
+
+    Simulation(loaded, specs).play(on_step=on_step)
+    scores = {name: math.log1p(2 * len(paths) * n / taken.total()) for name, n in taken.items()}
+    return {name: round(score, 2) for name, score in scores.items() if score > 0.01}
+
+
+def _game_against(loaded: LoadedMonster) -> type[Game]:
+    """Return a game class in which the monster takes the place of its side's script."""
+    monster, side = loaded.monster, loaded.side_number
+
+    class GameAgainstMonster(CheckedGame):
+        def __init__(self, count: int) -> None:
+            super().__init__(loaded.setup.source.open(count).game, count)
+            self._npcs = monster.new_npcs(count)
+
+        def reset(
+            self, fights: Array, seeds: Array, settings: Sequence[Mapping[str, float]]
+        ) -> None:
+            """Start the fights with the settings that the monster is judged on."""
+            settings = [spec.settings for spec in loaded.setup.fight_specs(seeds.tolist())]
+            super().reset(fights, seeds, settings)
+            self._npcs[fights] = monster.new_npcs(1)
+
+        def step(self, actions: Array) -> tuple[Array, Array]:
+            moving = (actions[:, side] == Game.SCRIPT) & (self.outcome() == Game.PLAYING)
+            actions = actions.copy()
+            if moving.any():
+                npcs = self._npcs[moving]
+                states = observe(self, side).of_rows(moving)
+                actions[moving, side] = decide(monster, npcs, states, actions[moving, side]).actions
+                self._npcs[moving] = npcs
+            return super().step(np.asarray(actions))
+
+    return GameAgainstMonster

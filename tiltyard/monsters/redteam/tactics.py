@@ -1,37 +1,102 @@
-"""An evolutionary search over tactics: a few `when`/`do` clauses, which a player could pass on."""
+"""Plays exploits against a monster, and evolves tactics that beat it.
+
+A tactic is a few `when`/`do` clauses, which one player could pass on to another.
+"""
 
 import random
 from collections.abc import Callable, Sequence
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
 from tiltyard.core import seeds
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.bundles.game_setup import FightSpec
-from tiltyard.monsters.game.exploits import Exploit, TacticClause
+from tiltyard.monsters.game.exploits import Exploit, ExploitOpponents, TacticClause
 from tiltyard.monsters.game.observations import Observer
-from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.recordings import Recording
-from tiltyard.monsters.playtest.simulation import Simulation
+from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, SetActions, Simulation
 from tiltyard.monsters.redteam.config import RedTeamConfig
-from tiltyard.monsters.redteam.trials import (
-    ExploitResults,
-    ShowsFlaw,
-    minimal_replay,
-    play_exploits,
-)
 
 _Tactic = tuple[TacticClause, ...]
 # Both callables return each tactic's fitness and kind. `_Measure` takes a number of fights.
 _Measure = Callable[[Sequence[_Tactic], int], tuple[Array, Sequence[str]]]
+_Fitness = Callable[["ExploitResults"], tuple[Array, list[str]]]
 _MOST_CLAUSES, _ELITES_PER_KIND = 4, 8
 _ROUND_FIGHTS = 12
 _SINGLES_PER_TACTIC = 5  # The search first tries this many single clauses for each later tactic.
 _CLAUSE_COST = 0.002  # in fitness
-_Fitness = Callable[[ExploitResults], tuple[Array, list[str]]]
 _SELECTION_FIGHTS, _MOST_REPLAYED = 64, 32  # fights
 _SHORTENING_TOLERANCE = 0.03  # A shorter tactic may lose this much fitness.
+STUN_LOCK, OUT_OF_REACH, OUTPLAYED = "stun lock", "out of reach", "outplayed"
+_LOCKED_SHARE = 0.5  # A stun-locked monster is helpless in over this share of its ticks.
+_HARMLESS_SHARE = 0.25  # A harmless monster earns under this share of its usual reward.
+_ShowsFlaw = Callable[[Simulation], Array]  # It returns a flag for each fight.
+_SHRINK_ROUNDS, _MOST_PIECES = 14, 64
+
+
+class ExploitResults(NamedTuple):
+    """The results of the side that the exploits played. Each array is [exploits, fights]."""
+
+    won: Array
+    lost: Array
+    returns: Array
+    ticks: Array
+    helpless: Array  # the share of the monster's ticks in which it had no choice, or was stunned
+    harm: Array  # the sum of the monster's positive rewards
+
+    @property
+    def returns_without_wins(self) -> Array:
+        """The returns, with 0 for each fight that was won."""
+        return np.asarray(self.returns * ~self.won)
+
+    def flaws(self, usual: "ExploitResults") -> list[str]:
+        """Name the flaw that each exploit uses, by comparing it with the side's usual play."""
+        limit = max(_LOCKED_SHARE, usual.helpless.mean() + _LOCKED_SHARE / 2)
+        is_locked = self.helpless.mean(1) > limit
+        is_harmless = self.harm.mean(1) < _HARMLESS_SHARE * usual.harm.mean()
+        names = np.select([is_locked, is_harmless], [STUN_LOCK, OUT_OF_REACH], OUTPLAYED)
+        return list(names.tolist())
+
+
+def play_exploits(
+    loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], specs: Sequence[FightSpec]
+) -> ExploitResults:
+    """Let each exploit play `side` in all these fights. With no exploit, play the side as usual."""
+    player = _exploit_player(loaded, side, exploits, len(specs))
+    all_specs = list(specs) * max(len(exploits), 1)
+    helpless, harm = np.zeros((2, len(all_specs)))
+    stuns = [n for n, name in enumerate(loaded.layout.own) if name.lower().startswith("self.stun")]
+
+    def on_step(simulation: Simulation) -> None:
+        states = simulation.last[0]
+        is_stunned = (states.own[:, stuns] > 0).any(1)
+        helpless[simulation.stepped] += (states.legal.sum(1) <= 1) | is_stunned
+        harm[:] += simulation.rewards[:, simulation.side].clip(0)
+
+    simulation = Simulation(loaded, all_specs).play(player, on_step)
+    number = loaded.declaration.number(side)
+    ends = simulation.winners == number, (simulation.winners >= 0) & (simulation.winners != number)
+    ticks = simulation.ticks
+    columns = *ends, simulation.returns[:, number], ticks, helpless / ticks, harm
+    return ExploitResults(*(column.reshape(-1, len(specs)) for column in columns))
+
+
+def _exploit_player(
+    loaded: LoadedMonster, side: str, exploits: Sequence[Exploit], each: int
+) -> SetActions:
+    """Let each exploit play `each` consecutive fights. With none, the side plays as usual."""
+    rules = loaded.rules if side == loaded.side_name else None
+    opponents = ExploitOpponents(loaded.declaration, side, max(len(exploits), 1) * each, rules)
+    opponents.add(exploits)
+    if exploits:
+        opponents.assigned = np.arange(len(exploits)).repeat(each)
+
+    def set_actions(simulation: Simulation, actions: Array) -> None:
+        actions[:, opponents.side] = opponents.act(simulation.game, simulation.active)
+
+    return set_actions
 
 
 class TacticSearch:
@@ -41,9 +106,7 @@ class TacticSearch:
     """
 
     def __init__(self, loaded: LoadedMonster, side: str, config: RedTeamConfig) -> None:
-        self._loaded = loaded
-        self._config = config
-        self._rng = random.Random(config.seed)
+        self._loaded, self._config, self._rng = loaded, config, random.Random(config.seed)
         self.side, self.side_number = side, loaded.declaration.number(side)
         self._held_out = loaded.setup.fight_specs(config.held_out("red team"))
         self.usual = self.evaluate([])
@@ -76,17 +139,58 @@ class TacticSearch:
             tactics.append(options[is_as_good.argmax()] if is_as_good.any() else best)
         return _as_exploits(tactics)
 
-    def replay(
+    def minimal_replay(
         self,
         exploits: Sequence[Exploit],
         results: ExploitResults,
         cases: Array,
-        shows_flaw: ShowsFlaw,
+        shows_flaw: _ShowsFlaw,
     ) -> Recording:
-        """Return a minimal replay. `cases` flags the fights of `results` that show the flaw."""
+        """Return the shortest fight that shows the flaw, without the inputs that it does not need.
+
+        `cases` flags the fights of `results` that show the flaw.
+        """
         shortest = np.lexsort((results.ticks[0], ~cases))[: min(cases.sum(), _MOST_REPLAYED)]
         specs = [self._held_out[i] for i in shortest]
-        return minimal_replay(self._loaded, self.side, exploits, specs, shows_flaw)
+        player = _exploit_player(self._loaded, self.side, exploits, len(specs))
+        simulation = Simulation(self._loaded, specs, recorded=True).play(player)
+        row = np.lexsort((simulation.ticks, ~shows_flaw(simulation)))[0]
+        if self.side_number == simulation.side:
+            return simulation.recordings[row].with_info(forced=bool(exploits))
+        return self._shrink(simulation.recordings[row], specs[row], shows_flaw)
+
+    def _shrink(self, fight: Recording, spec: FightSpec, shows_flaw: _ShowsFlaw) -> Recording:
+        """Hand ever smaller stretches of input back to the script (Zeller's delta debugging)."""
+        side, pieces = self.side_number, 2
+        inputs = np.array([tick.others[side] if tick.others else FREE for tick in fight.ticks])
+        for _ in range(_SHRINK_ROUNDS):
+            if not len(forced := np.flatnonzero(inputs != FREE)):
+                break
+            cuts = np.array_split(forced, min(pieces, len(forced)))
+            ticks = np.arange(len(inputs))
+            tried = np.array([np.where(np.isin(ticks, cut), FREE, inputs) for cut in cuts])
+            simulation = self._play_inputs(spec, tried)
+            if (works := shows_flaw(simulation)).any():
+                shortest = np.lexsort((simulation.ticks, ~works))[0]
+                fight = simulation.recordings[shortest]
+                inputs = tried[shortest, : simulation.ticks[shortest]]
+            elif pieces >= len(forced) or 2 * pieces > _MOST_PIECES:
+                break
+            else:
+                pieces *= 2
+        return fight
+
+    def _play_inputs(self, spec: FightSpec, inputs: Array) -> Simulation:
+        """Play one fight for each row of `inputs`, which is [fights, ticks], until those end."""
+
+        def set_actions(simulation: Simulation, actions: Array) -> None:
+            actions[:, self.side_number] = inputs[:, simulation.ticks.max()]
+
+        def cut_off(simulation: Simulation) -> None:
+            simulation.active &= simulation.ticks < inputs.shape[1]
+
+        simulation = Simulation(self._loaded, [spec] * len(inputs), recorded=True)
+        return simulation.play(set_actions, cut_off)
 
 
 class _TacticSpace:

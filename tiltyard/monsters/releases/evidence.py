@@ -1,22 +1,109 @@
-"""Compares a release's stable and candidate arms, with tests that hold however often they are run.
+"""Reads players' telemetry, and compares a release's stable and candidate arms by it.
 
-Objectives are compared by confidence sequences, and invariants by a likelihood ratio. The
-`describe_*` functions put the results into words for the history, the command line and the studio.
+Objectives are compared by confidence sequences, and invariants by a likelihood ratio, so the tests
+hold however often they are run. The `describe_*` functions put the results into words.
 """
 
 import math
+import os
+import warnings
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 from scipy.special import logsumexp
 
 from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.releases.telemetry import TelemetryRecord
+from tiltyard.monsters.runtime.bundle import is_player_id
+from tiltyard.monsters.runtime.telemetry import FORMAT
+from tiltyard.runs.store import open_store
+
+_MAX_LINE_BYTES = 2**16
+_Count = Annotated[int, Field(ge=0, le=2**40)]
+_Measure = Annotated[float, Field(ge=-1e9, le=1e9)]
+_Duration = Annotated[float, Field(ge=0, le=1e9)]
+
+
+class TelemetryRecord(BaseModel):
+    """One line of telemetry, which reports one fight."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    telemetry: int
+    bundle: str
+    species: str = ""
+    release: str = ""
+    player: str | None = None  # A fight without one is shown, but is no evidence.
+    level: float = Field(ge=0, le=1)
+    outcome: Literal["won", "died", "lost", "draw", "left"]
+    seconds: _Duration
+    decisions: _Count
+    latency_ms: _Duration
+    fallbacks: dict[str, _Count]
+    violations: _Count
+    broken: str | None = None
+    rating: _Measure | None = None
+    drift: float | None = None
+    state: dict[str, _Measure] | None = None
+    place: str = ""  # `read_fights` fills in the file and the line.
+
+    @field_validator("player")
+    @classmethod
+    def _drop_placeholder(cls, player: str | None) -> str | None:
+        return player if is_player_id(player) else None
+
+
+def telemetry_files(folder: str | os.PathLike[str]) -> list[str]:
+    """Return the names of the files of telemetry in a folder and below it."""
+    return [name for name in open_store(folder).names() if name.lower().endswith(".jsonl")]
+
+
+def read_fights(
+    folder: str | os.PathLike[str], names: Sequence[str] | None = None
+) -> Iterator[TelemetryRecord]:
+    """Yield each fight once, from the named files or else from every .jsonl file in `folder`.
+
+    Invalid lines are skipped, with one warning for all of them.
+    """
+    store, seen, skipped, first = open_store(folder), set[int](), 0, ""
+    names = telemetry_files(folder) if names is None else names
+    if not (names or os.path.isdir(store.location) or "://" in str(folder)):  # noqa: PTH112
+        raise BadInput(f"There is no folder {folder}.")
+    for name in names:
+        content = (store.read(name) or b"").removeprefix(b"\xef\xbb\xbf")
+        file = store.place_of(name)
+        for number, line in enumerate(map(bytes.strip, content.splitlines()), 1):
+            if not line or hash(line) in seen:
+                continue
+            seen.add(hash(line))
+            if isinstance(fight := _parse_line(line), TelemetryRecord):
+                fight.place = f"{file}, line {number}"
+                yield fight
+            else:
+                skipped += 1
+                first = first or f"{file}, line {number} ({fight})"
+    if skipped:
+        warnings.warn(
+            f"Invalid telemetry lines were skipped: {skipped:,}, from {first}.", stacklevel=1
+        )
+
+
+def _parse_line(line: bytes) -> TelemetryRecord | str:
+    """Return the fight, or what is wrong with the line."""
+    if len(line) > _MAX_LINE_BYTES:
+        return f"it has over {_MAX_LINE_BYTES:,} bytes"
+    try:
+        fight = TelemetryRecord.model_validate_json(line)
+    except ValidationError as error:
+        first = error.errors()[0]
+        return f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "it is not a JSON object"
+    return fight if fight.telemetry <= FORMAT else "its format needs a newer Tiltyard"
+
 
 _ERROR_RATE = 0.05  # This is the chance that an interval ever misses the truth.
 LEAST_PLAYERS = 30  # in each arm
@@ -61,13 +148,13 @@ class PlayerMeans:
     """One measure, averaged for each player, so that no single machine can outvote the rest."""
 
     def __init__(self) -> None:
-        self._sums: dict[str | None, list[float]] = {}
+        self._sums: dict[str | None, tuple[float, int]] = {}
 
     def add(self, player: str | None, value: float | None) -> None:
         """Count one of a player's values. None is ignored."""
         if value is not None:
-            own = self._sums.setdefault(player, [0.0, 0.0])
-            own[0], own[1] = own[0] + value, own[1] + 1
+            total, count = self._sums.get(player, (0.0, 0))
+            self._sums[player] = total + value, count + 1
 
     def values(self) -> Array:
         """Return each player's mean."""
@@ -236,7 +323,7 @@ class InvariantStats:
     def compare(self) -> dict[str, dict[str, Any]]:
         """Return each invariant that the candidate broke, with a verdict: kept, missed or open."""
         players = {
-            arm: len(set().union(*(own for key, own in self._fights.items() if key[0] == arm)))
+            arm: len(set().union(*(who for key, who in self._fights.items() if key[0] == arm)))
             for arm in ARMS
         }
         shares = {step: self._candidates_share(step) for _, step in list(self._fights)}
@@ -245,7 +332,7 @@ class InvariantStats:
             if not breaches.fights:
                 continue
             met = (breaches.steps[arm].items() for arm in ARMS)
-            old, new = ([shares[step] for player, step in own if player] for own in met)
+            old, new = ([shares[step] for player, step in steps if player] for steps in met)
             others = sorted(new)[1:]  # The player who counts most against it is left out.
             ratio = log_likelihood_ratio(old, others)
             holds = ratio >= _LOG_TO_HOLD and len(others) > _NEGLIGIBLE * players["candidate"]
@@ -324,7 +411,7 @@ def describe_invariant(name: str, result: _Comparison) -> str:
 
 
 def _describe_counts(name: str, result: _Comparison) -> str:
-    old, new = ("{met:,} of {players:,}".format(**result[arm]) for arm in ("stable", "candidate"))
+    old, new = ("{met:,} of {players:,}".format(**result[arm]) for arm in ARMS)
     return f"{name} for {new} candidate players, and for {old} stable ones"
 
 

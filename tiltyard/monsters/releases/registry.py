@@ -39,8 +39,8 @@ _NO_FACTS: dict[str, Any] = {"rules": None, "data": {}, "scores": {}, "targets":
 class ModelRegistry:
     """The stored versions in one folder or below one S3 address."""
 
-    def __init__(self, place: str | os.PathLike[str]) -> None:
-        self.store = open_store(place)
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.store = open_store(location)
 
     def add(
         self, name: str, identity: str, folder: Path, facts: Mapping[str, Any], *, force: bool
@@ -79,13 +79,13 @@ class ModelRegistry:
         name, keys = plain_name(name), self._keys()
         if not keys:
             raise BadInput(f"The registry {self.store.location} is empty, or is not there.")
-        if not (own := [key for key in keys if key[0] == name]):
+        if not (versions := [key for key in keys if key[0] == name]):
             raise unknown_name("name", name[:80], {key[0] for key in keys})
         if not prefix:
             return self.entries(name)[-1]
-        if len(found := [key for key in own if key[1].startswith(prefix)]) != 1:
-            raise unknown_name("version", version[:100], map("@".join, found or own))
-        return self._entry(found[0])
+        if len(matches := [key for key in versions if key[1].startswith(prefix)]) != 1:
+            raise unknown_name("version", version[:100], map("@".join, matches or versions))
+        return self._entry(matches[0])
 
     def place_of(self, entry: RegistryEntry) -> Path | str:
         """Return where a version's files are stored."""
@@ -137,17 +137,21 @@ def register(
                 raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
             facts = {key: bundle.manifest[key] for key in _MANIFEST_KEYS}
             facts |= {"kind": "bundle", "signer": bundle.signer.hex()}
-            own_name, identity, parent_id = facts["species"], bundle.id, bundle.manifest["parent"]
+            default_name, identity, parent_id = (
+                facts["species"],
+                bundle.id,
+                bundle.manifest["parent"],
+            )
             listed = (e["version"] for e in registry.entries() if e["id"] == parent_id)
             parent = parent or (parent_id and next(listed, parent_id))
         elif "adapter_config.json" in inside:
             folder, facts = local_folder(source), _NO_FACTS | {"kind": "adapter"}
-            own_name = Path(source).resolve().name
+            default_name = Path(source).resolve().name
         else:
-            own_name, facts = _export_adapter(RunFolder.existing(source), folder)
+            default_name, facts = _export_adapter(RunFolder.existing(source), folder)
         identity = identity or sha256(json.dumps(hashes_below(folder)).encode())[:12]
         facts = facts | {"parent": parent}
-        return registry.add(name or own_name, identity, folder, facts, force=force)
+        return registry.add(name or default_name, identity, folder, facts, force=force)
 
 
 def _export_adapter(run: RunFolder, folder: Path) -> tuple[str, dict[str, Any]]:

@@ -11,12 +11,12 @@ from tiltyard.monsters.releases.evidence import (
     ArmStats,
     InvariantStats,
     Margins,
+    TelemetryRecord,
     compare_objectives,
     describe_missed_invariant,
     describe_missed_objective,
 )
 from tiltyard.monsters.releases.registry import ModelRegistry, RegistryEntry, now, plain_name
-from tiltyard.monsters.releases.telemetry import TelemetryRecord
 from tiltyard.monsters.runtime.bundle import (
     BUNDLES,
     FORMAT,

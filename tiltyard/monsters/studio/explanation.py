@@ -6,12 +6,12 @@ import numpy as np
 from scipy.special import softmax
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.playtest.loading import LoadedMonster
-from tiltyard.monsters.playtest.simulation import FREE, decide
+from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, decide, load_monster
 from tiltyard.monsters.runtime.difficulty import FULL
 from tiltyard.monsters.runtime.monster import Cause, Monster
-from tiltyard.monsters.studio.fights import DecisionInputs
+from tiltyard.monsters.studio.fights import DecisionInputs, read_state
 from tiltyard.monsters.studio.reference import ReferenceData
+from tiltyard.runs.store import local_copy
 
 _SHOWN, _FEATURES_SHOWN = 3, 6
 _LEAST_EFFECT = 0.002
@@ -30,9 +30,9 @@ class Explanation:
         self.action, self.cause = int(decided.actions[0]), Cause(decided.causes[0])
         self._kept, self._features, self._masks = decided.kept[0], decided.features, decided.masks
         self._logits = np.nan_to_num(after["logits"])
-        self._legal = inputs.states.legal
         self._fires = monster.rules.apply(self._features.copy(), decided.is_blind)
-        self._allowed_by_rules = monster.rules.allowed(self._fires, self._legal)
+        self._allowed_by_rules = monster.rules.allowed(self._fires, inputs.states.legal)
+        self._removed_by_rules = inputs.states.legal[0] & ~self._allowed_by_rules[0]
         self._allowed = monster.difficulty.restrict(inputs.npcs, self._allowed_by_rules)
         self.probabilities = self._probabilities(self._masks)
 
@@ -108,7 +108,8 @@ class Explanation:
     def _rules(self) -> list[dict[str, Any]]:
         book, fired = self._loaded.rulebook, []
         for number in np.flatnonzero(self._fires[0]).tolist():
-            rule, against = book.rules[number], book.breaks[number] & self._legal[0]
+            rule = book.rules[number]
+            masked = book.breaks[number] & self._removed_by_rules & rule.is_hard
             score = rule.weight * (1 if rule.verb == "prefer" else -1)
             fired.append(
                 {
@@ -118,9 +119,7 @@ class Explanation:
                     "verb": rule.verb,
                     "actions": rule.actions,
                     "score": None if rule.is_hard else score,
-                    "masked": self._action_names(against & ~self._allowed_by_rules[0])
-                    if rule.is_hard
-                    else [],
+                    "masked": self._action_names(masked),
                     "kept": not book.breaks[number, self.action],
                 }
             )
@@ -138,6 +137,12 @@ class Explanation:
         return [self._loaded.actions[action] for action in np.flatnonzero(flags)]
 
 
+def explain_state(source: str, state: str) -> dict[str, Any]:
+    """Explain what a bundle's or a run's monster does in a state file, for `tiltyard explain`."""
+    loaded = load_monster(source)
+    return Explanation(loaded, read_state(loaded, local_copy(state))).full(ReferenceData(loaded))
+
+
 def action_probabilities(monster: Monster, logits: Array, features: Array, masks: Array) -> Array:
     """Return each action's probability as `TreeDistribution` has it, as [rows, actions]."""
     return np.asarray(_level_probabilities(monster, logits, features, masks).prod(0) * masks)
@@ -149,12 +154,12 @@ def _level_probabilities(monster: Monster, logits: Array, features: Array, masks
     scores = np.where(masks, features[:, monster.outline.scores] @ tree.named.T, _MASKED_SCORE)
     parents = np.zeros(len(tree.paths), int)
     for level in tree.ancestors.T:
-        nodes, firsts, places = np.unique(level, return_index=True, return_inverse=True)
+        nodes, firsts, node_of_path = np.unique(level, return_index=True, return_inverse=True)
         options = logits[:, nodes] + np.maximum.reduceat(scores, firsts, axis=1)
         for parent in np.unique(parents):
             family = parents[firsts] == parent
             options[:, family] = softmax(options[:, family], axis=1)
-        levels.append(options[:, places])
+        levels.append(options[:, node_of_path])
         parents = level
     return np.array(levels)
 
@@ -198,9 +203,9 @@ def _start_and_end_states(
     starts = background.copy()
     ends = np.tile(features, (len(background), 1))
     starts[:, monster.outline.scores] = features[monster.outline.scores]
-    usual, own = monster.encoder.slots(starts), monster.encoder.slots(ends)
+    usual, actual = monster.encoder.slots(starts), monster.encoder.slots(ends)
     is_empty = usual[:, :, 0] == 0
     if not is_empty.all():
         usual[is_empty, 1:] = rng.choice(usual[~is_empty], is_empty.sum())[:, 1:]
-    own[own[:, :, 0] == 0, 1:] = usual[own[:, :, 0] == 0, 1:]
+    actual[actual[:, :, 0] == 0, 1:] = usual[actual[:, :, 0] == 0, 1:]
     return starts, ends

@@ -17,14 +17,17 @@ from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.payloads import Array
 from tiltyard.core.text_files import read_text
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
-from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.map_layout import MAX_COST_PER_TICK, MapLayout, match_entities
 from tiltyard.monsters.playtest.recordings import Recording, as_states
-from tiltyard.monsters.playtest.simulation import FREE, decide
+from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, decide
 from tiltyard.monsters.runtime.difficulty import FULL
 from tiltyard.monsters.runtime.monster import Decisions, Monster
 from tiltyard.monsters.runtime.observations import REMEMBERED, StateBatch, StateReader
 from tiltyard.monsters.runtime.telemetry import json_floats
+
+FORMAT = 1
+_Count = Annotated[int, Field(ge=0, lt=2**31)]
+_Values = dict[str, float | None]
 
 
 class DecisionInputs(NamedTuple):
@@ -75,8 +78,8 @@ class ReplayedFight:
                 before = as_states(self.recording.ticks[tick - 1 : tick], self.monster)
                 rows = match_entities(layout, before, now, MAX_COST_PER_TICK).tolist()
                 known = dict(zip(rows, self._ids[-1], strict=True))
-            own = range(len(now.entities))
-            self._ids.append([known[row] if row in known else next(self._new_ids) for row in own])
+            seen = range(len(now.entities))
+            self._ids.append([known[row] if row in known else next(self._new_ids) for row in seen])
         return self._ids
 
     def frames(self, layout: MapLayout, first: int) -> list[dict[str, Any]]:
@@ -117,11 +120,6 @@ def replay_memories(fights: Sequence[ReplayedFight]) -> None:
             fight._npc = npcs[row : row + 1]
 
 
-FORMAT = 1
-_Count = Annotated[int, Field(ge=0, lt=2**31)]
-_Values = dict[str, float | None]
-
-
 class _Memory(DocumentPart):
     recent: tuple[str, ...] = Field((), max_length=REMEMBERED)  # the newest first
     ticks_left: tuple[_Count, _Count] = (0, 0)
@@ -142,9 +140,9 @@ class _State(DocumentPart):
 
 def state_to_json(loaded: LoadedMonster, inputs: DecisionInputs) -> dict[str, Any]:
     """Return one tick as the contents of a state file."""
-    senses, npc, states = loaded.monster.encoder, inputs.npcs[0], inputs.states
+    encoder, npc, states = loaded.monster.encoder, inputs.npcs[0], inputs.states
     state: dict[str, Any] = {"format": FORMAT, "self": {}, "world": {}}
-    for name, value in zip(senses.own_names, json_floats(states.own[0]), strict=True):
+    for name, value in zip(encoder.own_names, json_floats(states.own[0]), strict=True):
         group, _, feature = name.partition(".")
         state[group][feature] = value
     memory = {name: npc[name].tolist() for name in ("ticks_left", "ticks", "wait")}
@@ -152,7 +150,7 @@ def state_to_json(loaded: LoadedMonster, inputs: DecisionInputs) -> dict[str, An
     if npc["level"] < FULL:
         memory["logits"] = json_floats(np.nan_to_num(npc["logits"]))
     nearest_first = states.entities[loaded.layout.ranks(states.entities).argsort()]
-    named = (zip(senses.entity_names, json_floats(entity), strict=True) for entity in nearest_first)
+    named = (zip(encoder.entity_names, json_floats(row), strict=True) for row in nearest_first)
     return state | {
         "entities": list(map(dict, named)),
         "legal": [loaded.actions[action] for action in np.flatnonzero(states.legal[0])],
@@ -169,33 +167,33 @@ def read_state(loaded: LoadedMonster, path: Path) -> DecisionInputs:
             text = json.dumps(json.loads(text), indent=1)
     except (ValueError, RecursionError):
         text = text.expandtabs()
-    given = Document(text, str(path)).read(_State, FORMAT)
+    stored = Document(text, str(path)).read(_State, FORMAT)
     features = loaded.side.features
-    tree, senses = loaded.monster.outline.tree, loaded.monster.encoder
+    tree, encoder = loaded.monster.outline.tree, loaded.monster.encoder
     try:
         state = {
-            "self": _feature_values(given.own, list(features.own), "self."),
-            "world": _feature_values(given.world, list(features.world), "world."),
+            "self": _feature_values(stored.own, list(features.own), "self."),
+            "world": _feature_values(stored.world, list(features.world), "world."),
             "entities": [
-                _feature_values(entity, senses.entity_names, f"entities[{index}].")
-                for index, entity in enumerate(given.entities)
+                _feature_values(entity, encoder.entity_names, f"entities[{index}].")
+                for index, entity in enumerate(stored.entities)
             ],
-            "legal": given.legal,
+            "legal": stored.legal,
         }
-        for name in (item for item in given.legal or () if isinstance(item, str)):
+        for name in (item for item in stored.legal or () if isinstance(item, str)):
             _action_index(name, [*tree.names, *loaded.actions])
-        states = StateReader(senses.own_names, senses.entity_names, tree).from_mappings([state])
+        states = StateReader(encoder.own_names, encoder.entity_names, tree).from_mappings([state])
         if not states.legal.any():
             raise BadInput(f"legal should have names, or {len(tree.paths)} flags with one set.")
-        return DecisionInputs(_npc_with_memory(loaded, given.level, given.memory), states)
+        return DecisionInputs(_npc_with_memory(loaded, stored.level, stored.memory), states)
     except BadInput as error:
         raise BadInput(f"{path}: {error}") from None
 
 
 def _feature_values(
-    given: Mapping[str, float | None], names: Sequence[str], prefix: str
+    values: Mapping[str, float | None], names: Sequence[str], prefix: str
 ) -> _Values:
-    lower = {name.strip().lower(): value for name, value in given.items()}
+    lower = {name.strip().lower(): value for name, value in values.items()}
     for name in lower.keys() - set(map(str.lower, names)):
         raise BadInput(f"{prefix}{name:.80} is not a feature.{suggest(name, names)}")
     if missing := [prefix + name for name in names if name.lower() not in lower]:
@@ -211,7 +209,7 @@ def _action_index(name: str, known: Sequence[str]) -> int:
     return lower.index(name.lower())
 
 
-def _npc_with_memory(loaded: LoadedMonster, level: float, memory: _Memory) -> Any:
+def _npc_with_memory(loaded: LoadedMonster, level: float, memory: _Memory) -> Array:
     npcs = loaded.monster.new_npcs(1, level)
     recent = [_action_index(name, loaded.actions) for name in memory.recent]
     npcs["recent"][0, : len(recent)] = recent

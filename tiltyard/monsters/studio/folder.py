@@ -93,8 +93,11 @@ def list_contents(folder: StudioFolder) -> Contents:
             else:
                 _add_files(contents, folder, path, files)
     contents.monsters[:0] = _without_copies(bundles)
-    models = contents.language_models
-    contents.language_models = [name for name in models if _is_beside_plans(name, contents)]
+    contents.language_models = [
+        name
+        for name in contents.language_models
+        if any(Path(plans).parent == Path(name).parent for plans in contents.plans if plans != name)
+    ]
     return contents
 
 
@@ -144,16 +147,12 @@ def _walk(folder: StudioFolder) -> Iterator[tuple[Path, set[str]]]:
     waiting = [(folder.root, 0)]
     for path, depth in waiting:
         _, folders, names = next(os.walk(path), (path, [], []))
-        files = {name for name in names if _is_file_inside(folder, path / name)}
+        inside = (n for n in names if not (path / n).is_symlink() or folder.holds(path / n))
+        files = {name for name in inside if (path / name).is_file()}
         yield path, files
         if depth < _MAX_DEPTH and MANIFEST not in files:
             searched = (path / n for n in sorted(folders) if n[0] != "." and n not in _UNSEARCHED)
             waiting += [(sub, depth + 1) for sub in searched if not sub.is_symlink()]
-
-
-def _is_file_inside(folder: StudioFolder, path: Path) -> bool:
-    leads_out = path.is_symlink() and not folder.holds(path)
-    return not leads_out and path.is_file()
 
 
 def _without_copies(bundles: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -183,10 +182,6 @@ def _add_run(contents: Contents, name: str, run: RunFolder, files: set[str]) -> 
         contents.monsters.append({"path": name, "kind": "run", "playable": True})
     elif about["policy"] in ("sft", "srl", "rlvr", "dpo"):
         contents.language_models.append(name)
-
-
-def _is_beside_plans(name: str, contents: Contents) -> bool:
-    return any(Path(plans).parent == Path(name).parent for plans in contents.plans if plans != name)
 
 
 @lru_cache(2**14)

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import cache, lru_cache, partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, TypeAdapter
 
 from tiltyard.core.errors import BadInput, RunFailed, wrap_user_errors
-from tiltyard.monsters.playtest.loading import LoadedMonster, load_monster
 from tiltyard.monsters.playtest.recordings import Recording, RecordingFile, StateEdit, as_states
-from tiltyard.monsters.playtest.simulation import Simulation
+from tiltyard.monsters.playtest.simulation import LoadedMonster, Simulation, load_monster
 from tiltyard.monsters.runtime.bundle import MANIFEST, sha256
 from tiltyard.monsters.studio.fights import ReplayedFight, replay_memories
 from tiltyard.monsters.studio.folder import StudioFolder, file_stamp, list_contents
@@ -25,8 +24,10 @@ from tiltyard.workloads.text.agent import TextAgent
 
 _MAX_RECORDED, _CACHED = 1000, 64
 Edits = Annotated[list[StateEdit], Field(max_length=4096)]
-_Stored = tuple[Annotated[int, Field(ge=0)], str, Edits]
-_STORED = TypeAdapter[_Stored](_Stored)
+# The tick and the edits in a `changed/` name say how to play that fight again from its source.
+# The digest of the resulting fight, between them, keeps the name from ever meaning another fight.
+_Branch = tuple[Annotated[int, Field(ge=0)], str, Edits]
+_BRANCH = TypeAdapter[_Branch](_Branch)
 GenerateReply = Callable[[str], str]  # It takes a prompt, and returns the reply.
 
 
@@ -53,7 +54,7 @@ class Library:
         self._language_model = lru_cache(1)(lambda path, _: _load_language_model(path))
         self._recording_file = lru_cache(16)(RecordingFile)
         self._simulate = lru_cache(_CACHED)(_simulate)
-        self._fights: dict[tuple[int, int], ReplayedFight] = {}
+        self._replay = lru_cache(_MAX_RECORDED + _CACHED)(ReplayedFight)
 
     def reference(self, monster: str) -> ReferenceData:
         """Return the reference data of a run or a bundle, loading it if its weights are new."""
@@ -95,7 +96,7 @@ class Library:
         """Return the name of the fight that goes on from there."""
         with self.sandbox(monster, source, tick, edits, revision) as sandbox:
             recording = sandbox.play_on()
-        name = f"changed/{_Branch(tick, _digest(recording.to_jsonl()), edits).encode()}/{source}"
+        name = f"changed/{_encode_branch(tick, _digest(recording.to_jsonl()), edits)}/{source}"
         self._branches.setdefault(name, recording)
         if len(self._branches) > _CACHED:
             del self._branches[next(iter(self._branches))]
@@ -103,15 +104,7 @@ class Library:
 
     def fight(self, monster: str, name: str) -> ReplayedFight:
         """Return the named fight, with this monster's memory at each tick."""
-        return self._fight(self.monster(monster), self._recording(monster, name))
-
-    def _fight(self, loaded: LoadedMonster, recording: Recording) -> ReplayedFight:
-        key = id(loaded.monster), id(recording)  # The fight keeps both objects alive.
-        fight = self._fights.pop(key, None) or ReplayedFight(loaded.monster, recording)
-        self._fights[key] = fight
-        if len(self._fights) > _MAX_RECORDED + _CACHED:
-            del self._fights[next(iter(self._fights))]
-        return fight
+        return self._replay(self.monster(monster).monster, self._recording(monster, name))
 
     def _recording(self, monster: str, name: str) -> Recording:
         reference = self.reference(monster)
@@ -125,11 +118,11 @@ class Library:
             case ["plan", number, path] if _is_count(number):
                 if int(number) < len(plans := reference.plans(self.folder.find(path))):
                     return plans[int(number)].recording
-            case ["changed", text, source] if change := _Branch.decode(text):
-                if name not in self._branches:
-                    again = self.play_on(monster, source, change.tick, change.edits, None)
-                    if again != name:
-                        raise BadInput(f"{monster} does not play on from that change as it did.")
+            case ["changed", text, source] if branch := _decode_branch(text):
+                tick, _, edits = branch
+                is_cached = name in self._branches
+                if not is_cached and self.play_on(monster, source, tick, edits, None) != name:
+                    raise BadInput(f"{monster} does not play on from that change as it did.")
                 return self._branches[name]
         raise BadInput(f"There is no fight {name:.200}.")
 
@@ -161,7 +154,9 @@ class Library:
             return None if is_same else "Another species played."
 
         def why_left_out(recording: Recording, file: str) -> str | None:
-            if not _fits(loaded, recording):
+            try:
+                as_states(recording.ticks, loaded.monster)
+            except BadInput:
                 return "It has other features or actions."
             if why := why_not_same_species(_player(recording, file, contents.monsters)):
                 return why
@@ -182,7 +177,8 @@ class Library:
                 recorded.files[file, why := why_left_out(candidate, file)] += 1
                 if not why:
                     fingerprints.add(candidate.fingerprint())
-                    recorded.fights[f"file/{number}/{file}"] = self._fight(loaded, candidate)
+                    fight = self._replay(loaded.monster, candidate)
+                    recorded.fights[f"file/{number}/{file}"] = fight
         return recorded
 
     def _species_in(self, listed: dict[str, Any]) -> object:
@@ -201,23 +197,16 @@ class Library:
         return {"fights": fights, "skipped": self._recording_file(self.folder.find(file)).skipped}
 
 
-class _Branch(NamedTuple):
-    """The part of a `changed/` name that says how to play that fight again from its source."""
+def _encode_branch(tick: int, digest: str, edits: Edits) -> str:
+    stored = _BRANCH.dump_json((tick, digest, edits), exclude_defaults=True)
+    return base64.urlsafe_b64encode(stored).decode().rstrip("=")
 
-    tick: int
-    digest: str  # The resulting fight's digest keeps the name from ever meaning another fight.
-    edits: list[StateEdit]
 
-    @classmethod
-    def decode(cls, text: str) -> Self | None:
-        try:
-            return cls(*_STORED.validate_json(base64.urlsafe_b64decode(text + "==")))
-        except ValueError:
-            return None
-
-    def encode(self) -> str:
-        stored = _STORED.dump_json((self.tick, self.digest, self.edits), exclude_defaults=True)
-        return base64.urlsafe_b64encode(stored).decode().rstrip("=")
+def _decode_branch(text: str) -> _Branch | None:
+    try:
+        return _BRANCH.validate_json(base64.urlsafe_b64decode(text + "=="))
+    except ValueError:
+        return None
 
 
 def _digest(text: str) -> str:
@@ -241,8 +230,8 @@ def _is_count(text: str) -> bool:
 def _player(recording: Recording, file: str, monsters: list[dict[str, Any]]) -> str | None:
     info = recording.info
     beside = info.monster and os.path.normpath(Path(file).parent / info.monster)
-    own = (m["path"] for m in monsters if info.bundle == m.get("id") or beside == m["path"])
-    return next(own, None)
+    players = (m["path"] for m in monsters if info.bundle == m.get("id") or beside == m["path"])
+    return next(players, None)
 
 
 def _simulate(loaded: LoadedMonster, seed: int, level: float) -> Recording:
@@ -256,11 +245,3 @@ def _weights_stamp(path: Path) -> object:
         return file_stamp(path / MANIFEST)
     best = sorted(path.glob("checkpoints/best-*")) or sorted(path.glob("checkpoints/last-*"))
     return (best[-1].name, file_stamp(best[-1])) if best else None
-
-
-def _fits(loaded: LoadedMonster, recording: Recording) -> bool:
-    try:
-        as_states(recording.ticks, loaded.monster)
-    except BadInput:
-        return False
-    return True

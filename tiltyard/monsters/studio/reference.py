@@ -18,9 +18,8 @@ from tiltyard.monsters.bundles.game_setup import outcome_for
 from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.game.outline import SLOTS
 from tiltyard.monsters.game.spec import GameSpec, Scenario
-from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.recordings import FightInfo, Recording, Tick, as_states
-from tiltyard.monsters.playtest.simulation import Simulation
+from tiltyard.monsters.playtest.simulation import LoadedMonster, Simulation
 from tiltyard.monsters.policy.game_task import CARD, PlannerDataset
 from tiltyard.monsters.policy.moves import MalformedStep, Moves
 from tiltyard.monsters.policy.verifier import FightBatch
@@ -56,7 +55,7 @@ class ReferenceData:
 
     def __init__(self, loaded: LoadedMonster) -> None:
         self.loaded, self._plans = loaded, dict[Path, tuple[object, list[ReplayedPlan]]]()
-        self.stage, self._data = (self._find_stage(name) for name in (FILE, CARD))
+        self.stage, self._data = self._find_stage(FILE), self._find_stage(CARD)
 
     def _find_stage(self, name: str) -> Path | None:
         files = self.loaded.pipeline and sorted(self.loaded.pipeline.glob(f"*/{name}"))
@@ -108,8 +107,8 @@ class ReferenceData:
         rng, monster = np.random.default_rng(0), self.loaded.monster
         if self.no_fights_reason:
             states = np.zeros((_BACKGROUND, len(monster.outline.features)), np.float32)
-            given = rng.uniform(self.ranges[0], self.ranges[1], (_BACKGROUND, self.ranges.shape[1]))
-            states[:, : given.shape[1]] = given
+            drawn = rng.uniform(self.ranges[0], self.ranges[1], (_BACKGROUND, self.ranges.shape[1]))
+            states[:, : drawn.shape[1]] = drawn
             slots = monster.encoder.slots(states)
             slots[:, :, 0] = slots[:, :, 0].round() * bool(monster.encoder.entity_names)
             return states
@@ -124,7 +123,8 @@ class ReferenceData:
             for fight in self.fights
             for tick in range(len(fight.recording.ticks))
         ]
-        return examples, self._scaled([e.recording.ticks[e.tick] for e in examples])
+        states = as_states([e.recording.ticks[e.tick] for e in examples], self.loaded.monster)
+        return examples, self._in_ranges(self.loaded.monster.encoder.encode(*states[:3]).features)
 
     def _taught_examples(self) -> list[_Example]:
         if not (self.stage and self._data):
@@ -141,10 +141,6 @@ class ReferenceData:
             for step, start in zip(plan.trajectory.steps, plan.starts, strict=False)
             if (step.prompt, split_thought(step.reply)) in kept
         ]
-
-    def _scaled(self, ticks: list[Tick]) -> Array:
-        states = as_states(ticks, self.loaded.monster)
-        return self._in_ranges(self.loaded.monster.encoder.encode(*states[:3]).features)
 
     def _in_ranges(self, features: Array) -> Array:
         return np.asarray(features[..., : self.ranges.shape[1]] / np.ptp(self.ranges, axis=0))
@@ -188,8 +184,8 @@ def read_plans(stage: Path) -> list[Trajectory]:
 def replay_plans(loaded: LoadedMonster, stage: Path) -> list[ReplayedPlan]:
     """Play a stage's plans again in the monster's game, and check that they end as they did."""
     trajectories, setup = read_plans(stage), loaded.setup
-    own = setup.declaration.name, setup.species
-    if not trajectories or (trajectories[0].game, trajectories[0].species) != own:
+    expected = setup.declaration.name, setup.species
+    if not trajectories or (trajectories[0].game, trajectories[0].species) != expected:
         raise BadInput(f"{stage.name} has no plans for the {setup.species}.")
     kept = stage / "rules.yaml"
     match_config = MatchConfig(setup.side_name, RuleFile.read(kept) if kept.is_file() else None)

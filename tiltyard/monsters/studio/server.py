@@ -1,4 +1,4 @@
-"""The page and its routes, on loopback, for whoever has the address that the studio printed.
+"""`tiltyard studio`: serves the page and its routes on loopback, to whoever has the token.
 
 The token travels in a header and never in a cookie. A browser sends a cookie of 127.0.0.1 to
 every port, and so to other users' servers. The page's own files are the package's, and need no
@@ -9,6 +9,7 @@ import asyncio
 import inspect
 import json
 import math
+import os
 import secrets
 import signal
 import socket
@@ -26,6 +27,14 @@ from pydantic import ValidationError, validate_call
 
 from tiltyard.core.config import describe_problem
 from tiltyard.core.errors import BadInput, RunFailed
+from tiltyard.monsters.studio.folder import StudioFolder
+from tiltyard.monsters.studio.library import Library
+from tiltyard.monsters.studio.routes.fights import FightRoutes
+from tiltyard.monsters.studio.routes.lore import LoreRoutes
+from tiltyard.monsters.studio.routes.rules import RuleRoutes
+from tiltyard.monsters.studio.routes.runs import RunRoutes
+from tiltyard.monsters.studio.routes.teacher import TeacherRoutes
+from tiltyard.monsters.studio.routes.telemetry import TelemetryRoutes
 from tiltyard.runs import report
 from tiltyard.runs.approval_gate import NotApproved
 
@@ -48,9 +57,31 @@ _NO_TOKEN = (
     "This page has no token, or that of an earlier start. Open the whole address that "
     "the studio printed in its terminal. Your bookmarks and other tabs then work again."
 )
-
-RouteGroups = Sequence[Sequence[object]]
+_RouteGroups = Sequence[Sequence[object]]
 _Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+
+
+def serve_studio(folder: str, port: int, key: str | None, log: Callable[[str], None]) -> None:
+    """Serve the folder's studio until SIGINT or SIGTERM. `log` is given its address."""
+    routes, stop = routes_for(folder, key), asyncio.Event()
+    with listen(port) as endpoint, asyncio.Runner() as runner:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            runner.get_loop().add_signal_handler(number, stop.set)
+        log(f"The studio is at {endpoint.address} until Ctrl-C.")
+        runner.run(serve(routes, endpoint, stop))
+
+
+def routes_for(path: str | os.PathLike[str], key: str | None) -> _RouteGroups:
+    """Return the studio's routes, grouped so that reading files never waits for a game."""
+    folder = StudioFolder(path)
+    key_path = Path(key).expanduser().absolute() if key else None
+    library = Library(folder)
+    return [
+        [RunRoutes(folder)],
+        [TelemetryRoutes(folder)],
+        [LoreRoutes(folder, Path.cwd())],
+        [FightRoutes(library, bool(key)), RuleRoutes(library, key_path), TeacherRoutes(library)],
+    ]
 
 
 class Endpoint(NamedTuple):
@@ -81,7 +112,7 @@ def listen(port: int) -> Iterator[Endpoint]:
         yield Endpoint(bound, secrets.token_hex(24))
 
 
-async def serve(groups: RouteGroups, endpoint: Endpoint, stop: asyncio.Event) -> None:
+async def serve(groups: _RouteGroups, endpoint: Endpoint, stop: asyncio.Event) -> None:
     """Serve until `stop` is set. Each group of routes has one thread, for one request at a time."""
     guard = web.middleware(partial(_guard, endpoint))
     app = web.Application(middlewares=[guard], client_max_size=MOST_BYTES)
@@ -105,14 +136,6 @@ async def serve(groups: RouteGroups, endpoint: Endpoint, stop: asyncio.Event) ->
         await runner.cleanup()
         for thread in threads:
             thread.shutdown(wait=False, cancel_futures=True)
-
-
-async def serve_until_interrupted(groups: RouteGroups, endpoint: Endpoint) -> None:
-    """Serve until SIGINT or SIGTERM."""
-    stop = asyncio.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    await serve(groups, endpoint, stop)
 
 
 async def _guard(endpoint: Endpoint, request: web.Request, handler: _Handler) -> web.StreamResponse:

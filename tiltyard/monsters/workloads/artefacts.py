@@ -47,7 +47,7 @@ def find_monster_artefact(source: str) -> Artefact | None:
 
 class _BundleFolder(Artefact):
     def evaluate(self, overrides: Keys, *, has_options: bool) -> "Evaluation":
-        from tiltyard.monsters.bundles.origin import score_bundle
+        from tiltyard.monsters.bundles.game_setup import score_bundle
 
         if has_options:
             raise BadInput(f"For a baseline, a video or a checkpoint, give {self.source}/origin.")

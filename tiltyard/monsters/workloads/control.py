@@ -9,7 +9,7 @@ from tiltyard.actors.evaluator import Evaluation
 from tiltyard.envs.probe import Environment
 from tiltyard.envs.source import EnvSource, find_source
 from tiltyard.monsters.bundles.exporting import export_bundle, has_game_network
-from tiltyard.monsters.bundles.origin import Origin
+from tiltyard.monsters.bundles.game_setup import Origin
 from tiltyard.monsters.game.env import game_class, with_rules
 from tiltyard.monsters.policy.tree_ppo import TreePPO
 from tiltyard.monsters.rules.file import RuleFile

@@ -8,16 +8,16 @@ from typing import Any, Literal
 import numpy as np
 
 from tiltyard.core.payloads import Array
-from tiltyard.monsters.playtest.loading import LoadedMonster
 from tiltyard.monsters.playtest.map_layout import GONE, MapLayout
 from tiltyard.monsters.playtest.recordings import Recording, Tick, as_states
+from tiltyard.monsters.playtest.simulation import LoadedMonster
 from tiltyard.monsters.runtime.observations import StateBatch
 from tiltyard.monsters.runtime.telemetry import json_floats
 from tiltyard.monsters.studio.explanation import Explanation
 from tiltyard.monsters.studio.fights import state_to_json
 from tiltyard.monsters.studio.library import Edits, Library
 from tiltyard.monsters.studio.routes import Index, Json
-from tiltyard.monsters.studio.smallest_change import smallest_changes
+from tiltyard.monsters.studio.what_if import smallest_changes
 from tiltyard.runs.files import write_atomically
 
 _Revision = str | None  # The page sends back the revision of the weights that drew its fight.
@@ -186,5 +186,5 @@ def _intents(
 
 def _histogram(points: Array, cells: tuple[int, int], spans: Any, weights: Any = None) -> Array:
     kept = np.isfinite(points).all(1)
-    given = None if weights is None else weights[kept]
-    return np.histogramdd(points[kept], cells, spans, weights=given)[0]
+    weights = None if weights is None else weights[kept]
+    return np.histogramdd(points[kept], cells, spans, weights=weights)[0]

@@ -21,7 +21,7 @@ from tiltyard.core.text_files import read_text
 from tiltyard.monsters.bundles.description import describe_rules
 from tiltyard.monsters.game.observations import Observer
 from tiltyard.monsters.game.outline import GameLayout
-from tiltyard.monsters.playtest.loading import LoadedMonster
+from tiltyard.monsters.playtest.simulation import LoadedMonster
 from tiltyard.monsters.rules.checks import RuleFinding, check_rule_file, check_without_play
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import (
@@ -113,14 +113,14 @@ class RuleRoutes:
         """Return a file as an unedited draft. With no `file`, that is the latest version."""
         loaded = self._library.monster(monster)
         saved = _SavedVersions(self._folder, loaded.stem)
-        own = _Version(loaded.rules.version, "", self._folder.find(monster).stat().st_mtime_ns)
-        file = saved.latest(own).file if file is None else file
+        trained = _Version(loaded.rules.version, "", self._folder.find(monster).stat().st_mtime_ns)
+        file = saved.latest(trained).file if file is None else file
         path = self._folder.find(file or monster)
         where = {"file": file, "folder": str(self._folder.root)}
         try:
             opened, draft = self._open(monster, file)
         except BadInput as error:
-            following = saved.free_after(saved.latest(own).name)
+            following = saved.free_after(saved.latest(trained).name)
             return where | {"unreadable": str(error), "following": following}
         latest = saved.latest(_Version(opened.version, file, path.stat().st_mtime_ns))
         return where | {
@@ -248,7 +248,7 @@ def forms_of(file: RuleFile) -> list[RuleForm]:
 def _mistakes(forms: Sequence[RuleForm], outline: GameLayout) -> list[dict[str, str]]:
     """Return each rule's mistakes, by field."""
     ids = [form.id.strip().lower() for form in forms]
-    return [_mistakes_in(form, ids[:place], outline) for place, form in enumerate(forms)]
+    return [_mistakes_in(form, ids[:index], outline) for index, form in enumerate(forms)]
 
 
 def _mistakes_in(form: RuleForm, earlier_ids: Sequence[str], outline: GameLayout) -> dict[str, str]:
@@ -338,11 +338,11 @@ def _edits(old: RuleForm, new: RuleForm) -> Json:
 def _successors(old: Sequence[RuleForm], new: Sequence[RuleForm]) -> dict[int, RuleForm]:
     """Return, by its old place, what each rule has become: one of its name, or itself renamed."""
     unclaimed = {form.id.lower(): form for form in new}
-    found = {place: unclaimed.pop(form.id.lower(), None) for place, form in enumerate(old)}
-    for place in (place for place, form in found.items() if not form):
+    successors = {place: unclaimed.pop(form.id.lower(), None) for place, form in enumerate(old)}
+    for place in (place for place, form in successors.items() if not form):
         renamed = (key for key, form in unclaimed.items() if [*_edits(old[place], form)] == ["id"])
-        found[place] = unclaimed.pop(next(renamed, ""), None)
-    return {place: form for place, form in found.items() if form}
+        successors[place] = unclaimed.pop(next(renamed, ""), None)
+    return {place: form for place, form in successors.items() if form}
 
 
 def _conflicts(form: RuleForm, ours: Json, theirs: Json) -> Iterator[str]:
@@ -364,9 +364,9 @@ class _Version(NamedTuple):
 
     def follows(self, other: "_Version") -> bool:
         """Return whether this is later: by number if both are numbered alike, or else by time."""
-        own, others = (re.split(r"([0-9]+)", version.name) for version in (self, other))
-        if own[::2] == others[::2]:
-            return list(map(int, own[1::2])) > list(map(int, others[1::2]))
+        ours, theirs = (re.split(r"([0-9]+)", version.name) for version in (self, other))
+        if ours[::2] == theirs[::2]:
+            return list(map(int, ours[1::2])) > list(map(int, theirs[1::2]))
         return self.file != other.file and self.written > other.written
 
 
@@ -390,10 +390,10 @@ class _SavedVersions:
         if not (self._folder.holds(path) and path.is_file()):
             return None
         named, stat = path.stem.removeprefix(f"{self._stem}-"), path.stat()
-        own = rules_version(path) or named
-        is_of_another_species = named.endswith(f"-{own}")  # ogre-king-2 is not an ogre's.
+        version = rules_version(path) or named
+        is_of_another_species = named.endswith(f"-{version}")  # ogre-king-2 is not an ogre's.
         file = self._folder.name_of(path)
-        return None if is_of_another_species else _Version(own, file, stat.st_mtime_ns)
+        return None if is_of_another_species else _Version(version, file, stat.st_mtime_ns)
 
     def free_after(self, version: str) -> str:
         """Return a free version: `v1.10` after `v1.9`, `draft-2` after `draft`, 1 after `none`."""

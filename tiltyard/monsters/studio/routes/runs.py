@@ -12,8 +12,7 @@ import psutil
 
 from tiltyard.monsters.playtest.recordings import Tail
 from tiltyard.monsters.studio.folder import StudioFolder, list_contents, state_of
-from tiltyard.monsters.studio.plots import draw_plot
-from tiltyard.monsters.studio.routes import Json
+from tiltyard.monsters.studio.routes import Json, draw_plot
 from tiltyard.runs import approval_gate
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.history import Curve, History, read_history
@@ -42,7 +41,7 @@ class RunRoutes:
         curves = {colour: self._monitor(self._folder.find(path)).curves() for colour, path in runs}
         plots = {}
         for name in metrics:
-            if points := {c: own[name].points() for c, own in curves.items() if name in own}:
+            if points := {c: run[name].points() for c, run in curves.items() if name in run}:
                 plots[name] = draw_plot(points)
         return plots
 

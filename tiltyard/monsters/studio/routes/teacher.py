@@ -20,6 +20,16 @@ from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.tasks.solutions import split_thought
 from tiltyard.tasks.step_rewards import Action, action_similarity, find_action
 
+_LEVEL_OF_FIELD = {
+    "type": "intent",
+    "params.tactic": "tactic",
+    "params.execution": "execution",
+    "params.otherwise": "second choice of execution",
+    "target": "target",
+    "timing.holds": "step's length",
+    "metadata.because": "reason given",
+}
+
 
 class TeacherRoutes:
     """The routes that compare a planner's fights with a network or a language model."""
@@ -65,17 +75,6 @@ class TeacherRoutes:
         }
 
 
-_LEVELS = {
-    "type": "intent",
-    "params.tactic": "tactic",
-    "params.execution": "execution",
-    "params.otherwise": "second choice of execution",
-    "target": "target",
-    "timing.holds": "step's length",
-    "metadata.because": "reason given",
-}
-
-
 def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> Json:
     """Compare each step with the monster's choices, by the share of tree levels that agree."""
     loaded = reference.loaded
@@ -87,10 +86,10 @@ def compare_with_network(reference: ReferenceData, plan: ReplayedPlan) -> Json:
     for row, (start, end) in zip(rows, pairwise(plan.starts), strict=True):
         pairs = Counter(zip(chosen[start:end], taught[start:end], strict=True))
         row["similarity"] = float(agreed[start:end].mean())
-        row["is_alike"] = all(own == planners for own, planners in pairs)
+        row["is_alike"] = all(student == teacher for student, teacher in pairs)
         row["choices"] = [
-            {"student": names[own], "teacher": names[planners], "ticks": ticks}
-            for (own, planners), ticks in pairs.items()
+            {"student": names[student], "teacher": names[teacher], "ticks": ticks}
+            for (student, teacher), ticks in pairs.items()
         ]
     if divergence := _first_divergence(plan.trajectory, rows):
         tick = int((taught != chosen).argmax())
@@ -116,17 +115,17 @@ def compare_with_language_model(generate: GenerateReply, trajectory: Trajectory)
     rows = _planner_steps(trajectory)
     for row, step in zip(rows, trajectory.steps, strict=True):
         reply = generate(step.prompt)
-        taught, own = find_action(step.reply) or {}, find_action(reply)
-        differences = list(_differences(taught, own)) if own else []
+        taught, chosen = find_action(step.reply) or {}, find_action(reply)
+        differences = list(_differences(taught, chosen)) if chosen else []
         row |= {
-            "student": _step(reply) if own else {"reply": reply},
-            "similarity": action_similarity(own, taught) if own else 0,
-            "is_alike": bool(own) and not differences,
+            "student": _step(reply) if chosen else {"reply": reply},
+            "similarity": action_similarity(chosen, taught) if chosen else 0,
+            "is_alike": bool(chosen) and not differences,
             "differences": differences,
         }
     if divergence := _first_divergence(trajectory, rows):
         fields = [d["field"] for d in rows[divergence["step"]]["differences"]]
-        named = (level for field, level in _LEVELS.items() if field in fields)
+        named = (level for field, level in _LEVEL_OF_FIELD.items() if field in fields)
         divergence["level"] = next(named, f"field {fields[0]}" if fields else "form of the reply")
     return {"steps": rows, "divergence": divergence}
 
@@ -148,15 +147,15 @@ def _step(reply: str) -> Json:
     }
 
 
-def _differences(taught: Action, own: Action, above: str = "") -> Iterator[Json]:
+def _differences(taught: Action, chosen: Action, above: str = "") -> Iterator[Json]:
     """Yield each field that differs, with both values as JSON. One that is absent is None."""
-    for name in taught | own:
-        if all(isinstance(action.get(name), dict) for action in (taught, own)):
-            yield from _differences(taught[name], own[name], f"{above}{name}.")
+    for name in taught | chosen:
+        if all(isinstance(action.get(name), dict) for action in (taught, chosen)):
+            yield from _differences(taught[name], chosen[name], f"{above}{name}.")
             continue
         teacher, student = (
             json.dumps(action[name], sort_keys=True, ensure_ascii=False) if name in action else None
-            for action in (taught, own)
+            for action in (taught, chosen)
         )
         if teacher != student:
             yield {"field": f"{above}{name}", "teacher": teacher, "student": student}

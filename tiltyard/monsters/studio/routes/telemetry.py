@@ -14,18 +14,19 @@ from tiltyard.monsters.releases.evidence import (
     OBJECTIVES,
     UNPUBLISHED,
     PlayerMeans,
+    TelemetryRecord,
     describe_invariant,
     describe_pending_rollback,
     describe_record,
     fallback_share,
+    read_fights,
+    telemetry_files,
 )
 from tiltyard.monsters.releases.registry import ModelRegistry
 from tiltyard.monsters.releases.release import ROLLED_BACK, Release
-from tiltyard.monsters.releases.telemetry import TelemetryRecord, read_fights, telemetry_files
 from tiltyard.monsters.runtime.monster import CAUSES
 from tiltyard.monsters.studio.folder import StudioFolder, file_stamp, list_contents
-from tiltyard.monsters.studio.plots import draw_plot
-from tiltyard.monsters.studio.routes import Json
+from tiltyard.monsters.studio.routes import Json, draw_plot
 
 _BINS = 24
 _MOST_PLOTTED = 6  # bundles in one histogram
@@ -96,7 +97,7 @@ def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence
         "latency_ms": lambda fight: fight.latency_ms if fight.decisions else None,
         "drift": lambda fight: fight.drift,
     }
-    bundles: list[Json] = [{"id": name} | _bundle_stats(own) for name, own in by_bundle.items()]
+    bundles = [{"id": name} | _bundle_stats(group) for name, group in by_bundle.items()]
     for name, measure in measures.items():
         values = [[v for v in map(measure, group) if v is not None] for group in by_bundle.values()]
         for bundle, spread in zip(bundles, _histograms(values), strict=True):
@@ -169,9 +170,9 @@ def _histogram(values: Sequence[float], most: float) -> Json:
 def _plot_histograms(bundles: Sequence[Mapping[str, Any]], measure: str) -> Json | None:
     """Return the plot of each bundle's bins as one outline, or None if none has that measure."""
     outlines = {}
-    for place, bundle in enumerate(bundles):
+    for colour, bundle in enumerate(bundles):
         if spread := bundle[measure]:
             edges = np.linspace(0, spread["most"], _BINS + 1).repeat(2)
             percents = np.pad(100 * np.repeat(spread["shares"], 2), 1)
-            outlines[place] = np.column_stack([edges, percents])
+            outlines[colour] = np.column_stack([edges, percents])
     return draw_plot(outlines, is_histogram=True) if outlines else None
