@@ -3,19 +3,21 @@
 import json
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
+
 import typer
-from tiltyard.cli.conventions import Fields
-from tiltyard.cli.conventions import JsonOption
-from tiltyard.cli.conventions import LocalOption
-from tiltyard.cli.conventions import OutOption
-from tiltyard.cli.conventions import OverridesArgument
-from tiltyard.cli.conventions import format_table
-from tiltyard.cli.conventions import reserve_stdout
-from tiltyard.cli.conventions import show
-from tiltyard.cli.shipping import KeyOption
-from tiltyard.cli.shipping import score_lines
+
+from tiltyard.cli.conventions import (
+    Fields,
+    JsonOption,
+    LocalOption,
+    OutOption,
+    OverridesArgument,
+    format_table,
+    reserve_stdout,
+    show,
+)
+from tiltyard.cli.shipping import KeyOption, score_lines
 from tiltyard.core.errors import count_noun
 
 if TYPE_CHECKING:

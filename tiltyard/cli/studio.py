@@ -4,14 +4,18 @@ import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Annotated
+
 import typer
-from tiltyard.cli.conventions import Fields
-from tiltyard.cli.conventions import JsonOption
-from tiltyard.cli.conventions import LocalOption
-from tiltyard.cli.conventions import OverridesArgument
-from tiltyard.cli.conventions import format_table
-from tiltyard.cli.conventions import reserve_stdout
-from tiltyard.cli.conventions import show
+
+from tiltyard.cli.conventions import (
+    Fields,
+    JsonOption,
+    LocalOption,
+    OverridesArgument,
+    format_table,
+    reserve_stdout,
+    show,
+)
 
 _MonsterArgument = Annotated[
     str, typer.Argument(metavar="BUNDLE_OR_RUN", help="A monster's bundle or run.")

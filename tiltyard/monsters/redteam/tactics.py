@@ -154,7 +154,7 @@ class TacticSearch:
         specs = [self._held_out[i] for i in shortest]
         player = _exploit_player(self._loaded, self.side, exploits, len(specs))
         simulation = Simulation(self._loaded, specs, recorded=True).play(player)
-        row = np.lexsort((simulation.ticks, ~shows_flaw(simulation)))[0]
+        row = int(np.lexsort((simulation.ticks, ~shows_flaw(simulation)))[0])
         if self.side_number == simulation.side:
             return simulation.recordings[row].with_info(forced=bool(exploits))
         return self._shrink(simulation.recordings[row], specs[row], shows_flaw)
@@ -171,7 +171,7 @@ class TacticSearch:
             tried = np.array([np.where(np.isin(ticks, cut), FREE, inputs) for cut in cuts])
             simulation = self._play_inputs(spec, tried)
             if (works := shows_flaw(simulation)).any():
-                shortest = np.lexsort((simulation.ticks, ~works))[0]
+                shortest = int(np.lexsort((simulation.ticks, ~works))[0])
                 fight = simulation.recordings[shortest]
                 inputs = tried[shortest, : simulation.ticks[shortest]]
             elif pieces >= len(forced) or 2 * pieces > _MOST_PIECES:

@@ -97,7 +97,7 @@ def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence
         "latency_ms": lambda fight: fight.latency_ms if fight.decisions else None,
         "drift": lambda fight: fight.drift,
     }
-    bundles = [{"id": name} | _bundle_stats(group) for name, group in by_bundle.items()]
+    bundles = [_bundle_stats(group) for group in by_bundle.values()]
     for name, measure in measures.items():
         values = [[v for v in map(measure, group) if v is not None] for group in by_bundle.values()]
         for bundle, spread in zip(bundles, _histograms(values), strict=True):
@@ -139,6 +139,7 @@ def _bundle_stats(fights: Sequence[TelemetryRecord]) -> Json:
 
     causes = [cause for cause in CAUSES if any(f.fallbacks.get(cause) for f in fights)]
     return {
+        "id": fights[0].bundle,
         "species": Counter(f.species for f in fights).most_common(1)[0][0],
         "fights": len(fights),
         "players": len({f.player for f in named}),
