@@ -16,8 +16,8 @@ from tiltyard.monsters.game.observations import StateAbstraction
 from tiltyard.monsters.game.outline import GameLayout
 from tiltyard.monsters.lore.context import put_in_context
 from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.loaders import markdown_passages
 from tiltyard.monsters.lore.models import DEFAULT_READER, NliModel, NoNliModel, PretrainedNliModel
-from tiltyard.monsters.lore.prose import markdown_passages
 from tiltyard.monsters.lore.readings import Reading, read_passages
 from tiltyard.monsters.rules.conditions import holds, parse_condition
 from tiltyard.monsters.teachers.questions import TeachersConfig

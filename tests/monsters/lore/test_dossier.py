@@ -8,10 +8,10 @@ from tests.chat_server import chat_server
 from tests.running import cli_here
 from tiltyard import BadInput
 from tiltyard.monsters.commands import dossier_of
+from tiltyard.monsters.lore.dossier import is_supported
 from tiltyard.monsters.lore.english import sentences
 from tiltyard.monsters.lore.loaders import load_lore
 from tiltyard.monsters.lore.passages import MAX_CHARACTERS, chunk_text
-from tiltyard.monsters.lore.statements import is_supported
 
 WOUNDED = "(self.health < 35%)"
 FILES = {

@@ -20,9 +20,9 @@ from tiltyard.monsters.lore.dossier import (
     reading_lines,
 )
 from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.loaders import markdown_passages, text_passages
 from tiltyard.monsters.lore.models import NoNliModel
 from tiltyard.monsters.lore.passages import Passage
-from tiltyard.monsters.lore.prose import markdown_passages, text_passages
 from tiltyard.monsters.lore.readings import read_passages
 from tiltyard.monsters.rules.conditions import parse_condition
 

@@ -9,7 +9,7 @@ import pytest
 from tests.chat_server import Refusal, chat_server, completion, obeying, openai_reasoning, thinking
 from tests.toy_monsters import ladder_world
 from tiltyard import BadInput, RunFailed
-from tiltyard.monsters.lore import statements
+from tiltyard.monsters.lore import dossier
 from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.teachers import served
 from tiltyard.monsters.teachers.model import open_teacher
@@ -183,7 +183,7 @@ def test_any_other_400_is_told_in_the_servers_words_and_costs_no_schema(words):
 def test_openais_reasoning_models_answer_every_kind_of_question(distinct_first_keys):
     moves = GamePrompter(ladder_world()).moves
     schema = moves.schema(np.arange(len(moves)), {0: {"self.height": "up"}})
-    lore = statements._question("climber", {})
+    lore = dossier._question("climber", {})
     lore.schema["properties"]["statements"]["items"]["properties"]["passage"]["enum"] = ["one"]
     questions = [Question(MESSAGES, schema, is_step=True), Question(MESSAGES, schema), lore]
     answer = partial(openai_reasoning, distinct_first_keys=distinct_first_keys)

@@ -8,9 +8,13 @@ import re
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
-from tiltyard.monsters.lore import models
-from tiltyard.monsters.lore.clauses import Clause, Unreadable, parse_clauses
-from tiltyard.monsters.lore.conditions import ALWAYS, read_conditions
+from tiltyard.monsters.lore.clauses import (
+    ALWAYS,
+    Clause,
+    Unreadable,
+    parse_clauses,
+    read_conditions,
+)
 from tiltyard.monsters.lore.english import (
     AFFIRMATION,
     COPULAS,
@@ -31,7 +35,15 @@ from tiltyard.monsters.lore.english import (
     word_set,
 )
 from tiltyard.monsters.lore.glossary import Glossary
-from tiltyard.monsters.lore.models import CERTAIN, LIKELY, PROBABLE, SURE, NliModel, to_premise
+from tiltyard.monsters.lore.models import (
+    CERTAIN,
+    LIKELY,
+    PROBABLE,
+    SURE,
+    NliModel,
+    NliUnavailable,
+    to_premise,
+)
 
 NEEDS_NLI = "it is in none of the plain forms, and no entailment model read it"
 _FEARING = one_of(
@@ -81,9 +93,9 @@ def read_sentence(
         clauses = clauses[len(parse_clauses(tuple(first.split()), glossary)) :]
     if hedge := HEDGE.search(text):
         return [], f'"{hedge[0]}" makes it no statement of a habit'
-    found: list[Behaviour] = []
+    kept: list[Behaviour] = []
     for clause in clauses:
-        if not _has_verb(clause.main, glossary) and (found or clause.conditions):
+        if not _has_verb(clause.main, glossary) and (kept or clause.conditions):
             return [], "a part of it has no verb, and may take back what the rest says"
         try:
             behaviours, is_whole = _read_clause(clause, glossary, nli)
@@ -91,12 +103,12 @@ def read_sentence(
             why = why or str(error)
             if clause.main[:1] not in (("it",), ("its",)) and "it" in clause.main:
                 break  # It may be the condition of what follows, as in "wound it and it flees".
-        except models.NliUnavailable:
+        except NliUnavailable:
             return [], NEEDS_NLI
         else:
-            found += behaviours
+            kept += behaviours
             why = why or (None if is_whole else "it names an action that is in no reading")
-    return list(dict.fromkeys(found)), why
+    return list(dict.fromkeys(kept)), why
 
 
 def _has_verb(main: Tokens, glossary: Glossary) -> bool:
@@ -137,18 +149,18 @@ def _read_weaknesses(clause: Clause, glossary: Glossary, nli: NliModel) -> list[
     """Return what it avoids for each weakness that the clause states."""
     main = clause.main
     named, form = glossary.circumstances.find(main), _WEAKNESS.fullmatch(" ".join(main))
-    found = [match for match in named if match.value.if_feared]
-    if form and named and not (found or glossary.actions.find(main)):
+    feared = [match for match in named if match.value.if_feared]
+    if form and named and not (feared or glossary.actions.find(main)):
         raise Unreadable("it states a weakness, for which the game's glossary has no `if_feared`")
-    if not found or clause.conditions or not {"it", "its"}.intersection(main):
+    if not feared or clause.conditions or not {"it", "its"}.intersection(main):
         return []
-    known = {word for match in found for word in main[match.start : match.end]}
+    known = {word for match in feared for word in main[match.start : match.end]}
     if not (form and {*(form[1] or form[2]).split()} <= known | DETERMINERS | _KINDS_OF_HARM):
         # A model takes a simile for harm, even in "steel passes through it like smoke".
         if "like" in main or NEGATIVE.search(" ".join(main)) or glossary.actions.find(main[:3]):
             return []
-        found = [match for match in found if _is_feared(main, main[match.start : match.end], nli)]
-    return [Behaviour("avoid", match.value.if_feared, match.value.when) for match in found]
+        feared = [match for match in feared if _is_feared(main, main[match.start : match.end], nli)]
+    return [Behaviour("avoid", match.value.if_feared, match.value.when) for match in feared]
 
 
 def _is_feared(main: Tokens, words: Tokens, nli: NliModel) -> bool:
@@ -166,10 +178,10 @@ class VerbPrefix(NamedTuple):
 
 def verb_prefix(words: Tokens) -> VerbPrefix:
     """Count the tokens before the verb, and the denials among them."""
-    found = _PREFIX.match(" ".join(words))
-    assert found  # Every part of the pattern is optional.
-    denials = sum(not word[1] for word in _PREFIX_WORD.finditer(found[1]))
-    return VerbPrefix(len(found[0].split()), denials)
+    match = _PREFIX.match(" ".join(words))
+    assert match  # Every part of the pattern is optional.
+    denials = sum(not word[1] for word in _PREFIX_WORD.finditer(match[1]))
+    return VerbPrefix(len(match[0].split()), denials)
 
 
 def _match_plain_form(main: Tokens, glossary: Glossary) -> list[_Habit]:
@@ -210,11 +222,11 @@ def _why_ambiguous(main: Tokens, glossary: Glossary) -> str | None:
 
 
 def _plain_action(item: Tokens, glossary: Glossary) -> str | None:
-    found = glossary.actions.find(item)
-    if not found or found[0].start:
+    matches = glossary.actions.find(item)
+    if not matches or matches[0].start:
         return None
-    is_plain = set(item[found[0].end :]) <= glossary.objects_of(found[0].value)
-    return found[0].value if is_plain else None
+    is_plain = set(item[matches[0].end :]) <= glossary.objects_of(matches[0].value)
+    return matches[0].value if is_plain else None
 
 
 def _require_clear(main: Tokens, glossary: Glossary) -> None:
@@ -244,10 +256,9 @@ def _infer_habits(main: Tokens, glossary: Glossary, nli: NliModel) -> list[_Habi
         return [_infer_paraphrase(main, glossary, nli)]
     habits: list[_Habit] = []
     ends = {match.end for match in mentions}
-    for mention in (
-        match for match in mentions if match.start not in ends
-    ):  # not in "blocks retreat"
-        if verb := _infer_mention(main, mention, glossary, nli):
+    for mention in mentions:
+        is_an_object = mention.start in ends  # as in "blocks retreat"
+        if not is_an_object and (verb := _infer_mention(main, mention, glossary, nli)):
             habits.append((verb, (mention.value,)))
     if not habits:
         raise Unreadable("it does not entail that the monster takes or avoids the action it names")
@@ -291,8 +302,8 @@ def _infer_from_verb(
     if does_not >= SURE and does < LIKELY:
         return "avoid"
     # A model finds `it flees` in `it flees from nothing`, so such words have a veto.
-    own = takewhile(lambda word: word not in ("rather", "instead"), after)
-    is_vetoed = is_denied or NEGATIVE.search(" ".join(own))
+    continuation = takewhile(lambda word: word not in ("rather", "instead"), after)
+    is_vetoed = is_denied or NEGATIVE.search(" ".join(continuation))
     return "prefer" if does >= SURE and does_not < LIKELY and not is_vetoed else None
 
 
@@ -300,19 +311,16 @@ def _infer_from_noun(
     main: Tokens, mention: PhraseMatch[str], glossary: Glossary, nli: NliModel
 ) -> Verb | None:
     """Read an action that is only mentioned. It must be used and liked, or be avoided."""
-    own, first = _phrase_of(main, mention, glossary), glossary.wordings[mention.value][0]
-    premise = to_premise(main)
+    premise, first = to_premise(main), _infinitive(glossary.wordings[mention.value][0])
     # One leading denial may belong to an idiom, as in `never tires of`. Any other has a veto.
     is_vetoed = len(NEGATIVE.findall(" ".join(main))) > bool(_OPENS_DENIED.match(" ".join(main)))
-    for phrase in dict.fromkeys((own, _infinitive(first))):
+    for phrase in dict.fromkeys((_phrase_of(main, mention, glossary), first)):
         asked = _affirmative(phrase), _negative(phrase), *_wishes(phrase)
         does, does_not, likes, dislikes = nli.entails([(premise, text) for text in asked])
         if max(does_not, dislikes) >= SURE and max(does, likes) < LIKELY:
             return None if _is_done_by_others(main, phrase, nli) else "avoid"
         # `It beats a retreat` says that it does so, and not that it likes to.
-        is_done = (
-            does >= CERTAIN and phrase == _infinitive(first) and not COPULAS.intersection(main)
-        )
+        is_done = does >= CERTAIN and phrase == first and not COPULAS.intersection(main)
         if does >= SURE and (likes >= PROBABLE or is_done) and max(does_not, dislikes) < LIKELY:
             return None if is_vetoed else "prefer"
     return None

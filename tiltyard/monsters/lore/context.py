@@ -138,28 +138,28 @@ def _resolve_sentences(
     outer = lasting = read_labels(labels, glossary)
     scene = None  # an earlier sentence, such as `At night it changes.`
     for sentence, following in pairwise([*texts, ""]):
-        scope, own = lasting, sentence
+        scope, body = lasting, sentence
         if inline := _INLINE_LABEL.fullmatch(sentence):
-            label, own = f"{inline[1]}:", inline[2]
-            if answer := yes_no_lead_in(own):  # "Flees: never"
-                label, own = answer, inline[1]
+            label, body = f"{inline[1]}:", inline[2]
+            if answer := yes_no_lead_in(body):  # "Flees: never"
+                label, body = answer, inline[1]
             scope = read_labels([*labels, Label("lead-in", label)], glossary)
             # `When hurt:` holds up to the next label, and `It is a coward:` only in its sentence.
             is_statement = scope.opening and glossary.normalise(label)[:1] == ("it",)
             lasting = outer if answer or is_statement else scope
-        words, doubt = _apply_scope(own, scope, pronouns, glossary)
-        if _RETRACTION.match(following) or _CONTINUATION.match(own) or own.endswith(":"):
+        words, doubt = _apply_scope(body, scope, pronouns, glossary)
+        if _RETRACTION.match(following) or _CONTINUATION.match(body) or body.endswith(":"):
             doubt = "what stands beside it may change what it means"
         if words[:1] and words[0] in OPENERS:
-            scene = own if _describes_state(words, glossary) else None
+            scene = body if _describes_state(words, glossary) else None
         elif scene:
             doubt = doubt or f'it may hold only in the case of "{scene}"'
-        if PRONOUNS.intersection(tokens(own)) and "something" in words and "it" not in words:
+        if PRONOUNS.intersection(tokens(body)) and "something" in words and "it" not in words:
             doubt = "its pronoun may mean something other than the monster"
         leading = [word for clause in scope.conditions for word in _condition_tokens(clause)]
-        doubt = scope.doubt or symbol_doubt(own) or doubt
-        yield Sentence(": ".join([*scope.shown, own]), (*leading, *words), doubt)
-        pronouns = _pronouns_after(own, pronouns, glossary)
+        doubt = scope.doubt or symbol_doubt(body) or doubt
+        yield Sentence(": ".join([*scope.shown, body]), (*leading, *words), doubt)
+        pronouns = _pronouns_after(body, pronouns, glossary)
 
 
 def _describes_state(words: Tokens, glossary: Glossary) -> bool:

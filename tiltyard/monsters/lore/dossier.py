@@ -1,13 +1,16 @@
-"""A dossier: all that the lore says of one species, set against one game and its rules."""
+"""A dossier: all that the lore says of one species, set against one game and its rules.
+
+Its statements are the passages' own sentences, or are written by a model and then verified.
+"""
 
 import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,30 +21,38 @@ from tiltyard.core.text_files import to_yaml
 from tiltyard.monsters.game.spec import GameSpec
 from tiltyard.monsters.lore import models
 from tiltyard.monsters.lore.behaviours import Behaviour
-from tiltyard.monsters.lore.context import put_in_context
-from tiltyard.monsters.lore.decisions import (
-    Decision,
-    decision_key,
-    default_decisions_path,
-    read_decisions,
+from tiltyard.monsters.lore.context import Contexts, put_in_context
+from tiltyard.monsters.lore.english import (
+    CONJUNCTIONS,
+    HEDGE,
+    NEGATIONS,
+    NEGATIVE,
+    STOP_WORDS,
+    is_negated,
+    sentences,
+    stem_set,
+    stems,
+    tokens,
 )
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.loaders import SUFFIXES, load_lore
-from tiltyard.monsters.lore.readings import Reading, read_passages
-from tiltyard.monsters.lore.statements import (
-    DOSSIER_SECTIONS,
-    Statement,
-    extract_statements,
-    generate_statements,
-    sentences_about,
+from tiltyard.monsters.lore.passages import SECTIONS, Passage, section_of, topic_of
+from tiltyard.monsters.lore.readings import (
+    Decision,
+    Reading,
+    decision_key,
+    default_decisions_path,
+    read_decisions,
+    read_passages,
 )
 from tiltyard.monsters.lore.store import IN_MEMORY, LoreStore, open_store
+from tiltyard.monsters.policy.moves import object_schema
 from tiltyard.monsters.rules.checks import ConditionSearch
 from tiltyard.monsters.rules.conditions import parse_condition
 from tiltyard.monsters.rules.file import MOST_RULES
 from tiltyard.monsters.rules.rulebook import Rulebook
-from tiltyard.monsters.teachers.model import open_teacher
-from tiltyard.monsters.teachers.questions import TeachersConfig
+from tiltyard.monsters.teachers.model import TeacherModel, open_teacher
+from tiltyard.monsters.teachers.questions import Question, TeachersConfig
 from tiltyard.runs.store import local_copy
 
 FORMAT = 1
@@ -51,8 +62,24 @@ _MAX_SITUATIONS = 64  # Further situations share the encounters of the whole spe
 MAX_PRINTED = 40  # sentences that are understood, and again those that are not
 _MORE = "More sentences that are {how}: {count:,}. The studio lists them all."
 _PROMPT_CHARACTERS = 2000  # for the statements, and again for the encounters
-
 _Behaviours = dict[Behaviour, Reading]  # each with the first sentence that asks for it
+DOSSIER_SECTIONS = tuple(name for name in SECTIONS if name != "encounters")
+_MIN_OVERLAP = 0.8  # the share of a statement's words that one or two sentences must have
+_CUES = {
+    "weaknesses": stem_set(
+        "weak weakness vulnerable fears afraid dreads terrified shuns burns burned harmed harms "
+        "scorches sears bane hypersensitivity"
+    ),
+    "resistances": stem_set("resists resistant immune immunity shrugs unharmed"),
+    "factions": stem_set("ally allied serves sworn clan court faction feud rival enemy covenant"),
+    "history": stem_set("century ago ancient born founded legend war reign was were"),
+}
+_AFFECTING = stem_set("effect affects bothers hurts troubles")
+_PROMPT = (
+    "List what these passages say about the {species}, one short statement for each fact. Keep "
+    "to the passage's own words. Give each its section, and the id of its passage.\n\n{passages}"
+)
+_PASSAGES_PER_QUESTION = 4
 
 
 class LoreConfig(Section):
@@ -62,6 +89,14 @@ class LoreConfig(Section):
     species: str | None = None  # as the lore calls it
     reader: str | None = None  # an entailment model, or `none`
     readings: str | None = None  # the designer's decisions. By default they lie beside the store.
+
+
+class _Statement(NamedTuple):
+    """One fact about a species, with its section of the dossier and the passage that it cites."""
+
+    section: str
+    text: str
+    passage: Passage
 
 
 def build_dossier(
@@ -74,7 +109,9 @@ def build_dossier(
     """Return the dossier as JSON. Its `encounters` are by situation, unless one is given."""
     path, decisions = load_decisions(config, spec)
     with open_lore(config, spec) as (store, species):
-        passages = [found for found in store.about(species) if sentences_about(species, found)]
+        passages = [
+            passage for passage in store.about(species) if _sentences_about(species, passage)
+        ]
         encounters: Any = find_encounters(store, species, situation or "")
         if situation is None:
             situations = spec.situations[: _MAX_SITUATIONS if encounters else 0]
@@ -87,9 +124,9 @@ def build_dossier(
     # Behaviours come from the lore's own sentences, and never from a teacher's wording.
     behaviours = _checkable(species, readings)
     if teacher := open_teacher(teachers, "lore"):
-        statements, dropped = generate_statements(teacher, species, contexts)
+        statements, dropped = _generate_statements(teacher, species, contexts)
     else:
-        statements, dropped = list(extract_statements(species, contexts)), []
+        statements, dropped = list(_extract_statements(species, contexts)), []
     conflicts, contradictions = [], []
     if behaviours:
         search, rulebook = _sample_states(spec)
@@ -124,18 +161,18 @@ def build_dossier(
 @contextmanager
 def open_lore(config: LoreConfig, spec: GameSpec) -> Iterator[tuple[LoreStore, str]]:
     """Yield the store, and the species' name in it. Files of lore become a store in memory."""
-    given, species = config.store, config.species or spec.species
-    is_on_s3 = given and given.lower().startswith("s3:")
-    source = str(local_copy(given)) if given and is_on_s3 else given or spec.default_lore
+    named, species = config.store, config.species or spec.species
+    is_on_s3 = named and named.lower().startswith("s3:")
+    source = str(local_copy(named)) if named and is_on_s3 else named or spec.default_lore
     is_files = not source or os.path.isdir(source) or str(source).lower().endswith(SUFFIXES)  # noqa: PTH112
     options: dict[str, Any] = {"create": True, "embedder": models.NONE} if is_files else {}
     with open_store(IN_MEMORY if is_files else str(source), **options) as store:
         if is_files:
             store.add(load_lore(Path(source)) if source else {})
-        if given and not (store.about(species) or find_encounters(store, species, "")):
+        if named and not (store.about(species) or find_encounters(store, species, "")):
             hint = " If the lore has another name for it, give lore.species=NAME."
             raise BadInput(
-                f"The lore in {given if is_files else store.name} says nothing of the {species}."
+                f"The lore in {named if is_files else store.name} says nothing of the {species}."
                 + hint * (not config.species)
             )
         yield store, species
@@ -145,24 +182,24 @@ def load_decisions(
     config: LoreConfig, spec: GameSpec
 ) -> tuple[Path, dict[tuple[str, ...], Decision]]:
     """Return the file that holds the designer's decisions, or would, and the decisions."""
-    given = config.readings
-    path = local_copy(given).absolute() if given else default_decisions_path(config.store)
-    if given and not path.is_file():
-        raise BadInput(f"lore.readings: there is no file {given}.")
-    found = read_decisions(path)
+    named = config.readings
+    path = local_copy(named).absolute() if named else default_decisions_path(config.store)
+    if named and not path.is_file():
+        raise BadInput(f"lore.readings: there is no file {named}.")
+    decisions = read_decisions(path)
     about = decision_key(spec.declaration.name, config.species or spec.species, "")
-    for entry in (found[key] for key in found if key[:2] == about):
+    for entry in (decisions[key] for key in decisions if key[:2] == about):
         try:
             entry.check(spec.outline)
         except BadInput as error:
             raise BadInput(f"{path}, in the reading of {entry.sentence!r:.80}: {error}") from None
-    return path, found
+    return path, decisions
 
 
 def find_encounters(store: LoreStore, species: str, situation: str) -> list[dict[str, Any]]:
     """Return the species' logged encounters that best match a situation."""
-    found = store.search(situation.strip() or species, _MAX_ENCOUNTERS, encounters_of=species)
-    return [passage.to_json() for passage, _ in found]
+    results = store.search(situation.strip() or species, _MAX_ENCOUNTERS, encounters_of=species)
+    return [passage.to_json() for passage, _ in results]
 
 
 def _open_reader(
@@ -185,7 +222,7 @@ def _checkable(species: str, readings: Sequence[Reading]) -> _Behaviours:
     return behaviours
 
 
-def _sections(statements: Sequence[Statement], readings: Sequence[Reading]) -> dict[str, Any]:
+def _sections(statements: Sequence[_Statement], readings: Sequence[Reading]) -> dict[str, Any]:
     """Sort statements into sections. One that was read as a habit goes under `behaviour`."""
     habits = {reading.text for reading in readings if reading.behaviours}
     sections: dict[str, Any] = {name: [] for name in DOSSIER_SECTIONS}
@@ -258,7 +295,7 @@ def _sample_states(spec: GameSpec) -> tuple[ConditionSearch, Rulebook]:
     return ConditionSearch(match.observer, np.concatenate(seen)), match.observer.rulebook
 
 
-def _citation(source: Statement | Reading) -> dict[str, str]:
+def _citation(source: _Statement | Reading) -> dict[str, str]:
     return {"text": source.text, "passage": source.passage.id, "source": source.passage.place}
 
 
@@ -331,3 +368,108 @@ def behaviour_line(behaviour: Mapping[str, Any]) -> str:
     """Write a behaviour as one line, such as `avoid Retreat when world.night`."""
     when = "" if behaviour["when"] == "always" else f" when {behaviour['when']}"
     return f"{behaviour['verb']} {', '.join(behaviour['actions'])}{when}"
+
+
+def _extract_statements(species: str, contexts: Contexts) -> Iterator[_Statement]:
+    """Yield each sentence as it stands, in the section that its heading or its words suggest."""
+    for passage, texts in _texts(species, contexts).items():
+        for text in texts:
+            yield _Statement(_classify(text, section_of(passage.headings)), text, passage)
+
+
+def _generate_statements(
+    teacher: TeacherModel, species: str, contexts: Contexts
+) -> tuple[list[_Statement], list[dict[str, Any]]]:
+    """Ask a model for statements. Return those that their passages support, and the others."""
+    texts, kept, dropped = _texts(species, contexts), [], []
+    passages, size = list(texts), _PASSAGES_PER_QUESTION
+    groups = [passages[first : first + size] for first in range(0, len(passages), size)]
+    sources = [{passage.id: texts[passage] for passage in group} for group in groups]
+    answers = teacher.ask([_question(species, source) for source in sources])
+    for group, answer in zip(groups, answers, strict=True):
+        by_id = {passage.id: passage for passage in group}
+        for section, text, cited in _parse_statements(answer):
+            is_cited = cited in by_id and section in DOSSIER_SECTIONS
+            if is_cited and is_supported(text, by_id[cited], texts[by_id[cited]]):
+                kept.append(_Statement(section, text, by_id[cited]))
+            else:
+                why = "its passage says otherwise" if is_cited else "it cites no passage"
+                dropped.append({"text": text, "passage": cited, "why": why})
+    return list(dict.fromkeys(kept)), dropped
+
+
+def _sentences_about(species: str, passage: Passage) -> list[str]:
+    """Return a passage's sentences that name the species, or all if a heading names it."""
+    topic, texts = topic_of(species), sentences(passage.text)
+    if topic in passage.topics:
+        return texts
+    return [text for text in texts if topic and f" {topic} " in f" {' '.join(stems(text))} "]
+
+
+def is_supported(text: str, passage: Passage, sources: Sequence[str]) -> bool:
+    """Tell whether the sources have nearly all of a statement's words, and mean the same.
+
+    They must have each of its numbers, and the same negations, hedges and conditions.
+    """
+    claimed = stem_set(text) - STOP_WORDS - NEGATIONS
+    claimed -= stem_set(" ".join([*passage.headings, *passage.topics]))
+    pairs = [
+        " ".join(two) for two in pairwise(sources) if all(claimed & stem_set(part) for part in two)
+    ]
+    for piece in [*sources, *pairs] if claimed else ():
+        missing = claimed - stem_set(piece)
+        is_same_way = _qualifiers(piece) == _qualifiers(text)
+        is_close = len(missing) <= round((1 - _MIN_OVERLAP) * len(claimed), 6)
+        if is_same_way and is_close and not any(word[0].isdigit() for word in missing):
+            return True
+    return False
+
+
+def _texts(species: str, contexts: Contexts) -> dict[Passage, list[str]]:
+    """Return each passage's sentences. A stat block, or a row with no action, is used as it is."""
+    return {
+        passage: [sentence.text for sentence in in_context]
+        if in_context or passage.kind == "prose"
+        else _sentences_about(species, passage)
+        for passage, in_context in contexts.items()
+    }
+
+
+def _classify(sentence: str, heading: str | None) -> str:
+    words = stems(sentence)
+    cues = [(at, name) for name in _CUES for at, word in enumerate(words) if word in _CUES[name]]
+    if heading == "weaknesses" and is_negated(words) and _AFFECTING & set(words):
+        return "resistances"  # "Silver has no effect on it"
+    for position, name in cues:  # "It does not fear fire", under whatever heading
+        if name in ("weaknesses", "resistances"):
+            is_denied = is_negated(words[max(position - 3, 0) : position])
+            if is_denied or heading in (None, "traits", "behaviour", "weaknesses", "resistances"):
+                return "weaknesses" if (name == "weaknesses") != is_denied else "resistances"
+    return heading or (cues[0][1] if cues else "traits")
+
+
+def _qualifiers(text: str) -> tuple[int, bool, bool]:
+    """Count negations, and note hedges and conditions, which a shorter statement might drop."""
+    line = " ".join(tokens(text))
+    has_condition = not CONJUNCTIONS.isdisjoint(line.split())
+    return len(NEGATIVE.findall(line)), bool(HEDGE.search(line)), has_condition
+
+
+def _question(species: str, passages: Mapping[str, Sequence[str]]) -> Question:
+    listed = "\n".join(f"[{name}] {' '.join(texts)}" for name, texts in passages.items())
+    fields = {
+        "passage": {"enum": list(passages)},
+        "text": {"type": "string", "maxLength": 300},
+        "section": {"enum": list(DOSSIER_SECTIONS)},
+    }
+    entries = {"type": "array", "items": object_schema(fields), "minItems": 1, "maxItems": 16}
+    message = {"role": "user", "content": _PROMPT.format(species=species, passages=listed)}
+    return Question([message], object_schema({"statements": entries}), max_tokens=2048)
+
+
+def _parse_statements(answer: str) -> list[tuple[str, str, str]]:
+    try:
+        listed = json.loads(answer[answer.find("{") : answer.rfind("}") + 1])["statements"]
+        return [(str(row["section"]), str(row["text"]), str(row["passage"])) for row in listed]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return [("", answer[:300], "")]

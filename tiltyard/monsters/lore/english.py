@@ -10,7 +10,6 @@ from typing import Generic, NamedTuple, TypeVar
 
 import snowballstemmer
 
-Stems = tuple[str, ...]
 Tokens = tuple[str, ...]  # words in lower case, numbers, and the marks that divide a sentence
 T = TypeVar("T")
 
@@ -56,7 +55,7 @@ def words(text: str) -> list[str]:
     return _WORD.findall(_POSSESSIVE.sub("", _CONTRACTION.sub(" not", text)).casefold())
 
 
-def stems(text: str) -> Stems:
+def stems(text: str) -> tuple[str, ...]:
     """Return the stem of each word, in order."""
     return tuple(map(stem, words(text)))
 
@@ -116,14 +115,14 @@ class PhraseMatcher(Generic[T]):
         """Return the matches in order. Of two that begin at one word, the longer counts."""
         kept = [at for at, word in enumerate(sentence) if word not in self._skipping]
         keys = tuple(self._key(sentence[at]) for at in kept)
-        found, at = list[PhraseMatch[T]](), 0
+        matches, at = list[PhraseMatch[T]](), 0
         while at < len(keys):
             sizes = range(min(self._longest, len(keys) - at), 0, -1)
             if size := next((n for n in sizes if keys[at : at + n] in self._values), 0):
                 value = self._values[keys[at : at + size]]
-                found.append(PhraseMatch(kept[at], kept[at + size - 1] + 1, value))
+                matches.append(PhraseMatch(kept[at], kept[at + size - 1] + 1, value))
             at += size or 1
-        return found
+        return matches
 
     def matches_start(self, sentence: Tokens) -> bool:
         """Tell whether the first word begins a phrase."""
@@ -141,10 +140,8 @@ def is_negated(stemmed: Iterable[str]) -> bool:
 
 def one_of(phrases: str) -> str:
     """Return a pattern for any of these phrases, which commas separate, longest first."""
-    listed = sorted(
-        (" ".join(phrase.split()) for phrase in phrases.split(",")), key=len, reverse=True
-    )
-    return rf"\b(?:{'|'.join(listed)})\b"
+    listed = (" ".join(phrase.split()) for phrase in phrases.split(","))
+    return rf"\b(?:{'|'.join(sorted(listed, key=len, reverse=True))})\b"
 
 
 def word_set(text: str) -> frozenset[str]:

@@ -77,23 +77,23 @@ class Glossary:
     def has_circumstance(self, words: Tokens) -> bool:
         """Tell whether they name a circumstance. `Close` in `close combat` does not count."""
         named = self.actions.covered(words)
-        found = [hit for hit in self.circumstances.find(words) if hit.start not in named]
-        found = [hit for hit in found if words[hit.start : hit.start + 2] != ("far", "from")]
-        return bool(found) or any(word.endswith("%") for word in words)
+        hits = [hit for hit in self.circumstances.find(words) if hit.start not in named]
+        hits = [hit for hit in hits if words[hit.start : hit.start + 2] != ("far", "from")]
+        return bool(hits) or any(word.endswith("%") for word in words)
 
     def normalise(self, text: str, pronouns: frozenset[str] = PRONOUNS) -> Tokens:
         """Tokenise a text, with the monster as `it`. Other pronouns become `something`."""
-        raw, found, at = tokens(text), list[str](), 0
+        raw, words, at = tokens(text), list[str](), 0
         while at < len(raw):
             if size := self._name_length(raw, at):
-                found = self._replace_name(found)
+                words = self._replace_name(words)
                 at += size
                 if raw[at : at + 1] == ("'s",):
-                    found[-1], at = "its" if found[-1] == "it" else "their", at + 1
+                    words[-1], at = "its" if words[-1] == "it" else "their", at + 1
             else:
-                found.append(_resolve_pronoun(raw[at], pronouns))
+                words.append(_resolve_pronoun(raw[at], pronouns))
                 at += 1
-        line = " ".join(found)
+        line = " ".join(words)
         for idiom, meaning in IDIOMS:
             line = " ".join(idiom.sub(meaning, line).split())
         return tuple(line.strip(" ,").split())
@@ -128,19 +128,19 @@ class Glossary:
         `A wounded ghoul` becomes `when wounded, it`, and `no ghoul` becomes `it never`.
         """
         start = max((at + 1 for at, word in enumerate(before) if word in ",;:"), default=0)
-        earlier, own = before[:start], before[start:]
-        if own == ["no"]:
+        earlier, phrase = before[:start], before[start:]
+        if phrase == ["no"]:
             return [*earlier, "it", "never"]
-        if not own or own[-2:-1] == ["not"]:
+        if not phrase or phrase[-2:-1] == ["not"]:
             return [*before, "it"]
-        if own[-1] in DETERMINERS:
+        if phrase[-1] in DETERMINERS:
             return [*before[:-1], "it"]
-        adjectives = own[1:] if own[0] in {*DETERMINERS, "no"} else own
+        adjectives = phrase[1:] if phrase[0] in {*DETERMINERS, "no"} else phrase
         if len(adjectives) > 2 or OPENERS.intersection(adjectives):
             return [*before, "it"]
         if self._is_a_variant(tuple(adjectives)):
             return [*before, "something"]
-        return [*earlier, "when", *adjectives, ",", "it", *(["never"] if own[0] == "no" else [])]
+        return [*earlier, "when", *adjectives, ",", "it", *(["never"] if phrase[0] == "no" else [])]
 
     def _is_a_variant(self, adjectives: Tokens) -> bool:
         """Tell a `fire ghoul`, which is another creature, from a `cornered ghoul`."""

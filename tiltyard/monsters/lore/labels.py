@@ -21,6 +21,7 @@ from tiltyard.monsters.lore.english import (
     word_set,
 )
 from tiltyard.monsters.lore.glossary import Glossary
+from tiltyard.monsters.lore.loaders import is_short_cell
 from tiltyard.monsters.lore.passages import (
     MARKUP_DOUBTS,
     PLAIN_HEADINGS,
@@ -29,7 +30,6 @@ from tiltyard.monsters.lore.passages import (
     section_of,
     topic_of,
 )
-from tiltyard.monsters.lore.records import is_short_cell
 
 # A label made of these words says no more than "this is how it behaves".
 _NEUTRAL = stem_set(
@@ -175,8 +175,8 @@ def label_row(passage: Passage, glossary: Glossary) -> Iterator[tuple[list[Label
     pairs[-1] = pairs[-1][0], pairs[-1][1] or passage.text
     cells = [("" if _UNNAMED.fullmatch(column) else column, text.strip()) for column, text in pairs]
     row = [_Cell(column, text, _cell_role(column, text, glossary)) for column, text in cells]
-    own = row[-1:] if is_one_cell else [c for c in row if is_short_cell(c.column, c.text)]
-    for cell in (c for c in own if not _EMPTY.fullmatch(c.text)):
+    candidates = row[-1:] if is_one_cell else [c for c in row if is_short_cell(c.column, c.text)]
+    for cell in (c for c in candidates if not _EMPTY.fullmatch(c.text)):
         others = [c for c in row if c is not cell and not _EMPTY.fullmatch(c.text)]
         if cell.role == "action" or (cell.role == "other" and is_one_cell):
             yield from _label_cell(cell, others, glossary)

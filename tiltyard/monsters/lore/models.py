@@ -80,13 +80,13 @@ class PretrainedNliModel(NliModel):
         self._notify, self._is_optional, self._has_begun = notify, is_optional, False
 
     def entails(self, pairs: Sequence[NliPair]) -> list[float]:
-        found = {pair: self._cache.get([self._identity, pair]) for pair in pairs}
-        if missing := [pair for pair, chance in found.items() if chance is None]:
+        chances = {pair: self._cache.get([self._identity, pair]) for pair in pairs}
+        if missing := [pair for pair, chance in chances.items() if chance is None]:
             with self._running():
-                found |= zip(missing, _classify(self.name, missing), strict=True)
+                chances |= zip(missing, _classify(self.name, missing), strict=True)
             for pair in missing:
-                self._cache.put([self._identity, pair], found[pair])
-        return [found[pair] for pair in pairs]
+                self._cache.put([self._identity, pair], chances[pair])
+        return [chances[pair] for pair in pairs]
 
     def nearest(self, text: str, others: Sequence[str], count: int) -> list[str]:
         question = [DEFAULT_EMBEDDER, text, others]
@@ -95,7 +95,7 @@ class PretrainedNliModel(NliModel):
                 similarity = _embed_cached(tuple(others)) @ _embed_cached((text,))[0]
             ranked = (-similarity).argsort(kind="stable").tolist()
             self._cache.put(question, ranked)
-        return [others[place] for place in ranked[:count]]
+        return [others[index] for index in ranked[:count]]
 
     @contextmanager
     def _running(self) -> Iterator[None]:

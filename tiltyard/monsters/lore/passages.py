@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from tiltyard.monsters.lore.english import STOP_WORDS, sentences, stem_set, stems
 
-MAX_CHARACTERS = 1000  # characters, which is about all that the embedding model reads
+MAX_CHARACTERS = 1000  # This is about all that the embedding model reads
 _MAX_CONTEXT_CHARACTERS = 300  # characters of each lead-in or cell
 
 # These stand in a passage's context for markup under which a sentence cannot be taken at its word.
@@ -52,14 +52,14 @@ def topic_of(name: str) -> str:
 
 def section_of(headings: Sequence[str]) -> str | None:
     """Return the section that the innermost of these headings names, if any names one."""
-    found = (
+    sections = (
         name
         for heading in headings[::-1]
         for stem in stems(heading)[::-1]
         for name, cues in SECTIONS.items()
         if stem in cues
     )
-    return next(found, None)
+    return next(sections, None)
 
 
 @dataclass(frozen=True)
@@ -112,11 +112,8 @@ def chunk_text(
     around = tuple(_clean(line)[-_MAX_CONTEXT_CHARACTERS:] for line in context)
     piece = ""
     for sentence in sentences("\n".join(map(_clean, text.splitlines()))):
-        for part in (
-            textwrap.wrap(sentence, MAX_CHARACTERS)
-            if len(sentence) > MAX_CHARACTERS
-            else [sentence]
-        ):
+        is_too_long = len(sentence) > MAX_CHARACTERS
+        for part in textwrap.wrap(sentence, MAX_CHARACTERS) if is_too_long else [sentence]:
             if len(piece) + len(part) >= MAX_CHARACTERS and piece:
                 yield Passage(trail, piece, kind, place, topics, around)
                 piece = ""

@@ -75,8 +75,10 @@ class LoreStore:
             if not create:
                 raise _no_store(name)
             return
-        ((found, self.embedder),) = database.run("SELECT format, embedder FROM lore_settings")
-        check_format(found, FORMAT, name)
+        ((stored_format, self.embedder),) = database.run(
+            "SELECT format, embedder FROM lore_settings"
+        )
+        check_format(stored_format, FORMAT, name)
         if embedder not in (None, self.embedder):
             raise BadInput(f"{name} was made with --embedder {self.embedder}. Make another store.")
 
@@ -196,10 +198,8 @@ class LoreStore:
         count = max(2 * limit, _CANDIDATES)
         scores: dict[int, float] = {}
         if encounters_of is not None:  # Where too few match, the latest make up the number.
-            latest = (
-                f"SELECT number, 0 FROM lore_passages WHERE {where} ORDER BY number DESC LIMIT ?"
-            )
-            scores = dict(self._database.run(latest, [*values, limit]))
+            latest = f"SELECT number, 0 FROM lore_passages WHERE {where} ORDER BY number DESC"
+            scores = dict(self._database.run(f"{latest} LIMIT ?", [*values, limit]))
         if words:
             scores |= _reciprocal_ranks(self._database.keyword_search(words, where, values, count))
         similar = self._vector_scores(query, where, values, count)
@@ -240,10 +240,10 @@ class LoreStore:
 
     def _read(self, where: str, values: Sequence[Any] = ()) -> dict[int, Passage]:
         """Return passages by their numbers. What two files both say is there once."""
-        found: dict[str, tuple[int, Passage]] = {}
+        by_id: dict[str, tuple[int, Passage]] = {}
         for number, passage in self._rows(where, values).items():
-            found.setdefault(passage.id, (number, passage))
-        return dict(found.values())
+            by_id.setdefault(passage.id, (number, passage))
+        return dict(by_id.values())
 
     def _rows(self, where: str, values: Sequence[Any] = ()) -> dict[int, Passage]:
         """Return passages by their numbers, file by file and in each file's own order."""
@@ -277,11 +277,11 @@ def _embed_passages(embedder: str, passages: Sequence[Passage]) -> Iterator[tupl
     """
     bare = [sentences(passage.text) for passage in passages]
     titled = [
-        [replace(passage, text=sentence).search_text for sentence in own]
-        for passage, own in zip(passages, bare, strict=True)
+        [replace(passage, text=sentence).search_text for sentence in group]
+        for passage, group in zip(passages, bare, strict=True)
     ]
     texts = [passage.search_text for passage in passages]
-    texts += [text for own in bare + titled for text in own]
+    texts += [text for group in bare + titled for text in group]
     rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
     vectors = models.embed(embedder, list(rows))
     for passage, *forms in zip(passages, bare, titled, strict=True):

@@ -29,8 +29,8 @@ from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.pool import ActorPool, FailureCounter
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.monsters.game.spec import GameSpec
-from tiltyard.monsters.lore.decisions import default_decisions_path
 from tiltyard.monsters.lore.dossier import (
+    DOSSIER_SECTIONS,
     FORMAT,
     LoreConfig,
     build_dossier,
@@ -40,7 +40,7 @@ from tiltyard.monsters.lore.dossier import (
     open_lore,
     reading_lines,
 )
-from tiltyard.monsters.lore.statements import DOSSIER_SECTIONS
+from tiltyard.monsters.lore.readings import default_decisions_path
 from tiltyard.monsters.pipeline.planner_stages import PlannerStage, StageRecorder, stored_env_id
 from tiltyard.monsters.policy.game_task import read_card
 from tiltyard.monsters.policy.prompts import GamePrompter

@@ -162,8 +162,8 @@ def _validate(rows: Iterable[Row], config: CurateConfig, dropped: _DropLog) -> l
 def _parse_fight(row: Row) -> _Fight | str:
     """Return a row's fight, or what is wrong with the row."""
     values = {name.lower(): value for name, value in row.values.items()}
-    if isinstance(found := values.get("format"), int):
-        check_format(found, trajectories.FORMAT, f"{row.place},")
+    if isinstance(stated := values.get("format"), int):
+        check_format(stated, trajectories.FORMAT, f"{row.place},")
     try:
         trajectory = Trajectory.model_validate(values)
     except ValidationError as error:
@@ -192,7 +192,7 @@ def _deduplicate(fights: Sequence[_Fight], dropped: _DropLog) -> Iterator[_Examp
     for fight in fights:
         for number, step in enumerate(fight.steps):
             example = _Example(fight, number)
-            rounded = _DECIMAL.sub(lambda found: f"{round(float(found[0]), 1):g}", step.prompt)
+            rounded = _DECIMAL.sub(lambda match: f"{round(float(match[0]), 1):g}", step.prompt)
             near_key = " ".join(rounded.lower().split()), fight.move(number)
             reasons = {
                 "a trial, not the planner's choice": step.trial,

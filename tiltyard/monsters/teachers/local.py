@@ -144,13 +144,13 @@ class _PrefixCache:
     def logits(self, ids: list[int]) -> Array:
         """Return the logits of the token that follows these."""
         pairs = enumerate(zip(self._ids, ids[:-1], strict=False))
-        differing = (place for place, (old, new) in pairs if old != new)
+        differing = (index for index, (old, new) in pairs if old != new)
         shared = next(differing, min(len(self._ids), len(ids) - 1))
         with disable_cudnn_attention():
             if shared < len(self._ids):
                 self._rewind(shared)
-            found: Array = self._forward(ids[shared:]).float().cpu().numpy()
-        return found
+            logits: Array = self._forward(ids[shared:]).float().cpu().numpy()
+        return logits
 
     def _rewind(self, length: int) -> None:
         from transformers import DynamicLayer

@@ -11,7 +11,8 @@ from pydantic import BaseModel, Field
 
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.game.outline import GameLayout
-from tiltyard.monsters.lore.decisions import (
+from tiltyard.monsters.lore.dossier import FORMAT
+from tiltyard.monsters.lore.readings import (
     MAX_BEHAVIOURS,
     SUFFIX,
     Decision,
@@ -20,7 +21,6 @@ from tiltyard.monsters.lore.decisions import (
     decision_key,
     read_decisions,
 )
-from tiltyard.monsters.lore.dossier import FORMAT
 from tiltyard.monsters.studio.folder import StudioFolder, file_stamp
 from tiltyard.monsters.studio.routes import Json
 from tiltyard.runs.files import read_versioned
