@@ -135,9 +135,8 @@ class Account:
             ecr = self._client("ecr", region_name=region)
             ecr.describe_images(registryId=account, repositoryName=name, imageIds=wanted)
         except ClientError as error:
-            if _error_code(error).endswith(
-                "NotFoundException"
-            ):  # A user who may not look may still run.
+            # A user who may not look may still run.
+            if _error_code(error).endswith("NotFoundException"):
                 advice = "Build it from Tiltyard's Dockerfile and push it, or plan with aws.image."
                 raise BadInput(f"There is no image {image}. {advice}") from None
 
@@ -189,15 +188,15 @@ class Account:
 
     def _deploy_state_machine(self, definition: str) -> None:
         names = self._names
-        given = {"definition": definition, "roleArn": names.states_role}
+        wanted = {"definition": definition, "roleArn": names.states_role}
         try:
             known = self._states.describe_state_machine(stateMachineArn=names.state_machine_arn)
         except self._states.exceptions.StateMachineDoesNotExist:
-            self._states.create_state_machine(name=names.title, **given)
+            self._states.create_state_machine(name=names.title, **wanted)
             self._log(f"Made the state machine {names.title}.")
             return
-        if any(known[key] != value for key, value in given.items()):
-            self._states.update_state_machine(stateMachineArn=names.state_machine_arn, **given)
+        if any(known[key] != value for key, value in wanted.items()):
+            self._states.update_state_machine(stateMachineArn=names.state_machine_arn, **wanted)
             self._log(f"Updated the state machine {names.title}.")
             time.sleep(SETTLING_SECONDS)
 

@@ -92,10 +92,10 @@ class TrainingContainer(Container):
     def hosts(self) -> tuple[str, list[str]]:
         """This host's name, and the names of all hosts with the head first."""
         config = self._read("input/config/resourceconfig.json")
-        own, hosts = config.get("current_host"), config.get("hosts")
-        if not (isinstance(own, str) and isinstance(hosts, list) and own in hosts):
+        host, hosts = config.get("current_host"), config.get("hosts")
+        if not (isinstance(host, str) and isinstance(hosts, list) and host in hosts):
             raise BadInput("resourceconfig.json should have a current_host among its hosts.")
-        return own, hosts
+        return host, hosts
 
     @property
     def checkpoints(self) -> Path:
@@ -124,8 +124,8 @@ class ProcessingContainer(Container):
     def input(self, name: str) -> Path | None:
         """Return the folder of a named input, or None if the job has no such input."""
         listed = self._job.get("ProcessingInputs") or ()
-        found = [item["S3Input"]["LocalPath"] for item in listed if item["InputName"] == name]
-        return self._local(found[0]) if found else None
+        paths = [item["S3Input"]["LocalPath"] for item in listed if item["InputName"] == name]
+        return self._local(paths[0]) if paths else None
 
     @property
     def output(self) -> Path:

@@ -3,10 +3,10 @@
 import math
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from pydantic import Field, ValidationError
 
@@ -61,9 +61,9 @@ def read_prices(path: Path) -> Prices:
     """Read a price table, by instance type."""
     prices: dict[str, Instance] = {}
     for row in read_table(path, Instance.key_names()):
-        found = _instance(row)
-        if prices.setdefault(found.instance, found) != found:
-            raise BadInput(f"{row.place}, gives {found.instance} again, and differently.")
+        entry = _instance(row)
+        if prices.setdefault(entry.instance, entry) != entry:
+            raise BadInput(f"{row.place}, gives {entry.instance} again, and differently.")
     return prices
 
 
@@ -121,15 +121,20 @@ class StageEstimate:
         config = self.estimate.config
         return [*config.python_path, *filter(None, map(import_folder, config.references))]
 
+    def similar_stage(self, timed: Mapping[str, RunFolder]) -> RunFolder | None:
+        """Return a stage that did the same with the same model, if possible under the same name."""
+        alike = [name for name in timed if self.estimate.is_as_fast_as(timed[name].read_config())]
+        return timed[self.name if self.name in alike else alike[0]] if alike else None
+
 
 def estimate_stages(recipe: Recipe) -> list[StageEstimate]:
     """Return each stage's estimate, checked as far as that can be done before any has run."""
     with tempfile.TemporaryDirectory() as scratch:
         unused_folder = RunFolder(Path(scratch, "run"))
         if recipe.stage_names():
-            found = make_pipeline(recipe).estimates(unused_folder)
             stages = [
-                StageEstimate(stage.name, stage.recipe.keys, estimate) for stage, estimate in found
+                StageEstimate(stage.name, stage.recipe.keys, estimate)
+                for stage, estimate in make_pipeline(recipe).estimates(unused_folder)
             ]
         else:
             stages = [StageEstimate(ONLY_STAGE, recipe.keys, estimate_run(recipe, unused_folder))]
@@ -141,30 +146,14 @@ def estimate_stages(recipe: Recipe) -> list[StageEstimate]:
     return stages
 
 
-@dataclass(frozen=True)
-class ReferenceRun:
-    """The run that `--from` names, whose speed the estimate goes by."""
-
-    stages: dict[str, RunFolder]
-
-    @classmethod
-    def open(cls, path: str) -> Self:
-        """Open the stages of the run at `path` that have made an update."""
-        last, run = RunFolder.existing(path), RunFolder(path)
-        stages = {name: run.stage(name) for name in run.stage_names()} or {last.path.name: last}
-        timed = {name: run for name, run in stages.items() if run.read_status().get("steps")}
-        if not timed:
-            raise BadInput(f"--from {path} has made no update yet, so it has no speed.")
-        return cls(timed)
-
-    def similar_stage(self, stage: StageEstimate) -> RunFolder | None:
-        """Return a stage that did the same with the same model, if possible under the same name."""
-        alike = {
-            name: folder
-            for name, folder in self.stages.items()
-            if stage.estimate.is_as_fast_as(folder.read_config())
-        }
-        return alike.get(stage.name) or next(iter(alike.values()), None)
+def timed_stages(path: str) -> dict[str, RunFolder]:
+    """Return the stages of the run that `--from` names, whose speed the estimate goes by."""
+    last, run = RunFolder.existing(path), RunFolder(path)
+    stages = {name: run.stage(name) for name in run.stage_names()} or {last.path.name: last}
+    timed = {name: stage for name, stage in stages.items() if stage.read_status().get("steps")}
+    if not timed:
+        raise BadInput(f"--from {path} has made no update yet, so it has no speed.")
+    return timed
 
 
 @dataclass(frozen=True)
@@ -200,7 +189,7 @@ class SizedJob:
 
 
 def size_training_job(
-    stage: StageEstimate, aws: AwsConfig, prices: Prices, reference: ReferenceRun | None
+    stage: StageEstimate, aws: AwsConfig, prices: Prices, timed: Mapping[str, RunFolder]
 ) -> SizedJob:
     """Choose the instance of a stage's training job, and spread the stage over its GPUs."""
     job, label, keys = _job_config(stage, aws), f"the stage {stage.name}", dict[str, int]()
@@ -217,8 +206,7 @@ def size_training_job(
     demand = demand_on(instance)
     if shortage := instance.shortage(demand):
         raise BadInput(f"On all its GPUs {label} {shortage}. Give it a learner.count.")
-    similar = reference.similar_stage(stage) if reference else None
-    duration = estimate.duration(demand.gpus * job.hosts, similar)
+    duration = estimate.duration(demand.gpus * job.hosts, stage.similar_stage(timed))
     return SizedJob(stage.name, job, instance, demand, duration, keys)
 
 
@@ -249,15 +237,3 @@ def _job_config(stage: StageEstimate, aws: AwsConfig) -> JobConfig:
     if own.local and own.hosts > 1:
         raise BadInput(f"aws.local=true would leave all hosts idle but one, in {stage.name}.")
     return own
-
-
-def sizing_warnings(sized: SizedJob, stage: StageEstimate) -> Iterator[str]:
-    """Warn of GPUs or hosts that would stand idle, and of a job that may run out of time."""
-    name, job = sized.name, sized.config
-    used, available = sized.demand.gpus, sized.instance.gpus
-    if used < available:
-        yield f"{name} uses {used} of the {available} GPUs of {sized.instance.instance}."
-    if not sized.keys and (roles := stage.estimate.parallel_roles) < job.hosts:
-        yield f"{name} has work for {roles} of its {job.hosts} hosts."
-    if sized.duration.seconds > job.hours * 3600:
-        yield f"{name} may be stopped before its end, at aws.hours={job.hours:g}."

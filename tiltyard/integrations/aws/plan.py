@@ -90,9 +90,9 @@ def _slug(text: str, longest: int) -> str:
 
 def parse_image(image: str) -> tuple[str, ...]:
     """Return the account, the region and the repository of an image in ECR."""
-    found = re.match(_IN_ECR, image)
-    assert found
-    return found.group(1, 2, 3)
+    match = re.match(_IN_ECR, image)
+    assert match
+    return match.group(1, 2, 3)
 
 
 @dataclass(frozen=True)

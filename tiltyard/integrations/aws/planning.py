@@ -9,7 +9,7 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,14 +20,13 @@ from tiltyard.core.text_files import to_yaml
 from tiltyard.integrations.aws.container import PROJECT, ROOT
 from tiltyard.integrations.aws.instances import (
     PRICES,
-    ReferenceRun,
     SizedJob,
     StageEstimate,
     estimate_stages,
     read_prices,
     size_evaluation_job,
     size_training_job,
-    sizing_warnings,
+    timed_stages,
 )
 from tiltyard.integrations.aws.plan import (
     ARCHIVE,
@@ -53,6 +52,7 @@ from tiltyard.loop.local import Globals
 from tiltyard.runs import approvals
 from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.files import to_json
+from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import OUTSIDE, without_passwords
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.store import list_entries, parse_address
@@ -87,18 +87,18 @@ def make_plan(
     # What its jobs train will then open on this machine.
     approvals.remember(programs_in_origin({"overrides": recipe.keys | keys}))
     aws = AwsConfig.read(nest(recipe.keys, keys).get("aws", {}), "aws")
-    reference = ReferenceRun.open(earlier_run) if earlier_run else None
+    timed = timed_stages(earlier_run) if earlier_run else {}
     with Globals().in_use():
         stages = estimate_stages(recipe.with_overrides(keys))
     for config in filter(None, (manifest.red_team for manifest in manifests())):
         load_plugin(config).read(aws.redteam, "aws.redteam")
-    sized_jobs = [size_training_job(stage, aws, table, reference) for stage in stages]
+    sized_jobs = [size_training_job(stage, aws, table, timed) for stage in stages]
     evaluation = size_evaluation_job(stages[-1], aws, table)
     rules_versions = (stage.estimate.rules_version for stage in reversed(stages))
     names = ResourceNames.of(aws.with_defaults(stem), next(filter(None, rules_versions), None))
-    project = _new_project(aws)
+    project = Project(aws.include)
     jobs = list(_jobs(recipe, keys, stages, sized_jobs, project))
-    targets = {stage.name: found for stage in stages if (found := _targets(stage))}
+    targets = {stage.name: _targets(stage) for stage in stages if _targets(stage)}
     with tempfile.TemporaryDirectory() as scratch:
         archive, key = Path(scratch, ARCHIVE), None
         if project.files:
@@ -112,7 +112,7 @@ def make_plan(
             "files": sorted(project.files),
             "targets": sum(map(len, targets.values())),
             "estimate": _estimate([*sized_jobs, evaluation], budget),
-            "warnings": list(_warnings(recipe.keys | keys, stages, sized_jobs, reference)),
+            "warnings": list(_warnings(recipe.keys | keys, stages, sized_jobs, timed)),
         }
         documents = {
             DEFINITION: machine.definition(),
@@ -143,11 +143,14 @@ def _check_folder(out: str) -> Path:
 class Project:
     """The files for a job. They mirror the current folder, with the rest below `OUTSIDE`."""
 
-    def __init__(self) -> None:
+    def __init__(self, included: Sequence[str] = ()) -> None:
+        if missing := [path for path in included if not Path(path).exists()]:
+            raise BadInput(f"aws.include: there is no {missing[0]}.")
         self.addresses: set[str] = set()  # The jobs read each BUCKET/KEY for themselves.
         self.files: dict[str, Path | bytes] = {}
         self.size = 0
         self._base = Path.cwd().resolve()
+        self.include({"aws.include": included})
 
     def include(self, keys: Keys) -> Keys:
         """Add the files that `keys` name, and return the keys with the paths that a job has."""
@@ -171,9 +174,8 @@ class Project:
             return RLLIB + self._include_value(key, value.removeprefix(RLLIB))
         if value.lower().startswith("s3://"):
             self.addresses.add(parse_address(value)[0])
-        return (
-            self._include_path(key, value) if value.startswith("/") and value.strip("/") else value
-        )
+        is_path = value.startswith("/") and value.strip("/")
+        return self._include_path(key, value) if is_path else value
 
     def _include_path(self, key: str, text: str) -> str:
         path = Path(os.path.normpath(text))
@@ -234,13 +236,6 @@ def _files_in(path: Path, suffix: str) -> Iterator[Path]:
         yield from filter(Path.is_file, map(Path(folder).joinpath, wanted))
 
 
-def _new_project(aws: AwsConfig) -> Project:
-    if missing := [path for path in aws.include if not Path(path).exists()]:
-        raise BadInput(f"aws.include: there is no {missing[0]}.")
-    (project := Project()).include({"aws.include": aws.include})
-    return project
-
-
 def _jobs(
     recipe: Recipe,
     keys: Keys,
@@ -263,8 +258,8 @@ def _jobs(
         overrides |= {prefix + key: value for key, value in job.keys.items()}
     for job in sized_jobs:
         arguments = {"recipe": source, "stage": is_staged and job.name, "local": job.config.local}
-        given = {key: value for key, value in arguments.items() if value} | overrides
-        yield Job(job.name, job.instance.instance, job.config, write_hyperparameters(given))
+        job_keys = {key: value for key, value in arguments.items() if value} | overrides
+        yield Job(job.name, job.instance.instance, job.config, write_hyperparameters(job_keys))
 
 
 def _without_aws_keys(keys: Keys) -> Keys:
@@ -273,9 +268,9 @@ def _without_aws_keys(keys: Keys) -> Keys:
 
 
 def _evaluation_job(job: SizedJob, aws: AwsConfig) -> Job:
-    given = {f"aws.redteam.{key}": json.dumps(value) for key, value in aws.redteam.items()}
-    given["aws.threshold"] = str(aws.threshold)
-    return Job(job.name, job.instance.instance, job.config, given)
+    arguments = {f"aws.redteam.{key}": json.dumps(value) for key, value in aws.redteam.items()}
+    arguments["aws.threshold"] = str(aws.threshold)
+    return Job(job.name, job.instance.instance, job.config, arguments)
 
 
 def _targets(stage: StageEstimate) -> dict[str, Target]:
@@ -299,14 +294,20 @@ def _warnings(
     keys: Keys,
     stages: Sequence[StageEstimate],
     sized_jobs: Sequence[SizedJob],
-    reference: ReferenceRun | None,
+    timed: Mapping[str, RunFolder],
 ) -> Iterator[str]:
     for job, stage in zip(sized_jobs, stages, strict=True):
-        yield from sizing_warnings(job, stage)
+        used, instance, config = job.demand.gpus, job.instance, job.config
+        if used < instance.gpus:
+            yield f"{job.name} uses {used} of the {instance.gpus} GPUs of {instance.instance}."
+        if not job.keys and (roles := stage.estimate.parallel_roles) < config.hosts:
+            yield f"{job.name} has work for {roles} of its {config.hosts} hosts."
+        if job.duration.seconds > config.hours * 3600:
+            yield f"{job.name} may be stopped before its end, at aws.hours={config.hours:g}."
         for name in sorted(_targets(stage).keys() - map(str.lower, stage.estimate.metrics)):
             hint = suggest(name, stage.estimate.metrics)
             yield f"{stage.name} measures no {name}, so the gate will refuse it.{hint}"
-    unlike = [stage.name for stage in stages if reference and not reference.similar_stage(stage)]
+    unlike = [stage.name for stage in stages if timed and not stage.similar_stage(timed)]
     if unlike:
         yield f"--from has no stage with the policy, model and game of {', '.join(unlike)}."
     if not any(map(_targets, stages)):

@@ -60,11 +60,17 @@ class StateMachine:
 
     def definition(self) -> dict[str, Any]:
         """Return the definition, in the Amazon States Language."""
-        order = [_entry_state(job.name) for job in (*self.stages, self.evaluation)]
-        states = _start_states(order[0])
-        for job, next_state in zip(self.stages, order[1:], strict=True):
-            states |= _job_states(job, self._training_task(job) | {"Next": _ended_state(job)})
-            states |= _stop_check_states(job, next_state)
+        first, *later = (f"{job.name} begins" for job in (*self.stages, self.evaluation))
+        # It continues the run that its input names, or else begins one.
+        choices = [{"Variable": "$.run", "IsPresent": True, "Next": first}]
+        name_the_run = {"Type": "Pass", "Parameters": {"run.$": "$$.Execution.Name"}, "Next": first}
+        states: dict[str, _Json] = {
+            "Has a run": {"Type": "Choice", "Choices": choices, "Default": "Name the run"},
+            "Name the run": name_the_run,
+        }
+        for job, next_state in zip(self.stages, later, strict=True):
+            states |= _job_states(job, self._training_task(job) | {"Next": f"{job.name} ended"})
+            states |= _stop_check_states(job.name, next_state)
         states |= _job_states(self.evaluation, self._evaluation_task() | {"Next": READ})
         states |= _with_failure_path(READ, self._read_task() | {"Next": GATE})
         states |= self._gate_states()
@@ -189,45 +195,26 @@ class StateMachine:
         return f"States.Format('{self.names.s3_uri(self.names.folder)}/runs/{{}}/{path}', $.run)"
 
 
-def _start_states(first: str) -> dict[str, _Json]:
-    """Return the states that continue the run that the input names, or else begin one."""
-    choices = [{"Variable": "$.run", "IsPresent": True, "Next": first}]
-    return {
-        "Has a run": {"Type": "Choice", "Choices": choices, "Default": "Name the run"},
-        "Name the run": {
-            "Type": "Pass",
-            "Parameters": {"run.$": "$$.Execution.Name"},
-            "Next": first,
-        },
-    }
-
-
 def _with_failure_path(name: str, task: _Json) -> dict[str, _Json]:
+    return {name: task | _catch(f"{name} failed")} | _fail_states(name)
+
+
+def _catch(next_state: str) -> _Json:
+    return {"Catch": [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": next_state}]}
+
+
+def _fail_states(name: str) -> dict[str, _Json]:
     failed = f"{name} failed"
-    catch = [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": failed}]
-    return {name: task | {"Catch": catch}, failed: _fail_state(failed)}
+    return {failed: {"Type": "Fail", "Error": failed, "CausePath": "$.error.Cause"}}
 
 
-def _job_states(job: Job, task: _Json) -> dict[str, _Json]:
-    failed = f"{job.name} failed"
-    return _retry_states(job.name, task, job.config.retries, failed) | {failed: _fail_state(failed)}
-
-
-def _fail_state(error: str) -> _Json:
-    return {"Type": "Fail", "Error": error, "CausePath": "$.error.Cause"}
-
-
-def _ended_state(job: Job) -> str:
-    return f"{job.name} ended"
-
-
-def _stop_check_states(job: Job, next_state: str) -> dict[str, _Json]:
+def _stop_check_states(name: str, next_state: str) -> dict[str, _Json]:
     """Return the states that fail a stopped job, which has a model and may count as a success."""
-    stopped = f"{job.name} stopped"
+    stopped = f"{name} stopped"
     choices = [{"Variable": "$.model.status", "StringEquals": "Completed", "Next": next_state}]
-    cause = f"{job.name} was stopped, by hand or at aws.hours. `aws run --resume` goes on."
+    cause = f"{name} was stopped, by hand or at aws.hours. `aws run --resume` goes on."
     return {
-        _ended_state(job): {"Type": "Choice", "Choices": choices, "Default": stopped},
+        f"{name} ended": {"Type": "Choice", "Choices": choices, "Default": stopped},
         stopped: {"Type": "Fail", "Error": stopped, "Cause": cause},
     }
 
@@ -263,17 +250,13 @@ def _field(name: str) -> str:
     return f".{name}" if name.isidentifier() else f"['{name}']"
 
 
-def _entry_state(name: str) -> str:
-    """Return the name of the state by which a job's step is entered."""
-    return f"{name} begins"
-
-
-def _retry_states(name: str, task: _Json, retries: int, failed: str) -> dict[str, _Json]:
-    """Return the task with the states that decide whether to retry it, from its entry state on.
+def _job_states(job: Job, task: _Json) -> dict[str, _Json]:
+    """Return a job's task, with the states that begin it and that decide whether to retry it.
 
     A `Retry` sees only an error's name. SageMaker has one name for a throttled request and for an
     invalid one, and one for every failed job. So a `Choice` reads the cause.
     """
+    name, retries = job.name, job.config.retries
     choice, waits = f"{name} again?", f"{name} waits"
     conditions = {
         "jobs": [
@@ -289,18 +272,17 @@ def _retry_states(name: str, task: _Json, retries: int, failed: str) -> dict[str
     }
     counters = {kind: f"{name} +1 {kind}" for kind in conditions}
     choices = [{"And": all_of, "Next": counters[kind]} for kind, all_of in conditions.items()]
-    catch = [{"ErrorEquals": ["States.ALL"], "ResultPath": "$.error", "Next": choice}]
     states = {
-        _entry_state(name): _counter_state(dict.fromkeys(conditions, 0), name),
-        name: task | {"Catch": catch},
-        choice: {"Type": "Choice", "Choices": choices, "Default": failed},
+        f"{name} begins": _counter_state(dict.fromkeys(conditions, 0), name),
+        name: task | _catch(choice),
+        choice: {"Type": "Choice", "Choices": choices, "Default": f"{name} failed"},
         waits: {"Type": "Wait", "Seconds": _WAIT_SECONDS, "Next": name},
     }
     for kind, state in counters.items():
         counts = {f"{item}.$": f"$.retried.{item}" for item in conditions}
         counts[f"{kind}.$"] = f"States.MathAdd($.retried.{kind}, 1)"
         states[state] = _counter_state(counts, waits)
-    return states
+    return states | _fail_states(name)
 
 
 def _counter_state(counts: dict[str, Any], next_state: str) -> _Json:

@@ -75,8 +75,17 @@ def run_training_job(container: TrainingContainer) -> None:
         if arguments.local and len(all_hosts) > 1:
             raise BadInput(f"local=true would leave all hosts idle but {host}.")
         run = container.checkpoints / "run"
-        keys = _prepare(container, arguments, keys, run)
-        _approve_inputs(read_recipe_source(arguments.recipe)[1].keys | keys, run)
+        _drop_partial_files(run)
+        recipe = read_recipe_source(arguments.recipe)[1]
+        stages = recipe.with_overrides(keys).stage_names()
+        if arguments.stage and not stages:
+            raise BadInput(f"{arguments.recipe} has no stages: leave out stage={arguments.stage}.")
+        continues = arguments.stage in stages[1:] and "init" in container.channels
+        if continues:
+            earlier = stages[: stages.index(str(arguments.stage))]
+            _restore_earlier_stages(container.channels["init"], earlier, run)
+        keys = _from_channels(container, skipped={"init"} if continues else set()) | keys
+        _approve_inputs(recipe.keys | keys, run)
         try:
             with _cluster_head(all_hosts) if len(all_hosts) > 1 else nullcontext():
                 _train(arguments, keys, run)
@@ -84,20 +93,6 @@ def run_training_job(container: TrainingContainer) -> None:
             _save_model(run, container.model)  # SageMaker keeps a stopped job's model too.
             raise
         return _save_model(run, container.model)
-
-
-def _prepare(container: TrainingContainer, arguments: JobArguments, keys: Keys, run: Path) -> Keys:
-    """Restore what an earlier attempt has left, and add the channels' keys to `keys`."""
-    _drop_partial_files(run)
-    stages = read_recipe_source(arguments.recipe)[1].with_overrides(keys).stage_names()
-    if arguments.stage and not stages:
-        raise BadInput(f"{arguments.recipe} has no stages: leave out stage={arguments.stage}.")
-    if arguments.stage in stages[1:] and "init" in container.channels:
-        _restore_earlier_stages(
-            container.channels["init"], stages[: stages.index(arguments.stage)], run
-        )
-        return _from_channels(container, skipped={"init"}) | keys
-    return _from_channels(container, skipped=set()) | keys
 
 
 def _approve_inputs(keys: Keys, run: Path) -> None:
@@ -169,8 +164,8 @@ def _restore_earlier_stages(channel: Path, earlier: Sequence[str], run: Path) ->
     """
     digest_file = run.with_name("taken-over")
     with tempfile.TemporaryDirectory() as scratch:
-        given = RunFolder(unpack(channel, Path(scratch)))
-        digest = _digest([given.stage(name) for name in earlier])
+        unpacked = RunFolder(unpack(channel, Path(scratch)))
+        digest = _digest([unpacked.stage(name) for name in earlier])
         if run.exists() and not (digest_file.exists() and digest_file.read_text() == digest):
             print("The stages before have changed, so this one starts again.", flush=True)
             shutil.rmtree(run, ignore_errors=True)
@@ -266,10 +261,10 @@ def _cluster_head(hosts: Sequence[str]) -> Iterator[None]:
 def _run_worker(hosts: Sequence[str]) -> None:
     """Join the head as a worker node, and return once it has gone. Its exit code is the job's."""
     head = _address_of(hosts[0]), _head_port()
-    own = _retry(lambda: _local_address(head), f"The head, {hosts[0]}, did not answer")
+    address = _retry(lambda: _local_address(head), f"The head, {hosts[0]}, did not answer")
     # Every host is signalled at once, and the head needs this one until it has saved.
     signal.signal(signal.SIGTERM, lambda *_: None)
-    with private_ray.worker_node(own, head, _ray_variables(hosts, own)) as is_alive:
+    with private_ray.worker_node(address, head, _ray_variables(hosts, address)) as is_alive:
         print(f"Joined {hosts[0]}, which has the run's log.", flush=True)
         while is_alive() and not _has_gone(head):
             time.sleep(_POLL_SECONDS)
@@ -314,7 +309,7 @@ def _retry(attempt: Callable[[], _T], failure: str) -> _T:
     deadline = time.monotonic() + JOIN_SECONDS
     while time.monotonic() < deadline:
         with suppress(OSError):
-            if found := attempt():
-                return found
+            if result := attempt():
+                return result
         time.sleep(_POLL_SECONDS)
     raise RunFailed(f"{failure} in {JOIN_SECONDS:g} s.")

@@ -76,9 +76,8 @@ def _refuse_unsupported(mode: EvalMode[Any, Any]) -> None:
 
 def _warn_of_masks(spaces: Spaces) -> None:
     space = spaces.observation.space
-    if spaces.masked and not (
-        isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
-    ):
+    observes_mask = isinstance(space, gymnasium.spaces.Dict) and MASK_KEY in space.spaces
+    if spaces.masked and not observes_mask:
         warnings.warn(
             f"This policy learned with masks that are not in the observation, and RLlib passes on "
             f"no others. Put them in each batch, as {MASK_KEY}.",

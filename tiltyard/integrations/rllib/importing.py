@@ -105,9 +105,12 @@ class ImportedCheckpoint:
         weights |= _read_weights(module, connectors, weights)
         checkpoint = Checkpoint(0, 0, {"policy": {"name": "ppo"}}, spaces.to_json(), weights)
         has_critic = not module.keywords.get("inference_only")
-        of_algorithm = _StoredEnv.of(config), config.get("gamma")
+        env, gamma = (
+            _StoredEnv(config.get("env"), config.get("env_config") or {}),
+            config.get("gamma"),
+        )
         is_doubtful = not algorithm and _looks_filtered(module)
-        return cls(checkpoint, spec, connectors.options, *of_algorithm, has_critic, is_doubtful)
+        return cls(checkpoint, spec, connectors.options, env, gamma, has_critic, is_doubtful)
 
     def keys_to_play(self, given: Mapping[str, Any], *, needs_env: bool) -> dict[str, Any]:
         """Return defaults for evaluation, below the `given` values. They cannot be stored."""
@@ -178,23 +181,22 @@ class _StoredConnectors:
     def _read(cls, algorithm: Path) -> Self:
         runner = algorithm / "env_runner" if (algorithm / "env_runner").is_dir() else algorithm
         env_pipeline = _Component.read(runner / "env_to_module_connector")
-        found = _supported_connectors(env_pipeline) | _supported_connectors(
-            _Component.read(runner / "module_to_env_connector")
-        )
-        actions = found.get(module_to_env.NormalizeAndClipActions, {})
+        action_pipeline = _Component.read(runner / "module_to_env_connector")
+        connectors = _supported_connectors(env_pipeline) | _supported_connectors(action_pipeline)
+        actions = connectors.get(module_to_env.NormalizeAndClipActions, {})
         options = {
-            "flatten_observations": FlattenObservations in found,
+            "flatten_observations": FlattenObservations in connectors,
             "normalize_actions": bool(actions.get("normalize_actions")),
         }
         observation_space, action_space = env_pipeline.arguments
-        if FlattenObservations in found:
+        if FlattenObservations in connectors:
             refuse_offsets(observation_space)
-        if env_to_module.MeanStdFilter not in found:
+        if env_to_module.MeanStdFilter not in connectors:
             return cls(observation_space, action_space, options)
-        if next(iter(found)) is env_to_module.MeanStdFilter and not holds_floats(observation_space):
-            raise _unsupported(
-                env_pipeline, f"MeanStdFilter on {observation_space}, not on a Box of floats"
-            )
+        filters_first = next(iter(connectors)) is env_to_module.MeanStdFilter
+        if filters_first and not holds_floats(observation_space):
+            what = f"MeanStdFilter on {observation_space}, not on a Box of floats"
+            raise _unsupported(env_pipeline, what)
         clip, statistics = _read_filter(env_pipeline)
         return cls(observation_space, action_space, options | {"filter_clip": clip}, statistics)
 
@@ -213,9 +215,8 @@ def _spec_of(module: _Component) -> RLModuleSpec:
     if not issubclass(module.kind, RLModule):
         raise BadInput(f"{module.folder} holds a {module.kind.__name__}, not PPO or an RLModule.")
     catalog = module.keywords.get("catalog_class")
-    defaults = (
-        {"vf_share_layers": True} if catalog else {}
-    )  # This is a catalog's default, not PPO's.
+    # This is a catalog's default, not PPO's.
+    defaults = {"vf_share_layers": True} if catalog else {}
     model_config = defaults | as_dict(module.keywords.get("model_config"))
     return RLModuleSpec(module.kind, model_config=model_config, catalog_class=catalog)
 
@@ -247,16 +248,16 @@ def _new_weights(spec: RLModuleSpec, options: dict[str, Any], spaces: Spaces) ->
 def _read_weights(module: _Component, connectors: _StoredConnectors, new: Weights) -> Weights:
     """Read the weights strictly. RLlib's own loading skips any that is missing or left over."""
     state = _unpickle(module.folder / f"{module.kind.STATE_FILE_NAME}.pkl")
-    found = {_MODULE_PREFIX + name: np.asarray(array) for name, array in state.items()}
-    needed = found if module.keywords.get("inference_only") else new
+    stored = {_MODULE_PREFIX + name: np.asarray(array) for name, array in state.items()}
+    needed = stored if module.keywords.get("inference_only") else new
     shapes = {
         name: new[name].shape for name in new if name.startswith(_MODULE_PREFIX) and name in needed
     }
-    check_shapes(shapes, found, module.folder)
-    found |= {_FILTER_PREFIX + name: array for name, array in connectors.statistics.items()}
+    check_shapes(shapes, stored, module.folder)
+    stored |= {_FILTER_PREFIX + name: array for name, array in connectors.statistics.items()}
     return {
         name: array.reshape(new[name].shape).astype(new[name].dtype)
-        for name, array in found.items()
+        for name, array in stored.items()
     }
 
 
@@ -267,10 +268,6 @@ class _StoredEnv:
     creator: object  # a registered name or a class, or None for a module that was saved alone
     options: Mapping[str, Any]
 
-    @classmethod
-    def of(cls, config: Mapping[str, Any]) -> Self:
-        return cls(config.get("env"), config.get("env_config") or {})
-
     @property
     def _id(self) -> str | None:
         name = reference_to(self.creator) if isinstance(self.creator, type) else self.creator
@@ -279,17 +276,16 @@ class _StoredEnv:
     def keys(self, given: object) -> dict[str, Any]:
         """Return the keys that lie below the user's own `env.*`, which is `given`."""
         env = given if isinstance(given, Mapping) else {}
-        chosen, own = env.get("id") or self._id, env.get("kwargs") or {}
-        if not (isinstance(chosen, str) and isinstance(own, Mapping)):
+        chosen, user_kwargs = env.get("id") or self._id, env.get("kwargs") or {}
+        if not (isinstance(chosen, str) and isinstance(user_kwargs, Mapping)):
             return {}
         is_another = chosen != self._id
-        if is_another and (own or not self.options):
+        if is_another and (user_kwargs or not self.options):
             return {}
         if (argument := self._options_argument(chosen, env.get("module"))) is None:
             return {}
-        self._refuse_unstorable(
-            own.get(argument[0]) if argument else own, ".".join(["env.kwargs", *argument])
-        )
+        given_options = user_kwargs.get(argument[0]) if argument else user_kwargs
+        self._refuse_unstorable(given_options, ".".join(["env.kwargs", *argument]))
         kept = {
             key: _to_plain(value) for key, value in self.options.items() if _is_plain({key: value})
         }
@@ -313,13 +309,13 @@ class _StoredEnv:
             return names[:1]  # RLlib calls a class with the whole `env_config`.
         return [] if set(self.options) <= set(names) else None
 
-    def _refuse_unstorable(self, given: object, place: str) -> None:
+    def _refuse_unstorable(self, given: object, parent_key: str) -> None:
         named = given if isinstance(given, Mapping) else {}
         for key, value in self.options.items():
             if key not in named and not _is_plain({key: value}):
                 raise BadInput(
                     f"The checkpoint's env_config has a {type(value).__name__} as {key}, and a run "
-                    f"stores only numbers, text, lists and mappings. Give it as {place}.{key}, or "
+                    f"stores only numbers, text, lists and mappings. Give it as {parent_key}.{key}, or "
                     "give another env.id that makes the whole environment itself."
                 )
 
@@ -329,11 +325,10 @@ def _model_keys(
 ) -> dict[str, Any]:
     """Return the model's keys. The user's `policy.*` in `given` may name a class instead."""
     kwargs = {**options, "model_config": _model_config(spec.model_config)}
-    own = given.get("model_kwargs")
-    if spec.catalog_class and not (isinstance(own, Mapping) and own.get("catalog_class")):
-        kwargs["catalog_class"] = _class_reference(
-            spec.catalog_class, "policy.model_kwargs.catalog_class"
-        )
+    named = given.get("model_kwargs")
+    if spec.catalog_class and not (isinstance(named, Mapping) and named.get("catalog_class")):
+        key = "policy.model_kwargs.catalog_class"
+        kwargs["catalog_class"] = _class_reference(spec.catalog_class, key)
     model = given.get("model") or _class_reference(spec.module_class, "policy.model")
     return {"policy.model": model, "policy.model_kwargs": kwargs}
 
@@ -431,18 +426,18 @@ def _only_module(folder: Path) -> Path:
 
 def _supported_connectors(pipeline: _Component) -> dict[type, dict[str, Any]]:
     """Return the arguments of each connector that changes anything, in their order."""
-    found: dict[type, dict[str, Any]] = {}
+    connectors: dict[type, dict[str, Any]] = {}
     for kind, _, keywords in pipeline.keywords["connectors"]:
         if kind is env_to_module.AgentToModuleMapping:
             raise BadInput(f"{pipeline.folder.parent} is multi-agent. A run has one agent.")
         if kind in _PASS_THROUGH:
             continue
-        if kind not in _SUPPORTED or kind in found:
+        if kind not in _SUPPORTED or kind in connectors:
             raise _unsupported(pipeline, kind.__name__)
         if keywords.get("keys_to_remove"):
             raise _unsupported(pipeline, f"{kind.__name__} with keys_to_remove")
-        found[kind] = keywords
-    return found
+        connectors[kind] = keywords
+    return connectors
 
 
 def _read_filter(pipeline: _Component) -> tuple[float, dict[str, Array]]:
@@ -450,13 +445,10 @@ def _read_filter(pipeline: _Component) -> tuple[float, dict[str, Array]]:
     running = RunningStat.from_state(state["running_stats"][0])
     if running.n < 2:
         raise _unsupported(pipeline, "a MeanStdFilter that was saved without its statistics")
-    statistics = {
-        "mean": running.mean if state["de_mean_to_zero"] else np.zeros(running.shape),
-        "deviation": running.std + SMALL_NUMBER
-        if state["de_std_to_one"]
-        else np.ones(running.shape),
-    }
-    return float(state["clip_by_value"] or np.finfo(np.float32).max), statistics
+    mean = running.mean if state["de_mean_to_zero"] else np.zeros(running.shape)
+    deviation = running.std + SMALL_NUMBER if state["de_std_to_one"] else np.ones(running.shape)
+    clip = float(state["clip_by_value"] or np.finfo(np.float32).max)
+    return clip, {"mean": mean, "deviation": deviation}
 
 
 def _unsupported(pipeline: _Component, what: str) -> BadInput:

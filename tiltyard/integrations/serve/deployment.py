@@ -58,14 +58,14 @@ class Server:
         self._waiting, self._max_waiting = 0, _max_waiting(batch)
         self._expected = token and f"Bearer {token}".encode()
         self._batch.set_max_batch_size(batch)  # type: ignore[attr-defined]
-        own: Any = {"namespace": NAME, "registry": CollectorRegistry()}
-        self._registry = own["registry"]
-        self._requests = Counter("requests", "Answered", ["route", "status"], **own)
+        shared: Any = {"namespace": NAME, "registry": CollectorRegistry()}
+        self._registry = shared["registry"]
+        self._requests = Counter("requests", "Answered", ["route", "status"], **shared)
         self._seconds = Histogram(
-            "request_seconds", "To answer", ["route"], buckets=_LATENCY_BUCKETS, **own
+            "request_seconds", "To answer", ["route"], buckets=_LATENCY_BUCKETS, **shared
         )
         sizes = [2**power for power in range(9)]
-        self._sizes = Histogram("batch_size", "Requests in a batch", buckets=sizes, **own)
+        self._sizes = Histogram("batch_size", "Requests in a batch", buckets=sizes, **shared)
 
     async def __call__(self, request: Request) -> Response:
         began, path = perf_counter(), request.url.path
@@ -85,8 +85,8 @@ class Server:
             raise HttpError(405 if path in _ROUTES else 404, f"The routes are {known}.")
         if path == "/health":
             return JSONResponse({"status": "ok", "device": self._models.device})
-        given = request.headers.get("authorization", "").encode(errors="replace")
-        if self._expected and not hmac.compare_digest(given, self._expected):
+        header = request.headers.get("authorization", "").encode(errors="replace")
+        if self._expected and not hmac.compare_digest(header, self._expected):
             raise HttpError(401, "Give the token, as Authorization: Bearer TOKEN.")
         if path == "/metrics":
             return Response(generate_latest(self._registry), media_type=CONTENT_TYPE_LATEST)
@@ -170,10 +170,7 @@ def run(application: Any, host: str, port: int, ready: Callable[[], object]) -> 
                     sleep(_POLL_SECONDS)
         finally:
             if not health.check():
-                with (
-                    signals.interruptible(_DELETE_SECONDS),
-                    suppress(RayError, RayServeException),
-                ):
+                with signals.interruptible(_DELETE_SECONDS), suppress(RayError, RayServeException):
                     serve.delete(NAME)
     if health.failure:
         raise RunFailed(health.failure)
@@ -212,11 +209,8 @@ def _deploy(application: Any, host: str, port: int) -> None:
     except RuntimeError as error:
         # The error may name only the deployment, whose status has what its replica raised.
         failed = serve.status().applications.get(NAME)
-        details = (
-            "".join(deployment.message for deployment in failed.deployments.values())
-            if failed
-            else ""
-        )
+        deployments = failed.deployments.values() if failed else ()
+        details = "".join(deployment.message for deployment in deployments)
         kind, _, cause = (details or str(error)).strip().rpartition("BadInput: ")
         raise (BadInput if kind else RunFailed)(cause) from None
 

@@ -34,7 +34,7 @@ def current_values(folder: RunFolder, sampled: Keys, *, at_steps: int | None = N
     """Return a trial's values as PBT or `tiltyard set` has left them, now or `at_steps`."""
     if not folder.has_begun():
         return sampled
-    given = folder.read_origin()["overrides"]
+    first = sampled | folder.read_origin()["overrides"]
     stages = folder.stage_names()
     requests = last_stage(folder).requests.after(0)
     requested = {name: value for request in requests for name, value in request.items()}
@@ -42,8 +42,8 @@ def current_values(folder: RunFolder, sampled: Keys, *, at_steps: int | None = N
         rows = last_stage(folder).metrics
         row = next((row for row in rows if row["steps"] >= at_steps), {})
         requested = {name: row.get(f"settings/{name}") for name in requested}
-    found = {key: requested.get(setting_name(key, stages)) for key in sampled}
-    return {key: given.get(key, sampled[key]) if new is None else new for key, new in found.items()}
+    changed = {key: requested.get(setting_name(key, stages)) for key in sampled}
+    return {key: first[key] if new is None else new for key, new in changed.items()}
 
 
 def replaced_run(folder: RunFolder) -> RunFolder:
@@ -105,45 +105,30 @@ def rank_trials(sweep: Sweep, results: Sequence[Standing]) -> list[Standing]:
     return [replace(trial, rank=rank) for rank, trial in enumerate(scored, 1)] + rest
 
 
-def render_results(
+def _render_results(
     sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
 ) -> tuple[dict[str, Any], str]:
     """Return the sweep's status, and the HTML of its report."""
     best = trials[0].name if trials[0].rank else None
-    status = {"state": state, "reason": reason, "pid": os.getpid(), "best": best}
+    status: dict[str, Any] = {"state": state, "reason": reason, "pid": os.getpid(), "best": best}
     status |= {"metric": sweep.metric, "mode": sweep.mode, "scheduler": sweep.scheduler}
     logarithmic = [key for key, dimension in sweep.space.items() if dimension.kind == "loguniform"]
     page = render_sweep(folder.path.name, status, trials, logarithmic)
-    return status | {"trials": [_summary(trial) for trial in trials]}, page
-
-
-def _write_results(
-    sweep: Sweep, folder: SweepFolder, trials: Sequence[Standing], state: str, reason: str | None
-) -> dict[str, Any]:
-    """Write best.yaml, status.json and the report, and return the status."""
-    if state != "running":
-        folder.status_file.make_room()
-    status, page = render_results(sweep, folder, trials, state, reason)
-    try:
-        if (best := trials[0]).rank:
-            write_atomically(folder.best_path, _best_recipe(sweep, best, folder.trial(best.name)))
-    finally:
-        folder.status_file.write(status, lambda: page)
-    return status
-
-
-def _summary(result: Standing) -> dict[str, Any]:
-    return {key: value for key, value in asdict(result).items() if key not in _REPORT_ONLY}
+    status["trials"] = [
+        {key: value for key, value in asdict(trial).items() if key not in _REPORT_ONLY}
+        for trial in trials
+    ]
+    return status, page
 
 
 def _best_recipe(sweep: Sweep, best: Standing, run: RunFolder) -> str:
     """Return the best trial's config, with the settings that earned its score."""
     config, stages = run.read_config(), run.stage_names()
     parts = config.get("stages", [config])
-    given = run.read_origin()["overrides"]
-    changed = {key: value for key, value in best.values.items() if value != given.get(key, value)}
+    first = run.read_origin()["overrides"]
+    changed = {key: value for key, value in best.values.items() if value != first.get(key, value)}
     parts[-1]["policy"] |= {setting_name(key, stages): value for key, value in changed.items()}
-    if "learner.threads" in given and not (sweep.overrides | best.values).get("learner.threads"):
+    if "learner.threads" in first and not (sweep.overrides | best.values).get("learner.threads"):
         for part in parts:
             part["learner"]["threads"] = None
     note = "# Its settings changed on the way. These are the ones that it scored with.\n"
@@ -215,18 +200,29 @@ class SweepProgress:
         total = len(self._results)
         score = "no score" if trial.score is None else f"{self._sweep.metric} {trial.score:.6g}"
         outcome = trial.cause if trial.state == "failed" else score
-        return (
-            f"{trial.name} {trial.state} ({total - len(self._unfinished())} of {total}): {outcome}"
-        )
+        ended = total - len(self._unfinished())
+        return f"{trial.name} {trial.state} ({ended} of {total}): {outcome}"
 
     def publish(self, state: str, reason: str | None = None) -> dict[str, Any]:
-        """Write the ranking to the sweep's folder, and return the status."""
-        if state != "running":
-            for name in self._announced - self._sweep.ended.keys():
-                self._results[name] = self._read(name)
-        own = rank_trials(self._sweep, list(self._results.values()))
-        trials = own if state == "running" else self._final_ranking()
-        return _write_results(self._sweep, self._folder, trials, state, reason)
+        """Write best.yaml, status.json and the report, and return the status."""
+        sweep, folder = self._sweep, self._folder
+        if state == "running":
+            trials = rank_trials(sweep, list(self._results.values()))
+        else:
+            self._results |= {
+                name: self._read(name) for name in self._announced - sweep.ended.keys()
+            }
+            trials = self._final_ranking()
+            folder.status_file.make_room()
+        status, page = _render_results(sweep, folder, trials, state, reason)
+        try:
+            if (best := trials[0]).rank:
+                write_atomically(
+                    folder.best_path, _best_recipe(sweep, best, folder.trial(best.name))
+                )
+        finally:
+            folder.status_file.write(status, lambda: page)
+        return status
 
     def _final_ranking(self) -> list[Standing]:
         """Rank the trials, and with them a run that PBT has replaced if that beats them all."""
@@ -254,5 +250,5 @@ def finish_lost_sweep(folder: RunFolder, lost: dict[str, Any]) -> tuple[dict[str
     for trial in trials.values():
         record_loss(trial, lost["reason"])
     standings = rank_trials(sweep, [read_result(sweep, *item) for item in trials.items()])
-    status, page = render_results(sweep, home, standings, "failed", lost["reason"])
+    status, page = _render_results(sweep, home, standings, "failed", lost["reason"])
     return lost | {"best": status["best"], "trials": status["trials"]}, page

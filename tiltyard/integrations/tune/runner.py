@@ -1,17 +1,14 @@
 """Runs a sweep in a claimed folder. Whatever can be refused is refused before Ray starts."""
 
-import random
-from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tiltyard.cluster.private_ray import connected, has_user_cluster
-from tiltyard.core.errors import BadInput, Cancelled, RayDied, RunFailed, count_noun, unknown_name
-from tiltyard.integrations.tune.results import SweepProgress, metric_history, setting_name
-from tiltyard.integrations.tune.sweep import COUNTERS, LISTS, SearchSpace, Sweep, SweepFolder
+from tiltyard.core.errors import BadInput, Cancelled, RunFailed, count_noun, unknown_name
+from tiltyard.integrations.tune.results import SweepProgress, setting_name
+from tiltyard.integrations.tune.sweep import COUNTERS, SearchSpace, Sweep, SweepFolder
 from tiltyard.integrations.tune.trial import TrialTemplate, workloads_of
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
@@ -20,7 +17,6 @@ from tiltyard.policies.registry import find_policy
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
 from tiltyard.training.launch import Site
-from tiltyard.training.post_mortem import leave_cause
 from tiltyard.workloads.base import Workload, refuse_unused_keys
 
 _MAX_PLANS = 6  # Few are tried, since each may read a data set or start a simulator.
@@ -40,8 +36,7 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
     with StopSignals(console.acknowledge_signal) as signals:
         try:
             if progress.remaining():
-                scheduler = partial(_scheduler, sweep, folder, steps_between_reports(plan.config))
-                _run_trials(sweep, template, folder, progress, signals, scheduler)
+                _run_trials(sweep, template, folder, progress, signals, plan.config)
         except BaseException as error:
             if folder.has_begun():
                 state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -74,55 +69,22 @@ def _run_trials(
     folder: SweepFolder,
     progress: SweepProgress,
     signals: StopSignals,
-    make_scheduler: Callable[[], Any],
+    config: RunConfig,
 ) -> None:
-    is_private = not has_user_cluster()
     with ExitStack() as stack:
         try:
             with signals.at_once():
                 stack.enter_context(connected())
         except Cancelled:
             raise signals.stopped() from None
-        from tiltyard.cluster.health import RayMonitor  # `connected` has imported Ray.
-        from tiltyard.integrations.tune.tuner import SweepMonitor, SweepTuner
+        from tiltyard.integrations.tune import tuner  # Only now may Ray be imported.
 
-        experiment = SweepTuner(template, progress.remaining(), folder.path, sweep.metric)
-        if shortage := experiment.shortage():
-            if is_private:
-                raise BadInput(f"{shortage}.")
-            progress.warn(f"{shortage}. It waits for the autoscaler to add more.")
-        progress.begin()
-        monitor = SweepMonitor(health := RayMonitor(leave_cause))
-        with health.running():
-            experiment.run(
-                make_scheduler(), progress, lambda: monitor.should_stop(signals.requested())
+        scheduler = tuner.ResumableASHA(sweep, folder) if sweep.scheduler == "asha" else None
+        if sweep.scheduler == "pbt":
+            scheduler = tuner.pbt_scheduler(
+                sweep, _mutable_space(sweep), _steps_between_reports(config)
             )
-        if health.failure and not signals.requested():
-            raise RayDied(health.failure)
-
-
-def _scheduler(sweep: Sweep, folder: SweepFolder, report_steps: int) -> Any:
-    from tiltyard.integrations.tune.tuner import ResumableASHA, pbt_scheduler
-
-    if sweep.interval is None:
-        return None
-    if sweep.scheduler == "asha":
-        histories = {
-            name: metric_history(folder.trial(name), sweep.metric) for name in sweep.trials
-        }
-        return ResumableASHA(sweep.mode, sweep.interval, histories, sweep.ended)
-    space, rng = mutable_space(sweep), random.Random()
-    mutations = {
-        key: dimension.values if dimension.kind in LISTS else partial(dimension.sample, rng)
-        for key, dimension in space.items()
-    }
-    # This picks the nearest result, since Tune would skip one that falls a few steps short.
-    interval = max(1, sweep.interval - report_steps // 2)
-    return pbt_scheduler(sweep.mode, interval, mutations, partial(_clip, space))
-
-
-def _clip(space: SearchSpace, values: Keys) -> Keys:
-    return values | {key: dimension.clip(values[key]) for key, dimension in space.items()}
+        tuner.run_experiment(sweep, template, folder.path, progress, scheduler, signals)
 
 
 def validate_sweep(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:
@@ -153,10 +115,10 @@ def _first_valid_plan(sweep: Sweep) -> Plan:
     """Plan a few trials until one succeeds. Only if all fail is the fault the sweep's."""
     trials, errors = list(sweep.trials.values()), []
     site = Site(local=not has_user_cluster())  # On one machine a trial is usually one process.
-    places = {(len(trials) - 1) * step // (_MAX_PLANS - 1) for step in range(_MAX_PLANS)}
-    for place in sorted(places):
+    indices = {(len(trials) - 1) * step // (_MAX_PLANS - 1) for step in range(_MAX_PLANS)}
+    for index in sorted(indices):
         try:
-            return [*map(site.draft, _workloads(sweep, trials[place]))][-1]
+            return [*map(site.draft, _workloads(sweep, trials[index]))][-1]
         except (BadInput, RunFailed) as error:
             errors.append(error)
     raise errors[0]
@@ -182,7 +144,7 @@ def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
         raise BadInput(f"{name} needs evaluations on the way: give eval.every=N.")
     if sweep.scheduler != "pbt":
         return
-    if not mutable_space(sweep):
+    if not _mutable_space(sweep):
         settings = find_policy(configs[0].policy.name).settings()
         raise BadInput(
             f"{name} changes the settings of live runs, so give a range to one of: "
@@ -192,7 +154,7 @@ def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
         raise BadInput(f"{name} needs several trials: give --samples N.")
 
 
-def mutable_space(sweep: Sweep) -> SearchSpace:
+def _mutable_space(sweep: Sweep) -> SearchSpace:
     """Return the dimensions that PBT may mutate: those that are settings of every trial."""
     stages = sweep.recipe.with_overrides(sweep.overrides).stage_names()
     names = {_workloads(sweep, values)[-1].config.policy.name for values in sweep.trials.values()}
@@ -200,14 +162,14 @@ def mutable_space(sweep: Sweep) -> SearchSpace:
     return {key: sweep.space[key] for key in sweep.space if setting_name(key, stages) in shared}
 
 
-def steps_between_reports(config: RunConfig) -> int:
+def _steps_between_reports(config: RunConfig) -> int:
     """Return the most steps between two results. A vector environment spends some on resets."""
     return config.steps_per_update * (config.eval.every or 1)
 
 
 def _default_interval(config: RunConfig) -> int:
     """Return a share of the run, or one evaluation's steps if the run's length is unknown."""
-    evaluation, stop = steps_between_reports(config), config.stop
+    evaluation, stop = _steps_between_reports(config), config.stop
     by_updates = stop.updates and stop.updates * config.steps_per_update
     limits = [limit for limit in (stop.steps, by_updates) if limit]
     if stop.goal is not None or not limits:

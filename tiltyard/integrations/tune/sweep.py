@@ -9,7 +9,7 @@ import math
 import os
 import random
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -82,13 +82,13 @@ SearchSpace = dict[str, Dimension]
 
 def parse_arguments(arguments: Iterable[str]) -> tuple[SearchSpace, Keys]:
     """Return the search space and the plain overrides. Of two values for a key, the later wins."""
-    found: dict[str, Any] = {}
+    parsed: dict[str, Any] = {}
     for text in arguments:
         key, _, value = text.partition("=")
         call = _CALL.fullmatch(value)
-        found |= _read_dimension(key, call, text) if call and key else read_overrides([text])
-    space = {key: item for key, item in found.items() if isinstance(item, Dimension)}
-    fixed = {key: item for key, item in found.items() if key not in space}
+        parsed |= _read_dimension(key, call, text) if call and key else read_overrides([text])
+    space = {key: item for key, item in parsed.items() if isinstance(item, Dimension)}
+    fixed = {key: item for key, item in parsed.items() if key not in space}
     try:
         json.dumps([fixed, [item.values for item in space.values()]], allow_nan=False)
     except (TypeError, ValueError):
@@ -228,14 +228,6 @@ class Sweep:
         ended = {name: end for name, end in self.ended.items() if end["state"] != "failed"}
         return replace(self, samples=samples, ended=ended)._with_trials()
 
-    @classmethod
-    def from_values(cls, values: Mapping[str, Any]) -> Self:
-        """Rebuild a sweep from what `sweep.json` holds."""
-        space = {key: Dimension(**dimension) for key, dimension in values["space"].items()}
-        return cls(
-            **{**values, "recipe": Recipe.from_origin({**values, "overrides": {}}), "space": space}
-        )
-
     @property
     def sign(self) -> int:
         """The factor that makes a better score a larger one."""
@@ -274,7 +266,10 @@ class SweepFolder:
         """Read `sweep.json`, with its paths adapted to this job."""
         stored = read_versioned(self._sweep_path, FORMAT)
         try:
-            return Sweep.from_values(relocate_paths(stored["sweep"]))
+            values = relocate_paths(stored["sweep"])
+            space = {key: Dimension(**dimension) for key, dimension in values["space"].items()}
+            recipe = Recipe.from_origin({**values, "overrides": {}})
+            return Sweep(**{**values, "recipe": recipe, "space": space})
         except (LookupError, TypeError, AttributeError):
             raise BadInput(f"{self._sweep_path} is damaged.") from None
 

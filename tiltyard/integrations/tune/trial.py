@@ -27,7 +27,6 @@ from tiltyard.core.machine import cap_threads
 from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.core.schedules import Counters
 from tiltyard.integrations.tune.results import last_stage, replaced_run, setting_name
-from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopConfig, StopSignals
 from tiltyard.policies.registry import register_policy, registered_policies
@@ -49,7 +48,7 @@ _RELEASE_SECONDS = 600  # for the trial's previous process to save and release i
 _POLL_SECONDS = 0.2
 _Result = dict[str, Any]
 _CHECKPOINT_FORMAT = 1
-_LABEL = "trial.json"
+_LABEL = "trial.json"  # This says whose checkpoint it is, and with which values.
 
 
 @dataclass
@@ -58,11 +57,9 @@ class TrialRun:
 
     name: str
     folder: RunFolder
-    recipe: Recipe
-    overrides: Keys  # All trials share these.
+    template: "TrialTemplate"
     values: Keys  # These overrides are this trial's own.
     cpus: int
-    on_private_ray: bool
     _changes: Keys = field(default_factory=dict)  # overrides that changed since its checkpoint
     _stepper: "_Stepper | None" = None
 
@@ -89,14 +86,45 @@ class TrialRun:
         """Stop, and copy the run into a checkpoint of Tune's."""
         self.stop()
         if self.folder.has_begun():
-            save_checkpoint(self.folder, self.name, self.values, checkpoint)
+            shutil.copytree(
+                self.folder.path, checkpoint, ignore=_older_checkpoints, dirs_exist_ok=True
+            )
+            label = {"format": _CHECKPOINT_FORMAT, "trial": self.name, "values": self.values}
+            write_atomically(checkpoint / _LABEL, to_json(label))
 
     def restore(self, checkpoint: Path) -> None:
-        """Continue from what this trial or another one has saved."""
+        """Continue from what this trial or, under PBT, another one has saved."""
         self.stop()
         self._wait_for_folder()
-        if any(checkpoint.iterdir()):
-            self._changes = restore_checkpoint(self.folder, self.name, self.values, checkpoint)
+        if not any(checkpoint.iterdir()):
+            return
+        label = read_versioned(checkpoint / _LABEL, _CHECKPOINT_FORMAT)
+        if label["trial"] != self.name:
+            self._take_over(checkpoint, label["trial"])
+        elif not self.folder.has_begun():
+            _replace_folder(self.folder.path, checkpoint)
+        self._change_values(label["values"])
+
+    def _take_over(self, checkpoint: Path, source: str) -> None:
+        # A run that has fallen behind is kept, if its best weights beat those that replace them.
+        kept = replaced_run(self.folder)
+        if _best_return(self.folder) > max(_best_return(RunFolder(checkpoint)), _best_return(kept)):
+            _replace_folder(kept.path, self.folder.path)
+        _replace_folder(self.folder.path, checkpoint)
+        run = RunFolder.existing(self.folder.path)
+        message = f"Took over the weights and the history of {source}."
+        update = run.read_status()["checkpoint"]
+        run.events.append({"update": update, "kind": "note", "message": message})
+
+    def _change_values(self, saved: Keys) -> None:
+        """Send changed settings to the command actor. The resume takes the other changes."""
+        run, stages = RunFolder.existing(self.folder.path), self.folder.stage_names()
+        changed = {key: value for key, value in self.values.items() if value != saved.get(key)}
+        known = run.read_origin()["settings"]
+        settings = {key: name for key in changed if (name := setting_name(key, stages)) in known}
+        if settings:
+            change_settings(run.path, {f"policy.{settings[key]}": changed[key] for key in settings})
+        self._changes = {key: value for key, value in changed.items() if key not in settings}
 
     def _is_finished(self) -> bool:
         return self.folder.read_status().get("state") == "finished"
@@ -110,37 +138,55 @@ class TrialRun:
         self._wait_for_folder()
         with self.folder.claim(resume=self.folder.has_begun()), suppress(Stopped):
             approve_own(self.folder)  # Another node may have begun it.
-            recipe = self._stored() if self.folder.has_begun() else self._new()
+            recipe = self._recipe()
             is_local = _TrialResources.of(recipe).is_local
-            site = _TrialSite(stepper.stopping, local=is_local, is_private=self.on_private_ray)
+            is_private = self.template.home is not None
+            site = _TrialSite(stepper.stopping, local=is_local, is_private=is_private)
             start = make_pipeline(recipe).run if recipe.stage_names() else partial(launch, recipe)
             start(self.folder, _TrialReporter(stepper.report), site)
 
-    def _new(self) -> Recipe:
+    def _recipe(self) -> Recipe:
+        if self.folder.has_begun():
+            return Recipe.from_origin(self.folder.read_origin()).with_overrides(self._changes)
         # Left to itself, each trial's learner would take every core of the machine.
-        recipe = self.recipe.with_overrides(self.overrides | self.values)
+        recipe = self.template.recipe_with(self.values)
         resources = _TrialResources.of(recipe)
         share = cap_threads(self.cpus // resources.learners or 1)
         return recipe.with_overrides({} if resources.threads else {"learner.threads": share})
 
-    def _stored(self) -> Recipe:
-        return Recipe.from_origin(self.folder.read_origin()).with_overrides(self._changes)
+
+def _older_checkpoints(folder: str, _: list[str]) -> list[str]:
+    return [path.name for path in CheckpointStore(Path(folder)).paths("last")[:-1]]
+
+
+def _best_return(folder: RunFolder) -> float:
+    best = last_stage(folder).read_status().get("best")
+    return float(best["mean_return"]) if best else -math.inf
+
+
+def _replace_folder(path: Path, source: Path) -> None:
+    """Replace a folder by renaming, so that a kill never leaves a mixture of two runs."""
+    with atomic_folder(path) as copy:
+        shutil.copytree(source, copy, ignore=shutil.ignore_patterns(_LABEL))
 
 
 @dataclass(frozen=True)
-class DriverContext:
-    """The state of the user's program that a run relies on, carried to a trial's process."""
+class TrialTemplate:
+    """What all trials share: a recipe, and the state of the user's program that it relies on."""
 
-    folder: Path
-    import_path: list[str]
+    recipe: Recipe
+    overrides: Keys
     home: str | None  # This is the user's home folder, if a private Ray has hidden it.
+    cwd: Path
+    import_path: list[str]
     definitions: bytes  # They are pickled apart, since loading them needs the import path.
     approved: frozenset[str]
 
     @classmethod
-    def capture(cls, keys: object, home: str | None) -> Self:
-        """Record this process's state, with those registered objects that `keys` names."""
-        named = {name: value for name, value in registered_objects().items() if name in repr(keys)}
+    def capture(cls, recipe: Recipe, overrides: Keys, home: str | None = None) -> Self:
+        """Record this process's state, with those registered objects that the keys name."""
+        keys = repr([recipe, overrides])
+        named = {name: value for name, value in registered_objects().items() if name in keys}
         try:
             definitions = cloudpickle.dumps((named, registered_policies(), gymnasium.registry))
         except Exception as error:
@@ -149,54 +195,35 @@ class DriverContext:
                 f"{error}. Create that inside its constructor."
             ) from None
         path = [str(Path(folder).absolute()) for folder in sys.path]
-        return cls(Path.cwd(), path, home, definitions, approvals.approved_digests())
+        approved = approvals.approved_digests()
+        return cls(recipe, overrides, home, Path.cwd(), path, definitions, approved)
 
-    def apply(self) -> None:
-        """Give this process the recorded state."""
-        if self.home is not None:
-            os.environ["HOME"] = self.home
-        with suppress(OSError):  # Another node may have no such folder.
-            os.chdir(self.folder)
-        approvals.adopt(self.approved)
-        extend_import_path(self.import_path)
-        named, policies, environments = cloudpickle.loads(self.definitions)
-        registered_objects().update(named)
-        for name, policy in policies.items():
-            register_policy(name, policy)
-        gymnasium.registry.update(environments)
-
-
-@dataclass(frozen=True)
-class TrialTemplate:
-    """What all trials of a recipe share."""
-
-    recipe: Recipe
-    overrides: Keys
-    context: DriverContext
-
-    @classmethod
-    def capture(cls, recipe: Recipe, overrides: Keys, home: str | None = None) -> Self:
-        """Make a template with this process's `DriverContext`."""
-        return cls(recipe, overrides, DriverContext.capture([recipe, overrides], home))
+    def recipe_with(self, values: Keys) -> Recipe:
+        """Return the recipe of a new trial with these values."""
+        return self.recipe.with_overrides(self.overrides | values)
 
     def bundles(self, config: Mapping[str, Any], *, has_gpu: bool) -> list[dict[str, float]]:
         """Return the trial's placement group bundles: first its own, and then its actors'."""
         try:
-            resources = _TrialResources.of(
-                self.recipe.with_overrides(self.overrides | self._values(config))
-            )
+            resources = _TrialResources.of(self.recipe_with(flatten(config, self.cwd)))
         except (BadInput, RunFailed):  # The trial will raise it. Here it would end all the others.
             return [{"CPU": 1}]
         return resources.bundles(has_gpu=has_gpu)
 
     def open(self, name: str, folder: Path, config: Mapping[str, Any], cpus: int) -> TrialRun:
-        """Set this process up for a trial, and return its run."""
-        self.context.apply()
-        given = self.recipe, self.overrides, self._values(config)
-        return TrialRun(name, RunFolder(folder), *given, cpus, self.context.home is not None)
-
-    def _values(self, config: Mapping[str, Any]) -> Keys:
-        return flatten(config, self.context.folder)
+        """Give this process the recorded state, and return the trial's run."""
+        if self.home is not None:
+            os.environ["HOME"] = self.home
+        with suppress(OSError):  # Another node may have no such folder.
+            os.chdir(self.cwd)
+        approvals.adopt(self.approved)
+        extend_import_path(self.import_path)
+        named, policies, environments = cloudpickle.loads(self.definitions)
+        registered_objects().update(named)
+        for policy_name, policy in policies.items():
+            register_policy(policy_name, policy)
+        gymnasium.registry.update(environments)
+        return TrialRun(name, RunFolder(folder), self, flatten(config, self.cwd), cpus)
 
 
 class _Stepper:
@@ -336,15 +363,14 @@ class _TrialResources:
     @classmethod
     def of(cls, recipe: Recipe) -> Self:
         """Return the resources of the recipe's most demanding stage."""
-        stages = [cls._read(workload.config) for workload in workloads_of(recipe)]
+        stages = []
+        for config in (workload.config for workload in workloads_of(recipe)):
+            learner, collect = config.learner, config.collect
+            placed = [collect.reserved] * collect.actors if collect.reserved else []
+            stages.append(
+                cls(learner.threads, learner.count, learner.device, config.prefers_gpu, placed)
+            )
         return max(stages, key=lambda s: (len(s.collectors), s.learners, s.device, s.threads or 0))
-
-    @classmethod
-    def _read(cls, config: RunConfig) -> Self:
-        learner = config.learner
-        collect = config.collect
-        collectors = [collect.reserved] * collect.actors if collect.reserved else []
-        return cls(learner.threads, learner.count, learner.device, config.prefers_gpu, collectors)
 
     @property
     def is_local(self) -> bool:
@@ -361,58 +387,3 @@ class _TrialResources:
         # With no more than `train` would reserve, a trial fits wherever its run would.
         own = {} if any("CPU" in bundle for bundle in self.collectors) else cpus
         return [own, *([gpu] * self.learners if gpu else []), *self.collectors]
-
-
-def save_checkpoint(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> None:
-    """Copy a run into `checkpoint`, labelled with its trial's name and values."""
-    shutil.copytree(folder.path, checkpoint, ignore=_older_checkpoints, dirs_exist_ok=True)
-    write_atomically(
-        checkpoint / _LABEL,
-        to_json({"format": _CHECKPOINT_FORMAT, "trial": name, "values": values}),
-    )
-
-
-def _older_checkpoints(place: str, _: list[str]) -> list[str]:
-    return [path.name for path in CheckpointStore(Path(place)).paths("last")[:-1]]
-
-
-def restore_checkpoint(folder: RunFolder, name: str, values: Keys, checkpoint: Path) -> Keys:
-    """Continue a trial from `checkpoint`, and send its changed settings to the command actor.
-
-    Return the changed values that are not settings, which the resume takes as overrides.
-    """
-    label = read_versioned(checkpoint / _LABEL, _CHECKPOINT_FORMAT)
-    if label["trial"] != name:
-        _keep_if_better(folder, RunFolder(checkpoint))
-    if label["trial"] != name or not folder.has_begun():
-        _replace(folder.path, checkpoint)
-    run = RunFolder.existing(folder.path)
-    stages = folder.stage_names()
-    if label["trial"] != name:
-        message = f"Took over the weights and the history of {label['trial']}."
-        update = run.read_status()["checkpoint"]
-        run.events.append({"update": update, "kind": "note", "message": message})
-
-    changed = {key: value for key, value in values.items() if value != label["values"].get(key)}
-    known = run.read_origin()["settings"]
-    settings = {key: found for key in changed if (found := setting_name(key, stages)) in known}
-    if settings:
-        change_settings(run.path, {f"policy.{settings[key]}": changed[key] for key in settings})
-    return {key: value for key, value in changed.items() if key not in settings}
-
-
-def _keep_if_better(folder: RunFolder, source: RunFolder) -> None:
-    """Keep a run that has fallen behind, if its best weights beat those that replace them."""
-    if _best_return(folder) > max(_best_return(source), _best_return(replaced_run(folder))):
-        _replace(replaced_run(folder).path, folder.path)
-
-
-def _best_return(folder: RunFolder) -> float:
-    best = last_stage(folder).read_status().get("best")
-    return float(best["mean_return"]) if best else -math.inf
-
-
-def _replace(path: Path, checkpoint: Path) -> None:
-    """Replace a folder by renaming, so that a kill never leaves a mixture of two runs."""
-    with atomic_folder(path) as partial:
-        shutil.copytree(checkpoint, partial, ignore=shutil.ignore_patterns(_LABEL))

@@ -8,11 +8,13 @@ trail a kill, and lack the scheduler's state.
 import logging
 import math
 import os
+import random
 import shutil
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -25,11 +27,14 @@ from tiltyard.cluster.health import POLL_SECONDS, RayMonitor, WorkerMonitor, Wor
 from tiltyard.cluster.private_ray import environment_variables
 from tiltyard.cluster.ray_internals import job_actors, trial_storage_path
 from tiltyard.cluster.worker import limit_log_files
-from tiltyard.core.errors import RunFailed
+from tiltyard.core.errors import BadInput, RayDied, RunFailed
 from tiltyard.envs.watchdog import watchdog
-from tiltyard.integrations.tune.results import SweepProgress
+from tiltyard.integrations.tune.results import SweepProgress, metric_history
+from tiltyard.integrations.tune.sweep import LISTS, SearchSpace, Sweep, SweepFolder
 from tiltyard.integrations.tune.trial import TrialTemplate
+from tiltyard.loop.stopping import StopSignals
 from tiltyard.training.keys import Keys, Overrides, read_overrides
+from tiltyard.training.post_mortem import leave_cause
 from tiltyard.training.recipe import read_recipe_source
 
 _RESTARTS = 2  # This is for a trial whose process died. One that raised would raise again.
@@ -194,75 +199,72 @@ class _Stopper(tune.Stopper):
         return self._callback.is_done()
 
 
-class SweepTuner:
-    """The Tune experiment over a given list of trials. It needs a connected Ray."""
-
-    def __init__(
-        self, template: TrialTemplate, trials: Mapping[str, Keys], home: Path, metric: str
-    ) -> None:
-        self._trials = [{"name": name, "values": dict(values)} for name, values in trials.items()]
-        self._scratch = home / _SCRATCH
-        self._attributes = {"template": template, "home": home, "metric": metric}
-
-    def _trainable(self, *, uses_checkpoints: bool = False) -> type[_SweepTrainable]:
-        return type(
-            "trial", (_SweepTrainable,), self._attributes | {"uses_checkpoints": uses_checkpoints}
-        )
-
-    def shortage(self) -> str | None:
-        """Describe a resource that some trial needs and this Ray lacks, if there is one."""
-        trainable, has = self._trainable(), ray.cluster_resources()
-        for trial in self._trials:
-            needs = trainable.default_resource_request({"trial": trial}).required_resources
-            for name, amount in needs.items():
-                if amount > (there := has.get(name, 0)):
-                    return f"{trial['name']} needs {amount:g} {name}, and this Ray has {there:g}"
-        return None
-
-    def run(self, scheduler: Any, progress: SweepProgress, stopping: Callable[[], bool]) -> None:
-        """Run the trials until all have ended, or until `stopping` returns true."""
-        callback = _SweepCallback(progress, self._scratch / _STOP, stopping)
-        uses_checkpoints = isinstance(scheduler, tune.schedulers.PopulationBasedTraining)
-        with _scratch_folder(self._scratch), _quiet_tune():
-            tune.Tuner(
-                self._trainable(uses_checkpoints=uses_checkpoints),
-                param_space={"trial": tune.grid_search(self._trials)},
-                tune_config=tune.TuneConfig(
-                    scheduler=scheduler,
-                    reuse_actors=True,  # Otherwise each trial would import torch again.
-                    trial_name_creator=lambda trial: trial.config["trial"]["name"],
-                    trial_dirname_creator=lambda trial: trial.trial_id,
-                ),
-                run_config=self._run_config(callback),
-            ).fit()
-
-    def _run_config(self, callback: _SweepCallback) -> tune.RunConfig:
-        return tune.RunConfig(
-            name=self._scratch.name,
-            storage_path=str(self._scratch.parent),
-            callbacks=[callback],
-            stop=_Stopper(callback),
-            failure_config=tune.FailureConfig(max_failures=_RESTARTS),
-            checkpoint_config=tune.CheckpointConfig(_NUM_TO_KEEP, checkpoint_at_end=True),
-            verbose=0,
-        )
+def run_experiment(
+    sweep: Sweep,
+    template: TrialTemplate,
+    home: Path,
+    progress: SweepProgress,
+    scheduler: Any,
+    signals: StopSignals,
+) -> None:
+    """Run the remaining trials on a connected Ray, until all have ended or a signal comes."""
+    trials = [{"name": name, "values": values} for name, values in progress.remaining().items()]
+    attributes: dict[str, Any] = {"template": template, "home": home, "metric": sweep.metric}
+    attributes["uses_checkpoints"] = sweep.scheduler == "pbt"
+    trial_type = type("trial", (_SweepTrainable,), attributes)
+    if shortage := _find_shortage(trial_type, trials):
+        if template.home is not None:  # A private Ray cannot grow.
+            raise BadInput(f"{shortage}.")
+        progress.warn(f"{shortage}. It waits for the autoscaler to add more.")
+    progress.begin()
+    monitor = SweepMonitor(health := RayMonitor(leave_cause))
+    callback = _SweepCallback(
+        progress, home / _SCRATCH / _STOP, lambda: monitor.should_stop(signals.requested())
+    )
+    with health.running(), _quiet_tune(home / _SCRATCH):
+        tune.Tuner(
+            trial_type,
+            param_space={"trial": tune.grid_search(trials)},
+            tune_config=tune.TuneConfig(
+                scheduler=scheduler,
+                reuse_actors=True,  # Otherwise each trial would import torch again.
+                trial_name_creator=lambda trial: trial.config["trial"]["name"],
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=_SCRATCH,
+                storage_path=str(home),
+                callbacks=[callback],
+                stop=_Stopper(callback),
+                failure_config=tune.FailureConfig(max_failures=_RESTARTS),
+                checkpoint_config=tune.CheckpointConfig(_NUM_TO_KEEP, checkpoint_at_end=True),
+                verbose=0,
+            ),
+        ).fit()
+    if health.failure and not signals.requested():
+        raise RayDied(health.failure)
 
 
-@contextmanager
-def _scratch_folder(folder: Path) -> Iterator[None]:
-    shutil.rmtree(folder, ignore_errors=True)
-    try:
-        yield
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def _find_shortage(trial_type: Any, trials: list[dict[str, Any]]) -> str | None:
+    available = ray.cluster_resources()
+    for trial in trials:
+        needs = trial_type.default_resource_request({"trial": trial}).required_resources
+        for name, amount in needs.items():
+            if amount > (there := available.get(name, 0)):
+                return f"{trial['name']} needs {amount:g} {name}, and this Ray has {there:g}"
+    return None
 
 
 @contextmanager
-def _quiet_tune() -> Iterator[None]:
+def _quiet_tune(scratch: Path) -> Iterator[None]:
+    """Let Tune print nothing, and neither find nor leave anything in its `scratch` folder."""
     _silence_tune()
-    with environment_variables(_QUIET), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
+    shutil.rmtree(scratch, ignore_errors=True)
+    try:
+        with environment_variables(_QUIET), warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _silence_tune() -> None:
@@ -297,26 +299,23 @@ class _EndedTrial(str):
 
 
 class ResumableASHA(ASHAScheduler):
-    """ASHA that also counts `histories`, the trials' steps and scores from before a resume."""
+    """ASHA that also counts the trials' scores from before a resume."""
 
-    def __init__(
-        self,
-        mode: str,
-        interval: int,
-        histories: Mapping[str, Iterable[tuple[int, float]]],
-        ended: Iterable[str],
-    ) -> None:
+    def __init__(self, sweep: Sweep, folder: SweepFolder) -> None:
+        assert sweep.interval
         super().__init__(
-            "steps",
-            "score",
-            mode,
-            _NO_LAST_RUNG,
-            interval,
-            _REDUCTION_FACTOR,
+            time_attr="steps",
+            metric="score",
+            mode=sweep.mode,
+            reduction_factor=_REDUCTION_FACTOR,
             stop_last_trials=False,
+            max_t=_NO_LAST_RUNG,
+            grace_period=sweep.interval,
         )
-        self._histories = dict(histories)
-        for name in ended:
+        self._histories = {
+            name: metric_history(folder.trial(name), sweep.metric) for name in sweep.trials
+        }
+        for name in sweep.ended:
             self.on_trial_add(None, _EndedTrial(name))
 
     def on_trial_add(self, tune_controller: Any, trial: Any) -> None:
@@ -325,24 +324,30 @@ class ResumableASHA(ASHAScheduler):
             self.on_trial_result(tune_controller, trial, {"steps": steps, "score": score})
 
 
-def pbt_scheduler(
-    mode: str,
-    interval: int,
-    mutations: Mapping[str, list[Any] | Callable[[], Any]],
-    clip: Callable[[dict[str, Any]], dict[str, Any]],
-) -> Any:
-    """Return a PBT scheduler whose mutations `clip` keeps within the search space.
+def pbt_scheduler(sweep: Sweep, space: SearchSpace, report_steps: int) -> Any:
+    """Return a PBT scheduler that mutates the keys of `space`, and keeps them within it.
 
     It is not `synch`, which waits for ever if the last trial to arrive has finished or failed.
     """
+    assert sweep.interval
+    rng = random.Random()
+    mutations = {
+        key: dimension.values if dimension.kind in LISTS else partial(dimension.sample, rng)
+        for key, dimension in space.items()
+    }
+
+    def clip(config: dict[str, Any]) -> dict[str, Any]:
+        values = config["trial"]["values"]
+        clipped = {key: dimension.clip(values[key]) for key, dimension in space.items()}
+        return {"trial": config["trial"] | {"values": values | clipped}}
+
     return PopulationBasedTraining(
         time_attr="steps",
         metric="score",
-        mode=mode,
-        perturbation_interval=interval,
-        hyperparam_mutations={"trial": {"values": dict(mutations)}},
-        custom_explore_fn=lambda config: {
-            "trial": config["trial"] | {"values": clip(config["trial"]["values"])}
-        },
+        mode=sweep.mode,
+        # This picks the nearest result, since Tune would skip one that falls a few steps short.
+        perturbation_interval=max(1, sweep.interval - report_steps // 2),
+        hyperparam_mutations={"trial": {"values": mutations}},
+        custom_explore_fn=clip,
         log_config=False,
     )
