@@ -9,7 +9,7 @@ from tiltyard.envs import ids as _ids
 
 if TYPE_CHECKING:
     from tiltyard.actors.evaluator import Evaluation as Evaluation
-    from tiltyard.actors.text_evaluator import TextEvaluation as TextEvaluation
+    from tiltyard.actors.text import TextEvaluation as TextEvaluation
     from tiltyard.core.errors import BadInput as BadInput
     from tiltyard.core.errors import RunFailed as RunFailed
     from tiltyard.core.payloads import Segment as Segment
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 # Each is imported on first use, so that `import tiltyard` brings in neither torch nor Ray.
 _PUBLIC = (
     "tiltyard.actors.evaluator:Evaluation",
-    "tiltyard.actors.text_evaluator:TextEvaluation",
+    "tiltyard.actors.text:TextEvaluation",
     "tiltyard.core.errors:BadInput",
     "tiltyard.core.errors:RunFailed",
     "tiltyard.core.payloads:Segment",

@@ -7,7 +7,8 @@ import pytest
 import tiltyard
 from tests.running import Roles, cli_here, column, make_plan, rows, told, train
 from tests.toy_games import LADDER, write_rules
-from tiltyard.actors.curriculum import Curriculum, CurriculumConfig, draw_lessons
+from tiltyard.actors.collector import draw_lessons
+from tiltyard.actors.command import Curriculum, CurriculumConfig
 from tiltyard.core.payloads import Tally
 
 

@@ -8,7 +8,7 @@ from tiltyard import BadInput
 from tiltyard.core.spaces import ActionLayout
 from tiltyard.policies.dqn import DQNConfig, TargetNetwork
 from tiltyard.policies.networks.distributions import JointActions
-from tiltyard.policies.networks.mlp import QNetwork
+from tiltyard.policies.networks.models import QNetwork
 
 DQN = {"policy.name": "dqn", "policy.warmup_steps": 0}
 

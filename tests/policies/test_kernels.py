@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.running import Roles, toy
 from tiltyard.learner.learner import Learner
 from tiltyard.policies.kernels.mlp import FlatNetwork
-from tiltyard.policies.networks.mlp import Mlp
+from tiltyard.policies.networks.models import Mlp
 
 OFF_POLICY = {
     "policy.name": "dqn",

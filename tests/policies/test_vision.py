@@ -14,7 +14,7 @@ from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.layouts import Packing
 from tiltyard.learner.replay import ReplayBuffer, transition_bytes
 from tiltyard.policies.base import LearnMode, ReplayConfig
-from tiltyard.policies.networks.vision import VisionEncoder, unpack_on_device
+from tiltyard.policies.networks.models import VisionEncoder, unpack_on_device
 from tiltyard.policies.ppo import PPO
 
 STACKED = {"env.wrappers": [{"FrameStackObservation": {"stack_size": 4}}]}

@@ -21,8 +21,7 @@ from tests.running import (
     wait_until,
 )
 from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
-from tiltyard.actors.text_collector import DataShard, PackedProblems
-from tiltyard.actors.text_evaluator import pass_at_k
+from tiltyard.actors.text import DataShard, PackedProblems, pass_at_k
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.training.train import change_settings
 from tiltyard.workloads.text import problems as text_problems

@@ -1,15 +1,17 @@
-"""The collector: plays its share of the environments, one whole rollout for each call."""
+"""The collector: plays its share of the environments, one whole rollout for each call.
+
+A late reward, which reaches an agent after it has left a game, is credited to its last step.
+"""
 
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 import torch
 from pydantic import Field, model_validator
 
-from tiltyard.actors.curriculum import draw_lessons
-from tiltyard.actors.late_rewards import LateRewards
 from tiltyard.core import seeds
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, Cancelled
@@ -18,6 +20,8 @@ from tiltyard.core.spaces.layouts import Packing
 from tiltyard.envs.batch import StepResult
 from tiltyard.envs.probe import Environment
 from tiltyard.policies.blueprint import Blueprint, write_weights
+
+_Endings = dict[tuple[int, int], tuple[Array, Array | None]]  # by step and row
 
 
 class CollectConfig(Section):
@@ -80,7 +84,7 @@ class Collector:
         # These are random, so that no column of a replacement seems to continue an earlier one.
         self._serials = np.random.default_rng().integers(2**62, size=self._envs.rows)
         self._episodes = _EpisodeTally(self._envs.rows)
-        self._late_rewards = LateRewards() if environment.agents else None
+        self._late_rewards = _LateRewards() if environment.agents else None
         self._first_seed = seeds.first_training_seed(seed, first_update) + envs[0]
         self._lesson_rng = seeds.generator(seed, "lessons", envs[0], first_update)
         try:  # This happens only once, since episodes run on across rollouts.
@@ -95,9 +99,8 @@ class Collector:
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, Segment]:
         """Play one rollout with these weights, and return its envelope and its payload."""
         if self._envs.lesson_tracker and "lesson" in settings:
-            self._envs.lesson_tracker.assign(
-                draw_lessons(settings, self._envs.count, self._lesson_rng)
-            )
+            lessons = draw_lessons(settings, self._envs.count, self._lesson_rng)
+            self._envs.lesson_tracker.assign(lessons)
             if self._version < 0:  # The first episodes began before there was a lesson.
                 self._envs.reset(self._first_seed)
         if broadcast.version != self._version:
@@ -161,6 +164,13 @@ class Collector:
         self._envs.close()
 
 
+def draw_lessons(settings: Settings, count: int, rng: np.random.Generator) -> Array:
+    """Return a lesson for each environment: mostly the present one, or else an earlier one."""
+    present = int(settings["lesson"]) - 1
+    earlier = rng.integers(max(present, 1), size=count)
+    return np.where(rng.random(count) < settings["review"], earlier, present)
+
+
 class _EpisodeTally:
     """The returns and lengths of unfinished episodes, carried from one rollout to the next."""
 
@@ -178,3 +188,91 @@ class _EpisodeTally:
                 lengths += self._lengths[settled].tolist()
                 self._returns[settled] = self._lengths[settled] = 0
         return returns, lengths
+
+
+@dataclass
+class _LastStep:
+    step: int | None  # This is None once the step's segment has gone to the learner.
+    values: list[Array]  # These are the step's entries in each of `_stepwise`.
+    ending: tuple[Array, Array | None]
+    late_reward: float = 0.0
+    is_withheld: bool = False
+
+
+class _LateRewards:
+    """A record of each agent from its leaving until its game is over or it joins again.
+
+    Within a rollout, a late reward is added to the agent's last step. If the rollout ends first,
+    that step is withheld, and the one before it bootstraps as at a time limit. The step is later
+    sent in the agent's empty seat, with its whole reward, as an episode of one step.
+    """
+
+    def __init__(self) -> None:
+        self._away: dict[int, _LastStep] = {}
+        self._pays_late = False  # Most games never do, and then nothing is withheld.
+
+    def credit(self, segment: Segment, outcomes: Sequence[StepResult]) -> Segment:
+        """Change the segment's arrays in place, and return it with its new endings."""
+        endings = _endings_of(segment)
+        for step, outcome in enumerate(outcomes):
+            for row in np.flatnonzero(outcome.rewards * ~outcome.valid).tolist():
+                self._away[row].late_reward += outcome.rewards[row]
+                self._pays_late = True
+                segment.rewards[step, row] = 0
+            for row in outcome.ended.tolist():
+                values = [array[step, row].copy() for array in _stepwise(segment)]
+                self._away[row] = _LastStep(step, values, endings[step, row])
+            for row in outcome.settled.tolist():
+                _settle(self._away.pop(row), segment, endings, step, row)
+        for row, last in self._away.items():
+            if last.step is not None and self._pays_late:
+                _withhold(segment, endings, last.step, row)
+                last.is_withheld = True
+            last.step = None
+        return _with_endings(segment, endings)
+
+
+def _stepwise(segment: Segment) -> list[Array]:
+    masks = [] if segment.masks is None else [segment.masks]
+    flags = segment.terminated, segment.truncated, segment.valid
+    taken = segment.observations, segment.actions, segment.rewards
+    return [*taken, *flags, *masks, *segment.columns.values()]
+
+
+def _settle(last: _LastStep, segment: Segment, endings: _Endings, step: int, row: int) -> None:
+    if last.step is None and (last.is_withheld or last.late_reward):
+        for array, value in zip(_stepwise(segment), last.values, strict=True):
+            array[step, row] = value
+        endings[step, row] = last.ending
+    segment.rewards[step if last.step is None else last.step, row] += last.late_reward
+
+
+def _withhold(segment: Segment, endings: _Endings, step: int, row: int) -> None:
+    mask = None if segment.masks is None else segment.masks[step, row]
+    seen = segment.observations[step, row], mask
+    # An n-step return from the segment before may still run into this step, and must end here.
+    segment.valid[step, row] = segment.terminated[step, row] = segment.rewards[step, row] = False
+    segment.truncated[step, row], endings[step, row] = True, seen
+    if step and segment.valid[step - 1, row] and (step - 1, row) not in endings:
+        segment.truncated[step - 1, row], endings[step - 1, row] = True, seen
+
+
+def _endings_of(segment: Segment) -> _Endings:
+    masks = segment.ending_masks
+    return {
+        (step, row): (segment.ending_observations[index], None if masks is None else masks[index])
+        for index, (step, row) in enumerate(segment.ending_places.tolist())
+    }
+
+
+def _with_endings(segment: Segment, endings: _Endings) -> Segment:
+    if not endings:
+        return segment
+    indices = sorted(endings)
+    observations, masks = zip(*(endings[index] for index in indices), strict=True)
+    return replace(
+        segment,
+        ending_places=np.array(indices),
+        ending_observations=np.array(observations),
+        ending_masks=None if segment.masks is None else np.array(masks),
+    )

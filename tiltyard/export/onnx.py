@@ -80,7 +80,7 @@ class OnnxGraph(nn.Module):
             size = int(np.prod(leaf.shape or ()))
             if isinstance(leaf, Box):
                 values = _scale_to_bounds(leaf, rows[:, other : other + size])
-                other = other + size
+                other += size
             else:
                 firsts = _constant(categories(leaf)[1], rows)
                 values = rows[:, choice : choice + size].long() + firsts
@@ -115,22 +115,18 @@ class MlAgentsGraph(OnnxGraph):
         obs, rest = list(inputs[: len(self.obs_leaves)]), list(inputs[len(self.obs_leaves) :])
         for index, image in enumerate(map(_image, self.obs_leaves.values())):
             if image:
-                planes = obs[index].reshape(
-                    -1, image.frames, image.depth, image.height, image.width
-                )
-                obs[index] = planes.permute(0, 1, 3, 4, 2) * 255
+                shape = -1, image.frames, image.depth, image.height, image.width
+                obs[index] = obs[index].reshape(shape).permute(0, 1, 3, 4, 2) * 255
         memory = rest.pop()[:, 0] if self.policy.memory_size else None
         masks = rest[0] > 0.5 if rest else None
         return tuple(self.outputs(*self.policy(self.features(obs), masks, memory)).values())
 
     def outputs(self, rows: Tensor, memory: Tensor | None) -> dict[str, Tensor]:
         layout, results = self.spaces.action, {}
-        leaf_actions = zip(
-            self.action_leaves.values(), super().outputs(rows, None).values(), strict=True
-        )
+        actions = super().outputs(rows, None).values()
         continuous = [
             array.reshape(-1, leaf.low.size).float()
-            for leaf, array in leaf_actions
+            for leaf, array in zip(self.action_leaves.values(), actions, strict=True)
             if isinstance(leaf, Box)
         ]
         for kind, parts, shape in (

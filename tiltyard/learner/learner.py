@@ -1,24 +1,40 @@
-"""The learner: owns the device, the replay and the weight version, and knows no algorithm."""
+"""The learner: owns the device, the replay and the weight version, and knows no algorithm.
+
+Data-parallel learners find each other by a rendezvous, which listens on their node's address alone.
+"""
 
 import math
+import os
+import socket
+import tempfile
 import time
+import uuid
 from collections.abc import Callable, Mapping
+from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
+import psutil
 import torch
+import torch.distributed as dist
 from pydantic import BeforeValidator, Field
+from torch.distributed import FileStore, TCPStore  # type: ignore[attr-defined]
 
 from tiltyard.core import seeds
 from tiltyard.core.config import Section, lower_case
-from tiltyard.core.errors import RunFailed
+from tiltyard.core.errors import ActorLost, BadInput, RunFailed
 from tiltyard.core.payloads import Broadcast, Metrics, Settings, UpdateReport, Weights
 from tiltyard.core.spaces.layouts import Packing
-from tiltyard.learner.rendezvous import Rendezvous, StoreAddress
 from tiltyard.learner.replay import ReplayBuffer
 from tiltyard.policies.base import LearnMode, ReplayConfig
 from tiltyard.policies.blueprint import read_weights, write_weights
 from tiltyard.policies.team import ALONE, Team
+
+StoreAddress = str | tuple[str, int]  # This is a file, or a host and a port.
+
+# The driver notices a lost learner. This is only for one that is alive and never answers.
+_TIMEOUT = timedelta(hours=1)
 
 
 class LearnerConfig(Section):
@@ -51,7 +67,8 @@ class Learner:
         state: Mapping[str, Any],
         team: Team = ALONE,
     ) -> None:
-        self._rendezvous = Rendezvous(team, device)
+        self._team = team
+        self._rendezvous = _Rendezvous(team, device)
         self._done_at: float | None = None
         self._version = 0
         self._rng = seeds.generator(seed, "learn")
@@ -79,7 +96,14 @@ class Learner:
     def join_team(self, store_address: StoreAddress, location: Mapping[str, Any]) -> None:
         """Join the other learners, and check that all begin with the same weights."""
         self._rendezvous.join(store_address, location["address"])
-        self._rendezvous.check_same_weights(self._network)
+        team, parameters = self._team, self._network.parameters()
+        checksums = torch.stack([tensor.detach().double().sum() for tensor in parameters])
+        sums = team.gather(checksums[None], team.share(team.size), team.size)
+        if not torch.allclose(sums, sums[0]):  # They would stay apart unnoticed.
+            raise BadInput(
+                "Each learner built policy.model with other weights. Draw them from torch's or "
+                "NumPy's global generator, which the run seeds, or give an instance."
+            )
 
     def broadcast(self) -> Broadcast:
         """Return a copy of the weights, with their version."""
@@ -159,3 +183,54 @@ def _convert(value: Any, kind: type, convert: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_convert(item, kind, convert) for item in value]
     return convert(value) if isinstance(value, kind) else value
+
+
+class _Rendezvous:
+    """One learner's part in forming torch's process group."""
+
+    def __init__(self, team: Team, device: str) -> None:
+        self._team = team
+        self._backend = "nccl" if device == "cuda" else "gloo"
+        self._store: Any = None
+        self._file: str | None = None
+
+    def host(self, address: str, *, one_machine: bool) -> StoreAddress:
+        """Open the store that the learners join through, and return its address."""
+        if one_machine:
+            return str(Path(tempfile.gettempdir(), f"tiltyard-rendezvous-{uuid.uuid4()}"))
+        # Given no socket, torch's store would listen on every interface.
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        listener = socket.create_server((address, 0), family=family)
+        port = listener.getsockname()[1]
+        self._store = TCPStore(
+            address,
+            port,
+            is_master=True,
+            wait_for_workers=False,
+            master_listen_fd=listener.detach(),
+        )
+        return address, port
+
+    def join(self, store_address: StoreAddress, address: str) -> None:
+        """Join the process group, on the network interface that has `address`."""
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(entry.address == address for entry in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
+        team, self._file = self._team, store_address if isinstance(store_address, str) else None
+        try:
+            store = (
+                FileStore(store_address, team.size)
+                if isinstance(store_address, str)
+                else self._store or TCPStore(*store_address)
+            )
+            dist.init_process_group(
+                self._backend, store=store, rank=team.rank, world_size=team.size, timeout=_TIMEOUT
+            )
+        except RuntimeError as error:
+            raise ActorLost(f"The learners could not connect at {store_address}: {error}") from None
+
+    def close(self) -> None:
+        """Remove the store's file. That must wait until the end, since NCCL goes on reading it."""
+        if self._file:
+            Path(self._file).unlink(missing_ok=True)

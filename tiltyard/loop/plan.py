@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
-from tiltyard.actors.command import CommandActor, CommandSpec, RunLimits
-from tiltyard.actors.curriculum import Curriculum
+from tiltyard.actors.command import CommandActor, CommandSpec, Curriculum, RunLimits
 from tiltyard.core import seeds
 from tiltyard.core.payloads import Weights
 from tiltyard.core.schedules import Counters

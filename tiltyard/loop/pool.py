@@ -23,7 +23,7 @@ PLACEMENT_SECONDS = 10.0  # After this long, the user is told that a role is wai
 
 @dataclass(eq=False)
 class Slot:
-    """A place in an `ActorPool`, which keeps its identity when its actor is replaced."""
+    """A position in an `ActorPool`, which keeps its identity when its actor is replaced."""
 
     actor: Actor
     # This makes the next role from the number of restarts. It is None if the role holds state.
@@ -94,13 +94,8 @@ class ActorPool:
             self.replace(slot.actor, lost)
 
     def _publish(self) -> None:
-        self._list_actors(
-            [
-                {"role": slot.actor.role.name, **slot.location}
-                for slot in self._slots
-                if slot.location
-            ]
-        )
+        built = [(slot.actor.role.name, slot.location) for slot in self._slots if slot.location]
+        self._list_actors([{"role": name, **location} for name, location in built])
 
 
 class TrainingActors(ActorPool):

@@ -162,9 +162,8 @@ class Recorder:
             row = self._unprocessed.pop(0)
             self._tensorboard.add(row)
             counters = Counters(row["update"], row["steps"])
-            self._display.show_update(
-                row, self._plan.config.stop.seconds_left(counters, row["seconds"])
-            )
+            seconds_left = self._plan.config.stop.seconds_left(counters, row["seconds"])
+            self._display.show_update(row, seconds_left)
             for warning in self._health.observe(row):
                 self.log_event("warning", warning)
         for warning in self._folder.warnings():
@@ -179,9 +178,8 @@ class Recorder:
 
     def log_event(self, kind: str, message: str) -> None:
         """Write an event to the run's log, and show it."""
-        self._folder.events.append(
-            {"update": self.status["update"], "kind": kind, "message": message}
-        )
+        event = {"update": self.status["update"], "kind": kind, "message": message}
+        self._folder.events.append(event)
         self._display.log_event(kind, message)
 
     def save_answers(self, counters: Counters, evaluation: Evaluation) -> None:

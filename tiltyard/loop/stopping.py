@@ -30,33 +30,29 @@ class StopConfig(Section):
         """Return the key of the limit that has been reached, if any."""
         if score is not None and self.goal is not None and score >= self.goal:
             return "stop.return"
-        limits = {
-            "stop.steps": (counters.steps, self.steps),
-            "stop.updates": (counters.updates, self.updates),
-            "stop.seconds": (seconds, self.seconds),
-        }
-        for key, (value, limit) in limits.items():
-            if limit is not None and value >= limit:
-                return key
-        return None
+        limits = self._limits(counters, seconds)
+        return next((key for key, value, limit in limits if value >= limit), None)
+
+    def _limits(self, counters: Counters, seconds: float) -> list[tuple[str, float, float]]:
+        """Return the key, the present value and the limit of each limit that is set."""
+        limits = (
+            ("stop.steps", counters.steps, self.steps),
+            ("stop.updates", counters.updates, self.updates),
+            ("stop.seconds", seconds, self.seconds),
+        )
+        return [(key, value, limit) for key, value, limit in limits if limit]
 
     def sure_updates(self, counters: Counters, max_steps_per_update: int) -> float:
         """Return how many more updates the limits on steps and updates are sure to allow."""
-        return min(
-            math.ceil((self.steps - counters.steps) / max_steps_per_update)
-            if self.steps
-            else math.inf,
-            self.updates - counters.updates if self.updates else math.inf,
-        )
+        updates = self.updates - counters.updates if self.updates else math.inf
+        if self.steps:
+            return min(updates, math.ceil((self.steps - counters.steps) / max_steps_per_update))
+        return updates
 
     def seconds_left(self, counters: Counters, seconds: float) -> float | None:
         """Estimate the time left at the pace so far. Reaching the goal may end the run sooner."""
-        limits = (
-            (counters.steps, self.steps),
-            (counters.updates, self.updates),
-            (seconds, self.seconds),
-        )
-        done = max((value / limit for value, limit in limits if limit), default=0)
+        shares = [value / limit for _, value, limit in self._limits(counters, seconds)]
+        done = max(shares, default=0)
         return max(0.0, seconds / done - seconds) if done else None
 
 

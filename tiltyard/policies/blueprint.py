@@ -76,9 +76,8 @@ class Blueprint:
                 f"policy.model={config.model} is called with (spaces, **policy.model_kwargs), "
                 f"which it does not take: {error}."
             ) from None
-        model = self.model(
-            spaces, **parse_bool_arguments(config.model_kwargs, signature.parameters)
-        )
+        kwargs = parse_bool_arguments(config.model_kwargs, signature.parameters)
+        model = self.model(spaces, **kwargs)
         if not isinstance(model, nn.Module):
             raise BadInput(f"policy.model={config.model} should make a torch.nn.Module.")
         return model
@@ -137,10 +136,10 @@ def check_weights(network: nn.Module, weights: Weights, source: object) -> None:
 
 def check_shapes(wanted: dict[str, tuple[int, ...]], weights: Weights, source: object) -> None:
     """Raise `BadInput`, naming `source`, unless the weights have exactly these shapes."""
-    found = {name: array.shape for name, array in weights.items()}
-    for name in sorted(wanted | found):
-        if wanted.get(name) != found.get(name):
+    shapes = {name: array.shape for name, array in weights.items()}
+    for name in sorted(wanted | shapes):
+        if wanted.get(name) != shapes.get(name):
             raise BadInput(
                 f"The weights of {source} do not fit this model: {name} is "
-                f"{found.get(name, 'absent')} there and {wanted.get(name, 'absent')} here."
+                f"{shapes.get(name, 'absent')} there and {wanted.get(name, 'absent')} here."
             )

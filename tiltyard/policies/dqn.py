@@ -30,9 +30,14 @@ from tiltyard.policies.base import (
 from tiltyard.policies.kernels.dqn import METRICS, DQNBatch, DQNKernel
 from tiltyard.policies.kernels.mlp import FlatNetwork, is_small
 from tiltyard.policies.networks.distributions import JointActions
-from tiltyard.policies.networks.mlp import Activation, QNetwork, Widths, shape_of
+from tiltyard.policies.networks.models import (
+    Activation,
+    QNetwork,
+    Widths,
+    add_vision_encoder,
+    shape_of,
+)
 from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
-from tiltyard.policies.networks.vision import add_vision_encoder
 from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
 

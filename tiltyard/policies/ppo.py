@@ -39,9 +39,15 @@ from tiltyard.policies.networks.distributions import (
     most_likely_in_torch,
     row_log_stds,
 )
-from tiltyard.policies.networks.mlp import Activation, ActorCritic, Widths, shape_of
+from tiltyard.policies.networks.models import (
+    Activation,
+    ActorCritic,
+    Widths,
+    add_vision_encoder,
+    shape_of,
+    unpack_on_device,
+)
 from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
-from tiltyard.policies.networks.vision import add_vision_encoder, unpack_on_device
 from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
 

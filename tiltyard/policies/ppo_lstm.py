@@ -16,14 +16,8 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Segment, Settings
 from tiltyard.policies.kernels.ppo import PPOBatch
 from tiltyard.policies.networks.distributions import most_likely, most_likely_in_torch
-from tiltyard.policies.networks.lstm import LstmActorCritic
-from tiltyard.policies.ppo import (
-    PPO,
-    PPOCollect,
-    PPOEval,
-    PPOLearn,
-    PPONetwork,
-)
+from tiltyard.policies.networks.models import LstmActorCritic
+from tiltyard.policies.ppo import PPO, PPOCollect, PPOEval, PPOLearn, PPONetwork
 
 
 class RecurrentLearn(PPOLearn):

@@ -51,11 +51,10 @@ def policy_config_type(values: object) -> type[PolicyConfig]:
 
 def read_policy_config(values: object) -> PolicyConfig:
     """Validate the keys `policy.*` by the config class of the policy that they name."""
+    config_type = policy_config_type(values)
     if isinstance(values, Mapping):
-        return policy_config_type(values).read(
-            {**values, "name": stored_name(str(values.get("name", "ppo")))}, "policy"
-        )
-    return PolicyConfig.read(values, "policy")
+        values = {**values, "name": stored_name(str(values.get("name", "ppo")))}
+    return config_type.read(values, "policy")
 
 
 def _check_policy(policy: object, name: str) -> type[Algorithm]:

@@ -22,7 +22,7 @@ from tiltyard.loop.config import RunConfig, import_path_of
 from tiltyard.loop.local import Globals
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.gpu import GPU
-from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.policies.networks.models import parameter_count
 from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder

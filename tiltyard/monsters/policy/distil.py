@@ -21,7 +21,7 @@ from tiltyard.monsters.policy.tree_ppo import TreeModel, TreeNetwork, TreePPO
 from tiltyard.policies import objectives
 from tiltyard.policies.base import LearnMode, PolicyConfig, Stateful
 from tiltyard.policies.command_modes import CommandMode
-from tiltyard.policies.networks.mlp import Activation, Widths
+from tiltyard.policies.networks.models import Activation, Widths
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.ppo import PPOConfig
 

@@ -15,7 +15,7 @@ import torch
 
 from tiltyard.actors.collector import Collector
 from tiltyard.actors.evaluator import Evaluation, Evaluator
-from tiltyard.actors.text_evaluator import TextEvalConfig, TextEvaluation
+from tiltyard.actors.text import TextEvalConfig, TextEvaluation
 from tiltyard.core import seeds
 from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings, Tally, Weights
 from tiltyard.monsters.policy.game_task import GameTask

@@ -16,7 +16,7 @@ from tiltyard.core.spaces import Spaces
 from tiltyard.monsters.game.outline import SLOTS, ActionTree, GameLayout
 from tiltyard.policies.base import CollectMode, TraceableEvalMode
 from tiltyard.policies.networks.distributions import MASKED_LOGIT, mask_logits
-from tiltyard.policies.networks.mlp import Mlp
+from tiltyard.policies.networks.models import Mlp
 from tiltyard.policies.ppo import PPO, PPOConfig, PPONetwork
 
 HEADS, HEAD_WIDTH = 4, 16

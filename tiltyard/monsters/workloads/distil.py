@@ -27,7 +27,7 @@ from tiltyard.monsters.workloads.control import GameWorkload
 from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun, GameTextWorkload
 from tiltyard.policies.blueprint import Blueprint
 from tiltyard.policies.lm.blueprint import TextBlueprint
-from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.policies.networks.models import parameter_count
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder

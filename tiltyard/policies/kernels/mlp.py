@@ -21,7 +21,7 @@ from tiltyard.policies.kernels.matmul import (
     multiply,
     transpose,
 )
-from tiltyard.policies.networks.mlp import Mlp, parameter_count
+from tiltyard.policies.networks.models import Mlp, parameter_count
 
 BLOCK = 64  # rows
 _WIDTH = 3  # This is the width's column in `FlatMlp.layers`.

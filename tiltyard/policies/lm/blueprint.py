@@ -19,7 +19,7 @@ from tiltyard.policies.lm.lora import layer_widths, linear_layers
 from tiltyard.policies.lm.memory import MemoryEstimate, MemoryPlan
 from tiltyard.policies.lm.network import VALUE_HEAD, LanguageModel, value_head
 from tiltyard.policies.lm.source import CausalLM, ModelSource
-from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.policies.networks.models import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 

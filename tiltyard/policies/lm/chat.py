@@ -220,19 +220,19 @@ class ChatTemplate:
         """Name what a conversation has, and the template does not show to the model."""
         whole = prompt if turn is None else [*prompt, as_message(turn)]
         (messages, arguments), text = split_arguments(whole), self._render(whole, add_prompt=False)
-        found = []
+        ignored = []
         if "tools" in arguments:
             with suppress(BadInput):  # A template that needs them has read them.
-                found += ["tools"] * (self._render(messages, add_prompt=False) == text)
+                ignored += ["tools"] * (self._render(messages, add_prompt=False) == text)
         if turn is not None and self._ignores(whole, text, *_REASONING):
-            found.append("reasoning_content")
+            ignored.append("reasoning_content")
         calls = (index for index, message in enumerate(whole) if "tool_calls" in message)
         if (index := next(calls, None)) is not None:
             called = whole[: index + 1]
             with suppress(BadInput):
                 text = self._render(called, add_prompt=False)
-                found += ["tool_calls"] * self._ignores(called, text, "tool_calls")
-        return found
+                ignored += ["tool_calls"] * self._ignores(called, text, "tool_calls")
+        return ignored
 
     def _ignores(self, conversation: Messages, text: str, *fields: str) -> bool:
         """Say whether the last message has such a field, and renders the same without it."""
@@ -268,8 +268,8 @@ class ChatTemplate:
 
     def _prefill(self, head: str, started: str) -> str:
         opened = _PREFILL.match(head, max(0, head.rfind(OPEN))) if self.is_used else None
-        found = _PREFILL.match((opened[0] if opened else "") + started)
-        return found[0] if found else ""
+        match = _PREFILL.match((opened[0] if opened else "") + started)
+        return match[0] if match else ""
 
     def _render(self, conversation: Messages, *, add_prompt: bool = True) -> str:
         if not self.is_used:

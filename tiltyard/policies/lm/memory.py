@@ -9,7 +9,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.lora import layer_widths, linear_layers
 from tiltyard.policies.lm.source import CausalLM
-from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.policies.networks.models import parameter_count
 
 LOGITS_AT_ONCE = 2**25  # More float32 logits are computed in chunks, and again for the gradient.
 _COPIES_OF_LOGITS = 6

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from tiltyard.actors.curriculum import CurriculumConfig
+from tiltyard.actors.command import CurriculumConfig
 from tiltyard.actors.evaluator import EvalConfig
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table

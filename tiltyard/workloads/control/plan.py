@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from tiltyard.actors.collector import Collector
-from tiltyard.actors.curriculum import Curriculum
+from tiltyard.actors.command import Curriculum
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluator
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, wrap_user_errors

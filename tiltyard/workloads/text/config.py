@@ -5,8 +5,7 @@ from typing import Any
 
 from pydantic import SerializeAsAny
 
-from tiltyard.actors.text_collector import TextCollectConfig
-from tiltyard.actors.text_evaluator import TextEvalConfig
+from tiltyard.actors.text import TextCollectConfig, TextEvalConfig
 from tiltyard.loop.config import RunConfig
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.tasks.config import TaskConfig

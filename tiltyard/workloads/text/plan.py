@@ -8,8 +8,13 @@ from typing import Any, Self
 
 from tiltyard.actors.collector import CollectConfig
 from tiltyard.actors.evaluator import EVAL_METRICS
-from tiltyard.actors.text_collector import DataShard, PackedProblems, TextCollector
-from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
+from tiltyard.actors.text import (
+    DataShard,
+    PackedProblems,
+    TextCollector,
+    TextEvaluator,
+    metric_names,
+)
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import cap_threads

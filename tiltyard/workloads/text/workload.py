@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
-from tiltyard.actors.text_evaluator import TextEvaluator, metric_names
+from tiltyard.actors.text import TextEvaluator, metric_names
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.core.references import is_reference, resolve
@@ -21,7 +21,7 @@ from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
 from tiltyard.policies.lm.source import CausalLM, known_meta_model
-from tiltyard.policies.networks.mlp import parameter_count
+from tiltyard.policies.networks.models import parameter_count
 from tiltyard.policies.registry import find_policy
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
