@@ -7,7 +7,7 @@ import pytest
 
 from tests.docs.commands import COMMANDS, PROGRAM, mentions, split_name, whole_lines
 from tests.docs.manual import PAGES, differences, rows_under
-from tiltyard.training.recipe import shipped_recipes
+from tiltyard.recipes import shipped_recipes
 
 OPTION = r"(--[\w-]+)(?: [^\s\[-]+)?"  # and what stands for its value
 

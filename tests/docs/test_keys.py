@@ -24,7 +24,7 @@ from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.registry import find_policy
 from tiltyard.workloads.control.config import ControlRun
-from tiltyard.workloads.text.config import TextRun
+from tiltyard.workloads.text.plan import TextRun
 
 # A section that no run holds is written under its name, as `RedTeamConfig` is under `redteam.`.
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}

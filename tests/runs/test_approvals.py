@@ -20,11 +20,12 @@ from tests.toy_bundles import ladder_bundle
 from tests.toy_envs import Counting
 from tiltyard.cli.main import app, main
 from tiltyard.core import references
+from tiltyard.recipes import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approved_config, programs_of
 from tiltyard.runs.approvals import harmless_references, programs_in, programs_in_origin
 from tiltyard.runs.folder import RunFolder
-from tiltyard.training.recipe import read_recipe, shipped_recipes
+from tiltyard.training.recipe import read_recipe
 
 FIXTURES = ROOT / "tests/fixtures/format-1"
 

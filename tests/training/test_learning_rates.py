@@ -9,7 +9,8 @@ import tiltyard
 from tests.running import cli_here, column, status, told, toy, train
 from tiltyard.actors.command import CommandActor, CommandSpec, RunLimits
 from tiltyard.policies.ppo import PPO, PPOConfig
-from tiltyard.training.recipe import read_recipe, shipped_recipes
+from tiltyard.recipes import shipped_recipes
+from tiltyard.training.recipe import read_recipe
 
 FALLING = {"start": 0.004, "end": 0}
 COUNTING = toy("Counting")  # an update has 128 steps

@@ -5,9 +5,10 @@ from hypothesis import strategies as st
 from tiltyard import BadInput
 from tiltyard.monsters.pipeline.generate import GenerateRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
+from tiltyard.recipes import shipped_recipes
 from tiltyard.training.keys import nest, read_overrides
 from tiltyard.training.pipeline import Stage, make_pipeline
-from tiltyard.training.recipe import find_recipe, read_recipe, shipped_recipes
+from tiltyard.training.recipe import find_recipe, read_recipe
 from tiltyard.workloads.base import build_workload
 
 

@@ -20,6 +20,7 @@ from tiltyard.cli.conventions import (
     show,
 )
 from tiltyard.core.errors import BadInput, unknown_name
+from tiltyard.recipes import shipped_recipes
 from tiltyard.runs.paths import is_in_job_folder, persistent_path
 
 _RecipeArgument = Annotated[
@@ -177,8 +178,6 @@ def approve(
 
 def recipes(name: Annotated[str | None, typer.Argument(metavar="[NAME]")] = None) -> None:
     """List the shipped recipes, or print one to start from."""
-    from tiltyard.training.recipe import shipped_recipes
-
     texts = {recipe: path.read_text("utf-8") for recipe, path in shipped_recipes().items()}
     if name is None:  # Each opens with a comment that says what it is for.
         rows = [(recipe, text.splitlines()[0].removeprefix("# ")) for recipe, text in texts.items()]

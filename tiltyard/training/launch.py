@@ -28,7 +28,7 @@ from tiltyard.workloads.base import Machine, Workload, make_plan, refuse_unused_
 
 
 class Site:
-    """Where a run's roles are: in this process, on a private Ray, or on the user's cluster.
+    """The place of a run's roles: this process, a private Ray, or the user's cluster.
 
     Given `lasting`, Ray stays up for later stages until that closes.
     """

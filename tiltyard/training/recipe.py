@@ -10,10 +10,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from tiltyard import recipes
 from tiltyard.core.errors import BadInput, suggest, unknown_name
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.text_files import read_yaml
+from tiltyard.recipes import shipped_recipes
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import STAGE_ORDER, Keys, flatten, merge, read_overrides
 from tiltyard.training.recipe_yaml import RecipeLoader
@@ -137,13 +137,6 @@ def read_recipe(path: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:
         raise BadInput(f"{path} is not a recipe: it should hold lines of `key: value`.")
     recipe = _over_base(flatten(values, path.parent), path.parent, (*extended_by, path.resolve()))
     return Recipe({}, path.stem, recipe.keys) if path in shipped_recipes().values() else recipe
-
-
-def shipped_recipes() -> dict[str, Path]:
-    """Return each shipped recipe's file by its name. The benchmarks' come last."""
-    paths = Path(recipes.__file__).parent.glob("*.yaml")
-    ordered = sorted(paths, key=lambda path: (path.stem.startswith("bench"), path.stem))
-    return {path.stem: path for path in ordered}
 
 
 def _over_base(keys: Keys, folder: Path, extended_by: tuple[Path, ...] = ()) -> Recipe:

@@ -110,9 +110,9 @@ class Workload(ABC, Generic[RunConfigT]):
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
         """Write the trained model into the empty `folder`."""
 
-    @classmethod
+    @staticmethod
     def default_keys(
-        cls, values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
+        values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
     ) -> dict[str, Any]:
         """Return dotted keys that follow from a new run's model. They yield to the user's own.
 

@@ -23,9 +23,9 @@ from tiltyard.integrations.aws import planning
 from tiltyard.integrations.aws.instances import PRICES, read_prices
 from tiltyard.integrations.aws.planning import Project
 from tiltyard.integrations.aws.training_job import read_hyperparameters, write_hyperparameters
+from tiltyard.recipes import shipped_recipes
 from tiltyard.runs.paths import relocate_paths
 from tiltyard.training.keys import read_overrides
-from tiltyard.training.recipe import shipped_recipes
 
 LACKING = {  # what these recipes leave to their user
     ("ppo", "dqn"): {"env.id": "CartPole-v1"},

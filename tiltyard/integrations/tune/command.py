@@ -10,13 +10,14 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.references import extend_import_path
 from tiltyard.integrations.tune.results import finish_lost_sweep
 from tiltyard.integrations.tune.sweep import Sweep, SweepFolder, SweepOptions
+from tiltyard.recipes import shipped_recipes
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own, programs_in_sweep, require_approval
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
 from tiltyard.training.console import Console
 from tiltyard.training.post_mortem import post_mortem
-from tiltyard.training.recipe import find_recipe, read_recipe_source, shipped_recipes
+from tiltyard.training.recipe import find_recipe, read_recipe_source
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import (
     EvaluateOptions,
     ExportOptions,
-    InitRun,
     Machine,
     StoredRun,
     Workload,
@@ -48,6 +47,7 @@ class ControlWorkload(Workload[ControlRunT]):
     """A run in a Gymnasium or PettingZoo environment."""
 
     config_type: Any = ControlRun
+    default_keys = staticmethod(default_policy_keys)
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> ControlPlan:
         start, source = self._find_start(resumed)
@@ -99,12 +99,6 @@ class ControlWorkload(Workload[ControlRunT]):
 
         graph = onnx.OnnxGraph(mode) if options.format == "onnx" else onnx.MlAgentsGraph(mode)
         return onnx.write_onnx(graph, folder / onnx.MODEL)
-
-    @classmethod
-    def default_keys(
-        cls, values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
-    ) -> dict[str, Any]:
-        return default_policy_keys(values, given, init)
 
     def unused_keys(self) -> dict[str, str]:
         policy = self.config.policy  # A user's own policy may read any of its keys.

@@ -137,10 +137,10 @@ def _batches(examples: Sequence[Example], doing: str, size: int) -> Iterator[lis
 def _count_tokens(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> tuple[list[tuple[int, int]], int]:
-    from tiltyard.policies.lm.blueprint import ModelSpec
+    from tiltyard.policies.lm.blueprint import ModelSpec  # These bring in torch.
     from tiltyard.policies.lm.config import TextConfig
     from tiltyard.policies.registry import policy_config_type
-    from tiltyard.workloads.text.config import TextRun  # These bring in torch.
+    from tiltyard.workloads.text.plan import TextRun
     from tiltyard.workloads.text.problems import ProblemFilter
 
     if isinstance(policy := values["policy"], dict):

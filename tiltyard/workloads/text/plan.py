@@ -1,4 +1,4 @@
-"""The plan of a run on a text task. It reads the data and the model's shapes, but no weights."""
+"""The config and the plan of a text run. It reads data and the model's shapes, but no weights."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,12 +6,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import SerializeAsAny
+
 from tiltyard.actors.collector import CollectConfig
 from tiltyard.actors.evaluator import EVAL_METRICS
 from tiltyard.actors.text import (
     DataShard,
     PackedProblems,
+    TextCollectConfig,
     TextCollector,
+    TextEvalConfig,
     TextEvaluator,
     metric_names,
 )
@@ -23,6 +27,7 @@ from tiltyard.core.schedules import Counters
 from tiltyard.core.start_up import cached_in_scope, report
 from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
+from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint, trained_shapes
 from tiltyard.policies.lm.chat import ChatTokenizer
@@ -30,14 +35,38 @@ from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.memory import MemoryPlan
 from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads, find_start
-from tiltyard.workloads.text.config import TextRun
 from tiltyard.workloads.text.problems import ProblemFilter
 
 _MAX_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
+
+
+class TextRun(RunConfig):
+    """The config of a language model that learns from a task's data."""
+
+    task: TaskConfig
+    policy: SerializeAsAny[TextConfig]
+    collect: TextCollectConfig
+    eval: TextEvalConfig
+
+    subject = "task"
+    prefers_gpu = True
+
+    @classmethod
+    def scoring_keys(cls, values: Mapping[str, Any]) -> list[Any]:
+        # With a digest of the held-out rows, moved data is the same task and edited data is not.
+        has_digest = values["task"].get("digest")
+        ignored = ("timeout", "data", "eval_data") if has_digest else ("timeout", "digest")
+        task = {key: value for key, value in values["task"].items() if key not in ignored}
+        return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
+
+    @property
+    def references(self) -> list[str]:
+        return [*self.task.references, *super().references]
 
 
 @dataclass(frozen=True, kw_only=True)

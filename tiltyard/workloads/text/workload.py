@@ -39,8 +39,7 @@ from tiltyard.workloads.base import (
 )
 from tiltyard.workloads.estimate import RAY_BYTES, Demand, Estimate, Host, TrainingEstimate
 from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
-from tiltyard.workloads.text.config import TextRun
-from tiltyard.workloads.text.plan import TextPlan, reference_weights
+from tiltyard.workloads.text.plan import TextPlan, TextRun, reference_weights
 from tiltyard.workloads.text.problems import ProblemFilter
 
 _PASS_AT_K_SAMPLES = 4  # unless eval.samples says
