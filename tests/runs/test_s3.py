@@ -180,10 +180,10 @@ def test_a_failed_upload_leaves_the_last_checkpoint_whole_and_is_made_up_for(s3,
         wait_until(lambda: newest(address) == 1)
         s3.refuses = lambda method, key: method in ("PUT", "POST") and key.endswith(f"/{file}")
         save(folder, 2)
-        wait_until(lambda: told.extend(folder.warnings()) or told)
+        wait_until(lambda: told.extend(folder.storage.warnings()) or told)
         assert newest(address) == 1
         s3.refuses = lambda *_: False
-        wait_until(lambda: told.extend(folder.warnings()) or len(told) == 2)
+        wait_until(lambda: told.extend(folder.storage.warnings()) or len(told) == 2)
         assert (newest(address), checkpoints(s3, file)) == (2, ["last-00000002"])
     assert re.match("An upload failed.*ACCESS_DENIED", told[0])
     assert told[1].startswith("Uploads work again")
@@ -238,7 +238,7 @@ def test_a_best_that_is_saved_again_stays_whole_if_the_upload_fails(s3):
         wait_until(lambda: newest(address, "best") == 2)
         s3.refuses = lambda method, key: method in ("PUT", "POST") and "-00000002/state" in key
         save(folder, 2, "best", size=2)
-        wait_until(folder.warnings)
+        wait_until(folder.storage.warnings)
         assert newest(address, "best") == 2
         s3.refuses = lambda *_: False
     assert checkpoints(s3, "again") == ["best-00000002"]

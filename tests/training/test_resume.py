@@ -5,10 +5,10 @@ import pytest
 
 import tiltyard
 from tests.running import ROOT, column, rows, status, told, toy, train
+from tests.runs.report.pages import render_report
 from tests.toy_envs import Faulty
 from tiltyard import BadInput, RunFailed
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.page import RouteMap
 from tiltyard.training import recipe as reading
 from tiltyard.training.train import change_settings
 
@@ -187,9 +187,11 @@ def test_a_run_of_format_1_opens_whole(run, recipe):
 
 
 def test_a_route_of_format_1_is_drawn():
-    drawn = RouteMap.of(RunFolder(ROOT / "tests/fixtures/format-1/racing").read_route())
-    assert drawn.caption == "barbican: no lap, against a reference of 60.23 s"
-    assert drawn.strokes
+    route = RunFolder(ROOT / "tests/fixtures/format-1/racing").read_route()
+    page = render_report(name="run", config_text="", status={}, rows=[], events=[], route=route)
+    assert "<b>barbican: no lap, against a reference of 60.23 s</b>" in page
+    assert f"<span>update {route['update']}</span>" in page
+    assert "<path stroke=" in page
 
 
 def test_convolutions_and_stored_frames_of_format_1_open_whole(run):

@@ -12,7 +12,6 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-_COUNTS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")  # those that torch reads
 _WAITS = ("OMP_WAIT_POLICY", "GOMP_SPINCOUNT", "KMP_BLOCKTIME")
 _is_torch_spinning = False
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Ray sets it for a job's driver.
@@ -24,21 +23,17 @@ _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.
 
 def requested_threads() -> int | None:
     """Return the number of threads that the user's environment variables give each process."""
+    omp, mkl = (os.environ.get(name, "") for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS"))
+    if omp == "1" and os.environ.get(_JOB_CONFIG) and not is_set_by_job("OMP_NUM_THREADS"):
+        omp = ""  # A job's driver inherits what Ray gave the actor that started it.
     # OpenMP takes a list, whose first number is for the outermost loops.
-    given = [os.environ.get(name, "").partition(",")[0].strip() for name in _users_counts()]
-    return min((int(one) for one in given if one.isdecimal() and int(one)), default=None)
+    counts = [value.partition(",")[0].strip() for value in (omp, mkl)]
+    return min((int(count) for count in counts if count.isdecimal() and int(count)), default=None)
 
 
 def cap_threads(threads: int) -> int:
     """Return a number of threads, lowered to what the user's environment variables allow."""
     return min(threads, requested_threads() or threads)
-
-
-def _users_counts() -> tuple[str, ...]:
-    """A job's driver inherits the OMP_NUM_THREADS=1 that Ray gave the actor which started it."""
-    omp, mkl = _COUNTS
-    is_rays = os.environ.get(_JOB_CONFIG) and not is_set_by_job(omp) and os.environ.get(omp) == "1"
-    return (mkl,) if is_rays else _COUNTS
 
 
 def prefer_sleeping() -> None:
@@ -64,9 +59,8 @@ def stop_spinning() -> None:
         return
     from threadpoolctl import ThreadpoolController
 
-    libraries = [
-        one.dynlib for one in ThreadpoolController().select(prefix="libgomp").lib_controllers
-    ]
+    controllers = ThreadpoolController().select(prefix="libgomp").lib_controllers
+    libraries = [controller.dynlib for controller in controllers]
     made = threading.Event()
 
     def hold_threads() -> None:

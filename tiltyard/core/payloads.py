@@ -12,9 +12,11 @@ Weights = Mapping[str, Array]
 Settings = Mapping[str, float]
 Metrics = dict[str, float | None]
 
-MOST_POINTS = 2000  # of each line, when stored
+_MOST_ROUTE_POINTS = 2000  # of each line, when stored
 # Lightness rises from slowest to fastest, so that the order shows without colour vision.
-_RAMP = np.array([(70, 60, 200), (170, 50, 170), (235, 85, 85), (250, 165, 40), (245, 225, 50)])
+_SPEED_COLOURS = np.array(
+    [(70, 60, 200), (170, 50, 170), (235, 85, 85), (250, 165, 40), (245, 225, 50)]
+)
 
 
 class Tally:
@@ -133,8 +135,8 @@ class Segment:
         if self.serials is None or serials is None:
             return np.arange(self.rewards.shape[1])
         order = serials.argsort()
-        places = order[serials.searchsorted(self.serials - 1, sorter=order) % len(order)]
-        return np.where(serials[places] == self.serials - 1, places, -1)
+        columns = order[serials.searchsorted(self.serials - 1, sorter=order) % len(order)]
+        return np.where(serials[columns] == self.serials - 1, columns, -1)
 
     def next_observations(self) -> Array:
         """Return the [T, N, features] observations after each step, with true final ones."""
@@ -161,15 +163,12 @@ class Segment:
             return None if parts[0] is None else np.concatenate(parts, axis)
 
         firsts = np.cumsum([0] + [segment.rewards.shape[1] for segment in segments[:-1]])
+        places = (segment.ending_places for segment in segments)
+        moved = [rows + np.array([0, first]) for rows, first in zip(places, firsts, strict=True)]
         stepwise = "observations", "masks", "actions", "rewards", "terminated", "truncated", "valid"
         return cls(
             **{name: joined(name, 1) for name in stepwise},
-            ending_places=np.concatenate(
-                [
-                    segment.ending_places + np.array([0, first])
-                    for segment, first in zip(segments, firsts, strict=True)
-                ]
-            ),
+            ending_places=np.concatenate(moved),
             ending_observations=joined("ending_observations", 0),
             ending_masks=joined("ending_masks", 0),
             serials=joined("serials", 0),
@@ -196,7 +195,7 @@ class Transitions:
 
 @dataclass(frozen=True)
 class TokenSequence:
-    """A prompt's ids and the completion's ids that follow it."""
+    """A prompt's ids and the completion's. They travel as they were sampled, never as text."""
 
     prompt: Array  # [P] ids
     tokens: Array  # [T] ids
@@ -270,17 +269,17 @@ class Route:
     line: Array  # [steps, 3]: x, y and speed
 
     def to_json(self) -> dict[str, Any]:
-        """Return its lines as lists, each thinned to at most `MOST_POINTS` points."""
-        *edges, line = (_thinned(one).round(2).tolist() for one in (*self.edges, self.line))
+        """Return its lines as lists, each thinned to a bounded number of points."""
+        *edges, line = (_thinned(points).round(2).tolist() for points in (*self.edges, self.line))
         return {"caption": self.caption, "edges": edges, "line": line}
 
 
 def speed_colour(share: float) -> str:
     """Return the colour for a speed from 0, the slowest, to 1, the fastest."""
-    marks = np.linspace(0, 1, len(_RAMP))
-    return "#" + "".join(f"{round(np.interp(share, marks, one)):02x}" for one in _RAMP.T)
+    marks = np.linspace(0, 1, len(_SPEED_COLOURS))
+    return "#" + bytes(round(np.interp(share, marks, part)) for part in _SPEED_COLOURS.T).hex()
 
 
 def _thinned(points: Array) -> Array:
-    kept = np.linspace(0, len(points) - 1, min(len(points), MOST_POINTS)).round().astype(int)
+    kept = np.linspace(0, len(points) - 1, min(len(points), _MOST_ROUTE_POINTS)).round().astype(int)
     return np.asarray(points[kept], float)

@@ -55,9 +55,10 @@ class Manifest:
     # Runs of format 1 store these sections with these keys, whatever their environment.
     unused_sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    # These tell the approval gate what a stored run of it could start. It also reads `commands`.
+    # These tell the approval gate what a stored run of it could start.
+    # It also reads `commands` and `objects`.
     harmless: Sequence[str] = ()  # further `module:name`s that run nothing their arguments name
-    imported: Sequence[str] = ()  # patterns of keys whose value is imported if it has a colon
+    imported: Sequence[str] = ()  # patterns of other keys that are imported if they have a colon
     never_run: Sequence[str] = ()  # patterns of keys under which nothing is a program
     recipe_keys: Sequence[str] = ()  # that name another recipe to train
     program_arguments: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by its key

@@ -42,7 +42,7 @@ def reference_to(thing: object) -> str:
         reference = f"{home}:{name}" + (fingerprint_suffix(thing) if home == "__main__" else "")
         _registered[reference] = thing
         return reference
-    known = (reference for reference, one in _registered.items() if one is thing)
+    known = (reference for reference, other in _registered.items() if other is thing)
     # The suffix is random, so that no object of another program ever answers to it.
     reference = next(known, f"{module}:{name} (object {secrets.token_hex(4)})")
     _registered[reference] = thing
@@ -124,10 +124,10 @@ def _defined_again(reference: str, key: str) -> Any:
 
 def check_not_shadowed(references: Iterable[str], folders: Sequence[str]) -> None:
     """Refuse a module in `folders` if another of the same name has been imported already."""
-    for name in {one.partition(":")[0].partition(".")[0] for one in references if ":" in one}:
-        found = name and PathFinder.find_spec(name, list(folders))
+    for name in {text.partition(":")[0].partition(".")[0] for text in references if ":" in text}:
+        spec = name and PathFinder.find_spec(name, list(folders))
         module = sys.modules.get("__main__" if name == script_name() else name)
-        wanted, imported = found and found.origin, getattr(module, "__file__", None)
+        wanted, imported = spec and spec.origin, getattr(module, "__file__", None)
         if wanted and imported and Path(imported).is_file() and not filecmp.cmp(wanted, imported):
             raise BadInput(
                 f"This run needs {wanted}, but this program has already imported another {name}, "
@@ -178,12 +178,10 @@ def add_deferred_folders() -> None:
 def import_folder(reference: str) -> str | None:
     """Return the folder from which a user's module was imported, or None if it is installed."""
     name = reference.rpartition(":")[0]
-    place = getattr(
-        sys.modules.get("__main__" if name == script_name() else name), "__file__", None
-    )
-    if place is None or is_unimportable(reference) or name.partition(".")[0] == "tiltyard":
+    file = getattr(sys.modules.get("__main__" if name == script_name() else name), "__file__", None)
+    if file is None or is_unimportable(reference) or name.partition(".")[0] == "tiltyard":
         return None
-    path = Path(place).resolve()
+    path = Path(file).resolve()
     folder = path.parents[name.count(".") + (path.stem == "__init__")]
     installed = [*site.getsitepackages(), site.getusersitepackages(), sysconfig.get_path("stdlib")]
     return None if folder in [Path(path).resolve() for path in installed] else str(folder)
@@ -228,13 +226,13 @@ def _members(thing: object) -> list[object]:
         enclosed = inspect.getclosurevars(thing).nonlocals.values()
         return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, *read, *enclosed]
     attributes = getattr(thing, "__dict__", {})
-    own = [name for name in sorted(attributes) if name[:2] != "__" or callable(attributes[name])]
+    names = [name for name in sorted(attributes) if name[:2] != "__" or callable(attributes[name])]
     kinds = thing.__bases__ if isinstance(thing, type) else [type(thing)]
-    return [*kinds, *((name, attributes[name]) for name in own)]
+    return [*kinds, *((name, attributes[name]) for name in names)]
 
 
 def _globals_read(code: CodeType) -> Iterator[str]:
-    yield from (one.argval for one in dis.get_instructions(code) if one.opname == "LOAD_GLOBAL")
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
             yield from _globals_read(inner)

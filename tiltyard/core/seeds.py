@@ -10,9 +10,9 @@ TRAINING_SEEDS = 2**30
 _ROOM = 2**24  # for the environments, or episodes, that count up from a first seed
 
 
-def generator(seed: int, stream: str, *place: int) -> np.random.Generator:
-    """Return the generator of a named stream. Each `place`, such as an update, has its own."""
-    return np.random.default_rng([seed, zlib.crc32(stream.encode()), *place])
+def generator(seed: int, stream: str, *indices: int) -> np.random.Generator:
+    """Return the generator of a named stream. Each index, such as an update, has its own."""
+    return np.random.default_rng([seed, zlib.crc32(stream.encode()), *indices])
 
 
 def first_training_seed(seed: int, update: int) -> int:

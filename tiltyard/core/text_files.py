@@ -17,8 +17,6 @@ from tiltyard.core.errors import BadInput
 MAX_BYTES = 1_000_000
 MAX_VALUES = 200_000
 MAX_DEPTH = 32
-
-
 _PLAIN_VALUES = {
     "null": r"~|null|Null|NULL|None|",
     "bool": r"(?i:true|false|yes|no|on|off)",
@@ -27,7 +25,7 @@ _PLAIN_VALUES = {
     "merge": r"<<",
 }
 
-# They are listed, since the names of models and markets have suffixes too: whisper-tiny.en.
+# These are listed, since the names of models and markets have suffixes too: whisper-tiny.en.
 _SUFFIX_GROUPS = (
     "cfg conf ini json jsonl md toml txt xml yaml yml",
     "arrow csv dat db h5 hdf5 mat npy npz parquet pickle pkl sqlite tsv xls xlsx",
@@ -36,9 +34,47 @@ _SUFFIX_GROUPS = (
     "fmu map mjcf obj sdf stl sumocfg tmx urdf usd wad",
     "exe gz jar lua py sh tar x86_64 zip",
 )
-SUFFIXES = frozenset(" ".join(_SUFFIX_GROUPS).split())
+_SUFFIXES = frozenset(" ".join(_SUFFIX_GROUPS).split())
 _FROM_A_FOLDER = re.compile(r"(\.\.?|~)/(?!.*( -|://)).*")  # but not a command with its options
 _IN_A_FOLDER = re.compile(r"(?![\w.-]+\.[a-z]{2,}/)[\w.+-]+(/[\w.+@=*-]+)+")  # but not on a host
+
+
+def read_text(path: Path) -> str:
+    """Return the text of a hand-written file of at most `MAX_BYTES`, in any usual encoding."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_BYTES:
+        raise BadInput(f"{path} is over {MAX_BYTES:,} bytes, the limit for such a file.")
+    return decode_text(content, path)
+
+
+def decode_text(content: bytes, path: Path) -> str:
+    """Decode UTF-8, or UTF-16 with a byte order mark. `path` names the file in the error."""
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return content.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def has_file_suffix(text: str) -> bool:
+    """Return whether a text ends in a common file suffix, and is not a URL."""
+    stem, _, suffix = text.rpartition(".")
+    return bool(stem) and suffix.lower() in _SUFFIXES and "://" not in text
+
+
+def is_relative_path(text: str) -> bool:
+    """Return whether it begins with `./`, `../` or `~/`, or has the form of `maps/first.txt`.
+
+    Its form alone decides, and never what is on the disk.
+    """
+    if _FROM_A_FOLDER.fullmatch(text):
+        return bool(text.strip("./"))
+    return has_file_suffix(text) and bool(_IN_A_FOLDER.fullmatch(text))
 
 
 class Loader(yaml.SafeLoader):
@@ -120,23 +156,23 @@ def _composed(text: str) -> Any:
     return yaml.compose(text, Loader)
 
 
-def locate(text: str, place: Sequence[str | int]) -> tuple[int, str | None]:
-    """Return the line of the value at `place`, and its spelling if it is a plain value.
+def locate(text: str, keys: Sequence[str | int]) -> tuple[int, str | None]:
+    """Return the line of the value at these keys, and its spelling if it is a plain value.
 
     The text must be valid YAML. A key may be in any case, and a missing one gives its group's line.
     """
     node = marked = _composed(text)
-    for step in place:
+    for step in keys:
         if isinstance(node, yaml.MappingNode):
             wanted = str(step).lower()
-            found = [pair for pair in node.value if str(pair[0].value).strip().lower() == wanted]
+            matches = [pair for pair in node.value if str(pair[0].value).strip().lower() == wanted]
         elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
-            found = [(item, item) for item in node.value[step : step + 1]]
+            matches = [(item, item) for item in node.value[step : step + 1]]
         else:
-            found = []
-        if not found:
+            matches = []
+        if not matches:
             return marked.start_mark.line + 1, None
-        marked, node = found[0]
+        marked, node = matches[0]
     return marked.start_mark.line + 1, node.value if isinstance(node, yaml.ScalarNode) else None
 
 
@@ -145,41 +181,6 @@ def read_yaml(path: Path, loader: type[Loader] = Loader) -> Any:
     return parse_yaml(read_text(path).replace("\N{NO-BREAK SPACE}", " "), str(path), loader)
 
 
-def read_text(path: Path) -> str:
-    """Return the text of a hand-written file of at most `MAX_BYTES`, in any usual encoding."""
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise BadInput(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise BadInput(f"{path} is over {MAX_BYTES:,} bytes, the limit for such a file.")
-    return decode_text(content, path)
-
-
 def to_yaml(values: object) -> str:
     """Return values as YAML that reads back the same, with the keys in their order."""
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-
-
-def decode_text(content: bytes, path: Path) -> str:
-    """Decode UTF-8, or UTF-16 with a byte order mark. `path` names the file in the error."""
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}, line {line}, is not UTF-8 text. Save it as UTF-8.") from None
-
-
-def has_file_suffix(text: str) -> bool:
-    """Return whether a text ends in a common file suffix, and is not a URL."""
-    stem, _, suffix = text.rpartition(".")
-    return bool(stem) and suffix.lower() in SUFFIXES and "://" not in text
-
-
-def is_relative_path(text: str) -> bool:
-    """Return whether it begins with `./`, `../` or `~/`, or has the form of `maps/first.txt`."""
-    if _FROM_A_FOLDER.fullmatch(text):
-        return bool(text.strip("./"))
-    return has_file_suffix(text) and bool(_IN_A_FOLDER.fullmatch(text))

@@ -20,10 +20,8 @@ from tiltyard.envs.wrappers import Meter, find_mask, mask_method, metered_step, 
 
 WRAPPED_RETURN = "wrapped_return"  # the metric of what the outermost wrapper pays
 
-MOST_NAMES, MOST_DEPTH, LONGEST_NAME = 100, 4, 100
+MOST_NAMES, MOST_DEPTH, LONGEST_NAME = 100, 4, 100  # of the metrics that come from `info`
 _MOST_ENTRIES = 1000  # that are looked at in one info
-
-_MetricNames = Mapping[str, str]  # from keys of `info` to a built-in environment's metrics
 
 
 class StepResult(NamedTuple):
@@ -348,18 +346,17 @@ class VectorBatch(EnvBatch):
             self._refuse_late_mask(0, observations, info)
 
     def _read_masks(self, observations: Any, info: Any, method: Any = None) -> Array:
-        found = find_mask(observations, info, method)
+        offered = find_mask(observations, info, method)
         masks = np.ones((self.count, self.spaces.action.options), bool)
-        if found is None:
+        if offered is None:
             return masks
-        given = (
-            info.get(f"_{MASK_KEY}", masks[:, 0]) if found is info.get(MASK_KEY) else masks[:, 0]
-        )
-        if isinstance(found, np.ndarray) and found.dtype == object:  # one mask for each
-            for env in np.flatnonzero(given):
-                masks[env] = self.spaces.action.encode_masks(found[env], 1)[0]
+        every = masks[:, 0]
+        has_mask = info.get(f"_{MASK_KEY}", every) if offered is info.get(MASK_KEY) else every
+        if isinstance(offered, np.ndarray) and offered.dtype == object:  # one mask for each
+            for env in np.flatnonzero(has_mask):
+                masks[env] = self.spaces.action.encode_masks(offered[env], 1)[0]
         else:
-            masks[given] = self.spaces.action.encode_masks(found, self.count)[given]
+            masks[has_mask] = self.spaces.action.encode_masks(offered, self.count)[has_mask]
         return masks
 
     def _read_endings(
@@ -388,7 +385,8 @@ class VectorBatch(EnvBatch):
 class InfoTally:
     """The means of the numbers in `info`. A name that has been seen stays, even with no value."""
 
-    def __init__(self, declared: _MetricNames) -> None:
+    def __init__(self, declared: Mapping[str, str]) -> None:
+        """`declared` leads from keys of `info` to the metrics of a built-in environment."""
         self._declared = declared
         self._names = dict.fromkeys(declared.values())
         self._tally = Tally(self._names)
@@ -428,14 +426,14 @@ def _number(value: Any) -> float | None:
 
 def info_of_env(info: Mapping[Any, Any], env: int, count: int) -> dict[Any, Any]:
     """Return one environment's part of a vector info, where `_key` says which ones gave `key`."""
-    own: dict[Any, Any] = {}
+    part: dict[Any, Any] = {}
     for key, values in info.items():
         if str(key).startswith("_") or (f"_{key}" in info and not info[f"_{key}"][env]):
             continue
         if isinstance(values, Mapping):
-            own[key] = info_of_env(values, env, count)
+            part[key] = info_of_env(values, env, count)
         elif isinstance(values, list | tuple) or np.ndim(values):
-            own[key] = values[env] if len(values) == count else None
+            part[key] = values[env] if len(values) == count else None
         else:
-            own[key] = values
-    return own
+            part[key] = values
+    return part

@@ -20,7 +20,7 @@ def declared_lessons(env: Any, is_vector: bool) -> tuple[str, ...]:
     if not names or not _outermost(env, method):
         _refuse_unreachable_lessons(env, is_vector, method)
         return ()
-    are_names = isinstance(names, list | tuple) and all(isinstance(one, str) for one in names)
+    are_names = isinstance(names, list | tuple) and all(isinstance(name, str) for name in names)
     if not (are_names and len(set(names)) == len(names) <= MOST_LESSONS):
         raise BadInput(f"An environment's lessons are a list of up to {MOST_LESSONS} unlike names.")
     return tuple(names)
@@ -91,9 +91,9 @@ class LessonTracker:
         """Return the metrics of an environment's lesson, from the info that ended its episode."""
         values = info if isinstance(info, Mapping) else {}
         # Many environments speak of success only when there is one, and a time limit never does.
-        found = values.get("success", values.get("is_success", False)), values.get("compliance"), 1
+        success = values.get("success", values.get("is_success", False))
         if values.get("crashed"):  # It says nothing of the lesson, and uses none of its budget.
             return {}
-        name = self.names[self._playing[env]]
-        measures = *MEASURES, "episodes"
-        return {lesson_metric(name, one): value for one, value in zip(measures, found, strict=True)}
+        lesson = self.names[self._playing[env]]
+        measured = {"success_rate": success, "compliance": values.get("compliance"), "episodes": 1}
+        return {lesson_metric(lesson, measure): value for measure, value in measured.items()}

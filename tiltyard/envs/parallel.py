@@ -27,17 +27,17 @@ def shared_spaces(env: Any, name: str) -> Spaces:
         raise BadInput(
             f"{name} has {len(agents):,} possible_agents; it may have 1 to {MOST_AGENTS:,}."
         )
-    found = []
+    shared = []
     for kind in ("observation_space", "action_space"):
         space_of = getattr(env, kind)
         space_of = space_of if callable(space_of) else getattr(env, f"{kind}s").__getitem__
-        found.append(space_of(agents[0]))
-        for agent in (one for one in agents if space_of(one) != found[-1]):
+        shared.append(space_of(agents[0]))
+        for agent in (other for other in agents if space_of(other) != shared[-1]):
             raise BadInput(
                 f"The agents of {name} share one policy, so they need the same {kind}. "
-                f"{agents[0]} has {found[-1]}, and {agent} has {space_of(agent)}."
+                f"{agents[0]} has {shared[-1]}, and {agent} has {space_of(agent)}."
             )
-    return Spaces(ObservationLayout(found[0]), ActionLayout(found[1]))
+    return Spaces(ObservationLayout(shared[0]), ActionLayout(shared[1]))
 
 
 class ParallelBatch(SerialBatch):
@@ -76,14 +76,14 @@ class ParallelBatch(SerialBatch):
         for game in np.flatnonzero(playing).tolist():
             seats = self._rows_of(game)
             rows = {agent: row for agent, row in seats.items() if valid[row]}
-            answer, own = self._step_game(game, {one: decoded[rows[one]] for one in rows})
+            answer, own = self._step_game(game, {agent: decoded[rows[agent]] for agent in rows})
             observations, paid, *flags, infos = answer
             for kind, amounts in zip(rewards, (paid, own), strict=True):
                 for agent in amounts.keys() & seats.keys():
                     kind[seats[agent] : seats[agent] + 1] = amounts[agent]
             staying = set(self.envs[game].agents)
             for agent, row in rows.items():
-                terminated[row], truncated[row] = (one.get(agent, False) for one in flags)
+                terminated[row], truncated[row] = (flag.get(agent, False) for flag in flags)
                 terminated[row] |= agent not in staying and not truncated[row]
                 self._infos[row] = infos.get(agent)
                 if agent in observations:

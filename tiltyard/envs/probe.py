@@ -23,7 +23,7 @@ from tiltyard.envs.batch import (
 )
 from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
-from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, find_source
+from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, MadeEnv, find_source
 from tiltyard.envs.watchdog import watchdog
 from tiltyard.envs.wrappers import (
     Normaliser,
@@ -71,13 +71,9 @@ class Environment:
 
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         """Make a batch of `count` environments, which are numbered from `first_index`."""
-        kind = (
-            ParallelBatch if self.agents else VectorBatch if self.source.is_vector else SerialBatch
-        )
-        with (
-            wrap_env_errors(),
-            watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)),
-        ):
+        single_agent = VectorBatch if self.source.is_vector else SerialBatch
+        kind = ParallelBatch if self.agents else single_agent
+        with wrap_env_errors(), watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
         own_metrics = {name: name for name in self._own_metrics}
         batch.timeout = self.timeout
@@ -107,24 +103,8 @@ def probe(
             source = prepare(find_source(config, registry))
             source = replace(source, keeps_normalisers=keeps_normalisers)
             made = source.make_vector(1, index) if source.is_vector else source.make_one(index)
-            env = made.env
-            opened.callback(getattr(env, "close", lambda: None))
-            with watchdog.limit(timeout):
-                if is_pettingzoo(env):
-                    spaces = _probe_parallel(env, source.name)
-                    probed = Environment(source, spaces, timeout, len(env.possible_agents))
-                else:
-                    spaces, stack_size = _probe_single(env, source)
-                    probed = Environment(source, spaces, timeout, None, stack_size)
-                    disabled = () if keeps_normalisers else made.normalisers
-                    check_outer_wrappers(env, disabled, partial(_play_once, env, source, spaces))
-            probed = replace(
-                probed,
-                normalisers=tuple(made.normalisers),
-                flattened_fields=tuple(flattened_fields(env)),
-                is_metered=made.meter is not None,
-            )
-            return _add_declarations(probed, env)
+            opened.callback(getattr(made.env, "close", lambda: None))
+            return _examine(made, source, timeout)
         except gymnasium.error.DependencyNotInstalled as error:
             raise BadInput(f"{config.id} needs a package that is missing: {error}") from None
         except (TypeError, ValueError) as error:
@@ -133,16 +113,31 @@ def probe(
             raise
 
 
-def _add_declarations(probed: Environment, env: Any) -> Environment:
-    probed = replace(probed, lessons=declared_lessons(env, probed.source.is_vector))
-    if not isinstance(bare := getattr(env, "unwrapped", env), BuiltIn):
-        return probed
-    # A wrapper that changes a space takes the meaning out of it.
-    is_plain = (
-        _read_spaces(bare, probed.source).to_json() == _read_spaces(env, probed.source).to_json()
+def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environment:
+    env, agents, stack_size = made.env, None, 1
+    with watchdog.limit(timeout):
+        if is_pettingzoo(env):
+            spaces, agents = _probe_parallel(env, source.name), len(env.possible_agents)
+        else:
+            spaces, stack_size = _probe_single(env, source)
+            disabled = () if source.keeps_normalisers else made.normalisers
+            check_outer_wrappers(env, disabled, partial(_play_once, env, source, spaces))
+    if isinstance(bare := getattr(env, "unwrapped", env), BuiltIn):
+        # A wrapper that changes a space takes the meaning out of it.
+        is_plain = _read_spaces(bare, source).to_json() == _read_spaces(env, source).to_json()
+        spaces = replace(spaces, outline=bare.outline if is_plain else None)
+    return Environment(
+        source,
+        spaces,
+        timeout,
+        agents,
+        stack_size,
+        metrics=bare.metrics if isinstance(bare, BuiltIn) else {},
+        lessons=declared_lessons(env, source.is_vector),
+        normalisers=tuple(made.normalisers),
+        flattened_fields=tuple(flattened_fields(env)),
+        is_metered=made.meter is not None,
     )
-    spaces = replace(probed.spaces, outline=bare.outline if is_plain else None)
-    return replace(probed, spaces=spaces, metrics=bare.metrics)
 
 
 def _probe_single(env: Any, source: EnvSource) -> tuple[Spaces, int]:
@@ -195,10 +190,10 @@ def _probe_parallel(env: Any, name: str) -> Spaces:
     _refuse_old_gym(env, name)
     seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")
     watchdog.note_progress()
-    masks = {one: find_mask(seen.get(one), infos.get(one)) for one in env.agents}
+    masks = {agent: find_mask(seen.get(agent), infos.get(agent)) for agent in env.agents}
     masks = masks if spaces.action.choices else dict.fromkeys(masks)
-    firsts = {one: _first_allowed(spaces.action, mask) for one, mask in masks.items()}
-    actions = {one: spaces.action.decode(action)[0] for one, action in firsts.items()}
+    firsts = {agent: _first_allowed(spaces.action, mask) for agent, mask in masks.items()}
+    actions = {agent: spaces.action.decode(action)[0] for agent, action in firsts.items()}
     _unpack(env.step(actions), 5, f"{name}'s step")
     return replace(spaces, masked=any(mask is not None for mask in masks.values()))
 
@@ -217,7 +212,7 @@ def _refuse_old_gym(env: Any, name: str) -> None:
     if reset is None:
         raise BadInput(f"{name} made a {type(env).__name__}, not an environment.")
     parameters = inspect.signature(reset).parameters.values()
-    if not any(one.name == "seed" or one.kind is one.VAR_KEYWORD for one in parameters):
+    if not any(arg.name == "seed" or arg.kind is arg.VAR_KEYWORD for arg in parameters):
         raise BadInput(f"{name}'s reset takes no seed. {_OLD_GYM}")
 
 
@@ -230,7 +225,7 @@ def _unpack(answer: Any, length: int, call: str) -> tuple[Any, ...]:
 def _first_allowed(layout: ActionLayout, mask: Any) -> Array:
     action = np.zeros((1, layout.width), np.float32)
     if mask is not None:
-        one = mask[0] if isinstance(mask, np.ndarray) and mask.dtype == object else mask
-        allowed = np.split(layout.encode_masks(one, 1)[0], np.cumsum(layout.choices)[:-1])
+        single = mask[0] if isinstance(mask, np.ndarray) and mask.dtype == object else mask
+        allowed = np.split(layout.encode_masks(single, 1)[0], np.cumsum(layout.choices)[:-1])
         action[0, : len(allowed)] = [options.argmax() for options in allowed]
     return action

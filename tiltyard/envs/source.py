@@ -5,6 +5,7 @@ import inspect
 import pkgutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from inspect import Parameter
 from typing import Any, NamedTuple, Self
 
 import gymnasium
@@ -111,7 +112,7 @@ class BuiltIn:
 
 
 @dataclass(frozen=True)
-class WrapperSpec:
+class _WrapperSpec:
     """A wrapper's class and arguments, so that one from the user's script reaches the workers."""
 
     name: str
@@ -126,12 +127,12 @@ class WrapperSpec:
         if _is_from_gymnasium(maker):
             kwargs = {name: _for_gymnasium(name, value) for name, value in kwargs.items()}
         signature = inspect.signature(maker.__init__ if isinstance(maker, type) else maker)  # type: ignore[misc]
-        given = [None] * (2 if isinstance(maker, type) else 1)
+        leading = [None] * (2 if isinstance(maker, type) else 1)
         try:
-            signature.bind_partial(*given, **kwargs)  # This reports a misspelt name first.
-            signature.bind(*given, **kwargs)
+            signature.bind_partial(*leading, **kwargs)  # This reports a misspelt name first.
+            signature.bind(*leading, **kwargs)
         except TypeError as error:
-            takes = ", ".join(list(signature.parameters)[len(given) :]) or "no arguments"
+            takes = ", ".join(list(signature.parameters)[len(leading) :]) or "no arguments"
             raise BadInput(f"env.wrappers: {config.name} takes {takes}: {error}.") from None
         return cls(config.name, maker, parse_bool_arguments(kwargs, signature.parameters))
 
@@ -175,7 +176,7 @@ class EnvSource:
     name: str
     maker: EnvSpec | Callable[..., Any]
     kwargs: dict[str, Any]
-    wrappers: tuple[WrapperSpec, ...] = field(default=(), kw_only=True)
+    wrappers: tuple[_WrapperSpec, ...] = field(default=(), kw_only=True)
     registered_by: str | None = field(default=None, kw_only=True)  # the module, for a run to note
     # Weights that learned from what a Normalize wrapper gave them need that wrapper at work.
     keeps_normalisers: bool = field(default=False, kw_only=True)
@@ -224,7 +225,7 @@ class EnvSource:
     @property
     def step_limit(self) -> int | None:
         """The lowest limit on an episode's steps that its spec or a wrapper sets, if any."""
-        limits = [one.kwargs.get("max_episode_steps") for one in self.wrappers]
+        limits = [wrapper.kwargs.get("max_episode_steps") for wrapper in self.wrappers]
         if isinstance(self.maker, EnvSpec):
             limits.append(self.kwargs.get("max_episode_steps", self.maker.max_episode_steps))
         return min(filter(None, limits), default=None)
@@ -295,17 +296,18 @@ class EnvSource:
     def check_arguments(self) -> None:
         """Raise `BadInput` if `env.kwargs` has an unknown argument, or lacks a needed one."""
         parameters = _parameters(self._creator)
-        named = [name for name, one in parameters.items() if one.kind is not one.VAR_KEYWORD]
+        named = [name for name in parameters if parameters[name].kind is not Parameter.VAR_KEYWORD]
+        takes_any = len(named) < len(parameters)
         given = {"index", "num_envs", *self.kwargs}
         if isinstance(self.maker, EnvSpec):
             named += ["max_episode_steps", "disable_env_checker"]
             given |= set(self.maker.kwargs)
-        if all(one.kind is not one.VAR_KEYWORD for one in parameters.values()):
+        if not takes_any:
             for key in self.kwargs.keys() - named:
                 raise BadInput(f"{self.name} takes no env.kwargs.{key}.{suggest(key, named)}")
-        for name, one in parameters.items():
-            variable = one.kind in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
-            if one.default is one.empty and not variable and name not in given:
+        for name, parameter in parameters.items():
+            variable = parameter.kind in (Parameter.VAR_KEYWORD, Parameter.VAR_POSITIONAL)
+            if parameter.default is Parameter.empty and not variable and name not in given:
                 raise BadInput(f"{self.name} needs env.kwargs.{name}.")
 
 
@@ -315,8 +317,8 @@ def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSo
     is_marked = is_unimportable(config.module)
     if config.module and not (is_marked or _is_users_id(config.id) or registered(config)):
         import_module(config.module, "env.module")
-    found = registered(config)
-    source = found or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
+    foreign = registered(config)
+    source = foreign or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
     if config.wrappers:
         source = source.one_by_one()  # Most wrappers have no vector form.
     source = replace(source, registered_by=source.find_registering_module())
@@ -325,9 +327,11 @@ def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSo
             f"The {config.id} that this program has registered differs from the one that this run "
             "was trained on. To use it all the same, give env.module=null."
         )
-    if not found:
+    if not foreign:
         source.check_arguments()
-    wrappers = tuple(WrapperSpec.find(one, for_vector=source.is_vector) for one in config.wrappers)
+    wrappers = tuple(
+        _WrapperSpec.find(entry, for_vector=source.is_vector) for entry in config.wrappers
+    )
     return replace(source, kwargs=source.built_in.read_files(source.kwargs), wrappers=wrappers)
 
 
@@ -355,28 +359,26 @@ def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
 def _find_spec(name: str) -> EnvSpec:
     namespace, _, bare = name.rpartition("/")
     newest = find_highest_version(namespace or None, bare)
-    found = gymnasium.registry.get(name) or gymnasium.registry.get(f"{name}-v{newest}")
-    if found is None:
+    registered = gymnasium.registry.get(name) or gymnasium.registry.get(f"{name}-v{newest}")
+    if registered is None:
         hint = suggest(name, gymnasium.registry) or (
             " Give a Gymnasium id, module:Id-v0 if a module registers it, or module:factory."
             " For a name from ray.tune.register_env, give the module that calls it as env.module."
         )
         raise BadInput(f"Unknown environment {name}.{hint}")
-    spec = copy.copy(found)
+    spec = copy.copy(registered)
     try:
         for entry in ("entry_point", "vector_entry_point"):
             if isinstance(getattr(spec, entry), str):
                 setattr(spec, entry, load_env_creator(getattr(spec, entry)))
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:
-        if extra := next((one for one in _EXTRAS if f".{one}." in str(found.entry_point)), None):
-            raise BadInput(
-                f"{name} needs a package that is missing. {install_line(extra)}"
-            ) from None
-        raise BadInput(f"{name} needs a package that is missing: {error}") from None
+        extras = [extra for extra in _EXTRAS if f".{extra}." in str(registered.entry_point)]
+        remedy = f". {install_line(extras[0])}" if extras else f": {error}"
+        raise BadInput(f"{name} needs a package that is missing{remedy}") from None
     return spec
 
 
-def _parameters(creator: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+def _parameters(creator: Callable[..., Any]) -> dict[str, Parameter]:
     # For a class, `signature` may answer for the `__new__` of Generic, which takes anything.
     if isinstance(creator, type):
         if creator.__init__ is object.__init__:  # type: ignore[misc]
@@ -429,7 +431,7 @@ def _find_wrapper(name: str, for_vector: bool) -> Callable[..., Any]:
 
 
 def _find_gymnasium_wrapper(name: str, package: Any) -> Any:
-    known = {one.lower(): one for one in package.__all__ if one[0].isupper()}
+    known = {wrapper.lower(): wrapper for wrapper in package.__all__ if wrapper[0].isupper()}
     if name.lower() not in known:
         raise BadInput(
             f"env.wrappers: {package.__name__} has no {name}.{suggest(name, known.values())} "

@@ -38,8 +38,8 @@ _REARRANGING = (
     *("FlattenObservation", "ReshapeObservation", "DtypeObservation", "DelayObservation"),
     "TimeAwareObservation",
 )
-_LARGE = 1e4
-_TRIAL_VALUES = (-_LARGE, -0.5, 0.0, 0.25, _LARGE)
+_LARGE_VALUE = 1e4
+_TRIAL_VALUES = (-_LARGE_VALUE, -0.5, 0.0, 0.25, _LARGE_VALUE)
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -52,7 +52,7 @@ def layers_of(env: Any) -> list[Any]:
     return layers
 
 
-def sub_envs(bare: Any) -> list[Any]:
+def _sub_envs(bare: Any) -> list[Any]:
     """Return the single environments that a vector environment steps in this process."""
     return list(bare.envs) if isinstance(bare, SyncVectorEnv) else []
 
@@ -60,7 +60,8 @@ def sub_envs(bare: Any) -> list[Any]:
 def flattened_fields(env: Any) -> list[str]:
     """Return the names of the Dict fields that a FlattenObservation joins, in its order."""
     layers = layers_of(env)
-    for layer in (*layers, *(one for own in sub_envs(layers[0])[:1] for one in layers_of(own))):
+    members = _sub_envs(layers[0])
+    for layer in layers + (layers_of(members[0]) if members else []):
         if isinstance(layer, wrappers.FlattenObservation):
             return _field_names(layer.env.observation_space)
         if isinstance(layer, wrappers.vector.FlattenObservation):
@@ -75,7 +76,7 @@ def _field_names(space: Any) -> list[str]:
     return [name for key, part in parts for name in (str(key), *_field_names(part))]
 
 
-def has_hidden_layer(bare: Any, classes: tuple[type, ...]) -> bool:
+def _has_hidden_layer(bare: Any, classes: tuple[type, ...]) -> bool:
     """Return whether a wrapper of these classes runs in a process of an AsyncVectorEnv."""
     if not isinstance(bare, AsyncVectorEnv):
         return False
@@ -104,23 +105,23 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 def find_mask(observation: Any, info: Any, method: Callable[[], Any] | None = None) -> Any:
     """Return the mask in the observation, in the info or from the method, or else None."""
-    for place in (observation, info):
-        if isinstance(place, Mapping) and place.get(MASK_KEY) is not None:
-            return place[MASK_KEY]
+    for source in (observation, info):
+        if isinstance(source, Mapping) and source.get(MASK_KEY) is not None:
+            return source[MASK_KEY]
     return method() if method else None
 
 
 def vector_mask_method(env: Any) -> Callable[[], Any] | None:
     """Do as `mask_method` does, but also ask the members of a Sync- or AsyncVectorEnv."""
     inner = env.unwrapped
-    if (own := mask_method(env)) or not hasattr(inner, "call"):
-        return own
+    if (method := mask_method(env)) or not hasattr(inner, "call"):
+        return method
     if not all(inner.call("has_wrapper_attr", MASK_METHOD)):
         return None
     return lambda: np.fromiter(inner.call(MASK_METHOD), object)
 
 
-class RewardMeter:
+class _RewardMeter:
     """A stand-in for one layer's `step`, which notes the rewards that pass.
 
     It is no wrapper, since a user's wrapper may rely on what lies directly beneath it.
@@ -148,28 +149,30 @@ class RewardMeter:
         Where a wrapper has made rewards of another form, as from several objectives, its own
         reward `paid` is the only one that there is to count.
         """
-        if not self._noted or not all(_is_like(one, paid) for one in self._noted):
+        if not self._noted or not all(_is_like(reward, paid) for reward in self._noted):
             return paid
         if not isinstance(paid, Mapping):
             return sum(self._noted)
-        return {agent: sum(one.get(agent, 0) for one in self._noted) for agent in paid}
+        return {agent: sum(reward.get(agent, 0) for reward in self._noted) for agent in paid}
 
 
 class _MemberMeters:
     """The meters of the single environments inside a SyncVectorEnv."""
 
     def __init__(self, members: list[Any]) -> None:
-        self._meters = [RewardMeter(_metered_layer(one, is_wrapped=True)) for one in members]
+        self._meters = [_RewardMeter(_metered_layer(member, is_wrapped=True)) for member in members]
 
     def clear(self) -> None:
         for meter in self._meters:
             meter.clear()
 
     def take(self, paid: Any) -> Any:
-        return np.array([meter.take(one) for meter, one in zip(self._meters, paid, strict=True)])
+        return np.array(
+            [meter.take(reward) for meter, reward in zip(self._meters, paid, strict=True)]
+        )
 
 
-Meter = RewardMeter | _MemberMeters
+Meter = _RewardMeter | _MemberMeters
 
 
 def install_meter(env: Any, *, is_wrapped: bool) -> Meter | None:
@@ -178,16 +181,16 @@ def install_meter(env: Any, *, is_wrapped: bool) -> Meter | None:
     `is_wrapped` says that more wrappers are to come.
     """
     bare = layers_of(env)[0]
-    if has_hidden_layer(bare, _REWARD_WRAPPERS):
+    if _has_hidden_layer(bare, _REWARD_WRAPPERS):
         raise BadInput(
             "A wrapper changes the rewards in a process of an AsyncVectorEnv, where the "
             "environment's own return cannot be counted. Give that wrapper in env.wrappers."
         )
-    members = sub_envs(bare)
-    if any(_metered_layer(one, is_wrapped=False) is not None for one in members):
+    members = _sub_envs(bare)
+    if any(_metered_layer(member, is_wrapped=False) is not None for member in members):
         return _MemberMeters(members)
     layer = _metered_layer(env, is_wrapped=is_wrapped)
-    return RewardMeter(layer) if hasattr(layer, "step") else None
+    return _RewardMeter(layer) if hasattr(layer, "step") else None
 
 
 def metered_step(env: Any, meter: Meter | None, action: Any) -> tuple[Any, Any]:
@@ -202,15 +205,15 @@ def metered_step(env: Any, meter: Meter | None, action: Any) -> tuple[Any, Any]:
 
 def _metered_layer(env: Any, *, is_wrapped: bool) -> Any:
     """Other wrappers that a factory applies are part of the environment, and may set its task."""
-    beneath = (one.env for one in layers_of(env) if isinstance(one, _REWARD_WRAPPERS))
+    beneath = (layer.env for layer in layers_of(env) if isinstance(layer, _REWARD_WRAPPERS))
     return next(beneath, env if is_wrapped else None)
 
 
-def _is_like(own: Any, paid: Any) -> bool:
-    if isinstance(own, Mapping) and isinstance(paid, Mapping):
-        return not own.keys().isdisjoint(paid) and all(np.size(one) == 1 for one in own.values())
-    is_either_a_mapping = isinstance(own, Mapping) or isinstance(paid, Mapping)
-    return not is_either_a_mapping and own.dtype != object and own.size == np.size(paid)
+def _is_like(noted: Any, paid: Any) -> bool:
+    if isinstance(noted, Mapping) and isinstance(paid, Mapping):
+        return not noted.keys().isdisjoint(paid) and set(map(np.size, noted.values())) == {1}
+    is_either_a_mapping = isinstance(noted, Mapping) or isinstance(paid, Mapping)
+    return not is_either_a_mapping and noted.dtype != object and noted.size == np.size(paid)
 
 
 @dataclass(frozen=True)
@@ -250,18 +253,18 @@ NORMALISERS = (
 
 def find_normalisers(env: Any) -> list[Normaliser]:
     """Return the kinds of wrapper round `env` that gather statistics."""
-    return [kind for kind in NORMALISERS if _places(kind, env)]
+    return [kind for kind in NORMALISERS if _active_wrappers(kind, env)]
 
 
 def disable_normalisers(env: Any) -> list[Normaliser]:
     """Make those wrappers pass values through, and return their kinds."""
-    found = find_normalisers(env)
-    for kind in found:
-        for wrapper, outer_layers in _places(kind, env):
+    kinds = find_normalisers(env)
+    for kind in kinds:
+        for wrapper, outer_layers in _active_wrappers(kind, env):
             _disable(kind, wrapper)
             for layer in outer_layers:
                 _disable_clipping(kind, layer)
-    return found
+    return kinds
 
 
 def check_outer_wrappers(
@@ -274,15 +277,15 @@ def check_outer_wrappers(
     layers = _chains(env)[0]
     for kind in kinds:
         position = NORMALISERS.index(kind)  # also that of its value in the answer of `step`
-        place = next(place for place, one in enumerate(layers) if isinstance(one, kind.classes))
-        inner, *outer = layers[place:]
-        own = [one for one in outer if not type(one).__module__.startswith("gymnasium.")]
-        if not own:
+        depth = next(depth for depth, layer in enumerate(layers) if isinstance(layer, kind.classes))
+        inner, *outer = layers[depth:]
+        custom = [layer for layer in outer if not type(layer).__module__.startswith("gymnasium.")]
+        if not custom:
             continue
         inner.step = partial(_with_large_value, inner.step, position)
-        if np.abs(play()[position]).max() < _LARGE / 2:
+        if np.abs(play()[position]).max() < _LARGE_VALUE / 2:
             raise BadInput(
-                f"{' or '.join(type(one).__name__ for one in own)} changes the values that "
+                f"{' or '.join(type(layer).__name__ for layer in custom)} changes the values that "
                 f"{kind.name} has normalised. The policy keeps those statistics, and clips at 10 "
                 f"itself: leave out a clip, or put {kind.name} outside that wrapper."
             )
@@ -290,28 +293,28 @@ def check_outer_wrappers(
 
 def _with_large_value(step: Callable[[Any], Any], position: int, action: Any) -> tuple[Any, ...]:
     answer = list(step(action))
-    answer[position] = answer[position] * 0 + _LARGE
+    answer[position] = answer[position] * 0 + _LARGE_VALUE
     return tuple(answer)
 
 
 def _chains(env: Any) -> list[list[Any]]:
     """Return the layers from each single environment outwards."""
     layers = layers_of(env)
-    return [[*layers_of(member), *layers] for member in sub_envs(layers[0])] or [layers]
+    return [[*layers_of(member), *layers] for member in _sub_envs(layers[0])] or [layers]
 
 
-def _places(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
+def _active_wrappers(kind: Normaliser, env: Any) -> list[tuple[Any, list[Any]]]:
     """Return each such wrapper with the layers outside it. A frozen one is a fixed function."""
     layers = layers_of(env)
-    if has_hidden_layer(layers[0], kind.classes) and any(layers[0].call("update_running_mean")):
+    if _has_hidden_layer(layers[0], kind.classes) and any(layers[0].call("update_running_mean")):
         raise BadInput(
             f"{kind.name} keeps its statistics in a process of an AsyncVectorEnv, where they "
             f"cannot be saved. Leave it out, and give policy.{kind.key}=true."
         )
     return [
-        (layer, chain[place + 1 :])
+        (layer, chain[depth + 1 :])
         for chain in _chains(env)
-        for place, layer in enumerate(chain)
+        for depth, layer in enumerate(chain)
         if isinstance(layer, kind.classes) and layer.update_running_mean  # type: ignore[attr-defined]
     ]
 
@@ -324,7 +327,9 @@ def _disable(kind: Normaliser, wrapper: Any) -> None:
 
 def _disable_clipping(kind: Normaliser, layer: Any) -> None:
     """A clip that was meant for normalised values would cut raw ones. The policy clips its own."""
-    method = next((name for one, name in kind.transformers.items() if isinstance(layer, one)), None)
+    method = next(
+        (name for base, name in kind.transformers.items() if isinstance(layer, base)), None
+    )
     if method is None or isinstance(layer, kind.classes) or type(layer).__name__ in _REARRANGING:
         return
     if not _only_clips(getattr(layer, method), _shape_given(layer, method)):

@@ -166,7 +166,7 @@ class Recorder:
             self._display.show_update(row, seconds_left)
             for warning in self._health.observe(row):
                 self.log_event("warning", warning)
-        for warning in self._folder.warnings():
+        for warning in self._folder.storage.warnings():
             self.log_event("warning", warning)
         if time.monotonic() > self._stalled_at:
             self._stalled_at, self._has_stalled = math.inf, True

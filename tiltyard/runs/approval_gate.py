@@ -63,7 +63,7 @@ class Approval:
 
     def lines(self) -> list[str]:
         """Return the programs as lines of text, in a fixed order."""
-        return [line for one in sorted(self.programs) for line in one.lines()]
+        return [line for program in sorted(self.programs) for line in program.lines()]
 
     def to_json(self) -> dict[str, Any]:
         """Return what `tiltyard approve --json` and the studio show."""
@@ -95,7 +95,9 @@ def approved_config(config: _Config, folder: RunFolder, replaced: Collection[str
 
     The user's own values take the place of the keys in `replaced`, so those start nothing.
     """
-    needed = {one for one in programs_in(_without_imported(config)) if one.key not in replaced}
+    needed = {
+        program for program in programs_in(_without_imported(config)) if program.key not in replaced
+    }
     _require(_with_files(needed, folder), folder, replaced)
     return config
 
@@ -116,14 +118,14 @@ def approve(run: str | os.PathLike[str], code: str | None = None) -> list[str]:
 
     With the `code` from a refusal, they are approved only if they are still those that it showed.
     """
-    found = programs_of(run)
-    if code is not None and code.strip().lower() != found.code:
+    approval = programs_of(run)
+    if code is not None and code.strip().lower() != approval.code:
         raise BadInput(
-            f"The code {code} is not for what {found.source} names, so nothing was approved. "
+            f"The code {code} is not for what {approval.source} names, so nothing was approved. "
             "Open it again to see what it would start."
         )
-    approvals.remember(found.programs)
-    return found.lines()
+    approvals.remember(approval.programs)
+    return approval.lines()
 
 
 def approve_own(folder: RunFolder) -> None:
@@ -148,10 +150,10 @@ def _has_stored_keys(folder: RunFolder) -> bool:
 
 
 def _require(needed: Iterable[Program], folder: RunFolder, replaced: Collection[str]) -> None:
-    lacking = [one for one in needed if not approvals.is_approved(one)]
+    lacking = [program for program in needed if not approvals.is_approved(program)]
     if "env.id" not in replaced:
-        lacking = [one for one in lacking if not _is_registered(one)]
-    if all(_is_at_hand(one, folder) for one in lacking):
+        lacking = [program for program in lacking if not _is_registered(program)]
+    if all(_is_at_hand(program, folder) for program in lacking):
         return
     whole = Approval(str(folder.location), frozenset([*_stored_in(folder), *lacking]))
     if whole.code not in re.split(r"[\s,]+", os.environ.get(VARIABLE, "").lower()):
@@ -188,7 +190,7 @@ def programs_in_sweep(sweep: Any) -> set[Program]:
     """Return what any trial names, or any further one could, from the values in sweep.json."""
     try:
         space = sweep["space"].items()
-        drawn = [*sweep["trials"].values(), *({k: v} for k, one in space for v in one["values"])]
+        drawn = [*sweep["trials"].values(), *({k: v} for k, axis in space for v in axis["values"])]
         origins = (sweep | {"overrides": sweep["overrides"] | values} for values in drawn)
         folders = programs_in({PYTHON_PATH: sweep[PYTHON_PATH]})
         return folders.union(programs_in_origin(sweep), *map(programs_in_origin, origins))
@@ -207,13 +209,13 @@ def _is_imported(key: str, value: object) -> bool:
 
 def _with_files(programs: Iterable[Program], folder: RunFolder) -> set[Program]:
     """Note the code that lies in the run's folder, so that an approval lapses when it changes."""
-    roots, found = (_root_of(folder.path.resolve()), _root_of(folder.path).resolve()), set()
+    roots, marked = (_root_of(folder.path.resolve()), _root_of(folder.path).resolve()), set()
     for program in programs:
-        places = [
-            path for path in _paths(program, folder) if any(_lies_in(path, one) for one in roots)
+        inside = [
+            path for path in _paths(program, folder) if any(_lies_in(path, root) for root in roots)
         ]
-        found.add(replace(program, files=_digest_of_code(roots[0], places)) if places else program)
-    return found
+        marked.add(replace(program, files=_digest_of_code(roots[0], inside)) if inside else program)
+    return marked
 
 
 def _root_of(root: Path) -> Path:
@@ -242,9 +244,9 @@ def _paths(program: Program, folder: RunFolder) -> list[Path]:
 
 def _lies_in(path: Path, root: Path) -> bool:
     """A module may also lie within an archive there, and a link may lead into it or out."""
-    places = (Path(os.path.realpath(one)) for one in (path, path.parent))
+    real_paths = (Path(os.path.realpath(real)) for real in (path, path.parent))
     exists = os.path.exists(path) or any(map(os.path.isfile, path.parents))  # noqa: PTH110
-    return exists and any(one.is_relative_to(root) for one in places)
+    return exists and any(real.is_relative_to(root) for real in real_paths)
 
 
 def _digest_of_code(root: Path, named: Iterable[Path]) -> str:
@@ -262,7 +264,7 @@ def _is_registered(program: Program) -> bool:
     if program.key != MODULE:
         return False
     registry = getattr(sys.modules.get("gymnasium"), "registry", {})
-    pairs = (one.partition("=") for one in program.arguments)
+    pairs = (argument.partition("=") for argument in program.arguments)
     specs = [registry.get(value.strip('"')) for key, _, value in pairs if key.lower() == "env.id"]
     return bool(specs) and all(
         spec and not str(spec.entry_point).startswith("gymnasium.") for spec in specs
@@ -279,13 +281,11 @@ def _is_at_hand(program: Program, folder: RunFolder) -> bool:
     if program.key in declared("commands"):
         first = _paths(program, folder)[:1]
         return any(was_submitted(path) and os.access(path, os.X_OK) for path in first)
-    return bool(program.modules) and all(_is_own(one, folder) for one in program.modules)
+    return bool(program.modules) and all(_is_own(module, folder) for module in program.modules)
 
 
 def _is_own(reference: str, folder: RunFolder) -> bool:
-    if (
-        is_registered_object(reference) or " (object " in reference
-    ):  # No import finds the second kind.
+    if is_registered_object(reference) or " (object " in reference:  # No import finds the latter.
         return True
     parts = reference.partition(":")[0].split(".")
     if parts[0] in sys.stdlib_module_names or not all(map(str.isidentifier, parts)):
@@ -299,7 +299,7 @@ def _is_own(reference: str, folder: RunFolder) -> bool:
 
 def _first_file_of(module: list[str], folders: list[str]) -> Path | None:
     """Return the first file that importing a module would run. Its package may have none."""
-    found = PathFinder.find_spec(module[0], folders) if module else None
-    if found is None or found.origin:
-        return Path(str(found.origin)) if found else None
-    return _first_file_of(module[1:], list(found.submodule_search_locations or ()))
+    spec = PathFinder.find_spec(module[0], folders) if module else None
+    if spec is None or spec.origin:
+        return Path(str(spec.origin)) if spec else None
+    return _first_file_of(module[1:], list(spec.submodule_search_locations or ()))

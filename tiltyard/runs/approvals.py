@@ -11,6 +11,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -62,7 +63,7 @@ class Program:
     def lines(self) -> list[str]:
         """Return its full description in ASCII, so that no character can hide another."""
         kept = [f"which is kept in the run's folder (digest {self.files})"] if self.files else []
-        more = [*(f"with {one}" for one in self.arguments), *kept]
+        more = [*(f"with {argument}" for argument in self.arguments), *kept]
         return [f"{_escaped(self.key)}={self.value}", *(f"  {line}" for line in more)]
 
 
@@ -76,7 +77,7 @@ def programs_in_origin(origin: Mapping[str, Any]) -> set[Program]:
 
     A resume may take a layer away, and so uncover a value in the layer below it.
     """
-    recipe, keys, found = _mapping(origin.get("recipe")), dict[str, Any](), set[Program]()
+    recipe, keys, programs = _mapping(origin.get("recipe")), dict[str, Any](), set[Program]()
     for layer in (recipe.get("shipped"), recipe.get("own"), origin.get("overrides")):
         keys |= _mapping(layer)
         shared = list(_pairs(keys))
@@ -84,9 +85,13 @@ def programs_in_origin(origin: Mapping[str, Any]) -> set[Program]:
         for key, value in shared:
             if stage := re.fullmatch(r"stages\.([^.]+)\.(.+)", key, re.IGNORECASE | re.DOTALL):
                 stages.setdefault(stage[1], []).extend(_pairs({stage[2]: value}))
-        for own in ([], *stages.values()):
-            found.update(_programs([*own, *(one for one in shared if one[0] not in dict(own))]))
-    return found
+        for stage_pairs in ([], *stages.values()):
+            programs.update(
+                _programs(
+                    [*stage_pairs, *(pair for pair in shared if pair[0] not in dict(stage_pairs))]
+                )
+            )
+    return programs
 
 
 def harmless_references() -> set[str]:
@@ -128,13 +133,13 @@ def _programs(pairs: _Pairs) -> Iterator[Program]:
         elif key in declared("recipe_keys"):
             # A file may name anything. A bare name is a shipped recipe's.
             yield from (
-                Program(key, _json(one)) for one in _texts(value) if re.search("[./~]", one)
+                Program(key, _json(entry)) for entry in _texts(value) if re.search("[./~]", entry)
             )
         elif key.startswith(_WRAPPERS):
-            for one in value if isinstance(value, list | tuple) else [value]:
-                texts = _texts([written[len(_WRAPPERS) :], one])
+            for entry in value if isinstance(value, list | tuple) else [value]:
+                texts = _texts([written[len(_WRAPPERS) :], entry])
                 if names := [text for text in texts if _is_dotted_name(text)]:
-                    yield Program(written, _json(one), modules=tuple(names))
+                    yield Program(written, _json(entry), modules=tuple(names))
         elif key == PYTHON_PATH:
             yield from (Program(key, _json(folder)) for folder in _texts(value))
         elif key in declared("commands") or (key == MODEL and _may_load_code(value, pairs)):
@@ -154,14 +159,15 @@ def _is_program(key: str, text: str) -> bool:
         return False
     if key == MODULE or _ADDRESS.fullmatch(text) or _REFERENCE.fullmatch(text):
         return True
-    is_imported = any(re.fullmatch(pattern, key) for pattern in _IMPORTED + declared("imported"))
+    patterns = (*_IMPORTED, *declared("imported"), *map(re.escape, declared("objects")))
+    is_imported = any(re.fullmatch(pattern, key) for pattern in patterns)
     return is_imported and ":" in text and not text.startswith("/")
 
 
 def _may_load_code(model: object, pairs: _Pairs) -> bool:
     """Return whether a model's name or folder comes with options that could run its code."""
     given = _below(_ARGUMENTS[MODEL], pairs)
-    options = (f"{key.removeprefix('policy.model_kwargs.')}={one}" for key, one in given)
+    options = (f"{key.removeprefix('policy.model_kwargs.')}={value}" for key, value in given)
     is_pretrained = ":" not in str(model) or str(model).startswith("/")
     is_plain = str(model).lower() == "lstm" or all(map(_PLAIN_MODEL_OPTIONS.fullmatch, options))
     return is_pretrained and not is_plain
@@ -176,7 +182,9 @@ def _arguments(key: str, pairs: _Pairs) -> tuple[str, ...]:
 
 
 def _below(groups: tuple[str, ...], pairs: _Pairs) -> Iterable[tuple[str, Any]]:
-    return ((key, one) for key, one in pairs if key.lower().startswith(groups) and one is not None)
+    return (
+        (key, value) for key, value in pairs if key.lower().startswith(groups) and value is not None
+    )
 
 
 def _texts(value: object) -> Iterator[str]:
@@ -202,7 +210,7 @@ def approvals_folder() -> Path:
 
 def digest_of(programs: Iterable[Program]) -> str:
     """Return a digest of the programs that is the same in any order, and in any job."""
-    texts = sorted(without_job_folder("\n".join(one.lines())) for one in programs)
+    texts = sorted(without_job_folder("\n".join(program.lines())) for program in programs)
     return hashlib.sha256("\n".join(texts).encode()).hexdigest()
 
 
@@ -215,7 +223,7 @@ def is_approved(program: Program) -> bool:
 def remember(programs: Iterable[Program]) -> None:
     """Approve programs. With no home to write to, the approval lasts as long as this process."""
     folder = approvals_folder()
-    for program in (one for one in programs if not is_approved(one)):
+    for program in filterfalse(is_approved, programs):
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (folder / digest_of([program])).write_text("\n".join(program.lines()) + "\n")
@@ -230,7 +238,7 @@ def remember(programs: Iterable[Program]) -> None:
 
 def forget(programs: Iterable[Program]) -> None:
     """Withdraw the approval of programs."""
-    for digest in (digest_of([one]) for one in programs):
+    for digest in (digest_of([program]) for program in programs):
         _in_this_process.discard(digest)
         (approvals_folder() / digest).unlink(missing_ok=True)
 

@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array, Weights
 from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_atomically
-from tiltyard.runs.paths import relocate_paths
+from tiltyard.runs.paths import join_location, relocate_paths
 
 FORMAT = 1
 MANIFEST = "checkpoint.json"
@@ -64,8 +64,8 @@ class CheckpointStore:
 
     def paths(self, kind: str) -> list[Path]:
         """Return the folders of that kind, from the earliest update to the latest."""
-        found = [path for path in self.folder.glob("*") if re.fullmatch(rf"{kind}-\d+", path.name)]
-        return sorted(found, key=lambda path: update_of(path.name))
+        names = (path.name for path in self.folder.glob("*"))
+        return [self.folder / name for name in checkpoint_names(names, kind)]
 
     def save(self, kind: str, checkpoint: Checkpoint, keep: int) -> None:
         """Write a checkpoint whole or not at all, and then remove all but `keep` of its kind."""
@@ -87,8 +87,9 @@ class CheckpointStore:
     def newest(self, kind: str, *, with_state: bool = False) -> Checkpoint | None:
         """Read the latest checkpoint of that kind, or return None if there is none."""
         while paths := self.paths(kind):
+            label = join_location(self._run, f"{self.folder.name}/{paths[-1].name}")
             try:
-                return _read(paths[-1], self._label(paths[-1]), with_state)
+                return _read(paths[-1], label, with_state)
             except BadInput:
                 if paths[-1].exists():  # Otherwise a live run has just replaced it.
                     raise
@@ -105,9 +106,6 @@ class CheckpointStore:
                 dropped.append(path.name)
         return dropped
 
-    def _label(self, path: Path) -> str:
-        return str(path)
-
     def choose(self, kind: str) -> Checkpoint:
         """Read the `best` or `last` checkpoint. The last stands in where there is no best."""
         if kind not in ("best", "last"):
@@ -118,9 +116,10 @@ class CheckpointStore:
         return checkpoint
 
 
-def update_of(name: str) -> int:
-    """Return the update in the name of a checkpoint's folder."""
-    return int(name.rpartition("-")[2])
+def checkpoint_names(names: Iterable[str], kind: str) -> list[str]:
+    """Return those names that a checkpoint of that kind may have, in the order of their updates."""
+    matching = (name for name in names if re.fullmatch(rf"{kind}-\d+", name))
+    return sorted(matching, key=lambda name: int(name.rpartition("-")[2]))
 
 
 def _write(folder: Path, checkpoint: Checkpoint) -> None:
@@ -138,7 +137,7 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
     _sync_folder(folder)
 
 
-def _read(folder: Path, label: str, with_state: bool) -> Checkpoint:
+def _read(folder: Path, label: Path | str, with_state: bool) -> Checkpoint:
     def damaged(name: str) -> BadInput:
         return DamagedCheckpoint(
             f"The checkpoint {label} is damaged: {name} is missing or has changed. "

@@ -21,7 +21,7 @@ LOCK = ".lock"
 _CLAIM_SECONDS = 0.5  # A reader, or the post-mortem of a killed run, holds the lock for an instant.
 _private_descriptors: set[int] = set()
 
-FORMAT = 1
+REQUEST_FORMAT = 1
 
 
 class DiskStorage:
@@ -56,10 +56,10 @@ class DiskStorage:
         return claim_folder(self.path, in_use_error(self.path), begun_with="config.yaml")
 
     def hurry(self) -> None:
-        """Start any waiting uploads at once. A disk has none."""
+        """Start waiting uploads now, as the process may be killed. A signal handler may call it."""
 
     def warnings(self) -> list[str]:
-        """Return what has gone wrong with uploads since the last call."""
+        """Return new trouble with uploads. Raise `RunFailed`, once, if another run took over."""
         return []
 
 
@@ -138,7 +138,7 @@ class Requests:
 
     def add(self, changes: Mapping[str, Any]) -> None:
         """Request changes. A value is a number, a schedule, or None to follow the config again."""
-        self._store({"format": FORMAT, "settings": changes})
+        self._store({"format": REQUEST_FORMAT, "settings": changes})
 
     def _store(self, request: Mapping[str, Any]) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -151,10 +151,10 @@ class Requests:
         return [request["settings"] for request in self._stored_after(seen)]
 
     def _stored_after(self, seen: int) -> list[dict[str, Any]]:
-        found: list[dict[str, Any]] = []
-        while (path := self._path(seen + len(found) + 1)).exists():
-            found.append(read_versioned(path, FORMAT))
-        return found
+        requests: list[dict[str, Any]] = []
+        while (path := self._path(seen + len(requests) + 1)).exists():
+            requests.append(read_versioned(path, REQUEST_FORMAT))
+        return requests
 
 
 def describe_changes(changes: Mapping[str, Any]) -> str:

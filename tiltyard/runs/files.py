@@ -88,11 +88,11 @@ def to_json(values: object, indent: int | None = None) -> str:
     return json.dumps(values, indent=indent, allow_nan=False) + "\n"
 
 
-def check_format(found: int, newest: int, source: object) -> None:
+def check_format(stored: int, newest: int, source: object) -> None:
     """Raise `BadInput` if `source` was stored in a later format than this release reads."""
-    if found > newest:
+    if stored > newest:
         raise BadInput(
-            f"{source} has format {found}, and needs a newer Tiltyard: this one reads up to "
+            f"{source} has format {stored}, and needs a newer Tiltyard: this one reads up to "
             f"format {newest}. Upgrade Tiltyard."
         )
 

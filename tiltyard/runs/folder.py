@@ -41,15 +41,14 @@ class RunFolder:
     """
 
     def __init__(self, place: str | os.PathLike[str] | DiskStorage) -> None:
-        if isinstance(place, str | os.PathLike):
-            place = (
-                S3Mirror.of(S3Store.at(place))
-                if is_url(place)
-                else DiskStorage(persistent_path(place))
-            )
-        self._storage = place
-        self.location, self.path = place.location, place.path
-        self.checkpoints, self.requests = place.checkpoints, place.requests
+        if isinstance(place, DiskStorage):
+            self.storage = place
+        elif is_url(place):
+            self.storage = S3Mirror.of(S3Store.at(place))
+        else:
+            self.storage = DiskStorage(persistent_path(place))
+        self.location, self.path = self.storage.location, self.storage.path
+        self.checkpoints, self.requests = self.storage.checkpoints, self.storage.requests
         self.config_path = self.path / "config.yaml"
         self.status_file = StatusFile(self.path)
         self.report_path = self.status_file.report_path
@@ -58,12 +57,12 @@ class RunFolder:
     @property
     def metrics(self) -> JsonLines:
         """The log that has a row for each update."""
-        return JsonLines(self._storage.fetch("metrics.jsonl"))
+        return JsonLines(self.storage.fetch("metrics.jsonl"))
 
     @property
     def events(self) -> JsonLines:
         """The log of warnings, notes and recoveries."""
-        return JsonLines(self._storage.fetch("events.jsonl"))
+        return JsonLines(self.storage.fetch("events.jsonl"))
 
     @classmethod
     def existing(cls, path: str | os.PathLike[str]) -> Self:
@@ -86,30 +85,29 @@ class RunFolder:
 
     def stage(self, name: str) -> Self:
         """Return the folder of one stage, or of another run that lies within this one."""
-        return type(self)(self._storage.below(name))
+        return type(self)(self.storage.below(name))
 
     @classmethod
     def unused(cls, name: str) -> Self:
         """Return runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        return cls(
-            next(path for one in names if not (path := persistent_path(f"runs/{one}")).exists())
-        )
+        paths = (persistent_path(f"runs/{candidate}") for candidate in names)
+        return cls(next(path for path in paths if not path.exists()))
 
     def has_begun(self) -> bool:
         """Return whether the run has stored its config."""
-        return self._storage.fetch("config.yaml").is_file()
+        return self.storage.fetch("config.yaml").is_file()
 
     def read_config(self) -> dict[str, Any]:
         """Return the stored config. To act on it, pass it through `approved_config` first."""
-        config = relocate_paths(read_yaml(self._storage.fetch("config.yaml")))
+        config = relocate_paths(read_yaml(self.storage.fetch("config.yaml")))
         if not isinstance(config, dict):
             raise BadInput(f"The config.yaml of {self.location} is damaged: it holds no keys.")
         return config
 
     def read_origin(self) -> dict[str, Any]:
         """Return the recipe and the overrides that the config came from."""
-        return dict(relocate_paths(read_versioned(self._storage.fetch("run.json"), FORMAT)))
+        return dict(relocate_paths(read_versioned(self.storage.fetch("run.json"), FORMAT)))
 
     def write_config(
         self, config: Mapping[str, Any], origin: Mapping[str, Any], *, is_copy: bool = False
@@ -129,11 +127,11 @@ class RunFolder:
 
     def kept(self, name: str) -> Path | None:
         """Return the path of the copy that `keep` stored, or None if there is none."""
-        return path if (path := self._storage.fetch(f"{name}.yaml")).is_file() else None
+        return path if (path := self.storage.fetch(f"{name}.yaml")).is_file() else None
 
     def fetch(self, name: str) -> Path:
         """Return the local path of one of the run's files, which is downloaded if it is on S3."""
-        return self._storage.fetch(name)
+        return self.storage.fetch(name)
 
     def beside(self, path: str) -> str:
         """Return where a stored path into a sibling stage leads, if the run has been moved."""
@@ -155,12 +153,10 @@ class RunFolder:
 
         It is empty where there is none. On S3, finding that a driver has gone takes 15 s.
         """
-        status = read_status_file(self._storage.fetch("status.json"))
+        status = read_status_file(self.storage.fetch("status.json"))
         if not has_live_state(status) or self.is_live():
             return status
-        status = read_status_file(
-            self._storage.fetch("status.json", again=True)
-        )  # It may have ended.
+        status = read_status_file(self.storage.fetch("status.json", again=True))  # It may be over.
         return mark_lost(status) if has_live_state(status) and not self.is_live() else status
 
     def write_answers(self, update: int, problems: Sequence[Mapping[str, Any]]) -> None:
@@ -182,7 +178,7 @@ class RunFolder:
         return self._read_if_there("route.json")
 
     def _read_if_there(self, name: str) -> dict[str, Any] | None:
-        path = self._storage.fetch(name)
+        path = self.storage.fetch(name)
         return read_versioned(path, FORMAT) if path.exists() else None
 
     @contextmanager
@@ -192,7 +188,7 @@ class RunFolder:
             self._check_claim(resume)
         except OSError as error:
             raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
-        with self._storage.held(), self.naming_disk_faults(), self.status_file.held():
+        with self.storage.held(), self.naming_disk_faults(), self.status_file.held():
             yield
 
     @contextmanager
@@ -224,7 +220,7 @@ class RunFolder:
     def _check_claim(self, resume: bool) -> None:
         if self.is_live():
             raise in_use_error(self.location)
-        if (entries := self._storage.entries()) is None:
+        if (entries := self.storage.entries()) is None:
             if resume:
                 raise BadInput(f"There is no run to resume in {self.location}.")
         elif {"config.yaml", "run.json"} <= entries:
@@ -240,15 +236,7 @@ class RunFolder:
 
     def is_live(self) -> bool:
         """Return whether some driver holds the run at this moment."""
-        return self._storage.is_live()
-
-    def hurry(self) -> None:
-        """Start waiting uploads now, as the process may be killed. A signal handler may call it."""
-        self._storage.hurry()
-
-    def warnings(self) -> list[str]:
-        """Return new trouble with uploads. Raise `RunFailed`, once, if another run took over."""
-        return self._storage.warnings()
+        return self.storage.is_live()
 
 
 def _foreign_entries(entries: set[str]) -> set[str]:

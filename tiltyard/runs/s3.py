@@ -4,8 +4,8 @@ The loop never waits for S3. S3 has no locks, so a driver holds its run by a hea
 rename either, so a checkpoint counts once its manifest is there.
 """
 
+import itertools
 import json
-import re
 import secrets
 import shutil
 import threading
@@ -19,25 +19,19 @@ from typing import Any, BinaryIO, Self
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.machine import in_background
-from tiltyard.runs.checkpoints import MANIFEST, Checkpoint, CheckpointStore, update_of
-from tiltyard.runs.disk import FORMAT, DiskStorage, Requests
-from tiltyard.runs.files import ScratchFolder, read_versioned, to_json
+from tiltyard.runs.checkpoints import MANIFEST, Checkpoint, CheckpointStore, checkpoint_names
+from tiltyard.runs.disk import REQUEST_FORMAT, DiskStorage, Requests
+from tiltyard.runs.files import ScratchFolder, parse_versioned
 from tiltyard.runs.store import S3Error, S3Store
 
+BEAT_SECONDS = 2.0
+SILENCE_SECONDS = 15.0  # after which the driver is taken for dead
 REST_SECONDS = 2.0  # between rounds of uploads, or as long as the last round took
 PATIENCE_SECONDS = 60.0  # for which a last upload that fails is tried again
 _POLL_SECONDS = 0.05  # how soon a resting thread notices `hurry`
+_HEARTBEAT_FILE, _HEARTBEAT_FORMAT = ".heartbeat", 1
+_HEARTBEAT_BYTES = 96  # It is fixed, since pyarrow asks for the size and the bytes in two requests.
 _FOLDERS = ("requests", "tensorboard")  # Any other holds checkpoints, the inbox, or a stage.
-_FIRST = ("run.json", "config.yaml")
-
-_HEARTBEAT_FORMAT = 1
-_HEARTBEAT_FILE = ".heartbeat"
-BEAT_SECONDS = 2.0
-SILENCE_SECONDS = 15.0  # after which the driver is taken for dead
-_HEARTBEAT_BYTES = (
-    96  # It is fixed, since pyarrow asks for an object's size and its bytes in two requests.
-)
-
 _WEIGHTS, _STATE = "weights.safetensors", "state.safetensors"
 
 
@@ -46,12 +40,15 @@ class TakenOver(RunFailed):
 
 
 class Heartbeat:
-    """An object that the driver keeps rewriting, and that others watch for a change."""
+    """An object that the driver keeps rewriting, and that others watch for a change.
+
+    No clocks are compared, since a laptop's and a cluster's may differ.
+    """
 
     def __init__(self, run: S3Store) -> None:
         self._run = run
         self._holder = secrets.token_hex(8)
-        self._beats = 0
+        self._beats = itertools.count()
         self._silent: dict[str, Any] | None = None  # a beat that was watched in vain
 
     def is_beating(self) -> bool:
@@ -67,8 +64,8 @@ class Heartbeat:
         return False
 
     def take(self) -> None:
-        """Make this process the holder of the run."""
-        self._write(self._beats)
+        """Write the next beat, which makes this process the holder of the run."""
+        self._write(next(self._beats))
 
     def check(self) -> None:
         """Raise `TakenOver` if another driver has written its name since this one did."""
@@ -78,8 +75,7 @@ class Heartbeat:
     def beat(self) -> None:
         """Show that this driver is alive, provided that it still holds the run."""
         self.check()
-        self._beats += 1
-        self._write(self._beats)
+        self.take()
 
     @contextmanager
     def beating(self) -> Iterator[None]:
@@ -143,13 +139,8 @@ class S3Checkpoints(CheckpointStore):
                 return
             for name in (f"{complete[-1]}/{file}" for file in (*files, MANIFEST)):
                 self._remote.download(name, self.folder / name)
-            if (
-                self.folder / complete[-1] / MANIFEST
-            ).exists():  # Or a live run has just removed it.
+            if (self.folder / complete[-1] / MANIFEST).exists():  # A live run may have removed it.
                 return
-
-    def _label(self, path: Path) -> str:
-        return str(self._remote / path.name)
 
     def save(self, kind: str, checkpoint: Checkpoint, keep: int) -> None:
         super().save(kind, checkpoint, keep)
@@ -189,10 +180,10 @@ class S3Checkpoints(CheckpointStore):
     def _prune(self, kind: str, arrived: str) -> None:
         """Delete older checkpoints now that another is whole, and what failed uploads left."""
         names = self._remote.names_by_age()
-        complete = _complete(names, kind)
+        complete, folders = _complete(names, kind), (name.partition("/")[0] for name in names)
         # A best from before a resume may bear a later update than the one that replaces it.
         kept = [arrived] if kind == "best" else complete[-self._keep[kind] :]
-        for folder in set(_folders(names, kind)) - set(kept):
+        for folder in set(checkpoint_names(folders, kind)) - set(kept):
             self._remote.delete(f"{folder}/{MANIFEST}")
             self._remote.delete_folder(folder)
 
@@ -202,14 +193,10 @@ def _rewound(file: BinaryIO) -> BinaryIO:
     return file
 
 
-def _folders(names: list[str], kind: str) -> list[str]:
-    folders = (name.partition("/")[0] for name in names)
-    return [folder for folder in folders if re.fullmatch(rf"{kind}-\d+", folder)]
-
-
-def _complete(names: list[str], kind: str) -> list[str]:
-    manifests = [name for name in names if name.partition("/")[2] == MANIFEST]
-    return sorted(_folders(manifests, kind), key=update_of)
+def _complete(files: list[str], kind: str) -> list[str]:
+    """Return the names of the checkpoints whose manifest is among these files."""
+    parts = (file.partition("/") for file in files)
+    return checkpoint_names((folder for folder, _, name in parts if name == MANIFEST), kind)
 
 
 class _S3Requests(Requests):
@@ -221,15 +208,13 @@ class _S3Requests(Requests):
     def __init__(self, run: S3Store, mirror: Path) -> None:
         super().__init__(mirror / "requests")
         self._inbox = run / "inbox"
-        self._arrival = mirror / ".request"
         self._numbered: set[str] | None = None  # known once this process holds the run
 
-    def add(self, changes: Mapping[str, Any]) -> None:
-        if self._numbered is not None:
-            super().add(changes)
-            return
-        request = to_json({"format": FORMAT, "settings": changes}).encode()
-        self._inbox.write(f"{time.time_ns()}-{secrets.token_hex(4)}.json", request)
+    def _store(self, request: Mapping[str, Any]) -> None:
+        if self._numbered is None:
+            self._inbox.write_json(f"{time.time_ns()}-{secrets.token_hex(4)}.json", request)
+        else:
+            super()._store(request)
 
     def receive(self) -> None:
         """Number the new requests in `inbox/`. The earlier ones must be in the mirror already."""
@@ -237,9 +222,9 @@ class _S3Requests(Requests):
             self._numbered = {request.get("inbox", "") for request in self._stored_after(0)}
         for name in self._inbox.names_by_age():
             if name not in self._numbered:
-                self._inbox.download(name, self._arrival)
-                damaged = BadInput(f"{self._inbox / name} is not a request. Remove it.")
-                request = read_versioned(self._arrival, FORMAT, damaged)
+                source, content = self._inbox / name, self._inbox.read(name) or b""
+                damaged = BadInput(f"{source} is not a request. Remove it.")
+                request = parse_versioned(content, REQUEST_FORMAT, source, damaged)
                 self._store(request | {"inbox": name})
                 self._numbered.add(name)
 
@@ -252,8 +237,7 @@ class _Uploader:
     ) -> None:
         """Fill the mirror from the bucket. `check` raises if the run is no longer ours."""
         self._run, self._mirror = run, mirror
-        self._checkpoints = checkpoints
-        self._check = check
+        self._checkpoints, self._check = checkpoints, check
         names = [name for name in run.names_by_age(recursive=False) if not name.startswith(".")]
         names += [f"{folder}/{name}" for folder in _FOLDERS for name in (run / folder).names()]
         for name in names:
@@ -267,7 +251,7 @@ class _Uploader:
         if not checkpoints and self._versions() == self._sent:
             return
         self._check()
-        self._send_files(_FIRST)
+        self._send_files(["run.json", "config.yaml"])
         for path in checkpoints:
             self._checkpoints.send(path, self._send_history)
         self._send_files(sorted(self._versions().keys() | self._sent.keys()))
@@ -292,12 +276,10 @@ class _Uploader:
     def _versions(self) -> dict[str, tuple[int, int, int]]:
         versions = {}
         for folder in ("", *_FOLDERS):
-            for path in (self._mirror / folder).glob("[!.]*"):
+            for path in filter(Path.is_file, (self._mirror / folder).glob("[!.]*")):
                 with suppress(FileNotFoundError):
-                    if path.is_file():
-                        seen = path.stat()
-                        name = path.relative_to(self._mirror).as_posix()
-                        versions[name] = seen.st_ino, seen.st_size, seen.st_mtime_ns
+                    stat, name = path.stat(), path.relative_to(self._mirror).as_posix()
+                    versions[name] = stat.st_ino, stat.st_size, stat.st_mtime_ns
         return versions
 
 
@@ -312,7 +294,7 @@ class _SyncThreads:
     ) -> None:
         self._uploader, self._heartbeat, self._requests = uploader, beats, requests
         self._where_copy_is = where_copy_is  # a sentence that says where the mirror is
-        self._warnings: deque[str | TakenOver] = deque()
+        self._warnings: deque[str | Exception] = deque()
         self._is_hurried = self._is_failing = False
         self._run_ended, self._uploads_ended = threading.Event(), threading.Event()
         self._error: Exception | None = None
@@ -329,12 +311,12 @@ class _SyncThreads:
 
     def warnings(self) -> list[str]:
         """Return the warnings since the last call, or raise `TakenOver`."""
-        found = []
+        messages = []
         while self._warnings:
-            if isinstance(warning := self._warnings.popleft(), TakenOver):
+            if isinstance(warning := self._warnings.popleft(), Exception):
                 raise warning
-            found.append(warning)
-        return found
+            messages.append(warning)
+        return messages
 
     def finish(self) -> Exception | None:
         """Wait for the last upload, and return the error that prevented it, if any."""
@@ -355,9 +337,8 @@ class _SyncThreads:
             self._upload_remaining()
         except Exception as error:
             self._error = error
-            self._warnings.append(
-                error if isinstance(error, TakenOver) else f"Uploads ended: {error}"
-            )
+            is_taken_over = isinstance(error, TakenOver)
+            self._warnings.append(error if is_taken_over else f"Uploads ended: {error}")
         finally:
             self._uploads_ended.set()
 
@@ -420,6 +401,7 @@ class S3Mirror(DiskStorage):
         self.requests = _S3Requests(run, path)
         self._run, self._scratch = run, scratch
         self._heartbeat = Heartbeat(run)
+        self._where_copy_is = f"This machine's copy of the run is in {path}."
         self._fetched: set[str] = set()
         self._stages: dict[str, S3Mirror] = {}
         self._threads: _SyncThreads | None = None  # While these run, the mirror is the original.
@@ -450,7 +432,16 @@ class S3Mirror(DiskStorage):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        self._threads = threads = self._start()
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            self._heartbeat.take()
+        except S3Error as error:
+            raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
+        with self._heartbeat.beating():
+            uploader = _Uploader(self._run, self.path, self.checkpoints, self._heartbeat.check)
+        self.requests.receive()
+        threads = _SyncThreads(uploader, self._heartbeat, self.requests, self._where_copy_is)
+        self._threads = threads
         self._is_held = True
         try:
             yield
@@ -458,21 +449,6 @@ class S3Mirror(DiskStorage):
             self._finish(threads, after=error)
             raise
         self._finish(threads, after=None)
-
-    def _start(self) -> _SyncThreads:
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            self._heartbeat.take()
-        except S3Error as error:
-            raise BadInput(f"Cannot write to {self.location}: {error.strerror}.") from None
-        with self._heartbeat.beating():
-            uploads = _Uploader(self._run, self.path, self.checkpoints, self._heartbeat.check)
-        self.requests.receive()
-        return _SyncThreads(uploads, self._heartbeat, self.requests, self._where_copy_is)
-
-    @property
-    def _where_copy_is(self) -> str:
-        return f"This machine's copy of the run is in {self.path}."
 
     def _finish(self, threads: _SyncThreads, after: BaseException | None) -> None:
         self._is_held = False

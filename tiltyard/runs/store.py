@@ -67,9 +67,8 @@ def local_copy(location: str | os.PathLike[str], name: str = "") -> Path:
     """Return a file, or the file of that name in a folder. One on S3 is downloaded first."""
     if not is_url(location):
         return Path(location, name).expanduser()
-    start, mark, options = str(join_location(str(location), name) if name else location).partition(
-        "?"
-    )
+    address = join_location(str(location), name) if name else location
+    start, mark, options = str(address).partition("?")
     folder, _, name = start.rpartition("/")
     path = _scratch().path / uuid.uuid4().hex / name
     S3Store.at(folder + mark + options).download(name, path)
@@ -274,8 +273,8 @@ class S3Store(FileStore):
 
     def names_by_age(self, *, recursive: bool = True) -> list[str]:
         """Return the names of the files, oldest first, without any that would leave a folder."""
-        found = [(info.mtime_ns, info.path) for info in self._list(recursive) if info.is_file]
-        names = [path.removeprefix(f"{self.path}/") for _, path in sorted(found)]
+        files = [(info.mtime_ns, info.path) for info in self._list(recursive) if info.is_file]
+        names = [path.removeprefix(f"{self.path}/") for _, path in sorted(files)]
         return [name for name in names if ".." not in name.split("/")]
 
     def upload(self, name: str, content: BinaryIO) -> None:

@@ -25,16 +25,15 @@ def missed_targets(
     targets: Mapping[str, Mapping[str, float | None] | None], scores: Mapping[str, float | None]
 ) -> list[str]:
     """Return a phrase for each target that the scores miss."""
-    found = []
+    misses = []
     scores = {name.lower(): score for name, score in scores.items()}
     for name, target in targets.items():
-        least = (target or {}).get("min")
-        most = (target or {}).get("max")
-        score = scores.get(name)
-        if target and score is None:
-            found.append(f"{name} was not measured")
-        elif score is not None and least is not None and score < least:
-            found.append(f"{name} is {score:.4g}, under {least:g}")
-        elif score is not None and most is not None and score > most:
-            found.append(f"{name} is {score:.4g}, over {most:g}")
-    return found
+        if not target:
+            continue
+        if (score := scores.get(name)) is None:
+            misses.append(f"{name} was not measured")
+        elif (least := target.get("min")) is not None and score < least:
+            misses.append(f"{name} is {score:.4g}, under {least:g}")
+        elif (most := target.get("max")) is not None and score > most:
+            misses.append(f"{name} is {score:.4g}, over {most:g}")
+    return misses

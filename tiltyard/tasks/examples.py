@@ -90,18 +90,15 @@ def detect_columns(rows: Sequence[Row], config: TaskConfig, source: str) -> Colu
     taken = set(map(str.lower, config.columns.values()))
     for ours, known in _KNOWN_NAMES.items():
         free = (name for name in known if name not in taken and name not in columns.values())
-        if ours not in columns and (found := next(filter(is_there, free), None)):
-            columns[ours] = found
+        if ours not in columns and (match := next(filter(is_there, free), None)):
+            columns[ours] = match
     if "tools" in columns and "tools" not in config.columns:
         cells = (get_column(row.values, columns["tools"]) for row in rows)
         if not any(map(_holds_schemas, cells)):  # It may list a workshop's tools, for a reward.
             del columns["tools"]
     for name in _MAY_HOLD_SOLUTIONS:
-        if (
-            "completion" not in columns
-            and name not in taken
-            and _are_worked_solutions(filled(name), config)
-        ):
+        is_free = "completion" not in columns and name not in taken
+        if is_free and _are_worked_solutions(filled(name), config):
             columns = {ours: theirs for ours, theirs in columns.items() if theirs != name}
             columns["completion"] = name
     if not columns.keys() & {"prompt", "messages", "chosen"}:
@@ -161,9 +158,9 @@ def _list_names(names: Sequence[str]) -> str:
 
 def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
     """Read a row's prompt, solution, answer and preferences. A bad row is named by its line."""
-    found = {ours: get_column(row.values, theirs) for ours, theirs in columns.items()}
-    found = _drop_nulls(found) if row.is_padded else found
-    cells: _Cells = {ours: None if _is_empty(cell) else cell for ours, cell in found.items()}
+    raw = {ours: get_column(row.values, theirs) for ours, theirs in columns.items()}
+    raw = _drop_nulls(raw) if row.is_padded else raw
+    cells: _Cells = {ours: None if _is_empty(cell) else cell for ours, cell in raw.items()}
     try:
         cells = {**cells, **_from_conversation(cells), **_from_pair(cells)}
         is_wrong, arguments = is_marked_wrong(row.values), _template_arguments(cells)

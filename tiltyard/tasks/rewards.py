@@ -79,14 +79,14 @@ class OutcomeRewards:
     ) -> Sequence[float | None]:
         reward = self._rewards[name]
         if isinstance(reward, UserFunction):
-            found: list[float | None] = process.call(f"reward {name}", inputs)
-            return found
+            values: list[float | None] = process.call(f"reward {name}", inputs)
+            return values
 
         def check(text: str, answer: str | None) -> float | None:
-            if answer is None and not isinstance(reward, JsonReward):
-                return None
-            if not isinstance(reward, JsonReward):  # An exact match needs no other process.
-                exact = ExactReward(reward.pattern)(text, answer or "")
+            if not isinstance(reward, JsonReward):
+                if answer is None:
+                    return None
+                exact = ExactReward(reward.pattern)(text, answer)  # This needs no other process.
                 if exact or isinstance(reward, ExactReward):
                     return exact
             try:
@@ -117,8 +117,8 @@ class ExactReward:
         candidates = [find_answer(text, self.pattern)]
         if not self.pattern:
             candidates += [strip_thoughts(text), None if candidates[0] else last_heading(text)]
-        found = (_normalise(candidate) for candidate in candidates if candidate is not None)
-        return float(_normalise(answer) in found)
+        normalised = (_normalise(candidate) for candidate in candidates if candidate is not None)
+        return float(_normalise(answer) in normalised)
 
 
 @dataclass(frozen=True)
@@ -189,19 +189,19 @@ def _normalise(text: str) -> str:
     return strip_point_zero(text)
 
 
-def _load_schema(given: str | dict[str, Any] | None) -> dict[str, Any]:
+def _load_schema(source: str | dict[str, Any] | None) -> dict[str, Any]:
     from jsonschema import SchemaError
     from jsonschema.validators import validator_for
 
-    if given is None:
+    if source is None:
         raise BadInput("The reward json needs task.schema: a JSON Schema, or a file that has one.")
-    schema: Any = given
-    if isinstance(given, str):
-        text = read_text(Path(given))
+    schema: Any = source
+    if isinstance(source, str):
+        text = read_text(Path(source))
         is_json = text.lstrip().startswith("{")  # YAML reads JSON too, unless tabs indent it.
-        schema = parse_yaml(text.replace("\t", " ") if is_json else text, given)
+        schema = parse_yaml(text.replace("\t", " ") if is_json else text, source)
     if not isinstance(schema, dict):
-        raise BadInput(f"{given} should hold a JSON Schema, which is an object.")
+        raise BadInput(f"{source} should hold a JSON Schema, which is an object.")
     try:
         validator_for(schema).check_schema(schema)
     except SchemaError as error:
@@ -225,9 +225,9 @@ def _is_math_equal(completion: str, answer: str, *, is_marked: bool) -> bool:
 def _expand_scientific(text: str) -> str:
     """Write scientific notation as a decimal, since math-verify reads 5e-05 as 5e minus 5."""
 
-    def decimal(found: re.Match[str]) -> str:
-        exponent = next(filter(None, found.groups()[1:])).translate(_SUPERSCRIPTS)
-        return f"{Decimal(f'{found[1]}e{exponent}'):f}"
+    def decimal(match: re.Match[str]) -> str:
+        exponent = next(filter(None, match.groups()[1:])).translate(_SUPERSCRIPTS)
+        return f"{Decimal(f'{match[1]}e{exponent}'):f}"
 
     return _SCIENTIFIC.sub(decimal, text)
 
@@ -249,14 +249,14 @@ def _verify(text: str, truth: str) -> bool:
     """math-verify rounds to six places, so its yes is checked where that may have misled it."""
     from math_verify import parse, verify
 
-    found, wanted = parse(text), parse(truth)
-    if not (found and wanted):
+    parsed, wanted = parse(text), parse(truth)
+    if not (parsed and wanted):
         return False
-    if all(getattr(expression[0], "is_Number", False) for expression in (found, wanted)):
-        return _is_close(found[0], wanted[0]) or bool(found[0] == wanted[0])
-    if not verify(wanted, found):
+    if all(getattr(expression[0], "is_Number", False) for expression in (parsed, wanted)):
+        return _is_close(parsed[0], wanted[0]) or bool(parsed[0] == wanted[0])
+    if not verify(wanted, parsed):
         return False
-    numbers = _numbers(found[0])
+    numbers = _numbers(parsed[0])
     for number in _numbers(wanted[0]):
         near = [other for other in numbers if abs(_value(other) - _value(number)) <= 10**-_PLACES]
         if near and not any(_is_close(other, number) for other in near):

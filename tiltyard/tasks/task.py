@@ -107,12 +107,12 @@ class PromptBuilder(PromptSource):
         before = len(messages) - len(example.prompt)
         pairs: list[PromptCompletion] = [
             (messages[: before + index], messages[before + index])
-            for index in learned_turns(example)
+            for index in _learned_turns(example)
         ]
         return [*pairs, (messages, as_message(last))] if last else pairs
 
 
-def learned_turns(example: Example) -> list[int]:
+def _learned_turns(example: Example) -> list[int]:
     """Return the indices of the assistant's turns in a prompt that are trained on."""
     if not example.whole_conversation or isinstance(example.prompt, str):
         return []
@@ -154,7 +154,7 @@ class TextTask(PromptBuilder, Task):
         if dataset_type == "outcome" and (unanswered or not self.has_reward):
             return "a final answer (a column answer; see task.answer) or a task.reward of yours"
         has_text = example.completion or example.chosen
-        if dataset_type == "completion" and not (has_text or learned_turns(example)):
+        if dataset_type == "completion" and not (has_text or _learned_turns(example)):
             if is_marked_wrong(example.columns):
                 return "a completion that is not labelled false"
             return "a completion, or messages with a turn of the assistant's"

@@ -118,7 +118,7 @@ def _run(
 
 
 def _acknowledge_signal(folder: RunFolder, console: Console) -> None:
-    folder.hurry()  # `ray job stop` kills the process 3 s later.
+    folder.storage.hurry()  # `ray job stop` kills the process 3 s later.
     console.acknowledge_signal()
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from tests.runs.report.pages import render_report
 from tests.toy_circuits import ring
 from tiltyard.core.payloads import Route, speed_colour
-from tiltyard.runs.report.page import render_report
 
 HOSTILE = "\"'></title></pre></svg></script><script>window.ran=1</script><img src=x>{{7*7}}&lt;"
 

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tiltyard.runs.report.page import render_report
+from tests.runs.report.pages import render_report
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

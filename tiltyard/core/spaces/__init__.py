@@ -35,7 +35,7 @@ from tiltyard.core.spaces.trees import (
 
 __all__ = ["ActionLayout", "ObservationLayout", "Spaces"]
 
-Meaning = Callable[[Leaf], tuple[Any, ...]]
+_Meaning = Callable[[Leaf], tuple[Any, ...]]
 
 
 class SpaceOutline(Protocol):
@@ -85,8 +85,8 @@ class Spaces:
     def meanings(self) -> tuple[object, object]:
         """Return a value that is equal for two spaces that the same weights can serve."""
         return (
-            meanings(self.observation.space, observation_meaning),
-            meanings(self.action.space, action_meaning),
+            _meanings(self.observation.space, _observation_meaning),
+            _meanings(self.action.space, _action_meaning),
         )
 
     def arranged_as(self, trained: Self, source: str) -> Self:
@@ -97,15 +97,15 @@ class Spaces:
         observed, offered = self.observation.space, self.action.space
         difference = (
             (trained.outline and self.outline and trained.outline.difference(self.outline))
-            or first_difference(
-                "observation", trained.observation.space, observed, observation_meaning
+            or _first_difference(
+                "observation", trained.observation.space, observed, _observation_meaning
             )
-            or first_difference("action", trained.action.space, offered, action_meaning)
+            or _first_difference("action", trained.action.space, offered, _action_meaning)
         )
         if difference:
             raise BadInput(f"The weights of {source} were trained with {difference}.")
-        action = ActionLayout(in_order_of(trained.action.space, offered), declared=offered)
-        observation = ObservationLayout(in_order_of(trained.observation.space, observed))
+        action = ActionLayout(_in_order_of(trained.action.space, offered), declared=offered)
+        observation = ObservationLayout(_in_order_of(trained.observation.space, observed))
         mask = observed.spaces.get(MASK_KEY) if isinstance(observed, Dict) else None
         if action.mask_order is not None and not isinstance(mask, Dict | None):
             raise BadInput(
@@ -115,11 +115,11 @@ class Spaces:
         return replace(self, observation=observation, action=action)
 
     def __str__(self) -> str:
-        images = "".join(f", an image of {one} among them," for one in self.observation.images)
+        images = "".join(f", an image of {image} among them," for image in self.observation.images)
         return f"{self.observation.size} features{images} and actions in {self.action.space}"
 
 
-def observation_meaning(leaf: Leaf) -> tuple[Any, ...]:
+def _observation_meaning(leaf: Leaf) -> tuple[Any, ...]:
     """Return what a policy relies on. A Box reaches it unscaled, so its bounds may change."""
     shape = leaf.shape or ()
     if is_pixel_box(leaf):
@@ -129,7 +129,7 @@ def observation_meaning(leaf: Leaf) -> tuple[Any, ...]:
     return _choices(leaf)
 
 
-def action_meaning(leaf: Leaf) -> tuple[Any, ...]:
+def _action_meaning(leaf: Leaf) -> tuple[Any, ...]:
     """Return what a policy relies on. Its outputs are stretched over the bounds of a Box."""
     if not isinstance(leaf, spaces.Box):
         return _choices(leaf)
@@ -139,15 +139,18 @@ def action_meaning(leaf: Leaf) -> tuple[Any, ...]:
 
 
 def _choices(leaf: Leaf) -> tuple[Any, ...]:
-    return "choices", squeezed_shape(leaf.shape or ()), *(one.tolist() for one in categories(leaf))
+    return (
+        "choices",
+        squeezed_shape(leaf.shape or ()),
+        *(array.tolist() for array in categories(leaf)),
+    )
 
 
-def meanings(space: Space, meaning: Meaning) -> dict[KeyPath, tuple[Any, ...]]:
-    """Return the meaning of each leaf of a space, by its path."""
+def _meanings(space: Space, meaning: _Meaning) -> dict[KeyPath, tuple[Any, ...]]:
     return {path: meaning(leaf) for path, leaf in leaves(space)}
 
 
-def first_difference(kind: str, trained: Space, offered: Space, meaning: Meaning) -> str | None:
+def _first_difference(kind: str, trained: Space, offered: Space, meaning: _Meaning) -> str | None:
     """Describe the first field in which the offered space differs, or return None."""
     old, new = dict(leaves(trained)), dict(leaves(offered))
     if old.keys() != new.keys():
@@ -173,7 +176,7 @@ def other_bounds(trained: Space, offered: Space) -> str | None:
     for path, leaf in leaves(trained):
         other = new.get(path)
         if isinstance(leaf, spaces.Box) and isinstance(other, spaces.Box):
-            ours, theirs = (np.ravel([one.low, one.high]).astype(float) for one in (leaf, other))
+            ours, theirs = (np.ravel([box.low, box.high]).astype(float) for box in (leaf, other))
             are_bounded = np.isfinite(ours).any() and np.isfinite(theirs).any()
             if are_bounded and ours.shape == theirs.shape and not np.allclose(ours, theirs):
                 return _contrast("observation", path, leaf, other)
@@ -190,16 +193,16 @@ def _contrast(kind: str, path: KeyPath, trained: Leaf, offered: Leaf) -> str:
     return f"{field_name(kind, path)} in {old}, where this environment has {new}"
 
 
-def in_order_of(trained: Space, offered: Space) -> Space:
+def _in_order_of(trained: Space, offered: Space) -> Space:
     """Return the offered space with the keys of every Dict in the trained order."""
     if isinstance(trained, spaces.Dict) and isinstance(offered, spaces.Dict):
         keys = [key for key in dict.fromkeys([*trained, *offered]) if key in offered.spaces]
         return spaces.Dict(
             [
-                (key, in_order_of(trained.spaces.get(key, offered[key]), offered[key]))
+                (key, _in_order_of(trained.spaces.get(key, offered[key]), offered[key]))
                 for key in keys
             ]
         )
     if isinstance(trained, spaces.Tuple) and isinstance(offered, spaces.Tuple):
-        return spaces.Tuple(list(map(in_order_of, trained.spaces, offered.spaces)))
+        return spaces.Tuple(list(map(_in_order_of, trained.spaces, offered.spaces)))
     return offered

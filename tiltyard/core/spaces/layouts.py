@@ -63,7 +63,7 @@ class Image:
 
     def stack_size(self, features: Array, next_features: Array) -> int:
         """Return how many observations show each frame, by how far the frames move in a step."""
-        old, new = (one[self.columns].reshape(self.frames, -1) for one in (features, next_features))
+        old, new = (row[self.columns].reshape(self.frames, -1) for row in (features, next_features))
         shifts = range(1, self.frames // 2 + 1)
         return next((self.frames // by for by in shifts if (old[by:] == new[:-by]).all()), 1)
 
@@ -115,9 +115,8 @@ def _lay_out(path: KeyPath, leaf: Leaf, start: int) -> _Field:
     if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
         counts, firsts = categories(leaf)
         size = int(counts.sum())
-        return _Field(
-            path, slice(start, start + size), (size,), leaf.shape or (), False, (counts, firsts)
-        )
+        columns = slice(start, start + size)
+        return _Field(path, columns, (size,), leaf.shape or (), one_hot=(counts, firsts))
     size = int(np.prod(leaf.shape))
     return _Field(path, slice(start, start + size), leaf.shape, leaf.shape, is_pixel_box(leaf))
 
@@ -139,8 +138,8 @@ class ObservationLayout:
             raise BadInput(
                 f"An observation makes {self.size:,} features; it may have 1 to {MAX_FEATURES:,}."
             )
-        found = (Image.of(part.columns, part.shape) for part in self._fields if part.pixels)
-        self.images = [image for image in found if image]
+        images = (Image.of(part.columns, part.shape) for part in self._fields if part.pixels)
+        self.images = [image for image in images if image]
 
     def unflatten(self, features: Any) -> Any:
         """Return [B, size] features, an array or a tensor, nested and shaped as the space is."""
@@ -304,11 +303,11 @@ def _option_counts(space: Space) -> dict[KeyPath, int]:
 
 def _mask_order(space: Space, declared: Space) -> Array | None:
     """Return where each option of `space` lies in a mask of `declared`, or None if in place."""
-    wanted, given = _option_counts(space), _option_counts(declared)
-    if list(wanted) == list(given):
+    wanted, offered = _option_counts(space), _option_counts(declared)
+    if list(wanted) == list(offered):
         return None
-    ends = dict(zip(given, np.cumsum(list(given.values())), strict=True))
-    return np.concatenate([np.arange(ends[path] - given[path], ends[path]) for path in wanted])
+    ends = dict(zip(offered, np.cumsum(list(offered.values())), strict=True))
+    return np.concatenate([np.arange(ends[path] - offered[path], ends[path]) for path in wanted])
 
 
 class ActionLayout:
@@ -320,16 +319,11 @@ class ActionLayout:
     def __init__(self, space: Space, declared: Space | None = None) -> None:
         """Give `declared` if the environment has these fields in another order, as its masks do."""
         self.space = space
-        found = [leaf for _, leaf in leaves(space)]
-        self.choices = tuple(
-            int(count)
-            for leaf in found
-            if not isinstance(leaf, spaces.Box)
-            for count in categories(leaf)[0]
-        )
+        discrete = (leaf for _, leaf in leaves(space) if not isinstance(leaf, spaces.Box))
+        self.choices = tuple(int(count) for leaf in discrete for count in categories(leaf)[0])
         self._parts: list[_Choice | _Range] = []
         next_choice, next_range = 0, len(self.choices)
-        for leaf in found:
+        for _, leaf in leaves(space):
             if isinstance(leaf, spaces.Box):
                 self._parts.append(_Range(leaf, next_range))
                 next_range = self._parts[-1].columns.stop

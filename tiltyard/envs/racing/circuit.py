@@ -45,21 +45,21 @@ class Circuit:
         """Build a circuit from rows of x, y, and the track's width to the right and the left."""
         origin = rows[:, :2].mean(0)  # Map coordinates are too large for float32.
         surveyed = resample(rows - [*origin, 0, 0])
-        centre = smooth(surveyed[:, :2])
-        normals = left_normals(centre)
+        centre = _smooth(surveyed[:, :2])
+        normals = _left_normals(centre)
         moved_left = ((centre - surveyed[:, :2]) * normals).sum(1)
         edges = np.maximum([surveyed[:, 3] - moved_left, surveyed[:, 2] + moved_left], 0)
         # Inside a tight corner a wall stops short of its centre, or it would cross itself.
-        walls = np.minimum(edges + VERGE, 0.95 * room_beside(centre, _SAME_CORNER))
+        walls = np.minimum(edges + VERGE, 0.95 * _room_beside(centre, _SAME_CORNER))
 
         points = np.zeros(len(centre), POINT)
         points["x"], points["y"] = centre.T
         points["normal_x"], points["normal_y"] = normals.T
         points["left_edge"], points["right_edge"] = np.minimum(edges, 0.9 * walls)
         points["left_wall"], points["right_wall"] = walls
-        bends = _bends_ahead(curvatures(centre))
+        bends = _bends_ahead(_curvatures(centre))
         length = float(step_lengths(centre).sum())
-        line = centre if race_line is None else smooth(resample(race_line))
+        line = centre if race_line is None else _smooth(resample(race_line))
         return cls(name, points, bends, length, reference_lap_time(line))
 
     def outline(self, of: str) -> tuple[Array, Array]:
@@ -83,7 +83,7 @@ def _bends_ahead(curvatures: Array) -> Array:
 
 def speed_profile(line: Array) -> Array:
     """Return the speed at each point that the car's grip, power, brakes and drag allow."""
-    bends = np.maximum(abs(curvatures(line)), 1e-9)
+    bends = np.maximum(abs(_curvatures(line)), 1e-9)
     speeds: Array = np.minimum(np.sqrt(GRIP / bends), TOP_SPEED)
     _limit_speeds(speeds, bends, step_lengths(line), int(speeds.argmin()))
     return speeds
@@ -134,14 +134,14 @@ def resample(rows: Array) -> Array:
     return np.column_stack([spline(places), *others])
 
 
-def smooth(line: Array) -> Array:
+def _smooth(line: Array) -> Array:
     """Return the line averaged over a few metres, as a survey's noise would pass for bends."""
     for _ in range(2):
         line = (np.roll(line, 1, 0) + 2 * line + np.roll(line, -1, 0)) / 4
     return line
 
 
-def left_normals(line: Array) -> Array:
+def _left_normals(line: Array) -> Array:
     """Return the unit vector to the left at each point."""
     along = np.roll(line, -1, 0) - np.roll(line, 1, 0)
     left: Array = along[:, ::-1] * [-1, 1] / np.hypot(*along.T)[:, None]
@@ -155,18 +155,18 @@ def turn_angles(line: Array) -> Array:
     return angles
 
 
-def curvatures(line: Array) -> Array:
+def _curvatures(line: Array) -> Array:
     """Return 1 / radius at each point, positive in a bend to the left."""
     lengths = step_lengths(line)
     bends: Array = 2 * turn_angles(line) / (lengths + np.roll(lengths, 1))
     return bends
 
 
-def room_beside(line: Array, within: int) -> Array:
+def _room_beside(line: Array, within: int) -> Array:
     """Return [2, points]: how far left and right no point `within` so many places is nearer."""
     places = np.arange(len(line))[:, None] + np.delete(np.arange(-within, within + 1), within)
     x, y = (column.take(places, mode="wrap") - column[:, None] for column in line.T)
-    left_x, left_y = left_normals(line).T[:, :, None]
+    left_x, left_y = _left_normals(line).T[:, :, None]
     # This is the curvature of the circle that touches the line here and meets the other point.
     bends = 2 * (x * left_x + y * left_y) / np.maximum(x * x + y * y, 1e-9)
     room: Array = 1 / np.maximum([bends.max(1), -bends.min(1)], 1e-9)

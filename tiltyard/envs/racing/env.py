@@ -125,9 +125,8 @@ class RacingVectorEnv(_Race, VectorEnv[Array, Array, Array]):
         super().__init__(track, num_envs)
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = _spaces()
-        self.observation_space, self.action_space = (
-            batch_space(one, num_envs) for one in _spaces()
-        )
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
         self._step_limit = max_episode_steps or np.inf
         self._rngs = np.random.default_rng().spawn(num_envs)
         self._ended = np.zeros(num_envs, bool)
@@ -157,10 +156,5 @@ class RacingVectorEnv(_Race, VectorEnv[Array, Array, Array]):
         truncated = cars["has_finished"] | (cars["steps"] >= self._step_limit)
         self._ended = terminated | truncated
         known = dict.fromkeys((f"_{name}" for name in info), np.ones(self.num_envs, bool))
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            info | known | {"_lap_time": info["lap_finished"]},
-        )
+        known["_lap_time"] = info["lap_finished"]
+        return observation, reward, terminated, truncated, info | known

@@ -66,4 +66,4 @@ def _draw_map(pen: ImageDraw.ImageDraw, circuit: Circuit, car: Any) -> None:
 
 def _pixels(places: Array, origin: complex) -> list[tuple[float, float]]:
     """North is up."""
-    return [(one.real, one.imag) for one in ((places.conj() + origin) * _FINE).tolist()]
+    return [(point.real, point.imag) for point in ((places.conj() + origin) * _FINE).tolist()]

@@ -111,7 +111,7 @@ def _start(
     car.facing_x, car.facing_y, car.forward = np.cos(heading), np.sin(heading), STARTING_SPEED
     _locate(car, points)
     car.progress = car.furthest = car.milestone = -RUN_UP
-    observe(car, points, bends, observations)
+    _observe(car, points, bends, observations)
 
 
 @compiled
@@ -131,7 +131,7 @@ def _step(
                 car.left_track, car.impact = True, max(car.impact, _meet_wall(car, points))
     for index in range(len(cars)):
         earned[index] = _score_step(cars[index])
-        observe(cars[index], points, bends, observations[index])
+        _observe(cars[index], points, bends, observations[index])
 
 
 @inner
@@ -226,7 +226,7 @@ def _meet_wall(car: Any, points: Array) -> float:
     beyond = car.offset - min(max(car.offset, -right), left)
     if beyond == 0:
         return 0.0
-    normal_x, normal_y = normal_at(car, points)
+    normal_x, normal_y = _normal_at(car, points)
     car.x, car.y = car.x - beyond * normal_x, car.y - beyond * normal_y
     car.offset -= beyond
     # This is the direction into the wall, as the driver sees it.
@@ -253,19 +253,15 @@ def _keep_time(car: Any, before: float) -> None:
 
 
 @inner
-def observe(car: Any, points: Array, bends: Array, observation: Array) -> None:
+def _observe(car: Any, points: Array, bends: Array, observation: Array) -> None:
     """Write one car's features into `observation`."""
     here, ahead = points[car.point], points[car.point + 1]
-    observation[0], observation[1], observation[2], observation[3] = (
-        car.forward / 50,
-        car.leftward / 5,
-        car.yaw_rate,
-        car.wheel,
-    )
+    observation[0], observation[1] = car.forward / 50, car.leftward / 5
+    observation[2], observation[3] = car.yaw_rate, car.wheel
     observation[4], observation[5] = car.steering, car.pedal
     observation[6] = (blend(here.left_edge, ahead.left_edge, car.share) - car.offset) / 10
     observation[7] = (blend(here.right_edge, ahead.right_edge, car.share) + car.offset) / 10
-    normal_x, normal_y = normal_at(car, points)
+    normal_x, normal_y = _normal_at(car, points)
     observation[8], observation[9] = rotated(car.facing_x, car.facing_y, normal_y, normal_x)
     cast_rays(car, points, observation[RANGES:BEARINGS])
     for ray in range(RANGES, BEARINGS):
@@ -280,7 +276,7 @@ def observe(car: Any, points: Array, bends: Array, observation: Array) -> None:
 
 
 @inner
-def normal_at(car: Any, points: Array) -> tuple[float, float]:
+def _normal_at(car: Any, points: Array) -> tuple[float, float]:
     """Return the unit vector to the left of the centre line, where the car is."""
     here, ahead = points[car.point], points[car.point + 1]
     x = blend(here.normal_x, ahead.normal_x, car.share)

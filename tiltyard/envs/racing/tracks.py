@@ -41,6 +41,7 @@ BUILT_IN_TRACKS = {"barbican": 14, "quintain": 12, "palisade": 21}
 _LEAST_RADIUS, _GREATEST_RADIUS = 9.0, 400.0
 _CLEAR_OF_ITSELF = 40  # points apart, from which two parts must leave room for their walls
 
+# These are the columns and the limits of a track's file.
 POSITION, WIDTHS = ("x_m", "y_m"), ("w_tr_right_m", "w_tr_left_m")
 MAX_BYTES = 20_000_000
 FEWEST_POINTS = 8
@@ -179,9 +180,9 @@ def _with_chicanes(tour: list[complex], random: Random) -> Iterator[complex]:
 def _rounded(corners: list[complex], random: Random) -> Array | None:
     """Return the centre line, or None if a corner has no room for the tightest radius."""
     pieces = []
-    for place, corner in enumerate(corners):
-        before = corner - corners[place - 1]
-        after = corners[(place + 1) % len(corners)] - corner
+    for index, corner in enumerate(corners):
+        before = corner - corners[index - 1]
+        after = corners[(index + 1) % len(corners)] - corner
         turn = cmath.phase(after / before)
         reach = math.tan(abs(turn) / 2)  # from the corner to the ends of an arc of radius 1
         fitting = 0.49 * min(abs(before), abs(after)) / max(reach, 1e-9)
@@ -194,8 +195,8 @@ def _rounded(corners: list[complex], random: Random) -> Array | None:
         pieces.append(corner + along * (inward * (1 - np.exp(1j * angles)) - radius * reach))
     path = np.concatenate([*pieces, pieces[0][:1]])
     reached = np.concatenate([[0], abs(np.diff(path)).cumsum()])
-    places = np.linspace(0, reached[-1], round(reached[-1] / SPACING), endpoint=False)
-    return np.column_stack([np.interp(places, reached, part) for part in (path.real, path.imag)])
+    distances = np.linspace(0, reached[-1], round(reached[-1] / SPACING), endpoint=False)
+    return np.column_stack([np.interp(distances, reached, part) for part in (path.real, path.imag)])
 
 
 def _is_clear(centre: Array, distance: float) -> bool:
@@ -233,7 +234,7 @@ def read_circuit(path: Path) -> Circuit:
 def _race_line(track: Path, name: str, rows: Array, scale: int) -> Array | None:
     names = [f"{stem}{mark}raceline.csv".lower() for stem in (track.stem, name) for mark in "._"]
     beside = {path.name.lower(): path for path in track.parent.iterdir()}
-    if (path := next((beside[one] for one in names if one in beside), None)) is None:
+    if (path := next((beside[file] for file in names if file in beside), None)) is None:
         return None
     line, places = _read_points(path, POSITION)
     _check_loop(path, line, places, scale)
@@ -338,7 +339,7 @@ def _sags(rows: Array) -> Array:
     """
     turns = turn_angles(rows)
     ends = (turns, np.roll(turns, 1)), (np.roll(turns, -1), np.roll(turns, -2))
-    excess = [abs(own - own.clip(near.clip(max=0), near.clip(min=0))) for own, near in ends]
+    excess = [abs(end - end.clip(near.clip(max=0), near.clip(min=0))) for end, near in ends]
     sags: Array = step_lengths(rows) * np.maximum(*excess) / 4
     return sags
 

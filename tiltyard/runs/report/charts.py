@@ -62,28 +62,17 @@ class Series:
             edges = np.concatenate([self.points + offset, (self.points - offset)[::-1]])
         return edges.clip(-sys.float_info.max, sys.float_info.max)
 
-
-@dataclass(frozen=True)
-class ChartLine:
-    """A series with its points placed in a chart."""
-
-    style: str
-    label: str
-    path: list[Position]
-    band: list[Position]
-    series: Series
-
     @property
     def dotted(self) -> bool:
         """Whether it has so few points that each is marked."""
-        return len(self.path) <= MOST_DOTS
+        return len(self.points) <= MOST_DOTS
 
     def readings(self) -> list[str]:
-        """Return the text "STEPS VALUE" for each position of the path."""
-        readings = [f"{number(steps)} {number(value)}" for steps, value in self.series.points]
-        if self.series.spread is None:
+        """Return the text "STEPS VALUE" for each point."""
+        readings = [f"{number(steps)} {number(value)}" for steps, value in self.points]
+        if self.spread is None:
             return readings
-        pairs = zip(readings, self.series.spread, strict=True)
+        pairs = zip(readings, self.spread, strict=True)
         return [f"{reading} ± {number(spread, 3)}" for reading, spread in pairs]
 
 
@@ -93,25 +82,29 @@ class Chart:
 
     x: Axis
     y: Axis
-    lines: list[ChartLine]
+    lines: Sequence[Series]
 
     def position(self, steps: float, value: float) -> Position:
         """Return where a point lies in the plot."""
-        return _position(self.x, self.y, steps, value)
+        return round(100 * self.x.place(steps), 2), round(100 * (1 - self.y.place(value)), 1)
+
+    def positions(self, points: Floats) -> list[Position]:
+        """Return where each of these points lies in the plot."""
+        return [self.position(*point) for point in points.tolist()]
 
 
 def large_chart(
     series: Sequence[Series], last_step: float, include: Sequence[float] = ()
 ) -> Chart | None:
     """Lay out series on a linear axis that also reaches `include`. Return None if all are empty."""
-    drawn = [one for one in series if len(one.points)]
+    drawn = [line for line in series if len(line.points)]
     if not drawn:
         return None
-    points = np.concatenate([part for one in drawn for part in (one.points, one.outline())])
+    points = np.concatenate([part for line in drawn for part in (line.points, line.outline())])
     values = [*points[:, 1], *include]
     x = steps_axis(max(last_step, points[:, 0].max()), intervals=6)
     y = value_axis(min(values), max(values), intervals=8)
-    return Chart(x, y, [_line(one, x, y) for one in drawn])
+    return Chart(x, y, drawn)
 
 
 def small_chart(series: Series, last_step: float, *, from_zero: bool = False) -> Chart:
@@ -121,29 +114,17 @@ def small_chart(series: Series, last_step: float, *, from_zero: bool = False) ->
     spiky = low > 0 and high / SPIKE > np.sort(values)[len(values) // 2]
     x = steps_axis(max(last_step, steps.max()), intervals=5)
     y = (log_axis if spiky else value_axis)(low, high, intervals=4)
-    return Chart(x, y, [_line(series, x, y)])
+    return Chart(x, y, [series])
 
 
 def overlay_chart(series: Sequence[Series], *, is_histogram: bool = False) -> Chart:
     """Lay out series on top of each other in a small chart. A histogram's values are percents."""
-    points = np.concatenate([one.points for one in series])
+    points = np.concatenate([line.points for line in series])
     y = value_axis(points[:, 1].min(), points[:, 1].max(), intervals=4)
     x = steps_axis(points[:, 0].max(), intervals=5, least_step=0 if is_histogram else 1)
     if is_histogram:
         y = replace(y, ticks={value: f"{label}%" for value, label in y.ticks.items()})
-    return Chart(x, y, [_line(one, x, y) for one in series])
-
-
-def _line(series: Series, x: Axis, y: Axis) -> ChartLine:
-    path, band = (
-        [_position(x, y, *point) for point in part.tolist()]
-        for part in (series.points, series.outline())
-    )
-    return ChartLine(series.style, series.label, path, band, series)
-
-
-def _position(x: Axis, y: Axis, steps: float, value: float) -> Position:
-    return round(100 * x.place(steps), 2), round(100 * (1 - y.place(value)), 1)
+    return Chart(x, y, series)
 
 
 def value_axis(low: float, high: float, intervals: int) -> Axis:
@@ -170,7 +151,7 @@ def log_axis(low: float, high: float, intervals: int) -> Axis:
     first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
     stride = math.ceil((last - first) / intervals)
     values = [Decimal(10) ** power for power in range(first, last + stride, stride)]
-    ticks = {value: in_units_of(value, value) for value in values}
+    ticks = {value: _in_units_of(value, value) for value in values}
     return Axis(values[0], values[-1], ticks, logarithmic=True)
 
 
@@ -182,7 +163,7 @@ def _round_step(least: Decimal) -> Decimal:
 
 def _ticks(first: int, last: int, step: Decimal) -> dict[Decimal, str]:
     size = max(abs(first), abs(last)) * step
-    return {n * step: in_units_of(n * step, size) for n in range(first, last + 1)}
+    return {n * step: _in_units_of(n * step, size) for n in range(first, last + 1)}
 
 
 def number(value: float | None, digits: int = 4) -> str:
@@ -190,10 +171,10 @@ def number(value: float | None, digits: int = 4) -> str:
     if value is None or not math.isfinite(value):
         return MISSING
     rounded = Decimal(f"{value:.{digits}g}")
-    return in_units_of(rounded, abs(rounded))
+    return _in_units_of(rounded, abs(rounded))
 
 
-def in_units_of(value: Decimal, size: Decimal) -> str:
+def _in_units_of(value: Decimal, size: Decimal) -> str:
     """Return every digit of `value` in the notation that suits `size`, as an axis needs."""
     if not value:
         return "0"

@@ -41,8 +41,8 @@ class Curve:
             return
         while self.count + len(points) > self.width * len(self._buckets):
             self._merge_pairs()
-        places = (self.count + np.arange(len(points))) // self.width
-        np.add.at(self._buckets, places, points / self.width)
+        buckets = (self.count + np.arange(len(points))) // self.width
+        np.add.at(self._buckets, buckets, points / self.width)
         self.count += len(points)
         self.low = min(self.low, float(points[:, 1].min()))
         self.high = max(self.high, float(points[:, 1].max()))
@@ -87,6 +87,11 @@ class History:
     def is_text(self) -> bool:
         """Whether the run trained a language model."""
         return "train/tokens" in self.curves
+
+    @property
+    def steps(self) -> float:
+        """The steps at the latest row, or 0 before the first."""
+        return self.last("steps") or 0
 
     def last(self, key: str) -> float | None:
         """Return a metric's latest value, or None if it has had none."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import groupby
-from typing import Any, Self
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -43,8 +43,8 @@ TEXT_COLLECTOR = {"environment": "Scoring", "inference": "Sampling, or reading d
 # the stale data.
 WORTH_OVERLAPPING = 0.2
 
-WIDTH, TALLEST, MARGIN, LEGEND = 1000, 620, 14, 44
-SHADES = 24
+_MAP_WIDTH, _MAP_HEIGHT, _MARGIN, _LEGEND = 1000, 620, 14, 44  # pixels of a route's map, at most
+_SHADES = [speed_colour(shade / 23) for shade in range(24)]
 
 
 @dataclass
@@ -70,44 +70,23 @@ class _MetricGroup:
 
 
 def render_run(folder: RunFolder, status: Mapping[str, Any]) -> str:
-    """Return the page of the run in that folder."""
-    return render_report(
-        name=folder.path.name,
-        config_text=folder.config_path.read_text("utf-8"),
-        status=status,
-        rows=folder.metrics,
-        events=folder.events,
-        answers=folder.read_answers(),
-        route=folder.read_route(),
-    )
-
-
-def render_report(
-    *,
-    name: str,
-    config_text: str,
-    status: Mapping[str, Any],
-    rows: Iterable[Mapping[str, Any]],
-    events: Iterable[Mapping[str, Any]],
-    answers: Mapping[str, Any] | None = None,
-    route: Mapping[str, Any] | None = None,
-) -> str:
-    """Return the page as HTML. `rows` and `events` are read once, in bounded memory."""
-    history = read_history(rows)
-    warnings, changes = _sort_events(events)
+    """Return the page of the run in that folder. Its logs are read once, in bounded memory."""
+    history, route = read_history(folder.metrics), folder.read_route()
+    warnings, changes = _sort_events(folder.events)
     goal = _finite(status.get("goal"))
     best = status.get("best") or {}
     best_return = _finite(best.get("mean_return"))
     actors = status.get("actors") or []
+    steps, seconds = history.last("steps"), history.last("seconds")
     return template("report.html").render(
-        name=name,
-        config_text=config_text,
+        name=folder.path.name,
+        config_text=folder.config_path.read_text("utf-8"),
         status=status,
         goal=goal,
         best=None if best_return is None else best,
         best_is_undone=(best.get("update") or 0) > status.get("update", math.inf),
         history=history,
-        speed=_speed(history),
+        speed=steps / seconds if steps is not None and seconds else None,
         returns=_return_chart(history, include=[goal, best_return]),
         warnings=warnings,
         changes=changes,
@@ -117,8 +96,8 @@ def render_report(
         throughput=_throughput_chart(history),
         groups=_metric_groups(history),
         actors=actors,
-        answers=answers,
-        route=route and RouteMap.of(route),
+        answers=folder.read_answers(),
+        route=route and _route_map(route),
         is_text=history.is_text,
         roles=Counter(actor.get("role") for actor in actors),
     )
@@ -134,12 +113,7 @@ def template(name: str, package: str | None = None) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
-        number=number,
-        whole=whole,
-        duration=duration,
-        percent=percent,
-    )
+    environment.filters.update(number=number, whole=whole, duration=duration, percent=percent)
     return environment.get_template(name)
 
 
@@ -153,11 +127,6 @@ def _sort_events(events: Iterable[Mapping[str, Any]]) -> tuple[_EventLog, _Event
     return warnings, changes
 
 
-def _speed(history: History) -> float | None:
-    steps, seconds = history.last("steps"), history.last("seconds")
-    return steps / seconds if steps is not None and seconds else None
-
-
 def _finite(value: float | None) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
@@ -169,12 +138,12 @@ def _return_chart(history: History, include: Iterable[float | None]) -> Chart | 
         Series("train", "Training", history.points("train/mean_return")),
         Series("eval", "Evaluation", scores, spread if spread.any() else None),
     ]
-    return large_chart(series, _last_step(history), [v for v in include if v is not None])
+    return large_chart(series, history.steps, [mark for mark in include if mark is not None])
 
 
 def _throughput_chart(history: History) -> Chart | None:
     series = Series("train", "Steps per second", history.throughput())
-    return small_chart(series, _last_step(history), from_zero=True) if len(series.points) else None
+    return small_chart(series, history.steps, from_zero=True) if len(series.points) else None
 
 
 def _metric_groups(history: History) -> list[_MetricGroup]:
@@ -201,17 +170,13 @@ def _group(history: History, title: str, style: str, keys: Iterable[str]) -> _Me
             if curve.constant:
                 group.constants[key] = number(curve.last, 6)
             else:
-                chart = small_chart(Series(style, "", curve.points()), _last_step(history))
+                chart = small_chart(Series(style, "", curve.points()), history.steps)
                 group.panels.append(_Panel(key, curve.last, chart))
     return group
 
 
-def _last_step(history: History) -> float:
-    return history.last("steps") or 0
-
-
 @dataclass(frozen=True)
-class TimeShare:
+class _TimeShare:
     """The time that one part of a run took, and its fraction of the whole."""
 
     part: str
@@ -220,13 +185,13 @@ class TimeShare:
     fraction: float
 
 
-def time_shares(history: History, labels: Mapping[str, str]) -> list[TimeShare]:
+def time_shares(history: History, labels: Mapping[str, str]) -> list[_TimeShare]:
     """Return how the labelled parts divide their total, or nothing if no time was recorded."""
     spent = {part: max(history.seconds_spent.get(f"time/{part}", 0), 0) for part in labels}
     total = sum(spent.values())
     if not total:
         return []
-    return [TimeShare(part, labels[part], spent[part], spent[part] / total) for part in labels]
+    return [_TimeShare(part, labels[part], spent[part], spent[part] / total) for part in labels]
 
 
 def describe_bottleneck(history: History) -> str | None:
@@ -239,7 +204,7 @@ def describe_bottleneck(history: History) -> str | None:
     return f"{subject} bounds this run, at {percent(largest.fraction)} of the wall clock: {remedy}."
 
 
-def _diagnose(history: History, shares: Mapping[str, TimeShare], part: str) -> tuple[str, str]:
+def _diagnose(history: History, shares: Mapping[str, _TimeShare], part: str) -> tuple[str, str]:
     match part:
         case "collect" if history.is_text:
             return "Collecting", "try a smaller `policy.max_new_tokens` or `policy.refills`"
@@ -262,7 +227,7 @@ def _diagnose(history: History, shares: Mapping[str, TimeShare], part: str) -> t
             return "The loop's own work", "try a larger `collect.steps`, for fewer, longer updates"
 
 
-def _overlap(history: History, shares: Mapping[str, TimeShare]) -> str | None:
+def _overlap(history: History, shares: Mapping[str, _TimeShare]) -> str | None:
     lag = history.curves.get("policy_lag")
     synchronous = lag is not None and lag.high == 0
     saving = min(shares["collect"].fraction, shares["learn"].fraction)
@@ -271,7 +236,7 @@ def _overlap(history: History, shares: Mapping[str, TimeShare]) -> str | None:
     return None
 
 
-def _collect_faster(history: History, shares: Mapping[str, TimeShare]) -> str:
+def _collect_faster(history: History, shares: Mapping[str, _TimeShare]) -> str:
     busy = sum(share.seconds for share in time_shares(history, COLLECTOR))
     if 0 < busy < shares["collect"].seconds / 2:
         return (
@@ -287,60 +252,42 @@ def _learn_faster(history: History) -> str:
     return "try fewer gradient steps for each update, or a faster `learner.device`"
 
 
-@dataclass(frozen=True)
-class RouteMap:
-    """The shapes and labels that `route.svg` draws, in pixels."""
-
-    caption: str
-    update: int
-    height: int
-    road: str  # a path
-    strokes: list[tuple[str, str]]  # the colour and path of each stretch of one shade
-    end: tuple[float, float]
-    slowest: float  # km/h
-    fastest: float
-
-    width = WIDTH
-    shades = tuple(speed_colour(shade / (SHADES - 1)) for shade in range(SHADES))
-
-    @classmethod
-    def of(cls, stored: Mapping[str, Any]) -> Self:
-        """Lay out a route that a run folder has stored."""
-        line = np.array(stored["line"], float)
-        (*edges, way), height = _fitted([*map(np.array, stored["edges"]), line[:, :2]])
-        speeds = line[:, 2] * 3.6
-        shades = np.rint((speeds - speeds.min()) / max(np.ptp(speeds), 1e-9) * (SHADES - 1))
-        strokes = []
-        for shade, run in groupby(range(1, len(way)), key=lambda step: int(shades[step])):
-            steps = list(run)
-            strokes.append((cls.shades[shade], _path(way[steps[0] - 1 : steps[-1] + 1])))
-        road = "".join(f"{_path(edge)}Z" for edge in edges)
-        end = tuple(way[-1].round(1).tolist())
-        return cls(
-            stored["caption"],
-            stored["update"],
-            height,
-            road,
-            strokes,
-            end,
-            speeds.min(),
-            speeds.max(),
-        )
+def _route_map(route: Mapping[str, Any]) -> dict[str, Any]:
+    """Lay out a stored route for `route.svg`: the road, and the driven line in shades of speed."""
+    line = np.array(route["line"], float)
+    (*edges, way), height = _fit_to_map([*map(np.array, route["edges"]), line[:, :2]])
+    speeds = line[:, 2] * 3.6  # km/h
+    shades = np.rint((speeds - speeds.min()) / max(np.ptp(speeds), 1e-9) * (len(_SHADES) - 1))
+    strokes = []
+    for shade, stretch in groupby(range(1, len(way)), key=lambda step: int(shades[step])):
+        steps = list(stretch)
+        strokes.append((_SHADES[shade], _svg_path(way[steps[0] - 1 : steps[-1] + 1])))
+    return {
+        **route,
+        "width": _MAP_WIDTH,
+        "height": height,
+        "road": "".join(f"{_svg_path(edge)}Z" for edge in edges),
+        "strokes": strokes,
+        "end": way[-1].round(1).tolist(),
+        "shades": _SHADES,
+        "slowest": speeds.min(),
+        "fastest": speeds.max(),
+    }
 
 
-def _fitted(lines: list[Array]) -> tuple[list[Array], int]:
+def _fit_to_map(lines: list[Array]) -> tuple[list[Array], int]:
     """Return the lines in pixels, with the circuit's long side across the page, and the height."""
-    places = [line @ [1, -1j] for line in lines]
-    spread = places[0] - places[0].mean()
-    places = [one * np.exp(-0.5j * np.angle((spread**2).sum())) for one in places]
-    lines = [np.column_stack([one.real, one.imag]) for one in places]
+    complexes = [line @ [1, -1j] for line in lines]
+    spread = complexes[0] - complexes[0].mean()
+    complexes = [points * np.exp(-0.5j * np.angle((spread**2).sum())) for points in complexes]
+    lines = [np.column_stack([points.real, points.imag]) for points in complexes]
     low = np.vstack(lines).min(0)
     size = np.ptp(np.vstack(lines), axis=0)
-    scale = min((WIDTH - 2 * MARGIN) / size[0], TALLEST / size[1])
-    corner = (WIDTH - size[0] * scale) / 2, MARGIN
-    height = round(size[1] * scale) + 2 * MARGIN + LEGEND
+    scale = min((_MAP_WIDTH - 2 * _MARGIN) / size[0], _MAP_HEIGHT / size[1])
+    corner = (_MAP_WIDTH - size[0] * scale) / 2, _MARGIN
+    height = round(size[1] * scale) + 2 * _MARGIN + _LEGEND
     return [(line - low) * scale + corner for line in lines], height
 
 
-def _path(points: Array) -> str:
+def _svg_path(points: Array) -> str:
     return "M" + " ".join(f"{x:.1f},{y:.1f}" for x, y in points)

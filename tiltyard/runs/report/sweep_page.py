@@ -70,17 +70,17 @@ def render_sweep(
     name: str, status: Mapping[str, Any], trials: Sequence[Standing], logarithmic: Collection[str]
 ) -> str:
     """Return the page. `trials` come best first, and `logarithmic` names keys on that scale."""
-    ranked = [one for one in trials if one.rank]
+    ranked = [trial for trial in trials if trial.rank]
     keys = list(trials[0].values)
     # The best goes on top, so it is drawn last.
-    series = [Series(one.style, one.name, one.curve) for one in ranked[:MOST_CURVES][::-1]]
+    series = [Series(trial.style, trial.name, trial.curve) for trial in ranked[:MOST_CURVES][::-1]]
     return template("sweep.html").render(
         name=name,
         status=status,
         trials=trials,
         ranked=ranked,
         keys=keys,
-        states=Counter(one.state for one in trials),
+        states=Counter(trial.state for trial in trials),
         curves=large_chart(series, last_step=0),
         scatters=[_scatter(key, ranked, key in logarithmic) for key in keys if len(ranked) > 1],
         format_value=format_value,
@@ -88,10 +88,10 @@ def render_sweep(
 
 
 def _scatter(key: str, trials: Sequence[Standing], logarithmic: bool) -> _Scatter:
-    scores = [one.score or 0 for one in trials]
-    x, places = _axis_of([one.values[key] for one in trials], logarithmic)
+    scores = [trial.score or 0 for trial in trials]
+    x, positions = _axis_of([trial.values[key] for trial in trials], logarithmic)
     y = value_axis(min(scores), max(scores), intervals=4)
-    return _Scatter(key, x, y, list(zip(trials, places, strict=True))[::-1])
+    return _Scatter(key, x, y, list(zip(trials, positions, strict=True))[::-1])
 
 
 def _axis_of(values: list[Any], logarithmic: bool) -> tuple[Axis, list[float]]:
@@ -104,7 +104,7 @@ def _axis_of(values: list[Any], logarithmic: bool) -> tuple[Axis, list[float]]:
     if are_numbers and len(labels) > MOST_LABELS:
         return value_axis(ordered[0], ordered[-1], intervals=4), values
     room = LABEL_ROOM // len(labels)
-    ticks = {Decimal(place): _cut(label, room) for place, label in enumerate(labels)}
+    ticks = {Decimal(index): _cut(label, room) for index, label in enumerate(labels)}
     axis = Axis(Decimal("-0.5"), len(labels) - Decimal("0.5"), ticks if room > 1 else {})
     return axis, [labels.index(format_value(value)) for value in values]
 
