@@ -134,7 +134,9 @@ def test_training_from_the_runs_own_config_repeats_it(tmp_path, run):
 
 def test_dpo_learns_from_the_curated_pairs(run):
     keys = {"stages": ["generate", "curate", "dpo"], "env.kwargs.settings": {"top": 30}}
-    train_monster(run, keys | {"stop.updates": 4, "policy.lr": 1e-3}, PLODDER)
+    train_monster(
+        run, keys | {"generate.practice": 1, "stop.updates": 4, "policy.lr": 1e-3}, PLODDER
+    )
     losses = [row["train/loss"] for row in rows(run / "dpo")]
     assert losses[-1] < losses[0] == pytest.approx(np.log(2), abs=1e-4)
 

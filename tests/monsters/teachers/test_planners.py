@@ -22,6 +22,7 @@ from tests.toy_monsters import (
 )
 
 FEW = {"generate.scenarios": 2, "generate.variants": 1, "generate.practice": 0}
+ONE_ROUND = {"generate.practice": 1}  # for tests that need a trained prior, but no good one
 
 
 def served(server, role="planner"):
@@ -118,16 +119,16 @@ def test_smollm2_held_to_the_schema_gives_steps_that_srl_trains_on(run):
 
 
 def test_a_resume_mends_a_torn_file_and_adds_what_one_run_would_have_made(tmp_path, run):
-    whole = plan(tmp_path / "whole", {"generate.scenarios": 5}, PLODDER)
-    plan(run, {"generate.scenarios": 3}, PLODDER)
+    whole = plan(tmp_path / "whole", ONE_ROUND | {"generate.scenarios": 5}, PLODDER)
+    plan(run, ONE_ROUND | {"generate.scenarios": 3}, PLODDER)
     os.truncate(path := run / "generate/trajectories.jsonl", path.stat().st_size - 9)
-    assert plan(run, {"generate.scenarios": 5}, JUMPER, resume=True) == whole
+    assert plan(run, ONE_ROUND | {"generate.scenarios": 5}, JUMPER, resume=True) == whole
     with pytest.raises(tiltyard.BadInput, match=r"cannot change generate\.variants, from 3 to 2"):
-        plan(run, {"generate.variants": 2}, resume=True)
+        plan(run, ONE_ROUND | {"generate.variants": 2}, resume=True)
 
 
 def test_planners_on_ray_make_the_same_plans_even_if_one_is_killed(tmp_path, run, launch):
-    keys = {"generate.scenarios": 2000, "generate.variants": 2, "generate.actors": 2}
+    keys = ONE_ROUND | {"generate.scenarios": 2000, "generate.variants": 2, "generate.actors": 2}
     process = launch("monster", *as_arguments(SMALL | keys), "stages=[generate]", until_rows=0)
     path = run / "generate/status.json"
     wait_until(lambda: path.exists() and len(status(path.parent)["actors"]) == 2)
