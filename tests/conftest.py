@@ -8,7 +8,7 @@ from hypothesis import settings
 
 from tests.browsers import chromium
 from tests.fork_servers.sitecustomize import PYTEST_FOLDER, PYTEST_PID
-from tests.forks import PYTHONPATH, ForkedCommand
+from tests.forks import PLAIN_PYTHONPATH, PYTHONPATH, ForkedCommand, fresh_command
 from tests.running import COMMAND, ROOT, rows, wait_until
 from tiltyard.monsters.rules.signing import make_keys
 
@@ -72,9 +72,13 @@ def launch(run):
     """Return a function that starts `tiltyard train` in a new session, and waits for rows."""
     started = []
 
-    def start(*arguments, until_rows):
+    def start(*arguments, until_rows, fresh=False):
         arguments = "train", *arguments, "--out", run
-        process = ForkedCommand(COMMAND, arguments, ROOT, merge_stderr=True)
+        if fresh:  # Every process then starts from nothing, as a user's does.
+            variables = os.environ | {"PYTHONPATH": PLAIN_PYTHONPATH}
+            process = fresh_command(COMMAND, arguments, ROOT, variables)
+        else:
+            process = ForkedCommand(COMMAND, arguments, ROOT, merge_stderr=True)
         started.append(process)
         wait_until(lambda: process.poll() is not None or len(rows(run)) >= until_rows)
         assert process.poll() is None, process.communicate()[0]

@@ -4,12 +4,11 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tarfile
 from pathlib import Path
 
-from tests.forks import ForkedCommand
+from tests.forks import ForkedCommand, fresh_command
 from tests.running import ROOT
 
 ENTRYPOINT = json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.M)[1])
@@ -45,17 +44,9 @@ def start(root, *arguments, variables=None):
     command = [Path(sys.executable).with_name(program)]
     arguments = [*fixed, *arguments, "--root", root]
     env = {**(variables or os.environ), "XDG_CONFIG_HOME": str(root.with_name("config"))}
-    if not variables:
-        return ForkedCommand(command, arguments, empty, env, merge_stderr=True)
-    return subprocess.Popen(
-        [*command, *arguments],
-        cwd=empty,
-        env=env,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        start_new_session=True,
-    )
+    if variables:
+        return fresh_command(command, arguments, empty, env)
+    return ForkedCommand(command, arguments, empty, env, merge_stderr=True)
 
 
 def finish(process):

@@ -15,7 +15,8 @@ from pathlib import Path
 from tests.fork_servers.sitecustomize import COMMAND_CHANNEL
 
 _SERVERS = str(Path(__file__).with_name("fork_servers"))
-PYTHONPATH = os.pathsep.join(filter(None, [_SERVERS, os.environ.get("PYTHONPATH")]))
+PLAIN_PYTHONPATH = os.environ.get("PYTHONPATH", "")
+PYTHONPATH = os.pathsep.join(filter(None, [_SERVERS, PLAIN_PYTHONPATH]))
 # These are from before any test has run. Tiltyard would set the first before it imports torch.
 _VARIABLES = {"OMP_WAIT_POLICY": "passive", **os.environ, "PYTHONPATH": PYTHONPATH}
 
@@ -81,6 +82,19 @@ class ForkedCommand:
 
     def kill(self):
         self.send_signal(signal.SIGKILL)
+
+
+def fresh_command(program, arguments, cwd, env):
+    """Start a command in a new session and a new interpreter, with one pipe for all it prints."""
+    return subprocess.Popen(
+        [*program, *map(str, arguments)],
+        cwd=cwd,
+        env=env,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
 
 
 def _pipe():

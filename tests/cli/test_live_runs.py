@@ -40,7 +40,7 @@ def test_a_signal_to_the_whole_group_saves_and_leaves_nothing(launch, run, tmp_p
         | toy("Simulator", folder=str(tmp_path), pause=0.002, child=not flags)
         | {"collect.max_lag": 1}
     )
-    process = launch("ppo", *as_arguments(keys), *flags, until_rows=3)
+    process = launch("ppo", *as_arguments(keys), *flags, until_rows=3, fresh=not flags)
     started = descendants(process)
     os.killpg(process.pid, number)
     output, _ = process.communicate(timeout=60)

@@ -114,7 +114,8 @@ def become(arguments, variables, folder):
     sys.modules["numpy"].random.seed()  # Otherwise every fork would draw the same numbers.
 
 
-if sys.argv[0].endswith("/ray/_private/workers/default_worker.py"):
-    fork_ray_worker()
-elif COMMAND_CHANNEL in os.environ:
-    fork_command()
+if __name__ == "sitecustomize":  # The tests import this file too, even inside a live worker.
+    if sys.argv[0].endswith("/ray/_private/workers/default_worker.py"):
+        fork_ray_worker()
+    elif COMMAND_CHANNEL in os.environ:
+        fork_command()

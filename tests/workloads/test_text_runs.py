@@ -261,7 +261,7 @@ def test_on_ray_one_process_holds_the_model_and_a_signal_cuts_a_slow_reward_shor
     monkeypatch.setenv("SLOW_FILE", str(marker))
     keys = TINY | {"task.reward": "tests.toy_text:slow", "task.timeout": 600, "stop.updates": None}
     keys["checkpoint.every"] = 1  # so that one is due when the slow rollout begins
-    process = launch("rlvr", *as_arguments(keys), until_rows=3)
+    process = launch("rlvr", *as_arguments(keys), until_rows=3, fresh=True)
     pids = {actor["role"]: actor["pid"] for actor in status(run)["actors"]}
     assert pids["learner"] == pids["collector"] == pids["evaluator"] != pids["command"]
     marker.touch()
