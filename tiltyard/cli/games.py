@@ -158,7 +158,7 @@ def add(
 ) -> None:
     """Read lore into a store. A file that was added before is brought up to date."""
     with reserve_stdout():
-        from tiltyard.monsters.commands import add_lore
+        from tiltyard.monsters.lore.commands import add_lore
 
         result = add_lore(paths, store, embedder)
     show(result, as_json, _change_lines(result))
@@ -171,7 +171,7 @@ def remove(
     as_json: JsonOption = False,
 ) -> None:
     """Take a file's passages out of a store."""
-    from tiltyard.monsters.commands import remove_lore
+    from tiltyard.monsters.lore.commands import remove_lore
 
     result = remove_lore(path, store)
     show(result, as_json, _change_lines(result))
@@ -186,7 +186,7 @@ def search(
 ) -> None:
     """Find passages, by keyword and by meaning."""
     with reserve_stdout():
-        from tiltyard.monsters.commands import search_lore
+        from tiltyard.monsters.lore.commands import search_lore
 
         result = search_lore(query, limit, store)
     show(result, as_json, _result_lines(result["results"]))
@@ -209,7 +209,7 @@ def dossier(
 ) -> None:
     """Show what the lore says of a species, what a game can check, and where rules disagree."""
     with reserve_stdout():
-        from tiltyard.monsters.commands import dossier_of
+        from tiltyard.monsters.lore.commands import dossier_of
 
         result = dossier_of(species, situation, store, overrides)
     show(result, as_json, _dossier_lines(result))
@@ -222,8 +222,7 @@ def curate(
     as_json: JsonOption = False,
 ) -> None:
     """Make a data set of a planner's trajectories. More files may follow the first."""
-    from tiltyard.monsters.commands import curate_data
-    from tiltyard.monsters.teachers.curation import card_lines
+    from tiltyard.monsters.teachers.curation import card_lines, curate_data
 
     more = [word for word in overrides or () if "=" not in word or Path(word).exists()]
     card = curate_data([file, *more], out, [word for word in overrides or () if word not in more])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.chat_server import chat_server
 from tests.running import cli_here
 from tiltyard import BadInput
-from tiltyard.monsters.commands import dossier_of
+from tiltyard.monsters.lore.commands import dossier_of
 from tiltyard.monsters.lore.dossier import is_supported
 from tiltyard.monsters.lore.english import sentences
 from tiltyard.monsters.lore.loaders import load_lore

@@ -10,8 +10,8 @@ from tests.fetch_models import READER
 from tests.running import ROOT, cli_here
 from tests.toy_monsters import arena_world, need_model
 from tiltyard import BadInput
-from tiltyard.monsters.commands import dossier_of
 from tiltyard.monsters.lore import models
+from tiltyard.monsters.lore.commands import dossier_of
 from tiltyard.monsters.lore.context import put_in_context
 from tiltyard.monsters.lore.dossier import (
     MAX_PRINTED,

@@ -12,8 +12,8 @@ from tests.postgres_server import PASSWORD, postgres
 from tests.running import ROOT, cli_here
 from tests.toy_monsters import PLODDER, actions, need_model, plan
 from tiltyard import BadInput
-from tiltyard.monsters.commands import add_lore, remove_lore, search_lore
 from tiltyard.monsters.lore import models
+from tiltyard.monsters.lore.commands import add_lore, remove_lore, search_lore
 from tiltyard.monsters.lore.dossier import find_encounters
 from tiltyard.monsters.lore.passages import Passage
 from tiltyard.monsters.lore.store import open_store

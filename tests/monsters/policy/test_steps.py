@@ -14,7 +14,7 @@ from tiltyard import BadInput
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.monsters.policy.moves import FIELDS
 from tiltyard.monsters.policy.prompts import GamePrompter
-from tiltyard.monsters.policy.verifier import StepVerifier, check_without_playing, episode_reward
+from tiltyard.monsters.policy.verifier import StepVerifier, check_replies, episode_reward
 from tiltyard.tasks.interface import Episode, Problem, Reply
 
 ROW = np.array([0])
@@ -66,10 +66,7 @@ _JSON = st.recursive(
 @given(st.sampled_from([name for name in FIELDS if name != "metadata"]), _JSON)
 def test_any_junk_in_a_field_is_a_fault_of_the_schema(briefing, name, junk):
     features, masks = np.zeros((1, len(briefing.spec.outline.features))), np.ones((1, 6), bool)
-    assert (
-        check_without_playing(briefing, [step(**{name: junk})], features, masks)[0].fault
-        == "schema"
-    )
+    assert check_replies(briefing, [step(**{name: junk})], features, masks)[0].fault == "schema"
 
 
 @pytest.mark.parametrize("saves", [True, False])

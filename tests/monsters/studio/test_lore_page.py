@@ -7,7 +7,7 @@ import pytest
 from tests.studio_pages import button, expect
 from tests.studios import page_of, studio_in
 from tests.toy_monsters import GAME
-from tiltyard.monsters.commands import dossier_of
+from tiltyard.monsters.lore.commands import dossier_of
 from tiltyard.monsters.lore.readings import Decision, change_decision, read_decisions
 
 LORE = """# Climber

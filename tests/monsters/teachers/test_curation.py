@@ -6,8 +6,8 @@ import pytest
 
 from tests.running import cli_here
 from tiltyard import BadInput
-from tiltyard.monsters.commands import curate_data
 from tiltyard.monsters.policy.game_task import PlannerDataset
+from tiltyard.monsters.teachers.curation import curate_data
 
 
 def step(prompt, intent="Climb", **marks):

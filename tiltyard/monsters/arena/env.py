@@ -13,7 +13,7 @@ from tiltyard.monsters.arena.behaviour import Order, tabulate_actions
 from tiltyard.monsters.arena.species import read_species
 from tiltyard.monsters.arena.state import FIGHT, UNIT, UNITS, Scene, tabulate_fighters
 from tiltyard.monsters.game.declaration import read_declaration
-from tiltyard.monsters.game.env import GameEnv, GameEnvBase, GameVectorEnv
+from tiltyard.monsters.game.env import GameDefaults, GameEnv, GameEnvBase, GameVectorEnv
 from tiltyard.monsters.game.interface import Game, GameState
 from tiltyard.monsters.game.source import GameSource
 
@@ -108,25 +108,18 @@ class _ArenaEnvBase(GameEnvBase):
     game_arguments = ("species", *GameEnvBase.game_arguments)
 
     @classmethod
-    def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
+    def defaults(cls, kwargs: dict[str, Any]) -> GameDefaults:
         is_monster = str(kwargs.get("side") or "monster").lower() == "monster"
-        is_ours = is_monster and kwargs["game"].maker is Arena
-        return Path(__file__).with_name("rules.yaml") if is_ours else None
+        if not is_monster or kwargs["game"].maker is not Arena:
+            return GameDefaults()
+        folder, species = Path(__file__).parent, kwargs["game"].options["species"]
+        return GameDefaults(folder / "rules.yaml", folder / "lore.md", species.name, species.family)
 
     @classmethod
     def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
         source = kwargs["game"]
         files = {"species": source.options["species"].to_yaml()} if source.maker is Arena else {}
         return files | super().files_to_keep(kwargs)
-
-    @classmethod
-    def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:
-        species = kwargs["game"].options["species"] if cls.default_rules(kwargs) else None
-        return species and (species.name, species.family)
-
-    @classmethod
-    def default_lore(cls, kwargs: dict[str, Any]) -> Path | None:
-        return Path(__file__).with_name("lore.md") if cls.default_rules(kwargs) else None
 
     @classmethod
     def find_game(cls, kwargs: dict[str, Any]) -> GameSource:

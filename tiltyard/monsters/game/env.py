@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -25,8 +25,16 @@ from tiltyard.monsters.rules.file import RuleFile, RulesConfig
 from tiltyard.runs.store import local_copy
 
 _Info = dict[str, Any]
-
 _FILES: dict[str, Any] = {"scenarios": ScenarioFile, "lore": RuleFile, "exploits": ExploitFile}
+
+
+class GameDefaults(NamedTuple):
+    """What a built-in game comes with. A user's own game has none of it."""
+
+    rules: Path | None = None
+    lore: Path | None = None
+    species: str | None = None
+    family: str | None = None
 
 
 class GameEnvBase(BuiltIn):
@@ -41,19 +49,9 @@ class GameEnvBase(BuiltIn):
         return GameSource.find(*map(kwargs.get, GameEnvBase.game_arguments))
 
     @classmethod
-    def character(cls, kwargs: dict[str, Any]) -> tuple[str, str] | None:
-        """Return the monster's species and family, if the game has such things."""
-        return None
-
-    @classmethod
-    def default_rules(cls, kwargs: dict[str, Any]) -> Path | None:
-        """Return the rule file that the game comes with, if it has one."""
-        return None
-
-    @classmethod
-    def default_lore(cls, kwargs: dict[str, Any]) -> Path | None:
-        """Return the lore that the game comes with, if it has any."""
-        return None
+    def defaults(cls, kwargs: dict[str, Any]) -> GameDefaults:
+        """Return what the game comes with, for the side that the arguments name."""
+        return GameDefaults()
 
     @classmethod
     def files_to_keep(cls, kwargs: dict[str, Any]) -> dict[str, str]:
@@ -75,7 +73,7 @@ class GameEnvBase(BuiltIn):
 
     def _open(self, count: int, kwargs: dict[str, Any], *, saves: bool) -> None:
         kwargs = dict(self.read_files(kwargs))
-        rules = kwargs.get("rules", self.default_rules(kwargs))
+        rules = kwargs.get("rules", self.defaults(kwargs).rules)
         source = kwargs.pop("game")
         limit = kwargs.pop("max_episode_steps", None)
         self.render_mode = kwargs.pop("render_mode", None)
@@ -207,7 +205,7 @@ def with_rules(source: EnvSource, config: RulesConfig) -> EnvSource:
     """Return a game's source with the rules that `config` names, or else the game's own."""
     if not (issubclass(source.built_in, GameEnvBase) or config.file or config.trusted_key):
         return source  # Whoever needs a game will say that this is none.
-    default = game_class(source).default_rules(source.kwargs)
+    default = game_class(source).defaults(source.kwargs).rules
     if "rules" in source.kwargs:
         raise BadInput("Give the rules as rules.file, so that the run records them.")
     return replace(source, kwargs=source.kwargs | {"rules": config.read_file(default)})

@@ -97,8 +97,7 @@ class Match:
         self._seeds = np.zeros(count, np.int64)
         self._is_over = np.zeros(count, bool)
         self._perturbations = None
-        if config.exploits or config.noise:
-            file = config.exploits
+        if (file := config.exploits) or config.noise:
             opponents = ExploitOpponents.from_file(file, declaration, side, count) if file else None
             self._perturbations = _Perturbations(observer, opponents, config)
 

@@ -58,7 +58,7 @@ class GameSpec:
         with closing(kwargs["game"].open(1)) as game:
             match, declaration_text = Match(game, match_config), game.declare()
         side = list(match.declaration.sides)[match.side]
-        species, family = env_class.character(kwargs) or (side, side)
+        defaults = env_class.defaults(kwargs)
         return cls(
             source=kwargs["game"],
             match_config=match_config,
@@ -66,10 +66,10 @@ class GameSpec:
             declaration=match.declaration,
             side_name=side,
             observer=match.observer,
-            species=species,
-            family=family,
+            species=defaults.species or side,
+            family=defaults.family or side,
             files=env_class.files_to_keep(kwargs),
-            default_lore=env_class.default_lore(kwargs),
+            default_lore=defaults.lore,
         )
 
     @staticmethod

@@ -61,7 +61,7 @@ from tiltyard.training.stored import stored_values
 from tiltyard.workloads.estimate import Demand, Duration, Estimate, Host
 from tiltyard.workloads.text.workload import LanguageModelSize
 
-DOSSIER, INSTINCT = "dossier.json", "instinct.safetensors"
+DOSSIER, PRIOR = "dossier.json", "instinct.safetensors"
 _SEARCHED_AT_ONCE = 256  # fights
 _MAX_PLANNERS = 8  # by default
 _SETTLED = (  # A resume cannot change these once it has planned.
@@ -99,10 +99,6 @@ class GenerateRun(GameConfig, StageConfig):
     teachers: TeachersConfig
     generate: GenerateConfig
     eval: PlannerEvalConfig
-
-    @property
-    def references(self) -> list[str]:
-        return self.game_references
 
 
 class GenerateStage(PlannerStage):
@@ -235,12 +231,10 @@ class _Generation:
         """Open the game and read the lore. A run that has planned keeps its stored dossier."""
         game = GameSpec.find(config.env, config.rules)
         game.require_restoring()
-        is_settled = _has_planned(folder)
-        dossier = (
-            read_versioned(folder.fetch(DOSSIER), FORMAT)
-            if is_settled
-            else build_dossier(config.lore, config.teachers, game, notify)
-        )
+        if _has_planned(folder):
+            dossier = read_versioned(folder.fetch(DOSSIER), FORMAT)
+        else:
+            dossier = build_dossier(config.lore, config.teachers, game, notify)
         if _is_local(config.teachers.lore):
             release_memory()  # A planner needs the GPU that the lore's model ran on.
         game = game.with_lore(dossier["as_rules"])
@@ -249,19 +243,16 @@ class _Generation:
     def roles(self, *, local: bool) -> list[Role]:
         """Return the planners: one for each GPU or core, within `generate.actors`."""
         config, teachers = self.config.generate, self.config.teachers
-        settings = (
-            dossier_prompts(self.dossier),
-            config.revisions,
-            config.most_steps,
-            self._made_by(),
-        )
-        build = partial(PlannerRole, PlannerSpec(GamePrompter(self.game), teachers, *settings))
+        prompter, prompts = GamePrompter(self.game), dossier_prompts(self.dossier)
+        limits = config.revisions, config.most_steps
+        spec = PlannerSpec(prompter, teachers, prompts, *limits, self._made_by())
         loads_model = _is_local(teachers.planner) or _is_local(teachers.verifier)
         on_gpu = loads_model and torch.cuda.is_available()
         usual = torch.cuda.device_count() if on_gpu else min(core_count(), _MAX_PLANNERS)
         count = 1 if local else min(config.actors or usual, -(-config.scenarios // self._at_once))
         threads = (requested_threads() or max(1, core_count() // count)) if loads_model else 1
-        seed, resources = self.config.seed % 2**32, {"GPU": 1} if on_gpu else {}
+        build, seed = partial(PlannerRole, spec), self.config.seed % 2**32
+        resources = {"GPU": 1} if on_gpu else {}
         role = Role("planner", build, seed, threads=threads, cancellable=True, resources=resources)
         return [replace(role, number=number) for number in range(1, count + 1)]
 
@@ -295,47 +286,47 @@ class _Generation:
         if not (self.config.teachers.planner.model or _has_planned(folder)):
             recorder.console.show_status(f"Practising for {config.practice:,} ticks")
             (weights,) = planners.answers([("practise", config.practice, self.config.seed)])
-            write_atomically(folder.path / INSTINCT, save({"weights": weights}))
-        instinct = self.instinct(folder)
+            write_atomically(folder.path / PRIOR, save({"weights": weights}))
+        prior = self.read_prior(folder)
         path = folder.fetch(trajectories.FILE)
         done = _cut_to_whole_scenarios(path, config.variants)
         first = seeds.first_training_seed(self.config.seed, 0)
         remaining = range(first + done, first + config.scenarios)
         with path.open("a", encoding="utf-8") as file:
-            for made in self._play(planners, remaining, config.variants, instinct):
+            for made in self._play(planners, remaining, config.variants, prior):
                 file.write("".join(f"{fight.model_dump_json()}\n" for fight in made))
                 file.flush()
                 done += len(made) // config.variants
                 recorder.update(scenarios=done)
                 recorder.console.show_status(f"{done:,} of {config.scenarios:,} scenarios planned")
             os.fsync(file.fileno())
-        made = list(_read(path))
+        made = list(_read_trajectories(path))
         steps = [step for trajectory in made for step in trajectory.steps]
         recorder.update(scenarios=done, steps=len(steps), made=trajectories.scores(made))
         recorder.page_values["steps"] = steps[:12]
         episodes = min(self.config.eval.episodes, config.scenarios)
-        recorder.score(self.evaluate(planners, instinct, episodes))
+        recorder.score(self.evaluate(planners, prior, episodes))
 
-    def instinct(self, folder: RunFolder) -> Array | None:
+    def read_prior(self, folder: RunFolder) -> Array | None:
         """Return the weights that guide the search, or None if a language model plans."""
         if self.config.teachers.planner.model:
             return None
         try:
-            return load(folder.fetch(INSTINCT).read_bytes())["weights"]
+            return load(folder.fetch(PRIOR).read_bytes())["weights"]
         except (OSError, SafetensorError, KeyError):
-            raise BadInput(f"The {INSTINCT} of {folder.location} is damaged or missing.") from None
+            raise BadInput(f"The {PRIOR} of {folder.location} is damaged or missing.") from None
 
-    def evaluate(self, planners: Planners, instinct: Array | None, episodes: int) -> Metrics:
+    def evaluate(self, planners: Planners, prior: Array | None, episodes: int) -> Metrics:
         """Score the planner on the fights that every later stage is scored on."""
         first = seeds.first_evaluation_seed(self.config.seed)
-        played = self._play(planners, range(first, first + episodes), 1, instinct)
+        played = self._play(planners, range(first, first + episodes), 1, prior)
         return trajectories.scores(list(chain.from_iterable(played)))
 
     def _play(
-        self, planners: Planners, scenarios: Sequence[int], variants: int, instinct: Array | None
+        self, planners: Planners, scenarios: Sequence[int], variants: int, prior: Array | None
     ) -> Iterator[list[Trajectory]]:
         firsts = range(0, len(scenarios), size := self._at_once)
-        calls = [("play", scenarios[n : n + size], variants, instinct) for n in firsts]
+        calls = [("play", scenarios[n : n + size], variants, prior) for n in firsts]
         return planners.answers(calls)
 
 
@@ -352,7 +343,7 @@ def score_planner_stage(folder: RunFolder, overrides: Keys) -> Metrics:
     generation = _Generation.of(config, folder)
     with closing(LocalBackend()) as backend:
         planners = Planners(backend, generation.roles(local=True), StopSignals())
-        return generation.evaluate(planners, generation.instinct(folder), config.eval.episodes)
+        return generation.evaluate(planners, generation.read_prior(folder), config.eval.episodes)
 
 
 def _has_planned(folder: RunFolder) -> bool:
@@ -375,7 +366,7 @@ def _cut_to_whole_scenarios(path: Path, variants: int) -> int:
     return whole
 
 
-def _read(path: Path) -> Iterator[Trajectory]:
+def _read_trajectories(path: Path) -> Iterator[Trajectory]:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:

@@ -126,9 +126,8 @@ class CurateStage(PlannerStage):
 
 class _CurateEstimate(Estimate):
     def is_as_fast_as(self, stored: Mapping[str, Any]) -> bool:
-        return "curate" in stored and stored_env_id(stored) == stored_env_id(
-            self.config.to_values()
-        )
+        is_same_game = stored_env_id(stored) == stored_env_id(self.config.to_values())
+        return "curate" in stored and is_same_game
 
     def duration(self, gpus: int, like: RunFolder | None) -> Duration:
         if like is None:

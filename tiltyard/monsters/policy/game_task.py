@@ -22,7 +22,7 @@ from tiltyard.monsters.policy.verifier import (
     FightBatch,
     StepCheck,
     StepVerifier,
-    check_without_playing,
+    check_replies,
     episode_reward,
 )
 from tiltyard.runs.files import read_versioned
@@ -136,7 +136,7 @@ class GameTask:
         fights = self._fights
         replies = [episode.replies[-1].text for episode in episodes]
         features, masks = fights.features[rows], fights.masks[rows]
-        checks = check_without_playing(self.prompter, replies, features, masks)
+        checks = check_replies(self.prompter, replies, features, masks)
         worse = self.verifier.are_worse(fights, rows, checks)
         for episode, check, is_worse in zip(episodes, checks, worse.tolist(), strict=True):
             episode.progress.violations += check.is_violation

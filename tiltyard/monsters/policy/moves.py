@@ -91,10 +91,13 @@ class Moves:
 
     def write(self, move: int, because: str, changes: Mapping[str, str], holds: int = 1) -> str:
         """Return a step's JSON, with its reason and the changes that it expects."""
+        return json.dumps(self._step(move, because, changes, holds))
+
+    def _step(self, move: int, because: str, changes: Any, holds: int = 1) -> dict[str, Any]:
         intent, *params = self.names(move)
         named = dict(zip(self._params, params, strict=True))
         values = intent, self.target(move), named, {"holds": holds}, {"because": because}, changes
-        return json.dumps(dict(zip(FIELDS, values, strict=True)))
+        return dict(zip(FIELDS, values, strict=True))
 
     def read(self, action: Mapping[str, Any]) -> tuple[int, int]:
         """Return a step's move and for how many holds it lasts, or raise `MalformedStep`."""
@@ -113,12 +116,10 @@ class Moves:
         if type(holds) is not int or not 1 <= holds <= MOST_HOLDS:
             raise MalformedStep(f"timing.holds should be a whole number from 1 to {MOST_HOLDS}.")
         expected = action["expected"]
-        if set(expected) != set(self.stakes) or any(
-            change not in CHANGES for change in expected.values()
-        ):
-            raise MalformedStep(
-                f"expected says {' or '.join(CHANGES)} for {', '.join(self.stakes)}."
-            )
+        are_changes = all(change in CHANGES for change in expected.values())
+        if set(expected) != set(self.stakes) or not are_changes:
+            changes, stakes = " or ".join(CHANGES), ", ".join(self.stakes)
+            raise MalformedStep(f"expected says {changes} for {stakes}.")
         return move, holds
 
     def _first_unknown(self, names: ActionPath) -> str:
@@ -131,18 +132,12 @@ class Moves:
 
     def schema(self, moves: Array, known: Mapping[int, Mapping[str, str]]) -> dict[str, Any]:
         """Return a JSON Schema for one of these moves. `known` fixes the changes seen already."""
-        expected = object_schema({name: {"enum": list(CHANGES)} for name in self.stakes})
-        options = []
+        changes = object_schema({name: {"enum": list(CHANGES)} for name in self.stakes})
+        options, any_changes = [], {"expected": changes}
         for move in moves.tolist():
-            intent, *params = self.names(move)
-            named = dict(zip(self._params, params, strict=True))
-            values = (
-                *({"const": value} for value in (intent, self.target(move), named)),
-                {"const": {"holds": 1}},
-                {"const": {"because": "model"}},
-                {"const": known[move]} if move in known else expected,
-            )
-            options.append(object_schema(dict(zip(FIELDS, values, strict=True))))
+            step = self._step(move, "model", known.get(move))
+            fields = {name: {"const": value} for name, value in step.items()}
+            options.append(object_schema(fields if move in known else fields | any_changes))
         return {"anyOf": options}
 
 

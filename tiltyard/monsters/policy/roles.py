@@ -20,7 +20,7 @@ from tiltyard.core import seeds
 from tiltyard.core.payloads import Array, Broadcast, Envelope, Segment, Settings, Tally, Weights
 from tiltyard.monsters.policy.game_task import GameTask
 from tiltyard.monsters.policy.moves import NO_MOVE
-from tiltyard.monsters.policy.verifier import check_without_playing
+from tiltyard.monsters.policy.verifier import check_replies
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.base import REPORTED_PROBLEMS, TextEvalResult
 from tiltyard.policies.lm.blueprint import TextBlueprint
@@ -154,7 +154,7 @@ def propose_moves(
     problems = [Problem(Example(text), 0) for text in task.prompter.prompts(features, masks)]
     groups = generator.generate(task, problems, [0], np.random.default_rng(0))
     replies = ["".join(reply.text for reply in played.episode.replies) for (played,) in groups]
-    checks = check_without_playing(task.prompter, replies, features, masks)
+    checks = check_replies(task.prompter, replies, features, masks)
     for check in checks:
         tally.add({ILLEGAL: check.is_violation})
     return [check.playable_move for check in checks]

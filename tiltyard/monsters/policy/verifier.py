@@ -182,7 +182,7 @@ class StepVerifier:
     def check(self, fights: FightBatch, rows: Array, replies: Sequence[str]) -> list[StepCheck]:
         """Check each reply's schema and rules, and whether the changes that it expects happen."""
         features, masks = fights.features[rows], fights.masks[rows]
-        checks = check_without_playing(self.prompter, replies, features, masks)
+        checks = check_replies(self.prompter, replies, features, masks)
         if indices := [index for index, check in enumerate(checks) if not check.is_violation]:
             played = [checks[index] for index in indices]
             real = self.simulate(fights, rows[indices], *moves_and_holds(played))
@@ -280,7 +280,7 @@ def episode_reward(won: bool, violations: int, worse: int) -> float:
     return SUCCESS * won - VIOLATION * violations - WORSE * worse
 
 
-def check_without_playing(
+def check_replies(
     prompter: GamePrompter, replies: Sequence[str], features: Array, masks: Array
 ) -> list[StepCheck]:
     """Check each reply's schema, and its move against the rules and the lore."""

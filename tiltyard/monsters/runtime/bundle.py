@@ -162,11 +162,6 @@ def is_player_id(player: object) -> bool:
     return player is not None and not _NO_ID.fullmatch(str(player))
 
 
-def is_bundle(folder: str | os.PathLike[str]) -> bool:
-    """Say whether a folder has a manifest, without verifying it."""
-    return Path(folder, MANIFEST).expanduser().is_file()
-
-
 def sign_bundle(folder: Path, facts: Mapping[str, Any], key: Ed25519PrivateKey) -> None:
     """Make a folder a bundle, by writing the manifest of its files and the signature."""
     (folder / GIT_ATTRIBUTES).write_bytes(NO_CONVERSION)

@@ -23,8 +23,9 @@ from tiltyard.monsters.policy.moves import FIELDS
 from tiltyard.monsters.teachers import trajectories
 from tiltyard.monsters.teachers.trajectories import Trajectory
 from tiltyard.runs.files import check_format, to_json, write_atomically
-from tiltyard.runs.store import local_copy
+from tiltyard.runs.store import local_copy, require_empty, staged_folder
 from tiltyard.tasks.step_rewards import find_action, is_one_action, step_start
+from tiltyard.training.keys import Overrides, read_overrides
 
 _Rows = list[dict[str, Any]]
 _STEPS = {"prompt": "str", "completion": "str", "species": "str", "scenario": "str"}
@@ -100,6 +101,14 @@ class _DropLog:
     def reasons(self) -> Iterator[dict[str, Any]]:
         for (what, why), count in self.counts.most_common():
             yield {"what": what, "why": why, "count": count, "examples": self.examples[what, why]}
+
+
+def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:
+    """Curate these files of trajectories into the new folder `out`, and return the card."""
+    keys = {key.removeprefix("curate."): value for key, value in read_overrides(overrides).items()}
+    config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
+    with staged_folder(require_empty(out)) as folder:
+        return curate(config, folder)
 
 
 def curate(config: CurateConfig, out: Path) -> dict[str, Any]:

@@ -15,15 +15,16 @@ from tiltyard.workloads.control.config import ControlRun, env_references
 
 
 class GameConfig(Section):
-    """The sections that say which game is played, and under which rules."""
+    """The sections that say which game is played, and under which rules. Stages mix it in."""
 
     env: EnvConfig
     rules: RulesConfig
 
     @property
-    def game_references(self) -> list[str]:
-        """The values that may name the user's own game or wrappers."""
-        return [*env_references(self.env), str(self.env.kwargs.get("game", ""))]
+    def references(self) -> list[str]:
+        """The values that may name the user's own code: the game's, and then the stage's."""
+        game = str(self.env.kwargs.get("game", ""))
+        return [*env_references(self.env), game, *super().references]  # type: ignore[misc]
 
     def with_digests(self, files: Mapping[str, str], rules: RuleFile | None) -> Self:
         """Return the config with the digests of the files and the rules that the game uses."""
@@ -70,10 +71,6 @@ class GameConfig(Section):
 
 class GameRun(GameConfig, ControlRun):
     """The config of a control policy in a game."""
-
-    @property
-    def references(self) -> list[str]:
-        return [*self.game_references, *super().references]
 
 
 def rules_events(rules: RuleFile | None) -> tuple[tuple[str, str], ...]:

@@ -100,7 +100,7 @@ class DistilWorkload(GameWorkload):
     def _open_teacher(
         self, folder: RunFolder, environment: Environment
     ) -> tuple[GameLanguageModel, Checkpoint]:
-        """The teacher is told of the student's game, whatever game it was trained in."""
+        """Set the teacher in the student's game, whatever game it was trained in."""
         _require_teacher(folder.read_config(), folder)
         saved = folder.checkpoints.choose("best")
         config = _teacher_workload(saved.config, folder).config

@@ -62,10 +62,6 @@ class GameTextRun(GameConfig, TextRun):
             raise BadInput(f"In a game the verifier sets the turns and rewards: drop task.{key}.")
         return self.model_copy(update={"task": plain})
 
-    @property
-    def references(self) -> list[str]:
-        return [*self.game_references, *super().references]
-
 
 class GameTextWorkload(TextWorkload[GameTextRun]):
     """SFT, DPO, SRL or RLVR on a game's steps and fights."""

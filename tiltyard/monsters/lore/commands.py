@@ -1,4 +1,4 @@
-"""What the commands `lore` and `data curate` do. Each function returns what `--json` prints."""
+"""What the `tiltyard lore` commands do. Each function returns what `--json` prints."""
 
 import sys
 from functools import partial
@@ -7,7 +7,6 @@ from typing import Any
 
 from tiltyard.monsters.lore.loaders import load_lore
 from tiltyard.monsters.lore.store import open_store
-from tiltyard.runs.store import require_empty, staged_folder
 from tiltyard.training.keys import Overrides, nest, read_overrides
 
 
@@ -44,13 +43,3 @@ def dossier_of(species: str, situation: str, store: str, overrides: Overrides) -
     config, notify = GenerateRun.build(keys), partial(print, file=sys.stderr)
     spec = GameSpec.find(config.env, config.rules)
     return build_dossier(config.lore, config.teachers, spec, notify, situation)
-
-
-def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:
-    """Curate these files of trajectories into the new folder `out`, and return the card."""
-    from tiltyard.monsters.teachers.curation import CurateConfig, curate
-
-    keys = {key.removeprefix("curate."): value for key, value in read_overrides(overrides).items()}
-    config = CurateConfig.read({"data": files[0], "also": files[1:]} | keys, "curate")
-    with staged_folder(require_empty(out)) as folder:
-        return curate(config, folder)
