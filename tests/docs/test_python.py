@@ -20,12 +20,13 @@ MADE_BY_USERS = {"Families", "GameState", "Policy", *(one for one in PUBLIC if "
 # What other parts of Tiltyard use, and users should not.
 INTERNAL = {
     "CommandMode": "ending",
-    "Evaluation": "route",
+    "Evaluation": "route summary_lines",
     "LearnMode": "takes_packed",
     "Policy": "settings",
-    "PolicyConfig": "range_of",
+    "PolicyConfig": "range_of workload",
     "Segment": "after_each_step ending_masks ending_observations ending_places size_bytes",
     "Spaces": "arranged_as from_json meanings outline to_json",
+    "TextAgent": "device",
     "Transitions": "places",
     "runtime.Remote": "ask",
     "runtime.Runtime": "last",

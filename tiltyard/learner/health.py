@@ -79,7 +79,7 @@ TEXT_CHECKS = {
         "train/dropped_groups",
         "over",
         0.9,
-        "Their attempts earn the same: try a higher policy.temperature, or other problems.",
+        "Their completions score alike: try a higher policy.temperature, or other problems.",
     ),
     "KL": HealthCheck(
         "train/kl", "over", 1, "The model has drifted far: lower policy.lr or raise policy.kl_coef."
@@ -98,7 +98,7 @@ _MISMATCH = (
     "try policy.dtype=float32, and check that the model is not random in evaluation mode."
 )
 _NOTHING_KEPT = (
-    "Every group of the first update was dropped, since its attempts all earned about the same, "
+    "Every group of the first update was dropped, since its completions all scored alike, "
     "so nothing was learned. If that goes on, the run stops and says what to try."
 )
 
