@@ -1,6 +1,6 @@
-"""Files in a local folder or below an s3:// address, on `pyarrow.fs`, for inputs and results.
+"""Files in a local folder or below an s3:// address, for inputs and results.
 
-pyarrow and boto3 are imported on first use, since a run on a local disk needs neither.
+S3 is reached by `pyarrow.fs`. It and boto3 are imported on first use, as a local run needs neither.
 """
 
 import io
@@ -12,7 +12,7 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 from urllib.parse import parse_qsl
@@ -113,8 +113,7 @@ class FileStore(ABC):
     Names are relative to `location`, with `/` between their parts.
     """
 
-    def __init__(self, filesystem: Any, path: str, location: Path | str) -> None:
-        self.filesystem, self.path, self.location = filesystem, path, location
+    location: Path | str
 
     def __str__(self) -> str:
         return str(self.location)
@@ -127,32 +126,17 @@ class FileStore(ABC):
     def names(self, below: str = "") -> list[str]:
         """Return the sorted names of all files in the folder `below`, relative to that folder."""
 
+    @abstractmethod
     def read(self, name: str) -> bytes | None:
         """Return a file's content, or None if there is no such file."""
-        with self._errors(), suppress(FileNotFoundError), self._open(name) as stored:
-            return bytes(stored.read())
-        return None
 
     def read_changing(self, name: str) -> bytes | None:
         """Read a file that others may be replacing at this moment."""
         return self.read(name)
 
-    def download(self, name: str, path: Path) -> None:
-        """Copy a file to `path`. If there is no such file, none is left at `path` either."""
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with self._errors(), self._open(name) as stored, path.open("wb") as file:
-                shutil.copyfileobj(stored, file, _CHUNK)
-        except FileNotFoundError:
-            path.unlink(missing_ok=True)
-
     @abstractmethod
-    def upload(self, name: str, content: BinaryIO) -> None:
-        """Write what is left of an open file under that name."""
-
     def write(self, name: str, content: bytes) -> None:
         """Create or replace a file, with any folders that lead to it."""
-        self.upload(name, io.BytesIO(content))
 
     @abstractmethod
     def replace_if(self, name: str, expected: bytes | None, content: bytes) -> bool:
@@ -160,16 +144,6 @@ class FileStore(ABC):
 
         If `expected` is None, the file must not exist yet.
         """
-
-    def delete(self, name: str) -> None:
-        """Delete a file, if it is there."""
-        with self._errors(), suppress(FileNotFoundError):
-            self.filesystem.delete_file(f"{self.path}/{name}")
-
-    def delete_folder(self, name: str) -> None:
-        """Delete a folder with all that it holds, if it is there."""
-        with self._errors(), suppress(FileNotFoundError):
-            self.filesystem.delete_dir(f"{self.path}/{name}")
 
     def read_json(self, name: str, newest: int) -> dict[str, Any] | None:
         """Read a JSON object whose format is at most `newest`, or return None if there is none."""
@@ -183,13 +157,6 @@ class FileStore(ABC):
         """Write values as indented JSON."""
         self.write(name, json_bytes(values))
 
-    def _open(self, name: str) -> Any:
-        return self.filesystem.open_input_file(f"{self.path}/{name}")
-
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        yield
-
 
 def json_bytes(values: object) -> bytes:
     """Return the bytes that `FileStore.write_json` stores for these values."""
@@ -200,33 +167,28 @@ class LocalStore(FileStore):
     """A folder on this machine, where writes are renames and writers share a lock."""
 
     def __init__(self, folder: Path) -> None:
-        from pyarrow import fs
-
-        super().__init__(fs.LocalFileSystem(), str(folder), folder)
+        self.location = self._folder = folder
 
     def names(self, below: str = "") -> list[str]:
-        # pyarrow's listing would follow links to folders, even round a loop.
-        folder = Path(self.path, below)
+        folder = self._folder / below
         files = filter(Path.is_file, folder.rglob("[!.]*"))
         return sorted(path.relative_to(folder).as_posix() for path in files)
 
     def read(self, name: str) -> bytes | None:
-        return super().read(name) if Path(self.path, name).is_file() else None
+        with suppress(FileNotFoundError):  # It may go between the check and the read.
+            return path.read_bytes() if (path := self._folder / name).is_file() else None
+        return None
 
-    def upload(self, name: str, content: BinaryIO) -> None:
-        (path := Path(self.path, name)).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, iter(partial(content.read, _CHUNK), b""), concurrent=True)
+    def write(self, name: str, content: bytes) -> None:
+        (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content, concurrent=True)
 
     def replace_if(self, name: str, expected: bytes | None, content: bytes) -> bool:
-        Path(self.path).mkdir(parents=True, exist_ok=True)
-        with folder_lock(Path(self.path)):
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with folder_lock(self._folder):
             if is_unchanged := self.read(name) == expected:
                 self.write(name, content)
         return is_unchanged
-
-    def _open(self, name: str) -> Any:
-        # A local name need not be UTF-8, and pyarrow takes such a name only as bytes.
-        return self.filesystem.open_input_file(os.fsencode(Path(self.path, name)))
 
 
 class S3Error(OSError):
@@ -243,8 +205,8 @@ class S3Store(FileStore):
     """The objects below an s3:// address. Conditional writes need boto3, as pyarrow has none."""
 
     def __init__(self, filesystem: Any, path: str, options: str) -> None:
-        super().__init__(filesystem, path, f"s3://{path}{options}")
-        self._options = options
+        self.filesystem, self.path, self._options = filesystem, path, options
+        self.location = f"s3://{path}{options}"
 
     @classmethod
     def at(cls, address: str | os.PathLike[str]) -> Self:
@@ -277,7 +239,25 @@ class S3Store(FileStore):
         names = [path.removeprefix(f"{self.path}/") for _, path in sorted(files)]
         return [name for name in names if ".." not in name.split("/")]
 
+    def read(self, name: str) -> bytes | None:
+        with self._errors(), suppress(FileNotFoundError), self._open(name) as stored:
+            return bytes(stored.read())
+        return None
+
+    def download(self, name: str, path: Path) -> None:
+        """Copy a file to `path`. If there is no such file, none is left at `path` either."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with self._errors(), self._open(name) as stored, path.open("wb") as file:
+                shutil.copyfileobj(stored, file, _CHUNK)
+        except FileNotFoundError:
+            path.unlink(missing_ok=True)
+
+    def write(self, name: str, content: bytes) -> None:
+        self.upload(name, io.BytesIO(content))
+
     def upload(self, name: str, content: BinaryIO) -> None:
+        """Write what is left of an open file under that name."""
         target = f"{self.path}/{name}"
         with self._errors(), self.filesystem.open_output_stream(target, compression=None) as stored:
             shutil.copyfileobj(content, stored, _CHUNK)
@@ -305,6 +285,19 @@ class S3Store(FileStore):
                 # A request that is sent again, after its answer was lost, conflicts with itself.
                 return self.read_changing(name) == content
         return True
+
+    def delete(self, name: str) -> None:
+        """Delete a file, if it is there."""
+        with self._errors(), suppress(FileNotFoundError):
+            self.filesystem.delete_file(f"{self.path}/{name}")
+
+    def delete_folder(self, name: str) -> None:
+        """Delete a folder with all that it holds, if it is there."""
+        with self._errors(), suppress(FileNotFoundError):
+            self.filesystem.delete_dir(f"{self.path}/{name}")
+
+    def _open(self, name: str) -> Any:
+        return self.filesystem.open_input_file(f"{self.path}/{name}")
 
     def _list(self, recursive: bool) -> list[Any]:
         from pyarrow import fs
