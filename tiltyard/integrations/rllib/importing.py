@@ -309,14 +309,14 @@ class _StoredEnv:
             return names[:1]  # RLlib calls a class with the whole `env_config`.
         return [] if set(self.options) <= set(names) else None
 
-    def _refuse_unstorable(self, given: object, parent_key: str) -> None:
+    def _refuse_unstorable(self, given: object, parent: str) -> None:
         named = given if isinstance(given, Mapping) else {}
         for key, value in self.options.items():
             if key not in named and not _is_plain({key: value}):
                 raise BadInput(
                     f"The checkpoint's env_config has a {type(value).__name__} as {key}, and a run "
-                    f"stores only numbers, text, lists and mappings. Give it as {parent_key}.{key}, or "
-                    "give another env.id that makes the whole environment itself."
+                    f"stores only numbers, text, lists and mappings. Give it as {parent}.{key}, "
+                    "or give another env.id that makes the whole environment itself."
                 )
 
 

@@ -61,16 +61,10 @@ def _loader(config: ServeConfig, *, key_option: str, any_option: str) -> ModelLo
     return model_loader(str(location_of(config.source)), signers)
 
 
-def _open_in_replica(load: ModelLoader, approved: frozenset[str]) -> "ModelRouter":
-    """Open the models with this user's approvals, since a replica may not see the user's home."""
-    approvals.adopt(approved)
-    return ModelRouter(load)
-
-
 def _application(config: ServeConfig, load: ModelLoader, token: str | None) -> Any:
     from tiltyard.integrations.serve.deployment import bind
 
-    models = partial(_open_in_replica, load, approvals.approved_digests())
+    models = partial(ModelRouter, load, approvals.approved_digests())
     return bind(models, token, config.batch, config.most_bytes, config.gpus)
 
 
@@ -103,7 +97,8 @@ def _free_port(host: str, port: int) -> int:
 class ModelRouter:
     """A server's models, by family. A bad request is refused alone, and the others are answered."""
 
-    def __init__(self, load: ModelLoader) -> None:
+    def __init__(self, load: ModelLoader, approved: frozenset[str] = frozenset()) -> None:
+        approvals.adopt(approved)  # A replica may not see the user's home, which has them.
         self._models = load()
         self.device = next(iter(self._models.values())).device
 

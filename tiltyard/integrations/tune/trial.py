@@ -312,12 +312,6 @@ class _TrialReporter(Console):
         pass  # The message is in the run's events and report.
 
 
-class _StoppedByTune(Stopped):
-    def __init__(self) -> None:
-        super().__init__(signal.SIGTERM)
-        self.args = ("stopped by Tune",)
-
-
 class _TrialSignals(StopSignals):
     def __init__(self, stopping: threading.Event) -> None:
         super().__init__()
@@ -327,7 +321,9 @@ class _TrialSignals(StopSignals):
         return self._stopping.is_set()
 
     def stopped(self) -> Stopped:
-        return _StoppedByTune()
+        stopped = Stopped(signal.SIGTERM)
+        stopped.args = ("stopped by Tune",)
+        return stopped
 
 
 class _TrialSite(Site):
