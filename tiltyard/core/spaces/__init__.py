@@ -12,7 +12,6 @@ from gymnasium import spaces
 from gymnasium.spaces import Dict
 
 from tiltyard.core.errors import BadInput
-from tiltyard.core.plugins import load_plugin, manifests
 from tiltyard.core.spaces.layouts import (
     MASK_KEY,
     ActionLayout,
@@ -78,6 +77,9 @@ class Spaces:
         action = ActionLayout(space_from_json(stored["action"]), declared)
         outline = None
         if "outline" in stored:
+            # An RLModule export pickles this class with its globals, and must need no Tiltyard.
+            from tiltyard.core.plugins import load_plugin, manifests
+
             (reader,) = (manifest.outline for manifest in manifests() if manifest.outline)
             outline = load_plugin(reader).from_json(stored["outline"])
         return cls(observation, action, stored["masked"], outline)
