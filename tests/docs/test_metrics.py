@@ -34,7 +34,7 @@ def logged_by(policy, run):
     match policy:
         case "ppo":
             train(run, keys | {"env.id": "Pendulum-v1", "policy.start_kl_coef": 0.1})
-        case "dqn":
+        case _ if find_policy(policy).config_type.workload == "control":
             train(run, keys, policy)
         case "distil":
             keys |= {"stages": ["generate", "curate", "sft", "distil"], "generate.practice": 0}

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from tiltyard import BadInput
 from tiltyard.monsters.pipeline.generate import GenerateRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
+from tiltyard.policies.registry import find_policy
 from tiltyard.recipes import shipped_recipes
 from tiltyard.training.keys import nest, read_overrides
 from tiltyard.training.pipeline import Stage, make_pipeline
@@ -24,12 +25,15 @@ def build(recipe, *overrides):
 def test_every_shipped_recipe_is_valid_and_survives_being_stored(name):
     recipe = read_recipe(find_recipe(name))
     control, text = {"env.id": "any"}, {"policy.model": "any", "task.data": "any"}
-    wanted = {"ppo": control, "dqn": control, "distil": {"policy.teacher": "any"}, None: {}}
+    wanted = {"control": control, "text": text, "distil": {"policy.teacher": "any"}}
     stages = make_pipeline(recipe).stages if recipe.stage_names() else [Stage(name, recipe)]
     for stage in stages:
         keys = stage.recipe.keys
         build = {"generate": GenerateRun.build, "curate": CurateRun.build}.get(stage.name, validate)
-        config = build(nest(wanted.get(keys.get("policy.name"), text), keys))
+        policy = keys.get("policy.name")
+        config = build(
+            nest(wanted[find_policy(policy).config_type.workload] if policy else {}, keys)
+        )
         assert build(config.to_values()) == config
 
 

@@ -52,6 +52,11 @@ def test_the_policy_and_the_environment_choose_the_workload(env, policy, workloa
     assert find_workload({"env": {"id": env}, "policy": {"name": policy}}).__name__ == workload
 
 
+def test_a_stored_run_that_had_rules_is_a_games_whatever_its_id():
+    stored = {"env": {"id": "MyBoss-v0"}, "rules": {"file": None, "used": {"version": "1"}}}
+    assert find_workload(stored).__name__ == "GameWorkload"
+
+
 def test_whatever_a_manifest_names_is_there():
     for manifest in plugins.manifests():
         specs = manifest.environments.values()

@@ -1,6 +1,6 @@
 """The collector: plays its share of the environments, one whole rollout for each call.
 
-A late reward, which reaches an agent after it has left a game, is credited to its last step.
+A late reward, which reaches an agent after it has left the episode, is credited to its last step.
 """
 
 import time
@@ -200,7 +200,7 @@ class _LastStep:
 
 
 class _LateRewards:
-    """A record of each agent from its leaving until its game is over or it joins again.
+    """A record of each agent from its leaving until the episode is over or it joins again.
 
     Within a rollout, a late reward is added to the agent's last step. If the rollout ends first,
     that step is withheld, and the one before it bootstraps as at a time limit. The step is later
@@ -209,7 +209,7 @@ class _LateRewards:
 
     def __init__(self) -> None:
         self._away: dict[int, _LastStep] = {}
-        self._pays_late = False  # Most games never do, and then nothing is withheld.
+        self._pays_late = False  # Most environments never do, and then nothing is withheld.
 
     def credit(self, segment: Segment, outcomes: Sequence[StepResult]) -> Segment:
         """Change the segment's arrays in place, and return it with its new endings."""

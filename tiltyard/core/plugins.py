@@ -25,47 +25,58 @@ WORKLOAD_FOLDERS = [
 
 @dataclass(frozen=True)
 class Manifest:
-    """What one workload adds to Tiltyard."""
+    """What one workload adds to Tiltyard. Only `workloads` is required.
 
-    # These name its classes.
-    workloads: Mapping[str, str]  # by the `workload` of the policy's config
+    `monsters/workload.toml` has an example of nearly every field.
+    """
+
+    # A policy's config asks for a workload by name, and this table gives that name's class.
+    workloads: Mapping[str, str]
     policies: Mapping[str, str] = field(default_factory=dict)  # by `policy.name`
     environments: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by Gymnasium id
-    pipeline: str | None = None  # makes the `Pipeline` of a recipe with stages
-    artefacts: str | None = None  # finds the `Artefact` at a path
-    red_team: str | None = None  # validates the keys of `Workload.find_exploits`
-    outline: str | None = None  # reads a stored `Spaces.outline`
+    pipeline: str | None = None  # This function makes the `Pipeline` of a recipe with stages.
+    artefacts: str | None = None  # This function finds the `Artefact` at a path.
+    red_team: str | None = None  # This config class validates the keys of `find_exploits`.
+    outline: str | None = None  # This class reads a checkpoint's `Spaces.outline`.
 
-    # These say which runs it takes from the workloads after it.
-    claims: Mapping[str, str] = field(default_factory=dict)  # a pattern for each key's value
-    stages: Sequence[str] = ()  # the names of its stages that train no policy
+    # It takes a run from the workloads after it if the value of one of these keys matches.
+    claims: Mapping[str, str] = field(default_factory=dict)
+    stages: Sequence[str] = ()  # Stages with these names are its own, and train no policy.
 
-    # These say how its keys are read. A name that ends in a dot stands for the items of a list.
-    groups: Sequence[str] = ()  # whose entries merge one by one with those of a recipe below
-    paths: Sequence[str] = ()  # that name a file or a folder
-    not_paths: Mapping[str, str] = field(default_factory=dict)  # a pattern for the exceptions
-    models: Sequence[str] = ()  # that name a model's folder, or else a model on the Hub
-    texts: Sequence[str] = ()  # that are taken as typed on a command line, and not as YAML
-    objects: Sequence[str] = ()  # that take a class or a function in Python
-    flags: Sequence[str] = ()  # among the arguments of its environments and models
-    commands: Sequence[str] = ()  # likewise, the arguments that name a program
-    short_keys: Mapping[str, str] = field(default_factory=dict)
-    stage_inputs: Sequence[str] = ()  # that may name a file of an earlier stage
-    kept_files: Mapping[str, str] = field(default_factory=dict)  # the name of a run's own copy
-    # Runs of format 1 store these sections with these keys, whatever their environment.
+    # These say how its keys are read. A key that ends in a dot stands for the items of a list.
+    groups: Sequence[str] = ()  # The entries of these merge one by one with a base recipe's.
+    paths: Sequence[str] = ()  # These name a file or a folder.
+    not_paths: Mapping[str, str] = field(default_factory=dict)  # A value that matches is no path.
+    models: Sequence[str] = ()  # These name a model's folder, or else a model on the Hub.
+    runs: Sequence[str] = ()  # These name another run.
+    texts: Sequence[str] = ()  # A command line's value for these is taken as typed, not as YAML.
+    objects: Sequence[str] = ()  # In Python, these take a class or a function.
+    flags: Sequence[str] = ()  # These arguments of an environment or a model are booleans.
+    commands: Sequence[str] = ()  # These arguments name a program.
+    short_keys: Mapping[str, str] = field(default_factory=dict)  # Each stands for a longer key.
+    stage_inputs: Sequence[str] = ()  # These may name a file of an earlier stage.
+    kept_files: Mapping[str, str] = field(default_factory=dict)  # A run copies these, by this name.
+    # Run folders of format 1 store these sections with these keys, whatever their environment.
     unused_sections: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
-    # These tell the approval gate what a stored run of it could start.
-    # It also reads `commands` and `objects`.
-    harmless: Sequence[str] = ()  # further `module:name`s that run nothing their arguments name
-    imported: Sequence[str] = ()  # patterns of other keys that are imported if they have a colon
-    never_run: Sequence[str] = ()  # patterns of keys under which nothing is a program
-    recipe_keys: Sequence[str] = ()  # that name another recipe to train
-    program_arguments: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by its key
-    kept_arguments: Sequence[str] = ()  # the `env.kwargs.*` that name a data file that a run keeps
-    side_runs: Sequence[str] = ()  # folders of runs that lie beside the stages
-    inner_runs: Mapping[str, str] = field(default_factory=dict)  # a run's folder, by its marker
-    override_files: Mapping[str, str] = field(default_factory=dict)  # the field of stored keys
+    # These tell the approval gate what a stored run could start, as `commands` and `objects` do.
+    harmless: Sequence[str] = ()  # These `module:name`s run nothing that their arguments name.
+    imported: Sequence[str] = ()  # A key that matches is imported if its value has a colon.
+    never_run: Sequence[str] = ()  # Nothing below a key that matches is a program.
+    recipe_keys: Sequence[str] = ()  # These name another recipe to train.
+    # The program that each key names is given the listed keys as its arguments.
+    program_arguments: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    kept_arguments: Sequence[str] = ()  # These `env.kwargs.*` name a data file that a run copies.
+    side_runs: Sequence[str] = ()  # Runs in folders with these names lie beside the stages.
+    # A folder that has this file has a run in that sub-folder.
+    inner_runs: Mapping[str, str] = field(default_factory=dict)
+    # This JSON file stores overrides in that field.
+    override_files: Mapping[str, str] = field(default_factory=dict)
+
+    alerts: Mapping[str, str] = field(default_factory=dict)  # A run warns if this metric is over 0.
+    best_when_low: Sequence[str] = ()  # A sweep ranks the lowest value of these metrics first.
+    channels: Mapping[str, str] = field(default_factory=dict)  # A SageMaker channel sets that key.
+    job_warnings: Mapping[str, str] = field(default_factory=dict)  # An AWS plan warns of each key.
 
     def claims_run(self, values: Mapping[str, Any]) -> bool:
         """Return whether one of the nested `values` makes the run this workload's."""

@@ -92,7 +92,7 @@ class LessonTracker:
         values = info if isinstance(info, Mapping) else {}
         # Many environments speak of success only when there is one, and a time limit never does.
         success = values.get("success", values.get("is_success", False))
-        if values.get("crashed"):  # It says nothing of the lesson, and uses none of its budget.
+        if values.get("crashed"):  # A crashed episode does not count towards the lesson.
             return {}
         lesson = self.names[self._playing[env]]
         measured = {"success_rate": success, "compliance": values.get("compliance"), "episodes": 1}

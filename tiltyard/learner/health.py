@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any
 
+from tiltyard.core.plugins import declared_table
+
 _Row = Mapping[str, Any]
 
 _MIN_WINDOW, _MAX_WINDOW = 10, 300  # Between these, the window is a third of the run's updates.
 LASTING = 0.8  # A limit must be passed in this share of the window.
 RISE = 0.02  # The return is rising if it gains this share from one half of the window to the next.
-FALL, POOR = 0.2, 0.5  # Explained variance must fall by the first, to below the second.
+FALL, POOR = 0.2, 0.5  # It warns if explained variance drops by FALL and ends below POOR.
 
 
 @dataclass(frozen=True)
@@ -87,10 +89,6 @@ TEXT_CHECKS = {
     "The clip fraction": CONTROL_CHECKS["The clip fraction"],
 }
 _DIVERGING = "diverging"
-_CRASHED = (
-    "The game crashed and was started again. Its fights were cut off there, and train/crash_rate "
-    "counts them. `tiltyard game check` may show the cause."
-)
 MAX_LOG_PROB_GAP = 0.1  # At lag 0, bfloat16 alone makes a gap of a few hundredths.
 _MISMATCH = (
     "With the same weights, the collector's and the learner's log-probabilities differ by {:.2g} "
@@ -110,7 +108,7 @@ class HealthMonitor:
     """
 
     def __init__(self, goal: float | None, checks: HealthChecks = CONTROL_CHECKS) -> None:
-        self._checks = checks
+        self._checks, self._alerts = checks, declared_table("alerts")
         self._goal = goal
         self._rows: deque[_Row] = deque(maxlen=_MAX_WINDOW)
         self._counted = 0
@@ -124,9 +122,10 @@ class HealthMonitor:
             self._evaluated = row["eval/mean_return"]
         if row.get("train/dropped_groups") == 1 and row["update"] == 1:
             return [_NOTHING_KEPT]
-        if row.get("train/crash_rate") and _CRASHED not in self._warned:
-            self._warned.add(_CRASHED)
-            return [_CRASHED]
+        for metric, alert in self._alerts.items():
+            if row.get(metric) and alert not in self._warned:
+                self._warned.add(alert)
+                return [alert]
         gap = row.get("train/log_prob_gap") or 0
         if gap > MAX_LOG_PROB_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._warned:
             self._warned.add(_MISMATCH)

@@ -77,7 +77,7 @@ class RunConfig(StageConfig):
     stop: StopConfig
     targets: dict[str, Target | None] = Field({})
 
-    subject: ClassVar[str]  # the section that says what is to be learned
+    main_section: ClassVar[str]  # This section says what is to be learned.
     prefers_gpu: ClassVar[bool] = False  # `learner.device=auto` takes a GPU whatever the model
 
     @classmethod
@@ -95,7 +95,7 @@ class RunConfig(StageConfig):
         for key in (key for key in values if key not in cls.key_names()):
             if key in ("env", "task"):
                 raise BadInput(
-                    f"This policy takes {cls.subject}.*, not {key}.*. ppo and dqn play an "
+                    f"This policy takes {cls.main_section}.*, not {key}.*. ppo and dqn play an "
                     "environment; srl, rlvr, sft and dpo learn from a task's data."
                 )
             homes = [f"{name}.{key}" for name, kind in sections.items() if key in kind.model_fields]
@@ -110,12 +110,12 @@ class RunConfig(StageConfig):
     @classmethod
     def scoring_keys(cls, values: Mapping[str, Any]) -> list[Any]:
         """Return what two stored configs must share for their evaluations to be compared."""
-        return [values[cls.subject], values["eval"]["episodes"]]
+        return [values[cls.main_section], values["eval"]["episodes"]]
 
     @classmethod
     def has_model_of(cls, values: Mapping[str, Any]) -> bool:
         """Return whether a run with the stored config `values` trains the same kind of model."""
-        return cls.subject in values
+        return cls.main_section in values
 
     @property
     def steps_per_update(self) -> int:
@@ -128,4 +128,5 @@ class RunConfig(StageConfig):
 
     def to_values(self) -> dict[str, Any]:
         values = super().to_values()
-        return {key: values[key] for key in ("seed", "init", "python_path", self.subject)} | values
+        first = "seed", "init", "python_path", self.main_section
+        return {key: values[key] for key in first} | values

@@ -12,6 +12,7 @@ How a rollout reaches the learner:
 2. `RolloutBuffer.receive` reads the envelope, and keeps only a reference to the payload.
 3. `UpdateQueue.submit` passes one reference from each collector to `Learner.update`.
 4. The learner hands the payloads to the policy's learn mode, and returns the new weights.
+5. `UpdateQueue.finish` keeps their reference, and the next `issue` passes it to the collectors.
 """
 
 import math
@@ -42,7 +43,7 @@ _PHASES = ("collect", "learn", "evaluate", "checkpoint")
 def run_loop(
     plan: Plan, backend: Backend, recorder: Recorder, requests: Requests, signals: StopSignals
 ) -> str:
-    """Train until a limit is reached, and return its key. Raise `Cancelled` on a signal.
+    """Train until a limit is reached, and return which. Raise `Cancelled` on a signal.
 
     If a learner or the command actor is lost, every role starts again from the last checkpoint.
     """
@@ -121,7 +122,7 @@ class Driver:
         return self._counters.updates + len(self._updates)
 
     def run(self) -> str:
-        """Loop until a limit is reached, save, and return the limit's key.
+        """Loop until a limit is reached, save, and return which limit it was.
 
         On a signal or an error it saves what it can before it raises.
         """
@@ -195,7 +196,7 @@ class Driver:
         """Give the learner a batch if one is ready, and give the collectors more work."""
         self._forward_requests()
         self._feed_learner()
-        if self._plan.shared:  # Later, the learner would answer only after a whole rollout.
+        if self._plan.shared:  # A shared process cannot save while it collects, so save first.
             self._save_if_due()
         remaining = self._config.stop.sure_updates(self._counters, self._plan.max_steps_per_update)
         weights, settings = self._updates.weights, self._updates.newest.collect

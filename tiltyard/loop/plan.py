@@ -67,7 +67,7 @@ class Plan(ABC):
         """Return the learners. They share one seed, since all draw the same minibatches."""
         arguments = self.blueprint, self.device, self.config.seed, self.weights
         build = partial(Learner, *arguments, self.state.get("learner", {}))
-        seed = self._seed("learner", self.first_counters)
+        seed = self.role_seed("learner", self.first_counters)
         return [
             Role(
                 "learner",
@@ -93,7 +93,7 @@ class Plan(ABC):
         limits = RunLimits(stop.steps, stop.updates, stop.seconds)
         spec = CommandSpec.of(find_policy(config.name), config)
         build = partial(CommandActor, spec, state, self.curriculum, limits)
-        return Role("command", build, self._seed("command", self.first_counters))
+        return Role("command", build, self.role_seed("command", self.first_counters))
 
     def roles(self) -> list[Role]:
         """Return every role of the run."""
@@ -118,5 +118,6 @@ class Plan(ABC):
         """The number of updates that were made before this start."""
         return self.first_counters.updates
 
-    def _seed(self, role: str, counters: Counters, index: int = 0) -> int:
+    def role_seed(self, role: str, counters: Counters, index: int = 0) -> int:
+        """Return the seed of a role that starts at `counters`."""
         return int(seeds.generator(self.config.seed, role, index, counters.updates).integers(2**32))

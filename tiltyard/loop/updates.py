@@ -38,7 +38,7 @@ class UpdateQueue:
         self._in_flight: deque[_Update] = deque()
         self.weights = self._learner.call("broadcast")
         self.finished: CommandOutput = backend.get(self._command.call("request", []))
-        self.newest = self.finished  # This has the settings to use, and a request moves it on.
+        self.newest = self.finished  # This is `finished`, with any `tiltyard set` since.
 
     def __len__(self) -> int:
         return len(self._in_flight)

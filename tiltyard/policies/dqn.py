@@ -111,9 +111,8 @@ class DQNLearn(LearnMode[DQNConfig, "DQNNetwork"]):
         means = np.mean(history, axis=0).tolist() if history else [None] * len(METRICS)
         return dict(zip(METRICS, means, strict=True)) | {"gradient_steps": self._target.steps}
 
-    def _minibatch_step(self, lr: Tensor, *columns: Any) -> tuple[Tensor, Tensor]:
-        """Step along the gradient of the TD loss on this learner's share of a minibatch."""
-        batch: Any = DQNBatch(*columns)
+    def _loss(self, batch: Any) -> tuple[Tensor, Tensor, Tensor]:
+        """Return each row's weighted Huber loss, its Q-value and its TD error."""
         values = self.network(batch.features).gather(1, batch.actions[:, None]).squeeze(1)
         with torch.no_grad():
             target_values = self._target.model(batch.next_features.clone())
@@ -121,9 +120,12 @@ class DQNLearn(LearnMode[DQNConfig, "DQNNetwork"]):
         errors = values - objectives.q_targets(
             batch.rewards, batch.discounts, selector, target_values, batch.next_allowed
         )
-        losses, count = batch.weights * objectives.huber(errors), self.config.minibatch
-        grad_norm = self._optimiser.step(losses.sum() / count, lr)
+        return batch.weights * objectives.huber(errors), values, errors
 
+    def _minibatch_step(self, lr: Tensor, *columns: Any) -> tuple[Tensor, Tensor]:
+        """Step along the gradient of the loss on this learner's share of a minibatch."""
+        (losses, values, errors), count = self._loss(DQNBatch(*columns)), self.config.minibatch
+        grad_norm = self._optimiser.step(losses.sum() / count, lr)
         own = torch.stack([losses, values, errors.abs(), errors], 1).detach()
         rows = self.team.gather(own, self.team.share(count), count)
         return rows[:, -1], torch.cat([rows[:, :-1].mean(0), grad_norm[None]])

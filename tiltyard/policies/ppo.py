@@ -171,7 +171,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
     def _loss(
         self, outputs: Tensor, values: Tensor, batch: Any, settings: Mapping[str, Tensor]
     ) -> Tensor:
-        """Return PPO's loss for each row, stacked on the next five of `METRICS`: [6, B]."""
+        """Return each row's loss, policy loss, value loss, entropy, KL and clip flag: [6, B]."""
         config, limit = self.config, objectives.MAX_LOG_RATIO
         log_probs, entropy = self.network.log_probs_and_entropies(
             outputs, batch.actions, batch.masks

@@ -1,4 +1,4 @@
-"""The `Workload` protocol, and the one place that asks what kind of run a recipe is.
+"""The `Workload` protocol, and the choice of a run's workload from its keys.
 
 What every workload's plan decides alike is here too: the starting weights, the device and threads.
 """

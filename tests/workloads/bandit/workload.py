@@ -23,7 +23,7 @@ class BanditConfig(Section):
 class BanditRun(RunConfig):
     bandit: BanditConfig
 
-    subject = "bandit"
+    main_section = "bandit"
 
 
 class AveragingConfig(PolicyConfig):
@@ -89,7 +89,7 @@ class BanditBlueprint:
 
 class BanditPlan(Plan):
     def collector(self, place, counters):
-        seed = self._seed("collector", counters, place)
+        seed = self.role_seed("collector", counters, place)
         return Role("collector", partial(Collect, self.config, seed), seed, number=place + 1)
 
     def evaluator(self):

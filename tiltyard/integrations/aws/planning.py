@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
-from tiltyard.core.plugins import load_plugin, manifests
+from tiltyard.core.plugins import declared, declared_table, load_plugin, manifests
 from tiltyard.core.text_files import to_yaml
 from tiltyard.integrations.aws.container import PROJECT, ROOT
 from tiltyard.integrations.aws.instances import (
@@ -312,10 +312,9 @@ def _warnings(
         yield f"--from has no stage with the policy, model and game of {', '.join(unlike)}."
     if not any(map(_targets, stages)):
         yield "With no targets the gate passes any score. Give one: targets.mean_return.min=N"
-    if keys.get("env.kwargs.command") and not keys.get("aws.include"):
+    if any(map(keys.get, declared("commands"))) and not keys.get("aws.include"):
         yield "The jobs get the game's program alone. Give any file that it reads as aws.include."
-    if keys.get("families.store"):
-        yield "The jobs read a copy of families.store, so yours gets no new adapter."
+    yield from (text for key, text in declared_table("job_warnings").items() if keys.get(key))
 
 
 def _write(folder: Path, documents: dict[str, Any], archive: Path, *, has_own_prices: bool) -> None:

@@ -22,6 +22,7 @@ from typing import Any, TypeVar
 from tiltyard.cluster import private_ray
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput, RunFailed, Stopped
+from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.text_files import parse_yaml
 from tiltyard.integrations.aws.container import PROJECT, TrainingContainer, unpack
 from tiltyard.runs.approval_gate import approve, approve_own
@@ -38,8 +39,7 @@ CHANNELS = {
     **dict.fromkeys(("data", "train", "training"), "task.data"),
     **dict.fromkeys(("eval", "validation"), "task.eval_data"),
     "model": "policy.model",
-    "lore": "lore.store",
-    "rules": "rules.file",
+    **declared_table("channels"),
     "init": "init",
 }
 _MAX_COUNT, _MAX_KEY_LENGTH, _MAX_VALUE_LENGTH = 100, 256, 2500
@@ -99,7 +99,7 @@ def _approve_inputs(keys: Keys, run: Path) -> None:
     """Approve the runs that the job is given. The plan has named them, and a container is new."""
     approve_own(RunFolder(run))
     for key, source in keys.items():
-        if key.endswith(("init", "policy.teacher", "compare.run")) and isinstance(source, str):
+        if key.endswith(("init", *declared("runs"))) and isinstance(source, str):
             with suppress(BadInput):  # It is no run, and whatever reads it will say so.
                 approve(source)
 

@@ -28,7 +28,7 @@ class TuneSource(EnvSource):
     def _make_bare(self, index: int, **extra: Any) -> Env:
         from ray.rllib.env import EnvContext, MultiAgentEnv
 
-        # Each is a worker of its own, so any port that is worked out from the two indices is free.
+        # Each gets its own `worker_index`, since simulators often work out a port from it.
         config = copy.deepcopy(self.kwargs) | extra
         env: Env = self._creator(EnvContext(config, worker_index=index + 1, num_workers=self.count))
         if isinstance(getattr(env, "unwrapped", env), MultiAgentEnv | VectorEnv):

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, suggest, unknown_name
+from tiltyard.core.plugins import declared
 from tiltyard.core.text_files import parse_yaml
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import programs_in_sweep
@@ -35,8 +36,8 @@ SCHEDULERS = ("none", "asha", "pbt")
 COUNTERS = ("steps", "update", "seconds")
 _BEST_WHEN_LOW = {
     *COUNTERS,
-    *("mean_lap_time", "mean_off_track", "time_to_kill", "crash_rate", "worse_rate"),
-    *("violation_rate", "teacher_violation_rate", "std_return", "reward_variance"),
+    *declared("best_when_low"),
+    *("mean_lap_time", "mean_off_track", "std_return", "reward_variance"),
     *("td_error", "kl", "start_kl", "clip_fraction", "log_prob_gap"),
     *("capped_episodes", "cut_off", "unscored", "dropped_groups"),
 }

@@ -59,9 +59,9 @@ FORMAT = 1
 _MAX_ENCOUNTERS = 10
 _SAMPLED_FIGHTS, _SAMPLED_TICKS = 16, 40
 _MAX_SITUATIONS = 64  # Further situations share the encounters of the whole species.
-MAX_PRINTED = 40  # sentences that are understood, and again those that are not
+MAX_PRINTED = 40  # This limits the understood sentences and the others, each.
 _MORE = "More sentences that are {how}: {count:,}. The studio lists them all."
-_PROMPT_CHARACTERS = 2000  # for the statements, and again for the encounters
+_PROMPT_CHARACTERS = 2000  # The statements and the encounters each get this many.
 _Behaviours = dict[Behaviour, Reading]  # each with the first sentence that asks for it
 DOSSIER_SECTIONS = tuple(name for name in SECTIONS if name != "encounters")
 _MIN_OVERLAP = 0.8  # the share of a statement's words that one or two sentences must have

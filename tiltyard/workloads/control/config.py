@@ -26,7 +26,7 @@ class ControlRun(RunConfig):
     eval: EvalConfig
     curriculum: CurriculumConfig
 
-    subject = "env"
+    main_section = "env"
 
     @classmethod
     def _validate(cls, values: Mapping[str, Any]) -> Self:

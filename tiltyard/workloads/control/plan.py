@@ -108,7 +108,7 @@ class ControlPlan(Plan):
         return Role(
             "collector",
             partial(Collector, *arguments, counters.updates),
-            self._seed("collector", counters, envs[0]),
+            self.role_seed("collector", counters, envs[0]),
             threads=cap_threads(max(1, int(collect.cpus))),
             cancellable=True,
             resources=collect.reserved,
@@ -143,7 +143,7 @@ def find_environment(
 
 
 def _learned_behind_normalisers(start: Checkpoint, config: ControlRun) -> bool:
-    """Weights of format 1, or of RLlib, learned behind a Normalize wrapper unless it is new."""
+    """RLlib and runs of format 1 trained behind a Normalize wrapper, unless it is added now."""
     before = [wrapper["name"] for wrapper in start.config.get("env", {}).get("wrappers", ())]
     now = [wrapper.name for wrapper in config.env.wrappers]
     is_added = "env" in start.config and any(
@@ -203,7 +203,7 @@ def _stored_spaces(environment: Environment) -> dict[str, Any]:
 def _count_returns_alike(spaces: Mapping[str, Any], others: Mapping[str, Any]) -> bool:
     """Return whether two checkpoints count returns alike.
 
-    Format 1 counted what wrappers paid, and left out an agent's late rewards.
+    Runs of format 1 counted what wrappers paid, and left out an agent's late rewards.
     """
     ours, theirs = (each.get("wrappers", {}).get("own_return", False) for each in (spaces, others))
     return bool(ours == theirs)

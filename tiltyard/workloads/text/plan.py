@@ -53,7 +53,7 @@ class TextRun(RunConfig):
     collect: TextCollectConfig
     eval: TextEvalConfig
 
-    subject = "task"
+    main_section = "task"
     prefers_gpu = True
 
     @classmethod
@@ -181,7 +181,7 @@ class TextPlan(Plan):
         role = Role(
             "collector",
             partial(TextCollector, *arguments, self.config.seed),
-            self._seed("collector", counters, index),
+            self.role_seed("collector", counters, index),
             threads=max(1, cap_threads(int(collect.cpus)) or spare_threads),
             cancellable=True,
             resources=collect.reserved,
