@@ -138,8 +138,8 @@ def serve(
 
 def _bundle_lines(result: Fields) -> Iterator[str]:
     yield (
-        f"{result['id']} is the {result['species']} of {result['game']}, under the rules of version "
-        f"{result['rules']['version']}.\nIts public key is {result['public_key']}."
+        f"{result['id']} is the {result['species']} of {result['game']}, under the rules of "
+        f"version {result['rules']['version']}.\nIts public key is {result['public_key']}."
     )
     yield from score_lines(result)
 

@@ -139,9 +139,10 @@ class Console:
     def show_end(self, folder: RunFolder, status: Mapping[str, Any]) -> None:
         """Say why the run ended, its best score, and where its report is."""
         reason = status["reason"]
+        steps = count_noun(status["steps"], self._step_noun)
         self._say(
             f"{reason[0].upper()}{reason[1:]} after {count_noun(status['update'], 'update')}, "
-            f"{count_noun(status['steps'], self._step_noun)} and {format_duration(status['seconds'])}."
+            f"{steps} and {format_duration(status['seconds'])}."
         )
         if status["state"] == "stopped":
             self._say(_checkpoint_note(status) + ("" if self._staged else _resume_hint(folder)))

@@ -266,8 +266,8 @@ def _warn_of_file(key: str, text: str, folder: Path) -> None:
     could_be_one = ("/" in text or Path(text).suffix[1:2].isalpha()) and text.strip("./")
     if could_be_one and os.path.exists(folder / text):  # noqa: PTH110 - it never raises
         warnings.warn(
-            f"{key}: {text} is passed as that text. If you mean the path {_absolute(text, folder)}, "
-            f"write ./{text}, which is found from any folder.",
+            f"{key}: {text} is passed as that text. If you mean the path "
+            f"{_absolute(text, folder)}, write ./{text}, which is found from any folder.",
             stacklevel=1,
         )
 
