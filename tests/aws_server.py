@@ -16,8 +16,6 @@ import boto3
 import regex
 from botocore.validate import ParamValidator
 from moto.core.config import default_user_config
-from moto.core.model_instances import reset_model_data
-from moto.moto_api._internal.models import moto_api_backend
 from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 from moto.stepfunctions.parser.asl.component.common.retry import retrier_decl
 from moto.stepfunctions.parser.asl.component.state.exec.state_task import state_task_factory
@@ -229,9 +227,5 @@ def serving_aws(folder):
             mock.patch.object(account, "SETTLING_SECONDS", 0),
             mock.patch.object(commands, "FOLLOW_SECONDS", 0.5),
         ):
-            try:
-                yield aws
-            finally:
-                moto_api_backend.reset()
-                reset_model_data()
+            yield aws
     assert not aws.faults, aws.faults[0]

@@ -8,6 +8,8 @@ from contextlib import contextmanager, nullcontext
 
 import boto3
 import pytest
+from moto.core.model_instances import reset_model_data
+from moto.moto_api._internal.models import moto_api_backend
 from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug.serving import make_server
 
@@ -88,3 +90,5 @@ def in_place_of_aws(application):
         finally:
             server.shutdown()
             server.server_close()
+            moto_api_backend.reset()  # moto keeps one account for the whole process.
+            reset_model_data()

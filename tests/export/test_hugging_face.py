@@ -46,17 +46,17 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     agent = tiltyard.load(run)
     asked = [{"role": "user", "content": "1+2?"}]
     for messages in (asked, [{"role": "system", "content": "Its own"}, *asked]):
-        (trained,) = agent._writer.chat.encode_prompts(
-            [agent._dialogue.prompt(make_problem(messages))]
+        (trained,) = agent._generator.chat.encode_prompts(
+            [agent._prompts.prompt(make_problem(messages))]
         )
         exported = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
         assert exported["input_ids"] == trained.tolist()
     assert SYSTEM in tokenizer.decode(ids["input_ids"][0])
     plain = {"do_sample": False, "repetition_penalty": 1.0, "top_k": None, "top_p": None}
     written = model.generate(**ids, max_new_tokens=6, **plain)[0, ids["input_ids"].shape[1] :]
-    assert agent.generate("1+2?") == agent._writer.chat.decode(asked, written.tolist())
+    assert agent.generate("1+2?") == agent._generator.chat.decode(asked, written.tolist())
     passage = TokenSequence.of(ids["input_ids"][0].numpy(), written[:1].numpy())
-    ours = agent._writer.network.forward([passage], 1).log_probs[0]
+    ours = agent._generator.network.forward([passage], 1).log_probs[0]
     torch.testing.assert_close(ours, found.log_softmax(0)[written[0]], atol=1e-4, rtol=0)
 
 
