@@ -88,7 +88,7 @@ class ParallelBatch(SerialBatch):
                 self._infos[row] = infos.get(agent)
                 if agent in observations:
                     self._observe(row, observations[agent], infos.get(agent))
-            newcomers = [one for one in staying - rows.keys() if not any(f.get(one) for f in flags)]
+            newcomers = [new for new in staying - rows.keys() if not any(f.get(new) for f in flags)]
             self._add_agents(game, newcomers, observations, infos)
 
         is_early = ~valid & ~self._has_left

@@ -13,6 +13,7 @@ import numpy as np
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.envs import wrappers
 from tiltyard.envs.batch import (
     WRAPPED_RETURN,
     EnvBatch,
@@ -25,15 +26,6 @@ from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metric
 from tiltyard.envs.parallel import ParallelBatch, shared_spaces
 from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, MadeEnv, find_source
 from tiltyard.envs.watchdog import watchdog
-from tiltyard.envs.wrappers import (
-    Normaliser,
-    check_outer_wrappers,
-    find_mask,
-    flattened_fields,
-    is_pettingzoo,
-    mask_method,
-    vector_mask_method,
-)
 
 OPENING_SECONDS = 300.0  # A simulator that steps quickly may still start slowly.
 _OLD_GYM = (
@@ -56,7 +48,7 @@ class Environment:
     stack_size: int = 1  # frames in an observation, where it is a stack of the last few
     metrics: Mapping[str, str] = field(default_factory=dict)  # from the keys of `info`
     lessons: tuple[str, ...] = ()
-    normalisers: tuple[Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
+    normalisers: tuple[wrappers.Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
     flattened_fields: tuple[str, ...] = ()  # in the order in which a wrapper has joined them
     is_metered: bool = False  # A wrapper may change its rewards.
 
@@ -116,12 +108,12 @@ def probe(
 def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environment:
     env, agents, stack_size = made.env, None, 1
     with watchdog.limit(timeout):
-        if is_pettingzoo(env):
+        if wrappers.is_pettingzoo(env):
             spaces, agents = _probe_parallel(env, source.name), len(env.possible_agents)
         else:
             spaces, stack_size = _probe_single(env, source)
             disabled = () if source.keeps_normalisers else made.normalisers
-            check_outer_wrappers(env, disabled, partial(_play_once, env, source, spaces))
+            wrappers.check_outer_wrappers(env, disabled, partial(_play_once, env, source, spaces))
     if isinstance(bare := getattr(env, "unwrapped", env), BuiltIn):
         # A wrapper that changes a space takes the meaning out of it.
         is_plain = _read_spaces(bare, source).to_json() == _read_spaces(env, source).to_json()
@@ -135,7 +127,7 @@ def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environ
         metrics=bare.metrics if isinstance(bare, BuiltIn) else {},
         lessons=declared_lessons(env, source.is_vector),
         normalisers=tuple(made.normalisers),
-        flattened_fields=tuple(flattened_fields(env)),
+        flattened_fields=tuple(wrappers.flattened_fields(env)),
         is_metered=made.meter is not None,
     )
 
@@ -146,16 +138,16 @@ def _probe_single(env: Any, source: EnvSource) -> tuple[Spaces, int]:
         raise BadInput(f"{source.name} makes a vector environment, so it must take num_envs.")
     _refuse_old_gym(env, source.name)
     spaces = _read_spaces(env, source)
-    method = vector_mask_method(env) if source.is_vector else mask_method(env)
+    method = wrappers.vector_mask_method(env) if source.is_vector else wrappers.mask_method(env)
 
     observation, info = _unpack(env.reset(seed=0), 2, f"{source.name}'s reset")
     watchdog.note_progress()
     layout = spaces.observation
     first = _features(source, spaces, observation) if layout.images else None
-    first_mask = find_mask(observation, info, method) if spaces.action.choices else None
+    first_mask = wrappers.find_mask(observation, info, method) if spaces.action.choices else None
     decoded = _first_action(source, spaces, first_mask)
     observation, *_, info = _unpack(env.step(decoded), 5, f"{source.name}'s step")
-    masked = first_mask is not None or find_mask(observation, info) is not None
+    masked = first_mask is not None or wrappers.find_mask(observation, info) is not None
     spaces = replace(spaces, masked=masked and bool(spaces.action.choices))
     if first is None:
         return spaces, 1
@@ -165,9 +157,9 @@ def _probe_single(env: Any, source: EnvSource) -> tuple[Spaces, int]:
 
 def _play_once(env: Any, source: EnvSource, spaces: Spaces) -> tuple[Array, Any]:
     """Return the features and the reward of an episode's first step."""
-    method = vector_mask_method(env) if source.is_vector else mask_method(env)
+    method = wrappers.vector_mask_method(env) if source.is_vector else wrappers.mask_method(env)
     observation, info = env.reset(seed=0)
-    mask = find_mask(observation, info, method) if spaces.masked else None
+    mask = wrappers.find_mask(observation, info, method) if spaces.masked else None
     observation, reward, *_ = env.step(_first_action(source, spaces, mask))
     return _features(source, spaces, observation), reward
 
@@ -190,7 +182,7 @@ def _probe_parallel(env: Any, name: str) -> Spaces:
     _refuse_old_gym(env, name)
     seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")
     watchdog.note_progress()
-    masks = {agent: find_mask(seen.get(agent), infos.get(agent)) for agent in env.agents}
+    masks = {agent: wrappers.find_mask(seen.get(agent), infos.get(agent)) for agent in env.agents}
     masks = masks if spaces.action.choices else dict.fromkeys(masks)
     firsts = {agent: _first_allowed(spaces.action, mask) for agent, mask in masks.items()}
     actions = {agent: spaces.action.decode(action)[0] for agent, action in firsts.items()}

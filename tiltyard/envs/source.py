@@ -14,19 +14,10 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, load_env_
 from gymnasium.error import DependencyNotInstalled
 from pydantic import Field, JsonValue, field_validator, model_validator
 
+from tiltyard.core import references
 from tiltyard.core.config import Section, parse_bool_arguments
 from tiltyard.core.errors import BadInput, install_line, suggest
 from tiltyard.core.payloads import Route
-from tiltyard.core.references import (
-    fingerprint_suffix,
-    import_module,
-    is_registered_object,
-    is_unimportable,
-    registered_objects,
-    resolve,
-    script_mentions,
-    script_name,
-)
 from tiltyard.core.spaces import SpaceOutline
 from tiltyard.core.spaces.layouts import MASK_KEY
 from tiltyard.envs.wrappers import (
@@ -204,12 +195,13 @@ class EnvSource:
         module: str = getattr(self._creator, "__module__", "__main__")
         if module.partition(".")[0] in ("gymnasium", "tiltyard"):
             return None
-        if script_mentions(self.name):
-            return script_name()
+        if references.script_mentions(self.name):
+            return references.script_name()
         if module != "__main__":
             return module
-        marked = module + fingerprint_suffix((self._creator, getattr(self.maker, "kwargs", None)))
-        registered_objects()[marked] = self._creator
+        definition = self._creator, getattr(self.maker, "kwargs", None)
+        marked = module + references.fingerprint_suffix(definition)
+        references.registered_objects()[marked] = self._creator
         return marked
 
     def is_marked_as(self, module: str) -> bool:
@@ -219,7 +211,7 @@ class EnvSource:
         """
         return (
             self.registered_by in (None, module)
-            or registered_objects().get(module) is self._creator
+            or references.registered_objects().get(module) is self._creator
         )
 
     @property
@@ -314,9 +306,9 @@ class EnvSource:
 def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSource:
     """Return the source for `env.id`, which is a registered id, a module's id or a factory."""
     registered = registry or (lambda _: None)
-    is_marked = is_unimportable(config.module)
+    is_marked = references.is_unimportable(config.module)
     if config.module and not (is_marked or _is_users_id(config.id) or registered(config)):
-        import_module(config.module, "env.module")
+        references.import_module(config.module, "env.module")
     foreign = registered(config)
     source = foreign or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
     if config.wrappers:
@@ -345,12 +337,12 @@ def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
     module_name, _, name = reference.rpartition(":")
     if not module_name:
         return _find_spec(name)
-    if not is_registered_object(reference) and not is_unimportable(reference):
+    if not references.is_registered_object(reference) and not references.is_unimportable(reference):
         # As in Gymnasium, `module:Name-v0` imports a module for the ids that it registers.
-        module = import_module(module_name, "env.id")
+        module = references.import_module(module_name, "env.id")
         if not name.isidentifier() or (name in gymnasium.registry and not hasattr(module, name)):
             return _find_spec(name)
-    factory: Callable[..., Any] = resolve(reference, "env.id")
+    factory: Callable[..., Any] = references.resolve(reference, "env.id")
     if not callable(factory):
         raise BadInput("env.id should be an id, or a class or function that makes an environment.")
     return factory
@@ -401,7 +393,7 @@ def _for_gymnasium(name: str, value: Any) -> Any:
     """Convert what YAML can say to the types that Gymnasium insists on."""
     match value:
         case str() if name == "func":
-            return resolve(value, "env.wrappers: func")
+            return references.resolve(value, "env.wrappers: func")
         case str() if name == "dtype":
             if value not in np.sctypeDict:
                 raise BadInput(f"env.wrappers: NumPy has no dtype {value}.")
@@ -421,7 +413,7 @@ def _as_reference(name: str) -> str:
 
 def _find_wrapper(name: str, for_vector: bool) -> Callable[..., Any]:
     if ":" in (reference := _as_reference(name)):
-        maker: Callable[..., Any] = resolve(reference, "env.wrappers")
+        maker: Callable[..., Any] = references.resolve(reference, "env.wrappers")
     else:
         package = "gymnasium.wrappers.vector" if for_vector else "gymnasium.wrappers"
         maker = _find_gymnasium_wrapper(name.rpartition(".")[2], pkgutil.resolve_name(package))

@@ -167,9 +167,8 @@ class _MemberMeters:
             meter.clear()
 
     def take(self, paid: Any) -> Any:
-        return np.array(
-            [meter.take(reward) for meter, reward in zip(self._meters, paid, strict=True)]
-        )
+        pairs = zip(self._meters, paid, strict=True)
+        return np.array([meter.take(reward) for meter, reward in pairs])
 
 
 Meter = _RewardMeter | _MemberMeters
@@ -327,9 +326,8 @@ def _disable(kind: Normaliser, wrapper: Any) -> None:
 
 def _disable_clipping(kind: Normaliser, layer: Any) -> None:
     """A clip that was meant for normalised values would cut raw ones. The policy clips its own."""
-    method = next(
-        (name for base, name in kind.transformers.items() if isinstance(layer, base)), None
-    )
+    methods = (name for base, name in kind.transformers.items() if isinstance(layer, base))
+    method = next(methods, None)
     if method is None or isinstance(layer, kind.classes) or type(layer).__name__ in _REARRANGING:
         return
     if not _only_clips(getattr(layer, method), _shape_given(layer, method)):

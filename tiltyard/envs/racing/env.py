@@ -49,9 +49,8 @@ class _Race(BuiltIn):
     def route(self) -> Route:
         car, circuit = self.simulator.cars[0], self.simulator.circuits[0]
         lap = f"a lap in {car['lap_time']:.2f} s" if car["has_finished"] else "no lap"
-        caption = (
-            f"{circuit.name}: {lap}, against a reference of {circuit.reference_lap_time:.2f} s"
-        )
+        reference = f"a reference of {circuit.reference_lap_time:.2f} s"
+        caption = f"{circuit.name}: {lap}, against {reference}"
         timed = int(car["lap_began"] / SECONDS) if car["has_finished"] else 0
         return Route(caption, circuit.outline("edge"), np.array(self._trail[timed:]))
 

@@ -25,9 +25,8 @@ def draw_frame(circuit: Circuit, car: Any, trail: Array) -> Array:
     pen = ImageDraw.Draw(image)
     _draw_surroundings(pen, circuit, car, trail)
     _draw_map(pen, circuit, car)
-    clock = (
-        f"{car['steps'] * SECONDS - car['lap_began']:.1f} s" if car["furthest"] >= 0 else "run-up"
-    )
+    seconds = car["steps"] * SECONDS - car["lap_began"]
+    clock = f"{seconds:.1f} s" if car["furthest"] >= 0 else "run-up"
     words = f"{circuit.name}\n{clock}\n{trail[-1, 2] * 3.6:.0f} km/h"
     pen.text((_MARGIN * _FINE,) * 2, words, _INK, ImageFont.load_default(15 * _FINE), spacing=8)
     return np.asarray(image.reduce(_FINE))

@@ -137,16 +137,15 @@ def import_species(folder: str, out: str) -> dict[str, Any]:
             notes = ("".join(filter(str.isprintable, note)) for note in omitted)
             heading = "".join(f"# Not expressed: {note}\n" for note in notes)
             (partial / name).write_text(heading + to_yaml(values), "utf-8")
-            abilities = list(values["abilities"])
             written[name] = {
+                "file": name,
                 "name": creature.name,
-                "abilities": abilities,
+                "abilities": list(values["abilities"]),
                 "not_expressed": omitted,
             }
         if not written:
             raise BadInput(f"{folder} holds no creature with an action that hurts.")
-    species = [{"file": name, **entry} for name, entry in written.items()]
-    return {"out": str(location), "species": species, "skipped": skipped}
+    return {"out": str(location), "species": list(written.values()), "skipped": skipped}
 
 
 def _convert(creature: Creature) -> tuple[_Values, list[str]]:
@@ -164,9 +163,8 @@ def _convert(creature: Creature) -> tuple[_Values, list[str]]:
         **_traits(creature, omitted),
         "resistances": _resistances(creature, omitted),
     }
-    omitted += [
-        f"{way} speed" for way in ("fly", "swim", "burrow", "climb") if getattr(creature, way)
-    ]
+    ways = "fly", "swim", "burrow", "climb"
+    omitted += [f"{way} speed" for way in ways if getattr(creature, way)]
     if creature.condition_immunities:
         omitted.append(f"immunity to being {', '.join(creature.condition_immunities)}")
     return {key: value for key, value in values.items() if value != {}}, omitted
@@ -208,9 +206,8 @@ def _read_action(text: str, lost: list[str]) -> dict[str, _Values]:
         return {"summon": {"count": 2}}
     hit = _read_damage(text, lost)
     stun = _STUN.search(text.partition("saving throw")[2])
-    lost += dict.fromkeys(
-        f"effect: {rider}" for rider in _RIDERS.findall(text.partition("hit:")[2])
-    )
+    riders = _RIDERS.findall(text.partition("hit:")[2])
+    lost += dict.fromkeys(f"effect: {rider}" for rider in riders)
     if stun:
         lost.append(f"effect: {stun[0]} (a stun instead)")
         hit = hit | {"stun": 1.5}

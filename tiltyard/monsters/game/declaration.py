@@ -6,24 +6,16 @@ from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    FiniteFloat,
-    TypeAdapter,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, FiniteFloat, model_validator
 
 from tiltyard.core.errors import BadInput, suggest, unknown_name
-from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Identifier
+from tiltyard.monsters.game.documents import Document, DocumentPart, Format, Identifier, is_name
 from tiltyard.monsters.game.outline import SLOTS, ActionPath, ActionTree
 
 FORMAT = 1
 MOST_ACTIONS = 1024
 LEVELS = ("intent", "tactic")  # These are held. The last level is chosen at every tick.
 _DEFAULT_HOLD_MS = {"intent": 800, "tactic": 300}
-_NAME = TypeAdapter(Identifier)
 
 SettingValues = dict[Identifier, Any]  # The values are as the user wrote them.
 _Phrase = Annotated[str, Field(min_length=1, max_length=80)]
@@ -76,12 +68,8 @@ class Features(DocumentPart):
     @property
     def own_ranges(self) -> dict[str, tuple[float, float]]:
         """The ranges of `self.*` and `world.*`, in the order of `GameState.own`."""
-        groups = {"self": self.own, "world": self.world}
-        return {
-            f"{group}.{name}": ends
-            for group, ranges in groups.items()
-            for name, ends in ranges.items()
-        }
+        own = {f"self.{name}": ends for name, ends in self.own.items()}
+        return own | {f"world.{name}": ends for name, ends in self.world.items()}
 
     @property
     def all_ranges(self) -> dict[str, tuple[float, float]]:
@@ -111,12 +99,8 @@ def _read_tree(branches: Any) -> tuple[ActionPath, ...]:
         if path in paths[:number]:
             raise ValueError(f"has {written} twice")
         for level, name in enumerate(path):
-            try:
-                _NAME.validate_python(name)
-            except ValueError:
-                raise ValueError(
-                    f"has {name!r:.60}, which is not a name of letters and digits"
-                ) from None
+            if not is_name(name):
+                raise ValueError(f"has {name!r:.60}, which is not a name of letters and digits")
             if levels.setdefault(name, level) != level:
                 raise ValueError(f"has {name} at two levels, so a rule could not name it")
     _check_distinct(levels)
@@ -354,12 +338,10 @@ def read_declaration(text: str) -> Declaration:
     document = Document(text.removeprefix("\ufeff"), "The game's declaration")
     declaration = document.read(Declaration, FORMAT)
 
-    def check_settings(values: SettingValues, *place: str) -> None:
+    def check_settings(values: SettingValues, *path: str) -> None:
         for name, value in values.items():
-            try:
+            with document.errors_at(*path, name):
                 declaration.check_settings({name: value})
-            except BadInput as error:
-                raise document.problem([*place, name], str(error)) from None
 
     for name, values in declaration.opponents.items():
         check_settings(values, "opponents", name)

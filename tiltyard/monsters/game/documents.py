@@ -1,7 +1,8 @@
 """Hand-written YAML files, validated into typed parts with errors that name the line."""
 
 import reprlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -15,8 +16,13 @@ from tiltyard.runs.files import check_format
 YamlPath = Sequence[str | int]  # the keys and indices that lead to a value
 
 
+def is_name(name: object) -> bool:
+    """Say whether a value can name a feature, an action or a setting."""
+    return isinstance(name, str) and name.isascii() and name.isidentifier() and len(name) <= 40
+
+
 def _check_name(name: str) -> str:
-    if not (name.isascii() and name.isidentifier() and len(name) <= 40):
+    if not is_name(name):
         raise ValueError("should be a name of up to 40 letters, digits and _, with no space")
     return name
 
@@ -86,6 +92,14 @@ class Document:
     def problem(self, path: YamlPath, what: str) -> BadInput:
         """Return an error that names the file and the line of a value."""
         return BadInput(f"{self.source}, line {self.line(path)}: {what}")
+
+    @contextmanager
+    def errors_at(self, *path: str | int) -> Iterator[None]:
+        """Make a `BadInput` from the block name the file and the line of a value."""
+        try:
+            yield
+        except BadInput as error:
+            raise self.problem(path, str(error)) from None
 
     def _explain(self, problem: Any) -> BadInput:
         path = problem["loc"]

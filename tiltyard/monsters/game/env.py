@@ -166,9 +166,8 @@ class GameVectorEnv(GameEnvBase, VectorEnv[Array, Array, Array]):
         self._open(num_envs, kwargs, saves=False)
         self.num_envs = num_envs
         self.single_observation_space, self.single_action_space = self._spaces
-        self.observation_space, self.action_space = (
-            batch_space(space, num_envs) for space in self._spaces
-        )
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
         self._rngs = np.random.default_rng().spawn(num_envs)
 
     def reset(

@@ -20,7 +20,7 @@ from tiltyard.monsters.game.declaration import Declaration
 from tiltyard.monsters.game.exploits import NO_EXPLOIT, ExploitFile, ExploitOpponents
 from tiltyard.monsters.game.interface import Game, GameCrashed
 from tiltyard.monsters.game.observations import REMEMBERED, GameObservation, Observer
-from tiltyard.monsters.game.outline import SLOTS, ActionTree, GameLayout
+from tiltyard.monsters.game.outline import ActionTree, GameLayout
 from tiltyard.monsters.game.scenarios import ScenarioFile, SettingsSampler
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.rules.file import RuleFile
@@ -326,9 +326,8 @@ class _FightStatistics:
             **{key: (row, steps > 0) for key, row in zip(self._shares, shares, strict=True)},
             "crashed": (crashed, np.ones_like(won)),
         }
-        return {key: values for key, (values, _) in columns.items()} | {
-            f"_{key}": is_present for key, (_, is_present) in columns.items()
-        }
+        info = {key: values for key, (values, _) in columns.items()}
+        return info | {f"_{key}": is_present for key, (_, is_present) in columns.items()}
 
 
 class _LoreAdherence:
@@ -400,8 +399,8 @@ class _Perturbations:
         clean = features[self._is_noisy, self._from_game]
         noisy = clean + self._spread * self._rng.standard_normal(clean.shape, np.float32)
         noisy = noisy.clip(self._low, self._high)
-        slots = self._outline.entities
-        noisy[:, slots] *= clean[:, slots][:, :: slots.stop // SLOTS].repeat(slots.stop // SLOTS, 1)
+        slots, width = self._outline.entities, self._outline.entity_width
+        noisy[:, slots] *= clean[:, slots][:, ::width].repeat(width, 1)  # Empty slots stay empty.
         features[self._is_noisy, self._from_game] = noisy
 
     def play_exploits(self, game: Game, playing: Array, actions: Array) -> None:

@@ -80,9 +80,8 @@ class ScenarioFile:
             options = []
             for kind, name in listed:
                 others = declaration.opponents if kind == "players" else {}
-                known = {
-                    key.lower(): (key, layer) for key, layer in (others | groups[kind]).items()
-                }
+                layers = others | groups[kind]
+                known = {key.lower(): (key, layer) for key, layer in layers.items()}
                 if name is not None and name.lower() not in known:
                     why = str(unknown_name(kind, name, [key for key, _ in known.values()]))
                     raise self.document.problem(["scenarios", number, kind], why)
@@ -99,10 +98,8 @@ class ScenarioFile:
     def _check_group(self, group: str, declaration: Declaration) -> dict[str, SettingValues]:
         checked = {}
         for name, values in getattr(self.written, group).items():
-            try:
+            with self.document.errors_at(group, name):
                 checked[name] = declaration.check_settings(values or {})
-            except BadInput as error:
-                raise self.document.problem([group, name], str(error)) from None
         return checked
 
 

@@ -29,17 +29,8 @@ from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.pool import ActorPool, FailureCounter
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.monsters.game.spec import GameSpec
-from tiltyard.monsters.lore.dossier import (
-    DOSSIER_SECTIONS,
-    FORMAT,
-    LoreConfig,
-    build_dossier,
-    dossier_prompts,
-    dossier_warnings,
-    load_decisions,
-    open_lore,
-    reading_lines,
-)
+from tiltyard.monsters.lore import dossier
+from tiltyard.monsters.lore.dossier import LoreConfig, dossier_prompts, dossier_warnings
 from tiltyard.monsters.lore.readings import default_decisions_path
 from tiltyard.monsters.pipeline.planner_stages import PlannerStage, StageRecorder, stored_env_id
 from tiltyard.monsters.policy.game_task import read_card
@@ -111,8 +102,8 @@ class GenerateStage(PlannerStage):
         if not _has_planned(self._folder):
             game = GameSpec.find(self.config.env, self.config.rules)
             game.require_restoring()
-            with open_lore(self.config.lore, game):
-                load_decisions(self.config.lore, game)
+            with dossier.open_lore(self.config.lore, game):
+                dossier.load_decisions(self.config.lore, game)
             return
         before = merge(self._folder.read_config())
         now = merge(_Generation.of(self.config, self._folder).config.to_values())
@@ -132,11 +123,11 @@ class GenerateStage(PlannerStage):
         game, planner = generation.game, self.config.teachers.planner.model or "search"
         console.announce(f"Planning for the {game.species} by {planner}", folder, site.local)
         recorder = StageRecorder(folder, "generate", console)
-        recorder.page_values |= {"dossier": generation.dossier, "parts": DOSSIER_SECTIONS}
+        recorder.page_values |= {"dossier": generation.dossier, "parts": dossier.DOSSIER_SECTIONS}
         recorder.update(policy="planner", env=f"the {game.species} in {game.declaration.name}")
         with site.signals(console.acknowledge_signal) as signals, recorder.running():
             if not _has_planned(folder):  # A misread sentence shows now, and not after training.
-                for kind, line in reading_lines(generation.dossier):
+                for kind, line in dossier.reading_lines(generation.dossier):
                     console.log_event(kind, line)
                 for caution in dossier_warnings(generation.dossier):
                     recorder.log_event("warning", caution)
@@ -232,13 +223,13 @@ class _Generation:
         game = GameSpec.find(config.env, config.rules)
         game.require_restoring()
         if _has_planned(folder):
-            dossier = read_versioned(folder.fetch(DOSSIER), FORMAT)
+            contents = read_versioned(folder.fetch(DOSSIER), dossier.FORMAT)
         else:
-            dossier = build_dossier(config.lore, config.teachers, game, notify)
+            contents = dossier.build_dossier(config.lore, config.teachers, game, notify)
         if _is_local(config.teachers.lore):
             release_memory()  # A planner needs the GPU that the lore's model ran on.
-        game = game.with_lore(dossier["as_rules"])
-        return cls(config.with_digests(game.files, game.match_config.rules), game, dossier)
+        game = game.with_lore(contents["as_rules"])
+        return cls(config.with_digests(game.files, game.match_config.rules), game, contents)
 
     def roles(self, *, local: bool) -> list[Role]:
         """Return the planners: one for each GPU or core, within `generate.actors`."""
@@ -257,14 +248,12 @@ class _Generation:
         return [replace(role, number=number) for number in range(1, count + 1)]
 
     def _made_by(self) -> dict[str, Any]:
-        named = {"model", "adapter", "temperature"}
-        otherwise = {"lore": "extraction", "planner": "search", "verifier": "game"}
-        teachers = {role: self.config.teachers.of(role) for role in otherwise}
+        makers: dict[str, Any] = {"lore": "extraction", "planner": "search", "verifier": "game"}
+        for role in makers:
+            if (teacher := self.config.teachers.of(role)).model:
+                makers[role] = teacher.model_dump(include={"model", "adapter", "temperature"})
         rules, lore = self.game.match_config.rules, self.game.match_config.lore
-        return {
-            role: teacher.model_dump(include=named) if teacher.model else otherwise[role]
-            for role, teacher in teachers.items()
-        } | {
+        return makers | {
             "rules_version": rules and rules.version,
             "lore_version": lore and lore.version,
             "seed": self.config.seed,

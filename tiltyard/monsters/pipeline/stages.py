@@ -31,6 +31,7 @@ from tiltyard.runs.paths import join_location
 from tiltyard.runs.report.charts import MISSING
 from tiltyard.runs.report.page import template
 from tiltyard.runs.status import new_status
+from tiltyard.training import pipeline
 from tiltyard.training.configure import (
     configure,
     kept_file_names,
@@ -40,15 +41,7 @@ from tiltyard.training.configure import (
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, key_head, merge, nest
 from tiltyard.training.launch import Site, launch
-from tiltyard.training.pipeline import (
-    CheckedStage,
-    Pipeline,
-    PreviousStage,
-    Stage,
-    check_run,
-    stage_of,
-    without_keys,
-)
+from tiltyard.training.pipeline import CheckedStage, Pipeline, PreviousStage, Stage, stage_of
 from tiltyard.training.recipe import Recipe, find_recipe, read_recipe
 from tiltyard.training.stage_status import best_scores, stage_summaries
 from tiltyard.training.stored import evaluate
@@ -138,7 +131,7 @@ class MonsterPipeline(Pipeline):
             others = {key for key in keys if key_head(key) in lacking or not _takes(kind, key)}
             for key in (key for key in others if f"stages.{stage.name}.{key}" in written):
                 raise BadInput(f"The stage {stage.name} takes no {key}.")
-            pruned.append(without_keys(stage, lacking | set(map(key_head, others))))
+            pruned.append(pipeline.without_keys(stage, lacking | set(map(key_head, others))))
         return pruned
 
     def _shared_config(self, configs: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
@@ -188,7 +181,7 @@ class MonsterPipeline(Pipeline):
             return CheckedStage(planner_stage.config.to_values())
         workload = configure(stage.recipe, folder)[0]
         if place == first:
-            return check_run(workload, folder, site)
+            return pipeline.check_run(workload, folder, site)
         # Its inputs are still to be made, so only its config, game and model can be checked.
         config = workload.config
         if not isinstance(config, GameTextRun):
@@ -241,9 +234,8 @@ class MonsterPipeline(Pipeline):
             return stage
         family, moves = _open_game(keys).family, read_card(keys["task.data"])["moves"]
         if (path := store.start(start, family, moves)) is None:
-            console.log_event(
-                "note", "The store has no family yet, so this one starts from nothing."
-            )
+            note = "The store has no family yet, so this one starts from nothing."
+            console.log_event("note", note)
             return stage
         console.log_event("note", f"Starting from the family {path.name}.")
         return Stage(stage.name, stage.recipe.with_overrides({"init": str(path)}))

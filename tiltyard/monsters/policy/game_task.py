@@ -245,7 +245,7 @@ class PlannerDataset:
             raise BadInput(f"{path} is not of the version in {CARD}. Curate the data again.")
         return list(table.to_pylist())
 
-    def steps(self, part: str, most: int | None = None) -> list[Example]:
+    def steps(self, part: str) -> list[Example]:
         """Return the steps of `train` or `held_out`, with their `fight` and `step` as columns."""
         fights = {
             key: _PlannedFight(
@@ -264,7 +264,7 @@ class PlannerDataset:
                 },
                 place=f"{part}.parquet, row {number}",
             )
-            for number, row in enumerate(self._rows(part)[:most], 1)
+            for number, row in enumerate(self._rows(part), 1)
         ]
 
     def pairs(self) -> list[Example]:

@@ -87,11 +87,10 @@ class GamePrompter:
             map(self._options, [branch] * len(masks), map(bytes, masks[:, actions]))
             for branch, actions in self.moves.branches.items()
         ]
+        parts = zip(levels, self._advice(features, masks), *options, strict=True)
         return [
             "".join([*map(list.__getitem__, self._stated, row), *possible, *advice, _QUESTION])
-            for row, advice, *possible in zip(
-                levels, self._advice(features, masks), *options, strict=True
-            )
+            for row, advice, *possible in parts
         ]
 
     def _options_line(self, branch: tuple[str, ...], is_ready: bytes) -> str:

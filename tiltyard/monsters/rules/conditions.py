@@ -63,12 +63,12 @@ def parse_condition(text: str, outline: GameLayout) -> Term:
     if len(text) > LONGEST:
         raise BadInput(f"the condition is over {LONGEST:,} characters. Split the rule.")
     plain = " ".join(text.lower().split())
-    plain = _DOTTED.sub(rf"\1{_DOT}\2", _PERCENTAGE.sub(r"\1e-2", plain))
+    as_python = _DOTTED.sub(rf"\1{_DOT}\2", _PERCENTAGE.sub(r"\1e-2", plain))
     try:
-        if _FOREIGN.search(" ".join(text.lower().split())):
+        if _FOREIGN.search(plain):
             raise SyntaxError
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(plain, mode="eval")
+            tree = ast.parse(as_python, mode="eval")
     except (SyntaxError, ValueError, MemoryError, RecursionError):
         raise BadInput(f"cannot read {text!r:.120}. {_GRAMMAR}") from None
     return _Parser(outline).read(tree.body, 0, inside=False)

@@ -214,9 +214,8 @@ def _set_key(source: YamlText, mapping: YamlNode, name: str, value: Any, old: An
     if node.is_list and node.children:
         dash = "" if node.is_flow else "- "
         new = {item: dash + _value(source, item, True) for item in value}
-        return source.rearranging(
-            node, [old.index(item) if item in old else new[item] for item in value]
-        )
+        entries = [old.index(item) if item in old else new[item] for item in value]
+        return source.rearranging(node, entries)
     if isinstance(value, tuple) and (len(value) == 1 or len(old) > 1 or node.style in ("|", ">")):
         value = ", ".join(value)  # as in `avoid: Pounce, Stalk`
     if not isinstance(value, str):

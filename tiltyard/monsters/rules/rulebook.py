@@ -29,9 +29,10 @@ class Rulebook:
         self._outline, tree = outline, outline.tree
         self.conditions: list[Term] = []
         named = np.zeros((len(self.rules), len(tree.names)), np.float32)
-        for number in range(len(self.rules)):
+        for number, rule in enumerate(self.rules):
             assert file
-            self.conditions.append(_read_condition(file, number, outline))
+            with file.document.errors_at("rules", number, "when"):
+                self.conditions.append(parse_condition(rule.when, outline))
             named[number, _read_actions(file, number, tree.names)] = 1
 
         self.is_hard = np.array([rule.is_hard for rule in self.rules], bool)
@@ -133,19 +134,11 @@ def _has_a_choice(mask: Array, breaks: Array) -> bool:
     return can_break and can_keep
 
 
-def _read_condition(file: RuleFile, number: int, outline: GameLayout) -> Term:
-    try:
-        return parse_condition(file.rules[number].when, outline)
-    except BadInput as error:
-        raise file.document.problem(["rules", number, "when"], str(error)) from None
-
-
 def _read_actions(file: RuleFile, number: int, names: tuple[str, ...]) -> list[int]:
     rule, known = file.rules[number], [name.lower() for name in names]
     for index, name in enumerate(rule.actions):
         if name.lower() not in known:
             hint = suggest(name, names) or f" Valid: {', '.join(names)}."
-            raise file.document.problem(
-                ["rules", number, rule.verb, index], f"unknown action {name!r:.80}.{hint}"
-            )
+            path = "rules", number, rule.verb, index
+            raise file.document.problem(path, f"unknown action {name!r:.80}.{hint}")
     return [known.index(name.lower()) for name in rule.actions]

@@ -237,9 +237,8 @@ class YamlText:
         for entry, item in zip(self._entries(node)[1], node.children, strict=True):
             start = item.end - len(entry.body)
             values = (child for child in item.walk() if not child.children)
-            bare = _apply_edits(
-                entry.body, (TextEdit(v.start - start, v.end - start, "") for v in values)
-            )
+            erasures = (TextEdit(value.start - start, value.end - start, "") for value in values)
+            bare = _apply_edits(entry.body, erasures)
             comments.append(re.findall("#.*", f"{entry.above}{bare}\n{entry.after}"))
         return comments
 

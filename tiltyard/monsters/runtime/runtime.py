@@ -17,20 +17,13 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.core.payloads import Array
+from tiltyard.monsters.runtime import telemetry as lines
 from tiltyard.monsters.runtime.bundle import BUNDLES, Bundle, Trust, is_player_id, read_arm, sha256
 from tiltyard.monsters.runtime.difficulty import FULL, Player
 from tiltyard.monsters.runtime.monster import CAUSES, Cause, Monster
 from tiltyard.monsters.runtime.network import one_thread
 from tiltyard.monsters.runtime.observations import StateBatch, StateReader
-from tiltyard.monsters.runtime.telemetry import (
-    OUTCOMES,
-    Sink,
-    TelemetryCounter,
-    as_sink,
-    decision_lines,
-    feedback_fields,
-    outcome_line,
-)
+from tiltyard.monsters.runtime.telemetry import OUTCOMES, Sink, TelemetryCounter, as_sink
 
 _Folder = str | os.PathLike[str]
 NO_ACTION = -1
@@ -216,8 +209,8 @@ class Runtime:
         if self._sink:
             self._counter.add(npcs, decided, 1000 * (perf_counter() - began))
         if self._recorder:
-            lines = decision_lines(self._monster.id, npcs, states, decided.actions)
-            for line in compress(lines, rows != _UNKNOWN_ROW):
+            recorded = lines.decision_lines(self._monster.id, npcs, states, decided.actions)
+            for line in compress(recorded, rows != _UNKNOWN_ROW):
                 _write(self._recorder, line)
         copied[rows == _UNKNOWN_ROW] = stored[_UNKNOWN_ROW]
         stored[rows] = copied
@@ -244,9 +237,9 @@ class Runtime:
         self._free.append(row)
         if self._sink:
             fight = self._counter.fight(self._npcs[row], outcome)
-            _write(self._sink, fight | labels | feedback_fields(rating, broken))
+            _write(self._sink, fight | labels | lines.feedback_fields(rating, broken))
         if self._recorder:
-            _write(self._recorder, outcome_line(int(self._npcs["serial"][row]), outcome))
+            _write(self._recorder, lines.outcome_line(int(self._npcs["serial"][row]), outcome))
 
     def record(self, player: Player, won: bool) -> None:
         """Update a player's skill. Call it once for each fight, however many NPCs were in it."""

@@ -19,16 +19,8 @@ from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.store import list_entries, local_folder, location_of
 from tiltyard.training.keys import Keys
 from tiltyard.training.serving import require_servable, serve_run
-from tiltyard.workloads.serving import (
-    Artefact,
-    ModelLoader,
-    RequestBody,
-    Signers,
-    join_requests,
-    read_observations,
-    require_route,
-    split_actions,
-)
+from tiltyard.workloads import serving
+from tiltyard.workloads.serving import Artefact, ModelLoader, RequestBody, Signers
 
 if TYPE_CHECKING:
     from tiltyard.actors.evaluator import Evaluation
@@ -98,19 +90,19 @@ class _ServedBundle:
         self._monster = Monster.of(bundle)
 
     def read(self, route: str, body: RequestBody) -> Any:
-        require_route("act", route)
+        serving.require_route("act", route)
         return read_game_rows(body, self._monster.outline)
 
     def answer(self, route: str, requests: Sequence[Any]) -> list[dict[str, Any]]:
         network = self._monster.network
-        features, masks = join_requests(requests)
+        features, masks = serving.join_requests(requests)
         actions = network.choose(network.logits(features), features, masks)
-        return split_actions(actions.tolist(), requests)
+        return serving.split_actions(actions.tolist(), requests)
 
 
 def read_game_rows(body: RequestBody, layout: GameLayout) -> tuple[Array, Array]:
     """Return the checked features and action masks of a request to act in a game."""
-    rows = len(read_observations(body))
+    rows = len(serving.read_observations(body))
     width, actions = len(layout.features), len(layout.tree.paths)
     try:
         with np.errstate(over="ignore"):

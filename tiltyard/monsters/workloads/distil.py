@@ -16,13 +16,8 @@ from tiltyard.core.schedules import Counters
 from tiltyard.envs.probe import Environment
 from tiltyard.loop.backend import Role
 from tiltyard.monsters.game.spec import GameSpec
+from tiltyard.monsters.policy import roles
 from tiltyard.monsters.policy.distil import DistilConfig
-from tiltyard.monsters.policy.roles import (
-    DistilCollector,
-    DistilEvaluator,
-    DistilTeacher,
-    HeldOutSteps,
-)
 from tiltyard.monsters.workloads.control import GameWorkload
 from tiltyard.monsters.workloads.text import GameLanguageModel, GameTextRun, GameTextWorkload
 from tiltyard.policies.blueprint import Blueprint
@@ -61,7 +56,7 @@ class DistilWorkload(GameWorkload):
         }
         return _DistilPlan(
             **vars(plan) | changes,
-            teacher=DistilTeacher(teacher.task, teacher.spec.chat, blueprint, weights),
+            teacher=roles.DistilTeacher(teacher.task, teacher.spec.chat, blueprint, weights),
             collector_resources=resources,
             held_out=_held_out_steps(teacher, folder),
         )
@@ -121,7 +116,7 @@ def _teacher_workload(config: dict[str, Any], folder: RunFolder) -> GameTextWork
     return GameTextWorkload(GameTextRun.build(approved_config(config, folder)))
 
 
-def _held_out_steps(teacher: GameLanguageModel, folder: RunFolder) -> HeldOutSteps | None:
+def _held_out_steps(teacher: GameLanguageModel, folder: RunFolder) -> roles.HeldOutSteps | None:
     """Return the planner's held-out steps, or None if its data is gone or of another game."""
     data = folder.beside(teacher.config.task.data)
     if not (steps := teacher.held_out_if_any(data)):
@@ -134,7 +129,7 @@ def _held_out_steps(teacher: GameLanguageModel, folder: RunFolder) -> HeldOutSte
     moves = task.prompter.moves
     texts = (step.steps[0].text for step, same in zip(steps, is_alike, strict=True) if same)
     chosen = np.array([moves.read(find_action(text) or {})[0] for text in texts])
-    return HeldOutSteps(features, masks, moves.actions(chosen, masks))
+    return roles.HeldOutSteps(features, masks, moves.actions(chosen, masks))
 
 
 def _place_teacher(
@@ -171,20 +166,20 @@ def _place_teacher(
 
 @dataclass(frozen=True, kw_only=True)
 class _DistilPlan(ControlPlan):
-    teacher: DistilTeacher
+    teacher: roles.DistilTeacher
     collector_resources: Mapping[str, float]
-    held_out: HeldOutSteps | None
+    held_out: roles.HeldOutSteps | None
 
     def collector(self, place: int, counters: Counters) -> Role:
         role = super().collector(place, counters)
         assert isinstance(role.build, partial)
-        build = partial(DistilCollector, self.teacher, *role.build.args)
+        build = partial(roles.DistilCollector, self.teacher, *role.build.args)
         return replace(role, build=build, resources=self.collector_resources)
 
     def evaluator(self) -> Role:
         return _with_similarity(super().evaluator(), self.held_out)
 
 
-def _with_similarity(evaluator: Role, held_out: HeldOutSteps | None) -> Role:
+def _with_similarity(evaluator: Role, held_out: roles.HeldOutSteps | None) -> Role:
     assert isinstance(evaluator.build, partial)
-    return replace(evaluator, build=partial(DistilEvaluator, held_out, *evaluator.build.args))
+    return replace(evaluator, build=partial(roles.DistilEvaluator, held_out, *evaluator.build.args))

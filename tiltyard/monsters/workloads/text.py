@@ -19,14 +19,9 @@ from tiltyard.core.references import is_reference, resolve
 from tiltyard.core.text_files import read_yaml
 from tiltyard.loop.backend import Role
 from tiltyard.monsters.game.spec import GameSpec
+from tiltyard.monsters.policy import roles
 from tiltyard.monsters.policy.game_task import GameTask, PlannerDataset
 from tiltyard.monsters.policy.prompts import GamePrompter, tokenizer_phrases
-from tiltyard.monsters.policy.roles import (
-    STEPS_PER_FIGHT,
-    GameEvaluator,
-    game_metric_names,
-    propose_moves,
-)
 from tiltyard.monsters.workloads.artefacts import read_game_rows
 from tiltyard.monsters.workloads.config import GameConfig, rules_events
 from tiltyard.policies.lm.base import encode_sequences
@@ -82,7 +77,9 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         if dataset_type == "pair" and not (steps := dataset.pairs()):
             raise BadInput(f"{config.task.data} has no preference pairs: raise generate.variants.")
         examples = task.fights(dataset.training_seeds()) if dataset_type == "outcome" else steps
-        phrases = spec.config.model_kwargs.get(PHRASES)
+        files = game.files_to_keep
+        if phrases := spec.config.model_kwargs.get(PHRASES):
+            files[PHRASES] = json.dumps(phrases, indent=0)
         return _GameTextPlan.for_problems(
             model.config.with_digests(game.files, rules),
             spec,
@@ -93,10 +90,9 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
             problems=task.problems(examples, dataset_type),
             held_out=held_out,
             subject=f"the {game.species} in {game.declaration.name}",
-            evaluation_names=[*EVAL_METRICS, *game_metric_names(task)],
+            evaluation_names=[*EVAL_METRICS, *roles.game_metric_names(task)],
             events=rules_events(rules),
-            files=game.files_to_keep
-            | ({PHRASES: json.dumps(phrases, indent=0)} if phrases else {}),
+            files=files,
         )
 
     def load(self, run: StoredRun) -> TextAgent:
@@ -123,7 +119,7 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         return TextEstimate(
             config=config,
             models=[self.model_size()],
-            metrics=[*EVAL_METRICS, *game_metric_names(GameTask(GamePrompter(game), None))],
+            metrics=[*EVAL_METRICS, *roles.game_metric_names(GameTask(GamePrompter(game), None))],
             rules_version=rules.version if rules else None,
             turns=_STEPS_PER_FIGHT_GUESS if config.policy.name == "rlvr" else 1,
         )
@@ -144,7 +140,7 @@ class GameTextWorkload(TextWorkload[GameTextRun]):
         steps, spec = model.held_out_if_any(config.task.data), model.spec
         blueprint = spec.blueprint(inference_device(config), model.usual_length, training=False)
         arguments = model.task, steps, spec.chat, blueprint, config.eval, config.seed
-        return spec, partial(GameEvaluator, *arguments)
+        return spec, partial(roles.GameEvaluator, *arguments)
 
     def _apart_from_game(self, run: StoredRun) -> TextWorkload[TextRun]:
         """Return the model as a plain text run. Its kept phrases spare it opening the game."""
@@ -189,7 +185,7 @@ class GameLanguageModel:
         """Return the planner's steps that evaluation compares the model with."""
         species, steps = self.task.prompter.spec.species, dataset.steps("held_out")
         if of_species := [step for step in steps if step.columns["species"] == species]:
-            return of_species[: STEPS_PER_FIGHT * self.config.eval.episodes]
+            return of_species[: roles.STEPS_PER_FIGHT * self.config.eval.episodes]
         raise BadInput(
             f"task.data={self.config.task.data} has too few steps of the {species}: it has those "
             f"of the {steps[0].columns['species']}. Generate some for this species."
@@ -244,7 +240,7 @@ class _GameTextPlan(TextPlan):
     def evaluator(self) -> Role:
         role = super().evaluator()
         arguments = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
-        return replace(role, build=partial(GameEvaluator, *arguments, self.config.seed))
+        return replace(role, build=partial(roles.GameEvaluator, *arguments, self.config.seed))
 
 
 class _ServedGameModel(ServingLanguageModel):
@@ -263,5 +259,5 @@ class _ServedGameModel(ServingLanguageModel):
         if route != "act":
             return super().answer(route, requests)
         features, masks = join_requests(requests)
-        moves = np.array(propose_moves(self._generator, self._task, features, masks, Tally()))
+        moves = np.array(roles.propose_moves(self._generator, self._task, features, masks, Tally()))
         return split_actions(self._task.prompter.moves.actions(moves, masks).tolist(), requests)
