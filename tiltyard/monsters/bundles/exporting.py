@@ -147,9 +147,8 @@ def update_bundle(
             if not force:
                 raise refuse_to_sign(problems)
             warnings.warn(problems, stacklevel=1)
-        targets = {
-            name: bound for name, bound in old.manifest["targets"].items() if name != DRIFTED
-        }
+        targets = dict(old.manifest["targets"])
+        targets.pop(DRIFTED, None)
         facts = {"parent": old.id, "data": old.manifest["data"], "targets": targets}
         new = write_bundle(origin, folder, key, facts)
         before = Origin.of(old, keys).score(Monster.of(old))

@@ -39,18 +39,16 @@ class Database(ABC):
     upgrade: tuple[str, ...]  # takes format 1 to format 2
     lock: tuple[str, ...]  # begins a transaction that no other writer shares
     tables: str  # lists their names
+    placeholder: str  # stands for a value in the driver's own statements
 
     def run(self, statement: str, values: Sequence[Any] = ()) -> list[Any]:
         """Execute a statement, and return its rows."""
-        cursor = self.connection.execute(self._placeholders(statement), values)
+        cursor = self.connection.execute(statement.replace("?", self.placeholder), values)
         return list(cursor.fetchall()) if cursor.description else []
 
     def run_each(self, statement: str, rows: Iterable[Sequence[Any]]) -> None:
         """Execute a statement once for each row of values."""
-        self.connection.cursor().executemany(self._placeholders(statement), rows)
-
-    def _placeholders(self, statement: str) -> str:
-        return statement
+        self.connection.cursor().executemany(statement.replace("?", self.placeholder), rows)
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -112,6 +110,7 @@ class SQLite(Database):
     )
     lock = ("BEGIN IMMEDIATE",)
     tables = "SELECT name FROM sqlite_master"
+    placeholder = "?"
 
     def __init__(self, path: Path | str) -> None:
         self.connection = sqlite3.connect(path, _LOCK_SECONDS, isolation_level=None)
@@ -165,6 +164,7 @@ class Postgres(Database):
     )
     lock = ("BEGIN", "SELECT pg_advisory_xact_lock(hashtext('tiltyard lore'))")
     tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
+    placeholder = "%s"
 
     def __init__(self, url: str) -> None:
         require_extra("postgres", "psycopg")
@@ -178,9 +178,6 @@ class Postgres(Database):
         except psycopg.Error as error:
             cause = without_password(str(error).partition("\n")[0])
             raise BadInput(f"Cannot reach {without_password(url)}: {cause}") from None
-
-    def _placeholders(self, statement: str) -> str:
-        return statement.replace("?", "%s")
 
     def pack(self, vector: Array) -> str:
         return str(vector.tolist())

@@ -8,6 +8,7 @@ import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -109,9 +110,7 @@ def build_dossier(
     """Return the dossier as JSON. Its `encounters` are by situation, unless one is given."""
     path, decisions = load_decisions(config, spec)
     with open_lore(config, spec) as (store, species):
-        passages = [
-            passage for passage in store.about(species) if _sentences_about(species, passage)
-        ]
+        passages = list(filter(partial(_sentences_about, species), store.about(species)))
         encounters: Any = find_encounters(store, species, situation or "")
         if situation is None:
             situations = spec.situations[: _MAX_SITUATIONS if encounters else 0]
@@ -384,8 +383,7 @@ def _generate_statements(
     texts, kept, dropped = _texts(species, contexts), [], []
     passages, size = list(texts), _PASSAGES_PER_QUESTION
     groups = [passages[first : first + size] for first in range(0, len(passages), size)]
-    sources = [{passage.id: texts[passage] for passage in group} for group in groups]
-    answers = teacher.ask([_question(species, source) for source in sources])
+    answers = teacher.ask([_question(species, group, texts) for group in groups])
     for group, answer in zip(groups, answers, strict=True):
         by_id = {passage.id: passage for passage in group}
         for section, text, cited in _parse_statements(answer):
@@ -413,10 +411,8 @@ def is_supported(text: str, passage: Passage, sources: Sequence[str]) -> bool:
     """
     claimed = stem_set(text) - STOP_WORDS - NEGATIONS
     claimed -= stem_set(" ".join([*passage.headings, *passage.topics]))
-    pairs = [
-        " ".join(two) for two in pairwise(sources) if all(claimed & stem_set(part) for part in two)
-    ]
-    for piece in [*sources, *pairs] if claimed else ():
+    pairs = [two for two in pairwise(sources) if all(claimed & stem_set(part) for part in two)]
+    for piece in [*sources, *map(" ".join, pairs)] if claimed else ():
         missing = claimed - stem_set(piece)
         is_same_way = _qualifiers(piece) == _qualifiers(text)
         is_close = len(missing) <= round((1 - _MIN_OVERLAP) * len(claimed), 6)
@@ -455,10 +451,10 @@ def _qualifiers(text: str) -> tuple[int, bool, bool]:
     return len(NEGATIVE.findall(line)), bool(HEDGE.search(line)), has_condition
 
 
-def _question(species: str, passages: Mapping[str, Sequence[str]]) -> Question:
-    listed = "\n".join(f"[{name}] {' '.join(texts)}" for name, texts in passages.items())
+def _question(species: str, group: list[Passage], texts: Mapping[Passage, list[str]]) -> Question:
+    listed = "\n".join(f"[{passage.id}] {' '.join(texts[passage])}" for passage in group)
     fields = {
-        "passage": {"enum": list(passages)},
+        "passage": {"enum": [passage.id for passage in group]},
         "text": {"type": "string", "maxLength": 300},
         "section": {"enum": list(DOSSIER_SECTIONS)},
     }

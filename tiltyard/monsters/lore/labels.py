@@ -257,7 +257,6 @@ def symbol_doubt(text: str, allows_pictures: bool = False) -> str | None:
     """
     symbols = _NEGATING_SYMBOL.findall(text)
     if not allows_pictures:
-        symbols += [
-            c for c in text if unicodedata.category(c) in ("So", "Sm") and c not in _READABLE
-        ]
+        signs = (sign for sign in text if unicodedata.category(sign) in ("So", "Sm"))
+        symbols += [sign for sign in signs if sign not in _READABLE]
     return f'the sign "{symbols[0]}" may change what it means' if symbols else None

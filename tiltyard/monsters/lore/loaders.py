@@ -53,13 +53,13 @@ def load_lore(path: Path) -> dict[Path, list[Passage]]:
     """Return the passages of each file at a path, which may be a file or a folder."""
     by_file, count = {}, 0
     for file in _find_files(path.resolve()):
-        passages = {}
+        by_id = {}
         for passage in _load_file(file):
-            passages[passage.id] = passage
-            if count + len(passages) > _MAX_PASSAGES:
+            by_id[passage.id] = passage
+            if count + len(by_id) > _MAX_PASSAGES:
                 raise BadInput(f"{path} has over {_MAX_PASSAGES:,} passages, the limit.")
-        by_file[file] = list(passages.values())
-        count += len(passages)
+        by_file[file] = list(by_id.values())
+        count += len(by_id)
     if not count:
         raise BadInput(f"{path} holds no lore: there is no paragraph or row in it.")
     return by_file
@@ -221,7 +221,9 @@ class _MarkdownWalker:
                 self._begin_section(level, _plain_text(block))
                 lead = _LeadInTracker()
             elif block.type == "paragraph":
-                yield from self._paragraph(block, lead_ins, lead)
+                if (text := _plain_text(block)) or _has_text(block):  # A picture is no lead-in.
+                    context = *lead_ins, *lead.before_paragraph(text)
+                    yield from self._passages(block, text, context)
             elif block.type == "table":
                 captions = [line for line in lead.before_items() if line.endswith(":")]
                 yield from self._table(block, [*captions, *lead_ins])
@@ -239,13 +241,6 @@ class _MarkdownWalker:
     def _begin_section(self, level: int, heading: str) -> None:
         above = {at: text for at, text in self._headings.items() if at < level}
         self._headings = above | {level: heading}
-
-    def _paragraph(
-        self, block: SyntaxTreeNode, lead_ins: tuple[str, ...], lead: _LeadInTracker
-    ) -> Iterator[Passage]:
-        text = _plain_text(block)
-        if text or _has_text(block):  # A picture leads into nothing.
-            yield from self._passages(block, text, (*lead_ins, *lead.before_paragraph(text)))
 
     def _table(self, table: SyntaxTreeNode, lead_ins: Sequence[str]) -> Iterator[Passage]:
         header, *rows = (row for part in table.children for row in part.children)

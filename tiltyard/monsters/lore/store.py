@@ -75,9 +75,7 @@ class LoreStore:
             if not create:
                 raise _no_store(name)
             return
-        ((stored_format, self.embedder),) = database.run(
-            "SELECT format, embedder FROM lore_settings"
-        )
+        stored_format, self.embedder = database.run("SELECT format, embedder FROM lore_settings")[0]
         check_format(stored_format, FORMAT, name)
         if embedder not in (None, self.embedder):
             raise BadInput(f"{name} was made with --embedder {self.embedder}. Make another store.")

@@ -103,17 +103,11 @@ def harden(
         if not rate:
             warnings.warn(f"{exploit.id} wins no fight against this monster.", stacklevel=1)
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, FILE).write_text(_merge_earlier_exploits(file, side, origin.setup), "utf-8")
-        against = {
-            "env.kwargs.exploits": Path(scratch, FILE),
-            "targets": origin.saved.config["targets"],
-        }
-        train(
-            "harden",
-            origin.fine_tuning_keys() | read_overrides(against) | keys,
-            out=run,
-            local=local,
-        )
+        merged = Path(scratch, FILE)
+        merged.write_text(_merge_earlier_exploits(file, side, origin.setup), "utf-8")
+        against = {"env.kwargs.exploits": merged, "targets": origin.saved.config["targets"]}
+        keys = origin.fine_tuning_keys() | read_overrides(against) | keys
+        train("harden", keys, out=run, local=local)
 
     rates = before, win_rates(load_monster(run))
     wins, *others = ({"before": float(a), "after": float(b)} for a, b in zip(*rates, strict=True))

@@ -132,16 +132,13 @@ def register(
     with tempfile.TemporaryDirectory() as scratch:
         folder, identity = Path(scratch, "version"), None
         if MANIFEST in inside:
-            (bundle := Bundle.read(local_folder(source))).copy_to(folder)
+            (export := Bundle.read(local_folder(source))).copy_to(folder)
             if not (folder / ORIGIN).exists():
                 raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
-            facts = {key: bundle.manifest[key] for key in _MANIFEST_KEYS}
-            facts |= {"kind": "bundle", "signer": bundle.signer.hex()}
-            default_name, identity, parent_id = (
-                facts["species"],
-                bundle.id,
-                bundle.manifest["parent"],
-            )
+            facts = {key: export.manifest[key] for key in _MANIFEST_KEYS}
+            facts |= {"kind": "bundle", "signer": export.signer.hex()}
+            default_name, identity = facts["species"], export.id
+            parent_id = export.manifest["parent"]
             listed = (e["version"] for e in registry.entries() if e["id"] == parent_id)
             parent = parent or (parent_id and next(listed, parent_id))
         elif "adapter_config.json" in inside:

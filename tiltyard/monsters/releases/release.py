@@ -142,8 +142,8 @@ class Release:
     def step(self, fights: Iterable[TelemetryRecord]) -> ReleaseState:
         """Weigh the fights and act on them. The `decision` is wait, advance, roll back or none."""
         weighed = self.state()
-        evidence = self.weigh(weighed, fights)
-        causes = "; ".join(evidence["causes"])
+        findings = self.weigh(weighed, fights)
+        causes = "; ".join(findings["causes"])
         must_roll_back = causes and weighed["stable"] and weighed["state"] != ROLLED_BACK
         decision = "none"
 
@@ -153,7 +153,7 @@ class Release:
             if must_roll_back:
                 decision = "roll back"
                 return _roll_back(weighed, state, f"That is because {causes}.")
-            if state == weighed and state["state"] == TESTING and not evidence["waits_for"]:
+            if state == weighed and state["state"] == TESTING and not findings["waits_for"]:
                 decision, percent = "advance", STEPS[STEPS.index(state["percent"]) + 1]
                 return _at_percent(state, percent, "The candidate passed the previous step.")
             decision = "wait" if state["state"] == TESTING else "none"
@@ -163,8 +163,8 @@ class Release:
 
         state = self._change(decide)
         if state != weighed and decision in ("wait", "none"):
-            evidence = self.weigh(state, ())  # What was weighed is of a step that has ended.
-        return state | evidence | {"decision": decision}
+            findings = self.weigh(state, ())  # What was weighed is of a step that has ended.
+        return state | findings | {"decision": decision}
 
     def roll_back(self) -> ReleaseState:
         """Give every player the stable version again."""

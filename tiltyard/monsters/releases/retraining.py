@@ -74,9 +74,8 @@ def retrain(
     user_keys = read_overrides(overrides)
     _check_arguments(parent, key, out)
     trusted = bytes.fromhex(parent["signer"])  # Anybody can write an entry, but not a signature.
-    folder = (
-        Path(require_empty(out)) if out else RunFolder.unused(f"{parent['name']}-retrained").path
-    )
+    default_name = f"{parent['name']}-retrained"
+    folder = Path(require_empty(out)) if out else RunFolder.unused(default_name).path
     game_keys = {name: value for name, value in user_keys.items() if name.startswith(_GAME_KEYS)}
     stored = refusal_source(registry.place_of(parent))
     with tempfile.TemporaryDirectory() as scratch, Globals().in_use(), stored:
@@ -92,9 +91,8 @@ def retrain(
             return summary | {"child": None}
         if not origin.setup.declaration.settings:
             raise BadInput("The game declares no settings, so it cannot be made to drift.")
-        Console(False).log_event(
-            "note", f"{len(drifted):,} of {len(fights):,} fights drifted. Finding their settings."
-        )
+        note = f"{len(drifted):,} of {len(fights):,} fights drifted. Finding their settings."
+        Console(False).log_event("note", note)
         settings = _infer_settings(origin.setup, monster, drifted, len(tries), origin.config.seed)
 
     old = Bundle.read(registry.fetch(parent, folder / "parent"), trusted)

@@ -16,6 +16,7 @@ from tiltyard.runs.store import local_copy
 _SHOWN, _FEATURES_SHOWN = 3, 6
 _LEAST_EFFECT = 0.002
 _LEVELS = {1: ("action",), 2: ("intent", "execution"), 3: ("intent", "tactic", "execution")}
+_RULE_FIELDS = ("id", "when", "reason", "verb", "actions")
 _PAST = "its last actions"
 _MASKED_SCORE = -1e30
 
@@ -48,7 +49,7 @@ class Explanation:
             "confidence": None if self.cause else round(float(self.probabilities[self.action]), 4),
             "levels": [] if self.cause else self._levels(),
             "alternatives": [] if self.cause else self._alternatives(),
-            "rules": self._rules(),
+            "rules": list(map(self._fired_rule, np.flatnonzero(self._fires[0]).tolist())),
             "difficulty": self._difficulty(),
         }
 
@@ -71,10 +72,8 @@ class Explanation:
 
     def _effects(self, masks: Array, reference: ReferenceData) -> list[dict[str, Any]]:
         arguments = self._features[0], masks[0], self.action, reference.background
-        effects = shapley_values(self._monster, *arguments) if masks.sum() > 1 else []
-        return [
-            effect for effect in effects[:_FEATURES_SHOWN] if abs(effect["effect"]) >= _LEAST_EFFECT
-        ]
+        top = shapley_values(self._monster, *arguments)[:_FEATURES_SHOWN] if masks.sum() > 1 else []
+        return [effect for effect in top if abs(effect["effect"]) >= _LEAST_EFFECT]
 
     def _levels(self) -> list[dict[str, Any]]:
         shares = _level_probabilities(self._monster, self._logits, self._features, self._masks)
@@ -105,25 +104,15 @@ class Explanation:
             if action != self.action
         ][:_SHOWN]
 
-    def _rules(self) -> list[dict[str, Any]]:
-        book, fired = self._loaded.rulebook, []
-        for number in np.flatnonzero(self._fires[0]).tolist():
-            rule = book.rules[number]
-            masked = book.breaks[number] & self._removed_by_rules & rule.is_hard
-            score = rule.weight * (1 if rule.verb == "prefer" else -1)
-            fired.append(
-                {
-                    "id": rule.id,
-                    "when": rule.when,
-                    "reason": rule.reason,
-                    "verb": rule.verb,
-                    "actions": rule.actions,
-                    "score": None if rule.is_hard else score,
-                    "masked": self._action_names(masked),
-                    "kept": not book.breaks[number, self.action],
-                }
-            )
-        return fired
+    def _fired_rule(self, number: int) -> dict[str, Any]:
+        book = self._loaded.rulebook
+        rule, breaks = book.rules[number], book.breaks[number]
+        score = rule.weight * (1 if rule.verb == "prefer" else -1)
+        return {name: getattr(rule, name) for name in _RULE_FIELDS} | {
+            "score": None if rule.is_hard else score,
+            "masked": self._action_names(breaks & self._removed_by_rules & rule.is_hard),
+            "kept": not breaks[self.action],
+        }
 
     def _difficulty(self) -> dict[str, Any]:
         level = int(self._npc["level"][0])

@@ -198,9 +198,8 @@ def _feature_values(
         raise BadInput(f"{prefix}{name:.80} is not a feature.{suggest(name, names)}")
     if missing := [prefix + name for name in names if name.lower() not in lower]:
         raise BadInput(f"it lacks {', '.join(missing)}.")
-    return {
-        name: math.nan if lower[name.lower()] is None else lower[name.lower()] for name in names
-    }
+    ordered = {name: lower[name.lower()] for name in names}
+    return {name: math.nan if value is None else value for name, value in ordered.items()}
 
 
 def _action_index(name: str, known: Sequence[str]) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,7 +54,8 @@ class ReferenceData:
     """What is usual for one monster: fights like those in training, and the plans it was taught."""
 
     def __init__(self, loaded: LoadedMonster) -> None:
-        self.loaded, self._plans = loaded, dict[Path, tuple[object, list[ReplayedPlan]]]()
+        self.loaded = loaded
+        self._replay = lru_cache(16)(lambda stage, _stamp: replay_plans(loaded, stage))
         self.stage, self._data = self._find_stage(FILE), self._find_stage(CARD)
 
     def _find_stage(self, name: str) -> Path | None:
@@ -73,10 +74,7 @@ class ReferenceData:
 
     def plans(self, stage: Path) -> list[ReplayedPlan]:
         """Return the planner's fights, which are played again whenever their file has changed."""
-        stamp = file_stamp(stage / FILE)
-        if stage not in self._plans or self._plans[stage][0] != stamp:
-            self._plans[stage] = stamp, replay_plans(self.loaded, stage)
-        return self._plans[stage][1]
+        return self._replay(stage, file_stamp(stage / FILE))
 
     @cached_property
     def no_fights_reason(self) -> str | None:
@@ -151,13 +149,13 @@ class ReferenceData:
             return []
         examples, states = self._examples
         distances = np.linalg.norm(states - self._in_ranges(features), axis=1)
-        by_fight: dict[int, dict[str, Any]] = {}
+        by_fight: dict[Recording, dict[str, Any]] = {}
         for index in distances.argsort(kind="stable").tolist():
             if len(by_fight) == count:
                 break
             recording, tick, plan, thought = examples[index]
-            if id(recording) not in by_fight:
-                by_fight[id(recording)] = {
+            if recording not in by_fight:
+                by_fight[recording] = {
                     "source": "own" if plan is None else "planner",
                     "distance": round(float(distances[index]), 4),
                     "action": self.loaded.actions[recording.ticks[tick].action],

@@ -113,9 +113,8 @@ class LocalModel:
         return f"<[{self._added_tokens[tag]}]>" if tag in self._added_tokens else json.dumps(tag)
 
     def _decode(self, written: list[int], is_step: bool) -> str:
-        text: str = self._vocabulary.decode_str(
-            [token for token in written if token != self._chat.end_id]
-        )
+        tokens = [token for token in written if token != self._chat.end_id]
+        text: str = self._vocabulary.decode_str(tokens)
         if not is_step:
             return text
         thought, opened, action = text.partition("<action>")

@@ -144,12 +144,11 @@ class LoreRoutes:
             return stamp | {"species": parsed.species, "rows": rows, "outdated": []}
         file = self._file(parsed)
         decisions, words = file.read(), parsed.game.circumstances
+        rows = [_sentence_row(r, decisions.get(file.key(r.text)), words) for r in parsed.readings]
         outdated = filter(None, (decisions.get(file.key(old.text)) for old in parsed.outdated))
         return stamp | {
             "species": parsed.species,
-            "rows": [
-                _sentence_row(r, decisions.get(file.key(r.text)), words) for r in parsed.readings
-            ],
+            "rows": rows,
             "outdated": [{"text": d.sentence, "status": d.decision} for d in outdated],
             "model": parsed.reader.model,
             "failure": parsed.reader.failure,

@@ -35,13 +35,12 @@ class TeacherRoutes:
     """The routes that compare a planner's fights with a network or a language model."""
 
     def __init__(self, library: Library) -> None:
-        self._folder = library.folder
         self._library = library
 
     def planner(self, monster: str) -> Json:
         """Name the stage whose plans the monster was taught from, if that is in the folder."""
         stage = self._library.reference(monster).stage
-        return {"plans": stage and self._folder.name_of(stage)}
+        return {"plans": stage and self._library.folder.name_of(stage)}
 
     def teacher(
         self, monster: str | None, plans: str, number: Index, language_model: str | None
@@ -50,7 +49,7 @@ class TeacherRoutes:
 
         `starts` has each step's tick. It is None if no monster's game can replay the fight.
         """
-        trajectories = read_plans(stage := self._folder.find(plans))
+        trajectories = read_plans(stage := self._library.folder.find(plans))
         if number >= len(trajectories):
             last = len(trajectories)
             raise BadInput(f"There is no fight {number + 1} of {plans}: the last is {last}.")

@@ -88,8 +88,8 @@ def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence
         try:
             options = ["--registry", str(history.parents[1]), "--telemetry", str(folder)]
             command = shlex.join(["tiltyard", "release", "status", history.stem, *options])
-            evidence = _release_evidence(history, fights)
-            releases.append(evidence | {"command": command if files else None})
+            status = _release_status(history, fights)
+            releases.append(status | {"command": command if files else None})
         except (ValueError, LookupError, TypeError):
             notes.append(f"The release of {history.stem} is damaged, or needs a newer Tiltyard.")
     measures: dict[str, Callable[[TelemetryRecord], float | None]] = {
@@ -107,21 +107,21 @@ def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence
     return {"bundles": bundles, "plots": plots, "releases": releases, "notes": notes}
 
 
-def _release_evidence(history: Path, fights: Sequence[TelemetryRecord]) -> Json:
+def _release_status(history: Path, fights: Sequence[TelemetryRecord]) -> Json:
     release = Release(ModelRegistry(history.parents[1]), history.stem)
-    evidence = (state := release.state()) | release.weigh(state, fights)
+    status = (state := release.state()) | release.weigh(state, fights)
     reports = [
         {
             "sentence": describe_invariant(name, invariant),
             "verdict": invariant["verdict"],
             "lines": list(map(describe_record, invariant["lines"])),
         }
-        for name, invariant in evidence["invariants"].items()
+        for name, invariant in status["invariants"].items()
     ]
     problems = [] if release.is_published(state) else [UNPUBLISHED]
-    if evidence["causes"] and state["state"] != ROLLED_BACK:
-        problems.append(describe_pending_rollback(evidence["causes"]))
-    return evidence | {"reports": reports, "problems": problems}
+    if status["causes"] and state["state"] != ROLLED_BACK:
+        problems.append(describe_pending_rollback(status["causes"]))
+    return status | {"reports": reports, "problems": problems}
 
 
 def _bundle_stats(fights: Sequence[TelemetryRecord]) -> Json:
