@@ -8,6 +8,7 @@ import re
 from itertools import takewhile
 from typing import Literal, NamedTuple
 
+from tiltyard.monsters.lore import models
 from tiltyard.monsters.lore.clauses import (
     ALWAYS,
     Clause,
@@ -35,15 +36,7 @@ from tiltyard.monsters.lore.english import (
     word_set,
 )
 from tiltyard.monsters.lore.glossary import Glossary
-from tiltyard.monsters.lore.models import (
-    CERTAIN,
-    LIKELY,
-    PROBABLE,
-    SURE,
-    NliModel,
-    NliUnavailable,
-    to_premise,
-)
+from tiltyard.monsters.lore.models import CERTAIN, LIKELY, PROBABLE, SURE, NliModel, NliUnavailable
 
 NEEDS_NLI = "it is in none of the plain forms, and no entailment model read it"
 _FEARING = one_of(
@@ -165,7 +158,7 @@ def _read_weaknesses(clause: Clause, glossary: Glossary, nli: NliModel) -> list[
 
 def _is_feared(main: Tokens, words: Tokens, nli: NliModel) -> bool:
     ways = "vulnerable to", "afraid of", "harmed by"
-    pairs = [(to_premise(main), f"The monster is {how} {' '.join(words)}.") for how in ways]
+    pairs = [(models.to_premise(main), f"The monster is {how} {' '.join(words)}.") for how in ways]
     return max(nli.entails(pairs)) >= SURE
 
 
@@ -295,7 +288,7 @@ def _infer_from_verb(
             return None
         if not _keeps_word_sense(phrase, tail, mention.value, glossary, nli):
             return None
-    premise = to_premise(main)
+    premise = models.to_premise(main)
     does_not, does = nli.entails([(premise, _negative(phrase)), (premise, _affirmative(phrase))])
     if is_denied and does_not < SURE:  # What it hates to do, it may do all the same.
         does_not, does = nli.entails([(premise, text) for text in _wishes(phrase)[::-1]])
@@ -311,7 +304,7 @@ def _infer_from_noun(
     main: Tokens, mention: PhraseMatch[str], glossary: Glossary, nli: NliModel
 ) -> Verb | None:
     """Read an action that is only mentioned. It must be used and liked, or be avoided."""
-    premise, first = to_premise(main), _infinitive(glossary.wordings[mention.value][0])
+    premise, first = models.to_premise(main), _infinitive(glossary.wordings[mention.value][0])
     # One leading denial may belong to an idiom, as in `never tires of`. Any other has a veto.
     is_vetoed = len(NEGATIVE.findall(" ".join(main))) > bool(_OPENS_DENIED.match(" ".join(main)))
     for phrase in dict.fromkeys((_phrase_of(main, mention, glossary), first)):
@@ -331,7 +324,7 @@ def _is_done_by_others(main: Tokens, phrase: str, nli: NliModel) -> bool:
     if _IMMUNITY_WORDS.intersection(main):
         return True
     asked = f"The monster stops others who try to {phrase}."
-    return nli.entails([(to_premise(main), asked)])[0] >= SURE
+    return nli.entails([(models.to_premise(main), asked)])[0] >= SURE
 
 
 def _phrase_of(main: Tokens, mention: PhraseMatch[str], glossary: Glossary) -> str:
@@ -368,7 +361,7 @@ def _infer_paraphrase(main: Tokens, glossary: Glossary, nli: NliModel) -> _Habit
         name: _infinitive(glossary.wordings[name][0])
         for name in _nearest_actions(verb_phrase, glossary, nli)
     }
-    affirmed = _affirmative(_infinitive(verb_phrase)) if prefix.denials else to_premise(main)
+    affirmed = _affirmative(_infinitive(verb_phrase)) if prefix.denials else models.to_premise(main)
     chances = nli.entails([(affirmed, _affirmative(phrase)) for phrase in phrases.values()])
     chance, name = max(zip(chances, phrases, strict=True), default=(0, ""))
     if chance < CERTAIN:
@@ -376,7 +369,7 @@ def _infer_paraphrase(main: Tokens, glossary: Glossary, nli: NliModel) -> _Habit
     if not prefix.denials:
         return "prefer", (name,)
     # What it never does must be the whole of the action, and not one way of it.
-    if nli.entails([(to_premise(main), _negative(phrases[name]))])[0] < SURE:
+    if nli.entails([(models.to_premise(main), _negative(phrases[name]))])[0] < SURE:
         raise Unreadable("it denies only a part of one of the game's actions")
     return "avoid", (name,)
 

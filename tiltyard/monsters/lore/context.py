@@ -8,17 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from tiltyard.monsters.lore import english
 from tiltyard.monsters.lore.behaviours import verb_prefix
 from tiltyard.monsters.lore.clauses import Subclause, parse_clauses
 from tiltyard.monsters.lore.english import (
-    CONJUNCTIONS,
-    COPULAS,
-    DENIAL,
-    DETERMINERS,
-    HEDGE,
-    MAX_TOKENS,
-    NEGATIVE,
-    OPENERS,
     Tokens,
     sentences,
     split_name,
@@ -112,7 +105,8 @@ def _heading_doubt(passage: Passage, first: int, glossary: Glossary) -> str | No
     if section_of(headings[first if topic in passage.topics else 0 :]) in ("history", "factions"):
         return f'it stands under "{headings[-1]}"'
     for at, heading in enumerate(headings[:first]):
-        is_hedged = at and HEDGE.search(" ".join(tokens(heading)))  # A title may be `Tales of ...`.
+        # A title may be `Tales of ...`.
+        is_hedged = at and english.HEDGE.search(" ".join(tokens(heading)))
         if topic_of(heading) != topic and (is_hedged or _is_restrictive(heading)):
             return f'it stands under "{heading}"'
     return None
@@ -127,8 +121,8 @@ def _may_name_kin(heading: str, topic: str) -> bool:
 def _is_restrictive(heading: str) -> bool:
     """Tell whether it is a denial or a condition, as `What they never do` and `At night` are."""
     words = tokens(heading)
-    is_condition = (CONJUNCTIONS | {"at", "during", "only"}).intersection(words[:1])
-    return heading == STRUCK_OUT or bool(is_condition or re.search(DENIAL, " ".join(words)))
+    is_condition = (english.CONJUNCTIONS | {"at", "during", "only"}).intersection(words[:1])
+    return heading == STRUCK_OUT or bool(is_condition or re.search(english.DENIAL, " ".join(words)))
 
 
 def _resolve_sentences(
@@ -150,7 +144,7 @@ def _resolve_sentences(
         words, doubt = _apply_scope(body, scope, pronouns, glossary)
         if _RETRACTION.match(following) or _CONTINUATION.match(body) or body.endswith(":"):
             doubt = "what stands beside it may change what it means"
-        if words[:1] and words[0] in OPENERS:
+        if words[:1] and words[0] in english.OPENERS:
             scene = body if _describes_state(words, glossary) else None
         elif scene:
             doubt = doubt or f'it may hold only in the case of "{scene}"'
@@ -164,7 +158,7 @@ def _resolve_sentences(
 
 def _describes_state(words: Tokens, glossary: Glossary) -> bool:
     """Tell whether it says what the monster is like in some case, and not what it does then."""
-    main = parse_clauses(words, glossary)[0].main if len(words) <= MAX_TOKENS else ()
+    main = parse_clauses(words, glossary)[0].main if len(words) <= english.MAX_TOKENS else ()
     is_a_state = main[:1] == ("it",) and _CHANGES.intersection(main[1:2])
     return bool(is_a_state) and not glossary.actions.find(words)
 
@@ -175,7 +169,7 @@ def _pronouns_after(sentence: str, pronouns: frozenset[str], glossary: Glossary)
     if not raw:
         return pronouns
     if words[:1] == ("it",) and raw[0] not in PRONOUNS:  # It begins with the species' name.
-        return PRONOUNS - {"they"} if raw[0] in DETERMINERS else PRONOUNS
+        return PRONOUNS - {"they"} if raw[0] in english.DETERMINERS else PRONOUNS
     # After `The lich fears the ghoul`, `it` may be either. After `The lich fears it`, it is not.
     is_of_it = {"it", "its"}.intersection(raw).intersection(words) or _is_epithet(raw, glossary)
     if raw[0] in ("a", "an", "the") and not is_of_it:
@@ -185,9 +179,9 @@ def _pronouns_after(sentence: str, pronouns: frozenset[str], glossary: Glossary)
 
 def _is_epithet(words: Tokens, glossary: Glossary) -> bool:
     """Tell whether it is a phrase with no verb, such as `A wiry thing of the cliffs.`"""
-    is_last_a_noun = bool(OPENERS.union(["of"]).intersection(words))
+    is_last_a_noun = bool(english.OPENERS.union(["of"]).intersection(words))
     may_be_verbs = words[:-1] if is_last_a_noun else words
-    has_verb = any(word.endswith("s") or word in COPULAS for word in may_be_verbs)
+    has_verb = any(word.endswith("s") or word in english.COPULAS for word in may_be_verbs)
     return words[0] in ("a", "an") and not (has_verb or glossary.actions.find(words))
 
 
@@ -196,7 +190,7 @@ def _apply_scope(
 ) -> tuple[Tokens, str | None]:
     """Return the sentence with a subject and its labels' denial, and why it may not be read."""
     words = glossary.normalise(text, pronouns)
-    if len(words) > MAX_TOKENS:
+    if len(words) > english.MAX_TOKENS:
         return words, None
     is_fragment = _is_fragment(words, text, scope, glossary)
     if scope.opening and is_fragment:
@@ -207,7 +201,7 @@ def _apply_scope(
         return (*scope.opening, ":", *words), doubt
     if is_fragment:
         return _complete_fragment(words, scope, glossary)
-    if scope.is_denied and len(NEGATIVE.findall(" ".join(words))) != 1:
+    if scope.is_denied and len(english.NEGATIVE.findall(" ".join(words))) != 1:
         return words, "it affirms what its heading or lead-in denies"
     if scope.other_subject and tokens(text)[:1] == ("they",):
         return words, f'"they" may be {scope.other_subject}'
@@ -224,7 +218,7 @@ def _complete_fragment(
         if not scope.is_denied:
             return words, "it is no statement of what the monster does"
     doubt, at = _fragment_doubt(words, scope, glossary), _main_start(words, glossary)
-    if not scope.is_denied or NEGATIVE.search(" ".join(words)):
+    if not scope.is_denied or english.NEGATIVE.search(" ".join(words)):
         return (*words[:at], "it", *words[at:]), doubt
     is_list = all(map(glossary.actions.matches_start, split_tokens(words[at:], _JOINTS)))
     main = _join_items(words[at:], "or") if is_list else words[at:]  # Each of them is denied.
@@ -240,8 +234,9 @@ def _is_fragment(words: Tokens, text: str, scope: LabelScope, glossary: Glossary
     """Tell whether it lacks a subject, as `Never flees` and `Hurls rocks` do."""
     main = next((clause.main for clause in parse_clauses(words, glossary)), ())
     if not main:
-        return len(words) <= 4 and not COPULAS.intersection(words)
-    if main[0] in {*DETERMINERS, "it", "something"} or COPULAS.intersection(main[1:3]):
+        return len(words) <= 4 and not english.COPULAS.intersection(words)
+    begins_with_subject = main[0] in {*english.DETERMINERS, "it", "something"}
+    if begins_with_subject or english.COPULAS.intersection(main[1:3]):
         return False
     if verb_prefix((*main, ".")).size:
         return True
@@ -280,7 +275,7 @@ def _main_start(words: Tokens, glossary: Glossary) -> int:
 
 def _condition_tokens(condition: Subclause) -> Tokens:
     link = {"when": (), "unless": ("unless",), "only when": ("only",)}[condition.link]
-    opener = () if CONJUNCTIONS.intersection(condition.words[:1]) else ("when",)
+    opener = () if english.CONJUNCTIONS.intersection(condition.words[:1]) else ("when",)
     # A comma would end the condition, so the word that joins its last two parts stands for it.
     joining = "or" if "or" in condition.words else "and"
     return *link, *opener, *(joining if word == "," else word for word in condition.words), ","

@@ -20,26 +20,15 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.text_files import to_yaml
 from tiltyard.monsters.game.spec import GameSpec
-from tiltyard.monsters.lore import models
+from tiltyard.monsters.lore import english, models
 from tiltyard.monsters.lore.behaviours import Behaviour
 from tiltyard.monsters.lore.context import Contexts, put_in_context
-from tiltyard.monsters.lore.english import (
-    CONJUNCTIONS,
-    HEDGE,
-    NEGATIONS,
-    NEGATIVE,
-    STOP_WORDS,
-    is_negated,
-    sentences,
-    stem_set,
-    stems,
-    tokens,
-)
+from tiltyard.monsters.lore.english import is_negated, sentences, stem_set, stems, tokens
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.loaders import SUFFIXES, load_lore
 from tiltyard.monsters.lore.passages import SECTIONS, Passage, section_of, topic_of
 from tiltyard.monsters.lore.readings import (
-    Decision,
+    DecisionsByKey,
     Reading,
     decision_key,
     default_decisions_path,
@@ -177,9 +166,7 @@ def open_lore(config: LoreConfig, spec: GameSpec) -> Iterator[tuple[LoreStore, s
         yield store, species
 
 
-def load_decisions(
-    config: LoreConfig, spec: GameSpec
-) -> tuple[Path, dict[tuple[str, ...], Decision]]:
+def load_decisions(config: LoreConfig, spec: GameSpec) -> tuple[Path, DecisionsByKey]:
     """Return the file that holds the designer's decisions, or would, and the decisions."""
     named = config.readings
     path = local_copy(named).absolute() if named else default_decisions_path(config.store)
@@ -409,7 +396,7 @@ def is_supported(text: str, passage: Passage, sources: Sequence[str]) -> bool:
 
     They must have each of its numbers, and the same negations, hedges and conditions.
     """
-    claimed = stem_set(text) - STOP_WORDS - NEGATIONS
+    claimed = stem_set(text) - english.STOP_WORDS - english.NEGATIONS
     claimed -= stem_set(" ".join([*passage.headings, *passage.topics]))
     pairs = [two for two in pairwise(sources) if all(claimed & stem_set(part) for part in two)]
     for piece in [*sources, *map(" ".join, pairs)] if claimed else ():
@@ -447,8 +434,8 @@ def _classify(sentence: str, heading: str | None) -> str:
 def _qualifiers(text: str) -> tuple[int, bool, bool]:
     """Count negations, and note hedges and conditions, which a shorter statement might drop."""
     line = " ".join(tokens(text))
-    has_condition = not CONJUNCTIONS.isdisjoint(line.split())
-    return len(NEGATIVE.findall(line)), bool(HEDGE.search(line)), has_condition
+    has_condition = not english.CONJUNCTIONS.isdisjoint(line.split())
+    return len(english.NEGATIVE.findall(line)), bool(english.HEDGE.search(line)), has_condition
 
 
 def _question(species: str, group: list[Passage], texts: Mapping[Passage, list[str]]) -> Question:

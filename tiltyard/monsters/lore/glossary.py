@@ -3,29 +3,16 @@
 import re
 
 from tiltyard.monsters.game.declaration import Circumstance, Declaration, Side
-from tiltyard.monsters.lore.english import (
-    COPULAS,
-    DETERMINERS,
-    FOES,
-    IDIOMS,
-    NEGATIONS,
-    OPENERS,
-    STOP_WORDS,
-    PhraseMatcher,
-    Tokens,
-    split_name,
-    stem,
-    tokens,
-    word_set,
-)
+from tiltyard.monsters.lore import english
+from tiltyard.monsters.lore.english import PhraseMatcher, Tokens, split_name, stem, tokens, word_set
 from tiltyard.monsters.lore.passages import topic_of
 
 HEALTH = "self.health"
 _ANY_MONSTER = word_set("creature beast monster species")
 _POSSESSIVES = {"its": "it", "their": "they", "his": "he", "her": "she"}
 PRONOUNS = frozenset(_POSSESSIVES.values())
-_AFTER_A_SUBJECT = (
-    OPENERS | COPULAS | word_set(", ; : 's always often must should seldom almost ever")
+_AFTER_A_SUBJECT = (english.OPENERS | english.COPULAS) | word_set(
+    ", ; : 's always often must should seldom almost ever"
 )
 _PAST = re.compile(r"(?<!e)ed$")
 
@@ -39,7 +26,7 @@ class Glossary:
         self.has_health = side.features.own_ranges.get(HEALTH) == (0, 1)
         others = [name for name, other in declaration.sides.items() if other != side]
         named = {word for name in others for word in tokens(split_name(name))}
-        self.foes = FOES | named | {word.removesuffix("s") for word in named}
+        self.foes = english.FOES | named | {word.removesuffix("s") for word in named}
 
         words = side.glossary.actions
         self.wordings = {name: words.get(name) or (split_name(name),) for name in side.tree.names}
@@ -48,7 +35,7 @@ class Glossary:
             {tokens(split_name(name)): name for name in side.tree.names}
             | {tokens(word): name for name, synonyms in words.items() for word in synonyms},
             _action_key,
-            skipping=DETERMINERS | self.foes,
+            skipping=english.DETERMINERS | self.foes,
         )
         self._paths = side.actions
 
@@ -61,18 +48,18 @@ class Glossary:
         self.circumstances = PhraseMatcher(
             {tokens(word): entry for entry in self.known for word in entry.words},
             _circumstance_key,
-            skipping=DETERMINERS,
+            skipping=english.DETERMINERS,
         )
 
     def objects_of(self, action: str) -> frozenset[str]:
         """Return the words that may follow an action's name and leave its meaning as it is."""
         above = {name for path in self._paths if action in path for name in path[:-1]}
         nouns = {word for name in above for word in tokens(split_name(name))[1:]}
-        return self.foes | DETERMINERS | nouns | {"on", "at", "it"}
+        return self.foes | english.DETERMINERS | nouns | {"on", "at", "it"}
 
     def is_about_foes(self, words: Tokens) -> bool:
         """Tell whether these words name the monster's foes and nothing else."""
-        return bool(words) and set(words) <= self.foes | DETERMINERS
+        return bool(words) and set(words) <= self.foes | english.DETERMINERS
 
     def has_circumstance(self, words: Tokens) -> bool:
         """Tell whether they name a circumstance. `Close` in `close combat` does not count."""
@@ -94,7 +81,7 @@ class Glossary:
                 words.append(_resolve_pronoun(raw[at], pronouns))
                 at += 1
         line = " ".join(words)
-        for idiom, meaning in IDIOMS:
+        for idiom, meaning in english.IDIOMS:
             line = " ".join(idiom.sub(meaning, line).split())
         return tuple(line.strip(" ,").split())
 
@@ -113,12 +100,12 @@ class Glossary:
         if end == len(raw) or raw[end - 1].endswith("s"):
             return True
         after = raw[end]
-        if after in _AFTER_A_SUBJECT or stem(after) in STOP_WORDS | NEGATIONS:
+        if after in _AFTER_A_SUBJECT or stem(after) in english.STOP_WORDS | english.NEGATIONS:
             return True
         if after.endswith(("ly", "ed")) or self.actions.matches_start(raw[end:]):
             return True
         # "The ghoul hunts" has a verb, and so has "a wounded ghoul hunts rats".
-        has_determiner = start > 0 and raw[start - 1] in {*DETERMINERS, "no"}
+        has_determiner = start > 0 and raw[start - 1] in {*english.DETERMINERS, "no"}
         is_last_word = stem(after) == stem(raw[-1])
         return after.endswith("s") and (has_determiner or (start > 0 and not is_last_word))
 
@@ -133,10 +120,10 @@ class Glossary:
             return [*earlier, "it", "never"]
         if not phrase or phrase[-2:-1] == ["not"]:
             return [*before, "it"]
-        if phrase[-1] in DETERMINERS:
+        if phrase[-1] in english.DETERMINERS:
             return [*before[:-1], "it"]
-        adjectives = phrase[1:] if phrase[0] in {*DETERMINERS, "no"} else phrase
-        if len(adjectives) > 2 or OPENERS.intersection(adjectives):
+        adjectives = phrase[1:] if phrase[0] in {*english.DETERMINERS, "no"} else phrase
+        if len(adjectives) > 2 or english.OPENERS.intersection(adjectives):
             return [*before, "it"]
         if self._is_a_variant(tuple(adjectives)):
             return [*before, "something"]

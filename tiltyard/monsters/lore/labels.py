@@ -6,20 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tiltyard.monsters.lore import english
 from tiltyard.monsters.lore.clauses import Subclause, parse_clauses, parse_subclause
-from tiltyard.monsters.lore.english import (
-    AFFIRMATION,
-    DENIAL,
-    HEDGE,
-    MAX_TOKENS,
-    NEGATIVE,
-    Tokens,
-    one_of,
-    stem,
-    stem_set,
-    tokens,
-    word_set,
-)
+from tiltyard.monsters.lore.english import Tokens, one_of, stem, stem_set, tokens, word_set
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.loaders import is_short_cell
 from tiltyard.monsters.lore.passages import (
@@ -114,10 +103,10 @@ def read_labels(labels: Sequence[Label], glossary: Glossary) -> LabelScope:
 def _apply_label(scope: LabelScope, label: Label, glossary: Glossary) -> None:
     conditions, rest = _split_label(label, glossary)
     name, text = label.text.rstrip(":."), " ".join(rest)
-    unaffirmed = re.sub(AFFIRMATION, "", text)
-    denies = bool(re.search(DENIAL, unaffirmed))
+    unaffirmed = re.sub(english.AFFIRMATION, "", text)
+    undenied, denials = re.subn(english.DENIAL, "", unaffirmed)
     known = _NEUTRAL | _THREATS | set(glossary.species)
-    others = [word for word in re.sub(DENIAL, "", unaffirmed).split() if stem(word) not in known]
+    others = [word for word in undenied.split() if stem(word) not in known]
     unknown = [word for word in others if stem(word) not in _HARMLESS]
     threats = _THREATS.intersection(map(stem, rest))
     is_sentence = label.kind == "lead-in" and label.text.endswith(".")
@@ -133,8 +122,8 @@ def _apply_label(scope: LabelScope, label: Label, glossary: Glossary) -> None:
         scope.lists_weaknesses = is_plain and threats <= SECTIONS["weaknesses"]
 
     doubt = None
-    is_unclear = HEDGE.search(text) or NEGATIVE.search(" ".join(others))
-    if is_unclear or (denies and (threats or (others and not opens))):
+    is_unclear = english.HEDGE.search(text) or english.NEGATIVE.search(" ".join(others))
+    if is_unclear or (denials and (threats or (others and not opens))):
         doubt = f'it stands under "{name}"'
     elif opens:
         scope.opening += rest
@@ -143,18 +132,18 @@ def _apply_label(scope: LabelScope, label: Label, glossary: Glossary) -> None:
     elif others or (len(rest) > 1 and rest[-1] == "it" and rest[-2] != "let"):  # `How to fight it`
         scope.other_subject = label.text
     else:
-        scope.is_denied |= denies
+        scope.is_denied |= bool(denials)
     scope.doubt = doubt or scope.doubt
-    if conditions or denies or opens or doubt:
+    if conditions or denials or opens or doubt:
         scope.shown.append(name)
 
 
 def _split_label(label: Label, glossary: Glossary) -> tuple[list[Subclause], Tokens]:
     """Return a label's conditions, and the rest of its words."""
     words = tuple(word for word in glossary.normalise(label.text) if word not in ":?")
-    if set(map(stem, words)) <= _NEUTRAL | _HARMLESS or len(words) > MAX_TOKENS:
+    if set(map(stem, words)) <= _NEUTRAL | _HARMLESS or len(words) > english.MAX_TOKENS:
         return [], words
-    is_state = len(words) <= 2 and words[-1].endswith("ed") and not HEDGE.search(words[-1])
+    is_state = len(words) <= 2 and words[-1].endswith("ed") and not english.HEDGE.search(words[-1])
     if label.kind == "condition" or is_state or _PHASES.intersection(words):
         return [parse_subclause(words)], ()
     clauses = parse_clauses(words, glossary)
@@ -234,7 +223,7 @@ def _condition_labels(cell: _Cell) -> list[Label]:
     link = next((_LINKS[word] for word in named if word in _LINKS), None)
     if link is None:  # A column such as "Health" is a part of the condition.
         link = "" if stem_set(cell.column) & _WHEN_COLUMNS else cell.column
-    denial = [Label("lead-in", "Never:")] if re.search(DENIAL, " ".join(named)) else []
+    denial = [Label("lead-in", "Never:")] if re.search(english.DENIAL, " ".join(named)) else []
     return [Label("condition", f"{link} {cell.text}".strip()), *denial]
 
 

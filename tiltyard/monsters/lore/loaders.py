@@ -22,25 +22,9 @@ from tiltyard.core.tables import SUFFIXES as TABLES
 from tiltyard.core.tables import read_table
 from tiltyard.core.text_files import decode_text
 from tiltyard.monsters.arena.open5e import Creature, read_creatures
-from tiltyard.monsters.lore.english import (
-    CONJUNCTIONS,
-    DENIAL,
-    OPENERS,
-    sentences,
-    split_name,
-    tokens,
-)
-from tiltyard.monsters.lore.passages import (
-    IN_CODE,
-    IN_HTML,
-    PLAIN_HEADINGS,
-    QUOTED,
-    STRUCK_OUT,
-    Passage,
-    chunk_text,
-    section_of,
-    topic_of,
-)
+from tiltyard.monsters.lore import english, passages
+from tiltyard.monsters.lore.english import sentences, split_name, tokens
+from tiltyard.monsters.lore.passages import Passage, chunk_text, section_of, topic_of
 
 _MAX_FILES, _MAX_FILE_BYTES, _MAX_PASSAGES = 20_000, 2**26, 200_000
 _MARKDOWN_SUFFIXES = (".md", ".markdown")
@@ -188,7 +172,7 @@ class _LeadInTracker:
 
     def before_paragraph(self, text: str) -> tuple[str, ...]:
         """Return a paragraph's lead-in, which governs all paragraphs up to the next lead-in."""
-        self._last = _last_sentence(text) or (STRUCK_OUT,)
+        self._last = _last_sentence(text) or (passages.STRUCK_OUT,)
         if _leads_in(text):
             self._open = self._last
             return ()
@@ -214,7 +198,7 @@ class _MarkdownWalker:
         lead = _LeadInTracker()
         for block in blocks:
             if block.type == "heading":
-                self._begin_section(int(block.tag[1]), _plain_text(block) or STRUCK_OUT)
+                self._begin_section(int(block.tag[1]), _plain_text(block) or passages.STRUCK_OUT)
                 lead = _LeadInTracker()
             elif block.type == "paragraph" and _is_bold_heading(block):
                 level = _BOLD_LEVEL if _may_be_a_name(_plain_text(block)) else _BOLD_LEVEL + 1
@@ -228,11 +212,11 @@ class _MarkdownWalker:
                 captions = [line for line in lead.before_items() if line.endswith(":")]
                 yield from self._table(block, [*captions, *lead_ins])
             elif block.type in ("fence", "code_block"):
-                yield from self._passages(block, block.content, (IN_CODE,))
+                yield from self._passages(block, block.content, (passages.IN_CODE,))
             elif block.type == "html_block":
                 yield from self._html(block)
             elif block.type == "blockquote":
-                yield from self.read(block.children, (*lead_ins, QUOTED))
+                yield from self.read(block.children, (*lead_ins, passages.QUOTED))
             elif block.type.endswith("_list"):
                 yield from self.read(block.children, (*lead_ins, *lead.before_items()))
             else:
@@ -257,9 +241,9 @@ class _MarkdownWalker:
             if is_closing:
                 del self._enclosing[-1:]
             else:
-                self._enclosing.append(text if tag.lower() == "details" else STRUCK_OUT)
+                self._enclosing.append(text if tag.lower() == "details" else passages.STRUCK_OUT)
         if len(self._enclosing) <= was_open or not _is_short(text):
-            yield from self._passages(block, text, (IN_HTML,))
+            yield from self._passages(block, text, (passages.IN_HTML,))
 
     def _passages(
         self, block: SyntaxTreeNode, text: str, lead_ins: Sequence[str]
@@ -280,7 +264,7 @@ def _is_bold_heading(block: SyntaxTreeNode) -> bool:
 
 
 def _cell_text(cell: SyntaxTreeNode) -> str:
-    return _plain_text(cell) or (STRUCK_OUT if _has_text(cell) else "")
+    return _plain_text(cell) or (passages.STRUCK_OUT if _has_text(cell) else "")
 
 
 def _has_text(block: SyntaxTreeNode) -> bool:
@@ -353,7 +337,7 @@ def _is_short(line: str) -> bool:
 
 def _is_title(line: str) -> bool:
     """Tell a short line that names something from `When wounded` and from `Flees when hurt`."""
-    return _is_short(line) and not (_is_label(line) or CONJUNCTIONS.intersection(tokens(line)))
+    return _is_short(line) and not _is_label(line) and english.CONJUNCTIONS.isdisjoint(tokens(line))
 
 
 def _leads_in(line: str) -> bool:
@@ -362,7 +346,7 @@ def _leads_in(line: str) -> bool:
 
 def _may_be_a_name(heading: str) -> bool:
     """Tell `Lich` from `Ecology`, where headings have no levels to say which is above the other."""
-    return not set(topic_of(heading).split()) <= PLAIN_HEADINGS
+    return not set(topic_of(heading).split()) <= passages.PLAIN_HEADINGS
 
 
 def _is_label(line: str) -> bool:
@@ -372,8 +356,8 @@ def _is_label(line: str) -> bool:
         return False
     is_state = words[-1].endswith("ed") and not section_of([line])
     has_subject = bool({"it", "they", "always"}.intersection(words))
-    is_denial = bool(re.search(DENIAL, " ".join(words)))
-    return is_state or has_subject or is_denial or words[0] in OPENERS
+    is_denial = bool(re.search(english.DENIAL, " ".join(words)))
+    return is_state or has_subject or is_denial or words[0] in english.OPENERS
 
 
 def _wiki_line_to_markdown(line: str) -> str:

@@ -21,17 +21,10 @@ from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.text_files import MAX_BYTES, read_text, to_yaml
 from tiltyard.monsters.game.documents import Document, DocumentPart, Format
 from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.monsters.lore import english
 from tiltyard.monsters.lore.behaviours import NEEDS_NLI, Behaviour, read_sentence
 from tiltyard.monsters.lore.context import Contexts, Sentence
-from tiltyard.monsters.lore.english import (
-    AFFIRMATION,
-    COPULAS,
-    DENIAL,
-    MAX_TOKENS,
-    sentences,
-    tokens,
-    words,
-)
+from tiltyard.monsters.lore.english import sentences, tokens, words
 from tiltyard.monsters.lore.glossary import Glossary
 from tiltyard.monsters.lore.models import NliModel, NoNliModel
 from tiltyard.monsters.lore.passages import Passage, section_of, topic_of
@@ -45,12 +38,14 @@ _OLD_STORE = "its store did not keep its list or table, so add its file again"
 _MARKDOWN = re.compile(r".*\.(?:md|markdown), line", re.IGNORECASE)
 _CONDITION_CELL = re.compile(r"\b(?:when|if|unless|trigger|condition|situation|state|phase): ")
 _NARROWING = re.compile(r"(?i)(?:but|only|except|unless|not|when|if|while|at|in)\b[^,:]*$")
+_HABITUAL = re.compile(rf"{english.AFFIRMATION}|{english.DENIAL}|\bto\b")
 _SENSITIVE = re.compile(r"(.+) (?:hyper)?(?:sensitivity|weakness|vulnerability)", re.IGNORECASE)
 FORMAT = 1
 SUFFIX = ".readings.yaml"
 _MAX_DECISIONS, MAX_BEHAVIOURS = 5000, 20  # in a file, and of a sentence
 _SUBJECT = ("game", "species", "sentence")  # the keys that say what a decision is about
 _MIN_SIMILARITY = 0.6  # the share of words that a sentence and its rewording have in common
+DecisionsByKey = Mapping[tuple[str, ...], "Decision"]
 
 
 class WrittenBehaviour(DocumentPart):
@@ -118,10 +113,7 @@ class Reading:
 
 
 def read_passages(
-    contexts: Contexts,
-    glossary: Glossary,
-    nli: NliModel,
-    decisions: Mapping[tuple[str, ...], Decision],
+    contexts: Contexts, glossary: Glossary, nli: NliModel, decisions: DecisionsByKey
 ) -> tuple[list[Reading], list[Decision]]:
     """Return the readings, and the decisions about this species whose sentences are gone."""
     about = decision_key(glossary.game, glossary.name, "")
@@ -155,8 +147,8 @@ class _SentenceReader:
     inferred: int = 0
 
     def read(self, sentence: Sentence, passage: Passage) -> tuple[list[Behaviour], str | None]:
-        if len(sentence.words) > MAX_TOKENS:
-            return [], f"it has over {MAX_TOKENS} words"
+        if len(sentence.words) > english.MAX_TOKENS:
+            return [], f"it has over {english.MAX_TOKENS} words"
         if sentence.doubt:
             return [], sentence.doubt
         behaviours, why = read_sentence(sentence.words, self.glossary, NoNliModel())
@@ -234,9 +226,9 @@ def _is_about_behaviour(sentence: Sentence, passage: Passage, glossary: Glossary
         return True
     if section in ("history", "factions", "resistances"):
         return False
-    is_description = "it" not in words or COPULAS.intersection(words[1:2])
+    is_description = "it" not in words or english.COPULAS.intersection(words[1:2])
     is_named = {"it", "its"}.intersection(words)
-    is_habitual = is_named and re.search(f"{AFFIRMATION}|{DENIAL}|\\bto\\b", " ".join(words))
+    is_habitual = is_named and _HABITUAL.search(" ".join(words))
     return not is_description or bool(is_habitual) or glossary.has_circumstance(words)
 
 

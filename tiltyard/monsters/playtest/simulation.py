@@ -18,16 +18,10 @@ import numpy as np
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array
 from tiltyard.core.plugins import declared
+from tiltyard.monsters.bundles import game_setup
 from tiltyard.monsters.bundles.description import DECLARATION, describe_monster, plain_weights
 from tiltyard.monsters.bundles.exporting import NO_RULES, has_game_network
-from tiltyard.monsters.bundles.game_setup import (
-    FightSpec,
-    GameSetup,
-    Origin,
-    StrPath,
-    origin_folder,
-    outcome_for,
-)
+from tiltyard.monsters.bundles.game_setup import FightSpec, GameSetup, Origin, StrPath
 from tiltyard.monsters.game.contract import find_breach
 from tiltyard.monsters.game.declaration import Declaration, Side, read_declaration
 from tiltyard.monsters.game.interface import Game
@@ -147,7 +141,7 @@ def _from_bundle(source: StrPath, keys: Keys, may_read: _MayRead) -> LoadedMonst
 
     @cache
     def find_origin() -> Origin:
-        origin = _readable_origin(origin_folder(bundle), keys, may_read)
+        origin = _readable_origin(game_setup.origin_folder(bundle), keys, may_read)
         if origin.setup.observer.outline.to_json() != monster.described["outline"]:
             raise BadInput(f"The game's features or actions have changed since {source} was made.")
         return replace(origin, parent_lessons=bundle.manifest["lessons"])
@@ -274,7 +268,7 @@ class Simulation:
             others = () if is_scripted[row] else actions[row].tolist()
             self.recordings[row].ticks.append(Tick(*seen, int(decided.actions[index]), others))
             if not self.active[row]:
-                self.recordings[row].outcome = outcome_for(self.side, self.winners[row])
+                self.recordings[row].outcome = game_setup.outcome_for(self.side, self.winners[row])
 
 
 def decide(monster: Monster, npcs: Array, states: StateBatch, forced: Array) -> Decisions:

@@ -28,14 +28,9 @@ from tiltyard.monsters.game.match import WIN_REWARD
 from tiltyard.monsters.game.source import CheckedGame
 from tiltyard.monsters.playtest.recordings import Recording
 from tiltyard.monsters.playtest.simulation import FREE, LoadedMonster, Simulation, decide, observe
+from tiltyard.monsters.redteam import tactics
 from tiltyard.monsters.redteam.config import RedTeamConfig
-from tiltyard.monsters.redteam.tactics import (
-    OUT_OF_REACH,
-    OUTPLAYED,
-    STUN_LOCK,
-    ExploitResults,
-    TacticSearch,
-)
+from tiltyard.monsters.redteam.tactics import ExploitResults, TacticSearch
 from tiltyard.monsters.runtime.monster import Cause
 from tiltyard.training.stored import open_run
 from tiltyard.training.train import train
@@ -44,9 +39,9 @@ from tiltyard.workloads.control.agent import load_eval_mode
 _ILLEGAL, _NOT_FINITE, _STUCK, _LOOP = "no legal action", "not finite", "stuck", "endless loop"
 _FARMED = "farmed reward"
 _DESCRIPTIONS = {
-    STUN_LOCK: "The monster is kept from acting.",
-    OUT_OF_REACH: "The monster can act, and does next to no harm.",
-    OUTPLAYED: "The monster fights, and loses.",
+    tactics.STUN_LOCK: "The monster is kept from acting.",
+    tactics.OUT_OF_REACH: "The monster can act, and does next to no harm.",
+    tactics.OUTPLAYED: "The monster fights, and loses.",
     _ILLEGAL: "The game and the hard rules left the monster no action.",
     _NOT_FINITE: "A feature, a reward or the network's output was NaN or infinite.",
     _STUCK: "The monster stood still until time ran out, with somebody in sight.",

@@ -12,17 +12,8 @@ from typing import Any
 from tiltyard.core.errors import BadInput, unknown_name
 from tiltyard.monsters.bundles.minimal_run import write_minimal_run
 from tiltyard.monsters.rules.signing import is_same_key
-from tiltyard.monsters.runtime.bundle import (
-    GIT_ATTRIBUTES,
-    MANIFEST,
-    NO_CONVERSION,
-    ORIGIN,
-    SIGNATURE,
-    Bundle,
-    hashes_below,
-    restore_line_endings,
-    sha256,
-)
+from tiltyard.monsters.runtime import bundle
+from tiltyard.monsters.runtime.bundle import ORIGIN, Bundle
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.store import list_entries, local_folder, location_of, open_store
 from tiltyard.runs.targets import missed_targets
@@ -58,8 +49,8 @@ class ModelRegistry:
                 f"The version misses its recipe's targets: {'; '.join(missed)}. "
                 "Use --force to add it anyway."
             )
-        files = hashes_below(folder)
-        self.store.write(f"files/{GIT_ATTRIBUTES}", NO_CONVERSION)
+        files = bundle.hashes_below(folder)
+        self.store.write(f"files/{bundle.GIT_ATTRIBUTES}", bundle.NO_CONVERSION)
         for file in files:
             self.store.write(f"files/{name}/{identity}/{file}", (folder / file).read_bytes())
         entry = {"format": FORMAT, "version": f"{name}@{identity}", "name": name, "id": identity}
@@ -96,7 +87,7 @@ class ModelRegistry:
         for file, digest in entry["files"].items():
             stored = f"files/{entry['name']}/{entry['id']}/{file}"
             content = self.store.read(stored) if _FILE.fullmatch(file) else None
-            if content is None or (content := restore_line_endings(content, digest)) is None:
+            if content is None or (content := bundle.restore_line_endings(content, digest)) is None:
                 raise BadInput(f"{self.store.place_of(stored)} is missing, or has been changed.")
             yield file, content
 
@@ -114,7 +105,7 @@ class ModelRegistry:
     def _entry(self, key: tuple[str, str]) -> RegistryEntry:
         entry = self.store.read_json(f"versions/{key[0]}/{key[1]}.json", FORMAT) or {}
         if len(entry.get("signer") or "") == _FINGERPRINT_DIGITS:  # The bundle has the whole key.
-            signature = self.store.read(f"files/{key[0]}/{key[1]}/{SIGNATURE}") or b""
+            signature = self.store.read(f"files/{key[0]}/{key[1]}/{bundle.SIGNATURE}") or b""
             if is_same_key(entry["signer"], whole := signature[:64].decode("ascii", "replace")):
                 entry["signer"] = whole
         return entry
@@ -131,7 +122,7 @@ def register(
     inside, parent = list_entries(location_of(source)), parent and registry.find(parent)["version"]
     with tempfile.TemporaryDirectory() as scratch:
         folder, identity = Path(scratch, "version"), None
-        if MANIFEST in inside:
+        if bundle.MANIFEST in inside:
             (export := Bundle.read(local_folder(source))).copy_to(folder)
             if not (folder / ORIGIN).exists():
                 raise BadInput(f"{source} is a players' copy. Add the export, with its {ORIGIN}/.")
@@ -146,7 +137,7 @@ def register(
             default_name = Path(source).resolve().name
         else:
             default_name, facts = _export_adapter(RunFolder.existing(source), folder)
-        identity = identity or sha256(json.dumps(hashes_below(folder)).encode())[:12]
+        identity = identity or bundle.sha256(json.dumps(bundle.hashes_below(folder)).encode())[:12]
         facts = facts | {"parent": parent}
         return registry.add(name or default_name, identity, folder, facts, force=force)
 

@@ -5,27 +5,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tiltyard.core.errors import BadInput
-from tiltyard.monsters.releases.evidence import (
-    ARMS,
-    OBJECTIVES,
-    ArmStats,
-    InvariantStats,
-    Margins,
-    TelemetryRecord,
-    compare_objectives,
-    describe_missed_invariant,
-    describe_missed_objective,
-)
+from tiltyard.monsters.releases import evidence
+from tiltyard.monsters.releases.evidence import ArmStats, InvariantStats, Margins, TelemetryRecord
 from tiltyard.monsters.releases.registry import ModelRegistry, RegistryEntry, now, plain_name
-from tiltyard.monsters.runtime.bundle import (
-    BUNDLES,
-    FORMAT,
-    GIT_ATTRIBUTES,
-    NO_CONVERSION,
-    ORIGIN,
-    RELEASE,
-    sha256,
-)
+from tiltyard.monsters.runtime import bundle
+from tiltyard.monsters.runtime.bundle import FORMAT, sha256
 from tiltyard.runs.store import json_bytes
 
 STEPS = (10, 25, 50, 100)  # per cent of players
@@ -47,7 +31,7 @@ class Release:
         self._registry, self._store = registry, registry.store
         self.name = plain_name(name.partition("@")[0])
         self._folder, self._history = f"releases/{self.name}", f"history/{self.name}.json"
-        self._public_file = f"{self._folder}/{RELEASE}"
+        self._public_file = f"{self._folder}/{bundle.RELEASE}"
         self.channel = self._store.place_of(self._folder)
 
     def state(self) -> ReleaseState:
@@ -108,7 +92,7 @@ class Release:
         """
         reached = [step for step in STEPS if step <= (state["percent"] or STEPS[-1])]
         percents = {f"{state['salt']}/{step}": step for step in (state["percent"], *reached)}
-        arm_of = {state[arm]: arm for arm in ARMS}
+        arm_of = {state[arm]: arm for arm in evidence.ARMS}
         arms, invariants = defaultdict[tuple[str, int], ArmStats](ArmStats), InvariantStats()
         for fight in fights:
             if fight.bundle in arm_of and fight.release in percents:
@@ -117,21 +101,20 @@ class Release:
                 if percent:
                     invariants.add(fight, arm, percent)
         margins, broken = Margins(**state["margins"]), invariants.compare()
-        steps = {
-            step: compare_objectives(arms["stable", step], arms["candidate", step], margins)
-            for step in percents.values()
-        }
         causes = [
-            describe_missed_invariant(name, result)
+            evidence.describe_missed_invariant(name, result)
             for name, result in broken.items()
             if result["verdict"] == "missed"
         ]
-        for percent, objectives in steps.items():
-            for name, result in objectives.items():
+        steps = {}
+        for percent in percents.values():
+            stable, candidate = arms["stable", percent], arms["candidate", percent]
+            steps[percent] = evidence.compare_objectives(stable, candidate, margins)
+            for name, result in steps[percent].items():
                 if result["verdict"] == "missed":
-                    causes.append(describe_missed_objective(name, result, percent))
+                    causes.append(evidence.describe_missed_objective(name, result, percent))
         return {
-            "arms": {arm: arms[arm, state["percent"]].summary() for arm in ARMS},
+            "arms": {arm: arms[arm, state["percent"]].summary() for arm in evidence.ARMS},
             "objectives": steps[state["percent"]],
             "invariants": broken,
             "broken": {name: result["fights"] for name, result in broken.items()},
@@ -201,15 +184,15 @@ class Release:
         raise BadInput(f"Others keep changing {self._store.place_of(name)}. Try again.")
 
     def _publish_bundle(self, entry: RegistryEntry) -> None:
-        self._store.write(f"{self._folder}/{GIT_ATTRIBUTES}", NO_CONVERSION)
+        self._store.write(f"{self._folder}/{bundle.GIT_ATTRIBUTES}", bundle.NO_CONVERSION)
         for file, content in self._registry.files(entry):
-            if not file.startswith(f"{ORIGIN}/"):
-                self._store.write(f"{self._folder}/{BUNDLES}/{entry['id']}/{file}", content)
+            if not file.startswith(f"{bundle.ORIGIN}/"):
+                self._store.write(f"{self._folder}/{bundle.BUNDLES}/{entry['id']}/{file}", content)
 
 
 def _waiting_for(objectives: dict[str, Any], invariants: dict[str, Any]) -> list[str]:
     """Return the objectives and invariants that keep a release from moving on."""
-    lacking = [n for n, o in OBJECTIVES.items() if o.is_needed and n not in objectives]
+    lacking = [n for n, o in evidence.OBJECTIVES.items() if o.is_needed and n not in objectives]
     holding = [name for name, result in objectives.items() if result["holds"]]
     unsettled = [name for name, result in invariants.items() if result["verdict"] != "kept"]
     return [*lacking, *holding, *unsettled]

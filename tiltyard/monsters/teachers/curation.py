@@ -87,20 +87,17 @@ _GROUPS: dict[str, Callable[[_Example], str]] = {
 
 @dataclass
 class _DropLog:
-    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
-    examples: dict[tuple[str, str], list[str]] = field(default_factory=dict)
+    places: dict[tuple[str, str], list[str]] = field(default_factory=dict)
 
     def add(self, what: str, why: str, place: str) -> None:
-        self.counts[what, why] += 1
-        if self.counts[what, why] <= _EXAMPLES:
-            self.examples.setdefault((what, why), []).append(place)
+        self.places.setdefault((what, why), []).append(place)
 
     def step(self, step: _Example, why: str) -> None:
         self.add("steps", why, f"{step.fight.place}, step {step.number + 1}")
 
     def reasons(self) -> Iterator[dict[str, Any]]:
-        for (what, why), count in self.counts.most_common():
-            yield {"what": what, "why": why, "count": count, "examples": self.examples[what, why]}
+        for (what, why), places in sorted(self.places.items(), key=lambda item: -len(item[1])):
+            yield {"what": what, "why": why, "count": len(places), "examples": places[:_EXAMPLES]}
 
 
 def curate_data(files: list[str], out: str, overrides: Overrides) -> dict[str, Any]:

@@ -18,14 +18,9 @@ from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.game.match import Match
 from tiltyard.monsters.game.spec import Scenario
+from tiltyard.monsters.policy import prompts
 from tiltyard.monsters.policy.moves import NO_MOVE, MalformedStep
-from tiltyard.monsters.policy.prompts import (
-    READY,
-    REASONS,
-    GamePrompter,
-    describe_move,
-    format_reply,
-)
+from tiltyard.monsters.policy.prompts import GamePrompter
 from tiltyard.monsters.policy.verifier import (
     CLEAR_MARGIN,
     FightBatch,
@@ -122,10 +117,10 @@ class PlannerRole:
         trajectories = list(starmap(self._new_trajectory, product(scenarios, range(variants))))
         rows, number = fights.running, 0
         while len(rows) and number != self._spec.max_steps:
-            prompts = self._prompter.prompts(fights.features[rows], fights.masks[rows])
+            texts = self._prompter.prompts(fights.features[rows], fights.masks[rows])
             requests = [
                 _StepRequest(row, trajectories[row], number, prompt)
-                for row, prompt in zip(rows.tolist(), prompts, strict=True)
+                for row, prompt in zip(rows.tolist(), texts, strict=True)
             ]
             rows = self._apply(fights, self._propose_and_revise(planner, fights, requests))
             rows, number = np.intersect1d(rows, fights.running), number + 1
@@ -273,8 +268,8 @@ class _SearchPlanner:
 
     def _reply(self, move: int, reason: tuple[str, str], changes: dict[str, str]) -> str:
         because, detail = reason
-        thought = describe_move(self._moves, move) + REASONS[because].format(detail)
-        return format_reply(thought, self._moves.write(move, because, changes))
+        thought = prompts.describe_move(self._moves, move) + prompts.REASONS[because].format(detail)
+        return prompts.format_reply(thought, self._moves.write(move, because, changes))
 
 
 @dataclass
@@ -335,7 +330,8 @@ def _accept_repair(prompter: GamePrompter, text: str, answer: str) -> str:
     if not all(word.lower() in words for word in chosen):  # The iterator checks their order too.
         return text
     thought = split_thought(text).thought.replace("<", "")[:MAX_THOUGHT]
-    return format_reply(thought, prompter.moves.write(move, "model", action["expected"], holds))
+    repaired = prompter.moves.write(move, "model", action["expected"], holds)
+    return prompts.format_reply(thought, repaired)
 
 
 class _MovePrior:
@@ -379,7 +375,7 @@ class _MovePrior:
         terms = self.inputs(features, masks) * lead
         facts = len(self.prompter.facts)
         terms[:, facts] = terms[:, facts:].sum(1)
-        names = [*self.prompter.facts, READY]
+        names = [*self.prompter.facts, prompts.READY]
         return [names[index] for index in terms[:, : facts + 1].argmax(1)]
 
 
@@ -396,10 +392,9 @@ class _PriorTrainer:
     def __init__(self, prior: _MovePrior, match: Match, rng: np.random.Generator) -> None:
         self._prior, self._match, self._rng = prior, match, rng
         self._moves, outline = prior.prompter.moves, match.observer.outline
-        self._columns = np.r_[
-            : outline.entity_width, outline.own.start : match.observer.abstraction.past.start
-        ]
-        self._scale = 1 / np.abs(match.observer.abstraction.ranges[:, self._columns]).max(0)
+        abstraction = match.observer.abstraction
+        self._columns = np.r_[: outline.entity_width, outline.own.start : abstraction.past.start]
+        self._scale = 1 / np.abs(abstraction.ranges[:, self._columns]).max(0)
         self._weights = nn.Parameter(torch.from_numpy(prior.weights))  # They share memory.
         self._critic = nn.Sequential(nn.Linear(len(self._columns), 64), nn.ReLU(), nn.Linear(64, 1))
         groups: Any = [{"params": [self._weights]}, {"params": self._critic.parameters()}]

@@ -11,23 +11,15 @@ from pydantic import BaseModel, Field
 
 from tiltyard.core.errors import BadInput
 from tiltyard.monsters.game.outline import GameLayout
+from tiltyard.monsters.lore import readings
 from tiltyard.monsters.lore.dossier import FORMAT
-from tiltyard.monsters.lore.readings import (
-    MAX_BEHAVIOURS,
-    SUFFIX,
-    Decision,
-    WrittenBehaviour,
-    change_decision,
-    decision_key,
-    read_decisions,
-)
+from tiltyard.monsters.lore.readings import MAX_BEHAVIOURS, Decision, WrittenBehaviour
 from tiltyard.monsters.studio.folder import StudioFolder, file_stamp
 from tiltyard.monsters.studio.routes import Json
 from tiltyard.runs.files import read_versioned
 
 _Verdict = Literal["accepted", "corrected", "rejected"]
 _Behaviours = tuple[WrittenBehaviour, ...]
-_Decisions = Mapping[tuple[str, ...], Decision]
 
 
 class _Correction(BaseModel):
@@ -92,17 +84,17 @@ class _DecisionFile:
         roots = folder.root, started_in.resolve()
         self.is_a_substitute = not _may_use(named, roots)
         species = re.sub(r"[^\w-]+", "-", dossier.species)[:60]
-        self.path = folder.root / f"{species}{SUFFIX}" if self.is_a_substitute else named
+        self.path = folder.root / f"{species}{readings.SUFFIX}" if self.is_a_substitute else named
         if not _may_use(self.path, roots):
             raise BadInput(f"{self.path} must be a regular file, and not a link.")
 
     def key(self, sentence: str) -> tuple[str, ...]:
-        return decision_key(self._game.name, self._dossier.species, sentence)
+        return readings.decision_key(self._game.name, self._dossier.species, sentence)
 
-    def read(self) -> _Decisions:
+    def read(self) -> readings.DecisionsByKey:
         """Return the decisions. A substitute file starts with those that the dossier shows."""
         if not self.is_a_substitute or self.path.exists():
-            return read_decisions(self.path)
+            return readings.read_decisions(self.path)
         decided = (r for r in self._dossier.readings if r.decision)
         return {self.key(r.text): self._decision(r, r.decision, r.behaviours) for r in decided}
 
@@ -120,8 +112,8 @@ class _DecisionFile:
             decision.check(GameLayout.from_json(self._game.outline))
         if not self.path.exists():
             for key, earlier in self.read().items():
-                change_decision(self.path, key, earlier)
-        change_decision(self.path, self.key(sentence), decision)
+                readings.change_decision(self.path, key, earlier)
+        readings.change_decision(self.path, self.key(sentence), decision)
 
     def _decision(self, reading: _Reading, verdict: _Verdict | None, kept: _Behaviours) -> Decision:
         about = {"game": self._game.name, "species": self._dossier.species}
@@ -186,7 +178,7 @@ class LoreRoutes:
 
 
 def _may_use(path: Path, roots: tuple[Path, ...]) -> bool:
-    if "\0" in str(path) or not (path.is_absolute() and path.name.endswith(SUFFIX)):
+    if "\0" in str(path) or not (path.is_absolute() and path.name.endswith(readings.SUFFIX)):
         return False
     is_regular = not os.path.lexists(path) or (path.is_file() and not path.is_symlink())
     return is_regular and path.parent.is_dir() and any(map(path.resolve().is_relative_to, roots))
@@ -196,8 +188,8 @@ def _read_dossier(path: Path, name: str) -> _Dossier:
     damaged = BadInput(f"{name} is missing, or is not a dossier.")
     stored = read_versioned(path, FORMAT, damaged)
     try:
-        readings = {} if "readings" in stored else {"readings": _old_readings(stored)}
-        dossier = _Dossier.model_validate(stored | readings)
+        upgrade = {} if "readings" in stored else {"readings": _old_readings(stored)}
+        dossier = _Dossier.model_validate(stored | upgrade)
         if dossier.game:
             GameLayout.from_json(dossier.game.outline)
     except (ValueError, LookupError, TypeError, AttributeError):
@@ -206,13 +198,13 @@ def _read_dossier(path: Path, name: str) -> _Dossier:
 
 
 def _old_readings(stored: Mapping[str, Any]) -> list[Json]:
-    readings = {e["text"]: e | {"read_as": []} for e in stored["unread"] + stored["checkable"]}
+    by_text = {e["text"]: e | {"read_as": []} for e in stored["unread"] + stored["checkable"]}
     for entry in stored["checkable"]:
         behaviour = {key: entry[key] for key in ("verb", "actions", "when")}
-        readings[entry["text"]]["read_as"].append(behaviour)
+        by_text[entry["text"]]["read_as"].append(behaviour)
     for entry in stored["unread"]:
-        readings[entry["text"]]["why"] = entry.get("why", "it has no reading")
-    return [entry | {"behaviours": entry["read_as"]} for entry in readings.values()]
+        by_text[entry["text"]]["why"] = entry.get("why", "it has no reading")
+    return [entry | {"behaviours": entry["read_as"]} for entry in by_text.values()]
 
 
 def _sentence_row(reading: _Reading, decision: Decision | None, words: Mapping[str, str]) -> Json:

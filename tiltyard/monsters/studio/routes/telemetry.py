@@ -10,18 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from tiltyard.monsters.releases.evidence import (
-    OBJECTIVES,
-    UNPUBLISHED,
-    PlayerMeans,
-    TelemetryRecord,
-    describe_invariant,
-    describe_pending_rollback,
-    describe_record,
-    fallback_share,
-    read_fights,
-    telemetry_files,
-)
+from tiltyard.monsters.releases import evidence
+from tiltyard.monsters.releases.evidence import PlayerMeans, TelemetryRecord
 from tiltyard.monsters.releases.registry import ModelRegistry
 from tiltyard.monsters.releases.release import ROLLED_BACK, Release
 from tiltyard.monsters.runtime.monster import CAUSES
@@ -47,7 +37,7 @@ class TelemetryRoutes:
         chosen = next(iter(folders), None) if folder is None else folder
         path = root if chosen is None else self._folder.find(chosen)
         is_there = chosen is not None and path.is_dir()
-        files = tuple(telemetry_files(path)) if is_there else ()
+        files = tuple(evidence.telemetry_files(path)) if is_there else ()
         histories = tuple(map(self._folder.find, contents.releases))
         channels = (file.parents[1] / f"releases/{file.stem}/release.json" for file in histories)
         stamps = tuple(map(file_stamp, (*(path / name for name in files), *histories, *channels)))
@@ -79,7 +69,7 @@ def _summarise_telemetry(folder: Path, files: Sequence[str], histories: Sequence
     """Return what the `files` of one folder say. Releases are weighed as `release status` does."""
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        fights = [fight.model_copy(update={"state": None}) for fight in read_fights(folder, files)]
+        fights = [f.model_copy(update={"state": None}) for f in evidence.read_fights(folder, files)]
     by_bundle = defaultdict(list)
     for fight in fights:
         by_bundle[fight.bundle].append(fight)
@@ -112,15 +102,15 @@ def _release_status(history: Path, fights: Sequence[TelemetryRecord]) -> Json:
     status = (state := release.state()) | release.weigh(state, fights)
     reports = [
         {
-            "sentence": describe_invariant(name, invariant),
+            "sentence": evidence.describe_invariant(name, invariant),
             "verdict": invariant["verdict"],
-            "lines": list(map(describe_record, invariant["lines"])),
+            "lines": list(map(evidence.describe_record, invariant["lines"])),
         }
         for name, invariant in status["invariants"].items()
     ]
-    problems = [] if release.is_published(state) else [UNPUBLISHED]
+    problems = [] if release.is_published(state) else [evidence.UNPUBLISHED]
     if status["causes"] and state["state"] != ROLLED_BACK:
-        problems.append(describe_pending_rollback(status["causes"]))
+        problems.append(evidence.describe_pending_rollback(status["causes"]))
     return status | {"reports": reports, "problems": problems}
 
 
@@ -135,7 +125,7 @@ def _bundle_stats(fights: Sequence[TelemetryRecord]) -> Json:
         return float(values.mean()) if len(values := means.values()) else None
 
     def falls_back(cause: str, fight: TelemetryRecord) -> float:
-        return fallback_share(fight, fight.fallbacks.get(cause, 0))
+        return evidence.fallback_share(fight, fight.fallbacks.get(cause, 0))
 
     causes = [cause for cause in CAUSES if any(f.fallbacks.get(cause) for f in fights)]
     return {
@@ -144,7 +134,7 @@ def _bundle_stats(fights: Sequence[TelemetryRecord]) -> Json:
         "fights": len(fights),
         "players": len({f.player for f in named}),
         "death_rate": share(lambda f: None if f.outcome == "left" else f.outcome == "died"),
-        "win_rate": share(OBJECTIVES["wins"].of),
+        "win_rate": share(evidence.OBJECTIVES["wins"].of),
         "drifted": share(lambda f: (f.drift or 0) > 1),
         "fallbacks": {cause: share(partial(falls_back, cause)) for cause in causes},
     }
