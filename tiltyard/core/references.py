@@ -40,11 +40,10 @@ def reference_to(thing: object) -> str:
         home = script_name() if module == "__main__" else module
         # Another notebook, or this one later, may give the same name to something else.
         reference = f"{home}:{name}" + (fingerprint_suffix(thing) if home == "__main__" else "")
-        _registered[reference] = thing
-        return reference
-    known = (reference for reference, other in _registered.items() if other is thing)
-    # The suffix is random, so that no object of another program ever answers to it.
-    reference = next(known, f"{module}:{name} (object {secrets.token_hex(4)})")
+    else:
+        known = (reference for reference, other in _registered.items() if other is thing)
+        # The suffix is random, so that no object of another program ever answers to it.
+        reference = next(known, f"{module}:{name} (object {secrets.token_hex(4)})")
     _registered[reference] = thing
     return reference
 
@@ -110,10 +109,8 @@ def _defined_again(reference: str, key: str) -> Any:
     """Return what this program has under that name, if it is the same."""
     name = reference.removeprefix("__main__:").partition(" (code ")[0]
     thing = getattr(sys.modules["__main__"], name, None)
-    if thing is not None and reference in (
-        f"__main__:{name}",
-        f"__main__:{name}{fingerprint_suffix(thing)}",
-    ):
+    plain = f"__main__:{name}"
+    if thing is not None and reference in (plain, plain + fingerprint_suffix(thing)):
         return thing
     other = "" if thing is None else f", and this program's {name} differs from it"
     raise BadInput(

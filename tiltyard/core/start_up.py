@@ -10,13 +10,11 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 _Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 SECONDS_BETWEEN = 1.0  # Work that takes less than this says nothing.
 
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
-
-_Result = TypeVar("_Result")
-
 _results: ContextVar[dict[str, Any] | None] = ContextVar("results", default=None)
 
 

@@ -215,7 +215,7 @@ def _csv_records(text: str, header: _Header, path: Path) -> Iterator[tuple[int, 
     line, later = header.line, header.cells[1:]
     # Below a header that is typed as `a, b`, a space after a separator is not part of a cell.
     is_spaced = bool(later) and all(cell.startswith(" ") for cell in later)
-    lines = islice(_lines(text), line - 1, None)
+    lines = _lines_from(text, line)
     reader = csv.reader(lines, delimiter=header.separator, skipinitialspace=is_spaced, strict=True)
     try:
         for cells in reader:
@@ -227,8 +227,8 @@ def _csv_records(text: str, header: _Header, path: Path) -> Iterator[tuple[int, 
         raise BadInput(f"Broken CSV in {path}, line {line}: {problem}.") from None
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in _LINE.finditer(text))
+def _lines_from(text: str, first: int) -> Iterator[str]:
+    return islice((match[0] for match in _LINE.finditer(text)), first - 1, None)
 
 
 def _find_header(sample: str, path: Path, known: Collection[str]) -> _Header:
@@ -302,7 +302,7 @@ def _header_by_shape(rows: list[_Header]) -> tuple[_Header, list[_Header]]:
 def _header_candidates(
     sample: str, separator: str, start: int, known: Collection[str]
 ) -> Iterator[_Header]:
-    reader = csv.reader(islice(_lines(sample), start - 1, None), delimiter=separator)
+    reader = csv.reader(_lines_from(sample, start), delimiter=separator)
     rows, line = {}, start
     for cells in islice(reader, _HEADER_WITHIN_ROWS):
         if not _is_blank(cells):

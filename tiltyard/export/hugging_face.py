@@ -47,8 +47,11 @@ def write_model(
 def _write_full_model(spec: ModelSpec, weights: Weights, out: Path) -> None:
     # Making the blueprint refuses a model that does not fit the memory.
     model = spec.source.load(spec.blueprint("cpu", 1, training=False).memory.dtype)
-    is_adapted = spec.config.lora_rank is not None
-    model = _merge_adapter(model, spec, weights) if is_adapted else _load_weights(model, weights)
+    if spec.config.lora_rank is None:
+        for name, parameter in model.named_parameters():
+            parameter.detach().copy_(torch.tensor(weights[name]))
+    else:
+        model = _merge_adapter(model, spec, weights)
     # transformers will not save some options that it loads, such as a temperature without sampling.
     model.generation_config = type(model.generation_config)()
     model.save_pretrained(out)
@@ -124,10 +127,3 @@ def _merge_adapter(model: CausalLM, spec: ModelSpec, weights: Weights) -> Causal
         from peft import PeftModel
 
         return PeftModel.from_pretrained(model, folder).merge_and_unload()
-
-
-@torch.no_grad()
-def _load_weights(model: CausalLM, weights: Weights) -> CausalLM:
-    for name, parameter in model.named_parameters():
-        parameter.copy_(torch.tensor(weights[name]))
-    return model

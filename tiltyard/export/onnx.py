@@ -52,10 +52,8 @@ class OnnxGraph(nn.Module):
 
     def feed(self, obs: Sequence[Array], masks: Array, memory: Array) -> dict[str, Array]:
         """Return the inputs by name, given a batch of each of the observation's leaves."""
-        named = {
-            _name("observation", path): array
-            for path, array in zip(self.obs_leaves, obs, strict=True)
-        }
+        names = (_name("observation", path) for path in self.obs_leaves)
+        named = dict(zip(names, obs, strict=True))
         named |= {MASK_KEY: masks} if self.spaces.masked and not self.observes_mask else {}
         return named | ({"memory": memory} if self.policy.memory_size else {})
 
@@ -225,9 +223,8 @@ def _differing_rows(graph: OnnxGraph, session: Any, obs: list[Array], masks: Arr
         wanted = graph.outputs(torch.tensor(actions, dtype=torch.float32), None)
         for (name, expected), actual in zip(wanted.items(), results, strict=False):
             if name not in graph.unbatched:
-                is_same = actual.shape == expected.shape and np.isclose(
-                    actual, expected, 1e-3, 1e-3
-                )
+                has_shape = actual.shape == expected.shape
+                is_same = has_shape and np.isclose(actual, expected, 1e-3, 1e-3)
                 differs |= ~np.broadcast_to(is_same, expected.shape).reshape(rows, -1).all(1)
         memory = results[-1].reshape(rows, -1) if graph.policy.memory_size else memory
     return differs

@@ -95,9 +95,9 @@ def approved_config(config: _Config, folder: RunFolder, replaced: Collection[str
 
     The user's own values take the place of the keys in `replaced`, so those start nothing.
     """
-    needed = {
-        program for program in programs_in(_without_imported(config)) if program.key not in replaced
-    }
+    # Opening a run never reads the RLlib checkpoint that it began from.
+    read = {key: value for key, value in config.items() if not _is_imported(key, value)}
+    needed = {program for program in programs_in(read) if program.key not in replaced}
     _require(_with_files(needed, folder), folder, replaced)
     return config
 
@@ -167,14 +167,15 @@ def _stored_in(folder: RunFolder, *, checkpoints: bool = True, depth: int = 2) -
         named = programs_in(folder.read_config()) | programs_in_origin(folder.read_origin())
         for kind in ("best", "last") if checkpoints else ():
             with suppress(DamagedCheckpoint):  # Nothing will start from it.
-                named |= programs_in(one.config if (one := folder.checkpoints.newest(kind)) else {})
-        imported = {one for one in named if _is_imported(one.key, json.loads(one.value))}
+                if checkpoint := folder.checkpoints.newest(kind):
+                    named |= programs_in(checkpoint.config)
+        imported = {item for item in named if _is_imported(item.key, json.loads(item.value))}
         if imported and folder.checkpoints.newest("last"):  # It will never read its start again.
             named -= imported
         parts = [*stages, *declared("side_runs")] if (stages := folder.stage_names()) else []
     elif (path := folder.fetch("sweep.json")).is_file():
         named = programs_in_sweep(relocate_paths(read_versioned(path, 1)).get("sweep"))
-        parts = [one.name for one in path.parent.glob("trial-*")]
+        parts = [trial.name for trial in path.parent.glob("trial-*")]
     else:
         for name, field in declared_table("override_files").items():
             if (path := folder.fetch(name)).is_file():
@@ -196,11 +197,6 @@ def programs_in_sweep(sweep: Any) -> set[Program]:
         return folders.union(programs_in_origin(sweep), *map(programs_in_origin, origins))
     except (LookupError, TypeError, AttributeError):
         raise BadInput("The sweep's sweep.json is damaged.") from None
-
-
-def _without_imported(config: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Leave out the RLlib checkpoint that a run began from, which opening it never reads."""
-    return {key: value for key, value in config.items() if not _is_imported(key, value)}
 
 
 def _is_imported(key: str, value: object) -> bool:

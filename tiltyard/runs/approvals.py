@@ -86,11 +86,8 @@ def programs_in_origin(origin: Mapping[str, Any]) -> set[Program]:
             if stage := re.fullmatch(r"stages\.([^.]+)\.(.+)", key, re.IGNORECASE | re.DOTALL):
                 stages.setdefault(stage[1], []).extend(_pairs({stage[2]: value}))
         for stage_pairs in ([], *stages.values()):
-            programs.update(
-                _programs(
-                    [*stage_pairs, *(pair for pair in shared if pair[0] not in dict(stage_pairs))]
-                )
-            )
+            inherited = [pair for pair in shared if pair[0] not in dict(stage_pairs)]
+            programs.update(_programs(stage_pairs + inherited))
     return programs
 
 
@@ -132,9 +129,8 @@ def _programs(pairs: _Pairs) -> Iterator[Program]:
             continue
         elif key in declared("recipe_keys"):
             # A file may name anything. A bare name is a shipped recipe's.
-            yield from (
-                Program(key, _json(entry)) for entry in _texts(value) if re.search("[./~]", entry)
-            )
+            files = (entry for entry in _texts(value) if re.search("[./~]", entry))
+            yield from (Program(key, _json(file)) for file in files)
         elif key.startswith(_WRAPPERS):
             for entry in value if isinstance(value, list | tuple) else [value]:
                 texts = _texts([written[len(_WRAPPERS) :], entry])

@@ -127,9 +127,8 @@ def _write(folder: Path, checkpoint: Checkpoint) -> None:
     body = {name: getattr(checkpoint, name) for name in _PLAIN_FIELDS}
     body["state"] = _pull_arrays(checkpoint.state, arrays)
     for name, content in {"weights": checkpoint.weights, "state": arrays}.items():
-        data = safetensors.numpy.save(
-            {key: np.asarray(array, order="C") for key, array in content.items()}
-        )
+        contiguous = {key: np.asarray(array, order="C") for key, array in content.items()}
+        data = safetensors.numpy.save(contiguous)
         write_atomically(folder / f"{name}.safetensors", data)
         body[f"{name}_sha256"] = _digest(data)
     manifest = {"format": FORMAT, "sha256": _digest_of_json(body), "checkpoint": body}

@@ -88,6 +88,13 @@ def to_json(values: object, indent: int | None = None) -> str:
     return json.dumps(values, indent=indent, allow_nan=False) + "\n"
 
 
+def parse_object(text: str | bytes | None) -> dict[str, Any]:
+    """Return the JSON object in a text, or an empty one if the text is missing or damaged."""
+    with suppress(ValueError, TypeError):
+        return dict(json.loads(text or "{}"))
+    return {}
+
+
 def check_format(stored: int, newest: int, source: object) -> None:
     """Raise `BadInput` if `source` was stored in a later format than this release reads."""
     if stored > newest:

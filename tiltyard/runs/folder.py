@@ -11,17 +11,10 @@ from typing import Any, Self
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.payloads import Route
 from tiltyard.core.text_files import read_yaml, to_yaml
-from tiltyard.runs import approvals
+from tiltyard.runs import approvals, paths
 from tiltyard.runs.approvals import programs_in, programs_in_origin
 from tiltyard.runs.disk import DiskStorage, in_use_error
 from tiltyard.runs.files import JsonLines, read_versioned, to_json, write_atomically
-from tiltyard.runs.paths import (
-    is_in_job_folder,
-    is_url,
-    persistent_path,
-    relocate_paths,
-    without_passwords,
-)
 from tiltyard.runs.s3 import S3Mirror
 from tiltyard.runs.status import StatusFile, has_live_state, mark_lost, read_status_file
 from tiltyard.runs.store import S3Store
@@ -43,10 +36,10 @@ class RunFolder:
     def __init__(self, place: str | os.PathLike[str] | DiskStorage) -> None:
         if isinstance(place, DiskStorage):
             self.storage = place
-        elif is_url(place):
+        elif paths.is_url(place):
             self.storage = S3Mirror.of(S3Store.at(place))
         else:
-            self.storage = DiskStorage(persistent_path(place))
+            self.storage = DiskStorage(paths.persistent_path(place))
         self.location, self.path = self.storage.location, self.storage.path
         self.checkpoints, self.requests = self.storage.checkpoints, self.storage.requests
         self.config_path = self.path / "config.yaml"
@@ -68,8 +61,8 @@ class RunFolder:
     def existing(cls, path: str | os.PathLike[str]) -> Self:
         """Open a run that must exist. A run with stages stands for its last stage to begin."""
         folder = cls(path)
-        if not folder.has_begun() and is_in_job_folder(path):  # It may have come with the job.
-            folder = cls(DiskStorage(Path(path).absolute()))
+        if not folder.has_begun() and paths.is_in_job_folder(path):
+            folder = cls(DiskStorage(Path(path).absolute()))  # It may have come with the job.
         if folder.has_begun() and (stages := list(map(folder.stage, folder.stage_names()))):
             folder = next((stage for stage in stages[::-1] if stage.has_begun()), stages[0])
             path = folder.location
@@ -91,8 +84,8 @@ class RunFolder:
     def unused(cls, name: str) -> Self:
         """Return runs/NAME, or the first of runs/NAME-2, runs/NAME-3, ... that is free."""
         names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
-        paths = (persistent_path(f"runs/{candidate}") for candidate in names)
-        return cls(next(path for path in paths if not path.exists()))
+        folders = (paths.persistent_path(f"runs/{candidate}") for candidate in names)
+        return cls(next(folder for folder in folders if not folder.exists()))
 
     def has_begun(self) -> bool:
         """Return whether the run has stored its config."""
@@ -100,14 +93,14 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         """Return the stored config. To act on it, pass it through `approved_config` first."""
-        config = relocate_paths(read_yaml(self.storage.fetch("config.yaml")))
+        config = paths.relocate_paths(read_yaml(self.storage.fetch("config.yaml")))
         if not isinstance(config, dict):
             raise BadInput(f"The config.yaml of {self.location} is damaged: it holds no keys.")
         return config
 
     def read_origin(self) -> dict[str, Any]:
         """Return the recipe and the overrides that the config came from."""
-        return dict(relocate_paths(read_versioned(self.storage.fetch("run.json"), FORMAT)))
+        return dict(paths.relocate_paths(read_versioned(self.storage.fetch("run.json"), FORMAT)))
 
     def write_config(
         self, config: Mapping[str, Any], origin: Mapping[str, Any], *, is_copy: bool = False
@@ -117,7 +110,7 @@ class RunFolder:
         The origin of a copy may be somebody else's, so it is not approved.
         """
         approvals.remember(programs_in(config) | programs_in_origin({} if is_copy else origin))
-        config, origin = without_passwords(config), without_passwords(origin)
+        config, origin = paths.without_passwords(config), paths.without_passwords(origin)
         write_atomically(self.path / "run.json", to_json({**origin, "format": FORMAT}, indent=1))
         write_atomically(self.config_path, to_yaml(config))
 

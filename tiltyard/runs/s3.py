@@ -15,13 +15,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, RunFailed
 from tiltyard.core.machine import in_background
 from tiltyard.runs.checkpoints import MANIFEST, Checkpoint, CheckpointStore, checkpoint_names
 from tiltyard.runs.disk import REQUEST_FORMAT, DiskStorage, Requests
-from tiltyard.runs.files import ScratchFolder, parse_versioned
+from tiltyard.runs.files import ScratchFolder, parse_object, parse_versioned
 from tiltyard.runs.store import S3Error, S3Store
 
 BEAT_SECONDS = 2.0
@@ -98,10 +98,7 @@ class Heartbeat:
             self._write(None)
 
     def _read(self) -> dict[str, Any]:
-        stored = self._run.read(_HEARTBEAT_FILE)
-        with suppress(ValueError, TypeError):
-            return dict(json.loads(stored or b""))
-        return {}
+        return parse_object(self._run.read(_HEARTBEAT_FILE))
 
     def _write(self, beat: int | None) -> None:
         text = json.dumps({"format": _HEARTBEAT_FORMAT, "holder": self._holder, "beat": beat})
@@ -170,10 +167,12 @@ class S3Checkpoints(CheckpointStore):
             for name in [path.name.replace("-", "-0")] * is_there + [path.name]:
                 remote = self._remote / name
                 remote.delete(MANIFEST)
-                remote.upload(_WEIGHTS, _rewound(weights))
-                remote.upload(_STATE, _rewound(state))
+                for file in (weights, state, manifest):
+                    file.seek(0)
+                remote.upload(_WEIGHTS, weights)
+                remote.upload(_STATE, state)
                 before_manifest()
-                remote.upload(MANIFEST, _rewound(manifest))
+                remote.upload(MANIFEST, manifest)
         self._prune(path.name.partition("-")[0], path.name)
         self._sent[path.name] = saves
 
@@ -186,11 +185,6 @@ class S3Checkpoints(CheckpointStore):
         for folder in set(checkpoint_names(folders, kind)) - set(kept):
             self._remote.delete(f"{folder}/{MANIFEST}")
             self._remote.delete_folder(folder)
-
-
-def _rewound(file: BinaryIO) -> BinaryIO:
-    file.seek(0)
-    return file
 
 
 def _complete(files: list[str], kind: str) -> list[str]:

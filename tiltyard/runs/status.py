@@ -1,6 +1,5 @@
 """The one writer of status.json and report.html, which can record an end even on a full disk."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -9,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from tiltyard.runs.files import to_json, write_atomically
+from tiltyard.runs.files import parse_object, to_json, write_atomically
 
 KILLED = "The driver was killed or crashed, and could not record why."
 RESERVE_BYTES = 2**22  # for the last rows, a small checkpoint, the status and the report
@@ -33,8 +32,8 @@ def mark_lost(status: Mapping[str, Any], cause: str = KILLED) -> dict[str, Any]:
 
 def read_status_file(path: Path) -> dict[str, Any]:
     """Return what the file says, or nothing if it is missing or a power cut has torn it."""
-    with suppress(OSError, ValueError, TypeError):
-        return dict(json.loads(path.read_bytes()))
+    with suppress(OSError):
+        return parse_object(path.read_bytes())
     return {}
 
 

@@ -18,13 +18,8 @@ from typing import Any, BinaryIO, Self
 from urllib.parse import parse_qsl
 
 from tiltyard.core.errors import BadInput
-from tiltyard.runs.files import (
-    ScratchFolder,
-    folder_lock,
-    parse_versioned,
-    to_json,
-    write_atomically,
-)
+from tiltyard.runs import files
+from tiltyard.runs.files import ScratchFolder, parse_versioned
 from tiltyard.runs.paths import is_url, join_location, persistent_path
 
 _CHUNK = 16 * 2**20  # bytes in one request
@@ -160,7 +155,7 @@ class FileStore(ABC):
 
 def json_bytes(values: object) -> bytes:
     """Return the bytes that `FileStore.write_json` stores for these values."""
-    return to_json(values, indent=1).encode()
+    return files.to_json(values, indent=1).encode()
 
 
 class LocalStore(FileStore):
@@ -171,8 +166,8 @@ class LocalStore(FileStore):
 
     def names(self, below: str = "") -> list[str]:
         folder = self._folder / below
-        files = filter(Path.is_file, folder.rglob("[!.]*"))
-        return sorted(path.relative_to(folder).as_posix() for path in files)
+        paths = filter(Path.is_file, folder.rglob("[!.]*"))
+        return sorted(path.relative_to(folder).as_posix() for path in paths)
 
     def read(self, name: str) -> bytes | None:
         with suppress(FileNotFoundError):  # It may go between the check and the read.
@@ -181,11 +176,11 @@ class LocalStore(FileStore):
 
     def write(self, name: str, content: bytes) -> None:
         (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, content, concurrent=True)
+        files.write_atomically(path, content, concurrent=True)
 
     def replace_if(self, name: str, expected: bytes | None, content: bytes) -> bool:
         self._folder.mkdir(parents=True, exist_ok=True)
-        with folder_lock(self._folder):
+        with files.folder_lock(self._folder):
             if is_unchanged := self.read(name) == expected:
                 self.write(name, content)
         return is_unchanged
@@ -235,8 +230,8 @@ class S3Store(FileStore):
 
     def names_by_age(self, *, recursive: bool = True) -> list[str]:
         """Return the names of the files, oldest first, without any that would leave a folder."""
-        files = [(info.mtime_ns, info.path) for info in self._list(recursive) if info.is_file]
-        names = [path.removeprefix(f"{self.path}/") for _, path in sorted(files)]
+        dated = [(info.mtime_ns, info.path) for info in self._list(recursive) if info.is_file]
+        names = [path.removeprefix(f"{self.path}/") for _, path in sorted(dated)]
         return [name for name in names if ".." not in name.split("/")]
 
     def read(self, name: str) -> bytes | None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.tables import Row
+from tiltyard.tasks import solutions
 from tiltyard.tasks.config import Column, TaskConfig
 from tiltyard.tasks.interface import (
     PARTS,
@@ -26,14 +27,7 @@ from tiltyard.tasks.interface import (
     as_message,
     turn_text,
 )
-from tiltyard.tasks.solutions import (
-    CLOSE,
-    OPEN,
-    find_answer,
-    split_steps,
-    split_thought,
-    strip_point_zero,
-)
+from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, split_steps
 
 Columns = dict[Column, str]  # from our name to the file's, which has dots if it is nested
 _KNOWN_NAMES: dict[Column, tuple[str, ...]] = {
@@ -299,7 +293,7 @@ def _solution_text(completion: AssistantTurn | None) -> str:
 
 def _step(item: Any) -> SolutionStep:
     if not isinstance(item, Mapping):
-        return split_thought(_as_text(item, "each step"))
+        return solutions.split_thought(_as_text(item, "each step"))
     is_wrapped = isinstance(item.get("action"), Mapping)
     action, thought = (item["action"], item.get("think")) if is_wrapped else (item, None)
     return SolutionStep(f"<action>{_as_json(action)}</action>", str(thought or ""))
@@ -319,7 +313,7 @@ def _answer(
         answer = find_answer(text, config.answer) or (text if is_short and not has_column else "")
         if has_column and config.answer is None and _SENTENCE.match(answer):
             return None
-    return None if _is_no_answer(answer) else strip_point_zero(answer)
+    return None if _is_no_answer(answer) else solutions.strip_point_zero(answer)
 
 
 def _is_no_answer(text: str) -> bool:
@@ -370,9 +364,8 @@ def _as_messages(cell: Any, name: str) -> Messages | None:
         return None
     if isinstance(cell, str) and _SPEAKER.match(cell):
         parts = _SPEAKER.split(cell)[1:]
-        cell = [
-            {"from": who, "value": text} for who, text in zip(parts[::2], parts[1::2], strict=True)
-        ]
+        turns = zip(parts[::2], parts[1::2], strict=True)
+        cell = [{"from": speaker, "value": text} for speaker, text in turns]
     listed = parse_cell(cell)
     if name != "prompt" and isinstance(listed, dict) and _is_assistant_message(listed):
         listed = [listed]
@@ -416,10 +409,9 @@ def _parse_message(given: Any, name: str) -> Message:
 
 
 def _is_parts(content: Any) -> bool:
-    is_listed = isinstance(content, list) and bool(content)
-    return is_listed and all(
-        isinstance(part, Mapping) and part.get("type") == "text" for part in content
-    )
+    if not (isinstance(content, list) and content):
+        return False
+    return all(isinstance(part, Mapping) and part.get("type") == "text" for part in content)
 
 
 def _text_of_part(part: Any, name: str) -> str:

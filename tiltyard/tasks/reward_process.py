@@ -43,39 +43,34 @@ class NoResult(RunFailed):
     """A function ran past its time limit, or took its process down."""
 
 
+@dataclass(eq=False)
 class RewardProcess:
     """Calls functions in a child process with a time limit, or in place if there is none.
 
     `functions` are keyed by their names in messages. The child starts at the first call.
     """
 
-    def __init__(
-        self,
-        functions: Mapping[str, Callable[..., Any]],
-        seconds: float | None,
-        cancelled: Callable[[], bool] = lambda: False,
-    ) -> None:
-        self._functions = functions
-        self._seconds = seconds
-        self._cancelled = cancelled
-        self._process: subprocess.Popen[bytes] | None = None
+    functions: Mapping[str, Callable[..., Any]]
+    seconds: float | None
+    cancelled: Callable[[], bool] = lambda: False
+    _process: subprocess.Popen[bytes] | None = None
 
     def call(self, name: str, *arguments: Any) -> Any:
         """Return the named function's result. Raise `NoResult` if it times out or crashes."""
-        if self._seconds is None:
+        if self.seconds is None:
             with wrap_user_errors(name):
-                return self._functions[name](*arguments)
+                return self.functions[name](*arguments)
         try:
             if self._process is None:
                 self._start(name)
-            return self._request((name, arguments, self._seconds), name, self._seconds)
+            return self._request((name, arguments, self.seconds), name, self.seconds)
         except BaseException:
             self.close()  # The child may be in the middle of that call.
             raise
 
     def _start(self, name: str) -> None:
         try:
-            functions = cloudpickle.dumps(self._functions)
+            functions = cloudpickle.dumps(self.functions)
         except Exception as error:
             raise BadInput(
                 f"The task's functions cannot be sent to the process that runs them: {error}. "
@@ -95,7 +90,7 @@ class RewardProcess:
             self._connection.send(request)
             deadline = time.monotonic() + seconds
             while not self._connection.poll(_POLL_SECONDS):
-                if self._cancelled():
+                if self.cancelled():
                     raise Cancelled
                 if time.monotonic() > deadline:
                     raise NoResult(f"The {name} gave no answer in {seconds:g} s (task.timeout).")

@@ -114,9 +114,10 @@ def _last_match(pattern: re.Pattern[str], text: str) -> str | None:
 
 
 def _boxed_answer(text: str) -> str | None:
-    boxes = list(_BOX.finditer(text))
-    if not boxes or boxes[-1][1]:
-        return boxes[-1][1] if boxes else None
+    if not (boxes := list(_BOX.finditer(text))):
+        return None
+    if unbraced := boxes[-1][1]:
+        return unbraced
     rest, depth = text[boxes[-1].end() :], 1
     for index, character in enumerate(rest):
         depth += (character == "{") - (character == "}")

@@ -178,9 +178,8 @@ class TextTask(PromptBuilder, Task):
         if last.cut_off or len(episode.replies) >= self.config.max_turns:
             return None
         messages = [*episode.prompt, {"role": "assistant", "content": last.text}]
-        response = self._process.call(
-            f"function {self._replier.name}", example, split_arguments(messages)[0]
-        )
+        conversation, _ = split_arguments(messages)
+        response = self._process.call(f"function {self._replier.name}", example, conversation)
         return None if response is None else [*messages, {"role": "user", "content": response}]
 
     def metric_names(self, dataset_type: DatasetType) -> list[str]:

@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.spaces import Dict
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.spaces.layouts import (
@@ -108,8 +107,8 @@ class Spaces:
             raise BadInput(f"The weights of {source} were trained with {difference}.")
         action = ActionLayout(_in_order_of(trained.action.space, offered), declared=offered)
         observation = ObservationLayout(_in_order_of(trained.observation.space, observed))
-        mask = observed.spaces.get(MASK_KEY) if isinstance(observed, Dict) else None
-        if action.mask_order is not None and not isinstance(mask, Dict | None):
+        mask = observed.spaces.get(MASK_KEY) if isinstance(observed, spaces.Dict) else None
+        if action.mask_order is not None and not isinstance(mask, spaces.Dict | None):
             raise BadInput(
                 f"The weights of {source} were trained with the action's fields in another order, "
                 f"which the observation's {MASK_KEY} follows. Restore {trained.action.space}."
@@ -141,11 +140,8 @@ def _action_meaning(leaf: Leaf) -> tuple[Any, ...]:
 
 
 def _choices(leaf: Leaf) -> tuple[Any, ...]:
-    return (
-        "choices",
-        squeezed_shape(leaf.shape or ()),
-        *(array.tolist() for array in categories(leaf)),
-    )
+    counts, firsts = categories(leaf)
+    return "choices", squeezed_shape(leaf.shape or ()), counts.tolist(), firsts.tolist()
 
 
 def _meanings(space: Space, meaning: _Meaning) -> dict[KeyPath, tuple[Any, ...]]:
@@ -186,12 +182,11 @@ def other_bounds(trained: Space, offered: Space) -> str | None:
 
 
 def _contrast(kind: str, path: KeyPath, trained: Leaf, offered: Leaf) -> str:
-    old, new = (str(leaf) for leaf in (trained, offered))
-    if trained.shape != offered.shape:  # bounds would only hide that
-        old, new = (
-            f"a Box of shape {leaf.shape}" if isinstance(leaf, spaces.Box) else str(leaf)
-            for leaf in (trained, offered)
-        )
+    by_shape = trained.shape != offered.shape  # A Box's bounds would only hide that difference.
+    old, new = (
+        f"a Box of shape {leaf.shape}" if by_shape and isinstance(leaf, spaces.Box) else str(leaf)
+        for leaf in (trained, offered)
+    )
     return f"{field_name(kind, path)} in {old}, where this environment has {new}"
 
 
@@ -199,12 +194,8 @@ def _in_order_of(trained: Space, offered: Space) -> Space:
     """Return the offered space with the keys of every Dict in the trained order."""
     if isinstance(trained, spaces.Dict) and isinstance(offered, spaces.Dict):
         keys = [key for key in dict.fromkeys([*trained, *offered]) if key in offered.spaces]
-        return spaces.Dict(
-            [
-                (key, _in_order_of(trained.spaces.get(key, offered[key]), offered[key]))
-                for key in keys
-            ]
-        )
+        known = {**offered.spaces, **trained.spaces}
+        return spaces.Dict([(key, _in_order_of(known[key], offered[key])) for key in keys])
     if isinstance(trained, spaces.Tuple) and isinstance(offered, spaces.Tuple):
         return spaces.Tuple(list(map(_in_order_of, trained.spaces, offered.spaces)))
     return offered

@@ -213,7 +213,7 @@ class Packing:
         start = self.spans[-1].features.stop if self.spans else 0
         if stop > start:
             first = self.size
-            self.size = self.size + (stop - start) * (1 if frames else 4)
+            self.size += (stop - start) * (1 if frames else 4)
             self.spans.append(Span(slice(start, stop), slice(first, self.size), frames))
 
     def pack(self, features: Array) -> Array:

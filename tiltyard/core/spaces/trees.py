@@ -39,9 +39,9 @@ def field_name(kind: str, path: KeyPath) -> str:
 
 def is_pixel_box(leaf: Leaf) -> bool:
     """Return whether a leaf is a Box of bytes up to 255."""
-    if not isinstance(leaf, spaces.Box):
-        return False
-    return leaf.dtype == np.uint8 and bool((leaf.high == 255).all())
+    return (
+        isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and bool((leaf.high == 255).all())
+    )
 
 
 def squeezed_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -78,10 +78,8 @@ def categories(leaf: Leaf) -> tuple[Array, Array]:
 def space_to_json(space: Space) -> dict[str, Any]:
     """Return a space as plain values, which `space_from_json` reads."""
     if isinstance(space, spaces.Dict):
-        return {
-            "type": "Dict",
-            "parts": [[key, space_to_json(part)] for key, part in space.items()],
-        }
+        parts = [[key, space_to_json(part)] for key, part in space.items()]
+        return {"type": "Dict", "parts": parts}
     if isinstance(space, spaces.Tuple):
         return {"type": "Tuple", "parts": [space_to_json(part) for part in space.spaces]}
     if isinstance(space, spaces.Discrete):

@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -13,15 +13,9 @@ from boto3.exceptions import Boto3Error
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ProfileNotFound
 
 from tiltyard.core.errors import BadInput, RunFailed
-from tiltyard.integrations.aws.plan import (
-    ARCHIVE,
-    DEFINITION,
-    JOB_POLICY,
-    STATES_POLICY,
-    PlanFiles,
-    parse_image,
-)
+from tiltyard.integrations.aws import plan
 from tiltyard.integrations.aws.state_machine import trust_policy
+from tiltyard.runs.files import parse_object
 
 SETTLING_SECONDS = 10  # until a new role or definition is known everywhere
 _ENDS = {"TaskSucceeded": "finished", "TaskFailed": "failed", "TaskTimedOut": "failed"}
@@ -41,16 +35,16 @@ def translate_aws_errors() -> Iterator[None]:
 class Account:
     """The caller's AWS account, as one plan uses it. `log` is told what is created there."""
 
-    def __init__(self, plan: PlanFiles, log: Callable[[str], None]) -> None:
-        self._client = boto3.Session(region_name=plan.names.region).client
+    def __init__(self, files: plan.PlanFiles, log: Callable[[str], None]) -> None:
+        self._client = boto3.Session(region_name=files.names.region).client
         self._states = self._client("stepfunctions")
-        self._plan = plan.in_account(self._client("sts").get_caller_identity()["Account"])
+        self._plan = files.in_account(self._client("sts").get_caller_identity()["Account"])
         self._names = self._plan.names
         self._log = log
 
     def start(self, *, resume: bool, force: bool) -> dict[str, Any]:
         """Create what is missing and start an execution. Every refusal comes before any change."""
-        definition = self._plan.document(DEFINITION)
+        definition = self._plan.document(plan.DEFINITION)
         roles = self._roles()
         self._check_image()
         name = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
@@ -116,8 +110,8 @@ class Account:
     def _roles(self) -> list[tuple[str, str, str]]:
         """Return the name, service and policy of each role that the user has not given."""
         roles = (
-            (self._names.job_role, "sagemaker", JOB_POLICY),
-            (self._names.states_role, "states", STATES_POLICY),
+            (self._names.job_role, "sagemaker", plan.JOB_POLICY),
+            (self._names.states_role, "states", plan.STATES_POLICY),
         )
         return [
             (arn.rpartition("/")[2], service, self._plan.document(file))
@@ -128,7 +122,7 @@ class Account:
     def _check_image(self) -> None:
         """Refuse a missing image, which a job would take minutes to notice, and then retry."""
         image = self._names.image
-        account, region, name = parse_image(image)
+        account, region, name = plan.parse_image(image)
         tag = image.partition("/")[2].removeprefix(name) or ":latest"
         wanted = [{"imageDigest" if tag[0] == "@" else "imageTag": tag[1:]}]
         try:
@@ -160,7 +154,7 @@ class Account:
         # The key has the archive's digest, so an object that is there is the same.
         s3, bucket, key = self._client("s3"), self._names.bucket, self._plan.summary["project"]
         if key and not s3.list_objects_v2(Bucket=bucket, Prefix=key)["KeyCount"]:
-            s3.upload_file(str(self._plan.path / ARCHIVE), bucket, key)
+            s3.upload_file(str(self._plan.path / plan.ARCHIVE), bucket, key)
             self._log(f"Uploaded {self._names.s3_uri(key)}")
 
     def _create_role(self, name: str, service: str, policy: str) -> bool:
@@ -216,9 +210,9 @@ def _summarise(execution: Mapping[str, Any], events: Iterable[Mapping[str, Any]]
             began = now
             steps.append({"name": details["name"], "state": "running", "jobs": [], "cause": None})
         elif kind.endswith("StateExited"):
-            output = _parse_object(details.get("output"))
+            output = parse_object(details.get("output"))
         elif kind == "TaskScheduled":
-            request = _parse_object(details["parameters"])
+            request = parse_object(details["parameters"])
             steps[-1]["jobs"] += [item for key, item in request.items() if key.endswith("JobName")]
             steps[-1] |= {"state": "running", "seconds": None}
         elif kind in _ENDS:
@@ -243,11 +237,5 @@ def _summarise(execution: Mapping[str, Any], events: Iterable[Mapping[str, Any]]
 
 def _cause(details: Mapping[str, Any]) -> str | None:
     # A failed job's cause is its whole description, which has what the container wrote.
-    job = _parse_object(cause := details.get("cause"))
+    job = parse_object(cause := details.get("cause"))
     return job.get("ExitMessage") or job.get("FailureReason") or cause
-
-
-def _parse_object(text: str | None) -> dict[str, Any]:
-    with suppress(ValueError, TypeError):
-        return dict(json.loads(text or "{}"))
-    return {}

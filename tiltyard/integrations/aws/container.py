@@ -49,16 +49,15 @@ class Container:
                 )
 
     def _read(self, name: str) -> dict[str, Any]:
+        path = self.root / name
         try:
-            values = json.loads((self.root / name).read_bytes())
+            values = json.loads(path.read_bytes())
         except FileNotFoundError:
-            raise BadInput(
-                f"There is no {self.root / name}: this runs in a SageMaker job."
-            ) from None
+            raise BadInput(f"There is no {path}: this runs in a SageMaker job.") from None
         except (ValueError, RecursionError):
             values = None
         if not isinstance(values, dict):
-            raise BadInput(f"{self.root / name} is not a JSON object.")
+            raise BadInput(f"{path} is not a JSON object.")
         return values
 
     @contextmanager
@@ -170,8 +169,8 @@ def _cause(error: Exception) -> str:
     return text if len(text) <= _MAX_FAILURE_LENGTH else f"{text[:kept]}\n...\n{text[-kept:]}"
 
 
-def _is_network_error(error: BaseException | None) -> bool:
+def _is_network_error(error: BaseException) -> bool:
     # A model that could not be downloaded is refused too, but may come the next time.
-    if error is None or isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
-        return error is not None
-    return _is_network_error(error.__context__)
+    if isinstance(error, ConnectionError | TimeoutError | socket.gaierror):
+        return True
+    return error.__context__ is not None and _is_network_error(error.__context__)

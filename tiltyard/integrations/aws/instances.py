@@ -218,9 +218,7 @@ def size_evaluation_job(last: StageEstimate, aws: AwsConfig, prices: Prices) -> 
         return last.estimate.evaluation_demand(host)
 
     if (named := prices.get(aws.eval_instance or "")) and not named.processing:
-        raise BadInput(
-            f"aws.eval_instance: SageMaker has no processing jobs on {aws.eval_instance}."
-        )
+        raise BadInput(f"aws.eval_instance: SageMaker has no processing jobs on {named.instance}.")
     usable = {name: row for name, row in prices.items() if row.processing}
     instance = _choose_instance(usable, aws.eval_instance, demand_on, "the evaluation")
     duration = Duration(_EVALUATING_HOURS * 3600, "guessed")

@@ -73,12 +73,10 @@ class AwsConfig(JobConfig):
 
     def with_defaults(self, recipe: str) -> Self:
         """Return this config with the default name and region filled in."""
-        default = (
-            os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
-        )
+        usual = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
         image = re.match(_IN_ECR, self.image or "")
         name = self.name or _slug(recipe.lower(), 32) or "run"
-        region = self.region or (image[2] if image else default)
+        region = self.region or (image[2] if image else usual)
         if image and image[2] != region:
             raise BadInput(f"aws.image is in {image[2]}, and a job needs it in its own {region}.")
         return self.read(self.model_dump() | {"name": name, "region": region}, "aws")
@@ -181,9 +179,8 @@ class PlanFiles:
         if not (file := Path(path, PLAN).expanduser()).is_file():
             raise BadInput(f"{path} has no {PLAN}. Make it: tiltyard aws plan RECIPE --out {path}")
         summary = read_versioned(file, FORMAT)
-        if not (
-            summary.keys() >= _NEEDED and set(summary["names"]) == {*ResourceNames.__annotations__}
-        ):
+        expected = set(ResourceNames.__annotations__)
+        if not (summary.keys() >= _NEEDED and set(summary["names"]) == expected):
             raise BadInput(f"{file} is damaged, or not Tiltyard's. Plan into another folder.")
         return cls(file.parent, summary, ResourceNames(**summary["names"]))
 

@@ -17,44 +17,18 @@ from typing import Any
 from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.plugins import declared, declared_table, load_plugin, manifests
 from tiltyard.core.text_files import to_yaml
+from tiltyard.integrations.aws import instances, plan, state_machine
 from tiltyard.integrations.aws.container import PROJECT, ROOT
-from tiltyard.integrations.aws.instances import (
-    PRICES,
-    SizedJob,
-    StageEstimate,
-    estimate_stages,
-    read_prices,
-    size_evaluation_job,
-    size_training_job,
-    timed_stages,
-)
-from tiltyard.integrations.aws.plan import (
-    ARCHIVE,
-    DEFINITION,
-    FORMAT,
-    JOB_POLICY,
-    PLAN,
-    PRICE_TABLE,
-    STATES_POLICY,
-    AwsConfig,
-    PlanFiles,
-    ResourceNames,
-    digest_of,
-)
-from tiltyard.integrations.aws.state_machine import (
-    Job,
-    StateMachine,
-    job_policy,
-    state_machine_policy,
-)
+from tiltyard.integrations.aws.instances import SizedJob, StageEstimate
+from tiltyard.integrations.aws.plan import AwsConfig, PlanFiles, ResourceNames
+from tiltyard.integrations.aws.state_machine import Job, StateMachine
 from tiltyard.integrations.aws.training_job import write_hyperparameters
 from tiltyard.loop.local import Globals
 from tiltyard.runs import approvals
 from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.files import to_json
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.paths import OUTSIDE, without_passwords
-from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
+from tiltyard.runs.paths import OUTSIDE, RLLIB_PREFIX, without_passwords
 from tiltyard.runs.store import list_entries, parse_address
 from tiltyard.runs.targets import Target
 from tiltyard.training.keys import TEXTS, Keys, Overrides, nest, read_overrides
@@ -81,31 +55,32 @@ def make_plan(
     folder = _check_folder(out)
     if not 0 <= budget < math.inf:
         raise BadInput("--budget is a month's, in dollars: 0 or more.")
-    own_table = folder / PRICE_TABLE
-    table = read_prices(Path(prices or (own_table if own_table.exists() else PRICES)).expanduser())
+    own_table = folder / plan.PRICE_TABLE
+    default_table = own_table if own_table.exists() else instances.PRICES
+    table = instances.read_prices(Path(prices or default_table).expanduser())
     (stem, recipe), keys = read_recipe_source(source), read_overrides(overrides)
     # What its jobs train will then open on this machine.
     approvals.remember(programs_in_origin({"overrides": recipe.keys | keys}))
     aws = AwsConfig.read(nest(recipe.keys, keys).get("aws", {}), "aws")
-    timed = timed_stages(earlier_run) if earlier_run else {}
+    timed = instances.timed_stages(earlier_run) if earlier_run else {}
     with Globals().in_use():
-        stages = estimate_stages(recipe.with_overrides(keys))
+        stages = instances.estimate_stages(recipe.with_overrides(keys))
     for config in filter(None, (manifest.red_team for manifest in manifests())):
         load_plugin(config).read(aws.redteam, "aws.redteam")
-    sized_jobs = [size_training_job(stage, aws, table, timed) for stage in stages]
-    evaluation = size_evaluation_job(stages[-1], aws, table)
+    sized_jobs = [instances.size_training_job(stage, aws, table, timed) for stage in stages]
+    evaluation = instances.size_evaluation_job(stages[-1], aws, table)
     rules_versions = (stage.estimate.rules_version for stage in reversed(stages))
     names = ResourceNames.of(aws.with_defaults(stem), next(filter(None, rules_versions), None))
     project = Project(aws.include)
     jobs = list(_jobs(recipe, keys, stages, sized_jobs, project))
     targets = {stage.name: _targets(stage) for stage in stages if _targets(stage)}
     with tempfile.TemporaryDirectory() as scratch:
-        archive, key = Path(scratch, ARCHIVE), None
+        archive, key = Path(scratch, plan.ARCHIVE), None
         if project.files:
             key = f"{names.folder}/data/{project.pack(archive)}/{archive.name}"
         machine = StateMachine(names, key, jobs, _evaluation_job(evaluation, aws), targets)
         summary = {
-            "format": FORMAT,
+            "format": plan.FORMAT,
             "names": asdict(names),
             "given_roles": [role for role in (aws.job_role, aws.states_role) if role],
             "project": key,
@@ -115,12 +90,12 @@ def make_plan(
             "warnings": list(_warnings(recipe.keys | keys, stages, sized_jobs, timed)),
         }
         documents = {
-            DEFINITION: machine.definition(),
-            STATES_POLICY: state_machine_policy(names),
-            JOB_POLICY: job_policy(names, project.addresses),
+            plan.DEFINITION: machine.definition(),
+            plan.STATES_POLICY: state_machine.state_machine_policy(names),
+            plan.JOB_POLICY: state_machine.job_policy(names, project.addresses),
         }
-        summary["digests"] = {name: digest_of(doc) for name, doc in documents.items()}
-        documents[PLAN] = summary
+        summary["digests"] = {name: plan.digest_of(doc) for name, doc in documents.items()}
+        documents[plan.PLAN] = summary
         _write(folder, documents, archive, has_own_prices=prices is not None)
     return summary
 
@@ -129,8 +104,8 @@ def _check_folder(out: str) -> Path:
     if "://" in out:
         raise BadInput(f"A plan goes into a folder, not {out}. `aws run` uploads what jobs need.")
     folder = Path(out).expanduser()
-    inside = list_entries(folder) - {PRICE_TABLE}
-    if inside and PLAN not in inside:
+    inside = list_entries(folder) - {plan.PRICE_TABLE}
+    if inside and plan.PLAN not in inside:
         raise BadInput(f"{out} holds something else. Give a new folder, or an earlier plan's.")
     if inside and (edited := PlanFiles.open(out).edited_documents()):
         raise BadInput(
@@ -170,8 +145,8 @@ class Project:
             return value
         if without_passwords(value) != value:
             raise BadInput(f"{key} has a password, which the plan would keep. Give files instead.")
-        if value.startswith(f"{RLLIB}/"):
-            return RLLIB + self._include_value(key, value.removeprefix(RLLIB))
+        if value.startswith(f"{RLLIB_PREFIX}/"):
+            return RLLIB_PREFIX + self._include_value(key, value.removeprefix(RLLIB_PREFIX))
         if value.lower().startswith("s3://"):
             self.addresses.add(parse_address(value)[0])
         is_path = value.startswith("/") and value.strip("/")
@@ -222,10 +197,9 @@ def _files_in(path: Path, suffix: str) -> Iterator[Path]:
         yield path
     seen = set()  # Links may lead round in a circle.
     for folder, subfolders, names in os.walk(path, followlinks=True):
-        is_foreign = (
-            "pyvenv.cfg" in names or "conda-meta" in subfolders or {PLAN, DEFINITION} <= {*names}
-        )
-        if is_foreign or os.path.realpath(folder) in seen:
+        is_venv = "pyvenv.cfg" in names or "conda-meta" in subfolders
+        is_plan = plan.PLAN in names and plan.DEFINITION in names
+        if is_venv or is_plan or os.path.realpath(folder) in seen:
             subfolders.clear()
             continue
         seen.add(os.path.realpath(folder))
@@ -322,7 +296,7 @@ def _write(folder: Path, documents: dict[str, Any], archive: Path, *, has_own_pr
     (folder / archive.name).unlink(missing_ok=True)
     if archive.exists():
         shutil.move(archive, folder)
-    if not (has_own_prices or (folder / PRICE_TABLE).exists()):
-        shutil.copyfile(PRICES, folder / PRICE_TABLE)
+    if not (has_own_prices or (folder / plan.PRICE_TABLE).exists()):
+        shutil.copyfile(instances.PRICES, folder / plan.PRICE_TABLE)
     for name, document in documents.items():
         (folder / name).write_text(to_json(document, indent=2), "utf-8")

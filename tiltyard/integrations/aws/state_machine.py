@@ -82,13 +82,11 @@ class StateMachine:
         channels = {PROJECT: {"S3Uri": self.names.s3_uri(self.project)}} if self.project else {}
         if job is not self.stages[0]:
             channels["init"] = {"S3Uri.$": _MODEL}
+        algorithm = {"TrainingImage": self.names.image, "TrainingInputMode": "File"}
         request = {
             "TrainingJobName.$": self._unique_name(job),
             "RoleArn": self.names.job_role,
-            "AlgorithmSpecification": {
-                "TrainingImage": self.names.image,
-                "TrainingInputMode": "File",
-            },
+            "AlgorithmSpecification": algorithm,
             "HyperParameters": dict(job.parameters),
             "ResourceConfig": _resources(job, config.hosts),
             "StoppingCondition": {"MaxRuntimeInSeconds": seconds}
@@ -154,9 +152,8 @@ class StateMachine:
         conditions = [{"Variable": f"{verdict}.exploits", "NumericEquals": 0}]
         for stage, targets in self.targets.items():
             for name, target in targets.items():
-                conditions += _target_conditions(
-                    f"{verdict}.scores{_field(stage)}{_field(name)}", target
-                )
+                score = f"{verdict}.scores{_field(stage)}{_field(name)}"
+                conditions += _target_conditions(score, target)
         choices = [{"And": conditions, "Next": REGISTER}]
         return {
             GATE: {"Type": "Choice", "Choices": choices, "Default": "Refused"},
@@ -306,7 +303,8 @@ def state_machine_policy(names: ResourceNames) -> _Json:
         for kind, resource in _JOB_KINDS.items()
     ]
     rules = [f"rule/StepFunctionsGetEventsForSageMaker{kind}JobsRule" for kind in _JOB_KINDS]
-    packages = f"model-package-group/{names.title}", f"model-package/{names.title}/*"
+    group = names.arn("sagemaker", f"model-package-group/{names.title}")
+    packages = names.arn("sagemaker", f"model-package/{names.title}/*")
     return _policy(
         *jobs,
         _allow(
@@ -321,11 +319,7 @@ def state_machine_policy(names: ResourceNames) -> _Json:
             StringEquals={"iam:PassedToService": "sagemaker.amazonaws.com"},
         ),
         _allow("ReadResults", ["s3:GetObject"], [f"{runs}/{VERDICT}", f"{runs}/model.tar.gz"]),
-        _allow(
-            "Register",
-            ["sagemaker:CreateModelPackage"],
-            [names.arn("sagemaker", package) for package in packages],
-        ),
+        _allow("Register", ["sagemaker:CreateModelPackage"], [group, packages]),
         _allow(
             "FindTheImage", ["ecr:BatchGetImage", "ecr:DescribeImages"], [_repository_arn(names)]
         ),
@@ -337,15 +331,12 @@ def job_policy(names: ResourceNames, also_read: Iterable[str]) -> _Json:
     own = f"{names.bucket}/{names.name}/"
     runs = _s3_arn(names, f"{own}rules-*/runs/*")
     read = [own, *sorted(set(also_read))]
+    objects = [_s3_arn(names, _prefix_pattern(location)) for location in read]
     groups = [names.arn("logs", f"log-group:/aws/sagemaker/{kind}Jobs") for kind in _JOB_KINDS]
     pulling = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
     return _policy(
         *(_allow_listing(names, number, location) for number, location in enumerate(read, 1)),
-        _allow(
-            "Read",
-            ["s3:GetObject"],
-            [_s3_arn(names, _prefix_pattern(location)) for location in read],
-        ),
+        _allow("Read", ["s3:GetObject"], objects),
         _allow("Write", ["s3:AbortMultipartUpload", "s3:PutObject"], [runs]),
         _allow("DropOldCheckpoints", ["s3:DeleteObject"], [f"{runs}/checkpoints/*"]),
         _allow("PullTheImage", pulling, [_repository_arn(names)]),
@@ -371,14 +362,13 @@ def job_policy(names: ResourceNames, also_read: Iterable[str]) -> _Json:
 
 def trust_policy(service: str, names: ResourceNames) -> _Json:
     """Return the policy that lets `service` assume a role, for this account alone."""
-    return _policy(
-        {
-            "Effect": "Allow",
-            "Principal": {"Service": f"{service}.amazonaws.com"},
-            "Action": "sts:AssumeRole",
-            "Condition": {"StringEqualsIfExists": {"aws:SourceAccount": names.account}},
-        }
-    )
+    statement = {
+        "Effect": "Allow",
+        "Principal": {"Service": f"{service}.amazonaws.com"},
+        "Action": "sts:AssumeRole",
+        "Condition": {"StringEqualsIfExists": {"aws:SourceAccount": names.account}},
+    }
+    return _policy(statement)
 
 
 def _allow_listing(names: ResourceNames, number: int, location: str) -> _Json:

@@ -66,9 +66,8 @@ def run_training_job(container: TrainingContainer) -> None:
         container.check_gpus()
         container.enter_project(container.channels.get(PROJECT))
         keys = read_hyperparameters(container.hyperparameters)
-        arguments = JobArguments.read(
-            {key: keys.pop(key) for key in JobArguments.key_names() if key in keys}, ""
-        )
+        job_keys = {key: keys.pop(key) for key in JobArguments.key_names() if key in keys}
+        arguments = JobArguments.read(job_keys, "")
         if host != all_hosts[0]:
             _from_channels(container, skipped={"init"})  # Its roles may need the model's folder.
             return _run_worker(all_hosts)

@@ -24,15 +24,10 @@ from ray.rllib.core.rl_module import MultiRLModule, RLModule, RLModuleSpec
 from ray.rllib.utils.filter import RunningStat
 from ray.rllib.utils.numpy import SMALL_NUMBER
 
+from tiltyard.core import references
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.payloads import Array, Weights
-from tiltyard.core.references import (
-    add_deferred_folders,
-    import_module,
-    is_unimportable,
-    reference_to,
-    resolve,
-)
+from tiltyard.core.references import is_unimportable, reference_to
 from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
 from tiltyard.core.spaces.trees import Space
 from tiltyard.envs.source import EnvConfig
@@ -50,10 +45,8 @@ from tiltyard.policies.ppo import PPO, PPOConfig
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.paths import CONSTRUCTOR, RLLIB_PREFIX, STATES
 
-_MODULE_PREFIX, _FILTER_PREFIX = (
-    "model.module.",
-    "model.observations.filter.",
-)  # before their weights' names
+# The names of the module's weights, and of the filter's, begin with these.
+_MODULE_PREFIX, _FILTER_PREFIX = "model.module.", "model.observations.filter."
 # Their effect is all in the weights, so nothing is lost without them.
 _INITIAL_ONLY = ("_initializer", "_initializer_kwargs", "log_std_clip_param")
 _MODULES_FOLDER = Path("learner_group/learner/rl_module")
@@ -105,10 +98,8 @@ class ImportedCheckpoint:
         weights |= _read_weights(module, connectors, weights)
         checkpoint = Checkpoint(0, 0, {"policy": {"name": "ppo"}}, spaces.to_json(), weights)
         has_critic = not module.keywords.get("inference_only")
-        env, gamma = (
-            _StoredEnv(config.get("env"), config.get("env_config") or {}),
-            config.get("gamma"),
-        )
+        env = _StoredEnv(config.get("env"), config.get("env_config") or {})
+        gamma = config.get("gamma")
         is_doubtful = not algorithm and _looks_filtered(module)
         return cls(checkpoint, spec, connectors.options, env, gamma, has_critic, is_doubtful)
 
@@ -250,10 +241,8 @@ def _read_weights(module: _Component, connectors: _StoredConnectors, new: Weight
     state = _unpickle(module.folder / f"{module.kind.STATE_FILE_NAME}.pkl")
     stored = {_MODULE_PREFIX + name: np.asarray(array) for name, array in state.items()}
     needed = stored if module.keywords.get("inference_only") else new
-    shapes = {
-        name: new[name].shape for name in new if name.startswith(_MODULE_PREFIX) and name in needed
-    }
-    check_shapes(shapes, stored, module.folder)
+    names = (name for name in new if name.startswith(_MODULE_PREFIX) and name in needed)
+    check_shapes({name: new[name].shape for name in names}, stored, module.folder)
     stored |= {_FILTER_PREFIX + name: array for name, array in connectors.statistics.items()}
     return {
         name: array.reshape(new[name].shape).astype(new[name].dtype)
@@ -298,9 +287,9 @@ class _StoredEnv:
         name = chosen.partition(":")[2]
         if not (name.isidentifier() or is_unimportable(chosen)):
             if isinstance(module, str):
-                import_module(module, "env.module")
+                references.import_module(module, "env.module")
             return [] if find_registered(EnvConfig(id=chosen)) else None
-        creator = resolve(chosen, "env.id")
+        creator = references.resolve(chosen, "env.id")
         is_class = isinstance(creator, type)
         names = list(inspect.signature(creator.__init__ if is_class else creator).parameters)
         names = names[is_class:]
@@ -377,7 +366,7 @@ def _unpickle(path: Path) -> Any:
         is_msgpack = path.with_suffix(".msgpack").is_file()
         advice = "Save it without use_msgpack." if is_msgpack else "Copy the whole checkpoint."
         raise BadInput(f"{path} is missing. {advice}")
-    add_deferred_folders()  # A pickle may name the user's modules.
+    references.add_deferred_folders()  # A pickle may name the user's modules.
     try:
         return pickle.loads(path.read_bytes())
     except ModuleNotFoundError as error:

@@ -382,9 +382,8 @@ def _refuse_unknown_options(model: Any, kwargs: Mapping[str, Any]) -> None:
     if spec.module_class in (None, DefaultPPOTorchRLModule) and not has_own_catalog:
         known = [*asdict(DefaultModelConfig()), *options.key_names()]
         for key in (key for key in kwargs if key not in known):
-            raise BadInput(
-                f"RLlib's default module has no policy.model_kwargs.{key}.{suggest(key, known)}"
-            )
+            hint = suggest(key, known)
+            raise BadInput(f"RLlib's default module has no policy.model_kwargs.{key}.{hint}")
 
 
 def silence_config_deprecation() -> None:

@@ -140,12 +140,12 @@ class SweepProgress:
     """Follows the trials as they start and end, tells the user, and keeps the folder current."""
 
     def __init__(self, sweep: Sweep, folder: SweepFolder, console: Console) -> None:
-        self._sweep, self._folder, self._console = sweep, folder, console
+        self.sweep, self.folder, self._console = sweep, folder, console
         self._results = {name: self._read(name) for name in sweep.trials}
         self._announced: set[str] = set()
 
     def _read(self, name: str) -> Standing:
-        return read_result(self._sweep, name, self._folder.trial(name))
+        return read_result(self.sweep, name, self.folder.trial(name))
 
     def remaining(self) -> dict[str, Keys]:
         """Return the trials that are still to run, with their current values."""
@@ -155,20 +155,20 @@ class SweepProgress:
         return [
             name
             for name, trial in self._results.items()
-            if name not in self._sweep.ended and trial.state != "finished"
+            if name not in self.sweep.ended and trial.state != "finished"
         ]
 
     def _values(self, name: str) -> Keys:
-        return current_values(self._folder.trial(name), self._sweep.trials[name])
+        return current_values(self.folder.trial(name), self.sweep.trials[name])
 
     def has_mutated(self) -> bool:
         """Return whether the settings of any trial have been changed."""
-        trials = (last_stage(self._folder.trial(name)) for name in self._sweep.trials)
+        trials = (last_stage(self.folder.trial(name)) for name in self.sweep.trials)
         return any(trial.requests.after(0) for trial in trials)
 
     def begin(self) -> None:
         """Store the sweep, and mark it as running."""
-        self._folder.write(self._sweep)
+        self.folder.write(self.sweep)
         self.publish("running")
 
     def warn(self, message: str) -> None:
@@ -185,41 +185,39 @@ class SweepProgress:
 
     def on_trial_end(self, name: str, state: str, reason: str | None) -> None:
         """Record how a trial has ended, announce its score, and rank the trials again."""
-        run = self._folder.trial(name)
+        run = self.folder.trial(name)
         status = run.read_status()
         is_unrecorded = status.pop("lost", False) or status.get("state", state) != state
         if state == "failed" and is_unrecorded:  # Its process had no time to record that.
             run.write_status(status | {"state": state, "reason": reason})
-        self._sweep.ended[name] = {"state": state, "reason": reason or status.get("reason")}
-        self._folder.write(self._sweep)
+        self.sweep.ended[name] = {"state": state, "reason": reason or status.get("reason")}
+        self.folder.write(self.sweep)
         self._results[name] = result = self._read(name)
         self._console.log_event("note", self._end_message(result))
         self.publish("running")
 
     def _end_message(self, trial: Standing) -> str:
         total = len(self._results)
-        score = "no score" if trial.score is None else f"{self._sweep.metric} {trial.score:.6g}"
+        score = "no score" if trial.score is None else f"{self.sweep.metric} {trial.score:.6g}"
         outcome = trial.cause if trial.state == "failed" else score
         ended = total - len(self._unfinished())
         return f"{trial.name} {trial.state} ({ended} of {total}): {outcome}"
 
     def publish(self, state: str, reason: str | None = None) -> dict[str, Any]:
         """Write best.yaml, status.json and the report, and return the status."""
-        sweep, folder = self._sweep, self._folder
+        sweep, folder = self.sweep, self.folder
         if state == "running":
             trials = rank_trials(sweep, list(self._results.values()))
         else:
-            self._results |= {
-                name: self._read(name) for name in self._announced - sweep.ended.keys()
-            }
+            for name in self._announced - sweep.ended.keys():
+                self._results[name] = self._read(name)
             trials = self._final_ranking()
             folder.status_file.make_room()
         status, page = _render_results(sweep, folder, trials, state, reason)
         try:
             if (best := trials[0]).rank:
-                write_atomically(
-                    folder.best_path, _best_recipe(sweep, best, folder.trial(best.name))
-                )
+                recipe = _best_recipe(sweep, best, folder.trial(best.name))
+                write_atomically(folder.best_path, recipe)
         finally:
             folder.status_file.write(status, lambda: page)
         return status
@@ -227,12 +225,12 @@ class SweepProgress:
     def _final_ranking(self) -> list[Standing]:
         """Rank the trials, and with them a run that PBT has replaced if that beats them all."""
         trials = list(self._results.values())
-        runs = {name: replaced_run(self._folder.trial(name)) for name in self._sweep.trials}
+        runs = {name: replaced_run(self.folder.trial(name)) for name in self.sweep.trials}
         earlier = [
-            read_result(self._sweep, name, run) for name, run in runs.items() if run.has_begun()
+            read_result(self.sweep, name, run) for name, run in runs.items() if run.has_begun()
         ]
-        leader = rank_trials(self._sweep, trials + earlier)[0]
-        return rank_trials(self._sweep, trials if leader.name in runs else [leader, *trials])
+        leader = rank_trials(self.sweep, trials + earlier)[0]
+        return rank_trials(self.sweep, trials if leader.name in runs else [leader, *trials])
 
     def has_best_trial(self) -> bool:
         """Return whether any trial has a score that can be ranked."""

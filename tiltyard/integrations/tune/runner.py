@@ -36,7 +36,7 @@ def run_sweep(sweep: Sweep, folder: SweepFolder, console: Console) -> tuple[dict
     with StopSignals(console.acknowledge_signal) as signals:
         try:
             if progress.remaining():
-                _run_trials(sweep, template, folder, progress, signals, plan.config)
+                _run_trials(progress, template, signals, plan.config)
         except BaseException as error:
             if folder.has_begun():
                 state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -64,13 +64,9 @@ def _opening_message(sweep: Sweep, remaining: int) -> str:
 
 
 def _run_trials(
-    sweep: Sweep,
-    template: TrialTemplate,
-    folder: SweepFolder,
-    progress: SweepProgress,
-    signals: StopSignals,
-    config: RunConfig,
+    progress: SweepProgress, template: TrialTemplate, signals: StopSignals, config: RunConfig
 ) -> None:
+    sweep, folder = progress.sweep, progress.folder
     with ExitStack() as stack:
         try:
             with signals.at_once():
@@ -81,10 +77,9 @@ def _run_trials(
 
         scheduler = tuner.ResumableASHA(sweep, folder) if sweep.scheduler == "asha" else None
         if sweep.scheduler == "pbt":
-            scheduler = tuner.pbt_scheduler(
-                sweep, _mutable_space(sweep), _steps_between_reports(config)
-            )
-        tuner.run_experiment(sweep, template, folder.path, progress, scheduler, signals)
+            space, report_steps = _mutable_space(sweep), _steps_between_reports(config)
+            scheduler = tuner.pbt_scheduler(sweep, space, report_steps)
+        tuner.run_experiment(progress, template, scheduler, signals)
 
 
 def validate_sweep(sweep: Sweep, *, is_new: bool = True) -> tuple[Sweep, Plan]:

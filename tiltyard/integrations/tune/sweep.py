@@ -251,7 +251,6 @@ class SweepFolder:
             )
         self.path = RunFolder(path).path
         self.best_path = self.path / "best.yaml"
-        self.report_path = self.path / "report.html"
         self.status_file = StatusFile(self.path)
         self._sweep_path = self.path / "sweep.json"
 
@@ -285,10 +284,8 @@ class SweepFolder:
         """Lock the folder for one live sweep."""
         self._check_claim(resume)
         in_use = f"{self.path} is in use by a live sweep. Stop that one, or give another --out."
-        with (
-            claim_folder(self.path, BadInput(in_use), begun_with=self._sweep_path.name),
-            self.status_file.held(),
-        ):
+        lock = claim_folder(self.path, BadInput(in_use), begun_with=self._sweep_path.name)
+        with lock, self.status_file.held():
             yield
 
     def _check_claim(self, resume: bool) -> None:

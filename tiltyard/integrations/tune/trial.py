@@ -363,9 +363,8 @@ class _TrialResources:
         for config in (workload.config for workload in workloads_of(recipe)):
             learner, collect = config.learner, config.collect
             placed = [collect.reserved] * collect.actors if collect.reserved else []
-            stages.append(
-                cls(learner.threads, learner.count, learner.device, config.prefers_gpu, placed)
-            )
+            stage = cls(learner.threads, learner.count, learner.device, config.prefers_gpu, placed)
+            stages.append(stage)
         return max(stages, key=lambda s: (len(s.collectors), s.learners, s.device, s.threads or 0))
 
     @property

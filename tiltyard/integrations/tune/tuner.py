@@ -165,11 +165,10 @@ class _SweepCallback(tune.Callback):
         self, iteration: int, trials: list[Trial], trial: Trial, **_: Any
     ) -> None:
         state = trial.last_result["state"]
-        reason = trial.last_result.get("reason")
         if state == "running":
             self._progress.on_trial_end(str(trial), "stopped", "it had fallen behind the others")
         elif state != "stopped":  # Otherwise the whole sweep is stopping.
-            self._progress.on_trial_end(str(trial), state, reason)
+            self._progress.on_trial_end(str(trial), state, trial.last_result.get("reason"))
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **_: Any) -> None:
         cause = getattr(trial.get_pickled_error(), "cause", None)
@@ -200,14 +199,10 @@ class _Stopper(tune.Stopper):
 
 
 def run_experiment(
-    sweep: Sweep,
-    template: TrialTemplate,
-    home: Path,
-    progress: SweepProgress,
-    scheduler: Any,
-    signals: StopSignals,
+    progress: SweepProgress, template: TrialTemplate, scheduler: Any, signals: StopSignals
 ) -> None:
     """Run the remaining trials on a connected Ray, until all have ended or a signal comes."""
+    sweep, home = progress.sweep, progress.folder.path
     trials = [{"name": name, "values": values} for name, values in progress.remaining().items()]
     attributes: dict[str, Any] = {"template": template, "home": home, "metric": sweep.metric}
     attributes["uses_checkpoints"] = sweep.scheduler == "pbt"

@@ -246,14 +246,12 @@ class ChatTemplate:
             return False
 
     def _tool_calls_error(self) -> BadInput:
+        name = self._model_name
         if not self.is_used:
-            return BadInput(
-                f"{self._model_name} uses no chat template, so it cannot write tool_calls."
-            )
+            return BadInput(f"{name} uses no chat template, so it cannot write tool_calls.")
         return BadInput(
-            f"The chat template of {self._model_name} does not write tool_calls, so the model "
-            "would learn to stop in their place. Use a model whose template does, or put the "
-            "calls in the content."
+            f"The chat template of {name} does not write tool_calls, so the model would learn to "
+            "stop in their place. Use a model whose template does, or put the calls in the content."
         )
 
     def _render_with_start(self, prompt: Messages) -> tuple[str, str]:

@@ -56,13 +56,10 @@ class TokenSampler:
         if self._cancelled():
             raise Cancelled
         step, temperatures = self._lengths[rows[0]], self._temperatures[rows]
+        divisors = np.where(temperatures, temperatures, 1)
         scales, draws, greedy = (
             torch.as_tensor(array, device=logits.device)[:, None]
-            for array in (
-                np.where(temperatures, temperatures, 1),
-                self._draws[rows, step],
-                temperatures == 0,
-            )
+            for array in (divisors, self._draws[rows, step], temperatures == 0)
         )
         log_probs = (logits.float() / scales).log_softmax(1)
         if temperatures.any():

@@ -16,16 +16,9 @@ from torch.utils.checkpoint import checkpoint
 from tiltyard.core.errors import Cancelled
 from tiltyard.core.payloads import Array, TokenSequence
 from tiltyard.policies.gpu import disable_cudnn_attention
+from tiltyard.policies.lm import forward
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.forward import (
-    TokenSampler,
-    packed_forward,
-    packed_generate,
-    padded_forward,
-    padded_generate,
-    try_packed_attention,
-    uses_packed_attention,
-)
+from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.lora import add_lora, use_fast_linear
 from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
 from tiltyard.policies.lm.source import CausalLM, ModelSource
@@ -63,7 +56,7 @@ class LanguageModel(nn.Module):
             self.model = add_lora(backbone, config.lora_rank, config.lora_alpha)
         self.value_head = value_head(self.model) if config.has_value_head else None
         self.to(memory.device).eval()  # Dropout would move the ratio off 1, even in training.
-        self.shares_prompts = uses_packed_attention(self.model)
+        self.shares_prompts = forward.uses_packed_attention(self.model)
         self._autocast = partial(
             torch.autocast, memory.device, torch.bfloat16, enabled=self.model.dtype != memory.dtype
         )
@@ -106,7 +99,7 @@ class LanguageModel(nn.Module):
         self, sequences: _Batch, temperature: float, *, entropy_grad: bool = False
     ) -> TokenOutputs:
         """Return the log-probability, entropy and value of each trained token."""
-        run = packed_forward if self.shares_prompts else padded_forward
+        run = forward.packed_forward if self.shares_prompts else forward.padded_forward
         with self._autocast(), disable_cudnn_attention():
             logits, hidden = run(self.model, sequences)
         tokens = np.concatenate([seq.tokens[seq.loss_mask] for seq in sequences])
@@ -144,7 +137,7 @@ class LanguageModel(nn.Module):
 
     def generate(self, prompts: Sequence[Array], sampler: TokenSampler) -> None:
         """Generate a completion for each prompt. The sampler chooses the tokens and keeps them."""
-        run = packed_generate if self.shares_prompts else padded_generate
+        run = forward.packed_generate if self.shares_prompts else forward.padded_generate
         with torch.no_grad(), self._autocast(), disable_cudnn_attention():
             run(self.model, prompts, sampler)
 
@@ -169,8 +162,8 @@ def _load(source: ModelSource, dtype: torch.dtype, memory: MemoryPlan) -> Causal
     model = source.load(dtype).requires_grad_(False).to(memory.device)
     use_fast_linear(model)
     with disable_cudnn_attention():
-        try_packed_attention(model, memory.max_tokens)
-    if not uses_packed_attention(model):
+        forward.try_packed_attention(model, memory.max_tokens)
+    if not forward.uses_packed_attention(model):
         warnings.warn(
             f"{source.name} cannot share a group's prompt, so it trains more slowly.", stacklevel=1
         )
@@ -181,11 +174,11 @@ def _checkpoint_layers(model: CausalLM) -> None:
     """transformers' own switch works only in training mode, which turns dropout on."""
     from transformers.modeling_layers import GradientCheckpointingLayer
 
-    def run(forward: Any, *arguments: Any, **options: Any) -> Any:
+    def run(compute: Any, *arguments: Any, **options: Any) -> Any:
         if not torch.is_grad_enabled():
-            return forward(*arguments, **options)
+            return compute(*arguments, **options)
         # The backward pass runs it again, and must choose the same attention kernel then.
-        again = disable_cudnn_attention()(partial(forward, **options))
+        again = disable_cudnn_attention()(partial(compute, **options))
         return checkpoint(again, *arguments, use_reentrant=False)
 
     for layer in model.modules():

@@ -132,25 +132,19 @@ def _add_rows(history: History, chunk: Sequence[_Row]) -> None:
     if "eval/mean_return" in columns:
         # Every score gets a spread, so that the two curves are thinned into the same buckets.
         spread = np.nan_to_num(columns.get("eval/std_return", missing), posinf=0, neginf=0)
-        columns["eval/std_return"] = np.where(
-            np.isfinite(columns["eval/mean_return"]), spread, np.nan
-        )
+        has_score = np.isfinite(columns["eval/mean_return"])
+        columns["eval/std_return"] = np.where(has_score, spread, np.nan)
     for key, values in columns.items():
         if key.startswith("time/") and not key.endswith("_share"):
             spent = float(values[np.isfinite(values)].sum())
             history.seconds_spent[key] = history.seconds_spent.get(key, 0) + spent
-        elif key.startswith("eval/"):
-            _extend(history, key, scored, values, EVALUATION_POINTS)
-        else:
-            _extend(history, key, steps, values, CURVE_POINTS)
+            continue
+        is_score = key.startswith("eval/")
+        curve = history.curves.get(key) or Curve(EVALUATION_POINTS if is_score else CURVE_POINTS)
+        curve.extend(scored if is_score else steps, values)
+        if curve.count:
+            history.curves[key] = curve
     history.words |= {key: value for key, value in chunk[-1].items() if isinstance(value, str)}
-
-
-def _extend(history: History, key: str, steps: Floats, values: Floats, limit: int) -> None:
-    curve = history.curves.get(key) or Curve(limit)
-    curve.extend(steps, values)
-    if curve.count:
-        history.curves[key] = curve
 
 
 def _numbers(values: list[Any]) -> Floats:

@@ -13,16 +13,8 @@ import numpy as np
 
 from tiltyard.core.payloads import Array, speed_colour
 from tiltyard.runs.folder import RunFolder
-from tiltyard.runs.report.charts import (
-    Chart,
-    Series,
-    duration,
-    large_chart,
-    number,
-    percent,
-    small_chart,
-    whole,
-)
+from tiltyard.runs.report import charts
+from tiltyard.runs.report.charts import Chart, Series, duration, number, percent, whole
 from tiltyard.runs.report.history import History, read_history
 
 MOST_EVENTS = 200
@@ -138,24 +130,22 @@ def _return_chart(history: History, include: Iterable[float | None]) -> Chart | 
         Series("train", "Training", history.points("train/mean_return")),
         Series("eval", "Evaluation", scores, spread if spread.any() else None),
     ]
-    return large_chart(series, history.steps, [mark for mark in include if mark is not None])
+    return charts.large_chart(series, history.steps, [mark for mark in include if mark is not None])
 
 
 def _throughput_chart(history: History) -> Chart | None:
     series = Series("train", "Steps per second", history.throughput())
-    return small_chart(series, history.steps, from_zero=True) if len(series.points) else None
+    return charts.small_chart(series, history.steps, from_zero=True) if len(series.points) else None
 
 
 def _metric_groups(history: History) -> list[_MetricGroup]:
     """Return every metric that the return chart leaves out, in the order of the run's rows."""
     keys = [*history.curves, *history.words]
     training = [key for key in keys if key.startswith("train/") and key != "train/mean_return"]
-    evaluation = [
-        key for key in keys if key.startswith("eval/") and key not in _IN_THE_RETURN_CHART
-    ]
+    scores = [key for key in keys if key.startswith("eval/") and key not in _IN_THE_RETURN_CHART]
     groups = [
         _group(history, "Training", "train", [*training, *_LOOP_METRICS]),
-        _group(history, "Evaluation", "eval", evaluation),
+        _group(history, "Evaluation", "eval", scores),
         _group(history, "Settings", "setting", [k for k in keys if k.startswith("settings/")]),
     ]
     return [group for group in groups if group.panels or group.constants]
@@ -170,7 +160,7 @@ def _group(history: History, title: str, style: str, keys: Iterable[str]) -> _Me
             if curve.constant:
                 group.constants[key] = number(curve.last, 6)
             else:
-                chart = small_chart(Series(style, "", curve.points()), history.steps)
+                chart = charts.small_chart(Series(style, "", curve.points()), history.steps)
                 group.panels.append(_Panel(key, curve.last, chart))
     return group
 
@@ -209,12 +199,10 @@ def _diagnose(history: History, shares: Mapping[str, _TimeShare], part: str) -> 
         case "collect" if history.is_text:
             return "Collecting", "try a smaller `policy.max_new_tokens` or `policy.refills`"
         case "learn" if history.is_text:
-            return (
-                "Learning",
-                "a GPU is the remedy, and `policy.kl_coef=0` saves the reference pass"
-                if "train/kl" in history.curves
-                else "a GPU is the remedy",
-            )
+            remedy = "a GPU is the remedy"
+            if "train/kl" in history.curves:
+                remedy += ", and `policy.kl_coef=0` saves the reference pass"
+            return "Learning", remedy
         case "collect":
             return "Collecting", _overlap(history, shares) or _collect_faster(history, shares)
         case "learn":
