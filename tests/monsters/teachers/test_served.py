@@ -183,7 +183,7 @@ def test_any_other_400_is_told_in_the_servers_words_and_costs_no_schema(words):
 def test_openais_reasoning_models_answer_every_kind_of_question(distinct_first_keys):
     moves = GamePrompter(ladder_world()).moves
     schema = moves.schema(np.arange(len(moves)), {0: {"self.height": "up"}})
-    lore = dossier._question("climber", {})
+    lore = dossier._question("climber", [], {})
     lore.schema["properties"]["statements"]["items"]["properties"]["passage"]["enum"] = ["one"]
     questions = [Question(MESSAGES, schema, is_step=True), Question(MESSAGES, schema), lore]
     answer = partial(openai_reasoning, distinct_first_keys=distinct_first_keys)
