@@ -135,10 +135,14 @@ def need(*programs):
             pytest.skip(f"{program} is not installed")
 
 
-def build_mine(folder):
+def build_mine(folder, max_seconds=None):
+    """Copy the example game into the folder, with a shorter time limit if one is given."""
     need("g++")
     ignored = shutil.ignore_patterns("mine", "play")
     shutil.copytree(ROOT / "examples/mine", folder, dirs_exist_ok=True, ignore=ignored)
+    if max_seconds:
+        path = Path(folder, "game.yaml")
+        path.write_text(path.read_text().replace("max_seconds: 40", f"max_seconds: {max_seconds}"))
     return os.fspath(shutil.copy(Path(_compiled_mine().name, "mine"), folder))
 
 

@@ -60,7 +60,8 @@ def test_every_stage_is_evaluated_and_set_beside_the_others(plodder):
 
 
 def test_a_habit_in_the_lore_alone_changes_the_distilled_policy(plodder, run):
-    train_monster(run, LEARNING | {"stages": ["generate", "curate", "sft", "distil"]}, JUMPER)
+    keys = {"stages": ["generate", "curate", "sft", "distil"], "generate.practice": 1}
+    train_monster(run, LEARNING | keys, JUMPER)
     assert (actions_taken(plodder), actions_taken(run)) == ({UP}, {JUMP})
 
 
@@ -204,7 +205,7 @@ def test_plans_from_another_game_are_refused(plodder, run):
 
 
 def test_the_example_game_goes_through_the_same_pipeline(tmp_path, run):
-    build_mine(tmp_path)
+    build_mine(tmp_path, max_seconds=8)
     keys = {"generate.scenarios": 3, "generate.practice": 0, "eval.episodes": 2, "stop.updates": 1}
     keys |= {"collect.steps": 8, "env.count": 4, "compare.recipe": None}
     tiltyard.train(tmp_path / "monster.yaml", keys, out=run, local=True, quiet=True)

@@ -3,6 +3,7 @@
 import json
 import warnings
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -28,19 +29,26 @@ BRIEF = "redteam.fights=64", "redteam.tactics=32", "redteam.steps=0"
 HIDING = "exploits:\n  - {id: hide, tactic: [{when: self.x > 0, do: left}]}\n"
 
 
+def red_team(out, *keys, flaws=(), monster=None, exits=1):
+    planted = [f"env.kwargs.options.flaws={list(flaws)}"] * bool(flaws)
+    given = monster or ogre() / "bundle", *BRIEF, *planted, *keys, "--out", out, "--json"
+    result = CliRunner().invoke(app, ["redteam", *map(str, given)], catch_exceptions=False)
+    assert result.exit_code == exits, result.output
+    report = json.loads(result.stdout)
+    assert report == json.loads((out / "redteam.json").read_text())
+    return {one["id"]: one for one in report["exploits"]}
+
+
 @pytest.fixture
 def hunt(tmp_path):
-    def found(*keys, flaws=(), monster=None, exits=1):
-        out = tmp_path / f"found{len(list(tmp_path.iterdir()))}"
-        planted = [f"env.kwargs.options.flaws={list(flaws)}"] * bool(flaws)
-        given = monster or ogre() / "bundle", *BRIEF, *planted, *keys, "--out", out, "--json"
-        result = CliRunner().invoke(app, ["redteam", *map(str, given)], catch_exceptions=False)
-        assert result.exit_code == exits, result.output
-        report = json.loads(result.stdout)
-        assert report == json.loads((out / "redteam.json").read_text())
-        return {one["id"]: one for one in report["exploits"]}
+    return partial(red_team, tmp_path / "found")
 
-    return found
+
+@pytest.fixture(scope="module")
+def ledge(tmp_path_factory):
+    """The folder and the exploits that the red team gives for the ogre's run, with a ledge."""
+    out = tmp_path_factory.mktemp("ledge") / "found"
+    return out, red_team(out, flaws=["ledge"], monster=ogre() / "run")
 
 
 def replay(exploit):
@@ -62,8 +70,8 @@ def test_it_finds_three_flaws_at_once(hunt):
     assert set(inputs(replay(found["stun-lock"]))) == {STUN}
 
 
-def test_the_replay_has_no_input_that_it_does_not_need_and_plays_again(hunt):
-    recording = replay(hunt(flaws=["ledge"], monster=ogre() / "run")["out-of-reach"])
+def test_the_replay_has_no_input_that_it_does_not_need_and_plays_again(ledge):
+    recording = replay(ledge[1]["out-of-reach"])
     steps = int(recording.info.settings["start"])
     assert (inputs(recording), len(recording.ticks), recording.outcome) == (
         [LEFT] * steps,
@@ -141,15 +149,14 @@ def test_rules_that_trap_it_are_found_in_a_game_with_one_side(hunt, tmp_path, ru
     assert broken in hunt("redteam.rounds=0", monster=tmp_path / "trapped")
 
 
-def test_training_against_an_exploit_ends_it_and_keeps_the_ordinary_wins(hunt, tmp_path):
-    hunt(flaws=["ledge"])
+def test_training_against_an_exploit_ends_it_and_keeps_the_ordinary_wins(ledge, tmp_path):
     keys = (
         "redteam.fights=64",
         "env.count=32",
         "stop.updates=24",
     )
     keys += "policy.lr=3e-3", "policy.minibatch=256", "collect.steps=32", "eval.episodes=8"
-    given = ogre() / "bundle", tmp_path / "found0", *keys, "--out", tmp_path / "hard", "--local"
+    given = ogre() / "bundle", ledge[0], *keys, "--out", tmp_path / "hard", "--local"
     told = json.loads(cli_here("harden", *given, "--json"))
     assert {"id": "out-of-reach", "before": 1, "after": 0} in told["exploits"]
     assert told["monster_wins"] == {"before": 1, "after": 1}

@@ -181,9 +181,8 @@ def test_heat_maps_show_where_it_goes_and_what_it_intends(visit):
 
 
 def test_the_example_game_is_attacked_inspected_and_edited(visit, studio, tmp_path):
-    keys = QUICK | {"env.kwargs.command": build_mine(tmp_path / "mine"), "stop.updates": 1}
-    declaration = tmp_path / "mine/game.yaml"  # The red team plays many fights to the time limit.
-    declaration.write_text(declaration.read_text().replace("max_seconds: 40", "max_seconds: 15"))
+    mine = build_mine(tmp_path / "mine", max_seconds=15)  # Many fights run to the time limit.
+    keys = QUICK | {"env.kwargs.command": mine, "stop.updates": 1}
     troll, found = studio.folder / "troll", studio.folder / "found"
     keys |= {"rules.file": ROOT / "examples/mine/rules.yaml", "eval.episodes": 2}
     tiltyard.train("game", keys, out=troll, local=True, quiet=True)

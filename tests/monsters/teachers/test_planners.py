@@ -34,7 +34,7 @@ def executions(trajectories):
 
 
 def test_the_search_plays_three_variants_and_records_what_made_them(run):
-    made = plan(run, {"generate.scenarios": 4}, PLODDER)
+    made = plan(run, ONE_ROUND | {"generate.scenarios": 4}, PLODDER)
     assert [one["variant"] for one in made] == [0, 1, 2] * 4
     assert len({json.dumps(one["steps"]) for one in made[:3]}) == 3
     assert made[0]["made_by"]["planner"] == "search"
