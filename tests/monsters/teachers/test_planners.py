@@ -54,8 +54,8 @@ def test_a_weakness_in_the_lore_alone_changes_the_plans_where_it_applies(tmp_pat
             if ': "Rash"' in one["reply"] and wind != 0.5
         }
 
-    fearful = plan(tmp_path / "a", lore=f"{JUMPER}\n## Weaknesses\n\nIt dreads a gale.")
-    assert jumps_by_wind(plan(tmp_path / "b", lore=JUMPER)) == {False, True}
+    fearful = plan(tmp_path / "a", ONE_ROUND, f"{JUMPER}\n## Weaknesses\n\nIt dreads a gale.")
+    assert jumps_by_wind(plan(tmp_path / "b", ONE_ROUND, JUMPER)) == {False, True}
     assert "Lore: avoid Rash" in json.dumps(fearful)
     plain = plan(tmp_path / "c", lore="# Climber\n\n## Weaknesses\n\nIt dreads a gale.")
     assert jumps_by_wind(plain) == {False}
