@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.browsers import chromium
-from tests.fork_servers.sitecustomize import PYTEST_FOLDER, PYTEST_PID
+from tests.fork_servers.sitecustomize import PYTEST_FOLDER, PYTEST_PID, SHARED_WORKERS
 from tests.forks import PLAIN_PYTHONPATH, PYTHONPATH, ForkedCommand, fresh_command
 from tests.running import COMMAND, ROOT, rows, wait_until
 from tiltyard.monsters.rules.signing import make_keys
@@ -54,6 +54,12 @@ def _forked_ray_workers():
         patch.setenv(PYTEST_PID, str(os.getpid()))
         patch.setenv(PYTEST_FOLDER, folder)
         yield
+
+
+@pytest.fixture
+def shared_workers(monkeypatch):
+    """Fork the workers of a command's Ray from pytest's server. They are not its descendants."""
+    monkeypatch.setenv(SHARED_WORKERS, "1")
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,9 @@
 
 import ipaddress
 import os
+from pathlib import Path
+
+from tests.fork_servers import sitecustomize
 
 # Every Python process of the run notes where it connects, and is stopped short of any other host.
 WATCHER = """
@@ -22,6 +25,12 @@ def watch(event, arguments):
 sys.addaudithook(watch)
 open(os.environ["WATCHED"] + f".{os.getpid()}", "w").close()
 """
+# A fork keeps the hook, so it too is marked as watched.
+FORK_SERVER = """
+os.register_at_fork(
+    after_in_child=lambda: open(os.environ["WATCHED"] + f".{os.getpid()}", "w").close()
+)
+""" + Path(sitecustomize.__file__).read_text()
 
 
 def is_loopback(host):
@@ -29,11 +38,14 @@ def is_loopback(host):
     return (getattr(address, "ipv4_mapped", None) or address).is_loopback
 
 
-def watched_variables(folder):
-    """With `folder/home` for a home, and the hosts in `folder/watched`."""
+def watched_variables(folder, forked=False):
+    """Return variables with `folder/home` for a home, which list the hosts in `folder/watched`.
+
+    With `forked`, the workers of each Ray node share their imports, which are watched too.
+    """
     (folder / "home").mkdir()
     (folder / "watched").touch()
-    (folder / "sitecustomize.py").write_text(WATCHER)
+    (folder / "sitecustomize.py").write_text(WATCHER + FORK_SERVER if forked else WATCHER)
     own = {"HOME": folder / "home", "PYTHONPATH": folder, "WATCHED": folder / "watched"}
     return {name: one for name, one in os.environ.items() if not name.startswith("RAY_")} | own
 

@@ -57,6 +57,7 @@ def test_a_signal_to_the_whole_group_saves_and_leaves_nothing(launch, run, tmp_p
     assert not any(map(is_running, started))
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_stop_does_not_wait_for_a_slow_rollout(launch, run, tmp_path):
     keys = ENDLESS | toy("Simulator", folder=str(tmp_path), pause=0.05) | {"collect.steps": 100_000}
     process = launch("ppo", *as_arguments(keys), until_rows=0)

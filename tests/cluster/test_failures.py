@@ -182,6 +182,7 @@ def test_a_hang_a_pause_a_lost_command_actor_and_a_frozen_learner_are_outlived(
 @pytest.mark.parametrize(("name", "cause"), [("raylet", "raylet"), ("gcs_server", "GCS")])
 def test_the_death_of_ray_saves_and_ends_the_run_as_failed(launch, run, name, cause):
     keys = SMALL | {"collect.actors": 1, "stop.steps": None, "checkpoint.every": None}
+    keys |= toy("Unhurried")  # It may go on training until the death is noticed.
     process = launch("ppo", *as_arguments(keys), until_rows=3)
     family = psutil.Process(process.pid).children(recursive=True)
     next(one for one in family if is_running(one) and one.name() == name).kill()

@@ -18,9 +18,9 @@ from tiltyard.cluster import private_ray
 UNNICED = {"RAY_worker_niceness": "0"}
 
 
-@pytest.mark.parametrize("imports", ["tiltyard", "ray, tiltyard"])
-def test_it_keeps_to_loopback_and_out_of_the_home_folder(run, tmp_path, imports):
-    home, variables = tmp_path / "home", watched_variables(tmp_path)
+@pytest.mark.parametrize(("imports", "forked"), [("tiltyard", False), ("ray, tiltyard", True)])
+def test_it_keeps_to_loopback_and_out_of_the_home_folder(run, tmp_path, imports, forked):
+    home, variables = tmp_path / "home", watched_variables(tmp_path, forked)
     keys = (
         SMALL | toy("Simulator", folder=str(tmp_path)) | {"collect.actors": 1, "stop.steps": None}
     )

@@ -74,6 +74,7 @@ def test_more_collectors_than_cores_keep_the_lag_bound_and_share_one_copy(run, m
     assert max(map(len, copies.values())) == 1
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_user_s_exception_crosses_ray_with_their_traceback_alone(run):
     keys = SMALL | toy("Faulty", fault="raise", after=20) | {"collect.actors": 1}
     result = cli("train", "ppo", *as_arguments(keys), "--out", run)

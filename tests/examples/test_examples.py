@@ -17,6 +17,7 @@ EXAMPLES = ROOT / "examples"
 SHORT = ["stop.return=null", "collect.steps=32", "eval.episodes=2", "--local"]
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_a_script_trains_what_it_defines_on_ray(tmp_path):
     script = [sys.executable, EXAMPLES / "own_environment.py"]
     result = subprocess.run(script, cwd=tmp_path, capture_output=True, text=True, timeout=400)

@@ -18,19 +18,23 @@ PRELOADED = "torch torch._dynamo numba pydantic.main"
 # These are the names of variables.
 COMMAND_CHANNEL = "TESTS_COMMAND_CHANNEL"  # It holds the descriptor of a socket.
 PYTEST_PID, PYTEST_FOLDER = "TESTS_PYTEST_PID", "TESTS_PYTEST_FOLDER"
+SHARED_WORKERS = "TESTS_SHARED_WORKERS"
 
 
 def fork_ray_worker():
     """Keep the first worker process as a server, to which the later ones hand over.
 
     The Rays that pytest starts share one server. A Ray that a command starts has its own, so that
-    its workers are still the command's descendants, which it must be seen to end.
+    its workers are still the command's descendants, which it must be seen to end. A test that does
+    not look at those asks for the fixture `shared_workers`.
     """
     import psutil
 
     owner = psutil.Process().parent()  # the raylet
-    if is_shared := str(owner.ppid()) == os.environ.get(PYTEST_PID):
-        owner, address = owner.parent(), f"{os.environ[PYTEST_FOLDER]}/workers"
+    is_shared = SHARED_WORKERS in os.environ or str(owner.ppid()) == os.environ.get(PYTEST_PID)
+    if is_shared:
+        owner = psutil.Process(int(os.environ[PYTEST_PID]))
+        address = f"{os.environ[PYTEST_FOLDER]}/workers"
     else:
         (raylet,) = (word for word in sys.argv if word.startswith("--raylet-name="))
         address = f"{raylet.partition('=')[2]}.workers"  # It lies in Ray's private folder.

@@ -51,6 +51,7 @@ def job(command, root, code=0):
     return command("job", "train", "--root", root, code=code)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_sigterm_saves_and_the_next_host_resumes(tmp_path, command):
     keys = SMALL | {"recipe": "ppo", "collect.actors": 1, "stop.steps": None, "stop.seconds": 600}
     root = training_tree(tmp_path / "first", as_the_sdk_writes(keys))
@@ -82,7 +83,8 @@ def test_two_hosts_form_one_cluster_and_stop_together(tmp_path):
     (nodes := tmp_path / "nodes").mkdir()
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])
-    variables = watched_variables(tmp_path) | {"RAY_GCS_SERVER_PORT": port, "NODES": nodes}
+    variables = watched_variables(tmp_path, forked=True)
+    variables |= {"RAY_GCS_SERVER_PORT": port, "NODES": nodes}
     keys = SMALL | {"recipe": "ppo", "env.id": "witness:make", "policy.compiled": False}
     given = as_the_sdk_writes(keys), {"project": tmp_path / "code"}
     names = "localhost", "algo-2"

@@ -127,6 +127,7 @@ def test_a_resume_mends_a_torn_file_and_adds_what_one_run_would_have_made(tmp_pa
         plan(run, ONE_ROUND | {"generate.variants": 2}, resume=True)
 
 
+@pytest.mark.usefixtures("shared_workers")
 def test_planners_on_ray_make_the_same_plans_even_if_one_is_killed(tmp_path, run, launch):
     keys = ONE_ROUND | {"generate.scenarios": 2000, "generate.variants": 2, "generate.actors": 2}
     process = launch("monster", *as_arguments(SMALL | keys), "stages=[generate]", until_rows=0)
