@@ -26,7 +26,7 @@ STAGES = ["generate", "curate", "sft", "srl", "rlvr", "distil"]
 def plodder(tmp_path_factory):
     run = tmp_path_factory.mktemp("plodder") / "run"
     keys = {"families.store": run.with_name("families"), "compare.recipe": "game"}
-    train_monster(run, LEARNING | keys, PLODDER)
+    train_monster(run, LEARNING | keys | {"generate.practice": 1}, PLODDER)
     return run
 
 
@@ -205,9 +205,10 @@ def test_plans_from_another_game_are_refused(plodder, run):
 
 
 def test_the_example_game_goes_through_the_same_pipeline(tmp_path, run):
-    build_mine(tmp_path, max_seconds=8)
+    build_mine(tmp_path, max_seconds=4)
     keys = {"generate.scenarios": 3, "generate.practice": 0, "eval.episodes": 2, "stop.updates": 1}
     keys |= {"collect.steps": 8, "env.count": 4, "compare.recipe": None}
+    keys["policy.model_kwargs"] = {"width": 64, "layers": 1}
     tiltyard.train(tmp_path / "monster.yaml", keys, out=run, local=True, quiet=True)
     assert [stage["state"] for stage in status(run)["stages"]] == ["finished"] * 6
     assert len(yaml.safe_load((run / "distil/lore.yaml").read_text())["rules"]) >= 2
