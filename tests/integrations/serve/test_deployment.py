@@ -17,7 +17,6 @@ import pytest
 import urllib3
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.forks import ForkedCommand
 from tests.running import COMMAND, ROOT, is_running, wait_until
 from tests.toy_bundles import (
     altered,
@@ -145,15 +144,17 @@ def test_a_body_that_stalls_is_given_up():
 
 
 def test_it_ends_when_its_raylet_dies():
-    process = ForkedCommand(COMMAND, ["serve", ladder_bundle(), "--port=0", "--any-signer"], ROOT)
-    try:
-        assert "Serving" in process.stdout.readline()
-        family = psutil.Process(process.pid).children(recursive=True)
-        (raylet,) = [one for one in filter(is_running, family) if one.name() == "raylet"]
-        raylet.kill()
-        assert "raylet" in process.communicate(timeout=120)[1]
-    finally:
-        process.kill()
+    command = [*COMMAND, "serve", ladder_bundle(), "--port=0", "--any-signer"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=ROOT, **pipes) as process:
+        try:
+            assert "Serving" in process.stdout.readline(), process.stderr.read()
+            family = psutil.Process(process.pid).children(recursive=True)
+            (raylet,) = [one for one in filter(is_running, family) if one.name() == "raylet"]
+            raylet.kill()
+            assert "raylet" in process.communicate(timeout=120)[1]
+        finally:
+            process.kill()
     assert process.returncode == 1
     wait_until(lambda: not any(map(is_running, family)))
 
