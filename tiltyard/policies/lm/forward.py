@@ -37,7 +37,7 @@ class TokenSampler:
         temperatures: Sequence[float],
         limits: Sequence[int],
         end_ids: Collection[int],
-        rng: np.random.Generator,
+        rng: np.random.Generator | Sequence[np.random.Generator],  # one for all rows, or for each
         cancelled: Callable[[], bool],
     ) -> None:
         self._temperatures = np.array(temperatures, np.float32)
@@ -46,7 +46,8 @@ class TokenSampler:
         self._cancelled = cancelled
         self.max_new_tokens = max(limits)
         # These are drawn beforehand, so that a row's text does not depend on when the others end.
-        self._draws = rng.random((len(limits), self.max_new_tokens), np.float32)
+        rngs = [rng] * len(limits) if isinstance(rng, np.random.Generator) else rng
+        self._draws = np.stack([own.random(self.max_new_tokens, np.float32) for own in rngs])
         self._tokens = np.zeros(self._draws.shape, np.int64)
         self._log_probs = np.zeros(self._draws.shape, np.float32)
         self._lengths = np.zeros(len(limits), int)

@@ -6,14 +6,12 @@ from itertools import compress
 
 import numpy as np
 
-from tiltyard.core.payloads import Array, TokenSequence
+from tiltyard.core.payloads import TokenSequence
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.network import LanguageModel
+from tiltyard.policies.lm.sampler import LocalSampler, Sampler, TurnRequest
 from tiltyard.tasks.interface import Episode, Problem, PromptSource, Reply
-
-_MAX_ROWS = 1024  # sampled at once
 
 
 @dataclass
@@ -36,17 +34,15 @@ class SampledEpisode:
         return sum(len(turn.tokens) for turn in self.turns)
 
 
-_Pending = tuple[SampledEpisode, Array]  # an episode, and the ids of its next prompt
-
-
 @dataclass(frozen=True)
 class TextGenerator:
-    """Generates episodes for a task, in batches that fit the memory."""
+    """Generates episodes for a task."""
 
     network: LanguageModel
     chat: ChatTokenizer
     config: TextConfig
     cancelled: Callable[[], bool] = lambda: False
+    sampler: Sampler | None = None  # By default, the network itself samples.
 
     def generate(
         self,
@@ -75,39 +71,21 @@ class TextGenerator:
         for sample, prompt in zip(active, prompts, strict=True):
             sample.out_of_room = len(prompt) >= self.chat.max_tokens
         waiting = [pair for pair in zip(active, prompts, strict=True) if not pair[0].out_of_room]
-        for batch in self._split_batches(waiting):
-            self._generate_batch(batch, rng)
-        return [sample for sample, _ in waiting]
-
-    def _split_batches(self, waiting: list[_Pending]) -> list[list[_Pending]]:
-        """Split the rows into batches that are as few and as even as the memory allows."""
-        prompts = [prompt for _, prompt in waiting]
-        fewest = -(-len(waiting) // min(_MAX_ROWS, self.network.logit_rows))
-        for count in range(max(1, fewest), len(waiting) + 1):
-            parts = np.array_split(np.arange(len(waiting)), count)
-            spans = [slice(rows[0], rows[-1] + 1) for rows in parts]
-            if count == len(waiting) or all(self._fits(prompts[span]) for span in spans):
-                return [waiting[span] for span in spans]
-        return []
-
-    def _fits(self, prompts: list[Array]) -> bool:
-        """A prompt that several rows share goes through the model once, on the fast path."""
-        memory, longest = self.network.memory, max(map(len, prompts))
-        shared = self.network.shares_prompts
-        passes = len({prompt.tobytes() for prompt in prompts}) if shared else len(prompts)
-        length = longest + min(self.config.max_new_tokens, self.chat.max_tokens)
-        return memory.sampling.of(len(prompts), length, passes * longest) <= memory.sampling_bytes
-
-    def _generate_batch(self, batch: list[_Pending], rng: np.random.Generator) -> None:
         config, chat = self.config, self.chat
-        limits = [min(config.max_new_tokens, chat.max_tokens - len(prompt)) for _, prompt in batch]
-        temperatures = [sample.temperature for sample, _ in batch]
+        requests = [
+            TurnRequest(
+                prompt,
+                min(config.max_new_tokens, chat.max_tokens - len(prompt)),
+                sample.temperature,
+                rng,
+            )
+            for sample, prompt in waiting
+        ]
         end_ids = () if config.ignore_end else chat.end_ids
-        sampler = TokenSampler(temperatures, limits, end_ids, rng, self.cancelled)
-        self.network.generate([prompt for _, prompt in batch], sampler)
-        for row, (sample, prompt) in enumerate(batch):
-            tokens, log_probs = sampler.result(row)
-            ids = tokens.tolist()
-            sample.turns.append(TokenSequence.of(prompt, tokens, log_probs))
+        sampler = self.sampler or LocalSampler(self.network, config, self.cancelled)
+        for (sample, _), turn in zip(waiting, sampler.complete(requests, end_ids), strict=True):
+            ids = turn.tokens.tolist()
+            sample.turns.append(turn)
             text = chat.decode(sample.episode.prompt, ids)
             sample.episode.replies.append(Reply(text, ids, ids[-1] not in end_ids))
+        return [sample for sample, _ in waiting]
