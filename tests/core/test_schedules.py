@@ -36,6 +36,8 @@ def test_it_stays_between_its_ends(start, end, steps, shape):
         ({"start": 2, "end": 0, "steps": 5}, "from 0 to 1"),
         ({"start": 1, "end": 0, "steps": 5, "updates": 5}, "steps or updates"),
         ({"start": 1, "end": 0, "steps": 5, "shape": "exponential"}, "above 0"),
+        ({"start": 1, "updates": 5, "warmup": 6}, "part of its 5 updates"),
+        ({"start": 1}, "end is missing"),
         (float("nan"), "from 0 to 1"),
         (True, "should be a number"),
     ],
@@ -43,3 +45,30 @@ def test_it_stays_between_its_ends(start, end, steps, shape):
 def test_both_ends_must_be_in_range(value, cause):
     with pytest.raises(ValueError, match=cause):
         Range(0, 1).read(value)
+
+
+def over_ten_updates(**keys):
+    schedule = Schedule(start=8, **keys)
+    return [schedule.at(Counters(done, 100 * done, done / 10)) for done in range(11)]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"warmup": 2},
+        {"warmup": 0.2},
+        {"warmup": 2, "updates": 10},
+        {"warmup": 200, "steps": 1000},
+        {"warmup": 0.2, "steps": 1000},
+    ],
+)
+def test_a_warmup_is_a_count_or_a_share_and_the_decay_has_the_rest(keys):
+    assert over_ten_updates(end=0, **keys) == pytest.approx([0, 4, 8, 7, 6, 5, 4, 3, 2, 1, 0])
+    assert over_ten_updates(**keys) == pytest.approx([0, 4, *[8] * 9])
+    cosine = over_ten_updates(end=0, shape="cosine", **keys)
+    assert cosine[::2] == pytest.approx([0, 8, 4 + 8**0.5, 4, 4 - 8**0.5, 0])
+
+
+@pytest.mark.parametrize(("warmup", "value"), [(0.5, 8), (4, 6)])
+def test_a_warmup_ends_in_a_run_without_a_limit(warmup, value):
+    assert Schedule(start=8, end=0, warmup=warmup).at(Counters(updates=3, steps=30)) == value

@@ -21,7 +21,10 @@ class Counters:
 
 
 class Schedule(Section):
-    """A number that goes from `start` to `end`, over the run or so many `steps` or `updates`."""
+    """A number that goes from `start` to `end`, over the run or so many `steps` or `updates`.
+
+    In a `warmup` it first rises from 0 to `start`, and the rest of the length takes it to `end`.
+    """
 
     start: float
     end: float
@@ -31,12 +34,23 @@ class Schedule(Section):
         "linear"
     )
 
+    # Below 1 it is a share of the length. Otherwise it counts updates, or steps if the length does.
+    warmup: float | None = Field(None, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stay_after_warmup(cls, values: Any) -> Any:
+        has_warmup = isinstance(values, dict) and {"start", "warmup"} <= values.keys()
+        return {"end": values["start"]} | values if has_warmup else values
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.steps and self.updates:
             raise ValueError("give its length as either steps or updates")
         if self.shape == "exponential" and min(self.start, self.end) <= 0:
             raise ValueError("an exponential one needs a start and an end above 0")
+        if (self.warmup or 0) > (self.steps or self.updates or math.inf):
+            raise ValueError(f"its warmup is a part of its {self.length}, and cannot be longer")
         return self
 
     @property
@@ -57,14 +71,28 @@ class Schedule(Section):
 
     def at(self, counters: Counters) -> float:
         """Return its value at that point of the run."""
-        done = self.share_done(counters)
+        done, warmed = self.share_done(counters), self._warmups_done(counters)
+        if warmed < 1:
+            return self.start * warmed
         if done >= 1:
             return self.end
+        warmup_share = done / warmed
+        done = (done - warmup_share) / (1 - warmup_share)
         if self.shape == "exponential":
             return self.start * math.pow(self.end / self.start, done)
         if self.shape == "cosine":
             done = (1 - math.cos(math.pi * done)) / 2
         return self.start + (self.end - self.start) * done
+
+    def _warmups_done(self, counters: Counters) -> float:
+        """Return how many times the warm-up's length has passed, which is infinite without one."""
+        if not self.warmup:
+            return math.inf
+        if self.warmup >= 1:
+            return (counters.steps if self.steps else counters.updates) / self.warmup
+        done = self.share_done(counters)
+        is_endless = counters.updates and not done  # A share of it would never be over.
+        return math.inf if is_endless else done / self.warmup
 
 
 Number = float | Schedule

@@ -17,12 +17,23 @@ _WARM_UP_STEPS = 3  # Adam's state and cuBLAS's workspaces must exist before a c
 
 
 class ClippedAdam:
-    """Adam on the team's summed gradient, clipped by its norm. In a CUDA graph `lr` is a tensor."""
+    """Adam on the team's summed gradient, clipped by its norm. In a CUDA graph `lr` is a tensor.
+
+    `weight_decay` is AdamW's (Loshchilov and Hutter 2019, arXiv:1711.05101). It spares vectors,
+    such as biases and the gains of normalising layers.
+    """
 
     def __init__(
-        self, network: nn.Module, max_norm: float | None, team: Team = ALONE, graphed: bool = False
+        self,
+        network: nn.Module,
+        max_norm: float | None,
+        team: Team = ALONE,
+        graphed: bool = False,
+        *,
+        weight_decay: float = 0,
     ) -> None:
         self._parameters = list(network.parameters())
+        self._weight_decay = weight_decay
         self._max_norm = max_norm or torch.inf
         self._team = team
         self._adam = torch.optim.Adam(
@@ -45,6 +56,10 @@ class ClippedAdam:
         if self._team.size > 1:
             self._team.sum(*(_gradient(p) for p in self._parameters if p.requires_grad))
         norm = nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
+        # A second group of parameters would number the stored moments differently.
+        for parameter in self._parameters if self._weight_decay else ():
+            if parameter.ndim > 1 and parameter.grad is not None:
+                parameter.detach().mul_(1 - lr * self._weight_decay)
         self._adam.param_groups[0]["lr"] = lr
         self._adam.step()
         return norm

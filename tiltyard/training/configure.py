@@ -178,6 +178,8 @@ def _span_schedules(before: Keys, now: Keys) -> Keys:
             # Any other setting that was meant to end before the run did may well stay at 0.
             if new > max(old, length) and (key == "policy.lr" or length >= old):
                 spanning[key] = {name: part for name, part in now[key].items() if name != unit}
+                if unit == "steps" and 1 <= (warmup := now[key].get("warmup") or 0) < length:
+                    spanning[key]["warmup"] = warmup / length  # A count would now mean updates.
     return spanning
 
 

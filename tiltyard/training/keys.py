@@ -29,7 +29,8 @@ Overrides = Mapping[str, Any] | Iterable[str] | None
 
 MAX_STAGES = 32
 STAGE_ORDER = "stages.*"  # the names in a list of stages
-_USERS_OWN = ("env.kwargs", "policy.model_kwargs")  # Below these, letter case counts.
+_TEMPLATE_ARGUMENTS = "policy.chat_template_kwargs"  # No text below it is a path.
+_USERS_OWN = ("env.kwargs", "policy.model_kwargs", _TEMPLATE_ARGUMENTS)  # Here letter case counts.
 _WRAPPERS = "env.wrappers"
 # Each workload's manifest adds its own keys to these. `core.plugins.Manifest` explains them.
 _COMMON_SECTIONS = ("policy", "collect", "learner", "eval", "checkpoint", "stop", "targets")
@@ -224,6 +225,8 @@ def _read_text_argument(key: str, text: str, folder: Path, *, is_listed: bool) -
     if isinstance(text, Word):
         return _read_word(key, text)
     if isinstance(text, Text) or text.startswith("/") or "\0" in text:
+        return text
+    if key.startswith(_TEMPLATE_ARGUMENTS):
         return text
     is_program = key in declared("commands") and not is_listed
     # A user's environment may have an argument with the same name as one of ours.

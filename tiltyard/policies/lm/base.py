@@ -37,7 +37,9 @@ class TextLearn(ABC, Generic[_Config]):
         self.network = network
         self.rng = rng  # Every learner draws the same numbers, and a checkpoint keeps its state.
         self.team = team
-        self.optimiser = ClippedAdam(network, config.max_grad_norm, team)
+        self.optimiser = ClippedAdam(
+            network, config.max_grad_norm, team, weight_decay=config.weight_decay
+        )
         self.setup()
 
     def setup(self) -> None:

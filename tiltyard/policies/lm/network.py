@@ -21,6 +21,7 @@ from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.forward import TokenSampler
 from tiltyard.policies.lm.lora import add_lora, use_fast_linear
 from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
+from tiltyard.policies.lm.nucleus import log_nucleus_mass
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 _Batch = Sequence[TokenSequence]
@@ -33,9 +34,10 @@ _backbones: WeakValueDictionary[str, CausalLM] = WeakValueDictionary()
 class TokenOutputs:
     """The network's outputs for some sequences. Each tensor is [trained tokens]."""
 
-    log_probs: Tensor
-    entropies: Tensor
+    log_probs: Tensor  # within the nucleus of `top_p`, as the tokens were sampled
+    entropies: Tensor  # over the whole vocabulary
     values: Tensor | None
+    whole_log_probs: Tensor  # over the whole vocabulary, to compare with another model's
 
 
 class LanguageModel(nn.Module):
@@ -96,7 +98,7 @@ class LanguageModel(nn.Module):
                 self._trained[name].data = tensor
 
     def forward(
-        self, sequences: _Batch, temperature: float, *, entropy_grad: bool = False
+        self, sequences: _Batch, temperature: float, *, top_p: float = 1, entropy_grad: bool = False
     ) -> TokenOutputs:
         """Return the log-probability, entropy and value of each trained token."""
         run = forward.packed_forward if self.shares_prompts else forward.padded_forward
@@ -104,14 +106,14 @@ class LanguageModel(nn.Module):
             logits, hidden = run(self.model, sequences)
         tokens = np.concatenate([seq.tokens[seq.loss_mask] for seq in sequences])
         chosen = torch.as_tensor(tokens, device=logits.device)
-        measure = partial(_log_probs_and_entropies, temperature, entropy_grad)
+        measure = partial(_measure_tokens, temperature, top_p, entropy_grad)
         rows = self.logit_rows
         if len(logits) > rows and logits.requires_grad:
             measure = partial(checkpoint, measure, use_reentrant=False)
         parts = map(measure, logits.split(rows), chosen.split(rows))
-        log_probs, entropies = map(torch.cat, zip(*parts, strict=True))
+        log_probs, log_masses, entropies = map(torch.cat, zip(*parts, strict=True))
         values = None if self.value_head is None else self.value_head(hidden.float())[:, 0]
-        return TokenOutputs(log_probs, entropies, values)
+        return TokenOutputs(log_probs - log_masses, entropies, values, log_probs)
 
     @torch.no_grad()
     def log_likelihoods(self, sequences: _Batch, cancelled: Callable[[], bool]) -> list[float]:
@@ -142,12 +144,17 @@ class LanguageModel(nn.Module):
             run(self.model, prompts, sampler)
 
 
-def _log_probs_and_entropies(
-    temperature: float, entropy_grad: bool, logits: Tensor, chosen: Tensor
-) -> tuple[Tensor, Tensor]:
+def _measure_tokens(
+    temperature: float, top_p: float, entropy_grad: bool, logits: Tensor, chosen: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the chosen tokens' log-probabilities, the nuclei's log-masses, and the entropies."""
     log_probs = (logits.float() / temperature).log_softmax(1)
     spread = log_probs if entropy_grad else log_probs.detach()
-    return log_probs.gather(1, chosen[:, None])[:, 0], -torch.linalg.vecdot(spread.exp(), spread)
+    return (
+        log_probs.gather(1, chosen[:, None])[:, 0],
+        log_nucleus_mass(log_probs, chosen, top_p),
+        -torch.linalg.vecdot(spread.exp(), spread),
+    )
 
 
 def value_head(model: CausalLM) -> nn.Linear:
