@@ -74,6 +74,7 @@ def _write_tokenizer(chat: ChatTokenizer, system: str | None, out: Path) -> None
     tokenizer = copy.deepcopy(chat.tokenizer)  # A function may have given the user's own object.
     template = tokenizer.chat_template if chat.template.is_used else _line_joining_template(chat)
     opening = _system_prompt_template(system) if system else ""
+    opening += "".join(_default_template(*pair) for pair in chat.template.defaults.items())
     if isinstance(template, dict):  # A model may have a separate template for tools.
         tokenizer.chat_template = {name: opening + text for name, text in template.items()}
     else:
@@ -88,6 +89,12 @@ def _system_prompt_template(system: str) -> str:
         "{% if messages[0]['role'] != 'system' %}"
         f"{{% set messages = [{message}] + messages | list %}}{{% endif %}}\n"
     )
+
+
+def _default_template(name: str, value: object) -> str:
+    """transformers passes None for absent `tools` and `documents`. Jinja reads Python's `repr`."""
+    is_absent = f"{name} is none" if name in ("tools", "documents") else f"{name} is undefined"
+    return f"{{% if {is_absent} %}}{{% set {name} = {value!r} %}}{{% endif %}}\n"
 
 
 def _line_joining_template(chat: ChatTokenizer) -> str:

@@ -51,7 +51,7 @@ class ChatTokenizer:
 
     def __init__(self, tokenizer: Any, model: CausalLM, config: TextConfig) -> None:
         self.tokenizer = tokenizer
-        self.template = ChatTemplate(tokenizer, config.model, wanted=config.chat_template)
+        self.template = ChatTemplate(tokenizer, config)
         listed = [model.generation_config.eos_token_id, tokenizer.eos_token_id]
         ends = {int(token) for ids in listed if ids is not None for token in np.ravel(ids)}
         (following,) = self._encode([self.template.after_text.strip()])
@@ -167,10 +167,16 @@ class ChatTokenizer:
 class ChatTemplate:
     """Renders messages as text. Without a chat template, it joins them by line breaks."""
 
-    def __init__(self, tokenizer: Any, model_name: str, *, wanted: bool) -> None:
-        self._tokenizer, self._model_name = tokenizer, model_name
+    def __init__(self, tokenizer: Any, config: TextConfig) -> None:
+        self._tokenizer, self._model_name = tokenizer, config.model
+        self.defaults = config.chat_template_kwargs  # A conversation's own arguments come first.
         self._roles_with_parts: dict[str, bool] = {}
-        self.is_used = wanted and bool(tokenizer.chat_template)
+        self.is_used = config.chat_template and bool(tokenizer.chat_template)
+        if self.defaults and not self.is_used:
+            raise BadInput(
+                f"{config.model} uses no chat template, so policy.chat_template_kwargs would have "
+                "no effect. Leave it out."
+            )
         probe = [_USER_MESSAGE, as_message(_PROBE)]
         answered = self._render(probe, add_prompt=False) if self.is_used else ""
         self._writes_turns = _PROBE in answered  # Some write prompts only.
@@ -277,6 +283,7 @@ class ChatTemplate:
     def apply(self, conversation: Messages, *, add_prompt: bool, tokenize: bool) -> Any:
         """Call `apply_chat_template`. `add_prompt` is its `add_generation_prompt`."""
         messages, arguments = split_arguments(conversation)
+        arguments = self.defaults | arguments
         for name in arguments.keys() & self._reserved if arguments else ():
             raise BadInput(f"chat_template_kwargs cannot give {name}, which training sets.")
         options = {"add_generation_prompt": add_prompt, "tokenize": tokenize, "return_dict": False}
@@ -344,6 +351,7 @@ class ChatTemplate:
         return self._roles_with_parts[role]
 
     def _try_render(self, messages: Messages, **arguments: Any) -> str:
+        arguments = self.defaults | arguments
         try:
             return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
         except (jinja2.TemplateError, ValueError, TypeError):

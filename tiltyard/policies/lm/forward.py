@@ -20,6 +20,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from tiltyard.core.errors import Cancelled, RunFailed
 from tiltyard.core.payloads import Array, TokenSequence
+from tiltyard.policies.lm.nucleus import keep_nucleus
 from tiltyard.policies.lm.source import CausalLM
 
 _ATTENTION_NAME = "tiltyard"
@@ -29,7 +30,8 @@ _UNSUPPORTED_OPTIONS = ("softcap", "s_aux", "alibi", "position_bias")
 class TokenSampler:
     """Samples one batch of completions, and keeps their ids and log-probabilities.
 
-    Only the temperature shapes the distribution. A row at temperature 0 takes the likeliest token.
+    Only the temperature and `top_p` shape the distribution, and the log-probabilities are those of
+    the shaped one. A row at temperature 0 takes the likeliest token.
     """
 
     def __init__(
@@ -39,7 +41,9 @@ class TokenSampler:
         end_ids: Collection[int],
         rng: np.random.Generator | Sequence[np.random.Generator],  # one for all rows, or for each
         cancelled: Callable[[], bool],
+        top_p: float = 1,
     ) -> None:
+        self._top_p = top_p
         self._temperatures = np.array(temperatures, np.float32)
         self._limits = np.array(limits)
         self._end_ids = list(end_ids)
@@ -65,6 +69,7 @@ class TokenSampler:
         )
         log_probs = (logits.float() / scales).log_softmax(1)
         if temperatures.any():
+            log_probs = keep_nucleus(log_probs, self._top_p)
             sums = log_probs.exp().cumsum(1)
             chosen = torch.searchsorted(sums, (1 - draws) * sums[:, -1:])
         if not temperatures.all():

@@ -72,6 +72,8 @@ class LocalSampler:
         prompts = [request.prompt for request in batch]
         temperatures = [request.temperature for request in batch]
         limits, rngs = [request.limit for request in batch], [request.rng for request in batch]
-        sampler = TokenSampler(temperatures, limits, end_ids, rngs, self.cancelled)
+        sampler = TokenSampler(
+            temperatures, limits, end_ids, rngs, self.cancelled, self.config.top_p
+        )
         self.network.generate(prompts, sampler)
         return [TokenSequence.of(ids, *sampler.result(row)) for row, ids in enumerate(prompts)]
