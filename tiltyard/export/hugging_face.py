@@ -7,18 +7,14 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 import torch
-from torch import nn
 
-from tiltyard.core.errors import BadInput, require_extra
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Weights
+from tiltyard.policies.lm.adapter_files import describe_adapter, model_weights, write_adapter
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.chat import ChatTokenizer
-from tiltyard.policies.lm.lora import linear_layers
 from tiltyard.policies.lm.source import CausalLM
-
-_MODEL_PREFIX = "model."  # A value head's weights have another prefix, and are not exported.
 
 
 def write_model(
@@ -26,19 +22,14 @@ def write_model(
 ) -> None:
     """Write an adapter, or a full model if `merge` is set or all weights were trained."""
     config, source = spec.config, spec.source
-    model_weights = {
-        name[len(_MODEL_PREFIX) :]: array
-        for name, array in weights.items()
-        if name.startswith(_MODEL_PREFIX)
-    }
     _write_tokenizer(spec.chat, system, out)
     if config.lora_rank is not None and not merge:
         if source.factory:
             raise BadInput(f"An adapter cannot name the function {source.name}. Add --merge.")
-        _write_adapter(spec, model_weights, out)
+        write_adapter(describe_adapter(spec.model, config), weights, out)
         _warn_of_missing_end_token(spec)
     else:
-        _write_full_model(spec, model_weights, out)
+        _write_full_model(spec, weights, out)
     generation = copy.deepcopy(spec.model.generation_config)
     generation.eos_token_id = sorted(spec.chat.end_ids)
     generation.to_json_file(out / "generation_config.json")
@@ -48,8 +39,9 @@ def _write_full_model(spec: ModelSpec, weights: Weights, out: Path) -> None:
     # Making the blueprint refuses a model that does not fit the memory.
     model = spec.source.load(spec.blueprint("cpu", 1, training=False).memory.dtype)
     if spec.config.lora_rank is None:
+        trained = model_weights(weights)
         for name, parameter in model.named_parameters():
-            parameter.detach().copy_(torch.tensor(weights[name]))
+            parameter.detach().copy_(torch.tensor(trained[name]))
     else:
         model = _merge_adapter(model, spec, weights)
     # transformers will not save some options that it loads, such as a temperature without sampling.
@@ -109,28 +101,9 @@ def _line_joining_template(chat: ChatTokenizer) -> str:
     return f"{{{{ {start} ~ ({joined}) ~ {end} }}}}"
 
 
-def _write_adapter(spec: ModelSpec, weights: Weights, out: Path) -> None:
-    require_extra("text", "peft")
-    from peft import LoraConfig
-
-    layers = linear_layers(spec.model)
-    LoraConfig(
-        task_type="CAUSAL_LM",
-        base_model_name_or_path=spec.source.name,
-        revision=spec.source.kwargs.get("revision"),
-        r=spec.config.lora_rank,
-        lora_alpha=spec.config.lora_alpha,
-        target_modules=list(layers),
-        fan_in_fan_out=not any(isinstance(layer, nn.Linear) for layer in layers.values()),
-        inference_mode=True,
-    ).save_pretrained(str(out))
-    named = {f"base_model.model.{name}.weight": array for name, array in weights.items()}
-    safetensors.numpy.save_file(named, out / "adapter_model.safetensors", {"format": "pt"})
-
-
 def _merge_adapter(model: CausalLM, spec: ModelSpec, weights: Weights) -> CausalLM:
     with tempfile.TemporaryDirectory() as folder:
-        _write_adapter(spec, weights, Path(folder))
+        write_adapter(describe_adapter(spec.model, spec.config), weights, Path(folder))
         from peft import PeftModel
 
         return PeftModel.from_pretrained(model, folder).merge_and_unload()

@@ -6,6 +6,7 @@ from itertools import compress
 
 import numpy as np
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import TokenSequence
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
@@ -38,11 +39,25 @@ class SampledEpisode:
 class TextGenerator:
     """Generates episodes for a task."""
 
-    network: LanguageModel
+    local_network: LanguageModel | None  # None if a server samples
     chat: ChatTokenizer
     config: TextConfig
     cancelled: Callable[[], bool] = lambda: False
     sampler: Sampler | None = None  # By default, the network itself samples.
+
+    @property
+    def network(self) -> LanguageModel:
+        """The model in this process. A collector that samples from a server has none."""
+        if self.local_network is None:
+            raise BadInput(
+                f"policy.name={self.config.name} runs the model in its collectors, so it cannot "
+                "sample from a server. Leave out collect.sampler.url."
+            )
+        return self.local_network
+
+    def checksum(self) -> int | None:
+        """Return the checksum of the weights that sample, or None if a server holds them."""
+        return None if self.local_network is None else self.local_network.checksum()
 
     def generate(
         self,
