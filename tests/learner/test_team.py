@@ -24,6 +24,14 @@ TEXT = TINY | {"policy.lr": 1e-3}
 RAGGED = {"policy.temperature": 20, "policy.max_new_tokens": 40}
 GSPO = {"policy.importance_sampling_level": "sequence", "policy.loss_aggregation": "sequence"}
 GSPO |= {"policy.minibatches": 4, "policy.mask_cut_off": True, "policy.kl_coef": 0.1}
+
+
+def uneven_metrics(log_probs, advantages, reward, log_metric):
+    """The two learners log different names."""
+    log_metric(f"at {reward:g}", log_probs)
+    return -advantages * log_probs
+
+
 CASES = {
     "ppo": PPO | toy("AnySpaces") | {"policy.normalise_observations": True},
     "ppo-stops-early": PPO | {"policy.epochs": 50, "policy.lr": 0.01},
@@ -32,6 +40,7 @@ CASES = {
     "rlvr": TEXT | {"policy.name": "rlvr"},
     "rlvr-value": TEXT | RAGGED | {"policy.name": "rlvr", "policy.advantage": "value"},
     "gspo-masked": TEXT | RAGGED | GSPO | {"policy.name": "rlvr", "collect.steps": 16},
+    "own-loss": TEXT | {"policy.name": "rlvr", "policy.loss": uneven_metrics},
     "sft-one-row": TEXT | {"policy.name": "sft", "collect.steps": 1},
     "dpo": TEXT | {"policy.name": "dpo", "collect.steps": 6},
 }

@@ -34,9 +34,10 @@ class Tally:
         """Count each value that is not None towards the mean of its name."""
         for name, value in values.items():
             if value is not None:
-                self._add(name, value, 1)
+                self.add_sum(name, value, 1)
 
-    def _add(self, name: str, total: float, count: int) -> None:
+    def add_sum(self, name: str, total: float, count: int) -> None:
+        """Count `count` values that sum to `total` towards the mean of the name."""
         before = self._sums.get(name, (0.0, 0))
         self._sums[name] = before[0] + total, before[1] + count
 
@@ -46,7 +47,7 @@ class Tally:
         merged = cls()
         for tally in tallies:
             for name, (total, count) in tally._sums.items():
-                merged._add(name, total, count)
+                merged.add_sum(name, total, count)
         return merged
 
     def total(self, name: str) -> tuple[float, int]:
@@ -246,6 +247,7 @@ class Completion:
     weights_checksum: int | None = None  # of the weights that sampled it
     penalty: float = 0.0  # Training takes this off the reward, which stays the task's own.
     masked: bool = False  # If so, its reward counts in its group, but it is not trained on.
+    advantage: Array | None = None  # from a user's function: one number, or one for each token
 
     @classmethod
     def of(

@@ -5,22 +5,24 @@
     loss = -min(r A, clip(r, 1 - clip, 1 + clip_high) A) - entropy_coef entropy + kl_coef KL
 
 The KL is to the model as the stage began, and the loss is the mean over the update's tokens.
-Dr. GRPO, DAPO, GSPO and RLOO each change a part of this, and `objectives.py` has their formulas.
+Dr. GRPO, DAPO, GSPO and RLOO each change a part of this, and `objectives.py` has their formulas. A
+user's functions may replace A and the clipped term, and `user_objectives.py` calls them.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 from torch import Tensor
 
 from tiltyard.core.config import lower_case
-from tiltyard.core.payloads import Array, Completion, Group, Metrics, Settings
+from tiltyard.core.payloads import Array, Completion, Group, Metrics, Settings, Tally
+from tiltyard.core.references import is_reference
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
@@ -29,6 +31,7 @@ from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.minibatches import MicroBatch, split_update
 from tiltyard.policies.lm.network import ReferenceModel, TokenOutputs
 from tiltyard.policies.networks.normalisers import RunningMoments
+from tiltyard.policies.user_objectives import UserAdvantage, UserLoss
 
 _REWARD_CLIP = 5.0  # in deviations, with advantage=value
 _ANY_CASE = BeforeValidator(lower_case)
@@ -42,7 +45,8 @@ class GRPOConfig(TextConfig):
     """The `policy.*` keys of the update."""
 
     lr: NonNegative = 1e-4
-    advantage: Annotated[Literal["group", "value"], _ANY_CASE] = "group"
+    advantage: str = "group"  # `group`, `value`, or a user's module:function
+    loss: str | None = None  # A user's module:function takes the place of the clipped term.
     group_size: int = Field(8, ge=1, le=4096)
     baseline: Annotated[Literal["mean", "leave_one_out"], _ANY_CASE] = "mean"
     scale_rewards: Annotated[bool, BeforeValidator(_read_trl_scaling)] = True
@@ -71,6 +75,23 @@ class GRPOConfig(TextConfig):
             defaults["kl_coef"] = 0.1  # A coefficient of 0 would never adapt towards the target.
         return defaults | values
 
+    @field_validator("advantage")
+    @classmethod
+    def _read_advantage(cls, name: str) -> str:
+        if not (is_reference(name) or name.lower() in ("group", "value")):
+            raise ValueError("should be group, value, or a function of yours as module:function")
+        return name if is_reference(name) else name.lower()
+
+    @field_validator("loss")
+    @classmethod
+    def _read_loss(cls, name: str | None) -> str | None:
+        if name is not None and not is_reference(name):
+            raise ValueError(
+                "should be a function of yours, as module:function. The recipes dapo, dr-grpo "
+                "and gspo have those papers' objectives"
+            )
+        return name
+
     @model_validator(mode="after")
     def _check_advantage(self) -> Self:
         if self.advantage == "group" and self.group_size < 2:
@@ -97,6 +118,14 @@ class GRPOConfig(TextConfig):
     def has_value_head(self) -> bool:
         return self.advantage == "value"
 
+    def user_advantage(self) -> UserAdvantage | None:
+        """Import the function `policy.advantage`, if that key names one."""
+        return UserAdvantage(self.advantage) if is_reference(self.advantage) else None
+
+    def user_loss(self) -> UserLoss | None:
+        """Import the function `policy.loss`, if there is one."""
+        return UserLoss(self.loss) if self.loss else None
+
 
 def advantages_of(group: Group, config: GRPOConfig) -> Array:
     """Return the advantage of each of a group's completions, as `advantage=group` trains on it.
@@ -110,16 +139,24 @@ def advantages_of(group: Group, config: GRPOConfig) -> Array:
     return np.where([completion.masked for completion in group], 0, advantages)
 
 
+def _token_advantages(group: Group, config: GRPOConfig) -> Array:
+    """Return each trained token's advantage. A user's function has put its own in the group."""
+    given = [one.advantage for one in group if one.advantage is not None]
+    pairs = zip(group, given or advantages_of(group, config), strict=True)
+    return np.concatenate([np.resize(each, one.trained_length) for one, each in pairs])
+
+
 @dataclass
 class _Update:
     """One update's minibatches, and what is known of it. Each tensor is [trained tokens].
 
-    The last three tensors are filled in for this learner's own tokens alone.
+    Those from `reference_log_probs` on are filled in for this learner's own tokens alone.
     """
 
     minibatches: list[list[MicroBatch]]
     minibatch_count: int  # with those that are all masked
     lengths: Array  # [completions], in trained tokens
+    rewards: Array  # [completions]
     sampled_log_probs: Tensor
     advantages: Tensor
     returns: Tensor  # the value head's targets
@@ -128,6 +165,10 @@ class _Update:
     reference_log_probs: Tensor | None
     first_log_probs: Tensor  # under the weights that the update began with
     first_entropies: Tensor
+    # These are from the present gradient step, for completions that no micro-batch holds whole.
+    partial_log_probs: Tensor
+    partial_entropies: Tensor
+    logged: Tally = field(default_factory=Tally)  # by the user's loss
 
     @property
     def tokens(self) -> int:
@@ -137,11 +178,14 @@ class _Update:
         self.first_log_probs[batch.span] = outputs.log_probs.detach()
         self.first_entropies[batch.span] = outputs.entropies.detach()
 
-    def log_ratios(self, batch: MicroBatch, log_probs: Tensor) -> Tensor:
+    def old_log_probs(self, span: slice) -> Tensor:
         # Sampling and training round differently, most of all in bfloat16. With the same
         # weights on both sides that is only noise, which `log_prob_gap` still shows.
-        first, sampled = self.first_log_probs[batch.span], self.sampled_log_probs[batch.span]
-        return _log_ratio(log_probs, first.where(self.is_on_policy[batch.span] > 0, sampled))
+        first, sampled = self.first_log_probs[span], self.sampled_log_probs[span]
+        return first.where(self.is_on_policy[span] > 0, sampled)
+
+    def log_ratios(self, batch: MicroBatch, log_probs: Tensor) -> Tensor:
+        return _log_ratio(log_probs, self.old_log_probs(batch.span))
 
     def completion_means(self, batch: MicroBatch, log_ratios: Tensor) -> Array:
         """Return what the batch's tokens add to each completion's mean log-ratio."""
@@ -163,6 +207,8 @@ class GRPOLearn(TextLearn[GRPOConfig]):
     def setup(self) -> None:
         self.reference = ReferenceModel(self.network)
         self.reward_moments = RunningMoments(1)
+        self._user_loss = self.config.user_loss()
+        self._asked = self._user_loss.asks if self._user_loss else []
         self._by_sequence = self.config.importance_sampling_level == "sequence"
         # GSPO's narrow range clips far more by design, so its share is held to no limit.
         self._clip_metric = "sequence_clip_fraction" if self._by_sequence else "clip_fraction"
@@ -176,13 +222,16 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             return {"tokens": 0}
         if config.minibatches > 1:  # A group stays together, so that it can share its prompt.
             groups = [groups[place] for place in self.rng.permutation(len(groups))]
-        update, metrics = self._prepare(groups, uses_kl=settings["kl_coef"] > 0)
+        uses_kl = settings["kl_coef"] > 0 or "ref_log_probs" in self._asked
+        update, metrics = self._prepare(groups, uses_kl=uses_kl)
         with torch.no_grad():  # These will not be trained on until the weights have moved.
             for batch in chain(*update.minibatches[1:]):
                 update.keep_first(batch, self.network.forward(batch.sequences, config.temperature))
         epochs = [self._run_epoch(update, settings, epoch) for epoch in range(config.epochs)]
         # The last epoch is the furthest from the weights that sampled.
         clipped = {self._clip_metric: epochs[-1][self._clip_metric]}
+        if self._user_loss:
+            metrics |= self.team.merge(update.logged, self.network.device).means()
         return metrics | epochs[0] | clipped | self._first_metrics(update)
 
     def _run_epoch(self, update: _Update, settings: Settings, epoch: int) -> Metrics:
@@ -190,13 +239,14 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         names = ["loss", "policy_loss", self._clip_metric]
         names += ["value_loss"] * self.config.has_value_head
         sums, norms = torch.zeros(len(names), device=self.network.device), []
+        entropy_grad = settings["entropy_coef"] > 0 or "entropies" in self._asked
         for step, batches in enumerate(update.minibatches):
             is_first = epoch == step == 0
             partial_means = self._partial_means(update, batches, is_first)
             for batch in batches:
-                new = self._forward(update, batch, is_first, settings["entropy_coef"] > 0)
+                new = self._forward(update, batch, is_first, entropy_grad)
                 ratios = self._ratios(update, batch, new.log_probs, partial_means)
-                terms = self._loss(update, batch.span, new, ratios, settings)
+                terms = self._loss(update, batch, new, ratios, settings)
                 (terms["loss"] * update.minibatch_count).backward()
                 sums += torch.stack([terms[name].detach() for name in names])
             norms.append(self.optimiser.apply(settings["lr"]).item())
@@ -214,12 +264,17 @@ class GRPOLearn(TextLearn[GRPOConfig]):
 
     @torch.no_grad()
     def _partial_means(self, update: _Update, batches: list[MicroBatch], is_first: bool) -> Array:
-        """Measure ahead the mean log-ratio of completions that no one micro-batch holds whole."""
+        """Measure ahead the completions that no one micro-batch holds whole.
+
+        Return their mean log-ratios, and keep their tokens' outputs for a user's loss.
+        """
         means = np.zeros(len(update.lengths))
         for batch in batches:
-            if self._by_sequence and batch.is_partial:
-                log_probs = self._forward(update, batch, is_first).log_probs
-                means += update.completion_means(batch, update.log_ratios(batch, log_probs))
+            if (self._by_sequence or self._user_loss) and batch.is_partial:
+                now = self._forward(update, batch, is_first)
+                update.partial_log_probs[batch.span] = now.log_probs
+                update.partial_entropies[batch.span] = now.entropies
+                means += update.completion_means(batch, update.log_ratios(batch, now.log_probs))
         return means
 
     def _ratios(
@@ -232,24 +287,78 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         return objectives.sequence_ratios(log_ratios, log_ratios.new_tensor(means[batch.owners]))
 
     def _loss(
-        self, update: _Update, span: slice, new: TokenOutputs, ratios: Tensor, settings: Settings
+        self,
+        update: _Update,
+        batch: MicroBatch,
+        new: TokenOutputs,
+        ratios: Tensor,
+        settings: Settings,
     ) -> dict[str, Tensor]:
         """Return a micro-batch's part of the update's loss, and of the terms that are logged."""
-        clip, clip_high, weights = settings["clip"], settings["clip_high"], update.weights[span]
-        surrogate = objectives.clipped_surrogate(ratios, update.advantages[span], clip, clip_high)
+        clip, clip_high, span = settings["clip"], settings["clip_high"], batch.span
+        if self._user_loss:
+            covered, losses = self._user_losses(self._user_loss, update, batch, new, settings)
+        else:
+            covered, advantages = span, update.advantages[span]
+            losses = objectives.clipped_surrogate(ratios, advantages, clip, clip_high)
         is_outside = (1 - ratios > clip) | (ratios - 1 > clip_high)
         terms = {
-            "policy_loss": (weights * surrogate).sum(),
+            "policy_loss": (update.weights[covered] * losses).sum(),
             self._clip_metric: is_outside.sum() / update.tokens,
         }
         loss = terms["policy_loss"] - settings["entropy_coef"] * new.entropies.sum() / update.tokens
         if (reference := update.reference_log_probs) is not None:
             kl = objectives.kl_estimate(_log_ratio(reference[span], new.log_probs))
-            loss = loss + settings["kl_coef"] * (weights * kl).sum()
+            loss = loss + settings["kl_coef"] * (update.weights[span] * kl).sum()
         if new.values is not None:
             terms["value_loss"] = (new.values - update.returns[span]).square().sum() / update.tokens
             loss = loss + self.config.value_coef * terms["value_loss"]
         return terms | {"loss": loss}
+
+    def _user_losses(
+        self,
+        function: UserLoss,
+        update: _Update,
+        batch: MicroBatch,
+        new: TokenOutputs,
+        settings: Settings,
+    ) -> tuple[slice, Tensor]:
+        """Return the span of the whole completions that the batch has tokens of, and their losses.
+
+        A completion's tokens in other micro-batches enter as constants. Their losses may depend on
+        this batch's tokens, so they keep that gradient, but their value is counted there.
+        """
+        own, ends, rows = batch.span, update.lengths.cumsum(), np.unique(batch.owners)
+        covered = slice(int(ends[rows[0]] - update.lengths[rows[0]]), int(ends[rows[-1]]))
+        before, after = slice(covered.start, own.start), slice(own.stop, covered.stop)
+
+        def widened(inner: Tensor, others: Tensor) -> Tensor:
+            return torch.cat([others[before], inner, others[after]])
+
+        columns = {
+            "log_probs": widened(new.log_probs, update.partial_log_probs),
+            "entropies": widened(new.entropies, update.partial_entropies),
+            "old_log_probs": update.old_log_probs(covered),
+            "advantages": update.advantages[covered],
+        }
+        if update.reference_log_probs is not None:
+            columns["ref_log_probs"] = update.reference_log_probs[covered]
+        clips, parts = {name: settings[name] for name in ("clip", "clip_high")}, []
+        by_completion = (column.split(update.lengths[rows].tolist()) for column in columns.values())
+        for row, *tensors in zip(rows, *by_completion, strict=True):
+            given = dict(zip(columns, tensors, strict=True))
+            given["ratios"] = self._completion_ratios(given["log_probs"], given["old_log_probs"])
+            tally = update.logged if ends[row] <= own.stop else Tally()  # Each is logged once.
+            parts.append(function({**given, **clips, "reward": float(update.rewards[row])}, tally))
+        losses = torch.cat(parts)
+        is_own = widened(torch.ones_like(new.log_probs), torch.zeros_like(update.weights))
+        return covered, losses - (1 - is_own) * losses.detach()
+
+    def _completion_ratios(self, log_probs: Tensor, old_log_probs: Tensor) -> Tensor:
+        log_ratios = _log_ratio(log_probs, old_log_probs)
+        if not self._by_sequence:
+            return log_ratios.exp()
+        return objectives.sequence_ratios(log_ratios, log_ratios.mean().expand_as(log_ratios))
 
     def _first_metrics(self, update: _Update) -> Metrics:
         """Return the means per token under the weights that the update began with."""
@@ -280,8 +389,8 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         if config.advantage == "value":
             advantages, returns, metrics = self._value_advantages(trained, batches)
         else:
-            advantages = np.concatenate([advantages_of(group, config) for group in groups])
-            advantages, returns, metrics = advantages.repeat(lengths), np.zeros(lengths.sum()), {}
+            advantages = np.concatenate([_token_advantages(group, config) for group in groups])
+            returns, metrics = np.zeros(lengths.sum()), {}
         reward_mask = np.concatenate([seq.reward_mask[seq.loss_mask] for seq in sequences])
         sampled = np.concatenate([seq.log_probs[seq.loss_mask] for seq in sequences])
         weights = objectives.token_weights(lengths, config.loss_aggregation, config.max_new_tokens)
@@ -301,6 +410,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             minibatches,
             count,
             lengths,
+            rewards=np.array([one.reward - one.penalty for one in completions]),
             sampled_log_probs=column(sampled),
             advantages=column(advantages * reward_mask),
             returns=column(returns),
@@ -309,6 +419,8 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             reference_log_probs=reference,
             first_log_probs=column(blank),
             first_entropies=column(blank),
+            partial_log_probs=column(blank),
+            partial_entropies=column(blank),
         )
         return update, metrics
 

@@ -9,10 +9,12 @@ learn from. SRL uses all three.
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 from statistics import pstdev
 from typing import ClassVar, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from tiltyard.core.payloads import Alert, Completion, Group, Metrics, Tally, TokenSequence
@@ -22,6 +24,7 @@ from tiltyard.policies.command_modes import KLCommand
 from tiltyard.policies.grpo import GRPOConfig, GRPOLearn, advantages_of
 from tiltyard.policies.lm.base import ScoredGroup, TextCollect, TextPolicy, TextRollout
 from tiltyard.policies.lm.generator import SampledEpisode
+from tiltyard.policies.user_objectives import UserAdvantage
 from tiltyard.tasks.interface import DatasetType, Episode, Problem, Score, Task
 
 # "Recent" spans at least so many updates and groups, and fewer until a group has been kept.
@@ -98,6 +101,10 @@ class RLVRCollect(TextCollect[RLVRConfig]):
                 kept.append(self._completion(sample, score, checksum))
         dropped = self._is_dropped(kept)
         if not dropped:
+            if self._user_advantage:
+                pairs = zip(group, scores, strict=True)
+                scored = [(sample, score) for sample, score in pairs if score.reward is not None]
+                kept = self._with_user_advantages(self._user_advantage, kept, scored, rollout.tally)
             rollout.groups.append(kept)
         advantages = iter(self._advantages([] if dropped else kept))
         each = [None if score.reward is None else next(advantages, None) for score in scores]
@@ -109,10 +116,46 @@ class RLVRCollect(TextCollect[RLVRConfig]):
 
     def _advantages(self, group: Group) -> list[float | None]:
         """Return what the learner will train each completion on, where that is one number."""
-        if not group or self.config.advantage != "group":
+        if not group or self.config.advantage == "value":
             return []
-        pairs = zip(group, advantages_of(group, self.config).tolist(), strict=True)
-        return [None if completion.masked else advantage for completion, advantage in pairs]
+        given = [one.advantage for one in group if one.advantage is not None]
+        pairs = zip(group, given or advantages_of(group, self.config), strict=True)
+        return [None if one.masked or each.ndim else float(each) for one, each in pairs]
+
+    @cached_property
+    def _user_advantage(self) -> UserAdvantage | None:
+        return self.config.user_advantage()
+
+    def _with_user_advantages(
+        self,
+        function: UserAdvantage,
+        group: Group,
+        scored: Sequence[tuple[SampledEpisode, Score]],
+        tally: Tally,
+    ) -> Group:
+        """The advantages travel with the group, so those that are saved are those trained on."""
+        episodes = [sample.episode for sample, _ in scored]
+        metrics, lengths = [score.metrics for _, score in scored], [one.length for one in group]
+        names = dict.fromkeys(name for each in metrics for name in each)
+        arguments = {
+            "rewards": np.array([one.reward - one.penalty for one in group], float),
+            "advantages": advantages_of(group, self.config).astype(float),
+            "scores": {name: np.array([one.get(name) for one in metrics], float) for name in names},
+            "lengths": np.array(lengths),
+            "cut_off": np.array([sample.cut_off for sample, _ in scored]),
+            "completions": ["\n".join(reply.text for reply in one.replies) for one in episodes],
+            "completion_ids": [
+                np.concatenate([seq.tokens[seq.loss_mask] for seq in one.sequences])
+                for one in group
+            ],
+            "log_probs": [
+                np.concatenate([seq.log_probs[seq.loss_mask] for seq in one.sequences])
+                for one in group
+            ],
+            "row": dict(episodes[0].problem.example.columns),
+        }
+        pairs = zip(group, function(arguments, lengths, tally), strict=True)
+        return [replace(completion, advantage=advantage) for completion, advantage in pairs]
 
     def _completion(self, sample: SampledEpisode, score: Score, checksum: int) -> Completion:
         assert score.reward is not None
@@ -138,7 +181,8 @@ class RLVRCollect(TextCollect[RLVRConfig]):
         if all(completion.masked for completion in group):
             return True
         deviation = pstdev(completion.reward for completion in group)
-        return self.config.advantage == "group" and deviation < self.config.min_reward_std
+        is_compared = self.config.advantage != "value" and self.config.group_size > 1
+        return is_compared and deviation < self.config.min_reward_std
 
 
 class GRPOCommand(KLCommand):

@@ -1,5 +1,6 @@
 """Data-parallel learners. Each sees all of the data, and works on its own share of the rows."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 
 from tiltyard.core.errors import ActorLost
+from tiltyard.core.payloads import Tally
 
 _BUCKET = 2**24  # At most this many numbers are summed in one message.
 
@@ -49,6 +51,20 @@ class Team:
         whole[span] = own
         self.sum(whole)
         return whole
+
+    def merge(self, tally: Tally, device: str) -> Tally:
+        """Return one tally of all the learners' values. Each may have other names in its own."""
+        if self.size == 1:
+            return tally
+        text = json.dumps({name: tally.total(name) for name in tally.means()}).encode()
+        own = self.share(self.size)
+        longest = int(self.gather(torch.tensor([len(text)], device=device), own, self.size).max())
+        row = torch.tensor([list(text.ljust(longest))], device=device)
+        merged = Tally()
+        for each in self.gather(row, own, self.size).tolist():
+            for name, (total, count) in json.loads(bytes(each)).items():
+                merged.add_sum(name, total, count)
+        return merged
 
 
 ALONE = Team()

@@ -127,6 +127,9 @@ def _check_metric(metric: str, plan: Plan) -> None:
     known += [f"train/{name}" for name in trained]
     may_be_undeclared = ":" in plan.config.policy.name and metric.startswith("train/")
     may_be_undeclared |= plan.has_info_metrics and "/info/" in metric
+    for key in ("loss", "advantage"):  # A user's function logs what it likes under its own key.
+        is_users = ":" in str(getattr(plan.config.policy, key, None))
+        may_be_undeclared |= is_users and metric.startswith(f"train/{key}/")
     if metric not in known and not may_be_undeclared:
         raise unknown_name("metric", metric, known)
 

@@ -24,6 +24,7 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import cap_threads
 from tiltyard.core.payloads import Weights
+from tiltyard.core.references import is_reference
 from tiltyard.core.schedules import Counters
 from tiltyard.core.start_up import cached_in_scope, report
 from tiltyard.learner.health import TEXT_CHECKS
@@ -70,7 +71,8 @@ class TextRun(RunConfig):
 
     @property
     def references(self) -> list[str]:
-        return [*self.task.references, *super().references]
+        named = [value for _, value in self.policy if isinstance(value, str)]
+        return [*self.task.references, *filter(is_reference, named)]
 
 
 @dataclass(frozen=True, kw_only=True)
