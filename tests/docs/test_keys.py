@@ -32,7 +32,7 @@ OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "polic
 NO_SECTIONS = {
     *("Schedule", "Target", "WrapperConfig", "RulesUsed"),
     *("PolicyConfig", "RunConfig", "StageConfig", "GameConfig", "BaseEvalConfig", "JobConfig"),
-    *("Part", "Instance", "JobArguments"),
+    *("Part", "Instance", "JobArguments", "ChatServerConfig"),
 }
 PATTERNS = {"targets.SCORE": "targets", "collect.resources.*": "collect.resources"}
 WORDS = object()  # a cell that is no value

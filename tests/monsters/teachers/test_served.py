@@ -11,9 +11,9 @@ from tests.toy_monsters import ladder_world
 from tiltyard import BadInput, RunFailed
 from tiltyard.monsters.lore import dossier
 from tiltyard.monsters.policy.prompts import GamePrompter
-from tiltyard.monsters.teachers import served
 from tiltyard.monsters.teachers.model import open_teacher
 from tiltyard.monsters.teachers.questions import Question, TeachersConfig
+from tiltyard.tasks import chat_client
 
 MESSAGES = [{"role": "user", "content": "Well?"}]
 QUESTION = Question(MESSAGES, {"const": "A whole answer."})
@@ -22,7 +22,7 @@ ANSWER = '"A whole answer."'
 
 @pytest.fixture(autouse=True)
 def waits(monkeypatch):
-    monkeypatch.setattr(served, "sleep", (asked := []).append)
+    monkeypatch.setattr(chat_client, "sleep", (asked := []).append)
     return asked
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from tiltyard.core.errors import BadInput, require_extra
 from tiltyard.core.payloads import Array
 from tiltyard.monsters.lore.english import sentences
-from tiltyard.monsters.teachers.model import AnswerCache, folder_fingerprint
+from tiltyard.tasks.answer_cache import AnswerCache, folder_fingerprint
 
 DEFAULT_EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
 DEFAULT_READER = "MoritzLaurer/DeBERTa-v3-large-mnli-fever-anli-ling-wanli"

@@ -1,19 +1,13 @@
 """A teacher's model, opened when first needed, behind a cache that processes can share."""
 
-import hashlib
-import json
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import astuple
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 from tiltyard.core.errors import Cancelled, require_extra
 from tiltyard.monsters.teachers.questions import Question, TeacherAnswer, TeachersConfig
-from tiltyard.runs.files import write_atomically
+from tiltyard.tasks.answer_cache import AnswerCache, folder_fingerprint
 
 
 class TeacherModel:
@@ -65,33 +59,3 @@ def open_teacher(
 ) -> TeacherModel | None:
     """Return a role's model, or None if the config names none."""
     return TeacherModel(teachers, role, cancelled) if teachers.of(role).model else None
-
-
-class AnswerCache:
-    """A folder with a file for each question's answer. Both must be JSON values."""
-
-    def __init__(self, folder: str | None) -> None:
-        self._folder = Path(folder).expanduser() if folder else None
-
-    def _path(self, question: Any) -> Path | None:
-        key = hashlib.sha256(json.dumps(question).encode()).hexdigest()
-        return self._folder and self._folder / key[:2] / f"{key[2:]}.json"
-
-    def get(self, question: Any) -> Any:
-        """Return a question's stored answer, or None."""
-        with suppress(OSError, ValueError):
-            return json.loads(path.read_bytes()) if (path := self._path(question)) else None
-        return None
-
-    def put(self, question: Any, answer: Any) -> None:
-        """Store a question's answer, unless the cache is off."""
-        if path := self._path(question):
-            with suppress(OSError):  # A cache that cannot be written costs only time.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(path, json.dumps(answer), durable=False, concurrent=True)
-
-
-def folder_fingerprint(name: str | None) -> list[tuple[str, int]]:
-    """List a model folder's files with their times, which change when it is trained again."""
-    files = sorted(Path(name).iterdir()) if name and os.path.isdir(name) else []  # noqa: PTH112
-    return [(file.name, file.stat().st_mtime_ns) for file in files]

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
-from urllib.parse import urlsplit
 
-from pydantic import Field, model_validator
+from pydantic import model_validator
 
 from tiltyard.core.config import Section
+from tiltyard.tasks.chat_config import ChatServerConfig
 from tiltyard.tasks.interface import Messages
 
 MAX_THOUGHT = 120  # characters
@@ -31,27 +31,15 @@ class TeacherAnswer(NamedTuple):
     is_whole: bool  # An answer that was cut off is not cached.
 
 
-class TeacherConfig(Section):
+class TeacherConfig(ChatServerConfig):
     """The keys `teachers.ROLE.*`, which name one model and say how to reach it."""
 
-    model: str | None = None
     adapter: str | None = None  # a peft folder or name, or the name that a server gives it
-    url: str | None = None
-    key_variable: str = "TILTYARD_API_KEY"  # It names a variable, so that no run stores the key.
-    temperature: float | None = Field(None, ge=0, le=2)
-    timeout: float = Field(120, gt=0, le=86_400)  # seconds for one answer
-    retries: int = Field(4, ge=0, le=100)
-    concurrency: int = Field(8, ge=1, le=1024)  # requests to a URL from each planner
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.url or self.adapter) and not self.model:
-            raise ValueError("needs a model beside its url or adapter")
-        address = urlsplit(self.url or "http://none")
-        if address.scheme not in ("http", "https") or not address.hostname or address.port == 0:
-            raise ValueError("needs a url such as http://127.0.0.1:8000/v1")
-        if address.password:
-            raise ValueError(f"takes its key from the variable {self.key_variable}, not its url")
+    def _check_adapter(self) -> Self:
+        if self.adapter and not self.model:
+            raise ValueError("needs a model beside its adapter")
         return self
 
 
