@@ -7,6 +7,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -157,7 +158,7 @@ def _death_error(title: str) -> ActorLost:
 
 def _pickle(role: Role) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(role))
+        return bytes(cloudpickle.dumps(replace(role, feed=None)))
     except Exception as error:
         raise BadInput(
             f"The environment, model or policy holds something that cannot be sent to a worker: "

@@ -15,6 +15,7 @@ from tiltyard.loop.pool import TrainingActors
 class _Queue:
     arrived: deque[tuple[Envelope, Future]] = field(default_factory=deque)
     running: tuple[Future, Future] | None = None  # These are an envelope and its payload.
+    last_steps: int = 0
 
 
 class RolloutBuffer:
@@ -49,7 +50,8 @@ class RolloutBuffer:
         batches = min(self._config.max_lag + 1, remaining, self._batches_that_fit())
         for collector, queue in self._queues.items():
             if not queue.running and len(queue.arrived) + in_learner < batches:
-                queue.running = collector.call_for_pair("collect", weights, settings)
+                fed = [feed(queue.last_steps)] if (feed := collector.role.feed) else []
+                queue.running = collector.call_for_pair("collect", weights, settings, *fed)
 
     def _sync_queues(self, *, admit_new: bool) -> None:
         """Drop lost collectors. New ones join between batches, so that no other waits for them."""
@@ -77,7 +79,7 @@ class RolloutBuffer:
                 self._actors.record_work(collector)
                 self._rollout_bytes = max(self._rollout_bytes, envelope.size_bytes)
                 queue.arrived.append((envelope, queue.running[1]))
-                queue.running = None
+                queue.running, queue.last_steps = None, envelope.steps
 
     def has_batch(self) -> bool:
         """Return whether a rollout has arrived from every working collector."""

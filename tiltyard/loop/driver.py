@@ -198,7 +198,7 @@ class Driver:
         self._feed_learner()
         if self._plan.shared:  # A shared process cannot save while it collects, so save first.
             self._save_if_due()
-        remaining = self._config.stop.sure_updates(self._counters, self._plan.max_steps_per_update)
+        remaining = self._plan.stop.sure_updates(self._counters, self._plan.max_steps_per_update)
         weights, settings = self._updates.weights, self._updates.newest.collect
         with self._stopwatch.phase("collect"):
             self._buffer.issue(
@@ -236,7 +236,10 @@ class Driver:
                 evaluation = self._evaluate(seconds)
         finally:  # The update stands, whatever became of the evaluation.
             command, lap = self._updates.finished, self._stopwatch.lap()
-            self._recorder.append(make_row(command, envelopes, report, evaluation, seconds, lap))
+            row = make_row(command, envelopes, report, evaluation, seconds, lap)
+            if epoch := self._plan.epoch:
+                row["train/epoch"] = epoch.count(row["steps"])
+            self._recorder.append(row)
             self._recorder.add_samples([group for each in envelopes for group in each.samples])
             for alert in command.alerts:
                 self._recorder.log_alert(alert)
@@ -286,7 +289,7 @@ class Driver:
     def _limit_reached(self, seconds: float) -> str | None:
         if self._updates.newest.ending:
             return "the end of what it could learn"
-        return self._config.stop.reached(self._counters, seconds, self._evaluations.top_score)
+        return self._plan.stop.reached(self._counters, seconds, self._evaluations.top_score)
 
     def _poll(self) -> None:
         self._signals.check()

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 from tiltyard.actors.command import CommandActor, CommandSpec, Curriculum, RunLimits
@@ -14,6 +14,7 @@ from tiltyard.learner.health import HealthChecks
 from tiltyard.learner.learner import Learner, LearnerBlueprint
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
+from tiltyard.loop.stopping import Epoch, StopConfig
 from tiltyard.policies.registry import find_policy
 from tiltyard.policies.team import Team
 from tiltyard.runs.checkpoints import Checkpoint
@@ -87,12 +88,21 @@ class Plan(ABC):
         """The number of learners. A local run has one, which makes the same updates as several."""
         return 1 if self.is_local else self.config.learner.count
 
+    @property
+    def epoch(self) -> Epoch | None:
+        """The size of one pass over the run's data set, if it has one."""
+        return None
+
+    @cached_property
+    def stop(self) -> StopConfig:
+        """The run's limits, with `stop.epochs` counted in steps."""
+        return self.config.stop.in_steps(self.epoch)
+
     def command(self) -> Role:
         """Return the command actor's role."""
         config = self.config.policy
         state = self.state.get("command", {})
-        stop = self.config.stop
-        limits = RunLimits(stop.steps, stop.updates, stop.seconds)
+        limits = RunLimits(self.stop.steps, self.stop.updates, self.stop.seconds)
         spec = CommandSpec.of(find_policy(config.name), config, self.alert_advice)
         build = partial(CommandActor, spec, state, self.curriculum, limits)
         return Role("command", build, self.role_seed("command", self.first_counters))

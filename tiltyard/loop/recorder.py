@@ -187,7 +187,7 @@ class Recorder:
             row = self._unprocessed.pop(0)
             self._tensorboard.add(row)
             counters = Counters(row["update"], row["steps"])
-            seconds_left = self._plan.config.stop.seconds_left(counters, row["seconds"])
+            seconds_left = self._plan.stop.seconds_left(counters, row["seconds"])
             self._display.show_update(row, seconds_left)
             for warning in self._health.observe(row):
                 self.log_event("warning", warning)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from types import FrameType
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 from pydantic import Field
 
@@ -18,13 +18,41 @@ from tiltyard.core.schedules import Counters
 _ECHO_SECONDS = 1.0  # `timeout` and some supervisors send one request twice.
 
 
+class Epoch(NamedTuple):
+    """The size of one pass over a data set."""
+
+    problems: int
+    steps_per_problem: int  # A problem takes so many, even if its group is dropped.
+
+    def steps_in(self, epochs: float) -> int:
+        """Return the steps that take up so many epochs' problems."""
+        problems = math.ceil(round(epochs * self.problems, 6))  # 0.07 * 100 is just over 7.
+        return max(1, problems) * self.steps_per_problem
+
+    def count(self, steps: int) -> float:
+        """Return the epochs that have passed after so many steps."""
+        return steps / (self.problems * self.steps_per_problem)
+
+
 class StopConfig(Section):
     """The `stop.*` keys. A run ends at the first limit that it reaches."""
 
     steps: int | None = Field(None, ge=1)
     updates: int | None = Field(None, ge=1)
+    epochs: float | None = Field(None, gt=0, le=1e9)  # passes over the training problems
     seconds: float | None = Field(None, gt=0)
     goal: float | None = Field(None, alias="return")
+
+    steps_key: ClassVar[str] = "stop.steps"  # The user has given `steps` by this key.
+
+    def in_steps(self, epoch: Epoch | None) -> "StopConfig":
+        """Return these limits with `epochs` counted in steps, as the loop needs them."""
+        if not (self.epochs and epoch):
+            return self
+        steps = epoch.steps_in(self.epochs)
+        if self.steps and self.steps < steps:
+            return self
+        return _EpochStop.model_validate(self.model_dump(by_alias=True) | {"steps": steps})
 
     def reached(self, counters: Counters, seconds: float, score: float | None) -> str | None:
         """Return the key of the limit that has been reached, if any."""
@@ -36,7 +64,7 @@ class StopConfig(Section):
     def _limits(self, counters: Counters, seconds: float) -> list[tuple[str, float, float]]:
         """Return the key, the present value and the limit of each limit that is set."""
         limits = (
-            ("stop.steps", counters.steps, self.steps),
+            (self.steps_key, counters.steps, self.steps),
             ("stop.updates", counters.updates, self.updates),
             ("stop.seconds", seconds, self.seconds),
         )
@@ -54,6 +82,10 @@ class StopConfig(Section):
         shares = [value / limit for _, value, limit in self._limits(counters, seconds)]
         done = max(shares, default=0)
         return max(0.0, seconds / done - seconds) if done else None
+
+
+class _EpochStop(StopConfig):
+    steps_key: ClassVar[str] = "stop.epochs"
 
 
 class StopSignals:

@@ -59,7 +59,7 @@ class Recipe:
 
     def with_overrides(self, overrides: Keys) -> Self:
         """Return the recipe with further overrides."""
-        return replace(self, overrides=self.overrides | overrides)
+        return replace(self, overrides=_with_epochs_alone(self.overrides | overrides))
 
     def with_defaults(self, defaults: Keys) -> Self:
         """Return the recipe with keys that beat the shipped ones and yield to the user's."""
@@ -145,7 +145,14 @@ def _over_base(keys: Keys, folder: Path, extended_by: tuple[Path, ...] = ()) -> 
     if not isinstance(name, str | None):
         raise BadInput("extend should name one recipe.")
     base = Recipe() if name is None else read_recipe(find_recipe(name, folder), extended_by)
-    return replace(base, own=merge(base.own, keys))
+    return replace(base, own=merge(base.own, _with_epochs_alone(keys)))
+
+
+def _with_epochs_alone(keys: Keys) -> Keys:
+    """Let `stop.epochs` replace the counts in the layers below, which would cut it short."""
+    given = [key for key in keys if key.endswith("stop.epochs") and keys[key] is not None]
+    counts = (key.removesuffix("epochs") + unit for key in given for unit in ("steps", "updates"))
+    return keys | {key: None for key in counts if key not in keys}
 
 
 def _stage_of(key: str) -> str | None:

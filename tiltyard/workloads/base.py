@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
 
@@ -90,6 +90,7 @@ class Workload(ABC, Generic[RunConfigT]):
     """
 
     config_type: type[RunConfigT]
+    has_epochs: ClassVar[bool] = False  # If so, its plan has an `epoch`.
 
     def __init__(self, config: RunConfigT) -> None:
         self.config = config
@@ -167,7 +168,13 @@ def find_workload(values: Mapping[str, Any]) -> type[Workload[Any]]:
 def build_workload(values: Mapping[str, Any]) -> Workload[Any]:
     """Choose the workload for nested keys, and validate them into its config."""
     workload = find_workload(values)
-    return workload(workload.config_type.build(values))
+    config = workload.config_type.build(values)
+    if config.stop.epochs and not workload.has_epochs:
+        raise BadInput(
+            f"stop.epochs counts passes over a data set, and a {config.policy.name} run has none. "
+            "Give stop.steps or stop.updates."
+        )
+    return workload(config)
 
 
 def make_plan(
@@ -179,7 +186,7 @@ def make_plan(
     config = plan.config
     folders = [*config.python_path, *filter(None, map(import_folder, config.references))]
     config = config.model_copy(update={"python_path": tuple(dict.fromkeys(folders))})
-    return replace(plan, config=config, notes=(*plan.notes, *_warn_of_early_end(config)))
+    return replace(plan, config=config, notes=(*plan.notes, *_warn_of_early_end(plan)))
 
 
 def refuse_unused_keys(workloads: Sequence[Workload[Any]], given: Collection[str]) -> None:
@@ -230,9 +237,9 @@ def choose_threads(config: RunConfig, network: torch.nn.Module, *, busy_cores: i
     return requested_threads() or max(1, min(8, spare))
 
 
-def _warn_of_early_end(config: RunConfig) -> Iterator[str]:
+def _warn_of_early_end(plan: Plan) -> Iterator[str]:
     """Warn of a learning rate that will end the run before the limit in the same unit does."""
-    rate, stop = getattr(config.policy, "lr", None), config.stop
+    rate, stop = getattr(plan.config.policy, "lr", None), plan.stop
     if not (isinstance(rate, Schedule) and rate.stops_at_zero):
         return
     if rate.share_done(Counters(stop.updates or 0, stop.steps or 0)) > 1:

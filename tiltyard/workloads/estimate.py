@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol, Self
 
+from tiltyard.core.errors import BadInput
 from tiltyard.loop.config import RunConfig, StageConfig
+from tiltyard.loop.stopping import Epoch
 from tiltyard.runs.folder import RunFolder
 
 RAY_BYTES = 2 * 2**30  # with the driver, the command actor and the evaluator
@@ -123,6 +125,7 @@ class TrainingEstimate(Estimate):
     """The needs of a stage that runs on the loop."""
 
     config: RunConfig
+    epoch: Epoch | None = None
 
     @abstractmethod
     def _guess_step_seconds(self, gpus: int) -> float: ...
@@ -134,7 +137,11 @@ class TrainingEstimate(Estimate):
         return _speed_keys(stored) == _speed_keys(self.config.to_values())
 
     def duration(self, gpus: int, like: RunFolder | None) -> Duration:
-        stop, status = self.config.stop, like.read_status() if like else {}
+        if self.config.stop.epochs and not self.epoch:
+            raise BadInput(
+                "This stage's data is yet to be made. Give stop.updates, not stop.epochs."
+            )
+        stop, status = self.config.stop.in_steps(self.epoch), like.read_status() if like else {}
         basis = "measured" if like else "guessed"
         each = status["seconds"] / status["steps"] if like else self._guess_step_seconds(gpus)
         by_updates = (stop.updates or math.inf) * self._steps_per_update(like)

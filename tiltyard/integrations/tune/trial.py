@@ -28,7 +28,7 @@ from tiltyard.core.references import extend_import_path, registered_objects
 from tiltyard.core.schedules import Counters
 from tiltyard.integrations.tune.results import last_stage, replaced_run, setting_name
 from tiltyard.loop.plan import Plan
-from tiltyard.loop.stopping import StopConfig, StopSignals
+from tiltyard.loop.stopping import StopSignals
 from tiltyard.policies.registry import register_policy, registered_policies
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import approve_own
@@ -295,7 +295,7 @@ class _TrialReporter(Console):
 
     def show_training(self, folder: RunFolder, plan: Plan, local: bool) -> None:
         config = folder.read_config()
-        self._stop = StopConfig.read(config["stop"], "stop")
+        self._stop = plan.stop
         self._evaluates = config["eval"]["every"] is not None
         self._latest = _latest_values(folder.metrics)
 
