@@ -91,6 +91,7 @@ class Envelope:
     seconds: Mapping[str, float]  # where the collector's time went
     tally: Tally = field(default_factory=Tally)  # whatever else it measured
     samples: Sequence[SampleGroup] = ()  # a few of a language model's groups, for the run to save
+    recoveries: Sequence[str] = ()  # The run logs these faults, which the collector has got over.
 
 
 @dataclass(frozen=True)
@@ -248,6 +249,7 @@ class Completion:
     penalty: float = 0.0  # Training takes this off the reward, which stays the task's own.
     masked: bool = False  # If so, its reward counts in its group, but it is not trained on.
     advantage: Array | None = None  # from a user's function: one number, or one for each token
+    is_served: bool = False  # A server sampled it, and its log-probabilities are the server's.
 
     @classmethod
     def of(

@@ -95,6 +95,12 @@ _MISMATCH = (
     "on average, which is more than rounding. The model is then not trained on what it samples: "
     "try policy.dtype=float32, and check that the model is not random in evaluation mode."
 )
+MAX_LAGGING_GAP = 0.5  # for a sampling server under lag, where the gap includes what was learned
+_SERVER_MISMATCH = (
+    "The sampling server's and the learner's log-probabilities differ by {:.2g} on average, and "
+    "truncated importance sampling corrects only part of so large a gap. Check that the server has "
+    "the same base model, quantised alike. Under lag, lower collect.max_lag or policy.lr."
+)
 
 
 class HealthMonitor:
@@ -124,10 +130,9 @@ class HealthMonitor:
             if row.get(metric) and alert not in self._warned:
                 self._warned.add(alert)
                 return [alert]
-        gap = row.get("train/log_prob_gap") or 0
-        if gap > MAX_LOG_PROB_GAP and row["policy_lag"] == 0 and _MISMATCH not in self._warned:
+        if _MISMATCH not in self._warned and (mismatch := _check_gap(row)):
             self._warned.add(_MISMATCH)
-            return [_MISMATCH.format(gap)]
+            return [mismatch]
         if (latest := self._latest_return(row)) is None:
             return []
         self._rows.append({**row, "return": latest})
@@ -155,6 +160,16 @@ class HealthMonitor:
         if self._goal is not None and max(returns[1], self._evaluated) >= self._goal:
             return {}
         return _failed_checks(window, self._checks)
+
+
+def _check_gap(row: _Row) -> str | None:
+    gap = row.get("train/log_prob_gap") or 0
+    if gap <= MAX_LOG_PROB_GAP:
+        return None
+    is_lagging = row["policy_lag"] > 0
+    if row.get("train/truncated_share") is None:  # No server has sampled.
+        return None if is_lagging else _MISMATCH.format(gap)
+    return None if is_lagging and gap <= MAX_LAGGING_GAP else _SERVER_MISMATCH.format(gap)
 
 
 def _failed_checks(window: Sequence[_Row], checks: HealthChecks) -> dict[str, str]:

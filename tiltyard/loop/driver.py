@@ -241,6 +241,8 @@ class Driver:
                 row["train/epoch"] = epoch.count(row["steps"])
             self._recorder.append(row)
             self._recorder.add_samples([group for each in envelopes for group in each.samples])
+            for message in [message for each in envelopes for message in each.recoveries][:1]:
+                self._recorder.log_event("recovery", message)  # Collectors meet a fault together.
             for alert in command.alerts:
                 self._recorder.log_alert(alert)
             if command.lesson_message:

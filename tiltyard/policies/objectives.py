@@ -93,6 +93,15 @@ def sequence_ratios(log_ratios: Tensor, mean_log_ratios: Tensor) -> Tensor:
     return (mean_log_ratios.detach() + (log_ratios - log_ratios.detach())).exp()
 
 
+def truncated_importance_weights(log_ratios: Tensor, cap: float) -> Tensor:
+    """Return min(p / q, cap), given log p - log q, for samples of q that stand in for those of p.
+
+    The cap bounds the variance, at the price of a bias (Ionides 2008, Truncated Importance
+    Sampling). The weights have no gradient.
+    """
+    return log_ratios.detach().exp().clamp(max=cap)
+
+
 def preference_loss(margins: Tensor) -> Tensor:
     """Return DPO's -log sigmoid(m), where m = beta (chosen log-ratio - rejected log-ratio)."""
     return -torch.nn.functional.logsigmoid(margins)

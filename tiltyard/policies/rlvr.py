@@ -78,7 +78,7 @@ class RLVRCollect(TextCollect[RLVRConfig]):
         names = self.task.metric_names(self.dataset_type)
         rollout = TextRollout(Tally([*names, "cut_off", "unscored", "dropped_groups"]))
         temperatures = [self.config.temperature] * self.config.group_size
-        checksum = self.generator.network.checksum()
+        checksum = self.generator.checksum()
         for _ in range(self.config.rounds):
             if batch := list(islice(problems, groups - len(rollout.groups))):
                 sampled = self.generator.generate(self.task, batch, temperatures, self.rng)
@@ -91,7 +91,11 @@ class RLVRCollect(TextCollect[RLVRConfig]):
         return rollout
 
     def _add_group(
-        self, rollout: TextRollout, group: list[SampledEpisode], scores: list[Score], checksum: int
+        self,
+        rollout: TextRollout,
+        group: list[SampledEpisode],
+        scores: list[Score],
+        checksum: int | None,
     ) -> None:
         kept = []
         for sample, score in zip(group, scores, strict=True):
@@ -157,7 +161,7 @@ class RLVRCollect(TextCollect[RLVRConfig]):
         pairs = zip(group, function(arguments, lengths, tally), strict=True)
         return [replace(completion, advantage=advantage) for completion, advantage in pairs]
 
-    def _completion(self, sample: SampledEpisode, score: Score, checksum: int) -> Completion:
+    def _completion(self, sample: SampledEpisode, score: Score, checksum: int | None) -> Completion:
         assert score.reward is not None
         return replace(
             Completion.of(self.sequences(sample, score), score.reward, checksum),

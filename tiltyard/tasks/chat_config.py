@@ -1,5 +1,7 @@
 """The keys that name a model behind an OpenAI-compatible URL, for a judge or a teacher."""
 
+import json
+import os
 import re
 from typing import Self
 from urllib.parse import urlsplit
@@ -7,6 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 
 from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput
 
 
 class ChatServerConfig(Section):
@@ -26,11 +29,31 @@ class ChatServerConfig(Section):
             return self
         if not self.model:
             raise ValueError("needs a model beside its url")
-        address = urlsplit(self.url)
-        # urlsplit skips control characters, which would hide an address from the approval gate.
-        has_scheme = re.match(r" *https?://", self.url, re.IGNORECASE | re.ASCII)
-        if not (has_scheme and address.hostname) or address.port == 0:
-            raise ValueError("needs a url such as http://127.0.0.1:8000/v1")
-        if address.password:
-            raise ValueError(f"takes its key from the variable {self.key_variable}, not its url")
+        check_url(self.url, self.key_variable)
         return self
+
+
+def check_url(url: str, key_variable: str) -> None:
+    """Raise `ValueError`, as a section's validator does, unless it is a plain HTTP address."""
+    address = urlsplit(url)
+    # urlsplit skips control characters, which would hide an address from the approval gate.
+    has_scheme = re.match(r" *https?://", url, re.IGNORECASE | re.ASCII)
+    if not (has_scheme and address.hostname) or address.port == 0:
+        raise ValueError("needs a url such as http://127.0.0.1:8000/v1")
+    if address.password:
+        raise ValueError(f"takes its key from the variable {key_variable}, not its url")
+
+
+def read_key(variable: str) -> str:
+    """Return the API key in an environment variable, or nothing if that is not set."""
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"The key in {variable} must be one line of ASCII.")
+    return key
+
+
+def quote_without_key(message: str, key: str) -> str:
+    """Quote a server's words without the key, which some servers repeat."""
+    if key:
+        message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "***", message)
+    return json.dumps(message[:300])
