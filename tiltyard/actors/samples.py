@@ -65,6 +65,8 @@ class GroupInspector:
 
     def _sample(self, group: ScoredGroup, index: int) -> Sample:
         sample, score = group.samples[index], group.scores[index]
+        texts = {name: value for name, value in score.columns.items() if isinstance(value, str)}
+        names = [*self._score_names, *(name for name in score.columns if name not in texts)]
         return Sample(
             completion=_bounded("\n".join(reply.text for reply in sample.episode.replies)),
             reward=_plain(score.reward),
@@ -73,7 +75,8 @@ class GroupInspector:
             tokens=sample.length,
             thought_tokens=self._thought(sample),
             turns=len(sample.turns),
-            scores={name: _plain(score.metrics.get(name)) for name in self._score_names},
+            scores={name: _plain(score.metrics.get(name)) for name in names},
+            extras={name: _bounded(text) for name, text in texts.items()},
         )
 
     def _expected(self, problem: Problem) -> str | None:

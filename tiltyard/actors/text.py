@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
-from itertools import chain, count
+from itertools import chain, count, islice
 from operator import attrgetter
 from statistics import fmean, pstdev
 from typing import Any
@@ -86,13 +86,14 @@ class TextCollector:
         self._groups, self._saved = shard.groups, shard.saved
         score_names = task.metric_names(blueprint.policy.dataset_type(config, task))
         self._inspector = GroupInspector(self._task, chat, score_names)
-        self._version = -1
+        self._version, self._device = -1, blueprint.memory.device
 
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, list[Group]]:
         """Return one rollout's envelope and groups, made with the broadcast weights."""
         if self._generator and broadcast.version != self._version:
             write_weights(self._generator.network, broadcast.weights)
         self._version = broadcast.version
+        self._task.set_context(broadcast.version, self._device)
         began = time.perf_counter()
         rollout = self._mode.collect(self._problems, self._groups)
         sampling = time.perf_counter() - began - rollout.scoring_seconds
@@ -186,7 +187,7 @@ class TextEvaluator:
         dataset_type = blueprint.policy.dataset_type(blueprint.config, task)
         self._has_only_answers = bool(task.missing(examples[0], dataset_type))
         self._samples = config.samples or 0
-        self._seed = seed
+        self._seed, self._device = seed, blueprint.memory.device
         is_compared = self._mode.uses_reference and not self._has_only_answers
         self._pending_reference = reference if is_compared else None
 
@@ -200,6 +201,7 @@ class TextEvaluator:
             self._pending_reference = None
         if broadcast is not None:
             write_weights(network, broadcast.weights)
+        self._task.set_context(broadcast.version if broadcast else 0, self._device)
         by_policy = TextEvalResult() if self._has_only_answers else self._mode.evaluate(examples)
         solved = self._solve() if self._task.has_reward else TextEvalResult()
         ranked = by_policy if by_policy.returns else solved
@@ -223,11 +225,14 @@ class TextEvaluator:
         problems = list(map(Problem, self._examples))
         temperatures = [0, *[self._generator.config.temperature] * count]
         rng, ks = seeds.generator(self._seed, "evaluation"), _reported_ks(count)
-        for samples in self._generator.generate(task, problems, temperatures, rng):
-            scores = task.score_outcomes([sample.episode for sample in samples])
+        groups = self._generator.generate(task, problems, temperatures, rng)
+        scored = iter(task.score_batches([[one.episode for one in group] for group in groups]))
+        for samples in groups:
+            scores = list(islice(scored, len(samples)))
             result.add(samples, scores, samples[0].episode.problem.example.answer)
             passed = sum(score.metrics["success_rate"] == 1 for score in scores[1:])
-            result.tally.add({name: pass_at_k(k, count, passed) for name, k in ks.items()})
+            if task.config.success_bar is not None:
+                result.tally.add({name: pass_at_k(k, count, passed) for name, k in ks.items()})
         return result
 
     def close(self) -> None:

@@ -1,7 +1,7 @@
 """Samples: groups of a language model's training completions, as text for people to read."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Sample:
     thought_tokens: int | None  # None if it has no thought
     turns: int
     scores: Mapping[str, float | None]  # by their names under train/, such as reward/exact
+    extras: Mapping[str, str] = field(default_factory=dict)  # Rewards logged these, under extra/.
 
 
 @dataclass(frozen=True)

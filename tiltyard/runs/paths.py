@@ -96,7 +96,7 @@ def copy_out_of_job(run: str | os.PathLike[str], marker: str = "run.json") -> No
 def relocate_paths(stored: Any) -> Any:
     """Make stored paths into any job's folder lead into this job's, or into the current folder."""
     if isinstance(stored, dict):
-        return {key: relocate_paths(value) for key, value in stored.items()}
+        return {relocate_paths(key): relocate_paths(value) for key, value in stored.items()}
     if isinstance(stored, list):
         return [relocate_paths(value) for value in stored]
     if isinstance(stored, str) and stored.startswith(f"{RLLIB_PREFIX}/"):

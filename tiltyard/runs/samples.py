@@ -41,6 +41,7 @@ _SAMPLE_COLUMNS = {
     "thought_tokens": "int32",
     "turns": "int32",
 }
+_EXTRA = "extra/"  # A column with this prefix has text that a reward logged.
 # Each score adds a column of doubles, under the name of its metric.
 COLUMNS = {"update": "int64", "group": "int32"} | _GROUP_COLUMNS | _SAMPLE_COLUMNS
 
@@ -159,7 +160,7 @@ def _rows_of(update: int, groups: Sequence[SampleGroup]) -> Iterator[dict[str, A
         shared = {name: getattr(group, name) for name in _GROUP_COLUMNS}
         shared |= {"update": update, "group": number}
         for sample in group.samples:
-            yield {**sample.scores, **shared} | {
+            yield {**sample.scores, **sample.extras, **shared} | {
                 name: getattr(sample, name) for name in _SAMPLE_COLUMNS
             }
 
@@ -167,15 +168,19 @@ def _rows_of(update: int, groups: Sequence[SampleGroup]) -> Iterator[dict[str, A
 def _table_of(rows: list[dict[str, Any]]) -> Any:
     import pyarrow as pa
 
-    scores = {name: "double" for row in rows for name in row if name not in COLUMNS}
-    return pa.Table.from_pylist(rows, pa.schema((COLUMNS | scores).items()))
+    names = (name for row in rows for name in row if name not in COLUMNS)
+    added = {name: "string" if name.startswith(_EXTRA) else "double" for name in names}
+    return pa.Table.from_pylist(rows, pa.schema((COLUMNS | added).items()))
 
 
 def _group_of(rows: list[dict[str, Any]]) -> SampleGroup:
+    texts = [name for name in rows[0] if name.startswith(_EXTRA)]
+    scores = [name for name in rows[0] if name not in COLUMNS and name not in texts]
     samples = [
         Sample(
             **{name: row[name] for name in _SAMPLE_COLUMNS},
-            scores={name: value for name, value in row.items() if name not in COLUMNS},
+            scores={name: row[name] for name in scores},
+            extras={name: row[name] for name in texts if row[name] is not None},
         )
         for row in rows
     ]

@@ -95,7 +95,7 @@ class ChatClient:
                 elif is_usable(outcome.text):
                     break
                 else:
-                    raise NoAnswer(f"its answer could not be used: {self.quote(outcome.text)}")
+                    raise NoAnswer(f"its answer could not be used: {self._quote(outcome.text)}")
             except NoAnswer as error:
                 outcome, request = error, replace(request, seed=request.seed + 1)
             except _RequestFailed as error:
@@ -120,7 +120,7 @@ class ChatClient:
             if limitation not in known:
                 warnings.warn(f"{self._name} {limitation}.", stacklevel=1)
         if reply.refusal:
-            raise NoAnswer(f"it refused to answer: {self.quote(str(reply.refusal))}")
+            raise NoAnswer(f"it refused to answer: {self._quote(str(reply.refusal))}")
         if not reply.text and reply.is_cut_off:
             raise NoAnswer(
                 "it spent all of its tokens on thinking, and gave no answer. Serve it with a "
@@ -143,7 +143,7 @@ class ChatClient:
             status, message = error.status_code, _error_message(error)
             if status in (400, 422) and (adapted := form.adapt(message)) != form:
                 return self._complete(adapted, request, tokens)
-            why = f"answered {status}: {self.quote(message)}"
+            why = f"answered {status}: {self._quote(message)}"
             if status in _RETRIED_STATUSES or status >= 500:
                 raise _RequestFailed(f"it {why}", error.response.headers["Retry-After"]) from None
             hint = f" Its key is read from {self._config.key_variable}." * (status in (401, 403))
@@ -159,11 +159,14 @@ class ChatClient:
             return form, ChatReply.parse(json.loads(response.content))
         raise _RequestFailed("its reply was cut off, or is no chat completion")
 
-    def quote(self, message: str) -> str:
-        """Quote a server's words without the key, which some servers repeat."""
-        if self._api_key:
-            message = re.sub(rf"(?<!\w){re.escape(self._api_key)}(?!\w)", "***", message)
-        return json.dumps(message[:300])
+    def _quote(self, message: str) -> str:
+        return json.dumps(self.without_key(message)[:300])
+
+    def without_key(self, text: str) -> str:
+        """Return a server's words without the key, which some servers repeat."""
+        if not self._api_key:
+            return text
+        return re.sub(rf"(?<!\w){re.escape(self._api_key)}(?!\w)", "***", text)
 
 
 class _RequestFailed(Exception):

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_v
 
 from tiltyard.core.config import Section, lower_case
 from tiltyard.core.references import is_reference
+from tiltyard.tasks.reward_config import JudgeConfig, RewardModelConfig, is_reward_model
 
 Column = Literal[
     "prompt",
@@ -45,7 +46,9 @@ class TaskConfig(Section):
     reply: str | None = None
     max_turns: int = Field(8, ge=1, le=MAX_TURNS)
     reward: dict[str, float] | None = None
-    success: float = 1.0
+    success: float | None = 1.0
+    reward_model: RewardModelConfig = RewardModelConfig()
+    judge: JudgeConfig = JudgeConfig()
     step_reward: Annotated[
         Literal["similarity", "composite"] | None, BeforeValidator(lower_case)
     ] = None
@@ -80,6 +83,13 @@ class TaskConfig(Section):
             raise ValueError("should be a name, a list of names, or {name: weight}")
         return value or None
 
+    @field_validator("reward_model", mode="before")
+    @classmethod
+    def _refuse_model_name(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError("is a group of options. Name the model itself in task.reward")
+        return value
+
     @field_validator("answer")
     @classmethod
     def _check_pattern(cls, pattern: str | None) -> str | None:
@@ -105,6 +115,13 @@ class TaskConfig(Section):
             where = "" if isinstance(prompt, str) else " in its last message"
             raise ValueError(f"should hold {{problem}} and {{steps}}{where}")
         return prompt
+
+    @property
+    def success_bar(self) -> float | None:
+        """The first reward's value at which a completion succeeds. A model has none of its own."""
+        if self.success is None and not is_reward_model(next(iter(self.reward or [""]))):
+            return 1.0
+        return self.success
 
     @property
     def references(self) -> list[str]:

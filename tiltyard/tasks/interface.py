@@ -106,6 +106,7 @@ class Score:
     reward: float | None  # None where the reward function declined
     metrics: Mapping[str, float | None]  # Each is logged as a mean.
     action_start: int = 0  # the offset in the reply at which its thought is over
+    columns: Mapping[str, float | str] = field(default_factory=dict)  # A saved sample has these.
 
 
 class PromptSource(Protocol):
@@ -129,6 +130,9 @@ class Task(PromptSource, Protocol):
 
     def close(self) -> None:
         """End the processes that an opened copy has started."""
+
+    def set_context(self, update: int, device: str) -> None:
+        """Tell an opened copy how many updates the weights have had, and where they run."""
 
     def problems(self, examples: Sequence[Example], dataset_type: DatasetType) -> list[Problem]:
         """Return one problem for each example, or for each of its steps if the type is `steps`."""

@@ -19,8 +19,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, partial
 from multiprocessing.connection import Connection, Pipe
 from typing import Any
 
@@ -29,7 +29,9 @@ import cloudpickle
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed, wrap_user_errors
 from tiltyard.core.references import resolve
 from tiltyard.tasks.examples import get_column, parse_cell
-from tiltyard.tasks.interface import Example, Messages
+from tiltyard.tasks.interface import Example, Message, Messages
+from tiltyard.tasks.reward_log import RewardLog, RewardResult, TrainerState, with_verl_keys
+from tiltyard.tasks.solutions import OPEN, strip_thoughts
 
 _START_SECONDS = 600  # for the imports of the user's module, which the time limit leaves out
 _POLL_SECONDS = 0.1
@@ -148,6 +150,20 @@ class RewardInput:
     text: str
     messages: Messages  # all that followed the prompt
     ids: list[int]
+    prompt: Messages = field(default_factory=list)  # with `task.system`, as the model was given it
+
+    def conversation(self) -> Messages:
+        """Return the prompt and all that followed it, without the model's thoughts."""
+        prompt, (first, *later) = list(self.prompt), self.messages
+        if prompt and prompt[-1]["role"] == first["role"] == "assistant":  # It was continued.
+            started = prompt.pop()["content"]
+            first = first | {"content": started * (OPEN not in started) + first["content"]}
+        return [*prompt, *map(_without_thoughts, (first, *later))]
+
+
+def _without_thoughts(message: Message) -> Message:
+    has_thought = message["role"] == "assistant" and OPEN in message["content"]
+    return message | {"content": strip_thoughts(message["content"])} if has_thought else message
 
 
 @dataclass(frozen=True)
@@ -163,24 +179,35 @@ class UserFunction:
         function = resolve(reference, key)
         if not callable(function):
             raise BadInput(f"{key}={reference} should be a function.")
+        if hasattr(function, "save_pretrained"):
+            raise BadInput(
+                f"{key} takes a model by its name or its folder. Save this one and its tokenizer "
+                "with save_pretrained."
+            )
         return cls(reference, function)
 
-    def rewards(self, inputs: Sequence[RewardInput]) -> list[float | None]:
+    def rewards(self, inputs: Sequence[RewardInput], state: TrainerState) -> list[RewardResult]:
         """Call it as a reward: once for all as in TRL, or once for each as in verl."""
         if "solution_str" in inspect.signature(self.function).parameters:
-            scores = _await_all([self._call_as_verl(item) for item in inputs])
-            values = (got.get("score", got) if isinstance(got, Mapping) else got for got in scores)
-            return list(map(self._to_reward, values))
-        result = self._call_as_trl(inputs)
+            logs = [RewardLog(self.name, 1) for _ in inputs]
+            calls = map(partial(self._call_as_verl, state), inputs, logs)
+            return list(map(self._verl_result, _await_all(list(calls)), logs))
+        log = RewardLog(self.name, len(inputs))
+        result = self._call_as_trl(inputs, {"trainer_state": state, **log.callbacks})
         result = result.tolist() if hasattr(result, "tolist") else result
         if not isinstance(result, list | tuple) or len(result) != len(inputs):
             raise RunFailed(
                 f"The reward {self.name} should return a list with one number for each of "
                 f"{len(inputs)} completions, not {reprlib.repr(result)}."
             )
-        return list(map(self._to_reward, result))
+        return log.results(list(map(self._to_reward, result)))
 
-    def _call_as_trl(self, inputs: Sequence[RewardInput]) -> Any:
+    def _verl_result(self, returned: Any, log: RewardLog) -> RewardResult:
+        keys = returned if isinstance(returned, Mapping) else {}
+        (result,) = log.results([self._to_reward(keys.get("score", returned))])
+        return with_verl_keys(result, keys)
+
+    def _call_as_trl(self, inputs: Sequence[RewardInput], of_run: dict[str, Any]) -> Any:
         rows = [_row_arguments(item.example) for item in inputs]
         names = dict.fromkeys(name for row in rows for name in row if name != "prompt")
         arguments = {
@@ -190,10 +217,11 @@ class UserFunction:
                 for item in inputs
             ],
             "completion_ids": [item.ids for item in inputs],
+            **of_run,
         }
         return self._call({name: [row.get(name) for row in rows] for name in names} | arguments)
 
-    def _call_as_verl(self, item: RewardInput) -> Any:
+    def _call_as_verl(self, state: TrainerState, item: RewardInput, log: RewardLog) -> Any:
         row = item.example.columns
         truth = get_column(row, "reward_model.ground_truth")
         arguments = {
@@ -202,7 +230,10 @@ class UserFunction:
             "ground_truth": item.example.answer if truth is None else truth,
             "extra_info": parse_cell(get_column(row, "extra_info")) or {},
         }
-        return self._start_call(arguments)
+        # verl puts none of these in `**kwargs`, so a function gets only those that it names.
+        of_run = {"trainer_state": state, **log.callbacks}
+        named = of_run.keys() & inspect.signature(self.function).parameters.keys()
+        return self._start_call(arguments | {name: of_run[name] for name in named})
 
     def reply(self, example: Example, messages: Messages) -> str | None:
         """Call it as `task.reply`, and return the next user message, or None to end."""

@@ -1,20 +1,17 @@
-"""The rewards for an outcome: the built-in `exact`, `math` and `json`, and their weighted sum."""
+"""The built-in checks of an outcome: `exact`, `math` and `json`."""
 
 import json
 import logging
 import re
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput, require_extra, unknown_name
+from tiltyard.core.errors import BadInput
 from tiltyard.core.text_files import parse_yaml, read_text
-from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.interface import Example, Score
-from tiltyard.tasks.reward_process import NoResult, RewardInput, RewardProcess, UserFunction
+from tiltyard.tasks.interface import Example
 from tiltyard.tasks.solutions import find_answer, last_heading, strip_point_zero, strip_thoughts
 
 _PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
@@ -35,67 +32,6 @@ _EULER = re.compile(r"(?<![a-zA-Z\\])e(?![a-zA-Z])")
 _SPACE_IN_THOUSANDS = re.compile(r"(?<=\d)(?:[^\S\n]|\\,)(?=\d{3}(?!\d))")
 _PLACES, _DIGITS = 6, 5  # A rounded decimal needs so many places, and so many significant digits.
 _FLOAT_NOISE = 1e-14  # relative, as in 0.30000000000000004
-
-
-class OutcomeRewards:
-    """The reward functions that `task.reward` names, with their weights."""
-
-    def __init__(self, config: TaskConfig) -> None:
-        self._weights = config.reward or {}
-        self._success = config.success
-        self._rewards = {name: _find_reward(name, config) for name in self._weights}
-        short = list(map(_short_name, self._weights))
-        logged = [
-            f"reward/{name}" + (f"_{index + 1}" if short.count(name) > 1 else "")
-            for index, name in enumerate(short)
-        ]
-        self.metric_names = ["success_rate", *logged]
-        kinds = set(map(type, self._rewards.values()))
-        self.needs_answers = ExactReward in kinds or MathReward in kinds
-        self.is_built_in = UserFunction not in kinds
-
-    @property
-    def functions(self) -> dict[str, Callable[..., Any]]:
-        """The functions for the `RewardProcess`, by their names in messages."""
-        return {
-            f"reward {name}": reward.rewards if isinstance(reward, UserFunction) else reward
-            for name, reward in self._rewards.items()
-        }
-
-    def score(self, inputs: Sequence[RewardInput], process: RewardProcess) -> list[Score]:
-        """Return each weighted sum. As in TRL, None adds nothing. The first reward sets success."""
-        by_reward = [self._call(name, inputs, process) for name in self._rewards]
-        scores = []
-        for values in zip(*by_reward, strict=True):
-            pairs = zip(self._weights.values(), values, strict=True)
-            terms = [weight * value for weight, value in pairs if value is not None]
-            success = None if values[0] is None else float(values[0] >= self._success)
-            metrics = dict(zip(self.metric_names, [success, *values], strict=True))
-            scores.append(Score(sum(terms) if terms else None, metrics))
-        return scores
-
-    def _call(
-        self, name: str, inputs: Sequence[RewardInput], process: RewardProcess
-    ) -> Sequence[float | None]:
-        reward = self._rewards[name]
-        if isinstance(reward, UserFunction):
-            values: list[float | None] = process.call(f"reward {name}", inputs)
-            return values
-
-        def check(text: str, answer: str | None) -> float | None:
-            if not isinstance(reward, JsonReward):
-                if answer is None:
-                    return None
-                exact = ExactReward(reward.pattern)(text, answer)  # This needs no other process.
-                if exact or isinstance(reward, ExactReward):
-                    return exact
-            try:
-                return float(process.call(f"reward {name}", text, answer))
-            except NoResult as error:  # The model may have written 9^9^9^9.
-                warnings.warn(f"{error} That answer counts as wrong.", stacklevel=1)
-                return 0.0
-
-        return [check(item.text, item.example.answer) for item in inputs]
 
 
 def default_reward(examples: Sequence[Example]) -> str | None:
@@ -161,27 +97,6 @@ class JsonReward:
             return 0.0
 
 
-def _find_reward(
-    name: str, config: TaskConfig
-) -> UserFunction | ExactReward | MathReward | JsonReward:
-    if ":" in name:
-        return UserFunction.load(name, "task.reward")
-    match name.lower():
-        case "exact":
-            return ExactReward(config.answer)
-        case "math":
-            require_extra("text", "math_verify")
-            return MathReward(config.answer)
-        case "json":
-            return JsonReward(_load_schema(config.json_schema))
-    raise unknown_name("reward", name, ["exact", "math", "json", "module:function"])
-
-
-def _short_name(name: str) -> str:
-    """Return `f` for `module:Class.f (object 1)`."""
-    return str(re.findall(r"\w+", name.partition(" (")[0])[-1].lower())
-
-
 def _normalise(text: str) -> str:
     text = _BOLD.sub("", " ".join(text.split())).removesuffix(".")
     if _PRINTED_FLOAT.fullmatch(text):  # The file's 0.00005 is read as the number 5e-05.
@@ -189,7 +104,8 @@ def _normalise(text: str) -> str:
     return strip_point_zero(text)
 
 
-def _load_schema(source: str | dict[str, Any] | None) -> dict[str, Any]:
+def load_schema(source: str | dict[str, Any] | None) -> dict[str, Any]:
+    """Return the JSON Schema that `task.schema` holds or names."""
     from jsonschema import SchemaError
     from jsonschema.validators import validator_for
 

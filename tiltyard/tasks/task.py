@@ -2,6 +2,7 @@
 
 import copy
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -25,8 +26,11 @@ from tiltyard.tasks.interface import (
     split_arguments,
     turn_text,
 )
+from tiltyard.tasks.outcome_rewards import OutcomeRewards, RewardContext
+from tiltyard.tasks.reward_config import JUDGE, is_reward_model
+from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.reward_process import RewardInput, RewardProcess, UserFunction
-from tiltyard.tasks.rewards import OutcomeRewards, default_reward
+from tiltyard.tasks.rewards import default_reward
 from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, split_steps, strip_thoughts
 from tiltyard.tasks.step_prompts import FORMAT_1_PROMPTS, default_step_prompt
 from tiltyard.tasks.step_rewards import StepRewards, default_step_reward, find_action
@@ -128,6 +132,8 @@ class TextTask(PromptBuilder, Task):
         self._outcomes, self._steps = OutcomeRewards(config), StepRewards(config)
         self.has_reward = bool(config.reward)
         self.has_built_in_rewards_only = self._outcomes.is_built_in
+        self.reward_models = self._outcomes.models
+        self.trainer_state, self._device = TrainerState(), "cpu"  # A plan gives the run's length.
         self._replier = UserFunction.load(config.reply, "task.reply") if config.reply else None
 
     def open(self, cancelled: Callable[[], bool] = lambda: False) -> "TextTask":
@@ -135,11 +141,16 @@ class TextTask(PromptBuilder, Task):
         if self._replier:
             functions[f"function {self._replier.name}"] = self._replier.reply
         opened = copy.copy(self)
+        opened._outcomes = self._outcomes.open()
         opened._process = RewardProcess(functions, self.config.timeout, cancelled)
         return opened
 
     def close(self) -> None:
         self._process.close()
+        self._outcomes.close()
+
+    def set_context(self, update: int, device: str) -> None:
+        self.trainer_state, self._device = replace(self.trainer_state, global_step=update), device
 
     def missing(self, example: Example, dataset_type: DatasetType) -> str | None:
         """Describe what the example lacks for this type of dataset, or return None."""
@@ -196,16 +207,25 @@ class TextTask(PromptBuilder, Task):
 
     def score_outcomes(self, episodes: Sequence[Episode]) -> list[Score]:
         """Score whole episodes. `task.step_weight` mixes in the mean step reward."""
-        scores = self._outcomes.score(list(map(self._reward_input, episodes)), self._process)
+        return self.score_batches([episodes])
+
+    def score_batches(self, batches: Sequence[Sequence[Episode]]) -> list[Score]:
+        """Score all the episodes, with one call of a user's reward function for each batch."""
+        inputs = [list(map(self._reward_input, batch)) for batch in batches]
+        context = RewardContext(self._process, self.trainer_state, self._device)
+        scores = self._outcomes.score(inputs, context)
+        episodes = [episode for batch in batches for episode in batch]
         return [self._mix_in_steps(*pair) for pair in zip(scores, episodes, strict=True)]
 
     def _reward_input(self, episode: Episode) -> RewardInput:
         example, replies = episode.problem.example, episode.replies
         by_step = self.config.stepwise
         text = "\n".join(reply.text for reply in replies) if by_step else replies[-1].text
-        between = [] if by_step else episode.prompt[len(self.initial_messages(example)) :]
+        prompt = self.initial_messages(example)
+        between = [] if by_step else episode.prompt[len(prompt) :]
         ids = [token for reply in replies for token in reply.ids]
-        return RewardInput(example, text, [*between, {"role": "assistant", "content": text}], ids)
+        messages = [*between, {"role": "assistant", "content": text}]
+        return RewardInput(example, text, messages, ids, split_arguments(prompt)[0])
 
     def _mix_in_steps(self, outcome: Score, episode: Episode) -> Score:
         example, weight = episode.problem.example, self.config.step_weight
@@ -234,10 +254,16 @@ class TextTask(PromptBuilder, Task):
 
 def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
     """Fill in the rewards and the step prompt that the data calls for, and the turns it needs."""
-    name = None if config.reward else default_reward(examples)
+    name = None if config.reward else JUDGE if config.judge.url else default_reward(examples)
     step_reward = config.step_reward or default_step_reward(examples)
     reward = {name: 1.0} if name else config.reward
     defaults: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
+    if reward and is_reward_model(next(iter(reward))) and "success" not in config.model_fields_set:
+        defaults["success"] = None  # No score of a reward model means that an answer is right.
+    if config.judge.url and JUDGE not in map(str.lower, reward or ()):
+        warnings.warn(
+            "task.judge is not used, since task.reward does not list judge.", stacklevel=1
+        )
     has_steps = config.stepwise or any(example.steps for example in examples)
     if has_steps and "step_prompt" not in config.model_fields_set:
         thinks = config.step_prefill != OPEN + CLOSE

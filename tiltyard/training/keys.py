@@ -282,12 +282,12 @@ def _unmarked(written: Any) -> Any:
 def _is_path(key: str, text: str, folder: Path) -> bool:
     if key in ("init", "python_path."):
         return not is_url(text)
+    if (pattern := declared_table("not_paths").get(key)) and re.fullmatch(pattern, text):
+        return False
     if key in _MODELS:
         # As in transformers, a folder of that name comes before the Hub's model.
         is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112
         return is_folder or text.startswith(("~", "."))
-    if (pattern := declared_table("not_paths").get(key)) and re.fullmatch(pattern, text):
-        return False
     return key in _PATHS and not is_reference(text) and "://" not in text
 
 

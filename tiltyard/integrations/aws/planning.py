@@ -139,6 +139,8 @@ class Project:
     def _include_value(self, key: str, value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [self._include_value(key, item) for item in value]
+        if isinstance(value, dict) and key.endswith("task.reward"):  # A name may be a folder.
+            return {self._include_value(key, name): weight for name, weight in value.items()}
         if isinstance(value, dict):
             return {name: self._include_value(key, item) for name, item in value.items()}
         if not isinstance(value, str) or key.endswith(TEXTS):

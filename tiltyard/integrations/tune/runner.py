@@ -130,6 +130,10 @@ def _check_metric(metric: str, plan: Plan) -> None:
     for key in ("loss", "advantage"):  # A user's function logs what it likes under its own key.
         is_users = ":" in str(getattr(plan.config.policy, key, None))
         may_be_undeclared |= is_users and metric.startswith(f"train/{key}/")
+    # A reward may log more below its own metric.
+    may_be_undeclared |= metric.startswith(
+        tuple(f"{name}/" for name in known if "/reward/" in name)
+    )
     if metric not in known and not may_be_undeclared:
         raise unknown_name("metric", metric, known)
 

@@ -19,6 +19,7 @@ from tiltyard.runs.samples import SavedSamples
 MOST_UPDATES, MOST_GROUPS, MOST_BYTES = 20, 4, 10**6  # in one report
 _TEXT_LIMITS = (4000, 2000, 1000, 500, 250, 125, 60)  # characters, tried in turn
 _THOUGHT = re.compile(r"(<think>.*?(?:</think>|\Z))", re.DOTALL)
+_EXTRA_LIMIT = 400  # characters of a text that a reward logged
 _MOST_THOUGHTS = 16  # that are set apart in a shortened completion
 # A browser draws nothing for most control characters, so each is shown as its Unicode picture.
 _CONTROL, _FIRST_PICTURE = re.compile(r"[\x00-\x08\x0b-\x1f]"), 0x2400
@@ -106,11 +107,13 @@ def _is_scored(sample: Sample) -> bool:
 
 def _describe_sample(sample: Sample, limit: int | None) -> _Json:
     scores = {name: value for name, value in sample.scores.items() if value is not None}
+    room = min(limit or _EXTRA_LIMIT, _EXTRA_LIMIT)
+    extras = [_readable(f"{name}: {text}", room) for name, text in sample.extras.items()]
     return {
         "passages": _passages(sample.completion, limit),
         "reward": number(sample.reward) if _is_scored(sample) else None,
         "advantage": None if sample.advantage is None else number(sample.advantage, 3),
-        "scores": [f"{name} {number(value, 3)}" for name, value in scores.items()],
+        "scores": [f"{name} {number(value, 3)}" for name, value in scores.items()] + extras,
         "cut_off": sample.cut_off,
         "tokens": sample.tokens,
         "thought_tokens": sample.thought_tokens,

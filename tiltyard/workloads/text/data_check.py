@@ -35,6 +35,7 @@ _DATASET_TYPES: dict[str, DatasetType] = {
     "dpo": "pair",
 }
 _MAX_SCORED = 1000  # rows, spread over the file, where a user's function may be slow or cost money
+_MAX_JUDGED = 50  # rows, where each is a request to a judge
 _PLACES_SHOWN = 5
 _ROWS_AT_ONCE = 256
 _ROUGH_TOKEN = re.compile(r"[A-Za-z]{1,8}|\S")
@@ -176,8 +177,8 @@ def _spread(lengths: list[int]) -> dict[str, int] | None:
     return {"min": min(lengths), "median": round(median(lengths)), "max": max(lengths)}
 
 
-def _sample(examples: Sequence[Example]) -> Sequence[Example]:
-    return examples[:: -(-len(examples) // _MAX_SCORED)] if examples else []
+def _sample(examples: Sequence[Example], most: int = _MAX_SCORED) -> Sequence[Example]:
+    return examples[:: -(-len(examples) // most)] if examples else []
 
 
 def _score_solutions(task: TextTask, examples: Sequence[Example]) -> dict[str, Any] | None:
@@ -188,7 +189,8 @@ def _score_solutions(task: TextTask, examples: Sequence[Example]) -> dict[str, A
     solved = [
         row for row in examples if turn_text(row.completion) and not task.missing(row, "outcome")
     ]
-    scored = solved if task.has_built_in_rewards_only else _sample(solved)
+    most = _MAX_JUDGED if task.config.judge.url else _MAX_SCORED
+    scored = solved if task.has_built_in_rewards_only else _sample(solved, most)
     tally, failed = Tally(["mean", "success_rate"]), []
     for batch in _batches(scored, "Scoring the solutions", _MAX_SCORED):
         replies = [[Reply(turn_text(row.completion))] for row in batch]

@@ -1,7 +1,8 @@
 """The config and the plan of a text run. It reads data and the model's shapes, but no weights."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -41,6 +42,8 @@ from tiltyard.runs.samples import SamplesConfig
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
 from tiltyard.tasks.interface import Example, Problem
+from tiltyard.tasks.reward_config import with_scoring_options
+from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads, find_start
 from tiltyard.workloads.text.problems import ProblemFilter
@@ -66,7 +69,8 @@ class TextRun(RunConfig):
         # With a digest of the held-out rows, moved data is the same task and edited data is not.
         has_digest = values["task"].get("digest")
         ignored = ("timeout", "data", "eval_data") if has_digest else ("timeout", "digest")
-        task = {key: value for key, value in values["task"].items() if key not in ignored}
+        stored = with_scoring_options(values["task"])
+        task = {key: value for key, value in stored.items() if key not in ignored}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
 
     @property
@@ -111,7 +115,7 @@ class TextPlan(Plan):
         )
         held_out, held_filtered = problem_filter.held_out(held, config.eval.episodes)
         notes = list(dict.fromkeys([*notes, *filtered.notes, *held_filtered.notes]))
-        return cls.for_problems(
+        plan = cls.for_problems(
             config,
             spec,
             filtered.longest,
@@ -124,6 +128,15 @@ class TextPlan(Plan):
             subject=Path(config.task.data).name,
             evaluation_names=[*EVAL_METRICS, *metric_names(spec.policy, task, config.eval)],
         )
+        task.trainer_state = plan._trainer_state()
+        return replace(plan, spaces={"trainer_state": asdict(task.trainer_state)})
+
+    def _trainer_state(self) -> TrainerState:
+        """Count the updates that the limits allow if no group is refilled."""
+        stop, steps = self.stop, self.config.collect.steps
+        limits = stop.updates, stop.steps and math.ceil(stop.steps / steps)
+        per_epoch = len(self.problems) * self.config.policy.steps_per_problem / steps
+        return TrainerState(0, min(filter(None, limits), default=None), per_epoch)
 
     @classmethod
     def for_problems(

@@ -27,6 +27,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.dataset import load_eval_examples, load_splits
 from tiltyard.tasks.interface import Example
+from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import (
     EvaluateOptions,
@@ -69,7 +70,8 @@ class TextWorkload(Workload[TextRunT]):
             spec, build = self._evaluator(run)
             broadcast = None
             if not options.untouched:
-                broadcast = Broadcast(0, spec.prepare_weights(run.checkpoint.weights, run.source))
+                weights = spec.prepare_weights(run.checkpoint.weights, run.source)
+                broadcast = Broadcast(run.checkpoint.update, weights)
             threads = choose_threads(self.config, spec.model, busy_cores=0)
             role = Role("evaluator", build, 0, threads)
             evaluation: Evaluation = call_once(role, "evaluate", broadcast)
@@ -116,6 +118,8 @@ class TextWorkload(Workload[TextRunT]):
         if config.eval.samples is None:
             config = config.changed("eval", samples=_PASS_AT_K_SAMPLES)
         task, spec = TextTask(config.task), ModelSpec.of(config.policy, config.seed)
+        length = run.checkpoint.spaces.get("trainer_state")  # An older checkpoint has none.
+        task.trainer_state = TrainerState(**length or {"planned_updates": config.stop.updates})
         held_out = load_eval_examples(config.task, named_splits=bool(config.task.digest))
         examples, filtered = ProblemFilter(spec, task).held_out(held_out, config.eval.episodes)
         for note in filtered.notes:
