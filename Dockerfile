@@ -15,7 +15,7 @@ COPY constraints.txt .
 RUN pip install --no-cache-dir --constraint constraints.txt \
     ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
 
-ARG EXTRAS=box2d,mujoco,postgres,text
+ARG EXTRAS=box2d,mujoco,postgres,quantize,text
 COPY pyproject.toml README.md LICENSE ./
 COPY tiltyard tiltyard
 RUN pip install --no-cache-dir --constraint constraints.txt ".[$EXTRAS]" && rm -rf /opt/tiltyard/*

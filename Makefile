@@ -49,7 +49,7 @@ clean:  ## Forget compiled kernels and build products
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable '.[box2d,dev,mujoco,onnx,postgres,serve,text,video]'
+	$(PIP) --editable '.[box2d,dev,mujoco,onnx,postgres,quantize,serve,text,video]'
 	$(BIN)/python -m tests.fetch_models
 	touch $@
 

@@ -30,7 +30,7 @@ from tiltyard.workloads.text.plan import TextRun
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}
 # These are one key's value, a base of others, or part of a file.
 NO_SECTIONS = {
-    *("Schedule", "Target", "WrapperConfig", "RulesUsed"),
+    *("Schedule", "Target", "WrapperConfig", "GivenAdapter", "RulesUsed"),
     *("PolicyConfig", "RunConfig", "StageConfig", "GameConfig", "BaseEvalConfig", "JobConfig"),
     *("Part", "Instance", "JobArguments", "ChatServerConfig"),
 }

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import tempfile
 import warnings
 from pathlib import Path
 
@@ -10,11 +9,15 @@ import numpy as np
 import torch
 
 from tiltyard.core.errors import BadInput
+from tiltyard.core.machine import available_bytes
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.lm.adapter_files import describe_adapter, model_weights, write_adapter
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.chat import ChatTokenizer
-from tiltyard.policies.lm.source import CausalLM
+from tiltyard.policies.lm.given_adapter import QUANTISATION
+from tiltyard.policies.lm.lora import merge_lora
+from tiltyard.policies.lm.quantisation import Quantisation
+from tiltyard.policies.networks.models import parameter_count
 
 
 def write_model(
@@ -27,6 +30,8 @@ def write_model(
         if source.factory:
             raise BadInput(f"An adapter cannot name the function {source.name}. Add --merge.")
         write_adapter(describe_adapter(spec.model, config), weights, out)
+        if quantisation := Quantisation.of(config, spec.model.config):  # peft has no place for it.
+            (out / QUANTISATION).write_text(json.dumps(quantisation.options, indent=2))
         _warn_of_missing_end_token(spec)
     else:
         _write_full_model(spec, weights, out)
@@ -37,13 +42,18 @@ def write_model(
 
 def _write_full_model(spec: ModelSpec, weights: Weights, out: Path) -> None:
     # Making the blueprint refuses a model that does not fit the memory.
-    model = spec.source.load(spec.blueprint("cpu", 1, training=False).memory.dtype)
+    dtype = spec.blueprint("cpu", 1, training=False).memory.dtype
+    if (unpacked := parameter_count(spec.model) * dtype.itemsize) > available_bytes():
+        raise BadInput(
+            f"A merged model is not quantised, and its {unpacked / 1e9:,.1f} GB do not fit the "
+            "free memory. Export the adapter alone, without --merge."
+        )
+    model, trained = spec.source.load(dtype), model_weights(weights)
     if spec.config.lora_rank is None:
-        trained = model_weights(weights)
         for name, parameter in model.named_parameters():
             parameter.detach().copy_(torch.tensor(trained[name]))
     else:
-        model = _merge_adapter(model, spec, weights)
+        merge_lora(model, spec.config, trained)
     # transformers will not save some options that it loads, such as a temperature without sampling.
     model.generation_config = type(model.generation_config)()
     model.save_pretrained(out)
@@ -99,11 +109,3 @@ def _line_joining_template(chat: ChatTokenizer) -> str:
     end = json.dumps("".join(tokens[last:]), ensure_ascii=False)
     joined = "messages | map(attribute='content') | join('\\n')"
     return f"{{{{ {start} ~ ({joined}) ~ {end} }}}}"
-
-
-def _merge_adapter(model: CausalLM, spec: ModelSpec, weights: Weights) -> CausalLM:
-    with tempfile.TemporaryDirectory() as folder:
-        write_adapter(describe_adapter(spec.model, spec.config), weights, Path(folder))
-        from peft import PeftModel
-
-        return PeftModel.from_pretrained(model, folder).merge_and_unload()

@@ -164,6 +164,7 @@ class _Update:
     is_on_policy: Tensor  # 1 where the token was sampled by the weights that the update began with
     reference_log_probs: Tensor | None
     first_log_probs: Tensor  # under the weights that the update began with
+    first_whole_log_probs: Tensor  # The KL compares models, and takes no account of `top_p`.
     first_entropies: Tensor
     # These are from the present gradient step, for completions that no micro-batch holds whole.
     partial_log_probs: Tensor
@@ -176,6 +177,7 @@ class _Update:
 
     def keep_first(self, batch: MicroBatch, outputs: TokenOutputs) -> None:
         self.first_log_probs[batch.span] = outputs.log_probs.detach()
+        self.first_whole_log_probs[batch.span] = outputs.whole_log_probs.detach()
         self.first_entropies[batch.span] = outputs.entropies.detach()
 
     def old_log_probs(self, span: slice) -> Tensor:
@@ -226,7 +228,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         update, metrics = self._prepare(groups, uses_kl=uses_kl)
         with torch.no_grad():  # These will not be trained on until the weights have moved.
             for batch in chain(*update.minibatches[1:]):
-                update.keep_first(batch, self.network.forward(batch.sequences, config.temperature))
+                self._forward(update, batch, is_first=True)
         epochs = [self._run_epoch(update, settings, epoch) for epoch in range(config.epochs)]
         # The last epoch is the furthest from the weights that sampled.
         clipped = {self._clip_metric: epochs[-1][self._clip_metric]}
@@ -256,8 +258,10 @@ class GRPOLearn(TextLearn[GRPOConfig]):
     def _forward(
         self, update: _Update, batch: MicroBatch, is_first: bool, entropy_grad: bool = False
     ) -> TokenOutputs:
-        temperature = self.config.temperature
-        outputs = self.network.forward(batch.sequences, temperature, entropy_grad=entropy_grad)
+        config = self.config
+        outputs = self.network.forward(
+            batch.sequences, config.temperature, top_p=config.top_p, entropy_grad=entropy_grad
+        )
         if is_first:
             update.keep_first(batch, outputs)
         return outputs
@@ -308,7 +312,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         }
         loss = terms["policy_loss"] - settings["entropy_coef"] * new.entropies.sum() / update.tokens
         if (reference := update.reference_log_probs) is not None:
-            kl = objectives.kl_estimate(_log_ratio(reference[span], new.log_probs))
+            kl = objectives.kl_estimate(_log_ratio(reference[span], new.whole_log_probs))
             loss = loss + settings["kl_coef"] * (update.weights[span] * kl).sum()
         if new.values is not None:
             terms["value_loss"] = (new.values - update.returns[span]).square().sum() / update.tokens
@@ -342,7 +346,9 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             "advantages": update.advantages[covered],
         }
         if update.reference_log_probs is not None:
-            columns["ref_log_probs"] = update.reference_log_probs[covered]
+            # On the scale of the same nucleus, its difference from `log_probs` is the models'.
+            log_masses = update.first_whole_log_probs[covered] - update.first_log_probs[covered]
+            columns["ref_log_probs"] = update.reference_log_probs[covered] - log_masses
         clips, parts = {name: settings[name] for name in ("clip", "clip_high")}, []
         by_completion = (column.split(update.lengths[rows].tolist()) for column in columns.values())
         for row, *tensors in zip(rows, *by_completion, strict=True):
@@ -368,7 +374,8 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             "log_prob_gap": _log_ratio(first, update.sampled_log_probs).abs(),
         }
         if update.reference_log_probs is not None:
-            terms["kl"] = objectives.kl_estimate(_log_ratio(update.reference_log_probs, first))
+            log_ratios = _log_ratio(update.reference_log_probs, update.first_whole_log_probs)
+            terms["kl"] = objectives.kl_estimate(log_ratios)
         columns, sums = torch.stack(list(terms.values())), first.new_zeros(len(terms))
         for batch in chain(*update.minibatches):
             sums += columns[:, batch.span].sum(1)
@@ -418,6 +425,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             is_on_policy=column(on_policy),
             reference_log_probs=reference,
             first_log_probs=column(blank),
+            first_whole_log_probs=column(blank),
             first_entropies=column(blank),
             partial_log_probs=column(blank),
             partial_entropies=column(blank),

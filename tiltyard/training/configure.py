@@ -24,9 +24,12 @@ from tiltyard.workloads.base import InitRun, Workload, build_workload, find_work
 
 _FIXED = ("seed", "init", "env.id", "policy.model")
 # For these, and for a schedule, a run may store another value than it was given: the commit of a
-# branch, or a normaliser that a wrapper has turned on. To give the same again changes nothing.
+# branch, a normaliser that a wrapper has turned on, or the base and the keys of a peft adapter. To
+# give the same again changes nothing.
 _SETTLED_BY_THE_RUN = (
     *("policy.model_kwargs.revision", "policy.normalise_observations", "policy.normalise_rewards"),
+    *("policy.model", "policy.model_kwargs.subfolder", "policy.adapter", "policy.lora_alpha"),
+    "policy.lora_targets",
 )
 
 

@@ -1,4 +1,4 @@
-"""The keys `top_p`, `weight_decay` and `chat_template_kwargs`, and a warm-up, in whole runs."""
+"""The keys `top_p`, `weight_decay`, `lora_targets` and `chat_template_kwargs`, and a warm-up."""
 
 import copy
 
@@ -25,6 +25,33 @@ def test_top_p_samples_from_the_nucleus_with_its_probabilities():
             assert row[row > row[token]].sum() < 0.3
             mass = next(total for total in np.sort(row)[::-1].cumsum() if total >= 0.3)
             assert np.exp(stored) == pytest.approx(row[token] / mass, rel=1e-3)
+
+
+def test_with_top_p_the_learner_agrees_with_the_collector_and_outlasts_a_moved_nucleus():
+    keys = {"policy.top_p": 0.3, "policy.kl_coef": 0.1, "policy.entropy_coef": 0.1}
+    roles = text_roles("rlvr", keys | {"policy.minibatches": 2, "collect.steps": 8})
+    old, found = roles.collect()[1], [roles.update() for _ in range(3)]
+    assert max(one["log_prob_gap"] for one in found) < 1e-4
+    assert found[0]["kl"] == 0 < found[2]["kl"]
+    late = roles.learner.update(roles.orders.learn, old)[0].metrics
+    assert late["log_prob_gap"] > 0.1
+    assert np.isfinite([late[name] for name in ("loss", "kl", "entropy", "grad_norm")]).all()
+
+
+@pytest.mark.parametrize(
+    ("targets", "layers"),
+    [
+        (["c_fc", "h.0.attn.c_proj"], ["0.attn.c_proj", "0.mlp.c_fc", "1.mlp.c_fc"]),
+        ("c_attn,c_fc", ["0.attn.c_attn", "0.mlp.c_fc", "1.attn.c_attn", "1.mlp.c_fc"]),
+        (r".*\.1\.mlp\..*", ["1.mlp.c_fc", "1.mlp.c_proj"]),
+    ],
+)
+def test_lora_targets_choose_the_layers(targets, layers):
+    keys = {"policy.name": "sft", "policy.lora_targets": targets}
+    trained = make_plan(TINY | keys).blueprint.network().state_dict()
+    assert list(trained) == [
+        f"model.transformer.h.{layer}.lora_{half}" for layer in layers for half in "AB"
+    ]
 
 
 def test_weight_decay_is_adamws_and_spares_vectors():
@@ -86,6 +113,10 @@ def test_template_arguments_merge_one_by_one():
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
+        ({"policy.lora_targets": ["c_fc", "c_atn"]}, "'c_atn'.*Did you mean c_attn"),
+        ({"policy.lora_targets": "(c_fc"}, "no regular expression"),
+        ({"policy.lora_targets": []}, "should be a list of layers' names"),
+        ({"policy.lora_targets": "c_fc", "policy.lora_rank": None}, "leave out lora_targets"),
         ({"policy.top_p": 0}, "policy.top_p=0: should be greater than 0"),
         ({"policy.chat_template_kwargs": {"a %}": 1}}, "cannot be the name"),
         ({"policy.chat_template_kwargs": {"tokenize": True}}, "cannot give tokenize"),

@@ -12,7 +12,7 @@ from tiltyard.core.errors import RunFailed
 from tiltyard.core.payloads import TokenSequence
 from tiltyard.policies.lm import forward
 from tiltyard.policies.lm.forward import TokenSampler
-from tiltyard.policies.lm.lora import FastLinear
+from tiltyard.policies.lm.linear import FastLinear
 
 PROMPTS = [np.arange(10, 19), np.arange(10, 19), np.array([40]), np.arange(30, 34)] * 2
 # These begin alike, and one is the beginning of another.

@@ -11,7 +11,7 @@ from torch import nn
 from tiltyard.core.errors import require_extra
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.lora import linear_layers
+from tiltyard.policies.lm.lora import adapted_layers
 from tiltyard.policies.lm.source import CausalLM
 
 _MODEL_PREFIX = "model."
@@ -31,7 +31,7 @@ def describe_adapter(model: CausalLM, config: TextConfig) -> dict[str, Any]:
     require_extra("text", "peft")
     from peft import LoraConfig
 
-    layers = linear_layers(model)
+    layers = adapted_layers(model, config)
     described = LoraConfig(
         task_type="CAUSAL_LM",
         base_model_name_or_path=config.model,

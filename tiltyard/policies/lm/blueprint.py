@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import require_extra
 from tiltyard.core.machine import available_bytes
 from tiltyard.core.payloads import Weights
 from tiltyard.policies.blueprint import check_shapes
@@ -15,9 +15,11 @@ from tiltyard.policies.gpu import GPU, release_memory
 from tiltyard.policies.lm.base import TextLearn, TextPolicy
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.lora import layer_widths, linear_layers
+from tiltyard.policies.lm.given_adapter import adapter_tokenizer, resolve_adapter
+from tiltyard.policies.lm.lora import adapted_layers, layer_widths
 from tiltyard.policies.lm.memory import MemoryEstimate, MemoryPlan
 from tiltyard.policies.lm.network import VALUE_HEAD, LanguageModel, value_head
+from tiltyard.policies.lm.quantisation import Quantisation
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 from tiltyard.policies.networks.models import parameter_count
 from tiltyard.policies.registry import find_policy
@@ -61,9 +63,11 @@ class ModelSpec:
     @classmethod
     def of(cls, config: TextConfig, seed: int) -> Self:
         """Load the tokenizer and the shapes of the model that the config names."""
+        config = resolve_adapter(config, seed) if config.adapter else config
         policy, source = find_policy(config.name), ModelSource.of(config, seed)
         assert issubclass(policy, TextPolicy)
         model, tokenizer = source.load_meta()
+        tokenizer = adapter_tokenizer(config, tokenizer)
         return cls(policy, config, source, model, ChatTokenizer(tokenizer, model, config))
 
     def blueprint(
@@ -80,6 +84,8 @@ class ModelSpec:
 
         Give `gpu` for a role in another process, which reserves `share` of a GPU like that one.
         """
+        if Quantisation.of(self.config, self.model.config):
+            require_extra("quantize", "bitsandbytes")
         if parameter_count(self.model) > _WORTH_RELEASING:  # An earlier stage's may still be held.
             release_memory()
         model, config, max_tokens = self.model, self.config, self.chat.max_tokens
@@ -130,9 +136,7 @@ def trained_shapes(model: CausalLM, config: TextConfig) -> dict[str, tuple[int, 
     if (rank := config.lora_rank) is None:
         return {f"model.{name}": tuple(weight.shape) for name, weight in model.named_parameters()}
     shapes: dict[str, tuple[int, ...]] = {}
-    for name, layer in linear_layers(model).items():
+    for name, layer in adapted_layers(model, config).items():
         inputs, outputs = layer_widths(layer)
         shapes |= {f"model.{name}.lora_A": (rank, inputs), f"model.{name}.lora_B": (outputs, rank)}
-    if not shapes:
-        raise BadInput(f"{config.model} has no linear layer for LoRA. Give policy.lora_rank=null.")
     return shapes

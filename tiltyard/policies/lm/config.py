@@ -1,10 +1,12 @@
 """The `policy.*` keys that every language-model policy has."""
 
-from typing import Annotated, ClassVar, Literal
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, JsonValue, field_validator
+from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
-from tiltyard.core.config import lower_case
+from tiltyard.core.config import Section, lower_case
+from tiltyard.core.references import is_reference
 from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.base import PolicyConfig
 
@@ -16,6 +18,46 @@ def _normalise_dtype(value: object) -> object:
     return {"bf16": "bfloat16", "fp32": "float32"}.get(str(name), name)
 
 
+def _read_targets(value: object) -> object:
+    """Text is a regular expression, as in peft, unless it only lists names."""
+    if isinstance(value, list | tuple) and value and all(isinstance(one, str) for one in value):
+        return value
+    if value in (None, "all-linear"):
+        return None
+    if not isinstance(value, str):
+        raise ValueError("should be a list of layers' names, or a regular expression")
+    if re.fullmatch(r"\w+(, ?\w+)*", value):
+        return re.findall(r"\w+", value)
+    try:
+        return re.compile(value).pattern
+    except re.error as error:
+        raise ValueError(f"is no regular expression: {error}") from None
+
+
+class GivenAdapter(Section):
+    """The peft adapter that a run starts from. The user gives `source`. The run adds the rest."""
+
+    source: str
+    revision: str | None = None
+    subfolder: str | None = None
+    base: str | None = None  # if the run took it from the adapter
+    fingerprint: str | None = None  # of its weights
+    chat_template: str | None = None  # if its tokenizer differs from the base's in that alone
+    tokenizer: str | None = None  # a digest, if it differs in more
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_source(cls, value: Any) -> Any:
+        return {"source": value} if isinstance(value, str) else value
+
+    @field_validator("base")
+    @classmethod
+    def _refuse_function(cls, base: str | None) -> str | None:
+        if base and is_reference(base):
+            raise ValueError("should be a model's name or folder")
+        return base
+
+
 class TextConfig(PolicyConfig):
     """The keys that choose the model, its adapter and how it samples."""
 
@@ -25,6 +67,9 @@ class TextConfig(PolicyConfig):
     max_grad_norm: float | None = Field(1.0, gt=0)
     lora_rank: int | None = Field(16, ge=1, le=4096)  # None trains all weights.
     lora_alpha: float = Field(32, gt=0)
+    lora_targets: Annotated[tuple[str, ...] | str | None, BeforeValidator(_read_targets)] = None
+    adapter: GivenAdapter | None = None
+    quantize: Annotated[Literal["4bit", "8bit"] | None, BeforeValidator(lower_case)] = None
     dtype: Annotated[Precision, BeforeValidator(_normalise_dtype)] = "auto"
     gradient_checkpointing: bool | None = None
     micro_batch_tokens: int | None = Field(None, ge=1)
@@ -37,7 +82,7 @@ class TextConfig(PolicyConfig):
     ignore_end: bool = False
     fingerprint: str | None = None  # A run stores this hash of a model folder's weights.
 
-    fixed: ClassVar[tuple[str, ...]] = ("lora_rank", "lora_alpha")
+    fixed: ClassVar[tuple[str, ...]] = ("lora_rank", "lora_alpha", "lora_targets", "quantize")
 
     workload: ClassVar[str] = "text"
 
@@ -47,6 +92,15 @@ class TextConfig(PolicyConfig):
         for name in (name for name in values if not name.isidentifier()):
             raise ValueError(f"{name!r} cannot be the name of a template's variable")
         return values
+
+    @model_validator(mode="after")
+    def _check_lora(self) -> Self:
+        if self.lora_rank is None and self.lora_targets:
+            raise ValueError("lora_rank=null trains all weights, so leave out lora_targets")
+        for bits in (bits for bits in (4, 8) if f"load_in_{bits}bit" in self.model_kwargs):
+            if not is_reference(self.model):
+                raise ValueError(f"give quantize={bits}bit for model_kwargs.load_in_{bits}bit")
+        return self
 
     @property
     def steps_per_problem(self) -> int:

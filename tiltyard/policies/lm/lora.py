@@ -1,4 +1,4 @@
-"""LoRA, and a linear layer that is quick for the few rows of a decoding step.
+"""LoRA: the adapter's layers, and the choice of the layers that get one.
 
 peft defines what an adapter computes, and loads what we export. Its layers cost too much Python
 for each token, and it cannot put several adapters on one copy of a backbone as separate models.
@@ -6,22 +6,38 @@ for each token, and it cannot put several adapters on one copy of a backbone as 
 
 import copy
 import math
+import re
 
 import torch
 from torch import Tensor, nn
 
+from tiltyard.core.errors import BadInput, suggest
+from tiltyard.core.payloads import Weights
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.linear import FastLinear
+from tiltyard.policies.lm.quantisation import QuantisedLinear, is_packed, unpack_layers
 from tiltyard.policies.lm.source import CausalLM
 
-_FEW_ROWS = 48
 
-
-def add_lora(backbone: CausalLM, rank: int, alpha: float) -> CausalLM:
+def add_lora(backbone: CausalLM, config: TextConfig) -> CausalLM:
     """Return a copy of the model with a new adapter. It shares the backbone's frozen tensors."""
+    assert config.lora_rank is not None
     shared = {id(tensor): tensor for tensor in (*backbone.parameters(), *backbone.buffers())}
     model = copy.deepcopy(backbone, shared)
-    for name, layer in linear_layers(model).items():
-        model.set_submodule(name, LoRALinear(layer, rank, alpha))
+    for name, layer in adapted_layers(model, config).items():
+        model.set_submodule(name, LoRALinear(layer, config.lora_rank, config.lora_alpha))
     return model
+
+
+@torch.no_grad()
+def merge_lora(model: CausalLM, config: TextConfig, weights: Weights) -> None:
+    """Add an adapter's weights to the model's own. A quantised model is unpacked first."""
+    assert config.lora_rank is not None
+    unpack_layers(model)
+    for name, layer in adapted_layers(model, config).items():
+        down, up = (torch.tensor(weights[f"{name}.lora_{half}"]) for half in "AB")
+        change = up @ down * (config.lora_alpha / config.lora_rank)
+        layer.get_parameter("weight").add_(change if isinstance(layer, nn.Linear) else change.T)
 
 
 class LoRALinear(nn.Module):
@@ -49,38 +65,42 @@ class LoRALinear(nn.Module):
         return torch.addmm(flat, narrow, up.T, alpha=self._scale).view(outputs.shape)
 
 
+def adapted_layers(model: CausalLM, config: TextConfig) -> dict[str, nn.Module]:
+    """Return the layers that `policy.lora_targets` chooses, as peft's `target_modules` would."""
+    layers, targets = linear_layers(model), config.lora_targets
+    if not layers:
+        raise BadInput(f"{config.model} has no linear layer for LoRA. Give policy.lora_rank=null.")
+    if targets is None:
+        return layers
+    chosen = set()
+    for target in [targets] if isinstance(targets, str) else targets:
+        pattern = target if isinstance(targets, str) else rf"(.*\.)?{re.escape(target)}"
+        if not (found := {name for name in layers if re.fullmatch(pattern, name)}):
+            kinds = list(dict.fromkeys(name.rpartition(".")[2] for name in layers))
+            raise BadInput(
+                f"policy.lora_targets has {target!r:.80}, which matches no layer that LoRA can "
+                f"adapt.{suggest(target, kinds)} Those of {config.model} are {', '.join(kinds)}."
+            )
+        chosen |= found
+    return {name: layer for name, layer in layers.items() if name in chosen}
+
+
 def linear_layers(model: CausalLM) -> dict[str, nn.Module]:
-    """Return the layers that LoRA adapts: the text decoder's linear layers, but not the head."""
+    """Return the layers that LoRA can adapt: the text decoder's linear layers, but not the head."""
     from transformers.pytorch_utils import Conv1D
 
     adapted = set(model.get_decoder().modules()) - {model.get_output_embeddings()}
+    kinds = nn.Linear, FastLinear, QuantisedLinear, Conv1D
     return {
         name: module
         for name, module in model.named_modules()
-        if type(module) in (nn.Linear, FastLinear, Conv1D) and module in adapted
+        if (type(module) in kinds or is_packed(module)) and module in adapted
     }
 
 
 def layer_widths(layer: nn.Module) -> tuple[int, int]:
     """Return the input and output widths. GPT-2's `Conv1D` is a linear layer, stored transposed."""
-    rows, columns = layer.get_parameter("weight").shape
-    return (columns, rows) if isinstance(layer, nn.Linear) else (rows, columns)
-
-
-class FastLinear(nn.Linear):
-    """A linear layer for decoding. For a few rows, a CPU does W x' up to thrice as fast as x W'."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows = inputs.numel() // self.in_features
-        if not (1 < rows <= _FEW_ROWS and inputs.is_cpu and inputs.dtype == torch.float32):
-            return super().forward(inputs)
-        outputs = (self.weight @ inputs.reshape(rows, -1).T.contiguous()).T.contiguous()
-        outputs = outputs if self.bias is None else outputs + self.bias
-        return outputs.view(*inputs.shape[:-1], -1)
-
-
-def use_fast_linear(model: CausalLM) -> None:
-    """Turn the model's large linear layers into `FastLinear`, in place."""
-    for module in model.modules():
-        if type(module) is nn.Linear and module.weight.numel() >= 2**16:
-            module.__class__ = FastLinear
+    if isinstance(layer, nn.Linear | QuantisedLinear):
+        return layer.in_features, layer.out_features
+    inputs, outputs = layer.get_parameter("weight").shape
+    return inputs, outputs

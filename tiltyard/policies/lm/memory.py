@@ -1,5 +1,6 @@
 """Estimates of a model's memory from its shapes, and a plan for working within what is free."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -7,7 +8,8 @@ import torch
 
 from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.lm.lora import layer_widths, linear_layers
+from tiltyard.policies.lm.lora import adapted_layers, layer_widths, linear_layers
+from tiltyard.policies.lm.quantisation import Quantisation
 from tiltyard.policies.lm.source import CausalLM
 from tiltyard.policies.networks.models import parameter_count
 
@@ -81,10 +83,12 @@ class MemoryEstimate:
         """Estimate from the model's shapes, with `backbones` copies of it on the device."""
         dtype = resolve_dtype(device, config, has_bfloat16=has_bfloat16)
         size, shape = dtype.itemsize, model.config.get_text_config()
-        parameters = parameter_count(model)
         spans = sum(sum(layer_widths(layer)) for layer in linear_layers(model).values())
-        trained = parameters if config.lora_rank is None else config.lora_rank * spans
-        frozen = 0 if config.lora_rank is None else parameters * size
+        trained, frozen = parameter_count(model), 0
+        if config.lora_rank is not None:
+            adapted = adapted_layers(model, config).values()
+            trained = config.lora_rank * sum(sum(layer_widths(layer)) for layer in adapted)
+            frozen = frozen_bytes(model, config, dtype)
         vocabulary, width = model.get_output_embeddings().weight.shape
         layers = getattr(shape, "num_hidden_layers", 1)
         heads = getattr(shape, "num_attention_heads", 1)
@@ -138,6 +142,18 @@ class MemoryEstimate:
         )
 
 
+def frozen_bytes(model: CausalLM, config: TextConfig, dtype: torch.dtype) -> int:
+    """Return the size of a base model. If it is quantised, one layer at a time is unpacked too."""
+    whole = parameter_count(model) * dtype.itemsize
+    if not (quantisation := Quantisation.of(config, model.config)):
+        return whole
+    layers = [layer for name, layer in linear_layers(model).items() if quantisation.covers(name)]
+    replaced = sum(layer.get_parameter("weight").numel() for layer in layers) * dtype.itemsize
+    widths = list(map(layer_widths, layers))
+    unpacked = max(map(math.prod, widths), default=0) * dtype.itemsize
+    return whole - replaced + sum(quantisation.layer_bytes(*pair) for pair in widths) + unpacked
+
+
 def _expert_spans(model: CausalLM) -> int:
     """Return the widths of the experts that one token goes through, whose weights are stacked."""
     chosen = getattr(model.config.get_text_config(), "num_experts_per_tok", None) or 0
@@ -168,6 +184,7 @@ def _too_large_error(
 ) -> BadInput:
     remedies = {
         "LoRA (policy.lora_rank=16)": config.lora_rank is None,
+        "policy.quantize=4bit": config.lora_rank is not None and config.quantize != "4bit",
         "policy.dtype=bfloat16": dtype == torch.float32,
         "policy.gradient_checkpointing=true": config.gradient_checkpointing is False,
         "a smaller policy.micro_batch_tokens": tokens == config.micro_batch_tokens,

@@ -19,7 +19,8 @@ from tiltyard.policies.gpu import disable_cudnn_attention
 from tiltyard.policies.lm import forward
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.forward import TokenSampler
-from tiltyard.policies.lm.lora import add_lora, use_fast_linear
+from tiltyard.policies.lm.linear import use_fast_linear
+from tiltyard.policies.lm.lora import add_lora
 from tiltyard.policies.lm.memory import LOGITS_AT_ONCE, MemoryPlan
 from tiltyard.policies.lm.nucleus import log_nucleus_mass
 from tiltyard.policies.lm.source import CausalLM, ModelSource
@@ -55,7 +56,7 @@ class LanguageModel(nn.Module):
             key = repr((source, memory.dtype, memory.device, memory.max_tokens))
             backbone = _backbones[key] = _backbones.get(key) or _load(source, memory.dtype, memory)
             self._backbone_ref = [backbone]  # A list keeps it alive, but not as a submodule.
-            self.model = add_lora(backbone, config.lora_rank, config.lora_alpha)
+            self.model = add_lora(backbone, config)
         self.value_head = value_head(self.model) if config.has_value_head else None
         self.to(memory.device).eval()  # Dropout would move the ratio off 1, even in training.
         self.shares_prompts = forward.uses_packed_attention(self.model)
@@ -166,7 +167,7 @@ def value_head(model: CausalLM) -> nn.Linear:
 
 
 def _load(source: ModelSource, dtype: torch.dtype, memory: MemoryPlan) -> CausalLM:
-    model = source.load(dtype).requires_grad_(False).to(memory.device)
+    model = source.load(dtype, memory.device).requires_grad_(False).to(memory.device)
     use_fast_linear(model)
     with disable_cudnn_attention():
         forward.try_packed_attention(model, memory.max_tokens)

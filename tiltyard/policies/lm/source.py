@@ -16,6 +16,13 @@ from tiltyard.core.config import parse_bool_arguments
 from tiltyard.core.errors import BadInput, require_extra, wrap_user_errors
 from tiltyard.core.references import is_reference, resolve
 from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.quantisation import (
+    Quantisation,
+    import_bitsandbytes,
+    is_packed,
+    pack_layers,
+    take_over_layers,
+)
 
 CausalLM = Any  # a causal language model of transformers
 _HUB_OPTIONS = ("revision", "subfolder", "trust_remote_code", "cache_dir", "local_files_only")
@@ -38,6 +45,7 @@ class ModelSource:
     kwargs: Mapping[str, Any]
     seed: int  # A factory's random weights must be the same in every process.
     factory: Any = None
+    quantize: str | None = None
 
     @classmethod
     def of(cls, config: TextConfig, seed: int) -> Self:
@@ -45,11 +53,18 @@ class ModelSource:
         require_extra("text", "transformers")
         name = config.model
         if is_reference(name):
-            return cls(name, config.model_kwargs, seed, resolve(name, "policy.model"))
-        if Path(name, "adapter_config.json").exists() or Path(name, "run.json").exists():
+            return cls(
+                name, config.model_kwargs, seed, resolve(name, "policy.model"), config.quantize
+            )
+        if Path(name, "run.json").exists():
             raise BadInput(
-                f"policy.model={name} is an adapter or a run, not a whole model. Start from a run "
-                "with init=RUN, or from what `tiltyard export RUN --merge` writes."
+                f"policy.model={name} is a run, not a whole model. Start from it with init=RUN, "
+                "or from what `tiltyard export RUN` writes."
+            )
+        if Path(name, "adapter_config.json").exists():
+            raise BadInput(
+                f"policy.model={name} is an adapter, where a whole model is needed. Give its base "
+                "model, or merge the two."
             )
         is_pinned = config.fingerprint and config.lora_rank
         if is_pinned and _fingerprint(config) not in (None, config.fingerprint):
@@ -57,7 +72,7 @@ class ModelSource:
                 f"The weights in {name} are not those that this adapter was trained on. Give the "
                 "folder that has them as policy.model, or policy.fingerprint=null to use these."
             )
-        return cls(name, config.model_kwargs, 0)
+        return cls(name, config.model_kwargs, 0, quantize=config.quantize)
 
     def pin_weights(self, config: TextConfig) -> TextConfig:
         """Return the config with the weights pinned: to a Hub commit, or a folder's fingerprint."""
@@ -79,11 +94,10 @@ class ModelSource:
         with self._explain_errors():
             if self.factory:
                 return self._call_factory()
-            from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+            from transformers import AutoModelForCausalLM, AutoTokenizer
 
-            options = {name: self.kwargs[name] for name in _HUB_OPTIONS if name in self.kwargs}
-            trust = {"trust_remote_code": options.get("trust_remote_code", False)}
-            config = AutoConfig.from_pretrained(self.name, **options | trust)
+            options, config = self._hub_options(), self._load_config()
+            trust = {"trust_remote_code": options["trust_remote_code"]}
             if config.is_encoder_decoder or _is_an_encoder(config):
                 raise BadInput(f"policy.model={self.name} is not a causal language model.")
             with torch.device("meta"):
@@ -91,17 +105,49 @@ class ModelSource:
             with suppress(OSError):  # This file lists end tokens, but not every model has one.
                 stored = type(model.generation_config).from_pretrained(self.name, **options)
                 model.generation_config = stored
-            return model, AutoTokenizer.from_pretrained(self.name, **options | trust)
+            return model, AutoTokenizer.from_pretrained(self.name, **options)
 
-    def load(self, dtype: torch.dtype) -> CausalLM:
-        """Load the model with its weights, in eval mode."""
+    def load(self, dtype: torch.dtype, device: str = "cpu") -> CausalLM:
+        """Load the model with its weights, in eval mode. Quantised layers stay on `device`."""
         with self._explain_errors():
-            if self.factory:
-                return self._call_factory()[0].to(dtype).eval()
-            from transformers import AutoModelForCausalLM
+            load = self._load_from_factory if self.factory else self._load_pretrained
+            return load(dtype, device).eval()
 
-            options = {"trust_remote_code": False, **self.kwargs, "dtype": dtype}
-            return AutoModelForCausalLM.from_pretrained(self.name, **options).eval()
+    def _load_pretrained(self, dtype: torch.dtype, device: str) -> CausalLM:
+        from transformers import AutoModelForCausalLM
+
+        options = {"trust_remote_code": False, **self.kwargs, "dtype": dtype}
+        config = self._load_config()
+        if quantisation := Quantisation.choose(self.name, self.quantize, self.kwargs, config):
+            import_bitsandbytes()
+            # Each layer is quantised as it arrives, so the whole model is never in memory.
+            options["device_map"] = {"": device}
+            options["quantization_config"] = quantisation.for_transformers()
+            if getattr(config, "quantization_config", None):
+                del options["quantization_config"]  # Even None would replace the model's own.
+        model = AutoModelForCausalLM.from_pretrained(self.name, **options)
+        if quantisation:
+            take_over_layers(model, dtype)
+        return model
+
+    def _load_from_factory(self, dtype: torch.dtype, device: str) -> CausalLM:
+        model = self._call_factory()[0]
+        if any(map(is_packed, model.modules())):
+            take_over_layers(nn.Module.to(model, device), dtype)
+        elif quantisation := Quantisation.choose(self.name, self.quantize, self.kwargs, None):
+            import_bitsandbytes()
+            pack_layers(model, quantisation, device)
+            take_over_layers(model, dtype)
+        return model.to(dtype)
+
+    def _load_config(self) -> Any:
+        from transformers import AutoConfig
+
+        return AutoConfig.from_pretrained(self.name, **self._hub_options())
+
+    def _hub_options(self) -> dict[str, Any]:
+        given = {name: self.kwargs[name] for name in _HUB_OPTIONS if name in self.kwargs}
+        return {"trust_remote_code": False} | given
 
     def _call_factory(self) -> tuple[CausalLM, Any]:
         wanted = f"policy.model={self.name} should be a function that returns (model, tokenizer)."

@@ -1,0 +1,76 @@
+"""What a text run starts from: a checkpoint, a peft adapter, or the base model alone."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tiltyard.core.errors import BadInput
+from tiltyard.core.payloads import Weights
+from tiltyard.core.references import is_reference
+from tiltyard.loop.config import RunConfig
+from tiltyard.policies.lm.blueprint import ModelSpec
+from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.given_adapter import adapter_weights, is_adapter_folder
+from tiltyard.runs.checkpoints import Checkpoint
+from tiltyard.workloads.base import InitRun, find_start
+
+
+def inherited_keys(values: Mapping[str, Any], init: InitRun | None) -> dict[str, Any]:
+    """Return the keys that come with `init`, for a new run with the nested keys `values`."""
+    policy = values.get("policy", {})
+    if is_adapter_folder(folder := values.get("init")):
+        if policy.get("adapter") not in (None, folder):
+            raise BadInput("init and policy.adapter are both adapters. Give only one of the two.")
+        return {"policy.adapter": folder, "policy.model": policy.get("model") or folder}
+    before = init.config.get("policy", {}) if init else {}
+    names = ["lora_targets", "quantize"]
+    if before.get("adapter"):  # Its user never had to give these.
+        names += ["lora_rank", "lora_alpha", "adapter"]
+        # Another's run may name a function, which is called only if the user names it too.
+        names += ["model"] * (not policy.get("model") and not is_reference(before["model"]))
+    return {f"policy.{name}": before[name] for name in names if before.get(name)}
+
+
+def find_checkpoint(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
+    """Return the checkpoint that the run starts from, if any, and its name for messages."""
+    adapter = getattr(config.policy, "adapter", None)
+    if adapter and (config.init == adapter.source or is_adapter_folder(config.init)):
+        return resumed, "the checkpoint"
+    start, source = find_start(config, resumed)
+    if adapter and start and not resumed:
+        theirs = start.config["policy"].get("adapter") or {}
+        if adapter.fingerprint not in (None, theirs.get("fingerprint")):
+            raise BadInput(
+                f"Both {source} and the adapter {adapter.source} have weights to start from. "
+                "Give only one of the two, with the base model as policy.model."
+            )
+    return start, source
+
+
+def first_weights(spec: ModelSpec, start: Checkpoint | None, source: str) -> Weights | None:
+    """Return the weights of the start or else of the given adapter, or None for new ones."""
+    if start:
+        return spec.prepare_weights(start.weights, source)
+    if adapter := spec.config.adapter:
+        return spec.prepare_weights(adapter_weights(spec.config), f"the adapter {adapter.source}")
+    return None
+
+
+def check_start(config: TextConfig, before: Mapping[str, Any], source: str) -> list[str]:
+    """Refuse weights that `config` would misread, and return warnings of another base model."""
+    if config.lora_rank and before["lora_alpha"] != config.lora_alpha:
+        raise BadInput(
+            f"The weights of {source} were trained at policy.lora_alpha={before['lora_alpha']:g}. "
+            "Another would scale all that they have learned."
+        )
+    if before["model"] != config.model:
+        return [f"The weights of {source} were trained on {before['model']}, not on this model."]
+    if (revision := revision_of(before)) not in (None, config.model_kwargs.get("revision")):
+        return [f"The weights of {source} were trained on the revision {revision}, not this."]
+    if (quantize := before.get("quantize")) != config.quantize:
+        return [f"The weights of {source} were trained with policy.quantize={quantize or 'null'}."]
+    return []
+
+
+def revision_of(policy: Mapping[str, Any]) -> Any:
+    """Return the Hub's commit that the stored keys of `policy` name, if any."""
+    return policy.get("model_kwargs", {}).get("revision")
