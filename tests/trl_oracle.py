@@ -21,7 +21,7 @@ def train(algorithm, folder, sequences, rewards, overlong, options):
     from transformers import TrainerCallback
     from trl.rewards import get_soft_overlong_punishment
 
-    losses, gradients = [], []
+    losses, gradients, is_served = [], [], "vllm_importance_sampling_mode" in options
     base = getattr(trl, f"{algorithm}Trainer")
 
     class Replaying(base):
@@ -33,10 +33,12 @@ def train(algorithm, folder, sequences, rewards, overlong, options):
 
         def _generate_single_turn(self, *_):
             ids = [one.tokens.tolist() for one in sequences]
-            return (ids, None, None) if algorithm == "GRPO" else ids
+            log_probs = [one.log_probs.tolist() for one in sequences] if is_served else None
+            return (ids, log_probs, None) if algorithm == "GRPO" else ids
 
         def compute_loss(self, *arguments, **keywords):
-            loss = super().compute_loss(*arguments, **keywords)
+            with patch.object(self, "use_vllm", is_served):  # The loss alone is told of a server.
+                loss = super().compute_loss(*arguments, **keywords)
             losses.append(loss.item())
             return loss
 

@@ -11,6 +11,7 @@ import pytest
 import tiltyard
 from tests.docs.commands import mentions, whole_lines
 from tests.docs.manual import PAGES, ROWS, differences, inline, rows_under
+from tiltyard.actors.text import TextCollectConfig
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared_table
@@ -107,7 +108,7 @@ def plain_sections():
 
 def loose_sections():
     sections = plain_sections()
-    holders = (ControlRun, TextRun, GenerateRun, CurateRun, *sections)
+    holders = (ControlRun, TextRun, GenerateRun, CurateRun, TextCollectConfig, *sections)
     held = {kind for holder in holders for kind in held_by(holder)}
     for section in (one for one in sections if one not in held):
         name = section.__name__

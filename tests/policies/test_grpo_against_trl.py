@@ -3,6 +3,7 @@
 import copy
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,14 @@ CASES = {
 }
 
 
+def as_if_served(completion):
+    """The server's log-probabilities are off by enough that some weights are truncated."""
+    (turn,) = completion.sequences
+    errors = np.random.default_rng(turn.tokens).normal(0, 0.4, len(turn.tokens)).astype(np.float32)
+    turns = [replace(turn, log_probs=turn.log_probs + errors)]
+    return replace(completion, sequences=turns, weights_checksum=None, is_served=True)
+
+
 @pytest.fixture(scope="module")
 def compare(tmp_path_factory):
     """Return a function that makes one update here and in TRL, and gives what each found."""
@@ -57,6 +66,8 @@ def compare(tmp_path_factory):
         given = {f"policy.{key}": value for key, value in keys.items()}
         roles = text_roles("rlvr", given | {"collect.steps": 16})
         mode, groups, ours = roles.learner._mode, roles.collect()[1], []
+        if "importance_cap" in keys:
+            groups = [list(map(as_if_served, group)) for group in groups]
         config, apply = mode.config, mode.optimiser.apply
 
         def record(lr):
@@ -106,6 +117,16 @@ def test_the_loss_and_every_steps_gradient_are_trls(compare, case):
     assert metrics["loss"] == pytest.approx(multiple * first_epoch, rel=5e-4, abs=1e-6)
     # Some ratios lie on each side of the clip, or the comparison would say nothing of it.
     assert 0.05 < (metrics["clip_fraction"] or metrics["sequence_clip_fraction"]) < 0.95
+
+
+def test_truncated_importance_sampling_is_trls_correction_for_vllm(compare):
+    keys = {"importance_cap": 1.5, "kl_coef": 0.5 * BESSEL, "minibatches": 2}
+    correction = {"mode": "token_truncate", "clip_max": 1.5}
+    options = {f"vllm_importance_sampling_{name}": value for name, value in correction.items()}
+    metrics, ours, losses, theirs = compare("GRPO", keys, KL | options)
+    assert_same_gradients(ours, theirs, BESSEL)
+    assert metrics["loss"] == pytest.approx(BESSEL * np.mean(losses[:2]), rel=5e-4, abs=1e-6)
+    assert 0.05 < metrics["truncated_share"] < 0.5
 
 
 def test_the_leave_one_out_gradient_is_that_of_trls_rloo(compare):

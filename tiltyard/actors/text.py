@@ -6,12 +6,12 @@ problems each time.
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain, count, islice
 from operator import attrgetter
 from statistics import fmean, pstdev
-from typing import Any
+from typing import Any, Self
 
 import torch
 from pydantic import Field
@@ -27,6 +27,8 @@ from tiltyard.policies.lm.base import TextEvalResult, TextPolicy
 from tiltyard.policies.lm.blueprint import TextBlueprint
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.generator import TextGenerator
+from tiltyard.policies.lm.server.config import SamplerConfig
+from tiltyard.policies.lm.server.sampler import SamplingServer, ServerSampler
 from tiltyard.tasks.interface import Example, Problem, SolutionStep, Task
 from tiltyard.tasks.task import TextTask
 
@@ -39,6 +41,14 @@ class TextCollectConfig(CollectConfig):
     actors: int = Field(1, ge=1, le=4096)
     steps: int = Field(0, ge=0, le=2**20)  # completions in an update, or 0 to fit the device
     shared: bool | None = None  # whether the learner's process hosts the other roles' models
+    sampler: SamplerConfig = SamplerConfig()
+
+    @classmethod
+    def read(cls, values: object, section: str) -> Self:
+        if isinstance(values, Mapping) and "sampler" in values:  # Its messages name its own keys.
+            sampler = SamplerConfig.read(values["sampler"], f"{section}.sampler")
+            values = {**values, "sampler": sampler}
+        return super().read(values, section)
 
 
 @dataclass(frozen=True)
@@ -74,12 +84,16 @@ class TextCollector:
         shard: DataShard,
         seed: int,
         cancelled: Callable[[], bool],
+        server: SamplingServer | None = None,
     ) -> None:
+        """Given a `server`, it samples from that, and loads no model."""
         mode, config = blueprint.policy.collect_mode, blueprint.config
         self._task = task.open(cancelled)
-        self._generator = (
-            TextGenerator(blueprint.network(), chat, config, cancelled) if mode.samples else None
-        )
+        self._sampler = server and ServerSampler(server, cancelled)
+        self._generator = None
+        if mode.samples:
+            network = None if server else blueprint.network()
+            self._generator = TextGenerator(network, chat, config, cancelled, self._sampler)
         rng = seeds.generator(seed, "collect", shard.index, shard.consumed)
         self._mode = mode(config, self._task, chat, self._generator, rng)
         self._problems = shard.stream(problems, seed)
@@ -90,7 +104,9 @@ class TextCollector:
 
     def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, list[Group]]:
         """Return one rollout's envelope and groups, made with the broadcast weights."""
-        if self._generator and broadcast.version != self._version:
+        if self._sampler and broadcast.version != self._version:
+            self._sampler.use_version(broadcast)
+        elif self._generator and broadcast.version != self._version:
             write_weights(self._generator.network, broadcast.weights)
         self._version = broadcast.version
         self._task.set_context(broadcast.version, self._device)
@@ -108,8 +124,11 @@ class TextCollector:
             seconds={"environment": rollout.scoring_seconds, "inference": sampling},
             tally=Tally.merged([rollout.tally, *measures]),
             samples=self._inspector.pick(rollout.scored, self._saved),
+            recoveries=self._sampler.take_recoveries() if self._sampler else (),
         )
-        return envelope, rollout.groups
+        if self._sampler is None:
+            return envelope, rollout.groups
+        return envelope, [[replace(one, is_served=True) for one in each] for each in rollout.groups]
 
     def close(self) -> None:
         """End the task's processes."""

@@ -7,6 +7,9 @@
 The KL is to the model as the stage began, and the loss is the mean over the update's tokens.
 Dr. GRPO, DAPO, GSPO and RLOO each change a part of this, and `objectives.py` has their formulas. A
 user's functions may replace A and the clipped term, and `user_objectives.py` calls them.
+
+Where a server samples, r is against the learner's own probability as the update began. The clipped
+term is then weighted by min(that probability / the server's, importance_cap).
 """
 
 from collections.abc import Mapping, Sequence
@@ -54,6 +57,7 @@ class GRPOConfig(TextConfig):
     importance_sampling_level: Annotated[Literal["token", "sequence"], _ANY_CASE] = "token"
     clip: Probability = 0.2
     clip_high: NonNegative | None = None  # None follows `clip`.
+    importance_cap: float = Field(2.0, ge=1)  # for completions that a server has sampled
     epochs: int = Field(1, ge=1)
     minibatches: int = Field(1, ge=1)
     entropy_coef: NonNegative = 0.0
@@ -162,6 +166,7 @@ class _Update:
     returns: Tensor  # the value head's targets
     weights: Tensor  # each token's share of the loss
     is_on_policy: Tensor  # 1 where the token was sampled by the weights that the update began with
+    is_served: bool  # whether a server sampled the tokens
     reference_log_probs: Tensor | None
     first_log_probs: Tensor  # under the weights that the update began with
     first_whole_log_probs: Tensor  # The KL compares models, and takes no account of `top_p`.
@@ -181,10 +186,19 @@ class _Update:
         self.first_entropies[batch.span] = outputs.entropies.detach()
 
     def old_log_probs(self, span: slice) -> Tensor:
+        if self.is_served:  # The importance weight covers the rest of the way, and any lag.
+            return self.first_log_probs[span]
         # Sampling and training round differently, most of all in bfloat16. With the same
         # weights on both sides that is only noise, which `log_prob_gap` still shows.
         first, sampled = self.first_log_probs[span], self.sampled_log_probs[span]
         return first.where(self.is_on_policy[span] > 0, sampled)
+
+    def policy_weights(self, span: slice, cap: float) -> Tensor:
+        """Return each token's share of the policy's term, corrected for a server's sampling."""
+        if not self.is_served:
+            return self.weights[span]
+        log_ratios = _log_ratio(self.first_log_probs[span], self.sampled_log_probs[span])
+        return self.weights[span] * objectives.truncated_importance_weights(log_ratios, cap)
 
     def log_ratios(self, batch: MicroBatch, log_probs: Tensor) -> Tensor:
         return _log_ratio(log_probs, self.old_log_probs(batch.span))
@@ -203,7 +217,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
     monitored = (
         *TextLearn.monitored,
         *("policy_loss", "entropy", "kl", "clip_fraction", "log_prob_gap"),
-        *("sequence_clip_fraction", "value_loss", "explained_variance"),
+        *("sequence_clip_fraction", "value_loss", "explained_variance", "truncated_share"),
     )
 
     def setup(self) -> None:
@@ -306,8 +320,9 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             covered, advantages = span, update.advantages[span]
             losses = objectives.clipped_surrogate(ratios, advantages, clip, clip_high)
         is_outside = (1 - ratios > clip) | (ratios - 1 > clip_high)
+        weights = update.policy_weights(covered, self.config.importance_cap)
         terms = {
-            "policy_loss": (update.weights[covered] * losses).sum(),
+            "policy_loss": (weights * losses).sum(),
             self._clip_metric: is_outside.sum() / update.tokens,
         }
         loss = terms["policy_loss"] - settings["entropy_coef"] * new.entropies.sum() / update.tokens
@@ -369,10 +384,10 @@ class GRPOLearn(TextLearn[GRPOConfig]):
     def _first_metrics(self, update: _Update) -> Metrics:
         """Return the means per token under the weights that the update began with."""
         first = update.first_log_probs
-        terms = {
-            "entropy": update.first_entropies,
-            "log_prob_gap": _log_ratio(first, update.sampled_log_probs).abs(),
-        }
+        gaps = _log_ratio(first, update.sampled_log_probs)
+        terms = {"entropy": update.first_entropies, "log_prob_gap": gaps.abs()}
+        if update.is_served:
+            terms["truncated_share"] = (gaps.exp() > self.config.importance_cap).float()
         if update.reference_log_probs is not None:
             log_ratios = _log_ratio(update.reference_log_probs, update.first_whole_log_probs)
             terms["kl"] = objectives.kl_estimate(log_ratios)
@@ -423,6 +438,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             returns=column(returns),
             weights=column(weights),
             is_on_policy=column(on_policy),
+            is_served=completions[0].is_served,
             reference_log_probs=reference,
             first_log_probs=column(blank),
             first_whole_log_probs=column(blank),

@@ -5,7 +5,6 @@ of request is learned from a server's errors, and its replies are read leniently
 """
 
 import json
-import os
 import re
 import ssl
 import warnings
@@ -20,7 +19,7 @@ import httpx2
 import openai
 
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed
-from tiltyard.tasks.chat_config import ChatServerConfig
+from tiltyard.tasks.chat_config import ChatServerConfig, hide_key, quote_without_key, read_key
 from tiltyard.tasks.interface import Messages
 
 _MAX_REPLY_BYTES = 2**22
@@ -55,9 +54,7 @@ class ChatClient:
         """`section` is the group of keys that `config` came from, for messages."""
         self._config, self._model, self._section = config, model, section
         self._name = f"{section}.url={config.url}"
-        self._api_key = os.environ.get(config.key_variable, "").strip()
-        if not (self._api_key.isascii() and self._api_key.isprintable()):
-            raise BadInput(f"The key in {config.key_variable} must be one line of ASCII.")
+        self._api_key = read_key(config.key_variable)
         url = urlsplit(config.url or "")
         path = url.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
         limits = httpx2.Limits(max_connections=config.concurrency)
@@ -160,13 +157,11 @@ class ChatClient:
         raise _RequestFailed("its reply was cut off, or is no chat completion")
 
     def _quote(self, message: str) -> str:
-        return json.dumps(self.without_key(message)[:300])
+        return quote_without_key(message, self._api_key)
 
     def without_key(self, text: str) -> str:
         """Return a server's words without the key, which some servers repeat."""
-        if not self._api_key:
-            return text
-        return re.sub(rf"(?<!\w){re.escape(self._api_key)}(?!\w)", "***", text)
+        return hide_key(text, self._api_key)
 
 
 class _RequestFailed(Exception):

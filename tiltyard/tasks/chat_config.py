@@ -52,8 +52,11 @@ def read_key(variable: str) -> str:
     return key
 
 
+def hide_key(text: str, key: str) -> str:
+    """Return a server's words without the key, which some servers repeat."""
+    return re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "***", text) if key else text
+
+
 def quote_without_key(message: str, key: str) -> str:
-    """Quote a server's words without the key, which some servers repeat."""
-    if key:
-        message = re.sub(rf"(?<!\w){re.escape(key)}(?!\w)", "***", message)
-    return json.dumps(message[:300])
+    """Quote the start of a server's message, with control characters spelled out."""
+    return json.dumps(hide_key(message, key)[:300])
