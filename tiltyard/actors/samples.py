@@ -12,7 +12,8 @@ from tiltyard.policies.lm.thoughts import EchoDetector, ThoughtCounter
 from tiltyard.tasks.interface import Messages, Problem, Task, split_arguments, turn_text
 from tiltyard.tasks.solutions import CLOSE, OPEN
 
-GROUP_METRICS = ("tied_groups", "thought_length", "echoed_thoughts")
+_THOUGHT_METRICS = ("thought_length", "echoed_thoughts")
+GROUP_METRICS = ("tied_groups", *_THOUGHT_METRICS)
 MAX_COMPLETIONS = 16  # of one group
 MAX_CHARACTERS = 8000  # of one text
 
@@ -25,13 +26,14 @@ class GroupInspector:
         self._score_names = score_names  # Each is saved, so that a run's columns are stable.
 
     def measure(self, groups: Sequence[ScoredGroup]) -> Tally:
-        """Return the `GROUP_METRICS` of all the groups, dropped or not."""
-        tally = Tally(GROUP_METRICS)
+        """Return the `GROUP_METRICS` of all the groups. Those that have no scores cannot tie."""
+        tally = Tally(GROUP_METRICS if self._score_names else _THOUGHT_METRICS)
         everyone = {score.reward for group in groups for score in group.scores}
         for group in groups:
             # A completion that is alone in its group is compared with the rest of the rollout.
             rewards = {score.reward for score in group.scores} if group.scores[1:] else everyone
-            tally.add({"tied_groups": group.dropped or len(rewards - {None}) < 2})
+            if self._score_names:
+                tally.add({"tied_groups": group.dropped or len(rewards - {None}) < 2})
             episode = group.samples[0].episode
             question = episode.problem.example.question
             detector = EchoDetector(_prompt_text(episode.first_prompt), question)

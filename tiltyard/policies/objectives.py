@@ -1,5 +1,6 @@
 """Objectives as pure functions. Losses come back per sample, for the caller to weigh and mask."""
 
+import math
 from typing import Any, Literal
 
 import numpy as np
@@ -139,6 +140,24 @@ def value_loss(values: Tensor, returns: Tensor, old_values: Tensor, clip: float 
 def kl_estimate(log_ratios: Tensor) -> Tensor:
     """Return r - 1 - log r, which is unbiased for KL(acting, new policy) and never negative."""
     return torch.expm1(log_ratios) - log_ratios
+
+
+def generalised_jsd(student: Tensor, teacher: Tensor, beta: float) -> Tensor:
+    """Return GKD's divergence of each row of log-probabilities [tokens, vocabulary].
+
+    With M = beta T + (1 - beta) S, it is beta KL(T || M) + (1 - beta) KL(S || M) (Agarwal et al.
+    2023, arXiv:2306.13649). That vanishes at both ends, where its scaled limits are used instead:
+    the forward KL(T || S) at 0, and the reverse KL(S || T) at 1.
+    """
+    _check_same_shape(student=student, teacher=teacher)
+
+    def kl(first: Tensor, second: Tensor) -> Tensor:
+        return (first.exp() * (first - second)).sum(1)
+
+    if beta in (0, 1):
+        return kl(student, teacher) if beta else kl(teacher, student)
+    mixture = torch.logaddexp(teacher + math.log(beta), student + math.log1p(-beta))
+    return beta * kl(teacher, mixture) + (1 - beta) * kl(student, mixture)
 
 
 def q_targets(

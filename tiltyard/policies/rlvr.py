@@ -23,9 +23,10 @@ from tiltyard.policies import diagnosis, objectives
 from tiltyard.policies.command_modes import KLCommand
 from tiltyard.policies.grpo import GRPOConfig, GRPOLearn, advantages_of
 from tiltyard.policies.lm.base import ScoredGroup, TextCollect, TextPolicy, TextRollout
+from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.generator import SampledEpisode
 from tiltyard.policies.user_objectives import UserAdvantage
-from tiltyard.tasks.interface import DatasetType, Episode, Problem, Score, Task
+from tiltyard.tasks.interface import DatasetType, Episode, Problem, Score
 
 # "Recent" spans at least so many updates and groups, and fewer until a group has been kept.
 _PATIENCE, _FIRST_PATIENCE = (10, 200), (3, 32)
@@ -241,5 +242,7 @@ class RLVR(TextPolicy):
     command_mode = GRPOCommand
 
     @staticmethod
-    def dataset_type(config: RLVRConfig, task: Task) -> DatasetType:
-        return "outcome"
+    def prepare(config: RLVRConfig, chat: ChatTokenizer) -> RLVRConfig:
+        config.user_advantage()
+        config.user_loss()
+        return config

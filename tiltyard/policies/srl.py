@@ -22,10 +22,9 @@ from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
 from tiltyard.core.payloads import TokenSequence
-from tiltyard.policies.grpo import GRPOLearn
-from tiltyard.policies.lm.base import TextEval, TextEvalResult, TextPolicy
+from tiltyard.policies.lm.base import TextEval, TextEvalResult
 from tiltyard.policies.lm.generator import SampledEpisode
-from tiltyard.policies.rlvr import GRPOCommand, RLVRCollect, RLVRConfig
+from tiltyard.policies.rlvr import RLVR, RLVRCollect, RLVRConfig
 from tiltyard.tasks.interface import DatasetType, Episode, Example, Score, Task, turn_text
 
 
@@ -74,14 +73,12 @@ class SRLEval(TextEval[SRLConfig]):
         return result
 
 
-class SRL(TextPolicy):
+class SRL(RLVR):
     """GRPO on single steps of an expert's solutions, with the similarity reward."""
 
     config_type = SRLConfig
-    learn_mode = GRPOLearn
     collect_mode = SRLCollect
     eval_mode = SRLEval
-    command_mode = GRPOCommand
 
     @staticmethod
     def dataset_type(config: SRLConfig, task: Task) -> DatasetType:

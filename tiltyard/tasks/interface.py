@@ -8,7 +8,8 @@ Message = dict[str, Any]  # It has a role, a content that is text, and perhaps o
 Messages = list[Message]
 AssistantTurn = str | Message  # The assistant's text, or a whole message where there is more to it.
 PromptCompletion = tuple[Messages, AssistantTurn]
-DatasetType = Literal["steps", "outcome", "completion", "pair"]  # what a policy asks of each row
+# This is what a policy asks of each row.
+DatasetType = Literal["prompt", "steps", "outcome", "completion", "pair"]
 
 # A prompt may open with an entry of this role. It is no message: its `values` are the chat
 # template's other arguments, such as `tools`.

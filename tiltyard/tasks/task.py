@@ -194,7 +194,7 @@ class TextTask(PromptBuilder, Task):
     def metric_names(self, dataset_type: DatasetType) -> list[str]:
         if dataset_type == "steps":
             return self._steps.metric_names
-        return [*self._outcomes.metric_names, "step_reward"]
+        return [] if dataset_type == "prompt" else [*self._outcomes.metric_names, "step_reward"]
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
         scores = []

@@ -13,6 +13,7 @@ from tiltyard.policies.base import Algorithm, Stateful
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.generator import SampledEpisode, TextGenerator
+from tiltyard.policies.lm.memory import FrozenModel
 from tiltyard.policies.lm.network import LanguageModel
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.team import Team
@@ -83,6 +84,7 @@ class TextCollect(ABC, Generic[_Config]):
 
     settings: ClassVar[tuple[str, ...]] = ()
     samples: ClassVar[bool] = False  # A mode that does not sample gets no `generator`.
+    uses_rewards: ClassVar[bool] = True  # This concerns only a mode that samples.
 
     config: _Config
     task: Task
@@ -197,10 +199,20 @@ class TextPolicy(Algorithm):
     collect_mode: ClassVar[type[TextCollect[Any]]]
     eval_mode: ClassVar[type[TextEval[Any]]] = TextEval
 
-    @staticmethod
-    @abstractmethod
-    def dataset_type(config: Any, task: Task) -> DatasetType:
+    @classmethod
+    def dataset_type(cls, config: Any, task: Task) -> DatasetType:
         """Return what the policy needs of each row of the dataset."""
+        return "outcome" if cls.collect_mode.uses_rewards else "prompt"
+
+    @staticmethod
+    def prepare(config: Any, chat: ChatTokenizer) -> Any:
+        """Check what the keys name before any role is built, and return the config to store."""
+        return config
+
+    @staticmethod
+    def frozen_models(config: Any) -> list[FrozenModel]:
+        """Return the other models that the learn mode and the eval mode load."""
+        return []
 
     @classmethod
     def training_texts(cls, problem: Problem, task: Task) -> list[PromptCompletion]:

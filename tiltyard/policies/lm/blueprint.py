@@ -79,17 +79,25 @@ class ModelSpec:
         training: bool = True,
         gpu: GPU | None = None,
         share: float = 1,
+        frozen_copies: int = 0,
     ) -> TextBlueprint:
         """Size the model for the memory that is free, and refuse what cannot fit.
 
         Give `gpu` for a role in another process, which reserves `share` of a GPU like that one.
+        `frozen_copies` counts the processes on the device that load the policy's other models.
         """
         if Quantisation.of(self.config, self.model.config):
             require_extra("quantize", "bitsandbytes")
         if parameter_count(self.model) > _WORTH_RELEASING:  # An earlier stage's may still be held.
             release_memory()
         model, config, max_tokens = self.model, self.config, self.chat.max_tokens
-        estimate = partial(MemoryEstimate.of, model, config, device, backbones, training=training)
+        frozen = self.policy.frozen_models(config) if frozen_copies else []
+
+        def estimate(has_bfloat16: bool = True) -> MemoryEstimate:
+            options = {"training": training, "has_bfloat16": has_bfloat16}
+            alone = MemoryEstimate.of(model, config, device, backbones, **options)
+            return alone.beside(frozen, frozen_copies, device)
+
         blueprint = partial(TextBlueprint, self.policy, config, self.source)
         if device == "cpu":
             memory = estimate().plan(config, device, available_bytes(), longest, max_tokens)

@@ -11,6 +11,7 @@ from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.base import PolicyConfig
 
 Precision = Literal["auto", "float32", "bfloat16"]
+Quantize = Annotated[Literal["4bit", "8bit"] | None, BeforeValidator(lower_case)]
 
 
 def _normalise_dtype(value: object) -> object:
@@ -69,7 +70,7 @@ class TextConfig(PolicyConfig):
     lora_alpha: float = Field(32, gt=0)
     lora_targets: Annotated[tuple[str, ...] | str | None, BeforeValidator(_read_targets)] = None
     adapter: GivenAdapter | None = None
-    quantize: Annotated[Literal["4bit", "8bit"] | None, BeforeValidator(lower_case)] = None
+    quantize: Quantize = None
     dtype: Annotated[Precision, BeforeValidator(_normalise_dtype)] = "auto"
     gradient_checkpointing: bool | None = None
     micro_batch_tokens: int | None = Field(None, ge=1)

@@ -1,7 +1,8 @@
 """Estimates of a model's memory from its shapes, and a plan for working within what is free."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -60,6 +61,14 @@ class MemoryPlan:
 
 
 @dataclass(frozen=True)
+class FrozenModel:
+    """Another model, such as a teacher, that reads each micro-batch before the trained one does."""
+
+    shapes: CausalLM
+    config: TextConfig
+
+
+@dataclass(frozen=True)
 class MemoryEstimate:
     """The bytes that a model is expected to take."""
 
@@ -68,6 +77,7 @@ class MemoryEstimate:
     per_token: int  # in a micro-batch
     per_checkpointed_token: int
     sampling: SamplingCost
+    others: tuple[str, ...] = ()  # the names of the frozen models that it includes
 
     @classmethod
     def of(
@@ -108,6 +118,23 @@ class MemoryEstimate:
             sampling=SamplingCost(state, 2 * layers * key_width * key_size, activations // layers),
         )
 
+    def beside(self, models: Sequence[FrozenModel], copies: int, device: str) -> Self:
+        """Add `copies` of each frozen model. It keeps its logits, and one layer's activations."""
+        weights = per_token = 0
+        for model in models:
+            config = model.config.model_copy(update={"dtype": str(self.dtype).partition(".")[2]})
+            own = self.of(model.shapes, config, device, 1, training=False)
+            logits = len(model.shapes.get_output_embeddings().weight) * self.dtype.itemsize
+            weights += copies * frozen_bytes(model.shapes, config, self.dtype)
+            per_token += logits + own.sampling.per_prompt_token
+        return replace(
+            self,
+            resident=self.resident + weights,
+            per_token=self.per_token + per_token,
+            per_checkpointed_token=self.per_checkpointed_token + per_token,
+            others=tuple(model.config.model for model in models),
+        )
+
     def min_free_bytes(self, config: TextConfig, longest: int) -> float:
         """Return the free memory below which `plan` refuses."""
         checkpointing = config.gradient_checkpointing is not False
@@ -130,7 +157,7 @@ class MemoryEstimate:
         per_token = self.per_checkpointed_token if checkpointing else self.per_token
         if room < least * per_token:
             needed = self.min_free_bytes(config, longest)
-            raise _too_large_error(config, device, self.dtype, needed, free, least)
+            raise _too_large_error(config, device, self, needed, free, least)
         return MemoryPlan(
             device,
             self.dtype,
@@ -180,19 +207,20 @@ def resolve_dtype(device: str, config: TextConfig, *, has_bfloat16: bool = True)
 
 
 def _too_large_error(
-    config: TextConfig, device: str, dtype: torch.dtype, needed: float, free: int, tokens: int
+    config: TextConfig, device: str, estimate: MemoryEstimate, needed: float, free: int, tokens: int
 ) -> BadInput:
     remedies = {
         "LoRA (policy.lora_rank=16)": config.lora_rank is None,
         "policy.quantize=4bit": config.lora_rank is not None and config.quantize != "4bit",
-        "policy.dtype=bfloat16": dtype == torch.float32,
+        "policy.dtype=bfloat16": estimate.dtype == torch.float32,
         "policy.gradient_checkpointing=true": config.gradient_checkpointing is False,
         "a smaller policy.micro_batch_tokens": tokens == config.micro_batch_tokens,
         "a smaller policy.max_tokens": tokens > 1024,
         "a smaller model": True,
     }
+    others = f", with {' and '.join(estimate.others)} beside it," if estimate.others else ""
     return BadInput(
-        f"policy.model={config.model} needs about {needed / 1e9:,.1f} GB of "
+        f"policy.model={config.model}{others} needs about {needed / 1e9:,.1f} GB of "
         f"{'GPU ' * (device == 'cuda')}memory for {tokens:,} tokens at once, and "
         f"{free / 1e9:,.1f} GB is free. Try {', or '.join(filter(remedies.get, remedies))}."
     )

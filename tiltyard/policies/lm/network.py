@@ -53,8 +53,7 @@ class LanguageModel(nn.Module):
         if config.lora_rank is None:
             self.model = _load(source, torch.float32, memory).requires_grad_(True)
         else:
-            key = repr((source, memory.dtype, memory.device, memory.max_tokens))
-            backbone = _backbones[key] = _backbones.get(key) or _load(source, memory.dtype, memory)
+            backbone = frozen_backbone(source, memory)
             self._backbone_ref = [backbone]  # A list keeps it alive, but not as a submodule.
             self.model = add_lora(backbone, config)
         self.value_head = value_head(self.model) if config.has_value_head else None
@@ -102,9 +101,8 @@ class LanguageModel(nn.Module):
         self, sequences: _Batch, temperature: float, *, top_p: float = 1, entropy_grad: bool = False
     ) -> TokenOutputs:
         """Return the log-probability, entropy and value of each trained token."""
-        run = forward.packed_forward if self.shares_prompts else forward.padded_forward
-        with self._autocast(), disable_cudnn_attention():
-            logits, hidden = run(self.model, sequences)
+        with self._autocast():
+            logits, hidden = token_logits(self.model, sequences)
         tokens = np.concatenate([seq.tokens[seq.loss_mask] for seq in sequences])
         chosen = torch.as_tensor(tokens, device=logits.device)
         measure = partial(_measure_tokens, temperature, top_p, entropy_grad)
@@ -115,6 +113,11 @@ class LanguageModel(nn.Module):
         log_probs, log_masses, entropies = map(torch.cat, zip(*parts, strict=True))
         values = None if self.value_head is None else self.value_head(hidden.float())[:, 0]
         return TokenOutputs(log_probs - log_masses, entropies, values, log_probs)
+
+    def logits(self, sequences: _Batch) -> Tensor:
+        """Return the logits [trained tokens, vocabulary] that predict each trained token."""
+        with self._autocast():
+            return token_logits(self.model, sequences)[0]
 
     @torch.no_grad()
     def log_likelihoods(self, sequences: _Batch, cancelled: Callable[[], bool]) -> list[float]:
@@ -145,6 +148,13 @@ class LanguageModel(nn.Module):
             run(self.model, prompts, sampler)
 
 
+def token_logits(model: CausalLM, sequences: _Batch) -> tuple[Tensor, Tensor]:
+    """Return the logits and the hidden state that predict each trained token."""
+    run = forward.packed_forward if forward.uses_packed_attention(model) else forward.padded_forward
+    with disable_cudnn_attention():
+        return run(model, sequences)
+
+
 def _measure_tokens(
     temperature: float, top_p: float, entropy_grad: bool, logits: Tensor, chosen: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
@@ -164,6 +174,13 @@ def value_head(model: CausalLM) -> nn.Linear:
     nn.init.zeros_(head.weight)
     nn.init.zeros_(head.bias)
     return head
+
+
+def frozen_backbone(source: ModelSource, memory: MemoryPlan) -> CausalLM:
+    """Return this process's one copy of a frozen model. The caller must keep it alive."""
+    key = repr((source, memory.dtype, memory.device, memory.max_tokens))
+    backbone = _backbones[key] = _backbones.get(key) or _load(source, memory.dtype, memory)
+    return backbone
 
 
 def _load(source: ModelSource, dtype: torch.dtype, memory: MemoryPlan) -> CausalLM:
