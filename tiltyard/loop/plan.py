@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -60,6 +61,10 @@ class Plan(ABC):
     @abstractmethod
     def evaluator(self) -> Role:
         """Return the evaluator's role."""
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Return a context that outlasts the roles, and then frees what they left elsewhere."""
+        return nullcontext()
 
     def collectors(self) -> list[Role]:
         """Return the collectors that the run starts with."""

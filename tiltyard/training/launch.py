@@ -109,7 +109,7 @@ def _run(
     plan: Plan, folder: RunFolder, recorder: Recorder, site: Site, signals: StopSignals
 ) -> None:
     try:
-        with site.backend(signals) as backend:
+        with plan.in_use(), site.backend(signals) as backend:
             limit = run_loop(plan, backend, recorder, folder.requests, signals)
     except Cancelled:
         recorder.end("stopped", str(signals.stopped()))

@@ -37,11 +37,15 @@ class TextBlueprint:
     source: ModelSource
     memory: MemoryPlan
     replan: Callable[[], MemoryPlan] | None = None  # Sizes it for the GPU that the role gets.
+    check: Callable[[LanguageModel], None] | None = None  # It may refuse the loaded network.
 
     def network(self) -> LanguageModel:
         """Load the model, with a new adapter unless all weights are trained."""
         memory = self.replan() if self.replan else self.memory
-        return LanguageModel(self.source, self.config, memory)
+        network = LanguageModel(self.source, self.config, memory)
+        if self.check:
+            self.check(network)
+        return network
 
     def learn_mode(
         self, network: Any, rng: np.random.Generator, device: str, team: Team
