@@ -22,6 +22,9 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput, suggest, wrap_user_errors
 
+HUB_PREFIX = "hf://"  # before the name of a data set on the Hugging Face Hub
+KEPT_DATASET = re.compile(r"dataset-[0-9a-f]{16}\.json")  # a run's copy of one given in Python
+
 # These objects were given in Python. No import would find an instance, a lambda or a local class.
 _registered: dict[str, object] = {}
 # These folders are not on the import path yet. Each has the entry that it is to stand before.
@@ -71,6 +74,15 @@ def script_mentions(text: str) -> bool:
 def is_reference(text: str) -> bool:
     """Return whether a text is `module:name`, and not a path or some other name."""
     return bool(re.match(r"[\w.]+:[\w<]", text))
+
+
+def is_dataset(thing: object) -> bool:
+    """Return whether it is a data set of the `datasets` library, without importing that."""
+    kinds = "Dataset", "DatasetDict", "IterableDataset", "IterableDatasetDict"
+    return any(
+        kind.__name__ in kinds and kind.__module__.startswith("datasets.")
+        for kind in type(thing).__mro__
+    )
 
 
 def is_registered_object(reference: str) -> bool:

@@ -55,21 +55,28 @@ def read_table(path: Path, known: Collection[str] = (), only: Sequence[Path] = (
     `known` are the lower-case names of expected columns. They tell a CSV's header from a title,
     and a lone JSON row from an object that wraps the rows.
     """
-    try:
+    with naming_read_errors(path):
         files = list(only) or table_files(path)
-        sizes, counts = zip(*map(_file_size, files), strict=True)
+        sizes, counts = zip(*map(file_size, files), strict=True)
         _check_size(path, size=sum(sizes), rows=sum(counts))
         rows = []
-        every = (row for file in files for row in _file_rows(file, known))
+        every = (row for file in files for row in file_rows(file, known))
         for row in track_rows(every, f"Reading {path.name}"):
-            if not _is_blank(row.values.values()):
+            if not is_blank(row.values.values()):
                 rows.append(row)
                 _check_size(path, rows=len(rows))
-    except OSError as error:
-        raise BadInput(f"Cannot read {error.filename or path}: {error.strerror}.") from None
     if not rows:
         raise BadInput(f"{path} has no rows.")
     return rows
+
+
+@contextmanager
+def naming_read_errors(path: Path) -> Iterator[None]:
+    """Turn a failure to read the file or folder into `BadInput`."""
+    try:
+        yield
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
 
 def table_files(path: Path) -> list[Path]:
@@ -90,7 +97,7 @@ def _is_data(file: Path, folder: Path) -> bool:
     return named_as_data and not hidden and not file.is_dir()
 
 
-def _file_size(file: Path) -> tuple[int, int]:
+def file_size(file: Path) -> tuple[int, int]:
     """Return the bytes and rows, as far as they are known before reading."""
     if file.suffix.lower() not in SUFFIXES:
         kind = f"the unknown suffix {file.suffix}" if file.suffix else "no suffix"
@@ -104,14 +111,15 @@ def _file_size(file: Path) -> tuple[int, int]:
     return _parquet_size(file) if file.suffix.lower() == ".parquet" else (size, 0)
 
 
-def _file_rows(file: Path, known: Collection[str]) -> Iterator[Row]:
+def file_rows(file: Path, known: Collection[str]) -> Iterator[Row]:
+    """Yield the rows of one file, blank ones too."""
     suffix = file.suffix.lower()
     if suffix == ".parquet":
-        return _parquet_rows(file)
+        return parquet_rows(file)
     text = _read_text(file)
     if suffix in (".csv", ".tsv"):
         return _csv_rows(text, file, known)
-    return starmap(_make_row, _json_records(text, file, known))
+    return starmap(make_row, _json_records(text, file, known))
 
 
 def _read_text(file: Path) -> str:
@@ -123,7 +131,8 @@ def _read_text(file: Path) -> str:
     return text
 
 
-def _make_row(record: object, place: str, *, is_padded: bool = False) -> Row:
+def make_row(record: object, place: str, *, is_padded: bool = False) -> Row:
+    """Check a parsed record, and return it as a row."""
     if not isinstance(record, dict):
         raise BadInput(f'{place}, is not an object such as {{"column": "value"}}: {record!r:.60}')
     _check_contents(record, place, depth=1)
@@ -169,7 +178,8 @@ def _refuse_repeats(names: Iterable[str], place: str) -> None:
             raise BadInput(f"{place}, has the column {name!r} more than once.")
 
 
-def _is_blank(cells: Iterable[object]) -> bool:
+def is_blank(cells: Iterable[object]) -> bool:
+    """Say whether the cells hold nothing but spaces."""
     return all(cell is None or (isinstance(cell, str) and not cell.strip()) for cell in cells)
 
 
@@ -202,7 +212,7 @@ def _csv_rows(text: str, path: Path, known: Collection[str]) -> Iterator[Row]:
         raise BadInput(f"{place}, has {len(names):,} columns, far more than the rows have cells.")
     for line, cells in records:
         place = f"{path}, line {line}"
-        if not _is_blank(cells[len(names) :]):
+        if not is_blank(cells[len(names) :]):
             raise BadInput(
                 f"{place}, has {len(cells)} cells, but the header has {len(names)}. "
                 "Put quotes around a cell that holds the separator."
@@ -305,7 +315,7 @@ def _header_candidates(
     reader = csv.reader(_lines_from(sample, start), delimiter=separator)
     rows, line = {}, start
     for cells in islice(reader, _HEADER_WITHIN_ROWS):
-        if not _is_blank(cells):
+        if not is_blank(cells):
             rows[line] = cells
         line = start + reader.line_num
     widths = Counter(map(len, rows.values()))
@@ -473,16 +483,17 @@ def _parquet_size(path: Path) -> tuple[int, int]:
         return sum(group.total_byte_size for group in groups), file.metadata.num_rows
 
 
-def _parquet_rows(path: Path) -> Iterator[Row]:
+def parquet_rows(path: Path, *, is_limited: bool = True) -> Iterator[Row]:
+    """Yield a Parquet file's rows. A caller that holds few at a time needs no limit on size."""
     with _open_parquet(path) as file:
         _refuse_repeats(file.schema_arrow.names, f"{path}, in its schema")
         size = number = 0
         for batch in file.iter_batches(_PARQUET_BATCH_ROWS, use_threads=False):
             size += batch.nbytes  # The footer counts a repeated value only once.
-            _check_size(path, size=size)
+            _check_size(path, size=size * is_limited)
             for record in batch.to_pylist(maps_as_pydicts="strict"):
                 number += 1
-                yield _make_row(record, f"{path}, row {number}", is_padded=True)
+                yield make_row(record, f"{path}, row {number}", is_padded=True)
 
 
 @contextmanager
@@ -491,7 +502,8 @@ def _open_parquet(path: Path) -> Iterator[Any]:
 
     try:
         with path.open("rb") as file:
-            yield pyarrow.parquet.ParquetFile(file)
+            # With a buffer, it reads a page at a time and not a whole group of rows.
+            yield pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
     except BadInput:
         raise
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, OverflowError) as error:

@@ -3,6 +3,7 @@
 import errno
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,7 @@ from tiltyard.runs.store import S3Store
 FORMAT = 1
 _CLAIMS = {".lock", ".heartbeat"}
 _LEFT_BY_A_KILLED_START = {"run.json", ".run.json.partial", ".config.yaml.partial"}
+_DATA_COPY = re.compile(r"\.dataset\.partial|dataset-[0-9a-f]{16}\.(json|arrow)")
 _LEFT_BESIDE_A_CLAIM = {"status.json", ".status.json.partial"}
 _FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _UNWRITABLE = (errno.EROFS, errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE)
@@ -246,5 +248,6 @@ class RunFolder:
 
 def _foreign_entries(entries: set[str]) -> set[str]:
     """Return the names that are not a run's. A status.json is a run's only beside a claim."""
-    others = entries - _CLAIMS - _LEFT_BY_A_KILLED_START
+    others = set(itertools.filterfalse(_DATA_COPY.fullmatch, entries))
+    others -= _CLAIMS | _LEFT_BY_A_KILLED_START
     return others - _LEFT_BESIDE_A_CLAIM if entries & _CLAIMS else others

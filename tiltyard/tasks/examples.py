@@ -63,10 +63,15 @@ _LARGEST_WHOLE_FLOAT = 2**53
 _Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 
 
-def detect_columns(rows: Sequence[Row], config: TaskConfig, source: str) -> Columns:
-    """Match the dataset's columns to ours, by `task.columns` and then by their known names."""
-    sample = rows[:: max(1, len(rows) // _SAMPLED_ROWS)]
-    names = list(dict.fromkeys(name for row in rows for name in row.values))
+def detect_columns(
+    rows: Sequence[Row], config: TaskConfig, source: str, names: Sequence[str] = ()
+) -> Columns:
+    """Match the dataset's columns to ours, by `task.columns` and then by their known names.
+
+    Given the `names` of all the columns, it need not read every row to find them.
+    """
+    sample = list(rows[:: max(1, len(rows) // _SAMPLED_ROWS)])
+    names = names or list(dict.fromkeys(name for row in rows for name in row.values))
 
     def filled(name: str) -> list[Any]:
         return [value for row in sample if (value := get_column(row.values, name)) is not None]

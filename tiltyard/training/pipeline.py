@@ -25,6 +25,7 @@ from tiltyard.training.configure import (
     policy_keys,
 )
 from tiltyard.training.console import Console, show_start_up
+from tiltyard.training.data_sources import relocate_kept_data
 from tiltyard.training.keys import TEXTS, key_head, merge, nest
 from tiltyard.training.launch import Site, launch
 from tiltyard.training.recipe import Recipe
@@ -79,7 +80,8 @@ class Pipeline:
     ) -> dict[str, Any]:
         """Run the stages that are left, or `only` one of them, and return the last one's status."""
         if folder.has_begun():
-            self.stages = [_with_stored_defaults(stage, folder) for stage in self.stages]
+            stages = (_with_stored_defaults(stage, folder) for stage in self.stages)
+            self.stages = [_with_kept_data(stage, folder) for stage in stages]
         first = self._first_to_run(folder) if only is None else self._index_of(only, folder)
         end = len(self.stages) if only is None else first + 1
         with show_start_up("Checking the stages", folder, console):
@@ -302,6 +304,11 @@ def _with_stored_defaults(stage: Stage, parent: RunFolder) -> Stage:
         if key not in given and (key in TEXTS or _is_policy_number(key, value))
     }
     return replace(stage, recipe=stage.recipe.with_defaults(defaults))
+
+
+def _with_kept_data(stage: Stage, parent: RunFolder) -> Stage:
+    recipe = stage.recipe.map_layers(lambda keys: relocate_kept_data(keys, parent))
+    return replace(stage, recipe=recipe)
 
 
 def _is_policy_number(key: str, value: object) -> bool:

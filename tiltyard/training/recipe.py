@@ -67,7 +67,7 @@ class Recipe:
 
     def without(self, is_unwanted: Callable[[str], bool]) -> Self:
         """Return the recipe with the unwanted keys taken out of every layer."""
-        return self._map_layers(
+        return self.map_layers(
             lambda keys: {key: keys[key] for key in keys if not is_unwanted(key)}
         )
 
@@ -94,9 +94,10 @@ class Recipe:
     def for_stage(self, name: str) -> Self:
         """Return one stage's recipe. Within each layer, the stage's key beats a common one."""
         is_first = self.stage_names()[0] == name
-        return self._map_layers(lambda keys: _stage_layer(keys, name, is_first=is_first))
+        return self.map_layers(lambda keys: _stage_layer(keys, name, is_first=is_first))
 
-    def _map_layers(self, change: Callable[[Keys], Keys]) -> Self:
+    def map_layers(self, change: Callable[[Keys], Keys]) -> Self:
+        """Return the recipe with each of its layers changed."""
         own, shipped, overrides = map(change, (self.own, self.shipped, self.overrides))
         return replace(self, own=own, shipped=shipped, overrides=overrides)
 

@@ -17,6 +17,7 @@ from tiltyard.runs.approvals import programs_in_origin
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import copy_out_of_job, is_in_job_folder
 from tiltyard.training.console import Console, show_start_up
+from tiltyard.training.data_sources import settled_data
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.post_mortem import post_mortem
 from tiltyard.training.recipe import Recipe, RecipeSource, read_recipe_source
@@ -66,13 +67,14 @@ def train(
         folder.claim(resume=resume),
         post_mortem(folder.location),
         cache_scope(),
+        ExitStack() as data_copies,
     ):
         if is_in_job_folder("runs" if out is None else out):
             console.show_job_location(folder)
         approvals.remember(programs_in_origin(given.to_origin()))  # The user has named these.
         if recipe is None:
             given = _stored_recipe(folder, given.overrides)
-        status = _launch(given, folder, console, local)
+        status = _launch(given, folder, console, local, data_copies)
     best = status["best"] and status["best"]["mean_return"]
     return Result(folder.location, status["update"], status["steps"], status["seconds"], best)
 
@@ -111,7 +113,9 @@ def _announcing_upload(folder: RunFolder, console: Console) -> Iterator[None]:
     console.show_upload(folder)
 
 
-def _launch(recipe: Recipe, folder: RunFolder, console: Console, local: bool) -> dict[str, Any]:
+def _launch(
+    recipe: Recipe, folder: RunFolder, console: Console, local: bool, data_copies: ExitStack
+) -> dict[str, Any]:
     with show_start_up("Loading the libraries", folder, console):
         from tiltyard.training.launch import (
             Site,
@@ -119,6 +123,7 @@ def _launch(recipe: Recipe, folder: RunFolder, console: Console, local: bool) ->
         )
         from tiltyard.training.pipeline import make_pipeline
 
+        recipe = data_copies.enter_context(settled_data(recipe, folder))
     if folder.stage_names():
         require_approval(folder, recipe.overrides)
         recipe = Recipe.from_origin(folder.read_origin()).resumed_with(recipe)

@@ -37,6 +37,7 @@ from tiltyard.runs.files import atomic_folder, read_versioned, to_json, write_at
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configure import configure
 from tiltyard.training.console import Console
+from tiltyard.training.data_sources import settled_data
 from tiltyard.training.keys import Keys, flatten
 from tiltyard.training.launch import Site, launch
 from tiltyard.training.pipeline import make_pipeline
@@ -142,8 +143,10 @@ class TrialRun:
             is_local = _TrialResources.of(recipe).is_local
             is_private = self.template.home is not None
             site = _TrialSite(stepper.stopping, local=is_local, is_private=is_private)
-            start = make_pipeline(recipe).run if recipe.stage_names() else partial(launch, recipe)
-            start(self.folder, _TrialReporter(stepper.report), site)
+            with settled_data(recipe, self.folder) as recipe:
+                is_staged = recipe.stage_names()
+                start = make_pipeline(recipe).run if is_staged else partial(launch, recipe)
+                start(self.folder, _TrialReporter(stepper.report), site)
 
     def _recipe(self) -> Recipe:
         if self.folder.has_begun():
