@@ -72,7 +72,7 @@ class _Handler(BaseHTTPRequestHandler):
             answer = {"id": hub.name, "sha": commit, "siblings": siblings}
         return self._send(200, {"Content-Type": "application/json"}, json.dumps(answer).encode())
 
-    do_HEAD = do_POST = do_GET
+    do_HEAD = do_POST = do_GET  # noqa: N815
 
     def _send(self, status, headers, content=b""):
         self.send_response(status)

@@ -36,7 +36,9 @@ def test_a_run_keeps_its_dataset_and_goes_on_elsewhere_without_it(tmp_path, run)
     keys = {"task.data": write_jsonl(tmp_path / "d.jsonl", sums()), "collect.steps": 4}
     train(tmp_path / "file", "sft", keys | {"stop.updates": 3})
     train(run, "sft", keys | {"task.data": data, "stop.updates": 1})
-    train(run, "sft", keys | {"task.data": Dataset.from_list(sums()), "stop.updates": 2}, resume=True)
+    train(
+        run, "sft", keys | {"task.data": Dataset.from_list(sums()), "stop.updates": 2}, resume=True
+    )
     assert len(list(run.glob("*.arrow"))) == 1
     for name in [name for name in registered_objects() if name.startswith("datasets.")]:
         del registered_objects()[name]
@@ -101,7 +103,12 @@ def test_data_on_the_disk_gives_the_same_run(tmp_path, run, monkeypatch, recipe,
 
 
 def test_epochs_by_worked_numbers():
-    assert [Epoch(100, 8).steps_in(epochs) for epochs in (0.07, 0.071, 1e-9, 2)] == [56, 64, 8, 1600]
+    assert [Epoch(100, 8).steps_in(epochs) for epochs in (0.07, 0.071, 1e-9, 2)] == [
+        56,
+        64,
+        8,
+        1600,
+    ]
     assert Epoch(100, 8).count(1200) == 1.5
 
 

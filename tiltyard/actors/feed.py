@@ -7,11 +7,14 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
+from tiltyard.actors.text import TextCollector
 from tiltyard.core.errors import RunFailed
 from tiltyard.core.mapped import select
+from tiltyard.core.payloads import Broadcast, Envelope, Group, Settings
 from tiltyard.tasks.interface import Problem
 
 _ROLLOUTS_IN_STOCK = 2  # A collector may begin on problems before it reports their steps.
@@ -32,13 +35,24 @@ class ProblemFeed:
         return list(select(self.problems, np.fromiter(islice(self.order, count), int)))
 
 
-class ProblemStock(deque[Problem]):
-    """The collector's end: the problems that it has been sent and has not taken yet."""
+class FedCollector(TextCollector):
+    """The collector's end, which takes its problems from what the driver has sent."""
 
-    def stream(self) -> Iterator[Problem]:
-        """Yield the problems in the order in which they came."""
-        while self:
-            yield self.popleft()
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._stock: deque[Problem] = deque()
+        self._problems = self._take_from_stock()
+
+    def collect(
+        self, broadcast: Broadcast, settings: Settings, problems: Sequence[Problem] = ()
+    ) -> tuple[Envelope, list[Group]]:
+        """Add the problems to the stock, and then make a rollout."""
+        self._stock.extend(problems)
+        return super().collect(broadcast, settings)
+
+    def _take_from_stock(self) -> Iterator[Problem]:
+        while self._stock:
+            yield self._stock.popleft()
         raise RunFailed(
             "The policy has taken more problems than it has counted steps for. A large data set "
             "is read only as fast as those steps use it up."

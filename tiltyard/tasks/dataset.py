@@ -263,7 +263,9 @@ def _from_table(table: Table, source: str, config: TaskConfig) -> Dataset:
         raise BadInput(f"{source} has no rows.")
     columns = detect_columns(rows, config, source, table.names)
     read = partial(read_example, columns=columns, config=config)
-    each: Iterator[Example] = map(read, track_rows(rows, f"Checking {Path(source).name}", len(rows)))
+    each: Iterator[Example] = map(
+        read, track_rows(rows, f"Checking {Path(source).name}", len(rows))
+    )
     if isinstance(rows, Mapped):
         examples = Examples(rows.map(read), gather_facts(each))
     else:

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -11,7 +10,6 @@ from typing import Any
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.text_files import parse_yaml, read_text
-from tiltyard.tasks.interface import Example
 from tiltyard.tasks.solutions import find_answer, last_heading, strip_point_zero, strip_thoughts
 
 _PRINTED_FLOAT = re.compile(r"-?\d(\.\d+)?e[-+]\d{2,3}")
@@ -32,15 +30,6 @@ _EULER = re.compile(r"(?<![a-zA-Z\\])e(?![a-zA-Z])")
 _SPACE_IN_THOUSANDS = re.compile(r"(?<=\d)(?:[^\S\n]|\\,)(?=\d{3}(?!\d))")
 _PLACES, _DIGITS = 6, 5  # A rounded decimal needs so many places, and so many significant digits.
 _FLOAT_NOISE = 1e-14  # relative, as in 0.30000000000000004
-
-
-def default_reward(examples: Sequence[Example]) -> str | None:
-    """Choose a reward for the answers. Words get `exact`, as math-verify reads them as products."""
-    answers = [example.answer for example in examples if example.answer is not None]
-    if not answers or 2 * len(answers) < len(examples):
-        return None
-    mathematical = sum(bool(re.search(r"[\d\\]", answer)) for answer in answers)
-    return "math" if 2 * mathematical > len(answers) else "exact"
 
 
 @dataclass(frozen=True)

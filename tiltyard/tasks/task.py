@@ -9,6 +9,7 @@ from typing import Any
 
 from tiltyard.tasks.config import MAX_TURNS, TaskConfig
 from tiltyard.tasks.examples import is_learned, is_marked_wrong
+from tiltyard.tasks.facts import Examples, default_reward
 from tiltyard.tasks.interface import (
     DatasetType,
     Episode,
@@ -30,7 +31,6 @@ from tiltyard.tasks.outcome_rewards import OutcomeRewards, RewardContext
 from tiltyard.tasks.reward_config import JUDGE, is_reward_model
 from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.reward_process import RewardInput, RewardProcess, UserFunction
-from tiltyard.tasks.rewards import default_reward
 from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, split_steps, strip_thoughts
 from tiltyard.tasks.step_prompts import FORMAT_1_PROMPTS, default_step_prompt
 from tiltyard.tasks.step_rewards import StepRewards, default_step_reward, find_action
@@ -254,8 +254,10 @@ class TextTask(PromptBuilder, Task):
 
 def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
     """Fill in the rewards and the step prompt that the data calls for, and the turns it needs."""
+    examples = Examples.of(examples)
+    steps = examples.facts["steps"]
     name = None if config.reward else JUDGE if config.judge.url else default_reward(examples)
-    step_reward = config.step_reward or default_step_reward(examples)
+    step_reward = config.step_reward or default_step_reward(examples.where(steps > 0))
     reward = {name: 1.0} if name else config.reward
     defaults: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
     if reward and is_reward_model(next(iter(reward))) and "success" not in config.model_fields_set:
@@ -264,11 +266,11 @@ def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> Ta
         warnings.warn(
             "task.judge is not used, since task.reward does not list judge.", stacklevel=1
         )
-    has_steps = config.stepwise or any(example.steps for example in examples)
+    has_steps = config.stepwise or steps.any()
     if has_steps and "step_prompt" not in config.model_fields_set:
         thinks = config.step_prefill != OPEN + CLOSE
         defaults["step_prompt"] = default_step_prompt(step_reward, thinks=thinks)
     if config.stepwise and "max_turns" not in config.model_fields_set:
-        needed = max(len(example.steps) for example in examples) + 1  # The last marks the answer.
+        needed = int(steps.max()) + 1  # The last marks the answer.
         defaults["max_turns"] = min(max(config.max_turns, needed), MAX_TURNS)
     return config.model_copy(update=defaults)

@@ -18,6 +18,7 @@ from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.paths import rllib_folder
+from tiltyard.training.data_sources import relocate_kept_data
 from tiltyard.training.keys import Keys, key_head, merge, nest
 from tiltyard.training.recipe import Recipe
 from tiltyard.workloads.base import InitRun, Workload, build_workload, find_workload
@@ -101,7 +102,7 @@ def resume_keys(given: Recipe, folder: RunFolder) -> ResolvedKeys:
     }
     spared = {"python_path", *map(key_head, earlier.overrides)}
     keys = merge(_apply_edits(stored, earlier.file_keys, recipe.file_keys, spared), overrides)
-    keys = _span_schedules(stored, keys)
+    keys = relocate_kept_data(_span_schedules(stored, keys), folder)
     keys |= _replace_lost_files(keys, newly_overridden, folder)
 
     # This comes before validation, which would blame the keys of one policy that the other lacks.
@@ -112,7 +113,8 @@ def resume_keys(given: Recipe, folder: RunFolder) -> ResolvedKeys:
 
 
 def relocate_stage_inputs(keys: Keys, folder: RunFolder) -> Keys:
-    """Point the keys that name an earlier stage's files to where those lie now."""
+    """Point the keys that name an earlier stage's files, or kept data, to where those lie now."""
+    keys = relocate_kept_data(keys, folder)
     inputs = (key for key in keys if key.startswith(declared("stage_inputs")))
     return keys | {key: folder.beside(keys[key]) for key in inputs if isinstance(keys[key], str)}
 
