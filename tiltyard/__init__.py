@@ -28,7 +28,14 @@ if TYPE_CHECKING:
     from tiltyard.policies.base import Replay as Replay
     from tiltyard.policies.base import ReplayConfig as ReplayConfig
     from tiltyard.policies.command_modes import CommandMode as CommandMode
+    from tiltyard.policies.dpo import DPO as DPO
+    from tiltyard.policies.lm.base import TextLearn as TextLearn
+    from tiltyard.policies.lm.base import TextPolicy as TextPolicy
+    from tiltyard.policies.lm.config import TextConfig as TextConfig
+    from tiltyard.policies.lm.network import ReferenceModel as ReferenceModel
+    from tiltyard.policies.lm.sampling_collect import SamplingCollect as SamplingCollect
     from tiltyard.policies.registry import register_policy as register_policy
+    from tiltyard.policies.sft import SFT as SFT
     from tiltyard.runs.approval_gate import NotApproved as NotApproved
     from tiltyard.runs.approval_gate import approve as approve
     from tiltyard.training.stored import evaluate as evaluate
@@ -61,7 +68,14 @@ _PUBLIC = (
     "tiltyard.policies.base:Replay",
     "tiltyard.policies.base:ReplayConfig",
     "tiltyard.policies.command_modes:CommandMode",
+    "tiltyard.policies.dpo:DPO",
+    "tiltyard.policies.lm.base:TextLearn",
+    "tiltyard.policies.lm.base:TextPolicy",
+    "tiltyard.policies.lm.config:TextConfig",
+    "tiltyard.policies.lm.network:ReferenceModel",
+    "tiltyard.policies.lm.sampling_collect:SamplingCollect",
     "tiltyard.policies.registry:register_policy",
+    "tiltyard.policies.sft:SFT",
     "tiltyard.runs.approval_gate:NotApproved",
     "tiltyard.runs.approval_gate:approve",
     "tiltyard.training.stored:evaluate",

@@ -16,17 +16,29 @@ PUBLIC = [
     *(f"runtime.{name}" for name in tiltyard.runtime.__all__),
     *("cluster.trainable", "cluster.application"),
 ]
-MADE_BY_USERS = {"Families", "GameState", "Policy", *(one for one in PUBLIC if "runtime." in one)}
+MADE_BY_USERS = {
+    "Families",
+    "GameState",
+    "Policy",
+    "ReferenceModel",
+    *(one for one in PUBLIC if "runtime." in one),
+}
 # What other parts of Tiltyard use, and users should not.
 INTERNAL = {
     "CommandMode": "advice alerts ending fallbacks",
+    "DPO": "collect_mode config_type dataset_type eval_mode learn_mode",
     "Evaluation": "route summary_lines",
     "LearnMode": "takes_packed",
     "Policy": "settings",
     "PolicyConfig": "range_of workload",
+    "ReferenceModel": "load_state_dict state_dict",
+    "SamplingCollect": "chat collect config generator rng samples settings task",
+    "SFT": "collect_mode config_type dataset_type eval_mode learn_mode",
     "Segment": "after_each_step ending_masks ending_observations ending_places size_bytes",
     "Spaces": "arranged_as from_json meanings outline to_json",
     "TextAgent": "device",
+    "TextConfig": "has_value_head minibatch_count range_of rounds workload",
+    "TextPolicy": "dataset_type eval_mode frozen_models prepare settings training_texts",
     "Transitions": "places",
     "runtime.Remote": "ask",
     "runtime.Runtime": "last",
@@ -34,8 +46,10 @@ INTERNAL = {
 # These have the members of another, under which they are described.
 HEIRS = {
     "CollectMode": "LearnMode",
+    "DPO": "TextPolicy",
     "EvalMode": "LearnMode",
     "ReplayConfig": "PolicyConfig",
+    "SFT": "TextPolicy",
     "TextEvaluation": "Evaluation",
 }
 
