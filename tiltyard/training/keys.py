@@ -6,6 +6,7 @@ it may bring a warning.
 """
 
 import copy
+import json
 import os
 import re
 import warnings
@@ -215,6 +216,8 @@ def _read_arguments(key: str, value: Any, folder: Path, *, is_listed: bool = Fal
         }
     if isinstance(value, os.PathLike):
         return _read_value("", value, folder)
+    if key == "policy.model_kwargs.quantization_config" and hasattr(value, "to_dict"):
+        return json.loads(value.to_json_string(use_diff=False))  # transformers' own object
     if key.startswith(_WRAPPERS) and callable(value):
         return reference_to(value)
     return None if isinstance(value, Blank) else value

@@ -67,19 +67,22 @@ def test_a_run_in_stages_outlives_the_adapter_and_keeps_its_template(base, tmp_p
     tokenizer("Hi:" + TEMPLATE).save_pretrained(folder)
     keys = {name: value for name, value in (TINY | SHORT).items() if name != "policy.model"}
     keys |= {key: str(folder), "stages": ["rlvr", "srl"], "stages.rlvr.policy.lr": 0}
-    options = {"out": run, "local": True, "quiet": True}
-    tiltyard.train("rlvr", keys, stage="rlvr", **options)
-    assert_computes(tiltyard.load(run)._generator.network, wanted)
-    untouched = tiltyard.evaluate(run, checkpoint="untouched")
-    assert untouched == tiltyard.evaluate(run)
+    options, first = {"local": True, "quiet": True}, run / "rlvr"
+    tiltyard.train("rlvr", keys, out=run, **options)
+    assert_computes(tiltyard.load(first)._generator.network, wanted)
+    untouched = tiltyard.evaluate(first, checkpoint="untouched")
+    assert untouched == tiltyard.evaluate(first)
 
     moved = str(folder.rename(tmp_path / "moved"))
     with pytest.raises(tiltyard.BadInput, match="no longer has the weights"):
-        tiltyard.evaluate(run, checkpoint="untouched")
-    found = tiltyard.evaluate(run, {"policy.adapter.source": moved}, checkpoint="untouched")
+        tiltyard.evaluate(first, checkpoint="untouched")
+    found = tiltyard.evaluate(first, {"policy.adapter.source": moved}, checkpoint="untouched")
     assert found == untouched
-    tiltyard.train("rlvr", keys | {"stop.updates": 2}, resume=True, **options)
-    assert len(column(run / "rlvr", "train/kl")) == len(column(run / "srl", "train/kl")) == 2
+    tiltyard.train("rlvr", keys | {"stop.updates": 2}, out=run, resume=True, **options)
+    assert len(column(run / "srl", "train/kl")) == 2
+    later = TINY | {"policy.model": str(folder), "init": str(first), "policy.lr": 0}
+    train_text(tmp_path / "later", "sft", later | {"stop.updates": 1, "eval.episodes": 1})
+    assert_computes(tiltyard.load(tmp_path / "later")._generator.network, wanted)
     out = tiltyard.export_model(run, tmp_path / "out")
     assert (out / "chat_template.jinja").read_text().startswith("Hi:")
     logits = AutoPeftModelForCausalLM.from_pretrained(out)(IDS[None]).logits[0, :-1]

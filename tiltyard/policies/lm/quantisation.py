@@ -5,9 +5,11 @@ layer may repack its weights on a CPU and pass no gradient. Its 8-bit layer roun
 too, in a way that depends on the rest of the batch, so the learner and a collector would disagree.
 """
 
+import ctypes
 import logging
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -25,6 +27,7 @@ PRESETS: Mapping[str, dict[str, Any]] = {
     "8bit": {"load_in_8bit": True},
 }
 _UNPACKED_BY_TRANSFORMERS = ("fp8", "mxfp4")
+_WORTH_TRIMMING = 2**16  # elements
 _BLOCK = 64  # So many 4-bit weights share a scale.
 
 
@@ -161,6 +164,23 @@ def _unpacker(packed: Any, dtype: torch.dtype) -> Callable[[], Tensor]:
 
 def _unpack_int8(codes: Tensor, scales: Tensor, dtype: torch.dtype) -> Tensor:
     return codes.to(dtype).mul_(scales)
+
+
+@contextmanager
+def trimming_heap() -> Iterator[None]:
+    """Hand freed memory back to the system each time that a layer gets its weights.
+
+    Each packed weight lies between the temporary tensors that made it. glibc would keep those
+    holes, which add up to more than the unquantised model.
+    """
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+    def after_weights(layer: nn.Module, name: str, weights: Tensor | None) -> None:
+        if trim and weights is not None and weights.is_cpu and weights.numel() > _WORTH_TRIMMING:
+            trim(0)
+
+    with nn.modules.module.register_module_parameter_registration_hook(after_weights):
+        yield
 
 
 def pack_layers(model: Any, quantisation: Quantisation, device: str) -> None:

@@ -22,6 +22,7 @@ from tiltyard.policies.lm.quantisation import (
     is_packed,
     pack_layers,
     take_over_layers,
+    trimming_heap,
 )
 
 CausalLM = Any  # a causal language model of transformers
@@ -118,16 +119,17 @@ class ModelSource:
 
         options = {"trust_remote_code": False, **self.kwargs, "dtype": dtype}
         config = self._load_config()
-        if quantisation := Quantisation.choose(self.name, self.quantize, self.kwargs, config):
-            import_bitsandbytes()
-            # Each layer is quantised as it arrives, so the whole model is never in memory.
-            options["device_map"] = {"": device}
-            options["quantization_config"] = quantisation.for_transformers()
-            if getattr(config, "quantization_config", None):
-                del options["quantization_config"]  # Even None would replace the model's own.
-        model = AutoModelForCausalLM.from_pretrained(self.name, **options)
-        if quantisation:
-            take_over_layers(model, dtype)
+        if not (quantisation := Quantisation.choose(self.name, self.quantize, self.kwargs, config)):
+            return AutoModelForCausalLM.from_pretrained(self.name, **options)
+        import_bitsandbytes()
+        # Each layer is quantised as it arrives, so the whole model is never in memory.
+        options["device_map"] = {"": device}
+        options["quantization_config"] = quantisation.for_transformers()
+        if getattr(config, "quantization_config", None):
+            del options["quantization_config"]  # Even None would replace the model's own.
+        with trimming_heap():
+            model = AutoModelForCausalLM.from_pretrained(self.name, **options)
+        take_over_layers(model, dtype)
         return model
 
     def _load_from_factory(self, dtype: torch.dtype, device: str) -> CausalLM:

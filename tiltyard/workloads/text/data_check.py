@@ -140,6 +140,7 @@ def _count_tokens(
 ) -> tuple[list[tuple[int, int]], int]:
     from tiltyard.policies.lm.blueprint import ModelSpec  # These bring in torch.
     from tiltyard.policies.lm.config import TextConfig
+    from tiltyard.policies.lm.given_adapter import resolve_adapter
     from tiltyard.policies.registry import policy_config_type
     from tiltyard.workloads.text.plan import TextRun
     from tiltyard.workloads.text.problems import ProblemFilter
@@ -149,7 +150,7 @@ def _count_tokens(
     if not issubclass(policy_config_type(policy), TextConfig):
         raise BadInput("data check is for a language model's policy: sft, dpo, srl or rlvr.")
     config = TextRun.build(values | {"policy": policy})
-    spec = ModelSpec.of(config.policy, config.seed)
+    spec = ModelSpec.of(resolve_adapter(config.policy, config.seed), config.seed)
     chat = spec.chat
 
     def count(rows: list[Example]) -> list[tuple[int, int]]:

@@ -35,6 +35,7 @@ from tiltyard.loop.plan import Plan
 from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint, trained_shapes
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.given_adapter import resolve_adapter
 from tiltyard.policies.lm.memory import MemoryPlan
 from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
@@ -45,8 +46,9 @@ from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.reward_config import with_scoring_options
 from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
-from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads, find_start
+from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads
 from tiltyard.workloads.text.problems import ProblemFilter
+from tiltyard.workloads.text.start import check_start, find_checkpoint, first_weights, revision_of
 
 _MAX_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
 _STEP_COMPLETIONS = 16  # The default rate assumes a gradient of at least so many.
@@ -108,7 +110,7 @@ class TextPlan(Plan):
         config = config.changed("task", digest=dataset_digest(held) if has_digest else None)
         task = TextTask(config.task)
         report(f"Loading the tokenizer of {config.policy.model}")
-        spec = ModelSpec.of(config.policy, config.seed)
+        spec = ModelSpec.of(resolve_adapter(config.policy, config.seed), config.seed)
         problem_filter = ProblemFilter(spec, task)
         filtered = cached_in_scope(
             (id(training), config.task, config.policy), lambda: problem_filter.training(training)
@@ -150,7 +152,9 @@ class TextPlan(Plan):
         **work: Any,
     ) -> Self:
         """Plan for problems of up to `longest` tokens. `work` has the fields that describe them."""
-        start, source = find_start(config, resumed)
+        if spec.config.adapter:
+            config = config.model_copy(update={"policy": spec.config})
+        start, source = find_checkpoint(config, resumed)
         config, spec = _pin_base_weights(config, spec, start)
         device = choose_device(config, probe_gpu=probe_gpu)
         shared = _is_shared(config, spec, device)
@@ -160,7 +164,7 @@ class TextPlan(Plan):
         if probe_gpu and config.collect.gpus and spec.policy.collect_mode.samples:
             sampler = collector_gpu_blueprint(config.collect, spec, longest, probe_gpu)
         config = _choose_batch(config, spec, blueprint.memory, longest)
-        start_notes = _check_start(config.policy, start.config["policy"], source) if start else []
+        start_notes = check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not shared else 0
         return cls(
             config=config,
@@ -170,7 +174,7 @@ class TextPlan(Plan):
             device=device,
             learner_threads=choose_threads(config, spec.model, busy_cores=busy),
             kind_of_weights=(trained_shapes(spec.model, config.policy), config.policy.lora_alpha),
-            weights=spec.prepare_weights(start.weights, source) if start else None,
+            weights=first_weights(spec, start, source),
             state=resumed.state if resumed else {},
             goal=config.stop.goal,
             max_steps_per_update=config.collect.steps * config.policy.rounds,
@@ -240,7 +244,7 @@ def _pin_base_weights(
         return config, spec
     policy, before = config.policy, start.config["policy"] if start else {}
     if before.get("model") == policy.model:
-        if (revision := _revision(before)) and not policy.model_kwargs.get("revision"):
+        if (revision := revision_of(before)) and not policy.model_kwargs.get("revision"):
             kwargs = {**policy.model_kwargs, "revision": revision}
             policy = policy.model_copy(update={"model_kwargs": kwargs})
             spec = ModelSpec.of(policy, config.seed)
@@ -249,23 +253,6 @@ def _pin_base_weights(
     policy = ModelSource.of(policy, config.seed).pin_weights(policy)
     spec = replace(spec, config=policy, source=ModelSource.of(policy, config.seed))
     return config.model_copy(update={"policy": policy}), spec
-
-
-def _revision(policy: Mapping[str, Any]) -> Any:
-    return policy.get("model_kwargs", {}).get("revision")
-
-
-def _check_start(config: TextConfig, before: dict[str, Any], source: str) -> list[str]:
-    if config.lora_rank and before["lora_alpha"] != config.lora_alpha:
-        raise BadInput(
-            f"The weights of {source} were trained at policy.lora_alpha={before['lora_alpha']:g}. "
-            "Another would scale all that they have learned."
-        )
-    if before["model"] != config.model:
-        return [f"The weights of {source} were trained on {before['model']}, not on this model."]
-    if _revision(before) in (None, config.model_kwargs.get("revision")):
-        return []
-    return [f"The weights of {source} were trained on the revision {_revision(before)}, not this."]
 
 
 def _is_shared(config: TextRun, spec: ModelSpec, device: str) -> bool:

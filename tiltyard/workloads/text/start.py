@@ -14,7 +14,9 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import InitRun, find_start
 
 
-def inherited_keys(values: Mapping[str, Any], init: InitRun | None) -> dict[str, Any]:
+def inherited_keys(
+    values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
+) -> dict[str, Any]:
     """Return the keys that come with `init`, for a new run with the nested keys `values`."""
     policy = values.get("policy", {})
     if is_adapter_folder(folder := values.get("init")):
@@ -33,10 +35,10 @@ def inherited_keys(values: Mapping[str, Any], init: InitRun | None) -> dict[str,
 def find_checkpoint(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
     """Return the checkpoint that the run starts from, if any, and its name for messages."""
     adapter = getattr(config.policy, "adapter", None)
-    if adapter and (config.init == adapter.source or is_adapter_folder(config.init)):
-        return resumed, "the checkpoint"
+    if adapter and is_adapter_folder(config.init):
+        config = config.model_copy(update={"init": None})
     start, source = find_start(config, resumed)
-    if adapter and start and not resumed:
+    if adapter and start:
         theirs = start.config["policy"].get("adapter") or {}
         if adapter.fingerprint not in (None, theirs.get("fingerprint")):
             raise BadInput(

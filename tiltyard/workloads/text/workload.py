@@ -19,6 +19,7 @@ from tiltyard.loop.local import Globals, call_once
 from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
+from tiltyard.policies.lm.given_adapter import resolve_adapter
 from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
 from tiltyard.policies.lm.source import CausalLM, known_meta_model
 from tiltyard.policies.networks.models import parameter_count
@@ -36,12 +37,12 @@ from tiltyard.workloads.base import (
     StoredRun,
     Workload,
     choose_threads,
-    find_start,
 )
 from tiltyard.workloads.estimate import RAY_BYTES, Demand, Estimate, Host, TrainingEstimate
 from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
 from tiltyard.workloads.text.plan import TextPlan, TextRun, reference_weights
 from tiltyard.workloads.text.problems import ProblemFilter
+from tiltyard.workloads.text.start import find_checkpoint, first_weights, inherited_keys
 
 _PASS_AT_K_SAMPLES = 4  # unless eval.samples says
 _CHARACTERS_PER_TOKEN = 3  # rather too few, so that an estimate is on the safe side
@@ -53,6 +54,7 @@ class TextWorkload(Workload[TextRunT]):
     """A run of a language model."""
 
     config_type: Any = TextRun
+    default_keys = staticmethod(inherited_keys)
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> TextPlan:
         return TextPlan.make(self.config, resumed, machine.probe_gpu)
@@ -68,10 +70,9 @@ class TextWorkload(Workload[TextRunT]):
             raise BadInput("A text task has no video. Its report shows some answers.")
         with Globals().in_use():
             spec, build = self._evaluator(run)
-            broadcast = None
-            if not options.untouched:
-                weights = spec.prepare_weights(run.checkpoint.weights, run.source)
-                broadcast = Broadcast(run.checkpoint.update, weights)
+            saved = None if options.untouched else run.checkpoint
+            weights = first_weights(spec, saved, run.source)
+            broadcast = Broadcast(saved.update if saved else 0, weights) if weights else None
             threads = choose_threads(self.config, spec.model, busy_cores=0)
             role = Role("evaluator", build, 0, threads)
             evaluation: Evaluation = call_once(role, "evaluate", broadcast)
@@ -93,7 +94,7 @@ class TextWorkload(Workload[TextRunT]):
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> "TextEstimate":
         config, policy = self.config, self.config.policy
         if reads_init:
-            find_start(config, None)
+            find_checkpoint(config, None)
         training = load_splits(config.task)[0]
         for reference in filter(is_reference, config.task.references):
             resolve(reference, "task")
@@ -101,7 +102,9 @@ class TextWorkload(Workload[TextRunT]):
         algorithm = find_policy(policy.name)
         assert issubclass(algorithm, TextPolicy)
         tokens = max(map(_characters, training)) // _CHARACTERS_PER_TOKEN + policy.max_new_tokens
-        shapes = known_meta_model(policy.model) or ModelSpec.of(policy, config.seed).model
+        if not (shapes := known_meta_model(policy.model)):
+            policy = resolve_adapter(policy, config.seed)
+            shapes = ModelSpec.of(policy, config.seed).model
         return TextEstimate(
             config=config,
             models=[LanguageModelSize(policy, shapes, min(policy.max_tokens, tokens))],
@@ -133,8 +136,7 @@ class TextWorkload(Workload[TextRunT]):
             return {}
         if last := RunFolder.existing(run).checkpoints.newest("last", with_state=True):
             return reference_weights(last.state, None)
-        start, source = find_start(self.config, None)
-        return spec.prepare_weights(start.weights, source) if start else {}
+        return first_weights(spec, *find_checkpoint(self.config, None)) or {}
 
 
 def _characters(example: Example) -> int:
