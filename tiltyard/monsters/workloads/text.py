@@ -251,7 +251,7 @@ class _GameTextPlan(TextPlan):
 
     def evaluator(self) -> Role:
         role = super().evaluator()
-        arguments = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
+        arguments = self.task, self.held_out, self.chat, self.evaluator_blueprint, self.config.eval
         return replace(role, build=partial(roles.GameEvaluator, *arguments, self.config.seed))
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -37,6 +38,7 @@ from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.given_adapter import resolve_adapter
 from tiltyard.policies.lm.memory import MemoryPlan
+from tiltyard.policies.lm.server.sampler import SamplingServer
 from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.samples import SamplesConfig
@@ -48,6 +50,7 @@ from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads
 from tiltyard.workloads.text.problems import ProblemFilter
+from tiltyard.workloads.text.server import comparing_with, find_server
 from tiltyard.workloads.text.start import check_start, find_checkpoint, first_weights, revision_of
 
 _MAX_COMPLETIONS = {"cpu": 16, "cuda": 256}  # in an update, unless the user says
@@ -92,6 +95,7 @@ class TextPlan(Plan):
     chat: ChatTokenizer
     problems: list[Problem]
     held_out: list[Example]
+    server: SamplingServer | None  # The collectors sample from this, and load no model.
 
     step_noun = "completion"
     health_checks = TEXT_CHECKS
@@ -161,15 +165,20 @@ class TextPlan(Plan):
         backbones = _count_backbones(config, spec, device, shared)
         gpu = probe_gpu(1) if probe_gpu and device == "cuda" else None
         blueprint = sampler = spec.blueprint(device, longest, backbones=backbones, gpu=gpu)
-        if probe_gpu and config.collect.gpus and spec.policy.collect_mode.samples:
+        server = find_server(config.collect, spec, longest)
+        if server and not shared:  # A reward model may still need a device.
+            own = "cuda" if probe_gpu and config.collect.gpus else "cpu"
+            sampler = replace(blueprint, memory=replace(blueprint.memory, device=own))
+        elif probe_gpu and config.collect.gpus and spec.policy.collect_mode.samples:
             sampler = collector_gpu_blueprint(config.collect, spec, longest, probe_gpu)
         config = _choose_batch(config, spec, blueprint.memory, longest)
         start_notes = check_start(config.policy, start.config["policy"], source) if start else []
-        busy = config.collect.actors if config.collect.max_lag and not shared else 0
+        busy = config.collect.actors if config.collect.max_lag and not (shared or server) else 0
         return cls(
             config=config,
             blueprint=blueprint,
             collector_blueprint=sampler,
+            server=server,
             chat=spec.chat,
             device=device,
             learner_threads=choose_threads(config, spec.model, busy_cores=busy),
@@ -186,8 +195,19 @@ class TextPlan(Plan):
             **work,
         )
 
+    def in_use(self) -> AbstractContextManager[None]:
+        return self.server.adapters.in_use() if self.server else super().in_use()
+
+    @property
+    def evaluator_blueprint(self) -> TextBlueprint:
+        """The evaluator has the model and is idle at the start, so it checks a server's model."""
+        if self.server is None:
+            return self.blueprint
+        question = self.problems[0].example.question
+        return comparing_with(self.server, self.blueprint, self.chat, question)
+
     def evaluator(self) -> Role:
-        arguments = self.task, self.held_out, self.chat, self.blueprint, self.config.eval
+        arguments = self.task, self.held_out, self.chat, self.evaluator_blueprint, self.config.eval
         uses_reference = self.blueprint.policy.eval_mode.uses_reference
         reference = reference_weights(self.state, self.weights) if uses_reference else {}
         build = partial(TextEvaluator, *arguments, self.config.seed, reference)
@@ -206,7 +226,7 @@ class TextPlan(Plan):
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
             "collector",
-            partial(TextCollector, *arguments, self.config.seed),
+            partial(TextCollector, *arguments, self.config.seed, server=self.server),
             self.role_seed("collector", counters, index),
             threads=max(1, cap_threads(int(collect.cpus)) or spare_threads),
             cancellable=True,
@@ -265,20 +285,22 @@ def _is_shared(config: TextRun, spec: ModelSpec, device: str) -> bool:
         )
     samples = spec.policy.collect_mode.samples
     apart = collect.shared is False or bool(collect.reserved)
-    if apart and samples and device == "cuda" and not collect.gpus:
+    needs_gpu = device == "cuda" and not (samples and collect.sampler.url)
+    if apart and samples and needs_gpu and not collect.gpus:
         raise BadInput(
             "Collectors that do not share the learner's GPU need one: give collect.gpus=1."
         )
     take_turns = collect.actors <= config.learner.count and not (collect.max_lag and samples)
-    return not apart and (collect.shared or take_turns or device == "cuda")
+    return not apart and (collect.shared or take_turns or needs_gpu)
 
 
 def _count_backbones(config: TextRun, spec: ModelSpec, device: str, shared: bool) -> int:
     """Count the model's copies on one device. Collectors that reserve may well be elsewhere."""
     if device == "cuda":
         return 1
-    sampling = spec.policy.collect_mode.samples and not config.collect.reserved
-    return config.learner.count + (0 if shared else 1 + config.collect.actors * sampling)
+    collect = config.collect
+    sampling = spec.policy.collect_mode.samples and not (collect.reserved or collect.sampler.url)
+    return config.learner.count + (0 if shared else 1 + collect.actors * sampling)
 
 
 def _choose_batch(config: TextRun, spec: ModelSpec, memory: MemoryPlan, longest: int) -> TextRun:
@@ -290,7 +312,8 @@ def _choose_batch(config: TextRun, spec: ModelSpec, memory: MemoryPlan, longest:
             f"of {each}. Give a multiple of {each}."
         )
     wanted = max(_MAX_COMPLETIONS[memory.device], _STEP_COMPLETIONS * config.policy.minibatch_count)
-    fitting = min(wanted, memory.cache_tokens // longest if samples else 32)
+    room = wanted if collect.sampler.url else memory.cache_tokens // longest
+    fitting = min(wanted, room if samples else 32)
     steps = collect.steps or each * max(collect.actors, fitting // each)
     actors = min(collect.actors, steps // each)
     return config.changed("collect", steps=steps, actors=actors, max_lag=collect.max_lag * samples)

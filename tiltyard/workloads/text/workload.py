@@ -183,7 +183,8 @@ class TextEstimate(TrainingEstimate):
             each = model.min_bytes("cuda", training=True)
             return Demand(RAY_BYTES + loading, collect.cpus * collectors, gpus, each, gpus + 1)
         take_turns = collect.shared or (collectors <= learners and not collect.max_lag)
-        backbones = learners + (0 if take_turns else collectors + 1)
+        sampling = 0 if collect.sampler.url else collectors
+        backbones = learners + (0 if take_turns else sampling + 1)
         memory = RAY_BYTES + model.min_bytes("cpu", training=True, backbones=backbones)
         return Demand(memory, collect.cpus * collectors, busy_cpus=8)
 
