@@ -14,6 +14,7 @@ from tiltyard.core import mapped
 from tiltyard.core.references import registered_objects
 from tiltyard.loop.stopping import Epoch
 from tiltyard.runs.folder import RunFolder
+from tiltyard.training.console import Console
 from tiltyard.training.keys import read_overrides
 from tiltyard.training.pipeline import estimate_run
 from tiltyard.training.recipe import read_recipe_source
@@ -87,7 +88,7 @@ def test_a_run_stays_at_the_commit_that_it_began_with(hub, run):  # noqa: F811
 @pytest.mark.parametrize(
     ("recipe", "keys"),
     [
-        ("srl", {"policy.max_tokens": 39, "policy.min_reward_std": 0, "collect.actors": 2}),
+        ("srl", {"policy.max_tokens": 26, "policy.min_reward_std": 0, "collect.actors": 2}),
         ("rlvr", {"policy.min_reward_std": 1.5, "policy.refills": 2}),
     ],
 )
@@ -157,3 +158,14 @@ def test_an_estimate_counts_epochs(run):
 def test_epochs_need_a_data_set(run):
     with pytest.raises(tiltyard.BadInput, match="passes over a data set, and a ppo run has none"):
         tiltyard.train("cartpole", {"stop.epochs": 1}, out=run, local=True)
+
+
+def test_on_ray_a_collector_needs_no_files(tmp_path, run, monkeypatch):
+    Dataset.from_list(sums()).save_to_disk(saved := tmp_path / "saved")
+    keys = {"task.data": saved, "collect.steps": 8, "collect.shared": False, "stop.epochs": 1}
+    train(tmp_path / "local", "sft", keys)
+    monkeypatch.setattr(mapped, "MAPPED_FROM_BYTES", 0)
+    # The driver has mapped the files by then, and no other process can open them.
+    monkeypatch.setattr(Console, "show_training", lambda *_: shutil.rmtree(saved))
+    train(run, "sft", keys, local=False)
+    assert (untimed(run), saved.exists()) == (untimed(tmp_path / "local"), False)

@@ -19,7 +19,7 @@ import numpy as np
 from tiltyard.core.config import parse_bool_word
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared, declared_table
-from tiltyard.core.references import is_reference, reference_to
+from tiltyard.core.references import is_dataset, is_reference, reference_to
 from tiltyard.core.text_files import MAX_DEPTH, has_file_suffix, is_relative_path
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.paths import is_url
@@ -172,7 +172,7 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
             "Give one, or null for none, or leave the key out."
         )
     is_module_spec = key == "policy.model" and hasattr(value, "build")  # RLlib's RLModuleSpec
-    if is_module_spec or (key in _OBJECTS and callable(value)):
+    if is_module_spec or (key in _OBJECTS and (callable(value) or is_dataset(value))):
         return reference_to(value)
     if key == "init" and isinstance(value, str) and value.startswith(RLLIB):
         path = value.removeprefix(RLLIB)

@@ -8,7 +8,10 @@ from itertools import islice
 from statistics import median
 from typing import Any
 
+import numpy as np
+
 from tiltyard.core.errors import BadInput
+from tiltyard.core.mapped import select
 from tiltyard.core.payloads import Tally
 from tiltyard.core.references import extend_import_path
 from tiltyard.core.start_up import track_rows
@@ -48,9 +51,9 @@ def check_data(values: dict[str, Any]) -> dict[str, Any]:
     extend_import_path(values.get("python_path", ()))
     config = TaskConfig.read(values["task"], "task")
     data = load_dataset(config.data, config)
-    examples = data.examples
+    examples, steps = data.examples, data.examples.facts["steps"]
     config = resolve_task_defaults(config, examples).model_copy(update={"step_weight": 0})
-    every = [*examples, *data.held_out]
+    every = (examples + data.held_out).items
     with closing(TextTask(config).open()) as task:
         lacks = {policy: _first_lack(task, every, need) for policy, need in _DATASET_TYPES.items()}
         return {
@@ -59,7 +62,7 @@ def check_data(values: dict[str, Any]) -> dict[str, Any]:
             "notes": data.notes,
             "columns": data.columns,
             "other_columns": _other_columns(examples[0], data.columns),
-            "steps_per_row": _spread([len(row.steps) for row in examples if row.steps]),
+            "steps_per_row": _spread(steps[steps > 0].tolist()),
             "policies": [policy for policy, lack in lacks.items() if not lack],
             "unsuited": {policy: lack for policy, lack in lacks.items() if lack},
             "first": _as_understood(examples[0]),
@@ -97,30 +100,26 @@ def _token_lengths(
     task: TextTask, examples: Sequence[Example], values: dict[str, Any]
 ) -> dict[str, Any]:
     """Count by the model's tokenizer, or roughly where no model is given."""
-    turns = [row.completion or row.chosen or "" for row in examples]
     if "policy" in values:
         lengths, limit = _count_tokens(task, examples, values)
     else:
-        pairs = track_rows(zip(examples, turns, strict=True), "Estimating tokens", len(examples))
-        lengths = [
-            (_estimate_tokens(*task.initial_messages(row)), _estimate_tokens(as_message(turn)))
-            for row, turn in pairs
-        ]
+        each = track_rows(examples, "Estimating tokens", len(examples))
+        lengths = [_estimate_lengths(task, row) for row in each]
         limit = None
-    answered = [length for (_, length), turn in zip(lengths, turns, strict=True) if turn]
-    over_long = [
-        row.place
-        for row, (length, _) in zip(examples, lengths, strict=True)
-        if limit and length > limit
-    ]
+    over_long = [index for index, (length, _) in enumerate(lengths) if limit and length > limit]
     return {
         "tokenizer": values["policy"]["model"] if limit else None,
         "prompt": _spread([length for length, _ in lengths]),
-        "completion": _spread(answered),
+        "completion": _spread([length for _, length in lengths if length]),
         "prompt_limit": limit,
         "over_long": len(over_long) if limit else None,
-        "over_long_at": over_long[:_PLACES_SHOWN],
+        "over_long_at": [examples[index].place for index in over_long[:_PLACES_SHOWN]],
     }
+
+
+def _estimate_lengths(task: TextTask, row: Example) -> tuple[int, int]:
+    turn = as_message(row.completion or row.chosen or "")
+    return _estimate_tokens(*task.initial_messages(row)), _estimate_tokens(turn)
 
 
 def _estimate_tokens(*messages: Message) -> int:
@@ -186,10 +185,13 @@ def _score_solutions(task: TextTask, examples: Sequence[Example]) -> dict[str, A
     """A reward that fails the file's own solutions would teach the model something else."""
     if not task.has_reward:
         return None
-    unanswered = [row for row in examples if task.missing(row, "outcome")]
-    solved = [
-        row for row in examples if turn_text(row.completion) and not task.missing(row, "outcome")
-    ]
+    unanswered, indices = [], []
+    for index, row in enumerate(examples):
+        if task.missing(row, "outcome"):
+            unanswered.append(row.place)
+        elif turn_text(row.completion):
+            indices.append(index)
+    solved = select(examples, np.array(indices, int))
     most = _MAX_JUDGED if task.config.judge.url else _MAX_SCORED
     scored = solved if task.has_built_in_rewards_only else _sample(solved, most)
     tally, failed = Tally(["mean", "success_rate"]), []
@@ -206,7 +208,7 @@ def _score_solutions(task: TextTask, examples: Sequence[Example]) -> dict[str, A
         "scored": len(scored),
         **tally.means(),
         "failed_at": failed,
-        "unanswered_at": [row.place for row in unanswered],
+        "unanswered_at": unanswered,
     }
 
 
