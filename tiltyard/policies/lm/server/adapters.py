@@ -19,6 +19,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
 import numpy as np
+from safetensors import SafetensorError
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Broadcast, Weights
@@ -28,7 +29,7 @@ from tiltyard.policies.lm.server.config import SamplerConfig
 
 _PREFIX = "tiltyard-"
 _VERSION = re.compile(r"-v(\d+)-")
-_CLEARING_SECONDS = 5  # for each request, so that a server that hangs cannot keep a run from ending
+_UNLOAD_SECONDS = 10  # so that a server that hangs cannot keep a run from ending
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM takes as --max-lora-rank
 
 
@@ -91,7 +92,7 @@ class Adapters:
     def unload(self, client: ServerClient, names: Sequence[str]) -> None:
         """Unload adapters, and delete the files of those that the server then no longer has."""
         bodies = [{"lora_name": name} for name in names]
-        responses = client.send_all("/v1/unload_lora_adapter", bodies) if names else []
+        responses = client.send_all("/v1/unload_lora_adapter", bodies, _UNLOAD_SECONDS)
         for name, response in zip(names, responses, strict=True):
             if not response.is_transient:
                 shutil.rmtree(self.folder / name, ignore_errors=True)
@@ -122,8 +123,7 @@ class Adapters:
 
     def _clear(self) -> None:
         try:
-            hasty = self.config.model_copy(update={"timeout": _CLEARING_SECONDS})
-            self.unload(ServerClient(hasty), self._names())
+            self.unload(ServerClient(self.config), self._names())
         finally:
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -144,6 +144,8 @@ class Adapters:
                 self._make_folder()
                 partial.mkdir()
                 write_adapter(self.description, weights, partial)
+                for path in partial.iterdir():  # safetensors keeps a file from other users.
+                    path.chmod(partial.stat().st_mode & 0o666)
                 partial.rename(final)
             except OSError:
                 if not final.is_dir():
@@ -155,9 +157,9 @@ class Adapters:
     def _naming_disk_faults(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
+        except (OSError, SafetensorError) as error:
             raise BadInput(
-                f"No adapter can be written in {self.folder.parent}: {error.strerror}. Give "
+                f"No adapter can be written in {self.folder.parent} ({error}). Give "
                 "another collect.sampler.folder."
             ) from None
 

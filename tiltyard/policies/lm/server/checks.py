@@ -36,16 +36,17 @@ def check_server(
 ) -> None:
     """Refuse a server that cannot be reached, or cannot take the run's prompts and adapters."""
     config = adapters.config
-    hasty = ServerClient(config.model_copy(update={"timeout": _FIRST_ANSWER_SECONDS}))
-    context = _base_model(hasty).get("max_model_len")
+    client = ServerClient(config)
+    context = _base_model(client).get("max_model_len")
     if isinstance(context, int) and context < longest:
         raise BadInput(
-            f"{hasty.title} takes {context:,} tokens, and a prompt with its completion may have "
+            f"{client.title} takes {context:,} tokens, and a prompt with its completion may have "
             f"{longest:,}. Start it with --max-model-len {longest}, or give "
             f"policy.max_tokens={context}."
         )
-    _check_tokenizer(hasty, chat.tokenizer)
-    client, trial = ServerClient(config), Adapters.new(config, adapters.description)
+    if config.max_gap is not None:
+        _check_tokenizer(client, chat.tokenizer)
+    trial = Adapters.new(config, adapters.description)
     blank = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
     with _as_bad_input(), trial.in_use():
         if failure := trial.load(client, trial.name_for("blank"), blank):
@@ -53,7 +54,7 @@ def check_server(
 
 
 def _base_model(client: ServerClient) -> Mapping[str, Any]:
-    response = client.send("/v1/models")
+    response = client.send("/v1/models", timeout=_FIRST_ANSWER_SECONDS)
     if response.is_transient:
         raise BadInput(
             f"{client.title} cannot be reached. {client.describe(response)} Start it and wait "

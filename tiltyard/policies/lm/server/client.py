@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import threading
 import time
 import warnings
@@ -67,20 +68,23 @@ class ServerClient:
         path = url.path.rstrip("/").removesuffix("/v1/completions").removesuffix("/v1")
         self._root = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{path}"
 
-    def send(self, route: str, body: object = None) -> Response:
+    def send(self, route: str, body: object = None, timeout: float | None = None) -> Response:
         """POST a body as JSON, or GET if there is none."""
-        return self.send_all(route, [body])[0]
+        return self.send_all(route, [body], timeout)[0]
 
-    def send_all(self, route: str, bodies: Sequence[object]) -> list[Response]:
+    def send_all(
+        self, route: str, bodies: Sequence[object], timeout: float | None = None
+    ) -> list[Response]:
         """Send the bodies concurrently, so that the server can batch them.
 
         Once one has failed in a way that may pass, those that are still unsent get its response.
         """
-        abandoned = threading.Event()
+        abandoned, seconds = threading.Event(), min(self.config.timeout, timeout or math.inf)
         # The event loop has a thread of its own, since a notebook's thread runs one already.
         with futures.ThreadPoolExecutor(1) as thread:
             try:
-                sent = thread.submit(asyncio.run, self._send_until(abandoned, route, bodies))
+                sending = self._send_until(abandoned, route, bodies, seconds)
+                sent = thread.submit(asyncio.run, sending)
                 while not futures.wait([sent], _POLL_SECONDS).done:
                     self.pause(0)
             finally:
@@ -105,7 +109,7 @@ class ServerClient:
         return said + f" Its key is read from {self.config.key_variable}." * is_unauthorised
 
     async def _send_until(
-        self, abandoned: threading.Event, route: str, bodies: Sequence[object]
+        self, abandoned: threading.Event, route: str, bodies: Sequence[object], seconds: float
     ) -> list[Response]:
         """A request that is abandoned has its connection closed, so the server drops it too."""
         turns, outages = asyncio.Semaphore(self.config.concurrency), list[Response]()
@@ -119,7 +123,7 @@ class ServerClient:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=aiohttp.ClientTimeout(self.config.timeout, sock_connect=_CONNECT_SECONDS),
+            timeout=aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS),
         ) as session:
             sending = asyncio.gather(*map(send, bodies))
             while not (sending.done() or abandoned.is_set()):
@@ -141,7 +145,7 @@ class ServerClient:
             cause = getattr(error, "os_error", "no answer")
             return Response(0, f"No connection could be made ({cause})")
         except TimeoutError:
-            return Response(0, f"A request took over {self.config.timeout:g} s")
+            return Response(0, f"A request took over {session.timeout.total:g} s")
         except (aiohttp.ClientError, OSError):
             return Response(0, "Its reply was cut off")
         with suppress(ValueError, RecursionError):
