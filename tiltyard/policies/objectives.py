@@ -97,8 +97,7 @@ def sequence_ratios(log_ratios: Tensor, mean_log_ratios: Tensor) -> Tensor:
 def truncated_importance_weights(log_ratios: Tensor, cap: float) -> Tensor:
     """Return min(p / q, cap), given log p - log q, for samples of q that stand in for those of p.
 
-    The cap bounds the variance, at the price of a bias (Ionides 2008, Truncated Importance
-    Sampling). The weights have no gradient.
+    The cap bounds the variance, at the price of a bias. The weights have no gradient.
     """
     return log_ratios.detach().exp().clamp(max=cap)
 
