@@ -106,6 +106,14 @@ def test_a_model_with_no_trained_head_is_refused(tmp_path):
         rewards(tmp_path / "absent")
 
 
+def test_a_reward_model_that_does_not_fit_is_refused_before_it_is_loaded(run, tmp_path):
+    save_classifier(folder := tmp_path / "rm", architecture="llama")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"vocab_size": 10**11}))
+    with pytest.raises(BadInput, match=rf"with {folder} beside it, needs about 14,2\d\d\.\d GB"):
+        train_text(run, "rlvr", {"task.reward": folder})  # 32 * 10^11 floats are 90% of that.
+
+
 def test_a_folder_is_found_from_anywhere_but_never_hides_a_built_in_reward(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("rm", "math"):

@@ -71,6 +71,7 @@ class RewardModel:
 
     def __init__(self, name: str, config: RewardModelConfig) -> None:
         require_extra("text", "transformers")
+        self.name = name
         self._source, self._batch_size = _Source(name, config.revision), config.batch_size
         self.shape = self._source.load("AutoConfig")  # This is the model's own config.
         kinds = self.shape.architectures or ()
@@ -128,7 +129,7 @@ class RewardModel:
             return [tokenizer.apply_chat_template(messages, tools=tools, tokenize=False)]
         except TemplateError as error:
             raise BadInput(
-                f"{item.example.place}: the chat template of the reward model {self._source.name} "
+                f"{item.example.place}: the chat template of the reward model {self.name} "
                 f"refuses this conversation: {error}. Try task.reward_model.input=text."
             ) from None
 
@@ -137,7 +138,7 @@ class RewardModel:
         if len(others) and self.shape.problem_type in (None, "single_label_classification"):
             value -= float(np.logaddexp.reduce(others))
         if not math.isfinite(value):
-            raise RunFailed(f"The reward model {self._source.name} gave the score {value}.")
+            raise RunFailed(f"The reward model {self.name} gave the score {value}.")
         return value
 
 
@@ -186,7 +187,7 @@ class _Classifier:
         self._model = model.requires_grad_(False).eval().to(device)
         self.tokenizer = source.load("AutoTokenizer", padding_side="right", truncation_side="left")
         if self.tokenizer.pad_token is None:
-            self.tokenizer.pad_token = self.tokenizer.eos_token
+            self.tokenizer.pad_token = self.tokenizer.eos_token or self.tokenizer.unk_token
         # A decoder's score is read at the last token that does not have this id.
         shape = model.config.get_text_config()
         shape.pad_token_id, shape.use_cache = self.tokenizer.pad_token_id, False

@@ -20,6 +20,7 @@ from tiltyard.policies.lm.lora import adapted_layers, layer_widths
 from tiltyard.policies.lm.memory import MemoryEstimate, MemoryPlan
 from tiltyard.policies.lm.network import VALUE_HEAD, LanguageModel, value_head
 from tiltyard.policies.lm.quantisation import Quantisation
+from tiltyard.policies.lm.reward_memory import RewardModelSize, with_reward_models
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 from tiltyard.policies.networks.models import parameter_count
 from tiltyard.policies.registry import find_policy
@@ -63,6 +64,7 @@ class ModelSpec:
     source: ModelSource
     model: CausalLM
     chat: ChatTokenizer
+    reward_models: tuple[RewardModelSize, ...] = ()  # Those of the task take memory beside it.
 
     @classmethod
     def of(cls, config: TextConfig, seed: int) -> Self:
@@ -84,11 +86,13 @@ class ModelSpec:
         gpu: GPU | None = None,
         share: float = 1,
         frozen_copies: int = 0,
+        scorers: int = 1,
     ) -> TextBlueprint:
         """Size the model for the memory that is free, and refuse what cannot fit.
 
         Give `gpu` for a role in another process, which reserves `share` of a GPU like that one.
-        `frozen_copies` counts the processes on the device that load the policy's other models.
+        `frozen_copies` counts the processes on the device that load the policy's other models,
+        and `scorers` those that load the reward models.
         """
         if Quantisation.of(self.config, self.model.config):
             require_extra("quantize", "bitsandbytes")
@@ -100,7 +104,8 @@ class ModelSpec:
         def estimate(has_bfloat16: bool = True) -> MemoryEstimate:
             options = {"training": training, "has_bfloat16": has_bfloat16}
             alone = MemoryEstimate.of(model, config, device, backbones, **options)
-            return alone.beside(frozen, frozen_copies, device)
+            together = alone.beside(frozen, frozen_copies, device)
+            return with_reward_models(together, self.reward_models, scorers, device)
 
         blueprint = partial(TextBlueprint, self.policy, config, self.source)
         if device == "cpu":

@@ -38,6 +38,7 @@ from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.given_adapter import resolve_adapter
 from tiltyard.policies.lm.memory import MemoryPlan
+from tiltyard.policies.lm.reward_memory import reward_model_sizes
 from tiltyard.policies.lm.server.sampler import SamplingServer
 from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
@@ -164,7 +165,11 @@ class TextPlan(Plan):
         shared = _is_shared(config, spec, device)
         backbones = _count_backbones(config, spec, device, shared)
         gpu = probe_gpu(1) if probe_gpu and device == "cuda" else None
-        blueprint = sampler = spec.blueprint(device, longest, backbones=backbones, gpu=gpu)
+        spec = replace(spec, reward_models=reward_model_sizes(work["task"]))
+        scorers = _count_scorers(config, spec, device, shared)
+        blueprint = sampler = spec.blueprint(
+            device, longest, backbones=backbones, gpu=gpu, scorers=scorers
+        )
         server = find_server(config.collect, spec, longest)
         if server and not shared:  # A reward model may still need a device.
             own = "cuda" if probe_gpu and config.collect.gpus else "cpu"
@@ -301,6 +306,14 @@ def _count_backbones(config: TextRun, spec: ModelSpec, device: str, shared: bool
     collect = config.collect
     sampling = spec.policy.collect_mode.samples and not (collect.reserved or collect.sampler.url)
     return config.learner.count + (0 if shared else 1 + collect.actors * sampling)
+
+
+def _count_scorers(config: TextRun, spec: ModelSpec, device: str, shared: bool) -> int:
+    """Count the processes on one device that score completions, and so load any reward model."""
+    if device == "cuda" or shared:
+        return _count_backbones(config, spec, device, shared)
+    sampling = spec.policy.collect_mode.samples and not config.collect.reserved
+    return 1 + config.collect.actors * sampling
 
 
 def _choose_batch(config: TextRun, spec: ModelSpec, memory: MemoryPlan, longest: int) -> TextRun:

@@ -21,6 +21,11 @@ from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.given_adapter import resolve_adapter
 from tiltyard.policies.lm.memory import MemoryEstimate, resolve_dtype
+from tiltyard.policies.lm.reward_memory import (
+    RewardModelSize,
+    reward_model_sizes,
+    with_reward_models,
+)
 from tiltyard.policies.lm.source import CausalLM, known_meta_model
 from tiltyard.policies.networks.models import parameter_count
 from tiltyard.policies.registry import find_policy
@@ -105,9 +110,10 @@ class TextWorkload(Workload[TextRunT]):
         if not (shapes := known_meta_model(policy.model)):
             policy = resolve_adapter(policy, config.seed)
             shapes = ModelSpec.of(policy, config.seed).model
+        tokens = min(policy.max_tokens, tokens)
         return TextEstimate(
             config=config,
-            models=[LanguageModelSize(policy, shapes, min(policy.max_tokens, tokens))],
+            models=[LanguageModelSize(policy, shapes, tokens, reward_model_sizes(task))],
             metrics=[*EVAL_METRICS, *metric_names(algorithm, task, config.eval)],
         )
 
@@ -127,6 +133,7 @@ class TextWorkload(Workload[TextRunT]):
         examples, filtered = ProblemFilter(spec, task).held_out(held_out, config.eval.episodes)
         for note in filtered.notes:
             warnings.warn(note, stacklevel=4)
+        spec = replace(spec, reward_models=reward_model_sizes(task))
         blueprint = spec.blueprint(inference_device(config), filtered.longest, training=False)
         arguments = task, examples, spec.chat, blueprint, config.eval, config.seed
         return spec, partial(TextEvaluator, *arguments, self._reference_weights(spec, run.source))
@@ -151,6 +158,7 @@ class LanguageModelSize:
     config: TextConfig
     shapes: CausalLM
     tokens: int
+    reward_models: Sequence[RewardModelSize] = ()  # These run beside it.
 
     @property
     def parameters(self) -> int:
@@ -164,6 +172,7 @@ class LanguageModelSize:
     def min_bytes(self, device: str, *, training: bool, backbones: int = 1) -> float:
         """Return the least memory in which it can work."""
         memory = MemoryEstimate.of(self.shapes, self.config, device, backbones, training=training)
+        memory = with_reward_models(memory, self.reward_models, backbones, device)
         return memory.min_free_bytes(self.config, self.tokens)
 
 
