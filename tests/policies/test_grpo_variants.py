@@ -240,7 +240,6 @@ def test_the_upper_clip_follows_the_lower_until_it_is_given():
         ({"ignore_end": True, "overlong_penalty": 1}, "so overlong_penalty would apply"),
         ({"clip_high": -1}, r"policy\.clip_high=-1: should be 0 or more"),
         ({"overlong_buffer": 4096}, r"policy\.overlong_buffer=4096: should be less than or equal"),
-        ({"epsilon_high": 0.28}, r"Here that is policy\.clip_high"),
     ],
 )
 def test_keys_that_make_no_sense_are_named(keys, cause):

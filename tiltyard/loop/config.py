@@ -92,7 +92,16 @@ class RunConfig(StageConfig):
     def _refuse_misplaced_keys(cls, values: Mapping[str, Any]) -> None:
         """Refuse an unknown top-level key, and point one such as `lr` to `policy.lr`."""
         sections = cls._sections() | {"policy": policy_config_type(values.get("policy", {}))}
-        for key in (key for key in values if key not in cls.key_names()):
+        unknown = {key: value for key, value in values.items() if key not in cls.key_names()}
+        misnamed = {
+            f"{name}.{key}": value
+            for name, section in sections.items()
+            if isinstance(given := values.get(name), Mapping)
+            for key, value in given.items()
+            if key not in section.key_names()
+        }
+        cls._refuse_foreign_keys(unknown | misnamed)
+        for key in unknown:
             if key in ("env", "task"):
                 raise BadInput(
                     f"This policy takes {cls.main_section}.*, not {key}.*. ppo and dqn play an "
@@ -102,6 +111,10 @@ class RunConfig(StageConfig):
             if homes:
                 raise BadInput(f"Unknown key {key}. Did you mean {' or '.join(homes)}?")
             raise cls._unknown_key(key, "")
+
+    @classmethod
+    def _refuse_foreign_keys(cls, unknown: Mapping[str, Any]) -> None:
+        """Answer those of the unknown keys that belong to this kind of run in another library."""
 
     def _resolved(self) -> Self:
         """Return the config with the values that follow from several sections together."""

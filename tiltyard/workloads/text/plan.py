@@ -50,6 +50,7 @@ from tiltyard.tasks.reward_config import with_scoring_options
 from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import GPUProbe, choose_device, choose_threads
+from tiltyard.workloads.text.foreign_keys import refuse_foreign_keys
 from tiltyard.workloads.text.problems import ProblemFilter
 from tiltyard.workloads.text.server import comparing_with, find_server
 from tiltyard.workloads.text.start import check_start, find_checkpoint, first_weights, revision_of
@@ -69,6 +70,10 @@ class TextRun(RunConfig):
 
     main_section = "task"
     prefers_gpu = True
+
+    @classmethod
+    def _refuse_foreign_keys(cls, unknown: Mapping[str, Any]) -> None:
+        refuse_foreign_keys(unknown)
 
     @classmethod
     def scoring_keys(cls, values: Mapping[str, Any]) -> list[Any]:
