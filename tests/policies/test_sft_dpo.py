@@ -66,7 +66,7 @@ def test_a_call_is_learned_and_a_pair_that_differs_only_in_it_has_a_gradient():
     assert decode(pair[0].prompt).startswith("<s>add;<turn>u:")
     assert roles.update()["grad_norm"] > 0.01
     with pytest.raises(BadInput, match=r"row \d: The chat template .* does not write tool_calls"):
-        text_roles("sft", {"task.data": calls})
+        text_roles("sft", {"task.data": calls, "policy.tool_fallback": False})
 
 
 def test_what_the_template_hides_is_told_and_a_pair_with_nothing_else_is_refused():
@@ -77,7 +77,7 @@ def test_what_the_template_hides_is_told_and_a_pair_with_nothing_else_is_refused
             for one in "ab"
         ]
 
-    notes = text_roles("sft", {"task.data": thoughts}).plan.notes
+    notes = text_roles("sft", {"task.data": thoughts, "policy.tool_fallback": False}).plan.notes
     assert "has tools, which no chat template in use shows" in notes[0]
     assert "has reasoning_content" in notes[1]
     with pytest.raises(BadInput, match="differ only in reasoning_content"):

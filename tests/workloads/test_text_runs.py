@@ -20,9 +20,10 @@ from tests.running import (
     untimed,
     wait_until,
 )
-from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, write_jsonl
+from tests.toy_text import SCHEMA, TINY, TOOL_TEMPLATE, sums, tokenizer, write_jsonl
 from tiltyard.actors.text import DataShard, PackedProblems, pass_at_k
 from tiltyard.policies.lm.chat import ChatTokenizer
+from tiltyard.policies.lm.sampler import LocalSampler
 from tiltyard.training.train import change_settings
 from tiltyard.workloads.text import problems as text_problems
 
@@ -199,18 +200,18 @@ def test_of_many_rows_only_those_in_doubt_are_tokenised_and_none_too_long_is_kep
 
 
 def test_tools_reach_the_prompt_in_sampling_evaluation_and_generate(run, monkeypatch):
-    asked, heard, prompts = [], [], ChatTokenizer.encode_prompts
+    asked, heard, complete = [], [], LocalSampler.complete
 
-    def watched(chat, conversations):
-        found = prompts(chat, conversations)
-        asked.extend(map(chat.tokenizer.decode, found))
-        return found
+    def watched(sampler, requests, end_ids):
+        asked.extend(decode(request.prompt) for request in requests)
+        return complete(sampler, requests, end_ids)
 
     def reply(messages):
         heard.append(messages[0]["role"])
         return "Again!" if len(messages) < 3 else None
 
-    monkeypatch.setattr(ChatTokenizer, "encode_prompts", watched)
+    decode = tokenizer().decode
+    monkeypatch.setattr(LocalSampler, "complete", watched)
     keys = {"policy.model_kwargs": {"template": TOOL_TEMPLATE}, "task.reply": reply}
     data = {"task.data": lambda: [row | {"tools": [SCHEMA]} for row in sums()]}
     train_text(run, "rlvr", keys | data | {"stop.updates": 1, "collect.steps": 64})

@@ -9,7 +9,7 @@ from tiltyard.policies.lm.base import ScoredGroup
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.generator import SampledEpisode
 from tiltyard.policies.lm.thoughts import EchoDetector, ThoughtCounter
-from tiltyard.tasks.interface import Messages, Problem, Task, split_arguments, turn_text
+from tiltyard.tasks.interface import Messages, Problem, Task, shorten, split_arguments, turn_text
 from tiltyard.tasks.solutions import CLOSE, OPEN
 
 _THOUGHT_METRICS = ("thought_length", "echoed_thoughts")
@@ -70,7 +70,7 @@ class GroupInspector:
         texts = {name: value for name, value in score.columns.items() if isinstance(value, str)}
         names = [*self._score_names, *(name for name in score.columns if name not in texts)]
         return Sample(
-            completion=_bounded("\n".join(reply.text for reply in sample.episode.replies)),
+            completion=_bounded(sample.episode.transcript),
             reward=_plain(score.reward),
             advantage=group.advantages[index],
             cut_off=sample.cut_off,
@@ -112,12 +112,7 @@ def _prompt_text(prompt: Messages) -> str:
 
 
 def _bounded(text: str) -> str:
-    """Cut the middle out of a long text, and replace half a surrogate pair, which UTF-8 lacks."""
-    if len(text) > MAX_CHARACTERS:
-        mark = f" [... cut from {len(text):,} characters ...] "
-        half = (MAX_CHARACTERS - len(mark)) // 2
-        text = text[:half] + mark + text[-half:]
-    return text.encode(errors="replace").decode()
+    return shorten(text, MAX_CHARACTERS)
 
 
 def _plain(value: float | None) -> float | None:

@@ -112,7 +112,9 @@ class TextCollector:
         self._task.set_context(broadcast.version, self._device)
         began = time.perf_counter()
         rollout = self._mode.collect(self._problems, self._groups)
-        sampling = time.perf_counter() - began - rollout.scoring_seconds
+        waited = sum(sample.waited for group in rollout.scored for sample in group.samples)
+        outside = rollout.scoring_seconds + waited
+        sampling = time.perf_counter() - began - outside
         measures = [self._inspector.measure(rollout.scored)] if self._generator else []
         envelope = Envelope(
             version=self._version,
@@ -121,7 +123,7 @@ class TextCollector:
             settings=settings,
             returns=rollout.returns,
             lengths=rollout.lengths,
-            seconds={"environment": rollout.scoring_seconds, "inference": sampling},
+            seconds={"environment": outside, "inference": sampling},
             tally=Tally.merged([rollout.tally, *measures]),
             samples=self._inspector.pick(rollout.scored, self._saved),
             recoveries=self._sampler.take_recoveries() if self._sampler else (),

@@ -4,6 +4,7 @@ import copy
 import json
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,14 +19,16 @@ from tiltyard.policies.lm.given_adapter import QUANTISATION
 from tiltyard.policies.lm.lora import merge_lora
 from tiltyard.policies.lm.quantisation import Quantisation
 from tiltyard.policies.networks.models import parameter_count
+from tiltyard.tasks.config import TaskConfig
+from tiltyard.tasks.tools import load_tools
 
 
 def write_model(
-    spec: ModelSpec, weights: Weights, out: Path, *, system: str | None, merge: bool
+    spec: ModelSpec, weights: Weights, out: Path, *, task: TaskConfig, merge: bool
 ) -> None:
     """Write an adapter, or a full model if `merge` is set or all weights were trained."""
     config, source = spec.config, spec.source
-    _write_tokenizer(spec.chat, system, out)
+    _write_tokenizer(spec.chat, task, out)
     if config.lora_rank is not None and not merge:
         if source.factory:
             raise BadInput(f"An adapter cannot name the function {source.name}. Add --merge.")
@@ -71,12 +74,17 @@ def _warn_of_missing_end_token(spec: ModelSpec) -> None:
         )
 
 
-def _write_tokenizer(chat: ChatTokenizer, system: str | None, out: Path) -> None:
+def _write_tokenizer(chat: ChatTokenizer, task: TaskConfig, out: Path) -> None:
     """Write a chat template with which a plain `apply_chat_template` gives training's prompts."""
     tokenizer = copy.deepcopy(chat.tokenizer)  # A function may have given the user's own object.
     template = tokenizer.chat_template if chat.template.is_used else _line_joining_template(chat)
-    opening = _system_prompt_template(system) if system else ""
-    opening += "".join(_default_template(*pair) for pair in chat.template.defaults.items())
+    defaults: dict[str, Any] = chat.template.defaults
+    if schemas := [tool.schema for tool in load_tools(task.tools or ()).values()]:
+        defaults = defaults | {"tools": schemas}
+        template = tokenizer.get_chat_template(tools=schemas)
+    template = chat.template.fallback or template
+    opening = _system_prompt_template(task.system) if task.system else ""
+    opening += "".join(_default_template(*pair) for pair in defaults.items())
     if isinstance(template, dict):  # A model may have a separate template for tools.
         tokenizer.chat_template = {name: opening + text for name, text in template.items()}
     else:

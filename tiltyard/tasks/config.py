@@ -26,6 +26,7 @@ Column = Literal[
 StepSource = Literal["auto", "list", "headings", "paragraphs", "lines"]
 StepPrompt = str | list[dict[str, str]]  # a request, or messages that end with one
 MAX_TURNS = 1000
+ENV_REWARD = "env"  # In `task.reward`, this names the sum of an environment's rewards.
 _STEP_REWARDS = ("similarity", "composite")
 
 
@@ -44,6 +45,10 @@ class TaskConfig(Section):
     step_prefill: Literal["<think>", "<think></think>"] | None = "<think>"
     stepwise: bool = False
     reply: str | None = None
+    tools: list[str] | None = None
+    env: str | None = None
+    concurrency: int = Field(64, ge=1, le=4096)
+    max_result_chars: int = Field(8000, ge=100)
     max_turns: int = Field(8, ge=1, le=MAX_TURNS)
     reward: dict[str, float] | None = None
     success: float | None = 1.0
@@ -69,9 +74,23 @@ class TaskConfig(Section):
 
     @model_validator(mode="after")
     def _check_turns(self) -> "TaskConfig":
-        if self.stepwise and self.reply:
-            raise ValueError("give stepwise or reply, since each decides what the next turn is")
+        given = {"stepwise": self.stepwise, "reply": self.reply, "env": self.env}
+        deciding = [name for name, value in given.items() if value]
+        deciding += ["tools"] * bool(self.stepwise and self.tools)
+        if len(deciding) > 1:
+            first, second, *_ = deciding
+            raise ValueError(f"give {first} or {second}, since each decides what the next turn is")
         return self
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _list_tools(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else None if value == [] else value
+
+    @property
+    def converses(self) -> bool:
+        """Whether tools, an environment or a function answer the model's replies."""
+        return bool(self.tools or self.env or self.reply)
 
     @field_validator("reward", mode="before")
     @classmethod
@@ -127,7 +146,8 @@ class TaskConfig(Section):
     def references(self) -> list[str]:
         """The `module:function` names among the keys, which may be the user's own code."""
         named = self.data, self.eval_data, self.reply, self.rule_check, self.state_check
-        return [name for name in (*named, *(self.reward or ())) if name and is_reference(name)]
+        listed = self.env, *(self.tools or ()), *(self.reward or ())
+        return [name for name in (*named, *listed) if name and is_reference(name)]
 
 
 def _is_conversation(messages: Any) -> bool:

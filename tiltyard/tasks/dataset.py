@@ -31,7 +31,7 @@ from tiltyard.tasks.interface import Example
 
 _MAX_HELD_OUT = 1000  # problems, where they are split from the training data
 _FILES_NAMED = 3
-_SHAPING_KEYS = {"data", "eval_data", "eval_share", "columns", "steps", "answer"}
+_SHAPING_KEYS = {"data", "eval_data", "eval_share", "columns", "steps", "answer", "env"}
 _Item = TypeVar("_Item")
 _SplitName = Literal["train", "validation", "test"]
 _SPLIT_WORDS: dict[_SplitName, str] = {

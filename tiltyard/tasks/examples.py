@@ -5,6 +5,7 @@ HH-RLHF and OpenAI.
 """
 
 import ast
+import hashlib
 import json
 import os
 import re
@@ -59,6 +60,8 @@ _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _SHEET_ERROR = re.compile(r"#(DIV/0!|N/A|NAME\?|(VALUE|REF|NUM|NULL|SPILL|CALC|ERROR)!)|Err:5\d\d")
 _BESIDE_CONTENT = ("tool_calls", "reasoning_content", "reasoning", "thinking")
 _LARGEST_WHOLE_FLOAT = 2**53
+_NO_PROMPT = "(the environment's first message)"
+_WITHOUT_PROMPT = ("system", "answer", "tools", "chat_template_kwargs")  # are read in such a row
 
 _Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 
@@ -100,7 +103,9 @@ def detect_columns(
         if is_free and _are_worked_solutions(filled(name), config):
             columns = {ours: theirs for ours, theirs in columns.items() if theirs != name}
             columns["completion"] = name
-    if not columns.keys() & {"prompt", "messages", "chosen"}:
+    if config.env and "steps" not in config.columns:
+        columns.pop("steps", None)  # To an environment, this is more likely a limit.
+    if not (config.env or columns.keys() & {"prompt", "messages", "chosen"}):
         raise BadInput(
             f"{source} has no column that is known to hold prompts. It has: {_list_names(names)}. "
             "Say which is which, as in task.columns.prompt=NAME task.columns.completion=NAME."
@@ -162,6 +167,8 @@ def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
     cells: _Cells = {ours: None if _is_empty(cell) else cell for ours, cell in raw.items()}
     try:
         cells = {**cells, **_from_conversation(cells), **_from_pair(cells)}
+        if config.env and cells.get("prompt") is None:
+            cells = {"prompt": _NO_PROMPT, **{name: cells.get(name) for name in _WITHOUT_PROMPT}}
         is_wrong, arguments = is_marked_wrong(row.values), _template_arguments(cells)
         completion, steps = (None, ()) if is_wrong else _solution(cells, config)
         example = Example(
@@ -175,10 +182,17 @@ def read_example(row: Row, columns: Columns, config: TaskConfig) -> Example:
             columns=row.values,
             place=row.place,
             template_arguments=arguments,
+            identity=_identity(row) if config.env else "",
         )
     except _BadCell as error:
         raise BadInput(f"{row.place}: {error}.") from None
     return _drop_padded_arguments(example) if "tools" in arguments else example
+
+
+def _identity(row: Row) -> str:
+    """An environment makes its problem from the whole row."""
+    cells = sorted((str(name), cell) for name, cell in row.values.items() if name != "split")
+    return hashlib.sha256(_as_json(cells).encode(errors="replace")).hexdigest()
 
 
 def is_marked_wrong(values: Mapping[str, Any]) -> bool:

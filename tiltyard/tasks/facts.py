@@ -23,6 +23,7 @@ _FACTS = np.dtype(
         ("split", "i8"),  # a hash of the column `split`
         ("steps", "i4"),
         ("characters", "u4"),  # in the prompt and the solution
+        ("has_tools", "?"),  # It lists tools, or has a call of one.
         ("has_answer", "?"),
         ("is_mathematics", "?"),  # This and the rest describe the answer.
         ("is_number", "?"),
@@ -83,8 +84,15 @@ def default_reward(examples: Examples) -> str | None:
     return "math" if 2 * examples.facts["is_mathematics"].sum() > answers else "exact"
 
 
+def _has_tools(example: Example) -> bool:
+    prompt = () if isinstance(example.prompt, str) else example.prompt
+    turns = (*prompt, example.completion, example.chosen, example.rejected)
+    calls = (turn for turn in turns if isinstance(turn, dict) and "tool_calls" in turn)
+    return "tools" in example.template_arguments or any(calls)
+
+
 def _facts(example: Example) -> tuple[int, ...]:
-    prompt, answer = example.prompt, example.answer or ""
+    prompt, answer = example.identity or example.prompt, example.answer or ""
     texts = [prompt] if isinstance(prompt, str) else [message["content"] for message in prompt]
     digest = hashlib.sha256(json.dumps([text.split() for text in texts]).encode()).digest()
     solution = example.completion or example.chosen or "".join(step.text for step in example.steps)
@@ -93,6 +101,7 @@ def _facts(example: Example) -> tuple[int, ...]:
         hash(split_name(example)),
         len(example.steps),
         len(str(prompt)) + len(str(solution)),
+        _has_tools(example),
         example.answer is not None,
         bool(_MATHEMATICS.search(answer)),
         bool(_NUMBER.fullmatch(answer)),

@@ -15,6 +15,22 @@ DatasetType = Literal["prompt", "steps", "outcome", "completion", "pair"]
 # template's other arguments, such as `tools`.
 _ARGUMENTS = "template arguments"
 PARTS = "content_parts"  # This key keeps a message's content if it came in several parts.
+UNREAD_CALL = "unreadable call"  # the `name` of the tool's message that answers one
+
+
+class PlainText(str):
+    """Text from a tool or an environment. The model never reads a part of it as a control token."""
+
+    __slots__ = ()
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut the middle out of a long text, and replace half a surrogate pair, which UTF-8 lacks."""
+    if len(text) > limit:
+        mark = f" [... cut from {len(text):,} characters ...] "
+        half = (limit - len(mark)) // 2
+        text = text[:half] + mark + text[-half:]
+    return text.encode(errors="replace").decode()
 
 
 def attach_arguments(messages: Messages, arguments: Mapping[str, Any]) -> Messages:
@@ -62,6 +78,7 @@ class Example:
     columns: Mapping[str, Any] = field(default_factory=dict)  # as in the file, for rewards
     place: str = ""
     template_arguments: Mapping[str, Any] = field(default_factory=dict)  # such as `tools`
+    identity: str = ""  # It tells the row from others where the prompt does not.
 
     @property
     def question(self) -> str:
@@ -84,6 +101,18 @@ class Reply:
     text: str  # with tags such as <think>, and without the end token
     ids: Sequence[int] = ()
     cut_off: bool = False
+    calling: Message | None = None  # the reply as a message with `tool_calls`, if it has any
+    call_error: str | None = None  # what the model is told of a call that cannot be read
+
+    @property
+    def message(self) -> Message:
+        """The reply as a message of the conversation."""
+        return self.calling or as_message(self.text)
+
+    @property
+    def tries_call(self) -> bool:
+        """Whether it calls a tool, or means to."""
+        return bool(self.calling or self.call_error)
 
 
 @dataclass
@@ -95,9 +124,23 @@ class Episode:
     replies: list[Reply] = field(default_factory=list)
     progress: Any = None  # A task may keep its own state here.
     first_prompt: Messages = field(init=False)
+    messages: Messages = field(default_factory=list)  # in a conversation, all after `first_prompt`
+    seed: int = 0  # in a conversation, the same for a whole group
 
     def __post_init__(self) -> None:
         self.first_prompt = self.prompt
+
+    @property
+    def transcript(self) -> str:
+        """The replies as they were written, with whatever answered them as `role: content`."""
+        texts = (reply.text for reply in self.replies)
+        if not self.messages:
+            return "\n".join(texts)
+        shown = (
+            f"{one['role']}: {next(texts) if one['role'] == 'assistant' else one['content']}"
+            for one in self.messages
+        )
+        return "\n\n".join(shown).removeprefix("assistant: ")
 
 
 @dataclass(frozen=True)
@@ -110,6 +153,24 @@ class Score:
     columns: Mapping[str, float | str] = field(default_factory=dict)  # A saved sample has these.
 
 
+class Turns(Protocol):
+    """A batch of conversations, each of which is ready for the model's turn in its own time."""
+
+    reads_calls: bool  # If so, a reply's tool calls must be read before it is answered.
+
+    def ready(self, patience: float) -> list[int]:
+        """Wait for episodes whose turn it is, and return their indices, or none at the end."""
+
+    def answer(self, indices: Sequence[int]) -> None:
+        """Begin to answer the latest replies of these episodes."""
+
+    def end(self, indices: Sequence[int]) -> None:
+        """End these episodes, which were ready and get no turn."""
+
+    def close(self) -> None:
+        """Release all that the conversations hold, however far they have come."""
+
+
 class PromptSource(Protocol):
     """The part of a task that generation needs: the prompt of each turn."""
 
@@ -118,6 +179,14 @@ class PromptSource(Protocol):
 
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
         """Return each episode's next prompt after its latest reply, or None to end it."""
+
+    def converses(self, problem: Problem) -> bool:
+        """Say whether its turns come from `converse`, and not from `next_prompts`."""
+        return False
+
+    def converse(self, episodes: Sequence[Episode]) -> Turns:
+        """Begin a conversation for each episode."""
+        raise NotImplementedError
 
 
 class Task(PromptSource, Protocol):

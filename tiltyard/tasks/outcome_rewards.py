@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any, Self
 
-from tiltyard.core.errors import require_extra, unknown_name
-from tiltyard.tasks.config import TaskConfig
+from tiltyard.core.errors import BadInput, require_extra, unknown_name
+from tiltyard.tasks.config import ENV_REWARD, TaskConfig
 from tiltyard.tasks.interface import Score
 from tiltyard.tasks.judge import Judge
 from tiltyard.tasks.reward_config import JUDGE, is_reward_model
@@ -18,8 +18,13 @@ from tiltyard.tasks.reward_model import RewardModel
 from tiltyard.tasks.reward_process import NoResult, RewardInput, RewardProcess, UserFunction
 from tiltyard.tasks.rewards import ExactReward, JsonReward, MathReward, load_schema
 
+
+class _EnvReward:
+    """Stands for the rewards that `task.env` gave while it was played."""
+
+
 _Check = ExactReward | MathReward | JsonReward
-_Reward = UserFunction | RewardModel | Judge | _Check
+_Reward = UserFunction | RewardModel | Judge | _EnvReward | _Check
 
 
 @dataclass(frozen=True)
@@ -47,7 +52,7 @@ class OutcomeRewards:
         self.metric_names = ["success_rate", *self._metrics]
         kinds = set(map(type, self._rewards.values()))
         self.needs_answers = ExactReward in kinds or MathReward in kinds
-        self.is_built_in = kinds <= {ExactReward, MathReward, JsonReward}
+        self.is_built_in = kinds <= {ExactReward, MathReward, JsonReward, _EnvReward}
         self.models = [one for one in self._rewards.values() if isinstance(one, RewardModel)]
 
     def open(self) -> Self:
@@ -69,7 +74,7 @@ class OutcomeRewards:
         return {
             f"reward {name}": reward.rewards if isinstance(reward, UserFunction) else reward
             for name, reward in self._rewards.items()
-            if not isinstance(reward, RewardModel | Judge)
+            if not isinstance(reward, RewardModel | Judge | _EnvReward)
         }
 
     def score(
@@ -109,6 +114,8 @@ class OutcomeRewards:
         inputs = [item for batch in batches for item in batch]
         if isinstance(reward, RewardModel):
             return reward.score(inputs, context.device, process.cancelled)
+        if isinstance(reward, _EnvReward):
+            return [RewardResult(item.env_reward) for item in inputs]
         if isinstance(reward, Judge):
             return reward.score(inputs, process.cancelled)
         return [RewardResult(_check(name, reward, item, process)) for item in inputs]
@@ -134,6 +141,10 @@ def _find_reward(name: str, config: TaskConfig) -> _Reward:
         return RewardModel(name, config.reward_model)
     if ":" in name:
         return UserFunction.load(name, "task.reward")
+    if name.lower() == ENV_REWARD:
+        if not config.env:
+            raise BadInput("task.reward lists env, but there is no task.env.")
+        return _EnvReward()
     match name.lower():
         case "exact":
             return ExactReward(config.answer)

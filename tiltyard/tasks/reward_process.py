@@ -151,6 +151,7 @@ class RewardInput:
     messages: Messages  # all that followed the prompt
     ids: list[int]
     prompt: Messages = field(default_factory=list)  # with `task.system`, as the model was given it
+    env_reward: float | None = None  # the sum over an environment's steps
 
     def conversation(self) -> Messages:
         """Return the prompt and all that followed it, without the model's thoughts."""

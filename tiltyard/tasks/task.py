@@ -3,11 +3,15 @@
 import copy
 import re
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Any
 
-from tiltyard.tasks.config import MAX_TURNS, TaskConfig
+from tiltyard.tasks.config import ENV_REWARD, MAX_TURNS, TaskConfig
+from tiltyard.tasks.conversations import Conversations, Progress, worker_pool
+from tiltyard.tasks.environment import EnvironmentClass
 from tiltyard.tasks.examples import is_learned, is_marked_wrong
 from tiltyard.tasks.facts import Examples, default_reward
 from tiltyard.tasks.interface import (
@@ -22,6 +26,7 @@ from tiltyard.tasks.interface import (
     Score,
     SolutionStep,
     Task,
+    Turns,
     as_message,
     attach_arguments,
     split_arguments,
@@ -34,6 +39,8 @@ from tiltyard.tasks.reward_process import RewardInput, RewardProcess, UserFuncti
 from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, split_steps, strip_thoughts
 from tiltyard.tasks.step_prompts import FORMAT_1_PROMPTS, default_step_prompt
 from tiltyard.tasks.step_rewards import StepRewards, default_step_reward, find_action
+from tiltyard.tasks.tools import load_tools, with_schemas
+from tiltyard.tasks.workers import WorkerPool
 
 
 class PromptBuilder(PromptSource):
@@ -41,6 +48,7 @@ class PromptBuilder(PromptSource):
 
     def __init__(self, config: TaskConfig) -> None:
         self.config, self.stepwise = config, config.stepwise
+        self.tools = load_tools(config.tools or ())
         prompt = config.step_prompt or FORMAT_1_PROMPTS[config.step_reward or "similarity"]
         self._worked_examples = [] if isinstance(prompt, str) else prompt[:-1]
         self._template = prompt if isinstance(prompt, str) else prompt[-1]["content"]
@@ -62,7 +70,8 @@ class PromptBuilder(PromptSource):
         messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
         has_own = messages[0]["role"] == "system"
         added = [{"role": "system", "content": system}] * bool(system and not has_own)
-        return attach_arguments(added + messages, example.template_arguments)
+        arguments = with_schemas(example.template_arguments, self.tools)
+        return attach_arguments(added + messages, arguments)
 
     def prompt(self, problem: Problem) -> Messages:
         """Return the first turn's prompt. A step's prompt lists the expert's earlier steps."""
@@ -122,13 +131,30 @@ def _learned_turns(example: Example) -> list[int]:
     return [index for index, turn in turns if turn["role"] == "assistant" and is_learned(turn)]
 
 
+class ToolRunner(PromptBuilder):
+    """The task of a trained model in use. Its tools are run, and the user does the rest."""
+
+    def __init__(self, config: TaskConfig) -> None:
+        super().__init__(config.model_copy(update={"env": None, "reply": None}))
+        self._pool = worker_pool(config, self.tools, None)
+        weakref.finalize(self, self._pool.close)
+
+    def converses(self, problem: Problem) -> bool:
+        return bool(self.tools)
+
+    def converse(self, episodes: Sequence[Episode]) -> Turns:
+        return Conversations(episodes, self.config, self._pool, None, lambda: False)
+
+
 class TextTask(PromptBuilder, Task):
     """A task made from a dataset. The driver builds it, and each role opens its own copy."""
 
     _process: RewardProcess
+    _pool: WorkerPool
 
     def __init__(self, config: TaskConfig) -> None:
-        super().__init__(config)
+        super().__init__(config := _with_env_reward(config))
+        self._environment = EnvironmentClass.load(config.env) if config.env else None
         self._outcomes, self._steps = OutcomeRewards(config), StepRewards(config)
         self.has_reward = bool(config.reward)
         self.has_built_in_rewards_only = self._outcomes.is_built_in
@@ -143,9 +169,11 @@ class TextTask(PromptBuilder, Task):
         opened = copy.copy(self)
         opened._outcomes = self._outcomes.open()
         opened._process = RewardProcess(functions, self.config.timeout, cancelled)
+        opened._pool = worker_pool(self.config, self.tools, self._environment)
         return opened
 
     def close(self) -> None:
+        self._pool.close()
         self._process.close()
         self._outcomes.close()
 
@@ -180,21 +208,25 @@ class TextTask(PromptBuilder, Task):
             for step in range(len(self.expert_steps(example)))
         ]
 
-    def _next_prompt(self, episode: Episode) -> Messages | None:
-        example, last = episode.problem.example, episode.replies[-1]
-        if episode.problem.step is not None or not self._replier:
-            return super()._next_prompt(episode)
-        if last.cut_off or len(episode.replies) >= self.config.max_turns:
-            return None
-        messages = [*episode.prompt, {"role": "assistant", "content": last.text}]
-        conversation, _ = split_arguments(messages)
-        response = self._process.call(f"function {self._replier.name}", example, conversation)
-        return None if response is None else [*messages, {"role": "user", "content": response}]
+    def converses(self, problem: Problem) -> bool:
+        return self.config.converses and problem.step is None
+
+    def converse(self, episodes: Sequence[Episode]) -> Turns:
+        replier = self._ask_replier if self._replier else None
+        return Conversations(episodes, self.config, self._pool, replier, self._process.cancelled)
+
+    def _ask_replier(self, episode: Episode) -> Any:
+        messages = [*split_arguments(episode.first_prompt)[0], *episode.messages]
+        return self._process.call(
+            f"function {self.config.reply}", episode.problem.example, messages
+        )
 
     def metric_names(self, dataset_type: DatasetType) -> list[str]:
         if dataset_type == "steps":
             return self._steps.metric_names
-        return [] if dataset_type == "prompt" else [*self._outcomes.metric_names, "step_reward"]
+        if dataset_type == "prompt":
+            return []
+        return [*self._outcomes.metric_names, "step_reward", *Progress.metric_names(self.config)]
 
     def score_steps(self, episodes: Sequence[Episode]) -> list[Score]:
         scores = []
@@ -211,21 +243,38 @@ class TextTask(PromptBuilder, Task):
 
     def score_batches(self, batches: Sequence[Sequence[Episode]]) -> list[Score]:
         """Score all the episodes, with one call of a user's reward function for each batch."""
-        inputs = [list(map(self._reward_input, batch)) for batch in batches]
+        inputs = [list(map(self._reward_input, filter(_is_whole, batch))) for batch in batches]
         context = RewardContext(self._process, self.trainer_state, self._device)
-        scores = self._outcomes.score(inputs, context)
-        episodes = [episode for batch in batches for episode in batch]
-        return [self._mix_in_steps(*pair) for pair in zip(scores, episodes, strict=True)]
+        scores = iter(self._outcomes.score(list(filter(None, inputs)), context))
+        failed = Score(None, {"success_rate": None if self.config.success is None else 0.0})
+        return [
+            self._add_progress(
+                self._mix_in_steps(next(scores), one) if _is_whole(one) else failed, one
+            )
+            for batch in batches
+            for one in batch
+        ]
+
+    def _add_progress(self, score: Score, episode: Episode) -> Score:
+        if not isinstance(episode.progress, Progress):
+            return score
+        counts = episode.progress.metrics(self.config, len(episode.replies))
+        return replace(score, metrics={**score.metrics, **counts})
 
     def _reward_input(self, episode: Episode) -> RewardInput:
         example, replies = episode.problem.example, episode.replies
         by_step = self.config.stepwise
         text = "\n".join(reply.text for reply in replies) if by_step else replies[-1].text
-        prompt = self.initial_messages(example)
-        between = [] if by_step else episode.prompt[len(prompt) :]
+        prompt, env_reward = self.initial_messages(example), None
+        if self.config.env and episode.progress:  # Its first message has replaced the row's.
+            prompt, env_reward = episode.first_prompt, sum(episode.progress.rewards)
+            is_text = isinstance(example.prompt, str)
+            asked = prompt[-1]["content"] if is_text else split_arguments(prompt)[0]
+            example = replace(example, prompt=asked)
+        said = list(dropwhile(lambda one: one["role"] != "assistant", reversed(episode.messages)))
         ids = [token for reply in replies for token in reply.ids]
-        messages = [*between, {"role": "assistant", "content": text}]
-        return RewardInput(example, text, messages, ids, split_arguments(prompt)[0])
+        messages = said[::-1] or [as_message(text)]
+        return RewardInput(example, text, messages, ids, split_arguments(prompt)[0], env_reward)
 
     def _mix_in_steps(self, outcome: Score, episode: Episode) -> Score:
         example, weight = episode.problem.example, self.config.step_weight
@@ -247,20 +296,36 @@ class TextTask(PromptBuilder, Task):
         if self.config.stepwise:
             return episode.replies
         texts = [strip_thoughts(reply.text) for reply in episode.replies]
-        if not self._replier:
+        if not self.config.converses:
             texts = [step.text for step in split_steps(texts[0], self.config.steps)]
         return [Reply(f"{OPEN}{CLOSE}{text}") for text in texts]
+
+
+def _is_whole(episode: Episode) -> bool:
+    """Say whether an episode can be scored. One whose environment was lost cannot."""
+    return bool(episode.replies) and not (episode.progress and episode.progress.failure)
+
+
+def _with_env_reward(config: TaskConfig) -> TaskConfig:
+    """An environment's reward comes first, with a weight of 1, unless `task.reward` places it."""
+    rewards = config.reward or ({JUDGE: 1.0} if config.judge.url else {})
+    if not config.env or ENV_REWARD in map(str.lower, rewards):
+        return config
+    return config.model_copy(update={"reward": {ENV_REWARD: 1.0, **rewards}})
 
 
 def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> TaskConfig:
     """Fill in the rewards and the step prompt that the data calls for, and the turns it needs."""
     examples = Examples.of(examples)
     steps = examples.facts["steps"]
+    if config.env and not config.reward:
+        config = _with_env_reward(config)
     name = None if config.reward else JUDGE if config.judge.url else default_reward(examples)
     step_reward = config.step_reward or default_step_reward(examples.where(steps > 0))
     reward = {name: 1.0} if name else config.reward
     defaults: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
-    if reward and is_reward_model(next(iter(reward))) and "success" not in config.model_fields_set:
+    first = next(iter(_with_env_reward(config).reward or reward or ()), "")
+    if is_reward_model(first) and "success" not in config.model_fields_set:
         defaults["success"] = None  # No score of a reward model means that an answer is right.
     if config.judge.url and JUDGE not in map(str.lower, reward or ()):
         warnings.warn(

@@ -17,7 +17,15 @@ from tiltyard.policies.lm.memory import FrozenModel
 from tiltyard.policies.lm.network import LanguageModel
 from tiltyard.policies.optimiser import ClippedAdam
 from tiltyard.policies.team import Team
-from tiltyard.tasks.interface import DatasetType, Example, Problem, PromptCompletion, Score, Task
+from tiltyard.tasks.interface import (
+    DatasetType,
+    Example,
+    PlainText,
+    Problem,
+    PromptCompletion,
+    Score,
+    Task,
+)
 
 REPORTED_PROBLEMS = 6
 _REPORTED_CHARACTERS = 4000
@@ -149,11 +157,12 @@ class TextEvalResult:
 def _report_entry(
     samples: Sequence[SampledEpisode], scores: Sequence[Score], expected: str | None
 ) -> dict[str, Any]:
-    problem = samples[0].episode.problem
+    problem, request = samples[0].episode.problem, samples[0].episode.first_prompt[-1]["content"]
+    question = request if isinstance(request, PlainText) else problem.example.question
     earlier = [step.text for step in problem.example.steps[: problem.step or 0]]
     answers = [
         {
-            "text": "\n".join(turn.text for turn in sample.episode.replies)[:_REPORTED_CHARACTERS],
+            "text": sample.episode.transcript[:_REPORTED_CHARACTERS],
             "reward": score.reward,
             "greedy": sample.temperature == 0,
             "cut_off": sample.cut_off,
@@ -161,7 +170,7 @@ def _report_entry(
         for sample, score in zip(samples[:4], scores, strict=False)
     ]
     return {
-        "prompt": "\n".join([problem.example.question, *earlier])[-_REPORTED_CHARACTERS:],
+        "prompt": "\n".join([question, *earlier])[-_REPORTED_CHARACTERS:],
         "step": None if problem.step is None else problem.step + 1,
         "expected": expected and expected[:_REPORTED_CHARACTERS],
         "answers": answers,

@@ -8,7 +8,8 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import jinja2
@@ -18,13 +19,18 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.source import CausalLM
+from tiltyard.policies.lm.tool_calls import TRIAL_CALL, CallReader, calling
+from tiltyard.policies.lm.tool_template import with_tools
 from tiltyard.tasks.interface import (
     PARTS,
+    UNREAD_CALL,
     AssistantTurn,
     Message,
     Messages,
+    PlainText,
     PromptCompletion,
     as_message,
+    attach_arguments,
     split_arguments,
     turn_text,
 )
@@ -35,6 +41,16 @@ _PROBE = "\N{SNOWMAN}"  # Rendering this shows what a template does with a messa
 _USER_MESSAGE: Message = {"role": "user", "content": "?"}
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _PASSED_ON = ("tools", "documents")  # of apply_chat_template's own parameters
+# This noncharacter goes inside each control token of a `PlainText`. The parts on its two sides are
+# tokenised apart, so the model reads the token's spelling, and never gets its id.
+_SPLIT = "\ufdd0"
+_TRIAL_PARAMETERS = {
+    "type": "object",
+    "properties": {key: {"type": "string", "description": "?"} for key in TRIAL_CALL[1]},
+    "required": list(TRIAL_CALL[1]),
+}
+_TRIAL_FUNCTION = {"name": TRIAL_CALL[0], "description": "?", "parameters": _TRIAL_PARAMETERS}
+_TRIAL_TOOLS = [{"type": "function", "function": _TRIAL_FUNCTION}]
 
 
 @dataclass(frozen=True)
@@ -92,6 +108,36 @@ class ChatTokenizer:
         ids = dict(zip(unique, self._encode_rendered(list(unique), sources), strict=True))
         return [ids[texts[id(messages)]] for messages in conversations]
 
+    def encode_continuation(self, before: Messages, ids: Array, after: Messages) -> Array | None:
+        """Return `ids`, which are of a prompt and its reply, and then the rest of a longer prompt.
+
+        Return None if the template rewrites what came before, such as by dropping a thought.
+        """
+        added = self.template.render_addition(before, after, self._end_tokens)
+        if added is None:
+            return None
+        (encoded,) = self._encode([added])  # It opens with an end token, and `ids` has its own.
+        return np.concatenate([ids, encoded[1:]]) if encoded[0] in self.end_ids else None
+
+    @cached_property
+    def _end_tokens(self) -> list[str]:
+        return list(filter(None, self.tokenizer.convert_ids_to_tokens(sorted(self.end_ids))))
+
+    @cached_property
+    def call_reader(self) -> CallReader:
+        """The reader of tool calls. A template whose calls cannot be read is refused."""
+        template, prompt = self.template, attach_arguments([_USER_MESSAGE], {"tools": _TRIAL_TOOLS})
+        written = template.render_completion(prompt, calling("", [TRIAL_CALL])).turn
+        for token in self._end_tokens:
+            written = written.partition(token)[0]
+        is_single = not template.writes_calls(2)
+        if reader := CallReader.find(written, self.tokenizer, is_single=is_single):
+            return reader
+        raise BadInput(
+            f"The chat template of {template.model_name} writes a tool call as {written!r}, which "
+            "Tiltyard cannot read. Give its tokenizer a response_template, as transformers defines."
+        )
+
     def encode_completions(self, examples: Sequence[PromptCompletion]) -> list[tuple[Array, Array]]:
         """Return the ids of each prompt and of its completion, which ends with an end token."""
         rendered = [self.template.render_completion(*example) for example in examples]
@@ -146,7 +192,12 @@ class ChatTokenizer:
     def _encode(self, texts: list[str], *, special: bool = False) -> list[Array]:
         if not texts:
             return []
-        encoded = self.tokenizer(texts, add_special_tokens=special, verbose=False)["input_ids"]
+        parts = [text.split(_SPLIT) for text in texts]
+        tokenise = partial(self.tokenizer, verbose=False)
+        encoded = tokenise([first for first, *_ in parts], add_special_tokens=special)["input_ids"]
+        for ids, (_, *others) in zip(encoded, parts, strict=True):
+            if others:
+                ids.extend(chain(*tokenise(others, add_special_tokens=False)["input_ids"]))
         return [np.array(ids, np.int64) for ids in encoded]
 
     def decode(self, prompt: Messages, ids: Sequence[int]) -> str:
@@ -168,7 +219,7 @@ class ChatTemplate:
     """Renders messages as text. Without a chat template, it joins them by line breaks."""
 
     def __init__(self, tokenizer: Any, config: TextConfig) -> None:
-        self._tokenizer, self._model_name = tokenizer, config.model
+        self._tokenizer, self.model_name = tokenizer, config.model
         self.defaults = config.chat_template_kwargs  # A conversation's own arguments come first.
         self._roles_with_parts: dict[str, bool] = {}
         self.is_used = config.chat_template and bool(tokenizer.chat_template)
@@ -177,10 +228,51 @@ class ChatTemplate:
                 f"{config.model} uses no chat template, so policy.chat_template_kwargs would have "
                 "no effect. Leave it out."
             )
+        self.fallback: str | None = None  # the template with tools added, if it is in use
+        if self.is_used and config.tool_fallback and not self.writes_calls(1):
+            self.fallback = self._with_tools()
         probe = [_USER_MESSAGE, as_message(_PROBE)]
         answered = self._render(probe, add_prompt=False) if self.is_used else ""
         self._writes_turns = _PROBE in answered  # Some write prompts only.
         self.after_text = answered.partition(_PROBE)[2]  # what follows the assistant's last words
+
+    def writes_calls(self, count: int) -> bool:
+        """Say whether the template writes a turn that has so many tool calls."""
+        as_text: Any = json.dumps(TRIAL_CALL[1])
+        turns = (calling("", [(_PROBE, given)] * count) for given in (TRIAL_CALL[1], as_text))
+        texts = (self._try_render([_USER_MESSAGE, turn], tools=_TRIAL_TOOLS) for turn in turns)
+        return any(text.count(_PROBE) >= count for text in texts)
+
+    def _with_tools(self) -> str:
+        system = [{"role": "system", "content": _PROBE}, _USER_MESSAGE]
+        return with_tools(
+            self._tokenizer.get_chat_template(),
+            has_system_role=_PROBE in self._try_render(system),
+            has_tool_role=self._shows_lone_result(),
+        )
+
+    def _shows_lone_result(self) -> bool:
+        """Say whether a tool's message may follow a turn that has no `tool_calls`."""
+        result = {"role": "tool", "content": _PROBE}
+        return _PROBE in self._try_render([_USER_MESSAGE, as_message("?"), result, result])
+
+    def render_addition(self, before: Messages, after: Messages, ends: Sequence[str]) -> str | None:
+        """Return what a prompt has from the end token of the reply to `before`, which it extends.
+
+        Return None if there is no such token, or if the template does not keep the earlier text.
+        """
+        if not self.is_used:
+            return None
+        reply, answer, *others = after[len(before) :]
+        head, started = self._render_with_start(before)
+        head, whole = head.removesuffix(self._prefill(head, "")), self._render(after)
+        if started or not whole.startswith(head) or _lost_thought(reply, whole[len(head) :]):
+            return None
+        changed = answer | {"content": PlainText(_PROBE + answer["content"])}
+        other = self._render([*before, reply, changed, *others])
+        answer_at = len(os.path.commonprefix([whole, other]))  # noqa: RUF071 - these are no paths
+        start = max((whole.rfind(end, len(head), answer_at) for end in ends), default=-1)
+        return whole[start:] if start >= 0 else None
 
     def render_prompt(self, prompt: Messages) -> str:
         """Render a prompt. If it ends with an assistant message, the model continues that."""
@@ -252,12 +344,12 @@ class ChatTemplate:
             return False
 
     def _tool_calls_error(self) -> BadInput:
-        name = self._model_name
+        name = self.model_name
         if not self.is_used:
             return BadInput(f"{name} uses no chat template, so it cannot write tool_calls.")
         return BadInput(
             f"The chat template of {name} does not write tool_calls, so the model would learn to "
-            "stop in their place. Use a model whose template does, or put the calls in the content."
+            "stop in their place. policy.tool_fallback=true adds them to the template."
         )
 
     def _render_with_start(self, prompt: Messages) -> tuple[str, str]:
@@ -277,7 +369,8 @@ class ChatTemplate:
 
     def _render(self, conversation: Messages, *, add_prompt: bool = True) -> str:
         if not self.is_used:
-            return "\n".join(message["content"] for message in split_arguments(conversation)[0])
+            messages = map(self._split_control_tokens, split_arguments(conversation)[0])
+            return "\n".join(message["content"] for message in messages)
         return str(self.apply(conversation, add_prompt=add_prompt, tokenize=False))
 
     def apply(self, conversation: Messages, *, add_prompt: bool, tokenize: bool) -> Any:
@@ -288,13 +381,36 @@ class ChatTemplate:
             raise BadInput(f"chat_template_kwargs cannot give {name}, which training sets.")
         options = {"add_generation_prompt": add_prompt, "tokenize": tokenize, "return_dict": False}
         try:
-            adapted = list(map(self._adapt_message, messages))
-            return self._tokenizer.apply_chat_template(adapted, **arguments, **options)
+            # Only a tokenizer that spells out control tokens by itself is asked to tokenise.
+            safe = messages if tokenize else list(map(self._split_control_tokens, messages))
+            adapted = list(map(self._adapt_message, safe))
+            return self._apply(adapted, **arguments, **options)
         except (jinja2.TemplateError, ValueError, TypeError) as error:
             roles = ", ".join(message["role"] for message in messages[:8])
             raise BadInput(
-                f"The chat template of {self._model_name} refuses a prompt ({roles}): {error}"
+                f"The chat template of {self.model_name} refuses a prompt ({roles}): {error}"
             ) from None
+
+    def _apply(self, messages: Messages, **arguments: Any) -> Any:
+        fallback = {"chat_template": self.fallback} if self.fallback else {}
+        return self._tokenizer.apply_chat_template(messages, **arguments, **fallback)
+
+    def _split_control_tokens(self, message: Message) -> Message:
+        if not isinstance(content := message["content"], PlainText):
+            return message
+        return message | {"content": self._control_starts.sub(rf"\g<0>{_SPLIT}", content)}
+
+    @cached_property
+    def _control_starts(self) -> re.Pattern[str]:
+        """Match the first character of each special token, and of each tag such as <tool_call>."""
+        added = self._tokenizer.added_tokens_decoder.values()
+        tokens = [one.content for one in added if one.special or one.content.startswith(("<", "["))]
+        spellings = "|".join(re.escape(token) for token in tokens if len(token) > 1)
+        return re.compile(f"(?={spellings or '(?!)'}).", re.DOTALL)
+
+    @cached_property
+    def _refuses_lone_result(self) -> bool:
+        return not self._shows_lone_result()
 
     @cached_property
     def _reserved(self) -> set[str]:
@@ -307,6 +423,9 @@ class ChatTemplate:
             is_whole = "".join(part["text"] for part in parts) == message["content"]
             message = {key: value for key, value in message.items() if key != PARTS}
             message |= {"content": parts} if is_whole and self._reads_parts(message["role"]) else {}
+        if message.get("name") == UNREAD_CALL and message["role"] == "tool":
+            role = "user" if self._refuses_lone_result else "tool"
+            message = {"role": role, "content": message["content"]}
         if calls := message.get("tool_calls"):
             message = message | {"tool_calls": list(map(self._adapt_call, calls))}
         return message
@@ -353,7 +472,7 @@ class ChatTemplate:
     def _try_render(self, messages: Messages, **arguments: Any) -> str:
         arguments = self.defaults | arguments
         try:
-            return str(self._tokenizer.apply_chat_template(messages, tokenize=False, **arguments))
+            return str(self._apply(messages, tokenize=False, **arguments))
         except (jinja2.TemplateError, ValueError, TypeError):
             return ""
 

@@ -76,6 +76,7 @@ class TextConfig(PolicyConfig):
     micro_batch_tokens: int | None = Field(None, ge=1)
     chat_template: bool = True
     chat_template_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
+    tool_fallback: bool | None = None  # A new run turns it on if its task has tools.
     temperature: float = Field(1.0, ge=0.01, le=100)
     top_p: float = Field(1.0, gt=0, le=1)
     max_new_tokens: int = Field(512, ge=1, le=2**20)

@@ -14,7 +14,7 @@ from tiltyard.policies.lm.generator import TextGenerator
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.examples import Columns, read_example
 from tiltyard.tasks.interface import Messages, Problem
-from tiltyard.tasks.task import PromptBuilder
+from tiltyard.tasks.task import PromptBuilder, ToolRunner
 from tiltyard.workloads.base import choose_device
 from tiltyard.workloads.serving import RequestBody, ServingModel, require_route
 from tiltyard.workloads.text.plan import TextRun
@@ -29,15 +29,24 @@ class _TrainedModel:
         network = spec.blueprint(self.device, 1, training=False).network()
         write_weights(network, weights)
         self._generator = TextGenerator(network, spec.chat, config.policy)
-        self._prompts = PromptBuilder(config.task)
+        self._task = ToolRunner(config.task)
+        self._task_without_tools = PromptBuilder(config.task.model_copy(update={"tools": None}))
+
+    def _task_of(self, problem: Problem) -> PromptBuilder:
+        """A request that lists its own tools gets their calls back, and nothing is run."""
+        return self._task if problem.example.columns["tools"] is None else self._task_without_tools
 
     def _complete(
         self, problems: Sequence[Problem], temperature: float, seed: int | None
     ) -> list[list[str]]:
-        """Return each problem's replies. There are none if its prompt is too long."""
-        rng = np.random.default_rng(seed)
-        groups = self._generator.generate(self._prompts, problems, [temperature], rng)
-        return [[reply.text for reply in played.episode.replies] for (played,) in groups]
+        """Return each problem's steps, or its last reply. A prompt that is too long has none."""
+        rng, texts = np.random.default_rng(seed), {}
+        for task in dict.fromkeys(map(self._task_of, problems)):
+            batch = [problem for problem in problems if self._task_of(problem) is task]
+            for (played,) in self._generator.generate(task, batch, [temperature], rng):
+                replies = played.episode.replies[0 if task.stepwise else -1 :]
+                texts[id(played.episode.problem)] = [reply.text for reply in replies]
+        return [texts[id(problem)] for problem in problems]
 
     def _no_room(self) -> BadInput:
         most = self._generator.chat.max_tokens
@@ -61,7 +70,8 @@ class TextAgent(_TrainedModel):
     ) -> str:
         """Return the model's answer, greedily by default. A stepwise task goes step by step.
 
-        `tools` and `chat_template_kwargs` go to the chat template, as those columns of the data do.
+        The run's `task.tools` are shown to the model, and its calls are run. Given `tools` are only
+        shown, in their place. `chat_template_kwargs` go to the chat template.
         """
         if not 0 <= temperature <= 100:
             raise BadInput(f"The temperature should be from 0 to 100, not {temperature}.")
@@ -80,7 +90,7 @@ class ServingLanguageModel(_TrainedModel, ServingModel):
         if not isinstance(prompt := body.get("prompt"), str | list):
             raise BadInput("prompt should be a text, or a list of messages.")
         problem = make_problem(prompt, body.get("tools"), body.get("chat_template_kwargs"))
-        (tokens,) = self._generator.chat.encode_prompts([self._prompts.prompt(problem)])
+        (tokens,) = self._generator.chat.encode_prompts([self._task_of(problem).prompt(problem)])
         if len(tokens) >= self._generator.chat.max_tokens:
             raise self._no_room()
         return problem

@@ -141,14 +141,14 @@ def _count_tokens(
     from tiltyard.policies.lm.config import TextConfig
     from tiltyard.policies.lm.given_adapter import resolve_adapter
     from tiltyard.policies.registry import policy_config_type
-    from tiltyard.workloads.text.plan import TextRun
+    from tiltyard.workloads.text.plan import TextRun, with_tool_fallback
     from tiltyard.workloads.text.problems import ProblemFilter
 
     if isinstance(policy := values["policy"], dict):
         policy = {"name": "rlvr"} | policy
     if not issubclass(policy_config_type(policy), TextConfig):
         raise BadInput("data check is for a language model's policy: sft, dpo, srl or rlvr.")
-    config = TextRun.build(values | {"policy": policy})
+    config = with_tool_fallback(TextRun.build(values | {"policy": policy}), examples)
     spec = ModelSpec.of(resolve_adapter(config.policy, config.seed), config.seed)
     chat = spec.chat
 

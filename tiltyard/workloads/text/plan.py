@@ -45,6 +45,7 @@ from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.samples import SamplesConfig
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
+from tiltyard.tasks.facts import Examples
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.reward_config import with_scoring_options
 from tiltyard.tasks.reward_log import TrainerState
@@ -81,7 +82,10 @@ class TextRun(RunConfig):
         has_digest = values["task"].get("digest")
         ignored = ("timeout", "data", "eval_data") if has_digest else ("timeout", "digest")
         stored = with_scoring_options(values["task"])
-        task = {key: value for key, value in stored.items() if key not in ignored}
+        # A run from before these keys were added must not lose its best score.
+        unused = [key for key in ("tools", "env") if not stored.get(key)]
+        unused += ["concurrency", *["max_result_chars"] * (len(unused) == 2)]
+        task = {key: value for key, value in stored.items() if key not in (*ignored, *unused)}
         return [task, values["eval"]["episodes"], values["policy"]["max_new_tokens"]]
 
     @property
@@ -119,8 +123,11 @@ class TextPlan(Plan):
         config = config.model_copy(update={"task": resolve_task_defaults(config.task, training)})
         config = config.changed("task", digest=dataset_digest(held) if has_digest else None)
         task = TextTask(config.task)
+        config = with_tool_fallback(config, *(() if resumed else (training, held)))
         report(f"Loading the tokenizer of {config.policy.model}")
         spec = ModelSpec.of(resolve_adapter(config.policy, config.seed), config.seed)
+        if task.tools:
+            _ = spec.chat.call_reader  # This refuses a template whose calls cannot be read.
         problem_filter = ProblemFilter(spec, task)
         filtered = cached_in_scope(
             (id(training), config.task, config.policy), lambda: problem_filter.training(training)
@@ -252,6 +259,14 @@ class TextPlan(Plan):
     def _beside_learner(self, role: Role, index: int) -> Role:
         host = self.learners()[index % self.learner_count]
         return replace(role, threads=host.threads, beside=host.title, resources={})
+
+
+def with_tool_fallback(config: TextRun, *data: Sequence[Example]) -> TextRun:
+    """Turn `policy.tool_fallback` on if the task or the data has tools, unless it is given."""
+    in_data = (Examples.of(examples).facts["has_tools"].any() for examples in data)
+    if config.policy.tool_fallback is None and (config.task.tools or any(in_data)):
+        return config.changed("policy", tool_fallback=True)
+    return config
 
 
 def _training_names(spec: ModelSpec, task: Any) -> list[str]:

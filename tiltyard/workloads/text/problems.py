@@ -225,7 +225,7 @@ class ProblemFilter:
     def _measure_prompts(self, rows: list[list[Problem]]) -> Iterator[tuple[_Lengths, int]]:
         """A row's prompts grow step by step, so its last says how many tokens any may reach."""
         most, new = self.spec.chat.max_tokens, self.spec.config.max_new_tokens
-        new = most if self.task.config.reply else new
+        new = most if self.task.config.converses else new
         for row, last in zip(rows, self._prompt_lengths([row[-1] for row in rows]), strict=True):
             fitting = len(row)
             if last > self.longest_prompt:

@@ -94,7 +94,7 @@ class TextWorkload(Workload[TextRunT]):
             config = config.changed("policy", dtype="float32")
         spec = ModelSpec.of(config.policy, config.seed)
         weights = spec.prepare_weights(run.checkpoint.weights, run.source)
-        write_model(spec, weights, folder, system=config.task.system, merge=options.merge)
+        write_model(spec, weights, folder, task=config.task, merge=options.merge)
 
     def estimate(self, earlier: Sequence[Estimate], *, reads_init: bool) -> "TextEstimate":
         config, policy = self.config, self.config.policy

@@ -1,0 +1,4 @@
+# The control for calculator: the same problems, updates and rates, without the tool.
+extend: calculator
+task.tools: null
+stages.sft.task.data: tiltyard.recipes.calculator_task:demonstrations_without_tool
