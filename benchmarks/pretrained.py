@@ -1,6 +1,6 @@
-"""`make scores` for SmolLM2-135M-Instruct: the recipes `lookup` and `sums`.
+"""`make scores` for SmolLM2-135M-Instruct: the recipes `lookup`, `sums` and `calculator`.
 
-python -m benchmarks.pretrained lookup sums
+python -m benchmarks.pretrained lookup sums calculator
 """
 
 import re
@@ -12,13 +12,14 @@ from typing import Any
 import tiltyard
 from benchmarks import output
 from benchmarks.contenders import RESULTS
-from benchmarks.scores import trained
+from benchmarks.scores import last_row, trained
 from tiltyard.recipes.lookup_task import CITIES
 from tiltyard.training.recipe import find_recipe, read_recipe
 
 HELD_OUT = {"eval.episodes": 100, "eval.samples": 0}
 LOOKUP_GAIN, LOOKUP_SECONDS = 0.3, 1800
 SUMS_GAIN = 0.1  # over two standard errors
+CALCULATOR_SOLVED, CONTROL_SOLVED, CALCULATOR_SECONDS = 0.8, 0.3, 1800
 LENIENT = {"task.reward": "benchmarks.pretrained:lenient", "policy.max_new_tokens": 64}
 
 
@@ -77,9 +78,25 @@ def sums() -> bool:
     return after - before >= SUMS_GAIN
 
 
+def calculator() -> bool:
+    """Each stage's one evaluation is of its last weights, on 100 held-out problems."""
+    solved, seconds = {}, {}
+    for recipe in ("calculator", "calculator-control"):
+        run, seconds[recipe], _ = trained(recipe, 0, "--local")
+        solved[recipe] = [last_row(run / stage)["eval/success_rate"] for stage in ("sft", "rlvr")]
+    lines = [
+        (recipe, *(f"{share:.2f}" for share in shares), f"{seconds[recipe]:.0f}")
+        for recipe, shares in solved.items()
+    ]
+    output.show("calculator", ("", "after sft", "after rlvr", "seconds"), lines)
+    is_solved = solved["calculator"][-1] >= CALCULATOR_SOLVED
+    is_quick = seconds["calculator"] <= CALCULATOR_SECONDS
+    return is_solved and is_quick and max(solved["calculator-control"]) < CONTROL_SOLVED
+
+
 if __name__ == "__main__":
-    parts = {"lookup": lookup, "sums": sums}
+    parts = {"lookup": lookup, "sums": sums, "calculator": calculator}
     if unknown := set(sys.argv[1:]) - set(parts):
-        sys.exit(f"There is no part {min(unknown)}. Name lookup, sums or both.")
+        sys.exit(f"There is no part {min(unknown)}. The parts are {', '.join(parts)}.")
     results = [parts[name]() for name in sys.argv[1:] or parts]
     sys.exit(0 if all(results) else 1)

@@ -1,6 +1,10 @@
-"""The tasks of the recipes `lookup` and `sums`. Their training is in `make scores`."""
+"""The tasks of the recipes `lookup`, `sums` and `calculator`. `make scores` trains them."""
 
-from tiltyard.recipes import lookup_task, sums_task
+import re
+
+import pytest
+
+from tiltyard.recipes import calculator_task, lookup_task, sums_task
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.dataset import load_splits
 from tiltyard.tasks.interface import Episode, Problem, Reply
@@ -44,3 +48,28 @@ def test_sums_is_solved_only_by_the_last_step_and_not_by_a_thought():
 def test_no_answer_of_sums_is_right_for_much_more_than_a_tenth():
     answers = [row["answer"] for row in sums_task.problems()]
     assert 0.1 < max(map(answers.count, set(answers))) / len(answers) < 0.101
+
+
+def test_the_calculator_does_arithmetic_and_nothing_else():
+    found = map(calculator_task.calculator, ["347 * 829", " (1 + 2) / -4", "0.1 + 0.2"])
+    assert list(found) == ["287663", "-0.75", "0.3"]
+    for expression in ("9 ** 9", "open('a')", "'a' * 3"):
+        with pytest.raises(ValueError, match="use only numbers"):
+            calculator_task.calculator(expression)
+
+
+def operands(question):
+    return tuple(sorted(map(int, re.findall(r"\d+", question))))
+
+
+def test_the_calculators_held_out_problems_are_right_and_have_new_numbers():
+    shown = [row["messages"][0]["content"] for row in calculator_task.demonstrations()]
+    control = [row["prompt"] for row in calculator_task.demonstrations_without_tool()]
+    assert control == shown
+    trained = set(map(operands, [*shown, *(row["prompt"] for row in calculator_task.problems())]))
+    for row in calculator_task.held_out_problems():
+        small, large = operands(row["prompt"])
+        is_product = re.search(r"\*|product|nails", row["prompt"])
+        is_quotient = re.search("/|go into|share", row["prompt"])
+        answer = small * large if is_product else large / small if is_quotient else large - small
+        assert (int(row["answer"]), (small, large) in trained) == (answer, False)

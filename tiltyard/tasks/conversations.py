@@ -8,6 +8,7 @@ its worker, until it ends.
 import threading
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
@@ -31,6 +32,8 @@ from tiltyard.tasks.interface import (
 from tiltyard.tasks.reward_process import NoResult
 from tiltyard.tasks.tools import Tool, answer_call
 from tiltyard.tasks.workers import POLL_SECONDS, Resolver, Worker, WorkerPool
+
+_SUSPECT_CALLS = 8  # If so many calls of a tool all fail, it may have a bug.
 
 
 @dataclass
@@ -124,6 +127,7 @@ class Conversations:
         self._ready: list[int] = [] if config.env else list(range(len(episodes)))
         self._busy: dict[int, float] = {}  # when each attempt that is being answered began to be
         self._error: BaseException | None = None
+        self._calls: list[tuple[str, bool]] = []  # each one's tool, and whether it failed
         self._has_begun = self._is_closed = False
 
     def ready(self, patience: float) -> list[int]:
@@ -152,6 +156,7 @@ class Conversations:
             ready, self._ready = sorted(self._ready), []
         if not ready:
             self._report_failures()
+            self._report_failing_tools()
         return ready
 
     def answer(self, indices: Sequence[int]) -> None:
@@ -229,6 +234,7 @@ class Conversations:
                     text, is_error = worker.call("call_tool", name, arguments, seed=seed)
             except NoResult as error:
                 text, is_error = f"{name} {error}.", True
+            self._calls.append((name, is_error))
             fields = {"name": name, "tool_call_id": call["id"]}
             self._add_result(attempt, fields, text, is_error=is_error)
         return True
@@ -282,6 +288,16 @@ class Conversations:
                 f"The first messages of {self._config.env} leave no room for a reply within "
                 "policy.max_tokens."
             )
+
+    def _report_failing_tools(self) -> None:
+        counts = Counter(self._calls)
+        for (name, _), count in counts.items():
+            if count >= _SUSPECT_CALLS and not counts[name, False]:
+                warnings.warn(
+                    f"Every call of the tool {name[:80]!r} in a batch failed. The saved "
+                    "completions show the errors.",
+                    stacklevel=1,
+                )
 
 
 def _user_message(text: str) -> Message:

@@ -267,14 +267,21 @@ def _work(descriptor: int, make_host: Callable[[Resolver], Host]) -> NoReturn:
         os.setpgid(0, 0)
         os.set_inheritable(descriptor, False)
         connection: Connection[Any, Any] = Connection(descriptor)
-        host = make_host(_resolve_on_own_loop)
+        host, is_ending = make_host(_resolve_on_own_loop), False
+
+        def interrupt(*_: object) -> None:
+            nonlocal is_ending
+            if not is_ending:  # Closing is not interrupted.
+                is_ending = True
+                raise KeyboardInterrupt
+
         try:
-            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            signal.signal(signal.SIGTERM, interrupt)
             with suppress(EOFError, OSError):
-                while True:
+                while not is_ending:  # The user's code may swallow the interrupt.
                     connection.send(_answer(host, *connection.recv()))
-            signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        finally:  # The signal comes once, so it is either past or ignored by now.
+            is_ending = True
+        finally:
             host.close()
     finally:
         _flush()
@@ -301,7 +308,10 @@ def _flush() -> None:
 
 
 async def _awaited(result: Awaitable[Any]) -> Any:
-    return await result
+    try:
+        return await result
+    except SystemExit as error:  # It would stop the loop, which other calls need.
+        raise RuntimeError(f"it exited with {error.code!r}") from error
 
 
 @cache

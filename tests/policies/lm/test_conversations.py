@@ -203,6 +203,13 @@ def test_what_a_tool_or_an_environment_returns_stays_text(kind):
     assert count_controls("".join(controls)) == count_controls("harmless")
 
 
+def test_a_tool_that_never_works_is_warned_of():
+    with opened(tools=ACT) as task:
+        play(task, [call("act", what="raise") * 8 + call("act", what="fine"), "a"])
+        with pytest.warns(UserWarning, match="Every call of the tool 'act' in a batch failed"):
+            play(task, [call("act", what="raise") * 8, "a"])
+
+
 def test_a_tool_that_hangs_crashes_or_floods_costs_only_its_own_call(tmp_path):
     scripts = [[call("act", what=what), "a"] for what in ("hang", "crash", "flood", "fine")]
     with opened(tools=ACT, env=COUNTER, timeout=1.5, max_result_chars=100) as task:
