@@ -8,10 +8,11 @@ import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
+from functools import lru_cache
 from itertools import chain, count, islice
 from operator import attrgetter
 from statistics import fmean, pstdev
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from pydantic import Field
@@ -21,7 +22,7 @@ from tiltyard.actors.evaluator import BaseEvalConfig, Evaluation
 from tiltyard.actors.samples import GroupInspector
 from tiltyard.core import seeds
 from tiltyard.core.errors import RunFailed
-from tiltyard.core.payloads import Broadcast, Envelope, Group, Settings, Tally, Weights
+from tiltyard.core.payloads import Array, Broadcast, Envelope, Group, Settings, Tally, Weights
 from tiltyard.policies.blueprint import write_weights
 from tiltyard.policies.lm.base import TextEvalResult, TextPolicy
 from tiltyard.policies.lm.blueprint import TextBlueprint
@@ -32,6 +33,7 @@ from tiltyard.policies.lm.server.sampler import SamplingServer, ServerSampler
 from tiltyard.tasks.interface import Example, Problem, SolutionStep, Task
 from tiltyard.tasks.task import TextTask
 
+_Item = TypeVar("_Item")
 _EXAMPLE_FIELDS = [field.name for field in fields(Example) if field.name != "steps"]
 
 
@@ -61,15 +63,16 @@ class DataShard:
     consumed: int  # problems that all collectors took before a resume
     saved: int = 0  # of each rollout's groups, which the envelope carries as text
 
-    def stream(self, problems: Sequence[Problem], seed: int) -> Iterator[Problem]:
+    def stream(self, problems: Sequence[_Item], seed: int) -> Iterator[_Item]:
         """Yield problems without end, shuffled for each epoch. A resume continues mid-epoch."""
-        shuffled_for = order = None
         for number in count(self.consumed + self.index, self.collectors):
             epoch, offset = divmod(number, len(problems))
-            if order is None or epoch != shuffled_for:
-                shuffled_for = epoch
-                order = seeds.generator(seed, "problems", epoch).permutation(len(problems))
-            yield problems[order[offset]]
+            yield problems[_shuffled(len(problems), seed, epoch)[offset]]
+
+
+@lru_cache(maxsize=2)  # The streams in one process share an order, which may be long.
+def _shuffled(problems: int, seed: int, epoch: int) -> Array:
+    return seeds.generator(seed, "problems", epoch).permutation(problems)
 
 
 class TextCollector:
