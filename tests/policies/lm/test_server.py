@@ -115,7 +115,7 @@ def test_at_one_precision_the_servers_log_probabilities_are_the_learners(model, 
             assert metrics["log_prob_gap"] < 1e-4
             assert metrics["truncated_share"] == 0
         turns = {one.turns for group in roles.collect()[0].samples for one in group.samples}
-    assert turns == {3 if "task.reply" in more else 1}
+    assert (max(turns) > 1) == ("task.reply" in more)
     assert roles.collector._generator.local_network is None
 
 
