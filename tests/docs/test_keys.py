@@ -11,6 +11,7 @@ import pytest
 import tiltyard
 from tests.docs.commands import mentions, whole_lines
 from tests.docs.manual import PAGES, ROWS, differences, inline, rows_under
+from tests.docs.policies import POLICIES
 from tiltyard.actors.text import TextCollectConfig
 from tiltyard.core.config import Section
 from tiltyard.core.errors import BadInput
@@ -23,7 +24,6 @@ from tiltyard.monsters.game.match import MatchConfig
 from tiltyard.monsters.pipeline.generate import GenerateRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.registry import find_policy
 from tiltyard.workloads.control.config import ControlRun
 from tiltyard.workloads.text.plan import TextRun
 
@@ -117,8 +117,7 @@ def loose_sections():
 
 def scopes():
     """The pages that a reader takes before the general ones, the keys, and the settings."""
-    for name in declared_table("policies"):
-        policy = find_policy(name)
+    for name, policy in POLICIES.items():
         is_text = issubclass(policy.config_type, TextConfig)
         pages = [f"algorithms/{name}.md", *["algorithms/rlvr.md"] * (name == "srl")]
         keys = defaults(TextRun if is_text else ControlRun)

@@ -5,12 +5,11 @@ import re
 import pytest
 
 from tests.docs.manual import differences, rows_under
+from tests.docs.policies import POLICIES
 from tests.running import rows, train, train_text
 from tests.toy_monsters import train_monster
-from tiltyard.core.plugins import declared_table
 from tiltyard.learner.health import CONTROL_CHECKS, MAX_LOG_PROB_GAP, TEXT_CHECKS
 from tiltyard.policies.lm.config import TextConfig
-from tiltyard.policies.registry import find_policy
 
 # The loop and the game log these under any algorithm, so other pages describe them.
 OF_THE_LOOP = {"mean_return", "mean_length", "episodes"}
@@ -34,12 +33,14 @@ def logged_by(policy, run):
     match policy:
         case "ppo":
             train(run, keys | {"env.id": "Pendulum-v1", "policy.start_kl_coef": 0.1})
-        case _ if find_policy(policy).config_type.workload == "control":
+        case _ if POLICIES[policy].config_type.workload == "control":
             train(run, keys, policy)
         case "distil":
             keys |= {"stages": ["generate", "curate", "sft", "distil"], "generate.practice": 0}
             train_monster(run, keys)
             run, shared = run / "distil", shared | OF_THE_GAME
+        case "distil-text":
+            train_text(run, "distil", keys | {"policy.teacher": "tests.toy_text:model"})
         case "srl":
             keys |= {"task.step_reward": "composite", "task.data": moves}
             train_text(run, policy, keys | {"task.rule_check": accept, "task.state_check": accept})
@@ -57,15 +58,15 @@ def rows_of(policy):
     return listed
 
 
-@pytest.mark.parametrize("policy", declared_table("policies"))
+@pytest.mark.parametrize("policy", POLICIES)
 def test_the_metrics_are_the_same(policy, run):
     logged = logged_by(policy, run)
     assert differences(logged, [name for row in rows_of(policy) for name in row.names]) == []
 
 
-@pytest.mark.parametrize("policy", declared_table("policies"))
+@pytest.mark.parametrize("policy", POLICIES)
 def test_the_limits_in_bold_are_those_of_the_warnings(policy):
-    is_text = issubclass(find_policy(policy).config_type, TextConfig)
+    is_text = issubclass(POLICIES[policy].config_type, TextConfig)
     limits = {
         sign.metric: f"{sign.side.capitalize()} {sign.limit:g}"
         for sign in (TEXT_CHECKS if is_text else CONTROL_CHECKS).values()

@@ -31,9 +31,8 @@ def test_every_shipped_recipe_is_valid_and_survives_being_stored(name):
         keys = stage.recipe.keys
         build = {"generate": GenerateRun.build, "curate": CurateRun.build}.get(stage.name, validate)
         policy = keys.get("policy.name")
-        config = build(
-            nest(wanted[find_policy(policy).config_type.workload] if policy else {}, keys)
-        )
+        needed = wanted[find_policy(policy, nest(keys)).config_type.workload] if policy else {}
+        config = build(nest(needed, {"policy.teacher": "any"} if name == "distil" else {}, keys))
         assert build(config.to_values()) == config
 
 

@@ -12,8 +12,8 @@ from tiltyard.policies.lm.thoughts import EchoDetector, ThoughtCounter
 from tiltyard.tasks.interface import Messages, Problem, Task, shorten, split_arguments, turn_text
 from tiltyard.tasks.solutions import CLOSE, OPEN
 
-_THOUGHT_METRICS = ("thought_length", "echoed_thoughts")
-GROUP_METRICS = ("tied_groups", *_THOUGHT_METRICS)
+THOUGHT_METRICS = ("thought_length", "echoed_thoughts")
+GROUP_METRICS = ("tied_groups", *THOUGHT_METRICS)
 MAX_COMPLETIONS = 16  # of one group
 MAX_CHARACTERS = 8000  # of one text
 
@@ -27,7 +27,7 @@ class GroupInspector:
 
     def measure(self, groups: Sequence[ScoredGroup]) -> Tally:
         """Return the `GROUP_METRICS` of all the groups. Those that have no scores cannot tie."""
-        tally = Tally(GROUP_METRICS if self._score_names else _THOUGHT_METRICS)
+        tally = Tally(GROUP_METRICS if self._score_names else THOUGHT_METRICS)
         everyone = {score.reward for group in groups for score in group.scores}
         for group in groups:
             # A completion that is alone in its group is compared with the rest of the rollout.

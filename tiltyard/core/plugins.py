@@ -39,7 +39,8 @@ class Manifest:
     red_team: str | None = None  # This config class validates the keys of `find_exploits`.
     outline: str | None = None  # This class reads a checkpoint's `Spaces.outline`.
 
-    # It takes a run from the workloads after it if the value of one of these keys matches.
+    # It takes a run from the workloads after it if the value of one of these keys matches. Where
+    # manifests give one name to different policies, the first that claims the run has that name.
     claims: Mapping[str, str] = field(default_factory=dict)
     stages: Sequence[str] = ()  # Stages with these names are its own, and train no policy.
 

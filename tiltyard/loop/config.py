@@ -83,7 +83,7 @@ class RunConfig(StageConfig):
     @classmethod
     def _validate(cls, values: Mapping[str, Any]) -> Self:
         cls._refuse_misplaced_keys(values)
-        policy = read_policy_config(values.get("policy", {}))
+        policy = read_policy_config(values)
         config = super()._validate({**values, "policy": policy})._resolved()
         check_not_shadowed(config.references, config.python_path)
         return config
@@ -91,7 +91,7 @@ class RunConfig(StageConfig):
     @classmethod
     def _refuse_misplaced_keys(cls, values: Mapping[str, Any]) -> None:
         """Refuse an unknown top-level key, and point one such as `lr` to `policy.lr`."""
-        sections = cls._sections() | {"policy": policy_config_type(values.get("policy", {}))}
+        sections = cls._sections() | {"policy": policy_config_type(values)}
         unknown = {key: value for key, value in values.items() if key not in cls.key_names()}
         misnamed = {
             f"{name}.{key}": value

@@ -16,7 +16,7 @@ from tiltyard.learner.learner import Learner, LearnerBlueprint
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.stopping import Epoch, StopConfig
-from tiltyard.policies.registry import find_policy
+from tiltyard.policies.registry import policy_of
 from tiltyard.policies.team import Team
 from tiltyard.runs.checkpoints import Checkpoint
 
@@ -108,7 +108,7 @@ class Plan(ABC):
         config = self.config.policy
         state = self.state.get("command", {})
         limits = RunLimits(self.stop.steps, self.stop.updates, self.stop.seconds)
-        spec = CommandSpec.of(find_policy(config.name), config, self.alert_advice)
+        spec = CommandSpec.of(policy_of(config), config, self.alert_advice)
         build = partial(CommandActor, spec, state, self.curriculum, limits)
         return Role("command", build, self.role_seed("command", self.first_counters))
 

@@ -29,6 +29,7 @@ _FIXED = ("seed", "init", "env.id", "policy.model")
 # give the same again changes nothing.
 _SETTLED_BY_THE_RUN = (
     *("policy.model_kwargs.revision", "policy.normalise_observations", "policy.normalise_rewards"),
+    "policy.teacher_revision",
     *("policy.model", "policy.model_kwargs.subfolder", "policy.adapter", "policy.lora_alpha"),
     "policy.lora_targets",
 )
@@ -59,7 +60,7 @@ def policy_keys(keys: Keys) -> set[str]:
     """Return every key of the policy that `keys` names."""
     values = nest(keys)
     extend_import_path(import_path_of(values))
-    return {f"policy.{key}" for key in policy_config_type(values.get("policy", {})).key_names()}
+    return {f"policy.{key}" for key in policy_config_type(values).key_names()}
 
 
 def find_init(keys: Keys) -> InitRun | None:

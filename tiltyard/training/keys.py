@@ -290,7 +290,9 @@ def _is_path(key: str, text: str, folder: Path) -> bool:
     if key in _MODELS:
         # As in transformers, a folder of that name comes before the Hub's model.
         is_folder = text.lower() != "lstm" and os.path.isdir(folder / text)  # noqa: PTH112
-        return is_folder or text.startswith(("~", "."))
+        # A stage's folder may be still to come, but no name on the Hub has so many parts.
+        is_deep = key in _PATHS and text.count("/") > 1 and not is_url(text)
+        return is_folder or is_deep or text.startswith(("~", "."))
     return key in _PATHS and not is_reference(text) and "://" not in text
 
 

@@ -17,7 +17,7 @@ from tiltyard.loop.plan import Plan
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.policies.gpu import GPU
-from tiltyard.policies.registry import find_policy
+from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.configure import changes_since, checkpoint_to_resume, configure
@@ -131,7 +131,7 @@ def _plan_and_store(recipe: Recipe, folder: RunFolder, site: Site) -> tuple[Plan
     plan = site.plan(workload, resumed)
 
     policy = workload.config.policy
-    ranges = {name: policy.range_of(name) for name in find_policy(policy.name).settings()}
+    ranges = {name: policy.range_of(name) for name in policy_of(policy).settings()}
     reclaimed = [name for name in ranges if f"policy.{name}" in resolved.newly_overridden]
     if reclaimed and folder.requests.after(0):  # A new override beats an earlier `tiltyard set`.
         folder.requests.add(dict.fromkeys(reclaimed))

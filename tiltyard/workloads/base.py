@@ -151,7 +151,7 @@ def find_manifest(values: Mapping[str, Any]) -> tuple[Manifest, str]:
     claims the run has it, and otherwise the last.
     """
     extend_import_path(import_path_of(values))
-    name = policy_config_type(values.get("policy", {})).workload
+    name = policy_config_type(values).workload
     offering = [manifest for manifest in manifests() if name in manifest.workloads]
     if not offering:
         raise BadInput(f"The policy needs the workload {name}, which is not registered.")

@@ -13,7 +13,7 @@ from tiltyard.integrations.tune.trial import TrialTemplate, workloads_of
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
 from tiltyard.loop.stopping import StopSignals
-from tiltyard.policies.registry import find_policy
+from tiltyard.policies.registry import policy_of
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys
 from tiltyard.training.launch import Site
@@ -120,7 +120,7 @@ def _first_valid_plan(sweep: Sweep) -> Plan:
 
 
 def _check_metric(metric: str, plan: Plan) -> None:
-    policy = find_policy(plan.config.policy.name)
+    policy = policy_of(plan.config.policy)
     trained = ["mean_return", "mean_length", "episodes", *policy.learn_mode.monitored]
     trained += plan.training_names
     known = [*COUNTERS, *(f"eval/{name}" for name in plan.evaluation_names)]
@@ -147,7 +147,7 @@ def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
     if sweep.scheduler != "pbt":
         return
     if not _mutable_space(sweep):
-        settings = find_policy(configs[0].policy.name).settings()
+        settings = policy_of(configs[0].policy).settings()
         raise BadInput(
             f"{name} changes the settings of live runs, so give a range to one of: "
             f"{', '.join(f'policy.{setting}' for setting in settings)}."
@@ -159,8 +159,8 @@ def _check_scheduler(sweep: Sweep, configs: list[RunConfig]) -> None:
 def _mutable_space(sweep: Sweep) -> SearchSpace:
     """Return the dimensions that PBT may mutate: those that are settings of every trial."""
     stages = sweep.recipe.with_overrides(sweep.overrides).stage_names()
-    names = {_workloads(sweep, values)[-1].config.policy.name for values in sweep.trials.values()}
-    shared = set.intersection(*(set(find_policy(name).settings()) for name in names))
+    configs = (_workloads(sweep, values)[-1].config.policy for values in sweep.trials.values())
+    shared = set.intersection(*(set(policy_of(config).settings()) for config in configs))
     return {key: sweep.space[key] for key in sweep.space if setting_name(key, stages) in shared}
 
 

@@ -23,7 +23,7 @@ from tiltyard.policies.lm.quantisation import Quantisation
 from tiltyard.policies.lm.reward_memory import RewardModelSize, with_reward_models
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 from tiltyard.policies.networks.models import parameter_count
-from tiltyard.policies.registry import find_policy
+from tiltyard.policies.registry import policy_of
 from tiltyard.policies.team import Team
 
 _WORTH_RELEASING = 10**7  # parameters; a garbage collection takes a good part of a second
@@ -70,7 +70,7 @@ class ModelSpec:
     def of(cls, config: TextConfig, seed: int) -> Self:
         """Load the tokenizer and the shapes of the model that the config names."""
         config = resolve_adapter(config, seed) if config.adapter else config
-        policy, source = find_policy(config.name), ModelSource.of(config, seed)
+        policy, source = policy_of(config), ModelSource.of(config, seed)
         assert issubclass(policy, TextPolicy)
         model, tokenizer = source.load_meta()
         tokenizer = adapter_tokenizer(config, tokenizer)

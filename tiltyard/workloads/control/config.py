@@ -107,7 +107,7 @@ def _inherit_model(
         approved_config(taken, init.folder, [*replaced, *(f"policy.{key}" for key in not_taken)])
     extend_import_path(import_path_of(init.config))
     _refuse_other_activation(before, own, init.name)
-    shared = before.keys() & policy_config_type(policy).key_names()
+    shared = before.keys() & policy_config_type({"policy": policy}).key_names()
     inherited = {name: before[name] for name in _MODEL_KEYS if name in shared}
     if not (model := before.get("model")):
         return inherited

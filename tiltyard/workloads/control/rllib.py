@@ -47,7 +47,7 @@ def export_module(mode: Any, folder: Path) -> None:
 def implied_keys(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return the keys that follow from a new run's `init` or `policy.model`, if that is RLlib's."""
     init, policy = values.get("init"), values["policy"]
-    is_ppo = issubclass(policy_config_type(policy), PPOConfig)
+    is_ppo = issubclass(policy_config_type(values), PPOConfig)
     if isinstance(init, str) and rllib_folder(init):
         if not is_ppo:
             raise BadInput(f"Only ppo can start from an RLlib checkpoint, such as init={init}.")

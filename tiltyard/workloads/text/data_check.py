@@ -146,8 +146,10 @@ def _count_tokens(
 
     if isinstance(policy := values["policy"], dict):
         policy = {"name": "rlvr"} | policy
-    if not issubclass(policy_config_type(policy), TextConfig):
-        raise BadInput("data check is for a language model's policy: sft, dpo, srl or rlvr.")
+    if not issubclass(policy_config_type(values | {"policy": policy}), TextConfig):
+        raise BadInput(
+            "data check is for a language model's policy: sft, dpo, srl, rlvr or distil."
+        )
     config = with_tool_fallback(TextRun.build(values | {"policy": policy}), examples)
     spec = ModelSpec.of(resolve_adapter(config.policy, config.seed), config.seed)
     chat = spec.chat

@@ -12,7 +12,7 @@ from pydantic import SerializeAsAny
 
 from tiltyard.actors.collector import CollectConfig
 from tiltyard.actors.evaluator import EVAL_METRICS
-from tiltyard.actors.samples import GROUP_METRICS
+from tiltyard.actors.samples import GROUP_METRICS, THOUGHT_METRICS
 from tiltyard.actors.text import (
     DataShard,
     PackedProblems,
@@ -173,14 +173,17 @@ class TextPlan(Plan):
             config = config.model_copy(update={"policy": spec.config})
         start, source = find_checkpoint(config, resumed)
         config, spec = _pin_base_weights(config, spec, start)
+        spec = replace(spec, config=spec.policy.prepare(spec.config, spec.chat))
+        config = config.model_copy(update={"policy": spec.config})
         device = choose_device(config, probe_gpu=probe_gpu)
         shared = _is_shared(config, spec, device)
         backbones = _count_backbones(config, spec, device, shared)
         gpu = probe_gpu(1) if probe_gpu and device == "cuda" else None
         spec = replace(spec, reward_models=reward_model_sizes(work["task"]))
         scorers = _count_scorers(config, spec, device, shared)
+        frozen = 1 if device == "cuda" else config.learner.count + (not shared)
         blueprint = sampler = spec.blueprint(
-            device, longest, backbones=backbones, gpu=gpu, scorers=scorers
+            device, longest, backbones=backbones, gpu=gpu, scorers=scorers, frozen_copies=frozen
         )
         server = find_server(config.collect, spec, longest)
         if server and not shared:  # A reward model may still need a device.
@@ -191,6 +194,7 @@ class TextPlan(Plan):
         config = _choose_batch(config, spec, blueprint.memory, longest)
         start_notes = check_start(config.policy, start.config["policy"], source) if start else []
         busy = config.collect.actors if config.collect.max_lag and not (shared or server) else 0
+        mode = spec.policy.collect_mode
         return cls(
             config=config,
             blueprint=blueprint,
@@ -208,7 +212,7 @@ class TextPlan(Plan):
             shared=shared,
             samples_mb=config.samples.max_mb if spec.policy.collect_mode.samples else None,
             training_names=_training_names(spec, work["task"]),
-            progress_metric="mean_return" if spec.policy.collect_mode.samples else "loss",
+            progress_metric="mean_return" if mode.samples and mode.uses_rewards else "loss",
             **work,
         )
 
@@ -272,6 +276,8 @@ def with_tool_fallback(config: TextRun, *data: Sequence[Example]) -> TextRun:
 def _training_names(spec: ModelSpec, task: Any) -> list[str]:
     if not spec.policy.collect_mode.samples:
         return []
+    if not spec.policy.collect_mode.uses_rewards:
+        return ["cut_off", *THOUGHT_METRICS]
     rewards = task.metric_names(spec.policy.dataset_type(spec.config, task))
     return [*rewards, "cut_off", "unscored", "dropped_groups", *GROUP_METRICS]
 
@@ -332,8 +338,8 @@ def _count_scorers(config: TextRun, spec: ModelSpec, device: str, shared: bool) 
     """Count the processes on one device that score completions, and so load any reward model."""
     if device == "cuda" or shared:
         return _count_backbones(config, spec, device, shared)
-    sampling = spec.policy.collect_mode.samples and not config.collect.reserved
-    return 1 + config.collect.actors * sampling
+    mode, collect = spec.policy.collect_mode, config.collect
+    return 1 + collect.actors * (mode.samples and mode.uses_rewards and not collect.reserved)
 
 
 def _choose_batch(config: TextRun, spec: ModelSpec, memory: MemoryPlan, longest: int) -> TextRun:

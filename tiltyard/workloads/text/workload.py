@@ -28,7 +28,7 @@ from tiltyard.policies.lm.reward_memory import (
 )
 from tiltyard.policies.lm.source import CausalLM, known_meta_model
 from tiltyard.policies.networks.models import parameter_count
-from tiltyard.policies.registry import find_policy
+from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.dataset import load_eval_examples, load_splits
@@ -104,16 +104,18 @@ class TextWorkload(Workload[TextRunT]):
         for reference in filter(is_reference, config.task.references):
             resolve(reference, "task")
         task = TextTask(resolve_task_defaults(config.task, training))
-        algorithm = find_policy(policy.name)
+        algorithm = policy_of(policy)
         assert issubclass(algorithm, TextPolicy)
         tokens = max(map(_characters, training)) // _CHARACTERS_PER_TOKEN + policy.max_new_tokens
         if not (shapes := known_meta_model(policy.model)):
             policy = resolve_adapter(policy, config.seed)
             shapes = ModelSpec.of(policy, config.seed).model
         tokens = min(policy.max_tokens, tokens)
+        others = algorithm.frozen_models(policy)
+        frozen = [LanguageModelSize(one.config, one.shapes, tokens) for one in others]
         return TextEstimate(
             config=config,
-            models=[LanguageModelSize(policy, shapes, tokens, reward_model_sizes(task))],
+            models=[LanguageModelSize(policy, shapes, tokens, reward_model_sizes(task)), *frozen],
             metrics=[*EVAL_METRICS, *metric_names(algorithm, task, config.eval)],
         )
 
@@ -134,7 +136,9 @@ class TextWorkload(Workload[TextRunT]):
         for note in filtered.notes:
             warnings.warn(note, stacklevel=4)
         spec = replace(spec, reward_models=reward_model_sizes(task))
-        blueprint = spec.blueprint(inference_device(config), filtered.longest, training=False)
+        spec.policy.prepare(spec.config, spec.chat)
+        device = inference_device(config)
+        blueprint = spec.blueprint(device, filtered.longest, training=False, frozen_copies=1)
         arguments = task, examples, spec.chat, blueprint, config.eval, config.seed
         return spec, partial(TextEvaluator, *arguments, self._reference_weights(spec, run.source))
 
@@ -184,17 +188,21 @@ class TextEstimate(TrainingEstimate):
     turns: int = 1  # that the model writes in each of the run's steps
 
     def training_demand(self, hosts: int, host: Host) -> Demand:
-        collect, (model,) = self.config.collect, self.models
+        collect, (model, *frozen) = self.config.collect, self.models
         collectors, learners = self._roles_per_host(hosts)
         if self._uses_gpu(host):
             gpus = learners + math.ceil(collect.gpus * collectors)
-            loading = gpus * model.weight_bytes("cuda")  # Each passes through the host's memory.
+            loading = gpus * max(
+                one.weight_bytes("cuda") for one in self.models
+            )  # through the host
             each = model.min_bytes("cuda", training=True)
+            each += sum(one.weight_bytes("cuda") for one in frozen)
             return Demand(RAY_BYTES + loading, collect.cpus * collectors, gpus, each, gpus + 1)
         take_turns = collect.shared or (collectors <= learners and not collect.max_lag)
         sampling = 0 if collect.sampler.url else collectors
         backbones = learners + (0 if take_turns else sampling + 1)
         memory = RAY_BYTES + model.min_bytes("cpu", training=True, backbones=backbones)
+        memory += (learners + (not take_turns)) * sum(one.weight_bytes("cpu") for one in frozen)
         return Demand(memory, collect.cpus * collectors, busy_cpus=8)
 
     def evaluation_demand(self, host: Host) -> Demand:
