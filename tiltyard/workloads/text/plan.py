@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, Self
 
 from pydantic import SerializeAsAny
 
 from tiltyard.actors.collector import CollectConfig
 from tiltyard.actors.evaluator import EVAL_METRICS
+from tiltyard.actors.feed import FedCollector, ProblemFeed
 from tiltyard.actors.samples import GROUP_METRICS, THOUGHT_METRICS
 from tiltyard.actors.text import (
     DataShard,
@@ -25,6 +25,7 @@ from tiltyard.actors.text import (
 from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput
 from tiltyard.core.machine import cap_threads
+from tiltyard.core.mapped import Mapped
 from tiltyard.core.payloads import Weights
 from tiltyard.core.references import is_reference
 from tiltyard.core.schedules import Counters
@@ -33,6 +34,7 @@ from tiltyard.learner.health import TEXT_CHECKS
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.plan import Plan
+from tiltyard.loop.stopping import Epoch
 from tiltyard.policies.lm.blueprint import ModelSpec, TextBlueprint, trained_shapes
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
@@ -44,7 +46,7 @@ from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.samples import SamplesConfig
 from tiltyard.tasks.config import TaskConfig
-from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits
+from tiltyard.tasks.dataset import dataset_digest, has_named_splits, load_splits, short_name
 from tiltyard.tasks.facts import Examples
 from tiltyard.tasks.interface import Example, Problem
 from tiltyard.tasks.reward_config import with_scoring_options
@@ -103,7 +105,7 @@ class TextPlan(Plan):
     collector_blueprint: TextBlueprint
     task: Any  # a `TextTask`, or another workload's `Task`
     chat: ChatTokenizer
-    problems: list[Problem]
+    problems: Sequence[Problem]  # They may be on the driver's disk.
     held_out: list[Example]
     server: SamplingServer | None  # The collectors sample from this, and load no model.
 
@@ -121,7 +123,8 @@ class TextPlan(Plan):
             note = f"This run goes on as it began, with every file in {config.task.data}."
             notes = [*notes, note]
         config = config.model_copy(update={"task": resolve_task_defaults(config.task, training)})
-        config = config.changed("task", digest=dataset_digest(held) if has_digest else None)
+        digest = dataset_digest(held, config.task.digest) if has_digest else None
+        config = config.changed("task", digest=digest)
         task = TextTask(config.task)
         config = with_tool_fallback(config, *(() if resumed else (training, held)))
         report(f"Loading the tokenizer of {config.policy.model}")
@@ -144,7 +147,7 @@ class TextPlan(Plan):
             task=task,
             problems=filtered.fitting,
             held_out=held_out,
-            subject=Path(config.task.data).name,
+            subject=short_name(config.task.data),
             evaluation_names=[*EVAL_METRICS, *metric_names(spec.policy, task, config.eval)],
         )
         task.trainer_state = plan._trainer_state()
@@ -227,6 +230,10 @@ class TextPlan(Plan):
         question = self.problems[0].example.question
         return comparing_with(self.server, self.blueprint, self.chat, question)
 
+    @property
+    def epoch(self) -> Epoch:
+        return Epoch(len(self.problems), self.config.policy.steps_per_problem)
+
     def evaluator(self) -> Role:
         arguments = self.task, self.held_out, self.chat, self.evaluator_blueprint, self.config.eval
         uses_reference = self.blueprint.policy.eval_mode.uses_reference
@@ -243,18 +250,30 @@ class TextPlan(Plan):
         groups = len(range(index, collect.steps // each, actors))
         saved = len(range(index, self.config.samples.groups, actors))
         share = DataShard(index, actors, groups, begun, saved)
-        arguments = self.task, self._packed, self.chat, self.collector_blueprint, share
+        feed = self._feed(share)
+        collector, problems = (FedCollector, ()) if feed else (TextCollector, self._packed)
+        arguments = self.task, problems, self.chat, self.collector_blueprint, share
         spare_threads = 1 if collect.max_lag else self.learner_threads // actors
         role = Role(
             "collector",
-            partial(TextCollector, *arguments, self.config.seed, server=self.server),
+            partial(collector, *arguments, self.config.seed, server=self.server),
             self.role_seed("collector", counters, index),
             threads=max(1, cap_threads(int(collect.cpus)) or spare_threads),
             cancellable=True,
             resources=collect.reserved,
             number=index + 1,
+            feed=feed,
         )
         return self._beside_learner(role, index) if self.shared else role
+
+    def _feed(self, share: DataShard) -> ProblemFeed | None:
+        """Problems that stay on the disk are sent a few at a time, and others all at once."""
+        if not isinstance(self.problems, Mapped):
+            return None
+        policy = self.config.policy
+        order = share.stream(range(len(self.problems)), self.config.seed)
+        most = share.groups * policy.rounds
+        return ProblemFeed(self.problems, order, most, policy.steps_per_problem)
 
     @cached_property
     def _packed(self) -> PackedProblems:

@@ -16,6 +16,7 @@ from tiltyard.core.references import is_reference, resolve
 from tiltyard.export.hugging_face import write_model
 from tiltyard.loop.backend import Role
 from tiltyard.loop.local import Globals, call_once
+from tiltyard.loop.stopping import Epoch
 from tiltyard.policies.lm.base import TextPolicy
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
@@ -32,7 +33,6 @@ from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.tasks.dataset import load_eval_examples, load_splits
-from tiltyard.tasks.interface import Example
 from tiltyard.tasks.reward_log import TrainerState
 from tiltyard.tasks.task import TextTask, resolve_task_defaults
 from tiltyard.workloads.base import (
@@ -59,6 +59,7 @@ class TextWorkload(Workload[TextRunT]):
     """A run of a language model."""
 
     config_type: Any = TextRun
+    has_epochs = True
     default_keys = staticmethod(inherited_keys)
 
     def plan(self, resumed: Checkpoint | None, machine: Machine) -> TextPlan:
@@ -106,7 +107,10 @@ class TextWorkload(Workload[TextRunT]):
         task = TextTask(resolve_task_defaults(config.task, training))
         algorithm = policy_of(policy)
         assert issubclass(algorithm, TextPolicy)
-        tokens = max(map(_characters, training)) // _CHARACTERS_PER_TOKEN + policy.max_new_tokens
+        characters, steps = int(training.facts["characters"].max()), training.facts["steps"]
+        by_step = algorithm.dataset_type(policy, task) == "steps"
+        problems = int(steps.sum()) if by_step else len(training)
+        tokens = characters // _CHARACTERS_PER_TOKEN + policy.max_new_tokens
         if not (shapes := known_meta_model(policy.model)):
             policy = resolve_adapter(policy, config.seed)
             shapes = ModelSpec.of(policy, config.seed).model
@@ -115,6 +119,7 @@ class TextWorkload(Workload[TextRunT]):
         frozen = [LanguageModelSize(one.config, one.shapes, tokens) for one in others]
         return TextEstimate(
             config=config,
+            epoch=Epoch(problems, policy.steps_per_problem),
             models=[LanguageModelSize(policy, shapes, tokens, reward_model_sizes(task)), *frozen],
             metrics=[*EVAL_METRICS, *metric_names(algorithm, task, config.eval)],
         )
@@ -148,11 +153,6 @@ class TextWorkload(Workload[TextRunT]):
         if last := RunFolder.existing(run).checkpoints.newest("last", with_state=True):
             return reference_weights(last.state, None)
         return first_weights(spec, *find_checkpoint(self.config, None)) or {}
-
-
-def _characters(example: Example) -> int:
-    solution = example.completion or example.chosen or "".join(step.text for step in example.steps)
-    return len(str(example.prompt)) + len(str(solution))
 
 
 @dataclass(frozen=True)
