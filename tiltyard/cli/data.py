@@ -60,7 +60,7 @@ def _data_lines(result: Fields) -> Iterator[str]:
     if steps := result["steps_per_row"]:
         hint = ". With so few, SRL has little to go on: see task.steps" * (steps["median"] < 2)
         yield f"Steps     {_range(steps)}{hint}"
-    yield f"Suits     {', '.join(result['policies']) or 'no policy'}"
+    yield f"Suits     {', '.join(result['policies']) or 'only distil, which needs just prompts'}"
     for policy, lack in result["unsuited"].items():
         yield f"          not {policy}: {lack}"
     yield from _token_lines(result["tokens"])
