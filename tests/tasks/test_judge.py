@@ -134,6 +134,7 @@ def test_a_stop_does_not_wait_for_the_server():
     ("judge", "cause"),
     [
         ({}, r"needs task\.judge\.url and"),
+        ({"rubrik": "Be long."}, r"Did you mean task\.judge\.rubric"),
         ({"rubric": "rubric.md"}, "the text itself"),
         ({"model": "m", "url": "ht\ttp://127.0.0.1/v1"}, "needs a url such as"),
     ],

@@ -116,10 +116,10 @@ def test_a_reward_model_that_does_not_fit_is_refused_before_it_is_loaded(run, tm
 
 def test_a_folder_is_found_from_anywhere_but_never_hides_a_built_in_reward(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for name in ("rm", "math"):
+    for name in ("rm", "math", "env"):
         (tmp_path / name).mkdir()
-    keys = read_overrides(["task.reward={math: 1, rm: 2, Owner/RM: 3}"])
-    assert keys["task.reward"] == {"math": 1, str(tmp_path / "rm"): 2, "Owner/RM": 3}
+    keys = read_overrides(["task.reward={math: 1, env: 1, rm: 2, Owner/RM: 3}"])
+    assert keys["task.reward"] == {"math": 1, "env": 1, str(tmp_path / "rm"): 2, "Owner/RM": 3}
     assert relocate_paths({"/opt/ml/project/rm": 2}) == {str(tmp_path / "rm"): 2}
 
 

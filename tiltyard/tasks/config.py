@@ -1,12 +1,14 @@
 """The `task.*` keys."""
 
 import re
+from collections.abc import Mapping
 from itertools import cycle
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, field_validator, model_validator
 
 from tiltyard.core.config import Section, lower_case
+from tiltyard.core.errors import BadInput
 from tiltyard.core.references import is_reference
 from tiltyard.tasks.reward_config import JudgeConfig, RewardModelConfig, is_reward_model
 
@@ -64,6 +66,16 @@ class TaskConfig(Section):
     timeout: float | None = Field(60, gt=0, le=86_400)
     digest: str | None = None  # A run stores this hash of its held-out rows.
 
+    @classmethod
+    def read(cls, values: object, section: str) -> Self:
+        if isinstance(values, Mapping):
+            if isinstance(name := values.get("reward_model"), str):
+                raise BadInput(f"task.reward_model has only options. Give task.reward={name}.")
+            for key, group in (("reward_model", RewardModelConfig), ("judge", JudgeConfig)):
+                if key in values:  # Read apart, its messages name its own keys.
+                    values = {**values, key: group.read(values[key], f"{section}.{key}")}
+        return super().read(values, section)
+
     @model_validator(mode="before")
     @classmethod
     def _move_step_reward(cls, values: dict[str, Any]) -> dict[str, Any]:
@@ -101,13 +113,6 @@ class TaskConfig(Section):
         if not isinstance(value, dict | None):
             raise ValueError("should be a name, a list of names, or {name: weight}")
         return value or None
-
-    @field_validator("reward_model", mode="before")
-    @classmethod
-    def _refuse_model_name(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            raise ValueError("is a group of options. Name the model itself in task.reward")
-        return value
 
     @field_validator("answer")
     @classmethod

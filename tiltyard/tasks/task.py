@@ -246,7 +246,7 @@ class TextTask(PromptBuilder, Task):
         inputs = [list(map(self._reward_input, filter(_is_whole, batch))) for batch in batches]
         context = RewardContext(self._process, self.trainer_state, self._device)
         scores = iter(self._outcomes.score(list(filter(None, inputs)), context))
-        failed = Score(None, {"success_rate": None if self.config.success is None else 0.0})
+        failed = Score(None, {"success_rate": None if self.config.success_bar is None else 0.0})
         return [
             self._add_progress(
                 self._mix_in_steps(next(scores), one) if _is_whole(one) else failed, one

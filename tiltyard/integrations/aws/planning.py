@@ -280,9 +280,12 @@ def _warnings(
             yield f"{job.name} has work for {roles} of its {config.hosts} hosts."
         if job.duration.seconds > config.hours * 3600:
             yield f"{job.name} may be stopped before its end, at aws.hours={config.hours:g}."
-        for name in sorted(_targets(stage).keys() - map(str.lower, stage.estimate.metrics)):
-            hint = suggest(name, stage.estimate.metrics)
-            yield f"{stage.name} measures no {name}, so the gate will refuse it.{hint}"
+        measured = list(map(str.lower, stage.estimate.metrics))
+        logged = tuple(f"{name}/" for name in measured if name.startswith("reward/"))
+        for name in sorted(_targets(stage).keys() - measured):
+            if not name.startswith(logged):  # A reward may log more below its own metric.
+                hint = suggest(name, stage.estimate.metrics)
+                yield f"{stage.name} measures no {name}, so the gate will refuse it.{hint}"
     unlike = [stage.name for stage in stages if timed and not stage.similar_stage(timed)]
     if unlike:
         yield f"--from has no stage with the policy, model and game of {', '.join(unlike)}."
