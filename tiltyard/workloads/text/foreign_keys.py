@@ -16,6 +16,7 @@ _COUNTERPARTS = {
     "collect.max_lag": "max_off_policy_threshold",
     "collect.sampler.url": "use_vllm vllm_mode vllm_server_base_url vllm_server_host "
     "vllm_server_port rollout.name",
+    "collect.sampler.wait": "vllm_server_timeout",
     "collect.steps, the completions in a whole update": "generation_batch_size "
     "per_device_train_batch_size gradient_accumulation_steps",
     "collect.steps, which counts completions and not prompts": "train_batch_size",
@@ -35,6 +36,8 @@ _COUNTERPARTS = {
     "policy.gamma": "algorithm.gamma",
     "policy.gradient_checkpointing": "enable_gradient_checkpointing",
     "policy.group_size": "num_generations rollout.n",
+    "policy.importance_cap": "vllm_importance_sampling_clip_max vllm_importance_sampling_cap "
+    "rollout_is_threshold",
     "policy.importance_sampling_level=sequence for GSPO, or your own policy.loss": "loss_mode",
     "policy.kl_coef": "kl_loss_coef use_kl_loss kl_ctrl.kl_coef use_kl_in_reward",
     "policy.kl_coef, or for dpo policy.beta": "beta",
@@ -75,8 +78,9 @@ _COUNTERPARTS = {
     "stop.updates": "max_steps total_training_steps",
     "task.columns.prompt": "prompt_key",
     "task.data": "train_dataset dataset_name train_files",
-    "task.env": "environment_factory interaction_config_path",
+    "task.env": "environment_factory",
     "task.eval_data": "eval_dataset val_files",
+    "task.max_result_chars": "max_tool_response_length",
     "task.max_turns": "max_tool_calling_iterations max_assistant_turns",
     "task.reward": "reward_funcs reward_model.model_path reward_model.model.path",
     "task.reward, as module:function": "custom_reward_function.path custom_reward_function.name",
