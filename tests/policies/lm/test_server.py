@@ -37,6 +37,7 @@ from tiltyard.policies.lm.server.config import SamplerConfig
 from tiltyard.policies.lm.server.sampler import ServerSampler
 
 PROCESSED = {"logprobs_mode": "processed_logprobs"}
+FIVES = {"task.env": "tests.toy_tools:Fives", "task.data": "tests.toy_tools:levels"}
 
 
 @pytest.fixture(scope="module")
@@ -102,10 +103,10 @@ def test_a_model_learns_through_a_server_and_then_needs_none(model, keys, shared
 @pytest.mark.parametrize(
     "more",
     [
-        {"policy.temperature": 0.7, "policy.top_p": 0.8, "task.reply": "tests.toy_text:again"},
+        {"policy.temperature": 0.7, "policy.top_p": 0.8, "policy.max_new_tokens": 20} | FIVES,
         {"policy.advantage": "value", "policy.ignore_end": True},
     ],
-    ids=["turns in a nucleus", "a value head"],
+    ids=["an environment in a nucleus", "a value head"],
 )
 def test_at_one_precision_the_servers_log_probabilities_are_the_learners(model, keys, more):
     with StandIn(model, **PROCESSED) as server:
@@ -115,7 +116,7 @@ def test_at_one_precision_the_servers_log_probabilities_are_the_learners(model, 
             assert metrics["log_prob_gap"] < 1e-4
             assert metrics["truncated_share"] == 0
         turns = {one.turns for group in roles.collect()[0].samples for one in group.samples}
-    assert (max(turns) > 1) == ("task.reply" in more)
+    assert (max(turns) > 1) == ("task.env" in more)
     assert roles.collector._generator.local_network is None
 
 
@@ -256,6 +257,7 @@ REFUSALS = {
     "weights": (with_other_weights, {}, "over collect.sampler.max_gap=0.5"),
     "raw": ({}, {"policy.top_p": 0.9}, "gives raw log-probabilities"),
     "ignored": (Ignoring, {}, "ignores all or part of an adapter"),
+    "ignored beside a wide gap": (Ignoring, {"policy.quantize": "4bit"}, "ignores all or part"),
     "partly ignored": (IgnoringPart, {}, "ignores all or part of an adapter"),
     "a key's name": ({}, {"collect.sampler.ulr": "x"}, "Did you mean collect.sampler.url"),
     "address": ({}, {"collect.sampler.url": "localhost:8000"}, "needs a url such as"),
@@ -269,6 +271,13 @@ def test_a_server_that_does_not_suit_is_refused_before_any_update(case, model, k
     with server, pytest.raises(BadInput, match=message):
         train_text(run, "rlvr", keys(server, more))
     assert (rows(run), server.adapters, list(shared.glob("*"))) == ([], {}, [])
+
+
+def test_a_wide_gap_below_the_limit_is_trained_through_with_a_warning(model, keys, run):
+    with StandIn(model) as server:
+        train_text(run, "rlvr", keys(server, {"policy.quantize": "4bit", "stop.updates": 1}))
+    assert any(name.endswith("random") for _, name in server.history)
+    assert any("quantised alike" in warning for warning in told(run, "warning"))
 
 
 def test_a_server_that_is_down_is_refused_unless_the_policy_samples_nothing(model, keys):

@@ -7,6 +7,7 @@ has loaded the model.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _PROMPT_TOKENS, _NEW_TOKENS, _COMPLETIONS = 128, 12, 8
 _HOT = 2.0  # At this temperature, raw log-probabilities are far from those that were sampled from.
 # A trial adapter's strength doubles until it moves the log-probabilities well beyond their gap.
 _STRENGTHS = 0.04 * 2.0 ** np.arange(8)
-_CLEAR_FACTOR, _CLEAR_MARGIN = 5, 0.05
+_MARGIN = 0.05
 
 
 def check_server(
@@ -124,13 +125,19 @@ def _check_processed(probe: "_Probe") -> None:
 
 
 def _check_adapter(probe: "_Probe", plain: Sequence[TokenSequence], gap: float) -> None:
-    """A run's first adapter changes nothing, so a random one is tried."""
-    clear = _CLEAR_FACTOR * gap + _CLEAR_MARGIN
-    if strength := next((one for one in _STRENGTHS if probe.gap(plain, one) > clear), None):
-        with probe.serving("random", strength):
-            turns = probe.sample(1)
-        with_it, without = probe.gap(turns, strength), probe.gap(turns, 0)
-        if with_it > without / 2:
+    """A run's first adapter changes nothing, so a random one is tried.
+
+    If it moves the log-probabilities by five times the gap, half of that effect must show. Beside a
+    wide gap, as with one side quantised, it is only asked which of the two models is the nearer.
+    """
+    shift = cache(partial(probe.gap, plain))
+    for factor, allowed in ((5, 0.5), (2, 1.0)):
+        if strength := next((one for one in _STRENGTHS if shift(one) > factor * gap + _MARGIN), 0):
+            with probe.serving("random", strength):
+                turns = probe.sample(1)
+            with_it, without = probe.gap(turns, strength), probe.gap(turns, 0)
+            if with_it <= allowed * without:
+                return
             raise BadInput(
                 f"{probe.title} ignores all or part of an adapter that it has loaded, so it would "
                 f"not sample what is learned. Its log-probabilities were {with_it:.2g} from ours "
