@@ -92,7 +92,7 @@ class TextCollector:
         """Given a `server`, it samples from that, and loads no model."""
         mode, config = blueprint.policy.collect_mode, blueprint.config
         self._task = task.open(cancelled)
-        self._sampler = server and ServerSampler(server, cancelled)
+        self._sampler = ServerSampler(server, cancelled) if server else None
         self._generator = None
         if mode.samples:
             network = None if server else blueprint.network()
