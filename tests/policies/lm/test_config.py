@@ -80,6 +80,15 @@ def test_weight_decay_shrinks_an_adapter():
     torch.testing.assert_close(weights.detach(), 0.9 * before)
 
 
+def test_a_warmup_in_steps_is_stretched_with_its_schedule(run):
+    rate = {"start": 0.004, "end": 0, "steps": 4, "warmup": 2}
+    recipe = {"extend": "sft", "policy": {"lr": rate}, "stop": {"steps": 4}}
+    keys = {name: value for name, value in TINY.items() if name != "policy.lr"}
+    keys |= {"collect.steps": 2, "eval.episodes": 1, "stop.steps": 8, "stop.updates": None}
+    tiltyard.train(recipe, keys, out=run, local=True, quiet=True)
+    assert column(run, "settings/lr") == pytest.approx([0, 0.002, 0.004, 0.002])
+
+
 def test_a_warmup_goes_on_after_a_resume(run):
     keys = {"policy.lr": {"start": 0.004, "warmup": 4}, "collect.steps": 2, "eval.episodes": 1}
     train_text(run, "sft", keys | {"stop.updates": 2})

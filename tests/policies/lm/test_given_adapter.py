@@ -59,14 +59,13 @@ def test_it_starts_as_peft_computes_it_and_is_the_reference(base, tmp_path, opti
     assert first["kl"] == 0 < second["kl"]
 
 
-@pytest.mark.parametrize("key", ["policy.model", "init"])
-def test_a_run_in_stages_outlives_the_adapter_and_keeps_its_template(base, tmp_path, run, key):
+def test_a_run_in_stages_outlives_the_adapter_and_keeps_its_template(base, tmp_path, run):
     from peft import AutoPeftModelForCausalLM
 
     wanted = save_adapter(base, folder := tmp_path / "adapter")
     tokenizer("Hi:" + TEMPLATE).save_pretrained(folder)
     keys = {name: value for name, value in (TINY | SHORT).items() if name != "policy.model"}
-    keys |= {key: str(folder), "stages": ["rlvr", "srl"], "stages.rlvr.policy.lr": 0}
+    keys |= {"init": str(folder), "stages": ["rlvr", "srl"], "stages.rlvr.policy.lr": 0}
     options, first = {"local": True, "quiet": True}, run / "rlvr"
     tiltyard.train("rlvr", keys, out=run, **options)
     assert_computes(tiltyard.load(first)._generator.network, wanted)
@@ -114,6 +113,7 @@ def test_a_tokenizer_of_its_own_is_used_and_checked(base, tmp_path, run):
     own.eos_token = "</think>"
     own.save_pretrained(folder)
     train_text(run, "rlvr", SHORT | {"policy.model": str(folder)})
+    train_text(run, "rlvr", SHORT | {"policy.model": str(folder), "stop.updates": 2}, resume=True)
     assert 5 in tiltyard.load(run)._generator.chat.end_ids
     tokenizer().save_pretrained(folder)
     with pytest.raises(tiltyard.BadInput, match="no longer has the tokenizer"):

@@ -25,7 +25,6 @@ def log_probs(model):
 
 
 def in_transformers(folder, options):
-    """In training mode, bitsandbytes on a CPU leaves the activations and the packing alone."""
     from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
     import_bitsandbytes()
@@ -34,6 +33,7 @@ def in_transformers(folder, options):
 
 
 def with_plain_layers(model):
+    """In training mode, bitsandbytes on a CPU leaves the activations and the packing alone."""
     for layer in model.modules():
         layer.training = type(layer).__module__.startswith("bitsandbytes")
     return model
@@ -106,10 +106,15 @@ def test_a_model_may_come_quantised_or_with_its_own_options(tmp_path, options):
             make_plan(TINY | keys | {"policy.name": "sft", "policy.lora_rank": None})
 
 
-def test_a_later_stage_stays_quantised(run):
-    stages = {"stages": ["sft", "dpo"], "stages.sft.policy.quantize": "4bit"}
-    train_text(run, "sft", SHORT | stages | {"stop.updates": 1})
-    assert tiltyard.load(run)._generator.config.quantize == "4bit"
+@pytest.mark.parametrize(
+    ("key", "value"), [("quantize", "4bit"), ("model_kwargs.quantization_config", PRESETS["8bit"])]
+)
+def test_a_later_stage_stays_quantised(tmp_path, run, key, value):
+    keys = {"policy.model": save_model(tmp_path / "base"), "stop.updates": 1}
+    stages = {"stages": ["sft", "dpo"], f"stages.sft.policy.{key}": value}
+    train_text(run, "sft", SHORT | stages | keys)
+    layers = tiltyard.load(run)._generator.network.modules()
+    assert any(isinstance(layer, QuantisedLinear) for layer in layers)
     assert column(run / "dpo", "train/loss")[0] == pytest.approx(0.6931, abs=1e-4)
 
 

@@ -29,7 +29,13 @@ def inherited_keys(
         names += ["lora_rank", "lora_alpha", "adapter"]
         # Another's run may name a function, which is called only if the user names it too.
         names += ["model"] * (not policy.get("model") and not is_reference(before["model"]))
-    return {f"policy.{name}": before[name] for name in names if before.get(name)}
+    keys = {f"policy.{name}": before[name] for name in names if before.get(name)}
+    options = before.get("model_kwargs", {}).get("quantization_config")
+    if isinstance(options, Mapping) and not ("quantize" in policy or is_reference(before["model"])):
+        # Other methods may fetch code, which nobody has approved for this run.
+        is_plain = options.get("quant_method", "bitsandbytes") == "bitsandbytes"
+        keys |= {"policy.model_kwargs.quantization_config": options} if is_plain else {}
+    return keys
 
 
 def find_checkpoint(config: RunConfig, resumed: Checkpoint | None) -> tuple[Checkpoint | None, str]:
