@@ -106,7 +106,7 @@ def test_template_arguments_are_defaults_in_the_run_and_in_its_export(tmp_path, 
     agent, asked = tiltyard.load(run), [{"role": "user", "content": "?"}]
     exported = AutoTokenizer.from_pretrained(tiltyard.export_model(run, tmp_path / "a", merge=True))
     for own, mood in (({}, "a/b.c"), ({"mood": "glad"}, "glad")):
-        prompt = agent._prompts.prompt(make_problem(asked, None, own))
+        prompt = agent._task.prompt(make_problem(asked, None, own))
         text = agent._generator.chat.template.render_prompt(prompt)
         assert text.startswith(f'<s>{mood}{{"On": [false, null, "it\'s\\n%}}"]}}<turn>')
         options = {"add_generation_prompt": True, "tokenize": False}
