@@ -96,6 +96,7 @@ def test_data_on_the_disk_gives_the_same_run(tmp_path, run, monkeypatch, recipe,
     Dataset.from_list(sums()).save_to_disk(tmp_path / "saved")
     keys |= {"task.data": tmp_path / "saved", "policy.group_size": 2, "collect.steps": 8}
     keys |= {"task.eval_data": lambda: [{"prompt": "a", "solution": "b", "answer": "1"}]}
+    keys["collect.shared"] = True
     train(tmp_path / "held", recipe, keys | {"stop.updates": 6})
     monkeypatch.setattr(mapped, "MAPPED_FROM_BYTES", 0)
     train(run, recipe, keys | {"stop.updates": 6})
