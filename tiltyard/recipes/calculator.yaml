@@ -12,15 +12,15 @@ eval:
   every: null
   episodes: 100
 checkpoint:
-  every: 10
+  every: 4
 stages:
   - name: sft
     task.data: tiltyard.recipes.calculator_task:demonstrations
     policy.lr: 1e-3
     collect.steps: 4
-    stop.updates: 8
+    stop.updates: 6
   - name: rlvr
     task.data: tiltyard.recipes.calculator_task:problems
-    policy: {lr: 2e-4, group_size: 4}
-    collect.steps: 16
-    stop.updates: 16
+    policy: {lr: 3e-4, group_size: 4, refills: 0}
+    collect.steps: 32
+    stop.updates: 12

@@ -1,8 +1,7 @@
 """The task of the recipe `calculator`: arithmetic on numbers too large for a small model.
 
-The demonstrations ask in symbols alone, as in `What is 347 * 829?`, and so teach only how to call
-the tool. Most problems for RLVR and evaluation ask in words, and the model has to find out which
-calculation they need.
+A problem is a product, a quotient or a difference, in one of nine wordings. A short SFT teaches
+the form of a call, and leaves RLVR to find out which calculation each wording needs.
 """
 
 import ast
@@ -11,7 +10,7 @@ import random
 from fractions import Fraction
 from typing import Any
 
-WORDINGS = {  # The first of each is in symbols.
+WORDINGS = {
     "*": [
         "What is {a} * {b}?",
         "What is the product of {a} and {b}?",
@@ -34,7 +33,7 @@ _OPERATIONS = {
     ast.Mult: operator.mul,
     ast.Div: operator.truediv,
 }
-_DEMONSTRATED, _PRACTISED, _HELD_OUT = range(150), range(150, 1050), range(1050, 1350)
+_DEMONSTRATED, _PRACTISED, _HELD_OUT = range(36), range(36, 1050), range(1050, 1350)
 
 
 def calculator(expression: str) -> str:
@@ -67,7 +66,7 @@ def held_out_problems() -> list[dict[str, Any]]:
 def demonstrations() -> list[dict[str, Any]]:
     """Return conversations in which the assistant calls the tool, and reports its result."""
     rows = []
-    for question, expression, answer in _draw(_DEMONSTRATED, wordings=1):
+    for question, expression, answer in _draw(_DEMONSTRATED):
         function = {"name": "calculator", "arguments": {"expression": expression}}
         messages = [
             {"role": "user", "content": question},
@@ -84,15 +83,15 @@ def demonstrations_without_tool() -> list[dict[str, Any]]:
     return [
         {"prompt": question, "completion": f"{expression} = {answer}. The answer is {answer}."}
         | {"answer": answer}
-        for question, expression, answer in _draw(_DEMONSTRATED, wordings=1)
+        for question, expression, answer in _draw(_DEMONSTRATED)
     ]
 
 
 def _answered(numbers: range) -> list[dict[str, Any]]:
-    return [{"prompt": question, "answer": answer} for question, _, answer in _draw(numbers, 3)]
+    return [{"prompt": question, "answer": answer} for question, _, answer in _draw(numbers)]
 
 
-def _draw(numbers: range, wordings: int) -> list[tuple[str, str, str]]:
+def _draw(numbers: range) -> list[tuple[str, str, str]]:
     """Return a question, its expression and its answer for each number. No two share operands."""
     pairs = random.Random(0).sample(range(900**2), numbers.stop)
     drawn = []
@@ -101,6 +100,6 @@ def _draw(numbers: range, wordings: int) -> list[tuple[str, str, str]]:
         sign = "*/-"[number % 3]
         minuend = 100_000 + pairs[number]
         a, b = {"*": (x, y), "/": (x * y, y), "-": (minuend, 10_000 + x * y % 90_000)}[sign]
-        question = WORDINGS[sign][number // 3 % wordings].format(a=a, b=b)
+        question = WORDINGS[sign][number // 3 % 3].format(a=a, b=b)
         drawn.append((question, f"{a} {sign} {b}", calculator(f"{a} {sign} {b}")))
     return drawn
