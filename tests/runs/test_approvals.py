@@ -266,6 +266,8 @@ def test_a_bundle_a_sweep_and_a_red_teams_report_are_held_to_it_too(tmp_path, ne
         {"task.reward": {"exact": 1, "theirs:score": 1}},
         {"task.reward.theirs:score": 1},
         {"task.state_check": "theirs:check"},
+        {"task.tools": ["theirs:tool"]},
+        {"task.env": "theirs:Env"},
         {"teachers.planner": {"url": "http://127.0.0.1:1/v1", "key_variable": "theirs"}},
         {"lore.store": "postgresql://theirs/lore"},
         {"env.files": {"theirs": None}},

@@ -114,7 +114,7 @@ class TextWorkload(Workload[TextRunT]):
         if not (shapes := known_meta_model(policy.model)):
             policy = resolve_adapter(policy, config.seed)
             shapes = ModelSpec.of(policy, config.seed).model
-        tokens = min(policy.max_tokens, tokens)
+        tokens = policy.max_tokens if config.task.converses else min(policy.max_tokens, tokens)
         others = algorithm.frozen_models(policy)
         frozen = [LanguageModelSize(one.config, one.shapes, tokens) for one in others]
         return TextEstimate(
