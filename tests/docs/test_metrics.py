@@ -12,7 +12,7 @@ from tiltyard.learner.health import CONTROL_CHECKS, MAX_LOG_PROB_GAP, TEXT_CHECK
 from tiltyard.policies.lm.config import TextConfig
 
 # The loop and the game log these under any algorithm, so other pages describe them.
-OF_THE_LOOP = {"mean_return", "mean_length", "episodes"}
+OF_THE_LOOP = {"mean_return", "mean_length", "episodes", "epoch"}
 OF_THE_GAME = {
     *("success_rate", "violation_rate", "compliance", "time_to_kill", "crash_rate"),
     *("intent/Climb", "intent/Rest"),

@@ -111,7 +111,7 @@ def test_epochs_by_worked_numbers():
         8,
         1600,
     ]
-    assert Epoch(100, 8).count(1200) == 1.5
+    assert Epoch(100, 8).passes(1200) == 1.5
 
 
 def test_epochs_end_a_run_drive_its_schedule_and_resume(run):

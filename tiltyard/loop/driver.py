@@ -238,7 +238,7 @@ class Driver:
             command, lap = self._updates.finished, self._stopwatch.lap()
             row = make_row(command, envelopes, report, evaluation, seconds, lap)
             if epoch := self._plan.epoch:
-                row["train/epoch"] = epoch.count(row["steps"])
+                row["train/epoch"] = epoch.passes(row["steps"])
             self._recorder.append(row)
             self._recorder.add_samples([group for each in envelopes for group in each.samples])
             for message in [message for each in envelopes for message in each.recoveries][:1]:

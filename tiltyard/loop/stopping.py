@@ -29,7 +29,7 @@ class Epoch(NamedTuple):
         problems = math.ceil(round(epochs * self.problems, 6))  # 0.07 * 100 is just over 7.
         return max(1, problems) * self.steps_per_problem
 
-    def count(self, steps: int) -> float:
+    def passes(self, steps: int) -> float:
         """Return the epochs that have passed after so many steps."""
         return steps / (self.problems * self.steps_per_problem)
 
