@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tests.running import Roles, make_plan, toy
-from tests.toy_text import TINY
+from tests.toy_text import TINY, model
 from tests.toy_worlds import world
 from tiltyard import BadInput
 from tiltyard.policies.team import Team
@@ -24,6 +24,10 @@ TEXT = TINY | {"policy.lr": 1e-3}
 RAGGED = {"policy.temperature": 20, "policy.max_new_tokens": 40}
 GSPO = {"policy.importance_sampling_level": "sequence", "policy.loss_aggregation": "sequence"}
 GSPO |= {"policy.minibatches": 4, "policy.mask_cut_off": True, "policy.kl_coef": 0.1}
+
+
+def other_model():
+    return model("llama")
 
 
 def uneven_metrics(log_probs, advantages, reward, log_metric):
@@ -41,6 +45,7 @@ CASES = {
     "rlvr-value": TEXT | RAGGED | {"policy.name": "rlvr", "policy.advantage": "value"},
     "gspo-masked": TEXT | RAGGED | GSPO | {"policy.name": "rlvr", "collect.steps": 16},
     "own-loss": TEXT | {"policy.name": "rlvr", "policy.loss": uneven_metrics},
+    "distil": TEXT | {"policy.name": "distil", "policy.teacher": other_model, "collect.steps": 5},
     "sft-one-row": TEXT | {"policy.name": "sft", "collect.steps": 1},
     "dpo": TEXT | {"policy.name": "dpo", "collect.steps": 6},
 }

@@ -3,6 +3,7 @@
 import multiprocessing
 import shutil
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from math import log
 from unittest.mock import patch
 
@@ -11,10 +12,12 @@ import pytest
 import torch
 
 import tiltyard
-from tests import toy_text
+from benchmarks.vllm_stand_in import StandIn
+from tests import toy_text, toy_tools
 from tests.policies.test_grpo_variants import learn
 from tests.running import column, make_plan, rows, text_roles
 from tests.toy_text import TINY, save_model
+from tests.workloads.test_tool_runs import ENV, TOOLS
 from tiltyard.policies import objectives
 from tiltyard.policies.lm import blueprint, network
 from tiltyard.policies.lm import teacher as teachers
@@ -215,6 +218,35 @@ def test_a_stage_named_distil_follows_sft_and_takes_the_teacher_alone(run):
     keys = TINY | TEACHER | {"stages": ["sft", "distil"], "stop.updates": 1, "collect.steps": 2}
     tiltyard.train(keys, out=run, local=True, quiet=True)
     assert rows(run / "distil")[0]["train/teacher_kl"] > 0
+
+
+@pytest.mark.parametrize(("task", "kind"), [(TOOLS, "llama3_1"), (ENV, "qwen2_5")])
+def test_a_teacher_with_another_template_reads_the_results_of_tools_and_environments(task, kind):
+    def other():
+        model, words = toy_tools.model(kind, eager=True)
+        words.chat_template = "Be kind." + words.chat_template
+        return model, words
+
+    keys = {"policy.model_kwargs": {"kind": kind, "eager": True}, "policy.teacher": other}
+    roles = roles_with(task | keys | {"collect.steps": 8})
+    with closing(roles.collector):
+        envelope, groups = roles.collect()
+    words, longest = other()[1], max((one for (one,) in groups), key=lambda one: len(one.sequences))
+    first, *_, last = (words.decode(one.prompt) for one in longest.for_teacher)
+    assert first.startswith("Be kind.")
+    assert last.startswith(first)
+    found, _ = learn(roles, groups)
+    assert (found["tokens"], found["log_prob_gap"] < 1e-4) == (sum(envelope.lengths), True)
+
+
+def test_a_student_learns_from_the_samples_of_a_server(run, tmp_path):
+    keys = TEACHER | {"policy.model": save_model(tmp_path / "s", seed=1), "policy.top_p": 0.9}
+    keys |= {"collect.sampler.folder": tmp_path / "shared", "policy.lora_rank": 4}
+    with StandIn(keys["policy.model"], logprobs_mode="processed_logprobs") as server:
+        train(run, keys | {"collect.sampler.url": server.url, "eval.episodes": 2})
+    first, _, last = column(run, "train/teacher_kl")
+    assert last < first
+    assert max(column(run, "train/log_prob_gap")) < 1e-3
 
 
 def test_training_calls_no_reward_and_evaluation_reports_it():

@@ -106,7 +106,7 @@ class TeacherSpec:
             raise BadInput(
                 f"policy.teacher={self._config.teacher} has another vocabulary than "
                 f"{self._config.model}: {len(differing):,} of the student's {len(ours):,} tokens, "
-                f"such as {first!r:.40}, are missing from it or have other ids. Choose a teacher "
+                f"such as {first[:40]!r}, are missing from it or have other ids. Choose a teacher "
                 "with the same tokenizer, or train sft on text that this one has written."
             )
         return int(max(ours.values())) + 1
