@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from math import log
 
+import cloudpickle
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -13,6 +14,7 @@ import tiltyard
 from examples.own_objective import brief_successes, cispo
 from tests.policies.test_grpo_variants import GSPO, learn, roles_with, turn
 from tests.running import ROOT, rows, train_text, untimed
+from tiltyard.core import references
 from tiltyard.core.payloads import Completion, Tally
 
 
@@ -139,6 +141,18 @@ def test_each_token_may_have_its_own_advantage_and_every_argument_fits_its_compl
     lasts = update.lengths[1:].cumsum() - 1
     assert update.advantages.nonzero()[:, 0].tolist() == lasts.tolist()
     assert update.advantages[lasts] == pytest.approx(standardised(scores["reward/length"])[1:])
+
+
+def test_functions_that_no_import_finds_reach_the_roles_of_another_process(monkeypatch):
+    roles = roles_with(advantage=lambda rewards: rewards, loss=lambda log_probs: -log_probs)
+    sent = [cloudpickle.dumps(one[0]) for one in (roles.plan.collectors(), roles.plan.learners())]
+    monkeypatch.setattr(references, "_registered", {})
+    roles.collector = cloudpickle.loads(sent[0]).build(cancelled=lambda: False)
+    groups = roles.collect()[1]
+    monkeypatch.setattr(references, "_registered", {})
+    roles.learner = cloudpickle.loads(sent[1]).build()
+    assert groups[0][0].advantage == groups[0][0].reward
+    assert learn(roles, groups)[0]["loss"] > 1
 
 
 def test_a_group_of_one_is_kept_for_a_users_advantage():

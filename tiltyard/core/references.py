@@ -95,6 +95,18 @@ def registered_objects() -> dict[str, object]:
     return _registered
 
 
+class GivenObjects:
+    """The objects that this program gave under these names. Unpickling gives them to a process."""
+
+    def __init__(self, names: Iterable[object]) -> None:
+        texts = (name for name in names if isinstance(name, str))
+        self._objects = {name: _registered[name] for name in texts if name in _registered}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        _registered.update(self._objects)
+
+
 def is_unimportable(reference: object) -> bool:
     """Return whether a reference names an object that lived only in the program that gave it."""
     return isinstance(reference, str) and (

@@ -10,6 +10,7 @@ import numpy as np
 from tiltyard.core.errors import require_extra
 from tiltyard.core.machine import available_bytes
 from tiltyard.core.payloads import Weights
+from tiltyard.core.references import GivenObjects
 from tiltyard.policies.blueprint import check_shapes
 from tiltyard.policies.gpu import GPU, release_memory
 from tiltyard.policies.lm.base import TextLearn, TextPolicy
@@ -36,6 +37,7 @@ class TextBlueprint:
     policy: type[TextPolicy]
     config: TextConfig
     source: ModelSource
+    given: GivenObjects  # With these, a role resolves the config's functions in any process.
     memory: MemoryPlan
     replan: Callable[[], MemoryPlan] | None = None  # Sizes it for the GPU that the role gets.
     check: Callable[[LanguageModel], None] | None = None  # It may refuse the loaded network.
@@ -107,7 +109,8 @@ class ModelSpec:
             together = alone.beside(frozen, frozen_copies, device)
             return with_reward_models(together, self.reward_models, scorers, device)
 
-        blueprint = partial(TextBlueprint, self.policy, config, self.source)
+        given = GivenObjects(value for _, value in config)
+        blueprint = partial(TextBlueprint, self.policy, config, self.source, given)
         if device == "cpu":
             memory = estimate().plan(config, device, available_bytes(), longest, max_tokens)
             return blueprint(memory)
