@@ -216,8 +216,11 @@ def show_start_up(doing: str, folder: RunFolder, console: Console) -> Iterator[N
 
 def _sample_lines(update: int, group: SampleGroup) -> Iterator[str]:
     best = max(group.samples, key=lambda sample: (sample.reward is not None, sample.reward or 0))
-    earned = f"reward {format_figure(best.reward)}" + ", cut off" * best.cut_off
-    yield f"The best of a group at update {update:,} ({earned}):"
+    if best.reward is None:
+        yield f"A completion at update {update:,}{' (cut off)' * best.cut_off}:"
+    else:
+        earned = f"reward {format_figure(best.reward)}" + ", cut off" * best.cut_off
+        yield f"The best of a group at update {update:,} ({earned}):"
     _, request = group.split_prompt()
     texts = {"prompt": request, "completion": best.completion, "expected": group.expected}
     for name, text in texts.items():
