@@ -23,4 +23,4 @@ stages:
     task.data: tiltyard.recipes.calculator_task:problems
     policy: {lr: 3e-4, group_size: 4, refills: 0}
     collect.steps: 32
-    stop.updates: 12
+    stop.updates: 16

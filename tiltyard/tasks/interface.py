@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, runtime_checkable
 
 Message = dict[str, Any]  # It has a role, a content that is text, and perhaps other fields.
 Messages = list[Message]
@@ -180,13 +180,16 @@ class PromptSource(Protocol):
     def next_prompts(self, episodes: Sequence[Episode]) -> list[Messages | None]:
         """Return each episode's next prompt after its latest reply, or None to end it."""
 
+
+@runtime_checkable
+class ConversationSource(Protocol):
+    """A `PromptSource` that may answer the model's replies, each episode in its own time."""
+
     def converses(self, problem: Problem) -> bool:
         """Say whether its turns come from `converse`, and not from `next_prompts`."""
-        return False
 
     def converse(self, episodes: Sequence[Episode]) -> Turns:
         """Begin a conversation for each episode."""
-        raise NotImplementedError
 
 
 class Task(PromptSource, Protocol):

@@ -15,6 +15,7 @@ from tiltyard.tasks.environment import EnvironmentClass
 from tiltyard.tasks.examples import is_learned, is_marked_wrong
 from tiltyard.tasks.facts import Examples, default_reward
 from tiltyard.tasks.interface import (
+    ConversationSource,
     DatasetType,
     Episode,
     Example,
@@ -131,7 +132,7 @@ def _learned_turns(example: Example) -> list[int]:
     return [index for index, turn in turns if turn["role"] == "assistant" and is_learned(turn)]
 
 
-class ToolRunner(PromptBuilder):
+class ToolRunner(PromptBuilder, ConversationSource):
     """The task of a trained model in use. Its tools are run, and the user does the rest."""
 
     def __init__(self, config: TaskConfig) -> None:
@@ -146,7 +147,7 @@ class ToolRunner(PromptBuilder):
         return Conversations(episodes, self.config, self._pool, None, lambda: False)
 
 
-class TextTask(PromptBuilder, Task):
+class TextTask(PromptBuilder, Task, ConversationSource):
     """A task made from a dataset. The driver builds it, and each role opens its own copy."""
 
     _process: RewardProcess

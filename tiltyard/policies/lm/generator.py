@@ -14,7 +14,15 @@ from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.network import LanguageModel
 from tiltyard.policies.lm.sampler import LocalSampler, Sampler, TurnRequest
-from tiltyard.tasks.interface import Episode, Messages, Problem, PromptSource, Reply, Turns
+from tiltyard.tasks.interface import (
+    ConversationSource,
+    Episode,
+    Messages,
+    Problem,
+    PromptSource,
+    Reply,
+    Turns,
+)
 
 _LEAST_PATIENCE = 0.2  # seconds, for calls to come back and join the next batch
 
@@ -83,7 +91,7 @@ class TextGenerator:
             for problem, prompt in zip(problems, map(task.prompt, problems), strict=True)
         ]
         samples = [sample for group in groups for sample in group]
-        if not (problems and task.converses(problems[0])):
+        if not (isinstance(task, ConversationSource) and any(map(task.converses, problems))):
             self._generate_in_step(task, samples, rng)
             return groups
         for group, seed in zip(groups, rng.integers(2**63, size=len(groups)).tolist(), strict=True):

@@ -101,7 +101,7 @@ def _json_at(text: str) -> tuple[Any, str]:
 def _as_call(value: Any) -> Call:
     if not (isinstance(value, dict) and isinstance(value.get("name"), str)):
         raise ValueError("it should be an object with a name")
-    arguments = next((value[key] for key in _ARGUMENT_KEYS if key in value), {})
+    arguments: Any = next((value[key] for key in _ARGUMENT_KEYS if key in value), {})
     if isinstance(arguments, str):  # OpenAI's format has them as JSON text.
         arguments, _ = _json_at(arguments)
     if not isinstance(arguments, dict):

@@ -29,12 +29,12 @@ class _TrainedModel:
         network = spec.blueprint(self.device, 1, training=False).network()
         write_weights(network, weights)
         self._generator = TextGenerator(network, spec.chat, config.policy)
-        self._task = ToolRunner(config.task)
-        self._task_without_tools = PromptBuilder(config.task.model_copy(update={"tools": None}))
+        self._tool_runner = ToolRunner(config.task)
+        self._prompts = PromptBuilder(config.task.model_copy(update={"tools": None}))
 
     def _task_of(self, problem: Problem) -> PromptBuilder:
         """A request that lists its own tools gets their calls back, and nothing is run."""
-        return self._task if problem.example.columns["tools"] is None else self._task_without_tools
+        return self._tool_runner if problem.example.columns["tools"] is None else self._prompts
 
     def _complete(
         self, problems: Sequence[Problem], temperature: float, seed: int | None
