@@ -53,4 +53,4 @@ def test_a_servers_gap_is_told_of_once_and_under_lag_too():
 
     for (message,) in (told(0.2, lag=0), told(0.6, lag=1)):
         assert message.startswith("The sampling server's")
-    assert told(0.03, lag=0) == told(0.2, lag=1) == []
+    assert told(0.11, lag=0) == told(0.2, lag=1) == []

@@ -95,7 +95,8 @@ _MISMATCH = (
     "on average, which is more than rounding. The model is then not trained on what it samples: "
     "try policy.dtype=float32, and check that the model is not random in evaluation mode."
 )
-MAX_LAGGING_GAP = 0.5  # for a sampling server under lag, where the gap includes what was learned
+# A server in bfloat16 has been 0.1 from a learner in float32. Lag adds what has been learned since.
+MAX_SERVER_GAP, MAX_LAGGING_GAP = 0.15, 0.5
 _SERVER_MISMATCH = (
     "The sampling server's and the learner's log-probabilities differ by {:.2g} on average, and "
     "truncated importance sampling corrects only part of so large a gap. Check that the server has "
@@ -169,7 +170,8 @@ def _check_gap(row: _Row) -> str | None:
     is_lagging = row["policy_lag"] > 0
     if row.get("train/truncated_share") is None:  # No server has sampled.
         return None if is_lagging else _MISMATCH.format(gap)
-    return None if is_lagging and gap <= MAX_LAGGING_GAP else _SERVER_MISMATCH.format(gap)
+    limit = MAX_LAGGING_GAP if is_lagging else MAX_SERVER_GAP
+    return _SERVER_MISMATCH.format(gap) if gap > limit else None
 
 
 def _failed_checks(window: Sequence[_Row], checks: HealthChecks) -> dict[str, str]:
