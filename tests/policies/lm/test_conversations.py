@@ -204,10 +204,11 @@ def test_what_a_tool_or_an_environment_returns_stays_text(kind):
 
 
 def test_a_tool_that_never_works_is_warned_of():
+    failing = [[call("act", what="raise"), "a"]] * 8
     with opened(tools=ACT) as task:
-        play(task, [call("act", what="raise") * 8 + call("act", what="fine"), "a"])
+        play(task, *failing, [call("act", what="fine"), "a"])
         with pytest.warns(UserWarning, match="Every call of the tool 'act' in a batch failed"):
-            play(task, [call("act", what="raise") * 8, "a"])
+            play(task, *failing)
 
 
 def test_a_tool_that_hangs_crashes_or_floods_costs_only_its_own_call(tmp_path):
