@@ -212,6 +212,29 @@ def test_the_server_may_know_the_folder_by_another_path(model, keys, shared, tmp
     }
 
 
+class Sparse(StandIn):
+    """It has only the routes that sampling needs, other statuses, and fails to unload."""
+
+    def answer(self, method, route, key, body):
+        if route in ("/v1/models", "/tokenize"):
+            return 404, "Not Found"
+        status, reply = super().answer(method, route, key, body)
+        if route == "/v1/load_lora_adapter":
+            return {200: 201, 400: 409}[status], ""
+        return (500, "Failed to remove it.") if "unload" in route else (status, reply)
+
+
+def test_a_server_with_fewer_routes_will_do_and_old_files_do_not_pile_up(model, keys):
+    with Sparse(model) as server:
+        roles = text_roles("rlvr", keys(server, {"collect.actors": 2}))
+        other = roles.plan.collectors()[1].build(cancelled=lambda: False)
+        weights = roles.learner.broadcast().weights
+        for collector, version in ((roles.collector, 0), (other, 0), (other, 1)):
+            assert collector.collect(Broadcast(version, weights), {})[0].recoveries == []
+    (kept,) = roles.plan.server.adapters.folder.iterdir()
+    assert "-v1-" in kept.name
+
+
 class Ignoring(StandIn):
     def apply_adapter(self, model, path):
         return model

@@ -68,7 +68,8 @@ class Adapters:
             self.config.server_folder or self.folder.parent, self.folder.name, name
         )
         response = client.send("/v1/load_lora_adapter", {"lora_name": name, "lora_path": str(path)})
-        if response.is_ok or (response.status == 400 and "already" in response.message):
+        is_repeat = response.status == 400 and "already" in response.message
+        if response.is_ok or is_repeat or response.status == 409:
             return None  # Another collector may have been first.
         if cause := self._explain(response, name, path):
             raise ServerFault(f"{client.title} {cause}")
@@ -90,11 +91,14 @@ class Adapters:
         self.unload(client, [match.string for match in found if int(match[1]) < version])
 
     def unload(self, client: ServerClient, names: Sequence[str]) -> None:
-        """Unload adapters, and delete the files of those that the server then no longer has."""
+        """Unload adapters and delete their files, unless the server is busy or away.
+
+        Some servers answer 500 for an adapter that they have evicted, however often they are asked.
+        """
         bodies = [{"lora_name": name} for name in names]
         responses = client.send_all("/v1/unload_lora_adapter", bodies, _UNLOAD_SECONDS)
         for name, response in zip(names, responses, strict=True):
-            if not response.is_transient:
+            if not response.is_transient or response.status == 500:
                 shutil.rmtree(self.folder / name, ignore_errors=True)
 
     @contextmanager
@@ -179,7 +183,7 @@ class Adapters:
             )
         if response.status in (404, 405):
             return (
-                "loads no adapters while it runs. Start vLLM with --enable-lora, and with "
-                "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 in its environment."
+                "has no route /v1/load_lora_adapter. Check the address, and start vLLM with "
+                "--enable-lora and with VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 in its environment."
             )
         return None

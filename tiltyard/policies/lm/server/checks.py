@@ -61,6 +61,8 @@ def _base_model(client: ServerClient) -> Mapping[str, Any]:
             f"{client.title} cannot be reached. {client.describe(response)} Start it and wait "
             "until it is ready, or give collect.sampler.url=null to sample without it."
         )
+    if response.status in (404, 405):  # A proxy may hide this route, which sampling does not need.
+        return {}
     with suppress(LookupError, TypeError, AttributeError, StopIteration):
         card: Mapping[str, Any] = next(
             one for one in response.body["data"] if not one.get("parent")

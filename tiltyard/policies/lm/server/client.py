@@ -40,7 +40,7 @@ class Response:
     @property
     def is_ok(self) -> bool:
         """Whether the server did what it was asked."""
-        return self.status == 200
+        return 200 <= self.status < 300
 
     @property
     def is_transient(self) -> bool:
