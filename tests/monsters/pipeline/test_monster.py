@@ -13,6 +13,7 @@ from tests.running import ROOT, cli_here, rows, status
 from tests.toy_games import JUMP, UP, build_mine, ladder
 from tests.toy_gpus import GB, pretend_gpu
 from tests.toy_monsters import JUMPER, LEARNING, PLODDER, TAUGHT, planned, train_monster
+from tiltyard.monsters.pipeline.families import FamilyStore
 from tiltyard.monsters.workloads.config import GameRun
 from tiltyard.monsters.workloads.distil import DistilWorkload
 from tiltyard.policies.gpu import GPU
@@ -183,6 +184,16 @@ def test_a_family_starts_from_the_nearest_and_leaves_it_unchanged(plodder, tmp_p
 
     with pytest.raises(tiltyard.BadInput, match="share one backbone"):
         train_monster(tmp_path / "other", keys | {"policy.lora_rank": 4})
+
+
+def test_a_store_compares_the_layers_and_the_quantisation_and_reads_an_older_card(tmp_path):
+    older = {"model": "base", "model_kwargs": {}, "lora_rank": 4, "lora_alpha": 8}
+    (tmp_path / "imp").mkdir()
+    (tmp_path / "imp/family.json").write_text(json.dumps({"format": 1, "backbone": older}))
+    FamilyStore(tmp_path).check(older | {"quantize": None, "lora_targets": None}, None)
+    for key, value in (("quantize", "4bit"), ("lora_targets", ["q_proj"])):
+        with pytest.raises(tiltyard.BadInput, match=f"policy.{key}=null.*share one backbone"):
+            FamilyStore(tmp_path).check(older | {key: value}, None)
 
 
 @pytest.mark.parametrize(

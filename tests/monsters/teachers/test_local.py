@@ -7,7 +7,9 @@ import pytest
 import torch
 
 from tests.toy_teachers import ARCHITECTURES, save_teacher
+from tiltyard.core.errors import BadInput
 from tiltyard.monsters.policy.moves import object_schema
+from tiltyard.monsters.teachers import local
 from tiltyard.monsters.teachers.local import LocalModel
 from tiltyard.monsters.teachers.questions import Question, TeacherConfig
 from tiltyard.tasks.step_rewards import find_action, step_start
@@ -76,3 +78,13 @@ def test_what_was_read_before_changes_no_logit_and_is_not_read_again(tmp_path, a
     passes = fed_to(model)
     assert model.answer(asked[2]).is_whole
     assert sum(len(ids) for ids, _ in passes) < len(SYSTEM["content"])
+
+
+def test_bitsandbytes_is_imported_safely_before_peft_reads_an_adapter(tmp_path, monkeypatch):
+    imports = []
+    monkeypatch.setattr(local, "import_bitsandbytes", lambda: imports.append("safely"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    config = TeacherConfig(model=save_teacher(tmp_path), adapter=str(tmp_path))
+    with pytest.raises(BadInput, match="is no peft adapter"):
+        LocalModel(config, "sage")
+    assert imports == ["safely"]

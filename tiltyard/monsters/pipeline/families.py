@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 CARD, NEAREST = "family.json", "nearest"
-_BACKBONE = ("model", "model_kwargs", "lora_rank", "lora_alpha")
+_BACKBONE = ("model", "model_kwargs", "quantize", "lora_rank", "lora_alpha", "lora_targets")
 
 
 class FamiliesConfig(Section):
@@ -68,8 +68,9 @@ class FamilyStore(Families):
         for name, card in self.list().items():
             theirs = card["backbone"]
             for key in (key for key in _BACKBONE if _shared(theirs, key) != _shared(policy, key)):
+                value = "null" if theirs.get(key) is None else theirs[key]
                 raise BadInput(
-                    f"The family {name} in {self._path} has policy.{key}={theirs[key]}. "
+                    f"The family {name} in {self._path} has policy.{key}={value}. "
                     "A store's families share one backbone: give the same, or another store."
                 )
         if start and start.lower() != NEAREST:
@@ -94,7 +95,7 @@ class FamilyStore(Families):
         final = self._path / folder_name(family)
         if final.exists() and not (final / CARD).exists():
             raise BadInput(f"{final} is in the way of the family {family}. Move it, and resume.")
-        backbone = {key: saved.config["policy"][key] for key in _BACKBONE}
+        backbone = {key: saved.config["policy"].get(key) for key in _BACKBONE}
         with tempfile.TemporaryDirectory(dir=self._path, prefix=".") as scratch:
             copy = write_minimal_run(run, saved, Path(scratch, "new"))
             whole = {"format": FORMAT, **card, "backbone": backbone, "run": str(run.location)}
@@ -108,7 +109,8 @@ class FamilyStore(Families):
 def _shared(policy: Mapping[str, Any], key: str) -> Any:
     """Each family notes its own commit of a Hub's model, and loads on that."""
     if key != "model_kwargs":
-        return policy[key]
+        value = policy.get(key)  # An older card has neither `quantize` nor `lora_targets`.
+        return set(value) if isinstance(value, list | tuple) else value
     return {name: value for name, value in policy[key].items() if name != "revision"}
 
 

@@ -4,6 +4,7 @@ import copy
 import inspect
 import json
 import time
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tiltyard.policies.gpu import disable_cudnn_attention, has_bfloat16
 from tiltyard.policies.lm.chat import ChatTokenizer
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.memory import resolve_dtype
+from tiltyard.policies.lm.quantisation import import_bitsandbytes
 from tiltyard.policies.lm.source import CausalLM, ModelSource
 
 _JSON_STYLE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
@@ -47,6 +49,8 @@ class LocalModel:
 
     def _merge_adapter(self, model: Any) -> Any:
         require_extra("text", "peft")
+        if find_spec("bitsandbytes"):  # peft would import it, and let it fetch a kernel.
+            import_bitsandbytes()
         from peft import PeftModel
 
         try:
