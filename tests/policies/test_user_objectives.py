@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from math import log
 
 import cloudpickle
@@ -54,6 +55,7 @@ def in_turns(roles):
     ("shared", "ours", "theirs"),
     [
         ({"clip_high": 0.1}, {}, {"loss": clipped}),
+        ({}, {"clip_high": 0.1}, {"loss": partial(clipped, clip_high=0.1)}),
         (GSPO | {"micro_batch_tokens": 1, "kl_coef": 0.5}, {}, {"loss": clipped}),
         ({}, {"kl_coef": 0.5, "entropy_coef": 0.1}, {"loss": with_penalties}),
     ],

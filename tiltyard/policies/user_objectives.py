@@ -41,7 +41,8 @@ class _UserFunction:
                     f"{self._title} has the parameter {one.name}, which it cannot be given."
                     f"{suggest(one.name, valid)} Valid: {', '.join(valid)}."
                 )
-        self.asks = [one.name for one in named if one.name in valid]
+        bound = self._function.keywords if isinstance(self._function, partial) else ()
+        self.asks = [one.name for one in named if one.name in valid and one.name not in bound]
         if not self.asks:
             raise BadInput(f"{self._title} should name its arguments, from: {', '.join(valid)}.")
         self._metric_names: set[str] = set()
