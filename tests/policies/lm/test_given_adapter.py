@@ -91,6 +91,14 @@ def test_a_run_in_stages_outlives_the_adapter_and_keeps_its_template(base, tmp_p
     assert_computes(text_roles("sft", {"policy.model": str(out)}).learner._network, trained)
 
 
+def test_its_base_comes_before_a_shipped_recipes_model_in_every_stage(base, tmp_path, run):
+    save_adapter(base, folder := tmp_path / "adapter")
+    keys = {name: value for name, value in TINY.items() if name != "policy.model"}
+    keys |= {"init": str(folder), "stop.updates": 1, "collect.steps": 8, "eval.episodes": 1}
+    tiltyard.train("gsm8k-7b", keys, out=run, local=True, quiet=True)
+    assert tiltyard.load(run)._generator.config.model == base
+
+
 def test_an_adapter_on_the_hub_is_pinned_and_so_is_its_base(base, tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     folders = {name: tmp_path / f"models--somebody--{name}" for name in ("tiny", "tuned")}

@@ -18,17 +18,18 @@ def inherited_keys(
     values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
 ) -> dict[str, Any]:
     """Return the keys that come with `init`, for a new run with the nested keys `values`."""
-    policy = values.get("policy", {})
+    policy, model = values.get("policy", {}), given.get("policy", {}).get("model")
     if is_adapter_folder(folder := values.get("init")):
         if policy.get("adapter") not in (None, folder):
             raise BadInput("init and policy.adapter are both adapters. Give only one of the two.")
-        return {"policy.adapter": folder, "policy.model": policy.get("model") or folder}
+        # The adapter's own base comes before a shipped recipe's model.
+        return {"policy.adapter": folder, "policy.model": model or folder}
     before = init.config.get("policy", {}) if init else {}
     names = ["lora_targets", "quantize"]
     if before.get("adapter"):  # Its user never had to give these.
         names += ["lora_rank", "lora_alpha", "adapter"]
         # Another's run may name a function, which is called only if the user names it too.
-        names += ["model"] * (not policy.get("model") and not is_reference(before["model"]))
+        names += ["model"] * (not model and not is_reference(before["model"]))
     keys = {f"policy.{name}": before[name] for name in names if before.get(name)}
     options = before.get("model_kwargs", {}).get("quantization_config")
     if isinstance(options, Mapping) and not ("quantize" in policy or is_reference(before["model"])):
