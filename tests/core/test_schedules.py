@@ -38,6 +38,7 @@ def test_it_stays_between_its_ends(start, end, steps, shape):
         ({"start": 1, "end": 0, "steps": 5, "shape": "exponential"}, "above 0"),
         ({"start": 1, "updates": 5, "warmup": 6}, "part of its 5 updates"),
         ({"start": 1}, "end is missing"),
+        ({"warmup": 10}, "the value that it warms up to"),
         (float("nan"), "from 0 to 1"),
         (True, "should be a number"),
     ],

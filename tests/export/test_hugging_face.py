@@ -47,7 +47,7 @@ def test_plain_transformers_and_peft_load_what_was_trained(
     asked = [{"role": "user", "content": "1+2?"}]
     for messages in (asked, [{"role": "system", "content": "Its own"}, *asked]):
         (trained,) = agent._generator.chat.encode_prompts(
-            [agent._task.prompt(make_problem(messages))]
+            [agent._prompts.prompt(make_problem(messages))]
         )
         exported = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
         assert exported["input_ids"] == trained.tolist()

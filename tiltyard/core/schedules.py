@@ -40,8 +40,11 @@ class Schedule(Section):
     @model_validator(mode="before")
     @classmethod
     def _stay_after_warmup(cls, values: Any) -> Any:
-        has_warmup = isinstance(values, dict) and {"start", "warmup"} <= values.keys()
-        return {"end": values["start"]} | values if has_warmup else values
+        if not (isinstance(values, dict) and "warmup" in values):
+            return values
+        if "start" not in values:
+            raise ValueError("give the value that it warms up to, as in {start: 1e-4, warmup: 10}")
+        return {"end": values["start"]} | values
 
     @model_validator(mode="after")
     def _check(self) -> Self:

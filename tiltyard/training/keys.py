@@ -181,6 +181,8 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
         raise BadInput("env.id takes a class or a function, not one environment: a run needs many.")
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
+    if key == "policy.lora_targets" and isinstance(value, set):  # peft keeps them as a set.
+        value = sorted(map(str, value))
     if key == "python_path" and isinstance(value, str | os.PathLike):
         value = [value]
     if isinstance(value, list | tuple):

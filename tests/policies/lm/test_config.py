@@ -43,6 +43,7 @@ def test_with_top_p_the_learner_agrees_with_the_collector_and_outlasts_a_moved_n
     [
         (["c_fc", "h.0.attn.c_proj"], ["0.attn.c_proj", "0.mlp.c_fc", "1.mlp.c_fc"]),
         ("c_attn,c_fc", ["0.attn.c_attn", "0.mlp.c_fc", "1.attn.c_attn", "1.mlp.c_fc"]),
+        ({"c_fc"}, ["0.mlp.c_fc", "1.mlp.c_fc"]),
         (r".*\.1\.mlp\..*", ["1.mlp.c_fc", "1.mlp.c_proj"]),
     ],
 )
@@ -106,7 +107,7 @@ def test_template_arguments_are_defaults_in_the_run_and_in_its_export(tmp_path, 
     agent, asked = tiltyard.load(run), [{"role": "user", "content": "?"}]
     exported = AutoTokenizer.from_pretrained(tiltyard.export_model(run, tmp_path / "a", merge=True))
     for own, mood in (({}, "a/b.c"), ({"mood": "glad"}, "glad")):
-        prompt = agent._task.prompt(make_problem(asked, None, own))
+        prompt = agent._prompts.prompt(make_problem(asked, None, own))
         text = agent._generator.chat.template.render_prompt(prompt)
         assert text.startswith(f'<s>{mood}{{"On": [false, null, "it\'s\\n%}}"]}}<turn>')
         options = {"add_generation_prompt": True, "tokenize": False}
@@ -126,6 +127,7 @@ def test_template_arguments_merge_one_by_one():
         ({"policy.lora_targets": "(c_fc"}, "no regular expression"),
         ({"policy.lora_targets": []}, "should be a list of layers' names"),
         ({"policy.lora_targets": "c_fc", "policy.lora_rank": None}, "leave out lora_targets"),
+        ({"policy.warmup": 2}, "Here that is the warmup of a schedule"),
         ({"policy.top_p": 0}, "policy.top_p=0: should be greater than 0"),
         ({"policy.chat_template_kwargs": {"a %}": 1}}, "cannot be the name"),
         ({"policy.chat_template_kwargs": {"tokenize": True}}, "cannot give tokenize"),

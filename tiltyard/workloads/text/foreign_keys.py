@@ -51,7 +51,7 @@ _COUNTERPARTS = {
     "policy.lr as a schedule, such as {start: 1e-4, end: 0, shape: cosine}": "lr_scheduler_type "
     "min_lr_ratio",
     "the warmup of a schedule, as in policy.lr={start: 1e-4, end: 0, warmup: 10}": "warmup_steps "
-    "warmup_ratio lr_warmup_steps lr_warmup_steps_ratio",
+    "warmup_ratio lr_warmup_steps lr_warmup_steps_ratio policy.warmup",
     "policy.mask_cut_off": "mask_truncated_completions",
     "policy.max_grad_norm": "grad_clip clip_grad",
     "policy.max_new_tokens": "max_completion_length max_response_length",
