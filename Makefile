@@ -24,7 +24,7 @@ lint: setup
 
 scores: setup  ## The shipped recipes on three seeds each
 	missed=0; for part in scores published racing arena monster families teachers shipping red_team text_scores \
-		thinking pretrained rewards sampling_server lore_reading lore_search; do \
+		thinking pretrained distillation rewards sampling_server lore_reading lore_search; do \
 		$(BIN)/python -m benchmarks.$$part || missed=1; done; exit $$missed
 
 bench: setup .venv-peers/.installed  ## Speed, learning and memory, beside the peers; then the rest
