@@ -25,7 +25,7 @@ from tiltyard.monsters.pipeline.generate import GenerateRun
 from tiltyard.monsters.pipeline.planner_stages import CurateRun
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.workloads.control.config import ControlRun
-from tiltyard.workloads.text.plan import TextRun
+from tiltyard.workloads.text.config import TextRun
 
 # A section that no run holds is written under its name, as `RedTeamConfig` is under `redteam.`.
 OTHER_PREFIXES = {"Margins": "", "ServeConfig": "args.", "ModuleOptions": "policy.model_kwargs."}

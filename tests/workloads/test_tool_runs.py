@@ -11,8 +11,8 @@ from tests import toy_tools
 from tests.running import column, text_roles, train_text, untimed
 from tiltyard.core.errors import BadInput
 from tiltyard.policies.lm.sampler import LocalSampler
+from tiltyard.workloads.text.config import TextRun
 from tiltyard.workloads.text.data_check import check_data
-from tiltyard.workloads.text.plan import TextRun
 
 TOOLS = {
     "policy.model": "tests.toy_tools:model",

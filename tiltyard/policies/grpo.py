@@ -13,7 +13,6 @@ term is then weighted by min(that probability / the server's, importance_cap).
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import chain
 from statistics import fmean
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -24,11 +23,12 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from torch import Tensor
 
 from tiltyard.core.config import lower_case
-from tiltyard.core.payloads import Array, Completion, Group, Metrics, Settings, Tally
+from tiltyard.core.payloads import Array, Completion, Group, Metrics, Settings
 from tiltyard.core.references import is_reference
 from tiltyard.core.schedules import NonNegative, Probability
 from tiltyard.policies import objectives
 from tiltyard.policies.base import Stateful
+from tiltyard.policies.grpo_tokens import Update, log_ratio
 from tiltyard.policies.lm.base import TextLearn
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.minibatches import MicroBatch, split_update
@@ -150,66 +150,6 @@ def _token_advantages(group: Group, config: GRPOConfig) -> Array:
     return np.concatenate([np.resize(each, one.trained_length) for one, each in pairs])
 
 
-@dataclass
-class _Update:
-    """One update's minibatches, and what is known of it. Each tensor is [trained tokens].
-
-    Those from `reference_log_probs` on are filled in for this learner's own tokens alone.
-    """
-
-    minibatches: list[list[MicroBatch]]
-    minibatch_count: int  # with those that are all masked
-    lengths: Array  # [completions], in trained tokens
-    rewards: Array  # [completions]
-    sampled_log_probs: Tensor
-    advantages: Tensor
-    returns: Tensor  # the value head's targets
-    weights: Tensor  # each token's share of the loss
-    is_on_policy: Tensor  # 1 where the token was sampled by the weights that the update began with
-    is_served: bool  # whether a server sampled the tokens
-    reference_log_probs: Tensor | None
-    first_log_probs: Tensor  # under the weights that the update began with
-    first_whole_log_probs: Tensor  # The KL compares models, and takes no account of `top_p`.
-    first_entropies: Tensor
-    # These are from the present gradient step, for completions that no micro-batch holds whole.
-    partial_log_probs: Tensor
-    partial_entropies: Tensor
-    logged: Tally = field(default_factory=Tally)  # by the user's loss
-
-    @property
-    def tokens(self) -> int:
-        return len(self.weights)
-
-    def keep_first(self, batch: MicroBatch, outputs: TokenOutputs) -> None:
-        self.first_log_probs[batch.span] = outputs.log_probs.detach()
-        self.first_whole_log_probs[batch.span] = outputs.whole_log_probs.detach()
-        self.first_entropies[batch.span] = outputs.entropies.detach()
-
-    def old_log_probs(self, span: slice) -> Tensor:
-        if self.is_served:  # The importance weight covers the rest of the way, and any lag.
-            return self.first_log_probs[span]
-        # Sampling and training round differently, most of all in bfloat16. With the same
-        # weights on both sides that is only noise, which `log_prob_gap` still shows.
-        first, sampled = self.first_log_probs[span], self.sampled_log_probs[span]
-        return first.where(self.is_on_policy[span] > 0, sampled)
-
-    def policy_weights(self, span: slice, cap: float) -> Tensor:
-        """Return each token's share of the policy's term, corrected for a server's sampling."""
-        if not self.is_served:
-            return self.weights[span]
-        log_ratios = _log_ratio(self.first_log_probs[span], self.sampled_log_probs[span])
-        return self.weights[span] * objectives.truncated_importance_weights(log_ratios, cap)
-
-    def log_ratios(self, batch: MicroBatch, log_probs: Tensor) -> Tensor:
-        return _log_ratio(log_probs, self.old_log_probs(batch.span))
-
-    def completion_means(self, batch: MicroBatch, log_ratios: Tensor) -> Array:
-        """Return what the batch's tokens add to each completion's mean log-ratio."""
-        # On a GPU, torch's index_add sums in no fixed order, and a seed would not repeat.
-        sums = np.bincount(batch.owners, log_ratios.detach().cpu().numpy(), len(self.lengths))
-        return np.asarray(sums / self.lengths.clip(1))
-
-
 class GRPOLearn(TextLearn[GRPOConfig]):
     """GRPO's update. Each epoch takes one gradient step on each minibatch."""
 
@@ -250,7 +190,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             metrics |= self.team.merge(update.logged, self.network.device).means()
         return metrics | epochs[0] | clipped | self._first_metrics(update)
 
-    def _run_epoch(self, update: _Update, settings: Settings, epoch: int) -> Metrics:
+    def _run_epoch(self, update: Update, settings: Settings, epoch: int) -> Metrics:
         """Each token's weight is fixed for the update, so micro-batching changes nothing."""
         names = ["loss", "policy_loss", self._clip_metric]
         names += ["value_loss"] * self.config.has_value_head
@@ -270,7 +210,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         return {**dict(zip(names, sums.tolist(), strict=True)), "grad_norm": fmean(norms)}
 
     def _forward(
-        self, update: _Update, batch: MicroBatch, is_first: bool, entropy_grad: bool = False
+        self, update: Update, batch: MicroBatch, is_first: bool, entropy_grad: bool = False
     ) -> TokenOutputs:
         config = self.config
         outputs = self.network.forward(
@@ -281,7 +221,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         return outputs
 
     @torch.no_grad()
-    def _partial_means(self, update: _Update, batches: list[MicroBatch], is_first: bool) -> Array:
+    def _partial_means(self, update: Update, batches: list[MicroBatch], is_first: bool) -> Array:
         """Measure ahead the completions that no one micro-batch holds whole.
 
         Return their mean log-ratios, and keep their tokens' outputs for a user's loss.
@@ -296,7 +236,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         return means
 
     def _ratios(
-        self, update: _Update, batch: MicroBatch, log_probs: Tensor, partial_means: Array
+        self, update: Update, batch: MicroBatch, log_probs: Tensor, partial_means: Array
     ) -> Tensor:
         log_ratios = update.log_ratios(batch, log_probs)
         if not self._by_sequence:
@@ -306,7 +246,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
 
     def _loss(
         self,
-        update: _Update,
+        update: Update,
         batch: MicroBatch,
         new: TokenOutputs,
         ratios: Tensor,
@@ -315,7 +255,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         """Return a micro-batch's part of the update's loss, and of the terms that are logged."""
         clip, clip_high, span = settings["clip"], settings["clip_high"], batch.span
         if self._user_loss:
-            covered, losses = self._user_losses(self._user_loss, update, batch, new, settings)
+            covered, losses = update.user_losses(self._user_loss, batch, new, settings)
         else:
             covered, advantages = span, update.advantages[span]
             losses = objectives.clipped_surrogate(ratios, advantages, clip, clip_high)
@@ -327,69 +267,22 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         }
         loss = terms["policy_loss"] - settings["entropy_coef"] * new.entropies.sum() / update.tokens
         if (reference := update.reference_log_probs) is not None:
-            kl = objectives.kl_estimate(_log_ratio(reference[span], new.whole_log_probs))
+            kl = objectives.kl_estimate(log_ratio(reference[span], new.whole_log_probs))
             loss = loss + settings["kl_coef"] * (update.weights[span] * kl).sum()
         if new.values is not None:
             terms["value_loss"] = (new.values - update.returns[span]).square().sum() / update.tokens
             loss = loss + self.config.value_coef * terms["value_loss"]
         return terms | {"loss": loss}
 
-    def _user_losses(
-        self,
-        function: UserLoss,
-        update: _Update,
-        batch: MicroBatch,
-        new: TokenOutputs,
-        settings: Settings,
-    ) -> tuple[slice, Tensor]:
-        """Return the span of the whole completions that the batch has tokens of, and their losses.
-
-        A completion's tokens in other micro-batches enter as constants. Their losses may depend on
-        this batch's tokens, so they keep that gradient, but their value is counted there.
-        """
-        own, ends, rows = batch.span, update.lengths.cumsum(), np.unique(batch.owners)
-        covered = slice(int(ends[rows[0]] - update.lengths[rows[0]]), int(ends[rows[-1]]))
-        before, after = slice(covered.start, own.start), slice(own.stop, covered.stop)
-
-        def widened(inner: Tensor, others: Tensor) -> Tensor:
-            return torch.cat([others[before], inner, others[after]])
-
-        columns = {
-            "log_probs": widened(new.log_probs, update.partial_log_probs),
-            "entropies": widened(new.entropies, update.partial_entropies),
-            "old_log_probs": update.old_log_probs(covered),
-            "advantages": update.advantages[covered],
-        }
-        if update.reference_log_probs is not None:
-            # On the scale of the same nucleus, its difference from `log_probs` is the models'.
-            log_masses = update.first_whole_log_probs[covered] - update.first_log_probs[covered]
-            columns["ref_log_probs"] = update.reference_log_probs[covered] - log_masses
-        clips, parts = {name: settings[name] for name in ("clip", "clip_high")}, []
-        by_completion = (column.split(update.lengths[rows].tolist()) for column in columns.values())
-        for row, *tensors in zip(rows, *by_completion, strict=True):
-            given = dict(zip(columns, tensors, strict=True))
-            given["ratios"] = self._completion_ratios(given["log_probs"], given["old_log_probs"])
-            tally = update.logged if ends[row] <= own.stop else Tally()  # Each is logged once.
-            parts.append(function({**given, **clips, "reward": float(update.rewards[row])}, tally))
-        losses = torch.cat(parts)
-        is_own = widened(torch.ones_like(new.log_probs), torch.zeros_like(update.weights))
-        return covered, losses - (1 - is_own) * losses.detach()
-
-    def _completion_ratios(self, log_probs: Tensor, old_log_probs: Tensor) -> Tensor:
-        log_ratios = _log_ratio(log_probs, old_log_probs)
-        if not self._by_sequence:
-            return log_ratios.exp()
-        return objectives.sequence_ratios(log_ratios, log_ratios.mean().expand_as(log_ratios))
-
-    def _first_metrics(self, update: _Update) -> Metrics:
+    def _first_metrics(self, update: Update) -> Metrics:
         """Return the means per token under the weights that the update began with."""
         first = update.first_log_probs
-        gaps = _log_ratio(first, update.sampled_log_probs)
+        gaps = log_ratio(first, update.sampled_log_probs)
         terms = {"entropy": update.first_entropies, "log_prob_gap": gaps.abs()}
         if update.is_served:
             terms["truncated_share"] = (gaps.exp() > self.config.importance_cap).float()
         if update.reference_log_probs is not None:
-            log_ratios = _log_ratio(update.reference_log_probs, update.first_whole_log_probs)
+            log_ratios = log_ratio(update.reference_log_probs, update.first_whole_log_probs)
             terms["kl"] = objectives.kl_estimate(log_ratios)
         columns, sums = torch.stack(list(terms.values())), first.new_zeros(len(terms))
         for batch in chain(*update.minibatches):
@@ -398,7 +291,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         means = dict(zip(terms, (sums / update.tokens).tolist(), strict=True))
         return {**means, "tokens": update.tokens}
 
-    def _prepare(self, groups: list[Group], *, uses_kl: bool) -> tuple[_Update, Metrics]:
+    def _prepare(self, groups: list[Group], *, uses_kl: bool) -> tuple[Update, Metrics]:
         """Split the update, and work out all that stays fixed over its gradient steps."""
         config, completions = self.config, list(chain(*groups))
         count = min(config.minibatches, len(completions))
@@ -428,7 +321,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             parts = self.reference.log_probs(own, config.temperature)
             for batch, log_probs in zip(batches, parts, strict=True):
                 reference[batch.span] = log_probs
-        update = _Update(
+        update = Update(
             minibatches,
             count,
             lengths,
@@ -438,6 +331,7 @@ class GRPOLearn(TextLearn[GRPOConfig]):
             returns=column(returns),
             weights=column(weights),
             is_on_policy=column(on_policy),
+            by_sequence=self._by_sequence,
             is_served=completions[0].is_served,
             reference_log_probs=reference,
             first_log_probs=column(blank),
@@ -474,7 +368,3 @@ class GRPOLearn(TextLearn[GRPOConfig]):
         returns = advantages + values
         explained = objectives.explained_variance(values, returns)
         return objectives.standardise(advantages), returns, {"explained_variance": explained}
-
-
-def _log_ratio(log_probs: Tensor, base_log_probs: Tensor) -> Tensor:
-    return (log_probs - base_log_probs).clamp(-objectives.MAX_LOG_RATIO, objectives.MAX_LOG_RATIO)

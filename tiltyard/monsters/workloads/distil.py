@@ -31,7 +31,7 @@ from tiltyard.workloads.base import GPUProbe, Machine
 from tiltyard.workloads.control.plan import ControlPlan
 from tiltyard.workloads.control.workload import ControlEstimate
 from tiltyard.workloads.estimate import GPU_FROM_PARAMETERS, Estimate
-from tiltyard.workloads.text.plan import collector_gpu_blueprint
+from tiltyard.workloads.text.placement import collector_gpu_blueprint
 from tiltyard.workloads.text.workload import TextEstimate
 
 

@@ -36,7 +36,8 @@ from tiltyard.workloads.base import EvaluateOptions, ExportOptions, Machine, Sto
 from tiltyard.workloads.estimate import Estimate
 from tiltyard.workloads.serving import RequestBody, join_requests, split_actions
 from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
-from tiltyard.workloads.text.plan import TextPlan, TextRun
+from tiltyard.workloads.text.config import TextRun
+from tiltyard.workloads.text.plan import TextPlan
 from tiltyard.workloads.text.workload import LanguageModelSize, TextEstimate, TextWorkload
 
 _STEPS_PER_FIGHT_GUESS = 20

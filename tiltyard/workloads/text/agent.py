@@ -17,7 +17,7 @@ from tiltyard.tasks.interface import Messages, Problem
 from tiltyard.tasks.task import PromptBuilder, ToolRunner
 from tiltyard.workloads.base import choose_device
 from tiltyard.workloads.serving import RequestBody, ServingModel, require_route
-from tiltyard.workloads.text.plan import TextRun
+from tiltyard.workloads.text.config import TextRun
 
 
 class _TrainedModel:

@@ -141,7 +141,7 @@ def _count_tokens(
     from tiltyard.policies.lm.config import TextConfig
     from tiltyard.policies.lm.given_adapter import resolve_adapter
     from tiltyard.policies.registry import policy_config_type
-    from tiltyard.workloads.text.plan import TextRun, with_tool_fallback
+    from tiltyard.workloads.text.config import TextRun, with_tool_fallback
     from tiltyard.workloads.text.problems import ProblemFilter
 
     if isinstance(policy := values["policy"], dict):

@@ -1,6 +1,7 @@
 """What a text run starts from: a checkpoint, a peft adapter, or the base model alone."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tiltyard.core.errors import BadInput
@@ -10,8 +11,10 @@ from tiltyard.loop.config import RunConfig
 from tiltyard.policies.lm.blueprint import ModelSpec
 from tiltyard.policies.lm.config import TextConfig
 from tiltyard.policies.lm.given_adapter import adapter_weights, is_adapter_folder
+from tiltyard.policies.lm.source import ModelSource
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.base import InitRun, find_start
+from tiltyard.workloads.text.config import TextRun
 
 
 def inherited_keys(
@@ -83,3 +86,27 @@ def check_start(config: TextConfig, before: Mapping[str, Any], source: str) -> l
 def revision_of(policy: Mapping[str, Any]) -> Any:
     """Return the Hub's commit that the stored keys of `policy` name, if any."""
     return policy.get("model_kwargs", {}).get("revision")
+
+
+def reference_weights(state: Mapping[str, Any], start: Weights | None) -> Weights:
+    """Return a stage's first weights: those in a checkpoint's state, or else its start."""
+    return state.get("learner", {}).get("mode", {}).get("reference") or start or {}
+
+
+def pin_base_weights(
+    config: TextRun, spec: ModelSpec, start: Checkpoint | None
+) -> tuple[TextRun, ModelSpec]:
+    """Hold the run to one set of base weights: those of its start, unless the user names others."""
+    if spec.source.factory:
+        return config, spec
+    policy, before = config.policy, start.config["policy"] if start else {}
+    if before.get("model") == policy.model:
+        if (revision := revision_of(before)) and not policy.model_kwargs.get("revision"):
+            kwargs = {**policy.model_kwargs, "revision": revision}
+            policy = policy.model_copy(update={"model_kwargs": kwargs})
+            spec = ModelSpec.of(policy, config.seed)
+        if before.get("fingerprint") and "fingerprint" not in policy.model_fields_set:
+            policy = policy.model_copy(update={"fingerprint": before["fingerprint"]})
+    policy = ModelSource.of(policy, config.seed).pin_weights(policy)
+    spec = replace(spec, config=policy, source=ModelSource.of(policy, config.seed))
+    return config.model_copy(update={"policy": policy}), spec

@@ -45,9 +45,15 @@ from tiltyard.workloads.base import (
 )
 from tiltyard.workloads.estimate import RAY_BYTES, Demand, Estimate, Host, TrainingEstimate
 from tiltyard.workloads.text.agent import ServingLanguageModel, TextAgent, inference_device
-from tiltyard.workloads.text.plan import TextPlan, TextRun, reference_weights
+from tiltyard.workloads.text.config import TextRun
+from tiltyard.workloads.text.plan import TextPlan
 from tiltyard.workloads.text.problems import ProblemFilter
-from tiltyard.workloads.text.start import find_checkpoint, first_weights, inherited_keys
+from tiltyard.workloads.text.start import (
+    find_checkpoint,
+    first_weights,
+    inherited_keys,
+    reference_weights,
+)
 
 _PASS_AT_K_SAMPLES = 4  # unless eval.samples says
 _CHARACTERS_PER_TOKEN = 3  # rather too few, so that an estimate is on the safe side
