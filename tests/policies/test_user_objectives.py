@@ -134,7 +134,8 @@ def test_each_token_may_have_its_own_advantage_and_every_argument_fits_its_compl
     roles = roles_with(advantage=last_token, others=others, max_new_tokens=20, temperature=20)
     envelope, groups = roles.collect()
     (scores, completions, row), saved = calls[0], envelope.samples[0]
-    assert [one.completion for one in saved.samples] == completions
+    between = "\n\nuser: Again!\n\nassistant: "  # A saved completion shows what answered it.
+    assert [one.completion.replace(between, "\n") for one in saved.samples] == completions
     assert [one.reward for one in saved.samples] == scores["reward/length"].tolist()
     assert {one.advantage for one in saved.samples} == {None}
     assert row["question"] == saved.prompt
