@@ -7,7 +7,7 @@ import pytest
 import tiltyard
 from tests.chat_server import chat_server, completion
 from tests.running import told, train_text
-from tests.tasks.test_rewards import EXAMPLE, outcomes
+from tests.tasks.test_rewards import EXAMPLE, outcomes, task
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import NotApproved
@@ -15,7 +15,7 @@ from tiltyard.tasks import chat_client
 from tiltyard.tasks.answer_cache import AnswerCache
 from tiltyard.tasks.config import TaskConfig
 from tiltyard.tasks.interface import Episode, Problem, Reply
-from tiltyard.tasks.judge import read_verdict
+from tiltyard.tasks.judge import MAX_UNREAD, read_verdict
 from tiltyard.tasks.task import TextTask
 
 
@@ -112,6 +112,23 @@ def test_an_unreadable_verdict_is_asked_again_and_then_leaves_no_reward_at_all(t
         assert len(list(tmp_path.glob("*/*"))) == 1
         with pytest.raises(RunFailed, match=r"no score for any.*No idea"):
             judged(["4"], server)
+
+
+def test_a_batch_that_the_judge_refuses_ends_no_run_unless_that_goes_on():
+    def squeamish(request):
+        return "I would rather not." if response_in(request) == "rude" else by_length(request)
+
+    def episodes(text, count):
+        return [Episode(Problem(EXAMPLE), [], [Reply(text)])] * count
+
+    with chat_server(squeamish) as server, task(reward="judge", judge=judge_at(server)) as role:
+        role.score_outcomes(episodes("a", 1))
+        with pytest.warns(UserWarning, match="rather not"):
+            assert role.score_outcomes(episodes("rude", 8))[0].reward is None
+        role.score_outcomes(episodes("a", 1))
+        role.score_outcomes(episodes("rude", MAX_UNREAD - 1))
+        with pytest.raises(RunFailed, match="rather not"):
+            role.score_outcomes(episodes("rude", 1))
 
 
 def test_a_passing_trouble_is_retried_and_a_lasting_one_is_an_error():

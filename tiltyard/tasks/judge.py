@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tiltyard.tasks.chat_client import ChatClient
 
 MAX_CACHED = 100_000  # verdicts on the disk
+MAX_UNREAD = 256  # completions in a row. A judge may well refuse all of one problem's.
 _POLL_SECONDS = 0.1
 _INSTRUCTIONS = (
     "You grade a response by this rubric.\n\n{rubric}\n\n"
@@ -75,6 +76,7 @@ class Judge:
         self._instructions = _INSTRUCTIONS.format(rubric=config.rubric, scale=config.scale)
         self._client: ChatClient | None = None
         self._has_warned = False
+        self._patience = 0  # how many more may go unread, which is none before the first verdict
 
     def score(
         self, inputs: Sequence[RewardInput], cancelled: Callable[[], bool]
@@ -87,9 +89,11 @@ class Judge:
         judge = partial(self._judge, self._client)
         with closing(_Workers(judge, self._config.concurrency)) as workers:
             verdicts = workers.run(set(cases), cancelled)
-        if faults := [fault for fault in map(verdicts.get, cases) if isinstance(fault, str)]:
-            if len(faults) == len(cases):
-                raise RunFailed(f"The judge gave no score for any completion. {faults[0]}")
+        faults = [fault for fault in map(verdicts.get, cases) if isinstance(fault, str)]
+        self._patience = MAX_UNREAD if len(faults) < len(cases) else self._patience - len(faults)
+        if faults:
+            if self._patience <= 0:
+                raise RunFailed(f"The judge gives no score for any completion. {faults[0]}")
             if not self._has_warned:
                 self._has_warned = True
                 warnings.warn(
