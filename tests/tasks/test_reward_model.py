@@ -6,7 +6,7 @@ import torch
 
 import tiltyard
 from tests import toy_text
-from tests.running import rows, train_text
+from tests.running import rows, told, train_text
 from tests.tasks.test_rewards import EXAMPLE, outcomes, task
 from tiltyard.core.errors import BadInput
 from tiltyard.runs.paths import relocate_paths
@@ -133,3 +133,31 @@ def test_a_run_has_no_success_rate_unless_it_is_given_a_bar_and_resumes(run, tmp
     assert last["eval/reward/rm"] == last["eval/mean_return"]
     assert tiltyard.evaluate(run).details["pass@4"] is None
     assert tiltyard.evaluate(run, {"task.success": -100}).details["pass@4"] == 1
+
+
+def test_a_run_keeps_to_the_commit_that_it_began_with(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    repository = tmp_path / "models--Us--RM-1.5"
+
+    def publish(commit, architecture):
+        save_classifier(repository / "snapshots" / commit, architecture=architecture)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs/main").write_text(commit)
+
+    publish("a" * 40, "gpt2")
+    keys = {"task.reward": "Us/RM-1.5", "collect.steps": 8, "eval.episodes": 2, "eval.samples": 0}
+    train_text(run, "rlvr", keys | {"stop.updates": 1})
+    before = rows(run)[-1]["eval/mean_return"]
+    publish("b" * 40, "llama")
+    assert tiltyard.evaluate(run).mean_return == before
+    assert tiltyard.evaluate(run, {"task.reward_model.commits": None}).mean_return != before
+    train_text(run, "rlvr", keys | {"stop.updates": 2}, resume=True)
+    assert not any("scored again" in note for note in told(run, "note"))
+    train_text(run, "rlvr", keys | {"task.reward_model.commits": None}, resume=True)
+    assert any("scored again" in note for note in told(run, "note"))
+
+
+def test_verls_reward_file_is_not_taken_for_a_model():
+    with pytest.raises(BadInput, match="write gsm:compute_score"):
+        rewards("rewards/gsm.py")

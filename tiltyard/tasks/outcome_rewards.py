@@ -141,6 +141,12 @@ def _find_reward(name: str, config: TaskConfig) -> _Reward:
         return RewardModel(name, config.reward_model)
     if ":" in name:
         return UserFunction.load(name, "task.reward")
+    if name.endswith(".py"):  # verl takes the file, and calls this function in it.
+        module = name.removesuffix(".py").rpartition("/")[2]
+        raise BadInput(
+            f"task.reward names a function, not a file: write {module}:compute_score, and give "
+            "its folder as python_path unless that is the current one."
+        )
     if name.lower() == ENV_REWARD:
         if not config.env:
             raise BadInput("task.reward lists env, but there is no task.env.")

@@ -16,7 +16,8 @@ ModelInput = Literal["auto", "chat", "pair", "text", "completion"]
 
 def is_reward_model(name: str) -> bool:
     """Return whether a reward's name is a model's on the Hub or a folder, and not a function's."""
-    return "/" in name and (":" not in name or os.path.isdir(name))  # noqa: PTH112
+    is_code = ":" in name or name.endswith(".py")
+    return "/" in name and (not is_code or os.path.isdir(name))  # noqa: PTH112
 
 
 class RewardModelConfig(Section):
@@ -27,6 +28,15 @@ class RewardModelConfig(Section):
     max_tokens: int = Field(4096, ge=8, le=2**20)
     batch_size: int = Field(16, ge=1, le=4096)
     revision: str | None = None
+    commits: dict[str, str] | None = None  # A run stores these for the models on the Hub.
+
+    def address(self, name: str) -> str:
+        """Return a model's key in `commits`, which changes with the revision that is asked for."""
+        return f"{name}@{self.revision or 'main'}".lower()
+
+    def revision_of(self, name: str) -> str | None:
+        """Return the revision at which a model is read."""
+        return (self.commits or {}).get(self.address(name), self.revision)
 
 
 class JudgeConfig(ChatServerConfig):

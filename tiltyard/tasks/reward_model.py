@@ -7,8 +7,9 @@ the role that first scores with them, and the roles of one process share them.
 import hashlib
 import json
 import math
+import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +19,7 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput, Cancelled, RunFailed, require_extra, unknown_name
 from tiltyard.tasks.answer_cache import folder_fingerprint
-from tiltyard.tasks.reward_config import ModelInput, RewardModelConfig
+from tiltyard.tasks.reward_config import ModelInput, RewardModelConfig, is_reward_model
 from tiltyard.tasks.reward_log import RewardResult
 from tiltyard.tasks.reward_process import RewardInput
 
@@ -44,6 +45,14 @@ class _Source:
             return getattr(transformers, auto_class).from_pretrained(
                 self.name, revision=self.revision, trust_remote_code=False, **options
             )
+
+    def commit(self) -> str | None:
+        """Return the commit on the Hub that its revision stands for now."""
+        from transformers.utils.hub import cached_file, extract_commit_hash
+
+        with self._explain_errors():
+            file = cached_file(self.name, "config.json", revision=self.revision)
+        return extract_commit_hash(file, None)
 
     @contextmanager
     def _explain_errors(self) -> Iterator[None]:
@@ -72,7 +81,7 @@ class RewardModel:
     def __init__(self, name: str, config: RewardModelConfig) -> None:
         require_extra("text", "transformers")
         self.name = name
-        self._source, self._batch_size = _Source(name, config.revision), config.batch_size
+        self._source, self._batch_size = _Source(name, config.revision_of(name)), config.batch_size
         self.shape = self._source.load("AutoConfig")  # This is the model's own config.
         kinds = self.shape.architectures or ()
         if kinds and not any(kind.endswith("ForSequenceClassification") for kind in kinds):
@@ -140,6 +149,17 @@ class RewardModel:
         if not math.isfinite(value):
             raise RunFailed(f"The reward model {self.name} gave the score {value}.")
         return value
+
+
+def pin_commits(rewards: Iterable[str], config: RewardModelConfig) -> RewardModelConfig:
+    """Hold each model on the Hub to one commit, so that all of a run's scores compare."""
+    commits = {}
+    for name in filter(is_reward_model, rewards):
+        require_extra("text", "transformers")
+        is_folder = os.path.isdir(name)  # noqa: PTH112
+        if not is_folder and (commit := _Source(name, config.revision_of(name)).commit()):
+            commits[config.address(name)] = commit
+    return config.model_copy(update={"commits": commits or None})
 
 
 def _choose_label(name: str, labels: dict[int, str], wanted: str | int | None) -> int:

@@ -36,6 +36,7 @@ from tiltyard.tasks.interface import (
 from tiltyard.tasks.outcome_rewards import OutcomeRewards, RewardContext
 from tiltyard.tasks.reward_config import JUDGE, is_reward_model
 from tiltyard.tasks.reward_log import TrainerState
+from tiltyard.tasks.reward_model import pin_commits
 from tiltyard.tasks.reward_process import RewardInput, RewardProcess, UserFunction
 from tiltyard.tasks.solutions import CLOSE, OPEN, find_answer, split_steps, strip_thoughts
 from tiltyard.tasks.step_prompts import FORMAT_1_PROMPTS, default_step_prompt
@@ -325,6 +326,7 @@ def resolve_task_defaults(config: TaskConfig, examples: Sequence[Example]) -> Ta
     step_reward = config.step_reward or default_step_reward(examples.where(steps > 0))
     reward = {name: 1.0} if name else config.reward
     defaults: dict[str, Any] = {"reward": reward, "step_reward": step_reward}
+    defaults["reward_model"] = pin_commits(reward or (), config.reward_model)
     first = next(iter(_with_env_reward(config).reward or reward or ()), "")
     if is_reward_model(first) and "success" not in config.model_fields_set:
         defaults["success"] = None  # No score of a reward model means that an answer is right.
