@@ -168,6 +168,16 @@ def test_a_dataset_dicts_own_splits_are_used(tmp_path):
     assert "leaves out test, validation, unsupervised" in found["notes"][0]
 
 
+def test_plain_files_beside_a_saved_data_set_are_read_and_that_is_said(tmp_path):
+    Dataset.from_list(sums()).save_to_disk(tmp_path)
+    write_jsonl(tmp_path / "some.jsonl", sums()[:5])
+    found = check_data(tmp_path, IN_PLACE)
+    assert (found["rows"], "such as some.jsonl" in found["notes"][0]) == (5, True)
+    write_jsonl(tmp_path / "some.jsonl", [{"mean": 1}])
+    with pytest.raises(BadInput, match="move them out"):
+        examples_of(tmp_path)
+
+
 def test_data_check_says_the_same_of_data_on_the_disk(tmp_path, monkeypatch):
     path = write_jsonl(tmp_path / "d.jsonl", [*sums(), {"question": "Why?"}])
     wanted = check_data(path, IN_PLACE)

@@ -85,10 +85,14 @@ def table_files(path: Path) -> list[Path]:
         raise BadInput(f"Cannot read {path}: there is no such file or folder.")
     if not path.is_dir():
         return [path]
-    files = sorted(file for file in path.rglob("*") if _is_data(file, path))
-    if not files:
+    if not (files := data_files(path)):
         raise BadInput(f"The folder {path} has no data files ({', '.join(SUFFIXES)}).")
     return files
+
+
+def data_files(folder: Path) -> list[Path]:
+    """Return the data files in and below a folder, sorted, if it has any."""
+    return sorted(file for file in folder.rglob("*") if _is_data(file, folder))
 
 
 def _is_data(file: Path, folder: Path) -> bool:

@@ -19,7 +19,7 @@ from tiltyard.core.mapped import Mapped, is_large
 from tiltyard.core.payloads import Array
 from tiltyard.core.references import KEPT_DATASET
 from tiltyard.core.start_up import report
-from tiltyard.core.tables import make_row
+from tiltyard.core.tables import data_files, make_row
 
 Splits = dict[str, Any]  # Each is a `datasets.Dataset`. One that stands alone has the name "".
 
@@ -38,9 +38,12 @@ def import_datasets() -> Any:
 
 
 def is_saved(path: Path) -> bool:
-    """Say whether `save_to_disk` wrote this folder, or a run kept its data set in this file."""
-    if KEPT_DATASET.fullmatch(path.name):
-        return True
+    """Say whether this is a run's kept data set, or a saved one's folder with no plain data."""
+    return bool(KEPT_DATASET.fullmatch(path.name)) or (has_saved(path) and not data_files(path))
+
+
+def has_saved(path: Path) -> bool:
+    """Say whether `save_to_disk` has written a data set in this folder."""
     is_marked = any(all((path / name).is_file() for name in marks) for marks in _SAVED_MARKS)
     # A folder may keep such marks beside files that were exported from it.
     return is_marked and any(next(path.glob(files), None) for files in ("*.arrow", "*/*.arrow"))

@@ -188,7 +188,17 @@ def _read_source(source: str, config: TaskConfig, key: str, named_splits: bool) 
         return _from_table(Table.of(_call_row_function(named, source, key)), source, config)
     if arrow.is_saved(path := Path(source)):
         return _read_splits(arrow.open_saved(path), source if path.is_dir() else given, config, key)
-    return _read_files(path, config, key, named_splits)
+    if not arrow.has_saved(path):
+        return _read_files(path, config, key, named_splits)
+    note = (
+        f"{path} is read by its plain files, such as {table_files(path)[0].relative_to(path)}. "
+        "To read what save_to_disk wrote there, move them out."
+    )
+    try:
+        data = _read_files(path, config, key, named_splits)
+    except BadInput as error:
+        raise BadInput(f"{error} {note}") from None
+    return replace(data, notes=[*data.notes, note])
 
 
 def _read_splits(splits: arrow.Splits, source: str, config: TaskConfig, key: str) -> Dataset:
