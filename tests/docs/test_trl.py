@@ -76,6 +76,14 @@ def test_a_pasted_command_is_answered_whole(tmp_path):
     assert sorted(answered) == sorted(text.partition("=")[0] for text in given)
 
 
+def test_trls_names_that_are_ours_too_are_answered_with_the_rest(tmp_path):
+    pairs = ((names(row.cells[0]), name) for row in SETTINGS for name in names(row.cells[1]))
+    same = [name for ours, name in pairs if f"policy.{name}" in ours]
+    message = refusal(["num_generations=4", *(f"{name}=1" for name in same)], tmp_path)
+    assert len(same) > 5
+    assert [name for name in same if f"Here that is policy.{name}." not in message] == []
+
+
 def test_the_example_of_a_message_is_the_message(tmp_path):
     message = refusal({"num_generations": 4, "report_to": "wandb"}, tmp_path)
     assert message == blocks("text")[0].strip()

@@ -77,7 +77,9 @@ _COUNTERPARTS = {
     "stop.epochs": "num_train_epochs total_epochs",
     "stop.updates": "max_steps total_training_steps",
     "task.columns.prompt": "prompt_key",
-    "task.data": "train_dataset dataset_name train_files",
+    "task.data": "train_dataset train_files",
+    "task.data, as in hf://NAME?config=CONFIG&split=SPLIT": "dataset_name dataset_config "
+    "dataset_train_split",
     "task.env": "environment_factory",
     "task.eval_data": "eval_dataset val_files",
     "task.max_result_chars": "max_tool_response_length",
@@ -87,6 +89,12 @@ _COUNTERPARTS = {
     "task.reward, as {name: weight}": "reward_weights",
     "task.tools": "tool_config_path function_tool_path",
 }
+# TRL's names that are ours too, below `policy`. Alone, they are answered as any misplaced key is.
+_NAMESAKES = (
+    *("chat_template_kwargs", "entropy_coef", "gradient_checkpointing", "lora_alpha"),
+    *("importance_sampling_level", "max_grad_norm", "scale_rewards", "temperature", "top_p"),
+    "weight_decay",
+)
 # Why nothing takes their place
 _NEEDLESS = {
     "Every run logs each update to tensorboard/ and metrics.jsonl in its folder": "report_to "
@@ -126,6 +134,8 @@ ANSWERS = {
 def refuse_foreign_keys(unknown: Mapping[str, object]) -> None:
     """Answer all of their settings in one message, since a user may paste a whole command."""
     if lines := [line for key, value in unknown.items() for line in _answers(key, value)]:
+        namesakes = (key for key in unknown if key in _NAMESAKES)
+        lines += [f"Unknown key {key}. Here that is policy.{key}." for key in namesakes]
         raise BadInput("\n".join(lines))
 
 
