@@ -24,7 +24,7 @@ THINGS = (
 KEYS = {
     "policy.model": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "policy.max_new_tokens": 16,
-    "policy.lr": 3e-4,
+    "policy.loss_aggregation": "token",
     "task.data": "benchmarks.rewards:reviews",
     "task.system": "Be brief.",
     "task.eval_share": 0.2,

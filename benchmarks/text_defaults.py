@@ -1,7 +1,8 @@
-"""How SmolLM2-135M-Instruct learns small tasks at the defaults, and with one of them changed.
+"""How SmolLM2-135M-Instruct learns small tasks at the defaults, and with some of them changed.
 
-python -m benchmarks.text_defaults rlvr
-python -m benchmarks.text_defaults --keep srl placeholder "rate 3e-4"
+python -m benchmarks.text_defaults recipes   # `rlvr` and `srl-rlvr`, given only data and a reward
+python -m benchmarks.text_defaults rlvr      # short runs with short completions
+python -m benchmarks.text_defaults --keep srl placeholder
 """
 
 import argparse
@@ -27,7 +28,8 @@ _COMMON = {
     "eval.every": None,
     "eval.samples": 0,
 }
-CAUTIOUS = {"policy.lr": 1e-5, "policy.kl_coef": 0.1, "policy.temperature": 0.7}
+TOKEN_MEAN = {"policy.lr": 1e-4, "policy.loss_aggregation": "token"}
+CAUTIOUS = TOKEN_MEAN | {"policy.lr": 1e-5, "policy.kl_coef": 0.1, "policy.temperature": 0.7}
 
 
 @dataclass(frozen=True)
@@ -55,15 +57,14 @@ STUDIES = {
         settings={
             "defaults": {},
             "cautious": CAUTIOUS | {"policy.entropy_coef": 0.01},
-            "rate 3e-4": {"policy.lr": 3e-4},
-            "rate 3e-5": {"policy.lr": 3e-5},
-            "temperature 0.7": {"policy.temperature": 0.7},
-            "KL 0.1": {"policy.kl_coef": 0.1},
-            "entropy 0.01": {"policy.entropy_coef": 0.01},
+            "token mean": TOKEN_MEAN,
+            "KL 0.1": TOKEN_MEAN | {"policy.kl_coef": 0.1},
+            "entropy 0.01": TOKEN_MEAN | {"policy.entropy_coef": 0.01},
+            "temperature 0.7": TOKEN_MEAN | {"policy.temperature": 0.7},
+            "rate 3e-4": TOKEN_MEAN | {"policy.lr": 3e-4},
             "no refill": {"policy.refills": 0},
             "groups of 4": {"policy.group_size": 4},
             "all weights": {"policy.lora_rank": None},
-            "all weights, rate 1e-4": {"policy.lora_rank": None, "policy.lr": 1e-4},
         },
         measure="success_rate",
     ),
@@ -73,11 +74,8 @@ STUDIES = {
         settings={
             "defaults": {},
             "cautious, placeholder": CAUTIOUS | {"task.step_prompt": None},
-            "placeholder": {"task.step_prompt": None},
-            "rate 3e-4": {"policy.lr": 3e-4},
-            "rate 3e-5": {"policy.lr": 3e-5},
-            "temperature 0.7": {"policy.temperature": 0.7},
-            "KL 0.1": {"policy.kl_coef": 0.1},
+            "token mean, placeholder": TOKEN_MEAN | {"task.step_prompt": None},
+            "token mean": TOKEN_MEAN,
         },
         measure="mean_return",
     ),

@@ -15,6 +15,7 @@ from tests.toy_text import save_model
 GROUP, LIMIT, LR = 4, 30, 1e-3
 SHARED = {"temperature": 1.5, "group_size": GROUP, "max_new_tokens": LIMIT, "lr": LR}
 PLAIN = {"lora_rank": None, "max_grad_norm": None, "kl_coef": 0, "entropy_coef": 0, "epochs": 2}
+PLAIN |= {"loss_aggregation": "token"}  # as in TRL
 # TRL divides a group's variance by n - 1, where Tiltyard divides by n.
 BESSEL = (GROUP / (GROUP - 1)) ** 0.5
 KL = {"use_bias_correction_kl": False, "beta": 0.5}
@@ -39,6 +40,7 @@ CASES = {
         {"epsilon_high": 0.28},
         BESSEL,
     ),
+    "default": ({"loss_aggregation": "sequence"}, {"loss_type": "grpo"}, BESSEL),
     "masked": ({"mask_cut_off": True}, {"mask_truncated_completions": True}, BESSEL),
     "gspo": (
         GSPO | {"clip": 0.03, "clip_high": 0.04, "minibatches": 4, "kl_coef": 0.5 * BESSEL},

@@ -20,7 +20,7 @@ GSPO = {"importance_sampling_level": "sequence", "loss_aggregation": "sequence"}
 
 
 def roles_with(policy="rlvr", others=(), **keys):
-    keys = {"kl_coef": 0, "entropy_coef": 0, "temperature": 1} | keys
+    keys = {"kl_coef": 0, "entropy_coef": 0, "temperature": 1, "loss_aggregation": "token"} | keys
     return text_roles(policy, {f"policy.{key}": keys[key] for key in keys} | dict(others))
 
 

@@ -190,7 +190,7 @@ def test_a_dropped_group_gives_its_place_to_another():
 
 @pytest.mark.parametrize(
     ("keys", "lr"),
-    [({}, 1e-4), ({"lora_rank": None}, 1e-5), ({"lora_rank": None, "lr": 1e-3}, 1e-3)],
+    [({}, 3e-4), ({"lora_rank": None}, 1e-5), ({"lora_rank": None, "lr": 1e-3}, 1e-3)],
 )
 def test_the_default_rate_is_lower_for_all_weights_than_for_lora(keys, lr):
     assert RLVRConfig.read({"name": "rlvr", "model": "any"} | keys, "policy").lr == lr

@@ -215,6 +215,7 @@ def test_a_language_models_run_of_format_1_opens_whole(run, tmp_path, recipe):
     assert rows(last)[:-1] == stored
     assert rows(last)[-1]["settings/lr"] == 0.002  # from its requests
     assert rows(last)[-1]["train/kl"] > 0  # against the stored reference
+    assert RunFolder(last).read_config()["policy"]["loss_aggregation"] == "token"
 
 
 def test_a_stage_that_is_still_to_begin_has_the_defaults_that_its_run_stored(run, monkeypatch):
@@ -230,6 +231,6 @@ def test_a_stage_that_is_still_to_begin_has_the_defaults_that_its_run_stored(run
     monkeypatch.setattr(reading, "shipped_recipes", lambda: shipped)
     resume(run, {"stages.rlvr.policy.clip": 0.3}, "more-rlvr")
     config = RunFolder(run / "rlvr").read_config()
-    keys = "kl_coef", "entropy_coef", "temperature", "clip", "epochs"
-    assert [config["policy"][key] for key in keys] == [0.1, 0.01, 0.7, 0.3, 2]
+    keys = "kl_coef", "entropy_coef", "temperature", "clip", "epochs", "loss_aggregation"
+    assert [config["policy"][key] for key in keys] == [0.1, 0.01, 0.7, 0.3, 2, "token"]
     assert config["task"]["step_prompt"] is None

@@ -4,7 +4,7 @@
     r    = a token's probability now / its probability when it was sampled
     loss = -min(r A, clip(r, 1 - clip, 1 + clip_high) A) - entropy_coef entropy + kl_coef KL
 
-The KL is to the model as the stage began, and the loss is the mean over the update's tokens.
+The KL is to the model as the stage began, and the loss is the mean of each completion's own mean.
 Dr. GRPO, DAPO, GSPO and RLOO each change a part of this, and `objectives.py` has their formulas. A
 user's functions may replace A and the clipped term, and `user_objectives.py` calls them.
 
@@ -47,13 +47,14 @@ def _read_trl_scaling(value: object) -> object:
 class GRPOConfig(TextConfig):
     """The `policy.*` keys of the update."""
 
-    lr: NonNegative = 1e-4
+    lr: NonNegative = 3e-4
     advantage: str = "group"  # `group`, `value`, or a user's module:function
     loss: str | None = None  # A user's module:function takes the place of the clipped term.
     group_size: int = Field(8, ge=1, le=4096)
     baseline: Annotated[Literal["mean", "leave_one_out"], _ANY_CASE] = "mean"
     scale_rewards: Annotated[bool, BeforeValidator(_read_trl_scaling)] = True
-    loss_aggregation: Annotated[objectives.Aggregation, _ANY_CASE] = "token"
+    # In a mean over all tokens, one rambling completion drowns out the short ones that succeed.
+    loss_aggregation: Annotated[objectives.Aggregation, _ANY_CASE] = "sequence"
     importance_sampling_level: Annotated[Literal["token", "sequence"], _ANY_CASE] = "token"
     clip: Probability = 0.2
     clip_high: NonNegative | None = None  # None follows `clip`.

@@ -3,6 +3,7 @@ extend: rlvr
 policy:
   group_size: 16
   refills: 9  # the paper samples until the batch is full
+  loss_aggregation: token
   clip: 0.2
   clip_high: 0.28
   minibatches: 4  # the paper has 16, of a batch of 8,192 completions

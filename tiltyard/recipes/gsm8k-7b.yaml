@@ -6,6 +6,7 @@ policy:
   model: Qwen/Qwen2.5-7B-Instruct
   dtype: bfloat16
   max_new_tokens: 384
+  loss_aggregation: token  # Long working then weighs as much for each token as a short reply.
 collect:
   steps: 128
 learner:

@@ -24,12 +24,14 @@ stages:
     stop.updates: 2000
   - name: srl
     policy: {lr: 1e-4, refills: 0, kl_coef: 0.1}  # The KL keeps what sft has taught.
+    policy.loss_aggregation: token
     collect.steps: 512
     eval.every: 20
     stop.updates: 40
     targets.similarity: {min: 0.85}
   - name: rlvr
     policy: {lr: 1e-4, refills: 0, kl_coef: 0.1}
+    policy.loss_aggregation: token
     collect.steps: 64
     eval.every: 10
     checkpoint.every: 5

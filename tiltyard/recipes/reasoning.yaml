@@ -24,11 +24,13 @@ stages:
   - name: srl
     # Without the entropy bonus, a sure model finds no right step to be rewarded for.
     policy: {lr: 3e-4, entropy_coef: 0.1, refills: 0}
+    policy.loss_aggregation: token
     collect.steps: 256
     eval.every: 50
     stop.updates: 400
   - name: rlvr
     policy: {lr: 1e-4, kl_coef: 0.1, entropy_coef: 0.01, refills: 0}
+    policy.loss_aggregation: token
     task.step_weight: 0.2  # A wrong answer still earns something for its right steps.
     collect.steps: 128
     eval.every: 20

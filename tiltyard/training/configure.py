@@ -110,7 +110,13 @@ def resume_keys(given: Recipe, folder: RunFolder) -> ResolvedKeys:
     old, new = stored.get("policy.name"), keys.get("policy.name", "ppo")
     if old and not is_unimportable(old) and old != stored_name(str(new)):
         raise _cannot_change("policy.name", old, new)
-    return ResolvedKeys(keys, recipe, newly_overridden)
+    return ResolvedKeys(former_defaults(stored, keys) | keys, recipe, newly_overridden)
+
+
+def former_defaults(stored: Keys, keys: Keys) -> Keys:
+    """Return how a `stored` run behaved, for the keys that the policy in `keys` has gained since."""
+    table = declared_table("former_defaults")
+    return {key: table[key] for key in (table.keys() - stored.keys()) & policy_keys(keys)}
 
 
 def relocate_stage_inputs(keys: Keys, folder: RunFolder) -> Keys:
@@ -148,7 +154,7 @@ def changes_since(checkpoint: Checkpoint, config: RunConfig, given: Keys) -> lis
         for key, value in now.items()
         if key_head(key) not in heads or value is None or value is False
     }
-    changed = _changed(now, unset | merge(checkpoint.config))
+    changed = _changed(now, unset | declared_table("former_defaults") | merge(checkpoint.config))
     changed.pop("python_path", None)  # each job has its own
     return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
 

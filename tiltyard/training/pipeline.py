@@ -22,6 +22,7 @@ from tiltyard.training.configure import (
     configure,
     configure_new,
     find_init,
+    former_defaults,
     policy_keys,
 )
 from tiltyard.training.console import Console, show_start_up
@@ -303,7 +304,8 @@ def _with_stored_defaults(stage: Stage, parent: RunFolder) -> Stage:
         for key, value in stored.items()
         if key not in given and (key in TEXTS or _is_policy_number(key, value))
     }
-    return replace(stage, recipe=stage.recipe.with_defaults(defaults))
+    former = former_defaults(stored | stage.recipe.keys, stage.recipe.keys)
+    return replace(stage, recipe=stage.recipe.with_defaults(former | defaults))
 
 
 def _with_kept_data(stage: Stage, parent: RunFolder) -> Stage:
