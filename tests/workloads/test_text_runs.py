@@ -228,7 +228,7 @@ def test_a_run_with_no_digest_keeps_the_split_that_it_trained_with(tmp_path, run
     write_jsonl(data / "b.jsonl", sums()[15:])
     keys = {"task.data": str(data), "stop.updates": 1}
     with monkeypatch.context() as patch:  # as the first release stored it
-        patch.setattr("tiltyard.workloads.text.plan.dataset_digest", lambda _: None)
+        patch.setattr("tiltyard.workloads.text.plan.dataset_digest", lambda *_: None)
         train_text(run, "sft", keys)
     before = tiltyard.evaluate(run)
     (data / "b.jsonl").rename(data / "test.jsonl")
