@@ -57,9 +57,25 @@ def _write_full_model(spec: ModelSpec, weights: Weights, out: Path) -> None:
             parameter.detach().copy_(torch.tensor(trained[name]))
     else:
         merge_lora(model, spec.config, trained)
+    if hasattr(model, "peft_config"):
+        model = _merge_peft_layers(model)
     # transformers will not save some options that it loads, such as a temperature without sampling.
     model.generation_config = type(model.generation_config)()
     model.save_pretrained(out)
+
+
+def _merge_peft_layers(model: Any) -> Any:
+    """A user's function may give a model with peft's adapter, and only that would be saved."""
+    if hasattr(model, "merge_and_unload"):
+        return model.merge_and_unload()
+    for name, layer in list(model.named_modules()):  # transformers has put the adapter in itself.
+        if hasattr(layer, "get_base_layer"):
+            layer.merge()
+            model.set_submodule(name, layer.get_base_layer())
+    with torch.device("meta"):  # The old one would still save itself under an adapter's names.
+        plain = type(model)(model.config)
+    plain.load_state_dict(model.state_dict(), assign=True)
+    return plain
 
 
 def _warn_of_missing_end_token(spec: ModelSpec) -> None:

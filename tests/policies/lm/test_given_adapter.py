@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pkgutil import resolve_name
 
 import pytest
 import torch
@@ -97,6 +98,23 @@ def test_its_base_comes_before_a_shipped_recipes_model_in_every_stage(base, tmp_
     keys |= {"init": str(folder), "stop.updates": 1, "collect.steps": 8, "eval.episodes": 1}
     tiltyard.train("gsm8k-7b", keys, out=run, local=True, quiet=True)
     assert tiltyard.load(run)._generator.config.model == base
+
+
+@pytest.mark.parametrize("library", ["peft.AutoPeft", "transformers.Auto"])
+def test_a_functions_model_with_an_adapter_is_exported_whole(base, tmp_path, run, library):
+    from transformers import AutoModelForCausalLM
+
+    def with_adapter():
+        loader = resolve_name(f"{library}ModelForCausalLM")
+        return loader.from_pretrained(tmp_path / "adapter"), tokenizer()
+
+    save_adapter(base, tmp_path / "adapter")
+    keys = {"policy.model": with_adapter, "stop.updates": 1, "collect.steps": 2, "eval.episodes": 1}
+    train_text(run, "sft", keys)
+    out = tiltyard.export_model(run, tmp_path / "out", merge=True)
+    logits = AutoModelForCausalLM.from_pretrained(out)(IDS[None]).logits[0, :-1]
+    wanted = logits.log_softmax(1)[range(11), IDS[1:]]
+    assert_computes(tiltyard.load(run)._generator.network, wanted)
 
 
 def test_an_adapter_on_the_hub_is_pinned_and_so_is_its_base(base, tmp_path, monkeypatch):
