@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from datasets import Dataset, DatasetDict
@@ -12,6 +13,7 @@ from tests.tasks.test_data_sources import hub, lines, prompts  # noqa: F401
 from tests.toy_text import TINY, sums, write_jsonl
 from tiltyard.core import mapped
 from tiltyard.core.references import registered_objects
+from tiltyard.integrations.tune.trial import TrialTemplate
 from tiltyard.loop.stopping import Epoch
 from tiltyard.runs.folder import RunFolder
 from tiltyard.training.console import Console
@@ -64,6 +66,19 @@ def test_stages_share_one_copy_and_a_refused_run_leaves_none(tmp_path, run):
     assert [path.parent for path in moved.rglob("*.arrow")] == [moved] * 2
     assert tiltyard.evaluate(moved / "sft", episodes=5).episodes == 2
     assert status(moved / "dpo")["update"] == 1
+
+
+def test_a_trial_that_takes_over_another_reads_its_own_copy(tmp_path):
+    keys = read_overrides(TINY | {"task.data": Dataset.from_list(sums()), "eval.every": 1})
+    template = TrialTemplate.capture(read_recipe_source("sft")[1], keys)
+    leader, follower = (template.open(name, tmp_path / name, {}, 1) for name in "ab")
+    leader.step()
+    leader.save(tmp_path / "saved")
+    follower.restore(tmp_path / "saved")
+    while not (result := follower.step())["done"]:
+        pass
+    assert (result["state"], result["update"]) == ("finished", 3)
+    assert Path(stored(tmp_path / "b")).parent == tmp_path / "b"
 
 
 def test_a_kept_dataset_of_format_1_opens(tmp_path):

@@ -80,7 +80,7 @@ def _settle(key: str, source: str, recipe: Recipe, folder: RunFolder) -> str:
 def _find_copy(listing: Path, folder: RunFolder) -> Path:
     """The copy is in the run's folder, which for a stage is the one above its own."""
     nearby = (place / listing.name for place in (folder.path, folder.path.parent))
-    if found := next(filter(Path.is_file, (listing, *nearby)), None):
+    if found := next(filter(Path.is_file, (*nearby, listing)), None):  # A copied run has its own.
         return found
     if isinstance(folder.location, str):
         from tiltyard.tasks import arrow
