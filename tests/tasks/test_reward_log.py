@@ -52,6 +52,23 @@ def test_a_run_tells_its_progress_and_keeps_what_is_logged_from_the_middle_on(ru
     assert (details["reward/progress/step"], details["reward/progress/of"]) == (3, 3)
 
 
+def tied(completions, trainer_state, log_metric):
+    log_metric("of", trainer_state.max_steps)
+    log_metric("epoch", trainer_state.epoch)
+    return toy_text.zero(completions)
+
+
+def test_refills_bring_the_end_of_the_epochs_nearer(run):
+    keys = {"task.reward": f"{__name__}:tied", "policy.group_size": 2, "collect.steps": 6}
+    keys |= {"stop.updates": None, "stop.epochs": 1, "eval.episodes": 1, "eval.samples": 0}
+    train_text(run, "rlvr", keys)  # Each update takes 3 of the 18 problems, and then 3 more.
+    assert column(run, "train/reward/tied/epoch") == pytest.approx([0, 1 / 3, 2 / 3])
+    assert column(run, "train/reward/tied/of") == [6, 5, 4]
+    details = tiltyard.evaluate(run).details
+    assert details["reward/tied/of"] == rows(run)[-1]["eval/reward/tied/of"] == 3
+    assert details["reward/tied/epoch"] == 1
+
+
 def test_a_later_stage_counts_its_own_updates(run):
     stages = [{"name": name, "policy.name": "rlvr"} for name in ("first", "second")]
     train_text(run, "rlvr", KEYS | {"stages": stages, "stop.updates": 2, "eval.episodes": 1})
@@ -60,7 +77,7 @@ def test_a_later_stage_counts_its_own_updates(run):
 
 def test_max_steps_is_refused_in_a_run_of_no_set_length():
     with pytest.raises(BadInput, match=r"stop\.updates"):
-        _ = TrainerState(planned_updates=None).max_steps
+        _ = TrainerState(stop_updates=None).max_steps
 
 
 def test_kwargs_get_all_three_and_logs_come_back_from_the_reward_process():

@@ -44,11 +44,15 @@ class FedCollector(TextCollector):
         self._problems = self._take_from_stock()
 
     def collect(
-        self, broadcast: Broadcast, settings: Settings, problems: Sequence[Problem] = ()
+        self,
+        broadcast: Broadcast,
+        settings: Settings,
+        steps: int = 0,
+        problems: Sequence[Problem] = (),
     ) -> tuple[Envelope, list[Group]]:
         """Add the problems to the stock, and then make a rollout."""
         self._stock.extend(problems)
-        return super().collect(broadcast, settings)
+        return super().collect(broadcast, settings, steps)
 
     def _take_from_stock(self) -> Iterator[Problem]:
         while self._stock:

@@ -105,14 +105,16 @@ class TextCollector:
         self._inspector = GroupInspector(self._task, chat, score_names)
         self._version, self._device = -1, blueprint.memory.device
 
-    def collect(self, broadcast: Broadcast, settings: Settings) -> tuple[Envelope, list[Group]]:
+    def collect(
+        self, broadcast: Broadcast, settings: Settings, steps: int = 0
+    ) -> tuple[Envelope, list[Group]]:
         """Return one rollout's envelope and groups, made with the broadcast weights."""
         if self._sampler and broadcast.version != self._version:
             self._sampler.use_version(broadcast)
         elif self._generator and broadcast.version != self._version:
             write_weights(self._generator.network, broadcast.weights)
         self._version = broadcast.version
-        self._task.set_context(broadcast.version, self._device)
+        self._task.set_context(broadcast.version, steps, self._device)
         began = time.perf_counter()
         rollout = self._mode.collect(self._problems, self._groups)
         waited = sum(sample.waited for group in rollout.scored for sample in group.samples)
@@ -215,7 +217,7 @@ class TextEvaluator:
         is_compared = self._mode.uses_reference and not self._has_only_answers
         self._pending_reference = reference if is_compared else None
 
-    def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
+    def evaluate(self, broadcast: Broadcast | None, steps: int = 0) -> TextEvaluation:
         """Score the broadcast weights. Given None, a new evaluator scores the untouched model."""
         examples, network = self._examples, self._generator.network
         if self._pending_reference is not None:
@@ -225,7 +227,7 @@ class TextEvaluator:
             self._pending_reference = None
         if broadcast is not None:
             write_weights(network, broadcast.weights)
-        self._task.set_context(broadcast.version if broadcast else 0, self._device)
+        self._task.set_context(broadcast.version if broadcast else 0, steps, self._device)
         by_policy = TextEvalResult() if self._has_only_answers else self._mode.evaluate(examples)
         solved = self._solve() if self._task.has_reward else TextEvalResult()
         ranked = by_policy if by_policy.returns else solved

@@ -28,6 +28,7 @@ class Role:
     beside: str | None = None  # The role shares the process of the earlier one with this title.
     resources: Mapping[str, float] = field(default_factory=dict)  # These go by Ray's names.
     number: int | None = None  # Several roles of one name are numbered from 1.
+    takes_steps: bool = False  # `collect` or `evaluate` is also told the steps behind its weights.
     # This stays with the driver. Given the steps of a collector's last rollout, or 0 before its
     # first, it returns a further argument for the next call of `collect`.
     feed: Callable[[int], Any] | None = None

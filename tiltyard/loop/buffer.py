@@ -39,7 +39,7 @@ class RolloutBuffer:
         return [queue.running[0] for queue in self._queues.values() if queue.running]
 
     def issue(
-        self, weights: Future, settings: Settings, *, in_learner: int, remaining: float
+        self, weights: Future, settings: Settings, *, steps: int, in_learner: int, remaining: float
     ) -> None:
         """Ask each idle collector for a rollout, as far as the bounds allow.
 
@@ -50,8 +50,9 @@ class RolloutBuffer:
         batches = min(self._config.max_lag + 1, remaining, self._batches_that_fit())
         for collector, queue in self._queues.items():
             if not queue.running and len(queue.arrived) + in_learner < batches:
-                fed = [feed(queue.last_steps)] if (feed := collector.role.feed) else []
-                queue.running = collector.call_for_pair("collect", weights, settings, *fed)
+                more: list[object] = [steps] * collector.role.takes_steps
+                more += [feed(queue.last_steps)] if (feed := collector.role.feed) else []
+                queue.running = collector.call_for_pair("collect", weights, settings, *more)
 
     def _sync_queues(self, *, admit_new: bool) -> None:
         """Drop lost collectors. New ones join between batches, so that no other waits for them."""

@@ -202,7 +202,11 @@ class Driver:
         weights, settings = self._updates.weights, self._updates.newest.collect
         with self._stopwatch.phase("collect"):
             self._buffer.issue(
-                weights, settings, in_learner=len(self._updates), remaining=remaining
+                weights,
+                settings,
+                steps=self._counters.steps,
+                in_learner=len(self._updates),
+                remaining=remaining,
             )
         self._save_if_due()  # The checkpoint is written while the collectors work.
 

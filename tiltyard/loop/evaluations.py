@@ -53,7 +53,8 @@ class EvaluationSchedule:
     def start(self, counters: Counters, weights: Future | Broadcast) -> PendingEvaluation:
         """Ask the evaluator to score the weights, without waiting for it."""
         evaluator = self._actors.evaluator
-        return PendingEvaluation(counters, weights, evaluator, evaluator.call("evaluate", weights))
+        future = evaluator.call("evaluate", weights, *[counters.steps] * evaluator.role.takes_steps)
+        return PendingEvaluation(counters, weights, evaluator, future)
 
     def start_if_due(self, counters: Counters, weights: Future) -> None:
         """Start an evaluation if `eval.every` calls for one at this update."""

@@ -204,8 +204,8 @@ class Task(PromptSource, Protocol):
     def close(self) -> None:
         """End the processes that an opened copy has started."""
 
-    def set_context(self, update: int, device: str) -> None:
-        """Tell an opened copy how many updates the weights have had, and where they run."""
+    def set_context(self, update: int, steps: int, device: str) -> None:
+        """Tell an opened copy the updates and the steps behind the weights, and their device."""
 
     def problems(self, examples: Sequence[Example], dataset_type: DatasetType) -> list[Problem]:
         """Return one problem for each example, or for each of its steps if the type is `steps`."""

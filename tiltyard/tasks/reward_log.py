@@ -20,23 +20,30 @@ class TrainerState:
     """The run's progress, under the names that TRL gives to a reward function."""
 
     global_step: int = 0  # the updates that the weights which wrote the completions have had
-    planned_updates: int | None = 1
-    updates_per_epoch: float = math.inf
+    steps: int = 0  # the completions that were sampled for those updates, with any refills
+    stop_updates: int | None = 1
+    stop_steps: int | None = None
+    steps_per_update: int = 1  # if no group is refilled
+    steps_per_epoch: int = 1
 
     @property
     def epoch(self) -> float:
-        """The passes over the problems so far, apart from those that refill dropped groups."""
-        return self.global_step / self.updates_per_epoch
+        """The passes over the problems so far."""
+        return self.steps / self.steps_per_epoch
 
     @property
     def max_steps(self) -> int:
-        """The number of updates that the stage is to make."""
-        if self.planned_updates is None:
+        """The most updates that the stage can make. Refills lower it, since they use up steps."""
+        limits = [self.stop_updates] if self.stop_updates else []
+        if self.stop_steps:
+            left = max(0, self.stop_steps - self.steps)
+            limits.append(self.global_step + math.ceil(left / self.steps_per_update))
+        if not limits:
             raise BadInput(
                 "A reward reads trainer_state.max_steps, but this run has no set number of "
-                "updates. Give stop.updates or stop.steps."
+                "updates. Give stop.updates, stop.steps or stop.epochs."
             )
-        return self.planned_updates
+        return min(limits)
 
 
 @dataclass(frozen=True)

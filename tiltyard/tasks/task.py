@@ -179,8 +179,9 @@ class TextTask(PromptBuilder, Task, ConversationSource):
         self._process.close()
         self._outcomes.close()
 
-    def set_context(self, update: int, device: str) -> None:
-        self.trainer_state, self._device = replace(self.trainer_state, global_step=update), device
+    def set_context(self, update: int, steps: int, device: str) -> None:
+        self.trainer_state = replace(self.trainer_state, global_step=update, steps=steps)
+        self._device = device
 
     def missing(self, example: Example, dataset_type: DatasetType) -> str | None:
         """Describe what the example lacks for this type of dataset, or return None."""

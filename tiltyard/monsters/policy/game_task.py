@@ -80,8 +80,8 @@ class GameTask:
         """Close the games that the verifier has opened."""
         self.verifier.close()
 
-    def set_context(self, update: int, device: str) -> None:
-        """Do nothing, since a game's rewards depend on neither."""
+    def set_context(self, update: int, steps: int, device: str) -> None:
+        """Do nothing, since a game's rewards depend on none of them."""
 
     def fights(self, seeds: Iterable[int]) -> list[Example]:
         """Return an example for the whole fight that each seed begins."""

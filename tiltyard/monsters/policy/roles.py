@@ -63,12 +63,12 @@ class GameEvaluator:
         self._fights = task.fights(range(first, first + config.episodes))
         self._generator = TextGenerator(blueprint.network(), chat, blueprint.config, cancelled)
 
-    def evaluate(self, broadcast: Broadcast | None) -> TextEvaluation:
+    def evaluate(self, broadcast: Broadcast | None, steps: int = 0) -> TextEvaluation:
         """Evaluate the broadcast weights, or the model as it was loaded if there are none."""
         if broadcast is not None:
             write_weights(self._generator.network, broadcast.weights)
-        steps, fights = self._score(self._steps), self._score(self._fights)
-        tallies = [Tally(game_metric_names(self._task)), steps.tally, fights.tally]
+        by_step, fights = self._score(self._steps), self._score(self._fights)
+        tallies = [Tally(game_metric_names(self._task)), by_step.tally, fights.tally]
         details = Tally.merged(tallies).means()
         return _FightEvaluation(
             mean_return=fmean(fights.returns),
@@ -78,7 +78,7 @@ class GameEvaluator:
             capped_episodes=fights.cut_off,
             success_rate=details["success_rate"],
             details=details | {"reward_variance": pvariance(fights.returns)},
-            answers=steps.answers + fights.answers[: REPORTED_PROBLEMS // 3],
+            answers=by_step.answers + fights.answers[: REPORTED_PROBLEMS // 3],
         )
 
     def _score(self, examples: Sequence[Example]) -> TextEvalResult:

@@ -1,6 +1,5 @@
 """The plan of a text run. It reads data and the model's shapes, but no weights."""
 
-import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
@@ -111,14 +110,15 @@ class TextPlan(Plan):
             evaluation_names=[*EVAL_METRICS, *metric_names(spec.policy, task, config.eval)],
         )
         task.trainer_state = plan._trainer_state()
-        return replace(plan, spaces={"trainer_state": asdict(task.trainer_state)})
+        return replace(plan, spaces={"run_length": asdict(task.trainer_state)})
 
     def _trainer_state(self) -> TrainerState:
-        """Count the updates that the limits allow if no group is refilled."""
-        stop, steps = self.stop, self.config.collect.steps
-        limits = stop.updates, stop.steps and math.ceil(stop.steps / steps)
-        per_epoch = len(self.problems) * self.config.policy.steps_per_problem / steps
-        return TrainerState(0, min(filter(None, limits), default=None), per_epoch)
+        return TrainerState(
+            stop_updates=self.stop.updates,
+            stop_steps=self.stop.steps,
+            steps_per_update=self.config.collect.steps,
+            steps_per_epoch=self.epoch.steps_in(1),
+        )
 
     @classmethod
     def for_problems(
@@ -200,7 +200,7 @@ class TextPlan(Plan):
         reference = reference_weights(self.state, self.weights) if uses_reference else {}
         build = partial(TextEvaluator, *arguments, self.config.seed, reference)
         seed = seeds.first_evaluation_seed(self.config.seed)
-        role = Role("evaluator", build, seed, cancellable=True)
+        role = Role("evaluator", build, seed, cancellable=True, takes_steps=True)
         return self._beside_learner(role, 0) if self.shared or self.device == "cuda" else role
 
     def collector(self, index: int, counters: Counters) -> Role:
@@ -222,6 +222,7 @@ class TextPlan(Plan):
             cancellable=True,
             resources=collect.reserved,
             number=index + 1,
+            takes_steps=True,
             feed=feed,
         )
         return self._beside_learner(role, index) if self.shared else role

@@ -85,9 +85,10 @@ class TextWorkload(Workload[TextRunT]):
             saved = None if options.untouched else run.checkpoint
             weights = first_weights(spec, saved, run.source)
             broadcast = Broadcast(saved.update if saved else 0, weights) if weights else None
+            steps = saved.steps if saved else 0
             threads = choose_threads(self.config, spec.model, busy_cores=0)
             role = Role("evaluator", build, 0, threads)
-            evaluation: Evaluation = call_once(role, "evaluate", broadcast)
+            evaluation: Evaluation = call_once(role, "evaluate", broadcast, steps)
         return evaluation
 
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
@@ -140,8 +141,8 @@ class TextWorkload(Workload[TextRunT]):
         if config.eval.samples is None:
             config = config.changed("eval", samples=_PASS_AT_K_SAMPLES)
         task, spec = TextTask(config.task), ModelSpec.of(config.policy, config.seed)
-        length = run.checkpoint.spaces.get("trainer_state")  # An older checkpoint has none.
-        task.trainer_state = TrainerState(**length or {"planned_updates": config.stop.updates})
+        length = run.checkpoint.spaces.get("run_length")  # An older checkpoint has none.
+        task.trainer_state = TrainerState(**length or {"stop_updates": config.stop.updates})
         held_out = load_eval_examples(config.task, named_splits=bool(config.task.digest))
         examples, filtered = ProblemFilter(spec, task).held_out(held_out, config.eval.episodes)
         for note in filtered.notes:
