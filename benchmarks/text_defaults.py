@@ -23,7 +23,6 @@ Keys = dict[str, Any]
 FOLDER = RESULTS / "defaults"
 _LOOKUP = "tiltyard.recipes.lookup_task"
 _COMMON = {
-    "policy.model": LANGUAGE_MODEL,
     "collect.steps": 16,  # as on a CPU
     "eval.every": None,
     "eval.samples": 0,
@@ -82,16 +81,40 @@ STUDIES = {
 }
 
 
-def trained(policy: str, setting: str, task: str) -> Path:
+# Nothing but the model is added to these keys.
+RECIPES = {"rlvr": STUDIES["rlvr"].tasks["lookup"], "srl-rlvr": _small("shopping")}
+_CURVES = ("mean_return", "mean_length")
+
+
+def _train(recipe: str, keys: Keys, run: Path) -> Path:
     """Return the folder of one run, which is trained unless it has finished before."""
-    study, run = STUDIES[policy], FOLDER / policy / f"{setting}-{task}"
     status = run / "status.json"
     if not (status.exists() and json.loads(status.read_text())["state"] == "finished"):
-        output.progress(f"{policy}: {setting}, {task}")
+        output.progress(f"{recipe}: {run.name}")
         shutil.rmtree(run, ignore_errors=True)
-        keys = _COMMON | study.keys | study.tasks[task] | study.settings[setting]
-        tiltyard.train(policy, keys, out=run, local=True, quiet=True)
+        keys = {"policy.model": LANGUAGE_MODEL} | keys
+        tiltyard.train(recipe, keys, out=run, local=True, quiet=True)
     return run
+
+
+def trained(policy: str, setting: str, task: str) -> Path:
+    study = STUDIES[policy]
+    keys = _COMMON | study.keys | study.tasks[task] | study.settings[setting]
+    return _train(policy, keys, FOLDER / policy / f"{setting}-{task}")
+
+
+def show_curves(recipe: str) -> None:
+    """Show each stage's training means over ten updates at a time, and its evaluations."""
+    run = _train(recipe, RECIPES[recipe], FOLDER / "recipes" / recipe)
+    for file in sorted(run.glob("**/metrics.jsonl"), key=lambda path: path.stat().st_mtime):
+        rows, lines = list(map(json.loads, file.read_text().splitlines())), []
+        for part in (rows[first : first + 10] for first in range(0, len(rows), 10)):
+            means = (fmean(row[f"train/{name}"] for row in part) for name in _CURVES)
+            scores = (row.get("eval/mean_return") for row in part)
+            held_out = " ".join(f"{score:.2f}" for score in scores if score is not None)
+            lines.append((str(part[-1]["update"]), *(f"{x:.2f}" for x in means), held_out))
+        title = f"{recipe}: {file.parent.name}, in {rows[-1]['seconds']:.0f} s"
+        output.show(title, ("to update", "reward", "tokens", "held out"), lines)
 
 
 def compare(policy: str, settings: list[str]) -> None:
@@ -110,16 +133,20 @@ def compare(policy: str, settings: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.text_defaults", description=__doc__)
-    parser.add_argument("policy", choices=STUDIES)
+    parser.add_argument("policy", choices=[*STUDIES, "recipes"])
     parser.add_argument("settings", nargs="*", help="by default all")
     parser.add_argument("--keep", action="store_true", help="reuse the runs that have finished")
     options = parser.parse_args()
-    known = STUDIES[options.policy].settings
+    known = RECIPES if options.policy == "recipes" else STUDIES[options.policy].settings
     if unknown := set(options.settings) - set(known):
         parser.error(f"there is no setting {min(unknown)}; choose from {list(known)}")
     if not options.keep:
         shutil.rmtree(FOLDER / options.policy, ignore_errors=True)
-    compare(options.policy, options.settings)
+    if options.policy == "recipes":
+        for recipe in options.settings or RECIPES:
+            show_curves(recipe)
+    else:
+        compare(options.policy, options.settings)
 
 
 if __name__ == "__main__":
