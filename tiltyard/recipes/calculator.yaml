@@ -21,6 +21,6 @@ stages:
     stop.updates: 6
   - name: rlvr
     task.data: tiltyard.recipes.calculator_task:problems
-    policy: {lr: 3e-4, group_size: 4, refills: 0}
+    policy: {lr: {start: 2e-4, end: 5e-5}, group_size: 4, refills: 0, loss_aggregation: token}
     collect.steps: 32
-    stop.updates: 16
+    stop.updates: 8
