@@ -22,8 +22,10 @@ from pydantic import BeforeValidator, Field
 
 from tiltyard.core.config import lower_case
 from tiltyard.core.payloads import TokenSequence
+from tiltyard.core.schedules import NonNegative
 from tiltyard.policies.lm.base import TextEval, TextEvalResult
 from tiltyard.policies.lm.generator import SampledEpisode
+from tiltyard.policies.objectives import Aggregation
 from tiltyard.policies.rlvr import RLVR, RLVRCollect, RLVRConfig
 from tiltyard.tasks.interface import DatasetType, Episode, Example, Score, Task, turn_text
 
@@ -31,6 +33,9 @@ from tiltyard.tasks.interface import DatasetType, Episode, Example, Score, Task,
 class SRLConfig(RLVRConfig):
     """The `policy.*` keys of SRL."""
 
+    # RLVR's defaults cut the thought short, and settle on a step that only looks like the expert's.
+    lr: NonNegative = 1e-4
+    loss_aggregation: Annotated[Aggregation, BeforeValidator(lower_case)] = "token"
     kl_penalty_target: float = Field(0.03, gt=0)
     credit: Annotated[Literal["all", "action"], BeforeValidator(lower_case)] = "all"
 

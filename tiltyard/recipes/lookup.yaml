@@ -6,5 +6,7 @@ task:
 policy:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   max_new_tokens: 12
+  lr: 1e-4
+  loss_aggregation: token  # No completion is long enough to drown out the others.
 stop:
   updates: 60

@@ -24,7 +24,6 @@ stages:
     stop.updates: 2000
   - name: srl
     policy: {lr: 1e-4, refills: 0, kl_coef: 0.1}  # The KL keeps what sft has taught.
-    policy.loss_aggregation: token
     collect.steps: 512
     eval.every: 20
     stop.updates: 40

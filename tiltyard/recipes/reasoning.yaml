@@ -24,7 +24,6 @@ stages:
   - name: srl
     # Without the entropy bonus, a sure model finds no right step to be rewarded for.
     policy: {lr: 3e-4, entropy_coef: 0.1, refills: 0}
-    policy.loss_aggregation: token
     collect.steps: 256
     eval.every: 50
     stop.updates: 400

@@ -18,8 +18,6 @@ policy:
   max_new_tokens: 34
   temperature: 0.8
   refills: 0
-  lr: 1e-4
-  loss_aggregation: token
 eval:
   every: null
 stop:

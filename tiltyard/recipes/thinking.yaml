@@ -27,7 +27,6 @@ stages:
     task.data: tiltyard.recipes.thinking_task:expert_solutions
     # A constant KL penalty keeps the model trying the results that it thinks less likely.
     policy: {lr: 6e-4, kl_coef: {start: 0.1, end: 0.1}, entropy_coef: 0, group_size: 8, refills: 1}
-    policy.loss_aggregation: token
     collect.steps: 192
     eval.every: 20
     stop.updates: 100
