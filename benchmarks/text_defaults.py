@@ -73,8 +73,7 @@ STUDIES = {
         settings={
             "defaults": {},
             "cautious, placeholder": CAUTIOUS | {"task.step_prompt": None},
-            "token mean, placeholder": TOKEN_MEAN | {"task.step_prompt": None},
-            "token mean": TOKEN_MEAN,
+            "placeholder": {"task.step_prompt": None},
         },
         measure="mean_return",
     ),

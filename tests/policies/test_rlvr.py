@@ -196,6 +196,13 @@ def test_the_default_rate_is_lower_for_all_weights_than_for_lora(keys, lr):
     assert RLVRConfig.read({"name": "rlvr", "model": "any"} | keys, "policy").lr == lr
 
 
+@pytest.mark.parametrize(("policy", "long_share"), [("rlvr", 1 / 2), ("srl", 9 / 10)])
+def test_a_long_completion_outweighs_a_short_one_by_default_only_in_srl(policy, long_share):
+    config = find_policy(policy).config_type(model="any")
+    weights = objectives.token_weights(np.array([1, 9]), config.loss_aggregation, 16)
+    assert weights[1:].sum() == pytest.approx(long_share)
+
+
 @pytest.mark.parametrize(
     ("keys", "kl_coef"),
     [({}, 0), ({"kl_penalty_target": 0.02}, 0.1), ({"kl_penalty_target": 0.02, "kl_coef": 0}, 0)],
