@@ -10,6 +10,7 @@ from tests.running import text_roles
 from tiltyard.core.payloads import Completion
 from tiltyard.policies import objectives
 from tiltyard.policies.blueprint import write_weights
+from tiltyard.policies.registry import find_policy
 from tiltyard.policies.rlvr import RLVRConfig
 from tiltyard.training.recipe import find_recipe, read_recipe
 

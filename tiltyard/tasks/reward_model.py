@@ -52,7 +52,8 @@ class _Source:
 
         with self._explain_errors():
             file = cached_file(self.name, "config.json", revision=self.revision)
-        return extract_commit_hash(file, None)
+        commit: str | None = extract_commit_hash(file, None)
+        return commit
 
     @contextmanager
     def _explain_errors(self) -> Iterator[None]:

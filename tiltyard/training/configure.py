@@ -114,7 +114,7 @@ def resume_keys(given: Recipe, folder: RunFolder) -> ResolvedKeys:
 
 
 def former_defaults(stored: Keys, keys: Keys) -> Keys:
-    """Return how a `stored` run behaved, for the keys that the policy in `keys` has gained since."""
+    """Return how a `stored` run behaved, for each key that the policy in `keys` gained later."""
     table = declared_table("former_defaults")
     return {key: table[key] for key in (table.keys() - stored.keys()) & policy_keys(keys)}
 

@@ -122,7 +122,7 @@ class QuantisedLinear(nn.Module):
         return self._unpack()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = _UnpackingProduct.apply(inputs, self._unpack)
+        outputs: Tensor = _UnpackingProduct.apply(inputs, self._unpack)  # type: ignore[no-untyped-call]
         return outputs if self.bias is None else outputs + self.bias
 
     def __deepcopy__(self, memo: object) -> Self:
