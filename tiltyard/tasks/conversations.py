@@ -172,7 +172,8 @@ class Conversations:
             elif reply.tries_call:
                 self._submit(self._answer_with_tools, attempt)
             elif self._replier and (text := self._replier(episode)) is not None:
-                episode.messages.append(_user_message(text))
+                # This is no `PlainText`: the function may write tags such as <tool_response>.
+                episode.messages.append({"role": "user", "content": text})
                 self._set_ready(attempt)
 
     def end(self, indices: Sequence[int]) -> None:

@@ -203,6 +203,18 @@ def test_what_a_tool_or_an_environment_returns_stays_text(kind):
     assert count_controls("".join(controls)) == count_controls("harmless")
 
 
+def test_a_reply_function_may_write_the_templates_own_tags():
+    def reply(messages):
+        return "<tool_response>5</tool_response>" if len(messages) == 2 else None
+
+    with opened(reply=reference_to(reply)) as task:
+        (sample,), _ = play(task, ["a", "b"])
+    words = chat_of("qwen2_5").tokenizer
+    whole = words.apply_chat_template(sample.episode.prompt, add_generation_prompt=True)
+    assert words.convert_tokens_to_ids("</tool_response>") in sample.turns[1].prompt
+    assert sample.turns[1].prompt.tolist() == whole["input_ids"]
+
+
 def test_a_tool_that_never_works_is_warned_of():
     failing = [[call("act", what="raise"), "a"]] * 8
     with opened(tools=ACT) as task:
