@@ -34,6 +34,7 @@ from tiltyard.tasks.tools import Tool, answer_call
 from tiltyard.tasks.workers import POLL_SECONDS, Resolver, Worker, WorkerPool
 
 _SUSPECT_CALLS = 8  # If so many calls of a tool all fail, it may have a bug.
+_SUSPECT_PROBLEMS = 8  # If so many problems in a row lose every attempt, the environment is broken.
 
 
 @dataclass
@@ -56,6 +57,13 @@ class Progress:
         counts = {"turns": turns, "tool_calls": self.tool_calls, "tool_errors": self.tool_errors}
         counts["env_failures"] = bool(self.failure)
         return {name: float(counts[name]) for name in self.metric_names(config)}
+
+
+@dataclass
+class LostProblems:
+    """Counts the problems since an attempt last got through. A refill may have just one."""
+
+    count: int = _SUSPECT_PROBLEMS  # An environment that has never worked gets no second batch.
 
 
 class _Host:
@@ -111,11 +119,12 @@ class Conversations:
         episodes: Sequence[Episode],
         config: TaskConfig,
         pool: WorkerPool,
+        lost: LostProblems,
         replier: Callable[[Episode], str | None] | None,
         cancelled: Callable[[], bool],
     ) -> None:
         self._config, self._pool, self._replier = config, pool, replier
-        self._cancelled = cancelled
+        self._lost, self._cancelled = lost, cancelled
         self.reads_calls = bool(config.tools)
         self._attempts = [_Attempt(*pair) for pair in enumerate(episodes)]
         for attempt in self._attempts:
@@ -279,16 +288,20 @@ class Conversations:
 
     def _report_failures(self) -> None:
         """A reply may hang an environment. If no attempt gets through, the fault is not theirs."""
-        failures = [attempt.progress.failure for attempt in self._attempts]
-        if failures and all(failures):
-            raise RunFailed(f"{failures[0]}, and no attempt got through. See task.timeout.")
-        for failure in filter(None, dict.fromkeys(failures)):
-            warnings.warn(f"{failure}. That attempt fails, and is not trained on.", stacklevel=1)
-        if failures and not any(attempt.episode.replies for attempt in self._attempts):
+        episodes = [attempt.episode for attempt in self._attempts]
+        failures = list(dict.fromkeys(filter(None, (one.progress.failure for one in episodes))))
+        is_lost = all(one.progress.failure or not one.replies for one in episodes)
+        problems = len({id(one.problem) for one in episodes})
+        self._lost.count = self._lost.count + problems if is_lost else 0
+        if self._config.env and episodes and self._lost.count >= _SUSPECT_PROBLEMS:
             raise RunFailed(
-                f"The first messages of {self._config.env} leave no room for a reply within "
+                f"{failures[0]}, and no attempt got through. See task.timeout."
+                if failures
+                else f"The first messages of {self._config.env} leave no room for a reply within "
                 "policy.max_tokens."
             )
+        for failure in failures:
+            warnings.warn(f"{failure}. That attempt fails, and is not trained on.", stacklevel=1)
 
     def _report_failing_tools(self) -> None:
         counts = Counter(self._calls)

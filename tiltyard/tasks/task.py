@@ -10,7 +10,7 @@ from itertools import dropwhile
 from typing import Any
 
 from tiltyard.tasks.config import ENV_REWARD, MAX_TURNS, TaskConfig
-from tiltyard.tasks.conversations import Conversations, Progress, worker_pool
+from tiltyard.tasks.conversations import Conversations, LostProblems, Progress, worker_pool
 from tiltyard.tasks.environment import EnvironmentClass
 from tiltyard.tasks.examples import is_learned, is_marked_wrong
 from tiltyard.tasks.facts import Examples, default_reward
@@ -145,7 +145,7 @@ class ToolRunner(PromptBuilder, ConversationSource):
         return bool(self.tools)
 
     def converse(self, episodes: Sequence[Episode]) -> Turns:
-        return Conversations(episodes, self.config, self._pool, None, lambda: False)
+        return Conversations(episodes, self.config, self._pool, LostProblems(), None, lambda: False)
 
 
 class TextTask(PromptBuilder, Task, ConversationSource):
@@ -153,6 +153,7 @@ class TextTask(PromptBuilder, Task, ConversationSource):
 
     _process: RewardProcess
     _pool: WorkerPool
+    _lost: LostProblems
 
     def __init__(self, config: TaskConfig) -> None:
         super().__init__(config := _with_env_reward(config))
@@ -172,6 +173,7 @@ class TextTask(PromptBuilder, Task, ConversationSource):
         opened._outcomes = self._outcomes.open()
         opened._process = RewardProcess(functions, self.config.timeout, cancelled)
         opened._pool = worker_pool(self.config, self.tools, self._environment)
+        opened._lost = LostProblems()
         return opened
 
     def close(self) -> None:
@@ -216,7 +218,8 @@ class TextTask(PromptBuilder, Task, ConversationSource):
 
     def converse(self, episodes: Sequence[Episode]) -> Turns:
         replier = self._ask_replier if self._replier else None
-        return Conversations(episodes, self.config, self._pool, replier, self._process.cancelled)
+        cancelled = self._process.cancelled
+        return Conversations(episodes, self.config, self._pool, self._lost, replier, cancelled)
 
     def _ask_replier(self, episode: Episode) -> Any:
         messages = [*split_arguments(episode.first_prompt)[0], *episode.messages]

@@ -312,12 +312,24 @@ def test_an_environment_that_is_lost_fails_its_attempt_alone_unless_all_are(tmp_
             samples, _ = play(task, ["a", "hang"], ["crash"], "ab", row=row)
         found = scores(task, samples)
         assert count(tmp_path, "closed") == 2  # The one that crashed has nothing left to close.
+        for _ in range(7):  # A refill may have one problem, and that a bad one.
+            with pytest.warns(UserWarning, match="That attempt fails"):
+                play(task, ["crash"], ["crash"], row=row)
         with pytest.raises(RunFailed, match=r"Counter crashed .* no attempt got through"):
             play(task, ["crash"], row=row)
     assert any("gave no answer in 1.5 s" in str(warning.message) for warning in warned)
     assert [score.reward for score in found] == [None, None, 0.5]
     assert [score.metrics["success_rate"] for score in found] == [0, 0, 1]
     assert [score.metrics["env_failures"] for score in found] == [1, 1, 0]
+
+
+def test_an_environment_whose_first_batch_is_lost_ends_the_run():
+    class Talker(toy_tools.Counter):
+        def reset(self):
+            return "x" * 5000
+
+    with opened(env=reference_to(Talker)) as task, pytest.raises(RunFailed, match="leave no room"):
+        play(task, "a")
 
 
 @pytest.mark.parametrize(
