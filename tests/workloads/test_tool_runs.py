@@ -70,6 +70,8 @@ def test_a_run_with_tools_shows_them_in_its_samples_its_agent_and_its_export(tmp
     assert "Be brief.\n\nYou can call these tools:" in words.decode(asked[0])
     assert "tools" not in words.decode(asked[-1])
     assert any("<|im_start|>tool\n5<|im_end|>" in words.decode(ids) for ids in asked)
+    again = {"policy.model": str(tmp_path / "model"), "policy.model_kwargs": {}}
+    assert not any("has tools" in note for note in text_roles("rlvr", TOOLS | again).plan.notes)
 
 
 def test_sft_rows_with_calls_are_learned_in_a_template_that_knows_no_tools():

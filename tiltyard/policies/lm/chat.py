@@ -320,8 +320,10 @@ class ChatTemplate:
         (messages, arguments), text = split_arguments(whole), self._render(whole, add_prompt=False)
         ignored = []
         if "tools" in arguments:
+            # The list is empty and not left out, since an exported template has a default one.
+            without = attach_arguments(messages, arguments | {"tools": []})
             with suppress(BadInput):  # A template that needs them has read them.
-                ignored += ["tools"] * (self._render(messages, add_prompt=False) == text)
+                ignored += ["tools"] * (self._render(without, add_prompt=False) == text)
         if turn is not None and self._ignores(whole, text, *_REASONING):
             ignored.append("reasoning_content")
         calls = (index for index, message in enumerate(whole) if "tool_calls" in message)
