@@ -107,6 +107,26 @@ def test_an_environment_is_learned_from_rows_with_no_prompt_and_a_seed_repeats(t
     assert "rlvr" in found["policies"]
 
 
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"prompt": "Fill it in.", "solution": [[1, 2], [2, 1]], "steps": 3},
+        {"input": [2, 1], "output": [1, 2], "system": {"kind": "sort"}},
+        {"problem": {"size": 2}, "answer": [1], "messages": 4},
+    ],
+)
+def test_an_environments_rows_may_hold_anything_and_may_all_be_the_same(row):
+    given = []
+
+    class Recorder(toy_tools.Fives):
+        def reset(self, **columns):
+            given.append(columns)
+            return super().reset(0)
+
+    text_roles("rlvr", ENV | {"task.env": Recorder, "task.data": lambda: [row] * 3}).collect()
+    assert given[0] == row
+
+
 def test_the_keys_for_tools_leave_an_older_runs_best_score_alone():
     values = json.loads(json.dumps(text_roles("rlvr").plan.config.to_values()))
     added = "tools", "env", "concurrency", "max_result_chars"

@@ -134,6 +134,9 @@ def dataset_digest(examples: Sequence[Example], stored: str | None = None) -> st
 def _load_splits(config: TaskConfig, named_splits: bool) -> TrainEvalSplit:
     data = load_dataset(config.data, config, named_splits=named_splits)
     if not (held := _load_eval_data(config, named_splits) or data.held_out):
+        if config.env and len(np.unique(data.examples.facts["key"])) == 1:
+            note = f"The rows of {config.data} are all the same, so evaluation plays them too."
+            return TrainEvalSplit(data.examples, data.examples, [*data.notes, note])
         return TrainEvalSplit(*_split_by_hash(data.examples, config), data.notes)
     keys = data.examples.facts["key"]
     is_held = np.isin(keys, held.facts["key"])

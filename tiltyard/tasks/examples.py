@@ -62,6 +62,7 @@ _BESIDE_CONTENT = ("tool_calls", "reasoning_content", "reasoning", "thinking")
 _LARGEST_WHOLE_FLOAT = 2**53
 _NO_PROMPT = "(the environment's first message)"
 _WITHOUT_PROMPT = ("system", "answer", "tools", "chat_template_kwargs")  # are read in such a row
+_READ_IN_ANY_FORM = ("answer", "tools", "chat_template_kwargs")
 
 _Cells = Mapping[str, Any]  # by our names, and None where a cell is empty
 
@@ -103,8 +104,11 @@ def detect_columns(
         if is_free and _are_worked_solutions(filled(name), config):
             columns = {ours: theirs for ours, theirs in columns.items() if theirs != name}
             columns["completion"] = name
-    if config.env and "steps" not in config.columns:
-        columns.pop("steps", None)  # To an environment, this is more likely a limit.
+    for ours in [name for name in columns if config.env and name not in config.columns]:
+        # To an environment, `steps` is more likely a limit, and `input` or `solution` may be a grid.
+        is_text = ours in _READ_IN_ANY_FORM or all(map(_is_text_or_messages, filled(columns[ours])))
+        if ours == "steps" or not is_text:
+            del columns[ours]
     if not (config.env or columns.keys() & {"prompt", "messages", "chosen"}):
         raise BadInput(
             f"{source} has no column that is known to hold prompts. It has: {_list_names(names)}. "
@@ -147,6 +151,12 @@ def _holds_schemas(cell: Any) -> bool:
     tools = parse_cell(cell)
     first = parse_cell(tools[0]) if isinstance(tools, list) and tools else tools
     return callable(first) or (isinstance(first, Mapping) and not _SCHEMA_KEYS.isdisjoint(first))
+
+
+def _is_text_or_messages(cell: Any) -> bool:
+    first = cell[0] if isinstance(cell, list) and cell else cell
+    is_message = isinstance(first, Mapping) and not first.keys().isdisjoint(("role", "from"))
+    return is_message or isinstance(cell, str) or _is_empty(cell)
 
 
 def _are_worked_solutions(values: Sequence[Any], config: TaskConfig) -> bool:
