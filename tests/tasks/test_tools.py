@@ -42,11 +42,24 @@ def test_a_schema_is_what_transformers_makes_but_an_argument_needs_no_descriptio
     }
 
 
+def test_an_argument_without_a_type_hint_takes_any_value_as_it_was_written():
+    def repeat(what, times: int = 2):
+        """Repeat something."""
+        return what * times
+
+    tools = load_tools([reference_to(repeat)])
+    shown = tools["repeat"].schema["function"]["parameters"]
+    assert shown["properties"] == {"what": {}, "times": {"type": "integer"}}
+    assert shown["required"] == ["what"]
+    found = [answer_call(tools, "repeat", {"what": one}, lambda x: x)[0] for one in (3, "3")]
+    assert found == ["6", "33"]
+
+
 def undocumented(a: int): ...
 
 
-def untyped(a):
-    """Take anything."""
+def unwritable(a: complex):
+    """Take what JSON lacks."""
 
 
 def starred(*a: int):
@@ -57,7 +70,7 @@ def starred(*a: int):
     ("tools", "cause"),
     [
         ([undocumented], "has no docstring"),
-        ([untyped], "missing a type hint"),
+        ([unwritable], "must be of JSON's kinds"),
         ([starred], "cannot give a"),
         ([lambda: 1], "a function that has a name"),
         ([toy_tools.add, toy_tools.add], "two tools named add"),

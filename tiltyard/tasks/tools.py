@@ -76,12 +76,13 @@ def _load_tool(reference: str) -> Tool:
     if not (inspect.isroutine(function) and function.__name__.isidentifier()):
         raise BadInput(f"task.tools: {reference} should be a function that has a name.")
     try:
-        parameters, hints = inspect.signature(function).parameters, get_type_hints(function)
-        schema = _schema(function, list(parameters))
+        parameters = inspect.signature(function).parameters
+        hints = dict.fromkeys(parameters, Any) | get_type_hints(function)
+        schema = _schema(function, hints)
     except (DocstringParsingException, TypeHintParsingException, NameError, ValueError) as error:
         raise BadInput(
-            f"task.tools: {reference} needs a docstring, and a type hint of JSON's kinds for each "
-            f"argument. {error.args[0]}"
+            f"task.tools: {reference} needs a docstring, and its type hints must be of JSON's "
+            f"kinds. {error.args[0]}"
         ) from None
     for name, parameter in parameters.items():
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -89,25 +90,27 @@ def _load_tool(reference: str) -> Tool:
     return Tool(function, schema, {name: hints[name] for name in parameters})
 
 
-def _schema(function: Callable[..., Any], parameters: Sequence[str]) -> dict[str, Any]:
-    """Return what transformers makes of a function, but let an argument go undescribed."""
+def _schema(function: Callable[..., Any], hints: dict[str, Any]) -> dict[str, Any]:
+    """Return what transformers makes of a function, but let an argument lack a hint or a text."""
     from transformers.utils.chat_template_utils import (
         get_json_schema,
         parse_google_format_docstring,
     )
 
-    docstring = inspect.getdoc(function) or ""
+    signature, docstring = inspect.signature(function), inspect.getdoc(function) or ""
     described = parse_google_format_docstring(docstring)[1] or {}
-    missing = [name for name in parameters if name not in described]
-    if not (docstring and missing):
-        return dict(get_json_schema(function))
-    lines = "".join(f"\n    {name}: {_UNDESCRIBED}" for name in missing)
-    start = re.search(r"\n\s*Args:", docstring) or re.search(
-        r"(?=\n\s*(Returns|Raises):)|\Z", docstring
-    )
-    assert start is not None
-    stand_in = functools.wraps(function)(lambda: None)
-    stand_in.__doc__ = f"{docstring[: start.start()]}\n\nArgs:{lines}{docstring[start.end() :]}"
+    missing = [name for name in signature.parameters if name not in described]
+    if docstring and missing:
+        lines = "".join(f"\n    {name}: {_UNDESCRIBED}" for name in missing)
+        start = re.search(r"\n\s*Args:", docstring) or re.search(
+            r"(?=\n\s*(Returns|Raises):)|\Z", docstring
+        )
+        assert start is not None
+        docstring = f"{docstring[: start.start()]}\n\nArgs:{lines}{docstring[start.end() :]}"
+    hinted = [one.replace(annotation=hints[name]) for name, one in signature.parameters.items()]
+    stand_in: Any = functools.wraps(function)(lambda: None)
+    stand_in.__doc__, stand_in.__annotations__ = docstring, hints
+    stand_in.__signature__ = signature.replace(parameters=hinted)
     schema = dict(get_json_schema(stand_in))
     for name in missing:
         del schema["function"]["parameters"]["properties"][name]["description"]
