@@ -112,7 +112,7 @@ def test_an_environment_is_learned_from_rows_with_no_prompt_and_a_seed_repeats(t
     [
         {"prompt": "Fill it in.", "solution": [[1, 2], [2, 1]], "steps": 3},
         {"input": [2, 1], "output": [1, 2], "system": {"kind": "sort"}},
-        {"problem": {"size": 2}, "answer": [1], "messages": 4},
+        {"problem": {"size": 2}, "answer": [1], "chosen": True},
     ],
 )
 def test_an_environments_rows_may_hold_anything_and_may_all_be_the_same(row):

@@ -105,7 +105,7 @@ def detect_columns(
             columns = {ours: theirs for ours, theirs in columns.items() if theirs != name}
             columns["completion"] = name
     for ours in [name for name in columns if config.env and name not in config.columns]:
-        # To an environment, `steps` is more likely a limit, and `input` or `solution` may be a grid.
+        # To an environment, `steps` is likely a limit, and `input` or `solution` may be a grid.
         is_text = ours in _READ_IN_ANY_FORM or all(map(_is_text_or_messages, filled(columns[ours])))
         if ours == "steps" or not is_text:
             del columns[ours]
@@ -156,7 +156,7 @@ def _holds_schemas(cell: Any) -> bool:
 def _is_text_or_messages(cell: Any) -> bool:
     first = cell[0] if isinstance(cell, list) and cell else cell
     is_message = isinstance(first, Mapping) and not first.keys().isdisjoint(("role", "from"))
-    return is_message or isinstance(cell, str) or _is_empty(cell)
+    return is_message or type(cell) in (str, int, float) or _is_empty(cell)
 
 
 def _are_worked_solutions(values: Sequence[Any], config: TaskConfig) -> bool:

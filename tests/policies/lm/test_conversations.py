@@ -324,7 +324,7 @@ def test_an_environment_that_is_lost_fails_its_attempt_alone_unless_all_are(tmp_
 
 
 def test_an_environment_whose_first_batch_is_lost_ends_the_run():
-    class Talker(toy_tools.Counter):
+    class Talker(toy_tools.Fives):
         def reset(self):
             return "x" * 5000
 
