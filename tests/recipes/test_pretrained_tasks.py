@@ -69,7 +69,7 @@ def test_the_calculators_held_out_problems_are_right_and_have_new_numbers():
     trained = set(map(operands, [*shown, *(row["prompt"] for row in calculator_task.problems())]))
     for row in calculator_task.held_out_problems():
         small, large = operands(row["prompt"])
-        is_product = re.search(r"\*|product|nails", row["prompt"])
-        is_quotient = re.search("/|go into|share", row["prompt"])
+        is_product = re.search(r"\*|product|nails|seats", row["prompt"])
+        is_quotient = re.search("/|go into|share|What times", row["prompt"])
         answer = small * large if is_product else large / small if is_quotient else large - small
         assert (int(row["answer"]), (small, large) in trained) == (answer, False)

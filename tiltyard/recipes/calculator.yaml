@@ -23,4 +23,4 @@ stages:
     task.data: tiltyard.recipes.calculator_task:problems
     policy: {lr: {start: 2e-4, end: 5e-5}, group_size: 4, refills: 0, loss_aggregation: token}
     collect.steps: 32
-    stop.updates: 8
+    stop.updates: 12

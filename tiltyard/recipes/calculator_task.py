@@ -1,7 +1,7 @@
 """The task of the recipe `calculator`: arithmetic on numbers too large for a small model.
 
-A problem is a product, a quotient or a difference, each in one of three wordings. The model has to
-find out which calculation a wording needs, call the tool, and report its result.
+A problem is a product, a quotient or a difference, each in one of four wordings. The demonstrations
+show the first three. RLVR has to find out which calculation the fourth needs.
 """
 
 import ast
@@ -15,16 +15,19 @@ WORDINGS = {
         "What is {a} * {b}?",
         "What is the product of {a} and {b}?",
         "A box holds {a} nails. How many are in {b} boxes?",
+        "There are {a} rows of {b} seats. How many seats?",
     ],
     "/": [
         "What is {a} / {b}?",
         "How many times does {b} go into {a}?",
         "{b} people share {a} coins. How many does each get?",
+        "What times {b} makes {a}?",
     ],
     "-": [
         "What is {a} - {b}?",
         "Take {b} away from {a}.",
         "Ann has {b} stamps and wants {a}. How many is she short?",
+        "What is the gap between {b} and {a}?",
     ],
 }
 _OPERATIONS = {
@@ -66,7 +69,7 @@ def held_out_problems() -> list[dict[str, Any]]:
 def demonstrations() -> list[dict[str, Any]]:
     """Return conversations in which the assistant calls the tool, and reports its result."""
     rows = []
-    for question, expression, answer in _draw(_DEMONSTRATED):
+    for question, expression, answer in _draw(_DEMONSTRATED, wordings=3):
         function = {"name": "calculator", "arguments": {"expression": expression}}
         messages = [
             {"role": "user", "content": question},
@@ -83,15 +86,15 @@ def demonstrations_without_tool() -> list[dict[str, Any]]:
     return [
         {"prompt": question, "completion": f"{expression} = {answer}. The answer is {answer}."}
         | {"answer": answer}
-        for question, expression, answer in _draw(_DEMONSTRATED)
+        for question, expression, answer in _draw(_DEMONSTRATED, wordings=3)
     ]
 
 
 def _answered(numbers: range) -> list[dict[str, Any]]:
-    return [{"prompt": question, "answer": answer} for question, _, answer in _draw(numbers)]
+    return [{"prompt": question, "answer": answer} for question, _, answer in _draw(numbers, 4)]
 
 
-def _draw(numbers: range) -> list[tuple[str, str, str]]:
+def _draw(numbers: range, wordings: int) -> list[tuple[str, str, str]]:
     """Return a question, its expression and its answer for each number. No two share operands."""
     pairs = random.Random(0).sample(range(900**2), numbers.stop)
     drawn = []
@@ -100,6 +103,6 @@ def _draw(numbers: range) -> list[tuple[str, str, str]]:
         sign = "*/-"[number % 3]
         minuend = 100_000 + pairs[number]
         a, b = {"*": (x, y), "/": (x * y, y), "-": (minuend, 10_000 + x * y % 90_000)}[sign]
-        question = WORDINGS[sign][number // 3 % 3].format(a=a, b=b)
+        question = WORDINGS[sign][number // 3 % wordings].format(a=a, b=b)
         drawn.append((question, f"{a} {sign} {b}", calculator(f"{a} {sign} {b}")))
     return drawn
