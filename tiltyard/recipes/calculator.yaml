@@ -16,11 +16,11 @@ checkpoint:
 stages:
   - name: sft
     task.data: tiltyard.recipes.calculator_task:demonstrations
-    policy.lr: 1e-3
+    policy.lr: {start: 1e-3, end: 2e-4}
     collect.steps: 4
-    stop.updates: 6
+    stop.updates: 9
   - name: rlvr
     task.data: tiltyard.recipes.calculator_task:problems
-    policy: {lr: {start: 2e-4, end: 5e-5}, group_size: 4, refills: 0, loss_aggregation: token}
+    policy: {lr: 5e-5, group_size: 4, refills: 0}
     collect.steps: 32
-    stop.updates: 12
+    stop.updates: 8

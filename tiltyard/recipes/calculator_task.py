@@ -1,7 +1,7 @@
 """The task of the recipe `calculator`: arithmetic on numbers too large for a small model.
 
-A problem is a product, a quotient or a difference, each in one of four wordings. The demonstrations
-show the first three. RLVR has to find out which calculation the fourth needs.
+A problem is a product, a quotient or a difference, each in one of four wordings. The model has to
+find out which calculation a wording needs, call the tool, and report its result.
 """
 
 import ast
@@ -69,7 +69,7 @@ def held_out_problems() -> list[dict[str, Any]]:
 def demonstrations() -> list[dict[str, Any]]:
     """Return conversations in which the assistant calls the tool, and reports its result."""
     rows = []
-    for question, expression, answer in _draw(_DEMONSTRATED, wordings=3):
+    for question, expression, answer in _draw(_DEMONSTRATED):
         function = {"name": "calculator", "arguments": {"expression": expression}}
         messages = [
             {"role": "user", "content": question},
@@ -86,15 +86,15 @@ def demonstrations_without_tool() -> list[dict[str, Any]]:
     return [
         {"prompt": question, "completion": f"{expression} = {answer}. The answer is {answer}."}
         | {"answer": answer}
-        for question, expression, answer in _draw(_DEMONSTRATED, wordings=3)
+        for question, expression, answer in _draw(_DEMONSTRATED)
     ]
 
 
 def _answered(numbers: range) -> list[dict[str, Any]]:
-    return [{"prompt": question, "answer": answer} for question, _, answer in _draw(numbers, 4)]
+    return [{"prompt": question, "answer": answer} for question, _, answer in _draw(numbers)]
 
 
-def _draw(numbers: range, wordings: int) -> list[tuple[str, str, str]]:
+def _draw(numbers: range) -> list[tuple[str, str, str]]:
     """Return a question, its expression and its answer for each number. No two share operands."""
     pairs = random.Random(0).sample(range(900**2), numbers.stop)
     drawn = []
@@ -103,6 +103,6 @@ def _draw(numbers: range, wordings: int) -> list[tuple[str, str, str]]:
         sign = "*/-"[number % 3]
         minuend = 100_000 + pairs[number]
         a, b = {"*": (x, y), "/": (x * y, y), "-": (minuend, 10_000 + x * y % 90_000)}[sign]
-        question = WORDINGS[sign][number // 3 % wordings].format(a=a, b=b)
+        question = WORDINGS[sign][number // 3 % 4].format(a=a, b=b)
         drawn.append((question, f"{a} {sign} {b}", calculator(f"{a} {sign} {b}")))
     return drawn
