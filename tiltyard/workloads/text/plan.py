@@ -136,8 +136,10 @@ class TextPlan(Plan):
             config = config.model_copy(update={"policy": spec.config})
         start, source = find_checkpoint(config, resumed)
         config, spec = pin_base_weights(config, spec, start)
-        spec = replace(spec, config=spec.policy.prepare(spec.config, spec.chat))
-        config = config.model_copy(update={"policy": spec.config})
+        prepared = spec.policy.prepare(spec.config, spec.chat)
+        # Only the changes are stored, since a game gives the model arguments that no config holds.
+        changes = {key: value for key, value in prepared if value != getattr(spec.config, key)}
+        config, spec = config.changed("policy", **changes), replace(spec, config=prepared)
         device = choose_device(config, probe_gpu=probe_gpu)
         shared = is_shared(config, spec, device)
         backbones = count_backbones(config, spec, device, shared)
