@@ -32,6 +32,7 @@ LACKING = {  # what these recipes leave to their user
     ("game", "exploiter", "harden", "retrain"): {"env.id": "tiltyard/Arena-v0"},
     ("sft", "srl", "rlvr", "dpo", "srl-rlvr", "sft-srl-rlvr", "dapo", "dr-grpo", "gspo"): TINY,
     ("gsm8k-7b",): {"task.data": TINY["task.data"]},
+    ("distil",): TINY | {"policy.teacher": TINY["policy.model"]},
 }
 IMAGE = "123456789012.dkr.ecr.us-east-2.amazonaws.com/ours:1"
 HEADER = "instance,dollars_per_hour,cpus,memory_gib\n"

@@ -29,6 +29,7 @@ def test_top_p_samples_from_the_nucleus_with_its_probabilities():
 
 def test_with_top_p_the_learner_agrees_with_the_collector_and_outlasts_a_moved_nucleus():
     keys = {"policy.top_p": 0.3, "policy.kl_coef": 0.1, "policy.entropy_coef": 0.1}
+    keys |= {"policy.min_reward_std": 0}  # So narrow a nucleus soon makes a group all alike.
     roles = text_roles("rlvr", keys | {"policy.minibatches": 2, "collect.steps": 8})
     old, found = roles.collect()[1], [roles.update() for _ in range(3)]
     assert max(one["log_prob_gap"] for one in found) < 1e-4

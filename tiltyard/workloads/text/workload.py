@@ -199,9 +199,8 @@ class TextEstimate(TrainingEstimate):
         collectors, learners = self._roles_per_host(hosts)
         if self._uses_gpu(host):
             gpus = learners + math.ceil(collect.gpus * collectors)
-            loading = gpus * max(
-                one.weight_bytes("cuda") for one in self.models
-            )  # through the host
+            # Each model passes through the host's memory, one at a time.
+            loading = gpus * max(one.weight_bytes("cuda") for one in self.models)
             each = model.min_bytes("cuda", training=True)
             each += sum(one.weight_bytes("cuda") for one in frozen)
             return Demand(RAY_BYTES + loading, collect.cpus * collectors, gpus, each, gpus + 1)
