@@ -53,6 +53,20 @@ WORKLOADS = {
     ),
 }
 
+
+@dataclass(frozen=True)
+class ReplayWorkload:
+    """One environment, and one gradient step for each of its steps."""
+
+    env_id: str
+    minibatch: int
+    hidden: tuple[int, ...]
+    steps: int  # between two rows of metrics
+
+
+REPLAY_WORKLOADS = {"sac": ReplayWorkload("HalfCheetah-v5", 256, (256, 256), steps=200)}
+EVALUATION_EPISODES = 20
+
 LANGUAGE_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LORA_RANK = 16
 LORA_ALPHA = 32

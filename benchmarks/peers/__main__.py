@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.peers.isolation import limit_jax, private_ray, silence_hub
 from benchmarks.peers.job import Job, Recorder, record
-from benchmarks.workloads import TEXT_WORKLOADS, WORKLOADS, Stop
+from benchmarks.workloads import REPLAY_WORKLOADS, TEXT_WORKLOADS, WORKLOADS, Stop
 
 TORCH_LIBRARIES = ("sb3", "rllib", "trl")
 JAX_LIBRARIES = ("sbx", "rejax")
@@ -15,24 +15,26 @@ JAX_LIBRARIES = ("sbx", "rejax")
 def main() -> None:
     parser = _parser()
     args = parser.parse_args()
-    rows = TEXT_WORKLOADS if args.library == "trl" else WORKLOADS
+    rows = TEXT_WORKLOADS if args.library == "trl" else WORKLOADS | REPLAY_WORKLOADS
     if args.row not in rows:
         parser.error(f"the rows of {args.library} are among {', '.join(rows)}")
     args.out.mkdir(parents=True, exist_ok=True)
     recorder = Recorder(args.out / "metrics.jsonl", Stop(args.steps, args.updates, args.seconds))
-    job = Job(rows[args.row], args.mode, args.threads, args.seed)
+    evaluation = args.out / "evaluation.json" if args.evaluate else None
+    job = Job(rows[args.row], args.mode, args.threads, args.seed, evaluation)
     # Only the library under test is imported, since imports count in start-up and memory.
     if args.library == "trl":
         _run_trl(job, recorder)
     else:
-        _run_ppo(args.library, job, recorder)
+        _run_control(args.library, args.row, job, recorder)
 
 
-def _run_ppo(library: str, job: Job, recorder: Recorder) -> None:
+def _run_control(library: str, row: str, job: Job, recorder: Recorder) -> None:
     if library in JAX_LIBRARIES:
         limit_jax(job.threads)
     with private_ray():
-        module = importlib.import_module(f"benchmarks.peers.{library}")
+        name = f"{library}_{row}" if row in REPLAY_WORKLOADS else library
+        module = importlib.import_module(f"benchmarks.peers.{name}")
         with module.trainer(job) as train:
             record(train, recorder)
 
@@ -46,11 +48,12 @@ def _run_trl(job: Job, recorder: Recorder) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("library", choices=TORCH_LIBRARIES + JAX_LIBRARIES)
-    parser.add_argument("row", choices=[*WORKLOADS, *TEXT_WORKLOADS])
+    parser.add_argument("row", choices=[*WORKLOADS, *REPLAY_WORKLOADS, *TEXT_WORKLOADS])
     parser.add_argument("mode", help="a vector mode, or micro-batch-N for TRL")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--evaluate", action="store_true", help="also write OUT/evaluation.json")
     limit = parser.add_mutually_exclusive_group(required=True)
     limit.add_argument("--steps", type=int)
     limit.add_argument("--updates", type=int)

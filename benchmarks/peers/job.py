@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.workloads import Stop, TextWorkload, Workload
+from benchmarks.workloads import ReplayWorkload, Stop, TextWorkload, Workload
 
 RETURN_WINDOW = 100
 
 
 @dataclass(frozen=True)
 class Job:
-    work: Workload | TextWorkload
+    work: Workload | ReplayWorkload | TextWorkload
     mode: str  # one of the ways in which the library can be set up
     threads: int
     seed: int
+    evaluation: Path | None = None  # where to write the score of the final policy
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import partial
 
 import torch
 from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
@@ -33,7 +34,7 @@ def trainer_of(algorithm: type[OnPolicyAlgorithm], job: Job) -> Iterator[Trainer
     with closing(_environments(job)) as envs:
         model = _model(algorithm, envs, job)
         model.set_logger(Logger(folder=None, output_formats=[]))
-        yield partial(_update, model, job.work.batch)
+        yield partial(update, model, job.work.batch)
 
 
 def _environments(job: Job) -> VecEnv:
@@ -66,7 +67,7 @@ def _model(algorithm: type[OnPolicyAlgorithm], envs: VecEnv, job: Job) -> OnPoli
     )
 
 
-def _update(model: OnPolicyAlgorithm, steps: int) -> Outcome:
+def update(model: BaseAlgorithm, steps: int) -> Outcome:
     # In place of the model's own window, which would keep only the last 100 episodes.
     model.ep_info_buffer, model.ep_success_buffer = [], []
     model.learn(steps, reset_num_timesteps=False, log_interval=None)
