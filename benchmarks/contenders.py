@@ -139,6 +139,13 @@ ROWS = {
             Contender("sb3", setups("sb3", "custom", "in-process", "subprocess"), target=1),
         )
     ),
+    "pixels": Row(
+        (
+            Contender(TILTYARD, (Recipe("bench-pixels"),)),
+            Contender("sb3", setups("sb3", "pixels", "in-process", "subprocess"), target=1.5),
+        ),
+        updates=8,
+    ),
     "tokens": Row(
         (
             Contender(TILTYARD, (Recipe("bench-tokens"),)),

@@ -55,6 +55,27 @@ WORKLOADS = {
 
 
 @dataclass(frozen=True)
+class PixelWorkload(Workload):
+    """Policy and value share the convolutions, and `hidden` is what each has after them."""
+
+    lr: float = 1e-3
+    clip: float = CLIP
+    value_coef: float = VALUE_COEF
+    value_clip: float | None = None
+
+
+# The recipes `bench-pixels`, `minatar` and `minigrid`. CleanRL halves the squared error, and then
+# weighs it by 0.5.
+PIXEL_WORKLOADS = {
+    "pixels": PixelWorkload(
+        "BreakoutNoFrameskip-v4", 8, 128, 4, 256, (), 2.5e-4, 0.1, value_coef=0.25, value_clip=0.1
+    ),
+    "minatar": PixelWorkload("MinAtar/Breakout-v1", 32, 64, epochs=4, minibatch=256, hidden=()),
+    "minigrid": PixelWorkload("MiniGrid-DoorKey-6x6-v0", 16, 128, epochs=4, minibatch=256),
+}
+
+
+@dataclass(frozen=True)
 class ReplayWorkload:
     """One environment, and one gradient step for each of its steps."""
 

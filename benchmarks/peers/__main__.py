@@ -6,16 +6,17 @@ from pathlib import Path
 
 from benchmarks.peers.isolation import limit_jax, private_ray, silence_hub
 from benchmarks.peers.job import Job, Recorder, record
-from benchmarks.workloads import REPLAY_WORKLOADS, TEXT_WORKLOADS, WORKLOADS, Stop
+from benchmarks.workloads import PIXEL_WORKLOADS, REPLAY_WORKLOADS, TEXT_WORKLOADS, WORKLOADS, Stop
 
 TORCH_LIBRARIES = ("sb3", "rllib", "trl")
 JAX_LIBRARIES = ("sbx", "rejax")
+CONTROL_WORKLOADS = WORKLOADS | REPLAY_WORKLOADS | PIXEL_WORKLOADS
 
 
 def main() -> None:
     parser = _parser()
     args = parser.parse_args()
-    rows = TEXT_WORKLOADS if args.library == "trl" else WORKLOADS | REPLAY_WORKLOADS
+    rows = TEXT_WORKLOADS if args.library == "trl" else CONTROL_WORKLOADS
     if args.row not in rows:
         parser.error(f"the rows of {args.library} are among {', '.join(rows)}")
     args.out.mkdir(parents=True, exist_ok=True)
@@ -34,6 +35,7 @@ def _run_control(library: str, row: str, job: Job, recorder: Recorder) -> None:
         limit_jax(job.threads)
     with private_ray():
         name = f"{library}_{row}" if row in REPLAY_WORKLOADS else library
+        name = f"{library}_pixels" if row in PIXEL_WORKLOADS else name
         module = importlib.import_module(f"benchmarks.peers.{name}")
         with module.trainer(job) as train:
             record(train, recorder)
@@ -48,7 +50,7 @@ def _run_trl(job: Job, recorder: Recorder) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.peers", description=__doc__)
     parser.add_argument("library", choices=TORCH_LIBRARIES + JAX_LIBRARIES)
-    parser.add_argument("row", choices=[*WORKLOADS, *REPLAY_WORKLOADS, *TEXT_WORKLOADS])
+    parser.add_argument("row", choices=[*CONTROL_WORKLOADS, *TEXT_WORKLOADS])
     parser.add_argument("mode", help="a vector mode, or micro-batch-N for TRL")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seed", type=int, default=0)
