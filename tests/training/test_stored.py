@@ -50,7 +50,7 @@ def test_loading_starts_no_ray_and_works_from_another_folder(run, tmp_path):
 def test_an_agent_obeys_masks_and_refuses_bad_observations(run):
     agent = tiltyard.load(train(run, toy("Masked")))
     assert [agent.act({"turn": 0}, mask) for mask in np.eye(4)] == [0, 1, 2, 3]
-    with pytest.raises(BadInput, match="Give act an action_mask"):
+    with pytest.raises(BadInput, match="Give an action_mask"):
         agent.act({"turn": 0})
     with pytest.raises(BadInput, match="allows no action"):
         agent.act({"turn": 0}, [0, 0, 0, 0])
@@ -62,16 +62,14 @@ def test_a_model_instance_is_copied_and_must_be_given_again_in_another_program(r
     model = Linear()
     before = model.layer.weight.clone()
     train(run, {"policy.model": model})
-    trained = tiltyard.load(run)._mode.network.model.layer.weight
+    trained = tiltyard.load(run).model.layer.weight
     assert torch.equal(model.layer.weight, before)
     assert 0 < (trained - before).abs().max() < 0.1
 
     monkeypatch.setattr(references, "_registered", {})
     with pytest.raises(BadInput, match="Give it again"):
         tiltyard.load(run)
-    assert torch.equal(
-        tiltyard.load(run, {"policy.model": Linear()})._mode.network.model.layer.weight, trained
-    )
+    assert torch.equal(tiltyard.load(run, {"policy.model": Linear()}).model.layer.weight, trained)
 
 
 def test_dropout_does_not_move_the_ratio(run):

@@ -11,6 +11,7 @@ from pydantic import Field, JsonValue
 from torch import Tensor, nn
 
 from tiltyard.core.config import Section
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Segment, Settings, Transitions
 from tiltyard.core.schedules import Range
 from tiltyard.core.spaces import Spaces
@@ -145,11 +146,32 @@ class CollectMode(Mode[_Config, _Network], ABC):
 
 
 class EvalMode(Mode[_Config, _Network], ABC):
-    """The part of a policy that plays without exploring, in evaluation and once it is loaded."""
+    """The part of a policy that plays without exploring, in evaluation and once it is loaded.
+
+    Only `act` is required. `sample`, `values` and `probabilities` serve a loaded `Agent`.
+    """
 
     @abstractmethod
     def act(self, observations: Array, masks: Array | None) -> Array:
         """Return deterministic actions [N, action width]."""
+
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        """Return actions [N, action width] that are drawn from the policy, as a step like `act`."""
+        raise self._lacks("sample", "draw actions")
+
+    def values(self, observations: Array, masks: Array | None) -> Array:
+        """Return the expected discounted returns [N], in the rewards' own units. Keep no state."""
+        raise self._lacks("values", "estimate values")
+
+    def probabilities(self, observations: Array, masks: Array | None) -> Array:
+        """Return how likely `sample` is to take each option, [N, options]. Keep no state."""
+        raise self._lacks("probabilities", "give probabilities")
+
+    def _lacks(self, method: str, deed: str) -> BadInput:
+        return BadInput(
+            f"The policy {self.config.name} cannot {deed}: its eval mode, {type(self).__name__}, "
+            f"has no method {method}(observations, masks)."
+        )
 
     def reset(self) -> None:
         """Forget what was kept of every environment, since all begin an episode."""

@@ -2,7 +2,7 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from tiltyard.core.plugins import load_plugin
 from tiltyard.core.references import resolve
 from tiltyard.core.spaces import Spaces
 from tiltyard.policies.base import CollectMode, EvalMode, LearnMode, Policy, PolicyConfig
+from tiltyard.policies.networks.normalisers import REWARD_SCALE
 from tiltyard.policies.ppo import PPO
 from tiltyard.policies.ppo_lstm import RecurrentPPO
 from tiltyard.policies.registry import find_policy
@@ -118,6 +119,8 @@ def read_weights(network: nn.Module) -> dict[str, Array]:
 def write_weights(network: nn.Module, weights: Weights) -> None:
     """Copy weights into the network in place, since a kernel may share the parameters' memory."""
     for name, tensor in network.state_dict().items():
+        if name.endswith(REWARD_SCALE) and name not in weights:
+            continue
         if tensor.is_cpu:
             tensor.numpy()[...] = weights[name]
         else:
@@ -125,8 +128,12 @@ def write_weights(network: nn.Module, weights: Weights) -> None:
 
 
 def weight_shapes(network: nn.Module) -> dict[str, tuple[int, ...]]:
-    """Return the shape of each tensor in the network's state, by name."""
-    return {name: tuple(tensor.shape) for name, tensor in network.state_dict().items()}
+    """Return the shape of each tensor that weights for this network must have, by name."""
+    return _shapes(network.state_dict())
+
+
+def _shapes(weights: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(weights[name].shape) for name in weights if not name.endswith(REWARD_SCALE)}
 
 
 def check_weights(network: nn.Module, weights: Weights, source: object) -> None:
@@ -136,7 +143,7 @@ def check_weights(network: nn.Module, weights: Weights, source: object) -> None:
 
 def check_shapes(wanted: dict[str, tuple[int, ...]], weights: Weights, source: object) -> None:
     """Raise `BadInput`, naming `source`, unless the weights have exactly these shapes."""
-    shapes = {name: array.shape for name, array in weights.items()}
+    shapes = _shapes(weights)
     for name in sorted(wanted | shapes):
         if wanted.get(name) != shapes.get(name):
             raise BadInput(

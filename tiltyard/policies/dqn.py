@@ -37,7 +37,11 @@ from tiltyard.policies.networks.models import (
     add_vision_encoder,
     shape_of,
 )
-from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
+from tiltyard.policies.networks.normalisers import (
+    ObservationNormaliser,
+    RewardNormaliser,
+    RewardScale,
+)
 from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
 
@@ -93,6 +97,7 @@ class DQNLearn(LearnMode[DQNConfig, "DQNNetwork"]):
         self.network.normaliser.add(data.newest)
         if self.config.normalise_rewards:
             self._reward_normaliser.add_returns(data.newest)
+            self.network.reward_scale.record(self._reward_normaliser)
         normalise = self.network.normaliser.frozen()
         history, deferred = [], []
         for transitions in data.minibatches(settings["priority_beta"]):
@@ -199,6 +204,7 @@ class DQNNetwork(nn.Module):
         super().__init__()
         self.model = model
         self.normaliser = ObservationNormaliser(spaces.observation, config.normalise_observations)
+        self.reward_scale = RewardScale(config.normalise_rewards)
         self.actions = JointActions(spaces.action)
         self.compiled = config.compiled and type(model) is QNetwork and is_small(model)
 
@@ -233,11 +239,42 @@ class DQNCollect(CollectMode[DQNConfig, DQNNetwork]):
 
 
 class DQNEval(TraceableEvalMode[DQNConfig, DQNNetwork]):
-    """DQN's evaluation: it takes the allowed action of the highest value."""
+    """DQN's evaluation: it takes the allowed action of the highest value.
+
+    It samples as training does in the end: epsilon-greedily, with the last value of `epsilon`.
+    """
 
     def act(self, observations: Array, masks: Array | None) -> Array:
-        values = self.network(self.tensor(self.network.normaliser.normalise(observations)))
-        return self.network.actions.best(values.numpy(), masks)
+        return self.network.actions.best(self._q_values(observations), masks)
+
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        totals = self._epsilon_greedy(observations, masks).cumsum(1)
+        draws = (1 - self.rng.random((len(totals), 1))) * totals[:, -1:]  # None of them is 0.
+        return np.asarray(self.network.actions.actions[(totals < draws).sum(1)])
+
+    def values(self, observations: Array, masks: Array | None) -> Array:
+        if masks is None and self.spaces.masked:
+            raise BadInput("DQN's value is that of the best allowed action: give an action_mask.")
+        return self.network.reward_scale.unscale(self._q_values(observations, masks).max(1))
+
+    def probabilities(self, observations: Array, masks: Array | None) -> Array:
+        return self.network.actions.option_probabilities(self._epsilon_greedy(observations, masks))
+
+    def _q_values(self, observations: Array, masks: Array | None = None) -> Array:
+        """Return each combination's value, which is minus infinity if it is forbidden."""
+        features = self.tensor(self.network.normaliser.normalise(observations))
+        values: Array = self.network(features).numpy()
+        allowed = self.network.actions.allowed(masks)
+        return values if allowed is None else np.where(allowed, values, -np.inf)
+
+    def _epsilon_greedy(self, observations: Array, masks: Array | None) -> Array:
+        """Return each combination's probability."""
+        values, epsilon = self._q_values(observations, masks), self.config.epsilon
+        epsilon = epsilon.end if isinstance(epsilon, Schedule) else epsilon
+        allowed = values > -np.inf
+        probabilities: Array = epsilon * allowed / allowed.sum(1, keepdims=True)
+        probabilities[np.arange(len(values)), values.argmax(1)] += 1 - epsilon
+        return probabilities
 
     def act_in_torch(
         self, features: Tensor, masks: Tensor | None, memory: Tensor | None

@@ -6,6 +6,7 @@ a small default model runs each epoch in `kernels/ppo.py`, which must give the s
 
 import copy
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import pairwise, product
 from typing import Any, ClassVar
 
@@ -37,6 +38,7 @@ from tiltyard.policies.networks.distributions import (
     log_probs_and_entropies,
     most_likely,
     most_likely_in_torch,
+    option_probabilities,
     row_log_stds,
 )
 from tiltyard.policies.networks.models import (
@@ -47,7 +49,11 @@ from tiltyard.policies.networks.models import (
     shape_of,
     unpack_on_device,
 )
-from tiltyard.policies.networks.normalisers import ObservationNormaliser, RewardNormaliser
+from tiltyard.policies.networks.normalisers import (
+    ObservationNormaliser,
+    RewardNormaliser,
+    RewardScale,
+)
 from tiltyard.policies.optimiser import ClippedAdam, CudaGraphStep, to_device
 
 
@@ -146,6 +152,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         rewards = segment.rewards
         if config.normalise_rewards:
             rewards = self._reward_normaliser.normalise(segment)
+            self.network.reward_scale.record(self._reward_normaliser)
 
         advantages = objectives.generalised_advantages(
             rewards,
@@ -284,6 +291,7 @@ class PPONetwork(nn.Module):
         super().__init__()
         self.model = model
         self.normaliser = ObservationNormaliser(spaces.observation, config.normalise_observations)
+        self.reward_scale = RewardScale(config.normalise_rewards)
         self.log_std = nn.Parameter(
             torch.full([spaces.action.continuous], config.initial_std).log()
         )
@@ -340,8 +348,30 @@ class PPOEval(TraceableEvalMode[PPOConfig, PPONetwork]):
     """PPO's evaluation: it takes the most likely action."""
 
     def act(self, observations: Array, masks: Array | None) -> Array:
-        outputs, _ = self.network(self.tensor(self.network.normaliser.normalise(observations)))
-        return most_likely(self.spaces.action, outputs.numpy(), masks)
+        return most_likely(self.spaces.action, self._step(observations), masks)
+
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        log_std = self.network.log_std.detach().numpy()
+        return self._sampler.sample(self._step(observations), log_std, masks)[0]
+
+    def values(self, observations: Array, masks: Array | None) -> Array:
+        return self.network.reward_scale.unscale(self._predict(observations)[1].numpy())
+
+    def probabilities(self, observations: Array, masks: Array | None) -> Array:
+        return option_probabilities(self.spaces.action, self._predict(observations)[0], masks)
+
+    @cached_property
+    def _sampler(self) -> ActionSampler:
+        return ActionSampler(self.spaces.action, self.rng)
+
+    def _predict(self, observations: Array) -> tuple[Tensor, Tensor]:
+        """Return the outputs and the values, and leave any memory as it is."""
+        outputs, values = self.network(self.tensor(self.network.normaliser.normalise(observations)))
+        return outputs, values
+
+    def _step(self, observations: Array) -> Array:
+        """Return the outputs to act on, and advance any memory."""
+        return self._predict(observations)[0].contiguous().numpy()
 
     def act_in_torch(
         self, features: Tensor, masks: Tensor | None, memory: Tensor | None

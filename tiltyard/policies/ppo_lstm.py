@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, count_noun
 from tiltyard.core.payloads import Array, Segment, Settings
 from tiltyard.policies.kernels.ppo import PPOBatch
-from tiltyard.policies.networks.distributions import most_likely, most_likely_in_torch
+from tiltyard.policies.networks.distributions import most_likely_in_torch
 from tiltyard.policies.networks.models import LstmActorCritic
 from tiltyard.policies.ppo import PPO, PPOCollect, PPOEval, PPOLearn, PPONetwork
 
@@ -103,12 +103,27 @@ class _Memory:
 
     def act(self, observations: Array) -> tuple[Array, Array]:
         """Advance the memory, and return the outputs and the memory that they came from."""
-        size = 2 * self._network.model.lstm.hidden_size
-        before = np.zeros((len(observations), size), np.float32) if self.rows is None else self.rows
-        features = torch.tensor(self._network.normaliser.normalise(observations))
-        outputs, _, after = self._network.model(features, torch.from_numpy(before))
+        before = self._present(len(observations))
+        outputs, _, after = self.predict(observations)
         self.rows = after.numpy()
         return outputs.numpy(), before
+
+    def predict(self, observations: Array) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the outputs, the values and the next memory, without advancing to it."""
+        features = torch.tensor(self._network.normaliser.normalise(observations))
+        before = torch.from_numpy(self._present(len(observations)))
+        outputs, values, after = self._network.model(features, before)
+        return outputs, values, after
+
+    def _present(self, count: int) -> Array:
+        if self.rows is None:
+            return np.zeros((count, 2 * self._network.model.lstm.hidden_size), np.float32)
+        if len(self.rows) != count:
+            raise BadInput(
+                f"This policy has a memory of {count_noun(len(self.rows), 'episode')}, and was "
+                f"given {count_noun(count, 'observation')}. Call reset() to begin anew."
+            )
+        return self.rows
 
     def forget(self, rows: Array) -> None:
         if self.rows is not None:
@@ -140,8 +155,11 @@ class RecurrentEval(PPOEval):
         self._memory = _Memory(self.network)
         self.memory_size = 2 * self.config.memory
 
-    def act(self, observations: Array, masks: Array | None) -> Array:
-        return most_likely(self.spaces.action, self._memory.act(observations)[0], masks)
+    def _predict(self, observations: Array) -> tuple[Tensor, Tensor]:
+        return self._memory.predict(observations)[:2]
+
+    def _step(self, observations: Array) -> Array:
+        return self._memory.act(observations)[0]
 
     def act_in_torch(
         self, features: Tensor, masks: Tensor | None, memory: Tensor | None

@@ -6,6 +6,7 @@ import torch
 
 from tests.running import make_plan
 from tests.toy_games import JUMP, LADDER, SIT, UP, ladder, write_rules
+from tiltyard import Agent
 from tiltyard.monsters.game.outline import SLOTS, ActionTree
 from tiltyard.monsters.policy.tree_ppo import TreeDistribution
 
@@ -91,3 +92,14 @@ def test_no_habit_outweighs_a_soft_rule_of_the_default_weight(tmp_path, weight, 
     with torch.no_grad():
         bias[:] = torch.tensor([50, -50, 0, 5, 0, 0, 0, 5, 0, 5, 0])
         assert mode.act(seen[None], info["action_mask"][None]).item() == expected
+
+
+def test_an_agent_samples_paths_by_its_probabilities():
+    torch.manual_seed(0)
+    agent, (seen, info) = Agent(make_plan(LADDER).blueprint.eval_mode()), ladder().reset()
+    list(agent.model.actor.parameters())[-1].data.normal_()
+    mask = np.array(info["action_mask"], bool) & (np.arange(6) != 1)
+    drawn = agent.act_batch(np.tile(seen, (2000, 1)), np.tile(mask, (2000, 1)), deterministic=False)
+    shares = np.bincount(drawn, minlength=6) / 2000
+    assert agent.probabilities(seen, mask) == pytest.approx(shares, abs=0.04)
+    assert agent.value(seen) == pytest.approx(agent.model(agent.features(seen))[1].item())

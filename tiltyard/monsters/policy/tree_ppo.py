@@ -215,6 +215,23 @@ class TreeEval(TraceableEvalMode[PPOConfig, TreeNetwork]):
     def act(self, observations: Array, masks: Array | None) -> Array:
         return self.network.choose(observations, masks, None)[0]
 
+    def sample(self, observations: Array, masks: Array | None) -> Array:
+        return self.network.choose(observations, masks, self.rng)[0]
+
+    def values(self, observations: Array, masks: Array | None) -> Array:
+        return self.network.reward_scale.unscale(self.network(self.tensor(observations))[1].numpy())
+
+    def probabilities(self, observations: Array, masks: Array | None) -> Array:
+        rows, paths = len(observations), self.spaces.action.options
+        allowed = self.tensor(np.ones((rows, paths), bool) if masks is None else masks)
+        outputs = self.network(self.tensor(observations))[0]
+        log_probs, _ = self.network.distribution.log_probs_and_entropies(
+            outputs.repeat_interleave(paths, 0),
+            torch.arange(paths).repeat(rows),
+            allowed.repeat_interleave(paths, 0),
+        )
+        return (log_probs.double().exp().reshape(rows, paths) * allowed).numpy()
+
     def act_in_torch(
         self, features: Tensor, masks: Tensor | None, memory: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:

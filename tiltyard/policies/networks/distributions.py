@@ -72,6 +72,13 @@ def most_likely_in_torch(layout: ActionLayout, outputs: Tensor, masks: Tensor | 
     return torch.cat(choices + means, 1)
 
 
+def option_probabilities(layout: ActionLayout, outputs: Tensor, masks: Array | None) -> Array:
+    """Return [B, options] probabilities, which sum to 1 within each choice."""
+    allowed = None if masks is None else torch.tensor(masks)
+    logits = mask_logits(outputs[:, : layout.options], allowed).double()
+    return torch.cat([part.softmax(1) for part in logits.split(list(layout.choices), 1)], 1).numpy()
+
+
 def mask_logits(logits: Tensor, masks: Tensor | None) -> Tensor:
     """Return the logits with `MASKED_LOGIT` wherever the mask forbids the option."""
     return logits if masks is None else torch.where(masks, logits, MASKED_LOGIT)
@@ -107,6 +114,11 @@ class JointActions:
         allowed = self.allowed(masks)
         scores = scores if allowed is None else np.where(allowed, scores, -np.inf)
         return np.asarray(self.actions[scores.argmax(axis=1)])
+
+    def option_probabilities(self, probabilities: Array) -> Array:
+        """Return each option's probability [B, options], from each combination's [B, count]."""
+        grid, axes = probabilities.reshape(-1, *self._choices), range(1, len(self._choices) + 1)
+        return np.hstack([grid.sum(tuple(set(axes) - {axis})) for axis in axes])
 
     def best_in_torch(self, scores: Tensor, masks: Tensor | None) -> Tensor:
         """Do what `best` does, in operations that ONNX can hold."""

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array, Segment
 from tiltyard.core.spaces import ObservationLayout
 from tiltyard.core.spaces.layouts import Packing
 
 CLIP = 10.0
+REWARD_SCALE = "reward_scale.deviation"  # This is the name of a `RewardScale` among the weights.
 
 
 class RunningMoments(nn.Module):
@@ -123,3 +125,32 @@ class RewardNormaliser(RunningMoments):
         """Return the rewards divided by the deviation and clipped, so that they keep their sign."""
         deviation = self.mean_and_deviation()[1].astype(np.float32)
         return np.asarray(rewards / deviation).clip(-CLIP, CLIP)
+
+
+class RewardScale(nn.Module):
+    """The unit of a critic that learns from normalised rewards, which is saved with its weights.
+
+    A network holds it as `reward_scale`. Weights fit with or without it, since acting ignores it.
+    """
+
+    deviation: Tensor | None
+
+    def __init__(self, enabled: bool) -> None:
+        super().__init__()
+        self.register_buffer("deviation", torch.zeros(()) if enabled else None)  # 0 is unknown.
+
+    def record(self, normaliser: RewardNormaliser) -> None:
+        """Note the deviation by which the learner now divides rewards."""
+        if self.deviation is not None:
+            self.deviation.fill_(float(normaliser.mean_and_deviation()[1][0]))
+
+    def unscale(self, values: Array) -> Array:
+        """Return the critic's values in the units of the rewards before normalising."""
+        if self.deviation is None:
+            return values
+        if not self.deviation:
+            raise BadInput(
+                "This checkpoint has values for normalised rewards, but not their scale. Resume "
+                "the run for an update, and load its last checkpoint."
+            )
+        return values * self.deviation.item()

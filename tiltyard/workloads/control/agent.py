@@ -1,21 +1,27 @@
 """A trained control policy in use: in the user's own program, and behind a server."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
+from gymnasium.spaces import Box, Discrete
+from torch import Tensor, nn
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
 from tiltyard.core.spaces import Spaces
+from tiltyard.core.spaces.trees import Leaf, Space, assemble, categories, leaves, pick
 from tiltyard.envs.wrappers import find_mask
 from tiltyard.export.traceable import TraceablePolicy
 from tiltyard.loop.config import RunConfig
 from tiltyard.loop.local import Globals
-from tiltyard.policies.base import EvalMode
+from tiltyard.policies.base import EvalMode, Policy
 from tiltyard.policies.blueprint import Blueprint, check_weights, write_weights
+from tiltyard.policies.networks.normalisers import ObservationNormaliser
+from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.workloads.control.rllib import adapt_model
 from tiltyard.workloads.serving import (
@@ -29,41 +35,150 @@ from tiltyard.workloads.serving import (
 
 
 class Agent:
-    """A trained policy. It takes raw observations, and gives the environment's own actions."""
+    """A trained policy. It takes raw observations, and gives the environment's own actions.
+
+    Give a method its `action_mask` if the mask is not in the observation.
+    """
 
     def __init__(self, mode: EvalMode[Any, Any]) -> None:
         self._mode = mode
 
+    @property
+    def model(self) -> nn.Module:
+        """The trained torch module, which is the one that the agent acts with."""
+        network: nn.Module = self._mode.network
+        inner = getattr(network, "model", None)
+        is_wrapped = getattr(policy_of(self._mode.config), "network", None) is not Policy.network
+        return inner if is_wrapped and isinstance(inner, nn.Module) else network
+
+    def features(self, observation: Any) -> Tensor:
+        """Return an observation as `model` takes it: encoded, normalised, and a batch of one."""
+        features = torch.from_numpy(self._encode([observation]))
+        normaliser = getattr(self._mode.network, "normaliser", None)
+        return normaliser(features) if isinstance(normaliser, ObservationNormaliser) else features
+
+    def act(self, observation: Any, action_mask: Any = None, *, deterministic: bool = True) -> Any:
+        """Return the best action, or with `deterministic=False` one drawn from the policy."""
+        features, masks = self._encode([observation]), self._mask_of(observation, action_mask)
+        return self._mode.spaces.action.decode(self._act(features, masks, deterministic))[0]
+
+    def act_batch(
+        self, observations: Any, action_masks: Any = None, *, deterministic: bool = True
+    ) -> Any:
+        """Return an action for each observation, in the form that a vector environment takes.
+
+        The observations are a list, or a batch as a vector environment gives it.
+        """
+        features = self._encode(observations)
+        if action_masks is None and isinstance(observations, list):
+            action_masks = [find_mask(observation, None) for observation in observations]
+        elif action_masks is None:
+            action_masks = find_mask(observations, None)
+        masks = self._encode_masks(action_masks, len(features))
+        return self._mode.spaces.action.decode_batch(self._act(features, masks, deterministic))
+
     @torch.no_grad()
-    def act(self, observation: Any, action_mask: Any = None) -> Any:
-        """Return the best action. Give `action_mask` if it is not in the observation."""
-        spaces = self._mode.spaces
-        features = np.empty((1, spaces.observation.size), np.float32)
-        spaces.observation.encode(observation, features[0])
+    def value(self, observation: Any, action_mask: Any = None) -> float:
+        """Return the discounted return that the policy expects, in the rewards' own units."""
+        features, masks = self._encode([observation]), self._mask_of(observation, action_mask)
+        return float(self._mode.values(features, masks).item())
+
+    @torch.no_grad()
+    def probabilities(self, observation: Any, action_mask: Any = None) -> Any:
+        """Return how likely each option is with `deterministic=False`, nested as an action is.
+
+        A Discrete has one array, a MultiDiscrete or MultiBinary a list of arrays, and a Box None.
+        """
+        layout = self._mode.spaces.action
+        if not layout.choices:
+            raise BadInput(
+                f"Actions in {layout.space} are continuous, so none has a probability. "
+                "Draw some with act(observation, deterministic=False)."
+            )
+        features, masks = self._encode([observation]), self._mask_of(observation, action_mask)
+        self._require_masks(masks)
+        flat = self._mode.probabilities(features, masks)[0]
+        choices = iter(np.split(flat, np.cumsum(layout.choices)[:-1]))
+        parts = (_choices_of(leaf, choices) for _, leaf in leaves(layout.space))
+        return assemble(layout.space, parts)
+
+    def reset(self, done: Any = None) -> None:
+        """Clear a recurrent policy's memory: all of it, or the rows of a batch that are `done`."""
+        if done is None:
+            self._mode.reset()
+        elif np.asarray(done).dtype != bool or np.ndim(done) != 1:
+            raise BadInput("done should have a bool for each environment of the batch.")
+        else:
+            self._mode.forget(np.flatnonzero(done))
+
+    @torch.no_grad()
+    def _act(self, features: Array, masks: Array | None, deterministic: bool) -> Array:
+        self._require_masks(masks)
+        if deterministic:
+            return self._mode.act(features, masks)
+        # Thus `torch.manual_seed` makes the draws repeat, whichever generator the mode uses.
+        seed = int(torch.randint(2**62, ()))
+        self._mode.rng.bit_generator.state = np.random.PCG64(seed).state
+        return self._mode.sample(features, masks)
+
+    def _encode(self, observations: Any) -> Array:
+        layout = self._mode.spaces.observation
+        if isinstance(observations, list) and observations:
+            features = np.empty((len(observations), layout.size), np.float32)
+            for observation, row in zip(observations, features, strict=True):
+                layout.encode(observation, row)
+        else:
+            features = layout.encode_batch(observations, _batch_size(observations, layout.space))
         if not np.isfinite(features).all():
-            feature = int(np.isfinite(features[0]).argmin())
-            field = spaces.observation.field_at(feature)
-            raise BadInput(f"The {field} holds {features[0, feature]}.")
-        masks = self._masks(find_mask(observation, None) if action_mask is None else action_mask)
-        return spaces.action.decode(self._mode.act(features, masks))[0]
+            row, feature = np.argwhere(~np.isfinite(features))[0]
+            raise BadInput(f"The {layout.field_at(feature)} holds {features[row, feature]}.")
+        return features
 
-    def _masks(self, mask: Any) -> Array | None:
-        spaces = self._mode.spaces
-        if mask is None or not spaces.action.choices:
-            if spaces.masked:
-                raise BadInput(
-                    "This policy learned with masks, and without one may take a forbidden action. "
-                    "Give act an action_mask, which may allow every action."
-                )
+    def _mask_of(self, observation: Any, given: Any) -> Array | None:
+        return self._encode_masks([find_mask(observation, None) if given is None else given], 1)
+
+    def _encode_masks(self, masks: Any, count: int) -> Array | None:
+        layout = self._mode.spaces.action
+        if masks is None or not layout.choices:
             return None
-        masks = spaces.action.encode_masks(mask, 1)
-        if spaces.action.dead_ends(masks).any():
+        if isinstance(masks, list) or getattr(masks, "dtype", None) == np.dtype(object):
+            if len(masks) != count:
+                raise BadInput(f"action_masks has {len(masks)} masks for {count} observations.")
+            if all(mask is None for mask in masks):
+                return None
+            flags = np.concatenate([layout.encode_masks(mask, 1) for mask in masks])
+        else:
+            flags = layout.encode_masks(masks, count)
+        if layout.dead_ends(flags).any():
             raise BadInput("The action mask allows no action.")
-        return masks
+        return flags
 
-    def reset(self) -> None:
-        """Clear the memory of a recurrent policy. Call it before each episode."""
-        self._mode.reset()
+    def _require_masks(self, masks: Array | None) -> None:
+        if masks is None and self._mode.spaces.masked:
+            raise BadInput(
+                "This policy learned with masks, and without one may take a forbidden action. "
+                "Give an action_mask, which may allow every action."
+            )
+
+
+def _batch_size(observations: Any, space: Space) -> int:
+    try:
+        if count := len(pick(observations, next(leaves(space))[0])):
+            return count
+    except (LookupError, TypeError):
+        pass
+    raise BadInput(
+        f"act_batch takes a list of one or more observations in {space}, or a batch of them as a "
+        "vector environment gives it."
+    )
+
+
+def _choices_of(leaf: Leaf, choices: Iterator[Array]) -> Array | list[Array] | None:
+    """Take the probabilities of one leaf's choices."""
+    if isinstance(leaf, Box):
+        return None
+    own = list(islice(choices, len(categories(leaf)[0])))
+    return own[0] if isinstance(leaf, Discrete) else own
 
 
 class ServingPolicy(ServingModel):
