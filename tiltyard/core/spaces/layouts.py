@@ -266,11 +266,17 @@ class _Choice:
         return actions[:, self.columns].astype(np.int64) + self._firsts
 
 
+def is_bounded(box: Leaf) -> Array:
+    """Return, for each number in a Box, whether it has both bounds."""
+    assert isinstance(box, spaces.Box)
+    # Some environments write "unbounded" as the largest number of their type.
+    return np.asarray(np.abs(np.array([box.low, box.high], float)).max(0).ravel() < 1e9)
+
+
 def centre_and_scale(box: spaces.Box) -> tuple[Array, Array]:
     """Return the arrays by which an action `a` stands for `centre + a * scale`."""
     low, high = box.low.ravel().astype(float), box.high.ravel().astype(float)
-    # Some environments write "unbounded" as the largest number of their type.
-    bounded = (np.abs(low) < 1e9) & (np.abs(high) < 1e9)
+    bounded = is_bounded(box)
     low = np.where(bounded, low, -1)
     high = np.where(bounded, high, 1)
     return (high + low) / 2, (high - low) / 2

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import float32
 
-from tiltyard.core.jit import inner
+from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels.matmul import aligned_zeros
 from tiltyard.policies.kernels.mlp import FlatNetwork
@@ -67,14 +67,42 @@ def adam_step(adam: AdamState, lr: float) -> float:
     scale = float32(min(1.0, max_norm / (norm + 1e-6)))
 
     steps[0] += 1
-    rate = float32(lr / (1 - BETAS[0] ** steps[0]))
-    unbias = float32(1 / (1 - BETAS[1] ** steps[0]))
+    rate, unbias = _corrections(lr, steps[0])
     for index in range(len(gradients)):
-        gradient = gradients[index] * scale
-        first = float32(BETAS[0]) * firsts[index] + float32(1 - BETAS[0]) * gradient
-        second = float32(BETAS[1]) * seconds[index] + float32(1 - BETAS[1]) * gradient * gradient
-        parameters[index] -= rate * first / (math.sqrt(second * unbias) + float32(EPSILON))
-        firsts[index] = float32(0) if abs(first) < _NEGLIGIBLE else first
-        seconds[index] = float32(0) if second < _NEGLIGIBLE else second
+        parameters[index] -= _move(firsts, seconds, index, gradients[index] * scale, rate, unbias)
         gradients[index] = 0
     return norm
+
+
+@compiled
+def adam_and_polyak_step(
+    adam: AdamState, start: int, stop: int, lr: float, targets: Array, tau: float
+) -> None:
+    """Apply a span of the gradient unclipped, and move its targets `tau` of the way after it.
+
+    The caller counts the step first. One pass does both, since their time goes into moving memory.
+    """
+    parameters, gradients = adam.parameters[start:stop], adam.gradients[start:stop]
+    firsts, seconds = adam.first_moments[start:stop], adam.second_moments[start:stop]
+    targets, share = targets[start:stop], float32(tau)
+    rate, unbias = _corrections(lr, adam.steps[0])
+    for index in range(len(gradients)):
+        value = parameters[index] - _move(firsts, seconds, index, gradients[index], rate, unbias)
+        parameters[index] = value
+        if share:
+            targets[index] += share * (value - targets[index])
+
+
+@inlined
+def _corrections(lr: float, steps: float) -> tuple[Any, Any]:
+    return float32(lr / (1 - BETAS[0] ** steps)), float32(1 / (1 - BETAS[1] ** steps))
+
+
+@inlined
+def _move(firsts: Array, seconds: Array, index: int, gradient: Any, rate: Any, unbias: Any) -> Any:
+    """Update one parameter's moments, and return what to subtract from it."""
+    first = float32(BETAS[0]) * firsts[index] + float32(1 - BETAS[0]) * gradient
+    second = float32(BETAS[1]) * seconds[index] + float32(1 - BETAS[1]) * gradient * gradient
+    firsts[index] = float32(0) if abs(first) < _NEGLIGIBLE else first
+    seconds[index] = float32(0) if second < _NEGLIGIBLE else second
+    return rate * first / (math.sqrt(second * unbias) + float32(EPSILON))

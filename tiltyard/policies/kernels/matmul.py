@@ -21,8 +21,9 @@ from tiltyard.core.jit import inner
 from tiltyard.core.payloads import Array
 
 LANES = 16  # Every row of a result is a whole number of these.
+HAS_AVX512 = "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features())
 # Four rows of this width fill half of the registers with AVX-512, and likewise with AVX2 or NEON.
-_WIDE = 64 if "+avx512f" in (config.CPU_FEATURES or get_host_cpu_features()) else LANES
+_WIDE = 64 if HAS_AVX512 else LANES
 NO_MASKS = np.zeros((0, 0), bool)  # This stands for None, for which numba would compile again.
 # A kernel is first called on these, so that roles compile side by side, before the clock starts.
 NO_ROWS, NO_NUMBERS = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)

@@ -72,7 +72,7 @@ class FlatNetwork:
 
     def _place_layer(self, layer: nn.Linear) -> tuple[int, int, int, int]:
         outputs, inputs = layer.weight.shape
-        offset, width = self._size, _padded(outputs)
+        offset, width = self._size, padded(outputs)
         self._size += (inputs + 1) * width
         span = slice(offset, self._size)
         self._views[layer.weight] = lambda flat: flat[span].reshape(-1, width)[:-1, :outputs].T
@@ -81,7 +81,7 @@ class FlatNetwork:
 
     def _place_vector(self, parameter: nn.Parameter) -> None:
         span = slice(self._size, self._size + len(parameter))
-        self._size += _padded(len(parameter))
+        self._size += padded(len(parameter))
         self._views[parameter] = lambda flat: flat[span]
 
     def _flatten(self, mlp: Mlp, layers: Array) -> FlatMlp:
@@ -122,12 +122,14 @@ def is_small(network: nn.Module) -> bool:
     return parameter_count(network) <= MAX_PARAMETERS
 
 
-def _padded(count: int) -> int:
+def padded(count: int) -> int:
+    """Return the count, rounded up to whole vectors."""
     return -(-count // LANES) * LANES
 
 
 @inner
-def _layer(net: FlatMlp, index: int) -> tuple[int, int, int, int]:
+def layer_of(net: FlatMlp, index: int) -> tuple[int, int, int, int]:
+    """Return the layer's offset, inputs, outputs and width."""
     entry = net.layers[index]
     return entry[0], entry[1], entry[2], entry[_WIDTH]
 
@@ -153,7 +155,8 @@ def _tanh(values: Array) -> None:
 
 
 @inner
-def _activate(values: Array, relu: bool) -> None:
+def activate(values: Array, relu: bool) -> None:
+    """Apply ReLU or tanh in place."""
     if relu:
         for index in range(len(values)):
             values[index] = float32(0) if values[index] < 0 else values[index]
@@ -176,12 +179,12 @@ def forward(net: FlatMlp, features: Array) -> None:
     """Run at most `BLOCK` rows forward, leaving row r's outputs in `net.outputs[r]`."""
     rows = len(features)
     for index in range(len(net.layers)):
-        offset, inputs, _, width = _layer(net, index)
+        offset, inputs, _, width = layer_of(net, index)
         layer = matrix(net.parameters, offset, inputs + 1, width)
         sums = matrix(net.activations[index], 0, rows, width)
         multiply(sums, layer[inputs:], features, layer[:inputs], False)
         if index < len(net.layers) - 1:
-            _activate(net.activations[index, : rows * width], net.relu)
+            activate(net.activations[index, : rows * width], net.relu)
         features = sums
 
 
@@ -189,7 +192,7 @@ def forward(net: FlatMlp, features: Array) -> None:
 def transpose_weights(net: FlatMlp) -> None:
     """Refresh the transposed weights, which `backward` needs after every change of them."""
     for index in range(1, len(net.layers)):
-        offset, inputs, outputs, width = _layer(net, index)
+        offset, inputs, outputs, width = layer_of(net, index)
         weights = matrix(net.parameters, offset, inputs, width)
         flipped = matrix(net.transposed[index], 0, outputs, net.layers[index - 1, _WIDTH])
         transpose(flipped, weights)
@@ -200,7 +203,7 @@ def backward(net: FlatMlp, features: Array) -> None:
     """Add the gradient of the rows last given to `forward`, from `net.output_deltas`."""
     rows, zeros, ones = len(features), net.constants[:1], net.constants[1:]
     for index in range(len(net.layers) - 1, -1, -1):
-        offset, inputs, outputs, width = _layer(net, index)
+        offset, inputs, outputs, width = layer_of(net, index)
         width_below = net.layers[index - 1, _WIDTH]
         deltas = matrix(net.deltas[index], 0, rows, width)
         below = matrix(net.activations[index - 1], 0, rows, width_below) if index else features

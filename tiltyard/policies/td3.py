@@ -1,0 +1,73 @@
+"""Twin Delayed DDPG, or TD3 (Fujimoto et al. 2018, arXiv:1802.09477).
+
+`TD3Learn` has the smoothed value of a state and the actor's loss. The critics' step, which SAC
+shares, is in `twin_critics.py`.
+"""
+
+import numpy as np
+from pydantic import Field
+from torch import Tensor
+
+from tiltyard.core.payloads import Array, Settings
+from tiltyard.core.schedules import NonNegative
+from tiltyard.policies.kernels.twin_critics import CriticBatch, TD3Kernel
+from tiltyard.policies.twin_critics import (
+    CRITIC_METRICS,
+    TwinCriticCollect,
+    TwinCriticConfig,
+    TwinCriticLearn,
+    TwinCriticNetwork,
+    TwinCriticPolicy,
+)
+
+
+class TD3Config(TwinCriticConfig):
+    """TD3's `policy.*` keys, which docs/algorithms/td3.md describes."""
+
+    # Each noise is a deviation, in units of half an action's range.
+    action_noise: NonNegative = 0.1
+    target_noise: float = Field(0.2, ge=0)
+    target_noise_clip: float = Field(0.5, ge=0)
+    policy_delay: int = Field(2, ge=1)
+
+
+class TD3Learn(TwinCriticLearn[TD3Config, TwinCriticNetwork]):
+    """TD3's update, in which the actor and the targets move less often than the critics."""
+
+    actor_metrics = ("actor_loss",)
+    monitored = (*CRITIC_METRICS, *actor_metrics, "gradient_steps")
+    kernel_type = TD3Kernel
+    has_target_actor = True
+
+    @property
+    def actor_every(self) -> int:
+        return self.config.policy_delay
+
+    def next_values(self, batch: CriticBatch) -> Tensor:
+        # The noise keeps the actor from exploiting a narrow peak that is only the critics' error.
+        limit = self.config.target_noise_clip
+        noise = (self.config.target_noise * batch.noise).clamp(-limit, limit)
+        actions = self.targets["actor"](batch.next_features.clone()).tanh() + noise
+        values: Tensor = self.targets["critics"](batch.next_features, actions.clamp(-1, 1))
+        return values.amin(1)
+
+    def actor_losses(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        losses = -self.network.critics[0](features, self.network(features).tanh())
+        return losses, losses[:, None]
+
+
+class TD3Collect(TwinCriticCollect[TD3Config, TwinCriticNetwork]):
+    """TD3's exploration, which adds Gaussian noise to the actor's action."""
+
+    settings = ("action_noise",)
+
+    def explore(self, outputs: Array, noise: Array, settings: Settings) -> Array:
+        return np.asarray((np.tanh(outputs) + settings["action_noise"] * noise).clip(-1, 1))
+
+
+class TD3(TwinCriticPolicy[TD3Config]):
+    """An off-policy algorithm for continuous actions, with a deterministic actor."""
+
+    config_type = TD3Config
+    learn_mode = TD3Learn
+    collect_mode = TD3Collect
