@@ -27,6 +27,7 @@ class PolicyConfig(Section):
     model_kwargs: dict[str, JsonValue] = Field(default_factory=dict)
 
     workload: ClassVar[str] = "control"  # the kind of run, by its name in a workload's manifest
+    run_keys: ClassVar[tuple[str, ...]] = ()  # It reads these top-level keys, and others do not.
     # Stored state depends on these keys, so a resume cannot change them.
     fixed: ClassVar[tuple[str, ...]] = ()
 

@@ -49,20 +49,24 @@ def evaluate(
     checkpoint: str = "best",
     video: str | os.PathLike[str] | None = None,
     baseline: str | None = None,
+    record: str | os.PathLike[str] | None = None,
 ) -> Evaluation:
     """Play the run's own evaluation episodes, or those of another `seed` or `env.kwargs`.
 
-    A `baseline` plays them in the policy's place: `random`, or a game's own `script`.
+    A `baseline` plays them in the policy's place: `random`, or a game's own `script`. The
+    steps go to the new Parquet file `record`, as demonstrations.
     """
     if (baseline := baseline and baseline.lower()) not in (None, *_BASELINES):
         raise unknown_name("baseline", str(baseline), _BASELINES)
     keys = read_overrides(overrides) | ({} if episodes is None else {"eval.episodes": episodes})
     if not has_weights(run) and (artefact := find_artefact(os.fspath(run))):
+        if record is not None:
+            raise BadInput(f"{run} is no run of a control policy, so it cannot be recorded.")
         return artefact.evaluate(keys, has_options=bool(baseline or video or checkpoint != "best"))
     untouched = checkpoint == "untouched"
     workload, stored = open_run(run, keys, "best" if untouched else checkpoint, needs_env=True)
     video_path = None if video is None else Path(video)
-    return workload.evaluate(stored, EvaluateOptions(untouched, video_path, baseline))
+    return workload.evaluate(stored, EvaluateOptions(untouched, video_path, baseline, record))
 
 
 def export_model(

@@ -62,6 +62,7 @@ class EvaluateOptions:
     untouched: bool = False  # evaluate the model as it was before training
     video: Path | None = None
     baseline: str | None = None
+    record: str | os.PathLike[str] | None = None  # The steps go to this Parquet file.
 
 
 @dataclass(frozen=True)

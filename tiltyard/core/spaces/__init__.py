@@ -90,20 +90,20 @@ class Spaces:
             _meanings(self.action.space, _action_meaning),
         )
 
+    def difference_from(self, other: Self) -> str | None:
+        """Describe the first field of the `other` spaces that means something else in these."""
+        return _first_difference(
+            "observation", other.observation.space, self.observation.space, _observation_meaning
+        ) or _first_difference("action", other.action.space, self.action.space, _action_meaning)
+
     def arranged_as(self, trained: Self, source: str) -> Self:
         """Return these spaces with their fields in the order in which the weights know them.
 
         Raises `BadInput` for any difference that changes what a number means.
         """
         observed, offered = self.observation.space, self.action.space
-        difference = (
-            (trained.outline and self.outline and trained.outline.difference(self.outline))
-            or _first_difference(
-                "observation", trained.observation.space, observed, _observation_meaning
-            )
-            or _first_difference("action", trained.action.space, offered, _action_meaning)
-        )
-        if difference:
+        outlined = trained.outline and self.outline and trained.outline.difference(self.outline)
+        if difference := outlined or self.difference_from(trained):
             raise BadInput(f"The weights of {source} were trained with {difference}.")
         action = ActionLayout(_in_order_of(trained.action.space, offered), declared=offered)
         observation = ObservationLayout(_in_order_of(trained.observation.space, observed))

@@ -33,6 +33,7 @@ from tiltyard.integrations.rllib.model import (
     silence_config_deprecation,
 )
 from tiltyard.policies.base import EvalMode
+from tiltyard.policies.bc import BCEval
 from tiltyard.policies.dqn import DQNEval
 from tiltyard.policies.networks.distributions import MASKED_LOGIT, row_log_stds
 from tiltyard.policies.ppo import PPOEval
@@ -62,10 +63,10 @@ def write_module(mode: EvalMode[Any, Any], out: Path) -> None:
 def _refuse_unsupported(mode: EvalMode[Any, Any]) -> None:
     if type(mode) is RecurrentEval:
         raise BadInput("A policy with a memory cannot be written as an RLModule.")
-    if type(mode) not in (PPOEval, DQNEval):
+    if type(mode) not in (PPOEval, DQNEval, BCEval):
         raise BadInput(
             f"This {mode.config.name} policy has an eval mode of its own ({type(mode).__name__}). "
-            "Only plain ppo and dqn can be written as an RLModule."
+            "Only plain ppo, dqn and bc can be written as an RLModule."
         )
     if type(mode) is DQNEval and len(mode.spaces.action.choices) > 1:
         raise BadInput(

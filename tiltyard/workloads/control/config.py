@@ -14,9 +14,11 @@ from tiltyard.policies.registry import policy_config_type
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.workloads.base import InitRun
 from tiltyard.workloads.control import rllib
+from tiltyard.workloads.control.clone_start import is_clone, keys_after_clone
 
 # These keys say what a default model's weights compute, so they come with the weights of `init`.
 _MODEL_KEYS = ("hidden", "activation", "memory", "duelling", "normalise_observations")
+ENVIRONMENT_KEYS = ("env.id", "env.kwargs", "env.wrappers", "env.module", "python_path")
 
 
 class ControlRun(RunConfig):
@@ -38,6 +40,14 @@ class ControlRun(RunConfig):
             if isinstance(values.get(name), Mapping) and values[name].keys() <= set(foreign[name])
         }
         return super()._validate({key: values[key] for key in values if key not in unused})
+
+    @classmethod
+    def _refuse_foreign_keys(cls, unknown: Mapping[str, Any]) -> None:
+        if "demonstrations" in unknown:
+            raise BadInput(
+                "Only policy.name=bc learns from demonstrations. Train that first, and then give "
+                "its run as init."
+            )
 
     def _resolved(self) -> Self:
         # A collector with no environment would have nothing to do.
@@ -79,6 +89,16 @@ def env_references(env: EnvConfig) -> list[str]:
     return [env.id, f"{env.module}:", *wrappers]
 
 
+def environment_keys(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the `ENVIRONMENT_KEYS` of a stored config, by which another run can play its task."""
+    keys = {f"env.{name}": value for name, value in stored["env"].items()}
+    keys["python_path"] = stored.get("python_path")
+    # It changes neither observations nor actions, and a clone has no statistics for it.
+    wrappers = keys.get("env.wrappers", ())
+    keys["env.wrappers"] = [each for each in wrappers if "NormalizeReward" not in each["name"]]
+    return {key: keys[key] for key in ENVIRONMENT_KEYS if keys.get(key)}
+
+
 def default_policy_keys(
     values: Mapping[str, Any], given: Mapping[str, Any], init: InitRun | None
 ) -> dict[str, Any]:
@@ -93,7 +113,19 @@ def default_policy_keys(
     if init and "policy" in init.config and ControlRun.has_model_of(init.config):
         defaults |= _inherit_model(init, policy, own)
     keys = {f"policy.{name}": value for name, value in defaults.items()}
+    if init and is_clone(init.config):
+        keys |= _keys_from_clone(values, init)
     return keys | rllib.implied_keys({**values, "policy": {**policy, **defaults, **own}})
+
+
+def _keys_from_clone(values: Mapping[str, Any], init: InitRun) -> dict[str, Any]:
+    """A clone may have had its environment from its demonstrations, so it hands that on too."""
+    after = keys_after_clone(policy_config_type(values))
+    keys = {f"policy.{name}": value for name, value in after.items()}
+    if not isinstance(env := values.get("env", {}), Mapping) or env.get("id"):
+        return keys
+    environment = environment_keys(init.config)
+    return keys | (approved_config(environment, init.folder) if init.folder else environment)
 
 
 def _inherit_model(

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tiltyard.actors.evaluator import EVAL_METRICS, Evaluation
 from tiltyard.core.errors import BadInput, require_extra
-from tiltyard.core.payloads import Broadcast
+from tiltyard.core.payloads import Broadcast, Weights
 from tiltyard.envs.probe import Environment
 from tiltyard.envs.source import EnvSource
 from tiltyard.loop.backend import Role
@@ -26,6 +27,7 @@ from tiltyard.workloads.base import (
 )
 from tiltyard.workloads.control import rllib
 from tiltyard.workloads.control.agent import Agent, ServingPolicy, load_eval_mode
+from tiltyard.workloads.control.clone_start import is_clone, take_over
 from tiltyard.workloads.control.config import ControlRun, default_policy_keys
 from tiltyard.workloads.control.plan import (
     ControlPlan,
@@ -58,6 +60,15 @@ class ControlWorkload(Workload[ControlRunT]):
         return Agent(load_eval_mode(self.config, run.checkpoint, run.source))
 
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
+        with ExitStack() as recording:
+            role, weights = self._prepare_evaluation(run, options, recording)
+            broadcast = Broadcast(run.checkpoint.update, weights)
+            evaluation: Evaluation = call_once(role, "evaluate", broadcast)
+        return evaluation
+
+    def _prepare_evaluation(
+        self, run: StoredRun, options: EvaluateOptions, recording: ExitStack
+    ) -> tuple[Role, Weights]:
         config, saved, baseline = self.config, run.checkpoint, options.baseline
         if options.untouched:
             raise BadInput("Only a language model has an untouched checkpoint. Give best or last.")
@@ -77,9 +88,11 @@ class ControlWorkload(Workload[ControlRunT]):
                 check_weights(blueprint.network(), weights, run.source)
             if options.video is not None:
                 record_episode(config, environment, blueprint, weights, options.video)
-            role = self._evaluator(environment, blueprint, baseline)
-        evaluation: Evaluation = call_once(role, "evaluate", Broadcast(saved.update, weights))
-        return evaluation
+            if options.record is not None:
+                from tiltyard.workloads.control.recording import recorded  # It loads pyarrow.
+
+                environment = recording.enter_context(recorded(config, environment, options.record))
+            return self._evaluator(environment, blueprint, baseline), weights
 
     def export(self, run: StoredRun, folder: Path, options: ExportOptions) -> None:
         if options.format == "huggingface":
@@ -104,7 +117,7 @@ class ControlWorkload(Workload[ControlRunT]):
         policy = self.config.policy  # A user's own policy may read any of its keys.
         model, unused = (policy.model or "").lower(), dict[str, str]()
         shaping = "it shapes the default model, and yours takes policy.model_kwargs"
-        if policy.name in ("ppo", "dqn") and model not in ("", "lstm"):
+        if policy.name in ("ppo", "bc", "dqn") and model not in ("", "lstm"):
             names = {"hidden", "activation", "duelling"} & set(policy.key_names())
             unused |= dict.fromkeys(sorted(names), shaping)
         if policy.name == "ppo" and model != "lstm":
@@ -137,7 +150,10 @@ class ControlWorkload(Workload[ControlRunT]):
         init = self.config.init
         if init and not resumed and (imported := rllib.import_checkpoint(init)):
             return imported.checkpoint, f"init={init}"
-        return find_start(self.config, resumed)
+        start, source = find_start(self.config, resumed)
+        if start and is_clone(start.config) and not is_clone(self.config.to_values()):
+            start = take_over(start, self.config.policy, self.config.seed, source)
+        return start, source
 
     def _prepare_source(self, source: EnvSource) -> EnvSource:
         """Return the environment's source with any arguments that other sections give it."""

@@ -78,6 +78,8 @@ class TextWorkload(Workload[TextRunT]):
     def evaluate(self, run: StoredRun, options: EvaluateOptions) -> Evaluation:
         if options.baseline:
             raise BadInput("A language model's baseline is --checkpoint untouched.")
+        if options.record is not None:
+            raise BadInput("Only the steps of a control policy can be recorded as demonstrations.")
         if options.video is not None:
             raise BadInput("A text task has no video. Its report shows some answers.")
         with Globals().in_use():

@@ -1,0 +1,1 @@
+"""Runs that learn from demonstrations: their sources, their store, and their roles."""
