@@ -13,10 +13,18 @@ from tiltyard.core.errors import ActorLost, BadInput, RunFailed, wrap_user_error
 from tiltyard.core.payloads import Array, Route, Tally
 from tiltyard.core.spaces import Spaces
 from tiltyard.core.spaces.layouts import MASK_KEY
+from tiltyard.envs.atari import Lives
 from tiltyard.envs.lessons import LessonTracker
 from tiltyard.envs.source import BuiltIn, EnvSource
 from tiltyard.envs.watchdog import GRACE_SECONDS, watchdog
-from tiltyard.envs.wrappers import Meter, find_mask, mask_method, metered_step, vector_mask_method
+from tiltyard.envs.wrappers import (
+    Meter,
+    find_mask,
+    layers_of,
+    mask_method,
+    metered_step,
+    vector_mask_method,
+)
 
 WRAPPED_RETURN = "wrapped_return"  # the metric of what the outermost wrapper pays
 
@@ -294,6 +302,7 @@ class VectorBatch(EnvBatch):
         self._mode = AutoresetMode(getattr(self._env.unwrapped, "autoreset_mode", declared))
         self._valid = np.ones(count, bool)
         self._info: Any = {}
+        self._lives = next((it for it in layers_of(self._env) if isinstance(it, Lives)), None)
 
     def _reset(self, first_seed: int) -> None:
         self._valid = np.ones(self.count, bool)
@@ -322,8 +331,24 @@ class VectorBatch(EnvBatch):
         rewards = self._where_valid(valid, paid)
         own_rewards = rewards if own is paid else self._where_valid(valid, own)
         rows = ended, restarted, ended
-        return StepResult(
+        result = StepResult(
             rewards, terminated, truncated, valid, *rows, *endings, own_rewards, ended
+        )
+        if self.restarts and self._lives and self._lives.is_episodic and self._lives.lost.any():
+            return self._with_lives_ended(result, self._lives.lost & ~done)
+        return result
+
+    def _with_lives_ended(self, result: StepResult, lost: Array) -> StepResult:
+        """A lost life ends an episode for learning alone. The game and its return go on."""
+        terminated = result.terminated | lost
+        ended = np.flatnonzero(terminated | result.truncated)
+        observations, games = self.observations[ended], ~lost[ended]
+        observations[games] = result.ending_observations
+        masks = None if self.masks is None else self.masks[ended]
+        if masks is not None:
+            masks[games] = result.ending_masks
+        return result._replace(
+            terminated=terminated, ended=ended, ending_observations=observations, ending_masks=masks
         )
 
     def _where_valid(self, valid: Array, rewards: Any) -> Array:

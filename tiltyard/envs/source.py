@@ -20,6 +20,8 @@ from tiltyard.core.errors import BadInput, install_line, suggest
 from tiltyard.core.payloads import Route
 from tiltyard.core.spaces import SpaceOutline
 from tiltyard.core.spaces.layouts import MASK_KEY
+from tiltyard.envs import atari, pools, suites
+from tiltyard.envs.minigrid import with_grid_observations
 from tiltyard.envs.wrappers import (
     MASK_METHOD,
     Meter,
@@ -171,6 +173,8 @@ class EnvSource:
     registered_by: str | None = field(default=None, kw_only=True)  # the module, for a run to note
     # Weights that learned from what a Normalize wrapper gave them need that wrapper at work.
     keeps_normalisers: bool = field(default=False, kw_only=True)
+    # Likewise, weights that learned from MiniGrid's cells as pixels need them so.
+    keeps_pixels: bool = field(default=False, kw_only=True)
 
     @property
     def built_in(self) -> type[BuiltIn]:
@@ -198,7 +202,7 @@ class EnvSource:
         if references.script_mentions(self.name):
             return references.script_name()
         if module != "__main__":
-            return module
+            return None if suites.is_from_suite(self.name, module) else module
         definition = self._creator, getattr(self.maker, "kwargs", None)
         marked = module + references.fingerprint_suffix(definition)
         references.registered_objects()[marked] = self._creator
@@ -259,7 +263,7 @@ class EnvSource:
         return self._wrap(
             gymnasium.make_vec(self.maker, count, "vector_entry_point", **kwargs)
             if isinstance(self.maker, EnvSpec)
-            else self.maker(num_envs=count, **kwargs)
+            else pools.with_seeds(self.maker(num_envs=count, **kwargs))
         )
 
     def _wrap(self, env: Any) -> MadeEnv:
@@ -267,6 +271,7 @@ class EnvSource:
             meter = install_meter(env, is_wrapped=bool(self.wrappers))
             for wrapper in self.wrappers:
                 env = wrapper.wrap(env)
+            env = with_grid_observations(env, keeps_pixels=self.keeps_pixels)
             treat = find_normalisers if self.keeps_normalisers else disable_normalisers
             return MadeEnv(env, meter, treat(env))
         except BaseException:
@@ -307,10 +312,11 @@ def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSo
     """Return the source for `env.id`, which is a registered id, a module's id or a factory."""
     registered = registry or (lambda _: None)
     is_marked = references.is_unimportable(config.module)
+    suites.register_suite(config.id)
     if config.module and not (is_marked or _is_users_id(config.id) or registered(config)):
         references.import_module(config.module, "env.module")
     foreign = registered(config)
-    source = foreign or EnvSource(config.id, _find_maker(config.id), dict(config.kwargs))
+    source = foreign or EnvSource(config.id, _find_maker(config), dict(config.kwargs))
     if config.wrappers:
         source = source.one_by_one()  # Most wrappers have no vector form.
     source = replace(source, registered_by=source.find_registering_module())
@@ -319,6 +325,9 @@ def find_source(config: EnvConfig, registry: EnvRegistry | None = None) -> EnvSo
             f"The {config.id} that this program has registered differs from the one that this run "
             "was trained on. To use it all the same, give env.module=null."
         )
+    if isinstance(spec := source.maker, EnvSpec):
+        spec = atari.on_vector_env(spec, config.kwargs, is_wrapped=bool(config.wrappers))
+        source = replace(source, maker=spec)
     if not foreign:
         source.check_arguments()
     wrappers = tuple(
@@ -333,10 +342,13 @@ def _is_users_id(name: str) -> bool:
     return spec is not None and not str(spec.entry_point).startswith("gymnasium.")
 
 
-def _find_maker(reference: str) -> EnvSpec | Callable[..., Any]:
+def _find_maker(config: EnvConfig) -> EnvSpec | Callable[..., Any]:
+    reference = config.id
     module_name, _, name = reference.rpartition(":")
     if not module_name:
         return _find_spec(name)
+    if module_name == pools.PACKAGE:
+        return pools.find_pool(name, config.kwargs)
     if not references.is_registered_object(reference) and not references.is_unimportable(reference):
         # As in Gymnasium, `module:Name-v0` imports a module for the ids that it registers.
         module = references.import_module(module_name, "env.id")

@@ -14,6 +14,9 @@ BETAS = (0.9, 0.999)
 # that size, and Adam would no longer scale it back up.
 EPSILON = 1e-8
 _WARM_UP_STEPS = 3  # Adam's state and cuBLAS's workspaces must exist before a capture.
+# A dead unit's moments decay into denormals, on which a CPU's Adam is ten times as slow. From
+# `_NEGLIGIBLE` that takes 170 steps, so zeroing them this often is in time.
+_NEGLIGIBLE, _STEPS_BETWEEN_FLUSHES = 1e-30, 128
 
 
 class ClippedAdam:
@@ -36,6 +39,7 @@ class ClippedAdam:
         self._weight_decay = weight_decay
         self._max_norm = max_norm or torch.inf
         self._team = team
+        self._steps = 0
         self._adam = torch.optim.Adam(
             self._parameters, betas=BETAS, eps=EPSILON, fused=True, capturable=graphed
         )
@@ -62,7 +66,16 @@ class ClippedAdam:
                 parameter.detach().mul_(1 - lr * self._weight_decay)
         self._adam.param_groups[0]["lr"] = lr
         self._adam.step()
+        self._steps += 1
+        if self._steps % _STEPS_BETWEEN_FLUSHES == 0:
+            self._flush_moments()
         return norm
+
+    def _flush_moments(self) -> None:
+        for state in self._adam.state.values():
+            for moments in (state["exp_avg"], state["exp_avg_sq"]):
+                if moments.is_cpu:
+                    moments.masked_fill_(moments.abs() < _NEGLIGIBLE, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """Return only the moments. The learning rate is a setting, which a resume leaves alone."""

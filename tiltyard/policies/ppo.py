@@ -46,6 +46,7 @@ from tiltyard.policies.networks.models import (
     ActorCritic,
     Widths,
     add_vision_encoder,
+    has_vision_encoder,
     shape_of,
     unpack_on_device,
 )
@@ -216,7 +217,7 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         packed_settings, steps = self._pack_settings(settings), []
         minibatches = map(self._to_device, self._minibatches(order, bounds))
         for own, weights in zip(*minibatches, strict=True):
-            columns = (None if column is None else column[own] for column in batch)
+            columns = (None if column is None else column.index_select(0, own) for column in batch)
             steps.append(self._step(packed_settings, weights, *columns)[0])
         return self._mean_metrics(steps)
 
@@ -257,6 +258,12 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
     def _values(self, segment: Segment, features: Any, endings: Any) -> tuple[Array, Array]:
         """Return the values of the observations, and of those at which episodes ended."""
         predict = self._kernel.values if self._kernel else self._predict_values
+        if self.network.takes_bytes and (recorded := segment.columns.get("value")) is not None:
+            # If the first step's values are still the same, these weights are the ones that acted.
+            count = recorded.shape[1]
+            first, last = predict(features[:count]), predict(features[-count:])
+            if np.allclose(first, recorded[0], rtol=1e-5, atol=1e-5):
+                return np.concatenate([recorded.ravel(), last]), predict(endings)
         return predict(features), predict(endings)
 
     @torch.no_grad()
@@ -281,6 +288,8 @@ class PPOLearn(LearnMode[PPOConfig, "PPONetwork"]):
         return column if self._kernel else to_device(column, self.device)
 
     def _unpack(self, features: Tensor) -> Tensor:
+        if self.network.takes_bytes and self.device == "cpu":
+            return features
         return unpack_on_device(self._packing, features)
 
 
@@ -297,6 +306,8 @@ class PPONetwork(nn.Module):
         )
         self.compiled = config.compiled and type(model) is ActorCritic and is_small(model)
         self.compiled &= not spaces.observation.images  # The kernels cannot unpack images.
+        self.takes_bytes = has_vision_encoder(model)  # packed rows, as well as features
+        self.takes_bytes &= config.compiled and type(self) is PPONetwork
         self._layout = spaces.action
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -336,12 +347,16 @@ class PPOCollect(CollectMode[PPOConfig, PPONetwork]):
         self, observations: Array, masks: Array | None, settings: Settings
     ) -> tuple[Array, Mapping[str, Array]]:
         features = self.network.normaliser.normalise(observations)
+        columns = {}
         if self._flat:
             outputs = self._flat.outputs(self._flat.mlps[0], features)
         else:
-            outputs = self.network(self.tensor(features))[0].contiguous().numpy()
+            predicted, values = self.network(self.tensor(features))
+            outputs = predicted.contiguous().numpy()
+            if self.network.takes_bytes:  # This spares the learner a pass through the convolutions.
+                columns["value"] = values.numpy()
         actions, log_probs = self._sampler.sample(outputs, self._log_std, masks)
-        return actions, {"log_prob": log_probs}
+        return actions, {"log_prob": log_probs, **columns}
 
 
 class PPOEval(TraceableEvalMode[PPOConfig, PPONetwork]):

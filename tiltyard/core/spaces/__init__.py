@@ -64,6 +64,8 @@ class Spaces:
             "action": space_to_json(self.action.space),
             "masked": self.masked,
         }
+        if self.observation.grids:  # Weights from before this key have no convolutions for them.
+            stored["grids"] = True
         if self.action.mask_order is not None:
             stored["declared_action"] = space_to_json(self.action.declared)
         return stored | ({"outline": self.outline.to_json()} if self.outline else {})
@@ -71,7 +73,8 @@ class Spaces:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
         """Return the spaces that `to_json` stored."""
-        observation = ObservationLayout(space_from_json(stored["observation"]))
+        observed = space_from_json(stored["observation"])
+        observation = ObservationLayout(observed, reads_grids="grids" in stored)
         declared = space_from_json(stored.get("declared_action", stored["action"]))
         action = ActionLayout(space_from_json(stored["action"]), declared)
         outline = None
@@ -106,7 +109,8 @@ class Spaces:
         if difference := outlined or self.difference_from(trained):
             raise BadInput(f"The weights of {source} were trained with {difference}.")
         action = ActionLayout(_in_order_of(trained.action.space, offered), declared=offered)
-        observation = ObservationLayout(_in_order_of(trained.observation.space, observed))
+        ordered = _in_order_of(trained.observation.space, observed)
+        observation = ObservationLayout(ordered, reads_grids=bool(trained.observation.grids))
         mask = observed.spaces.get(MASK_KEY) if isinstance(observed, spaces.Dict) else None
         if action.mask_order is not None and not isinstance(mask, spaces.Dict | None):
             raise BadInput(

@@ -68,6 +68,22 @@ class Image:
         return next((self.frames // by for by in shifts if (old[by:] == new[:-by]).all()), 1)
 
 
+def _grid_of(columns: slice, leaf: Leaf) -> Image | None:
+    """Return the image that planes of flags make, or cells of categories with a plane for each."""
+    shape = leaf.shape or ()
+    if isinstance(leaf, spaces.MultiDiscrete):
+        if len(shape) != 3 or (leaf.nvec != leaf.nvec[0, 0]).any():
+            return None
+        shape = *shape[:2], int(leaf.nvec[0, 0].sum())
+    elif len(shape) < 3 or not (isinstance(leaf, spaces.MultiBinary) or leaf.dtype == bool):
+        return None
+    elif len(set(shape[-3:])) > 1:  # In a cube the planes come last, as MinAtar has them.
+        return Image.of(columns, shape)
+    *leading, height, width, depth = shape
+    is_large = min(height, width) >= SMALLEST_SIDE
+    return Image(columns, math.prod(leading), height, width, depth) if is_large else None
+
+
 def _ends_in_channels(first: int, second: int, last: int) -> bool:
     """The channels are the shortest axis, or the planes of a square board, however many."""
     return last < min(first, second) or SMALLEST_SIDE <= first == second != last
@@ -124,10 +140,11 @@ def _lay_out(path: KeyPath, leaf: Leaf, start: int) -> _Field:
 class ObservationLayout:
     """The place of each part of an observation space in a row of features.
 
-    Boxes are flattened, pixels are scaled to [0, 1], and discrete values are made one-hot.
+    Boxes are flattened, pixels are scaled to [0, 1], and discrete values are made one-hot. A grid
+    of flags or of categories is an image too, but not for weights that learned without that.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, *, reads_grids: bool = True) -> None:
         self.space = space
         self.size = 0
         self._fields: list[_Field] = []
@@ -139,7 +156,13 @@ class ObservationLayout:
                 f"An observation makes {self.size:,} features; it may have 1 to {MAX_FEATURES:,}."
             )
         images = (Image.of(part.columns, part.shape) for part in self._fields if part.pixels)
-        self.images = [image for image in images if image]
+        grids = (
+            _grid_of(part.columns, leaf)
+            for part, (path, leaf) in zip(self._fields, leaves(space), strict=True)
+            if reads_grids and path[:1] != (MASK_KEY,)
+        )
+        self.grids = [grid for grid in grids if grid]
+        self.images = sorted(filter(None, [*images, *self.grids]), key=lambda it: it.columns.start)
 
     def unflatten(self, features: Any) -> Any:
         """Return [B, size] features, an array or a tensor, nested and shaped as the space is."""
@@ -151,11 +174,17 @@ class ObservationLayout:
         flags = np.zeros(self.size, bool)
         for part, (_, leaf) in zip(self._fields, leaves(self.space), strict=True):
             flags[part.columns] = isinstance(leaf, spaces.Box) and not part.pixels
+        for grid in self.grids:
+            flags[grid.columns] = False
         return flags
 
     def non_byte_images(self) -> list[str]:
-        """Return the names of fields that are shaped like a picture, but are not bytes."""
-        others = (part for part in self._fields if not part.pixels and len(part.shape) > 2)
+        """Return the names of fields that are shaped like a picture, but hold no bytes or flags."""
+        others = (
+            part
+            for part, (_, leaf) in zip(self._fields, leaves(self.space), strict=True)
+            if not part.pixels and len(part.shape) > 2 and not _grid_of(part.columns, leaf)
+        )
         return [part.name for part in others if Image.of(part.columns, part.shape)]
 
     def field_at(self, feature: int) -> str:

@@ -92,7 +92,8 @@ class ImportedCheckpoint:
         connectors = _StoredConnectors.read(algorithm) if algorithm else _assumed_connectors(module)
         refuse_offsets(connectors.action_space)
         spaces = Spaces(
-            ObservationLayout(connectors.observation_space), ActionLayout(connectors.action_space)
+            ObservationLayout(connectors.observation_space, reads_grids=False),
+            ActionLayout(connectors.action_space),
         )
         weights = _new_weights(spec, connectors.options, spaces)
         weights |= _read_weights(module, connectors, weights)

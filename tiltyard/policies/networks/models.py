@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import BeforeValidator, Field
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from tiltyard.core.config import lower_case
 from tiltyard.core.spaces import ObservationLayout, Spaces
-from tiltyard.core.spaces.layouts import Image, Packing
+from tiltyard.core.spaces.layouts import Image, Packing, Span
+from tiltyard.policies.networks.convolutions import convolve_bytes
 
 Activation = Annotated[Literal["tanh", "relu"], BeforeValidator(lower_case)]
 Widths = Annotated[tuple[Annotated[int, Field(ge=1, le=16_384)], ...], Field(max_length=64)]
@@ -101,7 +102,8 @@ class ImageEncoder(nn.Module):
         self.layers = nn.Sequential()
         for filters, kernel, stride in layers:
             padding = 1 if layers is _SMALL[0] else 0
-            self.layers.extend([nn.Conv2d(channels, filters, kernel, stride, padding), nn.ReLU()])
+            convolution = nn.Conv2d(channels, filters, kernel, stride, padding)
+            self.layers.extend([convolution, nn.ReLU(inplace=True)])
             height, width = ((side + 2 * padding - kernel) // stride + 1 for side in sides)
             channels, sides = filters, (height, width)
         last = nn.Linear(channels * sides[0] * sides[1], self.size)
@@ -115,24 +117,43 @@ class ImageEncoder(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         frames = features[:, self._columns].unflatten(1, self._shape)
-        encoded: Tensor = self.layers(frames.permute(0, 1, 4, 2, 3).flatten(1, 2))
+        planes = frames.permute(0, 1, 4, 2, 3).flatten(1, 2)
+        if planes.is_cpu and not torch.jit.is_tracing():  # oneDNN is far faster in this layout.
+            planes = planes.contiguous(memory_format=torch.channels_last)
+        encoded: Tensor = self.layers(planes)
+        return encoded
+
+    def encode_bytes(self, pixels: Tensor) -> Tensor:
+        """Return what `forward` does, from the image's own bytes."""
+        convolutions = [layer for layer in self.layers if isinstance(layer, nn.Conv2d)]
+        convolved = convolve_bytes(pixels.unflatten(1, self._shape), convolutions)
+        encoded: Tensor = self.layers[-2](convolved).relu()
         return encoded
 
 
 class VisionEncoder(nn.Module):
-    """An encoder with a CNN for each image, which passes the other features on as they are."""
+    """An encoder with a CNN for each image, which passes the other features on as they are.
+
+    It also takes packed rows, which is faster on the CPU.
+    """
 
     def __init__(self, layout: ObservationLayout) -> None:
         super().__init__()
         encoders = [ImageEncoder(image) for image in layout.images]
         self.images = nn.ModuleList(encoders)
-        self._others = [span.features for span in Packing(layout).spans if not span.frames]
-        others = sum(columns.stop - columns.start for columns in self._others)
+        spans = Packing(layout).spans
+        self._pixels = [span.packed for span in spans if span.frames]
+        self._others = [span for span in spans if not span.frames]
+        others = sum(span.features.stop - span.features.start for span in self._others)
         self.size = others + sum(encoder.size for encoder in encoders)
 
     def forward(self, features: Tensor) -> Tensor:
-        others = [features[:, columns] for columns in self._others]
-        return torch.cat([*(image(features) for image in self.images), *others], 1)
+        if features.dtype != torch.uint8:
+            others = [features[:, span.features] for span in self._others]
+            return torch.cat([*(image(features) for image in self.images), *others], 1)
+        pairs: Any = zip(self.images, self._pixels, strict=True)
+        encoded = [image.encode_bytes(features[:, columns]) for image, columns in pairs]
+        return torch.cat([*encoded, *(_floats_of(features, span) for span in self._others)], 1)
 
 
 def add_vision_encoder(layout: ObservationLayout, head: Callable[[int], nn.Module]) -> nn.Module:
@@ -143,17 +164,24 @@ def add_vision_encoder(layout: ObservationLayout, head: Callable[[int], nn.Modul
     return nn.Sequential(encoder, head(encoder.size))
 
 
+def has_vision_encoder(model: nn.Module) -> bool:
+    """Return whether a model is one that `add_vision_encoder` has given an encoder."""
+    return type(model) is nn.Sequential and type(next(model.children(), None)) is VisionEncoder
+
+
 def unpack_on_device(packing: Packing, rows: Tensor) -> Tensor:
     """Do what `Packing.unpack` does in torch, so that only bytes are copied to the device."""
     if rows.dtype != torch.uint8:
         return rows
     parts = [
-        rows[:, span.packed] / 255
-        if span.frames
-        else rows[:, span.packed].clone(memory_format=torch.contiguous_format).view(torch.float32)
+        rows[:, span.packed].float().div_(255) if span.frames else _floats_of(rows, span)
         for span in packing.spans
     ]
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+
+
+def _floats_of(rows: Tensor, span: Span) -> Tensor:
+    return rows[:, span.packed].clone(memory_format=torch.contiguous_format).view(torch.float32)
 
 
 class LstmActorCritic(nn.Module):

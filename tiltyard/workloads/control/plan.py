@@ -16,8 +16,9 @@ from tiltyard.core import seeds
 from tiltyard.core.errors import BadInput, wrap_user_errors
 from tiltyard.core.machine import available_bytes, cap_threads
 from tiltyard.core.schedules import Counters
-from tiltyard.core.spaces import Spaces, other_bounds
+from tiltyard.core.spaces import ObservationLayout, Spaces, other_bounds
 from tiltyard.core.spaces.layouts import Packing
+from tiltyard.core.spaces.trees import is_pixel_box, leaves
 from tiltyard.envs.probe import Environment, probe
 from tiltyard.envs.source import EnvSource
 from tiltyard.envs.wrappers import NORMALISERS
@@ -123,19 +124,22 @@ def find_environment(
     prepare: Callable[[EnvSource], EnvSource],
 ) -> Environment:
     """Return the environment as the weights of `start` know it, or refuse it if it is another."""
+    trained = start and Spaces.from_json(start.spaces)
+    has_pixels = trained and any(is_pixel_box(it) for _, it in leaves(trained.observation.space))
     environment = probe(
         config.env,
         config.evaluation_envs.stop,
         rllib.find_env,
         config.collect.timeout,
-        prepare,
+        lambda found: replace(prepare(found), keeps_pixels=bool(has_pixels)),
         keeps_normalisers=start is not None and _learned_behind_normalisers(start, config),
     )
-    if start is None:
+    if start is None or trained is None:
         return environment
-    trained, offered = Spaces.from_json(start.spaces), environment.spaces
+    offered = environment.spaces
     if "env" not in start.config and trained.observation.space.shape == (offered.observation.size,):
-        trained = replace(trained, observation=offered.observation)  # RLlib has flattened it
+        flattened = ObservationLayout(offered.observation.space, reads_grids=False)  # by RLlib
+        trained = replace(trained, observation=flattened)
     arranged = offered.arranged_as(trained, source)
     if difference := _difference_of_wrappers(start, config, environment):
         raise BadInput(f"The weights of {source} were trained with {difference}.")
@@ -240,7 +244,7 @@ def _warnings(config: ControlRun, environment: Environment) -> Iterator[str]:
             )
     if config.policy.model in (None, "lstm"):
         for name in environment.spaces.observation.non_byte_images():
-            yield f"The {name} gets no convolutions: only a uint8 Box up to 255 is an image."
+            yield f"The {name} gets no convolutions: an image is a uint8 Box up to 255, or of bool."
 
 
 def _try_network(blueprint: Blueprint) -> nn.Module:
