@@ -13,10 +13,12 @@ from benchmarks.contenders import CORES, RESULTS
 from benchmarks.sleepers import IdleLearner, Sleeper
 from tiltyard.actors.evaluator import Evaluation
 from tiltyard.loop.backend import Role
+from tiltyard.loop.callbacks import Callbacks
 from tiltyard.loop.driver import run_loop
 from tiltyard.loop.recorder import Recorder
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.runs.folder import RunFolder
+from tiltyard.runs.trackers.tracking import Tracking
 from tiltyard.training.console import Console
 from tiltyard.training.launch import Site
 from tiltyard.workloads.base import build_workload, make_plan
@@ -89,8 +91,8 @@ def _ceiling(sleepers: int) -> Ceiling:
     folder, signals = _fresh_folder(f"sleepers-{sleepers}"), StopSignals()
     with folder.claim(resume=False), Site(local=False).backend(signals) as backend:
         plan = _sleeping_plan(sleepers)
-        recorder = Recorder(folder, plan, None, Watcher(quiet=True))
-        run_loop(plan, backend, recorder, folder.requests, signals)
+        recorder = Recorder(folder, plan, None, Watcher(quiet=True), Tracking(folder))
+        run_loop(plan, backend, recorder, Callbacks([], recorder, dict), signals)
     first, last = seen[WARM_UP_UPDATES], seen[-2]
     rollouts, seconds, driver, learner = (b - a for a, b in zip(first, last, strict=True))
     return Ceiling(

@@ -118,6 +118,11 @@ class CommandActor:
         self._requests_seen += len(requests)
         return self._output()
 
+    def change(self, changes: Mapping[str, Any]) -> CommandOutput:
+        """Apply a callback's changes as a request's, though the run's folder has no file for it."""
+        self._requested |= changes
+        return self._output()
+
     def _output(self) -> CommandOutput:
         now = time.monotonic()
         self._seconds, self._timed_at = self._seconds + now - (self._timed_at or now), now

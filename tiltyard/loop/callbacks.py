@@ -6,7 +6,7 @@ driver acts on that at a point where it can still save.
 
 import copy
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -182,10 +182,10 @@ def _caused(error: Exception, cause: BaseException) -> Exception:
     return error
 
 
-def find_callbacks(given: Iterable[object]) -> list[Callback | type[Callback]]:
+def find_callbacks(given: object) -> list[Callback | type[Callback]]:
     """Import the callbacks that are given as `module:Class`, and refuse what is no callback."""
     found: list[Callback | type[Callback]] = []
-    for item in given:
+    for item in given if isinstance(given, list | tuple) else [given] * (given is not None):
         thing = resolve(item, "callbacks") if isinstance(item, str) else item
         if not issubclass(thing if isinstance(thing, type) else type(thing), Callback):
             name = item if isinstance(item, str) else getattr(item, "__name__", reprlib.repr(item))
@@ -197,7 +197,7 @@ def find_callbacks(given: Iterable[object]) -> list[Callback | type[Callback]]:
     return found
 
 
-def build_callbacks(given: Iterable[object]) -> list[Callback]:
+def build_callbacks(given: Sequence[object]) -> list[Callback]:
     """Return the callbacks for one run. Each class is called with no arguments."""
     built = []
     for thing in find_callbacks(given):

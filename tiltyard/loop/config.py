@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from pydantic import Field, SerializeAsAny
+from pydantic import Field, SerializeAsAny, field_validator
 
 from tiltyard.actors.collector import CollectConfig
 from tiltyard.actors.evaluator import BaseEvalConfig
 from tiltyard.core.config import Section
-from tiltyard.core.errors import BadInput
+from tiltyard.core.errors import BadInput, suggest
 from tiltyard.core.references import check_not_shadowed, extend_import_path
 from tiltyard.learner.learner import LearnerConfig
 from tiltyard.loop.stopping import StopConfig
@@ -16,6 +16,9 @@ from tiltyard.policies.base import PolicyConfig
 from tiltyard.policies.registry import policy_config_type, read_policy_config
 from tiltyard.runs.checkpoints import CheckpointConfig
 from tiltyard.runs.targets import Target
+from tiltyard.runs.trackers import TRACKERS
+
+OBSERVER_KEYS = ("callbacks", "track")  # These matter only while a run trains.
 
 
 def import_path_of(values: Mapping[str, Any]) -> tuple[str, ...]:
@@ -76,9 +79,26 @@ class RunConfig(StageConfig):
     checkpoint: CheckpointConfig
     stop: StopConfig
     targets: dict[str, Target | None] = Field({})
+    callbacks: tuple[str, ...] = ()  # Each is a `module:Class`, which only training imports.
+    track: tuple[str, ...] = ()
 
     main_section: ClassVar[str]  # This section says what is to be learned.
     prefers_gpu: ClassVar[bool] = False  # `learner.device=auto` takes a GPU whatever the model
+
+    @field_validator(*OBSERVER_KEYS, mode="before")
+    @classmethod
+    def _as_list(cls, value: Any) -> Any:
+        return [] if value is None else [value] if isinstance(value, str) else value
+
+    @field_validator("track")
+    @classmethod
+    def _known_trackers(cls, given: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(dict.fromkeys(name.lower() for name in given))
+        for name in (name for name in names if name not in TRACKERS):
+            always = " Every run writes TensorBoard's files." * (name == "tensorboard")
+            hint = always or suggest(name, TRACKERS)
+            raise ValueError(f"{name} is not a tracker.{hint} Valid: {', '.join(TRACKERS)}")
+        return names
 
     @classmethod
     def _validate(cls, values: Mapping[str, Any]) -> Self:
@@ -137,7 +157,7 @@ class RunConfig(StageConfig):
 
     @property
     def references(self) -> list[str]:
-        return [self.policy.name, self.policy.model or ""]
+        return [self.policy.name, self.policy.model or "", *self.callbacks]
 
     def to_values(self) -> dict[str, Any]:
         values = super().to_values()

@@ -6,6 +6,7 @@ What waits for what:
 - The command actor waits for the learner's report, and answers with the next settings.
 - The evaluator holds up the loop only if it is late for the update at which it is due.
 - Nothing waits for a collector or an evaluator that is being replaced, but the last evaluation.
+- New work waits for the user's callbacks, so that they can steer it. Nothing waits for a tracker.
 
 How a rollout reaches the learner:
 1. `RolloutBuffer.issue` calls `Collector.collect`, which returns an envelope and a payload.
@@ -27,6 +28,7 @@ from tiltyard.core.payloads import Broadcast, Metrics
 from tiltyard.core.schedules import Counters
 from tiltyard.loop.backend import POLL_SECONDS, Backend
 from tiltyard.loop.buffer import RolloutBuffer
+from tiltyard.loop.callbacks import Callbacks
 from tiltyard.loop.evaluations import EvaluationSchedule, PendingEvaluation
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
@@ -34,14 +36,14 @@ from tiltyard.loop.pool import FailureCounter, TrainingActors
 from tiltyard.loop.recorder import Recorder, make_row, prefix_metrics
 from tiltyard.loop.stopping import StopSignals
 from tiltyard.loop.updates import MAX_IN_FLIGHT, UpdateQueue
-from tiltyard.runs.disk import Requests, describe_changes
+from tiltyard.runs.disk import describe_changes
 
 _STATEFUL_ROLES = "its learner or command actor"
 _PHASES = ("collect", "learn", "evaluate", "checkpoint")
 
 
 def run_loop(
-    plan: Plan, backend: Backend, recorder: Recorder, requests: Requests, signals: StopSignals
+    plan: Plan, backend: Backend, recorder: Recorder, callbacks: Callbacks, signals: StopSignals
 ) -> str:
     """Train until a limit is reached, and return which. Raise `Cancelled` on a signal.
 
@@ -58,7 +60,7 @@ def run_loop(
             recorder.begin()
             stopwatch = stopwatch or Stopwatch(recorder.status["seconds"])
             stopwatch.lap()  # A recovery is no part of the next update.
-            return Driver(plan, backend, actors, recorder, requests, signals, stopwatch).run()
+            return Driver(plan, backend, actors, recorder, callbacks, signals, stopwatch).run()
         except RayDied:
             signals.check()  # A supervisor may have sent its signal to Ray's processes too.
             raise
@@ -97,7 +99,7 @@ class Driver:
         backend: Backend,
         actors: TrainingActors,
         recorder: Recorder,
-        requests: Requests,
+        callbacks: Callbacks,
         signals: StopSignals,
         stopwatch: "Stopwatch",
     ) -> None:
@@ -105,10 +107,12 @@ class Driver:
         self._backend = backend
         self._actors = actors
         self._recorder = recorder
-        self._requests = requests
+        self._requests = recorder.folder.requests
+        self._callbacks = callbacks
         self._signals = signals
         self._stopwatch = stopwatch
         self._saved_at = stopwatch.seconds
+        self._row_has_evaluation = False  # This is about the last row.
         self._buffer = RolloutBuffer(backend, actors, self._config.collect)
         self._updates = UpdateQueue(backend, actors)
         self._evaluations = EvaluationSchedule(actors, plan)
@@ -120,6 +124,10 @@ class Driver:
     @property
     def _submitted(self) -> int:
         return self._counters.updates + len(self._updates)
+
+    @property
+    def _is_stop_due(self) -> bool:
+        return self._callbacks.is_stop_due(self._counters.updates)
 
     def run(self) -> str:
         """Loop until a limit is reached, save, and return which limit it was.
@@ -136,6 +144,9 @@ class Driver:
                 if self._wait_for_next():
                     limit = self._finish_update()
                 elif not (self._updates or self._actors.collectors):  # None may come back.
+                    limit = self._check_limits_when_idle()
+                self._callbacks.check()
+                if self._is_stop_due and not self._updates:
                     limit = self._check_limits_when_idle()
         except Cancelled:
             self._drain_and_save()
@@ -183,8 +194,11 @@ class Driver:
     def _check_limits_when_idle(self) -> str | None:
         limit = self._limit_reached(self._stopwatch.seconds) if self._counters.updates else None
         is_scored = self._evaluations.scored_update >= self._counters.updates
+        # As with `stop.return`, the result at which a callback has stopped stays in its row.
+        is_scored |= self._is_stop_due and self._row_has_evaluation
         if limit not in (None, "stop.return") and not is_scored:
-            self._recorder.amend_last(prefix_metrics("eval", self._score_last_weights()))
+            row = self._recorder.amend_last(prefix_metrics("eval", self._score_last_weights()))
+            self._callbacks.on_evaluation(row)
         return limit
 
     def _forward_requests(self) -> None:
@@ -192,9 +206,14 @@ class Driver:
             self._updates.request(requests)
             self._recorder.log_event("set", ", ".join(map(describe_changes, requests)))
 
+    def _forward_changes(self) -> None:
+        if changes := self._callbacks.take_changes():
+            self._updates.change(changes)
+
     def _dispatch(self) -> None:
         """Give the learner a batch if one is ready, and give the collectors more work."""
         self._forward_requests()
+        self._forward_changes()
         self._feed_learner()
         if self._plan.shared:  # A shared process cannot save while it collects, so save first.
             self._save_if_due()
@@ -218,6 +237,8 @@ class Driver:
 
     def _feed_learner(self) -> None:
         # No update is queued past a point at which the run may save or end.
+        if self._is_stop_due or self._callbacks.has_failure:
+            return
         room = 1 if self._evaluations.is_read_at(self._submitted) else MAX_IN_FLIGHT
         if self._buffer.has_batch() and len(self._updates) < room and not self._is_checkpoint_due():
             with self._stopwatch.phase("learn"):
@@ -251,6 +272,8 @@ class Driver:
                 self._recorder.log_alert(alert)
             if command.lesson_message:
                 self._recorder.log_event("lesson", command.lesson_message)
+            self._row_has_evaluation = row["eval/update"] is not None
+            self._callbacks.on_update(row)
         return self._limit_reached(seconds)
 
     def _evaluate(self, seconds: float) -> Metrics:
@@ -295,7 +318,8 @@ class Driver:
     def _limit_reached(self, seconds: float) -> str | None:
         if self._updates.newest.ending:
             return "the end of what it could learn"
-        return self._plan.stop.reached(self._counters, seconds, self._evaluations.top_score)
+        limit = self._plan.stop.reached(self._counters, seconds, self._evaluations.top_score)
+        return limit or ("a callback's stop" if self._is_stop_due else None)
 
     def _poll(self) -> None:
         self._signals.check()
@@ -321,6 +345,7 @@ class Driver:
     def _save(self) -> None:
         if self._counters.updates == self._recorder.status["checkpoint"]:
             return
+        self._forward_changes()  # They are saved with the command actor's state.
         with self._stopwatch.phase("checkpoint"):
             learner_state = self._updates.request_state(self._config.checkpoint.replay_mb * 2**20)
             while not self._backend.wait([learner_state], POLL_SECONDS):
@@ -332,7 +357,9 @@ class Driver:
             }
             state["evaluations"] = self._evaluations.state()
             weights = self._backend.get(self._updates.weights).weights
-            self._recorder.save_last(self._counters, weights, state)
+            path = self._recorder.save_last(self._counters, weights, state)
+        if self._counters.updates:  # The first checkpoint holds nothing that was learned.
+            self._callbacks.on_checkpoint(path)
         self._saved_at = self._stopwatch.seconds
 
 

@@ -2,8 +2,10 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Protocol
 
@@ -14,12 +16,14 @@ from tiltyard.core.payloads import Alert, Envelope, Metrics, UpdateReport, Weigh
 from tiltyard.core.samples import SampleGroup
 from tiltyard.core.schedules import Counters
 from tiltyard.learner.health import HealthMonitor
+from tiltyard.loop.config import OBSERVER_KEYS
 from tiltyard.loop.plan import Plan
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import render_run
 from tiltyard.runs.report.tensorboard import TensorBoardLog
 from tiltyard.runs.status import new_status
+from tiltyard.runs.trackers.tracking import Tracking
 
 REFRESH_SECONDS = 1.0  # status.json and TensorBoard are written this often.
 STALL_SECONDS = 120.0  # The user is told when no update has come for this long.
@@ -45,10 +49,16 @@ class Recorder:
     """The only writer of a run's metrics, events, samples, status, checkpoints and report."""
 
     def __init__(
-        self, folder: RunFolder, plan: Plan, best: Checkpoint | None, display: Display
+        self,
+        folder: RunFolder,
+        plan: Plan,
+        best: Checkpoint | None,
+        display: Display,
+        tracking: Tracking,
     ) -> None:
-        self._folder = folder
+        self.folder = folder
         self._display = display
+        self._tracking = tracking
         self._created = self._refreshed = time.monotonic()
         self._stalled_at, self._has_stalled = math.inf, False
         self._unwritten: list[Mapping[str, Any]] = []  # The disk has refused these rows.
@@ -73,14 +83,15 @@ class Recorder:
     def _start_from(self, plan: Plan) -> None:
         """Cut the logs back to the plan's checkpoint, but keep the record of every recovery."""
         self._plan, self._health = plan, HealthMonitor(plan.goal, plan.health_checks)
-        folder, first = self._folder, plan.first_update
+        folder, first = self.folder, plan.first_update
         kept = [
             event
             for event in folder.events
             if event["update"] > first and event["kind"] == "recovery"
         ]
-        folder.metrics.cut_after(first)
-        folder.events.cut_after(first)
+        with self._tracking.rewriting():
+            folder.metrics.cut_after(first)
+            folder.events.cut_after(first)
         for event in kept:
             message = f"At update {event['update']:,}, since undone: {event['message']}"
             folder.events.append(event | {"update": first, "message": message})
@@ -100,7 +111,7 @@ class Recorder:
         reached = self.status["update"]
         self._unprocessed.clear()
         self._tensorboard.close()
-        saved = self._folder.checkpoints.newest("last", with_state=True)
+        saved = self.folder.checkpoints.newest("last", with_state=True)
         self._start_from(self._plan.resumed(saved) if saved else self._plan)
         back = f"Going back from update {reached:,} to the checkpoint at {self.status['update']:,}."
         self.log_event("recovery", f"{lost} {back if saved else 'Starting again.'}")
@@ -135,6 +146,7 @@ class Recorder:
         """Mark the run as running, and note how long its start-up took."""
         startup = self.status["startup_seconds"] or round(time.monotonic() - self._created, 2)
         self.status |= {"state": "running", "reason": None, "startup_seconds": startup}
+        self._tracking.start(self.status)  # Any sooner, a private Ray would hide the home folder.
         self._reset_stall_timer()
         self._refresh()
 
@@ -146,7 +158,7 @@ class Recorder:
 
     def _write_rows(self) -> None:
         while self._unwritten:
-            self._folder.metrics.append(row := self._unwritten[0])
+            self.folder.metrics.append(row := self._unwritten[0])
             self._note_position(row)
             self._unprocessed.append(self._unwritten.pop(0))
 
@@ -169,14 +181,29 @@ class Recorder:
 
     def make_room(self) -> None:
         """Free room on the disk for a last checkpoint, and keep some for the report."""
-        self._folder.status_file.make_room(0.75)
+        self.folder.status_file.make_room(0.75)
 
     def _reset_stall_timer(self) -> None:
         self._stalled_at = math.inf if self._has_stalled else time.monotonic() + STALL_SECONDS
 
-    def amend_last(self, values: Mapping[str, Any]) -> None:
-        """Add values to the last row of metrics."""
-        self._folder.metrics.amend(self.status["update"], values)
+    @contextmanager
+    def stall_timer_paused(self) -> Iterator[None]:
+        """Keep the block's time from counting as a wait for the next update."""
+        began = time.monotonic()
+        yield
+        self._stalled_at += time.monotonic() - began
+
+    def amend_last(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Add values to the last row of metrics, and return that row."""
+        amendment = {"steps": self.status["steps"], **values}
+        with self._tracking.rewriting(amendment):
+            self.folder.metrics.amend(self.status["update"], values)
+        row = deque(self.folder.metrics, maxlen=1)[0]
+        if self._unprocessed:
+            self._unprocessed[-1] = row
+        else:
+            self._tensorboard.add(amendment)
+        return row
 
     def _note_position(self, row: Mapping[str, Any]) -> None:
         self.status |= {name: row[name] for name in ("update", "steps", "seconds")}
@@ -193,8 +220,10 @@ class Recorder:
                 self.log_event("warning", warning)
         if self._samples and self._samples.is_due:
             self._write_samples()
-        for warning in self._folder.storage.warnings():
+        for warning in self.folder.storage.warnings():
             self.log_event("warning", warning)
+        for kind, message in self._tracking.poll():
+            self.log_event(kind, message)
         if time.monotonic() > self._stalled_at:
             self._stalled_at, self._has_stalled = math.inf, True
             self.log_event(
@@ -206,7 +235,7 @@ class Recorder:
     def log_event(self, kind: str, message: str, **more: object) -> None:
         """Write an event to the run's log, and show it."""
         event = {"update": self.status["update"], "kind": kind, "message": message}
-        self._folder.events.append(event | more)
+        self.folder.events.append(event | more)
         self._display.log_event(kind, message)
 
     def log_alert(self, alert: Alert) -> None:
@@ -218,7 +247,7 @@ class Recorder:
     def save_answers(self, counters: Counters, evaluation: Evaluation) -> None:
         """Write the answers that a language model gave in its evaluation, if there are any."""
         if answers := getattr(evaluation, "answers", None):
-            self._folder.write_answers(counters.updates, answers)
+            self.folder.write_answers(counters.updates, answers)
 
     def is_best(self, mean_return: float) -> bool:
         """Return whether this score is the best. A tie goes to the later weights."""
@@ -227,33 +256,35 @@ class Recorder:
     def save_best(self, counters: Counters, weights: Weights, evaluation: Evaluation) -> None:
         """Save the weights as the `best` checkpoint."""
         checkpoint = self._checkpoint(counters, weights, mean_return=evaluation.mean_return)
-        self._folder.checkpoints.save("best", checkpoint, keep=1)
+        self.folder.checkpoints.save("best", checkpoint, keep=1)
         self.status["best"], self.unscored_best = _summary(checkpoint), None
         if evaluation.route:
-            self._folder.write_route(counters.updates, evaluation.route)
+            self.folder.write_route(counters.updates, evaluation.route)
 
-    def save_last(self, counters: Counters, weights: Weights, state: Mapping[str, Any]) -> None:
-        """Save a `last` checkpoint, with all the state that a resume needs."""
+    def save_last(self, counters: Counters, weights: Weights, state: Mapping[str, Any]) -> Path:
+        """Save a `last` checkpoint with all that a resume needs, and return its folder."""
         self._write_rows()
-        self._folder.metrics.sync()  # No checkpoint may be ahead of the rows on the disk.
+        self.folder.metrics.sync()  # No checkpoint may be ahead of the rows on the disk.
         self._write_samples()
         checkpoint = self._checkpoint(counters, weights, state=state)
-        self._folder.checkpoints.save("last", checkpoint, self._plan.config.checkpoint.keep)
+        self.folder.checkpoints.save("last", checkpoint, self._plan.config.checkpoint.keep)
         self.status["checkpoint"] = counters.updates
+        return self.folder.checkpoints.path_of("last", counters.updates)
 
     def _checkpoint(self, counters: Counters, weights: Weights, **rest: Any) -> Checkpoint:
-        config = self._plan.config.to_values()
+        # Whoever opens the weights runs none of these, and so should not be asked to approve them.
+        config = self._plan.config.to_values() | {key: [] for key in OBSERVER_KEYS}
         spaces = self._plan.spaces
         return Checkpoint(counters.updates, counters.steps, config, spaces, weights, **rest)
 
     def end(self, state: str, reason: str) -> None:
         """Write the final status and the report."""
-        self._folder.status_file.make_room()
+        self.folder.status_file.make_room()
         self.process_rows()
         self._write_samples()
         self.status |= {"state": state, "reason": reason}
         self._tensorboard.close()
-        self._folder.write_status(self.status, lambda: render_run(self._folder, self.status))
+        self.folder.write_status(self.status, lambda: render_run(self.folder, self.status))
 
     def end_after_error(self, state: str, reason: str) -> None:
         """End the run like `end`, but write only as much as the disk still takes."""
@@ -265,15 +296,21 @@ class Recorder:
                 with suppress(OSError):
                     step()
 
+    def end_tracking(self, is_hurried: Callable[[], bool]) -> None:
+        """Give the trackers a bounded time to get the last rows and the report."""
+        for kind, message in self._tracking.close(self.status["state"], is_hurried):
+            with suppress(OSError):  # The run may have ended for a full disk.
+                self.log_event(kind, message)
+
     def _write_report_anywhere(self) -> None:
-        path = self._folder.status_file.write_report_anywhere(render_run(self._folder, self.status))
-        if path != self._folder.report_path:
+        path = self.folder.status_file.write_report_anywhere(render_run(self.folder, self.status))
+        if path != self.folder.report_path:
             self._display.log_event(
                 "warning", f"The run's folder refused the report. It is in {path}."
             )
 
     def _write_status(self) -> None:
-        self._folder.write_status(self.status)
+        self.folder.write_status(self.status)
 
     def _refresh(self) -> None:
         self._refreshed = time.monotonic()

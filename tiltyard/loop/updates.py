@@ -1,7 +1,7 @@
 """Updates on their way through the learners and the command actor."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ class _Update:
     weights: Future
     command_output: Future
     pending: list[Future]  # These are the command's output and the other learners' results.
+    changes_before: int  # The settings had been changed so often when it was submitted.
 
 
 class UpdateQueue:
@@ -36,9 +37,10 @@ class UpdateQueue:
         self._learner, *self._other_learners = actors.learners
         self._command = actors.command
         self._in_flight: deque[_Update] = deque()
+        self._changes = 0
         self.weights = self._learner.call("broadcast")
         self.finished: CommandOutput = backend.get(self._command.call("request", []))
-        self.newest = self.finished  # This is `finished`, with any `tiltyard set` since.
+        self.newest = self.finished  # This is `finished`, with any change of settings since.
 
     def __len__(self) -> int:
         return len(self._in_flight)
@@ -54,8 +56,9 @@ class UpdateQueue:
         report, weights = self._learner.call_for_pair("update", settings, *payloads)
         shares = [learner.call("learn", settings, *payloads) for learner in self._other_learners]
         command_output = self._command.call("observe", envelopes, report)
+        pending = [command_output, *shares]
         self._in_flight.append(
-            _Update(envelopes, report, weights, command_output, [command_output, *shares])
+            _Update(envelopes, report, weights, command_output, pending, self._changes)
         )
 
     def receive(self, ready: Collection[Future]) -> bool:
@@ -81,13 +84,19 @@ class UpdateQueue:
         report = self._backend.get(update.report)
         self.finished = self._backend.get(update.command_output)
         self.weights = update.weights
-        if self.finished.requests_seen == self.newest.requests_seen:
+        if update.changes_before == self._changes:
             self.newest = self.finished
         return self._in_flight.popleft().envelopes, report
 
     def request(self, requests: Sequence[dict[str, Any]]) -> None:
         """Pass the user's changes of settings to the command actor."""
         self.newest = self._backend.get(self._command.call("request", requests))
+        self._changes += 1
+
+    def change(self, changes: Mapping[str, Any]) -> None:
+        """Pass a callback's changes of settings to the command actor."""
+        self.newest = self._backend.get(self._command.call("change", changes))
+        self._changes += 1
 
     def request_state(self, replay_bytes: float) -> Future:
         """Ask for the learner's state for a checkpoint. No update may be in flight."""

@@ -33,7 +33,7 @@ _HARMLESS_LIBRARIES = re.compile(
 _REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w<].*", re.DOTALL)
 _ADDRESS = re.compile(r"\s*[A-Za-z][\w+.-]*://.*", re.DOTALL)
 # Any text with a colon under these keys is imported or unpickled. Under others, its form decides.
-_IMPORTED = ("init", r"env\.id", r"policy\.(name|model|model_kwargs\.catalog_class)")
+_IMPORTED = ("init", "callbacks", r"env\.id", r"policy\.(name|model|model_kwargs\.catalog_class)")
 _NEVER_RUN = ("stages", "aws", "targets", "learner")
 # transformers takes others that unpickle, or that fetch code from the Hub.
 _PLAIN_MODEL_OPTIONS = re.compile(
@@ -136,6 +136,8 @@ def _programs(pairs: _Pairs) -> Iterator[Program]:
                 texts = _texts([written[len(_WRAPPERS) :], entry])
                 if names := [text for text in texts if _is_dotted_name(text)]:
                     yield Program(written, _json(entry), modules=tuple(names))
+        elif key == "track":  # A resume would send the run to the user's own account.
+            yield from (Program(key, _json(name.lower())) for name in _texts(value))
         elif key == PYTHON_PATH:
             yield from (Program(key, _json(folder)) for folder in _texts(value))
         elif key in declared("commands") or (key == MODEL and _may_load_code(value, pairs)):

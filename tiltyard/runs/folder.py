@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,6 +78,14 @@ class RunFolder:
     def stage_names(self) -> list[str]:
         """Return the names of the run's stages in order, or none if it has no stages."""
         return list(self.read_origin().get("stages", ())) if self.has_begun() else []
+
+    def stage_name(self) -> str | None:
+        """Return the name of this run, if it is one of the stages of the run around it."""
+        with suppress(BadInput):  # The folder around it may hold anything.
+            stages = read_versioned(self.path.parent / "run.json", FORMAT).get("stages")
+            if isinstance(stages, list) and self.path.name in stages:
+                return self.path.name
+        return None
 
     def stage(self, name: str) -> Self:
         """Return the folder of one stage, or of another run that lies within this one."""

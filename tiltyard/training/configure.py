@@ -12,7 +12,7 @@ from typing import Any
 from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import extend_import_path, is_unimportable
-from tiltyard.loop.config import RunConfig, import_path_of
+from tiltyard.loop.config import OBSERVER_KEYS, RunConfig, import_path_of
 from tiltyard.policies.registry import policy_config_type, stored_name
 from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.checkpoints import Checkpoint
@@ -155,7 +155,8 @@ def changes_since(checkpoint: Checkpoint, config: RunConfig, given: Keys) -> lis
         if key_head(key) not in heads or value is None or value is False
     }
     changed = _changed(now, unset | declared_table("former_defaults") | merge(checkpoint.config))
-    changed.pop("python_path", None)  # each job has its own
+    for key in ("python_path", *OBSERVER_KEYS):  # Each job has its own, or no checkpoint has any.
+        changed.pop(key, None)
     return [f"{key}={json.dumps(value)}" for key, value in changed.items()]
 
 

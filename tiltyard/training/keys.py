@@ -21,6 +21,7 @@ from tiltyard.core.errors import BadInput
 from tiltyard.core.plugins import declared, declared_table
 from tiltyard.core.references import is_dataset, is_reference, reference_to
 from tiltyard.core.text_files import MAX_DEPTH, has_file_suffix, is_relative_path
+from tiltyard.loop.callbacks import Callback
 from tiltyard.runs.paths import RLLIB_PREFIX as RLLIB
 from tiltyard.runs.paths import is_url
 from tiltyard.training.recipe_yaml import Blank, Text, Word, parse_value
@@ -38,7 +39,7 @@ _COMMON_SECTIONS = ("policy", "collect", "learner", "eval", "checkpoint", "stop"
 _SECTIONS = (*_COMMON_SECTIONS, "aws", "aws.redteam", *declared("groups"))
 _PATHS = ("aws.include", "aws.include.", *declared("paths"))
 _MODELS = ("policy.model", *declared("models"))
-_OBJECTS = ("policy.name", "policy.model", *declared("objects"))
+_OBJECTS = ("policy.name", "policy.model", "callbacks", "callbacks.", *declared("objects"))
 TEXTS = declared("texts")
 _STORED = Path(os.devnull)  # as a folder: the paths of these keys have been resolved already
 
@@ -171,6 +172,8 @@ def _read_value(key: str, value: Any, folder: Path) -> Any:
             f"{key.rstrip('.')} lacks a value, in line {value.line}. "
             "Give one, or null for none, or leave the key out."
         )
+    if key.rstrip(".") == "callbacks" and isinstance(value, Callback):
+        return reference_to(value)
     is_module_spec = key == "policy.model" and hasattr(value, "build")  # RLlib's RLModuleSpec
     if is_module_spec or (key in _OBJECTS and (callable(value) or is_dataset(value))):
         return reference_to(value)

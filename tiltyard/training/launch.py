@@ -1,6 +1,6 @@
 """Plans one run in a claimed folder, places its roles, and runs it to its end."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,6 +11,8 @@ import torch
 from tiltyard.cluster.private_ray import connected, has_user_cluster
 from tiltyard.core.errors import Cancelled
 from tiltyard.loop.backend import Backend
+from tiltyard.loop.callbacks import Callbacks, build_callbacks, find_callbacks
+from tiltyard.loop.config import RunConfig
 from tiltyard.loop.driver import run_loop
 from tiltyard.loop.local import LocalBackend
 from tiltyard.loop.plan import Plan
@@ -20,23 +22,29 @@ from tiltyard.policies.gpu import GPU
 from tiltyard.policies.registry import policy_of
 from tiltyard.runs.checkpoints import Checkpoint
 from tiltyard.runs.folder import RunFolder
-from tiltyard.training.configure import changes_since, checkpoint_to_resume, configure
+from tiltyard.runs.trackers.tracking import Tracking, require_trackers
+from tiltyard.training.configure import ResolvedKeys, changes_since, checkpoint_to_resume, configure
 from tiltyard.training.console import Console, show_start_up
 from tiltyard.training.post_mortem import leave_cause
 from tiltyard.training.recipe import Recipe
+from tiltyard.training.settings import read_changes
 from tiltyard.workloads.base import Machine, Workload, make_plan, refuse_unused_keys
 
 
 class Site:
     """The place of a run's roles: this process, a private Ray, or the user's cluster.
 
-    Given `lasting`, Ray stays up for later stages until that closes.
+    Given `lasting`, Ray stays up for later stages until that closes. Each run here has the
+    `callbacks`, before those that its config names.
     """
 
     is_trial = False
 
-    def __init__(self, *, local: bool, lasting: ExitStack | None = None) -> None:
+    def __init__(
+        self, *, local: bool, lasting: ExitStack | None = None, callbacks: Sequence[object] = ()
+    ) -> None:
         self.local = local
+        self.callbacks = callbacks
         self.signal: int | None = None  # that came too late to stop the last run
         self.has_collectors_here = not local and not has_user_cluster()
         self._lasting = lasting
@@ -47,6 +55,7 @@ class Site:
 
     def draft(self, workload: Workload[Any], resumed: Checkpoint | None = None) -> Plan:
         """Plan a run for this site, without asking whether its roles have room."""
+        check_observers(workload.config)
         may_have_gpus = not self.has_collectors_here or torch.cuda.is_available()
         probe_gpu = self._measure_gpu if may_have_gpus and not self.local else None
         return make_plan(workload, resumed, Machine(self.has_collectors_here, probe_gpu))
@@ -81,18 +90,31 @@ class Site:
             yield stack.enter_context(closing(RayBackend(home, leave_cause)))
 
 
+def check_observers(config: RunConfig) -> None:
+    """Import the config's callbacks, and refuse one that is none or a tracker that is missing."""
+    find_callbacks(config.callbacks)
+    require_trackers(config.track)
+
+
 def launch(recipe: Recipe, folder: RunFolder, console: Console, site: Site) -> dict[str, Any]:
     """Train, and return the run's final status."""
     with show_start_up("Checking the recipe", folder, console):
         best = folder.checkpoints.newest("best")
-        plan, changes = _plan_and_store(recipe, folder, site)
-    with site.signals(partial(_acknowledge_signal, folder, console)) as signals:
-        recorder = Recorder(folder, plan, best, console)
+        plan, resolved, resumed = _plan(recipe, folder, site)
+        built = build_callbacks([*site.callbacks, *plan.config.callbacks])
+        tracking = Tracking(folder, plan.config.track)  # A callback may have opened a tracked run.
+        _store(plan, resolved, folder)  # Nothing is written until nothing can be refused.
+        changes = changes_since(resumed, plan.config, resolved.keys) if resumed else []
+    with site.signals(partial(_acknowledge_signal, folder, console)) as signals, ExitStack() as end:
+        recorder = Recorder(folder, plan, best, console, tracking)
+        callbacks = Callbacks(built, recorder, partial(read_changes, _setting_ranges(plan)))
+        end.callback(recorder.end_tracking, signals.requested)
+        end.callback(callbacks.close, partial(console.log_event, "warning"))
         try:
             with folder.naming_disk_faults():
                 console.show_training(folder, plan, site.local)
                 _record_start(recorder, plan, changes)
-                _run(plan, folder, recorder, site, signals)
+                _run(plan, recorder, callbacks, site, signals)
         except BaseException as error:
             console.clear()
             state = "stopped" if isinstance(error, KeyboardInterrupt) else "failed"
@@ -106,15 +128,17 @@ def launch(recipe: Recipe, folder: RunFolder, console: Console, site: Site) -> d
 
 
 def _run(
-    plan: Plan, folder: RunFolder, recorder: Recorder, site: Site, signals: StopSignals
+    plan: Plan, recorder: Recorder, callbacks: Callbacks, site: Site, signals: StopSignals
 ) -> None:
     try:
         with plan.in_use(), site.backend(signals) as backend:
-            limit = run_loop(plan, backend, recorder, folder.requests, signals)
+            ending = "finished", f"reached {run_loop(plan, backend, recorder, callbacks, signals)}"
     except Cancelled:
-        recorder.end("stopped", str(signals.stopped()))
-    else:
-        recorder.end("finished", f"reached {limit}")
+        ending = "stopped", str(signals.stopped())
+    callbacks.check()  # One may have raised as the run was being saved.
+    recorder.end(*ending)
+    callbacks.on_end()
+    callbacks.check()
 
 
 def _acknowledge_signal(folder: RunFolder, console: Console) -> None:
@@ -122,26 +146,35 @@ def _acknowledge_signal(folder: RunFolder, console: Console) -> None:
     console.acknowledge_signal()
 
 
-def _plan_and_store(recipe: Recipe, folder: RunFolder, site: Site) -> tuple[Plan, list[str]]:
-    """Return the plan and a resume's changes. Nothing is written until nothing can be refused."""
+def _plan(
+    recipe: Recipe, folder: RunFolder, site: Site
+) -> tuple[Plan, ResolvedKeys, Checkpoint | None]:
+    """Return the plan, the keys that it came from, and the checkpoint that it resumes."""
     workload, resolved = configure(recipe, folder)
     if not (folder.has_begun() or site.is_trial):  # A sweep judges all of its trials together.
         refuse_unused_keys([workload], recipe.overrides)
     resumed = checkpoint_to_resume(folder, workload.config)
-    plan = site.plan(workload, resumed)
+    return site.plan(workload, resumed), resolved, resumed
 
-    policy = workload.config.policy
+
+def _setting_ranges(plan: Plan) -> dict[str, list[float]]:
+    policy = plan.config.policy
     ranges = {name: policy.range_of(name) for name in policy_of(policy).settings()}
-    reclaimed = [name for name in ranges if f"policy.{name}" in resolved.newly_overridden]
-    if reclaimed and folder.requests.after(0):  # A new override beats an earlier `tiltyard set`.
+    return {name: [allowed.low, allowed.high] for name, allowed in ranges.items() if allowed}
+
+
+def _store(plan: Plan, resolved: ResolvedKeys, folder: RunFolder) -> None:
+    names = policy_of(plan.config.policy).settings()
+    reclaimed = [name for name in names if f"policy.{name}" in resolved.newly_overridden]
+    was_steered = plan.state.get("command", {}).get("requested") or folder.requests.after(0)
+    if reclaimed and was_steered:  # A new override beats an earlier `tiltyard set` or `run.set`.
         folder.requests.add(dict.fromkeys(reclaimed))
-    settings = {name: [allowed.low, allowed.high] for name, allowed in ranges.items() if allowed}
+    settings = _setting_ranges(plan)
     folder.write_config(
         plan.config.to_values(), resolved.recipe.to_origin() | {"settings": settings}
     )
     for name, text in plan.files.items():
         folder.keep(name, text)
-    return plan, changes_since(resumed, plan.config, resolved.keys) if resumed else []
 
 
 def _record_start(recorder: Recorder, plan: Plan, changes: list[str]) -> None:

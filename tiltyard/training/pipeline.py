@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from tiltyard.core.errors import BadInput, Stopped, unknown_name
 from tiltyard.core.plugins import load_plugin, manifests
+from tiltyard.loop.callbacks import find_callbacks
 from tiltyard.policies.registry import is_policy
 from tiltyard.runs.approval_gate import approved_config
 from tiltyard.runs.folder import RunFolder
@@ -276,6 +277,7 @@ def estimate_run(recipe: Recipe, folder: RunFolder, earlier: Sequence[Estimate] 
     # An earlier stage's weights are still to be made, and those on S3 would take credentials.
     reads_init = not (Path(init).parent == folder.path.parent or is_url(init))
     workload = configure_new(recipe, find_init(recipe.keys) if reads_init else None)
+    find_callbacks(workload.config.callbacks)  # A job needs the folders that they come from.
     return workload.estimate(earlier, reads_init=reads_init)
 
 

@@ -1,16 +1,15 @@
 """Starts a run, and changes its settings while it is live. Neither imports torch until it must."""
 
 import os
-import reprlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tiltyard.core.errors import BadInput, Stopped, suggest
-from tiltyard.core.schedules import Range, dump_number
+from tiltyard.core.errors import BadInput, Stopped
 from tiltyard.core.start_up import cache_scope
+from tiltyard.loop.callbacks import Callback, find_callbacks
 from tiltyard.runs import approvals
 from tiltyard.runs.approval_gate import require_approval
 from tiltyard.runs.approvals import programs_in_origin
@@ -21,6 +20,7 @@ from tiltyard.training.data_sources import settled_data
 from tiltyard.training.keys import Keys, Overrides, read_overrides
 from tiltyard.training.post_mortem import post_mortem
 from tiltyard.training.recipe import Recipe, RecipeSource, read_recipe_source
+from tiltyard.training.settings import read_changes
 
 
 @dataclass(frozen=True)
@@ -45,16 +45,18 @@ def train(
     local: bool = False,
     resume: bool = False,
     quiet: bool = False,
+    callbacks: Sequence[Callback | type[Callback] | str] | Callback | None = None,
 ) -> Result:
     """Train from a shipped recipe's name, a YAML file or a mapping, into the folder `out`.
 
-    `out` may be an s3:// address. A resume needs no recipe.
+    `out` may be an s3:// address. A resume needs no recipe. The run does not store `callbacks`.
 
     It raises `BadInput` for what cannot be used and `RunFailed` when training cannot go on. Ctrl-C
     and SIGTERM save a checkpoint, and then raise a `KeyboardInterrupt`.
     """
     name, given = ("run", Recipe()) if recipe is None else read_recipe_source(recipe)
     given = given.with_overrides(read_overrides(overrides))
+    found = find_callbacks(callbacks)
     if recipe is None and not resume:
         raise BadInput("Give a recipe. `tiltyard recipes` lists the shipped ones.")
     if resume and out is None:
@@ -74,7 +76,7 @@ def train(
         approvals.remember(programs_in_origin(given.to_origin()))  # The user has named these.
         if recipe is None:
             given = _stored_recipe(folder, given.overrides)
-        status = _launch(given, folder, console, local, data_copies)
+        status = _launch(given, folder, console, local, found, data_copies)
     best = status["best"] and status["best"]["mean_return"]
     return Result(folder.location, status["update"], status["steps"], status["seconds"], best)
 
@@ -82,23 +84,7 @@ def train(
 def change_settings(run: str | os.PathLike[str], overrides: Overrides) -> dict[str, object]:
     """Leave a checked change for a live run. The run has stored each range, so no torch loads."""
     folder = RunFolder.existing(run)
-    settings = folder.read_origin()["settings"]
-    ranges = {f"policy.{name}": ends for name, ends in settings.items()}
-    changes: dict[str, object] = {}
-    for key, value in read_overrides(overrides).items():
-        if key not in ranges:
-            hint = suggest(key.removeprefix("policy."), settings).replace("mean ", "mean policy.")
-            raise BadInput(
-                f"{key} is not a setting of this run.{hint} "
-                f"Valid: {', '.join(ranges) or 'none'}. Other keys change on --resume."
-            )
-        try:
-            number = None if value is None else dump_number(Range(*ranges[key]).read(value))
-        except ValueError as error:
-            raise BadInput(f"{key}={reprlib.repr(value)}: {error}.") from None
-        changes[key.removeprefix("policy.")] = number
-    if not changes:
-        raise BadInput(f"Give key=value, for one of: {', '.join(ranges)}.")
+    changes = read_changes(folder.read_origin()["settings"], overrides)
     folder.requests.add(changes)
     return changes
 
@@ -114,7 +100,12 @@ def _announcing_upload(folder: RunFolder, console: Console) -> Iterator[None]:
 
 
 def _launch(
-    recipe: Recipe, folder: RunFolder, console: Console, local: bool, data_copies: ExitStack
+    recipe: Recipe,
+    folder: RunFolder,
+    console: Console,
+    local: bool,
+    callbacks: Sequence[object],
+    data_copies: ExitStack,
 ) -> dict[str, Any]:
     with show_start_up("Loading the libraries", folder, console):
         from tiltyard.training.launch import (
@@ -128,12 +119,13 @@ def _launch(
         require_approval(folder, recipe.overrides)
         recipe = Recipe.from_origin(folder.read_origin()).resumed_with(recipe)
     if not recipe.stage_names():
-        return launch(recipe, folder, console, Site(local=local))
+        return launch(recipe, folder, console, Site(local=local, callbacks=callbacks))
     if folder.has_begun() and not folder.stage_names():
         run = folder.location
         raise BadInput(f"{run} has no stages. Start another run, with init={run}.")
     with ExitStack() as lasting:
-        return make_pipeline(recipe).run(folder, console, Site(local=local, lasting=lasting))
+        site = Site(local=local, lasting=lasting, callbacks=callbacks)
+        return make_pipeline(recipe).run(folder, console, site)
 
 
 def _stored_recipe(folder: RunFolder, overrides: Keys) -> Recipe:

@@ -40,7 +40,7 @@ from tiltyard.training.configure import (
 )
 from tiltyard.training.console import Console
 from tiltyard.training.keys import Keys, key_head, merge, nest
-from tiltyard.training.launch import Site, launch
+from tiltyard.training.launch import Site, check_observers, launch
 from tiltyard.training.pipeline import CheckedStage, Pipeline, PreviousStage, Stage, stage_of
 from tiltyard.training.recipe import Recipe, find_recipe, read_recipe
 from tiltyard.training.stage_status import best_scores, stage_excerpt, stage_summaries
@@ -58,7 +58,7 @@ _TAKERS = {
     **dict.fromkeys(("policy", "collect", "learner", "eval", "checkpoint", "stop"), _TRAINING),
     **dict.fromkeys(("task", "policy.model", "policy.model_kwargs", "eval.samples"), (_TEXT,)),
     **dict.fromkeys(("curriculum", "eval.max_steps"), (_CONTROL,)),
-    "targets": _TRAINING,
+    **dict.fromkeys(("targets", "callbacks", "track"), _TRAINING),
     "samples": (_TEXT,),
     "curate": ("curate",),
     "families": (),  # These two are the whole run's.
@@ -185,6 +185,7 @@ class MonsterPipeline(Pipeline):
             return pipeline.check_run(workload, folder, site)
         # Its inputs are still to be made, so only its config, game and model can be checked.
         config = workload.config
+        check_observers(config)
         if not isinstance(config, GameTextRun):
             return CheckedStage(config.to_values())
         with Globals().in_use():
@@ -271,6 +272,7 @@ class MonsterPipeline(Pipeline):
             limits = {key: overrides[key] for key in overrides if key.startswith("stop.")}
             with folder.claim(resume=folder.has_begun()):
                 given = limits if folder.has_begun() else keys | limits
+                site.callbacks = ()  # They are for the stages, which have all ended.
                 launch(read_recipe(path).with_overrides(given), folder, console, site)
         return [{"name": path.stem, "page": f"{BASELINE}/report.html"} | best_scores(folder)]
 

@@ -64,8 +64,11 @@ class _MetricGroup:
     constants: dict[str, str]
 
 
-def render_run(folder: RunFolder, status: Mapping[str, Any]) -> str:
-    """Return the page of the run in that folder. Its logs are read once, in bounded memory."""
+def render_run(folder: RunFolder, status: Mapping[str, Any], config_text: str = "") -> str:
+    """Return the page of the run in that folder. Its logs are read once, in bounded memory.
+
+    `config_text` is shown in place of the run's own `config.yaml`.
+    """
     history, route = read_history(folder.metrics), folder.read_route()
     warnings, changes = _sort_events(folder.events)
     goal = _finite(status.get("goal"))
@@ -75,7 +78,7 @@ def render_run(folder: RunFolder, status: Mapping[str, Any]) -> str:
     steps, seconds = history.last("steps"), history.last("seconds")
     return template("report.html").render(
         name=folder.path.name,
-        config_text=folder.config_path.read_text("utf-8"),
+        config_text=config_text or folder.config_path.read_text("utf-8"),
         status=status,
         goal=goal,
         best=None if best_return is None else best,

@@ -22,6 +22,7 @@ class TensorBoardLog:
             stale.unlink()
         now = time.time()
         self._writer = RecordWriter(str(folder / f"events.out.tfevents.{now:.0f}.tiltyard"))
+        self._is_open = True
         self._writer.write(Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
 
     def add(self, row: Mapping[str, Any]) -> None:
@@ -34,8 +35,10 @@ class TensorBoardLog:
 
     def flush(self) -> None:
         """Make what has been added visible to TensorBoard."""
-        self._writer.flush()
+        if self._is_open:
+            self._writer.flush()
 
     def close(self) -> None:
         """Flush the event file and close it."""
+        self._is_open = False
         self._writer.close()

@@ -37,7 +37,9 @@ class MlflowTracker(Tracker):
             self._client.update_run(earlier.id, status="RUNNING")
         else:
             tags = {"group": self._subject.group} if self._subject.group else {}
-            run = self._client.create_run(self._experiment(), tags=tags, run_name=self._subject.name)
+            run = self._client.create_run(
+                self._experiment(), tags=tags, run_name=self._subject.name
+            )
         self._id = run.info.run_id
         steps = run.data.metrics.get(self._name("steps"), 0) if self._id == earlier.id else 0
         return Link(self._id, steps=int(steps))

@@ -10,11 +10,13 @@ from markupsafe import escape
 
 HIDDEN = "***"
 
-_WORDS = "password|passwd|passphrase|pwd|secret|token|key|auth|authorization|credentials?|cookie"
-_ENDING = rf"(?:{_WORDS}|signature|sig)"
-_SECRET_NAME = re.compile(
-    rf"(?:^|[^a-z])(?:api|access|private|secret|auth)?{_ENDING}$|secret|password", re.IGNORECASE
+# A secret's name ends so. A `sort_key` and an `eos_token` are none.
+_ENDING = (
+    r"(?:passw(?:or)?d|passphrase|pwd|secret|auth|authorization|credentials?|cookie|signature|sig"
+    r"|(?<![eb]os_)(?<!pad_)token|(?:api|access|private|secret|auth|licen[cs]e)[_-]?key"
+    r"|(?<![a-z_-])key)"
 )
+_SECRET_NAME = re.compile(rf"(?<![a-z]){_ENDING}$|secret|password", re.IGNORECASE)
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _USER_IN_ADDRESS = re.compile(r"(?<=://)[^\s/<>\"'\\]+(?=@)")
 # This finds the options of an address or a command, and a key in the event of a resume.

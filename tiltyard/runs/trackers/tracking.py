@@ -20,6 +20,7 @@ from tiltyard.core.text_files import to_yaml
 from tiltyard.runs.files import check_format, parse_object, to_json, write_atomically
 from tiltyard.runs.folder import RunFolder
 from tiltyard.runs.report.page import render_run
+from tiltyard.runs.trackers import TRACKERS
 from tiltyard.runs.trackers.base import Link, Subject, Tracker
 from tiltyard.runs.trackers.redaction import Redactor
 from tiltyard.runs.trackers.sender import Sender, Source
@@ -27,11 +28,6 @@ from tiltyard.runs.trackers.sender import Sender, Source
 FORMAT = 1
 LINKS_FILE = "tracking.json"
 END_SECONDS, HURRIED_END_SECONDS = 120.0, 5.0  # A run's end waits so long for trackers that work.
-# Each name is also that of a library, and of the extra that installs it.
-TRACKERS = {
-    "wandb": "tiltyard.runs.trackers.wandb:WandbTracker",
-    "mlflow": "tiltyard.runs.trackers.mlflow:MlflowTracker",
-}
 _TENSORBOARD_SYNC = "tiltyard.runs.trackers.wandb:TensorBoardSync"
 # Neither library reports to its makers, or prints its address, unless the user has said otherwise.
 _VARIABLES = {

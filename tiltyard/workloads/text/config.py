@@ -48,7 +48,7 @@ class TextRun(RunConfig):
     @property
     def references(self) -> list[str]:
         named = [value for _, value in self.policy if isinstance(value, str)]
-        return [*self.task.references, *filter(is_reference, named)]
+        return [*self.task.references, *filter(is_reference, named), *self.callbacks]
 
 
 def with_tool_fallback(config: TextRun, *data: Sequence[Example]) -> TextRun:
