@@ -51,7 +51,7 @@ clean:  ## Forget compiled kernels and build products
 	touch $@
 
 .venv/.extras: .venv/.core
-	$(PIP) --editable '.[box2d,dev,mujoco,onnx,postgres,quantize,serve,text,video]'
+	$(PIP) --editable '.[box2d,dev,mlflow,mujoco,onnx,postgres,quantize,serve,text,video,wandb]'
 	$(BIN)/python -m tests.fetch_models
 	touch $@
 

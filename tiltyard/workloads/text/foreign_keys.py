@@ -88,6 +88,9 @@ _COUNTERPARTS = {
     "task.reward, as module:function": "custom_reward_function.path custom_reward_function.name",
     "task.reward, as {name: weight}": "reward_weights",
     "task.tools": "tool_config_path function_tool_path",
+    "track, as in track=[wandb, mlflow]. Every run writes TensorBoard's files": "report_to "
+    "trainer.logger",
+    "track, with the project in WANDB_PROJECT or MLFLOW_EXPERIMENT_NAME": "project_name",
 }
 # TRL's names that are ours too, below `policy`. Alone, they are answered as any misplaced key is.
 _NAMESAKES = (
@@ -97,8 +100,7 @@ _NAMESAKES = (
 )
 # Why nothing takes their place
 _NEEDLESS = {
-    "Every run logs each update to tensorboard/ and metrics.jsonl in its folder": "report_to "
-    "logging_steps trainer.logger project_name",
+    "Every run logs each update to tensorboard/ and metrics.jsonl in its folder": "logging_steps",
     "Every run keeps its best checkpoint, which eval, load and export use": (
         "load_best_model_at_end metric_for_best_model"
     ),
