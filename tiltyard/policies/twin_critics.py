@@ -134,7 +134,7 @@ class TwinCriticNetwork(nn.Module):
 
 
 class TwinCriticLearn(LearnMode[_Config, _Network]):
-    """An update: for each minibatch, a step of the critics and, when it is due, one of the actor."""
+    """An update: for each minibatch, a step of the critics and, when due, one of the actor."""
 
     settings = ("lr", "priority_beta")
     shares_work = True
@@ -175,7 +175,7 @@ class TwinCriticLearn(LearnMode[_Config, _Network]):
 
     @abstractmethod
     def actor_losses(self, features: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Return what the actor's step minimises in each row, and its `actor_metrics` as columns."""
+        """Return what the actor minimises in each row, and its `actor_metrics` as columns."""
 
     def update(self, data: Replay, settings: Settings) -> Metrics:
         network, lr = self.network, float(settings["lr"])

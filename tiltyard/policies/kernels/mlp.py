@@ -128,8 +128,7 @@ def padded(count: int) -> int:
 
 
 @inner
-def layer_of(net: FlatMlp, index: int) -> tuple[int, int, int, int]:
-    """Return the layer's offset, inputs, outputs and width."""
+def _layer(net: FlatMlp, index: int) -> tuple[int, int, int, int]:
     entry = net.layers[index]
     return entry[0], entry[1], entry[2], entry[_WIDTH]
 
@@ -179,7 +178,7 @@ def forward(net: FlatMlp, features: Array) -> None:
     """Run at most `BLOCK` rows forward, leaving row r's outputs in `net.outputs[r]`."""
     rows = len(features)
     for index in range(len(net.layers)):
-        offset, inputs, _, width = layer_of(net, index)
+        offset, inputs, _, width = _layer(net, index)
         layer = matrix(net.parameters, offset, inputs + 1, width)
         sums = matrix(net.activations[index], 0, rows, width)
         multiply(sums, layer[inputs:], features, layer[:inputs], False)
@@ -192,7 +191,7 @@ def forward(net: FlatMlp, features: Array) -> None:
 def transpose_weights(net: FlatMlp) -> None:
     """Refresh the transposed weights, which `backward` needs after every change of them."""
     for index in range(1, len(net.layers)):
-        offset, inputs, outputs, width = layer_of(net, index)
+        offset, inputs, outputs, width = _layer(net, index)
         weights = matrix(net.parameters, offset, inputs, width)
         flipped = matrix(net.transposed[index], 0, outputs, net.layers[index - 1, _WIDTH])
         transpose(flipped, weights)
@@ -203,7 +202,7 @@ def backward(net: FlatMlp, features: Array) -> None:
     """Add the gradient of the rows last given to `forward`, from `net.output_deltas`."""
     rows, zeros, ones = len(features), net.constants[:1], net.constants[1:]
     for index in range(len(net.layers) - 1, -1, -1):
-        offset, inputs, outputs, width = layer_of(net, index)
+        offset, inputs, outputs, width = _layer(net, index)
         width_below = net.layers[index - 1, _WIDTH]
         deltas = matrix(net.deltas[index], 0, rows, width)
         below = matrix(net.activations[index - 1], 0, rows, width_below) if index else features

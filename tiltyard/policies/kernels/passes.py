@@ -9,16 +9,36 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32
 
-from tiltyard.core.jit import compiled, inner
+from tiltyard.core.jit import compiled, inlined, inner
 from tiltyard.core.payloads import Array
-from tiltyard.policies.kernels.matmul import LANES, NO_ROWS, aligned_zeros, matrix, multiply
+from tiltyard.policies.kernels.matmul import (
+    LANES,
+    NO_ROWS,
+    aligned_zeros,
+    matrix,
+    multiply,
+    transpose,
+)
 from tiltyard.policies.kernels.mlp import FlatMlp, activate, padded
 from tiltyard.policies.kernels.sparse import (
+    GATE,
+    KEEP,
     PANEL_COLUMNS,
     PANEL_ROWS,
+    RECTIFY,
     multiply_sparse,
     transpose_padded,
 )
+
+
+class Net(NamedTuple):
+    """What the passes need of a `FlatMlp`, with room for a whole minibatch's activations."""
+
+    layers: Array
+    relu: bool
+    parameters: Array
+    gradients: Array
+    activations: Array  # [layers, rows * widest]
 
 
 class Scratch(NamedTuple):
@@ -27,17 +47,19 @@ class Scratch(NamedTuple):
     flipped: Array  # a transposed matrix
     product: Array  # the gradient at a layer's inputs
     panel: Array
+    sums: Array  # a panel's unfinished results
     constants: Array  # a row of zeros and a row of ones
 
     @classmethod
     def of(cls, rows: int, *nets: FlatMlp) -> "Scratch":
         """Return enough room for these networks to take so many rows."""
-        widest = max(int(net.layers[:, 3].max()) for net in nets)
+        widest = max(int(net.layers[:, 1:].max()) for net in nets)
         longest = max(padded(rows), widest)
         constants = aligned_zeros(2, longest)
         constants[1] = 1
         flipped, product = aligned_zeros(longest * widest), aligned_zeros(rows * widest)
-        return cls(flipped, product, aligned_zeros(PANEL_ROWS, PANEL_COLUMNS), constants)
+        panel, sums = (aligned_zeros(length, PANEL_COLUMNS) for length in (PANEL_ROWS, longest))
+        return cls(flipped, product, panel, sums, constants)
 
 
 class Passes:
@@ -48,8 +70,7 @@ class Passes:
     """
 
     def __init__(self, net: FlatMlp, rows: int, activations: Array, scratch: Scratch) -> None:
-        self._net = net.layers, net.relu, net.parameters, activations, *scratch
-        self._gradients = net.gradients
+        self._net = Net(net.layers, net.relu, net.parameters, net.gradients, activations), scratch
         _, _, outputs, width = net.layers[-1]
         self._outputs = activations[-1, : rows * width].reshape(rows, width)[:, :outputs]
         offset, inputs, _, width = net.layers[0]
@@ -57,7 +78,7 @@ class Passes:
         self._first_deltas = activations[0, : rows * width].reshape(rows, width)
         self._features = NO_ROWS
         _forward(*self._net, NO_ROWS)
-        _backward(*self._net, NO_ROWS, self._gradients, False)
+        _backward(*self._net, NO_ROWS, False)
         _add_product(NO_ROWS, NO_ROWS, NO_ROWS)
 
     def forward(self, features: Array) -> Array:
@@ -69,12 +90,12 @@ class Passes:
     def backward(self, slopes: Array) -> None:
         """Set the parameters' gradients, given the loss's gradient at the outputs."""
         self._outputs[...] = slopes
-        _backward(*self._net, self._features, self._gradients, True)
+        _backward(*self._net, self._features, True)
 
     def input_slopes(self, slopes: Array, count: int) -> Array:
-        """Return the loss's gradient at the last `count` inputs, and leave the parameters' alone."""
+        """Return the loss's gradient at the last `count` inputs, and not at the parameters."""
         self._outputs[...] = slopes
-        _backward(*self._net, self._features, self._gradients, False)
+        _backward(*self._net, self._features, False)
         weights = self._first_weights[-count:]
         flipped = np.zeros((weights.shape[1], padded(count)), np.float32)
         flipped[:, :count] = weights.T
@@ -93,77 +114,98 @@ def _add_product(out: Array, left: Array, right: Array) -> None:
     multiply(out, out, left, right, False)
 
 
-@inner
-def _is_wide(depth: int, width: int) -> bool:
-    """Return whether a product is large enough for skipping zeros to pay."""
-    return depth >= PANEL_ROWS and width >= PANEL_COLUMNS
-
-
 @compiled
-def _forward(
-    layers: Array,
-    relu: bool,
-    parameters: Array,
-    activations: Array,
-    flipped: Array,
-    product: Array,
-    panel: Array,
-    constants: Array,
-    features: Array,
-) -> None:
-    rows = len(features)
+def _forward(net: Net, scratch: Scratch, features: Array) -> None:
+    rows, layers = len(features), net.layers
     for index in range(len(layers) if rows else 0):
-        offset, inputs, width = layers[index, 0], layers[index, 1], layers[index, 3]
-        layer = matrix(parameters, offset, inputs + 1, width)
-        sums = matrix(activations[index], 0, rows, width)
-        if index and _is_wide(inputs, width):
-            multiply_sparse(sums, layer[inputs:], features, layer[:inputs], panel)
+        offset, inputs, outputs, width = _layer(layers, index)
+        layer = matrix(net.parameters, offset, inputs + 1, width)
+        sums = matrix(net.activations[index], 0, rows, width)
+        is_hidden, is_wide = index < len(layers) - 1, width >= PANEL_COLUMNS
+        is_rectified = is_hidden and is_wide and net.relu
+        if is_wide:
+            finish = RECTIFY if is_rectified else KEEP
+            _multiply_wide(sums, layer[inputs:], features, layer[:inputs], finish, scratch)
+        elif outputs == 1:
+            _multiply_column(sums, features, layer, scratch.flipped)
         else:
             multiply(sums, layer[inputs:], features, layer[:inputs], False)
-        if index < len(layers) - 1:
-            activate(activations[index, : rows * width], relu)
+        if is_hidden and not is_rectified:
+            activate(net.activations[index, : rows * width], net.relu)
         features = sums
 
 
 @compiled
-def _backward(
-    layers: Array,
-    relu: bool,
-    parameters: Array,
-    activations: Array,
-    flipped: Array,
-    product: Array,
-    panel: Array,
-    constants: Array,
-    features: Array,
-    gradients: Array,
-    for_parameters: bool,
-) -> None:
-    """Replace each layer's activations with the gradient at its sums, from the last to the first."""
-    rows, zeros, ones = len(features), constants[:1], constants[1:]
+def _backward(net: Net, scratch: Scratch, features: Array, for_parameters: bool) -> None:
+    """Replace each layer's activations with the gradient at its sums, beginning with the last."""
+    rows, layers, zeros = len(features), net.layers, scratch.constants[:1]
     for index in range(len(layers) - 1 if rows else -1, -1, -1):
-        offset, inputs = layers[index, 0], layers[index, 1]
-        outputs, width, width_below = layers[index, 2], layers[index, 3], layers[index - 1, 3]
-        deltas = matrix(activations[index], 0, rows, width)
-        below = matrix(activations[index - 1], 0, rows, width_below) if index else features
+        offset, inputs, outputs, width = _layer(layers, index)
+        width_below = layers[index - 1, 3]
+        deltas = matrix(net.activations[index], 0, rows, width)
+        below = matrix(net.activations[index - 1], 0, rows, width_below) if index else features
         if for_parameters:
-            gradient = matrix(gradients, offset, inputs + 1, width)
-            if index and _is_wide(rows, width):
-                columns = matrix(flipped, 0, width_below, rows + -rows % LANES)
-                transpose_padded(columns, below)
-                multiply_sparse(gradient[:inputs], zeros, columns, deltas, panel)
-            else:
-                multiply(gradient[:inputs], zeros, below, deltas, True)
-            multiply(gradient[inputs:], zeros, ones, deltas, False)
-        if index:
-            weights = matrix(flipped, 0, width, width_below)
-            transpose_padded(weights, matrix(parameters, offset, inputs, width))
-            slopes = matrix(product, 0, rows, width_below)
-            if _is_wide(outputs, width_below):
-                multiply_sparse(slopes, zeros, deltas, weights[:outputs], panel)
-            else:
-                multiply(slopes, zeros, deltas, weights[:outputs], False)
-            _to_deltas(activations[index - 1, : rows * width_below], product, relu)
+            gradient = matrix(net.gradients, offset, inputs + 1, width)
+            _set_gradient(gradient, below, deltas, outputs, scratch)
+        if index == 0:
+            return
+        weights = matrix(scratch.flipped, 0, width, width_below)
+        transpose_padded(weights, matrix(net.parameters, offset, inputs, width))
+        if net.relu and width_below % PANEL_COLUMNS == 0:
+            _multiply_wide(below, zeros, deltas, weights[:outputs], GATE, scratch)
+            continue
+        slopes = matrix(scratch.product, 0, rows, width_below)
+        if width_below >= PANEL_COLUMNS:
+            _multiply_wide(slopes, zeros, deltas, weights[:outputs], KEEP, scratch)
+        else:
+            multiply(slopes, zeros, deltas, weights[:outputs], False)
+        _to_deltas(net.activations[index - 1, : rows * width_below], scratch.product, net.relu)
+
+
+@inner
+def _set_gradient(
+    gradient: Array, below: Array, deltas: Array, outputs: int, scratch: Scratch
+) -> None:
+    """Set a layer's gradient to below.T @ deltas, and its last row to the bias's."""
+    (rows, width), inputs, width_below = deltas.shape, len(gradient) - 1, below.shape[1]
+    zeros, ones, is_padded = scratch.constants[:1], scratch.constants[1:], width_below % LANES == 0
+    if is_padded and width >= PANEL_COLUMNS:
+        columns = matrix(scratch.flipped, 0, width_below, rows + -rows % LANES)
+        transpose_padded(columns, below)
+        _multiply_wide(gradient[:inputs], zeros, columns, deltas, KEEP, scratch)
+    elif is_padded and outputs < LANES:  # The transposed result has no padding to compute.
+        flipped = matrix(scratch.flipped, 0, outputs, width_below)
+        multiply(flipped, zeros, deltas, below, True)
+        transpose(gradient[:inputs], flipped)
+    else:
+        multiply(gradient[:inputs], zeros, below, deltas, True)
+    multiply(gradient[inputs:], zeros, ones, deltas, False)
+
+
+@inlined
+def _layer(layers: Array, index: int) -> tuple[int, int, int, int]:
+    return layers[index, 0], layers[index, 1], layers[index, 2], layers[index, 3]
+
+
+@inlined
+def _multiply_wide(
+    out: Array, start: Array, left: Array, right: Array, finish: int, scratch: Scratch
+) -> None:
+    multiply_sparse(out, start, left, right, finish, scratch.panel, scratch.sums)
+
+
+@inner
+def _multiply_column(sums: Array, features: Array, layer: Array, room: Array) -> None:
+    """Apply a layer of one output, as a dot product for each row."""
+    inputs = len(layer) - 1
+    for index in range(inputs):
+        room[index] = layer[index, 0]
+    for row in range(len(sums)):
+        total = layer[inputs, 0]
+        for index in range(inputs):
+            total += features[row, index] * room[index]
+        for column in range(LANES):
+            sums[row, column] = float32(0) if column else total
 
 
 @inner

@@ -3,9 +3,13 @@
 Behind a ReLU most activations are zero, and so are their gradients. Skipping them changes no
 result. Each one that is left scales a row of the right matrix, which must come from the nearest
 cache for that to pay. So the right matrix is copied there, one panel at a time.
+
+A processor multiplies twice as fast as it loads, so left rows go in pairs that share each load, and
+a column is skipped where both are zero. A matrix with no zeros then costs no more than usual.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from llvmlite import ir
@@ -18,7 +22,10 @@ from tiltyard.core.payloads import Array
 from tiltyard.policies.kernels.matmul import HAS_AVX512, LANES
 
 PANEL_ROWS = 64  # One word has a bit for each.
-PANEL_COLUMNS = 128 if HAS_AVX512 else 64  # Eight registers of sums hide the latency of adding.
+PANEL_COLUMNS = 128 if HAS_AVX512 else 32  # Two rows of this width fill half of the registers.
+# A result is kept as it is, put through a ReLU, or set to zero wherever `out` was not positive.
+# The last needs a result that is a whole number of panels wide.
+KEEP, RECTIFY, GATE = range(3)
 _WORD, _INDEX = ir.IntType(64), ir.IntType(32)
 
 
@@ -34,22 +41,13 @@ def _lanes(indices: list[int]) -> Any:
     return ir.Constant(ir.VectorType(_INDEX, len(indices)), indices)
 
 
-def _nonzero_bits(size: int) -> Any:
-    """Return an intrinsic that gives a bit for each of `size` numbers, set unless it is zero."""
-
+def _type_nonzero_bits(context, matrix, row, column):  # type: ignore[no-untyped-def]
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        place = _vector_at(context, builder, signature.args[0], *arguments, size=size)
+        place = _vector_at(context, builder, signature.args[0], *arguments, size=PANEL_ROWS)
         values = builder.load(place, align=4)
-        flags = builder.fcmp_unordered("!=", values, values.type(None))
-        return builder.zext(builder.bitcast(flags, ir.IntType(size)), _WORD)
+        return builder.bitcast(builder.fcmp_unordered("!=", values, values.type(None)), _WORD)
 
-    def typed(context, matrix, row, column):  # type: ignore[no-untyped-def]
-        return types.int64(matrix, types.intp, types.intp), emit
-
-    return intrinsic(typed)
-
-
-_bits_of_panel, _bits_of_vector = _nonzero_bits(PANEL_ROWS), _nonzero_bits(LANES)
+    return types.int64(matrix, types.intp, types.intp), emit
 
 
 def _type_copy_strip(context, panel, line, right, row, column):  # type: ignore[no-untyped-def]
@@ -63,35 +61,56 @@ def _type_copy_strip(context, panel, line, right, row, column):  # type: ignore[
 
 
 def _type_add_strips(  # type: ignore[no-untyped-def]
-    context, out, start, left, panel, row, start_row, column, first, bits
+    context, out, start, left, panel, upper, lower, column, start_column, first, bits, finish
 ):
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row, start_row, column, first, bits = arguments[4:]
+        *rows, column, start_column, first, bits, finish = arguments[4:]
 
         def at(which: int, *place: Any, size: int = PANEL_COLUMNS) -> Any:
             kind, matrix = signature.args[which], arguments[which]
             return _vector_at(context, builder, kind, matrix, *place, size=size)
 
-        sums = cgutils.alloca_once_value(builder, builder.load(at(1, start_row, column), align=4))
-        pending = cgutils.alloca_once_value(builder, bits)
-        test, body, end = (builder.append_basic_block() for _ in range(3))
-        builder.branch(test)
-        with builder.goto_block(test):
-            bits = builder.load(pending)
-            builder.cbranch(builder.icmp_unsigned("!=", bits, _WORD(0)), body, end)
-        with builder.goto_block(body):
-            line = builder.cttz(bits, cgutils.true_bit)
-            builder.store(builder.and_(bits, builder.sub(bits, _WORD(1))), pending)
-            one = builder.load(at(2, row, builder.add(first, line), size=1), align=4)
-            factor = builder.shuffle_vector(one, one, _lanes([0] * PANEL_COLUMNS))
-            strips = builder.gep(at(3, _WORD(0), _WORD(0)), [line])
-            product = builder.fmul(factor, builder.load(strips, align=4), flags=["contract"])
-            builder.store(builder.fadd(builder.load(sums), product, flags=["contract"]), sums)
-            builder.branch(test)
-        builder.position_at_end(end)
-        builder.store(builder.load(sums), at(0, row, column), align=4)
+        def load(place: Any) -> Any:
+            return builder.load(place, align=4)
 
-    return types.void(out, start, left, panel, *[types.intp] * 4, types.int64), emit
+        start = context.make_array(signature.args[1])(context, builder, arguments[1])
+        is_one_row = builder.icmp_signed("==", builder.extract_value(start.shape, 0), _WORD(1))
+        starts = (at(1, builder.select(is_one_row, _WORD(0), row), start_column) for row in rows)
+        sums = [cgutils.alloca_once_value(builder, load(place)) for place in starts]
+        with _each_bit(builder, bits) as line:
+            strip = load(builder.gep(at(3, _WORD(0), _WORD(0)), [line]))
+            for row, total in zip(rows, sums, strict=True):
+                one = load(at(2, row, builder.add(first, line), size=1))
+                factor = builder.shuffle_vector(one, one, _lanes([0] * PANEL_COLUMNS))
+                product = builder.fmul(factor, strip, flags=["contract"])
+                builder.store(builder.fadd(load(total), product, flags=["contract"]), total)
+
+        places = [at(0, row, column) for row in rows]
+        for way, gates in ((RECTIFY, sums), (GATE, places)):
+            with builder.if_then(builder.icmp_signed("==", finish, _WORD(way))):
+                for total, gate in zip(sums, map(load, gates), strict=True):
+                    is_open = builder.fcmp_unordered(">", gate, gate.type(None))
+                    builder.store(builder.select(is_open, load(total), gate.type(None)), total)
+        for total, place in zip(sums, places, strict=True):
+            builder.store(load(total), place, align=4)
+
+    return types.void(out, start, left, panel, *[types.int64] * 7), emit
+
+
+@contextmanager
+def _each_bit(builder: Any, bits: Any) -> Iterator[Any]:
+    """Emit a loop over the positions of the bits that are set."""
+    pending = cgutils.alloca_once_value(builder, bits)
+    test, body, end = (builder.append_basic_block() for _ in range(3))
+    builder.branch(test)
+    builder.position_at_end(test)
+    bits = builder.load(pending)
+    builder.cbranch(builder.icmp_unsigned("!=", bits, _WORD(0)), body, end)
+    builder.position_at_end(body)
+    builder.store(builder.and_(bits, builder.sub(bits, _WORD(1))), pending)
+    yield builder.cttz(bits, cgutils.true_bit)
+    builder.branch(test)
+    builder.position_at_end(end)
 
 
 def _type_transpose_square(context, out, source, row, column):  # type: ignore[no-untyped-def]
@@ -116,46 +135,51 @@ def _type_transpose_square(context, out, source, row, column):  # type: ignore[n
     return types.void(out, source, types.intp, types.intp), emit
 
 
+# This gives a bit for each of matrix[row, column:][:PANEL_ROWS], which is set unless it is zero.
+_nonzero_bits: Callable[..., int] = intrinsic(_type_nonzero_bits)
 # This sets panel[line] = right[row, column:][:PANEL_COLUMNS].
 _copy_strip: Callable[..., None] = intrinsic(_type_copy_strip)
-# From `column` on, this sets out[row] = start[start_row] + left[row, first + k] * panel[k], summed
-# over each bit k that is set.
+# For the two rows, this sets out[row, column:] = start[row, start_column:] plus the sum of
+# left[row, first + k] * panel[k] over each bit k that is set.
 _add_strips: Callable[..., None] = intrinsic(_type_add_strips)
 # This transposes the LANES x LANES numbers at source[row, column] to out[column, row].
 _transpose_square: Callable[..., None] = intrinsic(_type_transpose_square)
 
 
 @inlined
-def _nonzeros(left: Array, row: int, first: int) -> int:
-    if first + PANEL_ROWS <= left.shape[1]:
-        return int(_bits_of_panel(left, row, first))
-    bits = 0
-    for column in range(first, left.shape[1], LANES):
-        bits |= _bits_of_vector(left, row, column) << (column - first)
-    return bits
+def _nonzeros(left: Array, row: int, first: int, count: int) -> int:
+    """Return a bit for each of `count` columns, unset only if this row and the next have zeros."""
+    if count < PANEL_ROWS:
+        return (1 << count) - 1
+    last = len(left) - 1
+    upper = _nonzero_bits(left, min(row, last), first)
+    return upper | _nonzero_bits(left, min(row + 1, last), first)
 
 
 @inner
-def multiply_sparse(out: Array, start: Array, left: Array, right: Array, panel: Array) -> None:
-    """Set out = start + left @ right, where `start` is one row and `panel` is room to work in.
+def multiply_sparse(
+    out: Array, start: Array, left: Array, right: Array, finish: int, panel: Array, sums: Array
+) -> None:
+    """Set out = start + left @ right, where `start` is one row, and `finish` it on the way out.
 
-    All are contiguous float32, with rows of whole vectors. `out` is at least as wide as the panel.
-    Any columns that `left` has to spare are zero.
+    All are contiguous float32. `left` may be too wide, and `out` is at least as wide as a panel.
+    `panel` and `sums` are room to work in: a panel wide, and the second as long as `out`.
     """
-    rows, width = out.shape
+    (rows, width), depth = out.shape, len(right)
     for edge in range(0, width, PANEL_COLUMNS):
         column = min(edge, width - PANEL_COLUMNS)  # The last panel may repeat some columns.
-        for first in range(0, len(right), PANEL_ROWS):
-            for line in range(min(PANEL_ROWS, len(right) - first)):
+        for first in range(0, depth, PANEL_ROWS):
+            count = min(PANEL_ROWS, depth - first)
+            for line in range(count):
                 _copy_strip(panel, line, right, first + line, column)
-            coming = _nonzeros(left, 0, first)
-            for row in range(rows):
-                # Looking a row ahead hides the wait for its numbers.
-                bits, coming = coming, _nonzeros(left, min(row + 1, rows - 1), first)
-                if first == 0:
-                    _add_strips(out, start, left, panel, row, 0, column, first, bits)
-                elif bits:
-                    _add_strips(out, out, left, panel, row, row, column, first, bits)
+            source, side = (sums, 0) if first else (start, column)
+            goal, at, way = (out, column, finish) if first + count == depth else (sums, 0, KEEP)
+            coming = _nonzeros(left, 0, first, count)
+            for row in range(0, rows, 2):
+                # Looking ahead hides the wait for the next rows' numbers.
+                bits, coming = coming, _nonzeros(left, row + 2, first, count)
+                lower = min(row + 1, rows - 1)
+                _add_strips(goal, source, left, panel, row, lower, at, side, first, bits, way)
 
 
 @inner
