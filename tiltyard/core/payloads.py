@@ -21,6 +21,22 @@ _SPEED_COLOURS = np.array(
 )
 
 
+def named_part(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values whose keys begin with `name/`, without that beginning."""
+    prefix = f"{name}/"
+    return {key[len(prefix) :]: values[key] for key in values if key.startswith(prefix)}
+
+
+def under_name(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the values with `name/` before each key."""
+    return {f"{name}/{key}": value for key, value in values.items()}
+
+
+def policy_metric(name: str, measure: str = "mean_return") -> str:
+    """Return the name of the metric for one measure of one player."""
+    return f"policy/{name}/{measure}"
+
+
 class Tally:
     """Named means that can be merged across collectors.
 
@@ -70,6 +86,14 @@ class Broadcast:
 
 
 @dataclass(frozen=True)
+class PoolDraw:
+    """What a collector is told of the pool. Members go by the version of their weights."""
+
+    shares: Mapping[int, float]  # of all games. The rest are between the latest weights.
+    settings: Mapping[int, Settings]  # with which each member explores
+
+
+@dataclass(frozen=True)
 class UpdateReport:
     """What the learner reports of one update."""
 
@@ -92,6 +116,7 @@ class Envelope:
     tally: Tally = field(default_factory=Tally)  # whatever else it measured
     samples: Sequence[SampleGroup] = ()  # a few of a language model's groups, for the run to save
     recoveries: Sequence[str] = ()  # The run logs these faults, which the collector has got over.
+    results: Tally = field(default_factory=Tally)  # the points of each game, by the pool's member
 
 
 @dataclass(frozen=True)

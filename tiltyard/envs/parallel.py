@@ -7,38 +7,10 @@ import numpy as np
 
 from tiltyard.core.errors import BadInput
 from tiltyard.core.payloads import Array
-from tiltyard.core.spaces import ActionLayout, ObservationLayout, Spaces
+from tiltyard.core.spaces import Spaces
 from tiltyard.envs.batch import SerialBatch, StepResult
+from tiltyard.envs.multi_agent import step_together
 from tiltyard.envs.source import EnvSource
-from tiltyard.envs.wrappers import metered_step
-
-MOST_AGENTS = 10_000
-
-
-def shared_spaces(env: Any, name: str) -> Spaces:
-    """Return the spaces of a parallel environment, which all its agents must have in common."""
-    if hasattr(env, "agent_iter"):
-        raise BadInput(
-            f"{name} takes turns, by PettingZoo's AEC API. Tiltyard needs the parallel API: "
-            "name the module's parallel_env, or wrap it in pettingzoo.utils.aec_to_parallel."
-        )
-    agents = list(getattr(env, "possible_agents", ()))
-    if not 0 < len(agents) <= MOST_AGENTS:
-        raise BadInput(
-            f"{name} has {len(agents):,} possible_agents; it may have 1 to {MOST_AGENTS:,}."
-        )
-    shared = []
-    for kind in ("observation_space", "action_space"):
-        space_of = getattr(env, kind)
-        space_of = space_of if callable(space_of) else getattr(env, f"{kind}s").__getitem__
-        shared.append(space_of(agents[0]))
-        for agent in (other for other in agents if space_of(other) != shared[-1]):
-            raise BadInput(
-                f"The agents of {name} share one policy, so they need the same {kind}. "
-                f"{agents[0]} has {shared[-1]}, and {agent} has {space_of(agent)}."
-            )
-    return Spaces(ObservationLayout(shared[0]), ActionLayout(shared[1]))
-
 
 class ParallelBatch(SerialBatch):
     """A batch of games, in which an agent's episode runs from its joining to its leaving.
@@ -76,7 +48,8 @@ class ParallelBatch(SerialBatch):
         for game in np.flatnonzero(playing).tolist():
             seats = self._rows_of(game)
             rows = {agent: row for agent, row in seats.items() if valid[row]}
-            answer, own = self._step_game(game, {agent: decoded[rows[agent]] for agent in rows})
+            moves = {agent: decoded[row] for agent, row in rows.items()}
+            answer, own = step_together(self.envs[game], self._meters[game], moves, self.name)
             observations, paid, *flags, infos = answer
             for kind, amounts in zip(rewards, (paid, own), strict=True):
                 for agent in amounts.keys() & seats.keys():
@@ -114,18 +87,6 @@ class ParallelBatch(SerialBatch):
         self._has_left[settled] = False
         self._paid_early[:, is_over] = 0
         return settled
-
-    def _step_game(self, game: int, actions: dict[Any, Any]) -> Any:
-        idle = [agent for agent in self.envs[game].agents if agent not in actions]
-        try:
-            return metered_step(self.envs[game], self._meters[game], actions)
-        except KeyError as error:
-            if not (error.args and error.args[0] in idle):
-                raise
-            raise BadInput(
-                f"{self.name} wants an action from {error.args[0]}, which it has ended or shown "
-                "nothing. PettingZoo's API takes such an agent out of `agents`."
-            ) from None
 
     def _rows_of(self, game: int) -> dict[Any, int]:
         return {agent: game * self.seats + seat for agent, seat in self._seat_of.items()}

@@ -23,7 +23,8 @@ from tiltyard.envs.batch import (
     wrap_env_errors,
 )
 from tiltyard.envs.lessons import LessonTracker, declared_lessons, lesson_metrics
-from tiltyard.envs.parallel import ParallelBatch, shared_spaces
+from tiltyard.envs.multi_agent import Seats, TurnBasedGame, read_seats
+from tiltyard.envs.parallel import ParallelBatch
 from tiltyard.envs.source import BuiltIn, EnvConfig, EnvRegistry, EnvSource, MadeEnv, find_source
 from tiltyard.envs.watchdog import watchdog
 
@@ -51,6 +52,7 @@ class Environment:
     normalisers: tuple[wrappers.Normaliser, ...] = ()  # the kinds of Normalize wrapper that it has
     flattened_fields: tuple[str, ...] = ()  # in the order in which a wrapper has joined them
     is_metered: bool = False  # A wrapper may change its rewards.
+    seats: Seats | None = None  # If it is PettingZoo's, `spaces` are those of the first of these.
 
     @property
     def metric_names(self) -> list[str]:
@@ -61,16 +63,19 @@ class Environment:
     def _own_metrics(self) -> list[str]:
         return [*lesson_metrics(self.lessons), *[WRAPPED_RETURN] * self.is_metered]
 
+    def info_tally(self) -> InfoTally:
+        """Return an empty tally of the numbers in its `info`."""
+        return InfoTally({**self.metrics, **{name: name for name in self._own_metrics}})
+
     def open(self, count: int, first_index: int, **extra: Any) -> EnvBatch:
         """Make a batch of `count` environments, which are numbered from `first_index`."""
         single_agent = VectorBatch if self.source.is_vector else SerialBatch
         kind = ParallelBatch if self.agents else single_agent
         with wrap_env_errors(), watchdog.limit(self.timeout and max(self.timeout, OPENING_SECONDS)):
             batch = kind(self.source, self.spaces, count, first_index, **extra)
-        own_metrics = {name: name for name in self._own_metrics}
         batch.timeout = self.timeout
         batch.wrapped_returns = np.zeros(batch.rows) if self.is_metered else None
-        batch.infos = InfoTally({**self.metrics, **own_metrics})
+        batch.infos = self.info_tally()
         if self.lessons:
             envs = getattr(batch, "envs", [batch.first])
             batch.lesson_tracker = LessonTracker(self.lessons, envs, count)
@@ -106,10 +111,11 @@ def probe(
 
 
 def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environment:
-    env, agents, stack_size = made.env, None, 1
+    env, seats, stack_size = made.env, None, 1
     with watchdog.limit(timeout):
         if wrappers.is_pettingzoo(env):
-            spaces, agents = _probe_parallel(env, source.name), len(env.possible_agents)
+            seats = _probe_game(env, source.name)
+            spaces = seats.spaces[0]
         else:
             spaces, stack_size = _probe_single(env, source)
             disabled = () if source.keeps_normalisers else made.normalisers
@@ -122,13 +128,14 @@ def _examine(made: MadeEnv, source: EnvSource, timeout: float | None) -> Environ
         source,
         spaces,
         timeout,
-        agents,
+        len(seats.agents) if seats else None,
         stack_size,
         metrics=bare.metrics if isinstance(bare, BuiltIn) else {},
         lessons=declared_lessons(env, source.is_vector),
         normalisers=tuple(made.normalisers),
         flattened_fields=tuple(wrappers.flattened_fields(env)),
         is_metered=made.meter is not None,
+        seats=seats,
     )
 
 
@@ -177,17 +184,34 @@ def _features(source: EnvSource, spaces: Spaces, observation: Any) -> Array:
     return features
 
 
-def _probe_parallel(env: Any, name: str) -> Spaces:
-    spaces = shared_spaces(env, name)
+def _probe_game(env: Any, name: str) -> Seats:
+    """Return its seats, once the first moves have shown which agents have masks."""
+    seats, masked = read_seats(env, name), set[str]()
     _refuse_old_gym(env, name)
-    seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")
-    watchdog.note_progress()
-    masks = {agent: wrappers.find_mask(seen.get(agent), infos.get(agent)) for agent in env.agents}
-    masks = masks if spaces.action.choices else dict.fromkeys(masks)
-    firsts = {agent: _first_allowed(spaces.action, mask) for agent, mask in masks.items()}
-    actions = {agent: spaces.action.decode(action)[0] for agent, action in firsts.items()}
-    _unpack(env.step(actions), 5, f"{name}'s step")
-    return replace(spaces, masked=any(mask is not None for mask in masks.values()))
+    spaces_of = dict(zip(seats.agents, seats.spaces, strict=True))
+
+    def first_action(agent: Any, observation: Any, info: Any) -> Any:
+        watchdog.note_progress()
+        if str(agent) not in spaces_of:
+            raise BadInput(f"{name} has an agent {agent}, which possible_agents lacks.")
+        layout = spaces_of[str(agent)].action
+        mask = wrappers.find_mask(observation, info) if layout.choices else None
+        if mask is not None:
+            masked.add(str(agent))
+        return layout.decode(_first_allowed(layout, mask))[0]
+
+    if seats.takes_turns:
+        game = TurnBasedGame(env, None, name)
+        turns = game.reset(0)
+        for _ in seats.agents:
+            if (turn := next((each for each in turns if each.moves), None)) is None:
+                break
+            turns = game.step({turn.agent: first_action(*turn[:3])})
+    else:
+        seen, infos = _unpack(env.reset(seed=0), 2, f"{name}'s reset")
+        actions = {one: first_action(one, seen.get(one), infos.get(one)) for one in env.agents}
+        _unpack(env.step(actions), 5, f"{name}'s step")
+    return seats.with_masks(masked)
 
 
 def _read_spaces(env: Any, source: EnvSource) -> Spaces:

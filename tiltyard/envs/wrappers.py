@@ -128,6 +128,7 @@ class _RewardMeter:
     """
 
     def __init__(self, layer: Any) -> None:
+        self.layer = layer
         self._step: Callable[..., Any] = layer.step
         self._noted: list[Any] = []
         layer.step = self

@@ -9,6 +9,7 @@ from tiltyard.core.errors import ActorLost
 from tiltyard.core.payloads import Envelope, Settings
 from tiltyard.loop.backend import Actor, Backend, Future
 from tiltyard.loop.pool import TrainingActors
+from tiltyard.loop.self_play import SelfPlay
 
 
 @dataclass
@@ -26,7 +27,14 @@ class RolloutBuffer:
     of the weights that it is given. Nothing is collected only to be dropped.
     """
 
-    def __init__(self, backend: Backend, actors: TrainingActors, config: CollectConfig) -> None:
+    def __init__(
+        self,
+        backend: Backend,
+        actors: TrainingActors,
+        config: CollectConfig,
+        self_play: SelfPlay | None = None,
+    ) -> None:
+        self._self_play = self_play
         self._backend = backend
         self._actors = actors
         self._config = config
@@ -52,6 +60,7 @@ class RolloutBuffer:
             if not queue.running and len(queue.arrived) + in_learner < batches:
                 more: list[object] = [steps] * collector.role.takes_steps
                 more += [feed(queue.last_steps)] if (feed := collector.role.feed) else []
+                more += self._self_play.arguments_for(collector) if self._self_play else []
                 queue.running = collector.call_for_pair("collect", weights, settings, *more)
 
     def _sync_queues(self, *, admit_new: bool) -> None:

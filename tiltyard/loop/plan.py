@@ -15,6 +15,7 @@ from tiltyard.learner.health import HealthChecks
 from tiltyard.learner.learner import Learner, LearnerBlueprint
 from tiltyard.loop.backend import Role
 from tiltyard.loop.config import RunConfig
+from tiltyard.loop.self_play import SelfPlayConfig
 from tiltyard.loop.stopping import Epoch, StopConfig
 from tiltyard.policies.registry import policy_of
 from tiltyard.policies.team import Team
@@ -31,6 +32,8 @@ class Plan(ABC):
     learner_threads: int = 1
     kind_of_weights: object  # A stage can take over from another if theirs are equal.
     weights: Weights | None  # The learner starts from these.
+    # Checkpoints hold these beside the learner's weights, but no role is sent them again.
+    kept_weights: Weights = field(default_factory=dict)
     state: Mapping[str, Any]  # This comes from the checkpoint that is resumed.
 
     subject: str  # This names the environment or the data in a few words.
@@ -43,6 +46,7 @@ class Plan(ABC):
     notes: tuple[str, ...] = ()  # The user is warned of these as the run begins.
     events: tuple[tuple[str, str], ...] = ()  # Each is a kind and a message, to log then too.
     curriculum: Callable[[Mapping[str, Any]], Curriculum] | None = None  # It takes its state.
+    self_play: SelfPlayConfig | None = None  # If given, collectors take a `PoolDraw` too.
     files: Mapping[str, str] = field(default_factory=dict)  # The run keeps these texts.
     samples_mb: float | None = None  # The run keeps so much of what its envelopes carry as text.
     is_local: bool = False
@@ -73,8 +77,8 @@ class Plan(ABC):
 
     def learners(self) -> list[Role]:
         """Return the learners. They share one seed, since all draw the same minibatches."""
-        arguments = self.blueprint, self.device, self.config.seed, self.weights
-        build = partial(Learner, *arguments, self.state.get("learner", {}))
+        arguments = self.device, self.config.seed, self.weights, self.state.get("learner", {})
+        build = partial(self._learner_maker(), *arguments)
         seed = self.role_seed("learner", self.first_counters)
         return [
             Role(
@@ -87,6 +91,9 @@ class Plan(ABC):
             )
             for rank in range(self.learner_count)
         ]
+
+    def _learner_maker(self) -> partial[Any]:
+        return partial(Learner, self.blueprint)
 
     @property
     def learner_count(self) -> int:
@@ -105,12 +112,13 @@ class Plan(ABC):
 
     def command(self) -> Role:
         """Return the command actor's role."""
-        config = self.config.policy
         state = self.state.get("command", {})
         limits = RunLimits(self.stop.steps, self.stop.updates, self.stop.seconds)
-        spec = CommandSpec.of(policy_of(config), config, self.alert_advice)
-        build = partial(CommandActor, spec, state, self.curriculum, limits)
+        build = partial(CommandActor, self._command_spec(), state, self.curriculum, limits)
         return Role("command", build, self.role_seed("command", self.first_counters))
+
+    def _command_spec(self) -> CommandSpec:
+        return CommandSpec.of(policy_of(self.config.policy), self.config.policy, self.alert_advice)
 
     def roles(self) -> list[Role]:
         """Return every role of the run."""

@@ -1,0 +1,1 @@
+"""The roles of a game that has turns, several policies or opponents."""
